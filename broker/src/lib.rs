@@ -1,0 +1,1 @@
+//! The Trefoil broker, as a library.

@@ -1,0 +1,1 @@
+//! What Trefoil's publisher and subscriber consoles share.

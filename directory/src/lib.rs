@@ -1,0 +1,1 @@
+//! Trefoil's directory, through which brokers and clients find brokers.

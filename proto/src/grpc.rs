@@ -1,0 +1,97 @@
+//! gRPC over a stream that we accepted or dialled ourselves, so that it can share a port.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use hyper::body::Incoming;
+use hyper::client::conn::http2::SendRequest;
+use hyper::{Request, Response, Uri};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::task::AbortHandle;
+use tonic::body::Body;
+use tonic::service::Routes;
+
+use crate::address::Address;
+
+/// Above the mesh's own window, so that only that one ever holds a sender back.
+const WINDOW_BYTES: u32 = 32 << 20;
+const FRAME_BYTES: u32 = 1 << 20;
+const SEND_BUFFER_BYTES: usize = 1 << 20;
+const MAX_STREAMS: u32 = 16;
+
+/// Serves `routes` on one connection until it ends. Each request carries a copy of `extension`.
+pub async fn serve<S, E>(stream: S, routes: Routes, extension: E) -> hyper::Result<()>
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    E: Clone + Send + Sync + 'static,
+{
+    let routes = TowerToHyperService::new(routes);
+    let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(extension.clone());
+        hyper::service::Service::call(&routes, request)
+    });
+    hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+        .initial_connection_window_size(WINDOW_BYTES)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .max_send_buf_size(SEND_BUFFER_BYTES)
+        .max_concurrent_streams(MAX_STREAMS)
+        .serve_connection(TokioIo::new(stream), service)
+        .await
+}
+
+/// One client connection, for a generated client's `new`. It never redials.
+#[derive(Debug)]
+pub struct Channel {
+    sender: SendRequest<Body>,
+    authority: String,
+    driver: AbortHandle,
+}
+
+impl Channel {
+    /// Starts HTTP/2 on `stream`, which is connected to `address`.
+    pub async fn open<S>(stream: S, address: &Address) -> hyper::Result<Self>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let (sender, connection) = hyper::client::conn::http2::Builder::new(TokioExecutor::new())
+            .initial_connection_window_size(WINDOW_BYTES)
+            .initial_stream_window_size(WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES)
+            .max_send_buf_size(SEND_BUFFER_BYTES)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        let driver = tokio::spawn(connection).abort_handle();
+        Ok(Self {
+            sender,
+            authority: address.to_string(),
+            driver,
+        })
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}
+
+impl tower_service::Service<Request<Body>> for Channel {
+    type Response = Response<Incoming>;
+    type Error = hyper::Error;
+    type Future = Pin<Box<dyn Future<Output = hyper::Result<Self::Response>> + Send>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<hyper::Result<()>> {
+        self.sender.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        if let Ok(uri) = Uri::try_from(format!("http://{}{}", self.authority, request.uri().path()))
+        {
+            *request.uri_mut() = uri;
+        }
+        Box::pin(self.sender.send_request(request))
+    }
+}

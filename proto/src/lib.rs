@@ -1,0 +1,26 @@
+//! Trefoil's wire formats: messages, framing and addresses.
+//!
+//! This crate is what the broker, the directory and the client share. Programs use `trefoil`.
+
+pub mod address;
+pub mod frame;
+pub mod grpc;
+pub mod listen;
+
+/// The protocol between a client and its broker.
+#[allow(missing_docs, clippy::all)]
+pub mod bus {
+    include!(concat!(env!("OUT_DIR"), "/trefoil.bus.v1.rs"));
+}
+
+/// The protocol between a broker and a directory.
+#[allow(missing_docs, clippy::all)]
+pub mod directory {
+    include!(concat!(env!("OUT_DIR"), "/trefoil.directory.v1.rs"));
+}
+
+/// The value of `Handshake.proto_version`.
+pub const PROTO_VERSION: u32 = 1;
+
+/// The encoded descriptors of every schema, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

@@ -1,0 +1,1 @@
+//! Trefoil is a publish/subscribe network.
