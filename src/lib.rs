@@ -1,1 +1,4 @@
 //! Trefoil is a publish/subscribe network.
+
+#[doc(hidden)]
+pub mod server;

@@ -3,6 +3,7 @@
 //! This crate is what the broker, the directory and the client share. Programs use `trefoil`.
 
 pub mod address;
+pub mod data;
 pub mod frame;
 pub mod grpc;
 pub mod listen;

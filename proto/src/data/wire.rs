@@ -1,0 +1,181 @@
+//! The few pieces of protobuf's encoding that the hand-written codecs need.
+
+use bytes::BytesMut;
+
+pub(super) const LEN: u8 = 2;
+
+/// One field, with its number.
+pub(super) enum Field<'a> {
+    Number(u8, u64),
+    Bytes(u8, &'a [u8]),
+}
+
+/// Reads from the front of a slice. Each method answers `None` where the bytes do not fit it.
+#[derive(Debug)]
+pub struct Fields<'a>(pub &'a [u8]);
+
+impl<'a> Fields<'a> {
+    /// Whether all has been read.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// One byte.
+    #[inline(always)]
+    pub fn byte(&mut self) -> Option<u8> {
+        let (&byte, rest) = self.0.split_first()?;
+        self.0 = rest;
+        Some(byte)
+    }
+
+    /// A base-128 number.
+    #[inline(always)]
+    pub fn varint(&mut self) -> Option<u64> {
+        let first = self.byte()?;
+        if first < 0x80 {
+            return Some(first.into());
+        }
+        let mut value = u64::from(first & 0x7f);
+        for position in 1..10 {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f) << (7 * position);
+            if byte < 0x80 {
+                return (position < 9 || byte < 2).then_some(value);
+            }
+        }
+        None
+    }
+
+    /// The next `length` bytes.
+    #[inline(always)]
+    pub fn take(&mut self, length: u64) -> Option<&'a [u8]> {
+        let (taken, rest) = self.0.split_at_checked(usize::try_from(length).ok()?)?;
+        self.0 = rest;
+        Some(taken)
+    }
+
+    /// A length and then that many bytes.
+    #[inline(always)]
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+        let length = self.varint()?;
+        self.take(length)
+    }
+
+    /// The byte field with this tag if it comes next, else the empty default.
+    #[inline(always)]
+    pub(super) fn optional(&mut self, tag: u8) -> Option<&'a [u8]> {
+        match self.0.split_first() {
+            Some((&first, rest)) if first == tag => {
+                self.0 = rest;
+                self.bytes()
+            }
+            _ => Some(&[]),
+        }
+    }
+
+    /// A varint or byte field with a one-byte tag.
+    #[inline(always)]
+    pub(super) fn next(&mut self) -> Option<Field<'a>> {
+        let tag = self.byte()?;
+        match tag & 0x87 {
+            0 => Some(Field::Number(tag >> 3, self.varint()?)),
+            LEN => Some(Field::Bytes(tag >> 3, self.bytes()?)),
+            _ => None,
+        }
+    }
+}
+
+/// Up to `N` bytes, gathered on the stack so that they reach a buffer in one copy of fixed size.
+#[derive(Debug)]
+pub struct Small<const N: usize> {
+    bytes: [u8; N],
+    length: usize,
+}
+
+impl<const N: usize> Default for Small<N> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self {
+            bytes: [0; N],
+            length: 0,
+        }
+    }
+}
+
+impl<const N: usize> Small<N> {
+    /// Adds a byte. The caller picks `N` for the longest that it writes.
+    #[inline(always)]
+    pub fn byte(&mut self, byte: u8) {
+        self.bytes[self.length] = byte;
+        self.length += 1;
+    }
+
+    /// Adds a base-128 number, of at most 10 bytes.
+    #[inline(always)]
+    pub fn varint(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.byte(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.byte(value as u8);
+    }
+
+    /// Appends what was gathered.
+    #[inline(always)]
+    pub fn put(&self, out: &mut BytesMut) {
+        let end = out.len() + self.length;
+        out.extend_from_slice(&self.bytes);
+        out.truncate(end);
+    }
+
+    #[inline(always)]
+    pub(super) fn prefix(&mut self, frame_length: usize) {
+        (frame_length as u32)
+            .to_be_bytes()
+            .into_iter()
+            .for_each(|byte| self.byte(byte));
+    }
+
+    #[inline(always)]
+    pub(super) fn number(&mut self, field: u8, value: u64) {
+        self.byte(field << 3);
+        self.varint(value);
+    }
+
+    #[inline(always)]
+    pub(super) fn open(&mut self, field: u8, length: usize) {
+        self.byte(field << 3 | LEN);
+        self.varint(length as u64);
+    }
+}
+
+#[inline(always)]
+pub(super) fn varint_len(value: u64) -> usize {
+    (value | 1).ilog2() as usize / 7 + 1
+}
+
+/// The size of a byte field with `length` bytes of content.
+#[inline(always)]
+pub(super) fn field_len(length: usize) -> usize {
+    1 + varint_len(length as u64) + length
+}
+
+#[inline(always)]
+pub(super) fn optional_len(content: &[u8]) -> usize {
+    if content.is_empty() {
+        0
+    } else {
+        field_len(content.len())
+    }
+}
+
+#[inline(always)]
+pub(super) fn put_optional(field: u8, content: &[u8], out: &mut BytesMut) {
+    if !content.is_empty() {
+        let mut head = Small::<8>::default();
+        head.open(field, content.len());
+        head.put(out);
+        out.extend_from_slice(content);
+    }
+}

@@ -1,0 +1,49 @@
+//! What the server binaries share: logging, the stop signal, and how they end.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use tracing::Level;
+
+/// Logs to standard error, at the level that `TREFOIL_LOG` names or else at `default`.
+pub fn start_logging(default: Level) {
+    let level = std::env::var("TREFOIL_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok());
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .with_max_level(level.unwrap_or(default))
+        .log_internal_errors(false)
+        .init();
+}
+
+/// Catches SIGINT and SIGTERM from now on. The future completes at the first of them.
+#[cfg(unix)]
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Completes at the first Ctrl-C.
+#[cfg(not(unix))]
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+/// The exit status for `outcome`. A failure is also one line on standard error.
+pub fn exit(program: &str, outcome: anyhow::Result<()>) -> ExitCode {
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "{program}: {error:#}");
+    ExitCode::FAILURE
+}
