@@ -1,0 +1,4 @@
+//! Black-box tests of the real binaries. They share one executable, so that linking stays quick.
+#![cfg(unix)]
+
+pub mod harness;
