@@ -1,1 +1,58 @@
 //! The async Rust client for Trefoil.
+//!
+//! Connecting gives a [`Client`], which sends commands and publishes, and [`Events`], which yields
+//! what the broker pushes.
+//!
+//! ```no_run
+//! use trefoil_client::{Client, Event};
+//!
+//! # async fn run() -> trefoil_client::Result<()> {
+//! let (alice, _) = Client::connect("127.0.0.1:7000", "alice").await?;
+//! let (bob, mut events) = Client::connect("127.0.0.1:7002", "bob").await?;
+//!
+//! alice.create("t1", "World News").await?;
+//! bob.subscribe("t1").await?;
+//! alice.publish("t1", "hello").await?;
+//!
+//! while let Some(event) = events.next().await {
+//!     if let Event::Message(message) = event {
+//!         println!("{} sent {:?}", message.publisher(), message.data());
+//!     }
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! # When the connection breaks
+//!
+//! The client reports [`Event::ConnectionLost`], moves to any broker that it knows of, creates and
+//! declares its topics again, subscribes again, and reports [`Event::ConnectionRestored`].
+//! Meanwhile publishes are buffered, and a call waits up to 6 s before it fails with
+//! [`Error::Unavailable`]. A command that was under way is repeated. No message is ever published
+//! twice: where its fate is unknown, the program is told.
+
+mod client;
+mod connection;
+mod endpoint;
+mod error;
+mod event;
+mod events;
+mod message;
+mod metrics;
+mod options;
+mod outbox;
+mod publish;
+mod request;
+mod terms;
+mod topic;
+
+pub use client::Client;
+pub use endpoint::{Connecting, Connector, Endpoint, Stream};
+pub use error::{Error, ErrorCode, Result};
+pub use event::{Event, Notice, NoticeKind};
+pub use events::Events;
+pub use message::Message;
+pub use metrics::Metrics;
+pub use options::Options;
+pub use publish::Publish;
+pub use topic::{NewTopic, Select, Subscription, Topic};
+pub use trefoil_proto::address::{Address, AddressError};

@@ -1,0 +1,206 @@
+//! The handle that programs hold, and its commands.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tokio::{sync::watch, time::Instant};
+use trefoil_proto::bus::{self, CommandType, request::Payload};
+use trefoil_proto::frame;
+
+use crate::outbox::{Action, Answer, Outbox};
+use crate::request::Replies;
+use crate::topic::command;
+use crate::{
+    Endpoint, Error, Events, Metrics, NewTopic, Options, Result, Select, Subscription, Topic,
+};
+
+/// What every [`Client`] and the [`Events`] of one connection share. It closes with the last.
+pub(crate) struct Handle {
+    pub outbox: Arc<Outbox>,
+    pub replies: Arc<Replies>,
+    /// Set when the connection has ended for good.
+    pub outcome: watch::Receiver<Option<Result<()>>>,
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.outbox.shut(Error::Closed);
+    }
+}
+
+/// A connection to a Trefoil network. Clones are cheap, and share it.
+///
+/// Calls and publishes take effect in the order in which they are first polled, and concurrent
+/// ones are pipelined. A call that is cancelled may still take effect.
+///
+/// The connection closes when every clone and its [`Events`] are dropped. Before a program exits
+/// it should call [`Client::close`], so that buffered messages get out.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) handle: Arc<Handle>,
+}
+
+impl Client {
+    /// Connects to the broker or directory at `HOST:PORT`, with the default [`Options`].
+    pub async fn connect(address: &str, name: &str) -> Result<(Self, Events)> {
+        let endpoint: Endpoint = address.parse()?;
+        Options::new(name).endpoint(endpoint).connect().await
+    }
+
+    /// Creates a topic that this client owns. An empty `id` becomes a UUID.
+    pub async fn create(&self, id: &str, name: &str) -> Result<Topic> {
+        self.add_topic(NewTopic::owned(id, name)).await
+    }
+
+    /// Becomes a publisher of an open topic, which is made if it is missing.
+    pub async fn declare(&self, name: &str) -> Result<Topic> {
+        self.add_topic(NewTopic::open(name)).await
+    }
+
+    /// Creates or declares a topic, with options.
+    ///
+    /// ```no_run
+    /// # use trefoil_client::{Client, NewTopic};
+    /// # async fn run(client: Client) -> trefoil_client::Result<()> {
+    /// let topic = client.add_topic(NewTopic::open("oven/heat").watch_subscribers()).await?;
+    /// let anyone_listens = topic.subscribers > 0;
+    /// # Ok(()) }
+    /// ```
+    pub async fn add_topic(&self, topic: NewTopic) -> Result<Topic> {
+        let answer = self.command(topic.command(), Action::Add(topic)).await?;
+        let added = answer.topics.into_iter().next();
+        added.ok_or_else(|| Error::protocol("the answer names no topic"))
+    }
+
+    /// Deletes topics that this client owns, and returns them.
+    pub async fn delete(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
+        self.on_topics(
+            CommandType::DeleteTopics,
+            Some(select.into()),
+            Action::Remove,
+        )
+        .await
+    }
+
+    /// Stops being a publisher of open topics, and returns them.
+    pub async fn undeclare(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
+        self.on_topics(
+            CommandType::UnpubTopics,
+            Some(select.into()),
+            Action::Remove,
+        )
+        .await
+    }
+
+    /// Subscribes, and returns the topics or the pattern. Once this has answered, a publish at any
+    /// broker reaches this client. Subscribing again changes nothing.
+    pub async fn subscribe(&self, subscription: impl Into<Subscription>) -> Result<Vec<Topic>> {
+        let subscription = subscription.into();
+        let command = subscription.command(CommandType::SubTopics, 0);
+        let answer = self.command(command, Action::Subscribe(subscription));
+        Ok(answer.await?.topics)
+    }
+
+    /// Ends subscriptions, and returns their topics; a notice for each follows. With no key or
+    /// group, it ends them whatever theirs. It also stops the wait for a topic that may return.
+    pub async fn unsubscribe(&self, subscription: impl Into<Subscription>) -> Result<Vec<Topic>> {
+        let subscription = subscription.into();
+        let command = subscription.command(CommandType::UnsubTopics, 0);
+        let answer = self.command(command, Action::Unsubscribe(subscription));
+        Ok(answer.await?.topics)
+    }
+
+    /// Describes the selected topics.
+    pub async fn get_topics(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
+        self.on_topics(CommandType::GetTopics, Some(select.into()), Action::Ask)
+            .await
+    }
+
+    /// Every topic in the network, sorted by id.
+    pub async fn list(&self) -> Result<Vec<Topic>> {
+        self.on_topics(CommandType::GetAllTopics, None, Action::Ask)
+            .await
+    }
+
+    /// The topics and patterns that this client subscribes to.
+    pub async fn subscriptions(&self) -> Result<Vec<Topic>> {
+        let mut topics = self
+            .on_topics(CommandType::GetSubscriptions, None, Action::Ask)
+            .await?;
+        topics.retain(|topic| topic.id != self.handle.replies.topic);
+        Ok(topics)
+    }
+
+    /// The topics that this client owns or has declared.
+    pub async fn publications(&self) -> Result<Vec<Topic>> {
+        self.on_topics(CommandType::GetPublications, None, Action::Ask)
+            .await
+    }
+
+    /// The figures of this client's broker.
+    pub async fn metrics(&self) -> Result<Metrics> {
+        let command = command(CommandType::GetMetrics, None);
+        Ok(self.command(command, Action::Ask).await?.metrics)
+    }
+
+    /// Measures a round trip to the broker, behind all that was sent before.
+    pub async fn ping(&self) -> Result<Duration> {
+        let start = Instant::now();
+        self.call(Payload::Ping(bus::Ping {}), Action::Ask).await?;
+        Ok(start.elapsed())
+    }
+
+    /// Waits until the broker has acted on all that was sent before.
+    ///
+    /// It fails with [`Error::PublishesLost`] if, since the last flush, a connection broke with
+    /// messages under way. Messages that the broker refused are reported as events instead.
+    pub async fn flush(&self) -> Result<()> {
+        let answer = self.call(Payload::Ping(bus::Ping {}), Action::Flush);
+        answer.await.map(drop)
+    }
+
+    /// Flushes, and ends the connection for every clone. Events that have arrived stay readable.
+    pub async fn close(&self) -> Result<()> {
+        self.handle.outbox.shut(Error::Closed);
+        let mut outcome = self.handle.outcome.clone();
+        let ended = outcome.wait_for(Option::is_some).await;
+        let outcome = ended.ok().and_then(|outcome| outcome.clone());
+        outcome.unwrap_or(Err(Error::Closed))
+    }
+
+    /// The largest payload that the broker takes.
+    pub fn max_data_bytes(&self) -> usize {
+        self.handle.outbox.max_data_bytes()
+    }
+
+    async fn on_topics(
+        &self,
+        kind: CommandType,
+        select: Option<Select>,
+        action: Action,
+    ) -> Result<Vec<Topic>> {
+        let command = command(kind, select.as_ref().map(Select::to_wire));
+        Ok(self.command(command, action).await?.topics)
+    }
+
+    async fn command(&self, command: bus::Command, action: Action) -> Result<Answer> {
+        self.call(Payload::Command(command), action).await
+    }
+
+    async fn call(&self, payload: Payload, action: Action) -> Result<Answer> {
+        let answer = self.handle.outbox.call(action, |id, terms, out| {
+            if let Payload::Command(command) = &payload {
+                terms.check_command(command)?;
+            }
+            let payload = Some(payload);
+            frame::put(&bus::Request { id, payload }, out);
+            Ok(())
+        });
+        answer.await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,206 @@
+//! Finding a broker and shaking hands with it.
+
+use std::collections::{HashSet, VecDeque};
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use prost::Message;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::{Instant, sleep, timeout};
+use trefoil_proto::bus::{self, request, response};
+use trefoil_proto::{PROTO_VERSION, frame};
+use uuid::Uuid;
+
+use crate::terms::{Terms, within};
+use crate::{Endpoint, Error, ErrorCode, Options, Result, Stream};
+
+/// A broker that is starting takes a few seconds to answer.
+const ATTEMPT: Duration = Duration::from_secs(6);
+/// For the first round after a loss, so that one frozen broker does not hold up the others.
+const QUICK_ATTEMPT: Duration = Duration::from_secs(1);
+const MIN_BACKOFF: Duration = Duration::from_millis(50);
+const MAX_BACKOFF: Duration = Duration::from_secs(1);
+/// A connection that breaks sooner than this does not reset the back-off.
+const STEADY: Duration = Duration::from_secs(2);
+const MAX_TRIES_PER_ROUND: usize = 64;
+const MAX_SHAKEHAND_BYTES: usize = 1 << 20;
+
+/// A connection that a broker has accepted.
+pub(super) struct Link {
+    pub stream: Box<dyn Stream>,
+    /// What was read beyond the handshake.
+    pub input: BytesMut,
+    pub broker: String,
+}
+
+pub(super) struct Dialer {
+    handshake: Bytes,
+    given: Vec<Endpoint>,
+    /// The network's brokers, as last told.
+    learned: Vec<Endpoint>,
+    last_broker: String,
+    connected_at: Instant,
+    backoff: Duration,
+    /// What went wrong at each place in the latest round.
+    failures: Vec<String>,
+}
+
+impl Dialer {
+    pub fn new(options: &Options) -> Result<Self> {
+        let handshake = bus::Handshake {
+            proto_version: PROTO_VERSION,
+            client_version: env!("CARGO_PKG_VERSION").to_owned(),
+            peer_name: options.name.clone(),
+            timeout_ms: options.timeout.as_micros().div_ceil(1000) as u32,
+            instance: Bytes::copy_from_slice(Uuid::new_v4().as_bytes()),
+            ..Default::default()
+        };
+        let request = bus::Request {
+            id: 0,
+            payload: Some(request::Payload::Handshake(handshake)),
+        };
+        within(request.encoded_len(), frame::MAX_HANDSHAKE_BYTES)?;
+        let mut handshake = BytesMut::new();
+        frame::put(&request, &mut handshake);
+        Ok(Self {
+            handshake: handshake.freeze(),
+            given: options.endpoints.clone(),
+            learned: Vec::new(),
+            last_broker: String::new(),
+            connected_at: Instant::now(),
+            backoff: MIN_BACKOFF,
+            failures: Vec::new(),
+        })
+    }
+
+    /// Tries each given endpoint once.
+    pub async fn first(&mut self) -> Result<(Link, Terms)> {
+        if self.given.is_empty() {
+            return Err(Error::Unreachable("no endpoint was given".to_owned()));
+        }
+        self.round(self.given.clone(), ATTEMPT).await
+    }
+
+    /// Tries every known place until one accepts. After an `orderly` end it starts at once.
+    pub async fn again(&mut self, orderly: bool) -> (Link, Terms) {
+        let steady = self.connected_at.elapsed() >= STEADY;
+        if steady {
+            self.backoff = MIN_BACKOFF;
+        }
+        if !(orderly && steady) {
+            self.back_off().await;
+        }
+        let mut limit = QUICK_ATTEMPT;
+        loop {
+            // Shuffled, so that the clients of a dead broker do not all land on the same one.
+            let mut places = self.learned.clone();
+            fastrand::shuffle(&mut places);
+            places.extend_from_slice(&self.given);
+            places.sort_by_cached_key(|place| place.to_string() == self.last_broker);
+            if let Ok(found) = self.round(places, limit).await {
+                return found;
+            }
+            limit = ATTEMPT.min(limit * 2);
+            self.back_off().await;
+        }
+    }
+
+    /// Why no broker has been found.
+    pub fn failure(&self) -> Error {
+        if self.failures.is_empty() {
+            return Error::Unreachable("none answered in time".to_owned());
+        }
+        Error::Unreachable(self.failures.join("; "))
+    }
+
+    async fn back_off(&mut self) {
+        let pause = self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.backoff = MAX_BACKOFF.min(self.backoff * 2);
+        sleep(pause).await;
+    }
+
+    async fn round(&mut self, places: Vec<Endpoint>, limit: Duration) -> Result<(Link, Terms)> {
+        let mut places = VecDeque::from(places);
+        let (mut tried, mut failures, mut refusal) = (HashSet::new(), Vec::new(), None);
+        while let Some(place) = places.pop_front() {
+            if tried.len() == MAX_TRIES_PER_ROUND || !tried.insert(place.to_string()) {
+                continue;
+            }
+            let attempt = timeout(limit, shake_hands(&place, &self.handshake)).await;
+            let attempt = attempt.unwrap_or_else(|_| Err(format!("no answer in {limit:?}")));
+            let (link, mut shakehand) = match attempt {
+                Ok(answered) => answered,
+                Err(cause) => {
+                    failures.push(format!("{place}: {cause}"));
+                    continue;
+                }
+            };
+            let named = shakehand.brokers.iter().take(MAX_TRIES_PER_ROUND);
+            let mut named: Vec<_> = named
+                .filter_map(|address| place.0.sibling(address.parse().ok()?))
+                .collect();
+            let Some(error) = shakehand.error.take().map(Error::refused) else {
+                self.last_broker = link.broker.clone();
+                self.connected_at = Instant::now();
+                self.failures.clear();
+                self.learn(place, named);
+                return Ok((link, Terms::of(&shakehand)));
+            };
+            if error.code() != Some(ErrorCode::UseABroker) {
+                failures.push(format!("{place}: {error}"));
+                refusal = Some(error);
+            } else if named.is_empty() {
+                failures.push(format!("{place}: the directory knows no broker"));
+            } else {
+                named.extend(places);
+                places = named.into();
+            }
+        }
+        self.failures = failures;
+        Err(refusal.unwrap_or_else(|| self.failure()))
+    }
+
+    /// Earlier names are kept behind the new, since a broker that has just started knows few.
+    fn learn(&mut self, place: Endpoint, mut named: Vec<Endpoint>) {
+        named.insert(0, place);
+        named.append(&mut self.learned);
+        let mut seen = HashSet::new();
+        named.retain(|place| seen.insert(place.to_string()));
+        named.truncate(MAX_TRIES_PER_ROUND / 2);
+        self.learned = named;
+    }
+}
+
+async fn shake_hands(place: &Endpoint, handshake: &[u8]) -> Result<(Link, bus::Shakehand), String> {
+    const STRANGER: &str = "what answers there is not a Trefoil broker";
+    let io = |error: std::io::Error| error.to_string();
+    let mut stream = place.0.connect().await.map_err(io)?;
+    stream.write_all(handshake).await.map_err(io)?;
+    stream.flush().await.map_err(io)?;
+    let mut input = BytesMut::with_capacity(1024);
+    let shakehand = loop {
+        let Some(body) = frame::take(&mut input, MAX_SHAKEHAND_BYTES).map_err(|_| STRANGER)? else {
+            if stream.read_buf(&mut input).await.map_err(io)? == 0 {
+                return Err("it closed the connection without an answer".to_owned());
+            }
+            continue;
+        };
+        match bus::Response::decode(body).map_err(|_| STRANGER)?.payload {
+            Some(response::Payload::Shakehand(shakehand)) => break shakehand,
+            Some(response::Payload::Err(error)) => {
+                break bus::Shakehand {
+                    error: Some(error),
+                    ..Default::default()
+                };
+            }
+            _ => {}
+        }
+    };
+    let broker = place.to_string();
+    let link = Link {
+        stream,
+        input,
+        broker,
+    };
+    Ok((link, shakehand))
+}

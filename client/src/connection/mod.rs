@@ -1,0 +1,97 @@
+//! The task behind a client: it runs one connection after another until it is closed or gives up.
+
+mod dial;
+mod holdings;
+mod session;
+mod stream;
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::dial::{Dialer, Link};
+use self::session::Session;
+use self::stream::End;
+use crate::client::Handle;
+use crate::outbox::{Outbox, PATIENCE};
+use crate::request::Replies;
+use crate::{Client, Error, Event, Events, Options, Result, events};
+
+/// How often calls that wait for a connection are checked against their deadlines.
+const HELD_TICK: Duration = Duration::from_millis(100);
+
+pub(crate) async fn start(options: Options) -> Result<(Client, Events)> {
+    let mut dialer = Dialer::new(&options)?;
+    let (link, terms) = dialer.first().await?;
+    let outbox = Arc::new(Outbox::new(terms));
+    let replies = Arc::new(Replies::new());
+    let (report, outcome) = watch::channel(None);
+    let handle = Arc::new(Handle {
+        outbox: outbox.clone(),
+        replies: replies.clone(),
+        outcome,
+    });
+    let (sink, events) = events::queue(options.event_buffer_bytes, handle.clone());
+    let mut session = Session::new(outbox, replies, sink);
+    tokio::spawn(async move {
+        let ended = supervise(&mut session, dialer, link, &options).await;
+        report.send_replace(Some(session.finish(ended)));
+    });
+    Ok((Client { handle }, events))
+}
+
+/// Returns when the program has closed the client, or with the reason for giving up.
+async fn supervise(
+    session: &mut Session,
+    mut dialer: Dialer,
+    mut link: Link,
+    options: &Options,
+) -> Result<()> {
+    loop {
+        let End::Lost { reason, orderly } = stream::run(link, session, options.timeout).await
+        else {
+            return Ok(());
+        };
+        tracing::debug!(%reason, orderly, "connection lost");
+        let publishes_lost = session.disconnected(orderly);
+        session.events.event(Event::ConnectionLost {
+            reason: reason.clone(),
+            publishes_lost,
+        });
+        if !options.reconnect {
+            return Err(reason);
+        }
+        let search = timeout(options.give_up_after, dialer.again(orderly));
+        let (next, terms) = match while_open(&session.outbox, search).await {
+            Some(Ok(found)) => found,
+            Some(Err(_)) => return Err(dialer.failure()),
+            None => return Ok(()),
+        };
+        link = next;
+        session.outbox.set_terms(terms);
+        session.reconnected(link.broker.clone(), options.timeout);
+    }
+}
+
+/// Runs `search` while failing overdue calls, unless the program closes the client first.
+async fn while_open<T>(outbox: &Outbox, search: impl Future<Output = T>) -> Option<T> {
+    let mut search = pin!(search);
+    let mut closing_deadline = None;
+    loop {
+        let now = Instant::now();
+        outbox.expire(now);
+        let overdue = outbox.is_shut() && now >= *closing_deadline.get_or_insert(now + PATIENCE);
+        if overdue || outbox.is_finished() {
+            return None;
+        }
+        tokio::select! {
+            found = &mut search => return Some(found),
+            () = sleep(HELD_TICK) => {}
+        }
+    }
+}
+
+fn disconnected(cause: impl ToString) -> Error {
+    Error::Disconnected(cause.to_string())
+}

@@ -1,0 +1,356 @@
+//! Matches answers to requests, and decides what survives a lost connection. It does no I/O.
+
+use std::collections::BTreeMap;
+use std::{mem, sync::Arc, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use prost::Message as _;
+use tokio::time::Instant;
+use trefoil_proto::bus::{self, request, response::Payload};
+use trefoil_proto::{data::Delivery, frame};
+
+use super::holdings::{Claim, Holdings};
+use super::stream::End;
+use super::{HELD_TICK, disconnected};
+use crate::events::EventSink;
+use crate::outbox::{Action, Answer, Call, Outbox};
+use crate::request::Replies;
+use crate::{Error, ErrorCode, Event, Message, Metrics, Notice, NoticeKind, Result, Topic};
+
+/// How soon after a publish a ping asks whether it arrived, so that a later loss raises no false
+/// alarm.
+const CONFIRM_AFTER: Duration = Duration::from_millis(100);
+/// The session's own requests are numbered from here, clear of the program's.
+const FIRST_OWN_ID: u64 = 1 << 62;
+
+enum Purpose {
+    Call(Call),
+    Confirm,
+    Reclaim(Claim),
+}
+
+struct InFlight {
+    purpose: Purpose,
+    /// How many runs of publishes went before it.
+    runs_before: u64,
+    pages: Vec<Topic>,
+    /// For an unsubscribe: the awaited topics that it gave up.
+    cancelled: Vec<Topic>,
+}
+
+/// Which publishes without acknowledgement are known to have arrived, counted in runs.
+#[derive(Default)]
+struct Runs {
+    sent: u64,
+    confirmed: u64,
+    confirm_at: Option<Instant>,
+    confirming: bool,
+    lost_since_flush: bool,
+}
+
+pub(super) struct Session {
+    pub outbox: Arc<Outbox>,
+    pub events: EventSink,
+    replies: Arc<Replies>,
+    holdings: Holdings,
+    in_flight: BTreeMap<u64, InFlight>,
+    last_own_id: u64,
+    runs: Runs,
+    /// The new broker, while the program's calls wait for its holdings to be restored there.
+    restoring_at: Option<String>,
+    /// An error that can only be the broker's reason for closing.
+    farewell: Option<Error>,
+}
+
+impl Session {
+    pub fn new(outbox: Arc<Outbox>, replies: Arc<Replies>, events: EventSink) -> Self {
+        Self {
+            outbox,
+            events,
+            replies,
+            holdings: Holdings::default(),
+            in_flight: BTreeMap::new(),
+            last_own_id: FIRST_OWN_ID,
+            runs: Runs::default(),
+            restoring_at: None,
+            farewell: None,
+        }
+    }
+
+    /// Does what is due apart from sending, and says when to look again.
+    pub fn tick(&mut self, now: Instant) -> Option<Instant> {
+        if let Some(broker) = self.restoring_at.take_if(|_| self.holdings.are_settled()) {
+            self.outbox.set_held(false);
+            self.events.event(Event::ConnectionRestored { broker });
+        }
+        if self.restoring_at.is_some() {
+            self.outbox.expire(now);
+            return Some(now + HELD_TICK);
+        }
+        self.holdings.retry_due().filter(|due| *due > now)
+    }
+
+    /// Appends all that is ready to be sent.
+    pub fn fill(&mut self, out: &mut BytesMut, now: Instant) {
+        for (claim, command) in self.holdings.claims_due(now) {
+            let command = request::Payload::Command(command);
+            self.send_own(Purpose::Reclaim(claim), command, out);
+        }
+        if self.restoring_at.is_some() {
+            return;
+        }
+        self.outbox.take(out, |call| {
+            let Some(call) = call else {
+                self.runs.sent += 1;
+                self.runs.confirm_at.get_or_insert(now + CONFIRM_AFTER);
+                return;
+            };
+            let cancelled = match &call.action {
+                Action::Unsubscribe(subscription) => self.holdings.stop_awaiting(subscription),
+                _ => Vec::new(),
+            };
+            let id = call.id;
+            let entry = InFlight {
+                purpose: Purpose::Call(call),
+                runs_before: self.runs.sent,
+                pages: Vec::new(),
+                cancelled,
+            };
+            self.in_flight.insert(id, entry);
+        });
+        let confirm_due = self.confirm_due();
+        if confirm_due.is_some_and(|due| due <= now || self.outbox.is_shut()) {
+            (self.runs.confirm_at, self.runs.confirming) = (None, true);
+            self.send_own(Purpose::Confirm, request::Payload::Ping(bus::Ping {}), out);
+        }
+    }
+
+    pub fn confirm_due(&self) -> Option<Instant> {
+        self.runs.confirm_at.filter(|_| !self.runs.confirming)
+    }
+
+    /// Whether the program has closed the client, and all that it sent is answered.
+    pub fn is_done(&self) -> bool {
+        self.runs.confirmed == self.runs.sent && !self.has_calls() && self.outbox.is_finished()
+    }
+
+    pub fn wants_more(&mut self, now: Instant) -> bool {
+        let calls = self.has_calls() || self.restoring_at.is_some();
+        let awaited = || calls || self.replies.are_awaited() || self.outbox.is_shut();
+        self.events.wants_more(now, awaited)
+    }
+
+    fn has_calls(&self) -> bool {
+        let first = self.in_flight.first_key_value();
+        first.is_some_and(|(id, _)| *id < FIRST_OWN_ID)
+    }
+
+    fn send_own(&mut self, purpose: Purpose, payload: request::Payload, out: &mut BytesMut) {
+        self.last_own_id += 1;
+        put_request(self.last_own_id, payload, out);
+        let entry = InFlight {
+            purpose,
+            runs_before: self.runs.sent,
+            pages: Vec::new(),
+            cancelled: Vec::new(),
+        };
+        self.in_flight.insert(self.last_own_id, entry);
+    }
+
+    /// Takes whole frames. Each run of messages goes to the program in one piece.
+    pub fn receive(&mut self, frames: Bytes) -> Result<(), End> {
+        let (mut run_start, mut position) = (0, 0);
+        while let Ok(Some(body)) = frame::peek(&frames[position..], usize::MAX) {
+            let start = position;
+            position += frame::PREFIX_BYTES + body.len();
+            let reply = match Delivery::parse(body) {
+                Some(delivery) if delivery.topic != self.replies.topic.as_bytes() => continue,
+                reply => reply,
+            };
+            self.events.deliveries(frames.slice(run_start..start));
+            run_start = position;
+            match reply {
+                Some(reply) => self.replies.deliver(Message::view(&frames, &reply)),
+                None => self.response(frames.slice_ref(body))?,
+            }
+        }
+        self.events.deliveries(frames.slice(run_start..));
+        Ok(())
+    }
+
+    fn response(&mut self, body: Bytes) -> Result<(), End> {
+        let bytes = body.len();
+        let bus::Response { id, payload, .. } =
+            bus::Response::decode(body).map_err(Error::protocol)?;
+        match payload {
+            Some(Payload::Data(data)) => match Message::from_wire(data) {
+                reply if reply.topic_id() == self.replies.topic => self.replies.deliver(reply),
+                message => self.events.message(message, bytes),
+            },
+            Some(Payload::Notice(notice)) => {
+                let event = Event::from_notice(notice);
+                if let Event::Notice(notice) = &event {
+                    self.holdings.noticed(notice, Instant::now());
+                }
+                self.report(event);
+            }
+            Some(Payload::Err(error)) if id == 0 => match Error::refused(error) {
+                error if error.code() == Some(ErrorCode::Unavailable) => {
+                    let (reason, orderly) = (disconnected(error), true);
+                    return Err(End::Lost { reason, orderly });
+                }
+                error if self.runs.confirmed == self.runs.sent => self.farewell = Some(error),
+                error => self.events.event(Event::PublishRefused(error)),
+            },
+            Some(Payload::Err(error)) => self.answered(id, Err(Error::refused(error))),
+            Some(Payload::Ack(_)) => self.answered(id, Ok(Metrics::default())),
+            Some(Payload::Metrics(metrics)) => self.answered(id, Ok(Metrics::from_wire(metrics))),
+            Some(Payload::Topics(page)) => {
+                if let Some(entry) = self.in_flight.get_mut(&id) {
+                    let topics = page.topics.into_iter().map(Topic::from_wire);
+                    entry.pages.extend(topics);
+                }
+                if !page.more {
+                    self.answered(id, Ok(Metrics::default()));
+                }
+            }
+            Some(Payload::Heartbeat(_)) => {}
+            Some(Payload::Shakehand(_)) | None => {
+                self.answered(id, Err(Error::protocol("an answer of an unknown kind")));
+            }
+        }
+        Ok(())
+    }
+
+    fn answered(&mut self, id: u64, outcome: Result<Metrics>) {
+        let Some(entry) = self.in_flight.remove(&id) else {
+            return;
+        };
+        let topics = entry.pages;
+        let outcome = outcome.map(|metrics| Answer { topics, metrics });
+        match entry.purpose {
+            Purpose::Confirm => {
+                self.runs.confirming = false;
+                self.runs.confirmed = self.runs.confirmed.max(entry.runs_before);
+            }
+            Purpose::Reclaim(claim) => {
+                let outcome = outcome.map(|answer| answer.topics);
+                if let Some(event) = self.holdings.reclaimed(claim, outcome, Instant::now()) {
+                    self.report(event);
+                }
+            }
+            Purpose::Call(call) => {
+                if matches!(call.action, Action::Flush) && outcome.is_ok() {
+                    self.runs.confirmed = self.runs.confirmed.max(entry.runs_before);
+                }
+                let outcome = self.apply(&call, outcome, entry.cancelled);
+                call.finish(outcome);
+            }
+        }
+    }
+
+    /// Records what a call has changed, and gives the answer that its caller is to see.
+    fn apply(
+        &mut self,
+        call: &Call,
+        outcome: Result<Answer>,
+        mut cancelled: Vec<Topic>,
+    ) -> Result<Answer> {
+        let code = outcome.as_ref().err().and_then(Error::code);
+        if let Action::Unsubscribe(subscription) = &call.action {
+            cancelled.extend(self.holdings.stop_awaiting(subscription));
+            let unknown = [ErrorCode::NotSubscribed, ErrorCode::TopicDoesNotExist];
+            if !cancelled.is_empty() && code.is_some_and(|code| unknown.contains(&code)) {
+                for topic in cancelled.iter().cloned() {
+                    self.report(Event::Notice(Notice::new(NoticeKind::Unsubscribed, topic)));
+                }
+                let (topics, metrics) = (cancelled, Metrics::default());
+                return Ok(Answer { topics, metrics });
+            }
+        }
+        if call.repeated && code == Some(ErrorCode::TopicExists) {
+            // The holder may be this client's own lost connection.
+            return Err(Error::Interrupted);
+        }
+        let answer = outcome?;
+        if matches!(call.action, Action::Flush) && mem::take(&mut self.runs.lost_since_flush) {
+            return Err(Error::PublishesLost);
+        }
+        self.holdings.record(&call.action, &answer.topics);
+        Ok(answer)
+    }
+
+    /// Passes an event on, unless it is about the private topic for replies.
+    fn report(&mut self, event: Event) {
+        match &event {
+            Event::Notice(Notice { topic, .. }) | Event::Resubscribed { topic }
+                if topic.id == self.replies.topic => {}
+            _ => self.events.event(event),
+        }
+    }
+
+    /// Why the broker has closed the connection.
+    pub fn hung_up(&mut self) -> Error {
+        match self.farewell.take() {
+            Some(error) => disconnected(error),
+            None => disconnected("it closed the connection"),
+        }
+    }
+
+    /// Settles what was under way. Answers whether publishes may have been lost.
+    pub fn disconnected(&mut self, orderly: bool) -> bool {
+        self.outbox.set_held(true);
+        self.farewell = None;
+        let mut again = Vec::new();
+        for entry in mem::take(&mut self.in_flight).into_values() {
+            let Purpose::Call(mut call) = entry.purpose else {
+                continue;
+            };
+            if !entry.cancelled.is_empty() {
+                // It has ended a wait here, and the broker's part has ended with the connection.
+                if let Action::Unsubscribe(_) = &call.action {
+                    self.holdings.record(&call.action, &entry.cancelled);
+                }
+                let (topics, metrics) = (entry.cancelled, Metrics::default());
+                call.finish(Ok(Answer { topics, metrics }));
+            } else if !orderly && matches!(call.action, Action::Publish) {
+                call.finish(Err(Error::Interrupted));
+            } else {
+                call.repeated |= !orderly;
+                again.push(call);
+            }
+        }
+        self.outbox.put_back(again);
+        let lost = self.runs.confirmed < self.runs.sent;
+        self.runs = Runs {
+            lost_since_flush: self.runs.lost_since_flush || lost,
+            ..Runs::default()
+        };
+        lost
+    }
+
+    pub fn reconnected(&mut self, broker: String, timeout: Duration) {
+        self.holdings.reclaim_all(Instant::now(), timeout);
+        self.restoring_at = Some(broker);
+    }
+
+    /// Fails whatever is left, and gives the result of closing.
+    pub fn finish(mut self, ended: Result<()>) -> Result<()> {
+        let reason = ended.clone().err().unwrap_or(Error::Closed);
+        let unsent = self.outbox.abandon(reason);
+        self.replies.end();
+        self.events.report_skipped();
+        if let Err(reason) = &ended {
+            self.events.event(Event::Closed(reason.clone()));
+        }
+        if unsent || self.runs.lost_since_flush {
+            return Err(Error::PublishesLost);
+        }
+        ended
+    }
+}
+
+pub(super) fn put_request(id: u64, payload: request::Payload, out: &mut BytesMut) {
+    let payload = Some(payload);
+    frame::put(&bus::Request { id, payload }, out);
+}

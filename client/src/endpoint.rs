@@ -1,0 +1,96 @@
+//! Where a broker is, and how to open a stream of frames to it.
+
+use std::{fmt, io, pin::Pin, str::FromStr, sync::Arc};
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use crate::{Address, AddressError};
+
+/// A reliable, ordered stream of bytes that carries frames.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+
+/// A stream that is being opened.
+pub type Connecting<'a> = Pin<Box<dyn Future<Output = io::Result<Box<dyn Stream>>> + Send + 'a>>;
+
+/// A transport's way to one broker. Its text names the place in errors, and tells places apart.
+pub trait Connector: fmt::Display + Send + Sync + 'static {
+    /// Opens a new stream.
+    fn connect(&self) -> Connecting<'_>;
+
+    /// The way to a broker that this one has named, if the transport can go there.
+    fn sibling(&self, _address: Address) -> Option<Endpoint> {
+        None
+    }
+}
+
+/// A broker or a directory to connect to. `HOST:PORT` and an [`Address`] convert to one over TCP.
+#[derive(Clone)]
+pub struct Endpoint(pub(crate) Arc<dyn Connector>);
+
+impl Endpoint {
+    /// Reaches `address` over TCP.
+    pub fn tcp(address: Address) -> Self {
+        Self::new(Tcp(address))
+    }
+
+    /// Reaches a broker over a transport of the caller's own.
+    pub fn new(connector: impl Connector) -> Self {
+        Self(Arc::new(connector))
+    }
+}
+
+impl From<Address> for Endpoint {
+    fn from(address: Address) -> Self {
+        Self::tcp(address)
+    }
+}
+
+impl FromStr for Endpoint {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        text.parse().map(Self::tcp)
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Endpoint({self})")
+    }
+}
+
+struct Tcp(Address);
+
+impl Connector for Tcp {
+    fn connect(&self) -> Connecting<'_> {
+        Box::pin(async {
+            let stream = self.0.connect().await?;
+            trefoil_proto::listen::tune(&stream)?;
+            Ok(Box::new(stream) as Box<dyn Stream>)
+        })
+    }
+
+    fn sibling(&self, address: Address) -> Option<Endpoint> {
+        // Another machine's loopback is that machine, not this one.
+        let address = if address.is_loopback() && !self.0.is_loopback() {
+            Address::new(self.0.host(), address.port()).ok()?
+        } else {
+            address
+        };
+        Some(Endpoint::tcp(address))
+    }
+}
+
+impl fmt::Display for Tcp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

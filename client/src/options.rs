@@ -1,0 +1,82 @@
+//! How to connect.
+
+use std::time::Duration;
+
+use crate::{Client, Endpoint, Events, Result, connection};
+
+/// The longest time that the handshake can state; it also keeps deadlines from overflowing.
+const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
+
+/// Where and how to connect.
+///
+/// ```no_run
+/// # use std::time::Duration;
+/// # use trefoil_client::{Endpoint, Options};
+/// # async fn run() -> trefoil_client::Result<()> {
+/// let (client, events) = Options::new("press-4")
+///     .endpoint("plant-a:7000".parse::<Endpoint>()?)
+///     .endpoint("plant-b:7000".parse::<Endpoint>()?)
+///     .give_up_after(Duration::MAX)
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Options {
+    pub(crate) name: String,
+    pub(crate) endpoints: Vec<Endpoint>,
+    pub(crate) timeout: Duration,
+    pub(crate) reconnect: bool,
+    pub(crate) give_up_after: Duration,
+    pub(crate) event_buffer_bytes: usize,
+}
+
+impl Options {
+    /// The defaults, for a client that others see as `name`.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            endpoints: Vec::new(),
+            timeout: Duration::from_secs(6),
+            reconnect: true,
+            give_up_after: Duration::from_secs(30),
+            event_buffer_bytes: 1 << 20,
+        }
+    }
+
+    /// Adds a broker or a directory. They are tried in the order given.
+    pub fn endpoint(mut self, endpoint: impl Into<Endpoint>) -> Self {
+        self.endpoints.push(endpoint.into());
+        self
+    }
+
+    /// After how much silence each side takes the other for dead: 6 s by default, and never if zero.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(LONGEST);
+        self
+    }
+
+    /// Whether to find a broker again when the connection breaks. On by default.
+    pub fn reconnect(mut self, reconnect: bool) -> Self {
+        self.reconnect = reconnect;
+        self
+    }
+
+    /// How long to look for a broker after the connection broke: 30 s by default.
+    pub fn give_up_after(mut self, time: Duration) -> Self {
+        self.give_up_after = time;
+        self
+    }
+
+    /// How many bytes of events may wait before the client stops reading: 1 MiB by default.
+    pub fn event_buffer_bytes(mut self, bytes: usize) -> Self {
+        self.event_buffer_bytes = bytes.max(1);
+        self
+    }
+
+    /// Connects to the first endpoint that accepts. Each is tried once.
+    pub async fn connect(self) -> Result<(Client, Events)> {
+        connection::start(self).await
+    }
+}

@@ -1,0 +1,290 @@
+//! What the program has sent and the connection has not yet taken, in one order.
+//!
+//! Publishes are encoded straight into a buffer, which the connection swaps out whole. Calls are
+//! kept apart, because they may have to be repeated or withdrawn.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{mem, time::Duration};
+
+use bytes::{Bytes, BytesMut};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
+use trefoil_proto::data;
+
+use crate::terms::Terms;
+use crate::{Error, Metrics, NewTopic, Result, Subscription, Topic};
+
+/// Senders wait while this much is queued.
+const LIMIT_BYTES: usize = 512 << 10;
+/// How long a call waits for a connection.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(6);
+
+/// What a call means for the things that the client holds, and for repeating it.
+pub(crate) enum Action {
+    Ask,
+    Add(NewTopic),
+    Remove,
+    Subscribe(Subscription),
+    Unsubscribe(Subscription),
+    Publish,
+    Flush,
+}
+
+/// A broker's answer. An `Ack` leaves it empty.
+#[derive(Default)]
+pub(crate) struct Answer {
+    pub topics: Vec<Topic>,
+    pub metrics: Metrics,
+}
+
+/// A request whose answer the program awaits.
+pub(crate) struct Call {
+    pub id: u64,
+    pub frame: Bytes,
+    pub action: Action,
+    /// Whether an earlier sending may have taken effect.
+    pub repeated: bool,
+    deadline: Option<Instant>,
+    caller: oneshot::Sender<Result<Answer>>,
+}
+
+impl Call {
+    pub fn finish(self, outcome: Result<Answer>) {
+        // The caller may have stopped waiting.
+        let _ = self.caller.send(outcome);
+    }
+}
+
+enum Item {
+    Publishes(Bytes),
+    Call(Call),
+}
+
+struct State {
+    /// Older than everything in `open`.
+    sealed: VecDeque<Item>,
+    sealed_bytes: usize,
+    open: BytesMut,
+    last_id: u64,
+    terms: Terms,
+    /// No connection is ready to take anything.
+    held: bool,
+    /// Why nothing more is accepted.
+    shut: Option<Error>,
+}
+
+impl State {
+    #[inline]
+    fn bytes(&self) -> usize {
+        self.sealed_bytes + self.open.len()
+    }
+}
+
+pub(crate) struct Outbox {
+    state: Mutex<State>,
+    room: Notify,
+    work: Notify,
+}
+
+impl Outbox {
+    pub fn new(terms: Terms) -> Self {
+        Self {
+            state: Mutex::new(State {
+                sealed: VecDeque::new(),
+                sealed_bytes: 0,
+                open: BytesMut::new(),
+                last_id: 0,
+                terms,
+                held: false,
+                shut: None,
+            }),
+            room: Notify::new(),
+            work: Notify::new(),
+        }
+    }
+
+    /// Queues a message that wants no acknowledgement.
+    #[inline]
+    pub async fn publish(&self, message: data::Publish<'_>) -> Result<()> {
+        self.put(|state| {
+            state.terms.check_publish(&message)?;
+            message.put(&mut state.open);
+            Ok(())
+        })
+        .await
+    }
+
+    /// Queues the frame that `encode` writes for a request id, and awaits its answer.
+    pub async fn call(
+        &self,
+        action: Action,
+        encode: impl FnOnce(u64, &Terms, &mut BytesMut) -> Result<()>,
+    ) -> Result<Answer> {
+        let (caller, answer) = oneshot::channel();
+        self.put(|state| {
+            state.last_id += 1;
+            let mut frame = BytesMut::with_capacity(64);
+            encode(state.last_id, &state.terms, &mut frame)?;
+            state.sealed_bytes += state.open.len() + frame.len();
+            if !state.open.is_empty() {
+                let publishes = state.open.split().freeze();
+                state.sealed.push_back(Item::Publishes(publishes));
+            }
+            state.sealed.push_back(Item::Call(Call {
+                id: state.last_id,
+                frame: frame.freeze(),
+                action,
+                repeated: false,
+                deadline: None,
+                caller,
+            }));
+            Ok(())
+        })
+        .await?;
+        answer.await.unwrap_or_else(|_| Err(self.end_reason()))
+    }
+
+    #[inline]
+    async fn put(&self, add: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+        let mut deadline = None;
+        loop {
+            let (room, held) = {
+                let mut state = self.lock();
+                if let Some(reason) = &state.shut {
+                    return Err(reason.clone());
+                }
+                let before = state.bytes();
+                if before < LIMIT_BYTES {
+                    let added = add(&mut state);
+                    drop(state);
+                    if before == 0 {
+                        self.wake();
+                    }
+                    return added;
+                }
+                (self.room.notified(), state.held)
+            };
+            if held {
+                let deadline = *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
+                let waited = timeout_at(deadline, room).await;
+                waited.map_err(|_| Error::Unavailable)?;
+            } else {
+                room.await;
+            }
+        }
+    }
+
+    /// Moves everything to `out`. `passed` sees each call, and `None` for each run of publishes.
+    pub fn take(&self, out: &mut BytesMut, mut passed: impl FnMut(Option<Call>)) {
+        let mut state = self.lock();
+        if state.bytes() == 0 {
+            return;
+        }
+        state.sealed_bytes = 0;
+        for item in state.sealed.drain(..) {
+            let (frames, call) = match item {
+                Item::Publishes(frames) => (frames, None),
+                Item::Call(call) => (call.frame.clone(), Some(call)),
+            };
+            out.extend_from_slice(&frames);
+            passed(call);
+        }
+        if !state.open.is_empty() {
+            if out.is_empty() {
+                mem::swap(out, &mut state.open);
+            } else {
+                out.extend_from_slice(&state.open);
+                state.open.clear();
+            }
+            passed(None);
+        }
+        drop(state);
+        self.room.notify_waiters();
+    }
+
+    /// Puts calls back, ahead of all that is queued.
+    pub fn put_back(&self, calls: Vec<Call>) {
+        let mut state = self.lock();
+        for call in calls.into_iter().rev() {
+            state.sealed_bytes += call.frame.len();
+            state.sealed.push_front(Item::Call(call));
+        }
+    }
+
+    /// Fails the calls that have waited too long for a connection.
+    pub fn expire(&self, now: Instant) {
+        let mut state = self.lock();
+        for mut item in mem::take(&mut state.sealed) {
+            let overdue = match &mut item {
+                Item::Call(call) => *call.deadline.get_or_insert(now + PATIENCE) <= now,
+                Item::Publishes(_) => false,
+            };
+            match item {
+                Item::Call(call) if overdue => {
+                    state.sealed_bytes -= call.frame.len();
+                    call.finish(Err(Error::Unavailable));
+                    self.room.notify_waiters();
+                }
+                item => state.sealed.push_back(item),
+            }
+        }
+    }
+
+    /// Says whether senders now wait for a connection, which has a deadline, or for the broker.
+    pub fn set_held(&self, held: bool) {
+        self.lock().held = held;
+        self.room.notify_waiters();
+    }
+
+    pub fn set_terms(&self, terms: Terms) {
+        self.lock().terms = terms;
+    }
+
+    pub fn max_data_bytes(&self) -> usize {
+        self.lock().terms.max_data_bytes
+    }
+
+    /// Accepts nothing more. What is queued still goes out.
+    pub fn shut(&self, reason: Error) {
+        self.lock().shut.get_or_insert(reason);
+        self.room.notify_waiters();
+        self.wake();
+    }
+
+    /// Shuts, and fails what is queued. Answers whether that held publishes.
+    pub fn abandon(&self, reason: Error) -> bool {
+        self.shut(reason);
+        let mut publishes = false;
+        self.take(&mut BytesMut::new(), |call| publishes |= call.is_none());
+        publishes
+    }
+
+    pub fn end_reason(&self) -> Error {
+        self.lock().shut.clone().unwrap_or(Error::Closed)
+    }
+
+    pub fn is_shut(&self) -> bool {
+        self.lock().shut.is_some()
+    }
+
+    /// Whether it is empty and will stay so.
+    pub fn is_finished(&self) -> bool {
+        let state = self.lock();
+        state.shut.is_some() && state.bytes() == 0
+    }
+
+    /// Makes the connection look for work.
+    pub fn wake(&self) {
+        self.work.notify_one();
+    }
+
+    pub async fn woken(&self) {
+        self.work.notified().await;
+    }
+
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
