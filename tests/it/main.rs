@@ -2,3 +2,5 @@
 #![cfg(unix)]
 
 pub mod harness;
+
+mod directory;

@@ -166,6 +166,17 @@ impl RawClient {
         }
     }
 
+    /// The next frame, which must be an Error after which the server closes the connection.
+    #[track_caller]
+    pub fn last_error(&mut self) -> Error {
+        let frame = self.frame().and_then(|frame| frame.payload);
+        let Some(Answer::Err(error)) = frame else {
+            panic!("expected an Error, got {frame:?}");
+        };
+        assert_eq!(self.frame(), None, "the connection closes");
+        error
+    }
+
     /// Waits until every earlier request has taken effect.
     #[track_caller]
     pub fn ping(&mut self) {

@@ -5,6 +5,7 @@
 
 mod client;
 mod console;
+pub mod grpc;
 mod network;
 mod ports;
 mod process;

@@ -1,0 +1,130 @@
+//! The gRPC side: brokers register and leave, and tools ask for health and reflection.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tonic::service::Routes;
+use tonic::{Request, Response, Status};
+use tonic_reflection::server::Builder as Reflection;
+use tracing::debug;
+use trefoil_proto::address::Address;
+use trefoil_proto::directory::directory_server::{Directory, DirectoryServer};
+use trefoil_proto::directory::{Brokers, Registration};
+use trefoil_proto::{DESCRIPTORS, grpc};
+
+use crate::caller::Caller;
+use crate::leases::{Broker, Leases};
+
+const MAX_REQUEST_BYTES: usize = 4096;
+const MAX_NETWORK_BYTES: usize = 255;
+/// A connection that renews no lease gives up its place after this long.
+const IDLE_LIMIT: Duration = Duration::from_secs(60);
+
+/// What each request knows of its connection.
+#[derive(Clone)]
+struct Connection {
+    caller: Caller,
+    renewed: Arc<Notify>,
+}
+
+/// The directory's service, with health and reflection beside it.
+pub(crate) async fn routes(leases: Arc<Leases>) -> Result<Routes, tonic_reflection::server::Error> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<DirectoryServer<Service>>().await;
+    let reflection = || {
+        Reflection::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(trefoil_proto::directory::directory_server::SERVICE_NAME)
+            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
+    };
+    let directory =
+        DirectoryServer::new(Service(leases)).max_decoding_message_size(MAX_REQUEST_BYTES);
+    Ok(Routes::new(directory)
+        .add_service(health.max_decoding_message_size(MAX_REQUEST_BYTES))
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .prepare())
+}
+
+/// Serves one gRPC connection until it ends or falls idle.
+pub(crate) async fn serve(stream: TcpStream, caller: Caller, routes: Routes) {
+    let renewed = Arc::new(Notify::new());
+    let connection = Connection {
+        caller,
+        renewed: Arc::clone(&renewed),
+    };
+    let idle = async { while timeout(IDLE_LIMIT, renewed.notified()).await.is_ok() {} };
+    tokio::select! {
+        outcome = grpc::serve(stream, routes, connection) => {
+            debug!("a gRPC connection from {} ended: {outcome:?}", caller.theirs);
+        }
+        () = idle => debug!("closed an idle gRPC connection from {}", caller.theirs),
+    }
+}
+
+struct Service(Arc<Leases>);
+
+#[tonic::async_trait]
+impl Directory for Service {
+    async fn register(&self, request: Request<Registration>) -> Result<Response<Brokers>, Status> {
+        let connection = connection_of(&request)?;
+        let broker = checked(request.get_ref(), connection.caller)?;
+        self.0
+            .register(broker, Instant::now())
+            .map_err(|full| Status::resource_exhausted(full.to_string()))?;
+        connection.renewed.notify_one();
+        Ok(self.listing(&request.get_ref().network, connection.caller))
+    }
+
+    async fn leave(&self, request: Request<Registration>) -> Result<Response<Brokers>, Status> {
+        let caller = connection_of(&request)?.caller;
+        self.0.leave(request.get_ref().id);
+        Ok(self.listing(&request.get_ref().network, caller))
+    }
+}
+
+impl Service {
+    fn listing(&self, network: &str, caller: Caller) -> Response<Brokers> {
+        let brokers = self.0.of(network, Instant::now()).into_iter();
+        let all = brokers.map(|broker| Registration {
+            id: broker.id,
+            network: broker.network,
+            address: caller.needs(broker.address).to_string(),
+            clients: broker.clients,
+        });
+        Response::new(Brokers { all: all.collect() })
+    }
+}
+
+fn connection_of<T>(request: &Request<T>) -> Result<&Connection, Status> {
+    let connection = request.extensions().get();
+    connection.ok_or_else(|| Status::internal("the request came on no known connection"))
+}
+
+fn checked(registration: &Registration, caller: Caller) -> Result<Broker, Status> {
+    if registration.network.len() > MAX_NETWORK_BYTES {
+        return Err(Status::invalid_argument(format!(
+            "a network's name has at most {MAX_NETWORK_BYTES} bytes"
+        )));
+    }
+    let address = (registration.address.parse::<Address>())
+        .map_err(|error| Status::invalid_argument(error.to_string()))?;
+    if address
+        .ip()
+        .is_some_and(|ip| ip.to_canonical().is_unspecified())
+    {
+        return Err(Status::invalid_argument(format!(
+            "{address} is a wildcard, which nobody can dial; give the broker --advertise"
+        )));
+    }
+    Ok(Broker {
+        id: registration.id,
+        network: registration.network.clone(),
+        address: caller.gave(address),
+        clients: registration.clients,
+    })
+}

@@ -1,0 +1,176 @@
+//! Starting and stopping a directory, and sorting its connections by protocol.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::{interval, sleep, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::service::Routes;
+use tracing::{debug, info, warn};
+use trefoil_proto::listen;
+
+use crate::caller::Caller;
+use crate::leases::Leases;
+use crate::{referral, registration};
+
+/// Further connections wait in the listener's backlog.
+const MAX_CONNECTIONS: usize = 4096;
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
+
+/// How a [`Directory`] runs.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// The port for brokers and clients alike; 0 takes a free one.
+    pub port: u16,
+    /// The address to listen on. By default, loopback.
+    pub bind: IpAddr,
+    /// The network that clients are sent to when brokers of several are registered.
+    /// By default, `default`.
+    pub network: String,
+}
+
+impl Config {
+    /// The defaults, with this port.
+    pub fn new(port: u16) -> Self {
+        Self {
+            port,
+            bind: Ipv4Addr::LOCALHOST.into(),
+            network: "default".to_owned(),
+        }
+    }
+}
+
+/// Why a directory did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// The port is taken, or the address is not this machine's.
+    #[error("cannot listen on {address}")]
+    Listen {
+        /// Where it tried to listen.
+        address: SocketAddr,
+        /// The system's reason.
+        source: io::Error,
+    },
+    /// The schemas built into the program cannot be served by gRPC reflection.
+    #[error("cannot describe the gRPC services: {0}")]
+    Reflection(String),
+}
+
+/// A running directory. Dropping it stops it too.
+#[derive(Debug)]
+pub struct Directory {
+    address: SocketAddr,
+    running: DropGuard,
+    task: JoinHandle<()>,
+}
+
+impl Directory {
+    /// Listens, and serves in the background on the current tokio runtime.
+    pub async fn start(config: Config) -> Result<Self, StartError> {
+        let cannot_listen = |source| StartError::Listen {
+            address: SocketAddr::new(config.bind, config.port),
+            source,
+        };
+        let listener = listen::bind(config.bind, config.port).map_err(cannot_listen)?;
+        let address = listener.local_addr().map_err(cannot_listen)?;
+        let leases = Arc::<Leases>::default();
+        let routes = registration::routes(Arc::clone(&leases))
+            .await
+            .map_err(|error| StartError::Reflection(error.to_string()))?;
+        let server = Arc::new(Server {
+            leases,
+            routes,
+            network: config.network,
+        });
+        let stop = CancellationToken::new();
+        info!("listening on {address}");
+        Ok(Self {
+            address,
+            task: tokio::spawn(server.run(listener, stop.clone())),
+            running: stop.drop_guard(),
+        })
+    }
+
+    /// Where it listens, with the port that it really got.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Closes the port and every connection.
+    pub async fn stop(self) {
+        drop(self.running);
+        if let Err(error) = self.task.await {
+            warn!("the directory ended abnormally: {error}");
+        }
+    }
+}
+
+struct Server {
+    leases: Arc<Leases>,
+    routes: Routes,
+    network: String,
+}
+
+impl Server {
+    async fn run(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
+        let mut connections = JoinSet::new();
+        let mut sweeps = interval(SWEEP_INTERVAL);
+        let mut accept_failing = false;
+        loop {
+            let accepted = tokio::select! {
+                () = stop.cancelled() => break,
+                _ = sweeps.tick() => {
+                    self.leases.sweep(Instant::now());
+                    continue;
+                }
+                Some(_) = connections.join_next() => continue,
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
+            };
+            let was_failing = std::mem::replace(&mut accept_failing, accepted.is_err());
+            match accepted {
+                Ok((stream, from)) => {
+                    let server = Arc::clone(&self);
+                    connections.spawn(async move {
+                        if let Err(error) = server.serve(stream, from).await {
+                            debug!("the connection from {from} ended: {error}");
+                        }
+                    });
+                }
+                // Usually the process is out of descriptors, until some connection ends.
+                Err(error) => {
+                    if !was_failing {
+                        warn!("cannot accept connections for now: {error}");
+                    }
+                    sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
+                }
+            }
+        }
+        connections.shutdown().await;
+    }
+
+    async fn serve(&self, stream: TcpStream, from: SocketAddr) -> io::Result<()> {
+        let deadline = Instant::now() + HANDSHAKE_LIMIT;
+        listen::tune(&stream)?;
+        let caller = Caller {
+            theirs: from.ip(),
+            ours: stream.local_addr()?.ip(),
+        };
+        let mut first = [0];
+        timeout_at(deadline.into(), stream.peek(&mut first)).await??;
+        // HTTP/2 opens with "PRI". All else goes to the clients' side, which can explain a refusal.
+        if first == *b"P" {
+            registration::serve(stream, caller, self.routes.clone()).await;
+            Ok(())
+        } else {
+            referral::serve(stream, caller, deadline, &self.leases, &self.network).await
+        }
+    }
+}
