@@ -116,6 +116,7 @@ proptest! {
     #[test]
     fn an_oversized_frame_is_refused_by_its_prefix_alone(limit in 0..1_000_000u32, excess in 1..1_000_000u32) {
         let expected = frame::TooLarge { length: (limit + excess) as usize, limit: limit as usize };
-        prop_assert_eq!(frame::peek(&(limit + excess).to_be_bytes(), limit as usize), Err(expected));
+        let prefix = (limit + excess).to_be_bytes();
+        prop_assert_eq!(frame::peek(&prefix, limit as usize), Err(expected));
     }
 }
