@@ -1,1 +1,21 @@
-//! What Trefoil's publisher and subscriber consoles share.
+//! What Trefoil's publisher and subscriber consoles share: options, input, output and the dialogue.
+//!
+//! A console describes its commands by implementing [`Commands`], and calls [`run`].
+
+mod command;
+mod dialogue;
+mod input;
+mod lines;
+mod options;
+mod output;
+mod session;
+mod terminal;
+mod text;
+
+pub use command::{Command, Spec, Takes};
+pub use dialogue::{Commands, Refusal, Reply};
+pub use lines::{Line, Lines};
+pub use options::{CommonOptions, EXIT_STATUS_HELP};
+pub use output::LastColumn;
+pub use session::{Session, Stop, run};
+pub use text::quoted;

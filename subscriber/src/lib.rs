@@ -1,1 +1,50 @@
 //! Trefoil's subscriber console.
+
+mod commands;
+
+use std::process::ExitCode;
+
+use trefoil_client::Subscription;
+use trefoil_console::{CommonOptions, EXIT_STATUS_HELP, Session, Stop};
+
+use crate::commands::Subscriber;
+
+const EXAMPLES: &str = "Examples:
+  subscriber bob 127.0.0.1 7001                  then: list, sub t1
+  subscriber bob -d 127.0.0.1:9000               the directory picks the broker
+  subscriber bob 127.0.0.1 7001 --json --follow t1 'logs/#'";
+
+/// Lists the topics of a Trefoil network and prints their messages. Type `help` for the commands.
+#[derive(Debug, clap::Parser)]
+#[command(name = "subscriber", version, after_help = format!("{EXAMPLES}\n\n{EXIT_STATUS_HELP}"))]
+#[command(mut_arg("max_chars", |arg| arg.help("Has no effect here: messages are printed whole")))]
+pub struct Options {
+    #[command(flatten)]
+    common: CommonOptions,
+
+    /// Print these topics or patterns until interrupted, and wait for those that do not exist yet
+    #[arg(long, value_name = "ID", num_args = 1.., value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    follow: Vec<String>,
+}
+
+/// Runs the console to its end.
+pub fn run(options: &Options) -> ExitCode {
+    trefoil_console::run(&options.common, async |session| {
+        session.stop_with_reader();
+        if options.follow.is_empty() {
+            session.converse(Subscriber::new(session.client())).await
+        } else {
+            follow(session, &options.follow).await
+        }
+    })
+}
+
+async fn follow(session: &mut Session, ids: &[String]) -> Result<(), Stop> {
+    let client = session.client();
+    for id in ids {
+        session
+            .while_printing(client.subscribe(Subscription::new(id).wait()))
+            .await??;
+    }
+    session.while_printing(std::future::pending()).await
+}

@@ -1,0 +1,129 @@
+//! The dialogue: read a command, run it, print its answer.
+
+use trefoil_client::Topic;
+
+use crate::command::{self, Command, Parsed, Spec};
+use crate::input::{Entry, Input};
+use crate::lines::Line;
+use crate::output::{LastColumn, Record};
+use crate::session::{Session, Stop};
+
+/// What a line may hold besides a message: the command word, an id and blanks.
+const COMMAND_BYTES: usize = 4096;
+
+/// The commands of one console.
+pub trait Commands {
+    /// Tells the commands apart.
+    type Verb: Copy + 'static;
+
+    /// The commands, in the order of the opening line and of `help`.
+    const SPECS: &'static [Spec<Self::Verb>];
+
+    /// Runs a command. To have its reply printed ahead of the events that follow from it, it must
+    /// return as soon as the broker has answered.
+    fn run(&mut self, command: Command<Self::Verb>)
+    -> impl Future<Output = Result<Reply, Refusal>>;
+
+    /// The topics whose ids Tab offers after a command word.
+    fn candidates(
+        &self,
+        verb: Self::Verb,
+    ) -> impl Future<Output = trefoil_client::Result<Vec<Topic>>>;
+}
+
+/// The answer to a command that worked.
+#[derive(Debug)]
+pub enum Reply {
+    /// `success`.
+    Success,
+    /// `success`, and then the notices that the broker sends after its reply.
+    SuccessThenNotices,
+    /// `success` and the id that the broker chose.
+    NewId(String),
+    /// A row for each topic.
+    Rows(Vec<Topic>, LastColumn),
+}
+
+/// Why a command did not work, in a sentence.
+#[derive(Debug)]
+pub struct Refusal(pub String);
+
+impl From<trefoil_client::Error> for Refusal {
+    fn from(error: trefoil_client::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl Session {
+    /// Holds the dialogue until `quit` or the end of input.
+    pub async fn converse<C: Commands>(&mut self, mut commands: C) -> Result<(), Stop> {
+        let words: Vec<_> = C::SPECS.iter().map(Spec::word).collect();
+        self.output.opening(&words);
+        let limit = self.client().max_data_bytes().saturating_add(COMMAND_BYTES);
+        let mut input = Input::open(C::SPECS, self.output.screen(), limit).map_err(Stop::input)?;
+        loop {
+            self.output.prepare_prompt().await?;
+            match self
+                .while_printing(input.next())
+                .await?
+                .map_err(Stop::input)?
+            {
+                Entry::Line(Line::Whole(line)) => match command::parse(C::SPECS, &line) {
+                    Ok(Parsed::Blank) => {}
+                    Ok(Parsed::Help) => self.help(C::SPECS),
+                    Ok(Parsed::Quit) => return Ok(()),
+                    Ok(Parsed::Command(command)) => self.answer(commands.run(command)).await?,
+                    Err(error) => self.error(error),
+                },
+                Entry::Line(Line::TooLong) => {
+                    self.error(format!("the line is longer than {limit} bytes"))
+                }
+                Entry::NotUtf8 => self.error("the line is not UTF-8; set the terminal to UTF-8"),
+                Entry::WantsIds(request) => {
+                    if let Some(spec) = command::find(C::SPECS, request.word) {
+                        let topics = self.while_printing(commands.candidates(spec.verb)).await?;
+                        let ids = topics.into_iter().flatten().map(|topic| topic.id);
+                        let _ = request.reply.try_send(ids.collect());
+                    }
+                }
+                Entry::End => return Ok(()),
+            }
+        }
+    }
+
+    async fn answer(
+        &mut self,
+        command: impl Future<Output = Result<Reply, Refusal>>,
+    ) -> Result<(), Stop> {
+        match self.while_printing(command).await? {
+            Ok(Reply::Success) => self.output.push(Record::Success { id: None }),
+            Ok(Reply::NewId(id)) => self.output.push(Record::Success { id: Some(&id) }),
+            Ok(Reply::SuccessThenNotices) => {
+                self.output.push(Record::Success { id: None });
+                // Whatever the broker sent with its reply is here once it has answered again.
+                let client = self.client();
+                let _ = self.while_printing(client.ping()).await?;
+                self.print_ready().await?;
+            }
+            Ok(Reply::Rows(topics, _)) if topics.is_empty() => self.output.push(Record::NoTopics),
+            Ok(Reply::Rows(mut topics, last)) => {
+                topics.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+                for topic in &topics {
+                    self.output.push(Record::Row(topic, last));
+                }
+            }
+            Err(Refusal(cause)) => self.error(cause),
+        }
+        Ok(())
+    }
+
+    fn help<V>(&mut self, specs: &[Spec<V>]) {
+        let own = specs.iter().map(|spec| (spec.usage, spec.about));
+        let common = [
+            ("help", "List the commands"),
+            ("quit", "Leave; exit and Ctrl-D do the same"),
+        ];
+        self.output
+            .push(Record::Help(&own.chain(common).collect::<Vec<_>>()));
+    }
+}

@@ -1,0 +1,73 @@
+//! Command lines one at a time, from a terminal's editor or from anything else.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::command::Spec;
+use crate::lines::{Line, Lines};
+use crate::terminal::{self, Completions, IdRequest, Screen, Terminal, Typed};
+
+pub(crate) enum Entry {
+    Line(Line),
+    NotUtf8,
+    WantsIds(IdRequest),
+    End,
+}
+
+pub(crate) struct Input {
+    source: Source,
+    ready: VecDeque<Line>,
+}
+
+enum Source {
+    Terminal(Terminal),
+    Stream(Lines),
+}
+
+impl Input {
+    pub(crate) fn open<V>(
+        specs: &[Spec<V>],
+        screen: Arc<Screen>,
+        max_line_bytes: usize,
+    ) -> io::Result<Self> {
+        let source = if terminal::is_present() {
+            Source::Terminal(Terminal::start(Completions::new(specs), screen)?)
+        } else {
+            Source::Stream(Lines::from_stdin(max_line_bytes))
+        };
+        Ok(Self {
+            source,
+            ready: VecDeque::new(),
+        })
+    }
+
+    /// Cancel safe.
+    pub(crate) async fn next(&mut self) -> io::Result<Entry> {
+        loop {
+            if let Some(line) = self.ready.pop_front() {
+                return Ok(Entry::Line(line));
+            }
+            self.ready = match &mut self.source {
+                Source::Stream(lines) => match lines.next_batch().await? {
+                    Some(batch) => batch.into(),
+                    None => return Ok(Entry::End),
+                },
+                Source::Terminal(terminal) => match terminal.next().await {
+                    Typed::Text(text) => {
+                        let lines = text.split(|&byte| byte == b'\n');
+                        lines
+                            .map(|line| Line::Whole(Bytes::copy_from_slice(line)))
+                            .collect()
+                    }
+                    Typed::NotUtf8 => return Ok(Entry::NotUtf8),
+                    Typed::WantsIds(request) => return Ok(Entry::WantsIds(request)),
+                    Typed::Failed(error) => return Err(error),
+                    Typed::End => return Ok(Entry::End),
+                },
+            };
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! The command line that both consoles have: who is there, and where the broker is.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use clap::builder::FalseyValueParser;
+use trefoil_client::{Address, AddressError, Endpoint};
+
+use crate::session::Stop;
+
+/// The end of both consoles' `--help`.
+pub const EXIT_STATUS_HELP: &str = "Exit status: 0 after quit, the end of input or a signal; \
+1 when no broker can be reached; 2 for bad usage.";
+
+/// After this much silence the broker takes a console for dead, and the console its broker.
+const SILENCE: Duration = Duration::from_secs(6);
+const BROKER_VARIABLE: &str = "TREFOIL_BROKER";
+
+/// The options of both consoles.
+#[derive(Debug, clap::Args)]
+pub struct CommonOptions {
+    /// The name that others see
+    #[arg(value_parser = name)]
+    name: String,
+
+    /// A broker's or a directory's host, or HOST:PORT in one word [env: TREFOIL_BROKER]
+    host: Option<String>,
+
+    /// Its port
+    port: Option<String>,
+
+    /// Let this directory pick the least loaded broker (tried after HOST, if both are given)
+    #[arg(short, long, value_name = "HOST:PORT", env = "TREFOIL_DIRECTORY")]
+    directory: Option<String>,
+
+    /// The most characters that `publish` takes in a message
+    #[arg(
+        long,
+        value_name = "N",
+        default_value = "100",
+        env = "TREFOIL_MAX_CHARS"
+    )]
+    pub max_chars: NonZeroUsize,
+
+    /// How long to look for another broker after losing one
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        default_value = "30",
+        env = "TREFOIL_GIVE_UP_AFTER"
+    )]
+    give_up_after: u32,
+
+    /// Print one JSON object a line
+    #[arg(long, env = "TREFOIL_JSON", value_parser = FalseyValueParser::new())]
+    pub(crate) json: bool,
+}
+
+impl CommonOptions {
+    pub(crate) fn client(&self) -> Result<trefoil_client::Options, Stop> {
+        let endpoints = self
+            .endpoints()
+            .map_err(|error| Stop::Usage(error.to_string()))?;
+        if endpoints.is_empty() {
+            return Err(Stop::Usage(
+                "say where a broker is: HOST PORT, or -d HOST:PORT for a directory".into(),
+            ));
+        }
+        let options = trefoil_client::Options::new(&self.name)
+            .timeout(SILENCE)
+            .give_up_after(Duration::from_secs(self.give_up_after.into()));
+        Ok(endpoints
+            .into_iter()
+            .fold(options, |options, endpoint| options.endpoint(endpoint)))
+    }
+
+    fn endpoints(&self) -> Result<Vec<Endpoint>, AddressError> {
+        let directory = self.directory.as_deref().filter(|text| !text.is_empty());
+        let broker = match (&self.host, &self.port) {
+            (Some(host), Some(port)) => {
+                let port = port
+                    .parse()
+                    .map_err(|_| AddressError::BadPort(port.clone()))?;
+                Some(Address::new(host, port)?)
+            }
+            (Some(both), None) => Some(both.parse()?),
+            (None, _) if directory.is_some() => None,
+            (None, _) => {
+                let both = std::env::var(BROKER_VARIABLE)
+                    .ok()
+                    .filter(|text| !text.is_empty());
+                both.as_deref().map(str::parse).transpose()?
+            }
+        };
+        let directory = directory.map(str::parse).transpose()?;
+        Ok(broker
+            .into_iter()
+            .chain(directory)
+            .map(Endpoint::tcp)
+            .collect())
+    }
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("a name cannot be empty"),
+        name => Ok(name.to_owned()),
+    }
+}

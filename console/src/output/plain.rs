@@ -1,0 +1,66 @@
+//! Records as lines for people.
+
+use std::fmt::Write;
+
+use trefoil_client::Message;
+
+use super::record::{self, LastColumn, Record};
+use crate::text::{push_escaped, quoted};
+
+/// Appends a record, without its stamp and its last line feed.
+pub(super) fn push(out: &mut String, record: Record<'_>) {
+    match record {
+        Record::Success { id: None } => out.push_str("success"),
+        Record::Success { id: Some(id) } => push_all(out, ["success ", &quoted(id)]),
+        Record::NoTopics => out.push_str("success no topics"),
+        Record::Error(cause) => push_all(out, ["error ", cause]),
+        Record::Help(commands) => {
+            let width = commands
+                .iter()
+                .map(|(usage, _)| usage.len())
+                .max()
+                .unwrap_or(0);
+            let lines = commands
+                .iter()
+                .map(|(usage, about)| format!("{usage:width$}  {about}"));
+            out.push_str(&lines.collect::<Vec<_>>().join("\n"));
+        }
+        Record::Row(topic, last) => {
+            let last = match last {
+                LastColumn::Owner if topic.publisher.is_empty() => "-",
+                LastColumn::Owner => &topic.publisher,
+                LastColumn::Subscribers => &topic.subscribers.to_string(),
+            };
+            push_all(out, [&quoted(&topic.id), " ", &topic.name, " ", last]);
+        }
+        Record::Message(message) => push_message(out, message),
+        Record::Notice(topic, news) => push_all(
+            out,
+            [&quoted(&topic.id), ":", &topic.name, ": ", &news.text()],
+        ),
+    }
+}
+
+fn push_message(out: &mut String, message: &Message) {
+    push_all(
+        out,
+        [&quoted(message.topic_id()), ":", message.topic_name(), ": "],
+    );
+    if let Some(metrics) = record::metrics(message) {
+        for (name, value) in metrics.iter() {
+            push_escaped(out, name.as_bytes());
+            let _ = write!(out, "={value} ");
+        }
+    } else {
+        push_escaped(out, message.data());
+        out.push(' ');
+    }
+    let publisher = Some(message.publisher()).filter(|name| !name.is_empty());
+    push_all(out, ["(from ", publisher.unwrap_or("-"), ")"]);
+}
+
+fn push_all<const N: usize>(out: &mut String, parts: [&str; N]) {
+    for part in parts {
+        push_escaped(out, part.as_bytes());
+    }
+}
