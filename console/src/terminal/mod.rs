@@ -7,10 +7,12 @@ use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::{env, thread};
 
+use rustix::process::Signal;
 use rustix::termios::{self, LocalModes, OptionalActions, Termios};
 use rustyline::error::ReadlineError;
 use rustyline::history::MemHistory;
 use rustyline::{ColorMode, CompletionType, Config, Editor};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 pub(crate) use self::complete::{Completions, IdRequest};
@@ -59,6 +61,8 @@ impl Terminal {
             console: sender.clone(),
         }));
 
+        resume_when_continued(screen.clone())?;
+
         // Keys that come while a command runs wait for the editor: unechoed, and Ctrl-D still a key.
         let found = termios::tcgetattr(io::stdin())?;
         let mut between_lines = found.clone();
@@ -101,6 +105,18 @@ impl Drop for Terminal {
         self.screen.clone().close();
         let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.found);
     }
+}
+
+/// The editor takes the terminal back after Ctrl-Z, but may do so before its thread has stopped.
+fn resume_when_continued(screen: Arc<Screen>) -> io::Result<()> {
+    let mut continued = signal(SignalKind::from_raw(Signal::CONT.as_raw()))?;
+    tokio::spawn(async move {
+        while continued.recv().await.is_some() {
+            let screen = screen.clone();
+            tokio::task::spawn_blocking(move || screen.resume());
+        }
+    });
+    Ok(())
 }
 
 fn editor() -> rustyline::Result<Editor<Hooks, MemHistory>> {

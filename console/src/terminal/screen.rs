@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
+use rustix::termios::{self, OptionalActions, Termios};
 use rustyline::completion::{Completer, Pair};
 use rustyline::highlight::{CmdKind, Highlighter};
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
@@ -38,6 +39,8 @@ pub(crate) struct Screen {
 struct State {
     phase: Phase,
     closed: bool,
+    /// The terminal's modes while the editor has it.
+    modes: Option<Termios>,
     prompt: String,
     before_cursor: String,
     after_cursor: String,
@@ -114,6 +117,15 @@ impl Screen {
         !(state.before_cursor.is_empty() && state.after_cursor.is_empty())
     }
 
+    /// Takes the terminal back from the shell that had it while the console was suspended.
+    pub(super) fn resume(&self) {
+        let state = self.lock();
+        if let (Phase::Editing, Some(modes)) = (state.phase, &state.modes) {
+            let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, modes);
+            let _ = write_all(io::stdout(), &state.around("", columns()));
+        }
+    }
+
     /// Leaves the cursor on a fresh row, and keeps the editor from taking the terminal again.
     /// A terminal that takes no output is given up on, so that a signal still ends the console.
     pub(super) fn close(self: Arc<Self>) {
@@ -147,7 +159,7 @@ fn write_all(stream: impl AsFd, text: &str) -> io::Result<()> {
 }
 
 fn columns() -> usize {
-    match rustix::termios::tcgetwinsize(io::stdout()) {
+    match termios::tcgetwinsize(io::stdout()) {
         Ok(size) if size.ws_col > 0 => size.ws_col.into(),
         _ => DEFAULT_COLUMNS,
     }
@@ -195,6 +207,7 @@ impl Highlighter for Hooks {
         (state.before_cursor, state.after_cursor) = (before.into(), after.into());
         if state.phase == Phase::Starting {
             state.phase = Phase::Editing;
+            state.modes = termios::tcgetattr(io::stdin()).ok();
             self.screen.settled.notify_all();
         }
         line.into()
