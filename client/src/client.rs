@@ -152,7 +152,8 @@ impl Client {
     /// Waits until the broker has acted on all that was sent before.
     ///
     /// It fails with [`Error::PublishesLost`] if, since the last flush, a connection broke with
-    /// messages under way. Messages that the broker refused are reported as events instead.
+    /// messages under way. A message that the broker refused is reported as an event, or here if
+    /// the [`Events`] were dropped.
     pub async fn flush(&self) -> Result<()> {
         let answer = self.call(Payload::Ping(bus::Ping {}), Action::Flush);
         answer.await.map(drop)

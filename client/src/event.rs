@@ -56,7 +56,7 @@ pub enum Event {
         /// Where the broker is.
         broker: String,
     },
-    /// The client has given up, for this reason. No event follows.
+    /// The client has given up, for this reason. What it had buffered is not sent. No event follows.
     Closed(Error),
 }
 

@@ -145,7 +145,7 @@ impl EventSink {
             (self.stuck, self.skipping) = (None, false);
             self.report_skipped();
         }
-        if queued < self.limit_bytes || self.entries.is_closed() {
+        if queued < self.limit_bytes || self.is_ignored() {
             return true;
         }
         if !awaited() {
@@ -157,6 +157,11 @@ impl EventSink {
         let (since, _) = *self.stuck.get_or_insert((now, queued));
         self.skipping = now >= since + STALL;
         self.skipping
+    }
+
+    /// Whether the program has dropped its end.
+    pub fn is_ignored(&self) -> bool {
+        self.entries.is_closed()
     }
 
     /// When [`Self::wants_more`] may change its mind with no act of the program.

@@ -45,6 +45,8 @@ pub(crate) struct Call {
     pub action: Action,
     /// Whether an earlier sending may have taken effect.
     pub repeated: bool,
+    /// For an unsubscribe: the awaited topics that it has given up.
+    pub cancelled: Vec<Topic>,
     deadline: Option<Instant>,
     caller: oneshot::Sender<Result<Answer>>,
 }
@@ -136,6 +138,7 @@ impl Outbox {
                 frame: frame.freeze(),
                 action,
                 repeated: false,
+                cancelled: Vec::new(),
                 deadline: None,
                 caller,
             }));

@@ -3,4 +3,7 @@
 
 pub mod harness;
 
+mod client_protocol;
+mod client_script;
+mod client_support;
 mod directory;

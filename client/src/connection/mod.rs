@@ -1,5 +1,6 @@
 //! The task behind a client: it runs one connection after another until it is closed or gives up.
 
+mod confirmation;
 mod dial;
 mod holdings;
 mod session;

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use trefoil_proto::bus::{self, request, response::Payload};
 use trefoil_proto::{data::Delivery, frame};
 
+use super::confirmation::Confirmation;
 use super::holdings::{Claim, Holdings};
 use super::stream::End;
 use super::{HELD_TICK, disconnected};
@@ -17,9 +18,6 @@ use crate::outbox::{Action, Answer, Call, Outbox};
 use crate::request::Replies;
 use crate::{Error, ErrorCode, Event, Message, Metrics, Notice, NoticeKind, Result, Topic};
 
-/// How soon after a publish a ping asks whether it arrived, so that a later loss raises no false
-/// alarm.
-const CONFIRM_AFTER: Duration = Duration::from_millis(100);
 /// The session's own requests are numbered from here, clear of the program's.
 const FIRST_OWN_ID: u64 = 1 << 62;
 
@@ -34,28 +32,28 @@ struct InFlight {
     /// How many runs of publishes went before it.
     runs_before: u64,
     pages: Vec<Topic>,
-    /// For an unsubscribe: the awaited topics that it gave up.
-    cancelled: Vec<Topic>,
 }
 
-/// Which publishes without acknowledgement are known to have arrived, counted in runs.
-#[derive(Default)]
-struct Runs {
-    sent: u64,
-    confirmed: u64,
-    confirm_at: Option<Instant>,
-    confirming: bool,
-    lost_since_flush: bool,
+impl InFlight {
+    fn new(purpose: Purpose, confirmation: &Confirmation) -> Self {
+        Self {
+            purpose,
+            runs_before: confirmation.runs_sent(),
+            pages: Vec::new(),
+        }
+    }
 }
 
 pub(super) struct Session {
     pub outbox: Arc<Outbox>,
     pub events: EventSink,
+    pub confirmation: Confirmation,
     replies: Arc<Replies>,
     holdings: Holdings,
     in_flight: BTreeMap<u64, InFlight>,
     last_own_id: u64,
-    runs: Runs,
+    /// While one is under way nothing is claimed again, lest the claim undo it.
+    unsubscribing: usize,
     /// The new broker, while the program's calls wait for its holdings to be restored there.
     restoring_at: Option<String>,
     /// An error that can only be the broker's reason for closing.
@@ -71,7 +69,8 @@ impl Session {
             holdings: Holdings::default(),
             in_flight: BTreeMap::new(),
             last_own_id: FIRST_OWN_ID,
-            runs: Runs::default(),
+            unsubscribing: 0,
+            confirmation: Confirmation::default(),
             restoring_at: None,
             farewell: None,
         }
@@ -92,46 +91,38 @@ impl Session {
 
     /// Appends all that is ready to be sent.
     pub fn fill(&mut self, out: &mut BytesMut, now: Instant) {
-        for (claim, command) in self.holdings.claims_due(now) {
-            let command = request::Payload::Command(command);
-            self.send_own(Purpose::Reclaim(claim), command, out);
+        if self.unsubscribing == 0 {
+            for (claim, command) in self.holdings.claims_due(now) {
+                let command = request::Payload::Command(command);
+                self.send_own(Purpose::Reclaim(claim), command, out);
+            }
         }
         if self.restoring_at.is_some() {
             return;
         }
         self.outbox.take(out, |call| {
-            let Some(call) = call else {
-                self.runs.sent += 1;
-                self.runs.confirm_at.get_or_insert(now + CONFIRM_AFTER);
-                return;
+            let Some(mut call) = call else {
+                return self.confirmation.run_sent(now);
             };
-            let cancelled = match &call.action {
-                Action::Unsubscribe(subscription) => self.holdings.stop_awaiting(subscription),
-                _ => Vec::new(),
-            };
+            if let Action::Unsubscribe(subscription) = &call.action {
+                self.unsubscribing += 1;
+                let cancelled = self.holdings.stop_awaiting(subscription);
+                call.cancelled.extend(cancelled);
+            }
             let id = call.id;
-            let entry = InFlight {
-                purpose: Purpose::Call(call),
-                runs_before: self.runs.sent,
-                pages: Vec::new(),
-                cancelled,
-            };
+            let entry = InFlight::new(Purpose::Call(call), &self.confirmation);
             self.in_flight.insert(id, entry);
         });
-        let confirm_due = self.confirm_due();
-        if confirm_due.is_some_and(|due| due <= now || self.outbox.is_shut()) {
-            (self.runs.confirm_at, self.runs.confirming) = (None, true);
+        let due = self.confirmation.due();
+        if due.is_some_and(|due| due <= now || self.outbox.is_shut()) {
+            self.confirmation.asked();
             self.send_own(Purpose::Confirm, request::Payload::Ping(bus::Ping {}), out);
         }
     }
 
-    pub fn confirm_due(&self) -> Option<Instant> {
-        self.runs.confirm_at.filter(|_| !self.runs.confirming)
-    }
-
     /// Whether the program has closed the client, and all that it sent is answered.
     pub fn is_done(&self) -> bool {
-        self.runs.confirmed == self.runs.sent && !self.has_calls() && self.outbox.is_finished()
+        self.confirmation.is_complete() && !self.has_calls() && self.outbox.is_finished()
     }
 
     pub fn wants_more(&mut self, now: Instant) -> bool {
@@ -148,12 +139,7 @@ impl Session {
     fn send_own(&mut self, purpose: Purpose, payload: request::Payload, out: &mut BytesMut) {
         self.last_own_id += 1;
         put_request(self.last_own_id, payload, out);
-        let entry = InFlight {
-            purpose,
-            runs_before: self.runs.sent,
-            pages: Vec::new(),
-            cancelled: Vec::new(),
-        };
+        let entry = InFlight::new(purpose, &self.confirmation);
         self.in_flight.insert(self.last_own_id, entry);
     }
 
@@ -199,7 +185,8 @@ impl Session {
                     let (reason, orderly) = (disconnected(error), true);
                     return Err(End::Lost { reason, orderly });
                 }
-                error if self.runs.confirmed == self.runs.sent => self.farewell = Some(error),
+                error if self.confirmation.runs_sent() == 0 => self.farewell = Some(error),
+                error if self.events.is_ignored() => self.confirmation.failed(error),
                 error => self.events.event(Event::PublishRefused(error)),
             },
             Some(Payload::Err(error)) => self.answered(id, Err(Error::refused(error))),
@@ -229,35 +216,30 @@ impl Session {
         let topics = entry.pages;
         let outcome = outcome.map(|metrics| Answer { topics, metrics });
         match entry.purpose {
-            Purpose::Confirm => {
-                self.runs.confirming = false;
-                self.runs.confirmed = self.runs.confirmed.max(entry.runs_before);
-            }
+            Purpose::Confirm if outcome.is_ok() => self.confirmation.answered(entry.runs_before),
+            Purpose::Confirm => self.confirmation.refused(Instant::now()),
             Purpose::Reclaim(claim) => {
                 let outcome = outcome.map(|answer| answer.topics);
                 if let Some(event) = self.holdings.reclaimed(claim, outcome, Instant::now()) {
                     self.report(event);
                 }
             }
-            Purpose::Call(call) => {
+            Purpose::Call(mut call) => {
                 if matches!(call.action, Action::Flush) && outcome.is_ok() {
-                    self.runs.confirmed = self.runs.confirmed.max(entry.runs_before);
+                    self.confirmation.confirm(entry.runs_before);
                 }
-                let outcome = self.apply(&call, outcome, entry.cancelled);
+                let outcome = self.apply(&mut call, outcome);
                 call.finish(outcome);
             }
         }
     }
 
     /// Records what a call has changed, and gives the answer that its caller is to see.
-    fn apply(
-        &mut self,
-        call: &Call,
-        outcome: Result<Answer>,
-        mut cancelled: Vec<Topic>,
-    ) -> Result<Answer> {
+    fn apply(&mut self, call: &mut Call, outcome: Result<Answer>) -> Result<Answer> {
         let code = outcome.as_ref().err().and_then(Error::code);
         if let Action::Unsubscribe(subscription) = &call.action {
+            self.unsubscribing -= 1;
+            let mut cancelled = mem::take(&mut call.cancelled);
             cancelled.extend(self.holdings.stop_awaiting(subscription));
             let unknown = [ErrorCode::NotSubscribed, ErrorCode::TopicDoesNotExist];
             if !cancelled.is_empty() && code.is_some_and(|code| unknown.contains(&code)) {
@@ -273,8 +255,8 @@ impl Session {
             return Err(Error::Interrupted);
         }
         let answer = outcome?;
-        if matches!(call.action, Action::Flush) && mem::take(&mut self.runs.lost_since_flush) {
-            return Err(Error::PublishesLost);
+        if matches!(call.action, Action::Flush) {
+            self.confirmation.take_failure()?;
         }
         self.holdings.record(&call.action, &answer.topics);
         Ok(answer)
@@ -300,20 +282,13 @@ impl Session {
     /// Settles what was under way. Answers whether publishes may have been lost.
     pub fn disconnected(&mut self, orderly: bool) -> bool {
         self.outbox.set_held(true);
-        self.farewell = None;
+        (self.farewell, self.unsubscribing) = (None, 0);
         let mut again = Vec::new();
         for entry in mem::take(&mut self.in_flight).into_values() {
             let Purpose::Call(mut call) = entry.purpose else {
                 continue;
             };
-            if !entry.cancelled.is_empty() {
-                // It has ended a wait here, and the broker's part has ended with the connection.
-                if let Action::Unsubscribe(_) = &call.action {
-                    self.holdings.record(&call.action, &entry.cancelled);
-                }
-                let (topics, metrics) = (entry.cancelled, Metrics::default());
-                call.finish(Ok(Answer { topics, metrics }));
-            } else if !orderly && matches!(call.action, Action::Publish) {
+            if !orderly && matches!(call.action, Action::Publish) {
                 call.finish(Err(Error::Interrupted));
             } else {
                 call.repeated |= !orderly;
@@ -321,12 +296,7 @@ impl Session {
             }
         }
         self.outbox.put_back(again);
-        let lost = self.runs.confirmed < self.runs.sent;
-        self.runs = Runs {
-            lost_since_flush: self.runs.lost_since_flush || lost,
-            ..Runs::default()
-        };
-        lost
+        self.confirmation.disconnected()
     }
 
     pub fn reconnected(&mut self, broker: String, timeout: Duration) {
@@ -343,10 +313,10 @@ impl Session {
         if let Err(reason) = &ended {
             self.events.event(Event::Closed(reason.clone()));
         }
-        if unsent || self.runs.lost_since_flush {
-            return Err(Error::PublishesLost);
+        if unsent {
+            self.confirmation.failed(Error::PublishesLost);
         }
-        ended
+        self.confirmation.take_failure().and(ended)
     }
 }
 

@@ -65,7 +65,7 @@ pub(super) async fn run(link: Link, session: &mut Session, timeout: Duration) ->
             } else if output.is_idle() && pulse.beat_due().is_some_and(|due| due <= now) {
                 put_request(0, Payload::Heartbeat(bus::Heartbeat {}), &mut output.buffer);
             }
-            due = due.min(session.confirm_due().unwrap_or(due));
+            due = due.min(session.confirmation.due().unwrap_or(due));
             if output.is_idle() {
                 due = due.min(pulse.beat_due().unwrap_or(due));
             }

@@ -347,3 +347,6 @@ impl Held<Subscription> {
         self.request.wait || levels.any(|level| level == "+" || level == "#")
     }
 }
+
+#[cfg(test)]
+mod tests;
