@@ -1,1 +1,19 @@
 //! The Trefoil broker, as a library.
+//!
+//! Imports point one way: `transport` and `adapter` use `hub`, which holds the `node`; that joins
+//! the `mesh`, the `router` and the `catalogue`; and all of them speak the words of `model`.
+
+mod adapter;
+mod blocks;
+mod broker;
+mod catalogue;
+mod config;
+mod hub;
+mod mesh;
+mod model;
+mod node;
+mod router;
+mod transport;
+
+pub use broker::{Broker, Listen, ListenError};
+pub use config::{Config, LARGEST_MESSAGE_BYTES};

@@ -8,12 +8,11 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
-use tonic_reflection::server::Builder as Reflection;
 use tracing::debug;
 use trefoil_proto::address::Address;
 use trefoil_proto::directory::directory_server::{Directory, DirectoryServer};
 use trefoil_proto::directory::{Brokers, Registration};
-use trefoil_proto::{DESCRIPTORS, grpc};
+use trefoil_proto::grpc;
 
 use crate::caller::Caller;
 use crate::leases::{Broker, Leases};
@@ -31,23 +30,10 @@ struct Connection {
 }
 
 /// The directory's service, with health and reflection beside it.
-pub(crate) async fn routes(leases: Arc<Leases>) -> Result<Routes, tonic_reflection::server::Error> {
-    let (reporter, health) = tonic_health::server::health_reporter();
-    reporter.set_serving::<DirectoryServer<Service>>().await;
-    let reflection = || {
-        Reflection::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-            .with_service_name(trefoil_proto::directory::directory_server::SERVICE_NAME)
-            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
-    };
+pub(crate) async fn routes(leases: Arc<Leases>) -> std::io::Result<Routes> {
     let directory =
         DirectoryServer::new(Service(leases)).max_decoding_message_size(MAX_REQUEST_BYTES);
-    Ok(Routes::new(directory)
-        .add_service(health.max_decoding_message_size(MAX_REQUEST_BYTES))
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
-        .prepare())
+    trefoil_proto::grpc::routes(directory).await
 }
 
 /// Serves one gRPC connection until it ends or falls idle.

@@ -1,5 +1,7 @@
 //! gRPC over a stream that we accepted or dialled ourselves, so that it can share a port.
 
+use std::convert::Infallible;
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -11,7 +13,9 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::task::AbortHandle;
 use tonic::body::Body;
+use tonic::server::NamedService;
 use tonic::service::Routes;
+use tower_service::Service;
 
 use crate::address::Address;
 
@@ -19,7 +23,30 @@ use crate::address::Address;
 const WINDOW_BYTES: u32 = 32 << 20;
 const FRAME_BYTES: u32 = 1 << 20;
 const SEND_BUFFER_BYTES: usize = 1 << 20;
+const MAX_HEALTH_REQUEST_BYTES: usize = 4096;
 const MAX_STREAMS: u32 = 16;
+
+/// `service`, with gRPC's health and reflection services beside it.
+pub async fn routes<S>(service: S) -> io::Result<Routes>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>,
+    S: NamedService + Clone + Send + Sync + 'static,
+{
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<S>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(crate::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(S::NAME)
+            .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
+    };
+    Ok(Routes::new(service)
+        .add_service(health.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))
+        .add_service(reflection().build_v1().map_err(io::Error::other)?)
+        .add_service(reflection().build_v1alpha().map_err(io::Error::other)?)
+        .prepare())
+}
 
 /// Serves `routes` on one connection until it ends. Each request carries a copy of `extension`.
 pub async fn serve<S, E>(stream: S, routes: Routes, extension: E) -> hyper::Result<()>
@@ -78,7 +105,7 @@ impl Drop for Channel {
     }
 }
 
-impl tower_service::Service<Request<Body>> for Channel {
+impl Service<Request<Body>> for Channel {
     type Response = Response<Incoming>;
     type Error = hyper::Error;
     type Future = Pin<Box<dyn Future<Output = hyper::Result<Self::Response>> + Send>>;

@@ -20,6 +20,12 @@ pub mod directory {
     include!(concat!(env!("OUT_DIR"), "/trefoil.directory.v1.rs"));
 }
 
+/// The protocol between brokers.
+#[allow(missing_docs, clippy::all)]
+pub mod mesh {
+    include!(concat!(env!("OUT_DIR"), "/trefoil.mesh.v1.rs"));
+}
+
 /// The value of `Handshake.proto_version`.
 pub const PROTO_VERSION: u32 = 1;
 

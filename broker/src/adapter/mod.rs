@@ -1,0 +1,3 @@
+//! The protocols that clients speak. Each only translates to the core's model.
+
+pub mod native;

@@ -1,0 +1,316 @@
+//! One client's connection after its handshake: a single task that reads, serves and writes in turns.
+
+use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tracing::debug;
+use trefoil_proto::bus::response::Payload;
+use trefoil_proto::bus::{self, ErrorCode};
+use trefoil_proto::frame::FRAME_SLACK_BYTES;
+
+use super::handshake::Accepted;
+use super::liveness::{Due, Liveness};
+use super::reader::Reader;
+use super::serving::{Server, Step};
+use super::writer::Writer;
+use super::{Stream, WINDOW_BYTES, responses};
+use crate::hub::Hub;
+use crate::model::{ClientId, Refusal};
+use crate::router::Output;
+
+/// After so many steps, other connections get a turn.
+const STEPS_PER_TURN: usize = 256;
+/// With this much of the adapter's own answers unwritten, further requests wait.
+const MAX_OWED_BYTES: usize = 1 << 20;
+/// Input up to this size is held whatever the other connections hold.
+const FREE_INPUT_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Input {
+    Open,
+    /// Nothing more will come, and what has come is being served.
+    Ended,
+    /// The core has been told so.
+    HungUp,
+}
+
+pub struct Connection<'a> {
+    hub: &'a Hub,
+    client: ClientId,
+    reader: Reader,
+    writer: Writer,
+    liveness: Liveness,
+    input: Input,
+    /// Whether the next request has to wait.
+    is_waiting: bool,
+    /// Whether the writer holds a load of the outbox.
+    has_load: bool,
+    /// Whether a write has failed, after which output is thrown away.
+    is_broken: bool,
+    /// This connection's part of the hub's `inbound_bytes`.
+    inbound_bytes: usize,
+    /// What the client did that ends the connection.
+    fault: Option<Box<bus::Error>>,
+    load: Vec<Output>,
+}
+
+impl<'a> Connection<'a> {
+    pub fn new(hub: &'a Hub, accepted: Accepted) -> Self {
+        let mut writer = Writer::default();
+        writer.tail().extend_from_slice(&accepted.shakehand);
+        Self {
+            hub,
+            client: accepted.client,
+            reader: Reader::default(),
+            writer,
+            liveness: Liveness::new(accepted.timeout, hub.uptime()),
+            input: Input::Open,
+            is_waiting: false,
+            has_load: false,
+            is_broken: false,
+            inbound_bytes: 0,
+            fault: None,
+            load: Vec::new(),
+        }
+    }
+
+    /// Runs until the connection ends, with its last words if it can still be written to.
+    pub fn run(mut self, stream: &mut impl Stream) -> impl Future<Output = Option<Bytes>> {
+        poll_fn(move |cx| self.turn(cx, stream))
+    }
+
+    fn turn(&mut self, cx: &mut Context, stream: &mut impl Stream) -> Poll<Option<Bytes>> {
+        let now = self.hub.uptime();
+        let mut is_busy = self.is_reading() && self.read(cx, stream, now);
+        let was_waiting = self.is_waiting;
+        is_busy |= self.serve();
+        self.account_input();
+        is_busy |= was_waiting && !self.is_waiting;
+        if self.input == Input::Ended && !is_busy && !self.is_waiting {
+            self.hang_up();
+        }
+        match self.write(cx, stream, now) {
+            // What was written may be what the next request waited for.
+            Ok(has_written) => is_busy |= has_written && self.is_waiting,
+            Err(why) => return Poll::Ready(self.last_words(&why)),
+        }
+        if self.input != Input::Open {
+            self.liveness.start_ending(now);
+        }
+        let is_unread = self.input == Input::Open && !self.is_reading();
+        if let Some(due) = self.liveness.poll(cx, self.hub, !is_unread, now) {
+            is_busy = true;
+            match due {
+                Due::End => return Poll::Ready(None),
+                Due::Silence(timeout) => {
+                    self.liveness.heard_at = now;
+                    self.fail(responses::error(
+                        ErrorCode::Unavailable,
+                        format!("nothing came from this client for {timeout:?}"),
+                    ));
+                }
+                Due::Heartbeat => {
+                    self.liveness.sent_at = now;
+                    if self.writer.is_empty() {
+                        responses::put(
+                            0,
+                            Payload::Heartbeat(bus::Heartbeat {}),
+                            self.writer.tail(),
+                        );
+                    }
+                }
+            }
+        }
+        if is_busy {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    fn is_reading(&self) -> bool {
+        self.input == Input::Open
+            && !(self.is_waiting
+                && (self.reader.held_bytes() >= WINDOW_BYTES || self.is_over_budget()))
+    }
+
+    /// Answers whether the stream has to be read again, having had something to say.
+    fn read(&mut self, cx: &mut Context, stream: &mut impl Stream, now: Duration) -> bool {
+        match self.reader.poll_read(cx, stream) {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(0) | Err(_)) => self.input = Input::Ended,
+            Poll::Ready(Ok(_)) => self.liveness.heard_at = now,
+        }
+        true
+    }
+
+    /// Serves what has been read, and answers whether some of it is left for the next turn.
+    fn serve(&mut self) -> bool {
+        let (hub, client, patient) = (
+            self.hub,
+            self.client,
+            self.input == Input::Open && !self.is_broken,
+        );
+        if self.is_waiting && patient && hub.visit(|node| node.router.sinks.is_held(client)) {
+            return false;
+        }
+        for _ in 0..STEPS_PER_TURN {
+            self.is_waiting = false;
+            let step = match self
+                .reader
+                .frames(hub.config.max_message_bytes + FRAME_SLACK_BYTES)
+            {
+                Ok(frames) if frames.is_empty() => return false,
+                Ok(_) if self.writer.tail().len() > MAX_OWED_BYTES => Step::Waiting(0),
+                Ok(frames) => Server {
+                    hub,
+                    client,
+                    patient,
+                    out: self.writer.tail(),
+                }
+                .step(&frames),
+                Err(too_large) => Step::Unreadable(responses::error(
+                    ErrorCode::LimitExceeded,
+                    too_large.to_string(),
+                )),
+            };
+            match step {
+                Step::Served(bytes) => self.reader.consume(bytes),
+                Step::Waiting(bytes) => {
+                    self.reader.consume(bytes);
+                    self.is_waiting = true;
+                    return false;
+                }
+                Step::Goodbye => self.stop_reading(),
+                Step::Unreadable(error) => self.fail(error),
+            }
+        }
+        true
+    }
+
+    fn account_input(&mut self) {
+        let held = self.reader.held_bytes().saturating_sub(FREE_INPUT_BYTES);
+        let before = std::mem::replace(&mut self.inbound_bytes, held);
+        if held != before {
+            self.hub
+                .inbound_bytes
+                .fetch_add(held.wrapping_sub(before), Relaxed);
+        }
+        // Parked requests can wait for room, but half a frame can only grow.
+        if held > before && !self.is_waiting && self.is_over_budget() {
+            let limit = self.hub.config.total_inbound_bytes;
+            self.fail(responses::error_of(&Refusal::TooMany {
+                what: "bytes of unfinished frames",
+                limit,
+                flag: "--max-inbound-total",
+            }));
+        }
+    }
+
+    fn is_over_budget(&self) -> bool {
+        self.inbound_bytes > 0
+            && self.hub.inbound_bytes.load(Relaxed) > self.hub.config.total_inbound_bytes
+    }
+
+    fn fail(&mut self, error: bus::Error) {
+        self.fault.get_or_insert(Box::new(error));
+        self.stop_reading();
+    }
+
+    fn stop_reading(&mut self) {
+        (self.reader, self.is_waiting) = (Reader::default(), false);
+        if self.input == Input::Open {
+            self.input = Input::Ended;
+        }
+    }
+
+    /// Ends the client's topics and subscriptions, once its last command has been answered.
+    fn hang_up(&mut self) {
+        self.hub.visit(|node| {
+            if node.is_idle(self.client) {
+                node.hang_up(self.client);
+                self.input = Input::HungUp;
+            }
+        });
+    }
+
+    /// Writes what there is, and answers whether all of something went. An error ends the connection.
+    fn write(
+        &mut self,
+        cx: &mut Context,
+        stream: &mut impl Stream,
+        now: Duration,
+    ) -> Result<bool, Refusal> {
+        let mut has_written = false;
+        loop {
+            if !self.has_load {
+                let now = if has_written { self.hub.uptime() } else { now };
+                let taken = self.hub.visit(|node| {
+                    node.router
+                        .sinks
+                        .take_load(self.client, now, &mut self.load)
+                });
+                if self.writer.is_empty() {
+                    taken?;
+                    if self.load.is_empty() {
+                        return Ok(has_written);
+                    }
+                }
+                self.load
+                    .drain(..)
+                    .for_each(|output| self.writer.push(output));
+                self.load.shrink_to(16);
+                self.has_load = true;
+            }
+            let drained = if self.is_broken {
+                Poll::Ready(Ok(()))
+            } else {
+                self.writer.poll_drain(cx, stream)
+            };
+            let Poll::Ready(outcome) = drained else {
+                if !self
+                    .hub
+                    .visit(|node| node.router.sinks.is_open(self.client))
+                {
+                    self.liveness.start_ending(now);
+                }
+                return Ok(has_written);
+            };
+            if outcome.is_err() || self.is_broken {
+                (self.writer, self.is_broken) = (Writer::default(), true);
+                self.liveness.start_ending(now);
+            }
+            (self.has_load, has_written, self.liveness.sent_at) = (false, true, now);
+        }
+    }
+
+    fn last_words(&mut self, why: &Refusal) -> Option<Bytes> {
+        let error = self
+            .fault
+            .take()
+            .map(|fault| *fault)
+            .or_else(|| (*why != Refusal::Left).then(|| responses::error_of(why)));
+        if let Some(error) = &error {
+            debug!("closing a connection: {}", error.description);
+        }
+        (!self.is_broken).then(|| {
+            error
+                .map(|error| responses::frame(0, Payload::Err(error)))
+                .unwrap_or_default()
+        })
+    }
+}
+
+impl Drop for Connection<'_> {
+    fn drop(&mut self) {
+        self.hub
+            .inbound_bytes
+            .fetch_sub(self.inbound_bytes, Relaxed);
+        self.hub.visit_state(|state| {
+            state.clients.remove(self.client);
+            state.node.disconnect(self.client);
+        });
+    }
+}

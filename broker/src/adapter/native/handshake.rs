@@ -1,0 +1,148 @@
+//! A connection's first frame, and the answer to it.
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use prost::Message;
+use slotmap::Key;
+use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
+use trefoil_proto::bus::{self, ErrorCode, request, response};
+use trefoil_proto::{PROTO_VERSION, frame};
+
+use super::responses::{self, error};
+use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
+use crate::model::{ClientId, Principal};
+use crate::node::{NewClient, Node, Stage};
+
+/// What this broker offers beyond the first version of the protocol.
+const FEATURES: [&str; 7] = [
+    "headers",
+    "key-filter",
+    "groups",
+    "watch-subscribers",
+    "undeclared",
+    "require-subscriber",
+    "unpub",
+];
+
+pub struct Accepted {
+    pub client: ClientId,
+    /// Each side promises a frame within this time.
+    pub timeout: Option<Duration>,
+    pub shakehand: Bytes,
+}
+
+/// Reads the handshake and connects the client. An error holds the last words for it, if any.
+pub async fn accept(
+    native: &Native,
+    stream: &mut impl Stream,
+    arrival: Arrival,
+) -> Result<Accepted, Option<Bytes>> {
+    let hub = &native.hub;
+    let patience = hub.config.handshake_timeout;
+    let late = |_| Err(Some(too_late(patience)));
+    let (id, handshake) = timeout(patience, read(stream))
+        .await
+        .unwrap_or_else(late)
+        .map_err(|fault| fault.map(|fault| responses::frame(0, response::Payload::Err(fault))))?;
+    let refuse = |fault| Some(responses::refused_handshake(id, fault));
+    if handshake.proto_version != PROTO_VERSION {
+        let description = format!(
+            "protocol version {} is not spoken here; use version {PROTO_VERSION}",
+            handshake.proto_version
+        );
+        return Err(refuse(error(ErrorCode::BadProtoVersion, description)));
+    }
+    if handshake.client_version.is_empty() {
+        return Err(refuse(error(
+            ErrorCode::BadPeerVersion,
+            "the Handshake has no client_version; give the client's own release",
+        )));
+    }
+
+    hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))
+        .await;
+    let new = NewClient {
+        principal: Principal {
+            name: handshake.peer_name.into(),
+        },
+        instance: handshake.instance.to_vec(),
+        encoding: native.encoding,
+        lossy: arrival.lossy,
+    };
+    let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let connected = hub.visit_state(|state| {
+        let client = state.node.connect(new)?;
+        state.clients.insert(client, waker);
+        Ok((client, brokers(native, &state.node, arrival)))
+    });
+    let (client, brokers) = connected.map_err(|refusal| refuse(responses::error_of(&refusal)))?;
+    let shakehand = bus::Shakehand {
+        client_id: Some(client.data().as_ffi()),
+        brokers,
+        features: FEATURES.map(str::to_owned).into(),
+        max_data_bytes: hub.config.max_message_bytes as u32,
+        window_bytes: WINDOW_BYTES as u32,
+        ..responses::shakehand()
+    };
+    Ok(Accepted {
+        client,
+        timeout: (handshake.timeout_ms > 0)
+            .then(|| Duration::from_millis(handshake.timeout_ms.into())),
+        shakehand: responses::frame(id, response::Payload::Shakehand(shakehand)),
+    })
+}
+
+pub fn too_late(patience: Duration) -> bus::Error {
+    bad_request(format!("no Handshake came within {patience:?}"))
+}
+
+/// Reads exactly the first frame, and leaves whatever follows it in the stream.
+async fn read(stream: &mut impl Stream) -> Result<(u64, bus::Handshake), Option<bus::Error>> {
+    const FIRST: &str = "the first frame must be a Handshake";
+    let mut prefix = [0; frame::PREFIX_BYTES];
+    stream.read_exact(&mut prefix).await.map_err(|_| None)?;
+    let length =
+        frame::announced(&prefix, frame::MAX_HANDSHAKE_BYTES).map_err(
+            |too_large| match prefix {
+                [0, ..] => error(
+                    ErrorCode::LimitExceeded,
+                    format!("{FIRST}, and {too_large}"),
+                ),
+                _ => bad_request(format!(
+                    "{FIRST} behind a 4-byte length; \"{}\" starts no protocol that is spoken here",
+                    prefix.escape_ascii()
+                )),
+            },
+        )?;
+    let mut body = BytesMut::zeroed(length.unwrap_or_default());
+    stream.read_exact(&mut body).await.map_err(|_| None)?;
+    let request = bus::Request::decode(body)
+        .map_err(|fault| bad_request(format!("{FIRST}, and this one cannot be read: {fault}")))?;
+    match request.payload {
+        Some(request::Payload::Handshake(handshake)) => Ok((request.id, handshake)),
+        _ => Err(Some(bad_request(FIRST))),
+    }
+}
+
+/// The network's brokers as this client can reach them, least loaded first.
+fn brokers(native: &Native, node: &Node, arrival: Arrival) -> Vec<String> {
+    let local_ip = arrival.local_ip.unwrap_or([127, 0, 0, 1].into());
+    let own = native
+        .whereabouts
+        .get()
+        .map(|whereabouts| (node.client_count() - 1, whereabouts.address(local_ip)));
+    let peers = node
+        .mesh
+        .serving_peers()
+        .map(|(_, address, clients)| (clients, address.through(local_ip)));
+    let mut brokers: Vec<_> = own.into_iter().chain(peers).collect();
+    brokers.sort_by_key(|(clients, _)| *clients);
+    brokers
+        .iter()
+        .map(|(_, address)| address.to_string())
+        .collect()
+}

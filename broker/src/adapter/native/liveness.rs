@@ -1,0 +1,91 @@
+//! A connection's deadlines: when it owes a heartbeat, when its client is dead, when it must end.
+
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep_until};
+
+use crate::hub::Hub;
+
+/// A connection that is not being read gets heartbeats this often, which expose a dead client.
+const PROBE_INTERVAL: Duration = Duration::from_millis(250);
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
+/// How long an ending connection has for its last requests and output.
+const LINGER: Duration = Duration::from_secs(6);
+
+pub enum Due {
+    Heartbeat,
+    /// The client has broken its promise of a frame within this time.
+    Silence(Duration),
+    /// The connection has taken too long to end.
+    End,
+}
+
+pub struct Liveness {
+    timeout: Option<Duration>,
+    pub heard_at: Duration,
+    pub sent_at: Duration,
+    end_by: Option<Duration>,
+    /// Set for this time. It is moved only when it rings or must ring sooner.
+    alarm: Option<(Duration, Pin<Box<Sleep>>)>,
+}
+
+impl Liveness {
+    pub fn new(timeout: Option<Duration>, now: Duration) -> Self {
+        Self {
+            timeout,
+            heard_at: now,
+            sent_at: now,
+            end_by: None,
+            alarm: None,
+        }
+    }
+
+    pub fn start_ending(&mut self, now: Duration) {
+        self.end_by.get_or_insert(now + LINGER);
+    }
+
+    /// Says what is due now, or else arranges for the task to be woken when something is.
+    pub fn poll(
+        &mut self,
+        cx: &mut Context,
+        hub: &Hub,
+        is_reading: bool,
+        now: Duration,
+    ) -> Option<Due> {
+        if let Some((set_for, _)) = self.alarm.take_if(|(set_for, _)| *set_for <= now) {
+            // A late alarm means that the broker stood still, and could not have heard anything.
+            self.heard_at = now.min(self.heard_at + (now - set_for));
+        }
+        if !is_reading {
+            self.heard_at = now;
+        }
+        let promised = self.timeout.map(|timeout| (timeout / 3).max(MIN_INTERVAL));
+        let interval = promised
+            .into_iter()
+            .chain((!is_reading).then_some(PROBE_INTERVAL))
+            .min();
+        let deadlines = [
+            self.end_by.map(|at| (at, Due::End)),
+            self.timeout
+                .map(|timeout| (self.heard_at + timeout, Due::Silence(timeout))),
+            interval.map(|interval| (self.sent_at + interval, Due::Heartbeat)),
+        ];
+        let (at, due) = deadlines.into_iter().flatten().min_by_key(|(at, _)| *at)?;
+        if at <= now {
+            return Some(due);
+        }
+        if self.alarm.as_ref().is_none_or(|(set_for, _)| at < *set_for) {
+            self.alarm = Some((at, Box::pin(sleep_until(hub.instant_at(at)))));
+        }
+        if self
+            .alarm
+            .as_mut()
+            .is_some_and(|(_, alarm)| alarm.as_mut().poll(cx).is_ready())
+        {
+            cx.waker().wake_by_ref();
+        }
+        None
+    }
+}

@@ -1,0 +1,98 @@
+//! Trefoil's own protocol, `bus.proto`, on any stream of bytes.
+
+mod connection;
+mod encoding;
+mod handshake;
+mod liveness;
+mod reader;
+mod requests;
+mod responses;
+mod serving;
+mod writer;
+
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use trefoil_proto::bus::{ErrorCode, response::Payload};
+
+use connection::Connection;
+use encoding::NativeEncoding;
+
+use crate::hub::Hub;
+use crate::model::Refusal;
+use crate::router::EncodingId;
+use crate::transport::Whereabouts;
+
+/// Under backpressure, so many bytes of requests are parked while the connection is read on.
+const WINDOW_BYTES: usize = 256 * 1024;
+
+/// What every transport gives an adapter.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
+
+/// What a transport knows about one of its connections.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Arrival {
+    /// The address at which the client reached this machine, if it came by one.
+    pub local_ip: Option<IpAddr>,
+    /// Whether the transport cannot push back on publishers.
+    pub lossy: bool,
+}
+
+pub struct Native {
+    hub: Arc<Hub>,
+    encoding: EncodingId,
+    /// Where the broker listens, once it does.
+    pub whereabouts: OnceLock<Arc<Whereabouts>>,
+}
+
+impl Native {
+    pub fn new(hub: Arc<Hub>) -> Arc<Self> {
+        let encoding = hub.visit(|node| {
+            node.router
+                .add_encoding(Box::new(NativeEncoding::default()))
+        });
+        Arc::new(Self {
+            hub,
+            encoding,
+            whereabouts: OnceLock::new(),
+        })
+    }
+
+    /// Serves one connection until it ends.
+    pub async fn serve(&self, mut stream: impl Stream, arrival: Arrival) {
+        // The boxes keep the rare states out of the memory of every idle connection.
+        let last_words = match Box::pin(handshake::accept(self, &mut stream, arrival)).await {
+            Ok(accepted) => Connection::new(&self.hub, accepted).run(&mut stream).await,
+            Err(last_words) => last_words,
+        };
+        if let Some(last_words) = last_words {
+            Box::pin(writer::close(stream, last_words)).await;
+        }
+    }
+}
+
+/// Turns a connection away before its handshake has been read.
+pub async fn refuse(stream: impl Stream, refusal: &Refusal) {
+    writer::close(
+        stream,
+        responses::refused_handshake(0, responses::error_of(refusal)),
+    )
+    .await;
+}
+
+/// Turns away a connection that has said nothing for this long.
+pub async fn refuse_silent(stream: impl Stream, patience: Duration) {
+    writer::close(
+        stream,
+        responses::frame(0, Payload::Err(handshake::too_late(patience))),
+    )
+    .await;
+}
+
+fn bad_request(description: impl Into<String>) -> trefoil_proto::bus::Error {
+    responses::error(ErrorCode::BadRequest, description)
+}

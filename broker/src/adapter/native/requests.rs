@@ -1,0 +1,94 @@
+//! Protobuf commands as the core's commands.
+
+use trefoil_proto::bus::{self, CommandType};
+
+use super::bad_request;
+use super::responses::error_of;
+use crate::model::{Command, NewTopic, Refusal, Selection, SubscribeOptions, TopicId};
+
+pub fn command(command: bus::Command) -> Result<Command, bus::Error> {
+    let number = command.cmd;
+    let unknown = || bad_request(format!("command {number} is not known to this broker"));
+    translate(command)
+        .map_err(|refusal| error_of(&refusal))?
+        .ok_or_else(unknown)
+}
+
+fn translate(command: bus::Command) -> Result<Option<Command>, Refusal> {
+    let (kind, watch) = (command.cmd(), command.watch_subscribers);
+    let topics = command.topics.unwrap_or_default().topics.into_iter();
+    let topics = topics.filter(|topic| !(topic.id.is_empty() && topic.name.is_empty()));
+    let options = SubscribeOptions {
+        wait: command.wait,
+        lossy: command.lossy,
+        // A copy, since a slice would keep the read buffer alive.
+        filter: command.key_filter.map(|key| key.to_vec().into()),
+        group: (!command.group.is_empty()).then(|| command.group.into()),
+    };
+    Ok(Some(match kind {
+        CommandType::Unknown => return Ok(None),
+        CommandType::CreateTopics => Command::Create {
+            topics: each(topics, new_topic)?,
+            watch,
+        },
+        CommandType::PubTopics => Command::Declare {
+            ids: each(topics, |topic| TopicId::plain(open_id(&topic).as_bytes()))?,
+            watch,
+        },
+        CommandType::UnpubTopics => Command::Undeclare(each(topics, selection)?),
+        CommandType::DeleteTopics => Command::Delete(each(topics, single_selection)?),
+        CommandType::SubTopics => Command::Subscribe(each(topics, selection)?, options),
+        CommandType::UnsubTopics => Command::Unsubscribe(each(topics, selection)?, options),
+        CommandType::GetTopics => Command::Describe(each(topics, selection)?),
+        CommandType::GetAllTopics => Command::ListTopics,
+        CommandType::GetSubscriptions => Command::ListSubscriptions,
+        CommandType::GetPublications => Command::ListPublications,
+        CommandType::GetMetrics => Command::Metrics,
+    }))
+}
+
+/// An open topic's name is its id, so either field may give it.
+pub fn open_id(topic: &bus::Topic) -> &str {
+    if topic.id.is_empty() {
+        &topic.name
+    } else {
+        &topic.id
+    }
+}
+
+fn each<T>(
+    topics: impl Iterator<Item = bus::Topic>,
+    translate: fn(bus::Topic) -> Result<T, Refusal>,
+) -> Result<Vec<T>, Refusal> {
+    topics.map(translate).collect()
+}
+
+fn new_topic(bus::Topic { id, name, .. }: bus::Topic) -> Result<NewTopic, Refusal> {
+    let id = if id.is_empty() {
+        uuid::Uuid::new_v4().to_string()
+    } else {
+        id
+    };
+    Ok(NewTopic {
+        id: TopicId::plain(id.as_bytes())?,
+        name: if name.is_empty() { id } else { name },
+    })
+}
+
+fn selection(topic: bus::Topic) -> Result<Selection, Refusal> {
+    if topic.id.is_empty() {
+        return Ok(Selection::Name(topic.name));
+    }
+    Ok(Selection::Id {
+        id: TopicId::or_pattern(topic.id.as_bytes())?,
+        owner: (topic.owner != 0).then_some(topic.owner),
+    })
+}
+
+/// No pattern, so that a slip cannot delete everything.
+fn single_selection(topic: bus::Topic) -> Result<Selection, Refusal> {
+    if !topic.id.is_empty() {
+        TopicId::plain(topic.id.as_bytes())?;
+    }
+    selection(topic)
+}

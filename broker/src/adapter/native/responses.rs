@@ -1,0 +1,149 @@
+//! The core's replies and notices as protobuf frames.
+
+use bytes::{Bytes, BytesMut};
+use prost::Message;
+use trefoil_proto::PROTO_VERSION;
+use trefoil_proto::bus::response::Payload;
+use trefoil_proto::bus::{self, ErrorCode, notice::Kind};
+
+use crate::model::{Ending, Notice, NoticeKind, Refusal, Reply, TopicInfo};
+use crate::node::metrics;
+
+/// A longer list of topics goes on in further frames.
+const PAGE_BYTES: usize = 32 * 1024;
+
+pub fn put(id: u64, payload: Payload, out: &mut BytesMut) {
+    trefoil_proto::frame::put(
+        &bus::Response {
+            payload: Some(payload),
+            seq: 0,
+            id,
+        },
+        out,
+    );
+}
+
+pub fn frame(id: u64, payload: Payload) -> Bytes {
+    let mut out = BytesMut::new();
+    put(id, payload, &mut out);
+    out.freeze()
+}
+
+pub fn put_reply(id: u64, reply: Reply, out: &mut BytesMut) {
+    match reply {
+        Reply::Done => put(id, Payload::Ack(bus::Ack {}), out),
+        Reply::Refused(refusal) => put(id, Payload::Err(error_of(&refusal)), out),
+        Reply::Metrics(all) => put(id, Payload::Metrics(metrics::to_wire(all)), out),
+        Reply::Topics(topics) => put_topics(id, &topics, out),
+        Reply::Listing(mut topics) => {
+            topics.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+            put_topics(id, &topics, out);
+        }
+    }
+}
+
+fn put_topics(id: u64, all: &[TopicInfo], out: &mut BytesMut) {
+    let (mut topics, mut size) = (Vec::new(), 0);
+    for next in all.iter().map(topic) {
+        if size >= PAGE_BYTES {
+            put(
+                id,
+                Payload::Topics(bus::Topics {
+                    topics: std::mem::take(&mut topics),
+                    more: true,
+                }),
+                out,
+            );
+            size = 0;
+        }
+        size += next.encoded_len();
+        topics.push(next);
+    }
+    put(
+        id,
+        Payload::Topics(bus::Topics {
+            topics,
+            more: false,
+        }),
+        out,
+    );
+}
+
+pub fn put_notice(notice: &Notice, out: &mut BytesMut) {
+    let (kind, missed) = match notice.kind {
+        NoticeKind::Unsubscribed => (Kind::Unsubscribed, 0),
+        NoticeKind::Ended(Ending::Deleted) => (Kind::TopicDeleted, 0),
+        NoticeKind::Ended(Ending::PublisherGone | Ending::PublisherReplaced) => {
+            (Kind::PublisherGone, 0)
+        }
+        NoticeKind::Ended(Ending::BrokerLost) => (Kind::BrokerLost, 0),
+        NoticeKind::Ended(Ending::IdConflict) => (Kind::IdConflict, 0),
+        NoticeKind::Missed(count) => (Kind::Missed, count),
+        NoticeKind::Subscribers => (Kind::Subscribers, 0),
+    };
+    let notice = bus::Notice {
+        kind: kind.into(),
+        topic: Some(topic(&notice.topic)),
+        missed,
+        ends_subscription: notice.ends_subscription,
+        may_return: matches!(
+            notice.kind,
+            NoticeKind::Ended(Ending::BrokerLost | Ending::PublisherReplaced)
+        ),
+    };
+    put(0, Payload::Notice(notice), out);
+}
+
+fn topic(topic: &TopicInfo) -> bus::Topic {
+    bus::Topic {
+        id: topic.id.as_str().to_owned(),
+        name: topic.name.to_string(),
+        publisher: topic.publisher.as_deref().unwrap_or_default().to_owned(),
+        subscribers: topic.subscribers,
+        owner: topic.owner,
+    }
+}
+
+/// What every answer to a handshake has.
+pub fn shakehand() -> bus::Shakehand {
+    bus::Shakehand {
+        proto_version: PROTO_VERSION,
+        server_version: env!("CARGO_PKG_VERSION").to_owned(),
+        ..Default::default()
+    }
+}
+
+pub fn refused_handshake(id: u64, error: bus::Error) -> Bytes {
+    frame(
+        id,
+        Payload::Shakehand(bus::Shakehand {
+            error: Some(error),
+            ..shakehand()
+        }),
+    )
+}
+
+pub fn error(code: ErrorCode, description: impl Into<String>) -> bus::Error {
+    bus::Error {
+        code: code.into(),
+        description: description.into(),
+    }
+}
+
+pub fn error_of(refusal: &Refusal) -> bus::Error {
+    let code = match refusal {
+        Refusal::BadId { .. } => ErrorCode::BadRequest,
+        Refusal::Reserved(_) => ErrorCode::ReservedTopicName,
+        Refusal::NoSuchTopic(_) | Refusal::NoSuchName(_) => ErrorCode::TopicDoesNotExist,
+        Refusal::Exists(_) => ErrorCode::TopicExists,
+        Refusal::NotOwner(_) | Refusal::NotDeclared(_) => ErrorCode::NotAPublisher,
+        Refusal::OpenTopic(_) | Refusal::Replaced => ErrorCode::NotAllowed,
+        Refusal::NotSubscribed(_) => ErrorCode::NotSubscribed,
+        Refusal::NoSubscribers(_) => ErrorCode::NoSubscribers,
+        Refusal::TooLong { .. } | Refusal::TooMany { .. } | Refusal::Backlog => {
+            ErrorCode::LimitExceeded
+        }
+        Refusal::Unconfirmed | Refusal::ShuttingDown | Refusal::Left => ErrorCode::Unavailable,
+    };
+    error(code, refusal.to_string())
+}

@@ -1,0 +1,191 @@
+//! Serving a client's requests, in order: publishes by the batch, and everything else one by one.
+
+use bytes::{Bytes, BytesMut};
+use prost::Message as _;
+use trefoil_proto::bus::{self, request, response};
+use trefoil_proto::data::Publish;
+use trefoil_proto::frame::{self, PREFIX_BYTES};
+
+use super::{bad_request, requests, responses};
+use crate::hub::Hub;
+use crate::model::{Batch, ClientId, Command, Message, Refusal, Reply, Wishes};
+
+/// A key and headers together. The rest of a frame's slack is for the topic and the publisher.
+const MAX_EXTRAS_BYTES: usize = 60 * 1024;
+
+/// How far one step got.
+pub enum Step {
+    /// So many bytes of frames were served.
+    Served(usize),
+    /// So many were, and the next request has to wait until the client is woken.
+    Waiting(usize),
+    Goodbye,
+    Unreadable(bus::Error),
+}
+
+pub struct Server<'a> {
+    pub hub: &'a Hub,
+    pub client: ClientId,
+    /// Whether the client is still there to be held back.
+    pub patient: bool,
+    /// For the answers that do not come from the core.
+    pub out: &'a mut BytesMut,
+}
+
+impl Server<'_> {
+    /// Serves the front of `frames`, which are whole.
+    pub fn step(&mut self, frames: &Bytes) -> Step {
+        self.publish(frames).unwrap_or_else(|| {
+            let body = bodies(frames).next().unwrap_or_default();
+            match bus::Request::decode(body) {
+                Ok(request) => self.request(request, PREFIX_BYTES + body.len()),
+                Err(fault) => {
+                    Step::Unreadable(bad_request(format!("a frame is not a Request: {fault}")))
+                }
+            }
+        })
+    }
+
+    /// Serves the publishes at the front of `frames`, if there are any.
+    fn publish(&mut self, frames: &Bytes) -> Option<Step> {
+        let max_data = self.hub.config.max_message_bytes;
+        let parse =
+            |body| Publish::parse(body).filter(|publish| check_sizes(publish, max_data).is_ok());
+        parse(bodies(frames).next()?)?;
+        let mut batch = Batch::new(frames);
+        // The positions and ids of those that want an answer.
+        let mut asking = Vec::new();
+        let mut length = 0;
+        for body in bodies(frames) {
+            let Some(Publish {
+                request,
+                topic,
+                data,
+                key,
+                headers,
+                undeclared,
+                require_subscriber,
+            }) = parse(body)
+            else {
+                break;
+            };
+            if request != 0 {
+                asking.push((batch.messages.len(), request));
+            }
+            batch.push(
+                topic,
+                Wishes {
+                    undeclared,
+                    require_subscriber,
+                },
+                Message { data, key, headers },
+            );
+            length += PREFIX_BYTES + body.len();
+        }
+
+        let (client, now) = (self.client, self.hub.now());
+        let count = self.hub.visit(|node| {
+            let published = node.publish(client, &batch, self.patient, now);
+            // Through the outbox, so that no later Ping's answer can overtake a refusal.
+            for (positions, refusal) in published.refused {
+                for position in positions {
+                    let asked = asking.binary_search_by_key(&position, |&(position, _)| position);
+                    let request = asked.map_or(0, |index| std::mem::take(&mut asking[index].1));
+                    node.router
+                        .sinks
+                        .reply(client, request, Reply::Refused(refusal.clone()));
+                }
+            }
+            published.count
+        });
+        for (_, request) in asking
+            .into_iter()
+            .filter(|&(position, request)| position < count && request != 0)
+        {
+            responses::put_reply(request, Reply::Done, self.out);
+        }
+        Some(if count == batch.messages.len() {
+            Step::Served(length)
+        } else {
+            Step::Waiting(
+                bodies(frames)
+                    .take(count)
+                    .map(|body| PREFIX_BYTES + body.len())
+                    .sum(),
+            )
+        })
+    }
+
+    fn request(&mut self, bus::Request { payload, id }: bus::Request, length: usize) -> Step {
+        let done = match payload {
+            Some(request::Payload::Command(command)) => {
+                requests::command(command).map(|command| self.command(id, &command))
+            }
+            Some(request::Payload::Ping(_)) => Ok(self.command(id, &Command::Ping)),
+            Some(request::Payload::Data(data)) => self.publish_reencoded(id, &data),
+            Some(request::Payload::Heartbeat(_)) => Ok(true),
+            Some(request::Payload::Goodbye(_)) => return Step::Goodbye,
+            Some(request::Payload::Handshake(_)) => {
+                Err(bad_request("this connection has already had its Handshake"))
+            }
+            None => Err(bad_request(
+                "the request is empty, or of a kind that this broker does not know",
+            )),
+        };
+        match done {
+            Ok(false) => return Step::Waiting(0),
+            Ok(true) => {}
+            Err(error) => responses::put(id, response::Payload::Err(error), self.out),
+        }
+        Step::Served(length)
+    }
+
+    fn command(&self, id: u64, command: &Command) -> bool {
+        self.hub
+            .visit(|node| node.command(self.client, id, command, self.hub.uptime()))
+    }
+
+    /// Serves a publish that the in-place parser declined. Answers whether it did not have to wait.
+    fn publish_reencoded(&mut self, request: u64, data: &bus::PubData) -> Result<bool, bus::Error> {
+        let publish = Publish {
+            request,
+            topic: data.topic.as_ref().map_or("", requests::open_id).as_bytes(),
+            data: &data.data,
+            key: &data.key,
+            headers: &data
+                .headers
+                .as_ref()
+                .map(bus::Headers::encode_to_vec)
+                .unwrap_or_default(),
+            undeclared: data.undeclared,
+            require_subscriber: data.require_subscriber,
+        };
+        check_sizes(&publish, self.hub.config.max_message_bytes)
+            .map_err(|refusal| responses::error_of(&refusal))?;
+        let mut frame = BytesMut::new();
+        publish.put(&mut frame);
+        let step = self
+            .publish(&frame.freeze())
+            .ok_or_else(|| bad_request("the PubData cannot be read"))?;
+        Ok(matches!(step, Step::Served(_)))
+    }
+}
+
+#[inline(always)]
+fn check_sizes(publish: &Publish, max_data: usize) -> Result<(), Refusal> {
+    Refusal::check_length("a message", publish.data.len(), max_data)?;
+    Refusal::check_length(
+        "a key with headers",
+        publish.key.len() + publish.headers.len(),
+        MAX_EXTRAS_BYTES,
+    )
+}
+
+#[inline(always)]
+fn bodies(mut frames: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let body = frame::peek(frames, usize::MAX).ok()??;
+        frames = &frames[PREFIX_BYTES + body.len()..];
+        Some(body)
+    })
+}

@@ -1,0 +1,111 @@
+//! One broker's table, of which that broker is the only writer, and the changes that peers gossip.
+
+use std::sync::Arc;
+
+use crate::model::{Ending, Interest, Map, Stamp, TopicId};
+
+/// A broker's hold on an id, for a topic that one of its clients owns.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub stamp: Stamp,
+    pub name: Arc<str>,
+    pub publisher: Arc<str>,
+    /// A hash of the owner's instance.
+    pub owner: u64,
+}
+
+/// What one table says of a topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Mention {
+    Claim(Arc<Claim>),
+    /// So many of the broker's clients publish on the open topic.
+    Publishers(u32),
+}
+
+impl Mention {
+    pub fn claim(&self) -> Option<&Arc<Claim>> {
+        match self {
+            Self::Claim(claim) => Some(claim),
+            Self::Publishers(_) => None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Change {
+    Topic(TopicId, Mention),
+    TopicEnded(TopicId, Ending),
+    /// So many subscriptions have this interest; 0 removes it.
+    Interest(Interest, u32),
+}
+
+impl Change {
+    /// About how large this is on the wire.
+    pub fn size(&self) -> usize {
+        32 + match self {
+            Self::Topic(id, Mention::Claim(claim)) => {
+                id.as_str().len() + claim.name.len() + claim.publisher.len()
+            }
+            Self::Topic(id, _) | Self::TopicEnded(id, _) => id.as_str().len(),
+            Self::Interest(
+                Interest {
+                    selector,
+                    filter,
+                    group,
+                },
+                _,
+            ) => {
+                selector.text.as_str().len()
+                    + filter.as_ref().map_or(0, |key| key.len())
+                    + group.as_ref().map_or(0, |name| name.len())
+            }
+        }
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Table {
+    pub topics: Map<TopicId, Mention>,
+    pub interests: Map<Interest, u32>,
+}
+
+impl Table {
+    /// The changes that make this table from an empty one.
+    pub fn as_changes(&self) -> impl Iterator<Item = Change> {
+        let topics = self
+            .topics
+            .iter()
+            .map(|(id, mention)| Change::Topic(id.clone(), mention.clone()));
+        let interests = self
+            .interests
+            .iter()
+            .map(|(interest, &count)| Change::Interest(interest.clone(), count));
+        topics.chain(interests)
+    }
+
+    /// The changes that empty this table when its broker is lost, cheapest to apply first.
+    pub fn undoing(&self) -> Vec<Change> {
+        let topics = self
+            .topics
+            .keys()
+            .rev()
+            .map(|id| Change::TopicEnded(id.clone(), Ending::BrokerLost));
+        let interests = self
+            .interests
+            .keys()
+            .rev()
+            .map(|interest| Change::Interest(interest.clone(), 0));
+        topics.chain(interests).collect()
+    }
+
+    pub(super) fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Topic(id, mention) => _ = self.topics.insert(id.clone(), mention.clone()),
+            Change::TopicEnded(id, _) => _ = self.topics.swap_remove(id),
+            Change::Interest(interest, 0) => _ = self.interests.swap_remove(interest),
+            Change::Interest(interest, count) => {
+                _ = self.interests.insert(interest.clone(), *count)
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! A broker's settings.
+
+use std::time::Duration;
+
+/// The highest value of [`Config::max_message_bytes`].
+pub const LARGEST_MESSAGE_BYTES: usize = 64 << 20;
+
+/// How a broker behaves. Start from the default and change fields.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// Only brokers of the same network link.
+    pub network: String,
+    /// Skip messages for any subscriber that falls behind, rather than make publishers wait.
+    pub lossy: bool,
+    /// The largest payload of a message.
+    pub max_message_bytes: usize,
+    /// How much may wait to be written to one connection.
+    pub outbound_bytes: usize,
+    /// How much may wait to be written to all connections together.
+    pub total_outbound_bytes: usize,
+    /// How much unfinished or parked input all connections together may hold.
+    pub total_inbound_bytes: usize,
+    /// How many connections this broker holds at once.
+    pub max_connections: usize,
+    /// How many topics the network may have before this broker refuses to add more.
+    pub max_topics: usize,
+    /// How many topics one connection may own or declare.
+    pub max_topics_per_client: usize,
+    /// How many subscriptions this broker holds.
+    pub max_subscriptions: usize,
+    /// How many subscriptions one connection may have.
+    pub max_subscriptions_per_client: usize,
+    /// How long a new connection has to introduce itself.
+    pub handshake_timeout: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            network: "default".to_owned(),
+            lossy: false,
+            max_message_bytes: 1 << 20,
+            outbound_bytes: 16 << 20,
+            total_outbound_bytes: 1 << 30,
+            total_inbound_bytes: 1 << 30,
+            max_connections: 65_536,
+            max_topics: 1_000_000,
+            max_topics_per_client: 250_000,
+            max_subscriptions: 2_000_000,
+            max_subscriptions_per_client: 250_000,
+            handshake_timeout: Duration::from_secs(5),
+        }
+    }
+}

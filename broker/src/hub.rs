@@ -1,0 +1,197 @@
+//! The node behind its lock, with the clocks that it is fed and the tasks that it wakes.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::Waker;
+use std::time::{Duration, SystemTime};
+
+use slotmap::SecondaryMap;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_util::sync::CancellationToken;
+use trefoil_proto::address::Address;
+
+use crate::config::Config;
+use crate::mesh::{Errand, Lane, LinkId};
+use crate::model::{BrokerId, ClientId, Now};
+use crate::node::{Node, Stage, TICK};
+
+/// The tasks of one link.
+#[derive(Default)]
+pub struct LinkTasks {
+    /// By lane: the writer, while it waits for frames.
+    writers: [Option<Waker>; 2],
+    /// Ends them all.
+    pub closed: CancellationToken,
+}
+
+pub struct State {
+    pub node: Node,
+    pub clients: SecondaryMap<ClientId, Waker>,
+    pub links: SecondaryMap<LinkId, LinkTasks>,
+    stage: Stage,
+}
+
+impl State {
+    pub fn wake_writer_later(&mut self, link: LinkId, lane: Lane, waker: &Waker) {
+        if let Some(tasks) = self.links.get_mut(link) {
+            tasks.writers[lane as usize] = Some(waker.clone());
+        }
+    }
+}
+
+pub struct Hub {
+    pub id: BrokerId,
+    pub config: Config,
+    state: Mutex<State>,
+    started: Instant,
+    stage: watch::Sender<Stage>,
+    chores: Notify,
+    /// Where the mesh's dials go, once the broker listens.
+    pub dials: OnceLock<mpsc::UnboundedSender<(Address, u64)>>,
+    /// The unfinished and parked input of all connections.
+    pub inbound_bytes: AtomicUsize,
+    /// Cancelled when the broker has stopped, which ends every task that is left.
+    pub stopped: CancellationToken,
+}
+
+impl Hub {
+    pub fn start(config: Config) -> Arc<Self> {
+        let id = BrokerId(uuid::Uuid::new_v4().as_u64_pair().1);
+        let node = Node::new(
+            id,
+            config.clone(),
+            Now {
+                uptime: Duration::ZERO,
+                unix_ns: unix_ns(),
+            },
+        );
+        let stage = node.stage();
+        let hub = Arc::new(Self {
+            id,
+            config,
+            state: Mutex::new(State {
+                node,
+                clients: SecondaryMap::new(),
+                links: SecondaryMap::new(),
+                stage,
+            }),
+            started: Instant::now(),
+            stage: watch::Sender::new(stage),
+            chores: Notify::new(),
+            dials: OnceLock::new(),
+            inbound_bytes: AtomicUsize::new(0),
+            stopped: CancellationToken::new(),
+        });
+        hub.spawn(hub.clone().keep_time());
+        hub
+    }
+
+    /// Runs `task` until it ends or the broker has stopped.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn instant_at(&self, uptime: Duration) -> Instant {
+        self.started + uptime
+    }
+
+    pub fn now(&self) -> Now {
+        Now {
+            uptime: self.uptime(),
+            unix_ns: unix_ns(),
+        }
+    }
+
+    /// Completes once the broker is at a stage that `is_reached` accepts.
+    pub async fn reach(&self, is_reached: impl FnMut(&Stage) -> bool) {
+        // The sender lives as long as `self`.
+        let _ = self.stage.subscribe().wait_for(is_reached).await;
+    }
+
+    /// Gives `visit` the node, and then wakes whoever has something to do.
+    pub fn visit<R>(&self, visit: impl FnOnce(&mut Node) -> R) -> R {
+        self.visit_state(|state| visit(&mut state.node))
+    }
+
+    pub fn visit_state<R>(&self, visit: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.lock();
+        let result = visit(&mut state);
+        state.node.settle();
+        self.wake(&mut state);
+        result
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn wake(
+        &self,
+        State {
+            node,
+            clients,
+            links,
+            stage,
+        }: &mut State,
+    ) {
+        for errand in node.mesh.errands.drain(..) {
+            match errand {
+                Errand::Write(link, lane) => {
+                    if let Some(writer) = links
+                        .get_mut(link)
+                        .and_then(|tasks| tasks.writers[lane as usize].take())
+                    {
+                        writer.wake();
+                    }
+                }
+                Errand::Close(link) => {
+                    if let Some(tasks) = links.remove(link) {
+                        tasks.closed.cancel();
+                        tasks.writers.into_iter().flatten().for_each(Waker::wake);
+                    }
+                }
+                Errand::Dial(address, serial) => {
+                    drop(self.dials.get().map(|dials| dials.send((address, serial))))
+                }
+            }
+        }
+        node.router
+            .sinks
+            .woken
+            .drain(..)
+            .filter_map(|client| clients.get(client))
+            .for_each(Waker::wake_by_ref);
+        if node.has_chores() {
+            self.chores.notify_one();
+        }
+        if *stage != node.stage() {
+            *stage = node.stage();
+            self.stage.send_replace(*stage);
+        }
+    }
+
+    async fn keep_time(self: Arc<Self>) {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => self.visit(|node| node.tick(self.now())),
+                () = self.chores.notified() => {
+                    tokio::task::yield_now().await;
+                    self.visit(Node::do_chores);
+                }
+            }
+        }
+    }
+}
+
+fn unix_ns() -> i64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_nanos() as i64)
+}

@@ -1,0 +1,71 @@
+//! What brokers say to each other. `mesh.proto` explains each field.
+
+use bytes::Bytes;
+use trefoil_proto::address::Address;
+
+use crate::catalogue::Change;
+use crate::model::{BrokerId, Incarnation, Origin, TopicId};
+use crate::router::Flow;
+
+/// Brokers, and where they can be dialled.
+pub type Brokers = Vec<(BrokerId, Address)>;
+
+#[derive(Debug, Clone)]
+pub struct Hello {
+    pub id: BrokerId,
+    pub network: String,
+    pub address: Address,
+    pub serial: u64,
+}
+
+#[derive(Debug, Clone)]
+pub struct Open {
+    pub session: Option<u64>,
+    pub received: u64,
+    pub replaces: Option<u64>,
+    pub time: u64,
+    pub brokers: Brokers,
+}
+
+/// A frame of a link's ordered connection, after the hello.
+#[derive(Debug, Clone)]
+pub enum Ordered {
+    Open(Open),
+    Numbered(u64, Frame),
+}
+
+/// What a session carries, once and in order.
+#[derive(Debug, Clone)]
+pub enum Frame {
+    /// Runs of messages, in pieces that belong end to end.
+    Batch(Origin, Vec<Bytes>),
+    /// The version is 0 in all but the last part of a whole table.
+    Changes {
+        version: u64,
+        changes: Vec<Change>,
+    },
+    Applied(u64),
+    Refused(TopicId, Incarnation),
+    Gap,
+    Leaving(u64),
+    /// Something that only a later release knows.
+    Unknown,
+}
+
+/// A frame of a link's control connection.
+#[derive(Debug, Clone)]
+pub enum Control {
+    Heartbeat(Heartbeat),
+    Received(u64),
+    Flow(Flow),
+}
+
+#[derive(Debug, Clone)]
+pub struct Heartbeat {
+    pub received: u64,
+    pub queued: u64,
+    pub version: u64,
+    pub time: u64,
+    pub clients: u32,
+    pub brokers: Brokers,
+}

@@ -1,0 +1,236 @@
+//! Dialling, choosing one link for each pair, and agreeing on the session that it carries.
+//!
+//! A wrong choice costs only another dial, because the session goes on over whichever link is left.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tracing::{debug, info, warn};
+use trefoil_proto::address::Address;
+
+use super::book::Need;
+use super::frames::{Hello, Open};
+use super::{Errand, Failure, Lane, Link, LinkId, Mesh, News, Peer, Session};
+use crate::model::{BrokerId, Patterns};
+
+impl Mesh {
+    pub(super) fn dial(&mut self) {
+        if self.leaving {
+            return;
+        }
+        let Self {
+            me,
+            peers,
+            links,
+            awake,
+            ..
+        } = self;
+        let need = |id| match peers.get(&id) {
+            _ if id == *me => Need::None,
+            None => Need::Normal,
+            Some(peer) => match peer.link.and_then(|link| links.get(link)) {
+                Some(link) if !link.is_stale(peer.session.as_ref(), *awake) => Need::None,
+                _ => Need::Urgent,
+            },
+        };
+        for address in self.book.due(*awake, need) {
+            self.last_serial += 1;
+            self.errands.push(Errand::Dial(address, self.last_serial));
+        }
+    }
+
+    pub fn dial_failed(&mut self, address: &Address, failure: Failure) {
+        let is_news = self.book.fail(address, failure.clone());
+        match failure {
+            Failure::Foreign(network) if is_news => {
+                warn!(
+                    "not linking to {address}: its network is {network:?} and ours is {:?}",
+                    self.network
+                );
+            }
+            Failure::Refused if is_news => info!("no broker at {address} for now; still trying"),
+            Failure::Other(cause) if is_news => {
+                info!("cannot reach a broker at {address} ({cause:?}); still trying")
+            }
+            _ => {}
+        }
+        if let Some(broker) = self.book.broker_at(address) {
+            self.lose_if_gone(broker);
+        }
+    }
+
+    /// Our dial of `address` with `serial` has been answered. `None` means that the link is not wanted.
+    pub fn answered(
+        &mut self,
+        address: &Address,
+        serial: u64,
+        hello: Hello,
+        now: Duration,
+    ) -> Option<LinkId> {
+        if hello.network != self.network {
+            self.dial_failed(address, Failure::Foreign(hello.network));
+            return None;
+        }
+        self.place(address, hello.id);
+        let has_good_link = self.peers.get(&hello.id).is_some_and(|peer| {
+            let link = peer.link.and_then(|link| self.links.get(link));
+            link.is_some_and(|link| !link.is_stale(peer.session.as_ref(), self.awake))
+        });
+        if hello.id == self.me || has_good_link || self.leaving {
+            return None;
+        }
+        let link = self.add_link(hello, self.me, serial);
+        self.adopt(link, now);
+        Some(link)
+    }
+
+    /// A broker has dialled us. `None` means that the link is not wanted.
+    pub fn greeted(&mut self, hello: Hello) -> Option<LinkId> {
+        if hello.network != self.network || hello.id == self.me || self.leaving {
+            return None;
+        }
+        let (dialler, serial) = (hello.id, hello.serial);
+        Some(self.add_link(hello, dialler, serial))
+    }
+
+    /// The link that a control connection belongs to.
+    pub fn find_link(&self, dialler: BrokerId, serial: u64) -> Option<LinkId> {
+        self.links
+            .iter()
+            .find(|(_, link)| link.dialler == dialler && link.serial == serial)
+            .map(|(id, _)| id)
+    }
+
+    fn add_link(&mut self, hello: Hello, dialler: BrokerId, serial: u64) -> LinkId {
+        self.links.insert(Link {
+            peer: hello.id,
+            address: hello.address,
+            dialler,
+            serial,
+            greeted_at: self.awake,
+            heard_at: self.awake,
+            is_open: false,
+            open_to_send: None,
+            control: VecDeque::new(),
+            paused: Patterns::default(),
+        })
+    }
+
+    /// Records who is at an address, which may show that its last broker has gone.
+    fn place(&mut self, address: &Address, broker: BrokerId) {
+        let before = self.book.broker_at(address);
+        self.book.learn(address, broker, self.awake);
+        if let Some(before) = before.filter(|&before| before != broker) {
+            self.lose_if_gone(before);
+        }
+    }
+
+    /// Makes this the peer's one link, and says on it which session we hold.
+    fn adopt(&mut self, id: LinkId, now: Duration) {
+        let (broker, address, token) = (
+            self.links[id].peer,
+            self.links[id].address.clone(),
+            self.links[id].token(),
+        );
+        if self.book.broker_at(&address) != Some(self.me) {
+            self.place(&address, broker);
+        }
+        let brokers = self.brokers();
+        let peer = self.peers.entry(broker).or_insert_with(|| Peer {
+            address: address.clone(),
+            link: None,
+            last_token: None,
+            session: None,
+            heard_at: self.awake,
+            clients: 0,
+        });
+        peer.address = address;
+        self.links[id].open_to_send = Some(Open {
+            session: peer.session.as_ref().map(|session| session.id),
+            received: peer.session.as_ref().map_or(0, |session| session.received),
+            replaces: peer.last_token.replace(token),
+            time: self.clock.read(now),
+            brokers,
+        });
+        if let Some(old) = peer.link.replace(id) {
+            self.remove_link(old);
+        }
+        self.errands.push(Errand::Write(id, Lane::Ordered));
+    }
+
+    /// Whether a link that the peer has dialled and opened takes the place of the one we have.
+    fn prefers(&self, new: &Link, open: &Open) -> bool {
+        let Some((peer, old)) = self
+            .peers
+            .get(&new.peer)
+            .and_then(|peer| Some((peer, self.links.get(peer.link?)?)))
+        else {
+            return true;
+        };
+        if old.dialler == new.dialler {
+            return new.serial > old.serial;
+        }
+        new.dialler < old.dialler
+            || open.replaces == Some(old.token())
+            || old.is_stale(peer.session.as_ref(), self.awake)
+    }
+
+    pub(super) fn opened(&mut self, id: LinkId, open: Open, now: Duration) {
+        let link = &self.links[id];
+        let (broker, token) = (link.peer, link.token());
+        if link.is_open || self.leaving || (link.dialler != self.me && !self.prefers(link, &open)) {
+            return self.closed(id);
+        }
+        if link.dialler != self.me {
+            self.adopt(id, now);
+        }
+        self.clock.observe(open.time, now);
+        self.book.linked(broker);
+        let awake = self.awake;
+        match self.session_mut(broker) {
+            Some(session) if Some(session.id) == open.session => {
+                session.rewind(open.received, awake);
+                debug!("a new link carries the session with broker {broker}");
+            }
+            _ => {
+                self.end_session(broker, "it had given this broker up");
+                self.news.push(News::Began(broker));
+            }
+        }
+        if let Some(peer) = self.peers.get_mut(&broker) {
+            peer.session
+                .get_or_insert_with(|| Session::new(token, awake));
+            peer.heard_at = awake;
+        }
+        let link = &mut self.links[id];
+        (link.is_open, link.heard_at) = (true, awake);
+        self.errands.push(Errand::Write(id, Lane::Ordered));
+        self.news.extend([News::Linked(broker), News::Room(broker)]);
+        self.learn(&open.brokers);
+    }
+
+    /// A connection of the link has ended, or is to be ended.
+    pub fn closed(&mut self, id: LinkId) {
+        let Some(broker) = self.remove_link(id) else {
+            return;
+        };
+        if let Some(peer) = self
+            .peers
+            .get_mut(&broker)
+            .filter(|peer| peer.link == Some(id))
+        {
+            peer.link = None;
+            if peer.session.as_ref().is_none_or(|session| session.leaving) {
+                self.lose(broker, "it has stopped");
+            }
+            self.dial();
+        }
+    }
+
+    pub(super) fn remove_link(&mut self, id: LinkId) -> Option<BrokerId> {
+        let link = self.links.remove(id)?;
+        self.errands.push(Errand::Close(id));
+        self.news.push(News::Room(link.peer));
+        Some(link.peer)
+    }
+}

@@ -1,0 +1,124 @@
+//! Heartbeats, and giving a peer up.
+
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+use super::frames::{Control, Heartbeat};
+use super::{Errand, Lane, Mesh, News};
+use crate::model::BrokerId;
+
+const BEAT_INTERVAL: Duration = Duration::from_millis(300);
+const LOST_AFTER: Duration = Duration::from_secs(5);
+/// A longer time between ticks means that this broker itself stood still.
+const LONGEST_TICK: Duration = Duration::from_millis(500);
+
+impl Mesh {
+    /// Lets time pass. `clients` is this broker's load.
+    pub fn tick(&mut self, now: Duration, clients: u32) {
+        self.awake += now
+            .saturating_sub(std::mem::replace(&mut self.ticked_at, now))
+            .min(LONGEST_TICK);
+        let awake = self.awake;
+        let mut lost = Vec::new();
+        for (&id, peer) in &mut self.peers {
+            let progress_at = peer.session.as_mut().map_or(awake, |session| {
+                session.tick(awake);
+                session.progress_at
+            });
+            if awake >= peer.heard_at.min(progress_at) + LOST_AFTER {
+                lost.push(id);
+            }
+        }
+        lost.into_iter()
+            .for_each(|id| self.lose(id, "it has not answered for 5 s"));
+
+        let unopened = self
+            .links
+            .iter()
+            .filter(|(_, link)| !link.is_open && awake >= link.greeted_at + LOST_AFTER);
+        unopened
+            .map(|(id, _)| id)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|id| self.closed(id));
+
+        if awake >= self.beat_at + BEAT_INTERVAL {
+            self.beat_at = awake;
+            self.beat(now, clients);
+        }
+        self.dial();
+    }
+
+    fn beat(&mut self, now: Duration, clients: u32) {
+        let brokers = self.brokers();
+        for peer in self.peers.values() {
+            if let (Some(id), Some(session)) = (peer.link, &peer.session)
+                && let Some(link) = self.links.get_mut(id).filter(|link| link.is_open)
+            {
+                link.control.push_back(Control::Heartbeat(Heartbeat {
+                    received: session.received,
+                    queued: session.queued(),
+                    version: self.version,
+                    time: self.clock.read(now),
+                    clients,
+                    brokers: brokers.clone(),
+                }));
+                self.errands.push(Errand::Write(id, Lane::Control));
+            }
+        }
+    }
+
+    pub(super) fn heard_beat(&mut self, broker: BrokerId, beat: Heartbeat, now: Duration) {
+        self.clock.observe(beat.time, now);
+        self.reported(broker, beat.received);
+        if let Some(peer) = self.peers.get_mut(&broker) {
+            peer.clients = beat.clients;
+            if peer.session.as_ref().is_some_and(|session| {
+                session.received == beat.queued && session.version < beat.version
+            }) {
+                self.news.push(News::OutOfStep(broker));
+            }
+        }
+        self.learn(&beat.brokers);
+    }
+
+    pub(super) fn lose_if_gone(&mut self, broker: BrokerId) {
+        if self
+            .peers
+            .get(&broker)
+            .is_some_and(|peer| peer.link.is_none())
+            && self.book.is_gone(broker)
+        {
+            self.lose(broker, "it no longer listens");
+        }
+    }
+
+    /// Ends the link and the session. A later link starts afresh.
+    pub fn lose(&mut self, broker: BrokerId, why: &str) {
+        self.end_session(broker, why);
+        if let Some(link) = self.peers.remove(&broker).and_then(|peer| peer.link) {
+            self.remove_link(link);
+        }
+    }
+
+    pub(super) fn end_session(&mut self, broker: BrokerId, why: &str) {
+        let Some(peer) = self.peers.get_mut(&broker) else {
+            return;
+        };
+        if let Some(session) = peer.session.take() {
+            match (session.version > 0, session.leaving) {
+                (true, true) => info!("lost broker {broker} at {}: it has stopped", peer.address),
+                (true, false) => warn!("lost broker {broker} at {}: {why}", peer.address),
+                (false, _) => {}
+            }
+            self.news.extend([
+                News::Lost {
+                    peer: broker,
+                    was_whole: session.version > 0 && session.is_delivered(),
+                },
+                News::Room(broker),
+            ]);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What a broker keeps for each link and each peer.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use trefoil_proto::address::Address;
+
+use super::frames::{Control, Open};
+use super::session::Session;
+use crate::model::{BrokerId, Patterns, Scope};
+
+/// A link that is silent for this long is dialled again, and the new link replaces it.
+const STALE_AFTER: Duration = Duration::from_millis(1500);
+/// Likewise one whose ordered connection alone makes no progress; a large frame takes its time.
+const STUCK_AFTER: Duration = Duration::from_secs(3);
+
+slotmap::new_key_type! {
+    pub struct LinkId;
+}
+
+#[derive(Debug)]
+pub struct Link {
+    pub peer: BrokerId,
+    pub address: Address,
+    pub dialler: BrokerId,
+    pub serial: u64,
+    pub greeted_at: Duration,
+    pub heard_at: Duration,
+    /// Whether both sides have agreed on the session that it carries.
+    pub is_open: bool,
+    pub open_to_send: Option<Open>,
+    pub control: VecDeque<Control>,
+    /// What the peer has asked us to hold back.
+    pub paused: Patterns<Scope>,
+}
+
+impl Link {
+    /// The link's name, which is the same at both ends.
+    pub fn token(&self) -> u64 {
+        self.dialler.0.wrapping_add(self.serial)
+    }
+
+    /// Whether the link may be half-open.
+    pub fn is_stale(&self, session: Option<&Session>, now: Duration) -> bool {
+        let progress_at = session
+            .filter(|_| self.is_open)
+            .map_or(self.greeted_at, |session| {
+                session.progress_at.max(self.greeted_at)
+            });
+        (self.is_open && now >= self.heard_at + STALE_AFTER) || now >= progress_at + STUCK_AFTER
+    }
+}
+
+/// A broker with which there is a link, a session or both.
+#[derive(Debug)]
+pub struct Peer {
+    pub address: Address,
+    pub link: Option<LinkId>,
+    /// The token of the latest link, even if that has closed.
+    pub last_token: Option<u64>,
+    pub session: Option<Session>,
+    pub heard_at: Duration,
+    pub clients: u32,
+}

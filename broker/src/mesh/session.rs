@@ -1,0 +1,158 @@
+//! A reliable, ordered channel to one peer, which outlives the links that carry it.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::frames::Frame;
+use crate::catalogue::Change;
+
+/// With this much not yet received by a peer, the publishers that feed it wait.
+const WINDOW_BYTES: usize = 8 << 20;
+/// A receiver reports after this much, and with every heartbeat.
+const REPORT_BYTES: usize = 1 << 20;
+/// A frame of changes is applied in one go, so its size bounds the pause that it causes.
+const MAX_CHANGES: usize = 512;
+const FRAME_BYTES: usize = 128;
+
+#[derive(Debug, Default)]
+pub struct Session {
+    pub id: u64,
+    /// The frames that the peer has not reported, with their sizes. The first is `reported + 1`.
+    queue: VecDeque<(Frame, usize)>,
+    queue_bytes: usize,
+    reported: u64,
+    /// The last frame written to the current link, and to any link.
+    written: u64,
+    sealed: u64,
+    /// When the peer last reported a frame or owed none.
+    pub progress_at: Duration,
+
+    pub received: u64,
+    unreported_bytes: usize,
+
+    /// Whether our whole table is in the queue, so that changes may follow.
+    pub table_sent: bool,
+    /// The version of our table that the peer has applied.
+    pub applied: u64,
+    /// The version of its table that we have applied; 0 until we have it whole.
+    pub version: u64,
+    /// The peer is stopping.
+    pub leaving: bool,
+}
+
+impl Session {
+    pub fn new(id: u64, now: Duration) -> Self {
+        Self {
+            id,
+            progress_at: now,
+            ..Self::default()
+        }
+    }
+
+    /// Whether each side has the other's table.
+    pub fn is_synced(&self) -> bool {
+        self.version > 0 && self.applied > 0
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.queue_bytes >= WINDOW_BYTES
+    }
+
+    /// Whether the peer has received every message, and every word of messages that it missed.
+    pub fn is_delivered(&self) -> bool {
+        !self
+            .queue
+            .iter()
+            .any(|(frame, _)| matches!(frame, Frame::Batch(..) | Frame::Gap))
+    }
+
+    /// The number of the last frame made.
+    pub fn queued(&self) -> u64 {
+        self.reported + self.queue.len() as u64
+    }
+
+    pub fn push(&mut self, frame: Frame) {
+        let size = size(&frame);
+        self.queue_bytes += size;
+        self.queue.push_back((frame, size));
+    }
+
+    /// Adds a change to the last frame where that is still possible, so that they share an answer.
+    pub fn push_change(&mut self, change: Change, new_version: u64) {
+        if self.queued() > self.sealed
+            && let Some((Frame::Changes { version, changes }, size)) = self.queue.back_mut()
+            && changes.len() < MAX_CHANGES
+        {
+            *size += change.size();
+            self.queue_bytes += change.size();
+            *version = new_version;
+            return changes.push(change);
+        }
+        self.push(Frame::Changes {
+            version: new_version,
+            changes: vec![change],
+        });
+    }
+
+    pub fn push_table(&mut self, table: impl Iterator<Item = Change>, version: u64) {
+        table.for_each(|change| self.push_change(change, 0));
+        self.push(Frame::Changes {
+            version,
+            changes: Vec::new(),
+        });
+        self.table_sent = true;
+    }
+
+    /// The next frame for the current link.
+    pub fn next(&mut self) -> Option<(u64, Frame)> {
+        let (frame, _) = self.queue.get((self.written - self.reported) as usize)?;
+        self.written += 1;
+        self.sealed = self.sealed.max(self.written);
+        Some((self.written, frame.clone()))
+    }
+
+    /// The peer has received every frame up to `number`.
+    pub fn report(&mut self, number: u64, now: Duration) {
+        while self.reported < number.min(self.sealed)
+            && let Some((_, size)) = self.queue.pop_front()
+        {
+            self.reported += 1;
+            self.queue_bytes -= size;
+            self.progress_at = now;
+        }
+        self.written = self.written.max(self.reported);
+    }
+
+    /// Goes on from the peer's last frame, on a new link.
+    pub fn rewind(&mut self, received: u64, now: Duration) {
+        self.report(received, now);
+        self.written = self.reported;
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        if self.queue.is_empty() {
+            self.progress_at = now;
+            self.queue.shrink_to(64);
+        }
+    }
+
+    /// Counts the next frame as received, and answers whether it is time to say so.
+    pub fn receive(&mut self, frame: &Frame) -> bool {
+        self.received += 1;
+        self.unreported_bytes += size(frame);
+        let is_due = self.unreported_bytes >= REPORT_BYTES;
+        if is_due {
+            self.unreported_bytes = 0;
+        }
+        is_due
+    }
+}
+
+fn size(frame: &Frame) -> usize {
+    FRAME_BYTES
+        + match frame {
+            Frame::Batch(_, pieces) => pieces.iter().map(|piece| piece.len()).sum(),
+            Frame::Changes { changes, .. } => changes.iter().map(Change::size).sum(),
+            _ => 0,
+        }
+}

@@ -1,0 +1,82 @@
+//! What a client can ask of the core besides publishing, and the answers.
+
+use bytes::Bytes;
+
+use super::{Group, Refusal, TopicId, TopicInfo};
+
+/// A request that is checked whole before it changes anything.
+#[derive(Debug, Clone)]
+pub enum Command {
+    /// Make owned topics.
+    Create {
+        topics: Vec<NewTopic>,
+        watch: bool,
+    },
+    Delete(Vec<Selection>),
+    /// Become a publisher of open topics.
+    Declare {
+        ids: Vec<TopicId>,
+        watch: bool,
+    },
+    Undeclare(Vec<Selection>),
+    Subscribe(Vec<Selection>, SubscribeOptions),
+    /// The options' filter and group, where given, narrow which subscriptions end.
+    Unsubscribe(Vec<Selection>, SubscribeOptions),
+    Describe(Vec<Selection>),
+    ListTopics,
+    ListSubscriptions,
+    ListPublications,
+    Metrics,
+    /// Answered once every earlier request has taken effect.
+    Ping,
+}
+
+#[derive(Debug, Clone)]
+pub struct NewTopic {
+    pub id: TopicId,
+    pub name: String,
+}
+
+/// Which topics a command means.
+#[derive(Debug, Clone)]
+pub enum Selection {
+    /// An id or a pattern. With an `owner`, another's topic counts as missing.
+    Id { id: TopicId, owner: Option<u64> },
+    /// Every topic of this name.
+    Name(String),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct SubscribeOptions {
+    /// Treat a plain id as a pattern, so that its topic may come and go.
+    pub wait: bool,
+    /// Skip messages rather than make a publisher wait.
+    pub lossy: bool,
+    pub filter: Option<Bytes>,
+    pub group: Option<Group>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Reply {
+    Done,
+    /// In the order of the command's selections.
+    Topics(Vec<TopicInfo>),
+    /// To be sorted by id, which the adapter does outside the core's lock.
+    Listing(Vec<TopicInfo>),
+    Metrics(Vec<(&'static str, f64)>),
+    Refused(Refusal),
+}
+
+impl Reply {
+    /// About how much memory this takes on its way to a client.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Done => 0,
+            Self::Topics(topics) | Self::Listing(topics) => {
+                topics.iter().map(TopicInfo::size).sum()
+            }
+            Self::Metrics(metrics) => size_of_val(&metrics[..]),
+            Self::Refused(_) => 256,
+        }
+    }
+}

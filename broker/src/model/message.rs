@@ -1,0 +1,95 @@
+//! Messages as they pass through the router: in batches, borrowed from the bytes that were read.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Incarnation;
+
+/// Data, a key and headers. Empty stands for none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Message<'a> {
+    pub data: &'a [u8],
+    pub key: &'a [u8],
+    /// An encoded `Headers` message, which the router passes on unread.
+    pub headers: &'a [u8],
+}
+
+/// What a publisher asks for, beyond delivery.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Wishes {
+    /// Write to an open id without being one of its publishers.
+    pub undeclared: bool,
+    /// Refuse the message if no subscription takes it.
+    pub require_subscriber: bool,
+}
+
+/// Consecutive messages of a batch that are routed alike.
+#[derive(Debug, Clone, Copy)]
+pub struct Run<'a> {
+    /// Not yet checked to be an id.
+    pub topic: &'a [u8],
+    /// From a peer: which holder of the id is meant.
+    pub incarnation: Incarnation,
+    /// From a peer: the groups that it chose this broker for, each behind its length.
+    pub groups: &'a [u8],
+    pub wishes: Wishes,
+    pub count: usize,
+}
+
+/// All the messages that one read brought from one publisher.
+#[derive(Debug)]
+pub struct Batch<'a> {
+    /// The buffer that every slice here points into, so that large payloads can be shared.
+    pub source: &'a Bytes,
+    pub runs: Vec<Run<'a>>,
+    pub messages: Vec<Message<'a>>,
+}
+
+impl<'a> Batch<'a> {
+    pub fn new(source: &'a Bytes) -> Self {
+        // Room for messages of 64 bytes spares most batches from growing.
+        let messages = Vec::with_capacity((source.len() / 64 + 1).min(2048));
+        Self {
+            source,
+            runs: Vec::new(),
+            messages,
+        }
+    }
+
+    /// Adds a client's message.
+    #[inline(always)]
+    pub fn push(&mut self, topic: &'a [u8], wishes: Wishes, message: Message<'a>) {
+        self.messages.push(message);
+        match self.runs.last_mut() {
+            // A message that needs a subscriber gets an answer of its own.
+            Some(run)
+                if run.topic == topic && run.wishes == wishes && !wishes.require_subscriber =>
+            {
+                run.count += 1
+            }
+            _ => self.runs.push(Run {
+                topic,
+                incarnation: Incarnation::OPEN,
+                groups: &[],
+                wishes,
+                count: 1,
+            }),
+        }
+    }
+
+    /// Each run with its messages.
+    pub fn runs(&self) -> impl Iterator<Item = (&Run<'a>, &[Message<'a>])> {
+        let mut rest = &self.messages[..];
+        self.runs
+            .iter()
+            .map_while(move |run| Some((run, rest.split_off(..run.count)?)))
+    }
+}
+
+/// Who published a batch, and when its first broker took it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub publisher: Arc<str>,
+    pub unix_ns: i64,
+}

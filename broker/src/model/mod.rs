@@ -1,0 +1,51 @@
+//! The words that every layer shares: ids, topics, selectors, messages, commands and notices.
+
+mod command;
+mod ids;
+mod message;
+mod patterns;
+mod refusal;
+mod selector;
+mod topic;
+
+use std::time::Duration;
+
+pub use command::{Command, NewTopic, Reply, Selection, SubscribeOptions};
+pub use ids::{BrokerId, ClientId, Incarnation, Principal, Stamp, TopicId};
+pub use message::{Batch, Message, Origin, Run, Wishes};
+pub use patterns::Patterns;
+pub use refusal::Refusal;
+pub use selector::{Group, Interest, Scope, Selector};
+pub use topic::{Ending, Notice, NoticeKind, TopicInfo};
+
+/// A hash map whose order depends on its history alone, so that a simulation replays exactly.
+pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+/// A hash set with the order of [`Map`].
+pub type Set<K> = indexmap::IndexSet<K, foldhash::fast::RandomState>;
+
+/// A reading of the clocks, which the state machines get as an argument.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Now {
+    /// Time since the broker started. Every deadline uses this.
+    pub uptime: Duration,
+    /// The wall clock, for messages' timestamps only.
+    pub unix_ns: i64,
+}
+
+/// Adds `item` to a sorted list unless it is there.
+pub fn insert_sorted<T: Ord>(list: &mut Vec<T>, item: T) {
+    if let Err(position) = list.binary_search(&item) {
+        // Most of these lists hold one item, and there can be millions of them.
+        if list.is_empty() {
+            list.reserve_exact(1);
+        }
+        list.insert(position, item);
+    }
+}
+
+/// Removes `item` from a sorted list if it is there.
+pub fn remove_sorted<T: Ord>(list: &mut Vec<T>, item: &T) {
+    if let Ok(position) = list.binary_search(item) {
+        list.remove(position);
+    }
+}

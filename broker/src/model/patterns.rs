@@ -1,0 +1,141 @@
+//! A tree of patterns, which finds those that match an id without trying each.
+
+use std::collections::HashMap;
+use std::str::Split;
+
+/// Lists of `T` by pattern.
+#[derive(Debug)]
+pub struct Patterns<T> {
+    /// By level; `+` is a level like any other here.
+    children: HashMap<Box<str>, Self, foldhash::fast::RandomState>,
+    /// Those of the pattern that ends here.
+    here: Vec<T>,
+    /// Those of the pattern that goes on with `#`.
+    below: Vec<T>,
+}
+
+impl<T> Default for Patterns<T> {
+    fn default() -> Self {
+        Self {
+            children: HashMap::default(),
+            here: Vec::new(),
+            below: Vec::new(),
+        }
+    }
+}
+
+impl<T> Patterns<T> {
+    pub fn is_empty(&self) -> bool {
+        self.children.is_empty() && self.here.is_empty() && self.below.is_empty()
+    }
+
+    /// Changes the list of `pattern`. An empty list takes no memory.
+    pub fn edit(&mut self, pattern: &str, change: impl FnOnce(&mut Vec<T>)) {
+        self.edit_at(pattern.split('/'), change);
+    }
+
+    fn edit_at(&mut self, mut levels: Split<'_, char>, change: impl FnOnce(&mut Vec<T>)) {
+        match levels.next() {
+            None => change(&mut self.here),
+            Some("#") => change(&mut self.below),
+            Some(level) => {
+                let child = self.children.entry(level.into()).or_default();
+                child.edit_at(levels, change);
+                if child.is_empty() {
+                    self.children.remove(level);
+                }
+            }
+        }
+    }
+
+    /// Visits the items of every pattern that matches `id`, in an order that depends on `id` alone.
+    pub fn matching<'a>(&'a self, id: &str, mut visit: impl FnMut(&'a T)) {
+        if !self.is_empty() {
+            self.walk(id.split('/'), !id.starts_with(['_', '$']), &mut visit);
+        }
+    }
+
+    /// Whether any pattern matches `id`.
+    pub fn matches(&self, id: &str) -> bool {
+        let mut found = false;
+        self.matching(id, |_| found = true);
+        found
+    }
+
+    fn walk<'a>(
+        &'a self,
+        mut levels: Split<'_, char>,
+        wildcards: bool,
+        visit: &mut impl FnMut(&'a T),
+    ) {
+        if wildcards {
+            self.below.iter().for_each(&mut *visit);
+        }
+        let Some(level) = levels.next() else {
+            return self.here.iter().for_each(visit);
+        };
+        if let Some(child) = self.children.get(level) {
+            child.walk(levels.clone(), true, visit);
+        }
+        if let Some(child) = self.children.get("+").filter(|_| wildcards) {
+            child.walk(levels, true, visit);
+        }
+    }
+}
+
+impl Patterns<()> {
+    /// A tree of one pattern, for testing many ids against it.
+    pub fn of(pattern: &str) -> Self {
+        let mut tree = Self::default();
+        tree.edit(pattern, |list| list.push(()));
+        tree
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plus_takes_one_level_and_hash_the_parent_and_all_below() {
+        let cases = [
+            ("a/+", "a/b", true),
+            ("a/+", "a", false),
+            ("a/+", "a/", true),
+            ("a/+", "a/b/c", false),
+            ("a/#", "a", true),
+            ("a/#", "a/b/c", true),
+            ("a/#", "ab", false),
+            ("+/+", "/a", true),
+            ("a", "a", true),
+            ("#", "a/_b", true),
+        ];
+        for (pattern, id, expected) in cases {
+            assert_eq!(
+                Patterns::of(pattern).matches(id),
+                expected,
+                "{pattern} on {id}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_leading_wildcard_skips_ids_that_start_with_underscore_or_dollar() {
+        for (pattern, id) in [
+            ("#", "_metrics"),
+            ("+", "_metrics"),
+            ("+/a", "$sys/a"),
+            ("#", "$sys/a"),
+        ] {
+            assert!(!Patterns::of(pattern).matches(id), "{pattern} on {id}");
+        }
+        assert!(Patterns::of("$sys/#").matches("$sys/a"));
+    }
+
+    #[test]
+    fn emptied_branches_are_removed() {
+        let mut tree = Patterns::of("a/+/c/#");
+        tree.edit("a/+/c/#", Vec::clear);
+        assert!(tree.is_empty());
+    }
+}

@@ -1,0 +1,71 @@
+//! Why the core turns a request or a connection down. Each adapter maps these to its own codes.
+
+use super::TopicId;
+
+const EXCERPT_CHARS: usize = 80;
+
+/// Its text is one sentence for the client, in which others' words are quoted and escaped.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{id:?} is not a valid topic id: {why}")]
+    BadId { id: String, why: &'static str },
+    #[error("{0:?} is reserved: ids that start with _ are the broker's own")]
+    Reserved(TopicId),
+    #[error("topic {0:?} does not exist")]
+    NoSuchTopic(TopicId),
+    #[error("no topic is named {0:?}")]
+    NoSuchName(String),
+    #[error("topic {0:?} already exists")]
+    Exists(TopicId),
+    #[error("topic {0:?} belongs to another publisher")]
+    NotOwner(TopicId),
+    #[error("this connection has not declared itself a publisher of topic {0:?}")]
+    NotDeclared(TopicId),
+    #[error("topic {0:?} is open, so it cannot be deleted; it ends when nobody uses it")]
+    OpenTopic(TopicId),
+    #[error("not subscribed to {0:?}")]
+    NotSubscribed(String),
+    #[error("nobody is subscribed to topic {0:?}")]
+    NoSubscribers(TopicId),
+    #[error("{what} of {bytes} bytes is over the limit of {limit}")]
+    TooLong {
+        what: &'static str,
+        bytes: usize,
+        limit: usize,
+    },
+    #[error("the limit of {limit} {what} is reached; the broker's {flag} raises it")]
+    TooMany {
+        what: &'static str,
+        limit: usize,
+        flag: &'static str,
+    },
+    #[error("this connection left too much unread, and the broker can hold no more for it")]
+    Backlog,
+    #[error("another broker did not confirm the change in time; try again")]
+    Unconfirmed,
+    #[error("the same client has connected again, which replaces this connection")]
+    Replaced,
+    #[error("the broker is shutting down; connect to another")]
+    ShuttingDown,
+    #[error("the client has ended the connection")]
+    Left,
+}
+
+impl Refusal {
+    /// The start of some unchecked text, short enough to quote.
+    pub fn excerpt(text: &[u8]) -> String {
+        String::from_utf8_lossy(text)
+            .chars()
+            .take(EXCERPT_CHARS)
+            .collect()
+    }
+
+    /// Refuses `what` if it has more than `limit` bytes.
+    pub fn check_length(what: &'static str, bytes: usize, limit: usize) -> Result<(), Self> {
+        if bytes > limit {
+            Err(Self::TooLong { what, bytes, limit })
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What clients are told about topics.
+
+use std::sync::Arc;
+
+use super::TopicId;
+
+/// A topic as a listing shows it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct TopicInfo {
+    pub id: TopicId,
+    pub name: Arc<str>,
+    /// The owner's name, unless the topic is open.
+    pub publisher: Option<Arc<str>>,
+    /// A hash of the owner's instance; 0 if the topic is open.
+    pub owner: u64,
+    /// Subscriptions in the whole network, those by pattern included.
+    pub subscribers: u32,
+}
+
+impl TopicInfo {
+    /// Describes an id or a pattern of which nothing else is known.
+    pub fn bare(id: TopicId) -> Self {
+        Self {
+            name: id.to_name(),
+            id,
+            publisher: None,
+            owner: 0,
+            subscribers: 0,
+        }
+    }
+
+    /// About how much memory this takes on its way to a client.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.id.as_str().len() + self.name.len()
+    }
+}
+
+/// Why a topic ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Deleted,
+    PublisherGone,
+    /// The owner connected again, and its old connection's topics went.
+    PublisherReplaced,
+    BrokerLost,
+    IdConflict,
+}
+
+/// News of a topic, in order with its messages.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Notice {
+    pub kind: NoticeKind,
+    pub topic: TopicInfo,
+    pub ends_subscription: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum NoticeKind {
+    Unsubscribed,
+    Ended(Ending),
+    /// So many messages were skipped; 0 if that cannot be known.
+    Missed(u64),
+    /// The topic's count of subscribers has changed.
+    Subscribers,
+}

@@ -1,0 +1,175 @@
+//! Clients coming and going.
+
+use std::mem::Discriminant;
+
+use super::Node;
+use crate::model::{ClientId, Command, Ending, Principal, Refusal, TopicId};
+use crate::router::EncodingId;
+
+/// How many topics or subscriptions of departed clients are removed in one go.
+const REAP_STEP: usize = 512;
+const MAX_NAME_BYTES: usize = 255;
+
+/// What an adapter knows of a client that has introduced itself.
+#[derive(Debug, Clone)]
+pub struct NewClient {
+    pub principal: Principal,
+    /// The same each time one client reconnects; empty if it does not say.
+    pub instance: Vec<u8>,
+    pub encoding: EncodingId,
+    /// Whether its transport cannot push back.
+    pub lossy: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Client {
+    pub principal: Principal,
+    instance: Vec<u8>,
+    pub publications: usize,
+    pub subscriptions: usize,
+    /// How many of its commands wait for the peers, all of this one kind.
+    pub pending: u32,
+    pub pending_kind: Option<Discriminant<Command>>,
+    /// Its previous connection, until nothing is left of that.
+    pub replaces: Option<ClientId>,
+}
+
+impl Client {
+    /// FNV-1a of the instance, which every release must compute alike.
+    pub fn owner_hash(&self) -> Option<u64> {
+        let hash = self
+            .instance
+            .iter()
+            .fold(0xcbf2_9ce4_8422_2325, |hash: u64, &byte| {
+                (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+            });
+        (!self.instance.is_empty()).then_some(hash.max(1))
+    }
+}
+
+impl Node {
+    pub fn connect(&mut self, new: NewClient) -> Result<ClientId, Refusal> {
+        if self.is_stopping() {
+            return Err(Refusal::ShuttingDown);
+        }
+        Refusal::check_length("a client's name", new.principal.name.len(), MAX_NAME_BYTES)?;
+        Refusal::check_length("an instance", new.instance.len(), MAX_NAME_BYTES)?;
+        let old = self.instances.get(&new.instance).copied();
+        if let Some(old) = old {
+            self.depart(old, Ending::PublisherReplaced);
+            self.router.sinks.evict(old, Refusal::Replaced);
+        }
+        let id = self
+            .router
+            .sinks
+            .add(new.encoding, new.lossy || self.config.lossy);
+        if !new.instance.is_empty() {
+            self.instances.insert(new.instance.clone(), id);
+        }
+        let client = Client {
+            principal: new.principal,
+            instance: new.instance,
+            publications: 0,
+            subscriptions: 0,
+            pending: 0,
+            pending_kind: None,
+            replaces: old.filter(|old| self.departed.iter().any(|(other, _)| other == old)),
+        };
+        self.clients.insert(id, client);
+        Ok(id)
+    }
+
+    pub fn client_count(&self) -> u32 {
+        self.clients.len() as u32
+    }
+
+    /// The client will send no more. What it is owed can still be written.
+    pub fn hang_up(&mut self, id: ClientId) {
+        self.depart(id, Ending::PublisherGone);
+        self.router.sinks.close(id, Refusal::Left);
+    }
+
+    /// The client's connection has ended.
+    pub fn disconnect(&mut self, id: ClientId) {
+        self.depart(id, Ending::PublisherGone);
+        self.router.sinks.remove(id);
+    }
+
+    /// Whether none of the client's commands is under way.
+    pub fn is_idle(&self, id: ClientId) -> bool {
+        self.clients
+            .get(id)
+            .is_none_or(|client| client.pending == 0)
+    }
+
+    /// The client, if it can be served now.
+    pub(super) fn attentive(&self, id: ClientId) -> Option<&Client> {
+        let can_be_served = !self.is_stopping()
+            && self.router.sinks.is_open(id)
+            && !self.router.sinks.owes_reading(id);
+        self.clients
+            .get(id)
+            .filter(|client| can_be_served && client.replaces.is_none())
+    }
+
+    fn depart(&mut self, id: ClientId, ending: Ending) {
+        if let Some(client) = self.clients.remove(id) {
+            self.instances.swap_remove(&client.instance);
+            // The topics of a stopping broker are lost with it, and may return elsewhere.
+            let ending = if self.is_stopping() {
+                Ending::BrokerLost
+            } else {
+                ending
+            };
+            if !self.reap(id, ending) {
+                self.departed.push_back((id, ending));
+            }
+        }
+    }
+
+    /// Whether [`Self::do_chores`] has anything to do.
+    pub fn has_chores(&self) -> bool {
+        !self.departed.is_empty()
+    }
+
+    /// Does a bounded part of a long clean-up, so that other clients get their turns in between.
+    pub fn do_chores(&mut self) {
+        let Some(&(id, ending)) = self.departed.front() else {
+            return;
+        };
+        if self.reap(id, ending) {
+            self.departed.pop_front();
+            for (heir, client) in self
+                .clients
+                .iter_mut()
+                .filter(|(_, client)| client.replaces == Some(id))
+            {
+                client.replaces = None;
+                self.router.sinks.woken.push(heir);
+            }
+        }
+    }
+
+    /// Removes some of what a departed client had, and answers whether that was all.
+    fn reap(&mut self, id: ClientId, ending: Ending) -> bool {
+        let subscriptions = self.router.subscriptions().of_sink(id, TopicId::default());
+        let subscriptions: Vec<_> = subscriptions
+            .take(REAP_STEP)
+            .map(|(_, subscription)| subscription)
+            .collect();
+        let topics: Vec<_> = self
+            .publications
+            .of_client(id)
+            .take(REAP_STEP - subscriptions.len())
+            .cloned()
+            .collect();
+        let is_all = subscriptions.len() + topics.len() < REAP_STEP;
+        subscriptions
+            .into_iter()
+            .for_each(|subscription| self.remove_subscription(subscription));
+        topics
+            .iter()
+            .for_each(|topic| self.withdraw(id, topic, ending));
+        is_all
+    }
+}

@@ -1,0 +1,173 @@
+//! One broker as a state machine: the catalogue, the router and the mesh's rules, joined up.
+//!
+//! It has no socket, clock or random source. The edge feeds it, calls [`Node::settle`], and then
+//! carries out what it finds in the router's `woken` and the mesh's `errands`.
+
+mod changes;
+mod clients;
+mod commands;
+pub mod metrics;
+mod peers;
+mod pending;
+mod publications;
+mod publishing;
+mod selecting;
+mod subscribing;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use slotmap::SecondaryMap;
+
+use clients::Client;
+pub use clients::NewClient;
+use metrics::Metrics;
+use pending::Pending;
+use publications::Publications;
+
+use crate::catalogue::Catalogue;
+use crate::config::Config;
+use crate::mesh::Mesh;
+use crate::mesh::frames::Control;
+use crate::model::{BrokerId, ClientId, Ending, Map, Now, Refusal};
+use crate::router::Router;
+
+/// How often the edge calls [`Node::tick`].
+pub const TICK: Duration = Duration::from_millis(100);
+/// Clients wait no longer than this for a starting broker, or a stopping one for its peers.
+const STAGE_LIMIT: Duration = Duration::from_secs(4);
+
+/// Where a broker is in its life.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// It serves the mesh, while new clients wait. A directory may still have addresses to add.
+    Joining {
+        until: Duration,
+        asking_directory: bool,
+    },
+    Serving,
+    /// It takes no more requests, and waits for the last messages of its peers.
+    Leaving {
+        until: Duration,
+    },
+    /// Its connections are being closed.
+    Left,
+}
+
+pub struct Node {
+    me: BrokerId,
+    config: Config,
+    catalogue: Catalogue,
+    pub router: Router,
+    pub mesh: Mesh,
+    stage: Stage,
+    clients: SecondaryMap<ClientId, Client>,
+    instances: Map<Vec<u8>, ClientId>,
+    /// Clients that have gone, and whose topics and subscriptions are still being removed.
+    departed: VecDeque<(ClientId, Ending)>,
+    publications: Publications,
+    /// Commands that wait for the peers, by the version of our table that they wait for.
+    pending: VecDeque<Pending>,
+    /// How many messages we had taken when each of the latest lost peers last had them all.
+    lost_at: BTreeMap<BrokerId, u64>,
+    metrics: Metrics,
+}
+
+impl Node {
+    pub fn new(me: BrokerId, config: Config, now: Now) -> Self {
+        Self {
+            me,
+            catalogue: Catalogue::default(),
+            router: Router::new(me, &config),
+            mesh: Mesh::new(me, config.network.clone(), now),
+            config,
+            stage: Stage::Serving,
+            clients: SecondaryMap::new(),
+            instances: Map::default(),
+            departed: VecDeque::new(),
+            publications: Publications::default(),
+            pending: VecDeque::new(),
+            lost_at: BTreeMap::new(),
+            metrics: Metrics::default(),
+        }
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.stage
+    }
+
+    /// Makes new clients wait until the mesh has tried every address that it is about to be given.
+    pub fn start_joining(&mut self, asking_directory: bool, now: Duration) {
+        if self.stage == Stage::Serving {
+            self.stage = Stage::Joining {
+                until: now + STAGE_LIMIT,
+                asking_directory,
+            };
+        }
+    }
+
+    /// The directory has answered, or failed to.
+    pub fn directory_tried(&mut self) {
+        if let Stage::Joining {
+            asking_directory, ..
+        } = &mut self.stage
+        {
+            *asking_directory = false;
+        }
+    }
+
+    /// Stops in order: what was accepted here or sent by a peer is still delivered.
+    pub fn leave(&mut self, now: Duration) {
+        if !self.is_stopping() {
+            self.stage = Stage::Leaving {
+                until: now + STAGE_LIMIT,
+            };
+            self.mesh.leave();
+        }
+    }
+
+    fn is_stopping(&self) -> bool {
+        matches!(self.stage, Stage::Leaving { .. } | Stage::Left)
+    }
+
+    pub fn tick(&mut self, now: Now) {
+        self.mesh.tick(now.uptime, self.client_count());
+        self.hear_news();
+        self.router.sinks.tick(now.uptime);
+        self.expire_pending(now.uptime);
+        self.tick_metrics(now);
+        match self.stage {
+            Stage::Joining { until, .. } if now.uptime >= until => self.stage = Stage::Serving,
+            Stage::Leaving { until } if now.uptime >= until => self.close_all(),
+            _ => {}
+        }
+    }
+
+    /// Draws the consequences of whatever was fed in last.
+    pub fn settle(&mut self) {
+        self.hear_news();
+        self.complete_pending();
+        self.report_counts();
+        for (peer, flow) in self.router.sinks.flow.drain(..) {
+            self.mesh.send_control(peer, Control::Flow(flow));
+        }
+        match self.stage {
+            Stage::Joining {
+                asking_directory: false,
+                ..
+            } if self.mesh.has_tried_all() => self.stage = Stage::Serving,
+            Stage::Leaving { .. } if self.mesh.confirmed() == self.mesh.version() => {
+                self.close_all()
+            }
+            _ => {}
+        }
+    }
+
+    fn close_all(&mut self) {
+        self.stage = Stage::Left;
+        self.expire_pending(Duration::MAX);
+        for id in self.router.sinks.ids() {
+            self.router.sinks.close(id, Refusal::ShuttingDown);
+        }
+    }
+}

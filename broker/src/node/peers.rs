@@ -1,0 +1,170 @@
+//! Acting on what peers send, and on their coming and going.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Node;
+use crate::catalogue::{Change, Holder, Mention, Table};
+use crate::mesh::frames::{Frame, Ordered};
+use crate::mesh::{LinkId, News};
+use crate::model::{
+    BrokerId, Ending, Incarnation, Notice, NoticeKind, Origin, Scope, Set, TopicId,
+};
+use crate::router::{Hold, Phase, Source, records};
+
+const MAX_REMEMBERED_LOSSES: usize = 256;
+
+impl Node {
+    pub fn receive_ordered(&mut self, link: LinkId, ordered: Ordered, now: Duration) {
+        let Some((peer, frame)) = self.mesh.receive_ordered(link, ordered, now) else {
+            return;
+        };
+        match frame {
+            Frame::Batch(origin, pieces) => self.receive_batch(peer, &origin, &pieces, now),
+            Frame::Changes { version, changes } => {
+                self.receive_changes(peer, version, &changes, now)
+            }
+            Frame::Refused(id, incarnation) => self.give_way(&id, incarnation),
+            Frame::Gap => self.report_gap(),
+            Frame::Leaving(version) => {
+                self.drop_table(peer);
+                self.mesh.acknowledge(peer, version, true);
+            }
+            Frame::Applied(_) | Frame::Unknown => {}
+        }
+    }
+
+    fn receive_batch(&mut self, peer: BrokerId, origin: &Origin, pieces: &[Bytes], now: Duration) {
+        let runs = match pieces {
+            [whole] => whole,
+            _ => &pieces.concat().into(),
+        };
+        let source = Source {
+            peer: Some(peer),
+            applied: self.mesh.applied_by(peer),
+        };
+        match records::parse(runs) {
+            Some(batch) => {
+                self.router
+                    .deliver(source, origin, &batch, &self.catalogue, &mut self.mesh, now)
+            }
+            None => self.mesh.lose(peer, "it sent a batch that cannot be read"),
+        }
+    }
+
+    fn receive_changes(&mut self, peer: BrokerId, version: u64, changes: &[Change], now: Duration) {
+        let is_synced = self.mesh.has_table_of(peer);
+        for change in changes {
+            self.apply(peer, change);
+            if let Change::Topic(id, Mention::Claim(claim)) = change {
+                self.mesh.observe(claim.stamp, now);
+                // The holder may be a broker that the claimant cannot reach.
+                if is_synced && self.catalogue.holder(id) != Some(Holder::Claimed(claim.clone())) {
+                    self.mesh
+                        .send(peer, Frame::Refused(id.clone(), claim.stamp.incarnation()));
+                }
+            }
+        }
+        if version == 0 {
+            return;
+        }
+        // Only from now on is the peer sent all that it wants.
+        if !is_synced && self.lost_at.remove(&peer).unwrap_or(0) != self.router.counters().received
+        {
+            self.mesh.send(peer, Frame::Gap);
+        }
+        self.mesh.acknowledge(peer, version, false);
+    }
+
+    /// Withdraws a claim of ours that has not been granted yet.
+    fn give_way(&mut self, id: &TopicId, incarnation: Incarnation) {
+        if let [owner] = *self.publications.publishers(id)
+            && self
+                .publications
+                .get(owner, id)
+                .is_some_and(|found| found.incarnation == incarnation && !found.confirmed)
+        {
+            self.withdraw(owner, id, Ending::IdConflict);
+        }
+    }
+
+    /// Tells every subscription that outlives a split that it may have missed messages.
+    fn report_gap(&mut self) {
+        let exposed = self.router.subscriptions().iter().filter(|subscription| {
+            let selector = &subscription.interest.selector;
+            matches!(
+                selector.scope,
+                Scope::Pattern | Scope::Topic(Incarnation::OPEN)
+            ) && subscription.phase != Phase::Starting
+                && !selector.text.is_reserved()
+        });
+        let exposed: Set<_> = exposed
+            .map(|subscription| {
+                (
+                    subscription.sink,
+                    subscription.interest.selector.text.clone(),
+                )
+            })
+            .collect();
+        for (client, id) in exposed {
+            let topic = self.catalogue.describe_or_bare(&id);
+            self.router.sinks.notice(
+                client,
+                Notice {
+                    kind: NoticeKind::Missed(0),
+                    topic,
+                    ends_subscription: false,
+                },
+            );
+        }
+    }
+
+    fn drop_table(&mut self, peer: BrokerId) {
+        let Some(table) = self.catalogue.table(peer) else {
+            return;
+        };
+        let open = table
+            .topics
+            .iter()
+            .filter(|(_, mention)| mention.claim().is_none());
+        let open: Vec<_> = open
+            .map(|(id, _)| self.catalogue.describe_as(id, &Holder::Open))
+            .collect();
+        let changes = table.undoing();
+        for topic in open {
+            self.tell_subscribers(&topic, Incarnation::OPEN, NoticeKind::Missed(0));
+        }
+        changes.iter().for_each(|change| self.apply(peer, change));
+        self.catalogue.forget(peer);
+    }
+
+    pub(super) fn hear_news(&mut self) {
+        while !self.mesh.news.is_empty() {
+            for news in std::mem::take(&mut self.mesh.news) {
+                match news {
+                    News::Began(peer) => self.mesh.send_table(
+                        peer,
+                        self.catalogue
+                            .table(self.me)
+                            .into_iter()
+                            .flat_map(Table::as_changes),
+                    ),
+                    News::Linked(peer) => self.router.sinks.repeat_pauses(peer),
+                    News::Room(peer) => self.router.sinks.release(Hold::Peer(peer)),
+                    News::OutOfStep(peer) => self.mesh.lose(peer, "its table and our copy differ"),
+                    News::Lost { peer, was_whole } => {
+                        self.drop_table(peer);
+                        // A peer that is not remembered counts as having missed everything.
+                        if was_whole {
+                            self.lost_at.insert(peer, self.router.counters().received);
+                        }
+                        if self.lost_at.len() > MAX_REMEMBERED_LOSSES {
+                            self.lost_at.pop_first();
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Commands that have changed our table, and are answered when every peer has applied the change.
+
+use std::time::Duration;
+
+use super::Node;
+use crate::model::{ClientId, Incarnation, Refusal, Reply, TopicId, TopicInfo};
+use crate::router::SubscriptionId;
+
+/// Long enough for a silent peer to be given up first.
+const PATIENCE: Duration = Duration::from_millis(5600);
+
+/// What is left to do once the peers have answered.
+#[derive(Debug)]
+pub(super) enum Awaited {
+    Take(Taken),
+    Subscribe(Subscribed),
+    Unsubscribe(Vec<SubscriptionId>, Vec<TopicInfo>),
+    Answer(Reply),
+}
+
+/// Topics that a client has created or declared.
+#[derive(Debug)]
+pub(super) struct Taken {
+    pub ids: Vec<TopicId>,
+    /// Those that it did not have before.
+    pub fresh: Vec<TopicId>,
+    pub incarnation: Incarnation,
+    pub watch: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Subscribed {
+    pub all: Vec<(SubscriptionId, TopicId)>,
+    /// Those that the client did not have before.
+    pub fresh: Vec<SubscriptionId>,
+    /// Whether the client's outbox is gated for them.
+    pub gated: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Pending {
+    version: u64,
+    deadline: Duration,
+    client: ClientId,
+    request: u64,
+    awaited: Awaited,
+}
+
+impl Node {
+    pub(super) fn await_peers(
+        &mut self,
+        client: ClientId,
+        request: u64,
+        awaited: Awaited,
+        now: Duration,
+    ) {
+        self.pending.push_back(Pending {
+            version: self.mesh.version(),
+            deadline: now + PATIENCE,
+            client,
+            request,
+            awaited,
+        });
+    }
+
+    pub(super) fn complete_pending(&mut self) {
+        while let Some(pending) = self
+            .pending
+            .pop_front_if(|pending| pending.version <= self.mesh.confirmed())
+        {
+            self.complete(pending, true);
+        }
+    }
+
+    pub(super) fn expire_pending(&mut self, now: Duration) {
+        self.complete_pending();
+        while let Some(pending) = self
+            .pending
+            .iter()
+            .position(|pending| pending.deadline <= now)
+            .and_then(|at| self.pending.remove(at))
+        {
+            self.complete(pending, false);
+        }
+    }
+
+    fn complete(&mut self, pending: Pending, confirmed: bool) {
+        let Pending {
+            client,
+            request,
+            deadline,
+            awaited,
+            ..
+        } = pending;
+        if !self.clients.contains_key(client) {
+            return;
+        }
+        let version = self.mesh.version();
+        let if_confirmed = |reply| {
+            if confirmed {
+                Ok(reply)
+            } else {
+                Err(Refusal::Unconfirmed)
+            }
+        };
+        let (mut gated, mut unsubscribed) = (false, Vec::new());
+        let outcome = match awaited {
+            Awaited::Take(taken) => self.finish_taking(client, taken, confirmed),
+            Awaited::Subscribe(subscribed) => {
+                gated = subscribed.gated;
+                self.finish_subscribing(&subscribed, confirmed)
+            }
+            Awaited::Unsubscribe(subscriptions, topics) => {
+                subscriptions
+                    .into_iter()
+                    .for_each(|id| self.remove_subscription(id));
+                unsubscribed.clone_from(&topics);
+                if_confirmed(Reply::Topics(topics))
+            }
+            Awaited::Answer(Reply::Refused(refusal)) => Err(refusal),
+            Awaited::Answer(reply) => if_confirmed(reply),
+        };
+        let reply = outcome.unwrap_or_else(Reply::Refused);
+        if confirmed && self.mesh.version() > version {
+            // The command was undone, and that too must be true everywhere before it is answered.
+            return self.pending.push_back(Pending {
+                version: self.mesh.version(),
+                deadline,
+                client,
+                request,
+                awaited: Awaited::Answer(reply),
+            });
+        }
+        self.router.sinks.reply(client, request, reply);
+        if gated {
+            self.router.sinks.set_gate(client, false);
+        }
+        self.tell_unsubscribed(client, unsubscribed);
+        self.clients[client].pending -= 1;
+        if self.clients[client].pending == 0 {
+            self.router.sinks.woken.push(client);
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! A publisher's side of the core: getting topics, giving them up, and writing on them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Node;
+use super::commands::check_room;
+use super::pending::{Awaited, Taken};
+use crate::catalogue::{Change, Claim, Holder, Mention};
+use crate::model::{
+    Batch, ClientId, Ending, Incarnation, NewTopic, Now, Origin, Refusal, Reply, Selection, Set,
+    TopicId,
+};
+use crate::router::{Published, Publisher};
+
+const MAX_NAME_BYTES: usize = 1024;
+
+impl Node {
+    /// Whether [`Self::publish`] would take anything from this client now.
+    pub fn may_publish(&self, id: ClientId, patient: bool) -> bool {
+        self.attentive(id).is_some_and(|client| client.pending == 0)
+            && !(patient && self.router.sinks.is_held(id))
+    }
+
+    /// Routes as much of a batch as does not have to wait; the client is woken for the rest.
+    /// A client that has gone cannot wait, so its last messages are not `patient`.
+    pub fn publish(
+        &mut self,
+        client: ClientId,
+        batch: &Batch,
+        patient: bool,
+        now: Now,
+    ) -> Published {
+        if !self.may_publish(client, patient) {
+            return Published::default();
+        }
+        let Self {
+            catalogue,
+            publications,
+            clients,
+            ..
+        } = self;
+        let principal = &clients[client].principal;
+        let authorize = |id: &TopicId, undeclared: bool| {
+            principal.may_write(id)?;
+            if let Some(publication) = publications.get(client, id) {
+                return Ok(publication.incarnation);
+            }
+            match catalogue.holder(id) {
+                Some(Holder::Claimed(_)) => Err(Refusal::NotOwner(id.clone())),
+                _ if undeclared => Ok(Incarnation::OPEN),
+                Some(Holder::Open) => Err(Refusal::NotDeclared(id.clone())),
+                None => Err(Refusal::NoSuchTopic(id.clone())),
+            }
+        };
+        let origin = &Origin {
+            publisher: principal.name.clone(),
+            unix_ns: now.unix_ns,
+        };
+        let publisher = Publisher {
+            client,
+            origin,
+            version: self.mesh.version(),
+            patient,
+            authorize,
+        };
+        self.router
+            .publish(publisher, batch, catalogue, &mut self.mesh, now.uptime)
+    }
+
+    pub(super) fn create(
+        &mut self,
+        client: ClientId,
+        topics: &[NewTopic],
+        watch: bool,
+        now: Duration,
+    ) -> Result<Awaited, Refusal> {
+        let mut seen = Set::default();
+        for NewTopic { id, name } in topics {
+            self.clients[client].principal.may_write(id)?;
+            Refusal::check_length("a topic's name", name.len(), MAX_NAME_BYTES)?;
+            if self.catalogue.holder(id).is_some() || !seen.insert(id) {
+                return Err(Refusal::Exists(id.clone()));
+            }
+        }
+        self.check_topic_room(client, topics.len(), topics.len())?;
+
+        // One stamp for all, so that of two commands that cross, one wins whole.
+        let stamp = self.mesh.stamp(now);
+        let incarnation = stamp.incarnation();
+        let publisher = self.clients[client].principal.name.clone();
+        let owner = self.clients[client].owner_hash().unwrap_or(incarnation.0);
+        for NewTopic { id, name } in topics {
+            let name = if name == id.as_str() {
+                id.to_name()
+            } else {
+                name.as_str().into()
+            };
+            let claim = Claim {
+                stamp,
+                name,
+                publisher: publisher.clone(),
+                owner,
+            };
+            self.add_publication(client, id, incarnation);
+            self.change(&Change::Topic(id.clone(), Mention::Claim(Arc::new(claim))));
+        }
+        let ids: Vec<_> = seen.into_iter().cloned().collect();
+        Ok(Awaited::Take(Taken {
+            fresh: ids.clone(),
+            ids,
+            incarnation,
+            watch,
+        }))
+    }
+
+    pub(super) fn declare(
+        &mut self,
+        client: ClientId,
+        ids: &[TopicId],
+        watch: bool,
+    ) -> Result<Awaited, Refusal> {
+        let ids: Vec<_> = ids
+            .iter()
+            .cloned()
+            .collect::<Set<_>>()
+            .into_iter()
+            .collect();
+        let mut missing = 0;
+        for id in &ids {
+            self.clients[client].principal.may_write(id)?;
+            match self.catalogue.holder(id) {
+                Some(Holder::Claimed(_)) => return Err(Refusal::Exists(id.clone())),
+                Some(Holder::Open) => {}
+                None => missing += 1,
+            }
+        }
+        let fresh: Vec<_> = ids
+            .iter()
+            .filter(|id| self.publications.get(client, id).is_none())
+            .cloned()
+            .collect();
+        self.check_topic_room(client, fresh.len(), missing)?;
+
+        for id in &fresh {
+            self.add_publication(client, id, Incarnation::OPEN);
+            let count = self.publications.publishers(id).len() as u32;
+            self.change(&Change::Topic(id.clone(), Mention::Publishers(count)));
+        }
+        Ok(Awaited::Take(Taken {
+            ids,
+            fresh,
+            incarnation: Incarnation::OPEN,
+            watch,
+        }))
+    }
+
+    /// Answers a create or a declaration, or undoes it if another has won one of its ids.
+    pub(super) fn finish_taking(
+        &mut self,
+        client: ClientId,
+        taken: Taken,
+        confirmed: bool,
+    ) -> Result<Reply, Refusal> {
+        let is_kept = |node: &Self, id: &TopicId| {
+            node.publications
+                .get(client, id)
+                .is_some_and(|found| found.incarnation == taken.incarnation)
+        };
+        let lost = taken.ids.iter().find(|id| !is_kept(self, id)).cloned();
+        if lost.is_some() || !confirmed {
+            for id in &taken.fresh {
+                if is_kept(self, id) {
+                    self.withdraw(client, id, Ending::Deleted);
+                }
+            }
+            return Err(lost.map_or(Refusal::Unconfirmed, Refusal::Exists));
+        }
+        let topics = self.describe_all(&taken.ids);
+        for topic in &topics {
+            self.publications
+                .confirm(client, &topic.id, topic.subscribers, taken.watch);
+        }
+        Ok(Reply::Topics(topics))
+    }
+
+    pub(super) fn delete(
+        &mut self,
+        client: ClientId,
+        selections: &[Selection],
+    ) -> Result<Awaited, Refusal> {
+        let ids = self.select_all(selections)?;
+        for id in &ids {
+            self.clients[client].principal.may_write(id)?;
+            if self.catalogue.holder(id) == Some(Holder::Open) {
+                return Err(Refusal::OpenTopic(id.clone()));
+            }
+            self.publications
+                .get(client, id)
+                .ok_or_else(|| Refusal::NotOwner(id.clone()))?;
+        }
+        Ok(self.give_up(client, &ids))
+    }
+
+    pub(super) fn undeclare(
+        &mut self,
+        client: ClientId,
+        selections: &[Selection],
+    ) -> Result<Awaited, Refusal> {
+        let ids = self.select_all(selections)?;
+        let is_declared = |id| {
+            self.publications
+                .get(client, id)
+                .is_some_and(|found| found.incarnation == Incarnation::OPEN)
+        };
+        match ids.iter().find(|id| !is_declared(id)) {
+            Some(id) => Err(Refusal::NotDeclared(id.clone())),
+            None => Ok(self.give_up(client, &ids)),
+        }
+    }
+
+    fn give_up(&mut self, client: ClientId, ids: &Set<TopicId>) -> Awaited {
+        let topics = self.describe_all(ids);
+        ids.iter()
+            .for_each(|id| self.withdraw(client, id, Ending::Deleted));
+        Awaited::Answer(Reply::Topics(topics))
+    }
+
+    fn add_publication(&mut self, client: ClientId, id: &TopicId, incarnation: Incarnation) {
+        self.clients[client].publications += 1;
+        self.publications.insert(client, id, incarnation);
+    }
+
+    fn check_topic_room(
+        &self,
+        client: ClientId,
+        publications: usize,
+        topics: usize,
+    ) -> Result<(), Refusal> {
+        let (held, limit) = (
+            self.clients[client].publications,
+            self.config.max_topics_per_client,
+        );
+        check_room(
+            held,
+            publications,
+            limit,
+            "topics for one connection",
+            "--max-topics-per-client",
+        )?;
+        check_room(
+            self.catalogue.id_count(),
+            topics,
+            self.config.max_topics,
+            "topics",
+            "--max-topics",
+        )
+    }
+}

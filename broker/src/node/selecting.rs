@@ -1,0 +1,61 @@
+//! Finding the topics that a command means.
+
+use super::Node;
+use crate::catalogue::Holder;
+use crate::model::{Patterns, Refusal, Selection, Set, TopicId, TopicInfo};
+
+impl Node {
+    /// The existing topics that these select, each once. A pattern selects all that match now.
+    pub(super) fn select_all(&self, selections: &[Selection]) -> Result<Set<TopicId>, Refusal> {
+        let mut ids = Set::default();
+        for selection in selections {
+            ids.extend(self.select(selection)?.into_iter().map(|(id, _)| id));
+        }
+        Ok(ids)
+    }
+
+    pub(super) fn select(&self, selection: &Selection) -> Result<Vec<(TopicId, Holder)>, Refusal> {
+        match selection {
+            Selection::Id { id, .. } if id.is_pattern() => {
+                let pattern = Patterns::of(id.as_str());
+                let matching = self
+                    .catalogue
+                    .topics()
+                    .filter(|(id, _)| pattern.matches(id.as_str()));
+                let mut found: Vec<_> = matching.map(|(id, holder)| (id.clone(), holder)).collect();
+                found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+                Ok(found)
+            }
+            Selection::Id { id, owner } => {
+                let holder = self.catalogue.holder(id).filter(|holder| match holder {
+                    Holder::Claimed(claim) => owner.is_none_or(|owner| owner == claim.owner),
+                    Holder::Open => owner.is_none(),
+                });
+                Ok(vec![(
+                    id.clone(),
+                    holder.ok_or_else(|| Refusal::NoSuchTopic(id.clone()))?,
+                )])
+            }
+            Selection::Name(name) => {
+                let named = self.catalogue.named(name).into_iter();
+                let found: Vec<_> = named
+                    .filter_map(|id| self.catalogue.holder(&id).map(|holder| (id, holder)))
+                    .collect();
+                if found.is_empty() {
+                    Err(Refusal::NoSuchName(Refusal::excerpt(name.as_bytes())))
+                } else {
+                    Ok(found)
+                }
+            }
+        }
+    }
+
+    pub(super) fn describe_all<'a>(
+        &self,
+        ids: impl IntoIterator<Item = &'a TopicId>,
+    ) -> Vec<TopicInfo> {
+        ids.into_iter()
+            .map(|id| self.catalogue.describe_or_bare(id))
+            .collect()
+    }
+}

@@ -1,0 +1,226 @@
+//! A subscriber's side of the core: starting and ending subscriptions.
+
+use super::Node;
+use super::commands::check_room;
+use super::pending::{Awaited, Subscribed};
+use crate::model::{
+    ClientId, Interest, Notice, NoticeKind, Refusal, Reply, Scope, Selection, Selector, Set,
+    SubscribeOptions, TopicId, TopicInfo,
+};
+use crate::router::{Phase, Subscription, SubscriptionId};
+
+const MAX_FILTER_BYTES: usize = 1024;
+const MAX_GROUP_BYTES: usize = 255;
+
+impl Node {
+    pub(super) fn subscribe(
+        &mut self,
+        client: ClientId,
+        selections: &[Selection],
+        options: &SubscribeOptions,
+    ) -> Result<Awaited, Refusal> {
+        let SubscribeOptions {
+            wait,
+            lossy,
+            filter,
+            group,
+        } = options;
+        Refusal::check_length(
+            "a key filter",
+            filter.as_ref().map_or(0, |key| key.len()),
+            MAX_FILTER_BYTES,
+        )?;
+        Refusal::check_length(
+            "a group's name",
+            group.as_ref().map_or(0, |name| name.len()),
+            MAX_GROUP_BYTES,
+        )?;
+        let mut selectors = Set::default();
+        for selection in selections {
+            match selection {
+                Selection::Id { id, .. } if *wait || id.is_pattern() => {
+                    selectors.insert(Selector {
+                        text: id.clone(),
+                        scope: Scope::Pattern,
+                    });
+                }
+                _ => {
+                    let found = self.select(selection)?.into_iter();
+                    selectors.extend(found.map(|(text, holder)| Selector {
+                        text,
+                        scope: Scope::Topic(holder.incarnation()),
+                    }));
+                }
+            }
+        }
+        let interests = selectors.into_iter().map(|selector| Interest {
+            selector,
+            filter: filter.clone(),
+            group: group.clone(),
+        });
+        let wanted: Vec<_> = interests
+            .map(|interest| {
+                (
+                    self.router.subscriptions().find(client, &interest),
+                    interest,
+                )
+            })
+            .collect();
+        let more = wanted
+            .iter()
+            .filter(|(existing, _)| existing.is_none())
+            .count();
+        let (held, limit) = (
+            self.clients[client].subscriptions,
+            self.config.max_subscriptions_per_client,
+        );
+        check_room(
+            held,
+            more,
+            limit,
+            "subscriptions for one connection",
+            "--max-subscriptions-per-client",
+        )?;
+        check_room(
+            self.router.subscriptions().count(),
+            more,
+            self.config.max_subscriptions,
+            "subscriptions",
+            "--max-subscriptions",
+        )?;
+
+        // A peer gives a group's member its turns as soon as it hears of it, and nobody else gets
+        // those messages. So a member is active at once, and its messages wait behind the reply.
+        let mut subscribed = Subscribed {
+            all: Vec::new(),
+            fresh: Vec::new(),
+            gated: group.is_some(),
+        };
+        let phase = if subscribed.gated {
+            Phase::Active
+        } else {
+            Phase::Starting
+        };
+        if subscribed.gated {
+            self.router.sinks.set_gate(client, true);
+        }
+        self.clients[client].subscriptions += more;
+        for (existing, interest) in wanted {
+            let text = interest.selector.text.clone();
+            let id = existing.unwrap_or_else(|| {
+                let id = self.router.subscribe(Subscription {
+                    interest: interest.clone(),
+                    sink: client,
+                    lossy: *lossy,
+                    phase,
+                });
+                self.count_interest(interest, 1);
+                subscribed.fresh.push(id);
+                id
+            });
+            subscribed.all.push((id, text));
+        }
+        Ok(Awaited::Subscribe(subscribed))
+    }
+
+    /// Activates a command's subscriptions, or undoes it if one of its topics has ended meanwhile.
+    pub(super) fn finish_subscribing(
+        &mut self,
+        subscribed: &Subscribed,
+        confirmed: bool,
+    ) -> Result<Reply, Refusal> {
+        let Subscribed { all, fresh, gated } = subscribed;
+        // Behind a gate, the notice of such an end already waits.
+        let ended = all
+            .iter()
+            .find(|(id, _)| !gated && self.router.subscriptions().get(*id).is_none());
+        if ended.is_some() || !confirmed {
+            fresh.iter().for_each(|&id| self.remove_subscription(id));
+            return Err(ended.map_or(Refusal::Unconfirmed, |(_, id)| {
+                Refusal::NoSuchTopic(id.clone())
+            }));
+        }
+        fresh
+            .iter()
+            .for_each(|&id| self.router.set_phase(id, Phase::Active));
+        Ok(Reply::Topics(
+            self.describe_all(all.iter().map(|(_, id)| id)),
+        ))
+    }
+
+    pub(super) fn unsubscribe(
+        &mut self,
+        client: ClientId,
+        selections: &[Selection],
+        options: &SubscribeOptions,
+    ) -> Result<Awaited, Refusal> {
+        let (mut ids, mut leaving) = (Set::default(), Set::default());
+        for selection in selections {
+            let (texts, asked) = match selection {
+                Selection::Id { id, .. } => (vec![id.clone()], id.as_str()),
+                Selection::Name(name) => (self.catalogue.named(name), name.as_str()),
+            };
+            let found: Vec<_> = texts
+                .iter()
+                .flat_map(|text| self.subscriptions_with(client, text, options))
+                .collect();
+            if found.is_empty() {
+                self.select(selection)?;
+                return Err(Refusal::NotSubscribed(Refusal::excerpt(asked.as_bytes())));
+            }
+            ids.extend(
+                found
+                    .iter()
+                    .map(|(interest, _)| interest.selector.text.clone()),
+            );
+            leaving.extend(found);
+        }
+        // Described first, since an open topic may end with its last subscriber.
+        let mut topics = self.describe_all(&ids);
+        let mut subscriptions = Vec::new();
+        for (interest, id) in leaving {
+            self.count_interest(interest, -1);
+            self.router
+                .set_phase(id, Phase::Leaving(self.mesh.version()));
+            subscriptions.push(id);
+        }
+        for topic in &mut topics {
+            topic.subscribers = self.catalogue.describe_or_bare(&topic.id).subscribers;
+        }
+        Ok(Awaited::Unsubscribe(subscriptions, topics))
+    }
+
+    /// A client's active subscriptions with this selector's text that the options do not rule out.
+    fn subscriptions_with(
+        &self,
+        client: ClientId,
+        text: &TopicId,
+        options: &SubscribeOptions,
+    ) -> Vec<(Interest, SubscriptionId)> {
+        let subscriptions = self.router.subscriptions();
+        let same_text = subscriptions
+            .of_sink(client, text.clone())
+            .take_while(|(interest, _)| interest.selector.text == *text);
+        let meant = same_text.filter(|&(interest, id)| {
+            (options.filter.is_none() || options.filter == interest.filter)
+                && (options.group.is_none() || options.group == interest.group)
+                && subscriptions
+                    .get(id)
+                    .is_some_and(|subscription| subscription.phase == Phase::Active)
+        });
+        meant.map(|(interest, id)| (interest.clone(), id)).collect()
+    }
+
+    pub(super) fn tell_unsubscribed(&mut self, client: ClientId, topics: Vec<TopicInfo>) {
+        for topic in topics {
+            self.router.sinks.notice(
+                client,
+                Notice {
+                    kind: NoticeKind::Unsubscribed,
+                    topic,
+                    ends_subscription: true,
+                },
+            );
+        }
+    }
+}

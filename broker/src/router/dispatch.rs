@@ -1,0 +1,440 @@
+//! One batch's way through the router: each run is encoded once and offered to its receivers, and
+//! at the end each receiver gets its whole share in one step.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+
+use super::arena::{Arena, Encoding, SHARE_BYTES, Share};
+use super::groups::Turns;
+use super::records;
+use super::route::{Member, Place, Route, Target};
+use super::sink::Pace;
+use super::sinks::Sinks;
+use super::subscriptions::Subscriptions;
+use crate::catalogue::Catalogue;
+use crate::model::{Batch, BrokerId, ClientId, Message, Origin};
+
+/// What the router counts. The broker's own topics are left out of the first two.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Counters {
+    pub received: u64,
+    pub sent: u64,
+    pub drops: u64,
+}
+
+/// One encoding, and what it has made of the current batch.
+pub(super) struct Format {
+    pub encoding: Box<dyn Encoding>,
+    pub arena: Arena,
+    /// The number of the last run encoded, and where that is in the arena.
+    pub last: (u64, Range<usize>),
+}
+
+/// What outlives a batch: memory to reuse, and the counts.
+#[derive(Default)]
+pub(super) struct Workspace {
+    pub formats: Vec<Format>,
+    pub counters: Counters,
+    /// The first `staged` of these are in use.
+    shares: Vec<(ClientId, Share)>,
+    staged: usize,
+    link_arena: Arena,
+    link_shares: Vec<(BrokerId, Share)>,
+    turns: Turns,
+    last_number: u64,
+}
+
+/// Where a batch comes from.
+#[derive(Debug, Clone, Copy)]
+pub struct Source {
+    /// The peer that forwarded it, if any. Its messages are never passed on.
+    pub peer: Option<BrokerId>,
+    /// The version of our table that its first broker had applied.
+    pub applied: u64,
+}
+
+pub(super) struct Dispatch<'a> {
+    workspace: &'a mut Workspace,
+    pub sinks: &'a mut Sinks,
+    subscriptions: &'a Subscriptions,
+    catalogue: &'a Catalogue,
+    batch: &'a Batch<'a>,
+    origin: &'a Origin,
+    source: Source,
+    now: Duration,
+    fair_share: usize,
+    /// Messages that count in the metrics and went to a sink.
+    delivered: u64,
+}
+
+/// Messages that go to the same places, and the update number of the first.
+#[derive(Clone, Copy)]
+struct Unit<'a> {
+    route: &'a Route,
+    messages: &'a [Message<'a>],
+    number: u64,
+}
+
+impl<'a> Dispatch<'a> {
+    pub fn new(
+        (workspace, sinks, subscriptions): (&'a mut Workspace, &'a mut Sinks, &'a Subscriptions),
+        catalogue: &'a Catalogue,
+        batch: &'a Batch<'a>,
+        origin: &'a Origin,
+        source: Source,
+        now: Duration,
+    ) -> Self {
+        let fair_share = sinks.fair_share();
+        Self {
+            workspace,
+            sinks,
+            subscriptions,
+            catalogue,
+            batch,
+            origin,
+            source,
+            now,
+            fair_share,
+            delivered: 0,
+        }
+    }
+
+    /// Routes one run. `groups` are those that the peer chose this broker for.
+    /// Answers whether any subscription took the last message.
+    #[inline]
+    pub fn run(&mut self, route: &Route, groups: &[u8], messages: &[Message]) -> bool {
+        let sent = self.workspace.counters.sent;
+        let taken = if route.is_selective() || !groups.is_empty() {
+            let mut members = Vec::new();
+            messages.chunks(1).fold(false, |_, message| {
+                self.select(route, groups, message, &mut members)
+            })
+        } else {
+            self.broadcast(route, messages)
+        };
+        if route.id.is_reserved() {
+            self.workspace.counters.sent = sent;
+        } else {
+            let count = messages.len() as u64;
+            self.delivered += if self.workspace.counters.sent > sent {
+                count
+            } else {
+                0
+            };
+            self.workspace.counters.received += if self.source.peer.is_none() { count } else { 0 };
+        }
+        taken
+    }
+
+    #[inline]
+    fn unit<'u>(&mut self, route: &'u Route, messages: &'u [Message<'u>]) -> Unit<'u> {
+        let number = self.workspace.last_number + 1;
+        self.workspace.last_number += messages.len() as u64;
+        Unit {
+            route,
+            messages,
+            number,
+        }
+    }
+
+    #[inline]
+    fn broadcast(&mut self, route: &Route, messages: &[Message]) -> bool {
+        let unit = self.unit(route, messages);
+        let mut taken = false;
+        for target in &route.everyone.targets {
+            taken |= self.offer(target, unit);
+        }
+        if self.source.peer.is_none() && !route.everyone.peers.is_empty() {
+            let range = self.encode_for_link(unit, &[]);
+            for &peer in &route.everyone.peers {
+                self.link_share(peer).add(range.clone());
+            }
+            taken = true;
+        }
+        taken
+    }
+
+    /// Routes one message by its key and the turns of its groups.
+    fn select<'r>(
+        &mut self,
+        route: &'r Route,
+        groups: &[u8],
+        message: &[Message],
+        members: &mut Vec<&'r Member>,
+    ) -> bool {
+        let unit = self.unit(route, message);
+        let audiences = route.audiences(message.first().map_or(&[], |message| message.key));
+        let Source {
+            peer: from,
+            applied,
+        } = self.source;
+        let mut taken = false;
+        for lossy in [false, true] {
+            for target in audiences.clone().flat_map(|audience| &audience.targets) {
+                taken |= target.lossy == lossy && self.offer(target, unit);
+            }
+        }
+
+        members.clear();
+        members.extend(
+            audiences
+                .clone()
+                .flat_map(|audience| &audience.members)
+                .filter(|member| match member.place {
+                    Place::Here(target) => {
+                        applied < target.until
+                            && self.sinks.is_open(target.sink)
+                            && (from.is_none()
+                                || records::groups(groups)
+                                    .any(|name| name == member.group.as_bytes()))
+                    }
+                    Place::Peer(_) => from.is_none(),
+                }),
+        );
+        members.sort_by(|a, b| a.group.cmp(&b.group));
+        let mut chosen = Vec::new();
+        let mut served = 0;
+        for group in members.chunk_by(|a, b| a.group == b.group) {
+            served += 1;
+            match self.workspace.turns.pick(group) {
+                Some(Place::Here(target)) => taken |= self.offer(&target, unit),
+                Some(Place::Peer(peer)) => chosen.push((peer, Some(&group[0].group))),
+                None => {}
+            }
+        }
+        if from.is_some() {
+            // The last member here of such a group went while the message was on its way.
+            self.workspace.counters.drops +=
+                records::groups(groups).count().saturating_sub(served) as u64;
+            return taken;
+        }
+
+        chosen.extend(
+            audiences
+                .flat_map(|audience| &audience.peers)
+                .map(|&peer| (peer, None)),
+        );
+        chosen.sort_unstable();
+        for choices in chosen.chunk_by(|a, b| a.0 == b.0) {
+            let mut names = BytesMut::new();
+            for name in choices.iter().filter_map(|(_, group)| *group) {
+                records::put_counted(name.as_bytes(), &mut names);
+            }
+            let range = self.encode_for_link(unit, &names);
+            self.link_share(choices[0].0).add(range);
+        }
+        taken || !chosen.is_empty()
+    }
+
+    /// Gives the unit to a subscription's sink, or counts it as missed there.
+    #[inline]
+    fn offer(&mut self, target: &Target, unit: Unit) -> bool {
+        let budget = self.sinks.budget;
+        let Some(sink) = self.sinks.all.get_mut(target.sink) else {
+            return false;
+        };
+        if self.source.applied >= target.until
+            || sink.closing.is_some()
+            || sink.offered == unit.number
+        {
+            return false;
+        }
+        sink.offered = unit.number;
+        let Workspace {
+            formats,
+            shares,
+            staged,
+            counters,
+            ..
+        } = &mut *self.workspace;
+        let backlog = sink.outbox.backlog() + sink.share.map_or(0, |index| shares[index].1.bytes);
+        let limit = match (target.lossy, sink.is_lossy()) {
+            // It leaves room, or it would make the publishers of the sink's other subscriptions wait.
+            (true, _) => budget / 2,
+            (false, true) => budget,
+            (false, false) => usize::MAX,
+        };
+        if backlog >= limit.min(self.fair_share) {
+            self.skip(target, unit, backlog);
+            return true;
+        }
+
+        let format = &mut formats[sink.encoding.0];
+        if format.last.0 != unit.number {
+            if !format.arena.is_open() {
+                format
+                    .arena
+                    .open(self.batch.source, expected_bytes(self.batch));
+                format.encoding.begin(self.origin);
+            }
+            let start = format.arena.position();
+            format
+                .encoding
+                .encode(unit.route, unit.number, unit.messages, &mut format.arena);
+            format.last = (unit.number, start..format.arena.position());
+        }
+        let (is_first, has_arrears) = (sink.share.is_none(), sink.arrears.is_some());
+        let index = *sink.share.get_or_insert_with(|| {
+            if *staged == shares.len() {
+                shares.push(Default::default());
+            }
+            shares[*staged].0 = target.sink;
+            *staged += 1;
+            *staged - 1
+        });
+        shares[index].1.add(format.last.1.clone());
+        counters.sent += unit.messages.len() as u64;
+        if backlog + format.last.1.len() >= budget && limit == usize::MAX {
+            self.fill(target);
+        }
+        if is_first && has_arrears {
+            self.sinks.talk(target.sink, |sink| sink.report_missed());
+        }
+        true
+    }
+
+    /// Makes the publishers of a sink that is over its budget wait.
+    #[cold]
+    fn fill(&mut self, target: &Target) {
+        let sink = &self.sinks.all[target.sink];
+        if !sink.is_full() {
+            self.sinks.set_pace(
+                target.sink,
+                Pace::Full {
+                    since: self.now,
+                    written: sink.outbox.written(),
+                },
+            );
+        }
+        if let (Some(peer), Some(subscription)) = (
+            self.source.peer,
+            self.subscriptions.get(target.subscription),
+        ) {
+            self.sinks
+                .pause(target.sink, peer, &subscription.interest.selector);
+        }
+    }
+
+    #[cold]
+    fn skip(&mut self, target: &Target, unit: Unit, backlog: usize) {
+        let (id, count) = (&unit.route.id, unit.messages.len() as u64);
+        self.workspace.counters.drops += count;
+        let sink = &mut self.sinks.all[target.sink];
+        let missed = &mut sink.arrears.get_or_insert_default().missed;
+        missed
+            .entry(id.clone())
+            .or_insert_with(|| (self.catalogue.describe_or_bare(id), 0))
+            .1 += count;
+        let is_crowded = missed.len() >= MAX_MISSED_TOPICS;
+        if sink.pace != Pace::Lossy && (!target.lossy || backlog >= self.fair_share) {
+            self.sinks.set_pace(
+                target.sink,
+                Pace::Stalled {
+                    behind_at: self.now,
+                },
+            );
+        }
+        if is_crowded && self.sinks.all[target.sink].share.is_none() {
+            self.sinks.talk(target.sink, |sink| sink.report_missed());
+        }
+    }
+
+    #[inline]
+    fn encode_for_link(&mut self, unit: Unit, groups: &[u8]) -> Range<usize> {
+        let arena = &mut self.workspace.link_arena;
+        if !arena.is_open() {
+            arena.open(self.batch.source, expected_bytes(self.batch));
+        }
+        let start = arena.position();
+        records::encode(unit.route, groups, unit.messages, arena);
+        start..arena.position()
+    }
+
+    #[inline]
+    fn link_share(&mut self, peer: BrokerId) -> &mut Share {
+        let shares = &mut self.workspace.link_shares;
+        let index = shares
+            .iter()
+            .position(|(other, _)| *other == peer)
+            .unwrap_or_else(|| {
+                shares.push((peer, Share::default()));
+                shares.len() - 1
+            });
+        &mut shares[index].1
+    }
+
+    /// Queues every sink's share, and hands each peer's to `links`.
+    pub fn finish(self, links: &mut impl super::Links) {
+        let Workspace {
+            formats,
+            shares,
+            staged,
+            link_arena,
+            link_shares,
+            ..
+        } = self.workspace;
+        formats.iter_mut().for_each(|format| format.arena.seal());
+        let shared_bytes = formats.iter().map(|format| format.arena.position()).sum();
+        let mut opened = None;
+        for (id, share) in &mut shares[..std::mem::take(staged)] {
+            let sink = &mut self.sinks.all[*id];
+            sink.share = None;
+            if sink.closing.is_none() {
+                let batch = *opened.get_or_insert_with(|| {
+                    self.sinks
+                        .ledger
+                        .open(self.now, self.delivered, shared_bytes)
+                });
+                let arena = &formats[sink.encoding.0].arena;
+                let copies = share.is_better_copied(sink.outbox.backlog());
+                if copies {
+                    sink.outbox.copy_in(arena, share)
+                } else {
+                    sink.outbox.share_in(arena, share)
+                }
+                self.sinks.busy_count += usize::from(sink.marks.is_empty());
+                sink.marks.push_back(self.sinks.ledger.mark(
+                    batch,
+                    sink.outbox.put(),
+                    if copies { share.bytes } else { 0 },
+                ));
+                self.sinks.wake(*id);
+            }
+            share.clear();
+        }
+        formats.iter_mut().for_each(|format| format.arena.close());
+        self.sinks.enforce_total();
+
+        link_arena.seal();
+        link_shares.retain(|(_, share)| share.bytes > 0);
+        for (peer, share) in link_shares {
+            links.forward(*peer, self.origin, pieces(link_arena, share));
+            share.clear();
+        }
+        link_arena.close();
+    }
+}
+
+/// Past this, the counts of skipped messages become notices, which have a budget.
+const MAX_MISSED_TOPICS: usize = 1 << 17;
+
+/// About how much an encoding of the batch copies.
+fn expected_bytes(batch: &Batch) -> usize {
+    let count = batch.messages.len();
+    let is_spliced = batch.source.len() / count.max(1) > 2 * SHARE_BYTES;
+    count * 64 + if is_spliced { 0 } else { batch.source.len() }
+}
+
+fn pieces(arena: &Arena, share: &Share) -> Vec<Bytes> {
+    if share.is_better_copied(0) {
+        let mut copy = BytesMut::with_capacity(share.bytes);
+        arena.copy(&share.ranges, &mut copy);
+        return vec![copy.freeze()];
+    }
+    arena
+        .slices(&share.ranges)
+        .map(|(piece, range)| piece.slice(range))
+        .collect()
+}

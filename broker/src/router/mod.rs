@@ -1,0 +1,266 @@
+//! The one router: it matches messages to subscriptions and queues them for sinks and peers.
+
+mod arena;
+mod dispatch;
+mod groups;
+mod ledger;
+mod outbox;
+pub mod records;
+mod route;
+mod sink;
+mod sinks;
+mod spread;
+mod subscriptions;
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub use arena::{Arena, Encoding};
+pub use dispatch::{Counters, Source};
+use dispatch::{Dispatch, Format, Workspace};
+pub use outbox::Output;
+pub use route::Route;
+use route::{Place, Routes};
+pub use sink::EncodingId;
+pub use sinks::{Flow, Hold, Sinks};
+pub use spread::Spread;
+pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
+
+use crate::catalogue::{Catalogue, Change};
+use crate::config::Config;
+use crate::model::{Batch, BrokerId, ClientId, Incarnation, Message, Origin, Refusal, TopicId};
+
+/// The router's view of the mesh.
+pub trait Links {
+    /// Whether [`Self::holds`] can be true at all.
+    fn any_holds(&self) -> bool;
+    /// Whether publishers must wait before they send `peer` more of this topic.
+    fn holds(&self, peer: BrokerId, id: &TopicId) -> bool;
+    /// Queues runs, encoded by [`records`], for `peer`.
+    fn forward(&mut self, peer: BrokerId, origin: &Origin, pieces: Vec<Bytes>);
+}
+
+/// Who publishes a batch here.
+pub struct Publisher<'a, F> {
+    pub client: ClientId,
+    pub origin: &'a Origin,
+    /// The version of our own table.
+    pub version: u64,
+    /// Whether to wait for full sinks and peers.
+    pub patient: bool,
+    /// Says which incarnation of an id the client may write, as a declared publisher or not.
+    pub authorize: F,
+}
+
+/// What became of a client's batch.
+#[derive(Debug, Default)]
+pub struct Published {
+    /// How many messages were dealt with. The others have to be offered again.
+    pub count: usize,
+    /// Those of them that were refused, by position.
+    pub refused: Vec<(Range<usize>, Refusal)>,
+}
+
+pub struct Router {
+    me: BrokerId,
+    pub sinks: Sinks,
+    subscriptions: Subscriptions,
+    routes: Routes,
+    workspace: Workspace,
+}
+
+impl Router {
+    pub fn new(me: BrokerId, config: &Config) -> Self {
+        Self {
+            me,
+            sinks: Sinks::new(config),
+            subscriptions: Subscriptions::default(),
+            routes: Routes::default(),
+            workspace: Workspace::default(),
+        }
+    }
+
+    pub fn add_encoding(&mut self, encoding: Box<dyn Encoding>) -> EncodingId {
+        self.workspace.formats.push(Format {
+            encoding,
+            arena: Arena::default(),
+            last: (0, 0..0),
+        });
+        EncodingId(self.workspace.formats.len() - 1)
+    }
+
+    pub fn subscriptions(&self) -> &Subscriptions {
+        &self.subscriptions
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.workspace.counters
+    }
+
+    /// The times that messages took since this was last called.
+    pub fn take_times(&mut self) -> Spread {
+        std::mem::take(&mut self.sinks.ledger.times)
+    }
+
+    pub fn subscribe(&mut self, subscription: Subscription) -> SubscriptionId {
+        self.routes.drop_selected(&subscription.interest.selector);
+        self.subscriptions.insert(subscription)
+    }
+
+    pub fn set_phase(&mut self, id: SubscriptionId, phase: Phase) {
+        if let Some(subscription) = self.subscriptions.get_mut(id) {
+            subscription.phase = phase;
+            self.routes.drop_selected(&subscription.interest.selector);
+        }
+    }
+
+    pub fn unsubscribe(&mut self, id: SubscriptionId) -> Option<Subscription> {
+        let subscription = self.subscriptions.remove(id)?;
+        self.routes.drop_selected(&subscription.interest.selector);
+        // Those that still feed the sink will find it full again.
+        self.sinks.let_go(subscription.sink);
+        Some(subscription)
+    }
+
+    /// Drops the routes that a change of the catalogue outdates.
+    pub fn outdate(&mut self, change: &Change) {
+        match change {
+            Change::Topic(id, _) | Change::TopicEnded(id, _) => self.routes.drop_topic(id),
+            Change::Interest(interest, _) => self.routes.drop_selected(&interest.selector),
+        }
+    }
+
+    /// Routes a client's batch, up to the first run that has to wait.
+    pub fn publish(
+        &mut self,
+        publisher: Publisher<impl Fn(&TopicId, bool) -> Result<Incarnation, Refusal>>,
+        batch: &Batch,
+        catalogue: &Catalogue,
+        links: &mut impl Links,
+        now: Duration,
+    ) -> Published {
+        let Self {
+            me,
+            sinks,
+            subscriptions,
+            routes,
+            workspace,
+        } = self;
+        let may_wait = publisher.patient && (sinks.any_full() || links.any_holds());
+        let source = Source {
+            peer: None,
+            applied: publisher.version,
+        };
+        let mut dispatch = Dispatch::new(
+            (workspace, sinks, subscriptions),
+            catalogue,
+            batch,
+            publisher.origin,
+            source,
+            now,
+        );
+        let mut published = Published::default();
+        for (run, messages) in batch.runs() {
+            let positions = published.count..published.count + messages.len();
+            let writer = Some((publisher.client, run.wishes.undeclared));
+            let route = match routes.get(run.topic).filter(|route| route.writer == writer) {
+                Some(route) => Ok(route),
+                None => TopicId::plain(run.topic).and_then(|id| {
+                    let incarnation = (publisher.authorize)(&id, run.wishes.undeclared)?;
+                    let route = routes.ensure(id, incarnation, |id| {
+                        Route::build(id, incarnation, *me, catalogue, subscriptions)
+                    });
+                    route.writer = writer;
+                    Ok(&*route)
+                }),
+            };
+            match route {
+                Ok(route) => {
+                    if may_wait && let Some(hold) = hold_on(route, messages, dispatch.sinks, links)
+                    {
+                        dispatch.sinks.hold(publisher.client, hold);
+                        break;
+                    }
+                    if !dispatch.run(route, &[], messages) && run.wishes.require_subscriber {
+                        published
+                            .refused
+                            .push((positions.clone(), Refusal::NoSubscribers(route.id.clone())));
+                    }
+                }
+                Err(refusal) => published.refused.push((positions.clone(), refusal)),
+            }
+            published.count = positions.end;
+        }
+        dispatch.finish(links);
+        published
+    }
+
+    /// Routes a batch that cannot wait or be refused: a peer's, or the broker's own.
+    pub fn deliver(
+        &mut self,
+        source: Source,
+        origin: &Origin,
+        batch: &Batch,
+        catalogue: &Catalogue,
+        links: &mut impl Links,
+        now: Duration,
+    ) {
+        let Self {
+            me,
+            sinks,
+            subscriptions,
+            routes,
+            workspace,
+        } = self;
+        let mut dispatch = Dispatch::new(
+            (workspace, sinks, subscriptions),
+            catalogue,
+            batch,
+            origin,
+            source,
+            now,
+        );
+        for (run, messages) in batch.runs() {
+            let route = match routes
+                .get(run.topic)
+                .filter(|route| route.incarnation == run.incarnation)
+            {
+                Some(route) => route,
+                None => {
+                    let Ok(id) = TopicId::plain(run.topic) else {
+                        continue;
+                    };
+                    routes.ensure(id, run.incarnation, |id| {
+                        Route::build(id, run.incarnation, *me, catalogue, subscriptions)
+                    })
+                }
+            };
+            dispatch.run(route, run.groups, messages);
+        }
+        dispatch.finish(links);
+    }
+}
+
+/// What a publisher of these messages has to wait for, if anything.
+fn hold_on(route: &Route, messages: &[Message], sinks: &Sinks, links: &impl Links) -> Option<Hold> {
+    let keyed = messages
+        .iter()
+        .take_while(|_| !route.by_key.is_empty())
+        .filter_map(|message| route.by_key.get(message.key));
+    let mut places = [&route.everyone]
+        .into_iter()
+        .chain(keyed)
+        .flat_map(|audience| {
+            let here = audience.targets.iter().copied().map(Place::Here);
+            let peers = audience.peers.iter().copied().map(Place::Peer);
+            here.chain(peers)
+                .chain(audience.members.iter().map(|member| member.place))
+        });
+    places.find_map(|place| match place {
+        Place::Here(target) => (!target.lossy && sinks.all.get(target.sink)?.is_full())
+            .then_some(Hold::Sink(target.sink)),
+        Place::Peer(peer) => links.holds(peer, &route.id).then_some(Hold::Peer(peer)),
+    })
+}

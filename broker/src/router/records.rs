@@ -1,0 +1,89 @@
+//! How messages cross a link: as runs inside one opaque field. Numbers are varints.
+//!
+//! ```text
+//! run     = id-length id  incarnation(8 bytes, LE)  groups-length groups  count  message*
+//! groups  = (name-length name)*
+//! message = (data-length * 2 + has-extras)  [key-length key  headers-length headers]  data
+//! ```
+
+use bytes::{Bytes, BytesMut};
+use trefoil_proto::data::wire::{Fields, Small};
+
+use super::arena::Arena;
+use super::route::Route;
+use crate::model::{Batch, Incarnation, Message, Run, Wishes};
+
+/// Appends one run.
+#[inline]
+pub fn encode(route: &Route, groups: &[u8], messages: &[Message], out: &mut Arena) {
+    put_counted(route.id.as_bytes(), out.buffer());
+    out.buffer()
+        .extend_from_slice(&route.incarnation.0.to_le_bytes());
+    put_counted(groups, out.buffer());
+    put_number(messages.len(), out.buffer());
+    for message in messages {
+        let has_extras = !(message.key.is_empty() && message.headers.is_empty());
+        put_number(
+            message.data.len() * 2 + usize::from(has_extras),
+            out.buffer(),
+        );
+        if has_extras {
+            put_counted(message.key, out.buffer());
+            put_counted(message.headers, out.buffer());
+        }
+        out.payload(message.data);
+    }
+}
+
+/// Parses what a peer sent, or answers `None` if it is malformed.
+pub fn parse(source: &Bytes) -> Option<Batch<'_>> {
+    let (mut batch, mut fields) = (Batch::new(source), Fields(source));
+    while !fields.is_empty() {
+        let topic = fields.bytes()?;
+        let incarnation = Incarnation(u64::from_le_bytes(fields.take(8)?.try_into().ok()?));
+        let groups = fields.bytes()?;
+        let count = usize::try_from(fields.varint()?).ok()?;
+        for _ in 0..count {
+            let head = fields.varint()?;
+            let (key, headers) = if head & 1 == 1 {
+                (fields.bytes()?, fields.bytes()?)
+            } else {
+                Default::default()
+            };
+            batch.messages.push(Message {
+                key,
+                headers,
+                data: fields.take(head / 2)?,
+            });
+        }
+        batch.runs.push(Run {
+            topic,
+            incarnation,
+            groups,
+            wishes: Wishes::default(),
+            count,
+        });
+    }
+    Some(batch)
+}
+
+/// The names in a run's `groups`.
+pub fn groups(encoded: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut fields = Fields(encoded);
+    std::iter::from_fn(move || fields.bytes())
+}
+
+#[inline(always)]
+pub fn put_counted(bytes: &[u8], out: &mut BytesMut) {
+    put_number(bytes.len(), out);
+    if !bytes.is_empty() {
+        out.extend_from_slice(bytes);
+    }
+}
+
+#[inline(always)]
+fn put_number(number: usize, out: &mut BytesMut) {
+    let mut small = Small::<8>::default();
+    small.varint(number as u64);
+    small.put(out);
+}

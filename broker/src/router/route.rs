@@ -1,0 +1,191 @@
+//! Where one topic's messages go, worked out once and kept until something that it rests on changes.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::fast::{FixedState, RandomState};
+
+use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
+use crate::catalogue::Catalogue;
+use crate::model::{
+    BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, TopicId, insert_sorted,
+};
+
+/// A subscription, as delivering needs it.
+#[derive(Debug, Clone, Copy)]
+pub struct Target {
+    pub sink: ClientId,
+    pub subscription: SubscriptionId,
+    pub lossy: bool,
+    /// It gets messages from brokers that have applied less than this version of our table.
+    pub until: u64,
+}
+
+/// One subscription here, or several at a peer, in a group.
+#[derive(Debug)]
+pub struct Member {
+    pub group: Group,
+    pub place: Place,
+    pub weight: u32,
+    /// The same in every route that has this member.
+    pub fingerprint: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Place {
+    Here(Target),
+    Peer(BrokerId),
+}
+
+/// Those who want the same keys of a topic.
+#[derive(Debug, Default)]
+pub struct Audience {
+    /// Lossy ones last, so that a sink with both kinds of subscription loses nothing.
+    pub targets: Vec<Target>,
+    pub peers: Vec<BrokerId>,
+    /// Sorted by group.
+    pub members: Vec<Member>,
+}
+
+#[derive(Debug)]
+pub struct Route {
+    pub id: TopicId,
+    pub incarnation: Incarnation,
+    /// The name, where it is not the id.
+    pub name: Option<Arc<str>>,
+    /// The last client that was found to be allowed to write, and whether as an undeclared one.
+    pub writer: Option<(ClientId, bool)>,
+    /// Those without a key filter.
+    pub everyone: Audience,
+    pub by_key: HashMap<Bytes, Audience, RandomState>,
+}
+
+impl Route {
+    pub fn build(
+        id: TopicId,
+        incarnation: Incarnation,
+        me: BrokerId,
+        catalogue: &Catalogue,
+        subscriptions: &Subscriptions,
+    ) -> Self {
+        let name = catalogue
+            .claim(&id, incarnation)
+            .map(|claim| claim.name.clone());
+        let mut route = Self {
+            name: name.filter(|name| **name != *id.as_str()),
+            id: id.clone(),
+            incarnation,
+            writer: None,
+            everyone: Audience::default(),
+            by_key: HashMap::default(),
+        };
+        for (subscription, found) in subscriptions.covering(&id, incarnation) {
+            let until = match found.phase {
+                Phase::Starting => continue,
+                Phase::Active => u64::MAX,
+                Phase::Leaving(version) => version,
+            };
+            let target = Target {
+                sink: found.sink,
+                subscription,
+                lossy: found.lossy,
+                until,
+            };
+            route.add(&found.interest, Place::Here(target), 1);
+        }
+        // The broker's own topics stay at the broker.
+        if !id.is_reserved() {
+            catalogue.demands(&id, incarnation, |demand| {
+                if demand.broker != me {
+                    route.add(&demand.interest, Place::Peer(demand.broker), demand.count);
+                }
+            });
+        }
+        for audience in route.by_key.values_mut().chain([&mut route.everyone]) {
+            audience.targets.sort_by_key(|target| target.lossy);
+            audience.members.sort_by(|a, b| a.group.cmp(&b.group));
+        }
+        route
+    }
+
+    fn add(&mut self, interest: &Interest, place: Place, weight: u32) {
+        let audience = match &interest.filter {
+            Some(key) => self.by_key.entry(key.clone()).or_default(),
+            None => &mut self.everyone,
+        };
+        match (&interest.group, place) {
+            (None, Place::Here(target)) => audience.targets.push(target),
+            (None, Place::Peer(peer)) => insert_sorted(&mut audience.peers, peer),
+            (Some(group), _) => {
+                let fingerprint = match place {
+                    Place::Here(target) => FixedState::default().hash_one(target.subscription),
+                    Place::Peer(peer) => FixedState::default().hash_one((peer, interest)),
+                };
+                audience.members.push(Member {
+                    group: group.clone(),
+                    place,
+                    weight,
+                    fingerprint,
+                });
+            }
+        }
+    }
+
+    /// Whether messages of one run can go to different places.
+    #[inline]
+    pub fn is_selective(&self) -> bool {
+        !self.by_key.is_empty() || !self.everyone.members.is_empty()
+    }
+
+    /// The audiences of a message with this key.
+    pub fn audiences(&self, key: &[u8]) -> impl Iterator<Item = &Audience> + Clone {
+        [Some(&self.everyone), self.by_key.get(key)]
+            .into_iter()
+            .flatten()
+    }
+}
+
+/// The routes in use. Any of them can be dropped at any time.
+#[derive(Debug, Default)]
+pub struct Routes(HashMap<TopicId, Route, RandomState>);
+
+impl Routes {
+    /// Undeclared ids have no topic whose end would drop their routes.
+    const MAX_KEPT: usize = 1 << 18;
+
+    #[inline]
+    pub fn get(&self, id: &[u8]) -> Option<&Route> {
+        self.0.get(id)
+    }
+
+    /// The route of this holder of an id, which `build` makes if it is not at hand.
+    pub fn ensure(
+        &mut self,
+        id: TopicId,
+        incarnation: Incarnation,
+        build: impl FnOnce(TopicId) -> Route,
+    ) -> &mut Route {
+        if self.0.len() >= Self::MAX_KEPT {
+            self.0.clear();
+        }
+        match self.0.entry(id.clone()) {
+            Entry::Occupied(kept) if kept.get().incarnation == incarnation => kept.into_mut(),
+            entry => entry.insert_entry(build(id)).into_mut(),
+        }
+    }
+
+    pub fn drop_topic(&mut self, id: &TopicId) {
+        self.0.remove(id);
+    }
+
+    /// Drops every route that a subscription with this selector could be part of.
+    pub fn drop_selected(&mut self, selector: &Selector) {
+        if selector.scope == Scope::Pattern && selector.text.is_pattern() {
+            self.0 = HashMap::default();
+        } else {
+            self.drop_topic(&selector.text);
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What every transport passes its connections through: the limit on their number, and the end.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::TaskTracker;
+
+use crate::adapter::native::{self, Arrival, Native, Stream};
+use crate::hub::Hub;
+use crate::model::Refusal;
+use crate::node::Stage;
+
+/// How many connections over the limit may linger while they are told so.
+const MAX_REFUSING: usize = 256;
+
+pub struct Door {
+    pub hub: Arc<Hub>,
+    pub native: Arc<Native>,
+    seats: Arc<Semaphore>,
+    refusing: Arc<Semaphore>,
+    /// The tasks that a stopping broker waits for.
+    pub finishing: TaskTracker,
+}
+
+impl Door {
+    pub fn new(hub: Arc<Hub>) -> Arc<Self> {
+        let seats = Arc::new(Semaphore::new(
+            hub.config.max_connections.min(Semaphore::MAX_PERMITS),
+        ));
+        let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
+        Arc::new(Self {
+            native: Native::new(hub.clone()),
+            hub,
+            seats,
+            refusing,
+            finishing: TaskTracker::new(),
+        })
+    }
+
+    /// Serves a client of the native protocol, or tells it that there is no room.
+    pub fn admit(&self, stream: impl Stream, arrival: Arrival) {
+        let Ok(seat) = self.seats.clone().try_acquire_owned() else {
+            let limit = self.hub.config.max_connections;
+            return self.refuse(
+                stream,
+                Refusal::TooMany {
+                    what: "connections",
+                    limit,
+                    flag: "--max-connections",
+                },
+            );
+        };
+        let native = self.native.clone();
+        self.hub.spawn(self.finishing.track_future(async move {
+            let _seat: OwnedSemaphorePermit = seat;
+            native.serve(stream, arrival).await;
+        }));
+    }
+
+    pub fn refuse(&self, stream: impl Stream, refusal: Refusal) {
+        if let Ok(permit) = self.refusing.clone().try_acquire_owned() {
+            self.hub.spawn(async move {
+                native::refuse(stream, &refusal).await;
+                drop(permit);
+            });
+        }
+    }
+
+    /// Runs a listener until the broker begins to stop.
+    pub fn keep_open(&self, listening: impl Future<Output = ()> + Send + 'static) {
+        let hub = self.hub.clone();
+        self.hub.spawn(self.finishing.track_future(async move {
+            tokio::select! {
+                () = listening => {}
+                () = hub.reach(|stage| matches!(stage, Stage::Leaving { .. } | Stage::Left)) => {}
+            }
+        }));
+    }
+}

@@ -1,0 +1,360 @@
+//! The mesh's frames to and from their protobuf forms.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use trefoil_proto::address::Address;
+use trefoil_proto::mesh::{self as wire, change, control_frame, ordered_frame};
+
+use crate::catalogue::{Change, Claim, Mention};
+use crate::mesh::frames::{Brokers, Control, Frame, Heartbeat, Hello, Open, Ordered};
+use crate::model::{
+    BrokerId, Ending, Incarnation, Interest, Origin, Scope, Selector, Stamp, TopicId,
+};
+use crate::router::Flow;
+
+/// The broker at the other end of a link, whose loopback addresses are at `ip`.
+#[derive(Debug, Clone, Copy)]
+pub struct Sender {
+    pub id: BrokerId,
+    pub ip: IpAddr,
+}
+
+pub fn hello_to_wire(hello: Hello) -> wire::OrderedFrame {
+    let Hello {
+        id,
+        network,
+        address,
+        serial,
+    } = hello;
+    let hello = wire::Hello {
+        id: id.0,
+        network,
+        address: address.to_string(),
+        serial,
+        features: Vec::new(),
+    };
+    wire::OrderedFrame {
+        body: Some(ordered_frame::Body::Hello(hello)),
+        number: 0,
+    }
+}
+
+pub fn hello_from_wire(frame: wire::OrderedFrame, ip: IpAddr) -> Option<Hello> {
+    let ordered_frame::Body::Hello(hello) = frame.body? else {
+        return None;
+    };
+    let address = hello.address.parse::<Address>().ok()?.through(ip);
+    Some(Hello {
+        id: BrokerId(hello.id),
+        network: hello.network,
+        address,
+        serial: hello.serial,
+    })
+}
+
+pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
+    use ordered_frame::Body;
+    let (number, frame) = match ordered {
+        Ordered::Numbered(number, frame) => (number, frame),
+        Ordered::Open(Open {
+            session,
+            received,
+            replaces,
+            time,
+            brokers,
+        }) => {
+            let open = wire::Open {
+                session,
+                received,
+                replaces,
+                time,
+                brokers: brokers_to_wire(brokers),
+            };
+            return wire::OrderedFrame {
+                body: Some(Body::Open(open)),
+                number: 0,
+            };
+        }
+    };
+    let body = match frame {
+        Frame::Batch(origin, pieces) => {
+            let runs = <[_; 1]>::try_from(pieces)
+                .map_or_else(|pieces| pieces.concat().into(), |[whole]| whole);
+            Some(Body::Batch(wire::Batch {
+                timestamp: origin.unix_ns,
+                publisher: origin.publisher.to_string(),
+                runs,
+            }))
+        }
+        Frame::Changes { version, changes } => Some(Body::Changes(wire::Changes {
+            version,
+            all: changes.into_iter().map(change_to_wire).collect(),
+        })),
+        Frame::Applied(version) => Some(Body::Applied(version)),
+        Frame::Refused(id, incarnation) => Some(Body::Refused(wire::Refused {
+            id: id.as_str().to_owned(),
+            incarnation: incarnation.0,
+        })),
+        Frame::Gap => Some(Body::Gap(wire::Gap {})),
+        Frame::Leaving(version) => Some(Body::Leaving(version)),
+        Frame::Unknown => None,
+    };
+    wire::OrderedFrame { body, number }
+}
+
+pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: Sender) -> Ordered {
+    use ordered_frame::Body;
+    let known = match frame.body {
+        Some(Body::Open(wire::Open {
+            session,
+            received,
+            replaces,
+            time,
+            brokers,
+        })) => {
+            return Ordered::Open(Open {
+                session,
+                received,
+                replaces,
+                time,
+                brokers: brokers_from_wire(brokers, sender.ip),
+            });
+        }
+        Some(Body::Batch(batch)) => Some(Frame::Batch(
+            Origin {
+                publisher: batch.publisher.into(),
+                unix_ns: batch.timestamp,
+            },
+            vec![batch.runs],
+        )),
+        Some(Body::Changes(wire::Changes { version, all })) => Some(Frame::Changes {
+            version,
+            changes: all
+                .into_iter()
+                .filter_map(|change| change_from_wire(change, sender.id))
+                .collect(),
+        }),
+        Some(Body::Applied(version)) => Some(Frame::Applied(version)),
+        Some(Body::Refused(refused)) => TopicId::plain(refused.id.as_bytes())
+            .ok()
+            .map(|id| Frame::Refused(id, Incarnation(refused.incarnation))),
+        Some(Body::Gap(_)) => Some(Frame::Gap),
+        Some(Body::Leaving(version)) => Some(Frame::Leaving(version)),
+        Some(Body::Hello(_)) | None => None,
+    };
+    Ordered::Numbered(frame.number, known.unwrap_or(Frame::Unknown))
+}
+
+pub fn control_to_wire(control: Control) -> wire::ControlFrame {
+    use control_frame::Body;
+    let selector = |Selector { text, scope }| wire::Selector {
+        text: text.as_str().to_owned(),
+        incarnation: scope_to_wire(scope),
+    };
+    let body = match control {
+        Control::Heartbeat(Heartbeat {
+            received,
+            queued,
+            version,
+            time,
+            clients,
+            brokers,
+        }) => Body::Heartbeat(wire::Heartbeat {
+            received,
+            queued,
+            version,
+            time,
+            clients,
+            brokers: brokers_to_wire(brokers),
+        }),
+        Control::Received(number) => Body::Received(number),
+        Control::Flow(Flow::Pause(paused)) => Body::Pause(selector(paused)),
+        Control::Flow(Flow::Resume(resumed)) => Body::Resume(selector(resumed)),
+    };
+    wire::ControlFrame { body: Some(body) }
+}
+
+pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Control> {
+    use control_frame::Body;
+    Some(match frame.body? {
+        Body::Heartbeat(wire::Heartbeat {
+            received,
+            queued,
+            version,
+            time,
+            clients,
+            brokers,
+        }) => Control::Heartbeat(Heartbeat {
+            received,
+            queued,
+            version,
+            time,
+            clients,
+            brokers: brokers_from_wire(brokers, ip),
+        }),
+        Body::Received(number) => Control::Received(number),
+        Body::Pause(paused) => Control::Flow(Flow::Pause(selector_from_wire(
+            &paused.text,
+            paused.incarnation,
+        )?)),
+        Body::Resume(resumed) => Control::Flow(Flow::Resume(selector_from_wire(
+            &resumed.text,
+            resumed.incarnation,
+        )?)),
+        Body::Attach(_) => return None,
+    })
+}
+
+const ENDINGS: [(Ending, wire::Ending); 5] = [
+    (Ending::Deleted, wire::Ending::Deleted),
+    (Ending::PublisherGone, wire::Ending::PublisherGone),
+    (Ending::PublisherReplaced, wire::Ending::PublisherReplaced),
+    (Ending::BrokerLost, wire::Ending::BrokerLost),
+    (Ending::IdConflict, wire::Ending::IdConflict),
+];
+
+fn change_to_wire(change: Change) -> wire::Change {
+    let (id, change) = match change {
+        Change::Topic(id, Mention::Publishers(count)) => (id, change::Change::Publishers(count)),
+        Change::Topic(id, Mention::Claim(claim)) => {
+            let Claim {
+                stamp,
+                name,
+                publisher,
+                owner,
+            } = &*claim;
+            (
+                id,
+                change::Change::Claim(wire::Claim {
+                    time: stamp.time,
+                    name: name.to_string(),
+                    publisher: publisher.to_string(),
+                    owner: *owner,
+                }),
+            )
+        }
+        Change::TopicEnded(id, ending) => {
+            let code = ENDINGS
+                .iter()
+                .find(|(known, _)| *known == ending)
+                .map(|&(_, code)| code);
+            (id, change::Change::Ended(code.unwrap_or_default().into()))
+        }
+        Change::Interest(
+            Interest {
+                selector,
+                filter,
+                group,
+            },
+            count,
+        ) => {
+            let interest = wire::Interest {
+                incarnation: scope_to_wire(selector.scope),
+                filter,
+                group: group.map(|name| name.to_string()),
+                count,
+            };
+            (selector.text, change::Change::Interest(interest))
+        }
+    };
+    wire::Change {
+        id: id.as_str().to_owned(),
+        change: Some(change),
+    }
+}
+
+fn change_from_wire(wire::Change { id, change }: wire::Change, broker: BrokerId) -> Option<Change> {
+    let plain = || TopicId::plain(id.as_bytes()).ok();
+    Some(match change? {
+        change::Change::Publishers(count) => Change::Topic(plain()?, Mention::Publishers(count)),
+        change::Change::Claim(wire::Claim {
+            time,
+            name,
+            publisher,
+            owner,
+        }) => {
+            let id = plain()?;
+            let name = if name == id.as_str() {
+                id.to_name()
+            } else {
+                name.into()
+            };
+            Change::Topic(
+                id,
+                Mention::Claim(Arc::new(Claim {
+                    stamp: Stamp { time, broker },
+                    name,
+                    publisher: publisher.into(),
+                    owner,
+                })),
+            )
+        }
+        change::Change::Ended(code) => {
+            let ending = ENDINGS.iter().find(|&&(_, known)| i32::from(known) == code);
+            Change::TopicEnded(
+                plain()?,
+                ending.map_or(Ending::Deleted, |&(ending, _)| ending),
+            )
+        }
+        change::Change::Interest(wire::Interest {
+            incarnation,
+            filter,
+            group,
+            count,
+        }) => {
+            // A copy, since a slice would keep the whole frame alive.
+            let filter = filter.map(|key| key.to_vec().into());
+            Change::Interest(
+                Interest {
+                    selector: selector_from_wire(&id, incarnation)?,
+                    filter,
+                    group: group.map(Into::into),
+                },
+                count,
+            )
+        }
+    })
+}
+
+fn scope_to_wire(scope: Scope) -> Option<u64> {
+    match scope {
+        Scope::Pattern => None,
+        Scope::Topic(incarnation) => Some(incarnation.0),
+    }
+}
+
+fn selector_from_wire(text: &str, incarnation: Option<u64>) -> Option<Selector> {
+    Some(match incarnation {
+        None => Selector {
+            text: TopicId::or_pattern(text.as_bytes()).ok()?,
+            scope: Scope::Pattern,
+        },
+        Some(number) => Selector {
+            text: TopicId::plain(text.as_bytes()).ok()?,
+            scope: Scope::Topic(Incarnation(number)),
+        },
+    })
+}
+
+fn brokers_to_wire(brokers: Brokers) -> Vec<wire::Broker> {
+    brokers
+        .into_iter()
+        .map(|(id, address)| wire::Broker {
+            id: id.0,
+            address: address.to_string(),
+        })
+        .collect()
+}
+
+fn brokers_from_wire(brokers: Vec<wire::Broker>, ip: IpAddr) -> Brokers {
+    brokers
+        .iter()
+        .filter_map(|broker| located(broker.id, &broker.address, ip))
+        .collect()
+}
+
+/// A broker as the machine at `ip` names it.
+pub fn located(id: u64, address: &str, ip: IpAddr) -> Option<(BrokerId, Address)> {
+    Some((BrokerId(id), address.parse::<Address>().ok()?.through(ip)))
+}

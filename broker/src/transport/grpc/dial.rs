@@ -1,0 +1,120 @@
+//! The dialling end of a link.
+
+use std::io;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tonic::Streaming;
+use trefoil_proto::address::Address;
+use trefoil_proto::grpc::Channel;
+use trefoil_proto::listen;
+use trefoil_proto::mesh::mesh_client::MeshClient;
+use trefoil_proto::mesh::{Attach, ControlFrame, OrderedFrame, control_frame};
+
+use super::convert::{self, Sender};
+use super::lanes::{Link, Outgoing};
+use super::{MAX_FRAME_BYTES, Member, STEP_TIMEOUT};
+use crate::mesh::Failure;
+
+/// Carries out the mesh's dials from now on.
+pub fn keep_dialling(member: &Member) {
+    let (sender, mut dials) = mpsc::unbounded_channel();
+    if member.hub.dials.set(sender).is_ok() {
+        let dialler = member.clone();
+        member.hub.spawn(async move {
+            while let Some((address, serial)) = dials.recv().await {
+                dialler.hub.spawn(dial(dialler.clone(), address, serial));
+            }
+        });
+    }
+}
+
+/// A link whose ordered connection has been introduced. Dropping the client closes that.
+type Introduced = (Link, Streaming<OrderedFrame>, MeshClient<Channel>);
+
+async fn dial(member: Member, address: Address, serial: u64) {
+    let introduced = timeout(STEP_TIMEOUT, introduce(&member, &address, serial)).await;
+    match introduced.unwrap_or_else(|_| Err(Failure::Other("no answer".to_owned()))) {
+        Ok(Some((link, frames, _connection))) => {
+            let attach = Attach {
+                id: member.hub.id.0,
+                serial,
+            };
+            link.live_with(async {
+                tokio::select! {
+                    () = link.read_ordered(frames) => {}
+                    _ = control(&link, &address, attach) => {}
+                }
+            })
+            .await;
+        }
+        Ok(None) => {}
+        Err(failure) => member
+            .hub
+            .visit(|node| node.mesh.dial_failed(&address, failure)),
+    }
+}
+
+async fn introduce(
+    member: &Member,
+    address: &Address,
+    serial: u64,
+) -> Result<Option<Introduced>, Failure> {
+    let stream = address.connect().await?;
+    listen::tune(&stream)?;
+    let (local_ip, ip) = (stream.local_addr()?.ip(), stream.peer_addr()?.ip());
+    let channel = Channel::open(stream, address).await.map_err(not_a_broker)?;
+    let mut client = MeshClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
+
+    let (go_on, rest) = oneshot::channel();
+    let frames = Outgoing::after(
+        convert::hello_to_wire(member.hello(local_ip, serial)),
+        async { rest.await.ok() },
+    );
+    let mut answers = client
+        .ordered(frames)
+        .await
+        .map_err(not_a_broker)?
+        .into_inner();
+    let hello = answers
+        .message()
+        .await
+        .map_err(not_a_broker)?
+        .and_then(|frame| convert::hello_from_wire(frame, ip));
+    let hello = hello.ok_or_else(|| not_a_broker(()))?;
+
+    let sender = Sender { id: hello.id, ip };
+    let link = Link::join(&member.hub, sender, |mesh| {
+        mesh.answered(address, serial, hello, member.hub.uptime())
+    });
+    Ok(link.map(|link| {
+        // If the call has ended already, reading finds that out.
+        let _ = go_on.send(link.ordered_frames());
+        (link, answers, client)
+    }))
+}
+
+async fn control(link: &Link, address: &Address, attach: Attach) -> Option<()> {
+    let stream = address.connect().await.ok()?;
+    let mut client = MeshClient::new(Channel::open(stream, address).await.ok()?);
+    let attach = ControlFrame {
+        body: Some(control_frame::Body::Attach(attach)),
+    };
+    let frames = Outgoing::after(attach, std::future::ready(Some(link.control_frames())));
+    link.read_control(client.control(frames).await.ok()?.into_inner())
+        .await;
+    Some(())
+}
+
+fn not_a_broker<E>(_: E) -> Failure {
+    Failure::Other("what listens there did not answer as a broker".to_owned())
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::ConnectionRefused => Self::Refused,
+            _ => Self::Other(error.to_string()),
+        }
+    }
+}

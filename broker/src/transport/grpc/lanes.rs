@@ -1,0 +1,131 @@
+//! Reading and writing the two streams of a link, which is the same at both of its ends.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tokio_stream::Stream;
+use tokio_util::sync::CancellationToken;
+use tonic::Streaming;
+use trefoil_proto::mesh::{ControlFrame, OrderedFrame};
+
+use super::convert::{self, Sender};
+use crate::hub::{Hub, LinkTasks};
+use crate::mesh::{Closed, Lane, LinkId, Mesh};
+
+/// One link, as its tasks hold it.
+#[derive(Clone)]
+pub struct Link {
+    hub: Arc<Hub>,
+    id: LinkId,
+    sender: Sender,
+    closed: CancellationToken,
+}
+
+impl Link {
+    /// Joins the link that `find` makes or finds, if it does.
+    pub fn join(
+        hub: &Arc<Hub>,
+        sender: Sender,
+        find: impl FnOnce(&mut Mesh) -> Option<LinkId>,
+    ) -> Option<Self> {
+        hub.visit_state(|state| {
+            let id = find(&mut state.node.mesh)?;
+            let tasks: &mut LinkTasks = state.links.entry(id)?.or_default();
+            Some(Self {
+                hub: hub.clone(),
+                id,
+                sender,
+                closed: tasks.closed.clone(),
+            })
+        })
+    }
+
+    /// Runs `task` until it ends or the link is closed. Either ends the other.
+    pub async fn live_with(&self, task: impl Future) {
+        self.closed.run_until_cancelled(task).await;
+        self.hub.visit(|node| node.mesh.closed(self.id));
+    }
+
+    pub async fn read_ordered(&self, mut frames: Streaming<OrderedFrame>) {
+        while let Ok(Some(frame)) = frames.message().await {
+            let (ordered, now) = (
+                convert::ordered_from_wire(frame, self.sender),
+                self.hub.uptime(),
+            );
+            self.hub
+                .visit(|node| node.receive_ordered(self.id, ordered, now));
+            // Frames that are already buffered never make this task yield by themselves.
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    pub async fn read_control(&self, mut frames: Streaming<ControlFrame>) {
+        while let Ok(Some(frame)) = frames.message().await {
+            if let Some(control) = convert::control_from_wire(frame, self.sender.ip) {
+                self.hub.visit(|node| {
+                    node.mesh
+                        .receive_control(self.id, control, self.hub.uptime())
+                });
+            }
+        }
+    }
+
+    pub fn ordered_frames(&self) -> Outgoing<OrderedFrame> {
+        self.outgoing(Lane::Ordered, Mesh::next_ordered, convert::ordered_to_wire)
+    }
+
+    pub fn control_frames(&self) -> Outgoing<ControlFrame> {
+        self.outgoing(Lane::Control, Mesh::next_control, convert::control_to_wire)
+    }
+
+    fn outgoing<T: 'static, W: 'static>(
+        &self,
+        lane: Lane,
+        next: fn(&mut Mesh, LinkId) -> Result<Option<T>, Closed>,
+        to_wire: fn(T) -> W,
+    ) -> Outgoing<W> {
+        let (hub, id) = (self.hub.clone(), self.id);
+        Outgoing(Box::new(move |cx| {
+            let frame = hub.visit_state(|state| match next(&mut state.node.mesh, id) {
+                Ok(None) => {
+                    state.wake_writer_later(id, lane, cx.waker());
+                    Poll::Pending
+                }
+                other => Poll::Ready(other.ok().flatten()),
+            });
+            frame.map(|frame| frame.map(to_wire))
+        }))
+    }
+}
+
+type Poller<W> = Box<dyn FnMut(&mut Context) -> Poll<Option<W>> + Send>;
+
+/// The frames that the mesh has for one lane of a link, until the link is closed.
+pub struct Outgoing<W>(Poller<W>);
+
+impl<W: Send + 'static> Outgoing<W> {
+    /// `first`, and then the frames of `rest` if that comes to be.
+    pub fn after(first: W, rest: impl Future<Output = Option<Self>> + Send + 'static) -> Self {
+        let (mut first, mut coming, mut rest) = (Some(first), Box::pin(rest), None);
+        Self(Box::new(move |cx| {
+            if first.is_some() {
+                return Poll::Ready(first.take());
+            }
+            if rest.is_none() {
+                rest = Some(std::task::ready!(coming.as_mut().poll(cx)));
+            }
+            rest.as_mut()
+                .and_then(Option::as_mut)
+                .map_or(Poll::Ready(None), |Self(next)| next(cx))
+        }))
+    }
+}
+
+impl<W> Stream for Outgoing<W> {
+    type Item = W;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<W>> {
+        (self.0)(cx)
+    }
+}

@@ -1,0 +1,119 @@
+//! The broker's command line.
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+
+use clap::Parser;
+use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen};
+use trefoil_proto::address::{Address, AddressError};
+
+use crate::units::Size;
+
+const EXAMPLES: &str = "\
+Examples:
+  broker 7000                                     on its own; others may join it
+  broker 7000 -b 127.0.0.1:7001 127.0.0.1:7002    linked to these, and to all that they know
+  broker 7000 -d 127.0.0.1:9000                   linked to the brokers that a directory lists
+
+TREFOIL_LOG sets the log level: error, warn, info or debug.";
+
+/// One broker of a Trefoil network.
+///
+/// It serves publishers, subscribers and other brokers on one port.
+#[derive(Parser)]
+#[command(name = "broker", version, after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The port for clients and brokers alike
+    port: u16,
+    /// Brokers to link to, divided by spaces or commas; they need not be up yet
+    #[arg(short, long, value_name = "HOST:PORT", num_args = 0.., value_parser = addresses)]
+    brokers: Vec<Addresses>,
+    /// A directory to register with
+    #[arg(short, long, value_name = "HOST:PORT")]
+    directory: Option<Address>,
+    /// The IP address to listen on [default: loopback, unless -b or -d names another machine]
+    #[arg(long, value_name = "ADDR")]
+    bind: Option<IpAddr>,
+    /// The address to give to others, if not the one at which they reach this broker
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = advertised)]
+    advertise: Option<Advertised>,
+    /// Only brokers of the same network link
+    #[arg(long, value_name = "NAME", default_value_t = Config::default().network)]
+    network: String,
+    /// Skip messages for subscribers that fall behind, rather than make publishers wait
+    #[arg(long)]
+    lossy: bool,
+    /// The largest message, such as 65536 or 4MiB
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().max_message_bytes), value_parser = message_size)]
+    max_message: Size,
+    /// How many threads serve connections [default: half the cores, from 1 to 8]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroUsize>,
+}
+
+impl Arguments {
+    pub fn into_settings(self) -> (Config, Listen) {
+        let mut config = Config::default();
+        config.network = self.network;
+        config.lossy = self.lossy;
+        config.max_message_bytes = self.max_message.0;
+
+        let mut listen = Listen::port(self.port);
+        listen.bind = self.bind;
+        listen.brokers = self
+            .brokers
+            .into_iter()
+            .flat_map(|addresses| addresses.0)
+            .collect();
+        listen.directory = self.directory;
+        listen.advertise = self.advertise.and_then(|Advertised(address, has_port)| {
+            if has_port {
+                Some(address)
+            } else {
+                Address::new(address.host(), self.port).ok()
+            }
+        });
+        (config, listen)
+    }
+}
+
+#[derive(Clone)]
+struct Addresses(Vec<Address>);
+
+fn addresses(text: &str) -> Result<Addresses, AddressError> {
+    let words = text
+        .split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|word| !word.is_empty());
+    words
+        .map(str::parse)
+        .collect::<Result<_, _>>()
+        .map(Addresses)
+}
+
+/// An address, and whether its port was given.
+#[derive(Clone)]
+struct Advertised(Address, bool);
+
+fn advertised(text: &str) -> Result<Advertised, String> {
+    let advertised = match text.parse() {
+        Err(AddressError::NoPort(host)) => {
+            Address::new(&host, 1).map(|address| Advertised(address, false))
+        }
+        parsed => parsed.map(|address| Advertised(address, true)),
+    };
+    match advertised.map_err(|error| error.to_string())? {
+        Advertised(address, _) if address.ip().is_some_and(|ip| ip.is_unspecified()) => {
+            Err("nobody can dial a wildcard; give an address that others can reach".to_owned())
+        }
+        usable => Ok(usable),
+    }
+}
+
+fn message_size(text: &str) -> Result<Size, String> {
+    match text.parse()? {
+        Size(bytes) if bytes > LARGEST_MESSAGE_BYTES => {
+            Err(format!("the most is {}", Size(LARGEST_MESSAGE_BYTES)))
+        }
+        size => Ok(size),
+    }
+}

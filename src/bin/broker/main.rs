@@ -1,0 +1,63 @@
+//! The `broker` command.
+
+mod arguments;
+mod units;
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::runtime::{Builder, Runtime};
+use tracing::{Level, info};
+use trefoil::server;
+use trefoil_broker::Broker;
+
+use arguments::Arguments;
+
+/// Tasks here do a whole batch in one poll, so sockets are checked after only a few of them.
+const POLLS_BETWEEN_EVENTS: u32 = 13;
+/// More threads than this only queue for the router.
+const MAX_DEFAULT_THREADS: usize = 8;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    server::start_logging(Level::INFO);
+    let outcome = runtime(arguments.threads).and_then(|runtime| {
+        let outcome = runtime.block_on(run(arguments));
+        // A name that is still being resolved must not hold the exit up.
+        runtime.shutdown_background();
+        outcome
+    });
+    server::exit("broker", outcome)
+}
+
+fn runtime(threads: Option<NonZeroUsize>) -> anyhow::Result<Runtime> {
+    let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    // The kernel's half of the work needs cores too.
+    let threads = threads.map_or((cores / 2).clamp(1, MAX_DEFAULT_THREADS), NonZeroUsize::get);
+    let mut builder = if threads == 1 {
+        Builder::new_current_thread()
+    } else {
+        Builder::new_multi_thread()
+    };
+    Ok(builder
+        .worker_threads(threads)
+        .event_interval(POLLS_BETWEEN_EVENTS)
+        .enable_all()
+        .build()?)
+}
+
+async fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let stop = server::stop_signal()?;
+    let (config, listen) = arguments.into_settings();
+    let broker = Broker::start(config);
+    broker.listen(listen).await?;
+    stop.await;
+    info!("stopping");
+    let stop_now = server::stop_signal()?;
+    tokio::select! {
+        () = broker.shutdown() => info!("stopped"),
+        () = stop_now => info!("stopped at once, by a second signal"),
+    }
+    Ok(())
+}
