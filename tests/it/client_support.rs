@@ -1,13 +1,17 @@
 //! Waiting for the client library's events, with a deadline.
 
-use trefoil_client::{Event, Events, Message, Notice, Result, Topic};
+use trefoil_client::{Client, ErrorCode, Event, Events, Message, Notice, Result, Topic};
 
-use crate::harness::DEADLINE;
+use crate::harness::{DEADLINE, Server};
 
 /// Fails the test if `future` takes too long.
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     let outcome = tokio::time::timeout(DEADLINE, future).await;
     outcome.expect("the deadline has passed")
+}
+
+pub async fn connect(server: &Server, name: &str) -> (Client, Events) {
+    Client::connect(&server.address(), name).await.unwrap()
 }
 
 pub async fn event(events: &mut Events) -> Event {
@@ -35,4 +39,9 @@ pub async fn notice(events: &mut Events) -> Notice {
 
 pub fn ids(topics: Result<Vec<Topic>>) -> Vec<String> {
     topics.unwrap().into_iter().map(|topic| topic.id).collect()
+}
+
+pub fn code<T: std::fmt::Debug>(outcome: Result<T>) -> ErrorCode {
+    let error = outcome.unwrap_err();
+    error.code().unwrap_or_else(|| panic!("no code: {error}"))
 }

@@ -3,7 +3,9 @@
 
 pub mod harness;
 
+mod client_bus;
 mod client_protocol;
+mod client_recovery;
 mod client_script;
 mod client_support;
 mod directory;
