@@ -13,6 +13,8 @@ mod publications;
 mod publishing;
 mod selecting;
 mod subscribing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -1,0 +1,6 @@
+//! The core without sockets: nodes joined by links that deliver when the test says so.
+
+mod backpressure;
+mod rig;
+mod routing;
+mod topics;
