@@ -8,4 +8,5 @@ mod client_protocol;
 mod client_recovery;
 mod client_script;
 mod client_support;
+mod demo;
 mod directory;

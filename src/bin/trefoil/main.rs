@@ -1,0 +1,48 @@
+//! The `trefoil` command. Each subcommand has a module of its own.
+
+mod demo;
+mod invocation;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::Level;
+use trefoil::server;
+
+const EXAMPLES: &str = "\
+Examples:
+  trefoil demo           start a network on this machine, and stay up for you to join
+  trefoil demo --once    show messages crossing it, and exit
+
+The servers are commands of their own: see `broker --help` and `directory --help`.
+TREFOIL_LOG sets the log level: error, warn, info or debug.";
+
+/// The tool for Trefoil, a publish/subscribe network.
+#[derive(Parser)]
+#[command(name = "trefoil", version, propagate_version = true, after_help = EXAMPLES)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a directory and three brokers on free ports, and show messages crossing them
+    Demo(demo::Options),
+    // `cargo run` builds this binary alone, and the demo's user still needs consoles to join with.
+    /// Run the publisher console, as the `publisher` command does
+    Publisher(trefoil_publisher::Options),
+    /// Run the subscriber console, as the `subscriber` command does
+    Subscriber(trefoil_subscriber::Options),
+}
+
+fn main() -> ExitCode {
+    match Arguments::parse().command {
+        Command::Demo(options) => {
+            server::start_logging(Level::WARN);
+            server::exit("trefoil", demo::run(&options))
+        }
+        Command::Publisher(options) => trefoil_publisher::run(&options),
+        Command::Subscriber(options) => trefoil_subscriber::run(&options),
+    }
+}
