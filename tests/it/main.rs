@@ -3,6 +3,7 @@
 
 pub mod harness;
 
+mod broker;
 mod client_bus;
 mod client_protocol;
 mod client_recovery;
