@@ -16,15 +16,14 @@ const LINES_SHOWN_ON_FAILURE: usize = 40;
 /// The path of one of the package's binaries.
 pub fn binary(name: &str) -> PathBuf {
     let path = match name {
-        "broker" => option_env!("CARGO_BIN_EXE_broker"),
-        "directory" => option_env!("CARGO_BIN_EXE_directory"),
-        "publisher" => option_env!("CARGO_BIN_EXE_publisher"),
-        "subscriber" => option_env!("CARGO_BIN_EXE_subscriber"),
-        "trefoil" => option_env!("CARGO_BIN_EXE_trefoil"),
-        _ => None,
+        "broker" => env!("CARGO_BIN_EXE_broker"),
+        "directory" => env!("CARGO_BIN_EXE_directory"),
+        "publisher" => env!("CARGO_BIN_EXE_publisher"),
+        "subscriber" => env!("CARGO_BIN_EXE_subscriber"),
+        "trefoil" => env!("CARGO_BIN_EXE_trefoil"),
+        _ => panic!("there is no binary {name}"),
     };
-    path.unwrap_or_else(|| panic!("there is no binary {name}"))
-        .into()
+    path.into()
 }
 
 /// Runs one of the package's binaries, with no input, to its end.
