@@ -76,6 +76,8 @@ pub(crate) enum ParseError {
     AfterQuote,
     #[error("the id is empty")]
     EmptyId,
+    #[error("a carriage return is inside the line; end lines with LF or CRLF")]
+    LoneCarriageReturn,
 }
 
 /// The words that every console has.
@@ -96,6 +98,10 @@ pub(crate) fn parse<V: Copy>(specs: &[Spec<V>], line: &[u8]) -> Result<Parsed<V>
         str::from_utf8(line).map_err(|error| ParseError::NotUtf8(error.valid_up_to() + 1))?;
     // Scripts that were joined together have a byte-order mark on later lines too.
     let line = line.trim_start_matches('\u{feff}').trim();
+    // Where CR alone ends lines, a whole script would pass for its first comment.
+    if line.starts_with('#') && line.contains('\r') {
+        return Err(ParseError::LoneCarriageReturn);
+    }
     if line.is_empty() || line.starts_with('#') {
         return Ok(Parsed::Blank);
     }

@@ -1,6 +1,7 @@
 //! Black-box tests of the real binaries. They share one executable, so that linking stays quick.
 #![cfg(unix)]
 
+mod console;
 pub mod harness;
 
 mod broker;

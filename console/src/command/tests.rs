@@ -54,6 +54,7 @@ fn only_a_leading_hash_starts_a_comment() {
 
 #[test]
 fn each_mistake_is_named() {
+    assert_eq!(read("# news\rlist\r"), Err(ParseError::LoneCarriageReturn));
     assert_eq!(read("sub"), Err(ParseError::Missing("sub ID")));
     assert_eq!(
         read("sub a b"),
