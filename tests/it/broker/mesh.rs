@@ -36,11 +36,19 @@ fn brokers_that_start_at_once_keep_one_link_per_pair_and_deliver_once() {
 }
 
 #[test]
-fn a_broker_that_lists_itself_counts_itself_once() {
+fn a_broker_that_lists_itself_stops_dialling_itself_and_counts_once() {
     let port = free_port();
     let alias = Proxy::to(port);
     let by_name = format!("localhost:{port}");
-    let broker = Server::broker_at(port, &["-b", &by_name, &local(port), &alias.address()]);
+    // A broker of another network is redialled for ever, which marks the passing of time.
+    let foreign = Server::broker(&[]);
+    let redials = Proxy::to(foreign.port());
+    let two_more_redials = || {
+        let before = redials.accepted();
+        eventually("it redials twice", || redials.accepted() >= before + 2);
+    };
+    let named = [by_name, local(port), alias.address(), redials.address()].join(",");
+    let broker = Server::broker_at(port, &["-b", &named]);
     let mut alice = owner(&broker, "t");
     let mut bob = subscriber(&broker, "t");
     assert_eq!(alice.subscribers("t"), 1);
@@ -48,8 +56,12 @@ fn a_broker_that_lists_itself_counts_itself_once() {
     alice.publish("t", "two").unwrap();
     assert_eq!([bob.text(), bob.text()], ["one", "two"]);
     assert_eq!(broker.brokers(), [broker.address()]);
+    two_more_redials();
     eventually_eq(|| alias.open(), 0);
-    assert!((1..=CONNECTIONS_PER_LINK).contains(&alias.accepted()));
+    let dials = alias.accepted();
+    assert!(dials > 0);
+    two_more_redials();
+    assert_eq!(alias.accepted(), dials, "it stops dialling itself");
     assert_eq!(broker.stderr.count("linked to broker"), 0);
 }
 
