@@ -21,6 +21,8 @@ pub struct Config {
     pub total_outbound_bytes: usize,
     /// How much unfinished or parked input all connections together may hold.
     pub total_inbound_bytes: usize,
+    /// What the caps of the memory topics held here may add up to.
+    pub total_memory_topic_bytes: usize,
     /// How many connections this broker holds at once.
     pub max_connections: usize,
     /// How many topics the network may have before this broker refuses to add more.
@@ -44,6 +46,7 @@ impl Default for Config {
             outbound_bytes: 16 << 20,
             total_outbound_bytes: 1 << 30,
             total_inbound_bytes: 1 << 30,
+            total_memory_topic_bytes: 1 << 30,
             max_connections: 65_536,
             max_topics: 1_000_000,
             max_topics_per_client: 250_000,

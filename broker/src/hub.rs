@@ -121,7 +121,7 @@ impl Hub {
     pub fn visit_state<R>(&self, visit: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.lock();
         let result = visit(&mut state);
-        state.node.settle();
+        state.node.settle(self.uptime());
         self.wake(&mut state);
         result
     }

@@ -9,6 +9,7 @@ mod broker;
 mod catalogue;
 mod config;
 mod hub;
+mod log;
 mod mesh;
 mod model;
 mod node;

@@ -71,7 +71,7 @@ impl Client {
         added.ok_or_else(|| Error::protocol("the answer names no topic"))
     }
 
-    /// Deletes topics that this client owns, and returns them.
+    /// Deletes topics that this client owns, or memory topics, and returns them.
     pub async fn delete(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
         self.on_topics(
             CommandType::DeleteTopics,

@@ -54,5 +54,5 @@ pub use message::Message;
 pub use metrics::Metrics;
 pub use options::Options;
 pub use publish::Publish;
-pub use topic::{NewTopic, Select, Subscription, Topic};
+pub use topic::{MemoryLimits, NewTopic, Select, Subscription, Topic};
 pub use trefoil_proto::address::{Address, AddressError};

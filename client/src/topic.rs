@@ -1,5 +1,7 @@
 //! Topics, and the ways in which commands name them.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use trefoil_proto::bus::{self, CommandType};
 
@@ -15,6 +17,8 @@ pub struct Topic {
     pub publisher: String,
     /// How many subscribe in the whole network.
     pub subscribers: u32,
+    /// Set for a memory topic.
+    pub memory: Option<MemoryLimits>,
     /// Tells the owner from a stranger who uses the same id later.
     pub(crate) owner: u64,
 }
@@ -31,11 +35,38 @@ impl Topic {
             publisher: topic.publisher,
             subscribers: topic.subscribers,
             owner: topic.owner,
+            memory: topic.memory.map(MemoryLimits::from_wire),
         }
     }
 
-    pub(crate) fn is_owned(&self) -> bool {
-        self.owner != 0 || !self.publisher.is_empty()
+    pub(crate) fn is_open_and_live(&self) -> bool {
+        self.owner == 0 && self.publisher.is_empty() && self.memory.is_none()
+    }
+}
+
+/// How much a memory topic keeps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryLimits {
+    /// A message is kept this long, and then until every present subscriber has read it.
+    pub retention: Duration,
+    /// With this much kept, publishers wait.
+    pub max_bytes: u64,
+}
+
+impl MemoryLimits {
+    fn from_wire(limits: bus::MemoryLimits) -> Self {
+        Self {
+            retention: Duration::from_millis(limits.retention_ms),
+            max_bytes: limits.max_bytes,
+        }
+    }
+
+    fn to_wire(self) -> bus::MemoryLimits {
+        bus::MemoryLimits {
+            retention_ms: self.retention.as_millis().try_into().unwrap_or(u64::MAX),
+            max_bytes: self.max_bytes,
+        }
     }
 }
 
@@ -116,6 +147,7 @@ pub struct Subscription {
     pub(crate) select: Select,
     pub(crate) wait: bool,
     pub(crate) lossy: bool,
+    pub(crate) from_oldest: bool,
     pub(crate) key_filter: Option<Bytes>,
     pub(crate) group: String,
 }
@@ -127,6 +159,7 @@ impl Subscription {
             select: select.into(),
             wait: false,
             lossy: false,
+            from_oldest: false,
             key_filter: None,
             group: String::new(),
         }
@@ -141,6 +174,12 @@ impl Subscription {
     /// Skips messages, with a notice, rather than ever make a publisher wait.
     pub fn lossy(mut self) -> Self {
         self.lossy = true;
+        self
+    }
+
+    /// Reads a memory topic from the oldest message kept, rather than from the next one published.
+    pub fn from_oldest(mut self) -> Self {
+        self.from_oldest = true;
         self
     }
 
@@ -164,6 +203,7 @@ impl Subscription {
         bus::Command {
             wait: self.wait,
             lossy: self.lossy,
+            from_oldest: self.from_oldest,
             key_filter: self.key_filter.clone(),
             group: self.group.clone(),
             ..command(kind, Some(topic))
@@ -185,6 +225,7 @@ pub struct NewTopic {
     pub(crate) name: String,
     pub(crate) owned: bool,
     pub(crate) watch: bool,
+    pub(crate) memory: Option<MemoryLimits>,
 }
 
 impl NewTopic {
@@ -195,6 +236,7 @@ impl NewTopic {
             name: name.into(),
             owned: true,
             watch: false,
+            memory: None,
         }
     }
 
@@ -203,6 +245,18 @@ impl NewTopic {
         Self {
             owned: false,
             ..Self::owned("", name)
+        }
+    }
+
+    /// An open topic that keeps its messages in memory, so that each subscriber reads at its own
+    /// pace. If it is missing it is made at this client's broker, with these [`MemoryLimits`].
+    pub fn memory(name: impl Into<String>, retention: Duration, max_bytes: u64) -> Self {
+        Self {
+            memory: Some(MemoryLimits {
+                retention,
+                max_bytes,
+            }),
+            ..Self::open(name)
         }
     }
 
@@ -225,6 +279,7 @@ impl NewTopic {
         };
         bus::Command {
             watch_subscribers: self.watch,
+            memory: self.memory.map(MemoryLimits::to_wire),
             ..command(kind, Some(topic))
         }
     }

@@ -39,6 +39,18 @@ pub enum Holder {
 }
 
 impl Holder {
+    /// The claim of a memory topic.
+    pub fn stored(&self) -> Option<&Arc<Claim>> {
+        match self {
+            Self::Claimed(claim) if claim.memory.is_some() => Some(claim),
+            _ => None,
+        }
+    }
+
+    pub fn is_owned(&self) -> bool {
+        matches!(self, Self::Claimed(claim) if claim.memory.is_none())
+    }
+
     pub fn incarnation(&self) -> Incarnation {
         match self {
             Self::Open => Incarnation::OPEN,
@@ -89,12 +101,10 @@ impl Entry {
             .filter(move |demand| demand.interest.selector.scope == Scope::Topic(incarnation))
     }
 
-    /// How many clients have declared the open topic.
     pub fn publishers(&self) -> u32 {
-        let counts = self.mentions.iter().map(|(_, mention)| match mention {
-            Mention::Claim(_) => 0,
-            Mention::Publishers(count) => *count,
-        });
-        counts.fold(0, u32::saturating_add)
+        self.mentions
+            .iter()
+            .map(|(_, mention)| mention.publishers())
+            .fold(0, u32::saturating_add)
     }
 }

@@ -149,7 +149,8 @@ impl Catalogue {
             Holder::Claimed(claim) => TopicInfo {
                 id,
                 name: claim.name.clone(),
-                publisher: Some(claim.publisher.clone()),
+                publisher: holder.is_owned().then(|| claim.publisher.clone()),
+                memory: claim.memory,
                 owner: claim.owner,
                 subscribers,
             },
@@ -202,11 +203,15 @@ impl Catalogue {
     /// Each listed topic's counts of subscribers and of publishers.
     pub fn fans(&self) -> impl Iterator<Item = (u32, u32)> {
         self.topics().map(|(id, holder)| {
-            let publishers = match holder {
-                Holder::Open => self.entries.get(id).map_or(0, Entry::publishers),
-                Holder::Claimed(_) => 1,
-            };
-            (self.subscribers(id, holder.incarnation()), publishers)
+            (
+                self.subscribers(id, holder.incarnation()),
+                self.publishers(id),
+            )
         })
+    }
+
+    /// How many clients in the network own or have declared the id.
+    pub fn publishers(&self, id: &TopicId) -> u32 {
+        self.entries.get(id).map_or(0, Entry::publishers)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::model::{Ending, Interest, Map, Stamp, TopicId};
+use crate::model::{Ending, Interest, Map, MemoryLimits, Stamp, TopicId};
 
-/// A broker's hold on an id, for a topic that one of its clients owns.
+/// A broker's hold on an id, for a topic that one of its clients owns or that it stores.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Claim {
     pub stamp: Stamp,
@@ -12,20 +12,28 @@ pub struct Claim {
     pub publisher: Arc<str>,
     /// A hash of the owner's instance.
     pub owner: u64,
+    /// Set for a memory topic, which has no owner.
+    pub memory: Option<MemoryLimits>,
 }
 
 /// What one table says of a topic.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Mention {
-    Claim(Arc<Claim>),
+    /// With how many of the broker's clients publish on it.
+    Claim(Arc<Claim>, u32),
     /// So many of the broker's clients publish on the open topic.
     Publishers(u32),
 }
 
 impl Mention {
+    pub fn publishers(&self) -> u32 {
+        let (Self::Claim(_, count) | Self::Publishers(count)) = self;
+        *count
+    }
+
     pub fn claim(&self) -> Option<&Arc<Claim>> {
         match self {
-            Self::Claim(claim) => Some(claim),
+            Self::Claim(claim, _) => Some(claim),
             Self::Publishers(_) => None,
         }
     }
@@ -43,7 +51,7 @@ impl Change {
     /// About how large this is on the wire.
     pub fn size(&self) -> usize {
         32 + match self {
-            Self::Topic(id, Mention::Claim(claim)) => {
+            Self::Topic(id, Mention::Claim(claim, _)) => {
                 id.as_str().len() + claim.name.len() + claim.publisher.len()
             }
             Self::Topic(id, _) | Self::TopicEnded(id, _) => id.as_str().len(),

@@ -48,8 +48,34 @@ pub enum Frame {
     Refused(TopicId, Incarnation),
     Gap,
     Leaving(u64),
+    Cursor {
+        topic: TopicId,
+        cursor: u64,
+        request: Cursor,
+    },
+    Feed {
+        cursor: u64,
+        origin: Origin,
+        run: Bytes,
+    },
+    Delete {
+        ticket: u64,
+        topics: Vec<(TopicId, Incarnation)>,
+    },
+    Deleted(u64),
     /// Something that only a later release knows.
     Unknown,
+}
+
+/// What a consumer's broker asks of the home of a memory topic.
+#[derive(Debug, Clone, Copy)]
+pub enum Cursor {
+    Start {
+        incarnation: Incarnation,
+        from_oldest: bool,
+    },
+    Credit(u32),
+    End,
 }
 
 /// A frame of a link's control connection.

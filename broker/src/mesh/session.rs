@@ -152,6 +152,7 @@ fn size(frame: &Frame) -> usize {
     FRAME_BYTES
         + match frame {
             Frame::Batch(_, pieces) => pieces.iter().map(|piece| piece.len()).sum(),
+            Frame::Feed { run, .. } => run.len(),
             Frame::Changes { changes, .. } => changes.iter().map(Change::size).sum(),
             _ => 0,
         }

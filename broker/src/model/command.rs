@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Group, Refusal, TopicId, TopicInfo};
+use super::{Group, MemoryLimits, Refusal, TopicId, TopicInfo};
 
 /// A request that is checked whole before it changes anything.
 #[derive(Debug, Clone)]
@@ -13,10 +13,11 @@ pub enum Command {
         watch: bool,
     },
     Delete(Vec<Selection>),
-    /// Become a publisher of open topics.
+    /// Become a publisher of open topics. With `memory`, missing ones are stored here.
     Declare {
         ids: Vec<TopicId>,
         watch: bool,
+        memory: Option<MemoryLimits>,
     },
     Undeclare(Vec<Selection>),
     Subscribe(Vec<Selection>, SubscribeOptions),
@@ -52,6 +53,8 @@ pub struct SubscribeOptions {
     pub wait: bool,
     /// Skip messages rather than make a publisher wait.
     pub lossy: bool,
+    /// Read a memory topic from the oldest message kept.
+    pub from_oldest: bool,
     pub filter: Option<Bytes>,
     pub group: Option<Group>,
 }

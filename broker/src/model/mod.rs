@@ -16,7 +16,7 @@ pub use message::{Batch, Message, Origin, Run, Wishes};
 pub use patterns::Patterns;
 pub use refusal::Refusal;
 pub use selector::{Group, Interest, Scope, Selector};
-pub use topic::{Ending, Notice, NoticeKind, TopicInfo};
+pub use topic::{Ending, MemoryLimits, Notice, NoticeKind, TopicInfo};
 
 /// A hash map whose order depends on its history alone, so that a simulation replays exactly.
 pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;

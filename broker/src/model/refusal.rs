@@ -23,6 +23,10 @@ pub enum Refusal {
     NotDeclared(TopicId),
     #[error("topic {0:?} is open, so it cannot be deleted; it ends when nobody uses it")]
     OpenTopic(TopicId),
+    #[error("topic {0:?} already exists as a live topic, so it cannot store messages")]
+    ExistsLive(TopicId),
+    #[error("cannot subscribe to {id:?} in this way: {why}")]
+    BadOptions { id: TopicId, why: &'static str },
     #[error("not subscribed to {0:?}")]
     NotSubscribed(String),
     #[error("nobody is subscribed to topic {0:?}")]

@@ -1,6 +1,7 @@
 //! What clients are told about topics.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::TopicId;
 
@@ -15,6 +16,17 @@ pub struct TopicInfo {
     pub owner: u64,
     /// Subscriptions in the whole network, those by pattern included.
     pub subscribers: u32,
+    /// Set for a memory topic.
+    pub memory: Option<MemoryLimits>,
+}
+
+/// How much a memory topic keeps.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct MemoryLimits {
+    /// A message is kept at least this long.
+    pub retention: Duration,
+    /// With this much kept, producers wait.
+    pub max_bytes: usize,
 }
 
 impl TopicInfo {
@@ -26,6 +38,7 @@ impl TopicInfo {
             publisher: None,
             owner: 0,
             subscribers: 0,
+            memory: None,
         }
     }
 

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use super::Node;
 use crate::catalogue::{Change, Ended, Mention};
 use crate::model::{
-    BrokerId, ClientId, Ending, Incarnation, Interest, Notice, NoticeKind, Scope, TopicId,
-    TopicInfo,
+    BrokerId, ClientId, Ending, Incarnation, Interest, Notice, NoticeKind, TopicId, TopicInfo,
 };
 use crate::router::{Phase, SubscriptionId};
 
@@ -30,24 +29,45 @@ impl Node {
     fn end_topic(&mut self, Ended { id, holder, ending }: &Ended) {
         let (incarnation, topic) = (holder.incarnation(), self.catalogue.describe_as(id, holder));
         let kind = NoticeKind::Ended(*ending);
+        let mut has_changed = self.drop_log(id, incarnation);
+        // Whoever is still declaring the id has lost nothing if a memory topic wins it.
+        let heir = self
+            .catalogue
+            .holder(id)
+            .filter(|heir| heir.stored().is_some() && !holder.is_owned());
         for client in self.publications.publishers(id).to_vec() {
-            if let Some(publication) = self
-                .publications
-                .get(client, id)
-                .filter(|found| found.incarnation == incarnation)
-            {
-                if publication.confirmed {
-                    self.router.sinks.notice(
-                        client,
-                        Notice {
-                            kind,
-                            topic: topic.clone(),
-                            ends_subscription: false,
-                        },
-                    );
+            match (
+                self.publications
+                    .get_mut(client, id)
+                    .filter(|found| found.incarnation == incarnation),
+                &heir,
+            ) {
+                (None, _) => {}
+                (Some(publication), Some(heir)) if !publication.confirmed => {
+                    publication.incarnation = heir.incarnation()
                 }
-                self.withdraw(client, id, *ending);
+                (Some(publication), _) => {
+                    if publication.confirmed {
+                        self.router.sinks.notice(
+                            client,
+                            Notice {
+                                kind,
+                                topic: topic.clone(),
+                                ends_subscription: false,
+                            },
+                        );
+                    }
+                    has_changed |= self.forget_publication(client, id);
+                }
             }
+        }
+        if has_changed
+            && self
+                .catalogue
+                .table(self.me)
+                .is_some_and(|table| table.topics.contains_key(id))
+        {
+            self.restate(id, *ending);
         }
         for subscription in self.tell_subscribers(&topic, incarnation, kind) {
             self.remove_subscription(subscription);
@@ -63,10 +83,10 @@ impl Node {
     ) -> Vec<SubscriptionId> {
         let (mut readers, mut direct) = (BTreeMap::new(), Vec::new());
         for (id, subscription) in self.router.subscriptions().covering(&topic.id, incarnation) {
-            let is_direct = subscription.interest.selector.scope != Scope::Pattern;
+            let is_direct = subscription.is_direct();
             direct.extend(is_direct.then_some(id));
             // The command of one that is still starting finds out for itself.
-            if subscription.phase != Phase::Starting {
+            if subscription.has_started() {
                 *readers.entry(subscription.sink).or_insert(false) |=
                     is_direct && matches!(kind, NoticeKind::Ended(_));
             }
@@ -86,15 +106,26 @@ impl Node {
 
     /// Ends a client's ownership or declaration of a topic.
     pub(super) fn withdraw(&mut self, client: ClientId, id: &TopicId, ending: Ending) {
-        if self.publications.remove(client, id).is_none() {
-            return;
+        if self.forget_publication(client, id) {
+            self.restate(id, ending);
         }
+    }
+
+    fn forget_publication(&mut self, client: ClientId, id: &TopicId) -> bool {
+        let was_there = self.publications.remove(client, id).is_some();
         if let Some(client) = self.clients.get_mut(client) {
-            client.publications -= 1;
+            client.publications -= usize::from(was_there);
         }
-        self.change(&match self.publications.publishers(id).len() {
-            0 => Change::TopicEnded(id.clone(), ending),
-            count => Change::Topic(id.clone(), Mention::Publishers(count as u32)),
+        was_there
+    }
+
+    /// Brings our table's word on a topic that none of our clients owns up to date.
+    pub(super) fn restate(&mut self, id: &TopicId, ending: Ending) {
+        let count = self.publications.publishers(id).len() as u32;
+        self.change(&match self.homes.get(id) {
+            Some(home) => Change::Topic(id.clone(), Mention::Claim(home.claim.clone(), count)),
+            None if count > 0 => Change::Topic(id.clone(), Mention::Publishers(count)),
+            None => Change::TopicEnded(id.clone(), ending),
         });
     }
 
@@ -102,6 +133,7 @@ impl Node {
         let Some(subscription) = self.router.unsubscribe(id) else {
             return;
         };
+        self.end_consumer(id);
         if let Some(client) = self.clients.get_mut(subscription.sink) {
             client.subscriptions -= 1;
         }

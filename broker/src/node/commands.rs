@@ -62,8 +62,10 @@ impl Node {
             Command::Create { topics, watch } => {
                 Awaiting(self.create(client, topics, *watch, now)?)
             }
-            Command::Delete(selections) => Awaiting(self.delete(client, selections)?),
-            Command::Declare { ids, watch } => Awaiting(self.declare(client, ids, *watch)?),
+            Command::Delete(selections) => Awaiting(self.delete(client, selections, now)?),
+            Command::Declare { ids, watch, memory } => {
+                Awaiting(self.declare(client, ids, *watch, *memory, now)?)
+            }
             Command::Undeclare(selections) => Awaiting(self.undeclare(client, selections)?),
             Command::Subscribe(selections, options) => {
                 Awaiting(self.subscribe(client, selections, options)?)

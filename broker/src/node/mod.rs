@@ -6,6 +6,8 @@
 mod changes;
 mod clients;
 mod commands;
+mod consumers;
+mod homes;
 pub mod metrics;
 mod peers;
 mod pending;
@@ -23,6 +25,8 @@ use slotmap::SecondaryMap;
 
 use clients::Client;
 pub use clients::NewClient;
+use consumers::Consumers;
+use homes::Homes;
 use metrics::Metrics;
 use pending::Pending;
 use publications::Publications;
@@ -68,8 +72,14 @@ pub struct Node {
     /// Clients that have gone, and whose topics and subscriptions are still being removed.
     departed: VecDeque<(ClientId, Ending)>,
     publications: Publications,
+    homes: Homes,
+    consumers: Consumers,
     /// Commands that wait for the peers, by the version of our table that they wait for.
     pending: VecDeque<Pending>,
+    /// Peers' deletes that have taken effect here: the version that they wait for, and who asked with which ticket.
+    deletes: VecDeque<(u64, BrokerId, u64)>,
+    last_ticket: u64,
+
     /// How many messages we had taken when each of the latest lost peers last had them all.
     lost_at: BTreeMap<BrokerId, u64>,
     metrics: Metrics,
@@ -88,6 +98,10 @@ impl Node {
             instances: Map::default(),
             departed: VecDeque::new(),
             publications: Publications::default(),
+            homes: Homes::default(),
+            consumers: Consumers::default(),
+            deletes: VecDeque::new(),
+            last_ticket: 0,
             pending: VecDeque::new(),
             lost_at: BTreeMap::new(),
             metrics: Metrics::default(),
@@ -124,6 +138,7 @@ impl Node {
             self.stage = Stage::Leaving {
                 until: now + STAGE_LIMIT,
             };
+            self.flush_logs(None, now);
             self.mesh.leave();
         }
     }
@@ -137,6 +152,7 @@ impl Node {
         self.hear_news();
         self.router.sinks.tick(now.uptime);
         self.expire_pending(now.uptime);
+        self.collect(now.uptime);
         self.tick_metrics(now);
         match self.stage {
             Stage::Joining { until, .. } if now.uptime >= until => self.stage = Stage::Serving,
@@ -146,9 +162,10 @@ impl Node {
     }
 
     /// Draws the consequences of whatever was fed in last.
-    pub fn settle(&mut self) {
+    pub fn settle(&mut self, now: Duration) {
         self.hear_news();
         self.complete_pending();
+        while self.replenish_consumers() || self.feed_consumers(now) {}
         self.report_counts();
         for (peer, flow) in self.router.sinks.flow.drain(..) {
             self.mesh.send_control(peer, Control::Flow(flow));

@@ -11,7 +11,7 @@ use crate::mesh::{LinkId, News};
 use crate::model::{
     BrokerId, Ending, Incarnation, Notice, NoticeKind, Origin, Scope, Set, TopicId,
 };
-use crate::router::{Hold, Phase, Source, records};
+use crate::router::{Hold, Source, records};
 
 const MAX_REMEMBERED_LOSSES: usize = 256;
 
@@ -31,6 +31,23 @@ impl Node {
                 self.drop_table(peer);
                 self.mesh.acknowledge(peer, version, true);
             }
+            Frame::Cursor {
+                topic,
+                cursor,
+                request,
+            } => self.move_cursor(peer, &topic, cursor, request),
+            Frame::Feed {
+                cursor,
+                origin,
+                run,
+            } => self.receive_feed(cursor, &origin, &run, now),
+            Frame::Delete { ticket, topics } => {
+                topics
+                    .iter()
+                    .for_each(|(id, incarnation)| self.end_log(id, *incarnation, now));
+                self.deletes.push_back((self.mesh.version(), peer, ticket));
+            }
+            Frame::Deleted(ticket) => self.home_has_answered(peer, Some(ticket)),
             Frame::Applied(_) | Frame::Unknown => {}
         }
     }
@@ -44,20 +61,19 @@ impl Node {
             peer: Some(peer),
             applied: self.mesh.applied_by(peer),
         };
-        match records::parse(runs) {
-            Some(batch) => {
-                self.router
-                    .deliver(source, origin, &batch, &self.catalogue, &mut self.mesh, now)
-            }
-            None => self.mesh.lose(peer, "it sent a batch that cannot be read"),
-        }
+        let Some(batch) = records::parse(runs) else {
+            return self.mesh.lose(peer, "it sent a batch that cannot be read");
+        };
+        self.router
+            .deliver(source, origin, &batch, &self.catalogue, &mut self.mesh, now);
+        self.store_forwarded(peer, origin, &batch, now);
     }
 
     fn receive_changes(&mut self, peer: BrokerId, version: u64, changes: &[Change], now: Duration) {
         let is_synced = self.mesh.has_table_of(peer);
         for change in changes {
             self.apply(peer, change);
-            if let Change::Topic(id, Mention::Claim(claim)) = change {
+            if let Change::Topic(id, Mention::Claim(claim, _)) = change {
                 self.mesh.observe(claim.stamp, now);
                 // The holder may be a broker that the claimant cannot reach.
                 if is_synced && self.catalogue.holder(id) != Some(Holder::Claimed(claim.clone())) {
@@ -79,7 +95,9 @@ impl Node {
 
     /// Withdraws a claim of ours that has not been granted yet.
     fn give_way(&mut self, id: &TopicId, incarnation: Incarnation) {
+        // A memory topic's claim waits for the other's, which its producers then join.
         if let [owner] = *self.publications.publishers(id)
+            && self.homes.get(id).is_none()
             && self
                 .publications
                 .get(owner, id)
@@ -93,10 +111,12 @@ impl Node {
     fn report_gap(&mut self) {
         let exposed = self.router.subscriptions().iter().filter(|subscription| {
             let selector = &subscription.interest.selector;
-            matches!(
-                selector.scope,
-                Scope::Pattern | Scope::Topic(Incarnation::OPEN)
-            ) && subscription.phase != Phase::Starting
+            (selector.scope == Scope::Pattern
+                || !self
+                    .catalogue
+                    .holder(&selector.text)
+                    .is_some_and(|holder| holder.is_owned()))
+                && subscription.has_started()
                 && !selector.text.is_reserved()
         });
         let exposed: Set<_> = exposed
@@ -129,11 +149,15 @@ impl Node {
             .iter()
             .filter(|(_, mention)| mention.claim().is_none());
         let open: Vec<_> = open
-            .map(|(id, _)| self.catalogue.describe_as(id, &Holder::Open))
+            .filter_map(|(id, _)| Some((id.clone(), self.catalogue.holder(id)?)))
             .collect();
         let changes = table.undoing();
-        for topic in open {
-            self.tell_subscribers(&topic, Incarnation::OPEN, NoticeKind::Missed(0));
+        for (id, holder) in open.iter().filter(|(_, holder)| !holder.is_owned()) {
+            self.tell_subscribers(
+                &self.catalogue.describe_as(id, holder),
+                holder.incarnation(),
+                NoticeKind::Missed(0),
+            );
         }
         changes.iter().for_each(|change| self.apply(peer, change));
         self.catalogue.forget(peer);
@@ -150,11 +174,16 @@ impl Node {
                             .into_iter()
                             .flat_map(Table::as_changes),
                     ),
-                    News::Linked(peer) => self.router.sinks.repeat_pauses(peer),
+                    News::Linked(peer) => {
+                        self.router.sinks.repeat_pauses(peer);
+                        self.repeat_log_pauses(peer);
+                    }
                     News::Room(peer) => self.router.sinks.release(Hold::Peer(peer)),
                     News::OutOfStep(peer) => self.mesh.lose(peer, "its table and our copy differ"),
                     News::Lost { peer, was_whole } => {
                         self.drop_table(peer);
+                        self.drop_cursors_of(peer);
+                        self.home_has_answered(peer, None);
                         // A peer that is not remembered counts as having missed everything.
                         if was_whole {
                             self.lost_at.insert(peer, self.router.counters().received);

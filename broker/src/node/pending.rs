@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::Node;
-use crate::model::{ClientId, Incarnation, Refusal, Reply, TopicId, TopicInfo};
+use crate::mesh::frames::Frame;
+use crate::model::{BrokerId, ClientId, Incarnation, Refusal, Reply, TopicId, TopicInfo};
 use crate::router::SubscriptionId;
 
 /// Long enough for a silent peer to be given up first.
@@ -16,6 +17,12 @@ pub(super) enum Awaited {
     Subscribe(Subscribed),
     Unsubscribe(Vec<SubscriptionId>, Vec<TopicInfo>),
     Answer(Reply),
+    /// A delete that also waits for these homes to answer its ticket.
+    Delete {
+        reply: Reply,
+        ticket: u64,
+        homes: Vec<BrokerId>,
+    },
 }
 
 /// Topics that a client has created or declared.
@@ -24,7 +31,8 @@ pub(super) struct Taken {
     pub ids: Vec<TopicId>,
     /// Those that it did not have before.
     pub fresh: Vec<TopicId>,
-    pub incarnation: Incarnation,
+    /// That of owned topics.
+    pub incarnation: Option<Incarnation>,
     pub watch: bool,
 }
 
@@ -64,11 +72,28 @@ impl Node {
     }
 
     pub(super) fn complete_pending(&mut self) {
-        while let Some(pending) = self
-            .pending
-            .pop_front_if(|pending| pending.version <= self.mesh.confirmed())
-        {
+        let awaits_home = |pending: &Pending| matches!(&pending.awaited, Awaited::Delete { homes, .. } if !homes.is_empty());
+        while let Some(pending) = self.pending.pop_front_if(|pending| {
+            pending.version <= self.mesh.confirmed() && !awaits_home(pending)
+        }) {
             self.complete(pending, true);
+        }
+        while let Some((_, peer, ticket)) = self
+            .deletes
+            .pop_front_if(|(version, ..)| *version <= self.mesh.confirmed())
+        {
+            self.mesh.send(peer, Frame::Deleted(ticket));
+        }
+    }
+
+    /// A home has answered one ticket, or has been lost and so has answered all.
+    pub(super) fn home_has_answered(&mut self, home: BrokerId, answered: Option<u64>) {
+        for pending in &mut self.pending {
+            if let Awaited::Delete { ticket, homes, .. } = &mut pending.awaited
+                && answered.is_none_or(|answered| answered == *ticket)
+            {
+                homes.retain(|other| *other != home);
+            }
         }
     }
 
@@ -118,7 +143,7 @@ impl Node {
                 if_confirmed(Reply::Topics(topics))
             }
             Awaited::Answer(Reply::Refused(refusal)) => Err(refusal),
-            Awaited::Answer(reply) => if_confirmed(reply),
+            Awaited::Answer(reply) | Awaited::Delete { reply, .. } => if_confirmed(reply),
         };
         let reply = outcome.unwrap_or_else(Reply::Refused);
         if confirmed && self.mesh.version() > version {

@@ -1,15 +1,18 @@
 //! A publisher's side of the core: getting topics, giving them up, and writing on them.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Node;
 use super::commands::check_room;
+use super::homes::Outlets;
 use super::pending::{Awaited, Taken};
 use crate::catalogue::{Change, Claim, Holder, Mention};
+use crate::mesh::frames::Frame;
 use crate::model::{
-    Batch, ClientId, Ending, Incarnation, NewTopic, Now, Origin, Refusal, Reply, Selection, Set,
-    TopicId,
+    Batch, ClientId, Ending, Incarnation, MemoryLimits, NewTopic, Now, Origin, Refusal, Reply,
+    Selection, Set, TopicId,
 };
 use crate::router::{Published, Publisher};
 
@@ -47,9 +50,11 @@ impl Node {
                 return Ok(publication.incarnation);
             }
             match catalogue.holder(id) {
-                Some(Holder::Claimed(_)) => Err(Refusal::NotOwner(id.clone())),
-                _ if undeclared => Ok(Incarnation::OPEN),
-                Some(Holder::Open) => Err(Refusal::NotDeclared(id.clone())),
+                Some(holder) if holder.is_owned() => Err(Refusal::NotOwner(id.clone())),
+                holder if undeclared => {
+                    Ok(holder.map_or(Incarnation::OPEN, |holder| holder.incarnation()))
+                }
+                Some(_) => Err(Refusal::NotDeclared(id.clone())),
                 None => Err(Refusal::NoSuchTopic(id.clone())),
             }
         };
@@ -64,8 +69,16 @@ impl Node {
             patient,
             authorize,
         };
-        self.router
-            .publish(publisher, batch, catalogue, &mut self.mesh, now.uptime)
+        let outlets = &mut Outlets {
+            me: self.me,
+            mesh: &mut self.mesh,
+            homes: &self.homes,
+        };
+        let published = self
+            .router
+            .publish(publisher, batch, catalogue, outlets, now.uptime);
+        self.store_published(origin, batch, &published, now.uptime);
+        published
     }
 
     pub(super) fn create(
@@ -101,15 +114,19 @@ impl Node {
                 name,
                 publisher: publisher.clone(),
                 owner,
+                memory: None,
             };
             self.add_publication(client, id, incarnation);
-            self.change(&Change::Topic(id.clone(), Mention::Claim(Arc::new(claim))));
+            self.change(&Change::Topic(
+                id.clone(),
+                Mention::Claim(Arc::new(claim), 1),
+            ));
         }
         let ids: Vec<_> = seen.into_iter().cloned().collect();
         Ok(Awaited::Take(Taken {
             fresh: ids.clone(),
             ids,
-            incarnation,
+            incarnation: Some(incarnation),
             watch,
         }))
     }
@@ -119,6 +136,8 @@ impl Node {
         client: ClientId,
         ids: &[TopicId],
         watch: bool,
+        memory: Option<MemoryLimits>,
+        now: Duration,
     ) -> Result<Awaited, Refusal> {
         let ids: Vec<_> = ids
             .iter()
@@ -130,8 +149,11 @@ impl Node {
         for id in &ids {
             self.clients[client].principal.may_write(id)?;
             match self.catalogue.holder(id) {
-                Some(Holder::Claimed(_)) => return Err(Refusal::Exists(id.clone())),
-                Some(Holder::Open) => {}
+                Some(holder) if holder.is_owned() => return Err(Refusal::Exists(id.clone())),
+                Some(Holder::Open) if memory.is_some() => {
+                    return Err(Refusal::ExistsLive(id.clone()));
+                }
+                Some(_) => {}
                 None => missing += 1,
             }
         }
@@ -141,16 +163,38 @@ impl Node {
             .cloned()
             .collect();
         self.check_topic_room(client, fresh.len(), missing)?;
+        let limit = self.config.total_memory_topic_bytes;
+        if memory.is_some_and(|limits| self.homes.reserved_with(missing, limits) > limit) {
+            return Err(Refusal::TooMany {
+                what: "bytes for memory topics",
+                limit,
+                flag: "--max-memory-topics",
+            });
+        }
 
         for id in &fresh {
-            self.add_publication(client, id, Incarnation::OPEN);
-            let count = self.publications.publishers(id).len() as u32;
-            self.change(&Change::Topic(id.clone(), Mention::Publishers(count)));
+            let holder = self.catalogue.holder(id).or_else(|| {
+                let claim = Arc::new(Claim {
+                    stamp: self.mesh.stamp(now),
+                    name: id.to_name(),
+                    publisher: Arc::default(),
+                    owner: 0,
+                    memory,
+                });
+                self.homes.add(id.clone(), claim.clone(), memory?, now);
+                Some(Holder::Claimed(claim))
+            });
+            self.add_publication(
+                client,
+                id,
+                holder.map_or(Incarnation::OPEN, |holder| holder.incarnation()),
+            );
+            self.restate(id, Ending::Deleted);
         }
         Ok(Awaited::Take(Taken {
             ids,
             fresh,
-            incarnation: Incarnation::OPEN,
+            incarnation: None,
             watch,
         }))
     }
@@ -163,9 +207,11 @@ impl Node {
         confirmed: bool,
     ) -> Result<Reply, Refusal> {
         let is_kept = |node: &Self, id: &TopicId| {
-            node.publications
-                .get(client, id)
-                .is_some_and(|found| found.incarnation == taken.incarnation)
+            node.publications.get(client, id).is_some_and(|found| {
+                taken
+                    .incarnation
+                    .is_none_or(|owned| owned == found.incarnation)
+            })
         };
         let lost = taken.ids.iter().find(|id| !is_kept(self, id)).cloned();
         if lost.is_some() || !confirmed {
@@ -188,18 +234,42 @@ impl Node {
         &mut self,
         client: ClientId,
         selections: &[Selection],
+        now: Duration,
     ) -> Result<Awaited, Refusal> {
         let ids = self.select_all(selections)?;
+        let (mut owned, mut stored) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for id in &ids {
             self.clients[client].principal.may_write(id)?;
-            if self.catalogue.holder(id) == Some(Holder::Open) {
-                return Err(Refusal::OpenTopic(id.clone()));
+            let holder = self.catalogue.holder(id).unwrap_or(Holder::Open);
+            match holder.stored() {
+                Some(claim) => stored
+                    .entry(claim.stamp.broker)
+                    .or_default()
+                    .push((id.clone(), holder.incarnation())),
+                None if !holder.is_owned() => return Err(Refusal::OpenTopic(id.clone())),
+                None if self.publications.get(client, id).is_none() => {
+                    return Err(Refusal::NotOwner(id.clone()));
+                }
+                None => owned.push(id),
             }
-            self.publications
-                .get(client, id)
-                .ok_or_else(|| Refusal::NotOwner(id.clone()))?;
         }
-        Ok(self.give_up(client, &ids))
+        let reply = Reply::Topics(self.describe_all(&ids));
+        owned
+            .into_iter()
+            .for_each(|id| self.withdraw(client, id, Ending::Deleted));
+        for (id, incarnation) in stored.remove(&self.me).unwrap_or_default() {
+            self.end_log(&id, incarnation, now);
+        }
+        self.last_ticket += 1;
+        let (ticket, homes) = (self.last_ticket, stored.keys().copied().collect());
+        stored
+            .into_iter()
+            .for_each(|(home, topics)| self.mesh.send(home, Frame::Delete { ticket, topics }));
+        Ok(Awaited::Delete {
+            reply,
+            ticket,
+            homes,
+        })
     }
 
     pub(super) fn undeclare(
@@ -209,21 +279,19 @@ impl Node {
     ) -> Result<Awaited, Refusal> {
         let ids = self.select_all(selections)?;
         let is_declared = |id| {
-            self.publications
-                .get(client, id)
-                .is_some_and(|found| found.incarnation == Incarnation::OPEN)
+            self.publications.get(client, id).is_some()
+                && !self
+                    .catalogue
+                    .holder(id)
+                    .is_some_and(|holder| holder.is_owned())
         };
-        match ids.iter().find(|id| !is_declared(id)) {
-            Some(id) => Err(Refusal::NotDeclared(id.clone())),
-            None => Ok(self.give_up(client, &ids)),
+        if let Some(id) = ids.iter().find(|id| !is_declared(id)) {
+            return Err(Refusal::NotDeclared(id.clone()));
         }
-    }
-
-    fn give_up(&mut self, client: ClientId, ids: &Set<TopicId>) -> Awaited {
-        let topics = self.describe_all(ids);
+        let topics = self.describe_all(&ids);
         ids.iter()
             .for_each(|id| self.withdraw(client, id, Ending::Deleted));
-        Awaited::Answer(Reply::Topics(topics))
+        Ok(Awaited::Answer(Reply::Topics(topics)))
     }
 
     fn add_publication(&mut self, client: ClientId, id: &TopicId, incarnation: Incarnation) {

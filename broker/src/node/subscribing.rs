@@ -1,8 +1,11 @@
 //! A subscriber's side of the core: starting and ending subscriptions.
 
+use std::sync::Arc;
+
 use super::Node;
 use super::commands::check_room;
 use super::pending::{Awaited, Subscribed};
+use crate::catalogue::Claim;
 use crate::model::{
     ClientId, Interest, Notice, NoticeKind, Refusal, Reply, Scope, Selection, Selector, Set,
     SubscribeOptions, TopicId, TopicInfo,
@@ -22,6 +25,7 @@ impl Node {
         let SubscribeOptions {
             wait,
             lossy,
+            from_oldest,
             filter,
             group,
         } = options;
@@ -66,6 +70,9 @@ impl Node {
                 )
             })
             .collect();
+        for (existing, interest) in &wanted {
+            self.check_options(client, interest, existing.is_some(), *from_oldest)?;
+        }
         let more = wanted
             .iter()
             .filter(|(existing, _)| existing.is_none())
@@ -114,6 +121,9 @@ impl Node {
                     lossy: *lossy,
                     phase,
                 });
+                if let Some(claim) = self.stored(&interest.selector) {
+                    self.start_consumer(id, &claim, *from_oldest);
+                }
                 self.count_interest(interest, 1);
                 subscribed.fresh.push(id);
                 id
@@ -121,6 +131,44 @@ impl Node {
             subscribed.all.push((id, text));
         }
         Ok(Awaited::Subscribe(subscribed))
+    }
+
+    /// The claim of the memory topic that a selector means, if it means one.
+    fn stored(&self, selector: &Selector) -> Option<Arc<Claim>> {
+        self.catalogue
+            .holder(&selector.text)
+            .filter(|holder| selector.scope == Scope::Topic(holder.incarnation()))?
+            .stored()
+            .cloned()
+    }
+
+    fn check_options(
+        &self,
+        client: ClientId,
+        interest: &Interest,
+        exists: bool,
+        from_oldest: bool,
+    ) -> Result<(), Refusal> {
+        let selector = &interest.selector;
+        let mut others = self
+            .router
+            .subscriptions()
+            .of_sink(client, selector.text.clone())
+            .take_while(|(other, _)| other.selector.text == selector.text);
+        let why = match self.stored(selector) {
+            None if from_oldest => {
+                "only a direct subscription to a memory topic can start at the oldest message"
+            }
+            Some(_) if interest.group.is_some() => "a memory topic has no groups",
+            Some(_) if !exists && others.any(|(other, _)| other.selector == *selector) => {
+                "this connection reads it with another key filter"
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::BadOptions {
+            id: selector.text.clone(),
+            why,
+        })
     }
 
     /// Activates a command's subscriptions, or undoes it if one of its topics has ended meanwhile.
@@ -140,9 +188,10 @@ impl Node {
                 Refusal::NoSuchTopic(id.clone())
             }));
         }
-        fresh
-            .iter()
-            .for_each(|&id| self.router.set_phase(id, Phase::Active));
+        for &id in fresh {
+            self.router.set_phase(id, Phase::Active);
+            self.grant_credit(id);
+        }
         Ok(Reply::Topics(
             self.describe_all(all.iter().map(|(_, id)| id)),
         ))

@@ -49,7 +49,7 @@ pub(super) struct Workspace {
 /// Where a batch comes from.
 #[derive(Debug, Clone, Copy)]
 pub struct Source {
-    /// The peer that forwarded it, if any. Its messages are never passed on.
+    /// The peer that forwarded it or the home that fed it, if any. Then it is never passed on.
     pub peer: Option<BrokerId>,
     /// The version of our table that its first broker had applied.
     pub applied: u64,
@@ -256,7 +256,7 @@ impl<'a> Dispatch<'a> {
             (false, true) => budget,
             (false, false) => usize::MAX,
         };
-        if backlog >= limit.min(self.fair_share) {
+        if backlog >= limit.min(self.fair_share) && !target.paced {
             self.skip(target, unit, backlog);
             return true;
         }
@@ -286,7 +286,7 @@ impl<'a> Dispatch<'a> {
         });
         shares[index].1.add(format.last.1.clone());
         counters.sent += unit.messages.len() as u64;
-        if backlog + format.last.1.len() >= budget && limit == usize::MAX {
+        if backlog + format.last.1.len() >= budget && limit == usize::MAX && !target.paced {
             self.fill(target);
         }
         if is_first && has_arrears {
@@ -348,7 +348,13 @@ impl<'a> Dispatch<'a> {
             arena.open(self.batch.source, expected_bytes(self.batch));
         }
         let start = arena.position();
-        records::encode(unit.route, groups, unit.messages, arena);
+        records::encode(
+            &unit.route.id,
+            unit.route.incarnation,
+            groups,
+            unit.messages,
+            arena,
+        );
         start..arena.position()
     }
 

@@ -36,7 +36,8 @@ use crate::model::{Batch, BrokerId, ClientId, Incarnation, Message, Origin, Refu
 pub trait Links {
     /// Whether [`Self::holds`] can be true at all.
     fn any_holds(&self) -> bool;
-    /// Whether publishers must wait before they send `peer` more of this topic.
+    /// Whether publishers must wait before they send more of this topic to `peer`, or to
+    /// the log here if that is this broker.
     fn holds(&self, peer: BrokerId, id: &TopicId) -> bool;
     /// Queues runs, encoded by [`records`], for `peer`.
     fn forward(&mut self, peer: BrokerId, origin: &Origin, pieces: Vec<Bytes>);
@@ -61,6 +62,8 @@ pub struct Published {
     pub count: usize,
     /// Those of them that were refused, by position.
     pub refused: Vec<(Range<usize>, Refusal)>,
+    /// The runs that belong in a log at this broker, by position.
+    pub stored: Vec<usize>,
 }
 
 pub struct Router {
@@ -162,7 +165,7 @@ impl Router {
             now,
         );
         let mut published = Published::default();
-        for (run, messages) in batch.runs() {
+        for (index, (run, messages)) in batch.runs().enumerate() {
             let positions = published.count..published.count + messages.len();
             let writer = Some((publisher.client, run.wishes.undeclared));
             let route = match routes.get(run.topic).filter(|route| route.writer == writer) {
@@ -183,7 +186,10 @@ impl Router {
                         dispatch.sinks.hold(publisher.client, hold);
                         break;
                     }
-                    if !dispatch.run(route, &[], messages) && run.wishes.require_subscriber {
+                    let is_taken = dispatch.run(route, &[], messages);
+                    if route.stored_at.is_some() {
+                        published.stored.push(index);
+                    } else if !is_taken && run.wishes.require_subscriber {
                         published
                             .refused
                             .push((positions.clone(), Refusal::NoSubscribers(route.id.clone())));
@@ -241,6 +247,34 @@ impl Router {
         }
         dispatch.finish(links);
     }
+
+    /// Passes stored messages to the one subscription of `route`.
+    pub fn feed(
+        &mut self,
+        route: &Route,
+        origin: &Origin,
+        batch: &Batch,
+        catalogue: &Catalogue,
+        links: &mut impl Links,
+        now: Duration,
+    ) {
+        let parts = (&mut self.workspace, &mut self.sinks, &self.subscriptions);
+        let mut dispatch = Dispatch::new(
+            parts,
+            catalogue,
+            batch,
+            origin,
+            Source {
+                peer: Some(self.me),
+                applied: 0,
+            },
+            now,
+        );
+        batch
+            .runs()
+            .for_each(|(_, messages)| _ = dispatch.run(route, &[], messages));
+        dispatch.finish(links);
+    }
 }
 
 /// What a publisher of these messages has to wait for, if anything.
@@ -249,7 +283,7 @@ fn hold_on(route: &Route, messages: &[Message], sinks: &Sinks, links: &impl Link
         .iter()
         .take_while(|_| !route.by_key.is_empty())
         .filter_map(|message| route.by_key.get(message.key));
-    let mut places = [&route.everyone]
+    let places = [&route.everyone]
         .into_iter()
         .chain(keyed)
         .flat_map(|audience| {
@@ -258,9 +292,11 @@ fn hold_on(route: &Route, messages: &[Message], sinks: &Sinks, links: &impl Link
             here.chain(peers)
                 .chain(audience.members.iter().map(|member| member.place))
         });
-    places.find_map(|place| match place {
-        Place::Here(target) => (!target.lossy && sinks.all.get(target.sink)?.is_full())
-            .then_some(Hold::Sink(target.sink)),
-        Place::Peer(peer) => links.holds(peer, &route.id).then_some(Hold::Peer(peer)),
-    })
+    places
+        .chain(route.stored_at.map(Place::Peer))
+        .find_map(|place| match place {
+            Place::Here(target) => (!target.lossy && sinks.all.get(target.sink)?.is_full())
+                .then_some(Hold::Sink(target.sink)),
+            Place::Peer(peer) => links.holds(peer, &route.id).then_some(Hold::Peer(peer)),
+        })
 }

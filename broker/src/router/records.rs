@@ -10,15 +10,20 @@ use bytes::{Bytes, BytesMut};
 use trefoil_proto::data::wire::{Fields, Small};
 
 use super::arena::Arena;
-use super::route::Route;
-use crate::model::{Batch, Incarnation, Message, Run, Wishes};
+
+use crate::model::{Batch, Incarnation, Message, Run, TopicId, Wishes};
 
 /// Appends one run.
 #[inline]
-pub fn encode(route: &Route, groups: &[u8], messages: &[Message], out: &mut Arena) {
-    put_counted(route.id.as_bytes(), out.buffer());
-    out.buffer()
-        .extend_from_slice(&route.incarnation.0.to_le_bytes());
+pub fn encode(
+    id: &TopicId,
+    incarnation: Incarnation,
+    groups: &[u8],
+    messages: &[Message],
+    out: &mut Arena,
+) {
+    put_counted(id.as_bytes(), out.buffer());
+    out.buffer().extend_from_slice(&incarnation.0.to_le_bytes());
     put_counted(groups, out.buffer());
     put_number(messages.len(), out.buffer());
     for message in messages {
@@ -33,6 +38,20 @@ pub fn encode(route: &Route, groups: &[u8], messages: &[Message], out: &mut Aren
         }
         out.payload(message.data);
     }
+}
+
+/// One run in a buffer of its own, which keeps nothing else alive.
+pub fn encode_alone(id: &TopicId, incarnation: Incarnation, messages: &[Message]) -> Bytes {
+    let mut arena = Arena::default();
+    let size =
+        |message: &Message| message.data.len() + message.key.len() + message.headers.len() + 8;
+    arena
+        .buffer()
+        .reserve(id.as_str().len() + 24 + messages.iter().map(size).sum::<usize>());
+    encode(id, incarnation, &[], messages, &mut arena);
+    Vec::from(std::mem::take(arena.buffer()))
+        .into_boxed_slice()
+        .into()
 }
 
 /// Parses what a peer sent, or answers `None` if it is malformed.

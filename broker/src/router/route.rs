@@ -7,10 +7,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::fast::{FixedState, RandomState};
 
-use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
+use super::subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
 use crate::catalogue::Catalogue;
 use crate::model::{
-    BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, TopicId, insert_sorted,
+    BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, Set, TopicId, insert_sorted,
 };
 
 /// A subscription, as delivering needs it.
@@ -19,6 +19,8 @@ pub struct Target {
     pub sink: ClientId,
     pub subscription: SubscriptionId,
     pub lossy: bool,
+    /// It is fed under credit, so it neither skips nor holds anyone back.
+    pub paced: bool,
     /// It gets messages from brokers that have applied less than this version of our table.
     pub until: u64,
 }
@@ -57,6 +59,8 @@ pub struct Route {
     pub name: Option<Arc<str>>,
     /// The last client that was found to be allowed to write, and whether as an undeclared one.
     pub writer: Option<(ClientId, bool)>,
+    /// This broker, if it stores the topic.
+    pub stored_at: Option<BrokerId>,
     /// Those without a key filter.
     pub everyone: Audience,
     pub by_key: HashMap<Bytes, Audience, RandomState>,
@@ -70,18 +74,27 @@ impl Route {
         catalogue: &Catalogue,
         subscriptions: &Subscriptions,
     ) -> Self {
-        let name = catalogue
-            .claim(&id, incarnation)
-            .map(|claim| claim.name.clone());
-        let mut route = Self {
-            name: name.filter(|name| **name != *id.as_str()),
-            id: id.clone(),
-            incarnation,
-            writer: None,
-            everyone: Audience::default(),
-            by_key: HashMap::default(),
-        };
-        for (subscription, found) in subscriptions.covering(&id, incarnation) {
+        let claim = catalogue.claim(&id, incarnation);
+        let mut route = Self::empty(id.clone(), incarnation);
+        route.name = claim
+            .map(|claim| claim.name.clone())
+            .filter(|name| **name != *id.as_str());
+        let home = claim
+            .filter(|claim| claim.memory.is_some())
+            .map(|claim| claim.stamp.broker);
+        route.stored_at = home.filter(|&home| home == me);
+        route.everyone.peers.extend(home.filter(|&home| home != me));
+
+        let covering = subscriptions.covering(&id, incarnation);
+        // Those that subscribe directly to a stored topic get it from its log, and only from there.
+        let consumers = covering
+            .iter()
+            .filter(|(_, found)| home.is_some() && found.is_direct());
+        let consumers: Set<_> = consumers.map(|(_, found)| found.sink).collect();
+        for (subscription, found) in covering
+            .into_iter()
+            .filter(|(_, found)| !consumers.contains(&found.sink))
+        {
             let until = match found.phase {
                 Phase::Starting => continue,
                 Phase::Active => u64::MAX,
@@ -91,6 +104,7 @@ impl Route {
                 sink: found.sink,
                 subscription,
                 lossy: found.lossy,
+                paced: false,
                 until,
             };
             route.add(&found.interest, Place::Here(target), 1);
@@ -98,7 +112,9 @@ impl Route {
         // The broker's own topics stay at the broker.
         if !id.is_reserved() {
             catalogue.demands(&id, incarnation, |demand| {
-                if demand.broker != me {
+                if demand.broker != me
+                    && (home.is_none() || demand.interest.selector.scope == Scope::Pattern)
+                {
                     route.add(&demand.interest, Place::Peer(demand.broker), demand.count);
                 }
             });
@@ -108,6 +124,36 @@ impl Route {
             audience.members.sort_by(|a, b| a.group.cmp(&b.group));
         }
         route
+    }
+
+    /// The route from a log to one subscription.
+    pub fn to_one(
+        id: SubscriptionId,
+        subscription: &Subscription,
+        incarnation: Incarnation,
+    ) -> Self {
+        let mut route = Self::empty(subscription.interest.selector.text.clone(), incarnation);
+        let target = Target {
+            sink: subscription.sink,
+            subscription: id,
+            lossy: false,
+            paced: true,
+            until: u64::MAX,
+        };
+        route.add(&subscription.interest, Place::Here(target), 1);
+        route
+    }
+
+    fn empty(id: TopicId, incarnation: Incarnation) -> Self {
+        Self {
+            id,
+            incarnation,
+            name: None,
+            writer: None,
+            stored_at: None,
+            everyone: Audience::default(),
+            by_key: HashMap::default(),
+        }
     }
 
     fn add(&mut self, interest: &Interest, place: Place, weight: u32) {

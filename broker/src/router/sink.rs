@@ -43,6 +43,8 @@ pub struct Sink {
     pub closing: Option<Box<Refusal>>,
     /// Whether the adapter has been woken since it last took a load.
     pub woken: bool,
+    /// Whether to report when its backlog is small.
+    pub is_watched: bool,
     /// Where its share of the current batch is kept, if it has one.
     pub share: Option<usize>,
     /// The number of the last message offered to it, which keeps it from getting one twice.

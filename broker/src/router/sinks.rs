@@ -15,6 +15,8 @@ const STALL_TIME: Duration = Duration::from_secs(2);
 const STALL_BYTES: usize = 1 << 20;
 /// A stalled sink is trusted again once it has kept up for this long.
 const PROBATION: Duration = Duration::from_secs(60);
+/// A sink with less than this to write counts as drained.
+const DRAINED_BYTES: usize = 64 * 1024;
 /// With this much unread in replies and notices, a client's requests wait.
 const TALK_PAUSE_BYTES: usize = 1 << 20;
 /// With this much, its connection is closed.
@@ -24,7 +26,7 @@ const TALK_LIMIT_BYTES: usize = 128 << 20;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Hold {
     Sink(ClientId),
-    /// The peer's window is full, or it has paused the topic.
+    /// The peer's window is full, or it has paused the topic; or a log at this broker is full.
     Peer(BrokerId),
 }
 
@@ -54,6 +56,8 @@ pub struct Sinks {
     pub flow: Vec<(BrokerId, Flow)>,
     /// The clients whose adapters have something new to do.
     pub woken: Vec<ClientId>,
+    /// See [`Self::report_when_drained`].
+    pub drained: Vec<ClientId>,
 }
 
 impl Sinks {
@@ -72,6 +76,7 @@ impl Sinks {
             pauses: Map::default(),
             flow: Vec::new(),
             woken: Vec::new(),
+            drained: Vec::new(),
         }
     }
 
@@ -193,6 +198,9 @@ impl Sinks {
                 sink.marks.shrink_to(16);
             }
         }
+        if sink.outbox.backlog() < DRAINED_BYTES && std::mem::take(&mut sink.is_watched) {
+            self.drained.push(id);
+        }
         let has_room = sink.outbox.backlog() <= self.budget / 2;
         self.talk_bytes -= sink.outbox.talk_bytes();
         if has_room {
@@ -211,6 +219,14 @@ impl Sinks {
             self.set_pace(id, Pace::KeepingUp);
         }
         Ok(())
+    }
+
+    /// Puts the sink in `drained` as soon as its backlog is small.
+    pub fn report_when_drained(&mut self, id: ClientId) {
+        match self.all.get_mut(id) {
+            Some(sink) if sink.outbox.backlog() >= DRAINED_BYTES => sink.is_watched = true,
+            _ => self.drained.push(id),
+        }
     }
 
     /// Judges the sinks that are behind.

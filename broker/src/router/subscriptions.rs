@@ -21,6 +21,16 @@ pub struct Subscription {
     pub phase: Phase,
 }
 
+impl Subscription {
+    pub fn has_started(&self) -> bool {
+        self.phase != Phase::Starting
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.interest.selector.scope != Scope::Pattern
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     /// Not every peer knows of it yet, so it gets nothing.

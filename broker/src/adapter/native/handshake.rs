@@ -18,7 +18,7 @@ use crate::model::{ClientId, Principal};
 use crate::node::{NewClient, Node, Stage};
 
 /// What this broker offers beyond the first version of the protocol.
-const FEATURES: [&str; 7] = [
+const FEATURES: [&str; 8] = [
     "headers",
     "key-filter",
     "groups",
@@ -26,6 +26,7 @@ const FEATURES: [&str; 7] = [
     "undeclared",
     "require-subscriber",
     "unpub",
+    "memory",
 ];
 
 pub struct Accepted {

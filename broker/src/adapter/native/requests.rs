@@ -1,10 +1,16 @@
 //! Protobuf commands as the core's commands.
 
+use std::time::Duration;
+
 use trefoil_proto::bus::{self, CommandType};
 
 use super::bad_request;
 use super::responses::error_of;
-use crate::model::{Command, NewTopic, Refusal, Selection, SubscribeOptions, TopicId};
+use crate::model::{
+    Command, MemoryLimits, NewTopic, Refusal, Selection, SubscribeOptions, TopicId,
+};
+
+const DEFAULT_MEMORY_BYTES: usize = 64 << 20;
 
 pub fn command(command: bus::Command) -> Result<Command, bus::Error> {
     let number = command.cmd;
@@ -21,6 +27,7 @@ fn translate(command: bus::Command) -> Result<Option<Command>, Refusal> {
     let options = SubscribeOptions {
         wait: command.wait,
         lossy: command.lossy,
+        from_oldest: command.from_oldest,
         // A copy, since a slice would keep the read buffer alive.
         filter: command.key_filter.map(|key| key.to_vec().into()),
         group: (!command.group.is_empty()).then(|| command.group.into()),
@@ -34,6 +41,7 @@ fn translate(command: bus::Command) -> Result<Option<Command>, Refusal> {
         CommandType::PubTopics => Command::Declare {
             ids: each(topics, |topic| TopicId::plain(open_id(&topic).as_bytes()))?,
             watch,
+            memory: command.memory.map(memory_limits),
         },
         CommandType::UnpubTopics => Command::Undeclare(each(topics, selection)?),
         CommandType::DeleteTopics => Command::Delete(each(topics, single_selection)?),
@@ -61,6 +69,23 @@ fn each<T>(
     translate: fn(bus::Topic) -> Result<T, Refusal>,
 ) -> Result<Vec<T>, Refusal> {
     topics.map(translate).collect()
+}
+
+fn memory_limits(
+    bus::MemoryLimits {
+        retention_ms,
+        max_bytes,
+    }: bus::MemoryLimits,
+) -> MemoryLimits {
+    let max_bytes = if max_bytes == 0 {
+        DEFAULT_MEMORY_BYTES
+    } else {
+        max_bytes.try_into().unwrap_or(usize::MAX)
+    };
+    MemoryLimits {
+        retention: Duration::from_millis(retention_ms),
+        max_bytes,
+    }
 }
 
 fn new_topic(bus::Topic { id, name, .. }: bus::Topic) -> Result<NewTopic, Refusal> {

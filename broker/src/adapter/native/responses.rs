@@ -101,6 +101,10 @@ fn topic(topic: &TopicInfo) -> bus::Topic {
         publisher: topic.publisher.as_deref().unwrap_or_default().to_owned(),
         subscribers: topic.subscribers,
         owner: topic.owner,
+        memory: topic.memory.map(|limits| bus::MemoryLimits {
+            retention_ms: limits.retention.as_millis() as u64,
+            max_bytes: limits.max_bytes as u64,
+        }),
     }
 }
 
@@ -132,10 +136,10 @@ pub fn error(code: ErrorCode, description: impl Into<String>) -> bus::Error {
 
 pub fn error_of(refusal: &Refusal) -> bus::Error {
     let code = match refusal {
-        Refusal::BadId { .. } => ErrorCode::BadRequest,
+        Refusal::BadId { .. } | Refusal::BadOptions { .. } => ErrorCode::BadRequest,
         Refusal::Reserved(_) => ErrorCode::ReservedTopicName,
         Refusal::NoSuchTopic(_) | Refusal::NoSuchName(_) => ErrorCode::TopicDoesNotExist,
-        Refusal::Exists(_) => ErrorCode::TopicExists,
+        Refusal::Exists(_) | Refusal::ExistsLive(_) => ErrorCode::TopicExists,
         Refusal::NotOwner(_) | Refusal::NotDeclared(_) => ErrorCode::NotAPublisher,
         Refusal::OpenTopic(_) | Refusal::Replaced => ErrorCode::NotAllowed,
         Refusal::NotSubscribed(_) => ErrorCode::NotSubscribed,

@@ -88,6 +88,7 @@ pub fn declare(text: &str) -> Command {
     Command::Declare {
         ids: vec![id(text)],
         watch: false,
+        memory: None,
     }
 }
 
@@ -144,7 +145,7 @@ impl Rig {
     /// Starts a command, and lets nothing cross the links.
     pub fn start(&mut self, Client(node, client): Client, command: &Command) {
         assert!(self.nodes[node].command(client, 1, command, self.now.uptime));
-        self.nodes[node].settle();
+        self.nodes[node].settle(self.now.uptime);
     }
 
     pub fn ask(&mut self, client: Client, command: &Command) -> Reply {
@@ -176,7 +177,7 @@ impl Rig {
             },
         );
         let published = self.nodes[node].publish(client, &batch, true, self.now);
-        self.nodes[node].settle();
+        self.nodes[node].settle(self.now.uptime);
         published
     }
 
@@ -243,7 +244,7 @@ impl Rig {
         while std::mem::take(&mut has_moved) {
             for from in 0..self.nodes.len() {
                 self.nodes[from].do_chores();
-                self.nodes[from].settle();
+                self.nodes[from].settle(self.now.uptime);
                 for errand in std::mem::take(&mut self.nodes[from].mesh.errands) {
                     has_moved = true;
                     if let Errand::Dial(target, serial) = errand {
@@ -288,11 +289,11 @@ impl Rig {
         ordered
             .into_iter()
             .for_each(|frame| node.receive_ordered(far, frame, self.now.uptime));
-        node.settle();
+        node.settle(self.now.uptime);
         control
             .into_iter()
             .for_each(|frame| node.mesh.receive_control(far, frame, self.now.uptime));
-        node.settle();
+        node.settle(self.now.uptime);
         has_moved
     }
 }

@@ -2,14 +2,16 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
 use trefoil_proto::address::Address;
-use trefoil_proto::mesh::{self as wire, change, control_frame, ordered_frame};
+use trefoil_proto::mesh::{self as wire, change, control_frame, cursor, ordered_frame};
 
 use crate::catalogue::{Change, Claim, Mention};
-use crate::mesh::frames::{Brokers, Control, Frame, Heartbeat, Hello, Open, Ordered};
+use crate::mesh::frames::{Brokers, Control, Cursor, Frame, Heartbeat, Hello, Open, Ordered};
 use crate::model::{
-    BrokerId, Ending, Incarnation, Interest, Origin, Scope, Selector, Stamp, TopicId,
+    BrokerId, Ending, Incarnation, Interest, MemoryLimits, Origin, Scope, Selector, Stamp, TopicId,
 };
 use crate::router::Flow;
 
@@ -81,11 +83,7 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
         Frame::Batch(origin, pieces) => {
             let runs = <[_; 1]>::try_from(pieces)
                 .map_or_else(|pieces| pieces.concat().into(), |[whole]| whole);
-            Some(Body::Batch(wire::Batch {
-                timestamp: origin.unix_ns,
-                publisher: origin.publisher.to_string(),
-                runs,
-            }))
+            Some(Body::Batch(batch_to_wire(&origin, runs)))
         }
         Frame::Changes { version, changes } => Some(Body::Changes(wire::Changes {
             version,
@@ -98,6 +96,49 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
         })),
         Frame::Gap => Some(Body::Gap(wire::Gap {})),
         Frame::Leaving(version) => Some(Body::Leaving(version)),
+        Frame::Cursor {
+            topic,
+            cursor,
+            request,
+        } => {
+            let request = Some(match request {
+                Cursor::Start {
+                    incarnation,
+                    from_oldest,
+                } => cursor::Request::Start(cursor::Start {
+                    incarnation: incarnation.0,
+                    from_oldest,
+                }),
+                Cursor::Credit(bytes) => cursor::Request::Credit(bytes),
+                Cursor::End => cursor::Request::End(true),
+            });
+            Some(Body::Cursor(wire::Cursor {
+                id: topic.as_str().to_owned(),
+                number: cursor,
+                request,
+            }))
+        }
+        Frame::Feed {
+            cursor,
+            origin,
+            run,
+        } => Some(Body::Feed(wire::Feed {
+            cursor,
+            batch: Some(batch_to_wire(&origin, run)),
+        })),
+        Frame::Delete { ticket, topics } => {
+            let topics = topics.into_iter().map(|(text, incarnation)| {
+                selector_to_wire(Selector {
+                    text,
+                    scope: Scope::Topic(incarnation),
+                })
+            });
+            Some(Body::Delete(wire::Delete {
+                ticket,
+                topics: topics.collect(),
+            }))
+        }
+        Frame::Deleted(ticket) => Some(Body::Deleted(ticket)),
         Frame::Unknown => None,
     };
     wire::OrderedFrame { body, number }
@@ -121,13 +162,7 @@ pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: Sender) -> Ordered {
                 brokers: brokers_from_wire(brokers, sender.ip),
             });
         }
-        Some(Body::Batch(batch)) => Some(Frame::Batch(
-            Origin {
-                publisher: batch.publisher.into(),
-                unix_ns: batch.timestamp,
-            },
-            vec![batch.runs],
-        )),
+        Some(Body::Batch(batch)) => Some(Frame::Batch(origin_of(&batch), vec![batch.runs])),
         Some(Body::Changes(wire::Changes { version, all })) => Some(Frame::Changes {
             version,
             changes: all
@@ -141,17 +176,76 @@ pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: Sender) -> Ordered {
             .map(|id| Frame::Refused(id, Incarnation(refused.incarnation))),
         Some(Body::Gap(_)) => Some(Frame::Gap),
         Some(Body::Leaving(version)) => Some(Frame::Leaving(version)),
+        Some(Body::Cursor(cursor)) => cursor_from_wire(cursor),
+        Some(Body::Feed(wire::Feed { cursor, batch })) => batch.map(|batch| Frame::Feed {
+            cursor,
+            origin: origin_of(&batch),
+            run: batch.runs,
+        }),
+        Some(Body::Delete(wire::Delete { ticket, topics })) => {
+            let topic = |topic: &wire::Selector| {
+                Some((
+                    TopicId::plain(topic.text.as_bytes()).ok()?,
+                    Incarnation(topic.incarnation?),
+                ))
+            };
+            Some(Frame::Delete {
+                ticket,
+                topics: topics.iter().filter_map(topic).collect(),
+            })
+        }
+        Some(Body::Deleted(ticket)) => Some(Frame::Deleted(ticket)),
         Some(Body::Hello(_)) | None => None,
     };
     Ordered::Numbered(frame.number, known.unwrap_or(Frame::Unknown))
 }
 
-pub fn control_to_wire(control: Control) -> wire::ControlFrame {
-    use control_frame::Body;
-    let selector = |Selector { text, scope }| wire::Selector {
+fn batch_to_wire(origin: &Origin, runs: Bytes) -> wire::Batch {
+    wire::Batch {
+        timestamp: origin.unix_ns,
+        publisher: origin.publisher.to_string(),
+        runs,
+    }
+}
+
+fn origin_of(batch: &wire::Batch) -> Origin {
+    Origin {
+        publisher: batch.publisher.as_str().into(),
+        unix_ns: batch.timestamp,
+    }
+}
+
+fn cursor_from_wire(
+    wire::Cursor {
+        id,
+        number,
+        request,
+    }: wire::Cursor,
+) -> Option<Frame> {
+    let request = match request? {
+        cursor::Request::Start(start) => Cursor::Start {
+            incarnation: Incarnation(start.incarnation),
+            from_oldest: start.from_oldest,
+        },
+        cursor::Request::Credit(bytes) => Cursor::Credit(bytes),
+        cursor::Request::End(_) => Cursor::End,
+    };
+    Some(Frame::Cursor {
+        topic: TopicId::plain(id.as_bytes()).ok()?,
+        cursor: number,
+        request,
+    })
+}
+
+fn selector_to_wire(Selector { text, scope }: Selector) -> wire::Selector {
+    wire::Selector {
         text: text.as_str().to_owned(),
         incarnation: scope_to_wire(scope),
-    };
+    }
+}
+
+pub fn control_to_wire(control: Control) -> wire::ControlFrame {
+    use control_frame::Body;
     let body = match control {
         Control::Heartbeat(Heartbeat {
             received,
@@ -169,8 +263,8 @@ pub fn control_to_wire(control: Control) -> wire::ControlFrame {
             brokers: brokers_to_wire(brokers),
         }),
         Control::Received(number) => Body::Received(number),
-        Control::Flow(Flow::Pause(paused)) => Body::Pause(selector(paused)),
-        Control::Flow(Flow::Resume(resumed)) => Body::Resume(selector(resumed)),
+        Control::Flow(Flow::Pause(paused)) => Body::Pause(selector_to_wire(paused)),
+        Control::Flow(Flow::Resume(resumed)) => Body::Resume(selector_to_wire(resumed)),
     };
     wire::ControlFrame { body: Some(body) }
 }
@@ -217,13 +311,19 @@ const ENDINGS: [(Ending, wire::Ending); 5] = [
 fn change_to_wire(change: Change) -> wire::Change {
     let (id, change) = match change {
         Change::Topic(id, Mention::Publishers(count)) => (id, change::Change::Publishers(count)),
-        Change::Topic(id, Mention::Claim(claim)) => {
+        Change::Topic(id, Mention::Claim(claim, publishers)) => {
             let Claim {
                 stamp,
                 name,
                 publisher,
                 owner,
+                memory,
             } = &*claim;
+            let memory = memory.map(|limits| wire::Memory {
+                retention_ms: limits.retention.as_millis() as u64,
+                max_bytes: limits.max_bytes as u64,
+                publishers,
+            });
             (
                 id,
                 change::Change::Claim(wire::Claim {
@@ -231,6 +331,7 @@ fn change_to_wire(change: Change) -> wire::Change {
                     name: name.to_string(),
                     publisher: publisher.to_string(),
                     owner: *owner,
+                    memory,
                 }),
             )
         }
@@ -273,7 +374,13 @@ fn change_from_wire(wire::Change { id, change }: wire::Change, broker: BrokerId)
             name,
             publisher,
             owner,
+            memory,
         }) => {
+            let publishers = memory.map_or(1, |memory| memory.publishers);
+            let memory = memory.map(|memory| MemoryLimits {
+                retention: Duration::from_millis(memory.retention_ms),
+                max_bytes: memory.max_bytes as usize,
+            });
             let id = plain()?;
             let name = if name == id.as_str() {
                 id.to_name()
@@ -282,12 +389,16 @@ fn change_from_wire(wire::Change { id, change }: wire::Change, broker: BrokerId)
             };
             Change::Topic(
                 id,
-                Mention::Claim(Arc::new(Claim {
-                    stamp: Stamp { time, broker },
-                    name,
-                    publisher: publisher.into(),
-                    owner,
-                })),
+                Mention::Claim(
+                    Arc::new(Claim {
+                        stamp: Stamp { time, broker },
+                        name,
+                        publisher: publisher.into(),
+                        owner,
+                        memory,
+                    }),
+                    publishers,
+                ),
             )
         }
         change::Change::Ended(code) => {

@@ -80,6 +80,8 @@ impl Holdings {
         if request.owned {
             request.id.clone_from(&topic.id);
         }
+        // So that any producer can make a memory topic again when its home is lost.
+        request.memory = topic.memory;
         let earlier = self.publications.get(&topic.id);
         request.watch |= earlier.is_some_and(|held| held.request.watch);
         let held = Held::new(topic, request);
@@ -97,6 +99,8 @@ impl Holdings {
             _ => {
                 let mut request = request.clone();
                 request.select = topic.into();
+                // Starting there again would repeat messages.
+                request.from_oldest = false;
                 self.subscriptions.insert(key, Held::new(topic, request));
             }
         }
@@ -124,11 +128,22 @@ impl Holdings {
 
     pub fn noticed(&mut self, notice: &Notice, now: Instant) {
         let id = &notice.topic.id;
-        let is_in_force = |held: &Held<NewTopic>| held.wanted.is_none();
-        if notice.kind == NoticeKind::IdConflict
-            && self.publications.get(id).is_some_and(is_in_force)
+        if let Some(held) = self
+            .publications
+            .get_mut(id)
+            .filter(|held| held.wanted.is_none())
         {
-            self.publications.remove(id);
+            let is_stored = held.topic.memory.is_some() && notice.topic.memory.is_some();
+            match notice.kind {
+                NoticeKind::BrokerLost if is_stored => {
+                    held.wanted = Some(Wanted::new(now + RELEASE_WINDOW, true));
+                    self.blocking += 1;
+                    self.retry_at = Some(now);
+                }
+                NoticeKind::TopicDeleted if is_stored => drop(self.publications.remove(id)),
+                NoticeKind::IdConflict => drop(self.publications.remove(id)),
+                _ => {}
+            }
         }
         // An unsubscribe is recorded from its answer, which says which subscriptions it meant.
         if !notice.ends_subscription || notice.kind == NoticeKind::Unsubscribed {
@@ -259,7 +274,9 @@ impl Holdings {
                 Some(Event::Resubscribed { topic })
             }
             // A subscriber keeps an open topic in being, so its absence is no reason to stop.
-            Err(reason) if missing(&reason) && !held.topic.is_owned() && !held.request.wait => {
+            Err(reason)
+                if missing(&reason) && held.topic.is_open_and_live() && !held.request.wait =>
+            {
                 held.request.wait = true;
                 held.wanted = Some(Wanted::new(wanted.until, wanted.blocking));
                 self.retry_at = Some(now);

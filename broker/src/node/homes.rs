@@ -1,0 +1,340 @@
+//! The memory topics that are held at this broker: their logs, their consumers' cursors, and the
+//! collector.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Node;
+use crate::catalogue::{Change, Claim};
+use crate::log::{Entry, MemoryLog};
+use crate::mesh::Mesh;
+use crate::mesh::frames::{Control, Cursor, Frame};
+use crate::model::{
+    Batch, BrokerId, Ending, Incarnation, Map, MemoryLimits, Origin, Scope, Selector, Set, TopicId,
+};
+use crate::router::{Flow, Hold, Links, Published, records};
+
+/// A topic that holds nothing and that nobody uses ends after this long.
+const UNUSED_LIMIT: Duration = Duration::from_secs(60);
+/// What a topic counts for at least, which bounds their number.
+const MIN_RESERVED_BYTES: usize = 64 * 1024;
+
+#[derive(Debug)]
+pub(super) struct Home {
+    pub claim: Arc<Claim>,
+    limits: MemoryLimits,
+    log: MemoryLog,
+    /// By the consumer's broker and its number for the cursor.
+    cursors: BTreeMap<(BrokerId, u64), Position>,
+    /// The peers that have been asked to hold their producers.
+    paused: Set<BrokerId>,
+    used_at: Duration,
+}
+
+#[derive(Debug)]
+struct Position {
+    offset: u64,
+    /// How many more bytes the consumer's broker has room for.
+    credit: i64,
+}
+
+impl Home {
+    fn is_full(&self) -> bool {
+        self.log.bytes() >= self.limits.max_bytes
+    }
+
+    fn selector(&self, id: &TopicId) -> Selector {
+        Selector {
+            text: id.clone(),
+            scope: Scope::Topic(self.claim.stamp.incarnation()),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Homes {
+    all: Map<TopicId, Home>,
+    /// Those in which a cursor may be able to move.
+    stirred: Set<TopicId>,
+    reserved_bytes: usize,
+}
+
+impl Homes {
+    pub fn get(&self, id: &TopicId) -> Option<&Home> {
+        self.all.get(id)
+    }
+
+    /// What the topics here may grow to, with `more` topics of these limits.
+    pub fn reserved_with(&self, more: usize, limits: MemoryLimits) -> usize {
+        self.reserved_bytes
+            .saturating_add(more.saturating_mul(limits.max_bytes.max(MIN_RESERVED_BYTES)))
+    }
+
+    pub fn add(&mut self, id: TopicId, claim: Arc<Claim>, limits: MemoryLimits, now: Duration) {
+        self.reserved_bytes = self.reserved_with(1, limits);
+        let (log, cursors, paused) = Default::default();
+        self.all.insert(
+            id,
+            Home {
+                claim,
+                limits,
+                log,
+                cursors,
+                paused,
+                used_at: now,
+            },
+        );
+    }
+
+    fn find(&mut self, id: &[u8], incarnation: Incarnation) -> Option<(&TopicId, &mut Home)> {
+        let (_, id, home) = self.all.get_full_mut(id)?;
+        (home.claim.stamp.incarnation() == incarnation).then_some((id, home))
+    }
+}
+
+/// The mesh and the logs here, which are all that a publisher's messages leave the router for.
+pub(super) struct Outlets<'a> {
+    pub me: BrokerId,
+    pub mesh: &'a mut Mesh,
+    pub homes: &'a Homes,
+}
+
+impl Links for Outlets<'_> {
+    fn any_holds(&self) -> bool {
+        !self.homes.all.is_empty() || self.mesh.any_holds()
+    }
+
+    fn holds(&self, broker: BrokerId, id: &TopicId) -> bool {
+        if broker == self.me {
+            self.homes.get(id).is_some_and(Home::is_full)
+        } else {
+            self.mesh.holds(broker, id)
+        }
+    }
+
+    fn forward(&mut self, peer: BrokerId, origin: &Origin, pieces: Vec<Bytes>) {
+        self.mesh.forward(peer, origin, pieces);
+    }
+}
+
+impl Node {
+    /// Appends the runs of a client's batch that the router took for a log here.
+    pub(super) fn store_published(
+        &mut self,
+        origin: &Origin,
+        batch: &Batch,
+        published: &Published,
+        now: Duration,
+    ) {
+        let mut stored = published.stored.iter().peekable();
+        for (index, (run, messages)) in batch
+            .runs()
+            .enumerate()
+            .take(published.stored.last().map_or(0, |last| last + 1))
+        {
+            if stored.next_if_eq(&&index).is_some()
+                && let Some((_, id, home)) = self.homes.all.get_full_mut(run.topic)
+            {
+                let run = records::encode_alone(id, home.claim.stamp.incarnation(), messages);
+                home.log.append(Entry {
+                    origin: origin.clone(),
+                    run,
+                    stored_at: now,
+                });
+                self.homes.stirred.insert(id.clone());
+            }
+        }
+    }
+
+    /// Appends the runs of a peer's batch that are for a log here. They cannot wait, so a log may
+    /// pass its cap by what was on its way.
+    pub(super) fn store_forwarded(
+        &mut self,
+        peer: BrokerId,
+        origin: &Origin,
+        batch: &Batch,
+        now: Duration,
+    ) {
+        if self.homes.all.is_empty() {
+            return;
+        }
+        for (run, messages) in batch.runs() {
+            if let Some((id, home)) = self.homes.find(run.topic, run.incarnation) {
+                let (id, run) = (
+                    id.clone(),
+                    records::encode_alone(id, run.incarnation, messages),
+                );
+                home.log.append(Entry {
+                    origin: origin.clone(),
+                    run,
+                    stored_at: now,
+                });
+                if home.is_full() && home.paused.insert(peer) {
+                    self.mesh
+                        .send_control(peer, Control::Flow(Flow::Pause(home.selector(&id))));
+                }
+                self.homes.stirred.insert(id);
+            }
+        }
+    }
+
+    /// Acts on a request from the broker of a consumer, which may be this one.
+    pub(super) fn move_cursor(
+        &mut self,
+        broker: BrokerId,
+        id: &TopicId,
+        number: u64,
+        request: Cursor,
+    ) {
+        let Some(home) = self.homes.all.get_mut(id) else {
+            return;
+        };
+        match request {
+            Cursor::Start {
+                incarnation,
+                from_oldest,
+            } if incarnation == home.claim.stamp.incarnation() => {
+                let offset = if from_oldest {
+                    home.log.start()
+                } else {
+                    home.log.end()
+                };
+                home.cursors
+                    .insert((broker, number), Position { offset, credit: 0 });
+            }
+            Cursor::Start { .. } => {}
+            Cursor::Credit(bytes) => {
+                if let Some(position) = home.cursors.get_mut(&(broker, number)) {
+                    position.credit = position.credit.saturating_add(bytes.into());
+                    self.homes.stirred.insert(id.clone());
+                }
+            }
+            Cursor::End => _ = home.cursors.remove(&(broker, number)),
+        }
+    }
+
+    /// Sends each consumer what it has room for, and answers whether any log needed that.
+    pub(super) fn feed_consumers(&mut self, now: Duration) -> bool {
+        let Some(id) = self.homes.stirred.pop() else {
+            return false;
+        };
+        let Some(Home { log, cursors, .. }) = self.homes.all.get_mut(&id) else {
+            return true;
+        };
+        let mut feeds = Vec::new();
+        for (&cursor, position) in cursors {
+            while position.credit > 0
+                && let Some(entry) = log.read(position.offset)
+            {
+                position.offset += 1;
+                position.credit -= i64::from(super::consumers::cost(&entry.run));
+                feeds.push((cursor, entry.origin.clone(), entry.run.clone()));
+            }
+        }
+        for ((broker, cursor), origin, run) in feeds {
+            if broker == self.me {
+                self.receive_feed(cursor, &origin, &run, now);
+            } else {
+                self.mesh.send(
+                    broker,
+                    Frame::Feed {
+                        cursor,
+                        origin,
+                        run,
+                    },
+                );
+            }
+        }
+        true
+    }
+
+    /// Sends the consumers of a topic, or of all topics, what they have not read, with or without room.
+    pub(super) fn flush_logs(&mut self, only: Option<&TopicId>, now: Duration) {
+        for (id, home) in self
+            .homes
+            .all
+            .iter_mut()
+            .filter(|(id, _)| only.is_none_or(|only| only == *id))
+        {
+            home.cursors
+                .values_mut()
+                .for_each(|position| position.credit = i64::MAX);
+            self.homes.stirred.insert(id.clone());
+        }
+        while self.feed_consumers(now) {}
+    }
+
+    /// Ends a memory topic that is held here, behind its last messages.
+    pub(super) fn end_log(&mut self, id: &TopicId, incarnation: Incarnation, now: Duration) {
+        if self.homes.find(id.as_bytes(), incarnation).is_some() {
+            self.flush_logs(Some(id), now);
+            self.drop_log(id, incarnation);
+            self.change(&Change::TopicEnded(id.clone(), Ending::Deleted));
+        }
+    }
+
+    /// Frees a log and its producers, and answers whether there was one.
+    pub(super) fn drop_log(&mut self, id: &TopicId, incarnation: Incarnation) -> bool {
+        let Some((_, home)) = self.homes.find(id.as_bytes(), incarnation) else {
+            return false;
+        };
+        resume(id, home, &mut self.mesh);
+        self.homes.reserved_bytes -= home.limits.max_bytes.max(MIN_RESERVED_BYTES);
+        self.homes.all.swap_remove(id);
+        self.router.sinks.release(Hold::Peer(self.me));
+        true
+    }
+
+    /// Removes what is past its retention and has been read by every present consumer.
+    pub(super) fn collect(&mut self, now: Duration) {
+        let mut unused = Vec::new();
+        for (id, home) in &mut self.homes.all {
+            let was_full = home.is_full();
+            let read_by_all = home.cursors.values().map(|position| position.offset).min();
+            if let Some(stored_by) = now.checked_sub(home.limits.retention) {
+                home.log.trim(read_by_all.unwrap_or(u64::MAX), stored_by);
+            }
+            if was_full && !home.is_full() {
+                resume(id, home, &mut self.mesh);
+                self.router.sinks.release(Hold::Peer(self.me));
+            }
+            if home.log.bytes() > 0 || !home.cursors.is_empty() || self.catalogue.publishers(id) > 0
+            {
+                home.used_at = now;
+            } else if now >= home.used_at + UNUSED_LIMIT {
+                unused.push((id.clone(), home.claim.stamp.incarnation()));
+            }
+        }
+        unused
+            .iter()
+            .for_each(|(id, incarnation)| self.end_log(id, *incarnation, now));
+    }
+
+    /// Asks `peer` again to hold the producers of full logs, since a new link starts with no pauses.
+    pub(super) fn repeat_log_pauses(&mut self, peer: BrokerId) {
+        for (id, home) in self
+            .homes
+            .all
+            .iter()
+            .filter(|(_, home)| home.paused.contains(&peer))
+        {
+            self.mesh
+                .send_control(peer, Control::Flow(Flow::Pause(home.selector(id))));
+        }
+    }
+
+    pub(super) fn drop_cursors_of(&mut self, peer: BrokerId) {
+        for home in self.homes.all.values_mut() {
+            home.cursors.retain(|(broker, _), _| *broker != peer);
+        }
+    }
+}
+
+fn resume(id: &TopicId, home: &mut Home, mesh: &mut Mesh) {
+    for peer in std::mem::take(&mut home.paused) {
+        mesh.send_control(peer, Control::Flow(Flow::Resume(home.selector(id))));
+    }
+}
