@@ -23,7 +23,8 @@ const ENTRY_BYTES: usize = 256;
 enum Entry {
     /// Whole frames, each of which parses as a delivery.
     Deliveries(Bytes),
-    Event(Event),
+    /// Boxed, since every client has room for dozens of entries from its start.
+    Event(Box<Event>),
 }
 
 /// Everything that the broker pushes, in order.
@@ -49,6 +50,7 @@ impl Events {
             if let Some(message) = self.next_in_batch() {
                 return Some(Event::Message(message));
             }
+            self.release_batch();
             let entry = self.entries.recv().await?;
             if let Some(event) = self.open(entry) {
                 return Some(event);
@@ -63,6 +65,7 @@ impl Events {
             if let Some(message) = self.next_in_batch() {
                 return Some(Event::Message(message));
             }
+            self.release_batch();
             let entry = self.entries.try_recv().ok()?;
             if let Some(event) = self.open(entry) {
                 return Some(event);
@@ -77,12 +80,17 @@ impl Events {
         Some(Message::view(&self.batch, &Delivery::parse(body)?))
     }
 
+    /// A finished batch would keep its whole read buffer for as long as nothing else comes.
+    fn release_batch(&mut self) {
+        (self.batch, self.position) = (Bytes::new(), 0);
+    }
+
     fn open(&mut self, (entry, bytes): (Entry, usize)) -> Option<Event> {
         if self.queued_bytes.fetch_sub(bytes, Relaxed) >= self.limit_bytes {
             self.handle.outbox.wake();
         }
         match entry {
-            Entry::Event(event) => Some(event),
+            Entry::Event(event) => Some(*event),
             Entry::Deliveries(batch) => {
                 (self.batch, self.position) = (batch, 0);
                 None
@@ -191,13 +199,13 @@ impl EventSink {
         if self.skipping {
             self.skip(&message);
         } else {
-            self.send(Entry::Event(Event::Message(message)), bytes);
+            self.send(Entry::Event(Event::Message(message).into()), bytes);
         }
     }
 
     pub fn event(&mut self, event: Event) {
         self.report_skipped();
-        self.send(Entry::Event(event), 0);
+        self.send(Entry::Event(event.into()), 0);
     }
 
     fn skip(&mut self, message: &Message) {
@@ -217,7 +225,7 @@ impl EventSink {
 
     pub fn report_skipped(&mut self) {
         while let Some((_, notice)) = self.skipped.pop_first() {
-            self.send(Entry::Event(Event::Notice(notice)), 0);
+            self.send(Entry::Event(Event::Notice(notice).into()), 0);
         }
     }
 

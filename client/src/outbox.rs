@@ -206,6 +206,14 @@ impl Outbox {
         self.room.notify_waiters();
     }
 
+    /// Gives back the memory of an empty queue.
+    pub fn trim(&self) {
+        let mut state = self.lock();
+        if state.bytes() == 0 {
+            (state.open, state.sealed) = Default::default();
+        }
+    }
+
     /// Puts calls back, ahead of all that is queued.
     pub fn put_back(&self, calls: Vec<Call>) {
         let mut state = self.lock();

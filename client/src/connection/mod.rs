@@ -24,7 +24,7 @@ const HELD_TICK: Duration = Duration::from_millis(100);
 
 pub(crate) async fn start(options: Options) -> Result<(Client, Events)> {
     let mut dialer = Dialer::new(&options)?;
-    let (link, terms) = dialer.first().await?;
+    let (link, terms) = Box::pin(dialer.first()).await?;
     let outbox = Arc::new(Outbox::new(terms));
     let replies = Arc::new(Replies::new());
     let (report, outcome) = watch::channel(None);
@@ -63,7 +63,8 @@ async fn supervise(
         if !options.reconnect {
             return Err(reason);
         }
-        let search = timeout(options.give_up_after, dialer.again(orderly));
+        // Boxed, to keep this rare state out of the memory of every client.
+        let search = Box::pin(timeout(options.give_up_after, dialer.again(orderly)));
         let (next, terms) = match while_open(&session.outbox, search).await {
             Some(Ok(found)) => found,
             Some(Err(_)) => return Err(dialer.failure()),

@@ -35,12 +35,12 @@ struct InFlight {
 }
 
 impl InFlight {
-    fn new(purpose: Purpose, confirmation: &Confirmation) -> Self {
-        Self {
+    fn new(purpose: Purpose, confirmation: &Confirmation) -> Box<Self> {
+        Box::new(Self {
             purpose,
             runs_before: confirmation.runs_sent(),
             pages: Vec::new(),
-        }
+        })
     }
 }
 
@@ -50,7 +50,8 @@ pub(super) struct Session {
     pub confirmation: Confirmation,
     replies: Arc<Replies>,
     holdings: Holdings,
-    in_flight: BTreeMap<u64, InFlight>,
+    /// Boxed, since even an emptied map keeps room for a dozen.
+    in_flight: BTreeMap<u64, Box<InFlight>>,
     last_own_id: u64,
     /// While one is under way nothing is claimed again, lest the claim undo it.
     unsubscribing: usize,
@@ -210,7 +211,7 @@ impl Session {
     }
 
     fn answered(&mut self, id: u64, outcome: Result<Metrics>) {
-        let Some(entry) = self.in_flight.remove(&id) else {
+        let Some(entry) = self.in_flight.remove(&id).map(|entry| *entry) else {
             return;
         };
         let topics = entry.pages;

@@ -14,8 +14,10 @@ use super::session::{Session, put_request};
 use crate::Error;
 
 /// The read buffer starts small and doubles while reads fill it.
-const MIN_READ_BYTES: usize = 4 << 10;
+const MIN_READ_BYTES: usize = 1 << 10;
 const MAX_READ_BYTES: usize = 256 << 10;
+/// Buffers that have grown are given back this long after traffic, so an idle client holds none.
+const TRIM_AFTER: Duration = Duration::from_millis(500);
 /// Another broker may take larger messages than ours, so this is generous.
 const MAX_FRAME_BYTES: usize = 1 << 30;
 /// How long to read on once nothing more can be written.
@@ -52,11 +54,18 @@ pub(super) async fn run(link: Link, session: &mut Session, timeout: Duration) ->
     let mut timer = pin!(sleep_until(now));
     // Once writing is over: until when to read on, and how the connection has ended.
     let mut ending: Option<(Instant, End)> = None;
+    let mut trim_at = None;
     if let Err(end) = input.dispatch(session) {
         return end;
     }
     loop {
         let mut due = session.tick(now).unwrap_or(now + IDLE);
+        if trim_at.take_if(|at| *at <= now).is_some() {
+            input.trim();
+            output.trim();
+            outbox.trim();
+        }
+        due = due.min(trim_at.unwrap_or(due));
         if output.is_idle() && ending.is_none() {
             session.fill(&mut output.buffer, now);
             if session.is_done() {
@@ -97,6 +106,9 @@ pub(super) async fn run(link: Link, session: &mut Session, timeout: Duration) ->
         if !reading {
             // The silence is of our own making.
             pulse.heard(now);
+        }
+        if !matches!(turn, Turn::Other) {
+            trim_at.get_or_insert(now + TRIM_AFTER);
         }
         let ended = match turn {
             Turn::Read(Ok(0)) => Err(session.hung_up().into()),
@@ -186,6 +198,12 @@ impl Input {
         &mut self.buffer
     }
 
+    fn trim(&mut self) {
+        if self.buffer.len() < MIN_READ_BYTES {
+            *self = Self::new(self.buffer[..].into());
+        }
+    }
+
     /// Hands every whole frame to the session.
     fn dispatch(&mut self, session: &mut Session) -> Result<(), End> {
         if self.buffer.len() >= self.read_bytes / 2 {
@@ -236,6 +254,12 @@ impl<W: AsyncWrite + Unpin> Output<W> {
         self.writer.flush().await?;
         self.discard();
         Ok(())
+    }
+
+    fn trim(&mut self) {
+        if self.is_idle() {
+            self.buffer = BytesMut::new();
+        }
     }
 
     fn discard(&mut self) {
