@@ -12,6 +12,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
     tonic_prost_build::configure()
         .build_transport(false)
+        .build_client(cfg!(feature = "grpc"))
+        .build_server(cfg!(feature = "grpc"))
         .bytes(".")
         .compile_fds(descriptors)?;
     Ok(())

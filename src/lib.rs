@@ -2,16 +2,14 @@
 //! to embed in a program.
 //!
 //! ```
-//! use trefoil::broker::{Broker, Config, Listen};
-//! use trefoil::{Client, Event};
+//! use trefoil::broker::{Broker, Config};
+//! use trefoil::Event;
 //!
 //! # #[tokio::main]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! let broker = Broker::start(Config::default());
-//! let address = broker.listen(Listen::port(0)).await?.to_string();
-//!
-//! let (alice, _) = Client::connect(&address, "alice").await?;
-//! let (bob, mut events) = Client::connect(&address, "bob").await?;
+//! let (alice, _) = broker.connect("alice").await?;
+//! let (bob, mut events) = broker.connect("bob").await?;
 //! alice.create("t1", "World News").await?;
 //! bob.subscribe("t1").await?;
 //! alice.publish("t1", "hello").await?;
@@ -31,7 +29,18 @@
 //!
 //! A program that only connects can depend on [`trefoil_client`] alone, which also describes what
 //! happens when a connection breaks.
+//!
+//! # Features
+//!
+//! All are on by default. Without them there remain the client, the embedded broker and unix sockets.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `network` | `Broker::listen`: a port, links to other brokers and the directory, over gRPC |
+//! | `shm` | `Broker::listen_shm` and `Endpoint::shm`: shared memory, on Linux |
+//! | `tools` | The commands, and both of the above |
 
+#[cfg(feature = "tools")]
 #[doc(hidden)]
 pub mod server;
 

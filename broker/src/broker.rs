@@ -1,78 +1,35 @@
 //! A running broker, as the program that started it holds it.
 
+#[cfg(unix)]
+mod local;
+#[cfg(feature = "network")]
+mod network;
+
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
 use tracing::info;
+use trefoil_client::{Client, Endpoint, Events, Options};
 use trefoil_proto::address::Address;
-use trefoil_proto::listen;
+
+#[cfg(feature = "network")]
+pub use network::Listen;
 
 use crate::config::{Config, LARGEST_MESSAGE_BYTES};
 use crate::hub::Hub;
 use crate::node::Stage;
-use crate::transport::grpc::{self, Member};
-use crate::transport::{Door, Whereabouts, tcp};
+use crate::transport::{Door, in_process};
 
 /// How long a stopping broker waits for its clients to take what they are owed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
-const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Where a broker listens, and which network it joins.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Listen {
-    /// The port for clients and peers alike; 0 takes a free one.
-    pub port: u16,
-    /// The address to listen on. By default loopback, or every interface if `brokers` or
-    /// `directory` names another machine.
-    pub bind: Option<IpAddr>,
-    /// The address that others are given, if not the one at which they reach this broker.
-    pub advertise: Option<Address>,
-    /// Brokers to link to, and through them all that they know. They need not be up yet.
-    pub brokers: Vec<Address>,
-    /// A directory to register with.
-    pub directory: Option<Address>,
-}
-
-impl Listen {
-    /// On loopback at this port, on its own.
-    pub fn port(port: u16) -> Self {
-        Self {
-            port,
-            ..Self::default()
-        }
-    }
-
-    /// The wildcard that the named machines can reach, unless all are this one.
-    async fn wildcard(&self) -> Option<IpAddr> {
-        let mut wildcard = None;
-        for address in self.brokers.iter().chain(&self.directory) {
-            let found = timeout(RESOLVE_TIMEOUT, address.resolve())
-                .await
-                .ok()
-                .and_then(Result::ok)
-                .unwrap_or_default();
-            if found.is_empty() {
-                wildcard.get_or_insert(Ipv4Addr::UNSPECIFIED.into());
-            } else if found.iter().any(|found| !found.ip().is_loopback()) {
-                if found.iter().all(SocketAddr::is_ipv6) {
-                    return Some(Ipv6Addr::UNSPECIFIED.into());
-                }
-                wildcard = Some(Ipv4Addr::UNSPECIFIED.into());
-            }
-        }
-        wildcard
-    }
-}
 
 /// Why a broker cannot listen.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ListenError {
-    /// The port is taken, or the address is not this machine's.
+    /// The port or the path is taken, or is not this program's to take.
     #[error("cannot listen on {address}: {cause}")]
     Bind {
         /// Where it tried.
@@ -91,6 +48,8 @@ pub enum ListenError {
 /// A broker inside this process. Dropping it stops it at once; see [`Broker::shutdown`].
 pub struct Broker {
     door: Arc<Door>,
+    #[cfg(unix)]
+    socket_files: local::SocketFiles,
 }
 
 impl Broker {
@@ -102,74 +61,38 @@ impl Broker {
         config.max_message_bytes = config.max_message_bytes.min(LARGEST_MESSAGE_BYTES);
         Self {
             door: Door::new(Hub::start(config)),
+            #[cfg(unix)]
+            socket_files: local::SocketFiles::default(),
         }
     }
 
-    /// Serves clients and peers on a port, and starts to join the network. Returns the address.
-    pub async fn listen(&self, options: Listen) -> Result<SocketAddr, ListenError> {
-        let (door, hub) = (&self.door, &self.door.hub);
-        if let Some(address) = options
-            .advertise
-            .clone()
-            .filter(|address| address.ip().is_some_and(|ip| ip.is_unspecified()))
-        {
-            return Err(ListenError::Wildcard(address));
-        }
-        let chosen = match options.bind {
-            Some(ip) => Some(ip),
-            None => options.wildcard().await,
-        };
-        let ip = chosen.unwrap_or(Ipv4Addr::LOCALHOST.into());
-        let failed = |cause| ListenError::Bind {
-            address: SocketAddr::new(ip, options.port).to_string(),
-            cause,
-        };
-        let listener = listen::bind(ip, options.port).map_err(failed)?;
-        let listening = listener.local_addr().map_err(failed)?;
-        // Loopback has a second address on the machines that have IPv6.
-        let second = chosen
-            .is_none()
-            .then(|| listen::bind(Ipv6Addr::LOCALHOST.into(), listening.port()).ok())
-            .flatten();
+    /// Connects a client of this process, with no socket in between.
+    ///
+    /// It needs no heartbeats, and ends when the broker does. For other [`Options`], use
+    /// [`Broker::endpoint`].
+    ///
+    /// ```
+    /// # use trefoil_broker::{Broker, Config};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> trefoil_client::Result<()> {
+    /// let broker = Broker::start(Config::default());
+    /// let (sensor, _) = broker.connect("sensor").await?;
+    /// let (display, mut events) = broker.connect("display").await?;
+    ///
+    /// sensor.declare("oven/heat").await?;
+    /// display.subscribe("oven/heat").await?;
+    /// sensor.publish("oven/heat", "231.5").await?;
+    /// println!("{:?}", events.next().await);
+    /// # Ok(()) }
+    /// ```
+    pub async fn connect(&self, name: &str) -> trefoil_client::Result<(Client, Events)> {
+        let options = Options::new(name).timeout(Duration::ZERO).reconnect(false);
+        options.endpoint(self.endpoint()).connect().await
+    }
 
-        let whereabouts = Arc::new(Whereabouts {
-            listening,
-            advertised: options.advertise,
-        });
-        door.native
-            .whereabouts
-            .set(whereabouts.clone())
-            .map_err(|_| ListenError::Already)?;
-        let member = Member {
-            hub: hub.clone(),
-            whereabouts,
-        };
-        let routes = grpc::routes(member.clone()).await.map_err(failed)?;
-        let also = if second.is_some() {
-            format!(" and [::1]:{}", listening.port())
-        } else {
-            String::new()
-        };
-        info!(
-            "listening on {listening}{also} as broker {} of network {:?}",
-            hub.id, hub.config.network
-        );
-
-        grpc::keep_dialling(&member);
-        hub.visit(|node| {
-            node.start_joining(options.directory.is_some(), hub.uptime());
-            node.mesh.name(options.brokers);
-        });
-        for listener in [listener].into_iter().chain(second) {
-            door.keep_open(tcp::accept(listener, door.clone(), routes.clone()));
-        }
-        if let Some(directory) = options.directory {
-            hub.spawn(
-                door.finishing
-                    .track_future(grpc::stay_registered(member, directory)),
-            );
-        }
-        Ok(listening)
+    /// The way to this broker from inside its process, for [`Options::endpoint`].
+    pub fn endpoint(&self) -> Endpoint {
+        in_process::endpoint(&self.door)
     }
 
     /// Completes once the broker has tried every broker that it knows of, and so serves clients.

@@ -16,5 +16,7 @@ mod node;
 mod router;
 mod transport;
 
-pub use broker::{Broker, Listen, ListenError};
+#[cfg(feature = "network")]
+pub use broker::Listen;
+pub use broker::{Broker, ListenError};
 pub use config::{Config, LARGEST_MESSAGE_BYTES};

@@ -36,6 +36,8 @@ mod endpoint;
 mod error;
 mod event;
 mod events;
+#[cfg(unix)]
+mod local;
 mod message;
 mod metrics;
 mod options;

@@ -1,6 +1,7 @@
 //! The command line that both consoles have: who is there, and where the broker is.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
@@ -33,6 +34,14 @@ pub struct CommonOptions {
     #[arg(short, long, value_name = "HOST:PORT", env = "TREFOIL_DIRECTORY")]
     directory: Option<String>,
 
+    /// Connect to the broker's unix socket, in place of a host and port
+    #[arg(long, value_name = "PATH", conflicts_with = "host")]
+    unix: Option<PathBuf>,
+
+    /// Connect over shared memory, in place of a host and port (Linux)
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["host", "unix"])]
+    shm: Option<PathBuf>,
+
     /// The most characters that `publish` takes in a message
     #[arg(
         long,
@@ -58,9 +67,10 @@ pub struct CommonOptions {
 
 impl CommonOptions {
     pub(crate) fn client(&self) -> Result<trefoil_client::Options, Stop> {
-        let endpoints = self
+        let remote = self
             .endpoints()
             .map_err(|error| Stop::Usage(error.to_string()))?;
+        let endpoints: Vec<_> = self.local_endpoint()?.into_iter().chain(remote).collect();
         if endpoints.is_empty() {
             return Err(Stop::Usage(
                 "say where a broker is: HOST PORT, or -d HOST:PORT for a directory".into(),
@@ -74,6 +84,18 @@ impl CommonOptions {
             .fold(options, |options, endpoint| options.endpoint(endpoint)))
     }
 
+    fn local_endpoint(&self) -> Result<Option<Endpoint>, Stop> {
+        match (&self.unix, &self.shm) {
+            (None, None) => Ok(None),
+            #[cfg(unix)]
+            (Some(path), _) => Ok(Some(Endpoint::unix(path))),
+            #[cfg(target_os = "linux")]
+            (_, Some(path)) => Ok(Some(Endpoint::shm(path))),
+            #[cfg(not(target_os = "linux"))]
+            _ => Err(Stop::Usage("this system lacks that transport".into())),
+        }
+    }
+
     fn endpoints(&self) -> Result<Vec<Endpoint>, AddressError> {
         let directory = self.directory.as_deref().filter(|text| !text.is_empty());
         let broker = match (&self.host, &self.port) {
@@ -84,7 +106,7 @@ impl CommonOptions {
                 Some(Address::new(host, port)?)
             }
             (Some(both), None) => Some(both.parse()?),
-            (None, _) if directory.is_some() => None,
+            (None, _) if directory.is_some() || self.unix.is_some() || self.shm.is_some() => None,
             (None, _) => {
                 let both = std::env::var(BROKER_VARIABLE)
                     .ok()

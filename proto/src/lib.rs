@@ -5,8 +5,11 @@
 pub mod address;
 pub mod data;
 pub mod frame;
+#[cfg(feature = "grpc")]
 pub mod grpc;
 pub mod listen;
+#[cfg(all(feature = "shm", target_os = "linux"))]
+pub mod shm;
 
 /// The protocol between a client and its broker.
 #[allow(missing_docs, clippy::all)]

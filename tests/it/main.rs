@@ -12,3 +12,7 @@ mod client_script;
 mod client_support;
 mod demo;
 mod directory;
+mod local_sockets;
+#[cfg(target_os = "linux")]
+mod shared_memory;
+mod transports;

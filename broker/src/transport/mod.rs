@@ -1,8 +1,18 @@
 //! The ways in. A transport turns whatever carries a client's bytes into a stream for an adapter.
 
 mod door;
+#[cfg(feature = "network")]
 pub mod grpc;
+pub mod in_process;
+mod pipe;
+#[cfg(all(feature = "shm", target_os = "linux"))]
+pub mod shm;
+#[cfg(unix)]
+pub mod socket_file;
+#[cfg(feature = "network")]
 pub mod tcp;
+#[cfg(unix)]
+pub mod unix;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 
 use clap::Parser;
 use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen};
@@ -14,6 +15,7 @@ Examples:
   broker 7000                                     on its own; others may join it
   broker 7000 -b 127.0.0.1:7001 127.0.0.1:7002    linked to these, and to all that they know
   broker 7000 -d 127.0.0.1:9000                   linked to the brokers that a directory lists
+  broker 7000 --unix /tmp/trefoil.sock            with a unix socket as well
 
 TREFOIL_LOG sets the log level: error, warn, info or debug.";
 
@@ -24,19 +26,26 @@ TREFOIL_LOG sets the log level: error, warn, info or debug.";
 #[command(name = "broker", version, after_help = EXAMPLES)]
 pub struct Arguments {
     /// The port for clients and brokers alike
-    port: u16,
+    #[arg(required_unless_present_any = ["unix", "shm"])]
+    port: Option<u16>,
     /// Brokers to link to, divided by spaces or commas; they need not be up yet
-    #[arg(short, long, value_name = "HOST:PORT", num_args = 0.., value_parser = addresses)]
+    #[arg(short, long, value_name = "HOST:PORT", num_args = 0.., value_parser = addresses, requires = "port")]
     brokers: Vec<Addresses>,
     /// A directory to register with
-    #[arg(short, long, value_name = "HOST:PORT")]
+    #[arg(short, long, value_name = "HOST:PORT", requires = "port")]
     directory: Option<Address>,
     /// The IP address to listen on [default: loopback, unless -b or -d names another machine]
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", requires = "port")]
     bind: Option<IpAddr>,
     /// The address to give to others, if not the one at which they reach this broker
-    #[arg(long, value_name = "HOST[:PORT]", value_parser = advertised)]
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = advertised, requires = "port")]
     advertise: Option<Advertised>,
+    /// Serve clients on this unix socket; the port may then be left out
+    #[arg(long, value_name = "PATH")]
+    pub unix: Option<PathBuf>,
+    /// Serve clients over shared memory, which they ask for at this socket (Linux)
+    #[arg(long, value_name = "PATH")]
+    pub shm: Option<PathBuf>,
     /// Only brokers of the same network link
     #[arg(long, value_name = "NAME", default_value_t = Config::default().network)]
     network: String,
@@ -55,14 +64,17 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn into_settings(self) -> (Config, Listen) {
+    pub fn into_settings(self) -> (Config, Option<Listen>) {
         let mut config = Config::default();
         config.network = self.network;
         config.lossy = self.lossy;
         config.total_memory_topic_bytes = self.max_memory_topics.0;
         config.max_message_bytes = self.max_message.0;
 
-        let mut listen = Listen::port(self.port);
+        let Some(port) = self.port else {
+            return (config, None);
+        };
+        let mut listen = Listen::port(port);
         listen.bind = self.bind;
         listen.brokers = self
             .brokers
@@ -74,10 +86,10 @@ impl Arguments {
             if has_port {
                 Some(address)
             } else {
-                Address::new(address.host(), self.port).ok()
+                Address::new(address.host(), port).ok()
             }
         });
-        (config, listen)
+        (config, Some(listen))
     }
 }
 

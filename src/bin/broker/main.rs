@@ -47,11 +47,29 @@ fn runtime(threads: Option<NonZeroUsize>) -> anyhow::Result<Runtime> {
         .build()?)
 }
 
-async fn run(arguments: Arguments) -> anyhow::Result<()> {
+async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     let stop = server::stop_signal()?;
+    let (unix, shm) = (arguments.unix.take(), arguments.shm.take());
     let (config, listen) = arguments.into_settings();
     let broker = Broker::start(config);
-    broker.listen(listen).await?;
+    // The port comes first, so that local clients too wait until the network is joined.
+    if let Some(listen) = listen {
+        broker.listen(listen).await?;
+    }
+    match unix {
+        #[cfg(unix)]
+        Some(path) => broker.listen_unix(path).await?,
+        #[cfg(not(unix))]
+        Some(_) => anyhow::bail!("this system has no unix sockets"),
+        None => {}
+    }
+    match shm {
+        #[cfg(target_os = "linux")]
+        Some(path) => broker.listen_shm(path).await?,
+        #[cfg(not(target_os = "linux"))]
+        Some(_) => anyhow::bail!("shared memory needs Linux"),
+        None => {}
+    }
     stop.await;
     info!("stopping");
     let stop_now = server::stop_signal()?;

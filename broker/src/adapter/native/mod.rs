@@ -93,6 +93,12 @@ pub async fn refuse_silent(stream: impl Stream, patience: Duration) {
     .await;
 }
 
+/// Turns away a connection that has come to the wrong socket.
+#[cfg(all(feature = "shm", target_os = "linux"))]
+pub async fn refuse_stray(stream: impl Stream, cause: &str) {
+    writer::close(stream, responses::refused_handshake(0, bad_request(cause))).await;
+}
+
 fn bad_request(description: impl Into<String>) -> trefoil_proto::bus::Error {
     responses::error(ErrorCode::BadRequest, description)
 }

@@ -1,0 +1,195 @@
+//! Measures each way to a broker process on this machine, through the client library.
+//!
+//! `cargo build --release --bin broker --example transports && target/release/examples/transports`
+
+use std::io::{BufRead, BufReader};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use trefoil::{Client, Endpoint, Event, Events, Message, Options};
+
+const TOPIC: &str = "bench";
+const NUMBER_BYTES: usize = size_of::<u64>();
+/// The clock is read once for this many messages.
+const BURST: u64 = 64;
+const WARM_UP_TRIPS: usize = 200;
+/// A measurement that overruns by this much has hung.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Rate and round-trip latency over TCP, a unix socket and shared memory. Every delivery is checked.
+#[derive(Parser)]
+struct Arguments {
+    /// The size of a message
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(8..=1 << 20))]
+    bytes: u32,
+    /// How long each measurement runs
+    #[arg(long, default_value_t = 1000)]
+    milliseconds: u32,
+    /// How often the transports take turns; the medians are printed
+    #[arg(long, default_value = "5")]
+    rounds: NonZeroUsize,
+    /// The broker to start [default: the one built beside this program]
+    #[arg(long, value_name = "PATH")]
+    broker: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let binary = match arguments.broker {
+        Some(path) => path,
+        None => std::env::current_exe()?.with_file_name("../broker"),
+    };
+    let folder = tempfile::tempdir()?;
+    let (_broker, transports) = start_broker(&binary, folder.path())?;
+    let bytes = arguments.bytes as usize;
+    let span = Duration::from_millis(arguments.milliseconds.into());
+
+    let mut figures = vec![[const { Vec::new() }; 3]; transports.len()];
+    for _ in 0..arguments.rounds.get() {
+        for ((name, endpoint), [rates, medians, tails]) in transports.iter().zip(&mut figures) {
+            let measured =
+                tokio::time::timeout(2 * span + PATIENCE, measure(endpoint, bytes, span));
+            let (rate, mut trips_us) = measured.await.context(*name)?.context(*name)?;
+            rates.push(rate);
+            medians.push(quantile(&mut trips_us, 0.5));
+            tails.push(quantile(&mut trips_us, 0.99));
+        }
+    }
+
+    println!("| Transport | Messages/s of {bytes} B | Round trip, median | 99th percentile |");
+    println!("|---|---|---|---|");
+    for ((name, _), figures) in transports.iter().zip(figures) {
+        let [rate, median, tail] = figures.map(|mut rounds| quantile(&mut rounds, 0.5));
+        println!("| {name} | {rate:.0} | {median:.1} µs | {tail:.1} µs |");
+    }
+    Ok(())
+}
+
+/// The rate from one client to another, and the times of single messages between them in µs.
+async fn measure(endpoint: &Endpoint, bytes: usize, span: Duration) -> Result<(f64, Vec<f64>)> {
+    let connect = |name| Options::new(name).endpoint(endpoint.clone()).connect();
+    let (publisher, _) = connect("publisher").await?;
+    let (subscriber, mut events) = connect("subscriber").await?;
+    publisher.declare(TOPIC).await?;
+    subscriber.subscribe(TOPIC).await?;
+
+    let start = Instant::now();
+    let (sent, received) = tokio::try_join!(
+        flood(&publisher, bytes, start + span),
+        count(&mut events, bytes)
+    )?;
+    let rate = received as f64 / start.elapsed().as_secs_f64();
+    ensure!(
+        sent == received,
+        "sent {sent} messages, received {received}"
+    );
+
+    let (data, mut trips_us) = (vec![0; bytes], Vec::new());
+    let end = Instant::now() + span;
+    while trips_us.len() <= WARM_UP_TRIPS || Instant::now() < end {
+        let start = Instant::now();
+        publisher.publish(TOPIC, &data).await?;
+        let message = next_message(&mut events).await?;
+        trips_us.push(start.elapsed().as_secs_f64() * 1e6);
+        ensure!(message.data() == data, "a message changed on its way");
+    }
+    publisher.close().await?;
+    subscriber.close().await?;
+    Ok((rate, trips_us.split_off(WARM_UP_TRIPS)))
+}
+
+/// Publishes numbered messages until `end`, and then an empty one.
+async fn flood(publisher: &Client, bytes: usize, end: Instant) -> Result<u64> {
+    let (mut data, mut sent) = (vec![0; bytes], 0_u64);
+    while !sent.is_multiple_of(BURST) || Instant::now() < end {
+        data[..NUMBER_BYTES].copy_from_slice(&sent.to_le_bytes());
+        publisher.publish(TOPIC, &data).await?;
+        sent += 1;
+    }
+    publisher.publish(TOPIC, []).await?;
+    Ok(sent)
+}
+
+async fn count(events: &mut Events, bytes: usize) -> Result<u64> {
+    let mut received = 0_u64;
+    loop {
+        let message = next_message(events).await?;
+        match message.data() {
+            [] => return Ok(received),
+            data if data.len() == bytes && data.starts_with(&received.to_le_bytes()) => {}
+            _ => bail!("message {received} is missing or damaged"),
+        }
+        received += 1;
+    }
+}
+
+async fn next_message(events: &mut Events) -> Result<Message> {
+    match events.next().await {
+        Some(Event::Message(message)) => Ok(message),
+        other => bail!("expected a message, got {other:?}"),
+    }
+}
+
+fn quantile(values: &mut [f64], share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() as f64 * share) as usize]
+}
+
+/// A broker that is killed when dropped.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+type Transports = Vec<(&'static str, Endpoint)>;
+
+fn start_broker(binary: &Path, folder: &Path) -> Result<(Running, Transports)> {
+    let mut command = Command::new(binary);
+    command.args(["0", "--bind", "127.0.0.1"]);
+    let mut transports = Transports::new();
+    #[cfg(unix)]
+    {
+        command.arg("--unix").arg(folder.join("unix"));
+        transports.push(("Unix socket", Endpoint::unix(folder.join("unix"))));
+    }
+    #[cfg(target_os = "linux")]
+    {
+        command.arg("--shm").arg(folder.join("shm"));
+        transports.push(("Shared memory", Endpoint::shm(folder.join("shm"))));
+    }
+    let child = command
+        .env("TREFOIL_LOG", "info")
+        .stderr(Stdio::piped())
+        .spawn();
+    let mut broker =
+        Running(child.with_context(|| format!("cannot start {binary:?}; build it first"))?);
+
+    // The port is announced first, and then each socket.
+    let log = BufReader::new(broker.0.stderr.take().context("the broker has no log")?);
+    let places: Vec<String> = log
+        .lines()
+        .map_while(Result::ok)
+        .filter_map(|line| {
+            Some(
+                line.split_once("listening on ")?
+                    .1
+                    .split(' ')
+                    .next()?
+                    .into(),
+            )
+        })
+        .take(1 + transports.len())
+        .collect();
+    ensure!(places.len() > transports.len(), "the broker did not start");
+    transports.insert(0, ("TCP", places[0].parse()?));
+    Ok((broker, transports))
+}

@@ -1,0 +1,61 @@
+//! Listening on a unix socket, whose connections carry frames or lead to shared memory.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::Door;
+use super::socket_file::{self, SocketFile};
+use crate::adapter::native::Arrival;
+
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// What becomes of each accepted connection.
+pub type Welcome = fn(&Arc<Door>, UnixStream);
+
+/// Listens at `path` until the broker begins to stop.
+pub async fn listen(door: &Arc<Door>, path: &Path, welcome: Welcome) -> io::Result<SocketFile> {
+    let (file, socket) = socket_file::bind(path).await?;
+    let listener = Listener {
+        _file: file.clone(),
+        socket,
+    };
+    door.keep_open(listener.accept(door.clone(), welcome));
+    Ok(file)
+}
+
+/// Serves a client whose frames travel on the socket itself.
+pub fn welcome(door: &Arc<Door>, stream: UnixStream) {
+    door.admit(stream, Arrival::default());
+}
+
+struct Listener {
+    /// Dropped before the socket, while no other broker can have taken the path over.
+    _file: SocketFile,
+    socket: UnixListener,
+}
+
+impl Listener {
+    async fn accept(self, door: Arc<Door>, welcome: Welcome) {
+        let mut is_failing = false;
+        loop {
+            match self.socket.accept().await {
+                Ok((stream, _)) => {
+                    is_failing = false;
+                    welcome(&door, stream);
+                }
+                Err(error) => {
+                    if !std::mem::replace(&mut is_failing, true) {
+                        warn!("cannot accept local connections for now: {error}");
+                    }
+                    sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    }
+}
