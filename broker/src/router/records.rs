@@ -7,7 +7,7 @@
 //! ```
 
 use bytes::{Bytes, BytesMut};
-use trefoil_proto::data::wire::{Fields, Small};
+use trefoil_proto::data::wire::{Fields, put_small};
 
 use super::arena::Arena;
 
@@ -102,7 +102,5 @@ pub fn put_counted(bytes: &[u8], out: &mut BytesMut) {
 
 #[inline(always)]
 fn put_number(number: usize, out: &mut BytesMut) {
-    let mut small = Small::<8>::default();
-    small.varint(number as u64);
-    small.put(out);
+    put_small::<8>(out, |small| small.varint(number as u64));
 }

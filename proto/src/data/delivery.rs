@@ -3,7 +3,7 @@
 use bytes::BytesMut;
 
 use super::pair;
-use super::wire::{Field, Fields, Small, field_len, optional_len, put_optional, varint_len};
+use super::wire::{Field, Fields, field_len, optional_len, put_optional, put_small, varint_len};
 
 /// One delivered message, borrowed from its frame. Parsing does not check that text is UTF-8.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -66,39 +66,49 @@ impl<'a> Delivery<'a> {
     }
 }
 
-/// Writes deliveries, encoding what several of them share only once.
+/// Writes the deliveries of one publisher's batch.
 ///
 /// The payload is each frame's last field, so a large one need not be copied.
 #[derive(Debug, Default)]
 pub struct DeliveryEncoder {
+    /// The timestamp and the publisher, encoded.
     origin: BytesMut,
-    /// The topic field and then `origin`.
-    shared: BytesMut,
+}
+
+/// A [`DeliveryEncoder`] for one topic.
+#[derive(Debug)]
+pub struct TopicEncoder<'a> {
+    id: &'a [u8],
+    name: &'a [u8],
+    origin: &'a [u8],
+    topic_len: usize,
+    /// The size of the fields that all its deliveries share, and of the update number's tag.
+    shared_len: usize,
 }
 
 impl DeliveryEncoder {
-    /// Sets who published the next deliveries, and when. [`Self::topic`] must follow.
+    /// Sets who published the next deliveries, and when.
     pub fn origin(&mut self, publisher: &str, timestamp: i64) {
         self.origin.clear();
-        let mut time = Small::<16>::default();
-        time.number(3, timestamp as u64);
-        time.put(&mut self.origin);
+        put_small::<16>(&mut self.origin, |time| time.number(3, timestamp as u64));
         put_optional(6, publisher.as_bytes(), &mut self.origin);
     }
 
-    /// Sets the topic of the next deliveries. An empty `name` is left out.
-    #[inline]
-    pub fn topic(&mut self, id: &[u8], name: &[u8]) {
-        self.shared.clear();
-        let mut head = Small::<16>::default();
-        head.open(1, field_len(id.len()) + optional_len(name));
-        head.open(1, id.len());
-        head.put(&mut self.shared);
-        self.shared.extend_from_slice(id);
-        put_optional(2, name, &mut self.shared);
-        self.shared.extend_from_slice(&self.origin);
+    /// For deliveries on this topic. An empty `name` is left out.
+    #[inline(always)]
+    pub fn topic<'a>(&'a self, id: &'a [u8], name: &'a [u8]) -> TopicEncoder<'a> {
+        let topic_len = field_len(id.len()) + optional_len(name);
+        TopicEncoder {
+            id,
+            name,
+            origin: &self.origin,
+            topic_len,
+            shared_len: field_len(topic_len) + self.origin.len() + 1,
+        }
     }
+}
 
+impl TopicEncoder<'_> {
     /// Appends a frame up to its payload, which the caller adds: `data_len` bytes.
     #[inline(always)]
     pub fn head(
@@ -109,22 +119,25 @@ impl DeliveryEncoder {
         data_len: usize,
         out: &mut BytesMut,
     ) {
-        let content = self.shared.len()
+        let content = self.shared_len
             + optional_len(key)
             + optional_len(headers)
-            + 1
             + varint_len(update_num)
             + field_len(data_len);
-        let mut front = Small::<16>::default();
-        front.prefix(field_len(content));
-        front.open(2, content);
-        front.put(out);
-        out.extend_from_slice(&self.shared);
+        put_small::<16>(out, |front| {
+            front.prefix(field_len(content));
+            front.open(2, content);
+            front.open(1, self.topic_len);
+            front.open(1, self.id.len());
+        });
+        out.extend_from_slice(self.id);
+        put_optional(2, self.name, out);
+        out.extend_from_slice(self.origin);
         put_optional(5, key, out);
         put_optional(7, headers, out);
-        let mut back = Small::<24>::default();
-        back.number(2, update_num);
-        back.open(4, data_len);
-        back.put(out);
+        put_small::<16>(out, |back| {
+            back.number(2, update_num);
+            back.open(4, data_len);
+        });
     }
 }

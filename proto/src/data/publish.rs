@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 
-use super::wire::{Field, Fields, Small, field_len, optional_len, put_optional, varint_len};
+use super::wire::{Field, Fields, field_len, optional_len, put_optional, put_small, varint_len};
 use super::{headers_are_valid, pair};
 
 /// One published message, borrowed from its frame.
@@ -81,27 +81,27 @@ impl<'a> Publish<'a> {
             1 + varint_len(self.request)
         };
 
-        let mut head = Small::<24>::default();
-        head.prefix(field_len(content) + id);
-        head.open(3, content);
-        head.open(1, topic);
-        head.open(1, self.topic.len());
-        head.put(out);
+        put_small::<24>(out, |head| {
+            head.prefix(field_len(content) + id);
+            head.open(3, content);
+            head.open(1, topic);
+            head.open(1, self.topic.len());
+        });
         out.extend_from_slice(self.topic);
         put_optional(2, self.data, out);
         put_optional(3, self.key, out);
         put_optional(4, self.headers, out);
         if flags + id > 0 {
-            let mut tail = Small::<16>::default();
             let numbers = [
                 (5, self.undeclared.into()),
                 (6, self.require_subscriber.into()),
                 (15, self.request),
             ];
-            for (field, value) in numbers.into_iter().filter(|&(_, value)| value != 0) {
-                tail.number(field, value);
-            }
-            tail.put(out);
+            put_small::<16>(out, |tail| {
+                for (field, value) in numbers.into_iter().filter(|&(_, value)| value != 0) {
+                    tail.number(field, value);
+                }
+            });
         }
     }
 }

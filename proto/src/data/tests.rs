@@ -84,7 +84,7 @@ proptest! {
         let headers = sent.headers.clone().unwrap_or_default().encode_to_vec();
         let (mut encoder, mut out) = (DeliveryEncoder::default(), BytesMut::new());
         encoder.origin(&sent.publisher, sent.timestamp);
-        encoder.topic(topic.id.as_bytes(), topic.name.as_bytes());
+        let encoder = encoder.topic(topic.id.as_bytes(), topic.name.as_bytes());
         encoder.head(sent.update_num as u64, &sent.key, &headers, sent.data.len(), &mut out);
         out.extend_from_slice(&sent.data);
         let ours = frame::take(&mut out, usize::MAX).unwrap().unwrap();

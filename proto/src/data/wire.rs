@@ -86,73 +86,67 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Up to `N` bytes, gathered on the stack so that they reach a buffer in one copy of fixed size.
+/// Appends the at most `N` bytes that `write` makes. They go straight to their place, behind one
+/// check for room: gathering them elsewhere first would stall the processor at the copy.
+#[inline(always)]
+pub fn put_small<const N: usize>(out: &mut BytesMut, write: impl FnOnce(&mut Small)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; N]);
+    let mut small = Small {
+        room: &mut out[start..][..N],
+        length: 0,
+    };
+    write(&mut small);
+    let end = start + small.length;
+    out.truncate(end);
+}
+
+/// The room that [`put_small`] has made.
 #[derive(Debug)]
-pub struct Small<const N: usize> {
-    bytes: [u8; N],
+pub struct Small<'a> {
+    room: &'a mut [u8],
     length: usize,
 }
 
-impl<const N: usize> Default for Small<N> {
+impl Small<'_> {
+    /// Adds a few bytes.
     #[inline(always)]
-    fn default() -> Self {
-        Self {
-            bytes: [0; N],
-            length: 0,
-        }
-    }
-}
-
-impl<const N: usize> Small<N> {
-    /// Adds a byte. The caller picks `N` for the longest that it writes.
-    #[inline(always)]
-    pub fn byte(&mut self, byte: u8) {
-        self.bytes[self.length] = byte;
-        self.length += 1;
+    pub fn array<const N: usize>(&mut self, bytes: [u8; N]) {
+        self.room[self.length..][..N].copy_from_slice(&bytes);
+        self.length += N;
     }
 
     /// Adds a base-128 number, of at most 10 bytes.
     #[inline(always)]
     pub fn varint(&mut self, mut value: u64) {
         while value >= 0x80 {
-            self.byte(value as u8 | 0x80);
+            self.array([value as u8 | 0x80]);
             value >>= 7;
         }
-        self.byte(value as u8);
-    }
-
-    /// Appends what was gathered.
-    #[inline(always)]
-    pub fn put(&self, out: &mut BytesMut) {
-        let end = out.len() + self.length;
-        out.extend_from_slice(&self.bytes);
-        out.truncate(end);
+        self.array([value as u8]);
     }
 
     #[inline(always)]
     pub(super) fn prefix(&mut self, frame_length: usize) {
-        (frame_length as u32)
-            .to_be_bytes()
-            .into_iter()
-            .for_each(|byte| self.byte(byte));
+        self.array((frame_length as u32).to_be_bytes());
     }
 
     #[inline(always)]
     pub(super) fn number(&mut self, field: u8, value: u64) {
-        self.byte(field << 3);
+        self.array([field << 3]);
         self.varint(value);
     }
 
     #[inline(always)]
     pub(super) fn open(&mut self, field: u8, length: usize) {
-        self.byte(field << 3 | LEN);
+        self.array([field << 3 | LEN]);
         self.varint(length as u64);
     }
 }
 
 #[inline(always)]
 pub(super) fn varint_len(value: u64) -> usize {
-    (value | 1).ilog2() as usize / 7 + 1
+    ((value | 1).ilog2() as usize * 9 + 73) / 64
 }
 
 /// The size of a byte field with `length` bytes of content.
@@ -173,9 +167,7 @@ pub(super) fn optional_len(content: &[u8]) -> usize {
 #[inline(always)]
 pub(super) fn put_optional(field: u8, content: &[u8], out: &mut BytesMut) {
     if !content.is_empty() {
-        let mut head = Small::<8>::default();
-        head.open(field, content.len());
-        head.put(out);
+        put_small::<8>(out, |head| head.open(field, content.len()));
         out.extend_from_slice(content);
     }
 }

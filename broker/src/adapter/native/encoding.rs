@@ -14,12 +14,12 @@ impl Encoding for NativeEncoding {
     }
 
     fn encode(&mut self, route: &Route, first_number: u64, messages: &[Message], out: &mut Arena) {
-        self.0.topic(
+        let topic = self.0.topic(
             route.id.as_bytes(),
             route.name.as_deref().unwrap_or_default().as_bytes(),
         );
         for (message, number) in messages.iter().zip(first_number..) {
-            self.0.head(
+            topic.head(
                 number,
                 message.key,
                 message.headers,

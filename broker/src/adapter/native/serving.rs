@@ -49,9 +49,7 @@ impl Server<'_> {
     /// Serves the publishes at the front of `frames`, if there are any.
     fn publish(&mut self, frames: &Bytes) -> Option<Step> {
         let max_data = self.hub.config.max_message_bytes;
-        let parse =
-            |body| Publish::parse(body).filter(|publish| check_sizes(publish, max_data).is_ok());
-        parse(bodies(frames).next()?)?;
+        parse(bodies(frames).next()?, max_data)?;
         let mut batch = Batch::new(frames);
         // The positions and ids of those that want an answer.
         let mut asking = Vec::new();
@@ -65,7 +63,7 @@ impl Server<'_> {
                 headers,
                 undeclared,
                 require_subscriber,
-            }) = parse(body)
+            }) = parse(body, max_data)
             else {
                 break;
             };
@@ -171,7 +169,15 @@ impl Server<'_> {
     }
 }
 
+/// A publish that needs no closer look.
 #[inline(always)]
+fn parse(body: &[u8], max_data: usize) -> Option<Publish<'_>> {
+    let publish = Publish::parse(body)?;
+    (publish.data.len() <= max_data
+        && publish.key.len() + publish.headers.len() <= MAX_EXTRAS_BYTES)
+        .then_some(publish)
+}
+
 fn check_sizes(publish: &Publish, max_data: usize) -> Result<(), Refusal> {
     Refusal::check_length("a message", publish.data.len(), max_data)?;
     Refusal::check_length(
