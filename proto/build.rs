@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_transport(false)
         .build_client(cfg!(feature = "grpc"))
         .build_server(cfg!(feature = "grpc"))
+        .generate_default_stubs(true)
         .bytes(".")
         .compile_fds(descriptors)?;
     Ok(())

@@ -126,7 +126,8 @@ impl Hub {
         result
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
+    /// For what changes nothing that anyone waits for.
+    pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

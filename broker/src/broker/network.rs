@@ -103,7 +103,7 @@ impl Broker {
             hub: hub.clone(),
             whereabouts,
         };
-        let routes = grpc::routes(member.clone()).await.map_err(failed)?;
+        let services = grpc::Services::new(member.clone()).await.map_err(failed)?;
         let also = if second.is_some() {
             format!(" and [::1]:{}", listening.port())
         } else {
@@ -120,7 +120,7 @@ impl Broker {
             node.mesh.name(options.brokers);
         });
         for listener in [listener].into_iter().chain(second) {
-            door.keep_open(tcp::accept(listener, door.clone(), routes.clone()));
+            door.keep_open(tcp::accept(listener, door.clone(), services.clone()));
         }
         if let Some(directory) = options.directory {
             hub.spawn(

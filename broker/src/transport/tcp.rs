@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{sleep, timeout};
-use tonic::service::Routes;
 use tracing::warn;
 use trefoil_proto::listen;
 
 use super::Door;
 use crate::adapter::native::{self, Arrival};
-use crate::transport::grpc;
+use crate::transport::grpc::Services;
 
 const GRPC_START: &[u8] = b"PRI ";
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -23,13 +22,13 @@ enum Protocol {
     Grpc,
 }
 
-pub async fn accept(listener: TcpListener, door: Arc<Door>, routes: Routes) {
+pub async fn accept(listener: TcpListener, door: Arc<Door>, services: Services) {
     let mut is_failing = false;
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
                 is_failing = false;
-                door.hub.spawn(sort(stream, door.clone(), routes.clone()));
+                door.hub.spawn(sort(stream, door.clone(), services.clone()));
             }
             Err(error) => {
                 if !std::mem::replace(&mut is_failing, true) {
@@ -41,13 +40,13 @@ pub async fn accept(listener: TcpListener, door: Arc<Door>, routes: Routes) {
     }
 }
 
-async fn sort(stream: TcpStream, door: Arc<Door>, routes: Routes) {
+async fn sort(stream: TcpStream, door: Arc<Door>, services: Services) {
     if listen::tune(&stream).is_err() {
         return;
     }
     let patience = door.hub.config.handshake_timeout;
     match timeout(patience, recognise(&stream)).await {
-        Ok(Ok(Protocol::Grpc)) => Box::pin(grpc::serve(stream, routes)).await,
+        Ok(Ok(Protocol::Grpc)) => Box::pin(services.serve(stream)).await,
         Ok(Ok(Protocol::Native)) => {
             let local_ip = stream.local_addr().ok().map(|address| address.ip());
             door.admit(

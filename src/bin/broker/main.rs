@@ -22,6 +22,7 @@ const MAX_DEFAULT_THREADS: usize = 8;
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     server::start_logging(Level::INFO);
+    keep_freed_memory();
     let outcome = runtime(arguments.threads).and_then(|runtime| {
         let outcome = runtime.block_on(run(arguments));
         // A name that is still being resolved must not hold the exit up.
@@ -29,6 +30,12 @@ fn main() -> ExitCode {
         outcome
     });
     server::exit("broker", outcome)
+}
+
+/// glibc hands freed memory back to the kernel beyond twice the largest block that it has seen
+/// freed, so it would do that between any two batches. Freeing one large block raises that mark.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20)));
 }
 
 fn runtime(threads: Option<NonZeroUsize>) -> anyhow::Result<Runtime> {

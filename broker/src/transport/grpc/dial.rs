@@ -4,16 +4,17 @@ use std::io;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
-use tonic::Streaming;
+
 use trefoil_proto::address::Address;
-use trefoil_proto::grpc::Channel;
+use trefoil_proto::grpc::{Channel, bulk};
 use trefoil_proto::listen;
 use trefoil_proto::mesh::mesh_client::MeshClient;
-use trefoil_proto::mesh::{Attach, ControlFrame, OrderedFrame, control_frame};
+use trefoil_proto::mesh::{Attach, ControlFrame, control_frame};
 
 use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing};
-use super::{MAX_FRAME_BYTES, Member, STEP_TIMEOUT};
+use super::ordered::{self, Load};
+use super::{MAX_FRAME_BYTES, Member, ORDERED_PATH, STEP_TIMEOUT};
 use crate::mesh::Failure;
 
 /// Carries out the mesh's dials from now on.
@@ -29,13 +30,10 @@ pub fn keep_dialling(member: &Member) {
     }
 }
 
-/// A link whose ordered connection has been introduced. Dropping the client closes that.
-type Introduced = (Link, Streaming<OrderedFrame>, MeshClient<Channel>);
-
 async fn dial(member: Member, address: Address, serial: u64) {
     let introduced = timeout(STEP_TIMEOUT, introduce(&member, &address, serial)).await;
     match introduced.unwrap_or_else(|_| Err(Failure::Other("no answer".to_owned()))) {
-        Ok(Some((link, frames, _connection))) => {
+        Ok(Some((link, frames))) => {
             let attach = Attach {
                 id: member.hub.id.0,
                 serial,
@@ -59,27 +57,19 @@ async fn introduce(
     member: &Member,
     address: &Address,
     serial: u64,
-) -> Result<Option<Introduced>, Failure> {
+) -> Result<Option<(Link, bulk::Messages)>, Failure> {
     let stream = address.connect().await?;
     listen::tune(&stream)?;
     let (local_ip, ip) = (stream.local_addr()?.ip(), stream.peer_addr()?.ip());
-    let channel = Channel::open(stream, address).await.map_err(not_a_broker)?;
-    let mut client = MeshClient::new(channel).max_decoding_message_size(MAX_FRAME_BYTES);
 
     let (go_on, rest) = oneshot::channel();
-    let frames = Outgoing::after(
-        convert::hello_to_wire(member.hello(local_ip, serial)),
-        async { rest.await.ok() },
-    );
-    let mut answers = client
-        .ordered(frames)
+    let hello = Load::of(&convert::hello_to_wire(member.hello(local_ip, serial)));
+    let Outgoing(frames) = Outgoing::after(hello, async { rest.await.ok() });
+    let mut answers = bulk::call(stream, address, ORDERED_PATH, frames, MAX_FRAME_BYTES)
         .await
-        .map_err(not_a_broker)?
-        .into_inner();
-    let hello = answers
-        .message()
+        .map_err(not_a_broker)?;
+    let hello = ordered::read(&mut answers)
         .await
-        .map_err(not_a_broker)?
         .and_then(|frame| convert::hello_from_wire(frame, ip));
     let hello = hello.ok_or_else(|| not_a_broker(()))?;
 
@@ -90,7 +80,7 @@ async fn introduce(
     Ok(link.map(|link| {
         // If the call has ended already, reading finds that out.
         let _ = go_on.send(link.ordered_frames());
-        (link, answers, client)
+        (link, answers)
     }))
 }
 

@@ -7,11 +7,16 @@ use std::task::{Context, Poll};
 use tokio_stream::Stream;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
-use trefoil_proto::mesh::{ControlFrame, OrderedFrame};
+use trefoil_proto::grpc::{Rope, bulk};
+use trefoil_proto::mesh::ControlFrame;
 
 use super::convert::{self, Sender};
+use super::ordered::{self, Load};
 use crate::hub::{Hub, LinkTasks};
 use crate::mesh::{Closed, Lane, LinkId, Mesh};
+
+/// One write to a link has about this much, if so much is waiting.
+const LOAD_BYTES: usize = 256 * 1024;
 
 /// One link, as its tasks hold it.
 #[derive(Clone)]
@@ -47,8 +52,8 @@ impl Link {
         self.hub.visit(|node| node.mesh.closed(self.id));
     }
 
-    pub async fn read_ordered(&self, mut frames: Streaming<OrderedFrame>) {
-        while let Ok(Some(frame)) = frames.message().await {
+    pub async fn read_ordered(&self, mut frames: bulk::Messages) {
+        while let Some(frame) = ordered::read(&mut frames).await {
             let (ordered, now) = (
                 convert::ordered_from_wire(frame, self.sender),
                 self.hub.uptime(),
@@ -71,38 +76,51 @@ impl Link {
         }
     }
 
-    pub fn ordered_frames(&self) -> Outgoing<OrderedFrame> {
-        self.outgoing(Lane::Ordered, Mesh::next_ordered, convert::ordered_to_wire)
+    pub fn ordered_frames(&self) -> Outgoing<Rope> {
+        let link = self.clone();
+        Outgoing(Box::new(move |cx| {
+            let mut load = Load::default();
+            while load.size() < LOAD_BYTES {
+                match link.poll_frame(cx, Lane::Ordered, Mesh::next_ordered) {
+                    Poll::Ready(Some(ordered)) => load.push(ordered),
+                    ended if load.size() == 0 => return ended.map(|_| None),
+                    _ => break,
+                }
+            }
+            Poll::Ready(Some(load.finish()))
+        }))
     }
 
     pub fn control_frames(&self) -> Outgoing<ControlFrame> {
-        self.outgoing(Lane::Control, Mesh::next_control, convert::control_to_wire)
+        let link = self.clone();
+        Outgoing(Box::new(move |cx| {
+            link.poll_frame(cx, Lane::Control, Mesh::next_control)
+                .map(|frame| frame.map(convert::control_to_wire))
+        }))
     }
 
-    fn outgoing<T: 'static, W: 'static>(
+    fn poll_frame<T>(
         &self,
+        cx: &Context,
         lane: Lane,
         next: fn(&mut Mesh, LinkId) -> Result<Option<T>, Closed>,
-        to_wire: fn(T) -> W,
-    ) -> Outgoing<W> {
-        let (hub, id) = (self.hub.clone(), self.id);
-        Outgoing(Box::new(move |cx| {
-            let frame = hub.visit_state(|state| match next(&mut state.node.mesh, id) {
-                Ok(None) => {
-                    state.wake_writer_later(id, lane, cx.waker());
-                    Poll::Pending
-                }
-                other => Poll::Ready(other.ok().flatten()),
-            });
-            frame.map(|frame| frame.map(to_wire))
-        }))
+    ) -> Poll<Option<T>> {
+        // Taking a frame has no consequence that the node would have to draw.
+        let mut state = self.hub.lock();
+        match next(&mut state.node.mesh, self.id) {
+            Ok(None) => {
+                state.wake_writer_later(self.id, lane, cx.waker());
+                Poll::Pending
+            }
+            other => Poll::Ready(other.ok().flatten()),
+        }
     }
 }
 
 type Poller<W> = Box<dyn FnMut(&mut Context) -> Poll<Option<W>> + Send>;
 
 /// The frames that the mesh has for one lane of a link, until the link is closed.
-pub struct Outgoing<W>(Poller<W>);
+pub struct Outgoing<W>(pub Poller<W>);
 
 impl<W: Send + 'static> Outgoing<W> {
     /// `first`, and then the frames of `rest` if that comes to be.

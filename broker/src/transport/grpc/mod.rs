@@ -3,6 +3,7 @@
 mod convert;
 mod dial;
 mod lanes;
+mod ordered;
 mod registration;
 mod service;
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 
 pub use dial::keep_dialling;
 pub use registration::stay_registered;
-pub use service::{routes, serve};
+pub use service::Services;
 
 use crate::hub::Hub;
 use crate::mesh::frames::Hello;
@@ -20,6 +21,7 @@ use crate::transport::Whereabouts;
 
 /// How long the other side of a connection has for each step of an introduction.
 const STEP_TIMEOUT: Duration = Duration::from_secs(3);
+const ORDERED_PATH: &str = "/trefoil.mesh.v1.Mesh/Ordered";
 /// Room for the largest message that any broker can be told to take, and a batch around it.
 const MAX_FRAME_BYTES: usize = crate::config::LARGEST_MESSAGE_BYTES + (16 << 20);
 

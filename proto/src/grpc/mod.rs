@@ -1,21 +1,30 @@
 //! gRPC over a stream that we accepted or dialled ourselves, so that it can share a port.
 
+pub mod bulk;
+mod rope;
+
 use std::convert::Infallible;
 use std::io;
 use std::pin::Pin;
+use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll};
 
 use hyper::body::Incoming;
 use hyper::client::conn::http2::SendRequest;
+use hyper::rt::Executor;
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use hyper_util::service::TowerToHyperService;
+
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::task::AbortHandle;
+use tokio::task::JoinSet;
+use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
 use tonic::service::Routes;
 use tower_service::Service;
+
+use bulk::Outbound;
+pub use rope::Rope;
 
 use crate::address::Address;
 
@@ -54,19 +63,96 @@ where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     E: Clone + Send + Sync + 'static,
 {
-    let routes = TowerToHyperService::new(routes);
-    let service = hyper::service::service_fn(move |mut request: Request<Incoming>| {
-        request.extensions_mut().insert(extension.clone());
-        hyper::service::Service::call(&routes, request)
-    });
+    serve_calls(stream, move |request| {
+        route(routes.clone(), request, extension.clone())
+    })
+    .await
+}
+
+/// As [`serve`], but `answer` takes the call `path`, as a [`bulk`] one with messages up to `limit`.
+pub async fn serve_with_bulk<S, E, F>(
+    stream: S,
+    routes: Routes,
+    extension: E,
+    (path, limit): (&'static str, usize),
+    answer: impl Fn(bulk::Messages) -> F + Clone + Send + 'static,
+) -> hyper::Result<()>
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    E: Clone + Send + Sync + 'static,
+    F: Future<Output = Result<bulk::Source, Status>> + Send + 'static,
+{
+    serve_calls(stream, move |request| {
+        let (routes, extension, answer) = (routes.clone(), extension.clone(), answer.clone());
+        async move {
+            if request.uri().path() != path {
+                return route(routes, request, extension).await;
+            }
+            let answering = answer(bulk::Messages::new(request.into_body(), limit));
+            Ok(Outbound::respond(answering.await))
+        }
+    })
+    .await
+}
+
+async fn route<E>(
+    mut routes: Routes,
+    mut request: Request<Incoming>,
+    extension: E,
+) -> Result<Response<Outbound>, Infallible>
+where
+    E: Clone + Send + Sync + 'static,
+{
+    request.extensions_mut().insert(extension);
+    Ok(routes.call(request).await?.map(Outbound::Tonic))
+}
+
+async fn serve_calls<S, F>(stream: S, answer: impl Fn(Request<Incoming>) -> F) -> hyper::Result<()>
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    F: Future<Output = Result<Response<Outbound>, Infallible>> + Send + 'static,
+{
     hyper::server::conn::http2::Builder::new(TokioExecutor::new())
         .initial_connection_window_size(WINDOW_BYTES)
         .initial_stream_window_size(WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
         .max_send_buf_size(SEND_BUFFER_BYTES)
         .max_concurrent_streams(MAX_STREAMS)
-        .serve_connection(TokioIo::new(stream), service)
+        .serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer))
         .await
+}
+
+/// The tasks of a client connection. Dropping this closes it, even if the other side is mute.
+type Driver = Arc<Mutex<JoinSet<()>>>;
+
+#[derive(Clone)]
+struct Spawner(Weak<Mutex<JoinSet<()>>>);
+
+impl<F: Future + Send + 'static> Executor<F> for Spawner {
+    fn execute(&self, task: F) {
+        if let Some(Ok(mut tasks)) = self.0.upgrade().as_deref().map(Mutex::lock) {
+            while tasks.try_join_next().is_some() {}
+            tasks.spawn(async { drop(task.await) });
+        }
+    }
+}
+
+async fn connect<S, B>(stream: S) -> hyper::Result<(SendRequest<B>, Driver)>
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    B: hyper::body::Body<Data: Send, Error = Status> + Unpin + Send + 'static,
+{
+    let driver = Driver::default();
+    let spawner = Spawner(Arc::downgrade(&driver));
+    let (sender, connection) = hyper::client::conn::http2::Builder::new(spawner.clone())
+        .initial_connection_window_size(WINDOW_BYTES)
+        .initial_stream_window_size(WINDOW_BYTES)
+        .max_frame_size(FRAME_BYTES)
+        .max_send_buf_size(SEND_BUFFER_BYTES)
+        .handshake(TokioIo::new(stream))
+        .await?;
+    spawner.execute(connection);
+    Ok((sender, driver))
 }
 
 /// One client connection, for a generated client's `new`. It never redials.
@@ -74,7 +160,7 @@ where
 pub struct Channel {
     sender: SendRequest<Body>,
     authority: String,
-    driver: AbortHandle,
+    _driver: Driver,
 }
 
 impl Channel {
@@ -83,25 +169,12 @@ impl Channel {
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let (sender, connection) = hyper::client::conn::http2::Builder::new(TokioExecutor::new())
-            .initial_connection_window_size(WINDOW_BYTES)
-            .initial_stream_window_size(WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES)
-            .max_send_buf_size(SEND_BUFFER_BYTES)
-            .handshake(TokioIo::new(stream))
-            .await?;
-        let driver = tokio::spawn(connection).abort_handle();
+        let (sender, _driver) = connect(stream).await?;
         Ok(Self {
             sender,
             authority: address.to_string(),
-            driver,
+            _driver,
         })
-    }
-}
-
-impl Drop for Channel {
-    fn drop(&mut self) {
-        self.driver.abort();
     }
 }
 
