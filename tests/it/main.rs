@@ -13,6 +13,7 @@ mod client_support;
 mod demo;
 mod directory;
 mod local_sockets;
+mod memory;
 #[cfg(target_os = "linux")]
 mod shared_memory;
 mod transports;
