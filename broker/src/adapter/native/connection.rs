@@ -46,6 +46,8 @@ pub struct Connection<'a> {
     input: Input,
     /// Whether the next request has to wait.
     is_waiting: bool,
+    /// Whether the last turn ended before it had served all that was read.
+    is_behind: bool,
     /// Whether the writer holds a load of the outbox.
     has_load: bool,
     /// Whether a write has failed, after which output is thrown away.
@@ -69,6 +71,7 @@ impl<'a> Connection<'a> {
             liveness: Liveness::new(accepted.timeout, hub.uptime()),
             input: Input::Open,
             is_waiting: false,
+            is_behind: false,
             has_load: false,
             is_broken: false,
             inbound_bytes: 0,
@@ -84,11 +87,12 @@ impl<'a> Connection<'a> {
 
     fn turn(&mut self, cx: &mut Context, stream: &mut impl Stream) -> Poll<Option<Bytes>> {
         let now = self.hub.uptime();
-        let mut is_busy = self.is_reading() && self.read(cx, stream, now);
-        let was_waiting = self.is_waiting;
-        is_busy |= self.serve();
+        let was_reading = self.is_reading();
+        let mut is_busy = was_reading && self.read(cx, stream, now);
+        self.is_behind = self.serve();
         self.account_input();
-        is_busy |= was_waiting && !self.is_waiting;
+        // A stream that was not polled wakes nobody.
+        is_busy |= self.is_behind || (!was_reading && self.is_reading());
         if self.input == Input::Ended && !is_busy && !self.is_waiting {
             self.hang_up();
         }
@@ -132,8 +136,12 @@ impl<'a> Connection<'a> {
 
     fn is_reading(&self) -> bool {
         self.input == Input::Open
-            && !(self.is_waiting
+            && !(self.has_unserved()
                 && (self.reader.held_bytes() >= WINDOW_BYTES || self.is_over_budget()))
+    }
+
+    fn has_unserved(&self) -> bool {
+        self.is_waiting || self.is_behind
     }
 
     /// Answers whether the stream has to be read again, having had something to say.
@@ -199,7 +207,7 @@ impl<'a> Connection<'a> {
                 .fetch_add(held.wrapping_sub(before), Relaxed);
         }
         // Parked requests can wait for room, but half a frame can only grow.
-        if held > before && !self.is_waiting && self.is_over_budget() {
+        if held > before && !self.has_unserved() && self.is_over_budget() {
             let limit = self.hub.config.total_inbound_bytes;
             self.fail(responses::error_of(&Refusal::TooMany {
                 what: "bytes of unfinished frames",

@@ -68,7 +68,9 @@ impl Liveness {
             .min();
         let deadlines = [
             self.end_by.map(|at| (at, Due::End)),
+            // A client that has said all that it has to say owes no more frames.
             self.timeout
+                .filter(|_| self.end_by.is_none())
                 .map(|timeout| (self.heard_at + timeout, Due::Silence(timeout))),
             interval.map(|interval| (self.sent_at + interval, Due::Heartbeat)),
         ];
