@@ -39,7 +39,7 @@ pub struct NewTopic {
 }
 
 /// Which topics a command means.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Selection {
     /// An id or a pattern. With an `owner`, another's topic counts as missing.
     Id { id: TopicId, owner: Option<u64> },

@@ -7,24 +7,34 @@ use crate::model::{Patterns, Refusal, Selection, Set, TopicId, TopicInfo};
 impl Node {
     /// The existing topics that these select, each once. A pattern selects all that match now.
     pub(super) fn select_all(&self, selections: &[Selection]) -> Result<Set<TopicId>, Refusal> {
-        let mut ids = Set::default();
+        let (mut ids, mut patterns) = (Set::default(), Patterns::default());
         for selection in selections {
-            ids.extend(self.select(selection)?.into_iter().map(|(id, _)| id));
+            match selection {
+                Selection::Id { id, .. } if id.is_pattern() => {
+                    patterns.edit(id.as_str(), |list| list.push(()))
+                }
+                _ => ids.extend(self.select(selection)?.into_iter().map(|(id, _)| id)),
+            }
+        }
+        if !patterns.is_empty() {
+            ids.extend(self.matching(&patterns).into_iter().map(|(id, _)| id));
         }
         Ok(ids)
+    }
+
+    /// One pass over the catalogue, however many patterns there are. Sorted by id.
+    fn matching(&self, patterns: &Patterns<()>) -> Vec<(TopicId, Holder)> {
+        let topics = self.catalogue.topics();
+        let matching = topics.filter(|(id, _)| patterns.matches(id.as_str()));
+        let mut found: Vec<_> = matching.map(|(id, holder)| (id.clone(), holder)).collect();
+        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        found
     }
 
     pub(super) fn select(&self, selection: &Selection) -> Result<Vec<(TopicId, Holder)>, Refusal> {
         match selection {
             Selection::Id { id, .. } if id.is_pattern() => {
-                let pattern = Patterns::of(id.as_str());
-                let matching = self
-                    .catalogue
-                    .topics()
-                    .filter(|(id, _)| pattern.matches(id.as_str()));
-                let mut found: Vec<_> = matching.map(|(id, holder)| (id.clone(), holder)).collect();
-                found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-                Ok(found)
+                Ok(self.matching(&Patterns::of(id.as_str())))
             }
             Selection::Id { id, owner } => {
                 let holder = self.catalogue.holder(id).filter(|holder| match holder {

@@ -7,7 +7,7 @@ use trefoil_proto::bus::{self, CommandType};
 use super::bad_request;
 use super::responses::error_of;
 use crate::model::{
-    Command, MemoryLimits, NewTopic, Refusal, Selection, SubscribeOptions, TopicId,
+    Command, MemoryLimits, NewTopic, Refusal, Selection, Set, SubscribeOptions, TopicId,
 };
 
 const DEFAULT_MEMORY_BYTES: usize = 64 << 20;
@@ -43,11 +43,11 @@ fn translate(command: bus::Command) -> Result<Option<Command>, Refusal> {
             watch,
             memory: command.memory.map(memory_limits),
         },
-        CommandType::UnpubTopics => Command::Undeclare(each(topics, selection)?),
-        CommandType::DeleteTopics => Command::Delete(each(topics, single_selection)?),
-        CommandType::SubTopics => Command::Subscribe(each(topics, selection)?, options),
-        CommandType::UnsubTopics => Command::Unsubscribe(each(topics, selection)?, options),
-        CommandType::GetTopics => Command::Describe(each(topics, selection)?),
+        CommandType::UnpubTopics => Command::Undeclare(distinct(topics, selection)?),
+        CommandType::DeleteTopics => Command::Delete(distinct(topics, single_selection)?),
+        CommandType::SubTopics => Command::Subscribe(distinct(topics, selection)?, options),
+        CommandType::UnsubTopics => Command::Unsubscribe(distinct(topics, selection)?, options),
+        CommandType::GetTopics => Command::Describe(distinct(topics, selection)?),
         CommandType::GetAllTopics => Command::ListTopics,
         CommandType::GetSubscriptions => Command::ListSubscriptions,
         CommandType::GetPublications => Command::ListPublications,
@@ -86,6 +86,15 @@ fn memory_limits(
         retention: Duration::from_millis(retention_ms),
         max_bytes,
     }
+}
+
+/// Repeats are left out, since each would make the core search again.
+fn distinct(
+    topics: impl Iterator<Item = bus::Topic>,
+    translate: fn(bus::Topic) -> Result<Selection, Refusal>,
+) -> Result<Vec<Selection>, Refusal> {
+    let selections: Result<Set<_>, _> = topics.map(translate).collect();
+    Ok(selections?.into_iter().collect())
 }
 
 fn new_topic(bus::Topic { id, name, .. }: bus::Topic) -> Result<NewTopic, Refusal> {
