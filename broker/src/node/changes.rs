@@ -86,7 +86,7 @@ impl Node {
             let is_direct = subscription.is_direct();
             direct.extend(is_direct.then_some(id));
             // The command of one that is still starting finds out for itself.
-            if subscription.has_started() {
+            if subscription.has_started() || self.router.sinks.is_early(subscription.sink, id) {
                 *readers.entry(subscription.sink).or_insert(false) |=
                     is_direct && matches!(kind, NoticeKind::Ended(_));
             }

@@ -128,12 +128,14 @@ impl Node {
                 Err(Refusal::Unconfirmed)
             }
         };
-        let (mut gated, mut unsubscribed) = (false, Vec::new());
+        let (mut gated, mut started, mut unsubscribed) = (false, Vec::new(), Vec::new());
         let outcome = match awaited {
             Awaited::Take(taken) => self.finish_taking(client, taken, confirmed),
             Awaited::Subscribe(subscribed) => {
                 gated = subscribed.gated;
-                self.finish_subscribing(&subscribed, confirmed)
+                let outcome = self.finish_subscribing(client, &subscribed, confirmed);
+                started = subscribed.fresh;
+                outcome
             }
             Awaited::Unsubscribe(subscriptions, topics) => {
                 subscriptions
@@ -147,6 +149,7 @@ impl Node {
         };
         let reply = outcome.unwrap_or_else(Reply::Refused);
         if confirmed && self.mesh.version() > version {
+            self.router.sinks.release_early(client, &started);
             // The command was undone, and that too must be true everywhere before it is answered.
             return self.pending.push_back(Pending {
                 version: self.mesh.version(),
@@ -157,6 +160,7 @@ impl Node {
             });
         }
         self.router.sinks.reply(client, request, reply);
+        self.router.sinks.release_early(client, &started);
         if gated {
             self.router.sinks.set_gate(client, false);
         }

@@ -103,11 +103,6 @@ impl Node {
             fresh: Vec::new(),
             gated: group.is_some(),
         };
-        let phase = if subscribed.gated {
-            Phase::Active
-        } else {
-            Phase::Starting
-        };
         if subscribed.gated {
             self.router.sinks.set_gate(client, true);
         }
@@ -115,6 +110,12 @@ impl Node {
         for (existing, interest) in wanted {
             let text = interest.selector.text.clone();
             let id = existing.unwrap_or_else(|| {
+                let phase = if subscribed.gated {
+                    Phase::Active
+                } else {
+                    // The version that counting its interest is about to make.
+                    Phase::Starting(self.mesh.version() + 1)
+                };
                 let id = self.router.subscribe(Subscription {
                     interest: interest.clone(),
                     sink: client,
@@ -174,14 +175,17 @@ impl Node {
     /// Activates a command's subscriptions, or undoes it if one of its topics has ended meanwhile.
     pub(super) fn finish_subscribing(
         &mut self,
+        client: ClientId,
         subscribed: &Subscribed,
         confirmed: bool,
     ) -> Result<Reply, Refusal> {
         let Subscribed { all, fresh, gated } = subscribed;
         // Behind a gate, the notice of such an end already waits.
-        let ended = all
-            .iter()
-            .find(|(id, _)| !gated && self.router.subscriptions().get(*id).is_none());
+        let ended = all.iter().find(|&&(id, _)| {
+            !gated
+                && self.router.subscriptions().get(id).is_none()
+                && !self.router.sinks.is_early(client, id)
+        });
         if ended.is_some() || !confirmed {
             fresh.iter().for_each(|&id| self.remove_subscription(id));
             return Err(ended.map_or(Refusal::Unconfirmed, |(_, id)| {

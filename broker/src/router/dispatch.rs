@@ -235,13 +235,16 @@ impl<'a> Dispatch<'a> {
         let Some(sink) = self.sinks.all.get_mut(target.sink) else {
             return false;
         };
-        if self.source.applied >= target.until
+        if !(target.since..target.until).contains(&self.source.applied)
             || sink.closing.is_some()
             || sink.offered == unit.number
         {
             return false;
         }
         sink.offered = unit.number;
+        if target.since != 0 {
+            sink.start_early(target.subscription);
+        }
         let Workspace {
             formats,
             shares,

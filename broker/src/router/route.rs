@@ -23,6 +23,8 @@ pub struct Target {
     pub paced: bool,
     /// It gets messages from brokers that have applied less than this version of our table.
     pub until: u64,
+    /// While it is starting, they must have applied this version. Else 0.
+    pub since: u64,
 }
 
 /// One subscription here, or several at a peer, in a group.
@@ -95,10 +97,10 @@ impl Route {
             .into_iter()
             .filter(|(_, found)| !consumers.contains(&found.sink))
         {
-            let until = match found.phase {
-                Phase::Starting => continue,
-                Phase::Active => u64::MAX,
-                Phase::Leaving(version) => version,
+            let (since, until) = match found.phase {
+                Phase::Starting(version) => (version, u64::MAX),
+                Phase::Active => (0, u64::MAX),
+                Phase::Leaving(version) => (0, version),
             };
             let target = Target {
                 sink: found.sink,
@@ -106,6 +108,7 @@ impl Route {
                 lossy: found.lossy,
                 paced: false,
                 until,
+                since,
             };
             route.add(&found.interest, Place::Here(target), 1);
         }
@@ -120,7 +123,9 @@ impl Route {
             });
         }
         for audience in route.by_key.values_mut().chain([&mut route.everyone]) {
-            audience.targets.sort_by_key(|target| target.lossy);
+            audience
+                .targets
+                .sort_by_key(|target| (target.lossy, target.since));
             audience.members.sort_by(|a, b| a.group.cmp(&b.group));
         }
         route
@@ -139,6 +144,7 @@ impl Route {
             lossy: false,
             paced: true,
             until: u64::MAX,
+            since: 0,
         };
         route.add(&subscription.interest, Place::Here(target), 1);
         route

@@ -1,10 +1,11 @@
 //! One connection as the router sees it: its outbox, and whether it keeps up.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::ledger::Mark;
 use super::outbox::Outbox;
+use super::subscriptions::SubscriptionId;
 use crate::model::{BrokerId, Map, Notice, NoticeKind, Refusal, Selector, Set, TopicId, TopicInfo};
 
 /// Which of the router's encodings a sink takes.
@@ -49,9 +50,19 @@ pub struct Sink {
     pub share: Option<usize>,
     /// The number of the last message offered to it, which keeps it from getting one twice.
     pub offered: u64,
+    /// Starting subscriptions that have had a message. Each has closed the outbox's gate once.
+    pub early: BTreeSet<SubscriptionId>,
 }
 
 impl Sink {
+    /// Keeps what is queued from now on behind the reply that a subscription still waits for.
+    #[cold]
+    pub fn start_early(&mut self, subscription: SubscriptionId) {
+        if self.early.insert(subscription) {
+            self.outbox.close_gate();
+        }
+    }
+
     #[inline]
     pub fn is_lossy(&self) -> bool {
         matches!(self.pace, Pace::Stalled { .. } | Pace::Lossy)

@@ -7,6 +7,7 @@ use slotmap::SlotMap;
 use super::ledger::Ledger;
 use super::outbox::Output;
 use super::sink::{EncodingId, Pace, Sink};
+use super::subscriptions::SubscriptionId;
 use crate::config::Config;
 use crate::model::{BrokerId, ClientId, Map, Notice, Refusal, Reply, Selector, Set};
 
@@ -146,6 +147,24 @@ impl Sinks {
                 sink.outbox.open_gate()
             }
         });
+    }
+
+    /// Whether a starting subscription has had a message.
+    pub fn is_early(&self, id: ClientId, subscription: SubscriptionId) -> bool {
+        let sink = self.all.get(id);
+        sink.is_some_and(|sink| sink.early.contains(&subscription))
+    }
+
+    /// Lets out the messages that these subscriptions got while they were starting.
+    pub fn release_early(&mut self, id: ClientId, subscriptions: &[SubscriptionId]) {
+        if let Some(sink) = self.all.get_mut(id).filter(|sink| !sink.early.is_empty()) {
+            for subscription in subscriptions {
+                if sink.early.remove(subscription) {
+                    sink.outbox.open_gate();
+                }
+            }
+            self.wake(id);
+        }
     }
 
     /// Ends a connection after all that it is owed has been written.

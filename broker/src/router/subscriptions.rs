@@ -23,7 +23,7 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn has_started(&self) -> bool {
-        self.phase != Phase::Starting
+        !matches!(self.phase, Phase::Starting(_))
     }
 
     pub fn is_direct(&self) -> bool {
@@ -33,8 +33,9 @@ impl Subscription {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
-    /// Not every peer knows of it yet, so it gets nothing.
-    Starting,
+    /// It entered our table at this version, which not every peer has applied. What the others send
+    /// waits behind the reply, since their publishers count this subscription already.
+    Starting(u64),
     Active,
     /// It left our table at this version, and gets what a peer sent before applying that.
     Leaving(u64),

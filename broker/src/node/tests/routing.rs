@@ -129,3 +129,35 @@ fn what_was_sent_before_an_unsubscribe_reached_its_broker_is_delivered() {
         "{heard:?}"
     );
 }
+
+#[test]
+fn a_publisher_that_counts_a_subscription_reaches_it_before_every_broker_does() {
+    for home in [0, 1] {
+        let mut rig = Rig::new();
+        let writer = rig.client(home, &create("t"));
+        let reader = rig.connect(1);
+        rig.cut.push([1, 2]);
+        rig.start(reader, &subscribe("t"));
+        rig.flow();
+        rig.publish(writer, "t", "", "first reading");
+        rig.start(writer, &Command::Delete(by_id("t")));
+        rig.flow();
+        assert_eq!(rig.read(reader), []);
+        rig.cut.clear();
+        rig.flow();
+        let heard = rig.read(reader);
+        assert!(matches!(heard[0], Heard::Reply(Reply::Topics(_))));
+        let ended = Heard::Notice(NoticeKind::Ended(Ending::Deleted), true);
+        assert_eq!(heard[1..], [data("first reading"), ended]);
+    }
+}
+
+#[test]
+fn a_starting_subscription_gets_nothing_that_was_sent_for_another() {
+    let mut rig = Rig::new();
+    let writer = rig.client(0, &declare("t"));
+    let _other = rig.client(1, &subscribe("t"));
+    let reader = rig.connect(1);
+    rig.offer(writer, "t", "", "too soon");
+    assert!(matches!(rig.ask(reader, &subscribe("t")), Reply::Topics(_)));
+}
