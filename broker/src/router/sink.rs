@@ -50,11 +50,18 @@ pub struct Sink {
     pub share: Option<usize>,
     /// The number of the last message offered to it, which keeps it from getting one twice.
     pub offered: u64,
+    /// The size of the replies and notices in the load that the adapter is writing.
+    pub loaded_talk_bytes: usize,
     /// Starting subscriptions that have had a message. Each has closed the outbox's gate once.
     pub early: BTreeSet<SubscriptionId>,
 }
 
 impl Sink {
+    /// The size of the replies and notices that have not been written.
+    pub fn talk_bytes(&self) -> usize {
+        self.outbox.talk_bytes() + self.loaded_talk_bytes
+    }
+
     /// Keeps what is queued from now on behind the reply that a subscription still waits for.
     #[cold]
     pub fn start_early(&mut self, subscription: SubscriptionId) {

@@ -127,8 +127,25 @@ impl Sinks {
             return self.evict(id, Refusal::Backlog);
         }
         put(sink);
-        self.talk_bytes += sink.outbox.talk_bytes() - before;
+        let added = sink.outbox.talk_bytes() - before;
+        self.talk_bytes += added;
         self.wake(id);
+        if added > TALK_PAUSE_BYTES {
+            self.make_room_for(id);
+        }
+    }
+
+    /// Closes the others that leave the most replies unread, while all together hold too much.
+    fn make_room_for(&mut self, asker: ClientId) {
+        while self.talk_bytes > self.total_budget
+            && let Some((id, _)) = self
+                .all
+                .iter()
+                .filter(|(id, sink)| *id != asker && sink.talk_bytes() > TALK_PAUSE_BYTES)
+                .max_by_key(|(_, sink)| sink.talk_bytes())
+        {
+            self.evict(id, Refusal::Backlog);
+        }
     }
 
     /// Whether the client must read its replies before it may ask for more.
@@ -190,7 +207,8 @@ impl Sinks {
         self.set_pace(id, Pace::Lossy);
         if let Some(sink) = self.all.get_mut(id) {
             self.busy_count -= usize::from(!sink.marks.is_empty());
-            self.talk_bytes -= sink.outbox.talk_bytes();
+            self.talk_bytes -= sink.talk_bytes();
+            sink.loaded_talk_bytes = 0;
             sink.marks
                 .drain(..)
                 .for_each(|mark| self.ledger.settle(mark, None));
@@ -221,12 +239,14 @@ impl Sinks {
             self.drained.push(id);
         }
         let has_room = sink.outbox.backlog() <= self.budget / 2;
-        self.talk_bytes -= sink.outbox.talk_bytes();
+        self.talk_bytes -= sink.talk_bytes();
         if has_room {
             sink.report_missed();
         }
+        let unwritten = sink.outbox.talk_bytes();
         sink.outbox.take_load(load);
-        self.talk_bytes += sink.outbox.talk_bytes();
+        sink.loaded_talk_bytes = unwritten - sink.outbox.talk_bytes();
+        self.talk_bytes += unwritten;
         if let Some(why) = sink
             .closing
             .as_deref()

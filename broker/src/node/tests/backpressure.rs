@@ -105,3 +105,29 @@ fn at_the_overall_budget_the_largest_backlog_stalls_at_once() {
         ))
     );
 }
+
+#[test]
+fn listings_that_are_never_read_count_against_the_overall_budget() {
+    let mut rig = Rig::with(&Config {
+        total_outbound_bytes: 5 << 20,
+        ..Config::default()
+    });
+    let topics = (0..2000).map(|number| NewTopic {
+        id: id(&number.to_string()),
+        name: "n".repeat(1000),
+    });
+    let (topics, watch) = (topics.collect(), false);
+    let healthy = rig.client(0, &Command::Create { topics, watch });
+    let stuck = [(); 5].map(|()| {
+        let client = rig.connect(0);
+        rig.start(client, &Command::ListTopics);
+        let sinks = &mut rig.nodes[0].router.sinks;
+        let taken = sinks.take_load(client.1, Duration::ZERO, &mut Vec::new());
+        assert_eq!(taken, Ok(()));
+        client.1
+    });
+    let listing = rig.ask(healthy, &Command::ListTopics);
+    assert!(matches!(listing, Reply::Listing(topics) if topics.len() == 2000));
+    let sinks = &rig.nodes[0].router.sinks;
+    assert_eq!(stuck.iter().filter(|&&id| sinks.is_open(id)).count(), 1);
+}
