@@ -8,6 +8,7 @@ use clap::Parser;
 use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen};
 use trefoil_proto::address::{Address, AddressError};
 
+use crate::limits::Limits;
 use crate::units::Size;
 
 const EXAMPLES: &str = "\
@@ -61,6 +62,8 @@ pub struct Arguments {
     /// How many threads serve connections [default: half the cores, from 1 to 8]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    limits: Limits,
 }
 
 impl Arguments {
@@ -70,6 +73,7 @@ impl Arguments {
         config.lossy = self.lossy;
         config.total_memory_topic_bytes = self.max_memory_topics.0;
         config.max_message_bytes = self.max_message.0;
+        self.limits.apply(&mut config);
 
         let Some(port) = self.port else {
             return (config, None);

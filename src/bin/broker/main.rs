@@ -1,6 +1,7 @@
 //! The `broker` command.
 
 mod arguments;
+mod limits;
 mod units;
 
 use std::num::NonZeroUsize;

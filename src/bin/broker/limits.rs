@@ -1,0 +1,57 @@
+//! The flags for the limits that the broker's errors name.
+
+use clap::Args;
+use trefoil_broker::Config;
+
+use crate::units::Size;
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+pub struct Limits {
+    /// How many clients this broker serves at once
+    #[arg(long, value_name = "N", default_value_t = Config::default().max_connections)]
+    max_connections: usize,
+    /// How many topics the network may have before this broker refuses to add more
+    #[arg(long, value_name = "N", default_value_t = Config::default().max_topics)]
+    max_topics: usize,
+    /// How many topics one connection may own or declare
+    #[arg(long, value_name = "N", default_value_t = Config::default().max_topics_per_client)]
+    max_topics_per_client: usize,
+    /// How many subscriptions this broker holds
+    #[arg(long, value_name = "N", default_value_t = Config::default().max_subscriptions)]
+    max_subscriptions: usize,
+    /// How many subscriptions one connection may have
+    #[arg(long, value_name = "N", default_value_t = Config::default().max_subscriptions_per_client)]
+    max_subscriptions_per_client: usize,
+    /// How much unserved input all connections together may hold
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().total_inbound_bytes))]
+    max_inbound_total: Size,
+    /// How much may wait to be written to one connection before its publishers wait
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().outbound_bytes), value_parser = budget)]
+    max_outbound: Size,
+    /// How much may wait to be written to all connections together
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().total_outbound_bytes), value_parser = budget)]
+    max_outbound_total: Size,
+}
+
+impl Limits {
+    pub fn apply(self, config: &mut Config) {
+        config.max_connections = self.max_connections;
+        config.max_topics = self.max_topics;
+        config.max_topics_per_client = self.max_topics_per_client;
+        config.max_subscriptions = self.max_subscriptions;
+        config.max_subscriptions_per_client = self.max_subscriptions_per_client;
+        config.total_inbound_bytes = self.max_inbound_total.0;
+        config.outbound_bytes = self.max_outbound.0;
+        config.total_outbound_bytes = self.max_outbound_total.0;
+    }
+}
+
+/// A smaller budget is most likely a number without its unit.
+fn budget(text: &str) -> Result<Size, String> {
+    const LEAST: Size = Size(64 << 10);
+    match text.parse()? {
+        Size(bytes) if bytes < LEAST.0 => Err(format!("the least is {LEAST}")),
+        size => Ok(size),
+    }
+}
