@@ -5,6 +5,7 @@ mod console;
 pub mod harness;
 
 mod broker;
+mod bus;
 mod client_bus;
 mod client_protocol;
 mod client_recovery;
