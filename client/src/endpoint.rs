@@ -79,14 +79,16 @@ impl Connector for Tcp {
     }
 
     fn sibling(&self, address: Address) -> Option<Endpoint> {
-        // Another machine's loopback is that machine, not this one.
-        let address = if address.is_loopback() && !self.0.is_loopback() {
-            Address::new(self.0.host(), address.port()).ok()?
-        } else {
-            address
-        };
-        Some(Endpoint::tcp(address))
+        as_seen_from(&self.0, address).map(Endpoint::tcp)
     }
+}
+
+/// An address that `teller` has named. Another machine's loopback is that machine, not this one.
+pub(crate) fn as_seen_from(teller: &Address, address: Address) -> Option<Address> {
+    if address.is_loopback() && !teller.is_loopback() {
+        return Address::new(teller.host(), address.port()).ok();
+    }
+    Some(address)
 }
 
 impl fmt::Display for Tcp {

@@ -46,6 +46,7 @@ mod publish;
 mod request;
 mod terms;
 mod topic;
+mod udp;
 
 pub use client::Client;
 pub use endpoint::{Connecting, Connector, Endpoint, Stream};

@@ -42,6 +42,10 @@ pub struct CommonOptions {
     #[arg(long, value_name = "PATH", conflicts_with_all = ["host", "unix"])]
     shm: Option<PathBuf>,
 
+    /// Reach the broker over UDP: messages may be missed, and are at most 1,024 bytes
+    #[arg(long, conflicts_with_all = ["unix", "shm"])]
+    udp: bool,
+
     /// The most characters that `publish` takes in a message
     #[arg(
         long,
@@ -118,7 +122,11 @@ impl CommonOptions {
         Ok(broker
             .into_iter()
             .chain(directory)
-            .map(Endpoint::tcp)
+            .map(if self.udp {
+                Endpoint::udp
+            } else {
+                Endpoint::tcp
+            })
             .collect())
     }
 }

@@ -10,6 +10,7 @@ pub mod grpc;
 pub mod listen;
 #[cfg(all(feature = "shm", target_os = "linux"))]
 pub mod shm;
+pub mod udp;
 
 /// The protocol between a client and its broker.
 #[allow(missing_docs, clippy::all)]

@@ -18,3 +18,6 @@ mod memory;
 #[cfg(target_os = "linux")]
 mod shared_memory;
 mod transports;
+mod udp_client;
+mod udp_plain;
+mod udp_proxy;

@@ -52,6 +52,10 @@ mod tcp {
     conforms!(Tcp: basics, streams, consoles);
 }
 
+mod udp {
+    conforms!(Udp: basics, consoles);
+}
+
 mod unix {
     conforms!(Unix: basics, streams, consoles);
 }

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tracing::info;
 use trefoil_proto::address::Address;
@@ -11,7 +12,7 @@ use trefoil_proto::listen;
 
 use super::{Broker, ListenError};
 use crate::transport::grpc::{self, Member};
-use crate::transport::{Whereabouts, tcp};
+use crate::transport::{Whereabouts, tcp, udp};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -83,12 +84,12 @@ impl Broker {
             address: SocketAddr::new(ip, options.port).to_string(),
             cause,
         };
-        let listener = listen::bind(ip, options.port).map_err(failed)?;
-        let listening = listener.local_addr().map_err(failed)?;
+        let listener = bind(ip, options.port)?;
+        let listening = listener.0.local_addr().map_err(failed)?;
         // Loopback has a second address on the machines that have IPv6.
         let second = chosen
             .is_none()
-            .then(|| listen::bind(Ipv6Addr::LOCALHOST.into(), listening.port()).ok())
+            .then(|| bind(Ipv6Addr::LOCALHOST.into(), listening.port()).ok())
             .flatten();
 
         let whereabouts = Arc::new(Whereabouts {
@@ -119,7 +120,8 @@ impl Broker {
             node.start_joining(options.directory.is_some(), hub.uptime());
             node.mesh.name(options.brokers);
         });
-        for listener in [listener].into_iter().chain(second) {
+        for (listener, socket) in [listener].into_iter().chain(second) {
+            hub.spawn(udp::accept(socket, door.clone()));
             door.keep_open(tcp::accept(listener, door.clone(), services.clone()));
         }
         if let Some(directory) = options.directory {
@@ -129,5 +131,22 @@ impl Broker {
             );
         }
         Ok(listening)
+    }
+}
+
+/// Takes one port number for both TCP and UDP.
+fn bind(ip: IpAddr, port: u16) -> Result<(TcpListener, udp::Socket), ListenError> {
+    let failed = |address: String, cause| ListenError::Bind { address, cause };
+    let failed_tcp = |cause| failed(SocketAddr::new(ip, port).to_string(), cause);
+    // A port that the system picks for TCP may be taken for UDP.
+    let mut retries = if port == 0 { 16 } else { 0 };
+    loop {
+        let listener = listen::bind(ip, port).map_err(failed_tcp)?;
+        let address = listener.local_addr().map_err(failed_tcp)?;
+        match udp::Socket::bind(address) {
+            Ok(socket) => return Ok((listener, socket)),
+            Err(_) if retries > 0 => retries -= 1,
+            Err(cause) => return Err(failed(format!("{address} (UDP)"), cause)),
+        }
     }
 }

@@ -102,6 +102,12 @@ impl Router {
         self.workspace.counters
     }
 
+    /// Counts messages that a transport has lost.
+    #[cfg(feature = "network")]
+    pub fn count_drops(&mut self, count: u64) {
+        self.workspace.counters.drops += count;
+    }
+
     /// The times that messages took since this was last called.
     pub fn take_times(&mut self) -> Spread {
         std::mem::take(&mut self.sinks.ledger.times)

@@ -11,6 +11,8 @@ pub mod shm;
 pub mod socket_file;
 #[cfg(feature = "network")]
 pub mod tcp;
+#[cfg(feature = "network")]
+pub mod udp;
 #[cfg(unix)]
 pub mod unix;
 

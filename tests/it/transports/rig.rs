@@ -14,6 +14,7 @@ const BROKERS: usize = 3;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Transport {
     Tcp,
+    Udp,
     Unix,
     #[cfg(target_os = "linux")]
     Shm,
@@ -71,6 +72,9 @@ impl Rig {
     pub fn console(&self, binary: &str, at: usize, name: &str) -> Console {
         match self.transport.path_option() {
             Some(option) => Console::start(binary, &[name, option, &self.path(at)]),
+            None if self.transport == Transport::Udp => {
+                Console::start(binary, &[name, &local(self.ports[at]), "--udp"])
+            }
             None => Console::start(binary, &[name, &local(self.ports[at])]),
         }
     }
@@ -78,6 +82,7 @@ impl Rig {
     pub fn endpoint(&self, at: usize) -> Endpoint {
         match (self.transport, &self.brokers[at]) {
             (Transport::Tcp, _) => local(self.ports[at]).parse().unwrap(),
+            (Transport::Udp, _) => Endpoint::udp(local(self.ports[at]).parse().unwrap()),
             (Transport::Unix, _) => Endpoint::unix(self.path(at)),
             #[cfg(target_os = "linux")]
             (Transport::Shm, _) => Endpoint::shm(self.path(at)),

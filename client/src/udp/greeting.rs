@@ -1,0 +1,186 @@
+//! The start of a UDP connection: the Handshake, repeated until a cookie and then a segment come.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::pin::pin;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use prost::Message;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::net::UdpSocket;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use trefoil_proto::bus::{self, ErrorCode, request, response};
+use trefoil_proto::frame;
+use trefoil_proto::udp::{self, MAX_DATAGRAM_BYTES, MIN_FIRST_BYTES};
+
+use crate::Address;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_millis(300);
+/// How long each of a host's addresses is tried alone.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// After this much silence, the place may be a directory.
+const DOUBT: Duration = Duration::from_millis(1500);
+const MAX_REFERRAL_BYTES: usize = 1 << 20;
+
+pub enum Greeted {
+    /// A broker has answered, with this segment.
+    Session(UdpSocket, bus::Segment),
+    /// A directory has, with this frame.
+    Referred(Bytes),
+}
+
+/// Takes the Handshake from `stream`, and brings it to `address`.
+pub async fn greet(
+    address: &Address,
+    stream: &mut (impl AsyncRead + Unpin),
+) -> io::Result<Greeted> {
+    let request = bus::Request::decode(read_frame(stream, frame::MAX_HANDSHAKE_BYTES).await?)?;
+    let Some(request::Payload::Handshake(mut handshake)) = request.payload else {
+        return Err(io::Error::other("the first frame is not a Handshake"));
+    };
+    handshake.udp_session = (uuid::Uuid::new_v4().as_u128() as u32).max(1);
+    let mut finding = pin!(find(address, &handshake));
+    let found = match timeout(DOUBT, &mut finding).await {
+        Ok(Ok(found)) => found,
+        Ok(Err(fault)) => return ask_directory(address, &handshake).await.ok_or(fault),
+        Err(_) => tokio::select! {
+            found = finding => found?,
+            Some(referred) = ask_directory(address, &handshake) => return Ok(referred),
+        },
+    };
+    let (socket, mut answer) = found;
+    let mut handshake = handshake.clone();
+    loop {
+        handshake.cookie = match answer {
+            Answer::Cookie(cookie) => cookie,
+            Answer::Segment(segment) => return Ok(Greeted::Session(socket, segment)),
+        };
+        answer = exchange(&socket, &handshake).await?;
+    }
+}
+
+enum Answer {
+    Cookie(Bytes),
+    Segment(bus::Segment),
+}
+
+/// The first of the host's addresses to answer. Without a cookie, the others keep nothing.
+async fn find(address: &Address, handshake: &bus::Handshake) -> io::Result<(UdpSocket, Answer)> {
+    let mut untried = address.resolve().await?.into_iter();
+    let (mut attempts, mut first_error) = (JoinSet::new(), None);
+    loop {
+        if let Some(next) = untried.next() {
+            attempts.spawn(try_address(next, handshake.clone()));
+        }
+        let finished = tokio::select! {
+            finished = attempts.join_next() => finished,
+            () = sleep(HEAD_START), if untried.len() > 0 => continue,
+        };
+        match finished.transpose()? {
+            Some(Ok(found)) => return Ok(found),
+            Some(Err(error)) => first_error = first_error.or(Some(error)),
+            None => return Err(first_error.unwrap_or(io::Error::other("the host has no address"))),
+        }
+    }
+}
+
+async fn try_address(to: SocketAddr, handshake: bus::Handshake) -> io::Result<(UdpSocket, Answer)> {
+    let any: IpAddr = match to {
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let socket = UdpSocket::bind((any, 0)).await?;
+    socket.connect(to).await?;
+    let answer = exchange(&socket, &handshake).await?;
+    Ok((socket, answer))
+}
+
+/// Repeats the Handshake until it is answered.
+async fn exchange(socket: &UdpSocket, handshake: &bus::Handshake) -> io::Result<Answer> {
+    let datagram = framed(bus::Handshake {
+        padding: vec![0; MIN_FIRST_BYTES].into(),
+        ..handshake.clone()
+    });
+    if datagram.len() > MAX_DATAGRAM_BYTES {
+        return Err(io::Error::other("the client's name is too long"));
+    }
+    let (mut pause, mut buffer) = (FIRST_PAUSE, vec![0; MAX_DATAGRAM_BYTES]);
+    loop {
+        socket.send(&datagram).await?;
+        let again_at = Instant::now() + pause;
+        pause = MAX_PAUSE.min(pause * 2);
+        while let Ok(received) = timeout_at(again_at, receive(socket, &mut buffer)).await {
+            let received = received?;
+            let segment = udp::segment(received);
+            if let Some(segment) = segment.filter(|it| it.session == handshake.udp_session) {
+                return Ok(Answer::Segment(segment));
+            }
+            let Some(response::Payload::Shakehand(shakehand)) = response(received).payload else {
+                continue;
+            };
+            if shakehand.cookie.is_empty() {
+                let lack = format!("the broker does not offer {:?}", udp::FEATURE);
+                let refusal = shakehand.error.map(|error| error.description);
+                return Err(io::Error::other(refusal.unwrap_or(lack)));
+            } else if shakehand.cookie != handshake.cookie {
+                return Ok(Answer::Cookie(shakehand.cookie));
+            }
+        }
+    }
+}
+
+/// Waits for a datagram, or for word that the port is closed.
+pub async fn receive<'a>(socket: &UdpSocket, buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
+    let fault = || socket.take_error()?.ok_or(io::ErrorKind::WouldBlock.into());
+    let length = tokio::select! {
+        biased;
+        length = socket.recv(buffer) => length?,
+        fault = socket.async_io(Interest::ERROR, fault) => return Err(fault?),
+    };
+    Ok(&buffer[..length])
+}
+
+/// The first frame of a datagram; empty if that is no response.
+pub fn response(datagram: &[u8]) -> bus::Response {
+    let body = frame::peek(datagram, MAX_DATAGRAM_BYTES).ok().flatten();
+    bus::Response::decode(body.unwrap_or_default()).unwrap_or_default()
+}
+
+/// A directory speaks only TCP. Whatever else answers there is left alone.
+async fn ask_directory(address: &Address, handshake: &bus::Handshake) -> Option<Greeted> {
+    // With no instance, so that it replaces nothing if this is a broker.
+    let question = framed(bus::Handshake {
+        instance: Bytes::new(),
+        udp_session: 0,
+        ..handshake.clone()
+    });
+    let mut stream = address.connect().await.ok()?;
+    stream.write_all(&question).await.ok()?;
+    let body = read_frame(&mut stream, MAX_REFERRAL_BYTES).await.ok()?;
+    let answer = bus::Response::decode(body).ok()?;
+    let Some(response::Payload::Shakehand(shakehand)) = &answer.payload else {
+        return None;
+    };
+    let mut referral = BytesMut::new();
+    frame::put(&answer, &mut referral);
+    let is_directory = shakehand.error.as_ref()?.code() == ErrorCode::UseABroker;
+    is_directory.then(|| Greeted::Referred(referral.freeze()))
+}
+
+fn framed(handshake: bus::Handshake) -> BytesMut {
+    let (payload, mut out) = (request::Payload::Handshake(handshake), BytesMut::new());
+    let payload = Some(payload);
+    frame::put(&bus::Request { id: 0, payload }, &mut out);
+    out
+}
+
+async fn read_frame(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<Bytes> {
+    let prefix = stream.read_u32().await?.to_be_bytes();
+    let length = frame::announced(&prefix, limit).map_err(io::Error::other)?;
+    let mut body = vec![0; length.unwrap_or_default()];
+    stream.read_exact(&mut body).await?;
+    Ok(body.into())
+}
