@@ -4,7 +4,7 @@ use trefoil_proto::bus::CommandType::*;
 use trefoil_proto::bus::notice::Kind;
 
 use super::*;
-use crate::harness::Network;
+use crate::harness::{Network, eventually_eq};
 
 fn watching(kind: CommandType, id: &str) -> Command {
     Command {
@@ -64,6 +64,8 @@ fn a_sensor_that_wakes_on_the_count_reaches_a_subscriber_that_still_awaits_its_r
     let request = bob.send(Ask::Command(command(SubTopics, "t")));
     assert_eq!(next_count(&mut sensor), 1);
     sensor.publish("t", "first reading").unwrap();
+    let mut meter = network[1].client("meter");
+    eventually_eq(|| measure(&mut meter, ["num_msgs.sent"]), [1.0]);
     network[2].thaw();
     assert_eq!(bob.frame().unwrap().id, request);
     assert_eq!(bob.text(), "first reading");
