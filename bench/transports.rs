@@ -2,15 +2,18 @@
 //!
 //! `cargo build --release --bin broker --example transports && target/release/examples/transports`
 
-use std::io::{BufRead, BufReader};
+mod brokers;
+
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use trefoil::{Client, Endpoint, Event, Events, Message, Options};
+
+use brokers::Broker;
 
 const TOPIC: &str = "bench";
 const NUMBER_BYTES: usize = size_of::<u64>();
@@ -40,10 +43,7 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let binary = match arguments.broker {
-        Some(path) => path,
-        None => std::env::current_exe()?.with_file_name("../broker"),
-    };
+    let binary = brokers::binary(arguments.broker)?;
     let folder = tempfile::tempdir()?;
     let (_broker, transports) = start_broker(&binary, folder.path())?;
     let bytes = arguments.bytes as usize;
@@ -140,56 +140,22 @@ fn quantile(values: &mut [f64], share: f64) -> f64 {
     values[(values.len() as f64 * share) as usize]
 }
 
-/// A broker that is killed when dropped.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 type Transports = Vec<(&'static str, Endpoint)>;
 
-fn start_broker(binary: &Path, folder: &Path) -> Result<(Running, Transports)> {
-    let mut command = Command::new(binary);
-    command.args(["0", "--bind", "127.0.0.1"]);
-    let mut transports = Transports::new();
+fn start_broker(binary: &Path, folder: &Path) -> Result<(Broker, Transports)> {
+    let [unix, shm] = ["unix", "shm"].map(|name| folder.join(name).display().to_string());
+    let (mut arguments, mut transports) = (Vec::new(), Transports::new());
     #[cfg(unix)]
     {
-        command.arg("--unix").arg(folder.join("unix"));
-        transports.push(("Unix socket", Endpoint::unix(folder.join("unix"))));
+        arguments.extend(["--unix", &unix]);
+        transports.push(("Unix socket", Endpoint::unix(&unix)));
     }
     #[cfg(target_os = "linux")]
     {
-        command.arg("--shm").arg(folder.join("shm"));
-        transports.push(("Shared memory", Endpoint::shm(folder.join("shm"))));
+        arguments.extend(["--shm", &shm]);
+        transports.push(("Shared memory", Endpoint::shm(&shm)));
     }
-    let child = command
-        .env("TREFOIL_LOG", "info")
-        .stderr(Stdio::piped())
-        .spawn();
-    let mut broker =
-        Running(child.with_context(|| format!("cannot start {binary:?}; build it first"))?);
-
-    // The port is announced first, and then each socket.
-    let log = BufReader::new(broker.0.stderr.take().context("the broker has no log")?);
-    let places: Vec<String> = log
-        .lines()
-        .map_while(Result::ok)
-        .filter_map(|line| {
-            Some(
-                line.split_once("listening on ")?
-                    .1
-                    .split(' ')
-                    .next()?
-                    .into(),
-            )
-        })
-        .take(1 + transports.len())
-        .collect();
-    ensure!(places.len() > transports.len(), "the broker did not start");
-    transports.insert(0, ("TCP", places[0].parse()?));
+    let broker = Broker::start(binary, &arguments, 1 + transports.len())?;
+    transports.insert(0, ("TCP", broker.address.parse()?));
     Ok((broker, transports))
 }

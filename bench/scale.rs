@@ -1,0 +1,249 @@
+//! Measures time and memory per client, topic and broker at two scales. It needs Linux, and
+//! `ulimit -n` above 10,000.
+//!
+//! `cargo build --release --bin broker --example scale && target/release/examples/scale`
+
+mod brokers;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+use trefoil::{Client, Event, Events};
+
+use brokers::Broker;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+/// How many commands are under way at once.
+const PIPELINE: usize = 2000;
+
+/// Time and memory per client, topic and broker, and the pause when a large publisher dies.
+#[derive(Parser)]
+struct Arguments {
+    /// The broker to start [default: the one built beside this program]
+    #[arg(long, value_name = "PATH")]
+    broker: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let binary = &brokers::binary(Arguments::parse().broker)?;
+    let all = async {
+        for count in [1_000, 10_000] {
+            clients(binary, count).await?;
+        }
+        for count in [10_000, 100_000] {
+            topics(binary, count).await?;
+        }
+        for count in [1, 3, 10] {
+            many_brokers(binary, count).await?;
+        }
+        death(binary, 50_000).await
+    };
+    timeout(PATIENCE, all)
+        .await
+        .context("the measurements have hung")?
+}
+
+async fn clients(binary: &Path, count: usize) -> Result<()> {
+    let network = network(binary, 3).await?;
+    let (publisher, _) = connect(&network[0]).await?;
+    publisher.create("all", "").await?;
+    let (before, start) = (resident_kib(&network)?, Instant::now());
+    let mut subscribers = Vec::new();
+    for broker in network.iter().cycle().take(count) {
+        let (client, events) = connect(broker).await?;
+        client.subscribe("all").await?;
+        subscribers.push(events);
+    }
+    let (joining, kib) = (
+        micros_each(start, count),
+        (resident_kib(&network)? - before) / count as f64,
+    );
+    let start = Instant::now();
+    publisher.publish("all", "hello").await?;
+    for events in &mut subscribers {
+        expect_message(events).await?;
+    }
+    let delivering = micros_each(start, count);
+    println!(
+        "{count} clients, each: {joining:.0} µs to connect and subscribe, {delivering:.1} µs to be reached, {kib:.1} KiB"
+    );
+    Ok(())
+}
+
+async fn topics(binary: &Path, count: usize) -> Result<()> {
+    let network = network(binary, 3).await?;
+    let ((publisher, _), (subscriber, mut events)) =
+        (connect(&network[0]).await?, connect(&network[1]).await?);
+    let (before, start) = (resident_kib(&network)?, Instant::now());
+    create(&publisher, count).await?;
+    let (creating, seconds) = (micros_each(start, count), start.elapsed().as_secs_f64());
+    let start = Instant::now();
+    subscribe(&subscriber, count).await?;
+    let (subscribing, start) = (micros_each(start, count), Instant::now());
+    let publishing = async {
+        for number in 0..count {
+            publisher.publish(&id(number), "hello").await?;
+        }
+        anyhow::Ok(())
+    };
+    let receiving = async {
+        for _ in 0..count {
+            expect_message(&mut events).await?;
+        }
+        anyhow::Ok(())
+    };
+    tokio::try_join!(publishing, receiving)?;
+    let (delivering, kib) = (
+        micros_each(start, count),
+        (resident_kib(&network)? - before) / 3.0 / count as f64,
+    );
+    println!(
+        "{count} topics, each: {creating:.1} µs to create ({seconds:.2} s in all), {subscribing:.1} µs to subscribe, \
+         {delivering:.1} µs for its first message, {kib:.2} KiB a broker"
+    );
+    Ok(())
+}
+
+async fn many_brokers(binary: &Path, count: usize) -> Result<()> {
+    const TOPICS: usize = 10_000;
+    let network = network(binary, count).await?;
+    let mib = resident_kib(&network)? / 1024.0 / count as f64;
+    let (publisher, _) = connect(&network[0]).await?;
+    let start = Instant::now();
+    create(&publisher, TOPICS).await?;
+    let creating = micros_each(start, TOPICS * count);
+    for broker in &network {
+        let (subscriber, mut events) = connect(broker).await?;
+        subscriber.subscribe(id(0)).await?;
+        publisher.publish(&id(0), "hello").await?;
+        expect_message(&mut events).await?;
+    }
+    println!("{count} brokers, each: {mib:.1} MiB at rest, {creating:.1} µs for a create");
+    Ok(())
+}
+
+/// The longest trip of others' messages, before and while a publisher's topics are removed.
+async fn death(binary: &Path, count: usize) -> Result<()> {
+    let network = network(binary, 3).await?;
+    let ((doomed, _), (reader, mut notices)) =
+        (connect(&network[0]).await?, connect(&network[1]).await?);
+    create(&doomed, count).await?;
+    subscribe(&reader, count).await?;
+    let ((publisher, _), (subscriber, mut events)) =
+        (connect(&network[0]).await?, connect(&network[1]).await?);
+    publisher.create("other", "").await?;
+    subscriber.subscribe("other").await?;
+    let mut trip_ms = async || {
+        let start = Instant::now();
+        publisher.publish("other", "hello").await?;
+        expect_message(&mut events)
+            .await
+            .map(|()| start.elapsed().as_secs_f64() * 1e3)
+    };
+    let (mut usual, mut longest) = (0.0f64, 0.0f64);
+    for _ in 0..2000 {
+        usual = usual.max(trip_ms().await?);
+    }
+    let start = Instant::now();
+    drop(doomed);
+    let told = tokio::spawn(async move {
+        for _ in 0..count {
+            notices.next().await;
+        }
+    });
+    while !told.is_finished() {
+        longest = longest.max(trip_ms().await?);
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    println!(
+        "a publisher with {count} topics goes: all told in {seconds:.2} s; others' longest trip {longest:.1} ms, before {usual:.1} ms"
+    );
+    Ok(())
+}
+
+async fn network(binary: &Path, count: usize) -> Result<Vec<Broker>> {
+    let mut network = vec![Broker::start(binary, &[], 1)?];
+    for _ in 1..count {
+        let broker = Broker::start(binary, &["-b", &network[0].address], 1)?;
+        // It answers once it is linked to all the others.
+        connect(&broker).await?;
+        network.push(broker);
+    }
+    sleep(Duration::from_millis(500)).await;
+    Ok(network)
+}
+
+async fn connect(broker: &Broker) -> Result<(Client, Events)> {
+    Ok(Client::connect(&broker.address, "scale").await?)
+}
+
+fn id(number: usize) -> String {
+    format!("plant/sensor-{number}")
+}
+
+async fn create(client: &Client, count: usize) -> Result<()> {
+    pipeline(client, count, |client, id| async move {
+        client.create(&id, "").await.map(drop)
+    })
+    .await
+}
+
+async fn subscribe(client: &Client, count: usize) -> Result<()> {
+    pipeline(client, count, |client, id| async move {
+        client.subscribe(id).await.map(drop)
+    })
+    .await
+}
+
+async fn pipeline<F>(
+    client: &Client,
+    count: usize,
+    call: impl Fn(Client, String) -> F,
+) -> Result<()>
+where
+    F: Future<Output = trefoil::Result<()>> + Send + 'static,
+{
+    let mut calls = JoinSet::new();
+    for number in 0..count {
+        if calls.len() == PIPELINE {
+            calls
+                .join_next()
+                .await
+                .context("no call is under way")???;
+        }
+        calls.spawn(call(client.clone(), id(number)));
+    }
+    Ok(calls
+        .join_all()
+        .await
+        .into_iter()
+        .collect::<Result<(), _>>()?)
+}
+
+async fn expect_message(events: &mut Events) -> Result<()> {
+    match events.next().await {
+        Some(Event::Message(_)) => Ok(()),
+        other => bail!("expected a message, got {other:?}"),
+    }
+}
+
+fn micros_each(start: Instant, count: usize) -> f64 {
+    start.elapsed().as_secs_f64() * 1e6 / count as f64
+}
+
+fn resident_kib(network: &[Broker]) -> Result<f64> {
+    let of_one = |broker: &Broker| {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", broker.process.id()))?;
+        let value = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:"))
+            .context("no VmRSS")?;
+        Ok(value.trim_end_matches("kB").trim().parse::<f64>()?)
+    };
+    network.iter().map(of_one).sum()
+}
