@@ -18,6 +18,23 @@ pub fn start_logging(default: Level) {
         .init();
 }
 
+/// Takes all the file descriptors that the system allows. The usual 1,024 are few for a server.
+pub fn raise_descriptor_limit() {
+    #[cfg(unix)]
+    {
+        use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        // Where this is refused, the server makes do with what it has.
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: maximum,
+                maximum,
+            },
+        );
+    }
+}
+
 /// Catches SIGINT and SIGTERM from now on. The future completes at the first of them.
 #[cfg(unix)]
 pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {

@@ -3,6 +3,9 @@
 //! Imports point one way: `transport` and `adapter` use `hub`, which holds the `node`; that joins
 //! the `mesh`, the `router` and the `catalogue`; and all of them speak the words of `model`.
 
+// Without a port nothing drives the mesh, whose rules stay in so that there is one core.
+#![cfg_attr(not(feature = "network"), expect(dead_code, unused_imports))]
+
 mod adapter;
 mod blocks;
 mod broker;

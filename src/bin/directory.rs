@@ -35,6 +35,7 @@ struct Arguments {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     server::start_logging(Level::INFO);
+    server::raise_descriptor_limit();
     server::exit("directory", run(arguments))
 }
 

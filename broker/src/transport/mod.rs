@@ -1,5 +1,6 @@
 //! The ways in. A transport turns whatever carries a client's bytes into a stream for an adapter.
 
+mod descriptors;
 mod door;
 #[cfg(feature = "network")]
 pub mod grpc;

@@ -9,12 +9,14 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 use trefoil_proto::listen;
 
-use super::Door;
+use super::{Door, descriptors};
 use crate::adapter::native::{self, Arrival};
 use crate::transport::grpc::Services;
 
 const GRPC_START: &[u8] = b"PRI ";
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// A peer speaks at once, and only a peer may keep one of the last descriptors.
+const SCARCE_PATIENCE: Duration = Duration::from_millis(500);
 const PEEK_PAUSE: Duration = Duration::from_millis(10);
 
 enum Protocol {
@@ -44,10 +46,17 @@ async fn sort(stream: TcpStream, door: Arc<Door>, services: Services) {
     if listen::tune(&stream).is_err() {
         return;
     }
-    let patience = door.hub.config.handshake_timeout;
-    match timeout(patience, recognise(&stream)).await {
-        Ok(Ok(Protocol::Grpc)) => Box::pin(services.serve(stream)).await,
-        Ok(Ok(Protocol::Native)) => {
+    let scarcity = descriptors::check(&stream).err();
+    let patience = if scarcity.is_some() {
+        SCARCE_PATIENCE
+    } else {
+        door.hub.config.handshake_timeout
+    };
+    match (timeout(patience, recognise(&stream)).await, scarcity) {
+        (Ok(Ok(Protocol::Grpc)), _) => Box::pin(services.serve(stream)).await,
+        (Ok(Err(_)), _) => {}
+        (_, Some(refusal)) => door.refuse(stream, refusal),
+        (Ok(Ok(Protocol::Native)), None) => {
             let local_ip = stream.local_addr().ok().map(|address| address.ip());
             door.admit(
                 stream,
@@ -57,8 +66,7 @@ async fn sort(stream: TcpStream, door: Arc<Door>, services: Services) {
                 },
             );
         }
-        Ok(Err(_)) => {}
-        Err(_) => Box::pin(native::refuse_silent(stream, patience)).await,
+        (Err(_), None) => Box::pin(native::refuse_silent(stream, patience)).await,
     }
 }
 

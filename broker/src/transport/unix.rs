@@ -9,8 +9,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::sleep;
 use tracing::warn;
 
-use super::Door;
 use super::socket_file::{self, SocketFile};
+use super::{Door, descriptors};
 use crate::adapter::native::Arrival;
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -47,7 +47,10 @@ impl Listener {
             match self.socket.accept().await {
                 Ok((stream, _)) => {
                     is_failing = false;
-                    welcome(&door, stream);
+                    match descriptors::check(&stream) {
+                        Ok(()) => welcome(&door, stream),
+                        Err(refusal) => door.refuse(stream, refusal),
+                    }
                 }
                 Err(error) => {
                     if !std::mem::replace(&mut is_failing, true) {

@@ -56,9 +56,6 @@ pub struct Arguments {
     /// The largest message, such as 65536 or 4MiB
     #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().max_message_bytes), value_parser = message_size)]
     max_message: Size,
-    /// What the caps of the memory topics held at this broker may add up to
-    #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().total_memory_topic_bytes))]
-    max_memory_topics: Size,
     /// How many threads serve connections [default: half the cores, from 1 to 8]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
@@ -71,7 +68,7 @@ impl Arguments {
         let mut config = Config::default();
         config.network = self.network;
         config.lossy = self.lossy;
-        config.total_memory_topic_bytes = self.max_memory_topics.0;
+
         config.max_message_bytes = self.max_message.0;
         self.limits.apply(&mut config);
 

@@ -1,5 +1,7 @@
 //! The flags for the limits that the broker's errors name.
 
+use std::time::Duration;
+
 use clap::Args;
 use trefoil_broker::Config;
 
@@ -32,12 +34,20 @@ pub struct Limits {
     /// How much may wait to be written to all connections together
     #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().total_outbound_bytes), value_parser = budget)]
     max_outbound_total: Size,
+    /// What the caps of the memory topics held at this broker may add up to
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().total_memory_topic_bytes))]
+    max_memory_topics: Size,
+    /// How long a new connection has to introduce itself
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
+    handshake_timeout: Duration,
 }
 
 impl Limits {
     pub fn apply(self, config: &mut Config) {
         config.max_connections = self.max_connections;
         config.max_topics = self.max_topics;
+        config.total_memory_topic_bytes = self.max_memory_topics.0;
+        config.handshake_timeout = self.handshake_timeout;
         config.max_topics_per_client = self.max_topics_per_client;
         config.max_subscriptions = self.max_subscriptions;
         config.max_subscriptions_per_client = self.max_subscriptions_per_client;
@@ -45,6 +55,18 @@ impl Limits {
         config.outbound_bytes = self.max_outbound.0;
         config.total_outbound_bytes = self.max_outbound_total.0;
     }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .trim()
+        .trim_end_matches('s')
+        .parse()
+        .ok()
+        .filter(|seconds| (0.001..=3600.0).contains(seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("a time is a number of seconds, from 0.001 to 3600")
 }
 
 /// A smaller budget is most likely a number without its unit.

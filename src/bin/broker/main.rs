@@ -23,6 +23,7 @@ const MAX_DEFAULT_THREADS: usize = 8;
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     server::start_logging(Level::INFO);
+    server::raise_descriptor_limit();
     keep_freed_memory();
     let outcome = runtime(arguments.threads).and_then(|runtime| {
         let outcome = runtime.block_on(run(arguments));

@@ -4,6 +4,7 @@ mod backpressure;
 mod command_line;
 mod crashes;
 mod frames;
+mod limits;
 mod mesh;
 mod promises;
 mod registration;

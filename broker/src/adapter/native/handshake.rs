@@ -101,6 +101,16 @@ pub fn too_late(patience: Duration) -> bus::Error {
     bad_request(format!("no Handshake came within {patience:?}"))
 }
 
+/// The id that a refusal has to carry, or 0 if the handshake does not come at once.
+pub async fn read_id(stream: &mut impl Stream) -> u64 {
+    const PATIENCE: Duration = Duration::from_millis(250);
+    timeout(PATIENCE, read(stream))
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .map_or(0, |(id, _)| id)
+}
+
 /// Reads exactly the first frame, and leaves whatever follows it in the stream.
 async fn read(stream: &mut impl Stream) -> Result<(u64, bus::Handshake), Option<bus::Error>> {
     const FIRST: &str = "the first frame must be a Handshake";

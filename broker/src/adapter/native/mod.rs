@@ -75,13 +75,13 @@ impl Native {
     }
 }
 
-/// Turns a connection away before its handshake has been read.
-pub async fn refuse(stream: impl Stream, refusal: &Refusal) {
-    writer::close(
-        stream,
-        responses::refused_handshake(0, responses::error_of(refusal)),
-    )
-    .await;
+/// Turns a connection away, whatever its handshake says.
+pub async fn refuse(mut stream: impl Stream, refusal: &Refusal) {
+    let last_words = responses::refused_handshake(
+        handshake::read_id(&mut stream).await,
+        responses::error_of(refusal),
+    );
+    writer::close(stream, last_words).await;
 }
 
 /// Turns away a connection that has said nothing for this long.

@@ -144,9 +144,10 @@ pub fn error_of(refusal: &Refusal) -> bus::Error {
         Refusal::OpenTopic(_) | Refusal::Replaced => ErrorCode::NotAllowed,
         Refusal::NotSubscribed(_) => ErrorCode::NotSubscribed,
         Refusal::NoSubscribers(_) => ErrorCode::NoSubscribers,
-        Refusal::TooLong { .. } | Refusal::TooMany { .. } | Refusal::Backlog => {
-            ErrorCode::LimitExceeded
-        }
+        Refusal::TooLong { .. }
+        | Refusal::TooMany { .. }
+        | Refusal::OutOfDescriptors(_)
+        | Refusal::Backlog => ErrorCode::LimitExceeded,
         Refusal::Unconfirmed | Refusal::ShuttingDown | Refusal::Left => ErrorCode::Unavailable,
     };
     error(code, refusal.to_string())

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -17,6 +18,7 @@ use trefoil_proto::mesh::{ControlFrame, control_frame};
 use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing};
 use super::ordered::{self, Load};
+use super::visitors::Visitors;
 use super::{MAX_FRAME_BYTES, Member, ORDERED_PATH, STEP_TIMEOUT};
 use crate::model::BrokerId;
 
@@ -27,6 +29,8 @@ struct Connection {
     peer_ip: IpAddr,
     /// Closes it, which ending the call would not do while the peer is mute.
     hang_up: CancellationToken,
+    /// Cancelled once it is part of a link.
+    visit: CancellationToken,
 }
 
 /// Every gRPC service of a broker.
@@ -34,6 +38,7 @@ struct Connection {
 pub struct Services {
     member: Member,
     routes: Routes,
+    visitors: Arc<Visitors>,
 }
 
 impl Services {
@@ -41,6 +46,7 @@ impl Services {
         Ok(Self {
             routes: grpc::routes(MeshServer::new(member.clone())).await?,
             member,
+            visitors: Arc::default(),
         })
     }
 
@@ -54,7 +60,9 @@ impl Services {
             local_ip: local.ip(),
             peer_ip: peer.ip(),
             hang_up: hang_up.clone(),
+            visit: self.visitors.add(&hang_up),
         };
+        let _ended = hang_up.clone().drop_guard();
         let (extension, member) = (connection.clone(), self.member);
         let answer = move |frames| accept_ordered(member.clone(), connection.clone(), frames);
         hang_up
@@ -94,6 +102,7 @@ async fn accept_ordered(
         std::future::ready(link.as_ref().map(Link::ordered_frames)),
     );
     if let Some(link) = link {
+        connection.visit.cancel();
         member.hub.spawn(async move {
             let _hang_up = connection.hang_up.drop_guard();
             link.live_with(link.read_ordered(frames)).await;
@@ -128,6 +137,7 @@ impl Mesh for Member {
             mesh.find_link(sender.id, attach.serial)
         });
         let link = link.ok_or_else(|| Status::not_found("there is no such link"))?;
+        connection.visit.cancel();
         let answers = link.control_frames();
         self.hub.spawn(async move {
             let _hang_up = connection.hang_up.drop_guard();
