@@ -17,6 +17,8 @@ mod mesh;
 mod model;
 mod node;
 mod router;
+#[cfg(test)]
+mod simulation;
 mod transport;
 
 #[cfg(feature = "network")]

@@ -16,7 +16,7 @@ mod publishing;
 mod selecting;
 mod subscribing;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;

@@ -13,7 +13,7 @@ use crate::node::{NewClient, Node, TICK};
 use crate::router::{Arena, Encoding, EncodingId, Output, Published, Route};
 
 /// Writes each message as its length and its data.
-struct Plain;
+pub struct Plain;
 
 impl Encoding for Plain {
     fn begin(&mut self, _: &Origin) {}
@@ -50,7 +50,7 @@ pub struct Rig {
     now: Now,
 }
 
-fn address(node: usize) -> Address {
+pub fn address(node: usize) -> Address {
     Address::new("node", node as u16 + 1).unwrap()
 }
 

@@ -1,0 +1,115 @@
+//! Which brokers must count as linked, judged from the faults alone.
+//!
+//! One short fault must not part two brokers. A long one may, and so may two that overlap.
+
+use std::collections::BTreeMap;
+
+use super::Millis;
+
+/// Brokers agree again this soon after a fault.
+pub const CONVERGENCE: Millis = 3000;
+/// What belonged to the dead is gone this soon.
+pub const CLEAN_UP: Millis = 6000;
+const SHORT_FAULT: Millis = 2000;
+
+#[derive(Default, Clone, Copy)]
+struct Pair {
+    disturbed_until: Millis,
+    parted_until: Millis,
+}
+
+#[derive(Default)]
+struct Life {
+    machine: usize,
+    frozen_until: Millis,
+    /// When it stopped serving.
+    ended_at: Option<Millis>,
+    has_crashed: bool,
+}
+
+#[derive(Default)]
+pub struct Reach {
+    pairs: BTreeMap<[usize; 2], Pair>,
+    lives: Vec<Life>,
+}
+
+fn sorted([a, b]: [usize; 2]) -> [usize; 2] {
+    [a.min(b), a.max(b)]
+}
+
+impl Reach {
+    pub fn start(&mut self, machine: usize, machines: usize, now: Millis) {
+        self.lives.push(Life {
+            machine,
+            ..Life::default()
+        });
+        for other in (0..machines).filter(|&other| other != machine && now > 0) {
+            self.disturb([machine, other], now, 0);
+        }
+    }
+
+    pub fn disturb(&mut self, machines: [usize; 2], now: Millis, time: Millis) {
+        let pair = self.pairs.entry(sorted(machines)).or_default();
+        let may_part = time > SHORT_FAULT || now < pair.disturbed_until;
+        pair.disturbed_until = pair.disturbed_until.max(now + time + CONVERGENCE);
+        if may_part {
+            pair.parted_until = pair.disturbed_until;
+        }
+    }
+
+    /// The latest fault lasts until then, although the brokers should get around it sooner.
+    pub fn prolong(&mut self, machines: [usize; 2], until: Millis) {
+        let pair = self.pairs.entry(sorted(machines)).or_default();
+        let may_part = pair.parted_until == pair.disturbed_until;
+        pair.disturbed_until = pair.disturbed_until.max(until + CONVERGENCE);
+        if may_part {
+            pair.parted_until = pair.disturbed_until;
+        }
+    }
+
+    pub fn freeze(&mut self, broker: usize, until: Millis) {
+        self.lives[broker].frozen_until = until;
+    }
+
+    pub fn crash(&mut self, broker: usize) {
+        self.lives[broker].has_crashed = true;
+    }
+
+    /// The broker serves no more.
+    pub fn end(&mut self, broker: usize, now: Millis) {
+        self.lives[broker].ended_at = Some(now);
+    }
+
+    pub fn has_crashed(&self, broker: usize) -> bool {
+        self.lives[broker].has_crashed
+    }
+
+    pub fn has_ended(&self, broker: usize) -> bool {
+        self.lives[broker].ended_at.is_some()
+    }
+
+    /// Whether nothing may have parted two brokers since then, short of the end of one.
+    pub fn is_whole(&self, a: usize, b: usize, since: Millis) -> bool {
+        let machines = sorted([self.lives[a].machine, self.lives[b].machine]);
+        a == b
+            || (machines[0] != machines[1]
+                && self
+                    .pairs
+                    .get(&machines)
+                    .is_none_or(|pair| pair.parted_until <= since))
+    }
+
+    /// Whether all brokers have seen the same tables since then.
+    pub fn is_calm(&self, since: Millis) -> bool {
+        self.pairs.values().all(|pair| pair.parted_until <= since)
+            && self
+                .lives
+                .iter()
+                .all(|life| life.ended_at.is_none_or(|at| at + CLEAN_UP <= since))
+    }
+
+    /// Whether a broker has had the time to drop what ended then, wherever that was.
+    pub fn must_have_dropped(&self, broker: usize, ended_at: Millis, now: Millis) -> bool {
+        now >= ended_at.max(self.lives[broker].frozen_until) + CLEAN_UP
+    }
+}
