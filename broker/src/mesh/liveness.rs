@@ -112,13 +112,7 @@ impl Mesh {
                 (true, false) => warn!("lost broker {broker} at {}: {why}", peer.address),
                 (false, _) => {}
             }
-            self.news.extend([
-                News::Lost {
-                    peer: broker,
-                    was_whole: session.version > 0 && session.is_delivered(),
-                },
-                News::Room(broker),
-            ]);
+            self.news.extend([News::Lost(broker), News::Room(broker)]);
         }
     }
 }

@@ -51,8 +51,8 @@ pub enum News {
     Began(BrokerId),
     /// A new link carries the session.
     Linked(BrokerId),
-    /// The session has ended. If it was whole, the peer had every message that it wanted.
-    Lost { peer: BrokerId, was_whole: bool },
+    /// The session has ended.
+    Lost(BrokerId),
     /// Publishers that wait for this peer may try again.
     Room(BrokerId),
     /// A heartbeat shows that we lack changes of the peer's table.

@@ -58,14 +58,6 @@ impl Session {
         self.queue_bytes >= WINDOW_BYTES
     }
 
-    /// Whether the peer has received every message, and every word of messages that it missed.
-    pub fn is_delivered(&self) -> bool {
-        !self
-            .queue
-            .iter()
-            .any(|(frame, _)| matches!(frame, Frame::Batch(..) | Frame::Gap))
-    }
-
     /// The number of the last frame made.
     pub fn queued(&self) -> u64 {
         self.reported + self.queue.len() as u64

@@ -18,7 +18,7 @@ mod subscribing;
 #[cfg(test)]
 pub mod tests;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use slotmap::SecondaryMap;
@@ -79,9 +79,6 @@ pub struct Node {
     /// Peers' deletes that have taken effect here: the version that they wait for, and who asked with which ticket.
     deletes: VecDeque<(u64, BrokerId, u64)>,
     last_ticket: u64,
-
-    /// How many messages we had taken when each of the latest lost peers last had them all.
-    lost_at: BTreeMap<BrokerId, u64>,
     metrics: Metrics,
 }
 
@@ -103,7 +100,6 @@ impl Node {
             deletes: VecDeque::new(),
             last_ticket: 0,
             pending: VecDeque::new(),
-            lost_at: BTreeMap::new(),
             metrics: Metrics::default(),
         }
     }

@@ -13,8 +13,6 @@ use crate::model::{
 };
 use crate::router::{Hold, Source, records};
 
-const MAX_REMEMBERED_LOSSES: usize = 256;
-
 impl Node {
     pub fn receive_ordered(&mut self, link: LinkId, ordered: Ordered, now: Duration) {
         let Some((peer, frame)) = self.mesh.receive_ordered(link, ordered, now) else {
@@ -85,9 +83,9 @@ impl Node {
         if version == 0 {
             return;
         }
-        // Only from now on is the peer sent all that it wants.
-        if !is_synced && self.lost_at.remove(&peer).unwrap_or(0) != self.router.counters().received
-        {
+        // Only from now on is the peer sent all that it wants. Even if an earlier session left nothing
+        // undelivered, the peer may have ended it first, and taken subscribers that we never heard of.
+        if !is_synced && self.router.counters().received > 0 {
             self.mesh.send(peer, Frame::Gap);
         }
         self.mesh.acknowledge(peer, version, false);
@@ -180,17 +178,10 @@ impl Node {
                     }
                     News::Room(peer) => self.router.sinks.release(Hold::Peer(peer)),
                     News::OutOfStep(peer) => self.mesh.lose(peer, "its table and our copy differ"),
-                    News::Lost { peer, was_whole } => {
+                    News::Lost(peer) => {
                         self.drop_table(peer);
                         self.drop_cursors_of(peer);
                         self.home_has_answered(peer, None);
-                        // A peer that is not remembered counts as having missed everything.
-                        if was_whole {
-                            self.lost_at.insert(peer, self.router.counters().received);
-                        }
-                        if self.lost_at.len() > MAX_REMEMBERED_LOSSES {
-                            self.lost_at.pop_first();
-                        }
                     }
                 }
             }

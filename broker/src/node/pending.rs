@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Node;
+use crate::catalogue::Holder;
 use crate::mesh::frames::Frame;
 use crate::model::{BrokerId, ClientId, Incarnation, Refusal, Reply, TopicId, TopicInfo};
 use crate::router::SubscriptionId;
@@ -38,7 +39,8 @@ pub(super) struct Taken {
 
 #[derive(Debug)]
 pub(super) struct Subscribed {
-    pub all: Vec<(SubscriptionId, TopicId)>,
+    /// Each with its text, and with the topic that it is for if it is direct.
+    pub all: Vec<(SubscriptionId, TopicId, Option<Holder>)>,
     /// Those that the client did not have before.
     pub fresh: Vec<SubscriptionId>,
     /// Whether the client's outbox is gated for them.

@@ -109,6 +109,10 @@ impl Node {
         self.clients[client].subscriptions += more;
         for (existing, interest) in wanted {
             let text = interest.selector.text.clone();
+            let holder = match interest.selector.scope {
+                Scope::Pattern => None,
+                Scope::Topic(_) => self.catalogue.holder(&text),
+            };
             let id = existing.unwrap_or_else(|| {
                 let phase = if subscribed.gated {
                     Phase::Active
@@ -129,7 +133,7 @@ impl Node {
                 subscribed.fresh.push(id);
                 id
             });
-            subscribed.all.push((id, text));
+            subscribed.all.push((id, text, holder));
         }
         Ok(Awaited::Subscribe(subscribed))
     }
@@ -181,14 +185,14 @@ impl Node {
     ) -> Result<Reply, Refusal> {
         let Subscribed { all, fresh, gated } = subscribed;
         // Behind a gate, the notice of such an end already waits.
-        let ended = all.iter().find(|&&(id, _)| {
+        let ended = all.iter().find(|&&(id, ..)| {
             !gated
                 && self.router.subscriptions().get(id).is_none()
                 && !self.router.sinks.is_early(client, id)
         });
         if ended.is_some() || !confirmed {
             fresh.iter().for_each(|&id| self.remove_subscription(id));
-            return Err(ended.map_or(Refusal::Unconfirmed, |(_, id)| {
+            return Err(ended.map_or(Refusal::Unconfirmed, |(_, id, _)| {
                 Refusal::NoSuchTopic(id.clone())
             }));
         }
@@ -196,9 +200,12 @@ impl Node {
             self.router.set_phase(id, Phase::Active);
             self.grant_credit(id);
         }
-        Ok(Reply::Topics(
-            self.describe_all(all.iter().map(|(_, id)| id)),
-        ))
+        // A topic that has ended meanwhile is still the one that its messages and notice speak of.
+        let topics = all.iter().map(|(_, id, holder)| match holder {
+            Some(holder) => self.catalogue.describe_as(id, holder),
+            None => self.catalogue.describe_or_bare(id),
+        });
+        Ok(Reply::Topics(topics.collect()))
     }
 
     pub(super) fn unsubscribe(

@@ -245,13 +245,7 @@ impl<'a> Dispatch<'a> {
         if target.since != 0 {
             sink.start_early(target.subscription);
         }
-        let Workspace {
-            formats,
-            shares,
-            staged,
-            counters,
-            ..
-        } = &mut *self.workspace;
+        let shares = &self.workspace.shares;
         let backlog = sink.outbox.backlog() + sink.share.map_or(0, |index| shares[index].1.bytes);
         let limit = match (target.lossy, sink.is_lossy()) {
             // It leaves room, or it would make the publishers of the sink's other subscriptions wait.
@@ -263,7 +257,18 @@ impl<'a> Dispatch<'a> {
             self.skip(target, unit, backlog);
             return true;
         }
+        if sink.arrears.is_some() {
+            self.report_missed(target.sink);
+        }
 
+        let sink = &mut self.sinks.all[target.sink];
+        let Workspace {
+            formats,
+            shares,
+            staged,
+            counters,
+            ..
+        } = &mut *self.workspace;
         let format = &mut formats[sink.encoding.0];
         if format.last.0 != unit.number {
             if !format.arena.is_open() {
@@ -278,7 +283,6 @@ impl<'a> Dispatch<'a> {
                 .encode(unit.route, unit.number, unit.messages, &mut format.arena);
             format.last = (unit.number, start..format.arena.position());
         }
-        let (is_first, has_arrears) = (sink.share.is_none(), sink.arrears.is_some());
         let index = *sink.share.get_or_insert_with(|| {
             if *staged == shares.len() {
                 shares.push(Default::default());
@@ -292,10 +296,35 @@ impl<'a> Dispatch<'a> {
         if backlog + format.last.1.len() >= budget && limit == usize::MAX && !target.paced {
             self.fill(target);
         }
-        if is_first && has_arrears {
-            self.sinks.talk(target.sink, |sink| sink.report_missed());
-        }
         true
+    }
+
+    /// Tells a sink of what it has missed, behind what it has of this batch so far.
+    #[cold]
+    fn report_missed(&mut self, id: ClientId) {
+        let sink = &mut self.sinks.all[id];
+        if sink
+            .arrears
+            .as_ref()
+            .is_none_or(|arrears| arrears.missed.is_empty())
+        {
+            return;
+        }
+        if let Some(index) = sink.share {
+            let arena = &mut self.workspace.formats[sink.encoding.0].arena;
+            let share = &mut self.workspace.shares[index].1;
+            arena.seal();
+            sink.outbox.copy_in(arena, share);
+            let batch = self.sinks.ledger.open(self.now, 0, 0);
+            self.sinks.busy_count += usize::from(sink.marks.is_empty());
+            sink.marks.push_back(
+                self.sinks
+                    .ledger
+                    .mark(batch, sink.outbox.put(), share.bytes),
+            );
+            share.clear();
+        }
+        self.sinks.talk(id, |sink| sink.report_missed());
     }
 
     /// Makes the publishers of a sink that is over its budget wait.

@@ -10,7 +10,7 @@ use crate::mesh::frames::{Control, Hello, Ordered};
 use crate::mesh::{Failure, Lane, LinkId};
 use crate::node::tests::rig::address;
 
-const DIAL_TIMEOUT: Millis = 5000;
+const DIAL_TIMEOUT: Millis = 3000;
 pub const LANES: [Lane; 2] = [Lane::Ordered, Lane::Control];
 
 #[derive(Debug, Clone, Copy)]

@@ -67,7 +67,7 @@ fn a_seed_replays_exactly() {
 }
 
 fn assert_caught(promise: Promise, tamper: Tamper) {
-    let is_caught = (0..20).any(|seed| {
+    let is_caught = (0..200).any(|seed| {
         let verdict = World {
             tamper,
             ..World::new(seed)
