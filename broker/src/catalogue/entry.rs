@@ -85,9 +85,14 @@ impl Entry {
             .filter_map(|(_, mention)| mention.claim())
     }
 
-    /// The oldest claim wins, and an open topic yields to any.
+    /// The oldest claim that its owner has not replaced wins, and an open topic yields to any.
     pub fn holder(&self) -> Option<Holder> {
-        if let Some(claim) = self.claims().min_by_key(|claim| claim.stamp) {
+        let is_current = |claim: &&Arc<Claim>| !self.claims().any(|other| other.replaces(claim));
+        if let Some(claim) = self
+            .claims()
+            .filter(is_current)
+            .min_by_key(|claim| claim.stamp)
+        {
             return Some(Holder::Claimed(claim.clone()));
         }
         let is_open =

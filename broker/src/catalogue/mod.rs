@@ -90,6 +90,12 @@ impl Catalogue {
         }
         // An open topic that merely fades has nobody left to tell.
         let holder = before.filter(|holder| *holder != Holder::Open || after.is_some())?;
+        let ending = match (&holder, &after) {
+            (Holder::Claimed(old), Some(Holder::Claimed(new))) if new.replaces(old) => {
+                Ending::PublisherReplaced
+            }
+            _ => ending,
+        };
         Some(Ended {
             id: id.clone(),
             holder,

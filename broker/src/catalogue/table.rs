@@ -16,6 +16,14 @@ pub struct Claim {
     pub memory: Option<MemoryLimits>,
 }
 
+impl Claim {
+    /// Whether the owner of `other` has since moved, and left that behind on a dead connection.
+    pub(super) fn replaces(&self, other: &Self) -> bool {
+        let are_owned = self.memory.is_none() && other.memory.is_none();
+        are_owned && self.owner == other.owner && self.stamp > other.stamp
+    }
+}
+
 /// What one table says of a topic.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Mention {
