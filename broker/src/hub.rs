@@ -1,6 +1,6 @@
 //! The node behind its lock, with the clocks that it is fed and the tasks that it wakes.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
@@ -51,6 +51,8 @@ pub struct Hub {
     pub dials: OnceLock<mpsc::UnboundedSender<(Address, u64)>>,
     /// The unfinished and parked input of all connections.
     pub inbound_bytes: AtomicUsize,
+    /// Rises whenever a peer starts or stops taking clients.
+    pub peer_changes: AtomicUsize,
     /// Cancelled when the broker has stopped, which ends every task that is left.
     pub stopped: CancellationToken,
 }
@@ -81,6 +83,7 @@ impl Hub {
             chores: Notify::new(),
             dials: OnceLock::new(),
             inbound_bytes: AtomicUsize::new(0),
+            peer_changes: AtomicUsize::new(0),
             stopped: CancellationToken::new(),
         });
         hub.spawn(hub.clone().keep_time());
@@ -176,12 +179,26 @@ impl Hub {
         }
     }
 
+    /// Wakes every client's connection if the serving peers are no longer those in `known`.
+    fn announce_peers(&self, state: &State, known: &mut Vec<BrokerId>) {
+        let serving = || state.node.mesh.serving_peers().map(|(id, ..)| id);
+        if !serving().eq(known.iter().copied()) {
+            *known = serving().collect();
+            self.peer_changes.fetch_add(1, Relaxed);
+            state.clients.values().for_each(Waker::wake_by_ref);
+        }
+    }
+
     async fn keep_time(self: Arc<Self>) {
         let mut ticks = tokio::time::interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut peers = Vec::new();
         loop {
             tokio::select! {
-                _ = ticks.tick() => self.visit(|node| node.tick(self.now())),
+                _ = ticks.tick() => self.visit_state(|state| {
+                    state.node.tick(self.now());
+                    self.announce_peers(state, &mut peers);
+                }),
                 () = self.chores.notified() => {
                     tokio::task::yield_now().await;
                     self.visit(Node::do_chores);

@@ -55,6 +55,8 @@ pub enum Event {
     ConnectionRestored {
         /// Where the broker is.
         broker: String,
+        /// The topics that the client owns or has declared again, sorted by id.
+        topics: Vec<Topic>,
     },
     /// The client has given up, for this reason. What it had buffered is not sent. No event follows.
     Closed(Error),

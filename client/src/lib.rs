@@ -26,9 +26,10 @@
 //!
 //! The client reports [`Event::ConnectionLost`], moves to any broker that it knows of, creates and
 //! declares its topics again, subscribes again, and reports [`Event::ConnectionRestored`].
-//! Meanwhile publishes are buffered, and a call waits up to 6 s before it fails with
-//! [`Error::Unavailable`]. A command that was under way is repeated. No message is ever published
-//! twice: where its fate is unknown, the program is told.
+//! Meanwhile publishes are buffered, and a call waits up to 6 s in all before it fails with
+//! [`Error::Unavailable`]. A command that was under way is repeated within that time, or fails with
+//! [`Error::Interrupted`]. No message is ever published twice: where its fate is unknown, the
+//! program is told.
 
 mod client;
 mod connection;

@@ -17,7 +17,7 @@ use crate::{Error, Metrics, NewTopic, Result, Subscription, Topic};
 
 /// Senders wait while this much is queued.
 const LIMIT_BYTES: usize = 512 << 10;
-/// How long a call waits for a connection.
+/// How long a call waits for a connection, counting the time spent on one that proves dead.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(6);
 
 /// What a call means for the things that the client holds, and for repeating it.
@@ -52,6 +52,20 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// The wait for a broker that turns out to be dead counts against the call's patience.
+    pub fn sent(&mut self, now: Instant) {
+        self.deadline.get_or_insert(now + PATIENCE);
+    }
+
+    /// Its connection has ended. If that was `orderly`, the broker lived and did not act on it.
+    pub fn unanswered(&mut self, orderly: bool) {
+        if orderly {
+            self.deadline = None;
+        } else {
+            self.repeated = true;
+        }
+    }
+
     pub fn finish(self, outcome: Result<Answer>) {
         // The caller may have stopped waiting.
         let _ = self.caller.send(outcome);
@@ -234,7 +248,12 @@ impl Outbox {
             match item {
                 Item::Call(call) if overdue => {
                     state.sealed_bytes -= call.frame.len();
-                    call.finish(Err(Error::Unavailable));
+                    let error = if call.repeated && !matches!(call.action, Action::Ask) {
+                        Error::Interrupted
+                    } else {
+                        Error::Unavailable
+                    };
+                    call.finish(Err(error));
                     self.room.notify_waiters();
                 }
                 item => state.sealed.push_back(item),

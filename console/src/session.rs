@@ -13,7 +13,7 @@ use trefoil_client::{Client, Error, Event, Events};
 
 use crate::options::CommonOptions;
 use crate::output::{News, Output, Record};
-use crate::text::escaped;
+use crate::text::{escaped, quoted};
 
 /// How long leaving waits for a broker, and after a signal for the output.
 const PARTING: Duration = Duration::from_secs(1);
@@ -207,8 +207,12 @@ impl Session {
                 self.output.log(&format!("{reason}; reconnecting"));
                 self.publishes_lost |= publishes_lost;
             }
-            Event::ConnectionRestored { broker, .. } => {
-                self.output.log(&format!("connected to {broker}"))
+            Event::ConnectionRestored { broker, topics, .. } => {
+                self.output.log(&format!("connected to {broker}"));
+                for topic in topics {
+                    self.output
+                        .log(&format!("topic {} is restored", quoted(&topic.id)));
+                }
             }
             Event::Closed(Error::Closed) => {}
             Event::Closed(reason) => return Err(reason.into()),

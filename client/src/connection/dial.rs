@@ -38,7 +38,8 @@ pub(super) struct Dialer {
     given: Vec<Endpoint>,
     /// The network's brokers, as last told.
     learned: Vec<Endpoint>,
-    last_broker: String,
+    /// Where the latest connection led.
+    last: Option<Endpoint>,
     connected_at: Instant,
     backoff: Duration,
     /// What went wrong at each place in the latest round.
@@ -66,7 +67,7 @@ impl Dialer {
             handshake: handshake.freeze(),
             given: options.endpoints.clone(),
             learned: Vec::new(),
-            last_broker: String::new(),
+            last: None,
             connected_at: Instant::now(),
             backoff: MIN_BACKOFF,
             failures: Vec::new(),
@@ -96,7 +97,8 @@ impl Dialer {
             let mut places = self.learned.clone();
             fastrand::shuffle(&mut places);
             places.extend_from_slice(&self.given);
-            places.sort_by_cached_key(|place| place.to_string() == self.last_broker);
+            let last = self.last.as_ref().map(Endpoint::to_string);
+            places.sort_by_cached_key(|place| Some(place.to_string()) == last);
             if let Ok(found) = self.round(places, limit).await {
                 return found;
             }
@@ -135,17 +137,14 @@ impl Dialer {
                     continue;
                 }
             };
-            let named = shakehand.brokers.iter().take(MAX_TRIES_PER_ROUND);
-            let mut named: Vec<_> = named
-                .filter_map(|address| place.0.sibling(address.parse().ok()?))
-                .collect();
             let Some(error) = shakehand.error.take().map(Error::refused) else {
-                self.last_broker = link.broker.clone();
+                self.last = Some(place);
                 self.connected_at = Instant::now();
                 self.failures.clear();
-                self.learn(place, named);
+                self.learn(&shakehand.brokers);
                 return Ok((link, Terms::of(&shakehand)));
             };
+            let mut named = siblings(&place, &shakehand.brokers);
             if error.code() != Some(ErrorCode::UseABroker) {
                 failures.push(format!("{place}: {error}"));
                 refusal = Some(error);
@@ -160,15 +159,28 @@ impl Dialer {
         Err(refusal.unwrap_or_else(|| self.failure()))
     }
 
-    /// Earlier names are kept behind the new, since a broker that has just started knows few.
-    fn learn(&mut self, place: Endpoint, mut named: Vec<Endpoint>) {
-        named.insert(0, place);
+    /// Takes the latest broker's list. Earlier names are kept behind it, since a broker that has
+    /// just started knows few.
+    pub fn learn(&mut self, brokers: &[String]) {
+        let Some(place) = &self.last else {
+            return;
+        };
+        let mut named = siblings(place, brokers);
+        named.insert(0, place.clone());
         named.append(&mut self.learned);
         let mut seen = HashSet::new();
         named.retain(|place| seen.insert(place.to_string()));
         named.truncate(MAX_TRIES_PER_ROUND / 2);
         self.learned = named;
     }
+}
+
+/// These addresses, by the transport of the `place` that named them.
+fn siblings(place: &Endpoint, brokers: &[String]) -> Vec<Endpoint> {
+    let named = brokers.iter().take(MAX_TRIES_PER_ROUND);
+    named
+        .filter_map(|address| place.0.sibling(address.parse().ok()?))
+        .collect()
 }
 
 async fn shake_hands(place: &Endpoint, handshake: &[u8]) -> Result<(Link, bus::Shakehand), String> {

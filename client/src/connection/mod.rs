@@ -55,6 +55,7 @@ async fn supervise(
             return Ok(());
         };
         tracing::debug!(%reason, orderly, "connection lost");
+        dialer.learn(&std::mem::take(&mut session.brokers));
         let publishes_lost = session.disconnected(orderly);
         session.events.event(Event::ConnectionLost {
             reason: reason.clone(),

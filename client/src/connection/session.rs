@@ -48,6 +48,8 @@ pub(super) struct Session {
     pub outbox: Arc<Outbox>,
     pub events: EventSink,
     pub confirmation: Confirmation,
+    /// The network's brokers, if this connection's broker has named them anew.
+    pub brokers: Vec<String>,
     replies: Arc<Replies>,
     holdings: Holdings,
     /// Boxed, since even an emptied map keeps room for a dozen.
@@ -67,6 +69,7 @@ impl Session {
             outbox,
             events,
             replies,
+            brokers: Vec::new(),
             holdings: Holdings::default(),
             in_flight: BTreeMap::new(),
             last_own_id: FIRST_OWN_ID,
@@ -81,7 +84,9 @@ impl Session {
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
         if let Some(broker) = self.restoring_at.take_if(|_| self.holdings.are_settled()) {
             self.outbox.set_held(false);
-            self.events.event(Event::ConnectionRestored { broker });
+            let topics = self.holdings.publications();
+            self.events
+                .event(Event::ConnectionRestored { broker, topics });
         }
         if self.restoring_at.is_some() {
             self.outbox.expire(now);
@@ -110,6 +115,7 @@ impl Session {
                 let cancelled = self.holdings.stop_awaiting(subscription);
                 call.cancelled.extend(cancelled);
             }
+            call.sent(now);
             let id = call.id;
             let entry = InFlight::new(Purpose::Call(call), &self.confirmation);
             self.in_flight.insert(id, entry);
@@ -202,6 +208,7 @@ impl Session {
                     self.answered(id, Ok(Metrics::default()));
                 }
             }
+            Some(Payload::Brokers(named)) => self.brokers = named.brokers,
             Some(Payload::Heartbeat(_)) => {}
             Some(Payload::Shakehand(_)) | None => {
                 self.answered(id, Err(Error::protocol("an answer of an unknown kind")));
@@ -292,7 +299,7 @@ impl Session {
             if !orderly && matches!(call.action, Action::Publish) {
                 call.finish(Err(Error::Interrupted));
             } else {
-                call.repeated |= !orderly;
+                call.unanswered(orderly);
                 again.push(call);
             }
         }

@@ -14,9 +14,10 @@ use trefoil_proto::frame::FRAME_SLACK_BYTES;
 use super::handshake::Accepted;
 use super::liveness::{Due, Liveness};
 use super::reader::Reader;
+use super::roster::Roster;
 use super::serving::{Server, Step};
 use super::writer::Writer;
-use super::{Stream, WINDOW_BYTES, responses};
+use super::{Native, Stream, WINDOW_BYTES, responses};
 use crate::hub::Hub;
 use crate::model::{ClientId, Refusal};
 use crate::router::Output;
@@ -38,11 +39,13 @@ enum Input {
 }
 
 pub struct Connection<'a> {
+    native: &'a Native,
     hub: &'a Hub,
     client: ClientId,
     reader: Reader,
     writer: Writer,
     liveness: Liveness,
+    roster: Option<Roster>,
     input: Input,
     /// Whether the next request has to wait.
     is_waiting: bool,
@@ -60,11 +63,14 @@ pub struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(hub: &'a Hub, accepted: Accepted) -> Self {
+    pub fn new(native: &'a Native, accepted: Accepted) -> Self {
+        let hub = &*native.hub;
         let mut writer = Writer::default();
         writer.tail().extend_from_slice(&accepted.shakehand);
         Self {
+            native,
             hub,
+            roster: accepted.roster,
             client: accepted.client,
             reader: Reader::default(),
             writer,
@@ -89,6 +95,11 @@ impl<'a> Connection<'a> {
         let now = self.hub.uptime();
         let was_reading = self.is_reading();
         let mut is_busy = was_reading && self.read(cx, stream, now);
+        if let Some(roster) = &mut self.roster
+            && self.writer.tail().len() <= MAX_OWED_BYTES
+        {
+            roster.refresh(self.native, self.writer.tail());
+        }
         self.is_behind = self.serve();
         self.account_input();
         // A stream that was not polled wakes nobody.

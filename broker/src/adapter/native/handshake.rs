@@ -13,9 +13,10 @@ use trefoil_proto::bus::{self, ErrorCode, request, response};
 use trefoil_proto::{PROTO_VERSION, frame};
 
 use super::responses::{self, error};
+use super::roster::Roster;
 use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
 use crate::model::{ClientId, Principal};
-use crate::node::{NewClient, Node, Stage};
+use crate::node::{NewClient, Stage};
 
 /// What this broker offers beyond the first version of the protocol.
 const FEATURES: [&str; 8] = [
@@ -34,6 +35,8 @@ pub struct Accepted {
     /// Each side promises a frame within this time.
     pub timeout: Option<Duration>,
     pub shakehand: Bytes,
+    /// For a client that means to reconnect.
+    pub roster: Option<Roster>,
 }
 
 /// Reads the handshake and connects the client. An error holds the last words for it, if any.
@@ -75,10 +78,11 @@ pub async fn accept(
         lossy: arrival.lossy,
     };
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let roster = Roster::new(native, arrival);
     let connected = hub.visit_state(|state| {
         let client = state.node.connect(new)?;
         state.clients.insert(client, waker);
-        Ok((client, brokers(native, &state.node, arrival)))
+        Ok((client, roster.brokers(native, &state.node)))
     });
     let (client, brokers) = connected.map_err(|refusal| refuse(responses::error_of(&refusal)))?;
     let shakehand = bus::Shakehand {
@@ -93,6 +97,7 @@ pub async fn accept(
         client,
         timeout: (handshake.timeout_ms > 0)
             .then(|| Duration::from_millis(handshake.timeout_ms.into())),
+        roster: (!handshake.instance.is_empty()).then_some(roster),
         shakehand: responses::frame(id, response::Payload::Shakehand(shakehand)),
     })
 }
@@ -137,23 +142,4 @@ async fn read(stream: &mut impl Stream) -> Result<(u64, bus::Handshake), Option<
         Some(request::Payload::Handshake(handshake)) => Ok((request.id, handshake)),
         _ => Err(Some(bad_request(FIRST))),
     }
-}
-
-/// The network's brokers as this client can reach them, least loaded first.
-fn brokers(native: &Native, node: &Node, arrival: Arrival) -> Vec<String> {
-    let local_ip = arrival.local_ip.unwrap_or([127, 0, 0, 1].into());
-    let own = native
-        .whereabouts
-        .get()
-        .map(|whereabouts| (node.client_count() - 1, whereabouts.address(local_ip)));
-    let peers = node
-        .mesh
-        .serving_peers()
-        .map(|(_, address, clients)| (clients, address.through(local_ip)));
-    let mut brokers: Vec<_> = own.into_iter().chain(peers).collect();
-    brokers.sort_by_key(|(clients, _)| *clients);
-    brokers
-        .iter()
-        .map(|(_, address)| address.to_string())
-        .collect()
 }

@@ -7,6 +7,7 @@ mod liveness;
 mod reader;
 mod requests;
 mod responses;
+mod roster;
 mod serving;
 mod writer;
 
@@ -66,7 +67,7 @@ impl Native {
     pub async fn serve(&self, mut stream: impl Stream, arrival: Arrival) {
         // The boxes keep the rare states out of the memory of every idle connection.
         let last_words = match Box::pin(handshake::accept(self, &mut stream, arrival)).await {
-            Ok(accepted) => Connection::new(&self.hub, accepted).run(&mut stream).await,
+            Ok(accepted) => Connection::new(self, accepted).run(&mut stream).await,
             Err(last_words) => last_words,
         };
         if let Some(last_words) = last_words {

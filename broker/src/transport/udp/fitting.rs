@@ -203,10 +203,13 @@ pub fn paged(mut response: bus::Response) -> Vec<Bytes> {
             cut(&mut notice.topic.get_or_insert_default().name, excess)
         }
         Some(Payload::Err(error)) => cut(&mut error.description, excess),
-        Some(Payload::Shakehand(shakehand)) => {
+        Some(
+            Payload::Shakehand(bus::Shakehand { brokers, .. })
+            | Payload::Brokers(bus::Brokers { brokers }),
+        ) => {
             let mut freed = 0;
             while freed < excess
-                && let Some(broker) = shakehand.brokers.pop()
+                && let Some(broker) = brokers.pop()
             {
                 freed += broker.len();
             }

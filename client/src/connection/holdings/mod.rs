@@ -183,6 +183,14 @@ impl Holdings {
         self.blocking == 0
     }
 
+    /// The topics that the client owns or has declared, sorted by id.
+    pub fn publications(&self) -> Vec<Topic> {
+        self.publications
+            .values()
+            .map(|held| held.topic.clone())
+            .collect()
+    }
+
     pub fn retry_due(&self) -> Option<Instant> {
         self.retry_at
     }
