@@ -13,6 +13,7 @@ mod client_script;
 mod client_support;
 mod demo;
 mod directory;
+mod failures;
 mod local_sockets;
 mod memory;
 #[cfg(target_os = "linux")]

@@ -100,6 +100,12 @@ impl Proxy {
         }
     }
 
+    /// As [`Proxy::half_close`], but new connections are closed at once, until [`Proxy::heal`].
+    pub fn strand(&self) {
+        self.shared.update(|state| state.refusing = true);
+        self.half_close();
+    }
+
     /// Cuts every connection, and closes new ones at once, until [`Proxy::heal`].
     pub fn refuse(&self) {
         self.shared.update(|state| state.refusing = true);
