@@ -121,6 +121,9 @@ impl Mesh {
         let before = self.book.broker_at(address);
         self.book.learn(address, broker, self.awake);
         if let Some(before) = before.filter(|&before| before != broker) {
+            if let Some(peer) = self.peers.get_mut(&before) {
+                peer.is_displaced = self.book.is_gone(before);
+            }
             self.lose_if_gone(before);
         }
     }
@@ -143,8 +146,9 @@ impl Mesh {
             session: None,
             heard_at: self.awake,
             clients: 0,
+            is_displaced: false,
         });
-        peer.address = address;
+        (peer.address, peer.is_displaced) = (address, false);
         self.links[id].open_to_send = Some(Open {
             session: peer.session.as_ref().map(|session| session.id),
             received: peer.session.as_ref().map_or(0, |session| session.received),
@@ -222,6 +226,8 @@ impl Mesh {
             peer.link = None;
             if peer.session.as_ref().is_none_or(|session| session.leaving) {
                 self.lose(broker, "it has stopped");
+            } else if peer.is_displaced {
+                self.lose_if_gone(broker);
             }
             self.dial();
         }

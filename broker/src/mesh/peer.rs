@@ -61,4 +61,6 @@ pub struct Peer {
     pub session: Option<Session>,
     pub heard_at: Duration,
     pub clients: u32,
+    /// Another broker has been found at its address, so nobody will dial it again.
+    pub is_displaced: bool,
 }

@@ -58,6 +58,12 @@ impl Session {
         self.queue_bytes >= WINDOW_BYTES
     }
 
+    /// Whether publishers must wait. Before the peer's table is whole, their messages would
+    /// overtake the word of those that it has missed.
+    pub fn holds(&self) -> bool {
+        self.is_full() || self.version == 0
+    }
+
     /// The number of the last frame made.
     pub fn queued(&self) -> u64 {
         self.reported + self.queue.len() as u64

@@ -79,6 +79,7 @@ impl Mesh {
             && let Some(peer) = self.peers.get(&broker)
         {
             info!("linked to broker {broker} at {}", peer.address);
+            self.news.push(News::Room(broker));
         }
         self.write(broker, |session| {
             (session.version, session.leaving) = (version, leaving);
@@ -199,14 +200,14 @@ impl Links for Mesh {
     fn any_holds(&self) -> bool {
         self.peers
             .values()
-            .any(|peer| peer.session.as_ref().is_some_and(Session::is_full))
+            .any(|peer| peer.session.as_ref().is_some_and(Session::holds))
             || self.links.values().any(|link| !link.paused.is_empty())
     }
 
     fn holds(&self, peer: BrokerId, id: &TopicId) -> bool {
         self.peers.get(&peer).is_some_and(|peer| {
             let link = peer.link.and_then(|link| self.links.get(link));
-            peer.session.as_ref().is_some_and(Session::is_full)
+            peer.session.as_ref().is_some_and(Session::holds)
                 || link.is_some_and(|link| link.paused.matches(id.as_str()))
         })
     }

@@ -43,8 +43,6 @@ pub(super) struct Subscribed {
     pub all: Vec<(SubscriptionId, TopicId, Option<Holder>)>,
     /// Those that the client did not have before.
     pub fresh: Vec<SubscriptionId>,
-    /// Whether the client's outbox is gated for them.
-    pub gated: bool,
 }
 
 #[derive(Debug)]
@@ -130,11 +128,10 @@ impl Node {
                 Err(Refusal::Unconfirmed)
             }
         };
-        let (mut gated, mut started, mut unsubscribed) = (false, Vec::new(), Vec::new());
+        let (mut started, mut unsubscribed) = (Vec::new(), Vec::new());
         let outcome = match awaited {
             Awaited::Take(taken) => self.finish_taking(client, taken, confirmed),
             Awaited::Subscribe(subscribed) => {
-                gated = subscribed.gated;
                 let outcome = self.finish_subscribing(client, &subscribed, confirmed);
                 started = subscribed.fresh;
                 outcome
@@ -163,9 +160,6 @@ impl Node {
         }
         self.router.sinks.reply(client, request, reply);
         self.router.sinks.release_early(client, &started);
-        if gated {
-            self.router.sinks.set_gate(client, false);
-        }
         self.tell_unsubscribed(client, unsubscribed);
         self.clients[client].pending -= 1;
         if self.clients[client].pending == 0 {

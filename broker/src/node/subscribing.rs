@@ -96,16 +96,10 @@ impl Node {
             "--max-subscriptions",
         )?;
 
-        // A peer gives a group's member its turns as soon as it hears of it, and nobody else gets
-        // those messages. So a member is active at once, and its messages wait behind the reply.
         let mut subscribed = Subscribed {
             all: Vec::new(),
             fresh: Vec::new(),
-            gated: group.is_some(),
         };
-        if subscribed.gated {
-            self.router.sinks.set_gate(client, true);
-        }
         self.clients[client].subscriptions += more;
         for (existing, interest) in wanted {
             let text = interest.selector.text.clone();
@@ -114,12 +108,8 @@ impl Node {
                 Scope::Topic(_) => self.catalogue.holder(&text),
             };
             let id = existing.unwrap_or_else(|| {
-                let phase = if subscribed.gated {
-                    Phase::Active
-                } else {
-                    // The version that counting its interest is about to make.
-                    Phase::Starting(self.mesh.version() + 1)
-                };
+                // The version that counting its interest is about to make.
+                let phase = Phase::Starting(self.mesh.version() + 1);
                 let id = self.router.subscribe(Subscription {
                     interest: interest.clone(),
                     sink: client,
@@ -183,12 +173,10 @@ impl Node {
         subscribed: &Subscribed,
         confirmed: bool,
     ) -> Result<Reply, Refusal> {
-        let Subscribed { all, fresh, gated } = subscribed;
-        // Behind a gate, the notice of such an end already waits.
+        let Subscribed { all, fresh } = subscribed;
+        // If it has had a message, the notice of such an end already waits behind that.
         let ended = all.iter().find(|&&(id, ..)| {
-            !gated
-                && self.router.subscriptions().get(id).is_none()
-                && !self.router.sinks.is_early(client, id)
+            self.router.subscriptions().get(id).is_none() && !self.router.sinks.is_early(client, id)
         });
         if ended.is_some() || !confirmed {
             fresh.iter().for_each(|&id| self.remove_subscription(id));

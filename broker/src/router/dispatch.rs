@@ -184,7 +184,7 @@ impl<'a> Dispatch<'a> {
                 .flat_map(|audience| &audience.members)
                 .filter(|member| match member.place {
                     Place::Here(target) => {
-                        applied < target.until
+                        (target.since..target.until).contains(&applied)
                             && self.sinks.is_open(target.sink)
                             && (from.is_none()
                                 || records::groups(groups)

@@ -155,17 +155,6 @@ impl Sinks {
             .is_some_and(|sink| sink.outbox.talk_bytes() > TALK_PAUSE_BYTES)
     }
 
-    /// See [`super::outbox::Outbox::close_gate`].
-    pub fn set_gate(&mut self, id: ClientId, closed: bool) {
-        self.talk(id, |sink| {
-            if closed {
-                sink.outbox.close_gate()
-            } else {
-                sink.outbox.open_gate()
-            }
-        });
-    }
-
     /// Whether a starting subscription has had a message.
     pub fn is_early(&self, id: ClientId, subscription: SubscriptionId) -> bool {
         let sink = self.all.get(id);

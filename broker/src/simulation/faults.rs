@@ -68,7 +68,7 @@ impl World {
     pub(super) fn freeze(&mut self, broker: usize, time: Millis) {
         self.note(format_args!("broker {broker} freezes for {time} ms"));
         self.brokers[broker].frozen_until = self.now() + time;
-        self.model.reach.freeze(broker, self.now() + time);
+        self.model.reach.hear_old_news(broker, self.now() + time);
         self.disturb_all(self.brokers[broker].machine, time);
     }
 

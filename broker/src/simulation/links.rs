@@ -11,7 +11,9 @@ use crate::mesh::{Failure, Lane, LinkId};
 use crate::node::tests::rig::address;
 
 const DIAL_TIMEOUT: Millis = 3000;
-pub const LANES: [Lane; 2] = [Lane::Ordered, Lane::Control];
+/// A packet that was held up for this long may speak for a broker that has since died.
+const STALE_AFTER: Millis = 500;
+const LANES: [Lane; 2] = [Lane::Ordered, Lane::Control];
 
 #[derive(Debug, Clone, Copy)]
 pub struct PipeId {
@@ -193,7 +195,7 @@ impl World {
         if side.is_closed || side.broker.is_some_and(|broker| !self.is_alive(broker)) {
             return self.pipe(id).packets.clear();
         }
-        let machine = &self.machines[side.machine];
+        let (machine, broker) = (&self.machines[side.machine], side.broker);
         if link.is_mute[id.lane as usize] {
             return;
         }
@@ -210,7 +212,10 @@ impl World {
             let delay = thaw - now + self.rng.u64(..20);
             return self.plan_arrival(id, delay);
         }
-        if let Some((_, packet)) = self.pipe(id).packets.pop_front_if(|(due, _)| *due <= now) {
+        if let Some((due, packet)) = self.pipe(id).packets.pop_front_if(|(due, _)| *due <= now) {
+            if let Some(broker) = broker.filter(|_| now > due + STALE_AFTER) {
+                self.model.reach.hear_old_news(broker, now);
+            }
             self.receive(id, packet);
         }
         if let Some(&(due, _)) = self.pipe(id).packets.front() {

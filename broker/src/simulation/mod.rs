@@ -9,6 +9,7 @@ mod clients;
 mod faults;
 mod links;
 mod model;
+mod scenes;
 mod script;
 mod tests;
 mod trace;

@@ -41,7 +41,7 @@ impl World {
         Ok(())
     }
 
-    fn heal(&mut self) -> Verdict {
+    pub(super) fn heal(&mut self) -> Verdict {
         while self.now() < self.healed_at {
             self.act();
             self.pass(100.min(self.healed_at - self.now()))?;

@@ -15,7 +15,7 @@ const VARIABLE: &str = "TREFOIL_SEEDS";
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var(VARIABLE) else {
-        return 0..200;
+        return 0..300;
     };
     let number = |text: &str| {
         text.parse()

@@ -3,6 +3,7 @@
 mod backpressure;
 mod leftovers;
 mod memory;
+mod races;
 pub mod rig;
 mod routing;
 mod topics;

@@ -44,17 +44,17 @@ pub struct Rig {
     pub nodes: Vec<Node>,
     encoding: EncodingId,
     /// Both ends of each link.
-    links: Vec<[(usize, LinkId); 2]>,
+    pub links: Vec<[(usize, LinkId); 2]>,
     /// Pairs between which nothing passes.
     pub cut: Vec<[usize; 2]>,
-    now: Now,
+    pub now: Now,
 }
 
 pub fn address(node: usize) -> Address {
     Address::new("node", node as u16 + 1).unwrap()
 }
 
-fn hello(node: usize, serial: u64) -> Hello {
+pub fn hello(node: usize, serial: u64) -> Hello {
     Hello {
         id: BrokerId((node as u64 + 1) << 32),
         network: Config::default().network,

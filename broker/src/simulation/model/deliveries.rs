@@ -251,17 +251,21 @@ impl Model {
                     &self.views[client],
                     self.owner_of(&notice.topic).map(|view| view.broker),
                 );
-                let is_linked = home.is_some_and(|home| {
-                    !self.reach.has_ended(home)
-                        && self.reach.is_whole(home, view.broker, view.came_at)
-                });
+                let was_parted =
+                    home.is_none_or(|home| !self.reach.is_whole(home, view.broker, view.came_at));
+                let is_linked = !was_parted && home.is_some_and(|home| !self.reach.has_ended(home));
                 ensure!(
                     !is_linked,
                     Promise::Heals,
                     "client {client} lost broker {home:?} to a short fault"
                 );
                 self.excuse(client, |model, number, sent| {
-                    is_its(sent) && model.may_be_lost(client, number)
+                    // A slow reader's subscription may have ended long before the message came.
+                    let is_late = was_parted
+                        && !model
+                            .held(client)
+                            .any(|held| !held.wanted.is_direct && held.takes(sent));
+                    is_its(sent) && (is_late || model.may_be_lost(client, number))
                 });
             }
             _ => {

@@ -21,7 +21,8 @@ struct Pair {
 #[derive(Default)]
 struct Life {
     machine: usize,
-    frozen_until: Millis,
+    /// Until then it was frozen, or heard of the past as if it were the present.
+    behind_until: Millis,
     /// When it stopped serving.
     ended_at: Option<Millis>,
     has_crashed: bool,
@@ -67,8 +68,8 @@ impl Reach {
         }
     }
 
-    pub fn freeze(&mut self, broker: usize, until: Millis) {
-        self.lives[broker].frozen_until = until;
+    pub fn hear_old_news(&mut self, broker: usize, until: Millis) {
+        self.lives[broker].behind_until = until;
     }
 
     pub fn crash(&mut self, broker: usize) {
@@ -110,6 +111,6 @@ impl Reach {
 
     /// Whether a broker has had the time to drop what ended then, wherever that was.
     pub fn must_have_dropped(&self, broker: usize, ended_at: Millis, now: Millis) -> bool {
-        now >= ended_at.max(self.lives[broker].frozen_until) + CLEAN_UP
+        now >= ended_at.max(self.lives[broker].behind_until) + CLEAN_UP
     }
 }
