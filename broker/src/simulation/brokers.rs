@@ -100,6 +100,11 @@ impl World {
         self.is_alive(broker) && self.brokers[broker].frozen_until <= self.now()
     }
 
+    pub(super) fn is_any_leaving(&self) -> bool {
+        let mut alive = self.machines.iter().filter_map(|machine| machine.broker);
+        alive.any(|broker| self.model.reach.has_ended(broker))
+    }
+
     pub(super) fn serving(&self) -> Vec<usize> {
         let alive = self.machines.iter().filter_map(|machine| machine.broker);
         alive

@@ -213,7 +213,10 @@ impl World {
             return self.plan_arrival(id, delay);
         }
         if let Some((due, packet)) = self.pipe(id).packets.pop_front_if(|(due, _)| *due <= now) {
-            if let Some(broker) = broker.filter(|_| now > due + STALE_AFTER) {
+            // A heartbeat that passes stuck changes also vouches for a table that is out of date.
+            let is_old =
+                now > due + STALE_AFTER || self.links[id.link].is_mute[Lane::Ordered as usize];
+            if let Some(broker) = broker.filter(|_| is_old) {
                 self.model.reach.hear_old_news(broker, now);
             }
             self.receive(id, packet);

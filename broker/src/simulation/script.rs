@@ -42,9 +42,9 @@ impl World {
     }
 
     pub(super) fn heal(&mut self) -> Verdict {
-        while self.now() < self.healed_at {
+        while self.now() < self.healed_at || self.is_any_leaving() {
             self.act();
-            self.pass(100.min(self.healed_at - self.now()))?;
+            self.pass(self.healed_at.saturating_sub(self.now()).clamp(1, 100))?;
         }
         self.note(format_args!("all faults are over"));
         for client in self.connected() {
