@@ -11,6 +11,7 @@ mod client_protocol;
 mod client_recovery;
 mod client_script;
 mod client_support;
+mod cluster;
 mod demo;
 mod directory;
 mod failures;

@@ -93,5 +93,13 @@ pub struct Heartbeat {
     pub version: u64,
     pub time: u64,
     pub clients: u32,
+    pub messages: Messages,
     pub brokers: Brokers,
+}
+
+/// How many messages a broker has taken from its clients, and sent to them.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Messages {
+    pub received: u64,
+    pub sent: u64,
 }

@@ -147,6 +147,8 @@ impl Mesh {
             heard_at: self.awake,
             clients: 0,
             is_displaced: false,
+            messages: Default::default(),
+            linked_to: Vec::new(),
         });
         (peer.address, peer.is_displaced) = (address, false);
         self.links[id].open_to_send = Some(Open {

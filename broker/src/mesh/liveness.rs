@@ -62,6 +62,7 @@ impl Mesh {
                     version: self.version,
                     time: self.clock.read(now),
                     clients,
+                    messages: self.messages,
                     brokers: brokers.clone(),
                 }));
                 self.errands.push(Errand::Write(id, Lane::Control));
@@ -73,7 +74,8 @@ impl Mesh {
         self.clock.observe(beat.time, now);
         self.reported(broker, beat.received);
         if let Some(peer) = self.peers.get_mut(&broker) {
-            peer.clients = beat.clients;
+            (peer.clients, peer.messages) = (beat.clients, beat.messages);
+            peer.linked_to = beat.brokers.iter().map(|(id, _)| *id).collect();
             if peer.session.as_ref().is_some_and(|session| {
                 session.received == beat.queued && session.version < beat.version
             }) {

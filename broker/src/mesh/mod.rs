@@ -8,6 +8,7 @@ mod linking;
 mod liveness;
 mod peer;
 mod session;
+pub mod status;
 mod traffic;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ use trefoil_proto::address::Address;
 use book::Book;
 pub use book::Failure;
 use clock::Clock;
-use frames::Brokers;
+use frames::{Brokers, Messages};
 pub use peer::LinkId;
 use peer::{Link, Peer};
 use session::Session;
@@ -76,6 +77,8 @@ pub struct Mesh {
     beat_at: Duration,
     /// We are stopping, and our table says so.
     leaving: bool,
+    /// Ours, for the next heartbeat.
+    pub messages: Messages,
     pub errands: Vec<Errand>,
     pub news: Vec<News>,
 }
@@ -95,6 +98,7 @@ impl Mesh {
             ticked_at: now.uptime,
             beat_at: Duration::ZERO,
             leaving: false,
+            messages: Messages::default(),
             errands: Vec::new(),
             news: Vec::new(),
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use trefoil_proto::address::Address;
 
-use super::frames::{Control, Open};
+use super::frames::{Control, Messages, Open};
 use super::session::Session;
 use crate::model::{BrokerId, Patterns, Scope};
 
@@ -63,4 +63,7 @@ pub struct Peer {
     pub clients: u32,
     /// Another broker has been found at its address, so nobody will dial it again.
     pub is_displaced: bool,
+    pub messages: Messages,
+    /// Whom its last heartbeat named.
+    pub linked_to: Vec<BrokerId>,
 }

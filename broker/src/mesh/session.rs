@@ -54,6 +54,10 @@ impl Session {
         self.version > 0 && self.applied > 0
     }
 
+    pub fn backlog_bytes(&self) -> usize {
+        self.queue_bytes
+    }
+
     pub fn is_full(&self) -> bool {
         self.queue_bytes >= WINDOW_BYTES
     }

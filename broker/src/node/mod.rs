@@ -14,6 +14,7 @@ mod pending;
 mod publications;
 mod publishing;
 mod selecting;
+pub mod status;
 mod subscribing;
 #[cfg(test)]
 pub mod tests;
@@ -144,6 +145,7 @@ impl Node {
     }
 
     pub fn tick(&mut self, now: Now) {
+        self.mesh.messages = self.messages();
         self.mesh.tick(now.uptime, self.client_count());
         self.hear_news();
         self.router.sinks.tick(now.uptime);

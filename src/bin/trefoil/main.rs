@@ -1,5 +1,6 @@
 //! The `trefoil` command. Each subcommand has a module of its own.
 
+mod cluster;
 mod demo;
 mod invocation;
 
@@ -13,6 +14,7 @@ const EXAMPLES: &str = "\
 Examples:
   trefoil demo           start a network on this machine, and stay up for you to join
   trefoil demo --once    show messages crossing it, and exit
+  trefoil cluster        show the network of the broker at 127.0.0.1:7000
 
 The servers are commands of their own: see `broker --help` and `directory --help`.
 TREFOIL_LOG sets the log level: error, warn, info or debug.";
@@ -29,6 +31,8 @@ struct Arguments {
 enum Command {
     /// Start a directory and three brokers on free ports, and show messages crossing them
     Demo(demo::Options),
+    /// Show the brokers, links and loads as one broker sees them
+    Cluster(cluster::Options),
     // `cargo run` builds this binary alone, and the demo's user still needs consoles to join with.
     /// Run the publisher console, as the `publisher` command does
     Publisher(trefoil_publisher::Options),
@@ -42,6 +46,7 @@ fn main() -> ExitCode {
             server::start_logging(Level::WARN);
             server::exit("trefoil", demo::run(&options))
         }
+        Command::Cluster(options) => cluster::run(&options),
         Command::Publisher(options) => trefoil_publisher::run(&options),
         Command::Subscriber(options) => trefoil_subscriber::run(&options),
     }

@@ -9,7 +9,9 @@ use trefoil_proto::address::Address;
 use trefoil_proto::mesh::{self as wire, change, control_frame, cursor, ordered_frame};
 
 use crate::catalogue::{Change, Claim, Mention};
-use crate::mesh::frames::{Brokers, Control, Cursor, Frame, Heartbeat, Hello, Open, Ordered};
+use crate::mesh::frames::{
+    Brokers, Control, Cursor, Frame, Heartbeat, Hello, Messages, Open, Ordered,
+};
 use crate::model::{
     BrokerId, Ending, Incarnation, Interest, MemoryLimits, Origin, Scope, Selector, Stamp, TopicId,
 };
@@ -253,6 +255,7 @@ pub fn control_to_wire(control: Control) -> wire::ControlFrame {
             version,
             time,
             clients,
+            messages,
             brokers,
         }) => Body::Heartbeat(wire::Heartbeat {
             received,
@@ -260,6 +263,8 @@ pub fn control_to_wire(control: Control) -> wire::ControlFrame {
             version,
             time,
             clients,
+            messages_in: messages.received,
+            messages_out: messages.sent,
             brokers: brokers_to_wire(brokers),
         }),
         Control::Received(number) => Body::Received(number),
@@ -278,6 +283,8 @@ pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Contro
             version,
             time,
             clients,
+            messages_in,
+            messages_out,
             brokers,
         }) => Control::Heartbeat(Heartbeat {
             received,
@@ -285,6 +292,10 @@ pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Contro
             version,
             time,
             clients,
+            messages: Messages {
+                received: messages_in,
+                sent: messages_out,
+            },
             brokers: brokers_from_wire(brokers, ip),
         }),
         Body::Received(number) => Control::Received(number),

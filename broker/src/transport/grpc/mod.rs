@@ -6,6 +6,7 @@ mod lanes;
 mod ordered;
 mod registration;
 mod service;
+mod status;
 mod visitors;
 
 use std::net::IpAddr;

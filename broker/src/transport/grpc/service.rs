@@ -13,7 +13,7 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 use trefoil_proto::grpc::{self, bulk};
 use trefoil_proto::mesh::mesh_server::{Mesh, MeshServer};
-use trefoil_proto::mesh::{ControlFrame, control_frame};
+use trefoil_proto::mesh::{ControlFrame, NetworkStatus, StatusRequest, control_frame};
 
 use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing};
@@ -31,6 +31,13 @@ struct Connection {
     hang_up: CancellationToken,
     /// Cancelled once it is part of a link.
     visit: CancellationToken,
+}
+
+impl Connection {
+    fn of<T>(request: &Request<T>) -> Result<Self, Status> {
+        let connection = request.extensions().get().cloned();
+        connection.ok_or_else(|| Status::internal("the call has no connection"))
+    }
 }
 
 /// Every gRPC service of a broker.
@@ -113,13 +120,19 @@ async fn accept_ordered(
 
 #[tonic::async_trait]
 impl Mesh for Member {
+    async fn status(
+        &self,
+        request: Request<StatusRequest>,
+    ) -> Result<Response<NetworkStatus>, Status> {
+        let local_ip = Connection::of(&request)?.local_ip;
+        Ok(Response::new(super::status::report(self, local_ip)))
+    }
+
     async fn control(
         &self,
         request: Request<Streaming<ControlFrame>>,
     ) -> Result<Response<BoxStream<ControlFrame>>, Status> {
-        let connection = request.extensions().get::<Connection>().cloned();
-        let connection =
-            connection.ok_or_else(|| Status::internal("the call has no connection"))?;
+        let connection = Connection::of(&request)?;
         let mut frames = request.into_inner();
         let first = timeout(STEP_TIMEOUT, frames.message())
             .await

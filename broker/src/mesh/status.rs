@@ -1,0 +1,69 @@
+//! What the mesh can tell an operator about its peers and addresses.
+
+use std::time::Duration;
+
+use trefoil_proto::address::Address;
+
+use super::frames::Messages;
+use super::{Failure, Mesh, Peer};
+use crate::model::BrokerId;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Serving,
+    Joining,
+    /// The link is broken or silent, and the peer is not lost yet.
+    Relinking,
+    Leaving,
+}
+
+#[derive(Debug)]
+pub struct PeerStatus {
+    pub id: BrokerId,
+    pub address: Address,
+    pub state: State,
+    pub clients: u32,
+    pub messages: Messages,
+    pub linked_to: Vec<BrokerId>,
+    pub backlog_bytes: usize,
+    pub silent_for: Duration,
+}
+
+impl Mesh {
+    pub fn peer_statuses(&self) -> impl Iterator<Item = PeerStatus> {
+        self.peers.iter().map(|(&id, peer)| PeerStatus {
+            id,
+            address: peer.address.clone(),
+            state: self.state_of(peer),
+            clients: peer.clients,
+            messages: peer.messages,
+            linked_to: peer.linked_to.clone(),
+            backlog_bytes: peer
+                .session
+                .as_ref()
+                .map_or(0, |session| session.backlog_bytes()),
+            silent_for: self.awake.saturating_sub(peer.heard_at),
+        })
+    }
+
+    /// The known addresses that have no peer, with why the last dial of each failed.
+    pub fn unreachable(&self) -> impl Iterator<Item = (&Address, &Failure)> {
+        let is_here = |id| id == self.me || self.peers.contains_key(&id);
+        self.book
+            .entries()
+            .filter(move |(_, entry)| !entry.broker.is_some_and(is_here))
+            .filter_map(|(address, entry)| Some((address, entry.failure.as_ref()?)))
+    }
+
+    fn state_of(&self, peer: &Peer) -> State {
+        let link = peer.link.and_then(|link| self.links.get(link));
+        let is_sound = link
+            .is_some_and(|link| link.is_open && !link.is_stale(peer.session.as_ref(), self.awake));
+        match &peer.session {
+            Some(session) if session.leaving => State::Leaving,
+            Some(_) if !is_sound => State::Relinking,
+            Some(session) if session.is_synced() => State::Serving,
+            _ => State::Joining,
+        }
+    }
+}

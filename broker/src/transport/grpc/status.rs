@@ -1,0 +1,68 @@
+//! The answer to the `Status` call.
+
+use std::net::IpAddr;
+
+use trefoil_proto::mesh::{BrokerStatus, LinkStatus, NetworkStatus, Unreachable, broker_status};
+
+use super::Member;
+use crate::mesh::Failure;
+use crate::mesh::status::State;
+
+/// For a caller that has reached this machine at `local_ip`.
+pub fn report(member: &Member, local_ip: IpAddr) -> NetworkStatus {
+    let status = member.hub.lock().node.status();
+    let peers = status.peers.iter().map(|(peer, _)| peer);
+    let linked = peers.filter(|peer| peer.state == State::Serving);
+    let this = BrokerStatus {
+        id: member.hub.id.0,
+        address: member.whereabouts.address(local_ip).to_string(),
+        state: state_to_wire(status.state).into(),
+        clients: status.clients,
+        topics: status.table.topics,
+        subscriptions: status.table.subscriptions,
+        messages_in: status.messages.received,
+        messages_out: status.messages.sent,
+        linked_to: linked.map(|peer| peer.id.0).collect(),
+        link: None,
+    };
+    let peers = status.peers.iter().map(|(peer, table)| BrokerStatus {
+        id: peer.id.0,
+        address: peer.address.through(local_ip).to_string(),
+        state: state_to_wire(peer.state).into(),
+        clients: peer.clients,
+        topics: table.topics,
+        subscriptions: table.subscriptions,
+        messages_in: peer.messages.received,
+        messages_out: peer.messages.sent,
+        linked_to: peer.linked_to.iter().map(|id| id.0).collect(),
+        link: Some(LinkStatus {
+            backlog_bytes: peer.backlog_bytes as u64,
+            silent_ms: peer.silent_for.as_millis() as u64,
+        }),
+    });
+    let unreachable = status
+        .unreachable
+        .iter()
+        .map(|(address, failure)| Unreachable {
+            address: address.through(local_ip).to_string(),
+            cause: match failure {
+                Failure::Refused => "nothing listens there".to_owned(),
+                Failure::Foreign(network) => format!("its network is {network:?}"),
+                Failure::Other(cause) => cause.clone(),
+            },
+        });
+    NetworkStatus {
+        network: member.hub.config.network.clone(),
+        brokers: std::iter::once(this).chain(peers).collect(),
+        unreachable: unreachable.collect(),
+    }
+}
+
+fn state_to_wire(state: State) -> broker_status::State {
+    match state {
+        State::Serving => broker_status::State::Serving,
+        State::Joining => broker_status::State::Joining,
+        State::Relinking => broker_status::State::Relinking,
+        State::Leaving => broker_status::State::Leaving,
+    }
+}

@@ -1,0 +1,41 @@
+//! The status as one line of JSON.
+
+use serde_json::{Value, json};
+use trefoil_proto::mesh::{BrokerStatus, NetworkStatus};
+
+use super::{id, is_asked, state};
+
+pub fn render(status: &NetworkStatus) -> String {
+    let unreachable = status.unreachable.iter();
+    let object = json!({
+        "network": status.network,
+        "brokers": status.brokers.iter().map(broker).collect::<Value>(),
+        "unreachable": unreachable.map(|place| json!({"address": place.address, "cause": place.cause})).collect::<Value>(),
+    });
+    // JSON lets through characters that steer a terminal, so all beyond ASCII are escaped.
+    let mut line = String::new();
+    for unit in object.to_string().encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => line.push(byte.into()),
+            _ => line += &format!("\\u{unit:04x}"),
+        }
+    }
+    line + "\n"
+}
+
+fn broker(broker: &BrokerStatus) -> Value {
+    json!({
+        "id": id(broker.id),
+        "address": broker.address,
+        "asked": is_asked(broker),
+        "state": state(broker),
+        "clients": broker.clients,
+        "topics": broker.topics,
+        "subscriptions": broker.subscriptions,
+        "messages_in": broker.messages_in,
+        "messages_out": broker.messages_out,
+        "linked_to": broker.linked_to.iter().copied().map(id).collect::<Value>(),
+        "backlog_bytes": broker.link.map(|link| link.backlog_bytes),
+        "silent_ms": broker.link.map(|link| link.silent_ms),
+    })
+}

@@ -1,0 +1,183 @@
+//! The status as a table.
+
+use trefoil_console::escaped;
+use trefoil_proto::mesh::broker_status::State;
+use trefoil_proto::mesh::{BrokerStatus, NetworkStatus};
+
+use super::{id, is_asked, state};
+
+const HEADINGS: [&str; 11] = [
+    "ID",
+    "ADDRESS",
+    "STATE",
+    "CLIENTS",
+    "TOPICS",
+    "SUBS",
+    "MSGS IN",
+    "MSGS OUT",
+    "BACKLOG",
+    "HEARD",
+    "LINKED TO",
+];
+const NUMBER_COLUMNS: std::ops::Range<usize> = 3..10;
+/// The start of an id tells brokers apart, and finds them in a log.
+const ID_DIGITS: usize = 8;
+
+type Row = [String; HEADINGS.len()];
+
+pub fn render(status: &NetworkStatus) -> String {
+    let count = status.brokers.len();
+    let plural = if count == 1 { "" } else { "s" };
+    let mut text = format!(
+        "Network \"{}\": {count} broker{plural}\n\n",
+        escaped(&status.network)
+    );
+    let mut rows = vec![HEADINGS.map(str::to_owned)];
+    rows.extend(
+        status
+            .brokers
+            .iter()
+            .map(|broker| row(broker, &status.brokers)),
+    );
+    text += &aligned(&rows);
+    if !status.unreachable.is_empty() {
+        text += "\nNot answering:\n";
+    }
+    for place in &status.unreachable {
+        text += &format!("  {}  {}\n", escaped(&place.address), escaped(&place.cause));
+    }
+    text
+}
+
+fn row(broker: &BrokerStatus, all: &[BrokerStatus]) -> Row {
+    let [backlog, heard] = match broker.link {
+        Some(link) => [
+            size(link.backlog_bytes),
+            format!("{:.1} s", link.silent_ms as f64 / 1000.0),
+        ],
+        None => ["-", "-"].map(str::to_owned),
+    };
+    let state = match broker.state() {
+        State::Serving if is_asked(broker) => "this one".to_owned(),
+        _ if is_asked(broker) => format!("this one, {}", state(broker)),
+        _ => state(broker).to_owned(),
+    };
+    [
+        short(broker.id),
+        escaped(&broker.address),
+        state,
+        broker.clients.to_string(),
+        broker.topics.to_string(),
+        broker.subscriptions.to_string(),
+        broker.messages_in.to_string(),
+        broker.messages_out.to_string(),
+        backlog,
+        heard,
+        links(broker, all),
+    ]
+}
+
+/// In a whole mesh this is `all` on every row, so that a missing link stands out.
+fn links(broker: &BrokerStatus, all: &[BrokerStatus]) -> String {
+    if broker.linked_to.is_empty() {
+        return "none".to_owned();
+    }
+    let listed = || all.iter().map(|other| other.id);
+    let missing = listed().filter(|id| *id != broker.id && !broker.linked_to.contains(id));
+    let further = broker
+        .linked_to
+        .iter()
+        .copied()
+        .filter(|&id| !listed().any(|other| other == id));
+    let mut text = "all".to_owned();
+    for (words, ids) in [
+        (" but ", missing.map(short).collect::<Vec<_>>()),
+        (", and ", further.map(short).collect()),
+    ] {
+        if !ids.is_empty() {
+            text = text + words + &ids.join(" ");
+        }
+    }
+    text
+}
+
+fn short(broker: u64) -> String {
+    id(broker).chars().take(ID_DIGITS).collect()
+}
+
+fn size(bytes: u64) -> String {
+    match bytes {
+        ..1024 => format!("{bytes} B"),
+        1024..1_048_576 => format!("{} KiB", bytes / 1024),
+        _ => format!("{:.1} MiB", bytes as f64 / 1_048_576.0),
+    }
+}
+
+fn aligned(rows: &[Row]) -> String {
+    let length = |cell: &String| cell.chars().count();
+    let widths: [usize; HEADINGS.len()] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| length(&row[column]))
+            .max()
+            .unwrap_or(0)
+    });
+    let line = |row: &Row| {
+        let cells = row.iter().enumerate().map(|(column, cell)| {
+            let padding = " ".repeat(widths[column] - length(cell));
+            if NUMBER_COLUMNS.contains(&column) {
+                format!("{padding}{cell}  ")
+            } else {
+                format!("{cell}{padding}  ")
+            }
+        });
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use trefoil_proto::mesh::Unreachable;
+
+    use super::*;
+
+    #[test]
+    fn a_cut_pair_shows_from_either_end_and_from_the_third_broker() {
+        let broker = |id: u64, linked_to: &[u64]| BrokerStatus {
+            id: id << 32,
+            linked_to: linked_to.iter().map(|id| id << 32).collect(),
+            ..Default::default()
+        };
+        let all = [broker(1, &[2]), broker(2, &[1, 3]), broker(3, &[2])];
+        assert_eq!(links(&all[0], &all), "all but 00000003");
+        assert_eq!(links(&all[1], &all), "all");
+        assert_eq!(links(&all[1], &all[..2]), "all, and 00000003");
+    }
+
+    #[test]
+    fn a_brokers_text_cannot_steer_the_terminal() {
+        let text = || "\x1b[2J\u{9b}\u{202e}\x7f".to_owned();
+        let status = NetworkStatus {
+            network: text(),
+            brokers: vec![BrokerStatus {
+                address: text(),
+                ..Default::default()
+            }],
+            unreachable: vec![Unreachable {
+                address: text(),
+                cause: text(),
+            }],
+        };
+        let json = super::super::json::render(&status);
+        for output in [&render(&status), &json] {
+            assert!(
+                output.chars().all(|c| matches!(c, ' '..='~' | '\n')),
+                "{output:?}"
+            );
+        }
+        assert_eq!(
+            serde_json::from_str::<serde_json::Value>(&json).unwrap()["network"],
+            text()
+        );
+    }
+}
