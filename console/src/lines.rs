@@ -158,4 +158,35 @@ mod tests {
         assert!(reader.pending.capacity() <= 2 * READ_BYTES);
         assert_eq!(reader.next_batch().unwrap(), None);
     }
+
+    #[test]
+    fn fuzz_lines() {
+        const LIMIT: usize = 8;
+        trefoil_fuzz::run(
+            trefoil_fuzz::Shape::Raw,
+            &["\u{feff}just fit\r\n\nmuch too long\nlast"],
+            |input| {
+                let expected = input
+                    .split_inclusive(|&byte| byte == b'\n')
+                    .enumerate()
+                    .map(|(index, line)| {
+                        let line = line
+                            .strip_prefix(BYTE_ORDER_MARK)
+                            .filter(|_| index == 0)
+                            .unwrap_or(line);
+                        let line = line.strip_suffix(b"\n").unwrap_or(line);
+                        match line.strip_suffix(b"\r").unwrap_or(line) {
+                            line if line.len() > LIMIT => Line::TooLong,
+                            line => Line::Whole(Bytes::copy_from_slice(line)),
+                        }
+                    });
+                let reads = input.chunks(trefoil_fuzz::read_size(input).max(input.len() / 50));
+                let source = reads.fold(Box::new(io::empty()) as Box<dyn Read>, |earlier, read| {
+                    Box::new(earlier.chain(read))
+                });
+                assert_eq!(all(source, LIMIT), expected.collect::<Vec<_>>());
+                !input.is_empty()
+            },
+        );
+    }
 }

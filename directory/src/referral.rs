@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use prost::Message;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{timeout, timeout_at};
 use trefoil_proto::PROTO_VERSION;
 use trefoil_proto::bus::{Error, ErrorCode, Handshake, Request, Response, Shakehand};
@@ -21,7 +20,7 @@ const FAREWELL_LIMIT: Duration = Duration::from_secs(2);
 
 /// Answers one client, whose Handshake is due by `deadline`, and closes.
 pub(crate) async fn serve(
-    mut stream: TcpStream,
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
     caller: Caller,
     deadline: Instant,
     leases: &Leases,
@@ -56,7 +55,7 @@ pub(crate) async fn serve(
     timeout(FAREWELL_LIMIT, send_and_close(stream, &response)).await?
 }
 
-async fn read_request(stream: &mut TcpStream) -> io::Result<Result<Request, Error>> {
+async fn read_request(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Result<Request, Error>> {
     let mut input = BytesMut::with_capacity(256);
     loop {
         match frame::take(&mut input, MAX_HANDSHAKE_BYTES) {
@@ -106,7 +105,10 @@ fn check(handshake: &Handshake) -> Result<(), Error> {
     Ok(())
 }
 
-async fn send_and_close(mut stream: TcpStream, response: &Response) -> io::Result<()> {
+async fn send_and_close(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    response: &Response,
+) -> io::Result<()> {
     let mut output = BytesMut::new();
     frame::put(response, &mut output);
     stream.write_all(&output).await?;
@@ -120,5 +122,53 @@ fn error(code: ErrorCode, description: impl ToString) -> Error {
     Error {
         code: code.into(),
         description: description.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_handshake() {
+        use trefoil_fuzz::{Shape, samples};
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap();
+        let ip = [127, 0, 0, 1].into();
+        let (caller, leases) = (
+            Caller {
+                theirs: ip,
+                ours: ip,
+            },
+            Leases::default(),
+        );
+        trefoil_fuzz::run(
+            Shape::Frames,
+            &[samples::framed([samples::handshake()])],
+            |input| {
+                let mut output = Vec::new();
+                let stream = tokio::io::join(input, &mut output);
+                let deadline = Instant::now() + Duration::from_secs(60);
+                let served = runtime.block_on(serve(stream, caller, deadline, &leases, "default"));
+                assert_eq!(
+                    served.is_err(),
+                    frame::peek(input, MAX_HANDSHAKE_BYTES) == Ok(None)
+                );
+                let Some(body) = frame::peek(&output, MAX_HANDSHAKE_BYTES).unwrap() else {
+                    assert!(served.is_err());
+                    return false;
+                };
+                assert_eq!(output.len(), frame::PREFIX_BYTES + body.len());
+                match Response::decode(body).unwrap().payload.unwrap() {
+                    response::Payload::Shakehand(shakehand) => {
+                        shakehand.error.unwrap().code() == ErrorCode::Unavailable
+                    }
+                    response::Payload::Err(_) => false,
+                    other => panic!("{other:?}"),
+                }
+            },
+        );
     }
 }

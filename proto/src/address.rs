@@ -206,4 +206,31 @@ mod tests {
         );
         assert_eq!(local.through(Ipv6Addr::LOCALHOST.into()), local);
     }
+
+    #[test]
+    fn fuzz_address() {
+        let samples = [
+            "127.0.0.1:7000",
+            "[::1]:7000",
+            "[fe80::1%eth0]:1",
+            "plant-3.example:65535",
+        ];
+        trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |input| {
+            let text = String::from_utf8_lossy(input);
+            let parsed = text.parse::<Address>();
+            let shown = parsed
+                .as_ref()
+                .map_or_else(ToString::to_string, ToString::to_string);
+            assert!(!shown.contains(char::is_control), "{shown:?}");
+            if let Ok(socket) = text.parse::<SocketAddr>()
+                && socket.port() != 0
+                && text.len() < MAX_HOST_BYTES
+            {
+                assert_eq!(parsed.as_ref().map(Address::port), Ok(socket.port()));
+            }
+            parsed
+                .map(|address| assert_eq!(shown.parse(), Ok(address)))
+                .is_ok()
+        });
+    }
 }

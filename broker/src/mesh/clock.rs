@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use crate::model::Now;
 
+/// No wall clock is later, and it leaves centuries to count on in.
+const LATEST_OBSERVED_NS: u64 = i64::MAX as u64;
+
 #[derive(Debug)]
 pub struct Clock {
     /// Network time when the broker started.
@@ -36,6 +39,20 @@ impl Clock {
     }
 
     pub fn observe(&mut self, time: u64, uptime: Duration) {
-        self.offset_ns += time.saturating_sub(self.read(uptime));
+        self.offset_ns += time
+            .min(LATEST_OBSERVED_NS)
+            .saturating_sub(self.read(uptime));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peer_at_the_end_of_time_does_not_stop_the_clock() {
+        let mut clock = Clock::new(Now::default());
+        clock.observe(u64::MAX, Duration::ZERO);
+        assert!(clock.next(Duration::ZERO) < clock.next(Duration::ZERO));
     }
 }

@@ -138,4 +138,60 @@ mod tests {
         tree.edit("a/+/c/#", Vec::clear);
         assert!(tree.is_empty());
     }
+
+    fn matches_plainly(pattern: &[&str], id: &[&str]) -> bool {
+        match (pattern, id) {
+            (["#"], _) | ([], []) => true,
+            ([wanted, pattern @ ..], [level, id @ ..]) => {
+                (*wanted == "+" || wanted == level) && matches_plainly(pattern, id)
+            }
+            _ => false,
+        }
+    }
+
+    /// The input is ids and patterns, with blanks between them.
+    #[test]
+    fn fuzz_ids_and_patterns() {
+        use crate::model::TopicId;
+        trefoil_fuzz::run(
+            trefoil_fuzz::Shape::Raw,
+            &["a/b a/+ a/# # +/+/c a/b/c $sys/a $sys/# a / c++"],
+            |input| {
+                let mut texts = Vec::new();
+                for word in input.split(|&byte| byte == b' ').take(24) {
+                    match TopicId::or_pattern(word) {
+                        Ok(text) => texts.push(text),
+                        Err(refusal) => assert!(!refusal.to_string().contains(char::is_control)),
+                    }
+                }
+                let mut tree = Patterns::default();
+                for (index, text) in texts.iter().enumerate() {
+                    assert_eq!(TopicId::plain(text.as_bytes()).is_err(), text.is_pattern());
+                    tree.edit(text.as_str(), |list| list.push(index));
+                }
+                let levels: Vec<Vec<_>> = texts
+                    .iter()
+                    .map(|text| text.as_str().split('/').collect())
+                    .collect();
+                for (id, id_levels) in texts.iter().zip(&levels).filter(|(id, _)| !id.is_pattern())
+                {
+                    let is_hidden = |pattern: &[&str]| {
+                        id.as_str().starts_with(['_', '$']) && matches!(pattern[0], "+" | "#")
+                    };
+                    let expected = (0..texts.len()).filter(|&at| {
+                        !is_hidden(&levels[at]) && matches_plainly(&levels[at], id_levels)
+                    });
+                    let mut found = Vec::new();
+                    tree.matching(id.as_str(), |index| found.push(*index));
+                    found.sort_unstable();
+                    assert_eq!(found, expected.collect::<Vec<_>>(), "{id:?}");
+                }
+                texts
+                    .iter()
+                    .for_each(|text| tree.edit(text.as_str(), Vec::clear));
+                assert!(tree.is_empty());
+                texts.len() > 1
+            },
+        );
+    }
 }

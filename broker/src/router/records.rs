@@ -104,3 +104,52 @@ pub fn put_counted(bytes: &[u8], out: &mut BytesMut) {
 fn put_number(number: usize, out: &mut BytesMut) {
     put_small::<8>(out, |small| small.varint(number as u64));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_runs() {
+        let id = TopicId::plain(b"a/b").unwrap();
+        let full = Message {
+            key: b"k",
+            headers: b"\x0a\x00",
+            data: b"hello",
+        };
+        let alone = encode_alone(&id, Incarnation(9), &[full, Message::default()]);
+        let grouped = b"\x01t\0\0\0\0\0\0\0\0\x02\x01g\x01\x02x";
+        trefoil_fuzz::run(
+            trefoil_fuzz::Shape::Raw,
+            &[[&alone[..], grouped].concat()],
+            |input| {
+                let source = Bytes::copy_from_slice(input);
+                let Some(batch) = parse(&source) else {
+                    return false;
+                };
+                assert!(batch.messages.len() <= input.len());
+                assert_eq!(
+                    batch.runs.iter().map(|run| run.count).sum::<usize>(),
+                    batch.messages.len()
+                );
+                assert!(
+                    batch
+                        .runs
+                        .iter()
+                        .all(|run| groups(run.groups).count() <= run.groups.len())
+                );
+                let encoded = encode_alone(&id, Incarnation::OPEN, &batch.messages);
+                let again = parse(&encoded).unwrap();
+                let parts = |batch: &Batch| -> Vec<_> {
+                    batch
+                        .messages
+                        .iter()
+                        .map(|it| [it.key, it.headers, it.data].map(<[u8]>::to_vec))
+                        .collect()
+                };
+                assert_eq!(parts(&again), parts(&batch));
+                true
+            },
+        );
+    }
+}

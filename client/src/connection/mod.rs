@@ -2,6 +2,8 @@
 
 mod confirmation;
 mod dial;
+#[cfg(test)]
+mod fuzz;
 mod holdings;
 mod session;
 mod stream;

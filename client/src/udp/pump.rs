@@ -163,3 +163,55 @@ impl Pump<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each frame of the input is a datagram.
+    #[test]
+    fn fuzz_datagrams() {
+        use trefoil_fuzz::{Shape, samples};
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_io()
+            .build()
+            .unwrap();
+        let socket = runtime.block_on(UdpSocket::bind("127.0.0.1:0")).unwrap();
+        let responses = samples::responses();
+        let sample = samples::framed(
+            [
+                samples::segments(&samples::framed(responses.clone())),
+                responses,
+            ]
+            .concat(),
+        );
+        trefoil_fuzz::run(Shape::Frames, &[sample], |mut input| {
+            let session = samples::UDP_SESSION;
+            let (channel, started) = (Channel::new(session, None), Instant::now());
+            let mut pump = Pump {
+                socket: &socket,
+                session,
+                channel,
+                started,
+                responses: BytesMut::new(),
+            };
+            pump.beat();
+            while !input.is_empty() {
+                let body = frame::peek(input, usize::MAX).ok().flatten();
+                let length = body.map_or(input.len(), |body| PREFIX_BYTES + body.len());
+                let datagram = input.split_off(..length).unwrap();
+                if pump.take(datagram).is_err() {
+                    assert_eq!(
+                        response(datagram).id,
+                        u64::from(session),
+                        "a stray datagram ended it"
+                    );
+                }
+                while let Some(sent) = pump.channel.poll_datagram(Duration::ZERO) {
+                    assert_eq!(udp::segment(&sent).unwrap().session, session);
+                }
+            }
+            pump.channel.pop().is_some()
+        });
+    }
+}

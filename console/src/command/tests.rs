@@ -139,3 +139,28 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn fuzz_commands() {
+    let samples = [
+        "list all",
+        "SUB a/+",
+        "show \"all\"",
+        r#"publish "a \"b\\" hello there"#,
+    ];
+    trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |line| {
+        match parse(SPECS, line) {
+            Ok(Parsed::Command(Command { verb, id, text })) => {
+                let word = SPECS.iter().find(|spec| spec.verb == verb).unwrap().word();
+                let again = format!("{word} {} {text}", typed_id(&id, verb));
+                assert_eq!(read(&again), command(verb, &id, &text));
+                true
+            }
+            Ok(_) => false,
+            Err(error) => {
+                assert!(error.to_string().chars().count() < 160);
+                false
+            }
+        }
+    });
+}

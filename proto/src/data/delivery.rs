@@ -2,8 +2,8 @@
 
 use bytes::BytesMut;
 
-use super::pair;
 use super::wire::{Field, Fields, field_len, optional_len, put_optional, put_small, varint_len};
+use super::{headers_are_valid, pair};
 
 /// One delivered message, borrowed from its frame. Parsing does not check that text is UTF-8.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -56,7 +56,9 @@ impl<'a> Delivery<'a> {
                 Field::Bytes(4, data) => delivery.data = data,
                 Field::Bytes(5, key) => delivery.key = key,
                 Field::Bytes(6, publisher) => delivery.publisher = publisher,
-                Field::Bytes(7, headers) if delivery.headers.is_empty() => {
+                Field::Bytes(7, headers)
+                    if delivery.headers.is_empty() && headers_are_valid(headers) =>
+                {
                     delivery.headers = headers
                 }
                 _ => return None,

@@ -5,6 +5,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use prost::Message;
+use trefoil_fuzz::{Shape, samples};
 
 use super::*;
 use crate::{bus, frame};
@@ -119,4 +120,105 @@ proptest! {
         let prefix = (limit + excess).to_be_bytes();
         prop_assert_eq!(frame::peek(&prefix, limit as usize), Err(expected));
     }
+}
+
+#[test]
+fn fuzz_publish() {
+    trefoil_fuzz::run(
+        Shape::Message,
+        &[samples::publish("t1"), samples::publish("a/b")],
+        |body| {
+            let Some(publish) = Publish::parse(body) else {
+                return false;
+            };
+            match bus::Request::decode(body) {
+                Ok(request) => assert_agrees(publish, &request),
+                Err(_) => assert!(str::from_utf8(publish.topic).is_err()),
+            }
+            let mut again = BytesMut::new();
+            publish.put(&mut again);
+            assert_eq!(
+                Publish::parse(frame::peek(&again, usize::MAX).unwrap().unwrap()),
+                Some(publish)
+            );
+            true
+        },
+    );
+}
+
+#[test]
+fn fuzz_delivery() {
+    trefoil_fuzz::run(Shape::Message, &[samples::delivery()], |body| {
+        let Some(ours) = Delivery::parse(body) else {
+            return false;
+        };
+        let theirs = match bus::Response::decode(body).map(|response| response.payload) {
+            Ok(Some(bus::response::Payload::Data(theirs))) => theirs,
+            Ok(other) => panic!("prost found {other:?}"),
+            // Text is checked only when it is read.
+            Err(fault) => {
+                let fault = fault.to_string();
+                assert!(fault.contains("not UTF-8"), "{fault}");
+                return false;
+            }
+        };
+        let topic = theirs.topic.unwrap();
+        assert_eq!(
+            [
+                ours.topic,
+                ours.topic_name,
+                ours.publisher,
+                ours.data,
+                ours.key
+            ],
+            [
+                topic.id.as_bytes(),
+                topic.name.as_bytes(),
+                theirs.publisher.as_bytes(),
+                &theirs.data,
+                &theirs.key
+            ]
+        );
+        assert_eq!(
+            (ours.update_num, ours.timestamp),
+            (theirs.update_num, theirs.timestamp)
+        );
+        let expected = theirs.headers.iter().flat_map(|headers| &headers.all);
+        assert!(headers(ours.headers).eq(expected.map(|header| (&*header.name, &*header.value))));
+        true
+    });
+}
+
+#[test]
+fn fuzz_framing() {
+    const LIMIT: usize = 300;
+    trefoil_fuzz::run(
+        Shape::Raw,
+        &samples::conversations().map(samples::framed),
+        |stream| {
+            let (mut input, mut bodies) = (BytesMut::new(), Vec::new());
+            for read in stream.chunks(trefoil_fuzz::read_size(stream)) {
+                input.extend_from_slice(read);
+                while let Ok(Some(body)) = frame::take(&mut input, LIMIT) {
+                    assert!(body.len() <= LIMIT);
+                    bodies.push(body.to_vec());
+                }
+            }
+            assert_eq!([&samples::framed(bodies)[..], &input].concat(), stream);
+            let announced = input
+                .first_chunk()
+                .map_or(0, |prefix| u32::from_be_bytes(*prefix) as usize);
+            assert_eq!(frame::peek(&input, LIMIT).is_err(), announced > LIMIT);
+            assert!(announced > LIMIT || input.len() < frame::PREFIX_BYTES + announced);
+            input.is_empty()
+        },
+    );
+}
+
+#[test]
+fn a_delivery_whose_header_is_oddly_encoded_is_left_to_prost() {
+    // The header's value comes before its name.
+    let body = b"\x12\x0f\x0a\x03\x0a\x01t\x3a\x08\x0a\x06\x12\x01v\x0a\x01n";
+    assert!(bus::Response::decode(&body[..]).is_ok());
+    assert_eq!(Delivery::parse(body), None);
 }

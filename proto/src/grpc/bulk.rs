@@ -243,4 +243,31 @@ mod tests {
             assert_eq!(split(&[1, 0, 0, 0, 0], chunk_size), Err(Unreadable));
         }
     }
+
+    #[test]
+    fn fuzz_splitter() {
+        let join = |messages: &[Bytes]| -> Vec<u8> {
+            messages
+                .iter()
+                .flat_map(|message| [&prefix(message.len())[..], message].concat())
+                .collect()
+        };
+        let sample = join(&["".into(), "hello".into(), vec![2; 300].into(), "x".into()]);
+        trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &[sample], |stream| {
+            let outcome = split(stream, trefoil_fuzz::read_size(stream));
+            assert_eq!(outcome, split(stream, usize::MAX));
+            let Ok(messages) = outcome else { return false };
+            let rest = stream.strip_prefix(&join(&messages)[..]).unwrap();
+            assert!(
+                rest.len()
+                    < Splitter {
+                        limit: 300,
+                        ..Splitter::default()
+                    }
+                    .needed(rest)
+                    .unwrap()
+            );
+            true
+        });
+    }
 }

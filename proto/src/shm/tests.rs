@@ -141,3 +141,44 @@ fn memory_that_could_shrink_or_is_short_is_not_mapped() {
     fcntl_add_seals(&file, SealFlags::SHRINK).unwrap();
     assert_eq!(refusal(&file), "the shared memory has the wrong size");
 }
+
+/// The input is the positions that the peer claims, as varints: of writing and of reading in turn.
+#[test]
+fn fuzz_ring_positions() {
+    use super::ring::{Rings, Want};
+    let file = region::create_file().unwrap();
+    let peer = Region::map(&file).unwrap();
+    let (source, mut target) = (vec![1; RING_BYTES * 3 / 4], vec![0; RING_BYTES * 3 / 4]);
+    let mut sample = Vec::new();
+    for position in [100, 0, 200_000, 150_000, 400_000, 300_000, 500_000, 500_000] {
+        prost::encoding::encode_varint(position, &mut sample);
+    }
+    trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &[sample], |input| {
+        let mut rings = Rings::new(Region::map(&file).unwrap(), Direction::ToBroker);
+        let mut claims = crate::data::wire::Fields(input);
+        let (mut read, mut written, mut is_sound) = (0, 0, true);
+        while let (Some(theirs_written), Some(theirs_read)) = (claims.varint(), claims.varint()) {
+            peer.control(Direction::ToClient)
+                .written
+                .store(theirs_written, SeqCst);
+            is_sound &= theirs_written.wrapping_sub(read) <= RING_BYTES as u64;
+            assert_eq!(rings.available(Want::Bytes).is_ok(), is_sound);
+            if let Ok(available) = rings.available(Want::Bytes) {
+                let mut out = ReadBuf::new(&mut target);
+                rings.read(available, &mut out);
+                read += out.filled().len() as u64;
+                assert!(read <= theirs_written && out.filled().last() != Some(&1));
+            }
+            peer.control(Direction::ToBroker)
+                .read
+                .store(theirs_read, SeqCst);
+            is_sound &= u64::wrapping_sub(written, theirs_read) <= RING_BYTES as u64;
+            assert_eq!(rings.available(Want::Room).is_ok(), is_sound);
+            if let Ok(room) = rings.available(Want::Room) {
+                written += rings.write(room, &[IoSlice::new(&source)]).0 as u64;
+                assert!(written.wrapping_sub(theirs_read) <= RING_BYTES as u64);
+            }
+        }
+        is_sound
+    });
+}

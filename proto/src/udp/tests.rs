@@ -92,3 +92,36 @@ fn a_receiver_holds_one_window_and_believes_no_impossible_receipt() {
     assert_eq!(std::iter::from_fn(|| channel.pop()).count() as u64, WINDOW);
     assert_eq!(channel.take_missed(), 0);
 }
+
+#[test]
+fn fuzz_channel() {
+    use trefoil_fuzz::{Shape, samples};
+    let sample = samples::framed(samples::segments(&[1; 300]));
+    trefoil_fuzz::run(Shape::Frames, &[sample], |mut input| {
+        let mut channel = Channel::new(samples::UDP_SESSION, Some(|_| (Bytes::new(), 1)));
+        (0..6).for_each(|_| channel.push(&[0; ROOM_BYTES]));
+        channel.finish();
+        let (mut now, mut firsts, mut popped) =
+            (Duration::ZERO, std::collections::BTreeMap::new(), 0);
+        while let Ok(Some(body)) = frame::peek(input, usize::MAX) {
+            now += 10 * STEP;
+            while let Some(datagram) = channel.poll_datagram(now) {
+                assert!(datagram.len() <= MAX_DATAGRAM_BYTES && segment(&datagram).is_some());
+            }
+            assert!(channel.due().is_none_or(|due| due > now));
+            if let Some(segment) = segment(input)
+                && channel.receive(segment.clone(), now)
+                && segment.number <= popped + WINDOW
+            {
+                firsts.entry(segment.number).or_insert(segment.frames);
+            }
+            while let Some(frames) = channel.pop() {
+                popped += 1;
+                assert_eq!(frames, firsts[&popped]);
+            }
+            input = &input[frame::PREFIX_BYTES + body.len()..];
+        }
+        assert!(channel.take_missed() <= 7);
+        popped > 0
+    });
+}

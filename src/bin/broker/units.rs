@@ -83,4 +83,30 @@ mod tests {
             assert!(text.parse::<Size>().is_err(), "{text}");
         }
     }
+
+    #[test]
+    fn fuzz_sizes() {
+        trefoil_fuzz::run(
+            trefoil_fuzz::Shape::Raw,
+            &["100", "4MiB", "17 g", "2kb"],
+            |input| {
+                let text = String::from_utf8_lossy(input);
+                let Ok(size) = text.parse::<Size>() else {
+                    return false;
+                };
+                let number: usize = text
+                    .trim_matches(|c: char| !c.is_ascii_digit())
+                    .parse()
+                    .unwrap();
+                assert!(
+                    number > 0
+                        && UNITS
+                            .iter()
+                            .any(|(_, unit)| number.checked_mul(*unit) == Some(size.0))
+                );
+                assert_eq!(size.to_string().parse(), Ok(size));
+                true
+            },
+        );
+    }
 }

@@ -2,6 +2,8 @@
 
 mod connection;
 mod encoding;
+#[cfg(test)]
+mod fuzz;
 mod handshake;
 mod liveness;
 mod reader;

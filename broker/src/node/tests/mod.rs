@@ -1,6 +1,8 @@
 //! The core without sockets: nodes joined by links that deliver when the test says so.
 
 mod backpressure;
+#[cfg(feature = "network")]
+mod fuzz;
 mod leftovers;
 mod memory;
 mod races;

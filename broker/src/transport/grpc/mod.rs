@@ -1,6 +1,6 @@
 //! The mesh on real connections: gRPC streams that feed the node and are fed by it.
 
-mod convert;
+pub mod convert;
 mod dial;
 mod lanes;
 mod ordered;

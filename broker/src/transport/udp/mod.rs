@@ -3,6 +3,8 @@
 
 mod cookie;
 mod fitting;
+#[cfg(test)]
+mod fuzz;
 mod listener;
 mod plain;
 mod replies;
