@@ -4,6 +4,7 @@
 mod console;
 pub mod harness;
 
+mod bench;
 mod broker;
 mod bus;
 mod client_bus;

@@ -1,5 +1,6 @@
 //! The `trefoil` command. Each subcommand has a module of its own.
 
+mod bench;
 mod cluster;
 mod demo;
 mod invocation;
@@ -15,6 +16,7 @@ Examples:
   trefoil demo           start a network on this machine, and stay up for you to join
   trefoil demo --once    show messages crossing it, and exit
   trefoil cluster        show the network of the broker at 127.0.0.1:7000
+  trefoil bench          measure that broker; add --sub HOST:PORT to cross to another
 
 The servers are commands of their own: see `broker --help` and `directory --help`.
 TREFOIL_LOG sets the log level: error, warn, info or debug.";
@@ -33,6 +35,8 @@ enum Command {
     Demo(demo::Options),
     /// Show the brokers, links and loads as one broker sees them
     Cluster(cluster::Options),
+    /// Measure the rate or latency of a network, and check every delivery
+    Bench(bench::Options),
     // `cargo run` builds this binary alone, and the demo's user still needs consoles to join with.
     /// Run the publisher console, as the `publisher` command does
     Publisher(trefoil_publisher::Options),
@@ -47,6 +51,7 @@ fn main() -> ExitCode {
             server::exit("trefoil", demo::run(&options))
         }
         Command::Cluster(options) => cluster::run(&options),
+        Command::Bench(options) => bench::run(&options),
         Command::Publisher(options) => trefoil_publisher::run(&options),
         Command::Subscriber(options) => trefoil_subscriber::run(&options),
     }

@@ -1,0 +1,210 @@
+//! The publisher and the subscribers. Each has a thread and a runtime of its own.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use tokio::sync::{Barrier, mpsc, watch};
+use tokio::task::{JoinSet, yield_now};
+use tokio::time::timeout;
+use trefoil::{Client, Endpoint, Event, Events, NoticeKind, Options};
+
+use super::check::{self, Checker};
+use super::plan::Plan;
+use super::report::Figures;
+use super::window::Window;
+
+const CLOSING_LIMIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub enum Role {
+    Publisher,
+    Subscriber(usize),
+}
+
+/// What the clients of one run share.
+pub struct Run {
+    pub plan: Plan,
+    pub window: Window,
+    /// All pass it twice: when the topics exist, and when they are subscribed to.
+    stage: Barrier,
+    /// Made only once the broker is known to take its size.
+    payload: OnceLock<Vec<u8>>,
+    epoch: Instant,
+    stopped: watch::Sender<bool>,
+}
+
+impl Run {
+    pub fn new(plan: Plan) -> Self {
+        Self {
+            window: Window::new(plan.subscribers),
+            stage: Barrier::new(plan.subscribers + 1),
+            payload: OnceLock::new(),
+            epoch: Instant::now(),
+            stopped: watch::Sender::new(false),
+            plan,
+        }
+    }
+
+    pub fn stop(&self) {
+        self.stopped.send_replace(true);
+    }
+
+    /// Acts as one client until it is done or stopped. Only the first outcome to fail is heard.
+    pub fn play(&self, role: Role, outcomes: mpsc::UnboundedSender<Result<Figures>>) {
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        let runtime = match builder.enable_all().build() {
+            Ok(runtime) => runtime,
+            Err(error) => return drop(outcomes.send(Err(error).context("cannot start a client"))),
+        };
+        runtime.block_on(async {
+            let (mut connected, mut stopped) = (None, self.stopped.subscribe());
+            tokio::select! {
+                // Told before closing, which would give the others a failure of their own to tell.
+                outcome = self.act(role, &mut connected) => drop(outcomes.send(outcome)),
+                _ = stopped.wait_for(|stopped| *stopped) => {}
+            }
+            if let Some(client) = connected {
+                // However this ends, the broker removes the topics of an owner that has gone.
+                let _ = timeout(CLOSING_LIMIT, client.close()).await;
+            }
+        });
+        // Dropping it would wait for a name lookup that hangs.
+        runtime.shutdown_background();
+    }
+
+    async fn act(&self, role: Role, connected: &mut Option<Client>) -> Result<Figures> {
+        let (who, broker) = match role {
+            Role::Publisher => ("publisher".to_owned(), &self.plan.broker),
+            Role::Subscriber(n) => (format!("subscriber-{}", n + 1), self.plan.broker_of(n)),
+        };
+        let options = Options::new(format!("{}-{who}", self.plan.name)).reconnect(false);
+        let endpoint: Endpoint = broker.to_string().parse()?;
+        let (client, mut events) = options.endpoint(endpoint).connect().await?;
+        let client = connected.insert(client);
+        let outcome = match role {
+            Role::Publisher => tokio::select! {
+                figures = self.publish(client) => figures,
+                event = events.next() => Err(trouble(event)),
+            },
+            Role::Subscriber(index) => self.receive(index, client, &mut events).await,
+        };
+        outcome.with_context(|| format!("{who} at {broker}"))
+    }
+
+    async fn publish(&self, client: &Client) -> Result<Figures> {
+        let (plan, limit) = (&self.plan, client.max_data_bytes());
+        ensure!(
+            plan.size <= limit,
+            "--size {} is over the broker's limit of {limit}",
+            plan.size
+        );
+        let mut payload = self.payload().to_vec();
+        let create = |client: Client, id: String| async move { client.create(&id, &id).await };
+        (self.on_every_topic(client, create).await).context("cannot create the topics")?;
+        self.stage.wait().await;
+        self.stage.wait().await;
+
+        let mut topics = plan.topics.iter().cycle();
+        let start = Instant::now();
+        for first in (0..plan.count).step_by(plan.batch as usize) {
+            let end = plan.count.min(first + plan.batch);
+            self.window.wait_for(end.saturating_sub(plan.window)).await;
+            let sent_ns = if plan.latency { self.now_ns() } else { 0 };
+            for (number, topic) in (first..end).zip(&mut topics) {
+                check::stamp(&mut payload, number, sent_ns);
+                client.publish(topic, &payload).await?;
+            }
+            // The connection shares this thread, and writes only when it gets a turn.
+            yield_now().await;
+        }
+        self.window.wait_for(plan.count).await;
+        let elapsed = start.elapsed();
+
+        let delete = |client: Client, id: String| async move { client.delete(id.as_str()).await };
+        (self.on_every_topic(client, delete).await).context("cannot delete the topics")?;
+        Ok(Figures {
+            elapsed,
+            ..Figures::default()
+        })
+    }
+
+    async fn receive(&self, index: usize, client: &Client, events: &mut Events) -> Result<Figures> {
+        self.stage.wait().await;
+        let subscribe =
+            |client: Client, id: String| async move { client.subscribe(id.as_str()).await };
+        (self.on_every_topic(client, subscribe).await)
+            .context("cannot subscribe; is this broker in the publisher's network?")?;
+        let mut checker = Checker::new(&self.plan.topics, self.payload());
+        let mut figures = Figures::default();
+        self.stage.wait().await;
+
+        // Reading on to each topic's end also catches a repeat of its last message.
+        let mut topics_left = self.plan.topics.len();
+        while topics_left > 0 {
+            let mut event = events.try_next();
+            if event.is_none() {
+                self.window.advance(index, checker.received);
+                event = events.next().await;
+            }
+            match event {
+                Some(Event::Message(message)) => {
+                    let sent_ns = checker.check(message.topic_id(), message.data())?;
+                    if self.plan.latency {
+                        let latency_ns = self.now_ns().saturating_sub(sent_ns);
+                        figures.latencies_ns.push(latency_ns);
+                    }
+                }
+                Some(Event::Notice(notice)) if notice.kind == NoticeKind::TopicDeleted => {
+                    topics_left -= 1;
+                }
+                other => return Err(trouble(other)),
+            }
+        }
+        figures.deliveries = checker.received;
+        Ok(figures)
+    }
+
+    /// Makes one call for each topic, pipelined.
+    async fn on_every_topic<T, F>(
+        &self,
+        client: &Client,
+        call: impl Fn(Client, String) -> F,
+    ) -> Result<()>
+    where
+        T: Send + 'static,
+        F: Future<Output = trefoil::Result<T>> + Send + 'static,
+    {
+        let ids = self.plan.topics.iter().cloned();
+        let mut calls: JoinSet<_> = ids.map(|id| call(client.clone(), id)).collect();
+        while let Some(answer) = calls.join_next().await {
+            answer??;
+        }
+        Ok(())
+    }
+
+    fn payload(&self) -> &[u8] {
+        self.payload.get_or_init(|| check::payload(self.plan.size))
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.epoch.elapsed().as_nanos() as u64
+    }
+}
+
+/// Why an event that a sound run never sees ends this one.
+fn trouble(event: Option<Event>) -> Error {
+    match event {
+        Some(Event::Notice(notice)) => match (notice.kind, notice.missed) {
+            (NoticeKind::Missed, 0) => anyhow!("MISSED an unknown number of messages"),
+            (NoticeKind::Missed, missed) => anyhow!("MISSED {missed} messages"),
+            (NoticeKind::BrokerLost, _) => anyhow!("the publisher's broker was lost"),
+            (NoticeKind::PublisherGone, _) => anyhow!("the publisher was disconnected"),
+            (kind, _) => anyhow!("a topic ended early: {kind:?}"),
+        },
+        Some(Event::PublishRefused(reason)) => anyhow!("a message was refused: {reason}"),
+        Some(Event::ConnectionLost { reason, .. } | Event::Closed(reason)) => reason.into(),
+        Some(other) => anyhow!("unexpected {other:?}"),
+        None => anyhow!("the connection ended"),
+    }
+}

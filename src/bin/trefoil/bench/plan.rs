@@ -1,0 +1,93 @@
+//! The options, and the run that they ask for.
+
+use std::hash::{BuildHasher, RandomState};
+
+use clap::value_parser;
+use trefoil_proto::address::Address;
+
+use super::check::STAMP_BYTES;
+
+const WINDOW_BYTES: u64 = 2 << 20;
+const WINDOW_MESSAGES: u64 = 16 << 10;
+const BATCH_BYTES: u64 = 64 << 10;
+const DEFAULT_BYTES: u64 = 1_000_000_000;
+const DEFAULT_MESSAGES: u64 = 5_000_000;
+const DEFAULT_LATENCY_MESSAGES: u64 = 10_000;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The broker to publish at
+    #[arg(value_name = "HOST:PORT", default_value = "127.0.0.1:7000")]
+    broker: Address,
+    /// A broker to subscribe at; repeat it to spread the subscribers [default: the publisher's]
+    #[arg(long = "sub", value_name = "HOST:PORT")]
+    subscriber_brokers: Vec<Address>,
+    /// Bytes in each message, at least 16
+    #[arg(long, value_name = "BYTES", default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u32).range(STAMP_BYTES as i64..))]
+    size: u32,
+    /// Messages to publish [default: 1 GB's worth, at most 5,000,000, or 10,000 with --latency]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1 << 48))]
+    count: Option<u64>,
+    /// Subscribers, each of which gets every message [default: one for each --sub]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000))]
+    subscribers: Option<u16>,
+    /// Topics to publish on in turn
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
+    topics: u32,
+    /// Keep one message in flight, and measure how long each takes to arrive
+    #[arg(long)]
+    latency: bool,
+    /// Print one JSON object rather than text
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+pub struct Plan {
+    /// Tells this run's clients and topics from all others.
+    pub name: String,
+    pub broker: Address,
+    subscriber_brokers: Vec<Address>,
+    pub subscribers: usize,
+    pub topics: Vec<String>,
+    pub size: usize,
+    pub count: u64,
+    pub latency: bool,
+    /// The most messages in flight.
+    pub window: u64,
+    /// How many messages are published between two looks at the window.
+    pub batch: u64,
+}
+
+impl Plan {
+    pub fn new(options: &Options) -> Self {
+        let name = format!("bench-{:08x}", RandomState::new().hash_one(()) as u32);
+        let size = u64::from(options.size);
+        let (window, most) = if options.latency {
+            (1, DEFAULT_LATENCY_MESSAGES)
+        } else {
+            let window = (WINDOW_BYTES / size).clamp(1, WINDOW_MESSAGES);
+            (window, DEFAULT_MESSAGES)
+        };
+        let places = options.subscriber_brokers.len().max(1);
+        Self {
+            broker: options.broker.clone(),
+            subscriber_brokers: options.subscriber_brokers.clone(),
+            subscribers: options.subscribers.map_or(places, usize::from),
+            topics: (0..options.topics).map(|n| format!("{name}-{n}")).collect(),
+            size: size as usize,
+            count: (options.count).unwrap_or((DEFAULT_BYTES / size).clamp(1, most)),
+            latency: options.latency,
+            window,
+            // Several batches must fit the window, or it would drain between them.
+            batch: (BATCH_BYTES / size).min(window / 4).max(1),
+            name,
+        }
+    }
+
+    pub fn broker_of(&self, subscriber: usize) -> &Address {
+        let mut in_turn = self.subscriber_brokers.iter().cycle();
+        in_turn.nth(subscriber).unwrap_or(&self.broker)
+    }
+}

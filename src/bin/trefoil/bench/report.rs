@@ -1,0 +1,81 @@
+//! What a run measured, as text or as JSON.
+
+use std::time::Duration;
+
+use indicatif::HumanCount;
+use serde_json::json;
+
+use super::plan::Plan;
+
+#[derive(Default)]
+pub struct Figures {
+    /// From the first publish until every subscriber had the last message.
+    pub elapsed: Duration,
+    pub deliveries: u64,
+    pub latencies_ns: Vec<u64>,
+}
+
+impl Figures {
+    pub fn merge(&mut self, other: Self) {
+        self.elapsed = self.elapsed.max(other.elapsed);
+        self.deliveries += other.deliveries;
+        self.latencies_ns.extend(other.latencies_ns);
+    }
+
+    pub fn json(mut self, plan: &Plan) -> String {
+        let mut object = json!({
+            "messages": plan.count,
+            "size": plan.size,
+            "subscribers": plan.subscribers,
+            "topics": plan.topics.len(),
+            "deliveries": self.deliveries,
+            "seconds": self.elapsed.as_secs_f64(),
+            "messages_per_s": self.per_second(plan.count),
+            "deliveries_per_s": self.per_second(self.deliveries),
+        });
+        for (name, micros) in self.percentiles() {
+            object[format!("{name}_us")] = json!(micros);
+        }
+        object.to_string()
+    }
+
+    pub fn text(mut self, plan: &Plan) -> String {
+        let line = |label: &str, count: u64| {
+            let rate = self.per_second(count);
+            let megabytes = rate * plan.size as f64 / 1e6;
+            let (count, rate) = (HumanCount(count), HumanCount(rate.round() as u64));
+            format!("{label}  {count} messages: {rate} a second, {megabytes:.1} MB/s\n")
+        };
+        let mut text = format!(
+            "size {} B, topics {}, subscribers {}, {:.2?}\n{}{}",
+            plan.size,
+            plan.topics.len(),
+            plan.subscribers,
+            self.elapsed,
+            line("published", plan.count),
+            line("delivered", self.deliveries),
+        );
+        if plan.latency {
+            let percentiles = self.percentiles().into_iter();
+            let parts = percentiles.map(|(name, micros)| format!("{name} {micros:.0} µs"));
+            text += &format!("latency    {}\n", Vec::from_iter(parts).join(", "));
+        }
+        text + "Every message arrived whole, once and in order."
+    }
+
+    fn per_second(&self, count: u64) -> f64 {
+        count as f64 / self.elapsed.as_secs_f64()
+    }
+
+    /// In microseconds, by nearest rank; none if latency was not measured.
+    fn percentiles(&mut self) -> Vec<(&'static str, f64)> {
+        self.latencies_ns.sort_unstable();
+        let sorted = &self.latencies_ns;
+        let ranked = |(name, percent): (&'static str, usize)| {
+            let index = (sorted.len() * percent).div_ceil(100).checked_sub(1)?;
+            Some((name, sorted[index] as f64 / 1e3))
+        };
+        let wanted = [("p50", 50), ("p99", 99), ("max", 100)];
+        wanted.into_iter().filter_map(ranked).collect()
+    }
+}
