@@ -98,8 +98,8 @@ pub(crate) fn parse<V: Copy>(specs: &[Spec<V>], line: &[u8]) -> Result<Parsed<V>
         str::from_utf8(line).map_err(|error| ParseError::NotUtf8(error.valid_up_to() + 1))?;
     // Scripts that were joined together have a byte-order mark on later lines too.
     let line = line.trim_start_matches('\u{feff}').trim();
-    // Where CR alone ends lines, a whole script would pass for its first comment.
-    if line.starts_with('#') && line.contains('\r') {
+    // Where CR alone ends lines, a whole script would pass for one comment, name or message.
+    if line.contains('\r') {
         return Err(ParseError::LoneCarriageReturn);
     }
     if line.is_empty() || line.starts_with('#') {

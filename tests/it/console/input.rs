@@ -86,7 +86,11 @@ fn text_from_others_is_printed_escaped() {
 #[test]
 fn a_script_with_carriage_returns_for_line_ends_is_refused_rather_than_misread() {
     let broker = Server::broker(&[]);
-    for input in ["# news\rshow\r", "create t1 News\rshow\r"] {
+    for input in [
+        "# news\rshow\r",
+        "create t1 News\rshow\r",
+        "publish t1 one\rpublish t1 two\r",
+    ] {
         assert_error(&script("publisher", &broker, &[], input)[1], "LF or CRLF");
     }
 }
