@@ -1,9 +1,14 @@
-//! What the server binaries share: logging, the stop signal, and how they end.
+//! What the server binaries share: their settings, logging, the stop signal, and how they end.
+
+mod file;
+mod settings;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use tracing::Level;
+
+pub use settings::settings;
 
 /// Logs to standard error, at the level that `TREFOIL_LOG` names or else at `default`.
 pub fn start_logging(default: Level) {

@@ -33,7 +33,7 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments: Arguments = server::settings();
     server::start_logging(Level::INFO);
     server::raise_descriptor_limit();
     server::exit("directory", run(arguments))

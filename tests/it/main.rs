@@ -13,6 +13,7 @@ mod client_recovery;
 mod client_script;
 mod client_support;
 mod cluster;
+mod configuration;
 mod demo;
 mod directory;
 mod failures;

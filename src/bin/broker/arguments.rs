@@ -17,6 +17,7 @@ Examples:
   broker 7000 -b 127.0.0.1:7001 127.0.0.1:7002    linked to these, and to all that they know
   broker 7000 -d 127.0.0.1:9000                   linked to the brokers that a directory lists
   broker 7000 --unix /tmp/trefoil.sock            with a unix socket as well
+  broker --config broker.toml                     with the port and options in a file
 
 TREFOIL_LOG sets the log level: error, warn, info or debug.";
 

@@ -7,7 +7,6 @@ mod units;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
-use clap::Parser;
 use tokio::runtime::{Builder, Runtime};
 use tracing::{Level, info};
 use trefoil::server;
@@ -21,7 +20,7 @@ const POLLS_BETWEEN_EVENTS: u32 = 13;
 const MAX_DEFAULT_THREADS: usize = 8;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments: Arguments = server::settings();
     server::start_logging(Level::INFO);
     server::raise_descriptor_limit();
     keep_freed_memory();
