@@ -8,6 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 /// Anything larger is the wrong file.
 const MAX_BYTES: usize = 64 << 10;
+const MAX_ECHOED_CHARS: usize = 60;
 
 pub(super) struct Entry {
     pub(super) key: String,
@@ -68,12 +69,14 @@ pub(super) fn read(path: &Path) -> Result<Vec<Entry>, FileError> {
 fn explain(message: &str, line: &str) -> String {
     let advice = match line.split_once('=') {
         _ if line.contains('\r') => "; end lines with LF or CRLF",
+        _ if line.contains('\u{a0}') => "; the line has a no-break space in it",
         Some((_, value)) if !value.contains(['"', '\'']) && !message.contains("key") => {
             "; addresses, sizes and names go in straight quotes"
         }
         _ => "",
     };
-    format!("{message}{advice}")
+    let start: String = line.chars().take(MAX_ECHOED_CHARS).collect();
+    format!("{message} (in {start:?}){advice}")
 }
 
 impl Value {

@@ -126,6 +126,8 @@ fn a_mistake_in_a_file_is_named_with_its_line_even_if_overridden() {
         ("broker", b"[limits]\nmax-topics = 1", "top level"),
         ("broker", b"bind = 127.0.0.1", "quotes"),
         ("broker", b"# old\rport = 1\r", "LF or CRLF"),
+        ("broker", b"port =\xc2\xa01", "no-break space"),
+        ("broker", b"```toml", r#"in "```toml""#),
         ("broker", b"# caf\xe9", "not UTF-8"),
     ] {
         let file = File::new([b"network = 'a'\n", line].concat());
