@@ -1,0 +1,12 @@
+# Untested: this image has not been built. Its context is the repository's root.
+FROM rust:1.95-slim-trixie AS build
+WORKDIR /src
+COPY . .
+RUN cargo install --locked --path . --root /out
+
+FROM debian:trixie-slim
+COPY --from=build /out/bin/ /usr/local/bin/
+USER 65534:65534
+EXPOSE 7000/tcp 7000/udp
+ENV TREFOIL_BROKER_PORT=7000 TREFOIL_BROKER_BIND=0.0.0.0
+CMD ["broker"]
