@@ -201,7 +201,7 @@ impl Hub {
                 }),
                 () = self.chores.notified() => {
                     tokio::task::yield_now().await;
-                    self.visit(Node::do_chores);
+                    self.visit(|node| if node.has_chores() { node.do_chores() });
                 }
             }
         }

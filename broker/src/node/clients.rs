@@ -7,7 +7,9 @@ use crate::model::{ClientId, Command, Ending, Principal, Refusal, TopicId};
 use crate::router::EncodingId;
 
 /// How many topics or subscriptions of departed clients are removed in one go.
-const REAP_STEP: usize = 512;
+const REAP_STEP: usize = 256;
+/// After so many ticks a clean-up no longer waits for peers that are slow to apply it.
+const PACED_TICKS: u32 = 7;
 const MAX_NAME_BYTES: usize = 255;
 
 /// What an adapter knows of a client that has introduced itself.
@@ -127,9 +129,11 @@ impl Node {
         }
     }
 
-    /// Whether [`Self::do_chores`] has anything to do.
+    /// Whether [`Self::do_chores`] has anything to do now. A clean-up goes at the peers' pace, or
+    /// it would queue up on the links in front of other clients' messages.
     pub fn has_chores(&self) -> bool {
-        !self.departed.is_empty()
+        let is_applied = || self.mesh.version() - self.mesh.confirmed() <= REAP_STEP as u64;
+        !self.departed.is_empty() && (self.reaping_ticks >= PACED_TICKS || is_applied())
     }
 
     /// Does a bounded part of a long clean-up, so that other clients get their turns in between.

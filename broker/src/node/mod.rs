@@ -72,6 +72,8 @@ pub struct Node {
     instances: Map<Vec<u8>, ClientId>,
     /// Clients that have gone, and whose topics and subscriptions are still being removed.
     departed: VecDeque<(ClientId, Ending)>,
+    /// For how many ticks there have been such clients.
+    reaping_ticks: u32,
     publications: Publications,
     homes: Homes,
     consumers: Consumers,
@@ -95,6 +97,7 @@ impl Node {
             clients: SecondaryMap::new(),
             instances: Map::default(),
             departed: VecDeque::new(),
+            reaping_ticks: 0,
             publications: Publications::default(),
             homes: Homes::default(),
             consumers: Consumers::default(),
@@ -152,6 +155,11 @@ impl Node {
         self.expire_pending(now.uptime);
         self.collect(now.uptime);
         self.tick_metrics(now);
+        self.reaping_ticks = if self.departed.is_empty() {
+            0
+        } else {
+            self.reaping_ticks + 1
+        };
         match self.stage {
             Stage::Joining { until, .. } if now.uptime >= until => self.stage = Stage::Serving,
             Stage::Leaving { until } if now.uptime >= until => self.close_all(),

@@ -13,10 +13,14 @@ use trefoil_proto::mesh::ControlFrame;
 use super::convert::{self, Sender};
 use super::ordered::{self, Load};
 use crate::hub::{Hub, LinkTasks};
+use crate::mesh::frames::{Frame, Ordered};
 use crate::mesh::{Closed, Lane, LinkId, Mesh};
 
 /// One write to a link has about this much, if so much is waiting.
 const LOAD_BYTES: usize = 256 * 1024;
+
+/// Applying so many changes takes long enough to let others have a turn.
+const MANY_CHANGES: usize = 128;
 
 /// One link, as its tasks hold it.
 #[derive(Clone)]
@@ -58,10 +62,15 @@ impl Link {
                 convert::ordered_from_wire(frame, self.sender),
                 self.hub.uptime(),
             );
+            let is_long = matches!(&ordered, Ordered::Numbered(_, Frame::Changes { changes, .. }) if changes.len() >= MANY_CHANGES);
             self.hub
                 .visit(|node| node.receive_ordered(self.id, ordered, now));
             // Frames that are already buffered never make this task yield by themselves.
-            tokio::task::coop::consume_budget().await;
+            if is_long {
+                tokio::task::yield_now().await;
+            } else {
+                tokio::task::coop::consume_budget().await;
+            }
         }
     }
 
