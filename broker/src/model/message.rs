@@ -47,9 +47,11 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
+    /// A batch of this many small messages, with its encodings, still fits the processor's cache.
+    pub const MAX_MESSAGES: usize = 1024;
+
     pub fn new(source: &'a Bytes) -> Self {
-        // Room for messages of 64 bytes spares most batches from growing.
-        let messages = Vec::with_capacity((source.len() / 64 + 1).min(2048));
+        let messages = Vec::with_capacity((source.len() / 16 + 1).min(Self::MAX_MESSAGES));
         Self {
             source,
             runs: Vec::new(),
@@ -64,7 +66,9 @@ impl<'a> Batch<'a> {
         match self.runs.last_mut() {
             // A message that needs a subscriber gets an answer of its own.
             Some(run)
-                if run.topic == topic && run.wishes == wishes && !wishes.require_subscriber =>
+                if is_same(run.topic, topic)
+                    && run.wishes == wishes
+                    && !wishes.require_subscriber =>
             {
                 run.count += 1
             }
@@ -87,9 +91,41 @@ impl<'a> Batch<'a> {
     }
 }
 
+/// `a == b`, without a call for the short ids that most topics have.
+#[inline(always)]
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<([u8; N], [u8; N])> {
+        Some((*bytes.first_chunk()?, *bytes.last_chunk()?))
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..=8 => ends::<4>(a) == ends::<4>(b),
+            9..=16 => ends::<8>(a) == ends::<8>(b),
+            17..=32 => ends::<16>(a) == ends::<16>(b),
+            _ => a == b,
+        }
+}
+
 /// Who published a batch, and when its first broker took it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Origin {
     pub publisher: Arc<str>,
     pub unix_ns: i64,
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ids_that_differ_in_any_one_byte_are_not_the_same() {
+        for length in 1..40 {
+            let id = vec![b'a'; length];
+            assert!(super::is_same(&id, &id.clone()) && !super::is_same(&id, &id[1..]));
+            for position in 0..length {
+                let mut other = id.clone();
+                other[position] = b'b';
+                assert!(!super::is_same(&id, &other), "{position} of {length}");
+            }
+        }
+    }
 }

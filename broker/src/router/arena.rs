@@ -39,7 +39,7 @@ impl Arena {
 
     /// Starts on a batch that was parsed from `source`, and will copy about `expected` bytes.
     pub fn open(&mut self, source: &Bytes, expected: usize) {
-        self.buffer = blocks::take(expected.min(blocks::BLOCK_BYTES));
+        self.buffer = blocks::take(expected);
         self.source = Some(source.clone());
     }
 

@@ -1,8 +1,12 @@
 //! A `Response` that holds `SubData`.
 
+use std::ops::Range;
+
 use bytes::BytesMut;
 
-use super::wire::{Field, Fields, field_len, optional_len, put_optional, put_small, varint_len};
+use super::wire::{
+    Field, Fields, field_len, optional_len, put_optional, put_small, put_varint, varint_len,
+};
 use super::{headers_are_valid, pair};
 
 /// One delivered message, borrowed from its frame. Parsing does not check that text is UTF-8.
@@ -110,7 +114,58 @@ impl DeliveryEncoder {
     }
 }
 
+/// The head of deliveries that differ only in their update number and in their payload's content.
+#[derive(Debug)]
+pub struct Template {
+    bytes: [u8; TEMPLATE_BYTES],
+    length: usize,
+    data_len: usize,
+    /// Where the update number is, and the numbers that are as long as it.
+    number_at: usize,
+    numbers: Range<u64>,
+}
+
+const TEMPLATE_BYTES: usize = 96;
+
+impl Template {
+    /// Appends the head of a delivery with no key and no headers, if this is the template for it.
+    #[inline(always)]
+    pub fn head(&self, update_num: u64, data_len: usize, out: &mut BytesMut) -> bool {
+        if data_len != self.data_len || !self.numbers.contains(&update_num) {
+            return false;
+        }
+        let start = out.len();
+        out.extend_from_slice(&self.bytes);
+        put_varint(update_num, &mut out[start + self.number_at..]);
+        out.truncate(start + self.length);
+        true
+    }
+}
+
 impl TopicEncoder<'_> {
+    /// As [`Self::head`] with no key and no headers. Gives a template for more, unless the head is long.
+    pub fn head_as_template(
+        &self,
+        update_num: u64,
+        data_len: usize,
+        out: &mut BytesMut,
+    ) -> Option<Template> {
+        let start = out.len();
+        self.head(update_num, &[], &[], data_len, out);
+        let (mut bytes, length) = ([0; TEMPLATE_BYTES], out.len() - start);
+        bytes.get_mut(..length)?.copy_from_slice(&out[start..]);
+        let number_len = varint_len(update_num);
+        let number_at = length - (field_len(data_len) - data_len) - number_len;
+        let numbers = update_num..1u64.checked_shl(7 * number_len as u32)?;
+        Some(Template {
+            bytes,
+            length,
+            data_len,
+            number_at,
+            numbers,
+        })
+    }
+
     /// Appends a frame up to its payload, which the caller adds: `data_len` bytes.
     #[inline(always)]
     pub fn head(

@@ -9,7 +9,7 @@ mod publish;
 mod tests;
 pub mod wire;
 
-pub use delivery::{Delivery, DeliveryEncoder, TopicEncoder};
+pub use delivery::{Delivery, DeliveryEncoder, Template, TopicEncoder};
 pub use publish::Publish;
 
 use wire::{Field, Fields, LEN};

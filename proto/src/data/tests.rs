@@ -101,6 +101,24 @@ proptest! {
     }
 
     #[test]
+    fn a_template_writes_the_same_head_or_declines(shift in 0..63u32, step in 0..4u64, data_len in 0..20_000usize, id in ".{1,30}") {
+        let (mut encoder, first) = (DeliveryEncoder::default(), (1u64 << shift).saturating_sub(2).max(1));
+        encoder.origin("alice", 1 << 60);
+        let (topic, mut ours, mut expected) = (encoder.topic(id.as_bytes(), &[]), BytesMut::new(), BytesMut::new());
+        let template = topic.head_as_template(first, data_len, &mut ours);
+        topic.head(first, &[], &[], data_len, &mut expected);
+        if let Some(template) = template {
+            prop_assert!(!template.head(first, data_len + 1, &mut ours));
+            let is_written = template.head(first + step, data_len, &mut ours);
+            prop_assert!(is_written || step > 0);
+            if is_written {
+                topic.head(first + step, &[], &[], data_len, &mut expected);
+            }
+        }
+        prop_assert_eq!(ours, expected);
+    }
+
+    #[test]
     fn frames_survive_any_division_into_reads(requests in vec(request(), 0..6), read_size in 1..200usize) {
         let mut stream = BytesMut::new();
         requests.iter().for_each(|request| frame::put(request, &mut stream));

@@ -144,6 +144,12 @@ impl Small<'_> {
     }
 }
 
+/// Writes a base-128 number over the start of `room`.
+#[inline(always)]
+pub(super) fn put_varint(value: u64, room: &mut [u8]) {
+    Small { room, length: 0 }.varint(value);
+}
+
 #[inline(always)]
 pub(super) fn varint_len(value: u64) -> usize {
     ((value | 1).ilog2() as usize * 9 + 73) / 64

@@ -1,6 +1,6 @@
 //! Deliveries as `SubData` frames.
 
-use trefoil_proto::data::DeliveryEncoder;
+use trefoil_proto::data::{DeliveryEncoder, Template};
 
 use crate::model::{Message, Origin};
 use crate::router::{Arena, Encoding, Route};
@@ -18,14 +18,27 @@ impl Encoding for NativeEncoding {
             route.id.as_bytes(),
             route.name.as_deref().unwrap_or_default().as_bytes(),
         );
-        for (message, number) in messages.iter().zip(first_number..) {
-            topic.head(
-                number,
-                message.key,
-                message.headers,
+        let mut template = None::<Template>;
+        for (index, (message, number)) in messages.iter().zip(first_number..).enumerate() {
+            let (is_bare, length) = (
+                message.key.is_empty() && message.headers.is_empty(),
                 message.data.len(),
-                out.buffer(),
             );
+            if !(is_bare
+                && template
+                    .as_ref()
+                    .is_some_and(|template| template.head(number, length, out.buffer())))
+            {
+                if is_bare
+                    && messages
+                        .get(index + 1)
+                        .is_some_and(|next| next.data.len() == length)
+                {
+                    template = topic.head_as_template(number, length, out.buffer());
+                } else {
+                    topic.head(number, message.key, message.headers, length, out.buffer());
+                }
+            }
             out.payload(message.data);
         }
     }

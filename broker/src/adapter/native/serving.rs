@@ -54,7 +54,7 @@ impl Server<'_> {
         // The positions and ids of those that want an answer.
         let mut asking = Vec::new();
         let mut length = 0;
-        for body in bodies(frames) {
+        for body in bodies(frames).take(Batch::MAX_MESSAGES) {
             let Some(Publish {
                 request,
                 topic,
