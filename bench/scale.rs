@@ -6,6 +6,7 @@
 mod brokers;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
@@ -134,36 +135,53 @@ async fn death(binary: &Path, count: usize) -> Result<()> {
         (connect(&network[0]).await?, connect(&network[1]).await?);
     create(&doomed, count).await?;
     subscribe(&reader, count).await?;
-    let ((publisher, _), (subscriber, mut events)) =
-        (connect(&network[0]).await?, connect(&network[1]).await?);
-    publisher.create("other", "").await?;
-    subscriber.subscribe("other").await?;
-    let mut trip_ms = async || {
+    let addresses = [0, 1].map(|index| network[index].address.clone());
+    let usual = longest_trip_ms(addresses.clone(), sleep(Duration::from_millis(500))).await?;
+    let mut seconds = 0.0;
+    let going = async {
+        sleep(Duration::from_millis(100)).await;
         let start = Instant::now();
-        publisher.publish("other", "hello").await?;
-        expect_message(&mut events)
-            .await
-            .map(|()| start.elapsed().as_secs_f64() * 1e3)
-    };
-    let (mut usual, mut longest) = (0.0f64, 0.0f64);
-    for _ in 0..2000 {
-        usual = usual.max(trip_ms().await?);
-    }
-    let start = Instant::now();
-    drop(doomed);
-    let told = tokio::spawn(async move {
+        drop(doomed);
         for _ in 0..count {
             notices.next().await;
         }
-    });
-    while !told.is_finished() {
-        longest = longest.max(trip_ms().await?);
-    }
-    let seconds = start.elapsed().as_secs_f64();
+        seconds = start.elapsed().as_secs_f64();
+    };
+    let longest = longest_trip_ms(addresses, going).await?;
     println!(
         "a publisher with {count} topics goes: all told in {seconds:.2} s; others' longest trip {longest:.1} ms, before {usual:.1} ms"
     );
     Ok(())
+}
+
+/// Sends one message at a time across, on a thread of its own, while `meanwhile` runs.
+async fn longest_trip_ms(
+    addresses: [String; 2],
+    meanwhile: impl Future<Output = ()>,
+) -> Result<f64> {
+    #[tokio::main(flavor = "current_thread")]
+    async fn probe([from, to]: [String; 2], going_on: Weak<()>) -> Result<f64> {
+        let ((publisher, _), (subscriber, mut events)) = (
+            Client::connect(&from, "probe").await?,
+            Client::connect(&to, "probe").await?,
+        );
+        let topic = publisher.create("", "probe").await?;
+        subscriber.subscribe(&topic).await?;
+        let mut longest = Duration::ZERO;
+        while going_on.strong_count() > 0 {
+            let start = Instant::now();
+            publisher.publish(&topic.id, "hello").await?;
+            expect_message(&mut events).await?;
+            longest = longest.max(start.elapsed());
+        }
+        Ok(longest.as_secs_f64() * 1e3)
+    }
+    let going_on = Arc::new(());
+    let watching = Arc::downgrade(&going_on);
+    let probing = tokio::task::spawn_blocking(|| probe(addresses, watching));
+    meanwhile.await;
+    drop(going_on);
+    probing.await?
 }
 
 async fn network(binary: &Path, count: usize) -> Result<Vec<Broker>> {
