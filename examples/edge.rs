@@ -25,8 +25,8 @@ async fn main() -> Result<()> {
     gateway
         .add_topic(NewTopic::memory(
             "readings",
-            Duration::from_millis(500),
-            1 << 20,
+            Duration::from_millis(100),
+            256 << 10,
         ))
         .await?;
     gateway.declare("averages").await?;

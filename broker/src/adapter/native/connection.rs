@@ -101,6 +101,9 @@ impl<'a> Connection<'a> {
             roster.refresh(self.native, self.writer.tail());
         }
         self.is_behind = self.serve();
+        if self.is_waiting {
+            self.reader.park();
+        }
         self.account_input();
         // A stream that was not polled wakes nobody.
         is_busy |= self.is_behind || (!was_reading && self.is_reading());
@@ -199,6 +202,7 @@ impl<'a> Connection<'a> {
                 Step::Served(bytes) => self.reader.consume(bytes),
                 Step::Waiting(bytes) => {
                     self.reader.consume(bytes);
+
                     self.is_waiting = true;
                     return false;
                 }

@@ -22,6 +22,8 @@ pub struct Reader {
     /// What came after them.
     input: BytesMut,
     is_block: bool,
+    /// Whether `whole` has a buffer of its own.
+    is_parked: bool,
 }
 
 impl Reader {
@@ -67,6 +69,7 @@ impl Reader {
             }
             if end > 0 {
                 self.whole = self.input.split_to(end).freeze();
+                self.is_parked = false;
             }
             if self.input.is_empty() {
                 self.move_to(BytesMut::new(), false);
@@ -75,10 +78,42 @@ impl Reader {
         Ok(self.whole.clone())
     }
 
+    /// The frames have to wait. A few of them must not keep a whole block for that long.
+    pub fn park(&mut self) {
+        if self.whole.len() < KEEP_BLOCK_BYTES && !mem::replace(&mut self.is_parked, true) {
+            self.whole = Bytes::copy_from_slice(&self.whole);
+        }
+        if self.is_block && self.input.len() < KEEP_BLOCK_BYTES {
+            self.move_to(BytesMut::new(), false);
+        }
+    }
+
     pub fn consume(&mut self, bytes: usize) {
         self.whole.advance(bytes);
         if self.whole.is_empty() {
             self.whole = Bytes::new();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[test]
+    fn a_parked_frame_lets_go_of_its_block() {
+        let (mut reader, frame) = (Reader::default(), [0, 0, 0, 1, 7]);
+        assert!(
+            reader
+                .poll_read(&mut Context::from_waker(Waker::noop()), &mut &frame[..])
+                .is_ready()
+        );
+        let in_block = reader.frames(10).unwrap();
+        reader.park();
+        let parked = reader.frames(10).unwrap();
+        assert_eq!(parked, frame[..]);
+        assert_ne!(parked.as_ptr(), in_block.as_ptr());
     }
 }
