@@ -14,6 +14,8 @@ use crate::router::{Route, SubscriptionId, records};
 
 /// How much a home may send to a consumer that has not taken it yet.
 const WINDOW_BYTES: u32 = 128 * 1024;
+/// The same where the home is this broker, and credit takes no time to arrive.
+const LOCAL_WINDOW_BYTES: u32 = 32 * 1024;
 const FEED_BYTES: u32 = 64;
 
 /// What a run takes of a consumer's credit.
@@ -27,6 +29,7 @@ struct Consumer {
     home: BrokerId,
     /// To this subscription alone.
     route: Route,
+    window: u32,
     /// Credit that has been used and not yet given again.
     owed: u32,
 }
@@ -42,6 +45,11 @@ impl Node {
     /// Makes a cursor, which stands still until [`Self::grant_credit`].
     pub(super) fn start_consumer(&mut self, id: SubscriptionId, claim: &Claim, from_oldest: bool) {
         let incarnation = claim.stamp.incarnation();
+        let window = if claim.stamp.broker == self.me {
+            LOCAL_WINDOW_BYTES
+        } else {
+            WINDOW_BYTES
+        };
         if let Some(subscription) = self.router.subscriptions().get(id) {
             let route = Route::to_one(id, subscription, incarnation);
             self.consumers.all.insert(
@@ -50,7 +58,8 @@ impl Node {
                     client: subscription.sink,
                     home: claim.stamp.broker,
                     route,
-                    owed: WINDOW_BYTES,
+                    window,
+                    owed: window,
                 },
             );
             self.tell_home(
@@ -133,9 +142,9 @@ impl Node {
                 now,
             );
         }
-        let was_short = consumer.owed >= WINDOW_BYTES / 2;
+        let was_short = consumer.owed >= consumer.window / 2;
         consumer.owed = consumer.owed.saturating_add(cost(run));
-        if !was_short && consumer.owed >= WINDOW_BYTES / 2 {
+        if !was_short && consumer.owed >= consumer.window / 2 {
             self.consumers
                 .starved
                 .entry(consumer.client)

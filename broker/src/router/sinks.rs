@@ -17,7 +17,7 @@ const STALL_BYTES: usize = 1 << 20;
 /// A stalled sink is trusted again once it has kept up for this long.
 const PROBATION: Duration = Duration::from_secs(60);
 /// A sink with less than this to write counts as drained.
-const DRAINED_BYTES: usize = 64 * 1024;
+const DRAINED_BYTES: usize = 32 * 1024;
 /// With this much unread in replies and notices, a client's requests wait.
 const TALK_PAUSE_BYTES: usize = 1 << 20;
 /// With this much, its connection is closed.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::{Stream, responses};
 use crate::router::Output;
@@ -93,7 +93,10 @@ pub async fn close(mut stream: impl Stream, last_words: Bytes) {
     let politely = async {
         stream.write_all(&last_words).await?;
         stream.shutdown().await?;
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        // Small, because thousands of connections may be closing at once.
+        let mut unread = [0; 512];
+        while stream.read(&mut unread).await? > 0 {}
+        io::Result::Ok(())
     };
     // The connection ends either way.
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, politely).await;

@@ -50,7 +50,8 @@ struct Wanted {
 
 #[derive(Default)]
 pub(super) struct Holdings {
-    publications: BTreeMap<String, Held<NewTopic>>,
+    /// Boxed, since a map has room for eleven from its first, and most clients have one.
+    publications: BTreeMap<String, Box<Held<NewTopic>>>,
     subscriptions: BTreeMap<Key, Held<Subscription>>,
     blocking: usize,
     retry_at: Option<Instant>,
@@ -85,7 +86,7 @@ impl Holdings {
         let earlier = self.publications.get(&topic.id);
         request.watch |= earlier.is_some_and(|held| held.request.watch);
         let held = Held::new(topic, request);
-        self.publications.insert(topic.id.clone(), held);
+        self.publications.insert(topic.id.clone(), Box::new(held));
     }
 
     fn add_subscription(&mut self, request: &Subscription, topic: &Topic) {
