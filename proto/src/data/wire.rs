@@ -36,6 +36,9 @@ impl<'a> Fields<'a> {
         if first < 0x80 {
             return Some(first.into());
         }
+        if let Some(high) = self.rest_of_nine_bytes() {
+            return Some(high << 7 | u64::from(first & 0x7f));
+        }
         let mut value = u64::from(first & 0x7f);
         for position in 1..10 {
             let byte = self.byte()?;
@@ -45,6 +48,20 @@ impl<'a> Fields<'a> {
             }
         }
         None
+    }
+
+    /// The last eight bytes of a number that has nine, as every timestamp does, in one step.
+    #[inline(always)]
+    fn rest_of_nine_bytes(&mut self) -> Option<u64> {
+        let (word, rest) = self.0.split_first_chunk()?;
+        let word = u64::from_le_bytes(*word);
+        if word & 0x8080_8080_8080_8080 != 0x0080_8080_8080_8080 {
+            return None;
+        }
+        self.0 = rest;
+        let pairs = word & 0x007f_007f_007f_007f | (word & 0x7f00_7f00_7f00_7f00) >> 1;
+        let fours = pairs & 0x0000_3fff_0000_3fff | (pairs & 0x3fff_0000_3fff_0000) >> 2;
+        Some(fours & 0x0fff_ffff | (fours & 0x0fff_ffff_0000_0000) >> 4)
     }
 
     /// The next `length` bytes.

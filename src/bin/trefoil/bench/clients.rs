@@ -78,7 +78,7 @@ impl Run {
             Role::Publisher => ("publisher".to_owned(), &self.plan.broker),
             Role::Subscriber(n) => (format!("subscriber-{}", n + 1), self.plan.broker_of(n)),
         };
-        let options = Options::new(format!("{}-{who}", self.plan.name)).reconnect(false);
+        let options = Options::new("bench").reconnect(false);
         let endpoint: Endpoint = broker.to_string().parse()?;
         let (client, mut events) = options.endpoint(endpoint).connect().await?;
         let client = connected.insert(client);

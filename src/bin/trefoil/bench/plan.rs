@@ -45,8 +45,6 @@ pub struct Options {
 }
 
 pub struct Plan {
-    /// Tells this run's clients and topics from all others.
-    pub name: String,
     pub broker: Address,
     subscriber_brokers: Vec<Address>,
     pub subscribers: usize,
@@ -82,7 +80,6 @@ impl Plan {
             window,
             // Several batches must fit the window, or it would drain between them.
             batch: (BATCH_BYTES / size).min(window / 4).max(1),
-            name,
         }
     }
 
