@@ -137,7 +137,7 @@ at most 4 s. A client learns every broker's address from its first, so it needs 
 == A publish across brokers
 
 In @publish, broker B answers a subscription only when every peer has applied the new interest. Whatever is published after that answer
-therefore finds B in its route. Broker A parses all the frames of one read in place and routes them as one batch. Its `Ack` means
+therefore finds B in its route. Broker A parses the frames of one read in place and routes them as a batch. Its `Ack` means
 accepted, not delivered. It keeps the batch until B reports it, which B does after each 1 MiB and with each heartbeat.
 
 #figure(diagrams.publish, caption: [A subscription at broker B, and then a publish at broker A. The gRPC tasks between the nodes are left out.]) <publish>
@@ -152,7 +152,7 @@ once for each batch, and that is what gives all of a broker's subscribers one or
 eight threads.
 
 Long work is cut up. A connection yields after 256 requests or batches, a frame of changes holds at most 512, and a dead client's topics are removed
-512 at a time. Queues have bounds: 16 MiB of output for a connection, 1 GiB for all together, and 8 MiB unreported to a peer. A full queue
+256 at a time. Queues have bounds: 16 MiB of output for a connection, 1 GiB for all together, and 8 MiB unreported to a peer. A full queue
 holds the publishers that feed it, where their bytes come in: the broker parks up to 256 KiB of their requests and then stops reading.
 For a publisher at another broker, it sends a pause for that topic on the control stream. The ordered stream itself is always drained, so
 one slow subscriber does not block the other topics on a link.
@@ -184,23 +184,33 @@ processes cover the edge, and the parsers are fuzzed. This is evidence and not p
 
 = Critical analysis
 
-#include "measured.typ"
+@measured sets three Trefoil brokers beside a NATS cluster of three, both with default settings. With messages of 100 B from one broker to another,
+Trefoil delivers 7.18 million a second against 1.19 million, and the median trip of a lone message takes 61 µs against 93 µs. It loses one case, in which each
+message is written by itself. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
+mostly compare processor time. They do not predict a real network, where the wire may be the limit, or a machine with many cores. `docs/performance.md` has
+all the figures and their method.
+
+// The chart asks for a screen's font, which the build does not have.
+#let chart = read("/docs/performance.svg").replace("font: 14px system-ui, sans-serif", "font-size: 16px; font-family: Libertinus Serif").replace("font-size: 12px", "font-size: 14px")
+#figure(image(bytes(chart), width: 84%), placement: auto, caption: [Trefoil beside NATS 2.15.1, over five rounds. A longer bar is better in every row.]) <measured>
 
 == One lock, or shards
 
 Sharding the router by topic would let routing use many cores. But patterns span shards, a connection's messages and notices need one order,
 and a subscription must start at one definite version of the table; each would need a protocol between shards. One lock makes them ordinary
 sequential code, which the simulation can replay from a seed. An actor owning the node would do the same, for a task switch on every batch.
-The price is a ceiling: one broker routes and encodes at the speed of one core, and one long visit delays all its clients. On two cores a broker
+The price is a ceiling: one broker routes and encodes at the speed of one core, and one long visit delays all its clients. While a
+publisher's 50,000 topics were being removed, another's slowest message took 39 ms instead of 5 ms. On two cores a broker
 runs a single thread, so the figures above say nothing about contention. On a large machine a sharded broker may well win.
 
 == Batches, or single messages
 
-The unit of work is whatever one read brought. The lock, the clock and the wake-up are paid once for each batch. A delivery is encoded once for
+The unit of work is whatever one read brought, up to 1,024 messages. The lock, the clock and the wake-up are paid once for each batch. A delivery is encoded once for
 each broker, and payloads of 4 KiB or more are shared rather than copied. No timer waits for a batch to fill, so batches grow under load and a
 lone message leaves at once; a linger timer would save system calls at middling rates, but delay every message. The costs are a hand-written codec
 for two message types, which tests must hold equal to the generated one, and a gain that depends on the traffic. Key filters and groups are routed
-message by message, and a client that writes one message at a time is bound by system calls.
+message by message, and when each message is on another of 1,000 topics the rate falls to 3.78 million a second. A client that writes one message at a time
+gets only 0.60 of NATS's rate: a broker that reads promptly makes every write a packet, while one that falls behind lets TCP merge them.
 
 == Waiting, dropping or disconnecting
 
@@ -254,13 +264,16 @@ in connections and not in traffic, and it never moves a client. While it is down
 - *Nothing is durable, encrypted or authenticated.* Whoever reaches the port can read any topic or pose as a broker, so Trefoil belongs on a trusted network.
   What a dying broker held is lost.
 - *Three losses reach no subscriber as a notice.* They are undeclared messages (sent without first declaring the topic) in flight when their broker dies; messages
-  published across a split whose broker dies before it heals; and a group's message on its way to a member that disconnects, which is only counted.
+  published across a split, if their broker dies or the subscription ends before it heals; and a group's message on its way to a member that disconnects, which is only counted.
 - *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was.
 - *A frozen peer can delay unrelated messages.* A subscription's answer must precede its first message, so subscribing to a busy topic while a peer is frozen holds that
   connection's other deliveries too.
+- *Clean-up can take longer than 6 s,* if a link's ordered connection fails and its broker then freezes.
+- *The Rust client is slower than the load generator.* It reaches 3.9 million messages a second across brokers.
 - *Subscriber counts count subscriptions.* A connection with two overlapping patterns counts twice.
 - *Memory topics die with their home,* and the simulation does not cover them, the wire formats or the client library.
-- *Every broker holds the whole catalogue.* More brokers make room for more clients, but not for more topics.
+- *Every broker holds the whole catalogue.* More brokers make room for more clients, but not for more topics: with 100,000 topics, each costs
+  1.1 KiB at every broker.
 
 The design suits a handful of brokers on a trusted network, where knowing what exists and what was lost matters more than surviving a restart. Authentication and
 TLS are the first things that wider use needs. Durable topics are the second, and they would need the consensus that live topics do without.
