@@ -18,7 +18,8 @@ use crate::{Error, Metrics, NewTopic, Result, Subscription, Topic};
 /// Senders wait while this much is queued.
 const LIMIT_BYTES: usize = 512 << 10;
 /// How long a call waits for a connection, counting the time spent on one that proves dead.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(6);
+/// It is just short of 6 s, so that the call has failed by then.
+pub(crate) const PATIENCE: Duration = Duration::from_millis(5800);
 
 /// What a call means for the things that the client holds, and for repeating it.
 pub(crate) enum Action {

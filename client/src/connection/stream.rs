@@ -170,7 +170,9 @@ impl Pulse {
     }
 
     fn silence_due(&self) -> Option<Instant> {
-        self.last_chance.or(Some(self.heard_at + self.timeout?))
+        // A broker speaks at a third of the timeout, so the verdict can come within it.
+        self.last_chance
+            .or(Some(self.heard_at + self.timeout? / 30 * 29))
     }
 
     fn is_silent(&mut self, now: Instant) -> bool {
