@@ -11,6 +11,7 @@ mod blocks;
 mod broker;
 mod catalogue;
 mod config;
+mod groups;
 mod hub;
 mod log;
 mod mesh;
@@ -19,6 +20,7 @@ mod node;
 mod router;
 #[cfg(test)]
 mod simulation;
+mod stored;
 mod transport;
 
 #[cfg(feature = "network")]

@@ -207,7 +207,7 @@ pub fn responses() -> Vec<Vec<u8>> {
         answer(0, notice(bus::notice::Kind::Missed, false)),
         answer(3, error),
         answer(0, notice(bus::notice::Kind::BrokerLost, true)),
-        answer(4, Payload::Ack(bus::Ack {})),
+        answer(4, Payload::Ack(bus::Ack::default())),
         answer(0, Payload::Heartbeat(bus::Heartbeat {})),
     ]
 }

@@ -145,7 +145,7 @@ impl Peer {
     }
 
     pub async fn ack(&mut self, id: u64) {
-        self.send(id, Answer::Ack(bus::Ack {})).await;
+        self.send(id, Answer::Ack(bus::Ack::default())).await;
     }
 
     pub async fn topics(&mut self, id: u64, topics: Vec<bus::Topic>, more: bool) {

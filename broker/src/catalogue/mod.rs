@@ -157,6 +157,7 @@ impl Catalogue {
                 name: claim.name.clone(),
                 publisher: holder.is_owned().then(|| claim.publisher.clone()),
                 memory: claim.memory,
+                durable: None,
                 owner: claim.owner,
                 subscribers,
             },

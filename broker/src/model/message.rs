@@ -4,16 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Incarnation;
-
-/// Data, a key and headers. Empty stands for none.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Message<'a> {
-    pub data: &'a [u8],
-    pub key: &'a [u8],
-    /// An encoded `Headers` message, which the router passes on unread.
-    pub headers: &'a [u8],
-}
+use super::{Incarnation, Message};
 
 /// What a publisher asks for, beyond delivery.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -12,11 +12,12 @@ use std::time::Duration;
 
 pub use command::{Command, NewTopic, Reply, Selection, SubscribeOptions};
 pub use ids::{BrokerId, ClientId, Incarnation, Principal, Stamp, TopicId};
-pub use message::{Batch, Message, Origin, Run, Wishes};
+pub use message::{Batch, Origin, Run, Wishes};
 pub use patterns::Patterns;
 pub use refusal::Refusal;
 pub use selector::{Group, Interest, Scope, Selector};
-pub use topic::{Ending, MemoryLimits, Notice, NoticeKind, TopicInfo};
+pub use topic::{DurableSettings, Ending, MemoryLimits, Notice, NoticeKind, TopicInfo};
+pub use trefoil_log::Message;
 
 /// A hash map whose order depends on its history alone, so that a simulation replays exactly.
 pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;

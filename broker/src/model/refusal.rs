@@ -53,6 +53,27 @@ pub enum Refusal {
     Replaced,
     #[error("the broker is shutting down; connect to another")]
     ShuttingDown,
+    #[error("topic {0:?} is live, so it has no stored messages")]
+    NotStored(TopicId),
+    #[error("topic {0:?} has no group {1:?}")]
+    NoSuchGroup(TopicId, String),
+    #[error("group {group:?} {why}")]
+    GroupConflict { group: String, why: &'static str },
+    #[error("the consumer is not a member of a group on this topic: it has left or timed out")]
+    Fenced,
+    #[error("this producer's batch {expected} has not been stored; send again from there")]
+    OutOfSequence { expected: u64 },
+    #[error("another broker has become the topic's home; try again")]
+    Deposed,
+    /// There is no leader or no majority, or a broker cannot be reached.
+    #[error("{0}")]
+    Unavailable(String),
+    /// A disk is full or failing.
+    #[error("{0}")]
+    Disk(String),
+    /// The request can never succeed as it is.
+    #[error("{0}")]
+    Invalid(String),
     #[error("the client has ended the connection")]
     Left,
 }

@@ -18,6 +18,8 @@ pub struct TopicInfo {
     pub subscribers: u32,
     /// Set for a memory topic.
     pub memory: Option<MemoryLimits>,
+    /// Set for a durable topic.
+    pub durable: Option<DurableSettings>,
 }
 
 /// How much a memory topic keeps.
@@ -27,6 +29,26 @@ pub struct MemoryLimits {
     pub retention: Duration,
     /// With this much kept, producers wait.
     pub max_bytes: usize,
+}
+
+/// What a durable topic is created with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DurableSettings {
+    pub partitions: u32,
+    /// Older messages are removed.
+    pub retention: Option<Duration>,
+    /// Beyond this, a partition's oldest messages are removed.
+    pub retention_bytes: Option<u64>,
+}
+
+impl Default for DurableSettings {
+    fn default() -> Self {
+        Self {
+            partitions: 3,
+            retention: Some(Duration::from_secs(30 * 24 * 3600)),
+            retention_bytes: None,
+        }
+    }
 }
 
 impl TopicInfo {
@@ -39,6 +61,7 @@ impl TopicInfo {
             owner: 0,
             subscribers: 0,
             memory: None,
+            durable: None,
         }
     }
 

@@ -6,9 +6,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 
 use crate::adapter::native::{self, Arrival, Native, Stream};
+use crate::groups::Groups;
 use crate::hub::Hub;
 use crate::model::Refusal;
 use crate::node::Stage;
+use crate::stored::Stored;
 
 /// How many connections over the limit may linger while they are told so.
 const MAX_REFUSING: usize = 256;
@@ -16,6 +18,8 @@ const MAX_REFUSING: usize = 256;
 pub struct Door {
     pub hub: Arc<Hub>,
     pub native: Arc<Native>,
+    pub stored: Arc<Stored>,
+    pub groups: Arc<Groups>,
     seats: Arc<Semaphore>,
     refusing: Arc<Semaphore>,
     /// The tasks that a stopping broker waits for.
@@ -28,7 +32,11 @@ impl Door {
             hub.config.max_connections.min(Semaphore::MAX_PERMITS),
         ));
         let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
+        let stored = Stored::new(hub.clone());
+        let groups = Groups::new(stored.clone());
         Arc::new(Self {
+            stored,
+            groups,
             native: Native::new(hub.clone()),
             hub,
             seats,

@@ -31,7 +31,7 @@ pub fn frame(id: u64, payload: Payload) -> Bytes {
 
 pub fn put_reply(id: u64, reply: Reply, out: &mut BytesMut) {
     match reply {
-        Reply::Done => put(id, Payload::Ack(bus::Ack {}), out),
+        Reply::Done => put(id, Payload::Ack(bus::Ack::default()), out),
         Reply::Refused(refusal) => put(id, Payload::Err(error_of(&refusal)), out),
         Reply::Metrics(all) => put(id, Payload::Metrics(metrics::to_wire(all)), out),
         Reply::Topics(topics) => put_topics(id, &topics, out),
@@ -105,6 +105,11 @@ fn topic(topic: &TopicInfo) -> bus::Topic {
             retention_ms: limits.retention.as_millis() as u64,
             max_bytes: limits.max_bytes as u64,
         }),
+        durable: topic.durable.map(|settings| bus::DurableSettings {
+            partitions: settings.partitions,
+            retention_ms: Some(settings.retention.map_or(0, |age| age.as_millis() as u64)),
+            retention_bytes: settings.retention_bytes.unwrap_or(0),
+        }),
     }
 }
 
@@ -148,7 +153,17 @@ pub fn error_of(refusal: &Refusal) -> bus::Error {
         | Refusal::TooMany { .. }
         | Refusal::OutOfDescriptors(_)
         | Refusal::Backlog => ErrorCode::LimitExceeded,
-        Refusal::Unconfirmed | Refusal::ShuttingDown | Refusal::Left => ErrorCode::Unavailable,
+        Refusal::NotStored(_) | Refusal::Invalid(_) => ErrorCode::BadRequest,
+        Refusal::NoSuchGroup(..) => ErrorCode::GroupDoesNotExist,
+        Refusal::GroupConflict { .. } => ErrorCode::GroupConflict,
+        Refusal::Fenced => ErrorCode::Fenced,
+        Refusal::OutOfSequence { .. } => ErrorCode::OutOfSequence,
+        Refusal::Disk(_) => ErrorCode::StorageFailed,
+        Refusal::Deposed
+        | Refusal::Unavailable(_)
+        | Refusal::Unconfirmed
+        | Refusal::ShuttingDown
+        | Refusal::Left => ErrorCode::Unavailable,
     };
     error(code, refusal.to_string())
 }

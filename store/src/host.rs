@@ -1,0 +1,76 @@
+//! What a store needs of the broker that it runs in.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+
+use crate::Topic;
+
+/// One run of a broker. It is new at each start, unlike a [`StoreId`](crate::StoreId).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PeerId(pub u64);
+
+/// A broker that is running.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Peer {
+    /// Which run.
+    pub id: PeerId,
+    /// HOST:PORT, to show to people.
+    pub address: Arc<str>,
+}
+
+/// The network as the mesh sees it. It says where to call, and never who votes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Peers {
+    /// This broker.
+    pub me: Peer,
+    /// The others that it is linked to.
+    pub linked: Vec<Peer>,
+    /// How many distinct brokers it was told of or has learned of, itself included.
+    pub known: usize,
+}
+
+/// The parts of one message, which are sent without being copied together.
+pub type Pieces = Vec<Bytes>;
+
+/// Calls on one lane never wait behind those on another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lane {
+    /// Small and urgent: votes and heartbeats.
+    Control,
+    /// Appends, replication and reads.
+    Data,
+}
+
+/// A call got no answer. It may or may not have been acted on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Unreachable;
+
+/// The broker around a store.
+pub trait Host: Send + Sync + 'static {
+    /// Who can be called.
+    fn peers(&self) -> watch::Receiver<Peers>;
+
+    /// Passes `request` to the peer's [`Store::answer`](crate::Store::answer).
+    ///
+    /// It is queued before this returns. Calls on one lane arrive in that order, though a broken
+    /// connection loses some. There is no deadline: a caller that gives up drops the future.
+    fn call(
+        &self,
+        peer: PeerId,
+        lane: Lane,
+        request: Pieces,
+    ) -> BoxFuture<'static, Result<Bytes, Unreachable>>;
+
+    /// Claims the right to found storage, which lasts until the answer is dropped. `None` if
+    /// another linked broker has it.
+    fn claim_founding(&self) -> BoxFuture<'static, Option<Box<dyn Send>>>;
+
+    /// Durable topics have gone and come, in that order. The store holds no lock during this.
+    fn topics_changed(&self, deleted: &[Arc<Topic>], created: &[Arc<Topic>]);
+
+    /// The wall clock, in Unix nanoseconds.
+    fn unix_ns(&self) -> i64;
+}

@@ -1,0 +1,19 @@
+//! Durable topics: partitioned logs, replicated on disk by Raft.
+//!
+//! This crate is a part of the broker. Programs use `trefoil`.
+
+mod error;
+mod host;
+mod model;
+mod store;
+
+pub use error::Error;
+pub use host::{Host, Lane, Peer, PeerId, Peers, Pieces, Unreachable};
+pub use model::{
+    Cluster, Edit, MemberStatus, Partition, Placement, Settings, ShardStatus, StoreId, Tenure,
+    Topic, TopicKey,
+};
+pub use store::{Config, Store};
+
+/// An answer that is on its way. The work goes on whether or not this is polled.
+pub type Pending<T> = futures_util::future::BoxFuture<'static, Result<T, Error>>;
