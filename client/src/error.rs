@@ -125,6 +125,16 @@ pub enum ErrorCode {
     UnknownClient,
     /// The message required a subscriber, and there is none.
     NoSubscribers,
+    /// The consumer has left its group or timed out.
+    Fenced,
+    /// An earlier batch of this producer is missing.
+    OutOfSequence,
+    /// A disk is full or failing; it is safe to try again.
+    StorageFailed,
+    /// The topic has no such group.
+    GroupDoesNotExist,
+    /// The group has other settings, or has members and so cannot be changed.
+    GroupConflict,
 }
 
 impl ErrorCode {
@@ -146,6 +156,11 @@ impl ErrorCode {
             Wire::NotAllowed => Self::NotAllowed,
             Wire::UnknownClient => Self::UnknownClient,
             Wire::NoSubscribers => Self::NoSubscribers,
+            Wire::Fenced => Self::Fenced,
+            Wire::OutOfSequence => Self::OutOfSequence,
+            Wire::StorageFailed => Self::StorageFailed,
+            Wire::GroupDoesNotExist => Self::GroupDoesNotExist,
+            Wire::GroupConflict => Self::GroupConflict,
         }
     }
 }

@@ -165,6 +165,7 @@ pub fn delivery() -> Vec<u8> {
 pub fn responses() -> Vec<Vec<u8>> {
     use response::Payload;
     let topic = bus::Topic {
+        durable: None,
         id: "t1".into(),
         name: "News".into(),
         publisher: "alice".into(),

@@ -210,7 +210,7 @@ impl Session {
             }
             Some(Payload::Brokers(named)) => self.brokers = named.brokers,
             Some(Payload::Heartbeat(_)) => {}
-            Some(Payload::Shakehand(_)) | None => {
+            Some(Payload::Shakehand(_) | Payload::Stored(_)) | None => {
                 self.answered(id, Err(Error::protocol("an answer of an unknown kind")));
             }
         }

@@ -126,7 +126,7 @@ impl Server<'_> {
             Some(request::Payload::Handshake(_)) => {
                 Err(bad_request("this connection has already had its Handshake"))
             }
-            None => Err(bad_request(
+            Some(request::Payload::Stored(_)) | None => Err(bad_request(
                 "the request is empty, or of a kind that this broker does not know",
             )),
         };
