@@ -43,6 +43,8 @@ pub enum Refusal {
         limit: usize,
         flag: &'static str,
     },
+    #[error("the limit of {limit} {what} is reached")]
+    Full { what: &'static str, limit: usize },
     #[error("the broker has used up its {0} file descriptors; raise its ulimit -n")]
     OutOfDescriptors(u64),
     #[error("this connection left too much unread, and the broker can hold no more for it")]

@@ -81,6 +81,10 @@ impl Node {
         Ok(id)
     }
 
+    pub fn principal(&self, id: ClientId) -> Option<&Principal> {
+        self.clients.get(id).map(|client| &client.principal)
+    }
+
     pub fn client_count(&self) -> u32 {
         self.clients.len() as u32
     }

@@ -35,9 +35,9 @@ impl Door {
         let stored = Stored::new(hub.clone());
         let groups = Groups::new(stored.clone());
         Arc::new(Self {
+            native: Native::new(hub.clone(), stored.clone(), groups.clone()),
             stored,
             groups,
-            native: Native::new(hub.clone()),
             hub,
             seats,
             refusing,

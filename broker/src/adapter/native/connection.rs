@@ -13,9 +13,10 @@ use trefoil_proto::frame::FRAME_SLACK_BYTES;
 
 use super::handshake::Accepted;
 use super::liveness::{Due, Liveness};
-use super::reader::Reader;
+use super::reader::{Reader, Sifted};
 use super::roster::Roster;
 use super::serving::{Server, Step};
+use super::stored::Session;
 use super::writer::Writer;
 use super::{Native, Stream, WINDOW_BYTES, responses};
 use crate::hub::Hub;
@@ -46,6 +47,8 @@ pub struct Connection<'a> {
     writer: Writer,
     liveness: Liveness,
     roster: Option<Roster>,
+    /// Set once the client has used a stored topic.
+    stored: Option<Box<Session>>,
     input: Input,
     /// Whether the next request has to wait.
     is_waiting: bool,
@@ -75,6 +78,7 @@ impl<'a> Connection<'a> {
             reader: Reader::default(),
             writer,
             liveness: Liveness::new(accepted.timeout, hub.uptime()),
+            stored: None,
             input: Input::Open,
             is_waiting: false,
             is_behind: false,
@@ -104,6 +108,9 @@ impl<'a> Connection<'a> {
         if self.is_waiting {
             self.reader.park();
         }
+        if self.stored.is_some() {
+            is_busy |= self.attend_stored(cx);
+        }
         self.account_input();
         // A stream that was not polled wakes nobody.
         is_busy |= self.is_behind || (!was_reading && self.is_reading());
@@ -112,8 +119,17 @@ impl<'a> Connection<'a> {
         }
         match self.write(cx, stream, now) {
             // What was written may be what the next request waited for.
-            Ok(has_written) => is_busy |= has_written && self.is_waiting,
+            Ok(has_written) => {
+                let is_blocked = self.stored.as_ref().is_some_and(|it| it.is_blocked());
+                is_busy |= has_written && (self.is_waiting || is_blocked);
+            }
             Err(why) => return Poll::Ready(self.last_words(&why)),
+        }
+        if let Some(session) = &mut self.stored
+            && let Err(why) = session.account_output(self.writer.unwritten_bytes())
+        {
+            debug!("closing a connection: {why}");
+            return Poll::Ready(None);
         }
         if self.input != Input::Open {
             self.liveness.start_ending(now);
@@ -190,6 +206,8 @@ impl<'a> Connection<'a> {
                     hub,
                     client,
                     patient,
+                    services: &self.native.services,
+                    stored: &mut self.stored,
                     out: self.writer.tail(),
                 }
                 .step(&frames),
@@ -211,6 +229,27 @@ impl<'a> Connection<'a> {
             }
         }
         true
+    }
+
+    /// Serves the requests that overtake parked ones, and writes the answers that have come.
+    /// Answers whether a parked request may be able to go on now.
+    fn attend_stored(&mut self, cx: &mut Context) -> bool {
+        let Some(session) = &mut self.stored else {
+            return false;
+        };
+        let (out, held) = (self.writer.tail(), self.reader.held_bytes());
+        if self.is_waiting {
+            let limit = self.hub.config.max_message_bytes + FRAME_SLACK_BYTES;
+            self.reader.sift(limit, |body| match out.len() {
+                0..=MAX_OWED_BYTES => session.overtake(body, out),
+                _ => Sifted::Later,
+            });
+        }
+        let has_progressed = session.poll(cx, out, MAX_OWED_BYTES);
+        if self.input != Input::Open && !self.is_behind {
+            session.dismiss_consumers();
+        }
+        self.is_waiting && (has_progressed || self.reader.held_bytes() < held)
     }
 
     fn account_input(&mut self) {
@@ -251,6 +290,9 @@ impl<'a> Connection<'a> {
 
     /// Ends the client's topics and subscriptions, once its last command has been answered.
     fn hang_up(&mut self) {
+        if self.stored.as_ref().is_some_and(|it| !it.is_settled()) {
+            return;
+        }
         self.hub.visit(|node| {
             if node.is_idle(self.client) {
                 node.hang_up(self.client);

@@ -10,14 +10,15 @@ use trefoil_fuzz::{Shape, samples};
 use trefoil_proto::bus::{self, response::Payload};
 use trefoil_proto::frame;
 
-use super::{Arrival, Native};
+use super::Arrival;
 use crate::config::Config;
 use crate::hub::Hub;
+use crate::transport::Door;
 
 /// Answers whether a command succeeded.
 async fn converse(input: &[u8]) -> bool {
     let hub = Hub::start(Config::default());
-    let native = Native::new(hub.clone());
+    let native = Door::new(hub.clone()).native.clone();
     let (near, far) = tokio::io::duplex(trefoil_fuzz::read_size(input).max(64));
     let (mut reader, mut writer) = tokio::io::split(near);
     let mut output = Vec::new();

@@ -19,7 +19,7 @@ use crate::model::{ClientId, Principal};
 use crate::node::{NewClient, Stage};
 
 /// What this broker offers beyond the first version of the protocol.
-const FEATURES: [&str; 8] = [
+const FEATURES: [&str; 9] = [
     "headers",
     "key-filter",
     "groups",
@@ -28,6 +28,7 @@ const FEATURES: [&str; 8] = [
     "require-subscriber",
     "unpub",
     "memory",
+    "stored",
 ];
 
 pub struct Accepted {

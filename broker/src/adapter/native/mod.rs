@@ -11,6 +11,7 @@ mod requests;
 mod responses;
 mod roster;
 mod serving;
+mod stored;
 mod writer;
 
 use std::net::IpAddr;
@@ -23,9 +24,11 @@ use trefoil_proto::bus::{ErrorCode, response::Payload};
 use connection::Connection;
 use encoding::NativeEncoding;
 
+use crate::groups::Groups;
 use crate::hub::Hub;
 use crate::model::Refusal;
 use crate::router::EncodingId;
+use crate::stored::Stored;
 use crate::transport::Whereabouts;
 
 /// Under backpressure, so many bytes of requests are parked while the connection is read on.
@@ -48,17 +51,19 @@ pub struct Arrival {
 pub struct Native {
     hub: Arc<Hub>,
     encoding: EncodingId,
+    services: Arc<stored::Services>,
     /// Where the broker listens, once it does.
     pub whereabouts: OnceLock<Arc<Whereabouts>>,
 }
 
 impl Native {
-    pub fn new(hub: Arc<Hub>) -> Arc<Self> {
+    pub fn new(hub: Arc<Hub>, stored: Arc<Stored>, groups: Arc<Groups>) -> Arc<Self> {
         let encoding = hub.visit(|node| {
             node.router
                 .add_encoding(Box::new(NativeEncoding::default()))
         });
         Arc::new(Self {
+            services: stored::Services::new(hub.clone(), stored, groups),
             hub,
             encoding,
             whereabouts: OnceLock::new(),

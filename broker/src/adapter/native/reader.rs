@@ -15,6 +15,14 @@ const MIN_READ_BYTES: usize = 128 * 1024;
 /// A connection that waits with less than this unfinished keeps a copy, not a block.
 const KEEP_BLOCK_BYTES: usize = 32 * 1024;
 
+/// What becomes of a parked frame that is offered out of turn.
+pub enum Sifted {
+    Kept,
+    Taken,
+    /// It is offered again, and until then no later one is.
+    Later,
+}
+
 #[derive(Default)]
 pub struct Reader {
     /// Whole frames that have not been served.
@@ -24,6 +32,8 @@ pub struct Reader {
     is_block: bool,
     /// Whether `whole` has a buffer of its own.
     is_parked: bool,
+    /// How many bytes at the front [`Self::sift`] has offered and kept.
+    sifted: u32,
 }
 
 impl Reader {
@@ -88,7 +98,26 @@ impl Reader {
         }
     }
 
+    /// Offers each whole frame that has not been offered yet, and removes those that are taken.
+    pub fn sift(&mut self, limit: usize, mut offer: impl FnMut(&[u8]) -> Sifted) {
+        let mut at = self.sifted as usize;
+        if at < self.whole.len() {
+            if let Some(rest) = sift(&self.whole, &mut at, limit, &mut offer) {
+                (self.whole, self.is_parked) = (rest.freeze(), true);
+            }
+            self.sifted = at as u32;
+        }
+        if let Some(mut at) = at.checked_sub(self.whole.len()) {
+            if let Some(rest) = sift(&self.input, &mut at, limit, &mut offer) {
+                self.input.clear();
+                self.input.extend_from_slice(&rest);
+            }
+            self.sifted = (self.whole.len() + at) as u32;
+        }
+    }
+
     pub fn consume(&mut self, bytes: usize) {
+        self.sifted = self.sifted.saturating_sub(bytes as u32);
         self.whole.advance(bytes);
         if self.whole.is_empty() {
             self.whole = Bytes::new();
@@ -96,11 +125,60 @@ impl Reader {
     }
 }
 
+/// Offers the frames from `at` on, and moves it past those that are kept. If any was taken, it
+/// answers with what is left of `frames`.
+fn sift(
+    frames: &[u8],
+    at: &mut usize,
+    limit: usize,
+    offer: &mut impl FnMut(&[u8]) -> Sifted,
+) -> Option<BytesMut> {
+    let (mut rest, mut copied, mut next) = (None::<BytesMut>, 0, *at);
+    while let Ok(Some(body)) = frame::peek(&frames[next..], limit) {
+        let length = PREFIX_BYTES + body.len();
+        match offer(body) {
+            Sifted::Kept => *at += length,
+            Sifted::Taken => {
+                rest.get_or_insert_default()
+                    .extend_from_slice(&frames[copied..next]);
+                copied = next + length;
+            }
+            Sifted::Later => break,
+        }
+        next += length;
+    }
+    rest.as_mut()?.extend_from_slice(&frames[copied..]);
+    rest
+}
+
 #[cfg(test)]
 mod tests {
     use std::task::Waker;
 
     use super::*;
+
+    #[test]
+    fn sifting_offers_each_frame_once_and_keeps_the_order_of_the_rest() {
+        let framed =
+            |all: &[u8]| -> Vec<u8> { all.iter().flat_map(|&n| [0, 0, 0, 1, n]).collect() };
+        let (mut reader, mut offered) = (Reader::default(), Vec::new());
+        let cx = &mut Context::from_waker(Waker::noop());
+        for piece in framed(&[1, 2, 3, 4, 6, 5, 7, 8]).chunks(17) {
+            assert!(reader.poll_read(cx, &mut &piece[..]).is_ready());
+            reader.frames(10).unwrap();
+            reader.sift(10, |body| {
+                offered.push(body[0]);
+                match body[0] % 2 {
+                    0 => Sifted::Taken,
+                    _ => Sifted::Kept,
+                }
+            });
+        }
+        assert_eq!(offered, [1, 2, 3, 4, 6, 5, 7, 8]);
+        assert_eq!(reader.frames(10).unwrap(), framed(&[1, 3]));
+        reader.consume(10);
+        assert_eq!(reader.frames(10).unwrap(), framed(&[5, 7]));
+    }
 
     #[test]
     fn a_parked_frame_lets_go_of_its_block() {

@@ -94,7 +94,7 @@ pub fn put_notice(notice: &Notice, out: &mut BytesMut) {
     put(0, Payload::Notice(notice), out);
 }
 
-fn topic(topic: &TopicInfo) -> bus::Topic {
+pub fn topic(topic: &TopicInfo) -> bus::Topic {
     bus::Topic {
         id: topic.id.as_str().to_owned(),
         name: topic.name.to_string(),
@@ -151,6 +151,7 @@ pub fn error_of(refusal: &Refusal) -> bus::Error {
         Refusal::NoSubscribers(_) => ErrorCode::NoSubscribers,
         Refusal::TooLong { .. }
         | Refusal::TooMany { .. }
+        | Refusal::Full { .. }
         | Refusal::OutOfDescriptors(_)
         | Refusal::Backlog => ErrorCode::LimitExceeded,
         Refusal::NotStored(_) | Refusal::Invalid(_) => ErrorCode::BadRequest,

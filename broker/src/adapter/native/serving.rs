@@ -1,17 +1,18 @@
 //! Serving a client's requests, in order: publishes by the batch, and everything else one by one.
 
+use std::sync::Arc;
+
 use bytes::{Bytes, BytesMut};
 use prost::Message as _;
 use trefoil_proto::bus::{self, request, response};
 use trefoil_proto::data::Publish;
 use trefoil_proto::frame::{self, PREFIX_BYTES};
 
+use super::stored::{Services, Session};
 use super::{bad_request, requests, responses};
+use crate::adapter::{MAX_EXTRAS_BYTES, check_sizes};
 use crate::hub::Hub;
-use crate::model::{Batch, ClientId, Command, Message, Refusal, Reply, Wishes};
-
-/// A key and headers together. The rest of a frame's slack is for the topic and the publisher.
-const MAX_EXTRAS_BYTES: usize = 60 * 1024;
+use crate::model::{Batch, ClientId, Command, Message, Reply, Wishes};
 
 /// How far one step got.
 pub enum Step {
@@ -28,6 +29,8 @@ pub struct Server<'a> {
     pub client: ClientId,
     /// Whether the client is still there to be held back.
     pub patient: bool,
+    pub services: &'a Arc<Services>,
+    pub stored: &'a mut Option<Box<Session>>,
     /// For the answers that do not come from the core.
     pub out: &'a mut BytesMut,
 }
@@ -37,7 +40,7 @@ impl Server<'_> {
     pub fn step(&mut self, frames: &Bytes) -> Step {
         self.publish(frames).unwrap_or_else(|| {
             let body = bodies(frames).next().unwrap_or_default();
-            match bus::Request::decode(body) {
+            match bus::Request::decode(frames.slice_ref(body)) {
                 Ok(request) => self.request(request, PREFIX_BYTES + body.len()),
                 Err(fault) => {
                     Step::Unreadable(bad_request(format!("a frame is not a Request: {fault}")))
@@ -50,6 +53,9 @@ impl Server<'_> {
     fn publish(&mut self, frames: &Bytes) -> Option<Step> {
         let max_data = self.hub.config.max_message_bytes;
         parse(bodies(frames).next()?, max_data)?;
+        if self.is_creating() {
+            return Some(Step::Waiting(0));
+        }
         let mut batch = Batch::new(frames);
         // The positions and ids of those that want an answer.
         let mut asking = Vec::new();
@@ -119,14 +125,18 @@ impl Server<'_> {
             Some(request::Payload::Command(command)) => {
                 requests::command(command).map(|command| self.command(id, &command))
             }
-            Some(request::Payload::Ping(_)) => Ok(self.command(id, &Command::Ping)),
+            Some(request::Payload::Ping(_)) => {
+                Ok(self.stored.as_mut().is_none_or(|it| it.admits_ping())
+                    && self.command(id, &Command::Ping))
+            }
+            Some(request::Payload::Stored(request)) => Ok(self.stored(id, request, length)),
             Some(request::Payload::Data(data)) => self.publish_reencoded(id, &data),
             Some(request::Payload::Heartbeat(_)) => Ok(true),
             Some(request::Payload::Goodbye(_)) => return Step::Goodbye,
             Some(request::Payload::Handshake(_)) => {
                 Err(bad_request("this connection has already had its Handshake"))
             }
-            Some(request::Payload::Stored(_)) | None => Err(bad_request(
+            None => Err(bad_request(
                 "the request is empty, or of a kind that this broker does not know",
             )),
         };
@@ -138,9 +148,24 @@ impl Server<'_> {
         Step::Served(length)
     }
 
+    fn stored(&mut self, id: u64, request: bus::StoredRequest, length: usize) -> bool {
+        if self.stored.is_none() {
+            let principal = self.hub.lock().node.principal(self.client).cloned();
+            *self.stored = principal.map(|it| Session::new(self.services, self.client, it));
+        }
+        let session = self.stored.as_mut();
+        session.is_some_and(|session| session.serve(id, request, length, self.out))
+    }
+
+    fn is_creating(&self) -> bool {
+        self.stored.as_ref().is_some_and(|it| it.is_creating())
+    }
+
     fn command(&self, id: u64, command: &Command) -> bool {
-        self.hub
-            .visit(|node| node.command(self.client, id, command, self.hub.uptime()))
+        !self.is_creating()
+            && self
+                .hub
+                .visit(|node| node.command(self.client, id, command, self.hub.uptime()))
     }
 
     /// Serves a publish that the in-place parser declined. Answers whether it did not have to wait.
@@ -158,8 +183,14 @@ impl Server<'_> {
             undeclared: data.undeclared,
             require_subscriber: data.require_subscriber,
         };
-        check_sizes(&publish, self.hub.config.max_message_bytes)
-            .map_err(|refusal| responses::error_of(&refusal))?;
+        let Publish {
+            data, key, headers, ..
+        } = publish;
+        check_sizes(
+            &Message { data, key, headers },
+            self.hub.config.max_message_bytes,
+        )
+        .map_err(|refusal| responses::error_of(&refusal))?;
         let mut frame = BytesMut::new();
         publish.put(&mut frame);
         let step = self
@@ -176,15 +207,6 @@ fn parse(body: &[u8], max_data: usize) -> Option<Publish<'_>> {
     (publish.data.len() <= max_data
         && publish.key.len() + publish.headers.len() <= MAX_EXTRAS_BYTES)
         .then_some(publish)
-}
-
-fn check_sizes(publish: &Publish, max_data: usize) -> Result<(), Refusal> {
-    Refusal::check_length("a message", publish.data.len(), max_data)?;
-    Refusal::check_length(
-        "a key with headers",
-        publish.key.len() + publish.headers.len(),
-        MAX_EXTRAS_BYTES,
-    )
 }
 
 #[inline(always)]

@@ -27,6 +27,10 @@ impl Writer {
         self.pieces.is_empty() && self.tail.is_empty()
     }
 
+    pub fn unwritten_bytes(&self) -> usize {
+        self.tail.len() + self.pieces.iter().map(Bytes::len).sum::<usize>()
+    }
+
     /// Where the adapter appends whole frames of its own.
     pub fn tail(&mut self) -> &mut BytesMut {
         &mut self.tail
