@@ -6,6 +6,7 @@
 mod client;
 mod console;
 pub mod grpc;
+pub mod http;
 mod network;
 mod ports;
 mod process;
