@@ -2,10 +2,12 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use prost::Message as _;
 use tokio::{sync::watch, time::Instant};
 use trefoil_proto::bus::{self, CommandType, request::Payload};
 use trefoil_proto::frame;
 
+use crate::connection::Origin;
 use crate::outbox::{Action, Answer, Outbox};
 use crate::request::Replies;
 use crate::topic::command;
@@ -17,6 +19,7 @@ use crate::{
 pub(crate) struct Handle {
     pub outbox: Arc<Outbox>,
     pub replies: Arc<Replies>,
+    pub origin: Arc<Origin>,
     /// Set when the connection has ended for good.
     pub outcome: watch::Receiver<Option<Result<()>>>,
 }
@@ -71,7 +74,7 @@ impl Client {
         added.ok_or_else(|| Error::protocol("the answer names no topic"))
     }
 
-    /// Deletes topics that this client owns, or memory topics, and returns them.
+    /// Deletes topics that this client owns, or stored topics, and returns them.
     pub async fn delete(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
         self.on_topics(
             CommandType::DeleteTopics,
@@ -160,12 +163,15 @@ impl Client {
     }
 
     /// Flushes, and ends the connection for every clone. Events that have arrived stay readable.
+    ///
+    /// Its producers are flushed and closed too, and its consumers end as if they were dropped.
     pub async fn close(&self) -> Result<()> {
         self.handle.outbox.shut(Error::Closed);
         let mut outcome = self.handle.outcome.clone();
         let ended = outcome.wait_for(Option::is_some).await;
         let outcome = ended.ok().and_then(|outcome| outcome.clone());
-        outcome.unwrap_or(Err(Error::Closed))
+        let lines = self.handle.origin.close().await;
+        outcome.unwrap_or(Err(Error::Closed)).and(lines)
     }
 
     /// The largest payload that the broker takes.
@@ -187,10 +193,12 @@ impl Client {
         self.call(Payload::Command(command), action).await
     }
 
-    async fn call(&self, payload: Payload, action: Action) -> Result<Answer> {
+    pub(crate) async fn call(&self, payload: Payload, action: Action) -> Result<Answer> {
         let answer = self.handle.outbox.call(action, |id, terms, out| {
-            if let Payload::Command(command) = &payload {
-                terms.check_command(command)?;
+            match &payload {
+                Payload::Command(command) => terms.check_command(command)?,
+                Payload::Stored(request) => terms.check_stored(request.encoded_len())?,
+                _ => {}
             }
             let payload = Some(payload);
             frame::put(&bus::Request { id, payload }, out);

@@ -2,6 +2,8 @@
 
 use trefoil_proto::{address::AddressError, bus};
 
+use crate::Gap;
+
 /// The result of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -57,6 +59,30 @@ pub enum Error {
     /// The other side sent something that this protocol does not allow.
     #[error("the other side broke the protocol: {0}")]
     Protocol(String),
+    /// Retention has removed messages that a consumer had not read. It can go on reading.
+    #[error("retention removed offsets {} to {} of partition {} before they were read", .0.asked, .0.earliest.saturating_sub(1), .0.partition)]
+    Gap(Gap),
+    /// A producer has given up on a message.
+    #[error("the message was not acknowledged in time, and {}: {cause}", if *.may_be_stored { "may or may not be stored" } else { "is not stored" })]
+    #[non_exhaustive]
+    DeliveryTimedOut {
+        /// Whether it was ever sent.
+        may_be_stored: bool,
+        /// The last obstacle.
+        cause: String,
+    },
+    /// Some of a producer's messages have failed. Their receipts say which.
+    #[error("{messages} of the messages failed; the first because {first}")]
+    #[non_exhaustive]
+    Undelivered {
+        /// How many.
+        messages: u64,
+        /// Why the first did.
+        first: Box<Error>,
+    },
+    /// The call does not fit the way in which the consumer was made.
+    #[error("{0}")]
+    Misuse(&'static str),
     /// The program closed the client.
     #[error("the client is closed")]
     Closed,
@@ -84,6 +110,22 @@ impl Error {
             code: ErrorCode::from_wire(code),
             description,
         }
+    }
+
+    /// A refusal of the client's own making.
+    pub(crate) fn with_code(code: ErrorCode, description: impl ToString) -> Self {
+        let description = description.to_string();
+        Self::Refused { code, description }
+    }
+
+    /// Whether the same request may succeed later.
+    pub(crate) fn is_transient(&self) -> bool {
+        use ErrorCode::{StorageFailed, Unavailable};
+        matches!(self.code(), Some(Unavailable | StorageFailed))
+    }
+
+    pub(crate) fn unexpected_answer() -> Self {
+        Self::protocol("an answer of an unknown kind")
     }
 
     pub(crate) fn protocol(cause: impl ToString) -> Self {

@@ -22,6 +22,11 @@
 //! # Ok(()) }
 //! ```
 //!
+//! # Stored topics
+//!
+//! [`Client::create_durable`] makes a topic that is kept on disk. A [`Producer`] writes to it, and
+//! a [`Consumer`] reads it, on its own or in a group. Both work on memory topics too.
+//!
 //! # When the connection breaks
 //!
 //! The client reports [`Event::ConnectionLost`], moves to any broker that it knows of, creates and
@@ -45,6 +50,7 @@ mod options;
 mod outbox;
 mod publish;
 mod request;
+mod stored;
 mod terms;
 mod topic;
 mod udp;
@@ -58,5 +64,10 @@ pub use message::Message;
 pub use metrics::Metrics;
 pub use options::Options;
 pub use publish::Publish;
+pub use stored::{
+    Acks, Consumer, ConsumerOptions, DurableSettings, Fetch, Gap, Group, GroupMember,
+    GroupPartition, GroupSettings, Guarantee, NewRecord, Page, PartitionDetails, Position,
+    Producer, ProducerOptions, Receipt, Record, Repeats, Start, TopicDetails, WorkQueue, Written,
+};
 pub use topic::{MemoryLimits, NewTopic, Select, Subscription, Topic};
 pub use trefoil_proto::address::{Address, AddressError};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::{Client, Endpoint, Events, Result, connection};
 
 /// The longest time that the handshake can state; it also keeps deadlines from overflowing.
-const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
+pub(crate) const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
 
 /// Where and how to connect.
 ///

@@ -10,7 +10,7 @@ use std::{mem, time::Duration};
 use bytes::{Bytes, BytesMut};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
-use trefoil_proto::data;
+use trefoil_proto::{bus, data};
 
 use crate::terms::Terms;
 use crate::{Error, Metrics, NewTopic, Result, Subscription, Topic};
@@ -24,6 +24,8 @@ pub(crate) const PATIENCE: Duration = Duration::from_millis(5800);
 /// What a call means for the things that the client holds, and for repeating it.
 pub(crate) enum Action {
     Ask,
+    /// Changes a stored topic or a group.
+    Administer,
     Add(NewTopic),
     Remove,
     Subscribe(Subscription),
@@ -37,6 +39,7 @@ pub(crate) enum Action {
 pub(crate) struct Answer {
     pub topics: Vec<Topic>,
     pub metrics: Metrics,
+    pub stored: Option<Box<bus::stored_response::Answer>>,
 }
 
 /// A request whose answer the program awaits.
@@ -310,8 +313,8 @@ impl Outbox {
         self.work.notify_one();
     }
 
-    pub async fn woken(&self) {
-        self.work.notified().await;
+    pub fn work(&self) -> &Notify {
+        &self.work
     }
 
     #[inline]

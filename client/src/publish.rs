@@ -42,13 +42,7 @@ impl<'a> Publish<'a> {
 
     /// Adds a header. They keep their order, and a name may repeat.
     pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
-        let header = bus::Header {
-            name: name.to_owned(),
-            value: Bytes::copy_from_slice(value.as_ref()),
-        };
-        // Protobuf joins encoded messages by appending them.
-        let one = bus::Headers { all: vec![header] };
-        self.headers.extend(prost::Message::encode_to_vec(&one));
+        put_header(name, value.as_ref(), &mut self.headers);
         self
     }
 
@@ -72,6 +66,17 @@ impl<'a> Publish<'a> {
             ..self.plain
         }
     }
+}
+
+/// Adds to an encoded `Headers` message.
+pub(crate) fn put_header(name: &str, value: &[u8], headers: &mut Vec<u8>) {
+    let header = bus::Header {
+        name: name.to_owned(),
+        value: Bytes::copy_from_slice(value),
+    };
+    // Protobuf joins encoded messages by appending them.
+    let one = bus::Headers { all: vec![header] };
+    headers.extend(prost::Message::encode_to_vec(&one));
 }
 
 #[inline]

@@ -47,8 +47,13 @@ impl Terms {
         self.require(command.watch_subscribers, "watch-subscribers")
     }
 
+    pub fn check_stored(&self, content_bytes: usize) -> Result<()> {
+        self.require(true, "stored")?;
+        self.check_frame(content_bytes)
+    }
+
     #[inline]
-    fn check_frame(&self, content_bytes: usize) -> Result<()> {
+    pub fn check_frame(&self, content_bytes: usize) -> Result<()> {
         let slack = frame::FRAME_SLACK_BYTES - ENVELOPE_BYTES;
         within(content_bytes, self.max_data_bytes.saturating_add(slack))
     }

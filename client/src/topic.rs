@@ -5,6 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use trefoil_proto::bus::{self, CommandType};
 
+use crate::DurableSettings;
+
 /// A topic as the broker describes it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -19,6 +21,8 @@ pub struct Topic {
     pub subscribers: u32,
     /// Set for a memory topic.
     pub memory: Option<MemoryLimits>,
+    /// Set for a durable topic.
+    pub durable: Option<DurableSettings>,
     /// Tells the owner from a stranger who uses the same id later.
     pub(crate) owner: u64,
 }
@@ -36,11 +40,13 @@ impl Topic {
             subscribers: topic.subscribers,
             owner: topic.owner,
             memory: topic.memory.map(MemoryLimits::from_wire),
+            durable: topic.durable.map(DurableSettings::from_wire),
         }
     }
 
     pub(crate) fn is_open_and_live(&self) -> bool {
-        self.owner == 0 && self.publisher.is_empty() && self.memory.is_none()
+        let is_stored = self.memory.is_some() || self.durable.is_some();
+        self.owner == 0 && self.publisher.is_empty() && !is_stored
     }
 }
 

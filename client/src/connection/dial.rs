@@ -107,6 +107,11 @@ impl Dialer {
         }
     }
 
+    /// The network's brokers, the present one first.
+    pub fn learned(&self) -> Vec<Endpoint> {
+        self.learned.clone()
+    }
+
     /// Why no broker has been found.
     pub fn failure(&self) -> Error {
         if self.failures.is_empty() {

@@ -5,6 +5,8 @@ mod dial;
 #[cfg(test)]
 mod fuzz;
 mod holdings;
+mod line;
+mod origin;
 mod session;
 mod stream;
 
@@ -14,6 +16,8 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::dial::{Dialer, Link};
+pub(crate) use self::line::{Machine, Reply, Shared, put_stored};
+pub(crate) use self::origin::Origin;
 use self::session::Session;
 use self::stream::End;
 use crate::client::Handle;
@@ -29,16 +33,18 @@ pub(crate) async fn start(options: Options) -> Result<(Client, Events)> {
     let (link, terms) = Box::pin(dialer.first()).await?;
     let outbox = Arc::new(Outbox::new(terms));
     let replies = Arc::new(Replies::new());
+    let origin = Arc::new(Origin::new(options, dialer.learned()));
     let (report, outcome) = watch::channel(None);
     let handle = Arc::new(Handle {
         outbox: outbox.clone(),
         replies: replies.clone(),
+        origin: origin.clone(),
         outcome,
     });
-    let (sink, events) = events::queue(options.event_buffer_bytes, handle.clone());
+    let (sink, events) = events::queue(origin.options.event_buffer_bytes, handle.clone());
     let mut session = Session::new(outbox, replies, sink);
     tokio::spawn(async move {
-        let ended = supervise(&mut session, dialer, link, &options).await;
+        let ended = supervise(&mut session, dialer, link, &origin).await;
         report.send_replace(Some(session.finish(ended)));
     });
     Ok((Client { handle }, events))
@@ -49,8 +55,9 @@ async fn supervise(
     session: &mut Session,
     mut dialer: Dialer,
     mut link: Link,
-    options: &Options,
+    origin: &Origin,
 ) -> Result<()> {
+    let options = &origin.options;
     loop {
         let End::Lost { reason, orderly } = stream::run(link, session, options.timeout).await
         else {
@@ -74,6 +81,7 @@ async fn supervise(
             None => return Ok(()),
         };
         link = next;
+        origin.moved(dialer.learned());
         session.outbox.set_terms(terms);
         session.reconnected(link.broker.clone(), options.timeout);
     }

@@ -5,13 +5,13 @@ use std::{mem, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use prost::Message as _;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use trefoil_proto::bus::{self, request, response::Payload};
 use trefoil_proto::{data::Delivery, frame};
 
 use super::confirmation::Confirmation;
 use super::holdings::{Claim, Holdings};
-use super::stream::End;
+use super::stream::{Conversation, End};
 use super::{HELD_TICK, disconnected};
 use crate::events::EventSink;
 use crate::outbox::{Action, Answer, Call, Outbox};
@@ -80,64 +80,6 @@ impl Session {
         }
     }
 
-    /// Does what is due apart from sending, and says when to look again.
-    pub fn tick(&mut self, now: Instant) -> Option<Instant> {
-        if let Some(broker) = self.restoring_at.take_if(|_| self.holdings.are_settled()) {
-            self.outbox.set_held(false);
-            let topics = self.holdings.publications();
-            self.events
-                .event(Event::ConnectionRestored { broker, topics });
-        }
-        if self.restoring_at.is_some() {
-            self.outbox.expire(now);
-            return Some(now + HELD_TICK);
-        }
-        self.holdings.retry_due().filter(|due| *due > now)
-    }
-
-    /// Appends all that is ready to be sent.
-    pub fn fill(&mut self, out: &mut BytesMut, now: Instant) {
-        if self.unsubscribing == 0 {
-            for (claim, command) in self.holdings.claims_due(now) {
-                let command = request::Payload::Command(command);
-                self.send_own(Purpose::Reclaim(claim), command, out);
-            }
-        }
-        if self.restoring_at.is_some() {
-            return;
-        }
-        self.outbox.take(out, |call| {
-            let Some(mut call) = call else {
-                return self.confirmation.run_sent(now);
-            };
-            if let Action::Unsubscribe(subscription) = &call.action {
-                self.unsubscribing += 1;
-                let cancelled = self.holdings.stop_awaiting(subscription);
-                call.cancelled.extend(cancelled);
-            }
-            call.sent(now);
-            let id = call.id;
-            let entry = InFlight::new(Purpose::Call(call), &self.confirmation);
-            self.in_flight.insert(id, entry);
-        });
-        let due = self.confirmation.due();
-        if due.is_some_and(|due| due <= now || self.outbox.is_shut()) {
-            self.confirmation.asked();
-            self.send_own(Purpose::Confirm, request::Payload::Ping(bus::Ping {}), out);
-        }
-    }
-
-    /// Whether the program has closed the client, and all that it sent is answered.
-    pub fn is_done(&self) -> bool {
-        self.confirmation.is_complete() && !self.has_calls() && self.outbox.is_finished()
-    }
-
-    pub fn wants_more(&mut self, now: Instant) -> bool {
-        let calls = self.has_calls() || self.restoring_at.is_some();
-        let awaited = || calls || self.replies.are_awaited() || self.outbox.is_shut();
-        self.events.wants_more(now, awaited)
-    }
-
     fn has_calls(&self) -> bool {
         let first = self.in_flight.first_key_value();
         first.is_some_and(|(id, _)| *id < FIRST_OWN_ID)
@@ -148,27 +90,6 @@ impl Session {
         put_request(self.last_own_id, payload, out);
         let entry = InFlight::new(purpose, &self.confirmation);
         self.in_flight.insert(self.last_own_id, entry);
-    }
-
-    /// Takes whole frames. Each run of messages goes to the program in one piece.
-    pub fn receive(&mut self, frames: Bytes) -> Result<(), End> {
-        let (mut run_start, mut position) = (0, 0);
-        while let Ok(Some(body)) = frame::peek(&frames[position..], usize::MAX) {
-            let start = position;
-            position += frame::PREFIX_BYTES + body.len();
-            let reply = match Delivery::parse(body) {
-                Some(delivery) if delivery.topic != self.replies.topic.as_bytes() => continue,
-                reply => reply,
-            };
-            self.events.deliveries(frames.slice(run_start..start));
-            run_start = position;
-            match reply {
-                Some(reply) => self.replies.deliver(Message::view(&frames, &reply)),
-                None => self.response(frames.slice_ref(body))?,
-            }
-        }
-        self.events.deliveries(frames.slice(run_start..));
-        Ok(())
     }
 
     fn response(&mut self, body: Bytes) -> Result<(), End> {
@@ -197,32 +118,51 @@ impl Session {
                 error => self.events.event(Event::PublishRefused(error)),
             },
             Some(Payload::Err(error)) => self.answered(id, Err(Error::refused(error))),
-            Some(Payload::Ack(_)) => self.answered(id, Ok(Metrics::default())),
-            Some(Payload::Metrics(metrics)) => self.answered(id, Ok(Metrics::from_wire(metrics))),
+            Some(Payload::Ack(_)) => self.answered(id, Ok(Answer::default())),
+            Some(Payload::Metrics(metrics)) => {
+                let metrics = Metrics::from_wire(metrics);
+                self.answered(
+                    id,
+                    Ok(Answer {
+                        metrics,
+                        ..Answer::default()
+                    }),
+                );
+            }
+            Some(Payload::Stored(response)) => {
+                let stored = response.answer.map(Box::new);
+                self.answered(
+                    id,
+                    Ok(Answer {
+                        stored,
+                        ..Answer::default()
+                    }),
+                );
+            }
             Some(Payload::Topics(page)) => {
                 if let Some(entry) = self.in_flight.get_mut(&id) {
                     let topics = page.topics.into_iter().map(Topic::from_wire);
                     entry.pages.extend(topics);
                 }
                 if !page.more {
-                    self.answered(id, Ok(Metrics::default()));
+                    self.answered(id, Ok(Answer::default()));
                 }
             }
             Some(Payload::Brokers(named)) => self.brokers = named.brokers,
             Some(Payload::Heartbeat(_)) => {}
-            Some(Payload::Shakehand(_) | Payload::Stored(_)) | None => {
-                self.answered(id, Err(Error::protocol("an answer of an unknown kind")));
+            Some(Payload::Shakehand(_)) | None => {
+                self.answered(id, Err(Error::unexpected_answer()));
             }
         }
         Ok(())
     }
 
-    fn answered(&mut self, id: u64, outcome: Result<Metrics>) {
+    fn answered(&mut self, id: u64, outcome: Result<Answer>) {
         let Some(entry) = self.in_flight.remove(&id).map(|entry| *entry) else {
             return;
         };
         let topics = entry.pages;
-        let outcome = outcome.map(|metrics| Answer { topics, metrics });
+        let outcome = outcome.map(|answer| Answer { topics, ..answer });
         match entry.purpose {
             Purpose::Confirm if outcome.is_ok() => self.confirmation.answered(entry.runs_before),
             Purpose::Confirm => self.confirmation.refused(Instant::now()),
@@ -254,8 +194,10 @@ impl Session {
                 for topic in cancelled.iter().cloned() {
                     self.report(Event::Notice(Notice::new(NoticeKind::Unsubscribed, topic)));
                 }
-                let (topics, metrics) = (cancelled, Metrics::default());
-                return Ok(Answer { topics, metrics });
+                return Ok(Answer {
+                    topics: cancelled,
+                    ..Answer::default()
+                });
             }
         }
         if call.repeated && code == Some(ErrorCode::TopicExists) {
@@ -276,14 +218,6 @@ impl Session {
             Event::Notice(Notice { topic, .. }) | Event::Resubscribed { topic }
                 if topic.id == self.replies.topic => {}
             _ => self.events.event(event),
-        }
-    }
-
-    /// Why the broker has closed the connection.
-    pub fn hung_up(&mut self) -> Error {
-        match self.farewell.take() {
-            Some(error) => disconnected(error),
-            None => disconnected("it closed the connection"),
         }
     }
 
@@ -325,6 +259,106 @@ impl Session {
             self.confirmation.failed(Error::PublishesLost);
         }
         self.confirmation.take_failure().and(ended)
+    }
+}
+
+impl Conversation for Session {
+    fn tick(&mut self, now: Instant) -> Option<Instant> {
+        if let Some(broker) = self.restoring_at.take_if(|_| self.holdings.are_settled()) {
+            self.outbox.set_held(false);
+            let topics = self.holdings.publications();
+            self.events
+                .event(Event::ConnectionRestored { broker, topics });
+        }
+        if self.restoring_at.is_some() {
+            self.outbox.expire(now);
+            return Some(now + HELD_TICK);
+        }
+        self.holdings.retry_due().filter(|due| *due > now)
+    }
+
+    fn fill(&mut self, out: &mut BytesMut, now: Instant) {
+        if self.unsubscribing == 0 {
+            for (claim, command) in self.holdings.claims_due(now) {
+                let command = request::Payload::Command(command);
+                self.send_own(Purpose::Reclaim(claim), command, out);
+            }
+        }
+        if self.restoring_at.is_some() {
+            return;
+        }
+        self.outbox.take(out, |call| {
+            let Some(mut call) = call else {
+                return self.confirmation.run_sent(now);
+            };
+            if let Action::Unsubscribe(subscription) = &call.action {
+                self.unsubscribing += 1;
+                let cancelled = self.holdings.stop_awaiting(subscription);
+                call.cancelled.extend(cancelled);
+            }
+            call.sent(now);
+            let id = call.id;
+            let entry = InFlight::new(Purpose::Call(call), &self.confirmation);
+            self.in_flight.insert(id, entry);
+        });
+        let due = self.confirmation.due();
+        if due.is_some_and(|due| due <= now || self.outbox.is_shut()) {
+            self.confirmation.asked();
+            self.send_own(Purpose::Confirm, request::Payload::Ping(bus::Ping {}), out);
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.confirmation.is_complete() && !self.has_calls() && self.outbox.is_finished()
+    }
+
+    fn wants_more(&mut self, now: Instant) -> bool {
+        let calls = self.has_calls() || self.restoring_at.is_some();
+        let awaited = || calls || self.replies.are_awaited() || self.outbox.is_shut();
+        self.events.wants_more(now, awaited)
+    }
+
+    fn receive(&mut self, frames: Bytes) -> Result<(), End> {
+        let (mut run_start, mut position) = (0, 0);
+        while let Ok(Some(body)) = frame::peek(&frames[position..], usize::MAX) {
+            let start = position;
+            position += frame::PREFIX_BYTES + body.len();
+            let reply = match Delivery::parse(body) {
+                Some(delivery) if delivery.topic != self.replies.topic.as_bytes() => continue,
+                reply => reply,
+            };
+            self.events.deliveries(frames.slice(run_start..start));
+            run_start = position;
+            match reply {
+                Some(reply) => self.replies.deliver(Message::view(&frames, &reply)),
+                None => self.response(frames.slice_ref(body))?,
+            }
+        }
+        self.events.deliveries(frames.slice(run_start..));
+        Ok(())
+    }
+
+    fn hung_up(&mut self) -> Error {
+        match self.farewell.take() {
+            Some(error) => disconnected(error),
+            None => disconnected("it closed the connection"),
+        }
+    }
+
+    fn work(&self) -> &Notify {
+        self.outbox.work()
+    }
+
+    fn fill_due(&self) -> Option<Instant> {
+        self.confirmation.due()
+    }
+
+    fn reading_due(&self, now: Instant) -> Option<Instant> {
+        self.events.due(now)
+    }
+
+    fn trim(&mut self) {
+        self.outbox.trim();
     }
 }
 

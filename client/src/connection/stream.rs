@@ -2,15 +2,16 @@
 
 use std::{io, pin::pin, time::Duration};
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use trefoil_proto::bus::{self, request::Payload};
 use trefoil_proto::frame;
 
 use super::dial::Link;
 use super::disconnected;
-use super::session::{Session, put_request};
+use super::session::put_request;
 use crate::Error;
 
 /// The read buffer starts small and doubles while reads fill it.
@@ -44,11 +45,41 @@ impl From<Error> for End {
     }
 }
 
-pub(super) async fn run(link: Link, session: &mut Session, timeout: Duration) -> End {
+/// What is said on a connection. It does no I/O.
+pub(super) trait Conversation {
+    /// Notified when there may be something to send.
+    fn work(&self) -> &Notify;
+    /// Does what is due apart from sending, and says when to look again.
+    fn tick(&mut self, now: Instant) -> Option<Instant>;
+    /// Appends all that is ready to be sent.
+    fn fill(&mut self, out: &mut BytesMut, now: Instant);
+    /// When there will be more to send.
+    fn fill_due(&self) -> Option<Instant>;
+    /// Whether the program has closed it, and all that was sent is answered.
+    fn is_done(&self) -> bool;
+    /// Takes whole frames.
+    fn receive(&mut self, frames: Bytes) -> Result<(), End>;
+    /// Why the broker has closed the connection.
+    fn hung_up(&mut self) -> Error;
+
+    /// Whether to read from the broker.
+    fn wants_more(&mut self, _now: Instant) -> bool {
+        true
+    }
+
+    /// When [`Self::wants_more`] may change its mind.
+    fn reading_due(&self, _now: Instant) -> Option<Instant> {
+        None
+    }
+
+    /// Gives back memory after traffic.
+    fn trim(&mut self) {}
+}
+
+pub(super) async fn run(link: Link, session: &mut impl Conversation, timeout: Duration) -> End {
     let (mut reader, writer) = tokio::io::split(link.stream);
     let mut input = Input::new(link.input);
     let mut output = Output::new(writer);
-    let outbox = session.outbox.clone();
     let mut now = Instant::now();
     let mut pulse = Pulse::new(timeout, now);
     let mut timer = pin!(sleep_until(now));
@@ -63,7 +94,7 @@ pub(super) async fn run(link: Link, session: &mut Session, timeout: Duration) ->
         if trim_at.take_if(|at| *at <= now).is_some() {
             input.trim();
             output.trim();
-            outbox.trim();
+            session.trim();
         }
         due = due.min(trim_at.unwrap_or(due));
         if output.is_idle() && ending.is_none() {
@@ -74,14 +105,14 @@ pub(super) async fn run(link: Link, session: &mut Session, timeout: Duration) ->
             } else if output.is_idle() && pulse.beat_due().is_some_and(|due| due <= now) {
                 put_request(0, Payload::Heartbeat(bus::Heartbeat {}), &mut output.buffer);
             }
-            due = due.min(session.confirmation.due().unwrap_or(due));
+            due = due.min(session.fill_due().unwrap_or(due));
             if output.is_idle() {
                 due = due.min(pulse.beat_due().unwrap_or(due));
             }
         }
 
         let reading = session.wants_more(now) || ending.is_some();
-        due = due.min(session.events.due(now).unwrap_or(due));
+        due = due.min(session.reading_due(now).unwrap_or(due));
         if let Some((_, end)) = ending.take_if(|(deadline, _)| *deadline <= now) {
             return end;
         } else if let Some((deadline, _)) = &ending {
@@ -99,7 +130,7 @@ pub(super) async fn run(link: Link, session: &mut Session, timeout: Duration) ->
         let turn = tokio::select! {
             read = reader.read_buf(input.room()), if reading => Turn::Read(read),
             written = output.write(), if !output.is_idle() => Turn::Written(written),
-            () = outbox.woken() => Turn::Other,
+            () = session.work().notified() => Turn::Other,
             () = &mut timer => Turn::Other,
         };
         now = Instant::now();
@@ -207,7 +238,7 @@ impl Input {
     }
 
     /// Hands every whole frame to the session.
-    fn dispatch(&mut self, session: &mut Session) -> Result<(), End> {
+    fn dispatch(&mut self, session: &mut impl Conversation) -> Result<(), End> {
         if self.buffer.len() >= self.read_bytes / 2 {
             self.read_bytes = MAX_READ_BYTES.min(self.read_bytes * 2);
         }

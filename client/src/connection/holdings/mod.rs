@@ -71,7 +71,7 @@ impl Holdings {
                         self.subscriptions.remove(&key);
                     }
                 }
-                Action::Ask | Action::Publish | Action::Flush => {}
+                Action::Ask | Action::Administer | Action::Publish | Action::Flush => {}
             }
         }
     }

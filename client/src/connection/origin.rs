@@ -1,0 +1,62 @@
+//! What a client's producers and consumers inherit from it.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tokio::sync::watch;
+
+use crate::{Endpoint, Error, Options, Result};
+
+pub(crate) struct Origin {
+    pub options: Options,
+    state: Mutex<State>,
+    /// Each running line holds a receiver.
+    closing: watch::Sender<bool>,
+}
+
+struct State {
+    /// The client's present broker comes first.
+    brokers: Vec<Endpoint>,
+    /// The first failure that a line could tell nobody else.
+    failure: Option<Error>,
+}
+
+impl Origin {
+    pub fn new(options: Options, brokers: Vec<Endpoint>) -> Self {
+        let failure = None;
+        Self {
+            options,
+            state: Mutex::new(State { brokers, failure }),
+            closing: watch::Sender::new(false),
+        }
+    }
+
+    pub fn moved(&self, brokers: Vec<Endpoint>) {
+        self.lock().brokers = brokers;
+    }
+
+    /// The client's options, leading to where it is now.
+    pub fn options_for_line(&self) -> Options {
+        let mut options = self.options.clone();
+        options.endpoints.splice(..0, self.lock().brokers.clone());
+        options
+    }
+
+    pub fn closing(&self) -> watch::Receiver<bool> {
+        self.closing.subscribe()
+    }
+
+    pub fn failed(&self, error: Error) {
+        self.lock().failure.get_or_insert(error);
+    }
+
+    /// Closes every line, and waits until they have ended.
+    pub async fn close(&self) -> Result<()> {
+        self.closing.send_replace(true);
+        self.closing.closed().await;
+        self.lock().failure.clone().map_or(Ok(()), Err)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

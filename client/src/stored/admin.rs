@@ -1,0 +1,144 @@
+//! The client's calls on stored topics and their groups.
+
+use trefoil_proto::bus::stored_request::Action as Ask;
+use trefoil_proto::bus::stored_response::Answer;
+use trefoil_proto::bus::{self, request::Payload};
+
+use super::{DurableSettings, Fetch, Group, GroupSettings, Page, Start, TopicDetails};
+use crate::outbox::Action;
+use crate::{Client, Error, ErrorCode, Result};
+
+impl Client {
+    /// Creates a durable topic, which [`Client::delete`] removes. It succeeds if the topic exists
+    /// with these settings, and fails with [`ErrorCode::TopicExists`] if it has others.
+    pub async fn create_durable(
+        &self,
+        id: &str,
+        settings: DurableSettings,
+    ) -> Result<TopicDetails> {
+        if settings.partitions == 0 {
+            return Err(Error::with_code(
+                ErrorCode::BadRequest,
+                "a topic needs at least one partition",
+            ));
+        }
+        details(self.stored(id, Ask::Create(settings.to_wire())).await?)
+    }
+
+    /// Describes a stored topic and its partitions.
+    pub async fn details(&self, topic: &str) -> Result<TopicDetails> {
+        details(self.stored(topic, Ask::Describe(bus::Describe {})).await?)
+    }
+
+    /// Reads one page of a stored topic, outside any group.
+    ///
+    /// ```no_run
+    /// # use trefoil_client::{Client, Fetch, Start};
+    /// # async fn run(client: Client) -> trefoil_client::Result<()> {
+    /// let first = client.fetch("orders", Fetch::start(Start::Oldest)).await?;
+    /// let second = client.fetch("orders", Fetch::positions(first.next)).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn fetch(&self, topic: &str, fetch: Fetch) -> Result<Page> {
+        match self.stored(topic, Ask::Fetch(fetch.0)).await? {
+            Some(Answer::Page(page)) => Ok(Page::from_wire(page)),
+            _ => Err(Error::unexpected_answer()),
+        }
+    }
+
+    /// Creates a group with no members. It succeeds if the group exists with these settings.
+    pub async fn create_group(
+        &self,
+        topic: &str,
+        group: &str,
+        settings: GroupSettings,
+    ) -> Result<Group> {
+        let (group, settings) = (named(group)?, Some(settings.to_wire()));
+        let ask = Ask::CreateGroup(bus::CreateGroup { group, settings });
+        one_group(self.stored(topic, ask).await?)
+    }
+
+    /// Every group of a stored topic.
+    pub async fn groups(&self, topic: &str) -> Result<Vec<Group>> {
+        groups(
+            self.stored(topic, Ask::GetGroups(Default::default()))
+                .await?,
+        )
+    }
+
+    /// One group, with its members and its lag.
+    pub async fn group(&self, topic: &str, group: &str) -> Result<Group> {
+        let group = named(group)?;
+        one_group(
+            self.stored(topic, Ask::GetGroups(bus::GetGroups { group }))
+                .await?,
+        )
+    }
+
+    /// Moves the commits of a group that has no members, in one partition or in all.
+    pub async fn reset_group(
+        &self,
+        topic: &str,
+        group: &str,
+        to: Start,
+        partition: Option<u32>,
+    ) -> Result<Group> {
+        let (group, to) = (named(group)?, Some(to.to_wire()));
+        let ask = Ask::ResetGroup(bus::ResetGroup {
+            group,
+            to,
+            partition,
+        });
+        one_group(self.stored(topic, ask).await?)
+    }
+
+    /// Deletes a group that has no members.
+    pub async fn delete_group(&self, topic: &str, group: &str) -> Result<()> {
+        let ask = Ask::DeleteGroup(bus::DeleteGroup {
+            group: named(group)?,
+        });
+        self.stored(topic, ask).await.map(drop)
+    }
+
+    async fn stored(&self, topic: &str, ask: Ask) -> Result<Option<Answer>> {
+        let action = match ask {
+            Ask::Describe(_) | Ask::Fetch(_) | Ask::GetGroups(_) => Action::Ask,
+            _ => Action::Administer,
+        };
+        let request = bus::StoredRequest {
+            topic: topic.to_owned(),
+            action: Some(ask),
+        };
+        let answer = self.call(Payload::Stored(request), action).await?;
+        Ok(answer.stored.map(|answer| *answer))
+    }
+}
+
+/// On the wire an empty name means every group, or none.
+pub(super) fn named(group: &str) -> Result<String> {
+    if group.is_empty() {
+        return Err(Error::with_code(
+            ErrorCode::BadRequest,
+            "a group needs a name",
+        ));
+    }
+    Ok(group.to_owned())
+}
+
+fn details(answer: Option<Answer>) -> Result<TopicDetails> {
+    match answer {
+        Some(Answer::Details(details)) => Ok(TopicDetails::from_wire(details)),
+        _ => Err(Error::unexpected_answer()),
+    }
+}
+
+fn groups(answer: Option<Answer>) -> Result<Vec<Group>> {
+    match answer {
+        Some(Answer::Groups(groups)) => Ok(groups.all.into_iter().map(Group::from_wire).collect()),
+        _ => Err(Error::unexpected_answer()),
+    }
+}
+
+fn one_group(answer: Option<Answer>) -> Result<Group> {
+    groups(answer)?.pop().ok_or_else(Error::unexpected_answer)
+}

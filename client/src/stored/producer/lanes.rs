@@ -1,0 +1,157 @@
+//! A producer's state: it picks each message's lane, and bounds them all together.
+
+use bytes::BytesMut;
+use tokio::time::Instant;
+use trefoil_proto::bus::stored_response::Answer;
+
+use super::lane::{Lane, Ledger};
+use super::{NewRecord, ProducerOptions, Receipt};
+use crate::connection::{Machine, Reply};
+use crate::terms::{Terms, within};
+use crate::{Error, ErrorCode, Result};
+
+pub(super) struct Lanes {
+    options: ProducerOptions,
+    /// One for each partition; never empty.
+    lanes: Vec<Lane>,
+    /// Where the next keyless message goes.
+    turn: usize,
+    ledger: Ledger,
+    terms: Terms,
+    offline: Option<Error>,
+    /// Why nothing more is accepted.
+    shut: Option<Error>,
+}
+
+impl Lanes {
+    pub fn new(options: ProducerOptions, partitions: u32) -> Self {
+        let lanes: Vec<_> = (0..partitions.max(1)).map(Lane::new).collect();
+        Self {
+            options,
+            // Short-lived producers would otherwise all write to the first partition.
+            turn: fastrand::usize(..lanes.len()),
+            lanes,
+            ledger: Ledger::default(),
+            terms: Terms::of(&Default::default()),
+            offline: None,
+            shut: None,
+        }
+    }
+
+    /// Takes a message, unless the buffer is full. `wake` is called if the line has work.
+    pub fn add(&mut self, record: &NewRecord, wake: impl FnOnce()) -> Option<Result<Receipt>> {
+        if let Err(error) = self.check(record) {
+            return Some(Err(error));
+        }
+        if self.ledger.buffered_bytes >= self.options.buffer_bytes {
+            if self.ledger.hurried < self.ledger.last_batch {
+                self.hurry();
+                wake();
+            }
+            return None;
+        }
+        let index = if record.key.is_empty() {
+            self.turn = (self.turn + 1) % self.lanes.len();
+            self.turn
+        } else {
+            crc32fast::hash(record.key) as usize % self.lanes.len()
+        };
+        let limit = self.options.batch_bytes.min(self.terms.max_data_bytes);
+        let (receipt, is_news) = self.lanes[index].add(record, limit, &mut self.ledger);
+        if is_news {
+            wake();
+        }
+        Some(Ok(receipt))
+    }
+
+    fn check(&self, record: &NewRecord) -> Result<()> {
+        self.shut.clone().map_or(Ok(()), Err)?;
+        within(record.data.len(), self.terms.max_data_bytes)?;
+        self.terms
+            .check_frame(record.encoded_len() + self.options.topic.len())
+    }
+
+    /// Ends the linger of every batch, and gives the number of the last.
+    pub fn hurry(&mut self) -> u64 {
+        self.ledger.hurried = self.ledger.last_batch;
+        self.ledger.hurried
+    }
+
+    pub fn is_past(&self, batch: u64) -> bool {
+        self.lanes.iter().all(|lane| lane.is_past(batch))
+    }
+
+    pub fn take_failure(&mut self) -> Result<()> {
+        let failure = self.unreported();
+        self.ledger.failed = None;
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn abandon(&mut self, reason: Error) {
+        for lane in &mut self.lanes {
+            lane.abandon(&reason, &mut self.ledger);
+        }
+        self.shut.get_or_insert(reason);
+    }
+}
+
+impl Machine for Lanes {
+    fn connected(&mut self, terms: Terms) {
+        (self.terms, self.offline) = (terms, None);
+    }
+
+    fn disconnected(&mut self, reason: &Error) {
+        self.offline = Some(reason.clone());
+        self.lanes
+            .iter_mut()
+            .for_each(|lane| lane.disconnected(reason));
+    }
+
+    fn tick(&mut self, now: Instant) -> Option<Instant> {
+        let (lanes, offline) = (self.lanes.iter_mut(), self.offline.as_ref());
+        lanes
+            .filter_map(|lane| lane.expire(&self.options, offline, &mut self.ledger, now))
+            .min()
+    }
+
+    fn fill(&mut self, out: &mut BytesMut, now: Instant) -> Option<Instant> {
+        let lanes = self.lanes.iter_mut();
+        lanes
+            .filter_map(|lane| lane.fill(&self.options, &mut self.ledger, out, now))
+            .min()
+    }
+
+    fn receive(&mut self, id: u64, reply: Reply, now: Instant) {
+        let outcome = match reply {
+            Ok(Some(Answer::Produced(produced))) => Ok(produced.offset),
+            Ok(_) => Err(Error::unexpected_answer()),
+            // A later topic with this id may have other partitions.
+            Err(error) if error.code() == Some(ErrorCode::TopicDoesNotExist) => {
+                return self.abandon(error);
+            }
+            Err(error) => Err(error),
+        };
+        if let Some(lane) = self.lanes.get_mut(Lane::of_request(id)) {
+            lane.answered(id, outcome, &mut self.ledger, now);
+        }
+    }
+
+    fn close(&mut self) {
+        self.shut.get_or_insert(Error::Closed);
+        self.hurry();
+    }
+
+    fn is_done(&self) -> bool {
+        self.shut.is_some() && self.ledger.buffered_bytes == 0
+    }
+
+    fn end(&mut self, reason: Error) {
+        self.abandon(reason);
+    }
+
+    fn unreported(&self) -> Option<Error> {
+        let (messages, first) = self.ledger.failed.clone()?;
+        let first = Box::new(first);
+        Some(Error::Undelivered { messages, first })
+    }
+}

@@ -1,0 +1,263 @@
+//! Stored messages, places in a log, and pages read from there.
+
+use std::borrow::Cow;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use trefoil_proto::bus::{self, start::At};
+
+use super::{MESSAGE_ID, millis, saturated};
+
+/// An offset in a partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Position {
+    /// The partition's number.
+    pub partition: u32,
+    /// Counts the partition's messages from 0.
+    pub offset: u64,
+}
+
+impl Position {
+    pub(super) fn from_wire(bus::Position { partition, offset }: bus::Position) -> Self {
+        Self { partition, offset }
+    }
+
+    pub(super) fn to_wire(self) -> bus::Position {
+        let Self { partition, offset } = self;
+        bus::Position { partition, offset }
+    }
+}
+
+/// Where reading begins, in each partition.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// At the oldest message kept.
+    #[default]
+    Oldest,
+    /// After the newest message.
+    Latest,
+    /// At this offset.
+    Offset(u64),
+    /// At the first message stored at or after this time.
+    Time(SystemTime),
+}
+
+impl Start {
+    pub(super) fn from_wire(start: Option<bus::Start>) -> Self {
+        match start.and_then(|start| start.at) {
+            None | Some(At::Latest(false)) => Self::Oldest,
+            Some(At::Latest(true)) => Self::Latest,
+            Some(At::Offset(offset)) => Self::Offset(offset),
+            Some(At::Timestamp(ns)) => {
+                Self::Time(UNIX_EPOCH + Duration::from_nanos(ns.try_into().unwrap_or(0)))
+            }
+        }
+    }
+
+    pub(super) fn to_wire(self) -> bus::Start {
+        let at = match self {
+            Self::Oldest => At::Latest(false),
+            Self::Latest => At::Latest(true),
+            Self::Offset(offset) => At::Offset(offset),
+            Self::Time(time) => {
+                let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+                At::Timestamp(since.as_nanos().try_into().unwrap_or(i64::MAX))
+            }
+        };
+        bus::Start { at: Some(at) }
+    }
+}
+
+/// A message of a stored topic.
+///
+/// It shares a buffer with its neighbours. To keep a few out of many for long, copy their data.
+#[derive(Debug, Clone)]
+pub struct Record {
+    wire: bus::Record,
+    /// Which of its consumer's memberships received it.
+    pub(super) membership: u64,
+}
+
+impl Record {
+    /// The partition that it is in.
+    pub fn partition(&self) -> u32 {
+        self.wire.partition
+    }
+
+    /// Its offset there.
+    pub fn offset(&self) -> u64 {
+        self.wire.offset
+    }
+
+    /// The position after it, which is the one to commit or to resume at.
+    pub fn next_position(&self) -> Position {
+        Position {
+            partition: self.partition(),
+            offset: self.offset().saturating_add(1),
+        }
+    }
+
+    /// Unix nanoseconds at which it was stored. Within a partition they never fall.
+    pub fn timestamp(&self) -> i64 {
+        self.wire.timestamp
+    }
+
+    /// The payload.
+    pub fn data(&self) -> &[u8] {
+        &self.wire.data
+    }
+
+    /// The payload, without a copy.
+    pub fn into_data(self) -> Bytes {
+        self.wire.data
+    }
+
+    /// The key; empty for none.
+    pub fn key(&self) -> &[u8] {
+        &self.wire.key
+    }
+
+    /// The `message-id` header, or without one `PARTITION:OFFSET`.
+    pub fn id(&self) -> Cow<'_, [u8]> {
+        let position = || {
+            format!("{}:{}", self.partition(), self.offset())
+                .into_bytes()
+                .into()
+        };
+        self.header(MESSAGE_ID).map_or_else(position, Cow::Borrowed)
+    }
+
+    /// The headers as (name, value), in order. A name may repeat.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let headers = self.wire.headers.iter().flat_map(|headers| &headers.all);
+        headers.map(|header| (header.name.as_str(), &header.value[..]))
+    }
+
+    /// The value of the first header with this name.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers()
+            .find_map(|(found, value)| (found == name).then_some(value))
+    }
+
+    /// The name of the client that wrote it.
+    pub fn publisher(&self) -> &str {
+        &self.wire.publisher
+    }
+
+    /// In a work queue, which delivery this is, from 1. Elsewhere 0.
+    pub fn tries(&self) -> u32 {
+        self.wire.tries
+    }
+
+    pub(super) fn from_wire(wire: bus::Record, membership: u64) -> Self {
+        Self { wire, membership }
+    }
+
+    /// At least what the broker charged for it, however it counts headers.
+    pub(super) fn credit_bytes(&self) -> usize {
+        let headers = self
+            .wire
+            .headers
+            .as_ref()
+            .map_or(0, prost::Message::encoded_len);
+        self.data().len() + self.key().len() + headers
+    }
+}
+
+/// Retention has removed messages that were asked for. Reading goes on at `earliest`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gap {
+    /// The partition that they were in.
+    pub partition: u32,
+    /// The first offset that is missing.
+    pub asked: u64,
+    /// The oldest offset kept.
+    pub earliest: u64,
+    /// The offset that the next message gets.
+    pub latest: u64,
+}
+
+impl Gap {
+    pub(super) fn from_wire(gap: bus::Gap) -> Self {
+        Self {
+            partition: gap.partition,
+            asked: gap.asked,
+            earliest: gap.earliest,
+            latest: gap.latest,
+        }
+    }
+}
+
+/// What [`Client::fetch`](crate::Client::fetch) is to read.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Fetch(pub(super) bus::Fetch);
+
+impl Fetch {
+    /// Every partition, from `start`.
+    pub fn start(start: Start) -> Self {
+        let start = Some(start.to_wire());
+        Self(bus::Fetch {
+            start,
+            ..Default::default()
+        })
+    }
+
+    /// These partitions, each from its offset. [`Page::next`] fits here.
+    pub fn positions(from: impl IntoIterator<Item = Position>) -> Self {
+        let from = from.into_iter().map(Position::to_wire).collect();
+        Self(bus::Fetch {
+            from,
+            ..Default::default()
+        })
+    }
+
+    /// With [`Fetch::start`], reads only this partition.
+    pub fn partition(mut self, partition: u32) -> Self {
+        self.0.partition = Some(partition);
+        self
+    }
+
+    /// At most so many messages: 1,000 by default, and at least 1.
+    pub fn max_records(mut self, records: usize) -> Self {
+        self.0.max_records = saturated(records.max(1));
+        self
+    }
+
+    /// At most so many bytes, though one message is given whatever its size.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.0.max_bytes = saturated(bytes.max(1));
+        self
+    }
+
+    /// Waits so long, up to a minute, while there is nothing to read.
+    pub fn wait(mut self, time: Duration) -> Self {
+        self.0.wait_ms = saturated(millis(time).min(60_000));
+        self
+    }
+}
+
+/// What one fetch gave.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Page {
+    /// In order within each partition.
+    pub records: Vec<Record>,
+    /// What is missing before them.
+    pub gaps: Vec<Gap>,
+    /// Where to go on, for each partition that was read.
+    pub next: Vec<Position>,
+}
+
+impl Page {
+    pub(super) fn from_wire(page: bus::Page) -> Self {
+        let records = page.records.into_iter();
+        Self {
+            records: records.map(|record| Record::from_wire(record, 0)).collect(),
+            gaps: page.gaps.into_iter().map(Gap::from_wire).collect(),
+            next: page.next.into_iter().map(Position::from_wire).collect(),
+        }
+    }
+}
