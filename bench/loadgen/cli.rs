@@ -45,7 +45,7 @@ pub struct RunArgs {
     /// Where subscribers connect, round robin; repeatable [default: --pub].
     #[arg(long = "sub", value_name = "ADDR")]
     pub sub_addrs: Vec<SocketAddr>,
-    /// Subscribers, at least 1.
+    /// Subscribers; 0 measures publish acknowledgements alone.
     #[arg(long, default_value_t = 1)]
     pub subs: usize,
     /// Payload bytes, at least 16.

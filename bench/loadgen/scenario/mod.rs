@@ -125,12 +125,15 @@ pub fn run(args: &RunArgs) -> Result<Report> {
         "--size must be at least {}",
         payload::HEADER_BYTES
     );
-    ensure!(args.subs > 0, "--subs must be at least 1");
+    ensure!(
+        args.subs > 0 || args.wire.create().acks_publishes(),
+        "--subs 0 needs a wire with publish acks"
+    );
     ensure!(
         args.topics.get() == 1
             || matches!(
                 args.wire,
-                WireKind::Trefoil | WireKind::TrefoilOpen | WireKind::Nats
+                WireKind::Trefoil | WireKind::TrefoilOpen | WireKind::TrefoilAcked | WireKind::Nats
             ),
         "--topics needs a Trefoil or the NATS wire"
     );
@@ -157,7 +160,8 @@ pub fn run(args: &RunArgs) -> Result<Report> {
     let own = CpuTime::of(&own_pid)?.since(own_before);
     clients.check_tail()?;
 
-    let deliveries = args.count.get() as f64 * args.subs as f64;
+    // Without subscribers, an acknowledged publish counts as a delivery.
+    let deliveries = args.count.get() as f64 * args.subs.max(1) as f64;
     let millions = deliveries / 1e6;
     report.number("seconds", seconds);
     report.number("deliveries_per_s", deliveries / seconds);
