@@ -1,0 +1,224 @@
+//! The calls that one process makes to a simulated disk.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, MutexGuard};
+use std::{fmt, io};
+
+use super::node::{Contents, Node, Write};
+use super::{Machine, SimDisk};
+use crate::disk::{Disk, File, Lock, if_present};
+use crate::locked;
+
+#[derive(Debug, Clone)]
+pub struct Handle {
+    pub disk: SimDisk,
+    pub run: u64,
+}
+
+struct SimFile {
+    handle: Handle,
+    contents: Contents,
+}
+
+impl Handle {
+    fn to_read(&self) -> io::Result<MutexGuard<'_, Machine>> {
+        let mut machine = locked(&self.disk.0);
+        machine.operations += 1;
+        if machine.run != self.run {
+            return Err(io::Error::other("the simulated process has been killed"));
+        }
+        Ok(machine)
+    }
+
+    /// For a change that does harm of its own when it fails.
+    fn to_write(&self) -> io::Result<MutexGuard<'_, Machine>> {
+        let mut machine = self.to_read()?;
+        if machine.changes_left == Some(0) {
+            machine.kill();
+            drop(machine);
+            return self.to_read();
+        }
+        machine.changes_left = machine.changes_left.map(|left| left - 1);
+        Ok(machine)
+    }
+
+    fn to_change(&self) -> io::Result<MutexGuard<'_, Machine>> {
+        let mut machine = self.to_write()?;
+        machine.strike()?;
+        Ok(machine)
+    }
+
+    fn file(&self, node: Node) -> io::Result<Arc<dyn File>> {
+        let Node::File(contents) = node else {
+            return Err(io::ErrorKind::IsADirectory.into());
+        };
+        let handle = self.clone();
+        Ok(Arc::new(SimFile { handle, contents }))
+    }
+}
+
+impl Disk for Handle {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        self.file(self.to_read()?.find(path)?)
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
+        let machine = self.to_change()?;
+        if let Some(node) = if_present(machine.find(path))? {
+            if let Node::File(contents) = &node {
+                locked(contents).change(Write::Length(0));
+            }
+            return self.file(node);
+        }
+        let node = Node::File(Contents::default());
+        machine.name(&[(path, Some(node.clone()))])?;
+        self.file(node)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let machine = self.to_change()?;
+        machine.name(&[(from, None), (to, Some(machine.find(from)?))])
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        let machine = self.to_change()?;
+        match if_present(machine.find(path))? {
+            Some(Node::File(_)) => machine.name(&[(path, None)]),
+            Some(Node::Folder(_)) => Err(io::ErrorKind::IsADirectory.into()),
+            None => Ok(()),
+        }
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        let Some(names) = if_present(self.list(path))? else {
+            return Ok(());
+        };
+        for inner in names.iter().map(|name| path.join(name)) {
+            match self.remove(&inner) {
+                Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
+                    self.remove_dir(&inner)?;
+                }
+                other => other?,
+            }
+        }
+        self.to_change()?.name(&[(path, None)])
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        let folder = self.to_read()?.folder(dir)?;
+        Ok(locked(&folder).seen.keys().cloned().collect())
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        let machine = self.to_change()?;
+        let mut made = PathBuf::from("/");
+        for name in super::names(path) {
+            made.push(name);
+            if if_present(machine.folder(&made))?.is_none() {
+                machine.name(&[(&made, Some(Node::Folder(Arc::default())))])?;
+            }
+        }
+        Ok(())
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        let mut machine = self.to_change()?;
+        let folder = Node::Folder(machine.folder(dir)?);
+        machine.sync(&folder, &Ok(()));
+        Ok(())
+    }
+
+    fn sync_everything(&self, dir: &Path) -> io::Result<bool> {
+        let mut machine = self.to_write()?;
+        let inside = machine.find(dir)?;
+        let outcome = machine.strike();
+        // The loss of another file would be reported to whoever syncs that one.
+        let reached = outcome.as_ref().map_or(inside, |()| machine.root());
+        reached.walk(dir, &mut |_, node| machine.sync(node, &outcome));
+        outcome.map(|()| true)
+    }
+
+    fn lock(&self, dir: &Path) -> io::Result<Lock> {
+        let mut machine = self.to_read()?;
+        machine.folder(dir)?;
+        let holder = machine.locks.entry(dir.to_owned()).or_default();
+        if holder.strong_count() > 0 {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
+        let lock = Arc::new(());
+        *holder = Arc::downgrade(&lock);
+        Ok(Box::new(lock))
+    }
+}
+
+impl File for SimFile {
+    fn size(&self) -> io::Result<u64> {
+        let _machine = self.handle.to_read()?;
+        Ok(locked(&self.contents).seen.len() as u64)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        let _machine = self.handle.to_read()?;
+        let contents = locked(&self.contents);
+        let rest = contents.seen.get(position as usize..).unwrap_or_default();
+        let count = rest.len().min(buffer.len());
+        buffer[..count].copy_from_slice(&rest[..count]);
+        Ok(count)
+    }
+
+    fn write_at(&self, pieces: &[&[u8]], position: u64) -> io::Result<()> {
+        let mut machine = self.handle.to_write()?;
+        let (mut bytes, room) = (pieces.concat(), machine.room());
+        let mut contents = locked(&self.contents);
+        let mut outcome = machine.strike();
+        if outcome.is_err() {
+            bytes.truncate(machine.rng.usize(..=bytes.len()));
+        }
+        let limit = room.saturating_add(contents.seen.len() as u64);
+        let fitting = limit.saturating_sub(position);
+        if bytes.len() as u64 > fitting {
+            bytes.truncate(fitting as usize);
+            outcome = Err(io::ErrorKind::StorageFull.into());
+        }
+        if !bytes.is_empty() {
+            contents.change(Write::Bytes(position as usize, bytes));
+        }
+        outcome
+    }
+
+    fn set_len(&self, length: u64) -> io::Result<()> {
+        let machine = self.handle.to_change()?;
+        let room = machine.room();
+        let mut contents = locked(&self.contents);
+        if length.saturating_sub(contents.seen.len() as u64) > room {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        contents.change(Write::Length(length as usize));
+        Ok(())
+    }
+
+    fn discard(&self, range: Range<u64>) -> io::Result<()> {
+        let _machine = self.handle.to_change()?;
+        let mut contents = locked(&self.contents);
+        let (start, end) = (range.start as usize, range.end as usize);
+        let zeros = vec![0; end.min(contents.seen.len()).saturating_sub(start)];
+        if !zeros.is_empty() {
+            contents.change(Write::Bytes(start, zeros));
+        }
+        Ok(())
+    }
+
+    fn sync_data(&self) -> io::Result<()> {
+        let mut machine = self.handle.to_write()?;
+        let outcome = machine.strike();
+        machine.sync(&Node::File(self.contents.clone()), &outcome);
+        outcome
+    }
+}
+
+impl fmt::Debug for SimFile {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("SimFile")
+    }
+}

@@ -1,0 +1,196 @@
+//! A disk in memory that fails on demand. A seed decides what each fault does.
+
+mod handle;
+mod node;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, Weak};
+use std::{fmt, io};
+
+use fastrand::Rng;
+
+use self::node::{Folder, Node};
+use super::Disk;
+use crate::locked;
+
+/// One machine's disk, which outlives the processes that use it.
+#[derive(Clone)]
+pub struct SimDisk(Arc<Mutex<Machine>>);
+
+struct Machine {
+    root: Folder,
+    rng: Rng,
+    /// Counts the processes that have died.
+    run: u64,
+    locks: BTreeMap<PathBuf, Weak<()>>,
+    capacity: Option<u64>,
+    error_rate: f64,
+    changes_left: Option<u64>,
+    ignores_syncs: bool,
+    operations: u64,
+}
+
+impl SimDisk {
+    /// An empty disk that works.
+    pub fn new(seed: u64) -> Self {
+        Self(Arc::new(Mutex::new(Machine {
+            root: Folder::default(),
+            rng: Rng::with_seed(seed),
+            run: 0,
+            locks: BTreeMap::new(),
+            capacity: None,
+            error_rate: 0.0,
+            changes_left: None,
+            ignores_syncs: false,
+            operations: 0,
+        })))
+    }
+
+    /// The disk as one process has it, until that is killed.
+    pub fn handle(&self) -> Arc<dyn Disk> {
+        Arc::new(handle::Handle {
+            disk: self.clone(),
+            run: locked(&self.0).run,
+        })
+    }
+
+    /// Earlier handles and their files fail from now on. What they wrote stays, synced or not.
+    pub fn kill(&self) {
+        locked(&self.0).kill();
+    }
+
+    /// As [`Self::kill`], and unsynced writes and names vanish or tear.
+    pub fn lose_power(&self) {
+        let mut machine = locked(&self.0);
+        machine.kill();
+        let root = machine.root();
+        root.walk(Path::new("/"), &mut |_, node| {
+            node.lose_unsynced(&mut machine.rng)
+        });
+    }
+
+    /// Kills the process after this many more changes and syncs, in the middle of whatever it does.
+    pub fn fail_after(&self, operations: u64) {
+        locked(&self.0).changes_left = Some(operations);
+    }
+
+    /// Limits the sum of the files' lengths.
+    pub fn set_capacity(&self, bytes: Option<u64>) {
+        locked(&self.0).capacity = bytes;
+    }
+
+    /// Makes this share of all changes and syncs fail.
+    pub fn set_error_rate(&self, rate: f64) {
+        locked(&self.0).error_rate = rate;
+    }
+
+    /// Makes syncs do nothing, as if they had been left out of the code.
+    pub fn ignore_syncs(&self, ignore: bool) {
+        locked(&self.0).ignores_syncs = ignore;
+    }
+
+    /// Flips one bit of a file, if there is such a bit.
+    pub fn flip_bit(&self, path: impl AsRef<Path>, bit: u64) {
+        if let Ok(Node::File(file)) = locked(&self.0).find(path.as_ref()) {
+            locked(&file).flip(bit);
+        }
+    }
+
+    /// Every file with its length, sorted.
+    pub fn files(&self) -> Vec<(PathBuf, u64)> {
+        locked(&self.0).root().files()
+    }
+
+    /// The sum of the files' lengths.
+    pub fn used(&self) -> u64 {
+        locked(&self.0).used()
+    }
+
+    /// How many calls have been made, reads included.
+    pub fn operations(&self) -> u64 {
+        locked(&self.0).operations
+    }
+}
+
+impl fmt::Debug for SimDisk {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("SimDisk")
+    }
+}
+
+fn names(path: &Path) -> impl Iterator<Item = String> {
+    let names = path.components().filter_map(|part| match part {
+        std::path::Component::Normal(name) => Some(name),
+        _ => None,
+    });
+    names.map(|name| name.to_string_lossy().into_owned())
+}
+
+impl Machine {
+    fn root(&self) -> Node {
+        Node::Folder(self.root.clone())
+    }
+
+    fn kill(&mut self) {
+        self.run += 1;
+        self.changes_left = None;
+        self.locks.clear();
+    }
+
+    fn used(&self) -> u64 {
+        self.root().files().iter().map(|(_, length)| length).sum()
+    }
+
+    fn room(&self) -> u64 {
+        self.capacity
+            .map_or(u64::MAX, |capacity| capacity.saturating_sub(self.used()))
+    }
+
+    fn strike(&mut self) -> io::Result<()> {
+        if self.error_rate > 0.0 && self.rng.f64() < self.error_rate {
+            return Err(io::Error::other("simulated input/output error"));
+        }
+        Ok(())
+    }
+
+    /// Syncs a node or, for a file whose sync fails, loses what was unsynced.
+    fn sync(&mut self, node: &Node, outcome: &io::Result<()>) {
+        match (outcome, node) {
+            (Ok(()), _) if !self.ignores_syncs => node.sync(),
+            (Err(_), Node::File(_)) => node.lose_unsynced(&mut self.rng),
+            _ => {}
+        }
+    }
+
+    fn find(&self, path: &Path) -> io::Result<Node> {
+        names(path).try_fold(self.root(), |node, name| match node {
+            Node::Folder(folder) => {
+                (locked(&folder).seen.get(&name).cloned()).ok_or(io::ErrorKind::NotFound.into())
+            }
+            Node::File(_) => Err(io::ErrorKind::NotADirectory.into()),
+        })
+    }
+
+    fn folder(&self, path: &Path) -> io::Result<Folder> {
+        match self.find(path)? {
+            Node::Folder(folder) => Ok(folder),
+            Node::File(_) => Err(io::ErrorKind::NotADirectory.into()),
+        }
+    }
+
+    /// Gives and takes names of one folder, in one step.
+    fn name(&self, changes: &[(&Path, Option<Node>)]) -> io::Result<()> {
+        let dir = super::folder_of(changes[0].0);
+        let mut change = Vec::new();
+        for (path, node) in changes {
+            if super::folder_of(path) != dir {
+                return Err(io::ErrorKind::CrossesDevices.into());
+            }
+            let name = names(path).last().ok_or(io::ErrorKind::InvalidInput)?;
+            change.push((name, node.clone()));
+        }
+        locked(&*self.folder(dir)?).change(change);
+        Ok(())
+    }
+}

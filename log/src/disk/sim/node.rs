@@ -1,0 +1,195 @@
+//! Simulated files and folders: what a program sees of each, and what the platter holds.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use fastrand::Rng;
+
+use crate::locked;
+
+/// A write is torn only at multiples of this.
+const SECTOR: usize = 512;
+
+/// Something whose changes are seen at once, and last once they are synced.
+#[derive(Debug)]
+pub struct Cached<T: Medium> {
+    pub seen: T,
+    lasting: T,
+    unsynced: Vec<T::Change>,
+}
+
+pub trait Medium: Clone + Default {
+    type Change;
+
+    fn apply(&mut self, change: &Self::Change);
+
+    /// Applies any part of a change that can reach the platter without the rest.
+    fn apply_torn(&mut self, change: &Self::Change, rng: &mut Rng);
+}
+
+impl<T: Medium> Default for Cached<T> {
+    fn default() -> Self {
+        Self {
+            seen: T::default(),
+            lasting: T::default(),
+            unsynced: Vec::new(),
+        }
+    }
+}
+
+impl<T: Medium> Cached<T> {
+    pub fn change(&mut self, change: T::Change) {
+        self.seen.apply(&change);
+        self.unsynced.push(change);
+    }
+
+    pub fn sync(&mut self) {
+        for change in self.unsynced.drain(..) {
+            self.lasting.apply(&change);
+        }
+    }
+
+    /// Keeps none of the unsynced changes, the first few, or any parts of any of them.
+    pub fn lose_unsynced(&mut self, rng: &mut Rng) {
+        let changes = std::mem::take(&mut self.unsynced);
+        if changes.is_empty() {
+            return;
+        }
+        let (whole, torn) = match rng.u8(..4) {
+            0 | 1 => (0, 0),
+            2 => (rng.usize(..=changes.len()), 1),
+            _ => (0, changes.len()),
+        };
+        for change in &changes[..whole] {
+            self.lasting.apply(change);
+        }
+        for change in changes[whole..].iter().take(torn) {
+            self.lasting.apply_torn(change, rng);
+        }
+        self.seen = self.lasting.clone();
+    }
+}
+
+#[derive(Debug)]
+pub enum Write {
+    Bytes(usize, Vec<u8>),
+    Length(usize),
+}
+
+fn put(file: &mut Vec<u8>, position: usize, bytes: &[u8]) {
+    if file.len() < position {
+        file.extend_from_slice(&vec![0; position - file.len()]);
+    }
+    let (over, beyond) = bytes.split_at(bytes.len().min(file.len() - position));
+    file[position..][..over.len()].copy_from_slice(over);
+    file.extend_from_slice(beyond);
+}
+
+impl Medium for Vec<u8> {
+    type Change = Write;
+
+    fn apply(&mut self, change: &Write) {
+        match change {
+            Write::Bytes(position, bytes) => put(self, *position, bytes),
+            Write::Length(length) => {
+                put(self, *length, &[]);
+                self.truncate(*length);
+            }
+        }
+    }
+
+    fn apply_torn(&mut self, change: &Write, rng: &mut Rng) {
+        match change {
+            Write::Bytes(position, bytes) => {
+                let (mut position, mut rest) = (*position, &bytes[..]);
+                while !rest.is_empty() {
+                    let (sector, later) = rest.split_at(rest.len().min(SECTOR - position % SECTOR));
+                    if rng.bool() {
+                        put(self, position, sector);
+                    }
+                    (position, rest) = (position + sector.len(), later);
+                }
+            }
+            Write::Length(_) if rng.bool() => self.apply(change),
+            Write::Length(_) => {}
+        }
+    }
+}
+
+impl Cached<Vec<u8>> {
+    pub fn flip(&mut self, bit: u64) {
+        for bytes in [&mut self.seen, &mut self.lasting] {
+            if let Some(byte) = bytes.get_mut(bit as usize / 8) {
+                *byte ^= 1 << (bit % 8);
+            }
+        }
+    }
+}
+
+pub type Names = BTreeMap<String, Node>;
+
+impl Medium for Names {
+    /// Names that are given and taken in one step.
+    type Change = Vec<(String, Option<Node>)>;
+
+    fn apply(&mut self, change: &Self::Change) {
+        for (name, node) in change {
+            match node {
+                Some(node) => self.insert(name.clone(), node.clone()),
+                None => self.remove(name),
+            };
+        }
+    }
+
+    fn apply_torn(&mut self, change: &Self::Change, rng: &mut Rng) {
+        if rng.bool() {
+            self.apply(change);
+        }
+    }
+}
+
+pub type Contents = Arc<Mutex<Cached<Vec<u8>>>>;
+pub type Folder = Arc<Mutex<Cached<Names>>>;
+
+#[derive(Debug, Clone)]
+pub enum Node {
+    File(Contents),
+    Folder(Folder),
+}
+
+impl Node {
+    /// Visits this and then all that it holds after the visit.
+    pub fn walk(&self, path: &Path, visit: &mut impl FnMut(&Path, &Node)) {
+        visit(path, self);
+        if let Self::Folder(folder) = self {
+            for (name, node) in &locked(folder).seen {
+                node.walk(&path.join(name), visit);
+            }
+        }
+    }
+
+    pub fn files(&self) -> Vec<(PathBuf, u64)> {
+        let mut files = Vec::new();
+        self.walk(Path::new("/"), &mut |path, node| {
+            if let Self::File(file) = node {
+                files.push((path.to_owned(), locked(file).seen.len() as u64));
+            }
+        });
+        files
+    }
+
+    pub fn sync(&self) {
+        match self {
+            Self::File(file) => locked(file).sync(),
+            Self::Folder(folder) => locked(folder).sync(),
+        }
+    }
+
+    pub fn lose_unsynced(&self, rng: &mut Rng) {
+        match self {
+            Self::File(file) => locked(file).lose_unsynced(rng),
+            Self::Folder(folder) => locked(folder).lose_unsynced(rng),
+        }
+    }
+}
