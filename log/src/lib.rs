@@ -6,6 +6,7 @@ mod disk;
 mod error;
 mod model;
 mod records;
+mod segments;
 mod small_file;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -16,6 +17,7 @@ pub use disk::{Disk, File, Lock, RealDisk, create_dir_synced};
 pub use error::Error;
 pub use model::{Acks, Append, Batch, Bounds, Limits, Page, Producer, Start, partition_of};
 pub use records::{Message, Messages, Records, RecordsBuilder};
+pub use segments::{Mark, Retention, SegmentLog, Segments};
 pub use small_file::{read_file, write_file};
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

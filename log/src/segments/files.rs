@@ -1,0 +1,170 @@
+//! One log's segment files, reached through a cache of open files that all logs share.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::format::{self, Anchor, FRAMES};
+use crate::disk::if_present;
+use crate::error::at;
+use crate::{Disk, Error, File, locked};
+
+/// What logs share.
+#[derive(Debug)]
+pub struct Pool {
+    pub disk: Arc<dyn Disk>,
+    /// How many logs have been opened. Each is known by the count before it.
+    pub opened: AtomicU64,
+    /// Logs below this may have lost unsynced writes.
+    pub trusted_from: AtomicU64,
+    capacity: usize,
+    cache: Mutex<Cache>,
+}
+
+/// A log and one of its segments.
+type Key = (u64, u64);
+
+#[derive(Debug, Default)]
+struct Cache {
+    files: BTreeMap<Key, Arc<dyn File>>,
+    oldest_first: VecDeque<Key>,
+    /// A file that was opened during a removal is not kept, since it would hold on to its room.
+    removals: u64,
+}
+
+impl Pool {
+    pub fn new(disk: Arc<dyn Disk>, capacity: usize) -> Self {
+        Self {
+            disk,
+            opened: AtomicU64::new(0),
+            trusted_from: AtomicU64::new(0),
+            capacity,
+            cache: Mutex::default(),
+        }
+    }
+
+    fn keep(&self, key: Key, file: &Arc<dyn File>, removals: u64) {
+        let mut cache = locked(&self.cache);
+        if cache.removals == removals && cache.files.insert(key, file.clone()).is_none() {
+            cache.oldest_first.push_back(key);
+        }
+        if cache.files.len() > self.capacity
+            && let Some(oldest) = cache.oldest_first.pop_front()
+        {
+            let closing = cache.files.remove(&oldest);
+            drop((cache, closing));
+        }
+    }
+
+    fn close(&self, log: u64, segments: std::ops::RangeInclusive<u64>) {
+        let keys = (log, *segments.start())..=(log, *segments.end());
+        let mut cache = locked(&self.cache);
+        cache.removals += 1;
+        let closing: Vec<_> = cache.files.extract_if(keys.clone(), |_, _| true).collect();
+        if !closing.is_empty() {
+            cache.oldest_first.retain(|key| !keys.contains(key));
+        }
+        // Closing a removed file frees its blocks, which is too slow to do under the lock.
+        drop((cache, closing));
+    }
+}
+
+/// The folder of one log.
+#[derive(Debug)]
+pub struct Files {
+    pub pool: Arc<Pool>,
+    pub dir: PathBuf,
+    pub id: u64,
+}
+
+impl Files {
+    pub fn new(pool: Arc<Pool>, dir: PathBuf) -> Self {
+        let id = pool.opened.fetch_add(1, Ordering::Relaxed);
+        Self { pool, dir, id }
+    }
+
+    pub fn path(&self, segment: u64) -> PathBuf {
+        self.dir.join(format!("{segment:012}.seg"))
+    }
+
+    /// Names a segment in the system's error.
+    pub fn at(&self, segment: u64) -> impl FnOnce(std::io::Error) -> Error {
+        move |source| at(&self.path(segment))(source)
+    }
+
+    pub fn open(&self, segment: u64) -> Result<Option<Arc<dyn File>>, Error> {
+        let cache = locked(&self.pool.cache);
+        if let Some(file) = cache.files.get(&(self.id, segment)) {
+            return Ok(Some(file.clone()));
+        }
+        let removals = cache.removals;
+        drop(cache);
+        let file = if_present(self.pool.disk.open(&self.path(segment)));
+        let file = file.map_err(self.at(segment))?;
+        Ok(file.inspect(|file| self.pool.keep((self.id, segment), file, removals)))
+    }
+
+    pub fn create(&self, segment: u64) -> Result<Arc<dyn File>, Error> {
+        let disk = &self.pool.disk;
+        disk.create_dir(&self.dir).map_err(at(&self.dir))?;
+        disk.create(&self.path(segment)).map_err(self.at(segment))
+    }
+
+    /// Bytes of a segment, as far as there are any.
+    pub fn read(&self, segment: u64, from: u64, length: u64) -> Result<Vec<u8>, Error> {
+        let Some(file) = self.open(segment)? else {
+            return Ok(Vec::new());
+        };
+        let mut bytes = vec![0; length as usize];
+        let count = file.read_at(&mut bytes, from).map_err(self.at(segment))?;
+        bytes.truncate(count);
+        Ok(bytes)
+    }
+
+    /// The length of a segment's file, or 0.
+    pub fn size(&self, segment: u64) -> Result<u64, Error> {
+        let size = self.open(segment)?.map_or(Ok(0), |file| file.size());
+        size.map_err(self.at(segment))
+    }
+
+    pub fn anchors(&self, segment: u64) -> Result<Vec<Anchor>, Error> {
+        match self.read(segment, 0, FRAMES)? {
+            front if front.is_empty() => Ok(Vec::new()),
+            front => format::anchors(&self.path(segment), segment, &front),
+        }
+    }
+
+    /// Removes a segment for good, so that no loss of power leaves a gap between two others.
+    pub fn remove(&self, segment: u64) -> Result<(), Error> {
+        let removed = self.pool.disk.remove(&self.path(segment));
+        self.pool.close(self.id, segment..=segment);
+        removed.map_err(self.at(segment))?;
+        self.sync_names()
+    }
+
+    pub fn remove_after(&self, segment: u64) -> Result<(), Error> {
+        let names = self.pool.disk.list(&self.dir).map_err(at(&self.dir))?;
+        let numbers = names.iter().rev();
+        let numbers = numbers.filter_map(|name| name.strip_suffix(".seg")?.parse().ok());
+        let mut later = numbers.filter(|number| *number > segment);
+        later.try_for_each(|number| self.remove(number))
+    }
+
+    pub fn remove_all(&self) -> Result<(), Error> {
+        let removed = self.pool.disk.remove_dir(&self.dir);
+        self.pool.close(self.id, 0..=u64::MAX);
+        removed.map_err(at(&self.dir))
+    }
+
+    pub fn sync_names(&self) -> Result<(), Error> {
+        let synced = if_present(self.pool.disk.sync_dir(&self.dir));
+        synced.map(drop).map_err(at(&self.dir))
+    }
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        self.pool.close(self.id, 0..=u64::MAX);
+    }
+}

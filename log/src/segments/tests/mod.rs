@@ -1,0 +1,1 @@
+//! Segment logs on real and simulated disks.
