@@ -1,0 +1,64 @@
+//! What all the shards of one store share.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use trefoil_log::{Disk, Retention};
+
+use super::graveyard::Graveyard;
+use super::{Route, stopped};
+use crate::runner::Runner;
+use crate::{Error, Host, Pending, TopicKey};
+
+/// The topics, as of the metadata that this store has applied.
+#[derive(Default)]
+pub(super) struct Catalogue {
+    pub routes: BTreeMap<TopicKey, Route>,
+    pub deleted: Graveyard,
+}
+
+pub(super) struct Context {
+    pub host: Arc<dyn Host>,
+    pub disk: Arc<dyn Disk>,
+    pub runner: Runner,
+    /// The data folder.
+    pub folder: PathBuf,
+    /// Readers are woken only by deletions.
+    pub catalogue: watch::Sender<Catalogue>,
+    /// Counts changes of leader and of tenure.
+    pub leaders: watch::Sender<u64>,
+    /// Ends every task.
+    pub stop: CancellationToken,
+}
+
+impl Context {
+    /// A topic that is not known here yet keeps everything.
+    pub fn retention(&self, topic: TopicKey) -> Retention {
+        let settings = self
+            .catalogue
+            .borrow()
+            .routes
+            .get(&topic)
+            .map(|route| route.settings);
+        Retention {
+            age: settings.and_then(|settings| settings.retention),
+            bytes: settings.and_then(|settings| settings.retention_bytes),
+        }
+    }
+
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+    }
+
+    /// Work that goes on whether or not its answer is polled.
+    pub fn start<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Pending<T> {
+        let task = tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+        Box::pin(async { task.await.ok().flatten().unwrap_or_else(|| Err(stopped())) })
+    }
+}

@@ -1,0 +1,221 @@
+//! A replica's segment logs, one for each partition, in folders named `TOPIC-PARTITION` by number.
+//!
+//! A log holds only committed batches. It may be ahead of the ledger, after a snapshot was pulled.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+use trefoil_log::{Error as LogError, Mark, SegmentLog, Segments};
+
+use super::graveyard::Graveyard;
+use super::ledger::Changes;
+use super::{Context, lock};
+use crate::{Error, Partition, TopicKey};
+
+const OPEN_FILES: usize = 512;
+
+pub(super) struct Log {
+    pub segments: SegmentLog,
+    /// Wakes readers when it has grown, or is gone.
+    pub changed: Notify,
+}
+
+pub(super) struct Logs {
+    context: Arc<Context>,
+    folder: PathBuf,
+    pub segments: Segments,
+    index: Mutex<Index>,
+    /// Held around every change of files, so that none follows their removal. Never taken on the
+    /// runtime's thread.
+    writing: Mutex<()>,
+    /// The same for checkpoints, which must not hold appends up.
+    storing: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Index {
+    logs: BTreeMap<Partition, Arc<Log>>,
+    /// From every source, so that a full disk is freed without waiting for the shard's own log.
+    deleted: Graveyard,
+    has_leftovers: bool,
+    is_closed: bool,
+}
+
+impl Logs {
+    /// Blocks.
+    pub fn open(
+        context: Arc<Context>,
+        folder: PathBuf,
+        marks: &BTreeMap<Partition, Mark>,
+        mut deleted: Graveyard,
+    ) -> io::Result<Self> {
+        trefoil_log::create_dir_synced(&*context.disk, &folder)?;
+        deleted.add(&context.catalogue.borrow().deleted);
+        let logs = Self {
+            segments: Segments::new(context.disk.clone(), OPEN_FILES),
+            context,
+            folder,
+            index: Mutex::default(),
+            writing: Mutex::default(),
+            storing: Mutex::default(),
+        };
+        let mut index = Index {
+            deleted,
+            has_leftovers: true,
+            ..Index::default()
+        };
+        for (&partition, &mark) in marks {
+            if !index.deleted.holds(partition.topic) {
+                let segments = logs.segments.open(logs.folder_of(partition), mark)?;
+                index.logs.insert(partition, logs.wrap(partition, segments));
+            }
+        }
+        *lock(&logs.index) = index;
+        Ok(logs)
+    }
+
+    fn folder_of(&self, partition: Partition) -> PathBuf {
+        self.folder
+            .join(format!("{}-{}", partition.topic.0, partition.number))
+    }
+
+    fn wrap(&self, partition: Partition, segments: SegmentLog) -> Arc<Log> {
+        segments.set_retention(self.context.retention(partition.topic));
+        Arc::new(Log {
+            segments,
+            changed: Notify::new(),
+        })
+    }
+
+    /// A partition that has not been written has an empty log, and no file.
+    pub fn get(&self, partition: Partition) -> Result<Arc<Log>, Error> {
+        let mut index = lock(&self.index);
+        if index.is_closed {
+            return Err(super::stopped());
+        }
+        if index.deleted.holds(partition.topic) {
+            return Err(Error::NoSuchTopic);
+        }
+        let empty = || self.wrap(partition, self.segments.empty(self.folder_of(partition)));
+        Ok(index.logs.entry(partition).or_insert_with(empty).clone())
+    }
+
+    pub fn all(&self) -> Vec<(Partition, Arc<Log>)> {
+        let index = lock(&self.index);
+        index
+            .logs
+            .iter()
+            .map(|(partition, log)| (*partition, log.clone()))
+            .collect()
+    }
+
+    pub fn deleted(&self) -> Graveyard {
+        lock(&self.index).deleted.clone()
+    }
+
+    /// Changes a partition's files, unless its topic is deleted. Blocks.
+    pub fn change(
+        &self,
+        partition: Partition,
+        change: impl FnOnce(&SegmentLog) -> Result<(), LogError>,
+    ) -> io::Result<()> {
+        let _writing = lock(&self.writing);
+        match self.get(partition) {
+            Ok(log) => Ok(change(&log.segments)?),
+            Err(Error::NoSuchTopic) => Ok(()),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
+
+    /// Uses the checkpoint's files, unless another run of the replica may have taken over. Blocks.
+    pub fn while_open<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let _storing = lock(&self.storing);
+        if lock(&self.index).is_closed {
+            return Err(io::Error::other(super::stopped()));
+        }
+        work()
+    }
+
+    /// It can be repeated after a failure. Blocks.
+    pub fn write(&self, changes: &Changes) -> io::Result<()> {
+        changes.iter().try_for_each(|(partition, change)| {
+            self.change(*partition, |log| {
+                let bounds = log.bounds();
+                let written = change
+                    .batches
+                    .partition_point(|batch| batch.end() <= bounds.latest);
+                if written < change.batches.len() {
+                    log.append(&change.batches[written..])?;
+                }
+                if change.trim > bounds.earliest {
+                    log.trim(change.trim)?;
+                }
+                Ok(())
+            })
+        })
+    }
+
+    pub fn wake(&self, partitions: impl Iterator<Item = Partition>) {
+        let index = lock(&self.index);
+        for log in partitions.filter_map(|partition| index.logs.get(&partition)) {
+            log.changed.notify_waiters();
+        }
+    }
+
+    /// Ends all use of these topics' logs. [`Self::remove_leftovers`] frees their room.
+    pub fn bury(&self, deleted: &Graveyard) {
+        let mut index = lock(&self.index);
+        if index.deleted.add(deleted) {
+            index.has_leftovers = true;
+        }
+        for (partition, log) in &index.logs {
+            if deleted.holds(partition.topic) {
+                log.changed.notify_waiters();
+            }
+        }
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        lock(&self.index).has_leftovers
+    }
+
+    /// Removes the files of deleted topics. Blocks.
+    pub fn remove_leftovers(&self) -> io::Result<()> {
+        lock(&self.index).has_leftovers = false;
+        let removed = self.remove_files_of(&self.deleted());
+        lock(&self.index).has_leftovers |= removed.is_err();
+        removed
+    }
+
+    fn remove_files_of(&self, deleted: &Graveyard) -> io::Result<()> {
+        for (partition, log) in self.all() {
+            if deleted.holds(partition.topic) {
+                let _writing = lock(&self.writing);
+                log.segments.destroy()?;
+                lock(&self.index).logs.remove(&partition);
+            }
+        }
+        // Those that were deleted while this broker was down were never opened.
+        for name in self.context.disk.list(&self.folder)? {
+            let key = name.split_once('-').and_then(|(key, _)| key.parse().ok());
+            if key.is_some_and(|key| deleted.holds(TopicKey(key))) {
+                self.context.disk.remove_dir(&self.folder.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends readers away, and waits for the change that is under way, which is the last. Blocks.
+    pub fn close(&self) {
+        let _storing = lock(&self.storing);
+        let _writing = lock(&self.writing);
+        let mut index = lock(&self.index);
+        index.is_closed = true;
+        std::mem::take(&mut index.logs)
+            .values()
+            .for_each(|log| log.changed.notify_waiters());
+    }
+}

@@ -1,0 +1,304 @@
+//! Gathers a store's writes to one shard into bundles, and sends each to the leader until it is
+//! answered. No timer fills a bundle: it takes what came while the earlier ones were under way.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{self, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+
+use super::codec::{Reader, Writer};
+use super::command::{Operation, Outcomes, Ticket};
+use super::peers::Call;
+use super::sessions::MAX_FLIGHTS;
+use super::{LEADER_TIME, Shard, no_majority};
+use crate::{Error, Lane, Pending, StoreId};
+
+/// A bundle is closed once it has this much.
+const BUNDLE_BYTES: usize = 1 << 20;
+/// With this many under way, only a full bundle is sent.
+const EAGER_FLIGHTS: usize = 2;
+/// While anything waits: how often deadlines are looked at, and a failed bundle is sent again.
+const TICK: Duration = Duration::from_millis(50);
+
+/// Where a write has been committed.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Committed {
+    pub offset: u64,
+    pub index: u64,
+}
+
+/// `None` if the writer did not want to wait for the commit.
+pub(super) type Answer = Result<Option<Committed>, Error>;
+
+pub(super) struct Write {
+    pub operation: Operation,
+    pub charge: Charge,
+    pub queued: Instant,
+    pub patience: Duration,
+    /// It is answered as soon as the leader has it.
+    pub is_hasty: bool,
+    pub answer: Option<oneshot::Sender<Answer>>,
+}
+
+/// Counts a write's bytes for as long as it is held.
+pub(super) struct Charge {
+    bytes: usize,
+    total: Arc<AtomicUsize>,
+}
+
+impl Charge {
+    pub fn new(bytes: usize, total: &Arc<AtomicUsize>) -> Self {
+        total.fetch_add(bytes, Ordering::Relaxed);
+        Self {
+            bytes,
+            total: total.clone(),
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+impl Write {
+    fn answer(&mut self, answer: Answer) {
+        if let Some(writer) = self.answer.take() {
+            // The writer need not listen.
+            let _ = writer.send(answer);
+        }
+    }
+
+    fn is_given_up(&self) -> bool {
+        matches!(self.operation, Operation::Skip)
+    }
+}
+
+/// A bundle that has not been answered.
+struct Flight {
+    sequence: u64,
+    writes: Vec<Write>,
+    /// Absent while it has to be sent.
+    reply: Option<Pending<(u64, Bytes)>>,
+    /// Who leads, asked behind the bundle on the same lane.
+    receipt: Option<Pending<Option<StoreId>>>,
+}
+
+pub(super) struct Outbox {
+    shard: Arc<Shard>,
+    session: u64,
+    next_sequence: u64,
+    waiting: VecDeque<Write>,
+    waiting_bytes: usize,
+    flights: VecDeque<Flight>,
+    leader: Option<StoreId>,
+    /// A send has failed, and the next waits for a tick or another leader.
+    is_resting: bool,
+    /// A slow leader is not a lost one: deadlines count from its last answer.
+    last_commit: Instant,
+}
+
+impl Outbox {
+    pub fn new(shard: Arc<Shard>) -> Self {
+        Self {
+            shard,
+            session: fastrand::u64(..),
+            next_sequence: 0,
+            waiting: VecDeque::new(),
+            waiting_bytes: 0,
+            flights: VecDeque::new(),
+            leader: None,
+            is_resting: false,
+            last_commit: Instant::now(),
+        }
+    }
+
+    pub async fn run(mut self, mut writes: mpsc::UnboundedReceiver<Write>) {
+        let mut leaders = self.shard.leader.subscribe();
+        leaders.mark_changed();
+        let mut tick = pin!(sleep(TICK));
+        let mut arrived = Vec::new();
+        loop {
+            let is_busy = !(self.waiting.is_empty() && self.flights.is_empty());
+            tokio::select! {
+                biased;
+                Ok(()) = leaders.changed() => {
+                    self.leader = *leaders.borrow_and_update();
+                    self.recall();
+                    self.is_resting = false;
+                }
+                () = &mut tick, if is_busy => {
+                    tick.as_mut().reset(Instant::now() + TICK);
+                    self.expire(self.leader.is_none());
+                    self.is_resting = false;
+                }
+                reply = poll_fn(|task| self.poll_reply(task)) => self.settle(reply),
+                1.. = writes.recv_many(&mut arrived, usize::MAX) => {
+                    self.waiting_bytes += arrived.iter().map(|write| write.charge.bytes).sum::<usize>();
+                    self.waiting.extend(arrived.drain(..));
+                }
+            }
+            if let Some(leader) = self.leader.filter(|_| !self.is_resting) {
+                self.gather();
+                self.send(leader);
+            }
+        }
+    }
+
+    fn gather(&mut self) {
+        while !self.waiting.is_empty()
+            && self.flights.len() < MAX_FLIGHTS
+            && (self.flights.len() < EAGER_FLIGHTS || self.waiting_bytes >= BUNDLE_BYTES)
+        {
+            let mut bytes = 0;
+            let has_room = |write: &&Write| {
+                let has_room = bytes < BUNDLE_BYTES;
+                bytes += if has_room { write.charge.bytes } else { 0 };
+                has_room
+            };
+            let count = self.waiting.iter().take_while(has_room).count();
+            self.waiting_bytes -= bytes;
+            self.flights.push_back(Flight {
+                sequence: self.next_sequence,
+                writes: self.waiting.drain(..count).collect(),
+                reply: None,
+                receipt: None,
+            });
+            self.next_sequence += 1;
+        }
+    }
+
+    fn send(&mut self, leader: StoreId) {
+        let floor = self.flights.front().map_or(0, |flight| flight.sequence);
+        let (shard, peers) = (&self.shard, &self.shard.peers);
+        for flight in self
+            .flights
+            .iter_mut()
+            .filter(|flight| flight.reply.is_none())
+        {
+            let ticket = Ticket {
+                session: self.session,
+                sequence: flight.sequence,
+                floor,
+            };
+            let mut bundle = Writer::default();
+            bundle.put(&ticket).put(&flight.writes.len());
+            for write in &flight.writes {
+                bundle.put(&write.operation);
+            }
+            let is_hasty = flight
+                .writes
+                .iter()
+                .any(|write| write.is_hasty && write.answer.is_some());
+            if leader == peers.me {
+                flight.reply = Some(shard.propose(bundle.finish()));
+                flight.receipt =
+                    is_hasty.then(|| std::future::ready(Ok(shard.known_leader())).boxed());
+            } else {
+                flight.reply = Some(peers.send(leader, Lane::Data, Call::Propose, bundle.finish()));
+                flight.receipt =
+                    is_hasty.then(|| peers.send(leader, Lane::Data, Call::Leader, Vec::new()));
+            }
+        }
+    }
+
+    /// Waits for the oldest bundle's reply, and passes receipts on meanwhile.
+    fn poll_reply(&mut self, task: &mut task::Context) -> Poll<Result<(u64, Bytes), Error>> {
+        if let Some(Flight {
+            reply: Some(reply), ..
+        }) = self.flights.front_mut()
+            && let Poll::Ready(reply) = reply.poll_unpin(task)
+        {
+            return Poll::Ready(reply);
+        }
+        for flight in &mut self.flights {
+            if let Some(Poll::Ready(receipt)) =
+                flight.receipt.as_mut().map(|it| it.poll_unpin(task))
+            {
+                flight.receipt = None;
+                if receipt == Ok(self.leader) {
+                    let hasty = flight.writes.iter_mut().filter(|write| write.is_hasty);
+                    hasty.for_each(|write| write.answer(Ok(None)));
+                }
+            }
+        }
+        Poll::Pending
+    }
+
+    fn settle(&mut self, reply: Result<(u64, Bytes), Error>) {
+        let outcomes = reply.and_then(|(index, answer)| {
+            Ok((
+                index,
+                Reader::new(answer)
+                    .last::<Outcomes>()
+                    .ok_or_else(no_majority)?,
+            ))
+        });
+        if let Err(Error::Unavailable(_)) = outcomes {
+            self.recall();
+            self.is_resting = true;
+            self.shard.doubt.notify_one();
+            return self.expire(true);
+        }
+        let writes = self
+            .flights
+            .pop_front()
+            .into_iter()
+            .flat_map(|flight| flight.writes);
+        match outcomes {
+            Ok((index, outcomes)) => {
+                self.last_commit = Instant::now();
+                for (mut write, outcome) in writes.zip(outcomes) {
+                    let wants_offset = !write.is_hasty;
+                    write.answer(
+                        outcome.map(|offset| wants_offset.then_some(Committed { offset, index })),
+                    );
+                }
+            }
+            Err(error) => writes.for_each(|mut write| write.answer(Err(error.clone()))),
+        }
+    }
+
+    /// All bundles will be sent again, in order. The ledger knows those that it has had.
+    fn recall(&mut self) {
+        for flight in &mut self.flights {
+            (flight.reply, flight.receipt) = (None, None);
+        }
+    }
+
+    /// Fails the writes whose patience has run out. They are never sent after that.
+    fn expire(&mut self, is_leaderless: bool) {
+        let now = Instant::now();
+        let flying = self
+            .flights
+            .iter_mut()
+            .flat_map(|flight| &mut flight.writes);
+        for write in flying.chain(&mut self.waiting) {
+            let unanswered = now - write.queued.max(self.last_commit);
+            if unanswered >= write.patience.max(LEADER_TIME)
+                || (is_leaderless && now - write.queued >= write.patience)
+            {
+                write.operation = Operation::Skip;
+                write.answer(Err(no_majority()));
+            }
+        }
+        self.waiting.retain(|write| !write.is_given_up());
+        self.waiting_bytes = self.waiting.iter().map(|write| write.charge.bytes).sum();
+        while self
+            .flights
+            .front()
+            .is_some_and(|flight| flight.writes.iter().all(Write::is_given_up))
+        {
+            self.flights.pop_front();
+        }
+    }
+}

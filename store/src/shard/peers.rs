@@ -1,0 +1,120 @@
+//! What the stores of a shard ask of each other.
+//!
+//! ```text
+//! request = 2 shard call [bundle]        answer = result
+//! ```
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use trefoil_log::{Limits, Start};
+
+use super::codec::{Reader, Wire, Writer, wire_enum};
+use super::lock;
+use crate::consensus::Transport;
+use crate::{Error, Lane, Partition, Pending, Pieces, StoreId};
+
+/// The first byte of every request.
+pub(crate) const CALL: u8 = 2;
+/// The size of the pieces in which logs and ledgers are copied.
+pub(super) const PIECE_BYTES: usize = 1 << 20;
+/// How long a peer may take to read from its disk and answer.
+pub(super) const FETCH_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Call {
+    /// A bundle follows. Gives the index of its entry, and the ledger's answer.
+    Propose,
+    /// Gives the leader that the peer knows.
+    Leader,
+    /// Gives the index that a read must wait for.
+    ReadIndex,
+    /// Answers once every replica has synced this index.
+    Synced(u64),
+    /// Gives a page.
+    Read {
+        partition: Partition,
+        start: Start,
+        limits: Limits,
+        wait: Duration,
+    },
+    /// Gives a page of uncut batches.
+    Pull { partition: Partition, offset: u64 },
+    /// Gives a piece of a ledger that was offered.
+    Ledger { offer: u64, position: usize },
+    /// Gives the mark and the manifest of a new checkpoint.
+    Checkpoint,
+}
+
+wire_enum!(Call:
+    0 => Propose {},
+    1 => Leader {},
+    2 => ReadIndex {},
+    3 => Synced { 0: index },
+    4 => Read { partition: partition, start: start, limits: limits, wait: wait },
+    5 => Pull { partition: partition, offset: offset },
+    6 => Ledger { offer: offer, position: position },
+    7 => Checkpoint {},
+);
+
+/// The way to a shard's replicas.
+pub(super) struct Peers {
+    pub me: StoreId,
+    pub shard: u32,
+    pub transport: Arc<dyn Transport>,
+    pub replicas: Mutex<Vec<StoreId>>,
+}
+
+impl Peers {
+    /// The replicas at other stores, beginning with `first`.
+    pub fn others(&self, first: Option<StoreId>) -> Vec<StoreId> {
+        let replicas = lock(&self.replicas);
+        let rest = replicas
+            .iter()
+            .copied()
+            .filter(|store| Some(*store) != first);
+        first
+            .into_iter()
+            .chain(rest)
+            .filter(|store| *store != self.me)
+            .collect()
+    }
+
+    /// Queued before this returns.
+    pub fn send<T: Wire>(&self, to: StoreId, lane: Lane, call: Call, body: Pieces) -> Pending<T> {
+        let mut request = Writer::default()
+            .number(CALL.into())
+            .put(&self.shard)
+            .put(&call)
+            .finish();
+        request.extend(body);
+        let answer = self.transport.call(to, lane, request);
+        Box::pin(async move {
+            let answer = answer.await.map_err(|_| unreachable())?;
+            let unreadable = || {
+                Err(Error::Unavailable(
+                    "a broker's answer cannot be read".into(),
+                ))
+            };
+            Reader::new(answer).last().unwrap_or_else(unreadable)
+        })
+    }
+
+    pub async fn ask<T: Wire>(
+        &self,
+        to: StoreId,
+        call: Call,
+        within: Duration,
+    ) -> Result<T, Error> {
+        let lane = match call {
+            Call::Leader | Call::ReadIndex => Lane::Control,
+            _ => Lane::Data,
+        };
+        let answer = tokio::time::timeout(within, self.send(to, lane, call, Vec::new()));
+        answer.await.unwrap_or_else(|_| Err(unreachable()))
+    }
+}
+
+pub(super) fn unreachable() -> Error {
+    Error::Unavailable("no broker that keeps the partition can be reached".into())
+}

@@ -1,0 +1,159 @@
+//! Reads a partition: from the local replica if it can answer, and otherwise from another.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+use trefoil_log::{Bounds, Limits, Page, Start};
+
+use super::barrier::Freshness;
+use super::peers::{Call, FETCH_TIME, unreachable};
+use super::{LEADER_TIME, RETRY_TIME, Shard};
+use crate::{Error, Partition};
+
+/// A peer cannot tell that its reader has gone, so it never waits longer than this at a time.
+pub(super) const MAX_REMOTE_WAIT: Duration = Duration::from_secs(5);
+/// Keeps a peer's page well within what one call carries.
+const MAX_REMOTE_BYTES: usize = 8 << 20;
+const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub(super) struct Read {
+    pub partition: Partition,
+    /// `Latest` becomes an offset once that is known, so that a second attempt misses nothing.
+    start: Start,
+    limits: Limits,
+    until: Instant,
+}
+
+impl Read {
+    pub fn new(partition: Partition, start: Start, limits: Limits, wait: Duration) -> Self {
+        Self {
+            partition,
+            start,
+            limits,
+            until: Instant::now() + wait.min(MAX_WAIT),
+        }
+    }
+
+    /// Whether `page` is the answer. If it is not, the read goes on from there.
+    fn ends_with(&mut self, page: &Page) -> bool {
+        if self.start == Start::Latest {
+            self.start = Start::Offset(page.next);
+        }
+        !page.batches.is_empty() || self.limits.records == 0 || Instant::now() >= self.until
+    }
+
+    /// Where it begins, if that is known without the disk.
+    fn offset(&self, bounds: Bounds) -> Option<u64> {
+        match self.start {
+            Start::Earliest => Some(bounds.earliest),
+            Start::Latest => Some(bounds.latest),
+            Start::Offset(offset) => Some(offset.max(bounds.earliest)),
+            Start::Time(_) => None,
+        }
+    }
+
+    /// Whether later messages could not change the page.
+    fn is_filled_by(&self, bounds: Bounds) -> bool {
+        let available = self
+            .offset(bounds)
+            .map_or(0, |offset| bounds.latest.saturating_sub(offset));
+        self.limits.records > 0 && available >= self.limits.records as u64
+    }
+}
+
+impl Shard {
+    pub async fn read(&self, mut read: Read) -> Result<Page, Error> {
+        let mut failing_since = None;
+        loop {
+            let here = match self.read_here(&mut read, false).await {
+                Err(error @ (Error::Unavailable(_) | Error::Disk(_))) => error,
+                answer => return answer,
+            };
+            match self.read_elsewhere(&mut read).await {
+                Ok(page) if read.ends_with(&page) => return Ok(page),
+                Ok(_) => failing_since = None,
+                Err(Error::NoSuchTopic) => return Err(Error::NoSuchTopic),
+                Err(_) if matches!(here, Error::Disk(_)) => return Err(here),
+                Err(error) => {
+                    // A leader whose disk is full stays behind, and still has the most to give.
+                    if self.local().is_ok() && self.known_leader() == Some(self.peers.me) {
+                        return self.read_here(&mut read, true).await;
+                    }
+                    if failing_since.get_or_insert_with(Instant::now).elapsed() >= LEADER_TIME {
+                        return self.read_here(&mut read, true).await.map_err(|_| error);
+                    }
+                    sleep(RETRY_TIME).await;
+                }
+            }
+        }
+    }
+
+    pub async fn read_here(&self, read: &mut Read, may_be_behind: bool) -> Result<Page, Error> {
+        let replica = self.local()?.replica;
+        let log = replica.logs.get(read.partition)?;
+        let mut is_current = true;
+        if !read.is_filled_by(log.segments.bounds()) {
+            match self.barrier().await {
+                Freshness::Current => {}
+                Freshness::Behind if !may_be_behind => return Err(unreachable()),
+                Freshness::Behind | Freshness::Unknown => is_current = false,
+            }
+        }
+        loop {
+            let changed = pin!(log.changed.notified());
+            replica.logs.get(read.partition)?;
+            let bounds = log.segments.bounds();
+            let page = match read
+                .offset(bounds)
+                .filter(|offset| *offset >= bounds.latest)
+            {
+                // A reader that is ahead of a stale replica must not be sent back.
+                Some(offset) => {
+                    let next = if is_current { bounds.latest } else { offset };
+                    Page {
+                        batches: Vec::new(),
+                        next,
+                        bounds,
+                    }
+                }
+                None => {
+                    replica
+                        .read(read.partition, read.start, read.limits)
+                        .await?
+                }
+            };
+            if read.ends_with(&page) || timeout_at(read.until, changed).await.is_err() {
+                return Ok(page);
+            }
+        }
+    }
+
+    async fn read_elsewhere(&self, read: &mut Read) -> Result<Page, Error> {
+        let leader = *self.leader.borrow();
+        let mut failure = unreachable();
+        for store in self.peers.others(leader) {
+            let wait = match read.start {
+                Start::Latest => Duration::ZERO,
+                _ => read
+                    .until
+                    .saturating_duration_since(Instant::now())
+                    .min(MAX_REMOTE_WAIT),
+            };
+            let call = Call::Read {
+                partition: read.partition,
+                start: read.start,
+                limits: Limits {
+                    bytes: read.limits.bytes.min(MAX_REMOTE_BYTES),
+                    ..read.limits
+                },
+                wait,
+            };
+            match self.peers.ask(store, call, wait + FETCH_TIME).await {
+                Err(error @ (Error::Unavailable(_) | Error::Disk(_))) => failure = error,
+                answer => return answer,
+            }
+        }
+        Err(failure)
+    }
+}

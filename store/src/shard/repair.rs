@@ -1,0 +1,153 @@
+//! Reads a replica's files, and mends from its peers what fails its checksum.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::sleep;
+use trefoil_log::{Batch, Error as LogError, Limits, Page, SegmentLog, Start};
+
+use super::disk_error;
+use super::peers::PIECE_BYTES;
+use super::replica::Replica;
+use crate::{Error, Partition};
+
+/// One read gives up after mending this many ranges.
+const MAX_REPAIRS: usize = 16;
+const FIRST_SCRUB: Duration = Duration::from_secs(60);
+const BETWEEN_SCRUBS: Duration = Duration::from_secs(6 * 3600);
+const BETWEEN_PIECES: Duration = Duration::from_millis(500);
+
+impl Replica {
+    pub async fn read(
+        self: &Arc<Self>,
+        partition: Partition,
+        start: Start,
+        limits: Limits,
+    ) -> Result<Page, Error> {
+        self.read_mending(partition, move |log| read_past_damage(log, start, limits))
+            .await
+    }
+
+    /// For a peer, which may be mending the same range. So it does not wait for a repair.
+    pub async fn read_whole(
+        self: &Arc<Self>,
+        partition: Partition,
+        offset: u64,
+    ) -> Result<Page, Error> {
+        let log = self.logs.get(partition)?;
+        let page = self
+            .run(move |_| log.segments.read_whole(offset, PIECE_BYTES))
+            .await;
+        if matches!(page, Err(LogError::Damaged { .. })) && self.repairing.try_lock().is_ok() {
+            let replica = self.clone();
+            self.context
+                .spawn(async move { drop(replica.check(partition, offset).await) });
+        }
+        page.map_err(disk_error)
+    }
+
+    async fn check(self: &Arc<Self>, partition: Partition, offset: u64) -> Result<Page, Error> {
+        self.read_mending(partition, move |log| log.read_whole(offset, PIECE_BYTES))
+            .await
+    }
+
+    async fn read_mending(
+        self: &Arc<Self>,
+        partition: Partition,
+        read: impl Fn(&SegmentLog) -> Result<Page, LogError> + Copy + Send + 'static,
+    ) -> Result<Page, Error> {
+        let (mut turn, mut repairs) = (None, 0);
+        loop {
+            let log = self.logs.get(partition)?;
+            let error = match self.run(move |_| read(&log.segments)).await {
+                Ok(page) => return Ok(page),
+                Err(error) => error,
+            };
+            // A topic's files may be removed under a read.
+            self.logs.get(partition)?;
+            let LogError::Damaged { offsets, .. } = &error else {
+                return Err(disk_error(error));
+            };
+            if turn.is_none() {
+                // It may have been mended by the time that it is this reader's turn.
+                turn = Some(self.repairing.lock().await);
+                continue;
+            }
+            repairs += 1;
+            if repairs > MAX_REPAIRS {
+                return Err(disk_error(error));
+            }
+            if let Err(reason) = self.repair(partition, offsets.clone()).await {
+                tracing::error!("{error}, and cannot be repaired: {reason}");
+                return Err(disk_error(error));
+            }
+            tracing::warn!("{error}, and has been repaired from another broker");
+        }
+    }
+
+    async fn repair(
+        self: &Arc<Self>,
+        partition: Partition,
+        mut offsets: Range<u64>,
+    ) -> Result<(), Error> {
+        while !offsets.is_empty() {
+            let mut page = self.pull(None, partition, offsets.start).await?;
+            let (earliest, is_kept) = (page.bounds.earliest, page.bounds.earliest <= offsets.start);
+            page.batches.retain(|batch| batch.offset < offsets.end);
+            let reached = page
+                .batches
+                .last()
+                .filter(|_| is_kept)
+                .map_or(earliest, Batch::end);
+            offsets.start = reached.max(offsets.start + 1);
+            let write = move |replica: &Self| {
+                replica.logs.change(partition, |log| match is_kept {
+                    true => log.repair(&page.batches),
+                    false => log.trim(earliest),
+                })
+            };
+            self.run(write).await.map_err(disk_error)?;
+        }
+        Ok(())
+    }
+
+    /// Slowly reads all that is stored, again and again, so that damage is found while the other
+    /// copies are still good.
+    pub async fn scrub(self: Arc<Self>) {
+        sleep(FIRST_SCRUB).await;
+        loop {
+            for (partition, log) in self.logs.all() {
+                let bounds = log.segments.bounds();
+                let mut offset = bounds.earliest;
+                while offset < bounds.latest {
+                    sleep(BETWEEN_PIECES).await;
+                    match self.check(partition, offset).await {
+                        Ok(page) if page.next > offset => offset = page.next,
+                        _ => break,
+                    }
+                }
+            }
+            sleep(BETWEEN_SCRUBS).await;
+        }
+    }
+}
+
+/// A log ends a page early at damage. A reader would take that for the end, so it is reported.
+fn read_past_damage(log: &SegmentLog, start: Start, limits: Limits) -> Result<Page, LogError> {
+    let page = log.read(start, limits)?;
+    let records = page.batches.iter().map(|batch| &batch.records);
+    let (count, bytes) = records.fold((0, 0), |(count, bytes), records| {
+        (count + records.count(), bytes + records.bytes().len())
+    });
+    if page.next < page.bounds.latest && count < limits.records && bytes < limits.bytes / 2 {
+        log.read(
+            Start::Offset(page.next),
+            Limits {
+                records: 1,
+                bytes: 1,
+            },
+        )?;
+    }
+    Ok(page)
+}

@@ -1,0 +1,216 @@
+//! This store's copy of a shard, and the state machine by which Raft changes it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use trefoil_log::{Error as LogError, Mark};
+
+use super::checkpoint::Checkpoint;
+use super::codec::{Reader, Writer};
+use super::ledger::{Changes, Ledger};
+use super::logs::Logs;
+use super::peers::Peers;
+use super::snapshot::Offers;
+use super::{Context, lock};
+use crate::StoreId;
+use crate::consensus::{Entry, Machine};
+
+pub(super) struct Replica {
+    pub context: Arc<Context>,
+    pub peers: Arc<Peers>,
+    pub folder: PathBuf,
+    pub ledger: Mutex<Ledger>,
+    pub logs: Logs,
+    pub offers: Mutex<Offers>,
+    /// Repairs take turns, so that many readers of one damaged range fetch it once.
+    pub repairing: tokio::sync::Mutex<()>,
+    /// A sync has failed, so what was written since the checkpoint must be written again.
+    pub needs_replay: AtomicBool,
+}
+
+impl Replica {
+    /// As of `checkpoint`, or empty. Blocks.
+    pub fn open(
+        context: Arc<Context>,
+        peers: Arc<Peers>,
+        folder: PathBuf,
+        checkpoint: Option<Checkpoint>,
+    ) -> io::Result<Arc<Self>> {
+        let ledger = match &checkpoint {
+            Some(checkpoint) => decode_ledger(checkpoint.ledger.clone())?,
+            None => Ledger::default(),
+        };
+        let Checkpoint { logs, deleted, .. } = checkpoint.unwrap_or_default();
+        Ok(Arc::new(Self {
+            logs: Logs::open(context.clone(), folder.join("logs"), &logs, deleted)?,
+            context,
+            peers,
+            folder,
+            ledger: Mutex::new(ledger),
+            offers: Mutex::default(),
+            repairing: tokio::sync::Mutex::default(),
+            needs_replay: AtomicBool::new(false),
+        }))
+    }
+
+    /// Starts `work` off the runtime's thread.
+    pub fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> BoxFuture<'static, T> {
+        let replica = self.clone();
+        self.context.runner.run(move || work(&replica))
+    }
+
+    fn encode_ledger(&self) -> Bytes {
+        Writer::default().put(&*lock(&self.ledger)).join()
+    }
+
+    /// Makes the logs durable as they are now, together with this ledger.
+    pub fn checkpoint(
+        self: &Arc<Self>,
+        mark: Bytes,
+        ledger: Bytes,
+    ) -> BoxFuture<'static, io::Result<()>> {
+        let mut all = self.logs.all();
+        let deleted = self.logs.deleted();
+        all.retain(|(partition, _)| !deleted.holds(partition.topic));
+        let (mut logs, mut marked) = (BTreeMap::new(), Vec::new());
+        for (partition, log) in all {
+            let mark = log.segments.mark();
+            if mark != Mark::default() {
+                logs.insert(partition, mark);
+                marked.push((log.segments.clone(), mark));
+            }
+        }
+        let checkpoint = Checkpoint {
+            mark,
+            ledger,
+            logs,
+            deleted,
+        };
+        self.run(move |replica| {
+            replica.logs.segments.sync(&marked).inspect_err(|error| {
+                if matches!(error, LogError::SyncFailed { .. }) {
+                    replica.needs_replay.store(true, Ordering::Relaxed);
+                }
+            })?;
+            replica
+                .logs
+                .while_open(|| Ok(checkpoint.store(&*replica.context.disk, &replica.folder)?))?;
+            for (partition, mark) in &checkpoint.logs {
+                if let Err(error) = replica.logs.change(*partition, |log| log.release(mark)) {
+                    tracing::warn!("cannot free the room of removed messages: {error}");
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+pub(super) fn decode_ledger(bytes: Bytes) -> io::Result<Ledger> {
+    Reader::new(bytes).last().ok_or_else(|| unreadable("state"))
+}
+
+fn unreadable(what: &str) -> io::Error {
+    let text = format!("a shard's {what} is in a format that this version does not know");
+    io::Error::new(io::ErrorKind::InvalidData, text)
+}
+
+/// Decides entries in the ledger, and then writes what they changed.
+pub(super) struct Applier {
+    replica: Arc<Replica>,
+    /// By index, the answers that wait for `unwritten`. Both outlast a call only if the disk fails.
+    decided: BTreeMap<u64, Bytes>,
+    unwritten: Changes,
+}
+
+impl Applier {
+    pub fn new(replica: Arc<Replica>) -> Self {
+        Self {
+            replica,
+            decided: BTreeMap::new(),
+            unwritten: Changes::new(),
+        }
+    }
+
+    fn decide(&mut self, entries: &[Entry]) -> io::Result<()> {
+        let mut ledger = lock(&self.replica.ledger);
+        for entry in entries {
+            if !self.decided.contains_key(&entry.index) {
+                let answer = ledger.apply(entry, &mut self.unwritten);
+                self.decided
+                    .insert(entry.index, answer.ok_or_else(|| unreadable("entry"))?);
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(&mut self) -> io::Result<()> {
+        if self.unwritten.is_empty() {
+            return Ok(());
+        }
+        let changes = std::mem::take(&mut self.unwritten);
+        let write = move |replica: &Replica| (replica.logs.write(&changes), changes);
+        let (written, changes) = self.replica.run(write).await;
+        self.replica.logs.wake(changes.keys().copied());
+        written.inspect_err(|_| self.unwritten = changes)
+    }
+}
+
+impl Machine for Applier {
+    fn apply<'a>(
+        &'a mut self,
+        entries: &'a [Entry],
+        answers: &'a mut Vec<Bytes>,
+    ) -> BoxFuture<'a, io::Result<()>> {
+        Box::pin(async move {
+            self.decide(entries)?;
+            self.write().await?;
+            answers.extend(
+                entries
+                    .iter()
+                    .filter_map(|entry| self.decided.remove(&entry.index)),
+            );
+            Ok(())
+        })
+    }
+
+    fn checkpoint(&mut self, mark: Bytes) -> BoxFuture<'static, io::Result<()>> {
+        if !self.decided.is_empty() {
+            return Box::pin(async { Err(io::Error::other("entries are waiting for the disk")) });
+        }
+        self.replica.checkpoint(mark, self.replica.encode_ledger())
+    }
+
+    fn manifest(&mut self) -> Bytes {
+        // While entries wait for the disk the ledger is ahead of what Raft takes it for.
+        if !self.decided.is_empty() {
+            return Bytes::new();
+        }
+        let manifest = lock(&self.replica.offers).add(self.replica.encode_ledger());
+        Writer::default().put(&manifest).join()
+    }
+
+    fn install(
+        &mut self,
+        from: StoreId,
+        manifest: Bytes,
+        mark: Bytes,
+    ) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(async move {
+            let manifest = Reader::new(manifest).last();
+            let manifest =
+                manifest.ok_or_else(|| io::Error::other("the leader has no snapshot to give"))?;
+            self.replica.install(from, manifest, mark).await?;
+            self.decided.clear();
+            self.unwritten.clear();
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,111 @@
+//! Answers the calls of other stores.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use tokio::time::timeout;
+
+use super::barrier::Freshness;
+use super::checkpoint::Checkpoint;
+use super::codec::{Reader, Wire, Writer};
+use super::command::Bundle;
+use super::peers::{CALL, Call, FETCH_TIME};
+use super::read::{MAX_REMOTE_WAIT, Read};
+use super::snapshot::Manifest;
+use super::{LEADER_TIME, Local, Shard, disk_error, lock, no_majority};
+use crate::consensus::Refusal;
+use crate::{Error, Pieces};
+
+/// The shard, the call, and a proposal's bundle.
+pub(super) fn parse(request: Bytes) -> Option<(usize, Call, Bytes)> {
+    let mut reader = Reader::new(request);
+    reader.number().filter(|first| *first == u64::from(CALL))?;
+    let (shard, call) = reader.get()?;
+    let rest = reader.rest();
+    // An entry that cannot be read would stop every replica.
+    let is_whole = match call {
+        Call::Propose => Reader::new(rest.clone()).last::<Bundle>().is_some(),
+        _ => rest.is_empty(),
+    };
+    is_whole.then_some((shard, call, rest))
+}
+
+pub(super) fn refuse(error: Error) -> BoxFuture<'static, Pieces> {
+    reply(ready(Err::<(), _>(error)))
+}
+
+fn reply<T: Wire>(
+    answer: impl Future<Output = Result<T, Error>> + Send + 'static,
+) -> BoxFuture<'static, Pieces> {
+    Box::pin(async {
+        let answer = answer.await;
+        Writer::default().put(&answer).finish()
+    })
+}
+
+/// Raft's waits have no deadline of their own.
+async fn bounded<T>(wait: impl Future<Output = Result<T, Refusal>>) -> Result<T, Error> {
+    Ok(timeout(LEADER_TIME, wait)
+        .await
+        .map_err(|_| no_majority())??)
+}
+
+impl Shard {
+    /// A proposal takes its place in order before this returns.
+    pub fn serve(self: &Arc<Self>, call: Call, bundle: Bytes) -> BoxFuture<'static, Pieces> {
+        let Local { replica, group, .. } = match self.local() {
+            Ok(local) => local,
+            Err(error) => return refuse(error),
+        };
+        let shard = self.clone();
+        match call {
+            Call::Propose => reply(self.propose(vec![bundle])),
+            Call::Leader => reply(ready(Ok(self.known_leader()))),
+            Call::ReadIndex => reply(async move { bounded(group.read_index()).await }),
+            Call::Synced(index) => {
+                reply(async move { bounded(group.synced_everywhere(index)).await })
+            }
+            Call::Read {
+                partition,
+                start,
+                limits,
+                wait,
+            } => reply(async move {
+                let mut read = Read::new(partition, start, limits, wait.min(MAX_REMOTE_WAIT));
+                let is_leader = shard.known_leader() == Some(shard.peers.me);
+                shard.read_here(&mut read, is_leader).await
+            }),
+            Call::Pull { partition, offset } => {
+                reply(async move { replica.read_whole(partition, offset).await })
+            }
+            Call::Ledger { offer, position } => {
+                reply(ready(lock(&replica.offers).piece(offer, position)))
+            }
+            Call::Checkpoint => reply(async move {
+                let offered = timeout(FETCH_TIME, shard.offer_checkpoint()).await;
+                offered.map_err(|_| no_majority())?
+            }),
+        }
+    }
+
+    /// One that has all that is committed, and so all that the caller's Raft log has let go of.
+    async fn offer_checkpoint(&self) -> Result<(Bytes, Manifest), Error> {
+        let Local { replica, group, .. } = self.local()?;
+        if self.barrier().await != Freshness::Current {
+            return Err(no_majority());
+        }
+        group.checkpoint().await?;
+        let stored = replica.run(|replica| {
+            replica
+                .logs
+                .while_open(|| Ok(Checkpoint::load(&*replica.context.disk, &replica.folder)?))
+        });
+        let checkpoint = stored.await.map_err(disk_error)?.ok_or_else(no_majority)?;
+        Ok((
+            checkpoint.mark,
+            lock(&replica.offers).add(checkpoint.ledger),
+        ))
+    }
+}

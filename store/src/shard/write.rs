@@ -1,0 +1,112 @@
+//! The way in for every change of a shard, and the levels of acknowledgement.
+
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
+use trefoil_log::Acks;
+
+use super::codec::Writer;
+use super::command::Operation;
+use super::outbox::{Charge, Write};
+use super::peers::Call;
+use super::{LEADER_TIME, RETRY_TIME, Shard, no_majority, stopped};
+use crate::consensus::MAX_COMMAND;
+use crate::{Error, Pending, Pieces};
+
+/// Leaves room for the rest of a bundle.
+const MAX_WRITE_BYTES: usize = MAX_COMMAND - (2 << 20);
+/// Writers that wait for nothing cannot bound their writes. Beyond this they wait for the leader.
+const ARRIVAL_BYTES: usize = 8 << 20;
+const MAX_QUEUED_BYTES: usize = 256 << 20;
+
+impl Shard {
+    /// Queued before this returns.
+    pub fn write(
+        self: &Arc<Self>,
+        operation: Operation,
+        acks: Acks,
+        patience: Duration,
+    ) -> Pending<Option<u64>> {
+        let (bytes, queued_bytes) = (operation.size(), self.queued_bytes.load(Ordering::Relaxed));
+        if bytes > MAX_WRITE_BYTES {
+            let text = format!("one write may take at most {} MiB", MAX_WRITE_BYTES >> 20);
+            return Box::pin(ready(Err(Error::Invalid(text))));
+        }
+        if queued_bytes + bytes > MAX_QUEUED_BYTES {
+            let text = "too many writes are waiting for the partition's leader";
+            return Box::pin(ready(Err(Error::Unavailable(text.into()))));
+        }
+        let is_answered =
+            acks == Acks::Arrival && queued_bytes < ARRIVAL_BYTES && self.leader.borrow().is_some();
+        let (answer, answered) = oneshot::channel();
+        let write = Write {
+            operation,
+            charge: Charge::new(bytes, &self.queued_bytes),
+            queued: Instant::now(),
+            patience,
+            is_hasty: matches!(acks, Acks::Arrival | Acks::Leader),
+            answer: (!is_answered).then_some(answer),
+        };
+        if self.writes.send(write).is_err() {
+            return Box::pin(ready(Err(stopped())));
+        }
+        if is_answered {
+            return Box::pin(ready(Ok(None)));
+        }
+        let committed = async { answered.await.unwrap_or_else(|_| Err(stopped())) };
+        if acks != Acks::All {
+            return Box::pin(async { Ok(committed.await?.map(|committed| committed.offset)) });
+        }
+        let shard = self.clone();
+        self.context.start(async move {
+            let committed = committed.await?.ok_or_else(stopped)?;
+            let synced = timeout(
+                patience.max(LEADER_TIME),
+                shard.synced_everywhere(committed.index),
+            );
+            let text = "the write is stored on a majority, but not every replica has confirmed it";
+            synced.await.map_err(|_| Error::Unavailable(text.into()))?;
+            Ok(Some(committed.offset))
+        })
+    }
+
+    async fn synced_everywhere(&self, index: u64) {
+        loop {
+            let leader = *self.leader.borrow();
+            let synced = match (leader, self.local()) {
+                (Some(leader), _) if leader != self.peers.me => self
+                    .peers
+                    .ask::<()>(leader, Call::Synced(index), LEADER_TIME)
+                    .await
+                    .is_ok(),
+                (_, Ok(local)) => local.group.synced_everywhere(index).await.is_ok(),
+                _ => false,
+            };
+            if synced {
+                return;
+            }
+            sleep(RETRY_TIME).await;
+        }
+    }
+
+    /// At the leader: stamps an encoded bundle with the time, and queues it in Raft's log.
+    pub fn propose(&self, mut bundle: Pieces) -> Pending<(u64, Bytes)> {
+        let Ok(local) = self.local() else {
+            return Box::pin(ready(Err(no_majority())));
+        };
+        bundle.insert(
+            0,
+            Writer::default().put(&self.context.host.unix_ns()).join(),
+        );
+        let applied = local.group.propose(bundle);
+        Box::pin(async {
+            let applied = applied.await?;
+            Ok((applied.index, applied.answer))
+        })
+    }
+}
