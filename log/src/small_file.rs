@@ -72,3 +72,71 @@ pub(crate) fn checked(bytes: &[u8]) -> Option<&[u8]> {
     let (covered, sum) = bytes.split_last_chunk()?;
     (crc32fast::hash(covered).to_le_bytes() == *sum).then_some(covered)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{RealDisk, SimDisk, create_dir_synced};
+
+    const MAGIC: &[u8; 8] = b"TREF-TST";
+
+    #[test]
+    fn a_loss_of_power_at_any_step_leaves_the_old_body_or_the_new() {
+        let path = Path::new("/a/b/file");
+        for (seed, steps) in (0..40).flat_map(|seed| (0..7).map(move |steps| (seed, steps))) {
+            let disk = SimDisk::new(seed);
+            create_dir_synced(&*disk.handle(), folder_of(path)).unwrap();
+            write_file(&*disk.handle(), path, MAGIC, b"old").unwrap();
+            disk.fail_after(steps);
+            let is_written = write_file(&*disk.handle(), path, MAGIC, &[7; 2000]).is_ok();
+            disk.lose_power();
+            let body = read_file(&*disk.handle(), path, MAGIC).unwrap().unwrap();
+            assert!(body == [7; 2000][..] || body == "old" && !is_written);
+        }
+    }
+
+    #[test]
+    fn every_flipped_bit_is_damage_and_a_later_format_is_named() {
+        let (path, sealed) = (Path::new("file"), seal(MAGIC, b"body"));
+        for bit in 0..sealed.len() * 8 {
+            let mut bytes = sealed.clone();
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert!(matches!(
+                unseal(path, MAGIC, &bytes),
+                Err(Error::Corrupt { .. })
+            ));
+        }
+        assert!(unseal(path, b"TREF-XYZ", &sealed).is_err());
+        let mut later = b"TREF-TST\x02\0\0\0".to_vec();
+        later.extend(crc32fast::hash(&later).to_le_bytes());
+        let refused = unseal(path, MAGIC, &later).unwrap_err().to_string();
+        assert!(refused.starts_with("\"file\" has format 2"), "{refused}");
+    }
+
+    #[test]
+    fn a_real_folder_holds_a_file_and_has_one_lock() {
+        let folder = tempfile::tempdir().unwrap();
+        let (dir, path) = (folder.path().join("a/b"), folder.path().join("a/b/file"));
+        assert_eq!(read_file(&RealDisk, &path, MAGIC).unwrap(), None);
+        create_dir_synced(&RealDisk, &dir).unwrap();
+        write_file(&RealDisk, &path, MAGIC, b"body").unwrap();
+        assert_eq!(read_file(&RealDisk, &path, MAGIC).unwrap().unwrap(), "body");
+        let lock = RealDisk.lock(&dir).unwrap();
+        let refused = RealDisk.lock(&dir).unwrap_err();
+        assert_eq!(refused.kind(), io::ErrorKind::WouldBlock);
+        drop(lock);
+        RealDisk.lock(&dir).unwrap();
+        assert_eq!(RealDisk.list(&dir).unwrap(), ["file", "lock"]);
+    }
+
+    #[test]
+    fn fuzz_small_files() {
+        let sample = [&MAGIC[..], b"\x01\0\0\0some body"].concat();
+        trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &[sample], |bytes| {
+            let bytes = [bytes, &crc32fast::hash(bytes).to_le_bytes()].concat();
+            let body = unseal(Path::new("file"), MAGIC, &bytes);
+            body.inspect(|body| assert_eq!(seal(MAGIC, body), bytes))
+                .is_ok()
+        });
+    }
+}

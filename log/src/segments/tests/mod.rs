@@ -1,1 +1,106 @@
 //! Segment logs on real and simulated disks.
+
+mod damage;
+mod faults;
+mod fuzz;
+mod usual;
+
+use std::path::PathBuf;
+
+use crate::{
+    Batch, Error, Limits, Mark, Message, Records, Retention, SegmentLog, Segments, SimDisk, Start,
+    create_dir_synced,
+};
+
+const DIR: &str = "/data/1-0";
+const ALL: Limits = Limits {
+    records: usize::MAX,
+    bytes: usize::MAX,
+};
+/// Gives segments of 64 KiB. Nothing is removed unless `retain` is called.
+const SMALL: Retention = Retention {
+    age: None,
+    bytes: Some(256 << 10),
+};
+
+/// A batch whose messages tell their offsets, stored at ten times its offset.
+fn batch(offset: u64, count: u64, size: usize) -> Batch {
+    let data: Vec<_> = (offset..offset + count)
+        .map(|offset| offset.to_le_bytes().repeat(size / 8))
+        .collect();
+    let messages = data.iter().map(|data| Message {
+        data,
+        ..Message::default()
+    });
+    Batch {
+        offset,
+        timestamp: offset as i64 * 10,
+        publisher: "writer".into(),
+        records: Records::of(&messages.collect::<Vec<_>>()),
+    }
+}
+
+/// Appends batches of four messages.
+fn fill(log: &SegmentLog, batches: u64, size: usize) -> Vec<Batch> {
+    let first = log.bounds().latest;
+    let batches: Vec<_> = (0..batches)
+        .map(|n| batch(first + n * 4, 4, size))
+        .collect();
+    batches.chunks(7).for_each(|some| log.append(some).unwrap());
+    batches
+}
+
+fn segments(disk: &SimDisk) -> Segments {
+    create_dir_synced(&*disk.handle(), "/data".as_ref()).unwrap();
+    Segments::new(disk.handle(), 4)
+}
+
+fn open(disk: &SimDisk, mark: Mark) -> SegmentLog {
+    let mark = Mark::decode(&mark.encode()).unwrap();
+    let log = segments(disk).open(DIR.into(), mark).unwrap();
+    log.set_retention(SMALL);
+    log
+}
+
+fn new_log() -> (SimDisk, SegmentLog) {
+    let disk = SimDisk::new(1);
+    let log = open(&disk, Mark::default());
+    (disk, log)
+}
+
+fn segment(number: u64) -> PathBuf {
+    format!("{DIR}/{number:012}.seg").into()
+}
+
+fn try_read_all(log: &SegmentLog) -> Result<Vec<Batch>, Error> {
+    let (mut batches, mut next) = (Vec::new(), 0);
+    loop {
+        let page = log.read(Start::Offset(next), ALL)?;
+        batches.extend(page.batches);
+        next = page.next;
+        if next == page.bounds.latest {
+            return Ok(batches);
+        }
+    }
+}
+
+fn read_all(log: &SegmentLog) -> Vec<Batch> {
+    try_read_all(log).unwrap()
+}
+
+/// The messages of `batches` at these offsets.
+fn between(batches: &[Batch], start: u64, end: u64) -> Vec<Batch> {
+    let overlapping = batches
+        .iter()
+        .filter(|batch| batch.offset.max(start) < batch.end().min(end));
+    let cut = overlapping.map(|batch| {
+        let offset = batch.offset.max(start);
+        let kept = (offset - batch.offset) as usize..(end - batch.offset) as usize;
+        Batch {
+            offset,
+            records: batch.records.slice(kept),
+            ..batch.clone()
+        }
+    });
+    cut.collect()
+}
