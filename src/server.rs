@@ -7,6 +7,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use tracing::Level;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 pub use settings::settings;
 
@@ -15,11 +19,23 @@ pub fn start_logging(default: Level) {
     let level = std::env::var("TREFOIL_LOG")
         .ok()
         .and_then(|level| level.parse().ok());
+    let level = level.unwrap_or(default);
+    // Raft reports each call to a broker that is down as an error. The store says what matters.
+    let raft = if level == Level::TRACE {
+        LevelFilter::DEBUG
+    } else {
+        LevelFilter::OFF
+    };
+    let targets = Targets::new()
+        .with_default(level)
+        .with_target("openraft", raft);
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
-        .with_max_level(level.unwrap_or(default))
+        .with_max_level(level)
         .log_internal_errors(false)
+        .finish()
+        .with(targets)
         .init();
 }
 

@@ -2,9 +2,13 @@
 //!
 //! This crate is a part of the broker. Programs use `trefoil`.
 
+#[allow(dead_code, unused_imports)]
+mod consensus;
 mod error;
 mod host;
 mod model;
+#[allow(dead_code)]
+mod runner;
 mod store;
 
 pub use error::Error;

@@ -1,0 +1,283 @@
+//! Drives a group's machine: applies entries, and takes and installs checkpoints.
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use openraft::storage::{ApplyResponder, EntryResponder, RaftStateMachine};
+use openraft::type_config::alias;
+use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::codec::encode_mark;
+use super::types::{DISK_RETRY, LogId, Position, RUN_BYTES, Snapshot, Types, log_id, weight};
+use super::{Entry, Machine, lock};
+use crate::StoreId;
+
+#[derive(Clone)]
+pub(super) struct Applier(Arc<Inner>);
+
+struct Inner {
+    /// `None` once the group has stopped.
+    machine: tokio::sync::Mutex<Option<Box<dyn Machine>>>,
+    /// Held through a checkpoint or an install, and taken before `machine`.
+    saving: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+    applied: watch::Sender<u64>,
+    stop: CancellationToken,
+}
+
+struct State {
+    /// Where Raft believes the machine to be. An install puts `actual` ahead of it.
+    told: Position,
+    actual: Position,
+    durable: Option<LogId>,
+    trouble: Option<String>,
+}
+
+/// Commands that go to the machine together.
+#[derive(Default)]
+struct Run {
+    entries: Vec<Entry>,
+    responders: Vec<Option<ApplyResponder<Types>>>,
+    bytes: usize,
+}
+
+fn stopped() -> io::Error {
+    io::Error::other("the group has stopped")
+}
+
+fn index_of(position: &Position) -> u64 {
+    position.last_log_id.map_or(0, |id| id.index)
+}
+
+impl Applier {
+    pub fn new(machine: Box<dyn Machine>, position: Position, stop: CancellationToken) -> Self {
+        Self(Arc::new(Inner {
+            machine: Some(machine).into(),
+            saving: tokio::sync::Mutex::default(),
+            applied: watch::Sender::new(index_of(&position)),
+            state: Mutex::new(State {
+                durable: position.last_log_id,
+                told: position.clone(),
+                actual: position,
+                trouble: None,
+            }),
+            stop,
+        }))
+    }
+
+    pub fn applied(&self) -> watch::Receiver<u64> {
+        self.0.applied.subscribe()
+    }
+
+    /// The last entry in a checkpoint.
+    pub fn durable(&self) -> Option<u64> {
+        lock(&self.0.state).durable.map(|id| id.index)
+    }
+
+    /// Why entries cannot be applied just now.
+    pub fn trouble(&self) -> Option<String> {
+        lock(&self.0.state).trouble.clone()
+    }
+
+    pub async fn checkpoint(&self) -> io::Result<()> {
+        let _saving = self.0.saving.lock().await;
+        let mut machine = self.0.machine.lock().await;
+        let position = lock(&self.0.state).actual.clone();
+        if position.last_log_id.is_none() {
+            return Ok(());
+        }
+        let saved = machine
+            .as_mut()
+            .ok_or_else(stopped)?
+            .checkpoint(encode_mark(&position));
+        drop(machine);
+        saved.await?;
+        lock(&self.0.state).durable = position.last_log_id;
+        Ok(())
+    }
+
+    pub async fn manifest(&self) -> Option<(Position, Bytes)> {
+        let mut machine = self.0.machine.lock().await;
+        let manifest = machine.as_mut()?.manifest();
+        Some((lock(&self.0.state).actual.clone(), manifest))
+    }
+
+    /// Afterwards the machine is durably at `position` or beyond.
+    pub async fn install(
+        &self,
+        from: StoreId,
+        position: &Position,
+        manifest: Bytes,
+    ) -> io::Result<()> {
+        let saving = self.0.saving.lock().await;
+        let mut guard = self.0.machine.lock().await;
+        if position.last_log_id <= lock(&self.0.state).actual.last_log_id {
+            drop((saving, guard));
+            return self.checkpoint().await;
+        }
+        let machine = guard.as_mut().ok_or_else(stopped)?;
+        machine
+            .install(from, manifest, encode_mark(position))
+            .await?;
+        let mut state = lock(&self.0.state);
+        state.actual = position.clone();
+        state.durable = position.last_log_id;
+        self.0.applied.send_replace(index_of(position));
+        Ok(())
+    }
+
+    /// Drops the machine once it is at rest.
+    pub async fn close(&self) {
+        let _saving = self.0.saving.lock().await;
+        self.0.machine.lock().await.take();
+    }
+
+    /// Notes that an entry has been applied, with the membership that it set.
+    fn advance(&self, id: LogId, membership: Option<alias::StoredMembershipOf<Types>>) {
+        let state = &mut *lock(&self.0.state);
+        for position in [&mut state.told, &mut state.actual] {
+            if position.last_log_id < Some(id) {
+                position.last_log_id = Some(id);
+                if let Some(membership) = &membership {
+                    position.last_membership = membership.clone();
+                }
+            }
+        }
+        self.0.applied.send_replace(index_of(&state.actual));
+    }
+
+    /// Outlasts a failing disk, because Raft would take an error as fatal.
+    async fn apply_run(&self, run: Run) -> io::Result<()> {
+        let id_of = |entry: &Entry| log_id(entry.term, entry.index);
+        let mut rest = run.entries.as_slice();
+        let mut responders = run.responders.into_iter();
+        while !rest.is_empty() {
+            let mut guard = self.0.machine.lock().await;
+            let machine = guard.as_mut().ok_or_else(stopped)?;
+            let actual = lock(&self.0.state).actual.last_log_id;
+            let installed = rest.partition_point(|entry| Some(id_of(entry)) <= actual);
+            responders.by_ref().take(installed).for_each(drop);
+            let fresh = &rest[installed..];
+            let mut answers = Vec::with_capacity(fresh.len());
+            let mut outcome = Ok(());
+            if !fresh.is_empty() {
+                outcome = machine.apply(fresh, &mut answers).await;
+            }
+            if answers.len() > fresh.len() || (outcome.is_ok() && answers.len() < fresh.len()) {
+                return Err(io::Error::other("the machine must answer each entry once"));
+            }
+            let done;
+            (done, rest) = rest.split_at(installed + answers.len());
+            if let Some(last) = done.last() {
+                self.advance(id_of(last), None);
+            }
+            drop(guard);
+            self.set_trouble(outcome.as_ref().err());
+            for (answer, responder) in answers.into_iter().zip(responders.by_ref()) {
+                if let Some(responder) = responder {
+                    responder.send(answer);
+                }
+            }
+            if outcome.is_err() {
+                let pause = tokio::time::sleep(DISK_RETRY);
+                self.0
+                    .stop
+                    .run_until_cancelled(pause)
+                    .await
+                    .ok_or_else(stopped)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn set_trouble(&self, error: Option<&io::Error>) {
+        let trouble = error.map(|error| format!("the disk cannot be written: {error}"));
+        let mut state = lock(&self.0.state);
+        if let (None, Some(text)) = (&state.trouble, &trouble) {
+            tracing::error!("{text}");
+        }
+        state.trouble = trouble;
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            meta: lock(&self.0.state).told.clone(),
+            snapshot: (),
+        }
+    }
+}
+
+impl RaftStateMachine<Types> for Applier {
+    type SnapshotData = ();
+    type SnapshotBuilder = Built;
+
+    async fn applied_state(
+        &mut self,
+    ) -> io::Result<(Option<LogId>, alias::StoredMembershipOf<Types>)> {
+        let position = self.snapshot().meta;
+        Ok((position.last_log_id, position.last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        let mut run = Run::default();
+        while let Some((entry, responder)) = entries.next().await.transpose()? {
+            let id = entry.log_id;
+            run.bytes += weight(&entry);
+            let membership = match entry.payload {
+                EntryPayload::Normal(command) => {
+                    let (index, term) = (id.index, id.leader_id.term);
+                    run.entries.push(Entry {
+                        index,
+                        term,
+                        command: command.0,
+                    });
+                    run.responders.push(responder);
+                    if run.bytes >= RUN_BYTES {
+                        self.apply_run(std::mem::take(&mut run)).await?;
+                    }
+                    continue;
+                }
+                EntryPayload::Blank => None,
+                EntryPayload::Membership(members) => Some(StoredMembership::new(Some(id), members)),
+            };
+            self.apply_run(std::mem::take(&mut run)).await?;
+            self.advance(id, membership);
+            if let Some(responder) = responder {
+                responder.send(Bytes::new());
+            }
+        }
+        self.apply_run(run).await
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Built {
+        Built(self.snapshot())
+    }
+
+    /// Raft hears of a snapshot only after [`Applier::install`] has brought the machine there.
+    async fn install_snapshot(&mut self, position: &Position, (): ()) -> io::Result<()> {
+        lock(&self.0.state).told = position.clone();
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(Some(self.snapshot()).filter(|snapshot| snapshot.meta.last_log_id.is_some()))
+    }
+}
+
+/// Whatever has been applied can be sent, so there is nothing to build.
+pub(super) struct Built(Snapshot);
+
+impl RaftSnapshotBuilder<Types> for Built {
+    type SnapshotData = ();
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        Ok(self.0.clone())
+    }
+}

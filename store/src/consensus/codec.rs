@@ -1,0 +1,263 @@
+//! Raft's values as bytes, the same on the wire, in the write-ahead log and in checkpoints.
+//!
+//! ```text
+//! integers    little-endian
+//! option      0 | 1, value
+//! list        count u32, values
+//! bytes       length u32, bytes
+//! log id      term u64, index u64
+//! vote        term u64, store u64, committed u8
+//! membership  list of lists of voters u64, list of all members u64
+//! entry       log id, then 0 (blank) | 1, list of bytes | 2, membership
+//! position    option of log id, option of the membership's log id, membership
+//! mark        version u8 = 1, position
+//! ```
+
+use std::collections::BTreeSet;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use openraft::{EntryPayload, StoredMembership};
+
+use super::types::{Command, LogEntry, LogId, Membership, Position, Vote, log_id};
+use crate::Pieces;
+
+/// Smaller pieces cost less to copy than to keep apart.
+const SHARE_FROM: usize = 2048;
+const MARK_VERSION: u8 = 1;
+/// Far beyond any real term or index, and far enough from the end that sums cannot overflow.
+const MAX_COUNTER: u64 = 1 << 62;
+
+/// Builds a message that shares the large pieces put in it.
+#[derive(Default)]
+pub(super) struct Encoder {
+    pieces: Pieces,
+    tail: BytesMut,
+}
+
+impl Encoder {
+    pub fn put(&mut self, value: &impl Wire) -> &mut Self {
+        value.put(self);
+        self
+    }
+
+    pub fn put_list<'a, T: Wire + 'a>(&mut self, values: impl ExactSizeIterator<Item = &'a T>) {
+        self.put(&(values.len() as u32));
+        values.for_each(|value| value.put(self));
+    }
+
+    fn cut(&mut self) {
+        if !self.tail.is_empty() {
+            self.pieces.push(self.tail.split().freeze());
+        }
+    }
+
+    pub fn finish(&mut self) -> Pieces {
+        self.cut();
+        std::mem::take(&mut self.pieces)
+    }
+}
+
+pub(super) trait Wire: Sized {
+    fn put(&self, out: &mut Encoder);
+    /// `None` if the input is malformed.
+    fn take(input: &mut Bytes) -> Option<Self>;
+}
+
+pub(super) fn take<T: Wire>(input: &mut Bytes) -> Option<T> {
+    T::take(input)
+}
+
+pub(super) fn encode(value: &impl Wire) -> Pieces {
+    Encoder::default().put(value).finish()
+}
+
+/// Reads a value that fills `input`.
+pub(super) fn decode<T: Wire>(mut input: Bytes) -> Option<T> {
+    take(&mut input).filter(|_| input.is_empty())
+}
+
+pub(super) fn encode_mark(position: &Position) -> Bytes {
+    let pieces = Encoder::default().put(&MARK_VERSION).put(position).finish();
+    pieces.concat().into()
+}
+
+pub(super) fn decode_mark(mut mark: Bytes) -> Option<Position> {
+    take::<u8>(&mut mark).filter(|version| *version == MARK_VERSION)?;
+    decode(mark)
+}
+
+macro_rules! integer {
+    ($type:ty, $put:ident, $get:ident) => {
+        impl Wire for $type {
+            fn put(&self, out: &mut Encoder) {
+                out.tail.$put(*self);
+            }
+
+            fn take(input: &mut Bytes) -> Option<Self> {
+                input.$get().ok()
+            }
+        }
+    };
+}
+
+integer!(u8, put_u8, try_get_u8);
+integer!(u32, put_u32_le, try_get_u32_le);
+integer!(u64, put_u64_le, try_get_u64_le);
+
+fn take_counter(input: &mut Bytes) -> Option<u64> {
+    take(input).filter(|counter| *counter < MAX_COUNTER)
+}
+
+impl Wire for bool {
+    fn put(&self, out: &mut Encoder) {
+        out.put(&u8::from(*self));
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        u8::take(input)
+            .filter(|byte| *byte < 2)
+            .map(|byte| byte == 1)
+    }
+}
+
+impl<T: Wire> Wire for Option<T> {
+    fn put(&self, out: &mut Encoder) {
+        out.put(&self.is_some());
+        if let Some(value) = self {
+            out.put(value);
+        }
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        if take(input)? {
+            take(input).map(Some)
+        } else {
+            Some(None)
+        }
+    }
+}
+
+impl<T: Wire> Wire for Vec<T> {
+    fn put(&self, out: &mut Encoder) {
+        out.put_list(self.iter());
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        // Collecting options reserves nothing, so a false count costs no memory.
+        (0..u32::take(input)?).map(|_| take(input)).collect()
+    }
+}
+
+impl Wire for BTreeSet<u64> {
+    fn put(&self, out: &mut Encoder) {
+        out.put_list(self.iter());
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        take::<Vec<u64>>(input).map(Self::from_iter)
+    }
+}
+
+impl Wire for Bytes {
+    fn put(&self, out: &mut Encoder) {
+        out.put(&(self.len() as u32));
+        if self.len() < SHARE_FROM {
+            out.tail.put_slice(self);
+        } else {
+            out.cut();
+            out.pieces.push(self.clone());
+        }
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        let length = u32::take(input)? as usize;
+        (length <= input.len()).then(|| input.split_to(length))
+    }
+}
+
+impl Wire for String {
+    fn put(&self, out: &mut Encoder) {
+        out.put(&Bytes::from(self.clone()));
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        Self::from_utf8(take::<Bytes>(input)?.into()).ok()
+    }
+}
+
+impl Wire for LogId {
+    fn put(&self, out: &mut Encoder) {
+        out.put(&self.leader_id.term).put(&self.index);
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        Some(log_id(take_counter(input)?, take_counter(input)?))
+    }
+}
+
+impl Wire for Vote {
+    fn put(&self, out: &mut Encoder) {
+        let leader = &self.leader_id;
+        out.put(&leader.term)
+            .put(&leader.voted_for)
+            .put(&self.committed);
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        let mut vote = Self::new(take_counter(input)?, take(input)?);
+        vote.committed = take(input)?;
+        Some(vote)
+    }
+}
+
+impl Wire for Membership {
+    fn put(&self, out: &mut Encoder) {
+        let members: Vec<u64> = self.nodes().map(|(id, _)| *id).collect();
+        out.put(self.get_joint_config()).put(&members);
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        Some(Self::new_with_defaults(
+            take(input)?,
+            take::<Vec<u64>>(input)?,
+        ))
+    }
+}
+
+impl Wire for LogEntry {
+    fn put(&self, out: &mut Encoder) {
+        out.put(&self.log_id);
+        match &self.payload {
+            EntryPayload::Blank => out.put(&0u8),
+            EntryPayload::Normal(command) => out.put(&1u8).put(&command.0),
+            EntryPayload::Membership(membership) => out.put(&2u8).put(membership),
+        };
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        let log_id = take(input)?;
+        let payload = match u8::take(input)? {
+            0 => EntryPayload::Blank,
+            1 => EntryPayload::Normal(Command(take(input)?)),
+            2 => EntryPayload::Membership(take(input)?),
+            _ => return None,
+        };
+        Some(Self { log_id, payload })
+    }
+}
+
+impl Wire for Position {
+    fn put(&self, out: &mut Encoder) {
+        let stored = &self.last_membership;
+        out.put(&self.last_log_id)
+            .put(stored.log_id())
+            .put(stored.membership());
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        Some(Self {
+            last_log_id: take(input)?,
+            last_membership: StoredMembership::new(take(input)?, take(input)?),
+        })
+    }
+}

@@ -1,0 +1,372 @@
+//! The handle of one Raft group.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{self, BoxFuture};
+use openraft::async_runtime::WatchReceiver;
+use openraft::errors::{ClientWriteError, InitializeError, LinearizableReadError, RaftError};
+use openraft::impls::ProgressResponder;
+use openraft::raft::ClientWriteResult;
+use openraft::{ChangeMembers, EmptyNode, Instant, ReadPolicy, ServerState};
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::applier::Applier;
+use super::codec::decode_mark;
+use super::log_store::LogStore;
+use super::network::{Network, Troubles};
+use super::types::{Command, DISK_RETRY, Position, Raft, Types, config};
+use super::wal::Wal;
+use super::{
+    Applied, Follower, GroupId, MAX_COMMAND, Machine, Progress, Refusal, Status, keeper, lock,
+};
+use crate::{Error, Pieces, StoreId};
+
+/// An install can hold up a checkpoint for hours.
+const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) type Proposal = (Command, ProgressResponder<Types, ClientWriteResult<Types>>);
+
+/// Nothing here has a deadline, and every future may be dropped.
+#[derive(Clone)]
+pub(crate) struct Group(pub(super) Arc<Inner>);
+
+pub(super) struct Inner {
+    id: GroupId,
+    pub me: StoreId,
+    pub raft: Raft,
+    pub wal: Wal,
+    pub applier: Applier,
+    pub troubles: Troubles,
+    pub status: watch::Sender<Status>,
+    proposals: mpsc::UnboundedSender<Proposal>,
+    pub stop: CancellationToken,
+}
+
+impl Group {
+    pub(super) async fn start(
+        store: &super::Inner,
+        id: GroupId,
+        machine: Box<dyn Machine>,
+        mark: Option<Bytes>,
+    ) -> Result<Self, Error> {
+        let failed = |cause: String| Error::Disk(format!("cannot start group {id}: {cause}"));
+        let position = mark
+            .map_or(Some(Position::default()), decode_mark)
+            .ok_or_else(|| failed("its checkpoint has an unknown format".into()))?;
+        store
+            .wal
+            .resume(store.me.0, id, position.last_log_id)
+            .map_err(failed)?;
+        let stop = store.stop.child_token();
+        let applier = Applier::new(machine, position, stop.clone());
+        let troubles = Troubles::default();
+        let network = Network {
+            group: id,
+            transport: store.transport.clone(),
+            applier: applier.clone(),
+            troubles: troubles.clone(),
+        };
+        let log = LogStore {
+            wal: store.wal.clone(),
+            group: id,
+            stop: stop.clone(),
+        };
+        let raft = Raft::new(
+            store.me.0,
+            Arc::new(config()),
+            network,
+            log,
+            applier.clone(),
+        )
+        .await
+        .map_err(|error| failed(error.to_string()))?;
+        let (proposals, queue) = mpsc::unbounded_channel();
+        let group = Self(Arc::new(Inner {
+            id,
+            me: store.me,
+            raft,
+            wal: store.wal.clone(),
+            applier,
+            troubles,
+            status: watch::Sender::default(),
+            proposals,
+            stop,
+        }));
+        keeper::start(group.clone(), queue).await;
+        Ok(group)
+    }
+
+    pub fn id(&self) -> GroupId {
+        self.0.id
+    }
+
+    /// Founds the group and campaigns. It does nothing to a group that has been founded.
+    pub async fn initialize(&self, voters: BTreeSet<StoreId>) -> Result<(), Refusal> {
+        match self
+            .unless_troubled(self.0.raft.initialize(raw(&voters)))
+            .await?
+        {
+            Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
+            Err(RaftError::APIError(error)) => Err(Refusal::Invalid(error.to_string())),
+            Err(RaftError::Fatal(_)) => Err(Refusal::Unknown),
+        }
+    }
+
+    /// Queues a command before it returns, and answers once that has been applied here.
+    /// The caller bounds what it has in flight.
+    pub fn propose(&self, command: Pieces) -> BoxFuture<'static, Result<Applied, Refusal>> {
+        let command = Command(command);
+        if let Err(refusal) = self.admit(&command) {
+            return future::ready(Err(refusal)).boxed();
+        }
+        let (responder, outcome) = ProgressResponder::complete_only();
+        // If the group has stopped, the dropped responder says so.
+        self.0.proposals.send((command, responder)).ok();
+        let group = self.clone();
+        Box::pin(async move {
+            let outcome = group.unless_troubled(outcome).await?;
+            let written = outcome
+                .map_err(|_| Refusal::Unknown)?
+                .map_err(|error| group.refusal(error))?;
+            Ok(Applied {
+                index: written.log_id.index,
+                answer: written.data,
+            })
+        })
+    }
+
+    fn admit(&self, command: &Command) -> Result<(), Refusal> {
+        let size: usize = command.0.iter().map(Bytes::len).sum();
+        if size > MAX_COMMAND {
+            return Err(Refusal::Invalid(format!(
+                "a write of {size} bytes exceeds the limit of {MAX_COMMAND}"
+            )));
+        }
+        match self.trouble() {
+            Some(trouble) if self.0.raft.is_leader() => Err(Refusal::Disk(trouble)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Waits, on the leader, until every voter has synced `index`.
+    pub async fn synced_everywhere(&self, index: u64) -> Result<(), Refusal> {
+        let mut metrics = self.0.raft.metrics();
+        let waiting = async {
+            loop {
+                {
+                    let metrics = metrics.borrow_watched();
+                    let matched = metrics.replication.as_ref().ok_or(Refusal::Unknown)?;
+                    let has =
+                        |voter| matches!(matched.get(&voter), Some(Some(id)) if id.index >= index);
+                    if metrics.membership_config.voter_ids().all(has) {
+                        return Ok(());
+                    }
+                }
+                metrics.changed().await.map_err(|_| Refusal::Unknown)?;
+            }
+        };
+        self.unless_troubled(waiting).await?
+    }
+
+    /// Confirms leadership. A read is linearizable on any replica that has applied the answer.
+    pub async fn read_index(&self) -> Result<u64, Refusal> {
+        let confirmed = self.0.raft.get_read_linearizer(ReadPolicy::ReadIndex);
+        match self.unless_stopped(confirmed).await? {
+            Ok(linearizer) => Ok(linearizer.read_log_id().index()),
+            Err(RaftError::APIError(LinearizableReadError::ForwardToLeader(forward))) => {
+                Err(self.not_leader(forward.leader_id))
+            }
+            Err(_) => Err(Refusal::NotLeader(None)),
+        }
+    }
+
+    /// Waits until `index` has been applied here.
+    pub async fn applied(&self, index: u64) -> Result<(), Refusal> {
+        let mut applied = self.applied_index();
+        let waiting = async { applied.wait_for(|applied| *applied >= index).await.is_ok() };
+        let has_come = self.unless_troubled(waiting).await?;
+        has_come.then_some(()).ok_or(Refusal::Unknown)
+    }
+
+    /// Waits, on the leader, until the machine holds everything acknowledged before the call.
+    pub async fn read_barrier(&self) -> Result<u64, Refusal> {
+        let index = self.read_index().await?;
+        self.applied(index).await.map(|()| index)
+    }
+
+    pub fn status(&self) -> watch::Receiver<Status> {
+        self.0.status.subscribe()
+    }
+
+    pub fn applied_index(&self) -> watch::Receiver<u64> {
+        self.0.applier.applied()
+    }
+
+    /// `None` unless this store leads.
+    pub fn progress(&self) -> Option<Progress> {
+        let metrics = self.0.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let heard = metrics
+            .heartbeat
+            .as_ref()
+            .filter(|_| metrics.state == ServerState::Leader)?;
+        let others = metrics
+            .replication
+            .iter()
+            .flatten()
+            .filter(|(id, _)| **id != self.0.me.0);
+        let followers = others.map(|(id, matched)| {
+            let follower = Follower {
+                matched: matched.map(|id| id.index),
+                silent_for: heard
+                    .get(id)
+                    .and_then(Option::as_ref)
+                    .map(|at| at.elapsed()),
+            };
+            (StoreId(*id), follower)
+        });
+        Some(Progress {
+            last_index: metrics.last_log_index.unwrap_or(0),
+            followers: followers.collect(),
+        })
+    }
+
+    /// Returns when the change is committed, which is before the learner has caught up.
+    pub async fn add_learner(&self, store: StoreId) -> Result<(), Refusal> {
+        self.change(ChangeMembers::AddNodes(BTreeMap::from([(
+            store.0,
+            EmptyNode {},
+        )])))
+        .await
+    }
+
+    /// New voters must be learners, and former ones become learners.
+    pub async fn set_voters(&self, voters: BTreeSet<StoreId>) -> Result<(), Refusal> {
+        self.change(ChangeMembers::ReplaceAllVoters(raw(&voters)))
+            .await
+    }
+
+    pub async fn remove_learner(&self, store: StoreId) -> Result<(), Refusal> {
+        self.change(ChangeMembers::RemoveNodes(BTreeSet::from([store.0])))
+            .await
+    }
+
+    async fn change(&self, change: ChangeMembers<u64, EmptyNode>) -> Result<(), Refusal> {
+        match self
+            .unless_troubled(self.0.raft.change_membership(change, true))
+            .await?
+        {
+            Ok(_) => Ok(()),
+            Err(RaftError::APIError(error)) => Err(self.refusal(error)),
+            Err(RaftError::Fatal(_)) => Err(Refusal::Unknown),
+        }
+    }
+
+    /// Does nothing unless `to` is another voter, whose disk works.
+    pub async fn transfer_leadership(&self, to: StoreId) {
+        let is_fit = self.0.status.borrow().voters.contains(&to)
+            && !lock(&self.0.troubles).contains_key(&to.0);
+        if is_fit && to != self.0.me {
+            self.0.raft.trigger().transfer_leader(to.0).await.ok();
+        }
+    }
+
+    /// Stands for election now. It does not unseat a leader that a majority still hears.
+    pub async fn campaign(&self) {
+        self.0.raft.trigger().elect(true).await.ok();
+    }
+
+    /// Makes the machine durable, and gives up the log that every follower has.
+    pub async fn checkpoint(&self) -> Result<(), Refusal> {
+        let group = self.clone();
+        // In a task, so that a caller who gives up cannot make two checkpoints overlap.
+        let task = tokio::spawn(async move {
+            let saved = group.0.applier.checkpoint().await;
+            saved.map_err(|error| Refusal::Disk(format!("cannot write a checkpoint: {error}")))?;
+            let purged = keeper::purge(&group, group.0.applier.durable(), None);
+            group.unless_stopped(purged).await
+        });
+        task.await.unwrap_or(Err(Refusal::Unknown))
+    }
+
+    /// Stops with a checkpoint, so that the next start has nothing to apply again.
+    pub(super) async fn close(&self) {
+        if !matches!(
+            tokio::time::timeout(CLOSING_PATIENCE, self.checkpoint()).await,
+            Ok(Ok(()))
+        ) {
+            tracing::debug!("group {} stops without a checkpoint", self.id());
+        }
+        self.stop().await;
+    }
+
+    pub(super) async fn stop(&self) {
+        self.0.stop.cancel();
+        self.status().wait_for(|status| status.stopped).await.ok();
+    }
+
+    /// Why this store cannot take entries just now.
+    pub(super) fn own_trouble(&self) -> Option<String> {
+        self.0.wal.trouble().or_else(|| self.0.applier.trouble())
+    }
+
+    /// Why the group cannot: this store's disk, or those of so many that no majority is left.
+    fn trouble(&self) -> Option<String> {
+        self.own_trouble().or_else(|| {
+            let troubles = lock(&self.0.troubles);
+            let status = self.0.status.borrow();
+            let voters = &status.voters;
+            let texts: Vec<_> = voters.iter().filter_map(|id| troubles.get(&id.0)).collect();
+            let blocks = status.leader == Some(self.0.me) && texts.len() * 2 >= voters.len();
+            texts
+                .first()
+                .filter(|_| blocks)
+                .map(|text| format!("on another broker, {text}"))
+        })
+    }
+
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+        self.0
+            .stop
+            .run_until_cancelled(work)
+            .await
+            .ok_or(Refusal::Unknown)
+    }
+
+    /// Gives up on `work` when it is held up by a disk.
+    async fn unless_troubled<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            if let Ok(outcome) = tokio::time::timeout(DISK_RETRY * 2, &mut work).await {
+                return Ok(outcome);
+            }
+            if self.0.stop.is_cancelled() {
+                return Err(Refusal::Unknown);
+            }
+            if let Some(trouble) = self.trouble() {
+                return Err(Refusal::Disk(trouble));
+            }
+        }
+    }
+
+    fn not_leader(&self, leader: Option<u64>) -> Refusal {
+        Refusal::NotLeader(leader.map(StoreId).filter(|leader| *leader != self.0.me))
+    }
+
+    fn refusal(&self, error: ClientWriteError<Types>) -> Refusal {
+        match error {
+            ClientWriteError::ForwardToLeader(forward) => self.not_leader(forward.leader_id),
+            ClientWriteError::LogEntryDiscarded(_) => Refusal::Unknown,
+            other => Refusal::Invalid(other.to_string()),
+        }
+    }
+}
+
+fn raw(stores: &BTreeSet<StoreId>) -> BTreeSet<u64> {
+    stores.iter().map(|store| store.0).collect()
+}

@@ -1,0 +1,223 @@
+//! A group's task: it feeds in proposals, publishes the status, and keeps the log short.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use openraft::ServerState;
+use openraft::async_runtime::WatchReceiver;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use super::group::Proposal;
+use super::{Group, Status, lock};
+use crate::StoreId;
+
+const TICK: Duration = Duration::from_millis(500);
+
+/// How much log is kept: an entry goes when it is this old, or this many files back.
+struct Keep {
+    ticks: usize,
+    files: u64,
+}
+
+const USUALLY: Keep = Keep {
+    ticks: 20,
+    files: 4,
+};
+/// Beyond this, a follower is sent a snapshot.
+const FOR_A_FOLLOWER: Keep = Keep {
+    ticks: 50,
+    files: 16,
+};
+/// A leader whose disk has failed for this long hands over.
+const TROUBLED_TICKS: u32 = 3;
+/// A follower heard within this time is taken to be up.
+const LATELY: Duration = Duration::from_secs(1);
+
+/// Returns once the status tells what was recovered.
+pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Proposal>) {
+    // Raft reports before it takes its first request.
+    group.0.raft.with_raft_state(|_| ()).await.ok();
+    publish(&group);
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            () = group.0.stop.cancelled() => {}
+            () = feed(&group, proposals) => {}
+            () = follow(&group) => {}
+            () = shorten_log(&group) => {}
+            () = mind_disk(&group) => {}
+        }
+        if let Err(error) = &group.0.raft.metrics().borrow_watched().running_state
+            && !group.0.stop.is_cancelled()
+        {
+            tracing::error!(
+                "group {} has stopped until this broker restarts: {error}",
+                group.id()
+            );
+        }
+        group.0.stop.cancel();
+        group.0.raft.shutdown().await.ok();
+        group.0.applier.close().await;
+        group.0.status.send_modify(|status| {
+            (status.leader, status.leading, status.stopped) = (None, false, true);
+        });
+    });
+}
+
+async fn feed(group: &Group, mut proposals: mpsc::UnboundedReceiver<Proposal>) {
+    while let Some((command, responder)) = proposals.recv().await {
+        // Followers can commit without the leader's disk, which must not fall behind for ever.
+        while group.0.wal.is_backed_up() {
+            sleep(Duration::from_millis(2)).await;
+        }
+        if group
+            .0
+            .raft
+            .client_write_ff(command, Some(responder))
+            .await
+            .is_err()
+        {
+            return;
+        }
+    }
+}
+
+/// Keeps the status true until Raft stops.
+async fn follow(group: &Group) {
+    let (mut seldom, mut often) = (group.0.raft.server_metrics(), group.0.raft.metrics());
+    loop {
+        let is_taking_office = publish(group);
+        let changed = if is_taking_office {
+            often.changed().await
+        } else {
+            seldom.changed().await
+        };
+        if changed.is_err() {
+            return;
+        }
+    }
+}
+
+/// Says whether this store leads but has yet to apply an entry of its term.
+fn publish(group: &Group) -> bool {
+    let applied = group.0.raft.metrics().borrow_watched().last_applied;
+    let metrics = group.0.raft.server_metrics().borrow_watched().clone();
+    let membership = metrics.membership_config.membership();
+    let term = metrics.vote.leader_id.term;
+    let leads = metrics.state == ServerState::Leader;
+    let status = Status {
+        leader: metrics.current_leader.map(StoreId),
+        term,
+        leading: leads && applied.is_some_and(|id| id.leader_id.term == term),
+        voters: membership.voter_ids().map(StoreId).collect(),
+        learners: membership.learner_ids().map(StoreId).collect(),
+        joint: membership.get_joint_config().len() > 1,
+        stopped: false,
+    };
+    let is_taking_office = leads && !status.leading;
+    if !leads {
+        lock(&group.0.troubles).clear();
+    }
+    group
+        .0
+        .status
+        .send_if_modified(|old| std::mem::replace(old, status) != *old);
+    is_taking_office
+}
+
+async fn shorten_log(group: &Group) {
+    // The applied index at each tick, newest first.
+    let mut history = VecDeque::new();
+    let applied = group.applied_index();
+    let mut has_failed = false;
+    loop {
+        sleep(TICK).await;
+        let now = *applied.borrow();
+        history.push_front(now);
+        history.truncate(FOR_A_FOLLOWER.ticks + 1);
+        let beyond = |keep: Keep| {
+            let crowded = group.0.wal.last_behind(group.id(), keep.files);
+            history
+                .get(keep.ticks)
+                .copied()
+                .max(crowded)
+                .min(Some(now))
+                .filter(|index| *index > 0)
+        };
+        let (due, overdue) = (beyond(USUALLY), beyond(FOR_A_FOLLOWER));
+        if group.0.applier.durable() < due {
+            let outcome = group.0.applier.checkpoint().await;
+            if let (Err(error), false) = (&outcome, has_failed) {
+                tracing::warn!("cannot write a checkpoint of group {}: {error}", group.id());
+            }
+            has_failed = outcome.is_err();
+        }
+        purge(group, due, overdue).await;
+    }
+}
+
+/// Purges up to `due`, but past `overdue` only what all followers have, and never past the
+/// checkpoint.
+pub(super) async fn purge(group: &Group, due: Option<u64>, overdue: Option<u64>) {
+    let mut last = due.min(group.0.applier.durable());
+    for follower in group
+        .progress()
+        .iter()
+        .flat_map(|progress| progress.followers.values())
+    {
+        last = last.min(follower.matched.max(overdue));
+    }
+    let purged = group.0.wal.head(group.id()).purged.map(|id| id.index);
+    let Some(last) = last.filter(|_| last > purged) else {
+        return;
+    };
+    // Raft purges only what it believes to be in a snapshot.
+    let raft = &group.0.raft;
+    raft.trigger().snapshot().await.ok();
+    let waiting = raft.wait(Some(TICK));
+    let covered = waiting.metrics(
+        |now| now.snapshot.is_some_and(|id| id.index >= last),
+        "snapshot",
+    );
+    if covered.await.is_ok() {
+        raft.trigger().purge_log(last).await.ok();
+    }
+}
+
+/// Keeps a store whose disk fails from leading, if a majority can do without it.
+async fn mind_disk(group: &Group) {
+    let mut troubled_ticks = 0;
+    loop {
+        sleep(TICK).await;
+        let is_troubled = group.own_trouble().is_some();
+        group
+            .0
+            .raft
+            .runtime_config()
+            .elect(group.0.wal.trouble().is_none());
+        troubled_ticks = if is_troubled { troubled_ticks + 1 } else { 0 };
+        if troubled_ticks >= TROUBLED_TICKS {
+            troubled_ticks = 0;
+            if let Some(heir) = heir(group) {
+                group.transfer_leadership(heir).await;
+            }
+        }
+    }
+}
+
+fn heir(group: &Group) -> Option<StoreId> {
+    let progress = group.progress()?;
+    let voters = group.0.status.borrow().voters.clone();
+    let troubles = lock(&group.0.troubles);
+    let is_fit = |id: &&StoreId| {
+        !troubles.contains_key(&id.0)
+            && progress.followers.get(id).is_some_and(|follower| {
+                follower.matched == Some(progress.last_index)
+                    && follower.silent_for.is_some_and(|silence| silence < LATELY)
+            })
+    };
+    let fit: Vec<_> = voters.iter().filter(is_fit).collect();
+    let heir = fit.get(group.id() as usize % fit.len().max(1))?;
+    (fit.len() * 2 > voters.len()).then_some(**heir)
+}

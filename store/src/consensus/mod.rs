@@ -1,0 +1,142 @@
+//! Raft groups that share one write-ahead log. Only this module names openraft.
+
+mod applier;
+mod calls;
+mod codec;
+mod group;
+mod keeper;
+mod log_store;
+mod model;
+mod network;
+mod serve;
+#[cfg(test)]
+mod tests;
+mod types;
+mod wal;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, join_all};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use trefoil_log::Disk;
+
+pub(crate) use self::group::Group;
+pub(crate) use self::model::*;
+use self::wal::Wal;
+pub(crate) use crate::runner::Runner;
+use crate::{Error, Pieces, StoreId};
+
+/// A store's Raft groups. Dropping the last handle stops them as a crash would.
+#[derive(Clone)]
+pub(crate) struct Consensus(Arc<Inner>);
+
+struct Inner {
+    me: StoreId,
+    wal: Wal,
+    transport: Arc<dyn Transport>,
+    groups: Mutex<BTreeMap<GroupId, Group>>,
+    /// The groups that have run before. Held while one starts or stops.
+    changing: tokio::sync::Mutex<BTreeSet<GroupId>>,
+    stop: CancellationToken,
+    _stop_on_drop: DropGuard,
+}
+
+impl Consensus {
+    /// Recovers the write-ahead log in `folder`, and refuses one that has lost synced data.
+    pub async fn open(
+        me: StoreId,
+        disk: Arc<dyn Disk>,
+        runner: Runner,
+        folder: PathBuf,
+        transport: Arc<dyn Transport>,
+    ) -> Result<Self, Error> {
+        let stop = CancellationToken::new();
+        let wal = Wal::open(disk, runner, folder, stop.clone()).await?;
+        Ok(Self(Arc::new(Inner {
+            me,
+            wal,
+            transport,
+            groups: Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
+            _stop_on_drop: stop.clone().drop_guard(),
+            stop,
+        })))
+    }
+
+    pub fn me(&self) -> StoreId {
+        self.0.me
+    }
+
+    /// Starts a group whose machine was restored from the checkpoint that holds `mark`.
+    pub async fn start(
+        &self,
+        id: GroupId,
+        machine: Box<dyn Machine>,
+        mark: Option<Bytes>,
+    ) -> Result<Group, Error> {
+        let mut have_run = self.0.changing.lock().await;
+        if self.group(id).is_some() {
+            return Err(Error::Invalid(format!("group {id} is already running")));
+        }
+        // Raft takes whatever it finds in the log as synced.
+        if !have_run.insert(id) {
+            self.0.wal.flush().await.map_err(Error::Disk)?;
+        }
+        let group = Group::start(&self.0, id, machine, mark).await?;
+        lock(&self.0.groups).insert(id, group.clone());
+        Ok(group)
+    }
+
+    pub fn group(&self, id: GroupId) -> Option<Group> {
+        lock(&self.0.groups).get(&id).cloned()
+    }
+
+    /// Stops a group without a checkpoint and drops its machine. It can be started again.
+    pub async fn stop(&self, id: GroupId) {
+        let _changing = self.0.changing.lock().await;
+        let group = lock(&self.0.groups).remove(&id);
+        if let Some(group) = group {
+            group.stop().await;
+        }
+    }
+
+    /// Stops a group and forgets its log. The vote is kept, so it never votes twice in a term.
+    pub async fn erase(&self, id: GroupId) -> Result<(), Error> {
+        let _changing = self.0.changing.lock().await;
+        let group = lock(&self.0.groups).remove(&id);
+        if let Some(group) = group {
+            group.stop().await;
+        }
+        self.0.wal.erase(id);
+        self.0.wal.flush().await.map_err(Error::Disk)
+    }
+
+    /// Answers a peer's call, which takes its place in order before this returns.
+    pub fn answer(&self, request: Bytes) -> BoxFuture<'static, Pieces> {
+        serve::answer(self, request)
+    }
+
+    /// Why the write-ahead log cannot be written just now.
+    pub fn disk_trouble(&self) -> Option<String> {
+        self.0.wal.trouble()
+    }
+
+    /// Checkpoints and stops every group.
+    pub async fn shutdown(&self) {
+        let _changing = self.0.changing.lock().await;
+        let groups = std::mem::take(&mut *lock(&self.0.groups));
+        join_all(groups.values().map(Group::close)).await;
+        // The second, empty batch proves to the next start that the first was synced.
+        if self.0.wal.flush().await.is_ok() {
+            self.0.wal.flush().await.ok();
+        }
+        self.0.stop.cancel();
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,129 @@
+//! What the rest of the store sees of a Raft group.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use crate::{Error, Lane, Pieces, StoreId, Unreachable};
+
+pub(crate) type GroupId = u32;
+
+/// The first byte of Raft's calls between stores.
+pub(crate) const CALL: u8 = 1;
+
+/// The most bytes in one proposal.
+pub(crate) const MAX_COMMAND: usize = 64 << 20;
+
+/// Reaches the other stores.
+pub(crate) trait Transport: Send + Sync + 'static {
+    /// Queued before it returns, and in order on each lane. It has no deadline.
+    fn call(
+        &self,
+        to: StoreId,
+        lane: Lane,
+        request: Pieces,
+    ) -> BoxFuture<'static, Result<Bytes, Unreachable>>;
+}
+
+/// Why a group did not do what was asked.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    /// Nothing was stored, so the request may go to the leader, who is named if known.
+    NotLeader(Option<StoreId>),
+    /// Leadership was lost or the group stopped. The request may yet be committed.
+    Unknown,
+    /// A disk is full or failing. The request may yet be committed.
+    Disk(String),
+    Invalid(String),
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::NotLeader(_) => {
+                Self::Unavailable("storage has no leader that a majority follows".into())
+            }
+            Refusal::Unknown => Self::Unavailable(
+                "storage changed its leader, so the request may or may not have been stored".into(),
+            ),
+            Refusal::Disk(text) => Self::Disk(text),
+            Refusal::Invalid(text) => Self::Invalid(text),
+        }
+    }
+}
+
+/// A proposal that was committed, and what the machine made of it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Applied {
+    pub index: u64,
+    pub answer: Bytes,
+}
+
+/// A group as this store knows it. It does not change with each entry.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Status {
+    pub leader: Option<StoreId>,
+    /// A term has at most one leader.
+    pub term: u64,
+    /// This store leads, and has applied everything from earlier terms.
+    pub leading: bool,
+    /// The latest in the log: of both sets during a change, and none before initialization.
+    pub voters: BTreeSet<StoreId>,
+    pub learners: BTreeSet<StoreId>,
+    /// A change of voters is half done.
+    pub joint: bool,
+    pub stopped: bool,
+}
+
+/// How far a leader's followers have come.
+#[derive(Debug, Clone)]
+pub(crate) struct Progress {
+    pub last_index: u64,
+    pub followers: BTreeMap<StoreId, Follower>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Follower {
+    /// The last index that it has synced.
+    pub matched: Option<u64>,
+    /// `None` if this leader has never heard from it.
+    pub silent_for: Option<Duration>,
+}
+
+/// A committed command, in the pieces in which it was proposed.
+#[derive(Debug, Clone)]
+pub(crate) struct Entry {
+    pub index: u64,
+    pub term: u64,
+    pub command: Pieces,
+}
+
+/// What a group replicates. Calls come one at a time, on the runtime's thread.
+pub(crate) trait Machine: Send + 'static {
+    /// Pushes one answer for each entry applied, and need not sync. After an error it is called
+    /// again with the entries that have no answer. Indexes have gaps, for Raft's own entries.
+    fn apply<'a>(
+        &'a mut self,
+        entries: &'a [Entry],
+        answers: &'a mut Vec<Bytes>,
+    ) -> BoxFuture<'a, io::Result<()>>;
+
+    /// Captures the present state. The future makes it durable, atomically with `mark`, while
+    /// entries go on being applied. It never overlaps another checkpoint or an install.
+    fn checkpoint(&mut self, mark: Bytes) -> BoxFuture<'static, io::Result<()>>;
+
+    /// Describes the present state, for a follower that is behind the log.
+    fn manifest(&mut self) -> Bytes;
+
+    /// Becomes the state described, pulling its bulk from `from`, and makes it durable with
+    /// `mark`. After an error the old state must still be valid.
+    fn install(
+        &mut self,
+        from: StoreId,
+        manifest: Bytes,
+        mark: Bytes,
+    ) -> BoxFuture<'_, io::Result<()>>;
+}

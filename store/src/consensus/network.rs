@@ -1,0 +1,292 @@
+//! Makes Raft's calls to other stores.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::future::{self, BoxFuture};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, Stream, StreamExt};
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::{Backoff, RPCOption};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult,
+    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use tokio::time::{sleep, timeout};
+
+use super::applier::Applier;
+use super::calls::{Call, Reply, can_hold};
+use super::codec::decode;
+use super::types::{Snapshot, Types, Vote};
+use super::{GroupId, Transport, lock};
+use crate::{Lane, StoreId};
+
+/// Appends in flight to one follower. What comes meanwhile is gathered into the next.
+const WINDOW: usize = 4;
+const APPEND_PATIENCE: Duration = Duration::from_secs(10);
+/// How long news of a commit waits for entries to travel with.
+const COMMIT_LINGER: Duration = Duration::from_millis(1);
+const VOTE_RETRY: Duration = Duration::from_millis(40);
+
+type Append = AppendEntriesRequest<Types>;
+type Outcome<T> = Result<T, RPCError<Types>>;
+
+/// What followers last said was wrong with their disks.
+pub(super) type Troubles = Arc<Mutex<BTreeMap<u64, String>>>;
+
+/// One group's way to its peers.
+#[derive(Clone)]
+pub(super) struct Network {
+    pub group: GroupId,
+    pub transport: Arc<dyn Transport>,
+    pub applier: Applier,
+    pub troubles: Troubles,
+}
+
+/// One group's way to one peer.
+pub(super) struct Link {
+    network: Network,
+    to: u64,
+    is_for_heartbeats: bool,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Link;
+
+    async fn new_client(&mut self, to: u64, _: &EmptyNode) -> Link {
+        Link {
+            network: self.clone(),
+            to,
+            is_for_heartbeats: false,
+        }
+    }
+
+    async fn new_heartbeat_client(&mut self, to: u64, _: &EmptyNode) -> Link {
+        Link {
+            network: self.clone(),
+            to,
+            is_for_heartbeats: true,
+        }
+    }
+}
+
+fn failure(text: impl Into<String>) -> Unreachable<Types> {
+    Unreachable::new(&io::Error::other(text.into()))
+}
+
+fn unwanted(reply: Reply) -> Unreachable<Types> {
+    match reply {
+        Reply::Disk(text) | Reply::Failed(text) => failure(text),
+        _ => failure("the reply does not fit the call"),
+    }
+}
+
+impl Link {
+    /// Queued before it returns.
+    fn call(&self, lane: Lane, call: &Call) -> impl Future<Output = Reply> + use<> {
+        let Network {
+            group,
+            transport,
+            troubles,
+            ..
+        } = &self.network;
+        let (to, troubles) = (self.to, troubles.clone());
+        transport
+            .call(StoreId(to), lane, call.encode(*group))
+            .map(move |answer| {
+                let reply = match answer.map(decode) {
+                    Ok(Some(reply)) => reply,
+                    Ok(None) => Reply::Failed("the reply is malformed".into()),
+                    Err(_) => Reply::Failed("the store cannot be reached".into()),
+                };
+                match &reply {
+                    Reply::Done {
+                        trouble: Some(text),
+                    }
+                    | Reply::Disk(text) => lock(&troubles).insert(to, text.clone()),
+                    _ => lock(&troubles).remove(&to),
+                };
+                reply
+            })
+    }
+
+    fn append(
+        &self,
+        request: Append,
+    ) -> impl Future<Output = Outcome<AppendEntriesResponse<Types>>> + use<> {
+        let has_previous = request.prev_log_id.is_some();
+        let reply = if self.is_for_heartbeats {
+            self.call(Lane::Control, &Call::Heartbeat(request))
+        } else {
+            self.call(Lane::Data, &Call::Append(request))
+        };
+        timeout(APPEND_PATIENCE, reply).map(move |reply| match reply {
+            Ok(Reply::Done { .. }) => Ok(AppendEntriesResponse::Success),
+            Ok(Reply::Conflict) if has_previous => Ok(AppendEntriesResponse::Conflict),
+            Ok(Reply::HigherVote(vote)) => Ok(AppendEntriesResponse::HigherVote(vote)),
+            Ok(other) => Err(unwanted(other).into()),
+            Err(_) => Err(failure("the store did not answer in time").into()),
+        })
+    }
+
+    /// Keeps asking until Raft gives up, since a new group starts on each store at its own time.
+    async fn ask_for_vote(&self, call: Call, option: RPCOption) -> Outcome<VoteResponse<Types>> {
+        let asking = async {
+            loop {
+                match self.call(Lane::Control, &call).await {
+                    Reply::Voted(response) => return response,
+                    _ => sleep(VOTE_RETRY).await,
+                }
+            }
+        };
+        let response = timeout(option.hard_ttl(), asking).await;
+        response.map_err(|_| failure("the store did not vote in time").into())
+    }
+
+    async fn send_snapshot(
+        &self,
+        vote: Vote,
+    ) -> Result<SnapshotResponse<Types>, Unreachable<Types>> {
+        // A manifest takes work, which is wasted on a store that is down or full.
+        let greeting = Append {
+            vote,
+            prev_log_id: None,
+            entries: Vec::new(),
+            leader_commit: None,
+        };
+        let greeted = self.call(Lane::Control, &Call::Heartbeat(greeting));
+        let mut reply = timeout(APPEND_PATIENCE, greeted)
+            .await
+            .map_err(|_| failure("the store is silent"))?;
+        if matches!(reply, Reply::Done { trouble: None }) {
+            let manifest = self.network.applier.manifest().await;
+            let (position, manifest) = manifest
+                .filter(|(position, _)| can_hold(&vote, position.last_log_id))
+                .ok_or_else(|| failure("this store no longer leads"))?;
+            reply = self
+                .call(
+                    Lane::Data,
+                    &Call::Install {
+                        vote,
+                        position,
+                        manifest,
+                    },
+                )
+                .await;
+            if matches!(reply, Reply::Done { .. }) {
+                return Ok(SnapshotResponse::new(vote));
+            }
+        }
+        match reply {
+            Reply::HigherVote(higher) => Ok(SnapshotResponse::new(higher)),
+            other => Err(unwanted(other)),
+        }
+    }
+}
+
+/// Drops an append that only tells of a commit if another follows at once, which tells it too.
+fn without_needless<S>(requests: S) -> impl Stream<Item = Append> + Send
+where
+    S: Stream<Item = Append> + Send + Unpin,
+{
+    stream::unfold(requests.fuse(), |mut requests| async move {
+        let mut request = requests.next().await?;
+        let mut linger = None;
+        while request.entries.is_empty() {
+            let linger: &mut Pin<Box<_>> =
+                linger.get_or_insert_with(|| Box::pin(sleep(COMMIT_LINGER)));
+            request = tokio::select! {
+                biased;
+                next = requests.next() => match next {
+                    Some(next) => next,
+                    None => break,
+                },
+                () = linger => break,
+            };
+        }
+        Some((request, requests))
+    })
+}
+
+impl RaftNetworkV2<Types> for Link {
+    type SnapshotData = ();
+
+    async fn append_entries(
+        &mut self,
+        request: Append,
+        _: RPCOption,
+    ) -> Outcome<AppendEntriesResponse<Types>> {
+        self.append(request).await
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
+        _: RPCOption,
+    ) -> BoxFuture<'s, Outcome<BoxStream<'s, Outcome<StreamAppendResult<Types>>>>>
+    where
+        S: Stream<Item = Append> + Send + Unpin + 'static,
+    {
+        let results = without_needless(requests).map(move |request| {
+            let previous = request.prev_log_id;
+            let last = request
+                .entries
+                .last()
+                .map(|entry| entry.log_id)
+                .or(previous);
+            self.append(request)
+                .map(move |response| Ok(response?.into_stream_result(previous, last)))
+        });
+        future::ready(Ok(results.buffered(WINDOW).boxed())).boxed()
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        option: RPCOption,
+    ) -> Outcome<VoteResponse<Types>> {
+        self.ask_for_vote(Call::Vote(request), option).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        option: RPCOption,
+    ) -> Outcome<VoteResponse<Types>> {
+        self.ask_for_vote(Call::PreVote(request), option).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        _: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            response = self.send_snapshot(vote) => Ok(response?),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Outcome<TransferLeaderResponse<Types>> {
+        match self.call(Lane::Control, &Call::Transfer(request)).await {
+            Reply::Done { .. } => Ok(Ok(())),
+            other => Err(unwanted(other).into()),
+        }
+    }
+
+    fn backoff(&self) -> Option<Backoff> {
+        let pauses = [10, 20, 50, 100].into_iter().chain(std::iter::repeat(200));
+        Some(Backoff::new(pauses.map(Duration::from_millis)))
+    }
+}

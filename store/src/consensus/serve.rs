@@ -1,0 +1,137 @@
+//! Answers other stores' calls.
+
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{self, BoxFuture};
+use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+
+use super::calls::{Call, Reply};
+use super::codec::encode;
+use super::types::{Position, Snapshot, Types, Vote};
+use super::{Consensus, Group};
+use crate::{Pieces, StoreId};
+
+pub(super) fn answer(consensus: &Consensus, request: Bytes) -> BoxFuture<'static, Pieces> {
+    let failed = |text: String| future::ready(encode(&Reply::Failed(text))).boxed();
+    let Some((id, call)) = Call::decode(request) else {
+        return failed("the call is malformed".into());
+    };
+    let Some(group) = consensus.group(id) else {
+        return failed(format!("group {id} is not running here"));
+    };
+    let mut answer = Box::pin(async move {
+        let reply = group.0.stop.run_until_cancelled(serve(&group, call)).await;
+        let stopped = || Reply::Failed(format!("group {id} has stopped"));
+        encode(&reply.flatten().unwrap_or_else(stopped))
+    });
+    // The first poll puts the call in Raft's queue, which keeps the order without another task.
+    // Should that queue be full, appends may pass each other, and the leader sends them again.
+    let mut context = Context::from_waker(Waker::noop());
+    match tokio::task::unconstrained(&mut answer).poll_unpin(&mut context) {
+        Poll::Ready(reply) => future::ready(reply).boxed(),
+        Poll::Pending => answer,
+    }
+}
+
+/// `None` if Raft has stopped.
+async fn serve(group: &Group, call: Call) -> Option<Reply> {
+    let raft = &group.0.raft;
+    match call {
+        Call::Append(request) => match group.own_trouble() {
+            // Entries that cannot be written would pile up in memory.
+            Some(trouble) => Some(Reply::Disk(trouble)),
+            None => append(group, request).await,
+        },
+        Call::Heartbeat(request) => heartbeat(group, request).await,
+        // Saving a vote would hold up the group until the disk is back.
+        Call::Vote(_) | Call::PreVote(_) if group.0.wal.trouble().is_some() => {
+            group.0.wal.trouble().map(Reply::Disk)
+        }
+        Call::Vote(request) => raft.vote(request).await.ok().map(Reply::Voted),
+        Call::PreVote(request) => raft.pre_vote(request).await.ok().map(Reply::Voted),
+        Call::Transfer(request) => Some(match raft.handle_transfer_leader(request).await.ok()? {
+            Ok(()) => done(group),
+            Err(error) => Reply::Failed(error.to_string()),
+        }),
+        Call::Install {
+            vote,
+            position,
+            manifest,
+        } => {
+            // In a task, so that the machine is not cut short when the caller gives up.
+            let group = group.clone();
+            let task = tokio::spawn(async move {
+                let work = install(&group, vote, position, manifest);
+                group.0.stop.run_until_cancelled(work).await.flatten()
+            });
+            task.await.ok()?
+        }
+    }
+}
+
+fn done(group: &Group) -> Reply {
+    Reply::Done {
+        trouble: group.own_trouble(),
+    }
+}
+
+async fn append(group: &Group, request: AppendEntriesRequest<Types>) -> Option<Reply> {
+    Some(match group.0.raft.append_entries(request).await.ok()? {
+        AppendEntriesResponse::Success => done(group),
+        AppendEntriesResponse::Conflict => Reply::Conflict,
+        AppendEntriesResponse::HigherVote(vote) => Reply::HigherVote(vote),
+        AppendEntriesResponse::PartialSuccess(_) => Reply::Failed("only a part was taken".into()),
+    })
+}
+
+/// Raft answers only once earlier entries are synced, so a slow disk would cost the leader its
+/// lease. A heartbeat acknowledges no entry: it only asks whether this store still follows.
+async fn heartbeat(group: &Group, request: AppendEntriesRequest<Types>) -> Option<Reply> {
+    let vote = request.vote;
+    let follows = group
+        .0
+        .raft
+        .with_raft_state(move |state| *state.vote_ref() == vote);
+    tokio::select! {
+        biased;
+        reply = append(group, request) => reply,
+        Ok(true) = follows => Some(done(group)),
+    }
+}
+
+/// The machine goes first, because Raft takes a failed install as fatal. That is safe whoever
+/// leads by then, since a snapshot holds only what was committed.
+async fn install(group: &Group, vote: Vote, position: Position, manifest: Bytes) -> Option<Reply> {
+    let greeting = AppendEntriesRequest {
+        vote,
+        prev_log_id: None,
+        entries: Vec::new(),
+        leader_commit: None,
+    };
+    match append(group, greeting).await? {
+        Reply::Done { .. } => {}
+        refusal => return Some(refusal),
+    }
+    let from = StoreId(vote.leader_id.voted_for);
+    if let Err(error) = group.0.applier.install(from, &position, manifest).await {
+        tracing::warn!("cannot copy group {} from its leader: {error}", group.id());
+        return Some(Reply::Failed(error.to_string()));
+    }
+    let snapshot = Snapshot {
+        meta: position,
+        snapshot: (),
+    };
+    let response = group
+        .0
+        .raft
+        .install_full_snapshot(vote, snapshot)
+        .await
+        .ok()?;
+    Some(if response.vote == vote {
+        done(group)
+    } else {
+        Reply::HigherVote(response.vote)
+    })
+}

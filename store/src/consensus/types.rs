@@ -1,0 +1,92 @@
+//! The one instantiation of openraft, and its settings.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use openraft::impls::leader_id_std::LeaderId;
+use openraft::type_config::alias;
+use openraft::vote::leader_id_std::CommittedLeaderId;
+use openraft::{EmptyNode, EntryPayload, SnapshotPolicy};
+
+use super::applier::Applier;
+use crate::Pieces;
+
+openraft::declare_raft_types!(
+    pub(super) Types:
+        D = Command,
+        R = Bytes,
+        Node = EmptyNode,
+        LeaderId = LeaderId<u64, u64>,
+);
+
+type Term = CommittedLeaderId<u64>;
+pub(super) type Raft = openraft::Raft<Types, Applier>;
+pub(super) type LogId = openraft::LogId<Term>;
+pub(super) type Vote = openraft::Vote<LeaderId<u64, u64>>;
+pub(super) type LogEntry = openraft::Entry<Term, EntryPayload<Command, u64, EmptyNode>>;
+pub(super) type Membership = openraft::Membership<u64, EmptyNode>;
+/// The last entry applied, and the membership at that point.
+pub(super) type Position = openraft::SnapshotMeta<Term, u64, EmptyNode>;
+/// It holds no data: the machine is asked for a manifest only when one is sent.
+pub(super) type Snapshot = alias::SnapshotOf<Types, ()>;
+
+/// The pause before disk work that failed is tried again.
+pub(super) const DISK_RETRY: Duration = Duration::from_millis(250);
+
+/// Entries are read, sent and applied in runs of about this many bytes.
+pub(super) const RUN_BYTES: usize = 4 << 20;
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Command(pub Pieces);
+
+impl Command {
+    pub fn size(&self) -> usize {
+        self.0.iter().map(|piece| 4 + piece.len()).sum()
+    }
+}
+
+// Users' payloads stay out of the broker's log.
+impl fmt::Display for Command {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} bytes", self.size())
+    }
+}
+
+impl fmt::Debug for Command {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+pub(super) fn log_id(term: u64, index: u64) -> LogId {
+    LogId::new(CommittedLeaderId::new(term), index)
+}
+
+/// About the memory that an entry takes.
+pub(super) fn weight(entry: &LogEntry) -> usize {
+    match &entry.payload {
+        EntryPayload::Normal(command) => 128 + command.size(),
+        _ => 128,
+    }
+}
+
+pub(super) fn config() -> openraft::Config {
+    openraft::Config {
+        heartbeat_interval: 250,
+        // A follower first waits out the leader's lease, which equals the maximum. So it
+        // campaigns after 1.7 to 2.2 s of silence.
+        election_timeout_min: 600,
+        election_timeout_max: 1100,
+        enable_pre_vote: Some(true),
+        // A restored leader could give the id of an entry that it sent but lost to other data.
+        enable_leader_restore: Some(false),
+        // A store that erased a group may be given it again.
+        allow_log_reversion: Some(true),
+        max_payload_entries: 4096,
+        // The keeper purges, because it alone knows what the machine has made durable.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        ..openraft::Config::default()
+    }
+}

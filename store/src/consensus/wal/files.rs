@@ -1,0 +1,227 @@
+//! Writes batches to the write-ahead log's files, and starts, recycles and removes those.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use trefoil_log::{Disk, File};
+
+use super::format::{Batch, Change, Header, Record, SECTOR, encode_batch};
+use super::index::{Head, Place};
+use crate::consensus::GroupId;
+
+const FILE_BYTES: u64 = 32 << 20;
+/// A file that holds no more than this is not worth replacing.
+pub(super) const SMALL_FILE: u64 = 256 << 10;
+const MAX_SPARES: usize = 8;
+/// Syncing an overwrite costs less than half as much as syncing an append. So a small batch
+/// that makes the file grow takes these along, for those that follow it.
+static ZEROS: [u8; 128 << 10] = [0; 128 << 10];
+
+pub(super) const LIVE: &str = ".wal";
+pub(super) const SPARE: &str = ".spare";
+
+pub(super) fn path_of(folder: &Path, number: u64, suffix: &str) -> PathBuf {
+    folder.join(format!("{number:020}{suffix}"))
+}
+
+#[derive(Clone)]
+pub(super) struct LogFile {
+    pub file: Arc<dyn File>,
+    pub salt: u32,
+    /// Where its last synced batch ends.
+    pub end: u64,
+}
+
+/// All of this blocks.
+pub(super) struct Files {
+    disk: Arc<dyn Disk>,
+    folder: PathBuf,
+    pub open: BTreeMap<u64, LogFile>,
+    /// What has been synced, which each new file restates.
+    heads: BTreeMap<GroupId, Head>,
+    /// The size of the newest file, or `None` if that must not be written to.
+    size: Option<u64>,
+    /// The last write failed, and may have left a part of its batch.
+    is_torn: bool,
+    spares: Vec<u64>,
+    has_unsynced_names: bool,
+    random: fastrand::Rng,
+}
+
+impl Files {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        folder: PathBuf,
+        open: BTreeMap<u64, LogFile>,
+        heads: BTreeMap<GroupId, Head>,
+    ) -> Self {
+        Self {
+            disk,
+            folder,
+            open,
+            heads,
+            // Whatever a crash tore lies behind the newest file's end, so that file is closed.
+            size: None,
+            is_torn: false,
+            spares: Vec::new(),
+            has_unsynced_names: false,
+            random: fastrand::Rng::new(),
+        }
+    }
+
+    /// Writes and syncs one batch. After an error it must be called with the same records, which
+    /// are then written again in full, since a failed sync may have dropped them.
+    pub fn write<'a>(
+        &mut self,
+        records: impl Iterator<Item = &'a Record> + Clone,
+        wants_new_file: bool,
+    ) -> io::Result<Vec<Place>> {
+        let end = self
+            .open
+            .values()
+            .next_back()
+            .map_or(0, |newest| newest.end);
+        if self.size.is_none() || (!self.is_torn && (wants_new_file || end >= FILE_BYTES)) {
+            // On a full disk the old file may still have room.
+            if let (Err(error), None) = (self.start_file(), self.size) {
+                return Err(error);
+            }
+        }
+        let (Some((&number, newest)), Some(size)) = (self.open.iter_mut().next_back(), self.size)
+        else {
+            return Err(io::Error::other("no file is open"));
+        };
+        let batch = encode_batch(newest.salt, newest.end, records.clone());
+        let is_small = batch.end - newest.end < ZEROS.len() as u64 / 2;
+        let zeros = if batch.end > size && is_small && !self.is_torn {
+            &ZEROS[..]
+        } else {
+            &[]
+        };
+        self.is_torn = true;
+        write_batch(&*newest.file, &[], &batch, zeros, newest.end)?;
+        self.is_torn = false;
+        self.size = Some(size.max(batch.end + zeros.len() as u64));
+        newest.end = batch.end;
+        for record in records {
+            self.heads
+                .entry(record.group)
+                .or_default()
+                .apply(&record.change);
+        }
+        Ok(batch
+            .spans
+            .into_iter()
+            .map(|span| Place { file: number, span })
+            .collect())
+    }
+
+    /// A file gets its name only when its header and first batch are synced.
+    fn start_file(&mut self) -> io::Result<()> {
+        let newest = self.open.last_key_value();
+        let header = Header {
+            salt: self.random.u32(..),
+            number: newest.map_or(1, |(number, _)| number + 1),
+            previous_end: newest.map_or(0, |(_, file)| file.end),
+        };
+        self.sync_names()?;
+        let spare = self.spares.pop();
+        let path = path_of(&self.folder, spare.unwrap_or(header.number), SPARE);
+        let started = self.start_at(&path, spare.is_some(), header);
+        if started.is_err() {
+            self.disk.remove(&path).ok();
+        }
+        started
+    }
+
+    fn start_at(&mut self, path: &Path, exists: bool, header: Header) -> io::Result<()> {
+        let file = if exists {
+            self.disk.open(path)?
+        } else {
+            self.disk.create(path)?
+        };
+        let restated = self.heads.iter().flat_map(|(&group, head)| {
+            let changes = [head.vote.map(Change::Vote), head.purged.map(Change::Purge)];
+            changes
+                .into_iter()
+                .flatten()
+                .map(move |change| Record { group, change })
+        });
+        let batch = encode_batch(header.salt, SECTOR, restated.collect::<Vec<_>>().iter());
+        write_batch(&*file, &header.encode(), &batch, &[], 0)?;
+        let size = file.size()?;
+        // From here on a header may say where the old file ends, so that one must not grow.
+        self.size = None;
+        self.disk
+            .rename(path, &path_of(&self.folder, header.number, LIVE))?;
+        self.disk.sync_dir(&self.folder)?;
+        self.open.insert(
+            header.number,
+            LogFile {
+                file,
+                salt: header.salt,
+                end: batch.end,
+            },
+        );
+        self.size = Some(size);
+        Ok(())
+    }
+
+    /// Gives up the files before `needed`, one by one, so that a crash leaves no gap.
+    pub fn retire(&mut self, needed: u64) -> io::Result<()> {
+        while self.open.len() > 1
+            && let Some((&number, oldest)) = self.open.first_key_value()
+            && number < needed
+        {
+            let is_worth_keeping = (FILE_BYTES..2 * FILE_BYTES).contains(&oldest.end);
+            self.sync_names()?;
+            let path = path_of(&self.folder, number, LIVE);
+            if is_worth_keeping && self.spares.len() < MAX_SPARES {
+                self.disk
+                    .rename(&path, &path_of(&self.folder, number, SPARE))?;
+                self.spares.push(number);
+            } else {
+                self.disk.remove(&path)?;
+            }
+            self.open.remove(&number);
+            self.has_unsynced_names = true;
+        }
+        self.sync_names()
+    }
+
+    pub fn remove_spares(&mut self) -> io::Result<()> {
+        while let Some(&number) = self.spares.last() {
+            self.disk.remove(&path_of(&self.folder, number, SPARE))?;
+            self.spares.pop();
+        }
+        Ok(())
+    }
+
+    fn sync_names(&mut self) -> io::Result<()> {
+        if self.has_unsynced_names {
+            self.disk.sync_dir(&self.folder)?;
+            self.has_unsynced_names = false;
+        }
+        Ok(())
+    }
+}
+
+fn write_batch(
+    file: &dyn File,
+    before: &[u8],
+    batch: &Batch,
+    after: &[u8],
+    position: u64,
+) -> io::Result<()> {
+    let pieces = [before]
+        .into_iter()
+        .chain(batch.pieces.iter().map(|piece| &piece[..]))
+        .chain([after]);
+    file.write_at(
+        &pieces.filter(|piece| !piece.is_empty()).collect::<Vec<_>>(),
+        position,
+    )?;
+    file.sync_data()
+}

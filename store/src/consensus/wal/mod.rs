@@ -1,0 +1,290 @@
+//! The write-ahead log that all of a store's groups share, so that they share its syncs.
+//!
+//! A change shows in the index at once and reaches the disk in order. A write that fails is
+//! repeated until it works, and is never reported to Raft, which would stop for good.
+
+mod files;
+mod format;
+mod index;
+mod recover;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use openraft::LogIdOptionExt;
+use openraft::storage::IOFlushed;
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use trefoil_log::Disk;
+
+use self::files::LogFile;
+use self::format::{Change, Record, take_record};
+use self::index::{GroupLog, Head, Index, Slot};
+use self::recover::CURE;
+use self::writer::{Job, Queue, Writer};
+use super::types::{DISK_RETRY, LogEntry, LogId, Types, Vote};
+use super::{GroupId, Runner, lock};
+use crate::Error;
+
+/// Proposals wait while this much has yet to be synced.
+const MAX_BACKLOG: usize = 128 << 20;
+/// A read that fails this often stops its group.
+const READ_ATTEMPTS: u32 = 8;
+
+#[derive(Clone)]
+pub(super) struct Wal(Arc<Shared>);
+
+struct Shared {
+    folder: PathBuf,
+    runner: Runner,
+    state: Mutex<State>,
+    trouble: Mutex<Option<String>>,
+    stop: CancellationToken,
+}
+
+struct State {
+    index: Index,
+    queue: Queue,
+    files: BTreeMap<u64, LogFile>,
+    may_have_spares: bool,
+    /// `None` while it is at work.
+    writer: Option<Writer>,
+}
+
+impl State {
+    fn push(&mut self, group: GroupId, change: Change) {
+        let record = Record { group, change };
+        let serial = self.index.apply(&record);
+        self.queue.push(Job::Write { record, serial });
+    }
+}
+
+impl Wal {
+    pub async fn open(
+        disk: Arc<dyn Disk>,
+        runner: Runner,
+        folder: PathBuf,
+        stop: CancellationToken,
+    ) -> Result<Self, Error> {
+        let path = folder.clone();
+        let recovered = runner.run(move || recover::recover(disk, &path)).await;
+        let (index, files) = recovered.map_err(Error::Disk)?;
+        let state = State {
+            index,
+            queue: Queue::default(),
+            files: files.open.clone(),
+            may_have_spares: false,
+            writer: Some(Writer::new(files)),
+        };
+        let wal = Self(Arc::new(Shared {
+            folder,
+            runner,
+            state: Mutex::new(state),
+            trouble: Mutex::default(),
+            stop: stop.clone(),
+        }));
+        tokio::spawn(stop.run_until_cancelled_owned(wal.clone().janitor()));
+        Ok(wal)
+    }
+
+    /// Checks that a group's log carries on from its checkpoint.
+    pub fn resume(&self, me: u64, group: GroupId, checkpoint: Option<LogId>) -> Result<(), String> {
+        let (head, is_whole, holds_checkpoint) = self.with_group(group, |log| {
+            let expected = log.head.purged.next_index()..;
+            let is_whole = log
+                .slots
+                .keys()
+                .zip(expected)
+                .all(|(index, expected)| *index == expected);
+            let held = checkpoint
+                .and_then(|id| log.slots.get(&id.index))
+                .map(|slot| slot.id);
+            (log.head, is_whole, held == checkpoint)
+        });
+        let folder = self.0.folder.display();
+        if !is_whole || (checkpoint.is_some() && head.vote.is_none()) {
+            return Err(format!(
+                "a part of the write-ahead log {folder} is missing; {CURE}"
+            ));
+        }
+        if head.purged > checkpoint {
+            return Err(format!("its latest checkpoint is missing; {CURE}"));
+        }
+        // A checkpoint that was copied from a peer may be from a term that this store never saw.
+        if let (Some(last), Some(vote)) = (checkpoint, head.vote)
+            && vote.leader_id.term < last.leader_id.term
+        {
+            self.change(group, Change::Vote(Vote::new(last.leader_id.term, me)));
+        }
+        // A crash just after an install leaves the log that the snapshot replaced.
+        if let Some(last) = checkpoint.filter(|_| !holds_checkpoint && head.purged < checkpoint) {
+            self.truncate(group, last.index);
+            self.purge(group, last);
+        }
+        Ok(())
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        lock(&self.0.trouble).clone()
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        lock(&self.0.state).queue.bytes > MAX_BACKLOG
+    }
+
+    pub fn head(&self, group: GroupId) -> Head {
+        self.with_group(group, |log| log.head)
+    }
+
+    pub fn last_id(&self, group: GroupId) -> Option<LogId> {
+        self.with_group(group, |log| {
+            log.slots.values().next_back().map(|slot| slot.id)
+        })
+    }
+
+    /// The last of the group's entries that lie before the newest `files` files.
+    pub fn last_behind(&self, group: GroupId, files: u64) -> Option<u64> {
+        let newest = *lock(&self.0.state).files.keys().next_back()?;
+        let is_behind = |slot: &&Slot| slot.place.is_some_and(|place| place.file + files <= newest);
+        self.with_group(group, |log| {
+            log.slots
+                .values()
+                .take_while(is_behind)
+                .last()
+                .map(|slot| slot.id.index)
+        })
+    }
+
+    fn with_group<T>(&self, group: GroupId, look: impl FnOnce(&GroupLog) -> T) -> T {
+        look(lock(&self.0.state).index.groups.entry(group).or_default())
+    }
+
+    pub fn append(
+        &self,
+        group: GroupId,
+        entries: impl IntoIterator<Item = LogEntry>,
+        flushed: IOFlushed<Types>,
+    ) {
+        let mut state = lock(&self.0.state);
+        entries
+            .into_iter()
+            .for_each(|entry| state.push(group, Change::Entry(entry)));
+        state.queue.push(Job::Flushed(flushed));
+        drop(state);
+        self.kick(false);
+    }
+
+    pub fn truncate(&self, group: GroupId, first: u64) {
+        self.change(group, Change::Truncate(first));
+    }
+
+    pub fn purge(&self, group: GroupId, last: LogId) {
+        self.change(group, Change::Purge(last));
+    }
+
+    pub fn erase(&self, group: GroupId) {
+        self.change(group, Change::Erase);
+    }
+
+    fn change(&self, group: GroupId, change: Change) {
+        lock(&self.0.state).push(group, change);
+        self.kick(false);
+    }
+
+    /// Waits for as long as the disk takes.
+    pub async fn save_vote(&self, group: GroupId, vote: Vote) -> io::Result<()> {
+        lock(&self.0.state).push(group, Change::Vote(vote));
+        self.synced().await.map_err(io::Error::other)
+    }
+
+    /// Waits until all earlier changes are synced, or the disk has failed.
+    pub async fn flush(&self) -> Result<(), String> {
+        let mut synced = self.synced();
+        loop {
+            if let Ok(Ok(())) = timeout(DISK_RETRY, &mut synced).await {
+                return Ok(());
+            }
+            if self.0.stop.is_cancelled() {
+                return Err("the store has stopped".into());
+            }
+            if let Some(trouble) = self.trouble() {
+                return Err(trouble);
+            }
+        }
+    }
+
+    fn synced(&self) -> oneshot::Receiver<()> {
+        let (waiter, synced) = oneshot::channel();
+        lock(&self.0.state).queue.push(Job::Wake(waiter));
+        self.kick(false);
+        synced
+    }
+
+    /// The entries that there are in `range`: at least one, and then no more than `budget` bytes.
+    pub async fn read(
+        &self,
+        group: GroupId,
+        range: Range<u64>,
+        budget: usize,
+    ) -> io::Result<Vec<LogEntry>> {
+        if range.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut attempts = 0;
+        loop {
+            let slots = self.with_group(group, |log| {
+                let mut bytes = 0;
+                let slots = log.slots.range(range.clone()).map(|(_, slot)| slot);
+                let fits = |slot: &&Slot| {
+                    let is_first = bytes == 0;
+                    bytes += slot.weight;
+                    is_first || bytes <= budget
+                };
+                slots.take_while(fits).cloned().collect()
+            });
+            attempts += 1;
+            match self.load(slots).await {
+                // Perhaps the entry moved, and its file was recycled.
+                Err(_) if attempts < READ_ATTEMPTS => sleep(DISK_RETRY).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn load(&self, slots: Vec<Slot>) -> io::Result<Vec<LogEntry>> {
+        if slots.iter().all(|slot| slot.cached.is_some()) {
+            return Ok(slots.into_iter().filter_map(|slot| slot.cached).collect());
+        }
+        let (files, folder) = (lock(&self.0.state).files.clone(), self.0.folder.clone());
+        let load = move |slot: Slot| {
+            let damaged = || {
+                let (index, folder) = (slot.id.index, folder.display());
+                io::Error::other(format!(
+                    "entry {index} of the write-ahead log {folder} is damaged; {CURE}"
+                ))
+            };
+            if let Some(entry) = slot.cached {
+                return Ok(entry);
+            }
+            let place = slot.place.ok_or_else(damaged)?;
+            let file = files.get(&place.file).ok_or_else(damaged)?;
+            let mut bytes =
+                recover::read(&*file.file, place.span.position, place.span.length as usize)?;
+            match take_record(file.salt, &mut bytes).map(|record| record.change) {
+                Some(Change::Entry(entry)) if entry.log_id == slot.id => Ok(entry),
+                _ => Err(damaged()),
+            }
+        };
+        self.0
+            .runner
+            .run(move || slots.into_iter().map(load).collect())
+            .await
+    }
+}

@@ -1,0 +1,310 @@
+//! Takes what is queued to the disk, one sync for each batch, and gives space back.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use openraft::storage::IOFlushed;
+use tokio::sync::oneshot;
+
+use super::files::{Files, LogFile, SMALL_FILE};
+use super::format::{Change, Record};
+use super::{State, Wal};
+use crate::consensus::types::{DISK_RETRY, RUN_BYTES, Types, weight};
+use crate::consensus::{GroupId, lock};
+
+const BATCH_BYTES: usize = 16 << 20;
+/// A file that fills more slowly than this is closed, so that it can go, and the spares go too.
+const FILE_LIFE: Duration = Duration::from_secs(8);
+/// Entries that have held the oldest file for this long are written again.
+const PINNED_FOR: Duration = Duration::from_secs(35);
+
+pub(super) enum Job {
+    Write {
+        record: Record,
+        serial: u64,
+    },
+    /// These two are told when all before them has been synced.
+    Flushed(IOFlushed<Types>),
+    Wake(oneshot::Sender<()>),
+}
+
+impl Job {
+    fn record(&self) -> Option<&Record> {
+        match self {
+            Self::Write { record, .. } => Some(record),
+            _ => None,
+        }
+    }
+
+    fn weight(&self) -> usize {
+        match self.record() {
+            Some(Record {
+                change: Change::Entry(entry),
+                ..
+            }) => weight(entry),
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Queue {
+    jobs: VecDeque<Job>,
+    /// Of the entries that have not been synced.
+    pub bytes: usize,
+    /// Whether a batch is wanted even if it is empty.
+    is_nudged: bool,
+    wants_new_file: bool,
+    /// The last batch held records, and nothing behind it shows yet that it was synced.
+    is_unsealed: bool,
+    batches: u64,
+}
+
+impl Queue {
+    pub fn push(&mut self, job: Job) {
+        self.bytes += job.weight();
+        self.jobs.push_back(job);
+    }
+}
+
+/// Whoever takes this out of the state is the one writer.
+pub(super) struct Writer {
+    files: Files,
+    /// Stays the same until it has been synced.
+    batch: Option<Batch>,
+}
+
+struct Batch {
+    jobs: Vec<Job>,
+    bytes: usize,
+    wants_new_file: bool,
+    /// Once this batch is synced, nothing in files before this one matters.
+    needed: u64,
+}
+
+impl Writer {
+    pub fn new(files: Files) -> Self {
+        Self { files, batch: None }
+    }
+}
+
+impl State {
+    fn next_batch(&mut self) -> Option<Batch> {
+        let queue = &mut self.queue;
+        if !std::mem::take(&mut queue.is_nudged) && queue.jobs.is_empty() {
+            return None;
+        }
+        let (mut jobs, mut bytes) = (Vec::new(), 0);
+        while let Some(job) = queue
+            .jobs
+            .pop_front_if(|job| bytes < BATCH_BYTES || job.weight() == 0)
+        {
+            bytes += job.weight();
+            jobs.push(job);
+        }
+        let wants_new_file = std::mem::take(&mut queue.wants_new_file);
+        // The index runs ahead of the disk by whatever stays queued.
+        let removes = |job: &Job| {
+            job.record()
+                .is_some_and(|record| !matches!(record.change, Change::Entry(_) | Change::Vote(_)))
+        };
+        let needed = if queue.jobs.iter().any(removes) {
+            0
+        } else {
+            self.oldest_needed()
+        };
+        Some(Batch {
+            jobs,
+            bytes,
+            wants_new_file,
+            needed,
+        })
+    }
+
+    fn oldest_needed(&self) -> u64 {
+        self.index.live.keys().next().copied().unwrap_or(u64::MAX)
+    }
+}
+
+impl Wal {
+    /// Starts the writer unless it is at work. After a failure only the janitor does.
+    pub(super) fn kick(&self, is_retry: bool) {
+        let mut state = lock(&self.0.state);
+        let writer = state
+            .writer
+            .take_if(|_| is_retry || self.trouble().is_none());
+        drop(state);
+        if let Some(writer) = writer {
+            let wal = self.clone();
+            drop(self.0.runner.run(move || wal.drain(writer)));
+        }
+    }
+
+    fn drain(&self, mut writer: Writer) {
+        loop {
+            let mut state = lock(&self.0.state);
+            let batch = writer.batch.take().or_else(|| state.next_batch());
+            let Some(batch) = batch.filter(|_| !self.0.stop.is_cancelled()) else {
+                state.writer = Some(writer);
+                return;
+            };
+            drop(state);
+            if let Err(batch) = self.write(&mut writer.files, batch) {
+                writer.files.remove_spares().ok();
+                writer.batch = Some(batch);
+                lock(&self.0.state).writer = Some(writer);
+                return;
+            }
+        }
+    }
+
+    fn write(&self, files: &mut Files, batch: Batch) -> Result<(), Batch> {
+        let written = files.write(
+            batch.jobs.iter().filter_map(Job::record),
+            batch.wants_new_file,
+        );
+        self.set_trouble(written.as_ref().err());
+        let Ok(places) = written else {
+            return Err(batch);
+        };
+        let newest = files.open.keys().next_back().copied().unwrap_or(0);
+        let mut state = lock(&self.0.state);
+        state.queue.bytes -= batch.bytes;
+        state.queue.is_unsealed = !places.is_empty();
+        state.queue.batches += 1;
+        copy_files(&mut state.files, files);
+        let mut places = places.into_iter();
+        for job in &batch.jobs {
+            if let Job::Write { record, serial } = job
+                && let Some(place) = places.next()
+            {
+                state.index.place(record, *serial, place);
+            }
+        }
+        drop(state);
+        for job in batch.jobs {
+            match job {
+                Job::Write { .. } => {}
+                Job::Flushed(flushed) => flushed.io_completed(Ok(())),
+                Job::Wake(waiter) => drop(waiter.send(())),
+            }
+        }
+        let count = files.open.len();
+        let mut tidied = files.retire(batch.needed.min(newest));
+        if batch.wants_new_file {
+            tidied = tidied.and_then(|()| files.remove_spares());
+        }
+        if let Err(error) = tidied {
+            tracing::debug!("cannot remove a file of the write-ahead log yet: {error}");
+        }
+        if files.open.len() != count {
+            copy_files(&mut lock(&self.0.state).files, files);
+        }
+        Ok(())
+    }
+
+    fn set_trouble(&self, error: Option<&std::io::Error>) {
+        let folder = self.0.folder.display();
+        let trouble = error.map(|error| format!("the disk cannot be written: {folder}: {error}"));
+        match (
+            std::mem::replace(&mut *lock(&self.0.trouble), trouble.clone()),
+            trouble,
+        ) {
+            (None, Some(text)) => tracing::error!("{text}"),
+            (Some(_), None) => tracing::info!("the disk can be written again: {folder}"),
+            _ => {}
+        }
+    }
+
+    /// Retries, seals and tidies, so that none of these waits for the next write.
+    pub(super) async fn janitor(self) {
+        let now = tokio::time::Instant::now;
+        let (mut oldest, mut newest) = ((0, now()), (0, now()));
+        let mut batches = 0;
+        loop {
+            tokio::time::sleep(DISK_RETRY).await;
+            let (is_wanted, pinned) = {
+                let state = &mut *lock(&self.0.state);
+                let first = state.files.keys().next().copied().unwrap_or(0);
+                let last = state
+                    .files
+                    .last_key_value()
+                    .map_or((0, 0), |(number, file)| (*number, file.end));
+                for (seen, number) in [(&mut oldest, first), (&mut newest, last.0)] {
+                    if seen.0 != number {
+                        *seen = (number, now());
+                    }
+                }
+                let is_quiet = std::mem::replace(&mut batches, state.queue.batches) == batches;
+                let is_stale = newest.1.elapsed() >= FILE_LIFE
+                    && (last.1 > SMALL_FILE || state.may_have_spares);
+                if is_stale {
+                    newest.1 = now();
+                }
+                state.may_have_spares = first < last.0 || (state.may_have_spares && !is_stale);
+                let has_dead_file = first < state.oldest_needed().min(last.0);
+                let queue = &mut state.queue;
+                queue.wants_new_file |= is_stale;
+                queue.is_nudged |= is_stale || has_dead_file || (is_quiet && queue.is_unsealed);
+                let live: u64 = state.index.live.values().sum();
+                let total: u64 = state.files.values().map(|file| file.end).sum();
+                let is_pinned =
+                    oldest.1.elapsed() >= PINNED_FOR && total > 2 * live + 4 * SMALL_FILE;
+                (queue.is_nudged, is_pinned.then_some(last.0))
+            };
+            if let Some(newest) = pinned.filter(|_| self.trouble().is_none()) {
+                self.rewrite_before(newest).await;
+            }
+            if is_wanted || self.trouble().is_some() {
+                self.kick(true);
+            }
+        }
+    }
+
+    /// Moves entries to the newest file. A group without a majority cannot purge, and would
+    /// otherwise keep every file that the others fill.
+    async fn rewrite_before(&self, newest: u64) {
+        let mut wanted: Vec<(GroupId, super::index::Slot)> = Vec::new();
+        let mut bytes = 0;
+        for (group, log) in &lock(&self.0.state).index.groups {
+            for slot in log.slots.values() {
+                if bytes < 4 * RUN_BYTES && slot.place.is_some_and(|place| place.file < newest) {
+                    bytes += slot.weight;
+                    wanted.push((*group, slot.clone()));
+                }
+            }
+        }
+        let Ok(entries) = self
+            .load(wanted.iter().map(|(_, slot)| slot.clone()).collect())
+            .await
+        else {
+            return;
+        };
+        let mut state = lock(&self.0.state);
+        for ((group, slot), entry) in wanted.into_iter().zip(entries) {
+            if state
+                .index
+                .slot(group, slot.id.index)
+                .is_some_and(|now| now.serial == slot.serial)
+            {
+                let record = Record {
+                    group,
+                    change: Change::Entry(entry),
+                };
+                state.queue.push(Job::Write {
+                    record,
+                    serial: slot.serial,
+                });
+            }
+        }
+        drop(state);
+        self.kick(false);
+    }
+}
+
+fn copy_files(shared: &mut BTreeMap<u64, LogFile>, files: &Files) {
+    shared.retain(|number, _| files.open.contains_key(number));
+    if let Some((number, newest)) = files.open.last_key_value() {
+        shared.insert(*number, newest.clone());
+    }
+}

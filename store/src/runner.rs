@@ -1,0 +1,41 @@
+//! Runs blocking work away from the runtime's thread, or on it in a simulation.
+
+use futures_util::FutureExt;
+use futures_util::future::{self, BoxFuture};
+
+/// Where blocking work runs.
+#[derive(Debug, Clone)]
+pub struct Runner {
+    is_inline: bool,
+}
+
+impl Runner {
+    /// Uses the runtime's pool of blocking threads.
+    pub fn threads() -> Self {
+        Self { is_inline: false }
+    }
+
+    /// Does the work within the call, so that a simulation needs only one thread.
+    pub fn inline() -> Self {
+        Self { is_inline: true }
+    }
+
+    /// Starts `work`, which goes on whether or not the answer is polled.
+    pub fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> BoxFuture<'static, T> {
+        if self.is_inline {
+            return future::ready(work()).boxed();
+        }
+        let task = tokio::task::spawn_blocking(work);
+        Box::pin(async move {
+            match task.await.map_err(|error| error.try_into_panic()) {
+                Ok(value) => value,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                // The runtime is shutting down, and is about to drop the caller.
+                Err(Err(_)) => future::pending().await,
+            }
+        })
+    }
+}
