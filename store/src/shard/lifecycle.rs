@@ -4,6 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
+use tokio_util::sync::CancellationToken;
 use trefoil_log::Error as LogError;
 
 use super::checkpoint::Checkpoint;
@@ -32,6 +34,43 @@ impl Shard {
         if let Ok(local) = self.local() {
             return Ok(local.group);
         }
+        self.resume(consensus).await
+    }
+
+    /// A failed sync may have dropped what it was to save, and a second would not say so. So the
+    /// replica starts again from its checkpoint, and Raft's log supplies the rest.
+    pub async fn replay_after_failed_syncs(self: Arc<Self>, consensus: Consensus) {
+        let mut locals = self.local.subscribe();
+        loop {
+            let trust = locals
+                .borrow_and_update()
+                .as_ref()
+                .map(|local| local.replica.trust.clone());
+            let lost = OptionFuture::from(trust.map(CancellationToken::cancelled_owned));
+            tokio::select! {
+                biased;
+                _ = locals.changed() => continue,
+                Some(()) = lost => {}
+            }
+            let _turn = self.lifecycle.lock().await;
+            if self
+                .local()
+                .is_ok_and(|local| local.replica.trust.is_cancelled())
+            {
+                let shard = self.peers.shard;
+                tracing::warn!(
+                    "shard {shard} could not be synced, and starts again from its checkpoint"
+                );
+                consensus.stop(self.group_id()).await;
+                self.close().await;
+                if let Err(error) = self.resume(&consensus).await {
+                    tracing::error!("shard {shard} cannot start yet: {error}");
+                }
+            }
+        }
+    }
+
+    async fn resume(self: &Arc<Self>, consensus: &Consensus) -> Result<Group, Error> {
         let (disk, folder) = (self.context.disk.clone(), self.folder());
         let (replica, mark) = match self
             .context

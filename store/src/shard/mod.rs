@@ -23,6 +23,8 @@ mod sessions;
 mod snapshot;
 mod state;
 mod table;
+#[cfg(test)]
+mod tests;
 mod upkeep;
 mod write;
 
@@ -106,7 +108,11 @@ impl Shards {
             leaders: watch::Sender::new(0),
             stop: CancellationToken::new(),
         });
-        let shard = |number| Shard::new(&context, transport.clone(), consensus.me(), number);
+        let shard = |number| {
+            let shard = Shard::new(&context, transport.clone(), consensus.me(), number);
+            context.spawn(shard.clone().replay_after_failed_syncs(consensus.clone()));
+            shard
+        };
         Self(Arc::new(Inner {
             shards: (0..shards).map(shard).collect(),
             _stop: context.stop.clone().drop_guard(),

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 use trefoil_log::{Error as LogError, Mark};
 
 use super::checkpoint::Checkpoint;
@@ -29,8 +29,8 @@ pub(super) struct Replica {
     pub offers: Mutex<Offers>,
     /// Repairs take turns, so that many readers of one damaged range fetch it once.
     pub repairing: tokio::sync::Mutex<()>,
-    /// A sync has failed, so what was written since the checkpoint must be written again.
-    pub needs_replay: AtomicBool,
+    /// Cancelled when a sync fails: what was written since the checkpoint must be written again.
+    pub trust: CancellationToken,
 }
 
 impl Replica {
@@ -54,7 +54,7 @@ impl Replica {
             ledger: Mutex::new(ledger),
             offers: Mutex::default(),
             repairing: tokio::sync::Mutex::default(),
-            needs_replay: AtomicBool::new(false),
+            trust: CancellationToken::new(),
         }))
     }
 
@@ -97,7 +97,7 @@ impl Replica {
         self.run(move |replica| {
             replica.logs.segments.sync(&marked).inspect_err(|error| {
                 if matches!(error, LogError::SyncFailed { .. }) {
-                    replica.needs_replay.store(true, Ordering::Relaxed);
+                    replica.trust.cancel();
                 }
             })?;
             replica

@@ -1,0 +1,3 @@
+//! Tests of the shards' formats, and of whole stores on simulated disks.
+
+mod formats;
