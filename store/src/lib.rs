@@ -9,6 +9,8 @@ mod host;
 mod model;
 #[allow(dead_code)]
 mod runner;
+#[allow(dead_code)]
+mod shard;
 mod store;
 
 pub use error::Error;
