@@ -2,6 +2,7 @@
 
 mod file;
 mod settings;
+mod units;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -13,6 +14,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 pub use settings::settings;
+pub use units::Size;
 
 /// Logs to standard error, at the level that `TREFOIL_LOG` names or else at `default`.
 pub fn start_logging(default: Level) {

@@ -18,4 +18,4 @@ pub use lines::{Line, Lines};
 pub use options::{CommonOptions, EXIT_STATUS_HELP};
 pub use output::LastColumn;
 pub use session::{Session, Stop, run};
-pub use text::{escaped, quoted};
+pub use text::{escaped, push_escaped, quoted};

@@ -9,7 +9,7 @@ use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen};
 use trefoil_proto::address::{Address, AddressError};
 
 use crate::limits::Limits;
-use crate::units::Size;
+use trefoil::server::Size;
 
 const EXAMPLES: &str = "\
 Examples:

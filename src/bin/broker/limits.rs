@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use trefoil_broker::Config;
 
-use crate::units::Size;
+use trefoil::server::Size;
 
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]

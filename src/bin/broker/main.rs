@@ -2,7 +2,6 @@
 
 mod arguments;
 mod limits;
-mod units;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;

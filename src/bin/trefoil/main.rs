@@ -3,7 +3,12 @@
 mod bench;
 mod cluster;
 mod demo;
+mod groups;
 mod invocation;
+mod output;
+mod remote;
+mod times;
+mod topics;
 
 use std::process::ExitCode;
 
@@ -16,6 +21,7 @@ Examples:
   trefoil demo           start a network on this machine, and stay up for you to join
   trefoil demo --once    show messages crossing it, and exit
   trefoil cluster        show the network of the broker at 127.0.0.1:7000
+  trefoil topics list    list its topics
   trefoil bench          measure that broker; add --sub HOST:PORT to cross to another
 
 The servers are commands of their own: see `broker --help` and `directory --help`.
@@ -35,6 +41,10 @@ enum Command {
     Demo(demo::Options),
     /// Show the brokers, links and loads as one broker sees them
     Cluster(cluster::Options),
+    /// List, create, describe, read, write and delete stored topics
+    Topics(topics::Options),
+    /// List, create, describe, read, reset and delete consumer groups, and show their lag
+    Groups(groups::Options),
     /// Measure the rate or latency of a network, and check every delivery
     Bench(bench::Options),
     // `cargo run` builds this binary alone, and the demo's user still needs consoles to join with.
@@ -51,6 +61,8 @@ fn main() -> ExitCode {
             server::exit("trefoil", demo::run(&options))
         }
         Command::Cluster(options) => cluster::run(&options),
+        Command::Topics(options) => topics::run(&options),
+        Command::Groups(options) => groups::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Publisher(options) => trefoil_publisher::run(&options),
         Command::Subscriber(options) => trefoil_subscriber::run(&options),

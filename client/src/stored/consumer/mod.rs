@@ -82,6 +82,14 @@ impl Consumer {
         self.0.lock().inbox.held.keys().copied().collect()
     }
 
+    /// The id that its group knows it by, which changes when it joins again.
+    pub fn id(&self) -> Option<String> {
+        match &self.0.lock().standing {
+            Standing::Inside(consumer) => Some(consumer.clone()),
+            _ => None,
+        }
+    }
+
     /// Whether its group is a work queue.
     pub fn is_queue(&self) -> bool {
         self.0.lock().is_queue

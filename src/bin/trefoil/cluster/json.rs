@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use trefoil_proto::mesh::{BrokerStatus, NetworkStatus};
 
 use super::{id, is_asked, state};
+use crate::output::json_line;
 
 pub fn render(status: &NetworkStatus) -> String {
     let unreachable = status.unreachable.iter();
@@ -12,15 +13,7 @@ pub fn render(status: &NetworkStatus) -> String {
         "brokers": status.brokers.iter().map(broker).collect::<Value>(),
         "unreachable": unreachable.map(|place| json!({"address": place.address, "cause": place.cause})).collect::<Value>(),
     });
-    // JSON lets through characters that steer a terminal, so all beyond ASCII are escaped.
-    let mut line = String::new();
-    for unit in object.to_string().encode_utf16() {
-        match u8::try_from(unit) {
-            Ok(byte @ ..0x7f) => line.push(byte.into()),
-            _ => line += &format!("\\u{unit:04x}"),
-        }
-    }
-    line + "\n"
+    json_line(&object)
 }
 
 fn broker(broker: &BrokerStatus) -> Value {

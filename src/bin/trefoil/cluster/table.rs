@@ -5,6 +5,7 @@ use trefoil_proto::mesh::broker_status::State;
 use trefoil_proto::mesh::{BrokerStatus, NetworkStatus};
 
 use super::{id, is_asked, state};
+use crate::output::{aligned, size};
 
 const HEADINGS: [&str; 11] = [
     "ID",
@@ -39,7 +40,7 @@ pub fn render(status: &NetworkStatus) -> String {
             .iter()
             .map(|broker| row(broker, &status.brokers)),
     );
-    text += &aligned(&rows);
+    text += &aligned(&rows, NUMBER_COLUMNS);
     if !status.unreachable.is_empty() {
         text += "\nNot answering:\n";
     }
@@ -103,36 +104,6 @@ fn links(broker: &BrokerStatus, all: &[BrokerStatus]) -> String {
 
 fn short(broker: u64) -> String {
     id(broker).chars().take(ID_DIGITS).collect()
-}
-
-fn size(bytes: u64) -> String {
-    match bytes {
-        ..1024 => format!("{bytes} B"),
-        1024..1_048_576 => format!("{} KiB", bytes / 1024),
-        _ => format!("{:.1} MiB", bytes as f64 / 1_048_576.0),
-    }
-}
-
-fn aligned(rows: &[Row]) -> String {
-    let length = |cell: &String| cell.chars().count();
-    let widths: [usize; HEADINGS.len()] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| length(&row[column]))
-            .max()
-            .unwrap_or(0)
-    });
-    let line = |row: &Row| {
-        let cells = row.iter().enumerate().map(|(column, cell)| {
-            let padding = " ".repeat(widths[column] - length(cell));
-            if NUMBER_COLUMNS.contains(&column) {
-                format!("{padding}{cell}  ")
-            } else {
-                format!("{cell}{padding}  ")
-            }
-        });
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
 }
 
 #[cfg(test)]

@@ -1,0 +1,67 @@
+//! Tables, sizes and JSON, as the subcommands print them.
+
+use std::ops::Range;
+
+use serde_json::Value;
+
+/// Rows in columns. Those in `numbers` are aligned to the right.
+pub fn aligned<const N: usize>(rows: &[[String; N]], numbers: Range<usize>) -> String {
+    let length = |cell: &String| cell.chars().count();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| length(&row[column]))
+            .max()
+            .unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().enumerate().map(|(column, cell)| {
+            let padding = " ".repeat(widths[column] - length(cell));
+            if numbers.contains(&column) {
+                format!("{padding}{cell}  ")
+            } else {
+                format!("{cell}{padding}  ")
+            }
+        });
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// As [`aligned`], under headings.
+pub fn table<const N: usize>(
+    headings: [&str; N],
+    numbers: Range<usize>,
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let rows: Vec<_> = [headings.map(str::to_owned)]
+        .into_iter()
+        .chain(rows)
+        .collect();
+    aligned(&rows, numbers)
+}
+
+pub fn size(bytes: u64) -> String {
+    match bytes {
+        ..1024 => format!("{bytes} B"),
+        1024..1_048_576 => format!("{} KiB", bytes / 1024),
+        1_048_576..1_073_741_824 => format!("{:.1} MiB", bytes as f64 / 1_048_576.0),
+        _ => format!("{:.1} GiB", bytes as f64 / 1_073_741_824.0),
+    }
+}
+
+/// A number with its noun, such as "1 message" or "2 messages".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// JSON lets through characters that steer a terminal, so all beyond ASCII are escaped.
+pub fn json_line(value: &Value) -> String {
+    let mut line = String::new();
+    for unit in value.to_string().encode_utf16() {
+        match u8::try_from(unit) {
+            Ok(byte @ ..0x7f) => line.push(byte.into()),
+            _ => line += &format!("\\u{unit:04x}"),
+        }
+    }
+    line + "\n"
+}

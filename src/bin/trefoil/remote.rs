@@ -1,0 +1,67 @@
+//! What `trefoil topics` and `trefoil groups` share: reaching a broker, printing, and ending.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+use trefoil::{Address, Client, Options, server};
+use trefoil_console::escaped;
+
+use crate::output::json_line;
+
+pub const EXIT_STATUS_HELP: &str =
+    "The exit status is 0 for success, 1 for a failure and 2 for a wrong command line.";
+
+#[derive(clap::Args)]
+pub struct Remote {
+    /// Any broker of the network, or its directory
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:7000"
+    )]
+    broker: Address,
+    /// Print JSON: one value, or one line for each message
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Remote {
+    /// Connects, and runs `command`. That may block, since the connections have another thread.
+    pub fn run(&self, command: impl AsyncFnOnce(&Client) -> Result<()>) -> ExitCode {
+        let outcome =
+            self.block_on(command)
+                .or_else(|error| match error.downcast_ref::<io::Error>() {
+                    Some(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+                    _ => Err(anyhow!(escaped(&format!("{error:#}")))),
+                });
+        server::exit("trefoil", outcome)
+    }
+
+    fn block_on(&self, command: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()?;
+        let outcome = runtime.block_on(async {
+            let options = Options::new("trefoil").endpoint(self.broker.clone());
+            let (client, _) = options.connect().await?;
+            let outcome = command(&client).await;
+            // It waits for consumers to leave. The command has reported every failure itself.
+            let _ = client.close().await;
+            outcome
+        });
+        // Dropping it would wait for a name lookup that hangs.
+        runtime.shutdown_background();
+        outcome
+    }
+
+    /// Prints one of the two forms of an answer.
+    pub fn print(&self, text: String, json: Value) -> Result<()> {
+        let text = if self.json { json_line(&json) } else { text };
+        Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+}

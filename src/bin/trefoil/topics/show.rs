@@ -1,0 +1,140 @@
+//! Topics and their partitions, as text and as JSON.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use trefoil::{PartitionDetails, Topic, TopicDetails};
+use trefoil_console::escaped;
+
+use crate::output::{counted, size, table};
+use crate::times::{millis, spell_limit};
+
+/// What both kinds of stored topic have.
+struct Keeping {
+    partitions: u32,
+    retention: Option<Duration>,
+    bytes: Option<u64>,
+}
+
+fn storage(topic: &Topic) -> (&'static str, Option<Keeping>) {
+    let keeping = |partitions, retention, bytes| {
+        Some(Keeping {
+            partitions,
+            retention,
+            bytes,
+        })
+    };
+    match (topic.durable, topic.memory) {
+        (Some(durable), _) => (
+            "durable",
+            keeping(
+                durable.partitions,
+                durable.retention,
+                durable.retention_bytes,
+            ),
+        ),
+        (None, Some(memory)) => (
+            "memory",
+            keeping(1, Some(memory.retention), Some(memory.max_bytes)),
+        ),
+        (None, None) => ("live", None),
+    }
+}
+
+pub fn list(topics: &[Topic]) -> String {
+    if topics.is_empty() {
+        return "No topics\n".to_owned();
+    }
+    let row = |topic: &Topic| {
+        let (kind, keeping) = storage(topic);
+        let [partitions, retention] = match keeping {
+            Some(keeping) => [
+                keeping.partitions.to_string(),
+                spell_limit(keeping.retention),
+            ],
+            None => ["-", "-"].map(str::to_owned),
+        };
+        [
+            escaped(&topic.id),
+            kind.to_owned(),
+            partitions,
+            retention,
+            topic.subscribers.to_string(),
+        ]
+    };
+    table(
+        ["TOPIC", "STORAGE", "PARTITIONS", "RETENTION", "SUBS"],
+        2..5,
+        topics.iter().map(row),
+    )
+}
+
+pub fn summary(topic: &Topic) -> String {
+    let (kind, keeping) = storage(topic);
+    let mut text = format!("{kind} topic \"{}\"", escaped(&topic.id));
+    if let Some(keeping) = keeping {
+        text += &format!(": {}, ", counted(keeping.partitions.into(), "partition"));
+        text += &match keeping.retention {
+            None => "no age limit".to_owned(),
+            time => format!("kept {}", spell_limit(time)),
+        };
+        if let Some(bytes) = keeping.bytes {
+            text += &format!(", up to {} a partition", size(bytes));
+        }
+    }
+    text
+}
+
+pub fn details(details: &TopicDetails) -> String {
+    let row = |partition: &PartitionDetails| {
+        let known = |figure: String| partition.leader.as_ref().map_or("-".to_owned(), |_| figure);
+        [
+            partition.partition.to_string(),
+            known(partition.earliest.to_string()),
+            known(partition.latest.to_string()),
+            known(size(partition.bytes)),
+            escaped(partition.leader.as_deref().unwrap_or("none")),
+            escaped(&partition.replicas.join(" ")),
+        ]
+    };
+    let headings = [
+        "PARTITION",
+        "EARLIEST",
+        "LATEST",
+        "SIZE",
+        "LEADER",
+        "REPLICAS",
+    ];
+    let partitions = table(headings, 0..4, details.partitions.iter().map(row));
+    format!("A {}\n\n{partitions}", summary(&details.topic))
+}
+
+pub fn topic_json(topic: &Topic) -> Value {
+    let (kind, keeping) = storage(topic);
+    let keeping = keeping.as_ref();
+    json!({
+        "id": topic.id,
+        "storage": kind,
+        "subscribers": topic.subscribers,
+        "partitions": keeping.map(|keeping| keeping.partitions),
+        "retention_ms": keeping.and_then(|keeping| millis(keeping.retention)),
+        "retention_bytes": keeping.and_then(|keeping| keeping.bytes),
+    })
+}
+
+pub fn details_json(details: &TopicDetails) -> Value {
+    let log = |partition: &PartitionDetails| {
+        let known = |figure: u64| partition.leader.as_ref().map(|_| figure);
+        json!({
+            "partition": partition.partition,
+            "earliest": known(partition.earliest),
+            "latest": known(partition.latest),
+            "bytes": known(partition.bytes),
+            "leader": partition.leader,
+            "replicas": partition.replicas,
+        })
+    };
+    let mut json = topic_json(&details.topic);
+    json["logs"] = details.partitions.iter().map(log).collect();
+    json
+}

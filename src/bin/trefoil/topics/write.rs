@@ -1,0 +1,201 @@
+//! `trefoil topics write`: messages from the command line or from standard input.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io::{self, BufRead, Read};
+use std::pin::Pin;
+use std::task::{self, Poll, Waker};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::json;
+use trefoil::{Acks, Client, Error, NewRecord, Producer, ProducerOptions, Receipt, Written};
+use trefoil_console::escaped;
+
+use crate::output::counted;
+use crate::remote::Remote;
+
+/// Input waits while so many messages are not accounted for.
+const MAX_RECEIPTS: usize = 100_000;
+const MAX_RANGES_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The topic's id
+    topic: String,
+    /// One message each
+    #[arg(value_name = "MESSAGE")]
+    messages: Vec<OsString>,
+    /// The key of every message, which keeps them in one partition and in order
+    #[arg(short, long)]
+    key: Option<OsString>,
+    /// When a message counts as written
+    #[arg(long, value_name = "LEVEL", default_value = "quorum")]
+    acks: Level,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Level {
+    Arrival,
+    Leader,
+    Quorum,
+    All,
+}
+
+pub async fn run(client: &Client, options: &Options, remote: &Remote) -> Result<()> {
+    let acks = match options.acks {
+        Level::Arrival => Acks::Arrival,
+        Level::Leader => Acks::Leader,
+        Level::Quorum => Acks::Quorum,
+        Level::All => Acks::All,
+    };
+    let producer = client
+        .producer(ProducerOptions::new(&options.topic).acks(acks))
+        .await?;
+    let mut tally = Tally::default();
+    let sent = send_all(&producer, options, client.max_data_bytes(), &mut tally).await;
+    // The receipts say the same, message by message.
+    let _ = producer.close().await;
+    tally.collect(0).await;
+    let written = counted(tally.written, "message");
+    if let Some(error) = &tally.first_failure {
+        bail!(
+            "wrote {written} of the first {}, but not number {}: {error}",
+            tally.counted,
+            tally.failed_numbers()
+        );
+    }
+    sent.with_context(|| {
+        format!(
+            "wrote {written}, and stopped at number {}",
+            tally.counted + 1
+        )
+    })?;
+    let last = tally
+        .last
+        .and_then(|last| Some((last.partition, last.offset?)));
+    let place = last.map(|(partition, offset)| format!(", ending at {partition}:{offset}"));
+    remote.print(
+        format!(
+            "Wrote {written} to \"{}\"{}\n",
+            escaped(&options.topic),
+            place.unwrap_or_default()
+        ),
+        json!({
+            "written": tally.written,
+            "partition": tally.last.map(|last| last.partition),
+            "offset": tally.last.and_then(|last| last.offset),
+        }),
+    )
+}
+
+/// Stops once a message has failed.
+async fn send_all(
+    producer: &Producer,
+    options: &Options,
+    limit: usize,
+    tally: &mut Tally,
+) -> Result<()> {
+    let key = options
+        .key
+        .as_ref()
+        .map_or(&[][..], |key| key.as_encoded_bytes());
+    let mut arguments = options.messages.iter().map(|text| text.as_encoded_bytes());
+    let mut line = Vec::new();
+    while tally.first_failure.is_none() {
+        let data = if options.messages.is_empty() {
+            read_line(&mut line, limit)?
+        } else {
+            arguments.next()
+        };
+        let Some(data) = data else {
+            break;
+        };
+        tally
+            .receipts
+            .push_back(producer.send(NewRecord::new(data).key(key)).await?);
+        tally.collect(MAX_RECEIPTS).await;
+    }
+    Ok(())
+}
+
+fn read_line(line: &mut Vec<u8>, limit: usize) -> Result<Option<&[u8]>> {
+    line.clear();
+    let mut input = io::stdin().lock().take(limit as u64 + "\r\n".len() as u64);
+    if input
+        .read_until(b'\n', line)
+        .context("cannot read standard input")?
+        == 0
+    {
+        return Ok(None);
+    }
+    let data = line
+        .strip_suffix(b"\r\n")
+        .or(line.strip_suffix(b"\n"))
+        .unwrap_or(line);
+    ensure!(
+        data.len() <= limit,
+        "the line is over the broker's limit of {limit} bytes"
+    );
+    Ok(Some(data))
+}
+
+/// What became of the messages, which are numbered from 1.
+#[derive(Default)]
+struct Tally {
+    receipts: VecDeque<Receipt>,
+    counted: u64,
+    written: u64,
+    last: Option<Written>,
+    failed: Vec<(u64, u64)>,
+    first_failure: Option<Error>,
+}
+
+impl Tally {
+    /// Counts the receipts that are ready, and waits until at most `keep` are left.
+    async fn collect(&mut self, keep: usize) {
+        while let Some(mut receipt) = self.receipts.pop_front() {
+            let polled = Pin::new(&mut receipt).poll(&mut task::Context::from_waker(Waker::noop()));
+            match polled {
+                Poll::Ready(outcome) => self.count(outcome),
+                Poll::Pending if self.receipts.len() >= keep => self.count(receipt.await),
+                Poll::Pending => return self.receipts.push_front(receipt),
+            }
+        }
+    }
+
+    fn count(&mut self, outcome: Result<Written, Error>) {
+        self.counted += 1;
+        match outcome {
+            Ok(written) => (self.written, self.last) = (self.written + 1, Some(written)),
+            Err(error) => {
+                self.first_failure.get_or_insert(error);
+                match self.failed.last_mut() {
+                    Some((_, last)) if *last + 1 == self.counted => *last = self.counted,
+                    _ => self.failed.push((self.counted, self.counted)),
+                }
+            }
+        }
+    }
+
+    fn failed_numbers(&self) -> String {
+        let spell = |&(first, last): &(u64, u64)| {
+            if first == last {
+                first.to_string()
+            } else {
+                format!("{first} to {last}")
+            }
+        };
+        let shown: Vec<_> = self
+            .failed
+            .iter()
+            .take(MAX_RANGES_SHOWN)
+            .map(spell)
+            .collect();
+        let rest = if self.failed.len() > shown.len() {
+            " and more"
+        } else {
+            ""
+        };
+        shown.join(", ") + rest
+    }
+}
