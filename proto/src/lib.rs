@@ -24,6 +24,12 @@ pub mod directory {
     include!(concat!(env!("OUT_DIR"), "/trefoil.directory.v1.rs"));
 }
 
+/// What brokers ask of a topic's home about its groups, and the rows in which it keeps them.
+#[allow(missing_docs, clippy::all)]
+pub mod groups {
+    include!(concat!(env!("OUT_DIR"), "/trefoil.groups.v1.rs"));
+}
+
 /// The protocol between brokers.
 #[allow(missing_docs, clippy::all)]
 pub mod mesh {

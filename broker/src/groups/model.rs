@@ -19,6 +19,8 @@ pub struct GroupSettings {
     pub start: Start,
     /// Set if members share messages rather than partitions.
     pub queue: Option<WorkQueue>,
+    /// Removes from the topic what all its groups have finished. Clients cannot set this.
+    pub trims: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -98,6 +98,7 @@ pub fn group_settings(given: bus::GroupSettings) -> Result<GroupSettings, Refusa
     Ok(GroupSettings {
         start: start(given.start),
         queue: queue.transpose()?,
+        trims: false,
     })
 }
 

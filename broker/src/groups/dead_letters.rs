@@ -1,0 +1,115 @@
+//! Copies a work queue's dead messages to its dead-letter topic.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use prost::Message as _;
+use trefoil_log::{Acks, Append, Limits, Message, RecordsBuilder, Start};
+use trefoil_proto::bus::{Header, Headers};
+
+use super::PATIENCE;
+use super::rules::{Burial, Cause};
+use crate::model::{Principal, Refusal};
+use crate::stored::{Access, Stored, StoredTopic};
+
+const HEADER_PREFIX: &str = "trefoil-dead-";
+const READ_BYTES: usize = 1 << 20;
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
+
+/// Keeps trying until the burial's first messages are written, and answers with the offset after them.
+pub async fn bury(stored: &Stored, topic: &StoredTopic, group: &str, burial: &Burial) -> u64 {
+    let mut has_warned = false;
+    loop {
+        match attempt(stored, topic, group, burial).await {
+            Ok(end) => return end,
+            Err(why) if !std::mem::replace(&mut has_warned, true) => tracing::warn!(
+                "group {group:?} of topic {:?} keeps its dead messages until they can be written: {why}",
+                topic.id
+            ),
+            Err(_) => {}
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+async fn attempt(
+    stored: &Stored,
+    topic: &StoredTopic,
+    group: &str,
+    burial: &Burial,
+) -> Result<u64, Refusal> {
+    let name = burial.creator.clone();
+    let target = stored.find(&Principal { name }, &burial.target, Access::Write)?;
+    let start = burial.dead.first().map_or(0, |(range, ..)| range.start);
+    let end = burial.dead.last().map_or(0, |(range, ..)| range.end);
+    let limits = Limits {
+        records: (end - start) as usize,
+        bytes: READ_BYTES,
+    };
+    let from = Start::Offset(start);
+    let page = (stored.read(topic, burial.partition, from, limits, PATIENCE)).await?;
+    if start < page.bounds.earliest {
+        tracing::warn!(
+            "retention has removed dead messages of group {group:?} of topic {:?} before they were written to {:?}",
+            topic.id,
+            target.id
+        );
+    }
+
+    let for_keyless = stored.partition_for(&target, &[]);
+    let mut letters = BTreeMap::<u32, RecordsBuilder>::new();
+    let mut dead = burial.dead.iter().peekable();
+    let messages = page.batches.iter();
+    for (offset, message) in messages.flat_map(|it| (it.offset..).zip(it.records.iter())) {
+        while dead.next_if(|(range, ..)| range.end <= offset).is_some() {}
+        let Some((_, tries, cause)) = dead.peek().filter(|(range, ..)| range.contains(&offset))
+        else {
+            continue;
+        };
+        let reason = match cause {
+            Cause::OutOfTries => "max-tries",
+            Cause::Rejected => "rejected",
+        };
+        let facts = [
+            ("topic", topic.id.as_str().to_owned()),
+            ("group", group.to_owned()),
+            ("partition", burial.partition.to_string()),
+            ("offset", offset.to_string()),
+            ("tries", tries.to_string()),
+            ("reason", reason.to_owned()),
+        ];
+        let headers = &with_facts(message.headers, facts);
+        let partition = match message.key {
+            [] => for_keyless,
+            key => stored.partition_for(&target, key),
+        };
+        let letter = Message { headers, ..message };
+        letters.entry(partition).or_default().push(&letter);
+    }
+
+    let append = |(partition, letters): (u32, RecordsBuilder)| {
+        let append = Append {
+            publisher: burial.creator.clone(),
+            records: letters.finish(),
+            acks: Acks::Quorum,
+            producer: None,
+            patience: PATIENCE,
+        };
+        stored.append(&target, partition, append)
+    };
+    for written in letters.into_iter().map(append).collect::<Vec<_>>() {
+        written.await?;
+    }
+    Ok(page.next)
+}
+
+/// The facts of an earlier death give way, so that a message that goes round does not grow.
+fn with_facts(headers: &[u8], facts: [(&str, String); 6]) -> Vec<u8> {
+    let mut headers = Headers::decode(headers).unwrap_or_default();
+    (headers.all).retain(|header| !header.name.starts_with(HEADER_PREFIX));
+    headers.all.extend(facts.map(|(name, value)| Header {
+        name: format!("{HEADER_PREFIX}{name}"),
+        value: value.into(),
+    }));
+    headers.encode_to_vec()
+}

@@ -1,0 +1,149 @@
+//! What a work queue knows of one partition, as ranges of offsets.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rangemap::{RangeMap, RangeSet};
+
+use super::PollId;
+
+/// Why a message is dead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    OutOfTries,
+    Rejected,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    /// To go out again.
+    Waiting,
+    Held(PollId),
+    /// To be written to the dead-letter topic.
+    Dying(Cause),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Unsettled {
+    pub tries: u32,
+    pub fate: Fate,
+}
+
+pub fn length(range: &Range<u64>) -> u64 {
+    range.end.saturating_sub(range.start)
+}
+
+fn overlap(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
+    a.start.max(b.start)..a.end.min(b.end)
+}
+
+/// Below `fresh`, whatever is in no range is settled.
+#[derive(Debug, Default)]
+pub struct Backlog {
+    /// The first offset that has never gone out.
+    pub fresh: u64,
+    unsettled: RangeMap<u64, Unsettled>,
+    count: u64,
+    /// Indexes of `unsettled`, so that finding these passes over nothing that is held.
+    waiting: RangeSet<u64>,
+    dying: RangeSet<u64>,
+    /// The ranges as the table has them, and where that may be out of date.
+    saved: RangeMap<u64, Unsettled>,
+    changed: RangeSet<u64>,
+}
+
+impl Backlog {
+    /// How many messages have gone out and are not settled.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The oldest offset that is not settled.
+    pub fn floor(&self) -> u64 {
+        let first = self.unsettled.first_range_value();
+        first.map_or(self.fresh, |(range, _)| range.start)
+    }
+
+    pub fn first_waiting(&self) -> Option<Range<u64>> {
+        self.waiting.first().cloned()
+    }
+
+    pub fn first_dying(&self) -> Option<u64> {
+        self.dying.first().map(|range| range.start)
+    }
+
+    /// The unsettled parts of `span`, in order.
+    pub fn within(&self, span: Range<u64>) -> Vec<(Range<u64>, Unsettled)> {
+        if span.is_empty() {
+            return Vec::new();
+        }
+        let parts = self.unsettled.overlapping(&span);
+        parts
+            .map(|(range, state)| (overlap(range, &span), *state))
+            .collect()
+    }
+
+    /// The first part of `span` that waits to go out again, with its tries.
+    pub fn waiting_in(&self, span: &Range<u64>) -> Option<(Range<u64>, u32)> {
+        let start = self.waiting.overlapping(span).next()?.start.max(span.start);
+        let (range, state) = self.unsettled.get_key_value(&start)?;
+        Some((overlap(range, span), state.tries))
+    }
+
+    /// Gives a range a state, or settles it.
+    pub fn set(&mut self, range: Range<u64>, state: Option<Unsettled>) {
+        if range.is_empty() {
+            return;
+        }
+        let before = self.unsettled.overlapping(&range);
+        self.count -= before
+            .map(|(old, _)| length(&overlap(old, &range)))
+            .sum::<u64>();
+        self.waiting.remove(range.clone());
+        self.dying.remove(range.clone());
+        // Its neighbours may be split from it or merged with it.
+        self.changed
+            .insert(range.start.saturating_sub(1)..range.end.saturating_add(1));
+        let Some(state) = state else {
+            return self.unsettled.remove(range);
+        };
+        match state.fate {
+            Fate::Waiting => self.waiting.insert(range.clone()),
+            Fate::Dying(_) => self.dying.insert(range.clone()),
+            Fate::Held(_) => {}
+        }
+        self.count += length(&range);
+        self.unsettled.insert(range, state);
+    }
+
+    /// The rows that differ from the table's, by their first offset, each with its end and state.
+    pub fn take_changes(&mut self) -> BTreeMap<u64, Option<(u64, Unsettled)>> {
+        let changed = std::mem::take(&mut self.changed);
+        let rows = |map: &RangeMap<u64, Unsettled>| -> BTreeMap<_, _> {
+            let ranges = changed.iter().flat_map(|span| map.overlapping(span));
+            ranges
+                .map(|(range, state)| (range.start, (range.end, *state)))
+                .collect()
+        };
+        let (old, new) = (rows(&self.saved), rows(&self.unsettled));
+        let mut changes = BTreeMap::new();
+        for (&start, row) in &old {
+            if new.get(&start) != Some(row) {
+                self.saved.remove(start..row.0);
+                changes.insert(start, None);
+            }
+        }
+        for (&start, row) in &new {
+            if old.get(&start) != Some(row) {
+                self.saved.insert(start..row.0, row.1);
+                changes.insert(start, Some(*row));
+            }
+        }
+        changes
+    }
+
+    /// For a topic that has no table.
+    pub fn forget_changes(&mut self) {
+        self.changed.clear();
+    }
+}

@@ -1,0 +1,235 @@
+//! Reads a work queue's messages for all its waiting members at once, and deals them out.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use trefoil_log::{Batch, Limits, Page};
+
+use super::backlog::{Fate, length};
+use super::group::GroupState;
+use super::member::Waiter;
+use super::polling::gap_before;
+use super::{Burial, Effects, LARGEST_READ, Work, Worker};
+use crate::groups::{ConsumerId, Delivery, Position, Reading};
+use crate::model::Refusal;
+
+/// How far apart the messages of one burial may be.
+const BURIAL_SPAN: u64 = 1024;
+
+/// A read that is under way.
+#[derive(Debug)]
+pub struct Order {
+    from: Vec<Position>,
+    until: Duration,
+}
+
+impl Order {
+    /// Whether it will bring what these sorted positions would, by `until`.
+    fn covers(&self, positions: &[Position], until: Duration) -> bool {
+        let is_asked = |&(partition, offset): &Position| {
+            let found = positions.binary_search_by_key(&partition, |position| position.0);
+            found.is_ok_and(|index| offset <= positions[index].1)
+        };
+        let asked = self.from.iter().filter(|position| is_asked(position));
+        self.until <= until && asked.count() == positions.len()
+    }
+}
+
+impl GroupState {
+    /// Starts and stops a work queue's work, after anything has happened to it.
+    pub fn stir(&mut self, now: Duration, out: &mut Effects) {
+        self.order_messages(now, out);
+        if !self.is_burying
+            && let Some(burial) = self.next_burial()
+        {
+            self.is_burying = true;
+            let worker = Worker::DeadLetters(self.name.clone());
+            out.work.push((worker, Some(Work::Bury(burial))));
+        }
+    }
+
+    fn waiters(&self) -> impl Iterator<Item = (&ConsumerId, &Waiter)> {
+        let waiter = |id| Some((id, self.members.get(id)?.waiter.as_ref()?));
+        self.line.iter().filter_map(waiter)
+    }
+
+    fn order_messages(&mut self, now: Duration, out: &mut Effects) {
+        let Some(queue) = &self.queue else {
+            return;
+        };
+        let worker = Worker::Dealer(self.name.clone());
+        let Some(until) = self.waiters().map(|(_, waiter)| waiter.until).min() else {
+            return out.work.extend(self.order.take().map(|_| (worker, None)));
+        };
+        let until = if self.gaps.is_empty() { until } else { now };
+        let mut from = queue.next_positions();
+        if (self.order.as_ref()).is_some_and(|order| order.covers(&from, until)) {
+            return;
+        }
+        let (mut records, mut bytes) = (0, 0);
+        for (_, waiter) in self.waiters() {
+            records = LARGEST_READ.records.min(records + waiter.limits.records);
+            bytes = LARGEST_READ.bytes.min(bytes + waiter.limits.bytes);
+        }
+        // What lies behind the messages that can go out now would be read for nothing.
+        let again = queue.backlogs.iter().filter_map(|it| it.first_waiting());
+        let available = queue.room() + again.map(|range| length(&range)).sum::<u64>();
+        records = records.min(available as usize);
+        self.orders_made += 1;
+        let first = self.orders_made % from.len().max(1);
+        from.rotate_left(first);
+        let fetch = Work::Fetch {
+            from: from.clone(),
+            limits: Limits { records, bytes },
+            wait: until.saturating_sub(now),
+        };
+        self.order = Some(Order { from, until });
+        out.work.push((worker, Some(fetch)));
+    }
+
+    /// Shares what the order brought among those who wait.
+    pub fn deal(&mut self, pages: Result<Vec<Page>, Refusal>, now: Duration, out: &mut Effects) {
+        let (Some(order), Some(queue)) = (self.order.take(), &mut self.queue) else {
+            return;
+        };
+        let pages = match pages {
+            Ok(pages) => pages,
+            Err(why) => {
+                for id in self.line.clone() {
+                    self.fail(&id, why.clone(), now, out);
+                }
+                return;
+            }
+        };
+        let mut stock = VecDeque::new();
+        for (position, page) in order.from.into_iter().zip(pages) {
+            if let Some(gap) = gap_before(position, &page) {
+                queue.skip_to(gap.partition, gap.earliest);
+                self.gaps.push(gap);
+                self.is_changed = true;
+            }
+            stock.extend(page.batches.into_iter().map(|batch| (position.0, batch)));
+        }
+        let mut left: usize = stock.iter().map(|(_, batch)| batch.records.count()).sum();
+        let was_empty = left == 0;
+        let line = self.line.clone();
+        for (served, id) in line.iter().enumerate() {
+            let share = left.div_ceil(line.len() - served);
+            let reading = Reading {
+                deliveries: self.take(id, share, &mut stock, now),
+                gaps: std::mem::take(&mut self.gaps),
+                next: Vec::new(),
+            };
+            let counts = reading.deliveries.iter().map(|it| it.batch.records.count());
+            left -= counts.sum::<usize>();
+            let is_telling = !(reading.deliveries.is_empty() && reading.gaps.is_empty());
+            let waiter = self.members.get(id).and_then(|it| it.waiter.as_ref());
+            if is_telling || (was_empty && waiter.is_some_and(|waiter| waiter.until <= now)) {
+                self.answer(id, reading, is_telling, now, out);
+            }
+        }
+    }
+
+    /// Lends a waiting member up to `share` messages from the front of `stock`.
+    fn take(
+        &mut self,
+        id: &ConsumerId,
+        share: usize,
+        stock: &mut VecDeque<(u32, Batch)>,
+        now: Duration,
+    ) -> Vec<Delivery> {
+        let mut deliveries = Vec::new();
+        let waiter = self.members.get(id).and_then(|it| it.waiter.as_ref());
+        let (Some(waiter), Some(queue), false) = (waiter, &mut self.queue, stock.is_empty()) else {
+            return deliveries;
+        };
+        let mut limits = waiter.limits;
+        limits.records = limits.records.min(share);
+        let mut room = queue.room();
+        while limits.records > 0
+            && let Some((partition, batch)) = stock.front_mut()
+        {
+            let Some((range, tries)) = queue.offer(*partition, batch.offset..batch.end(), room)
+            else {
+                stock.pop_front();
+                continue;
+            };
+            let Some(part) = cut(batch, range, &mut limits, deliveries.is_empty()) else {
+                break;
+            };
+            if tries == 0 {
+                room = room.saturating_sub(part.records.count() as u64);
+            }
+            let (partition, tries) = (*partition, tries.saturating_add(1));
+            let span = (partition, part.offset..part.end());
+            queue.lend((id, waiter.poll), span, tries, now);
+            deliveries.push(Delivery {
+                partition,
+                batch: part,
+                tries,
+            });
+        }
+        deliveries
+    }
+
+    fn next_burial(&self) -> Option<Burial> {
+        let queue = self.queue.as_ref()?;
+        let target = queue.settings.dead_letter_topic.as_ref()?;
+        (0..).zip(&queue.backlogs).find_map(|(partition, backlog)| {
+            let first = backlog.first_dying()?;
+            let near = backlog.within(first..first + BURIAL_SPAN).into_iter();
+            let dead = near.filter_map(|(range, state)| match state.fate {
+                Fate::Dying(cause) => Some((range, state.tries, cause)),
+                _ => None,
+            });
+            Some(Burial {
+                target: target.clone(),
+                creator: self.creator.clone(),
+                partition,
+                dead: dead.collect(),
+            })
+        })
+    }
+
+    /// Settles the part of a burial that lies before `end`.
+    pub fn buried(&mut self, burial: Burial, end: u64) {
+        self.is_burying = false;
+        self.is_changed = true;
+        if let Some(queue) = &mut self.queue {
+            for (range, ..) in burial.dead {
+                queue.buried(burial.partition, range.start..range.end.min(end));
+            }
+        }
+    }
+}
+
+/// As much of `range` of a batch as `limits` allow, which it lowers. The first message of a reading
+/// is given whatever its size.
+fn cut(batch: &Batch, range: Range<u64>, limits: &mut Limits, is_first: bool) -> Option<Batch> {
+    let start = (range.start - batch.offset) as usize;
+    let count = limits.records.min(length(&range) as usize);
+    let mut records = batch.records.slice(start..start + count);
+    // The encoding is a little larger than the messages, and spares a look at each.
+    let mut bytes = records.bytes().len();
+    if bytes > limits.bytes {
+        let mut fitting = 0;
+        bytes = 0;
+        for message in records.iter() {
+            if bytes + message.size() > limits.bytes && !(is_first && fitting == 0) {
+                break;
+            }
+            bytes += message.size();
+            fitting += 1;
+        }
+        records = records.slice(0..fitting);
+    }
+    limits.records -= records.count();
+    limits.bytes = limits.bytes.saturating_sub(bytes);
+    (records.count() > 0).then(|| Batch {
+        offset: range.start,
+        timestamp: batch.timestamp,
+        publisher: batch.publisher.clone(),
+        records,
+    })
+}
