@@ -2,17 +2,16 @@
 //!
 //! This crate is a part of the broker. Programs use `trefoil`.
 
-#[allow(dead_code, unused_imports)]
+mod cluster;
 mod consensus;
 mod error;
 mod host;
 mod model;
-#[allow(dead_code)]
 mod runner;
-#[allow(dead_code)]
 mod shard;
 mod store;
 
+pub use cluster::{MAX_PARTITIONS, MAX_TOPICS};
 pub use error::Error;
 pub use host::{Host, Lane, Peer, PeerId, Peers, Pieces, Unreachable};
 pub use model::{

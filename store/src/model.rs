@@ -1,5 +1,6 @@
 //! The words of the store's interface.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,12 @@ use crate::Peer;
 /// How Raft knows a broker. It is kept in the data folder, so a wiped broker has a new one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StoreId(pub u64);
+
+impl fmt::Display for StoreId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:016x}", self.0)
+    }
+}
 
 /// One durable topic. A later topic with the same id has another key. Never 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -88,6 +95,8 @@ pub struct MemberStatus {
     pub address: Arc<str>,
     /// Whether this broker can call it.
     pub is_up: bool,
+    /// It is retired as soon as its replicas have moved.
+    pub is_leaving: bool,
 }
 
 /// One Raft group that holds partitions.
@@ -95,6 +104,8 @@ pub struct MemberStatus {
 pub struct ShardStatus {
     /// As far as is known here.
     pub leader: Option<StoreId>,
-    /// Those that vote.
+    /// Those that keep it: during a move, both the old and the new.
     pub replicas: Vec<StoreId>,
+    /// Whether a replica is being added or taken away.
+    pub is_moving: bool,
 }

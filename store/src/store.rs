@@ -1,5 +1,4 @@
 //! One broker's part of the storage cluster. Any store takes any request, and routes it.
-#![expect(unused_variables)]
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,8 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
-use trefoil_log::{Append, Limits, Page, Start};
+use tokio_util::sync::DropGuard;
+use trefoil_log::{Append, Disk, Limits, Page, RealDisk, Start};
 
+use crate::cluster::Local;
+use crate::shard::Shards;
 use crate::{
     Cluster, Edit, Error, Host, Partition, PeerId, Pending, Pieces, Placement, Settings, StoreId,
     Tenure, Topic, TopicKey,
@@ -23,6 +25,12 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// How many shards a cluster that is founded here has.
     pub shards: u32,
+    /// Where the folder is.
+    pub disk: Arc<dyn Disk>,
+    /// Does disk work on the runtime's thread, as a simulation needs it.
+    pub is_inline: bool,
+    /// Makes the random choices repeatable.
+    pub seed: Option<u64>,
 }
 
 impl Config {
@@ -31,43 +39,57 @@ impl Config {
         Self {
             data_dir,
             shards: 6,
+            disk: Arc::new(RealDisk),
+            is_inline: false,
+            seed: None,
         }
     }
 }
 
 /// A handle, cheap to clone. Until storage is founded or joined it has no file and no thread.
 #[derive(Clone)]
-pub struct Store {}
-
-fn unfounded<T: Send + 'static>() -> Pending<T> {
-    Box::pin(async { Err(Error::Unavailable("storage has not been founded".into())) })
+pub struct Store {
+    local: Arc<Local>,
+    /// Ends the store's tasks with its last handle.
+    _running: Arc<DropGuard>,
 }
 
 impl Store {
     /// Opens the data folder if there is one, and tells the host of its topics before answering.
     pub fn open(config: Config, host: Arc<dyn Host>) -> Pending<Self> {
-        Box::pin(async { Ok(Self {}) })
+        Box::pin(async move {
+            let local = Local::open(config, host).await?;
+            let _running = Arc::new(local.end.clone().drop_guard());
+            Ok(Self { local, _running })
+        })
     }
 
     /// Completes once this broker knows the cluster's topics, or has found that it cannot for now.
     pub fn ready(&self) -> Pending<()> {
-        Box::pin(async { Ok(()) })
+        let local = self.local.clone();
+        self.local.detach(async move {
+            local.ready().await;
+            Ok(())
+        })
     }
 
     /// Answers a peer's [`Host::call`]. Requests take effect in the order in which they are passed in.
     pub fn answer(&self, from: PeerId, request: Bytes) -> BoxFuture<'static, Pieces> {
-        Box::pin(async { Vec::new() })
+        self.local.answer(from, request)
     }
 
     /// Creates a topic, founding storage if need be, and says whether it is new. It answers once
     /// every reachable broker's host has been told.
     pub fn create(&self, id: &str, settings: Settings) -> Pending<(Arc<Topic>, bool)> {
-        unfounded()
+        let (local, id) = (self.local.clone(), id.to_owned());
+        self.local
+            .detach(async move { local.create(&id, settings).await })
     }
 
     /// Deletes a topic with its table. It answers once every reachable broker's host has been told.
     pub fn delete(&self, topic: TopicKey) -> Pending<()> {
-        unfounded()
+        let local = self.local.clone();
+        self.local.detach(async move { local.delete(topic).await })
     }
 
     /// Appends, and answers with the first offset unless the level of acknowledgement gives none.
@@ -75,7 +97,7 @@ impl Store {
     /// It is queued before this returns. Appends to one partition are stored in that order, and once
     /// each, even if the store has to try again with a new leader. The caller bounds what is queued.
     pub fn append(&self, partition: Partition, append: Append) -> Pending<Option<u64>> {
-        unfounded()
+        self.in_shards(|shards| shards.append(partition, append))
     }
 
     /// Reads committed messages, waiting up to `wait` while there are none. A read that gives
@@ -88,57 +110,74 @@ impl Store {
         limits: Limits,
         wait: Duration,
     ) -> Pending<Page> {
-        unfounded()
+        self.in_shards(|shards| shards.read(partition, start, limits, wait))
     }
 
     /// Removes the messages before `offset`.
     pub fn trim(&self, partition: Partition, offset: u64) -> Pending<()> {
-        unfounded()
+        self.in_shards(|shards| shards.trim(partition, offset))
     }
 
     /// Where a partition is, as far as is known here. The leader of partition 0 is its topic's home.
     pub fn placement(&self, partition: Partition) -> Placement {
-        Placement::default()
+        let member = self.local.member().ok();
+        member
+            .and_then(|member| member.placement(partition))
+            .unwrap_or_default()
     }
 
     /// Changes whenever a leader does.
     pub fn leaders(&self) -> watch::Receiver<u64> {
-        watch::channel(0).1
+        self.local.leaders.subscribe()
     }
 
     /// The tenure in which this broker is the topic's home, if it is.
     pub fn tenure(&self, topic: TopicKey) -> Option<Tenure> {
-        None
+        self.local.member().ok()?.shards.tenure(topic)
     }
 
     /// At the topic's home: its table, sorted, with every edit of earlier tenures. A table is small
     /// state that is as safe as the messages, and is held in memory.
     pub fn load_table(&self, topic: TopicKey) -> Pending<(Tenure, Vec<(Bytes, Bytes)>)> {
-        unfounded()
+        self.in_shards(|shards| shards.load_table(topic))
     }
 
     /// Edits the table, all or nothing, unless the tenure has ended. Queued before this returns.
     pub fn edit_table(&self, topic: TopicKey, tenure: Tenure, edits: Vec<Edit>) -> Pending<()> {
-        unfounded()
+        self.in_shards(|shards| shards.edit_table(topic, tenure, edits))
     }
 
     /// The cluster, once this broker belongs to one.
     pub fn cluster(&self) -> Option<Cluster> {
-        None
+        Some(self.local.member().ok()?.status())
     }
 
     /// Founds storage with the brokers that are linked, even if they are no majority of those known.
     pub fn init(&self) -> Pending<()> {
-        unfounded()
+        let local = self.local.clone();
+        self.local.detach(async move { local.init().await })
     }
 
     /// Moves a broker's replicas to others, and takes it out of the cluster.
     pub fn retire(&self, member: StoreId) -> Pending<()> {
-        unfounded()
+        let local = self.local.clone();
+        self.local.detach(async move { local.retire(member).await })
     }
 
     /// Hands leadership on, writes a checkpoint and unlocks the folder.
     pub fn shutdown(&self) -> Pending<()> {
-        Box::pin(async { Ok(()) })
+        let local = self.local.clone();
+        let task = tokio::spawn(async move { local.shutdown().await });
+        Box::pin(async move {
+            task.await
+                .map_err(|cause| Error::Unavailable(cause.to_string()))
+        })
+    }
+
+    fn in_shards<T: Send + 'static>(&self, act: impl FnOnce(&Shards) -> Pending<T>) -> Pending<T> {
+        match self.local.member() {
+            Ok(member) => act(&member.shards),
+            Err(error) => Box::pin(async { Err(error) }),
+        }
     }
 }

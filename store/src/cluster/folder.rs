@@ -1,0 +1,169 @@
+//! The data folder, and the two files in it that are the cluster's.
+//!
+//! Both are small files of `trefoil_log`, with a protobuf message for a body.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use prost::Message;
+use trefoil_log::{Disk, Lock, create_dir_synced, read_file, write_file};
+
+use super::layout::Charter;
+use super::metadata::Snapshot;
+use crate::Error;
+
+const IDENTITY: (&str, &[u8; 8]) = ("identity", b"TRFLIDEN");
+const METADATA: (&str, &[u8; 8]) = ("metadata", b"TRFLMETA");
+const WAL: &str = "wal";
+const SHARD_PREFIX: &str = "shard-";
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Identity {
+    #[prost(fixed64, tag = "1")]
+    pub store: u64,
+    /// Absent while the store has only offered to be a founder.
+    #[prost(message, optional, tag = "2")]
+    pub charter: Option<Charter>,
+    #[prost(bool, tag = "3")]
+    pub is_retired: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Checkpoint {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub mark: Bytes,
+    #[prost(message, required, tag = "2")]
+    pub snapshot: Snapshot,
+}
+
+/// Every method blocks.
+#[derive(Clone)]
+pub struct Folder {
+    pub disk: Arc<dyn Disk>,
+    pub path: PathBuf,
+}
+
+impl Folder {
+    pub fn wal(&self) -> PathBuf {
+        self.path.join(WAL)
+    }
+
+    /// Locks a folder that has been used before. Any other is left untouched.
+    pub fn reopen(&self) -> Result<Option<(Lock, Identity)>, Error> {
+        let names = self.names()?;
+        let has = |wanted: &str| names.iter().any(|name| name == wanted);
+        if !has(IDENTITY.0) {
+            return self.refuse_orphans(&names).map(|()| None);
+        }
+        let lock = self.lock()?;
+        let identity: Identity = self.read(IDENTITY)?.ok_or_else(|| self.lacks(IDENTITY.0))?;
+        // A voter that has forgotten its log must not come back under its old id.
+        if identity.charter.is_some() && has(METADATA.0) && !has(WAL) {
+            return Err(self.lacks(WAL));
+        }
+        Ok(Some((lock, identity)))
+    }
+
+    /// Makes and locks the folder of a new store.
+    pub fn create(&self, identity: &Identity) -> Result<Lock, Error> {
+        create_dir_synced(&*self.disk, &self.path).map_err(|cause| self.unusable(&cause))?;
+        let lock = self.lock()?;
+        let names = self.names()?;
+        if names.iter().any(|name| name == IDENTITY.0) {
+            return Err(self.fault("has been used by another broker since this one started"));
+        }
+        self.refuse_orphans(&names)?;
+        self.write_identity(identity)?;
+        Ok(lock)
+    }
+
+    pub fn write_identity(&self, identity: &Identity) -> Result<(), Error> {
+        self.write(IDENTITY, identity)
+    }
+
+    /// Removes what a founding that came to nothing has left.
+    pub fn clear(&self) -> Result<(), Error> {
+        let names = self.names()?;
+        let remove = |name: &String| match name.as_str() {
+            name if name == METADATA.0 => self.disk.remove(&self.path.join(name)),
+            name => self.disk.remove_dir(&self.path.join(name)),
+        };
+        let mut leftovers = names.iter().filter(|name| is_state(name));
+        (leftovers.try_for_each(remove))
+            .and_then(|()| self.disk.sync_dir(&self.path))
+            .map_err(|cause| self.unusable(&cause))
+    }
+
+    pub fn read_checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
+        self.read(METADATA)
+    }
+
+    pub fn write_checkpoint(&self, checkpoint: &Checkpoint) -> io::Result<()> {
+        self.write(METADATA, checkpoint).map_err(io::Error::other)
+    }
+
+    fn names(&self) -> Result<Vec<String>, Error> {
+        match self.disk.list(&self.path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            names => names.map_err(|cause| self.unusable(&cause)),
+        }
+    }
+
+    fn refuse_orphans(&self, names: &[String]) -> Result<(), Error> {
+        match names.iter().any(|name| is_state(name)) {
+            true => Err(self.lacks(IDENTITY.0)),
+            false => Ok(()),
+        }
+    }
+
+    fn lock(&self) -> Result<Lock, Error> {
+        self.disk
+            .lock(&self.path)
+            .map_err(|cause| match cause.kind() {
+                io::ErrorKind::WouldBlock => {
+                    self.fault("is in use by another broker; give each its own --data-dir")
+                }
+                _ => self.unusable(&cause),
+            })
+    }
+
+    fn read<T: Message + Default>(
+        &self,
+        (name, magic): (&str, &[u8; 8]),
+    ) -> Result<Option<T>, Error> {
+        let body = read_file(&*self.disk, &self.path.join(name), magic).map_err(disk_error)?;
+        let decoded = body.map(T::decode).transpose();
+        decoded.map_err(|_| self.fault(&format!("has a damaged file {name:?}")))
+    }
+
+    fn write(&self, (name, magic): (&str, &[u8; 8]), body: &impl Message) -> Result<(), Error> {
+        let path = self.path.join(name);
+        write_file(&*self.disk, &path, magic, &body.encode_to_vec()).map_err(disk_error)
+    }
+
+    fn lacks(&self, name: &str) -> Error {
+        self.fault(&format!(
+            "has stored data but no {name:?}; empty the folder to let this broker join afresh"
+        ))
+    }
+
+    fn unusable(&self, cause: &io::Error) -> Error {
+        self.fault(&format!("cannot be used: {cause}"))
+    }
+
+    fn fault(&self, what: &str) -> Error {
+        Error::Disk(format!("the data folder {} {what}", self.path.display()))
+    }
+}
+
+fn is_state(name: &str) -> bool {
+    let is_shard =
+        (name.strip_prefix(SHARD_PREFIX)).is_some_and(|rest| rest.parse::<u32>().is_ok());
+    is_shard || name == WAL || name == METADATA.0
+}
+
+fn disk_error(error: trefoil_log::Error) -> Error {
+    Error::Disk(error.to_string())
+}

@@ -1,0 +1,196 @@
+//! Founding storage, and joining it.
+//!
+//! The founder has a majority of the known brokers sync a store id each, and then syncs a charter
+//! that names them. The others take the charter from its card, as later brokers do. If the founder
+//! dies in between and they found again, it can tell on its return that its own charter never had
+//! a majority, and gives it up.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+use tracing::{error, info};
+
+use super::folder::Identity;
+use super::layout::{Charter, Seat};
+use super::local::{Local, Stage, Tenancy};
+use super::member::Member;
+use super::{RETRY_INTERVAL, is_majority};
+use crate::Error;
+
+/// Whether a minority of the known brokers may found.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Quorum {
+    Needed,
+    Waived,
+}
+
+impl Local {
+    /// Returns once the store is no longer dormant.
+    pub(super) async fn found(&self, quorum: Quorum, deadline: Instant) -> Result<(), Error> {
+        let mut hindrance = Error::Unavailable("another broker is founding storage".into());
+        while self.is_dormant() {
+            let _founder = self.founder.lock().await;
+            if !self.is_dormant() {
+                break;
+            }
+            if Instant::now() >= deadline {
+                return Err(self
+                    .check_quorum(self.linked(), quorum)
+                    .err()
+                    .unwrap_or(hindrance));
+            }
+            match self.try_founding(quorum, deadline).await {
+                Err(error @ Error::Unavailable(_)) => hindrance = error,
+                other => other?,
+            }
+            if self.is_dormant() {
+                // Rivals for the claim must not keep in step.
+                sleep(RETRY_INTERVAL + Duration::from_millis(self.random_id() % 50)).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// This broker included.
+    fn linked(&self) -> usize {
+        self.roster.peers.borrow().linked.len() + 1
+    }
+
+    async fn try_founding(&self, quorum: Quorum, deadline: Instant) -> Result<(), Error> {
+        let invitation = || self.roster.view().invitation().cloned();
+        if let Some(charter) = invitation() {
+            return self.join(charter).await;
+        }
+        self.check_quorum(self.linked(), quorum)?;
+        let Ok(Some(_claim)) = timeout_at(deadline, self.roster.host.claim_founding()).await else {
+            return Ok(());
+        };
+        self.enrol().await?;
+        self.roster.greet_all(true).await;
+        if let Some(charter) = invitation() {
+            return self.join(charter).await;
+        }
+        let founders = self.founders();
+        self.check_quorum(founders.len(), quorum)?;
+        self.join(Charter::new(self.random_id(), founders, self.config.shards))
+            .await?;
+        // Whoever has the claim next must find the charter.
+        self.roster.greet_all(false).await;
+        Ok(())
+    }
+
+    /// This store, and the others that have an id and no cluster.
+    fn founders(&self) -> Vec<Seat> {
+        let seat = |store, address: &str| Seat {
+            store,
+            address: address.to_owned(),
+            is_leaving: false,
+        };
+        let me = self.roster.me();
+        let view = self.roster.view();
+        let mut founders = vec![seat(view.me.store, &me.address)];
+        for other in view.others.iter().rev() {
+            let new = seat(other.card.store, &other.peer.address);
+            let is_twin = |seat: &Seat| seat.store == new.store || seat.address == new.address;
+            let is_free = new.store != 0 && other.card.charter.is_none() && !other.card.is_out;
+            if is_free && !founders.iter().any(is_twin) {
+                founders.push(new);
+            }
+        }
+        founders
+    }
+
+    fn check_quorum(&self, willing: usize, quorum: Quorum) -> Result<(), Error> {
+        let known = self.roster.peers.borrow().known;
+        if quorum == Quorum::Waived || is_majority(willing, known) {
+            return Ok(());
+        }
+        let view = self.roster.view();
+        let fault =
+            (view.others.iter()).find_map(|it| Some((&it.peer.address, it.card.fault.as_ref()?)));
+        let advice = match fault {
+            Some((address, fault)) => format!("at {address}, {fault}"),
+            None => "start the others, or run `trefoil cluster init` to do without them".into(),
+        };
+        Err(Error::Unavailable(format!(
+            "founding storage takes a majority of the {known} known brokers, \
+             and only {willing} can take part: {advice}"
+        )))
+    }
+
+    /// Makes the data folder with a store id, unless there is one.
+    pub(super) async fn enrol(&self) -> Result<(), Error> {
+        let mut tenancy = self.tenancy.lock().await;
+        if tenancy.is_some() || !self.is_dormant() {
+            return Ok(());
+        }
+        let identity = Identity {
+            store: self.random_id(),
+            ..Identity::default()
+        };
+        let (folder, written) = (self.folder.clone(), identity.clone());
+        let lock = self.runner.run(move || folder.create(&written)).await;
+        let lock = lock.inspect_err(|fault| self.report(fault))?;
+        (self.roster).edit_card(|card| (card.store, card.fault) = (identity.store, None));
+        *tenancy = Some((lock, identity));
+        Ok(())
+    }
+
+    pub(super) async fn join(&self, charter: Charter) -> Result<(), Error> {
+        self.enrol().await?;
+        let mut tenancy = self.tenancy.lock().await;
+        if !self.is_dormant() {
+            return Ok(());
+        }
+        let joining = async {
+            // An attempt that failed after the charter was synced is taken up as it was.
+            let synced = tenancy.as_ref().and_then(|(_, it)| it.charter.clone());
+            if synced.is_none() {
+                let folder = self.folder.clone();
+                self.runner.run(move || folder.clear()).await?;
+                let adopt = |identity: &mut Identity| identity.charter = Some(charter.clone());
+                self.record(&mut tenancy, adopt).await?;
+            }
+            let store = self.roster.view().me.store;
+            self.take_part(store, synced.unwrap_or(charter)).await
+        };
+        joining.await.inspect_err(|fault| self.report(fault))
+    }
+
+    /// Starts the groups, and only then lets the others know, so that their first calls succeed.
+    pub(super) async fn take_part(&self, store: u64, charter: Charter) -> Result<(), Error> {
+        let member = Member::start(self, store, charter.clone()).await?;
+        info!(
+            "store {store:016x} of storage cluster {:016x}",
+            charter.cluster
+        );
+        self.stage.send_replace(Stage::Member(member));
+        (self.roster).edit_card(|card| (card.charter, card.fault) = (Some(charter), None));
+        Ok(())
+    }
+
+    /// Changes the identity file.
+    pub(super) async fn record(
+        &self,
+        tenancy: &mut Tenancy,
+        edit: impl FnOnce(&mut Identity),
+    ) -> Result<(), Error> {
+        let (_, identity) = tenancy.as_mut().ok_or_else(super::local::stopping)?;
+        let mut edited = identity.clone();
+        edit(&mut edited);
+        let (folder, written) = (self.folder.clone(), edited.clone());
+        self.runner
+            .run(move || folder.write_identity(&written))
+            .await?;
+        *identity = edited;
+        Ok(())
+    }
+
+    fn report(&self, fault: &Error) {
+        let fault = fault.to_string();
+        if self.roster.view().me.fault.as_ref() != Some(&fault) {
+            error!("this broker cannot store topics: {fault}");
+            self.roster.edit_card(|card| card.fault = Some(fault));
+        }
+    }
+}

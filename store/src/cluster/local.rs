@@ -1,0 +1,296 @@
+//! This broker's store through its life: dormant, a member, and perhaps out again.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use prost::Message;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{error, warn};
+use trefoil_log::Lock;
+
+use super::folder::{Folder, Identity};
+use super::layout::Charter;
+use super::member::Member;
+use super::roster::{Roster, View};
+use super::wire::{self, Reply, Request};
+use super::{PATIENCE, is_majority, spawn_until};
+use crate::runner::Runner;
+use crate::{Config, Error, Host, PeerId, Pieces, consensus};
+
+const SHARD_CALL: u8 = 2;
+/// How long a starting broker keeps its clients waiting for the list of topics.
+const READY_TIMEOUT: Duration = Duration::from_secs(4);
+const JOIN_INTERVAL: Duration = Duration::from_secs(1);
+const RETIRED: &str = "this broker has been removed from the storage cluster; \
+    empty its data folder and restart it to let it join again";
+
+#[derive(Clone)]
+pub enum Stage {
+    Dormant,
+    Member(Arc<Member>),
+    /// For the rest of this run, and why.
+    Out(String),
+}
+
+/// The locked folder. Whoever changes the stage holds this.
+pub type Tenancy = Option<(Lock, Identity)>;
+
+pub struct Local {
+    pub(super) config: Config,
+    pub(super) folder: Folder,
+    pub(super) runner: Runner,
+    pub(super) roster: Arc<Roster>,
+    pub(super) stage: watch::Sender<Stage>,
+    pub(super) tenancy: tokio::sync::Mutex<Tenancy>,
+    /// Lets one of many first creates do the founding.
+    pub(super) founder: tokio::sync::Mutex<()>,
+    pub leaders: watch::Sender<u64>,
+    /// Ends every task.
+    pub end: CancellationToken,
+    random: Mutex<fastrand::Rng>,
+}
+
+/// What the other stores' cards call for.
+enum Turn {
+    Join(Charter),
+    Abandon,
+    Retire,
+    YieldTo(Arc<str>),
+}
+
+impl Local {
+    pub async fn open(config: Config, host: Arc<dyn Host>) -> Result<Arc<Self>, Error> {
+        let roster = Arc::new(Roster::new(host));
+        let run = roster.me().id.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let seed = config.seed.unwrap_or_else(|| fastrand::u64(..)) ^ run;
+        let folder = Folder {
+            disk: config.disk.clone(),
+            path: config.data_dir.clone(),
+        };
+        // In place, since a dormant store is to start no thread, and nobody is served yet.
+        let tenancy = folder.reopen()?;
+        let identity = tenancy.as_ref().map(|(_, identity)| identity.clone());
+        let local = Arc::new(Self {
+            runner: match config.is_inline {
+                true => Runner::inline(),
+                false => Runner::threads(),
+            },
+            stage: watch::Sender::new(Stage::Dormant),
+            tenancy: tenancy.into(),
+            founder: ().into(),
+            leaders: watch::Sender::new(0),
+            end: CancellationToken::new(),
+            random: fastrand::Rng::with_seed(seed).into(),
+            config,
+            folder,
+            roster,
+        });
+        if let Some(identity) = identity {
+            local.roster.edit_card(|card| card.store = identity.store);
+            match identity.charter {
+                _ if identity.is_retired => local.stand_down(RETIRED.to_owned()).await,
+                Some(charter) => local.take_part(identity.store, charter).await?,
+                None => {}
+            }
+        }
+        spawn_until(&local.end, local.roster.clone().keep_in_touch());
+        spawn_until(&local.end, local.clone().live());
+        Ok(local)
+    }
+
+    /// Never 0.
+    pub(super) fn random_id(&self) -> u64 {
+        let mut random = self.random.lock().unwrap_or_else(PoisonError::into_inner);
+        random.u64(1..)
+    }
+
+    pub fn member(&self) -> Result<Arc<Member>, Error> {
+        match &*self.stage.borrow() {
+            Stage::Member(member) => Ok(member.clone()),
+            Stage::Dormant => Err(Error::Unavailable("storage has not been founded".into())),
+            Stage::Out(reason) => Err(Error::Unavailable(reason.clone())),
+        }
+    }
+
+    pub(super) fn is_dormant(&self) -> bool {
+        matches!(*self.stage.borrow(), Stage::Dormant)
+    }
+
+    /// Waits while the store is about to join.
+    async fn joined(&self) -> Option<Arc<Member>> {
+        let mut view = self.roster.view.subscribe();
+        let is_decided =
+            |View { me, .. }: &View| me.charter.is_some() || me.fault.is_some() || me.is_out;
+        view.wait_for(is_decided).await.ok()?;
+        self.member().ok()
+    }
+
+    pub async fn ready(&self) {
+        let catch_up = async {
+            self.roster.greet_all(false).await;
+            if self.is_dormant() && self.roster.view().invitation().is_none() {
+                return None;
+            }
+            let member = self.joined().await?;
+            let voters = member.group.status().borrow().voters.clone();
+            let up = voters.intersection(&self.roster.view().up()).count();
+            // One that has just joined does not know the voters yet.
+            if !voters.is_empty() && !is_majority(up, voters.len()) {
+                return None;
+            }
+            member.catch_up().await.ok()
+        };
+        timeout(READY_TIMEOUT, catch_up).await.ok();
+    }
+
+    pub fn answer(self: &Arc<Self>, from: PeerId, request: Bytes) -> BoxFuture<'static, Pieces> {
+        let is_fellow = self.roster.view().is_fellow(from);
+        let member = is_fellow.then(|| self.member().ok()).flatten();
+        let answer = match (request.first(), member) {
+            (Some(&consensus::CALL), Some(member)) => member.consensus.answer(request),
+            (Some(&SHARD_CALL), Some(member)) => member.shards.answer(request),
+            (_, member) => {
+                let local = self.clone();
+                return Box::pin(async move {
+                    let reply = timeout(PATIENCE, local.reply(from, &request, member)).await;
+                    let pieces = |reply: Reply| wire::accept(vec![reply.encode_to_vec().into()]);
+                    reply.ok().flatten().map(pieces).unwrap_or_default()
+                });
+            }
+        };
+        Box::pin(async move { wire::accept(answer.await) })
+    }
+
+    /// `member` is given if the caller is a fellow.
+    async fn reply(
+        self: Arc<Self>,
+        from: PeerId,
+        request: &[u8],
+        member: Option<Arc<Member>>,
+    ) -> Option<Reply> {
+        match Request::parse(request)? {
+            Request::Greet(greeting) => {
+                if greeting.enrol {
+                    // A fault goes back on the card.
+                    let local = self.clone();
+                    self.detach(async move { local.enrol().await }).await.ok();
+                }
+                let peer = self.roster.linked(from)?;
+                self.roster.hear(&peer, greeting);
+                Some(Reply {
+                    greeting: Some(self.roster.greeting_for(&peer)),
+                    ..Reply::default()
+                })
+            }
+            Request::Reach(position) => {
+                let member = self.joined().await;
+                if let Some(member) = member.filter(|it| it.charter.cluster == position.cluster) {
+                    member.reach(position.index).await.ok()?;
+                }
+                Some(Reply::default())
+            }
+            request => member?.lead(request).await,
+        }
+    }
+
+    /// Runs `work` to its end, whether or not the answer is awaited.
+    pub fn detach<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> crate::Pending<T> {
+        let task = tokio::spawn(self.end.clone().run_until_cancelled_owned(work));
+        Box::pin(async move { task.await.ok().flatten().unwrap_or_else(|| Err(stopping())) })
+    }
+
+    async fn live(self: Arc<Self>) {
+        let mut view = self.roster.view.subscribe();
+        loop {
+            let turn = self.next_turn(&view.borrow_and_update());
+            match turn {
+                Some(turn) => {
+                    if self.take(turn).await.is_err() {
+                        sleep(JOIN_INTERVAL).await;
+                    }
+                }
+                None if view.changed().await.is_ok() => {}
+                None => return,
+            }
+        }
+    }
+
+    fn next_turn(&self, view: &View) -> Option<Turn> {
+        let me = self.roster.peers.borrow().me.id;
+        match &view.me.charter {
+            _ if view.me.is_out => None,
+            None => view.invitation().cloned().map(Turn::Join),
+            Some(_) if view.is_dismissed => Some(Turn::Retire),
+            Some(charter) if view.is_stillborn(charter) => Some(Turn::Abandon),
+            Some(_) => (view.original(me)).map(|peer| Turn::YieldTo(peer.address.clone())),
+        }
+    }
+
+    async fn take(&self, turn: Turn) -> Result<(), Error> {
+        if let Turn::Join(charter) = turn {
+            return self.join(charter).await;
+        }
+        let mut tenancy = self.tenancy.lock().await;
+        match turn {
+            Turn::Abandon => {
+                self.record(&mut tenancy, |identity| identity.charter = None)
+                    .await?;
+                warn!("the founding of storage was cut short, and others have done it since");
+                self.leave(Stage::Dormant).await;
+                self.roster.edit_card(|card| card.charter = None);
+            }
+            Turn::Retire => {
+                self.stand_down(RETIRED.to_owned()).await;
+                self.record(&mut tenancy, |identity| identity.is_retired = true)
+                    .await?;
+            }
+            Turn::YieldTo(address) => {
+                let reason = format!(
+                    "this broker's data folder is a copy of that of the broker at {}; \
+                     empty it and restart this broker to let it join",
+                    address.escape_debug()
+                );
+                self.stand_down(reason).await;
+            }
+            Turn::Join(_) => {}
+        }
+        Ok(())
+    }
+
+    async fn stand_down(&self, reason: String) {
+        error!("{reason}");
+        self.roster.edit_card(|card| card.is_out = true);
+        self.leave(Stage::Out(reason)).await;
+    }
+
+    async fn leave(&self, next: Stage) {
+        if let Stage::Member(member) = self.stage.send_replace(next) {
+            member.stop().await;
+            member.withdraw_topics();
+            self.leaders.send_modify(|count| *count += 1);
+        }
+    }
+
+    pub async fn shutdown(&self) {
+        let mut tenancy = self.tenancy.lock().await;
+        if let Ok(member) = self.member() {
+            member.hand_over().await;
+            self.stage.send_replace(Stage::Out(stopping().to_string()));
+            member.stop().await;
+        }
+        self.stage.send_replace(Stage::Out(stopping().to_string()));
+        self.end.cancel();
+        *tenancy = None;
+    }
+}
+
+pub(super) fn stopping() -> Error {
+    Error::Unavailable("the broker is stopping".into())
+}

@@ -1,0 +1,66 @@
+//! The metadata as the state machine of a Raft group.
+
+use std::io;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use prost::Message;
+use tokio::sync::watch;
+
+use super::folder::{Checkpoint, Folder};
+use super::metadata::{Command, Metadata, Snapshot};
+use crate::StoreId;
+use crate::consensus::{Entry, Machine};
+use crate::runner::Runner;
+
+pub struct MetadataMachine {
+    pub state: watch::Sender<Metadata>,
+    pub folder: Folder,
+    pub runner: Runner,
+}
+
+impl MetadataMachine {
+    fn save(&self, snapshot: Snapshot, mark: Bytes) -> BoxFuture<'static, io::Result<()>> {
+        let folder = self.folder.clone();
+        (self.runner).run(move || folder.write_checkpoint(&Checkpoint { mark, snapshot }))
+    }
+}
+
+impl Machine for MetadataMachine {
+    fn apply<'a>(
+        &'a mut self,
+        entries: &'a [Entry],
+        answers: &'a mut Vec<Bytes>,
+    ) -> BoxFuture<'a, io::Result<()>> {
+        self.state.send_modify(|metadata| {
+            for entry in entries {
+                let command = Command::decode(&entry.command.concat()[..]).unwrap_or_default();
+                answers.push(metadata.apply(entry.index, command).encode_to_vec().into());
+            }
+        });
+        Box::pin(async { Ok(()) })
+    }
+
+    fn checkpoint(&mut self, mark: Bytes) -> BoxFuture<'static, io::Result<()>> {
+        let snapshot = self.state.borrow().snapshot();
+        self.save(snapshot, mark)
+    }
+
+    fn manifest(&mut self) -> Bytes {
+        self.state.borrow().snapshot().encode_to_vec().into()
+    }
+
+    fn install(
+        &mut self,
+        _: StoreId,
+        manifest: Bytes,
+        mark: Bytes,
+    ) -> BoxFuture<'_, io::Result<()>> {
+        Box::pin(async move {
+            let snapshot = Snapshot::decode(manifest).map_err(io::Error::other)?;
+            self.save(snapshot.clone(), mark).await?;
+            self.state.send_replace(Metadata::restore(snapshot));
+            Ok(())
+        })
+    }
+}

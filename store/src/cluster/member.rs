@@ -1,0 +1,345 @@
+//! A store while it belongs to a cluster: its groups, and its way to the metadata's leader.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use prost::Message;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::layout::{Charter, Layout, ids};
+use super::local::{Local, stopping};
+use super::machine::MetadataMachine;
+use super::metadata::{Change, Command, Metadata, Outcome};
+use super::roster::Roster;
+use super::wire::{Reply, Request};
+use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, spawn_until};
+use crate::consensus::{Consensus, Group, GroupId, Refusal};
+use crate::shard::{Parts, Route, Shards};
+use crate::{
+    Cluster, Error, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic, TopicKey,
+};
+
+const METADATA_GROUP: GroupId = 0;
+
+pub struct Member {
+    pub(super) id: StoreId,
+    pub(super) charter: Charter,
+    pub(super) roster: Arc<Roster>,
+    pub(super) consensus: Consensus,
+    /// The metadata's.
+    pub(super) group: Group,
+    pub shards: Shards,
+    /// As last announced.
+    pub(super) layout: watch::Sender<Layout>,
+    pub(super) is_stopping: AtomicBool,
+    metadata: watch::Receiver<Metadata>,
+    /// The version of the metadata that the shards and the host have been told of.
+    announced: watch::Sender<u64>,
+    topics: Mutex<BTreeMap<u64, Arc<Topic>>>,
+    end: CancellationToken,
+}
+
+impl Member {
+    pub(super) async fn start(
+        local: &Local,
+        store: u64,
+        charter: Charter,
+    ) -> Result<Arc<Self>, Error> {
+        let (folder, runner, roster) = (&local.folder, &local.runner, &local.roster);
+        let reader = folder.clone();
+        let (mark, metadata) = match runner.run(move || reader.read_checkpoint()).await? {
+            Some(saved) => (Some(saved.mark), Metadata::restore(saved.snapshot)),
+            None => (None, Metadata::new(charter.layout.clone())),
+        };
+        let (id, disk) = (StoreId(store), folder.disk.clone());
+        let consensus =
+            Consensus::open(id, disk, runner.clone(), folder.wal(), roster.clone()).await?;
+        let (state, metadata) = watch::channel(metadata);
+        let machine = MetadataMachine {
+            state,
+            folder: folder.clone(),
+            runner: runner.clone(),
+        };
+        let group = consensus
+            .start(METADATA_GROUP, Box::new(machine), mark)
+            .await?;
+        let count = charter.layout.shards.len() as u32;
+        let parts = Parts {
+            consensus: consensus.clone(),
+            transport: roster.clone(),
+            host: roster.host.clone(),
+            disk: folder.disk.clone(),
+            runner: runner.clone(),
+            folder: folder.path.clone(),
+        };
+        let member = Arc::new(Self {
+            shards: Shards::new(parts, count),
+            roster: roster.clone(),
+            layout: watch::Sender::default(),
+            is_stopping: false.into(),
+            announced: watch::Sender::new(0),
+            topics: Mutex::default(),
+            end: local.end.child_token(),
+            id,
+            charter,
+            consensus,
+            group,
+            metadata,
+        });
+        member.announce();
+        if let Err(error) = member.start_shards().await {
+            member.stop().await;
+            member.withdraw_topics();
+            return Err(error);
+        }
+        let end = &member.end;
+        spawn_until(end, member.clone().keep_announcing());
+        spawn_until(end, member.clone().keep_checkpoint_fresh());
+        spawn_until(end, member.clone().relay_leaders(local.leaders.clone()));
+        spawn_until(end, member.clone().control());
+        spawn_until(end, member.clone().watch_fitness());
+        (0..count).for_each(|number| spawn_until(end, member.clone().tend(number)));
+        Ok(member)
+    }
+
+    /// The checkpoint of the metadata may be older than a replica, so all on disk start too.
+    async fn start_shards(&self) -> Result<(), Error> {
+        let on_disk = self.shards.on_disk().await?;
+        for (number, shard) in (0..).zip(self.layout().shards) {
+            if shard.holders.contains(&self.id.0) || on_disk.contains(&number) {
+                // `tend` tries again, and reports the cause.
+                self.shards.start(number).await.ok();
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn stop(&self) {
+        self.end.cancel();
+        // This stops the metadata's group too.
+        self.shards.shutdown().await;
+    }
+
+    pub(super) fn layout(&self) -> Layout {
+        self.layout.borrow().clone()
+    }
+
+    pub(super) fn has_topic(&self, topic: TopicKey) -> bool {
+        self.metadata.borrow().topics.contains_key(&topic.0)
+    }
+
+    async fn keep_announcing(self: Arc<Self>) {
+        let mut metadata = self.metadata.clone();
+        while metadata.changed().await.is_ok() {
+            self.announce();
+        }
+    }
+
+    fn announce(&self) {
+        let metadata = self.metadata.borrow();
+        let (version, layout) = (metadata.version, metadata.layout.clone());
+        let routes = metadata.topics.values().map(|row| {
+            let route = Route {
+                first_shard: row.first_shard,
+                settings: row.settings(),
+            };
+            (TopicKey(row.key), route)
+        });
+        self.shards
+            .set_topics(TopicKey(metadata.highest_key), routes);
+
+        let mut told = self.topics.lock().unwrap_or_else(PoisonError::into_inner);
+        // Keys only rise, so the new topics are those after the last one told.
+        let first_new = told.keys().next_back().map_or(0, |key| key + 1);
+        let gone = told.extract_if(.., |key, _| !metadata.topics.contains_key(key));
+        let deleted: Vec<_> = gone.map(|(_, topic)| topic).collect();
+        let new = metadata.topics.range(first_new..);
+        let created: Vec<_> = new.map(|(_, row)| row.topic()).collect();
+        told.extend(created.iter().map(|topic| (topic.key.0, topic.clone())));
+        drop((told, metadata));
+
+        if *self.layout.borrow() != layout {
+            for (number, shard) in (0..).zip(&layout.shards) {
+                (self.shards).set_replicas(number, ids(&shard.holders).into_iter().collect());
+            }
+            self.roster.set_retired(&layout.retired);
+            self.layout.send_replace(layout);
+        }
+        if !(deleted.is_empty() && created.is_empty()) {
+            self.roster.host.topics_changed(&deleted, &created);
+        }
+        self.announced.send_replace(version);
+    }
+
+    pub(super) fn withdraw_topics(&self) {
+        let told = std::mem::take(&mut *self.topics.lock().unwrap_or_else(PoisonError::into_inner));
+        let deleted: Vec<_> = told.into_values().collect();
+        self.roster.host.topics_changed(&deleted, &[]);
+    }
+
+    /// A broker that restarts without a majority knows only the topics in its checkpoint.
+    async fn keep_checkpoint_fresh(self: Arc<Self>) {
+        let mut metadata = self.metadata.clone();
+        while metadata.changed().await.is_ok() {
+            sleep(ROUND_INTERVAL).await;
+            metadata.mark_unchanged();
+            self.group.checkpoint().await.ok();
+        }
+    }
+
+    /// A leader also comes and goes with the link to it.
+    async fn relay_leaders(self: Arc<Self>, relay: watch::Sender<u64>) {
+        let (mut leaders, mut view) = (self.shards.leaders(), self.roster.view.subscribe());
+        loop {
+            relay.send_modify(|count| *count += 1);
+            tokio::select! {
+                biased;
+                Ok(()) = leaders.changed() => {}
+                Ok(()) = view.changed() => {}
+                else => return,
+            }
+        }
+    }
+
+    /// Waits until the host has been told of everything up to `index`.
+    pub(super) async fn reach(&self, index: u64) -> Result<(), Error> {
+        self.group.applied(index).await?;
+        let version = self.metadata.borrow().version;
+        let mut announced = self.announced.subscribe();
+        let reached = async { announced.wait_for(|told| *told >= version).await.is_ok() };
+        let reached = self.end.run_until_cancelled(reached).await;
+        reached.map(drop).ok_or_else(stopping)
+    }
+
+    /// Waits for all that was committed before now, and gives its index.
+    pub(super) async fn catch_up(&self) -> Result<u64, Error> {
+        Ok(self.consult(Request::ReadIndex(())).await?.index)
+    }
+
+    /// The change may be applied more than once.
+    pub(super) async fn change(&self, change: Change) -> Result<Reply, Error> {
+        let change = Some(change);
+        let reply = self.consult(Request::Propose(Command { change })).await?;
+        match reply.outcome.refusal {
+            Some(refusal) => Err(Error::Invalid(refusal)),
+            None => Ok(reply),
+        }
+    }
+
+    /// Asks the metadata's leader, whoever that is or becomes, and catches up with its answer.
+    async fn consult(&self, request: Request) -> Result<Reply, Error> {
+        let mut status = self.group.status();
+        let asking = async {
+            loop {
+                let leader = status.borrow_and_update().leader;
+                let deposed = async { status.wait_for(|now| now.leader != leader).await.is_ok() };
+                let reply = tokio::select! {
+                    biased;
+                    reply = self.ask(leader, request.clone()) => reply,
+                    true = deposed => continue,
+                };
+                let Some(mut reply) = reply else {
+                    timeout(RETRY_INTERVAL, status.changed())
+                        .await
+                        .ok()
+                        .transpose()
+                        .map_err(|_| stopping())?;
+                    continue;
+                };
+                if let Some(fault) = reply.disk_fault.take() {
+                    return Err(Error::Disk(fault));
+                }
+                return self.reach(reply.index).await.map(|()| reply);
+            }
+        };
+        (timeout(PATIENCE, asking).await).unwrap_or_else(|_| Err(self.no_majority()))
+    }
+
+    async fn ask(&self, leader: Option<StoreId>, request: Request) -> Option<Reply> {
+        match leader? {
+            leader if leader == self.id => self.lead(request).await,
+            leader => {
+                self.roster
+                    .ask(self.roster.peer_of(leader)?.id, request)
+                    .await
+            }
+        }
+    }
+
+    /// Answers as the metadata's leader; `None` if this store is not, or no longer.
+    pub(super) async fn lead(&self, request: Request) -> Option<Reply> {
+        let mut reply = Reply::default();
+        match request {
+            Request::ReadIndex(()) => reply.index = self.group.read_index().await.ok()?,
+            Request::Propose(command) => {
+                match self
+                    .group
+                    .propose(vec![command.encode_to_vec().into()])
+                    .await
+                {
+                    Ok(applied) => {
+                        reply.index = applied.index;
+                        reply.outcome = Outcome::decode(applied.answer).ok()?;
+                    }
+                    Err(Refusal::Disk(fault)) => reply.disk_fault = Some(fault),
+                    Err(Refusal::Invalid(refusal)) => reply.outcome.refusal = Some(refusal),
+                    Err(Refusal::NotLeader(_) | Refusal::Unknown) => return None,
+                }
+            }
+            Request::Greet(_) | Request::Reach(_) => return None,
+        }
+        Some(reply)
+    }
+
+    fn no_majority(&self) -> Error {
+        if let Some(fault) = self.consensus.disk_trouble() {
+            return Error::Disk(fault);
+        }
+        let members = self.status().members;
+        let up = members.iter().filter(|member| member.is_up).count();
+        Error::Unavailable(format!(
+            "no majority of the storage cluster answers: {up} of its {} brokers can be reached",
+            members.len()
+        ))
+    }
+
+    pub fn placement(&self, partition: Partition) -> Option<Placement> {
+        let number = self.shards.shard_of(partition)?;
+        let leader = (self.shards.leader(number)).and_then(|leader| self.roster.peer_of(leader));
+        let layout = self.layout.borrow();
+        let holders = layout.shards.get(number as usize)?.holders.iter();
+        let seats = holders.filter_map(|&store| layout.seat(store));
+        Some(Placement {
+            leader,
+            replicas: seats.map(|seat| seat.address.as_str().into()).collect(),
+        })
+    }
+
+    pub fn status(&self) -> Cluster {
+        let (layout, up) = (self.layout(), self.roster.view().up());
+        let members = layout.members.iter().map(|seat| MemberStatus {
+            id: StoreId(seat.store),
+            address: seat.address.as_str().into(),
+            is_up: up.contains(&StoreId(seat.store)),
+            is_leaving: seat.is_leaving,
+        });
+        let shards = (0..)
+            .zip(&layout.shards)
+            .map(|(number, shard)| ShardStatus {
+                leader: self
+                    .shards
+                    .leader(number)
+                    .filter(|leader| up.contains(leader)),
+                replicas: ids(&shard.holders).into_iter().collect(),
+                is_moving: shard.is_moving(),
+            });
+        Cluster {
+            id: self.charter.cluster,
+            members: members.collect(),
+            shards: shards.collect(),
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! The state of the metadata group, and the commands that change it. Both are stored, and every
+//! replica must come to the same result, so neither tags nor rules can change.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use prost::{Message, Oneof};
+
+use super::layout::{Layout, Seat, ids};
+use crate::{Settings, Topic, TopicKey};
+
+/// The most partitions that a durable topic can have.
+pub const MAX_PARTITIONS: u32 = 1024;
+/// The most durable topics that a cluster can have.
+pub const MAX_TOPICS: usize = 10_000;
+const MAX_ALL_PARTITIONS: u64 = 100_000;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Command {
+    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7")]
+    pub change: Option<Change>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Change {
+    /// The key and the first shard are given out when it is applied.
+    #[prost(message, tag = "1")]
+    Create(Row),
+    #[prost(uint64, tag = "2")]
+    Delete(u64),
+    #[prost(message, tag = "3")]
+    Admit(Admit),
+    #[prost(fixed64, tag = "4")]
+    Leave(u64),
+    #[prost(fixed64, tag = "5")]
+    Retire(u64),
+    #[prost(message, tag = "6")]
+    Place(Place),
+    #[prost(message, tag = "7")]
+    Settle(Settle),
+}
+
+/// One topic.
+#[derive(Clone, PartialEq, Message)]
+pub struct Row {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(uint64, tag = "2")]
+    pub key: u64,
+    #[prost(uint32, tag = "3")]
+    pub partitions: u32,
+    #[prost(uint64, optional, tag = "4")]
+    pub retention_ms: Option<u64>,
+    #[prost(uint64, optional, tag = "5")]
+    pub retention_bytes: Option<u64>,
+    #[prost(uint32, tag = "6")]
+    pub first_shard: u32,
+    /// Tells the repeat of the create that made it from another's.
+    #[prost(fixed64, tag = "7")]
+    pub nonce: u64,
+}
+
+/// Adds a member, or gives it a new address.
+#[derive(Clone, PartialEq, Message)]
+pub struct Admit {
+    #[prost(message, required, tag = "1")]
+    pub seat: Seat,
+    /// Its former selves, which are to leave.
+    #[prost(fixed64, repeated, tag = "2")]
+    pub replaces: Vec<u64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Place {
+    #[prost(uint32, tag = "1")]
+    pub shard: u32,
+    #[prost(fixed64, repeated, tag = "2")]
+    pub replicas: Vec<u64>,
+}
+
+/// A shard's leader has finished this move.
+#[derive(Clone, PartialEq, Message)]
+pub struct Settle {
+    #[prost(uint32, tag = "1")]
+    pub shard: u32,
+    #[prost(uint64, tag = "2")]
+    pub moves: u64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Outcome {
+    /// The topic that has the id of a create, or that a delete removed.
+    #[prost(message, optional, tag = "1")]
+    pub topic: Option<Row>,
+    #[prost(string, optional, tag = "2")]
+    pub refusal: Option<String>,
+}
+
+/// All of the state, for a checkpoint or a follower.
+#[derive(Clone, PartialEq, Message)]
+pub struct Snapshot {
+    #[prost(uint64, tag = "1")]
+    version: u64,
+    #[prost(uint64, tag = "2")]
+    highest_key: u64,
+    #[prost(message, required, tag = "3")]
+    layout: Layout,
+    #[prost(message, repeated, tag = "4")]
+    topics: Vec<Row>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Metadata {
+    /// The index of the last command.
+    pub version: u64,
+    pub highest_key: u64,
+    pub layout: Layout,
+    pub topics: BTreeMap<u64, Row>,
+    keys: BTreeMap<String, u64>,
+    partitions: u64,
+}
+
+impl Row {
+    pub fn wanted(id: &str, settings: Settings, nonce: u64) -> Self {
+        let millis = |age: Duration| u64::try_from(age.as_millis()).unwrap_or(u64::MAX);
+        Self {
+            id: id.to_owned(),
+            partitions: settings.partitions,
+            retention_ms: settings.retention.map(millis),
+            retention_bytes: settings.retention_bytes,
+            nonce,
+            ..Self::default()
+        }
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings {
+            partitions: self.partitions,
+            retention: self.retention_ms.map(Duration::from_millis),
+            retention_bytes: self.retention_bytes,
+        }
+    }
+
+    pub fn topic(&self) -> Arc<Topic> {
+        Arc::new(Topic {
+            id: self.id.as_str().into(),
+            key: TopicKey(self.key),
+            settings: self.settings(),
+        })
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        match self.partitions {
+            1..=MAX_PARTITIONS => Ok(()),
+            other => Err(format!(
+                "a durable topic has from 1 to {MAX_PARTITIONS} partitions, not {other}"
+            )),
+        }
+    }
+}
+
+impl Metadata {
+    pub fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            ..Self::default()
+        }
+    }
+
+    pub fn restore(snapshot: Snapshot) -> Self {
+        let mut metadata = Self::new(snapshot.layout);
+        (metadata.version, metadata.highest_key) = (snapshot.version, snapshot.highest_key);
+        (snapshot.topics.into_iter()).for_each(|row| metadata.insert(row));
+        metadata
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot {
+            version: self.version,
+            highest_key: self.highest_key,
+            layout: self.layout.clone(),
+            topics: self.topics.values().cloned().collect(),
+        }
+    }
+
+    pub fn apply(&mut self, index: u64, command: Command) -> Outcome {
+        self.version = index;
+        let result = match command.change {
+            Some(Change::Create(row)) => self.create(row).map(Some),
+            Some(Change::Delete(key)) => Ok(self.delete(key)),
+            Some(change) => rearrange(&mut self.layout, change).map(|()| None),
+            None => Err("a broker is too old to know this change".to_owned()),
+        };
+        Outcome {
+            refusal: result.as_ref().err().cloned(),
+            topic: result.ok().flatten(),
+        }
+    }
+
+    fn create(&mut self, mut row: Row) -> Result<Row, String> {
+        if let Some(holder) = self.keys.get(&row.id).and_then(|key| self.topics.get(key)) {
+            return Ok(holder.clone());
+        }
+        row.check()?;
+        if self.topics.len() >= MAX_TOPICS {
+            return Err(format!(
+                "there are {MAX_TOPICS} durable topics, which is the limit"
+            ));
+        }
+        if self.partitions + u64::from(row.partitions) > MAX_ALL_PARTITIONS {
+            return Err(format!(
+                "all durable topics together cannot have more than {MAX_ALL_PARTITIONS} partitions"
+            ));
+        }
+        // Taking turns spreads both the partitions and the homes.
+        row.first_shard = (self.highest_key % self.layout.shards.len().max(1) as u64) as u32;
+        self.highest_key += 1;
+        row.key = self.highest_key;
+        self.insert(row.clone());
+        Ok(row)
+    }
+
+    fn insert(&mut self, row: Row) {
+        self.partitions += u64::from(row.partitions);
+        self.keys.insert(row.id.clone(), row.key);
+        self.topics.insert(row.key, row);
+    }
+
+    fn delete(&mut self, key: u64) -> Option<Row> {
+        let row = self.topics.remove(&key)?;
+        self.partitions -= u64::from(row.partitions);
+        self.keys.remove(&row.id);
+        Some(row)
+    }
+}
+
+/// A change that was decided on an outdated layout does nothing, and is decided afresh.
+pub fn rearrange(layout: &mut Layout, change: Change) -> Result<(), String> {
+    match change {
+        Change::Admit(Admit { seat, replaces }) if !layout.retired.contains(&seat.store) => {
+            let mut members = layout.members.iter_mut();
+            if let Some(known) = members.find(|known| known.store == seat.store) {
+                known.address = seat.address;
+            } else {
+                for member in &mut layout.members {
+                    member.is_leaving |= replaces.contains(&member.store);
+                }
+                layout.members.push(seat);
+            }
+        }
+        Change::Leave(store) => {
+            if layout.staying() == [store] {
+                return Err("the last broker cannot be removed: it has the only copy".to_owned());
+            }
+            for member in &mut layout.members {
+                member.is_leaving |= member.store == store;
+            }
+        }
+        Change::Retire(store) => {
+            let is_leaving = layout.seat(store).is_some_and(|seat| seat.is_leaving);
+            if is_leaving && !layout.holds_anything(store) {
+                layout.members.retain(|seat| seat.store != store);
+                layout.retired.push(store);
+            }
+        }
+        Change::Place(Place { shard, replicas }) => {
+            let are_members = replicas.iter().all(|&store| layout.seat(store).is_some());
+            let shard = layout.shards.get_mut(shard as usize);
+            if let Some(shard) = shard.filter(|_| are_members && !replicas.is_empty()) {
+                shard.moves += u64::from(ids(&replicas) != ids(&shard.replicas));
+                for &store in &replicas {
+                    if !shard.holders.contains(&store) {
+                        shard.holders.push(store);
+                    }
+                }
+                shard.replicas = replicas;
+            }
+        }
+        Change::Settle(Settle { shard, moves }) => {
+            let shard = layout.shards.get_mut(shard as usize);
+            if let Some(shard) = shard.filter(|shard| shard.moves == moves) {
+                (shard.settled, shard.holders) = (moves, shard.replicas.clone());
+            }
+        }
+        Change::Admit(_) | Change::Create(_) | Change::Delete(_) => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! Who belongs to the storage cluster, which topics it has, and where the shards lie.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `local`, `founding`, `folder` | A store's way from dormant to member, and its data folder |
+//! | `roster`, `greeting` | Which linked broker is which store |
+//! | `metadata`, `machine`, `member`, `topics` | The metadata group, and what is asked of it |
+//! | `plan`, `controller` | What the metadata's leader decides |
+//! | `steward` | What each group's leader does about it |
+
+mod controller;
+mod folder;
+mod founding;
+mod greeting;
+mod layout;
+mod local;
+mod machine;
+mod member;
+mod metadata;
+mod plan;
+mod retirement;
+mod roster;
+mod steward;
+mod topics;
+mod wire;
+
+use std::time::Duration;
+
+pub(crate) use local::Local;
+pub use metadata::{MAX_PARTITIONS, MAX_TOPICS};
+use tokio_util::sync::CancellationToken;
+
+/// How long a request waits for a majority. It spans an election.
+const PATIENCE: Duration = Duration::from_secs(8);
+/// How long a peer may take over a call that needs no majority.
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(50);
+/// How often a leader looks for something to put right.
+const ROUND_INTERVAL: Duration = Duration::from_millis(500);
+
+fn spawn_until(end: &CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
+    tokio::spawn(end.clone().run_until_cancelled_owned(task));
+}
+
+fn is_majority(part: usize, whole: usize) -> bool {
+    part * 2 > whole
+}

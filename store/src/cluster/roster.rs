@@ -1,0 +1,265 @@
+//! Which linked broker is which store, and so whose calls are taken.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+use tracing::error;
+
+use super::is_majority;
+use super::layout::Charter;
+use super::wire::{self, Card, Greeting};
+use crate::consensus::Transport;
+use crate::{Host, Lane, Peer, PeerId, Peers, Pieces, StoreId, Unreachable};
+
+pub struct Roster {
+    pub host: Arc<dyn Host>,
+    pub peers: watch::Receiver<Peers>,
+    pub view: watch::Sender<View>,
+}
+
+/// A linked broker that has said who it is.
+pub struct Acquaintance {
+    pub peer: Peer,
+    pub card: Card,
+    sees_me_at: Arc<str>,
+}
+
+pub struct View {
+    pub me: Card,
+    /// In the order in which they were first heard.
+    pub others: Vec<Acquaintance>,
+    /// The stores of this cluster that can be called.
+    pub fellows: BTreeMap<StoreId, Peer>,
+    /// A fellow has said that this store is retired.
+    pub is_dismissed: bool,
+    retired: Vec<u64>,
+}
+
+impl Roster {
+    pub fn new(host: Arc<dyn Host>) -> Self {
+        let view = View {
+            me: Card {
+                started_ns: host.unix_ns(),
+                ..Card::default()
+            },
+            others: Vec::new(),
+            fellows: BTreeMap::new(),
+            is_dismissed: false,
+            retired: Vec::new(),
+        };
+        Self {
+            peers: host.peers(),
+            view: watch::Sender::new(view),
+            host,
+        }
+    }
+
+    pub fn view(&self) -> watch::Ref<'_, View> {
+        self.view.borrow()
+    }
+
+    /// This broker, at the address that the others know it by.
+    pub fn me(&self) -> Peer {
+        let mut me = self.peers.borrow().me.clone();
+        if let Some(other) = self.view().others.first() {
+            me.address = other.sees_me_at.clone();
+        }
+        me
+    }
+
+    /// The broker that runs a store of this cluster, which may be this one.
+    pub fn peer_of(&self, store: StoreId) -> Option<Peer> {
+        if self.view().me.store == store.0 {
+            return Some(self.me());
+        }
+        self.view().fellows.get(&store).cloned()
+    }
+
+    pub fn linked(&self, id: PeerId) -> Option<Peer> {
+        let peers = self.peers.borrow();
+        peers.linked.iter().find(|peer| peer.id == id).cloned()
+    }
+
+    pub fn edit_card(&self, edit: impl FnOnce(&mut Card)) {
+        self.view.send_if_modified(|view| {
+            let before = view.me.clone();
+            edit(&mut view.me);
+            let is_new = view.me != before;
+            view.me.serial += u64::from(is_new);
+            view.find_fellows();
+            is_new
+        });
+    }
+
+    pub fn set_retired(&self, retired: &[u64]) {
+        if self.view().retired != retired {
+            self.view.send_modify(|view| {
+                view.retired = retired.to_vec();
+                view.is_dismissed |= retired.contains(&view.me.store);
+                // Everybody is greeted again, which is how a retired store finds out.
+                view.me.serial += 1;
+                view.find_fellows();
+            });
+        }
+    }
+
+    pub fn forget_unlinked(&self) {
+        let peers = self.peers.borrow().clone();
+        self.view.send_modify(|view| {
+            let is_linked = |id| peers.linked.iter().any(|peer| peer.id == id);
+            view.others.retain(|other| is_linked(other.peer.id));
+            view.find_fellows();
+        });
+    }
+
+    pub fn greeting_for(&self, peer: &Peer) -> Greeting {
+        let view = self.view();
+        let store = view.card_of(peer.id).map(|card| card.store);
+        Greeting {
+            card: view.me.clone(),
+            your_address: peer.address.to_string(),
+            retired: store.filter(|store| view.retired.contains(store)),
+            enrol: false,
+        }
+    }
+
+    pub fn hear(&self, peer: &Peer, greeting: Greeting) {
+        self.view.send_modify(|view| {
+            let Greeting { card, .. } = greeting;
+            view.is_dismissed |= greeting.retired == Some(view.me.store);
+            let known = view.card_of(peer.id);
+            if known.is_some_and(|known| known.serial > card.serial) {
+                return;
+            }
+            if known.is_none_or(|known| known.cluster() != card.cluster()) {
+                report_rival(&view.me, &card, peer);
+            }
+            let heard = Acquaintance {
+                peer: peer.clone(),
+                card,
+                sees_me_at: greeting.your_address.into(),
+            };
+            match view
+                .others
+                .iter_mut()
+                .find(|other| other.peer.id == peer.id)
+            {
+                Some(known) => *known = heard,
+                None => view.others.push(heard),
+            }
+            view.find_fellows();
+        });
+    }
+}
+
+/// Stores that founded together are not rivals for long: see [`View::is_stillborn`].
+fn report_rival(me: &Card, other: &Card, peer: &Peer) {
+    let (Some(ours), Some(theirs)) = (&me.charter, &other.charter) else {
+        return;
+    };
+    let founders = ours.founders();
+    let have_met = (theirs.founders().iter()).any(|store| founders.contains(store));
+    if ours.cluster != theirs.cluster && !have_met && !me.is_out && !other.is_out {
+        error!(
+            "the broker at {} belongs to storage cluster {:016x} and this one to {:016x}; \
+             storage clusters do not merge, so each keeps its own durable topics: \
+             stop the brokers of one, empty their data folders and start them again",
+            peer.address.escape_debug(),
+            theirs.cluster,
+            ours.cluster
+        );
+    }
+}
+
+impl View {
+    pub fn card_of(&self, peer: PeerId) -> Option<&Card> {
+        let found = self.others.iter().find(|other| other.peer.id == peer);
+        found.map(|other| &other.card)
+    }
+
+    pub fn is_fellow(&self, peer: PeerId) -> bool {
+        self.fellows.values().any(|fellow| fellow.id == peer)
+    }
+
+    /// This store and its fellows.
+    pub fn up(&self) -> BTreeSet<StoreId> {
+        let fellows = self.fellows.keys().copied();
+        fellows.chain([StoreId(self.me.store)]).collect()
+    }
+
+    pub fn can_lead(&self, store: StoreId) -> bool {
+        let card = (self.fellows.get(&store)).and_then(|peer| self.card_of(peer.id));
+        card.is_some_and(|card| card.can_lead)
+    }
+
+    /// The cluster for a dormant store to join: one that counts on it, or else the largest.
+    pub fn invitation(&self) -> Option<&Charter> {
+        let cards = || self.others.iter().map(|other| &other.card);
+        let charters = || (cards().filter(|card| !card.is_out)).flat_map(|card| &card.charter);
+        let rank = |charter: &&Charter| {
+            let size = charters().filter(|other| other.cluster == charter.cluster);
+            let is_founder = charter.layout.seat(self.me.store).is_some();
+            (is_founder, size.count(), charter.cluster)
+        };
+        (charters().filter(|charter| !self.is_stillborn(charter))).max_by_key(rank)
+    }
+
+    /// Whether so many founders went to other clusters that this one never had a majority. A store
+    /// leaves a cluster with its id on this proof alone, so nothing was ever committed in it.
+    pub fn is_stillborn(&self, charter: &Charter) -> bool {
+        let is_elsewhere = |store: u64| {
+            let mut cards = self.others.iter().map(|other| &other.card);
+            cards.any(|card| {
+                card.store == store && card.cluster().is_some_and(|id| id != charter.cluster)
+            })
+        };
+        let founders = charter.founders();
+        let left = founders.iter().filter(|&&store| !is_elsewhere(store));
+        !is_majority(left.count(), founders.len())
+    }
+
+    /// A broker that has this store's id, and has been running for longer.
+    pub fn original(&self, me: PeerId) -> Option<&Peer> {
+        let is_original = |Acquaintance { peer, card, .. }: &&Acquaintance| {
+            let is_older = (card.started_ns, peer.id) < (self.me.started_ns, me);
+            card.store == self.me.store && !card.is_out && is_older
+        };
+        let found = self.others.iter().find(is_original);
+        found.map(|other| &other.peer)
+    }
+
+    /// Of two brokers with one id the first keeps it, unless the second has taken its address.
+    fn find_fellows(&mut self) {
+        self.fellows.clear();
+        for (place, Acquaintance { peer, card, .. }) in self.others.iter().enumerate() {
+            let mut later = self.others.iter().skip(place + 1);
+            let is_fellow = card
+                .cluster()
+                .is_some_and(|id| Some(id) == self.me.cluster())
+                && !(card.is_out || self.me.is_out)
+                && card.store != self.me.store
+                && !self.retired.contains(&card.store)
+                && later.all(|other| other.peer.address != peer.address);
+            if is_fellow {
+                let seat = self.fellows.entry(StoreId(card.store));
+                seat.or_insert_with(|| peer.clone());
+            }
+        }
+    }
+}
+
+impl Transport for Roster {
+    fn call(
+        &self,
+        to: StoreId,
+        lane: Lane,
+        request: Pieces,
+    ) -> BoxFuture<'static, Result<Bytes, Unreachable>> {
+        let peer = self.view().fellows.get(&to).map(|peer| peer.id);
+        let answer = peer.map(|peer| self.host.call(peer, lane, request));
+        Box::pin(async move { wire::accepted(answer.ok_or(Unreachable)?.await) })
+    }
+}

@@ -1,0 +1,88 @@
+//! Creating and deleting topics, so that every reachable broker agrees by the time of the answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::founding::Quorum;
+use super::local::Local;
+use super::member::Member;
+use super::metadata::{Change, Row};
+use super::wire::{Position, Request};
+use super::{PATIENCE, RETRY_INTERVAL};
+use crate::{Error, PeerId, Settings, Topic, TopicKey};
+
+/// A broker that is silent for this long is not reachable, whatever the mesh says.
+const SPREAD_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Local {
+    pub async fn create(&self, id: &str, settings: Settings) -> Result<(Arc<Topic>, bool), Error> {
+        let wanted = Row::wanted(id, settings, self.random_id());
+        wanted.check().map_err(Error::Invalid)?;
+        self.found(Quorum::Needed, Instant::now() + PATIENCE)
+            .await?;
+        let member = self.member()?;
+        let reply = member.change(Change::Create(wanted.clone())).await?;
+        member.spread(reply.index).await;
+        match reply.outcome.topic {
+            Some(row) if row.settings() == wanted.settings() => {
+                Ok((row.topic(), row.nonce == wanted.nonce))
+            }
+            _ => Err(Error::Exists),
+        }
+    }
+
+    pub async fn delete(&self, topic: TopicKey) -> Result<(), Error> {
+        let member = self.member()?;
+        // The outcome cannot tell, since an earlier try of this very delete may have removed it.
+        let existed = member.has_topic(topic);
+        let reply = member.change(Change::Delete(topic.0)).await?;
+        member.spread(reply.index).await;
+        match existed || reply.outcome.topic.is_some() {
+            true => Ok(()),
+            false => Err(Error::NoSuchTopic),
+        }
+    }
+
+    pub async fn init(&self) -> Result<(), Error> {
+        self.found(Quorum::Waived, Instant::now() + PATIENCE)
+            .await?;
+        let member = self.member()?;
+        member.spread(member.catch_up().await?).await;
+        Ok(())
+    }
+}
+
+impl Member {
+    /// Waits until every linked broker has come as far as `index`.
+    pub(super) async fn spread(&self, index: u64) {
+        let linked = self.roster.peers.borrow().linked.clone();
+        let cluster = self.charter.cluster;
+        let all = (linked.iter()).map(|peer| self.bring(peer.id, Position { cluster, index }));
+        timeout(SPREAD_TIMEOUT, join_all(all)).await.ok();
+    }
+
+    async fn bring(&self, peer: PeerId, position: Position) {
+        let asking = async {
+            // One that has never shown a card may be a broker without storage.
+            while self
+                .roster
+                .ask(peer, Request::Reach(position))
+                .await
+                .is_none()
+                && self.roster.view().card_of(peer).is_some()
+            {
+                sleep(RETRY_INTERVAL).await;
+            }
+        };
+        let mut peers = self.roster.peers.clone();
+        let lost = peers.wait_for(|peers| peers.linked.iter().all(|it| it.id != peer));
+        tokio::select! {
+            biased;
+            () = asking => {}
+            () = async { drop(lost.await) } => {}
+        }
+    }
+}
