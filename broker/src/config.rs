@@ -35,6 +35,9 @@ pub struct Config {
     pub max_subscriptions_per_client: usize,
     /// How long a new connection has to introduce itself.
     pub handshake_timeout: Duration,
+    /// The origins of other web pages that may use the REST API, such as `https://example.com`.
+    /// `*` stands for any.
+    pub allowed_origins: Vec<String>,
 }
 
 impl Default for Config {
@@ -53,6 +56,7 @@ impl Default for Config {
             max_subscriptions: 2_000_000,
             max_subscriptions_per_client: 250_000,
             handshake_timeout: Duration::from_secs(5),
+            allowed_origins: Vec::new(),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The protocols that clients speak. Each only translates to the core's model.
 
+#[cfg(feature = "network")]
+pub mod http;
 pub mod native;
 mod reading;
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use trefoil_log::{Limits, Start};
+use trefoil_log::{Limits, Page, Start};
 
 use crate::groups::{Delivery, Gap, Position, Reading};
 use crate::model::{Group, Refusal};
@@ -29,31 +29,34 @@ pub fn fetch(
     wait: Duration,
 ) -> impl Future<Output = Result<Reading, Refusal>> + use<> {
     let pages = stored.fetch(topic, from.clone(), limits, wait);
-    async move {
-        let mut reading = Reading::default();
-        for ((partition, start), page) in from.into_iter().zip(pages.await?) {
-            let (earliest, latest) = (page.bounds.earliest, page.bounds.latest);
-            if let Start::Offset(asked) = start
-                && asked < earliest
-                && page.batches.first().is_none_or(|it| it.offset > asked)
-            {
-                reading.gaps.push(Gap {
-                    partition,
-                    asked,
-                    earliest,
-                    latest,
-                });
-            }
-            reading.next.push((partition, page.next));
-            let deliveries = page.batches.into_iter().map(|batch| Delivery {
+    async move { Ok(of_pages(from, pages.await?)) }
+}
+
+/// The pages that were read from these starts, with the gaps before them.
+pub fn of_pages(from: Vec<(u32, Start)>, pages: Vec<Page>) -> Reading {
+    let mut reading = Reading::default();
+    for ((partition, start), page) in from.into_iter().zip(pages) {
+        let (earliest, latest) = (page.bounds.earliest, page.bounds.latest);
+        if let Start::Offset(asked) = start
+            && asked < earliest
+            && page.batches.first().is_none_or(|it| it.offset > asked)
+        {
+            reading.gaps.push(Gap {
                 partition,
-                batch,
-                tries: 0,
+                asked,
+                earliest,
+                latest,
             });
-            reading.deliveries.extend(deliveries);
         }
-        Ok(reading)
+        reading.next.push((partition, page.next));
+        let deliveries = page.batches.into_iter().map(|batch| Delivery {
+            partition,
+            batch,
+            tries: 0,
+        });
+        reading.deliveries.extend(deliveries);
     }
+    reading
 }
 
 /// The starts of a read that goes on from these positions.

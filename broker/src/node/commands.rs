@@ -76,13 +76,7 @@ impl Node {
             Command::Describe(selections) => Answered(Reply::Topics(
                 self.describe_all(&self.select_all(selections)?),
             )),
-            Command::ListTopics => {
-                let topics = self
-                    .catalogue
-                    .topics()
-                    .map(|(id, holder)| self.catalogue.describe_as(id, &holder));
-                Answered(Reply::Listing(topics.collect()))
-            }
+            Command::ListTopics => Answered(Reply::Listing(self.list_topics())),
             Command::ListSubscriptions => {
                 let subscriptions = self
                     .router

@@ -60,6 +60,15 @@ impl Node {
         }
     }
 
+    /// The network's topics, in no order, without the broker's own.
+    pub fn list_topics(&self) -> Vec<TopicInfo> {
+        let topics = self
+            .catalogue
+            .topics()
+            .map(|(id, holder)| self.catalogue.describe_as(id, &holder));
+        topics.collect()
+    }
+
     pub(super) fn describe_all<'a>(
         &self,
         ids: impl IntoIterator<Item = &'a TopicId>,

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 
+#[cfg(feature = "network")]
+use crate::adapter::http::{self, Http};
 use crate::adapter::native::{self, Arrival, Native, Stream};
 use crate::groups::Groups;
 use crate::hub::Hub;
@@ -18,6 +20,8 @@ const MAX_REFUSING: usize = 256;
 pub struct Door {
     pub hub: Arc<Hub>,
     pub native: Arc<Native>,
+    #[cfg(feature = "network")]
+    http: Arc<Http>,
     pub stored: Arc<Stored>,
     pub groups: Arc<Groups>,
     seats: Arc<Semaphore>,
@@ -34,8 +38,11 @@ impl Door {
         let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
         let stored = Stored::new(hub.clone());
         let groups = Groups::new(stored.clone());
+        let native = Native::new(hub.clone(), stored.clone(), groups.clone());
         Arc::new(Self {
-            native: Native::new(hub.clone(), stored.clone(), groups.clone()),
+            #[cfg(feature = "network")]
+            http: Http::new(hub.clone(), native.clone(), stored.clone(), groups.clone()),
+            native,
             stored,
             groups,
             hub,
@@ -47,28 +54,49 @@ impl Door {
 
     /// Serves a client of the native protocol, or tells it that there is no room.
     pub fn admit(&self, stream: impl Stream, arrival: Arrival) {
-        let Ok(seat) = self.seats.clone().try_acquire_owned() else {
-            let limit = self.hub.config.max_connections;
-            return self.refuse(
-                stream,
-                Refusal::TooMany {
-                    what: "connections",
-                    limit,
-                    flag: "--max-connections",
-                },
-            );
+        let (native, seat) = match self.seat() {
+            Ok(seat) => (self.native.clone(), seat),
+            Err(refusal) => return self.refuse(stream, refusal),
         };
-        let native = self.native.clone();
         self.hub.spawn(self.finishing.track_future(async move {
-            let _seat: OwnedSemaphorePermit = seat;
+            let _seat = seat;
             native.serve(stream, arrival).await;
         }));
     }
 
+    /// Likewise for a client of HTTP.
+    #[cfg(feature = "network")]
+    pub fn admit_http(&self, stream: impl Stream, arrival: Arrival) {
+        let (http, seat) = match self.seat() {
+            Ok(seat) => (self.http.clone(), seat),
+            Err(refusal) => return self.refuse_http(stream, refusal),
+        };
+        let serving = async move { http.serve(stream, arrival, seat).await };
+        self.hub.spawn(self.finishing.track_future(serving));
+    }
+
+    fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let seat = self.seats.clone().try_acquire_owned();
+        seat.map_err(|_| Refusal::TooMany {
+            what: "connections",
+            limit: self.hub.config.max_connections,
+            flag: "--max-connections",
+        })
+    }
+
     pub fn refuse(&self, stream: impl Stream, refusal: Refusal) {
+        self.turn_away(async move { native::refuse(stream, &refusal).await });
+    }
+
+    #[cfg(feature = "network")]
+    pub fn refuse_http(&self, stream: impl Stream, refusal: Refusal) {
+        self.turn_away(async move { http::refuse(stream, &refusal).await });
+    }
+
+    fn turn_away(&self, telling: impl Future<Output = ()> + Send + 'static) {
         if let Ok(permit) = self.refusing.clone().try_acquire_owned() {
             self.hub.spawn(async move {
-                native::refuse(stream, &refusal).await;
+                telling.await;
                 drop(permit);
             });
         }

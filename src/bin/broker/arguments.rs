@@ -51,6 +51,9 @@ pub struct Arguments {
     /// Only brokers of the same network link
     #[arg(long, value_name = "NAME", default_value_t = Config::default().network)]
     network: String,
+    /// Let web pages of this origin use the REST API, such as `https://example.com`; may be repeated
+    #[arg(long, value_name = "ORIGIN", value_parser = origin, value_delimiter = ',', requires = "port")]
+    allow_origin: Vec<String>,
     /// Skip messages for subscribers that fall behind, rather than make publishers wait
     #[arg(long)]
     lossy: bool,
@@ -69,6 +72,7 @@ impl Arguments {
         let mut config = Config::default();
         config.network = self.network;
         config.lossy = self.lossy;
+        config.allowed_origins = self.allow_origin;
 
         config.max_message_bytes = self.max_message.0;
         self.limits.apply(&mut config);
@@ -124,6 +128,17 @@ fn advertised(text: &str) -> Result<Advertised, String> {
             Err("nobody can dial a wildcard; give an address that others can reach".to_owned())
         }
         usable => Ok(usable),
+    }
+}
+
+fn origin(text: &str) -> Result<String, &'static str> {
+    let text = text.trim().trim_end_matches('/');
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._:[]".contains(c);
+    let is_part = |part: &str| !part.is_empty() && part.chars().all(is_plain);
+    match text.split_once("://") {
+        Some((scheme, host)) if is_part(scheme) && is_part(host) => Ok(text.to_owned()),
+        None if text == "*" => Ok(text.to_owned()),
+        _ => Err("an origin is SCHEME://HOST[:PORT] with no path, or * for any"),
     }
 }
 

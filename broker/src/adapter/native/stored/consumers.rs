@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, BoxFuture, abortable};
-use tokio::sync::oneshot;
+use futures_util::{FutureExt, TryFutureExt};
 use trefoil_log::{Limits, Start};
 use trefoil_proto::bus::{self, response::Payload, stored_response::Answer};
 
@@ -146,17 +145,10 @@ impl Session {
         let (groups, group) = (self.services.groups.clone(), group_name(&join.group)?);
         let presence = Presence::Connection;
         let joined = groups.join(&self.principal, &topic, group, settings, presence);
-        let (answer, answered) = oneshot::channel();
-        // In a task, so that a member whose connection has ended meanwhile still leaves.
-        self.services.hub.spawn(async move {
-            drop(answer.send(joined.await.map(|joined| {
-                let source = Source::Member(Some(groups));
-                let consumer = Consumer::new(joined.consumer, topic, source, charge);
-                Outcome::Joined(consumer, Some(convert::wire_settings(&joined.settings)))
-            })));
-        });
-        Ok(Box::pin(answered.map(|outcome| {
-            outcome.unwrap_or(Err(Refusal::ShuttingDown))
+        Ok(Box::pin(joined.map_ok(|joined| {
+            let consumer =
+                Consumer::new(joined.consumer, topic, Source::Member(Some(groups)), charge);
+            Outcome::Joined(consumer, Some(convert::wire_settings(&joined.settings)))
         })))
     }
 
