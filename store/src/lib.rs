@@ -9,6 +9,8 @@ mod host;
 mod model;
 mod runner;
 mod shard;
+#[cfg(test)]
+mod simulation;
 mod store;
 
 pub use cluster::{MAX_PARTITIONS, MAX_TOPICS};

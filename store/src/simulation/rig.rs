@@ -1,0 +1,193 @@
+//! Starts, stops and separates brokers. It needs a runtime whose clock is paused.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use trefoil_log::SimDisk;
+
+use super::network::{Network, Run, SimHost, TICK, Wire, lock, pair};
+use crate::{Config, Error, Peer, PeerId, Store, Topic};
+
+/// Brokers, numbered from 0. Each keeps its data in `/data` on a disk of its own.
+pub(crate) struct Rig {
+    seed: u64,
+    shards: u32,
+    network: Arc<Mutex<Network>>,
+    disks: Mutex<Vec<SimDisk>>,
+    runs: AtomicU64,
+}
+
+impl Rig {
+    /// Starts brokers that know each other. Storage is not founded yet.
+    pub async fn new(seed: u64, brokers: usize, shards: u32) -> Self {
+        // Seeds what the stores draw from this thread's generator.
+        fastrand::seed(seed);
+        let rig = Self {
+            seed,
+            shards,
+            network: Arc::new(Mutex::new(Network::new(seed))),
+            disks: Mutex::default(),
+            runs: AtomicU64::new(1),
+        };
+        let wire = rig.wire();
+        tokio::spawn(async move {
+            while let Some(network) = wire.0.upgrade() {
+                lock(&network).refresh(&wire);
+                drop(network);
+                sleep(TICK).await;
+            }
+        });
+        for _ in 0..brokers {
+            rig.add().await;
+        }
+        rig
+    }
+
+    /// Starts one more broker, and answers with its number.
+    pub async fn add(&self) -> usize {
+        let (broker, disk) = (self.brokers().end, self.new_disk());
+        lock(&self.disks).push(disk);
+        lock(&self.network).runs.push(None);
+        self.start(broker).await.expect("an empty disk opens");
+        broker
+    }
+
+    /// The numbers of all brokers, running or not.
+    pub fn brokers(&self) -> std::ops::Range<usize> {
+        0..lock(&self.disks).len()
+    }
+
+    pub fn address(broker: usize) -> Arc<str> {
+        format!("broker-{broker}:7000").into()
+    }
+
+    /// Starts a broker, unless it is running, and links it.
+    pub async fn start(&self, broker: usize) -> Result<(), Error> {
+        if self.try_store(broker).is_some() {
+            return Ok(());
+        }
+        let id = PeerId(self.runs.fetch_add(1, Ordering::Relaxed));
+        let address = Self::address(broker);
+        let run = Run::new(Peer { id, address }, self.brokers().end);
+        let host = SimHost {
+            wire: self.wire(),
+            peers: run.peers.subscribe(),
+            clock_error_ns: lock(&self.network).rng.i64(-50_000_000..50_000_000),
+        };
+        lock(&self.network).runs[broker] = Some(run);
+        let mut config = Config::new("/data".into());
+        (config.shards, config.disk) = (self.shards, self.disk(broker).handle());
+        (config.is_inline, config.seed) = (true, Some(self.seed));
+        let store = Store::open(config, Arc::new(host)).await;
+        let store = store.inspect_err(|_| self.kill(broker))?;
+        self.change(|network| {
+            if let Some(run) = network.run(id) {
+                run.store = Some(store);
+            }
+        });
+        Ok(())
+    }
+
+    /// Ends the process. Its peers notice at once, and its unsynced writes stay.
+    pub fn kill(&self, broker: usize) {
+        self.disk(broker).kill();
+        let run = self.change(|network| {
+            let run = network.runs[broker].take();
+            run.inspect(|run| network.hang_up(run.me().id))
+        });
+        drop(run);
+    }
+
+    /// Its peers hear only silence, and its unsynced writes vanish or tear.
+    pub fn lose_power(&self, broker: usize) {
+        self.disk(broker).lose_power();
+        drop(self.change(|network| network.runs[broker].take()));
+    }
+
+    /// Shuts a broker down in order.
+    pub async fn stop(&self, broker: usize) {
+        if let Some(stopping) = self.try_store(broker).map(|store| store.shutdown()) {
+            stopping.await.expect("a store shuts down");
+        }
+        self.kill(broker);
+    }
+
+    /// Kills a broker and gives it an empty disk.
+    pub fn wipe(&self, broker: usize) {
+        self.kill(broker);
+        lock(&self.disks)[broker] = self.new_disk();
+    }
+
+    /// Breaks a link, which both ends notice at once.
+    pub fn cut(&self, a: usize, b: usize) {
+        self.change(|network| network.cut.insert(pair(a, b)));
+    }
+
+    /// Holds up all on a link, which breaks after 5 s.
+    pub fn stall(&self, a: usize, b: usize) {
+        self.change(|network| network.stalled.insert(pair(a, b)));
+    }
+
+    /// Cuts all of a broker's links.
+    pub fn isolate(&self, broker: usize) {
+        self.brokers().for_each(|other| self.cut(broker, other));
+    }
+
+    /// Ends every cut and stall.
+    pub fn heal(&self) {
+        self.change(|network| (network.cut, network.stalled) = Default::default());
+    }
+
+    /// Each message takes up to this long. At first it is 1 ms.
+    pub fn set_delay(&self, max_delay: Duration) {
+        lock(&self.network).max_delay = max_delay;
+    }
+
+    pub fn disk(&self, broker: usize) -> SimDisk {
+        lock(&self.disks)[broker].clone()
+    }
+
+    /// A running broker's store. A handle that is kept keeps a killed store's tasks going, in vain.
+    pub fn store(&self, broker: usize) -> Store {
+        self.try_store(broker).expect("the broker is running")
+    }
+
+    pub fn try_store(&self, broker: usize) -> Option<Store> {
+        lock(&self.network).runs[broker].as_ref()?.store.clone()
+    }
+
+    /// The topics that a broker's host has been told of in this run, sorted by id.
+    pub fn topics(&self, broker: usize) -> Vec<Arc<Topic>> {
+        let network = lock(&self.network);
+        let run = network.runs[broker].iter();
+        run.flat_map(|run| run.topics.values().cloned()).collect()
+    }
+
+    /// Waits up to `seconds` of virtual time for `look` to find something.
+    pub async fn until<T>(&self, seconds: u64, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+        let deadline = Instant::now() + Duration::from_secs(seconds);
+        loop {
+            match look() {
+                None if Instant::now() < deadline => sleep(TICK).await,
+                found => return found,
+            }
+        }
+    }
+
+    fn new_disk(&self) -> SimDisk {
+        SimDisk::new(lock(&self.network).rng.u64(..))
+    }
+
+    fn wire(&self) -> Wire {
+        Wire(Arc::downgrade(&self.network))
+    }
+
+    fn change<T>(&self, edit: impl FnOnce(&mut Network) -> T) -> T {
+        let mut network = lock(&self.network);
+        let outcome = edit(&mut network);
+        network.refresh(&self.wire());
+        outcome
+    }
+}

@@ -1,0 +1,130 @@
+//! Runs seeds, and shows that the checks can fail.
+
+use std::cell::RefCell;
+use std::fmt::{self, Write};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, Once};
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::FormatTime;
+use tracing_subscriber::layer::SubscriberExt;
+
+use super::faults::Fault;
+use super::network::lock;
+use super::world::{Plan, World};
+
+/// One seed, whose trace is then printed, or a range such as `0..1000`.
+const VARIABLE: &str = "TREFOIL_SEEDS";
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var(VARIABLE) else {
+        return 0..6;
+    };
+    let number = |text: &str| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{VARIABLE} takes N or N..M"))
+    };
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
+thread_local! {
+    /// The runtime swallows a task's panic, so a hook keeps the first.
+    static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
+}
+
+fn note_panics() {
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            PANIC.with_borrow_mut(|first| _ = first.get_or_insert_with(|| panic.to_string()));
+            usual(panic);
+        }));
+    });
+}
+
+/// What the stores and the world log, in virtual time.
+#[derive(Clone)]
+struct Trace(Instant, Arc<Mutex<Vec<u8>>>);
+
+impl FormatTime for Trace {
+    fn format_time(&self, out: &mut Writer) -> fmt::Result {
+        write!(out, "{:7.3}", self.0.elapsed().as_secs_f64())
+    }
+}
+
+impl std::io::Write for Trace {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        lock(&self.1).write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The outcome of a run, and its trace.
+fn run(plan: Plan, detail: Level) -> (Result<u64, String>, String) {
+    note_panics();
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let runtime = runtime.enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let trace = Trace(Instant::now(), Arc::default());
+        let (out, text) = (trace.clone(), trace.1.clone());
+        let lines = tracing_subscriber::fmt::layer()
+            .with_timer(trace)
+            .with_writer(move || out.clone());
+        let ours = Targets::new().with_target("trefoil", detail);
+        let _tracing =
+            tracing::subscriber::set_default(tracing_subscriber::registry().with(lines).with(ours));
+        tracing::info!("{plan:?}");
+        let outcome = World::run(plan).await;
+        let text = String::from_utf8_lossy(&lock(&text)).into_owned();
+        (PANIC.take().map_or(outcome, Err), text)
+    })
+}
+
+#[test]
+fn the_promises_hold_under_faults() {
+    let (seeds, mut failures, mut messages) = (seeds(), String::new(), 0);
+    let is_single = seeds.end - seeds.start == 1;
+    for seed in seeds.clone() {
+        let (outcome, trace) = run(
+            Plan::of(seed),
+            if is_single { Level::DEBUG } else { Level::INFO },
+        );
+        // The same seed may not fail again, so this trace is the evidence.
+        if is_single || outcome.is_err() {
+            println!("{trace}seed {seed}: {outcome:?}\n");
+        }
+        match outcome {
+            Ok(stored) => messages += stored,
+            Err(what) => writeln!(failures, "seed {seed}: {what}").unwrap(),
+        }
+    }
+    println!("seeds {seeds:?} stored {messages} messages");
+    assert!(failures.is_empty(), "\n{failures}");
+}
+
+#[test]
+fn a_loss_of_power_everywhere_is_survived_only_because_of_syncs() {
+    let plan = |ignores_syncs| Plan {
+        seed: 1,
+        brokers: 3,
+        shards: 1,
+        partitions: 1,
+        faults: vec![Fault::PowerLossOfAll],
+        fault_time: Duration::from_secs(15),
+        strikes_at_once: false,
+        ignores_syncs,
+    };
+    assert!(run(plan(false), Level::INFO).0.unwrap() > 20);
+    run(plan(true), Level::INFO).0.unwrap_err();
+}

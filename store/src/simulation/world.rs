@@ -1,0 +1,319 @@
+//! One run: clients under faults, and then the demand that everything converges.
+
+use std::cell::{Cell, OnceCell, RefCell, RefMut};
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::info;
+use trefoil_log::{Acks, Limits, Start};
+
+use super::Rig;
+use super::clients::{append, settings};
+use super::faults::{self, Fault};
+use super::model::{Log, Model, Verdict, demand};
+use crate::{Partition, Store, TopicKey};
+
+/// No request may take longer, whatever the faults.
+const LONGEST_REQUEST: Duration = Duration::from_secs(45);
+/// After the last fault, all must be well within this long.
+const RECOVERY: Duration = Duration::from_secs(60);
+const LAST_WRITER: u8 = 200;
+
+/// What a run is made of.
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub seed: u64,
+    pub brokers: usize,
+    pub shards: u32,
+    pub partitions: u32,
+    pub faults: Vec<Fault>,
+    pub fault_time: Duration,
+    /// Whether faults begin before storage is founded.
+    pub strikes_at_once: bool,
+    /// Makes every sync after the founding do nothing, to show that the checks can fail.
+    pub ignores_syncs: bool,
+}
+
+impl Plan {
+    pub fn of(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(!seed);
+        // A few kinds at a time meet each other more often than all would.
+        let mut faults = Vec::from(faults::ALL);
+        faults.retain(|fault| *fault == Fault::PowerLossOfAll || rng.bool());
+        Self {
+            seed,
+            brokers: [1, 2, 3, 3, 3, 3, 3, 3, 4, 5][rng.usize(..10)],
+            shards: rng.u32(1..=3),
+            partitions: rng.u32(1..=3),
+            faults,
+            fault_time: Duration::from_secs(rng.u64(20..60)),
+            strikes_at_once: rng.u8(..4) == 0,
+            ignores_syncs: false,
+        }
+    }
+
+    /// Whether every group is sure to have had three voters from the start.
+    pub fn may_lose_a_disk(&self) -> bool {
+        self.brokers >= 3 && !self.strikes_at_once
+    }
+}
+
+pub struct World {
+    pub plan: Plan,
+    pub rig: Rig,
+    model: RefCell<Model>,
+    topic: OnceCell<TopicKey>,
+    calm_at: Instant,
+    is_busy: Cell<bool>,
+}
+
+pub async fn pause(rng: &mut Rng, longest_ms: u64) {
+    sleep(Duration::from_millis(rng.u64(1..=longest_ms))).await;
+}
+
+impl World {
+    /// Answers with how many messages were stored, or with the first broken promise.
+    pub async fn run(plan: Plan) -> Result<u64, String> {
+        let mut rng = Rng::with_seed(plan.seed);
+        let world = Self {
+            rig: Rig::new(plan.seed, plan.brokers, plan.shards).await,
+            model: RefCell::default(),
+            topic: OnceCell::new(),
+            calm_at: Instant::now() + plan.fault_time,
+            is_busy: Cell::new(true),
+            plan,
+        };
+        world
+            .model()
+            .logs
+            .resize_with(world.plan.partitions as usize, Log::default);
+        let (for_faults, for_clients) = (rng.fork(), rng.fork());
+        let faults = async {
+            if !world.plan.strikes_at_once {
+                world
+                    .rig
+                    .until(10, || world.topic.get())
+                    .await
+                    .ok_or("no founding")?;
+                sleep(Duration::from_secs(2)).await;
+            }
+            for broker in world.rig.brokers() {
+                world
+                    .rig
+                    .disk(broker)
+                    .ignore_syncs(world.plan.ignores_syncs);
+            }
+            world.strike(for_faults).await?;
+            world.is_busy.set(false);
+            sleep(RECOVERY).await;
+            Err("the clients are still waiting long after the last fault".to_owned())
+        };
+        tokio::select! {
+            biased;
+            verdict = faults => verdict,
+            verdict = world.serve(for_clients) => verdict,
+        }?;
+        world.converge().await?;
+        let stored = world.model().logs.iter().map(Log::end).sum();
+        Ok(stored)
+    }
+
+    async fn serve(&self, mut rng: Rng) -> Verdict {
+        let wanted = settings(self.plan.partitions);
+        while self.topic.get().is_none() {
+            pause(&mut rng, 500).await;
+            if let Some(Ok((topic, _))) = self
+                .at_any(&mut rng, |store| store.create("lasting", wanted))
+                .await?
+            {
+                self.topic.get_or_init(|| topic.key);
+            }
+        }
+        let mut clients = vec![
+            self.edit_table(rng.fork()).boxed_local(),
+            self.administer(rng.fork()).boxed_local(),
+        ];
+        for number in 0..self.plan.partitions {
+            let (partition, writer) = (self.partition(number), number as u8 * 2);
+            clients.extend([
+                self.produce(rng.fork(), writer, partition, true)
+                    .boxed_local(),
+                self.produce(rng.fork(), writer + 1, partition, false)
+                    .boxed_local(),
+                self.consume(rng.fork(), partition, number == 1)
+                    .boxed_local(),
+            ]);
+        }
+        try_join_all(clients).await.map(drop)
+    }
+
+    async fn converge(&self) -> Verdict {
+        let deadline = Instant::now() + RECOVERY;
+        for round in 0.. {
+            sleep(Duration::from_secs(3)).await;
+            match self.lag(round).await? {
+                Some(lag) if Instant::now() >= deadline => return Err(lag),
+                Some(lag) => info!("not yet: {lag}"),
+                None => break,
+            }
+            self.rig.heal();
+        }
+        self.model().logs.iter().try_for_each(Log::is_orderly)
+    }
+
+    /// What has not come right yet. An error is something that never can.
+    async fn lag(&self, round: u16) -> Result<Option<String>, String> {
+        if let Some(lag) = self.catalogue_lag() {
+            return Ok(Some(lag));
+        }
+        let mut homes = 0;
+        for broker in self.rig.brokers() {
+            homes += usize::from(self.load_table(broker).await?.is_some());
+        }
+        if homes != 1 {
+            return Ok(Some(format!("the topic has {homes} homes")));
+        }
+        let mut replicas = Vec::new();
+        for partition in (0..self.plan.partitions).map(|number| self.partition(number)) {
+            for broker in self.rig.brokers() {
+                let (writer, store) = (LAST_WRITER + broker as u8, self.rig.store(broker));
+                let log =
+                    || RefMut::map(self.model(), |it| &mut it.logs[partition.number as usize]);
+                match store
+                    .append(partition, append(writer, round, Acks::All, false))
+                    .await
+                {
+                    Ok(offset) => log().acknowledged(writer, round, offset.ok_or("no offset")?)?,
+                    Err(error) => {
+                        log().abandoned.insert((writer, round));
+                        return Ok(Some(format!("broker {broker} takes no writes: {error}")));
+                    }
+                }
+            }
+            let holders = self.rig.store(0).placement(partition).replicas;
+            if holders.len() != self.plan.brokers.min(3) {
+                return Ok(Some(format!("{partition:?} is kept by {holders:?}")));
+            }
+            for broker in self.rig.brokers() {
+                if let Some(lag) = self.read_back(broker, partition).await? {
+                    return Ok(Some(lag));
+                }
+                replicas.extend(
+                    holders
+                        .contains(&Rig::address(broker))
+                        .then_some((broker, partition)),
+                );
+            }
+        }
+        // With no peer to ask, each replica has to answer from its own disk.
+        sleep(Duration::from_secs(1)).await;
+        self.rig
+            .brokers()
+            .for_each(|broker| self.rig.isolate(broker));
+        for (broker, partition) in replicas {
+            if let Some(lag) = self.read_back(broker, partition).await? {
+                return Ok(Some(format!("alone, {lag}")));
+            }
+        }
+        Ok(None)
+    }
+
+    fn catalogue_lag(&self) -> Option<String> {
+        let (model, topics) = (self.model(), self.rig.topics(0));
+        let is_listed = |key: &TopicKey| topics.iter().any(|topic| topic.key == *key);
+        let lost = model
+            .present
+            .iter()
+            .chain(self.topic.get())
+            .find(|key| !is_listed(key));
+        if let Some(key) = lost.or(model.deleted.iter().find(|key| is_listed(key))) {
+            return Some(format!("broker 0 is wrong about {key:?}"));
+        }
+        self.rig.brokers().find_map(|broker| {
+            let members = self.rig.store(broker).cluster().map(|it| it.members);
+            if members.as_ref().map(Vec::len) != Some(self.plan.brokers) {
+                return Some(format!("broker {broker} has the members {members:?}"));
+            }
+            (self.rig.topics(broker) != topics)
+                .then(|| format!("broker {broker} lists other topics"))
+        })
+    }
+
+    /// Reads all that is known to be in a partition, or says how far a broker gets.
+    async fn read_back(
+        &self,
+        broker: usize,
+        partition: Partition,
+    ) -> Result<Option<String>, String> {
+        let (mut next, number) = (0, partition.number as usize);
+        let end = self.model().logs[number].end();
+        while next < end {
+            let limits = Limits {
+                records: (end - next) as usize,
+                bytes: 200_000,
+            };
+            let start = Start::Offset(next);
+            let read = self
+                .rig
+                .store(broker)
+                .read(partition, start, limits, Duration::ZERO)
+                .await;
+            let log = &mut self.model().logs[number];
+            match read {
+                Ok(page) if page.next > next && page.bounds.earliest >= log.trim_done => {
+                    log.read(next, &page)?;
+                    next = page.next;
+                }
+                other => {
+                    let answer = other.map(|page| page.bounds);
+                    return Ok(Some(format!(
+                        "broker {broker} reads {next} of {end}: {answer:?}"
+                    )));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn model(&self) -> RefMut<'_, Model> {
+        self.model.borrow_mut()
+    }
+
+    pub fn partition(&self, number: u32) -> Partition {
+        let topic = *self.topic.get().expect("the topic has been created");
+        Partition { topic, number }
+    }
+
+    pub fn is_striking(&self) -> bool {
+        Instant::now() < self.calm_at
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.is_busy.get()
+    }
+
+    /// Asks a broker, if it is running. Its store can die while the answer is awaited.
+    pub async fn at<F: Future>(
+        &self,
+        broker: usize,
+        ask: impl FnOnce(&Store) -> F,
+    ) -> Result<Option<F::Output>, String> {
+        let Some(asked) = self.rig.try_store(broker).map(|store| ask(&store)) else {
+            return Ok(None);
+        };
+        let answer = timeout(LONGEST_REQUEST, asked).await;
+        demand!(answer.is_ok(), "a request hangs at broker {broker}");
+        Ok(answer.ok())
+    }
+
+    pub async fn at_any<F: Future>(
+        &self,
+        rng: &mut Rng,
+        ask: impl FnOnce(&Store) -> F,
+    ) -> Result<Option<F::Output>, String> {
+        self.at(rng.usize(self.rig.brokers()), ask).await
+    }
+}
