@@ -4,6 +4,8 @@
 mod local;
 #[cfg(feature = "network")]
 mod network;
+#[cfg(feature = "network")]
+mod storage;
 
 use std::io;
 use std::sync::Arc;
@@ -16,6 +18,8 @@ use trefoil_proto::address::Address;
 
 #[cfg(feature = "network")]
 pub use network::Listen;
+#[cfg(feature = "network")]
+pub use storage::StorageError;
 
 use crate::config::{Config, LARGEST_MESSAGE_BYTES};
 use crate::hub::Hub;
@@ -109,7 +113,8 @@ impl Broker {
         hub.visit(|node| node.leave(hub.uptime()));
         hub.reach(|stage| *stage == Stage::Left).await;
         door.finishing.close();
-        if timeout(DRAIN_TIMEOUT, door.finishing.wait()).await.is_err() {
+        let draining = timeout(DRAIN_TIMEOUT, door.finishing.wait());
+        if tokio::join!(draining, door.stored.shutdown()).0.is_err() {
             info!("stopping without waiting for the clients that do not read");
         }
     }

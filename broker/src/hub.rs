@@ -5,22 +5,30 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use slotmap::SecondaryMap;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 use trefoil_proto::address::Address;
 
+use crate::calls::{self, Call, Line};
 use crate::config::Config;
 use crate::mesh::{Errand, Lane, LinkId};
-use crate::model::{BrokerId, ClientId, Now};
+use crate::model::{BrokerId, ClientId, Map, Now, Refusal, StoredTopic, TopicId};
 use crate::node::{Node, Stage, TICK};
+
+/// Long enough for a silent peer to be given up first.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(5600);
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The tasks of one link.
 #[derive(Default)]
 pub struct LinkTasks {
     /// By lane: the writer, while it waits for frames.
     writers: [Option<Waker>; 2],
+    /// By the lane of calls.
+    pub lines: [Arc<Line>; 2],
     /// Ends them all.
     pub closed: CancellationToken,
 }
@@ -29,10 +37,19 @@ pub struct State {
     pub node: Node,
     pub clients: SecondaryMap<ClientId, Waker>,
     pub links: SecondaryMap<LinkId, LinkTasks>,
+    /// Each is cancelled when its memory topic grows or ends.
+    log_watches: Map<TopicId, CancellationToken>,
     stage: Stage,
 }
 
 impl State {
+    /// What is cancelled once a memory topic that is held here has grown or ended.
+    pub fn watch_log(&mut self, topic: &StoredTopic) -> CancellationToken {
+        self.node.watch_log(topic);
+        let watch = self.log_watches.entry(topic.id.clone());
+        watch.or_default().clone()
+    }
+
     pub fn wake_writer_later(&mut self, link: LinkId, lane: Lane, waker: &Waker) {
         if let Some(tasks) = self.links.get_mut(link) {
             tasks.writers[lane as usize] = Some(waker.clone());
@@ -47,6 +64,10 @@ pub struct Hub {
     started: Instant,
     stage: watch::Sender<Stage>,
     chores: Notify,
+    /// The node has jobs for the store.
+    pub jobs: Notify,
+    /// A peer has come or gone.
+    pub peer_news: Notify,
     /// Where the mesh's dials go, once the broker listens.
     pub dials: OnceLock<mpsc::UnboundedSender<(Address, u64)>>,
     /// The unfinished and parked input of all connections.
@@ -76,11 +97,14 @@ impl Hub {
                 node,
                 clients: SecondaryMap::new(),
                 links: SecondaryMap::new(),
+                log_watches: Map::default(),
                 stage,
             }),
             started: Instant::now(),
             stage: watch::Sender::new(stage),
             chores: Notify::new(),
+            jobs: Notify::new(),
+            peer_news: Notify::new(),
             dials: OnceLock::new(),
             inbound_bytes: AtomicUsize::new(0),
             peer_changes: AtomicUsize::new(0),
@@ -116,6 +140,35 @@ impl Hub {
         let _ = self.stage.subscribe().wait_for(is_reached).await;
     }
 
+    /// Completes once every peer has applied our table as it is now.
+    pub async fn confirm(&self) -> Result<(), Refusal> {
+        let (version, deadline) = (
+            self.lock().node.mesh.version(),
+            Instant::now() + CONFIRM_TIMEOUT,
+        );
+        while self.lock().node.mesh.confirmed() < version {
+            if Instant::now() >= deadline {
+                return Err(Refusal::Unconfirmed);
+            }
+            tokio::time::sleep(CONFIRM_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    /// Queues a call to a peer. It fails at once if there is no link, and else when the link does.
+    pub fn call(
+        &self,
+        peer: BrokerId,
+        lane: calls::Lane,
+        kind: calls::Kind,
+        body: Vec<Bytes>,
+    ) -> Call {
+        let state = self.lock();
+        let tasks = (state.node.mesh.link_to(peer)).and_then(|link| state.links.get(link));
+        let line = tasks.map(|tasks| tasks.lines[lane as usize].clone());
+        line.map_or_else(Call::default, |line| line.call(kind, body))
+    }
+
     /// Gives `visit` the node, and then wakes whoever has something to do.
     pub fn visit<R>(&self, visit: impl FnOnce(&mut Node) -> R) -> R {
         self.visit_state(|state| visit(&mut state.node))
@@ -140,6 +193,7 @@ impl Hub {
             node,
             clients,
             links,
+            log_watches,
             stage,
         }: &mut State,
     ) {
@@ -156,6 +210,7 @@ impl Hub {
                 Errand::Close(link) => {
                     if let Some(tasks) = links.remove(link) {
                         tasks.closed.cancel();
+                        tasks.lines.iter().for_each(|line| line.close());
                         tasks.writers.into_iter().flatten().for_each(Waker::wake);
                     }
                 }
@@ -170,6 +225,15 @@ impl Hub {
             .drain(..)
             .filter_map(|client| clients.get(client))
             .for_each(Waker::wake_by_ref);
+        for watch in (node.changed_logs()).filter_map(|id| log_watches.swap_remove(&id)) {
+            watch.cancel();
+        }
+        if !node.jobs.is_empty() {
+            self.jobs.notify_one();
+        }
+        if std::mem::take(&mut node.has_peer_news) {
+            self.peer_news.notify_one();
+        }
         if node.has_chores() {
             self.chores.notify_one();
         }

@@ -9,6 +9,7 @@
 mod adapter;
 mod blocks;
 mod broker;
+mod calls;
 mod catalogue;
 mod config;
 mod groups;
@@ -23,7 +24,7 @@ mod simulation;
 mod stored;
 mod transport;
 
-#[cfg(feature = "network")]
-pub use broker::Listen;
 pub use broker::{Broker, ListenError};
+#[cfg(feature = "network")]
+pub use broker::{Listen, StorageError};
 pub use config::{Config, LARGEST_MESSAGE_BYTES};

@@ -102,6 +102,7 @@ impl Broker {
             .map_err(|_| ListenError::Already)?;
         let member = Member {
             hub: hub.clone(),
+            stored: door.stored.clone(),
             whereabouts,
         };
         let services = grpc::Services::new(member.clone()).await.map_err(failed)?;
@@ -116,10 +117,14 @@ impl Broker {
         );
 
         grpc::keep_dialling(&member);
+        let has_store = door.stored.store().is_some();
         hub.visit(|node| {
+            node.awaits_store = has_store;
             node.start_joining(options.directory.is_some(), hub.uptime());
             node.mesh.name(options.brokers);
         });
+        door.stored
+            .join_at(&member.whereabouts.address(Ipv4Addr::LOCALHOST.into()));
         for (listener, socket) in [listener].into_iter().chain(second) {
             hub.spawn(udp::accept(socket, door.clone()));
             door.keep_open(tcp::accept(listener, door.clone(), services.clone()));

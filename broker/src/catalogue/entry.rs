@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Claim, Mention};
-use crate::model::{BrokerId, Incarnation, Interest, Scope};
+use crate::model::{BrokerId, DurableSettings, Incarnation, Interest, Scope, StoredTopic, TopicId};
 
 /// One broker's count of subscriptions with one interest.
 #[derive(Debug)]
@@ -31,11 +31,19 @@ impl Demand {
     }
 }
 
+/// A durable topic. No table has it: each broker learns of it from its own store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Durable {
+    pub incarnation: Incarnation,
+    pub settings: DurableSettings,
+}
+
 /// Who has an id.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Holder {
     Open,
     Claimed(Arc<Claim>),
+    Durable(Arc<Durable>),
 }
 
 impl Holder {
@@ -47,6 +55,24 @@ impl Holder {
         }
     }
 
+    /// The topic that this is under `id`, if it stores its messages.
+    pub fn as_stored(&self, id: &TopicId) -> Option<StoredTopic> {
+        let partitions = match self {
+            Self::Durable(durable) => durable.settings.partitions,
+            _ => self.stored().map(|_| 1)?,
+        };
+        Some(StoredTopic {
+            id: id.clone(),
+            incarnation: self.incarnation(),
+            partitions,
+            is_durable: self.is_durable(),
+        })
+    }
+
+    pub fn is_durable(&self) -> bool {
+        matches!(self, Self::Durable(_))
+    }
+
     pub fn is_owned(&self) -> bool {
         matches!(self, Self::Claimed(claim) if claim.memory.is_none())
     }
@@ -55,6 +81,7 @@ impl Holder {
         match self {
             Self::Open => Incarnation::OPEN,
             Self::Claimed(claim) => claim.stamp.incarnation(),
+            Self::Durable(durable) => durable.incarnation,
         }
     }
 }
@@ -62,13 +89,14 @@ impl Holder {
 #[derive(Debug, Default)]
 pub(super) struct Entry {
     mentions: Vec<(BrokerId, Mention)>,
+    pub durable: Option<Arc<Durable>>,
     /// Direct subscriptions, to any incarnation.
     pub demands: Vec<Demand>,
 }
 
 impl Entry {
     pub fn is_empty(&self) -> bool {
-        self.mentions.is_empty() && self.demands.is_empty()
+        self.mentions.is_empty() && self.demands.is_empty() && self.durable.is_none()
     }
 
     pub fn set_mention(&mut self, broker: BrokerId, mention: Option<&Mention>) {
@@ -85,8 +113,11 @@ impl Entry {
             .filter_map(|(_, mention)| mention.claim())
     }
 
-    /// The oldest claim that its owner has not replaced wins, and an open topic yields to any.
+    /// A durable topic wins, then the oldest claim that its owner has not replaced, then an open one.
     pub fn holder(&self) -> Option<Holder> {
+        if let Some(durable) = &self.durable {
+            return Some(Holder::Durable(durable.clone()));
+        }
         let is_current = |claim: &&Arc<Claim>| !self.claims().any(|other| other.replaces(claim));
         if let Some(claim) = self
             .claims()

@@ -10,10 +10,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use entry::Entry;
-pub use entry::{Demand, Holder};
+pub use entry::{Demand, Durable, Holder};
 pub use table::{Change, Claim, Mention, Table};
 
-use crate::model::{BrokerId, Ending, Incarnation, Map, Patterns, Scope, TopicId, TopicInfo};
+use crate::model::{
+    BrokerId, Ending, Incarnation, Map, Patterns, Scope, StoredTopic, TopicId, TopicInfo,
+};
 
 /// A topic that has lost its id, by ending or to another.
 #[derive(Debug)]
@@ -30,6 +32,7 @@ pub struct Catalogue {
     patterns: Patterns<Demand>,
     /// The holders whose name is not their id.
     names: BTreeSet<(Arc<str>, TopicId)>,
+    durable: Map<TopicId, StoredTopic>,
     changes: u64,
 }
 
@@ -62,6 +65,34 @@ impl Catalogue {
                 })
             }
         }
+    }
+
+    /// Adds or removes a durable topic.
+    pub fn set_durable(&mut self, id: &TopicId, durable: Option<Durable>) -> Option<Ended> {
+        self.changes += 1;
+        let is_free = self.durable.swap_remove(id).is_none();
+        let ending = if is_free {
+            Ending::IdConflict
+        } else {
+            Ending::Deleted
+        };
+        let ended = self.edit(id, ending, |entry| entry.durable = durable.map(Arc::new));
+        let topic = self.stored(id).filter(|topic| topic.is_durable);
+        self.durable.extend(topic.map(|topic| (id.clone(), topic)));
+        ended
+    }
+
+    pub fn durable(&self, id: &[u8]) -> Option<StoredTopic> {
+        self.durable.get(id).cloned()
+    }
+
+    pub fn durable_topics(&self) -> impl Iterator<Item = &StoredTopic> {
+        self.durable.values()
+    }
+
+    /// The memory topic or durable topic that holds the id.
+    pub fn stored(&self, id: &TopicId) -> Option<StoredTopic> {
+        self.holder(id)?.as_stored(id)
     }
 
     fn edit(
@@ -150,6 +181,11 @@ impl Catalogue {
         match holder {
             Holder::Open => TopicInfo {
                 subscribers,
+                ..TopicInfo::bare(id)
+            },
+            Holder::Durable(durable) => TopicInfo {
+                subscribers,
+                durable: Some(durable.settings),
                 ..TopicInfo::bare(id)
             },
             Holder::Claimed(claim) => TopicInfo {

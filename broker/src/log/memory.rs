@@ -3,38 +3,46 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use bytes::Bytes;
+use trefoil_log::{Batch, Bounds, Limits, Page, Records, Start};
 
+use super::Room;
 use crate::model::Origin;
 
 /// What the allocator and the queue add to an entry.
 const ENTRY_BYTES: usize = size_of::<Entry>() + 32;
 
-/// Messages that one publisher sent together. A log's offsets count entries.
-#[derive(Debug, Clone)]
-pub struct Entry {
-    pub origin: Origin,
-    /// One run, in the form in which it crosses links.
-    pub run: Bytes,
-    pub stored_at: Duration,
+#[derive(Debug)]
+struct Entry {
+    batch: Batch,
+    stored_at: Duration,
 }
 
+impl Entry {
+    fn bytes(&self) -> usize {
+        ENTRY_BYTES + self.batch.records.bytes().len()
+    }
+}
+
+/// Its offsets count messages.
 #[derive(Debug, Default)]
 pub struct MemoryLog {
+    /// The first may begin before `start`.
     entries: VecDeque<Entry>,
     start: u64,
+    end: u64,
+    timestamp: i64,
     bytes: usize,
 }
 
 impl MemoryLog {
-    /// The offset of the oldest entry kept.
+    /// The offset of the oldest message kept.
     pub fn start(&self) -> u64 {
         self.start
     }
 
-    /// The offset that the next entry gets.
+    /// The offset that the next message gets.
     pub fn end(&self) -> u64 {
-        self.start + self.entries.len() as u64
+        self.end
     }
 
     /// The memory that the entries take.
@@ -42,28 +50,119 @@ impl MemoryLog {
         self.bytes
     }
 
-    pub fn append(&mut self, entry: Entry) {
-        self.bytes += ENTRY_BYTES + entry.run.len();
-        self.entries.push_back(entry);
+    /// Answers with the first offset. `records` must keep no larger buffer alive.
+    pub fn append(&mut self, origin: &Origin, records: Records, now: Duration) -> u64 {
+        let offset = self.end;
+        if records.count() > 0 {
+            self.timestamp = self.timestamp.max(origin.unix_ns);
+            let entry = Entry {
+                batch: Batch {
+                    offset,
+                    timestamp: self.timestamp,
+                    publisher: origin.publisher.clone(),
+                    records,
+                },
+                stored_at: now,
+            };
+            self.end = entry.batch.end();
+            self.bytes += entry.bytes();
+            self.entries.push_back(entry);
+        }
+        offset
     }
 
-    pub fn read(&self, offset: u64) -> Option<&Entry> {
-        self.entries
-            .get(usize::try_from(offset.checked_sub(self.start)?).ok()?)
+    /// The batches from `offset` on, the first cut to begin there.
+    pub fn batches(&self, offset: u64) -> impl Iterator<Item = Batch> {
+        let offset = offset.max(self.start);
+        let first = (self.entries).partition_point(|entry| entry.batch.end() <= offset);
+        self.entries.range(first..).map(move |Entry { batch, .. }| {
+            let skipped = offset.saturating_sub(batch.offset);
+            Batch {
+                offset: batch.offset + skipped,
+                records: batch.records.slice(skipped as usize..usize::MAX),
+                ..batch.clone()
+            }
+        })
     }
 
-    /// Removes the entries before `offset` that were stored by `stored_by`.
+    pub fn read(&self, start: Start, limits: Limits) -> Page {
+        let offset = match start {
+            Start::Earliest => self.start,
+            Start::Latest => self.end,
+            Start::Offset(offset) => offset,
+            Start::Time(time) => {
+                let first = (self.entries).partition_point(|entry| entry.batch.timestamp < time);
+                let entry = self.entries.get(first);
+                entry.map_or(self.end, |entry| entry.batch.offset)
+            }
+        };
+        let mut room = Room::new(limits);
+        let batches: Vec<_> = (self.batches(offset))
+            .map_while(|batch| room.take(batch))
+            .collect();
+        Page {
+            next: batches.last().map_or(offset.max(self.start), Batch::end),
+            batches,
+            bounds: Bounds {
+                earliest: self.start,
+                latest: self.end,
+                bytes: self.bytes as u64,
+            },
+        }
+    }
+
+    /// Removes the messages before `offset` that were stored by `stored_by`.
     pub fn trim(&mut self, offset: u64, stored_by: Duration) {
-        while self.start < offset
-            && let Some(entry) = self
-                .entries
-                .pop_front_if(|entry| entry.stored_at <= stored_by)
+        while let Some(entry) = self.entries.front()
+            && self.start < offset
+            && entry.stored_at <= stored_by
         {
-            self.start += 1;
-            self.bytes -= ENTRY_BYTES + entry.run.len();
+            self.start = offset.min(entry.batch.end());
+            if self.start == entry.batch.end() {
+                self.bytes -= entry.bytes();
+                self.entries.pop_front();
+            }
         }
         if self.entries.is_empty() {
             self.entries.shrink_to(64);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Message;
+
+    #[test]
+    fn a_read_begins_at_its_start_and_keeps_its_limits_within_and_across_batches() {
+        let mut log = MemoryLog::default();
+        for (unix_ns, texts) in [(10, ["a", "b", "c"]), (20, ["d", "eeee", "f"])] {
+            let messages = texts.map(|text| Message {
+                data: text.as_bytes(),
+                ..Message::default()
+            });
+            let publisher = "p".into();
+            let origin = Origin { publisher, unix_ns };
+            log.append(&origin, Records::of(&messages), Duration::ZERO);
+        }
+        log.trim(1, Duration::ZERO);
+        for (start, records, bytes, expected, next) in [
+            (Start::Earliest, 9, 99, "bcdeeeef", 6),
+            (Start::Offset(0), 3, 99, "bcd", 4),
+            (Start::Offset(3), 9, 2, "d", 4),
+            (Start::Offset(4), 9, 0, "eeee", 5),
+            (Start::Time(0), 0, 99, "", 1),
+            (Start::Time(11), 1, 99, "d", 4),
+            (Start::Time(21), 9, 99, "", 6),
+            (Start::Latest, 9, 99, "", 6),
+        ] {
+            let page = log.read(start, Limits { records, bytes });
+            let messages = page.batches.iter().flat_map(|batch| batch.records.iter());
+            let text: Vec<_> = messages.flat_map(|it| it.data.to_vec()).collect();
+            assert_eq!((&text[..], page.next), (expected.as_bytes(), next));
+        }
+        log.trim(u64::MAX, Duration::ZERO);
+        assert_eq!((log.start(), log.bytes()), (6, 0));
     }
 }

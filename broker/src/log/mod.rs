@@ -1,5 +1,9 @@
-//! Stored messages: logs that are appended to, read from an offset, and trimmed.
+//! A memory topic's messages: a log that is appended to, read from an offset, and trimmed.
 
 mod memory;
+mod producers;
+mod room;
 
-pub use memory::{Entry, MemoryLog};
+pub use memory::MemoryLog;
+pub use producers::{Producers, Verdict};
+pub use room::Room;

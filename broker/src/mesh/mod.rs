@@ -7,6 +7,7 @@ pub mod frames;
 mod linking;
 mod liveness;
 mod peer;
+mod roll;
 mod session;
 pub mod status;
 mod traffic;

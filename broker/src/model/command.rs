@@ -53,7 +53,7 @@ pub struct SubscribeOptions {
     pub wait: bool,
     /// Skip messages rather than make a publisher wait.
     pub lossy: bool,
-    /// Read a memory topic from the oldest message kept.
+    /// Read a stored topic from the oldest message kept.
     pub from_oldest: bool,
     pub filter: Option<Bytes>,
     pub group: Option<Group>,
@@ -67,6 +67,12 @@ pub enum Reply {
     /// To be sorted by id, which the adapter does outside the core's lock.
     Listing(Vec<TopicInfo>),
     Metrics(Vec<(&'static str, f64)>),
+    /// Published messages are stored, at consecutive offsets. It answers each request that is not 0.
+    Stored {
+        partition: u32,
+        offset: u64,
+        requests: Vec<u64>,
+    },
     Refused(Refusal),
 }
 
@@ -79,6 +85,7 @@ impl Reply {
                 topics.iter().map(TopicInfo::size).sum()
             }
             Self::Metrics(metrics) => size_of_val(&metrics[..]),
+            Self::Stored { requests, .. } => 24 * requests.len(),
             Self::Refused(_) => 256,
         }
     }

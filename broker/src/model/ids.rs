@@ -74,6 +74,11 @@ impl TopicId {
         Self("_metrics".into())
     }
 
+    /// What a broker claims while it founds storage.
+    pub fn storage() -> Self {
+        Self("_storage".into())
+    }
+
     /// Checks the id of one topic.
     pub fn plain(text: &[u8]) -> Result<Self, Refusal> {
         let id = Self::or_pattern(text)?;

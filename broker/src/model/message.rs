@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use trefoil_log::Records;
 
-use super::{Incarnation, Message};
+use super::{Incarnation, Message, TopicId};
 
 /// What a publisher asks for, beyond delivery.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -35,6 +36,8 @@ pub struct Batch<'a> {
     pub source: &'a Bytes,
     pub runs: Vec<Run<'a>>,
     pub messages: Vec<Message<'a>>,
+    /// The rising positions of the messages that want an answer, each with an id that is not 0.
+    pub asking: Vec<(usize, u64)>,
 }
 
 impl<'a> Batch<'a> {
@@ -47,6 +50,25 @@ impl<'a> Batch<'a> {
             source,
             runs: Vec::new(),
             messages,
+            asking: Vec::new(),
+        }
+    }
+
+    /// One run of stored messages.
+    pub fn of_stored(id: &'a TopicId, incarnation: Incarnation, records: &'a Records) -> Self {
+        let mut messages = Vec::with_capacity(records.count());
+        messages.extend(records.iter());
+        Self {
+            source: records.bytes(),
+            runs: vec![Run {
+                topic: id.as_bytes(),
+                incarnation,
+                groups: &[],
+                wishes: Wishes::default(),
+                count: records.count(),
+            }],
+            messages,
+            asking: Vec::new(),
         }
     }
 
@@ -79,6 +101,20 @@ impl<'a> Batch<'a> {
         self.runs
             .iter()
             .map_while(move |run| Some((run, rest.split_off(..run.count)?)))
+    }
+
+    /// The runs with these rising indices, each behind the position of its first message.
+    pub fn runs_at(
+        &self,
+        indices: &[usize],
+    ) -> impl Iterator<Item = (usize, &Run<'a>, &[Message<'a>])> {
+        let (mut runs, mut position) = (self.runs().enumerate(), 0);
+        indices.iter().filter_map(move |&wanted| {
+            runs.find_map(|(index, (run, messages))| {
+                position += messages.len();
+                (index == wanted).then(|| (position - messages.len(), run, messages))
+            })
+        })
     }
 }
 

@@ -16,7 +16,9 @@ pub use message::{Batch, Origin, Run, Wishes};
 pub use patterns::Patterns;
 pub use refusal::Refusal;
 pub use selector::{Group, Interest, Scope, Selector};
-pub use topic::{DurableSettings, Ending, MemoryLimits, Notice, NoticeKind, TopicInfo};
+pub use topic::{
+    DurableSettings, Ending, MemoryLimits, Notice, NoticeKind, StoredTopic, TopicInfo,
+};
 pub use trefoil_log::Message;
 
 /// A hash map whose order depends on its history alone, so that a simulation replays exactly.

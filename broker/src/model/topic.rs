@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::TopicId;
+use super::{Incarnation, TopicId};
 
 /// A topic as a listing shows it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -20,6 +20,16 @@ pub struct TopicInfo {
     pub memory: Option<MemoryLimits>,
     /// Set for a durable topic.
     pub durable: Option<DurableSettings>,
+}
+
+/// One holder of an id that stores its messages.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct StoredTopic {
+    pub id: TopicId,
+    pub incarnation: Incarnation,
+    /// 1 for a memory topic.
+    pub partitions: u32,
+    pub is_durable: bool,
 }
 
 /// How much a memory topic keeps.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Node;
-use crate::catalogue::{Change, Ended, Mention};
+use crate::catalogue::{Change, Ended, Holder, Mention};
 use crate::model::{
     BrokerId, ClientId, Ending, Incarnation, Interest, Notice, NoticeKind, TopicId, TopicInfo,
 };
@@ -26,15 +26,20 @@ impl Node {
         }
     }
 
-    fn end_topic(&mut self, Ended { id, holder, ending }: &Ended) {
+    pub(super) fn end_topic(&mut self, Ended { id, holder, ending }: &Ended) {
         let (incarnation, topic) = (holder.incarnation(), self.catalogue.describe_as(id, holder));
         let kind = NoticeKind::Ended(*ending);
         let mut has_changed = self.drop_log(id, incarnation);
-        // Whoever is still declaring the id has lost nothing if a memory topic wins it.
+        // Whoever is still declaring the id has lost nothing if a stored topic wins it.
         let heir = self
             .catalogue
             .holder(id)
-            .filter(|heir| heir.stored().is_some() && !holder.is_owned());
+            .filter(|heir| heir.as_stored(id).is_some() && !holder.is_owned());
+        // A durable topic needs no table, and one that mentioned it would outlast it as an open one.
+        has_changed |= heir.as_ref().is_some_and(Holder::is_durable);
+        if let Some(topic) = holder.as_stored(id).filter(|topic| topic.is_durable) {
+            self.end_following(&topic);
+        }
         for client in self.publications.publishers(id).to_vec() {
             match (
                 self.publications
@@ -121,7 +126,14 @@ impl Node {
 
     /// Brings our table's word on a topic that none of our clients owns up to date.
     pub(super) fn restate(&mut self, id: &TopicId, ending: Ending) {
-        let count = self.publications.publishers(id).len() as u32;
+        let mut count = self.publications.publishers(id).len() as u32;
+        if self.catalogue.durable(id.as_bytes()).is_some() {
+            let ours = self.catalogue.table(self.me);
+            if ours.is_none_or(|table| !table.topics.contains_key(id)) {
+                return;
+            }
+            count = 0;
+        }
         self.change(&match self.homes.get(id) {
             Some(home) => Change::Topic(id.clone(), Mention::Claim(home.claim.clone(), count)),
             None if count > 0 => Change::Topic(id.clone(), Mention::Publishers(count)),
@@ -130,6 +142,7 @@ impl Node {
     }
 
     pub(super) fn remove_subscription(&mut self, id: SubscriptionId) {
+        self.stop_following(id);
         let Some(subscription) = self.router.unsubscribe(id) else {
             return;
         };

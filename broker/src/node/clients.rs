@@ -32,6 +32,8 @@ pub(super) struct Client {
     /// How many of its commands wait for the peers, all of this one kind.
     pub pending: u32,
     pub pending_kind: Option<Discriminant<Command>>,
+    /// What it has published on durable topics, and is not stored yet.
+    pub unstored_bytes: usize,
     /// Its previous connection, until nothing is left of that.
     pub replaces: Option<ClientId>,
 }
@@ -75,6 +77,7 @@ impl Node {
             subscriptions: 0,
             pending: 0,
             pending_kind: None,
+            unstored_bytes: 0,
             replaces: old.filter(|old| self.departed.iter().any(|(other, _)| other == old)),
         };
         self.clients.insert(id, client);
@@ -101,11 +104,11 @@ impl Node {
         self.router.sinks.remove(id);
     }
 
-    /// Whether none of the client's commands is under way.
+    /// Whether none of the client's commands and publishes is under way.
     pub fn is_idle(&self, id: ClientId) -> bool {
         self.clients
             .get(id)
-            .is_none_or(|client| client.pending == 0)
+            .is_none_or(|client| client.pending == 0 && client.unstored_bytes == 0)
     }
 
     /// The client, if it can be served now.
@@ -130,6 +133,7 @@ impl Node {
             if !self.reap(id, ending) {
                 self.departed.push_back((id, ending));
             }
+            self.resume_readers_of(id);
         }
     }
 

@@ -18,8 +18,9 @@ enum Outcome {
 impl Node {
     /// Starts a command, whose reply goes to the client's outbox.
     ///
-    /// Commands of one kind overlap, and anything else waits for them, which keeps their effects in
-    /// order. `false` means that this one has to be offered again when the client is next woken.
+    /// Commands of one kind overlap, and anything else waits for them, as all do for the client's
+    /// durable messages to be stored. That keeps their effects in order.
+    /// `false` means that this one has to be offered again when the client is next woken.
     #[must_use]
     pub fn command(
         &mut self,
@@ -30,8 +31,8 @@ impl Node {
     ) -> bool {
         let kind = discriminant(command);
         let may_start = self.attentive(id).is_some_and(|client| {
-            client.pending == 0
-                || (client.pending_kind == Some(kind) && client.pending < MAX_PENDING)
+            let may_overlap = client.pending_kind == Some(kind) && client.pending < MAX_PENDING;
+            client.unstored_bytes == 0 && (client.pending == 0 || may_overlap)
         });
         if !may_start {
             return false;
@@ -45,7 +46,7 @@ impl Node {
             Ok(Outcome::Awaiting(awaited)) => {
                 self.clients[id].pending += 1;
                 self.clients[id].pending_kind = Some(kind);
-                self.await_peers(id, request, awaited, now);
+                self.await_store(id, request, awaited, now);
             }
         }
         true
@@ -68,7 +69,7 @@ impl Node {
             }
             Command::Undeclare(selections) => Awaiting(self.undeclare(client, selections)?),
             Command::Subscribe(selections, options) => {
-                Awaiting(self.subscribe(client, selections, options)?)
+                Awaiting(self.subscribe(client, selections, options, now)?)
             }
             Command::Unsubscribe(selections, options) => {
                 Awaiting(self.unsubscribe(client, selections, options)?)

@@ -9,8 +9,8 @@ use slotmap::{Key, KeyData};
 use super::Node;
 use crate::catalogue::Claim;
 use crate::mesh::frames::{Cursor, Frame};
-use crate::model::{BrokerId, ClientId, Map, Origin, TopicId};
-use crate::router::{Route, SubscriptionId, records};
+use crate::model::{Batch, BrokerId, ClientId, Map, Origin, StoredTopic, TopicId};
+use crate::router::{Route, SubscriptionId};
 
 /// How much a home may send to a consumer that has not taken it yet.
 const WINDOW_BYTES: u32 = 128 * 1024;
@@ -51,7 +51,13 @@ impl Node {
             WINDOW_BYTES
         };
         if let Some(subscription) = self.router.subscriptions().get(id) {
-            let route = Route::to_one(id, subscription, incarnation);
+            let topic = StoredTopic {
+                id: subscription.interest.selector.text.clone(),
+                incarnation,
+                partitions: 1,
+                is_durable: false,
+            };
+            let route = self.router.route_from_log(&topic, &[id]);
             self.consumers.all.insert(
                 id,
                 Consumer {
@@ -118,12 +124,11 @@ impl Node {
         &mut self,
         cursor: u64,
         origin: &Origin,
-        run: &Bytes,
+        batch: &Batch,
         now: Duration,
     ) {
         let id = KeyData::from_ffi(cursor).into();
-        let (Some(consumer), Some(batch)) = (self.consumers.all.get_mut(&id), records::parse(run))
-        else {
+        let Some(consumer) = self.consumers.all.get_mut(&id) else {
             return;
         };
         // One that has not been answered yet has had no credit, and is fed only as its topic ends.
@@ -136,14 +141,14 @@ impl Node {
             self.router.feed(
                 &consumer.route,
                 origin,
-                &batch,
+                batch,
                 &self.catalogue,
                 &mut self.mesh,
                 now,
             );
         }
         let was_short = consumer.owed >= consumer.window / 2;
-        consumer.owed = consumer.owed.saturating_add(cost(run));
+        consumer.owed = consumer.owed.saturating_add(cost(batch.source));
         if !was_short && consumer.owed >= consumer.window / 2 {
             self.consumers
                 .starved
@@ -167,6 +172,7 @@ impl Node {
         {
             self.grant_credit(id);
         }
+        self.resume_readers_of(client);
         true
     }
 }

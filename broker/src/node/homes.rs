@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use trefoil_log::Records;
 
 use super::Node;
+use super::consumers::cost;
 use crate::catalogue::{Change, Claim};
-use crate::log::{Entry, MemoryLog};
+use crate::log::{MemoryLog, Producers};
 use crate::mesh::Mesh;
 use crate::mesh::frames::{Control, Cursor, Frame};
 use crate::model::{
@@ -26,12 +28,21 @@ const MIN_RESERVED_BYTES: usize = 64 * 1024;
 pub(super) struct Home {
     pub claim: Arc<Claim>,
     limits: MemoryLimits,
-    log: MemoryLog,
+    pub log: MemoryLog,
+    pub producers: Producers,
+    /// Its groups have not read from here on.
+    pub keep_from: Option<u64>,
+    /// What lies before this goes whatever its age.
+    pub trim_to: u64,
+    /// Whether a read waits for it to grow.
+    pub is_watched: bool,
+    /// Whether it has been full since its producers were last let go.
+    was_full: bool,
     /// By the consumer's broker and its number for the cursor.
     cursors: BTreeMap<(BrokerId, u64), Position>,
     /// The peers that have been asked to hold their producers.
     paused: Set<BrokerId>,
-    used_at: Duration,
+    pub used_at: Duration,
 }
 
 #[derive(Debug)]
@@ -42,8 +53,20 @@ struct Position {
 }
 
 impl Home {
-    fn is_full(&self) -> bool {
+    pub fn is_full(&self) -> bool {
         self.log.bytes() >= self.limits.max_bytes
+    }
+
+    /// Removes what is past its retention and has been read by every present consumer and group.
+    pub fn collect(&mut self, now: Duration) {
+        self.was_full |= self.is_full();
+        let cursors = self.cursors.values().map(|position| position.offset);
+        let read_by_all = cursors.min().unwrap_or(u64::MAX);
+        self.log.trim(read_by_all.min(self.trim_to), now);
+        if let Some(stored_by) = now.checked_sub(self.limits.retention) {
+            let unneeded = read_by_all.min(self.keep_from.unwrap_or(u64::MAX));
+            self.log.trim(unneeded, stored_by);
+        }
     }
 
     fn selector(&self, id: &TopicId) -> Selector {
@@ -59,6 +82,8 @@ pub(super) struct Homes {
     all: Map<TopicId, Home>,
     /// Those in which a cursor may be able to move.
     stirred: Set<TopicId>,
+    /// Watched ones that have grown or ended.
+    pub changed: Vec<TopicId>,
     reserved_bytes: usize,
 }
 
@@ -75,13 +100,18 @@ impl Homes {
 
     pub fn add(&mut self, id: TopicId, claim: Arc<Claim>, limits: MemoryLimits, now: Duration) {
         self.reserved_bytes = self.reserved_with(1, limits);
-        let (log, cursors, paused) = Default::default();
+        let (log, producers, cursors, paused) = Default::default();
         self.all.insert(
             id,
             Home {
                 claim,
                 limits,
                 log,
+                producers,
+                keep_from: None,
+                trim_to: 0,
+                is_watched: false,
+                was_full: false,
                 cursors,
                 paused,
                 used_at: now,
@@ -89,7 +119,16 @@ impl Homes {
         );
     }
 
-    fn find(&mut self, id: &[u8], incarnation: Incarnation) -> Option<(&TopicId, &mut Home)> {
+    /// A log has grown, or is about to end.
+    pub fn stir(&mut self, id: &TopicId) {
+        self.stirred.insert(id.clone());
+        let home = self.all.get_mut(id);
+        if home.is_some_and(|home| std::mem::take(&mut home.is_watched)) {
+            self.changed.push(id.clone());
+        }
+    }
+
+    pub fn find(&mut self, id: &[u8], incarnation: Incarnation) -> Option<(&TopicId, &mut Home)> {
         let (_, id, home) = self.all.get_full_mut(id)?;
         (home.claim.stamp.incarnation() == incarnation).then_some((id, home))
     }
@@ -100,16 +139,18 @@ pub(super) struct Outlets<'a> {
     pub me: BrokerId,
     pub mesh: &'a mut Mesh,
     pub homes: &'a Homes,
+    /// Whether the publisher has to wait before it writes to a durable topic.
+    pub is_store_full: bool,
 }
 
 impl Links for Outlets<'_> {
     fn any_holds(&self) -> bool {
-        !self.homes.all.is_empty() || self.mesh.any_holds()
+        self.is_store_full || !self.homes.all.is_empty() || self.mesh.any_holds()
     }
 
     fn holds(&self, broker: BrokerId, id: &TopicId) -> bool {
         if broker == self.me {
-            self.homes.get(id).is_some_and(Home::is_full)
+            self.homes.get(id).map_or(self.is_store_full, Home::is_full)
         } else {
             self.mesh.holds(broker, id)
         }
@@ -129,22 +170,11 @@ impl Node {
         published: &Published,
         now: Duration,
     ) {
-        let mut stored = published.stored.iter().peekable();
-        for (index, (run, messages)) in batch
-            .runs()
-            .enumerate()
-            .take(published.stored.last().map_or(0, |last| last + 1))
-        {
-            if stored.next_if_eq(&&index).is_some()
-                && let Some((_, id, home)) = self.homes.all.get_full_mut(run.topic)
-            {
-                let run = records::encode_alone(id, home.claim.stamp.incarnation(), messages);
-                home.log.append(Entry {
-                    origin: origin.clone(),
-                    run,
-                    stored_at: now,
-                });
-                self.homes.stirred.insert(id.clone());
+        for (_, run, messages) in batch.runs_at(&published.stored) {
+            if let Some((_, id, home)) = self.homes.all.get_full_mut(run.topic) {
+                let id = id.clone();
+                home.log.append(origin, Records::of(messages), now);
+                self.homes.stir(&id);
             }
         }
     }
@@ -163,20 +193,13 @@ impl Node {
         }
         for (run, messages) in batch.runs() {
             if let Some((id, home)) = self.homes.find(run.topic, run.incarnation) {
-                let (id, run) = (
-                    id.clone(),
-                    records::encode_alone(id, run.incarnation, messages),
-                );
-                home.log.append(Entry {
-                    origin: origin.clone(),
-                    run,
-                    stored_at: now,
-                });
+                let id = id.clone();
+                home.log.append(origin, Records::of(messages), now);
                 if home.is_full() && home.paused.insert(peer) {
                     self.mesh
                         .send_control(peer, Control::Flow(Flow::Pause(home.selector(&id))));
                 }
-                self.homes.stirred.insert(id);
+                self.homes.stir(&id);
             }
         }
     }
@@ -221,31 +244,42 @@ impl Node {
         let Some(id) = self.homes.stirred.pop() else {
             return false;
         };
-        let Some(Home { log, cursors, .. }) = self.homes.all.get_mut(&id) else {
+        let Some(home) = self.homes.all.get_mut(&id) else {
             return true;
         };
         let mut feeds = Vec::new();
-        for (&cursor, position) in cursors {
+        for (&(broker, cursor), position) in &mut home.cursors {
+            let mut batches = home.log.batches(position.offset);
             while position.credit > 0
-                && let Some(entry) = log.read(position.offset)
+                && let Some(batch) = batches.next()
             {
-                position.offset += 1;
-                position.credit -= i64::from(super::consumers::cost(&entry.run));
-                feeds.push((cursor, entry.origin.clone(), entry.run.clone()));
+                let run = (broker != self.me).then(|| {
+                    records::encode_stored(&id, home.claim.stamp.incarnation(), &batch.records)
+                });
+                position.offset = batch.end();
+                position.credit -= i64::from(cost(run.as_ref().unwrap_or(batch.records.bytes())));
+                feeds.push((broker, cursor, batch, run));
             }
         }
-        for ((broker, cursor), origin, run) in feeds {
-            if broker == self.me {
-                self.receive_feed(cursor, &origin, &run, now);
-            } else {
-                self.mesh.send(
+        let incarnation = home.claim.stamp.incarnation();
+        for (broker, cursor, stored, run) in feeds {
+            let origin = Origin {
+                publisher: stored.publisher,
+                unix_ns: stored.timestamp,
+            };
+            match run {
+                Some(run) => self.mesh.send(
                     broker,
                     Frame::Feed {
                         cursor,
                         origin,
                         run,
                     },
-                );
+                ),
+                None => {
+                    let batch = Batch::of_stored(&id, incarnation, &stored.records);
+                    self.receive_feed(cursor, &origin, &batch, now);
+                }
             }
         }
         true
@@ -283,21 +317,18 @@ impl Node {
         };
         resume(id, home, &mut self.mesh);
         self.homes.reserved_bytes -= home.limits.max_bytes.max(MIN_RESERVED_BYTES);
+        self.homes.stir(id);
         self.homes.all.swap_remove(id);
         self.router.sinks.release(Hold::Peer(self.me));
         true
     }
 
-    /// Removes what is past its retention and has been read by every present consumer.
+    /// Frees what the logs no longer need, and ends those that nobody uses.
     pub(super) fn collect(&mut self, now: Duration) {
         let mut unused = Vec::new();
         for (id, home) in &mut self.homes.all {
-            let was_full = home.is_full();
-            let read_by_all = home.cursors.values().map(|position| position.offset).min();
-            if let Some(stored_by) = now.checked_sub(home.limits.retention) {
-                home.log.trim(read_by_all.unwrap_or(u64::MAX), stored_by);
-            }
-            if was_full && !home.is_full() {
+            home.collect(now);
+            if std::mem::take(&mut home.was_full) && !home.is_full() {
                 resume(id, home, &mut self.mesh);
                 self.router.sinks.release(Hold::Peer(self.me));
             }

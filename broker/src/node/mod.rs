@@ -1,13 +1,18 @@
 //! One broker as a state machine: the catalogue, the router and the mesh's rules, joined up.
 //!
 //! It has no socket, clock or random source. The edge feeds it, calls [`Node::settle`], and then
-//! carries out what it finds in the router's `woken` and the mesh's `errands`.
+//! carries out what it finds in the router's `woken`, the mesh's `errands` and its own `jobs`.
 
+mod appending;
 mod changes;
 mod clients;
 mod commands;
 mod consumers;
+mod durable;
+mod feeding;
+mod following;
 mod homes;
+mod logs;
 pub mod metrics;
 mod peers;
 mod pending;
@@ -16,6 +21,7 @@ mod publishing;
 mod selecting;
 pub mod status;
 mod subscribing;
+mod tails;
 #[cfg(test)]
 pub mod tests;
 
@@ -27,16 +33,19 @@ use slotmap::SecondaryMap;
 use clients::Client;
 pub use clients::NewClient;
 use consumers::Consumers;
+pub use durable::{Done, Job};
 use homes::Homes;
 use metrics::Metrics;
 use pending::Pending;
 use publications::Publications;
+pub use tails::Spot;
+use tails::Tails;
 
 use crate::catalogue::Catalogue;
 use crate::config::Config;
 use crate::mesh::Mesh;
 use crate::mesh::frames::Control;
-use crate::model::{BrokerId, ClientId, Ending, Map, Now, Refusal};
+use crate::model::{BrokerId, ClientId, Ending, Map, Now, Refusal, TopicId};
 use crate::router::Router;
 
 /// How often the edge calls [`Node::tick`].
@@ -83,6 +92,18 @@ pub struct Node {
     deletes: VecDeque<(u64, BrokerId, u64)>,
     last_ticket: u64,
     metrics: Metrics,
+    /// The clocks at the last tick.
+    clock: Now,
+    tails: Tails,
+    /// The partition that each durable topic's next keyless message goes to.
+    turns: Map<TopicId, u32>,
+    /// What clients have published on durable topics, and is not stored yet.
+    unstored_bytes: usize,
+    pub jobs: Vec<Job>,
+    /// Whether a joining broker's clients also wait for it to learn of the durable topics.
+    pub awaits_store: bool,
+    /// Set when a session with a peer begins or ends.
+    pub has_peer_news: bool,
 }
 
 impl Node {
@@ -105,11 +126,32 @@ impl Node {
             last_ticket: 0,
             pending: VecDeque::new(),
             metrics: Metrics::default(),
+            clock: now,
+            tails: Tails::default(),
+            turns: Map::default(),
+            unstored_bytes: 0,
+            jobs: Vec::new(),
+            awaits_store: false,
+            has_peer_news: false,
         }
     }
 
     pub fn stage(&self) -> Stage {
         self.stage
+    }
+
+    pub fn catalogue(&self) -> &Catalogue {
+        &self.catalogue
+    }
+
+    /// The watched memory topics that have grown or ended.
+    pub fn changed_logs(&mut self) -> impl Iterator<Item = TopicId> {
+        self.homes.changed.drain(..)
+    }
+
+    /// Whether a joining broker has yet to hear from the directory or to try an address.
+    pub fn is_looking_for_peers(&self) -> bool {
+        matches!(self.stage, Stage::Joining { asking_directory, .. } if asking_directory || !self.mesh.has_tried_all())
     }
 
     /// Makes new clients wait until the mesh has tried every address that it is about to be given.
@@ -148,6 +190,7 @@ impl Node {
     }
 
     pub fn tick(&mut self, now: Now) {
+        self.clock = now;
         self.mesh.messages = self.messages();
         self.mesh.tick(now.uptime, self.client_count());
         self.hear_news();
@@ -177,11 +220,12 @@ impl Node {
             self.mesh.send_control(peer, Control::Flow(flow));
         }
         match self.stage {
-            Stage::Joining {
-                asking_directory: false,
-                ..
-            } if self.mesh.has_tried_all() => self.stage = Stage::Serving,
-            Stage::Leaving { .. } if self.mesh.confirmed() == self.mesh.version() => {
+            Stage::Joining { .. } if !self.awaits_store && !self.is_looking_for_peers() => {
+                self.stage = Stage::Serving
+            }
+            Stage::Leaving { .. }
+                if self.mesh.confirmed() == self.mesh.version() && self.unstored_bytes == 0 =>
+            {
                 self.close_all()
             }
             _ => {}

@@ -38,7 +38,11 @@ impl Node {
                 cursor,
                 origin,
                 run,
-            } => self.receive_feed(cursor, &origin, &run, now),
+            } => {
+                if let Some(batch) = records::parse(&run) {
+                    self.receive_feed(cursor, &origin, &batch, now);
+                }
+            }
             Frame::Delete { ticket, topics } => {
                 topics
                     .iter()
@@ -113,7 +117,7 @@ impl Node {
                 || !self
                     .catalogue
                     .holder(&selector.text)
-                    .is_some_and(|holder| holder.is_owned()))
+                    .is_some_and(|holder| holder.is_owned() || holder.is_durable()))
                 && subscription.has_started()
                 && !selector.text.is_reserved()
         });
@@ -150,7 +154,10 @@ impl Node {
             .filter_map(|(id, _)| Some((id.clone(), self.catalogue.holder(id)?)))
             .collect();
         let changes = table.undoing();
-        for (id, holder) in open.iter().filter(|(_, holder)| !holder.is_owned()) {
+        for (id, holder) in open
+            .iter()
+            .filter(|(_, holder)| !holder.is_owned() && !holder.is_durable())
+        {
             self.tell_subscribers(
                 &self.catalogue.describe_as(id, holder),
                 holder.incarnation(),
@@ -164,6 +171,7 @@ impl Node {
     pub(super) fn hear_news(&mut self) {
         while !self.mesh.news.is_empty() {
             for news in std::mem::take(&mut self.mesh.news) {
+                self.has_peer_news |= matches!(news, News::Began(_) | News::Lost(_));
                 match news {
                     News::Began(peer) => self.mesh.send_table(
                         peer,

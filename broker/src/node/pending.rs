@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use super::Node;
+use super::tails::Cursor;
 use crate::catalogue::Holder;
 use crate::mesh::frames::Frame;
-use crate::model::{BrokerId, ClientId, Incarnation, Refusal, Reply, TopicId, TopicInfo};
+use crate::model::{
+    BrokerId, ClientId, Incarnation, Map, Refusal, Reply, StoredTopic, TopicId, TopicInfo,
+};
 use crate::router::SubscriptionId;
 
 /// Long enough for a silent peer to be given up first.
@@ -23,6 +26,9 @@ pub(super) enum Awaited {
         reply: Reply,
         ticket: u64,
         homes: Vec<BrokerId>,
+        /// The store deletes these first, and until then the memory topics wait.
+        durable: Vec<StoredTopic>,
+        memory: Vec<StoredTopic>,
     },
 }
 
@@ -43,6 +49,10 @@ pub(super) struct Subscribed {
     pub all: Vec<(SubscriptionId, TopicId, Option<Holder>)>,
     /// Those that the client did not have before.
     pub fresh: Vec<SubscriptionId>,
+    pub from_oldest: bool,
+    pub since_ns: i64,
+    /// Where they begin in the partitions of durable topics.
+    pub starts: Map<StoredTopic, Vec<Cursor>>,
 }
 
 #[derive(Debug)]

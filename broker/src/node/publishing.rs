@@ -11,8 +11,8 @@ use super::pending::{Awaited, Taken};
 use crate::catalogue::{Change, Claim, Holder, Mention};
 use crate::mesh::frames::Frame;
 use crate::model::{
-    Batch, ClientId, Ending, Incarnation, MemoryLimits, NewTopic, Now, Origin, Refusal, Reply,
-    Selection, Set, TopicId,
+    Batch, BrokerId, ClientId, Ending, Incarnation, MemoryLimits, NewTopic, Now, Origin, Refusal,
+    Reply, Selection, Set, StoredTopic, TopicId,
 };
 use crate::router::{Published, Publisher};
 
@@ -26,6 +26,7 @@ impl Node {
     }
 
     /// Routes as much of a batch as does not have to wait; the client is woken for the rest.
+    /// Messages for durable topics are `deferred`: a [`Reply::Stored`] or a refusal follows.
     /// A client that has gone cannot wait, so its last messages are not `patient`.
     pub fn publish(
         &mut self,
@@ -37,6 +38,7 @@ impl Node {
         if !self.may_publish(client, patient) {
             return Published::default();
         }
+        let is_store_full = !self.has_room_to_store(client);
         let Self {
             catalogue,
             publications,
@@ -73,11 +75,15 @@ impl Node {
             me: self.me,
             mesh: &mut self.mesh,
             homes: &self.homes,
+            is_store_full,
         };
-        let published = self
+        let mut published = self
             .router
             .publish(publisher, batch, catalogue, outlets, now.uptime);
-        self.store_published(origin, batch, &published, now.uptime);
+        if !published.stored.is_empty() {
+            self.store_published(origin, batch, &published, now.uptime);
+            self.append_published(client, origin, batch, &mut published);
+        }
         published
     }
 
@@ -237,15 +243,13 @@ impl Node {
         now: Duration,
     ) -> Result<Awaited, Refusal> {
         let ids = self.select_all(selections)?;
-        let (mut owned, mut stored) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut owned, mut durable, mut memory) = (Vec::new(), Vec::new(), Vec::new());
         for id in &ids {
             self.clients[client].principal.may_write(id)?;
             let holder = self.catalogue.holder(id).unwrap_or(Holder::Open);
-            match holder.stored() {
-                Some(claim) => stored
-                    .entry(claim.stamp.broker)
-                    .or_default()
-                    .push((id.clone(), holder.incarnation())),
+            match holder.as_stored(id) {
+                Some(topic) if topic.is_durable => durable.push(topic),
+                Some(topic) => memory.push(topic),
                 None if !holder.is_owned() => return Err(Refusal::OpenTopic(id.clone())),
                 None if self.publications.get(client, id).is_none() => {
                     return Err(Refusal::NotOwner(id.clone()));
@@ -257,19 +261,45 @@ impl Node {
         owned
             .into_iter()
             .for_each(|id| self.withdraw(client, id, Ending::Deleted));
-        for (id, incarnation) in stored.remove(&self.me).unwrap_or_default() {
-            self.end_log(&id, incarnation, now);
-        }
         self.last_ticket += 1;
-        let (ticket, homes) = (self.last_ticket, stored.keys().copied().collect());
-        stored
-            .into_iter()
-            .for_each(|(home, topics)| self.mesh.send(home, Frame::Delete { ticket, topics }));
+        let (ticket, mut homes) = (self.last_ticket, Vec::new());
+        if durable.is_empty() {
+            homes = self.delete_memory_topics(ticket, std::mem::take(&mut memory), now);
+        }
         Ok(Awaited::Delete {
             reply,
             ticket,
             homes,
+            durable,
+            memory,
         })
+    }
+
+    /// Answers with the other brokers that have been asked to, under this ticket.
+    pub(super) fn delete_memory_topics(
+        &mut self,
+        ticket: u64,
+        topics: Vec<StoredTopic>,
+        now: Duration,
+    ) -> Vec<BrokerId> {
+        let mut by_home = BTreeMap::<_, Vec<_>>::new();
+        for StoredTopic {
+            id, incarnation, ..
+        } in topics
+        {
+            if let Some(claim) = self.catalogue.claim(&id, incarnation) {
+                let topics = by_home.entry(claim.stamp.broker).or_default();
+                topics.push((id, incarnation));
+            }
+        }
+        for (id, incarnation) in by_home.remove(&self.me).unwrap_or_default() {
+            self.end_log(&id, incarnation, now);
+        }
+        let homes = by_home.keys().copied().collect();
+        for (home, topics) in by_home {
+            self.mesh.send(home, Frame::Delete { ticket, topics });
+        }
+        homes
     }
 
     pub(super) fn undeclare(

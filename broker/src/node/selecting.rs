@@ -39,7 +39,7 @@ impl Node {
             Selection::Id { id, owner } => {
                 let holder = self.catalogue.holder(id).filter(|holder| match holder {
                     Holder::Claimed(claim) => owner.is_none_or(|owner| owner == claim.owner),
-                    Holder::Open => owner.is_none(),
+                    Holder::Open | Holder::Durable(_) => owner.is_none(),
                 });
                 Ok(vec![(
                     id.clone(),

@@ -1,13 +1,14 @@
 //! A subscriber's side of the core: starting and ending subscriptions.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Node;
 use super::commands::check_room;
 use super::pending::{Awaited, Subscribed};
 use crate::catalogue::Claim;
 use crate::model::{
-    ClientId, Interest, Notice, NoticeKind, Refusal, Reply, Scope, Selection, Selector, Set,
+    ClientId, Interest, Map, Notice, NoticeKind, Refusal, Reply, Scope, Selection, Selector, Set,
     SubscribeOptions, TopicId, TopicInfo,
 };
 use crate::router::{Phase, Subscription, SubscriptionId};
@@ -21,6 +22,7 @@ impl Node {
         client: ClientId,
         selections: &[Selection],
         options: &SubscribeOptions,
+        now: Duration,
     ) -> Result<Awaited, Refusal> {
         let SubscribeOptions {
             wait,
@@ -96,9 +98,13 @@ impl Node {
             "--max-subscriptions",
         )?;
 
+        let since_ns = self.clock.unix_ns + now.saturating_sub(self.clock.uptime).as_nanos() as i64;
         let mut subscribed = Subscribed {
             all: Vec::new(),
             fresh: Vec::new(),
+            from_oldest: *from_oldest,
+            since_ns,
+            starts: Map::default(),
         };
         self.clients[client].subscriptions += more;
         for (existing, interest) in wanted {
@@ -115,8 +121,10 @@ impl Node {
                     sink: client,
                     lossy: *lossy,
                     phase,
+                    since_ns,
                 });
-                if let Some(claim) = self.stored(&interest.selector) {
+                // A group shares the messages as they come, like a pattern's.
+                if let (Some(claim), None) = (self.stored(&interest.selector), group) {
                     self.start_consumer(id, &claim, *from_oldest);
                 }
                 self.count_interest(interest, 1);
@@ -150,12 +158,20 @@ impl Node {
             .subscriptions()
             .of_sink(client, selector.text.clone())
             .take_while(|(other, _)| other.selector.text == selector.text);
-        let why = match self.stored(selector) {
+        let topic = self.catalogue.stored(&selector.text);
+        let why = match topic.filter(|topic| selector.scope == Scope::Topic(topic.incarnation)) {
             None if from_oldest => {
-                "only a direct subscription to a memory topic can start at the oldest message"
+                "only a direct subscription to a stored topic can start at the oldest message"
             }
-            Some(_) if interest.group.is_some() => "a memory topic has no groups",
-            Some(_) if !exists && others.any(|(other, _)| other.selector == *selector) => {
+            Some(_) if interest.group.is_some() && from_oldest => {
+                "a group that reads old messages keeps a position, so it has to be joined"
+            }
+            Some(topic) if topic.is_durable || interest.group.is_some() => return Ok(()),
+            Some(_)
+                if !exists
+                    && others
+                        .any(|(other, _)| other.selector == *selector && other.group.is_none()) =>
+            {
                 "this connection reads it with another key filter"
             }
             _ => return Ok(()),
@@ -173,7 +189,7 @@ impl Node {
         subscribed: &Subscribed,
         confirmed: bool,
     ) -> Result<Reply, Refusal> {
-        let Subscribed { all, fresh } = subscribed;
+        let Subscribed { all, fresh, .. } = subscribed;
         // If it has had a message, the notice of such an end already waits behind that.
         let ended = all.iter().find(|&&(id, ..)| {
             self.router.subscriptions().get(id).is_none() && !self.router.sinks.is_early(client, id)
@@ -188,6 +204,7 @@ impl Node {
             self.router.set_phase(id, Phase::Active);
             self.grant_credit(id);
         }
+        self.start_following(subscribed);
         // A topic that has ended meanwhile is still the one that its messages and notice speak of.
         let topics = all.iter().map(|(_, id, holder)| match holder {
             Some(holder) => self.catalogue.describe_as(id, holder),

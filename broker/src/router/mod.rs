@@ -30,7 +30,9 @@ pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
 
 use crate::catalogue::{Catalogue, Change};
 use crate::config::Config;
-use crate::model::{Batch, BrokerId, ClientId, Incarnation, Message, Origin, Refusal, TopicId};
+use crate::model::{
+    Batch, BrokerId, ClientId, Incarnation, Message, Origin, Refusal, StoredTopic, TopicId,
+};
 
 /// The router's view of the mesh.
 pub trait Links {
@@ -64,6 +66,8 @@ pub struct Published {
     pub refused: Vec<(Range<usize>, Refusal)>,
     /// The runs that belong in a log at this broker, by position.
     pub stored: Vec<usize>,
+    /// The messages for durable topics, by rising position. The core answers these itself, later.
+    pub deferred: Vec<Range<usize>>,
 }
 
 pub struct Router {
@@ -102,8 +106,13 @@ impl Router {
         self.workspace.counters
     }
 
-    /// Counts messages that a transport has lost.
-    #[cfg(feature = "network")]
+    /// Counts messages that come and go by offset, and so do not pass through here.
+    pub fn count_stored(&mut self, received: u64, sent: u64) {
+        self.workspace.counters.received += received;
+        self.workspace.counters.sent += sent;
+    }
+
+    /// Counts messages that were lost elsewhere.
     pub fn count_drops(&mut self, count: u64) {
         self.workspace.counters.drops += count;
     }
@@ -138,6 +147,37 @@ impl Router {
         match change {
             Change::Topic(id, _) | Change::TopicEnded(id, _) => self.routes.drop_topic(id),
             Change::Interest(interest, _) => self.routes.drop_selected(&interest.selector),
+        }
+    }
+
+    pub fn forget_route(&mut self, id: &TopicId) {
+        self.routes.drop_topic(id);
+    }
+
+    pub fn route_from_log(&self, topic: &StoredTopic, ids: &[SubscriptionId]) -> Route {
+        Route::from_log(topic, ids, &self.subscriptions)
+    }
+
+    /// Whether a publisher of these messages would have to wait for a sink or a peer.
+    pub fn would_wait(
+        &mut self,
+        topic: &StoredTopic,
+        messages: &[Message],
+        catalogue: &Catalogue,
+        links: &impl Links,
+    ) -> bool {
+        let build = |id| {
+            Route::build(
+                id,
+                topic.incarnation,
+                self.me,
+                catalogue,
+                &self.subscriptions,
+            )
+        };
+        (self.sinks.any_full() || links.any_holds()) && {
+            let route = (self.routes).ensure(topic.id.clone(), topic.incarnation, build);
+            hold_on(route, messages, &self.sinks, links).is_some()
         }
     }
 
@@ -254,7 +294,7 @@ impl Router {
         dispatch.finish(links);
     }
 
-    /// Passes stored messages to the one subscription of `route`.
+    /// Passes stored messages to the subscriptions of `route`.
     pub fn feed(
         &mut self,
         route: &Route,
@@ -278,7 +318,7 @@ impl Router {
         );
         batch
             .runs()
-            .for_each(|(_, messages)| _ = dispatch.run(route, &[], messages));
+            .for_each(|(run, messages)| _ = dispatch.run(route, run.groups, messages));
         dispatch.finish(links);
     }
 }

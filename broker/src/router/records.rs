@@ -3,10 +3,12 @@
 //! ```text
 //! run     = id-length id  incarnation(8 bytes, LE)  groups-length groups  count  message*
 //! groups  = (name-length name)*
-//! message = (data-length * 2 + has-extras)  [key-length key  headers-length headers]  data
 //! ```
+//!
+//! A message is as in [`trefoil_log::Records`].
 
 use bytes::{Bytes, BytesMut};
+use trefoil_log::Records;
 use trefoil_proto::data::wire::{Fields, put_small};
 
 use super::arena::Arena;
@@ -22,36 +24,39 @@ pub fn encode(
     messages: &[Message],
     out: &mut Arena,
 ) {
-    put_counted(id.as_bytes(), out.buffer());
-    out.buffer().extend_from_slice(&incarnation.0.to_le_bytes());
-    put_counted(groups, out.buffer());
-    put_number(messages.len(), out.buffer());
+    put_head(id, incarnation, groups, messages.len(), out.buffer());
     for message in messages {
-        let has_extras = !(message.key.is_empty() && message.headers.is_empty());
-        put_number(
-            message.data.len() * 2 + usize::from(has_extras),
-            out.buffer(),
-        );
-        if has_extras {
-            put_counted(message.key, out.buffer());
-            put_counted(message.headers, out.buffer());
-        }
+        message.put_head(out.buffer());
         out.payload(message.data);
     }
 }
 
-/// One run in a buffer of its own, which keeps nothing else alive.
+/// Stored messages as one run.
+pub fn encode_stored(id: &TopicId, incarnation: Incarnation, records: &Records) -> Bytes {
+    let mut out = BytesMut::with_capacity(id.as_str().len() + 24 + records.bytes().len());
+    put_head(id, incarnation, &[], records.count(), &mut out);
+    out.extend_from_slice(records.bytes());
+    out.freeze()
+}
+
+#[inline(always)]
+fn put_head(
+    id: &TopicId,
+    incarnation: Incarnation,
+    groups: &[u8],
+    count: usize,
+    out: &mut BytesMut,
+) {
+    put_counted(id.as_bytes(), out);
+    out.extend_from_slice(&incarnation.0.to_le_bytes());
+    put_counted(groups, out);
+    put_number(count, out);
+}
+
+/// One run in a buffer of its own.
+#[cfg(test)]
 pub fn encode_alone(id: &TopicId, incarnation: Incarnation, messages: &[Message]) -> Bytes {
-    let mut arena = Arena::default();
-    let size =
-        |message: &Message| message.data.len() + message.key.len() + message.headers.len() + 8;
-    arena
-        .buffer()
-        .reserve(id.as_str().len() + 24 + messages.iter().map(size).sum::<usize>());
-    encode(id, incarnation, &[], messages, &mut arena);
-    Vec::from(std::mem::take(arena.buffer()))
-        .into_boxed_slice()
-        .into()
+    encode_stored(id, incarnation, &Records::of(messages))
 }
 
 /// Parses what a peer sent, or answers `None` if it is malformed.
@@ -63,17 +68,7 @@ pub fn parse(source: &Bytes) -> Option<Batch<'_>> {
         let groups = fields.bytes()?;
         let count = usize::try_from(fields.varint()?).ok()?;
         for _ in 0..count {
-            let head = fields.varint()?;
-            let (key, headers) = if head & 1 == 1 {
-                (fields.bytes()?, fields.bytes()?)
-            } else {
-                Default::default()
-            };
-            batch.messages.push(Message {
-                key,
-                headers,
-                data: fields.take(head / 2)?,
-            });
+            batch.messages.push(Message::parse(&mut fields)?);
         }
         batch.runs.push(Run {
             topic,

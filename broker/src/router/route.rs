@@ -7,10 +7,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::fast::{FixedState, RandomState};
 
-use super::subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
+use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
 use crate::catalogue::Catalogue;
 use crate::model::{
-    BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, Set, TopicId, insert_sorted,
+    BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, Set, StoredTopic, TopicId,
+    insert_sorted,
 };
 
 /// A subscription, as delivering needs it.
@@ -61,7 +62,7 @@ pub struct Route {
     pub name: Option<Arc<str>>,
     /// The last client that was found to be allowed to write, and whether as an undeclared one.
     pub writer: Option<(ClientId, bool)>,
-    /// This broker, if it stores the topic.
+    /// This broker, if it holds the memory topic or the topic is durable.
     pub stored_at: Option<BrokerId>,
     /// Those without a key filter.
     pub everyone: Audience,
@@ -78,6 +79,11 @@ impl Route {
     ) -> Self {
         let claim = catalogue.claim(&id, incarnation);
         let mut route = Self::empty(id.clone(), incarnation);
+        // Its readers get it from the log, once it is stored.
+        if (catalogue.durable(id.as_bytes())).is_some_and(|it| it.incarnation == incarnation) {
+            route.stored_at = Some(me);
+            return route;
+        }
         route.name = claim
             .map(|claim| claim.name.clone())
             .filter(|name| **name != *id.as_str());
@@ -88,14 +94,14 @@ impl Route {
         route.everyone.peers.extend(home.filter(|&home| home != me));
 
         let covering = subscriptions.covering(&id, incarnation);
-        // Those that subscribe directly to a stored topic get it from its log, and only from there.
-        let consumers = covering
-            .iter()
-            .filter(|(_, found)| home.is_some() && found.is_direct());
+        // Those that subscribe directly to a memory topic, in no group, get it only from its log.
+        let consumers = covering.iter().filter(|(_, found)| {
+            home.is_some() && found.is_direct() && found.interest.group.is_none()
+        });
         let consumers: Set<_> = consumers.map(|(_, found)| found.sink).collect();
         for (subscription, found) in covering
             .into_iter()
-            .filter(|(_, found)| !consumers.contains(&found.sink))
+            .filter(|(_, found)| found.interest.group.is_some() || !consumers.contains(&found.sink))
         {
             let (since, until) = match found.phase {
                 Phase::Starting(version) => (version, u64::MAX),
@@ -116,7 +122,9 @@ impl Route {
         if !id.is_reserved() {
             catalogue.demands(&id, incarnation, |demand| {
                 if demand.broker != me
-                    && (home.is_none() || demand.interest.selector.scope == Scope::Pattern)
+                    && (home.is_none()
+                        || demand.interest.selector.scope == Scope::Pattern
+                        || demand.interest.group.is_some())
                 {
                     route.add(&demand.interest, Place::Peer(demand.broker), demand.count);
                 }
@@ -131,22 +139,20 @@ impl Route {
         route
     }
 
-    /// The route from a log to one subscription.
-    pub fn to_one(
-        id: SubscriptionId,
-        subscription: &Subscription,
-        incarnation: Incarnation,
-    ) -> Self {
-        let mut route = Self::empty(subscription.interest.selector.text.clone(), incarnation);
-        let target = Target {
-            sink: subscription.sink,
-            subscription: id,
-            lossy: false,
-            paced: true,
-            until: u64::MAX,
-            since: 0,
-        };
-        route.add(&subscription.interest, Place::Here(target), 1);
+    /// The route from a log to these subscriptions.
+    pub fn from_log(topic: &StoredTopic, ids: &[SubscriptionId], all: &Subscriptions) -> Self {
+        let mut route = Self::empty(topic.id.clone(), topic.incarnation);
+        for (id, subscription) in ids.iter().filter_map(|&id| Some((id, all.get(id)?))) {
+            let target = Target {
+                sink: subscription.sink,
+                subscription: id,
+                lossy: false,
+                paced: true,
+                until: u64::MAX,
+                since: 0,
+            };
+            route.add(&subscription.interest, Place::Here(target), 1);
+        }
         route
     }
 

@@ -18,6 +18,8 @@ const STALL_BYTES: usize = 1 << 20;
 const PROBATION: Duration = Duration::from_secs(60);
 /// A sink with less than this to write counts as drained.
 const DRAINED_BYTES: usize = 32 * 1024;
+/// A durable topic's reader gets no more while it has this much to write.
+const STORED_BYTES: usize = 1 << 20;
 /// With this much unread in replies and notices, a client's requests wait.
 const TALK_PAUSE_BYTES: usize = 1 << 20;
 /// With this much, its connection is closed.
@@ -27,7 +29,7 @@ const TALK_LIMIT_BYTES: usize = 128 << 20;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Hold {
     Sink(ClientId),
-    /// The peer's window is full, or it has paused the topic; or a log at this broker is full.
+    /// The peer's window is full, or it has paused the topic; or this broker can store no more.
     Peer(BrokerId),
 }
 
@@ -255,6 +257,14 @@ impl Sinks {
             Some(sink) if sink.outbox.backlog() >= DRAINED_BYTES => sink.is_watched = true,
             _ => self.drained.push(id),
         }
+    }
+
+    /// Whether a sink can take more of a durable topic, and leave room for its live ones.
+    pub fn has_room_for_stored(&self, id: ClientId) -> bool {
+        let room = (self.budget / 4).min(self.fair_share());
+        let room = room.clamp(DRAINED_BYTES, STORED_BYTES);
+        let sink = self.all.get(id);
+        sink.is_some_and(|sink| sink.closing.is_none() && sink.outbox.backlog() < room)
     }
 
     /// Judges the sinks that are behind.

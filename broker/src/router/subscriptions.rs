@@ -19,6 +19,8 @@ pub struct Subscription {
     pub sink: ClientId,
     pub lossy: bool,
     pub phase: Phase,
+    /// When it was asked for, in Unix nanoseconds.
+    pub since_ns: i64,
 }
 
 impl Subscription {

@@ -1,30 +1,33 @@
 //! Stored topics behind one interface, whether their logs are in memory or on disk, here or elsewhere.
-#![allow(dead_code, unused_variables)]
 
-use std::sync::Arc;
+mod arrival;
+#[cfg_attr(not(feature = "network"), path = "lean.rs")]
+mod durable;
+mod fetch;
+mod home;
+mod memory;
+mod refusals;
+mod wire;
+
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use trefoil_log::{Append, Bounds, Limits, Page, Start};
+use futures_util::{FutureExt, TryFutureExt};
+use trefoil_log::{Acks, Append, Bounds, Limits, Page, Start};
 
+use crate::calls::Kind;
 use crate::hub::Hub;
-use crate::model::{
-    BrokerId, DurableSettings, Incarnation, Principal, Refusal, TopicId, TopicInfo,
-};
+pub use crate::model::StoredTopic;
+use crate::model::{BrokerId, DurableSettings, Principal, Refusal, TopicId, TopicInfo};
+use arrival::Arrivals;
+use durable::Durable;
+use memory::Parked;
+use wire::Request;
 
 /// An answer that is on its way. The work goes on whether or not this is polled.
 pub type Pending<T> = BoxFuture<'static, Result<T, Refusal>>;
-
-/// One holder of an id that stores its messages, as [`Stored::find`] found it.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct StoredTopic {
-    pub id: TopicId,
-    pub incarnation: Incarnation,
-    /// 1 for a memory topic.
-    pub partitions: u32,
-    pub is_durable: bool,
-}
 
 /// What a principal is about to do with a topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,17 +57,40 @@ pub struct Tenure(pub u64);
 /// Answers what other brokers ask of a topic's home, in the order in which they asked.
 pub type HomeService = Box<dyn Fn(StoredTopic, Bytes) -> Pending<Vec<Bytes>> + Send + Sync>;
 
+/// A memory topic's home is never replaced.
+const MEMORY_TENURE: Tenure = Tenure(1);
+/// These only find an offset and the bounds.
+const NO_MESSAGES: Limits = Limits {
+    records: 0,
+    bytes: 0,
+};
+
 pub struct Stored {
     pub hub: Arc<Hub>,
+    this: Weak<Self>,
+    /// HOST:PORT, once this broker listens.
+    address: OnceLock<Arc<str>>,
+    durable: Durable,
+    parked: Arc<Parked>,
+    arrivals: Arc<Arrivals>,
+    home_service: OnceLock<HomeService>,
 }
 
-fn absent<T: Send + 'static>() -> Pending<T> {
-    Box::pin(async { Err(Refusal::Unavailable("nothing is stored here".into())) })
+fn ready<T: Send + 'static>(outcome: Result<T, Refusal>) -> Pending<T> {
+    std::future::ready(outcome).boxed()
 }
 
 impl Stored {
     pub fn new(hub: Arc<Hub>) -> Arc<Self> {
-        Arc::new(Self { hub })
+        Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            address: OnceLock::new(),
+            durable: Durable::default(),
+            parked: Arc::default(),
+            arrivals: Arc::default(),
+            home_service: OnceLock::new(),
+            hub,
+        })
     }
 
     /// The stored topic with this id, if the principal may use it so. A live one is `NotStored`.
@@ -74,7 +100,12 @@ impl Stored {
         id: &TopicId,
         access: Access,
     ) -> Result<StoredTopic, Refusal> {
-        Err(Refusal::NoSuchTopic(id.clone()))
+        if access == Access::Write {
+            principal.may_write(id)?;
+        }
+        let holder = self.hub.lock().node.catalogue().holder(id);
+        let holder = holder.ok_or_else(|| Refusal::NoSuchTopic(id.clone()))?;
+        (holder.as_stored(id)).ok_or_else(|| Refusal::NotStored(id.clone()))
     }
 
     /// Creates a durable topic, and says whether it is new. An id that is held otherwise `Exists`.
@@ -84,21 +115,66 @@ impl Stored {
         id: &TopicId,
         settings: DurableSettings,
     ) -> Pending<bool> {
-        absent()
+        let check = || {
+            principal.may_write(id)?;
+            TopicId::plain(id.as_bytes())?;
+            let (state, limit) = (self.hub.lock(), self.hub.config.max_topics);
+            match state.node.catalogue().holder(id) {
+                Some(holder) if !holder.is_durable() => Err(Refusal::Exists(id.clone())),
+                None if state.node.catalogue().id_count() >= limit => Err(Refusal::TooMany {
+                    what: "topics",
+                    limit,
+                    flag: "--max-topics",
+                }),
+                _ => Ok(()),
+            }
+        };
+        match check() {
+            Ok(()) => self.durable.create(id, settings),
+            Err(refusal) => ready(Err(refusal)),
+        }
     }
 
     /// Deletes a stored topic of either kind, with its groups.
     pub fn delete(&self, principal: &Principal, id: &TopicId) -> Pending<()> {
-        absent()
+        match self.find(principal, id, Access::Write) {
+            Ok(topic) if topic.is_durable => self.durable.delete(&topic),
+            Ok(topic) => self.ask_home(&topic, Request::Delete).map_ok(drop).boxed(),
+            Err(refusal) => ready(Err(refusal)),
+        }
     }
 
     pub fn details(&self, topic: &StoredTopic) -> Pending<Details> {
-        absent()
+        let described = self.hub.lock().node.catalogue().describe(&topic.id);
+        let Some(described) = described.filter(|_| self.exists(topic)) else {
+            return ready(Err(Refusal::NoSuchTopic(topic.id.clone())));
+        };
+        let partitions = if topic.is_durable {
+            self.durable.partitions(topic)
+        } else {
+            let leader = self.home(topic).and_then(|home| self.address_of(home));
+            let page = self.read(topic, 0, Start::Latest, NO_MESSAGES, Duration::ZERO);
+            let details = |page: Page| PartitionDetails {
+                replicas: leader.iter().cloned().collect(),
+                leader,
+                bounds: page.bounds,
+            };
+            page.map_ok(|page| vec![details(page)]).boxed()
+        };
+        let details = |partitions| Details {
+            topic: described,
+            partitions,
+        };
+        partitions.map_ok(details).boxed()
     }
 
     /// A key's partition, or for no key the next in turn.
     pub fn partition_for(&self, topic: &StoredTopic, key: &[u8]) -> u32 {
-        0
+        if key.is_empty() {
+            self.hub.lock().node.partition_for(topic, key)
+        } else {
+            trefoil_log::partition_of(key, topic.partitions)
+        }
     }
 
     /// Appends, and answers with the first offset unless the level of acknowledgement gives none.
@@ -110,9 +186,38 @@ impl Stored {
         &self,
         topic: &StoredTopic,
         partition: u32,
-        append: Append,
+        mut append: Append,
     ) -> Pending<Option<u64>> {
-        absent()
+        let (acks, records) = (append.acks, append.records.clone());
+        if let Err(refusal) = check_partition(topic, partition) {
+            return ready(Err(refusal));
+        }
+        if records.count() == 0 {
+            return ready(Err(Refusal::Invalid("there is no message to store".into())));
+        }
+        if acks == Acks::Arrival {
+            if !self.exists(topic) {
+                return ready(Err(Refusal::NoSuchTopic(topic.id.clone())));
+            }
+            // Only then does the answer say that the messages are off our hands.
+            append.acks = Acks::Quorum;
+        }
+        let start = || {
+            if topic.is_durable {
+                let count = records.count() as u64;
+                self.hub.lock().node.router.count_stored(count, 0);
+                return self.durable.append(topic, partition, append);
+            }
+            let answer = self.ask_home(topic, Request::Append(append));
+            let offset = move |answer: wire::Answer| {
+                Ok(Some(answer.offset()?).filter(|_| acks != Acks::Leader))
+            };
+            answer.map(move |answer| offset(answer?)).boxed()
+        };
+        match acks {
+            Acks::Arrival => self.arrivals.accept(&self.hub, &records, start),
+            _ => start(),
+        }
     }
 
     /// Reads one partition, waiting up to `wait` while there is nothing. Dropping the answer ends the wait.
@@ -124,49 +229,70 @@ impl Stored {
         limits: Limits,
         wait: Duration,
     ) -> Pending<Page> {
-        absent()
+        match check_partition(topic, partition) {
+            Err(refusal) => ready(Err(refusal)),
+            Ok(()) if topic.is_durable => self.durable.read(topic, partition, start, limits, wait),
+            Ok(()) => (self.ask_home(topic, Request::Read(start, limits, wait)))
+                .map(|answer| answer?.page())
+                .boxed(),
+        }
     }
 
-    /// Reads several partitions, which share the limits fairly, waiting while all are empty.
-    /// There is a page for each of `from`, in that order.
-    pub fn fetch(
-        &self,
-        topic: &StoredTopic,
-        from: Vec<(u32, Start)>,
-        limits: Limits,
-        wait: Duration,
-    ) -> Pending<Vec<Page>> {
-        absent()
+    /// Counts in the metrics the messages that were read and given to a client.
+    pub fn count_sent(&self, messages: usize) {
+        (self.hub.lock().node.router).count_stored(0, messages as u64);
     }
 
     /// Removes the messages before `offset`.
     pub fn trim(&self, topic: &StoredTopic, partition: u32, offset: u64) -> Pending<()> {
-        absent()
+        match check_partition(topic, partition) {
+            Err(refusal) => ready(Err(refusal)),
+            Ok(()) if topic.is_durable => self.durable.trim(topic, partition, offset),
+            Ok(()) => (self.ask_home(topic, Request::Trim(offset)).map_ok(drop)).boxed(),
+        }
     }
 
     /// At a memory topic's home: its groups have not read from `offset` on, so that has to stay.
-    pub fn keep_from(&self, topic: &StoredTopic, offset: Option<u64>) {}
+    pub fn keep_from(&self, topic: &StoredTopic, offset: Option<u64>) {
+        if !topic.is_durable {
+            self.hub.lock().node.keep_log_from(topic, offset);
+        }
+    }
 
     /// The broker that holds a memory topic, or that leads a durable one's partition 0.
     pub fn home(&self, topic: &StoredTopic) -> Option<BrokerId> {
-        None
+        if topic.is_durable {
+            return self.durable.home(topic);
+        }
+        let state = self.hub.lock();
+        let claim = state.node.catalogue().claim(&topic.id, topic.incarnation);
+        claim.map(|claim| claim.stamp.broker)
     }
 
     /// Passes `request` to the [`HomeService`] of another broker, once. Queued before this returns.
     pub fn call_home(&self, home: BrokerId, topic: &StoredTopic, request: Bytes) -> Pending<Bytes> {
-        absent()
+        let answer = self.ask(home, topic, Request::Groups(request));
+        answer.map(|answer| answer?.groups()).boxed()
     }
 
-    pub fn serve_as_home(&self, service: HomeService) {}
+    pub fn serve_as_home(&self, service: HomeService) {
+        self.home_service.get_or_init(|| service);
+    }
 
     /// The tenure in which this broker is the topic's home, if it is and the topic still exists.
     pub fn tenure(&self, topic: &StoredTopic) -> Option<Tenure> {
-        None
+        if topic.is_durable {
+            return self.durable.tenure(topic).filter(|_| self.exists(topic));
+        }
+        (self.home(topic) == Some(self.hub.id)).then_some(MEMORY_TENURE)
     }
 
     /// At the topic's home: its table, sorted. A memory topic's is always empty.
     pub fn load_table(&self, topic: &StoredTopic) -> Pending<(Tenure, Vec<(Bytes, Bytes)>)> {
-        absent()
+        if topic.is_durable {
+            return self.durable.load_table(topic);
+        }
+        ready(self.memory_tenure(topic).map(|tenure| (tenure, Vec::new())))
     }
 
     /// Sets or removes rows, all or none, in the order of the calls. After the tenure it is `Deposed`.
@@ -177,6 +303,61 @@ impl Stored {
         tenure: Tenure,
         edits: Vec<(Bytes, Option<Bytes>)>,
     ) -> Pending<()> {
-        absent()
+        if topic.is_durable {
+            return self.durable.edit_table(topic, tenure, edits);
+        }
+        ready(self.memory_tenure(topic).map(drop))
     }
+
+    /// Starts on a peer's call, unless nothing here takes its kind.
+    pub fn answer(
+        &self,
+        from: BrokerId,
+        kind: Kind,
+        request: Bytes,
+    ) -> Option<BoxFuture<'static, Vec<Bytes>>> {
+        match kind {
+            Kind::Store => self.durable.answer(from, request),
+            Kind::Home => Some(self.answer_as_home(request)),
+            _ => None,
+        }
+    }
+
+    /// Stores what has been accepted, and closes the store.
+    pub async fn shutdown(&self) {
+        self.arrivals.drain().await;
+        self.durable.shutdown().await;
+    }
+
+    fn exists(&self, topic: &StoredTopic) -> bool {
+        self.hub.lock().node.catalogue().stored(&topic.id).as_ref() == Some(topic)
+    }
+
+    fn memory_tenure(&self, topic: &StoredTopic) -> Result<Tenure, Refusal> {
+        (self.tenure(topic)).ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()))
+    }
+
+    fn address_of(&self, broker: BrokerId) -> Option<Arc<str>> {
+        if broker == self.hub.id {
+            return Some(
+                self.address
+                    .get()
+                    .cloned()
+                    .unwrap_or_else(|| "local".into()),
+            );
+        }
+        let state = self.hub.lock();
+        let peer = state.node.mesh.linked_peers().find(|(id, _)| *id == broker);
+        peer.map(|(_, address)| address.to_string().into())
+    }
+}
+
+fn check_partition(topic: &StoredTopic, partition: u32) -> Result<(), Refusal> {
+    if partition < topic.partitions {
+        return Ok(());
+    }
+    Err(Refusal::Invalid(format!(
+        "topic {:?} has no partition {partition}: it has {}, numbered from 0",
+        topic.id, topic.partitions
+    )))
 }

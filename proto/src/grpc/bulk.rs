@@ -1,7 +1,7 @@
 //! A streaming gRPC call whose messages are not copied.
 //!
-//! tonic copies each message into a buffer of its own on both sides. For the one call that carries
-//! all of a link's data, messages go to HTTP/2 as ropes and come back as slices of what it read.
+//! tonic copies each message into a buffer of its own on both sides. For the calls that carry
+//! a link's data, messages go to HTTP/2 as ropes and come back as slices of what it read.
 //! On the wire it is an ordinary call: each message is a 0, a 4-byte length and the bytes.
 
 use std::future::poll_fn;

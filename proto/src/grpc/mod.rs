@@ -69,13 +69,13 @@ where
     .await
 }
 
-/// As [`serve`], but `answer` takes the call `path`, as a [`bulk`] one with messages up to `limit`.
+/// As [`serve`], but `answer` takes the calls at `paths`, as [`bulk`] ones with messages up to `limit`.
 pub async fn serve_with_bulk<S, E, F>(
     stream: S,
     routes: Routes,
     extension: E,
-    (path, limit): (&'static str, usize),
-    answer: impl Fn(bulk::Messages) -> F + Clone + Send + 'static,
+    (paths, limit): (&'static [&'static str], usize),
+    answer: impl Fn(&'static str, bulk::Messages) -> F + Clone + Send + 'static,
 ) -> hyper::Result<()>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
@@ -85,10 +85,10 @@ where
     serve_calls(stream, move |request| {
         let (routes, extension, answer) = (routes.clone(), extension.clone(), answer.clone());
         async move {
-            if request.uri().path() != path {
+            let Some(path) = paths.iter().find(|path| **path == request.uri().path()) else {
                 return route(routes, request, extension).await;
-            }
-            let answering = answer(bulk::Messages::new(request.into_body(), limit));
+            };
+            let answering = answer(path, bulk::Messages::new(request.into_body(), limit));
             Ok(Outbound::respond(answering.await))
         }
     })

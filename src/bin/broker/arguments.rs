@@ -48,6 +48,9 @@ pub struct Arguments {
     /// Serve clients over shared memory, which they ask for at this socket (Linux)
     #[arg(long, value_name = "PATH")]
     pub shm: Option<PathBuf>,
+    /// The folder for durable topics, made at first use [default: trefoil-data/PORT]
+    #[arg(long, value_name = "PATH")]
+    data_dir: Option<PathBuf>,
     /// Only brokers of the same network link
     #[arg(long, value_name = "NAME", default_value_t = Config::default().network)]
     network: String,
@@ -68,6 +71,14 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    pub fn data_dir(&self) -> PathBuf {
+        let name = self
+            .port
+            .map_or("local".to_owned(), |port| port.to_string());
+        let default = PathBuf::from("trefoil-data").join(name);
+        self.data_dir.clone().unwrap_or(default)
+    }
+
     pub fn into_settings(self) -> (Config, Option<Listen>) {
         let mut config = Config::default();
         config.network = self.network;

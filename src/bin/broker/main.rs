@@ -57,8 +57,10 @@ fn runtime(threads: Option<NonZeroUsize>) -> anyhow::Result<Runtime> {
 async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     let stop = server::stop_signal()?;
     let (unix, shm) = (arguments.unix.take(), arguments.shm.take());
+    let data_dir = arguments.data_dir();
     let (config, listen) = arguments.into_settings();
     let broker = Broker::start(config);
+    broker.store_in(data_dir).await?;
     // The port comes first, so that local clients too wait until the network is joined.
     if let Some(listen) = listen {
         broker.listen(listen).await?;

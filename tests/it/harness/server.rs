@@ -1,7 +1,11 @@
 //! One broker or directory process, which can be restarted in place.
 
 use std::ops::{Deref, DerefMut};
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
+
+use tempfile::TempDir;
 
 use super::{Process, RawClient, free_port, local};
 
@@ -18,6 +22,8 @@ pub struct Server {
     port: u16,
     args: Vec<String>,
     process: Process,
+    /// Its working folder, which outlasts restarts.
+    folder: TempDir,
 }
 
 impl Server {
@@ -49,8 +55,10 @@ impl Server {
     pub fn spawn(binary: &'static str, port: u16, args: &[&str]) -> Self {
         let mut all = vec![port.to_string()];
         all.extend(args.iter().map(ToString::to_string));
+        let folder = tempfile::tempdir().expect("a temporary folder");
         Self {
-            process: Process::start(binary, &all),
+            process: start_in(&folder, binary, &all),
+            folder,
             binary,
             port,
             args: all,
@@ -68,8 +76,14 @@ impl Server {
     #[track_caller]
     pub fn restart(&mut self) {
         self.kill();
-        self.process = Process::start(self.binary, &self.args);
+        self.process = start_in(&self.folder, self.binary, &self.args);
         self.stderr.wait_for("listening on");
+    }
+
+    /// A broker's default data folder, which exists once it has been used.
+    pub fn data_dir(&self) -> PathBuf {
+        let relative = format!("trefoil-data/{}", self.port);
+        self.folder.path().join(relative)
     }
 
     /// Its port.
@@ -94,6 +108,11 @@ impl Server {
         let mut client = RawClient::dial(&self.address());
         client.shake(super::wire::handshake("probe")).brokers
     }
+}
+
+fn start_in(folder: &TempDir, binary: &str, args: &[String]) -> Process {
+    let mut command = Command::new(super::binary(binary));
+    Process::spawn(command.args(args).current_dir(folder))
 }
 
 impl Deref for Server {

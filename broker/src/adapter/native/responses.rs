@@ -32,6 +32,20 @@ pub fn frame(id: u64, payload: Payload) -> Bytes {
 pub fn put_reply(id: u64, reply: Reply, out: &mut BytesMut) {
     match reply {
         Reply::Done => put(id, Payload::Ack(bus::Ack::default()), out),
+        Reply::Stored {
+            partition,
+            offset,
+            requests,
+        } => {
+            for (id, offset) in requests
+                .into_iter()
+                .zip(offset..)
+                .filter(|(id, _)| *id != 0)
+            {
+                let position = Some(bus::Position { partition, offset });
+                put(id, Payload::Ack(bus::Ack { position }), out);
+            }
+        }
         Reply::Refused(refusal) => put(id, Payload::Err(error_of(&refusal)), out),
         Reply::Metrics(all) => put(id, Payload::Metrics(metrics::to_wire(all)), out),
         Reply::Topics(topics) => put_topics(id, &topics, out),

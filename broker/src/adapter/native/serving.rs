@@ -57,8 +57,6 @@ impl Server<'_> {
             return Some(Step::Waiting(0));
         }
         let mut batch = Batch::new(frames);
-        // The positions and ids of those that want an answer.
-        let mut asking = Vec::new();
         let mut length = 0;
         for body in bodies(frames).take(Batch::MAX_MESSAGES) {
             let Some(Publish {
@@ -74,7 +72,7 @@ impl Server<'_> {
                 break;
             };
             if request != 0 {
-                asking.push((batch.messages.len(), request));
+                batch.asking.push((batch.messages.len(), request));
             }
             batch.push(
                 topic,
@@ -88,8 +86,16 @@ impl Server<'_> {
         }
 
         let (client, now) = (self.client, self.hub.now());
-        let count = self.hub.visit(|node| {
+        let (count, asking) = self.hub.visit(|node| {
             let published = node.publish(client, &batch, self.patient, now);
+            let mut asking = std::mem::take(&mut batch.asking);
+            let mut deferred = published.deferred.iter().peekable();
+            asking.retain(|(position, _)| {
+                while deferred.next_if(|range| range.end <= *position).is_some() {}
+                !deferred
+                    .peek()
+                    .is_some_and(|range| range.contains(position))
+            });
             // Through the outbox, so that no later Ping's answer can overtake a refusal.
             for (positions, refusal) in published.refused {
                 for position in positions {
@@ -100,7 +106,7 @@ impl Server<'_> {
                         .reply(client, request, Reply::Refused(refusal.clone()));
                 }
             }
-            published.count
+            (published.count, asking)
         });
         for (_, request) in asking
             .into_iter()

@@ -36,7 +36,7 @@ pub fn hello_to_wire(hello: Hello) -> wire::OrderedFrame {
         network,
         address: address.to_string(),
         serial,
-        features: Vec::new(),
+        features: vec![super::CALLS_FEATURE.to_owned()],
     };
     wire::OrderedFrame {
         body: Some(ordered_frame::Body::Hello(hello)),
@@ -307,7 +307,7 @@ pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Contro
             &resumed.text,
             resumed.incarnation,
         )?)),
-        Body::Attach(_) => return None,
+        Body::Attach(_) | Body::Dial(_) => return None,
     })
 }
 

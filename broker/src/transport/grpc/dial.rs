@@ -14,7 +14,8 @@ use trefoil_proto::mesh::{Attach, ControlFrame, control_frame};
 use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing};
 use super::ordered::{self, Load};
-use super::{MAX_FRAME_BYTES, Member, ORDERED_PATH, STEP_TIMEOUT};
+use super::{MAX_FRAME_BYTES, Member, ORDERED_PATH, STEP_TIMEOUT, calls};
+use crate::calls::Lane;
 use crate::mesh::Failure;
 
 /// Carries out the mesh's dials from now on.
@@ -38,10 +39,13 @@ async fn dial(member: Member, address: Address, serial: u64) {
                 id: member.hub.id.0,
                 serial,
             };
+            let calls = |lane| calls::dial(&link, &member.stored, &address, attach, lane);
             link.live_with(async {
                 tokio::select! {
                     () = link.read_ordered(frames) => {}
                     _ = control(&link, &address, attach) => {}
+                    () = calls(Lane::Urgent) => {}
+                    () = calls(Lane::Data) => {}
                 }
             })
             .await;
@@ -68,9 +72,8 @@ async fn introduce(
     let mut answers = bulk::call(stream, address, ORDERED_PATH, frames, MAX_FRAME_BYTES)
         .await
         .map_err(not_a_broker)?;
-    let hello = ordered::read(&mut answers)
-        .await
-        .and_then(|frame| convert::hello_from_wire(frame, ip));
+    let first = ordered::read(&mut answers).await.unwrap_or_default();
+    let hello = convert::hello_from_wire(first.clone(), ip);
     let hello = hello.ok_or_else(|| not_a_broker(()))?;
 
     let sender = Sender { id: hello.id, ip };
@@ -78,6 +81,7 @@ async fn introduce(
         mesh.answered(address, serial, hello, member.hub.uptime())
     });
     Ok(link.map(|link| {
+        link.heed_features(&first);
         // If the call has ended already, reading finds that out.
         let _ = go_on.send(link.ordered_frames());
         (link, answers)

@@ -8,13 +8,16 @@ use tokio_stream::Stream;
 use tokio_util::sync::CancellationToken;
 use tonic::Streaming;
 use trefoil_proto::grpc::{Rope, bulk};
-use trefoil_proto::mesh::ControlFrame;
+use trefoil_proto::mesh::{ControlFrame, OrderedFrame, control_frame, ordered_frame};
 
+use super::CALLS_FEATURE;
 use super::convert::{self, Sender};
 use super::ordered::{self, Load};
+use crate::calls::{self, Line};
 use crate::hub::{Hub, LinkTasks};
 use crate::mesh::frames::{Frame, Ordered};
 use crate::mesh::{Closed, Lane, LinkId, Mesh};
+use crate::model::BrokerId;
 
 /// One write to a link has about this much, if so much is waiting.
 const LOAD_BYTES: usize = 256 * 1024;
@@ -28,6 +31,7 @@ pub struct Link {
     hub: Arc<Hub>,
     id: LinkId,
     sender: Sender,
+    lines: [Arc<Line>; 2],
     closed: CancellationToken,
 }
 
@@ -45,9 +49,26 @@ impl Link {
                 hub: hub.clone(),
                 id,
                 sender,
+                lines: tasks.lines.clone(),
                 closed: tasks.closed.clone(),
             })
         })
+    }
+
+    pub fn peer(&self) -> BrokerId {
+        self.sender.id
+    }
+
+    pub fn line(&self, lane: calls::Lane) -> &Arc<Line> {
+        &self.lines[lane as usize]
+    }
+
+    /// Fails all calls at once if the peer's hello does not offer to take any.
+    pub fn heed_features(&self, hello: &OrderedFrame) {
+        if !matches!(&hello.body, Some(ordered_frame::Body::Hello(hello)) if hello.features.iter().any(|name| name == CALLS_FEATURE))
+        {
+            self.lines.iter().for_each(|line| line.close());
+        }
     }
 
     /// Runs `task` until it ends or the link is closed. Either ends the other.
@@ -76,7 +97,11 @@ impl Link {
 
     pub async fn read_control(&self, mut frames: Streaming<ControlFrame>) {
         while let Ok(Some(frame)) = frames.message().await {
-            if let Some(control) = convert::control_from_wire(frame, self.sender.ip) {
+            if let Some(control_frame::Body::Dial(lane)) = frame.body {
+                let lane = calls::Lane::try_from(lane);
+                lane.into_iter()
+                    .for_each(|lane| self.line(lane).wanted.cancel());
+            } else if let Some(control) = convert::control_from_wire(frame, self.sender.ip) {
                 self.hub.visit(|node| {
                     node.mesh
                         .receive_control(self.id, control, self.hub.uptime())

@@ -1,5 +1,6 @@
 //! The mesh on real connections: gRPC streams that feed the node and are fed by it.
 
+mod calls;
 pub mod convert;
 mod dial;
 mod lanes;
@@ -19,11 +20,15 @@ pub use service::Services;
 
 use crate::hub::Hub;
 use crate::mesh::frames::Hello;
+use crate::stored::Stored;
 use crate::transport::Whereabouts;
 
 /// How long the other side of a connection has for each step of an introduction.
 const STEP_TIMEOUT: Duration = Duration::from_secs(3);
 const ORDERED_PATH: &str = "/trefoil.mesh.v1.Mesh/Ordered";
+const CALLS_PATH: &str = "/trefoil.mesh.v1.Mesh/Calls";
+/// In a Hello: the sender takes calls.
+const CALLS_FEATURE: &str = "calls";
 /// Room for the largest message that any broker can be told to take, and a batch around it.
 const MAX_FRAME_BYTES: usize = crate::config::LARGEST_MESSAGE_BYTES + (16 << 20);
 
@@ -31,6 +36,7 @@ const MAX_FRAME_BYTES: usize = crate::config::LARGEST_MESSAGE_BYTES + (16 << 20)
 #[derive(Clone)]
 pub struct Member {
     pub hub: Arc<Hub>,
+    pub stored: Arc<Stored>,
     pub whereabouts: Arc<Whereabouts>,
 }
 

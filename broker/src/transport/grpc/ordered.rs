@@ -1,16 +1,18 @@
-//! The frames of a link's ordered call as bytes. A batch's payloads are shared, not copied.
+//! The frames of a link's bulk calls as bytes. Payloads are shared, not copied.
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
 use trefoil_proto::grpc::{Rope, bulk};
-use trefoil_proto::mesh::{Batch, OrderedFrame};
+use trefoil_proto::mesh::{Batch, CallFrame, OrderedFrame};
 
 use super::convert;
+use crate::calls;
 use crate::mesh::frames::{Frame, Ordered};
 
-/// The tags of `OrderedFrame.batch` and of `Batch.runs`, which both are field 3.
+/// The tags of `OrderedFrame.batch`, `Batch.runs` and `CallFrame.body`, which all are field 3.
 const BATCH_TAG: u8 = 3 << 3 | 2;
 const RUNS_TAG: u8 = 3 << 3 | 2;
+const BODY_TAG: u8 = 3 << 3 | 2;
 /// A smaller piece is cheaper to copy than to write on its own.
 const SHARE_BYTES: usize = 1024;
 
@@ -22,7 +24,7 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn of(frame: &OrderedFrame) -> Rope {
+    pub fn of(frame: &impl Message) -> Rope {
         let mut load = Self::default();
         load.put(frame);
         load.finish()
@@ -49,6 +51,25 @@ impl Load {
         self.open(BATCH_TAG, batch_len);
         batch.encode_raw(&mut self.tail);
         self.open(RUNS_TAG, runs_len);
+        self.put_pieces(pieces);
+    }
+
+    pub fn push_call(&mut self, calls::Frame { kind, number, body }: calls::Frame) {
+        let frame = CallFrame {
+            kind: kind.into(),
+            number,
+            ..CallFrame::default()
+        };
+        let body_len: usize = body.iter().map(Bytes::len).sum();
+        self.tail.reserve(64 + body_len.min(SHARE_BYTES));
+        self.tail
+            .put_slice(&bulk::prefix(frame.encoded_len() + field_len(body_len)));
+        frame.encode_raw(&mut self.tail);
+        self.open(BODY_TAG, body_len);
+        self.put_pieces(body);
+    }
+
+    fn put_pieces(&mut self, pieces: Vec<Bytes>) {
         for piece in pieces {
             if piece.len() < SHARE_BYTES {
                 self.tail.extend_from_slice(&piece);
@@ -68,7 +89,7 @@ impl Load {
         self.rope
     }
 
-    fn put(&mut self, frame: &OrderedFrame) {
+    fn put(&mut self, frame: &impl Message) {
         self.tail.put_slice(&bulk::prefix(frame.encoded_len()));
         frame.encode_raw(&mut self.tail);
     }

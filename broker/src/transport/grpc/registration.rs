@@ -113,7 +113,12 @@ impl Lease {
     }
 }
 
-fn registration(Member { hub, whereabouts }: &Member, local_ip: IpAddr) -> Registration {
+fn registration(
+    Member {
+        hub, whereabouts, ..
+    }: &Member,
+    local_ip: IpAddr,
+) -> Registration {
     Registration {
         id: hub.id.0,
         network: hub.config.network.clone(),

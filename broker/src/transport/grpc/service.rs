@@ -4,6 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_stream::StreamExt;
@@ -13,13 +14,14 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 use trefoil_proto::grpc::{self, bulk};
 use trefoil_proto::mesh::mesh_server::{Mesh, MeshServer};
-use trefoil_proto::mesh::{ControlFrame, NetworkStatus, StatusRequest, control_frame};
+use trefoil_proto::mesh::{Attach, ControlFrame, NetworkStatus, StatusRequest, control_frame};
 
 use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing};
 use super::ordered::{self, Load};
 use super::visitors::Visitors;
-use super::{MAX_FRAME_BYTES, Member, ORDERED_PATH, STEP_TIMEOUT};
+use super::{CALLS_PATH, MAX_FRAME_BYTES, Member, ORDERED_PATH, STEP_TIMEOUT, calls};
+use crate::calls::Lane;
 use crate::model::BrokerId;
 
 /// The connection that a call came on.
@@ -71,13 +73,19 @@ impl Services {
         };
         let _ended = hang_up.clone().drop_guard();
         let (extension, member) = (connection.clone(), self.member);
-        let answer = move |frames| accept_ordered(member.clone(), connection.clone(), frames);
+        let answer = move |path, frames| {
+            let (member, connection) = (member.clone(), connection.clone());
+            match path {
+                CALLS_PATH => accept_calls(member, connection, frames).left_future(),
+                _ => accept_ordered(member, connection, frames).right_future(),
+            }
+        };
         hang_up
             .run_until_cancelled(grpc::serve_with_bulk(
                 stream,
                 self.routes,
                 extension,
-                (ORDERED_PATH, MAX_FRAME_BYTES),
+                (&[ORDERED_PATH, CALLS_PATH], MAX_FRAME_BYTES),
                 answer,
             ))
             .await;
@@ -92,8 +100,9 @@ async fn accept_ordered(
     let first = timeout(STEP_TIMEOUT, ordered::read(&mut frames))
         .await
         .ok()
-        .flatten();
-    let hello = first.and_then(|frame| convert::hello_from_wire(frame, connection.peer_ip));
+        .flatten()
+        .unwrap_or_default();
+    let hello = convert::hello_from_wire(first.clone(), connection.peer_ip);
     let hello = hello.ok_or_else(|| Status::invalid_argument("the first frame must be a Hello"))?;
     let sender = Sender {
         id: hello.id,
@@ -109,6 +118,7 @@ async fn accept_ordered(
         std::future::ready(link.as_ref().map(Link::ordered_frames)),
     );
     if let Some(link) = link {
+        link.heed_features(&first);
         connection.visit.cancel();
         member.hub.spawn(async move {
             let _hang_up = connection.hang_up.drop_guard();
@@ -116,6 +126,42 @@ async fn accept_ordered(
         });
     }
     Ok(answers)
+}
+
+async fn accept_calls(
+    member: Member,
+    connection: Connection,
+    mut frames: bulk::Messages,
+) -> Result<bulk::Source, Status> {
+    let first = timeout(STEP_TIMEOUT, calls::read(&mut frames)).await;
+    let first = first.ok().flatten().unwrap_or_default();
+    let (Some(attach), Ok(lane)) = (first.attach, Lane::try_from(first.lane)) else {
+        return Err(Status::invalid_argument(
+            "the first frame must name a link and a lane",
+        ));
+    };
+    let link = attach_to(&member, &connection, attach)?;
+    let answers = calls::frames_of(link.line(lane).clone());
+    member.hub.spawn(async move {
+        let _hang_up = connection.hang_up.drop_guard();
+        link.live_with(calls::serve(&link, &member.stored, lane, frames))
+            .await;
+    });
+    Ok(answers)
+}
+
+/// Makes a further connection part of its link.
+fn attach_to(member: &Member, connection: &Connection, attach: Attach) -> Result<Link, Status> {
+    let sender = Sender {
+        id: BrokerId(attach.id),
+        ip: connection.peer_ip,
+    };
+    let link = Link::join(&member.hub, sender, |mesh| {
+        mesh.find_link(sender.id, attach.serial)
+    });
+    let link = link.ok_or_else(|| Status::not_found("there is no such link"))?;
+    connection.visit.cancel();
+    Ok(link)
 }
 
 #[tonic::async_trait]
@@ -142,16 +188,15 @@ impl Mesh for Member {
                 "the first frame must be an Attach",
             ));
         };
-        let sender = Sender {
-            id: BrokerId(attach.id),
-            ip: connection.peer_ip,
+        let link = attach_to(self, &connection, attach)?;
+        // Only the link's dialler is known to be able to dial.
+        let ask = |lane: Lane| {
+            let wanted = link.line(lane).wanted.clone().cancelled_owned();
+            let body = Some(control_frame::Body::Dial(lane.into()));
+            wanted.map(|()| ControlFrame { body }).into_stream()
         };
-        let link = Link::join(&self.hub, sender, |mesh| {
-            mesh.find_link(sender.id, attach.serial)
-        });
-        let link = link.ok_or_else(|| Status::not_found("there is no such link"))?;
-        connection.visit.cancel();
-        let answers = link.control_frames();
+        let asking = ask(Lane::Urgent).merge(ask(Lane::Data));
+        let answers = link.control_frames().merge(asking);
         self.hub.spawn(async move {
             let _hang_up = connection.hang_up.drop_guard();
             link.live_with(link.read_control(frames)).await;

@@ -1,0 +1,150 @@
+//! What clients publish on durable topics: sorted into partitions, and answered once it is stored.
+
+use trefoil_log::RecordsBuilder;
+
+use super::Node;
+use super::durable::{Job, pick_partition};
+use crate::model::{Batch, ClientId, Map, Origin, Refusal, Reply, StoredTopic};
+use crate::router::{Hold, Published};
+
+/// With this much unanswered, a client's publishes on durable topics wait.
+const CLIENT_BYTES: usize = 16 << 20;
+/// With this much from all clients together, everybody's do.
+const TOTAL_BYTES: usize = 256 << 20;
+/// A client that has gone cannot wait, so beyond this its messages are refused.
+const REFUSING_BYTES: usize = 2 * TOTAL_BYTES;
+/// What an append and a message cost besides their bytes.
+const APPEND_BYTES: usize = 1024;
+const MESSAGE_BYTES: usize = 64;
+/// The most that the numbers in front of a message take.
+const HEAD_BYTES: usize = 10;
+
+/// Whom an append is answered to.
+#[derive(Debug)]
+pub struct Receipt {
+    pub topic: StoredTopic,
+    pub partition: u32,
+    client: ClientId,
+    /// One for each message; 0 if it wants to hear only of a failure.
+    requests: Vec<u64>,
+    cost: usize,
+}
+
+/// One partition's share of a batch.
+struct Share {
+    topic: StoredTopic,
+    count: usize,
+    bytes: usize,
+}
+
+impl Node {
+    pub(super) fn has_room_to_store(&self, client: ClientId) -> bool {
+        self.unstored_bytes < TOTAL_BYTES && self.clients[client].unstored_bytes < CLIENT_BYTES
+    }
+
+    /// Makes one append for each partition that the runs which the router took have messages for.
+    pub(super) fn append_published(
+        &mut self,
+        client: ClientId,
+        origin: &Origin,
+        batch: &Batch,
+        published: &mut Published,
+    ) {
+        // Sized first, so that each payload is copied once.
+        let (mut shares, mut places) = (Map::<_, Share>::default(), Vec::new());
+        for (first, run, messages) in batch.runs_at(&published.stored) {
+            let Some(topic) = self.catalogue.durable(run.topic) else {
+                continue;
+            };
+            let positions = first..first + messages.len();
+            if self.unstored_bytes >= REFUSING_BYTES {
+                let why = "the broker holds too many messages that are not stored yet";
+                (published.refused).push((positions, Refusal::Unavailable(why.into())));
+                continue;
+            }
+            let turn = self.turns.entry(topic.id.clone()).or_default();
+            places.reserve(messages.len());
+            for (position, message) in positions.zip(messages) {
+                let partition = pick_partition(message.key, topic.partitions, turn);
+                let entry = shares.entry((topic.incarnation, partition));
+                places.push((position, entry.index(), message));
+                let share = entry.or_insert_with(|| Share {
+                    topic: topic.clone(),
+                    count: 0,
+                    bytes: 0,
+                });
+                share.count += 1;
+                share.bytes += HEAD_BYTES + message.size();
+            }
+            published.deferred.push(first..first + messages.len());
+        }
+
+        let start = |((_, partition), share): ((_, u32), Share)| {
+            let receipt = Receipt {
+                topic: share.topic,
+                partition,
+                client,
+                requests: Vec::with_capacity(share.count),
+                cost: APPEND_BYTES + share.count * MESSAGE_BYTES + share.bytes,
+            };
+            (RecordsBuilder::with_capacity(share.bytes), receipt)
+        };
+        let mut appends: Vec<_> = shares.into_iter().map(start).collect();
+        let mut asking = batch.asking.iter().peekable();
+        for (position, index, message) in places {
+            while asking.next_if(|(at, _)| *at < position).is_some() {}
+            let asked = asking.next_if(|(at, _)| *at == position);
+            let (records, receipt) = &mut appends[index];
+            records.push(message);
+            receipt.requests.push(asked.map_or(0, |(_, id)| *id));
+        }
+        for (records, receipt) in appends {
+            self.unstored_bytes += receipt.cost;
+            self.clients[client].unstored_bytes += receipt.cost;
+            self.jobs.push(Job::Append {
+                publisher: origin.publisher.clone(),
+                records: records.finish(),
+                receipt,
+            });
+        }
+    }
+
+    pub(super) fn finish_append(&mut self, receipt: Receipt, outcome: Result<u64, Refusal>) {
+        let Receipt {
+            partition,
+            client: id,
+            requests,
+            cost,
+            ..
+        } = receipt;
+        self.unstored_bytes -= cost;
+        self.router.sinks.release(Hold::Peer(self.me));
+        if outcome.is_err() {
+            self.router.count_drops(requests.len() as u64);
+        }
+        let Some(client) = self.clients.get_mut(id) else {
+            return;
+        };
+        let sinks = &mut self.router.sinks;
+        client.unstored_bytes -= cost;
+        if client.unstored_bytes == 0 {
+            sinks.woken.push(id);
+        }
+        match outcome {
+            Ok(_) if requests.iter().all(|&request| request == 0) => {}
+            Ok(offset) => {
+                let reply = Reply::Stored {
+                    partition,
+                    offset,
+                    requests,
+                };
+                sinks.reply(id, 0, reply);
+            }
+            Err(refusal) => {
+                for request in requests {
+                    sinks.reply(id, request, Reply::Refused(refusal.clone()));
+                }
+            }
+        }
+    }
+}

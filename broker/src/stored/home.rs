@@ -1,0 +1,84 @@
+//! Requests to a topic's home: served here if this broker is that, and else passed on.
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
+
+use super::wire::{self, Answer, Request};
+use super::{Pending, Stored, StoredTopic, memory, ready};
+use crate::calls::{Kind, Lane};
+use crate::model::{BrokerId, Refusal};
+
+impl Stored {
+    /// Asks the broker that holds a memory topic.
+    pub(super) fn ask_home(&self, topic: &StoredTopic, request: Request) -> Pending<Answer> {
+        match self.home(topic) {
+            Some(home) => self.ask(home, topic, request),
+            None => ready(Err(Refusal::NoSuchTopic(topic.id.clone()))),
+        }
+    }
+
+    pub(super) fn ask(
+        &self,
+        home: BrokerId,
+        topic: &StoredTopic,
+        request: Request,
+    ) -> Pending<Answer> {
+        if home == self.hub.id {
+            return self.serve(topic.clone(), request);
+        }
+        let body = wire::put_request(topic, request);
+        let (call, id) = (
+            self.hub.call(home, Lane::Data, Kind::Home, body),
+            topic.id.clone(),
+        );
+        Box::pin(async move {
+            let answer = call.await.map_err(|_| {
+                Refusal::Unavailable(format!("the home of topic {id:?} cannot be reached"))
+            });
+            wire::parse_answer(answer?)
+        })
+    }
+
+    pub(super) fn answer_as_home(&self, body: Bytes) -> BoxFuture<'static, Vec<Bytes>> {
+        let start = || {
+            let (id, incarnation, request) = wire::parse_request(body)?;
+            let topic = self.hub.lock().node.catalogue().stored(&id);
+            let topic = topic.filter(|topic| topic.incarnation == incarnation);
+            Ok(self.serve(topic.ok_or(Refusal::NoSuchTopic(id))?, request))
+        };
+        let answer = start().unwrap_or_else(|refusal| ready(Err(refusal)));
+        answer.map(wire::put_answer).boxed()
+    }
+
+    fn serve(&self, topic: StoredTopic, request: Request) -> Pending<Answer> {
+        let hub = self.hub.clone();
+        match request {
+            Request::Groups(request) => match self.home_service.get() {
+                Some(service) => service(topic, request).map_ok(Answer::Groups).boxed(),
+                None => ready(Err(Refusal::Unavailable(
+                    "the topic's home is starting".into(),
+                ))),
+            },
+            Request::Append(append) => (self
+                .parked
+                .append(hub, topic, append)
+                .map_ok(Answer::Offset))
+            .boxed(),
+            Request::Read(start, limits, wait) => {
+                (memory::read(hub, topic, start, limits, wait).map_ok(Answer::Page)).boxed()
+            }
+            Request::Trim(offset) => {
+                let trimmed = hub.visit(|node| node.trim_log(&topic, offset, hub.uptime()));
+                ready(trimmed.map(|()| Answer::Done))
+            }
+            Request::Delete => {
+                let deleted = hub.visit(|node| node.delete_log(&topic, hub.uptime()));
+                Box::pin(async move {
+                    deleted?;
+                    hub.confirm().await.map(|()| Answer::Done)
+                })
+            }
+        }
+    }
+}
