@@ -52,7 +52,7 @@ impl World {
     ) -> Verdict {
         let (mut next, mut sent) = (0, 0);
         while self.is_busy() || is_idempotent && next < sent {
-            pause(&mut rng, 600).await;
+            self.rest(&mut rng, 4000).await;
             let acks = [Acks::All, Acks::Quorum][usize::from(rng.u8(..8) > 0)];
             let batches = next..next + rng.u16(1..=WINDOW);
             let asked = self.at_any(&mut rng, |store| {
@@ -93,7 +93,7 @@ impl World {
     pub async fn consume(&self, mut rng: Rng, partition: Partition, trims: bool) -> Verdict {
         let (mut next, number) = (0, partition.number as usize);
         while self.is_busy() {
-            pause(&mut rng, 800).await;
+            pause(&mut rng, 3000).await;
             let limits = Limits {
                 records: rng.usize(1..60),
                 bytes: rng.usize(..100_000),
@@ -111,7 +111,7 @@ impl World {
                 Some(Err(error)) => excuse(&error)?,
                 None => {}
             }
-            if trims && rng.u8(..10) == 0 {
+            if trims && rng.u8(..5) == 0 {
                 let offset = rng.u64(..=next).max(self.model().logs[number].trim_asked);
                 self.model().logs[number].trim_asked = offset;
                 match self
@@ -131,7 +131,7 @@ impl World {
     pub async fn edit_table(&self, mut rng: Rng) -> Verdict {
         let (topic, mut tenures) = (self.partition(0).topic, Vec::new());
         while self.is_busy() {
-            pause(&mut rng, 500).await;
+            self.rest(&mut rng, 2500).await;
             let broker = rng.usize(self.rig.brokers());
             if let Some(tenure) = self.load_table(broker).await?
                 && !tenures.contains(&(broker, tenure))
@@ -187,7 +187,7 @@ impl World {
     /// Creates topics, writes to each, and deletes most of them.
     pub async fn administer(&self, mut rng: Rng) -> Verdict {
         for number in (0..).take_while(|_| self.is_busy()) {
-            pause(&mut rng, 4000).await;
+            self.rest(&mut rng, 15_000).await;
             let id = format!("topic-{number}");
             let topic = match self
                 .at_any(&mut rng, |store| store.create(&id, settings(2)))

@@ -58,6 +58,8 @@ impl World {
                 Fault::Wipe | Fault::FlipBit => unlucky,
                 _ => rng.usize(self.rig.brokers()),
             };
+            self.alarm.notify_waiters();
+            pause(&mut rng, 15).await;
             info!("fault: {fault:?} at broker {broker}");
             self.inflict(fault, broker, rng.fork()).await;
             // The longest outlasts the Raft log, so that a snapshot is needed.
@@ -79,13 +81,14 @@ impl World {
             Fault::Stop => rig.stop(broker).await,
             Fault::PowerLoss => rig.lose_power(broker),
             Fault::PowerLossInMidWrite => {
-                disk.fail_after(rng.u64(..60));
+                disk.fail_after(rng.u64(..20));
                 // A start has the most steps to be caught between.
                 if rng.bool() {
                     rig.kill(broker);
                     disk.fail_after(rng.u64(..30));
                     rig.start(broker).await.ok();
                 }
+                self.alarm.notify_waiters();
                 sleep(Duration::from_secs(1)).await;
                 rig.lose_power(broker);
             }

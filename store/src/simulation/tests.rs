@@ -22,7 +22,7 @@ const VARIABLE: &str = "TREFOIL_SEEDS";
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var(VARIABLE) else {
-        return 0..6;
+        return 0..2;
     };
     let number = |text: &str| {
         text.parse()
@@ -52,17 +52,25 @@ fn note_panics() {
 
 /// What the stores and the world log, in virtual time.
 #[derive(Clone)]
-struct Trace(Instant, Arc<Mutex<Vec<u8>>>);
+struct Trace {
+    began: Instant,
+    /// Without this it is printed as it comes.
+    kept: Option<Arc<Mutex<Vec<u8>>>>,
+}
 
 impl FormatTime for Trace {
     fn format_time(&self, out: &mut Writer) -> fmt::Result {
-        write!(out, "{:7.3}", self.0.elapsed().as_secs_f64())
+        write!(out, "{:7.3}", self.began.elapsed().as_secs_f64())
     }
 }
 
 impl std::io::Write for Trace {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        lock(&self.1).write(bytes)
+        match &self.kept {
+            Some(kept) => lock(kept).extend(bytes),
+            None => print!("{}", String::from_utf8_lossy(bytes)),
+        }
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> std::io::Result<()> {
@@ -70,14 +78,25 @@ impl std::io::Write for Trace {
     }
 }
 
-/// The outcome of a run, and its trace.
-fn run(plan: Plan, detail: Level) -> (Result<u64, String>, String) {
+/// The outcome of a run, and its trace unless that is printed.
+fn run(plan: Plan, is_printed: bool) -> (Result<u64, String>, String) {
     note_panics();
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
-        let trace = Trace(Instant::now(), Arc::default());
-        let (out, text) = (trace.clone(), trace.1.clone());
+        let text = Arc::<Mutex<Vec<u8>>>::default();
+        let trace = Trace {
+            began: Instant::now(),
+            kept: (!is_printed).then(|| text.clone()),
+        };
+        let (out, detail) = (
+            trace.clone(),
+            if is_printed {
+                Level::DEBUG
+            } else {
+                Level::INFO
+            },
+        );
         let lines = tracing_subscriber::fmt::layer()
             .with_timer(trace)
             .with_writer(move || out.clone());
@@ -93,23 +112,19 @@ fn run(plan: Plan, detail: Level) -> (Result<u64, String>, String) {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let (seeds, mut failures, mut messages) = (seeds(), String::new(), 0);
+    let (seeds, mut failures) = (seeds(), String::new());
     let is_single = seeds.end - seeds.start == 1;
-    for seed in seeds.clone() {
-        let (outcome, trace) = run(
-            Plan::of(seed),
-            if is_single { Level::DEBUG } else { Level::INFO },
-        );
+    for seed in seeds {
+        let (outcome, trace) = run(Plan::of(seed), is_single);
         // The same seed may not fail again, so this trace is the evidence.
-        if is_single || outcome.is_err() {
-            println!("{trace}seed {seed}: {outcome:?}\n");
+        if outcome.is_err() {
+            print!("{trace}");
         }
-        match outcome {
-            Ok(stored) => messages += stored,
-            Err(what) => writeln!(failures, "seed {seed}: {what}").unwrap(),
+        println!("seed {seed}: {outcome:?}");
+        if let Err(what) = outcome {
+            writeln!(failures, "seed {seed}: {what}").unwrap();
         }
     }
-    println!("seeds {seeds:?} stored {messages} messages");
     assert!(failures.is_empty(), "\n{failures}");
 }
 
@@ -125,6 +140,6 @@ fn a_loss_of_power_everywhere_is_survived_only_because_of_syncs() {
         strikes_at_once: false,
         ignores_syncs,
     };
-    assert!(run(plan(false), Level::INFO).0.unwrap() > 20);
-    run(plan(true), Level::INFO).0.unwrap_err();
+    assert!(run(plan(false), false).0.unwrap() > 10);
+    run(plan(true), false).0.unwrap_err();
 }

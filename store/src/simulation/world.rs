@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 use trefoil_log::{Acks, Limits, Start};
@@ -64,6 +65,8 @@ impl Plan {
 pub struct World {
     pub plan: Plan,
     pub rig: Rig,
+    /// Wakes the clients, so that a fault finds requests under way although most time is idle.
+    pub alarm: Notify,
     model: RefCell<Model>,
     topic: OnceCell<TopicKey>,
     calm_at: Instant,
@@ -80,6 +83,7 @@ impl World {
         let mut rng = Rng::with_seed(plan.seed);
         let world = Self {
             rig: Rig::new(plan.seed, plan.brokers, plan.shards).await,
+            alarm: Notify::new(),
             model: RefCell::default(),
             topic: OnceCell::new(),
             calm_at: Instant::now() + plan.fault_time,
@@ -108,6 +112,7 @@ impl World {
             }
             world.strike(for_faults).await?;
             world.is_busy.set(false);
+            world.alarm.notify_waiters();
             sleep(RECOVERY).await;
             Err("the clients are still waiting long after the last fault".to_owned())
         };
@@ -289,6 +294,13 @@ impl World {
 
     pub fn is_striking(&self) -> bool {
         Instant::now() < self.calm_at
+    }
+
+    /// Pauses, but not beyond the alarm.
+    pub async fn rest(&self, rng: &mut Rng, longest_ms: u64) {
+        let longest = Duration::from_millis(rng.u64(..longest_ms));
+        timeout(longest, self.alarm.notified()).await.ok();
+        pause(rng, 10).await;
     }
 
     pub fn is_busy(&self) -> bool {
