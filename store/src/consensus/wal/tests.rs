@@ -1,1 +1,210 @@
+//! Recovery, recycling and damage of the write-ahead log.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use openraft::EntryPayload;
+use openraft::storage::IOFlushed;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use trefoil_log::SimDisk;
+
+use super::Wal;
+use super::format::{Change, Header, Record, encode_batch};
+use super::recover::parse_batch;
+use crate::Error;
+use crate::consensus::Runner;
+use crate::consensus::codec::{decode, encode};
+use crate::consensus::types::{Command, LogEntry, Vote, log_id};
+
+async fn restart(disk: &SimDisk) -> Result<Wal, Error> {
+    disk.lose_power();
+    Wal::open(
+        disk.handle(),
+        Runner::inline(),
+        "/wal".into(),
+        CancellationToken::new(),
+    )
+    .await
+}
+
+fn entry(term: u64, index: u64, size: usize) -> LogEntry {
+    let payload = EntryPayload::Normal(Command(vec![vec![index as u8; size].into()]));
+    LogEntry {
+        log_id: log_id(term, index),
+        payload,
+    }
+}
+
+fn append(wal: &Wal, group: u32, entry: LogEntry) {
+    wal.append(group, [entry], IOFlushed::noop());
+}
+
+async fn entries(wal: &Wal, group: u32) -> Vec<LogEntry> {
+    wal.read(group, 0..u64::MAX, usize::MAX).await.unwrap()
+}
+
+fn file(number: u64) -> PathBuf {
+    format!("/wal/{number:020}.wal").into()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_torn_tail_is_cut_and_all_before_it_is_kept() {
+    for seed in 0..40 {
+        let disk = SimDisk::new(seed);
+        let wal = restart(&disk).await.unwrap();
+        wal.save_vote(1, Vote::new(2, 9)).await.unwrap();
+        (0..4).for_each(|index| append(&wal, 1, entry(1, index, 700)));
+        wal.truncate(1, 2);
+        wal.purge(1, log_id(1, 0));
+        append(&wal, 1, entry(2, 2, 10));
+        append(&wal, 2, entry(1, 0, 10));
+        wal.erase(2);
+        disk.fail_after(1);
+        append(&wal, 1, entry(2, 3, 20_000));
+        assert!(wal.flush().await.is_err());
+
+        let wal = restart(&disk).await.unwrap();
+        let kept = entries(&wal, 1).await;
+        assert!(
+            kept.len() >= 2
+                && [entry(1, 1, 700), entry(2, 2, 10), entry(2, 3, 20_000)].starts_with(&kept)
+        );
+        wal.save_vote(2, Vote::new(1, 1)).await.unwrap();
+        let wal = restart(&disk).await.unwrap();
+        assert_eq!(entries(&wal, 1).await, kept);
+        assert_eq!(entries(&wal, 2).await, []);
+        assert_eq!(wal.head(1).vote, Some(Vote::new(2, 9)));
+    }
+}
+
+/// Three files, with two entries in each, which lie at bytes 1024 and 2048.
+async fn three_files() -> SimDisk {
+    let disk = SimDisk::new(1);
+    for first in [0, 2, 4] {
+        let wal = restart(&disk).await.unwrap();
+        (first..first + 2).for_each(|index| append(&wal, 1, entry(1, index, 700)));
+        sleep(Duration::from_secs(1)).await;
+    }
+    disk
+}
+
+#[tokio::test(start_paused = true)]
+async fn damage_to_what_was_synced_is_refused_wherever_it_lies() {
+    for number in 1..=3 {
+        for byte in [0, 13, 20, 515, 1024, 1035, 1045, 1500, 2050, 2500] {
+            let disk = three_files().await;
+            disk.flip_bit(&file(number), byte * 8);
+            let text = restart(&disk).await.err().unwrap().to_string();
+            assert!(
+                text.contains("damaged") && text.contains(&format!("{number}.wal")),
+                "{text}"
+            );
+        }
+    }
+    let disk = three_files().await;
+    disk.flip_bit(&file(3), 8 * 8 + 1);
+    assert!(
+        restart(&disk)
+            .await
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("format version 3")
+    );
+
+    let disk = three_files().await;
+    disk.handle().remove(&file(2)).unwrap();
+    disk.handle().sync_dir("/wal".as_ref()).unwrap();
+    assert!(
+        restart(&disk)
+            .await
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("missing")
+    );
+    disk.handle().remove(&file(1)).unwrap();
+    disk.handle().sync_dir("/wal".as_ref()).unwrap();
+    assert!(
+        restart(&disk)
+            .await
+            .unwrap()
+            .resume(1, 1, None)
+            .unwrap_err()
+            .contains("missing")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recycled_file_shows_nothing_of_its_earlier_life() {
+    let disk = SimDisk::new(1);
+    let wal = restart(&disk).await.unwrap();
+    for index in 0..17 {
+        append(&wal, 1, entry(1, index, 4 << 20));
+        if index == 8 {
+            wal.purge(1, log_id(1, 8));
+        }
+    }
+    let third = disk
+        .files()
+        .into_iter()
+        .find(|(path, _)| *path == file(3))
+        .unwrap();
+    assert!(third.1 >= 32 << 20, "the first file was not used again");
+    let wal = restart(&disk).await.unwrap();
+    assert!(
+        entries(&wal, 1)
+            .await
+            .into_iter()
+            .eq((9..17).map(|index| entry(1, index, 4 << 20)))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_cannot_purge_does_not_keep_the_files_of_others() {
+    let disk = SimDisk::new(1);
+    let wal = restart(&disk).await.unwrap();
+    wal.save_vote(1, Vote::new(1, 1)).await.unwrap();
+    append(&wal, 1, entry(1, 0, 100));
+    append(&wal, 2, entry(1, 0, 4 << 20));
+    wal.purge(2, log_id(1, 0));
+    sleep(Duration::from_secs(45)).await;
+    assert!(disk.used() < 256 << 10, "{:?}", disk.files());
+    let wal = restart(&disk).await.unwrap();
+    assert_eq!(entries(&wal, 1).await, [entry(1, 0, 100)]);
+    assert_eq!(wal.head(1).vote, Some(Vote::new(1, 1)));
+    assert_eq!(wal.head(2).purged, Some(log_id(1, 0)));
+}
+
+#[test]
+fn fuzz_write_ahead_log() {
+    let changes = [
+        Change::Entry(entry(1, 2, 30)),
+        Change::Vote(Vote::new(1, 2)),
+        Change::Purge(log_id(1, 2)),
+        Change::Truncate(3),
+        Change::Erase,
+    ];
+    let records = changes.map(|change| Record { group: 1, change });
+    let mut samples: Vec<_> = records
+        .iter()
+        .map(|record| encode(record).concat())
+        .collect();
+    samples.push(encode_batch(5, 0, records.iter()).pieces.concat());
+    samples.push(
+        Header {
+            salt: 5,
+            number: 2,
+            previous_end: 1024,
+        }
+        .encode(),
+    );
+    trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |input| {
+        let input = Bytes::copy_from_slice(input);
+        let batch =
+            parse_batch(5, &input, 0).inspect(|(read, _)| assert_eq!(read.len(), records.len()));
+        batch.is_some() || Header::decode(&input).is_ok() || decode::<Record>(input).is_some()
+    });
+}

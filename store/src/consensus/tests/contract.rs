@@ -1,0 +1,145 @@
+//! openraft's own tests of a log store, and the fuzzing of what peers send.
+
+use bytes::Bytes;
+use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest, VoteResponse};
+use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::{EntryPayload, StorageError};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use trefoil_fuzz::Shape;
+use trefoil_log::SimDisk;
+
+use super::rig::List;
+use crate::consensus::Runner;
+use crate::consensus::applier::Applier;
+use crate::consensus::calls::{Call, Reply};
+use crate::consensus::codec::{decode, decode_mark, encode, encode_mark};
+use crate::consensus::log_store::LogStore;
+use crate::consensus::types::{Command, LogEntry, Membership, Position, Types, Vote, log_id};
+use crate::consensus::wal::Wal;
+
+struct Builder;
+
+impl StoreBuilder<Types, LogStore, Applier, DropGuard> for Builder {
+    async fn build(&self) -> Result<(DropGuard, LogStore, Applier), StorageError<Types>> {
+        let (disk, stop) = (SimDisk::new(1).handle(), CancellationToken::new());
+        let wal = Wal::open(disk.clone(), Runner::inline(), "/wal".into(), stop.clone())
+            .await
+            .unwrap();
+        let machine = Box::new(List {
+            disk,
+            seen: Default::default(),
+        });
+        let applier = Applier::new(machine, Position::default(), stop.clone());
+        Ok((
+            stop.clone().drop_guard(),
+            LogStore {
+                wal,
+                group: 1,
+                stop,
+            },
+            applier,
+        ))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_store_passes_openrafts_suite() {
+    Suite::test_all(Builder).await.unwrap();
+}
+
+fn membership() -> Membership {
+    Membership::new_with_defaults(vec![[1, 2].into(), [2, 3].into()], [4])
+}
+
+fn position() -> Position {
+    Position {
+        last_log_id: Some(log_id(2, 9)),
+        last_membership: openraft::StoredMembership::new(Some(log_id(1, 3)), membership()),
+    }
+}
+
+#[test]
+fn fuzz_raft_calls() {
+    let vote = Vote::new_committed(3, 1);
+    let payloads = [
+        EntryPayload::Blank,
+        EntryPayload::Normal(Command(vec![
+            "head".into(),
+            Bytes::new(),
+            vec![1; 3000].into(),
+        ])),
+        EntryPayload::Membership(membership()),
+    ];
+    let entries = (5..).zip(payloads).map(|(index, payload)| LogEntry {
+        log_id: log_id(3, index),
+        payload,
+    });
+    let last = Some(log_id(2, 4));
+    let append = |entries| AppendEntriesRequest {
+        vote,
+        prev_log_id: last,
+        leader_commit: last,
+        entries,
+    };
+    let calls = [
+        Call::Append(append(entries.collect())),
+        Call::Heartbeat(append(Vec::new())),
+        Call::Vote(VoteRequest::new(Vote::new(4, 2), last)),
+        Call::PreVote(VoteRequest::new(Vote::new(4, 2), None)),
+        Call::Transfer(TransferLeaderRequest::new(vote, 2, last)),
+        Call::Install {
+            vote,
+            position: position(),
+            manifest: "manifest".into(),
+        },
+    ];
+    let samples = calls.map(|call| call.encode(7).concat());
+    let again = |input: &[u8]| {
+        Call::decode(Bytes::copy_from_slice(input)).map(|(group, call)| call.encode(group).concat())
+    };
+    assert!(
+        samples
+            .iter()
+            .all(|sample| again(sample).as_ref() == Some(sample))
+    );
+    trefoil_fuzz::run(Shape::Raw, &samples, |input| {
+        again(input)
+            .inspect(|bytes| assert_eq!(again(bytes).as_ref(), Some(bytes)))
+            .is_some()
+    });
+}
+
+#[test]
+fn fuzz_raft_replies() {
+    let replies = [
+        Reply::Done {
+            trouble: Some("full".into()),
+        },
+        Reply::Conflict,
+        Reply::HigherVote(Vote::new(4, 2)),
+        Reply::Voted(VoteResponse::new(Vote::new(4, 2), Some(log_id(2, 4)), true)),
+        Reply::Disk("full".into()),
+        Reply::Failed("stopped".into()),
+    ];
+    trefoil_fuzz::run(
+        Shape::Raw,
+        &replies.map(|reply| encode(&reply).concat()),
+        |input| {
+            let reply = decode::<Reply>(Bytes::copy_from_slice(input));
+            reply
+                .inspect(|reply| assert_eq!(encode(reply).concat(), input))
+                .is_some()
+        },
+    );
+}
+
+#[test]
+fn fuzz_checkpoint_marks() {
+    assert_eq!(decode_mark(encode_mark(&position())), Some(position()));
+    trefoil_fuzz::run(Shape::Raw, &[encode_mark(&position())], |input| {
+        let position = decode_mark(Bytes::copy_from_slice(input));
+        position
+            .inspect(|read| assert_eq!(decode_mark(encode_mark(read)).as_ref(), Some(read)))
+            .is_some()
+    });
+}
