@@ -83,7 +83,13 @@ impl Applier {
         lock(&self.0.state).trouble.clone()
     }
 
+    /// Runs in a task, so that a caller who gives up cannot make two checkpoints overlap.
     pub async fn checkpoint(&self) -> io::Result<()> {
+        let applier = self.clone();
+        tokio::spawn(async move { applier.save().await }).await?
+    }
+
+    async fn save(&self) -> io::Result<()> {
         let _saving = self.0.saving.lock().await;
         let mut machine = self.0.machine.lock().await;
         let position = lock(&self.0.state).actual.clone();

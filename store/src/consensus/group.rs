@@ -19,7 +19,7 @@ use super::applier::Applier;
 use super::codec::decode_mark;
 use super::log_store::LogStore;
 use super::network::{Network, Troubles};
-use super::types::{Command, DISK_RETRY, Position, Raft, Types, config};
+use super::types::{Command, DISK_RETRY, Position, Raft, Runtime, Types, config};
 use super::wal::Wal;
 use super::{
     Applied, Follower, GroupId, MAX_COMMAND, Machine, Progress, Refusal, Status, keeper, lock,
@@ -76,15 +76,16 @@ impl Group {
             group: id,
             stop: stop.clone(),
         };
-        let raft = Raft::new(
+        let starting = Raft::new(
             store.me.0,
             Arc::new(config()),
             network,
             log,
             applier.clone(),
-        )
-        .await
-        .map_err(|error| failed(error.to_string()))?;
+        );
+        let raft = Runtime::scope(fastrand::u64(..) ^ store.me.0, starting)
+            .await
+            .map_err(|error| failed(error.to_string()))?;
         let (proposals, queue) = mpsc::unbounded_channel();
         let group = Self(Arc::new(Inner {
             id,
@@ -283,15 +284,10 @@ impl Group {
 
     /// Makes the machine durable, and gives up the log that every follower has.
     pub async fn checkpoint(&self) -> Result<(), Refusal> {
-        let group = self.clone();
-        // In a task, so that a caller who gives up cannot make two checkpoints overlap.
-        let task = tokio::spawn(async move {
-            let saved = group.0.applier.checkpoint().await;
-            saved.map_err(|error| Refusal::Disk(format!("cannot write a checkpoint: {error}")))?;
-            let purged = keeper::purge(&group, group.0.applier.durable(), None);
-            group.unless_stopped(purged).await
-        });
-        task.await.unwrap_or(Err(Refusal::Unknown))
+        let saved = self.0.applier.checkpoint().await;
+        saved.map_err(|error| Refusal::Disk(format!("cannot write a checkpoint: {error}")))?;
+        self.unless_stopped(keeper::purge(self, self.0.applier.durable(), None))
+            .await
     }
 
     /// Stops with a checkpoint, so that the next start has nothing to apply again.

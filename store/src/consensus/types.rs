@@ -8,6 +8,7 @@ use openraft::impls::leader_id_std::LeaderId;
 use openraft::type_config::alias;
 use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{EmptyNode, EntryPayload, SnapshotPolicy};
+use openraft_rt::deterministic_rng::DeterministicRng;
 
 use super::applier::Applier;
 use crate::Pieces;
@@ -18,8 +19,11 @@ openraft::declare_raft_types!(
         R = Bytes,
         Node = EmptyNode,
         LeaderId = LeaderId<u64, u64>,
+        AsyncRuntime = Runtime,
 );
 
+/// Draws its timeouts from a seed, so that a simulation can be replayed.
+pub(super) type Runtime = DeterministicRng<openraft::TokioRuntime>;
 type Term = CommittedLeaderId<u64>;
 pub(super) type Raft = openraft::Raft<Types, Applier>;
 pub(super) type LogId = openraft::LogId<Term>;

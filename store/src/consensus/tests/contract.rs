@@ -14,7 +14,9 @@ use crate::consensus::applier::Applier;
 use crate::consensus::calls::{Call, Reply};
 use crate::consensus::codec::{decode, decode_mark, encode, encode_mark};
 use crate::consensus::log_store::LogStore;
-use crate::consensus::types::{Command, LogEntry, Membership, Position, Types, Vote, log_id};
+use crate::consensus::types::{
+    Command, LogEntry, Membership, Position, Runtime, Types, Vote, log_id,
+};
 use crate::consensus::wal::Wal;
 
 struct Builder;
@@ -44,7 +46,7 @@ impl StoreBuilder<Types, LogStore, Applier, DropGuard> for Builder {
 
 #[tokio::test(start_paused = true)]
 async fn the_log_store_passes_openrafts_suite() {
-    Suite::test_all(Builder).await.unwrap();
+    Runtime::scope(1, Suite::test_all(Builder)).await.unwrap();
 }
 
 fn membership() -> Membership {

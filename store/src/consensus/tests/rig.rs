@@ -135,6 +135,7 @@ pub async fn until(what: &str, mut holds: impl FnMut() -> bool) -> Duration {
 impl Rig {
     /// The first three stores vote, and store 0 leads.
     pub async fn new(count: usize, seed: u64) -> Self {
+        fastrand::seed(seed);
         let mut rig = Self {
             net: Arc::default(),
             disks: (0..count)

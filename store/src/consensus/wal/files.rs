@@ -191,6 +191,10 @@ impl Files {
         self.sync_names()
     }
 
+    pub fn has_spares(&self) -> bool {
+        !self.spares.is_empty()
+    }
+
     pub fn remove_spares(&mut self) -> io::Result<()> {
         while let Some(&number) = self.spares.last() {
             self.disk.remove(&path_of(&self.folder, number, SPARE))?;

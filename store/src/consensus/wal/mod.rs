@@ -53,7 +53,7 @@ struct State {
     index: Index,
     queue: Queue,
     files: BTreeMap<u64, LogFile>,
-    may_have_spares: bool,
+    has_spares: bool,
     /// `None` while it is at work.
     writer: Option<Writer>,
 }
@@ -80,7 +80,7 @@ impl Wal {
             index,
             queue: Queue::default(),
             files: files.open.clone(),
-            may_have_spares: false,
+            has_spares: false,
             writer: Some(Writer::new(files)),
         };
         let wal = Self(Arc::new(Shared {
@@ -96,17 +96,20 @@ impl Wal {
 
     /// Checks that a group's log carries on from its checkpoint.
     pub fn resume(&self, me: u64, group: GroupId, checkpoint: Option<LogId>) -> Result<(), String> {
-        let (head, is_whole, holds_checkpoint) = self.with_group(group, |log| {
-            let expected = log.head.purged.next_index()..;
-            let is_whole = log
-                .slots
-                .keys()
-                .zip(expected)
-                .all(|(index, expected)| *index == expected);
+        let (head, is_whole, has_gap, holds_checkpoint) = self.with_group(group, |log| {
+            let start = log.head.purged.next_index();
+            let first = log.slots.keys().next().copied().unwrap_or(start);
+            let is_whole = first <= start.max(checkpoint.next_index())
+                && log
+                    .slots
+                    .keys()
+                    .zip(first..)
+                    .all(|(index, expected)| *index == expected);
             let held = checkpoint
                 .and_then(|id| log.slots.get(&id.index))
                 .map(|slot| slot.id);
-            (log.head, is_whole, held == checkpoint)
+            let holds = held == checkpoint || (first > start && first == checkpoint.next_index());
+            (log.head, is_whole, first > start, holds)
         });
         let folder = self.0.folder.display();
         if !is_whole || (checkpoint.is_some() && head.vote.is_none()) {
@@ -123,10 +126,15 @@ impl Wal {
         {
             self.change(group, Change::Vote(Vote::new(last.leader_id.term, me)));
         }
-        // A crash just after an install leaves the log that the snapshot replaced.
-        if let Some(last) = checkpoint.filter(|_| !holds_checkpoint && head.purged < checkpoint) {
-            self.truncate(group, last.index);
-            self.purge(group, last);
+        if let Some(last) = checkpoint.filter(|_| head.purged < checkpoint) {
+            // A crash just after an install leaves the log that the snapshot replaced.
+            if !holds_checkpoint {
+                self.truncate(group, last.index);
+            }
+            // A full disk leaves a gap, where files went before their purge could be written.
+            if !holds_checkpoint || has_gap {
+                self.purge(group, last);
+            }
         }
         Ok(())
     }

@@ -178,6 +178,29 @@ async fn a_group_that_cannot_purge_does_not_keep_the_files_of_others() {
     assert_eq!(wal.head(2).purged, Some(log_id(1, 0)));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_full_disk_gets_back_the_files_that_were_purged() {
+    for last in [1, 2] {
+        let disk = three_files().await;
+        let wal = restart(&disk).await.unwrap();
+        wal.save_vote(1, Vote::new(1, 1)).await.unwrap();
+        disk.set_capacity(Some(0));
+        append(&wal, 1, entry(1, 6, 1 << 20));
+        wal.purge(1, log_id(1, last));
+        sleep(Duration::from_secs(1)).await;
+        assert!(wal.trouble().is_some());
+        assert!(disk.files().iter().all(|(path, _)| *path != file(1)));
+
+        disk.set_capacity(None);
+        let wal = restart(&disk).await.unwrap();
+        assert!(wal.resume(1, 1, Some(log_id(1, 0))).is_err());
+        wal.resume(1, 1, Some(log_id(1, last))).unwrap();
+        let expected: Vec<_> = (last + 1..6).map(|index| entry(1, index, 700)).collect();
+        assert_eq!(entries(&wal, 1).await, expected);
+        assert_eq!(wal.head(1).purged, Some(log_id(1, last)));
+    }
+}
+
 #[test]
 fn fuzz_write_ahead_log() {
     let changes = [

@@ -1,12 +1,12 @@
 //! Takes what is queued to the disk, one sync for each batch, and gives space back.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use openraft::storage::IOFlushed;
 use tokio::sync::oneshot;
 
-use super::files::{Files, LogFile, SMALL_FILE};
+use super::files::{Files, SMALL_FILE};
 use super::format::{Change, Record};
 use super::{State, Wal};
 use crate::consensus::types::{DISK_RETRY, RUN_BYTES, Types, weight};
@@ -121,6 +121,16 @@ impl State {
         })
     }
 
+    /// Shows readers and the janitor what the writer has.
+    fn see(&mut self, files: &Files) {
+        self.files
+            .retain(|number, _| files.open.contains_key(number));
+        if let Some((number, newest)) = files.open.last_key_value() {
+            self.files.insert(*number, newest.clone());
+        }
+        self.has_spares = files.has_spares();
+    }
+
     fn oldest_needed(&self) -> u64 {
         self.index.live.keys().next().copied().unwrap_or(u64::MAX)
     }
@@ -150,7 +160,7 @@ impl Wal {
             };
             drop(state);
             if let Err(batch) = self.write(&mut writer.files, batch) {
-                writer.files.remove_spares().ok();
+                self.make_room(&mut writer.files, &batch);
                 writer.batch = Some(batch);
                 lock(&self.0.state).writer = Some(writer);
                 return;
@@ -172,7 +182,7 @@ impl Wal {
         state.queue.bytes -= batch.bytes;
         state.queue.is_unsealed = !places.is_empty();
         state.queue.batches += 1;
-        copy_files(&mut state.files, files);
+        state.see(files);
         let mut places = places.into_iter();
         for job in &batch.jobs {
             if let Job::Write { record, serial } = job
@@ -197,10 +207,26 @@ impl Wal {
         if let Err(error) = tidied {
             tracing::debug!("cannot remove a file of the write-ahead log yet: {error}");
         }
-        if files.open.len() != count {
-            copy_files(&mut lock(&self.0.state).files, files);
+        if files.open.len() != count || batch.wants_new_file {
+            lock(&self.0.state).see(files);
         }
         Ok(())
+    }
+
+    /// Gives up purged files although the purge could not be written. A purge lies behind a
+    /// checkpoint, from which the next start makes up for it.
+    fn make_room(&self, files: &mut Files, failed: &Batch) {
+        let cuts = |job: &Job| {
+            job.record()
+                .is_some_and(|record| matches!(record.change, Change::Truncate(_) | Change::Erase))
+        };
+        let state = lock(&self.0.state);
+        let has_cuts = failed.jobs.iter().chain(&state.queue.jobs).any(cuts);
+        let needed = if has_cuts { 0 } else { state.oldest_needed() };
+        drop(state);
+        files.retire(needed).ok();
+        files.remove_spares().ok();
+        lock(&self.0.state).see(files);
     }
 
     fn set_trouble(&self, error: Option<&std::io::Error>) {
@@ -236,12 +262,11 @@ impl Wal {
                     }
                 }
                 let is_quiet = std::mem::replace(&mut batches, state.queue.batches) == batches;
-                let is_stale = newest.1.elapsed() >= FILE_LIFE
-                    && (last.1 > SMALL_FILE || state.may_have_spares);
+                let is_stale =
+                    newest.1.elapsed() >= FILE_LIFE && (last.1 > SMALL_FILE || state.has_spares);
                 if is_stale {
                     newest.1 = now();
                 }
-                state.may_have_spares = first < last.0 || (state.may_have_spares && !is_stale);
                 let has_dead_file = first < state.oldest_needed().min(last.0);
                 let queue = &mut state.queue;
                 queue.wants_new_file |= is_stale;
@@ -299,12 +324,5 @@ impl Wal {
         }
         drop(state);
         self.kick(false);
-    }
-}
-
-fn copy_files(shared: &mut BTreeMap<u64, LogFile>, files: &Files) {
-    shared.retain(|number, _| files.open.contains_key(number));
-    if let Some((number, newest)) = files.open.last_key_value() {
-        shared.insert(*number, newest.clone());
     }
 }
