@@ -30,7 +30,7 @@ async fn main() -> Result<()> {
     );
     drop(consumer);
 
-    // The next member starts with the order that was not finished.
+    // The next member gets the unfinished order again, and whatever else was not committed.
     let mut consumer = client.consumer(options).await?;
     loop {
         let order = consumer.next().await?;

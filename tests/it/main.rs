@@ -16,6 +16,7 @@ mod cluster;
 mod configuration;
 mod demo;
 mod directory;
+mod durable;
 mod failures;
 mod local_sockets;
 mod memory;

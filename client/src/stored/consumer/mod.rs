@@ -1,5 +1,7 @@
 //! Reading a stored topic, on one's own or in a group.
 
+#[cfg(test)]
+mod fuzz;
 mod inbox;
 mod member;
 mod options;

@@ -5,6 +5,8 @@ mod lane;
 mod lanes;
 mod options;
 mod receipt;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt, sync::Arc};
 

@@ -1,0 +1,6 @@
+//! Durable topics, their groups and their clients.
+
+mod commands;
+mod consumer;
+mod library;
+mod producer;
