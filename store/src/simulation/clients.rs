@@ -55,7 +55,7 @@ impl World {
             self.rest(&mut rng, 4000).await;
             let acks = [Acks::All, Acks::Quorum][usize::from(rng.u8(..8) > 0)];
             let batches = next..next + rng.u16(1..=WINDOW);
-            let asked = self.at_any(&mut rng, |store| {
+            let asked = self.at_any(&mut rng, partition.topic, |store| {
                 let send =
                     |batch| store.append(partition, append(writer, batch, acks, is_idempotent));
                 join_all(batches.clone().map(send))
@@ -100,7 +100,7 @@ impl World {
             };
             let start = [rng.u64(..=next), next][usize::from(rng.u8(..5) > 0)];
             let wait = Duration::from_millis(rng.u64(..2) * 500);
-            let read = self.at_any(&mut rng, |store| {
+            let read = self.at_any(&mut rng, partition.topic, |store| {
                 store.read(partition, Start::Offset(start), limits, wait)
             });
             match read.await? {
@@ -115,7 +115,9 @@ impl World {
                 let offset = rng.u64(..=next).max(self.model().logs[number].trim_asked);
                 self.model().logs[number].trim_asked = offset;
                 match self
-                    .at_any(&mut rng, |store| store.trim(partition, offset))
+                    .at_any(&mut rng, partition.topic, |store| {
+                        store.trim(partition, offset)
+                    })
                     .await?
                 {
                     Some(Ok(())) => self.model().logs[number].trim_done = offset,
@@ -149,7 +151,7 @@ impl World {
                 key,
             });
             match self
-                .at(broker, |store| store.edit_table(topic, tenure, rows.into()))
+                .ask(broker, |store| store.edit_table(topic, tenure, rows.into()))
                 .await?
             {
                 Some(Ok(())) => self.model().table.edited(edit, tenure)?,
@@ -171,7 +173,7 @@ impl World {
         {
             return Ok(None);
         }
-        match self.at(broker, |store| store.load_table(topic)).await? {
+        match self.ask(broker, |store| store.load_table(topic)).await? {
             Some(Ok((tenure, rows))) => {
                 let model = &mut *self.model();
                 model
@@ -190,7 +192,9 @@ impl World {
             self.rest(&mut rng, 15_000).await;
             let id = format!("topic-{number}");
             let topic = match self
-                .at_any(&mut rng, |store| store.create(&id, settings(2)))
+                .ask(rng.usize(self.rig.brokers()), |store| {
+                    store.create(&id, settings(2))
+                })
                 .await?
             {
                 Some(Ok((topic, is_new))) => {
@@ -214,7 +218,9 @@ impl World {
                 append(0, 3, Acks::Quorum, false),
             );
             match self
-                .at_any(&mut rng, |store| store.append(partition, first))
+                .at_any(&mut rng, partition.topic, |store| {
+                    store.append(partition, first)
+                })
                 .await?
             {
                 Some(Ok(offset)) => demand!(offset == Some(0), "{id} begins at {offset:?}"),
@@ -223,7 +229,10 @@ impl World {
             }
             if rng.u8(..4) > 0 {
                 model().present.remove(&topic);
-                match self.at_any(&mut rng, |store| store.delete(topic)).await? {
+                match self
+                    .at_any(&mut rng, topic, |store| store.delete(topic))
+                    .await?
+                {
                     Some(Ok(())) => drop(model().deleted.insert(topic)),
                     Some(Err(error)) => excuse(&error)?,
                     None => {}

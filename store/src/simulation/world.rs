@@ -131,7 +131,9 @@ impl World {
         while self.topic.get().is_none() {
             pause(&mut rng, 500).await;
             if let Some(Ok((topic, _))) = self
-                .at_any(&mut rng, |store| store.create("lasting", wanted))
+                .ask(rng.usize(self.rig.brokers()), |store| {
+                    store.create("lasting", wanted)
+                })
                 .await?
             {
                 self.topic.get_or_init(|| topic.key);
@@ -308,7 +310,7 @@ impl World {
     }
 
     /// Asks a broker, if it is running. Its store can die while the answer is awaited.
-    pub async fn at<F: Future>(
+    pub async fn ask<F: Future>(
         &self,
         broker: usize,
         ask: impl FnOnce(&Store) -> F,
@@ -321,11 +323,17 @@ impl World {
         Ok(answer.ok())
     }
 
+    /// As a broker does, this asks its store only about a topic that it has been told of.
     pub async fn at_any<F: Future>(
         &self,
         rng: &mut Rng,
+        topic: TopicKey,
         ask: impl FnOnce(&Store) -> F,
     ) -> Result<Option<F::Output>, String> {
-        self.at(rng.usize(self.rig.brokers()), ask).await
+        let broker = rng.usize(self.rig.brokers());
+        match self.rig.topics(broker).iter().any(|it| it.key == topic) {
+            true => self.ask(broker, ask).await,
+            false => Ok(None),
+        }
     }
 }
