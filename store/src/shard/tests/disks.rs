@@ -1,0 +1,212 @@
+//! Snapshots, retention and deletion, and disks that are damaged, failing or full.
+
+use std::path::PathBuf;
+
+use tokio::time::sleep;
+
+use super::*;
+use crate::Error;
+
+const LARGE: usize = 50_000;
+
+fn files(rig: &Rig, broker: usize, part: &str) -> Vec<(PathBuf, u64)> {
+    let mut files = rig.disk(broker).files();
+    files.retain(|(path, _)| path.to_string_lossy().contains(part));
+    files
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_was_long_away_pulls_what_it_lacks_through_losses_of_power() {
+    let (rig, partition) = founded(3).await;
+    let trimmed = create(&rig, "trimmed", FOR_EVER).await;
+    for partition in [partition, trimmed] {
+        fill(&rig.store(0), partition, 0..5, LARGE).await;
+    }
+    rig.stop(2).await;
+    fill(&rig.store(0), partition, 5..100, LARGE).await;
+    fill(&rig.store(0), trimmed, 5..20, LARGE).await;
+    rig.store(0).trim(trimmed, 17).await.unwrap();
+    sleep(60 * SECOND).await;
+    for operations in (5..80).step_by(4) {
+        rig.disk(2).fail_after(operations);
+        if rig.start(2).await.is_ok() {
+            sleep(3 * SECOND).await;
+        }
+        rig.lose_power(2);
+    }
+    rig.start(2).await.unwrap();
+    sleep(10 * SECOND).await;
+    assert!(
+        numbers_alone(&rig, 2, partition)
+            .await
+            .into_iter()
+            .eq(0..100)
+    );
+    assert_eq!(numbers_alone(&rig, 2, trimmed).await, [17, 18, 19]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn damage_is_repaired_by_a_read_by_the_scrub_and_at_the_start() {
+    let (rig, partition) = founded(3).await;
+    fill(&rig.store(0), partition, 0..20, 1000).await;
+    sleep(SECOND).await;
+    let flip = |broker, part, bit| {
+        for (path, _) in files(&rig, broker, part) {
+            rig.disk(broker).flip_bit(&path, bit);
+        }
+    };
+    flip(1, ".seg", 8 * 10_000);
+    rig.isolate(1);
+    let alone = rig
+        .store(1)
+        .read(partition, Start::Earliest, ALL, Duration::ZERO);
+    assert!(matches!(alone.await, Err(Error::Disk(_))));
+    rig.heal();
+    sleep(3 * SECOND).await;
+    assert!(
+        numbers(&rig.store(1), partition)
+            .await
+            .into_iter()
+            .eq(0..20)
+    );
+    assert!(
+        numbers_alone(&rig, 1, partition)
+            .await
+            .into_iter()
+            .eq(0..20)
+    );
+
+    flip(2, ".seg", 8 * 15_000);
+    sleep(90 * SECOND).await;
+    assert!(
+        numbers_alone(&rig, 2, partition)
+            .await
+            .into_iter()
+            .eq(0..20)
+    );
+
+    for (copies, end) in [("shard-0/checkpoint-copy", 21), ("shard-0/checkpoint", 22)] {
+        rig.stop(2).await;
+        flip(2, copies, 8 * 30);
+        rig.start(2).await.unwrap();
+        sleep(10 * SECOND).await;
+        fill(&rig.store(2), partition, end - 1..end, 8).await;
+        sleep(SECOND).await;
+        assert!(
+            numbers_alone(&rig, 2, partition)
+                .await
+                .into_iter()
+                .eq(0..end)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn retention_and_deletion_free_every_disk_within_a_minute() {
+    let (rig, doomed) = founded(3).await;
+    let brief = create(
+        &rig,
+        "brief",
+        Settings {
+            retention: Some(10 * SECOND),
+            ..FOR_EVER
+        },
+    )
+    .await;
+    let small = create(
+        &rig,
+        "small",
+        Settings {
+            retention_bytes: Some(200_000),
+            ..FOR_EVER
+        },
+    )
+    .await;
+    for partition in [doomed, brief, small] {
+        fill(&rig.store(0), partition, 0..40, LARGE).await;
+    }
+    rig.stop(2).await;
+    rig.store(0).delete(doomed.topic).await.unwrap();
+    assert_eq!(
+        rig.store(1).append(doomed, numbered(40, 8)).await,
+        Err(Error::NoSuchTopic)
+    );
+    rig.start(2).await.unwrap();
+    sleep(30 * SECOND).await;
+    for broker in rig.brokers() {
+        let kept = files(&rig, broker, ".seg");
+        assert_eq!(
+            kept,
+            files(&rig, broker, &format!("logs/{}-0/", small.topic.0))
+        );
+        assert!(kept.iter().map(|(_, bytes)| bytes).sum::<u64>() < 300_000);
+        assert_eq!(numbers(&rig.store(broker), small).await, [37, 38, 39]);
+        assert_eq!(numbers(&rig.store(broker), brief).await, [0; 0]);
+    }
+    fill(&rig.store(2), brief, 40..41, 8).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_disk_refuses_writes_serves_reads_and_is_freed_by_a_deletion() {
+    for brokers in [1, 3] {
+        let (rig, partition) = founded(brokers).await;
+        let ballast = create(&rig, "ballast", FOR_EVER).await;
+        let store = rig.store(0);
+        fill(&store, ballast, 0..100, LARGE).await;
+        sleep(60 * SECOND).await;
+        for disk in rig.brokers().map(|broker| rig.disk(broker)) {
+            disk.set_capacity(Some(disk.used() + 1_000_000));
+        }
+        let mut stored = 0;
+        let refusal = loop {
+            match store.append(partition, numbered(stored, LARGE)).await {
+                Ok(offset) => assert_eq!(offset, Some(stored)),
+                Err(refusal) => break refusal,
+            }
+            stored += 1;
+        };
+        assert!(matches!(refusal, Error::Disk(_)), "{refusal:?}");
+        sleep(30 * SECOND).await;
+        assert!(
+            numbers(&store, partition)
+                .await
+                .starts_with(&Vec::from_iter(0..stored))
+        );
+
+        store.delete(ballast.topic).await.unwrap();
+        sleep(10 * SECOND).await;
+        let offset = store
+            .append(partition, numbered(999, 8))
+            .await
+            .unwrap()
+            .unwrap();
+        assert!(
+            numbers(&store, partition)
+                .await
+                .into_iter()
+                .eq((0..offset).chain([999]))
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_was_acknowledged_outlasts_failed_writes_and_syncs_without_a_peer() {
+    let (rig, partition) = founded(1).await;
+    for round in 0..20 {
+        fill(&rig.store(0), partition, round * 3..round * 3 + 3, 5000).await;
+        // The checkpoint of these falls into the time of errors.
+        sleep(5 * SECOND).await;
+        rig.disk(0).set_error_rate(0.5);
+        sleep(10 * SECOND).await;
+        rig.disk(0).set_error_rate(0.0);
+        sleep(40 * SECOND).await;
+    }
+    rig.lose_power(0);
+    rig.start(0).await.unwrap();
+    assert!(
+        numbers(&rig.store(0), partition)
+            .await
+            .into_iter()
+            .eq(0..60)
+    );
+}
