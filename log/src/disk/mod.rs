@@ -46,8 +46,20 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// Syncs the whole file system that holds `dir`, or answers that this system cannot.
     fn sync_everything(&self, dir: &Path) -> io::Result<bool>;
 
+    /// The room on the file system that holds `dir`, if this system can tell.
+    fn room(&self, dir: &Path) -> Option<Room>;
+
     /// Locks a folder through the file `lock` in it. Fails as `WouldBlock` if it is held.
     fn lock(&self, dir: &Path) -> io::Result<Lock>;
+}
+
+/// A file system's size, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Room {
+    /// What an ordinary user may still fill.
+    pub free: u64,
+    /// Used or not.
+    pub total: u64,
 }
 
 /// An open file.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Disk, File, Lock, if_present};
+use super::{Disk, File, Lock, Room, if_present};
 
 /// The most that every system takes in one call.
 const MAX_PIECES: usize = 1024;
@@ -80,6 +80,20 @@ impl Disk for RealDisk {
     #[cfg(not(target_os = "linux"))]
     fn sync_everything(&self, _: &Path) -> io::Result<bool> {
         Ok(false)
+    }
+
+    #[cfg(unix)]
+    fn room(&self, dir: &Path) -> Option<Room> {
+        let system = rustix::fs::statvfs(dir).ok()?;
+        Some(Room {
+            free: system.f_bavail.saturating_mul(system.f_frsize),
+            total: system.f_blocks.saturating_mul(system.f_frsize),
+        })
+    }
+
+    #[cfg(not(unix))]
+    fn room(&self, _: &Path) -> Option<Room> {
+        None
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Lock> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -12,6 +13,10 @@ use super::graveyard::Graveyard;
 use super::{Route, stopped};
 use crate::runner::Runner;
 use crate::{Error, Host, Pending, TopicKey};
+
+/// Messages leave an eighth of a disk free, or this if it is less. A deletion has to be written
+/// before it frees anything, and so do votes and checkpoints.
+const RESERVE_BYTES: u64 = 256 << 20;
 
 /// The topics, as of the metadata that this store has applied.
 #[derive(Default)]
@@ -30,6 +35,8 @@ pub(super) struct Context {
     pub catalogue: watch::Sender<Catalogue>,
     /// Counts changes of leader and of tenure.
     pub leaders: watch::Sender<u64>,
+    /// The disk is down to its reserve.
+    pub is_short_of_room: AtomicBool,
     /// Ends every task.
     pub stop: CancellationToken,
 }
@@ -46,6 +53,15 @@ impl Context {
         Retention {
             age: settings.and_then(|settings| settings.retention),
             bytes: settings.and_then(|settings| settings.retention_bytes),
+        }
+    }
+
+    /// Blocks.
+    pub fn measure_room(&self) {
+        let room = self.disk.room(&self.folder);
+        let is_short = room.is_some_and(|room| room.free < RESERVE_BYTES.min(room.total / 8));
+        if !self.is_short_of_room.swap(is_short, Ordering::Relaxed) && is_short {
+            tracing::error!("the disk that holds {:?} is nearly full", self.folder);
         }
     }
 

@@ -141,6 +141,7 @@ impl Logs {
 
     /// It can be repeated after a failure. Blocks.
     pub fn write(&self, changes: &Changes) -> io::Result<()> {
+        self.context.measure_room();
         changes.iter().try_for_each(|(partition, change)| {
             self.change(*partition, |log| {
                 let bounds = log.bounds();
@@ -187,6 +188,7 @@ impl Logs {
         lock(&self.index).has_leftovers = false;
         let removed = self.remove_files_of(&self.deleted());
         lock(&self.index).has_leftovers |= removed.is_err();
+        self.context.measure_room();
         removed
     }
 

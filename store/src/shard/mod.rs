@@ -106,6 +106,7 @@ impl Shards {
             folder,
             catalogue: watch::Sender::default(),
             leaders: watch::Sender::new(0),
+            is_short_of_room: false.into(),
             stop: CancellationToken::new(),
         });
         let shard = |number| {

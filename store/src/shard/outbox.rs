@@ -89,8 +89,8 @@ struct Flight {
     writes: Vec<Write>,
     /// Absent while it has to be sent.
     reply: Option<Pending<(u64, Bytes)>>,
-    /// Who leads, asked behind the bundle on the same lane.
-    receipt: Option<Pending<Option<StoreId>>>,
+    /// Asked for behind the bundle, on the same lane.
+    receipt: Option<Pending<()>>,
 }
 
 pub(super) struct Outbox {
@@ -201,12 +201,11 @@ impl Outbox {
                 .any(|write| write.is_hasty && write.answer.is_some());
             if leader == peers.me {
                 flight.reply = Some(shard.propose(bundle.finish()));
-                flight.receipt =
-                    is_hasty.then(|| std::future::ready(Ok(shard.known_leader())).boxed());
+                flight.receipt = is_hasty.then(|| std::future::ready(shard.receipt()).boxed());
             } else {
                 flight.reply = Some(peers.send(leader, Lane::Data, Call::Propose, bundle.finish()));
                 flight.receipt =
-                    is_hasty.then(|| peers.send(leader, Lane::Data, Call::Leader, Vec::new()));
+                    is_hasty.then(|| peers.send(leader, Lane::Data, Call::Receipt, Vec::new()));
             }
         }
     }
@@ -225,7 +224,7 @@ impl Outbox {
                 flight.receipt.as_mut().map(|it| it.poll_unpin(task))
             {
                 flight.receipt = None;
-                if receipt == Ok(self.leader) {
+                if receipt.is_ok() {
                     let hasty = flight.writes.iter_mut().filter(|write| write.is_hasty);
                     hasty.for_each(|write| write.answer(Ok(None)));
                 }

@@ -44,6 +44,8 @@ pub(super) enum Call {
     Ledger { offer: u64, position: usize },
     /// Gives the mark and the manifest of a new checkpoint.
     Checkpoint,
+    /// Succeeds if the peer takes writes, and so has taken the bundle sent just before.
+    Receipt,
 }
 
 wire_enum!(Call:
@@ -55,6 +57,7 @@ wire_enum!(Call:
     5 => Pull { partition: partition, offset: offset },
     6 => Ledger { offer: offer, position: position },
     7 => Checkpoint {},
+    8 => Receipt {},
 );
 
 /// The way to a shard's replicas.

@@ -63,6 +63,7 @@ impl Shard {
         match call {
             Call::Propose => reply(self.propose(vec![bundle])),
             Call::Leader => reply(ready(Ok(self.known_leader()))),
+            Call::Receipt => reply(ready(self.receipt())),
             Call::ReadIndex => reply(async move { bounded(group.read_index()).await }),
             Call::Synced(index) => {
                 reply(async move { bounded(group.synced_everywhere(index)).await })

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -13,6 +14,9 @@ use super::peers::{Peers, unreachable};
 use super::replica::Replica;
 use crate::consensus::{Group, Transport};
 use crate::{Error, StoreId, Tenure};
+
+/// A follower that has not been heard for so long is not counted on.
+const SILENCE: Duration = Duration::from_secs(1);
 
 /// A replica that is running.
 #[derive(Clone)]
@@ -78,6 +82,26 @@ impl Shard {
     /// What the local replica's Raft says this moment.
     pub fn known_leader(&self) -> Option<StoreId> {
         self.local.borrow().as_ref()?.group.status().borrow().leader
+    }
+
+    /// Whether this store leads, and has lately heard from a majority.
+    pub fn has_majority(&self) -> bool {
+        let lead = self
+            .local()
+            .ok()
+            .and_then(|local| Some((local.group.progress()?, local.group.status())));
+        let Some((progress, status)) = lead else {
+            return false;
+        };
+        let is_heard = |voter: &&StoreId| {
+            let silence = progress
+                .followers
+                .get(*voter)
+                .and_then(|follower| follower.silent_for);
+            **voter == self.peers.me || silence.is_some_and(|silence| silence < SILENCE)
+        };
+        let status = status.borrow();
+        2 * status.voters.iter().filter(is_heard).count() > status.voters.len()
     }
 
     pub fn tenure(&self) -> Option<Tenure> {

@@ -125,6 +125,7 @@ impl Replica {
             }
             has_removed |= log.segments.bounds().earliest > earliest;
         }
+        self.context.measure_room();
         has_removed
     }
 }

@@ -10,8 +10,8 @@ use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use trefoil_log::Acks;
 
-use super::codec::Writer;
-use super::command::Operation;
+use super::codec::{Reader, Writer};
+use super::command::{Bundle, Operation};
 use super::outbox::{Charge, Write};
 use super::peers::Call;
 use super::{LEADER_TIME, RETRY_TIME, Shard, no_majority, stopped};
@@ -42,7 +42,7 @@ impl Shard {
             return Box::pin(ready(Err(Error::Unavailable(text.into()))));
         }
         let is_answered =
-            acks == Acks::Arrival && queued_bytes < ARRIVAL_BYTES && self.leader.borrow().is_some();
+            acks == Acks::Arrival && queued_bytes < ARRIVAL_BYTES && self.has_leader();
         let (answer, answered) = oneshot::channel();
         let write = Write {
             operation,
@@ -75,6 +75,19 @@ impl Shard {
         })
     }
 
+    fn has_leader(&self) -> bool {
+        let leader = *self.leader.borrow();
+        leader.is_some_and(|leader| leader != self.peers.me || self.receipt().is_ok())
+    }
+
+    /// Succeeds if a bundle that comes now gets into the log of a leader that a majority follows.
+    pub fn receipt(&self) -> Result<(), Error> {
+        let has_room = !self.context.is_short_of_room.load(Ordering::Relaxed);
+        (has_room && self.has_majority())
+            .then_some(())
+            .ok_or_else(no_majority)
+    }
+
     async fn synced_everywhere(&self, index: u64) {
         loop {
             let leader = *self.leader.borrow();
@@ -99,6 +112,10 @@ impl Shard {
         let Ok(local) = self.local() else {
             return Box::pin(ready(Err(no_majority())));
         };
+        if self.context.is_short_of_room.load(Ordering::Relaxed) && holds_messages(&bundle) {
+            let text = "the disk of the partition's leader is full; delete a topic or make room";
+            return Box::pin(ready(Err(Error::Disk(text.into()))));
+        }
         bundle.insert(
             0,
             Writer::default().put(&self.context.host.unix_ns()).join(),
@@ -109,4 +126,10 @@ impl Shard {
             Ok((applied.index, applied.answer))
         })
     }
+}
+
+fn holds_messages(bundle: &[Bytes]) -> bool {
+    let is_append = |operation: &Operation| matches!(operation, Operation::Append { .. });
+    let bundle = Reader::of_pieces(bundle).last::<Bundle>();
+    bundle.is_some_and(|bundle| bundle.operations.iter().any(is_append))
 }

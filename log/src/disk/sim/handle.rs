@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use super::node::{Contents, Node, Write};
 use super::{Machine, SimDisk};
-use crate::disk::{Disk, File, Lock, if_present};
+use crate::disk::{Disk, File, Lock, Room, if_present};
 use crate::locked;
 
 #[derive(Debug, Clone)]
@@ -137,6 +137,13 @@ impl Disk for Handle {
         let reached = outcome.as_ref().map_or(inside, |()| machine.root());
         reached.walk(dir, &mut |_, node| machine.sync(node, &outcome));
         outcome.map(|()| true)
+    }
+
+    fn room(&self, _: &Path) -> Option<Room> {
+        let machine = self.to_read().ok()?;
+        let total = machine.capacity?;
+        let free = total.saturating_sub(machine.used());
+        Some(Room { free, total })
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Lock> {

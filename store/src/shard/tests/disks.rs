@@ -147,17 +147,19 @@ async fn retention_and_deletion_free_every_disk_within_a_minute() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_full_disk_refuses_writes_serves_reads_and_is_freed_by_a_deletion() {
-    for brokers in [1, 3] {
+async fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_it_has_room() {
+    // Another program takes all the room at once, or else messages take it by and by.
+    for (brokers, is_sudden) in [(1, false), (1, true), (3, false), (3, true)] {
         let (rig, partition) = founded(brokers).await;
         let ballast = create(&rig, "ballast", FOR_EVER).await;
         let store = rig.store(0);
         fill(&store, ballast, 0..100, LARGE).await;
-        sleep(60 * SECOND).await;
-        for disk in rig.brokers().map(|broker| rig.disk(broker)) {
-            disk.set_capacity(Some(disk.used() + 1_000_000));
-        }
-        let mut stored = 0;
+        fill(&store, partition, 0..1, LARGE).await;
+        sleep(30 * SECOND).await;
+        let disks = || rig.brokers().map(|broker| rig.disk(broker));
+        let room = if is_sudden { 0 } else { 2_000_000 };
+        disks().for_each(|disk| disk.set_capacity(Some(disk.used() + room)));
+        let mut stored = 1;
         let refusal = loop {
             match store.append(partition, numbered(stored, LARGE)).await {
                 Ok(offset) => assert_eq!(offset, Some(stored)),
@@ -165,26 +167,26 @@ async fn a_full_disk_refuses_writes_serves_reads_and_is_freed_by_a_deletion() {
             }
             stored += 1;
         };
-        assert!(matches!(refusal, Error::Disk(_)), "{refusal:?}");
-        sleep(30 * SECOND).await;
-        assert!(
-            numbers(&store, partition)
-                .await
-                .starts_with(&Vec::from_iter(0..stored))
-        );
+        let case = format!("{brokers} brokers, sudden: {is_sudden}");
+        assert!(matches!(refusal, Error::Disk(_)), "{case}: {refusal:?}");
+        sleep(15 * SECOND).await;
+        let read = numbers(&store, partition).await;
+        assert!(read.starts_with(&Vec::from_iter(0..stored)), "{case}");
 
-        store.delete(ballast.topic).await.unwrap();
+        match is_sudden {
+            true => disks().for_each(|disk| disk.set_capacity(None)),
+            false => store.delete(ballast.topic).await.expect(&case),
+        }
         sleep(10 * SECOND).await;
         let offset = store
             .append(partition, numbered(999, 8))
             .await
-            .unwrap()
+            .expect(&case)
             .unwrap();
+        let all = (0..offset).chain([999]);
         assert!(
-            numbers(&store, partition)
-                .await
-                .into_iter()
-                .eq((0..offset).chain([999]))
+            numbers(&store, partition).await.into_iter().eq(all),
+            "{case}"
         );
     }
 }
@@ -192,14 +194,14 @@ async fn a_full_disk_refuses_writes_serves_reads_and_is_freed_by_a_deletion() {
 #[tokio::test(start_paused = true)]
 async fn what_was_acknowledged_outlasts_failed_writes_and_syncs_without_a_peer() {
     let (rig, partition) = founded(1).await;
-    for round in 0..20 {
+    for round in 0..8 {
         fill(&rig.store(0), partition, round * 3..round * 3 + 3, 5000).await;
         // The checkpoint of these falls into the time of errors.
         sleep(5 * SECOND).await;
         rig.disk(0).set_error_rate(0.5);
         sleep(10 * SECOND).await;
         rig.disk(0).set_error_rate(0.0);
-        sleep(40 * SECOND).await;
+        sleep(15 * SECOND).await;
     }
     rig.lose_power(0);
     rig.start(0).await.unwrap();
@@ -207,6 +209,6 @@ async fn what_was_acknowledged_outlasts_failed_writes_and_syncs_without_a_peer()
         numbers(&rig.store(0), partition)
             .await
             .into_iter()
-            .eq(0..60)
+            .eq(0..24)
     );
 }

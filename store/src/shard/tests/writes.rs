@@ -119,7 +119,7 @@ async fn each_level_waits_for_what_it_promises_and_a_refused_write_never_turns_u
 
     rig.kill(second);
     sleep(3 * SECOND).await;
-    for acks in [Acks::Leader, Acks::Quorum, Acks::All] {
+    for acks in [Acks::Arrival, Acks::Leader, Acks::Quorum, Acks::All] {
         let began = Instant::now();
         assert!(
             matches!(send(first, 99, acks).await, Err(Error::Unavailable(_))),
