@@ -2,5 +2,6 @@
 
 mod commands;
 mod consumer;
+mod files;
 mod library;
 mod producer;
