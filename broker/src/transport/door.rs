@@ -23,7 +23,6 @@ pub struct Door {
     #[cfg(feature = "network")]
     http: Arc<Http>,
     pub stored: Arc<Stored>,
-    pub groups: Arc<Groups>,
     seats: Arc<Semaphore>,
     refusing: Arc<Semaphore>,
     /// The tasks that a stopping broker waits for.
@@ -44,7 +43,6 @@ impl Door {
             http: Http::new(hub.clone(), native.clone(), stored.clone(), groups.clone()),
             native,
             stored,
-            groups,
             hub,
             seats,
             refusing,

@@ -129,6 +129,7 @@ pub async fn read(
         () = api.stopping() => return Err(Refusal::ShuttingDown.into()),
     };
     let (messages, next) = merge::by_time(&fetched.reading, fetched.limit, &fetched.unfinished);
+    api.stored.count_sent(messages.len());
     let gaps = fetched.reading.gaps.iter().map(|gap| Gap {
         partition: gap.partition,
         asked: gap.asked,

@@ -202,6 +202,10 @@ pub fn paged(mut response: bus::Response) -> Vec<Bytes> {
         Some(Payload::Notice(notice)) => {
             cut(&mut notice.topic.get_or_insert_default().name, excess)
         }
+        Some(Payload::Stored(_)) => {
+            let text = "the answer does not fit a datagram; use segments or TCP";
+            response.payload = Some(error(ErrorCode::LimitExceeded, text));
+        }
         Some(Payload::Err(error)) => cut(&mut error.description, excess),
         Some(
             Payload::Shakehand(bus::Shakehand { brokers, .. })

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
+use trefoil_proto::bus::stored_request::Action;
 use trefoil_proto::bus::{self, CommandType, ErrorCode, request, response::Payload};
 use trefoil_proto::udp::{MAX_DATAGRAM_BYTES, ROOM_BYTES};
 
@@ -52,6 +53,13 @@ impl Plain {
             Some(request::Payload::Goodbye(_)) => {
                 self.has_ended = true;
                 return self.requests.extend_from_slice(frame);
+            }
+            Some(request::Payload::Stored(bus::StoredRequest {
+                action: Some(Action::Fetch(_) | Action::Join(_)),
+                ..
+            })) => {
+                let text = "a page may not fit a datagram, or be lost; use segments or TCP";
+                return self.answer([response(id, error(ErrorCode::NotAllowed, text))]);
             }
             _ => {}
         }

@@ -10,7 +10,7 @@ use trefoil_log::{Limits, Start};
 use trefoil_proto::bus::{self, response::Payload, stored_response::Answer};
 
 use super::budget::Charge;
-use super::{Event, Outcome, Session, convert, pages};
+use super::{Event, Outcome, Session, convert};
 use crate::adapter::native::responses;
 use crate::adapter::reading::{self, NOTHING, group_name};
 use crate::groups::{ConsumerId, Groups, Presence, Reading};
@@ -221,14 +221,15 @@ impl Session {
             News::PauseOver => return self.read(&id),
             News::Read(Ok(mut reading)) => {
                 let mut has_more = consumer.take_in(&reading);
+                let has_credit = consumer.has_credit();
+                consumer.awaits_credit = !has_credit;
                 while has_more {
-                    pages::put(0, &id, &mut reading, self.services.max_frame_bytes(), out);
+                    self.put_page(0, &id, &mut reading, out);
                     has_more = !reading.deliveries.is_empty();
                 }
-                if consumer.has_credit() {
+                if has_credit {
                     return self.read(&id);
                 }
-                consumer.awaits_credit = true;
                 CHECK_INTERVAL
             }
             News::Read(Err(
@@ -249,6 +250,8 @@ impl Session {
             }
         };
         let pause = tokio::time::sleep(pause).map(|()| News::PauseOver);
-        self.events.push(consumer.begin(pause.boxed()));
+        if let Some(consumer) = self.consumers.get_mut(&id) {
+            self.events.push(consumer.begin(pause.boxed()));
+        }
     }
 }

@@ -242,7 +242,7 @@ impl Session {
             Ok(Outcome::Done | Outcome::Quiet) => {
                 return responses::put(id, Payload::Ack(bus::Ack::default()), out);
             }
-            Ok(Outcome::Page(mut reading)) => return pages::put(id, "", &mut reading, limit, out),
+            Ok(Outcome::Page(mut reading)) => return self.put_page(id, "", &mut reading, out),
             Ok(Outcome::Joined(consumer, settings)) => Answer::Joined(bus::Joined {
                 consumer: self.adopt(*consumer).to_string(),
                 settings,
@@ -257,6 +257,11 @@ impl Session {
             Ok(()) => responses::put(id, Payload::Stored(response), out),
             Err(refusal) => self.answer(id, Err(refusal), out),
         }
+    }
+
+    fn put_page(&self, id: u64, consumer: &str, reading: &mut Reading, out: &mut BytesMut) {
+        let count = pages::put(id, consumer, reading, self.services.max_frame_bytes(), out);
+        self.services.stored.count_sent(count);
     }
 
     /// Whether a topic is being created, which later requests may need.

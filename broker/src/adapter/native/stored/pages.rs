@@ -20,8 +20,14 @@ const STORED_PAGE: u8 = 3;
 const PAGE_RECORDS: u8 = 1;
 
 /// Writes one frame of at most `limit` bytes, unless its one record is larger, and takes what the
-/// frame holds out of `reading`.
-pub fn put(id: u64, consumer: &str, reading: &mut Reading, limit: usize, out: &mut BytesMut) {
+/// frame holds out of `reading`. Answers how many records that is.
+pub fn put(
+    id: u64,
+    consumer: &str,
+    reading: &mut Reading,
+    limit: usize,
+    out: &mut BytesMut,
+) -> usize {
     let gaps = reading.gaps.drain(..).map(|gap| bus::Gap {
         partition: gap.partition,
         asked: gap.asked,
@@ -56,6 +62,7 @@ pub fn put(id: u64, consumer: &str, reading: &mut Reading, limit: usize, out: &m
     records(&sent).for_each(|record| record.put(out));
     rest.encode_raw(out);
     put_number(RESPONSE_ID, id, out);
+    count
 }
 
 /// How many records have room, though at least one, and what they take.
