@@ -5,3 +5,6 @@ mod consumer;
 mod files;
 mod library;
 mod producer;
+mod http;
+mod protocol;
+mod rest;
