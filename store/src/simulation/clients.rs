@@ -151,7 +151,9 @@ impl World {
                 key,
             });
             match self
-                .ask(broker, |store| store.edit_table(topic, tenure, rows.into()))
+                .at(broker, topic, |store| {
+                    store.edit_table(topic, tenure, rows.into())
+                })
                 .await?
             {
                 Some(Ok(())) => self.model().table.edited(edit, tenure)?,
@@ -173,7 +175,10 @@ impl World {
         {
             return Ok(None);
         }
-        match self.ask(broker, |store| store.load_table(topic)).await? {
+        match self
+            .at(broker, topic, |store| store.load_table(topic))
+            .await?
+        {
             Some(Ok((tenure, rows))) => {
                 let model = &mut *self.model();
                 model

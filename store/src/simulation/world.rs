@@ -323,14 +323,22 @@ impl World {
         Ok(answer.ok())
     }
 
-    /// As a broker does, this asks its store only about a topic that it has been told of.
     pub async fn at_any<F: Future>(
         &self,
         rng: &mut Rng,
         topic: TopicKey,
         ask: impl FnOnce(&Store) -> F,
     ) -> Result<Option<F::Output>, String> {
-        let broker = rng.usize(self.rig.brokers());
+        self.at(rng.usize(self.rig.brokers()), topic, ask).await
+    }
+
+    /// As a broker does, this asks its store only about a topic that it has been told of.
+    pub async fn at<F: Future>(
+        &self,
+        broker: usize,
+        topic: TopicKey,
+        ask: impl FnOnce(&Store) -> F,
+    ) -> Result<Option<F::Output>, String> {
         match self.rig.topics(broker).iter().any(|it| it.key == topic) {
             true => self.ask(broker, ask).await,
             false => Ok(None),
