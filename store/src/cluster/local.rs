@@ -19,7 +19,7 @@ use super::roster::{Roster, View};
 use super::wire::{self, Reply, Request};
 use super::{PATIENCE, is_majority, spawn_until};
 use crate::runner::Runner;
-use crate::{Config, Error, Host, PeerId, Pieces, consensus};
+use crate::{Config, Error, Host, PeerId, Peers, Pieces, consensus};
 
 const SHARD_CALL: u8 = 2;
 /// How long a starting broker keeps its clients waiting for the list of topics.
@@ -179,6 +179,10 @@ impl Local {
                     let local = self.clone();
                     self.detach(async move { local.enrol().await }).await.ok();
                 }
+                // The caller may have learned of the link first.
+                let mut peers = self.roster.peers.clone();
+                let is_linked = |peers: &Peers| peers.linked.iter().any(|peer| peer.id == from);
+                peers.wait_for(is_linked).await.ok()?;
                 let peer = self.roster.linked(from)?;
                 self.roster.hear(&peer, greeting);
                 Some(Reply {

@@ -21,6 +21,8 @@ mod plan;
 mod retirement;
 mod roster;
 mod steward;
+#[cfg(test)]
+mod tests;
 mod topics;
 mod wire;
 

@@ -1,0 +1,51 @@
+//! What a peer sends, whatever it is.
+
+use prost::Message;
+use trefoil_fuzz::Shape;
+
+use super::super::layout::{Charter, Seat};
+use super::super::metadata::{Admit, Change, Command, Metadata, Place, Row, Settle};
+use super::super::wire::Request;
+use super::SETTINGS;
+
+#[test]
+fn fuzz_any_command_leaves_metadata_that_survives_a_snapshot() {
+    let seat = |store| Seat {
+        store,
+        ..Seat::default()
+    };
+    let changes = [
+        Change::Create(Row::wanted("t", SETTINGS, 1)),
+        Change::Delete(1),
+        Change::Admit(Admit {
+            seat: seat(3),
+            replaces: vec![1],
+        }),
+        Change::Leave(2),
+        Change::Retire(2),
+        Change::Place(Place {
+            shard: 1,
+            replicas: vec![1],
+        }),
+        Change::Settle(Settle { shard: 1, moves: 1 }),
+    ];
+    let propose = |change| Request::Propose(Command { change }).into_pieces().concat();
+    let samples = changes.map(Some).map(propose);
+    trefoil_fuzz::run(Shape::Raw, &samples, |input| {
+        let Some(Request::Propose(command)) = Request::parse(input) else {
+            return false;
+        };
+        let mut metadata = Metadata::new(Charter::new(1, vec![seat(1), seat(2)], 2).layout);
+        metadata.apply(1, command);
+        let snapshot = Message::decode(&metadata.snapshot().encode_to_vec()[..]).unwrap();
+        assert_eq!(Metadata::restore(snapshot), metadata);
+        assert!(
+            metadata
+                .layout
+                .shards
+                .iter()
+                .all(|shard| !shard.replicas.is_empty())
+        );
+        true
+    });
+}
