@@ -2,6 +2,9 @@
 //!
 //! This crate is a part of the broker. Programs use `trefoil`.
 
+// The futures of the cluster's tasks nest Raft's, which are deep.
+#![recursion_limit = "256"]
+
 mod cluster;
 mod consensus;
 mod error;

@@ -15,7 +15,8 @@ use crate::StoreId;
 
 impl Member {
     pub(super) async fn control(self: Arc<Self>) {
-        self.initialize(&self.group, &self.charter.founders()).await;
+        self.open_election(&self.group, &self.charter.founders())
+            .await;
         let mut status = self.group.status();
         let (mut layout, mut view) = (self.layout.subscribe(), self.roster.view.subscribe());
         while status.wait_for(|status| status.leading).await.is_ok() {

@@ -159,7 +159,7 @@ impl Local {
 
     /// Starts the groups, and only then lets the others know, so that their first calls succeed.
     pub(super) async fn take_part(&self, store: u64, charter: Charter) -> Result<(), Error> {
-        let member = Member::start(self, store, charter.clone()).await?;
+        let member = Box::pin(Member::start(self, store, charter.clone())).await?;
         info!(
             "store {store:016x} of storage cluster {:016x}",
             charter.cluster

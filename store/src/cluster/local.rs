@@ -247,8 +247,8 @@ impl Local {
                 self.record(&mut tenancy, |identity| identity.charter = None)
                     .await?;
                 warn!("the founding of storage was cut short, and others have done it since");
-                self.leave(Stage::Dormant).await;
                 self.roster.edit_card(|card| card.charter = None);
+                self.leave(Stage::Dormant).await;
             }
             Turn::Retire => {
                 self.stand_down(RETIRED.to_owned()).await;

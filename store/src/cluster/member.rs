@@ -90,7 +90,7 @@ impl Member {
             metadata,
         });
         member.announce();
-        if let Err(error) = member.start_shards().await {
+        if let Err(error) = member.start_groups().await {
             member.stop().await;
             member.withdraw_topics();
             return Err(error);
@@ -106,12 +106,14 @@ impl Member {
     }
 
     /// The checkpoint of the metadata may be older than a replica, so all on disk start too.
-    async fn start_shards(&self) -> Result<(), Error> {
+    async fn start_groups(&self) -> Result<(), Error> {
+        self.initialize(&self.group, &self.charter.founders())
+            .await?;
         let on_disk = self.shards.on_disk().await?;
         for (number, shard) in (0..).zip(self.layout().shards) {
             if shard.holders.contains(&self.id.0) || on_disk.contains(&number) {
                 // `tend` tries again, and reports the cause.
-                self.shards.start(number).await.ok();
+                self.start_replica(number).await.ok();
             }
         }
         Ok(())
@@ -184,9 +186,8 @@ impl Member {
     async fn keep_checkpoint_fresh(self: Arc<Self>) {
         let mut metadata = self.metadata.clone();
         while metadata.changed().await.is_ok() {
-            sleep(ROUND_INTERVAL).await;
-            metadata.mark_unchanged();
             self.group.checkpoint().await.ok();
+            sleep(ROUND_INTERVAL).await;
         }
     }
 
@@ -255,7 +256,10 @@ impl Member {
                 return self.reach(reply.index).await.map(|()| reply);
             }
         };
-        (timeout(PATIENCE, asking).await).unwrap_or_else(|_| Err(self.no_majority()))
+        let answer = timeout(PATIENCE, self.end.run_until_cancelled(asking)).await;
+        answer
+            .map_err(|_| self.no_majority())?
+            .ok_or_else(stopping)?
     }
 
     async fn ask(&self, leader: Option<StoreId>, request: Request) -> Option<Reply> {

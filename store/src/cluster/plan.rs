@@ -1,6 +1,6 @@
 //! What should change next in a cluster's layout. These are plain functions of what is known.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::layout::{Layout, REPLICAS, Seat, Shard, ids};
@@ -103,18 +103,48 @@ fn spread_replicas(layout: &Layout, up: &Up) -> Option<Place> {
 
 /// Who is up does not count here, so a broker that returns gets its own shards back.
 fn spread_leaders(layout: &Layout) -> Option<Place> {
-    let led = |store: &u64| {
-        let is_led = |shard: &&Shard| shard.replicas.first() == Some(store);
-        layout.shards.iter().filter(is_led).count()
-    };
-    (0..).zip(&layout.shards).find_map(|(number, shard)| {
-        let mut replicas = shard.replicas.clone();
-        replicas.sort_by_key(led);
-        (led(shard.replicas.first()?) > led(replicas.first()?) + 1).then_some(Place {
-            shard: number,
-            replicas,
-        })
-    })
+    let levels: BTreeSet<_> = layout
+        .staying()
+        .iter()
+        .map(|&store| led(layout, store))
+        .collect();
+    (levels.into_iter()).find_map(|level| raise(layout, level))
+}
+
+fn led(layout: &Layout, store: u64) -> usize {
+    let is_led = |shard: &&Shard| shard.replicas.first() == Some(&store);
+    layout.shards.iter().filter(is_led).count()
+}
+
+/// Finds the shortest chain of handovers to a store that leads `level` shards from one that leads
+/// two more, and gives its last link. The two need not share a shard.
+fn raise(layout: &Layout, level: usize) -> Option<Place> {
+    let mut reached = layout.staying();
+    reached.retain(|&store| led(layout, store) == level);
+    let mut takers: VecDeque<_> = reached.iter().map(|&store| (store, None)).collect();
+    while let Some((taker, last_link)) = takers.pop_front() {
+        for (number, shard) in (0..).zip(&layout.shards) {
+            let &giver = shard.replicas.first()?;
+            if !shard.replicas.contains(&taker)
+                || reached.contains(&giver)
+                || led(layout, giver) < level
+            {
+                continue;
+            }
+            let mut replicas = shard.replicas.clone();
+            replicas.sort_by_key(|&store| store != taker);
+            let last_link = last_link.clone().or(Some(Place {
+                shard: number,
+                replicas,
+            }));
+            if led(layout, giver) > level + 1 {
+                return last_link;
+            }
+            reached.push(giver);
+            takers.push_back((giver, last_link));
+        }
+    }
+    None
 }
 
 /// Who should vote on the metadata, given who does.

@@ -25,23 +25,35 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 type Stores = BTreeSet<StoreId>;
 
 impl Member {
-    /// Gives a new group its founding voters. Any of them may, but the first is given time to.
-    pub(super) async fn initialize(&self, group: &Group, founders: &[u64]) {
-        let (mut status, mut view) = (group.status(), self.roster.view.subscribe());
-        let voters = ids(founders);
-        if !voters.contains(&self.id) || !status.borrow().voters.is_empty() {
+    /// Gives a new group its founding voters. Every founder does so before it takes a call: one that
+    /// had voted first could not, and the group would be lost with the founder that it voted for.
+    pub(super) async fn initialize(&self, group: &Group, founders: &[u64]) -> Result<(), Error> {
+        if founders.contains(&self.id.0) && group.status().borrow().voters.is_empty() {
+            Box::pin(group.initialize(ids(founders))).await?;
+        }
+        Ok(())
+    }
+
+    /// The first of `voters` stands as soon as it can win, which spares the wait for an election.
+    pub(super) async fn open_election(&self, group: &Group, voters: &[u64]) {
+        let has_leader = || group.status().borrow().leader.is_some();
+        if voters.first() != Some(&self.id.0) || has_leader() {
             return;
         }
-        if founders.first() == Some(&self.id.0) {
-            let started =
-                view.wait_for(|view| view.me.charter.is_some() && view.up().is_superset(&voters));
-            timeout(ROUND_INTERVAL, started).await.ok();
-        } else {
-            let called = status.wait_for(|status| !status.voters.is_empty());
-            timeout(CALL_TIMEOUT, called).await.ok();
+        let (mut view, voters) = (self.roster.view.subscribe(), ids(voters));
+        let can_win = view.wait_for(|view| is_majority((&view.up() & &voters).len(), voters.len()));
+        let can_win = timeout(CALL_TIMEOUT, can_win).await.is_ok();
+        if can_win && !has_leader() {
+            group.campaign().await;
         }
-        while status.borrow().voters.is_empty() && group.initialize(voters.clone()).await.is_err() {
-            sleep(ROUND_INTERVAL).await;
+    }
+
+    pub(super) async fn start_replica(&self, number: u32) -> Result<(), Error> {
+        let group = self.shards.start(number).await?;
+        let has_moved = self.shard(number).is_some_and(|shard| shard.settled > 0);
+        match self.charter.layout.shards.get(number as usize) {
+            Some(shard) if !has_moved => self.initialize(&group, &shard.replicas).await,
+            _ => Ok(()),
         }
     }
 
@@ -50,11 +62,8 @@ impl Member {
     }
 
     pub(super) async fn tend(self: Arc<Self>, number: u32) {
-        let founding = self.charter.layout.shards.get(number as usize);
-        let has_moved = self.shard(number).is_some_and(|shard| shard.settled > 0);
-        if let (Some(group), Some(shard), false) = (self.shards.group(number), founding, has_moved)
-        {
-            self.initialize(&group, &shard.replicas).await;
+        if let Some((group, shard)) = self.shards.group(number).zip(self.shard(number)) {
+            self.open_election(&group, &shard.replicas).await;
         }
         let (mut layout, mut last_fault) = (self.layout.subscribe(), None);
         loop {
@@ -77,7 +86,7 @@ impl Member {
                 .is_some_and(|it| it.holders.contains(&self.id.0))
         };
         match (is_wanted(), self.shards.group(number)) {
-            (true, None) => drop(self.shards.start(number).await?),
+            (true, None) => self.start_replica(number).await?,
             (false, Some(_)) => {
                 // Data is never removed on the word of an outdated layout.
                 self.catch_up().await?;

@@ -21,10 +21,17 @@ impl Local {
     pub async fn create(&self, id: &str, settings: Settings) -> Result<(Arc<Topic>, bool), Error> {
         let wanted = Row::wanted(id, settings, self.random_id());
         wanted.check().map_err(Error::Invalid)?;
-        self.found(Quorum::Needed, Instant::now() + PATIENCE)
-            .await?;
-        let member = self.member()?;
-        let reply = member.change(Change::Create(wanted.clone())).await?;
+        let deadline = Instant::now() + PATIENCE;
+        let (member, reply) = loop {
+            self.found(Quorum::Needed, deadline).await?;
+            let member = self.member()?;
+            let reply = member.change(Change::Create(wanted.clone())).await;
+            // A founding that lost to another is given up, and the create goes to the winner.
+            let is_current = self.member().is_ok_and(|now| Arc::ptr_eq(&now, &member));
+            if is_current || reply.is_ok() {
+                break (member, reply?);
+            }
+        };
         member.spread(reply.index).await;
         match reply.outcome.topic {
             Some(row) if row.settings() == wanted.settings() => {

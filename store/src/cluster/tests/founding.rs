@@ -51,7 +51,7 @@ async fn first_creates_at_every_broker_found_one_cluster() {
 
 #[tokio::test(start_paused = true)]
 async fn a_founder_may_lose_power_at_any_step() {
-    for step in (0..60).step_by(2) {
+    for step in (0..90).step_by(3) {
         let rig = Rig::new(step, 3, 1).await;
         rig.disk(0).fail_after(step);
         drop(rig.store(0).create("first", SETTINGS));

@@ -96,7 +96,7 @@ async fn settle(rig: &Rig, asked: usize, members: usize) {
             && spread(&|id| shards().filter(|it| it.leader == Some(id)).count()) <= 1
     };
     let even = rig.until(30, || rig.store(asked).cluster().filter(is_even));
-    assert!(even.await.is_some(), "{:#?}", rig.store(asked).cluster());
+    assert!(even.await.is_some(), "{:?}", rig.store(asked).cluster());
 }
 
 fn copy_disk(rig: &Rig, from: usize, to: usize) {
