@@ -39,7 +39,7 @@ struct Arguments {
 enum Command {
     /// Start a directory and three brokers on free ports, and show messages crossing them
     Demo(demo::Options),
-    /// Show the brokers, links and loads as one broker sees them
+    /// Show the brokers, links, loads and storage; found storage, or remove a broker from it
     Cluster(cluster::Options),
     /// List, create, describe, read, write and delete stored topics
     Topics(topics::Options),

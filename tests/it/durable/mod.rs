@@ -4,6 +4,7 @@ mod commands;
 mod consumer;
 mod files;
 mod library;
+mod members;
 mod producer;
 mod http;
 mod protocol;

@@ -8,6 +8,7 @@ mod ordered;
 mod registration;
 mod service;
 mod status;
+mod storage;
 mod visitors;
 
 use std::net::IpAddr;

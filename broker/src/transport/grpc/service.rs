@@ -14,7 +14,10 @@ use tonic::service::Routes;
 use tonic::{Request, Response, Status, Streaming};
 use trefoil_proto::grpc::{self, bulk};
 use trefoil_proto::mesh::mesh_server::{Mesh, MeshServer};
-use trefoil_proto::mesh::{Attach, ControlFrame, NetworkStatus, StatusRequest, control_frame};
+use trefoil_proto::mesh::{
+    Attach, ControlFrame, InitRequest, NetworkStatus, RetireAnswer, RetireRequest, StatusRequest,
+    StorageStatus, control_frame,
+};
 
 use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing};
@@ -172,6 +175,18 @@ impl Mesh for Member {
     ) -> Result<Response<NetworkStatus>, Status> {
         let local_ip = Connection::of(&request)?.local_ip;
         Ok(Response::new(super::status::report(self, local_ip)))
+    }
+
+    async fn init(&self, _: Request<InitRequest>) -> Result<Response<StorageStatus>, Status> {
+        super::storage::init(self).await.map(Response::new)
+    }
+
+    async fn retire(
+        &self,
+        request: Request<RetireRequest>,
+    ) -> Result<Response<RetireAnswer>, Status> {
+        super::storage::retire(self, request.into_inner().store).await?;
+        Ok(Response::new(RetireAnswer {}))
     }
 
     async fn control(

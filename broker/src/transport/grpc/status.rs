@@ -55,6 +55,7 @@ pub fn report(member: &Member, local_ip: IpAddr) -> NetworkStatus {
         network: member.hub.config.network.clone(),
         brokers: std::iter::once(this).chain(peers).collect(),
         unreachable: unreachable.collect(),
+        storage: super::storage::report(member),
     }
 }
 

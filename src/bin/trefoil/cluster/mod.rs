@@ -1,7 +1,8 @@
-//! `trefoil cluster`: the brokers, links and loads as one broker sees them.
+//! `trefoil cluster`: the brokers, links, loads and storage as one broker sees them.
 
 mod ask;
 mod json;
+mod storage;
 mod table;
 
 use std::io::{self, Write};
@@ -15,7 +16,10 @@ use trefoil_proto::mesh::BrokerStatus;
 use trefoil_proto::mesh::broker_status::State;
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Options {
+    #[command(subcommand)]
+    command: Option<storage::Command>,
     /// The broker to ask
     // A place always has a port, so a bare word stays free for a subcommand.
     #[arg(value_name = "HOST:PORT", default_value = "127.0.0.1:7000")]
@@ -39,34 +43,42 @@ impl Options {
 
 pub fn run(options: &Options) -> ExitCode {
     match options.address() {
-        Ok(address) => server::exit("trefoil", show(&address, options.json)),
+        Ok(address) => server::exit("trefoil", execute(options, &address)),
         Err(error) => clap::Error::raw(ErrorKind::InvalidValue, format!("{error}\n")).exit(),
     }
 }
 
-fn show(address: &Address, as_json: bool) -> Result<()> {
+fn execute(options: &Options, address: &Address) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let status = runtime.block_on(ask::status(address));
+    let text = match &options.command {
+        Some(command) => runtime.block_on(command.run()),
+        None => runtime.block_on(show(address, options.json)),
+    };
     // Dropping it would wait for a name lookup that hangs.
     runtime.shutdown_background();
-    let mut status = status?;
-    status
-        .brokers
-        .sort_by_cached_key(|broker| broker.address.parse::<Address>().ok());
-    let text = if as_json {
-        json::render(&status)
-    } else {
-        table::render(&status)
-    };
-    match io::stdout().write_all(text.as_bytes()) {
+    match io::stdout().write_all(text?.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
 }
 
-/// A broker's id, as its log has it.
+async fn show(address: &Address, as_json: bool) -> Result<String> {
+    let mut status = ask::status(address).await?;
+    let place = |address: &str| address.parse::<Address>().ok();
+    (status.brokers).sort_by_cached_key(|broker| place(&broker.address));
+    if let Some(storage) = &mut status.storage {
+        (storage.members).sort_by_cached_key(|member| place(&member.address));
+    }
+    Ok(if as_json {
+        json::render(&status)
+    } else {
+        table::render(&status)
+    })
+}
+
+/// The id of a broker, a store or a cluster, as a broker's log has it.
 fn id(id: u64) -> String {
     format!("{id:016x}")
 }

@@ -2,10 +2,11 @@
 
 use trefoil_console::escaped;
 use trefoil_proto::mesh::broker_status::State;
-use trefoil_proto::mesh::{BrokerStatus, NetworkStatus};
+use trefoil_proto::mesh::storage_status::Shard;
+use trefoil_proto::mesh::{BrokerStatus, NetworkStatus, StorageStatus};
 
 use super::{id, is_asked, state};
-use crate::output::{aligned, size};
+use crate::output::{aligned, counted, size, table};
 
 const HEADINGS: [&str; 11] = [
     "ID",
@@ -46,6 +47,52 @@ pub fn render(status: &NetworkStatus) -> String {
     }
     for place in &status.unreachable {
         text += &format!("  {}  {}\n", escaped(&place.address), escaped(&place.cause));
+    }
+    if let Some(status) = &status.storage {
+        text = text + "\n" + &storage(status);
+    }
+    text
+}
+
+fn storage(storage: &StorageStatus) -> String {
+    let shards = |is_listed: &dyn Fn(&Shard) -> bool| {
+        let listed = storage
+            .shards
+            .iter()
+            .enumerate()
+            .filter(|(_, shard)| is_listed(shard));
+        let numbers: Vec<_> = listed.map(|(number, _)| number.to_string()).collect();
+        (!numbers.is_empty()).then(|| numbers.join(" "))
+    };
+    let rows = storage.members.iter().map(|member| {
+        let state = if member.is_up { "up" } else { "down" };
+        let cell = |shards: Option<String>| shards.unwrap_or_else(|| "-".to_owned());
+        [
+            short(member.store),
+            escaped(&member.address),
+            format!(
+                "{state}{}",
+                if member.is_leaving { ", leaving" } else { "" }
+            ),
+            cell(shards(&|shard| shard.replicas.contains(&member.store))),
+            cell(shards(&|shard| shard.leader == Some(member.store))),
+        ]
+    });
+    let mut text = format!(
+        "Storage cluster {}: {}, {}\n\n{}",
+        id(storage.cluster),
+        counted(storage.members.len() as u64, "broker"),
+        counted(storage.shards.len() as u64, "shard"),
+        table(["STORE", "ADDRESS", "STATE", "SHARDS", "LEADS"], 0..0, rows)
+    );
+    for (heading, shards) in [
+        (
+            "Shards with no leader",
+            shards(&|shard| shard.leader.is_none()),
+        ),
+        ("Shards being moved", shards(&|shard| shard.is_moving)),
+    ] {
+        text.extend(shards.map(|shards| format!("\n{heading}: {shards}\n")));
     }
     text
 }
@@ -109,6 +156,7 @@ fn short(broker: u64) -> String {
 #[cfg(test)]
 mod tests {
     use trefoil_proto::mesh::Unreachable;
+    use trefoil_proto::mesh::storage_status::Member;
 
     use super::*;
 
@@ -138,6 +186,13 @@ mod tests {
                 address: text(),
                 cause: text(),
             }],
+            storage: Some(StorageStatus {
+                members: vec![Member {
+                    address: text(),
+                    ..Default::default()
+                }],
+                ..Default::default()
+            }),
         };
         let json = super::super::json::render(&status);
         for output in [&render(&status), &json] {

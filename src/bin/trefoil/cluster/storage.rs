@@ -1,0 +1,142 @@
+//! `trefoil cluster init` and `trefoil cluster remove`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::time::timeout;
+use tonic::{Code, Response, Status};
+use trefoil_console::escaped;
+use trefoil_proto::address::Address;
+use trefoil_proto::grpc::Channel;
+use trefoil_proto::mesh::mesh_client::MeshClient;
+use trefoil_proto::mesh::storage_status::Member;
+use trefoil_proto::mesh::{InitRequest, RetireRequest};
+
+use super::{ask, id};
+use crate::output::counted;
+
+/// Longer than a broker itself waits for replicas to move.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Fewer digits could be a slip.
+const MIN_ID_DIGITS: usize = 8;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Found storage with the brokers that are up, even if they are a minority
+    Init(Asked),
+    /// Move a broker's replicas to the others, and take it out of the storage cluster for good
+    Remove {
+        /// Its HOST:PORT or its store id, as `trefoil cluster` shows them
+        #[arg(value_name = "BROKER")]
+        member: String,
+        #[command(flatten)]
+        asked: Asked,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Asked {
+    /// The broker to ask
+    #[arg(
+        short,
+        long,
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:7000"
+    )]
+    broker: Address,
+}
+
+impl Command {
+    pub async fn run(&self) -> Result<String> {
+        match self {
+            Self::Init(asked) => init(&asked.broker).await,
+            Self::Remove { member, asked } => remove(&asked.broker, member).await,
+        }
+    }
+}
+
+async fn init(asked: &Address) -> Result<String> {
+    let verb = match ask::status(asked).await?.storage {
+        Some(_) => "already exists",
+        None => "is founded",
+    };
+    let storage = call(asked, async |mut client| client.init(InitRequest {}).await).await?;
+    let brokers = counted(storage.members.len() as u64, "broker");
+    Ok(format!(
+        "Storage cluster {} {verb}, with {brokers}.\n",
+        id(storage.cluster)
+    ))
+}
+
+async fn remove(asked: &Address, name: &str) -> Result<String> {
+    let storage = ask::status(asked).await?.storage;
+    let storage =
+        storage.with_context(|| format!("the broker at {asked} is in no storage cluster"))?;
+    let Member { store, address, .. } = find(&storage.members, name).await?;
+    let request = RetireRequest { store: *store };
+    call(asked, async |mut client| client.retire(request).await).await?;
+    Ok(format!(
+        "Store {} at {} is removed.\n",
+        id(*store),
+        escaped(address)
+    ))
+}
+
+async fn find<'a>(members: &'a [Member], name: &str) -> Result<&'a Member> {
+    let mut places = vec![name.to_owned()];
+    if let Ok(address) = name.parse::<Address>() {
+        let resolved = timeout(PATIENCE / 10, address.resolve()).await;
+        places.extend(
+            resolved
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|at| at.to_string()),
+        );
+    }
+    let is_named = |member: &&Member| {
+        let has_id =
+            name.len() >= MIN_ID_DIGITS && id(member.store).starts_with(&name.to_lowercase());
+        has_id || places.contains(&member.address)
+    };
+    match members.iter().filter(is_named).collect::<Vec<_>>()[..] {
+        [member] => Ok(member),
+        [] => {
+            let all: Vec<_> = members
+                .iter()
+                .map(|member| escaped(&member.address))
+                .collect();
+            bail!(
+                "{} is not in the storage cluster, which has {}",
+                escaped(name),
+                all.join(", ")
+            )
+        }
+        ref several => {
+            let ids: Vec<_> = several.iter().map(|member| id(member.store)).collect();
+            bail!(
+                "{} could mean several stores; name one of {}",
+                escaped(name),
+                ids.join(", ")
+            )
+        }
+    }
+}
+
+async fn call<T>(
+    asked: &Address,
+    request: impl AsyncFnOnce(MeshClient<Channel>) -> Result<Response<T>, Status>,
+) -> Result<T> {
+    let calling = async {
+        let channel = Channel::open(asked.connect().await?, asked).await?;
+        match request(MeshClient::new(channel)).await {
+            Ok(answer) => Ok(answer.into_inner()),
+            Err(fault) if fault.code() == Code::Unimplemented => {
+                bail!("the broker at {asked} is too old to store topics")
+            }
+            Err(fault) => bail!("{}", escaped(fault.message())),
+        }
+    };
+    let late = |_| anyhow!("no answer from {asked} in {} s", PATIENCE.as_secs());
+    timeout(PATIENCE, calling).await.map_err(late)?
+}
