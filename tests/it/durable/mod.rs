@@ -3,9 +3,9 @@
 mod commands;
 mod consumer;
 mod files;
+mod http;
 mod library;
 mod members;
 mod producer;
-mod http;
 mod protocol;
 mod rest;
