@@ -17,10 +17,18 @@ x-broker: &broker
 services:
   broker-1:
     <<: *broker
+    volumes: ["data-1:/data"]
     ports: ["127.0.0.1:7000:7000/tcp", "127.0.0.1:7000:7000/udp"]
   broker-2:
     <<: *broker
+    volumes: ["data-2:/data"]
     ports: ["127.0.0.1:7001:7000/tcp", "127.0.0.1:7001:7000/udp"]
   broker-3:
     <<: *broker
+    volumes: ["data-3:/data"]
     ports: ["127.0.0.1:7002:7000/tcp", "127.0.0.1:7002:7000/udp"]
+
+volumes:
+  data-1:
+  data-2:
+  data-3:

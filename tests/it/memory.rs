@@ -95,7 +95,7 @@ async fn what_a_memory_topic_cannot_do_is_refused() {
         ErrorCode::TopicExists
     );
     for subscription in [
-        Subscription::new("m").group("g"),
+        Subscription::new("m").group("g").from_oldest(),
         Subscription::new("live").from_oldest(),
     ] {
         assert_eq!(

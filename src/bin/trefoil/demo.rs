@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use tempfile::TempDir;
 use tokio::time::timeout;
 use trefoil::broker::{Broker, Config, Listen};
 use trefoil::{Client, Event, Events, server};
@@ -58,6 +59,8 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 struct Network {
     directory: Directory,
     brokers: Vec<Broker>,
+    /// Holds the brokers' data folders, and goes with them.
+    folder: TempDir,
 }
 
 impl Network {
@@ -65,6 +68,7 @@ impl Network {
         Ok(Self {
             directory: Directory::start(trefoil_directory::Config::new(0)).await?,
             brokers: Vec::new(),
+            folder: tempfile::tempdir().context("cannot make a temporary folder")?,
         })
     }
 
@@ -73,6 +77,8 @@ impl Network {
         let mut listen = Listen::port(0);
         listen.directory = Some(self.directory.address().into());
         let broker = Broker::start(Config::default());
+        let name = self.brokers.len().to_string();
+        broker.store_in(self.folder.path().join(name)).await?;
         let address = broker.listen(listen).await?;
         broker.ready().await;
         self.brokers.push(broker);

@@ -1,11 +1,15 @@
 //! Durable topics, their groups and their clients.
 
+mod catalogue;
 mod commands;
 mod consumer;
 mod files;
 mod http;
 mod library;
 mod members;
+pub mod plain;
 mod producer;
 mod protocol;
+mod publishing;
 mod rest;
+mod subscribing;
