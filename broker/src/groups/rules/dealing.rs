@@ -209,21 +209,16 @@ impl GroupState {
 fn cut(batch: &Batch, range: Range<u64>, limits: &mut Limits, is_first: bool) -> Option<Batch> {
     let start = (range.start - batch.offset) as usize;
     let count = limits.records.min(length(&range) as usize);
-    let mut records = batch.records.slice(start..start + count);
-    // The encoding is a little larger than the messages, and spares a look at each.
-    let mut bytes = records.bytes().len();
-    if bytes > limits.bytes {
-        let mut fitting = 0;
-        bytes = 0;
-        for message in records.iter() {
-            if bytes + message.size() > limits.bytes && !(is_first && fitting == 0) {
-                break;
-            }
-            bytes += message.size();
-            fitting += 1;
+    let offered = batch.records.slice(start..start + count);
+    let (mut fitting, mut bytes) = (0, 0);
+    for message in offered.iter() {
+        if bytes + message.size() > limits.bytes && !(is_first && fitting == 0) {
+            break;
         }
-        records = records.slice(0..fitting);
+        bytes += message.size();
+        fitting += 1;
     }
+    let records = offered.slice(0..fitting);
     limits.records -= records.count();
     limits.bytes = limits.bytes.saturating_sub(bytes);
     (records.count() > 0).then(|| Batch {
