@@ -12,6 +12,8 @@ mod model;
 mod offsets;
 mod polls;
 mod rules;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::collections::VecDeque;
@@ -299,13 +301,18 @@ fn about_member(consumer: &str, action: Action) -> Request {
     }
 }
 
-fn about_group(group: &str, action: Action) -> Result<Request, Refusal> {
+fn check_name(group: &str) -> Result<(), Refusal> {
     Refusal::check_length("a group's name", group.len(), MAX_NAME_BYTES)?;
     if group.is_empty() || group.chars().any(char::is_control) {
         return Err(Refusal::Invalid(format!(
             "{group:?} is not a valid name for a group: it is empty or has a control character"
         )));
     }
+    Ok(())
+}
+
+fn about_group(group: &str, action: Action) -> Result<Request, Refusal> {
+    check_name(group)?;
     Ok(Request {
         group: group.into(),
         action: Some(action),

@@ -13,3 +13,4 @@ mod protocol;
 mod publishing;
 mod rest;
 mod subscribing;
+mod groups;

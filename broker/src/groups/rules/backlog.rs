@@ -68,6 +68,11 @@ impl Backlog {
         self.waiting.first().cloned()
     }
 
+    /// The oldest offset that has yet to go out, for the first time or again.
+    pub fn first_due(&self) -> u64 {
+        self.first_waiting().map_or(self.fresh, |range| range.start)
+    }
+
     pub fn first_dying(&self) -> Option<u64> {
         self.dying.first().map(|range| range.start)
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use trefoil_log::{Batch, Limits, Page};
 
-use super::backlog::{Fate, length};
+use super::backlog::{Backlog, Fate, length};
 use super::group::GroupState;
 use super::member::Waiter;
 use super::polling::gap_before;
@@ -104,7 +104,10 @@ impl GroupState {
         };
         let mut stock = VecDeque::new();
         for (position, page) in order.from.into_iter().zip(pages) {
-            if let Some(gap) = gap_before(position, &page) {
+            // What was settled since the order was made is not missed.
+            let backlog = queue.backlogs.get(position.0 as usize);
+            let needed = backlog.map_or(0, Backlog::first_due).max(position.1);
+            if let Some(gap) = gap_before((position.0, needed), &page) {
                 queue.skip_to(gap.partition, gap.earliest);
                 self.gaps.push(gap);
                 self.is_changed = true;

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use trefoil_log::Page;
+use trefoil_log::{Batch, Page};
 
 use super::group::GroupState;
 use super::member::{Unconfirmed, Waiter};
@@ -20,10 +20,13 @@ pub struct Testimony {
 
 /// The gap between an offset and the page that was read from there, if there is one.
 pub fn gap_before((partition, asked): Position, page: &Page) -> Option<Gap> {
-    (asked < page.bounds.earliest).then_some(Gap {
+    // The bounds may be newer than the batches.
+    let first = page.batches.first();
+    let earliest = first.map_or(page.bounds.earliest, |batch| batch.offset);
+    (asked < earliest).then_some(Gap {
         partition,
         asked,
-        earliest: page.bounds.earliest,
+        earliest,
         latest: page.bounds.latest,
     })
 }
@@ -143,9 +146,11 @@ impl GroupState {
             ..Reading::default()
         };
         for (position, page) in reading.next.iter_mut().zip(pages) {
-            reading.gaps.extend(gap_before(*position, &page));
-            // A replica that lags must not move a cursor back.
-            position.1 = position.1.max(page.next).max(page.bounds.earliest);
+            if let Some(gap) = gap_before(*position, &page) {
+                position.1 = gap.earliest;
+                reading.gaps.push(gap);
+            }
+            position.1 = page.batches.last().map_or(position.1, Batch::end);
             let deliveries = page.batches.into_iter().map(|batch| Delivery {
                 partition: position.0,
                 batch,
@@ -171,7 +176,9 @@ impl GroupState {
         let (Some(waiter), Some(member)) = (waiter, self.members.get_mut(id)) else {
             return;
         };
-        let needs_table = member.has_news || (is_telling && self.queue.is_some());
+        // Even an empty reading of a work queue, after which its broker no longer vouches for the
+        // one before.
+        let needs_table = member.has_news || self.queue.is_some();
         if is_telling {
             member.unconfirmed = Some(Unconfirmed {
                 next: reading.next.iter().copied().collect(),

@@ -79,7 +79,7 @@ impl Queue {
         if span.is_empty() {
             return None;
         }
-        let fresh = backlog.fresh..span.end.min(backlog.fresh + room);
+        let fresh = backlog.fresh..span.end.min(backlog.fresh.saturating_add(room));
         let is_next = span.contains(&fresh.start) && !fresh.is_empty();
         backlog.waiting_in(&span).or(is_next.then_some((fresh, 0)))
     }

@@ -15,7 +15,7 @@ use super::polling::Testimony;
 use super::{
     Answer, Burial, Edit, Effects, LARGEST_READ, OTHER_SETTINGS, Ticket, Worker, ring_by, rows,
 };
-use crate::groups::{ConsumerId, Settlement, wire};
+use crate::groups::{ConsumerId, Settlement, check_name, wire};
 use crate::model::{BrokerId, Group, Map, Refusal};
 use crate::stored::StoredTopic;
 
@@ -116,6 +116,7 @@ impl TopicGroups {
                 return Ok(Some(Answer::Statuses(all.collect())));
             }
             _ if request.group.is_empty() => return Err(Refusal::Fenced),
+            (Action::Join(_), _) if request.consumer.is_empty() => return Err(wire::unreadable()),
             (Action::Join(_), _) if self.group_of.len() >= MAX_MEMBERS => {
                 return Err(TOO_MANY_MEMBERS);
             }
@@ -197,6 +198,7 @@ impl TopicGroups {
         if self.groups.len() >= MAX_GROUPS {
             return Err(TOO_MANY_GROUPS);
         }
+        check_name(name)?;
         let name = Group::from(name);
         let group = GroupState::from_row(name.clone(), row, self.topic.partitions);
         self.groups

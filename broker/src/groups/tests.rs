@@ -1,0 +1,148 @@
+//! What only the broker's own code can ask of groups, on a memory topic.
+
+use std::time::Duration;
+
+use trefoil_client::{NewTopic, Options};
+use trefoil_log::{Acks, Append, Limits, Message, Records};
+
+use super::*;
+use crate::config::Config;
+use crate::hub::Hub;
+use crate::model::TopicId;
+use crate::transport::{Door, in_process};
+
+const DEADLINE: Duration = Duration::from_secs(30);
+
+/// A topic that keeps its messages for an hour, and a work queue on it that trims.
+struct Queue {
+    door: Arc<Door>,
+    groups: Arc<Groups>,
+    topic: StoredTopic,
+}
+
+impl Queue {
+    async fn new() -> Self {
+        let door = Door::new(Hub::start(Config::default()));
+        let options = Options::new("al").endpoint(in_process::endpoint(&door));
+        let (client, _events) = options.connect().await.unwrap();
+        let topic = NewTopic::memory("t", Duration::from_secs(3600), 1 << 20);
+        client.add_topic(topic).await.unwrap();
+        let id = TopicId::plain(b"t").unwrap();
+        let topic = door.stored.find(&al(), &id, Access::Read).unwrap();
+        let groups = Groups::new(door.stored.clone());
+        Self {
+            door,
+            groups,
+            topic,
+        }
+    }
+
+    fn join(&self) -> Pending<Joined> {
+        let settings = GroupSettings {
+            start: Start::Earliest,
+            queue: Some(WorkQueue {
+                ack_timeout: None,
+                max_tries: None,
+                dead_letter_topic: None,
+            }),
+            trims: true,
+        };
+        let groups = &self.groups;
+        groups.join(
+            &al(),
+            &self.topic,
+            "g".into(),
+            Some(settings),
+            Presence::Connection,
+        )
+    }
+
+    async fn append(&self, count: usize) {
+        let message = Message {
+            data: &[7; 100],
+            ..Message::default()
+        };
+        let append = Append {
+            publisher: "al".into(),
+            records: Records::of(&vec![message; count]),
+            acks: Acks::Quorum,
+            producer: None,
+            patience: DEADLINE,
+        };
+        (self.door.stored.append(&self.topic, 0, append).await).unwrap();
+    }
+
+    fn poll(&self, member: &Joined) -> Pending<Reading> {
+        let limits = Limits {
+            records: 1000,
+            bytes: 1 << 20,
+        };
+        self.groups
+            .poll(&self.topic, &member.consumer, limits, DEADLINE)
+    }
+
+    async fn members(&self) -> Vec<MemberStatus> {
+        let all = self.groups.describe(&self.topic, None).await.unwrap();
+        all.into_iter().flat_map(|group| group.members).collect()
+    }
+}
+
+fn al() -> Principal {
+    Principal { name: "al".into() }
+}
+
+async fn eventually(holds: impl AsyncFn() -> bool) {
+    let wait = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    tokio::time::timeout(DEADLINE, wait).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_queue_that_trims_passes_more_than_its_topic_can_hold() {
+    let queue = Queue::new().await;
+    let member = queue.join().await.unwrap();
+    for start in (0..30_000).step_by(1000) {
+        queue.append(1000).await;
+        let reading = queue.poll(&member).await.unwrap();
+        let spans = reading.deliveries.iter();
+        let done: Vec<_> = spans
+            .map(|it| (0, it.batch.offset..it.batch.end()))
+            .collect();
+        assert_eq!(done, [(0, start..start + 1000)]);
+        assert_eq!(reading.gaps, []);
+        let settlement = Settlement {
+            done,
+            ..Settlement::default()
+        };
+        let groups = &queue.groups;
+        (groups
+            .settle(&queue.topic, &member.consumer, settlement)
+            .await)
+            .unwrap();
+    }
+    eventually(async || {
+        let details = queue.door.stored.details(&queue.topic).await.unwrap();
+        details.partitions[0].bounds.earliest == 30_000
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_dropped_join_leaves_and_a_dropped_poll_gives_its_messages_back() {
+    let queue = Queue::new().await;
+    let (a, b) = (queue.join().await.unwrap(), queue.join().await.unwrap());
+    let unheard = queue.join();
+    eventually(async || queue.members().await.len() == 3).await;
+    drop(unheard);
+    eventually(async || queue.members().await.len() == 2).await;
+
+    queue.append(1).await;
+    let unread = queue.poll(&a);
+    eventually(async || queue.members().await[0].unsettled == 1).await;
+    drop(unread);
+    let again = queue.poll(&b).await.unwrap().deliveries.remove(0);
+    assert_eq!((again.batch.offset, again.tries), (0, 1));
+}
