@@ -9,7 +9,8 @@ use super::{assert_ended, assert_flows, listed, owner, subscriber};
 use crate::harness::{Network, Proxy, Server, eventually, eventually_eq};
 use crate::harness::{free_port, local, network_name};
 
-const CONNECTIONS_PER_LINK: usize = 2;
+/// The ordered one, the control one, and the lane on which starting brokers ask about storage.
+const CONNECTIONS_PER_LINK: usize = 3;
 
 fn total(network: &Network, measure: fn(&Proxy) -> usize) -> usize {
     network.proxies.iter().map(measure).sum()
@@ -69,11 +70,13 @@ fn a_broker_that_lists_itself_stops_dialling_itself_and_counts_once() {
 fn a_new_link_replaces_one_that_was_cut_or_is_half_open() {
     let network = Network::proxied(2);
     let mut alice = owner(&network[0], "t");
+    // A later link has a lane for calls only if somebody calls. Two links would have four connections.
+    let has_one_link = || (2..=CONNECTIONS_PER_LINK).contains(&total(&network, Proxy::open));
     for (id, fault) in [
         ("cut", Proxy::cut as fn(&Proxy)),
         ("half", Proxy::half_close),
     ] {
-        eventually_eq(|| total(&network, Proxy::open), CONNECTIONS_PER_LINK);
+        eventually("there is one link", has_one_link);
         network.proxies.iter().for_each(fault);
         alice.create(id, "News").unwrap();
         eventually("the other broker learns of the new topic", || {
@@ -83,7 +86,7 @@ fn a_new_link_replaces_one_that_was_cut_or_is_half_open() {
         assert_flows(&network[0], &network[1], "there");
         assert_flows(&network[1], &network[0], "back");
     }
-    eventually_eq(|| total(&network, Proxy::open), CONNECTIONS_PER_LINK);
+    eventually("there is one link", has_one_link);
 }
 
 #[test]

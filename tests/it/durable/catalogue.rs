@@ -77,6 +77,9 @@ fn the_consoles_publish_subscribe_and_delete() {
     assert_eq!(alice.ask("publish orders two teas"), "success");
     assert_eq!(bob.stamped(), "orders:orders: two teas (from alice)");
     assert_eq!(fetch(&mut client, "orders")[0].publisher, "alice");
-    assert_eq!(alice.ask("delete orders"), "success");
+    // As one of its publishers, she is told of the end too.
+    let lines = [alice.ask("delete orders"), alice.line()];
+    assert!(lines.contains(&"success".to_owned()), "{lines:?}");
+    assert!(bob.stamped().contains("topic deleted"));
     assert_eq!(client.list(), []);
 }
