@@ -147,6 +147,13 @@ impl Store {
         self.in_shards(|shards| shards.edit_table(topic, tenure, edits))
     }
 
+    /// Fails while the cluster may have topics that the host has not been told of.
+    pub fn check_current(&self) -> Result<(), Error> {
+        self.local
+            .member()
+            .map_or(Ok(()), |member| member.check_current())
+    }
+
     /// The cluster, once this broker belongs to one.
     pub fn cluster(&self) -> Option<Cluster> {
         Some(self.local.member().ok()?.status())

@@ -18,6 +18,10 @@ fn refused<T: Send + 'static>() -> Pending<T> {
 }
 
 impl Durable {
+    pub fn missing(&self, id: &TopicId) -> Refusal {
+        Refusal::NoSuchTopic(id.clone())
+    }
+
     pub fn create(&self, _: &TopicId, _: DurableSettings) -> Pending<bool> {
         refused()
     }

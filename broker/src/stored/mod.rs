@@ -104,7 +104,7 @@ impl Stored {
             principal.may_write(id)?;
         }
         let holder = self.hub.lock().node.catalogue().holder(id);
-        let holder = holder.ok_or_else(|| Refusal::NoSuchTopic(id.clone()))?;
+        let holder = holder.ok_or_else(|| self.durable.missing(id))?;
         (holder.as_stored(id)).ok_or_else(|| Refusal::NotStored(id.clone()))
     }
 

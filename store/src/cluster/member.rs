@@ -1,7 +1,7 @@
 //! A store while it belongs to a cluster: its groups, and its way to the metadata's leader.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use prost::Message;
@@ -35,6 +35,7 @@ pub struct Member {
     /// As last announced.
     pub(super) layout: watch::Sender<Layout>,
     pub(super) is_stopping: AtomicBool,
+    has_caught_up: AtomicBool,
     metadata: watch::Receiver<Metadata>,
     /// The version of the metadata that the shards and the host have been told of.
     announced: watch::Sender<u64>,
@@ -80,6 +81,7 @@ impl Member {
             roster: roster.clone(),
             layout: watch::Sender::default(),
             is_stopping: false.into(),
+            has_caught_up: false.into(),
             announced: watch::Sender::new(0),
             topics: Mutex::default(),
             end: local.end.child_token(),
@@ -97,6 +99,7 @@ impl Member {
         }
         let end = &member.end;
         spawn_until(end, member.clone().keep_announcing());
+        spawn_until(end, member.clone().catch_up_once());
         spawn_until(end, member.clone().keep_checkpoint_fresh());
         spawn_until(end, member.clone().relay_leaders(local.leaders.clone()));
         spawn_until(end, member.clone().control());
@@ -217,7 +220,25 @@ impl Member {
 
     /// Waits for all that was committed before now, and gives its index.
     pub(super) async fn catch_up(&self) -> Result<u64, Error> {
-        Ok(self.consult(Request::ReadIndex(())).await?.index)
+        let index = self.consult(Request::ReadIndex(())).await?.index;
+        self.has_caught_up.store(true, Relaxed);
+        Ok(index)
+    }
+
+    async fn catch_up_once(self: Arc<Self>) {
+        while self.catch_up().await.is_err() {
+            sleep(ROUND_INTERVAL).await;
+        }
+    }
+
+    /// Fails while topics may have been created that this store has not heard of.
+    pub fn check_current(&self) -> Result<(), Error> {
+        let leader = self.group.status().borrow().leader;
+        let is_led = leader.is_some_and(|leader| self.roster.view().up().contains(&leader));
+        match self.has_caught_up.load(Relaxed) && is_led {
+            true => Ok(()),
+            false => Err(self.no_majority()),
+        }
     }
 
     /// The change may be applied more than once.

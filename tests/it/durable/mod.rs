@@ -3,9 +3,11 @@
 mod catalogue;
 mod commands;
 mod consumer;
+mod crashes;
 mod files;
 mod http;
 mod library;
+mod load;
 mod members;
 pub mod plain;
 mod producer;

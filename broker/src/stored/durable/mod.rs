@@ -109,6 +109,15 @@ impl Durable {
         answer.map_err(move |error| refusal_of(&id, error)).boxed()
     }
 
+    /// What to say of an id that the catalogue lacks: a minority cannot know that it is unused.
+    pub fn missing(&self, id: &TopicId) -> Refusal {
+        let doubt = self
+            .0
+            .get()
+            .and_then(|opened| opened.store.check_current().err());
+        refusal_of(id, doubt.unwrap_or(Error::NoSuchTopic))
+    }
+
     pub fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool> {
         // Whether storage may be founded depends on who is known now.
         self.0.get().inspect(|opened| opened.host.refresh());
