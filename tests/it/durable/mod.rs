@@ -5,6 +5,7 @@ mod commands;
 mod consumer;
 mod crashes;
 mod files;
+mod format_1;
 mod http;
 mod library;
 mod load;
