@@ -40,22 +40,23 @@ the others run. Publishers write to named _topics_, subscribers read them, and _
 client connects to one broker, usually one of three, and should see the same network whichever it chose.
 
 The brokers must agree on what exists while clients and brokers crash, links break and readers fall behind, with
-nobody on hand to repair them. Trefoil makes four promises:
+nobody on hand to repair them. Trefoil makes five promises:
 
 + *Success means everywhere.* Once a create, subscribe, unsubscribe or delete has answered, every broker linked to that one
   acts on it. Of simultaneous creates of one id, one succeeds.
 + *Once and in order.* A subscriber gets a message once, in its publisher's order, and before the notice that its topic ended.
 + *No silent loss.* A subscriber that misses messages is told, in their place. @weak gives the exceptions.
-+ *The dead leave nothing behind.* A crashed client's topics and subscriptions vanish from the whole network.
++ *The dead leave nothing behind.* A crashed client's owned topics and its subscriptions vanish from the whole network.
++ *Acknowledged is on disk.* A durable message that is acknowledged at the default level is synced on a majority of its replicas.
 
 A topic is _owned_ (one connection creates it, alone writes it, and takes it along when it goes) or _open_ (anyone may declare
 and write it). A subscription names a topic or a pattern such as `plant/+/heat`. It may filter by key, or join a _group_ whose
 members share the messages. Messages are live, which means not stored, except that a _memory topic_ keeps a bounded log at one
-broker, its _home_. Nothing is written to disk.
+broker, its _home_. A _durable topic_ is partitioned and replicated on disk (@durable).
 
 = Architecture
 
-Brokers are equal, and each links to every other (@overview). There is no leader. Each broker is the only writer of its own
+Brokers are equal, and each links to every other (@overview). Live topics have no leader. Each broker is the only writer of its own
 versioned _table_, which lists its clients' topics and _interests_: what they subscribe to, with a count. It sends each change to
 its peers, and all the tables together form the _catalogue_. So any broker can list the network's topics, or decide where a
 message goes, without asking another. A message crosses a link once, however many subscribe behind it, only toward brokers
@@ -68,7 +69,7 @@ no socket, clock or random source. The edge, written on Tokio, feeds it bytes an
 wake this connection, write on that link, dial this address. The same core therefore runs in the `broker` command, embedded in
 another program, and in a simulation with virtual time.
 
-The Rust workspace has a crate each for the wire formats (`proto`), the `broker`, the `client` library, the `directory`, the two
+The Rust workspace has a crate each for the wire formats (`proto`), the `broker`, its `store` and that store's files (`log`), the `client` library, the `directory`, the two
 consoles (`publisher`, `subscriber`) and what those share (`console`). The root package holds five thin commands.
 
 = Components
@@ -83,11 +84,11 @@ client library.
 ]) <classes>
 
 *Transports* turn TCP, UDP, a unix socket, two rings in shared memory or a queue inside the process into a `Stream`, and hand it to
-the `Door`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell gRPC from the client
-protocol.
+the `Door`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell gRPC, HTTP and the client
+protocol apart.
 
 *The native adapter* runs one `Connection` for each client. It checks frames, translates them into the core's `Command` and `Batch`,
-and writes what the core has queued. It keeps no topics and routes nothing.
+and writes what the core has queued. It keeps no topics and routes nothing, and neither does the HTTP adapter, which serves the REST API.
 
 *The node* joins the parts of the core. It checks a command whole before changing anything, applies it to its own table, and keeps it
 as `Pending` until every peer has applied that version. It also holds the logs of memory topics. Their consumers read through cursors,
@@ -179,12 +180,26 @@ against its peers.
 )
 
 The core's rules are checked by a seeded simulation that runs the production code of two to four brokers in one thread. It delays, resets and cuts
-links, freezes and kills brokers, and makes their clocks jump, while a model checks the four promises from what clients see. Tests of real
+links, freezes and kills brokers, and makes their clocks jump, while a model checks the first four promises from what clients see. Tests of real
 processes cover the edge, and the parsers are fuzzed. This is evidence and not proof: there is no formal model.
+
+= The durable path <durable>
+
+Durable topics choose consistency: a minority refuses writes. One Raft group holds the topics and the members, and six more, the _shards_, hold all the
+partitions, with three replicas each. Any broker bundles its waiting writes and sends them to a shard's leader. The replicas sync the bundle in a
+write-ahead log that all of a broker's shards share. Once a majority has it, each drops a producer's repeats, assigns offsets and appends to the partition's
+segment files, which are synced only at checkpoints. Readers see only what is committed. A topic's consumer groups live in one shard, so a commit and the
+check of its member are in one log. A second simulation runs the production store on disks that tear, fill and lose power.
+
+*A Raft group for each partition* would spread leaders more finely and isolate topics, but 3,000 partitions would need 3,000 heartbeats. With shards an idle
+partition costs no traffic; in exchange, a busy topic delays its neighbours, and at most six brokers lead. *Replicating without syncing,* as Kafka does by default,
+is faster, but a power cut that takes every broker can lose what was acknowledged. Here one sync serves all that is waiting, and a writer may ask for a weaker level.
+*Keeping messages in the Raft log alone* would write each byte once instead of twice, but one topic with a long retention would pin the space of all the others.
+*A consensus of our own* could fit the batches more closely, but its mistakes would lose data, so Trefoil uses the openraft library.
 
 = Critical analysis
 
-@measured sets three Trefoil brokers beside a NATS cluster of three, both with default settings. With messages of 100 B from one broker to another,
+@measured sets three Trefoil brokers beside a NATS cluster of three, both with default settings, on live topics. With messages of 100 B from one broker to another,
 Trefoil delivers 7.18 million a second against 1.19 million, and the median trip of a lone message takes 61 µs against 93 µs. It loses one case, in which each
 message is written by itself. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
 mostly compare processor time. They do not predict a real network, where the wire may be the limit, or a machine with many cores. `docs/performance.md` has
@@ -261,9 +276,12 @@ in connections and not in traffic, and it never moves a client. While it is down
 
 == Weak points <weak>
 
-- *Nothing is durable, encrypted or authenticated.* Whoever reaches the port can read any topic or pose as a broker, so Trefoil belongs on a trusted network.
-  What a dying broker held is lost.
-- *Three losses reach no subscriber as a notice.* They are undeclared messages (sent without first declaring the topic) in flight when their broker dies; messages
+- *Nothing is encrypted or authenticated.* Whoever reaches the port can read any topic or pose as a broker, so Trefoil belongs on a trusted network.
+- *Storage needs an operator after a loss.* A dead broker's replicas are not copied again until it is removed or replaced, a damaged write-ahead log stops its
+  broker from starting, and no command revives a cluster that has lost a majority of its disks.
+- *A durable write that fails may still be stored,* and a retry is harmless only while its producer is remembered: a day, or less among very many.
+  Loss of power is tested only in simulation.
+- *Three live losses reach no subscriber as a notice.* They are undeclared messages (sent without first declaring the topic) in flight when their broker dies; messages
   published across a split, if their broker dies or the subscription ends before it heals; and a group's message on its way to a member that disconnects, which is only counted.
 - *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was.
 - *A frozen peer can delay unrelated messages.* A subscription's answer must precede its first message, so subscribing to a busy topic while a peer is frozen holds that
@@ -275,5 +293,5 @@ in connections and not in traffic, and it never moves a client. While it is down
 - *Every broker holds the whole catalogue.* More brokers make room for more clients, but not for more topics: with 100,000 topics, each costs
   1.1 KiB at every broker.
 
-The design suits a handful of brokers on a trusted network, where knowing what exists and what was lost matters more than surviving a restart. Authentication and
-TLS are the first things that wider use needs. Durable topics are the second, and they would need the consensus that live topics do without.
+The design suits a handful of brokers on a trusted network, where it matters to know what exists and what was lost. Authentication and
+TLS are the first things that wider use needs.
