@@ -28,6 +28,25 @@ impl Batch {
     pub fn end(&self) -> u64 {
         self.offset + self.records.count() as u64
     }
+
+    /// The messages from `offset` on that fit `left`, from which they are deducted. The first of
+    /// a page fits whatever its size.
+    pub fn part(self, offset: u64, left: &mut Limits, mut is_first: bool) -> Option<Self> {
+        let skipped = offset.saturating_sub(self.offset) as usize;
+        let fitting = self.records.iter().skip(skipped).take(left.records);
+        let count = (fitting.take_while(|message| {
+            let fits = std::mem::take(&mut is_first) || message.size() <= left.bytes;
+            left.bytes = left.bytes.saturating_sub(message.size());
+            fits
+        }))
+        .count();
+        left.records -= count;
+        (count > 0).then(|| Self {
+            offset,
+            records: self.records.slice(skipped..skipped + count),
+            ..self
+        })
+    }
 }
 
 /// What a partition holds.

@@ -18,6 +18,9 @@ const APPEND_BYTES: usize = 1024;
 const MESSAGE_BYTES: usize = 64;
 /// The most that the numbers in front of a message take.
 const HEAD_BYTES: usize = 10;
+/// Keyless messages that come together in at least this many bytes take one turn together, so
+/// that they make one append rather than one for each partition.
+const STINT_BYTES: usize = 32 * 1024;
 
 /// Whom an append is answered to.
 #[derive(Debug)]
@@ -64,8 +67,12 @@ impl Node {
             }
             let turn = self.turns.entry(topic.id.clone()).or_default();
             places.reserve(messages.len());
+            let keyless = messages.iter().filter(|message| message.key.is_empty());
+            let stint = (keyless.map(|message| message.size()).sum::<usize>() >= STINT_BYTES)
+                .then(|| pick_partition(&[], topic.partitions, turn));
             for (position, message) in positions.zip(messages) {
-                let partition = pick_partition(message.key, topic.partitions, turn);
+                let partition = (stint.filter(|_| message.key.is_empty()))
+                    .unwrap_or_else(|| pick_partition(message.key, topic.partitions, turn));
                 let entry = shares.entry((topic.incarnation, partition));
                 places.push((position, entry.index(), message));
                 let share = entry.or_insert_with(|| Share {

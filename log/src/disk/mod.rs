@@ -1,5 +1,7 @@
 //! The one way to files, so that a simulation can stand in for the file system.
 
+#[cfg(target_os = "linux")]
+mod direct;
 mod real;
 #[cfg(any(test, feature = "sim"))]
 mod sim;
@@ -72,6 +74,12 @@ pub trait File: Debug + Send + Sync {
 
     /// Writes the pieces one after another. After an error, some may have been written.
     fn write_at(&self, pieces: &[&[u8]], position: u64) -> io::Result<()>;
+
+    /// As [`Self::write_at`], for bytes that will not be read soon: the whole `block`s among them
+    /// may go past the system's cache. They still need a sync.
+    fn write_uncached(&self, pieces: &[&[u8]], position: u64, _block: u64) -> io::Result<()> {
+        self.write_at(pieces, position)
+    }
 
     /// Cuts it, or fills it up with zeros.
     fn set_len(&self, length: u64) -> io::Result<()>;

@@ -16,7 +16,13 @@ const MAX_PIECES: usize = 1024;
 pub struct RealDisk;
 
 #[derive(Debug)]
-struct RealFile(fs::File);
+struct RealFile(fs::File, Bypass);
+
+/// The file opened for writes past the cache, at the first of them.
+#[cfg(target_os = "linux")]
+type Bypass = std::sync::OnceLock<Option<fs::File>>;
+#[cfg(not(target_os = "linux"))]
+type Bypass = ();
 
 fn options() -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -28,12 +34,12 @@ fn options() -> OpenOptions {
 
 impl Disk for RealDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(RealFile(options().open(path)?)))
+        Ok(Arc::new(RealFile(options().open(path)?, Bypass::default())))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         let file = options().create(true).truncate(true).open(path)?;
-        Ok(Arc::new(RealFile(file)))
+        Ok(Arc::new(RealFile(file, Bypass::default())))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -162,6 +168,27 @@ impl File for RealFile {
         Ok(())
     }
 
+    #[cfg(target_os = "linux")]
+    fn write_uncached(&self, pieces: &[&[u8]], position: u64, block: u64) -> io::Result<()> {
+        use super::direct;
+        let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+        let start = (position.next_multiple_of(block) - position) as usize;
+        let end = length.saturating_sub(((position + length as u64) % block) as usize);
+        let bypass = self.1.get_or_init(|| direct::reopen(&self.0));
+        let Some(bypass) = bypass.as_ref().filter(|_| start < end) else {
+            return self.write_at(pieces, position);
+        };
+        let blocks = direct::slice(pieces, start..end);
+        match direct::write(bypass, &blocks, position + start as u64) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => {
+                return self.write_at(pieces, position);
+            }
+            outcome => outcome?,
+        }
+        self.write_at(&direct::slice(pieces, 0..start), position)?;
+        self.write_at(&direct::slice(pieces, end..length), position + end as u64)
+    }
+
     fn set_len(&self, length: u64) -> io::Result<()> {
         self.0.set_len(length)
     }
@@ -186,5 +213,29 @@ impl File for RealFile {
 
     fn sync_data(&self) -> io::Result<()> {
         self.0.sync_data()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn uncached_writes_of_any_alignment_read_back_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = RealDisk.create(&folder.path().join("file")).unwrap();
+        let (mut rng, mut expected) = (fastrand::Rng::with_seed(1), Vec::new());
+        for length in [0, 1, 4095, 4096, 512, 10_000, 5 << 20, 3, 70_000] {
+            let mut bytes = vec![0; length];
+            rng.fill(&mut bytes);
+            let (front, back) = bytes.split_at(length / 3);
+            let (position, block) = (expected.len() as u64, [512, 4096][length % 2]);
+            file.write_uncached(&[front, &[], back], position, block)
+                .unwrap();
+            expected.extend(bytes);
+            let mut found = vec![0; expected.len() + 1];
+            assert_eq!(file.read_at(&mut found, 0).unwrap(), expected.len());
+            assert!(found.starts_with(&expected), "after {length} bytes");
+        }
     }
 }

@@ -11,6 +11,10 @@ use crate::{Batch, Error};
 /// A segment with this much trimmed takes no more, so that it can be removed before long.
 const MAX_TRIMMED: u64 = 1 << 20;
 
+/// A write of this much is worth waiting for the device.
+const UNCACHED_BYTES: usize = 256 << 10;
+const PAGE_BYTES: u64 = 4096;
+
 /// Frames that follow each other in one segment.
 struct Run<'a> {
     start: Place,
@@ -149,7 +153,11 @@ impl Run<'_> {
             pieces.push(&head[..]);
             pieces.extend(format::body(batch));
         }
-        let written = file.write_at(&pieces, FRAMES + position).and_then(|()| {
+        let written = match pieces.iter().map(|piece| piece.len()).sum() {
+            UNCACHED_BYTES.. => file.write_uncached(&pieces, FRAMES + position, PAGE_BYTES),
+            _ => file.write_at(&pieces, FRAMES + position),
+        };
+        let written = written.and_then(|()| {
             (self.anchors.iter()).try_for_each(|anchor| write_anchor(&*file, anchor))
         });
         written.map_err(files.at(segment))

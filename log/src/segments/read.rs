@@ -15,20 +15,7 @@ impl SegmentLog {
     pub fn read(&self, start: Start, limits: Limits) -> Result<Page, Error> {
         let (mut left, mut is_first) = (limits, true);
         self.page(start, limits.records, &mut |batch, from| {
-            let skipped = (from - batch.offset) as usize;
-            let fitting = batch.records.iter().skip(skipped).take(left.records);
-            let count = (fitting.take_while(|message| {
-                let fits = std::mem::take(&mut is_first) || message.size() <= left.bytes;
-                left.bytes = left.bytes.saturating_sub(message.size());
-                fits
-            }))
-            .count();
-            left.records -= count;
-            (count > 0).then(|| Batch {
-                offset: from,
-                records: batch.records.slice(skipped..skipped + count),
-                ..batch
-            })
+            batch.part(from, &mut left, std::mem::take(&mut is_first))
         })
     }
 

@@ -5,22 +5,40 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::Notify;
-use trefoil_log::{Error as LogError, Mark, SegmentLog, Segments};
+use trefoil_log::{Bounds, Error as LogError, Mark, SegmentLog, Segments};
 
 use super::graveyard::Graveyard;
+use super::held::Held;
 use super::ledger::Changes;
 use super::{Context, lock};
 use crate::{Error, Partition, TopicKey};
 
 const OPEN_FILES: usize = 512;
+/// A partition's held batches are written once they come to this, or all partitions' to that.
+const WRITE_BYTES: usize = 1 << 20;
+const MAX_HELD_BYTES: usize = 8 << 20;
 
 pub(super) struct Log {
     pub segments: SegmentLog,
     /// Wakes readers when it has grown, or is gone.
     pub changed: Notify,
+    /// What follows the segments. A batch leaves only after it has been written.
+    pub held: Mutex<Held>,
+}
+
+impl Log {
+    /// Held batches included.
+    pub fn bounds(&self) -> Bounds {
+        let held = lock(&self.held);
+        let mut bounds = self.segments.bounds();
+        bounds.latest = bounds.latest.max(held.end().unwrap_or(0));
+        bounds.bytes += held.bytes() as u64;
+        bounds
+    }
 }
 
 pub(super) struct Logs {
@@ -28,6 +46,7 @@ pub(super) struct Logs {
     folder: PathBuf,
     pub segments: Segments,
     index: Mutex<Index>,
+    held_bytes: AtomicUsize,
     /// Held around every change of files, so that none follows their removal. Never taken on the
     /// runtime's thread.
     writing: Mutex<()>,
@@ -59,6 +78,7 @@ impl Logs {
             context,
             folder,
             index: Mutex::default(),
+            held_bytes: AtomicUsize::new(0),
             writing: Mutex::default(),
             storing: Mutex::default(),
         };
@@ -87,6 +107,7 @@ impl Logs {
         Arc::new(Log {
             segments,
             changed: Notify::new(),
+            held: Mutex::default(),
         })
     }
 
@@ -116,7 +137,7 @@ impl Logs {
         lock(&self.index).deleted.clone()
     }
 
-    /// Changes a partition's files, unless its topic is deleted. Blocks.
+    /// Writes a partition's held batches and changes its files, unless its topic is deleted. Blocks.
     pub fn change(
         &self,
         partition: Partition,
@@ -124,7 +145,14 @@ impl Logs {
     ) -> io::Result<()> {
         let _writing = lock(&self.writing);
         match self.get(partition) {
-            Ok(log) => Ok(change(&log.segments)?),
+            Ok(log) => {
+                let batches = lock(&log.held).batches().to_vec();
+                // Without room for them, the change may be the very one that makes some.
+                let written = log.segments.append(&batches);
+                self.release(&log, log.segments.bounds().latest);
+                change(&log.segments)?;
+                Ok(written?)
+            }
             Err(Error::NoSuchTopic) => Ok(()),
             Err(error) => Err(io::Error::other(error)),
         }
@@ -139,24 +167,58 @@ impl Logs {
         work()
     }
 
-    /// It can be repeated after a failure. Blocks.
+    /// Makes new batches readable, and says whether [`Self::write`] has anything to do for them.
+    /// Both can be repeated after a failure.
+    pub fn hold(&self, changes: &Changes) -> bool {
+        let mut is_due = false;
+        for (partition, change) in changes {
+            let Ok(log) = self.get(*partition) else {
+                // `write` knows which of the causes is a failure.
+                is_due = true;
+                continue;
+            };
+            let latest = log.bounds().latest;
+            let mut held = lock(&log.held);
+            let before = held.bytes();
+            let new = change.batches.iter().filter(|batch| batch.end() > latest);
+            new.for_each(|batch| held.push(batch.clone()));
+            self.held_bytes.fetch_add(held.bytes() - before, Relaxed);
+            is_due |= held.bytes() >= WRITE_BYTES || change.trim > 0;
+        }
+        is_due || self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES
+    }
+
+    fn release(&self, log: &Log, offset: u64) {
+        let mut held = lock(&log.held);
+        let before = held.bytes();
+        held.release(offset);
+        self.held_bytes.fetch_sub(before - held.bytes(), Relaxed);
+    }
+
+    /// Writes what is due, and trims. Blocks.
     pub fn write(&self, changes: &Changes) -> io::Result<()> {
-        self.context.measure_room();
-        changes.iter().try_for_each(|(partition, change)| {
-            self.change(*partition, |log| {
-                let bounds = log.bounds();
-                let written = change
-                    .batches
-                    .partition_point(|batch| batch.end() <= bounds.latest);
-                if written < change.batches.len() {
-                    log.append(&change.batches[written..])?;
-                }
-                if change.trim > bounds.earliest {
-                    log.trim(change.trim)?;
-                }
-                Ok(())
-            })
-        })
+        if self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES {
+            self.write_held()?;
+        }
+        for (partition, change) in changes {
+            let can_wait = |log: Arc<Log>| lock(&log.held).bytes() < WRITE_BYTES;
+            if change.trim > 0 || !self.get(*partition).is_ok_and(can_wait) {
+                self.change(*partition, |log| {
+                    match change.trim > log.bounds().earliest {
+                        true => log.trim(change.trim),
+                        false => Ok(()),
+                    }
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes every held batch. Blocks.
+    pub fn write_held(&self) -> io::Result<()> {
+        let mut all = self.all();
+        all.retain(|(_, log)| lock(&log.held).end().is_some());
+        (all.iter()).try_for_each(|(partition, _)| self.change(*partition, |_| Ok(())))
     }
 
     pub fn wake(&self, partitions: impl Iterator<Item = Partition>) {
@@ -197,6 +259,7 @@ impl Logs {
             if deleted.holds(partition.topic) {
                 let _writing = lock(&self.writing);
                 log.segments.destroy()?;
+                self.release(&log, u64::MAX);
                 lock(&self.index).logs.remove(&partition);
             }
         }

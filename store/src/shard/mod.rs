@@ -9,6 +9,7 @@ mod codec;
 mod command;
 mod context;
 mod graveyard;
+mod held;
 mod ledger;
 mod lifecycle;
 mod logs;

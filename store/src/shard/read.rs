@@ -93,7 +93,7 @@ impl Shard {
         let replica = self.local()?.replica;
         let log = replica.logs.get(read.partition)?;
         let mut is_current = true;
-        if !read.is_filled_by(log.segments.bounds()) {
+        if !read.is_filled_by(log.bounds()) {
             match self.barrier().await {
                 Freshness::Current => {}
                 Freshness::Behind if !may_be_behind => return Err(unreachable()),
@@ -103,7 +103,7 @@ impl Shard {
         loop {
             let changed = pin!(log.changed.notified());
             replica.logs.get(read.partition)?;
-            let bounds = log.segments.bounds();
+            let bounds = log.bounds();
             let page = match read
                 .offset(bounds)
                 .filter(|offset| *offset >= bounds.latest)

@@ -8,6 +8,8 @@ use tokio::time::sleep;
 use trefoil_log::{Batch, Error as LogError, Limits, Page, SegmentLog, Start};
 
 use super::disk_error;
+use super::held::continue_page;
+use super::lock;
 use super::peers::PIECE_BYTES;
 use super::replica::Replica;
 use crate::{Error, Partition};
@@ -25,8 +27,35 @@ impl Replica {
         start: Start,
         limits: Limits,
     ) -> Result<Page, Error> {
-        self.read_mending(partition, move |log| read_past_damage(log, start, limits))
-            .await
+        let log = self.logs.get(partition)?;
+        let latest = log.bounds().latest;
+        // Taken first, since batches move from here to the segments and never back.
+        let held = lock(&log.held).wanted_by(start, limits);
+        let is_held = |offset| {
+            held.first().is_some_and(|first| first.offset <= offset)
+                && offset >= log.segments.bounds().earliest
+        };
+        let mut page = match start {
+            Start::Offset(next) if is_held(next) => Page {
+                next,
+                ..Page::default()
+            },
+            _ => {
+                let read = move |log: &SegmentLog| read_past_damage(log, start, limits);
+                self.read_mending(partition, read).await?
+            }
+        };
+        if let Start::Time(_) = start
+            && page.batches.is_empty()
+            && page.next == page.bounds.latest
+        {
+            // Nothing in the segments is that late.
+            let first = held.first().map(|first| first.offset);
+            page.next = page.next.max(first.unwrap_or(latest));
+        }
+        continue_page(&mut page, held, limits);
+        page.bounds = log.bounds();
+        Ok(page)
     }
 
     /// For a peer, which may be mending the same range. So it does not wait for a repair.
@@ -37,7 +66,11 @@ impl Replica {
     ) -> Result<Page, Error> {
         let log = self.logs.get(partition)?;
         let page = self
-            .run(move |_| log.segments.read_whole(offset, PIECE_BYTES))
+            .run(move |replica| {
+                // If this fails, the peer gets less than it needs, and asks another.
+                replica.logs.change(partition, |_| Ok(())).ok();
+                log.segments.read_whole(offset, PIECE_BYTES)
+            })
             .await;
         if matches!(page, Err(LogError::Damaged { .. })) && self.repairing.try_lock().is_ok() {
             let replica = self.clone();

@@ -71,30 +71,31 @@ impl Replica {
         Writer::default().put(&*lock(&self.ledger)).join()
     }
 
-    /// Makes the logs durable as they are now, together with this ledger.
+    /// Makes the logs durable together with this ledger, which they may have passed by then.
     pub fn checkpoint(
         self: &Arc<Self>,
         mark: Bytes,
         ledger: Bytes,
     ) -> BoxFuture<'static, io::Result<()>> {
-        let mut all = self.logs.all();
-        let deleted = self.logs.deleted();
-        all.retain(|(partition, _)| !deleted.holds(partition.topic));
-        let (mut logs, mut marked) = (BTreeMap::new(), Vec::new());
-        for (partition, log) in all {
-            let mark = log.segments.mark();
-            if mark != Mark::default() {
-                logs.insert(partition, mark);
-                marked.push((log.segments.clone(), mark));
-            }
-        }
-        let checkpoint = Checkpoint {
-            mark,
-            ledger,
-            logs,
-            deleted,
-        };
         self.run(move |replica| {
+            replica.logs.write_held()?;
+            let mut all = replica.logs.all();
+            let deleted = replica.logs.deleted();
+            all.retain(|(partition, _)| !deleted.holds(partition.topic));
+            let (mut logs, mut marked) = (BTreeMap::new(), Vec::new());
+            for (partition, log) in all {
+                let mark = log.segments.mark();
+                if mark != Mark::default() {
+                    logs.insert(partition, mark);
+                    marked.push((log.segments.clone(), mark));
+                }
+            }
+            let checkpoint = Checkpoint {
+                mark,
+                ledger,
+                logs,
+                deleted,
+            };
             replica.logs.segments.sync(&marked).inspect_err(|error| {
                 if matches!(error, LogError::SyncFailed { .. }) {
                     replica.trust.cancel();
@@ -156,9 +157,13 @@ impl Applier {
             return Ok(());
         }
         let changes = std::mem::take(&mut self.unwritten);
+        let is_due = self.replica.logs.hold(&changes);
+        self.replica.logs.wake(changes.keys().copied());
+        if !is_due {
+            return Ok(());
+        }
         let write = move |replica: &Replica| (replica.logs.write(&changes), changes);
         let (written, changes) = self.replica.run(write).await;
-        self.replica.logs.wake(changes.keys().copied());
         written.inspect_err(|_| self.unwritten = changes)
     }
 }

@@ -75,6 +75,7 @@ impl Replica {
             .map_err(io::Error::other)?;
         let ledger = decode_ledger(encoded.clone())?;
         self.logs.bury(&ledger.topics.deleted);
+        self.run(|replica| replica.logs.write_held()).await?;
         for (partition, end) in &ledger.topics.ends {
             self.pull_log(from, *partition, *end).await?;
         }

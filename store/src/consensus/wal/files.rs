@@ -15,9 +15,11 @@ const FILE_BYTES: u64 = 32 << 20;
 /// A file that holds no more than this is not worth replacing.
 pub(super) const SMALL_FILE: u64 = 256 << 10;
 const MAX_SPARES: usize = 8;
-/// Syncing an overwrite costs less than half as much as syncing an append. So a small batch
-/// that makes the file grow takes these along, for those that follow it.
-static ZEROS: [u8; 128 << 10] = [0; 128 << 10];
+/// Syncing an overwrite costs half as much as syncing an append. So a small batch that makes the
+/// file grow takes zeros along for those that follow it: as many as the file has bytes, roughly.
+const SMALL_BATCH: u64 = 256 << 10;
+const MAX_ZEROS: u64 = 2 << 20;
+static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 
 pub(super) const LIVE: &str = ".wal";
 pub(super) const SPARE: &str = ".spare";
@@ -94,16 +96,16 @@ impl Files {
             return Err(io::Error::other("no file is open"));
         };
         let batch = encode_batch(newest.salt, newest.end, records.clone());
-        let is_small = batch.end - newest.end < ZEROS.len() as u64 / 2;
+        let is_small = batch.end - newest.end < SMALL_BATCH;
         let zeros = if batch.end > size && is_small && !self.is_torn {
-            &ZEROS[..]
+            vec![&ZEROS[..]; (size.min(MAX_ZEROS) as usize / ZEROS.len()).max(1)]
         } else {
-            &[]
+            Vec::new()
         };
         self.is_torn = true;
-        write_batch(&*newest.file, &[], &batch, zeros, newest.end)?;
+        write_batch(&*newest.file, &[], &batch, &zeros, newest.end)?;
         self.is_torn = false;
-        self.size = Some(size.max(batch.end + zeros.len() as u64));
+        self.size = Some(size.max(batch.end + (zeros.len() * ZEROS.len()) as u64));
         newest.end = batch.end;
         for record in records {
             self.heads
@@ -216,16 +218,17 @@ fn write_batch(
     file: &dyn File,
     before: &[u8],
     batch: &Batch,
-    after: &[u8],
+    after: &[&[u8]],
     position: u64,
 ) -> io::Result<()> {
     let pieces = [before]
         .into_iter()
         .chain(batch.pieces.iter().map(|piece| &piece[..]))
-        .chain([after]);
-    file.write_at(
+        .chain(after.iter().copied());
+    file.write_uncached(
         &pieces.filter(|piece| !piece.is_empty()).collect::<Vec<_>>(),
         position,
+        SECTOR,
     )?;
     file.sync_data()
 }

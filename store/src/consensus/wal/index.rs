@@ -6,7 +6,7 @@ use super::format::{Change, Record, Span};
 use crate::consensus::GroupId;
 use crate::consensus::types::{LogEntry, LogId, Vote, weight};
 
-const CACHE_BYTES: usize = 64 << 20;
+const CACHE_BYTES: usize = 24 << 20;
 
 /// What must be known of a group besides its entries.
 #[derive(Debug, Clone, Copy, Default)]

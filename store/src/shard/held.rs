@@ -1,0 +1,76 @@
+//! A partition's newest batches, held in memory until they are worth a write of their own.
+//!
+//! The write-ahead log has them until a checkpoint, which writes them out first.
+
+use trefoil_log::{Batch, Limits, Page, Start};
+
+/// Counted for each batch, since a small one may keep a larger buffer alive.
+const BATCH_BYTES: usize = 512;
+
+#[derive(Debug, Default)]
+pub(super) struct Held {
+    /// Consecutive.
+    batches: Vec<Batch>,
+    bytes: usize,
+}
+
+fn weight(batch: &Batch) -> usize {
+    BATCH_BYTES + batch.records.bytes().len()
+}
+
+impl Held {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn batches(&self) -> &[Batch] {
+        &self.batches
+    }
+
+    pub fn end(&self) -> Option<u64> {
+        self.batches.last().map(Batch::end)
+    }
+
+    pub fn push(&mut self, batch: Batch) {
+        self.bytes += weight(&batch);
+        self.batches.push(batch);
+    }
+
+    /// Lets go of the batches that end by `offset`.
+    pub fn release(&mut self, offset: u64) {
+        let count = self.batches.partition_point(|batch| batch.end() <= offset);
+        let released = self.batches.drain(..count);
+        self.bytes -= released.map(|batch| weight(&batch)).sum::<usize>();
+        if self.batches.is_empty() {
+            self.batches = Vec::new();
+        }
+    }
+
+    /// All that a read could need, whole.
+    pub fn wanted_by(&self, start: Start, limits: Limits) -> Vec<Batch> {
+        let skipped = self.batches.partition_point(|batch| match start {
+            Start::Earliest => false,
+            Start::Latest => true,
+            Start::Offset(offset) => batch.end() <= offset,
+            Start::Time(time) => batch.timestamp < time,
+        });
+        let rest = &self.batches[skipped..];
+        rest[..rest.len().min(limits.records.max(1))].to_vec()
+    }
+}
+
+/// Continues `page` with those of `batches` that follow it directly, as far as `limits` allow.
+pub(super) fn continue_page(page: &mut Page, batches: Vec<Batch>, limits: Limits) {
+    let mut left = limits;
+    for message in page.batches.iter().flat_map(|batch| batch.records.iter()) {
+        left.records = left.records.saturating_sub(1);
+        left.bytes = left.bytes.saturating_sub(message.size());
+    }
+    for batch in batches {
+        if (batch.offset..batch.end()).contains(&page.next) {
+            let part = batch.part(page.next, &mut left, page.batches.is_empty());
+            page.next = part.as_ref().map_or(page.next, Batch::end);
+            page.batches.extend(part);
+        }
+    }
+}
