@@ -84,6 +84,8 @@ fn a_broker_starts_unaided_when_its_newest_segment_is_torn_or_empty() {
         },
         |newest| fs::write(newest.with_file_name("000000000001.seg"), "").unwrap(),
     ];
+    post_one(&broker);
+    eventually("a segment is written", || !segments(&broker).is_empty());
     for tear in tears {
         // A crash can tear only what no checkpoint has synced, and one may come at any time.
         let checkpoints = |broker: &Server| -> Vec<_> {

@@ -49,7 +49,8 @@ async fn a_replica_that_was_long_away_pulls_what_it_lacks_through_losses_of_powe
 async fn damage_is_repaired_by_a_read_by_the_scrub_and_at_the_start() {
     let (rig, partition) = founded(3).await;
     fill(&rig.store(0), partition, 0..20, 1000).await;
-    sleep(SECOND).await;
+    // Until the next sweep they are held in memory.
+    sleep(6 * SECOND).await;
     let flip = |broker, part, bit| {
         for (path, _) in files(&rig, broker, part) {
             rig.disk(broker).flip_bit(&path, bit);
@@ -211,4 +212,38 @@ async fn what_was_acknowledged_outlasts_failed_writes_and_syncs_without_a_peer()
             .into_iter()
             .eq(0..24)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_goes_on_from_the_segments_into_what_is_still_held() {
+    let (rig, partition) = founded(1).await;
+    let store = rig.store(0);
+    for number in 0..6 {
+        fill(&store, partition, number..number + 1, 8).await;
+        sleep(if number == 2 {
+            6 * SECOND
+        } else {
+            SECOND / 100
+        })
+        .await;
+    }
+    let read = async |start, records| {
+        let limits = Limits { records, ..ALL };
+        let page = store.read(partition, start, limits, Duration::ZERO);
+        page.await.unwrap()
+    };
+    let all = read(Start::Earliest, 100).await.batches;
+    assert_eq!(all.len(), 6);
+    for (first, records) in (0..6).flat_map(|first| (0..7).map(move |records| (first, records))) {
+        let expected = &all[first..(first + records).min(6)];
+        for start in [
+            Start::Offset(first as u64),
+            Start::Time(all[first].timestamp),
+        ] {
+            let page = read(start, records).await;
+            assert_eq!(page.batches, expected, "{records} from {start:?}");
+            assert_eq!(page.next as usize, first + expected.len());
+        }
+    }
+    assert_eq!(read(Start::Time(i64::MAX), 100).await.next, 6);
 }
