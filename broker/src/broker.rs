@@ -5,6 +5,8 @@ mod local;
 #[cfg(feature = "network")]
 mod network;
 #[cfg(feature = "network")]
+mod ports;
+#[cfg(feature = "network")]
 mod storage;
 
 use std::io;
@@ -18,6 +20,8 @@ use trefoil_proto::address::Address;
 
 #[cfg(feature = "network")]
 pub use network::Listen;
+#[cfg(feature = "network")]
+pub use ports::ListenAddress;
 #[cfg(feature = "network")]
 pub use storage::StorageError;
 
@@ -52,6 +56,8 @@ pub enum ListenError {
 /// A broker inside this process. Dropping it stops it at once; see [`Broker::shutdown`].
 pub struct Broker {
     door: Arc<Door>,
+    #[cfg(feature = "network")]
+    further: std::sync::OnceLock<network::Further>,
     #[cfg(unix)]
     socket_files: local::SocketFiles,
 }
@@ -65,6 +71,8 @@ impl Broker {
         config.max_message_bytes = config.max_message_bytes.min(LARGEST_MESSAGE_BYTES);
         Self {
             door: Door::new(Hub::start(config)),
+            #[cfg(feature = "network")]
+            further: std::sync::OnceLock::new(),
             #[cfg(unix)]
             socket_files: local::SocketFiles::default(),
         }

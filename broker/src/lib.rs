@@ -26,5 +26,5 @@ mod transport;
 
 pub use broker::{Broker, ListenError};
 #[cfg(feature = "network")]
-pub use broker::{Listen, StorageError};
+pub use broker::{Listen, ListenAddress, StorageError};
 pub use config::{Config, LARGEST_MESSAGE_BYTES};

@@ -1,7 +1,14 @@
 //! The protocols that clients speak. Each only translates to the core's model.
 
 #[cfg(feature = "network")]
+pub mod amqp;
+pub mod common;
+#[cfg(feature = "network")]
+pub mod hop;
+#[cfg(feature = "network")]
 pub mod http;
+#[cfg(feature = "network")]
+pub mod mqtt;
 pub mod native;
 mod reading;
 

@@ -4,12 +4,11 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tracing::info;
 use trefoil_proto::address::Address;
-use trefoil_proto::listen;
 
+use super::ports::{self, ListenAddress, Port};
 use super::{Broker, ListenError};
 use crate::transport::grpc::{self, Member};
 use crate::transport::{Whereabouts, tcp, udp};
@@ -31,6 +30,16 @@ pub struct Listen {
     pub brokers: Vec<Address>,
     /// A directory to register with.
     pub directory: Option<Address>,
+    /// Further places at which every protocol is served. Others are told only of `port`.
+    pub also: Vec<ListenAddress>,
+    /// A port for the Hop protocol, on the same interfaces as `port`; 0 takes a free one.
+    pub hop: Option<u16>,
+}
+
+/// Where a broker listens besides its own port.
+pub(super) struct Further {
+    also: Vec<SocketAddr>,
+    hop: Option<SocketAddr>,
 }
 
 impl Listen {
@@ -79,18 +88,20 @@ impl Broker {
             Some(ip) => Some(ip),
             None => options.wildcard().await,
         };
-        let ip = chosen.unwrap_or(Ipv4Addr::LOCALHOST.into());
+        // Every port is taken before anything is served, so that a failure leaves nothing behind.
+        let own = ports::bind_chosen(chosen, options.port, true)?;
+        let mut further = Vec::new();
+        for address in &options.also {
+            further.push(address.bind(chosen).await?);
+        }
+        let hop = (options.hop).map_or(Ok(Vec::new()), |port| {
+            ports::bind_chosen(chosen, port, false)
+        })?;
+        let listening = own[0].address;
         let failed = |cause| ListenError::Bind {
-            address: SocketAddr::new(ip, options.port).to_string(),
+            address: listening.to_string(),
             cause,
         };
-        let listener = bind(ip, options.port)?;
-        let listening = listener.0.local_addr().map_err(failed)?;
-        // Loopback has a second address on the machines that have IPv6.
-        let second = chosen
-            .is_none()
-            .then(|| bind(Ipv6Addr::LOCALHOST.into(), listening.port()).ok())
-            .flatten();
 
         let whereabouts = Arc::new(Whereabouts {
             listening,
@@ -106,15 +117,23 @@ impl Broker {
             whereabouts,
         };
         let services = grpc::Services::new(member.clone()).await.map_err(failed)?;
-        let also = if second.is_some() {
-            format!(" and [::1]:{}", listening.port())
-        } else {
-            String::new()
-        };
         info!(
-            "listening on {listening}{also} as broker {} of network {:?}",
-            hub.id, hub.config.network
+            "listening on {} as broker {} of network {:?}",
+            ports::describe(&own),
+            hub.id,
+            hub.config.network
         );
+        for ports in &further {
+            info!("also listening on {}", ports::describe(ports));
+        }
+        if !hop.is_empty() {
+            info!("serving Hop on {}", ports::describe(&hop));
+        }
+        let first = |ports: &Vec<Port>| ports.first().map(|port| port.address);
+        self.further.get_or_init(|| Further {
+            also: further.iter().filter_map(first).collect(),
+            hop: first(&hop),
+        });
 
         grpc::keep_dialling(&member);
         let has_store = door.stored.store().is_some();
@@ -125,9 +144,14 @@ impl Broker {
         });
         door.stored
             .join_at(&member.whereabouts.address(Ipv4Addr::LOCALHOST.into()));
-        for (listener, socket) in [listener].into_iter().chain(second) {
-            hub.spawn(udp::accept(socket, door.clone()));
-            door.keep_open(tcp::accept(listener, door.clone(), services.clone()));
+        for port in own.into_iter().chain(further.into_iter().flatten()) {
+            if let Some(socket) = port.udp {
+                hub.spawn(udp::accept(socket, door.clone()));
+            }
+            door.keep_open(tcp::accept(port.tcp, door.clone(), services.clone()));
+        }
+        for port in hop {
+            door.keep_open(tcp::accept_hop(port.tcp, door.clone()));
         }
         if let Some(directory) = options.directory {
             hub.spawn(
@@ -137,21 +161,14 @@ impl Broker {
         }
         Ok(listening)
     }
-}
 
-/// Takes one port number for both TCP and UDP.
-fn bind(ip: IpAddr, port: u16) -> Result<(TcpListener, udp::Socket), ListenError> {
-    let failed = |address: String, cause| ListenError::Bind { address, cause };
-    let failed_tcp = |cause| failed(SocketAddr::new(ip, port).to_string(), cause);
-    // A port that the system picks for TCP may be taken for UDP.
-    let mut retries = if port == 0 { 16 } else { 0 };
-    loop {
-        let listener = listen::bind(ip, port).map_err(failed_tcp)?;
-        let address = listener.local_addr().map_err(failed_tcp)?;
-        match udp::Socket::bind(address) {
-            Ok(socket) => return Ok((listener, socket)),
-            Err(_) if retries > 0 => retries -= 1,
-            Err(cause) => return Err(failed(format!("{address} (UDP)"), cause)),
-        }
+    /// The address that was taken for each of [`Listen::also`].
+    pub fn further_addresses(&self) -> &[SocketAddr] {
+        self.further.get().map_or(&[], |further| &further.also)
+    }
+
+    /// The address that was taken for [`Listen::hop`].
+    pub fn hop_address(&self) -> Option<SocketAddr> {
+        self.further.get()?.hop
     }
 }

@@ -17,7 +17,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use arena::{Arena, Encoding};
+pub use arena::{Arena, Encoding, SHARE_BYTES};
 pub use dispatch::{Counters, Source};
 use dispatch::{Dispatch, Format, Workspace};
 pub use outbox::Output;

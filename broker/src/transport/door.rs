@@ -6,9 +6,13 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::TaskTracker;
 
 #[cfg(feature = "network")]
+use super::guests::{Guest, Guests};
+#[cfg(feature = "network")]
+use crate::adapter::common::BoxStream;
+use crate::adapter::common::{Arrival, Core, Stream};
+#[cfg(feature = "network")]
 use crate::adapter::http::{self, Http};
-use crate::adapter::native::{self, Arrival, Native, Stream};
-use crate::groups::Groups;
+use crate::adapter::native::{self, Native};
 use crate::hub::Hub;
 use crate::model::Refusal;
 use crate::node::Stage;
@@ -22,6 +26,8 @@ pub struct Door {
     pub native: Arc<Native>,
     #[cfg(feature = "network")]
     http: Arc<Http>,
+    #[cfg(feature = "network")]
+    guests: Guests,
     pub stored: Arc<Stored>,
     seats: Arc<Semaphore>,
     refusing: Arc<Semaphore>,
@@ -35,18 +41,22 @@ impl Door {
             hub.config.max_connections.min(Semaphore::MAX_PERMITS),
         ));
         let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
-        let stored = Stored::new(hub.clone());
-        let groups = Groups::new(stored.clone());
-        let native = Native::new(hub.clone(), stored.clone(), groups.clone());
+        let core = Core::new(hub.clone());
+        let stored = core.stored.clone();
+        let native = Native::new(hub.clone(), stored.clone(), core.groups.clone());
+        #[cfg(feature = "network")]
+        let guests = Guests::new(&core);
         Arc::new(Self {
             #[cfg(feature = "network")]
-            http: Http::new(hub.clone(), native.clone(), stored.clone(), groups.clone()),
+            http: Http::new(core.clone(), native.clone(), guests.mqtt.clone()),
+            #[cfg(feature = "network")]
+            guests,
             native,
             stored,
             hub,
             seats,
             refusing,
-            finishing: TaskTracker::new(),
+            finishing: core.finishing.clone(),
         })
     }
 
@@ -73,6 +83,21 @@ impl Door {
         self.hub.spawn(self.finishing.track_future(serving));
     }
 
+    /// Likewise for a client of MQTT, AMQP or Hop.
+    #[cfg(feature = "network")]
+    pub fn admit_guest(&self, guest: Guest, stream: BoxStream, arrival: Arrival) {
+        let (hub, seat) = match self.seat() {
+            Ok(seat) => (self.hub.clone(), seat),
+            Err(refusal) => return self.refuse_guest(guest, stream, refusal),
+        };
+        let serving = self.guests.serve(guest, stream, arrival);
+        self.hub.spawn(self.finishing.track_future(async move {
+            let _seat = seat;
+            Box::pin(hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))).await;
+            serving.await;
+        }));
+    }
+
     fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {
         let seat = self.seats.clone().try_acquire_owned();
         seat.map_err(|_| Refusal::TooMany {
@@ -89,6 +114,11 @@ impl Door {
     #[cfg(feature = "network")]
     pub fn refuse_http(&self, stream: impl Stream, refusal: Refusal) {
         self.turn_away(async move { http::refuse(stream, &refusal).await });
+    }
+
+    #[cfg(feature = "network")]
+    pub fn refuse_guest(&self, guest: Guest, stream: BoxStream, refusal: Refusal) {
+        self.turn_away(guest.refuse(stream, refusal));
     }
 
     fn turn_away(&self, telling: impl Future<Output = ()> + Send + 'static) {

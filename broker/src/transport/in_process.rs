@@ -7,7 +7,7 @@ use trefoil_client::{Connecting, Connector, Endpoint, Stream};
 
 use super::Door;
 use super::pipe::Pipe;
-use crate::adapter::native::Arrival;
+use crate::adapter::common::Arrival;
 use crate::model::BrokerId;
 
 pub fn endpoint(door: &Arc<Door>) -> Endpoint {

@@ -4,6 +4,8 @@ mod descriptors;
 mod door;
 #[cfg(feature = "network")]
 pub mod grpc;
+#[cfg(feature = "network")]
+mod guests;
 pub mod in_process;
 mod pipe;
 #[cfg(all(feature = "shm", target_os = "linux"))]
@@ -16,6 +18,8 @@ pub mod tcp;
 pub mod udp;
 #[cfg(unix)]
 pub mod unix;
+#[cfg(feature = "network")]
+pub mod websocket;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 

@@ -8,7 +8,8 @@ use tracing::warn;
 use trefoil_proto::shm;
 
 use super::Door;
-use crate::adapter::native::{self, Arrival};
+use crate::adapter::common::Arrival;
+use crate::adapter::native;
 
 pub fn welcome(door: &Arc<Door>, socket: UnixStream) {
     door.hub.spawn(introduce(door.clone(), socket));

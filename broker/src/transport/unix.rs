@@ -11,7 +11,7 @@ use tracing::warn;
 
 use super::socket_file::{self, SocketFile};
 use super::{Door, descriptors};
-use crate::adapter::native::Arrival;
+use crate::adapter::common::Arrival;
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 

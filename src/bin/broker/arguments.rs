@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Parser;
-use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen};
+use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen, ListenAddress};
 use trefoil_proto::address::{Address, AddressError};
 
 use crate::limits::Limits;
@@ -16,6 +16,7 @@ Examples:
   broker 7000                                     on its own; others may join it
   broker 7000 -b 127.0.0.1:7001 127.0.0.1:7002    linked to these, and to all that they know
   broker 7000 -d 127.0.0.1:9000                   linked to the brokers that a directory lists
+  broker 7000 --listen 1883 --listen 5672         on the usual ports of MQTT and AMQP as well
   broker 7000 --unix /tmp/trefoil.sock            with a unix socket as well
   broker --config broker.toml                     with the port and options in a file
 
@@ -23,7 +24,7 @@ TREFOIL_LOG sets the log level: error, warn, info or debug.";
 
 /// One broker of a Trefoil network.
 ///
-/// It serves publishers, subscribers and other brokers on one port.
+/// It serves publishers, subscribers, MQTT, AMQP, HTTP and other brokers on one port.
 #[derive(Parser)]
 #[command(name = "broker", version, after_help = EXAMPLES)]
 pub struct Arguments {
@@ -42,6 +43,12 @@ pub struct Arguments {
     /// The address to give to others, if not the one at which they reach this broker
     #[arg(long, value_name = "HOST[:PORT]", value_parser = advertised, requires = "port")]
     advertise: Option<Advertised>,
+    /// Serve every protocol here too: PORT, :PORT for all interfaces, or HOST:PORT; may be repeated
+    #[arg(long, value_name = "ADDR", value_delimiter = ',', requires = "port")]
+    listen: Vec<ListenAddress>,
+    /// Serve the Hop protocol on this port
+    #[arg(long, value_name = "PORT", requires = "port")]
+    hop: Option<u16>,
     /// Serve clients on this unix socket; the port may then be left out
     #[arg(long, value_name = "PATH")]
     pub unix: Option<PathBuf>,
@@ -93,6 +100,8 @@ impl Arguments {
         };
         let mut listen = Listen::port(port);
         listen.bind = self.bind;
+        listen.also = self.listen;
+        listen.hop = self.hop;
         listen.brokers = self
             .brokers
             .into_iter()

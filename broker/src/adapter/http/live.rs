@@ -12,10 +12,8 @@ use super::extract::Target;
 use super::failure::{DEADLINE, Failure};
 use super::message::NewMessage;
 use super::post::Placed;
-use crate::hub::Hub;
-use crate::model::{Batch, ClientId, Map, Message, Refusal, Wishes};
-use crate::node::NewClient;
-use crate::router::EncodingId;
+use crate::adapter::common::Client;
+use crate::model::{Batch, Map, Message, Refusal, Wishes};
 
 /// At least so many idempotency keys are remembered.
 const KEYS: usize = 32 * 1024;
@@ -42,37 +40,20 @@ impl Keys {
     }
 }
 
-struct Visitor<'a> {
-    hub: &'a Hub,
-    client: ClientId,
-}
-
-impl Visitor<'_> {
-    /// Publishes those that need not wait, and says how many that was.
-    fn publish(&self, topic: &[u8], source: &Bytes, all: &[Message]) -> Result<usize, Refusal> {
-        let wishes = Wishes {
-            undeclared: true,
-            require_subscriber: false,
-        };
-        let mut batch = Batch::new(source);
-        for &message in all.iter().take(Batch::MAX_MESSAGES) {
-            batch.push(topic, wishes, message);
-        }
-        let (client, now) = (self.client, self.hub.now());
-        let mut published = (self.hub).visit(|node| node.publish(client, &batch, true, now));
-        match published.refused.pop() {
-            Some((_, refusal)) => Err(refusal),
-            None => Ok(published.count),
-        }
+/// Publishes those that need not wait, and says how many that was.
+fn offer(client: &Client, topic: &[u8], source: &Bytes, all: &[Message]) -> Result<usize, Refusal> {
+    let wishes = Wishes {
+        undeclared: true,
+        require_subscriber: false,
+    };
+    let mut batch = Batch::new(source);
+    for &message in all.iter().take(Batch::MAX_MESSAGES) {
+        batch.push(topic, wishes, message);
     }
-}
-
-impl Drop for Visitor<'_> {
-    fn drop(&mut self) {
-        self.hub.visit_state(|state| {
-            state.clients.remove(self.client);
-            state.node.disconnect(self.client);
-        });
+    let mut published = client.publish(&batch, true);
+    match published.refused.pop() {
+        Some((_, refusal)) => Err(refusal),
+        None => Ok(published.count),
     }
 }
 
@@ -86,26 +67,12 @@ pub async fn publish(
     let records = records.finish();
     let messages: Vec<_> = records.iter().collect();
 
-    let (hub, waker) = (
-        &*api.hub,
-        poll_fn(|cx| Poll::Ready(cx.waker().clone())).await,
-    );
-    let client = hub.visit_state(|state| {
-        let client = state.node.connect(NewClient {
-            principal: principal.clone(),
-            instance: Vec::new(),
-            encoding: EncodingId::default(),
-            lossy: false,
-        })?;
-        state.clients.insert(client, waker);
-        Ok::<_, Refusal>(client)
-    })?;
-    let visitor = Visitor { hub, client };
+    let client = Client::connect(&api.core, principal.clone(), false).await?;
     let (mut done, mut refusal) = (0, None);
     let all = poll_fn(|_| {
         let mut go_on = |mut done: usize| {
             while let Some(rest @ [_, ..]) = messages.get(done..) {
-                match visitor.publish(id.as_bytes(), records.bytes(), rest) {
+                match offer(&client, id.as_bytes(), records.bytes(), rest) {
                     Ok(0) => break,
                     Ok(count) => done += count,
                     Err(refused) => {

@@ -14,6 +14,7 @@ mod read;
 mod routes;
 mod time;
 mod topics;
+mod upgrade;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -33,7 +34,9 @@ use tower_service::Service;
 
 use failure::Failure;
 
-use super::native::{Arrival, Native, Stream};
+use super::common::{Arrival, Core, Stream};
+use super::mqtt::Mqtt;
+use super::native::Native;
 use crate::groups::Groups;
 use crate::hub::Hub;
 use crate::model::Refusal;
@@ -48,6 +51,8 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What every request can use.
 struct Api {
+    core: Arc<Core>,
+    mqtt: Arc<Mqtt>,
     hub: Arc<Hub>,
     native: Arc<Native>,
     stored: Arc<Stored>,
@@ -71,18 +76,15 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(
-        hub: Arc<Hub>,
-        native: Arc<Native>,
-        stored: Arc<Stored>,
-        groups: Arc<Groups>,
-    ) -> Arc<Self> {
+    pub fn new(core: Arc<Core>, native: Arc<Native>, mqtt: Arc<Mqtt>) -> Arc<Self> {
         Arc::new(Self {
             api: Arc::new(Api {
-                hub,
+                hub: core.hub.clone(),
+                stored: core.stored.clone(),
+                groups: core.groups.clone(),
+                core,
                 native,
-                stored,
-                groups,
+                mqtt,
                 live_keys: live::Keys::default(),
                 outbound_bytes: Arc::default(),
             }),
@@ -128,8 +130,7 @@ impl Http {
 impl Api {
     /// Completes when the broker begins to stop.
     async fn stopping(&self) {
-        let is_stopping = |stage: &Stage| matches!(stage, Stage::Leaving { .. } | Stage::Left);
-        self.hub.reach(is_stopping).await;
+        self.core.stopping().await;
     }
 }
 

@@ -11,12 +11,13 @@ use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
 use super::failure::Failure;
-use super::{Api, body, groups, origin, post, read, topics};
+use super::{Api, body, groups, origin, post, read, topics, upgrade};
 use crate::model::Refusal;
 
 pub fn router(api: &Arc<Api>) -> Router {
     let routes = [
         ("/openapi.json", get(describe)),
+        ("/mqtt", get(upgrade::mqtt)),
         ("/topics", get(topics::list)),
         (
             "/topics/{name}",

@@ -1,7 +1,6 @@
 //! One client's connection after its handshake: a single task that reads, serves and writes in turns.
 
 use std::future::poll_fn;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -9,16 +8,15 @@ use bytes::Bytes;
 use tracing::debug;
 use trefoil_proto::bus::response::Payload;
 use trefoil_proto::bus::{self, ErrorCode};
-use trefoil_proto::frame::FRAME_SLACK_BYTES;
+use trefoil_proto::frame::{self, FRAME_SLACK_BYTES, PREFIX_BYTES, TooLarge};
 
 use super::handshake::Accepted;
 use super::liveness::{Due, Liveness};
-use super::reader::{Reader, Sifted};
 use super::roster::Roster;
 use super::serving::{Server, Step};
 use super::stored::Session;
-use super::writer::Writer;
 use super::{Native, Stream, WINDOW_BYTES, responses};
+use crate::adapter::common::{InboundShare, Reader, Sifted, Writer};
 use crate::hub::Hub;
 use crate::model::{ClientId, Refusal};
 use crate::router::Output;
@@ -27,8 +25,6 @@ use crate::router::Output;
 const STEPS_PER_TURN: usize = 256;
 /// With this much of the adapter's own answers unwritten, further requests wait.
 const MAX_OWED_BYTES: usize = 1 << 20;
-/// Input up to this size is held whatever the other connections hold.
-const FREE_INPUT_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Input {
@@ -58,8 +54,7 @@ pub struct Connection<'a> {
     has_load: bool,
     /// Whether a write has failed, after which output is thrown away.
     is_broken: bool,
-    /// This connection's part of the hub's `inbound_bytes`.
-    inbound_bytes: usize,
+    inbound: InboundShare<'a>,
     /// What the client did that ends the connection.
     fault: Option<Box<bus::Error>>,
     load: Vec<Output>,
@@ -84,7 +79,7 @@ impl<'a> Connection<'a> {
             is_behind: false,
             has_load: false,
             is_broken: false,
-            inbound_bytes: 0,
+            inbound: InboundShare::new(hub),
             fault: None,
             load: Vec::new(),
         }
@@ -167,7 +162,7 @@ impl<'a> Connection<'a> {
     fn is_reading(&self) -> bool {
         self.input == Input::Open
             && !(self.has_unserved()
-                && (self.reader.held_bytes() >= WINDOW_BYTES || self.is_over_budget()))
+                && (self.reader.held_bytes() >= WINDOW_BYTES || self.inbound.is_over_budget()))
     }
 
     fn has_unserved(&self) -> bool {
@@ -196,10 +191,7 @@ impl<'a> Connection<'a> {
         }
         for _ in 0..STEPS_PER_TURN {
             self.is_waiting = false;
-            let step = match self
-                .reader
-                .frames(hub.config.max_message_bytes + FRAME_SLACK_BYTES)
-            {
+            let step = match self.reader.frames(measure(hub)) {
                 Ok(frames) if frames.is_empty() => return false,
                 Ok(_) if self.writer.tail().len() > MAX_OWED_BYTES => Step::Waiting(0),
                 Ok(frames) => Server {
@@ -239,11 +231,11 @@ impl<'a> Connection<'a> {
         };
         let (out, held) = (self.writer.tail(), self.reader.held_bytes());
         if self.is_waiting {
-            let limit = self.hub.config.max_message_bytes + FRAME_SLACK_BYTES;
-            self.reader.sift(limit, |body| match out.len() {
-                0..=MAX_OWED_BYTES => session.overtake(body, out),
-                _ => Sifted::Later,
-            });
+            self.reader
+                .sift(measure(self.hub), |frame| match out.len() {
+                    0..=MAX_OWED_BYTES => session.overtake(&frame[PREFIX_BYTES..], out),
+                    _ => Sifted::Later,
+                });
         }
         let has_progressed = session.poll(cx, out, MAX_OWED_BYTES);
         if self.input != Input::Open && !self.is_behind {
@@ -253,27 +245,12 @@ impl<'a> Connection<'a> {
     }
 
     fn account_input(&mut self) {
-        let held = self.reader.held_bytes().saturating_sub(FREE_INPUT_BYTES);
-        let before = std::mem::replace(&mut self.inbound_bytes, held);
-        if held != before {
-            self.hub
-                .inbound_bytes
-                .fetch_add(held.wrapping_sub(before), Relaxed);
-        }
         // Parked requests can wait for room, but half a frame can only grow.
-        if held > before && !self.has_unserved() && self.is_over_budget() {
-            let limit = self.hub.config.total_inbound_bytes;
-            self.fail(responses::error_of(&Refusal::TooMany {
-                what: "bytes of unfinished frames",
-                limit,
-                flag: "--max-inbound-total",
-            }));
+        if let Err(refusal) = self.inbound.account(self.reader.held_bytes())
+            && !self.has_unserved()
+        {
+            self.fail(responses::error_of(&refusal));
         }
-    }
-
-    fn is_over_budget(&self) -> bool {
-        self.inbound_bytes > 0
-            && self.hub.inbound_bytes.load(Relaxed) > self.hub.config.total_inbound_bytes
     }
 
     fn fail(&mut self, error: bus::Error) {
@@ -323,9 +300,9 @@ impl<'a> Connection<'a> {
                         return Ok(has_written);
                     }
                 }
-                self.load
-                    .drain(..)
-                    .for_each(|output| self.writer.push(output));
+                for output in self.load.drain(..) {
+                    put(output, &mut self.writer);
+                }
                 self.load.shrink_to(16);
                 self.has_load = true;
             }
@@ -368,11 +345,21 @@ impl<'a> Connection<'a> {
     }
 }
 
+fn measure(hub: &Hub) -> impl Fn(&[u8]) -> Result<Option<usize>, TooLarge> + use<> {
+    let limit = hub.config.max_message_bytes + FRAME_SLACK_BYTES;
+    move |input| Ok(frame::announced(input, limit)?.map(|length| PREFIX_BYTES + length))
+}
+
+fn put(output: Output, writer: &mut Writer) {
+    match output {
+        Output::Deliveries(piece) => writer.push(piece),
+        Output::Reply(id, reply) => responses::put_reply(id, *reply, writer.tail()),
+        Output::Notice(notice) => responses::put_notice(&notice, writer.tail()),
+    }
+}
+
 impl Drop for Connection<'_> {
     fn drop(&mut self) {
-        self.hub
-            .inbound_bytes
-            .fetch_sub(self.inbound_bytes, Relaxed);
         self.hub.visit_state(|state| {
             state.clients.remove(self.client);
             state.node.disconnect(self.client);

@@ -6,47 +6,27 @@ mod encoding;
 mod fuzz;
 mod handshake;
 mod liveness;
-mod reader;
 mod requests;
 mod responses;
 mod roster;
 mod serving;
 mod stored;
-mod writer;
 
-use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite};
 use trefoil_proto::bus::{ErrorCode, response::Payload};
 
 use connection::Connection;
 use encoding::NativeEncoding;
 
+use super::common::{Arrival, Stream, WINDOW_BYTES, close};
 use crate::groups::Groups;
 use crate::hub::Hub;
 use crate::model::Refusal;
 use crate::router::EncodingId;
 use crate::stored::Stored;
 use crate::transport::Whereabouts;
-
-/// Under backpressure, so many bytes of requests are parked while the connection is read on.
-const WINDOW_BYTES: usize = 256 * 1024;
-
-/// What every transport gives an adapter.
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
-
-/// What a transport knows about one of its connections.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Arrival {
-    /// The address at which the client reached this machine, if it came by one.
-    pub local_ip: Option<IpAddr>,
-    /// Whether the transport cannot push back on publishers.
-    pub lossy: bool,
-}
 
 pub struct Native {
     hub: Arc<Hub>,
@@ -78,7 +58,7 @@ impl Native {
             Err(last_words) => last_words,
         };
         if let Some(last_words) = last_words {
-            Box::pin(writer::close(stream, last_words)).await;
+            Box::pin(close(stream, last_words)).await;
         }
     }
 }
@@ -89,12 +69,12 @@ pub async fn refuse(mut stream: impl Stream, refusal: &Refusal) {
         handshake::read_id(&mut stream).await,
         responses::error_of(refusal),
     );
-    writer::close(stream, last_words).await;
+    close(stream, last_words).await;
 }
 
 /// Turns away a connection that has said nothing for this long.
 pub async fn refuse_silent(stream: impl Stream, patience: Duration) {
-    writer::close(
+    close(
         stream,
         responses::frame(0, Payload::Err(handshake::too_late(patience))),
     )
@@ -104,7 +84,7 @@ pub async fn refuse_silent(stream: impl Stream, patience: Duration) {
 /// Turns away a connection that has come to the wrong socket.
 #[cfg(all(feature = "shm", target_os = "linux"))]
 pub async fn refuse_stray(stream: impl Stream, cause: &str) {
-    writer::close(stream, responses::refused_handshake(0, bad_request(cause))).await;
+    close(stream, responses::refused_handshake(0, bad_request(cause))).await;
 }
 
 fn bad_request(description: impl Into<String>) -> trefoil_proto::bus::Error {

@@ -21,7 +21,7 @@ use super::plain::Plain;
 use super::segmented::Segmented;
 use super::session::{Rules, Session};
 use super::socket::{Path, Socket};
-use crate::adapter::native::Arrival;
+use crate::adapter::common::Arrival;
 use crate::transport::Door;
 
 const DEFAULT_TIMEOUT_MS: u32 = 30_000;

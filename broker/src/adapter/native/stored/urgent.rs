@@ -6,7 +6,7 @@ use trefoil_proto::bus::{self, request::Payload, stored_request::Action};
 use trefoil_proto::data::wire::Fields;
 
 use super::Session;
-use crate::adapter::native::reader::Sifted;
+use crate::adapter::common::Sifted;
 
 const HEARTBEAT: u64 = 5;
 const STORED: u64 = 7;

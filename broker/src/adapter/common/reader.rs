@@ -1,12 +1,15 @@
 //! A connection's input: read into shared blocks, and handed on as runs of whole frames.
+//!
+//! Each protocol has its own `measure`. Given the input from a frame's start, it answers with the
+//! frame's whole length, with `None` while that is not known, or with why the frame is refused.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::{io, mem};
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::AsyncRead;
-use trefoil_proto::frame::{self, PREFIX_BYTES, TooLarge};
 
 use crate::blocks;
 
@@ -67,13 +70,18 @@ impl Reader {
     }
 
     /// The whole frames at the front of the input, which stay there until they are consumed.
-    pub fn frames(&mut self, limit: usize) -> Result<Bytes, TooLarge> {
+    /// A refused frame is reported once those before it have been consumed.
+    #[inline]
+    pub fn frames<E>(
+        &mut self,
+        mut measure: impl FnMut(&[u8]) -> Result<Option<usize>, E>,
+    ) -> Result<Bytes, E> {
         if self.whole.is_empty() {
             let mut end = 0;
             loop {
-                match frame::peek(&self.input[end..], limit) {
-                    Ok(Some(body)) => end += PREFIX_BYTES + body.len(),
-                    Err(too_large) if end == 0 => return Err(too_large),
+                match first(&self.input[end..], &mut measure) {
+                    Ok(Some(frame)) => end += frame.len(),
+                    Err(fault) if end == 0 => return Err(fault),
                     _ => break,
                 }
             }
@@ -88,6 +96,40 @@ impl Reader {
         Ok(self.whole.clone())
     }
 
+    /// Reads and consumes one frame, as a handshake does. `None` is the end of the stream.
+    pub async fn frame<E>(
+        &mut self,
+        stream: &mut (impl AsyncRead + Unpin),
+        mut measure: impl FnMut(&[u8]) -> Result<Option<usize>, E>,
+    ) -> Result<Option<Bytes>, E> {
+        loop {
+            // What follows this frame may have to be measured by other rules.
+            let held = if self.whole.is_empty() {
+                &self.input[..]
+            } else {
+                &self.whole[..]
+            };
+            if let Some(frame) = first(held, &mut measure)? {
+                // A copy, because parts of a handshake are kept for as long as the connection.
+                let frame = Bytes::copy_from_slice(frame);
+                if self.whole.is_empty() {
+                    self.input.advance(frame.len());
+                } else {
+                    self.consume(frame.len());
+                }
+                self.park();
+                return Ok(Some(frame));
+            }
+            if !self.whole.is_empty() {
+                let rejoined = [&mem::take(&mut self.whole)[..], &self.input].concat();
+                self.input.clear();
+                self.input.extend_from_slice(&rejoined);
+            } else if let Ok(0) | Err(_) = poll_fn(|cx| self.poll_read(cx, stream)).await {
+                return Ok(None);
+            }
+        }
+    }
+
     /// The frames have to wait. A few of them must not keep a whole block for that long.
     pub fn park(&mut self) {
         if self.whole.len() < KEEP_BLOCK_BYTES && !mem::replace(&mut self.is_parked, true) {
@@ -99,16 +141,20 @@ impl Reader {
     }
 
     /// Offers each whole frame that has not been offered yet, and removes those that are taken.
-    pub fn sift(&mut self, limit: usize, mut offer: impl FnMut(&[u8]) -> Sifted) {
+    pub fn sift<E>(
+        &mut self,
+        mut measure: impl FnMut(&[u8]) -> Result<Option<usize>, E>,
+        mut offer: impl FnMut(&[u8]) -> Sifted,
+    ) {
         let mut at = self.sifted as usize;
         if at < self.whole.len() {
-            if let Some(rest) = sift(&self.whole, &mut at, limit, &mut offer) {
+            if let Some(rest) = sift(&self.whole, &mut at, &mut measure, &mut offer) {
                 (self.whole, self.is_parked) = (rest.freeze(), true);
             }
             self.sifted = at as u32;
         }
         if let Some(mut at) = at.checked_sub(self.whole.len()) {
-            if let Some(rest) = sift(&self.input, &mut at, limit, &mut offer) {
+            if let Some(rest) = sift(&self.input, &mut at, &mut measure, &mut offer) {
                 self.input.clear();
                 self.input.extend_from_slice(&rest);
             }
@@ -125,18 +171,30 @@ impl Reader {
     }
 }
 
+/// The frame at the front of `input`, if all of it has come.
+#[inline(always)]
+fn first<'a, E>(
+    input: &'a [u8],
+    measure: &mut impl FnMut(&[u8]) -> Result<Option<usize>, E>,
+) -> Result<Option<&'a [u8]>, E> {
+    if input.is_empty() {
+        return Ok(None);
+    }
+    Ok(measure(input)?.and_then(|length| input.get(..length.max(1))))
+}
+
 /// Offers the frames from `at` on, and moves it past those that are kept. If any was taken, it
 /// answers with what is left of `frames`.
-fn sift(
+fn sift<E>(
     frames: &[u8],
     at: &mut usize,
-    limit: usize,
+    measure: &mut impl FnMut(&[u8]) -> Result<Option<usize>, E>,
     offer: &mut impl FnMut(&[u8]) -> Sifted,
 ) -> Option<BytesMut> {
     let (mut rest, mut copied, mut next) = (None::<BytesMut>, 0, *at);
-    while let Ok(Some(body)) = frame::peek(&frames[next..], limit) {
-        let length = PREFIX_BYTES + body.len();
-        match offer(body) {
+    while let Ok(Some(frame)) = first(&frames[next..], measure) {
+        let length = frame.len();
+        match offer(frame) {
             Sifted::Kept => *at += length,
             Sifted::Taken => {
                 rest.get_or_insert_default()
@@ -157,6 +215,23 @@ mod tests {
 
     use super::*;
 
+    fn measure(input: &[u8]) -> Result<Option<usize>, ()> {
+        Ok(input.get(3).map(|&length| 4 + usize::from(length)))
+    }
+
+    #[tokio::test]
+    async fn a_handshake_takes_one_frame_and_leaves_the_rest_unmeasured() {
+        let (mut reader, mut stream) = (Reader::default(), &b"AMQP\0\0\0\x01a\0\0\0\x01b\0"[..]);
+        let greeting = reader.frame(&mut stream, |_| Ok::<_, ()>(Some(4))).await;
+        assert_eq!(greeting.unwrap().unwrap(), b"AMQP"[..]);
+        assert_eq!(reader.frames(measure).unwrap().len(), 10);
+        for last in *b"ab" {
+            let frame = reader.frame(&mut stream, measure).await;
+            assert_eq!(frame.unwrap().unwrap(), [0, 0, 0, 1, last][..]);
+        }
+        assert_eq!(reader.frame(&mut stream, measure).await, Ok(None));
+    }
+
     #[test]
     fn sifting_offers_each_frame_once_and_keeps_the_order_of_the_rest() {
         let framed =
@@ -165,19 +240,19 @@ mod tests {
         let cx = &mut Context::from_waker(Waker::noop());
         for piece in framed(&[1, 2, 3, 4, 6, 5, 7, 8]).chunks(17) {
             assert!(reader.poll_read(cx, &mut &piece[..]).is_ready());
-            reader.frames(10).unwrap();
-            reader.sift(10, |body| {
-                offered.push(body[0]);
-                match body[0] % 2 {
+            reader.frames(measure).unwrap();
+            reader.sift(measure, |frame| {
+                offered.push(frame[4]);
+                match frame[4] % 2 {
                     0 => Sifted::Taken,
                     _ => Sifted::Kept,
                 }
             });
         }
         assert_eq!(offered, [1, 2, 3, 4, 6, 5, 7, 8]);
-        assert_eq!(reader.frames(10).unwrap(), framed(&[1, 3]));
+        assert_eq!(reader.frames(measure).unwrap(), framed(&[1, 3]));
         reader.consume(10);
-        assert_eq!(reader.frames(10).unwrap(), framed(&[5, 7]));
+        assert_eq!(reader.frames(measure).unwrap(), framed(&[5, 7]));
     }
 
     #[test]
@@ -188,9 +263,9 @@ mod tests {
                 .poll_read(&mut Context::from_waker(Waker::noop()), &mut &frame[..])
                 .is_ready()
         );
-        let in_block = reader.frames(10).unwrap();
+        let in_block = reader.frames(measure).unwrap();
         reader.park();
-        let parked = reader.frames(10).unwrap();
+        let parked = reader.frames(measure).unwrap();
         assert_eq!(parked, frame[..]);
         assert_ne!(parked.as_ptr(), in_block.as_ptr());
     }

@@ -1,6 +1,7 @@
 //! A connection's output: pieces of bytes, written with as few system calls as possible.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,8 +10,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::{Stream, responses};
-use crate::router::Output;
+use super::Stream;
 
 const MAX_SLICES: usize = 64;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -36,15 +36,16 @@ impl Writer {
         &mut self.tail
     }
 
-    pub fn push(&mut self, output: Output) {
-        match output {
-            Output::Deliveries(piece) => {
-                self.seal();
-                self.pieces.push_back(piece);
-            }
-            Output::Reply(id, reply) => responses::put_reply(id, *reply, &mut self.tail),
-            Output::Notice(notice) => responses::put_notice(&notice, &mut self.tail),
+    /// Appends shared bytes without copying them.
+    pub fn push(&mut self, piece: Bytes) {
+        if !piece.is_empty() {
+            self.seal();
+            self.pieces.push_back(piece);
         }
+    }
+
+    pub async fn drain(&mut self, stream: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+        poll_fn(|cx| self.poll_drain(cx, stream)).await
     }
 
     fn seal(&mut self) {

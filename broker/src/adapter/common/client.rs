@@ -1,0 +1,170 @@
+//! One client of the core, for as long as this guard lives.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use super::{Core, Delivered};
+use crate::hub::Hub;
+use crate::model::{Batch, ClientId, Command, Notice, Principal, Refusal, Reply};
+use crate::node::NewClient;
+use crate::router::{Output, Published};
+
+/// How many outputs an idle client keeps room for.
+const KEPT_OUTPUTS: usize = 16;
+
+/// What the core has for a client, in order.
+#[derive(Debug)]
+pub enum Event {
+    Run(Delivered),
+    Notice(Box<Notice>),
+    Reply(u64, Box<Reply>),
+}
+
+pub struct Client {
+    hub: Arc<Hub>,
+    id: ClientId,
+    /// They come before the load, the last one first.
+    put_back: Vec<Event>,
+    load: VecDeque<Output>,
+    /// Counts down from the top, away from the ids that adapters choose.
+    last_asked: u64,
+}
+
+impl Client {
+    /// The core wakes the task that calls this, whenever the client may have something to do.
+    pub async fn connect(core: &Core, principal: Principal, lossy: bool) -> Result<Self, Refusal> {
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let id = core.hub.visit_state(|state| {
+            let id = state.node.connect(NewClient {
+                principal,
+                instance: Vec::new(),
+                encoding: core.encoding,
+                lossy,
+            })?;
+            state.clients.insert(id, waker);
+            Ok::<_, Refusal>(id)
+        })?;
+        Ok(Self {
+            hub: core.hub.clone(),
+            id,
+            put_back: Vec::new(),
+            load: VecDeque::new(),
+            last_asked: u64::MAX,
+        })
+    }
+
+    pub fn id(&self) -> ClientId {
+        self.id
+    }
+
+    /// Routes what does not have to wait. The task is woken for the rest.
+    pub fn publish(&self, batch: &Batch, patient: bool) -> Published {
+        let now = self.hub.now();
+        (self.hub).visit(|node| node.publish(self.id, batch, patient, now))
+    }
+
+    /// Whether its publishes have to wait for subscribers.
+    pub fn is_held(&self) -> bool {
+        self.hub.lock().node.router.sinks.is_held(self.id)
+    }
+
+    /// Starts a command, whose reply is an event. After `false`, offer it again when woken.
+    #[must_use]
+    pub fn command(&self, request: u64, command: &Command) -> bool {
+        let now = self.hub.uptime();
+        (self.hub).visit(|node| node.command(self.id, request, command, now))
+    }
+
+    /// Runs a command to its end. Other events pile up meanwhile, so this is for setting up.
+    pub async fn ask(&mut self, command: &Command) -> Result<Reply, Refusal> {
+        self.last_asked -= 1;
+        let (request, mut is_started) = (self.last_asked, false);
+        let is_answer = |output: &Output| matches!(output, Output::Reply(id, _) if *id == request);
+        poll_fn(|_| {
+            loop {
+                is_started = is_started || self.command(request, command);
+                let known = self.load.len();
+                self.extend_load()?;
+                if self.load.len() == known {
+                    return Poll::Pending;
+                }
+                let position = self.load.range(known..).position(is_answer);
+                let answer = position.and_then(|position| self.load.remove(known + position));
+                if let Some(Output::Reply(_, reply)) = answer {
+                    return Poll::Ready(match *reply {
+                        Reply::Refused(refusal) => Err(refusal),
+                        reply => Ok(reply),
+                    });
+                }
+            }
+        })
+        .await
+    }
+
+    /// Answers whether there are events. If none is left it takes the next load, which tells the
+    /// core that the last one has been written. An error says why the connection ends.
+    pub fn take_load(&mut self) -> Result<bool, Refusal> {
+        if !self.has_events() {
+            self.extend_load()?;
+            if self.load.is_empty() {
+                self.load.shrink_to(KEPT_OUTPUTS);
+            }
+        }
+        Ok(self.has_events())
+    }
+
+    fn extend_load(&mut self) -> Result<(), Refusal> {
+        let (mut taken, now) = (Vec::new(), self.hub.uptime());
+        (self.hub).visit(|node| node.router.sinks.take_load(self.id, now, &mut taken))?;
+        self.load.extend(taken);
+        Ok(())
+    }
+
+    pub fn has_events(&self) -> bool {
+        !(self.put_back.is_empty() && self.load.is_empty())
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        let run = || Delivered::take(&mut self.load).map(Event::Run);
+        self.put_back
+            .pop()
+            .or_else(run)
+            .or_else(|| match self.load.pop_front()? {
+                Output::Reply(request, reply) => Some(Event::Reply(request, reply)),
+                Output::Notice(notice) => Some(Event::Notice(notice)),
+                // Only the encoding writes these, and it writes whole runs.
+                Output::Deliveries(_) => None,
+            })
+    }
+
+    /// Makes this the next event.
+    pub fn put_back(&mut self, event: Event) {
+        self.put_back.push(event);
+    }
+
+    /// Whether the core is not closing it.
+    pub fn is_open(&self) -> bool {
+        self.hub.lock().node.router.sinks.is_open(self.id)
+    }
+
+    /// Whether none of its commands and durable publishes is under way.
+    pub fn is_idle(&self) -> bool {
+        self.hub.lock().node.is_idle(self.id)
+    }
+
+    /// Ends its subscriptions. What it is owed can still be taken.
+    pub fn hang_up(&self) {
+        self.hub.visit(|node| node.hang_up(self.id));
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.hub.visit_state(|state| {
+            state.clients.remove(self.id);
+            state.node.disconnect(self.id);
+        });
+    }
+}

@@ -1,0 +1,43 @@
+//! The parts of a broker that adapters work with.
+
+use std::sync::Arc;
+
+use tokio_util::task::TaskTracker;
+
+use super::deliveries::RunEncoding;
+use crate::groups::Groups;
+use crate::hub::Hub;
+use crate::node::Stage;
+use crate::router::EncodingId;
+use crate::stored::Stored;
+
+pub struct Core {
+    pub hub: Arc<Hub>,
+    pub stored: Arc<Stored>,
+    pub groups: Arc<Groups>,
+    /// The tasks that a stopping broker waits for.
+    pub finishing: TaskTracker,
+    /// What every [`super::Client`] takes its deliveries in.
+    pub(super) encoding: EncodingId,
+}
+
+impl Core {
+    pub fn new(hub: Arc<Hub>) -> Arc<Self> {
+        let stored = Stored::new(hub.clone());
+        let groups = Groups::new(stored.clone());
+        let encoding = hub.visit(|node| node.router.add_encoding(Box::<RunEncoding>::default()));
+        Arc::new(Self {
+            hub,
+            stored,
+            groups,
+            finishing: TaskTracker::new(),
+            encoding,
+        })
+    }
+
+    /// Completes when the broker begins to stop.
+    pub async fn stopping(&self) {
+        let is_stopping = |stage: &Stage| matches!(stage, Stage::Leaving { .. } | Stage::Left);
+        self.hub.reach(is_stopping).await;
+    }
+}

@@ -1,0 +1,45 @@
+//! What the adapters of streams share: reading, writing, and being a client of the core.
+
+// The lean build has only the native adapter.
+#![cfg_attr(not(feature = "network"), allow(dead_code))]
+#![allow(dead_code, unused_imports)] // Until the adapters use all of it.
+
+mod client;
+mod core;
+mod deliveries;
+pub mod headers;
+mod inbound;
+mod reader;
+mod writer;
+
+use std::net::IpAddr;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+
+pub use self::core::Core;
+pub use crate::router::SHARE_BYTES;
+pub use client::{Client, Event};
+pub use deliveries::Delivered;
+pub use inbound::{Inbound, InboundShare};
+pub use reader::{Reader, Sifted};
+pub use writer::{Writer, close};
+
+/// Under backpressure, so many bytes of requests are parked while the connection is read on.
+pub const WINDOW_BYTES: usize = 256 * 1024;
+
+/// What every transport gives an adapter.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
+
+/// What a transport knows about one of its connections.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Arrival {
+    /// The address at which the client reached this machine, if it came by one.
+    pub local_ip: Option<IpAddr>,
+    /// Whether the transport cannot push back on publishers.
+    pub lossy: bool,
+}
+
+/// One type for every stream, so that an adapter's code exists once.
+pub type BoxStream = Box<dyn Stream>;

@@ -1,0 +1,64 @@
+//! The adapters for other brokers' protocols, which all take a boxed stream.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use crate::adapter::amqp::{self, Amqp};
+use crate::adapter::common::{Arrival, BoxStream, Core};
+use crate::adapter::hop::{self, Hop};
+use crate::adapter::mqtt::{self, Mqtt};
+use crate::model::Refusal;
+
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy)]
+pub enum Guest {
+    Mqtt,
+    Amqp,
+    Hop,
+}
+
+impl Guest {
+    /// Turns a connection away in its own protocol.
+    pub async fn refuse(self, stream: BoxStream, refusal: Refusal) {
+        let telling: BoxFuture<()> = match self {
+            Self::Mqtt => Box::pin(mqtt::refuse(stream, refusal)),
+            Self::Amqp => Box::pin(amqp::refuse(stream, refusal)),
+            Self::Hop => Box::pin(hop::refuse(stream, refusal)),
+        };
+        // The connection ends either way.
+        let _ = tokio::time::timeout(REFUSAL_TIMEOUT, telling).await;
+    }
+}
+
+pub struct Guests {
+    pub mqtt: Arc<Mqtt>,
+    amqp: Arc<Amqp>,
+    hop: Arc<Hop>,
+}
+
+impl Guests {
+    pub fn new(core: &Arc<Core>) -> Self {
+        Self {
+            mqtt: Mqtt::new(core.clone()),
+            amqp: Amqp::new(core.clone()),
+            hop: Hop::new(core.clone()),
+        }
+    }
+
+    /// Boxed, so that a connection takes the memory of its own protocol only.
+    pub fn serve(
+        &self,
+        guest: Guest,
+        stream: BoxStream,
+        arrival: Arrival,
+    ) -> BoxFuture<'static, ()> {
+        match guest {
+            Guest::Mqtt => Box::pin(self.mqtt.clone().serve(stream, arrival)),
+            Guest::Amqp => Box::pin(self.amqp.clone().serve(stream, arrival)),
+            Guest::Hop => Box::pin(self.hop.clone().serve(stream, arrival)),
+        }
+    }
+}
