@@ -1,0 +1,93 @@
+"""The fixtures: `a`, `b` and `c` are three brokers, and `mqtt` and `amqp` connect to one."""
+
+import contextlib
+import signal
+
+import pytest
+
+import cluster as servers
+from amqp_client import Channel
+from mqtt_client import Client
+
+
+def pytest_addoption(parser):
+    parser.addoption("--against", choices=("mosquitto", "rabbitmq"), help="run it, not Trefoil")
+
+
+def pytest_sessionstart(session):
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # Still stop the servers.
+    if not session.config.getoption("against"):
+        servers.programs()  # The build does not count against the first scenario's time.
+
+
+def pytest_collection_modifyitems(config, items):
+    if other := config.getoption("against"):
+        chosen = [
+            item
+            for item in items
+            if item.get_closest_marker(other) and not item.get_closest_marker("trefoil_only")
+        ]
+        config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+        items[:] = chosen
+
+
+@pytest.fixture(scope="session")
+def cluster(pytestconfig):
+    other = pytestconfig.getoption("against")
+    with servers.other_server(other) if other else servers.trefoil() as nodes:
+        yield nodes
+
+
+@pytest.fixture
+def own_cluster():
+    """Three brokers that the scenario may kill."""
+    with servers.trefoil() as nodes:
+        yield nodes
+
+
+@pytest.fixture
+def a(cluster):
+    return cluster[0]
+
+
+@pytest.fixture
+def b(cluster):
+    return cluster[1]
+
+
+@pytest.fixture
+def c(cluster):
+    return cluster[2]
+
+
+@pytest.fixture
+def name():
+    return servers.unique()
+
+
+@pytest.fixture
+def stack():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def mqtt(request, stack):
+    """Connects in the dialect that the scenario is parametrized with, or in 5 over TCP."""
+    version, transport = getattr(request, "param", "5-tcp").split("-")
+
+    def connect(node, **options):
+        return stack.enter_context(contextlib.closing(Client(node, version, transport, **options)))
+
+    return connect
+
+
+@pytest.fixture
+def amqp(stack):
+    """Opens a connection with one channel."""
+
+    def connect(node, **options):
+        return stack.enter_context(contextlib.closing(Channel(node, **options)))
+
+    return connect
