@@ -6,7 +6,13 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=schema");
-    let files = ["bus.proto", "directory.proto", "groups.proto", "mesh.proto"];
+    let files = [
+        "bus.proto",
+        "directory.proto",
+        "groups.proto",
+        "mesh.proto",
+        "queues.proto",
+    ];
     let descriptors = protox::compile(files, ["schema"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;

@@ -30,6 +30,12 @@ pub mod groups {
     include!(concat!(env!("OUT_DIR"), "/trefoil.groups.v1.rs"));
 }
 
+/// What brokers note about exchanges and queues.
+#[allow(missing_docs, clippy::all)]
+pub mod queues {
+    include!(concat!(env!("OUT_DIR"), "/trefoil.queues.v1.rs"));
+}
+
 /// The protocol between brokers.
 #[allow(missing_docs, clippy::all)]
 pub mod mesh {

@@ -35,7 +35,7 @@ fn no_home(topic: &StoredTopic) -> Refusal {
 
 pub struct Courier {
     pub stored: Arc<Stored>,
-    homes: Arc<Homes>,
+    pub homes: Arc<Homes>,
     last_id: AtomicU64,
 }
 

@@ -1,14 +1,15 @@
-//! Copies a work queue's dead messages to its dead-letter topic.
+//! Copies a work queue's dead messages to its dead-letter topic, or hands them to the keeper.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use prost::Message as _;
-use trefoil_log::{Acks, Append, Limits, Message, RecordsBuilder, Start};
+use trefoil_log::{Acks, Append, Limits, Message, Page, RecordsBuilder, Start};
 use trefoil_proto::bus::{Header, Headers};
 
-use super::PATIENCE;
+use super::homes::Homes;
 use super::rules::{Burial, Cause};
+use super::{DeadLetter, PATIENCE};
 use crate::model::{Principal, Refusal};
 use crate::stored::{Access, Stored, StoredTopic};
 
@@ -17,10 +18,10 @@ const READ_BYTES: usize = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Keeps trying until the burial's first messages are written, and answers with the offset after them.
-pub async fn bury(stored: &Stored, topic: &StoredTopic, group: &str, burial: &Burial) -> u64 {
+pub async fn bury(homes: &Homes, topic: &StoredTopic, group: &str, burial: &Burial) -> u64 {
     let mut has_warned = false;
     loop {
-        match attempt(stored, topic, group, burial).await {
+        match attempt(homes, topic, group, burial).await {
             Ok(end) => return end,
             Err(why) if !std::mem::replace(&mut has_warned, true) => tracing::warn!(
                 "group {group:?} of topic {:?} keeps its dead messages until they can be written: {why}",
@@ -33,13 +34,17 @@ pub async fn bury(stored: &Stored, topic: &StoredTopic, group: &str, burial: &Bu
 }
 
 async fn attempt(
-    stored: &Stored,
+    homes: &Homes,
     topic: &StoredTopic,
     group: &str,
     burial: &Burial,
 ) -> Result<u64, Refusal> {
-    let name = burial.creator.clone();
-    let target = stored.find(&Principal { name }, &burial.target, Access::Write)?;
+    let stored = &homes.stored;
+    let creator = Principal {
+        name: burial.creator.clone(),
+    };
+    let find = |target| stored.find(&creator, target, Access::Write);
+    let target = burial.target.as_ref().map(find).transpose()?;
     let start = burial.dead.first().map_or(0, |(range, ..)| range.start);
     let end = burial.dead.last().map_or(0, |(range, ..)| range.end);
     let limits = Limits {
@@ -50,22 +55,55 @@ async fn attempt(
     let page = (stored.read(topic, burial.partition, from, limits, PATIENCE)).await?;
     if start < page.bounds.earliest {
         tracing::warn!(
-            "retention has removed dead messages of group {group:?} of topic {:?} before they were written to {:?}",
-            topic.id,
-            target.id
+            "retention has removed dead messages of group {group:?} of topic {:?} before they were written on",
+            topic.id
         );
     }
+    let dead = pick_dead(&page, burial);
+    if let Some(target) = target {
+        copy(stored, (topic, group), burial, &dead, &target).await?;
+    } else {
+        let keeper = homes.keeper().ok_or(Refusal::ShuttingDown)?;
+        keeper.take_dead(creator, topic, &dead).await?;
+    }
+    Ok(page.next)
+}
 
-    let for_keyless = stored.partition_for(&target, &[]);
-    let mut letters = BTreeMap::<u32, RecordsBuilder>::new();
+fn pick_dead<'a>(page: &'a Page, burial: &Burial) -> Vec<DeadLetter<'a>> {
+    let mut letters = Vec::new();
     let mut dead = burial.dead.iter().peekable();
     let messages = page.batches.iter();
     for (offset, message) in messages.flat_map(|it| (it.offset..).zip(it.records.iter())) {
         while dead.next_if(|(range, ..)| range.end <= offset).is_some() {}
-        let Some((_, tries, cause)) = dead.peek().filter(|(range, ..)| range.contains(&offset))
-        else {
-            continue;
-        };
+        if let Some(&&(_, tries, cause)) = dead.peek().filter(|(range, ..)| range.contains(&offset))
+        {
+            letters.push(DeadLetter {
+                offset,
+                message,
+                tries,
+                cause,
+            });
+        }
+    }
+    letters
+}
+
+async fn copy(
+    stored: &Stored,
+    (topic, group): (&StoredTopic, &str),
+    burial: &Burial,
+    dead: &[DeadLetter<'_>],
+    target: &StoredTopic,
+) -> Result<(), Refusal> {
+    let for_keyless = stored.partition_for(target, &[]);
+    let mut letters = BTreeMap::<u32, RecordsBuilder>::new();
+    for &DeadLetter {
+        offset,
+        message,
+        tries,
+        cause,
+    } in dead
+    {
         let reason = match cause {
             Cause::OutOfTries => "max-tries",
             Cause::Rejected => "rejected",
@@ -81,7 +119,7 @@ async fn attempt(
         let headers = &with_facts(message.headers, facts);
         let partition = match message.key {
             [] => for_keyless,
-            key => stored.partition_for(&target, key),
+            key => stored.partition_for(target, key),
         };
         let letter = Message { headers, ..message };
         letters.entry(partition).or_default().push(&letter);
@@ -95,12 +133,12 @@ async fn attempt(
             producer: None,
             patience: PATIENCE,
         };
-        stored.append(&target, partition, append)
+        stored.append(target, partition, append)
     };
     for written in letters.into_iter().map(append).collect::<Vec<_>>() {
         written.await?;
     }
-    Ok(page.next)
+    Ok(())
 }
 
 /// The facts of an earlier death give way, so that a message that goes round does not grow.

@@ -38,6 +38,7 @@ enum Report {
 }
 
 struct Home {
+    homes: Arc<Homes>,
     stored: Arc<Stored>,
     topic: StoredTopic,
     tenure: Tenure,
@@ -55,13 +56,15 @@ struct Home {
     trimmed: Vec<u64>,
     trim: Option<BoxFuture<'static, Vec<u64>>>,
     kept_from: Option<u64>,
+    /// The keeper has been asked to delete the topic.
+    is_ending: bool,
 }
 
 /// Runs until the topic has no groups, or this broker can no longer be sure that it is its home.
 pub async fn run(homes: Arc<Homes>, topic: StoredTopic, mut inbox: Inbox) {
-    let (why, mut replies) = match Home::load(homes.stored.clone(), topic.clone()).await {
+    let (why, mut replies) = match Home::load(homes.clone(), topic.clone()).await {
         Err(why) => (why, Vec::new()),
-        Ok(mut home) => match home.serve(&homes, &mut inbox).await {
+        Ok(mut home) => match home.serve(&mut inbox).await {
             Ok(()) => return,
             Err(why) => (why, home.replies.into_values().collect()),
         },
@@ -78,10 +81,12 @@ pub async fn run(homes: Arc<Homes>, topic: StoredTopic, mut inbox: Inbox) {
 }
 
 impl Home {
-    async fn load(stored: Arc<Stored>, topic: StoredTopic) -> Result<Self, Refusal> {
+    async fn load(homes: Arc<Homes>, topic: StoredTopic) -> Result<Self, Refusal> {
+        let stored = homes.stored.clone();
         let (tenure, table) = stored.load_table(&topic).await?;
         Ok(Self {
             rules: TopicGroups::load(topic.clone(), table, stored.hub.uptime())?,
+            homes,
             stored,
             topic,
             tenure,
@@ -96,10 +101,11 @@ impl Home {
             trimmed: Vec::new(),
             trim: None,
             kept_from: None,
+            is_ending: false,
         })
     }
 
-    async fn serve(&mut self, homes: &Homes, inbox: &mut Inbox) -> Result<(), Refusal> {
+    async fn serve(&mut self, inbox: &mut Inbox) -> Result<(), Refusal> {
         let hub = self.stored.hub.clone();
         let mut events = Vec::new();
         loop {
@@ -134,7 +140,7 @@ impl Home {
             }
             self.carry_out(hub.uptime());
             let is_idle = self.rules.is_empty() && self.edit.is_none();
-            if is_idle && homes.retire(&self.topic, || inbox.is_empty()) {
+            if is_idle && self.homes.retire(&self.topic, || inbox.is_empty()) {
                 return Ok(());
             }
         }
@@ -182,10 +188,22 @@ impl Home {
         let edits = self.rules.take_edits();
         if edits.is_empty() {
             self.release();
+            self.end_if_deserted();
         } else {
             self.edit = Some(self.stored.edit_table(&self.topic, self.tenure, edits));
         }
         self.free_the_finished();
+    }
+
+    /// Only once the table has taken it in is this known to be the home's word.
+    fn end_if_deserted(&mut self) {
+        if !self.is_ending
+            && self.rules.is_deserted()
+            && let Some(keeper) = self.homes.keeper()
+        {
+            self.is_ending = true;
+            keeper.end_topic(self.topic.clone());
+        }
     }
 
     fn start(&mut self, worker: Worker, work: Work) {
@@ -202,10 +220,9 @@ impl Home {
                 Box::pin(pages.map(Report::Fetched))
             }
             (Work::Bury(burial), Worker::DeadLetters(group)) => {
-                let (stored, topic, group) =
-                    (self.stored.clone(), self.topic.clone(), group.clone());
+                let (homes, topic, group) = (self.homes.clone(), self.topic.clone(), group.clone());
                 Box::pin(async move {
-                    let end = dead_letters::bury(&stored, &topic, &group, &burial).await;
+                    let end = dead_letters::bury(&homes, &topic, &group, &burial).await;
                     Report::Buried(burial, end)
                 })
             }

@@ -1,6 +1,6 @@
 //! The topics whose groups run at this broker: a task for each, and one watch over them all.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -11,7 +11,7 @@ use trefoil_proto::groups::request::Action;
 
 use super::home::{self, Event};
 use super::rules::Answer;
-use super::wire;
+use super::{Keeper, wire};
 use crate::model::{BrokerId, Map, Refusal};
 use crate::stored::{Pending, Stored, StoredTopic, Tenure};
 
@@ -34,13 +34,18 @@ struct Running {
 
 pub struct Homes {
     pub stored: Arc<Stored>,
+    pub keeper: OnceLock<Weak<dyn Keeper>>,
     running: Mutex<Running>,
 }
 
 impl Homes {
     pub fn new(stored: Arc<Stored>) -> Arc<Self> {
-        let running = Mutex::default();
-        let homes = Arc::new(Self { stored, running });
+        let (keeper, running) = Default::default();
+        let homes = Arc::new(Self {
+            stored,
+            keeper,
+            running,
+        });
         let weak = Arc::downgrade(&homes);
         homes.stored.serve_as_home(Box::new(move |topic, bytes| {
             let answer = match (weak.upgrade(), Request::decode(bytes)) {
@@ -51,6 +56,10 @@ impl Homes {
             Box::pin(answer.map(|answer| Ok(wire::encode_answer(answer))))
         }));
         homes
+    }
+
+    pub fn keeper(&self) -> Option<Arc<dyn Keeper>> {
+        self.keeper.get()?.upgrade()
     }
 
     fn lock(&self) -> MutexGuard<'_, Running> {

@@ -32,7 +32,10 @@ type Outcome = Result<Vec<u32>, Refusal>;
 pub enum Errand {
     Commit(Vec<Position>),
     Settle(Settlement),
+    StandBy,
     Leave,
+    /// Only waits for those before it.
+    Mark,
 }
 
 pub struct Queued {
@@ -74,7 +77,9 @@ impl Groups {
             match round[0].errand {
                 Errand::Commit(_) => self.commit_all(&key, round).await,
                 Errand::Settle(_) => self.settle_all(&key, round).await,
+                Errand::StandBy => self.stand_by_once(&key, round).await,
                 Errand::Leave => self.leave_once(&key, round).await,
+                Errand::Mark => answer_all(round, &Ok(Vec::new())),
             }
         }
     }
@@ -160,14 +165,18 @@ impl Groups {
         }
     }
 
+    async fn stand_by_once(&self, (topic, consumer): &LaneKey, round: Vec<Queued>) {
+        let request = about_member(consumer, Action::StandBy(pb::Nothing {}));
+        let outcome = self.courier.ask(topic, &request).await;
+        answer_all(round, &outcome.map(|_| Vec::new()));
+    }
+
     async fn leave_once(self: &Arc<Self>, (topic, consumer): &LaneKey, round: Vec<Queued>) {
         let request = about_member(consumer, Action::Leave(pb::Nothing {}));
         let is_gone = |why: &Refusal| *why == Refusal::Fenced;
         let outcome = self.courier.ask_to_end(topic, &request, is_gone).await;
         let outcome = outcome.map(|_| Vec::new());
-        for queued in round {
-            let _ = queued.reply.send(outcome.clone());
-        }
+        answer_all(round, &outcome);
         let was_connected = self.members().connected.swap_remove(consumer).is_some();
         let may_stay = |why: &Refusal| is_passing(why) || matches!(why, Refusal::Disk(_));
         if was_connected && outcome.as_ref().is_err_and(may_stay) {
@@ -207,6 +216,12 @@ impl Groups {
             }
         }
         outcomes
+    }
+}
+
+fn answer_all(round: Vec<Queued>, outcome: &Outcome) {
+    for queued in round {
+        let _ = queued.reply.send(outcome.clone());
     }
 }
 

@@ -7,6 +7,7 @@ mod courier;
 mod dead_letters;
 mod home;
 mod homes;
+mod keeping;
 mod lanes;
 mod model;
 mod offsets;
@@ -23,10 +24,12 @@ use std::time::Duration;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::oneshot;
 use trefoil_log::Start;
+pub use trefoil_proto::groups::Role;
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
 use courier::Courier;
+pub use keeping::{DeadLetter, Keeper};
 use lanes::{Errand, LaneKey, Queued};
 pub use model::{
     Committer, ConsumerId, Delivery, Gap, GroupSettings, GroupStatus, Joined, MemberStatus,
@@ -34,6 +37,7 @@ pub use model::{
 };
 use polls::Connected;
 use rules::Answer;
+pub use rules::{Cause, NOT_SHARED};
 
 use crate::model::{Group, Map, Principal, Refusal};
 use crate::stored::{Access, Pending, Stored, StoredTopic};
@@ -88,6 +92,17 @@ impl Groups {
         settings: Option<GroupSettings>,
         presence: Presence,
     ) -> Pending<Joined> {
+        self.join_as(principal, topic, group, settings, (presence, Role::Shared))
+    }
+
+    pub fn join_as(
+        &self,
+        principal: &Principal,
+        topic: &StoredTopic,
+        group: Group,
+        settings: Option<GroupSettings>,
+        (presence, role): (Presence, Role),
+    ) -> Pending<Joined> {
         let principal = principal.clone();
         let joined = self.detach(topic, |groups, topic| async move {
             let consumer = ConsumerId::from(uuid::Uuid::new_v4().simple().to_string());
@@ -99,6 +114,7 @@ impl Groups {
                 name: principal.name.to_string(),
                 broker,
                 timeout_ms,
+                role: role.into(),
             });
             let request = Request {
                 consumer: consumer.to_string(),
@@ -259,7 +275,7 @@ impl Groups {
             settings: Some(wire::settings(&settings)),
             creator: creator.name.to_string(),
             offsets: offsets::resolve(stored, topic, &all, settings.start).await?,
-            dead: 0,
+            ..pb::GroupRow::default()
         });
         self.courier.ask(topic, &request).await
     }

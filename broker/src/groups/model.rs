@@ -21,6 +21,8 @@ pub struct GroupSettings {
     pub queue: Option<WorkQueue>,
     /// Removes from the topic what all its groups have finished. Clients cannot set this.
     pub trims: bool,
+    /// Has the [`super::Keeper`] delete the topic once the last consumer has gone. Likewise.
+    pub ends_topic: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,6 +33,15 @@ pub struct WorkQueue {
     pub max_tries: Option<u32>,
     /// Where dead messages go. Without one they are only counted.
     pub dead_letter_topic: Option<TopicId>,
+    /// Dead messages go to the [`super::Keeper`] instead. Clients cannot set this.
+    pub hands_over_dead: bool,
+}
+
+impl WorkQueue {
+    /// Whether a dead message is written somewhere before it is settled.
+    pub fn buries(&self) -> bool {
+        self.hands_over_dead || self.dead_letter_topic.is_some()
+    }
 }
 
 /// What keeps a member in its group.
@@ -97,6 +108,10 @@ pub struct GroupStatus {
     /// By partition.
     pub progress: Vec<Progress>,
     pub dead: u64,
+    /// In a work queue: how many messages wait to go out.
+    pub ready: u64,
+    /// The members that do not stand by.
+    pub consumers: u32,
 }
 
 #[derive(Debug, Clone)]

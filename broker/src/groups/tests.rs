@@ -44,8 +44,10 @@ impl Queue {
                 ack_timeout: None,
                 max_tries: None,
                 dead_letter_topic: None,
+                hands_over_dead: false,
             }),
             trims: true,
+            ends_topic: false,
         };
         let groups = &self.groups;
         groups.join(

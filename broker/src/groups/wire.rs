@@ -10,7 +10,9 @@ use trefoil_proto::groups as pb;
 use trefoil_proto::groups::answer::Outcome;
 use trefoil_proto::groups::refusal::Kind;
 
-use super::rules::{Answer, HAS_MEMBERS, OTHER_SETTINGS, TOO_MANY_GROUPS, TOO_MANY_MEMBERS};
+use super::rules::{
+    Answer, HAS_MEMBERS, NOT_SHARED, OTHER_SETTINGS, TOO_MANY_GROUPS, TOO_MANY_MEMBERS,
+};
 use super::{
     Delivery, Gap, GroupSettings, GroupStatus, MemberStatus, Position, Progress, Reading, WorkQueue,
 };
@@ -58,8 +60,10 @@ pub fn settings(settings: &GroupSettings) -> pb::Settings {
             ack_timeout_ms: queue.ack_timeout.map(millis),
             max_tries: queue.max_tries,
             dead_letter_topic: (queue.dead_letter_topic.as_ref()).map(|id| id.as_str().into()),
+            hands_over_dead: queue.hands_over_dead,
         }),
         trims: settings.trims,
+        ends_topic: settings.ends_topic,
     }
 }
 
@@ -70,6 +74,7 @@ pub fn settings_from(settings: pb::Settings) -> Option<GroupSettings> {
             ack_timeout: queue.ack_timeout_ms.map(Duration::from_millis),
             max_tries: queue.max_tries,
             dead_letter_topic,
+            hands_over_dead: queue.hands_over_dead,
         })
     };
     Some(GroupSettings {
@@ -81,6 +86,7 @@ pub fn settings_from(settings: pb::Settings) -> Option<GroupSettings> {
         },
         queue: settings.queue.map(queue).transpose().ok()?,
         trims: settings.trims,
+        ends_topic: settings.ends_topic,
     })
 }
 
@@ -198,6 +204,8 @@ fn status(status: GroupStatus) -> pb::Status {
         members: status.members.into_iter().map(member).collect(),
         progress: status.progress.iter().map(progress).collect(),
         dead: status.dead,
+        ready: status.ready,
+        consumers: status.consumers,
     }
 }
 
@@ -219,6 +227,8 @@ fn status_from(status: pb::Status) -> Option<GroupStatus> {
         members: status.members.into_iter().map(member).collect(),
         progress: status.progress.iter().map(progress).collect(),
         dead: status.dead,
+        ready: status.ready,
+        consumers: status.consumers,
     })
 }
 
@@ -227,6 +237,7 @@ fn refusal(why: Refusal) -> pb::Refusal {
         Refusal::NoSuchTopic(_) => (Kind::NoSuchTopic, String::new()),
         Refusal::NoSuchGroup(_, group) => (Kind::NoSuchGroup, group),
         Refusal::GroupConflict { group, why } if why == HAS_MEMBERS => (Kind::HasMembers, group),
+        Refusal::GroupConflict { group, why } if why == NOT_SHARED => (Kind::NotShared, group),
         Refusal::GroupConflict { group, .. } => (Kind::OtherSettings, group),
         Refusal::Fenced => (Kind::Fenced, String::new()),
         Refusal::Deposed => (Kind::Deposed, String::new()),
@@ -248,6 +259,7 @@ fn refusal_from(topic: &TopicId, refusal: pb::Refusal) -> Refusal {
         (Kind::NoSuchGroup, group) => Refusal::NoSuchGroup(topic.clone(), group),
         (Kind::OtherSettings, group) => conflict(group, OTHER_SETTINGS),
         (Kind::HasMembers, group) => conflict(group, HAS_MEMBERS),
+        (Kind::NotShared, group) => conflict(group, NOT_SHARED),
         (Kind::Fenced, _) => Refusal::Fenced,
         (Kind::Deposed, _) => Refusal::Deposed,
         (Kind::Disk, text) => Refusal::Disk(text),

@@ -73,6 +73,12 @@ impl Backlog {
         self.first_waiting().map_or(self.fresh, |range| range.start)
     }
 
+    /// How many messages from `start` on wait to go out again.
+    pub fn waiting_from(&self, start: u64) -> u64 {
+        let kept = |range: &Range<u64>| length(&(range.start.max(start)..range.end));
+        self.waiting.iter().map(kept).sum()
+    }
+
     pub fn first_dying(&self) -> Option<u64> {
         self.dying.first().map(|range| range.start)
     }

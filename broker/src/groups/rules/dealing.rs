@@ -177,8 +177,7 @@ impl GroupState {
     }
 
     fn next_burial(&self) -> Option<Burial> {
-        let queue = self.queue.as_ref()?;
-        let target = queue.settings.dead_letter_topic.as_ref()?;
+        let queue = self.queue.as_ref().filter(|it| it.settings.buries())?;
         (0..).zip(&queue.backlogs).find_map(|(partition, backlog)| {
             let first = backlog.first_dying()?;
             let near = backlog.within(first..first + BURIAL_SPAN).into_iter();
@@ -187,7 +186,7 @@ impl GroupState {
                 _ => None,
             });
             Some(Burial {
-                target: target.clone(),
+                target: queue.settings.dead_letter_topic.clone(),
                 creator: self.creator.clone(),
                 partition,
                 dead: dead.collect(),

@@ -33,6 +33,8 @@ pub struct GroupState {
     /// What the work queue has still to tell some member.
     pub gaps: Vec<Gap>,
     pub is_burying: bool,
+    /// Noted only if the topic ends with the last consumer.
+    pub had_consumer: bool,
     /// No member's time runs out before this.
     pub alarm: Option<Duration>,
     /// What the table lacks: the group's own row, and those of these members.
@@ -64,6 +66,7 @@ impl GroupState {
             orders_made: 0,
             gaps: Vec::new(),
             is_burying: false,
+            had_consumer: false,
             alarm: None,
             is_changed: true,
             changed_members: BTreeSet::new(),
@@ -74,6 +77,7 @@ impl GroupState {
     pub fn join(&mut self, id: ConsumerId, member: Member, now: Duration, out: &mut Effects) {
         ring_by(&mut self.alarm, member.next_due());
         self.changed_members.insert(id.clone());
+        self.note_consumer(member.role);
         self.members.insert(id, member);
         self.rebalance(now, out);
     }
@@ -198,6 +202,18 @@ impl GroupState {
         Ok(())
     }
 
+    /// Drops the messages of a work queue that wait to go out.
+    pub fn purge(&mut self, kept: &[Range<u64>]) -> Result<(), Refusal> {
+        let Some(queue) = &mut self.queue else {
+            return Err(self.misuse("is not a work queue, so it cannot be purged"));
+        };
+        for (partition, kept) in (0..).zip(kept) {
+            queue.skip_to(partition, kept.end);
+        }
+        self.is_changed = true;
+        Ok(())
+    }
+
     pub fn next_due(&self) -> Option<Duration> {
         let mut due = self.alarm;
         ring_by(&mut due, self.queue.as_ref().and_then(Queue::next_due));
@@ -271,6 +287,8 @@ impl GroupState {
             members: self.members.iter().map(member).collect(),
             progress: (0..).zip(kept).map(progress).collect(),
             dead: queue.map_or(0, |queue| queue.dead),
+            ready: queue.map_or(0, |queue| queue.ready(kept)),
+            consumers: self.consumers().count() as u32,
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use trefoil_log::Limits;
 
 use super::{PollId, Ticket};
-use crate::groups::{Gap, Position};
+use crate::groups::{Gap, Position, Role};
 use crate::model::BrokerId;
 
 /// How long a poll waits for another broker to say whether the reading before it arrived.
@@ -56,6 +56,7 @@ impl Unconfirmed {
 pub struct Member {
     pub name: Arc<str>,
     pub anchor: Anchor,
+    pub role: Role,
     pub seen_at: Duration,
     /// Its partitions, each with the offset after what it is known to have got.
     pub cursors: BTreeMap<u32, u64>,
@@ -70,10 +71,11 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(name: Arc<str>, anchor: Anchor, now: Duration) -> Self {
+    pub fn new(name: Arc<str>, anchor: Anchor, role: Role, now: Duration) -> Self {
         Self {
             name,
             anchor,
+            role,
             seen_at: now,
             cursors: BTreeMap::new(),
             has_news: false,

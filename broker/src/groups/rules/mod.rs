@@ -8,6 +8,7 @@ mod group;
 mod member;
 mod polling;
 mod queue;
+mod roles;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use crate::model::{Group, Refusal, TopicId};
 
 pub const OTHER_SETTINGS: &str = "already exists with other settings";
 pub const HAS_MEMBERS: &str = "has members, which have to leave first";
+pub const NOT_SHARED: &str = "cannot have both an exclusive consumer and another";
 
 /// The most that one read of the log gives.
 pub const LARGEST_READ: Limits = Limits {
@@ -76,7 +78,8 @@ pub enum Work {
 /// Dead messages of one partition, to be written to a dead-letter topic.
 #[derive(Debug, Clone)]
 pub struct Burial {
-    pub target: TopicId,
+    /// Without one they go to the keeper.
+    pub target: Option<TopicId>,
     pub creator: Arc<str>,
     pub partition: u32,
     /// In order, each with its tries.

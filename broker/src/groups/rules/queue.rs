@@ -214,6 +214,14 @@ impl Queue {
         }
     }
 
+    /// How many messages wait to go out, if the partitions hold `kept`.
+    pub fn ready(&self, kept: &[Range<u64>]) -> u64 {
+        let ready = |(backlog, kept): (&Backlog, &Range<u64>)| {
+            backlog.waiting_from(kept.start) + length(&(backlog.fresh.max(kept.start)..kept.end))
+        };
+        self.backlogs.iter().zip(kept).map(ready).sum()
+    }
+
     fn within(&self, partition: u32, span: Range<u64>) -> Vec<(Range<u64>, Unsettled)> {
         let backlog = self.backlogs.get(partition as usize);
         backlog.map_or_else(Vec::new, |backlog| backlog.within(span))
@@ -248,7 +256,7 @@ impl Queue {
                 Some(Fate::Waiting)
             }
         };
-        if matches!(fate, Some(Fate::Dying(_))) && self.settings.dead_letter_topic.is_none() {
+        if matches!(fate, Some(Fate::Dying(_))) && !self.settings.buries() {
             self.dead += length(&range);
             fate = None;
         }

@@ -44,7 +44,8 @@ pub fn member_of(presence: pb::Presence, now: Duration) -> Member {
         Some(broker) => Anchor::Broker(BrokerId(broker)),
         None => Anchor::Requests(Duration::from_millis(presence.timeout_ms)),
     };
-    Member::new(presence.name.into(), anchor, now)
+    let role = presence.role();
+    Member::new(presence.name.into(), anchor, role, now)
 }
 
 fn member_row(member: &Member) -> pb::MemberRow {
@@ -57,6 +58,7 @@ fn member_row(member: &Member) -> pb::MemberRow {
             name: member.name.to_string(),
             broker,
             timeout_ms,
+            role: member.role.into(),
         }),
         partitions: member.partitions(),
         unconfirmed: member.unconfirmed.as_ref().map(|reading| reading.poll),
@@ -81,8 +83,10 @@ fn unsettled_row(queue: &Queue, end: u64, state: Unsettled) -> pb::UnsettledRow 
 impl GroupState {
     pub fn from_row(name: Group, row: pb::GroupRow, partitions: u32) -> Option<Self> {
         let settings = wire::settings_from(row.settings?)?;
-        (row.offsets.len() == partitions as usize)
-            .then(|| Self::new(name, settings, row.creator.into(), row.offsets, row.dead))
+        (row.offsets.len() == partitions as usize).then(|| Self {
+            had_consumer: row.had_consumer,
+            ..Self::new(name, settings, row.creator.into(), row.offsets, row.dead)
+        })
     }
 
     /// Takes in a row other than the group's own, given what follows the name in its key.
@@ -137,6 +141,7 @@ impl GroupState {
                 creator: self.creator.to_string(),
                 offsets: queue.map_or_else(|| self.commits.clone(), fresh),
                 dead: queue.map_or(0, |queue| queue.dead),
+                had_consumer: self.had_consumer,
             };
             edits.push((self.own_key(), Some(encoded(row.encode_to_vec()))));
         }

@@ -134,12 +134,18 @@ impl TopicGroups {
             why: OTHER_SETTINGS,
         };
         Ok(Some(match (action, id) {
+            (Action::Join(_) | Action::Create(_) | Action::Purge(_), None)
+                if group.is_deserted() =>
+            {
+                return Err(Refusal::NoSuchTopic(self.topic.id.clone()));
+            }
             (Action::Join(_), Some(_)) => Answer::Joined(group.settings.clone()),
             (Action::Join(presence), None) => {
                 let queue = wire::settings(&group.settings).queue;
                 if request.expected.is_some_and(|it| it.queue != queue) {
                     return Err(conflict());
                 }
+                group.check_room_for(presence.role())?;
                 let id = ConsumerId::from(request.consumer);
                 self.group_of.insert(id.clone(), name.clone());
                 group.join(id, rows::member_of(presence, now), now, out);
@@ -170,6 +176,15 @@ impl TopicGroups {
                 group.remove(std::slice::from_ref(&id), now, out);
                 self.group_of.swap_remove(&id);
                 Answer::Done
+            }
+            (Action::StandBy(_), Some(id)) => {
+                group.stand_by(&id);
+                Answer::Done
+            }
+            (Action::Purge(_), _) => {
+                let before = group.status(&kept);
+                group.purge(&kept)?;
+                Answer::Statuses(vec![before])
             }
             (Action::Create(settings), _) if settings != wire::settings(&group.settings) => {
                 return Err(conflict());
@@ -307,6 +322,11 @@ impl TopicGroups {
     pub fn floor(&self, partition: u32) -> Option<u64> {
         let floors = self.groups.values().map(|it| it.floor(partition as usize));
         floors.flatten().min()
+    }
+
+    /// Whether the topic is to be deleted, which waits for its dead messages to be written.
+    pub fn is_deserted(&self) -> bool {
+        (self.groups.values()).any(|group| group.is_deserted() && !group.is_burying)
     }
 
     /// Whether the topic is to lose what all its groups have finished.

@@ -93,12 +93,14 @@ pub fn group_settings(given: bus::GroupSettings) -> Result<GroupSettings, Refusa
             dead_letter_topic: (!dead.is_empty())
                 .then(|| TopicId::plain(dead))
                 .transpose()?,
+            hands_over_dead: false,
         })
     });
     Ok(GroupSettings {
         start: start(given.start),
         queue: queue.transpose()?,
         trims: false,
+        ends_topic: false,
     })
 }
 

@@ -46,6 +46,7 @@ pub fn queue(ack_timeout: Option<Duration>, max_tries: Option<u32>) -> Option<Wo
         ack_timeout,
         max_tries,
         dead_letter_topic: TopicId::plain(b"dead").ok(),
+        hands_over_dead: false,
     })
 }
 
@@ -243,6 +244,7 @@ impl Rig {
             name: id.into(),
             broker: timeout.is_none().then_some(BROKER),
             timeout_ms: timeout.map_or(0, wire::millis),
+            ..pb::Presence::default()
         };
         Request {
             consumer: id.into(),
