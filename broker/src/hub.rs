@@ -68,6 +68,8 @@ pub struct Hub {
     pub jobs: Notify,
     /// A peer has come or gone.
     pub peer_news: Notify,
+    /// Rises when a definition or a stored topic comes, changes or goes.
+    pub definition_news: watch::Sender<u64>,
     /// Where the mesh's dials go, once the broker listens.
     pub dials: OnceLock<mpsc::UnboundedSender<(Address, u64)>>,
     /// The unfinished and parked input of all connections.
@@ -105,6 +107,7 @@ impl Hub {
             chores: Notify::new(),
             jobs: Notify::new(),
             peer_news: Notify::new(),
+            definition_news: watch::Sender::new(0),
             dials: OnceLock::new(),
             inbound_bytes: AtomicUsize::new(0),
             peer_changes: AtomicUsize::new(0),
@@ -233,6 +236,9 @@ impl Hub {
         }
         if std::mem::take(&mut node.has_peer_news) {
             self.peer_news.notify_one();
+        }
+        if std::mem::take(&mut node.has_definition_news) {
+            self.definition_news.send_modify(|count| *count += 1);
         }
         if node.has_chores() {
             self.chores.notify_one();

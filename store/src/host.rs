@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use crate::Topic;
+use crate::{Definition, Topic};
 
 /// One run of a broker. It is new at each start, unlike a [`StoreId`](crate::StoreId).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,6 +70,9 @@ pub trait Host: Send + Sync + 'static {
 
     /// Durable topics have gone and come, in that order. The store holds no lock during this.
     fn topics_changed(&self, deleted: &[Arc<Topic>], created: &[Arc<Topic>]);
+
+    /// Definitions have been set or removed. The topics of new ones have been told of already.
+    fn definitions_changed(&self, _: &[Definition]) {}
 
     /// The wall clock, in Unix nanoseconds.
     fn unix_ns(&self) -> i64;

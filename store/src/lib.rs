@@ -20,8 +20,8 @@ pub use cluster::{MAX_PARTITIONS, MAX_TOPICS};
 pub use error::Error;
 pub use host::{Host, Lane, Peer, PeerId, Peers, Pieces, Unreachable};
 pub use model::{
-    Cluster, Edit, MemberStatus, Partition, Placement, Settings, ShardStatus, StoreId, Tenure,
-    Topic, TopicKey,
+    Cluster, Definition, Edit, MemberStatus, Partition, Placement, Settings, ShardStatus, StoreId,
+    Tenure, Topic, TopicKey,
 };
 pub use store::{Config, Store};
 

@@ -44,6 +44,17 @@ pub struct Topic {
     pub settings: Settings,
 }
 
+/// A small record that every broker has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Definition {
+    /// The topic that it ends with, if any.
+    pub topic: Option<TopicKey>,
+    /// Tells it from the others of that topic.
+    pub name: Bytes,
+    /// `None` removes it.
+    pub value: Option<Bytes>,
+}
+
 /// One log of a durable topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Partition {

@@ -13,8 +13,8 @@ use trefoil_log::{Append, Disk, Limits, Page, RealDisk, Start};
 use crate::cluster::Local;
 use crate::shard::Shards;
 use crate::{
-    Cluster, Edit, Error, Host, Partition, PeerId, Pending, Pieces, Placement, Settings, StoreId,
-    Tenure, Topic, TopicKey,
+    Cluster, Definition, Edit, Error, Host, Partition, PeerId, Pending, Pieces, Placement,
+    Settings, StoreId, Tenure, Topic, TopicKey,
 };
 
 /// How a store behaves.
@@ -90,6 +90,13 @@ impl Store {
     pub fn delete(&self, topic: TopicKey) -> Pending<()> {
         let local = self.local.clone();
         self.local.detach(async move { local.delete(topic).await })
+    }
+
+    /// Sets and removes definitions, all or none, founding storage if need be. It answers once
+    /// every reachable broker's host has been told.
+    pub fn define(&self, definitions: Vec<Definition>) -> Pending<()> {
+        let local = self.local.clone();
+        (self.local).detach(async move { local.define(definitions).await })
     }
 
     /// Appends, and answers with the first offset unless the level of acknowledgement gives none.

@@ -90,13 +90,17 @@ impl Holder {
 pub(super) struct Entry {
     mentions: Vec<(BrokerId, Mention)>,
     pub durable: Option<Arc<Durable>>,
+    pub is_pinned: bool,
     /// Direct subscriptions, to any incarnation.
     pub demands: Vec<Demand>,
 }
 
 impl Entry {
     pub fn is_empty(&self) -> bool {
-        self.mentions.is_empty() && self.demands.is_empty() && self.durable.is_none()
+        self.mentions.is_empty()
+            && self.demands.is_empty()
+            && self.durable.is_none()
+            && !self.is_pinned
     }
 
     pub fn set_mention(&mut self, broker: BrokerId, mention: Option<&Mention>) {
@@ -126,8 +130,9 @@ impl Entry {
         {
             return Some(Holder::Claimed(claim.clone()));
         }
-        let is_open =
-            !self.mentions.is_empty() || self.demands_on(Incarnation::OPEN).next().is_some();
+        let is_open = self.is_pinned
+            || !self.mentions.is_empty()
+            || self.demands_on(Incarnation::OPEN).next().is_some();
         is_open.then_some(Holder::Open)
     }
 

@@ -3,12 +3,15 @@
 //! The view depends only on the tables, not on the order in which their changes came, so brokers
 //! that hold the same tables agree.
 
+mod definitions;
 mod entry;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use definitions::Definitions;
+pub use definitions::Keeper;
 use entry::Entry;
 pub use entry::{Demand, Durable, Holder};
 pub use table::{Change, Claim, Mention, Table};
@@ -33,6 +36,7 @@ pub struct Catalogue {
     /// The holders whose name is not their id.
     names: BTreeSet<(Arc<str>, TopicId)>,
     durable: Map<TopicId, StoredTopic>,
+    definitions: Definitions,
     changes: u64,
 }
 
@@ -48,6 +52,7 @@ impl Catalogue {
             Change::TopicEnded(id, ending) => {
                 self.edit(id, *ending, |entry| entry.set_mention(broker, None))
             }
+            Change::Definition(statement) => self.define(Keeper::Broker(broker), statement),
             Change::Interest(interest, count) => {
                 let text = &interest.selector.text;
                 let demand = Demand {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::{Ending, Interest, Map, MemoryLimits, Stamp, TopicId};
+use crate::model::{Ending, Interest, Map, MemoryLimits, Stamp, Statement, Subject, TopicId};
 
 /// A broker's hold on an id, for a topic that one of its clients owns or that it stores.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,6 +53,7 @@ pub enum Change {
     TopicEnded(TopicId, Ending),
     /// So many subscriptions have this interest; 0 removes it.
     Interest(Interest, u32),
+    Definition(Statement),
 }
 
 impl Change {
@@ -63,6 +64,7 @@ impl Change {
                 id.as_str().len() + claim.name.len() + claim.publisher.len()
             }
             Self::Topic(id, _) | Self::TopicEnded(id, _) => id.as_str().len(),
+            Self::Definition(statement) => statement.size(),
             Self::Interest(
                 Interest {
                     selector,
@@ -83,6 +85,7 @@ impl Change {
 pub struct Table {
     pub topics: Map<TopicId, Mention>,
     pub interests: Map<Interest, u32>,
+    pub definitions: Map<Subject, Statement>,
 }
 
 impl Table {
@@ -96,7 +99,9 @@ impl Table {
             .interests
             .iter()
             .map(|(interest, &count)| Change::Interest(interest.clone(), count));
-        topics.chain(interests)
+        // First, so that no topic is seen without its attributes.
+        let definitions = self.definitions.values().cloned().map(Change::Definition);
+        definitions.chain(topics).chain(interests)
     }
 
     /// The changes that empty this table when its broker is lost, cheapest to apply first.
@@ -111,13 +116,19 @@ impl Table {
             .keys()
             .rev()
             .map(|interest| Change::Interest(interest.clone(), 0));
-        topics.chain(interests).collect()
+        let definitions = self.definitions.values().rev();
+        let definitions = definitions.map(|it| Change::Definition(it.removal()));
+        definitions.chain(topics).chain(interests).collect()
     }
 
     pub(super) fn apply(&mut self, change: &Change) {
         match change {
             Change::Topic(id, mention) => _ = self.topics.insert(id.clone(), mention.clone()),
             Change::TopicEnded(id, _) => _ = self.topics.swap_remove(id),
+            Change::Definition(it) if it.value.is_none() => {
+                _ = self.definitions.swap_remove(&it.subject)
+            }
+            Change::Definition(it) => _ = self.definitions.insert(it.subject.clone(), it.clone()),
             Change::Interest(interest, 0) => _ = self.interests.swap_remove(interest),
             Change::Interest(interest, count) => {
                 _ = self.interests.insert(interest.clone(), *count)

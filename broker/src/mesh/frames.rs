@@ -63,6 +63,8 @@ pub enum Frame {
         topics: Vec<(TopicId, Incarnation)>,
     },
     Deleted(u64),
+    /// Asks the peer to say at once what it has received.
+    Report,
     /// Something that only a later release knows.
     Unknown,
 }

@@ -73,6 +73,11 @@ impl Session {
         self.reported + self.queue.len() as u64
     }
 
+    /// The number of the last frame that the peer is known to have received.
+    pub fn reported(&self) -> u64 {
+        self.reported
+    }
+
     pub fn push(&mut self, frame: Frame) {
         let size = size(&frame);
         self.queue_bytes += size;
@@ -142,7 +147,7 @@ impl Session {
     pub fn receive(&mut self, frame: &Frame) -> bool {
         self.received += 1;
         self.unreported_bytes += size(frame);
-        let is_due = self.unreported_bytes >= REPORT_BYTES;
+        let is_due = self.unreported_bytes >= REPORT_BYTES || matches!(frame, Frame::Report);
         if is_due {
             self.unreported_bytes = 0;
         }

@@ -73,6 +73,17 @@ impl Mesh {
         self.write(peer, |session| session.push(frame));
     }
 
+    /// The number of the last frame made for each peer.
+    pub fn queued(&self) -> impl Iterator<Item = (BrokerId, u64)> {
+        let peers = self.peers.iter();
+        peers.filter_map(|(&id, peer)| Some((id, peer.session.as_ref()?.queued())))
+    }
+
+    /// The number of the last frame that a peer is known to have received.
+    pub fn received_by(&self, peer: BrokerId) -> u64 {
+        self.session(peer).map_or(0, Session::reported)
+    }
+
     /// We have applied this version of the peer's table, which may be its last.
     pub fn acknowledge(&mut self, broker: BrokerId, version: u64, leaving: bool) {
         if !self.has_table_of(broker)

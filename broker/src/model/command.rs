@@ -73,6 +73,8 @@ pub enum Reply {
         offset: u64,
         requests: Vec<u64>,
     },
+    /// All that these published messages have caused is done.
+    Confirmed(Vec<u64>),
     Refused(Refusal),
 }
 
@@ -85,7 +87,7 @@ impl Reply {
                 topics.iter().map(TopicInfo::size).sum()
             }
             Self::Metrics(metrics) => size_of_val(&metrics[..]),
-            Self::Stored { requests, .. } => 24 * requests.len(),
+            Self::Stored { requests, .. } | Self::Confirmed(requests) => 24 * requests.len(),
             Self::Refused(_) => 256,
         }
     }

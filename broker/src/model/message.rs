@@ -12,7 +12,7 @@ use super::{Incarnation, Message, TopicId};
 pub struct Wishes {
     /// Write to an open id without being one of its publishers.
     pub undeclared: bool,
-    /// Refuse the message if no subscription takes it.
+    /// Refuse the message if no subscription or binding takes it.
     pub require_subscriber: bool,
 }
 
@@ -38,6 +38,8 @@ pub struct Batch<'a> {
     pub messages: Vec<Message<'a>>,
     /// The rising positions of the messages that want an answer, each with an id that is not 0.
     pub asking: Vec<(usize, u64)>,
+    /// Whether those answers also wait until the peers that the batch goes to have received it.
+    pub awaits_peers: bool,
 }
 
 impl<'a> Batch<'a> {
@@ -51,6 +53,7 @@ impl<'a> Batch<'a> {
             runs: Vec::new(),
             messages,
             asking: Vec::new(),
+            awaits_peers: false,
         }
     }
 
@@ -69,6 +72,7 @@ impl<'a> Batch<'a> {
             }],
             messages,
             asking: Vec::new(),
+            awaits_peers: false,
         }
     }
 
@@ -77,14 +81,7 @@ impl<'a> Batch<'a> {
     pub fn push(&mut self, topic: &'a [u8], wishes: Wishes, message: Message<'a>) {
         self.messages.push(message);
         match self.runs.last_mut() {
-            // A message that needs a subscriber gets an answer of its own.
-            Some(run)
-                if is_same(run.topic, topic)
-                    && run.wishes == wishes
-                    && !wishes.require_subscriber =>
-            {
-                run.count += 1
-            }
+            Some(run) if is_same(run.topic, topic) && run.wishes == wishes => run.count += 1,
             _ => self.runs.push(Run {
                 topic,
                 incarnation: Incarnation::OPEN,

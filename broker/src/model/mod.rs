@@ -1,16 +1,19 @@
 //! The words that every layer shares: ids, topics, selectors, messages, commands and notices.
 
 mod command;
+mod definition;
 mod ids;
 mod message;
 mod patterns;
 mod refusal;
 mod selector;
 mod topic;
+mod words;
 
 use std::time::Duration;
 
 pub use command::{Command, NewTopic, Reply, Selection, SubscribeOptions};
+pub use definition::{Binding, Definition, Edit, Filter, Statement, Subject, TOPIC_HEADER};
 pub use ids::{BrokerId, ClientId, Incarnation, Principal, Stamp, TopicId};
 pub use message::{Batch, Origin, Run, Wishes};
 pub use patterns::Patterns;
@@ -20,6 +23,7 @@ pub use topic::{
     DurableSettings, Ending, MemoryLimits, Notice, NoticeKind, StoredTopic, TopicInfo,
 };
 pub use trefoil_log::Message;
+pub use words::matches_words;
 
 /// A hash map whose order depends on its history alone, so that a simulation replays exactly.
 pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;

@@ -48,6 +48,19 @@ impl<T> Patterns<T> {
         }
     }
 
+    /// The list of `pattern`.
+    pub fn get(&self, pattern: &str) -> &[T] {
+        let mut tree = self;
+        for level in pattern.split('/') {
+            match tree.children.get(level) {
+                Some(child) => tree = child,
+                None if level == "#" => return &tree.below,
+                None => return &[],
+            }
+        }
+        &tree.here
+    }
+
     /// Visits the items of every pattern that matches `id`, in an order that depends on `id` alone.
     pub fn matching<'a>(&'a self, id: &str, mut visit: impl FnMut(&'a T)) {
         if !self.is_empty() {

@@ -1,8 +1,9 @@
 //! What clients publish on durable topics: sorted into partitions, and answered once it is stored.
 
-use trefoil_log::RecordsBuilder;
+use trefoil_log::{Records, RecordsBuilder};
 
 use super::Node;
+use super::answering::AnswerId;
 use super::durable::{Job, pick_partition};
 use crate::model::{Batch, ClientId, Map, Origin, Refusal, Reply, StoredTopic};
 use crate::router::{Hold, Published};
@@ -29,8 +30,22 @@ pub struct Receipt {
     pub partition: u32,
     client: ClientId,
     /// One for each message; 0 if it wants to hear only of a failure.
-    requests: Vec<u64>,
+    pub(super) requests: Vec<u64>,
     cost: usize,
+    /// Whether a binding has made the messages.
+    pub(super) is_copy: bool,
+    /// Set if the requests wait for more than this append.
+    pub(super) answer: Option<AnswerId>,
+}
+
+impl Receipt {
+    pub(super) fn is_awaited(&self) -> bool {
+        self.requests.iter().any(|&request| request != 0)
+    }
+}
+
+pub(super) fn no_room_to_store() -> Refusal {
+    Refusal::Unavailable("the broker holds too many messages that are not stored yet".into())
 }
 
 /// One partition's share of a batch.
@@ -43,6 +58,10 @@ struct Share {
 impl Node {
     pub(super) fn has_room_to_store(&self, client: ClientId) -> bool {
         self.unstored_bytes < TOTAL_BYTES && self.clients[client].unstored_bytes < CLIENT_BYTES
+    }
+
+    pub(super) fn is_refusing_to_store(&self) -> bool {
+        self.unstored_bytes >= REFUSING_BYTES
     }
 
     /// Makes one append for each partition that the runs which the router took have messages for.
@@ -60,9 +79,8 @@ impl Node {
                 continue;
             };
             let positions = first..first + messages.len();
-            if self.unstored_bytes >= REFUSING_BYTES {
-                let why = "the broker holds too many messages that are not stored yet";
-                (published.refused).push((positions, Refusal::Unavailable(why.into())));
+            if self.is_refusing_to_store() {
+                published.refused.push((positions, no_room_to_store()));
                 continue;
             }
             let turn = self.turns.entry(topic.id.clone()).or_default();
@@ -93,6 +111,8 @@ impl Node {
                 client,
                 requests: Vec::with_capacity(share.count),
                 cost: APPEND_BYTES + share.count * MESSAGE_BYTES + share.bytes,
+                is_copy: false,
+                answer: None,
             };
             (RecordsBuilder::with_capacity(share.bytes), receipt)
         };
@@ -106,52 +126,75 @@ impl Node {
             receipt.requests.push(asked.map_or(0, |(_, id)| *id));
         }
         for (records, receipt) in appends {
-            self.unstored_bytes += receipt.cost;
-            self.clients[client].unstored_bytes += receipt.cost;
-            self.jobs.push(Job::Append {
-                publisher: origin.publisher.clone(),
-                records: records.finish(),
-                receipt,
-            });
+            self.start_append(origin, records.finish(), receipt);
         }
     }
 
-    pub(super) fn finish_append(&mut self, receipt: Receipt, outcome: Result<u64, Refusal>) {
-        let Receipt {
+    pub(super) fn append_copies(
+        &mut self,
+        client: ClientId,
+        origin: &Origin,
+        topic: &StoredTopic,
+        (partition, records, requests): (u32, Records, Vec<u64>),
+    ) {
+        let receipt = Receipt {
+            topic: topic.clone(),
             partition,
-            client: id,
+            client,
             requests,
-            cost,
-            ..
-        } = receipt;
-        self.unstored_bytes -= cost;
-        self.router.sinks.release(Hold::Peer(self.me));
-        if outcome.is_err() {
-            self.router.count_drops(requests.len() as u64);
-        }
-        let Some(client) = self.clients.get_mut(id) else {
-            return;
+            cost: APPEND_BYTES + records.count() * MESSAGE_BYTES + records.bytes().len(),
+            is_copy: true,
+            answer: None,
         };
-        let sinks = &mut self.router.sinks;
-        client.unstored_bytes -= cost;
-        if client.unstored_bytes == 0 {
-            sinks.woken.push(id);
+        self.start_append(origin, records, receipt);
+    }
+
+    fn start_append(&mut self, origin: &Origin, records: Records, receipt: Receipt) {
+        self.unstored_bytes += receipt.cost;
+        self.clients[receipt.client].unstored_bytes += receipt.cost;
+        self.jobs.push(Job::Append {
+            publisher: origin.publisher.clone(),
+            records,
+            receipt,
+        });
+    }
+
+    pub(super) fn finish_append(&mut self, receipt: Receipt, outcome: Result<u64, Refusal>) {
+        let (id, is_copy) = (receipt.client, receipt.is_copy);
+        self.unstored_bytes -= receipt.cost;
+        self.router.sinks.release(Hold::Peer(self.me));
+        let outcome = match outcome {
+            // The binding has ended with its target, a moment after it made the copies.
+            Err(Refusal::NoSuchTopic(_)) if is_copy => Ok(0),
+            outcome => outcome,
+        };
+        if outcome.is_err() {
+            self.router.count_drops(receipt.requests.len() as u64);
         }
-        match outcome {
-            Ok(_) if requests.iter().all(|&request| request == 0) => {}
-            Ok(offset) => {
+        let sinks = &mut self.router.sinks;
+        if let Some(client) = self.clients.get_mut(id) {
+            client.unstored_bytes -= receipt.cost;
+            if client.unstored_bytes == 0 {
+                sinks.woken.push(id);
+            }
+        }
+        if let (Err(refusal), false) = (&outcome, is_copy) {
+            let requests = receipt.requests.iter();
+            for &request in requests.filter(|&&it| it == 0 || receipt.answer.is_none()) {
+                sinks.reply(id, request, Reply::Refused(refusal.clone()));
+            }
+        }
+        match (receipt.answer, outcome) {
+            (Some(answer), outcome) => self.note_append(answer, receipt, outcome),
+            (None, Ok(offset)) if receipt.is_awaited() => {
                 let reply = Reply::Stored {
-                    partition,
+                    partition: receipt.partition,
                     offset,
-                    requests,
+                    requests: receipt.requests,
                 };
                 sinks.reply(id, 0, reply);
             }
-            Err(refusal) => {
-                for request in requests {
-                    sinks.reply(id, request, Reply::Refused(refusal.clone()));
-                }
-            }
+            (None, _) => {}
         }
     }
 }

@@ -18,8 +18,14 @@ impl Node {
 
     pub(super) fn apply(&mut self, broker: BrokerId, change: &Change) {
         self.router.outdate(change);
-        if let Change::Interest(interest, _) = change {
-            self.publications.stir(&interest.selector);
+        match change {
+            Change::Interest(interest, _) => self.publications.stir(&interest.selector),
+            Change::Definition(_) => self.has_definition_news = true,
+            Change::Topic(id, mention) => {
+                self.has_definition_news |= mention.claim().is_some_and(|it| it.memory.is_some());
+                self.outdate_bindings_to(id);
+            }
+            Change::TopicEnded(id, _) => self.outdate_bindings_to(id),
         }
         if let Some(ended) = self.catalogue.apply(broker, change) {
             self.end_topic(&ended);
@@ -29,6 +35,7 @@ impl Node {
     pub(super) fn end_topic(&mut self, Ended { id, holder, ending }: &Ended) {
         let (incarnation, topic) = (holder.incarnation(), self.catalogue.describe_as(id, holder));
         let kind = NoticeKind::Ended(*ending);
+        self.has_definition_news |= holder.stored().is_some();
         let mut has_changed = self.drop_log(id, incarnation);
         // Whoever is still declaring the id has lost nothing if a stored topic wins it.
         let heir = self

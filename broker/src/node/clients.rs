@@ -34,6 +34,8 @@ pub(super) struct Client {
     pub pending_kind: Option<Discriminant<Command>>,
     /// What it has published on durable topics, and is not stored yet.
     pub unstored_bytes: usize,
+    /// How many of its batches wait for an answer.
+    pub unanswered: usize,
     /// Its previous connection, until nothing is left of that.
     pub replaces: Option<ClientId>,
 }
@@ -78,6 +80,7 @@ impl Node {
             pending: 0,
             pending_kind: None,
             unstored_bytes: 0,
+            unanswered: 0,
             replaces: old.filter(|old| self.departed.iter().any(|(other, _)| other == old)),
         };
         self.clients.insert(id, client);
@@ -106,9 +109,9 @@ impl Node {
 
     /// Whether none of the client's commands and publishes is under way.
     pub fn is_idle(&self, id: ClientId) -> bool {
-        self.clients
-            .get(id)
-            .is_none_or(|client| client.pending == 0 && client.unstored_bytes == 0)
+        self.clients.get(id).is_none_or(|client| {
+            client.pending == 0 && client.unstored_bytes == 0 && client.unanswered == 0
+        })
     }
 
     /// The client, if it can be served now.

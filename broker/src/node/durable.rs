@@ -67,6 +67,8 @@ impl Node {
 
     fn set_durable(&mut self, id: &TopicId, durable: Option<Durable>) {
         self.router.forget_route(id);
+        self.outdate_bindings_to(id);
+        self.has_definition_news = true;
         if let Some(ended) = self.catalogue.set_durable(id, durable) {
             self.turns.swap_remove(id);
             self.end_topic(&ended);

@@ -28,6 +28,10 @@ const MIN_RESERVED_BYTES: usize = 64 * 1024;
 pub(super) struct Home {
     pub claim: Arc<Claim>,
     limits: MemoryLimits,
+    /// It stays while it is unused, and shares a budget with its like instead of reserving one.
+    is_kept: bool,
+    /// Whether that budget was used up at the last tick.
+    is_squeezed: bool,
     pub log: MemoryLog,
     pub producers: Producers,
     /// Its groups have not read from here on.
@@ -54,7 +58,21 @@ struct Position {
 
 impl Home {
     pub fn is_full(&self) -> bool {
-        self.log.bytes() >= self.limits.max_bytes
+        // An empty log always takes a batch, so that others cannot stop it altogether.
+        self.log.bytes()
+            >= if self.is_squeezed {
+                1
+            } else {
+                self.limits.max_bytes
+            }
+    }
+
+    fn reserved_bytes(&self) -> usize {
+        if self.is_kept {
+            0
+        } else {
+            self.limits.max_bytes.max(MIN_RESERVED_BYTES)
+        }
     }
 
     /// Removes what is past its retention and has been read by every present consumer and group.
@@ -67,6 +85,15 @@ impl Home {
             let unneeded = read_by_all.min(self.keep_from.unwrap_or(u64::MAX));
             self.log.trim(unneeded, stored_by);
         }
+    }
+
+    /// Resumes the peers' producers, and answers so, if the log has room again.
+    pub fn let_producers_go(&mut self, id: &TopicId, mesh: &mut Mesh) -> bool {
+        let has_room_again = std::mem::take(&mut self.was_full) && !self.is_full();
+        if has_room_again {
+            resume(id, self, mesh);
+        }
+        has_room_again
     }
 
     fn selector(&self, id: &TopicId) -> Selector {
@@ -98,14 +125,23 @@ impl Homes {
             .saturating_add(more.saturating_mul(limits.max_bytes.max(MIN_RESERVED_BYTES)))
     }
 
-    pub fn add(&mut self, id: TopicId, claim: Arc<Claim>, limits: MemoryLimits, now: Duration) {
-        self.reserved_bytes = self.reserved_with(1, limits);
+    pub fn add(
+        &mut self,
+        id: TopicId,
+        claim: Arc<Claim>,
+        limits: MemoryLimits,
+        is_kept: bool,
+        now: Duration,
+    ) {
+        self.reserved_bytes = self.reserved_with(usize::from(!is_kept), limits);
         let (log, producers, cursors, paused) = Default::default();
         self.all.insert(
             id,
             Home {
                 claim,
                 limits,
+                is_kept,
+                is_squeezed: false,
                 log,
                 producers,
                 keep_from: None,
@@ -316,9 +352,10 @@ impl Node {
             return false;
         };
         resume(id, home, &mut self.mesh);
-        self.homes.reserved_bytes -= home.limits.max_bytes.max(MIN_RESERVED_BYTES);
+        self.homes.reserved_bytes -= home.reserved_bytes();
         self.homes.stir(id);
         self.homes.all.swap_remove(id);
+        self.end_definitions_of(id);
         self.router.sinks.release(Hold::Peer(self.me));
         true
     }
@@ -326,13 +363,18 @@ impl Node {
     /// Frees what the logs no longer need, and ends those that nobody uses.
     pub(super) fn collect(&mut self, now: Duration) {
         let mut unused = Vec::new();
+        let kept = self.homes.all.values().filter(|home| home.is_kept);
+        let kept_bytes: usize = kept.map(|home| home.log.bytes()).sum();
         for (id, home) in &mut self.homes.all {
             home.collect(now);
-            if std::mem::take(&mut home.was_full) && !home.is_full() {
-                resume(id, home, &mut self.mesh);
+            home.is_squeezed = home.is_kept && kept_bytes >= self.config.total_memory_topic_bytes;
+            if home.let_producers_go(id, &mut self.mesh) {
                 self.router.sinks.release(Hold::Peer(self.me));
             }
-            if home.log.bytes() > 0 || !home.cursors.is_empty() || self.catalogue.publishers(id) > 0
+            if home.is_kept
+                || home.log.bytes() > 0
+                || !home.cursors.is_empty()
+                || self.catalogue.publishers(id) > 0
             {
                 home.used_at = now;
             } else if now >= home.used_at + UNUSED_LIMIT {

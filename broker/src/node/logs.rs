@@ -9,7 +9,7 @@ use super::Node;
 use super::homes::Home;
 use crate::log::Verdict;
 use crate::model::{Batch, Now, Origin, Refusal, StoredTopic};
-use crate::router::Source;
+use crate::router::{Hold, Source};
 
 impl Node {
     fn home_of(&mut self, topic: &StoredTopic) -> Result<&mut Home, Refusal> {
@@ -91,9 +91,13 @@ impl Node {
         offset: u64,
         now: Duration,
     ) -> Result<(), Refusal> {
-        let home = self.home_of(topic)?;
+        let found = self.homes.find(topic.id.as_bytes(), topic.incarnation);
+        let (_, home) = found.ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()))?;
         home.trim_to = home.trim_to.max(offset.min(home.log.end()));
         home.collect(now);
+        if home.let_producers_go(&topic.id, &mut self.mesh) {
+            self.router.sinks.release(Hold::Peer(self.me));
+        }
         Ok(())
     }
 

@@ -3,11 +3,14 @@
 //! It has no socket, clock or random source. The edge feeds it, calls [`Node::settle`], and then
 //! carries out what it finds in the router's `woken`, the mesh's `errands` and its own `jobs`.
 
+mod answering;
 mod appending;
 mod changes;
 mod clients;
 mod commands;
 mod consumers;
+mod copying;
+mod defining;
 mod durable;
 mod feeding;
 mod following;
@@ -30,6 +33,7 @@ use std::time::Duration;
 
 use slotmap::SecondaryMap;
 
+use answering::Answers;
 use clients::Client;
 pub use clients::NewClient;
 use consumers::Consumers;
@@ -99,11 +103,14 @@ pub struct Node {
     turns: Map<TopicId, u32>,
     /// What clients have published on durable topics, and is not stored yet.
     unstored_bytes: usize,
+    answers: Answers,
     pub jobs: Vec<Job>,
     /// Whether a joining broker's clients also wait for it to learn of the durable topics.
     pub awaits_store: bool,
     /// Set when a session with a peer begins or ends.
     pub has_peer_news: bool,
+    /// Set when a definition or a stored topic comes, changes or goes.
+    pub has_definition_news: bool,
 }
 
 impl Node {
@@ -130,9 +137,11 @@ impl Node {
             tails: Tails::default(),
             turns: Map::default(),
             unstored_bytes: 0,
+            answers: Answers::default(),
             jobs: Vec::new(),
             awaits_store: false,
             has_peer_news: false,
+            has_definition_news: false,
         }
     }
 
@@ -214,6 +223,7 @@ impl Node {
     pub fn settle(&mut self, now: Duration) {
         self.hear_news();
         self.complete_pending();
+        self.note_receptions();
         while self.replenish_consumers() || self.feed_consumers(now) {}
         self.report_counts();
         for (peer, flow) in self.router.sinks.flow.drain(..) {
@@ -224,7 +234,9 @@ impl Node {
                 self.stage = Stage::Serving
             }
             Stage::Leaving { .. }
-                if self.mesh.confirmed() == self.mesh.version() && self.unstored_bytes == 0 =>
+                if self.mesh.confirmed() == self.mesh.version()
+                    && self.unstored_bytes == 0
+                    && self.answers.is_empty() =>
             {
                 self.close_all()
             }

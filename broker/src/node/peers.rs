@@ -50,7 +50,7 @@ impl Node {
                 self.deletes.push_back((self.mesh.version(), peer, ticket));
             }
             Frame::Deleted(ticket) => self.home_has_answered(peer, Some(ticket)),
-            Frame::Applied(_) | Frame::Unknown => {}
+            Frame::Applied(_) | Frame::Report | Frame::Unknown => {}
         }
     }
 
@@ -143,6 +143,7 @@ impl Node {
     }
 
     fn drop_table(&mut self, peer: BrokerId) {
+        self.adopt_pins_of(peer);
         let Some(table) = self.catalogue.table(peer) else {
             return;
         };
@@ -189,6 +190,7 @@ impl Node {
                     News::Lost(peer) => {
                         self.drop_table(peer);
                         self.drop_cursors_of(peer);
+                        self.stop_awaiting(peer);
                         self.home_has_answered(peer, None);
                     }
                 }

@@ -26,7 +26,8 @@ impl Node {
     }
 
     /// Routes as much of a batch as does not have to wait; the client is woken for the rest.
-    /// Messages for durable topics are `deferred`: a [`Reply::Stored`] or a refusal follows.
+    /// Messages that wait for a disk or a peer are `deferred`: each that asks for an answer gets one
+    /// [`Reply::Stored`], [`Reply::Confirmed`] or refusal, once all that it has caused is done.
     /// A client that has gone cannot wait, so its last messages are not `patient`.
     pub fn publish(
         &mut self,
@@ -38,6 +39,42 @@ impl Node {
         if !self.may_publish(client, patient) {
             return Published::default();
         }
+        let origin = &Origin {
+            publisher: self.clients[client].principal.name.clone(),
+            unix_ns: now.unix_ns,
+        };
+        let (before, now) = (self.before(batch), now.uptime);
+        let (mut published, mut lost, mut goes_on) = (Published::default(), Vec::new(), true);
+        while goes_on {
+            goes_on = self.route((client, origin), batch, &mut published, patient, now);
+            if !published.stored.is_empty() {
+                self.store_published(origin, batch, &published, now);
+                self.append_published(client, origin, batch, &mut published);
+                published.stored.clear();
+                published
+                    .refused
+                    .sort_by_key(|(positions, _)| positions.start);
+            }
+            if !published.copies.is_empty() {
+                self.store_copies((client, origin), batch, &mut published, &mut lost, now);
+            }
+        }
+        if !batch.asking.is_empty() {
+            self.defer_answers(client, (batch, &mut published), &before, &lost);
+        }
+        published
+    }
+
+    /// Answers whether the router can go on, once what it has taken so far is stored.
+    #[inline]
+    fn route(
+        &mut self,
+        (client, origin): (ClientId, &Origin),
+        batch: &Batch,
+        published: &mut Published,
+        patient: bool,
+        now: Duration,
+    ) -> bool {
         let is_store_full = !self.has_room_to_store(client);
         let Self {
             catalogue,
@@ -60,10 +97,6 @@ impl Node {
                 None => Err(Refusal::NoSuchTopic(id.clone())),
             }
         };
-        let origin = &Origin {
-            publisher: principal.name.clone(),
-            unix_ns: now.unix_ns,
-        };
         let publisher = Publisher {
             client,
             origin,
@@ -77,14 +110,7 @@ impl Node {
             homes: &self.homes,
             is_store_full,
         };
-        let mut published = self
-            .router
-            .publish(publisher, batch, catalogue, outlets, now.uptime);
-        if !published.stored.is_empty() {
-            self.store_published(origin, batch, &published, now.uptime);
-            self.append_published(client, origin, batch, &mut published);
-        }
-        published
+        (self.router).publish(publisher, (batch, published), catalogue, outlets, now)
     }
 
     pub(super) fn create(
@@ -187,7 +213,8 @@ impl Node {
                     owner: 0,
                     memory,
                 });
-                self.homes.add(id.clone(), claim.clone(), memory?, now);
+                self.homes
+                    .add(id.clone(), claim.clone(), memory?, false, now);
                 Some(Holder::Claimed(claim))
             });
             self.add_publication(

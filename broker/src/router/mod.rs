@@ -1,10 +1,12 @@
 //! The one router: it matches messages to subscriptions and queues them for sinks and peers.
 
 mod arena;
+mod bound;
 mod dispatch;
 mod groups;
 mod ledger;
 mod outbox;
+mod publishing;
 pub mod records;
 mod route;
 mod sink;
@@ -12,15 +14,16 @@ mod sinks;
 mod spread;
 mod subscriptions;
 
-use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
 
 pub use arena::{Arena, Encoding, SHARE_BYTES};
+pub use bound::Span;
 pub use dispatch::{Counters, Source};
 use dispatch::{Dispatch, Format, Workspace};
 pub use outbox::Output;
+pub use publishing::{Published, Publisher};
 pub use route::Route;
 use route::{Place, Routes};
 pub use sink::EncodingId;
@@ -30,9 +33,7 @@ pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
 
 use crate::catalogue::{Catalogue, Change};
 use crate::config::Config;
-use crate::model::{
-    Batch, BrokerId, ClientId, Incarnation, Message, Origin, Refusal, StoredTopic, TopicId,
-};
+use crate::model::{Batch, BrokerId, Message, Origin, Selector, StoredTopic, Subject, TopicId};
 
 /// The router's view of the mesh.
 pub trait Links {
@@ -43,31 +44,6 @@ pub trait Links {
     fn holds(&self, peer: BrokerId, id: &TopicId) -> bool;
     /// Queues runs, encoded by [`records`], for `peer`.
     fn forward(&mut self, peer: BrokerId, origin: &Origin, pieces: Vec<Bytes>);
-}
-
-/// Who publishes a batch here.
-pub struct Publisher<'a, F> {
-    pub client: ClientId,
-    pub origin: &'a Origin,
-    /// The version of our own table.
-    pub version: u64,
-    /// Whether to wait for full sinks and peers.
-    pub patient: bool,
-    /// Says which incarnation of an id the client may write, as a declared publisher or not.
-    pub authorize: F,
-}
-
-/// What became of a client's batch.
-#[derive(Debug, Default)]
-pub struct Published {
-    /// How many messages were dealt with. The others have to be offered again.
-    pub count: usize,
-    /// Those of them that were refused, by position.
-    pub refused: Vec<(Range<usize>, Refusal)>,
-    /// The runs that belong in a log at this broker, by position.
-    pub stored: Vec<usize>,
-    /// The messages for durable topics, by rising position. The core answers these itself, later.
-    pub deferred: Vec<Range<usize>>,
 }
 
 pub struct Router {
@@ -147,6 +123,17 @@ impl Router {
         match change {
             Change::Topic(id, _) | Change::TopicEnded(id, _) => self.routes.drop_topic(id),
             Change::Interest(interest, _) => self.routes.drop_selected(&interest.selector),
+            Change::Definition(statement) => self.forget_routes_of(&statement.subject),
+        }
+    }
+
+    /// Drops the routes that a binding could be part of.
+    pub fn forget_routes_of(&mut self, subject: &Subject) {
+        if let Some(binding) = subject.binding() {
+            self.routes.drop_selected(&Selector {
+                text: binding.source.clone(),
+                ..Selector::default()
+            });
         }
     }
 
@@ -166,87 +153,10 @@ impl Router {
         catalogue: &Catalogue,
         links: &impl Links,
     ) -> bool {
-        let build = |id| {
-            Route::build(
-                id,
-                topic.incarnation,
-                self.me,
-                catalogue,
-                &self.subscriptions,
-            )
-        };
         (self.sinks.any_full() || links.any_holds()) && {
-            let route = (self.routes).ensure(topic.id.clone(), topic.incarnation, build);
+            let route = (self.routes).of_stored(topic, self.me, catalogue, &self.subscriptions);
             hold_on(route, messages, &self.sinks, links).is_some()
         }
-    }
-
-    /// Routes a client's batch, up to the first run that has to wait.
-    pub fn publish(
-        &mut self,
-        publisher: Publisher<impl Fn(&TopicId, bool) -> Result<Incarnation, Refusal>>,
-        batch: &Batch,
-        catalogue: &Catalogue,
-        links: &mut impl Links,
-        now: Duration,
-    ) -> Published {
-        let Self {
-            me,
-            sinks,
-            subscriptions,
-            routes,
-            workspace,
-        } = self;
-        let may_wait = publisher.patient && (sinks.any_full() || links.any_holds());
-        let source = Source {
-            peer: None,
-            applied: publisher.version,
-        };
-        let mut dispatch = Dispatch::new(
-            (workspace, sinks, subscriptions),
-            catalogue,
-            batch,
-            publisher.origin,
-            source,
-            now,
-        );
-        let mut published = Published::default();
-        for (index, (run, messages)) in batch.runs().enumerate() {
-            let positions = published.count..published.count + messages.len();
-            let writer = Some((publisher.client, run.wishes.undeclared));
-            let route = match routes.get(run.topic).filter(|route| route.writer == writer) {
-                Some(route) => Ok(route),
-                None => TopicId::plain(run.topic).and_then(|id| {
-                    let incarnation = (publisher.authorize)(&id, run.wishes.undeclared)?;
-                    let route = routes.ensure(id, incarnation, |id| {
-                        Route::build(id, incarnation, *me, catalogue, subscriptions)
-                    });
-                    route.writer = writer;
-                    Ok(&*route)
-                }),
-            };
-            match route {
-                Ok(route) => {
-                    if may_wait && let Some(hold) = hold_on(route, messages, dispatch.sinks, links)
-                    {
-                        dispatch.sinks.hold(publisher.client, hold);
-                        break;
-                    }
-                    let is_taken = dispatch.run(route, &[], messages);
-                    if route.stored_at.is_some() {
-                        published.stored.push(index);
-                    } else if !is_taken && run.wishes.require_subscriber {
-                        published
-                            .refused
-                            .push((positions.clone(), Refusal::NoSubscribers(route.id.clone())));
-                    }
-                }
-                Err(refusal) => published.refused.push((positions.clone(), refusal)),
-            }
-            published.count = positions.end;
-        }
-        dispatch.finish(links);
-        published
     }
 
     /// Routes a batch that cannot wait or be refused: a peer's, or the broker's own.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use foldhash::fast::{FixedState, RandomState};
 
+use super::bound::Bound;
 use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
 use crate::catalogue::Catalogue;
 use crate::model::{
@@ -67,6 +68,7 @@ pub struct Route {
     /// Those without a key filter.
     pub everyone: Audience,
     pub by_key: HashMap<Bytes, Audience, RandomState>,
+    pub bound: Option<Box<Bound>>,
 }
 
 impl Route {
@@ -79,6 +81,7 @@ impl Route {
     ) -> Self {
         let claim = catalogue.claim(&id, incarnation);
         let mut route = Self::empty(id.clone(), incarnation);
+        route.bound = Bound::build(&id, me, catalogue);
         // Its readers get it from the log, once it is stored.
         if (catalogue.durable(id.as_bytes())).is_some_and(|it| it.incarnation == incarnation) {
             route.stored_at = Some(me);
@@ -165,6 +168,7 @@ impl Route {
             stored_at: None,
             everyone: Audience::default(),
             by_key: HashMap::default(),
+            bound: None,
         }
     }
 
@@ -195,6 +199,11 @@ impl Route {
     #[inline]
     pub fn is_selective(&self) -> bool {
         !self.by_key.is_empty() || !self.everyone.members.is_empty()
+    }
+
+    /// Whether a message can go anywhere but to a log here.
+    pub fn has_audience(&self) -> bool {
+        self.is_selective() || !self.everyone.targets.is_empty() || !self.everyone.peers.is_empty()
     }
 
     /// The audiences of a message with this key.
@@ -232,6 +241,17 @@ impl Routes {
             Entry::Occupied(kept) if kept.get().incarnation == incarnation => kept.into_mut(),
             entry => entry.insert_entry(build(id)).into_mut(),
         }
+    }
+
+    pub fn of_stored(
+        &mut self,
+        topic: &StoredTopic,
+        me: BrokerId,
+        catalogue: &Catalogue,
+        subscriptions: &Subscriptions,
+    ) -> &Route {
+        let build = |id| Route::build(id, topic.incarnation, me, catalogue, subscriptions);
+        self.ensure(topic.id.clone(), topic.incarnation, build)
     }
 
     pub fn drop_topic(&mut self, id: &TopicId) {

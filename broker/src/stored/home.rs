@@ -43,6 +43,9 @@ impl Stored {
     pub(super) fn answer_as_home(&self, body: Bytes) -> BoxFuture<'static, Vec<Bytes>> {
         let start = || {
             let (id, incarnation, request) = wire::parse_request(body)?;
+            if let Request::Define(statements) = request {
+                return Ok(self.keep(statements));
+            }
             let topic = self.hub.lock().node.catalogue().stored(&id);
             let topic = topic.filter(|topic| topic.incarnation == incarnation);
             Ok(self.serve(topic.ok_or(Refusal::NoSuchTopic(id))?, request))
@@ -72,6 +75,7 @@ impl Stored {
                 let trimmed = hub.visit(|node| node.trim_log(&topic, offset, hub.uptime()));
                 ready(trimmed.map(|()| Answer::Done))
             }
+            Request::Define(statements) => self.keep(statements),
             Request::Delete => {
                 let deleted = hub.visit(|node| node.delete_log(&topic, hub.uptime()));
                 Box::pin(async move {

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use trefoil_log::{Append, Limits, Page, Start};
 
 use super::{PartitionDetails, Pending, StoredTopic, Tenure, ready};
-use crate::model::{BrokerId, DurableSettings, Refusal, TopicId};
+use crate::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
 
 #[derive(Default)]
 pub struct Durable {}
@@ -23,6 +23,10 @@ impl Durable {
     }
 
     pub fn create(&self, _: &TopicId, _: DurableSettings) -> Pending<bool> {
+        refused()
+    }
+
+    pub fn define(&self, _: &[Statement]) -> Pending<()> {
         refused()
     }
 

@@ -10,7 +10,7 @@ use trefoil_proto::mesh::home_request::{self as asked, read};
 use trefoil_proto::mesh::{HomeAnswer, HomeRequest, home_answer as said};
 
 use super::{StoredTopic, refusals};
-use crate::model::{Incarnation, Refusal, TopicId};
+use crate::model::{Incarnation, Refusal, Statement, TopicId};
 
 /// The field `groups` of a `HomeAnswer`.
 const GROUPS_FIELD: u32 = 3;
@@ -27,6 +27,8 @@ pub enum Request {
     Read(Start, Limits, Duration),
     Trim(u64),
     Delete,
+    /// For the broker's own table, whatever the topic.
+    Define(Vec<Statement>),
 }
 
 #[derive(Debug)]
@@ -92,11 +94,21 @@ pub fn put_request(topic: &StoredTopic, request: Request) -> Vec<Bytes> {
         }),
         Request::Trim(offset) => asked::Request::Trim(offset),
         Request::Delete => asked::Request::Delete(true),
+        Request::Define(statements) => return put_define(&statements),
     };
     let request = HomeRequest {
         id: topic.id.as_str().to_owned(),
         incarnation: topic.incarnation.0,
         request: Some(request),
+    };
+    vec![request.encode_to_vec().into()]
+}
+
+pub fn put_define(statements: &[Statement]) -> Vec<Bytes> {
+    let all = statements.iter().map(Statement::to_wire).collect();
+    let request = HomeRequest {
+        request: Some(asked::Request::Define(asked::Define { all })),
+        ..HomeRequest::default()
     };
     vec![request.encode_to_vec().into()]
 }
@@ -130,6 +142,11 @@ pub fn parse_request(body: Bytes) -> Result<(TopicId, Incarnation, Request), Ref
         }
         asked::Request::Trim(offset) => Request::Trim(offset),
         asked::Request::Delete(_) => Request::Delete,
+        asked::Request::Define(asked::Define { all }) => {
+            let all: Option<_> = all.iter().map(Statement::from_wire).collect();
+            let request = Request::Define(all.ok_or_else(unreadable)?);
+            return Ok((TopicId::default(), Incarnation::OPEN, request));
+        }
     };
     let id = TopicId::plain(whole.id.as_bytes())?;
     Ok((id, Incarnation(whole.incarnation), request))
@@ -235,6 +252,11 @@ mod tests {
                 &topic,
                 Request::Read(Start::Time(5), MAX_PAGE, Duration::MAX),
             ),
+            put_define(&[Statement {
+                subject: crate::model::Subject::Pin(topic.id.clone()),
+                incarnation: Incarnation::OPEN,
+                value: Some("fanout".into()),
+            }]),
             put_answer(Ok(Answer::Page(page))),
             put_answer(Ok(Answer::Groups(vec!["a".into(), "b".into()]))),
             put_answer(Err(Refusal::NoSuchGroup(topic.id.clone(), "g".into()))),

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::definitions::Definitions;
 use super::layout::{Charter, Layout, ids};
 use super::local::{Local, stopping};
 use super::machine::MetadataMachine;
@@ -19,7 +20,8 @@ use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, spawn_until};
 use crate::consensus::{Consensus, Group, GroupId, Refusal};
 use crate::shard::{Parts, Route, Shards};
 use crate::{
-    Cluster, Error, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic, TopicKey,
+    Cluster, Definition, Error, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic,
+    TopicKey,
 };
 
 const METADATA_GROUP: GroupId = 0;
@@ -40,6 +42,7 @@ pub struct Member {
     /// The version of the metadata that the shards and the host have been told of.
     announced: watch::Sender<u64>,
     topics: Mutex<BTreeMap<u64, Arc<Topic>>>,
+    definitions: Mutex<Definitions>,
     end: CancellationToken,
 }
 
@@ -84,6 +87,7 @@ impl Member {
             has_caught_up: false.into(),
             announced: watch::Sender::new(0),
             topics: Mutex::default(),
+            definitions: Mutex::default(),
             end: local.end.child_token(),
             id,
             charter,
@@ -164,6 +168,7 @@ impl Member {
         let new = metadata.topics.range(first_new..);
         let created: Vec<_> = new.map(|(_, row)| row.topic()).collect();
         told.extend(created.iter().map(|topic| (topic.key.0, topic.clone())));
+        let defined = self.follow_definitions(&metadata.definitions);
         drop((told, metadata));
 
         if *self.layout.borrow() != layout {
@@ -176,13 +181,23 @@ impl Member {
         if !(deleted.is_empty() && created.is_empty()) {
             self.roster.host.topics_changed(&deleted, &created);
         }
+        if !defined.is_empty() {
+            self.roster.host.definitions_changed(&defined);
+        }
         self.announced.send_replace(version);
+    }
+
+    fn follow_definitions(&self, newer: &Definitions) -> Vec<Definition> {
+        let told = self.definitions.lock();
+        told.unwrap_or_else(PoisonError::into_inner).follow(newer)
     }
 
     pub(super) fn withdraw_topics(&self) {
         let told = std::mem::take(&mut *self.topics.lock().unwrap_or_else(PoisonError::into_inner));
         let deleted: Vec<_> = told.into_values().collect();
         self.roster.host.topics_changed(&deleted, &[]);
+        let removed = self.follow_definitions(&Definitions::default());
+        self.roster.host.definitions_changed(&removed);
     }
 
     /// A broker that restarts without a majority knows only the topics in its checkpoint.

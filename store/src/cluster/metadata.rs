@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use prost::{Message, Oneof};
 
+use super::definitions::{self, Definitions, Rows};
 use super::layout::{Layout, Seat, ids};
 use crate::{Settings, Topic, TopicKey};
 
@@ -18,7 +19,7 @@ const MAX_ALL_PARTITIONS: u64 = 100_000;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Command {
-    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub change: Option<Change>,
 }
 
@@ -39,6 +40,8 @@ pub enum Change {
     Place(Place),
     #[prost(message, tag = "7")]
     Settle(Settle),
+    #[prost(message, tag = "8")]
+    Define(Rows),
 }
 
 /// One topic.
@@ -108,6 +111,8 @@ pub struct Snapshot {
     layout: Layout,
     #[prost(message, repeated, tag = "4")]
     topics: Vec<Row>,
+    #[prost(message, repeated, tag = "5")]
+    definitions: Vec<definitions::Row>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -117,6 +122,7 @@ pub struct Metadata {
     pub highest_key: u64,
     pub layout: Layout,
     pub topics: BTreeMap<u64, Row>,
+    pub definitions: Definitions,
     keys: BTreeMap<String, u64>,
     partitions: u64,
 }
@@ -172,6 +178,7 @@ impl Metadata {
         let mut metadata = Self::new(snapshot.layout);
         (metadata.version, metadata.highest_key) = (snapshot.version, snapshot.highest_key);
         (snapshot.topics.into_iter()).for_each(|row| metadata.insert(row));
+        (snapshot.definitions.into_iter()).for_each(|row| metadata.definitions.set(row));
         metadata
     }
 
@@ -181,6 +188,7 @@ impl Metadata {
             highest_key: self.highest_key,
             layout: self.layout.clone(),
             topics: self.topics.values().cloned().collect(),
+            definitions: self.definitions.rows(),
         }
     }
 
@@ -189,6 +197,11 @@ impl Metadata {
         let result = match command.change {
             Some(Change::Create(row)) => self.create(row).map(Some),
             Some(Change::Delete(key)) => Ok(self.delete(key)),
+            Some(Change::Define(Rows { mut all })) => {
+                // One whose topic has gone would have ended with it.
+                all.retain(|row| row.topic == 0 || self.topics.contains_key(&row.topic));
+                self.definitions.edit(all).map(|()| None)
+            }
             Some(change) => rearrange(&mut self.layout, change).map(|()| None),
             None => Err("a broker is too old to know this change".to_owned()),
         };
@@ -231,6 +244,7 @@ impl Metadata {
         let row = self.topics.remove(&key)?;
         self.partitions -= u64::from(row.partitions);
         self.keys.remove(&row.id);
+        self.definitions.end_with(key);
         Some(row)
     }
 }
@@ -283,7 +297,7 @@ pub fn rearrange(layout: &mut Layout, change: Change) -> Result<(), String> {
                 (shard.settled, shard.holders) = (moves, shard.replicas.clone());
             }
         }
-        Change::Admit(_) | Change::Create(_) | Change::Delete(_) => {}
+        Change::Admit(_) | Change::Create(_) | Change::Delete(_) | Change::Define(_) => {}
     }
     Ok(())
 }

@@ -9,6 +9,7 @@
 //! | `steward` | What each group's leader does about it |
 
 mod controller;
+mod definitions;
 mod folder;
 mod founding;
 mod greeting;

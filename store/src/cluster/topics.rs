@@ -6,13 +6,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::definitions::Rows;
 use super::founding::Quorum;
 use super::local::Local;
 use super::member::Member;
 use super::metadata::{Change, Row};
-use super::wire::{Position, Request};
+use super::wire::{Position, Reply, Request};
 use super::{PATIENCE, RETRY_INTERVAL};
-use crate::{Error, PeerId, Settings, Topic, TopicKey};
+use crate::{Definition, Error, PeerId, Settings, Topic, TopicKey};
 
 /// A broker that is silent for this long is not reachable, whatever the mesh says.
 const SPREAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,24 +22,37 @@ impl Local {
     pub async fn create(&self, id: &str, settings: Settings) -> Result<(Arc<Topic>, bool), Error> {
         let wanted = Row::wanted(id, settings, self.random_id());
         wanted.check().map_err(Error::Invalid)?;
-        let deadline = Instant::now() + PATIENCE;
-        let (member, reply) = loop {
-            self.found(Quorum::Needed, deadline).await?;
-            let member = self.member()?;
-            let reply = member.change(Change::Create(wanted.clone())).await;
-            // A founding that lost to another is given up, and the create goes to the winner.
-            let is_current = self.member().is_ok_and(|now| Arc::ptr_eq(&now, &member));
-            if is_current || reply.is_ok() {
-                break (member, reply?);
-            }
-        };
-        member.spread(reply.index).await;
+        let reply = self
+            .found_and_change(Change::Create(wanted.clone()))
+            .await?;
         match reply.outcome.topic {
             Some(row) if row.settings() == wanted.settings() => {
                 Ok((row.topic(), row.nonce == wanted.nonce))
             }
             _ => Err(Error::Exists),
         }
+    }
+
+    pub async fn define(&self, definitions: Vec<Definition>) -> Result<(), Error> {
+        let all = definitions.into_iter().map(Into::into).collect();
+        let change = Change::Define(Rows { all });
+        self.found_and_change(change).await.map(drop)
+    }
+
+    async fn found_and_change(&self, change: Change) -> Result<Reply, Error> {
+        let deadline = Instant::now() + PATIENCE;
+        let (member, reply) = loop {
+            self.found(Quorum::Needed, deadline).await?;
+            let member = self.member()?;
+            let reply = member.change(change.clone()).await;
+            // A founding that lost to another is given up, and the change goes to the winner.
+            let is_current = self.member().is_ok_and(|now| Arc::ptr_eq(&now, &member));
+            if is_current || reply.is_ok() {
+                break (member, reply?);
+            }
+        };
+        member.spread(reply.index).await;
+        Ok(reply)
     }
 
     pub async fn delete(&self, topic: TopicKey) -> Result<(), Error> {

@@ -12,8 +12,8 @@ use super::extract::Target;
 use super::failure::{DEADLINE, Failure};
 use super::message::NewMessage;
 use super::post::Placed;
-use crate::adapter::common::Client;
-use crate::model::{Batch, Map, Message, Refusal, Wishes};
+use crate::adapter::common::{Client, Event};
+use crate::model::{Batch, Map, Message, Refusal, Reply, Wishes};
 
 /// At least so many idempotency keys are remembered.
 const KEYS: usize = 32 * 1024;
@@ -40,20 +40,58 @@ impl Keys {
     }
 }
 
-/// Publishes those that need not wait, and says how many that was.
-fn offer(client: &Client, topic: &[u8], source: &Bytes, all: &[Message]) -> Result<usize, Refusal> {
-    let wishes = Wishes {
-        undeclared: true,
-        require_subscriber: false,
-    };
-    let mut batch = Batch::new(source);
-    for &message in all.iter().take(Batch::MAX_MESSAGES) {
-        batch.push(topic, wishes, message);
+struct Visitor {
+    client: Client,
+    /// The messages, counted from 1, whose durable copies are on their way or have failed.
+    unsettled: Map<u64, Option<Refusal>>,
+}
+
+impl Visitor {
+    /// Publishes those from `first` on that need not wait, and says how many that was.
+    fn publish(
+        &mut self,
+        topic: &[u8],
+        source: &Bytes,
+        all: &[Message],
+        first: usize,
+    ) -> Result<usize, Refusal> {
+        let wishes = Wishes {
+            undeclared: true,
+            require_subscriber: false,
+        };
+        let mut batch = Batch::new(source);
+        for &message in all.iter().skip(first).take(Batch::MAX_MESSAGES) {
+            let position = batch.messages.len();
+            batch.asking.push((position, (first + position) as u64 + 1));
+            batch.push(topic, wishes, message);
+        }
+        let mut published = self.client.publish(&batch, true);
+        let deferred = published.deferred.into_iter().flatten();
+        (self.unsettled).extend(deferred.map(|position| ((first + position) as u64 + 1, None)));
+        match published.refused.pop() {
+            Some((_, refusal)) => Err(refusal),
+            None => Ok(published.count),
+        }
     }
-    let mut published = client.publish(&batch, true);
-    match published.refused.pop() {
-        Some((_, refusal)) => Err(refusal),
-        None => Ok(published.count),
+
+    /// Takes the core's answers, and says whether any are still to come.
+    fn awaits_answers(&mut self) -> bool {
+        while self.unsettled.values().any(Option::is_none) {
+            let taken = self.client.take_load();
+            if taken != Ok(true) {
+                return taken.is_ok();
+            }
+            while let Some(Event::Reply(request, reply)) = self.client.next_event() {
+                match *reply {
+                    Reply::Refused(refusal) => _ = self.unsettled.insert(request, Some(refusal)),
+                    Reply::Confirmed(requests) | Reply::Stored { requests, .. } => {
+                        (requests.iter()).for_each(|it| _ = self.unsettled.swap_remove(it))
+                    }
+                    _ => {}
+                }
+            }
+        }
+        false
     }
 }
 
@@ -67,12 +105,17 @@ pub async fn publish(
     let records = records.finish();
     let messages: Vec<_> = records.iter().collect();
 
-    let client = Client::connect(&api.core, principal.clone(), false).await?;
+    let mut visitor = Visitor {
+        client: Client::connect(&api.core, principal.clone(), false).await?,
+        unsettled: Map::default(),
+    };
     let (mut done, mut refusal) = (0, None);
     let all = poll_fn(|_| {
+        visitor.awaits_answers();
+        let has_failed = refusal.is_some();
         let mut go_on = |mut done: usize| {
-            while let Some(rest @ [_, ..]) = messages.get(done..) {
-                match offer(&client, id.as_bytes(), records.bytes(), rest) {
+            while done < messages.len() && !has_failed {
+                match visitor.publish(id.as_bytes(), records.bytes(), &messages, done) {
                     Ok(0) => break,
                     Ok(count) => done += count,
                     Err(refused) => {
@@ -88,7 +131,7 @@ pub async fn publish(
             None => go_on(done),
         };
         // The core wakes a client that it has held back.
-        if done < messages.len() && refusal.is_none() {
+        if visitor.awaits_answers() || (done < messages.len() && refusal.is_none()) {
             Poll::Pending
         } else {
             Poll::Ready(())
@@ -102,9 +145,18 @@ pub async fn publish(
     };
     let slow = || Refusal::Unavailable("the topic's subscribers do not keep up".into());
     let refusal = refusal.or(why).unwrap_or_else(slow);
-    let placed = (0..messages.len()).map(|index| match index < done {
-        true => Ok((None, None)),
-        false => Err(refusal.clone()),
-    });
+    let unstored =
+        || Refusal::Unavailable("a bound queue has not stored the message in time".into());
+    let placed =
+        (0..messages.len()).map(|index| match visitor.unsettled.get(&(index as u64 + 1)) {
+            Some(failure) => Err(failure.clone().unwrap_or_else(unstored)),
+            None if index < done => Ok((None, None)),
+            None => Err(refusal.clone()),
+        });
+    // A repeat must not skip what has not been stored.
+    if let (Some(key), Some(first)) = (key, visitor.unsettled.keys().min()) {
+        api.live_keys
+            .resume(key, |done| done.min(*first as usize - 1));
+    }
     Ok(placed.collect())
 }

@@ -46,6 +46,9 @@ pub fn put_reply(id: u64, reply: Reply, out: &mut BytesMut) {
                 put(id, Payload::Ack(bus::Ack { position }), out);
             }
         }
+        Reply::Confirmed(requests) => {
+            (requests.into_iter()).for_each(|id| put_reply(id, Reply::Done, out))
+        }
         Reply::Refused(refusal) => put(id, Payload::Err(error_of(&refusal)), out),
         Reply::Metrics(all) => put(id, Payload::Metrics(metrics::to_wire(all)), out),
         Reply::Topics(topics) => put_topics(id, &topics, out),

@@ -6,14 +6,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
+use prost::Message;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use trefoil_store::{Host, Lane, Peer, PeerId, Peers, Pieces, Topic, Unreachable};
+use trefoil_store::{Definition, Host, Lane, Peer, PeerId, Peers, Pieces, Topic, Unreachable};
 
 use crate::calls;
 use crate::catalogue::Durable;
 use crate::hub::Hub;
-use crate::model::{BrokerId, DurableSettings, Incarnation, StoredTopic, TopicId};
+use crate::model::{
+    BrokerId, DurableSettings, Incarnation, Statement, StoredTopic, Subject, TopicId,
+};
 
 /// Addresses are learned and forgotten without news.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
@@ -133,6 +136,20 @@ impl Host for BrokerHost {
                 node.add_durable(&id, durable);
             }
         });
+    }
+
+    fn definitions_changed(&self, changes: &[Definition]) {
+        let statements = changes.iter().filter_map(|change| {
+            Some(Statement {
+                subject: Subject::from_wire(&Message::decode(change.name.clone()).ok()?)?,
+                incarnation: change
+                    .topic
+                    .map_or(Incarnation::OPEN, |key| Incarnation(key.0)),
+                value: change.value.clone(),
+            })
+        });
+        let statements: Vec<_> = statements.collect();
+        (self.hub).visit(|node| statements.iter().for_each(|it| node.define_durably(it)));
     }
 
     fn unix_ns(&self) -> i64 {

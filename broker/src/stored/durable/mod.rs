@@ -10,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, Shared, join_all};
 use futures_util::{FutureExt, TryFutureExt};
+use prost::Message;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 use trefoil_log::{Append, Limits, Page, Start};
@@ -17,7 +18,7 @@ use trefoil_proto::address::Address;
 use trefoil_store::{self as store, Edit, Error, Partition, PeerId, Settings, Store, TopicKey};
 
 use super::{NO_MESSAGES, PartitionDetails, Pending, Stored, StoredTopic, Tenure, ready};
-use crate::model::{BrokerId, DurableSettings, Refusal, TopicId};
+use crate::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
 use host::BrokerHost;
 
 /// How long a description waits for a partition's leader.
@@ -128,6 +129,21 @@ impl Durable {
         };
         let created = self.ask(id, |store| store.create(id.as_str(), settings));
         created.map_ok(|(_, is_new)| is_new).boxed()
+    }
+
+    pub fn define(&self, statements: &[Statement]) -> Pending<()> {
+        let Some(first) = statements.first() else {
+            return ready(Ok(()));
+        };
+        self.0.get().inspect(|opened| opened.host.refresh());
+        let definitions = statements.iter().map(|it| store::Definition {
+            topic: (!it.subject.is_pin()).then_some(TopicKey(it.incarnation.0)),
+            name: it.subject.to_wire().encode_to_vec().into(),
+            value: it.value.clone(),
+        });
+        self.ask(first.subject.topic(), |store| {
+            store.define(definitions.collect())
+        })
     }
 
     pub fn delete(&self, topic: &StoredTopic) -> Pending<()> {

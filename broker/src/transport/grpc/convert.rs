@@ -13,7 +13,8 @@ use crate::mesh::frames::{
     Brokers, Control, Cursor, Frame, Heartbeat, Hello, Messages, Open, Ordered,
 };
 use crate::model::{
-    BrokerId, Ending, Incarnation, Interest, MemoryLimits, Origin, Scope, Selector, Stamp, TopicId,
+    BrokerId, Ending, Incarnation, Interest, MemoryLimits, Origin, Scope, Selector, Stamp,
+    Statement, TopicId,
 };
 use crate::router::Flow;
 
@@ -141,6 +142,7 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
             }))
         }
         Frame::Deleted(ticket) => Some(Body::Deleted(ticket)),
+        Frame::Report => Some(Body::Report(true)),
         Frame::Unknown => None,
     };
     wire::OrderedFrame { body, number }
@@ -197,6 +199,7 @@ pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: Sender) -> Ordered {
             })
         }
         Some(Body::Deleted(ticket)) => Some(Frame::Deleted(ticket)),
+        Some(Body::Report(_)) => Some(Frame::Report),
         Some(Body::Hello(_)) | None => None,
     };
     Ordered::Numbered(frame.number, known.unwrap_or(Frame::Unknown))
@@ -346,6 +349,7 @@ fn change_to_wire(change: Change) -> wire::Change {
                 }),
             )
         }
+        Change::Definition(it) => (TopicId::default(), change::Change::Definition(it.to_wire())),
         Change::TopicEnded(id, ending) => {
             let code = ENDINGS
                 .iter()
@@ -412,6 +416,7 @@ fn change_from_wire(wire::Change { id, change }: wire::Change, broker: BrokerId)
                 ),
             )
         }
+        change::Change::Definition(it) => Change::Definition(Statement::from_wire(&it)?),
         change::Change::Ended(code) => {
             let ending = ENDINGS.iter().find(|&&(_, known)| i32::from(known) == code);
             Change::TopicEnded(

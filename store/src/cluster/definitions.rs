@@ -1,0 +1,154 @@
+//! The definitions in the metadata: small named records, which may end with a topic.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::{Definition, TopicKey};
+
+/// All of them travel in one snapshot.
+const MAX_BYTES: usize = 16 << 20;
+const ROW_BYTES: usize = 32;
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Rows {
+    #[prost(message, repeated, tag = "1")]
+    pub all: Vec<Row>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Row {
+    /// 0 for none.
+    #[prost(uint64, tag = "1")]
+    pub topic: u64,
+    #[prost(bytes = "bytes", tag = "2")]
+    name: Bytes,
+    #[prost(bytes = "bytes", optional, tag = "3")]
+    value: Option<Bytes>,
+}
+
+impl From<Definition> for Row {
+    fn from(Definition { topic, name, value }: Definition) -> Self {
+        let topic = topic.map_or(0, |key| key.0);
+        Self { topic, name, value }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Definitions {
+    values: BTreeMap<(u64, Bytes), Bytes>,
+    bytes: usize,
+}
+
+fn cost(name: &Bytes, value: Option<&Bytes>) -> usize {
+    value.map_or(0, |value| ROW_BYTES + name.len() + value.len())
+}
+
+impl Definitions {
+    pub fn rows(&self) -> Vec<Row> {
+        let row = |((topic, name), value): (&(u64, Bytes), &Bytes)| Row {
+            topic: *topic,
+            name: name.clone(),
+            value: Some(value.clone()),
+        };
+        self.values.iter().map(row).collect()
+    }
+
+    /// Makes all of the changes, or none if there is no room for them.
+    pub fn edit(&mut self, rows: Vec<Row>) -> Result<(), String> {
+        let growth = rows.iter().map(|row| {
+            let old = self.values.get(&(row.topic, row.name.clone()));
+            cost(&row.name, row.value.as_ref()).saturating_sub(cost(&row.name, old))
+        });
+        if self.bytes + growth.sum::<usize>() > MAX_BYTES {
+            return Err(format!(
+                "durable exchanges, queues and bindings cannot take more than {MAX_BYTES} bytes together"
+            ));
+        }
+        rows.into_iter().for_each(|row| self.set(row));
+        Ok(())
+    }
+
+    pub fn set(&mut self, Row { topic, name, value }: Row) {
+        self.bytes += cost(&name, value.as_ref());
+        let old = match value {
+            Some(value) => self.values.insert((topic, name.clone()), value),
+            None => self.values.remove(&(topic, name.clone())),
+        };
+        self.bytes -= cost(&name, old.as_ref());
+    }
+
+    pub fn end_with(&mut self, topic: u64) {
+        let range = (topic, Bytes::new())..(topic.saturating_add(1), Bytes::new());
+        for ((_, name), value) in self.values.extract_if(range, |_, _| true) {
+            self.bytes -= cost(&name, Some(&value));
+        }
+    }
+
+    /// Becomes like `newer`, and gives the changes that this took, removals first.
+    pub fn follow(&mut self, newer: &Self) -> Vec<Definition> {
+        let (mut removed, mut set) = (Vec::new(), Vec::new());
+        let mut old = self.values.iter().peekable();
+        for (key, value) in &newer.values {
+            while let Some((gone, _)) = old.next_if(|(other, _)| *other < key) {
+                removed.push((gone, None));
+            }
+            if old.next_if(|(other, _)| *other == key) != Some((key, value)) {
+                set.push((key, Some(value.clone())));
+            }
+        }
+        removed.extend(old.map(|(gone, _)| (gone, None)));
+        let changes = removed.into_iter().chain(set);
+        let changes: Vec<_> = changes
+            .map(|((topic, name), value)| Definition {
+                topic: (*topic != 0).then_some(TopicKey(*topic)),
+                name: name.clone(),
+                value,
+            })
+            .collect();
+        (changes.iter()).for_each(|change| self.set(change.clone().into()));
+        changes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn definition(topic: u64, name: &'static str, value: Option<&'static str>) -> Definition {
+        Definition {
+            topic: Some(TopicKey(topic)),
+            name: name.into(),
+            value: value.map(Bytes::from),
+        }
+    }
+
+    #[test]
+    fn a_follower_is_told_only_of_what_has_changed() {
+        let (mut all, mut told) = (Definitions::default(), Definitions::default());
+        let first = [(1, "a"), (2, "a"), (2, "b"), (3, "a")];
+        let first = first.map(|(topic, name)| definition(topic, name, Some("x")));
+        all.edit(first.clone().map(Row::from).into()).unwrap();
+        assert_eq!(told.follow(&all), first);
+        all.end_with(2);
+        all.set(definition(1, "a", Some("y")).into());
+        let expected = [
+            definition(2, "a", None),
+            definition(2, "b", None),
+            definition(1, "a", Some("y")),
+        ];
+        assert_eq!(told.follow(&all), expected);
+        assert_eq!(told, all);
+    }
+
+    #[test]
+    fn an_edit_that_does_not_fit_changes_nothing() {
+        let mut large = definition(1, "b", None);
+        large.value = Some(vec![0; MAX_BYTES].into());
+        let mut all = Definitions::default();
+        let rows = vec![definition(1, "a", Some("x")).into(), large.into()];
+        assert!(all.edit(rows).is_err());
+        assert_eq!(all, Definitions::default());
+    }
+}
