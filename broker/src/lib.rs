@@ -18,6 +18,8 @@ mod log;
 mod mesh;
 mod model;
 mod node;
+#[cfg(feature = "network")]
+mod queues;
 mod router;
 #[cfg(test)]
 mod simulation;

@@ -9,7 +9,7 @@ use super::{Core, Delivered};
 use crate::hub::Hub;
 use crate::model::{Batch, ClientId, Command, Notice, Principal, Refusal, Reply};
 use crate::node::NewClient;
-use crate::router::{Output, Published};
+use crate::router::{EncodingId, Output, Published};
 
 /// How many outputs an idle client keeps room for.
 const KEPT_OUTPUTS: usize = 16;
@@ -35,19 +35,33 @@ pub struct Client {
 impl Client {
     /// The core wakes the task that calls this, whenever the client may have something to do.
     pub async fn connect(core: &Core, principal: Principal, lossy: bool) -> Result<Self, Refusal> {
+        Self::connect_with(&core.hub, core.encoding, principal, lossy).await
+    }
+
+    /// Likewise, for a client that subscribes to nothing.
+    pub async fn publisher(hub: &Arc<Hub>, principal: Principal) -> Result<Self, Refusal> {
+        Self::connect_with(hub, EncodingId::default(), principal, false).await
+    }
+
+    async fn connect_with(
+        hub: &Arc<Hub>,
+        encoding: EncodingId,
+        principal: Principal,
+        lossy: bool,
+    ) -> Result<Self, Refusal> {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let id = core.hub.visit_state(|state| {
+        let id = hub.visit_state(|state| {
             let id = state.node.connect(NewClient {
                 principal,
                 instance: Vec::new(),
-                encoding: core.encoding,
+                encoding,
                 lossy,
             })?;
             state.clients.insert(id, waker);
             Ok::<_, Refusal>(id)
         })?;
         Ok(Self {
-            hub: core.hub.clone(),
+            hub: hub.clone(),
             id,
             put_back: Vec::new(),
             load: VecDeque::new(),

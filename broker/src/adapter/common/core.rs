@@ -8,6 +8,8 @@ use super::deliveries::RunEncoding;
 use crate::groups::Groups;
 use crate::hub::Hub;
 use crate::node::Stage;
+#[cfg(feature = "network")]
+use crate::queues::Queues;
 use crate::router::EncodingId;
 use crate::stored::Stored;
 
@@ -15,6 +17,8 @@ pub struct Core {
     pub hub: Arc<Hub>,
     pub stored: Arc<Stored>,
     pub groups: Arc<Groups>,
+    #[cfg(feature = "network")]
+    pub queues: Arc<Queues>,
     /// The tasks that a stopping broker waits for.
     pub finishing: TaskTracker,
     /// What every [`super::Client`] takes its deliveries in.
@@ -27,6 +31,8 @@ impl Core {
         let groups = Groups::new(stored.clone());
         let encoding = hub.visit(|node| node.router.add_encoding(Box::<RunEncoding>::default()));
         Arc::new(Self {
+            #[cfg(feature = "network")]
+            queues: Queues::new(stored.clone(), groups.clone()),
             hub,
             stored,
             groups,

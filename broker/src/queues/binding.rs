@@ -1,0 +1,88 @@
+//! Binding queues to exchanges.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::exchange::{NOT_THE_DEFAULT, OTHER_KEYS, Reach};
+use super::queue::{Queue, name_of};
+use super::{Error, Exchange, ExchangeKind, Queues};
+use crate::model::{Binding, Definition, Edit, Filter, Principal, Subject, TopicId};
+
+/// What stands for one binding of a queue to an exchange.
+fn subjects(queue: &Queue, exchange: &Exchange, key: &[u8]) -> Result<Vec<Subject>, Error> {
+    let key = Bytes::copy_from_slice(key);
+    let from = |source: &TopicId, filter, label| {
+        Subject::Binding(Arc::new(Binding {
+            target: queue.topic.id.clone(),
+            source: source.clone(),
+            filter,
+            label,
+        }))
+    };
+    let none = Bytes::new;
+    Ok(match (&exchange.reach, exchange.settings.kind) {
+        (Reach::Queues, _) => return Err(Error::Denied(NOT_THE_DEFAULT.into())),
+        (Reach::AllTopics, _) => vec![
+            from(
+                &TopicId::or_pattern(b"#")?,
+                Filter::TopicWords(key.clone()),
+                none(),
+            ),
+            from(&OTHER_KEYS, Filter::KeyWords(key), none()),
+        ],
+        (Reach::Topic(id), ExchangeKind::Direct) => vec![from(id, Filter::Key(key), none())],
+        (Reach::Topic(id), ExchangeKind::Topic) => vec![from(id, Filter::KeyWords(key), none())],
+        (Reach::Topic(id), ExchangeKind::Fanout) => vec![from(id, Filter::All, key)],
+    })
+}
+
+impl Queues {
+    pub(super) async fn bind(
+        &self,
+        principal: &Principal,
+        queue: &Queue,
+        exchange: &str,
+        key: &[u8],
+    ) -> Result<(), Error> {
+        let subjects = subjects(queue, &self.exchange(exchange)?, key)?;
+        let set = |subject| {
+            Edit::Set(Definition {
+                subject,
+                value: Bytes::new(),
+                is_durable: queue.topic.is_durable,
+            })
+        };
+        let bound = (self.stored).define(principal, subjects.into_iter().map(set).collect());
+        bound.await.map_err(|why| queue.explain(why))
+    }
+
+    pub(super) async fn unbind(
+        &self,
+        principal: &Principal,
+        queue: &Queue,
+        exchange: &str,
+        key: &[u8],
+    ) -> Result<(), Error> {
+        let Ok(exchange) = self.exchange(exchange) else {
+            return Ok(());
+        };
+        let mut subjects = subjects(queue, &exchange, key)?;
+        let was_bound = subjects
+            .iter()
+            .any(|it| self.stored.definition(it).is_some());
+        let edits = subjects.drain(..).map(Edit::Remove).collect();
+        self.stored.define(principal, edits).await?;
+        if let (true, Reach::Topic(id)) = (was_bound, &exchange.reach) {
+            self.end_if_unbound(id).await;
+        }
+        Ok(())
+    }
+
+    /// The edits that unbind every queue from an exchange. Others' bindings from its topic stay.
+    pub(super) fn unbind_all(&self, exchange: &TopicId) -> Vec<Edit> {
+        let all = self.stored.bindings_from(exchange).into_iter();
+        let of_queues = all.filter(|binding| name_of(binding.subject.topic()).is_some());
+        of_queues.map(|it| Edit::Remove(it.subject)).collect()
+    }
+}

@@ -1,0 +1,210 @@
+//! Publishes a queue's dead messages to its dead-letter exchange, each with the story of its deaths.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::Poll;
+
+use bytes::BytesMut;
+use prost::Message as _;
+use trefoil_log::{Records, RecordsBuilder};
+use trefoil_proto::queues::{Death, Deaths};
+
+use super::Queues;
+use super::queue::{Queue, name_of};
+use crate::adapter::common::{Client, Event, headers};
+use crate::groups::{Cause, DeadLetter, Keeper};
+use crate::model::{Batch, Message, Principal, Refusal, Reply, TOPIC_HEADER, TopicId, Wishes};
+use crate::stored::{Pending, StoredTopic};
+
+pub const DEATHS_HEADER: &str = ":deaths";
+/// Beyond this the oldest are forgotten, but for the first.
+const MAX_DEATHS: usize = 16;
+
+/// Reads the header [`DEATHS_HEADER`]: the latest first, and one for each queue and reason.
+pub fn deaths(header: &[u8]) -> Vec<Death> {
+    let mut all = Deaths::decode(header).unwrap_or_default().all;
+    all.truncate(MAX_DEATHS);
+    all
+}
+
+fn add_death(earlier: &[u8], mut death: Death) -> Vec<u8> {
+    let mut all = deaths(earlier);
+    let is_alike = |it: &Death| it.queue == death.queue && it.reason == death.reason;
+    if let Some(place) = all.iter().position(is_alike) {
+        death = all.remove(place);
+    } else if all.len() == MAX_DEATHS {
+        all.remove(MAX_DEATHS - 2);
+    }
+    death.count = death.count.saturating_add(1);
+    all.insert(0, death);
+    Deaths { all }.encode_to_vec()
+}
+
+/// Messages, each with its topic.
+#[derive(Default)]
+struct Letters {
+    topics: Vec<TopicId>,
+    records: Records,
+}
+
+impl Keeper for Queues {
+    fn take_dead(
+        self: Arc<Self>,
+        creator: Principal,
+        topic: &StoredTopic,
+        dead: &[DeadLetter],
+    ) -> Pending<()> {
+        let queue = name_of(&topic.id).and_then(|name| self.find(name).ok());
+        let letters = queue.map(|queue| self.letters(&queue, dead));
+        let letters = letters.ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()));
+        Box::pin(async move { self.publish(creator, letters?).await })
+    }
+
+    fn end_topic(self: Arc<Self>, topic: StoredTopic) {
+        let hub = self.stored.hub.clone();
+        hub.spawn(async move { self.remove_at_last(&topic).await });
+    }
+}
+
+impl Queues {
+    /// Those that have no exchange or no queue to go to are dropped, as any unroutable message is.
+    fn letters(&self, queue: &Queue, dead: &[DeadLetter]) -> Letters {
+        let attributes = &queue.attributes;
+        let Ok(exchange) = self.exchange(attributes.dead_letter_exchange()) else {
+            return Letters::default();
+        };
+        let unix_seconds =
+            u64::try_from(self.stored.hub.now().unix_ns / 1_000_000_000).unwrap_or(0);
+        let (mut topics, mut records) = (Vec::new(), RecordsBuilder::default());
+        for DeadLetter { message, cause, .. } in dead {
+            let source = headers::find(message.headers, TOPIC_HEADER);
+            let address = self.address(queue, source, message.key);
+            let routing_key = attributes
+                .dead_letter_key
+                .as_deref()
+                .unwrap_or(&address.routing_key);
+            let Some(topic) = self.destination(&exchange, routing_key) else {
+                continue;
+            };
+            let reason = match cause {
+                Cause::Rejected => "rejected",
+                Cause::OutOfTries => "delivery_limit",
+            };
+            let death = Death {
+                queue: queue.name.to_string(),
+                reason: reason.into(),
+                count: 0,
+                unix_seconds,
+                exchange: address.exchange.to_string(),
+                routing_key: address.routing_key.clone().into(),
+            };
+            let mut encoded = BytesMut::new();
+            headers::iter(message.headers)
+                .filter(|(name, _)| ![TOPIC_HEADER, DEATHS_HEADER].contains(name))
+                .for_each(|(name, value)| headers::put(name, value, &mut encoded));
+            let earlier = headers::find(message.headers, DEATHS_HEADER).unwrap_or_default();
+            headers::put(DEATHS_HEADER, &add_death(earlier, death), &mut encoded);
+            topics.push(topic);
+            records.push(&Message {
+                data: message.data,
+                key: exchange.key(routing_key),
+                headers: &encoded,
+            });
+        }
+        let records = records.finish();
+        Letters { topics, records }
+    }
+
+    /// Answers once every queue that takes the letters has them, as a confirmed publish does.
+    async fn publish(&self, principal: Principal, letters: Letters) -> Result<(), Refusal> {
+        let mut client = Client::publisher(&self.stored.hub, principal).await?;
+        let all: Vec<_> = letters.topics.iter().zip(letters.records.iter()).collect();
+        let wishes = Wishes {
+            undeclared: true,
+            require_subscriber: false,
+        };
+        let (mut sent, mut unanswered) = (0, 0usize);
+        // The core wakes a client that it has held back, or has answers for.
+        poll_fn(|_| {
+            loop {
+                while client.take_load()? {
+                    while let Some(event) = client.next_event() {
+                        unanswered = unanswered.saturating_sub(count_answers(event)?);
+                    }
+                }
+                if sent == all.len() {
+                    return if unanswered == 0 {
+                        Poll::Ready(Ok(()))
+                    } else {
+                        Poll::Pending
+                    };
+                }
+                let mut batch = Batch::new(letters.records.bytes());
+                batch.awaits_peers = true;
+                let rest = all.iter().skip(sent).take(Batch::MAX_MESSAGES);
+                for (position, &(topic, message)) in rest.enumerate() {
+                    batch.asking.push((position, (sent + position + 1) as u64));
+                    batch.push(topic.as_bytes(), wishes, message);
+                }
+                let mut published = client.publish(&batch, true);
+                if let Some((_, why)) = published.refused.pop() {
+                    return Poll::Ready(Err(why));
+                }
+                if published.count == 0 {
+                    return Poll::Pending;
+                }
+                sent += published.count;
+                unanswered += published.deferred.iter().map(|it| it.len()).sum::<usize>();
+            }
+        })
+        .await
+    }
+}
+
+fn count_answers(event: Event) -> Result<usize, Refusal> {
+    let Event::Reply(_, reply) = event else {
+        return Ok(0);
+    };
+    match *reply {
+        Reply::Stored { requests, .. } | Reply::Confirmed(requests) => {
+            Ok(requests.iter().filter(|&&request| request != 0).count())
+        }
+        Reply::Refused(why) => Err(why),
+        _ => Ok(0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use trefoil_fuzz::Shape;
+
+    use super::*;
+
+    fn death_in(queue: &str) -> Death {
+        Death {
+            queue: queue.into(),
+            reason: "rejected".into(),
+            ..Death::default()
+        }
+    }
+
+    #[test]
+    fn a_death_in_the_same_queue_is_counted_and_moves_to_the_front() {
+        let die = |header: Vec<u8>, queue| add_death(&header, death_in(queue));
+        let header = ["a", "b", "a"].into_iter().fold(Vec::new(), die);
+        let all = deaths(&header);
+        let counts: Vec<_> = all.iter().map(|it| (&*it.queue, it.count)).collect();
+        assert_eq!(counts, [("a", 2), ("b", 1)]);
+    }
+
+    #[test]
+    fn fuzz_deaths() {
+        let die = |header: Vec<u8>, queue: usize| add_death(&header, death_in(&queue.to_string()));
+        let samples = [1, 2 * MAX_DEATHS].map(|count| (0..count).fold(Vec::new(), die));
+        trefoil_fuzz::run(Shape::Message, &samples, |input| {
+            let all = deaths(&add_death(input, death_in("last")));
+            assert!(all.len() <= MAX_DEATHS && all[0].queue == "last" && all[0].count > 0);
+            !deaths(input).is_empty()
+        });
+    }
+}

@@ -1,0 +1,63 @@
+//! Exchanges, queues and their consumers, as AMQP and Hop know them, in the broker's own terms.
+//!
+//! An exchange is a pin on the open topic of its name. A queue is the stored topic `$queue/NAME`,
+//! with its settings as that topic's attributes, and its consumers are the members of a work-queue
+//! group there. So nothing is kept here that another broker would need.
+
+#![allow(dead_code, unused_imports)] // Until the adapters use all of it.
+
+mod addresses;
+mod binding;
+mod consumer;
+mod dead_letters;
+mod declaring;
+mod error;
+mod exchange;
+mod queue;
+mod session;
+mod sweeping;
+
+use std::sync::{Arc, Weak};
+
+use futures_util::future::BoxFuture;
+
+pub use addresses::Address;
+pub use consumer::{ConsumeOptions, Consumer, Got, Verdict};
+pub use dead_letters::{DEATHS_HEADER, deaths};
+pub use error::Error;
+pub use exchange::{Exchange, ExchangeKind, ExchangeSettings};
+pub use queue::{QueueSettings, QueueStatus, topic_of};
+pub use session::Session;
+pub use trefoil_proto::queues::Death;
+
+pub use crate::groups::Delivery;
+use crate::groups::{Groups, Keeper};
+use crate::model::Principal;
+use crate::stored::Stored;
+
+/// Nothing happens until this is awaited, unless its function says otherwise.
+pub type Outcome<T> = BoxFuture<'static, Result<T, Error>>;
+
+pub struct Queues {
+    stored: Arc<Stored>,
+    groups: Arc<Groups>,
+}
+
+impl Queues {
+    pub fn new(stored: Arc<Stored>, groups: Arc<Groups>) -> Arc<Self> {
+        let queues = Arc::new(Self { stored, groups });
+        let keeper: Weak<Self> = Arc::downgrade(&queues);
+        queues.groups.set_keeper(keeper as Weak<dyn Keeper>);
+        queues.stored.hub.spawn(queues.clone().sweep());
+        queues
+    }
+}
+
+/// Who acts when something goes by itself.
+fn the_broker() -> Principal {
+    Principal { name: "".into() }
+}
+
+fn random() -> u64 {
+    uuid::Uuid::new_v4().as_u64_pair().1
+}
