@@ -248,6 +248,12 @@ impl Catalogue {
         listed.filter_map(|(id, entry)| Some((id, entry.holder()?)))
     }
 
+    /// The broker's own ids, in no particular order.
+    #[cfg(feature = "network")]
+    pub fn reserved_ids(&self) -> impl Iterator<Item = &TopicId> {
+        self.entries.keys().filter(|id| id.is_reserved())
+    }
+
     /// Each listed topic's counts of subscribers and of publishers.
     pub fn fans(&self) -> impl Iterator<Item = (u32, u32)> {
         self.topics().map(|(id, holder)| {

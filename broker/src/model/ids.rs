@@ -1,8 +1,9 @@
 //! The ids of brokers, clients and topics.
 
 use std::borrow::Borrow;
+use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::{fmt, sync::Arc};
+use std::sync::{Arc, LazyLock};
 
 use super::Refusal;
 
@@ -30,10 +31,20 @@ pub struct Principal {
     pub name: Arc<str>,
 }
 
+/// It is known by its address, so a client cannot pass for the broker by taking the name.
+static OWN_NAME: LazyLock<Arc<str>> = LazyLock::new(|| "broker".into());
+
 impl Principal {
+    /// The broker itself, which may write reserved topics.
+    #[cfg(feature = "network")]
+    pub fn own() -> Self {
+        let name = OWN_NAME.clone();
+        Self { name }
+    }
+
     /// The one check of whether this principal may make or write a topic.
     pub fn may_write(&self, id: &TopicId) -> Result<(), Refusal> {
-        if id.is_reserved() {
+        if id.is_reserved() && !Arc::ptr_eq(&self.name, &OWN_NAME) {
             Err(Refusal::Reserved(id.clone()))
         } else {
             Ok(())
@@ -77,6 +88,12 @@ impl TopicId {
     /// What a broker claims while it founds storage.
     pub fn storage() -> Self {
         Self("_storage".into())
+    }
+
+    /// An id of the broker's own, below `_`.
+    #[cfg(feature = "network")]
+    pub fn reserved(name: &str) -> Self {
+        Self(format!("_{name}").into())
     }
 
     /// Checks the id of one topic.

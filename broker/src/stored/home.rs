@@ -7,7 +7,11 @@ use futures_util::{FutureExt, TryFutureExt};
 use super::wire::{self, Answer, Request};
 use super::{Pending, Stored, StoredTopic, memory, ready};
 use crate::calls::{Kind, Lane};
-use crate::model::{BrokerId, Refusal};
+use crate::model::{BrokerId, Incarnation, Refusal, TopicId};
+
+fn is_for_own_service(id: &TopicId, incarnation: Incarnation) -> bool {
+    id.is_reserved() && incarnation == Incarnation::OPEN
+}
 
 impl Stored {
     /// Asks the broker that holds a memory topic.
@@ -40,11 +44,40 @@ impl Stored {
         })
     }
 
+    /// Passes `request` to a broker's [`OwnService`](super::OwnService), once. Queued before this returns.
+    #[cfg(feature = "network")]
+    pub fn call_own(&self, broker: BrokerId, id: TopicId, request: Bytes) -> Pending<Bytes> {
+        let topic = StoredTopic {
+            id,
+            incarnation: Incarnation::OPEN,
+            partitions: 0,
+            is_durable: false,
+        };
+        self.call_home(broker, &topic, request)
+    }
+
+    #[cfg(feature = "network")]
+    pub fn serve_own(&self, service: super::OwnService) {
+        self.own_service.get_or_init(|| service);
+    }
+
+    fn serve_as_own(&self, request: Bytes) -> Pending<Answer> {
+        let Some(service) = self.own_service.get() else {
+            return ready(Err(Refusal::Unavailable("the broker is starting".into())));
+        };
+        (service(request).map_ok(|answer| Answer::Groups(vec![answer]))).boxed()
+    }
+
     pub(super) fn answer_as_home(&self, body: Bytes) -> BoxFuture<'static, Vec<Bytes>> {
         let start = || {
             let (id, incarnation, request) = wire::parse_request(body)?;
             if let Request::Define(statements) = request {
                 return Ok(self.keep(statements));
+            }
+            if let Request::Groups(request) = &request
+                && is_for_own_service(&id, incarnation)
+            {
+                return Ok(self.serve_as_own(request.clone()));
             }
             let topic = self.hub.lock().node.catalogue().stored(&id);
             let topic = topic.filter(|topic| topic.incarnation == incarnation);
@@ -57,6 +90,9 @@ impl Stored {
     fn serve(&self, topic: StoredTopic, request: Request) -> Pending<Answer> {
         let hub = self.hub.clone();
         match request {
+            Request::Groups(request) if is_for_own_service(&topic.id, topic.incarnation) => {
+                self.serve_as_own(request)
+            }
             Request::Groups(request) => match self.home_service.get() {
                 Some(service) => service(topic, request).map_ok(Answer::Groups).boxed(),
                 None => ready(Err(Refusal::Unavailable(

@@ -58,6 +58,9 @@ pub struct Tenure(pub u64);
 /// Answers what other brokers ask of a topic's home, in the order in which they asked.
 pub type HomeService = Box<dyn Fn(StoredTopic, Bytes) -> Pending<Vec<Bytes>> + Send + Sync>;
 
+/// Likewise for what is asked under a reserved id, whether or not a topic has it.
+pub type OwnService = Box<dyn Fn(Bytes) -> Pending<Bytes> + Send + Sync>;
+
 /// A memory topic's home is never replaced.
 const MEMORY_TENURE: Tenure = Tenure(1);
 /// These only find an offset and the bounds.
@@ -75,6 +78,7 @@ pub struct Stored {
     parked: Arc<Parked>,
     arrivals: Arc<Arrivals>,
     home_service: OnceLock<HomeService>,
+    own_service: OnceLock<OwnService>,
 }
 
 fn ready<T: Send + 'static>(outcome: Result<T, Refusal>) -> Pending<T> {
@@ -90,6 +94,7 @@ impl Stored {
             parked: Arc::default(),
             arrivals: Arc::default(),
             home_service: OnceLock::new(),
+            own_service: OnceLock::new(),
             hub,
         })
     }

@@ -1,5 +1,11 @@
 //! MQTT, on any stream of bytes.
 
+#![allow(dead_code, unused_imports)]
+
+mod filter;
+mod marks;
+mod state;
+
 use std::sync::Arc;
 
 use bytes::Bytes;

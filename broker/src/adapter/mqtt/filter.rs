@@ -1,0 +1,72 @@
+//! Topic names and topic filters, and what they are in the core.
+
+use crate::model::{Group, Refusal, TopicId};
+
+const SHARED: &str = "$share/";
+
+/// A filter as the core takes it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Filter {
+    pub pattern: TopicId,
+    /// The live group of a shared subscription.
+    pub group: Option<Group>,
+}
+
+impl Filter {
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        let bad = |why| Refusal::BadId {
+            id: Refusal::excerpt(text.as_bytes()),
+            why,
+        };
+        let (share, pattern) = match text.strip_prefix(SHARED).map(|rest| rest.split_once('/')) {
+            None => (None, text),
+            Some(Some((name, pattern))) if !name.is_empty() && !has_wildcard(name) => {
+                (Some(name), pattern)
+            }
+            Some(_) => return Err(bad("a shared subscription is $share/GROUP/FILTER")),
+        };
+        if (pattern.split('/')).any(|level| level.len() > 1 && has_wildcard(level)) {
+            return Err(bad("+ and # must each be a whole level"));
+        }
+        let id = TopicId::or_pattern(pattern.as_bytes())?;
+        // In MQTT two filters under one name are two groups, even where they overlap.
+        let group = share.map(|name| match id.is_pattern() {
+            true => format!("{name}/{pattern}").into(),
+            false => name.into(),
+        });
+        Ok(Self { pattern: id, group })
+    }
+}
+
+pub fn is_shared(filter: &str) -> bool {
+    filter.starts_with(SHARED)
+}
+
+pub fn has_wildcard(text: &str) -> bool {
+    text.bytes().any(|byte| byte == b'+' || byte == b'#')
+}
+
+/// Refuses the topics that MQTT itself uses.
+pub fn check_writable(topic: &[u8]) -> Result<(), Refusal> {
+    if topic.starts_with(b"$mqtt/") || topic.starts_with(SHARED.as_bytes()) {
+        return Err(Refusal::NotOwner(TopicId::plain(topic)?));
+    }
+    Ok(())
+}
+
+/// Whether a filter without `$share` covers a topic.
+pub fn matches(filter: &str, topic: &str) -> bool {
+    if topic.starts_with(['$', '_']) && filter.starts_with(['+', '#']) {
+        return false;
+    }
+    let mut levels = topic.split('/');
+    for wanted in filter.split('/') {
+        if wanted == "#" {
+            return true;
+        }
+        if !(levels.next()).is_some_and(|level| wanted == "+" || wanted == level) {
+            return false;
+        }
+    }
+    levels.next().is_none()
+}

@@ -1,0 +1,159 @@
+//! All of MQTT that outlives a connection or spans brokers: takeover, wills, retained messages and
+//! persistent sessions.
+
+mod feed;
+mod ledger;
+mod model;
+mod presence;
+mod registry;
+mod retained;
+mod session;
+mod subscribing;
+mod table;
+mod wills;
+mod wire;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use tokio::sync::{oneshot, watch};
+use tokio::time::sleep;
+use tracing::debug;
+
+use crate::adapter::common::Core;
+use crate::mesh::status::State;
+use crate::model::{BrokerId, Refusal};
+pub use crate::stored::Pending;
+pub use model::{Ack, Event, LAST_QUEUED_ID, Letter, Opening, Queued, Subscription, Will};
+use presence::Presence;
+pub use retained::RetainedPage;
+pub use session::Session;
+use table::{Rows, Table};
+use wire::{Action, Request};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+/// Also long enough for a broker that has just started to link to all that are alive.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+
+/// One broker's part in it.
+pub struct Sessions {
+    core: Arc<Core>,
+    presence: Mutex<Presence>,
+    /// The peers that know of every connection here.
+    introduced: Arc<Mutex<Vec<BrokerId>>>,
+    /// Changes when a peer is met, which may be the end of a split.
+    reunions: watch::Sender<()>,
+    retained: Table,
+    rows: Table,
+}
+
+impl Sessions {
+    pub fn new(core: Arc<Core>) -> Arc<Self> {
+        let table = |name, what| Table::new(core.stored.clone(), name, what);
+        let this = Arc::new(Self {
+            presence: Mutex::default(),
+            introduced: Arc::default(),
+            reunions: watch::Sender::new(()),
+            retained: table("mqtt/retained", "retained messages"),
+            rows: table("mqtt/sessions", "persistent sessions"),
+            core,
+        });
+        let weak = Arc::downgrade(&this);
+        (this.core.stored).serve_own(Box::new(move |request| {
+            match (weak.upgrade(), wire::decode::<Request>(request)) {
+                (Some(this), Ok(Request { action: Some(it) })) => this.answer(it),
+                (Some(_), _) => done(Err(wire::unreadable())),
+                (None, _) => done(Err(Refusal::ShuttingDown)),
+            }
+        }));
+        this.core.hub.spawn(this.clone().watch_peers());
+        this.core.hub.spawn(this.clone().sweep());
+        this
+    }
+
+    fn answer(&self, action: Action) -> Pending<Bytes> {
+        let (retained, sessions) = (&self.retained, &self.rows);
+        match action {
+            Action::Claim(claims) => self.hear_claims(claims),
+            Action::Settle(claim) => {
+                self.presence().testaments.settle(&claim);
+                done(Ok(Bytes::new()))
+            }
+            Action::Retain(it) => retained.submit(Box::new(|rows| retained::put(rows, it))),
+            Action::Scan(it) => {
+                retained.submit(Box::new(move |rows| Ok(retained::scan(rows, &it))))
+            }
+            Action::Open(it) => sessions.submit(Box::new(|rows| registry::open(rows, it))),
+            Action::Save(it) => sessions.submit(Box::new(|rows| registry::save(rows, it))),
+            Action::Discard(it) => {
+                sessions.submit(Box::new(move |rows| Ok(registry::discard(rows, &it))))
+            }
+        }
+    }
+
+    fn presence(&self) -> MutexGuard<'_, Presence> {
+        lock(&self.presence)
+    }
+
+    /// The peers that are not lost.
+    fn peers(&self) -> Vec<BrokerId> {
+        let state = self.core.hub.lock();
+        state.node.mesh.peer_statuses().map(|it| it.id).collect()
+    }
+
+    /// Likewise, with this broker.
+    fn brokers(&self) -> Vec<BrokerId> {
+        let mut all = self.peers();
+        all.push(self.core.hub.id);
+        all
+    }
+
+    /// Runs `work` to its end, whether or not anybody waits for it.
+    fn detach<T: Send + 'static>(&self, work: Pending<T>) -> Pending<T> {
+        let (reply, answer) = oneshot::channel();
+        (self.core.hub).spawn(work.map(|outcome| drop(reply.send(outcome))));
+        (answer.map(|answer| answer.unwrap_or(Err(Refusal::ShuttingDown)))).boxed()
+    }
+
+    async fn watch_peers(self: Arc<Self>) {
+        loop {
+            sleep(WATCH_INTERVAL).await;
+            let peers: Vec<_> = self.core.hub.lock().node.mesh.peer_statuses().collect();
+            lock(&self.introduced).retain(|&id| peers.iter().any(|peer| peer.id == id));
+            for peer in peers.iter().filter(|peer| peer.state == State::Serving) {
+                if !lock(&self.introduced).contains(&peer.id) {
+                    lock(&self.introduced).push(peer.id);
+                    self.introduce(peer.id, true);
+                }
+            }
+            self.inherit_wills();
+        }
+    }
+
+    /// Removes what has expired from the tables whose home is here.
+    async fn sweep(self: Arc<Self>) {
+        let mut start = Bytes::new();
+        loop {
+            sleep(SWEEP_INTERVAL).await;
+            if self.retained.is_here() {
+                let work = move |rows: &mut Rows| Ok(retained::sweep(rows, start));
+                start = (self.retained.submit(Box::new(work)).await).unwrap_or_default();
+            }
+            if self.rows.is_here()
+                && let Err(why) = Box::pin(self.sweep_sessions()).await
+            {
+                debug!("expired MQTT sessions stay for now: {why}");
+            }
+        }
+    }
+}
+
+fn done<T: Send + 'static>(outcome: Result<T, Refusal>) -> Pending<T> {
+    std::future::ready(outcome).boxed()
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
