@@ -21,7 +21,8 @@ pub enum Command {
     },
     Undeclare(Vec<Selection>),
     Subscribe(Vec<Selection>, SubscribeOptions),
-    /// The options' filter and group, where given, narrow which subscriptions end.
+    /// The options' filter and group, where given, narrow which subscriptions end. An empty group
+    /// means those in none.
     Unsubscribe(Vec<Selection>, SubscribeOptions),
     Describe(Vec<Selection>),
     ListTopics,

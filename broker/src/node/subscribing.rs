@@ -268,7 +268,8 @@ impl Node {
             .take_while(|(interest, _)| interest.selector.text == *text);
         let meant = same_text.filter(|&(interest, id)| {
             (options.filter.is_none() || options.filter == interest.filter)
-                && (options.group.is_none() || options.group == interest.group)
+                && (options.group.as_deref())
+                    .is_none_or(|name| name == interest.group.as_deref().unwrap_or_default())
                 && subscriptions
                     .get(id)
                     .is_some_and(|subscription| subscription.phase == Phase::Active)

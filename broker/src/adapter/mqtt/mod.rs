@@ -1,30 +1,165 @@
-//! MQTT, on any stream of bytes.
+//! MQTT 3.1, 3.1.1 and 5. A topic name is an open topic's id, and a filter is a pattern.
 
-#![allow(dead_code, unused_imports)]
-
+mod connection;
+mod deadlines;
+mod delivering;
+mod dialect;
+mod fault;
 mod filter;
+mod handshake;
+mod inbox;
+mod line;
 mod marks;
+mod properties;
+mod publishing;
+mod receipts;
+mod requests;
 mod state;
+mod subscribing;
+mod subscriptions;
+mod window;
+mod wire;
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
+use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
+use tracing::debug;
 
-use super::common::{Arrival, BoxStream, Core, close};
+use self::connection::Connection;
+use self::dialect::Dialect;
+use self::fault::Fault;
+use self::handshake::Hello;
+use self::inbox::Inbox;
+use self::line::Line;
+use self::state::Sessions;
+use crate::adapter::common::{Arrival, BoxStream, Client, Core, Writer, close};
 use crate::model::Refusal;
 
-pub struct Mqtt;
+/// How many messages at QoS 1 and 2 a client of version 5 is told that it may have under way.
+const RECEIVE_MAXIMUM: u16 = 1024;
+const MAX_ALIASES: u16 = 256;
+/// What a packet may have besides the largest payload.
+const PACKET_SLACK_BYTES: usize = 64 * 1024;
+/// Room for a will, its properties and a login. It is read before any budget applies.
+const MAX_CONNECT_BYTES: usize = 256 * 1024;
+/// How long an ended connection has to write what it still holds.
+const DRAIN_TIME: Duration = Duration::from_secs(1);
+
+pub struct Mqtt {
+    core: Arc<Core>,
+    sessions: Arc<Sessions>,
+}
 
 impl Mqtt {
-    pub fn new(_core: Arc<Core>) -> Arc<Self> {
-        Arc::new(Self)
+    pub fn new(core: Arc<Core>) -> Arc<Self> {
+        let sessions = Sessions::new(core.clone());
+        Arc::new(Self { core, sessions })
     }
 
-    pub async fn serve(self: Arc<Self>, stream: BoxStream, _arrival: Arrival) {
+    pub async fn serve(self: Arc<Self>, mut stream: BoxStream, arrival: Arrival) {
+        // Boxed, so that an idle connection does not keep the room that its start and end need.
+        let writer = match Box::pin(self.accept(&mut stream, arrival.lossy)).await {
+            Ok(mut connection) => {
+                poll_fn(|cx| connection.turn(cx, &mut stream)).await;
+                let Line { dialect, writer, .. } = &mut connection.line;
+                if let Some(fault) = &connection.fault {
+                    debug!("closing an MQTT connection: {}", fault.reason);
+                    dialect.put_disconnect(fault, writer.tail());
+                }
+                std::mem::take(writer)
+            }
+            Err(writer) => writer,
+        };
+        Box::pin(finish(stream, writer)).await;
+    }
+
+    fn max_packet_bytes(&self) -> usize {
+        self.core.hub.config.max_message_bytes + PACKET_SLACK_BYTES
+    }
+
+    /// Reads CONNECT. An error holds the refusal, if the client gets one.
+    async fn accept(
+        &self,
+        stream: &mut BoxStream,
+        lossy: bool,
+    ) -> Result<Box<Connection<'_>>, Writer> {
+        let (config, mut inbox) = (&self.core.hub.config, Inbox::default());
+        let reading = inbox.reader.frame(stream, |input| {
+            let measured = wire::measure(input, MAX_CONNECT_BYTES);
+            measured.map_err(|fault| (fault, handshake::dialect_of(input)))
+        });
+        let read = tokio::select! {
+            read = timeout(config.handshake_timeout, reading) => read.unwrap_or(Ok(None)),
+            () = self.core.stopping() => Ok(None),
+        };
+        let refusal = |(fault, dialect): (Fault, Dialect)| {
+            debug!("refusing an MQTT connection: {}", fault.reason);
+            let mut writer = Writer::default();
+            dialect.put_connect_refusal(&fault, writer.tail());
+            writer
+        };
+        let frame = read.map_err(refusal)?.ok_or_else(Writer::default)?;
+        let mut dialect = handshake::dialect_of(&frame);
+        let hello = handshake::read(&frame, config.max_message_bytes, &mut dialect);
+        let hello = hello.map_err(|fault| refusal((fault, dialect)))?;
+        // Opening a session can take a while, and a crowd must not hold a block each meanwhile.
+        drop(frame);
+        inbox.reader.park();
+        let opened = self.open(hello, dialect, inbox, lossy).await;
+        opened.map_err(|why| refusal((why.into(), dialect)))
+    }
+
+    async fn open(
+        &self,
+        hello: Hello,
+        dialect: Dialect,
+        inbox: Inbox,
+        lossy: bool,
+    ) -> Result<Box<Connection<'_>>, Refusal> {
+        let opening = hello.opening;
+        let assigned_id = opening.is_assigned.then(|| opening.client_id.clone());
+        let mut line = Line {
+            mqtt: self,
+            client: Client::connect(&self.core, opening.principal.clone(), lossy).await?,
+            origin: marks::origin_of(&opening.client_id),
+            has_expiry: opening.expiry_s > 0,
+            session: tokio::select! {
+                opened = self.sessions.open(opening) => opened?,
+                () = self.core.stopping() => return Err(Refusal::ShuttingDown),
+            },
+            dialect,
+            writer: Writer::default(),
+            subscriptions: Default::default(),
+        };
+        if let Err(refusal) = subscribing::restore(&mut line).await {
+            line.session.disconnect(false, None);
+            return Err(refusal);
+        }
+        let (is_present, limit) = (line.session.is_present(), self.max_packet_bytes());
+        let out = line.writer.tail();
+        handshake::put_welcome(&dialect, is_present, assigned_id.as_deref(), limit, out);
+        let connection = Connection::new(line, inbox, hello.keep_alive_s, hello.receive_maximum);
+        Ok(Box::new(connection))
+    }
+}
+
+async fn finish(mut stream: BoxStream, mut writer: Writer) {
+    if let Ok(Ok(())) = timeout(DRAIN_TIME, writer.drain(&mut stream)).await {
         close(stream, Bytes::new()).await;
     }
 }
 
-pub async fn refuse(stream: BoxStream, _refusal: Refusal) {
-    close(stream, Bytes::new()).await;
+/// Tells a client that there is no room for it.
+pub async fn refuse(mut stream: BoxStream, refusal: Refusal) {
+    // The shortest CONNECT has so many bytes, and every one has its version within them.
+    let mut start = [0; 14];
+    if stream.read_exact(&mut start).await.is_ok() {
+        let mut out = BytesMut::new();
+        handshake::dialect_of(&start).put_connect_refusal(&refusal.into(), &mut out);
+        close(stream, out.freeze()).await;
+    }
 }

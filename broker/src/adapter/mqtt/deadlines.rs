@@ -1,0 +1,69 @@
+//! When a connection's client counts as dead, and when an ending connection has had long enough.
+
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Duration;
+
+use tokio::time::{Sleep, sleep_until};
+
+use crate::hub::Hub;
+
+pub struct Deadlines {
+    /// One and a half times the keep-alive.
+    pub silence: Option<Duration>,
+    pub heard_at: Duration,
+    end_by: Option<Duration>,
+    is_paused: bool,
+    /// Set for this time. It is moved only when it rings or must ring sooner.
+    alarm: Option<(Duration, Pin<Box<Sleep>>)>,
+}
+
+impl Deadlines {
+    pub fn new(keep_alive_s: u16, now: Duration) -> Self {
+        let silence = Duration::from_millis(u64::from(keep_alive_s) * 1500);
+        Self {
+            silence: (keep_alive_s > 0).then_some(silence),
+            heard_at: now,
+            end_by: None,
+            is_paused: false,
+            alarm: None,
+        }
+    }
+
+    pub fn end_by(&mut self, at: Duration) {
+        self.end_by = Some(self.end_by.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.end_by.is_some()
+    }
+
+    /// Whether time is up. If not, the task is woken when it may be.
+    pub fn is_due(&mut self, cx: &mut Context, hub: &Hub, is_reading: bool, now: Duration) -> bool {
+        if let Some((set_for, _)) = self.alarm.take_if(|(set_for, _)| *set_for <= now)
+            && now - set_for > STANDSTILL
+        {
+            // The broker stood still, and could not have heard anything.
+            self.heard_at = now;
+        }
+        if std::mem::replace(&mut self.is_paused, !is_reading) || !is_reading {
+            self.heard_at = now;
+        }
+        let Some(at) = (self.end_by).or(self.silence.map(|silence| self.heard_at + silence)) else {
+            return false;
+        };
+        if at <= now {
+            return true;
+        }
+        if self.alarm.as_ref().is_none_or(|(set_for, _)| at < *set_for) {
+            self.alarm = Some((at, Box::pin(sleep_until(hub.instant_at(at)))));
+        }
+        if (self.alarm.as_mut()).is_some_and(|(_, alarm)| alarm.as_mut().poll(cx).is_ready()) {
+            cx.waker().wake_by_ref();
+        }
+        false
+    }
+}
+
+/// An alarm that is this late was not merely delayed.
+const STANDSTILL: Duration = Duration::from_millis(500);

@@ -1,0 +1,89 @@
+//! The messages at QoS 1 and 2 that a client has been sent and has not acknowledged.
+//!
+//! These are never sent again, since they end with the connection, so only their ids are kept.
+
+use std::collections::HashMap;
+
+use super::fault::{Fault, code};
+use super::line::Line;
+use super::state::{Ack, LAST_QUEUED_ID, Session};
+use super::wire::kind;
+
+/// Half of the ids that a persistent session leaves, so that a free one is soon found.
+const MAX_IN_FLIGHT: u16 = 16 * 1024;
+
+pub struct Window {
+    /// The first byte of the packet that each id waits for.
+    awaited: HashMap<u16, u8, foldhash::fast::RandomState>,
+    size: u16,
+    /// Lower ids belong to the session's queue.
+    first_id: u16,
+    next_id: u16,
+}
+
+impl Window {
+    pub fn new(receive_maximum: u16, session: &Session) -> Self {
+        let first_id = if session.is_persistent() {
+            LAST_QUEUED_ID
+        } else {
+            0
+        } + 1;
+        Self {
+            awaited: HashMap::default(),
+            size: receive_maximum.min(MAX_IN_FLIGHT),
+            first_id,
+            next_id: first_id,
+        }
+    }
+
+    /// How many more may be sent.
+    pub fn room(&self, session: &Session) -> usize {
+        usize::from(self.size).saturating_sub(self.awaited.len() + session.in_flight())
+    }
+
+    /// The id for the next message.
+    #[inline]
+    pub fn free_id(&mut self) -> u16 {
+        while self.awaited.contains_key(&self.next_id) {
+            self.advance();
+        }
+        self.next_id
+    }
+
+    /// Records that a message has been sent under [`Self::free_id`].
+    #[inline]
+    pub fn sent(&mut self, qos: u8) {
+        let awaited = if qos == 1 { kind::PUBACK } else { kind::PUBREC };
+        self.awaited.insert(self.next_id, awaited);
+        self.advance();
+    }
+
+    fn advance(&mut self) {
+        self.next_id = self.next_id.checked_add(1).unwrap_or(self.first_id);
+    }
+
+    /// Takes a PUBACK, PUBREC or PUBCOMP. One for an unknown id does no harm, as in Mosquitto.
+    #[inline]
+    pub fn hear(&mut self, first: u8, id: u16, code: u8, line: &mut Line) -> Result<(), Fault> {
+        let goes_on = first == kind::PUBREC && code < code::UNSPECIFIED;
+        if id < self.first_id {
+            let ack = if goes_on { Ack::Received } else { Ack::Done };
+            line.session.acknowledge(id, ack);
+            return Ok(());
+        }
+        let awaited = self.awaited.remove(&id);
+        if awaited.is_some_and(|it| it != first && !(goes_on && it == kind::PUBCOMP)) {
+            return Err(Fault::protocol(
+                "an acknowledgement does not fit its message's QoS",
+            ));
+        }
+        if goes_on {
+            let code = awaited.map_or(code::UNKNOWN_PACKET_ID, |_| code::SUCCESS);
+            self.awaited.extend(awaited.map(|_| (id, kind::PUBCOMP)));
+            (line.dialect).put_ack(kind::PUBREL, id, code, line.writer.tail());
+        } else if self.awaited.is_empty() {
+            self.awaited.shrink_to(16);
+        }
+        Ok(())
+    }
+}
