@@ -1,24 +1,90 @@
-//! AMQP 0-9-1, on any stream of bytes.
+//! AMQP 0-9-1, as a translation onto exchanges and queues. Where the specification leaves doubt,
+//! it answers as RabbitMQ does.
+
+mod channels;
+mod confirms;
+mod connection;
+mod consumers;
+mod content;
+mod exception;
+mod fields;
+mod frame;
+mod handshake;
+mod input;
+mod methods;
+mod properties;
+mod publishing;
+mod routing;
+mod topology;
+mod unacked;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::timeout;
+use tracing::debug;
 
-use super::common::{Arrival, BoxStream, Core, close};
+use self::connection::Connection;
+use self::exception::{CONNECTION_FORCED, NOT_ALLOWED};
+use self::handshake::{Ending, Line, Terms};
+use super::common::{self, Arrival, BoxStream, Client, Core};
 use crate::model::Refusal;
 
-pub struct Amqp;
+/// How long a client has to read the last frames, and to answer `connection.close`.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub struct Amqp {
+    core: Arc<Core>,
+}
 
 impl Amqp {
-    pub fn new(_core: Arc<Core>) -> Arc<Self> {
-        Arc::new(Self)
+    pub fn new(core: Arc<Core>) -> Arc<Self> {
+        Arc::new(Self { core })
     }
 
-    pub async fn serve(self: Arc<Self>, stream: BoxStream, _arrival: Arrival) {
-        close(stream, Bytes::new()).await;
+    pub async fn serve(self: Arc<Self>, stream: BoxStream, arrival: Arrival) {
+        let mut line = Line::new(stream);
+        let ending = match self.admit(&mut line, arrival).await {
+            Ok((terms, client)) => {
+                (Connection::new(&self.core, client, terms, &mut line))
+                    .run()
+                    .await
+            }
+            Err(ending) => ending,
+        };
+        finish(line, ending).await;
+    }
+
+    async fn admit(&self, line: &mut Line, arrival: Arrival) -> Result<(Terms, Client), Ending> {
+        let limit = self.core.hub.config.handshake_timeout;
+        let terms = timeout(limit, line.shake_hands()).await.map_err(|_| {
+            CONNECTION_FORCED.because(format_args!("the handshake took more than {limit:?}"))
+        })??;
+        let client = Client::connect(&self.core, terms.principal.clone(), arrival.lossy).await;
+        Ok((terms, client.map_err(exception::Exception::from)?))
     }
 }
 
-pub async fn refuse(stream: BoxStream, _refusal: Refusal) {
-    close(stream, Bytes::new()).await;
+/// Clients report a reason best in answer to `connection.open`.
+pub async fn refuse(stream: BoxStream, refusal: Refusal) {
+    let mut line = Line::new(stream);
+    let refused = || NOT_ALLOWED.because(refusal).during((10, 40)).into();
+    let ending = line.shake_hands().await.err().unwrap_or_else(refused);
+    finish(line, ending).await;
+}
+
+async fn finish(mut line: Line, ending: Ending) {
+    let farewell = async {
+        if let Ending::Exception(exception) = ending {
+            debug!("closing an AMQP connection: {:?}", exception.text);
+            exception.put(0, line.writer.tail());
+            line.writer.drain(&mut line.stream).await?;
+            line.await_close_ok().await;
+        }
+        line.writer.drain(&mut line.stream).await
+    };
+    // The connection ends either way.
+    let _ = timeout(FAREWELL, farewell).await;
+    common::close(line.stream, Bytes::new()).await;
 }

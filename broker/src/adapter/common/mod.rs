@@ -9,6 +9,7 @@ mod core;
 mod deliveries;
 pub mod headers;
 mod inbound;
+mod liveness;
 mod reader;
 mod writer;
 
@@ -21,6 +22,7 @@ pub use crate::router::SHARE_BYTES;
 pub use client::{Client, Event};
 pub use deliveries::Delivered;
 pub use inbound::{Inbound, InboundShare};
+pub use liveness::{Due, Liveness};
 pub use reader::{Reader, Sifted};
 pub use writer::{Writer, close};
 

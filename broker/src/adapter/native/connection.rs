@@ -11,7 +11,7 @@ use trefoil_proto::bus::{self, ErrorCode};
 use trefoil_proto::frame::{self, FRAME_SLACK_BYTES, PREFIX_BYTES, TooLarge};
 
 use super::handshake::Accepted;
-use super::liveness::{Due, Liveness};
+use crate::adapter::common::{Due, Liveness};
 use super::roster::Roster;
 use super::serving::{Server, Step};
 use super::stored::Session;

@@ -5,7 +5,6 @@ mod encoding;
 #[cfg(test)]
 mod fuzz;
 mod handshake;
-mod liveness;
 mod requests;
 mod responses;
 mod roster;

@@ -1,0 +1,197 @@
+//! The methods of the classes exchange and queue, and their arguments.
+
+use amq_protocol::protocol::{exchange, queue};
+use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
+use futures_util::FutureExt;
+
+use super::channels::Channel;
+use super::content::count;
+use super::exception::{Exception, NOT_FOUND, NOT_IMPLEMENTED, PRECONDITION_FAILED};
+use super::frame::method;
+use super::methods::{Done, not_for_servers, then};
+use crate::adapter::common::Core;
+use crate::queues::{ExchangeKind, ExchangeSettings, Outcome, QueueSettings, Session};
+
+/// RabbitMQ acts on these, so to ignore them would break what the client counts on.
+const UNSUPPORTED: [&str; 11] = [
+    "alternate-exchange",
+    "x-expires",
+    "x-max-age",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-max-priority",
+    "x-message-ttl",
+    "x-overflow",
+    "x-priority",
+    "x-single-active-consumer",
+    "x-stream-offset",
+];
+
+pub fn exchange(
+    core: &Core,
+    session: &Session,
+    method: exchange::AMQPMethod,
+) -> Result<Outcome<Done>, Exception> {
+    use exchange::AMQPMethod::*;
+    Ok(match method {
+        Declare(declare) => {
+            let name = declare.exchange.as_str();
+            let declared = match declare.passive {
+                true => std::future::ready(core.queues.exchange(name).map(drop)).boxed(),
+                false => session.declare_exchange(name, exchange_settings(&declare)?),
+            };
+            let done = Done::unless(declare.nowait, method!(Exchange.exchange.DeclareOk {}));
+            then(declared, |()| done)
+        }
+        Delete(delete) => {
+            let deleted = session.delete_exchange(delete.exchange.as_str(), delete.if_unused);
+            let done = Done::unless(delete.nowait, method!(Exchange.exchange.DeleteOk {}));
+            then(deleted, |()| done)
+        }
+        Bind(_) | Unbind(_) => return Err(NOT_IMPLEMENTED.because("bindings between exchanges")),
+        _ => return Err(not_for_servers()),
+    })
+}
+
+fn exchange_settings(declare: &exchange::Declare) -> Result<ExchangeSettings, Exception> {
+    refuse_arguments(&declare.arguments)?;
+    let name = declare.kind.as_str();
+    let kind = ExchangeKind::parse(name).ok_or_else(|| match name {
+        "headers" => NOT_IMPLEMENTED.because("exchanges of type headers"),
+        _ => PRECONDITION_FAILED.because(format_args!("unknown exchange type {name:?}")),
+    })?;
+    Ok(ExchangeSettings {
+        kind,
+        durable: declare.durable,
+        auto_delete: declare.auto_delete,
+        internal: declare.internal,
+    })
+}
+
+pub fn queue(
+    session: &Session,
+    channel: &Channel,
+    method: queue::AMQPMethod,
+) -> Result<Outcome<Done>, Exception> {
+    use queue::AMQPMethod::*;
+    Ok(match method {
+        Declare(declare) => {
+            let declared = match declare.passive {
+                true => session.inspect_queue(queue_name(channel, &declare.queue)?),
+                false => session.declare_queue(declare.queue.as_str(), queue_settings(&declare)?),
+            };
+            let nowait = declare.nowait;
+            then(declared, move |status| Done::Declared { status, nowait })
+        }
+        Bind(bind) => {
+            let (queue, key) = binding(channel, &bind.queue, &bind.routing_key)?;
+            let done = Done::unless(bind.nowait, method!(Queue.queue.BindOk {}));
+            then(session.bind(queue, bind.exchange.as_str(), key), |()| done)
+        }
+        Unbind(unbind) => {
+            let (queue, key) = binding(channel, &unbind.queue, &unbind.routing_key)?;
+            let done = Done::Reply(Some(method!(Queue.queue.UnbindOk {})));
+            then(session.unbind(queue, unbind.exchange.as_str(), key), |()| {
+                done
+            })
+        }
+        Purge(queue::Purge { queue, nowait }) => then(
+            session.purge(queue_name(channel, &queue)?),
+            move |messages| {
+                let message_count = count(messages);
+                Done::unless(nowait, method!(Queue.queue.PurgeOk { message_count }))
+            },
+        ),
+        Delete(delete) => {
+            let (queue, nowait) = (queue_name(channel, &delete.queue)?, delete.nowait);
+            let deleted = session.delete_queue(queue, delete.if_unused, delete.if_empty);
+            then(deleted, move |messages| {
+                let message_count = count(messages);
+                Done::unless(nowait, method!(Queue.queue.DeleteOk { message_count }))
+            })
+        }
+        _ => return Err(not_for_servers()),
+    })
+}
+
+/// An empty name means the channel's last declared queue.
+pub fn queue_name<'a>(channel: &'a Channel, name: &'a ShortString) -> Result<&'a str, Exception> {
+    match name.is_empty() {
+        true => (channel.last_queue.as_deref())
+            .ok_or_else(|| NOT_FOUND.because("no previously declared queue")),
+        false => Ok(name.as_str()),
+    }
+}
+
+/// With no name and no key, both are the last declared queue's name.
+fn binding<'a>(
+    channel: &'a Channel,
+    name: &'a ShortString,
+    key: &'a ShortString,
+) -> Result<(&'a str, &'a [u8]), Exception> {
+    let queue = queue_name(channel, name)?;
+    let key = match name.is_empty() && key.is_empty() {
+        true => queue,
+        false => key.as_str(),
+    };
+    Ok((queue, key.as_bytes()))
+}
+
+fn queue_settings(declare: &queue::Declare) -> Result<QueueSettings, Exception> {
+    let all = &declare.arguments;
+    refuse_arguments(all)?;
+    let text = |name| argument(all, name, "a string", as_text);
+    Ok(QueueSettings {
+        durable: declare.durable,
+        exclusive: declare.exclusive,
+        auto_delete: declare.auto_delete,
+        queue_type: text("x-queue-type")?,
+        dead_letter_exchange: text("x-dead-letter-exchange")?,
+        dead_letter_key: text("x-dead-letter-routing-key")?.map(String::into_bytes),
+        // A negative limit is none.
+        delivery_limit: argument(all, "x-delivery-limit", "an integer", as_integer)?
+            .and_then(|limit| limit.try_into().ok()),
+    })
+}
+
+pub fn refuse_arguments(all: &FieldTable) -> Result<(), Exception> {
+    match UNSUPPORTED
+        .iter()
+        .find(|name| value_of(all, name).is_some())
+    {
+        Some(name) => Err(PRECONDITION_FAILED.because(format_args!("{name} is not supported"))),
+        None => Ok(()),
+    }
+}
+
+fn value_of<'a>(all: &'a FieldTable, name: &str) -> Option<&'a AMQPValue> {
+    (all.inner().get(name)).filter(|value| !matches!(value, AMQPValue::Void))
+}
+
+fn argument<T>(
+    all: &FieldTable,
+    name: &str,
+    kind: &str,
+    convert: fn(&AMQPValue) -> Option<T>,
+) -> Result<Option<T>, Exception> {
+    let invalid = || PRECONDITION_FAILED.because(format_args!("{name} must be {kind}"));
+    (value_of(all, name).map(|value| convert(value).ok_or_else(invalid))).transpose()
+}
+
+fn as_text(value: &AMQPValue) -> Option<String> {
+    let text = str::from_utf8(value.as_long_string()?.as_bytes());
+    text.ok().map(str::to_owned)
+}
+
+fn as_integer(value: &AMQPValue) -> Option<i64> {
+    Some(match *value {
+        AMQPValue::ShortShortInt(number) => number.into(),
+        AMQPValue::ShortShortUInt(number) => number.into(),
+        AMQPValue::ShortInt(number) => number.into(),
+        AMQPValue::ShortUInt(number) => number.into(),
+        AMQPValue::LongInt(number) => number.into(),
+        AMQPValue::LongUInt(number) => number.into(),
+        AMQPValue::LongLongInt(number) => number,
+        _ => return None,
+    })
+}
