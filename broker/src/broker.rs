@@ -8,6 +8,8 @@ mod network;
 mod ports;
 #[cfg(feature = "network")]
 mod storage;
+#[cfg(all(test, feature = "network"))]
+mod tests;
 
 use std::io;
 use std::sync::Arc;

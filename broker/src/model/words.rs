@@ -46,7 +46,7 @@ mod tests {
         let mut all = vec![Vec::new()];
         for length in 0..4 {
             for start in all.clone().into_iter().filter(|it| it.len() == length) {
-                all.extend(words.iter().map(|word| [&start[..], &[word]].concat()));
+                all.extend(words.iter().map(|word| [&start[..], &[*word]].concat()));
             }
         }
         all.retain(|words| *words != [""]);

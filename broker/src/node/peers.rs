@@ -9,7 +9,7 @@ use crate::catalogue::{Change, Holder, Mention, Table};
 use crate::mesh::frames::{Frame, Ordered};
 use crate::mesh::{LinkId, News};
 use crate::model::{
-    BrokerId, Ending, Incarnation, Notice, NoticeKind, Origin, Scope, Set, TopicId,
+    BrokerId, ClientId, Ending, Incarnation, Notice, NoticeKind, Origin, Scope, Set, TopicId,
 };
 use crate::router::{Hold, Source, records};
 
@@ -26,6 +26,8 @@ impl Node {
             Frame::Refused(id, incarnation) => self.give_way(&id, incarnation),
             Frame::Gap => self.report_gap(),
             Frame::Leaving(version) => {
+                // All that it has accepted has come.
+                self.router.take_fed_by(peer);
                 self.drop_table(peer);
                 self.mesh.acknowledge(peer, version, true);
             }
@@ -129,6 +131,19 @@ impl Node {
                 )
             })
             .collect();
+        self.tell_of_losses(exposed);
+    }
+
+    /// A lost peer's table does not show its undeclared publishers, but their messages have.
+    fn report_undeclared_losses(&mut self, peer: BrokerId) {
+        let fed = self.router.take_fed_by(peer).into_iter();
+        let fed = fed.filter_map(|id| self.router.subscriptions().get(id));
+        let exposed = fed.filter(|it| it.has_started());
+        let exposed = exposed.map(|it| (it.sink, it.interest.selector.text.clone()));
+        self.tell_of_losses(exposed.collect());
+    }
+
+    fn tell_of_losses(&mut self, exposed: Set<(ClientId, TopicId)>) {
         for (client, id) in exposed {
             let topic = self.catalogue.describe_or_bare(&id);
             self.router.sinks.notice(
@@ -188,6 +203,7 @@ impl Node {
                     News::Room(peer) => self.router.sinks.release(Hold::Peer(peer)),
                     News::OutOfStep(peer) => self.mesh.lose(peer, "its table and our copy differ"),
                     News::Lost(peer) => {
+                        self.report_undeclared_losses(peer);
                         self.drop_table(peer);
                         self.drop_cursors_of(peer);
                         self.stop_awaiting(peer);

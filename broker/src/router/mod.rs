@@ -14,6 +14,7 @@ mod sinks;
 mod spread;
 mod subscriptions;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -33,7 +34,10 @@ pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
 
 use crate::catalogue::{Catalogue, Change};
 use crate::config::Config;
-use crate::model::{Batch, BrokerId, Message, Origin, Selector, StoredTopic, Subject, TopicId};
+use crate::model::{
+    Batch, BrokerId, Incarnation, Message, Origin, Selector, StoredTopic, Subject, TopicId,
+    insert_sorted,
+};
 
 /// The router's view of the mesh.
 pub trait Links {
@@ -52,6 +56,8 @@ pub struct Router {
     subscriptions: Subscriptions,
     routes: Routes,
     workspace: Workspace,
+    /// The peers that have brought each subscription messages of publishers that no table shows.
+    feeders: BTreeMap<SubscriptionId, Vec<BrokerId>>,
 }
 
 impl Router {
@@ -62,6 +68,7 @@ impl Router {
             subscriptions: Subscriptions::default(),
             routes: Routes::default(),
             workspace: Workspace::default(),
+            feeders: BTreeMap::new(),
         }
     }
 
@@ -112,10 +119,25 @@ impl Router {
 
     pub fn unsubscribe(&mut self, id: SubscriptionId) -> Option<Subscription> {
         let subscription = self.subscriptions.remove(id)?;
+        self.feeders.remove(&id);
         self.routes.drop_selected(&subscription.interest.selector);
         // Those that still feed the sink will find it full again.
         self.sinks.let_go(subscription.sink);
         Some(subscription)
+    }
+
+    /// The subscriptions to which a peer has brought undeclared messages since this was last called.
+    pub fn take_fed_by(&mut self, peer: BrokerId) -> Vec<SubscriptionId> {
+        let mut fed = Vec::new();
+        self.feeders.retain(|&id, peers| {
+            fed.extend(peers.contains(&peer).then_some(id));
+            peers.retain(|other| *other != peer);
+            !peers.is_empty()
+        });
+        if !fed.is_empty() {
+            self.routes = Routes::default();
+        }
+        fed
     }
 
     /// Drops the routes that a change of the catalogue outdates.
@@ -175,6 +197,7 @@ impl Router {
             subscriptions,
             routes,
             workspace,
+            feeders,
         } = self;
         let mut dispatch = Dispatch::new(
             (workspace, sinks, subscriptions),
@@ -186,7 +209,7 @@ impl Router {
         );
         for (run, messages) in batch.runs() {
             let route = match routes
-                .get(run.topic)
+                .get_mut(run.topic)
                 .filter(|route| route.incarnation == run.incarnation)
             {
                 Some(route) => route,
@@ -199,6 +222,15 @@ impl Router {
                     })
                 }
             };
+            if let Some(peer) = source.peer
+                && route.is_newly_fed_by(peer)
+                && route.incarnation == Incarnation::OPEN
+                && (catalogue.table(peer)).is_none_or(|table| !table.topics.contains_key(&route.id))
+            {
+                for id in route.subscriptions() {
+                    insert_sorted(feeders.entry(id).or_default(), peer);
+                }
+            }
             dispatch.run(route, run.groups, messages);
         }
         dispatch.finish(links);

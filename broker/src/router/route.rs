@@ -69,6 +69,8 @@ pub struct Route {
     pub everyone: Audience,
     pub by_key: HashMap<Bytes, Audience, RandomState>,
     pub bound: Option<Box<Bound>>,
+    /// The peers that have sent messages along it, which its subscriptions have been marked with.
+    fed_by: Vec<BrokerId>,
 }
 
 impl Route {
@@ -169,6 +171,7 @@ impl Route {
             everyone: Audience::default(),
             by_key: HashMap::default(),
             bound: None,
+            fed_by: Vec::new(),
         }
     }
 
@@ -206,6 +209,31 @@ impl Route {
         self.is_selective() || !self.everyone.targets.is_empty() || !self.everyone.peers.is_empty()
     }
 
+    /// Notes that a peer feeds it, and answers whether that is new.
+    #[inline]
+    pub(super) fn is_newly_fed_by(&mut self, peer: BrokerId) -> bool {
+        let is_new = !self.fed_by.contains(&peer);
+        if is_new {
+            insert_sorted(&mut self.fed_by, peer);
+        }
+        is_new
+    }
+
+    pub(super) fn subscriptions(&self) -> impl Iterator<Item = SubscriptionId> {
+        let audiences = self.by_key.values().chain([&self.everyone]);
+        audiences.flat_map(|audience| {
+            let members = audience.members.iter().filter_map(|it| match &it.place {
+                Place::Here(target) => Some(target),
+                Place::Peer(_) => None,
+            });
+            audience
+                .targets
+                .iter()
+                .chain(members)
+                .map(|it| it.subscription)
+        })
+    }
+
     /// The audiences of a message with this key.
     pub fn audiences(&self, key: &[u8]) -> impl Iterator<Item = &Audience> + Clone {
         [Some(&self.everyone), self.by_key.get(key)]
@@ -225,6 +253,11 @@ impl Routes {
     #[inline]
     pub fn get(&self, id: &[u8]) -> Option<&Route> {
         self.0.get(id)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: &[u8]) -> Option<&mut Route> {
+        self.0.get_mut(id)
     }
 
     /// The route of this holder of an id, which `build` makes if it is not at hand.

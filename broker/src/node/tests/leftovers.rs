@@ -15,6 +15,7 @@ impl Node {
             ("tables", tables.any(|table| *table != Default::default())),
             ("subscriptions", self.router.subscriptions().count() > 0),
             ("commands", !self.pending.is_empty()),
+            ("answers", !self.answers.is_empty()),
             ("departed clients", self.has_chores()),
             ("pauses", self.mesh.any_holds()),
         ];

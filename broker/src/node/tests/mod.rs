@@ -1,6 +1,8 @@
 //! The core without sockets: nodes joined by links that deliver when the test says so.
 
+mod answers;
 mod backpressure;
+mod bindings;
 #[cfg(feature = "network")]
 mod fuzz;
 mod leftovers;
