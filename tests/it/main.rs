@@ -4,6 +4,7 @@
 mod console;
 pub mod harness;
 
+mod amqp;
 mod bench;
 mod broker;
 mod bus;

@@ -1,0 +1,9 @@
+//! AMQP 0-9-1.
+
+pub mod client;
+pub mod verbs;
+
+mod connections;
+mod deliveries;
+mod mistakes;
+mod pressure;
