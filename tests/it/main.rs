@@ -21,6 +21,7 @@ mod durable;
 mod failures;
 mod local_sockets;
 mod memory;
+mod mqtt;
 #[cfg(target_os = "linux")]
 mod shared_memory;
 mod transports;

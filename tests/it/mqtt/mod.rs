@@ -1,0 +1,10 @@
+//! MQTT, packet by packet. Real clients are in `tests/interop`.
+
+pub mod client;
+
+mod bad_input;
+mod connecting;
+mod delivery;
+mod flow;
+mod properties;
+mod websocket;
