@@ -1,24 +1,67 @@
-//! Hop, on any stream of bytes.
+//! The Hop protocol. Its queues and exchanges are those of [`crate::queues`].
+//!
+//! A connection gives its forms to an [`Agent`](agent::Agent), which hands each to its node. A
+//! subscription is a binding, or else a [`feed`] at the broker of its sink. A form that concerns
+//! another broker's connection or feed goes to an agent there.
 
-use std::sync::Arc;
+mod agent;
+mod bodies;
+mod connection;
+mod factory;
+mod feed;
+mod forms;
+#[cfg(test)]
+mod fuzz;
+mod meta;
+mod nodes;
+mod outlet;
+mod peers;
+mod publisher;
+mod sexp;
+mod sinks;
+mod subscriptions;
 
-use bytes::Bytes;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::common::{Arrival, BoxStream, Core, close};
-use crate::model::Refusal;
+use crate::model::{Map, Refusal, TopicId};
 
-pub struct Hop;
+pub struct Hop {
+    core: Arc<Core>,
+    /// The names of this broker's connections, by the topics that claim them.
+    relays: Mutex<Map<TopicId, nodes::Relay>>,
+    feeds: Mutex<Map<subscriptions::Token, feed::Handle>>,
+    /// How many feeds lead to a queue, an exchange or a topic.
+    node_feeds: Arc<tokio::sync::Semaphore>,
+}
 
 impl Hop {
-    pub fn new(_core: Arc<Core>) -> Arc<Self> {
-        Arc::new(Self)
+    pub fn new(core: Arc<Core>) -> Arc<Self> {
+        let hop = Arc::new(Self {
+            node_feeds: feed::places(&core.hub.config),
+            core,
+            relays: Mutex::default(),
+            feeds: Mutex::default(),
+        });
+        peers::serve(&hop);
+        hop
     }
 
     pub async fn serve(self: Arc<Self>, stream: BoxStream, _arrival: Arrival) {
-        close(stream, Bytes::new()).await;
+        Box::pin(connection::serve(self, stream)).await;
     }
 }
 
-pub async fn refuse(stream: BoxStream, _refusal: Refusal) {
-    close(stream, Bytes::new()).await;
+/// Tells a client why it is not served.
+pub async fn refuse(stream: BoxStream, refusal: Refusal) {
+    let words = [forms::GREETING, &forms::error(&refusal, None)].concat();
+    close(stream, words.into()).await;
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn invalid(why: impl ToString) -> Refusal {
+    Refusal::Invalid(why.to_string())
 }

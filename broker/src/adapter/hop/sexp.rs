@@ -49,6 +49,14 @@ pub struct Scanner {
 impl Scanner {
     /// `input` starts with the value, and is given again, longer, for as long as this finds no end.
     pub fn scan(&mut self, input: &[u8], limit: usize) -> Result<Option<Scanned>, BadSyntax> {
+        let scanned = self.go_on(input, limit);
+        if scanned != Ok(None) {
+            *self = Self::default();
+        }
+        scanned
+    }
+
+    fn go_on(&mut self, input: &[u8], limit: usize) -> Result<Option<Scanned>, BadSyntax> {
         use Expecting::{Anything, HintAtom, HintEnd, HintedValue};
         while let Some(rest @ &[byte, ..]) = input.get(self.at..) {
             let (mut length, mut ends_value) = (1, false);
@@ -82,15 +90,14 @@ impl Scanner {
                 (_, Anything) => return Err(BadSyntax::Byte(byte)),
                 _ => return Err(BadSyntax::Hint),
             }
-            (self.at, self.expecting) = (self.at + length, next);
-            if self.at > limit {
+            if self.at + length > limit {
                 return Err(BadSyntax::Size(limit));
             }
+            (self.at, self.expecting) = (self.at + length, next);
             if ends_value && self.depth == 0 {
-                let done = std::mem::take(self);
                 return Ok(Some(Scanned {
-                    length: done.at,
-                    is_canonical: !done.is_padded,
+                    length: self.at,
+                    is_canonical: !self.is_padded,
                 }));
             }
         }
@@ -192,14 +199,24 @@ impl<'a> Value<'a> {
         Some(split_atom(self.split_hints().1.0)?.0)
     }
 
+    /// What stands for it as a name or a key: an atom's bytes, or a list's encoding.
+    pub fn text(self) -> &'a [u8] {
+        self.atom().unwrap_or(self.0)
+    }
+
     /// Its items, if it is a list.
     pub fn items(self) -> Option<impl Iterator<Item = Value<'a>>> {
-        let mut rest = self.split_hints().1.0.strip_prefix(b"(")?;
-        Some(std::iter::from_fn(move || {
-            let scanned = Scanner::default().scan(rest, rest.len()).ok()??;
-            rest.split_off(..scanned.length).map(Value)
-        }))
+        self.split_hints().1.0.strip_prefix(b"(").map(values)
     }
+}
+
+/// The canonical values that `input` starts with.
+pub fn values(mut input: &[u8]) -> impl Iterator<Item = Value<'_>> {
+    std::iter::from_fn(move || {
+        let scanned = Scanner::default().scan(input, input.len()).ok()??;
+        let value = input.split_off(..scanned.length)?;
+        scanned.is_canonical.then_some(Value(value))
+    })
 }
 
 #[cfg(test)]

@@ -1,0 +1,156 @@
+//! What a node's name stands for.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::outlet::Outlet;
+use super::{Hop, invalid, lock};
+use crate::catalogue::Holder;
+use crate::model::{BrokerId, Incarnation, Refusal, TopicId};
+use crate::queues::{self, Exchange, ExchangeKind};
+
+/// An owned topic below this keeps a relay's name unique in the network, and says where it is.
+const RELAY_PREFIX: &str = "$hop/";
+
+/// A name of one of this broker's connections.
+#[derive(Clone)]
+pub struct Relay {
+    pub outlet: Arc<Outlet>,
+    /// Ends the feeds that lead to it.
+    pub unbound: CancellationToken,
+    pub feeds: TaskTracker,
+}
+
+#[derive(Clone)]
+pub enum Node {
+    Factory,
+    Meta,
+    Relay(Relay),
+    RemoteRelay(BrokerId),
+    Queue(TopicId),
+    Exchange(Arc<Exchange>),
+    /// Any other topic, or a pattern.
+    Topic(TopicId),
+}
+
+/// The live messages that a subscription asks for.
+pub struct Selection {
+    pub id: TopicId,
+    pub key: Option<Bytes>,
+}
+
+/// A name may have any bytes, so those that an id would refuse or misread are escaped.
+pub fn relay_topic(name: &[u8]) -> Result<TopicId, Refusal> {
+    let mut id = RELAY_PREFIX.to_owned();
+    for &byte in name.iter().take(256) {
+        if byte.is_ascii_graphic() && !b"%+#".contains(&byte) {
+            id.push(byte.into());
+        } else {
+            // A string takes every write.
+            let _ = write!(id, "%{byte:02X}");
+        }
+    }
+    TopicId::plain(id.as_bytes())
+}
+
+pub fn unknown(name: &[u8]) -> Refusal {
+    invalid(format!("no node is named {:?}", Refusal::excerpt(name)))
+}
+
+impl Hop {
+    pub(super) fn node(&self, name: &[u8]) -> Option<Node> {
+        match name {
+            b"" => None,
+            b"factory" => Some(Node::Factory),
+            b"meta" => Some(Node::Meta),
+            _ => (self.relay(name))
+                .or_else(|| self.queue_or_exchange(str::from_utf8(name).ok()?))
+                .or_else(|| self.topic(name)),
+        }
+    }
+
+    fn relay(&self, name: &[u8]) -> Option<Node> {
+        let (id, hub) = (relay_topic(name).ok()?, &self.core.hub);
+        if let Some(relay) = lock(&self.relays).get(&id) {
+            return Some(Node::Relay(relay.clone()));
+        }
+        let Holder::Claimed(claim) = hub.lock().node.catalogue().holder(&id)? else {
+            return None;
+        };
+        let broker = claim.stamp.broker;
+        (broker != hub.id).then_some(Node::RemoteRelay(broker))
+    }
+
+    fn queue_or_exchange(&self, name: &str) -> Option<Node> {
+        let queues = &self.core.queues;
+        if queues.has_queue(name) {
+            return queues::topic_of(name).ok().map(Node::Queue);
+        }
+        Some(Node::Exchange(Arc::new(queues.exchange(name).ok()?)))
+    }
+
+    /// An MQTT sensor's topic is in no table, so every name with levels counts as a topic. A name
+    /// without them has to be known, or no node could ever be unknown.
+    fn topic(&self, name: &[u8]) -> Option<Node> {
+        let id = TopicId::or_pattern(name).ok()?;
+        let mut exists = name.contains(&b'/') || id.is_pattern();
+        if !exists {
+            let state = self.core.hub.lock();
+            let catalogue = state.node.catalogue();
+            exists = catalogue.holder(&id).is_some();
+            catalogue.demands(&id, Incarnation::OPEN, |demand| {
+                exists |= demand.interest.selector.text == id;
+            });
+        }
+        exists.then_some(Node::Topic(id))
+    }
+
+    pub(super) fn has_topic(&self, id: &TopicId) -> bool {
+        self.core.hub.lock().node.catalogue().holder(id).is_some()
+    }
+
+    /// The topic and the key for a post to a node. `None` if it has nowhere to go.
+    pub(super) fn route<'k>(
+        &self,
+        node: &Node,
+        key: &'k [u8],
+    ) -> Result<Option<(TopicId, &'k [u8])>, Refusal> {
+        match node {
+            Node::Queue(id) => Ok(Some((id.clone(), &[]))),
+            Node::Topic(id) => Ok(Some((id.clone(), key))),
+            Node::Exchange(exchange) => {
+                let id = self.core.queues.route(exchange, key).map_err(invalid)?;
+                Ok(id.map(|id| (id, key)))
+            }
+            Node::Meta => Err(invalid("only the broker posts to meta")),
+            _ => Err(invalid("this node takes no messages")),
+        }
+    }
+}
+
+impl Node {
+    /// What `filter` selects of this node's messages, unless it is a queue.
+    pub fn select(&self, name: &[u8], filter: &[u8]) -> Result<Selection, Refusal> {
+        let key = Some(Bytes::copy_from_slice(filter));
+        let (id, key) = match self {
+            Self::Meta => (TopicId::meta(), key),
+            Self::Topic(id) => (id.clone(), key.filter(|key| !key.is_empty())),
+            Self::Exchange(exchange) => match exchange.settings.kind {
+                ExchangeKind::Fanout => (TopicId::plain(name)?, None),
+                ExchangeKind::Direct => (TopicId::plain(name)?, key),
+                ExchangeKind::Topic => {
+                    return Err(invalid(
+                        "a topic exchange cannot be subscribed to; \
+                         subscribe to a pattern such as a/+, or to a queue that is bound to it",
+                    ));
+                }
+            },
+            _ => return Err(invalid("this node cannot be subscribed to")),
+        };
+        Ok(Selection { id, key })
+    }
+}
