@@ -160,7 +160,8 @@ impl Catalogue {
 
     pub fn holder(&self, id: &TopicId) -> Option<Holder> {
         let held = self.entries.get(id).and_then(Entry::holder);
-        held.or_else(|| (id.is_reserved() && *id == TopicId::metrics()).then_some(Holder::Open))
+        let is_built_in = || [TopicId::metrics(), TopicId::meta()].contains(id);
+        held.or_else(|| (id.is_reserved() && is_built_in()).then_some(Holder::Open))
     }
 
     /// The claim with this incarnation, whether or not it holds the id.

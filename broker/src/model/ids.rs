@@ -85,6 +85,16 @@ impl TopicId {
         Self("_metrics".into())
     }
 
+    /// The topic of the subscriptions that Hop's clients make and end, at any broker.
+    pub fn meta() -> Self {
+        Self("_meta".into())
+    }
+
+    /// Whether the id is one of the broker's own, whose messages no peer is sent.
+    pub fn is_local(&self) -> bool {
+        self.is_reserved() && *self != Self::meta()
+    }
+
     /// What a broker claims while it founds storage.
     pub fn storage() -> Self {
         Self("_storage".into())

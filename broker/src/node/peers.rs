@@ -121,7 +121,7 @@ impl Node {
                     .holder(&selector.text)
                     .is_some_and(|holder| holder.is_owned() || holder.is_durable()))
                 && subscription.has_started()
-                && !selector.text.is_reserved()
+                && !selector.text.is_local()
         });
         let exposed: Set<_> = exposed
             .map(|subscription| {

@@ -123,8 +123,8 @@ impl Route {
             };
             route.add(&found.interest, Place::Here(target), 1);
         }
-        // The broker's own topics stay at the broker.
-        if !id.is_reserved() {
+        // The broker's own topics stay at the broker, but for `_meta`.
+        if !id.is_local() {
             catalogue.demands(&id, incarnation, |demand| {
                 if demand.broker != me
                     && (home.is_none()

@@ -1,5 +1,7 @@
 //! Requests to a topic's home: served here if this broker is that, and else passed on.
 
+use std::sync::PoisonError;
+
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
@@ -57,12 +59,15 @@ impl Stored {
     }
 
     #[cfg(feature = "network")]
-    pub fn serve_own(&self, service: super::OwnService) {
-        self.own_service.get_or_init(|| service);
+    pub fn serve_own(&self, prefix: &'static str, service: super::OwnService) {
+        let services = self.own_services.write();
+        (services.unwrap_or_else(PoisonError::into_inner)).push((prefix, service));
     }
 
-    fn serve_as_own(&self, request: Bytes) -> Pending<Answer> {
-        let Some(service) = self.own_service.get() else {
+    fn serve_as_own(&self, id: &TopicId, request: Bytes) -> Pending<Answer> {
+        let services = (self.own_services.read()).unwrap_or_else(PoisonError::into_inner);
+        let found = services.iter().find(|it| id.as_str().starts_with(it.0));
+        let Some((_, service)) = found else {
             return ready(Err(Refusal::Unavailable("the broker is starting".into())));
         };
         (service(request).map_ok(|answer| Answer::Groups(vec![answer]))).boxed()
@@ -77,7 +82,7 @@ impl Stored {
             if let Request::Groups(request) = &request
                 && is_for_own_service(&id, incarnation)
             {
-                return Ok(self.serve_as_own(request.clone()));
+                return Ok(self.serve_as_own(&id, request.clone()));
             }
             let topic = self.hub.lock().node.catalogue().stored(&id);
             let topic = topic.filter(|topic| topic.incarnation == incarnation);
@@ -91,7 +96,7 @@ impl Stored {
         let hub = self.hub.clone();
         match request {
             Request::Groups(request) if is_for_own_service(&topic.id, topic.incarnation) => {
-                self.serve_as_own(request)
+                self.serve_as_own(&topic.id, request)
             }
             Request::Groups(request) => match self.home_service.get() {
                 Some(service) => service(topic, request).map_ok(Answer::Groups).boxed(),

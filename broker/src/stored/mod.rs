@@ -10,7 +10,7 @@ mod memory;
 mod refusals;
 mod wire;
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, RwLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -78,7 +78,8 @@ pub struct Stored {
     parked: Arc<Parked>,
     arrivals: Arc<Arrivals>,
     home_service: OnceLock<HomeService>,
-    own_service: OnceLock<OwnService>,
+    /// Each with what the ids that it serves start with.
+    own_services: RwLock<Vec<(&'static str, OwnService)>>,
 }
 
 fn ready<T: Send + 'static>(outcome: Result<T, Refusal>) -> Pending<T> {
@@ -94,7 +95,7 @@ impl Stored {
             parked: Arc::default(),
             arrivals: Arc::default(),
             home_service: OnceLock::new(),
-            own_service: OnceLock::new(),
+            own_services: RwLock::default(),
             hub,
         })
     }

@@ -104,7 +104,12 @@ impl Agent {
         Ok(())
     }
 
-    async fn publish(&mut self, node: &Node, key: Value<'_>, body: Value<'_>) -> Result<(), Refusal> {
+    async fn publish(
+        &mut self,
+        node: &Node,
+        key: Value<'_>,
+        body: Value<'_>,
+    ) -> Result<(), Refusal> {
         if self.outgoing.is_some() {
             self.send().await;
         }
@@ -132,7 +137,10 @@ impl Agent {
     /// The reply has reached its node when this returns.
     pub async fn reply(&mut self, to: ReplyTo<'_>, reply: &[u8]) -> Result<(), Refusal> {
         if !to.sink.text().is_empty() {
-            let (node, form) = (self.find(to.sink.text())?, forms::post(to.name.bytes(), reply));
+            let (node, form) = (
+                self.find(to.sink.text())?,
+                forms::post(to.name.bytes(), reply),
+            );
             self.post(&node, to.sink, Value::trusted(&form)).await?;
             self.flush().await;
         }

@@ -50,7 +50,9 @@ pub async fn serve(hop: Arc<Hop>, stream: BoxStream) {
     let (mut input, mut output) = tokio::io::split(stream);
     let (mut unwritten, mut is_broken) = (Bytes::new(), false);
     let conversing = async {
-        let reading = outlet.failed.run_until_cancelled(connection.read(&mut input));
+        let reading = outlet
+            .failed
+            .run_until_cancelled(connection.read(&mut input));
         let failure = reading.await.and_then(Result::err);
         if failure != Some(Refusal::ShuttingDown) {
             outlet.leave();
@@ -117,7 +119,9 @@ impl Connection {
             publisher.take_events(&mut Vec::new());
             if let Some(id) = publisher.lost.pop() {
                 // The two sides of a split have met, and the other had the name first.
-                return Err(invalid(format!("another connection has won the name {id:?}")));
+                return Err(invalid(format!(
+                    "another connection has won the name {id:?}"
+                )));
             }
             tokio::select! {
                 biased;
@@ -220,7 +224,10 @@ impl Connection {
             id: id.clone(),
             owner: None,
         };
-        let deleted = publisher.client.ask(&Command::Delete(vec![selection])).await;
+        let deleted = publisher
+            .client
+            .ask(&Command::Delete(vec![selection]))
+            .await;
         publisher.take_events(&mut Vec::new());
         publisher.lost.retain(|lost| *lost != id);
         deleted.map(drop)
@@ -229,7 +236,9 @@ impl Connection {
     /// Takes a name out of use here, and gives its feeds, which are ending.
     fn stop_feeds(&self, id: &TopicId) -> Option<TaskTracker> {
         let mut relays = lock(&self.agent.hop.relays);
-        relays.get(id).filter(|relay| Arc::ptr_eq(&relay.outlet, &self.outlet))?;
+        relays
+            .get(id)
+            .filter(|relay| Arc::ptr_eq(&relay.outlet, &self.outlet))?;
         let relay = relays.swap_remove(id)?;
         relay.unbound.cancel();
         relay.feeds.close();

@@ -1,12 +1,10 @@
 //! A subscription that is not a binding: a task that takes one node's messages to its sink.
 
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::{MaybeDone, maybe_done};
+use futures_util::future::{MaybeDone, maybe_done, poll_immediate};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -84,7 +82,7 @@ enum Reading {
 /// Asks at once, since a queue takes turns only among those that are asking.
 async fn take(consumer: &Consumer) -> Taking {
     let mut taking = maybe_done(consumer.next(TAKE));
-    poll_fn(|cx| Poll::Ready(drop(Pin::new(&mut taking).poll(cx)))).await;
+    poll_immediate(&mut taking).await;
     taking
 }
 
@@ -121,7 +119,11 @@ impl Feed {
         outcome.await.unwrap_or(Err(Refusal::ShuttingDown))
     }
 
-    async fn run(&self, started: oneshot::Sender<Result<Waiting, Refusal>>, stop: &CancellationToken) {
+    async fn run(
+        &self,
+        started: oneshot::Sender<Result<Waiting, Refusal>>,
+        stop: &CancellationToken,
+    ) {
         let (reading, mut publisher) = match self.open().await {
             Ok(opened) => opened,
             Err(refusal) => return drop(started.send(Err(refusal))),
@@ -164,7 +166,8 @@ impl Feed {
                     exclusive: false,
                 };
                 let session = core.queues.session(principal.clone());
-                let consuming = session.consume(&String::from_utf8_lossy(&self.source_name), options);
+                let consuming =
+                    session.consume(&String::from_utf8_lossy(&self.source_name), options);
                 let consumer = consuming.await.map_err(invalid)?;
                 let taking = take(&consumer).await;
                 Reading::Queue(consumer, taking)
@@ -289,7 +292,9 @@ impl Feed {
             }
             let deliveries = match Pin::new(&mut taking).take_output() {
                 Some(Ok(deliveries)) => deliveries,
-                Some(Err(why)) => return self.sink.warn(&format!("a subscription has ended: {why}")),
+                Some(Err(why)) => {
+                    return self.sink.warn(&format!("a subscription has ended: {why}"));
+                }
                 None => return,
             };
             taking = take(consumer).await;

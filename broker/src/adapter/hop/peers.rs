@@ -15,10 +15,6 @@ use super::sexp::{Value, put_atom, values};
 use super::{Hop, invalid};
 use crate::model::{BrokerId, Principal, Refusal, TopicId};
 
-fn service_id() -> TopicId {
-    TopicId::reserved("hop")
-}
-
 pub async fn call(
     hop: &Hop,
     broker: BrokerId,
@@ -29,7 +25,9 @@ pub async fn call(
     put_atom(principal.name.as_bytes(), &mut request);
     request.extend_from_slice(posts);
     let stored = &hop.core.stored;
-    let answer = stored.call_own(broker, service_id(), request.into()).await;
+    let answer = stored
+        .call_own(broker, TopicId::reserved("hop"), request.into())
+        .await;
     answer.map_err(|why| invalid(format!("the node's broker did not answer: {why}")))
 }
 
@@ -45,7 +43,7 @@ pub fn serve(hop: &Arc<Hop>) {
         let outcome = outcome.map(|outcome| outcome.unwrap_or(Err(Refusal::ShuttingDown)));
         outcome.boxed()
     };
-    hop.core.stored.serve_own(service_id(), Box::new(service));
+    hop.core.stored.serve_own("_hop", Box::new(service));
 }
 
 async fn answer(hop: Arc<Hop>, request: Bytes) -> Result<Bytes, Refusal> {

@@ -53,7 +53,9 @@ impl Agent {
         asked: Subscribe<'_>,
         form: Value<'_>,
     ) -> Result<(), Refusal> {
-        let terms = [asked.filter, asked.sink, asked.name].map(Value::bytes).concat();
+        let terms = [asked.filter, asked.sink, asked.name]
+            .map(Value::bytes)
+            .concat();
         Refusal::check_length("a filter with sink and name", terms.len(), MAX_TERMS_BYTES)?;
         let (hop, source_name, sink_name) = (self.hop.clone(), name.text(), asked.sink.text());
         let source = match node {

@@ -61,13 +61,16 @@ impl Sessions {
             core,
         });
         let weak = Arc::downgrade(&this);
-        (this.core.stored).serve_own(Box::new(move |request| {
-            match (weak.upgrade(), wire::decode::<Request>(request)) {
-                (Some(this), Ok(Request { action: Some(it) })) => this.answer(it),
-                (Some(_), _) => done(Err(wire::unreadable())),
-                (None, _) => done(Err(Refusal::ShuttingDown)),
-            }
-        }));
+        (this.core.stored).serve_own(
+            "_mqtt",
+            Box::new(
+                move |request| match (weak.upgrade(), wire::decode::<Request>(request)) {
+                    (Some(this), Ok(Request { action: Some(it) })) => this.answer(it),
+                    (Some(_), _) => done(Err(wire::unreadable())),
+                    (None, _) => done(Err(Refusal::ShuttingDown)),
+                },
+            ),
+        );
         this.core.hub.spawn(this.clone().watch_peers());
         this.core.hub.spawn(this.clone().sweep());
         this
