@@ -9,14 +9,23 @@ import cluster as servers
 from amqp_client import Channel
 from mqtt_client import Client
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 
 def pytest_addoption(parser):
     parser.addoption("--against", choices=("mosquitto", "rabbitmq"), help="run it, not Trefoil")
 
 
+def interrupt(_number, _frame):
+    """Ends the run through the fixtures' clean-up, which a second signal must not cut short."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def pytest_sessionstart(session):
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)  # Still stop the servers.
+    for number in STOP_SIGNALS:
+        signal.signal(number, interrupt)
     if not session.config.getoption("against"):
         servers.programs()  # The build does not count against the first scenario's time.
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from cluster import eventually
-from mqtt_client import both_versions, dialects, every_dialect
+from mqtt_client import both_versions, dialects, every_dialect, wait
 
 pytestmark = pytest.mark.mosquitto
 
@@ -41,20 +41,21 @@ def test_empty_binary_and_large_payloads_are_kept(mqtt, a, b, name):
 @dialects("3-tcp", "5-tcp")
 def test_any_topic_name_is_kept(mqtt, a, b, name):
     writer = mqtt(a)
-    shapes = (
-        "/{}",
-        "{}/",
-        "{}//x",
-        "{}/a b",
-        "{}/Grüße/温度",
-        "{}/a.b/*",
-        "_{}",
-        "{}/" + "x" * 200,
-    )
+    shapes = ("/{}", "{}/", "{}//x", "{}/a b", "{}/ü/温度", "{}/a.b/*", "{}/_x", "{}/" + "x" * 200)
     for topic in (shape.format(name) for shape in shapes):
         reader = mqtt(b).subscribe(topic)
         writer.publish(topic, "x")
         assert reader.take().topic == topic
+
+
+@pytest.mark.trefoil_only("Mosquitto takes these names, which Trefoil keeps for its own topics")
+@dialects("3-tcp", "5-tcp")
+def test_a_name_with_a_leading_underscore_is_refused(mqtt, a, name):
+    writer = mqtt(a)
+    writer.paho.on_publish = lambda _client, _data, _id, why, _more: writer.answers.put(why)
+    writer.paho.publish(f"_{name}", "x", 1)
+    refusal = wait(writer.answers, "PUBACK") if writer.v5 else writer.ended()
+    assert refusal.is_failure
 
 
 @both_versions
@@ -134,11 +135,11 @@ def test_a_will_can_be_retained(mqtt, a, b, c, name):
 @dialects("3-tcp")
 def test_keep_alive_ends_the_silent_and_spares_those_who_ping(mqtt, a, b, name):
     reader = mqtt(b).subscribe(name)
-    pinging = mqtt(a, keepalive=2, will=(name, "pinging", 1))
+    pinging = mqtt(a, keepalive=4, will=(name, "pinging", 1))
     began = time.monotonic()
-    mqtt(a, keepalive=2, will=(name, "silent", 1)).paho.loop_stop()
+    mqtt(a, keepalive=4, will=(name, "silent", 1)).paho.loop_stop()
     assert reader.take().payload == b"silent"
-    assert time.monotonic() - began >= 2
+    assert time.monotonic() - began >= 4
     pinging.publish(name, "end")
     assert reader.until(b"end") == []
 
