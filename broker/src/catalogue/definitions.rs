@@ -142,6 +142,7 @@ impl Catalogue {
         self.one_for_each_topic(Subject::Pin)
     }
 
+    #[cfg(test)]
     pub fn all_attributes(&self) -> Vec<Definition> {
         self.one_for_each_topic(Subject::Attributes)
     }
@@ -151,6 +152,7 @@ impl Catalogue {
         ids.filter_map(|id| self.definition(&subject(id))).collect()
     }
 
+    #[cfg(test)]
     pub fn bindings(&self) -> Vec<Definition> {
         let targets = self.definitions.by_topic.keys();
         targets.flat_map(|id| self.bindings_to(id)).collect()

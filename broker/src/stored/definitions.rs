@@ -75,10 +75,12 @@ impl Stored {
         self.hub.lock().node.catalogue().pins()
     }
 
+    #[cfg(test)]
     pub fn all_attributes(&self) -> Vec<Definition> {
         self.hub.lock().node.catalogue().all_attributes()
     }
 
+    #[cfg(test)]
     pub fn bindings(&self) -> Vec<Definition> {
         self.hub.lock().node.catalogue().bindings()
     }
