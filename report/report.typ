@@ -84,11 +84,12 @@ client library.
 ]) <classes>
 
 *Transports* turn TCP, UDP, a unix socket, two rings in shared memory or a queue inside the process into a `Stream`, and hand it to
-the `Door`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell gRPC, HTTP and the client
-protocol apart.
+the `Door`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell gRPC, HTTP, MQTT, AMQP and
+the client protocol apart.
 
 *The native adapter* runs one `Connection` for each client. It checks frames, translates them into the core's `Command` and `Batch`,
-and writes what the core has queued. It keeps no topics and routes nothing, and neither does the HTTP adapter, which serves the REST API.
+and writes what the core has queued. It keeps no topics and routes nothing, and neither do those for HTTP, MQTT, AMQP and Hop. An exchange is an open
+topic, and a queue or a persistent MQTT session is a stored one, fed by _bindings_ that every broker applies where a message is published.
 
 *The node* joins the parts of the core. It checks a command whole before changing anything, applies it to its own table, and keeps it
 as `Pending` until every peer has applied that version. It also holds the logs of memory topics. Their consumers read through cursors,
@@ -281,9 +282,9 @@ in connections and not in traffic, and it never moves a client. While it is down
   broker from starting, and no command revives a cluster that has lost a majority of its disks.
 - *A durable write that fails may still be stored,* and a retry is harmless only while its producer is remembered: a day, or less among very many.
   Loss of power is tested only in simulation.
-- *Three live losses reach no subscriber as a notice.* They are undeclared messages (sent without first declaring the topic) in flight when their broker dies; messages
+- *Some live losses reach no subscriber as a notice.* They are a broker's first undeclared messages to a subscriber, if it dies with them in flight; messages
   published across a split, if their broker dies or the subscription ends before it heals; and a group's message on its way to a member that disconnects, which is only counted.
-- *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was.
+- *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was. MQTT has no such notice, so its subscribers are not told.
 - *A frozen peer can delay unrelated messages.* A subscription's answer must precede its first message, so subscribing to a busy topic while a peer is frozen holds that
   connection's other deliveries too.
 - *Clean-up can take longer than 6 s,* if a link's ordered connection fails and its broker then freezes.
