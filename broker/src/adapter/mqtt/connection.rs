@@ -263,6 +263,7 @@ impl<'a> Connection<'a> {
                     }
                 }
             }
+            has_progressed |= goes_on;
             if self.is_broken {
                 self.line.writer = Writer::default();
             } else if was_blocked || !self.line.writer.is_empty() {

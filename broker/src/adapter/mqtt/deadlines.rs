@@ -8,6 +8,9 @@ use tokio::time::{Sleep, sleep_until};
 
 use crate::hub::Hub;
 
+/// An alarm that is this late was not merely delayed.
+const STANDSTILL: Duration = Duration::from_millis(500);
+
 pub struct Deadlines {
     /// One and a half times the keep-alive.
     pub silence: Option<Duration>,
@@ -64,6 +67,3 @@ impl Deadlines {
         false
     }
 }
-
-/// An alarm that is this late was not merely delayed.
-const STANDSTILL: Duration = Duration::from_millis(500);

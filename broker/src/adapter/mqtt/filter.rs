@@ -46,10 +46,13 @@ pub fn has_wildcard(text: &str) -> bool {
     text.bytes().any(|byte| byte == b'+' || byte == b'#')
 }
 
-/// Refuses the topics that MQTT itself uses.
+/// Refuses a topic that no filter could name.
 pub fn check_writable(topic: &[u8]) -> Result<(), Refusal> {
-    if topic.starts_with(b"$mqtt/") || topic.starts_with(SHARED.as_bytes()) {
-        return Err(Refusal::NotOwner(TopicId::plain(topic)?));
+    if topic.starts_with(SHARED.as_bytes()) {
+        return Err(Refusal::BadId {
+            id: Refusal::excerpt(topic),
+            why: "$share/ is for filters",
+        });
     }
     Ok(())
 }

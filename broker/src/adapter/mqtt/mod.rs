@@ -6,6 +6,8 @@ mod delivering;
 mod dialect;
 mod fault;
 mod filter;
+#[cfg(test)]
+mod fuzz;
 mod handshake;
 mod inbox;
 mod line;
@@ -65,7 +67,9 @@ impl Mqtt {
         let writer = match Box::pin(self.accept(&mut stream, arrival.lossy)).await {
             Ok(mut connection) => {
                 poll_fn(|cx| connection.turn(cx, &mut stream)).await;
-                let Line { dialect, writer, .. } = &mut connection.line;
+                let Line {
+                    dialect, writer, ..
+                } = &mut connection.line;
                 if let Some(fault) = &connection.fault {
                     debug!("closing an MQTT connection: {}", fault.reason);
                     dialect.put_disconnect(fault, writer.tail());
