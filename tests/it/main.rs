@@ -22,9 +22,12 @@ mod failures;
 mod local_sockets;
 mod memory;
 mod mqtt;
+mod ports;
+mod relay;
 #[cfg(target_os = "linux")]
 mod shared_memory;
 mod transports;
 mod udp_client;
 mod udp_plain;
 mod udp_proxy;
+mod websocket;

@@ -6,6 +6,7 @@ mod demo;
 mod groups;
 mod invocation;
 mod output;
+mod relay;
 mod remote;
 mod times;
 mod topics;
@@ -45,6 +46,8 @@ enum Command {
     Topics(topics::Options),
     /// List, create, describe, read, reset and delete consumer groups, and show their lag
     Groups(groups::Options),
+    /// Carry topics between two separate networks, one way or both
+    Relay(relay::Options),
     /// Measure the rate or latency of a network, and check every delivery
     Bench(bench::Options),
     // `cargo run` builds this binary alone, and the demo's user still needs consoles to join with.
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
         Command::Cluster(options) => cluster::run(&options),
         Command::Topics(options) => topics::run(&options),
         Command::Groups(options) => groups::run(&options),
+        Command::Relay(options) => relay::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Publisher(options) => trefoil_publisher::run(&options),
         Command::Subscriber(options) => trefoil_subscriber::run(&options),

@@ -11,11 +11,11 @@ use trefoil_proto::bus::{self, ErrorCode};
 use trefoil_proto::frame::{self, FRAME_SLACK_BYTES, PREFIX_BYTES, TooLarge};
 
 use super::handshake::Accepted;
-use crate::adapter::common::{Due, Liveness};
 use super::roster::Roster;
 use super::serving::{Server, Step};
 use super::stored::Session;
 use super::{Native, Stream, WINDOW_BYTES, responses};
+use crate::adapter::common::{Due, Liveness};
 use crate::adapter::common::{InboundShare, Reader, Sifted, Writer};
 use crate::hub::Hub;
 use crate::model::{ClientId, Refusal};

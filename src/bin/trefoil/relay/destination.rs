@@ -1,0 +1,235 @@
+//! The connection on which one direction writes, and what it hears there.
+
+use std::pin::pin;
+
+use serde_json::json;
+use tokio::time::{Instant, sleep_until};
+use tracing::{info, warn};
+use trefoil::{Client, Error, ErrorCode, Event, Events, Publish, Subscription};
+use trefoil_console::escaped;
+
+use super::marks::{self, Known, Mark, VIA};
+use super::side::{Side, persist};
+use super::tally::Tally;
+use crate::output::counted;
+
+/// Where the destination's own clients learn of what did not reach them.
+const MISSED_TOPIC: &str = "$relay/missed";
+
+pub struct Destination<'a> {
+    client: Client,
+    pub news: News<'a>,
+}
+
+/// The receiving half, which is attended to during every wait.
+pub struct News<'a> {
+    events: Events,
+    known: Known,
+    own: Mark,
+    /// Whether the source is this same network, and whether that has to be asked again.
+    is_source: bool,
+    is_in_doubt: bool,
+    /// Whether a connection broke with messages under way, and its clients have not been told.
+    has_lost: bool,
+    is_subscribed: bool,
+    pub tally: &'a mut Tally,
+}
+
+impl<'a> Destination<'a> {
+    pub async fn open(side: &Side, own: Mark, tally: &'a mut Tally) -> Self {
+        let (client, events) = side.connect(&tally.label).await;
+        let news = News {
+            events,
+            known: Known::default(),
+            own,
+            is_source: false,
+            is_in_doubt: true,
+            has_lost: false,
+            is_subscribed: false,
+            tally,
+        };
+        let mut destination = Self { client, news };
+        destination.hear_of_marks().await;
+        destination
+    }
+
+    /// Subscribes to the marks' topics, unless that is in force.
+    pub async fn hear_of_marks(&mut self) {
+        if !std::mem::replace(&mut self.news.is_subscribed, true) {
+            let (all, label) = (
+                Subscription::new(marks::ALL_TOPICS).lossy(),
+                self.news.tally.label.clone(),
+            );
+            let subscribing = persist(&label, async || self.client.subscribe(all.clone()).await);
+            self.news.during(subscribing).await;
+        }
+    }
+
+    /// Whether the source is this same network.
+    pub async fn is_source(&mut self) -> bool {
+        if std::mem::take(&mut self.news.is_in_doubt) {
+            let is_source = self.ask(self.news.own).await;
+            let label = &self.news.tally.label;
+            match (
+                std::mem::replace(&mut self.news.is_source, is_source),
+                is_source,
+            ) {
+                (false, true) => {
+                    warn!("{label}: both sides are the same network, so nothing is carried")
+                }
+                (true, false) => info!("{label}: the sides are separate networks now"),
+                _ => {}
+            }
+        }
+        self.news.is_source
+    }
+
+    /// Whether a message with this mark has been in this network.
+    pub async fn holds(&mut self, mark: Mark) -> bool {
+        if let Some(is_held) = self.news.known.is_held(mark) {
+            return is_held;
+        }
+        let is_held = self.ask(mark).await;
+        self.news.known.learn(mark, is_held);
+        // A mark that has gone since was announced ahead of the answer.
+        self.news.known.is_held(mark).unwrap_or(is_held)
+    }
+
+    async fn ask(&mut self, mark: Mark) -> bool {
+        let (topic, label) = (mark.topic(), self.news.tally.label.clone());
+        let asking = persist(&label, async || {
+            match self.client.get_topics(&topic).await {
+                Err(error) if error.code() == Some(ErrorCode::TopicDoesNotExist) => Ok(false),
+                answer => answer.map(|topics| !topics.is_empty()),
+            }
+        });
+        let is_held = self.news.during(asking).await;
+        self.news.catch_up();
+        is_held
+    }
+
+    /// Waits for as long as the destination is slow or away.
+    pub async fn carry(&mut self, message: &Publish<'_>) {
+        let outcome = self.send(message).await;
+        self.news.tally.sent += 1;
+        if let Err(why) = outcome {
+            self.news.tally.refuse(why);
+        }
+    }
+
+    async fn send(&mut self, message: &Publish<'_>) -> Result<(), Error> {
+        loop {
+            match self.news.during(self.client.send(message)).await {
+                Err(Error::Unavailable) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Tells the log and the destination's clients. A `count` of 0 is not known.
+    pub async fn report_missed(&mut self, topics: &[String], count: u64, why: &str) {
+        let tally = &mut *self.news.tally;
+        tally.missed = tally.missed.saturating_add(count);
+        tally.gaps += u64::from(count == 0);
+        let what = match count {
+            0 => "may have missed messages".to_owned(),
+            _ => format!("missed {}", counted(count, "message")),
+        };
+        warn!("{}: {what} of {topics:?}: {why}", tally.label);
+        if self.is_source().await {
+            return;
+        }
+        for topic in topics {
+            let count = (count > 0).then_some(count);
+            let report = json!({ "topic": topic, "missed": count, "why": why }).to_string();
+            let report = Publish::new(MISSED_TOPIC, &report).key(topic).undeclared();
+            let report = report.header(VIA, self.news.own.to_string());
+            if let Err(error) = self.send(&report).await {
+                let (label, error) = (&self.news.tally.label, escaped(&error.to_string()));
+                warn!("{label}: cannot write to {MISSED_TOPIC}: {error}");
+            }
+        }
+    }
+
+    /// Answers whether all that was sent has been acted on.
+    pub async fn close(&mut self) -> bool {
+        let outcome = self.news.during(self.client.close()).await;
+        self.news.catch_up();
+        // What an earlier connection lost has been reported.
+        matches!(outcome, Ok(()) | Err(Error::PublishesLost)) && !self.news.has_lost
+    }
+}
+
+impl News<'_> {
+    async fn during<T>(&mut self, call: impl Future<Output = T>) -> T {
+        let mut call = pin!(call);
+        loop {
+            tokio::select! {
+                biased;
+                outcome = &mut call => return outcome,
+                () = self.attend() => {}
+            }
+        }
+    }
+
+    /// Deals with one thing that happens. It is safe to cancel.
+    pub async fn attend(&mut self) {
+        let due = self.tally.due();
+        tokio::select! {
+            Some(event) = self.events.next() => self.hear(event),
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => self.tally.log_refusals(),
+            else => std::future::pending().await,
+        }
+    }
+
+    /// The two networks may have become one, or two again.
+    pub fn doubt_source(&mut self) {
+        self.is_in_doubt = true;
+    }
+
+    /// Only the source can tell of a split: here its mark is also missing while it is away.
+    fn suspect_merge(&mut self) {
+        self.is_in_doubt |= !self.is_source;
+    }
+
+    pub fn take_loss(&mut self) -> bool {
+        std::mem::take(&mut self.has_lost)
+    }
+
+    fn catch_up(&mut self) {
+        while let Some(event) = self.events.try_next() {
+            self.hear(event);
+        }
+    }
+
+    fn hear(&mut self, event: Event) {
+        let label = &self.tally.label;
+        match event {
+            Event::Message(message) => match Mark::of_topic(message.topic_id()) {
+                Some(mark) if mark == self.own => self.suspect_merge(),
+                Some(mark) => self.known.learn(mark, true),
+                None => {}
+            },
+            Event::PublishRefused(why) => self.tally.refuse(why),
+            Event::ConnectionLost {
+                reason,
+                publishes_lost,
+                ..
+            } => {
+                warn!(
+                    "{label}: the destination is away: {}",
+                    escaped(&reason.to_string())
+                );
+                self.has_lost |= publishes_lost;
+            }
+            Event::ConnectionRestored { broker, .. } => {
+                info!("{label}: the destination is back, at {}", escaped(&broker));
+                self.known.doubt();
+                self.suspect_merge();
+            }
+            Event::SubscriptionLost { .. } => self.is_subscribed = false,
+            Event::Notice(_) => self.known.doubt(),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! One direction of a relay: reading a network, and choosing what to write to the other.
+
+use anyhow::{Result, bail};
+use tokio::sync::watch;
+use tracing::{info, warn};
+use trefoil::{Client, Event, Events, Message, NewTopic, NoticeKind, Publish, Subscription};
+use trefoil_console::escaped;
+
+use super::Options;
+use super::destination::Destination;
+use super::marks::{Mark, VIA};
+use super::side::{Side, persist};
+use super::tally::Tally;
+
+pub struct Direction<'a> {
+    from: &'a Side,
+    to: &'a Side,
+    options: &'a Options,
+    label: String,
+    mark: Mark,
+    /// The mark as a header's value.
+    via: String,
+}
+
+impl<'a> Direction<'a> {
+    pub fn new(from: &'a Side, to: &'a Side, options: &'a Options) -> Self {
+        let mark = Mark::random();
+        Self {
+            from,
+            to,
+            options,
+            label: format!("{from} -> {to}"),
+            mark,
+            via: mark.to_string(),
+        }
+    }
+
+    /// Runs until it is stopped, and then passes on what it has taken.
+    pub async fn run(&self, stopping: &watch::Receiver<bool>) -> Result<()> {
+        let stopped = async || drop(stopping.clone().wait_for(|&stop| stop).await);
+        let mut tally = Tally::new(&self.label);
+        let (source, mut events) = tokio::select! {
+            source = self.open_source() => source,
+            () = stopped() => return Ok(()),
+        };
+        tally.is_unconfirmed = true;
+        let mut destination = tokio::select! {
+            destination = Destination::open(self.to, self.mark, &mut tally) => destination,
+            () = stopped() => return Ok(()),
+        };
+        let closing = async {
+            stopped().await;
+            // Its events end after the last that came, and tell of any failure.
+            drop(source.close().await);
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = self.carry_all(&source, &mut events, &mut destination) => {}
+            () = closing => {}
+        }
+        destination.news.tally.is_unconfirmed = !destination.close().await;
+        if !*stopping.borrow() {
+            bail!("{}: the connection to the source has ended", self.label);
+        }
+        Ok(())
+    }
+
+    async fn open_source(&self) -> (Client, Events) {
+        let (source, events) = self.from.connect(&self.label).await;
+        self.attach(&source).await;
+        info!("{}: subscribed to {:?}", self.label, self.options.patterns);
+        (source, events)
+    }
+
+    /// The whole network knows the mark before any message can bear it.
+    async fn attach(&self, source: &Client) {
+        let topic = self.mark.topic();
+        persist(&self.label, async || {
+            source
+                .add_topic(NewTopic::open(&topic).watch_subscribers())
+                .await?;
+            source.publish(&topic, "").await?;
+            for pattern in &self.options.patterns {
+                source.subscribe(Subscription::new(pattern).wait()).await?;
+            }
+            Ok(())
+        })
+        .await;
+    }
+
+    async fn carry_all(&self, source: &Client, events: &mut Events, to: &mut Destination<'_>) {
+        if !to.is_source().await {
+            info!("{}: relaying", self.label);
+        }
+        loop {
+            let event = tokio::select! {
+                biased;
+                event = events.next() => event,
+                () = to.news.attend() => {
+                    self.tend(to).await;
+                    continue;
+                }
+            };
+            match event {
+                Some(Event::Message(message)) => self.carry(&message, to).await,
+                Some(event) => self.hear(event, source, to).await,
+                None => return,
+            }
+            self.tend(to).await;
+        }
+    }
+
+    /// Acts on what the destination's connection has told.
+    async fn tend(&self, to: &mut Destination<'_>) {
+        if to.news.take_loss() {
+            let why = "the connection to the destination broke with messages under way";
+            to.report_missed(&self.options.patterns, 0, why).await;
+        }
+        to.hear_of_marks().await;
+    }
+
+    async fn carry(&self, message: &Message, to: &mut Destination<'_>) {
+        if Mark::of_topic(message.topic_id()).is_some() {
+            return;
+        }
+        if !self.may_cross(message, to).await {
+            to.news.tally.left += 1;
+            return;
+        }
+        let copy = Publish::new(message.topic_id(), message.data()).key(message.key());
+        let headers = message.headers().chain([(VIA, self.via.as_bytes())]);
+        let copy = headers.fold(copy, |copy, (name, value)| copy.header(name, value));
+        to.carry(&copy.undeclared()).await;
+    }
+
+    async fn may_cross(&self, message: &Message, to: &mut Destination<'_>) -> bool {
+        let hops = Mark::all_of(message).count();
+        if hops >= self.options.max_hops.into() || to.is_source().await {
+            return false;
+        }
+        for mark in Mark::all_of(message).flatten() {
+            if mark == self.mark || to.holds(mark).await {
+                return false;
+            }
+        }
+        true
+    }
+
+    async fn hear(&self, event: Event, source: &Client, to: &mut Destination<'_>) {
+        let (label, patterns) = (&self.label, &self.options.patterns);
+        match event {
+            Event::Notice(notice) if notice.kind == NoticeKind::Missed => {
+                let why = "the source could not deliver them to the relay";
+                to.report_missed(&[notice.topic.id], notice.missed, why)
+                    .await;
+            }
+            // Another relay has begun to write to the source, or networks have merged or split.
+            Event::Subscribers { .. } => self.announce(source, to).await,
+            Event::ConnectionLost { reason, .. } => {
+                warn!(
+                    "{label}: the source is away: {}",
+                    escaped(&reason.to_string())
+                );
+                to.report_missed(patterns, 0, "the source is away").await;
+            }
+            Event::Resubscribed { .. } => to.news.doubt_source(),
+            Event::ConnectionRestored { broker, .. } => {
+                info!("{label}: the source is back, at {}", escaped(&broker));
+                self.announce(source, to).await;
+            }
+            Event::TopicLost { reason, .. } | Event::SubscriptionLost { reason, .. } => {
+                let why = format!("the source refused: {}", escaped(&reason.to_string()));
+                to.report_missed(patterns, 0, &why).await;
+                self.attach(source).await;
+            }
+            _ => {}
+        }
+    }
+
+    async fn announce(&self, source: &Client, to: &mut Destination<'_>) {
+        to.news.doubt_source();
+        // This fails only without a connection, and the next one announces it anew.
+        drop(source.publish(&self.mark.topic(), "").await);
+    }
+}

@@ -1,0 +1,98 @@
+//! `trefoil relay`: carries topics between two separate networks. `docs/relay.md` describes it.
+
+mod destination;
+mod direction;
+mod marks;
+mod side;
+mod tally;
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tracing::{Level, info};
+use trefoil::server;
+
+use direction::Direction;
+use side::Side;
+
+const HELP: &str = "\
+Examples:
+  trefoil relay plant:7000 office:7000 'sensors/#'             one way
+  trefoil relay plant:7000 office:7000 'chat/#' alarm --both   both ways
+  trefoil relay a1:7000,a2:7000 b1:7000 '#'                    from whichever broker is up
+
+It runs until SIGINT or SIGTERM, and then ends with status 0. It logs to standard error.";
+
+const MAX_PATTERN_BYTES: usize = 255;
+/// How long a stopping relay tries to pass on what it has taken.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[command(after_help = HELP)]
+pub struct Options {
+    /// The network to read: HOST:PORT of one or more of its brokers, divided by commas
+    from: Side,
+    /// The network to write to, likewise
+    to: Side,
+    /// The topic ids or patterns to carry
+    #[arg(required = true, value_name = "PATTERN", value_parser = pattern)]
+    patterns: Vec<String>,
+    /// Carry them in the other direction too
+    #[arg(long)]
+    both: bool,
+    /// Leave a message that has crossed this many relays; use 1 where all networks are joined directly
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u8).range(1..))]
+    max_hops: u8,
+}
+
+pub fn run(options: &Options) -> ExitCode {
+    server::start_logging(Level::INFO);
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let outcome = builder.enable_all().build().map(|runtime| {
+        let outcome = runtime.block_on(relay(options));
+        // Dropping it would wait for a name lookup that hangs.
+        runtime.shutdown_background();
+        outcome
+    });
+    server::exit("trefoil", outcome.unwrap_or_else(|error| Err(error.into())))
+}
+
+async fn relay(options: &Options) -> Result<()> {
+    let signal = server::stop_signal()?;
+    let (stop, stopping) = watch::channel(false);
+    // The two directions share nothing, so neither can hold the other up.
+    let carry = async |from, to| Direction::new(from, to, options).run(&stopping).await;
+    let back = async {
+        match options.both {
+            true => carry(&options.to, &options.from).await,
+            false => Ok(()),
+        }
+    };
+    let giving_up = async {
+        signal.await;
+        let second = server::stop_signal()?;
+        info!("stopping");
+        stop.send_replace(true);
+        drop(tokio::time::timeout(STOP_TIMEOUT, second).await);
+        Ok(())
+    };
+    tokio::select! {
+        outcome = async { tokio::try_join!(carry(&options.from, &options.to), back) } => outcome.map(drop),
+        outcome = giving_up => outcome,
+    }
+}
+
+/// Checked here, because the relay may run for long before a broker sees it.
+fn pattern(text: &str) -> Result<String, &'static str> {
+    if !(1..=MAX_PATTERN_BYTES).contains(&text.len()) || text.contains(char::is_control) {
+        Err("a pattern has 1 to 255 bytes, and no control character")
+    } else if text.rsplit('/').skip(1).any(|level| level == "#") {
+        Err("# must be the last level")
+    } else if text.starts_with('_') {
+        Err("ids that start with _ are each broker's own")
+    } else {
+        Ok(text.to_owned())
+    }
+}

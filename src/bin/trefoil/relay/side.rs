@@ -1,0 +1,95 @@
+//! One of the two networks, and reaching it however long that takes.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use tracing::warn;
+use trefoil::{
+    Address, AddressError, Client, Connecting, Connector, Endpoint, Error, Events, Options, Result,
+    Stream,
+};
+use trefoil_console::escaped;
+use trefoil_proto::listen;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Side(Vec<Address>);
+
+impl Side {
+    /// The client finds a broker again by itself, for ever.
+    pub async fn connect(&self, label: &str) -> (Client, Events) {
+        let options = Options::new("relay").give_up_after(Duration::MAX);
+        let endpoints = self.0.iter().cloned().map(Given).map(Endpoint::new);
+        let options = endpoints.fold(options, Options::endpoint);
+        persist(label, async || {
+            options.clone().connect().await.map_err(explain)
+        })
+        .await
+    }
+}
+
+impl FromStr for Side {
+    type Err = AddressError;
+
+    fn from_str(text: &str) -> Result<Self, AddressError> {
+        let addresses = text.split(',').map(|address| address.trim().parse());
+        addresses.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let all: Vec<_> = self.0.iter().map(Address::to_string).collect();
+        f.write_str(&all.join(","))
+    }
+}
+
+/// An address from which the client goes to no other. Those that a far broker names may, from this
+/// end of a tunnel or a NAT, lead into the wrong network.
+struct Given(Address);
+
+impl Connector for Given {
+    fn connect(&self) -> Connecting<'_> {
+        Box::pin(async {
+            let stream = self.0.connect().await?;
+            listen::tune(&stream)?;
+            Ok(Box::new(stream) as Box<dyn Stream>)
+        })
+    }
+}
+
+impl fmt::Display for Given {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Since no referral is followed, the client takes any directory for an empty one.
+fn explain(error: Error) -> Error {
+    const ADVICE: &str = "this is a directory, and a relay needs the addresses of brokers";
+    match error {
+        Error::Unreachable(why) => {
+            Error::Unreachable(why.replace("the directory knows no broker", ADVICE))
+        }
+        other => other,
+    }
+}
+
+/// Repeats `attempt` until it succeeds, and logs each new reason for which it does not.
+pub async fn persist<T>(label: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
+    let (mut pause, mut last) = (FIRST_PAUSE, None);
+    loop {
+        let error = match attempt().await {
+            Ok(value) => return value,
+            Err(error) => error,
+        };
+        if last.as_ref() != Some(&error) {
+            warn!("{label}: {}; trying on", escaped(&error.to_string()));
+        }
+        tokio::time::sleep(pause).await;
+        (pause, last) = ((2 * pause).min(LONGEST_PAUSE), Some(error));
+    }
+}
