@@ -24,7 +24,7 @@ use tracing::debug;
 
 use crate::adapter::common::Core;
 use crate::mesh::status::State;
-use crate::model::{BrokerId, Refusal};
+use crate::model::{BrokerId, Refusal, insert_sorted};
 pub use crate::stored::Pending;
 pub use model::{Ack, Event, LAST_QUEUED_ID, Letter, Opening, Queued, Subscription, Will};
 use presence::Presence;
@@ -106,10 +106,15 @@ impl Sessions {
         state.node.mesh.peer_statuses().map(|it| it.id).collect()
     }
 
-    /// Likewise, with this broker.
+    /// The brokers that are alive: this one, its peers, and those that only a peer can reach.
     fn brokers(&self) -> Vec<BrokerId> {
-        let mut all = self.peers();
-        all.push(self.core.hub.id);
+        let mut all = vec![self.core.hub.id];
+        for peer in self.core.hub.lock().node.mesh.peer_statuses() {
+            let theirs = Some(peer.linked_to).filter(|_| peer.state == State::Serving);
+            for id in theirs.into_iter().flatten().chain([peer.id]) {
+                insert_sorted(&mut all, id);
+            }
+        }
         all
     }
 

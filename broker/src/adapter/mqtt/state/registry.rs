@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+use tracing::info;
 
 use super::super::marks::now_ms;
 use super::Sessions;
@@ -125,16 +126,19 @@ impl Sessions {
         let alive = self.brokers();
         let work = move |rows: &mut Rows| Ok(sweep(rows, &alive, queues));
         let unused = self.rows.submit(Box::new(work)).await?;
-        if !unused.is_empty() {
-            self.rows.prove_home(tenure).await?;
+        let unused = unused.as_chunks().0;
+        if unused.is_empty() {
+            return Ok(());
         }
-        for number in unused.as_chunks().0 {
+        self.rows.prove_home(tenure).await?;
+        for number in unused {
             let id = queue_id(u64::from_le_bytes(*number));
             match stored.delete(&Principal::own(), &id).await {
                 Ok(()) | Err(Refusal::NoSuchTopic(_) | Refusal::NotStored(_)) => {}
                 Err(refusal) => return Err(refusal),
             }
         }
+        info!("queues of ended MQTT sessions removed: {}", unused.len());
         Ok(())
     }
 }
