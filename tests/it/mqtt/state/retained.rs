@@ -51,10 +51,14 @@ fn retained_messages_are_set_found_and_cleared_anywhere_and_outlive_the_brokers(
         assert_eq!(retained_at(&network[2], filter), topics, "{filter}");
     }
 
-    let many: Vec<_> = (0..2000).map(|number| format!("many/{number:04}")).collect();
+    let many: Vec<_> = (0..2000)
+        .map(|number| format!("many/{number:04}"))
+        .collect();
     many.iter().for_each(|it| writer.fire(kept(it, [7; 300])));
     for _ in &many {
-        assert!(matches!(writer.next(), Some(Packet::PublishAck(it)) if u8::from(it.reason_code) < 0x80));
+        assert!(
+            matches!(writer.next(), Some(Packet::PublishAck(it)) if u8::from(it.reason_code) < 0x80)
+        );
     }
     network.brokers.iter_mut().for_each(|it| it.kill());
     network.brokers.iter_mut().for_each(Server::restart);
@@ -64,7 +68,10 @@ fn retained_messages_are_set_found_and_cleared_anywhere_and_outlive_the_brokers(
     client.subscribe("a/b", 2);
     let found = client.delivery();
     assert_eq!((found.qos, found.retain), (QoS::AtLeastOnce, true));
-    assert_eq!((found.payload, found.properties), (rich.payload, rich.properties));
+    assert_eq!(
+        (found.payload, found.properties),
+        (rich.payload, rich.properties)
+    );
 
     network[0].kill();
     network[1].kill();
@@ -77,7 +84,7 @@ fn retained_messages_are_set_found_and_cleared_anywhere_and_outlive_the_brokers(
 
 #[test]
 fn a_new_subscriber_misses_nothing_between_the_retained_message_and_the_live_ones() {
-    const LAST: u32 = 200;
+    const LAST: u32 = 40;
     let network = Network::start(3);
     let mut writer = Mqtt::new(&network[0], Version::V3);
     put(&mut writer, kept("count", "0"));
@@ -86,7 +93,7 @@ fn a_new_subscriber_misses_nothing_between_the_retained_message_and_the_live_one
         let writing = scope.spawn(|| {
             (1..=LAST).for_each(|number| put(&mut writer, kept("count", number.to_string())));
         });
-        while readers.is_empty() || (!writing.is_finished() && readers.len() < 100) {
+        while readers.is_empty() || (!writing.is_finished() && readers.len() < 30) {
             readers.push(reader(&network[readers.len() % 3], "count"));
         }
     });

@@ -28,7 +28,10 @@ fn a_session_outlives_its_broker_and_then_all_of_them() {
     assert_eq!(device.text(), "done");
     put(&mut writer, message("to/a", "pending", 1));
     let pending = device.delivery();
-    assert_eq!(pending.properties.as_ref().unwrap().subscription_ids.len(), 2);
+    assert_eq!(
+        pending.properties.as_ref().unwrap().subscription_ids.len(),
+        2
+    );
     // This stores the row, and with it the acknowledgement.
     device.subscribe("more", 1);
 
@@ -55,7 +58,13 @@ fn a_session_outlives_its_broker_and_then_all_of_them() {
     let mut device = join(&network[0], returning("device"), true);
     for before in [repeat].into_iter().chain(away) {
         let again = device.delivery();
-        assert_eq!(again, Publish { dup: true, ..before });
+        assert_eq!(
+            again,
+            Publish {
+                dup: true,
+                ..before
+            }
+        );
         device.acknowledge(&again);
     }
     let mut writer = anonymous(&network[2]);
@@ -99,7 +108,13 @@ fn qos_2_stays_exactly_once_across_moves() {
     assert_eq!(device.next(), Some(Packet::PublishRelease(second(id))));
     device.send(Packet::PublishComplete(second(id)));
     let again = device.delivery();
-    assert_eq!(again, Publish { dup: true, ..unreceived });
+    assert_eq!(
+        again,
+        Publish {
+            dup: true,
+            ..unreceived
+        }
+    );
     device.acknowledge(&again);
     put(&mut device, own("once", true));
 
@@ -143,7 +158,12 @@ fn a_queue_goes_with_its_session_and_is_out_of_clients_reach() {
     };
     join(&broker, returning("idle"), false).subscribe("to", 0);
     join(&broker, hello("idle"), false).disconnect();
-    let all = [("reset", 3600), ("brief", 1), ("cut", 3600), ("stays", 3600)];
+    let all = [
+        ("reset", 3600),
+        ("brief", 1),
+        ("cut", 3600),
+        ("stays", 3600),
+    ];
     let [reset, brief, mut cut, stays] = all.map(|(client_id, seconds)| {
         let mut client = join(&broker, lasting(client_id, seconds), false);
         client.subscribe("to", 1);

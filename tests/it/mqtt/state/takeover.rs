@@ -60,7 +60,9 @@ fn a_client_id_has_one_connection_and_needs_no_storage() {
         assert_eq!(survivors.count(), 1, "round {round}");
     }
 
-    let mut crowd: Vec<_> = (0..600).map(|at| Mqtt::dial(&network[at % 3], Version::V3)).collect();
+    let mut crowd: Vec<_> = (0..600)
+        .map(|at| Mqtt::dial(&network[at % 3], Version::V3))
+        .collect();
     for (number, sensor) in crowd.iter_mut().enumerate() {
         sensor.send(mortal(&format!("sensor{number}"), "sensor").into());
     }
@@ -100,7 +102,10 @@ fn a_delayed_will_is_dropped_by_a_return_and_hastened_by_a_clean_start() {
     assert_eq!(watcher.text(), "late");
     assert_no_more_wills(&mut watcher, &network.brokers);
     let retained = reader(&network[1], "wills").delivery();
-    assert_eq!((&retained.payload[..], retained.retain), (&b"late"[..], true));
+    assert_eq!(
+        (&retained.payload[..], retained.retain),
+        (&b"late"[..], true)
+    );
 }
 
 #[test]

@@ -38,7 +38,7 @@ pub fn open(rows: &mut Rows, change: Change) -> Result<Bytes, Refusal> {
         Some(old) if old.lease.owner == asked.owner => old,
         Some(old) if !change.clean_start && !old.lease.has_expired(now_ms()) => Row {
             lease: Lease {
-                version: old.lease.version + 1,
+                version: old.lease.version.saturating_add(1),
                 queue: old.lease.queue,
                 ..asked
             },

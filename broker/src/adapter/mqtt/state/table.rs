@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -15,6 +16,8 @@ use crate::stored::{Pending, Stored, Tenure};
 
 /// Spans an election.
 pub const PATIENCE: Duration = Duration::from_secs(8);
+/// Making a table may found storage, which takes many syncs.
+const FOUNDING_PATIENCE: Duration = Duration::from_secs(20);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// A frozen home is given up for its successor.
 const HOME_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -89,11 +92,22 @@ impl Table {
     /// Asks the home, wherever it moves, and first makes the table if there is none.
     /// The request may take effect more than once.
     pub async fn ask(&self, action: Action, patience: Duration) -> Result<Bytes, Refusal> {
+        if self.topic().is_none() {
+            (self.persist(FOUNDING_PATIENCE, &|| self.create().boxed())).await?;
+        }
         let request = action.into_bytes();
-        let mut why = "a majority of the brokers that store them cannot be reached".to_owned();
+        (self.persist(patience, &|| self.ask_once(request.clone()).boxed())).await
+    }
+
+    async fn persist<'a>(
+        &self,
+        patience: Duration,
+        attempt: &(dyn Fn() -> BoxFuture<'a, Result<Bytes, Refusal>> + Sync),
+    ) -> Result<Bytes, Refusal> {
+        let mut why = "a majority of the brokers that store them did not answer in time".to_owned();
         let trying = async {
             loop {
-                match self.ask_once(request.clone()).await {
+                match attempt().await {
                     Err(Refusal::Deposed) => {}
                     Err(Refusal::Unavailable(reason)) => why = reason,
                     answer => return answer,
@@ -101,20 +115,22 @@ impl Table {
                 sleep(RETRY_INTERVAL).await;
             }
         };
-        let answer = timeout(patience, Box::pin(trying)).await;
+        let answer = timeout(patience, trying).await;
         answer.unwrap_or_else(|_| {
             let text = format!("{} are unavailable: {why}", self.what);
             Err(Refusal::Unavailable(text))
         })
     }
 
-    async fn ask_once(&self, request: Bytes) -> Result<Bytes, Refusal> {
+    async fn create(&self) -> Result<Bytes, Refusal> {
+        let _alone = self.creating.lock().await;
         if self.topic().is_none() {
-            let _alone = self.creating.lock().await;
-            if self.topic().is_none() {
-                create(&self.stored, &self.id, None).await?;
-            }
+            create(&self.stored, &self.id, None).await?;
         }
+        Ok(Bytes::new())
+    }
+
+    async fn ask_once(&self, request: Bytes) -> Result<Bytes, Refusal> {
         let topic = self.topic().ok_or(Refusal::Deposed)?;
         let home = self.stored.home(&topic).ok_or(Refusal::Deposed)?;
         let mut answer = self.stored.call_own(home, self.id.clone(), request);
