@@ -7,4 +7,5 @@ mod connecting;
 mod delivery;
 mod flow;
 mod properties;
+mod state;
 mod websocket;
