@@ -96,6 +96,7 @@ fn each_mistake_gets_its_code_on_the_channel_or_the_connection() {
         (501, "malformed", start(&[header(0, &[0x80, 0, 9])])),
         (501, "too deep", start(&[header(0, &deep_list)])),
         (502, "too deep", raw_frame(1, 1, &deep_declare)),
+        (502, "zero byte", raw_frame(1, 1, &[0, 60, 0, 30, 1, 0, 0])),
         (502, "class 99", raw_frame(1, 1, &[0, 99, 0, 1])),
         (503, "cannot send", on(1, method!(Basic.basic.QosOk {}))),
         (504, "not open", on(2, method!(Basic.basic.Qos {}))),

@@ -59,7 +59,7 @@ impl Exception {
     /// Writes `channel.close`, or for channel 0 `connection.close`.
     pub fn put(&self, channel: u16, out: &mut BytesMut) {
         let (reply_code, (class_id, method_id)) = (self.code.0, self.method);
-        let reply_text = ShortString::truncated(&self.text);
+        let reply_text = ShortString::truncated(self.text.replace('\0', ""));
         let close = match channel {
             0 => AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close {
                 reply_code,

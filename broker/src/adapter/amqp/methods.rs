@@ -7,7 +7,9 @@ use futures_util::{FutureExt, TryFutureExt};
 
 use super::channels::Channels;
 use super::content::count;
-use super::exception::{CHANNEL_ERROR, COMMAND_INVALID, Exception, NOT_ALLOWED, NOT_IMPLEMENTED};
+use super::exception::{
+    CHANNEL_ERROR, COMMAND_INVALID, Exception, NOT_ALLOWED, NOT_IMPLEMENTED, SYNTAX_ERROR,
+};
 use super::frame::{self, Frame, MethodId, Settle, method, put_method};
 use super::handshake::Ending;
 use super::topology::{queue_name, refuse_arguments};
@@ -173,6 +175,13 @@ impl Channels<'_> {
                     false => consumers.prefetch = qos.prefetch_count,
                 }
                 reply(method!(Basic.basic.QosOk {}))
+            }
+            // It could not be written in the answer.
+            Consume(basic::Consume { consumer_tag, .. })
+            | Cancel(basic::Cancel { consumer_tag, .. })
+                if consumer_tag.as_str().contains('\0') =>
+            {
+                return Err(SYNTAX_ERROR.because("a consumer tag has a zero byte"));
             }
             Consume(_) if is_full => {
                 let why =

@@ -15,6 +15,8 @@ mod methods;
 mod properties;
 mod publishing;
 mod routing;
+#[cfg(test)]
+mod tests;
 mod topology;
 mod unacked;
 
@@ -33,6 +35,8 @@ use crate::model::Refusal;
 
 /// How long a client has to read the last frames, and to answer `connection.close`.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// Likewise if the client has asked to close, since `close-ok` can lie behind many deliveries.
+const ASKED_FAREWELL: Duration = Duration::from_secs(10);
 
 pub struct Amqp {
     core: Arc<Core>,
@@ -75,6 +79,10 @@ pub async fn refuse(stream: BoxStream, refusal: Refusal) {
 }
 
 async fn finish(mut line: Line, ending: Ending) {
+    let limit = match ending {
+        Ending::Quiet => ASKED_FAREWELL,
+        Ending::Exception(_) => FAREWELL,
+    };
     let farewell = async {
         if let Ending::Exception(exception) = ending {
             debug!("closing an AMQP connection: {:?}", exception.text);
@@ -85,6 +93,6 @@ async fn finish(mut line: Line, ending: Ending) {
         line.writer.drain(&mut line.stream).await
     };
     // The connection ends either way.
-    let _ = timeout(FAREWELL, farewell).await;
+    let _ = timeout(limit, farewell).await;
     common::close(line.stream, Bytes::new()).await;
 }
