@@ -4,8 +4,6 @@
 //! with its settings as that topic's attributes, and its consumers are the members of a work-queue
 //! group there. So nothing is kept here that another broker would need.
 
-#![allow(dead_code, unused_imports)] // Until the adapters use all of it.
-
 mod addresses;
 mod binding;
 mod consumer;

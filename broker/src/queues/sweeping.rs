@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::time::{Instant, sleep};
 
 use super::{Exchange, Queues, the_broker};
 use crate::model::{Definition, Map, Principal, Refusal, Set, TopicId};
 use crate::stored::StoredTopic;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// For this long, the broker that removed an exchange's last binding may be deleting it too.
+const GRACE: Duration = Duration::from_secs(1);
+/// The sweep rests so many times as long as it looked: it costs little, yet sees brief bindings.
+const REST_PER_LOOK: u32 = 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Queues {
@@ -37,7 +41,7 @@ impl Queues {
     /// For a queue that nobody will ask again to delete.
     pub(super) async fn remove_at_last(&self, topic: &StoredTopic) {
         while self.remove(&the_broker(), topic).await.is_err() {
-            tokio::time::sleep(RETRY_PAUSE).await;
+            sleep(RETRY_PAUSE).await;
         }
     }
 
@@ -52,26 +56,35 @@ impl Queues {
     /// Ends the auto-delete exchanges whose last queue was lost, or deleted as a topic.
     pub(super) async fn sweep(self: Arc<Self>) {
         let mut changes = self.stored.watch_definitions();
-        // Each pin's value that was seen with a binding, and at how many looks since it had none.
-        let mut watched = Map::<Bytes, u32>::default();
-        while watched.values().any(|&looks| looks > 0) || changes.changed().await.is_ok() {
-            let before = std::mem::take(&mut watched);
+        // The value of each pin that was seen with a binding, and since when it has had none.
+        let mut watched = Map::<Bytes, Option<Instant>>::default();
+        loop {
+            let is_due = watched.values().any(Option::is_some);
+            tokio::select! {
+                Ok(()) = changes.changed() => {}
+                () = sleep(GRACE), if is_due => {}
+                else => return,
+            }
+            let (before, now) = (std::mem::take(&mut watched), Instant::now());
+            let mut overdue = Vec::new();
             for pin in self.stored.pins() {
                 if !Exchange::of_pin(&pin).is_some_and(|it| it.settings.auto_delete) {
                     continue;
                 }
                 let id = pin.subject.topic();
                 if !self.unbind_all(id).is_empty() {
-                    watched.insert(pin.value, 0);
-                } else if let Some(&looks) = before.get(&pin.value) {
-                    // At the first look, the broker that removed the binding may still be at it.
-                    if looks > 0 {
-                        Box::pin(self.end_if_unbound(id)).await;
-                    }
-                    watched.insert(pin.value, looks.saturating_add(1));
+                    watched.insert(pin.value, None);
+                } else if let Some(since) = before.get(&pin.value) {
+                    let since = since.unwrap_or(now);
+                    overdue.extend((now >= since + GRACE).then(|| id.clone()));
+                    watched.insert(pin.value, Some(since));
                 }
             }
-            tokio::time::sleep(SWEEP_INTERVAL).await;
+            let pause = GRACE.min(now.elapsed() * REST_PER_LOOK);
+            for id in overdue {
+                Box::pin(self.end_if_unbound(&id)).await;
+            }
+            sleep(pause).await;
         }
     }
 }

@@ -236,9 +236,7 @@ fn properties_are_plain_headers_to_other_protocols() {
     client.consume("rooms", false);
     let headers = json!({"reply-to": "me", "unit": "K", ":amqp": "forged"});
     let body = json!({"message": "294", "headers": headers}).to_string();
-    broker
-        .http("POST /topics/room%2F2", &body)
-        .expect(200);
+    broker.http("POST /topics/room%2F2", &body).expect(200);
     let letter = client.letter();
     assert_eq!((&*letter.exchange, &*letter.key), ("amq.topic", "room.2"));
     let expected = Properties::default().with_reply_to("me".into());

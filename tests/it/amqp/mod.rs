@@ -5,5 +5,7 @@ pub mod verbs;
 
 mod connections;
 mod deliveries;
+mod failures;
 mod mistakes;
 mod pressure;
+mod queues;
