@@ -217,9 +217,14 @@ impl Queue {
     /// How many messages wait to go out, if the partitions hold `kept`.
     pub fn ready(&self, kept: &[Range<u64>]) -> u64 {
         let ready = |(backlog, kept): (&Backlog, &Range<u64>)| {
-            backlog.waiting_from(kept.start) + length(&(backlog.fresh.max(kept.start)..kept.end))
+            let fresh = length(&(backlog.fresh.max(kept.start)..kept.end));
+            fresh.saturating_add(backlog.waiting_from(kept.start))
         };
-        self.backlogs.iter().zip(kept).map(ready).sum()
+        self.backlogs
+            .iter()
+            .zip(kept)
+            .map(ready)
+            .fold(0, u64::saturating_add)
     }
 
     fn within(&self, partition: u32, span: Range<u64>) -> Vec<(Range<u64>, Unsettled)> {
