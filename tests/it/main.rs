@@ -19,6 +19,7 @@ mod demo;
 mod directory;
 mod durable;
 mod failures;
+mod hop;
 mod local_sockets;
 mod memory;
 mod mqtt;

@@ -170,6 +170,8 @@ impl Feed {
                     session.consume(&String::from_utf8_lossy(&self.source_name), options);
                 let consumer = consuming.await.map_err(invalid)?;
                 let taking = take(&consumer).await;
+                // A round trip to the queue's home, so that it has its turn before the reply.
+                drop(session.inspect_queue(consumer.queue()).await);
                 Reading::Queue(consumer, taking)
             }
             Source::Live(Selection { id, key }) => {
