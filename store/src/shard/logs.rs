@@ -19,8 +19,17 @@ use crate::{Error, Partition, TopicKey};
 
 const OPEN_FILES: usize = 512;
 /// A partition's held batches are written once they come to this, or all partitions' to that.
-const WRITE_BYTES: usize = 1 << 20;
+const WRITE_BYTES: usize = 512 << 10;
 const MAX_HELD_BYTES: usize = 8 << 20;
+
+/// Whether files have to be written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Due {
+    No,
+    /// Later entries need not wait for it.
+    Soon,
+    Now,
+}
 
 pub(super) struct Log {
     pub segments: SegmentLog,
@@ -167,14 +176,14 @@ impl Logs {
         work()
     }
 
-    /// Makes new batches readable, and says whether [`Self::write`] has anything to do for them.
+    /// Makes new batches readable, and says how soon [`Self::write`] is needed for them.
     /// Both can be repeated after a failure.
-    pub fn hold(&self, changes: &Changes) -> bool {
-        let mut is_due = false;
+    pub fn hold(&self, changes: &Changes) -> Due {
+        let mut due = Due::No;
         for (partition, change) in changes {
             let Ok(log) = self.get(*partition) else {
                 // `write` knows which of the causes is a failure.
-                is_due = true;
+                due = Due::Now;
                 continue;
             };
             let latest = log.bounds().latest;
@@ -183,9 +192,13 @@ impl Logs {
             let new = change.batches.iter().filter(|batch| batch.end() > latest);
             new.for_each(|batch| held.push(batch.clone()));
             self.held_bytes.fetch_add(held.bytes() - before, Relaxed);
-            is_due |= held.bytes() >= WRITE_BYTES || change.trim > 0;
+            if change.trim > 0 || self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES {
+                due = Due::Now;
+            } else if held.bytes() >= WRITE_BYTES {
+                due = due.max(Due::Soon);
+            }
         }
-        is_due || self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES
+        due
     }
 
     fn release(&self, log: &Log, offset: u64) {

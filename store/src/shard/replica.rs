@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 use trefoil_log::{Error as LogError, Mark};
@@ -13,7 +14,7 @@ use trefoil_log::{Error as LogError, Mark};
 use super::checkpoint::Checkpoint;
 use super::codec::{Reader, Writer};
 use super::ledger::{Changes, Ledger};
-use super::logs::Logs;
+use super::logs::{Due, Logs};
 use super::peers::Peers;
 use super::snapshot::Offers;
 use super::{Context, lock};
@@ -129,6 +130,8 @@ pub(super) struct Applier {
     /// By index, the answers that wait for `unwritten`. Both outlast a call only if the disk fails.
     decided: BTreeMap<u64, Bytes>,
     unwritten: Changes,
+    /// A write that nothing waits for. If it fails, batches pile up until one has to.
+    writing: Option<BoxFuture<'static, ()>>,
 }
 
 impl Applier {
@@ -137,6 +140,7 @@ impl Applier {
             replica,
             decided: BTreeMap::new(),
             unwritten: Changes::new(),
+            writing: None,
         }
     }
 
@@ -157,9 +161,15 @@ impl Applier {
             return Ok(());
         }
         let changes = std::mem::take(&mut self.unwritten);
-        let is_due = self.replica.logs.hold(&changes);
+        let due = self.replica.logs.hold(&changes);
         self.replica.logs.wake(changes.keys().copied());
-        if !is_due {
+        self.writing.take_if(|write| write.now_or_never().is_some());
+        if due == Due::Soon && self.writing.is_none() {
+            let write = move |replica: &Replica| drop(replica.logs.write(&changes));
+            self.writing = Some(self.replica.run(write));
+            return Ok(());
+        }
+        if due < Due::Now {
             return Ok(());
         }
         let write = move |replica: &Replica| (replica.logs.write(&changes), changes);

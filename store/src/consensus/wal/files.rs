@@ -17,8 +17,8 @@ pub(super) const SMALL_FILE: u64 = 256 << 10;
 const MAX_SPARES: usize = 8;
 /// Syncing an overwrite costs half as much as syncing an append. So a small batch that makes the
 /// file grow takes zeros along for those that follow it: as many as the file has bytes, roughly.
-const SMALL_BATCH: u64 = 256 << 10;
-const MAX_ZEROS: u64 = 2 << 20;
+const SMALL_BATCH: u64 = 16 << 10;
+const MAX_ZEROS: u64 = 256 << 10;
 static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 
 pub(super) const LIVE: &str = ".wal";

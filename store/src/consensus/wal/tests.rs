@@ -95,7 +95,7 @@ async fn damage_to_what_was_synced_is_refused_wherever_it_lies() {
     for number in 1..=3 {
         for byte in [0, 13, 20, 515, 1024, 1035, 1045, 1500, 2050, 2500] {
             let disk = three_files().await;
-            disk.flip_bit(&file(number), byte * 8);
+            disk.flip_bit(file(number), byte * 8);
             let text = restart(&disk).await.err().unwrap().to_string();
             assert!(
                 text.contains("damaged") && text.contains(&format!("{number}.wal")),
@@ -104,7 +104,7 @@ async fn damage_to_what_was_synced_is_refused_wherever_it_lies() {
         }
     }
     let disk = three_files().await;
-    disk.flip_bit(&file(3), 8 * 8 + 1);
+    disk.flip_bit(file(3), 8 * 8 + 1);
     assert!(
         restart(&disk)
             .await
