@@ -16,7 +16,7 @@ use super::machine::MetadataMachine;
 use super::metadata::{Change, Command, Metadata, Outcome};
 use super::roster::Roster;
 use super::wire::{Reply, Request};
-use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, spawn_until};
+use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, is_majority, spawn_until};
 use crate::consensus::{Consensus, Group, GroupId, Refusal};
 use crate::shard::{Parts, Route, Shards};
 use crate::{
@@ -340,6 +340,10 @@ impl Member {
         }
         let members = self.status().members;
         let up = members.iter().filter(|member| member.is_up).count();
+        if is_majority(up, members.len()) {
+            let why = "the storage cluster is slow, or is electing a leader; try again";
+            return Error::Unavailable(why.into());
+        }
         Error::Unavailable(format!(
             "no majority of the storage cluster answers: {up} of its {} brokers can be reached",
             members.len()
