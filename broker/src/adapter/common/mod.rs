@@ -2,7 +2,6 @@
 
 // The lean build has only the native adapter.
 #![cfg_attr(not(feature = "network"), allow(dead_code))]
-#![allow(dead_code, unused_imports)] // Until the adapters use all of it.
 
 mod client;
 mod core;
