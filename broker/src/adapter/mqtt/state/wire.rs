@@ -242,3 +242,55 @@ pub fn decode<M: Message + Default>(bytes: Bytes) -> Result<M, Refusal> {
 pub fn unreadable() -> Refusal {
     Refusal::Invalid("MQTT state from another broker cannot be read".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::table::Rows;
+    use super::super::{registry, retained};
+    use super::*;
+
+    #[test]
+    fn fuzz_mqtt_state_requests() {
+        let letter = Letter {
+            topic: "a/b".into(),
+            headers: Bytes::new(),
+            payload: "on".into(),
+        };
+        let mut change = Change::default();
+        (change.row.lease.expiry_s, change.row.lease.version) = (1, 1);
+        let samples = [
+            Action::Retain(Letters {
+                all: vec![letter],
+                next: None,
+            }),
+            Action::Open(change.clone()),
+            Action::Save(change.clone()),
+            Action::Discard(change),
+            Action::Scan(Scan {
+                filter: "a/#".into(),
+                after: Some("a".into()),
+            }),
+        ];
+        let serve = |rows: &mut Rows, action| match action {
+            Action::Retain(it) => drop(retained::put(rows, it)),
+            Action::Scan(it) => drop(decode::<Letters>(retained::scan(rows, &it)).unwrap()),
+            Action::Open(it) => drop(registry::open(rows, it)),
+            Action::Save(it) => drop(registry::save(rows, it)),
+            Action::Discard(it) => drop(registry::discard(rows, &it)),
+            Action::Claim(_) | Action::Settle(_) => {}
+        };
+        let inputs = samples.clone().map(|it| it.into_bytes().to_vec());
+        trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &inputs, |input| {
+            let Ok(Request { action: Some(it) }) = decode(Bytes::copy_from_slice(input)) else {
+                return false;
+            };
+            let mut rows = Rows::default();
+            for action in samples.iter().take(2).cloned().chain([it]) {
+                serve(&mut rows, action);
+            }
+            let costs = rows.all.iter().map(|(key, row)| Rows::cost(key, row));
+            assert_eq!(rows.bytes, costs.sum::<usize>());
+            true
+        });
+    }
+}
