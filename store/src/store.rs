@@ -156,9 +156,10 @@ impl Store {
 
     /// Fails while the cluster may have topics that the host has not been told of.
     pub fn check_current(&self) -> Result<(), Error> {
-        self.local
-            .member()
-            .map_or(Ok(()), |member| member.check_current())
+        if self.local.is_dormant() {
+            return Ok(());
+        }
+        self.local.member()?.check_current()
     }
 
     /// The cluster, once this broker belongs to one.

@@ -14,7 +14,7 @@ impl FromStr for Limit {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text == "none" {
+        if matches!(text, "none" | "forever") {
             return Ok(Self(None));
         }
         let time = duration(text).filter(|time| !time.is_zero());

@@ -17,6 +17,10 @@ use super::member::Member;
 use super::{RETRY_INTERVAL, is_majority};
 use crate::Error;
 
+/// A wiped broker that was told of no others is alone only until its old peers dial it again,
+/// which they do every second.
+const REDIAL_TIME: Duration = Duration::from_millis(1500);
+
 /// Whether a minority of the known brokers may found.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Quorum {
@@ -62,6 +66,9 @@ impl Local {
             return self.join(charter).await;
         }
         self.check_quorum(self.linked(), quorum)?;
+        if quorum == Quorum::Needed && self.linked() == 1 && self.opened.elapsed() < REDIAL_TIME {
+            return Ok(());
+        }
         let Ok(Some(_claim)) = timeout_at(deadline, self.roster.host.claim_founding()).await else {
             return Ok(());
         };

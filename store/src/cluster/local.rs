@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use prost::Message;
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 use trefoil_log::Lock;
@@ -41,6 +41,7 @@ pub type Tenancy = Option<(Lock, Identity)>;
 
 pub struct Local {
     pub(super) config: Config,
+    pub(super) opened: Instant,
     pub(super) folder: Folder,
     pub(super) runner: Runner,
     pub(super) roster: Arc<Roster>,
@@ -82,6 +83,7 @@ impl Local {
             stage: watch::Sender::new(Stage::Dormant),
             tenancy: tenancy.into(),
             founder: ().into(),
+            opened: Instant::now(),
             leaders: watch::Sender::new(0),
             end: CancellationToken::new(),
             random: fastrand::Rng::with_seed(seed).into(),
@@ -116,7 +118,7 @@ impl Local {
         }
     }
 
-    pub(super) fn is_dormant(&self) -> bool {
+    pub fn is_dormant(&self) -> bool {
         matches!(*self.stage.borrow(), Stage::Dormant)
     }
 

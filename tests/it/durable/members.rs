@@ -149,6 +149,7 @@ fn an_added_broker_takes_a_share_and_a_removed_one_gives_its_own_up() {
         .stderr
         .wait_for("has been removed from the storage cluster");
     eventually_eq(|| shares(&network[1]), three_even());
+    eventually_eq(|| network[0].http("GET /topics/t", "").status, 503);
     network.restart(0);
     network[0].http("POST /topics/u", "").expect(503);
 
@@ -205,4 +206,22 @@ fn init_founds_without_a_majority_and_two_clusters_do_not_merge() {
         eventually_eq(|| shares(broker), [vec![6], vec![6]]);
         assert_eq!(broker.stderr.count("do not merge"), 1);
     }
+}
+
+#[test]
+fn a_wiped_broker_that_names_no_others_founds_nothing_before_they_call() {
+    let mut network = Network::start(1);
+    network.join();
+    network.join();
+    network.wait_for_mesh();
+    network[0].http("POST /topics/t", "").expect(201);
+    network[0].kill();
+    network[1].stderr.wait_for("lost broker");
+    fs::remove_dir_all(network[0].data_dir()).unwrap();
+    network[0].restart();
+    eventually("the create is answered", || {
+        let status = network[0].http("POST /topics/t", "").status;
+        assert_ne!(status, 201, "a second cluster was founded");
+        status == 200
+    });
 }

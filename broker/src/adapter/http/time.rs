@@ -73,7 +73,7 @@ impl Visitor<'_> for Limit {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
-        if text == NO_LIMIT || text == "0" {
+        if [NO_LIMIT, "none", "0"].contains(&text) {
             return Ok(Self(None));
         }
         let time = duration(text).ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self));
@@ -94,6 +94,7 @@ mod tests {
             ("1h30m", "90m"),
             ("1.5s", "1500ms"),
             ("0s", "forever"),
+            ("none", "forever"),
         ] {
             let limit: Limit = serde_json::from_value(given.into()).unwrap();
             assert_eq!(serde_json::to_value(limit).unwrap(), shown);
