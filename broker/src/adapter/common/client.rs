@@ -25,8 +25,6 @@ pub enum Event {
 pub struct Client {
     hub: Arc<Hub>,
     id: ClientId,
-    /// They come before the load, the last one first.
-    put_back: Vec<Event>,
     load: VecDeque<Output>,
     /// Counts down from the top, away from the ids that adapters choose.
     last_asked: u64,
@@ -63,7 +61,6 @@ impl Client {
         Ok(Self {
             hub: hub.clone(),
             id,
-            put_back: Vec::new(),
             load: VecDeque::new(),
             last_asked: u64::MAX,
         })
@@ -137,14 +134,12 @@ impl Client {
     }
 
     pub fn has_events(&self) -> bool {
-        !(self.put_back.is_empty() && self.load.is_empty())
+        !self.load.is_empty()
     }
 
     pub fn next_event(&mut self) -> Option<Event> {
-        let run = || Delivered::take(&mut self.load).map(Event::Run);
-        self.put_back
-            .pop()
-            .or_else(run)
+        Delivered::take(&mut self.load)
+            .map(Event::Run)
             .or_else(|| match self.load.pop_front()? {
                 Output::Reply(request, reply) => Some(Event::Reply(request, reply)),
                 Output::Notice(notice) => Some(Event::Notice(notice)),
@@ -153,19 +148,9 @@ impl Client {
             })
     }
 
-    /// Makes this the next event.
-    pub fn put_back(&mut self, event: Event) {
-        self.put_back.push(event);
-    }
-
     /// Whether the core is not closing it.
     pub fn is_open(&self) -> bool {
         self.hub.lock().node.router.sinks.is_open(self.id)
-    }
-
-    /// Whether none of its commands and durable publishes is under way.
-    pub fn is_idle(&self) -> bool {
-        self.hub.lock().node.is_idle(self.id)
     }
 
     /// Ends its subscriptions. What it is owed can still be taken.

@@ -1,7 +1,7 @@
 //! Deliveries in a neutral form, for adapters that encode them anew for each connection.
 //!
 //! ```text
-//! run = length(4) count(4) apart(4) unix-ns(8) first-number(8) topic publisher message*  data
+//! run = length(4) count(4) apart(4) first-number(8) topic message*  data
 //! ```
 //!
 //! The length counts up to the end of the messages, which are as in [`trefoil_log::Records`]. A
@@ -15,17 +15,14 @@ use trefoil_proto::data::wire::{Fields, put_small};
 use crate::model::{Message, Origin};
 use crate::router::{Arena, Encoding, Output, Route, SHARE_BYTES};
 
-const FIXED_BYTES: usize = 28;
+const FIXED_BYTES: usize = 20;
 /// Keeps a run's length far within its four bytes.
 const MAX_RUN_MESSAGES: usize = 4096;
 
-#[derive(Default)]
-pub struct RunEncoding(Origin);
+pub struct RunEncoding;
 
 impl Encoding for RunEncoding {
-    fn begin(&mut self, origin: &Origin) {
-        self.0.clone_from(origin);
-    }
+    fn begin(&mut self, _: &Origin) {}
 
     fn encode(&mut self, route: &Route, first_number: u64, messages: &[Message], out: &mut Arena) {
         self.put(route.id.as_bytes(), first_number, messages, out);
@@ -39,13 +36,10 @@ impl RunEncoding {
             let start = buffer.len();
             put_small::<FIXED_BYTES>(buffer, |fixed| {
                 fixed.array([0; 12]);
-                fixed.array(self.0.unix_ns.to_le_bytes());
                 fixed.array(number.to_le_bytes());
             });
-            for part in [topic, self.0.publisher.as_bytes()] {
-                put_small::<8>(buffer, |small| small.varint(part.len() as u64));
-                buffer.extend_from_slice(part);
-            }
+            put_small::<8>(buffer, |small| small.varint(topic.len() as u64));
+            buffer.extend_from_slice(topic);
             let is_small = |message: &&Message| message.data.len() < SHARE_BYTES;
             let (mut count, mut apart) = (0, &[][..]);
             for message in messages.iter().take(MAX_RUN_MESSAGES).take_while(is_small) {
@@ -74,12 +68,10 @@ impl RunEncoding {
 /// Consecutive messages of one topic and one publisher.
 #[derive(Debug, Clone)]
 pub struct Delivered {
-    /// When their first broker took them.
-    pub unix_ns: i64,
     /// The update number of the first message.
     pub first_number: u64,
     count: usize,
-    /// The topic, the publisher and the messages.
+    /// The topic and the messages.
     bytes: Bytes,
     /// Where the first message starts.
     start: usize,
@@ -95,13 +87,12 @@ impl Delivered {
         };
         let mut fixed = piece.get(..FIXED_BYTES)?;
         let [length, count, apart] = [(); 3].map(|()| fixed.get_u32_le() as usize);
-        let (unix_ns, first_number) = (fixed.get_i64_le(), fixed.get_u64_le());
+        let first_number = fixed.get_u64_le();
         let mut bytes = take_bytes(load, length)?;
         bytes.advance(FIXED_BYTES);
         let mut fields = Fields(&bytes);
-        fields.bytes().and(fields.bytes())?;
+        fields.bytes()?;
         Some(Self {
-            unix_ns,
             first_number,
             count,
             start: bytes.len() - fields.0.len(),
@@ -112,11 +103,6 @@ impl Delivered {
 
     pub fn topic(&self) -> &[u8] {
         Fields(&self.bytes).bytes().unwrap_or_default()
-    }
-
-    pub fn publisher(&self) -> &[u8] {
-        let mut fields = Fields(&self.bytes);
-        fields.bytes().and(fields.bytes()).unwrap_or_default()
     }
 
     pub fn count(&self) -> usize {
@@ -188,13 +174,9 @@ mod tests {
             key: &source[..length % 3],
             headers: &source[..length % 2],
         });
-        let origin = Origin {
-            publisher: "ann".into(),
-            unix_ns: -5,
-        };
         let mut arena = Arena::default();
         arena.open(&source, 0);
-        RunEncoding(origin).put(b"a/b", 10, &messages, &mut arena);
+        RunEncoding.put(b"a/b", 10, &messages, &mut arena);
         arena.seal();
         let whole = 0..arena.position();
         let slices = arena.slices(std::slice::from_ref(&whole));
@@ -204,9 +186,9 @@ mod tests {
             let mut load = pieces.into_iter().map(Output::Deliveries).collect();
             let mut seen = 0;
             while let Some(mut run) = Delivered::take(&mut load) {
-                assert_eq!((run.topic(), run.publisher()), (&b"a/b"[..], &b"ann"[..]));
+                assert_eq!(run.topic(), b"a/b");
                 while run.count() > 0 {
-                    assert_eq!((run.unix_ns, run.first_number), (-5, 10 + seen as u64));
+                    assert_eq!(run.first_number, 10 + seen as u64);
                     let found: Vec<_> = run.messages().collect();
                     assert_eq!(found, messages[seen..][..run.count()]);
                     assert_eq!(run.share(found[0].data), found[0].data);
