@@ -17,6 +17,9 @@ use crate::model::Refusal;
 /// How far apart the messages of one burial may be.
 const BURIAL_SPAN: u64 = 1024;
 
+/// Up to so many messages go round one by one, and more in equal runs.
+const SMALL_BURST: usize = 64;
+
 /// A read that is under way.
 #[derive(Debug)]
 pub struct Order {
@@ -117,10 +120,13 @@ impl GroupState {
         let mut left: usize = stock.iter().map(|(_, batch)| batch.records.count()).sum();
         let was_empty = left == 0;
         let line = self.line.clone();
+        let mut hands = self.deal_singly(&mut stock, now).into_iter();
         for (served, id) in line.iter().enumerate() {
             let share = left.div_ceil(line.len() - served);
             let reading = Reading {
-                deliveries: self.take(id, share, &mut stock, now),
+                deliveries: hands
+                    .next()
+                    .unwrap_or_else(|| self.take(id, share, &mut stock, now)),
                 gaps: std::mem::take(&mut self.gaps),
                 next: Vec::new(),
             };
@@ -132,6 +138,35 @@ impl GroupState {
                 self.answer(id, reading, is_telling, now, out);
             }
         }
+    }
+
+    /// What each in the line gets of a small burst. Empty if the burst is not small for all of them.
+    fn deal_singly(
+        &mut self,
+        stock: &mut VecDeque<(u32, Batch)>,
+        now: Duration,
+    ) -> Vec<Vec<Delivery>> {
+        let records = || stock.iter().map(|(_, batch)| &batch.records);
+        let count: usize = records().map(|it| it.count()).sum();
+        let bytes: usize = records().map(|it| it.bytes().len()).sum();
+        let line = self.line.clone();
+        let fitting = self.waiters().filter(|(_, it)| it.limits.bytes >= bytes);
+        let rooms: Vec<_> = fitting.map(|(_, it)| it.limits.records).collect();
+        if line.len() < 2 || count > SMALL_BURST || rooms.len() < line.len() {
+            return Vec::new();
+        }
+        let mut hands = vec![Vec::new(); line.len()];
+        for round in 0..count {
+            for ((id, hand), room) in line.iter().zip(&mut hands).zip(&rooms) {
+                if round < *room {
+                    hand.extend(self.take(id, 1, stock, now));
+                }
+            }
+            if stock.is_empty() {
+                break;
+            }
+        }
+        hands
     }
 
     /// Lends a waiting member up to `share` messages from the front of `stock`.

@@ -22,10 +22,10 @@ fn waiting_members_get_even_shares_and_take_turns_at_single_messages() {
     let mut rig = with_members(&[0], None, None);
     let mut polls = ["a", "b", "c"].map(|id| (id, rig.start_poll(id, 100, SECOND)));
     for (count, shares) in [
-        (8, [Some(0..3), Some(3..6), Some(6..8)]),
-        (1, [Some(8..9), None, None]),
-        (1, [None, Some(9..10), None]),
-        (2, [Some(11..12), None, Some(10..11)]),
+        (80, [Some(0..27), Some(27..54), Some(54..80)]),
+        (1, [Some(80..81), None, None]),
+        (1, [None, Some(81..82), None]),
+        (2, [Some(83..84), None, Some(82..83)]),
     ] {
         rig.append(0, count);
         for ((id, poll), share) in polls.iter_mut().zip(shares) {
@@ -149,4 +149,14 @@ fn unsettled_messages_are_bounded_and_kept_as_ranges() {
     let waiting = rig.start_poll("b", 9, SECOND);
     rig.settle("a", [0..1, 0..0, 0..0]);
     assert_eq!(offsets(&rig.take("b", waiting).unwrap()), [MAX_UNSETTLED]);
+}
+
+#[test]
+fn a_small_burst_goes_round_one_by_one_as_far_as_each_has_room() {
+    let mut rig = with_members(&[0], None, None);
+    let polls =
+        [("a", 100), ("b", 1), ("c", 100)].map(|(id, room)| (id, rig.start_poll(id, room, SECOND)));
+    rig.append(0, 8);
+    let hands = polls.map(|(id, poll)| offsets(&rig.take(id, poll).unwrap()));
+    assert_eq!(hands, [vec![0, 3, 5, 7], vec![1], vec![2, 4, 6]]);
 }
