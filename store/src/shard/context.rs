@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -37,6 +37,8 @@ pub(super) struct Context {
     pub leaders: watch::Sender<u64>,
     /// The disk is down to its reserve.
     pub is_short_of_room: AtomicBool,
+    /// The room above the reserve when it was last measured, less what has been stored since.
+    pub spare_bytes: AtomicI64,
     /// Ends every task.
     pub stop: CancellationToken,
 }
@@ -56,10 +58,23 @@ impl Context {
         }
     }
 
+    /// Counts new messages, which could eat the reserve between two measurements.
+    pub fn use_room(&self, bytes: usize) {
+        // They are in the write-ahead log too.
+        let used = 2 * bytes as i64;
+        if self.spare_bytes.fetch_sub(used, Ordering::Relaxed) < used {
+            self.is_short_of_room.store(true, Ordering::Relaxed);
+        }
+    }
+
     /// Blocks.
     pub fn measure_room(&self) {
         let room = self.disk.room(&self.folder);
-        let is_short = room.is_some_and(|room| room.free < RESERVE_BYTES.min(room.total / 8));
+        let spare = room.map_or(i64::MAX, |room| {
+            room.free.min(i64::MAX as u64) as i64 - RESERVE_BYTES.min(room.total / 8) as i64
+        });
+        self.spare_bytes.store(spare, Ordering::Relaxed);
+        let is_short = spare < 0;
         if !self.is_short_of_room.swap(is_short, Ordering::Relaxed) && is_short {
             tracing::error!("the disk that holds {:?} is nearly full", self.folder);
         }

@@ -192,6 +192,7 @@ impl Logs {
             let new = change.batches.iter().filter(|batch| batch.end() > latest);
             new.for_each(|batch| held.push(batch.clone()));
             self.held_bytes.fetch_add(held.bytes() - before, Relaxed);
+            self.context.use_room(held.bytes() - before);
             if change.trim > 0 || self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES {
                 due = Due::Now;
             } else if held.bytes() >= WRITE_BYTES {
@@ -224,6 +225,7 @@ impl Logs {
                 })?;
             }
         }
+        self.context.measure_room();
         Ok(())
     }
 

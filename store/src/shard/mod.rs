@@ -108,6 +108,7 @@ impl Shards {
             catalogue: watch::Sender::default(),
             leaders: watch::Sender::new(0),
             is_short_of_room: false.into(),
+            spare_bytes: i64::MAX.into(),
             stop: CancellationToken::new(),
         });
         let shard = |number| {

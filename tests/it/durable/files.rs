@@ -84,8 +84,6 @@ fn a_broker_starts_unaided_when_its_newest_segment_is_torn_or_empty() {
         },
         |newest| fs::write(newest.with_file_name("000000000001.seg"), "").unwrap(),
     ];
-    post_one(&broker);
-    eventually("a segment is written", || !segments(&broker).is_empty());
     for tear in tears {
         // A crash can tear only what no checkpoint has synced, and one may come at any time.
         let checkpoints = |broker: &Server| -> Vec<_> {
@@ -96,6 +94,10 @@ fn a_broker_starts_unaided_when_its_newest_segment_is_torn_or_empty() {
         };
         let before = checkpoints(&broker);
         let all = post_one(&broker);
+        let holds_it = |path: &PathBuf| position_of(all.last().unwrap(), path).is_some();
+        eventually("it is in a segment", || {
+            segments(&broker).iter().any(holds_it)
+        });
         broker.kill();
         if checkpoints(&broker) == before {
             tear(segments(&broker).last().unwrap());
