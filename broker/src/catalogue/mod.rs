@@ -128,7 +128,11 @@ impl Catalogue {
         let holder = before.filter(|holder| *holder != Holder::Open || after.is_some())?;
         let ending = match (&holder, &after) {
             (Holder::Claimed(old), Some(Holder::Claimed(new))) if new.replaces(old) => {
-                Ending::PublisherReplaced
+                // An owner that has moved may be heard of before its old broker is given up.
+                match new.stamp.broker == old.stamp.broker {
+                    true => Ending::PublisherReplaced,
+                    false => Ending::BrokerLost,
+                }
             }
             _ => ending,
         };

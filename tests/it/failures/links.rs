@@ -87,10 +87,7 @@ fn an_owner_that_moved_during_a_split_keeps_its_topic_against_its_own_old_one() 
     door.strand();
     assert_eq!(bob.stamped(), RESUBSCRIBED);
     network.proxies.iter().for_each(Proxy::heal);
-    assert_eq!(
-        left_behind.stamped(),
-        "t1:News: topic deleted, its publisher is gone; unsubscribed"
-    );
+    assert_eq!(left_behind.stamped(), UNREACHABLE);
     assert_eq!(left_behind.stamped(), RESUBSCRIBED);
     runtime
         .block_on(alice.publish_acked("t1", "hello"))
