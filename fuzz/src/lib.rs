@@ -82,6 +82,24 @@ pub fn read_size(input: &[u8]) -> usize {
     [1, 2, 3, 5, 17, 64, 1000, 100_000][sum % 8]
 }
 
+/// Names one seed, whose trace a simulation then prints, or a range such as `0..1000`.
+pub const SEEDS_VARIABLE: &str = "TREFOIL_SEEDS";
+
+/// The seeds that a simulation is asked to run.
+pub fn seeds(default: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(text) = std::env::var(SEEDS_VARIABLE) else {
+        return default;
+    };
+    let number = |text: &str| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{SEEDS_VARIABLE} takes N or N..M"))
+    };
+    match text.split_once("..") {
+        Some((first, end)) => number(first)..number(end),
+        None => number(&text)..number(&text) + 1,
+    }
+}
+
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| {
         text.parse()

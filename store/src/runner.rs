@@ -1,7 +1,21 @@
-//! Runs blocking work away from the runtime's thread, or on it in a simulation.
+//! Starts work that outlasts its caller. What blocks runs away from the runtime's thread, or on it
+//! in a simulation.
 
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Error, Pending};
+
+/// Runs `work` until it ends or `stop` is cancelled, whether or not the answer is polled.
+pub fn detach<T: Send + 'static>(
+    stop: &CancellationToken,
+    work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    stopped: fn() -> Error,
+) -> Pending<T> {
+    let task = tokio::spawn(stop.clone().run_until_cancelled_owned(work));
+    Box::pin(async move { task.await.ok().flatten().unwrap_or_else(|| Err(stopped())) })
+}
 
 /// Where blocking work runs.
 #[derive(Debug, Clone)]

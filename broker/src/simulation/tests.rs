@@ -1,8 +1,9 @@
 //! Runs the seeds, and shows that a run replays and that the model can fail.
 
 use std::hash::{DefaultHasher, Hasher};
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use trefoil_fuzz::SEEDS_VARIABLE;
 
 use super::model::Promise;
 use super::{Tamper, Trace, World};
@@ -10,26 +11,9 @@ use crate::catalogue::Change;
 use crate::mesh::frames::Frame;
 use crate::model::Ending;
 
-/// One seed, whose trace is then printed, or a range such as `0..10000`.
-const VARIABLE: &str = "TREFOIL_SEEDS";
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var(VARIABLE) else {
-        return 0..300;
-    };
-    let number = |text: &str| {
-        text.parse()
-            .unwrap_or_else(|_| panic!("{VARIABLE} takes N or N..M"))
-    };
-    match text.split_once("..") {
-        Some((first, end)) => number(first)..number(end),
-        None => number(&text)..number(&text) + 1,
-    }
-}
-
 #[test]
 fn the_promises_hold_under_faults() {
-    let (seeds, mut failures) = (seeds(), Vec::new());
+    let (seeds, mut failures) = (trefoil_fuzz::seeds(0..300), Vec::new());
     for seed in seeds.clone() {
         let mut world = World::new(seed);
         if seeds.end - seeds.start == 1 {
@@ -40,7 +24,10 @@ fn the_promises_hold_under_faults() {
             Ok(Err(violation)) => format!("{:?}: {}", violation.promise, violation.what),
             Err(_) => "a panic".to_owned(),
         };
-        failures.push(format!("{VARIABLE}={seed} at {} ms: {what}", world.now()));
+        failures.push(format!(
+            "{SEEDS_VARIABLE}={seed} at {} ms: {what}",
+            world.now()
+        ));
     }
     assert!(
         failures.is_empty(),

@@ -208,8 +208,7 @@ impl Local {
         &self,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> crate::Pending<T> {
-        let task = tokio::spawn(self.end.clone().run_until_cancelled_owned(work));
-        Box::pin(async move { task.await.ok().flatten().unwrap_or_else(|| Err(stopping())) })
+        crate::runner::detach(&self.end, work, stopping)
     }
 
     async fn live(self: Arc<Self>) {

@@ -11,7 +11,7 @@ use trefoil_log::{Disk, Retention};
 
 use super::graveyard::Graveyard;
 use super::{Route, stopped};
-use crate::runner::Runner;
+use crate::runner::{self, Runner};
 use crate::{Error, Host, Pending, TopicKey};
 
 /// Messages leave an eighth of a disk free, or this if it is less. A deletion has to be written
@@ -35,8 +35,8 @@ pub(super) struct Context {
     pub catalogue: watch::Sender<Catalogue>,
     /// Counts changes of leader and of tenure.
     pub leaders: watch::Sender<u64>,
-    /// The disk is down to its reserve.
-    pub is_short_of_room: AtomicBool,
+    /// The last measurement found the disk down to its reserve, and the log says so.
+    pub has_warned: AtomicBool,
     /// The room above the reserve when it was last measured, less what has been stored since.
     pub spare_bytes: AtomicI64,
     /// Ends every task.
@@ -61,10 +61,12 @@ impl Context {
     /// Counts new messages, which could eat the reserve between two measurements.
     pub fn use_room(&self, bytes: usize) {
         // They are in the write-ahead log too.
-        let used = 2 * bytes as i64;
-        if self.spare_bytes.fetch_sub(used, Ordering::Relaxed) < used {
-            self.is_short_of_room.store(true, Ordering::Relaxed);
-        }
+        (self.spare_bytes).fetch_sub(2 * bytes as i64, Ordering::Relaxed);
+    }
+
+    /// Whether the disk is down to its reserve.
+    pub fn is_short_of_room(&self) -> bool {
+        self.spare_bytes.load(Ordering::Relaxed) < 0
     }
 
     /// Blocks.
@@ -75,7 +77,7 @@ impl Context {
         });
         self.spare_bytes.store(spare, Ordering::Relaxed);
         let is_short = spare < 0;
-        if !self.is_short_of_room.swap(is_short, Ordering::Relaxed) && is_short {
+        if !self.has_warned.swap(is_short, Ordering::Relaxed) && is_short {
             tracing::error!("the disk that holds {:?} is nearly full", self.folder);
         }
     }
@@ -89,7 +91,6 @@ impl Context {
         &self,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Pending<T> {
-        let task = tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
-        Box::pin(async { task.await.ok().flatten().unwrap_or_else(|| Err(stopped())) })
+        runner::detach(&self.stop, work, stopped)
     }
 }

@@ -107,7 +107,7 @@ impl Shards {
             folder,
             catalogue: watch::Sender::default(),
             leaders: watch::Sender::new(0),
-            is_short_of_room: false.into(),
+            has_warned: false.into(),
             spare_bytes: i64::MAX.into(),
             stop: CancellationToken::new(),
         });

@@ -82,7 +82,7 @@ impl Shard {
 
     /// Succeeds if a bundle that comes now gets into the log of a leader that a majority follows.
     pub fn receipt(&self) -> Result<(), Error> {
-        let has_room = !self.context.is_short_of_room.load(Ordering::Relaxed);
+        let has_room = !self.context.is_short_of_room();
         (has_room && self.has_majority())
             .then_some(())
             .ok_or_else(no_majority)
@@ -112,7 +112,7 @@ impl Shard {
         let Ok(local) = self.local() else {
             return Box::pin(ready(Err(no_majority())));
         };
-        if self.context.is_short_of_room.load(Ordering::Relaxed) && holds_messages(&bundle) {
+        if self.context.is_short_of_room() && holds_messages(&bundle) {
             let text = "the disk of the partition's leader is full; delete a topic or make room";
             return Box::pin(ready(Err(Error::Disk(text.into()))));
         }

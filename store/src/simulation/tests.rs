@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::fmt::{self, Write};
-use std::ops::Range;
 use std::sync::{Arc, Mutex, Once};
 use std::time::Duration;
 
@@ -16,23 +15,6 @@ use tracing_subscriber::layer::SubscriberExt;
 use super::faults::Fault;
 use super::network::lock;
 use super::world::{Plan, World};
-
-/// One seed, whose trace is then printed, or a range such as `0..1000`.
-const VARIABLE: &str = "TREFOIL_SEEDS";
-
-fn seeds() -> Range<u64> {
-    let Ok(text) = std::env::var(VARIABLE) else {
-        return 0..2;
-    };
-    let number = |text: &str| {
-        text.parse()
-            .unwrap_or_else(|_| panic!("{VARIABLE} takes N or N..M"))
-    };
-    match text.split_once("..") {
-        Some((first, end)) => number(first)..number(end),
-        None => number(&text)..number(&text) + 1,
-    }
-}
 
 thread_local! {
     /// The runtime swallows a task's panic, so a hook keeps the first.
@@ -112,7 +94,7 @@ fn run(plan: Plan, is_printed: bool) -> (Result<u64, String>, String) {
 
 #[test]
 fn the_promises_hold_under_faults() {
-    let (seeds, mut failures) = (seeds(), String::new());
+    let (seeds, mut failures) = (trefoil_fuzz::seeds(0..2), String::new());
     let is_single = seeds.end - seeds.start == 1;
     for seed in seeds {
         let (outcome, trace) = run(Plan::of(seed), is_single);
