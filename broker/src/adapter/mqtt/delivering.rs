@@ -13,6 +13,7 @@ use super::fault::{Fault, code};
 use super::filter::has_wildcard;
 use super::line::Line;
 use super::marks::{Marks, now_ms};
+use super::repeats::Seen;
 use super::state::{Ack, Letter, Queued, RetainedPage};
 use super::subscriptions::{Grant, Subscribed};
 use super::window::Window;
@@ -45,6 +46,7 @@ pub struct Deliverer {
     backlog_bytes: usize,
     replay: Option<Box<Replay>>,
     scratch: BytesMut,
+    seen: Seen,
     /// Messages that this client cannot be sent, and that the core has not been told of.
     drops: u64,
 }
@@ -57,6 +59,7 @@ impl Deliverer {
             backlog_bytes: 0,
             replay: None,
             scratch: BytesMut::new(),
+            seen: Seen::default(),
             drops: 0,
         }
     }
@@ -159,8 +162,16 @@ impl Deliverer {
                     subscription_ids: &grant.ids,
                 };
                 let share = || run.share(message.data);
-                if !self.send(envelope, &message, &marks, share, &mut room, line) {
+                let identity = marks.identity.as_ref().filter(|_| envelope.qos == 2);
+                if !identity.is_some_and(|it| self.seen.has(topic, it))
+                    && !self.send(envelope, &message, &marks, share, &mut room, line)
+                {
                     break;
+                }
+                if let Some(identity) = identity
+                    && marks.expires_ms.is_none_or(|at| at > now_ms())
+                {
+                    self.seen.note(topic, *identity);
                 }
             }
             count += 1;

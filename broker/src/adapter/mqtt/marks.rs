@@ -1,13 +1,15 @@
 //! The header `:mqtt`, which carries what only MQTT knows about a message.
 //!
 //! It is the first header, and its value is text such as `2ru,e1798190000000,o1234`: the QoS,
-//! `r` for the retain flag, `u` for a UTF-8 payload, the expiry, and the origin.
+//! `r` for the retain flag, `u` for a UTF-8 payload, the expiry, the origin, and after `i`
+//! the identity.
 
 use std::fmt::Write;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::{Bytes, BytesMut};
 
+use super::repeats::Identity;
 use crate::adapter::common::headers;
 use crate::model::Message;
 
@@ -28,6 +30,7 @@ pub struct Marks {
     pub expires_ms: Option<u64>,
     /// Who published it, if that client has a No Local subscription.
     pub origin: Option<u64>,
+    pub identity: Option<Identity>,
 }
 
 impl Marks {
@@ -78,6 +81,7 @@ impl Marks {
             match part.split_at_checked(1)? {
                 ("e", number) => marks.expires_ms = Some(number.parse().ok()?),
                 ("o", number) => marks.origin = Some(number.parse().ok()?),
+                ("i", text) => marks.identity = Identity::parse(text),
                 _ => {}
             }
         }
@@ -96,7 +100,10 @@ impl Marks {
                 let _ = write!(out, ",{tag}{number}");
             }
         }
-        let (mut value, length) = ([0; 48], out.len() - start);
+        if let Some(identity) = &self.identity {
+            let _ = write!(out, ",i{identity}");
+        }
+        let (mut value, length) = ([0; 136], out.len() - start);
         value[..length].copy_from_slice(&out[start..]);
         out.truncate(start);
         headers::put(NAME, &value[..length], out);
@@ -144,7 +151,9 @@ mod tests {
             utf8: true,
             expires_ms: Some(u64::MAX),
             origin: Some(u64::MAX),
+            identity: Identity::parse(&["ffffffffffffffff"; 5].join(".")),
         };
+        assert!(full.identity.is_some_and(|it| it.answered.is_some()));
         for marks in [Marks::at(0), Marks::at(1), Marks::at(2), full] {
             let mut out = BytesMut::new();
             marks.put(&mut out);

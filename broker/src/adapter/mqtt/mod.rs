@@ -15,6 +15,7 @@ mod marks;
 mod properties;
 mod publishing;
 mod receipts;
+mod repeats;
 mod requests;
 mod state;
 mod subscribing;

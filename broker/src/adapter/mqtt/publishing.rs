@@ -66,9 +66,18 @@ struct Gathered<'a> {
     checked: Option<&'a [u8]>,
     exactly_once: Set<u16>,
     now_ms: Option<u64>,
+    /// How many items have been looked at for receipts, and how many of them get one.
+    counted: (usize, u64),
 }
 
 impl Gathered<'_> {
+    fn count_receipts(&mut self) -> u64 {
+        let (looked_at, before) = self.counted;
+        let more = self.items.iter().skip(looked_at).filter(|it| it.qos > 0);
+        self.counted = (self.items.len(), before + more.count() as u64);
+        self.counted.1
+    }
+
     #[inline(always)]
     fn get<'a>(&'a self, part: &Part<'a>) -> &'a [u8] {
         match part {
@@ -183,13 +192,18 @@ impl Publisher {
         let origin = line.subscriptions.has_no_local().then_some(line.origin);
         let (mut topic, mut headers) = (Part::Found(publish.topic), Part::Found(Marks::bare(qos)));
         let mut alias = None;
-        if retain || origin.is_some() || !publish.properties.is_empty() {
+        let is_identified = qos == 2 && line.session.is_persistent();
+        if retain || is_identified || origin.is_some() || !publish.properties.is_empty() {
             let properties = Properties::parse(publish.properties)?;
             if properties.will_delay_s.is_some() {
                 return Err(Fault::malformed("only a will can have a delay").into());
             }
             let mut marks = Marks::at(qos);
             (marks.retain, marks.origin, alias) = (retain, origin, properties.alias);
+            if is_identified {
+                let number = self.receipts.next_request() + gathered.count_receipts();
+                marks.identity = line.session.identify(publish, number);
+            }
             let (start, now_ms) = (
                 gathered.made.len(),
                 *gathered.now_ms.get_or_insert_with(now_ms),

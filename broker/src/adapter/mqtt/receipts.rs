@@ -169,7 +169,11 @@ impl Receipts {
                     Outcome::Refused(why) => {
                         fault = Some(*why);
                         self.abandon();
+                        break;
                     }
+                }
+                if first == kind::PUBREC {
+                    line.session.answer(self.gone);
                 }
             }
             if let Some(from) = unsynced_from {

@@ -141,6 +141,7 @@ pub fn packets(mut frames: &[u8]) -> impl Iterator<Item = Packet<'_>> {
 #[derive(Clone, Copy)]
 pub struct Publish<'a> {
     pub qos: u8,
+    pub is_repeated: bool,
     pub retain: bool,
     /// 0 at QoS 0.
     pub packet_id: u16,
@@ -163,6 +164,7 @@ impl<'a> Publish<'a> {
         let properties = if is_v5 { cursor.block()? } else { &[] };
         Some(Self {
             qos,
+            is_repeated,
             retain: packet.first & 1 == 1,
             packet_id,
             topic,

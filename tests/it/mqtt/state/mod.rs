@@ -1,5 +1,6 @@
 //! What outlives an MQTT connection or spans brokers.
 
+mod repeats;
 mod retained;
 mod sessions;
 mod takeover;

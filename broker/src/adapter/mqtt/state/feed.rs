@@ -16,6 +16,7 @@ use trefoil_log::{Limits, Message, Page, Start};
 
 use super::super::filter::{is_shared, matches};
 use super::super::marks::{Marks, now_ms, origin_of};
+use super::super::repeats::Seen;
 use super::ledger::Ledger;
 use super::wire::{self, Flight, Row};
 use super::{Ack, Event, LAST_QUEUED_ID, Letter, Queued};
@@ -31,6 +32,8 @@ const PAGE: Limits = Limits {
 const READ_WAIT: Duration = Duration::from_secs(60);
 /// The queue is trimmed once the client is done with so many messages.
 const TRIM_MESSAGES: u64 = 256;
+/// So many finished messages stay in the queue, from which the next connection learns their identities.
+const LOOKBACK_MESSAGES: u64 = 1024;
 /// On the first message after a loss: how many the queue has dropped.
 const MISSED_HEADER: &str = "trefoil-missed";
 
@@ -56,12 +59,18 @@ pub struct Feed {
     last_packet_id: u32,
     trimmed: u64,
     missed: u64,
+    seen: Seen,
 }
 
-/// The offset before which the client needs nothing more.
+/// The offset before which the session needs nothing more.
 pub fn finished(row: &Row) -> u64 {
     let unreceived = row.flights.iter().find(|flight| !flight.is_received);
-    unreceived.map_or(row.next, |flight| flight.offset)
+    let delivered = unreceived.map_or(row.next, |flight| flight.offset);
+    let lookback = delivered.saturating_sub(LOOKBACK_MESSAGES);
+    match row.last_identified {
+        Some(offset) if offset >= lookback => lookback,
+        _ => delivered,
+    }
 }
 
 pub fn is_queued(subscription: &wire::Subscription) -> bool {
@@ -99,6 +108,7 @@ impl Feed {
             last_packet_id: row.flights.last().map_or(0, |flight| flight.packet_id),
             trimmed: finished(&row),
             missed: 0,
+            seen: Seen::default(),
         }
     }
 
@@ -222,12 +232,16 @@ impl Feed {
             let (mut qos, retain, subscription_ids) = terms(&row, &letter.topic, &marks, me);
             let is_repeat = offset < row.next;
             let mut packet_id = 0;
+            let identity = (marks.identity).filter(|_| qos == Some(2) && !marks.expired(now));
             if is_repeat {
                 let is_owed = |it: &&Flight| it.offset == offset && !it.is_received;
                 let flight = row.flights.iter().find(is_owed);
                 packet_id = flight.map_or(0, |flight| flight.packet_id);
                 qos = flight.map(|flight| flight.qos as u8);
-            } else if marks.expired(now) || (qos == Some(0) && offset < self.backlog_end) {
+            } else if marks.expired(now)
+                || (qos == Some(0) && offset < self.backlog_end)
+                || identity.is_some_and(|it| self.seen.has(&letter.topic, &it))
+            {
                 qos = None;
             }
             if let Some(qos @ 1..) = qos {
@@ -249,6 +263,10 @@ impl Feed {
                 }
             }
             row.next = row.next.max(offset + 1);
+            if let Some(identity) = identity {
+                self.seen.note(&letter.topic, identity);
+                row.last_identified = row.last_identified.max(Some(offset));
+            }
             if let Some(qos) = qos
                 && let Ok(letter) = Letter::try_from(self.with_missed(letter))
             {

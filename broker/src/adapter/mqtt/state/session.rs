@@ -10,6 +10,8 @@ use futures_util::future::{BoxFuture, Fuse};
 use tokio::time::timeout;
 use trefoil_log::{Limits, Start};
 
+use super::super::repeats::{Identity, Serial, digest};
+use super::super::wire::Publish;
 use super::feed::{self, Feed};
 use super::ledger::Ledger;
 use super::presence::Seat;
@@ -41,6 +43,12 @@ pub(super) struct Kept {
     pub queue: Arc<OnceLock<StoredTopic>>,
     client_id: Arc<str>,
     backlog_end: u64,
+    /// Tells this session from others, also of the same client id.
+    nonce: u64,
+    connection: u64,
+    /// How far the client's QoS 2 messages were answered before this connection, and are by now.
+    answered_before: Serial,
+    answered: Option<Serial>,
     feed: Option<Feed>,
     failure: Fuse<Pending<()>>,
     waker: Option<Waker>,
@@ -103,6 +111,7 @@ impl Session {
         let row: Row = wire::decode(row)?;
         self.is_present = row.lease.version > 0;
         self.received = row.received.iter().map(|&id| id as u16).collect();
+        let (lease, answered) = (row.lease, row.answered);
         let ledger = Ledger::start(&sessions, opening.client_id.to_string(), row);
         let kept = self.kept.insert(Box::new(Kept {
             failure: ledger.failure().fuse(),
@@ -110,6 +119,10 @@ impl Session {
             queue: Arc::default(),
             client_id: opening.client_id.clone(),
             backlog_end: 0,
+            nonce: lease.queue,
+            connection: lease.version,
+            answered_before: answered.unwrap_or_default(),
+            answered,
             feed: None,
             waker: None,
         }));
@@ -187,15 +200,36 @@ impl Session {
         self.received.remove(&packet_id)
     }
 
+    /// The identity of this connection's QoS 2 message whose receipt has this number.
+    pub fn identify(&self, publish: &Publish, number: u64) -> Option<Identity> {
+        let kept = self.kept.as_ref()?;
+        let connection = kept.connection;
+        Some(Identity {
+            digest: digest(kept.nonce, publish.packet_id, publish.payload),
+            serial: Serial { connection, number },
+            answered: publish.is_repeated.then_some(kept.answered_before),
+        })
+    }
+
+    /// The PUBREC with this number goes out after the next [`Self::sync`], as have all before it.
+    pub fn answer(&mut self, number: u64) {
+        if let Some(kept) = &mut self.kept {
+            let connection = kept.connection;
+            kept.answered = Some(Serial { connection, number });
+        }
+    }
+
     /// Stores what was received and released, which must come before PUBREC and PUBCOMP.
     pub fn sync(&mut self) -> Pending<()> {
         self.copy_received().map_or(done(Ok(())), Ledger::save)
     }
 
     fn copy_received(&self) -> Option<&Ledger> {
-        let ledger = &self.kept.as_ref()?.ledger;
-        ledger.row().received = self.received.iter().map(|&id| id.into()).collect();
-        Some(ledger)
+        let kept = self.kept.as_ref()?;
+        let mut row = kept.ledger.row();
+        row.received = self.received.iter().map(|&id| id.into()).collect();
+        row.answered = kept.answered;
+        Some(&kept.ledger)
     }
 
     /// The client has sent DISCONNECT, perhaps with another session expiry interval.

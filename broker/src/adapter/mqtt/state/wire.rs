@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
+use super::super::repeats::Serial;
 use crate::model::{BrokerId, Refusal, Stamp};
 
 #[derive(Clone, PartialEq, Message)]
@@ -141,6 +142,12 @@ pub struct Row {
     /// The ids of the client's QoS 2 messages that it has not released.
     #[prost(uint32, repeated, tag = "5")]
     pub received: Vec<u32>,
+    /// The client's last QoS 2 message that was due its PUBREC.
+    #[prost(message, optional, tag = "6")]
+    pub answered: Option<Serial>,
+    /// The offset of the last message with an identity that was dealt at QoS 2.
+    #[prost(uint64, optional, tag = "7")]
+    pub last_identified: Option<u64>,
 }
 
 /// As much of a [`Row`] as a sweep reads.
