@@ -175,3 +175,14 @@ def test_any_login_passes_and_clients_need_no_id(mqtt, a, b, name):
     reader = mqtt(b, client_id="", login=("ada", "secret")).subscribe(name)
     mqtt(a, client_id="").publish(name, "x")
     assert reader.take().payload == b"x"
+
+
+@both_versions
+def test_each_shared_subscription_of_a_client_gets_its_own_copy(mqtt, a, b, name):
+    reader = mqtt(b)
+    for prefix in ("$share/g/", "$share/h/", ""):
+        reader.subscribe(f"{prefix}{name}/+")
+    writer = mqtt(a)
+    writer.publish(f"{name}/job", b"first")
+    writer.publish(f"{name}/job", b"second")
+    assert reader.payloads(6) == [b"first"] * 3 + [b"second"] * 3

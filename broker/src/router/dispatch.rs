@@ -14,7 +14,7 @@ use super::sink::Pace;
 use super::sinks::Sinks;
 use super::subscriptions::Subscriptions;
 use crate::catalogue::Catalogue;
-use crate::model::{Batch, BrokerId, ClientId, Message, Origin};
+use crate::model::{Batch, BrokerId, ClientId, Group, Message, Origin};
 
 /// What the router counts. The broker's own topics are left out of the first two.
 #[derive(Debug, Clone, Copy, Default)]
@@ -75,6 +75,8 @@ struct Unit<'a> {
     route: &'a Route,
     messages: &'a [Message<'a>],
     number: u64,
+    /// The group that this copy is for, if the encoding names it.
+    group: Option<&'a Group>,
 }
 
 impl<'a> Dispatch<'a> {
@@ -136,6 +138,7 @@ impl<'a> Dispatch<'a> {
             route,
             messages,
             number,
+            group: None,
         }
     }
 
@@ -199,7 +202,7 @@ impl<'a> Dispatch<'a> {
         for group in members.chunk_by(|a, b| a.group == b.group) {
             served += 1;
             match self.workspace.turns.pick(group) {
-                Some(Place::Here(target)) => taken |= self.offer(&target, unit),
+                Some(Place::Here(target)) => taken |= self.offer_to_member(&target, group[0], unit),
                 Some(Place::Peer(peer)) => chosen.push((peer, Some(&group[0].group))),
                 None => {}
             }
@@ -226,6 +229,18 @@ impl<'a> Dispatch<'a> {
             self.link_share(choices[0].0).add(range);
         }
         taken || !chosen.is_empty()
+    }
+
+    fn offer_to_member(&mut self, target: &Target, member: &Member, unit: Unit) -> bool {
+        let encoding = self.sinks.all[target.sink].encoding;
+        if !self.workspace.formats[encoding.0].encoding.names_groups() {
+            return self.offer(target, unit);
+        }
+        let own_copy = Unit {
+            group: Some(&member.group),
+            ..self.unit(unit.route, unit.messages)
+        };
+        self.offer(target, own_copy)
     }
 
     /// Gives the unit to a subscription's sink, or counts it as missed there.
@@ -276,6 +291,9 @@ impl<'a> Dispatch<'a> {
                     .arena
                     .open(self.batch.source, expected_bytes(self.batch));
                 format.encoding.begin(self.origin);
+            }
+            if let Some(group) = unit.group {
+                format.encoding.name_group(group);
             }
             let start = format.arena.position();
             format

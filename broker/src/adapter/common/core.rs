@@ -29,7 +29,7 @@ impl Core {
     pub fn new(hub: Arc<Hub>) -> Arc<Self> {
         let stored = Stored::new(hub.clone());
         let groups = Groups::new(stored.clone());
-        let encoding = hub.visit(|node| node.router.add_encoding(Box::new(RunEncoding)));
+        let encoding = hub.visit(|node| node.router.add_encoding(Box::<RunEncoding>::default()));
         Arc::new(Self {
             #[cfg(feature = "network")]
             queues: Queues::new(stored.clone(), groups.clone()),

@@ -1,7 +1,7 @@
 //! Deliveries in a neutral form, for adapters that encode them anew for each connection.
 //!
 //! ```text
-//! run = length(4) count(4) apart(4) first-number(8) topic message*  data
+//! run = length(4) count(4) apart(4) first-number(8) topic group message*  data
 //! ```
 //!
 //! The length counts up to the end of the messages, which are as in [`trefoil_log::Records`]. A
@@ -12,20 +12,32 @@ use std::collections::VecDeque;
 use bytes::{Buf, Bytes};
 use trefoil_proto::data::wire::{Fields, put_small};
 
-use crate::model::{Message, Origin};
+use crate::model::{Group, Message, Origin};
 use crate::router::{Arena, Encoding, Output, Route, SHARE_BYTES};
 
 const FIXED_BYTES: usize = 20;
 /// Keeps a run's length far within its four bytes.
 const MAX_RUN_MESSAGES: usize = 4096;
 
-pub struct RunEncoding;
+#[derive(Default)]
+pub struct RunEncoding {
+    group: Option<Group>,
+}
 
 impl Encoding for RunEncoding {
     fn begin(&mut self, _: &Origin) {}
 
     fn encode(&mut self, route: &Route, first_number: u64, messages: &[Message], out: &mut Arena) {
         self.put(route.id.as_bytes(), first_number, messages, out);
+        self.group = None;
+    }
+
+    fn names_groups(&self) -> bool {
+        true
+    }
+
+    fn name_group(&mut self, group: &Group) {
+        self.group = Some(group.clone());
     }
 }
 
@@ -38,8 +50,10 @@ impl RunEncoding {
                 fixed.array([0; 12]);
                 fixed.array(number.to_le_bytes());
             });
-            put_small::<8>(buffer, |small| small.varint(topic.len() as u64));
-            buffer.extend_from_slice(topic);
+            for name in [topic, self.group.as_deref().unwrap_or_default().as_bytes()] {
+                put_small::<8>(buffer, |small| small.varint(name.len() as u64));
+                buffer.extend_from_slice(name);
+            }
             let is_small = |message: &&Message| message.data.len() < SHARE_BYTES;
             let (mut count, mut apart) = (0, &[][..]);
             for message in messages.iter().take(MAX_RUN_MESSAGES).take_while(is_small) {
@@ -71,7 +85,7 @@ pub struct Delivered {
     /// The update number of the first message.
     pub first_number: u64,
     count: usize,
-    /// The topic and the messages.
+    /// The topic, the group and the messages.
     bytes: Bytes,
     /// Where the first message starts.
     start: usize,
@@ -91,7 +105,7 @@ impl Delivered {
         let mut bytes = take_bytes(load, length)?;
         bytes.advance(FIXED_BYTES);
         let mut fields = Fields(&bytes);
-        fields.bytes()?;
+        fields.bytes().and(fields.bytes())?;
         Some(Self {
             first_number,
             count,
@@ -103,6 +117,12 @@ impl Delivered {
 
     pub fn topic(&self) -> &[u8] {
         Fields(&self.bytes).bytes().unwrap_or_default()
+    }
+
+    /// The group that these came to the client for, unless they are for its other subscriptions.
+    pub fn group(&self) -> Option<&[u8]> {
+        let mut fields = Fields(&self.bytes);
+        (fields.bytes().and(fields.bytes())).filter(|name| !name.is_empty())
     }
 
     pub fn count(&self) -> usize {
@@ -176,7 +196,7 @@ mod tests {
         });
         let mut arena = Arena::default();
         arena.open(&source, 0);
-        RunEncoding.put(b"a/b", 10, &messages, &mut arena);
+        RunEncoding::default().put(b"a/b", 10, &messages, &mut arena);
         arena.seal();
         let whole = 0..arena.position();
         let slices = arena.slices(std::slice::from_ref(&whole));

@@ -127,11 +127,11 @@ impl Deliverer {
             self.drops += run.count() as u64;
             return true;
         };
-        let Some(grant) = grant_for(topic, false, line) else {
+        let Some(grant) = grant_for(topic, run.group(), false, line) else {
             return true;
         };
         let has_no_local = line.subscriptions.has_no_local();
-        let own_grant = has_no_local.then(|| grant_for(topic, true, line));
+        let own_grant = has_no_local.then(|| grant_for(topic, run.group(), true, line));
         let (mut room, mut count) = (self.window.room(&line.session), 0);
         if let Some(first) = run
             .messages()
@@ -320,17 +320,26 @@ impl Replay {
 
 /// A subscriber that was promised its messages learns of a loss in the only way there is.
 pub fn check_missed(topic: &TopicId, count: u64, line: &Line) -> Result<(), Fault> {
-    if count == 0 || grant_for(topic.as_str(), false, line).is_none_or(|it| it.qos == 0) {
+    let is_queued = line.session.queues(topic.as_bytes());
+    let is_promised =
+        |it: &Subscribed| it.asked.qos > 0 && (it.filter.group.is_some() || !is_queued);
+    if count == 0
+        || line
+            .subscriptions
+            .grant(topic.as_str(), is_promised)
+            .is_none()
+    {
         return Ok(());
     }
     let reason = format!("this client fell behind, and missed {count} messages of {topic:?}");
     Err(Fault::new(code::QUOTA_EXCEEDED, reason))
 }
 
-fn grant_for(topic: &str, is_own: bool, line: &Line) -> Option<Grant> {
+fn grant_for(topic: &str, group: Option<&[u8]>, is_own: bool, line: &Line) -> Option<Grant> {
     let is_queued = line.session.queues(topic.as_bytes());
     line.subscriptions.grant(topic, |found| {
-        found.filter.group.is_some() || !(is_queued || is_own && found.asked.no_local)
+        found.filter.group.as_deref().map(str::as_bytes) == group
+            && (group.is_some() || !(is_queued || is_own && found.asked.no_local))
     })
 }
 

@@ -1,4 +1,5 @@
-//! One client's subscriptions. The core delivers a message once, and these say with which options.
+//! One client's subscriptions. The core delivers a message once, and once more for each shared one,
+//! and these say with which options.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
