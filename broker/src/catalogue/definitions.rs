@@ -142,7 +142,6 @@ impl Catalogue {
         self.one_for_each_topic(Subject::Pin)
     }
 
-    #[cfg(test)]
     pub fn all_attributes(&self) -> Vec<Definition> {
         self.one_for_each_topic(Subject::Attributes)
     }

@@ -107,6 +107,7 @@ async fn copy(
         let reason = match cause {
             Cause::OutOfTries => "max-tries",
             Cause::Rejected => "rejected",
+            Cause::Expired => "expired",
         };
         let facts = [
             ("topic", topic.id.as_str().to_owned()),

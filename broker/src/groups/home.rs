@@ -161,7 +161,11 @@ impl Home {
     fn take_report(&mut self, worker: Worker, report: Report, now: Duration) {
         self.workers.swap_remove(&worker);
         match (report, &worker) {
-            (Report::Fetched(pages), _) => self.rules.fetched(&worker, pages, now),
+            (Report::Fetched(pages), _) => {
+                let unix_ns = self.stored.hub.now().unix_ns;
+                self.rules.unix_time = Duration::from_nanos(unix_ns.try_into().unwrap_or(0));
+                self.rules.fetched(&worker, pages, now);
+            }
             (Report::Buried(burial, end), Worker::DeadLetters(group)) => {
                 self.rules.buried(group, burial, end);
             }

@@ -32,8 +32,9 @@ use courier::Courier;
 pub use keeping::{DeadLetter, Keeper};
 use lanes::{Errand, LaneKey, Queued};
 pub use model::{
-    Committer, ConsumerId, Delivery, Gap, GroupSettings, GroupStatus, Joined, MemberStatus,
-    Position, Presence, Progress, Reading, Settlement, WorkQueue,
+    Committer, ConsumerId, Delivery, Gap, GroupSettings, GroupStatus, Joined, MAX_TTL_MS,
+    MemberStatus, Position, Presence, Progress, Reading, Settlement, TTL_HEADER, WorkQueue,
+    parse_ttl,
 };
 use polls::Connected;
 use rules::Answer;

@@ -7,6 +7,17 @@ use trefoil_log::{Batch, Start};
 
 use crate::model::{Group, TopicId};
 
+/// How long a message may wait in a group that trims, as [`parse_ttl`] reads it.
+pub const TTL_HEADER: &str = ":ttl";
+/// Ten years, as in RabbitMQ.
+pub const MAX_TTL_MS: u64 = 315_360_000_000;
+
+/// Reads decimal milliseconds.
+pub fn parse_ttl(text: &[u8]) -> Option<Duration> {
+    let millis = str::from_utf8(text).ok()?.parse().ok()?;
+    (millis <= MAX_TTL_MS).then(|| Duration::from_millis(millis))
+}
+
 /// A member of a group. The text is random, safe in a URL, and valid at every broker.
 pub type ConsumerId = Arc<str>;
 
@@ -35,6 +46,8 @@ pub struct WorkQueue {
     pub dead_letter_topic: Option<TopicId>,
     /// Dead messages go to the [`super::Keeper`] instead. Clients cannot set this.
     pub hands_over_dead: bool,
+    /// The longest that a message waits, in a group that trims. Likewise.
+    pub message_ttl: Option<Duration>,
 }
 
 impl WorkQueue {

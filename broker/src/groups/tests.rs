@@ -45,6 +45,7 @@ impl Queue {
                 max_tries: None,
                 dead_letter_topic: None,
                 hands_over_dead: false,
+                message_ttl: None,
             }),
             trims: true,
             ends_topic: false,

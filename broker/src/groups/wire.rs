@@ -61,6 +61,7 @@ pub fn settings(settings: &GroupSettings) -> pb::Settings {
             max_tries: queue.max_tries,
             dead_letter_topic: (queue.dead_letter_topic.as_ref()).map(|id| id.as_str().into()),
             hands_over_dead: queue.hands_over_dead,
+            message_ttl_ms: queue.message_ttl.map(millis),
         }),
         trims: settings.trims,
         ends_topic: settings.ends_topic,
@@ -75,6 +76,7 @@ pub fn settings_from(settings: pb::Settings) -> Option<GroupSettings> {
             max_tries: queue.max_tries,
             dead_letter_topic,
             hands_over_dead: queue.hands_over_dead,
+            message_ttl: queue.message_ttl_ms.map(Duration::from_millis),
         })
     };
     Some(GroupSettings {

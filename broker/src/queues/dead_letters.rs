@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use prost::Message as _;
 use trefoil_log::{Records, RecordsBuilder};
 use trefoil_proto::queues::{Death, Deaths};
@@ -12,13 +12,14 @@ use trefoil_proto::queues::{Death, Deaths};
 use super::Queues;
 use super::queue::{Queue, name_of};
 use crate::adapter::common::{Client, Event, headers};
-use crate::groups::{Cause, DeadLetter, Keeper};
+use crate::groups::{Cause, DeadLetter, Keeper, TTL_HEADER, parse_ttl};
 use crate::model::{Batch, Message, Principal, Refusal, Reply, TOPIC_HEADER, TopicId, Wishes};
 use crate::stored::{Pending, StoredTopic};
 
 pub const DEATHS_HEADER: &str = ":deaths";
 /// Beyond this the oldest are forgotten, but for the first.
 const MAX_DEATHS: usize = 16;
+const REJECTED: &str = "rejected";
 
 /// Reads the header [`DEATHS_HEADER`]: the latest first, and one for each queue and reason.
 pub fn deaths(header: &[u8]) -> Vec<Death> {
@@ -38,6 +39,14 @@ fn add_death(earlier: &[u8], mut death: Death) -> Vec<u8> {
     death.count = death.count.saturating_add(1);
     all.insert(0, death);
     Deaths { all }.encode_to_vec()
+}
+
+/// Whether a message has died in this queue before, and no consumer has rejected it since.
+fn goes_round(earlier: &[u8], queue: &str) -> bool {
+    let mut unattended = deaths(earlier)
+        .into_iter()
+        .take_while(|it| it.reason != REJECTED);
+    unattended.any(|it| it.queue == queue)
 }
 
 /// Messages, each with its topic.
@@ -86,8 +95,15 @@ impl Queues {
             let Some(topic) = self.destination(&exchange, routing_key) else {
                 continue;
             };
+            let earlier = headers::find(message.headers, DEATHS_HEADER).unwrap_or_default();
+            if *cause == Cause::Expired && goes_round(earlier, &queue.name) {
+                continue;
+            }
+            let ttl = headers::find(message.headers, TTL_HEADER)
+                .filter(|it| it.len() <= 255 && parse_ttl(it).is_some());
             let reason = match cause {
-                Cause::Rejected => "rejected",
+                Cause::Rejected => REJECTED,
+                Cause::Expired => "expired",
                 Cause::OutOfTries => "delivery_limit",
             };
             let death = Death {
@@ -97,12 +113,12 @@ impl Queues {
                 unix_seconds,
                 exchange: address.exchange.to_string(),
                 routing_key: address.routing_key.clone().into(),
+                original_expiration: ttl.map(Bytes::copy_from_slice),
             };
             let mut encoded = BytesMut::new();
             headers::iter(message.headers)
-                .filter(|(name, _)| ![TOPIC_HEADER, DEATHS_HEADER].contains(name))
+                .filter(|(name, _)| ![TOPIC_HEADER, DEATHS_HEADER, TTL_HEADER].contains(name))
                 .for_each(|(name, value)| headers::put(name, value, &mut encoded));
-            let earlier = headers::find(message.headers, DEATHS_HEADER).unwrap_or_default();
             headers::put(DEATHS_HEADER, &add_death(earlier, death), &mut encoded);
             topics.push(topic);
             records.push(&Message {

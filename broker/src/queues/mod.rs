@@ -14,6 +14,7 @@ mod exchange;
 mod queue;
 mod session;
 mod sweeping;
+mod waking;
 
 use std::sync::{Arc, Weak};
 
@@ -28,7 +29,7 @@ pub use queue::{QueueSettings, QueueStatus, topic_of};
 pub use session::Session;
 pub use trefoil_proto::queues::Death;
 
-pub use crate::groups::Delivery;
+pub use crate::groups::{Delivery, MAX_TTL_MS, TTL_HEADER, parse_ttl};
 use crate::groups::{Groups, Keeper};
 use crate::model::Principal;
 use crate::stored::Stored;
@@ -47,6 +48,7 @@ impl Queues {
         let keeper: Weak<Self> = Arc::downgrade(&queues);
         queues.groups.set_keeper(keeper as Weak<dyn Keeper>);
         queues.stored.hub.spawn(queues.clone().sweep());
+        queues.stored.hub.spawn(queues.clone().keep_awake());
         queues
     }
 }

@@ -1,6 +1,7 @@
 //! A queue: its topic, its settings, and the group that they call for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
@@ -29,6 +30,8 @@ pub struct QueueSettings {
     pub dead_letter_key: Option<Vec<u8>>,
     /// How often a message may be requeued.
     pub delivery_limit: Option<u32>,
+    /// How long a message may wait.
+    pub message_ttl_ms: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -90,6 +93,7 @@ impl QueueSettings {
             dead_letter_exchange: self.dead_letter_exchange,
             dead_letter_key: self.dead_letter_key.map(Bytes::from),
             delivery_limit: self.delivery_limit,
+            message_ttl_ms: self.message_ttl_ms,
         })
     }
 }
@@ -104,6 +108,7 @@ impl Queue {
                 max_tries: attributes.delivery_limit.map(|most| most.saturating_add(1)),
                 dead_letter_topic: None,
                 hands_over_dead: attributes.dead_letter_exchange.is_some(),
+                message_ttl: attributes.message_ttl_ms.map(Duration::from_millis),
             }),
             trims: true,
             ends_topic: attributes.auto_delete,
@@ -144,6 +149,11 @@ impl Queue {
                     "x-delivery-limit",
                     &current.delivery_limit,
                     &asked.delivery_limit,
+                ),
+                (
+                    "x-message-ttl",
+                    &current.message_ttl_ms,
+                    &asked.message_ttl_ms,
                 ),
             ],
         )

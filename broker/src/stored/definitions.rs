@@ -75,7 +75,6 @@ impl Stored {
         self.hub.lock().node.catalogue().pins()
     }
 
-    #[cfg(test)]
     pub fn all_attributes(&self) -> Vec<Definition> {
         self.hub.lock().node.catalogue().all_attributes()
     }

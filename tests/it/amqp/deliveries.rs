@@ -215,7 +215,9 @@ fn properties_are_plain_headers_to_other_protocols() {
         }
     };
     let all = message.headers.unwrap().all;
-    let plain = all.iter().filter(|it| it.name != ":amqp");
+    let plain = all
+        .iter()
+        .filter(|it| it.name != ":amqp" && it.name != ":ttl");
     let plain: Vec<_> =
         (plain.map(|it| format!("{}={}", it.name, str::from_utf8(&it.value).unwrap()))).collect();
     assert_eq!(

@@ -7,7 +7,7 @@ use super::verbs::publish;
 use crate::harness::{Network, Server, eventually, eventually_eq};
 
 /// The index of the broker that leads a durable queue.
-fn home(network: &Network, queue: &str) -> usize {
+pub fn home(network: &Network, queue: &str) -> usize {
     let mut found = None;
     eventually("the queue has a leader", || {
         let details = network[0].http(&format!("GET /topics/$queue%2F{queue}/details"), "");

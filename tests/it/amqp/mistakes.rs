@@ -53,6 +53,9 @@ fn each_mistake_gets_its_code_on_the_channel_or_the_connection() {
             method!(Exchange.exchange.Declare { exchange: "x".into(), kind: kind.into() }),
         )
     };
+    let one = |name| table([(name, AMQPValue::LongInt(1))]);
+    let plain = Properties::default;
+    let with = |properties| owner.publication(publish("", "q"), &properties, b"x");
     let deep_declare = [&[0, 50, 0, 10, 0, 0, 0, 0][..], &nested(5000)].concat();
     let deep_list = [&[0x20, 0][..], &nested(5000)].concat();
     let cases = [
@@ -77,8 +80,72 @@ fn each_mistake_gets_its_code_on_the_channel_or_the_connection() {
         (
             406,
             "x-message-ttl",
-            declare("x-message-ttl", AMQPValue::LongInt(5)),
+            declare("x-message-ttl", AMQPValue::LongInt(-5)),
         ),
+        (
+            406,
+            "x-expires",
+            declare("x-expires", AMQPValue::LongInt(5)),
+        ),
+        (
+            406,
+            "x-unheard-of",
+            declare("x-unheard-of", AMQPValue::LongInt(5)),
+        ),
+        (
+            406,
+            "x-delayed-type",
+            on(
+                1,
+                method!(Exchange.exchange.Declare { exchange: "x".into(), kind: "direct".into(), arguments: one("x-delayed-type") }),
+            ),
+        ),
+        (
+            406,
+            "x-match",
+            on(
+                1,
+                method!(Queue.queue.Bind { queue: "q".into(), arguments: one("x-match") }),
+            ),
+        ),
+        (
+            406,
+            "colour",
+            on(
+                1,
+                method!(Queue.queue.Unbind { queue: "q".into(), arguments: one("colour") }),
+            ),
+        ),
+        (
+            406,
+            "x-priority",
+            on(
+                1,
+                method!(Basic.basic.Consume { queue: "q".into(), arguments: one("x-priority") }),
+            ),
+        ),
+        (
+            540,
+            "no_local",
+            on(
+                1,
+                method!(Basic.basic.Consume { queue: "q".into(), no_local: true }),
+            ),
+        ),
+        (
+            406,
+            "expiration",
+            with(plain().with_expiration("soon".into())),
+        ),
+        (
+            406,
+            "expiration",
+            with(plain().with_expiration("-1".into())),
+        ),
+        (406, "expiration", with(plain().with_expiration("".into()))),
+        (406, "user_id", with(plain().with_user_id("ada".into()))),
+        (406, "header CC", with(plain().with_headers(one("CC")))),
+        (406, "header BCC", with(plain().with_headers(one("BCC")))),
         (
             406,
             "a string",

@@ -5,6 +5,7 @@ pub mod verbs;
 
 mod connections;
 mod deliveries;
+mod expiry;
 mod failures;
 mod mistakes;
 mod pressure;

@@ -5,6 +5,7 @@ use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection};
 use amq_protocol::types::ShortString;
 use futures_util::{FutureExt, TryFutureExt};
 
+use super::arguments::refuse_others;
 use super::channels::Channels;
 use super::content::count;
 use super::exception::{
@@ -12,7 +13,7 @@ use super::exception::{
 };
 use super::frame::{self, Frame, MethodId, Settle, method, put_method};
 use super::handshake::Ending;
-use super::topology::{queue_name, refuse_arguments};
+use super::topology::queue_name;
 use crate::queues::{ConsumeOptions, Consumer, Got, Outcome, QueueStatus, Verdict};
 
 /// For one connection.
@@ -192,8 +193,11 @@ impl Channels<'_> {
                 let why = format!("attempt to reuse consumer tag {:?}", consumer_tag.as_str());
                 return Err(NOT_ALLOWED.because(why));
             }
+            Consume(basic::Consume { no_local: true, .. }) => {
+                return Err(NOT_IMPLEMENTED.because("no_local=true"));
+            }
             Consume(consume) => {
-                refuse_arguments(&consume.arguments)?;
+                refuse_others(&consume.arguments, &[])?;
                 let (acknowledges, nowait) = (!consume.no_ack, consume.nowait);
                 let tag = match consume.consumer_tag.is_empty() {
                     true => format!("amq.ctag-{}", uuid::Uuid::new_v4().simple()).into(),

@@ -1,6 +1,7 @@
 //! AMQP 0-9-1, as a translation onto exchanges and queues. Where the specification leaves doubt,
 //! it answers as RabbitMQ does.
 
+mod arguments;
 mod channels;
 mod confirms;
 mod connection;

@@ -2,6 +2,7 @@
 
 use bytes::{BufMut, BytesMut};
 
+use super::exception::{Exception, PRECONDITION_FAILED};
 use super::fields::{Cursor, Value, entries, put_long_string, put_short_string};
 use crate::adapter::common::headers;
 use crate::queues::{self, Death};
@@ -10,17 +11,19 @@ use crate::queues::{self, Death};
 const RAW_HEADER: &str = ":amqp";
 const NO_PROPERTIES: &[u8] = &[0, 0];
 
-/// Places in the list. The properties that are not named here are short strings.
+/// Places in the list. All but the table, the delivery mode, the priority and the timestamp are short strings.
 const TABLE: usize = 2;
 const DELIVERY_MODE: usize = 3;
 const PRIORITY: usize = 4;
+const EXPIRATION: usize = 7;
 const TIMESTAMP: usize = 9;
+const USER_ID: usize = 11;
 /// The properties that other protocols have too.
 const SHARED: [(usize, &str); 3] = [(0, "content-type"), (5, "correlation-id"), (6, "reply-to")];
 
 /// Each property that is there, without its length.
 #[derive(Default)]
-struct Properties<'a>([Option<&'a [u8]>; 14]);
+pub struct Properties<'a>([Option<&'a [u8]>; 14]);
 
 impl<'a> Properties<'a> {
     fn parse(list: &'a [u8]) -> Option<Self> {
@@ -37,6 +40,30 @@ impl<'a> Properties<'a> {
             }
         }
         (flags & 0b11 == 0 && rest.0.is_empty()).then_some(all)
+    }
+
+    /// Refuses what `user` may not publish, and what would be ignored.
+    pub fn check(&self, user: &str) -> Result<(), Exception> {
+        let refuse = |why: String| Err(PRECONDITION_FAILED.because(why));
+        let text = String::from_utf8_lossy;
+        if let Some(ttl) = self.0[EXPIRATION].filter(|it| queues::parse_ttl(it).is_none()) {
+            let ttl = text(ttl);
+            return refuse(format!(
+                "invalid expiration {ttl:?}: give milliseconds, up to ten years"
+            ));
+        }
+        if let Some(id) = self.0[USER_ID].filter(|it| *it != user.as_bytes()) {
+            let id = text(id);
+            return refuse(format!("user_id is {id:?}, but the login is {user:?}"));
+        }
+        let mut table = entries(self.0[TABLE].unwrap_or_default());
+        match table.find(|(name, _)| matches!(*name, b"CC" | b"BCC")) {
+            Some((name, _)) => refuse(format!(
+                "routing by the header {} is not supported",
+                text(name)
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Those of a message from another protocol. What goes in the table is appended to `table`.
@@ -67,12 +94,15 @@ impl<'a> Properties<'a> {
 }
 
 /// Appends the headers for a published property list. None: the list is malformed.
-pub fn put_headers(list: &[u8], out: &mut BytesMut) -> Option<()> {
+pub fn put_headers<'a>(list: &'a [u8], out: &mut BytesMut) -> Option<Properties<'a>> {
     if list == NO_PROPERTIES {
-        return Some(());
+        return Some(Properties::default());
     }
     let all = Properties::parse(list)?;
     headers::put(RAW_HEADER, list, out);
+    if let Some(ttl) = all.0[EXPIRATION] {
+        headers::put(queues::TTL_HEADER, ttl, out);
+    }
     for (place, name) in SHARED {
         if let Some(value) = all.0[place] {
             headers::put(name, value, out);
@@ -86,7 +116,7 @@ pub fn put_headers(list: &[u8], out: &mut BytesMut) -> Option<()> {
             headers::put(name, &text, out);
         }
     }
-    Some(())
+    Some(all)
 }
 
 /// Appends the property list for a message's headers, which anybody may have written.
@@ -97,6 +127,8 @@ pub fn put_list(encoded: &[u8], out: &mut BytesMut) {
     if let Some(deaths) = headers::find(encoded, queues::DEATHS_HEADER) {
         let earlier = table.split();
         table = with_deaths(all.0[TABLE].unwrap_or(&earlier), &queues::deaths(deaths));
+        // A dead letter's own time to live is spent.
+        all.0[EXPIRATION] = None;
     }
     if !table.is_empty() {
         all.0[TABLE] = Some(&table);
@@ -128,6 +160,9 @@ fn with_deaths(earlier: &[u8], deaths: &[Death]) -> BytesMut {
         Value::string(&death.routing_key).put(&mut keys);
         Value::new(b'l', &death.count.to_be_bytes()).put_as(b"count", &mut entry);
         put_place(b"", death, &mut entry);
+        if let Some(ttl) = &death.original_expiration {
+            Value::string(ttl).put_as(b"original-expiration", &mut entry);
+        }
         Value::new(b'A', &keys).put_as(b"routing-keys", &mut entry);
         Value::new(b'T', &death.unix_seconds.to_be_bytes()).put_as(b"time", &mut entry);
         Value::new(b'F', &entry).put(&mut array);

@@ -28,21 +28,28 @@ struct Stretch {
 }
 
 /// Where the first few of some messages go, all through one exchange.
-struct Plan {
+struct Plan<'u> {
     exchange: Exchange,
+    user: &'u str,
     /// None: the first message has nowhere to go.
     stretches: Vec<Stretch>,
     headers: BytesMut,
 }
 
-impl Plan {
+impl<'u> Plan<'u> {
     /// It ends before the first message that is unroutable or bad, or fails if that is the first.
-    fn new(queues: &Queues, max_body: usize, letters: &[Letter]) -> Result<Self, Exception> {
+    fn new(
+        queues: &Queues,
+        user: &'u str,
+        max_body: usize,
+        letters: &[Letter],
+    ) -> Result<Self, Exception> {
         let name = letters.first().map_or(&[][..], |it| it.publish.exchange);
         let text = str::from_utf8(name)
             .map_err(|_| NOT_FOUND.because("no exchange has a name that is not UTF-8"))?;
         let mut plan = Self {
             exchange: queues.exchange(text)?,
+            user,
             stretches: Vec::new(),
             headers: BytesMut::new(),
         };
@@ -78,9 +85,12 @@ impl Plan {
             Some((_, stretch)) => stretch.headers.clone(),
             None => {
                 let start = self.headers.len();
-                properties::put_headers(letter.list, &mut self.headers).ok_or_else(|| {
-                    FRAME_ERROR.because("a message's properties are malformed or nested too deep")
-                })?;
+                properties::put_headers(letter.list, &mut self.headers)
+                    .ok_or_else(|| {
+                        FRAME_ERROR
+                            .because("a message's properties are malformed or nested too deep")
+                    })?
+                    .check(self.user)?;
                 start..self.headers.len()
             }
         };
@@ -153,7 +163,12 @@ impl Channels<'_> {
         letters: &[Letter],
     ) -> Result<usize, Exception> {
         let max_body = self.core.hub.config.max_message_bytes;
-        let plan = Plan::new(&self.core.queues, max_body, letters)?;
+        let plan = Plan::new(
+            &self.core.queues,
+            &self.terms.principal.name,
+            max_body,
+            letters,
+        )?;
         let Some(channel) = self.open.get_mut(&number) else {
             return Ok(letters.len());
         };

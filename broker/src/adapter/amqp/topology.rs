@@ -1,30 +1,34 @@
-//! The methods of the classes exchange and queue, and their arguments.
+//! The methods of the classes exchange and queue.
 
 use amq_protocol::protocol::{exchange, queue};
-use amq_protocol::types::{AMQPValue, FieldTable, ShortString};
+use amq_protocol::types::ShortString;
 use futures_util::FutureExt;
 
+use super::arguments::{argument, as_integer, as_text, refuse_all, refuse_others};
 use super::channels::Channel;
 use super::content::count;
 use super::exception::{Exception, NOT_FOUND, NOT_IMPLEMENTED, PRECONDITION_FAILED};
 use super::frame::method;
 use super::methods::{Done, not_for_servers, then};
 use crate::adapter::common::Core;
-use crate::queues::{ExchangeKind, ExchangeSettings, Outcome, QueueSettings, Session};
+use crate::queues::{ExchangeKind, ExchangeSettings, MAX_TTL_MS, Outcome, QueueSettings, Session};
 
-/// RabbitMQ acts on these, so to ignore them would break what the client counts on.
-const UNSUPPORTED: [&str; 11] = [
-    "alternate-exchange",
-    "x-expires",
-    "x-max-age",
-    "x-max-length",
-    "x-max-length-bytes",
-    "x-max-priority",
+const QUEUE_ARGUMENTS: [&str; 14] = [
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-delivery-limit",
     "x-message-ttl",
-    "x-overflow",
-    "x-priority",
-    "x-single-active-consumer",
-    "x-stream-offset",
+    "x-queue-type",
+    // These only say where and how RabbitMQ keeps a queue, which no client can see.
+    "x-ha-policy",
+    "x-max-in-memory-bytes",
+    "x-max-in-memory-length",
+    "x-queue-leader-locator",
+    "x-queue-master-locator",
+    "x-queue-mode",
+    "x-queue-version",
+    "x-quorum-initial-group-size",
+    "x-quorum-target-group-size",
 ];
 
 pub fn exchange(
@@ -54,7 +58,7 @@ pub fn exchange(
 }
 
 fn exchange_settings(declare: &exchange::Declare) -> Result<ExchangeSettings, Exception> {
-    refuse_arguments(&declare.arguments)?;
+    refuse_others(&declare.arguments, &[])?;
     let name = declare.kind.as_str();
     let kind = ExchangeKind::parse(name).ok_or_else(|| match name {
         "headers" => NOT_IMPLEMENTED.because("exchanges of type headers"),
@@ -84,11 +88,13 @@ pub fn queue(
             then(declared, move |status| Done::Declared { status, nowait })
         }
         Bind(bind) => {
+            refuse_all(&bind.arguments)?;
             let (queue, key) = binding(channel, &bind.queue, &bind.routing_key)?;
             let done = Done::unless(bind.nowait, method!(Queue.queue.BindOk {}));
             then(session.bind(queue, bind.exchange.as_str(), key), |()| done)
         }
         Unbind(unbind) => {
+            refuse_all(&unbind.arguments)?;
             let (queue, key) = binding(channel, &unbind.queue, &unbind.routing_key)?;
             let done = Done::Reply(Some(method!(Queue.queue.UnbindOk {})));
             then(session.unbind(queue, unbind.exchange.as_str(), key), |()| {
@@ -139,7 +145,12 @@ fn binding<'a>(
 
 fn queue_settings(declare: &queue::Declare) -> Result<QueueSettings, Exception> {
     let all = &declare.arguments;
-    refuse_arguments(all)?;
+    refuse_others(all, &QUEUE_ARGUMENTS)?;
+    let as_ttl = |value: &_| {
+        u64::try_from(as_integer(value)?)
+            .ok()
+            .filter(|&ttl| ttl <= MAX_TTL_MS)
+    };
     let text = |name| argument(all, name, "a string", as_text);
     Ok(QueueSettings {
         durable: declare.durable,
@@ -148,50 +159,9 @@ fn queue_settings(declare: &queue::Declare) -> Result<QueueSettings, Exception> 
         queue_type: text("x-queue-type")?,
         dead_letter_exchange: text("x-dead-letter-exchange")?,
         dead_letter_key: text("x-dead-letter-routing-key")?.map(String::into_bytes),
+        message_ttl_ms: argument(all, "x-message-ttl", "from 0 ms to ten years", as_ttl)?,
         // A negative limit is none.
         delivery_limit: argument(all, "x-delivery-limit", "an integer", as_integer)?
             .and_then(|limit| limit.try_into().ok()),
-    })
-}
-
-pub fn refuse_arguments(all: &FieldTable) -> Result<(), Exception> {
-    match UNSUPPORTED
-        .iter()
-        .find(|name| value_of(all, name).is_some())
-    {
-        Some(name) => Err(PRECONDITION_FAILED.because(format_args!("{name} is not supported"))),
-        None => Ok(()),
-    }
-}
-
-fn value_of<'a>(all: &'a FieldTable, name: &str) -> Option<&'a AMQPValue> {
-    (all.inner().get(name)).filter(|value| !matches!(value, AMQPValue::Void))
-}
-
-fn argument<T>(
-    all: &FieldTable,
-    name: &str,
-    kind: &str,
-    convert: fn(&AMQPValue) -> Option<T>,
-) -> Result<Option<T>, Exception> {
-    let invalid = || PRECONDITION_FAILED.because(format_args!("{name} must be {kind}"));
-    (value_of(all, name).map(|value| convert(value).ok_or_else(invalid))).transpose()
-}
-
-fn as_text(value: &AMQPValue) -> Option<String> {
-    let text = str::from_utf8(value.as_long_string()?.as_bytes());
-    text.ok().map(str::to_owned)
-}
-
-fn as_integer(value: &AMQPValue) -> Option<i64> {
-    Some(match *value {
-        AMQPValue::ShortShortInt(number) => number.into(),
-        AMQPValue::ShortShortUInt(number) => number.into(),
-        AMQPValue::ShortInt(number) => number.into(),
-        AMQPValue::ShortUInt(number) => number.into(),
-        AMQPValue::LongInt(number) => number.into(),
-        AMQPValue::LongUInt(number) => number.into(),
-        AMQPValue::LongLongInt(number) => number,
-        _ => return None,
     })
 }

@@ -178,6 +178,7 @@ fn work_queue(queue: Queue) -> Answer<WorkQueue> {
         max_tries: queue.max_tries.filter(|&tries| tries > 0),
         dead_letter_topic: dead.transpose()?,
         hands_over_dead: false,
+        message_ttl: None,
     })
 }
 

@@ -12,6 +12,7 @@ use super::PollId;
 pub enum Cause {
     OutOfTries,
     Rejected,
+    Expired,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

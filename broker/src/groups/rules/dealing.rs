@@ -24,6 +24,7 @@ const SMALL_BURST: usize = 64;
 #[derive(Debug)]
 pub struct Order {
     from: Vec<Position>,
+    made: Duration,
     until: Duration,
 }
 
@@ -63,8 +64,10 @@ impl GroupState {
         };
         let worker = Worker::Dealer(self.name.clone());
         let Some(until) = self.waiters().map(|(_, waiter)| waiter.until).min() else {
-            return out.work.extend(self.order.take().map(|_| (worker, None)));
+            out.work.extend(self.order.take().map(|_| (worker, None)));
+            return self.watch_head(now, out);
         };
+        self.expiry.stop_watching();
         let until = if self.gaps.is_empty() { until } else { now };
         let mut from = queue.next_positions();
         if (self.order.as_ref()).is_some_and(|order| order.covers(&from, until)) {
@@ -84,15 +87,28 @@ impl GroupState {
         from.rotate_left(first);
         let fetch = Work::Fetch {
             from: from.clone(),
-            limits: Limits { records, bytes },
+            limits: self.expiry.widen(Limits { records, bytes }),
             wait: until.saturating_sub(now),
         };
-        self.order = Some(Order { from, until });
+        self.order = Some(Order {
+            from,
+            made: now,
+            until,
+        });
         out.work.push((worker, Some(fetch)));
     }
 
     /// Shares what the order brought among those who wait.
-    pub fn deal(&mut self, pages: Result<Vec<Page>, Refusal>, now: Duration, out: &mut Effects) {
+    pub fn deal(
+        &mut self,
+        pages: Result<Vec<Page>, Refusal>,
+        now: Duration,
+        unix_time: Duration,
+        out: &mut Effects,
+    ) {
+        if let (Some(order), Ok(pages)) = (&self.order, &pages) {
+            self.find_expired(pages, unix_time, now.saturating_sub(order.made));
+        }
         let (Some(order), Some(queue)) = (self.order.take(), &mut self.queue) else {
             return;
         };
@@ -193,6 +209,13 @@ impl GroupState {
                 stock.pop_front();
                 continue;
             };
+            let (range, is_expired) = self.expiry.first_run(range);
+            if is_expired {
+                queue.give_up(*partition, range, tries);
+                room = queue.room();
+                self.is_changed = true;
+                continue;
+            }
             let Some(part) = cut(batch, range, &mut limits, deliveries.is_empty()) else {
                 break;
             };

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::backlog::{Backlog, length};
 use super::dealing::Order;
+use super::expiry::Expiry;
 use super::member::{Anchor, Member};
 use super::queue::Queue;
 use super::{Effects, HAS_MEMBERS, Worker, assignment, ring_by};
@@ -33,6 +34,7 @@ pub struct GroupState {
     /// What the work queue has still to tell some member.
     pub gaps: Vec<Gap>,
     pub is_burying: bool,
+    pub expiry: Expiry,
     /// Noted only if the topic ends with the last consumer.
     pub had_consumer: bool,
     /// No member's time runs out before this.
@@ -66,6 +68,7 @@ impl GroupState {
             orders_made: 0,
             gaps: Vec::new(),
             is_burying: false,
+            expiry: Expiry::default(),
             had_consumer: false,
             alarm: None,
             is_changed: true,
@@ -216,6 +219,7 @@ impl GroupState {
 
     pub fn next_due(&self) -> Option<Duration> {
         let mut due = self.alarm;
+        ring_by(&mut due, self.expiry.due);
         ring_by(&mut due, self.queue.as_ref().and_then(Queue::next_due));
         due
     }

@@ -4,6 +4,7 @@
 mod assignment;
 mod backlog;
 mod dealing;
+mod expiry;
 mod group;
 mod member;
 mod polling;

@@ -26,6 +26,7 @@ enum Verdict {
     Done,
     Retry,
     Reject,
+    Expired,
     /// The holder never got it, so the try does not count.
     Undelivered,
 }
@@ -114,6 +115,20 @@ impl Queue {
             Some((at, last)) if *at == partition && last.end == range.start => last.end = range.end,
             _ => lease.spans.push((partition, range)),
         }
+    }
+
+    /// Ends a range that was offered, and whose time to live is over.
+    pub fn give_up(&mut self, partition: u32, range: Range<u64>, tries: u32) {
+        if let Some(backlog) = self.backlogs.get_mut(partition as usize) {
+            backlog.fresh = backlog.fresh.max(range.end);
+        }
+        let fate = Fate::Waiting;
+        self.judge(
+            partition,
+            range,
+            Unsettled { tries, fate },
+            Verdict::Expired,
+        );
     }
 
     pub fn holder(&self, poll: PollId) -> Option<&ConsumerId> {
@@ -254,6 +269,7 @@ impl Queue {
         let mut fate = match verdict {
             Verdict::Done => None,
             Verdict::Reject => Some(Fate::Dying(Cause::Rejected)),
+            Verdict::Expired => Some(Fate::Dying(Cause::Expired)),
             Verdict::Retry if is_spent => Some(Fate::Dying(Cause::OutOfTries)),
             Verdict::Retry => Some(Fate::Waiting),
             Verdict::Undelivered => {

@@ -75,6 +75,7 @@ fn unsettled_row(queue: &Queue, end: u64, state: Unsettled) -> pb::UnsettledRow 
         }),
         Fate::Dying(Cause::OutOfTries) => Some(row::Fate::Dying(row::Cause::OutOfTries.into())),
         Fate::Dying(Cause::Rejected) => Some(row::Fate::Dying(row::Cause::Rejected.into())),
+        Fate::Dying(Cause::Expired) => Some(row::Fate::Dying(row::Cause::Expired.into())),
     };
     let tries = state.tries;
     pb::UnsettledRow { end, tries, fate }
@@ -115,6 +116,7 @@ impl GroupState {
                     Some(row::Fate::Dying(cause)) => Fate::Dying(match cause.try_into().ok()? {
                         row::Cause::OutOfTries => Cause::OutOfTries,
                         row::Cause::Rejected => Cause::Rejected,
+                        row::Cause::Expired => Cause::Expired,
                     }),
                     Some(row::Fate::Held(lease)) => {
                         let (holder, _) = self.members.get_key_value(lease.consumer.as_str())?;

@@ -42,6 +42,8 @@ pub struct TopicGroups {
     erasures: Vec<Edit>,
     alarm: Option<Duration>,
     effects: Effects,
+    /// The time of day, by which a read's messages are found expired.
+    pub unix_time: Duration,
 }
 
 impl TopicGroups {
@@ -85,6 +87,7 @@ impl TopicGroups {
             erasures: Vec::new(),
             alarm: None,
             effects: Effects::default(),
+            unix_time: Duration::ZERO,
         })
     }
 
@@ -249,7 +252,10 @@ impl TopicGroups {
         match (worker, pages) {
             (Worker::Member(id), Ok(pages)) => group.fetched(id, pages, now, &mut self.effects),
             (Worker::Member(id), Err(why)) => group.fail(id, why, now, &mut self.effects),
-            (_, pages) => group.deal(pages, now, &mut self.effects),
+            (_, pages) if group.expiry.is_watching => {
+                group.take_head(pages.ok(), now, self.unix_time)
+            }
+            (_, pages) => group.deal(pages, now, self.unix_time, &mut self.effects),
         }
     }
 

@@ -94,6 +94,7 @@ pub fn group_settings(given: bus::GroupSettings) -> Result<GroupSettings, Refusa
                 .then(|| TopicId::plain(dead))
                 .transpose()?,
             hands_over_dead: false,
+            message_ttl: None,
         })
     });
     Ok(GroupSettings {

@@ -1,0 +1,156 @@
+//! Ends a queue's messages whose time to live is over: as they are dealt, and at the queue's head
+//! while nobody waits for them.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use rangemap::RangeSet;
+use trefoil_log::{Batch, Limits, Message, Page};
+
+use super::group::GroupState;
+use super::{Effects, Work, Worker};
+use crate::groups::{Position, TTL_HEADER, parse_ttl};
+
+/// The head is read only once it has stood this long, so a queue that flows pays no extra read.
+const STANDSTILL: Duration = Duration::from_millis(50);
+const ERROR_PAUSE: Duration = Duration::from_secs(1);
+const WATCH_TIME: Duration = Duration::from_secs(3600);
+/// Up to so much of a read's time is not held against a message. Else one with no time to live
+/// would never reach a consumer that waits for it.
+const READ_GRACE: Duration = Duration::from_millis(250);
+const LONGEST_REACH: Limits = Limits {
+    records: 4096,
+    bytes: 1 << 20,
+};
+
+#[derive(Debug, Default)]
+pub struct Expiry {
+    /// The head that is watched, and when to read it.
+    head: Vec<Position>,
+    pub due: Option<Duration>,
+    /// Whether the dealer is reading it.
+    pub is_watching: bool,
+    /// What is over in the read that is being dealt.
+    offsets: RangeSet<u64>,
+}
+
+impl Expiry {
+    /// `limits`, or more after a read that found messages expired, since more may follow.
+    pub fn widen(&self, limits: Limits) -> Limits {
+        let found: u64 = self.offsets.iter().map(|it| it.end - it.start).sum();
+        match LONGEST_REACH.records.min(2 * found as usize) {
+            0 => limits,
+            records => Limits {
+                records: limits.records.max(records),
+                bytes: limits.bytes.max(LONGEST_REACH.bytes),
+            },
+        }
+    }
+
+    /// The first run of `range` that is all expired or all alive, and whether it is expired.
+    pub fn first_run(&self, range: Range<u64>) -> (Range<u64>, bool) {
+        match self.offsets.overlapping(&range).next() {
+            None => (range, false),
+            Some(over) if over.start > range.start => (range.start..over.start, false),
+            Some(over) => (range.start..over.end.min(range.end), true),
+        }
+    }
+
+    /// Someone waits, and their reads find what is expired.
+    pub fn stop_watching(&mut self) {
+        self.head.clear();
+        (self.due, self.is_watching) = (None, false);
+    }
+}
+
+impl GroupState {
+    /// Only a group that removes what it has finished may give messages up.
+    fn expires(&self) -> bool {
+        self.settings.trims && (self.queue.as_ref()).is_some_and(|it| it.backlogs.len() == 1)
+    }
+
+    /// When a message's time is over, since the Unix epoch.
+    #[inline]
+    fn deadline(&self, batch: &Batch, message: &Message) -> Option<Duration> {
+        let mut headers = trefoil_proto::data::headers(message.headers);
+        let own = headers.find(|(name, _)| *name == TTL_HEADER);
+        let own = own.and_then(|(_, text)| parse_ttl(text));
+        let common = self.queue.as_ref()?.settings.message_ttl;
+        let ttl = own.into_iter().chain(common).min()?;
+        Some(Duration::from_nanos(batch.timestamp.try_into().ok()?).saturating_add(ttl))
+    }
+
+    /// Notes what is expired in a read that took the time `waited`.
+    pub fn find_expired(&mut self, pages: &[Page], unix_time: Duration, waited: Duration) {
+        self.expiry.offsets.clear();
+        if !self.expires() {
+            return;
+        }
+        let time = unix_time.saturating_sub(waited.min(READ_GRACE));
+        for batch in pages.iter().flat_map(|page| &page.batches) {
+            for (offset, message) in (batch.offset..).zip(batch.records.iter()) {
+                if self.deadline(batch, &message).is_some_and(|it| it < time) {
+                    self.expiry.offsets.insert(offset..offset + 1);
+                }
+            }
+        }
+    }
+
+    /// Has the head read when that is due. For a queue where nobody waits.
+    pub fn watch_head(&mut self, now: Duration, out: &mut Effects) {
+        let (true, Some(queue)) = (self.expires(), &self.queue) else {
+            return;
+        };
+        let (head, expiry) = (queue.next_positions(), &mut self.expiry);
+        let worker = Worker::Dealer(self.name.clone());
+        if head != expiry.head {
+            expiry.due = (!head.is_empty()).then_some(now + STANDSTILL);
+            expiry.head = head;
+            if std::mem::take(&mut expiry.is_watching) {
+                out.work.push((worker, None));
+            }
+        } else if expiry.due.take_if(|due| *due <= now).is_some() {
+            expiry.is_watching = true;
+            let fetch = Work::Fetch {
+                from: head,
+                limits: expiry.widen(Limits {
+                    records: 1,
+                    bytes: 0,
+                }),
+                wait: WATCH_TIME,
+            };
+            out.work.push((worker, Some(fetch)));
+        }
+    }
+
+    /// Ends what is expired at the head, and decides when to look again. None: the read has failed.
+    pub fn take_head(&mut self, pages: Option<Vec<Page>>, now: Duration, unix_time: Duration) {
+        self.expiry.is_watching = false;
+        let pages = pages.unwrap_or_default();
+        self.find_expired(&pages, unix_time, Duration::ZERO);
+        let mut batches = pages.iter().flat_map(|page| &page.batches).peekable();
+        let mut pause = Some(batches.peek().map_or(ERROR_PAUSE, |_| Duration::ZERO));
+        while let (Some(&batch), Some(queue)) = (batches.peek(), &mut self.queue) {
+            let Some((range, tries)) = queue.offer(0, batch.offset..batch.end(), queue.room())
+            else {
+                batches.next();
+                continue;
+            };
+            let (run, is_expired) = self.expiry.first_run(range);
+            if !is_expired {
+                let first = (batch.records.iter()).nth((run.start - batch.offset) as usize);
+                let deadline = first.and_then(|message| self.deadline(batch, &message));
+                pause = deadline.map(|it| it.saturating_sub(unix_time).min(WATCH_TIME));
+                break;
+            }
+            queue.give_up(0, run, tries);
+            self.is_changed = true;
+        }
+        let head = (self.queue.as_ref()).map_or_else(Vec::new, |it| it.next_positions());
+        if pause == Some(Duration::ZERO) && head == self.expiry.head {
+            pause = Some(STANDSTILL);
+        }
+        self.expiry.due = pause.filter(|_| !head.is_empty()).map(|it| now + it);
+        self.expiry.head = head;
+    }
+}
