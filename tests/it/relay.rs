@@ -58,6 +58,11 @@ async fn all_hear_each_other_once(servers: &[&Server]) {
     }
 }
 
+async fn wait_for_relays_to_leave(client: &Client) {
+    let is_mark = |topic: &Topic| topic.id.starts_with("$relay/mark/");
+    soon(async { while client.list().await.unwrap().iter().any(is_mark) {} }).await;
+}
+
 fn totals(relay: &mut Process, signal: Signal) -> String {
     relay.signal(signal);
     assert_eq!(relay.wait().code(), Some(0));
@@ -155,8 +160,7 @@ async fn a_backlog_does_not_return_when_its_relay_has_lost_the_source() {
     say(&near, "t/x", &late).await;
     eventually("the relay has it", || from_a.bytes() > before + late.len());
     from_a.refuse();
-    let is_mark = |topic: &Topic| topic.id.starts_with("$relay/");
-    soon(async { while near.list().await.unwrap().iter().any(is_mark) {} }).await;
+    wait_for_relays_to_leave(&near).await;
     to_b.heal();
 
     assert_eq!(hear(&mut far_events).await, late);
@@ -165,6 +169,55 @@ async fn a_backlog_does_not_return_when_its_relay_has_lost_the_source() {
         [hear(&mut near_events).await, hear(&mut near_events).await],
         [&late, "answer"]
     );
+}
+
+#[tokio::test]
+async fn a_backlog_does_not_return_through_a_relay_that_starts_after_the_source_was_lost() {
+    let (mut a, b) = (Network::start(2), network());
+    let (from_a, to_b) = (Proxy::to(a[0].port()), Proxy::to(b.port()));
+    let there = start(&from_a.address(), &to_b.address(), &["t/#"]);
+    there.stderr.wait_for(": relaying");
+    let ((near, mut near_events), (far, mut far_events)) =
+        (listen(&a[1], &["t/#"]).await, listen(&b, &["t/#"]).await);
+
+    to_b.refuse();
+    there.stderr.wait_for("the destination is away");
+    let before = from_a.bytes();
+    let late = "late".repeat(500);
+    say(&near, "t/x", &late).await;
+    eventually("the relay has it", || from_a.bytes() > before + late.len());
+    a[0].kill();
+    wait_for_relays_to_leave(&near).await;
+    let _back = relay(&b, &a[1], &["t/#"]);
+    to_b.heal();
+
+    assert_eq!(hear(&mut far_events).await, late);
+    say(&far, "t/x", "answer").await;
+    assert_eq!(
+        [hear(&mut near_events).await, hear(&mut near_events).await],
+        [&late, "answer"]
+    );
+}
+
+#[tokio::test]
+async fn relays_that_come_and_go_leave_one_topic_behind() {
+    let (a, b) = (network(), network());
+    for _ in 0..3 {
+        totals(&mut relay(&a, &b, &["t"]), Signal::TERM);
+    }
+    let (near, _) = connect(&a, "near").await;
+    wait_for_relays_to_leave(&near).await;
+    let topics = near.list().await.unwrap();
+    let marks = topics.iter().filter(|it| it.id.starts_with("$relay/"));
+    assert_eq!(marks.count(), 1);
+
+    for number in 1..1024 {
+        let id = format!("$relay/network/{number}");
+        near.declare(&id).await.unwrap();
+    }
+    let refusal = near.declare("$relay/network/more").await.unwrap_err();
+    assert!(refusal.to_string().contains("1024"), "{refusal}");
+    relay(&a, &b, &["t"]);
 }
 
 #[tokio::test]

@@ -10,6 +10,12 @@ use crate::model::{
     BrokerId, Ending, Incarnation, MemoryLimits, Refusal, Statement, Subject, TopicId,
 };
 
+/// A declared topic below this stays, so that relays can tell the network by it.
+const NETWORK_MARKS: &[u8] = b"$relay/network/";
+const MAX_NETWORK_MARKS: usize = 1024;
+/// No message of Protocol Buffers, so such a pin is no exchange.
+const NETWORK_MARK_VALUE: &[u8] = b"\0";
+
 impl Node {
     /// Changes definitions in our table: pins, and those of memory topics that are held here.
     pub fn define(&mut self, statements: Vec<Statement>) -> Result<(), Refusal> {
@@ -32,6 +38,27 @@ impl Node {
             }
         }
         Ok(())
+    }
+
+    /// Pins those of these ids that are a network's marks.
+    pub(super) fn pin_network_marks(&mut self, ids: &[TopicId]) -> Result<(), Refusal> {
+        let is_mark = |id: &TopicId| id.as_bytes().starts_with(NETWORK_MARKS);
+        let pins = (ids.iter().filter(|id| is_mark(id)))
+            .map(|id| Subject::Pin(id.clone()))
+            .filter(|pin| self.catalogue.definition(pin).is_none())
+            .map(|pin| Statement::new(&pin, Incarnation::OPEN, Some(NETWORK_MARK_VALUE)))
+            .collect::<Result<Vec<_>, _>>()?;
+        if pins.is_empty() {
+            return Ok(());
+        }
+        let kept = self.catalogue.pins();
+        let kept = kept.iter().filter(|pin| is_mark(pin.subject.topic()));
+        if kept.count() + pins.len() > MAX_NETWORK_MARKS {
+            let (what, limit) = ("topics below $relay/network", MAX_NETWORK_MARKS);
+            return Err(Refusal::Full { what, limit });
+        }
+        self.catalogue.check_room_for(pins.iter())?;
+        self.define(pins)
     }
 
     /// The store has set or removed a definition.

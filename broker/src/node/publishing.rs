@@ -203,6 +203,9 @@ impl Node {
                 flag: "--max-memory-topics",
             });
         }
+        if memory.is_none() {
+            self.pin_network_marks(&ids)?;
+        }
 
         for id in &fresh {
             let holder = self.catalogue.holder(id).or_else(|| {

@@ -1,6 +1,7 @@
 //! The Hop protocol.
 
 mod client;
+mod failures;
 mod limits;
 mod nodes;
 mod others;

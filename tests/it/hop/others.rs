@@ -5,6 +5,7 @@ use trefoil_proto::bus::CommandType::PubTopics;
 use super::client::encode;
 use super::*;
 use crate::amqp::client::Amqp;
+use crate::mqtt::client::{Mqtt, Version};
 
 #[test]
 fn amqp_sees_the_same_queues_and_exchanges() {
@@ -24,6 +25,32 @@ fn amqp_sees_the_same_queues_and_exchanges() {
     let token = hop.subscribe("done", NONE);
     amqp.publish("", "done", "packed");
     hop.delivery("packed", &token);
+}
+
+#[test]
+fn mqtt_at_another_broker_is_read_written_and_queued() {
+    let network = network();
+    let mut hop = Hop::named(&network[0], "c");
+    let token = hop.subscribe("plant/+", NONE);
+    hop.create("queue", "readings");
+    hop.connect("store/+", NONE, "readings", "in");
+    for version in [Version::V3, Version::V5] {
+        let mut device = Mqtt::new(&network[1], version);
+        for qos in 0..3 {
+            device.publish("plant/heat", qos.to_string(), qos);
+            hop.delivery(&qos.to_string(), &token);
+        }
+        device.publish("store/heat", "kept", 1);
+
+        device.subscribe("valve/#", 1);
+        for body in ["open", "[text/plain] shut", "(a list)"] {
+            hop.publish("valve/1", NONE, body);
+        }
+        let texts = [device.text(), device.text(), device.text()];
+        assert_eq!(texts, ["open", "shut", "(1:a4:list)"]);
+    }
+    let token = hop.subscribe("readings", NONE);
+    (0..2).for_each(|_| hop.delivery("kept", &token));
 }
 
 #[test]

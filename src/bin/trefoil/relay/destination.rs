@@ -8,7 +8,7 @@ use tracing::{info, warn};
 use trefoil::{Client, Error, ErrorCode, Event, Events, Publish, Subscription};
 use trefoil_console::escaped;
 
-use super::marks::{self, Known, Mark, VIA};
+use super::marks::{self, Known, Mark, Marks, VIA};
 use super::side::{Side, persist};
 use super::tally::Tally;
 use crate::output::counted;
@@ -25,7 +25,7 @@ pub struct Destination<'a> {
 pub struct News<'a> {
     events: Events,
     known: Known,
-    own: Mark,
+    pub marks: &'a Marks,
     /// Whether the source is this same network, and whether that has to be asked again.
     is_source: bool,
     is_in_doubt: bool,
@@ -36,12 +36,12 @@ pub struct News<'a> {
 }
 
 impl<'a> Destination<'a> {
-    pub async fn open(side: &Side, own: Mark, tally: &'a mut Tally) -> Self {
+    pub async fn open(side: &Side, marks: &'a Marks, tally: &'a mut Tally) -> Self {
         let (client, events) = side.connect(&tally.label).await;
         let news = News {
             events,
             known: Known::default(),
-            own,
+            marks,
             is_source: false,
             is_in_doubt: true,
             has_lost: false,
@@ -68,7 +68,7 @@ impl<'a> Destination<'a> {
     /// Whether the source is this same network.
     pub async fn is_source(&mut self) -> bool {
         if std::mem::take(&mut self.news.is_in_doubt) {
-            let is_source = self.ask(self.news.own).await;
+            let is_source = self.ask(self.news.marks.own).await;
             let label = &self.news.tally.label;
             match (
                 std::mem::replace(&mut self.news.is_source, is_source),
@@ -143,7 +143,7 @@ impl<'a> Destination<'a> {
             let count = (count > 0).then_some(count);
             let report = json!({ "topic": topic, "missed": count, "why": why }).to_string();
             let report = Publish::new(MISSED_TOPIC, &report).key(topic).undeclared();
-            let report = report.header(VIA, self.news.own.to_string());
+            let report = report.header(VIA, self.news.marks.via.as_bytes());
             if let Err(error) = self.send(&report).await {
                 let (label, error) = (&self.news.tally.label, escaped(&error.to_string()));
                 warn!("{label}: cannot write to {MISSED_TOPIC}: {error}");
@@ -206,7 +206,7 @@ impl News<'_> {
         let label = &self.tally.label;
         match event {
             Event::Message(message) => match Mark::of_topic(message.topic_id()) {
-                Some(mark) if mark == self.own => self.suspect_merge(),
+                Some(mark) if mark == self.marks.own => self.suspect_merge(),
                 Some(mark) => self.known.learn(mark, true),
                 None => {}
             },

@@ -8,7 +8,7 @@ use trefoil_console::escaped;
 
 use super::Options;
 use super::destination::Destination;
-use super::marks::{Mark, VIA};
+use super::marks::{Mark, Marks, VIA};
 use super::side::{Side, persist};
 use super::tally::Tally;
 
@@ -17,21 +17,15 @@ pub struct Direction<'a> {
     to: &'a Side,
     options: &'a Options,
     label: String,
-    mark: Mark,
-    /// The mark as a header's value.
-    via: String,
 }
 
 impl<'a> Direction<'a> {
     pub fn new(from: &'a Side, to: &'a Side, options: &'a Options) -> Self {
-        let mark = Mark::random();
         Self {
             from,
             to,
             options,
             label: format!("{from} -> {to}"),
-            mark,
-            via: mark.to_string(),
         }
     }
 
@@ -39,13 +33,13 @@ impl<'a> Direction<'a> {
     pub async fn run(&self, stopping: &watch::Receiver<bool>) -> Result<()> {
         let stopped = async || drop(stopping.clone().wait_for(|&stop| stop).await);
         let mut tally = Tally::new(&self.label);
-        let (source, mut events) = tokio::select! {
+        let (source, mut events, marks) = tokio::select! {
             source = self.open_source() => source,
             () = stopped() => return Ok(()),
         };
         tally.is_unconfirmed = true;
         let mut destination = tokio::select! {
-            destination = Destination::open(self.to, self.mark, &mut tally) => destination,
+            destination = Destination::open(self.to, &marks, &mut tally) => destination,
             () = stopped() => return Ok(()),
         };
         let closing = async {
@@ -65,17 +59,20 @@ impl<'a> Direction<'a> {
         Ok(())
     }
 
-    async fn open_source(&self) -> (Client, Events) {
+    async fn open_source(&self) -> (Client, Events, Marks) {
         let (source, events) = self.from.connect(&self.label).await;
-        self.attach(&source).await;
+        let topics = persist(&self.label, async || source.list().await).await;
+        let marks = Marks::new(Mark::of_network(&topics));
+        self.attach(&source, &marks).await;
         info!("{}: subscribed to {:?}", self.label, self.options.patterns);
-        (source, events)
+        (source, events, marks)
     }
 
-    /// The whole network knows the mark before any message can bear it.
-    async fn attach(&self, source: &Client) {
-        let topic = self.mark.topic();
+    /// The whole network knows the marks before any message can bear them.
+    async fn attach(&self, source: &Client, marks: &Marks) {
+        let topic = marks.own.topic();
         persist(&self.label, async || {
+            source.declare(&marks.network.topic()).await?;
             source
                 .add_topic(NewTopic::open(&topic).watch_subscribers())
                 .await?;
@@ -128,18 +125,19 @@ impl<'a> Direction<'a> {
             return;
         }
         let copy = Publish::new(message.topic_id(), message.data()).key(message.key());
-        let headers = message.headers().chain([(VIA, self.via.as_bytes())]);
+        let marks = to.news.marks;
+        let headers = message.headers().chain([(VIA, marks.via.as_bytes())]);
         let copy = headers.fold(copy, |copy, (name, value)| copy.header(name, value));
         to.carry(&copy.undeclared()).await;
     }
 
     async fn may_cross(&self, message: &Message, to: &mut Destination<'_>) -> bool {
-        let hops = Mark::all_of(message).count();
+        let hops = Mark::hops_of(message);
         if hops >= self.options.max_hops.into() || to.is_source().await {
             return false;
         }
-        for mark in Mark::all_of(message).flatten() {
-            if mark == self.mark || to.holds(mark).await {
+        for mark in Mark::all_of(message) {
+            if mark == to.news.marks.own || to.holds(mark).await {
                 return false;
             }
         }
@@ -171,7 +169,7 @@ impl<'a> Direction<'a> {
             Event::TopicLost { reason, .. } | Event::SubscriptionLost { reason, .. } => {
                 let why = format!("the source refused: {}", escaped(&reason.to_string()));
                 to.report_missed(patterns, 0, &why).await;
-                self.attach(source).await;
+                self.attach(source, to.news.marks).await;
             }
             _ => {}
         }
@@ -180,6 +178,6 @@ impl<'a> Direction<'a> {
     async fn announce(&self, source: &Client, to: &mut Destination<'_>) {
         to.news.doubt_source();
         // This fails only without a connection, and the next one announces it anew.
-        drop(source.publish(&self.mark.topic(), "").await);
+        drop(source.publish(&to.news.marks.own.topic(), "").await);
     }
 }

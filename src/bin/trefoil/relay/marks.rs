@@ -1,53 +1,101 @@
 //! How a relay tells which networks a message has been in.
 //!
-//! Networks have no identity: names repeat, and brokers come and go. So each direction of a relay
-//! makes up a mark, holds it as a topic in the network that it reads, and puts it on all that it
-//! carries. A message has been in a network if one of its marks is, or was, held there.
+//! Names of networks repeat, and brokers come and go. So each direction of a relay holds two marks
+//! as topics in the network that it reads, and puts them on all that it carries. A message has been
+//! in a network if one of its marks is, or was, held there.
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::{fmt, mem};
 
-use trefoil::Message;
+use trefoil::{Message, Topic};
 
-/// The header of a mark. A message has one for each relay that it has crossed.
+/// The header of a relay's marks, divided by blanks. A message has one for each relay that it has crossed.
 pub const VIA: &str = ":via";
-/// Matches the topics of all marks.
+/// Matches the topics of all relays' own marks.
 pub const ALL_TOPICS: &str = "$relay/mark/+";
-const TOPIC_PREFIX: &str = "$relay/mark/";
+const RELAY_PREFIX: &str = "$relay/mark/";
+const NETWORK_PREFIX: &str = "$relay/network/";
 /// At least so many marks of each kind are remembered.
 const REMEMBERED: usize = 16 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Mark(u64);
+pub enum Mark {
+    /// One direction's own. It ends with the connection, so it tells where the relay reads now.
+    Relay(u64),
+    /// Shared by a network's relays. The brokers keep it, so it is there for late messages.
+    Network(u64),
+}
 
 impl Mark {
-    pub fn random() -> Self {
-        Self(RandomState::new().hash_one(std::process::id()))
+    /// The mark of the network that has these topics, or a new one.
+    pub fn of_network(topics: &[Topic]) -> Self {
+        let numbers = topics.iter().filter_map(|topic| {
+            let number = parse(topic.id.strip_prefix(NETWORK_PREFIX)?)?;
+            // Any other kind of topic would not be kept, and may not be declared.
+            let is_plain = topic.publisher.is_empty() && topic.id == Self::Network(number).topic();
+            is_plain.then_some(number)
+        });
+        Self::Network(numbers.min().unwrap_or_else(random))
     }
 
-    /// A message's marks. Any client can write the header, so some may be unreadable.
-    pub fn all_of(message: &Message) -> impl Iterator<Item = Option<Self>> {
+    /// How many relays a message has crossed.
+    pub fn hops_of(message: &Message) -> usize {
+        message.headers().filter(|(name, _)| *name == VIA).count()
+    }
+
+    /// A message's marks. Any client can write the header, so what is unreadable is passed over.
+    pub fn all_of(message: &Message) -> impl Iterator<Item = Self> {
         let headers = message.headers().filter(|(name, _)| *name == VIA);
-        headers.map(|(_, value)| Self::parse(str::from_utf8(value).ok()?))
+        let texts = headers.filter_map(|(_, value)| str::from_utf8(value).ok());
+        texts.flat_map(|text| {
+            let (relay, network) = text.split_once(' ').unwrap_or((text, ""));
+            let relay = parse(relay).map(Self::Relay);
+            relay.into_iter().chain(parse(network).map(Self::Network))
+        })
     }
 
+    /// The relay's mark that this topic holds.
     pub fn of_topic(id: &str) -> Option<Self> {
-        Self::parse(id.strip_prefix(TOPIC_PREFIX)?)
+        parse(id.strip_prefix(RELAY_PREFIX)?).map(Self::Relay)
     }
 
     pub fn topic(self) -> String {
-        format!("{TOPIC_PREFIX}{self}")
-    }
-
-    fn parse(text: &str) -> Option<Self> {
-        u64::from_str_radix(text, 16).ok().map(Self)
+        match self {
+            Self::Relay(_) => format!("{RELAY_PREFIX}{self}"),
+            Self::Network(_) => format!("{NETWORK_PREFIX}{self}"),
+        }
     }
 }
 
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
+        let (Self::Relay(number) | Self::Network(number)) = self;
+        write!(f, "{number:016x}")
+    }
+}
+
+fn random() -> u64 {
+    RandomState::new().hash_one(std::process::id())
+}
+
+fn parse(text: &str) -> Option<u64> {
+    u64::from_str_radix(text, 16).ok()
+}
+
+/// The marks that one direction puts on what it carries.
+pub struct Marks {
+    pub own: Mark,
+    pub network: Mark,
+    /// The value of the header.
+    pub via: String,
+}
+
+impl Marks {
+    pub fn new(network: Mark) -> Self {
+        let own = Mark::Relay(random());
+        let via = format!("{own} {network}");
+        Self { own, network, via }
     }
 }
 
