@@ -201,8 +201,8 @@ is faster, but a power cut that takes every broker can lose what was acknowledge
 = Critical analysis
 
 @measured sets three Trefoil brokers beside a NATS cluster of three, both with default settings, on live topics. With messages of 100 B from one broker to another,
-Trefoil delivers 7.52 million a second against 1.04 million. It is slower when each message is written by itself, and the median trip of a lone
-message takes 134 µs against 90 µs. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
+Trefoil delivers 5.44 million a second against 1.00 million. It is slower when each message is written by itself, and the median trip of a lone
+message takes 123 µs against 90 µs. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
 mostly compare processor time. They do not predict a real network, where the wire may be the limit, or a machine with many cores. `docs/performance.md` has
 all the figures and their method.
 
@@ -225,8 +225,8 @@ The unit of work is whatever one read brought, up to 1,024 messages. The lock, t
 each broker, and payloads of 4 KiB or more are shared rather than copied. No timer waits for a batch to fill, so batches grow under load and a
 lone message leaves at once; a linger timer would save system calls at middling rates, but delay every message. The costs are a hand-written codec
 for two message types, which tests must hold equal to the generated one, and a gain that depends on the traffic. Key filters and groups are routed
-message by message, and when each message is on another of 1,000 topics the rate falls to 3.02 million a second. A client that writes one message at a time
-gets only 0.64 of NATS's rate: a broker that reads promptly makes every write a packet, while one that falls behind lets TCP merge them.
+message by message, and when each message is on another of 1,000 topics the rate falls to 4.16 million a second. A client that writes one message at a time
+gets only 0.53 of NATS's rate: a broker that reads promptly makes every write a packet, while one that falls behind lets TCP merge them.
 
 == Waiting, dropping or disconnecting
 
