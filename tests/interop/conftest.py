@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+import browser
 import cluster as servers
 from amqp_client import Channel
 from mqtt_client import Client
@@ -100,3 +101,9 @@ def amqp(stack):
         return stack.enter_context(contextlib.closing(Channel(node, **options)))
 
     return connect
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with browser.chromium() as started:
+        yield started
