@@ -67,10 +67,15 @@ class Node:
     port: int
     websocket_port: int
     process: subprocess.Popen | None = None
+    hop_port: int | None = None
 
     @property
     def address(self):
         return f"{HOST}:{self.port}"
+
+    @property
+    def hop_address(self):
+        return f"{HOST}:{self.hop_port}"
 
     def kill(self):
         self.process.kill()
@@ -88,9 +93,10 @@ class Node:
 
 
 @contextlib.contextmanager
-def trefoil(*options):
+def trefoil(*options, hop=False):
     """Three linked brokers. Their logs are printed at the end, and a crash is a failure."""
-    nodes = [Node(port, port) for port in free_ports(3)]
+    ports = free_ports(6)
+    nodes = [Node(ports[i], ports[i], hop_port=ports[i + 3] if hop else None) for i in range(3)]
     shared = ["--network", unique(), *options, "-b", *(node.address for node in nodes)]
     with tempfile.TemporaryDirectory(prefix="interop-") as scratch:
         log = Path(scratch, "log")
@@ -100,6 +106,7 @@ def trefoil(*options):
                 streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
                 for node in nodes:
                     command = [programs() / "broker", node.port, *shared]
+                    command += ["--hop", node.hop_port] if hop else []
                     node.process = stack.enter_context(running(*command, cwd=scratch, **streams))
                 eventually(lambda: all(node.links() == 2 for node in nodes), "the brokers to link")
                 yield nodes
