@@ -31,4 +31,5 @@ mod transports;
 mod udp_client;
 mod udp_plain;
 mod udp_proxy;
+mod web_api;
 mod websocket;

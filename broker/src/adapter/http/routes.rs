@@ -18,6 +18,7 @@ pub fn router(api: &Arc<Api>) -> Router {
     let routes = [
         ("/openapi.json", get(describe)),
         ("/mqtt", get(upgrade::mqtt)),
+        ("/ws", get(upgrade::native)),
         ("/topics", get(topics::list)),
         (
             "/topics/{name}",
@@ -79,7 +80,7 @@ async fn describe() -> Json<utoipa::openapi::OpenApi> {
     paths(
         topics::list, post::post, read::read, topics::delete, topics::details,
         groups::join, groups::leave, groups::commit, groups::ack, groups::list, groups::delete,
-        describe,
+        upgrade::native, describe,
     ),
     components(schemas(Failure, post::Level)),
     modifiers(&AnyFailure),

@@ -13,11 +13,41 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use super::failure::Failure;
 use super::{Api, Caller};
 use crate::adapter::common::{Arrival, BoxStream};
+use crate::model::Principal;
 use crate::transport::websocket;
 
 const VERSION: &str = "13";
 /// Sixteen bytes in Base64.
 const KEY_BYTES: usize = 24;
+
+/// What a path speaks.
+struct Terms {
+    subprotocols: &'static [&'static str],
+    needs_subprotocol: bool,
+    lossy: bool,
+}
+
+/// The native protocol over WebSocket
+#[utoipa::path(get, path = "/ws", tag = "web", operation_id = "websocket", responses(
+    (status = 101, description = "Binary messages now carry the bytes of a TCP connection"),
+    (status = 426, description = "The request is no WebSocket handshake", body = Failure),
+))]
+pub async fn native(
+    _: Principal,
+    State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Arc<Caller>>,
+    request: Request,
+) -> Response {
+    let terms = Terms {
+        subprotocols: &["trefoil"],
+        needs_subprotocol: false,
+        // A browser may freeze a page at any time, which must not hold publishers up.
+        lossy: true,
+    };
+    let native = api.native.clone();
+    let serve = |stream, arrival| async move { native.serve(stream, arrival).await };
+    upgrade(&api, caller, request, terms, serve)
+}
 
 pub async fn mqtt(
     State(api): State<Arc<Api>>,
@@ -26,16 +56,21 @@ pub async fn mqtt(
 ) -> Response {
     let mqtt = api.mqtt.clone();
     let serve = move |stream, arrival| mqtt.serve(stream, arrival);
-    // The second is what clients of MQTT 3.1 offer.
-    upgrade(&api, caller, request, &["mqtt", "mqttv3.1"], serve)
+    let terms = Terms {
+        // The second is what clients of MQTT 3.1 offer.
+        subprotocols: &["mqtt", "mqttv3.1"],
+        needs_subprotocol: true,
+        lossy: false,
+    };
+    upgrade(&api, caller, request, terms, serve)
 }
 
-/// Answers the handshake, and has `serve` speak one of `subprotocols` on the connection.
+/// Answers the handshake, and has `serve` speak on the connection.
 fn upgrade<F: Future<Output = ()> + Send + 'static>(
     api: &Api,
     caller: Arc<Caller>,
     mut request: Request,
-    subprotocols: &[&'static str],
+    terms: Terms,
     serve: impl FnOnce(BoxStream, Arrival) -> F + Send + 'static,
 ) -> Response {
     let headers = request.headers();
@@ -56,10 +91,14 @@ fn upgrade<F: Future<Output = ()> + Send + 'static>(
         return Failure::bad("the Sec-WebSocket-Key must be 16 bytes in Base64").into_response();
     };
     let is_offered = |name: &&&str| lists(headers, header::SEC_WEBSOCKET_PROTOCOL, name);
-    let Some(&subprotocol) = subprotocols.iter().find(is_offered) else {
+    let subprotocols = terms.subprotocols;
+    let subprotocol = subprotocols.iter().find(is_offered);
+    if subprotocol.is_none()
+        && (terms.needs_subprotocol || headers.contains_key(header::SEC_WEBSOCKET_PROTOCOL))
+    {
         let why = format!("offer one of the WebSocket subprotocols {subprotocols:?}");
         return Failure::bad(why).into_response();
-    };
+    }
     let accept = derive_accept_key(key.as_bytes());
 
     let (upgrading, hub) = (hyper::upgrade::on(&mut request), api.hub.clone());
@@ -68,7 +107,7 @@ fn upgrade<F: Future<Output = ()> + Send + 'static>(
             let stream = Box::pin(websocket::open(Box::new(TokioIo::new(upgraded)), hub)).await;
             let arrival = Arrival {
                 local_ip: caller.local_ip,
-                lossy: false,
+                lossy: terms.lossy,
             };
             Box::pin(serve(stream, arrival)).await;
         }
@@ -78,9 +117,9 @@ fn upgrade<F: Future<Output = ()> + Send + 'static>(
         (header::CONNECTION, "Upgrade"),
         (header::UPGRADE, "websocket"),
         (header::SEC_WEBSOCKET_ACCEPT, &accept),
-        (header::SEC_WEBSOCKET_PROTOCOL, subprotocol),
     ];
-    (StatusCode::SWITCHING_PROTOCOLS, agreed).into_response()
+    let chosen = subprotocol.map(|&name| [(header::SEC_WEBSOCKET_PROTOCOL, name)]);
+    (StatusCode::SWITCHING_PROTOCOLS, chosen, agreed).into_response()
 }
 
 fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {

@@ -1,0 +1,3 @@
+//! Messaging for web pages, and the routes for monitoring.
+
+mod native;
