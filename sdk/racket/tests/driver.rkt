@@ -1,0 +1,68 @@
+#lang racket/base
+;; Runs the shared scenarios' requests with this library: see tests/interop/sdk/README.md.
+
+(require file/sha1
+         json
+         racket/match
+         "../main.rkt")
+
+(struct session (client subscriptions reporter))
+
+(define sessions (make-hash))
+(define output-lock (make-semaphore 1))
+
+(define (say line)
+  (call-with-semaphore output-lock (λ () (write-json line) (newline) (flush-output))))
+
+(define (report-events name client)
+  (define (report event . fields)
+    (say (apply hasheq 'client name 'event event fields)))
+  (for ([event (in-producer (λ () (sync client)) eof-object?)])
+    (match event
+      [(message _ _ body) (report "message" 'data (bytes->hex-string body))]
+      [(notice 'disconnected _ _) (report "lost")]
+      [(notice 'reconnected _ _) (report "restored" 'broker (client-address client))]
+      [(notice kind text _) (eprintf "~a: ~a: ~a\n" name kind text)])))
+
+(define (perform request)
+  (define (argument name)
+    (hash-ref request name))
+  (define (key-of table)
+    (hex-string->bytes (hash-ref table 'key "")))
+  (define name (argument 'client))
+  (match* ((argument 'op) (hash-ref sessions name #f))
+    [("connect" _)
+     (define client (connect (argument 'addresses) #:name name))
+     (define reporter (thread (λ () (report-events name client))))
+     (hash-set! sessions name (session client (make-hash) reporter))]
+    [("close" (session client _ reporter))
+     (hash-remove! sessions name)
+     (disconnect! client)
+     (thread-wait reporter)]
+    ;; Every name with a slash is a node already.
+    [("declare" _) (void)]
+    [("subscribe" (session client subscriptions _))
+     (define topic (argument 'topic))
+     (define group (hash-ref request 'group #f))
+     (when group
+       (create! client 'queue group)
+       (pipe! client topic group))
+     (hash-set! subscriptions topic (subscribe! client (or group topic) #:filter (key-of request)))]
+    [("unsubscribe" (session client subscriptions _))
+     (unsubscribe! client (hash-ref subscriptions (argument 'topic)))]
+    [("publish" (session client _ _))
+     (for ([each (argument 'messages)])
+       (define data (hex-string->bytes (hash-ref each 'data)))
+       (publish! client (argument 'topic) data #:key (key-of each)))
+     (flush! client)]))
+
+(define (describe error)
+  (define kind (exn:fail:trefoil-kind error))
+  (hasheq 'code (if (eq? kind 'too-large) "LIMIT_EXCEEDED" (symbol->string kind))
+          'text (exn-message error)))
+
+(module+ main
+  (for ([line (in-lines)])
+    (say (with-handlers ([exn:fail:trefoil? (λ (error) (hasheq 'error (describe error)))])
+           (perform (string->jsexpr line))
+           (hasheq 'ok (hasheq))))))
