@@ -24,7 +24,8 @@
 (struct settings (timeout max-message))
 
 ;; `waiting` maps each request's id to the channel for its answer. `failure` is why the link ended.
-;; `quiet` counts the watchdog's rounds since the last form, and is #f while the inbox is full.
+;; `quiet` counts the watchdog's rounds since the last form. It is 'dialling before the greeting,
+;; and 'full while the inbox has no room.
 (struct link (address name settings inbox custodian outgoing waiting ended
                       [failure #:mutable] [quiet #:mutable]))
 
@@ -46,7 +47,7 @@
 (define (dial address name settings inbox deliver)
   (define self
     (link address name settings inbox (make-custodian) (make-async-channel max-unwritten-forms)
-          (make-hash) (make-semaphore) #f 0))
+          (make-hash) (make-semaphore) #f 'dialling))
   (parameterize ([current-custodian (link-custodian self)])
     (thread (λ () (converse self deliver))))
   (with-handlers ([exn? (λ (error) (link-abort! self 'closed "given up") (raise error))])
@@ -87,11 +88,12 @@
       [((list #"hop" _) _) (void)]
       [((list #"error" (? bytes? why) _) _) (fail 'refused "~a" (atom->string why))]
       [(_ _) (fail 'protocol "the server's greeting is not Hop's")])
+    (set-link-quiet! self 0)
     (thread (λ () (write-forms self out)))
     (thread (λ () (watch self)))
     (let loop ()
       (define-values (form size) (next))
-      (set-link-quiet! self #f)
+      (set-link-quiet! self 'full)
       (unless (take-answer! self form)
         (deliver form size)
         (inbox-wait-for-room (link-inbox self) (λ () (not (hash-empty? (link-waiting self))))))
@@ -137,21 +139,24 @@
       (sync round (async-channel-put-evt (link-outgoing self) ping)))
     (sync round)
     (define quiet (link-quiet self))
-    (when quiet
+    (when (number? quiet)
       (when (>= quiet rounds-per-timeout)
         (link-abort! self 'timeout (format "the broker was silent for ~a s" timeout)))
       (set-link-quiet! self (add1 quiet)))
     (loop)))
+
+(define (likely-cause self)
+  (case (link-quiet self)
+    [(dialling) "; is this the broker's --hop port?"]
+    [(full) ", behind events that nobody takes"]
+    [else ""]))
 
 ;; Waits for `evt`. Past the timeout nobody knows what took effect, so the link is ended.
 (define (await self evt)
   (define timeout (settings-timeout (link-settings self)))
   (or (sync/timeout timeout evt (wrap-evt (link-ended-evt self) (λ (_) (sync/timeout 0 evt))))
       (begin
-        (link-abort! self 'timeout
-                     (if (link-quiet self)
-                         (format "no answer in ~a s" timeout)
-                         (format "no answer in ~a s, behind events that nobody takes" timeout)))
+        (link-abort! self 'timeout (format "no answer in ~a s~a" timeout (likely-cause self)))
         (raise-failure self))))
 
 (define (link-send! self encoded)

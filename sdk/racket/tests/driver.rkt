@@ -1,7 +1,7 @@
 #lang racket/base
 ;; Runs the shared scenarios' requests with this library: see tests/interop/sdk/README.md.
 
-(require file/sha1
+(require (only-in file/sha1 bytes->hex-string)
          json
          racket/match
          "../main.rkt")
@@ -13,6 +13,16 @@
 
 (define (say line)
   (call-with-semaphore output-lock (λ () (write-json line) (newline) (flush-output))))
+
+;; The one in file/sha1 takes seconds for each megabyte.
+(define (unhex text)
+  (define (digit index)
+    (define code (char->integer (string-ref text index)))
+    (- code (if (< code 97) 48 87)))
+  (define data (make-bytes (quotient (string-length text) 2)))
+  (for ([index (in-range (bytes-length data))])
+    (bytes-set! data index (+ (* 16 (digit (* 2 index))) (digit (add1 (* 2 index))))))
+  data)
 
 (define (report-events name client)
   (define (report event . fields)
@@ -28,7 +38,7 @@
   (define (argument name)
     (hash-ref request name))
   (define (key-of table)
-    (hex-string->bytes (hash-ref table 'key "")))
+    (unhex (hash-ref table 'key "")))
   (define name (argument 'client))
   (match* ((argument 'op) (hash-ref sessions name #f))
     [("connect" _)
@@ -52,7 +62,7 @@
      (unsubscribe! client (hash-ref subscriptions (argument 'topic)))]
     [("publish" (session client _ _))
      (for ([each (argument 'messages)])
-       (define data (hex-string->bytes (hash-ref each 'data)))
+       (define data (unhex (hash-ref each 'data)))
        (publish! client (argument 'topic) data #:key (key-of each)))
      (flush! client)]))
 

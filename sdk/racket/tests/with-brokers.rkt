@@ -121,6 +121,12 @@
     (check-exn (failure 'disconnected "may have been lost") (λ () (flush! client)))
     (disconnect! client))
 
+  (test-case "a port that does not greet may be the wrong one"
+    (define listener (tcp-listen 0 4 #t host))
+    (define-values (_host port _peer _peer-port) (tcp-addresses listener #t))
+    (check-exn (failure 'timeout "--hop") (λ () (connect (address port) #:timeout 1)))
+    (tcp-close listener))
+
   (test-case "a pipe that outlived the connection is not doubled"
     (match-define (list from to) (list (unique) (unique)))
     (define client (connect through))
