@@ -1,0 +1,176 @@
+// Every request that the page makes.
+
+/** @import { Binding, Client, Data, Exchange, Group, Overview, Page, Partition, Queue, Reading, Stored, Topic } from "./shapes.js" */
+/** @typedef {Record<string, string | number | undefined>} Query */
+
+/** A little longer than the broker takes to give up. */
+const PATIENCE_MS = 15_000;
+const CONSOLE = "/console/api";
+
+/** The broker answered, with an error. */
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** The broker did not answer. */
+export class Silence extends Error {
+  constructor() {
+    super("The broker does not answer");
+  }
+}
+
+/** @param {string} name */
+function segment(name) {
+  // A browser resolves these, however they are encoded: deleting the group ".." would delete its topic.
+  if (["", ".", ".."].includes(name))
+    throw new Refusal(400, `A browser cannot put the name "${name}" in a URL`);
+  return encodeURIComponent(name);
+}
+
+/**
+ * @param {string} path
+ * @param {Query} query
+ */
+function withQuery(path, query) {
+  const given = Object.entries(query).filter(([, value]) => value !== undefined);
+  const pairs = given.map(([key, value]) => `${key}=${encodeURIComponent(String(value))}`);
+  return pairs.length ? `${path}?${pairs.join("&")}` : path;
+}
+
+/** @returns {never} */
+function silence() {
+  throw new Silence();
+}
+
+/**
+ * @param {string} url
+ * @param {RequestInit} options
+ */
+async function send(url, options) {
+  const response = await fetch(url, { cache: "no-store", ...options }).catch(silence);
+  if (response.ok) return response;
+  const body = await response.json().catch(() => null);
+  throw new Refusal(
+    response.status,
+    body?.error ?? `The broker answered with status ${response.status}`,
+  );
+}
+
+/** @type {(path: string, query: Query, signal?: AbortSignal) => Promise<any>} */
+async function get(path, query, signal) {
+  const signals = [AbortSignal.timeout(PATIENCE_MS), ...(signal ? [signal] : [])];
+  const response = await send(withQuery(path, query), { signal: AbortSignal.any(signals) });
+  return response.json().catch(silence);
+}
+
+/** @type {(method: string, url: string, body?: object, headers?: Record<string, string>) => Promise<Response>} */
+const change = (method, url, body, headers) =>
+  send(url, {
+    method,
+    body: body && JSON.stringify(body),
+    headers: { "Content-Type": "application/json", ...headers },
+    signal: AbortSignal.timeout(PATIENCE_MS),
+  });
+
+/**
+ * @template T
+ * @typedef {(query: Query, signal?: AbortSignal) => Promise<Page<T>>} Lister
+ */
+
+/** @type {(name: string) => Lister<any>} */
+const lister = (name) => (query, signal) => get(`${CONSOLE}/${name}`, query, signal);
+
+/** @type {() => Promise<Overview>} */
+export const overview = () => get(`${CONSOLE}/overview`, {});
+/** @type {Lister<Topic>} */
+export const topics = lister("topics");
+/** @type {Lister<Client>} */
+export const clients = lister("clients");
+/** @type {Lister<Stored>} */
+export const stored = lister("stored");
+/** @type {Lister<Exchange>} */
+export const exchanges = lister("exchanges");
+/** @type {Lister<Queue>} */
+export const queues = lister("queues");
+/** @type {Lister<Binding>} */
+export const bindings = lister("bindings");
+
+/** @param {string} id */
+export const topicPath = (id) => `/topics/${segment(id)}`;
+
+/** @type {(id: string, signal: AbortSignal) => Promise<{ partitions: Partition[] }>} */
+export const details = (id, signal) => get(`${topicPath(id)}/details`, {}, signal);
+
+/** @type {(id: string, signal: AbortSignal) => Promise<Group[]>} */
+export const groups = (id, signal) => get(`${topicPath(id)}/groups`, {}, signal);
+
+/** @type {(id: string, query: Query, signal: AbortSignal) => Promise<Reading>} */
+export const read = (id, query, signal) => get(topicPath(id), query, signal);
+
+/** @type {(selector: string, lastId: string, signal: AbortSignal) => Promise<Response>} */
+export const events = (selector, lastId, signal) =>
+  send(`${topicPath(selector)}/events`, {
+    signal,
+    headers: lastId ? { "Last-Event-ID": lastId } : {},
+  });
+
+/**
+ * @param {string} id
+ * @param {{ message: Data, key?: string, headers?: [string, string][] }} message
+ * @param {string} idempotencyKey
+ * @returns {Promise<{ partition?: number, offset?: number }>}
+ */
+export async function publish(id, message, idempotencyKey) {
+  const response = await change("POST", topicPath(id), message, {
+    "Idempotency-Key": idempotencyKey,
+  });
+  return response.json().catch(silence);
+}
+
+/**
+ * @param {string} id
+ * @param {{ partitions: number, retention: string }} settings
+ * @returns {Promise<boolean>} Whether it is new.
+ */
+export async function createDurableTopic(id, settings) {
+  return (await change("POST", topicPath(id), settings)).status === 201;
+}
+
+/** @type {(id: string, settings: { retention: string }) => Promise<unknown>} */
+export const createMemoryTopic = (id, settings) =>
+  change("PUT", `${CONSOLE}/memory-topics/${segment(id)}`, settings);
+
+/** @param {string} id */
+export const deleteTopic = (id) => change("DELETE", topicPath(id));
+
+/** @type {(id: string, group: string) => Promise<unknown>} */
+export const deleteGroup = (id, group) =>
+  change("DELETE", `${topicPath(id)}/groups/${segment(group)}`);
+
+/** @type {(name: string, settings: { type: string, durable: boolean }) => Promise<unknown>} */
+export const createExchange = (name, settings) =>
+  change("PUT", `${CONSOLE}/exchanges/${segment(name)}`, settings);
+
+/** @param {string} name */
+export const deleteExchange = (name) => change("DELETE", `${CONSOLE}/exchanges/${segment(name)}`);
+
+/** @type {(name: string, settings: { durable: boolean }) => Promise<unknown>} */
+export const createQueue = (name, settings) =>
+  change("PUT", `${CONSOLE}/queues/${segment(name)}`, settings);
+
+/** @param {string} name */
+export const deleteQueue = (name) => change("DELETE", `${CONSOLE}/queues/${segment(name)}`);
+
+/** @param {Binding} binding */
+export const bind = (binding) => change("POST", `${CONSOLE}/bindings`, binding);
+
+/** @param {Binding} binding */
+export const unbind = ({ exchange, queue, key }) =>
+  change("DELETE", withQuery(`${CONSOLE}/bindings`, { exchange, queue, key }));

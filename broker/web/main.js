@@ -1,0 +1,116 @@
+// Starts the page: the sections, the view that the address names, and the state of the connection.
+
+import { reason, visible } from "./format.js";
+import { follow, monitor, network } from "./monitor.js";
+import { current, href } from "./route.js";
+import { byId, h, patch } from "./ui/dom.js";
+import { icon } from "./ui/icons.js";
+import { empty } from "./ui/parts.js";
+import { startShortcuts } from "./ui/shortcuts.js";
+import { startTheme } from "./ui/theme.js";
+import { bindingsView, exchangesView, queuesView } from "./views/amqp.js";
+import { clientsView } from "./views/clients.js";
+import { metricsView } from "./views/metrics.js";
+import { networkView } from "./views/network.js";
+import { storageView } from "./views/storage.js";
+import { topicView } from "./views/topic.js";
+import { topicsView } from "./views/topics.js";
+import { watchView } from "./views/watch.js";
+
+/** @import { View } from "./route.js" */
+
+/** @type {{ title: string, path: string, icon: import("./ui/icons.js").Icon, views: Record<string, View> }[]} */
+const SECTIONS = [
+  { title: "Network", path: "", icon: "network", views: { "": networkView } },
+  {
+    title: "Topics",
+    path: "topics",
+    icon: "topics",
+    views: { topics: topicsView, topic: topicView, watch: watchView },
+  },
+  { title: "Storage", path: "storage", icon: "storage", views: { storage: storageView } },
+  {
+    title: "Queues",
+    path: "queues",
+    icon: "queues",
+    views: { queues: queuesView, exchanges: exchangesView, bindings: bindingsView },
+  },
+  { title: "Clients", path: "clients", icon: "clients", views: { clients: clientsView } },
+  { title: "Metrics", path: "metrics", icon: "metrics", views: { metrics: metricsView } },
+];
+
+const main = byId("view");
+let shown = new AbortController();
+
+/** @type {View} */
+function unknownView(main) {
+  const home = h("a", { href: href("") }, "Show the network");
+  main.append(
+    h(
+      "div",
+      { class: "card" },
+      empty("search", "No such page", "The address may be mistyped.", home),
+    ),
+  );
+}
+
+function showView() {
+  shown.abort();
+  shown = new AbortController();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+
+  const { path, parameters } = current();
+  const section = SECTIONS.find(({ views }) => Object.hasOwn(views, path));
+  const links = SECTIONS.map((each) =>
+    h(
+      "a",
+      { href: href(each.path), "aria-current": each === section && "page" },
+      icon(each.icon),
+      each.title,
+    ),
+  );
+  patch(byId("sections"), ...links);
+  main.replaceChildren();
+  (section?.views[path] ?? unknownView)(main, parameters, shown.signal);
+  document.title = `${main.querySelector("h1")?.textContent ?? "No such page"} · Trefoil`;
+}
+
+function showConnection() {
+  const { overview, error } = network;
+  const own = overview?.brokers.find(({ id }) => id === overview.self);
+  const [tone, state] = error
+    ? ["bad", "Disconnected"]
+    : overview
+      ? ["good", "Connected"]
+      : ["", "Connecting"];
+  patch(
+    byId("whoami"),
+    h("strong", { class: `dot ${tone}` }, state),
+    h(
+      "span",
+      { class: "muted" },
+      visible(own?.address ?? location.host),
+      overview && ` · v${overview.version}`,
+    ),
+  );
+  document.body.classList.toggle("offline", Boolean(error));
+  byId("offline").hidden = !error;
+  if (error)
+    patch(
+      byId("offline"),
+      icon("alert"),
+      `${reason(error)} What you see may be out of date. Trying again…`,
+    );
+}
+
+addEventListener("hashchange", () => {
+  showView();
+  scrollTo(0, 0);
+  main.focus({ preventScroll: true });
+});
+byId("skip").onclick = () => main.focus();
+startTheme(byId("theme"));
+startShortcuts(byId("help"), SECTIONS);
+follow(showConnection);
+showView();
+monitor();

@@ -1,0 +1,50 @@
+// Repeats a request for as long as its view is shown.
+
+const INTERVAL_MS = 1500;
+const wakers = new EventTarget();
+
+/** Makes every poll ask now, as after a change. */
+export const refresh = () => void wakers.dispatchEvent(new Event("wake"));
+
+document.addEventListener("visibilitychange", refresh);
+
+/** @param {number} ms */
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+/**
+ * Has one request out at a time, and none while the page is hidden. No stale answer is shown.
+ * @template T
+ * @param {AbortSignal} signal Ends it.
+ * @param {(signal: AbortSignal) => Promise<T>} load
+ * @param {(value: T) => void} show
+ * @param {(error: unknown) => void} fail
+ * @returns {() => void} Drops the request in flight, and asks again now.
+ */
+export function poll(signal, load, show, fail) {
+  let round = new AbortController();
+  let timer = 0;
+
+  function stop() {
+    round.abort();
+    clearTimeout(timer);
+  }
+
+  async function ask() {
+    stop();
+    if (signal.aborted || document.hidden) return;
+    round = new AbortController();
+    const mine = round.signal;
+    try {
+      const value = await load(mine);
+      if (!mine.aborted) show(value);
+    } catch (error) {
+      if (!mine.aborted) fail(error);
+    }
+    if (!mine.aborted) timer = setTimeout(ask, INTERVAL_MS);
+  }
+
+  signal.addEventListener("abort", stop);
+  wakers.addEventListener("wake", ask, { signal });
+  queueMicrotask(ask);
+  return ask;
+}

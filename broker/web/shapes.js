@@ -1,0 +1,127 @@
+// The shapes of the broker's JSON. Only the type checker reads this file.
+
+/**
+ * @typedef {object} Broker
+ * @property {string} id
+ * @property {string} address
+ * @property {string} state
+ * @property {number} clients
+ * @property {number} received
+ * @property {number} sent
+ * @property {number} topics
+ * @property {number} subscriptions
+ * @property {string[]} linkedTo
+ */
+
+/**
+ * @typedef {object} Overview
+ * @property {number} uptimeMs
+ * @property {string} version
+ * @property {string} self
+ * @property {Broker[]} brokers
+ * @property {{ peer: string, sentBytes: number, receivedBytes: number, backlogBytes: number }[]} links
+ * @property {{ address: string, why: string }[]} unreachable
+ * @property {Record<string, number>} metrics
+ */
+
+/**
+ * @template T
+ * @typedef {{ uptimeMs: number, total: number, matched: number, items: T[] }} Page
+ */
+
+/**
+ * @typedef {object} Topic
+ * @property {string} id
+ * @property {string} name
+ * @property {"live" | "memory" | "durable"} storage
+ * @property {string | null} publisher
+ * @property {number} subscribers
+ * @property {number} [partitions]
+ * @property {string} [retention]
+ * @property {number} [retentionBytes]
+ * @property {number | null} [messages]
+ */
+
+/**
+ * @typedef {object} Client
+ * @property {string} protocol
+ * @property {string} name
+ * @property {string | null} address
+ * @property {number} connectedMs
+ * @property {number} subscriptions
+ * @property {string[]} subscribedTo
+ * @property {number} publications
+ * @property {number} backlogBytes
+ * @property {string} pace
+ */
+
+/**
+ * @typedef {object} Partition
+ * @property {number} partition
+ * @property {string | null} leader
+ * @property {string[]} replicas
+ * @property {number} earliest
+ * @property {number} latest
+ * @property {number} bytes
+ */
+
+/**
+ * @typedef {object} Group
+ * @property {string} name
+ * @property {number} lag
+ * @property {{ name: string, partitions: number[], unsettled: number }[]} members
+ * @property {{ partition: number, committed: number, latest: number, lag: number }[]} partitions
+ * @property {object} [queue]
+ * @property {number} dead
+ */
+
+/** @typedef {{ topic: Topic, partitions: Partition[] | null, groups: Group[] | null, error: string | null }} Stored */
+
+/**
+ * @typedef {object} Exchange
+ * @property {string} name
+ * @property {string} type
+ * @property {boolean} durable
+ * @property {boolean} autoDelete
+ * @property {boolean} internal
+ * @property {boolean} builtIn
+ * @property {string | null} topic
+ * @property {number} bindings
+ */
+
+/**
+ * @typedef {object} Queue
+ * @property {string} name
+ * @property {string} topic
+ * @property {boolean} durable
+ * @property {boolean} exclusive
+ * @property {boolean} autoDelete
+ * @property {string | null} deadLetterExchange
+ * @property {number | null} ready
+ * @property {number | null} unacked
+ * @property {number | null} consumers
+ * @property {number | null} messages
+ * @property {number} bindings
+ */
+
+/** @typedef {{ exchange: string, queue: string, key: string }} Binding */
+
+/** @typedef {string | number[]} Data Text, or the bytes of what is not UTF-8. */
+
+/**
+ * @typedef {object} Message
+ * @property {string} [topic]
+ * @property {number} [partition]
+ * @property {number} [offset]
+ * @property {Data | null} key
+ * @property {Data} message
+ * @property {number} timestamp
+ * @property {string} publisher
+ * @property {Record<string, Data> | [string, Data][]} [headers]
+ */
+
+/** @typedef {{ messages: Message[], next: string, gaps?: { partition: number, earliest: number }[] }} Reading */
+
+/** @typedef {{ kind: string, topic: string, text: string, missed?: number | null }} Notice */
+
+export {};

@@ -1,0 +1,68 @@
+// The clients of this broker.
+
+import * as api from "../api.js";
+import { age, bytes, count } from "../format.js";
+import { h } from "../ui/dom.js";
+import { list } from "../ui/list.js";
+import { amount, badge, empty, heading, muted, name } from "../ui/parts.js";
+
+/** @type {Record<string, import("../ui/parts.js").Tone>} */
+const PACE_TONES = { "keeping up": "good", full: "warn", stalled: "bad" };
+
+/** @param {import("../shapes.js").Client} client */
+function subscriptions({ subscriptions, subscribedTo }) {
+  const more = subscriptions - subscribedTo.length;
+  if (!subscriptions) return muted("none");
+  return [
+    name(subscribedTo.join(", ")),
+    more > 0 && h("span", { class: "muted aside" }, `+${count(more)}`),
+  ];
+}
+
+/** @type {import("../route.js").View} */
+export function clientsView(main, parameters, signal) {
+  const clients = list(
+    {
+      noun: "client",
+      load: api.clients,
+      columns: [
+        { title: "Name", cell: (client) => (client.name ? name(client.name) : muted("unnamed")) },
+        { title: "Protocol", cell: ({ protocol }) => badge(protocol, "info") },
+        { title: "Address", wide: true, cell: ({ address }) => name(address ?? "–", "muted") },
+        { title: "Subscribes to", wide: true, cell: subscriptions },
+        {
+          title: "Publishes on",
+          number: true,
+          wide: true,
+          cell: ({ publications }) => amount(publications, count),
+        },
+        {
+          title: "Connected",
+          number: true,
+          wide: true,
+          cell: ({ connectedMs }) => age(connectedMs / 1000),
+        },
+        {
+          title: "Backlog",
+          number: true,
+          wide: true,
+          cell: ({ backlogBytes }) => amount(backlogBytes, bytes),
+        },
+        { title: "Pace", cell: ({ pace }) => badge(pace, PACE_TONES[pace]) },
+      ],
+      none: () =>
+        empty(
+          "clients",
+          "No clients at this broker",
+          "Native, MQTT and AMQP clients all connect to this same port. For example:",
+          h("code", {}, `subscriber bob ${location.hostname} ${location.port || 80}`),
+        ),
+    },
+    parameters,
+    signal,
+  );
+  main.append(
+    heading("Clients", "Those connected to this broker. Each of the others lists its own."),
+    clients,
+  );
+}
