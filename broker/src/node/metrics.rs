@@ -22,7 +22,7 @@ pub(super) struct Metrics {
 }
 
 impl Node {
-    pub(super) fn metrics(&mut self) -> Vec<(&'static str, f64)> {
+    pub fn metrics(&mut self) -> Vec<(&'static str, f64)> {
         if self.metrics.fans.0 != self.catalogue.generation() {
             let (mut out, mut into) = <(Spread, Spread)>::default();
             for (subscribers, publishers) in self.catalogue.fans() {

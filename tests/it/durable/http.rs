@@ -171,7 +171,7 @@ fn the_description_is_complete_and_all_that_it_names_is_served() {
         assert!(target.is_some(), "{reference}");
     }
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 10);
+    assert_eq!(paths.len(), 14);
     for (path, operations) in paths {
         let line = format!("PATCH {}", path.replace(['{', '}'], ""));
         let answer = broker.http(&line, "");

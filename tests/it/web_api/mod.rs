@@ -1,3 +1,7 @@
 //! Messaging for web pages, and the routes for monitoring.
 
+mod live_events;
+mod monitoring;
 mod native;
+mod stored_events;
+mod stream;

@@ -36,6 +36,11 @@ impl Client {
         Self::connect_with(&core.hub, core.encoding, principal, lossy).await
     }
 
+    /// Likewise, for a lossy client that is in no group, and is told each message's origin.
+    pub async fn watcher(core: &Core, principal: Principal) -> Result<Self, Refusal> {
+        Self::connect_with(&core.hub, core.watcher_encoding, principal, true).await
+    }
+
     /// Likewise, for a client that subscribes to nothing.
     pub async fn publisher(hub: &Arc<Hub>, principal: Principal) -> Result<Self, Refusal> {
         Self::connect_with(hub, EncodingId::default(), principal, false).await

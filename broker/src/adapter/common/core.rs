@@ -23,13 +23,17 @@ pub struct Core {
     pub finishing: TaskTracker,
     /// What every [`super::Client`] takes its deliveries in.
     pub(super) encoding: EncodingId,
+    /// Likewise with origins, which only a watcher pays for.
+    pub(super) watcher_encoding: EncodingId,
 }
 
 impl Core {
     pub fn new(hub: Arc<Hub>) -> Arc<Self> {
         let stored = Stored::new(hub.clone());
         let groups = Groups::new(stored.clone());
-        let encoding = hub.visit(|node| node.router.add_encoding(Box::<RunEncoding>::default()));
+        let add = |encoding| hub.visit(|node| node.router.add_encoding(Box::new(encoding)));
+        let encoding = add(RunEncoding::default());
+        let watcher_encoding = add(RunEncoding::with_origins());
         Arc::new(Self {
             #[cfg(feature = "network")]
             queues: Queues::new(stored.clone(), groups.clone()),
@@ -38,6 +42,7 @@ impl Core {
             groups,
             finishing: TaskTracker::new(),
             encoding,
+            watcher_encoding,
         })
     }
 

@@ -1,11 +1,12 @@
 //! Deliveries in a neutral form, for adapters that encode them anew for each connection.
 //!
 //! ```text
-//! run = length(4) count(4) apart(4) first-number(8) topic group message*  data
+//! run = length(4) count(4) apart(4) first-number(8) topic label message*  data
 //! ```
 //!
 //! The length counts up to the end of the messages, which are as in [`trefoil_log::Records`]. A
 //! large message is a run of its own, whose `apart` bytes of data follow, perhaps as another piece.
+//! The label is a group's name, or for a client that wants origins, `unix-ns(8) publisher`.
 
 use std::collections::VecDeque;
 
@@ -22,10 +23,18 @@ const MAX_RUN_MESSAGES: usize = 4096;
 #[derive(Default)]
 pub struct RunEncoding {
     group: Option<Group>,
+    /// The label of the current batch, if runs are labelled with their origin.
+    origin: Option<Vec<u8>>,
 }
 
 impl Encoding for RunEncoding {
-    fn begin(&mut self, _: &Origin) {}
+    fn begin(&mut self, origin: &Origin) {
+        if let Some(label) = &mut self.origin {
+            label.clear();
+            label.extend_from_slice(&origin.unix_ns.to_le_bytes());
+            label.extend_from_slice(origin.publisher.as_bytes());
+        }
+    }
 
     fn encode(&mut self, route: &Route, first_number: u64, messages: &[Message], out: &mut Arena) {
         self.put(route.id.as_bytes(), first_number, messages, out);
@@ -33,7 +42,7 @@ impl Encoding for RunEncoding {
     }
 
     fn names_groups(&self) -> bool {
-        true
+        self.origin.is_none()
     }
 
     fn name_group(&mut self, group: &Group) {
@@ -42,7 +51,16 @@ impl Encoding for RunEncoding {
 }
 
 impl RunEncoding {
+    pub fn with_origins() -> Self {
+        Self {
+            group: None,
+            origin: Some(Vec::new()),
+        }
+    }
+
     fn put(&self, topic: &[u8], mut number: u64, mut messages: &[Message], out: &mut Arena) {
+        let group = self.group.as_deref().unwrap_or_default().as_bytes();
+        let label = self.origin.as_deref().unwrap_or(group);
         while let [first, ..] = messages {
             let buffer = out.buffer();
             let start = buffer.len();
@@ -50,7 +68,7 @@ impl RunEncoding {
                 fixed.array([0; 12]);
                 fixed.array(number.to_le_bytes());
             });
-            for name in [topic, self.group.as_deref().unwrap_or_default().as_bytes()] {
+            for name in [topic, label] {
                 put_small::<8>(buffer, |small| small.varint(name.len() as u64));
                 buffer.extend_from_slice(name);
             }
@@ -85,7 +103,7 @@ pub struct Delivered {
     /// The update number of the first message.
     pub first_number: u64,
     count: usize,
-    /// The topic, the group and the messages.
+    /// The topic, the label and the messages.
     bytes: Bytes,
     /// Where the first message starts.
     start: usize,
@@ -121,6 +139,18 @@ impl Delivered {
 
     /// The group that these came to the client for, unless they are for its other subscriptions.
     pub fn group(&self) -> Option<&[u8]> {
+        self.label()
+    }
+
+    /// The publisher and the Unix nanoseconds, for a [`super::Client::watcher`].
+    pub fn origin(&self) -> (&str, i64) {
+        let parts = self.label().and_then(<[u8]>::split_first_chunk);
+        let (unix_ns, publisher) = parts.unwrap_or((&[0; 8], &[]));
+        let publisher = str::from_utf8(publisher).unwrap_or_default();
+        (publisher, i64::from_le_bytes(*unix_ns))
+    }
+
+    fn label(&self) -> Option<&[u8]> {
         let mut fields = Fields(&self.bytes);
         (fields.bytes().and(fields.bytes())).filter(|name| !name.is_empty())
     }

@@ -74,13 +74,25 @@ impl<'a> StoredMessage<'a> {
         messages.map(|(Message { data, key, headers }, offset)| Self {
             partition: delivery.partition,
             offset,
-            key: (!key.is_empty()).then_some(Data(key.into())),
-            message: Data(data.into()),
+            key: Data::unless_empty(key),
+            message: data.into(),
             timestamp: batch.timestamp,
             publisher: &batch.publisher,
-            headers: (!headers.is_empty()).then_some(Headers(headers.into())),
+            headers: Headers::unless_empty(headers),
             tries: (delivery.tries > 0).then_some(delivery.tries),
         })
+    }
+}
+
+impl<'a> Data<'a> {
+    pub fn unless_empty(bytes: &'a [u8]) -> Option<Self> {
+        (!bytes.is_empty()).then_some(bytes.into())
+    }
+}
+
+impl<'a> From<&'a [u8]> for Data<'a> {
+    fn from(bytes: &'a [u8]) -> Self {
+        Self(bytes.into())
     }
 }
 
@@ -136,7 +148,11 @@ impl<'de> Deserialize<'de> for Headers<'_> {
     }
 }
 
-impl Headers<'_> {
+impl<'a> Headers<'a> {
+    pub fn unless_empty(encoded: &'a [u8]) -> Option<Self> {
+        (!encoded.is_empty()).then_some(Self(encoded.into()))
+    }
+
     /// Encoded lists that follow one another are one list.
     fn push(&mut self, (name, value): (String, Data)) {
         let value = value.0.into_owned().into();

@@ -2,14 +2,18 @@
 
 mod body;
 mod cursor;
+mod events;
 mod extract;
 mod failure;
 mod groups;
+mod health;
 mod live;
 mod merge;
 mod message;
 mod origin;
+mod outbound;
 mod post;
+mod prometheus;
 mod read;
 mod routes;
 mod time;
@@ -40,7 +44,6 @@ use super::native::Native;
 use crate::groups::Groups;
 use crate::hub::Hub;
 use crate::model::Refusal;
-use crate::node::Stage;
 use crate::stored::Stored;
 
 /// How long an open connection has to send the headers of its next request.
@@ -95,8 +98,6 @@ impl Http {
     /// Serves one connection until it ends, or until the broker stops and it has been answered.
     pub async fn serve(&self, stream: impl Stream, arrival: Arrival, seat: OwnedSemaphorePermit) {
         let hub = &self.api.hub;
-        hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))
-            .await;
         let router = self.router.get_or_init(|| routes::router(&self.api));
         let caller = Arc::new(Caller {
             local_ip: arrival.local_ip,

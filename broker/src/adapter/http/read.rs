@@ -1,12 +1,9 @@
 //! `GET /topics/{name}`: reading from an offset or a time, or as a member of a group.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode, header::CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use trefoil_log::{Limits, Start};
 use utoipa::{IntoParams, ToSchema};
@@ -15,7 +12,7 @@ use super::cursor::{self, Offset};
 use super::extract::{Parameters, Target};
 use super::failure::{Answer, Failure, in_time};
 use super::message::StoredMessage;
-use super::{Api, merge, time};
+use super::{Api, merge, outbound, time};
 use crate::adapter::reading::{self, MAX_WAIT, NOTHING, check_partition, going_on, group_name};
 use crate::groups::{ConsumerId, Position, Reading};
 use crate::model::{Map, Refusal};
@@ -109,14 +106,7 @@ pub async fn read(
         Method::HEAD => 0,
         _ => asked.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT),
     };
-    let budget = api.hub.config.total_outbound_bytes;
-    if api.outbound_bytes.load(Relaxed) > budget {
-        return Err(Failure::from(Refusal::TooMany {
-            what: "bytes of unwritten answers",
-            limit: budget,
-            flag: "--max-outbound-total",
-        }));
-    }
+    outbound::check_room(api)?;
     let reader = Reader {
         api,
         topic,
@@ -141,7 +131,10 @@ pub async fn read(
         next: cursor::encode(topic, &next),
         gaps: gaps.collect(),
     };
-    counted(api, &page)
+    let json = serde_json::to_vec(&page)
+        .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let json = outbound::counted(api, json);
+    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
 fn wait(text: &str) -> Answer<Duration> {
@@ -291,27 +284,4 @@ impl Reader<'_> {
         again.reading.next = next.into_iter().collect();
         Ok(Some(again))
     }
-}
-
-/// An answer that may be large, and so counts against the outbound budget until it is written.
-fn counted(api: &Api, page: &Page) -> Answer<Response> {
-    struct Counted(Vec<u8>, Arc<AtomicUsize>);
-
-    impl AsRef<[u8]> for Counted {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-
-    impl Drop for Counted {
-        fn drop(&mut self) {
-            self.1.fetch_sub(self.0.len(), Relaxed);
-        }
-    }
-
-    let json = serde_json::to_vec(page)
-        .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    api.outbound_bytes.fetch_add(json.len(), Relaxed);
-    let json = Bytes::from_owner(Counted(json, api.outbound_bytes.clone()));
-    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }

@@ -11,7 +11,7 @@ use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
 use super::failure::Failure;
-use super::{Api, body, groups, origin, post, read, topics, upgrade};
+use super::{Api, body, events, groups, health, origin, post, prometheus, read, topics, upgrade};
 use crate::model::Refusal;
 
 pub fn router(api: &Arc<Api>) -> Router {
@@ -25,6 +25,7 @@ pub fn router(api: &Arc<Api>) -> Router {
             get(read::read).post(post::post).delete(topics::delete),
         ),
         ("/topics/{name}/details", get(topics::details)),
+        ("/topics/{name}/events", get(events::watch)),
         ("/topics/{name}/commit", put(groups::commit)),
         ("/topics/{name}/ack", put(groups::ack)),
         ("/topics/{name}/groups", get(groups::list)),
@@ -34,8 +35,15 @@ pub fn router(api: &Arc<Api>) -> Router {
             post(groups::join).delete(groups::leave),
         ),
     ];
+    let monitoring = [
+        ("/metrics", get(prometheus::scrape)),
+        ("/healthz", get(health::health)),
+        ("/readyz", get(health::readiness)),
+    ];
+    let joined = from_fn_with_state(api.clone(), health::await_joined);
+    let routes = routes.map(|(path, methods)| (path, methods.route_layer(joined.clone())));
     let mut router = Router::new();
-    for (path, methods) in routes {
+    for (path, methods) in routes.into_iter().chain(monitoring) {
         router = router.route(&format!("{path}/"), methods.clone());
         router = router.route(path, methods);
     }
@@ -80,9 +88,10 @@ async fn describe() -> Json<utoipa::openapi::OpenApi> {
     paths(
         topics::list, post::post, read::read, topics::delete, topics::details,
         groups::join, groups::leave, groups::commit, groups::ack, groups::list, groups::delete,
-        upgrade::native, describe,
+        events::watch, upgrade::native, prometheus::scrape, health::health, health::readiness,
+        describe,
     ),
-    components(schemas(Failure, post::Level)),
+    components(schemas(Failure, post::Level, events::EventMessage, events::EventNotice)),
     modifiers(&AnyFailure),
 )]
 struct Description;
