@@ -1,0 +1,48 @@
+/** The byte stream over a broker's `/ws`. */
+
+import { hostAndPort, isWebSocketUrl, type Open } from "./transport.js";
+
+/** A broker limits the size of a WebSocket message, but lets frames span several. */
+const PIECE_BYTES = 256 * 1024;
+
+function urlOf(address: string): URL {
+  if (isWebSocketUrl(address)) {
+    const url = new URL(address);
+    if (url.pathname === "/") url.pathname = "/ws";
+    return url;
+  }
+  hostAndPort(address);
+  const isSecurePage = typeof location !== "undefined" && location.protocol === "https:";
+  return new URL(`${isSecurePage ? "wss" : "ws"}://${address}/ws`);
+}
+
+export const openWebSocket: Open = (address, receiver) => {
+  if (typeof WebSocket === "undefined") {
+    throw new TypeError("this runtime has no WebSocket: give HOST:PORT, to use TCP");
+  }
+  const socket = new WebSocket(urlOf(address), "trefoil");
+  let early: Uint8Array[] | undefined = [];
+  const write = (bytes: Uint8Array): void => {
+    if (early) return void early.push(bytes);
+    for (let start = 0; start < bytes.length; start += PIECE_BYTES) {
+      socket.send(bytes.subarray(start, start + PIECE_BYTES));
+    }
+  };
+  socket.binaryType = "arraybuffer";
+  socket.onopen = () => {
+    const held = early;
+    early = undefined;
+    held?.forEach(write);
+  };
+  socket.onmessage = ({ data }) => {
+    if (data instanceof ArrayBuffer) receiver.data(new Uint8Array(data));
+    else receiver.ended("it sent text, so it is no broker");
+  };
+  // A browser hides from a page why a connection failed.
+  const unopened =
+    "no WebSocket opened: is a broker there, and does its --allow-origin name this page?";
+  socket.onerror = () => receiver.ended(early ? unopened : "the WebSocket failed");
+  socket.onclose = ({ code }) =>
+    receiver.ended(early ? unopened : `the WebSocket closed with ${code}`);
+  return { write, destroy: () => socket.close() };
+};

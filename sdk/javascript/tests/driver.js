@@ -1,0 +1,123 @@
+/** Carries out the shared scenarios' requests, in Node or in a page. See tests/interop/sdk/README.md. */
+
+import { connect } from "trefoil";
+
+const HEX = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0"));
+const toHex = (bytes) => Array.from(bytes, (byte) => HEX[byte]).join("");
+
+function fromHex(text) {
+  const bytes = new Uint8Array(text.length / 2);
+  for (let index = 0; index < bytes.length; index++)
+    bytes[index] = parseInt(text.substr(2 * index, 2), 16);
+  return bytes;
+}
+
+function optionsOf({ key, headers }) {
+  return {
+    key: fromHex(key ?? ""),
+    headers: headers?.map(([name, value]) => [name, fromHex(value)]),
+  };
+}
+
+function contentOf({ data, key, headers }) {
+  return {
+    data: toHex(data),
+    key: toHex(key),
+    headers: headers.map(([name, value]) => [name, toHex(value)]),
+  };
+}
+
+function fieldsOf(event) {
+  switch (event.type) {
+    case "message":
+      return {
+        ...contentOf(event),
+        topic: event.topic,
+        publisher: event.publisher,
+        timestamp_ms: +event.time,
+      };
+    case "notice": {
+      const { kind, missed, endsSubscription, topic } = event;
+      return {
+        kind,
+        missed,
+        ends_subscription: endsSubscription,
+        topic: topic.id,
+        subscribers: topic.subscribers,
+      };
+    }
+    default:
+      return { broker: event.broker };
+  }
+}
+
+const operations = {
+  close: ({ client }) => client.close(),
+  create: ({ client }, { topic }) => client.create(topic).then(() => {}),
+  declare: ({ client }, { topic, watch }) =>
+    client.declare(topic, { watchSubscribers: watch }).then(() => {}),
+  delete: ({ client }, { topic }) => client.delete(topic),
+  topics: async ({ client }) => ({ topics: await client.topics() }),
+  subscribe: ({ client }, { topic, key, group }) =>
+    client.subscribe(topic, { key: key === undefined ? undefined : fromHex(key), group }),
+  unsubscribe: ({ client }, { topic }) => client.unsubscribe(topic),
+  async publish({ client }, { topic, messages }) {
+    await Promise.all(
+      messages.map((message) => client.publish(topic, fromHex(message.data), optionsOf(message))),
+    );
+  },
+  create_durable: ({ client }, { topic, partitions }) =>
+    client.createDurable(topic, { partitions }).then(() => {}),
+  async produce({ client, producers }, { topic, messages }) {
+    if (!producers.has(topic)) producers.set(topic, await client.producer(topic));
+    const sent = messages.map((message) =>
+      producers.get(topic).send(fromHex(message.data), optionsOf(message)),
+    );
+    return {
+      positions: (await Promise.all(sent)).map(({ partition, offset }) => [partition, offset]),
+    };
+  },
+  async join({ client, consumers }, { topic, group, consumer }) {
+    consumers.set(consumer, await client.consumer(topic, { group }));
+  },
+  async take({ consumers }, { consumer, max, wait_ms: timeoutMs }) {
+    const records = [];
+    for (
+      let event;
+      records.length < max && (event = await consumers.get(consumer).receive({ timeoutMs }));
+    ) {
+      if (event.type === "record")
+        records.push({ ...contentOf(event), partition: event.partition, offset: event.offset });
+    }
+    return { records };
+  },
+  commit: ({ consumers }, { consumer }) => consumers.get(consumer).commit(),
+  leave: ({ consumers }, { consumer }) => consumers.get(consumer).close(),
+};
+
+/** Gives the function that takes each line of input. */
+export function driver(writeLine) {
+  const sessions = new Map();
+  const write = (object) => writeLine(JSON.stringify(object));
+
+  async function forward(label, client) {
+    for await (const event of client)
+      write({ client: label, event: event.type, ...fieldsOf(event) });
+  }
+
+  async function perform(request) {
+    if (request.op !== "connect")
+      return operations[request.op](sessions.get(request.client), request);
+    const client = await connect(request.addresses, { name: request.name });
+    sessions.set(request.client, { client, producers: new Map(), consumers: new Map() });
+    void forward(request.client, client);
+  }
+
+  return async (line) => {
+    try {
+      write({ ok: (await perform(JSON.parse(line))) ?? {} });
+    } catch (error) {
+      write({ error: { code: error.code ?? error.name, text: error.message } });
+    }
+  };
+}

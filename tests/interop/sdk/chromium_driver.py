@@ -1,0 +1,33 @@
+"""Relays a driver's lines to and from the JavaScript library in a page of the given folder."""
+
+import queue
+import sys
+import threading
+
+import browser
+from sdk.npm_package import serving
+
+# Playwright allows one thread, so the page is asked for its output between lines of input.
+EXCHANGE = "line => exchange(line)"
+
+
+def read_input(lines):
+    for line in sys.stdin.buffer:
+        lines.put(line.decode())
+    lines.put("")
+
+
+def main(folder):
+    lines = queue.SimpleQueue()
+    threading.Thread(target=read_input, args=[lines], daemon=True).start()
+    with serving(folder) as origin, browser.chromium() as chromium:
+        page = chromium.new_page()
+        page.on("pageerror", lambda error: print(error, file=sys.stderr))
+        page.goto(f"{origin}/driver.html")
+        while (line := None if lines.empty() else lines.get()) != "":
+            sys.stdout.buffer.write(page.evaluate(EXCHANGE, line).encode())
+            sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,20 @@
+"""The JavaScript library, installed from its package: in Node over TCP, and in Chromium."""
+
+import sys
+
+from sdk.library import Library
+from sdk.npm_package import project
+
+
+def node():
+    return ["node", project() / "node-driver.js"]
+
+
+def chromium():
+    return [sys.executable, "-m", "sdk.chromium_driver", project()]
+
+
+LIBRARIES = [
+    Library("javascript-node", node),
+    Library("javascript-chromium", chromium, cannot={"directory": "a directory has no WebSocket"}),
+]
