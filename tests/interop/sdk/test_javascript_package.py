@@ -29,12 +29,13 @@ def test_the_readme_shows_the_example():
 
 @pytest.mark.parametrize(
     "options",
-    ["--module nodenext --lib es2022", "--module preserve --customConditions browser"],
+    ["--module nodenext", "--module preserve --customConditions browser"],
     ids=["node", "bundler"],
 )
 def test_a_users_typescript_is_checked_against_it(options):
     tsc = project().parent / "source/node_modules/.bin/tsc"
-    run(tsc, "--noEmit", "--strict", "--target", "es2022", *options.split(), "typed-use.ts")
+    strict = "--noEmit --strict --target es2022 --lib es2022 --skipDefaultLibCheck"
+    run(tsc, *strict.split(), *options.split(), "typed-use.ts")
 
 
 def test_its_own_tests_pass(a):
