@@ -1,0 +1,3 @@
+"""The release, for the package and the handshake."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,102 @@
+"""Translates between the library's values and protobuf's."""
+
+from collections.abc import Mapping
+
+from . import _bus_pb2 as bus
+from ._errors import ErrorCode, RefusedError
+from ._values import Data, Headers, Message, Notice, NoticeKind, Record, Topic
+
+MAX_KEY_AND_HEADERS = 60 * 1024
+# What an object is taken to cost in a buffer, besides its bytes.
+OVERHEAD = 256
+
+
+def to_bytes(data: Data) -> bytes:
+    if isinstance(data, str):
+        return data.encode()
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    raise TypeError(f"expected bytes or str, not {type(data).__name__}")
+
+
+def fill(
+    target: bus.PubData | bus.NewRecord, data: Data, key: Data, headers: Headers, limit: int
+) -> None:
+    """Puts a message in `target`, unless the broker would refuse it for its size."""
+    target.data = data = to_bytes(data)
+    target.key = key = to_bytes(key)
+    for name, value in headers.items() if isinstance(headers, Mapping) else headers:
+        target.headers.all.add(name=name, value=to_bytes(value))
+    check_size("the message", len(data), limit)
+    extras = len(key) + (target.headers.ByteSize() if headers else 0)
+    check_size("the key with the headers", extras, MAX_KEY_AND_HEADERS)
+
+
+def check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise RefusedError(
+            ErrorCode.LIMIT_EXCEEDED, f"{what} has {size} bytes, and the limit is {limit}"
+        )
+
+
+def command(kind: bus.CommandType, topic: str) -> bus.Command:
+    if not topic:
+        raise ValueError("a topic's id must not be empty")
+    return bus.Command(cmd=kind, topics=bus.Topics(topics=[bus.Topic(id=topic)]))
+
+
+def topic(wire: bus.Topic) -> Topic:
+    return Topic(
+        id=wire.id,
+        name=wire.name or wire.id,
+        publisher=wire.publisher,
+        subscribers=wire.subscribers,
+        partitions=wire.durable.partitions,
+    )
+
+
+def message(wire: bus.SubData) -> Message:
+    return Message(
+        topic=wire.topic.id,
+        data=wire.data,
+        key=wire.key,
+        headers=_headers(wire),
+        publisher=wire.publisher,
+        timestamp_ns=wire.timestamp,
+    )
+
+
+def record(topic: str, wire: bus.Record) -> Record:
+    return Record(
+        topic=topic,
+        data=wire.data,
+        key=wire.key,
+        headers=_headers(wire),
+        publisher=wire.publisher,
+        timestamp_ns=wire.timestamp,
+        partition=wire.partition,
+        offset=wire.offset,
+    )
+
+
+def notice(wire: bus.Notice) -> Notice:
+    return Notice(
+        kind=NoticeKind(wire.kind),
+        topic=wire.topic.id,
+        missed=wire.missed,
+        subscribers=wire.topic.subscribers,
+        ends_subscription=wire.ends_subscription,
+        may_return=wire.may_return or wire.kind == bus.Notice.BROKER_LOST,
+    )
+
+
+def size(message: Message) -> int:
+    """As the broker counts it against a consumer's credit."""
+    headers = sum(len(name.encode()) + len(value) for name, value in message.headers)
+    return len(message.data) + len(message.key) + headers
+
+
+def _headers(wire: bus.SubData | bus.Record) -> tuple[tuple[str, bytes], ...]:
+    if not wire.HasField("headers"):
+        return ()
+    return tuple((header.name, header.value) for header in wire.headers.all)

@@ -1,0 +1,147 @@
+"""Runs the shared scenarios' requests on the `asyncio` or the `blocking` client."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import inspect
+import json
+import sys
+import threading
+
+import trefoil
+import trefoil.blocking
+
+BLOCKING = sys.argv[1] == "blocking"
+printing = threading.Lock()
+clients, producers, consumers, listeners = {}, {}, {}, set()
+
+
+def write(line):
+    with printing:
+        print(json.dumps(line), flush=True)
+
+
+async def done(result):
+    """Lets one piece of code call either client."""
+    if isinstance(result, concurrent.futures.Future):
+        return result.result()
+    return await result if inspect.isawaitable(result) else result
+
+
+def decode(message):
+    return {
+        "data": bytes.fromhex(message["data"]),
+        "key": bytes.fromhex(message.get("key", "")),
+        "headers": [(name, bytes.fromhex(value)) for name, value in message.get("headers", [])],
+    }
+
+
+def encode(message):
+    headers = [[name, value.hex()] for name, value in message.headers]
+    return {"data": message.data.hex(), "key": message.key.hex(), "headers": headers}
+
+
+def report(client, event):
+    match event:
+        case trefoil.Message():
+            line = {"event": "message", "topic": event.topic, "publisher": event.publisher}
+            line |= {"timestamp_ms": event.timestamp_ns / 1e6, **encode(event)}
+        case trefoil.Notice():
+            fields = "topic", "missed", "ends_subscription", "subscribers"
+            line = {"event": "notice", "kind": event.kind.name}
+            line |= {field: getattr(event, field) for field in fields}
+        case trefoil.ConnectionLost():
+            line = {"event": "lost"}
+        case trefoil.ConnectionRestored():
+            line = {"event": "restored", "broker": event.broker}
+        case _:
+            line = {"event": repr(event)}
+    write({"client": client, **line})
+
+
+def listen_blocking(label, client):
+    for event in client:
+        report(label, event)
+
+
+async def listen(label, client):
+    async for event in client:
+        report(label, event)
+
+
+async def connect(label, addresses, name):
+    if BLOCKING:
+        client = trefoil.blocking.connect(*addresses, name=name)
+        threading.Thread(target=listen_blocking, args=(label, client), daemon=True).start()
+    else:
+        client = await trefoil.connect(*addresses, name=name)
+        listeners.add(asyncio.create_task(listen(label, client)))
+    clients[label] = client
+
+
+async def produce(client, topic, messages):
+    if (client, topic) not in producers:
+        producers[client, topic] = await done(client.producer(topic))
+    receipts = []
+    for message in messages:
+        sending = producers[client, topic].send(**decode(message))
+        receipts.append(sending if BLOCKING else await sending)
+    return {"positions": [await done(receipt) for receipt in receipts]}
+
+
+async def take(consumer, most, wait_ms):
+    records = []
+    with contextlib.suppress(TimeoutError):
+        while len(records) < most:
+            record = await done(consumer.receive(wait_ms / 1000))
+            records.append(
+                {"partition": record.partition, "offset": record.offset, **encode(record)}
+            )
+    return {"records": records}
+
+
+async def serve(request):
+    op, label = request.pop("op"), request.pop("client")
+    client, consumer = clients.get(label), consumers.get(request.get("consumer"))
+    if "key" in request:
+        request["key"] = bytes.fromhex(request["key"])
+    match op:
+        case "connect":
+            await connect(label, **request)
+        case "topics":
+            fields = "id", "publisher", "subscribers"
+            topics = await done(client.topics())
+            return {"topics": [{f: getattr(topic, f) for f in fields} for topic in topics]}
+        case "publish":
+            *first, last = map(decode, request["messages"])
+            for message in first:
+                await done(client.send(request["topic"], **message))
+            await done(client.publish(request["topic"], **last))
+            await done(client.flush())
+        case "produce":
+            return await produce(client, **request)
+        case "join":
+            joining = client.consumer(request["topic"], request["group"])
+            consumers[request["consumer"]] = await done(joining)
+        case "take":
+            return await take(consumer, request["max"], request["wait_ms"])
+        case "commit":
+            if not await done(consumer.commit()):
+                raise trefoil.Error("not all was committed")
+        case "leave":
+            await done(consumer.close())
+        case _:
+            await done(getattr(client, op)(**request))
+    return {}
+
+
+async def main():
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        try:
+            write({"ok": await serve(json.loads(line))})
+        except trefoil.Error as error:
+            refused = isinstance(error, trefoil.RefusedError)
+            write({"error": {"code": error.code.name if refused else None, "text": str(error)}})
+
+
+asyncio.run(main())
