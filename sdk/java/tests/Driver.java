@@ -1,0 +1,228 @@
+import com.google.gson.Gson;
+import com.google.gson.JsonElement;
+import com.google.gson.JsonObject;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.PrintStream;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.HexFormat;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.CompletableFuture;
+import trefoil.Client;
+import trefoil.Consumer;
+import trefoil.ConsumerOptions;
+import trefoil.DurableSettings;
+import trefoil.ErrorCode;
+import trefoil.Event;
+import trefoil.Message;
+import trefoil.Notice;
+import trefoil.Options;
+import trefoil.Payload;
+import trefoil.Position;
+import trefoil.Producer;
+import trefoil.StoredMessage;
+import trefoil.Subscription;
+import trefoil.Topic;
+import trefoil.TopicOption;
+import trefoil.TrefoilException;
+
+/** Does with the library what the shared scenarios ask for; see tests/interop/sdk/README.md. */
+final class Driver {
+  private static final Gson GSON = new Gson();
+  private static final HexFormat HEX = HexFormat.of();
+  private static final PrintStream OUT = new PrintStream(System.out, true, StandardCharsets.UTF_8);
+
+  private final Map<String, Client> clients = new HashMap<>();
+  private final Map<List<Object>, Producer> producers = new HashMap<>();
+  private final Map<String, Consumer> consumers = new HashMap<>();
+
+  public static void main(String[] args) throws IOException {
+    Driver driver = new Driver();
+    var in = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+    for (String line = in.readLine(); line != null; line = in.readLine()) {
+      try {
+        write(Map.of("ok", driver.serve(GSON.fromJson(line, JsonObject.class))));
+      } catch (TrefoilException e) {
+        write(Map.of("error", Map.of("code", e.code().name(), "text", e.getMessage())));
+      }
+    }
+  }
+
+  private Map<String, ?> serve(JsonObject request) {
+    Client client = clients.get(text(request, "client"));
+    Consumer consumer = consumers.get(text(request, "consumer"));
+    String topic = text(request, "topic");
+    switch (text(request, "op")) {
+      case "connect" -> connect(request);
+      case "close" -> client.close();
+      case "create" -> client.create(topic);
+      case "declare" -> declare(client, topic, request);
+      case "delete" -> client.delete(topic);
+      case "subscribe" -> client.subscribe(subscription(request));
+      case "unsubscribe" -> client.unsubscribe(topic);
+      case "publish" -> publish(client, topic, payloads(request));
+      case "create_durable" -> client.createDurable(
+          topic, DurableSettings.defaults().withPartitions(request.get("partitions").getAsInt()));
+      case "join" -> consumers.put(
+          text(request, "consumer"),
+          client.consumer(
+              ConsumerOptions.of(topic).inGroup(text(request, "group")).withManualCommits()));
+      case "commit" -> consumer.commit();
+      case "leave" -> consumer.close();
+      case "topics" -> {
+        return Map.of("topics", client.topics().stream().map(Driver::describe).toList());
+      }
+      case "produce" -> {
+        return Map.of("positions", produce(client, topic, payloads(request)));
+      }
+      case "take" -> {
+        return Map.of("records", take(consumer, request));
+      }
+      default -> throw new IllegalArgumentException("unknown request " + request);
+    }
+    return Map.of();
+  }
+
+  private void connect(JsonObject request) {
+    String[] addresses = GSON.fromJson(request.get("addresses"), String[].class);
+    Client client = Client.connect(Options.of(addresses).withName(text(request, "name")));
+    clients.put(text(request, "client"), client);
+    Thread relay = new Thread(() -> relay(client, text(request, "client")));
+    relay.setDaemon(true);
+    relay.start();
+  }
+
+  private static void declare(Client client, String topic, JsonObject request) {
+    if (request.has("watch") && request.get("watch").getAsBoolean()) {
+      client.declare(topic, TopicOption.WATCH_SUBSCRIBERS);
+    } else {
+      client.declare(topic);
+    }
+  }
+
+  private static Subscription subscription(JsonObject request) {
+    Subscription subscription = Subscription.to(text(request, "topic"));
+    if (request.has("key")) {
+      subscription = subscription.withKey(HEX.parseHex(text(request, "key")));
+    }
+    return subscription.inGroup(text(request, "group"));
+  }
+
+  private static void publish(Client client, String topic, List<Payload> payloads) {
+    if (payloads.size() == 1) {
+      client.publish(topic, payloads.get(0));
+    } else {
+      payloads.forEach(payload -> client.send(topic, payload));
+      client.flush();
+    }
+  }
+
+  private List<?> produce(Client client, String topic, List<Payload> payloads) {
+    Producer producer =
+        producers.computeIfAbsent(List.of(client, topic), absent -> client.producer(topic));
+    List<CompletableFuture<Position>> receipts = payloads.stream().map(producer::send).toList();
+    producer.flush();
+    return receipts.stream()
+        .map(receipt -> receipt.getNow(null))
+        .map(at -> List.of(at.partition(), at.offset()))
+        .toList();
+  }
+
+  private static List<?> take(Consumer consumer, JsonObject request) {
+    Duration wait = Duration.ofMillis(request.get("wait_ms").getAsLong());
+    List<Map<String, Object>> records = new ArrayList<>();
+    while (records.size() < request.get("max").getAsInt()) {
+      Optional<StoredMessage> next = consumer.poll(wait);
+      if (next.isEmpty()) {
+        break;
+      }
+      Map<String, Object> fields = describe(next.get().payload());
+      fields.put("partition", next.get().position().partition());
+      fields.put("offset", next.get().position().offset());
+      records.add(fields);
+    }
+    return records;
+  }
+
+  private static void relay(Client client, String name) {
+    try {
+      while (true) {
+        Map<String, Object> line = new HashMap<>(describe(client.take()));
+        line.put("client", name);
+        write(line);
+      }
+    } catch (TrefoilException e) {
+      if (e.code() != ErrorCode.CLOSED) {
+        throw e;
+      }
+    }
+  }
+
+  private static Map<String, ?> describe(Event event) {
+    if (event instanceof Message message) {
+      Map<String, Object> fields = describe(message.payload());
+      fields.put("event", "message");
+      fields.put("topic", message.topic());
+      fields.put("publisher", message.publisher());
+      fields.put("timestamp_ms", message.timestamp().toEpochMilli());
+      return fields;
+    } else if (event instanceof Notice notice) {
+      return Map.of(
+          "event", "notice",
+          "kind", notice.kind().name(),
+          "topic", notice.topic().id(),
+          "missed", notice.missed(),
+          "ends_subscription", notice.endsSubscription(),
+          "subscribers", notice.topic().subscribers());
+    } else if (event instanceof Event.ConnectionRestored restored) {
+      return Map.of("event", "restored", "broker", restored.broker());
+    }
+    return Map.of("event", event instanceof Event.ConnectionLost ? "lost" : event.toString());
+  }
+
+  private static Map<String, ?> describe(Topic topic) {
+    return Map.of(
+        "id", topic.id(), "publisher", topic.publisher(), "subscribers", topic.subscribers());
+  }
+
+  private static Map<String, Object> describe(Payload payload) {
+    Map<String, Object> fields = new HashMap<>();
+    fields.put("data", HEX.formatHex(payload.data()));
+    fields.put("key", HEX.formatHex(payload.key()));
+    fields.put(
+        "headers",
+        payload.headers().stream().map(h -> List.of(h.name(), HEX.formatHex(h.value()))).toList());
+    return fields;
+  }
+
+  private static List<Payload> payloads(JsonObject request) {
+    List<Payload> payloads = new ArrayList<>();
+    for (JsonElement each : request.getAsJsonArray("messages")) {
+      JsonObject message = each.getAsJsonObject();
+      Payload payload =
+          Payload.of(HEX.parseHex(text(message, "data")))
+              .withKey(HEX.parseHex(text(message, "key")));
+      if (message.has("headers")) {
+        for (String[] header : GSON.fromJson(message.get("headers"), String[][].class)) {
+          payload = payload.withHeader(header[0], HEX.parseHex(header[1]));
+        }
+      }
+      payloads.add(payload);
+    }
+    return payloads;
+  }
+
+  private static String text(JsonObject object, String field) {
+    return object.has(field) ? object.get(field).getAsString() : "";
+  }
+
+  private static void write(Map<String, ?> line) {
+    OUT.println(GSON.toJson(line));
+  }
+}
