@@ -198,6 +198,7 @@ export class Client implements AsyncIterable<ClientEvent> {
 
   /** The next event, or `undefined` if none comes in time or the client is closed. */
   receive({ timeoutMs }: { timeoutMs?: number } = {}): Promise<ClientEvent | undefined> {
+    this.#link.connection.keepAlive();
     return this.#inbox.take(timeoutMs);
   }
 

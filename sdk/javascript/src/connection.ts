@@ -97,6 +97,12 @@ export class Connection {
     this.#regulate();
   }
 
+  /** Sends a heartbeat if one is due. Timers do not run while a program works off a backlog. */
+  keepAlive(): void {
+    const isDue = performance.now() - this.#writtenAt >= this.#tickMs / 2;
+    if (isDue && !this.#greet && !this.#isLeaving) this.tell(HEARTBEAT);
+  }
+
   /** Stops reading, so that the broker holds publishers up, but never while an answer is awaited. */
   setPaused(paused: boolean): void {
     this.#wantsPause = paused;
@@ -142,18 +148,13 @@ export class Connection {
     if (!this.#isPaused && ++this.#silentTicks > TICKS_PER_TIMEOUT)
       return this.abort("it fell silent");
     this.#timer = setTimeout(() => this.#tick(), this.#tickMs);
-    this.#keepPromise();
-  }
-
-  #keepPromise(): void {
-    const isDue = performance.now() - this.#writtenAt >= this.#tickMs / 2;
-    if (isDue && !this.#greet && !this.#isLeaving) this.tell(HEARTBEAT);
+    this.keepAlive();
   }
 
   #read(bytes: Uint8Array): void {
     this.#silentTicks = 0;
     // A browser slows the timers of a hidden page, but still delivers the broker's heartbeats.
-    this.#keepPromise();
+    this.keepAlive();
     try {
       for (const [response, size] of this.#reader.read(bytes)) {
         if (!this.isOpen) return;

@@ -97,6 +97,7 @@ export class Consumer implements AsyncIterable<ConsumerEvent> {
 
   /** The next event, or `undefined` if none comes in time or the consumer is closed. */
   receive({ timeoutMs }: { timeoutMs?: number } = {}): Promise<ConsumerEvent | undefined> {
+    this.#link.connection.keepAlive();
     return this.#unread.take(({ event, bytes }) => {
       if (event.type === "gap") this.#progress.set(event.partition, event.to);
       if (event.type === "record") {

@@ -82,6 +82,19 @@ test("a subscriber that only reads late loses nothing", async (t) => {
   for (const n of range(4000)) assert.equal(Number((await reader.receive()).text()), n);
 });
 
+test("working off a backlog for longer than the timeout keeps the connection", async (t) => {
+  const [topic, own] = [randomUUID(), await client(t, { timeoutMs: 2000, reconnect: false })];
+  await own.declare(topic);
+  await own.subscribe(topic);
+  await Promise.all(range(150).map(() => own.publish(topic, "")));
+  await own.topics(topic);
+  for (let taken = 0; taken < 150; taken++) {
+    await next(own, "message");
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
+  }
+  assert.equal((await own.topics(topic)).length, 1);
+});
+
 test("frames are put together from any pieces", async (t) => {
   const [topic, own] = [randomUUID(), await client(t, {}, (await proxy(t, 3)).address)];
   await own.subscribe(topic, { wait: true });
