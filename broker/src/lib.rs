@@ -14,6 +14,8 @@ mod catalogue;
 mod config;
 mod groups;
 mod hub;
+#[cfg(feature = "network")]
+mod inspection;
 mod log;
 mod mesh;
 mod model;

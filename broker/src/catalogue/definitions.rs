@@ -1,6 +1,7 @@
 //! The definitions in all the tables and in the store, and those of them that are in force.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -136,6 +137,17 @@ impl Catalogue {
     pub fn subjects_of(&self, id: &TopicId) -> impl Iterator<Item = &Subject> {
         let all = self.definitions.by_topic.get(id);
         all.into_iter().flat_map(BTreeMap::keys)
+    }
+
+    pub fn defined_topic_count(&self) -> usize {
+        self.definitions.by_topic.len()
+    }
+
+    /// Those in force about the topics at some of the positions below that count.
+    pub fn definitions_in(&self, slice: Range<usize>) -> impl Iterator<Item = Definition> {
+        let topics = self.definitions.by_topic.get_range(slice);
+        let subjects = topics.unwrap_or_default().values().flat_map(BTreeMap::keys);
+        subjects.filter_map(|subject| self.definition(subject))
     }
 
     pub fn pins(&self) -> Vec<Definition> {

@@ -8,6 +8,7 @@ mod entry;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use definitions::Definitions;
@@ -249,7 +250,13 @@ impl Catalogue {
 
     /// Every topic but the broker's own, in no particular order.
     pub fn topics(&self) -> impl Iterator<Item = (&TopicId, Holder)> {
-        let listed = self.entries.iter().filter(|(id, _)| !id.is_reserved());
+        self.topics_in(0..self.id_count())
+    }
+
+    /// Those at some of the positions below [`Self::id_count`].
+    pub fn topics_in(&self, slice: Range<usize>) -> impl Iterator<Item = (&TopicId, Holder)> {
+        let entries = self.entries.get_range(slice).unwrap_or_default();
+        let listed = entries.iter().filter(|(id, _)| !id.is_reserved());
         listed.filter_map(|(id, entry)| Some((id, entry.holder()?)))
     }
 
@@ -261,7 +268,11 @@ impl Catalogue {
 
     /// Each listed topic's counts of subscribers and of publishers.
     pub fn fans(&self) -> impl Iterator<Item = (u32, u32)> {
-        self.topics().map(|(id, holder)| {
+        self.fans_in(0..self.id_count())
+    }
+
+    pub fn fans_in(&self, slice: Range<usize>) -> impl Iterator<Item = (u32, u32)> {
+        self.topics_in(slice).map(|(id, holder)| {
             (
                 self.subscribers(id, holder.incarnation()),
                 self.publishers(id),

@@ -14,6 +14,13 @@ const REPORT_BYTES: usize = 1 << 20;
 const MAX_CHANGES: usize = 512;
 const FRAME_BYTES: usize = 128;
 
+/// The size of the messages that a session has carried.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Carried {
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+}
+
 #[derive(Debug, Default)]
 pub struct Session {
     pub id: u64,
@@ -29,6 +36,7 @@ pub struct Session {
 
     pub received: u64,
     unreported_bytes: usize,
+    pub carried: Carried,
 
     /// Whether our whole table is in the queue, so that changes may follow.
     pub table_sent: bool,
@@ -80,6 +88,7 @@ impl Session {
 
     pub fn push(&mut self, frame: Frame) {
         let size = size(&frame);
+        self.carried.sent_bytes += message_bytes(&frame, size);
         self.queue_bytes += size;
         self.queue.push_back((frame, size));
     }
@@ -146,12 +155,21 @@ impl Session {
     /// Counts the next frame as received, and answers whether it is time to say so.
     pub fn receive(&mut self, frame: &Frame) -> bool {
         self.received += 1;
-        self.unreported_bytes += size(frame);
+        let size = size(frame);
+        self.carried.received_bytes += message_bytes(frame, size);
+        self.unreported_bytes += size;
         let is_due = self.unreported_bytes >= REPORT_BYTES || matches!(frame, Frame::Report);
         if is_due {
             self.unreported_bytes = 0;
         }
         is_due
+    }
+}
+
+fn message_bytes(frame: &Frame, size: usize) -> u64 {
+    match frame {
+        Frame::Batch(..) | Frame::Feed { .. } => (size - FRAME_BYTES) as u64,
+        _ => 0,
     }
 }
 

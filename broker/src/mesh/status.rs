@@ -5,6 +5,7 @@ use std::time::Duration;
 use trefoil_proto::address::Address;
 
 use super::frames::Messages;
+use super::session::Carried;
 use super::{Failure, Mesh, Peer};
 use crate::model::BrokerId;
 
@@ -26,7 +27,18 @@ pub struct PeerStatus {
     pub messages: Messages,
     pub linked_to: Vec<BrokerId>,
     pub backlog_bytes: usize,
+    pub carried: Carried,
     pub silent_for: Duration,
+}
+
+impl Failure {
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Refused => "nothing listens there".to_owned(),
+            Self::Foreign(network) => format!("its network is {network:?}"),
+            Self::Other(cause) => cause.clone(),
+        }
+    }
 }
 
 impl Mesh {
@@ -42,6 +54,7 @@ impl Mesh {
                 .session
                 .as_ref()
                 .map_or(0, |session| session.backlog_bytes()),
+            carried: (peer.session.as_ref()).map_or_else(Carried::default, |it| it.carried),
             silent_for: self.awake.saturating_sub(peer.heard_at),
         })
     }

@@ -41,6 +41,10 @@ pub struct MemoryLimits {
     pub max_bytes: usize,
 }
 
+impl MemoryLimits {
+    pub const DEFAULT_BYTES: usize = 64 << 20;
+}
+
 /// What a durable topic is created with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DurableSettings {

@@ -1,8 +1,9 @@
 //! Clients coming and going.
 
 use std::mem::Discriminant;
+use std::time::Duration;
 
-use super::Node;
+use super::{Contact, Node};
 use crate::model::{ClientId, Command, Ending, Principal, Refusal, TopicId};
 use crate::router::EncodingId;
 
@@ -26,6 +27,8 @@ pub struct NewClient {
 #[derive(Debug)]
 pub(super) struct Client {
     pub principal: Principal,
+    pub contact: Contact,
+    pub since: Duration,
     instance: Vec<u8>,
     pub publications: usize,
     pub subscriptions: usize,
@@ -74,6 +77,8 @@ impl Node {
         }
         let client = Client {
             principal: new.principal,
+            contact: Contact::INTERNAL,
+            since: self.clock.uptime,
             instance: new.instance,
             publications: 0,
             subscriptions: 0,

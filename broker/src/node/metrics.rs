@@ -17,25 +17,53 @@ pub(super) struct Metrics {
     due_at: Duration,
     /// The times of the messages of the last whole second.
     times: Spread,
-    /// Subscribers and publishers per topic, as of a generation of the catalogue.
-    fans: (u64, Spread, Spread),
+    fans: Fans,
+}
+
+/// Subscribers and publishers per topic, as of a generation of the catalogue.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Fans {
+    generation: u64,
+    out: Spread,
+    into: Spread,
+}
+
+impl Fans {
+    pub fn at(generation: u64) -> Self {
+        Self {
+            generation,
+            ..Self::default()
+        }
+    }
+
+    pub fn add(&mut self, (subscribers, publishers): (u32, u32)) {
+        self.out.add(subscribers.into(), 1);
+        self.into.add(publishers.into(), 1);
+    }
 }
 
 impl Node {
     pub fn metrics(&mut self) -> Vec<(&'static str, f64)> {
-        if self.metrics.fans.0 != self.catalogue.generation() {
-            let (mut out, mut into) = <(Spread, Spread)>::default();
-            for (subscribers, publishers) in self.catalogue.fans() {
-                out.add(subscribers.into(), 1);
-                into.add(publishers.into(), 1);
-            }
-            self.metrics.fans = (self.catalogue.generation(), out, into);
+        if let Some(generation) = self.outdated_fans() {
+            let mut fans = Fans::at(generation);
+            self.catalogue.fans().for_each(|fan| fans.add(fan));
+            self.set_fans(fans);
         }
-        let Metrics {
-            times,
-            fans: (_, out, into),
-            ..
-        } = self.metrics;
+        self.metrics_with_known_fans()
+    }
+
+    /// The catalogue's generation, if the fans are of an earlier one.
+    pub fn outdated_fans(&self) -> Option<u64> {
+        Some(self.catalogue.generation()).filter(|&now| now != self.metrics.fans.generation)
+    }
+
+    pub fn set_fans(&mut self, fans: Fans) {
+        self.metrics.fans = fans;
+    }
+
+    /// It takes no longer for there being many topics.
+    pub fn metrics_with_known_fans(&self) -> Vec<(&'static str, f64)> {
+        let (times, Fans { out, into, .. }) = (self.metrics.times, self.metrics.fans);
         let counters = self.router.counters();
         vec![
             ("num_clients", self.client_count().into()),

@@ -4,10 +4,35 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::exchange::{NOT_THE_DEFAULT, OTHER_KEYS, Reach};
+use super::exchange::{ALL_TOPICS_NAME, NOT_THE_DEFAULT, OTHER_KEYS, Reach};
 use super::queue::{Queue, name_of};
 use super::{Error, Exchange, ExchangeKind, Queues};
 use crate::model::{Binding, Definition, Edit, Filter, Principal, Subject, TopicId};
+
+/// One binding of a queue to an exchange, as it was asked for.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QueueBinding {
+    pub exchange: Arc<str>,
+    pub queue: Arc<str>,
+    pub key: Bytes,
+}
+
+impl QueueBinding {
+    /// The reverse of [`subjects`]. Of the two that stand for one of `amq.topic`, the first gives it.
+    pub fn of(definition: &Definition) -> Option<Self> {
+        let binding = definition.binding().filter(|it| it.source != *OTHER_KEYS)?;
+        let (exchange, key) = match &binding.filter {
+            Filter::TopicWords(key) => (ALL_TOPICS_NAME.into(), key),
+            Filter::Key(key) | Filter::KeyWords(key) => (binding.source.to_name(), key),
+            Filter::All => (binding.source.to_name(), &binding.label),
+        };
+        Some(Self {
+            exchange,
+            queue: name_of(&binding.target)?.into(),
+            key: key.clone(),
+        })
+    }
+}
 
 /// What stands for one binding of a queue to an exchange.
 fn subjects(queue: &Queue, exchange: &Exchange, key: &[u8]) -> Result<Vec<Subject>, Error> {

@@ -1,6 +1,6 @@
 //! Exchanges: the built-in ones, and those that are pins on their topics.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use prost::Message;
 use trefoil_proto::queues as pb;
@@ -66,7 +66,12 @@ pub enum Reach {
 }
 
 impl Exchange {
-    fn built_in(name: &str) -> Option<Self> {
+    pub fn all_built_in() -> impl Iterator<Item = (Arc<str>, Self)> {
+        let names = ["", ALL_TOPICS_NAME, "amq.direct", "amq.fanout"].into_iter();
+        names.filter_map(|name| Some((name.into(), Self::built_in(name)?)))
+    }
+
+    pub fn built_in(name: &str) -> Option<Self> {
         let own = || TopicId::plain(name.as_bytes()).ok().map(Reach::Topic);
         let (kind, reach) = match name {
             "" => (ExchangeKind::Direct, Reach::Queues),
@@ -84,7 +89,7 @@ impl Exchange {
         Some(Self { settings, reach })
     }
 
-    pub(super) fn of_pin(pin: &Definition) -> Option<Self> {
+    pub fn of_pin(pin: &Definition) -> Option<Self> {
         let noted = pb::Exchange::decode(&pin.value[..]).ok()?;
         let settings = ExchangeSettings {
             kind: match noted.kind() {

@@ -21,11 +21,12 @@ use std::sync::{Arc, Weak};
 use futures_util::future::BoxFuture;
 
 pub use addresses::Address;
+pub use binding::QueueBinding;
 pub use consumer::{ConsumeOptions, Consumer, Got, Verdict};
 pub use dead_letters::{DEATHS_HEADER, deaths};
 pub use error::Error;
 pub use exchange::{Exchange, ExchangeKind, ExchangeSettings};
-pub use queue::{QueueSettings, QueueStatus, topic_of};
+pub use queue::{GROUP, Queue, QueueSettings, QueueStatus, name_of, topic_of};
 pub use session::Session;
 pub use trefoil_proto::queues::Death;
 

@@ -9,6 +9,7 @@ use trefoil_log::Start;
 use trefoil_proto::queues as pb;
 
 use super::{Error, Queues};
+use crate::catalogue::Catalogue;
 use crate::groups::{GroupSettings, GroupStatus, NOT_SHARED, WorkQueue};
 use crate::model::{Principal, Refusal, Subject, TopicId};
 use crate::stored::StoredTopic;
@@ -99,6 +100,17 @@ impl QueueSettings {
 }
 
 impl Queue {
+    pub fn find(catalogue: &Catalogue, name: &str) -> Option<Self> {
+        let id = topic_of(name).ok()?;
+        let topic = catalogue.stored(&id)?;
+        let noted = catalogue.definition(&Subject::Attributes(id))?;
+        Some(Self {
+            name: name.into(),
+            topic,
+            attributes: pb::Queue::decode(&noted.value[..]).ok()?,
+        })
+    }
+
     pub fn group_settings(&self) -> GroupSettings {
         let attributes = &self.attributes;
         GroupSettings {
@@ -193,21 +205,8 @@ impl Queues {
     }
 
     pub(super) fn find(&self, name: &str) -> Result<Queue, Error> {
-        let find = || {
-            let id = topic_of(name).ok()?;
-            let state = self.stored.hub.lock();
-            let topic = state.node.catalogue().stored(&id)?;
-            let noted = state
-                .node
-                .catalogue()
-                .definition(&Subject::Attributes(id))?;
-            Some(Queue {
-                name: name.into(),
-                topic,
-                attributes: pb::Queue::decode(&noted.value[..]).ok()?,
-            })
-        };
-        find().ok_or_else(|| Error::missing("queue", name))
+        let found = Queue::find(self.stored.hub.lock().node.catalogue(), name);
+        found.ok_or_else(|| Error::missing("queue", name))
     }
 
     /// It counts what consumers here have settled so far, and makes the group if that is missing.

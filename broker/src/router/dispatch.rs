@@ -125,7 +125,12 @@ impl<'a> Dispatch<'a> {
             } else {
                 0
             };
-            self.workspace.counters.received += if self.source.peer.is_none() { count } else { 0 };
+            if self.source.peer.is_none() {
+                self.workspace.counters.received += count;
+                if let Some(tally) = &route.tally {
+                    tally.add(count);
+                }
+            }
         }
         taken
     }

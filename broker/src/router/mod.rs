@@ -13,6 +13,7 @@ mod sink;
 mod sinks;
 mod spread;
 mod subscriptions;
+mod tallies;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +28,7 @@ pub use outbox::Output;
 pub use publishing::{Published, Publisher};
 pub use route::Route;
 use route::{Place, Routes};
-pub use sink::EncodingId;
+pub use sink::{EncodingId, Pace};
 pub use sinks::{Flow, Hold, Sinks};
 pub use spread::Spread;
 pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
@@ -100,6 +101,11 @@ impl Router {
         self.workspace.counters.drops += count;
     }
 
+    /// The messages that clients have published here on an id, since this was first called for it.
+    pub fn tally(&mut self, id: &TopicId) -> u64 {
+        self.routes.tally(id)
+    }
+
     /// The times that messages took since this was last called.
     pub fn take_times(&mut self) -> Spread {
         std::mem::take(&mut self.sinks.ledger.times)
@@ -135,7 +141,7 @@ impl Router {
             !peers.is_empty()
         });
         if !fed.is_empty() {
-            self.routes = Routes::default();
+            self.routes.drop_all();
         }
         fed
     }

@@ -9,6 +9,7 @@ use foldhash::fast::{FixedState, RandomState};
 
 use super::bound::Bound;
 use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
+use super::tallies::{Tallies, Tally};
 use crate::catalogue::Catalogue;
 use crate::model::{
     BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, Set, StoredTopic, TopicId,
@@ -69,6 +70,7 @@ pub struct Route {
     pub everyone: Audience,
     pub by_key: HashMap<Bytes, Audience, RandomState>,
     pub bound: Option<Box<Bound>>,
+    pub(super) tally: Option<Tally>,
     /// The peers that have sent messages along it, which its subscriptions have been marked with.
     fed_by: Vec<BrokerId>,
 }
@@ -171,6 +173,7 @@ impl Route {
             everyone: Audience::default(),
             by_key: HashMap::default(),
             bound: None,
+            tally: None,
             fed_by: Vec::new(),
         }
     }
@@ -244,7 +247,10 @@ impl Route {
 
 /// The routes in use. Any of them can be dropped at any time.
 #[derive(Debug, Default)]
-pub struct Routes(HashMap<TopicId, Route, RandomState>);
+pub struct Routes {
+    kept: HashMap<TopicId, Route, RandomState>,
+    tallies: Tallies,
+}
 
 impl Routes {
     /// Undeclared ids have no topic whose end would drop their routes.
@@ -252,12 +258,12 @@ impl Routes {
 
     #[inline]
     pub fn get(&self, id: &[u8]) -> Option<&Route> {
-        self.0.get(id)
+        self.kept.get(id)
     }
 
     #[inline]
     pub fn get_mut(&mut self, id: &[u8]) -> Option<&mut Route> {
-        self.0.get_mut(id)
+        self.kept.get_mut(id)
     }
 
     /// The route of this holder of an id, which `build` makes if it is not at hand.
@@ -267,12 +273,15 @@ impl Routes {
         incarnation: Incarnation,
         build: impl FnOnce(TopicId) -> Route,
     ) -> &mut Route {
-        if self.0.len() >= Self::MAX_KEPT {
-            self.0.clear();
+        if self.kept.len() >= Self::MAX_KEPT {
+            self.kept.clear();
         }
-        match self.0.entry(id.clone()) {
+        match self.kept.entry(id.clone()) {
             Entry::Occupied(kept) if kept.get().incarnation == incarnation => kept.into_mut(),
-            entry => entry.insert_entry(build(id)).into_mut(),
+            entry => {
+                let tally = self.tallies.get(&id);
+                entry.insert_entry(Route { tally, ..build(id) }).into_mut()
+            }
         }
     }
 
@@ -287,14 +296,26 @@ impl Routes {
         self.ensure(topic.id.clone(), topic.incarnation, build)
     }
 
+    pub fn tally(&mut self, id: &TopicId) -> u64 {
+        let tally = self.tallies.start(id);
+        if let Some(route) = self.kept.get_mut(id) {
+            route.tally = Some(tally.clone());
+        }
+        tally.get()
+    }
+
+    pub fn drop_all(&mut self) {
+        self.kept = HashMap::default();
+    }
+
     pub fn drop_topic(&mut self, id: &TopicId) {
-        self.0.remove(id);
+        self.kept.remove(id);
     }
 
     /// Drops every route that a subscription with this selector could be part of.
     pub fn drop_selected(&mut self, selector: &Selector) {
         if selector.scope == Scope::Pattern && selector.text.is_pattern() {
-            self.0 = HashMap::default();
+            self.drop_all();
         } else {
             self.drop_topic(&selector.text);
         }

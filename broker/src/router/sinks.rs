@@ -107,6 +107,11 @@ impl Sinks {
         self.all.get(id).is_some_and(|sink| sink.closing.is_none())
     }
 
+    /// The bytes that wait for it, and whether it keeps up.
+    pub fn load(&self, id: ClientId) -> Option<(usize, Pace)> {
+        (self.all.get(id)).map(|sink| (sink.outbox.backlog(), sink.pace))
+    }
+
     pub fn reply(&mut self, id: ClientId, request: u64, reply: Reply) {
         self.talk(id, |sink| sink.outbox.reply(request, reply));
     }

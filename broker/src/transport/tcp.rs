@@ -100,6 +100,7 @@ async fn accept_each(listener: TcpListener, welcome: impl Fn(TcpStream)) {
 fn arrival(stream: &TcpStream) -> Arrival {
     Arrival {
         local_ip: stream.local_addr().ok().map(|address| address.ip()),
+        remote: stream.peer_addr().ok(),
         lossy: false,
     }
 }

@@ -67,7 +67,9 @@ impl Amqp {
             CONNECTION_FORCED.because(format_args!("the handshake took more than {limit:?}"))
         })??;
         let client = Client::connect(&self.core, terms.principal.clone(), arrival.lossy).await;
-        Ok((terms, client.map_err(exception::Exception::from)?))
+        let client = client.map_err(exception::Exception::from)?;
+        client.introduce("amqp", arrival.remote);
+        Ok((terms, client))
     }
 }
 

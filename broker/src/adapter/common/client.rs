@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Poll;
 
 use super::{Core, Delivered};
 use crate::hub::Hub;
 use crate::model::{Batch, ClientId, Command, Notice, Principal, Refusal, Reply};
-use crate::node::NewClient;
+use crate::node::{Contact, NewClient};
 use crate::router::{EncodingId, Output, Published};
 
 /// How many outputs an idle client keeps room for.
@@ -69,6 +70,11 @@ impl Client {
             load: VecDeque::new(),
             last_asked: u64::MAX,
         })
+    }
+
+    /// Says how it came, for the list of clients. Without this it is shown as the broker's own.
+    pub fn introduce(&self, protocol: &'static str, address: Option<SocketAddr>) {
+        (self.hub.lock().node).introduce(self.id, Contact { protocol, address });
     }
 
     pub fn id(&self) -> ClientId {

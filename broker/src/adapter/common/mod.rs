@@ -12,7 +12,7 @@ mod liveness;
 mod reader;
 mod writer;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -38,6 +38,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 pub struct Arrival {
     /// The address at which the client reached this machine, if it came by one.
     pub local_ip: Option<IpAddr>,
+    /// Where it comes from, likewise.
+    pub remote: Option<SocketAddr>,
     /// Whether the transport cannot push back on publishers.
     pub lossy: bool,
 }

@@ -18,7 +18,7 @@ use super::publisher::next_load;
 use super::sexp::{self, BadSyntax, Scanner, Value};
 use super::subscriptions::ENDING_TIMEOUT;
 use super::{Hop, feed, invalid, lock};
-use crate::adapter::common::{BoxStream, InboundShare, Reader, close};
+use crate::adapter::common::{Arrival, BoxStream, InboundShare, Reader, close};
 use crate::model::{Command, NewTopic, Principal, Refusal, Selection, Set, TopicId};
 
 /// What a form may have besides its body.
@@ -34,13 +34,14 @@ struct Connection {
     names: Set<TopicId>,
 }
 
-pub async fn serve(hop: Arc<Hop>, stream: BoxStream) {
+pub async fn serve(hop: Arc<Hop>, stream: BoxStream, arrival: Arrival) {
     let outlet = Outlet::new(feed::places(&hop.core.hub.config));
     // Hop has no login.
     let agent = match Agent::new(hop, Principal { name: "hop".into() }).await {
         Ok(agent) => agent,
         Err(refusal) => return super::refuse(stream, refusal).await,
     };
+    agent.publisher.client.introduce("hop", arrival.remote);
     outlet.push(forms::GREETING);
     let mut connection = Connection {
         agent,

@@ -183,6 +183,7 @@ impl Feed {
                     ..SubscribeOptions::default()
                 };
                 let mut client = Client::connect(core, principal.clone(), false).await?;
+                client.introduce("hop", None);
                 (client.ask(&Command::Subscribe(all.clone(), options.clone()))).await?;
                 Reading::Live(client, Command::Unsubscribe(all, options))
             }

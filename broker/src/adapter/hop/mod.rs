@@ -47,8 +47,8 @@ impl Hop {
         hop
     }
 
-    pub async fn serve(self: Arc<Self>, stream: BoxStream, _arrival: Arrival) {
-        Box::pin(connection::serve(self, stream)).await;
+    pub async fn serve(self: Arc<Self>, stream: BoxStream, arrival: Arrival) {
+        Box::pin(connection::serve(self, stream, arrival)).await;
     }
 }
 

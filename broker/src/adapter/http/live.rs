@@ -109,6 +109,7 @@ pub async fn publish(
         client: Client::connect(&api.core, principal.clone(), false).await?,
         unsettled: Map::default(),
     };
+    visitor.client.introduce("http", None);
     let (mut done, mut refusal) = (0, None);
     let all = poll_fn(|_| {
         visitor.awaits_answers();

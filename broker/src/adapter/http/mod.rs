@@ -1,6 +1,7 @@
 //! The REST API, on any stream of bytes. `docs/rest.md` describes it.
 
 mod body;
+mod console;
 mod cursor;
 mod events;
 mod extract;
@@ -21,7 +22,7 @@ mod topics;
 mod upgrade;
 
 use std::convert::Infallible;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -43,6 +44,7 @@ use super::mqtt::Mqtt;
 use super::native::Native;
 use crate::groups::Groups;
 use crate::hub::Hub;
+use crate::inspection::Inspector;
 use crate::model::Refusal;
 use crate::stored::Stored;
 
@@ -60,6 +62,7 @@ struct Api {
     native: Arc<Native>,
     stored: Arc<Stored>,
     groups: Arc<Groups>,
+    inspector: Inspector,
     live_keys: live::Keys,
     /// The large answers that have not been written yet.
     outbound_bytes: Arc<AtomicUsize>,
@@ -68,6 +71,7 @@ struct Api {
 /// The connection that a request came on. An upgraded one keeps this, and so keeps its seat.
 struct Caller {
     local_ip: Option<IpAddr>,
+    remote: Option<SocketAddr>,
     has_asked: AtomicBool,
     _seat: OwnedSemaphorePermit,
 }
@@ -85,6 +89,7 @@ impl Http {
                 hub: core.hub.clone(),
                 stored: core.stored.clone(),
                 groups: core.groups.clone(),
+                inspector: Inspector::new(core.stored.clone()),
                 core,
                 native,
                 mqtt,
@@ -101,6 +106,7 @@ impl Http {
         let router = self.router.get_or_init(|| routes::router(&self.api));
         let caller = Arc::new(Caller {
             local_ip: arrival.local_ip,
+            remote: arrival.remote,
             has_asked: AtomicBool::new(false),
             _seat: seat,
         });

@@ -42,7 +42,7 @@ pub fn router(api: &Arc<Api>) -> Router {
     ];
     let joined = from_fn_with_state(api.clone(), health::await_joined);
     let routes = routes.map(|(path, methods)| (path, methods.route_layer(joined.clone())));
-    let mut router = Router::new();
+    let mut router = super::console::routes().route_layer(joined);
     for (path, methods) in routes.into_iter().chain(monitoring) {
         router = router.route(&format!("{path}/"), methods.clone());
         router = router.route(path, methods);

@@ -14,7 +14,7 @@ use super::extract::{Parameters, Target};
 use super::failure::{Answer, DONE, Done, Failure, in_time};
 use super::time::Limit;
 use crate::model::{DurableSettings, Principal, Refusal, TopicInfo};
-use crate::stored::Access;
+use crate::stored::{self, Access};
 
 /// What a durable topic is created with.
 #[derive(Default, Deserialize, ToSchema)]
@@ -62,11 +62,11 @@ pub enum Listed {
 #[derive(Serialize, ToSchema)]
 pub struct Details {
     topic: Topic,
-    partitions: Vec<Partition>,
+    pub partitions: Vec<Partition>,
 }
 
 #[derive(Serialize, ToSchema)]
-struct Partition {
+pub struct Partition {
     partition: u32,
     /// HOST:PORT. Null while there is none, and then the figures are 0.
     leader: Option<String>,
@@ -114,6 +114,24 @@ impl From<TopicInfo> for Topic {
             partitions,
             retention: partitions.map(|_| Limit(retention)),
             retention_bytes,
+        }
+    }
+}
+
+impl From<stored::Details> for Details {
+    fn from(details: stored::Details) -> Self {
+        let partitions = details.partitions.iter().zip(0..);
+        let partitions = partitions.map(|(details, partition)| Partition {
+            partition,
+            leader: details.leader.as_deref().map(str::to_owned),
+            replicas: details.replicas.iter().map(|at| at.to_string()).collect(),
+            earliest: details.bounds.earliest,
+            latest: details.bounds.latest,
+            bytes: details.bounds.bytes,
+        });
+        Self {
+            partitions: partitions.collect(),
+            topic: details.topic.into(),
         }
     }
 }
@@ -170,19 +188,7 @@ pub async fn list(
 )]
 pub async fn details(target: Target, _: Parameters) -> Answer<Json<Details>> {
     let details = in_time(target.api.stored.details(&target.find(Access::Read)?)).await?;
-    let partitions = details.partitions.iter().zip(0..);
-    let partitions = partitions.map(|(details, partition)| Partition {
-        partition,
-        leader: details.leader.as_deref().map(str::to_owned),
-        replicas: details.replicas.iter().map(|at| at.to_string()).collect(),
-        earliest: details.bounds.earliest,
-        latest: details.bounds.latest,
-        bytes: details.bounds.bytes,
-    });
-    Ok(Json(Details {
-        partitions: partitions.collect(),
-        topic: details.topic.into(),
-    }))
+    Ok(Json(details.into()))
 }
 
 /// Delete a stored topic, with its messages and groups

@@ -107,6 +107,7 @@ fn upgrade<F: Future<Output = ()> + Send + 'static>(
             let stream = Box::pin(websocket::open(Box::new(TokioIo::new(upgraded)), hub)).await;
             let arrival = Arrival {
                 local_ip: caller.local_ip,
+                remote: caller.remote,
                 lossy: terms.lossy,
             };
             Box::pin(serve(stream, arrival)).await;

@@ -65,7 +65,7 @@ impl Mqtt {
 
     pub async fn serve(self: Arc<Self>, mut stream: BoxStream, arrival: Arrival) {
         // Boxed, so that an idle connection does not keep the room that its start and end need.
-        let writer = match Box::pin(self.accept(&mut stream, arrival.lossy)).await {
+        let writer = match Box::pin(self.accept(&mut stream, arrival)).await {
             Ok(mut connection) => {
                 poll_fn(|cx| connection.turn(cx, &mut stream)).await;
                 let Line {
@@ -90,7 +90,7 @@ impl Mqtt {
     async fn accept(
         &self,
         stream: &mut BoxStream,
-        lossy: bool,
+        arrival: Arrival,
     ) -> Result<Box<Connection<'_>>, Writer> {
         let (config, mut inbox) = (&self.core.hub.config, Inbox::default());
         let reading = inbox.reader.frame(stream, |input| {
@@ -114,7 +114,7 @@ impl Mqtt {
         // Opening a session can take a while, and a crowd must not hold a block each meanwhile.
         drop(frame);
         inbox.reader.park();
-        let opened = self.open(hello, dialect, inbox, lossy).await;
+        let opened = self.open(hello, dialect, inbox, arrival).await;
         opened.map_err(|why| refusal((why.into(), dialect)))
     }
 
@@ -123,13 +123,15 @@ impl Mqtt {
         hello: Hello,
         dialect: Dialect,
         inbox: Inbox,
-        lossy: bool,
+        arrival: Arrival,
     ) -> Result<Box<Connection<'_>>, Refusal> {
         let opening = hello.opening;
         let assigned_id = opening.is_assigned.then(|| opening.client_id.clone());
+        let client = Client::connect(&self.core, opening.principal.clone(), arrival.lossy).await?;
+        client.introduce("mqtt", arrival.remote);
         let mut line = Line {
             mqtt: self,
-            client: Client::connect(&self.core, opening.principal.clone(), lossy).await?,
+            client,
             origin: marks::origin_of(&opening.client_id),
             has_expiry: opening.expiry_s > 0,
             session: tokio::select! {

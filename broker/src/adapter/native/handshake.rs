@@ -16,7 +16,7 @@ use super::responses::{self, error};
 use super::roster::Roster;
 use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
 use crate::model::{ClientId, Principal};
-use crate::node::{NewClient, Stage};
+use crate::node::{Contact, NewClient, Stage};
 
 /// What this broker offers beyond the first version of the protocol.
 const FEATURES: [&str; 9] = [
@@ -82,6 +82,8 @@ pub async fn accept(
     let roster = Roster::new(native, arrival);
     let connected = hub.visit_state(|state| {
         let client = state.node.connect(new)?;
+        let (protocol, address) = ("native", arrival.remote);
+        state.node.introduce(client, Contact { protocol, address });
         state.clients.insert(client, waker);
         Ok((client, roster.brokers(native, &state.node)))
     });

@@ -10,8 +10,6 @@ use crate::model::{
     Command, MemoryLimits, NewTopic, Refusal, Selection, Set, SubscribeOptions, TopicId,
 };
 
-const DEFAULT_MEMORY_BYTES: usize = 64 << 20;
-
 pub fn command(command: bus::Command) -> Result<Command, bus::Error> {
     let number = command.cmd;
     let unknown = || bad_request(format!("command {number} is not known to this broker"));
@@ -78,7 +76,7 @@ fn memory_limits(
     }: bus::MemoryLimits,
 ) -> MemoryLimits {
     let max_bytes = if max_bytes == 0 {
-        DEFAULT_MEMORY_BYTES
+        MemoryLimits::DEFAULT_BYTES
     } else {
         max_bytes.try_into().unwrap_or(usize::MAX)
     };

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use trefoil_proto::mesh::{BrokerStatus, LinkStatus, NetworkStatus, Unreachable, broker_status};
 
 use super::Member;
-use crate::mesh::Failure;
 use crate::mesh::status::State;
 
 /// For a caller that has reached this machine at `local_ip`.
@@ -45,11 +44,7 @@ pub fn report(member: &Member, local_ip: IpAddr) -> NetworkStatus {
         .iter()
         .map(|(address, failure)| Unreachable {
             address: address.through(local_ip).to_string(),
-            cause: match failure {
-                Failure::Refused => "nothing listens there".to_owned(),
-                Failure::Foreign(network) => format!("its network is {network:?}"),
-                Failure::Other(cause) => cause.clone(),
-            },
+            cause: failure.cause(),
         });
     NetworkStatus {
         network: member.hub.config.network.clone(),

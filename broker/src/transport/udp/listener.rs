@@ -180,6 +180,7 @@ impl Listener {
         self.tasks.spawn(self.door.finishing.track_future(running));
         let arrival = Arrival {
             local_ip: path.local_ip,
+            remote: Some(path.remote),
             lossy: true,
         };
         self.door.admit(stream, arrival);

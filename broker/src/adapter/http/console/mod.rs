@@ -1,0 +1,47 @@
+//! The web console: its files, and the JSON that its page needs besides the REST API.
+//!
+//! What is under `/console/api` ships with the page that reads it, and so may change with any release.
+
+mod changes;
+mod clients;
+mod files;
+mod listing;
+mod overview;
+mod queues;
+mod topics;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::routing::{get, put};
+
+use super::Api;
+
+pub fn routes() -> Router<Arc<Api>> {
+    let api = [
+        ("overview", get(overview::show)),
+        ("clients", get(clients::list)),
+        ("topics", get(topics::list)),
+        ("stored", get(topics::stored)),
+        ("memory-topics/{name}", put(changes::create_memory_topic)),
+        ("exchanges", get(queues::exchanges)),
+        (
+            "exchanges/{name}",
+            put(changes::declare_exchange).delete(changes::delete_exchange),
+        ),
+        ("queues", get(queues::queues)),
+        (
+            "queues/{name}",
+            put(changes::declare_queue).delete(changes::delete_queue),
+        ),
+        (
+            "bindings",
+            (get(queues::bindings).post(changes::bind)).delete(changes::unbind),
+        ),
+    ];
+    let files =
+        (Router::new().route("/", get(files::index))).route("/console/{*path}", get(files::named));
+    (api.into_iter()).fold(files, |router, (path, methods)| {
+        router.route(&format!("/console/api/{path}"), methods)
+    })
+}

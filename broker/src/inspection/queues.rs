@@ -1,0 +1,90 @@
+//! Listing exchanges, queues and the bindings between them.
+
+use std::sync::Arc;
+
+use super::{Inspector, Page, Query, scan};
+use crate::catalogue::Catalogue;
+use crate::hub::Hub;
+use crate::model::{Definition, Map, Principal, Refusal, Subject};
+use crate::queues::{self, Exchange, Queue, QueueBinding};
+
+fn definitions(hub: &Hub, visit: impl FnMut(Definition)) {
+    let read = |catalogue: &Catalogue, slice| catalogue.definitions_in(slice).collect();
+    scan(hub, Catalogue::defined_topic_count, read, visit);
+}
+
+impl Inspector {
+    /// By name, each with the number of its bindings.
+    pub async fn exchanges(
+        &self,
+        principal: &Principal,
+        query: Query,
+    ) -> Result<Page<(Arc<str>, Exchange, usize)>, Refusal> {
+        let list = move |hub: &Hub| {
+            let mut all: Vec<_> = Exchange::all_built_in().collect();
+            let mut bindings = Map::<_, usize>::default();
+            definitions(hub, |definition| {
+                if let Subject::Pin(id) = &definition.subject {
+                    all.extend(Exchange::of_pin(&definition).map(|it| (id.to_name(), it)));
+                } else if let Some(binding) = QueueBinding::of(&definition) {
+                    *bindings.entry(binding.exchange).or_default() += 1;
+                }
+            });
+            let total = all.len();
+            all.retain(|(name, _)| query.finds([&**name]));
+            let page = query.page(total, all, |a, b| a.0.cmp(&b.0));
+            page.with(page.items.iter().cloned().map(|(name, exchange)| {
+                let bindings = bindings.get(&name).copied().unwrap_or(0);
+                (name, exchange, bindings)
+            }))
+        };
+        self.read(principal, list).await
+    }
+
+    /// By name, each with the number of its bindings.
+    pub async fn queues(
+        &self,
+        principal: &Principal,
+        query: Query,
+    ) -> Result<Page<(Queue, usize)>, Refusal> {
+        let list = move |hub: &Hub| {
+            let (mut all, mut bindings) = (Vec::new(), Map::<_, usize>::default());
+            definitions(hub, |definition| {
+                if let Subject::Attributes(id) = &definition.subject {
+                    all.extend(queues::name_of(id).map(Arc::<str>::from));
+                } else if let Some(binding) = QueueBinding::of(&definition) {
+                    *bindings.entry(binding.queue).or_default() += 1;
+                }
+            });
+            let total = all.len();
+            all.retain(|name| query.finds([&**name]));
+            let page = query.page(total, all, Arc::cmp);
+            let state = hub.lock();
+            page.with(page.items.iter().filter_map(|name| {
+                let queue = Queue::find(state.node.catalogue(), name)?;
+                Some((queue, bindings.get(name).copied().unwrap_or(0)))
+            }))
+        };
+        self.read(principal, list).await
+    }
+
+    /// By exchange, queue and key. The search looks at all three.
+    pub async fn bindings(
+        &self,
+        principal: &Principal,
+        is_wanted: impl Fn(&QueueBinding) -> bool + Send + 'static,
+        query: Query,
+    ) -> Result<Page<QueueBinding>, Refusal> {
+        let list = move |hub: &Hub| {
+            let mut all = Vec::new();
+            definitions(hub, |definition| all.extend(QueueBinding::of(&definition)));
+            let total = all.len();
+            all.retain(|it| {
+                let key = String::from_utf8_lossy(&it.key);
+                is_wanted(it) && query.finds([&*it.exchange, &it.queue, &key])
+            });
+            query.page(total, all, QueueBinding::cmp)
+        };
+        self.read(principal, list).await
+    }
+}
