@@ -32,4 +32,5 @@ mod udp_client;
 mod udp_plain;
 mod udp_proxy;
 mod web_api;
+mod web_console;
 mod websocket;

@@ -1,6 +1,7 @@
 //! The Hop protocol.
 
-mod client;
+pub mod client;
+
 mod failures;
 mod limits;
 mod nodes;
