@@ -4,7 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::harness::{Process, Signal, binary, run};
+use serde_json::Value;
+
+use crate::harness::{Process, Signal, binary, eventually, http, run};
 
 const LAST_LINE: &str = "Press Ctrl-C";
 
@@ -76,6 +78,38 @@ fn the_printed_commands_work_when_no_other_binary_was_built() {
     fs::hard_link(binary("trefoil"), &alone).unwrap();
     let command = join_in(&alone, folder.path());
     assert!(command.contains("/trefoil' publisher dave "), "{command}");
+}
+
+#[test]
+fn the_printed_console_has_traffic_of_every_kind_and_the_terminal_stays_quiet() {
+    let mut demo = Process::start("trefoil", &["demo"]);
+    let url = demo.stdout.wait_for("http://");
+    let address = url.trim().trim_start_matches("http://").trim_matches('/');
+    let is_above = |path: &str, pointer: &str, least: u64| {
+        let line = format!("GET /console/api/{path}");
+        let list = http::request(address, &line, &[], "").unwrap().expect(200);
+        list["items"][0].pointer(pointer).and_then(Value::as_u64) > Some(least)
+    };
+    for (path, pointer, least) in [
+        ("topics?search=sensors", "/messages", 0),
+        ("topics?id=ticker", "/messages", 0),
+        ("topics?id=ticker", "/subscribers", 1),
+        ("stored?search=orders", "/groups/0/lag", 2),
+        ("queues", "/messages", 1),
+        ("queues", "/consumers", 0),
+    ] {
+        eventually(&format!("{path} {pointer}"), || {
+            is_above(path, pointer, least)
+        });
+    }
+    demo.signal(Signal::INT);
+    let demo = demo.finish();
+    assert_eq!(demo.code, Some(0), "{demo:?}");
+    assert!(demo.stderr.is_empty(), "{demo:?}");
+    assert!(
+        demo.stdout.last().unwrap().starts_with(LAST_LINE),
+        "{demo:?}"
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ use trefoil::broker::{Broker, Config, Listen};
 use trefoil::{Client, Event, Events, server};
 use trefoil_directory::Directory;
 
-use crate::invocation;
+use crate::{invocation, sample_traffic};
 
 const TOPIC_ID: &str = "news";
 const TOPIC_NAME: &str = "World News";
@@ -107,11 +107,12 @@ async fn present(network: &mut Network, options: &Options) -> Result<()> {
         .await
         .with_context(|| format!("the messages did not cross within {SHOWING_LIMIT:?}"))??;
     if options.once {
-        say!("\nWithout --once, the network stays up for you to join.")?;
+        say!("\nWithout --once, the network stays up, with a web console, for you to join.")?;
         return Ok(());
     }
     invite(brokers[0], directory)?;
-    std::future::pending().await
+    sample_traffic::flow(brokers).await;
+    Ok(())
 }
 
 /// Publishes on the first broker, and prints what arrives on the other two.
@@ -173,6 +174,10 @@ fn invite(broker: SocketAddr, directory: SocketAddr) -> io::Result<()> {
     let subscriber = invocation::console("subscriber")?;
     say!(
         "
+Sample traffic keeps flowing. See it in the web console:
+
+  http://{broker}/
+
 Join in from two other terminals:
 
   {publisher} dave {} {}

@@ -8,6 +8,7 @@ mod invocation;
 mod output;
 mod relay;
 mod remote;
+mod sample_traffic;
 mod times;
 mod topics;
 
@@ -19,7 +20,7 @@ use trefoil::server;
 
 const EXAMPLES: &str = "\
 Examples:
-  trefoil demo           start a network on this machine, and stay up for you to join
+  trefoil demo           start a network on this machine, with sample traffic to see in a browser
   trefoil demo --once    show messages crossing it, and exit
   trefoil cluster        show the network of the broker at 127.0.0.1:7000
   trefoil topics list    list its topics
