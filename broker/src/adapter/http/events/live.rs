@@ -20,6 +20,7 @@ struct Watcher {
 /// the one that polls the events, since the core wakes that.
 pub async fn open(api: &Api, principal: Principal, id: TopicId) -> Result<Events, Refusal> {
     let mut client = Client::watcher(&api.core, principal).await?;
+    client.introduce("sse", None);
     let selection = Selection::Id {
         id: id.clone(),
         owner: None,
