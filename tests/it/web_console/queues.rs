@@ -41,6 +41,7 @@ fn what_an_amqp_client_has_declared_is_shown_at_another_broker() {
             {"exchange": "logs", "queue": "jobs", "key": "ignored"},
         ])
     );
+    assert_eq!(only(other, "topics?storage=memory")["retention"], "forever");
     assert_eq!(only(other, "bindings?exchange=logs")["key"], "ignored");
 }
 

@@ -100,7 +100,8 @@ impl From<TopicInfo> for Topic {
             (_, Some(it)) => (
                 "memory",
                 Some(1),
-                Some(it.retention),
+                // A queue has the longest time that can be stated, which means no limit.
+                Some(it.retention).filter(|time| time.as_millis() < u64::MAX.into()),
                 Some(it.max_bytes as u64),
             ),
             _ => ("live", None, None, None),
