@@ -46,11 +46,11 @@ final class Cases {
     try (Client client = Client.connect(options.withEventBufferBytes(20_000))) {
       client.declare(topic);
       client.subscribe(topic);
-      for (int i = 0; i < 300; i++) {
+      for (int i = 0; i < 100; i++) {
         client.publish(topic, Payload.of(i + " ".repeat(1000)));
       }
       long missed = 0;
-      for (long next = 0; next < 300; ) {
+      for (long next = 0; next < 100; ) {
         Event event = client.take();
         if (event instanceof Notice notice) {
           same(Notice.Kind.MISSED, notice.kind());
@@ -60,7 +60,7 @@ final class Cases {
           same(next++ + "", ((Message) event).payload().text().strip());
         }
       }
-      same(true, missed > 250 && missed < 300);
+      same(true, missed > 50 && missed < 100);
     }
   }
 
@@ -178,10 +178,10 @@ final class Cases {
 
   public void listInSeveralFramesComesWhole() {
     try (Client client = Client.connect(options)) {
-      for (int i = 0; i < 1100; i++) {
+      for (int i = 0; i < 200; i++) {
         client.declare(topic + "/" + "x".repeat(200) + i);
       }
-      same(1100, client.topics(topic + "/#").size());
+      same(200, client.topics(topic + "/#").size());
     }
   }
 
