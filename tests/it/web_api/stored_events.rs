@@ -214,3 +214,16 @@ fn a_browser_that_resumes_where_the_topic_is_in_doubt_is_asked_to_come_back() {
     assert_eq!(stream.notice()["kind"], "closing");
     assert_eq!((stream.event(), stream.last_id), (None, last_id));
 }
+
+#[test]
+fn a_stalled_reader_holds_no_writer_up_and_loses_nothing() {
+    const COUNT: u64 = 300;
+    let broker = Server::broker(&[]);
+    (broker.http("POST /topics/t", r#"{"partitions":1}"#)).expect(201);
+    let mut stream = EventStream::open(&broker, EVENTS);
+    let batch = json!(vec![json!({"message": "m".repeat(40_000)}); 50]).to_string();
+    for _ in 0..COUNT / 50 {
+        broker.http("POST /topics/t", &batch).expect(200);
+    }
+    (0..COUNT).for_each(|offset| assert_eq!(stream.message()["offset"], offset));
+}

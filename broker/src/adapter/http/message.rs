@@ -55,13 +55,13 @@ pub struct StoredMessage<'a> {
     pub offset: u64,
     /// Null if it has none.
     #[schema(required)]
-    key: Option<Data<'a>>,
-    message: Data<'a>,
+    pub key: Option<Data<'a>>,
+    pub message: Data<'a>,
     /// Unix nanoseconds. Within a partition it never falls.
     pub timestamp: i64,
-    publisher: &'a str,
+    pub publisher: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    headers: Option<Headers<'a>>,
+    pub headers: Option<Headers<'a>>,
     /// In a work queue: 1 on the first delivery.
     #[serde(skip_serializing_if = "Option::is_none")]
     tries: Option<u32>,

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
 use tokio::time::{Instant, sleep};
 use trefoil_log::{Limits, Start};
@@ -13,7 +14,7 @@ use super::text::{EventMessage, EventNotice, Text};
 use super::{Api, Asked, Events};
 use crate::adapter::http::cursor::{self, Offset};
 use crate::adapter::http::failure::{Answer, DEADLINE, Failure, in_time};
-use crate::adapter::http::{merge, read};
+use crate::adapter::http::{merge, outbound, read};
 use crate::adapter::reading::{self, NOTHING, check_partition, going_on};
 use crate::groups::{Position, Reading};
 use crate::model::{Ending, Refusal};
@@ -35,7 +36,7 @@ struct Follower {
     /// Where reading goes on.
     next: Vec<Position>,
     /// Each event with the position behind it. Ids can be long, so they are added late.
-    untold: VecDeque<(Position, Text)>,
+    untold: VecDeque<(Position, Bytes)>,
 }
 
 pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &Asked) -> Answer<Events> {
@@ -110,7 +111,7 @@ impl Follower {
         let mut give_up_at = None;
         loop {
             let from = going_on(&self.next);
-            // A failure must not look recent for having come after a long wait.
+            // A retry that succeeds returns at once, so that the next failure gets its own time.
             let wait = give_up_at.map_or(WAIT, |_| Duration::ZERO);
             match reading::fetch(&self.api.stored, &self.topic, from, PAGE, wait).await {
                 Err(Refusal::Unavailable(_) | Refusal::Deposed)
@@ -126,17 +127,21 @@ impl Follower {
     fn take(&mut self, reading: &Reading) {
         for gap in &reading.gaps {
             let notice = Text::of(&EventNotice::gap(&self.topic.id, gap));
-            (self.untold).push_back(((gap.partition, gap.earliest), notice));
+            self.queue((gap.partition, gap.earliest), notice);
         }
         let (messages, next) = merge::by_time(reading, usize::MAX, &[]);
         self.api.stored.count_sent(messages.len());
         self.next = next;
         for message in messages {
             let (position, mut event) = ((message.partition, message.offset + 1), Text::default());
-            let topic = self.topic.id.as_str();
-            event.message(&EventMessage::Stored { topic, message });
-            self.untold.push_back((position, event));
+            event.message(&EventMessage::stored(self.topic.id.as_str(), message));
+            self.queue(position, event);
         }
+    }
+
+    fn queue(&mut self, position: Position, event: Text) {
+        let event = outbound::counted(&self.api, event.into());
+        self.untold.push_back((position, event));
     }
 }
 

@@ -12,38 +12,50 @@ const CHUNK_BYTES: usize = 64 * 1024;
 
 /// The data of an unnamed event: a message as a read gives it, and its topic.
 #[derive(Serialize, ToSchema)]
-#[serde(untagged)]
-pub enum EventMessage<'a> {
-    /// Of a stored topic that is watched by its id.
-    Stored {
-        topic: &'a str,
-        #[serde(flatten)]
-        message: StoredMessage<'a>,
-    },
-    /// Of any other.
-    Live {
-        topic: &'a str,
-        /// Null if it has none.
-        #[schema(required)]
-        key: Option<Data<'a>>,
-        message: Data<'a>,
-        /// Unix nanoseconds.
-        timestamp: i64,
-        publisher: &'a str,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        headers: Option<Headers<'a>>,
-    },
+pub struct EventMessage<'a> {
+    topic: &'a str,
+    /// Only of a stored topic that is watched by its id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partition: Option<u32>,
+    /// Likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<u64>,
+    /// Null if it has none.
+    #[schema(required)]
+    key: Option<Data<'a>>,
+    message: Data<'a>,
+    /// Unix nanoseconds.
+    timestamp: i64,
+    publisher: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers: Option<Headers<'a>>,
 }
 
 impl<'a> EventMessage<'a> {
     pub fn live(topic: &'a str, origin: (&'a str, i64), message: Message<'a>) -> Self {
-        Self::Live {
+        let (publisher, timestamp) = origin;
+        Self {
             topic,
+            partition: None,
+            offset: None,
             key: Data::unless_empty(message.key),
             message: message.data.into(),
-            timestamp: origin.1,
-            publisher: origin.0,
+            timestamp,
+            publisher,
             headers: Headers::unless_empty(message.headers),
+        }
+    }
+
+    pub fn stored(topic: &'a str, read: StoredMessage<'a>) -> Self {
+        Self {
+            topic,
+            partition: Some(read.partition),
+            offset: Some(read.offset),
+            key: read.key,
+            message: read.message,
+            timestamp: read.timestamp,
+            publisher: read.publisher,
+            headers: read.headers,
         }
     }
 }
@@ -159,9 +171,8 @@ impl Text {
     }
 
     /// Adds one event under an id. Without an event, this only sets where a client resumes.
-    pub fn identified(&mut self, id: &str, event: Option<&Self>) {
-        let event = event.map_or(&b"\n"[..], |event| &event.0);
-        for part in [b"id: ", id.as_bytes(), b"\n", event] {
+    pub fn identified(&mut self, id: &str, event: Option<&[u8]>) {
+        for part in [b"id: ", id.as_bytes(), b"\n", event.unwrap_or(b"\n")] {
             self.0.extend_from_slice(part);
         }
     }
