@@ -3,10 +3,12 @@
 import asyncio
 import signal
 import sys
+from datetime import timedelta
 
 import pytest
 
-from cluster import PATIENCE, ROOT
+from cluster import PATIENCE, ROOT, eventually
+from sdk.test_durable import stored
 
 sys.path.insert(0, str(ROOT / "sdk/python/src"))
 
@@ -134,3 +136,16 @@ def test_deleting_a_topic_ends_its_producer_and_consumer(client, a, topic):
         with pytest.raises(trefoil.RefusedError) as refusal:
             call()
         assert refusal.value.code is trefoil.ErrorCode.TOPIC_DOES_NOT_EXIST
+
+
+def test_what_retention_has_removed_is_reported(client, a, topic):
+    shop = client(a)
+    shop.create_durable(topic, partitions=1, retention=timedelta(seconds=1))
+    shop.consumer(topic, "group").close()
+    shop.producer(topic).publish("old")
+    eventually(lambda: not stored(a, topic), "the record to expire")
+    consumer = shop.consumer(topic, "group")
+    with pytest.raises(trefoil.GapError) as gap:
+        consumer.receive(PATIENCE)
+    assert (gap.value.partition, gap.value.missed) == (0, 1)
+    assert consumer.commit()
