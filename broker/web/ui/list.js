@@ -1,7 +1,7 @@
 // A searchable table of which the broker sends one page at a time, so its length costs nothing here.
 
 import { Silence } from "../api.js";
-import { count, plural } from "../format.js";
+import { plural } from "../format.js";
 import { poll } from "../poll.js";
 import { remember } from "../route.js";
 import { h, patch } from "./dom.js";
@@ -37,7 +37,7 @@ export function list({ noun, load, columns, none, filter, loaded }, parameters, 
     offset: Math.max(0, Math.floor(Number(parameters.get("offset"))) || 0),
     ...(filter && { [filter.key]: parameters.get(filter.key) ?? "" }),
   };
-  const summary = h("span", { class: "muted grow number" });
+  const summary = h("span", { class: "muted total" });
   const problem = h("div");
   const body = h("div", {}, loading());
   const footer = h("div");
@@ -51,7 +51,7 @@ export function list({ noun, load, columns, none, filter, loaded }, parameters, 
 
   /** @param {import("../shapes.js").Page<T>} page */
   function show(page) {
-    const { items, total, matched } = page;
+    const { items, matched } = page;
     if (query.offset && query.offset >= matched) {
       return change({ offset: Math.max(0, Math.ceil(matched / PAGE_SIZE) - 1) * PAGE_SIZE });
     }
@@ -60,7 +60,7 @@ export function list({ noun, load, columns, none, filter, loaded }, parameters, 
     const unmatched = () =>
       empty("search", `No ${noun} matches`, "Search looks for the text anywhere, in either case.");
     patch(problem);
-    patch(summary, matched < total && `${count(matched)} of `, plural(total, noun));
+    patch(summary, plural(matched, noun), query.search && " found");
     patch(body, items.length ? table(`${noun}s`, columns, items) : narrowed ? unmatched() : none());
     patch(footer, offsetPager({ offset: query.offset, size: PAGE_SIZE, total: matched }, turn));
   }
