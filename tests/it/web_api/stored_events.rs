@@ -198,21 +198,23 @@ fn a_start_that_cannot_be_honoured_is_refused() {
 }
 
 #[test]
-fn a_browser_that_resumes_where_the_topic_is_in_doubt_is_asked_to_come_back() {
-    let mut network = Network::start(3);
-    network[0].http("POST /topics/other", "").expect(201);
-    let details = || network[0].http("GET /topics/other/details", "").expect(200);
-    let replicas = || details()["partitions"][0]["replicas"].clone();
-    eventually_eq(|| replicas().as_array().unwrap().len(), 3);
-    network[1].kill();
-    network[2].kill();
-    // A minority cannot know that the others have not created it.
-    let status = || network[0].http("GET /topics/t/events?offset=0", "").status;
-    eventually_eq(status, 503);
-    let last_id = Some("t00000000_0-0".to_owned());
-    let mut stream = EventStream::resume(&network[0], EVENTS, last_id.clone());
-    assert_eq!(stream.notice()["kind"], "closing");
-    assert_eq!((stream.event(), stream.last_id), (None, last_id));
+fn a_browser_that_resumes_at_a_full_broker_is_asked_to_come_back() {
+    let broker = Server::broker(&["--max-outbound-total", "64KiB"]);
+    (broker.http("POST /topics/t", r#"{"partitions":1}"#)).expect(201);
+    let next = broker.http("GET /topics/t", "").expect(200)["next"].clone();
+    let last_id = next.as_str().map(str::to_owned);
+    let _stalled = EventStream::open(&broker, EVENTS);
+    // JSON makes six bytes of each.
+    let batch = json!(vec![json!({"message": "\0".repeat(40_000)}); 10]).to_string();
+    for _ in 0..6 {
+        broker.http("POST /topics/t", &batch).expect(200);
+    }
+    eventually_eq(|| broker.http("HEAD /topics/t/events", "").status, 503);
+    eventually("a stream is turned away", || {
+        let mut stream = EventStream::resume(&broker, EVENTS, last_id.clone());
+        let (_, data) = stream.event().unwrap();
+        data["kind"] == "closing" && stream.event().is_none() && stream.last_id == last_id
+    });
 }
 
 #[test]
