@@ -71,8 +71,9 @@ function missing(id) {
 /** @type {import("../route.js").View} */
 export function topicView(main, parameters, signal) {
   const id = parameters.get("id") ?? "";
+  if (!id) return location.replace(href("topics"));
   const rates = new Rates();
-  const top = h("div", { class: "stack" }, heading(visible(id) || "Topic", null));
+  const top = h("div", { class: "stack" }, heading(visible(id), null));
   const problem = h("div", { class: "stack" });
   const content = h("div", { class: "stack" }, h("div", { class: "card" }, loading()));
   /** The panel is made again only if the topic comes back, or changes its kind. */
@@ -104,7 +105,7 @@ export function topicView(main, parameters, signal) {
       patch(problem);
       return open(topic);
     }
-    patch(top, heading(visible(id) || "Topic", null));
+    patch(top, heading(visible(id), null));
     if (!panel.kind) return patch(content, missing(id));
     // What was on the screen stays. A live watch goes on by itself if the topic returns.
     patch(problem, banner("This topic no longer exists.", "warn"));
@@ -112,5 +113,13 @@ export function topicView(main, parameters, signal) {
   }
 
   main.append(top, problem, content);
-  poll(signal, (round) => api.topics({ id }, round), show, reportIn(problem));
+  poll(
+    signal,
+    (round) => api.topics({ id }, round),
+    show,
+    (error) => {
+      if (!panel.kind) patch(content);
+      reportIn(problem)(error);
+    },
+  );
 }
