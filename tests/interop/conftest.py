@@ -7,6 +7,7 @@ import pytest
 
 import browser
 import cluster as servers
+import web_page
 from amqp_client import Channel
 from mqtt_client import Client
 
@@ -107,3 +108,13 @@ def amqp(stack):
 def chromium():
     with browser.chromium() as started:
         yield started
+
+
+@pytest.fixture
+def web(chromium, stack):
+    """Opens a broker's web console."""
+
+    def connect(node, **options):
+        return stack.enter_context(web_page.console(chromium, node, **options))
+
+    return connect

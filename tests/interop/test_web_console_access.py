@@ -1,0 +1,120 @@
+"""The web console by keyboard, on a phone, in the dark and as an installed app."""
+
+import contextlib
+
+import pytest
+from playwright.sync_api import expect
+
+import browser
+from web_page import PHONE, VIEWS, rest, store, topic_path
+
+OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+LIGHT, DARK = "rgb(244, 246, 245)", "rgb(14, 20, 19)"
+
+
+def tab_to(page, target):
+    expect(target).to_be_visible()
+    for _ in range(30):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return
+    raise AssertionError(f"Tab does not reach {target}")
+
+
+def test_the_keyboard_alone_finds_a_topic_and_publishes(web, a, name):
+    store(a, name)
+    page = web(a).show("")
+    keys = page.keyboard
+    keys.press("6")
+    expect(page.heading).to_have_text("Metrics")
+    keys.press("?")
+    expect(page.dialog).to_contain_text("Keyboard shortcuts")
+    keys.press("Escape")
+    keys.press("/")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+    keys.type(name)
+    expect(page.get_by_text("1 topic found")).to_be_visible()
+    link = page.get_by_role("link", name=name)
+    tab_to(page, link)
+    # The second answer shows that the first has been drawn.
+    for _ in range(2):
+        page.wait_for_event("response", lambda response: "/api/topics" in response.url)
+    expect(link).to_be_focused()
+
+    keys.press("Enter")
+    expect(page.state).to_have_text("Live")
+    tab_to(page, page.button("Publish"))
+    keys.press("Enter")
+    keys.type("typed 123")
+    keys.press("Control+Enter")
+    expect(page.dialog).to_be_hidden()
+    expect(page.button("Publish")).to_be_focused()
+    tab_to(page, page.locator(".messages button"))
+    expect(page.state).to_have_text("Paused")
+    keys.press("Enter")
+    expect(page.dialog.locator("pre")).to_have_text("typed 123")
+
+
+def test_every_view_fits_a_phone(web, mqtt, amqp, a, name):
+    long = name + "w" * 120
+    store(a, long, "m" * 5000)
+    rest(a, "PUT", f"{topic_path(long)}/commit?group={long}&partition=0&offset=0")
+    mqtt(a, client_id=long).subscribe(long)
+    amqp(a).queue_declare(long, exclusive=True)
+    page = web(a, viewport=PHONE, is_mobile=True, has_touch=True)
+    places = [(view, title, {}) for view, title in VIEWS.items()]
+    places += [("topic", long, {"id": long, "tab": tab}) for tab in ("", "partitions", "stored")]
+    for view, title, parameters in places:
+        page.show(view, **parameters)
+        expect(page.heading).to_have_text(title)
+        expect(page.locator(".loading")).to_have_count(0)
+        assert page.evaluate(OVERFLOW) == 0, view
+        for link in page.get_by_role("navigation", name="Sections").get_by_role("link").all():
+            expect(link).to_be_in_viewport(ratio=1)
+    page.bodies.tap()
+    expect(page.dialog).to_be_in_viewport(ratio=1)
+
+
+@pytest.mark.parametrize(("scheme", "colour"), [("light", LIGHT), ("dark", DARK)])
+def test_the_theme_follows_the_system_until_one_is_chosen(web, a, scheme, colour):
+    page = web(a, color_scheme=scheme).show("")
+    expect(page.locator("html")).to_have_css("background-color", colour)
+    page.button("Theme: System").click()
+    expect(page.locator("html")).to_have_css("background-color", LIGHT)
+    page.button("Theme: Light").click()
+    page.reload()
+    expect(page.locator("html")).to_have_css("background-color", DARK)
+
+
+def test_chromium_finds_it_installable(a, tmp_path, chromium):
+    # A private window, which the other scenarios use, installs nothing.
+    options = {"executable_path": browser.executable(), "args": browser.QUIET}
+    context = chromium.browser_type.launch_persistent_context(tmp_path, **options)
+    with contextlib.closing(context):
+        page = context.new_page()
+        page.goto(f"http://{a.address}/")
+        tools = context.new_cdp_session(page)
+        assert tools.send("Page.getAppManifest")["errors"] == []
+        assert tools.send("Page.getInstallabilityErrors")["installabilityErrors"] == []
+
+
+def test_odd_addresses_are_explained(web, a):
+    page = web(a)
+    for view in ("nowhere", "constructor"):
+        expect(page.show(view).get_by_text("No such page")).to_be_visible()
+    expect(page.show("topic").heading).to_have_text("Topics")
+    expect(page.show("topic", id="a/#").get_by_text("No such topic")).to_be_visible()
+    expect(page.show("topics", storage="tape").get_by_role("alert")).to_contain_text(
+        "live, memory or durable"
+    )
+    expect(page.show("exchanges", offset="5000").row("(default)")).to_be_visible()
+
+
+def test_a_refusal_takes_the_place_of_loading(web, a, name):
+    page = web(a)
+    refusal = {"ok": False, "error": "the broker is stopping"}
+    page.route("**/api/topics?*", lambda route: route.fulfill(status=503, json=refusal))
+    for view in ("topics", "topic"):
+        expect(page.show(view, id=name).heading).to_have_text(name if view == "topic" else "Topics")
+        expect(page.get_by_role("alert")).to_have_text("The broker is stopping.")
+        expect(page.locator(".loading")).to_have_count(0)
