@@ -12,6 +12,7 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 use trefoil_proto::address::Address;
 
+use crate::access::Access;
 use crate::calls::{self, Call, Line};
 use crate::config::Config;
 use crate::mesh::{Errand, Lane, LinkId};
@@ -60,6 +61,7 @@ impl State {
 pub struct Hub {
     pub id: BrokerId,
     pub config: Config,
+    pub access: Access,
     state: Mutex<State>,
     started: Instant,
     stage: watch::Sender<Stage>,
@@ -95,6 +97,7 @@ impl Hub {
         let hub = Arc::new(Self {
             id,
             config,
+            access: Access::default(),
             state: Mutex::new(State {
                 node,
                 clients: SecondaryMap::new(),

@@ -6,6 +6,7 @@
 // Without a port nothing drives the mesh, whose rules stay in so that there is one core.
 #![cfg_attr(not(feature = "network"), expect(dead_code, unused_imports))]
 
+mod access;
 mod adapter;
 mod blocks;
 mod broker;

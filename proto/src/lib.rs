@@ -10,6 +10,8 @@ pub mod grpc;
 pub mod listen;
 #[cfg(all(feature = "shm", target_os = "linux"))]
 pub mod shm;
+#[cfg(feature = "tls")]
+pub mod tls;
 pub mod udp;
 
 /// The protocol between a client and its broker.

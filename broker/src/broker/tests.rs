@@ -47,9 +47,7 @@ async fn until(is_so: impl Fn() -> bool) {
 }
 
 fn tester() -> Principal {
-    Principal {
-        name: "tester".into(),
-    }
+    Principal::trusted("tester")
 }
 
 fn set(subject: Subject, is_durable: bool) -> Edit {

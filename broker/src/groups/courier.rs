@@ -87,7 +87,7 @@ impl Courier {
         if !is_passing(&why) {
             return Err(why);
         }
-        let anyone = Principal { name: "".into() };
+        let anyone = Principal::trusted("");
         if self.stored.find(&anyone, &topic.id, Access::Read).as_ref() != Ok(topic) {
             return Err(Refusal::NoSuchTopic(topic.id.clone()));
         }

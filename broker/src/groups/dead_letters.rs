@@ -40,9 +40,7 @@ async fn attempt(
     burial: &Burial,
 ) -> Result<u64, Refusal> {
     let stored = &homes.stored;
-    let creator = Principal {
-        name: burial.creator.clone(),
-    };
+    let creator = Principal::trusted(burial.creator.clone());
     let find = |target| stored.find(&creator, target, Access::Write);
     let target = burial.target.as_ref().map(find).transpose()?;
     let start = burial.dead.first().map_or(0, |(range, ..)| range.start);

@@ -159,7 +159,7 @@ impl Groups {
             let all = wire::positions(&next);
             let request = about_group(&group, Action::Commit(pb::Positions { all }))?;
             offsets::check_reached(&groups.courier.stored, &topic, &next).await?;
-            let founding = (&Principal { name: "".into() }, GroupSettings::default());
+            let founding = (&Principal::trusted(""), GroupSettings::default());
             match groups.ask_or_found(&topic, request, founding).await? {
                 Answer::Refused(partitions) => Ok(partitions),
                 _ => Err(wire::unreadable()),

@@ -91,7 +91,7 @@ impl Queue {
 }
 
 fn al() -> Principal {
-    Principal { name: "al".into() }
+    Principal::trusted("al")
 }
 
 async fn eventually(holds: impl AsyncFn() -> bool) {

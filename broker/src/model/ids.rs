@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use super::Refusal;
 
@@ -22,34 +22,6 @@ impl fmt::Display for BrokerId {
 slotmap::new_key_type! {
     /// One connection to this broker. Peers never learn it.
     pub struct ClientId;
-}
-
-/// Who is acting.
-#[derive(Debug, Clone)]
-pub struct Principal {
-    /// The name that others see as a topic's publisher.
-    pub name: Arc<str>,
-}
-
-/// It is known by its address, so a client cannot pass for the broker by taking the name.
-static OWN_NAME: LazyLock<Arc<str>> = LazyLock::new(|| "broker".into());
-
-impl Principal {
-    /// The broker itself, which may write reserved topics.
-    #[cfg(feature = "network")]
-    pub fn own() -> Self {
-        let name = OWN_NAME.clone();
-        Self { name }
-    }
-
-    /// The one check of whether this principal may make or write a topic.
-    pub fn may_write(&self, id: &TopicId) -> Result<(), Refusal> {
-        if id.is_reserved() && !Arc::ptr_eq(&self.name, &OWN_NAME) {
-            Err(Refusal::Reserved(id.clone()))
-        } else {
-            Ok(())
-        }
-    }
 }
 
 /// When and where a topic was claimed. Of two claims to one id, the lower stamp wins.
@@ -80,9 +52,11 @@ impl Incarnation {
 pub struct TopicId(Arc<str>);
 
 impl TopicId {
+    pub(super) const METRICS: &str = "_metrics";
+
     /// The topic on which each broker reports to its own subscribers.
     pub fn metrics() -> Self {
-        Self("_metrics".into())
+        Self(Self::METRICS.into())
     }
 
     /// The topic of the subscriptions that Hop's clients make and end, at any broker.

@@ -5,6 +5,7 @@ mod definition;
 mod ids;
 mod message;
 mod patterns;
+mod principal;
 mod refusal;
 mod selector;
 mod topic;
@@ -14,9 +15,10 @@ use std::time::Duration;
 
 pub use command::{Command, NewTopic, Reply, Selection, SubscribeOptions};
 pub use definition::{Binding, Definition, Edit, Filter, Statement, Subject, TOPIC_HEADER};
-pub use ids::{BrokerId, ClientId, Incarnation, Principal, Stamp, TopicId};
+pub use ids::{BrokerId, ClientId, Incarnation, Stamp, TopicId};
 pub use message::{Batch, Origin, Run, Wishes};
 pub use patterns::Patterns;
+pub use principal::{Principal, Rights};
 pub use refusal::Refusal;
 pub use selector::{Group, Interest, Scope, Selector};
 pub use topic::{

@@ -11,6 +11,12 @@ pub enum Refusal {
     BadId { id: String, why: &'static str },
     #[error("{0:?} is reserved: ids that start with _ are the broker's own")]
     Reserved(TopicId),
+    /// The principal lacks the right.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The client has not proved who it is, or its user is gone.
+    #[error("{0}")]
+    BadLogin(&'static str),
     #[error("topic {0:?} does not exist")]
     NoSuchTopic(TopicId),
     #[error("no topic is named {0:?}")]

@@ -56,7 +56,7 @@ impl Queues {
 
 /// Who acts when something goes by itself.
 fn the_broker() -> Principal {
-    Principal { name: "".into() }
+    Principal::trusted("")
 }
 
 fn random() -> u64 {

@@ -42,7 +42,7 @@ pub struct Broker {
 
 pub fn new_client(name: String, encoding: EncodingId, lossy: bool) -> NewClient {
     NewClient {
-        principal: Principal { name: name.into() },
+        principal: Principal::trusted(name),
         instance: Vec::new(),
         encoding,
         lossy,

@@ -29,6 +29,7 @@ pub fn to_wire(refusal: &Refusal) -> wire::Refusal {
         Refusal::OutOfSequence { expected } => ("out-of-sequence", &[], &[*expected]),
         Refusal::Fenced => ("fenced", &[], &[]),
         Refusal::Deposed => ("deposed", &[], &[]),
+        Refusal::Forbidden(_) => ("forbidden", &[], &[]),
         Refusal::Disk(_) => ("disk", &[], &[]),
         Refusal::Invalid(_) | Refusal::BadId { .. } | Refusal::BadOptions { .. } => {
             ("invalid", &[], &[])
@@ -77,6 +78,7 @@ pub fn from_wire(refusal: wire::Refusal) -> Refusal {
                 ("out-of-sequence", _, &[expected]) => Refusal::OutOfSequence { expected },
                 ("fenced", ..) => Refusal::Fenced,
                 ("deposed", ..) => Refusal::Deposed,
+                ("forbidden", ..) => Refusal::Forbidden(refusal.text.clone()),
                 ("disk", ..) => Refusal::Disk(refusal.text.clone()),
                 ("invalid", ..) => Refusal::Invalid(refusal.text.clone()),
                 _ => return None,

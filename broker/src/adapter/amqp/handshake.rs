@@ -225,5 +225,5 @@ fn log_in(start: &StartOk) -> Result<Principal, Exception> {
     let printable = user.chars().filter(|it| !it.is_control());
     let name: String = printable.take(MAX_NAME_CHARS).collect();
     let name = if name.is_empty() { "amqp" } else { &name };
-    Ok(Principal { name: name.into() })
+    Ok(Principal::trusted(name))
 }

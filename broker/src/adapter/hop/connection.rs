@@ -37,7 +37,7 @@ struct Connection {
 pub async fn serve(hop: Arc<Hop>, stream: BoxStream, arrival: Arrival) {
     let outlet = Outlet::new(feed::places(&hop.core.hub.config));
     // Hop has no login.
-    let agent = match Agent::new(hop, Principal { name: "hop".into() }).await {
+    let agent = match Agent::new(hop, Principal::trusted("hop")).await {
         Ok(agent) => agent,
         Err(refusal) => return super::refuse(stream, refusal).await,
     };

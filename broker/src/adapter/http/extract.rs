@@ -17,9 +17,7 @@ impl FromRequestParts<Arc<Api>> for Principal {
     type Rejection = Failure;
 
     async fn from_request_parts(_: &mut Parts, _: &Arc<Api>) -> Answer<Self> {
-        Ok(Self {
-            name: "http".into(),
-        })
+        Ok(Self::trusted("http"))
     }
 }
 

@@ -85,6 +85,8 @@ impl From<Refusal> for Failure {
             Refusal::BadId { .. } | Refusal::BadOptions { .. } | Refusal::Invalid(_) => {
                 StatusCode::BAD_REQUEST
             }
+            Refusal::BadLogin(_) => StatusCode::UNAUTHORIZED,
+            Refusal::Forbidden(_) => StatusCode::FORBIDDEN,
             Refusal::Reserved(_) | Refusal::NotOwner(_) | Refusal::NotDeclared(_) => {
                 StatusCode::FORBIDDEN
             }

@@ -65,6 +65,7 @@ impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
         let code = match refusal {
             Refusal::BadId { .. } => code::BAD_TOPIC,
+            Refusal::Forbidden(_) | Refusal::BadLogin(_) => code::NOT_AUTHORIZED,
             Refusal::Reserved(_) | Refusal::NotOwner(_) => code::NOT_AUTHORIZED,
             Refusal::TooLong { .. } => code::TOO_LARGE,
             Refusal::TooMany { .. }

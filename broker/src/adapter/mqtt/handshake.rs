@@ -170,8 +170,7 @@ fn connect_v5(packet: Packet) -> Result<Box<v5::Connect>, Fault> {
 /// Any login passes.
 fn principal(user_name: Option<&str>, client_id: &str) -> Principal {
     let name = user_name.filter(|it| !it.is_empty()).unwrap_or(client_id);
-    let name = name[..name.floor_char_boundary(NAME_BYTES)].into();
-    Principal { name }
+    Principal::trusted(&name[..name.floor_char_boundary(NAME_BYTES)])
 }
 
 fn will(layout: &Layout, principal: &Principal, max_data: usize) -> Result<Option<Will>, Fault> {

@@ -71,9 +71,7 @@ pub async fn accept(
     hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))
         .await;
     let new = NewClient {
-        principal: Principal {
-            name: handshake.peer_name.into(),
-        },
+        principal: Principal::trusted(handshake.peer_name),
         instance: handshake.instance.to_vec(),
         encoding: native.encoding,
         lossy: arrival.lossy,

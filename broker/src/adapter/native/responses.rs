@@ -159,6 +159,7 @@ pub fn error(code: ErrorCode, description: impl Into<String>) -> bus::Error {
 pub fn error_of(refusal: &Refusal) -> bus::Error {
     let code = match refusal {
         Refusal::BadId { .. } | Refusal::BadOptions { .. } => ErrorCode::BadRequest,
+        Refusal::Forbidden(_) | Refusal::BadLogin(_) => ErrorCode::NotAllowed,
         Refusal::Reserved(_) => ErrorCode::ReservedTopicName,
         Refusal::NoSuchTopic(_) | Refusal::NoSuchName(_) => ErrorCode::TopicDoesNotExist,
         Refusal::Exists(_) | Refusal::ExistsLive(_) => ErrorCode::TopicExists,

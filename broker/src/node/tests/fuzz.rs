@@ -97,9 +97,7 @@ impl Scene {
         let mut node = Node::new(BrokerId(1 << 32), config.clone(), now);
         let encoding = node.router.add_encoding(Box::new(Bare));
         let clients = [(); 2].map(|()| {
-            let principal = Principal {
-                name: "alice".into(),
-            };
+            let principal = Principal::trusted("alice");
             node.connect(NewClient {
                 principal,
                 instance: Vec::new(),

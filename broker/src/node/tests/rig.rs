@@ -122,9 +122,7 @@ impl Rig {
 
     pub fn connect(&mut self, node: usize) -> Client {
         let new = NewClient {
-            principal: Principal {
-                name: "tester".into(),
-            },
+            principal: Principal::trusted("tester"),
             instance: Vec::new(),
             encoding: self.encoding,
             lossy: false,

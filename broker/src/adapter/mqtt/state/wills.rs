@@ -169,9 +169,9 @@ impl Sessions {
             }));
             let _ = timeout(RETAIN_PATIENCE, retaining).await;
         }
-        let name = will.publisher.into();
+        let name = will.publisher;
         let publishing = async {
-            let client = Client::connect(&self.core, Principal { name }, false).await?;
+            let client = Client::connect(&self.core, Principal::trusted(name), false).await?;
             let wishes = Wishes {
                 undeclared: true,
                 ..Wishes::default()

@@ -1,0 +1,193 @@
+//! Who is acting, and the one check of what they may do.
+
+use std::sync::Arc;
+
+use super::{Refusal, TopicId};
+
+/// Who is acting.
+#[derive(Debug, Clone)]
+pub struct Principal {
+    /// The name that others see as a topic's publisher.
+    pub name: Arc<str>,
+    standing: Standing,
+}
+
+#[derive(Debug, Clone)]
+enum Standing {
+    /// A client of a broker without users, or one inside the broker's process.
+    Trusted,
+    User(Arc<Rights>),
+    Broker,
+}
+
+/// What the users file grants one user.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Rights {
+    pub publish: Vec<TopicId>,
+    pub subscribe: Vec<TopicId>,
+    pub admin: bool,
+}
+
+impl Principal {
+    /// A client that may do whatever a client can.
+    pub fn trusted(name: impl Into<Arc<str>>) -> Self {
+        Self::new(name, Standing::Trusted)
+    }
+
+    /// A client that has logged in.
+    pub fn user(name: impl Into<Arc<str>>, rights: Arc<Rights>) -> Self {
+        Self::new(name, Standing::User(rights))
+    }
+
+    /// The broker itself, which may also write reserved topics.
+    pub fn own() -> Self {
+        Self::new("broker", Standing::Broker)
+    }
+
+    fn new(name: impl Into<Arc<str>>, standing: Standing) -> Self {
+        let name = name.into();
+        Self { name, standing }
+    }
+
+    /// Whether the name was proved by a login.
+    pub fn is_user(&self) -> bool {
+        matches!(self.standing, Standing::User(_))
+    }
+
+    /// The rights that confine this principal, if any do.
+    fn confined_to(&self) -> Option<&Rights> {
+        match &self.standing {
+            Standing::User(rights) if !rights.admin => Some(rights),
+            _ => None,
+        }
+    }
+
+    /// Whether this principal may make or write a topic.
+    pub fn may_write(&self, id: &TopicId) -> Result<(), Refusal> {
+        if id.is_reserved() && !matches!(self.standing, Standing::Broker) {
+            return Err(Refusal::Reserved(id.clone()));
+        }
+        match self.confined_to() {
+            Some(rights) if !any_covers(&rights.publish, id) => {
+                Err(self.refused(format_args!("publish to {id:?}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether this principal may read a topic, or all that a pattern can match.
+    pub fn may_read(&self, selector: &TopicId) -> Result<(), Refusal> {
+        match self.confined_to() {
+            Some(rights) if !rights.reads(selector) => {
+                Err(self.refused(format_args!("subscribe to {selector:?}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a listing for this principal has the topic.
+    pub fn may_list(&self, id: &TopicId) -> bool {
+        (self.confined_to())
+            .is_none_or(|rights| rights.reads(id) || any_covers(&rights.publish, id))
+    }
+
+    /// Whether this principal may do `what`, such as "delete a durable topic".
+    pub fn may_administer(&self, what: &str) -> Result<(), Refusal> {
+        match self.confined_to() {
+            Some(_) => Err(self.refused(format_args!("{what}: that needs an admin"))),
+            None => Ok(()),
+        }
+    }
+
+    fn refused(&self, what: std::fmt::Arguments<'_>) -> Refusal {
+        Refusal::Forbidden(format!("user {:?} may not {what}", self.name))
+    }
+}
+
+impl Rights {
+    fn reads(&self, selector: &TopicId) -> bool {
+        any_covers(&self.subscribe, selector) || selector.as_str() == TopicId::METRICS
+    }
+}
+
+fn any_covers(rights: &[TopicId], selector: &TopicId) -> bool {
+    rights.iter().any(|right| covers(right, selector))
+}
+
+/// Whether `right` matches all that `selector` does. Unlike a subscription's, its first wildcard
+/// reaches ids that start with `$`, so that `#` grants queues too.
+fn covers(right: &TopicId, selector: &TopicId) -> bool {
+    if selector.is_reserved() && !right.is_reserved() {
+        return false;
+    }
+    let mut asked = selector.as_str().split('/');
+    for granted in right.as_str().split('/') {
+        match (granted, asked.next()) {
+            ("#", _) => return true,
+            (_, None | Some("#")) => return false,
+            (_, Some(level)) if granted == "+" || granted == level => {}
+            _ => return false,
+        }
+    }
+    asked.next().is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Patterns;
+
+    fn id(text: &str) -> TopicId {
+        TopicId::or_pattern(text.as_bytes()).unwrap()
+    }
+
+    fn all_of(levels: &[&str], longest: usize) -> Vec<TopicId> {
+        let mut texts: Vec<String> = levels.iter().map(|level| level.to_string()).collect();
+        for depth in 1..longest {
+            for start in texts.clone() {
+                if start.split('/').count() == depth && !start.ends_with('#') {
+                    texts.extend(levels.iter().map(|level| format!("{start}/{level}")));
+                }
+            }
+        }
+        texts.iter().map(|text| id(text)).collect()
+    }
+
+    #[test]
+    fn a_covered_pattern_matches_nothing_outside_its_right() {
+        let (patterns, topics) = (
+            all_of(&["a", "b", "+", "#"], 3),
+            all_of(&["a", "b", "c"], 4),
+        );
+        for right in &patterns {
+            assert!(covers(right, right), "{right:?}");
+            let granted = Patterns::of(right.as_str());
+            for topic in &topics {
+                assert_eq!(covers(right, topic), granted.matches(topic.as_str()));
+            }
+            for pattern in patterns.iter().filter(|pattern| covers(right, pattern)) {
+                let asked = Patterns::of(pattern.as_str());
+                for topic in topics.iter().map(TopicId::as_str) {
+                    assert!(
+                        !asked.matches(topic) || granted.matches(topic),
+                        "{right:?} lets {pattern:?} reach {topic}"
+                    );
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_right_to_everything_covers_queues_but_not_the_brokers_own_topics() {
+        let rights = Rights {
+            subscribe: vec![id("#")],
+            ..Rights::default()
+        };
+        let reader = Principal::user("ada", Arc::new(rights));
+        assert!(reader.may_read(&id("$queue/jobs")).is_ok());
+        assert!(reader.may_read(&TopicId::metrics()).is_ok());
+        assert!(reader.may_read(&TopicId::meta()).is_err());
+        assert!(reader.may_write(&id("a")).is_err());
+        assert!(reader.may_administer("change the cluster").is_err());
+    }
+}

@@ -1,0 +1,83 @@
+//! TLS, for both ends: what a dialler trusts, and who a server says that it is.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+
+/// The certificate authorities that a dialler believes.
+#[derive(Debug, Clone)]
+pub struct Trust(Arc<ClientConfig>);
+
+impl Trust {
+    /// Those of the operating system.
+    pub fn system() -> io::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        if roots.is_empty() {
+            let why = "this system lists no certificate authorities; name one with --tls-ca";
+            return Err(io::Error::other(why));
+        }
+        Self::of(roots)
+    }
+
+    /// Only those in a PEM file.
+    pub fn file(path: &Path) -> io::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        for certificate in certificates(path)? {
+            roots
+                .add(certificate)
+                .map_err(|cause| unusable(path, cause))?;
+        }
+        Self::of(roots)
+    }
+
+    fn of(roots: RootCertStore) -> io::Result<Self> {
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Ok(Self(Arc::new(config)))
+    }
+
+    /// Starts TLS on `stream`, and checks that the certificate is for `host`.
+    pub async fn secure<S>(&self, stream: S, host: &str) -> io::Result<TlsStream<S>>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        TlsConnector::from(self.0.clone())
+            .connect(name, stream)
+            .await
+    }
+}
+
+/// Named here, so that a program's other choice of a default does not matter.
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but builds small and quickly"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    let text = std::fs::read(path).map_err(|cause| unusable(path, cause))?;
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&text).collect();
+    match found.map_err(|cause| unusable(path, cause))? {
+        found if found.is_empty() => Err(unusable(path, "it has no certificate in PEM form")),
+        found => Ok(found),
+    }
+}
+
+fn unusable(path: &Path, cause: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("cannot use {path:?}: {cause}"))
+}
