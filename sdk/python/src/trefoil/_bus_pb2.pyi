@@ -136,7 +136,7 @@ class Response(_message.Message):
     def __init__(self, ack: _Optional[_Union[Ack, _Mapping]] = ..., data: _Optional[_Union[SubData, _Mapping]] = ..., err: _Optional[_Union[Error, _Mapping]] = ..., shakehand: _Optional[_Union[Shakehand, _Mapping]] = ..., topics: _Optional[_Union[Topics, _Mapping]] = ..., metrics: _Optional[_Union[Metrics, _Mapping]] = ..., notice: _Optional[_Union[Notice, _Mapping]] = ..., heartbeat: _Optional[_Union[Heartbeat, _Mapping]] = ..., brokers: _Optional[_Union[Brokers, _Mapping]] = ..., stored: _Optional[_Union[StoredResponse, _Mapping]] = ..., seq: _Optional[int] = ..., id: _Optional[int] = ...) -> None: ...
 
 class Handshake(_message.Message):
-    __slots__ = ("proto_version", "client_version", "peer_name", "timeout_ms", "cookie", "padding", "instance", "udp_session")
+    __slots__ = ("proto_version", "client_version", "peer_name", "timeout_ms", "cookie", "padding", "instance", "udp_session", "user", "password")
     PROTO_VERSION_FIELD_NUMBER: _ClassVar[int]
     CLIENT_VERSION_FIELD_NUMBER: _ClassVar[int]
     PEER_NAME_FIELD_NUMBER: _ClassVar[int]
@@ -145,6 +145,8 @@ class Handshake(_message.Message):
     PADDING_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     UDP_SESSION_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    PASSWORD_FIELD_NUMBER: _ClassVar[int]
     proto_version: int
     client_version: str
     peer_name: str
@@ -153,7 +155,9 @@ class Handshake(_message.Message):
     padding: bytes
     instance: bytes
     udp_session: int
-    def __init__(self, proto_version: _Optional[int] = ..., client_version: _Optional[str] = ..., peer_name: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., cookie: _Optional[bytes] = ..., padding: _Optional[bytes] = ..., instance: _Optional[bytes] = ..., udp_session: _Optional[int] = ...) -> None: ...
+    user: str
+    password: str
+    def __init__(self, proto_version: _Optional[int] = ..., client_version: _Optional[str] = ..., peer_name: _Optional[str] = ..., timeout_ms: _Optional[int] = ..., cookie: _Optional[bytes] = ..., padding: _Optional[bytes] = ..., instance: _Optional[bytes] = ..., udp_session: _Optional[int] = ..., user: _Optional[str] = ..., password: _Optional[str] = ...) -> None: ...
 
 class Shakehand(_message.Message):
     __slots__ = ("proto_version", "server_version", "client_id", "error", "brokers", "cookie", "features", "max_data_bytes", "window_bytes")
