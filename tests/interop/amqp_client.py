@@ -52,7 +52,11 @@ class Consumer:
 class Channel:
     """Has every method of pika's channel too."""
 
-    def __init__(self, node, confirms=True, **options):
+    def __init__(self, node, confirms=True, login=None, **options):
+        if login:
+            options["credentials"] = pika.PlainCredentials(*login)
+        if node.ca:
+            options["ssl_options"] = pika.SSLOptions(node.tls(), HOST)
         parameters = pika.ConnectionParameters(HOST, node.port, **options)
         self.connection = pika.BlockingConnection(parameters)
         self.pika = self.connection.channel()

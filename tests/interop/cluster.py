@@ -5,6 +5,7 @@ import functools
 import json
 import os
 import socket
+import ssl
 import subprocess
 import tempfile
 import time
@@ -68,6 +69,8 @@ class Node:
     websocket_port: int
     process: subprocess.Popen | None = None
     hop_port: int | None = None
+    # The authority of its certificate, if it has one. Clients then connect by TLS.
+    ca: Path | None = None
 
     @property
     def address(self):
@@ -76,6 +79,10 @@ class Node:
     @property
     def hop_address(self):
         return f"{HOST}:{self.hop_port}"
+
+    def tls(self):
+        """A client's TLS settings, or None for plaintext."""
+        return self.ca and ssl.create_default_context(cafile=self.ca)
 
     def kill(self):
         self.process.kill()

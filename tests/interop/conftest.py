@@ -7,6 +7,7 @@ import pytest
 
 import browser
 import cluster as servers
+import secured_cluster
 import web_page
 from amqp_client import Channel
 from mqtt_client import Client
@@ -55,6 +56,13 @@ def own_cluster():
     """Three brokers that the scenario may kill."""
     with servers.trefoil() as nodes:
         yield nodes
+
+
+@pytest.fixture(scope="session")
+def secured():
+    """Three brokers with TLS, a secret and users."""
+    with secured_cluster.start() as started:
+        yield started
 
 
 @pytest.fixture

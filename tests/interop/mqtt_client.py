@@ -77,6 +77,8 @@ class Client:
             )
         if login:
             self.paho.username_pw_set(*login)
+        if node.ca:
+            self.paho.tls_set_context(node.tls())
         options = {}
         if self.v5:
             values = ({"SessionExpiryInterval": 600} if persistent else {}) | values
