@@ -6,6 +6,7 @@ import functools
 import pytest
 
 import cluster as servers
+import secured_cluster
 from sdk.driver import Client, Driver
 from sdk.library import FEATURES, all_libraries
 from sdk.proxy import Proxy
@@ -28,6 +29,12 @@ def cluster(sdk_cluster):
 def own_cluster():
     with servers.trefoil(*OPTIONS, hop=True) as nodes:
         yield nodes
+
+
+@pytest.fixture(scope="session")
+def secured():
+    with secured_cluster.start(*OPTIONS) as started:
+        yield started
 
 
 @pytest.fixture(scope="session", params=all_libraries(), ids=lambda library: library.name)
@@ -70,9 +77,9 @@ def connect(request, library, idle_driver, stack):
     driver = idle_driver()
     with contextlib.ExitStack() as clients:
 
-        def connect(*nodes):
+        def connect(*nodes, **options):
             addresses = [n if isinstance(n, str) else library.address(n) for n in nodes]
-            return clients.enter_context(contextlib.closing(Client(driver, addresses)))
+            return clients.enter_context(contextlib.closing(Client(driver, addresses, **options)))
 
         yield connect
 

@@ -83,11 +83,11 @@ class Driver:
 class Client:
     """One of a driver's clients."""
 
-    def __init__(self, driver, addresses):
+    def __init__(self, driver, addresses, **options):
         self.driver = driver
         self.name = unique()
         self.events = driver.events[self.name]
-        self.call("connect", addresses=addresses, name=self.name)
+        self.call("connect", addresses=addresses, name=self.name, **options)
         self.open = True
 
     def send(self, op, **arguments):

@@ -17,6 +17,7 @@ FEATURES = {
     "directory": "a directory names the broker",
     "discovery": "a broker names the others",
     "durable": "durable topics, acknowledged producing and committing groups",
+    "authority": "the program chooses the certificate authorities that it trusts",
 }
 
 

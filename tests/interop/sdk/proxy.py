@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback that can lose a broker's answers and cut its connections."""
+"""A TCP proxy on loopback that can overhear, lose a broker's answers and cut its connections."""
 
 import contextlib
 import socket
@@ -6,15 +6,18 @@ import threading
 
 from cluster import HOST
 
+MAX_OVERHEARD = 1 << 20
+
 
 class Proxy:
-    def __init__(self, port):
+    def __init__(self, port, host=HOST):
         self.target = (HOST, port)
-        self.listener = socket.create_server((HOST, 0))
-        self.address = f"{HOST}:{self.listener.getsockname()[1]}"
+        self.listener = socket.create_server((host, 0))
+        self.address = f"{host}:{self.listener.getsockname()[1]}"
         self.sockets = []
         self.muted = set()
         self.swallowed = 0
+        self.overheard = bytearray()
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self):
@@ -23,12 +26,16 @@ class Proxy:
                 client, _ = self.listener.accept()
                 broker = socket.create_connection(self.target)
                 self.sockets.append((client, broker))
+                for end in client, broker:
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for ends in (client, broker), (broker, client):
                     threading.Thread(target=self.copy, args=ends, daemon=True).start()
 
     def copy(self, source, sink):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
+                if len(self.overheard) < MAX_OVERHEARD:
+                    self.overheard += data
                 if source in self.muted:
                     self.swallowed += len(data)
                 else:

@@ -14,7 +14,12 @@ def chromium():
     return [sys.executable, "-m", "sdk.chromium_driver", project()]
 
 
+PAGE_CANNOT = {
+    "directory": "a directory has no WebSocket",
+    "authority": "the browser checks certificates, not the page",
+}
+
 LIBRARIES = [
     Library("javascript-node", node),
-    Library("javascript-chromium", chromium, cannot={"directory": "a directory has no WebSocket"}),
+    Library("javascript-chromium", chromium, cannot=PAGE_CANNOT),
 ]
