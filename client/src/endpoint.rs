@@ -23,6 +23,11 @@ pub trait Connector: fmt::Display + Send + Sync + 'static {
     fn sibling(&self, _address: Address) -> Option<Endpoint> {
         None
     }
+
+    /// The host that a certificate must be for, if TLS can run over this transport.
+    fn tls_host(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// A broker or a directory to connect to. `HOST:PORT` and an [`Address`] convert to one over TCP.
@@ -80,6 +85,10 @@ impl Connector for Tcp {
 
     fn sibling(&self, address: Address) -> Option<Endpoint> {
         as_seen_from(&self.0, address).map(Endpoint::tcp)
+    }
+
+    fn tls_host(&self) -> Option<&str> {
+        Some(self.0.host())
     }
 }
 

@@ -27,6 +27,10 @@
 //! [`Client::create_durable`] makes a topic that is kept on disk. A [`Producer`] writes to it, and
 //! a [`Consumer`] reads it, on its own or in a group. Both work on memory topics too.
 //!
+//! # TLS and logins
+//!
+//! [`Options::login`] and `Options::tls` hold for every connection that the client makes.
+//!
 //! # When the connection breaks
 //!
 //! The client reports [`Event::ConnectionLost`], moves to any broker that it knows of, creates and
@@ -34,7 +38,7 @@
 //! Meanwhile publishes are buffered, and a call waits up to 6 s in all before it fails with
 //! [`Error::Unavailable`]. A command that was under way is repeated within that time, or fails with
 //! [`Error::Interrupted`]. No message is ever published twice: where its fate is unknown, the
-//! program is told.
+//! program is told. If its login is refused meanwhile, the client ends with [`Event::Closed`].
 
 mod client;
 mod connection;
@@ -52,6 +56,8 @@ mod publish;
 mod request;
 mod stored;
 mod terms;
+#[cfg(feature = "tls")]
+mod tls;
 mod topic;
 mod udp;
 
@@ -69,5 +75,7 @@ pub use stored::{
     GroupPartition, GroupSettings, Guarantee, NewRecord, Page, PartitionDetails, Position,
     Producer, ProducerOptions, Receipt, Record, Repeats, Start, TopicDetails, WorkQueue, Written,
 };
+#[cfg(feature = "tls")]
+pub use tls::Trust;
 pub use topic::{MemoryLimits, NewTopic, Select, Subscription, Topic};
 pub use trefoil_proto::address::{Address, AddressError};

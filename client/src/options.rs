@@ -1,6 +1,6 @@
 //! How to connect.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use crate::{Client, Endpoint, Events, Result, connection};
 
@@ -30,6 +30,23 @@ pub struct Options {
     pub(crate) reconnect: bool,
     pub(crate) give_up_after: Duration,
     pub(crate) event_buffer_bytes: usize,
+    pub(crate) login: Login,
+    #[cfg(feature = "tls")]
+    pub(crate) trust: Option<crate::Trust>,
+}
+
+/// Both are empty if there is none.
+#[derive(Clone, Default)]
+pub(crate) struct Login {
+    pub user: String,
+    pub password: String,
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut login = f.debug_struct("Login");
+        login.field("user", &self.user).finish_non_exhaustive()
+    }
 }
 
 impl Options {
@@ -42,12 +59,47 @@ impl Options {
             reconnect: true,
             give_up_after: Duration::from_secs(30),
             event_buffer_bytes: 1 << 20,
+            login: Login::default(),
+            #[cfg(feature = "tls")]
+            trust: None,
         }
     }
 
     /// Adds a broker or a directory. They are tried in the order given.
     pub fn endpoint(mut self, endpoint: impl Into<Endpoint>) -> Self {
         self.endpoints.push(endpoint.into());
+        self
+    }
+
+    /// Logs in at a broker that has users. Others then see `user` in place of the client's name.
+    ///
+    /// A refusal has the code [`NotAllowed`](crate::ErrorCode::NotAllowed), and is not tried
+    /// again. Without TLS the password crosses the network as it is.
+    pub fn login(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
+        let (user, password) = (user.into(), password.into());
+        self.login = Login { user, password };
+        self
+    }
+
+    /// Speaks only TLS, and checks each certificate against the host that it dials. That includes
+    /// the brokers which a directory or another broker names.
+    ///
+    /// An endpoint that cannot carry TLS, such as one over UDP or a unix socket, is not dialled.
+    ///
+    /// ```no_run
+    /// # use trefoil_client::{Endpoint, Options, Trust};
+    /// # async fn run(password: String) -> Result<(), Box<dyn std::error::Error>> {
+    /// let (client, events) = Options::new("press-4")
+    ///     .endpoint("plant-a:7000".parse::<Endpoint>()?)
+    ///     .tls(Trust::file("certs/ca.pem")?)
+    ///     .login("press", password)
+    ///     .connect()
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, trust: crate::Trust) -> Self {
+        self.trust = Some(trust);
         self
     }
 

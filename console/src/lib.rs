@@ -2,6 +2,7 @@
 //!
 //! A console describes its commands by implementing [`Commands`], and calls [`run`].
 
+mod access;
 mod command;
 mod dialogue;
 mod input;
@@ -12,6 +13,7 @@ mod session;
 mod terminal;
 mod text;
 
+pub use access::{Access, AccessOptions, Login};
 pub use command::{Command, Spec, Takes};
 pub use dialogue::{Commands, Refusal, Reply};
 pub use lines::{Line, Lines};

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
-use trefoil_client::{Address, AddressError, Endpoint};
+use trefoil_client::{Address, AddressError, Endpoint, Error};
 
+use crate::access::{Access, AccessOptions};
 use crate::session::Stop;
 
 /// The end of both consoles' `--help`.
 pub const EXIT_STATUS_HELP: &str = "Exit status: 0 after quit, the end of input or a signal; \
-1 when no broker can be reached; 2 for bad usage.";
+1 when no broker can be reached, or the login is refused; 2 for bad usage.";
 
 /// After this much silence the broker takes a console for dead, and the console its broker.
 const SILENCE: Duration = Duration::from_secs(6);
@@ -67,25 +68,59 @@ pub struct CommonOptions {
     /// Print one JSON object a line
     #[arg(long, env = "TREFOIL_JSON", value_parser = FalseyValueParser::new())]
     pub(crate) json: bool,
+
+    #[command(flatten)]
+    access: AccessOptions,
 }
 
 impl CommonOptions {
-    pub(crate) fn client(&self) -> Result<trefoil_client::Options, Stop> {
-        let remote = self
-            .endpoints()
+    /// It may ask for a password.
+    pub(crate) fn client(&self) -> Result<(trefoil_client::Options, Access), Stop> {
+        self.check_tls()?;
+        let addresses = self
+            .addresses()
             .map_err(|error| Stop::Usage(error.to_string()))?;
+        let transport = if self.udp {
+            Endpoint::udp
+        } else {
+            Endpoint::tcp
+        };
+        let remote = addresses.iter().cloned().map(transport);
         let endpoints: Vec<_> = self.local_endpoint()?.into_iter().chain(remote).collect();
         if endpoints.is_empty() {
             return Err(Stop::Usage(
                 "say where a broker is: HOST PORT, or -d HOST:PORT for a directory".into(),
             ));
         }
-        let options = trefoil_client::Options::new(&self.name)
+        let access = self.access.resolve(&addresses);
+        let access = access.map_err(|error| Stop::Failed(error.to_string()))?;
+        let options = access
+            .client(&self.name)
             .timeout(SILENCE)
             .give_up_after(Duration::from_secs(self.give_up_after.into()));
-        Ok(endpoints
-            .into_iter()
-            .fold(options, |options, endpoint| options.endpoint(endpoint)))
+        let options = (endpoints.into_iter()).fold(options, trefoil_client::Options::endpoint);
+        Ok((options, access))
+    }
+
+    /// Why the first connection failed, and what to do about it.
+    pub(crate) fn explain(&self, access: &Access, error: &Error) -> Stop {
+        Stop::Failed(match error {
+            Error::Unreachable(_) if self.udp && access.login.is_some() => {
+                format!("{error}; a broker with users takes UDP only if it was started with --udp")
+            }
+            _ => access.explain(error),
+        })
+    }
+
+    fn check_tls(&self) -> Result<(), Stop> {
+        let why = match self.access.wants_tls() {
+            true if self.udp => "UDP cannot be encrypted; leave out --udp, or --tls and --tls-ca",
+            true if self.unix.is_some() || self.shm.is_some() => {
+                "--unix and --shm stay on this machine and have no TLS; leave out --tls and --tls-ca"
+            }
+            _ => return Ok(()),
+        };
+        Err(Stop::Usage(why.into()))
     }
 
     fn local_endpoint(&self) -> Result<Option<Endpoint>, Stop> {
@@ -100,7 +135,7 @@ impl CommonOptions {
         }
     }
 
-    fn endpoints(&self) -> Result<Vec<Endpoint>, AddressError> {
+    fn addresses(&self) -> Result<Vec<Address>, AddressError> {
         let directory = self.directory.as_deref().filter(|text| !text.is_empty());
         let broker = match (&self.host, &self.port) {
             (Some(host), Some(port)) => {
@@ -119,15 +154,7 @@ impl CommonOptions {
             }
         };
         let directory = directory.map(str::parse).transpose()?;
-        Ok(broker
-            .into_iter()
-            .chain(directory)
-            .map(if self.udp {
-                Endpoint::udp
-            } else {
-                Endpoint::tcp
-            })
-            .collect())
+        Ok(broker.into_iter().chain(directory).collect())
     }
 }
 

@@ -85,9 +85,11 @@ async fn attend(
     options: &CommonOptions,
     work: impl AsyncFnOnce(&mut Session) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
+    // Before signals are caught, so that Ctrl-C ends the prompt for a password.
+    let (client, access) = options.client()?;
     let mut signalled = pin!(signals().map_err(Stop::start)?);
     let (client, events) = tokio::select! {
-        connected = options.client()?.connect() => connected?,
+        connected = client.connect() => connected.map_err(|error| options.explain(&access, &error))?,
         () = &mut signalled => return Ok(()),
     };
     let output = Output::start(options.json);

@@ -1,7 +1,7 @@
 //! Finding a broker and shaking hands with it.
 
 use std::collections::{HashSet, VecDeque};
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use prost::Message;
@@ -35,6 +35,8 @@ pub(super) struct Link {
 
 pub(super) struct Dialer {
     handshake: Bytes,
+    #[cfg(feature = "tls")]
+    trust: Option<crate::Trust>,
     given: Vec<Endpoint>,
     /// The network's brokers, as last told.
     learned: Vec<Endpoint>,
@@ -54,6 +56,8 @@ impl Dialer {
             peer_name: options.name.clone(),
             timeout_ms: options.timeout.as_micros().div_ceil(1000) as u32,
             instance: Bytes::copy_from_slice(Uuid::new_v4().as_bytes()),
+            user: options.login.user.clone(),
+            password: options.login.password.clone(),
             ..Default::default()
         };
         let request = bus::Request {
@@ -65,6 +69,8 @@ impl Dialer {
         frame::put(&request, &mut handshake);
         Ok(Self {
             handshake: handshake.freeze(),
+            #[cfg(feature = "tls")]
+            trust: options.trust.clone(),
             given: options.endpoints.clone(),
             learned: Vec::new(),
             last: None,
@@ -82,8 +88,9 @@ impl Dialer {
         self.round(self.given.clone(), ATTEMPT).await
     }
 
-    /// Tries every known place until one accepts. After an `orderly` end it starts at once.
-    pub async fn again(&mut self, orderly: bool) -> (Link, Terms) {
+    /// Tries every known place until one accepts, or none does and one has refused the login.
+    /// After an `orderly` end it starts at once.
+    pub async fn again(&mut self, orderly: bool) -> Result<(Link, Terms)> {
         let steady = self.connected_at.elapsed() >= STEADY;
         if steady {
             self.backoff = MIN_BACKOFF;
@@ -99,8 +106,9 @@ impl Dialer {
             places.extend_from_slice(&self.given);
             let last = self.last.as_ref().map(Endpoint::to_string);
             places.sort_by_cached_key(|place| Some(place.to_string()) == last);
-            if let Ok(found) = self.round(places, limit).await {
-                return found;
+            match self.round(places, limit).await {
+                Err(error) if !is_final(&error) => {}
+                outcome => return outcome,
             }
             limit = ATTEMPT.min(limit * 2);
             self.back_off().await;
@@ -133,7 +141,7 @@ impl Dialer {
             if tried.len() == MAX_TRIES_PER_ROUND || !tried.insert(place.to_string()) {
                 continue;
             }
-            let attempt = timeout(limit, shake_hands(&place, &self.handshake)).await;
+            let attempt = timeout(limit, self.attempt(&place)).await;
             let attempt = attempt.unwrap_or_else(|_| Err(format!("no answer in {limit:?}")));
             let (link, mut shakehand) = match attempt {
                 Ok(answered) => answered,
@@ -152,7 +160,7 @@ impl Dialer {
             let mut named = siblings(&place, &shakehand.brokers);
             if error.code() != Some(ErrorCode::UseABroker) {
                 failures.push(format!("{place}: {error}"));
-                refusal = Some(error);
+                refusal = refusal.filter(is_final).or(Some(error));
             } else if named.is_empty() {
                 failures.push(format!("{place}: the directory knows no broker"));
             } else {
@@ -162,6 +170,20 @@ impl Dialer {
         }
         self.failures = failures;
         Err(refusal.unwrap_or_else(|| self.failure()))
+    }
+
+    async fn attempt(&self, place: &Endpoint) -> Result<(Link, bus::Shakehand), String> {
+        let stream = self.open(place).await.map_err(|error| error.to_string())?;
+        shake_hands(stream, place, &self.handshake).await
+    }
+
+    async fn open(&self, place: &Endpoint) -> io::Result<Box<dyn Stream>> {
+        #[cfg(feature = "tls")]
+        if let Some(trust) = &self.trust {
+            // Boxed, to keep a TLS session's size out of every plain client.
+            return Box::pin(trust.connect(place)).await;
+        }
+        place.0.connect().await
     }
 
     /// Takes the latest broker's list. Earlier names are kept behind it, since a broker that has
@@ -180,6 +202,11 @@ impl Dialer {
     }
 }
 
+/// Trying again would only add to the broker's count of failed logins.
+fn is_final(refusal: &Error) -> bool {
+    refusal.code() == Some(ErrorCode::NotAllowed)
+}
+
 /// These addresses, by the transport of the `place` that named them.
 fn siblings(place: &Endpoint, brokers: &[String]) -> Vec<Endpoint> {
     let named = brokers.iter().take(MAX_TRIES_PER_ROUND);
@@ -188,10 +215,13 @@ fn siblings(place: &Endpoint, brokers: &[String]) -> Vec<Endpoint> {
         .collect()
 }
 
-async fn shake_hands(place: &Endpoint, handshake: &[u8]) -> Result<(Link, bus::Shakehand), String> {
+async fn shake_hands(
+    mut stream: Box<dyn Stream>,
+    place: &Endpoint,
+    handshake: &[u8],
+) -> Result<(Link, bus::Shakehand), String> {
     const STRANGER: &str = "what answers there is not a Trefoil broker";
-    let io = |error: std::io::Error| error.to_string();
-    let mut stream = place.0.connect().await.map_err(io)?;
+    let io = |error: io::Error| error.to_string();
     stream.write_all(handshake).await.map_err(io)?;
     stream.flush().await.map_err(io)?;
     let mut input = BytesMut::with_capacity(1024);

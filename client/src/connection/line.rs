@@ -168,8 +168,10 @@ impl<M: Machine> Line<M> {
                 }
             };
             drop(search);
-            let Ok((next, terms)) = found else {
-                return dialer.failure();
+            let (next, terms) = match found {
+                Ok(Ok(found)) => found,
+                Ok(Err(refusal)) => return refusal,
+                Err(_) => return dialer.failure(),
             };
             if let Err(unsupported) = terms.check_stored(0) {
                 return unsupported;

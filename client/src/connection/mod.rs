@@ -76,7 +76,7 @@ async fn supervise(
         // Boxed, to keep this rare state out of the memory of every client.
         let search = Box::pin(timeout(options.give_up_after, dialer.again(orderly)));
         let (next, terms) = match while_open(&session.outbox, search).await {
-            Some(Ok(found)) => found,
+            Some(Ok(found)) => found?,
             Some(Err(_)) => return Err(dialer.failure()),
             None => return Ok(()),
         };

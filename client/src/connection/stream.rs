@@ -143,6 +143,10 @@ pub(super) async fn run(link: Link, session: &mut impl Conversation, timeout: Du
         }
         let ended = match turn {
             Turn::Read(Ok(0)) => Err(session.hung_up().into()),
+            // TLS without its closing alert. Frames have lengths, so a cut one is never taken.
+            Turn::Read(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(session.hung_up().into())
+            }
             Turn::Read(Err(error)) => Err(disconnected(error).into()),
             Turn::Read(Ok(_)) => {
                 pulse.heard(now);

@@ -105,7 +105,7 @@ async fn exchange(socket: &UdpSocket, handshake: &bus::Handshake) -> io::Result<
         ..handshake.clone()
     });
     if datagram.len() > MAX_DATAGRAM_BYTES {
-        return Err(io::Error::other("the client's name is too long"));
+        return Err(io::Error::other("the client's name or login is too long"));
     }
     let (mut pause, mut buffer) = (FIRST_PAUSE, vec![0; MAX_DATAGRAM_BYTES]);
     loop {
@@ -151,10 +151,12 @@ pub fn response(datagram: &[u8]) -> bus::Response {
 
 /// A directory speaks only TCP. Whatever else answers there is left alone.
 async fn ask_directory(address: &Address, handshake: &bus::Handshake) -> Option<Greeted> {
-    // With no instance, so that it replaces nothing if this is a broker.
+    // With no instance, so that it replaces nothing if this is a broker. A directory needs no login.
     let question = framed(bus::Handshake {
         instance: Bytes::new(),
         udp_session: 0,
+        user: String::new(),
+        password: String::new(),
         ..handshake.clone()
     });
     let mut stream = address.connect().await.ok()?;

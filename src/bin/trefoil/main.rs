@@ -1,6 +1,7 @@
 //! The `trefoil` command. Each subcommand has a module of its own.
 
 mod bench;
+mod cert;
 mod cluster;
 mod demo;
 mod groups;
@@ -51,6 +52,8 @@ enum Command {
     Relay(relay::Options),
     /// Measure the rate or latency of a network, and check every delivery
     Bench(bench::Options),
+    /// Make a certificate authority, certificates for brokers, and a cluster secret
+    Cert(cert::Options),
     // `cargo run` builds this binary alone, and the demo's user still needs consoles to join with.
     /// Run the publisher console, as the `publisher` command does
     Publisher(trefoil_publisher::Options),
@@ -69,6 +72,7 @@ fn main() -> ExitCode {
         Command::Groups(options) => groups::run(&options),
         Command::Relay(options) => relay::run(&options),
         Command::Bench(options) => bench::run(&options),
+        Command::Cert(options) => server::exit("trefoil", cert::run(&options)),
         Command::Publisher(options) => trefoil_publisher::run(&options),
         Command::Subscriber(options) => trefoil_subscriber::run(&options),
     }

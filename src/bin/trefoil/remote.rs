@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use serde_json::Value;
-use trefoil::{Address, Client, Options, server};
-use trefoil_console::escaped;
+use trefoil::{Address, Client, server};
+use trefoil_console::{AccessOptions, escaped};
 
 use crate::output::json_line;
 
@@ -27,6 +27,8 @@ pub struct Remote {
     /// Print JSON: one value, or one line for each message
     #[arg(long, global = true)]
     pub json: bool,
+    #[command(flatten)]
+    access: AccessOptions,
 }
 
 impl Remote {
@@ -42,13 +44,15 @@ impl Remote {
     }
 
     fn block_on(&self, command: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
+        let access = self.access.resolve([&self.broker])?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
             .build()?;
         let outcome = runtime.block_on(async {
-            let options = Options::new("trefoil").endpoint(self.broker.clone());
-            let (client, _) = options.connect().await?;
+            let options = access.client("trefoil").endpoint(self.broker.clone());
+            let connected = options.connect().await;
+            let (client, _) = connected.map_err(|error| anyhow!(access.explain(&error)))?;
             let outcome = command(&client).await;
             // It waits for consumers to leave. The command has reported every failure itself.
             let _ = client.close().await;

@@ -7,7 +7,8 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use tokio::sync::{Barrier, mpsc, watch};
 use tokio::task::{JoinSet, yield_now};
 use tokio::time::timeout;
-use trefoil::{Client, Endpoint, Event, Events, NoticeKind, Options};
+use trefoil::{Client, Endpoint, ErrorCode, Event, Events, NoticeKind};
+use trefoil_console::{Access, escaped};
 
 use super::check::{self, Checker};
 use super::plan::Plan;
@@ -26,6 +27,7 @@ pub enum Role {
 pub struct Run {
     pub plan: Plan,
     pub window: Window,
+    access: Access,
     /// All pass it twice: when the topics exist, and when they are subscribed to.
     stage: Barrier,
     /// Made only once the broker is known to take its size.
@@ -35,7 +37,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn new(plan: Plan) -> Self {
+    pub fn new(plan: Plan, access: Access) -> Self {
         Self {
             window: Window::new(plan.subscribers),
             stage: Barrier::new(plan.subscribers + 1),
@@ -43,6 +45,7 @@ impl Run {
             epoch: Instant::now(),
             stopped: watch::Sender::new(false),
             plan,
+            access,
         }
     }
 
@@ -78,9 +81,11 @@ impl Run {
             Role::Publisher => ("publisher".to_owned(), &self.plan.broker),
             Role::Subscriber(n) => (format!("subscriber-{}", n + 1), self.plan.broker_of(n)),
         };
-        let options = Options::new("bench").reconnect(false);
+        let options = self.access.client("bench").reconnect(false);
         let endpoint: Endpoint = broker.to_string().parse()?;
-        let (client, mut events) = options.endpoint(endpoint).connect().await?;
+        let connecting = options.endpoint(endpoint).connect().await;
+        let (client, mut events) =
+            connecting.map_err(|error| anyhow!(escaped(&self.access.explain(&error))))?;
         let client = connected.insert(client);
         let outcome = match role {
             Role::Publisher => tokio::select! {
@@ -133,8 +138,13 @@ impl Run {
         self.stage.wait().await;
         let subscribe =
             |client: Client, id: String| async move { client.subscribe(id.as_str()).await };
-        (self.on_every_topic(client, subscribe).await)
-            .context("cannot subscribe; is this broker in the publisher's network?")?;
+        if let Err(error) = self.on_every_topic(client, subscribe).await {
+            let code = error.downcast_ref().and_then(trefoil::Error::code);
+            return Err(error.context(match code {
+                Some(ErrorCode::NotAllowed) => "cannot subscribe",
+                _ => "cannot subscribe; is this broker in the publisher's network?",
+            }));
+        }
         let mut checker = Checker::new(&self.plan.topics, self.payload());
         let mut figures = Figures::default();
         self.stage.wait().await;

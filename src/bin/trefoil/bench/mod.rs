@@ -33,8 +33,10 @@ pub fn run(options: &Options) -> ExitCode {
 
 #[tokio::main(flavor = "current_thread")]
 async fn bench(options: &Options) -> Result<()> {
+    // Before signals are caught, so that Ctrl-C ends the prompt for a password.
+    let access = options.access()?;
     let interrupted = server::stop_signal()?;
-    let run = Arc::new(Run::new(Plan::new(options)));
+    let run = Arc::new(Run::new(Plan::new(options), access));
     let (sender, outcomes) = mpsc::unbounded_channel();
     let mut threads = Vec::new();
     let subscribers = (0..run.plan.subscribers).map(Role::Subscriber);

@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use clap::value_parser;
+use trefoil_console::{Access, AccessOptions};
 use trefoil_proto::address::Address;
 
 use super::check::STAMP_BYTES;
@@ -42,6 +43,15 @@ pub struct Options {
     /// Print one JSON object rather than text
     #[arg(long)]
     pub(super) json: bool,
+    #[command(flatten)]
+    access: AccessOptions,
+}
+
+impl Options {
+    pub fn access(&self) -> std::io::Result<Access> {
+        let brokers = self.subscriber_brokers.iter().chain([&self.broker]);
+        self.access.resolve(brokers)
+    }
 }
 
 pub struct Plan {
@@ -60,7 +70,8 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(options: &Options) -> Self {
-        let name = format!("bench-{:08x}", RandomState::new().hash_one(()) as u32);
+        // Below one level, so that a user can be given the right to all of them.
+        let name = format!("bench/{:08x}", RandomState::new().hash_one(()) as u32);
         let size = u64::from(options.size);
         let (window, most) = if options.latency {
             (1, DEFAULT_LATENCY_MESSAGES)

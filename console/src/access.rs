@@ -1,0 +1,138 @@
+//! The options for TLS and a login, which the consoles share with every command that connects.
+
+use std::env::{self, VarError};
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
+use trefoil_client::{Address, Error, ErrorCode, Options, Trust};
+
+use crate::text::escaped;
+
+const PASSWORD_VARIABLE: &str = "TREFOIL_PASSWORD";
+
+/// `--tls`, `--tls-ca` and `--user`.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Security")]
+pub struct AccessOptions {
+    /// Connect by TLS only, and trust the system's certificate authorities
+    #[arg(long, global = true)]
+    pub tls: bool,
+
+    /// Connect by TLS only, and trust just the authorities in this PEM file
+    #[arg(long, global = true, value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+
+    /// Log in as this user; the password comes from TREFOIL_PASSWORD, or else from a prompt
+    #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    pub user: Option<String>,
+}
+
+impl AccessOptions {
+    /// Whether either option asks for TLS.
+    pub fn wants_tls(&self) -> bool {
+        self.tls || self.tls_ca.is_some()
+    }
+
+    /// The authorities to believe, if TLS is wanted.
+    pub fn trust(&self) -> io::Result<Option<Trust>> {
+        match &self.tls_ca {
+            Some(path) => Trust::file(path).map(Some),
+            None => self.tls.then(Trust::system).transpose(),
+        }
+    }
+
+    /// The user, with the password from the environment or the terminal.
+    pub fn login(&self) -> io::Result<Option<Login>> {
+        let login = |user| Login::ask(user, PASSWORD_VARIABLE);
+        self.user.as_deref().map(login).transpose()
+    }
+
+    /// Reads the authorities and the password, for connections to `places`.
+    pub fn resolve<'a>(&self, places: impl IntoIterator<Item = &'a Address>) -> io::Result<Access> {
+        let trust = self.trust()?;
+        if trust.is_none() && self.user.is_some() {
+            Login::warn_of_plaintext(places);
+        }
+        let login = self.login()?;
+        Ok(Access { trust, login })
+    }
+}
+
+/// A user and a password. It has no `Debug`, so that it cannot be printed by mistake.
+#[derive(Clone)]
+pub struct Login {
+    /// The name in the broker's users file.
+    pub user: String,
+    /// As it was typed.
+    pub password: String,
+}
+
+impl Login {
+    /// Takes the password from `variable`, or asks at the terminal. Standard input is left alone.
+    pub fn ask(user: &str, variable: &str) -> io::Result<Self> {
+        let name = escaped(user);
+        let password = match env::var(variable) {
+            Ok(password) if !password.is_empty() => password,
+            Err(VarError::NotUnicode(_)) => {
+                return Err(io::Error::other(format!("{variable} is not UTF-8")));
+            }
+            _ => rpassword::prompt_password(format!("Password for {name}: "))
+                .ok()
+                .filter(|password| !password.is_empty())
+                .ok_or_else(|| {
+                    let advice = format!("set {variable}, or type it at a terminal");
+                    io::Error::other(format!("no password for the user {name}; {advice}"))
+                })?,
+        };
+        let user = user.to_owned();
+        Ok(Self { user, password })
+    }
+
+    /// Says on standard error if a password would leave this machine for one of `places`.
+    pub fn warn_of_plaintext<'a>(places: impl IntoIterator<Item = &'a Address>) {
+        if let Some(far) = places.into_iter().find(|place| !place.is_loopback()) {
+            let warning = format!("without --tls, the password goes to {far} unencrypted");
+            let _ = writeln!(io::stderr(), "warning: {warning}");
+        }
+    }
+}
+
+/// How a command gets in.
+#[derive(Clone)]
+pub struct Access {
+    /// Set if it speaks TLS.
+    pub trust: Option<Trust>,
+    /// Set if it logs in.
+    pub login: Option<Login>,
+}
+
+impl Access {
+    /// The options of a client with this name.
+    pub fn client(&self, name: &str) -> Options {
+        let mut options = Options::new(name);
+        if let Some(trust) = &self.trust {
+            options = options.tls(trust.clone());
+        }
+        if let Some(Login { user, password }) = &self.login {
+            options = options.login(user, password);
+        }
+        options
+    }
+
+    /// Why connecting failed, and which option would help.
+    pub fn explain(&self, error: &Error) -> String {
+        let cause = error.to_string();
+        if error.code() != Some(ErrorCode::NotAllowed) {
+            return cause;
+        }
+        let advice = match &self.login {
+            _ if self.trust.is_none() && cause.contains("TLS") => {
+                "add --tls, or --tls-ca FILE".into()
+            }
+            None => "log in with --user NAME".into(),
+            Some(login) => format!("check the password of the user {}", login.user),
+        };
+        format!("{cause}; {advice}")
+    }
+}
