@@ -24,12 +24,12 @@ import trefoil.TrefoilException;
 
 /**
  * Tests of what only this library promises. Each public method is one, which
- * tests/interop/sdk/test_java.py runs with a proxy to a broker that {@link #proxy} commands.
+ * tests/interop/sdk/test_java.py runs with a proxy to a broker that obeys {@link #command}.
  */
 final class Cases {
   private static final Duration PATIENCE = Duration.ofSeconds(30);
+  private static final Scanner IN = new Scanner(System.in, StandardCharsets.UTF_8);
 
-  private final Scanner in = new Scanner(System.in, StandardCharsets.UTF_8);
   private final Options options;
   private final String topic;
 
@@ -95,7 +95,7 @@ final class Cases {
     try (Client client = Client.connect(options)) {
       client.declare(topic);
       client.send(topic, Payload.of("in doubt"));
-      proxy("cut");
+      command("cut");
       fails(ErrorCode.CONNECTION_LOST, client::flush);
       client.publish(topic, Payload.of("goes on"));
     }
@@ -103,7 +103,7 @@ final class Cases {
 
   public void silentBrokerIsLeft() {
     try (Client client = Client.connect(options.withTimeout(Duration.ofSeconds(1)))) {
-      proxy("mute");
+      command("mute");
       same(Event.ConnectionLost.class, client.take().getClass());
       same(Event.ConnectionRestored.class, client.take().getClass());
     }
@@ -112,13 +112,30 @@ final class Cases {
   public void givingUpFailsWhatWaits() {
     Client client = Client.connect(options.withGiveUpAfter(Duration.ZERO));
     Producer producer = filled(client, 1);
-    proxy("mute");
+    command("mute");
     CompletableFuture<Position> receipt = producer.send(Payload.of("in doubt"));
-    proxy("cut");
+    command("cut");
     fails(ErrorCode.CLOSED, producer::flush);
     same(true, receipt.isCompletedExceptionally());
     same(Event.ConnectionLost.class, client.take().getClass());
     fails(ErrorCode.CLOSED, client::take);
+  }
+
+  public void unansweredMessageTimesOutAndTheProducerGoesOn() {
+    Options impatient = options.withTimeout(Duration.ZERO).withCallTimeout(Duration.ofSeconds(5));
+    try (Client patient = Client.connect(options)) {
+      filled(patient, 1);
+    }
+    try (Client client = Client.connect(impatient)) {
+      Producer producer = client.producer(topic);
+      command("mute");
+      CompletableFuture<Position> receipt = producer.send(Payload.of("1"));
+      fails(ErrorCode.TIMED_OUT, producer::flush);
+      same(true, receipt.handle((at, e) -> e.getMessage()).join().contains("may be stored"));
+      command("cut");
+      same(2L, producer.send(Payload.of("2")).join().offset());
+      reads(client.consumer(ConsumerOptions.of(topic).fromOffset(0)), 0, 3);
+    }
   }
 
   public void closingCommitsAllButTheMessageInHand() {
@@ -137,7 +154,7 @@ final class Cases {
       filled(client, 3);
       Consumer consumer = client.consumer(ConsumerOptions.of(topic).inGroup("g"));
       reads(consumer, 0, 1);
-      proxy("cut");
+      command("cut");
       fails(ErrorCode.FENCED, consumer::commit);
       reads(consumer, 0, 3);
       consumer.commit();
@@ -149,7 +166,7 @@ final class Cases {
       filled(client, 6000);
       Consumer consumer = client.consumer(ConsumerOptions.of(topic).fromOffset(10));
       reads(consumer, 10, 20);
-      proxy("cut");
+      command("cut");
       reads(consumer, 20, 6000);
       client.delete(topic);
       fails(ErrorCode.TOPIC_DOES_NOT_EXIST, () -> consumer.poll(PATIENCE));
@@ -215,9 +232,9 @@ final class Cases {
     return producer;
   }
 
-  private void proxy(String command) {
+  static void command(String command) {
     System.out.println(command);
-    same("done", in.nextLine());
+    same("done", IN.nextLine());
   }
 
   private static void reads(Consumer consumer, int from, int to) {
@@ -226,7 +243,7 @@ final class Cases {
     }
   }
 
-  private static void same(Object expected, Object actual) {
+  static void same(Object expected, Object actual) {
     if (!Objects.equals(expected, actual)) {
       throw new AssertionError("expected " + expected + ", got " + actual);
     }

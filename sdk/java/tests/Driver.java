@@ -5,7 +5,9 @@ import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
+import java.io.UncheckedIOException;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.HashMap;
@@ -39,6 +41,7 @@ final class Driver {
   private static final PrintStream OUT = new PrintStream(System.out, true, StandardCharsets.UTF_8);
 
   private final Map<String, Client> clients = new HashMap<>();
+  private final Map<Client, Options> settings = new HashMap<>();
   private final Map<List<Object>, Producer> producers = new HashMap<>();
   private final Map<String, Consumer> consumers = new HashMap<>();
 
@@ -50,6 +53,8 @@ final class Driver {
         write(Map.of("ok", driver.serve(GSON.fromJson(line, JsonObject.class))));
       } catch (TrefoilException e) {
         write(Map.of("error", Map.of("code", e.code().name(), "text", e.getMessage())));
+      } catch (UncheckedIOException e) {
+        write(Map.of("error", Map.of("code", "IO", "text", e.getMessage())));
       }
     }
   }
@@ -75,6 +80,9 @@ final class Driver {
               ConsumerOptions.of(topic).inGroup(text(request, "group")).withManualCommits()));
       case "commit" -> consumer.commit();
       case "leave" -> consumer.close();
+      case "describe" -> {
+        return Map.of("text", client + " " + settings.get(client));
+      }
       case "topics" -> {
         return Map.of("topics", client.topics().stream().map(Driver::describe).toList());
       }
@@ -91,7 +99,17 @@ final class Driver {
 
   private void connect(JsonObject request) {
     String[] addresses = GSON.fromJson(request.get("addresses"), String[].class);
-    Client client = Client.connect(Options.of(addresses).withName(text(request, "name")));
+    Options options =
+        Options.of(addresses)
+            .withName(text(request, "name"))
+            .withLogin(text(request, "user"), text(request, "password"));
+    if (request.has("tls_ca")) {
+      options = options.withTls(Path.of(text(request, "tls_ca")));
+    } else if (request.has("tls") && request.get("tls").getAsBoolean()) {
+      options = options.withTls();
+    }
+    Client client = Client.connect(options);
+    settings.put(client, options);
     clients.put(text(request, "client"), client);
     Thread relay = new Thread(() -> relay(client, text(request, "client")));
     relay.setDaemon(true);
@@ -158,9 +176,7 @@ final class Driver {
         write(line);
       }
     } catch (TrefoilException e) {
-      if (e.code() != ErrorCode.CLOSED) {
-        throw e;
-      }
+      write(Map.of("event", "ended", "client", name, "code", e.code(), "text", e.getMessage()));
     }
   }
 

@@ -1,6 +1,7 @@
 """The Java library's example, and the tests that are its own."""
 
 import contextlib
+import os
 import re
 import shutil
 import subprocess
@@ -12,8 +13,11 @@ import pytest
 from cluster import PATIENCE
 from sdk.libraries.java import HOME, QUICK, java, library_path
 from sdk.proxy import Proxy
+from secured_cluster import trefoil
 
-CASES = re.findall(r"public void (\w+)\(\)", (HOME / "tests/Cases.java").read_text())
+
+def cases(suite):
+    return re.findall(r"public void (\w+)\(\)", (HOME / f"tests/{suite}.java").read_text())
 
 
 def test_the_readme_shows_the_example():
@@ -34,20 +38,40 @@ def test_the_example_runs_on_the_jar_outside_the_checkout(own_cluster, tmp_path)
     ]
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_case(case, a, topic):
+def run_case(suite, case, node, topic, commands=None, **variables):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with (
-        contextlib.closing(Proxy(a.port)) as proxy,
-        subprocess.Popen([*java(), "Cases", case, proxy.address, topic], **pipes) as process,
+        contextlib.closing(Proxy(node.port)) as proxy,
+        subprocess.Popen(
+            [*java(), suite, case, proxy.address, topic], env=os.environ | variables, **pipes
+        ) as process,
     ):
+        commands = {"cut": proxy.cut, "mute": proxy.mute, **(commands or {})}
         deadline = threading.Timer(3 * PATIENCE, process.kill)
         deadline.start()
         try:
             for line in process.stdout:
-                {"cut": proxy.cut, "mute": proxy.mute}[line.strip()]()
+                commands[line.strip()]()
                 print("done", file=process.stdin, flush=True)
             assert process.wait() == 0
         finally:
             deadline.cancel()
             process.kill()
+
+
+@pytest.mark.parametrize("case", cases("Cases"))
+def test_case(case, a, topic):
+    run_case("Cases", case, a, topic)
+
+
+@pytest.mark.parametrize("case", cases("SecuredCases"))
+def test_secured_case(case, secured, name):
+    rights = [name, f"{name}/#"]
+    user, password = secured.add_user(publish=rights, subscribe=rights)
+
+    def withdraw():
+        trefoil("user", "add", user, "--file", secured.users_file, input=password)
+        secured.reload()
+
+    variables = {"CA": secured.ca, "NAME": user, "PASSWORD": password}
+    run_case("SecuredCases", case, secured.nodes[0], name, {"withdraw": withdraw}, **variables)

@@ -21,6 +21,8 @@ final class Dialer {
   private static final int CONNECT_TIMEOUT_MS = 3000;
   /** A starting broker may take 4 s to answer. */
   private static final int HANDSHAKE_TIMEOUT_MS = 5000;
+  /** A login may wait this long for its turn. */
+  private static final int LOGIN_TIMEOUT_MS = 10_000;
   private static final int MAX_SHAKEHAND_BYTES = 1 << 20;
   private static final int MAX_ADDRESSES = 256;
   private static final SecureRandom RANDOM = new SecureRandom();
@@ -64,7 +66,7 @@ final class Dialer {
     }
   }
 
-  /** Tries each known address once, and those that a directory names. */
+  /** Tries each known address once, and those that a directory names, until one says no. */
   Accepted dial() {
     Deque<String> candidates = candidates();
     Set<String> tried = new HashSet<>();
@@ -90,6 +92,10 @@ final class Dialer {
         } else {
           failures.add(address + ": " + refusal.getMessage());
           code = refusal.code();
+        }
+        if (code == ErrorCode.NOT_ALLOWED) {
+          // The other brokers would each count one more failed login.
+          break;
         }
         terms.getBrokersList().stream().limit(MAX_ADDRESSES).forEach(candidates::add);
       } catch (UnknownHostException e) {
@@ -120,7 +126,9 @@ final class Dialer {
             .setClientVersion(VERSION)
             .setPeerName(options.name)
             .setTimeoutMs(timeoutMs)
-            .setInstance(instance);
+            .setInstance(instance)
+            .setUser(options.user)
+            .setPassword(options.password);
     byte[] greeting = Bus.Request.newBuilder().setHandshake(handshake).build().toByteArray();
     Socket socket = new Socket();
     try {
@@ -129,7 +137,10 @@ final class Dialer {
       socket.setTcpNoDelay(true);
       socket.setKeepAlive(true);
       socket.setSoTimeout(HANDSHAKE_TIMEOUT_MS);
-      Frames frames = new Frames(socket);
+      Socket stream =
+          options.trust == null ? socket : options.trust.secure(socket, named.getHostString());
+      Frames frames = new Frames(socket, stream);
+      socket.setSoTimeout(HANDSHAKE_TIMEOUT_MS + (options.user.isEmpty() ? 0 : LOGIN_TIMEOUT_MS));
       frames.write(List.of(greeting));
       Bus.Response answer = frames.read(MAX_SHAKEHAND_BYTES);
       if (!answer.hasShakehand() && !answer.hasErr()) {

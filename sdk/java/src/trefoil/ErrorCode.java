@@ -26,7 +26,7 @@ public enum ErrorCode {
   UNAVAILABLE,
   /** The address is a directory's. */
   USE_A_BROKER,
-  /** The broker does not allow it. */
+  /** The broker does not allow it: the login is wrong, or the user lacks the right. */
   NOT_ALLOWED,
   /** Nobody takes the message. */
   NO_SUBSCRIBERS,

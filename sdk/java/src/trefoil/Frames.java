@@ -14,12 +14,13 @@ import trefoil.bus.v1.Bus;
 final class Frames {
   private static final int BUFFER_BYTES = 64 << 10;
 
-  private final Socket socket;
+  private final Socket tcp;
   private final DataInputStream in;
   private final DataOutputStream out;
 
-  Frames(Socket socket) throws IOException {
-    this.socket = socket;
+  /** {@code socket} is {@code tcp} itself, or TLS on top of it. */
+  Frames(Socket tcp, Socket socket) throws IOException {
+    this.tcp = tcp;
     in = new DataInputStream(new BufferedInputStream(socket.getInputStream(), BUFFER_BYTES));
     out = new DataOutputStream(new BufferedOutputStream(socket.getOutputStream(), BUFFER_BYTES));
   }
@@ -48,7 +49,8 @@ final class Frames {
 
   void close() {
     try {
-      socket.close();
+      // Closing TLS would wait for a write that a silent broker holds up.
+      tcp.close();
     } catch (IOException e) {
       throw new UncheckedIOException(e);
     }

@@ -1,5 +1,6 @@
 package trefoil;
 
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.Objects;
@@ -12,6 +13,10 @@ public final class Options {
   Duration callTimeout = Duration.ofSeconds(30);
   Duration giveUpAfter = Duration.ofSeconds(30);
   long eventBufferBytes = 16 << 20;
+  /** Null for plaintext. */
+  Trust trust;
+  String user = "";
+  String password = "";
 
   private Options(List<String> addresses) {
     this.addresses = addresses;
@@ -30,6 +35,28 @@ public final class Options {
   public Options withName(String name) {
     Options changed = copy();
     changed.name = Objects.requireNonNull(name);
+    return changed;
+  }
+
+  /** Speaks only TLS, to brokers whose certificate for their name this JVM trusts. */
+  public Options withTls() {
+    Options changed = copy();
+    changed.trust = Trust.system();
+    return changed;
+  }
+
+  /** Speaks only TLS, and trusts just the authorities in this PEM file, which is read now. */
+  public Options withTls(Path caFile) {
+    Options changed = copy();
+    changed.trust = Trust.file(caFile);
+    return changed;
+  }
+
+  /** Logs in at brokers that have users. Without TLS, the password travels in the clear. */
+  public Options withLogin(String user, String password) {
+    Options changed = copy();
+    changed.user = Objects.requireNonNull(user, "the user is null");
+    changed.password = Objects.requireNonNull(password, "the password is null");
     return changed;
   }
 
@@ -81,6 +108,9 @@ public final class Options {
     copy.callTimeout = callTimeout;
     copy.giveUpAfter = giveUpAfter;
     copy.eventBufferBytes = eventBufferBytes;
+    copy.trust = trust;
+    copy.user = user;
+    copy.password = password;
     return copy;
   }
 }

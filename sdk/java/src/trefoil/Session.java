@@ -170,6 +170,10 @@ final class Session {
         connect();
       } catch (TrefoilException e) {
         failure = e;
+        if (e.code() == ErrorCode.NOT_ALLOWED) {
+          end(e);
+          return;
+        }
         listener.tick(current);
         continue;
       }
