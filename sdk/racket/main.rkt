@@ -22,6 +22,9 @@
          (contract-out
           [connect (->* ((or/c address/c (non-empty-listof address/c)))
                         (#:name (or/c #f string?)
+                         #:tls (or/c boolean? path-string?)
+                         #:user (or/c #f string?)
+                         #:password (or/c #f string?)
                          #:reconnect? boolean?
                          #:timeout (and/c rational? positive?)
                          #:max-message exact-positive-integer?

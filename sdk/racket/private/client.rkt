@@ -8,7 +8,8 @@
          "errors.rkt"
          "inbox.rkt"
          "link.rkt"
-         "sexp.rkt")
+         "sexp.rkt"
+         "tls.rkt")
 
 (provide (struct-out message)
          (struct-out notice)
@@ -47,12 +48,18 @@
 
 (define (connect addresses
                  #:name [name #f]
+                 #:tls [tls #f]
+                 #:user [user #f]
+                 #:password [password #f]
                  #:reconnect? [reconnect? #t]
                  #:timeout [timeout 15]
                  #:max-message [max-message (* 1024 1024)]
                  #:buffer [buffer (* 16 1024 1024)])
+  (unless (eq? (not user) (not password))
+    (raise-arguments-error 'connect "#:user and #:password go together"))
   (define self
-    (client (if (list? addresses) addresses (list addresses)) name (settings timeout max-message)
+    (client (if (list? addresses) addresses (list addresses)) name
+            (settings timeout max-message (and tls (make-trust tls)) user password)
             (make-inbox buffer) (make-custodian) (make-semaphore 1) (make-hash) (make-hash)
             (make-semaphore) #f (make-semaphore) #f 0 0 #f))
   (parameterize ([current-custodian (client-custodian self)])
@@ -72,18 +79,13 @@
         (string-append "racket-" (bytes->hex-string (crypto-random-bytes 12)))))
   (define (try-next error)
     (define all (cons (reason error) failures))
-    (if (null? (cdr addresses))
+    ;; The other brokers would each count one more failed login.
+    (if (or (null? (cdr addresses)) (bad-login? error))
         (fail (exn:fail:trefoil-kind error) "cannot connect: ~a" (string-join (reverse all) "\n  "))
         (dial-any self (cdr addresses) all)))
   (with-handlers* ([exn:fail:trefoil? try-next])
     (dial (car addresses) name (client-settings self) (client-inbox self)
           (λ (form size) (deliver! self form size)))))
-
-(define (reason error)
-  (string-trim (exn-message error) "trefoil: " #:right? #f))
-
-(define (refused? error)
-  (and (exn:fail:trefoil? error) (eq? (exn:fail:trefoil-kind error) 'refused)))
 
 (define (tell! self kind text [subscription #f])
   (inbox-put! (client-inbox self) (notice kind text subscription) (string-length text)))
@@ -111,18 +113,18 @@
   (define why (format "~a: ~a" (link-address old) (cdr (link-failure old))))
   (doubt! self 'disconnected (format "messages may have been lost with ~a" why))
   (tell! self 'disconnected why)
-  (cond
-    [reconnect?
-     (relink! self (link-address old))
-     (keep-linked self reconnect?)]
-    [else (close! self)]))
+  (if (and reconnect? (relink! self (link-address old)))
+      (keep-linked self reconnect?)
+      (close! self)))
 
+;; Gives #f if the login is refused, which trying again would not change.
 (define (relink! self lost-address)
   (define addresses (append (remove lost-address (client-addresses self)) (list lost-address)))
   (let retry ([pause first-pause-seconds])
     (sleep (* pause (+ 0.5 (random))))
     (inbox-wait-for-room (client-inbox self) (λ () #t))
-    (with-handlers* ([exn:fail:trefoil? (λ (_) (retry (min longest-pause-seconds (* 2 pause))))])
+    (with-handlers* ([bad-login? (λ (error) (tell! self 'login (reason error)) #f)]
+                     [exn:fail:trefoil? (λ (_) (retry (min longest-pause-seconds (* 2 pause))))])
       (define link (dial-any self addresses))
       (call-with-semaphore (client-lock self) (λ () (restore! self link)))
       (tell! self 'reconnected
@@ -130,7 +132,8 @@
       (define waited-for (client-ready self))
       (set-client-link! self link)
       (set-client-ready! self (make-semaphore))
-      (semaphore-post waited-for))))
+      (semaphore-post waited-for)
+      #t)))
 
 (define (restore! self link)
   (define deadline (+ (current-inexact-monotonic-milliseconds) restoring-patience-ms))

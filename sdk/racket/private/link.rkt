@@ -1,12 +1,13 @@
 #lang racket/base
-;; One connection to a broker: dialling, the handshake, requests, and noticing its end.
+;; One connection to a broker: dialling, the login, requests, and noticing its end.
 
 (require racket/async-channel
          racket/match
          racket/tcp
          "errors.rkt"
          "inbox.rkt"
-         "sexp.rkt")
+         "sexp.rkt"
+         "tls.rkt")
 
 (provide (struct-out settings)
          parse-address
@@ -21,13 +22,14 @@
          link-finish!
          link-abort!)
 
-(struct settings (timeout max-message))
+;; `trust` is #f for plaintext, and `user` for no login.
+(struct settings (timeout max-message trust user password))
 
 ;; `waiting` maps each request's id to the channel for its answer. `failure` is why the link ended.
 ;; `quiet` counts the watchdog's rounds since the last form. It is 'dialling before the greeting,
 ;; and 'full while the inbox has no room.
 (struct link (address name settings inbox custodian outgoing waiting ended
-                      [failure #:mutable] [quiet #:mutable]))
+                      [failure #:mutable] [quiet #:mutable] [admitted? #:mutable]))
 
 ;; What a form may have besides its body.
 (define slack-bytes (* 64 1024))
@@ -47,11 +49,12 @@
 (define (dial address name settings inbox deliver)
   (define self
     (link address name settings inbox (make-custodian) (make-async-channel max-unwritten-forms)
-          (make-hash) (make-semaphore) #f 'dialling))
+          (make-hash) (make-semaphore) #f 'dialling #f))
   (parameterize ([current-custodian (link-custodian self)])
     (thread (λ () (converse self deliver))))
   (with-handlers ([exn? (λ (error) (link-abort! self 'closed "given up") (raise error))])
     (link-request! self (naming name)))
+  (set-link-admitted?! self #t)
   self)
 
 ;; Taking the name again changes nothing, so this is also the ping.
@@ -77,8 +80,12 @@
                  (if (exn:fail:trefoil? error) (exn:fail:trefoil-kind error) 'disconnected)
                  (regexp-replaces (exn-message error) '([#rx"^trefoil: " ""] [#px"\n\\s*" "; "]))))
   (with-handlers ([exn:fail? end])
-    (define-values (in out) (apply tcp-connect (parse-address (link-address self))))
-    (define limit (+ (settings-max-message (link-settings self)) slack-bytes))
+    (match-define (settings _ max-message trust user password) (link-settings self))
+    (match-define (list host port) (parse-address (link-address self)))
+    (define-values (in out)
+      (let-values ([(in out) (tcp-connect host port)])
+        (if trust (secure in out host trust) (values in out))))
+    (define limit (+ max-message slack-bytes))
     (define (next)
       (define-values (form size) (read-sexp in limit))
       (when (eof-object? form)
@@ -89,6 +96,8 @@
       [((list #"error" (? bytes? why) _) _) (fail 'refused "~a" (atom->string why))]
       [(_ _) (fail 'protocol "the server's greeting is not Hop's")])
     (set-link-quiet! self 0)
+    (when user
+      (write-bytes (encode `(login ,user ,password)) out))
     (thread (λ () (write-forms self out)))
     (thread (λ () (watch self)))
     (let loop ()
@@ -114,8 +123,17 @@
            (or (list _ ... (list #"reply" id)) (list #"post" _ (list _ ... (list #"reply" id)) _)))
      #:when (hash-has-key? (link-waiting self) id)
      (answer! id (atom->string why))]
+    [(list #"error" (? bytes? why) _)
+     #:when (not (link-admitted? self))
+     (fail (admission-failure self why) "~a" (atom->string why))]
+    [(list #"login-ok" _) #t]
     [(list #"subscribe" #"server" _ ...) #t]
     [_ #f]))
+
+;; Hop has no codes, so only the text tells a wrong or missing login from a broker that is busy.
+(define (admission-failure self why)
+  (define final (if (settings-user (link-settings self)) #rx"password is wrong" #rx"has users"))
+  (if (regexp-match? final why) 'login 'refused))
 
 ;; A failed write is left for the reader to notice, after it has read what the broker still sent.
 (define (write-forms self out)

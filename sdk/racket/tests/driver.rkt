@@ -32,6 +32,7 @@
       [(message _ _ body) (report "message" 'data (bytes->hex-string body))]
       [(notice 'disconnected _ _) (report "lost")]
       [(notice 'reconnected _ _) (report "restored" 'broker (client-address client))]
+      [(notice 'login text _) (report "ended" 'code "NOT_ALLOWED" 'text text)]
       [(notice kind text _) (eprintf "~a: ~a: ~a\n" name kind text)])))
 
 (define (perform request)
@@ -42,13 +43,19 @@
   (define name (argument 'client))
   (match* ((argument 'op) (hash-ref sessions name #f))
     [("connect" _)
-     (define client (connect (argument 'addresses) #:name name))
+     (define client
+       (connect (argument 'addresses)
+                #:name name
+                #:tls (or (hash-ref request 'tls_ca #f) (hash-ref request 'tls #f))
+                #:user (hash-ref request 'user #f)
+                #:password (hash-ref request 'password #f)))
      (define reporter (thread (λ () (report-events name client))))
      (hash-set! sessions name (session client (make-hash) reporter))]
     [("close" (session client _ reporter))
      (hash-remove! sessions name)
      (disconnect! client)
      (thread-wait reporter)]
+    [("describe" (session client _ _)) (hasheq 'text (format "~a ~s ~v" client client client))]
     ;; Every name with a slash is a node already.
     [("declare" _) (void)]
     [("subscribe" (session client subscriptions _))
@@ -68,11 +75,14 @@
 
 (define (describe error)
   (define kind (exn:fail:trefoil-kind error))
-  (hasheq 'code (if (eq? kind 'too-large) "LIMIT_EXCEEDED" (symbol->string kind))
+  (hasheq 'code (case kind
+                  [(too-large) "LIMIT_EXCEEDED"]
+                  [(login) "NOT_ALLOWED"]
+                  [else (symbol->string kind)])
           'text (exn-message error)))
 
 (module+ main
   (for ([line (in-lines)])
     (say (with-handlers ([exn:fail:trefoil? (λ (error) (hasheq 'error (describe error)))])
-           (perform (string->jsexpr line))
-           (hasheq 'ok (hasheq))))))
+           (define result (perform (string->jsexpr line)))
+           (hasheq 'ok (if (void? result) (hasheq) result))))))

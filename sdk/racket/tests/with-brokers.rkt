@@ -1,15 +1,23 @@
 #lang racket/base
 ;; What only this library has, so that the shared scenarios leave it out.
 ;; The arguments are the Hop ports of two linked brokers on 127.0.0.1.
+;; For secured ones, the environment has TREFOIL_CA, TREFOIL_USER and TREFOIL_PASSWORD.
 
-(require racket/match
+(require racket/function
+         racket/match
          racket/port
          racket/tcp
          rackunit
-         "../main.rkt")
+         (rename-in "../main.rkt" [connect connect-with]))
 
 (define host "127.0.0.1")
 (define patience (string->number (or (getenv "INTEROP_PATIENCE") "30")))
+
+(define connect
+  (curry connect-with
+         #:tls (getenv "TREFOIL_CA")
+         #:user (getenv "TREFOIL_USER")
+         #:password (getenv "TREFOIL_PASSWORD")))
 
 (define (address port)
   (format "~a:~a" host port))
@@ -90,6 +98,8 @@
     (check-exn (failure 'too-large "names") (λ () (subscribe! alice (make-string 2000 #\a))))
     (check-exn exn:fail:contract? (λ () (publish! alice "a/b" 42)))
     (check-exn exn:fail:contract? (λ () (connect "no-port")))
+    (check-exn #rx"go together" (λ () (connect-with (address a) #:user "ada")))
+    (check-exn (failure 'tls "absent.pem") (λ () (connect-with (address a) #:tls "absent.pem")))
     (publish! alice "nowhere" (make-bytes 5000))
     (check-exn (failure 'refused "no node.*nowhere") (λ () (flush! alice)))
     (check-match (next alice) (notice 'error (regexp "nowhere") #f))
@@ -141,6 +151,11 @@
       (publish! client from body)
       (check-equal? (next-body client) body))
     (disconnect! client))
+
+  (when (getenv "TREFOIL_USER")
+    (test-case "a missing login is told from other refusals"
+      (check-exn (failure 'login "has users")
+                 (λ () (connect-with (address a) #:tls (getenv "TREFOIL_CA"))))))
 
   (test-case "without reconnecting, the events end"
     (define client (connect through #:reconnect? #f))

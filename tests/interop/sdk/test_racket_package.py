@@ -12,6 +12,13 @@ def test_nodes_refusals_and_failures(a, b):
     subprocess.run([*command("tests/with-brokers.rkt"), *ports], check=True)
 
 
+def test_the_same_over_tls_with_a_login(secured):
+    ports = [str(node.hop_port) for node in secured.nodes[:2]]
+    user, password = secured.admin
+    login = {"TREFOIL_CA": secured.ca, "TREFOIL_USER": user, "TREFOIL_PASSWORD": password}
+    subprocess.run([*command("tests/with-brokers.rkt"), *ports], check=True, env=os.environ | login)
+
+
 def test_the_installed_package_runs_the_example_of_the_readme(a, tmp_path):
     example = (FOLDER / "examples/hello.rkt").read_text()
     assert example in (FOLDER / "README.md").read_text()
