@@ -58,17 +58,29 @@ export class Connection {
   constructor(
     readonly address: string,
     open: Open,
-    { name, timeoutMs }: Settings,
+    { name, timeoutMs, user, password, tls, tlsCa }: Settings,
     instance: Uint8Array,
   ) {
     const handshake = frame({
       case: "handshake",
-      value: { protoVersion: 1, clientVersion: VERSION, peerName: name, timeoutMs, instance },
+      value: {
+        protoVersion: 1,
+        clientVersion: VERSION,
+        peerName: name,
+        timeoutMs,
+        instance,
+        user,
+        password,
+      },
     });
-    this.#transport = open(address, {
-      data: (bytes) => this.#read(bytes),
-      ended: (cause) => this.abort(cause),
-    });
+    this.#transport = open(
+      address,
+      { tls, tlsCa },
+      {
+        data: (bytes) => this.#read(bytes),
+        ended: (cause) => this.abort(cause),
+      },
+    );
     this.greeting = new Promise((resolve, reject) => (this.#greet = { resolve, reject }));
     this.ended = new Promise((resolve) => (this.#markEnded = resolve));
     this.#tickMs = timeoutMs / TICKS_PER_TIMEOUT;
@@ -168,7 +180,11 @@ export class Connection {
   }
 
   #greeted(answer: Answer): void {
-    if (answer.case === "err") return this.abort(answer.value.description);
+    if (answer.case === "err") {
+      const { code, message } = refusal(answer.value);
+      if (code === "NOT_ALLOWED") this.#greet?.reject(new TrefoilError(code, message));
+      return this.abort(message);
+    }
     if (answer.case !== "shakehand") throw new TypeError("it sent no Shakehand");
     this.#maxRequestBytes = answer.value.maxDataBytes + FRAME_SLACK_BYTES;
     // A topic may hold messages from a time, or a broker, with a higher limit.

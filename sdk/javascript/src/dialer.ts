@@ -31,7 +31,7 @@ export class Dialer {
     if (this.settings.discover && brokers.length > 0) this.#named = reachedLike(source, brokers);
   }
 
-  /** Tries each address once. */
+  /** Tries each address once, or until one refuses the login: more tries would be more failures. */
   async dial(instance: Uint8Array, signal: AbortSignal): Promise<[Connection, bus.Shakehand]> {
     const addresses = new Set([...this.#given, ...this.#named]);
     const failures: string[] = [];
@@ -46,12 +46,16 @@ export class Dialer {
         }
         connection.abort("it refused");
         const error = refusal(greeting.error);
+        if (error.code === "NOT_ALLOWED") throw error;
         failures.push(`${address}: ${error.message}`);
         if (error.code !== "USE_A_BROKER") refused = error;
         else if (addresses.size < MAX_NAMED) {
           for (const broker of reachedLike(address, greeting.brokers)) addresses.add(broker);
         }
       } catch (error) {
+        if (hasCode(error, "NOT_ALLOWED")) {
+          throw new TrefoilError(error.code, `${address}: ${error.message}`);
+        }
         failures.push(
           hasCode(error, "DISCONNECTED") ? error.message : `${address}: ${describe(error)}`,
         );

@@ -2,7 +2,7 @@
 
 import type { Connection } from "./connection.js";
 import type { Dialer } from "./dialer.js";
-import { describe, isTransient, TrefoilError } from "./errors.js";
+import { describe, hasCode, isTransient, TrefoilError } from "./errors.js";
 import type { Answer, Frame } from "./frames.js";
 import type * as bus from "./generated/bus_pb.js";
 
@@ -177,8 +177,8 @@ export class Link {
         await this.#connect();
       } catch (error) {
         this.#obstacle = describe(error);
-        const wasAccepted = this.connection !== previous;
-        if (wasAccepted && error instanceof TrefoilError && !isTransient(error)) this.end(error);
+        const wasHeard = this.connection !== previous || hasCode(error, "NOT_ALLOWED");
+        if (wasHeard && error instanceof TrefoilError && !isTransient(error)) this.end(error);
         continue;
       }
       this.#isReady = true;

@@ -1,5 +1,7 @@
 /** The settings of a client, and their defaults. */
 
+import type { Encryption } from "./transport.js";
+
 export interface ConnectOptions {
   /** What others see as the publisher. Default: "javascript". */
   name?: string;
@@ -15,9 +17,16 @@ export interface ConnectOptions {
   maxUnreadBytes?: number;
   /** Bounds the messages that are not yet answered. Default: 64 MiB. */
   maxPendingBytes?: number;
+  /** Whether to encrypt, and check the broker's certificate and name. Default: false. */
+  tls?: boolean;
+  /** The only authorities to trust, as PEM text. It implies `tls`. Not for a WebSocket. */
+  tlsCa?: string;
+  /** For a broker with users, which shows it in the place of `name`. */
+  user?: string;
+  password?: string;
 }
 
-export type Settings = Required<ConnectOptions>;
+export type Settings = Required<Omit<ConnectOptions, "tls" | "tlsCa">> & Encryption;
 
 const MIB = 1024 * 1024;
 /** Timers fire at once when given more. */
@@ -32,7 +41,27 @@ export function withDefaults(options: ConnectOptions): Settings {
     patienceMs: whole("patienceMs", options.patienceMs ?? 60_000, 1),
     maxUnreadBytes: whole("maxUnreadBytes", options.maxUnreadBytes ?? 16 * MIB, 1024),
     maxPendingBytes: whole("maxPendingBytes", options.maxPendingBytes ?? 64 * MIB, 1024),
+    ...encryption(options),
+    ...login(options),
   };
+}
+
+function encryption({ tlsCa, tls = tlsCa !== undefined }: ConnectOptions): Encryption {
+  if (typeof tls !== "boolean") throw new TypeError("tls is true or false; see also tlsCa");
+  if (tlsCa === undefined) return { tls, tlsCa };
+  if (!tls) throw new TypeError("tlsCa is given, but tls is false");
+  // Node would take anything else for an empty list, or for the system's.
+  if (!String(tlsCa).includes("-----BEGIN CERTIFICATE-----")) {
+    throw new TypeError("tlsCa has no certificate: give a PEM file's text, not its path");
+  }
+  return { tls, tlsCa };
+}
+
+function login({ user = "", password = "" }: ConnectOptions): { user: string; password: string } {
+  if (typeof user !== "string" || typeof password !== "string" || !user !== !password) {
+    throw new TypeError("user and password are strings, and go together");
+  }
+  return { user, password };
 }
 
 /** Gives `value` back if it is a whole number in the range. */

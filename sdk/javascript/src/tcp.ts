@@ -1,11 +1,20 @@
-/** The byte stream over Node's TCP. */
+/** The byte stream over Node's TCP or TLS. */
 
-import { connect } from "node:net";
+import { connect, isIP, type Socket } from "node:net";
+import { connect as connectTls } from "node:tls";
 
-import { hostAndPort, type Open } from "./transport.js";
+import { hostAndPort, type Encryption, type Open } from "./transport.js";
 
-export const openTcp: Open = (address, receiver) => {
-  const socket = connect({ ...hostAndPort(address), noDelay: true });
+function dial(address: string, { tls, tlsCa }: Encryption): Socket {
+  const { host, port } = hostAndPort(address);
+  if (!tls) return connect({ host, port });
+  // Node holds writes back until the certificate has passed. No variable may turn that check off.
+  const servername = isIP(host) ? undefined : host;
+  return connectTls({ host, port, servername, ca: tlsCa, rejectUnauthorized: true });
+}
+
+export const openTcp: Open = (address, encryption, receiver) => {
+  const socket = dial(address, encryption).setNoDelay();
   socket.on("data", (bytes) => receiver.data(bytes));
   // When a name has several addresses and all fail, the error has a code but no message.
   socket.on("error", (error: NodeJS.ErrnoException) =>

@@ -13,8 +13,13 @@ export interface Receiver {
   ended(cause: string): void;
 }
 
-/** Begins to connect. It throws if the address is malformed. */
-export type Open = (address: string, receiver: Receiver) => Transport;
+export interface Encryption {
+  tls: boolean;
+  tlsCa: string | undefined;
+}
+
+/** Begins to connect. It throws if the address is malformed, or cannot be encrypted as asked. */
+export type Open = (address: string, encryption: Encryption, receiver: Receiver) => Transport;
 
 export function isWebSocketUrl(address: string): boolean {
   return /^wss?:\/\//i.test(address);

@@ -5,22 +5,27 @@ import { hostAndPort, isWebSocketUrl, type Open } from "./transport.js";
 /** A broker limits the size of a WebSocket message, but lets frames span several. */
 const PIECE_BYTES = 256 * 1024;
 
-function urlOf(address: string): URL {
+function urlOf(address: string, tls: boolean): URL {
   if (isWebSocketUrl(address)) {
     const url = new URL(address);
+    if (tls && url.protocol !== "wss:") throw new TypeError("tls is set, but ws:// is plaintext");
     if (url.pathname === "/") url.pathname = "/ws";
     return url;
   }
   hostAndPort(address);
   const isSecurePage = typeof location !== "undefined" && location.protocol === "https:";
-  return new URL(`${isSecurePage ? "wss" : "ws"}://${address}/ws`);
+  return new URL(`${tls || isSecurePage ? "wss" : "ws"}://${address}/ws`);
 }
 
-export const openWebSocket: Open = (address, receiver) => {
+export const openWebSocket: Open = (address, { tls, tlsCa }, receiver) => {
   if (typeof WebSocket === "undefined") {
     throw new TypeError("this runtime has no WebSocket: give HOST:PORT, to use TCP");
   }
-  const socket = new WebSocket(urlOf(address), "trefoil");
+  if (tlsCa !== undefined) {
+    throw new TypeError("a WebSocket trusts what its runtime trusts, so it cannot take tlsCa");
+  }
+  const url = urlOf(address, tls);
+  const socket = new WebSocket(url, "trefoil");
   let early: Uint8Array[] | undefined = [];
   const write = (bytes: Uint8Array): void => {
     if (early) return void early.push(bytes);
@@ -39,8 +44,8 @@ export const openWebSocket: Open = (address, receiver) => {
     else receiver.ended("it sent text, so it is no broker");
   };
   // A browser hides from a page why a connection failed.
-  const unopened =
-    "no WebSocket opened: is a broker there, and does its --allow-origin name this page?";
+  const trusted = url.protocol === "wss:" ? " with a trusted certificate" : "";
+  const unopened = `no WebSocket opened: is a broker there${trusted}, and does its --allow-origin name this page?`;
   socket.onerror = () => receiver.ended(early ? unopened : "the WebSocket failed");
   socket.onclose = ({ code }) =>
     receiver.ended(early ? unopened : `the WebSocket closed with ${code}`);

@@ -95,20 +95,34 @@ const operations = {
   leave: ({ consumers }, { consumer }) => consumers.get(consumer).close(),
 };
 
-/** Gives the function that takes each line of input. */
-export function driver(writeLine) {
+const failure = (error) => ({ code: error.code ?? error.name, text: error.message });
+
+/** Gives the function that takes each line of input. `trust` turns a PEM file into options. */
+export function driver(writeLine, { trust, inspect }) {
   const sessions = new Map();
   const write = (object) => writeLine(JSON.stringify(object));
 
   async function forward(label, client) {
-    for await (const event of client)
-      write({ client: label, event: event.type, ...fieldsOf(event) });
+    try {
+      for await (const event of client)
+        write({ client: label, event: event.type, ...fieldsOf(event) });
+    } catch (error) {
+      write({ client: label, event: "ended", ...failure(error) });
+    }
   }
 
   async function perform(request) {
+    if (request.op === "describe") return { text: inspect(sessions.get(request.client)) };
     if (request.op !== "connect")
       return operations[request.op](sessions.get(request.client), request);
-    const client = await connect(request.addresses, { name: request.name });
+    const { addresses, name, tls, tls_ca: file, user, password } = request;
+    const client = await connect(addresses, {
+      name,
+      tls,
+      user,
+      password,
+      ...(file && trust(file)),
+    });
     sessions.set(request.client, { client, producers: new Map(), consumers: new Map() });
     void forward(request.client, client);
   }
@@ -117,7 +131,7 @@ export function driver(writeLine) {
     try {
       write({ ok: (await perform(JSON.parse(line))) ?? {} });
     } catch (error) {
-      write({ error: { code: error.code ?? error.name, text: error.message } });
+      write({ error: failure(error) });
     }
   };
 }

@@ -4,7 +4,10 @@ import { driver } from "./driver.js";
 
 const POLL_MS = 10;
 let output = "";
-const perform = driver((line) => (output += `${line}\n`));
+const perform = driver((line) => (output += `${line}\n`), {
+  trust: () => ({ tls: true }),
+  inspect: JSON.stringify,
+});
 
 /** Takes a line of input, if there is one, and gives the output so far. */
 globalThis.exchange = async (line) => {

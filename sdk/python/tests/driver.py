@@ -59,22 +59,42 @@ def report(client, event):
     write({"client": client, **line})
 
 
+def failure(error):
+    refused = isinstance(error, trefoil.RefusedError)
+    return {"code": error.code.name if refused else None, "text": str(error)}
+
+
+@contextlib.contextmanager
+def reporting_the_end(label):
+    try:
+        yield
+    except trefoil.Error as error:
+        write({"client": label, "event": "ended", **failure(error)})
+
+
+def describe(client):
+    session = (client._inner if BLOCKING else client)._session
+    return f"{client!r} {vars(client)} {vars(session)}"
+
+
 def listen_blocking(label, client):
-    for event in client:
-        report(label, event)
+    with reporting_the_end(label):
+        for event in client:
+            report(label, event)
 
 
 async def listen(label, client):
-    async for event in client:
-        report(label, event)
+    with reporting_the_end(label):
+        async for event in client:
+            report(label, event)
 
 
-async def connect(label, addresses, name):
+async def connect(label, addresses, **options):
     if BLOCKING:
-        client = trefoil.blocking.connect(*addresses, name=name)
+        client = trefoil.blocking.connect(*addresses, **options)
         threading.Thread(target=listen_blocking, args=(label, client), daemon=True).start()
     else:
-        client = await trefoil.connect(*addresses, name=name)
+        client = await trefoil.connect(*addresses, **options)
         listeners.add(asyncio.create_task(listen(label, client)))
     clients[label] = client
 
@@ -108,6 +128,8 @@ async def serve(request):
     match op:
         case "connect":
             await connect(label, **request)
+        case "describe":
+            return {"text": describe(client)}
         case "topics":
             fields = "id", "publisher", "subscribers"
             topics = await done(client.topics())
@@ -139,9 +161,8 @@ async def main():
     while line := await asyncio.to_thread(sys.stdin.readline):
         try:
             write({"ok": await serve(json.loads(line))})
-        except trefoil.Error as error:
-            refused = isinstance(error, trefoil.RefusedError)
-            write({"error": {"code": error.code.name if refused else None, "text": str(error)}})
+        except (trefoil.Error, ValueError) as error:
+            write({"error": failure(error)})
 
 
 asyncio.run(main())

@@ -2,11 +2,12 @@
 
 import contextlib
 import math
+import ssl
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from . import _bus_pb2 as bus
-from . import _wire
+from . import _tls, _wire
 from ._consumer import Consumer, Member
 from ._dial import Options, split
 from ._errors import ClosedError, ErrorCode, RefusedError
@@ -17,20 +18,36 @@ from ._values import Data, Event, Headers, Topic
 
 
 async def connect(
-    address: str, *others: str, name: str = "python", timeout: float = 10, reconnect_for: float = 60
+    address: str,
+    *others: str,
+    name: str = "python",
+    timeout: float = 10,
+    reconnect_for: float = 60,
+    tls: bool | ssl.SSLContext = False,
+    tls_ca: _tls.Path | None = None,
+    user: str | None = None,
+    password: str | None = None,
 ) -> "Client":
     """Connects to the first `HOST:PORT` that answers, be it a broker or a directory.
 
     `name` is what subscribers see as the publisher. After `timeout` seconds of silence either side
     takes the other for dead; 0 means never. The client then looks for a broker for `reconnect_for`
     seconds, which may be 0 or `math.inf`.
+
+    `tls=True` trusts the system's authorities, and `tls_ca` only those in a PEM file; either checks
+    the broker's name. A broker with users needs `user` and `password`, and shows the user in the
+    place of `name`. A refused login is a `RefusedError` with the code `NOT_ALLOWED`.
     """
     addresses = [address, *others]
     for each in addresses:
         split(each)
     if not 0 <= timeout < math.inf or not reconnect_for >= 0:
         raise ValueError("timeout must be finite, and neither it nor reconnect_for negative")
-    session = Session(addresses, Options(name, timeout, reconnect_for))
+    if bool(user) != bool(password):
+        raise ValueError("user and password go together")
+    trust = _tls.context(tls, tls_ca)
+    options = Options(name, timeout, reconnect_for, trust, user or "", password or "")
+    session = Session(addresses, options)
     await session.open()
     return Client(session)
 

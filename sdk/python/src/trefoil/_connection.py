@@ -80,7 +80,7 @@ class Connection:
 
     async def room(self) -> None:
         """Waits while the broker does not take what was written."""
-        if len(self._unwritten) + self._writer.transport.get_write_buffer_size() < CHUNK:
+        if len(self._unwritten) + self._backlog() < CHUNK:
             return
         await asyncio.sleep(0)
         try:
@@ -124,6 +124,12 @@ class Connection:
                 question.answer.set_result(DisconnectedError(*self.broken.args))
         self._questions.clear()
         self.changed.fire()
+
+    def _backlog(self) -> int:
+        try:
+            return self._writer.transport.get_write_buffer_size()
+        except AttributeError:  # How some Pythons' TLS transport says that it is closed.
+            return 0
 
     def _hand_over(self) -> None:
         data, self._unwritten = self._unwritten, bytearray()
@@ -181,6 +187,6 @@ class Connection:
         while self._silent_ticks <= TICKS_PER_TIMEOUT:
             await asyncio.sleep(self._timeout / TICKS_PER_TIMEOUT)
             self._silent_ticks = 0 if self._paused else self._silent_ticks + 1
-            if not self._leaving and not self._writer.transport.get_write_buffer_size():
+            if not self._leaving and not self._backlog():
                 self.write(bus.Request(heartbeat=bus.Heartbeat()))
         self.abort(f"the broker was silent for {self._timeout:g} s")

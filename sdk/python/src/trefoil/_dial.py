@@ -1,9 +1,10 @@
 """Finds a broker and shakes hands with it."""
 
 import asyncio
+import ssl
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from google.protobuf.message import DecodeError
@@ -24,6 +25,9 @@ class Options:
     name: str
     timeout: float
     reconnect_for: float
+    tls: ssl.SSLContext | None = None
+    user: str = ""
+    password: str = field(default="", repr=False)
 
 
 def split(address: str) -> tuple[str, int]:
@@ -37,13 +41,18 @@ def split(address: str) -> tuple[str, int]:
 
 
 async def dial(addresses: Iterable[str], options: Options, instance: bytes) -> Connection:
-    """Connects to the first that accepts. A directory stands for the brokers that it names."""
+    """Connects to the first that accepts. A directory stands for the brokers that it names.
+
+    A refused login ends the search: each further try would count as another failure.
+    """
     handshake = bus.Handshake(
         proto_version=1,
         client_version=f"python-{__version__}",
         peer_name=options.name,
         timeout_ms=round(options.timeout * 1000),
         instance=instance,
+        user=options.user,
+        password=options.password,
     )
     untried = deque(addresses)
     failures: dict[str, object] = {}
@@ -51,13 +60,18 @@ async def dial(addresses: Iterable[str], options: Options, instance: bytes) -> C
         if (address := untried.popleft()) in failures:
             continue
         try:
-            outcome = await asyncio.wait_for(_greet(address, handshake), HANDSHAKE_SECONDS)
+            greeting = _greet(address, options.tls, handshake)
+            outcome = await asyncio.wait_for(greeting, HANDSHAKE_SECONDS)
         except asyncio.TimeoutError:
             failures[address] = f"no answer within {HANDSHAKE_SECONDS} s"
         except (EOFError, DecodeError):
             failures[address] = "it does not answer as a broker would"
-        except (OSError, ValueError, RefusedError) as error:
+        except RefusedError as error:
+            if error.code is ErrorCode.NOT_ALLOWED:
+                raise RefusedError(error.code, f"{address}: {error}") from None
             failures[address] = error
+        except (OSError, ValueError) as error:
+            failures[address] = str(error) or "it closed the connection; does it have TLS?"
         else:
             if isinstance(outcome, Connection):
                 return outcome
@@ -67,8 +81,10 @@ async def dial(addresses: Iterable[str], options: Options, instance: bytes) -> C
     raise DisconnectedError(f"no broker accepts the connection ({causes})")
 
 
-async def _greet(address: str, handshake: bus.Handshake) -> Connection | list[str]:
-    reader, writer = await asyncio.open_connection(*split(address))
+async def _greet(
+    address: str, tls: ssl.SSLContext | None, handshake: bus.Handshake
+) -> Connection | list[str]:
+    reader, writer = await asyncio.open_connection(*split(address), ssl=tls)
     connection = None
     try:
         writer.write(frame(bus.Request(handshake=handshake)))

@@ -9,11 +9,12 @@ import concurrent.futures
 import contextlib
 import functools
 import os
+import ssl
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from . import _client, _consumer, _producer
+from . import _client, _consumer, _producer, _tls
 from ._errors import ClosedError
 from ._values import Data, Event, Headers, Position, Record
 
@@ -150,10 +151,26 @@ class Client(_Wrapper[_client.Client]):
 
 
 def connect(
-    address: str, *others: str, name: str = "python", timeout: float = 10, reconnect_for: float = 60
+    address: str,
+    *others: str,
+    name: str = "python",
+    timeout: float = 10,
+    reconnect_for: float = 60,
+    tls: bool | ssl.SSLContext = False,
+    tls_ca: _tls.Path | None = None,
+    user: str | None = None,
+    password: str | None = None,
 ) -> Client:
     """See `trefoil.connect`."""
     connecting = _client.connect(
-        address, *others, name=name, timeout=timeout, reconnect_for=reconnect_for
+        address,
+        *others,
+        name=name,
+        timeout=timeout,
+        reconnect_for=reconnect_for,
+        tls=tls,
+        tls_ca=tls_ca,
+        user=user,
+        password=password,
     )
     return Client(_run(connecting))
