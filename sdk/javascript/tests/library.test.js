@@ -221,3 +221,21 @@ test("a work queue retries, and a deleted topic ends its consumer", async (t) =>
   await own.delete(topic);
   await assert.rejects(next(consumer, "record"), { code: "TOPIC_DOES_NOT_EXIST" });
 });
+
+test("unusable security options are named", async () => {
+  const pem = "-----BEGIN CERTIFICATE-----";
+  for (const [options, message] of [
+    [{ user: "ann" }, /go together/],
+    [{ password: "secret" }, /go together/],
+    [{ tls: { ca: pem } }, /true or false/],
+    [{ tlsCa: "ca.pem" }, /not its path/],
+    [{ tlsCa: "" }, /no certificate/],
+    [{ tlsCa: pem, tls: false }, /tls is false/],
+  ]) {
+    await assert.rejects(connect(BROKER, options), { name: "TypeError", message });
+  }
+});
+
+test("tls never leads to a plain WebSocket", async () => {
+  await assert.rejects(connect(`ws://${BROKER}`, { tls: true }), /plaintext|no WebSocket:/);
+});

@@ -23,6 +23,12 @@ def test_the_example_runs_and_exits_by_itself(a):
     assert lines == ["plant/boiler/heat 71.5 C", 'shop/orders {"item":"tea"}']
 
 
+@pytest.mark.parametrize("licence", ["LICENSE-APACHE", "LICENSE-MIT"])
+def test_it_ships_the_licence(licence):
+    shipped = project() / "node_modules/trefoil" / licence
+    assert shipped.read_text() == (servers.ROOT / licence).read_text()
+
+
 def test_the_readme_shows_the_example():
     assert (SOURCE / "examples/tour.js").read_text() in (SOURCE / "README.md").read_text()
 

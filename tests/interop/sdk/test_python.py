@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import ssl
 import sys
 from datetime import timedelta
 
@@ -28,6 +29,28 @@ def next_of(client, kind):
     while not isinstance(event := client.receive(PATIENCE), kind):
         pass
     return event
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"user": "ann"}, "go together"),
+        ({"password": "secret"}, "go together"),
+        ({"tls": "ca.pem"}, "as tls_ca"),
+        ({"tls_ca": ""}, "cannot use"),
+        ({"tls_ca": __file__}, "cannot use"),
+        ({"tls": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), "tls_ca": "ca.pem"}, "not both"),
+    ],
+)
+def test_unusable_security_options_are_named(client, a, options, complaint):
+    with pytest.raises((TypeError, ValueError), match=complaint):
+        client(a, **options)
+
+
+def test_a_program_gives_its_own_tls_context(client, secured, name):
+    node = secured.nodes[0]
+    owned = client(node, tls=node.tls(), **secured.admin._asdict()).create(name)
+    assert owned.publisher == secured.admin.user
 
 
 @pytest.mark.parametrize("address", ["", "localhost", "7000", ":7000", "h:x", "h:70000", "h:1/x"])
