@@ -1,11 +1,13 @@
 // Every request that the page makes.
 
-/** @import { Binding, Client, Data, Exchange, Group, Overview, Page, Partition, Queue, Reading, Stored, Topic } from "./shapes.js" */
+/** @import { Binding, Client, Data, Exchange, Group, Overview, Page, Partition, Queue, Reading, Session, Stored, Topic } from "./shapes.js" */
 /** @typedef {Record<string, string | number | undefined>} Query */
 
 /** A little longer than the broker takes to give up. */
 const PATIENCE_MS = 15_000;
 const CONSOLE = "/console/api";
+const SESSION = "/console/session";
+const LOGIN = "/console/login";
 
 /** The broker answered, with an error. */
 export class Refusal extends Error {
@@ -49,13 +51,22 @@ function silence() {
   throw new Silence();
 }
 
+/** @type {() => Promise<unknown>} */
+let unauthorized = () => Promise.resolve();
+
+/** @param {() => Promise<unknown>} react Is awaited when a request lacks a login, before it fails. */
+export const onUnauthorized = (react) => void (unauthorized = react);
+
 /**
  * @param {string} url
  * @param {RequestInit} options
  */
 async function send(url, options) {
-  const response = await fetch(url, { cache: "no-store", ...options }).catch(silence);
+  // The header keeps the browser's own password dialog from answering a 401.
+  const headers = { "X-Requested-With": "trefoil", ...options.headers };
+  const response = await fetch(url, { cache: "no-store", ...options, headers }).catch(silence);
   if (response.ok) return response;
+  if (response.status === 401 && url !== SESSION && url !== LOGIN) await unauthorized();
   const body = await response.json().catch(() => null);
   throw new Refusal(
     response.status,
@@ -86,6 +97,12 @@ const change = (method, url, body, headers) =>
 
 /** @type {(name: string) => Lister<any>} */
 const lister = (name) => (query, signal) => get(`${CONSOLE}/${name}`, query, signal);
+
+/** @type {() => Promise<Session>} */
+export const session = () => get(SESSION, {});
+/** @type {(user: string, password: string) => Promise<unknown>} */
+export const logIn = (user, password) => change("POST", LOGIN, { user, password });
+export const logOut = () => change("POST", "/console/logout");
 
 /** @type {() => Promise<Overview>} */
 export const overview = () => get(`${CONSOLE}/overview`, {});

@@ -1,15 +1,18 @@
-// Starts the page: the sections, the view that the address names, and the state of the connection.
+// Starts the page: the sections, the view that the address names, the login and the state of the connection.
 
 import { reason, visible } from "./format.js";
 import { follow, monitor, network } from "./monitor.js";
 import { current, href } from "./route.js";
+import { isLocked, logOut, onSessionChange, session, startSession } from "./session.js";
+import { toast } from "./ui/dialog.js";
 import { byId, h, patch } from "./ui/dom.js";
 import { icon } from "./ui/icons.js";
-import { empty } from "./ui/parts.js";
+import { badge, empty, iconButton, name } from "./ui/parts.js";
 import { startShortcuts } from "./ui/shortcuts.js";
 import { startTheme } from "./ui/theme.js";
 import { bindingsView, exchangesView, queuesView } from "./views/amqp.js";
 import { clientsView } from "./views/clients.js";
+import { showLogin } from "./views/login.js";
 import { metricsView } from "./views/metrics.js";
 import { networkView } from "./views/network.js";
 import { storageView } from "./views/storage.js";
@@ -41,6 +44,10 @@ const SECTIONS = [
 
 const main = byId("view");
 let shown = new AbortController();
+/** @type {string | null} Whose data the page holds. */
+let owner = null;
+/** @type {(() => void) | null} */
+let hideLogin = null;
 
 /** @type {View} */
 function unknownView(main) {
@@ -57,7 +64,8 @@ function unknownView(main) {
 function showView() {
   shown.abort();
   shown = new AbortController();
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  main.replaceChildren();
+  if (isLocked()) return void (document.title = "Log in · Trefoil");
 
   const { path, parameters } = current();
   const section = SECTIONS.find(({ views }) => Object.hasOwn(views, path));
@@ -70,9 +78,30 @@ function showView() {
     ),
   );
   patch(byId("sections"), ...links);
-  main.replaceChildren();
   (section?.views[path] ?? unknownView)(main, parameters, shown.signal);
   document.title = `${main.querySelector("h1")?.textContent ?? "No such page"} · Trefoil`;
+}
+
+function showAccount() {
+  const { user, admin } = session;
+  const leave = () => logOut().catch((error) => toast(`Still logged in. ${reason(error)}`));
+  byId("account").hidden = user === null;
+  patch(
+    byId("account"),
+    user !== null && name(user),
+    admin && badge("admin", "info"),
+    iconButton("Log out", "leave", leave),
+  );
+}
+
+function showSession() {
+  // A new page, so that one user never sees what was loaded or typed for another.
+  if (owner !== null && !isLocked() && session.user !== owner) return location.reload();
+  owner = session.user ?? owner;
+  hideLogin?.();
+  hideLogin = isLocked() ? showLogin(owner) : null;
+  showAccount();
+  showView();
 }
 
 function showConnection() {
@@ -104,6 +133,8 @@ function showConnection() {
 }
 
 addEventListener("hashchange", () => {
+  if (isLocked()) return;
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   showView();
   scrollTo(0, 0);
   main.focus({ preventScroll: true });
@@ -112,5 +143,8 @@ byId("skip").onclick = () => main.focus();
 startTheme(byId("theme"));
 startShortcuts(byId("help"), SECTIONS);
 follow(showConnection);
-showView();
-monitor();
+startSession().then(() => {
+  onSessionChange(showSession);
+  showSession();
+  monitor();
+});

@@ -3,6 +3,7 @@
 import * as api from "./api.js";
 import { refresh, sleep } from "./poll.js";
 import { Rates } from "./rates.js";
+import { isLocked, unlocked } from "./session.js";
 
 /** @import { Overview } from "./shapes.js" */
 /** @typedef {{ atMs: number, values: Record<string, number | null> }} Sample */
@@ -57,6 +58,7 @@ function sample({ uptimeMs, brokers, links, metrics }) {
 
 export async function monitor() {
   for (;;) {
+    await unlocked();
     /** @type {Sample["values"]} */
     let values = {};
     try {
@@ -65,7 +67,7 @@ export async function monitor() {
       if (network.error) refresh();
       network.error = null;
     } catch (error) {
-      network.error = error;
+      if (!isLocked()) network.error = error;
     }
     const atMs = Date.now();
     network.history = [

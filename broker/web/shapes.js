@@ -124,4 +124,6 @@
 
 /** @typedef {{ kind: string, topic: string, text: string, missed?: number | null }} Notice */
 
+/** @typedef {{ login_required: boolean, user: string | null, admin: boolean }} Session */
+
 export {};

@@ -50,7 +50,7 @@ class Console:
 
     def __init__(self, page, node):
         self.page = page
-        self.origin = f"http://{node.address}"
+        self.origin = f"{'https' if node.ca else 'http'}://{node.address}"
         self.faults = []
         page.set_default_timeout(PATIENCE * 1000)
         page.add_init_script(REPORT_VIOLATIONS)
@@ -80,6 +80,13 @@ class Console:
         """Returns once the subscription is in force."""
         self.show(view, **parameters)
         expect(self.state).to_have_text("Live")
+        return self
+
+    def log_in(self, login):
+        form = self.page.get_by_role("dialog", name="Log in")
+        form.get_by_label("User").fill(login.user)
+        form.get_by_label("Password").fill(login.password)
+        self.page.keyboard.press("Enter")
         return self
 
     def button(self, label):
@@ -118,7 +125,9 @@ class Console:
 @contextlib.contextmanager
 def console(chromium, node, **options):
     """An exception, a violation of the policy or a request to elsewhere fails the scenario."""
-    with contextlib.closing(chromium.new_context(**{"viewport": DESKTOP} | options)) as context:
+    # Chromium cannot be given an authority for one context.
+    defaults = {"viewport": DESKTOP, "ignore_https_errors": bool(node.ca)}
+    with contextlib.closing(chromium.new_context(**defaults | options)) as context:
         opened = Console(context.new_page(), node)
         yield opened
         assert opened.faults == []

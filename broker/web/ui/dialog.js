@@ -10,7 +10,7 @@ import { button, failure } from "./parts.js";
 const TOAST_MS = 5000;
 
 /** @param {string} text */
-function toast(text) {
+export function toast(text) {
   const element = h("p", {}, text);
   byId("toasts").replaceChildren(element);
   setTimeout(() => element.remove(), TOAST_MS);

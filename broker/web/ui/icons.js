@@ -25,6 +25,8 @@ const PATHS = {
   system: "M3 5h18v11H3zM8 20h8M12 16v4",
   light: `${ring(12, 12, 4)}M12 2v2M12 20v2M2 12h2M20 12h2M5 5l1.4 1.4M19 19l-1.4-1.4M5 19l1.4-1.4M19 5l-1.4 1.4`,
   dark: "M20 14A8.5 8.5 0 1 1 10 4a7 7 0 0 0 10 10z",
+  lock: "M5 11h14v10H5zM8 11V7a4 4 0 0 1 8 0v4M12 15v2",
+  leave: "M10 4H4v16h6M9 12h12M17 8l4 4-4 4",
   keyboard: "M2 6h20v12H2zM6 10h.1M10 10h.1M14 10h.1M18 10h.1M8 14h8",
 };
 

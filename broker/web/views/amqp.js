@@ -4,6 +4,7 @@ import * as api from "../api.js";
 import { count, rate, visible } from "../format.js";
 import { Rates } from "../rates.js";
 import { href } from "../route.js";
+import { isConfined } from "../session.js";
 import { h } from "../ui/dom.js";
 import { list } from "../ui/list.js";
 import {
@@ -49,9 +50,10 @@ const queueFeatures = ({ durable, exclusive, autoDelete, deadLetterExchange }) =
   });
 
 /** @param {Queue} queue */
-const queueActions = ({ name, topic }) => [
+const queueActions = ({ name, topic, durable }) => [
   iconButton(`Publish to ${name}`, "send", () => askToPublish(topic, { target: name })),
-  iconButton(`Delete ${name}`, "trash", () => dialogs.askToDeleteQueue(name)),
+  !(durable && isConfined()) &&
+    iconButton(`Delete ${name}`, "trash", () => dialogs.askToDeleteQueue(name)),
 ];
 
 /** @type {View} */
@@ -107,7 +109,14 @@ export function queuesView(main, parameters, signal) {
     signal,
   );
   main.append(
-    ...top("Queues", "AMQP queues, in the whole network.", "queue", dialogs.askToCreateQueue),
+    ...top(
+      "Queues",
+      isConfined()
+        ? "The AMQP queues that your rights cover."
+        : "AMQP queues, in the whole network.",
+      "queue",
+      dialogs.askToCreateQueue,
+    ),
     queues,
   );
 }
@@ -123,13 +132,15 @@ const exchangeFeatures = ({ builtIn, durable, autoDelete, internal }) =>
   features({ "built in": builtIn, durable, "auto-delete": autoDelete, internal });
 
 /** @param {Exchange} exchange */
-const exchangeActions = ({ name, topic, builtIn, internal }) => [
+const exchangeActions = ({ name, topic, builtIn, durable, internal }) => [
   topic !== null &&
     !internal &&
     iconButton(`Publish to ${name}`, "send", () =>
       askToPublish(topic, { target: name, keyLabel: "Routing key" }),
     ),
-  !builtIn && iconButton(`Delete ${name}`, "trash", () => dialogs.askToDeleteExchange(name)),
+  !builtIn &&
+    !(durable && isConfined()) &&
+    iconButton(`Delete ${name}`, "trash", () => dialogs.askToDeleteExchange(name)),
 ];
 
 /** @type {View} */

@@ -1,7 +1,8 @@
 // The clients of this broker.
 
 import * as api from "../api.js";
-import { age, bytes, count } from "../format.js";
+import { age, bytes, count, quoted } from "../format.js";
+import { isConfined, session } from "../session.js";
 import { h } from "../ui/dom.js";
 import { list } from "../ui/list.js";
 import { amount, badge, empty, heading, muted, name } from "../ui/parts.js";
@@ -19,8 +20,23 @@ function subscriptions({ subscriptions, subscribedTo }) {
   ];
 }
 
+function exampleCommand() {
+  const isTls = location.protocol === "https:";
+  const options = `${isTls ? " --tls" : ""}${session.user === null ? "" : ` --user ${quoted(session.user)}`}`;
+  return `subscriber bob ${location.hostname} ${location.port || (isTls ? 443 : 80)}${options}`;
+}
+
 /** @type {import("../route.js").View} */
 export function clientsView(main, parameters, signal) {
+  main.append(
+    heading("Clients", "Those connected to this broker. Each of the others lists its own."),
+  );
+  if (isConfined()) {
+    const advice = "It shows what every user subscribes to. Log in as an admin to see it.";
+    return main.append(
+      h("div", { class: "card" }, empty("lock", "This list is for admins", advice)),
+    );
+  }
   const clients = list(
     {
       noun: "client",
@@ -55,14 +71,11 @@ export function clientsView(main, parameters, signal) {
           "clients",
           "No clients at this broker",
           "Native, MQTT and AMQP clients all connect to this same port. For example:",
-          h("code", {}, `subscriber bob ${location.hostname} ${location.port || 80}`),
+          h("code", {}, exampleCommand()),
         ),
     },
     parameters,
     signal,
   );
-  main.append(
-    heading("Clients", "Those connected to this broker. Each of the others lists its own."),
-    clients,
-  );
+  main.append(clients);
 }

@@ -3,6 +3,7 @@
 import * as api from "../api.js";
 import { visible } from "../format.js";
 import { href } from "../route.js";
+import { isConfined } from "../session.js";
 import { ask, askToDelete } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
 import { field, input, select, textarea } from "../ui/fields.js";
@@ -60,7 +61,7 @@ export function askToDeleteTopic(id) {
 }
 
 export function askForPattern() {
-  const pattern = input({ required: true, value: "#" });
+  const pattern = input({ required: true, value: isConfined() ? "" : "#" });
   ask({
     title: "Watch a pattern",
     verb: "Watch",
@@ -68,7 +69,7 @@ export function askForPattern() {
       field(
         "Pattern",
         pattern,
-        "+ stands for one level and # for all the rest, as in plant/+/heat or plant/#.",
+        `+ stands for one level and # for all the rest, as in plant/+/heat or plant/#.${isConfined() ? " One of your rights must cover all of it." : ""}`,
       ),
     ],
     async action() {

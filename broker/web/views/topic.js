@@ -5,6 +5,7 @@ import { brief, bytes, count, visible } from "../format.js";
 import { poll } from "../poll.js";
 import { Rates } from "../rates.js";
 import { href } from "../route.js";
+import { isConfined, session } from "../session.js";
 import { h, patch } from "../ui/dom.js";
 import { reportIn } from "../ui/list.js";
 import { amount, banner, button, empty, figures, heading, loading, tabs } from "../ui/parts.js";
@@ -28,10 +29,11 @@ function topicHeading(topic) {
   const { id, name, publisher, storage } = topic;
   const access =
     publisher === null
-      ? "Anyone may publish"
+      ? `Anyone ${session.login_required ? "with the right " : ""}may publish`
       : `Only its owner, ${visible(publisher)}, may publish`;
   // Ids that begin with $ belong to the broker: a queue's topic goes with its queue.
-  const deletable = storage !== "live" && !id.startsWith("$");
+  const deletable =
+    storage !== "live" && !id.startsWith("$") && !(storage === "durable" && isConfined());
   return heading(
     visible(id),
     h(
@@ -62,8 +64,9 @@ function topicFigures({ subscribers, partitions, retention, retentionBytes }, ra
 
 /** @param {string} id */
 function missing(id) {
-  const advice =
-    "It may have been deleted, or its owner may have left. It opens here if it comes back.";
+  const advice = isConfined()
+    ? "It does not exist at present, or your rights do not cover it."
+    : "It may have been deleted, or its owner may have left. It opens here if it comes back.";
   const watch = h("a", { href: href("watch", { pattern: id }) }, "Watch this name anyway");
   return h("div", { class: "card" }, empty("search", "No such topic", advice, watch));
 }

@@ -3,6 +3,7 @@
 import * as api from "../api.js";
 import { count, rate } from "../format.js";
 import { Rates } from "../rates.js";
+import { curlLogin, isConfined } from "../session.js";
 import { h } from "../ui/dom.js";
 import { list } from "../ui/list.js";
 import { amount, button, empty, heading, name } from "../ui/parts.js";
@@ -50,12 +51,18 @@ export function topicsView(main, parameters, signal) {
         { title: "Rate", number: true, cell: ({ id }) => amount(rates.of(id), rate) },
       ],
       none: () =>
-        empty(
-          "topics",
-          "No topics yet",
-          "A topic appears here as soon as a client creates it. Make one with New topic, or from a terminal:",
-          h("code", {}, `curl -X POST ${location.origin}/topics/orders`),
-        ),
+        isConfined()
+          ? empty(
+              "lock",
+              "No topics for you yet",
+              "A topic appears here once it exists and your rights cover it. An admin can widen them.",
+            )
+          : empty(
+              "topics",
+              "No topics yet",
+              "A topic appears here as soon as a client creates it. Make one with New topic, or from a terminal:",
+              h("code", {}, `curl ${curlLogin()}-X POST ${location.origin}/topics/orders`),
+            ),
     },
     parameters,
     signal,
@@ -63,7 +70,7 @@ export function topicsView(main, parameters, signal) {
   main.append(
     heading(
       "Topics",
-      "Every topic in the network.",
+      isConfined() ? "Those that you may publish or subscribe to." : "Every topic in the network.",
       button("Watch a pattern", askForPattern, { icon: "live" }),
       button("New topic", askToCreateTopic, { icon: "plus", style: "primary" }),
     ),

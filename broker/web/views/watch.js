@@ -2,6 +2,7 @@
 
 import { topicPath } from "../api.js";
 import { count, moment, plural, quoted, visible } from "../format.js";
+import { curlLogin } from "../session.js";
 import { stream } from "../stream.js";
 import { h, patch } from "../ui/dom.js";
 import { banner, button, empty, failure, heading, muted } from "../ui/parts.js";
@@ -194,7 +195,7 @@ class Watch {
   }
 
   #waitingState() {
-    const command = `curl -N ${quoted(`${location.origin}${topicPath(this.#selector)}/events`)}`;
+    const command = `curl ${curlLogin()}-N ${quoted(`${location.origin}${topicPath(this.#selector)}/events`)}`;
     const advice = "What is published from now on appears here. A terminal can watch too:";
     return empty("live", "Waiting for messages", advice, h("code", {}, command));
   }
