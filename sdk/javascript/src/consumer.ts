@@ -57,6 +57,8 @@ export class Consumer implements AsyncIterable<ConsumerEvent> {
   /** Partitions that were lost with progress in them. */
   readonly #forfeited = new Set<number>();
   readonly #window: { records: number; bytes: number };
+  /** For each partition, the offset after what has arrived. A group's new home may repeat some. */
+  #arrived = new Map<number, bigint>();
   #owed = { records: 0, bytes: 0 };
   #member = "";
   #isQueue = false;
@@ -74,7 +76,10 @@ export class Consumer implements AsyncIterable<ConsumerEvent> {
     this.#link = new Link(dialer, {
       prepare: (connection) => this.#enter(connection),
       pushed: (answer) => this.#pushed(answer),
-      lost: () => this.#keepOnly(new Set()),
+      lost: () => {
+        this.#arrived.clear();
+        this.#keepOnly(new Set());
+      },
       ended: (error) => {
         this.#unread.remove(() => true);
         this.#unread.end(error);
@@ -201,15 +206,27 @@ export class Consumer implements AsyncIterable<ConsumerEvent> {
       const mayRejoin = error.code === "FENCED" || isTransient(error);
       return mayRejoin ? this.#link.connection.abort(error.message) : this.#link.end(error);
     }
+    const arrived = (partition: number): bigint => this.#arrived.get(partition) ?? 0n;
     for (const { partition, asked, earliest } of gaps) {
+      if (earliest <= arrived(partition)) continue;
       this.#unread.push({
         event: { type: "gap", partition, from: Number(asked), to: Number(earliest) },
         bytes: 0,
       });
     }
-    for (const record of records)
-      this.#unread.push({ event: new StoredRecord(this.topic, record), bytes: weigh(record) });
-    if (!this.#isQueue) this.#keepOnly(new Set(next.map(({ partition }) => partition)));
+    for (const record of records) {
+      const bytes = weigh(record);
+      if (record.offset < arrived(record.partition)) this.#repay(bytes);
+      else this.#unread.push({ event: new StoredRecord(this.topic, record), bytes });
+    }
+    if (this.#isQueue) return;
+    this.#arrived = new Map(
+      next.map(({ partition, offset }) => [
+        partition,
+        offset > arrived(partition) ? offset : arrived(partition),
+      ]),
+    );
+    this.#keepOnly(new Set(this.#arrived.keys()));
   }
 
   /** Drops what belongs to partitions that this member no longer has. */

@@ -1,5 +1,6 @@
-"""A TCP proxy on loopback that can overhear, lose a broker's answers and cut its connections."""
+"""A TCP proxy on loopback that overhears, loses or repeats a broker's words, and cuts lines."""
 
+import collections
 import contextlib
 import socket
 import threading
@@ -18,6 +19,7 @@ class Proxy:
         self.muted = set()
         self.swallowed = 0
         self.overheard = bytearray()
+        self.last_read = {}
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self):
@@ -36,6 +38,7 @@ class Proxy:
             while data := source.recv(65536):
                 if len(self.overheard) < MAX_OVERHEARD:
                     self.overheard += data
+                self.last_read.setdefault(source, collections.deque(maxlen=64)).append(data)
                 if source in self.muted:
                     self.swallowed += len(data)
                 else:
@@ -46,6 +49,18 @@ class Proxy:
     def mute(self):
         """Drops what the broker writes on the present connections."""
         self.muted.update(broker for _, broker in self.sockets)
+
+    def repeat(self, marker):
+        """Writes again what the broker has lately written with the marker. Gives how many reads."""
+        pieces = [
+            (client, data)
+            for client, broker in self.sockets
+            for data in list(self.last_read.get(broker, ()))
+            if marker in data
+        ]
+        for client, data in pieces:
+            client.sendall(data)
+        return len(pieces)
 
     def cut(self):
         pairs, self.sockets = self.sockets, []

@@ -56,6 +56,17 @@ def test_a_group_resumes_at_its_commit(connect, a, b, c, topic):
     assert data_of(second.take(second.join(topic, "another"), 10)) == numbered(0, 10)
 
 
+def test_records_pushed_again_as_by_a_new_home_are_dropped(connect, proxy, b, topic):
+    producer, reader = connect(b), connect(proxy.address)
+    producer.call("create_durable", topic=topic, partitions=1)
+    consumer = reader.join(topic)
+    producer.produce(topic, [b"the first"])
+    assert data_of(reader.take(consumer, 1)) == [b"the first"]
+    assert proxy.repeat(b"the first")
+    producer.produce(topic, [b"the second"])
+    assert data_of(reader.take(consumer, 1)) == [b"the second"]
+
+
 def test_members_share_the_partitions(connect, a, b, c, topic):
     producer, *clients = connect(a), connect(b), connect(c)
     producer.call("create_durable", topic=topic, partitions=4)

@@ -34,7 +34,8 @@ class Member(Link):
         self._join = join
         self._id = ""
         self.buffer: deque[Record | bus.Gap] = deque()
-        self._partitions: set[int] = set()
+        # The partitions held, each with the offset after what has arrived.
+        self._arrived: dict[int, int] = {}
         self._uncommitted: dict[int, int] = {}
         self._forfeited = False
         self._owed_records = self._owed_bytes = 0
@@ -51,7 +52,7 @@ class Member(Link):
         self._give_credit()
 
     def on_lost(self, reason: Error) -> None:
-        self._hold(set())
+        self._hold({})
 
     def on_push(self, response: bus.Response) -> None:
         if not response.stored.HasField("page"):
@@ -64,9 +65,15 @@ class Member(Link):
             else:
                 self.end(reason)
             return
-        self.buffer.extend(page.gaps)
-        self.buffer.extend(_wire.record(self._topic, record) for record in page.records)
-        self._hold({position.partition for position in page.next})
+        # A group's new home may push again what has arrived.
+        arrived = self._arrived
+        self.buffer.extend(gap for gap in page.gaps if gap.earliest > arrived.get(gap.partition, 0))
+        for record in (_wire.record(self._topic, each) for each in page.records):
+            if record.offset < arrived.get(record.partition, 0):
+                self._owe(record)
+            else:
+                self.buffer.append(record)
+        self._hold({p.partition: max(p.offset, arrived.get(p.partition, 0)) for p in page.next})
         self._give_credit()
         self.changed.fire()
 
@@ -112,9 +119,9 @@ class Member(Link):
         finally:
             await self.close()
 
-    def _hold(self, keep: set[int]) -> None:
+    def _hold(self, keep: dict[int, int]) -> None:
         """Forgets the other partitions, whose next holder begins at the commit."""
-        lost, self._partitions = self._partitions - keep, keep
+        lost, self._arrived = self._arrived.keys() - keep.keys(), keep
         if not lost:
             return
         for partition in self._uncommitted.keys() - keep:
