@@ -12,8 +12,8 @@ use trefoil_proto::groups::Request;
 use super::homes::Homes;
 use super::rules::Answer;
 use super::{PATIENCE, refuse, wire};
-use crate::model::{Principal, Refusal};
-use crate::stored::{Access, Pending, Stored, StoredTopic};
+use crate::model::Refusal;
+use crate::stored::{Pending, Stored, StoredTopic};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// What a request gets even if its patience was used up behind others.
@@ -87,8 +87,7 @@ impl Courier {
         if !is_passing(&why) {
             return Err(why);
         }
-        let anyone = Principal::trusted("");
-        if self.stored.find(&anyone, &topic.id, Access::Read).as_ref() != Ok(topic) {
+        if !self.stored.exists(topic) {
             return Err(Refusal::NoSuchTopic(topic.id.clone()));
         }
         if Instant::now() + RETRY_PAUSE >= deadline {

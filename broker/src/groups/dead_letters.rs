@@ -9,8 +9,8 @@ use trefoil_proto::bus::{Header, Headers};
 
 use super::homes::Homes;
 use super::rules::{Burial, Cause};
-use super::{DeadLetter, PATIENCE};
-use crate::model::{Principal, Refusal};
+use super::{DeadLetter, PATIENCE, creator_named};
+use crate::model::Refusal;
 use crate::stored::{Access, Stored, StoredTopic};
 
 const HEADER_PREFIX: &str = "trefoil-dead-";
@@ -40,8 +40,11 @@ async fn attempt(
     burial: &Burial,
 ) -> Result<u64, Refusal> {
     let stored = &homes.stored;
-    let creator = Principal::trusted(burial.creator.clone());
-    let find = |target| stored.find(&creator, target, Access::Write);
+    let find = |target| {
+        let creator = creator_named(&stored.hub, &burial.creator)?;
+        creator.may_read(&topic.id)?;
+        stored.find(&creator, target, Access::Write)
+    };
     let target = burial.target.as_ref().map(find).transpose()?;
     let start = burial.dead.first().map_or(0, |(range, ..)| range.start);
     let end = burial.dead.last().map_or(0, |(range, ..)| range.end);
@@ -62,7 +65,7 @@ async fn attempt(
         copy(stored, (topic, group), burial, &dead, &target).await?;
     } else {
         let keeper = homes.keeper().ok_or(Refusal::ShuttingDown)?;
-        keeper.take_dead(creator, topic, &dead).await?;
+        keeper.take_dead(&burial.creator, topic, &dead).await?;
     }
     Ok(page.next)
 }

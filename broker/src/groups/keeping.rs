@@ -9,7 +9,7 @@ use trefoil_proto::groups::request::Action;
 
 use super::lanes::Errand;
 use super::{Cause, ConsumerId, GroupStatus, Groups, about_group, offsets, statuses, wire};
-use crate::model::{Group, Message, Principal};
+use crate::model::{Group, Message};
 use crate::stored::{Pending, StoredTopic};
 
 #[derive(Debug, Clone, Copy)]
@@ -25,7 +25,7 @@ pub trait Keeper: Send + Sync {
     /// The messages are settled once this succeeds, and else given again.
     fn take_dead(
         self: Arc<Self>,
-        creator: Principal,
+        creator: &Arc<str>,
         topic: &StoredTopic,
         dead: &[DeadLetter],
     ) -> Pending<()>;

@@ -7,6 +7,7 @@ mod courier;
 mod dead_letters;
 mod home;
 mod homes;
+mod identity;
 mod keeping;
 mod lanes;
 mod model;
@@ -29,6 +30,7 @@ use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
 use courier::Courier;
+pub use identity::{consumer_of, creator_named};
 pub use keeping::{DeadLetter, Keeper};
 use lanes::{Errand, LaneKey, Queued};
 pub use model::{
@@ -106,7 +108,8 @@ impl Groups {
     ) -> Pending<Joined> {
         let principal = principal.clone();
         let joined = self.detach(topic, |groups, topic| async move {
-            let consumer = ConsumerId::from(uuid::Uuid::new_v4().simple().to_string());
+            principal.may_read(&topic.id)?;
+            let consumer = identity::new_consumer(&principal);
             let (broker, timeout_ms) = match presence {
                 Presence::Connection => (Some(groups.courier.stored.hub.id.0), 0),
                 Presence::Requests(time) => (None, wire::millis(time)),
@@ -142,6 +145,7 @@ impl Groups {
     /// Stores the next offsets to read, and answers with the partitions that are not the committer's.
     pub fn commit(
         &self,
+        principal: &Principal,
         topic: &StoredTopic,
         committer: Committer,
         next: Vec<Position>,
@@ -155,11 +159,12 @@ impl Groups {
                 return self.enqueue((topic.clone(), consumer), Errand::Commit(next));
             }
         };
+        let principal = principal.clone();
         self.detach(topic, |groups, topic| async move {
             let all = wire::positions(&next);
             let request = about_group(&group, Action::Commit(pb::Positions { all }))?;
             offsets::check_reached(&groups.courier.stored, &topic, &next).await?;
-            let founding = (&Principal::trusted(""), GroupSettings::default());
+            let founding = (&principal, GroupSettings::default());
             match groups.ask_or_found(&topic, request, founding).await? {
                 Answer::Refused(partitions) => Ok(partitions),
                 _ => Err(wire::unreadable()),
@@ -274,7 +279,7 @@ impl Groups {
         let all: Vec<_> = (0..topic.partitions).collect();
         request.founding = Some(pb::GroupRow {
             settings: Some(wire::settings(&settings)),
-            creator: creator.name.to_string(),
+            creator: identity::creator_name(&stored.hub, creator),
             offsets: offsets::resolve(stored, topic, &all, settings.start).await?,
             ..pb::GroupRow::default()
         });

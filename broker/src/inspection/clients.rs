@@ -12,7 +12,8 @@ impl Inspector {
         principal: &Principal,
         query: Query,
     ) -> Result<Page<(Identity, Activity)>, Refusal> {
-        let list = move |hub: &Hub| {
+        principal.may_administer("list the clients")?;
+        let list = move |hub: &Hub, _: &Principal| {
             let (ids, mut found) = (hub.lock().node.client_ids(), Vec::new());
             for slice in ids.chunks(SLICE) {
                 let state = hub.lock();

@@ -42,6 +42,7 @@ impl Inspector {
         }
     }
 
+    /// It names no topic and no client, so any user may see it.
     pub fn network(&self, _principal: &Principal) -> Status {
         self.stored.hub.lock().node.status()
     }
@@ -51,7 +52,7 @@ impl Inspector {
         &self,
         principal: &Principal,
     ) -> Result<Vec<(&'static str, f64)>, Refusal> {
-        let measure = |hub: &Hub| {
+        let measure = |hub: &Hub, _: &Principal| {
             let outdated = hub.lock().node.outdated_fans();
             if let Some(generation) = outdated {
                 let mut fans = Fans::at(generation);
@@ -67,14 +68,14 @@ impl Inspector {
     /// Every listing passes through here.
     async fn read<T: Send + 'static>(
         &self,
-        _principal: &Principal,
-        read: impl FnOnce(&Hub) -> T + Send + 'static,
+        principal: &Principal,
+        read: impl FnOnce(&Hub, &Principal) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
         let (hub, turn) = (self.stored.hub.clone(), self.turn.clone());
-        let turn = turn.acquire_owned().await;
+        let (turn, principal) = (turn.acquire_owned().await, principal.clone());
         let reading = tokio::task::spawn_blocking(move || {
             let _turn = turn;
-            read(&hub)
+            read(&hub, &principal)
         });
         reading.await.map_err(|_| Refusal::ShuttingDown)
     }

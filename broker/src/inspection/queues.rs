@@ -8,9 +8,22 @@ use crate::hub::Hub;
 use crate::model::{Definition, Map, Principal, Refusal, Subject};
 use crate::queues::{self, Exchange, Queue, QueueBinding};
 
-fn definitions(hub: &Hub, visit: impl FnMut(Definition)) {
+/// Visits those that name only topics which the principal may list.
+fn definitions(hub: &Hub, principal: &Principal, mut visit: impl FnMut(Definition)) {
     let read = |catalogue: &Catalogue, slice| catalogue.definitions_in(slice).collect();
-    scan(hub, Catalogue::defined_topic_count, read, visit);
+    scan(
+        hub,
+        Catalogue::defined_topic_count,
+        read,
+        |it: Definition| {
+            let source = it.binding().map(|binding| &binding.source);
+            if principal.may_list(it.subject.topic())
+                && source.is_none_or(|id| principal.may_list(id))
+            {
+                visit(it);
+            }
+        },
+    );
 }
 
 impl Inspector {
@@ -20,10 +33,10 @@ impl Inspector {
         principal: &Principal,
         query: Query,
     ) -> Result<Page<(Arc<str>, Exchange, usize)>, Refusal> {
-        let list = move |hub: &Hub| {
+        let list = move |hub: &Hub, principal: &Principal| {
             let mut all: Vec<_> = Exchange::all_built_in().collect();
             let mut bindings = Map::<_, usize>::default();
-            definitions(hub, |definition| {
+            definitions(hub, principal, |definition| {
                 if let Subject::Pin(id) = &definition.subject {
                     all.extend(Exchange::of_pin(&definition).map(|it| (id.to_name(), it)));
                 } else if let Some(binding) = QueueBinding::of(&definition) {
@@ -47,9 +60,9 @@ impl Inspector {
         principal: &Principal,
         query: Query,
     ) -> Result<Page<(Queue, usize)>, Refusal> {
-        let list = move |hub: &Hub| {
+        let list = move |hub: &Hub, principal: &Principal| {
             let (mut all, mut bindings) = (Vec::new(), Map::<_, usize>::default());
-            definitions(hub, |definition| {
+            definitions(hub, principal, |definition| {
                 if let Subject::Attributes(id) = &definition.subject {
                     all.extend(queues::name_of(id).map(Arc::<str>::from));
                 } else if let Some(binding) = QueueBinding::of(&definition) {
@@ -75,9 +88,11 @@ impl Inspector {
         is_wanted: impl Fn(&QueueBinding) -> bool + Send + 'static,
         query: Query,
     ) -> Result<Page<QueueBinding>, Refusal> {
-        let list = move |hub: &Hub| {
+        let list = move |hub: &Hub, principal: &Principal| {
             let mut all = Vec::new();
-            definitions(hub, |definition| all.extend(QueueBinding::of(&definition)));
+            definitions(hub, principal, |definition| {
+                all.extend(QueueBinding::of(&definition))
+            });
             let total = all.len();
             all.retain(|it| {
                 let key = String::from_utf8_lossy(&it.key);

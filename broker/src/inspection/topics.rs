@@ -46,13 +46,16 @@ impl Inspector {
         filter: TopicFilter,
         query: Query,
     ) -> Result<Page<TopicInfo>, Refusal> {
-        let list = move |hub: &Hub| {
+        let list = move |hub: &Hub, principal: &Principal| {
             let (mut total, mut found) = (0, Vec::new());
             let read = |catalogue: &Catalogue, slice| {
                 let topics = catalogue.topics_in(slice);
                 topics.map(|(id, holder)| (id.clone(), holder)).collect()
             };
             scan(hub, Catalogue::id_count, read, |(id, holder)| {
+                if !principal.may_list(&id) {
+                    return;
+                }
                 total += 1;
                 if filter.passes(&id, &holder) && is_found(&query, &id, &holder) {
                     found.push(id);

@@ -6,6 +6,7 @@ mod ids;
 mod message;
 mod patterns;
 mod principal;
+mod private;
 mod refusal;
 mod selector;
 mod topic;
@@ -19,6 +20,7 @@ pub use ids::{BrokerId, ClientId, Incarnation, Stamp, TopicId};
 pub use message::{Batch, Origin, Run, Wishes};
 pub use patterns::Patterns;
 pub use principal::{Principal, Rights};
+pub use private::PrivateArea;
 pub use refusal::Refusal;
 pub use selector::{Group, Interest, Scope, Selector};
 pub use topic::{
@@ -57,4 +59,11 @@ pub fn remove_sorted<T: Ord>(list: &mut Vec<T>, item: &T) {
     if let Ok(position) = list.binary_search(item) {
         list.remove(position);
     }
+}
+
+/// FNV-1a, which every release must compute alike.
+pub fn stable_hash(bytes: &[u8]) -> u64 {
+    (bytes.iter()).fold(0xcbf2_9ce4_8422_2325, |hash: u64, &byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Refusal, TopicId};
+use super::{PrivateArea, Refusal, TopicId};
 
 /// Who is acting.
 #[derive(Debug, Clone)]
@@ -10,6 +10,8 @@ pub struct Principal {
     /// The name that others see as a topic's publisher.
     pub name: Arc<str>,
     standing: Standing,
+    /// One more topic that it may read and write.
+    entrusted: Option<TopicId>,
 }
 
 #[derive(Debug, Clone)]
@@ -46,12 +48,45 @@ impl Principal {
 
     fn new(name: impl Into<Arc<str>>, standing: Standing) -> Self {
         let name = name.into();
-        Self { name, standing }
+        Self {
+            name,
+            standing,
+            entrusted: None,
+        }
     }
 
     /// Whether the name was proved by a login.
     pub fn is_user(&self) -> bool {
         matches!(self.standing, Standing::User(_))
+    }
+
+    /// The name, if a login has proved it.
+    pub fn user_name(&self) -> Option<&str> {
+        self.is_user().then_some(&self.name)
+    }
+
+    /// Whether there is anything that clients can do and this one may not.
+    pub fn is_confined(&self) -> bool {
+        self.confined_to().is_some()
+    }
+
+    /// What is put in front of an id that a client chooses, so that users cannot take each other's.
+    pub fn namespace(&self) -> String {
+        (self.user_name()).map_or_else(String::new, |name| format!("{name}\0"))
+    }
+
+    /// The same principal for the steps of a request that it was found to have the right for, as
+    /// when a consumer's declaration makes a queue's topic.
+    pub fn entrusted_with(&self, id: &TopicId) -> Self {
+        Self {
+            entrusted: Some(id.clone()),
+            ..self.clone()
+        }
+    }
+
+    /// Whether it needs no right for this.
+    fn has(&self, selector: &TopicId) -> bool {
+        self.entrusted.as_ref() == Some(selector) || PrivateArea::is_of(&self.name, selector)
     }
 
     /// The rights that confine this principal, if any do.
@@ -68,7 +103,7 @@ impl Principal {
             return Err(Refusal::Reserved(id.clone()));
         }
         match self.confined_to() {
-            Some(rights) if !any_covers(&rights.publish, id) => {
+            Some(rights) if !any_covers(&rights.publish, id) && !self.has(id) => {
                 Err(self.refused(format_args!("publish to {id:?}")))
             }
             _ => Ok(()),
@@ -78,7 +113,7 @@ impl Principal {
     /// Whether this principal may read a topic, or all that a pattern can match.
     pub fn may_read(&self, selector: &TopicId) -> Result<(), Refusal> {
         match self.confined_to() {
-            Some(rights) if !rights.reads(selector) => {
+            Some(rights) if !rights.reads(selector) && !self.has(selector) => {
                 Err(self.refused(format_args!("subscribe to {selector:?}")))
             }
             _ => Ok(()),
@@ -87,8 +122,28 @@ impl Principal {
 
     /// Whether a listing for this principal has the topic.
     pub fn may_list(&self, id: &TopicId) -> bool {
-        (self.confined_to())
-            .is_none_or(|rights| rights.reads(id) || any_covers(&rights.publish, id))
+        (self.confined_to()).is_none_or(|rights| {
+            rights.reads(id) || any_covers(&rights.publish, id) || self.has(id)
+        })
+    }
+
+    /// Whether this principal may learn if a topic exists, which takes either right.
+    pub fn may_describe(&self, id: &TopicId) -> Result<(), Refusal> {
+        match self.may_list(id) {
+            true => Ok(()),
+            false => Err(self.refused(format_args!("publish or subscribe to {id:?}"))),
+        }
+    }
+
+    /// What deleting takes besides the right to make the topic.
+    pub fn may_delete(&self, id: &TopicId, is_durable: bool) -> Result<(), Refusal> {
+        if is_durable {
+            self.may_administer(&format!("delete {id:?}, which is durable"))
+        } else if PrivateArea::is_reached_by(id) {
+            self.may_read(id)
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether this principal may do `what`, such as "delete a durable topic".
@@ -106,7 +161,8 @@ impl Principal {
 
 impl Rights {
     fn reads(&self, selector: &TopicId) -> bool {
-        any_covers(&self.subscribe, selector) || selector.as_str() == TopicId::METRICS
+        (any_covers(&self.subscribe, selector) && !PrivateArea::is_reached_by(selector))
+            || selector.as_str() == TopicId::METRICS
     }
 }
 

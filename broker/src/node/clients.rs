@@ -4,7 +4,7 @@ use std::mem::Discriminant;
 use std::time::Duration;
 
 use super::{Contact, Node};
-use crate::model::{ClientId, Command, Ending, Principal, Refusal, TopicId};
+use crate::model::{ClientId, Command, Ending, Principal, Refusal, TopicId, stable_hash};
 use crate::router::EncodingId;
 
 /// How many topics or subscriptions of departed clients are removed in one go.
@@ -44,25 +44,21 @@ pub(super) struct Client {
 }
 
 impl Client {
-    /// FNV-1a of the instance, which every release must compute alike.
     pub fn owner_hash(&self) -> Option<u64> {
-        let hash = self
-            .instance
-            .iter()
-            .fold(0xcbf2_9ce4_8422_2325, |hash: u64, &byte| {
-                (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-            });
-        (!self.instance.is_empty()).then_some(hash.max(1))
+        (!self.instance.is_empty()).then(|| stable_hash(&self.instance).max(1))
     }
 }
 
 impl Node {
-    pub fn connect(&mut self, new: NewClient) -> Result<ClientId, Refusal> {
+    pub fn connect(&mut self, mut new: NewClient) -> Result<ClientId, Refusal> {
         if self.is_stopping() {
             return Err(Refusal::ShuttingDown);
         }
         Refusal::check_length("a client's name", new.principal.name.len(), MAX_NAME_BYTES)?;
         Refusal::check_length("an instance", new.instance.len(), MAX_NAME_BYTES)?;
+        if !new.instance.is_empty() {
+            (new.instance).splice(..0, new.principal.namespace().into_bytes());
+        }
         let old = self.instances.get(&new.instance).copied();
         if let Some(old) = old {
             self.depart(old, Ending::PublisherReplaced);

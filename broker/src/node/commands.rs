@@ -75,9 +75,11 @@ impl Node {
                 Awaiting(self.unsubscribe(client, selections, options)?)
             }
             Command::Describe(selections) => Answered(Reply::Topics(
-                self.describe_all(&self.select_all(selections)?),
+                self.describe_all(&self.select_all(client, selections)?),
             )),
-            Command::ListTopics => Answered(Reply::Listing(self.list_topics())),
+            Command::ListTopics => Answered(Reply::Listing(
+                self.list_topics(&self.clients[client].principal),
+            )),
             Command::ListSubscriptions => {
                 let subscriptions = self
                     .router

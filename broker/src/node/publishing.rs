@@ -272,11 +272,13 @@ impl Node {
         selections: &[Selection],
         now: Duration,
     ) -> Result<Awaited, Refusal> {
-        let ids = self.select_all(selections)?;
+        let ids = self.select_all(client, selections)?;
         let (mut owned, mut durable, mut memory) = (Vec::new(), Vec::new(), Vec::new());
         for id in &ids {
-            self.clients[client].principal.may_write(id)?;
             let holder = self.catalogue.holder(id).unwrap_or(Holder::Open);
+            let principal = &self.clients[client].principal;
+            principal.may_write(id)?;
+            principal.may_delete(id, holder.is_durable())?;
             match holder.as_stored(id) {
                 Some(topic) if topic.is_durable => durable.push(topic),
                 Some(topic) => memory.push(topic),
@@ -337,7 +339,7 @@ impl Node {
         client: ClientId,
         selections: &[Selection],
     ) -> Result<Awaited, Refusal> {
-        let ids = self.select_all(selections)?;
+        let ids = self.select_all(client, selections)?;
         let is_declared = |id| {
             self.publications.get(client, id).is_some()
                 && !self

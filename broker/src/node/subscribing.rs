@@ -43,6 +43,9 @@ impl Node {
         )?;
         let mut selectors = Set::default();
         for selection in selections {
+            if let Selection::Id { id, .. } = selection {
+                self.clients[client].principal.may_read(id)?;
+            }
             match selection {
                 Selection::Id { id, .. } if *wait || id.is_pattern() => {
                     selectors.insert(Selector {
@@ -51,7 +54,7 @@ impl Node {
                     });
                 }
                 _ => {
-                    let found = self.select(selection)?.into_iter();
+                    let found = self.select_readable(client, selection)?.into_iter();
                     selectors.extend(found.map(|(text, holder)| Selector {
                         text,
                         scope: Scope::Topic(holder.incarnation()),
@@ -230,7 +233,7 @@ impl Node {
                 .flat_map(|text| self.subscriptions_with(client, text, options))
                 .collect();
             if found.is_empty() {
-                self.select(selection)?;
+                self.select(client, selection)?;
                 return Err(Refusal::NotSubscribed(Refusal::excerpt(asked.as_bytes())));
             }
             ids.extend(

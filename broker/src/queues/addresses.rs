@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::exchange::{ALL_TOPICS_NAME, OTHER_KEYS, Reach};
 use super::queue::Queue;
 use super::{Error, Exchange, Queues, topic_of};
-use crate::model::{Filter, TopicId};
+use crate::model::{Filter, Principal, TopicId};
 
 /// How a message was published, in the words of exchanges.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,14 +27,61 @@ fn topic_for(key: &[u8]) -> TopicId {
     id.flatten().unwrap_or_else(|| OTHER_KEYS.clone())
 }
 
+/// The topic that an exchange of this name would write, whatever exists. Without a key it may be unknown.
+pub(super) fn topic_written(exchange: &str, key: Option<&[u8]>) -> Option<TopicId> {
+    match exchange {
+        "" => topic_of(str::from_utf8(key?).ok()?).ok(),
+        ALL_TOPICS_NAME => key.map(topic_for),
+        _ => TopicId::plain(exchange.as_bytes()).ok(),
+    }
+}
+
+/// The narrowest pattern that has every topic which `amq.topic` writes for keys that fit `words`.
+pub(super) fn pattern_for(words: &[u8]) -> Option<TopicId> {
+    let words = str::from_utf8(words).ok();
+    let words = words.filter(|it| !it.contains('/') && !it.starts_with(['_', '$']))?;
+    let mut levels = Vec::new();
+    for word in words.split('.') {
+        levels.push(if word == "*" { "+" } else { word });
+        if word == "#" {
+            break;
+        }
+    }
+    TopicId::or_pattern(levels.join("/").as_bytes()).ok()
+}
+
 impl Queues {
+    /// The exchange for a client's messages. One that it may not write is refused even if missing.
+    pub fn exchange_to_write(&self, principal: &Principal, name: &str) -> Result<Exchange, Error> {
+        if principal.is_confined()
+            && let Some(id) = topic_written(name, None)
+        {
+            principal.may_write(&id)?;
+        }
+        self.exchange(name)
+    }
+
     /// The topic that a client's message goes to. With none, it is unroutable.
-    pub fn route(&self, exchange: &Exchange, routing_key: &[u8]) -> Result<Option<TopicId>, Error> {
+    pub fn route(
+        &self,
+        principal: &Principal,
+        exchange: &Exchange,
+        routing_key: &[u8],
+    ) -> Result<Option<TopicId>, Error> {
         match &exchange.reach {
             Reach::Topic(id) if exchange.settings.internal => Err(Error::Denied(format!(
                 "cannot publish to internal exchange {id:?}"
             ))),
-            _ => Ok(self.destination(exchange, routing_key)),
+            _ => {
+                let topic = self.destination(exchange, routing_key);
+                // The core would refuse a queue that exists, so a missing one must look the same.
+                if topic.is_none()
+                    && let Some(id) = topic_written("", Some(routing_key))
+                {
+                    principal.may_write(&id)?;
+                }
+                Ok(topic)
+            }
         }
     }
 

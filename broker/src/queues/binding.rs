@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::addresses::{pattern_for, topic_written};
 use super::exchange::{ALL_TOPICS_NAME, NOT_THE_DEFAULT, OTHER_KEYS, Reach};
 use super::queue::{Queue, name_of};
 use super::{Error, Exchange, ExchangeKind, Queues};
@@ -34,7 +35,7 @@ impl QueueBinding {
     }
 }
 
-/// What stands for one binding of a queue to an exchange.
+/// What may stand for one binding of a queue to an exchange.
 fn subjects(queue: &Queue, exchange: &Exchange, key: &[u8]) -> Result<Vec<Subject>, Error> {
     let key = Bytes::copy_from_slice(key);
     let from = |source: &TopicId, filter, label| {
@@ -48,18 +49,38 @@ fn subjects(queue: &Queue, exchange: &Exchange, key: &[u8]) -> Result<Vec<Subjec
     let none = Bytes::new;
     Ok(match (&exchange.reach, exchange.settings.kind) {
         (Reach::Queues, _) => return Err(Error::Denied(NOT_THE_DEFAULT.into())),
-        (Reach::AllTopics, _) => vec![
-            from(
-                &TopicId::or_pattern(b"#")?,
-                Filter::TopicWords(key.clone()),
-                none(),
-            ),
-            from(&OTHER_KEYS, Filter::KeyWords(key), none()),
-        ],
+        (Reach::AllTopics, _) => {
+            let sources = [Some(TopicId::or_pattern(b"#")?), pattern_for(&key)];
+            let by_topic = |source| from(source, Filter::TopicWords(key.clone()), none());
+            let by_key = from(&OTHER_KEYS, Filter::KeyWords(key.clone()), none());
+            (sources.iter().flatten().map(by_topic).chain([by_key])).collect()
+        }
         (Reach::Topic(id), ExchangeKind::Direct) => vec![from(id, Filter::Key(key), none())],
         (Reach::Topic(id), ExchangeKind::Topic) => vec![from(id, Filter::KeyWords(key), none())],
         (Reach::Topic(id), ExchangeKind::Fanout) => vec![from(id, Filter::All, key)],
     })
+}
+
+/// Those of [`subjects`] that a principal gets. A key's words also fit ids that have dots of their
+/// own, so whoever may not read all topics is bound to just the pattern that the key stands for.
+fn permitted(principal: &Principal, subjects: Vec<Subject>) -> Result<Vec<Subject>, Error> {
+    let (mut kept, mut refusals, mut has_topics) = (Vec::new(), Vec::new(), false);
+    for binding in subjects.iter().filter_map(Subject::binding) {
+        let is_by_topic = matches!(binding.filter, Filter::TopicWords(_));
+        match principal.may_read(&binding.source) {
+            Ok(()) if is_by_topic && has_topics => {}
+            Ok(()) => {
+                has_topics |= is_by_topic;
+                kept.push(Subject::Binding(binding.clone()));
+            }
+            Err(why) => refusals.push(why),
+        }
+    }
+    // The second names what the key asks for, if there are that many.
+    match refusals.into_iter().take(2).next_back() {
+        Some(why) if kept.is_empty() => Err(why.into()),
+        _ => Ok(kept),
+    }
 }
 
 impl Queues {
@@ -70,7 +91,11 @@ impl Queues {
         exchange: &str,
         key: &[u8],
     ) -> Result<(), Error> {
-        let subjects = subjects(queue, &self.exchange(exchange)?, key)?;
+        if let Some(source) = topic_written(exchange, None) {
+            principal.may_read(&source)?;
+        }
+        let subjects = permitted(principal, subjects(queue, &self.exchange(exchange)?, key)?)?;
+        let principal = &principal.entrusted_with(&queue.topic.id);
         let set = |subject| {
             Edit::Set(Definition {
                 subject,
@@ -97,6 +122,7 @@ impl Queues {
             .iter()
             .any(|it| self.stored.definition(it).is_some());
         let edits = subjects.drain(..).map(Edit::Remove).collect();
+        let principal = &principal.entrusted_with(&queue.topic.id);
         self.stored.define(principal, edits).await?;
         if let (true, Reach::Topic(id)) = (was_bound, &exchange.reach) {
             self.end_if_unbound(id).await;
@@ -107,7 +133,11 @@ impl Queues {
     /// The edits that unbind every queue from an exchange. Others' bindings from its topic stay.
     pub(super) fn unbind_all(&self, exchange: &TopicId) -> Vec<Edit> {
         let all = self.stored.bindings_from(exchange).into_iter();
-        let of_queues = all.filter(|binding| name_of(binding.subject.topic()).is_some());
+        let of_queues = all.filter(|definition| {
+            definition.binding().is_some_and(|it| {
+                name_of(&it.target).is_some() && !matches!(it.filter, Filter::TopicWords(_))
+            })
+        });
         of_queues.map(|it| Edit::Remove(it.subject)).collect()
     }
 }

@@ -7,12 +7,13 @@ use std::task::Poll;
 use bytes::{Bytes, BytesMut};
 use prost::Message as _;
 use trefoil_log::{Records, RecordsBuilder};
-use trefoil_proto::queues::{Death, Deaths};
+use trefoil_proto::queues::{self as pb, Death, Deaths};
 
 use super::Queues;
+use super::addresses::topic_written;
 use super::queue::{Queue, name_of};
 use crate::adapter::common::{Client, Event, headers};
-use crate::groups::{Cause, DeadLetter, Keeper, TTL_HEADER, parse_ttl};
+use crate::groups::{Cause, DeadLetter, Keeper, TTL_HEADER, creator_named, parse_ttl};
 use crate::model::{Batch, Message, Principal, Refusal, Reply, TOPIC_HEADER, TopicId, Wishes};
 use crate::stored::{Pending, StoredTopic};
 
@@ -49,6 +50,21 @@ fn goes_round(earlier: &[u8], queue: &str) -> bool {
     unattended.any(|it| it.queue == queue)
 }
 
+/// Whether a principal may have a queue's dead messages published as its attributes say. That is a
+/// way to read them. Where the topic depends on a message's own key, it is checked for each.
+pub(super) fn may_pass_on_dead(
+    principal: &Principal,
+    queue: &TopicId,
+    attributes: &pb::Queue,
+) -> Result<(), Refusal> {
+    let Some(exchange) = &attributes.dead_letter_exchange else {
+        return Ok(());
+    };
+    principal.may_read(queue)?;
+    let target = topic_written(exchange, attributes.dead_letter_key.as_deref());
+    (target.filter(|_| principal.is_confined())).map_or(Ok(()), |id| principal.may_write(&id))
+}
+
 /// Messages, each with its topic.
 #[derive(Default)]
 struct Letters {
@@ -59,14 +75,22 @@ struct Letters {
 impl Keeper for Queues {
     fn take_dead(
         self: Arc<Self>,
-        creator: Principal,
+        creator: &Arc<str>,
         topic: &StoredTopic,
         dead: &[DeadLetter],
     ) -> Pending<()> {
         let queue = name_of(&topic.id).and_then(|name| self.find(name).ok());
-        let letters = queue.map(|queue| self.letters(&queue, dead));
-        let letters = letters.ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()));
-        Box::pin(async move { self.publish(creator, letters?).await })
+        let queue = queue.ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()));
+        let prepared = queue.and_then(|queue| {
+            let declarer = queue.attributes.declarer.as_deref().map(Arc::from);
+            let sender = creator_named(&self.stored.hub, declarer.as_ref().unwrap_or(creator))?;
+            may_pass_on_dead(&sender, &topic.id, &queue.attributes)?;
+            Ok((self.letters(&sender, &queue, dead), sender))
+        });
+        Box::pin(async move {
+            let (letters, sender) = prepared?;
+            self.publish(sender, letters).await
+        })
     }
 
     fn end_topic(self: Arc<Self>, topic: StoredTopic) {
@@ -77,7 +101,7 @@ impl Keeper for Queues {
 
 impl Queues {
     /// Those that have no exchange or no queue to go to are dropped, as any unroutable message is.
-    fn letters(&self, queue: &Queue, dead: &[DeadLetter]) -> Letters {
+    fn letters(&self, sender: &Principal, queue: &Queue, dead: &[DeadLetter]) -> Letters {
         let attributes = &queue.attributes;
         let Ok(exchange) = self.exchange(attributes.dead_letter_exchange()) else {
             return Letters::default();
@@ -85,6 +109,7 @@ impl Queues {
         let unix_seconds =
             u64::try_from(self.stored.hub.now().unix_ns / 1_000_000_000).unwrap_or(0);
         let (mut topics, mut records) = (Vec::new(), RecordsBuilder::default());
+        let mut forbidden = None;
         for DeadLetter { message, cause, .. } in dead {
             let source = headers::find(message.headers, TOPIC_HEADER);
             let address = self.address(queue, source, message.key);
@@ -95,6 +120,11 @@ impl Queues {
             let Some(topic) = self.destination(&exchange, routing_key) else {
                 continue;
             };
+            // If it stayed, one message could hold up all dead letters behind it.
+            if let Err(why) = sender.may_write(&topic) {
+                forbidden = Some(why);
+                continue;
+            }
             let earlier = headers::find(message.headers, DEATHS_HEADER).unwrap_or_default();
             if *cause == Cause::Expired && goes_round(earlier, &queue.name) {
                 continue;
@@ -126,6 +156,9 @@ impl Queues {
                 key: exchange.key(routing_key),
                 headers: &encoded,
             });
+        }
+        if let Some(why) = forbidden {
+            tracing::warn!("queue {:?} has dropped dead letters: {why}", queue.name);
         }
         let records = records.finish();
         Letters { topics, records }

@@ -7,6 +7,7 @@ use prost::Message;
 use tokio::time::{Instant, sleep};
 use trefoil_proto::queues as pb;
 
+use super::dead_letters::may_pass_on_dead;
 use super::{Error, QueueStatus, Queues, topic_of};
 use crate::model::{
     Definition, DurableSettings, Edit, MemoryLimits, Principal, Refusal, Subject, TopicId,
@@ -34,9 +35,12 @@ impl Queues {
         asked: &pb::Queue,
     ) -> Result<QueueStatus, Error> {
         let id = topic_of(name)?;
+        principal.may_describe(&id)?;
         for _ in 0..ATTEMPTS {
             if !self.has_queue(name) {
-                self.make(principal, name, &id, asked).await?;
+                may_pass_on_dead(principal, &id, asked)?;
+                self.make(&principal.entrusted_with(&id), name, &id, asked)
+                    .await?;
             }
             let Ok(queue) = self.find(name) else {
                 continue;
@@ -47,7 +51,7 @@ impl Queues {
                 fit.clone()?;
             }
             match self.status(principal, &queue).await {
-                Err(Error::NotFound(_)) => self.remove(principal, &queue.topic).await?,
+                Err(Error::NotFound(_)) => self.remove(&queue.topic).await?,
                 status => return fit.and(status),
             }
         }

@@ -6,7 +6,7 @@ use prost::Message;
 use trefoil_proto::queues as pb;
 use trefoil_proto::queues::exchange::Kind;
 
-use super::{Error, Queues, random};
+use super::{Error, Queues, random, the_broker};
 use crate::model::{Definition, Edit, Principal, Refusal, Subject, TopicId};
 
 pub const ALL_TOPICS_NAME: &str = "amq.topic";
@@ -155,6 +155,14 @@ fn check_is_free(name: &str) -> Result<(), Error> {
     }
 }
 
+/// Publishers and consumers both declare an exchange, so either right on its topic will do.
+pub fn may_know(principal: &Principal, exchange: &str) -> Result<(), Refusal> {
+    match TopicId::plain(exchange.as_bytes()) {
+        Ok(id) if Exchange::built_in(exchange).is_none() => principal.may_describe(&id),
+        _ => Ok(()),
+    }
+}
+
 pub const NOT_THE_DEFAULT: &str = "operation not permitted on the default exchange";
 
 impl Queues {
@@ -174,6 +182,7 @@ impl Queues {
         name: &str,
         asked: ExchangeSettings,
     ) -> Result<(), Error> {
+        may_know(principal, name)?;
         // Read first: whatever is bound by now to an exchange that is then missing is left over
         // from a transient one that a restart has ended.
         let id = TopicId::plain(name.as_bytes());
@@ -184,7 +193,7 @@ impl Queues {
             self.check_is_unowned(&id)?;
             let mut edits: Vec<_> = leftovers;
             edits.push(Edit::Set(pin(id, asked)));
-            self.stored.define(principal, edits).await?;
+            self.stored.define(&the_broker(), edits).await?;
         }
         // Another broker's declaration may have won.
         let current = self.exchange(name)?.settings;
@@ -215,14 +224,19 @@ impl Queues {
         if_unused: bool,
     ) -> Result<(), Error> {
         check_is_free(name)?;
-        let Ok(Reach::Topic(id)) = self.exchange(name).map(|exchange| exchange.reach) else {
+        let Ok(id) = TopicId::plain(name.as_bytes()) else {
             return Ok(());
         };
+        principal.may_write(&id)?;
+        let Ok(exchange) = self.exchange(name) else {
+            return Ok(());
+        };
+        principal.may_delete(&id, exchange.settings.durable)?;
         let mut edits = self.unbind_all(&id);
         if if_unused && !edits.is_empty() {
             return Err(Error::Precondition(format!("exchange {name:?} in use")));
         }
         edits.push(Edit::Remove(Subject::Pin(id)));
-        Ok(self.stored.define(principal, edits).await?)
+        Ok(self.stored.define(&the_broker(), edits).await?)
     }
 }

@@ -25,7 +25,7 @@ pub use binding::QueueBinding;
 pub use consumer::{ConsumeOptions, Consumer, Got, Verdict};
 pub use dead_letters::{DEATHS_HEADER, deaths};
 pub use error::Error;
-pub use exchange::{Exchange, ExchangeKind, ExchangeSettings};
+pub use exchange::{Exchange, ExchangeKind, ExchangeSettings, may_know as may_know_exchange};
 pub use queue::{GROUP, Queue, QueueSettings, QueueStatus, name_of, topic_of};
 pub use session::Session;
 pub use trefoil_proto::queues::Death;
@@ -54,7 +54,7 @@ impl Queues {
     }
 }
 
-/// Who acts when something goes by itself.
+/// Who acts when something goes by itself, or with something else that a client may delete.
 fn the_broker() -> Principal {
     Principal::trusted("")
 }

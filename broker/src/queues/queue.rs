@@ -14,7 +14,7 @@ use crate::groups::{GroupSettings, GroupStatus, NOT_SHARED, WorkQueue};
 use crate::model::{Principal, Refusal, Subject, TopicId};
 use crate::stored::StoredTopic;
 
-const TOPIC_PREFIX: &str = "$queue/";
+pub const TOPIC_PREFIX: &str = "$queue/";
 pub const GROUP: &str = "queue";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -64,7 +64,11 @@ pub fn name_of(topic: &TopicId) -> Option<&str> {
 
 impl QueueSettings {
     /// Checks them, for a queue that `connection` declares.
-    pub(super) fn attributes(self, connection: u64) -> Result<pb::Queue, Error> {
+    pub(super) fn attributes(
+        self,
+        principal: &Principal,
+        connection: u64,
+    ) -> Result<pb::Queue, Error> {
         let refuse = |why: &str| Err(Error::Precondition(why.into()));
         let quorum = match self.queue_type.as_deref() {
             None | Some("classic") => false,
@@ -87,6 +91,7 @@ impl QueueSettings {
             return refuse("a dead-letter exchange and routing key have at most 255 bytes");
         }
         Ok(pb::Queue {
+            declarer: principal.user_name().map(str::to_owned),
             durable: self.durable,
             owner: self.exclusive.then_some(connection),
             auto_delete: self.auto_delete,
@@ -217,7 +222,7 @@ impl Queues {
     ) -> Result<QueueStatus, Error> {
         self.groups.catch_up(&queue.topic).await;
         let group = (self.groups).create(
-            principal,
+            &principal.entrusted_with(&queue.topic.id),
             &queue.topic,
             GROUP.into(),
             queue.group_settings(),

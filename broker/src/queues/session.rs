@@ -6,17 +6,20 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
 
-use super::exchange::RESERVED_PREFIX;
-use super::queue::{GROUP, Queue};
+use super::exchange::{RESERVED_PREFIX, may_know};
+use super::queue::{GROUP, Queue, TOPIC_PREFIX, topic_of};
 use super::{
     ConsumeOptions, Consumer, Error, ExchangeSettings, Got, Outcome, QueueSettings, QueueStatus,
     Queues, random,
 };
 use crate::groups::Role;
-use crate::model::{Principal, Set};
+use crate::model::{Principal, PrivateArea, Refusal, Set, TopicId};
 
 /// The names of exclusive queues that have gone are forgotten whenever there are this many more.
 const PRUNING_STEP: usize = 1024;
+
+/// The right that a request needs on its queue's topic.
+type Need = fn(&Principal, &TopicId) -> Result<(), Refusal>;
 
 /// Its exclusive queues go with its last clone.
 #[derive(Clone)]
@@ -44,12 +47,24 @@ impl Queues {
 
 impl Connection {
     /// The queue, if this connection may use it.
-    fn find(&self, name: &str) -> Result<Queue, Error> {
+    fn find(&self, name: &str, need: Need) -> Result<Queue, Error> {
+        if let Ok(id) = topic_of(name) {
+            need(&self.principal, &id)?;
+        }
         let queue = self.queues.find(name)?;
         match queue.attributes.owner {
             Some(owner) if owner != self.id => Err(queue.locked()),
             _ => Ok(queue),
         }
+    }
+
+    fn make_up_name(&self) -> String {
+        let random = uuid::Uuid::new_v4().simple();
+        let Some(user) = self.principal.user_name() else {
+            return format!("{RESERVED_PREFIX}gen-{random}");
+        };
+        let prefix = PrivateArea::Queues.prefix(user);
+        format!("{}{random}", prefix.trim_start_matches(TOPIC_PREFIX))
     }
 
     fn owned(&self, name: &str) -> Option<Queue> {
@@ -103,6 +118,11 @@ impl Session {
         })
     }
 
+    pub fn inspect_exchange(&self, name: &str) -> Result<(), Error> {
+        may_know(&self.0.principal, name)?;
+        self.0.queues.exchange(name).map(drop)
+    }
+
     /// Succeeds if there is none.
     pub fn delete_exchange(&self, name: &str, if_unused: bool) -> Outcome<()> {
         let (this, name) = (self.0.clone(), name.to_owned());
@@ -123,9 +143,9 @@ impl Session {
                 )));
             }
             if name.is_empty() {
-                name = format!("{RESERVED_PREFIX}gen-{}", uuid::Uuid::new_v4().simple());
+                name = this.make_up_name();
             }
-            let asked = settings.attributes(this.id)?;
+            let asked = settings.attributes(&this.principal, this.id)?;
             if asked.owner.is_some() {
                 this.note_exclusive(&name);
             }
@@ -136,12 +156,16 @@ impl Session {
     }
 
     pub fn inspect_queue(&self, name: &str) -> Outcome<QueueStatus> {
-        let (this, queue) = self.with(name);
+        let (this, queue) = self.with(name, Principal::may_describe);
         Box::pin(async move { this.queues.status(&this.principal, &queue?).await })
     }
 
     pub fn bind(&self, queue: &str, exchange: &str, key: &[u8]) -> Outcome<()> {
-        let ((this, queue), exchange, key) = (self.with(queue), exchange.to_owned(), key.to_vec());
+        let ((this, queue), exchange, key) = (
+            self.with(queue, Principal::may_read),
+            exchange.to_owned(),
+            key.to_vec(),
+        );
         Box::pin(async move {
             (this.queues)
                 .bind(&this.principal, &queue?, &exchange, &key)
@@ -151,7 +175,11 @@ impl Session {
 
     /// Succeeds if there is no such binding, queue or exchange.
     pub fn unbind(&self, queue: &str, exchange: &str, key: &[u8]) -> Outcome<()> {
-        let ((this, queue), exchange, key) = (self.with(queue), exchange.to_owned(), key.to_vec());
+        let ((this, queue), exchange, key) = (
+            self.with(queue, Principal::may_read),
+            exchange.to_owned(),
+            key.to_vec(),
+        );
         Box::pin(async move {
             match queue {
                 Err(Error::NotFound(_)) => Ok(()),
@@ -166,7 +194,7 @@ impl Session {
 
     /// Drops the messages that no consumer holds, and says how many they were.
     pub fn purge(&self, queue: &str) -> Outcome<u64> {
-        let (this, queue) = self.with(queue);
+        let (this, queue) = self.with(queue, Principal::may_read);
         Box::pin(async move {
             let queue = queue?;
             this.queues.status(&this.principal, &queue).await?;
@@ -177,9 +205,10 @@ impl Session {
 
     /// Says how many messages were waiting. It succeeds if there is no such queue.
     pub fn delete_queue(&self, queue: &str, if_unused: bool, if_empty: bool) -> Outcome<u64> {
-        let (this, queue) = self.with(queue);
+        let (this, queue) = self.with(queue, Principal::may_describe);
         let deleted = async move {
             let queue = queue?;
+            (this.principal).may_delete(&queue.topic.id, queue.topic.is_durable)?;
             let status = this.queues.status(&this.principal, &queue).await?;
             let refuse = |why| Err(Error::Precondition(format!("queue {:?} {why}", queue.name)));
             if if_unused && status.consumers > 0 {
@@ -188,7 +217,7 @@ impl Session {
             if if_empty && status.messages > 0 {
                 return refuse("not empty");
             }
-            this.queues.remove(&this.principal, &queue.topic).await?;
+            this.queues.remove(&queue.topic).await?;
             Ok(status.messages)
         };
         Box::pin(deleted.map(|deleted| match deleted {
@@ -198,7 +227,7 @@ impl Session {
     }
 
     pub fn consume(&self, queue: &str, options: ConsumeOptions) -> Outcome<Consumer> {
-        let (this, queue) = self.with(queue);
+        let (this, queue) = self.with(queue, Principal::may_read);
         let role = if options.exclusive {
             Role::Sole
         } else {
@@ -218,7 +247,7 @@ impl Session {
         acknowledges: bool,
         earlier: Option<Consumer>,
     ) -> Outcome<Option<Got>> {
-        let (this, queue) = self.with(queue);
+        let (this, queue) = self.with(queue, Principal::may_read);
         Box::pin(async move {
             let queue = queue?;
             if let Some(earlier) = earlier.filter(|it| it.takes_from(&queue)) {
@@ -238,7 +267,7 @@ impl Session {
         Box::pin(self.0.delete_exclusive().map(|_| Ok(())))
     }
 
-    fn with(&self, queue: &str) -> (Arc<Connection>, Result<Queue, Error>) {
-        (self.0.clone(), self.0.find(queue))
+    fn with(&self, queue: &str, need: Need) -> (Arc<Connection>, Result<Queue, Error>) {
+        (self.0.clone(), self.0.find(queue, need))
     }
 }

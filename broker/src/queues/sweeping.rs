@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 
 use super::{Exchange, Queues, the_broker};
-use crate::model::{Definition, Map, Principal, Refusal, Set, TopicId};
+use crate::model::{Definition, Map, Refusal, Set, TopicId};
 use crate::stored::StoredTopic;
 
 /// For this long, the broker that removed an exchange's last binding may be deleting it too.
@@ -18,16 +18,12 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 impl Queues {
     /// Deletes a queue, unless it has gone already.
-    pub(super) async fn remove(
-        &self,
-        principal: &Principal,
-        topic: &StoredTopic,
-    ) -> Result<(), Refusal> {
+    pub(super) async fn remove(&self, topic: &StoredTopic) -> Result<(), Refusal> {
         if self.stored_topic(&topic.id).as_ref() != Some(topic) {
             return Ok(());
         }
         let bindings = self.stored.bindings_to(&topic.id);
-        match self.stored.delete(principal, &topic.id).await {
+        match self.stored.delete(&the_broker(), &topic.id).await {
             Ok(()) | Err(Refusal::NoSuchTopic(_)) => {}
             Err(why) => return Err(why),
         }
@@ -40,7 +36,7 @@ impl Queues {
 
     /// For a queue that nobody will ask again to delete.
     pub(super) async fn remove_at_last(&self, topic: &StoredTopic) {
-        while self.remove(&the_broker(), topic).await.is_err() {
+        while self.remove(topic).await.is_err() {
             sleep(RETRY_PAUSE).await;
         }
     }

@@ -141,6 +141,9 @@ impl Stored {
         for (subject, wanted) in edits.collect::<Map<_, _>>() {
             let id = subject.topic();
             principal.may_write(id)?;
+            if let Some(binding) = wanted.and_then(Definition::binding) {
+                principal.may_read(&binding.source)?;
+            }
             let mut keepers: Vec<_> = catalogue.keepers(subject).collect();
             let incarnation = match (wanted, catalogue.stored(id)) {
                 (Some(pin), _) if subject.is_pin() => {

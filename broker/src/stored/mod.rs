@@ -35,6 +35,8 @@ pub type Pending<T> = BoxFuture<'static, Result<T, Refusal>>;
 pub enum Access {
     Read,
     Write,
+    /// Look at its settings and partitions, which takes either right.
+    Describe,
 }
 
 #[derive(Debug, Clone)]
@@ -107,8 +109,10 @@ impl Stored {
         id: &TopicId,
         access: Access,
     ) -> Result<StoredTopic, Refusal> {
-        if access == Access::Write {
-            principal.may_write(id)?;
+        match access {
+            Access::Read => principal.may_read(id)?,
+            Access::Write => principal.may_write(id)?,
+            Access::Describe => principal.may_describe(id)?,
         }
         let holder = self.hub.lock().node.catalogue().holder(id);
         let holder = holder.ok_or_else(|| self.durable.missing(id))?;
@@ -144,7 +148,8 @@ impl Stored {
 
     /// Deletes a stored topic of either kind, with its groups.
     pub fn delete(&self, principal: &Principal, id: &TopicId) -> Pending<()> {
-        match self.find(principal, id, Access::Write) {
+        let found = self.find(principal, id, Access::Write);
+        match found.and_then(|it| principal.may_delete(id, it.is_durable).map(|()| it)) {
             Ok(topic) if topic.is_durable => self.durable.delete(&topic),
             Ok(topic) => self.ask_home(&topic, Request::Delete).map_ok(drop).boxed(),
             Err(refusal) => ready(Err(refusal)),
@@ -370,7 +375,7 @@ impl Stored {
         self.durable.shutdown().await;
     }
 
-    fn exists(&self, topic: &StoredTopic) -> bool {
+    pub fn exists(&self, topic: &StoredTopic) -> bool {
         self.hub.lock().node.catalogue().stored(&topic.id).as_ref() == Some(topic)
     }
 

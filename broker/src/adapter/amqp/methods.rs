@@ -146,9 +146,7 @@ impl Channels<'_> {
                 at_once(Done::unless(nowait, method!(Confirm.confirm.SelectOk {})))
             }
             AMQPClass::Access(_) => reply(method!(Access.access.RequestOk {})),
-            AMQPClass::Exchange(method) => {
-                super::topology::exchange(self.core, &self.session, method)?
-            }
+            AMQPClass::Exchange(method) => super::topology::exchange(&self.session, method)?,
             AMQPClass::Queue(method) => super::topology::queue(&self.session, channel, method)?,
             AMQPClass::Basic(method) => self.basic(number, method)?,
             AMQPClass::Tx(_) => {

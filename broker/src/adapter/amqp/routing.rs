@@ -13,7 +13,7 @@ use super::properties;
 use super::publishing::Letter;
 use crate::adapter::check_sizes;
 use crate::adapter::common::Event;
-use crate::model::{Batch, Message, Refusal, Reply, TopicId, Wishes};
+use crate::model::{Batch, Message, Principal, Refusal, Reply, TopicId, Wishes};
 use crate::queues::{Exchange, Queues};
 
 /// A request id is a publish's number, above its channel's.
@@ -30,7 +30,7 @@ struct Stretch {
 /// Where the first few of some messages go, all through one exchange.
 struct Plan<'u> {
     exchange: Exchange,
-    user: &'u str,
+    principal: &'u Principal,
     /// None: the first message has nowhere to go.
     stretches: Vec<Stretch>,
     headers: BytesMut,
@@ -40,7 +40,7 @@ impl<'u> Plan<'u> {
     /// It ends before the first message that is unroutable or bad, or fails if that is the first.
     fn new(
         queues: &Queues,
-        user: &'u str,
+        principal: &'u Principal,
         max_body: usize,
         letters: &[Letter],
     ) -> Result<Self, Exception> {
@@ -48,8 +48,8 @@ impl<'u> Plan<'u> {
         let text = str::from_utf8(name)
             .map_err(|_| NOT_FOUND.because("no exchange has a name that is not UTF-8"))?;
         let mut plan = Self {
-            exchange: queues.exchange(text)?,
-            user,
+            exchange: queues.exchange_to_write(principal, text)?,
+            principal,
             stretches: Vec::new(),
             headers: BytesMut::new(),
         };
@@ -90,7 +90,7 @@ impl<'u> Plan<'u> {
                         FRAME_ERROR
                             .because("a message's properties are malformed or nested too deep")
                     })?
-                    .check(self.user)?;
+                    .check(&self.principal.name)?;
                 start..self.headers.len()
             }
         };
@@ -109,7 +109,7 @@ impl<'u> Plan<'u> {
                 }
                 Some(stretch.topic.clone())
             }
-            _ => queues.route(&self.exchange, key)?,
+            _ => queues.route(self.principal, &self.exchange, key)?,
         };
         let Some(topic) = topic else { return Ok(false) };
         self.stretches.push(Stretch {
@@ -163,12 +163,7 @@ impl Channels<'_> {
         letters: &[Letter],
     ) -> Result<usize, Exception> {
         let max_body = self.core.hub.config.max_message_bytes;
-        let plan = Plan::new(
-            &self.core.queues,
-            &self.terms.principal.name,
-            max_body,
-            letters,
-        )?;
+        let plan = Plan::new(&self.core.queues, &self.terms.principal, max_body, letters)?;
         let Some(channel) = self.open.get_mut(&number) else {
             return Ok(letters.len());
         };

@@ -10,7 +10,6 @@ use super::content::count;
 use super::exception::{Exception, NOT_FOUND, NOT_IMPLEMENTED, PRECONDITION_FAILED};
 use super::frame::method;
 use super::methods::{Done, not_for_servers, then};
-use crate::adapter::common::Core;
 use crate::queues::{ExchangeKind, ExchangeSettings, MAX_TTL_MS, Outcome, QueueSettings, Session};
 
 const QUEUE_ARGUMENTS: [&str; 14] = [
@@ -32,7 +31,6 @@ const QUEUE_ARGUMENTS: [&str; 14] = [
 ];
 
 pub fn exchange(
-    core: &Core,
     session: &Session,
     method: exchange::AMQPMethod,
 ) -> Result<Outcome<Done>, Exception> {
@@ -41,7 +39,7 @@ pub fn exchange(
         Declare(declare) => {
             let name = declare.exchange.as_str();
             let declared = match declare.passive {
-                true => std::future::ready(core.queues.exchange(name).map(drop)).boxed(),
+                true => std::future::ready(session.inspect_exchange(name)).boxed(),
                 false => session.declare_exchange(name, exchange_settings(&declare)?),
             };
             let done = Done::unless(declare.nowait, method!(Exchange.exchange.DeclareOk {}));

@@ -42,7 +42,10 @@ impl Agent {
         if let Some(node) = self.known.get(name) {
             return Ok(node.clone());
         }
-        let node = self.hop.node(name).ok_or_else(|| nodes::unknown(name))?;
+        let node = self
+            .hop
+            .node(&self.principal, name)
+            .ok_or_else(|| nodes::unknown(name))?;
         self.known.insert(name.to_vec(), node.clone());
         Ok(node)
     }
@@ -113,7 +116,7 @@ impl Agent {
         if self.outgoing.is_some() {
             self.send().await;
         }
-        let Some((topic, key)) = self.hop.route(node, key.text())? else {
+        let Some((topic, key)) = self.hop.route(&self.principal, node, key.text())? else {
             return Ok(());
         };
         let mut headers = BytesMut::new();

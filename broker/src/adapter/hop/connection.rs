@@ -178,17 +178,21 @@ impl Connection {
         self.agent.flush().await;
         let name = asked.filter.atom().filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| invalid("a name is an atom that is not empty"))?;
-        let (hop, id) = (self.agent.hop.clone(), relay_topic(name)?);
+        let principal = self.agent.principal.clone();
+        let (hop, id) = (self.agent.hop.clone(), relay_topic(&principal, name)?);
         if !self.names.contains(&id) {
             for _ in 0..NAME_GRACE.0 {
-                if !matches!(hop.node(name), Some(Node::Relay(_) | Node::RemoteRelay(_))) {
+                if !matches!(
+                    hop.node(&principal, name),
+                    Some(Node::Relay(_) | Node::RemoteRelay(_))
+                ) {
                     break;
                 }
                 sleep(NAME_GRACE.1).await;
             }
-            match hop.node(name) {
+            match hop.node(&principal, name) {
                 None => {}
-                Some(Node::Topic(topic)) if !hop.has_topic(&topic) => {}
+                Some(Node::Topic(topic)) if !hop.has_topic(&principal, &topic) => {}
                 Some(_) => return Err(taken(name)),
             }
             let topics = vec![NewTopic {
@@ -214,7 +218,8 @@ impl Connection {
 
     async fn unbind(&mut self, name: &[u8]) -> Result<(), Refusal> {
         self.agent.flush().await;
-        let Some(id) = (relay_topic(name).ok()).filter(|id| self.names.swap_remove(id)) else {
+        let id = relay_topic(&self.agent.principal, name).ok();
+        let Some(id) = id.filter(|id| self.names.swap_remove(id)) else {
             return Ok(());
         };
         if let Some(feeds) = self.stop_feeds(&id) {

@@ -3,13 +3,14 @@
 use super::Hop;
 use super::nodes::Node;
 use super::sexp::{Value, list};
-use crate::model::{Principal, TopicId};
+use crate::model::{Principal, Refusal, TopicId};
 use crate::queues::{self, ExchangeKind, ExchangeSettings, QueueSettings};
 
 const CLASS_NOT_FOUND: [&[u8]; 2] = [b"factory", b"class-not-found"];
 const BAD_ARGUMENT: [&[u8]; 2] = [b"constructor", b"bad-arg"];
 const CLASS_MISMATCH: [&[u8]; 2] = [b"constructor", b"class-mismatch"];
 const BIND_FAILED: [&[u8]; 2] = [b"constructor", b"bind-failed"];
+const NOT_ALLOWED: [&[u8]; 2] = [b"constructor", b"not-allowed"];
 
 /// Carries out a `create`, and gives the reply.
 pub async fn create(hop: &Hop, who: &Principal, class: Value<'_>, arguments: Value<'_>) -> Vec<u8> {
@@ -42,7 +43,7 @@ async fn make<'a>(
         return Err(BAD_ARGUMENT);
     }
     // An AMQP client may have made it with other settings, which Hop has no words for.
-    let existing = || match (hop.node(name.as_bytes()), kind) {
+    let existing = || match (hop.node(principal, name.as_bytes()), kind) {
         (None | Some(Node::Topic(_)), _) => None,
         (Some(Node::Queue(_)), None) | (Some(Node::Meta), Some(ExchangeKind::Direct)) => {
             Some(Ok(name))
@@ -68,6 +69,9 @@ async fn make<'a>(
     };
     made.map(|()| name).or_else(|error| {
         tracing::debug!("a Hop client cannot create {name:?}: {error}");
-        existing().unwrap_or(Err(BIND_FAILED))
+        match error {
+            queues::Error::Core(Refusal::Forbidden(_)) => Err(NOT_ALLOWED),
+            _ => existing().unwrap_or(Err(BIND_FAILED)),
+        }
     })
 }

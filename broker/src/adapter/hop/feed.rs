@@ -56,6 +56,8 @@ pub struct Feed {
 
 #[derive(Clone)]
 pub struct Handle {
+    /// The name of who asked for it.
+    pub asker: Arc<str>,
     pub source_name: Vec<u8>,
     pub stop: CancellationToken,
     pub ended: CancellationToken,
@@ -101,6 +103,7 @@ impl Feed {
         let place = places.clone().try_acquire_owned();
         let place = place.map_err(|_| full("subscriptions for this sink", limit))?;
         let handle = Handle {
+            asker: self.principal.name.clone(),
             source_name: self.source_name.clone(),
             stop: stop.clone(),
             ended: CancellationToken::new(),
@@ -272,7 +275,10 @@ impl Feed {
         if let Some(outlet) = self.sink.outlet() {
             self.sink.write(outlet, &messages).await;
         } else if let Some(publisher) = publisher
-            && let Err(refusal) = self.sink.post(&self.hop, publisher, &messages).await
+            && let Err(refusal) = self
+                .sink
+                .post(&self.hop, &self.principal, publisher, &messages)
+                .await
         {
             self.sink.warn(&refusal);
         }
@@ -317,7 +323,11 @@ impl Feed {
                 offsets.truncate(self.sink.write(outlet, &messages).await);
             } else if let Some(publisher) = publisher {
                 let rejected = loop {
-                    match self.sink.post(&self.hop, publisher, &messages).await {
+                    match self
+                        .sink
+                        .post(&self.hop, &self.principal, publisher, &messages)
+                        .await
+                    {
                         Ok(rejected) => break rejected,
                         Err(refusal) => self.sink.warn(&refusal),
                     }

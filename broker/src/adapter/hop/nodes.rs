@@ -1,4 +1,4 @@
-//! What a node's name stands for.
+//! What a node's name stands for. To a principal, the nodes that it has no right on are not there.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use tokio_util::task::TaskTracker;
 use super::outlet::Outlet;
 use super::{Hop, invalid, lock};
 use crate::catalogue::Holder;
-use crate::model::{BrokerId, Incarnation, Refusal, TopicId};
+use crate::model::{BrokerId, Incarnation, Principal, PrivateArea, Refusal, TopicId};
 use crate::queues::{self, Exchange, ExchangeKind};
 
 /// An owned topic below this keeps a relay's name unique in the network, and says where it is.
@@ -43,9 +43,21 @@ pub struct Selection {
     pub key: Option<Bytes>,
 }
 
+/// The topic with which a principal holds a name. Whoever has a public name gets what others post to
+/// it, so without both rights on that, the name counts only among the user's own connections.
+pub fn relay_topic(principal: &Principal, name: &[u8]) -> Result<TopicId, Refusal> {
+    let public = escaped(RELAY_PREFIX.to_owned(), name)?;
+    match principal
+        .may_read(&public)
+        .and(principal.may_write(&public))
+    {
+        Ok(()) => Ok(public),
+        Err(_) => escaped(PrivateArea::Relays.prefix(&principal.name), name),
+    }
+}
+
 /// A name may have any bytes, so those that an id would refuse or misread are escaped.
-pub fn relay_topic(name: &[u8]) -> Result<TopicId, Refusal> {
-    let mut id = RELAY_PREFIX.to_owned();
+fn escaped(mut id: String, name: &[u8]) -> Result<TopicId, Refusal> {
     for &byte in name.iter().take(256) {
         if byte.is_ascii_graphic() && !b"%+#".contains(&byte) {
             id.push(byte.into());
@@ -62,19 +74,31 @@ pub fn unknown(name: &[u8]) -> Refusal {
 }
 
 impl Hop {
-    pub(super) fn node(&self, name: &[u8]) -> Option<Node> {
+    pub(super) fn node(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
         match name {
             b"" => None,
             b"factory" => Some(Node::Factory),
             b"meta" => Some(Node::Meta),
-            _ => (self.relay(name))
-                .or_else(|| self.queue_or_exchange(str::from_utf8(name).ok()?))
-                .or_else(|| self.topic(name)),
+            _ => (self.relay(principal, name))
+                .or_else(|| self.queue_or_exchange(principal, str::from_utf8(name).ok()?))
+                .or_else(|| self.topic(principal, name)),
         }
     }
 
-    fn relay(&self, name: &[u8]) -> Option<Node> {
-        let (id, hub) = (relay_topic(name).ok()?, &self.core.hub);
+    fn relay(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
+        let own = principal
+            .is_confined()
+            .then(|| relay_topic(principal, name).ok());
+        let own = own.flatten().and_then(|id| self.relay_at(id));
+        own.or_else(|| {
+            let public = escaped(RELAY_PREFIX.to_owned(), name).ok()?;
+            principal.may_write(&public).ok()?;
+            self.relay_at(public)
+        })
+    }
+
+    fn relay_at(&self, id: TopicId) -> Option<Node> {
+        let hub = &self.core.hub;
         if let Some(relay) = lock(&self.relays).get(&id) {
             return Some(Node::Relay(relay.clone()));
         }
@@ -85,19 +109,24 @@ impl Hop {
         (broker != hub.id).then_some(Node::RemoteRelay(broker))
     }
 
-    fn queue_or_exchange(&self, name: &str) -> Option<Node> {
+    fn queue_or_exchange(&self, principal: &Principal, name: &str) -> Option<Node> {
         let queues = &self.core.queues;
-        if queues.has_queue(name) {
-            return queues::topic_of(name).ok().map(Node::Queue);
+        if queues.has_queue(name)
+            && let Ok(id) = queues::topic_of(name)
+            && principal.may_list(&id)
+        {
+            return Some(Node::Queue(id));
         }
+        queues::may_know_exchange(principal, name).ok()?;
         Some(Node::Exchange(Arc::new(queues.exchange(name).ok()?)))
     }
 
     /// An MQTT sensor's topic is in no table, so every name with levels counts as a topic. A name
-    /// without them has to be known, or no node could ever be unknown.
-    fn topic(&self, name: &[u8]) -> Option<Node> {
+    /// without them has to be known, or no node could ever be unknown. A forbidden name counts too,
+    /// and so is refused alike whether or not it exists.
+    fn topic(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
         let id = TopicId::or_pattern(name).ok()?;
-        let mut exists = name.contains(&b'/') || id.is_pattern();
+        let mut exists = name.contains(&b'/') || id.is_pattern() || !principal.may_list(&id);
         if !exists {
             let state = self.core.hub.lock();
             let catalogue = state.node.catalogue();
@@ -109,13 +138,14 @@ impl Hop {
         exists.then_some(Node::Topic(id))
     }
 
-    pub(super) fn has_topic(&self, id: &TopicId) -> bool {
-        self.core.hub.lock().node.catalogue().holder(id).is_some()
+    pub(super) fn has_topic(&self, principal: &Principal, id: &TopicId) -> bool {
+        principal.may_list(id) && self.core.hub.lock().node.catalogue().holder(id).is_some()
     }
 
     /// The topic and the key for a post to a node. `None` if it has nowhere to go.
     pub(super) fn route<'k>(
         &self,
+        principal: &Principal,
         node: &Node,
         key: &'k [u8],
     ) -> Result<Option<(TopicId, &'k [u8])>, Refusal> {
@@ -123,7 +153,11 @@ impl Hop {
             Node::Queue(id) => Ok(Some((id.clone(), &[]))),
             Node::Topic(id) => Ok(Some((id.clone(), key))),
             Node::Exchange(exchange) => {
-                let id = self.core.queues.route(exchange, key).map_err(invalid)?;
+                let id = self
+                    .core
+                    .queues
+                    .route(principal, exchange, key)
+                    .map_err(invalid)?;
                 Ok(id.map(|id| (id, key)))
             }
             Node::Meta => Err(invalid("only the broker posts to meta")),

@@ -49,8 +49,8 @@ pub fn serve(hop: &Arc<Hop>) {
 async fn answer(hop: Arc<Hop>, request: Bytes) -> Result<Bytes, Refusal> {
     let mut forms = values(&request);
     let name = forms.next().and_then(Value::atom).unwrap_or_default();
-    let name = String::from_utf8_lossy(name);
-    let mut agent = Agent::new(hop, Principal::trusted(name)).await?;
+    let principal = (hop.core.hub.access).principal_of(&String::from_utf8_lossy(name).into())?;
+    let mut agent = Agent::new(hop, principal).await?;
     agent.is_for_peer = true;
     for form in forms {
         let Ok(Form::Post { name, body }) = Form::parse(form) else {

@@ -13,7 +13,7 @@ use super::sexp::Value;
 use super::subscriptions::Token;
 use super::{Hop, bodies, forms, invalid};
 use crate::adapter::common::headers;
-use crate::model::{Message, Refusal, TOPIC_HEADER};
+use crate::model::{Message, Principal, Refusal, TOPIC_HEADER};
 
 /// A feed waits for the connection after this much.
 const PIECE_BYTES: usize = 64 * 1024;
@@ -85,6 +85,7 @@ impl Sink {
     pub async fn post(
         &self,
         hop: &Hop,
+        principal: &Principal,
         publisher: &mut Publisher,
         messages: &[(&[u8], Message<'_>)],
     ) -> Result<Vec<usize>, Refusal> {
@@ -92,7 +93,9 @@ impl Sink {
             return Err(nodes::unknown(&self.node_name));
         }
         let (mut rejected, mut encoded) = (Vec::new(), BytesMut::new());
-        let Some((target, key)) = hop.route(&self.node, Value::trusted(&self.name).text())? else {
+        let Some((target, key)) =
+            hop.route(principal, &self.node, Value::trusted(&self.name).text())?
+        else {
             return Ok(rejected);
         };
         let (mut from, to) = ((&[][..], String::new()), mark(target.as_bytes()));

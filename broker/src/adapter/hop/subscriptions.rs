@@ -15,7 +15,9 @@ use super::nodes::{self, Node, Selection};
 use super::sexp::{Value, list};
 use super::sinks::Sink;
 use super::{invalid, lock};
-use crate::model::{Binding, BrokerId, Definition, Edit, Filter, Refusal, Subject, TopicId};
+use crate::model::{
+    Binding, BrokerId, Definition, Edit, Filter, Principal, Refusal, Subject, TopicId,
+};
 
 /// A filter, a sink and a name together.
 const MAX_TERMS_BYTES: usize = 2048;
@@ -62,7 +64,17 @@ impl Agent {
             Node::Queue(_) => Source::Queue,
             _ => Source::Live(node.select(source_name, asked.filter.text())?),
         };
-        let find = |name| hop.node(name).ok_or_else(|| nodes::unknown(name));
+        match (node, &source) {
+            (Node::Queue(id), _) | (_, Source::Live(Selection { id, .. })) => {
+                self.principal.may_read(id)?
+            }
+            _ => {}
+        }
+        let principal = self.principal.clone();
+        let find = |name| {
+            hop.node(&principal, name)
+                .ok_or_else(|| nodes::unknown(name))
+        };
         // Nobody would learn the token.
         if !asked.reply.sink.text().is_empty() {
             find(asked.reply.sink.text())?;
@@ -86,6 +98,13 @@ impl Agent {
             }
             (sink, source) => (sink, source),
         };
+        // Otherwise the refusals would come with each message, and to nobody.
+        if principal.is_confined()
+            && !matches!(sink, Node::Relay(_))
+            && let Some((target, _)) = hop.route(&principal, &sink, asked.name.text())?
+        {
+            principal.may_write(&target)?;
+        }
         let token = Token::for_feed(hop.core.hub.id);
         let feed = Feed {
             sink: Sink {
@@ -95,7 +114,7 @@ impl Agent {
                 token: token.clone(),
             },
             hop,
-            principal: self.principal.clone(),
+            principal,
             source,
             source_name: source_name.to_vec(),
             is_from_exchange: matches!(node, Node::Exchange(_)),
@@ -108,7 +127,7 @@ impl Agent {
     }
 
     async fn bind(&self, from: Selection, target: TopicId, terms: &[u8]) -> Result<Token, Refusal> {
-        let token = Token::for_binding();
+        let (token, principal) = (Token::for_binding(), self.binder_of(&target)?);
         let binding = Binding {
             target,
             source: from.id,
@@ -120,8 +139,14 @@ impl Agent {
             value: Bytes::copy_from_slice(terms),
             is_durable: false,
         })];
-        self.hop.core.stored.define(&self.principal, edits).await?;
+        self.hop.core.stored.define(&principal, edits).await?;
         Ok(token)
+    }
+
+    /// As in AMQP, a queue's bindings are the business of those who may read it.
+    fn binder_of(&self, queue: &TopicId) -> Result<Principal, Refusal> {
+        self.principal.may_read(queue)?;
+        Ok(self.principal.entrusted_with(queue))
     }
 
     /// A token that the node does not know is passed over, since no `unsubscribe` is answered.
@@ -137,6 +162,9 @@ impl Agent {
             Some(broker) if broker == hop.core.hub.id => {
                 let feed = lock(&hop.feeds).get(&token).cloned();
                 if let Some(feed) = feed.filter(|feed| feed.source_name == name.text()) {
+                    if feed.asker != self.principal.name {
+                        (self.principal).may_administer("end another user's subscription")?;
+                    }
                     feed.stop.cancel();
                     let _ = timeout(ENDING_TIMEOUT, feed.ended.cancelled()).await;
                 }
@@ -155,8 +183,9 @@ impl Agent {
                 let mut all = hop.core.stored.bindings_from(&selection.id).into_iter();
                 let found = all.find(|it| it.binding().is_some_and(|it| it.label == token.0));
                 if let Some(found) = found.filter(|_| token.0.starts_with(b"b-")) {
+                    let principal = self.binder_of(found.subject.topic())?;
                     let edits = vec![Edit::Remove(found.subject)];
-                    hop.core.stored.define(&self.principal, edits).await?;
+                    hop.core.stored.define(&principal, edits).await?;
                     hop.announce(UNSUBSCRIBED, name.text(), &found.value).await;
                 }
             }

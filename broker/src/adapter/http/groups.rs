@@ -14,7 +14,9 @@ use super::failure::{Answer, DONE, Done, Failure, in_time};
 use super::read;
 use super::time::Limit;
 use crate::adapter::reading::{ACK_TIMEOUT, check_partition, group_name, ranges};
-use crate::groups::{Committer, GroupSettings, GroupStatus, Presence, Settlement, WorkQueue};
+use crate::groups::{
+    Committer, GroupSettings, GroupStatus, Presence, Settlement, WorkQueue, consumer_of,
+};
 use crate::model::TopicId;
 use crate::stored::Access;
 
@@ -189,7 +191,8 @@ fn work_queue(queue: Queue) -> Answer<WorkQueue> {
 )]
 pub async fn leave(target: Target, Parameters(member): Parameters<AsMember>) -> Answer<Json<Done>> {
     let topic = target.find(Access::Read)?;
-    let left = target.api.groups.leave(&topic, &member.consumer.into());
+    let consumer = consumer_of(&target.principal, &member.consumer)?;
+    let left = target.api.groups.leave(&topic, &consumer);
     in_time(left).await.map_err(Failure::of_member)?;
     Ok(DONE)
 }
@@ -226,10 +229,11 @@ pub async fn commit(
         }
     };
     let committer = match asked.consumer {
-        Some(consumer) => Committer::Member(consumer.into()),
+        Some(consumer) => Committer::Member(consumer_of(&target.principal, &consumer)?),
         None => Committer::Outsider(group_name(asked.group.as_deref().unwrap_or(DEFAULT_GROUP))?),
     };
-    let refused = in_time(target.api.groups.commit(&topic, committer, next)).await?;
+    let committed = (target.api.groups).commit(&target.principal, &topic, committer, next);
+    let refused = in_time(committed).await?;
     if refused.is_empty() {
         return Ok(DONE);
     }
@@ -268,7 +272,8 @@ pub async fn ack(
         retry: runs(&given.retry)?,
         reject: runs(&given.reject)?,
     };
-    in_time((target.api.groups).settle(&topic, &member.consumer.into(), settlement)).await?;
+    let consumer = consumer_of(&target.principal, &member.consumer)?;
+    in_time((target.api.groups).settle(&topic, &consumer, settlement)).await?;
     Ok(DONE)
 }
 

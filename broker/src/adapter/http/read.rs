@@ -14,8 +14,8 @@ use super::failure::{Answer, Failure, in_time};
 use super::message::StoredMessage;
 use super::{Api, merge, outbound, time};
 use crate::adapter::reading::{self, MAX_WAIT, NOTHING, check_partition, going_on, group_name};
-use crate::groups::{ConsumerId, Position, Reading};
-use crate::model::{Map, Refusal};
+use crate::groups::{ConsumerId, Position, Reading, consumer_of};
+use crate::model::{Map, Principal, Refusal};
 use crate::stored::{Access, StoredTopic};
 
 const DEFAULT_LIMIT: usize = 100;
@@ -80,6 +80,7 @@ struct Fetched {
 
 struct Reader<'a> {
     api: &'a Api,
+    principal: &'a Principal,
     topic: &'a StoredTopic,
     limit: usize,
     wait: Duration,
@@ -109,6 +110,7 @@ pub async fn read(
     outbound::check_room(api)?;
     let reader = Reader {
         api,
+        principal: &target.principal,
         topic,
         limit,
         wait: wait.filter(|_| limit > 0).unwrap_or_default(),
@@ -170,7 +172,7 @@ impl Reader<'_> {
             }
             let offset = asked.offset.as_ref();
             let offset = offset.map(|text| cursor::offset(topic, text, None));
-            let read = self.as_member(consumer.as_str().into(), offset.transpose()?);
+            let read = self.as_member(consumer_of(self.principal, consumer)?, offset.transpose()?);
             return read.await.map_err(Failure::of_member);
         }
         let partitions = (0..topic.partitions).filter(|at| partition.is_none_or(|it| it == *at));

@@ -164,7 +164,7 @@ pub async fn create(Target { api, principal, id }: &Target, given: Settings) -> 
 )]
 pub async fn list(
     State(api): State<Arc<Api>>,
-    _: Principal,
+    principal: Principal,
     Parameters(Listing { detail }): Parameters<Listing>,
 ) -> Answer<Json<Vec<Listed>>> {
     // Python writes True.
@@ -173,7 +173,7 @@ pub async fn list(
         Some("false" | "0") | None => false,
         Some(_) => return Err(Failure::bad("detail is true or false")),
     };
-    let mut topics = api.hub.lock().node.list_topics();
+    let mut topics = api.hub.lock().node.list_topics(&principal);
     topics.sort_unstable_by(|a, b| a.id.cmp(&b.id));
     let listed = topics.into_iter().map(|topic| match has_detail {
         true => Listed::Topic(topic.into()),
@@ -188,7 +188,7 @@ pub async fn list(
     responses((status = 200, description = "The topic", body = Details)),
 )]
 pub async fn details(target: Target, _: Parameters) -> Answer<Json<Details>> {
-    let details = in_time(target.api.stored.details(&target.find(Access::Read)?)).await?;
+    let details = in_time(target.api.stored.details(&target.find(Access::Describe)?)).await?;
     Ok(Json(details.into()))
 }
 

@@ -1,6 +1,6 @@
 //! Topic names and topic filters, and what they are in the core.
 
-use crate::model::{Group, Refusal, TopicId};
+use crate::model::{Group, Principal, Refusal, TopicId};
 
 const SHARED: &str = "$share/";
 
@@ -13,6 +13,14 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Also refuses what the principal may not read. A session's queue and retained messages do not
+    /// pass through a subscription in the core, so this is their check.
+    pub fn parse_for(principal: &Principal, text: &str) -> Result<Self, Refusal> {
+        let filter = Self::parse(text)?;
+        principal.may_read(&filter.pattern)?;
+        Ok(filter)
+    }
+
     pub fn parse(text: &str) -> Result<Self, Refusal> {
         let bad = |why| Refusal::BadId {
             id: Refusal::excerpt(text.as_bytes()),

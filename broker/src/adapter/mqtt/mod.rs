@@ -125,8 +125,9 @@ impl Mqtt {
         inbox: Inbox,
         arrival: Arrival,
     ) -> Result<Box<Connection<'_>>, Refusal> {
-        let opening = hello.opening;
+        let mut opening = hello.opening;
         let assigned_id = opening.is_assigned.then(|| opening.client_id.clone());
+        opening.client_id = (opening.principal.namespace() + &opening.client_id).into();
         let client = Client::connect(&self.core, opening.principal.clone(), arrival.lossy).await?;
         client.introduce("mqtt", arrival.remote);
         let mut line = Line {

@@ -211,7 +211,7 @@ impl Change {
 
 fn resolve(asked: Subscription, line: &Line) -> Result<Arc<Subscribed>, Refusal> {
     Ok(Arc::new(Subscribed {
-        filter: Filter::parse(&asked.filter)?,
+        filter: Filter::parse_for(line.session.principal(), &asked.filter)?,
         is_live: !line.session.is_queued(&asked),
         asked,
     }))

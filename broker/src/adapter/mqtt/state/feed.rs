@@ -21,7 +21,7 @@ use super::ledger::Ledger;
 use super::wire::{self, Flight, Row};
 use super::{Ack, Event, LAST_QUEUED_ID, Letter, Queued};
 use crate::adapter::common::headers;
-use crate::model::{Refusal, StoredTopic, TOPIC_HEADER};
+use crate::model::{Principal, Refusal, StoredTopic, TOPIC_HEADER, TopicId};
 use crate::stored::{Pending, Stored};
 
 const MAX_FLIGHTS: usize = 512;
@@ -41,6 +41,7 @@ pub struct Feed {
     stored: Arc<Stored>,
     ledger: Arc<Ledger>,
     queue: StoredTopic,
+    principal: Principal,
     client_id: Arc<str>,
     /// What lies before this came while the client was away.
     backlog_end: u64,
@@ -82,7 +83,7 @@ impl Feed {
         stored: Arc<Stored>,
         ledger: Arc<Ledger>,
         queue: StoredTopic,
-        client_id: Arc<str>,
+        (principal, client_id): (Principal, Arc<str>),
         backlog_end: u64,
     ) -> Self {
         let row = ledger.row().clone();
@@ -94,6 +95,7 @@ impl Feed {
             stored,
             ledger,
             queue,
+            principal,
             client_id,
             backlog_end,
             read_from: finished(&row),
@@ -238,6 +240,11 @@ impl Feed {
                 let flight = row.flights.iter().find(is_owed);
                 packet_id = flight.map_or(0, |flight| flight.packet_id);
                 qos = flight.map(|flight| flight.qos as u8);
+                if qos.is_some() && !self.may_read(&letter.topic) {
+                    row.flights.retain(|flight| flight.packet_id != packet_id);
+                    self.owed.retain(|&owed| owed != packet_id);
+                    qos = None;
+                }
             } else if marks.expired(now)
                 || (qos == Some(0) && offset < self.backlog_end)
                 || identity.is_some_and(|it| self.seen.has(&letter.topic, &it))
@@ -286,6 +293,10 @@ impl Feed {
             self.stage(Event::Publish(all));
         }
         has_dealt
+    }
+
+    fn may_read(&self, topic: &str) -> bool {
+        TopicId::plain(topic.as_bytes()).is_ok_and(|id| self.principal.may_read(&id).is_ok())
     }
 
     fn with_missed(&mut self, mut letter: wire::Letter) -> wire::Letter {

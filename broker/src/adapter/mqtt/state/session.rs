@@ -10,6 +10,7 @@ use futures_util::future::{BoxFuture, Fuse};
 use tokio::time::timeout;
 use trefoil_log::{Limits, Start};
 
+use super::super::filter::Filter;
 use super::super::repeats::{Identity, Serial, digest};
 use super::super::wire::Publish;
 use super::feed::{self, Feed};
@@ -19,7 +20,7 @@ use super::subscribing::bind;
 use super::table::PATIENCE;
 use super::wire::{self, Action, Change, Claim, Lease, Row};
 use super::{Ack, Event, Opening, Sessions, done};
-use crate::model::{Refusal, StoredTopic};
+use crate::model::{Principal, Refusal, StoredTopic};
 use crate::stored::Pending;
 
 /// A clean session needs no majority, so it waits only so long for the end of a stored one.
@@ -29,6 +30,7 @@ const DISCARD_PATIENCE: Duration = Duration::from_secs(300);
 /// Dropping it says that the connection has ended.
 pub struct Session {
     pub(super) sessions: Arc<Sessions>,
+    principal: Principal,
     seat: Arc<Seat>,
     ousted: Fuse<BoxFuture<'static, ()>>,
     wants_will: bool,
@@ -60,6 +62,7 @@ impl Sessions {
         let (seat, taking) = self.seat(Claim::from(&opening), opening.is_assigned);
         let mut session = Session {
             sessions: self.clone(),
+            principal: opening.principal.clone(),
             ousted: seat.ousted.clone().cancelled_owned().boxed().fuse(),
             seat,
             wants_will: false,
@@ -108,7 +111,13 @@ impl Session {
         if row.is_empty() {
             return Ok(());
         }
-        let row: Row = wire::decode(row)?;
+        let mut row: Row = wire::decode(row)?;
+        // The user's rights may have shrunk. What is queued for no subscription is passed over.
+        row.subscriptions.retain(|it| {
+            let checked = Filter::parse_for(&self.principal, &it.filter);
+            let warn = |why| tracing::warn!("an MQTT session loses a subscription: {why}");
+            checked.map_err(warn).is_ok()
+        });
         self.is_present = row.lease.version > 0;
         self.received = row.received.iter().map(|&id| id as u16).collect();
         let (lease, answered) = (row.lease, row.answered);
@@ -137,6 +146,10 @@ impl Session {
         Ok(())
     }
 
+    pub fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
     pub fn is_present(&self) -> bool {
         self.is_present
     }
@@ -163,8 +176,8 @@ impl Session {
         };
         let feed = kept.feed.get_or_insert_with(|| {
             let (stored, ledger) = (self.sessions.core.stored.clone(), kept.ledger.clone());
-            let client_id = kept.client_id.clone();
-            Feed::new(stored, ledger, queue.clone(), client_id, kept.backlog_end)
+            let client = (self.principal.clone(), kept.client_id.clone());
+            Feed::new(stored, ledger, queue.clone(), client, kept.backlog_end)
         });
         feed.flush();
         kept.waker = Some(cx.waker().clone());

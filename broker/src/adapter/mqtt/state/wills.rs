@@ -12,7 +12,7 @@ use super::Sessions;
 use super::presence::Seat;
 use super::wire::{Action, Claim, Owner, Will};
 use crate::adapter::common::Client;
-use crate::model::{Batch, BrokerId, Principal, Refusal, Wishes};
+use crate::model::{Batch, BrokerId, Principal, Refusal, TopicId, Wishes};
 use crate::node::Stage;
 
 /// The survivors take turns this far apart, so that the first to act has told the others.
@@ -157,8 +157,19 @@ impl Sessions {
         }
     }
 
+    /// Whose will it is, if that user may still publish there.
+    fn testator(&self, name: Arc<str>, topic: &str) -> Result<Principal, Refusal> {
+        let principal = self.core.hub.access.principal_of(&name)?;
+        principal.may_write(&TopicId::plain(topic.as_bytes())?)?;
+        Ok(principal)
+    }
+
     async fn publish_will(self: &Arc<Self>, will: Will) {
         let mut letter = will.letter;
+        let principal = match self.testator(will.publisher.into(), &letter.topic) {
+            Ok(principal) => principal,
+            Err(why) => return warn!("a will on {:?} was not published: {why}", letter.topic),
+        };
         letter.headers = start_expiry(&letter.headers);
         if will.retain {
             let retaining = self.retain_all(vec![letter.clone()]);
@@ -169,9 +180,8 @@ impl Sessions {
             }));
             let _ = timeout(RETAIN_PATIENCE, retaining).await;
         }
-        let name = will.publisher;
         let publishing = async {
-            let client = Client::connect(&self.core, Principal::trusted(name), false).await?;
+            let client = Client::connect(&self.core, principal, false).await?;
             let wishes = Wishes {
                 undeclared: true,
                 ..Wishes::default()

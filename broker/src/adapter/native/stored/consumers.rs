@@ -13,7 +13,7 @@ use super::budget::Charge;
 use super::{Event, Outcome, Session, convert};
 use crate::adapter::native::responses;
 use crate::adapter::reading::{self, NOTHING, group_name};
-use crate::groups::{ConsumerId, Groups, Presence, Reading};
+use crate::groups::{ConsumerId, Groups, Presence, Reading, consumer_of};
 use crate::model::Refusal;
 use crate::stored::{Pending, StoredTopic};
 
@@ -178,7 +178,7 @@ impl Session {
             Some(Source::Alone(_)) => Err(Refusal::Invalid(
                 "this consumer reads on its own, and only a group keeps a position".into(),
             )),
-            _ => Ok(id.into()),
+            _ => consumer_of(&self.principal, id),
         }
     }
 

@@ -47,7 +47,7 @@ impl Session {
                 });
             }
             Action::Describe(_) => {
-                let details = stored.details(&find(Access::Read)?);
+                let details = stored.details(&find(Access::Describe)?);
                 let work = details.map_ok(|it| Outcome::Answer(convert::details(&it, false)));
                 self.expect(id, Kind::Other, charge, work);
             }
@@ -76,7 +76,7 @@ impl Session {
                     (consumer, _) => Committer::Member(self.member(consumer)?),
                 };
                 let next = convert::positions(&topic, &commit.next)?;
-                let refused = groups.commit(&topic, committer, next);
+                let refused = groups.commit(&principal, &topic, committer, next);
                 let answer = |refused| Answer::Committed(bus::Committed { refused });
                 let work = refused.map_ok(move |it| Outcome::Answer(answer(it)));
                 self.expect(id, write, charge, work);
