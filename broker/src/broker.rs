@@ -117,6 +117,21 @@ impl Broker {
             .await;
     }
 
+    /// Takes `users` in place of [`Config::users`], and disconnects those removed or changed.
+    ///
+    /// It fails if the broker was started without users, since nobody in it has logged in.
+    #[cfg(feature = "network")]
+    pub fn replace_users(&self, users: &crate::Users) -> Result<(), crate::UsersError> {
+        let hub = &self.door.hub;
+        if !hub.access.replace(users) {
+            return Err(crate::UsersError::new(
+                "this broker was started without users",
+            ));
+        }
+        hub.visit(|node| node.dismiss(|principal| hub.access.check_current(principal)));
+        Ok(())
+    }
+
     /// Stops in order: delivers what was accepted, tells the peers, and sends the clients on.
     pub async fn shutdown(self) {
         let (door, hub) = (&self.door, &self.door.hub);

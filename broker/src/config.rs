@@ -38,6 +38,9 @@ pub struct Config {
     /// The origins of other web pages that may use the REST API, such as `https://example.com`.
     /// `*` stands for any.
     pub allowed_origins: Vec<String>,
+    /// With these, every client outside this process has to log in.
+    #[cfg(feature = "network")]
+    pub users: Option<crate::Users>,
 }
 
 impl Default for Config {
@@ -57,6 +60,8 @@ impl Default for Config {
             max_subscriptions_per_client: 250_000,
             handshake_timeout: Duration::from_secs(5),
             allowed_origins: Vec::new(),
+            #[cfg(feature = "network")]
+            users: None,
         }
     }
 }

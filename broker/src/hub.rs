@@ -96,8 +96,8 @@ impl Hub {
         let stage = node.stage();
         let hub = Arc::new(Self {
             id,
+            access: Access::new(&config),
             config,
-            access: Access::default(),
             state: Mutex::new(State {
                 node,
                 clients: SecondaryMap::new(),

@@ -29,6 +29,8 @@ mod simulation;
 mod stored;
 mod transport;
 
+#[cfg(feature = "network")]
+pub use access::{Users, UsersError};
 pub use broker::{Broker, ListenError};
 #[cfg(feature = "network")]
 pub use broker::{Listen, ListenAddress, StorageError};

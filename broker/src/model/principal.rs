@@ -89,6 +89,12 @@ impl Principal {
         self.entrusted.as_ref() == Some(selector) || PrivateArea::is_of(&self.name, selector)
     }
 
+    /// Whether both are one user, as of one version of its entry in the users file.
+    pub fn is_same_login(&self, other: &Self) -> bool {
+        matches!((&self.standing, &other.standing),
+            (Standing::User(own), Standing::User(others)) if Arc::ptr_eq(own, others))
+    }
+
     /// The rights that confine this principal, if any do.
     fn confined_to(&self) -> Option<&Rights> {
         match &self.standing {

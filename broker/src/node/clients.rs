@@ -102,6 +102,17 @@ impl Node {
         self.router.sinks.close(id, Refusal::Left);
     }
 
+    /// Ends at once the connections of those whom `check` refuses.
+    pub fn dismiss(&mut self, check: impl Fn(&Principal) -> Result<(), Refusal>) {
+        let refused: Vec<_> = (self.clients.iter())
+            .filter_map(|(id, client)| Some((id, check(&client.principal).err()?)))
+            .collect();
+        for (id, why) in refused {
+            self.depart(id, Ending::PublisherGone);
+            self.router.sinks.evict(id, why);
+        }
+    }
+
     /// The client's connection has ended.
     pub fn disconnect(&mut self, id: ClientId) {
         self.depart(id, Ending::PublisherGone);

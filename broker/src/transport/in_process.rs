@@ -31,7 +31,11 @@ impl Connector for InProcess {
                 .filter(|door| !door.hub.stopped.is_cancelled())
                 .ok_or_else(|| io::Error::new(io::ErrorKind::NotConnected, "it has stopped"))?;
             let (clients, brokers) = Pipe::pair();
-            door.admit(brokers, Arrival::default());
+            let arrival = Arrival {
+                is_trusted: true,
+                ..Arrival::default()
+            };
+            door.admit(brokers, arrival);
             Ok(Box::new(clients) as Box<dyn Stream>)
         })
     }

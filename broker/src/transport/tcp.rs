@@ -101,7 +101,7 @@ fn arrival(stream: &TcpStream) -> Arrival {
     Arrival {
         local_ip: stream.local_addr().ok().map(|address| address.ip()),
         remote: stream.peer_addr().ok(),
-        lossy: false,
+        ..Arrival::default()
     }
 }
 

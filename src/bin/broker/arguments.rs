@@ -9,6 +9,7 @@ use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen, ListenAddress};
 use trefoil_proto::address::{Address, AddressError};
 
 use crate::limits::Limits;
+use crate::users::UsersFile;
 use trefoil::server::Size;
 
 const EXAMPLES: &str = "\
@@ -73,6 +74,8 @@ pub struct Arguments {
     /// How many threads serve connections [default: half the cores, from 1 to 8]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+    #[command(flatten)]
+    pub users: UsersFile,
     #[command(flatten)]
     limits: Limits,
 }

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod limits;
+mod reload;
+mod users;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
@@ -58,8 +60,11 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     let stop = server::stop_signal()?;
     let (unix, shm) = (arguments.unix.take(), arguments.shm.take());
     let data_dir = arguments.data_dir();
-    let (config, listen) = arguments.into_settings();
+    let users = arguments.users.clone();
+    let (mut config, listen) = arguments.into_settings();
+    config.users = users.read()?;
     let broker = Broker::start(config);
+    let reloading = reload::at_hangups(&broker, users)?;
     broker.store_in(data_dir).await?;
     // The port comes first, so that local clients too wait until the network is joined.
     if let Some(listen) = listen {
@@ -79,7 +84,10 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
         Some(_) => anyhow::bail!("shared memory needs Linux"),
         None => {}
     }
-    stop.await;
+    tokio::select! {
+        () = stop => {}
+        never = reloading => match never {},
+    }
     info!("stopping");
     let stop_now = server::stop_signal()?;
     tokio::select! {

@@ -12,6 +12,7 @@ mod remote;
 mod sample_traffic;
 mod times;
 mod topics;
+mod user;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,8 @@ enum Command {
     Topics(topics::Options),
     /// List, create, describe, read, reset and delete consumer groups, and show their lag
     Groups(groups::Options),
+    /// Add, remove and list the users in a broker's users file
+    User(user::Options),
     /// Carry topics between two separate networks, one way or both
     Relay(relay::Options),
     /// Measure the rate or latency of a network, and check every delivery
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Command::Cluster(options) => cluster::run(&options),
         Command::Topics(options) => topics::run(&options),
         Command::Groups(options) => groups::run(&options),
+        Command::User(options) => user::run(&options),
         Command::Relay(options) => relay::run(&options),
         Command::Bench(options) => bench::run(&options),
         Command::Cert(options) => server::exit("trefoil", cert::run(&options)),

@@ -82,6 +82,7 @@ impl From<Refusal> for Exception {
     fn from(refusal: Refusal) -> Self {
         use Refusal::*;
         let code = match refusal {
+            _ if refusal == crate::access::REVOKED => CONNECTION_FORCED,
             Forbidden(_) | BadLogin(_) => ACCESS_REFUSED,
             Reserved(_) | NotOwner(_) | NotDeclared(_) => ACCESS_REFUSED,
             NoSuchTopic(_) | NoSuchGroup(..) => NOT_FOUND,

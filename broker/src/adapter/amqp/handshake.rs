@@ -10,7 +10,8 @@ use tokio::io::AsyncReadExt;
 use super::exception::{ACCESS_REFUSED, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
 use super::fields::entries;
 use super::frame::{self, Frame, method, put_method};
-use crate::adapter::common::{BoxStream, Reader, Writer};
+use crate::access::{Access, Login};
+use crate::adapter::common::{Arrival, BoxStream, Reader, Writer};
 use crate::model::Principal;
 
 const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\0\0\x09\x01";
@@ -60,8 +61,11 @@ impl Line {
         }
     }
 
-    /// Leaves `connection.open-ok` to the caller.
-    pub async fn shake_hands(&mut self) -> Result<Terms, Ending> {
+    /// Leaves `connection.open-ok` to the caller. Only one who will refuse anyway gives no `check`.
+    pub async fn shake_hands(
+        &mut self,
+        check: Option<(&Access, Arrival)>,
+    ) -> Result<Terms, Ending> {
         let mut header = [0; 8];
         (self.stream.read_exact(&mut header).await).map_err(|_| Ending::Quiet)?;
         // The second is what old clients of 0-9-1 send.
@@ -79,7 +83,8 @@ impl Line {
         let AMQPMethod::StartOk(start) = self.receive().await? else {
             return Err(expected("start-ok"));
         };
-        let (principal, takes_cancels) = (log_in(&start)?, has_capability(&start, CANCEL_NOTIFY));
+        let principal = log_in(&start, check).await?;
+        let takes_cancels = has_capability(&start, CANCEL_NOTIFY);
         drop(start);
 
         self.send(method!(Connection.connection.Tune {
@@ -207,15 +212,17 @@ fn has_capability(start: &StartOk, name: &str) -> bool {
     )
 }
 
-/// Any well-formed login passes.
-fn log_in(start: &StartOk) -> Result<Principal, Exception> {
+async fn log_in(
+    start: &StartOk,
+    check: Option<(&Access, Arrival)>,
+) -> Result<Principal, Exception> {
     let (mechanism, response) = (start.mechanism.as_str(), start.response.as_bytes());
-    let user = match mechanism {
-        "PLAIN" => response.split(|&byte| byte == 0).nth(1),
-        "AMQPLAIN" => {
-            entries(response).find_map(|(name, it)| (name == b"LOGIN").then_some(it.bytes))
-        }
-        _ => None,
+    let field = |wanted: &[u8]| entries(response).find(|(name, _)| *name == wanted);
+    let mut parts = response.splitn(3, |&byte| byte == 0);
+    let [user, password] = match mechanism {
+        "PLAIN" => [parts.nth(1), parts.next()],
+        "AMQPLAIN" => [field(b"LOGIN"), field(b"PASSWORD")].map(|it| Some(it?.1.bytes)),
+        _ => [None, None],
     };
     let user = user.ok_or_else(|| {
         let why = format!("this {mechanism:?} login is not well-formed PLAIN or AMQPLAIN");
@@ -224,6 +231,15 @@ fn log_in(start: &StartOk) -> Result<Principal, Exception> {
     let user = String::from_utf8_lossy(user);
     let printable = user.chars().filter(|it| !it.is_control());
     let name: String = printable.take(MAX_NAME_CHARS).collect();
-    let name = if name.is_empty() { "amqp" } else { &name };
-    Ok(Principal::trusted(name))
+    let label = if name.is_empty() { "amqp" } else { &name };
+    let Some((access, arrival)) = check else {
+        return Ok(Principal::trusted(label));
+    };
+    let login = Login {
+        label,
+        user: &user,
+        password: password.unwrap_or_default(),
+        from: arrival.remote_ip(),
+    };
+    (access.log_in(login).await).map_err(|refusal| Exception::from(refusal).during((10, 11)))
 }

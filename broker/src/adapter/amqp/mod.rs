@@ -63,7 +63,8 @@ impl Amqp {
 
     async fn admit(&self, line: &mut Line, arrival: Arrival) -> Result<(Terms, Client), Ending> {
         let limit = self.core.hub.config.handshake_timeout;
-        let terms = timeout(limit, line.shake_hands()).await.map_err(|_| {
+        let shaking = line.shake_hands(Some((&self.core.hub.access, arrival)));
+        let terms = timeout(limit, shaking).await.map_err(|_| {
             CONNECTION_FORCED.because(format_args!("the handshake took more than {limit:?}"))
         })??;
         let client = Client::connect(&self.core, terms.principal.clone(), arrival.lossy).await;
@@ -77,7 +78,7 @@ impl Amqp {
 pub async fn refuse(stream: BoxStream, refusal: Refusal) {
     let mut line = Line::new(stream);
     let refused = || NOT_ALLOWED.because(refusal).during((10, 40)).into();
-    let ending = line.shake_hands().await.err().unwrap_or_else(refused);
+    let ending = line.shake_hands(None).await.err().unwrap_or_else(refused);
     finish(line, ending).await;
 }
 

@@ -55,6 +55,7 @@ impl Client {
     ) -> Result<Self, Refusal> {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let id = hub.visit_state(|state| {
+            hub.access.check_current(&principal)?;
             let id = state.node.connect(NewClient {
                 principal,
                 instance: Vec::new(),

@@ -42,6 +42,15 @@ pub struct Arrival {
     pub remote: Option<SocketAddr>,
     /// Whether the transport cannot push back on publishers.
     pub lossy: bool,
+    pub is_tls: bool,
+    /// Whether it is inside the broker's process, and so needs no login.
+    pub is_trusted: bool,
+}
+
+impl Arrival {
+    pub fn remote_ip(&self) -> Option<IpAddr> {
+        self.remote.map(|address| address.ip())
+    }
 }
 
 /// One type for every stream, so that an adapter's code exists once.

@@ -17,9 +17,10 @@ use super::outlet::Outlet;
 use super::publisher::next_load;
 use super::sexp::{self, BadSyntax, Scanner, Value};
 use super::subscriptions::ENDING_TIMEOUT;
-use super::{Hop, feed, invalid, lock};
+use super::{Hop, feed, invalid, lock, login};
+use crate::access::REVOKED;
 use crate::adapter::common::{Arrival, BoxStream, InboundShare, Reader, close};
-use crate::model::{Command, NewTopic, Principal, Refusal, Selection, Set, TopicId};
+use crate::model::{Command, NewTopic, Refusal, Selection, Set, TopicId};
 
 /// What a form may have besides its body.
 const SLACK_BYTES: usize = 64 * 1024;
@@ -34,15 +35,28 @@ struct Connection {
     names: Set<TopicId>,
 }
 
-pub async fn serve(hop: Arc<Hop>, stream: BoxStream, arrival: Arrival) {
-    let outlet = Outlet::new(feed::places(&hop.core.hub.config));
-    // Hop has no login.
-    let agent = match Agent::new(hop, Principal::trusted("hop")).await {
-        Ok(agent) => agent,
-        Err(refusal) => return super::refuse(stream, refusal).await,
+pub async fn serve(hop: Arc<Hop>, mut stream: BoxStream, arrival: Arrival) {
+    let (hub, mut reader) = (hop.core.hub.clone(), Reader::default());
+    let has_users = hub.access.has_users();
+    let admitting = async {
+        let principal = match has_users {
+            true => Box::pin(login::admit(&hub, &mut stream, &mut reader, arrival)).await?,
+            false => login::anyone(),
+        };
+        Agent::new(hop, principal).await
     };
+    let agent = match admitting.await {
+        Ok(agent) => agent,
+        Err(why) if has_users => return close(stream, forms::error(&why, None).into()).await,
+        Err(why) => return super::refuse(stream, why).await,
+    };
+    let outlet = Outlet::new(feed::places(&hub.config));
+    let revoked = hub.access.revoked(&agent.principal);
     agent.publisher.client.introduce("hop", arrival.remote);
-    outlet.push(forms::GREETING);
+    match has_users {
+        true => outlet.push(&login::welcome(agent.principal.name.as_bytes())),
+        false => outlet.push(forms::GREETING),
+    };
     let mut connection = Connection {
         agent,
         outlet: outlet.clone(),
@@ -51,10 +65,12 @@ pub async fn serve(hop: Arc<Hop>, stream: BoxStream, arrival: Arrival) {
     let (mut input, mut output) = tokio::io::split(stream);
     let (mut unwritten, mut is_broken) = (Bytes::new(), false);
     let conversing = async {
-        let reading = outlet
-            .failed
-            .run_until_cancelled(connection.read(&mut input));
-        let failure = reading.await.and_then(Result::err);
+        let reading = (outlet.failed).run_until_cancelled(connection.read(reader, &mut input));
+        let failure = tokio::select! {
+            biased;
+            () = revoked => Some(REVOKED),
+            outcome = reading => outcome.and_then(Result::err),
+        };
         if failure != Some(Refusal::ShuttingDown) {
             outlet.leave();
         }
@@ -82,14 +98,18 @@ pub async fn serve(hop: Arc<Hop>, stream: BoxStream, arrival: Arrival) {
 }
 
 /// The length of the next form, or of the blanks before it.
-fn measure(scanner: &mut Scanner, input: &[u8], limit: usize) -> Result<Option<usize>, BadSyntax> {
+pub fn measure(
+    scanner: &mut Scanner,
+    input: &[u8],
+    limit: usize,
+) -> Result<Option<usize>, BadSyntax> {
     match input.len() - skip_blanks(input).len() {
         0 => Ok(scanner.scan(input, limit)?.map(|scanned| scanned.length)),
         blanks => Ok(Some(blanks)),
     }
 }
 
-fn skip_blanks(mut input: &[u8]) -> &[u8] {
+pub fn skip_blanks(mut input: &[u8]) -> &[u8] {
     while let [..=b' ', rest @ ..] = input {
         input = rest;
     }
@@ -102,10 +122,14 @@ fn taken(name: &[u8]) -> Refusal {
 
 impl Connection {
     /// An error is the reason to close.
-    async fn read(&mut self, input: &mut ReadHalf<BoxStream>) -> Result<(), Refusal> {
+    async fn read(
+        &mut self,
+        mut reader: Reader,
+        input: &mut ReadHalf<BoxStream>,
+    ) -> Result<(), Refusal> {
         let hub = self.agent.hop.core.hub.clone();
         let limit = hub.config.max_message_bytes + SLACK_BYTES;
-        let (mut reader, mut scanner) = (Reader::default(), Scanner::default());
+        let mut scanner = Scanner::default();
         let mut share = InboundShare::new(&hub);
         loop {
             let forms = reader.frames(|input| measure(&mut scanner, input, limit));
@@ -171,6 +195,15 @@ impl Connection {
             Form::Unsubscribe(name) => Box::pin(self.unbind(name)).await,
             Form::Create { .. } => Err(invalid("a create has to be posted to the node factory")),
             Form::Remark => Ok(()),
+            Form::Login { user, .. } => {
+                let answer = match self.agent.principal.is_user() {
+                    // Unlike other errors, it does not repeat the form.
+                    true => forms::error(&"this connection has logged in already", None),
+                    false => login::welcome(user),
+                };
+                self.agent.errors.extend(answer);
+                Ok(())
+            }
         }
     }
 

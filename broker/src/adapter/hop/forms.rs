@@ -23,6 +23,10 @@ pub enum Form<'a> {
         arguments: Value<'a>,
         reply: ReplyTo<'a>,
     },
+    Login {
+        user: &'a [u8],
+        password: &'a [u8],
+    },
     /// The other end's `hop` or `error`, to which an answer could start an endless exchange.
     Remark,
 }
@@ -65,6 +69,10 @@ impl<'a> Form<'a> {
                 class: first,
                 arguments: second,
                 reply: reply(third, fourth),
+            },
+            (b"login", 3) => Self::Login {
+                user: first.text(),
+                password: second.text(),
             },
             (b"hop", 2) | (b"error", 3) => Self::Remark,
             _ => return Err(not_understood()),

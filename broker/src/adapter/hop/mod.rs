@@ -12,6 +12,7 @@ mod feed;
 mod forms;
 #[cfg(test)]
 mod fuzz;
+mod login;
 mod meta;
 mod nodes;
 mod outlet;

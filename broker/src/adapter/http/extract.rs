@@ -9,15 +9,19 @@ use serde::de::DeserializeOwned;
 
 use super::Api;
 use super::failure::{Answer, Failure};
+use crate::access::NO_LOGIN;
 use crate::model::{Principal, Refusal, TopicId};
 use crate::stored::{Access, StoredTopic};
 
-/// Who is acting. This is the one place that decides it.
+/// Who is acting, as [`super::login::guard`] has found.
 impl FromRequestParts<Arc<Api>> for Principal {
     type Rejection = Failure;
 
-    async fn from_request_parts(_: &mut Parts, _: &Arc<Api>) -> Answer<Self> {
-        Ok(Self::trusted("http"))
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answer<Self> {
+        if !api.hub.access.has_users() {
+            return Ok(Self::trusted("http"));
+        }
+        Ok(parts.extensions.get().cloned().ok_or(NO_LOGIN)?)
     }
 }
 

@@ -9,14 +9,14 @@ use axum::response::Response;
 
 use super::Api;
 use super::failure::{Answer, DONE, Done, Failure};
-use crate::model::{Principal, Refusal};
+use crate::model::Refusal;
 use crate::node::Stage;
 
 /// Whether the broker runs
 #[utoipa::path(get, path = "/healthz", tag = "monitoring", responses(
     (status = 200, description = "It does, even if it is still joining", body = Done),
 ))]
-pub async fn health(_: Principal, State(api): State<Arc<Api>>) -> Json<Done> {
+pub async fn health(State(api): State<Arc<Api>>) -> Json<Done> {
     // A broker whose core is stuck must not pass.
     drop(api.hub.lock());
     DONE
@@ -27,7 +27,7 @@ pub async fn health(_: Principal, State(api): State<Arc<Api>>) -> Json<Done> {
     (status = 200, description = "It does", body = Done),
     (status = 503, description = "It is joining its network, or stopping", body = Failure),
 ))]
-pub async fn readiness(_: Principal, State(api): State<Arc<Api>>) -> Answer<Json<Done>> {
+pub async fn readiness(State(api): State<Arc<Api>>) -> Answer<Json<Done>> {
     let stage = api.hub.lock().node.stage();
     let refusal = match stage {
         Stage::Serving => return Ok(DONE),

@@ -9,6 +9,7 @@ mod failure;
 mod groups;
 mod health;
 mod live;
+mod login;
 mod merge;
 mod message;
 mod origin;
@@ -64,6 +65,7 @@ struct Api {
     groups: Arc<Groups>,
     inspector: Inspector,
     live_keys: live::Keys,
+    sessions: console::session::Sessions,
     /// The large answers that have not been written yet.
     outbound_bytes: Arc<AtomicUsize>,
 }
@@ -72,6 +74,7 @@ struct Api {
 struct Caller {
     local_ip: Option<IpAddr>,
     remote: Option<SocketAddr>,
+    is_tls: bool,
     has_asked: AtomicBool,
     _seat: OwnedSemaphorePermit,
 }
@@ -94,6 +97,7 @@ impl Http {
                 native,
                 mqtt,
                 live_keys: live::Keys::default(),
+                sessions: Default::default(),
                 outbound_bytes: Arc::default(),
             }),
             router: OnceLock::new(),
@@ -107,6 +111,7 @@ impl Http {
         let caller = Arc::new(Caller {
             local_ip: arrival.local_ip,
             remote: arrival.remote,
+            is_tls: arrival.is_tls,
             has_asked: AtomicBool::new(false),
             _seat: seat,
         });

@@ -105,18 +105,25 @@ fn check_origin(allowed: &[String], headers: &HeaderMap) -> Answer<()> {
         return Ok(());
     };
     let is_named = |named: &String| named == "*" || is_same(named, &origin);
-    // Behind a proxy that ends TLS, the page's scheme is https.
-    let is_own = |host: String| {
-        let mut own = ["http", "https"].into_iter();
-        own.any(|scheme| is_same(&format!("{scheme}://{host}"), &origin))
-    };
-    if allowed.iter().any(is_named) || text(headers, "host").is_some_and(is_own) {
+    if allowed.iter().any(is_named) || is_own(headers) {
         return Ok(());
     }
     Err(forbidden(format!(
         "pages of the origin {:?} may not use this broker; its --allow-origin lets them",
         Refusal::excerpt(origin.as_bytes())
     )))
+}
+
+/// Whether the request names no origin but the broker's own.
+pub fn is_own(headers: &HeaderMap) -> bool {
+    let Some(origin) = text(headers, "origin") else {
+        return true;
+    };
+    // Behind a proxy that ends TLS, the page's scheme is https.
+    text(headers, "host").is_some_and(|host| {
+        let mut own = ["http", "https"].into_iter();
+        own.any(|scheme| is_same(&format!("{scheme}://{host}"), &origin))
+    })
 }
 
 fn is_same(a: &str, b: &str) -> bool {

@@ -47,9 +47,11 @@ pub fn router(api: &Arc<Api>) -> Router {
         router = router.route(&format!("{path}/"), methods.clone());
         router = router.route(path, methods);
     }
+    router = (router.fallback(no_such_path)).method_not_allowed_fallback(no_such_method);
+    if api.hub.access.has_users() {
+        router = router.layer(from_fn_with_state(api.clone(), super::login::guard));
+    }
     router
-        .fallback(no_such_path)
-        .method_not_allowed_fallback(no_such_method)
         .layer(from_fn_with_state(api.clone(), origin::guard))
         .with_state(api.clone())
 }
@@ -104,8 +106,10 @@ impl Modify for AnyFailure {
         let schema = ContentBuilder::new().schema(Some(Ref::from_schema_name("Failure")));
         let failure = ResponseBuilder::new()
             .description(
-                "400: the request is wrong. 403: its origin or Host is not allowed, or the topic \
-                 is not the caller's. 404: no such topic, group or consumer. 409: a conflict. \
+                "400: the request is wrong. 401: the broker has users, and the login (HTTP Basic) \
+                 is missing or wrong. 403: its origin or Host is not allowed, the user lacks the \
+                 right, or the topic is not the caller's. \
+                 404: no such topic, group or consumer. 409: a conflict. \
                  413: too large. 503: no majority, or a limit is reached; try again. \
                  507: a disk is full or failing.",
             )

@@ -13,7 +13,6 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use super::failure::Failure;
 use super::{Api, Caller};
 use crate::adapter::common::{Arrival, BoxStream};
-use crate::model::Principal;
 use crate::transport::websocket;
 
 const VERSION: &str = "13";
@@ -33,7 +32,6 @@ struct Terms {
     (status = 426, description = "The request is no WebSocket handshake", body = Failure),
 ))]
 pub async fn native(
-    _: Principal,
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Arc<Caller>>,
     request: Request,
@@ -109,6 +107,8 @@ fn upgrade<F: Future<Output = ()> + Send + 'static>(
                 local_ip: caller.local_ip,
                 remote: caller.remote,
                 lossy: terms.lossy,
+                is_tls: caller.is_tls,
+                is_trusted: false,
             };
             Box::pin(serve(stream, arrival)).await;
         }

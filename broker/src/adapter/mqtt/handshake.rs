@@ -1,5 +1,6 @@
 //! CONNECT and CONNACK.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
@@ -14,8 +15,9 @@ use super::requests::{decode_v3, decode_v5, unreadable};
 use super::state::{Letter, Opening, Will};
 use super::wire::{Cursor, Packet, kind, packets, put_binary};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
+use crate::access::{Access, Login};
 use crate::adapter::check_sizes;
-use crate::model::{Message, Principal, TopicId};
+use crate::model::{Message, Principal, Refusal, TopicId};
 
 const CLEAN: u8 = 0x02;
 const WILL: u8 = 0x04;
@@ -35,9 +37,29 @@ const NAME_BYTES: usize = 255;
 
 /// What a CONNECT asks for.
 pub struct Hello {
+    /// Its principal is only a name until [`Hello::log_in`].
     pub opening: Opening,
+    user: String,
+    password: Vec<u8>,
     pub keep_alive_s: u16,
     pub receive_maximum: u16,
+}
+
+impl Hello {
+    pub async fn log_in(&mut self, access: &Access, from: Option<IpAddr>) -> Result<(), Refusal> {
+        let login = Login {
+            label: &self.opening.principal.name,
+            user: &self.user,
+            password: &self.password,
+            from,
+        };
+        let principal = access.log_in(login).await?;
+        if let Some(will) = &self.opening.will {
+            principal.may_write(&will.letter.topic)?;
+        }
+        self.opening.principal = principal;
+        Ok(())
+    }
 }
 
 /// The fields of a CONNECT, each checked to be in its place. The library lets more through.
@@ -49,6 +71,7 @@ struct Layout<'a> {
     /// Its properties, topic and payload.
     will: Option<(&'a [u8], &'a str, &'a [u8])>,
     user_name: Option<&'a str>,
+    password: &'a [u8],
 }
 
 impl<'a> Layout<'a> {
@@ -71,9 +94,10 @@ impl<'a> Layout<'a> {
             true => Some(cursor.text()?),
             false => None,
         };
-        if has(PASSWORD) {
-            cursor.binary()?;
-        }
+        let password = match has(PASSWORD) {
+            true => cursor.binary()?,
+            false => &[],
+        };
         let is_valid = cursor.0.is_empty()
             && !has(RESERVED)
             && flags & WILL_QOS != WILL_QOS
@@ -86,6 +110,7 @@ impl<'a> Layout<'a> {
             client_id,
             will,
             user_name,
+            password,
         })
     }
 }
@@ -148,6 +173,8 @@ pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<Hell
     };
     Ok(Hello {
         opening,
+        user: layout.user_name.unwrap_or_default().to_owned(),
+        password: layout.password.to_vec(),
         keep_alive_s: layout.keep_alive_s,
         receive_maximum,
     })
@@ -167,7 +194,7 @@ fn connect_v5(packet: Packet) -> Result<Box<v5::Connect>, Fault> {
     }
 }
 
-/// Any login passes.
+/// Who the client is to a broker without users.
 fn principal(user_name: Option<&str>, client_id: &str) -> Principal {
     let name = user_name.filter(|it| !it.is_empty()).unwrap_or(client_id);
     Principal::trusted(&name[..name.floor_char_boundary(NAME_BYTES)])

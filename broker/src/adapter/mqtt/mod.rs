@@ -120,11 +120,12 @@ impl Mqtt {
 
     async fn open(
         &self,
-        hello: Hello,
+        mut hello: Hello,
         dialect: Dialect,
         inbox: Inbox,
         arrival: Arrival,
     ) -> Result<Box<Connection<'_>>, Refusal> {
+        (hello.log_in(&self.core.hub.access, arrival.remote_ip())).await?;
         let mut opening = hello.opening;
         let assigned_id = opening.is_assigned.then(|| opening.client_id.clone());
         opening.client_id = (opening.principal.namespace() + &opening.client_id).into();

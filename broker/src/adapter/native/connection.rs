@@ -312,11 +312,16 @@ impl<'a> Connection<'a> {
                 self.writer.poll_drain(cx, stream)
             };
             let Poll::Ready(outcome) = drained else {
-                if !self
-                    .hub
-                    .visit(|node| node.router.sinks.is_open(self.client))
-                {
+                let (is_open, is_known) = self.hub.visit(|node| {
+                    let is_known = node.principal(self.client).is_some();
+                    (node.router.sinks.is_open(self.client), is_known)
+                });
+                if !is_open {
                     self.liveness.start_ending(now);
+                }
+                // A client that was dismissed must gain no time by not reading.
+                if !is_known {
+                    self.stop_reading();
                 }
                 return Ok(has_written);
             };

@@ -15,6 +15,7 @@ use trefoil_proto::{PROTO_VERSION, frame};
 use super::responses::{self, error};
 use super::roster::Roster;
 use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
+use crate::access::Login;
 use crate::model::{ClientId, Principal};
 use crate::node::{Contact, NewClient, Stage};
 
@@ -68,10 +69,22 @@ pub async fn accept(
         )));
     }
 
+    let login = Login {
+        label: &handshake.peer_name,
+        user: &handshake.user,
+        password: handshake.password.as_bytes(),
+        from: arrival.remote_ip(),
+    };
+    let principal = match arrival.is_trusted {
+        true => Ok(Principal::trusted(login.label)),
+        false => hub.access.log_in(login).await,
+    };
+    let principal = principal.map_err(|refusal| refuse(responses::error_of(&refusal)))?;
+
     hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))
         .await;
     let new = NewClient {
-        principal: Principal::trusted(handshake.peer_name),
+        principal,
         instance: handshake.instance.to_vec(),
         encoding: native.encoding,
         lossy: arrival.lossy,
@@ -79,6 +92,8 @@ pub async fn accept(
     let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
     let roster = Roster::new(native, arrival);
     let connected = hub.visit_state(|state| {
+        // Under the lock, so that a change of users finds this client or is seen here.
+        hub.access.check_current(&new.principal)?;
         let client = state.node.connect(new)?;
         let (protocol, address) = ("native", arrival.remote);
         state.node.introduce(client, Contact { protocol, address });

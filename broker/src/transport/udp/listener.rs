@@ -182,6 +182,7 @@ impl Listener {
             local_ip: path.local_ip,
             remote: Some(path.remote),
             lossy: true,
+            ..Arrival::default()
         };
         self.door.admit(stream, arrival);
         let entry = Entry {

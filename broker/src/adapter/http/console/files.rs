@@ -9,7 +9,7 @@ use rust_embed::Embed;
 
 use crate::adapter::http::extract::Segments;
 use crate::adapter::http::failure::{Answer, Failure};
-use crate::model::{Principal, Refusal};
+use crate::model::Refusal;
 
 /// With no policy of Trusted Types allowed, no text can ever become markup or code.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -20,15 +20,11 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 #[folder = "web/"]
 struct Files;
 
-pub async fn index(_: Principal, asked: HeaderMap) -> Answer<Response> {
+pub async fn index(asked: HeaderMap) -> Answer<Response> {
     serve("index.html", &asked)
 }
 
-pub async fn named(
-    _: Principal,
-    Segments(path): Segments<String>,
-    asked: HeaderMap,
-) -> Answer<Response> {
+pub async fn named(Segments(path): Segments<String>, asked: HeaderMap) -> Answer<Response> {
     serve(&path, &asked)
 }
 

@@ -8,12 +8,13 @@ mod files;
 mod listing;
 mod overview;
 mod queues;
+pub mod session;
 mod topics;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::routing::{get, put};
+use axum::routing::{get, post, put};
 
 use super::Api;
 
@@ -41,7 +42,11 @@ pub fn routes() -> Router<Arc<Api>> {
     ];
     let files =
         (Router::new().route("/", get(files::index))).route("/console/{*path}", get(files::named));
-    (api.into_iter()).fold(files, |router, (path, methods)| {
+    let public = files
+        .route("/console/session", get(session::show))
+        .route("/console/login", post(session::log_in))
+        .route("/console/logout", post(session::log_out));
+    (api.into_iter()).fold(public, |router, (path, methods)| {
         router.route(&format!("/console/api/{path}"), methods)
     })
 }

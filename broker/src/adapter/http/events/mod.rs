@@ -20,6 +20,7 @@ use utoipa::IntoParams;
 use super::extract::{Parameters, Segments};
 use super::failure::{Answer, Failure};
 use super::{Api, outbound};
+use crate::access::REVOKED;
 use crate::model::{Principal, TopicId};
 use crate::stored::Access;
 use text::Text;
@@ -79,6 +80,7 @@ pub async fn watch(
         asked.offset = Some(String::from_utf8_lossy(last_id.as_bytes()).into_owned());
         asked.since = None;
     }
+    let revoked = api.hub.access.revoked(&principal);
     let events = match open(&api, principal, &id, &asked).await {
         // An EventSource gives up for good at an error, but comes back after an end.
         Err(failure) if last_id.is_some() && failure.status == StatusCode::SERVICE_UNAVAILABLE => {
@@ -86,6 +88,7 @@ pub async fn watch(
         }
         events => events?,
     };
+    let events = until_revoked(events, revoked, id);
     let kept_alive = stream::unfold(events, async |mut events| {
         let next = timeout(KEEP_ALIVE, events.next()).await;
         Some((next.unwrap_or_else(|_| Some(Text::keep_alive()))?, events))
@@ -93,6 +96,23 @@ pub async fn watch(
     let body = stream::iter([Text::opening()]).chain(kept_alive);
     let body = body.map(move |text| Ok::<_, Infallible>(outbound::counted(&api, text.into())));
     Ok((HEADERS, Body::from_stream(body)).into_response())
+}
+
+fn until_revoked(
+    events: Events,
+    revoked: impl Future<Output = ()> + Send + 'static,
+    id: TopicId,
+) -> Events {
+    let start = Some((events.take_until(Box::pin(revoked)), id));
+    let events = stream::unfold(start, async |state| {
+        let (mut events, id) = state?;
+        match events.next().await {
+            Some(text) => Some((text, Some((events, id)))),
+            None => (events.take_result())
+                .map(|()| (Text::of(&EventNotice::closing(&id, REVOKED)), None)),
+        }
+    });
+    events.boxed()
 }
 
 async fn open(api: &Arc<Api>, principal: Principal, id: &TopicId, asked: &Asked) -> Answer<Events> {

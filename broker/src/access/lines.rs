@@ -1,0 +1,92 @@
+//! The line in which the logins from one address wait, and which their failures slow.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
+
+use super::lock;
+use crate::model::Map;
+
+pub const MAX_LINES: usize = 16 * 1024;
+/// How many logins may wait where some have failed.
+pub const MAX_SUSPECTS: usize = 32;
+pub const PAUSE_STEP: Duration = Duration::from_millis(100);
+const MAX_PAUSE_STEPS: u32 = 5;
+/// Only quiet clears a record. If success did, one good login would cover many guesses.
+const MEMORY: Duration = Duration::from_secs(60);
+
+/// Where logins come from, as far as one party can be told from another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Source(Option<IpAddr>);
+
+impl Source {
+    pub fn of(address: Option<IpAddr>) -> Self {
+        Self(address.map(|address| match address.to_canonical() {
+            // One machine can have a whole /64.
+            IpAddr::V6(v6) => Ipv6Addr::from_bits(v6.to_bits() >> 64 << 64).into(),
+            v4 => v4,
+        }))
+    }
+}
+
+#[derive(Default)]
+pub struct Lines(Mutex<Map<Source, Arc<Line>>>);
+
+/// Whoever waits in it holds one reference, and the table another.
+pub struct Line {
+    front: Arc<Semaphore>,
+    /// How many logins have failed, and when the last did.
+    failures: Mutex<(u32, Instant)>,
+}
+
+impl Lines {
+    /// `None` if there is no room.
+    pub fn join(&self, source: Source) -> Option<Arc<Line>> {
+        let mut lines = lock(&self.0);
+        if let Some(line) = lines.get(&source) {
+            let has_room = Arc::strong_count(line) <= MAX_SUSPECTS || line.failures() == 0;
+            return has_room.then(|| line.clone());
+        }
+        if lines.len() >= MAX_LINES {
+            let is_used = |line: &Arc<Line>| Arc::strong_count(line) > 1;
+            lines.retain(|_, line| is_used(line) || line.failures() > 0);
+            if lines.len() > MAX_LINES / 2 {
+                lines.retain(|_, line| is_used(line));
+            }
+        }
+        (lines.len() < MAX_LINES).then(|| lines.entry(source).or_insert_with(Line::new).clone())
+    }
+
+    #[cfg(test)]
+    pub fn count(&self) -> usize {
+        lock(&self.0).len()
+    }
+}
+
+impl Line {
+    fn new() -> Arc<Self> {
+        Arc::new(Self {
+            front: Arc::new(Semaphore::new(1)),
+            failures: Mutex::new((0, Instant::now())),
+        })
+    }
+
+    pub async fn reach_front(&self) -> Option<OwnedSemaphorePermit> {
+        self.front.clone().acquire_owned().await.ok()
+    }
+
+    pub fn failures(&self) -> u32 {
+        let (count, last) = *lock(&self.failures);
+        if last.elapsed() < MEMORY { count } else { 0 }
+    }
+
+    /// Counts a failure, and says for how long it holds the line.
+    pub fn fail(&self) -> Duration {
+        let count = self.failures().saturating_add(1);
+        *lock(&self.failures) = (count, Instant::now());
+        PAUSE_STEP * count.min(MAX_PAUSE_STEPS)
+    }
+}

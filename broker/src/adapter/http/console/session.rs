@@ -1,0 +1,162 @@
+//! Logging in to the web console, and the cookie that then stands for the login.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::body::to_bytes;
+use axum::extract::{Request, State};
+use axum::http::HeaderMap;
+use axum::http::header::{COOKIE, SET_COOKIE};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout};
+
+use crate::access::{Access, Login};
+use crate::adapter::http::failure::{Answer, DEADLINE, DONE, Failure};
+use crate::adapter::http::{Api, Caller, login, origin};
+use crate::model::{Map, Principal, Refusal};
+
+const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
+/// A further login ends the user's oldest.
+const MAX_SESSIONS_PER_USER: usize = 64;
+const MAX_BODY_BYTES: usize = 8 * 1024;
+const ENDED: Refusal = Refusal::BadLogin("this session has ended; log in again");
+
+/// A token's hash, so that the time a look-up takes says nothing about the token.
+type Key = Box<[u8]>;
+
+#[derive(Default)]
+pub struct Sessions(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    by_key: Map<Key, (Principal, Instant)>,
+    /// Oldest first.
+    by_user: Map<Arc<str>, VecDeque<Key>>,
+}
+
+impl Sessions {
+    fn lock(&self) -> MutexGuard<'_, Table> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn open(&self, principal: Principal) -> String {
+        let token = uuid::Uuid::new_v4().simple().to_string();
+        let Table { by_key, by_user } = &mut *self.lock();
+        let keys = by_user.entry(principal.name.clone()).or_default();
+        keys.retain(|key| by_key.contains_key(key));
+        if keys.len() >= MAX_SESSIONS_PER_USER
+            && let Some(oldest) = keys.pop_front()
+        {
+            by_key.swap_remove(&oldest);
+        }
+        keys.push_back(key(&token));
+        by_key.insert(key(&token), (principal, Instant::now()));
+        token
+    }
+
+    pub fn find(&self, access: &Access, token: &str) -> Result<Principal, Refusal> {
+        let session = self.lock().by_key.get(&key(token)).cloned();
+        let session = session.filter(|(_, opened)| opened.elapsed() < LIFETIME);
+        let (principal, _) = session.ok_or(ENDED)?;
+        access.check_current(&principal)?;
+        Ok(principal)
+    }
+}
+
+fn key(token: &str) -> Key {
+    digest(&SHA256, token.as_bytes()).as_ref().into()
+}
+
+/// Browsers keep cookies by host alone, so each port of a host needs a name of its own.
+fn cookie_name(api: &Api) -> String {
+    let whereabouts = api.native.whereabouts.get();
+    format!(
+        "trefoil-{}",
+        whereabouts.map_or(0, |it| it.listening.port())
+    )
+}
+
+/// What the cookie holds. A page that `--allow-origin` lets in has to bring a login of its own.
+pub fn token<'a>(api: &Api, headers: &'a HeaderMap) -> Option<&'a str> {
+    let lines = headers.get_all(COOKIE).into_iter();
+    let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
+    let (_, token) = pairs.find(|(name, _)| *name == cookie_name(api))?;
+    origin::is_own(headers).then_some(token)
+}
+
+fn cookie(api: &Api, caller: &Caller, token: &str) -> String {
+    let secure = if caller.is_tls { "; Secure" } else { "" };
+    let name = cookie_name(api);
+    format!("{name}={token}; Path=/; HttpOnly; SameSite=Strict{secure}")
+}
+
+#[derive(Serialize)]
+pub struct Standing {
+    login_required: bool,
+    user: Option<String>,
+    admin: bool,
+}
+
+fn standing(api: &Api, principal: Option<&Principal>) -> Json<Standing> {
+    let user = principal.filter(|principal| principal.is_user());
+    Json(Standing {
+        login_required: api.hub.access.has_users(),
+        user: user.map(|user| user.name.to_string()),
+        admin: principal.is_some_and(|principal| principal.may_administer("").is_ok()),
+    })
+}
+
+pub async fn show(
+    State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Arc<Caller>>,
+    headers: HeaderMap,
+) -> Json<Standing> {
+    let principal = login::identify(&api, &caller, &headers).await.ok();
+    standing(&api, principal.as_ref())
+}
+
+#[derive(Deserialize)]
+struct Credentials {
+    user: String,
+    password: String,
+}
+
+pub async fn log_in(
+    State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Arc<Caller>>,
+    request: Request,
+) -> Answer<Response> {
+    // Anyone can send this, so it is small, and takes nothing from the budget of those who are in.
+    let body = timeout(DEADLINE, to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
+    let read = (body.ok().and_then(Result::ok)).and_then(|body| serde_json::from_slice(&body).ok());
+    let Credentials { user, password } =
+        read.ok_or_else(|| Failure::bad("the body is JSON with the strings user and password"))?;
+    let login = Login {
+        label: "http",
+        user: &user,
+        password: password.as_bytes(),
+        from: caller.remote.map(|address| address.ip()),
+    };
+    let principal = api.hub.access.log_in(login).await?;
+    let standing = standing(&api, Some(&principal));
+    let token = principal.is_user().then(|| api.sessions.open(principal));
+    let cookie = token.map(|token| [(SET_COOKIE, cookie(&api, &caller, &token))]);
+    Ok((cookie, standing).into_response())
+}
+
+pub async fn log_out(
+    State(api): State<Arc<Api>>,
+    Extension(caller): Extension<Arc<Caller>>,
+    headers: HeaderMap,
+) -> Response {
+    if let Some(token) = token(&api, &headers) {
+        api.sessions.lock().by_key.swap_remove(&key(token));
+    }
+    let cookie = cookie(&api, &caller, "") + "; Max-Age=0";
+    ([(SET_COOKIE, cookie)], DONE).into_response()
+}

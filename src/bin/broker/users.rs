@@ -1,0 +1,18 @@
+//! The broker's users: their flag, and reading their file.
+
+use std::path::PathBuf;
+
+use trefoil_broker::{Users, UsersError};
+
+#[derive(Clone, clap::Args)]
+pub struct UsersFile {
+    /// Let in only the users of this file, which `trefoil user` keeps; SIGHUP reads it again
+    #[arg(long, value_name = "FILE")]
+    users: Option<PathBuf>,
+}
+
+impl UsersFile {
+    pub fn read(&self) -> Result<Option<Users>, UsersError> {
+        self.users.as_ref().map(Users::read).transpose()
+    }
+}
