@@ -1,6 +1,7 @@
 //! What the server binaries share: their settings, logging, the stop signal, and how they end.
 
 mod file;
+mod security;
 mod settings;
 mod units;
 
@@ -13,6 +14,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+pub use security::{SecurityFlags, at_hangups, reload_certificate};
 pub use settings::settings;
 pub use units::Size;
 

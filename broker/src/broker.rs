@@ -50,6 +50,12 @@ pub enum ListenError {
     /// The address to advertise is a wildcard.
     #[error("cannot advertise {0}, because nobody can dial it")]
     Wildcard(Address),
+    /// Without a secret, anybody could join as a broker and so get past the users' rights.
+    #[error(
+        "a broker with users needs --cluster-secret-file, or anybody could join it as a broker; \
+         `trefoil cert` makes a secret"
+    )]
+    NoClusterSecret,
     /// It has a port already.
     #[error("this broker is listening already")]
     Already,

@@ -35,3 +35,5 @@ pub use broker::{Broker, ListenError};
 #[cfg(feature = "network")]
 pub use broker::{Listen, ListenAddress, StorageError};
 pub use config::{Config, LARGEST_MESSAGE_BYTES};
+#[cfg(feature = "network")]
+pub use trefoil_proto::security::{ClusterSecret, Tls};

@@ -23,3 +23,4 @@ mod registration;
 mod server;
 
 pub use server::{Config, Directory, StartError};
+pub use trefoil_proto::security::{ClusterSecret, Tls};

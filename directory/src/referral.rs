@@ -20,11 +20,32 @@ const FAREWELL_LIMIT: Duration = Duration::from_secs(2);
 
 /// Answers one client, whose Handshake is due by `deadline`, and closes.
 pub(crate) async fn serve(
-    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
     caller: Caller,
     deadline: Instant,
     leases: &Leases,
     network: &str,
+) -> io::Result<()> {
+    let refer = |handshake: &Handshake| answer(handshake, caller, leases, network);
+    converse(stream, deadline, refer).await
+}
+
+/// Tells one client why it is not served, and closes.
+pub(crate) async fn refuse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    deadline: Instant,
+    why: &str,
+) -> io::Result<()> {
+    converse(stream, deadline, |_| {
+        shakehand(error(ErrorCode::NotAllowed, why))
+    })
+    .await
+}
+
+async fn converse(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    deadline: Instant,
+    answer: impl Fn(&Handshake) -> Shakehand,
 ) -> io::Result<()> {
     let request = match timeout_at(deadline.into(), read_request(&mut stream)).await {
         Ok(request) => request?,
@@ -35,7 +56,7 @@ pub(crate) async fn serve(
             id,
             payload: Some(request::Payload::Handshake(handshake)),
         }) => {
-            let shakehand = answer(&handshake, caller, leases, network);
+            let shakehand = answer(&handshake);
             (id, response::Payload::Shakehand(shakehand))
         }
         Ok(Request { id, .. }) => {
@@ -82,12 +103,18 @@ fn answer(handshake: &Handshake, caller: Caller, leases: &Leases, network: &str)
         Err(refusal) => (refusal, Vec::new()),
     };
     Shakehand {
-        proto_version: PROTO_VERSION,
-        server_version: env!("CARGO_PKG_VERSION").to_owned(),
-        error: Some(refusal),
         brokers: (brokers.into_iter().take(MAX_BROKERS_NAMED))
             .map(|broker| caller.needs(broker.address).to_string())
             .collect(),
+        ..shakehand(refusal)
+    }
+}
+
+fn shakehand(refusal: Error) -> Shakehand {
+    Shakehand {
+        proto_version: PROTO_VERSION,
+        server_version: env!("CARGO_PKG_VERSION").to_owned(),
+        error: Some(refusal),
         ..Shakehand::default()
     }
 }

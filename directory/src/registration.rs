@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 use tonic::service::Routes;
@@ -13,6 +12,7 @@ use trefoil_proto::address::Address;
 use trefoil_proto::directory::directory_server::{Directory, DirectoryServer};
 use trefoil_proto::directory::{Brokers, Registration};
 use trefoil_proto::grpc;
+use trefoil_proto::security::{Security, Socket};
 
 use crate::caller::Caller;
 use crate::leases::{Broker, Leases};
@@ -27,20 +27,26 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 struct Connection {
     caller: Caller,
     renewed: Arc<Notify>,
+    /// Whether it may register and leave.
+    is_member: bool,
 }
 
 /// The directory's service, with health and reflection beside it.
-pub(crate) async fn routes(leases: Arc<Leases>) -> std::io::Result<Routes> {
-    let directory =
-        DirectoryServer::new(Service(leases)).max_decoding_message_size(MAX_REQUEST_BYTES);
+pub(crate) async fn routes(
+    leases: Arc<Leases>,
+    security: Arc<Security>,
+) -> std::io::Result<Routes> {
+    let directory = DirectoryServer::new(Service { leases, security })
+        .max_decoding_message_size(MAX_REQUEST_BYTES);
     trefoil_proto::grpc::routes(directory).await
 }
 
 /// Serves one gRPC connection until it ends or falls idle.
-pub(crate) async fn serve(stream: TcpStream, caller: Caller, routes: Routes) {
+pub(crate) async fn serve(stream: Socket, caller: Caller, is_member: bool, routes: Routes) {
     let renewed = Arc::new(Notify::new());
     let connection = Connection {
         caller,
+        is_member,
         renewed: Arc::clone(&renewed),
     };
     let idle = async { while timeout(IDLE_LIMIT, renewed.notified()).await.is_ok() {} };
@@ -52,14 +58,17 @@ pub(crate) async fn serve(stream: TcpStream, caller: Caller, routes: Routes) {
     }
 }
 
-struct Service(Arc<Leases>);
+struct Service {
+    leases: Arc<Leases>,
+    security: Arc<Security>,
+}
 
 #[tonic::async_trait]
 impl Directory for Service {
     async fn register(&self, request: Request<Registration>) -> Result<Response<Brokers>, Status> {
-        let connection = connection_of(&request)?;
+        let connection = self.member_of(&request)?;
         let broker = checked(request.get_ref(), connection.caller)?;
-        self.0
+        self.leases
             .register(broker, Instant::now())
             .map_err(|full| Status::resource_exhausted(full.to_string()))?;
         connection.renewed.notify_one();
@@ -67,15 +76,24 @@ impl Directory for Service {
     }
 
     async fn leave(&self, request: Request<Registration>) -> Result<Response<Brokers>, Status> {
-        let caller = connection_of(&request)?.caller;
-        self.0.leave(request.get_ref().id);
+        let caller = self.member_of(&request)?.caller;
+        self.leases.leave(request.get_ref().id);
         Ok(self.listing(&request.get_ref().network, caller))
     }
 }
 
 impl Service {
+    /// The request's connection, unless that is a stranger's.
+    fn member_of<'a, T>(&self, request: &'a Request<T>) -> Result<&'a Connection, Status> {
+        match request.extensions().get::<Connection>() {
+            Some(connection) if connection.is_member => Ok(connection),
+            Some(stranger) => Err(self.security.refuse_peer(stranger.caller.theirs)),
+            None => Err(Status::internal("the request came on no known connection")),
+        }
+    }
+
     fn listing(&self, network: &str, caller: Caller) -> Response<Brokers> {
-        let brokers = self.0.of(network, Instant::now()).into_iter();
+        let brokers = self.leases.of(network, Instant::now()).into_iter();
         let all = brokers.map(|broker| Registration {
             id: broker.id,
             network: broker.network,
@@ -84,11 +102,6 @@ impl Service {
         });
         Response::new(Brokers { all: all.collect() })
     }
-}
-
-fn connection_of<T>(request: &Request<T>) -> Result<&Connection, Status> {
-    let connection = request.extensions().get();
-    connection.ok_or_else(|| Status::internal("the request came on no known connection"))
 }
 
 fn checked(registration: &Registration, caller: Caller) -> Result<Broker, Status> {

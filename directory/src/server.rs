@@ -11,7 +11,10 @@ use tokio::time::{interval, sleep, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::service::Routes;
 use tracing::{debug, info, warn};
-use trefoil_proto::listen;
+use trefoil_proto::security::{
+    ClusterSecret, PROOF_START, Security, Socket, TLS_START, Tls, USE_TLS,
+};
+use trefoil_proto::{grpc, listen};
 
 use crate::caller::Caller;
 use crate::leases::Leases;
@@ -34,6 +37,10 @@ pub struct Config {
     /// The network that clients are sent to when brokers of several are registered.
     /// By default, `default`.
     pub network: String,
+    /// Serves TLS, and refuses plaintext from other machines.
+    pub tls: Option<Tls>,
+    /// What brokers have to prove before they register.
+    pub cluster_secret: Option<ClusterSecret>,
 }
 
 impl Config {
@@ -43,6 +50,8 @@ impl Config {
             port,
             bind: Ipv4Addr::LOCALHOST.into(),
             network: "default".to_owned(),
+            tls: None,
+            cluster_secret: None,
         }
     }
 }
@@ -82,16 +91,23 @@ impl Directory {
         let listener = listen::bind(config.bind, config.port).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         let leases = Arc::<Leases>::default();
-        let routes = registration::routes(Arc::clone(&leases))
+        let security = Arc::new(Security::new(config.tls, config.cluster_secret));
+        let routes = registration::routes(Arc::clone(&leases), Arc::clone(&security))
             .await
             .map_err(|error| StartError::Reflection(error.to_string()))?;
         let server = Arc::new(Server {
             leases,
             routes,
             network: config.network,
+            security: Arc::clone(&security),
         });
         let stop = CancellationToken::new();
         info!("listening on {address}");
+        if !address.ip().to_canonical().is_loopback() && !security.has_secret() {
+            warn!(
+                "anybody who can reach {address} may register a broker; --cluster-secret-file limits that"
+            );
+        }
         Ok(Self {
             address,
             task: tokio::spawn(server.run(listener, stop.clone())),
@@ -116,6 +132,7 @@ impl Directory {
 struct Server {
     leases: Arc<Leases>,
     routes: Routes,
+    security: Arc<Security>,
     network: String,
 }
 
@@ -163,14 +180,52 @@ impl Server {
             theirs: from.ip(),
             ours: stream.local_addr()?.ip(),
         };
-        let mut first = [0];
-        timeout_at(deadline.into(), stream.peek(&mut first)).await??;
-        // HTTP/2 opens with "PRI". All else goes to the clients' side, which can explain a refusal.
-        if first == *b"P" {
-            registration::serve(stream, caller, self.routes.clone()).await;
-            Ok(())
-        } else {
-            referral::serve(stream, caller, deadline, &self.leases, &self.network).await
+        let opening = self.open(Socket::new(stream)?);
+        let (mut socket, start) = timeout_at(deadline.into(), opening).await??;
+        if start == Start::Proof {
+            timeout_at(deadline.into(), self.security.accept_proof(&mut socket)).await??;
+        } else if !socket.is_tls() && !self.security.admits_plaintext(from.ip()) {
+            match start {
+                Start::Grpc => grpc::refuse(socket, USE_TLS).await,
+                _ => referral::refuse(socket, deadline, USE_TLS).await?,
+            }
+            return Ok(());
+        } else if start != Start::Grpc {
+            return referral::serve(socket, caller, deadline, &self.leases, &self.network).await;
+        }
+        let is_member = start == Start::Proof || !self.security.has_secret();
+        registration::serve(socket, caller, is_member, self.routes.clone()).await;
+        Ok(())
+    }
+
+    /// Answers a TLS handshake if there is one, and finds out what comes next.
+    async fn open(&self, mut socket: Socket) -> io::Result<(Socket, Start)> {
+        let mut start = socket.recognise(Start::of).await?;
+        if start == Start::Tls && self.security.has_tls() {
+            socket = self.security.accept_tls(socket).await?;
+            start = socket.recognise(Start::of).await?;
+        }
+        Ok((socket, start))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Start {
+    Tls,
+    Grpc,
+    Proof,
+    Client,
+}
+
+impl Start {
+    /// HTTP/2 opens with "PRI". What is unknown goes to the clients' side, which can explain a refusal.
+    fn of(first: &[u8]) -> Option<Self> {
+        match first {
+            [TLS_START, ..] => Some(Self::Tls),
+            _ if first.starts_with(PROOF_START) => Some(Self::Proof),
+            _ if PROOF_START.starts_with(first) => None,
+            [b'P', ..] => Some(Self::Grpc),
+            _ => Some(Self::Client),
         }
     }
 }

@@ -8,6 +8,8 @@ pub mod frame;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub mod listen;
+#[cfg(feature = "grpc")]
+pub mod security;
 #[cfg(all(feature = "shm", target_os = "linux"))]
 pub mod shm;
 #[cfg(feature = "tls")]

@@ -14,7 +14,7 @@ use tokio_rustls::client::TlsStream;
 
 /// The certificate authorities that a dialler believes.
 #[derive(Debug, Clone)]
-pub struct Trust(Arc<ClientConfig>);
+pub struct Trust(pub(crate) Arc<ClientConfig>);
 
 impl Trust {
     /// Those of the operating system.
@@ -65,7 +65,7 @@ impl Trust {
     deprecated,
     reason = "ring has no post-quantum key exchange, but builds small and quickly"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
@@ -78,6 +78,6 @@ fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
     }
 }
 
-fn unusable(path: &Path, cause: impl std::fmt::Display) -> io::Error {
+pub(crate) fn unusable(path: &Path, cause: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("cannot use {path:?}: {cause}"))
 }

@@ -30,6 +30,8 @@ struct Arguments {
     /// The network that clients are sent to when brokers of several are registered
     #[arg(long, value_name = "NAME", default_value = "default")]
     network: String,
+    #[command(flatten)]
+    security: server::SecurityFlags,
 }
 
 fn main() -> ExitCode {
@@ -45,8 +47,15 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut config = Config::new(arguments.port);
     config.bind = arguments.bind;
     config.network = arguments.network;
+    config.tls = arguments.security.tls()?;
+    config.cluster_secret = arguments.security.cluster_secret()?;
+    let tls = config.tls.clone();
+    let reloading = server::at_hangups(move || tls.iter().for_each(server::reload_certificate))?;
     let directory = Directory::start(config).await?;
-    stop.await;
+    tokio::select! {
+        () = stop => {}
+        () = reloading => {}
+    }
     directory.stop().await;
     info!("stopped");
     Ok(())

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
-use tracing::info;
+use tracing::{info, warn};
 use trefoil_proto::address::Address;
+use trefoil_proto::security::{ClusterSecret, Security, Tls};
 
 use super::ports::{self, ListenAddress, Port};
 use super::{Broker, ListenError};
@@ -34,6 +35,12 @@ pub struct Listen {
     pub also: Vec<ListenAddress>,
     /// A port for the Hop protocol, on the same interfaces as `port`; 0 takes a free one.
     pub hop: Option<u16>,
+    /// Serves TLS on every port, dials with it, and refuses plaintext from other machines.
+    pub tls: Option<Tls>,
+    /// What other brokers and the directory have to prove. A broker with users needs one.
+    pub cluster_secret: Option<ClusterSecret>,
+    /// Serves UDP, which cannot be encrypted, even with users or TLS. Without them it always does.
+    pub udp: bool,
 }
 
 /// Where a broker listens besides its own port.
@@ -84,15 +91,20 @@ impl Broker {
         {
             return Err(ListenError::Wildcard(address));
         }
+        let has_users = hub.access.has_users();
+        if has_users && options.cluster_secret.is_none() {
+            return Err(ListenError::NoClusterSecret);
+        }
+        let with_udp = options.udp || !(has_users || options.tls.is_some());
         let chosen = match options.bind {
             Some(ip) => Some(ip),
             None => options.wildcard().await,
         };
         // Every port is taken before anything is served, so that a failure leaves nothing behind.
-        let own = ports::bind_chosen(chosen, options.port, true)?;
+        let own = ports::bind_chosen(chosen, options.port, with_udp)?;
         let mut further = Vec::new();
         for address in &options.also {
-            further.push(address.bind(chosen).await?);
+            further.push(address.bind(chosen, with_udp).await?);
         }
         let hop = (options.hop).map_or(Ok(Vec::new()), |port| {
             ports::bind_chosen(chosen, port, false)
@@ -111,10 +123,14 @@ impl Broker {
             .whereabouts
             .set(whereabouts.clone())
             .map_err(|_| ListenError::Already)?;
+        // Peers may call on these adapters before any of their own clients comes.
+        door.guests();
+        let security = Arc::new(Security::new(options.tls, options.cluster_secret));
         let member = Member {
             hub: hub.clone(),
             stored: door.stored.clone(),
             whereabouts,
+            security: security.clone(),
         };
         let services = grpc::Services::new(member.clone()).await.map_err(failed)?;
         info!(
@@ -128,6 +144,10 @@ impl Broker {
         }
         if !hop.is_empty() {
             info!("serving Hop on {}", ports::describe(&hop));
+        }
+        let mut all = own.iter().chain(further.iter().flatten());
+        if let Some(port) = all.find(|port| !port.address.ip().to_canonical().is_loopback()) {
+            warn_of_exposure(port, has_users, security.has_tls());
         }
         let first = |ports: &Vec<Port>| ports.first().map(|port| port.address);
         self.further.get_or_init(|| Further {
@@ -144,14 +164,19 @@ impl Broker {
         });
         door.stored
             .join_at(&member.whereabouts.address(Ipv4Addr::LOCALHOST.into()));
+        let entrance = Arc::new(tcp::Entrance {
+            door: door.clone(),
+            services,
+            security,
+        });
         for port in own.into_iter().chain(further.into_iter().flatten()) {
             if let Some(socket) = port.udp {
                 hub.spawn(udp::accept(socket, door.clone()));
             }
-            door.keep_open(tcp::accept(port.tcp, door.clone(), services.clone()));
+            door.keep_open(tcp::accept(port.tcp, entrance.clone()));
         }
         for port in hop {
-            door.keep_open(tcp::accept_hop(port.tcp, door.clone()));
+            door.keep_open(tcp::accept_hop(port.tcp, entrance.clone()));
         }
         if let Some(directory) = options.directory {
             hub.spawn(
@@ -170,5 +195,20 @@ impl Broker {
     /// The address that was taken for [`Listen::hop`].
     pub fn hop_address(&self) -> Option<SocketAddr> {
         self.further.get()?.hop
+    }
+}
+
+/// For a port that other machines can reach.
+fn warn_of_exposure(port: &Port, has_users: bool, has_tls: bool) {
+    let address = port.address;
+    if !has_users {
+        warn!(
+            "anybody who can reach {address} may read and write every topic; --users limits that"
+        );
+    } else if !has_tls {
+        warn!("passwords reach {address} unencrypted; --tls-cert and --tls-key protect them");
+    }
+    if has_tls && port.udp.is_some() {
+        warn!("UDP at {address} is not encrypted, and neither are the passwords sent by it");
     }
 }

@@ -52,14 +52,18 @@ pub struct Port {
 }
 
 impl ListenAddress {
-    /// Takes TCP and UDP. `own` is the address that was chosen for the broker's own port.
-    pub(super) async fn bind(&self, own: Option<IpAddr>) -> Result<Vec<Port>, ListenError> {
+    /// `own` is the address that was chosen for the broker's own port.
+    pub(super) async fn bind(
+        &self,
+        own: Option<IpAddr>,
+        with_udp: bool,
+    ) -> Result<Vec<Port>, ListenError> {
         match self {
-            Self::Port(port) => bind_chosen(own, *port, true),
-            Self::Everywhere(port) => bind(Ipv6Addr::UNSPECIFIED.into(), *port, true)
+            Self::Port(port) => bind_chosen(own, *port, with_udp),
+            Self::Everywhere(port) => bind(Ipv6Addr::UNSPECIFIED.into(), *port, with_udp)
                 .or_else(|error| match is_taken(&error) {
                     true => Err(error),
-                    false => bind(Ipv4Addr::UNSPECIFIED.into(), *port, true),
+                    false => bind(Ipv4Addr::UNSPECIFIED.into(), *port, with_udp),
                 })
                 .map(|port| vec![port]),
             Self::Host(host, port) => {
@@ -71,7 +75,7 @@ impl ListenAddress {
                 let (mut ports, mut failure) = (Vec::<Port>::new(), None);
                 for ip in ips {
                     let number = ports.first().map_or(*port, |first| first.address.port());
-                    match bind(ip, number, true) {
+                    match bind(ip, number, with_udp) {
                         Ok(port) => ports.push(port),
                         Err(error) if is_taken(&error) => return Err(error),
                         // A name may also stand for addresses that this machine lacks.

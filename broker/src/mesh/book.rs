@@ -42,6 +42,8 @@ pub enum Failure {
     Refused,
     /// A broker of the network with this name does.
     Foreign(String),
+    /// The two ends do not accept each other's certificate or secret.
+    Untrusted(String),
     Other(String),
 }
 

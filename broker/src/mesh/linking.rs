@@ -48,6 +48,9 @@ impl Mesh {
                     self.network
                 );
             }
+            Failure::Untrusted(cause) if is_news => {
+                warn!("cannot link to {address} ({cause:?}); still trying");
+            }
             Failure::Refused if is_news => info!("no broker at {address} for now; still trying"),
             Failure::Other(cause) if is_news => {
                 info!("cannot reach a broker at {address} ({cause:?}); still trying")

@@ -36,7 +36,7 @@ impl Failure {
         match self {
             Self::Refused => "nothing listens there".to_owned(),
             Self::Foreign(network) => format!("its network is {network:?}"),
-            Self::Other(cause) => cause.clone(),
+            Self::Untrusted(cause) | Self::Other(cause) => cause.clone(),
         }
     }
 }

@@ -11,7 +11,7 @@ use super::guests::{Guest, Guests};
 use crate::adapter::common::BoxStream;
 use crate::adapter::common::{Arrival, Core, Stream};
 #[cfg(feature = "network")]
-use crate::adapter::http::{self, Http};
+use crate::adapter::http;
 use crate::adapter::native::{self, Native};
 use crate::hub::Hub;
 use crate::model::Refusal;
@@ -25,9 +25,9 @@ pub struct Door {
     pub hub: Arc<Hub>,
     pub native: Arc<Native>,
     #[cfg(feature = "network")]
-    http: Arc<Http>,
+    core: Arc<Core>,
     #[cfg(feature = "network")]
-    guests: Guests,
+    guests: std::sync::OnceLock<Guests>,
     pub stored: Arc<Stored>,
     seats: Arc<Semaphore>,
     refusing: Arc<Semaphore>,
@@ -44,13 +44,11 @@ impl Door {
         let core = Core::new(hub.clone());
         let stored = core.stored.clone();
         let native = Native::new(hub.clone(), stored.clone(), core.groups.clone());
-        #[cfg(feature = "network")]
-        let guests = Guests::new(&core);
         Arc::new(Self {
             #[cfg(feature = "network")]
-            http: Http::new(core.clone(), native.clone(), guests.mqtt.clone()),
+            core: core.clone(),
             #[cfg(feature = "network")]
-            guests,
+            guests: std::sync::OnceLock::new(),
             native,
             stored,
             hub,
@@ -58,6 +56,12 @@ impl Door {
             refusing,
             finishing: core.finishing.clone(),
         })
+    }
+
+    /// Starts the other protocols' adapters, unless they run already.
+    #[cfg(feature = "network")]
+    pub fn guests(&self) -> &Guests {
+        (self.guests).get_or_init(|| Guests::new(&self.core, &self.native))
     }
 
     /// Serves a client of the native protocol, or tells it that there is no room.
@@ -76,7 +80,7 @@ impl Door {
     #[cfg(feature = "network")]
     pub fn admit_http(&self, stream: impl Stream, arrival: Arrival) {
         let (http, seat) = match self.seat() {
-            Ok(seat) => (self.http.clone(), seat),
+            Ok(seat) => (self.guests().http.clone(), seat),
             Err(refusal) => return self.refuse_http(stream, refusal),
         };
         let serving = async move { http.serve(stream, arrival, seat).await };
@@ -90,7 +94,7 @@ impl Door {
             Ok(seat) => (self.hub.clone(), seat),
             Err(refusal) => return self.refuse_guest(guest, stream, refusal),
         };
-        let serving = self.guests.serve(guest, stream, arrival);
+        let serving = self.guests().serve(guest, stream, arrival);
         self.hub.spawn(self.finishing.track_future(async move {
             let _seat = seat;
             Box::pin(hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))).await;
@@ -121,7 +125,8 @@ impl Door {
         self.turn_away(guest.refuse(stream, refusal));
     }
 
-    fn turn_away(&self, telling: impl Future<Output = ()> + Send + 'static) {
+    /// Runs a refusal, unless too many do already.
+    pub fn turn_away(&self, telling: impl Future<Output = ()> + Send + 'static) {
         if let Ok(permit) = self.refusing.clone().try_acquire_owned() {
             self.hub.spawn(async move {
                 telling.await;

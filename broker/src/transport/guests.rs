@@ -1,4 +1,4 @@
-//! The adapters for other brokers' protocols, which all take a boxed stream.
+//! The adapters that only a port leads to. A program that never listens does not link them.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,9 @@ use futures_util::future::BoxFuture;
 use crate::adapter::amqp::{self, Amqp};
 use crate::adapter::common::{Arrival, BoxStream, Core};
 use crate::adapter::hop::{self, Hop};
+use crate::adapter::http::Http;
 use crate::adapter::mqtt::{self, Mqtt};
+use crate::adapter::native::Native;
 use crate::model::Refusal;
 
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -34,15 +36,18 @@ impl Guest {
 }
 
 pub struct Guests {
-    pub mqtt: Arc<Mqtt>,
+    pub http: Arc<Http>,
+    mqtt: Arc<Mqtt>,
     amqp: Arc<Amqp>,
     hop: Arc<Hop>,
 }
 
 impl Guests {
-    pub fn new(core: &Arc<Core>) -> Self {
+    pub fn new(core: &Arc<Core>, native: &Arc<Native>) -> Self {
+        let mqtt = Mqtt::new(core.clone());
         Self {
-            mqtt: Mqtt::new(core.clone()),
+            http: Http::new(core.clone(), native.clone(), mqtt.clone()),
+            mqtt,
             amqp: Amqp::new(core.clone()),
             hop: Hop::new(core.clone()),
         }

@@ -4,19 +4,22 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{sleep, timeout};
+use tokio::net::TcpListener;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
-use trefoil_proto::listen;
+use trefoil_proto::security::{PROOF_START, Security, Socket, TLS_START, USE_TLS};
+use trefoil_proto::{grpc, listen};
 
 use super::guests::Guest;
 use super::{Door, descriptors};
-use crate::adapter::common::Arrival;
+use crate::adapter::common::{Arrival, BoxStream};
 use crate::adapter::native;
+use crate::model::Refusal;
 use crate::transport::grpc::Services;
 
-const STARTS: [(&[u8], Protocol); 12] = [
+const STARTS: [(&[u8], Protocol); 13] = [
     (b"PRI ", Protocol::Grpc),
+    (PROOF_START, Protocol::Proof),
     (b"\x10", Protocol::Guest(Guest::Mqtt)),
     (b"AMQP", Protocol::Guest(Guest::Amqp)),
     (b"GET ", Protocol::Http),
@@ -34,12 +37,15 @@ const UNREAD_TIMEOUT: Duration = Duration::from_secs(60);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// A peer speaks at once, and only a peer may keep one of the last descriptors.
 const SCARCE_PATIENCE: Duration = Duration::from_millis(500);
-const PEEK_PAUSE: Duration = Duration::from_millis(10);
+/// A Hop client may wait to be greeted, so one that is silent for this long does not mean to use TLS.
+const HOP_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Protocol {
     Native,
     Grpc,
+    /// gRPC, after a proof of the cluster secret.
+    Proof,
     Http,
     Guest(Guest),
 }
@@ -57,34 +63,41 @@ impl Protocol {
     }
 }
 
+/// What the connections to a broker's ports lead to.
+pub struct Entrance {
+    pub door: Arc<Door>,
+    pub services: Services,
+    pub security: Arc<Security>,
+}
+
 /// Serves every protocol that can be recognised.
-pub async fn accept(listener: TcpListener, door: Arc<Door>, services: Services) {
-    accept_each(listener, |stream| {
-        door.hub.spawn(sort(stream, door.clone(), services.clone()));
+pub async fn accept(listener: TcpListener, entrance: Arc<Entrance>) {
+    let hub = &entrance.door.hub;
+    accept_each(listener, |socket| {
+        hub.spawn(entrance.clone().sort(socket));
     })
     .await;
 }
 
 /// Serves Hop, whose first bytes do not tell it from the others.
-pub async fn accept_hop(listener: TcpListener, door: Arc<Door>) {
-    accept_each(listener, |stream| {
-        let arrival = arrival(&stream);
-        match descriptors::check(&stream) {
-            Ok(()) => door.admit_guest(Guest::Hop, Box::new(stream), arrival),
-            Err(refusal) => door.refuse_guest(Guest::Hop, Box::new(stream), refusal),
-        }
+pub async fn accept_hop(listener: TcpListener, entrance: Arc<Entrance>) {
+    let hub = &entrance.door.hub;
+    accept_each(listener, |socket| {
+        hub.spawn(entrance.clone().sort_hop(socket));
     })
     .await;
 }
 
-async fn accept_each(listener: TcpListener, welcome: impl Fn(TcpStream)) {
+async fn accept_each(listener: TcpListener, welcome: impl Fn(Socket)) {
     let mut is_failing = false;
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
                 is_failing = false;
-                if listen::tune(&stream).is_ok() {
-                    welcome(stream);
+                if listen::tune(&stream).is_ok()
+                    && let Ok(socket) = Socket::new(stream)
+                {
+                    welcome(socket);
                 }
             }
             Err(error) => {
@@ -97,54 +110,117 @@ async fn accept_each(listener: TcpListener, welcome: impl Fn(TcpStream)) {
     }
 }
 
-fn arrival(stream: &TcpStream) -> Arrival {
-    Arrival {
-        local_ip: stream.local_addr().ok().map(|address| address.ip()),
-        remote: stream.peer_addr().ok(),
-        ..Arrival::default()
+impl Entrance {
+    async fn sort(self: Arc<Self>, socket: Socket) {
+        let scarcity = descriptors::check(socket.tcp()).err();
+        let patience = match scarcity {
+            Some(_) => SCARCE_PATIENCE,
+            None => self.door.hub.config.handshake_timeout,
+        };
+        let deadline = Instant::now() + patience;
+        let Ok(mut socket) = self.open(socket, patience, deadline).await else {
+            return;
+        };
+        let protocol = match timeout_at(deadline, socket.recognise(Protocol::of)).await {
+            Ok(Ok(protocol)) => protocol,
+            Ok(Err(_)) => return,
+            Err(_) if scarcity.is_some() => Protocol::Native,
+            Err(_) => return Box::pin(native::refuse_silent(boxed(socket), patience)).await,
+        };
+        let services = || self.services.clone();
+        if let Protocol::Proof = protocol {
+            let proof = timeout_at(deadline, self.security.accept_proof(&mut socket));
+            if let Ok(Ok(())) = Box::pin(proof).await {
+                Box::pin(services().serve(socket, true)).await;
+            }
+            return;
+        }
+        match (protocol, self.check_encryption(&socket), scarcity) {
+            (Protocol::Grpc, Ok(()), _) => Box::pin(services().serve(socket, false)).await,
+            (_, Err(refusal), _) | (_, _, Some(refusal)) => self.refuse(protocol, socket, refusal),
+            (_, Ok(()), None) => self.admit(protocol, socket),
+        }
+    }
+
+    async fn sort_hop(self: Arc<Self>, socket: Socket) {
+        let scarcity = descriptors::check(socket.tcp());
+        let limit = self.door.hub.config.handshake_timeout;
+        let patience = match socket.remote().ip().to_canonical().is_loopback() {
+            true => HOP_PATIENCE.min(limit),
+            false => limit,
+        };
+        let Ok(socket) = self.open(socket, patience, Instant::now() + limit).await else {
+            return;
+        };
+        match self.check_encryption(&socket).and(scarcity) {
+            Ok(()) => self.admit(Protocol::Guest(Guest::Hop), socket),
+            Err(refusal) => self.refuse(Protocol::Guest(Guest::Hop), socket, refusal),
+        }
+    }
+
+    /// Answers a TLS handshake, if one begins within `patience`. It has to end by `deadline`.
+    async fn open(
+        &self,
+        mut socket: Socket,
+        patience: Duration,
+        deadline: Instant,
+    ) -> io::Result<Socket> {
+        if !self.security.has_tls() {
+            return Ok(socket);
+        }
+        let first = timeout(patience, socket.recognise(|first| first.first().copied()));
+        match first.await.ok().transpose()? {
+            Some(TLS_START) => {
+                timeout_at(deadline, Box::pin(self.security.accept_tls(socket))).await?
+            }
+            _ => Ok(socket),
+        }
+    }
+
+    fn check_encryption(&self, socket: &Socket) -> Result<(), Refusal> {
+        match socket.is_tls() || self.security.admits_plaintext(socket.remote().ip()) {
+            true => Ok(()),
+            false => Err(Refusal::Forbidden(USE_TLS.to_owned())),
+        }
+    }
+
+    fn admit(&self, protocol: Protocol, socket: Socket) {
+        let arrival = Arrival {
+            local_ip: Some(socket.local().ip()),
+            remote: Some(socket.remote()),
+            is_tls: socket.is_tls(),
+            ..Arrival::default()
+        };
+        match protocol {
+            Protocol::Guest(guest) => self.door.admit_guest(guest, boxed(socket), arrival),
+            Protocol::Http => {
+                // HTTP has no heartbeats to expose a client that has stopped reading its answer.
+                #[cfg(target_os = "linux")]
+                drop(
+                    socket2::SockRef::from(socket.tcp()).set_tcp_user_timeout(Some(UNREAD_TIMEOUT)),
+                );
+                self.door.admit_http(boxed(socket), arrival);
+            }
+            _ => match socket.into_plain() {
+                Ok(stream) => self.door.admit(stream, arrival),
+                Err(secured) => self.door.admit(secured as BoxStream, arrival),
+            },
+        }
+    }
+
+    fn refuse(&self, protocol: Protocol, socket: Socket, refusal: Refusal) {
+        match protocol {
+            Protocol::Guest(guest) => self.door.refuse_guest(guest, boxed(socket), refusal),
+            Protocol::Http => self.door.refuse_http(boxed(socket), refusal),
+            Protocol::Grpc => self.door.turn_away(grpc::refuse(socket, USE_TLS)),
+            _ => self.door.refuse(boxed(socket), refusal),
+        }
     }
 }
 
-async fn sort(stream: TcpStream, door: Arc<Door>, services: Services) {
-    let scarcity = descriptors::check(&stream).err();
-    let patience = if scarcity.is_some() {
-        SCARCE_PATIENCE
-    } else {
-        door.hub.config.handshake_timeout
-    };
-    let arrival = arrival(&stream);
-    match (timeout(patience, recognise(&stream)).await, scarcity) {
-        (Ok(Ok(Protocol::Grpc)), _) => Box::pin(services.serve(stream)).await,
-        (Ok(Err(_)), _) => {}
-        (Ok(Ok(Protocol::Http)), Some(refusal)) => door.refuse_http(stream, refusal),
-        (Ok(Ok(Protocol::Guest(guest))), Some(refusal)) => {
-            door.refuse_guest(guest, Box::new(stream), refusal)
-        }
-        (Ok(Ok(Protocol::Guest(guest))), None) => {
-            door.admit_guest(guest, Box::new(stream), arrival)
-        }
-        (_, Some(refusal)) => door.refuse(stream, refusal),
-        (Ok(Ok(Protocol::Native)), None) => door.admit(stream, arrival),
-        (Ok(Ok(Protocol::Http)), None) => {
-            // HTTP has no heartbeats to expose a client that has stopped reading its answer.
-            #[cfg(target_os = "linux")]
-            drop(socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(UNREAD_TIMEOUT)));
-            door.admit_http(stream, arrival);
-        }
-        (Err(_), None) => Box::pin(native::refuse_silent(stream, patience)).await,
-    }
-}
-
-async fn recognise(stream: &TcpStream) -> io::Result<Protocol> {
-    let mut first = [0; 4];
-    loop {
-        let length = stream.peek(&mut first).await?;
-        if length == 0 {
-            return Err(io::ErrorKind::UnexpectedEof.into());
-        }
-        match Protocol::of(&first[..length]) {
-            Some(protocol) => return Ok(protocol),
-            None => sleep(PEEK_PAUSE).await,
-        }
+fn boxed(socket: Socket) -> BoxStream {
+    match socket.into_plain() {
+        Ok(stream) => Box::new(stream),
+        Err(secured) => secured,
     }
 }

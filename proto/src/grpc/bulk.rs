@@ -54,6 +54,12 @@ where
         .send_request(request)
         .await
         .map_err(io::Error::other)?;
+    if let Some(status) = Status::from_header_map(response.headers())
+        && status.code() == tonic::Code::PermissionDenied
+    {
+        let kind = io::ErrorKind::PermissionDenied;
+        return Err(io::Error::new(kind, status.message()));
+    }
     Ok(Messages {
         _driver: Some(driver),
         ..Messages::new(response.into_body(), limit)

@@ -9,8 +9,10 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::SendRequest;
+use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::rt::Executor;
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -34,6 +36,7 @@ const FRAME_BYTES: u32 = 1 << 20;
 const SEND_BUFFER_BYTES: usize = 1 << 20;
 const MAX_HEALTH_REQUEST_BYTES: usize = 4096;
 const MAX_STREAMS: u32 = 16;
+const REFUSAL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// `service`, with gRPC's health and reflection services beside it.
 pub async fn routes<S>(service: S) -> io::Result<Routes>
@@ -93,6 +96,16 @@ where
         }
     })
     .await
+}
+
+/// Answers every call on one connection with `PERMISSION_DENIED`, for a moment.
+pub async fn refuse<S>(stream: S, why: &'static str)
+where
+    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+{
+    let answer = |_| std::future::ready(Ok(Outbound::respond(Err(Status::permission_denied(why)))));
+    // The connection ends either way.
+    let _ = tokio::time::timeout(REFUSAL_TIMEOUT, serve_calls(stream, answer)).await;
 }
 
 async fn route<E>(
@@ -160,6 +173,7 @@ where
 pub struct Channel {
     sender: SendRequest<Body>,
     authority: String,
+    login: Option<HeaderValue>,
     _driver: Driver,
 }
 
@@ -173,8 +187,20 @@ impl Channel {
         Ok(Self {
             sender,
             authority: address.to_string(),
+            login: None,
             _driver,
         })
+    }
+
+    /// Sends this login with every call.
+    #[must_use]
+    pub fn with_login(mut self, user: &str, password: &str) -> Self {
+        let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
+        self.login = HeaderValue::try_from(format!("Basic {encoded}")).ok();
+        if let Some(login) = &mut self.login {
+            login.set_sensitive(true);
+        }
+        self
     }
 }
 
@@ -191,6 +217,9 @@ impl Service<Request<Body>> for Channel {
         if let Ok(uri) = Uri::try_from(format!("http://{}{}", self.authority, request.uri().path()))
         {
             *request.uri_mut() = uri;
+        }
+        if let Some(login) = &self.login {
+            request.headers_mut().insert(AUTHORIZATION, login.clone());
         }
         Box::pin(self.sender.send_request(request))
     }

@@ -10,7 +10,7 @@ use trefoil_proto::address::{Address, AddressError};
 
 use crate::limits::Limits;
 use crate::users::UsersFile;
-use trefoil::server::Size;
+use trefoil::server::{SecurityFlags, Size};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -75,6 +75,11 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
     #[command(flatten)]
+    pub security: SecurityFlags,
+    /// Serve UDP, which cannot be encrypted, even with --users or --tls-cert
+    #[arg(long, requires = "port", help_heading = "Security")]
+    udp: bool,
+    #[command(flatten)]
     pub users: UsersFile,
     #[command(flatten)]
     limits: Limits,
@@ -105,6 +110,7 @@ impl Arguments {
         listen.bind = self.bind;
         listen.also = self.listen;
         listen.hop = self.hop;
+        listen.udp = self.udp;
         listen.brokers = self
             .brokers
             .into_iter()

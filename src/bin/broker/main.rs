@@ -60,14 +60,17 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     let stop = server::stop_signal()?;
     let (unix, shm) = (arguments.unix.take(), arguments.shm.take());
     let data_dir = arguments.data_dir();
+    let tls = arguments.security.tls()?;
+    let cluster_secret = arguments.security.cluster_secret()?;
     let users = arguments.users.clone();
     let (mut config, listen) = arguments.into_settings();
     config.users = users.read()?;
     let broker = Broker::start(config);
-    let reloading = reload::at_hangups(&broker, users)?;
+    let reloading = reload::at_hangups(&broker, users, tls.clone())?;
     broker.store_in(data_dir).await?;
     // The port comes first, so that local clients too wait until the network is joined.
-    if let Some(listen) = listen {
+    if let Some(mut listen) = listen {
+        (listen.tls, listen.cluster_secret) = (tls, cluster_secret);
         broker.listen(listen).await?;
     }
     match unix {

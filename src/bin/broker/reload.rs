@@ -5,7 +5,7 @@ use std::io;
 
 use tokio::task::spawn_blocking;
 use tracing::error;
-use trefoil_broker::Broker;
+use trefoil_broker::{Broker, Tls};
 
 use crate::users::UsersFile;
 
@@ -14,11 +14,16 @@ use crate::users::UsersFile;
 pub fn at_hangups(
     broker: &Broker,
     users: UsersFile,
+    tls: Option<Tls>,
 ) -> io::Result<impl Future<Output = Infallible>> {
     use tokio::signal::unix::{SignalKind, signal};
     let mut hangups = signal(SignalKind::hangup())?;
     Ok(async move {
         while hangups.recv().await.is_some() {
+            if let Some(tls) = tls.clone() {
+                // It logs its own outcome.
+                drop(spawn_blocking(move || trefoil::server::reload_certificate(&tls)).await);
+            }
             if let Err(error) = reload_users(broker, users.clone()).await {
                 error!("the users stay as they were: {error}");
             }
@@ -28,7 +33,11 @@ pub fn at_hangups(
 }
 
 #[cfg(not(unix))]
-pub fn at_hangups(_: &Broker, _: UsersFile) -> io::Result<impl Future<Output = Infallible>> {
+pub fn at_hangups(
+    _: &Broker,
+    _: UsersFile,
+    _: Option<Tls>,
+) -> io::Result<impl Future<Output = Infallible>> {
     Ok(std::future::pending())
 }
 

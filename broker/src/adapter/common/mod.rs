@@ -42,6 +42,7 @@ pub struct Arrival {
     pub remote: Option<SocketAddr>,
     /// Whether the transport cannot push back on publishers.
     pub lossy: bool,
+    /// Whether the connection is encrypted.
     pub is_tls: bool,
     /// Whether it is inside the broker's process, and so needs no login.
     pub is_trusted: bool,

@@ -71,8 +71,9 @@ fn preflight(asked: &HeaderMap) -> Response {
 /// A page can point its own name at loopback, and would then be of the same origin.
 fn check_host(api: &Api, caller: &Caller, headers: &HeaderMap) -> Answer<()> {
     let is_loopback = |ip: IpAddr| ip.to_canonical().is_loopback();
-    let Some(given) = text(headers, "host").filter(|_| caller.local_ip.is_none_or(is_loopback))
-    else {
+    // With TLS the browser has checked the name against the certificate.
+    let is_at_risk = !caller.is_tls && caller.local_ip.is_none_or(is_loopback);
+    let Some(given) = text(headers, "host").filter(|_| is_at_risk) else {
         return Ok(());
     };
     let host = host_of(&given);

@@ -9,12 +9,11 @@ use prost::Message;
 use tokio::time::timeout;
 use trefoil_proto::address::Address;
 use trefoil_proto::grpc::bulk;
-use trefoil_proto::listen;
 use trefoil_proto::mesh::{Attach, CallFrame};
 
 use super::lanes::{Link, Outgoing};
 use super::ordered::Load;
-use super::{CALLS_PATH, MAX_FRAME_BYTES, STEP_TIMEOUT};
+use super::{CALLS_PATH, MAX_FRAME_BYTES, Member, STEP_TIMEOUT};
 use crate::calls::{Kind, Lane, Line, MAX_CALLS};
 use crate::stored::Stored;
 
@@ -22,13 +21,7 @@ use crate::stored::Stored;
 const LOAD_BYTES: usize = 1 << 20;
 
 /// At the end that dialled the link: connects a lane once either side wants it, and serves it.
-pub async fn dial(
-    link: &Link,
-    stored: &Arc<Stored>,
-    address: &Address,
-    attach: Attach,
-    lane: Lane,
-) {
+pub async fn dial(link: &Link, member: &Member, address: &Address, attach: Attach, lane: Lane) {
     let line = link.line(lane);
     line.wanted.cancelled().await;
     let first = Load::of(&CallFrame {
@@ -39,12 +32,11 @@ pub async fn dial(
     let rest = Outgoing(frames_of(line.clone()));
     let Outgoing(frames) = Outgoing::after(first, std::future::ready(Some(rest)));
     let connect = async {
-        let stream = address.connect().await?;
-        listen::tune(&stream)?;
+        let stream = member.security.dial(address).await?;
         bulk::call(stream, address, CALLS_PATH, frames, MAX_FRAME_BYTES).await
     };
     if let Ok(Ok(messages)) = timeout(STEP_TIMEOUT, connect).await {
-        serve(link, stored, lane, messages).await;
+        serve(link, &member.stored, lane, messages).await;
     }
 }
 

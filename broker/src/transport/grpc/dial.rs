@@ -7,7 +7,6 @@ use tokio::time::timeout;
 
 use trefoil_proto::address::Address;
 use trefoil_proto::grpc::{Channel, bulk};
-use trefoil_proto::listen;
 use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::mesh::{Attach, ControlFrame, control_frame};
 
@@ -39,11 +38,11 @@ async fn dial(member: Member, address: Address, serial: u64) {
                 id: member.hub.id.0,
                 serial,
             };
-            let calls = |lane| calls::dial(&link, &member.stored, &address, attach, lane);
+            let calls = |lane| calls::dial(&link, &member, &address, attach, lane);
             link.live_with(async {
                 tokio::select! {
                     () = link.read_ordered(frames) => {}
-                    _ = control(&link, &address, attach) => {}
+                    _ = control(&link, &member, &address, attach) => {}
                     () = calls(Lane::Urgent) => {}
                     () = calls(Lane::Data) => {}
                 }
@@ -62,19 +61,21 @@ async fn introduce(
     address: &Address,
     serial: u64,
 ) -> Result<Option<(Link, bulk::Messages)>, Failure> {
-    let stream = address.connect().await?;
-    listen::tune(&stream)?;
-    let (local_ip, ip) = (stream.local_addr()?.ip(), stream.peer_addr()?.ip());
+    let stream = member.security.dial(address).await?;
+    let (local_ip, ip) = (stream.local().ip(), stream.remote().ip());
 
     let (go_on, rest) = oneshot::channel();
     let hello = Load::of(&convert::hello_to_wire(member.hello(local_ip, serial)));
     let Outgoing(frames) = Outgoing::after(hello, async { rest.await.ok() });
     let mut answers = bulk::call(stream, address, ORDERED_PATH, frames, MAX_FRAME_BYTES)
         .await
-        .map_err(not_a_broker)?;
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::PermissionDenied => error.into(),
+            _ => not_a_broker(),
+        })?;
     let first = ordered::read(&mut answers).await.unwrap_or_default();
     let hello = convert::hello_from_wire(first.clone(), ip);
-    let hello = hello.ok_or_else(|| not_a_broker(()))?;
+    let hello = hello.ok_or_else(not_a_broker)?;
 
     let sender = Sender { id: hello.id, ip };
     let link = Link::join(&member.hub, sender, |mesh| {
@@ -88,8 +89,8 @@ async fn introduce(
     }))
 }
 
-async fn control(link: &Link, address: &Address, attach: Attach) -> Option<()> {
-    let stream = address.connect().await.ok()?;
+async fn control(link: &Link, member: &Member, address: &Address, attach: Attach) -> Option<()> {
+    let stream = member.security.dial(address).await.ok()?;
     let mut client = MeshClient::new(Channel::open(stream, address).await.ok()?);
     let attach = ControlFrame {
         body: Some(control_frame::Body::Attach(attach)),
@@ -100,7 +101,7 @@ async fn control(link: &Link, address: &Address, attach: Attach) -> Option<()> {
     Some(())
 }
 
-fn not_a_broker<E>(_: E) -> Failure {
+fn not_a_broker() -> Failure {
     Failure::Other("what listens there did not answer as a broker".to_owned())
 }
 
@@ -108,6 +109,7 @@ impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::ConnectionRefused => Self::Refused,
+            io::ErrorKind::PermissionDenied => Self::Untrusted(error.to_string()),
             _ => Self::Other(error.to_string()),
         }
     }

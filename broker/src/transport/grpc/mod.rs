@@ -1,5 +1,6 @@
 //! The mesh on real connections: gRPC streams that feed the node and are fed by it.
 
+mod callers;
 mod calls;
 pub mod convert;
 mod dial;
@@ -14,6 +15,8 @@ mod visitors;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
+
+use trefoil_proto::security::Security;
 
 pub use dial::keep_dialling;
 pub use registration::stay_registered;
@@ -39,6 +42,7 @@ pub struct Member {
     pub hub: Arc<Hub>,
     pub stored: Arc<Stored>,
     pub whereabouts: Arc<Whereabouts>,
+    pub security: Arc<Security>,
 }
 
 impl Member {

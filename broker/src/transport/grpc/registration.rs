@@ -1,7 +1,7 @@
 //! Holding a lease at a directory, and linking to the brokers that it lists.
 
 use std::convert::Infallible;
-use std::error::Error;
+use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -18,8 +18,6 @@ use crate::node::{Node, Stage};
 const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const LEAVE_TIMEOUT: Duration = Duration::from_millis(500);
-
-type Trouble = Box<dyn Error + Send + Sync>;
 
 struct Lease {
     member: Member,
@@ -52,13 +50,14 @@ pub async fn stay_registered(member: Member, directory: Address) {
 
 impl Lease {
     async fn keep(&mut self) -> Infallible {
-        let mut was_registered = None;
+        let mut last_state = None;
         loop {
             let renewed = timeout(STEP_TIMEOUT, self.renew())
                 .await
-                .unwrap_or_else(|_| Err("no answer".into()));
+                .unwrap_or_else(|_| Err(io::Error::other("no answer")));
             self.member.hub.visit(Node::directory_tried);
-            let is_news = was_registered.replace(renewed.is_ok()) != Some(renewed.is_ok());
+            let state = (renewed.is_ok(), renewed.as_ref().is_err_and(is_refusal));
+            let is_news = last_state.replace(state) != Some(state);
             match &renewed {
                 Ok(()) if is_news => info!("registered with the directory at {}", self.directory),
                 Err(cause) if is_news => warn!(
@@ -80,15 +79,18 @@ impl Lease {
         }
     }
 
-    async fn renew(&mut self) -> Result<(), Trouble> {
+    async fn renew(&mut self) -> io::Result<()> {
         let (client, local_ip, directory_ip) = match &mut self.connection {
             Some(connection) => connection,
             none => {
-                let stream = self.directory.connect().await?;
-                let (local_ip, directory_ip) =
-                    (stream.local_addr()?.ip(), stream.peer_addr()?.ip());
+                let stream = self.member.security.dial(&self.directory).await?;
+                let (local_ip, directory_ip) = (stream.local().ip(), stream.remote().ip());
                 none.insert((
-                    DirectoryClient::new(Channel::open(stream, &self.directory).await?),
+                    DirectoryClient::new(
+                        Channel::open(stream, &self.directory)
+                            .await
+                            .map_err(io::Error::other)?,
+                    ),
                     local_ip,
                     directory_ip,
                 ))
@@ -98,8 +100,13 @@ impl Lease {
             .register(registration(&self.member, *local_ip))
             .await
             .map_err(|status| match status.code() {
-                tonic::Code::Unimplemented => "what listens there is no directory".to_owned(),
-                _ => status.message().to_owned(),
+                tonic::Code::Unimplemented => {
+                    io::Error::other("what listens there is no directory")
+                }
+                tonic::Code::PermissionDenied => {
+                    io::Error::new(io::ErrorKind::PermissionDenied, status.message())
+                }
+                _ => io::Error::other(status.message()),
             })?;
         let brokers = listed
             .get_ref()
@@ -111,6 +118,11 @@ impl Lease {
             .visit(|node| node.mesh.learn(&brokers.collect()));
         Ok(())
     }
+}
+
+/// Worth a line of its own even after other failures, since waiting will not mend it.
+fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
 }
 
 fn registration(

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_stream::StreamExt;
 use tokio_util::sync::CancellationToken;
@@ -18,7 +17,9 @@ use trefoil_proto::mesh::{
     Attach, ControlFrame, InitRequest, NetworkStatus, RetireAnswer, RetireRequest, StatusRequest,
     StorageStatus, control_frame,
 };
+use trefoil_proto::security::Socket;
 
+use super::callers::{Caller, Errand};
 use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing};
 use super::ordered::{self, Load};
@@ -31,7 +32,7 @@ use crate::model::BrokerId;
 #[derive(Clone)]
 struct Connection {
     local_ip: IpAddr,
-    peer_ip: IpAddr,
+    caller: Caller,
     /// Closes it, which ending the call would not do while the peer is mute.
     hang_up: CancellationToken,
     /// Cancelled once it is part of a link.
@@ -63,14 +64,12 @@ impl Services {
     }
 
     /// Serves one accepted connection until it ends.
-    pub async fn serve(self, stream: TcpStream) {
-        let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else {
-            return;
-        };
+    pub async fn serve(self, stream: Socket, has_secret: bool) {
+        let ip = stream.remote().ip();
         let hang_up = CancellationToken::new();
         let connection = Connection {
-            local_ip: local.ip(),
-            peer_ip: peer.ip(),
+            local_ip: stream.local().ip(),
+            caller: Caller { ip, has_secret },
             hang_up: hang_up.clone(),
             visit: self.visitors.add(&hang_up),
         };
@@ -100,16 +99,17 @@ async fn accept_ordered(
     connection: Connection,
     mut frames: bulk::Messages,
 ) -> Result<bulk::Source, Status> {
+    connection.caller.may_link(&member)?;
     let first = timeout(STEP_TIMEOUT, ordered::read(&mut frames))
         .await
         .ok()
         .flatten()
         .unwrap_or_default();
-    let hello = convert::hello_from_wire(first.clone(), connection.peer_ip);
+    let hello = convert::hello_from_wire(first.clone(), connection.caller.ip);
     let hello = hello.ok_or_else(|| Status::invalid_argument("the first frame must be a Hello"))?;
     let sender = Sender {
         id: hello.id,
-        ip: connection.peer_ip,
+        ip: connection.caller.ip,
     };
     let link = Link::join(&member.hub, sender, |mesh| mesh.greeted(hello));
     // Even an unwanted dialler is told who we are, so that it knows not to insist.
@@ -136,6 +136,7 @@ async fn accept_calls(
     connection: Connection,
     mut frames: bulk::Messages,
 ) -> Result<bulk::Source, Status> {
+    connection.caller.may_link(&member)?;
     let first = timeout(STEP_TIMEOUT, calls::read(&mut frames)).await;
     let first = first.ok().flatten().unwrap_or_default();
     let (Some(attach), Ok(lane)) = (first.attach, Lane::try_from(first.lane)) else {
@@ -157,7 +158,7 @@ async fn accept_calls(
 fn attach_to(member: &Member, connection: &Connection, attach: Attach) -> Result<Link, Status> {
     let sender = Sender {
         id: BrokerId(attach.id),
-        ip: connection.peer_ip,
+        ip: connection.caller.ip,
     };
     let link = Link::join(&member.hub, sender, |mesh| {
         mesh.find_link(sender.id, attach.serial)
@@ -173,11 +174,16 @@ impl Mesh for Member {
         &self,
         request: Request<StatusRequest>,
     ) -> Result<Response<NetworkStatus>, Status> {
-        let local_ip = Connection::of(&request)?.local_ip;
+        let Connection {
+            local_ip, caller, ..
+        } = Connection::of(&request)?;
+        caller.may(Errand::Look, self, &request).await?;
         Ok(Response::new(super::status::report(self, local_ip)))
     }
 
-    async fn init(&self, _: Request<InitRequest>) -> Result<Response<StorageStatus>, Status> {
+    async fn init(&self, request: Request<InitRequest>) -> Result<Response<StorageStatus>, Status> {
+        let caller = Connection::of(&request)?.caller;
+        caller.may(Errand::Change, self, &request).await?;
         super::storage::init(self).await.map(Response::new)
     }
 
@@ -185,6 +191,8 @@ impl Mesh for Member {
         &self,
         request: Request<RetireRequest>,
     ) -> Result<Response<RetireAnswer>, Status> {
+        let caller = Connection::of(&request)?.caller;
+        caller.may(Errand::Change, self, &request).await?;
         super::storage::retire(self, request.into_inner().store).await?;
         Ok(Response::new(RetireAnswer {}))
     }
@@ -194,6 +202,7 @@ impl Mesh for Member {
         request: Request<Streaming<ControlFrame>>,
     ) -> Result<Response<BoxStream<ControlFrame>>, Status> {
         let connection = Connection::of(&request)?;
+        connection.caller.may_link(self)?;
         let mut frames = request.into_inner();
         let first = timeout(STEP_TIMEOUT, frames.message())
             .await

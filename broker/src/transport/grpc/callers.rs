@@ -1,0 +1,70 @@
+//! Who may make each gRPC call.
+
+use std::net::IpAddr;
+
+use tonic::{Request, Status};
+use trefoil_proto::security::NEEDS_SECRET;
+
+use super::Member;
+use crate::model::Refusal;
+
+/// What a call does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Errand {
+    Look,
+    Change,
+}
+
+/// The other end of a connection.
+#[derive(Clone, Copy)]
+pub struct Caller {
+    pub ip: IpAddr,
+    /// Whether it has proved that it has the cluster secret.
+    pub has_secret: bool,
+}
+
+impl Caller {
+    /// For the calls that make up a link.
+    pub fn may_link(self, member: &Member) -> Result<(), Status> {
+        match self.has_secret || !member.security.has_secret() {
+            true => Ok(()),
+            false => Err(member.security.refuse_peer(self.ip)),
+        }
+    }
+
+    /// For the calls of `trefoil cluster`.
+    pub async fn may<T>(
+        self,
+        errand: Errand,
+        member: &Member,
+        request: &Request<T>,
+    ) -> Result<(), Status> {
+        let access = &member.hub.access;
+        if self.has_secret {
+            return Ok(());
+        }
+        if !access.has_users() {
+            let is_guarded = errand == Errand::Change && member.security.has_secret();
+            return match is_guarded && !self.ip.to_canonical().is_loopback() {
+                true => Err(Status::permission_denied(NEEDS_SECRET)),
+                false => Ok(()),
+            };
+        }
+        let given = request.metadata().get("authorization");
+        let login = access.log_in_basic(given.map(|value| value.as_bytes()), Some(self.ip));
+        let principal = login.await.map_err(status_of)?;
+        match errand {
+            Errand::Look => Ok(()),
+            Errand::Change => (principal.may_administer("change the cluster")).map_err(status_of),
+        }
+    }
+}
+
+fn status_of(refusal: Refusal) -> Status {
+    let text = refusal.to_string();
+    match refusal {
+        Refusal::BadLogin(_) => Status::unauthenticated(text),
+        Refusal::Forbidden(_) => Status::permission_denied(text),
+        _ => Status::unavailable(text),
+    }
+}

@@ -1,0 +1,180 @@
+//! A server's certificate and key, which can be read again while it runs.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
+use std::{fmt, io};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{Error, ServerConfig};
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::peers::{Authorities, PeerCheck};
+use super::{Socket, files};
+use crate::tls::{Trust, provider, unusable};
+
+/// In order of preference. Browsers offer both kinds of HTTP, and `h2` here is only gRPC.
+const PROTOCOLS: [&[u8]; 5] = [b"http/1.1", b"http/1.0", b"h2", b"mqtt", b"amqp"];
+/// Further handshakes wait for a place.
+const MAX_HANDSHAKES: usize = 1024;
+/// While every place is taken, a handshake has only so long.
+const CROWDED_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A server's certificate and key, and whom it believes among its peers. Clones share a reload.
+#[derive(Clone)]
+pub struct Tls(Arc<Shared>);
+
+struct Shared {
+    paths: Paths,
+    current: RwLock<Arc<Loaded>>,
+    handshakes: Semaphore,
+}
+
+#[derive(Debug)]
+struct Paths {
+    certificate: PathBuf,
+    key: PathBuf,
+    authority: Option<PathBuf>,
+}
+
+struct Loaded {
+    server: Arc<ServerConfig>,
+    of_peers: Trust,
+    /// For peers that go on to prove the cluster secret.
+    of_proving_peers: Trust,
+}
+
+impl Tls {
+    /// Reads PEM files: a certificate followed by its chain, its key, and the authority that must
+    /// have signed the certificates of other brokers and the directory.
+    pub fn load(
+        certificate: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+        authority: Option<PathBuf>,
+    ) -> io::Result<Self> {
+        let paths = Paths {
+            certificate: certificate.into(),
+            key: key.into(),
+            authority,
+        };
+        Ok(Self(Arc::new(Shared {
+            current: RwLock::new(paths.load()?),
+            paths,
+            handshakes: Semaphore::new(MAX_HANDSHAKES),
+        })))
+    }
+
+    /// Reads the files again, for connections from now on. After an error nothing has changed.
+    pub fn reload(&self) -> io::Result<()> {
+        let loaded = self.0.paths.load()?;
+        *(self.0.current.write()).unwrap_or_else(PoisonError::into_inner) = loaded;
+        Ok(())
+    }
+
+    fn current(&self) -> Arc<Loaded> {
+        let current = self.0.current.read();
+        current.unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) fn of_peers(&self, has_secret: bool) -> Trust {
+        match has_secret {
+            true => self.current().of_proving_peers.clone(),
+            false => self.current().of_peers.clone(),
+        }
+    }
+
+    pub(super) async fn accept(&self, socket: Socket) -> io::Result<Socket> {
+        let places = &self.0.handshakes;
+        let _place = places.acquire().await.map_err(io::Error::other)?;
+        let crowded_out = async {
+            sleep(CROWDED_PATIENCE).await;
+            while places.available_permits() > 0 {
+                sleep(CROWDED_PATIENCE).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            accepted = socket.accept_tls(self.current().server.clone().into()) => accepted,
+            () = crowded_out => Err(io::ErrorKind::TimedOut.into()),
+        }
+    }
+}
+
+impl fmt::Debug for Tls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Tls").field(&self.0.paths).finish()
+    }
+}
+
+impl Paths {
+    fn load(&self) -> io::Result<Arc<Loaded>> {
+        let chain = certificates(&self.certificate)?;
+        let mut server = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(io::Error::other)?
+            .with_no_client_auth()
+            .with_single_cert(chain.clone(), key(&self.key)?)
+            .map_err(|cause| self.explain(cause))?;
+        server.alpn_protocols = PROTOCOLS.map(<[u8]>::to_vec).into();
+        files::warn_if_shared(&self.key);
+
+        let own = Authorities::new(chain.clone());
+        if own.find_outdated(&chain) {
+            let path = &self.certificate;
+            warn!("the certificate in {path:?} has expired or is not valid yet");
+        }
+        let (of_peers, of_proving_peers) = match &self.authority {
+            Some(path) => {
+                let named = Authorities::new(certificates(path)?);
+                if named.is_empty() {
+                    return Err(unusable(path, "its certificates cannot be read"));
+                }
+                let trust = PeerCheck::Chain(named).into_trust()?;
+                (trust.clone(), trust)
+            }
+            None => (
+                PeerCheck::OwnOrPublic(own, Authorities::system()).into_trust()?,
+                PeerCheck::LeftToProof.into_trust()?,
+            ),
+        };
+        Ok(Arc::new(Loaded {
+            server: Arc::new(server),
+            of_peers,
+            of_proving_peers,
+        }))
+    }
+
+    fn explain(&self, cause: Error) -> io::Error {
+        let certificate = &self.certificate;
+        match cause {
+            Error::InconsistentKeys(_) => unusable(
+                &self.key,
+                format!("it is not the key of the first certificate in {certificate:?}"),
+            ),
+            Error::InvalidCertificate(_) => unusable(certificate, cause),
+            cause => unusable(&self.key, cause),
+        }
+    }
+}
+
+fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&files::read(path)?).collect();
+    match found.map_err(|cause| unusable(path, cause))? {
+        found if found.is_empty() => Err(unusable(path, "it has no certificate in PEM form")),
+        found => Ok(found),
+    }
+}
+
+fn key(path: &Path) -> io::Result<PrivateKeyDer<'static>> {
+    let text = files::read(path)?;
+    // The parser's own errors may quote a line of the key.
+    PrivateKeyDer::from_pem_slice(&text).map_err(|_| {
+        match String::from_utf8_lossy(&text).contains("ENCRYPTED") {
+            true => unusable(path, "the key has a passphrase; `openssl pkey` removes it"),
+            false => unusable(path, "it has no private key in PEM form"),
+        }
+    })
+}

@@ -1,0 +1,69 @@
+//! The flags that guard a server's port, and the signal that reloads their files.
+
+use std::io;
+use std::path::PathBuf;
+
+use tracing::{info, warn};
+use trefoil_proto::security::{ClusterSecret, Tls};
+
+/// What the broker and the directory both take.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Security")]
+pub struct SecurityFlags {
+    /// Serve TLS with this certificate and its chain, and refuse plaintext from other machines
+    #[arg(long, value_name = "PEM", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key; SIGHUP reads both again
+    #[arg(long, value_name = "PEM", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The authority that has signed the certificates of the brokers and the directory
+    #[arg(long, value_name = "PEM")]
+    tls_ca: Option<PathBuf>,
+    /// A file with the secret that the brokers and the directory prove to each other
+    #[arg(long, value_name = "FILE")]
+    cluster_secret_file: Option<PathBuf>,
+}
+
+impl SecurityFlags {
+    /// Reads the certificate and its key, if they are given.
+    pub fn tls(&self) -> io::Result<Option<Tls>> {
+        match (&self.tls_cert, &self.tls_key) {
+            (Some(certificate), Some(key)) => {
+                Tls::load(certificate, key, self.tls_ca.clone()).map(Some)
+            }
+            _ if self.tls_ca.is_some() => {
+                Err(io::Error::other("--tls-ca needs --tls-cert and --tls-key"))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Reads the secret, if it is given.
+    pub fn cluster_secret(&self) -> io::Result<Option<ClusterSecret>> {
+        let path = self.cluster_secret_file.as_ref();
+        path.map(ClusterSecret::load).transpose()
+    }
+}
+
+/// Reads the certificate again, and logs how that went.
+pub fn reload_certificate(tls: &Tls) {
+    match tls.reload() {
+        Ok(()) => info!("reloaded the certificate"),
+        Err(cause) => warn!("keeping the old certificate: {cause}"),
+    }
+}
+
+/// Catches SIGHUP from now on. The future calls `reload` at each, and never completes.
+pub fn at_hangups(reload: impl Fn()) -> io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut hangups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+    Ok(async move {
+        #[cfg(unix)]
+        while hangups.recv().await.is_some() {
+            reload();
+        }
+        #[cfg(not(unix))]
+        drop(reload);
+        std::future::pending().await
+    })
+}
