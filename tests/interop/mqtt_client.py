@@ -53,6 +53,7 @@ class Client:
         will_properties=None,
         manual_ack=False,
         login=None,
+        source="",
         **values,
     ):
         self.v5 = version == "5"
@@ -85,7 +86,7 @@ class Client:
             options["clean_start"] = not persistent
             options["properties"] = properties(PacketTypes.CONNECT, values)
         port = node.port if transport == "tcp" else node.websocket_port
-        self.paho.connect(HOST, port, keepalive, **options)
+        self.paho.connect(HOST, port, keepalive, source, **options)
         self.paho.loop_start()
         flags, self.reason, self.granted = wait(self.answers, "CONNACK")
         self.session_present = flags.session_present

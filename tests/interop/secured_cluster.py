@@ -14,6 +14,8 @@ from pathlib import Path
 
 from cluster import HOST, PATIENCE, Node, eventually, free_ports, programs, running, unique
 
+WRONG_PASSWORD = "almost-the-password"
+
 Login = collections.namedtuple("Login", "user password")
 Answer = collections.namedtuple("Answer", "status headers text")
 
@@ -62,7 +64,7 @@ class Secured:
             for name in ("ca.pem", "localhost.pem", "localhost.key", "cluster.secret")
         )
         self.users_file = folder / "users.toml"
-        self.nodes, self.logins = [], []
+        self.nodes, self.logins, self.command_lines = [], [], []
         trefoil("cert", "--out", folder / "tls")
         self.admin = self.add_user("root", admin=True)
 
@@ -95,6 +97,11 @@ class Secured:
             "the brokers to reload",
         )
 
+    def note_command_line(self, process):
+        """Keeps what the process list shows of a process."""
+        listing = ["ps", "-ww", "-o", "args=", "-p", str(process.pid)]
+        self.command_lines.append(subprocess.run(listing, capture_output=True).stdout)
+
     def unix(self, node):
         return self.folder / f"{node.port}.sock"
 
@@ -119,20 +126,23 @@ class Secured:
 
 @contextlib.contextmanager
 def start(*options):
-    """The brokers' logs are printed at the end, and a crash is a failure."""
+    """The ends of the brokers' logs are printed at last, and a crash is a failure."""
     ports = free_ports(6)
     with tempfile.TemporaryDirectory(prefix="interop-") as scratch, contextlib.ExitStack() as stack:
         secured = Secured(Path(scratch))
         nodes = [Node(ports[i], ports[i], hop_port=ports[i + 3], ca=secured.ca) for i in range(3)]
         shared = [*secured.server_options(), "--users", secured.users_file, *options]
         shared += ["-b", *(node.address for node in nodes)]
+        # At this level, a search of the logs for secrets covers every line that there is.
+        place = {"cwd": scratch, "env": os.environ | {"TREFOIL_LOG": "debug"}}
         for node in nodes:
             output = stack.enter_context(secured.log_file(node).open("ab"))
-            stack.callback(lambda node=node: print(secured.log(node)))
+            stack.callback(lambda node=node: print(secured.log(node)[-20_000:]))
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             own = [node.port, "--hop", node.hop_port, "--unix", secured.unix(node)]
-            command = running(programs() / "broker", *own, *shared, cwd=scratch, **streams)
+            command = running(programs() / "broker", *own, *shared, **place, **streams)
             node.process = stack.enter_context(command)
+            secured.note_command_line(node.process)
         secured.nodes = nodes
         eventually(lambda: all(secured.links(node) == 2 for node in nodes), "the brokers to link")
         yield secured
