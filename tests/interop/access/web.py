@@ -122,8 +122,8 @@ class WebConsole(Http):
         self.api("GET", "overview")
 
     def list(self):
-        self.api("GET", "topics?search=in%2F")
-        self.api("GET", "stored?search=in%2F")
+        self.api("GET", "topics?search=in%2F&limit=200")
+        self.api("GET", "stored?search=in%2F&limit=200")
 
     def list_clients(self):
         self.api("GET", "clients")
