@@ -13,7 +13,7 @@ from access.commands import Consoles
 from access.hop import Hop
 from access.mqtt import Mqtt3, Mqtt5, MqttWebSocket
 from access.native import Native, Unix, WebSocket
-from access.visitor import BAD_LOGIN, Refused
+from access.visitor import BAD_LOGIN, FORBIDDEN, Refused
 from access.web import Events, Rest, WebConsole
 from cluster import HOST, eventually
 from secured_cluster import WRONG_PASSWORD, request
@@ -79,10 +79,22 @@ def test_a_client_id_does_not_open_another_users_session(secured, visit, name):
     visit(Mqtt5, owner).connect(**session).subscribe(topic).close()
     visit(Mqtt5, secured.admin).publish(topic, "for the owner")
 
-    with contextlib.suppress(Refused):
-        assert not visit(Mqtt5, other, 1).connect(**session).session_present
+    assert not visit(Mqtt5, other, 1).connect(**session).session_present
 
     assert visit(Mqtt5, owner, 2).connect(**session).take().payload == b"for the owner"
+
+
+def test_a_queue_that_the_broker_names_takes_replies_and_is_nobody_elses_to_read(secured, visit):
+    asker = visit(Amqp, secured.add_user())
+    server = secured.add_user(publish=["$queue/amq.gen/#"], subscribe=["#"])
+    queue = asker.call("queue_declare", "", exclusive=True).method.queue
+    asker.consume(queue)
+    for way in (Native, Events, Mqtt5, Hop):
+        for selector in (f"$queue/{queue}", "$queue/#"):
+            with pytest.raises(Refused, match=FORBIDDEN):
+                visit(way, server, 1).subscribe(selector)
+    visit(Amqp, server, 1).enqueue(queue, "the reply")
+    eventually(lambda: asker.heard("the reply"), "the reply")
 
 
 def test_a_bad_users_file_leaves_the_users_as_they_were(secured, visit):
