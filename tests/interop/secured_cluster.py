@@ -87,7 +87,7 @@ class Secured:
         """Sends SIGHUP, and waits for each broker to log what became of its users."""
 
         def reports(node):
-            return len(re.findall(r"(?im)^(?=.*reload).*users", self.log(node)))
+            return len(re.findall(r"users: \d|the users stay as they were", self.log(node)))
 
         before = [reports(node) for node in self.nodes]
         for node in self.nodes:
