@@ -25,6 +25,7 @@ mod memory;
 mod mqtt;
 mod ports;
 mod relay;
+mod rights;
 #[cfg(target_os = "linux")]
 mod shared_memory;
 mod transports;

@@ -46,11 +46,15 @@ impl Hop {
 
     #[track_caller]
     pub fn named(server: &Server, name: &str) -> Self {
-        let mut hop = Self::dial(server);
-        hop.send(&format!(r#"(subscribe {name} "" "" {name} k)"#));
-        hop.expect(&format!(r#"(post k (subscribe-ok {name}) "")"#));
-        hop.name = name.to_owned();
-        hop
+        Self::dial(server).take_name(name)
+    }
+
+    #[track_caller]
+    pub fn take_name(mut self, name: &str) -> Self {
+        self.send(&format!(r#"(subscribe {name} "" "" {name} k)"#));
+        self.expect(&format!(r#"(post k (subscribe-ok {name}) "")"#));
+        self.name = name.to_owned();
+        self
     }
 
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) {

@@ -149,6 +149,11 @@ impl Feed {
             }
         };
         tokio::select! {
+            biased;
+            // It outlives the connection that asked for it, but not that user's rights.
+            () = hop.core.hub.access.revoked(&self.principal) => {
+                self.sink.warn(&"a subscription has ended with its user");
+            }
             () = carrying => {}
             () = self.stop_with_nodes(stop) => {}
         }

@@ -1,0 +1,137 @@
+//! Bindings, dead letters and queues that need no right.
+
+use trefoil_proto::bus::ErrorCode;
+
+use super::{ADMIN, PASSWORD, Site};
+use crate::amqp::client::{AMQPClass, Amqp, method, table, text};
+use crate::harness::eventually_eq;
+
+const REFUSED: u16 = 403;
+
+impl Site {
+    fn amqp(&self, user: &str) -> Amqp {
+        let mut client = Amqp::dial(&self.broker().address());
+        let login = format!("\0{user}\0{PASSWORD}");
+        client.log_in("PLAIN", login.as_bytes()).unwrap();
+        client.tune("/", 131_072, 0).unwrap();
+        client.open(1);
+        client
+    }
+
+    #[track_caller]
+    fn refuses(&self, user: &str, method: AMQPClass) {
+        let answer = self.amqp(user).call(method.clone());
+        assert_eq!(answer.map_err(|it| it.code), Err(REFUSED), "{method:?}");
+    }
+}
+
+fn bind(queue: &str, exchange: &str, key: &str) -> AMQPClass {
+    method!(Queue.queue.Bind { queue: queue.into(), exchange: exchange.into(), routing_key: key.into() })
+}
+
+fn with_dead_letters(queue: &str, exchange: &str) -> AMQPClass {
+    let arguments = table([("x-dead-letter-exchange", text(exchange))]);
+    method!(Queue.queue.Declare { queue: queue.into(), arguments: arguments })
+}
+
+#[test]
+fn a_binding_to_amq_topic_takes_no_topic_that_only_its_words_fit() {
+    let site = Site::start(1, &[("ada", "", "room/#")]);
+    let (mut root, mut ada) = (site.amqp(ADMIN), site.amqp("ada"));
+    let queue = ada.queue("");
+    ada.bind(&queue, "amq.topic", "room.#");
+    root.exchange("room.secret", "fanout");
+    root.select_confirms();
+    root.publish("room.secret", "", "the topic room.secret");
+    root.publish("amq.topic", "room.a/b", "the topic $amq.topic");
+    root.publish("amq.topic", "room.1", "the topic room/1");
+    root.await_confirms(3);
+    assert_eq!(ada.get(&queue).unwrap().text(), "the topic room/1");
+    for key in ["#", "*.1", "#.room", "room/1", "$queue.#", "_metrics"] {
+        site.refuses("ada", bind(&queue, "amq.topic", key));
+    }
+    let unbind = method!(Queue.queue.Unbind { queue: queue.as_str().into(), exchange: "amq.topic".into(), routing_key: "room.#".into() });
+    ada.call(unbind).unwrap();
+    root.publish("amq.topic", "room.1", "unbound");
+    root.await_confirms(4);
+    assert!(ada.get(&queue).is_none());
+}
+
+#[test]
+fn a_forbidden_queue_or_exchange_is_refused_alike_whether_or_not_it_exists() {
+    let site = Site::start(1, &[("ada", "", "")]);
+    let mut root = site.amqp(ADMIN);
+    root.queue("there");
+    root.exchange("there", "fanout");
+    let own = site.amqp("ada").queue("");
+    for name in ["there", "missing"] {
+        for method in [
+            method!(Queue.queue.Declare { queue: name.into(), passive: true }),
+            method!(Queue.queue.Declare { queue: name.into(), exclusive: true }),
+            method!(Queue.queue.Delete { queue: name.into() }),
+            method!(Exchange.exchange.Declare { exchange: name.into(), passive: true }),
+            method!(Exchange.exchange.Delete { exchange: name.into() }),
+            bind(&own, name, ""),
+            with_dead_letters("", name),
+        ] {
+            site.refuses("ada", method);
+        }
+        for (exchange, key) in [(name, ""), ("", name)] {
+            let mut ada = site.amqp("ada");
+            ada.publish(exchange, key, "m");
+            assert_eq!(ada.reply().unwrap_err().code, REFUSED);
+        }
+    }
+}
+
+#[test]
+fn a_queue_that_the_broker_names_can_be_replied_to_and_is_read_by_its_user_alone() {
+    let site = Site::start(1, &[("ada", "", ""), ("bo", "$queue/amq.gen/#", "#")]);
+    let mut ada = site.amqp("ada");
+    let queue = ada.queue("");
+    let mut bo = site.amqp("bo");
+    bo.select_confirms();
+    bo.publish("", &queue, "reply");
+    bo.await_confirms(1);
+    site.refuses(
+        "bo",
+        method!(Basic.basic.Get { queue: queue.as_str().into() }),
+    );
+    site.refuses(
+        "bo",
+        method!(Queue.queue.Delete { queue: queue.as_str().into() }),
+    );
+    let (mut bo, topic) = (site.native("bo"), format!("$queue/{queue}"));
+    for outcome in [bo.sub(&topic), bo.sub("$queue/#"), bo.delete(&topic)] {
+        assert_eq!(outcome.unwrap_err().code(), ErrorCode::NotAllowed);
+    }
+    assert_eq!(ada.get(&queue).unwrap().text(), "reply");
+}
+
+#[test]
+fn dead_letters_neither_read_a_queue_nor_write_a_topic_beyond_the_declarers_rights() {
+    let users = [
+        ("writer", "$queue/jobs dead", "dead"),
+        ("ada", "ok", "$queue/jobs"),
+    ];
+    let site = Site::start(1, &users);
+    site.refuses("writer", with_dead_letters("jobs", "dead"));
+
+    let (mut root, mut ada) = (site.amqp(ADMIN), site.amqp("ada"));
+    ada.declare(with_dead_letters("jobs", "amq.topic")).unwrap();
+    root.exchange("source", "fanout");
+    root.bind("jobs", "source", "");
+    root.queue("all");
+    for key in ["forbidden", "ok"] {
+        root.bind("all", "amq.topic", key);
+        root.publish("source", key, key);
+    }
+    eventually_eq(|| root.counts("jobs").0, 2);
+    for _ in 0..2 {
+        let tag = ada.get("jobs").unwrap().tag;
+        ada.reject(tag, false);
+    }
+    root.consume("all", false);
+    assert_eq!(root.letter().text(), "ok");
+    site.broker().stderr.wait_for("has dropped dead letters");
+}
