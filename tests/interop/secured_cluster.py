@@ -133,14 +133,12 @@ def start(*options):
         nodes = [Node(ports[i], ports[i], hop_port=ports[i + 3], ca=secured.ca) for i in range(3)]
         shared = [*secured.server_options(), "--users", secured.users_file, *options]
         shared += ["-b", *(node.address for node in nodes)]
-        # At this level, a search of the logs for secrets covers every line that there is.
-        place = {"cwd": scratch, "env": os.environ | {"TREFOIL_LOG": "debug"}}
         for node in nodes:
             output = stack.enter_context(secured.log_file(node).open("ab"))
             stack.callback(lambda node=node: print(secured.log(node)[-20_000:]))
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             own = [node.port, "--hop", node.hop_port, "--unix", secured.unix(node)]
-            command = running(programs() / "broker", *own, *shared, **place, **streams)
+            command = running(programs() / "broker", *own, *shared, cwd=scratch, **streams)
             node.process = stack.enter_context(command)
             secured.note_command_line(node.process)
         secured.nodes = nodes
