@@ -9,22 +9,22 @@ use trefoil_client::{Address, Error, ErrorCode, Options, Trust};
 
 use crate::text::escaped;
 
+const HEADING: &str = "Security";
 const PASSWORD_VARIABLE: &str = "TREFOIL_PASSWORD";
 
 /// `--tls`, `--tls-ca` and `--user`.
 #[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Security")]
 pub struct AccessOptions {
     /// Connect by TLS only, and trust the system's certificate authorities
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = HEADING)]
     pub tls: bool,
 
     /// Connect by TLS only, and trust just the authorities in this PEM file
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, help_heading = HEADING, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
 
     /// Log in as this user; the password comes from TREFOIL_PASSWORD, or else from a prompt
-    #[arg(long, global = true, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(long, global = true, help_heading = HEADING, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub user: Option<String>,
 }
 
@@ -122,10 +122,14 @@ impl Access {
 
     /// Why connecting failed, and which option would help.
     pub fn explain(&self, error: &Error) -> String {
-        let cause = error.to_string();
-        if error.code() != Some(ErrorCode::NotAllowed) {
-            return cause;
+        match error.code() {
+            Some(ErrorCode::NotAllowed) => self.advise(&error.to_string()),
+            _ => error.to_string(),
         }
+    }
+
+    /// A broker's reason for not letting this in, and which option would help.
+    pub fn advise(&self, cause: &str) -> String {
         let advice = match &self.login {
             _ if self.trust.is_none() && cause.contains("TLS") => {
                 "add --tls, or --tls-ca FILE".into()

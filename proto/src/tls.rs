@@ -81,3 +81,32 @@ fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
 pub(crate) fn unusable(path: &Path, cause: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("cannot use {path:?}: {cause}"))
 }
+
+/// Why [`Trust::secure`] failed, and what a client's user can do about it.
+pub fn explain(error: &io::Error, host: &str) -> String {
+    use io::ErrorKind::{ConnectionReset, UnexpectedEof};
+    use rustls::CertificateError as Fault;
+    const PLAIN: &str =
+        "it does not answer in TLS; start it with --tls-cert, or connect without --tls";
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(fault)) => match fault {
+            Fault::UnknownIssuer | Fault::BadSignature => {
+                "its certificate is from an unknown authority; name the right one with --tls-ca"
+                    .into()
+            }
+            Fault::NotValidForName | Fault::NotValidForNameContext { .. } => format!(
+                "its certificate is not for the name {host}; dial a name that it has, or make one with `trefoil cert` ({fault})"
+            ),
+            Fault::Expired | Fault::ExpiredContext { .. } => {
+                "its certificate has expired; renew it, or check this machine's clock".into()
+            }
+            Fault::NotValidYet | Fault::NotValidYetContext { .. } => {
+                "its certificate is not valid yet; check this machine's clock".into()
+            }
+            _ => format!("its certificate is not valid: {fault}"),
+        },
+        Some(rustls::Error::InvalidMessage(_)) => PLAIN.into(),
+        None if matches!(error.kind(), UnexpectedEof | ConnectionReset) => PLAIN.into(),
+        _ => format!("TLS failed: {error}"),
+    }
+}

@@ -1,5 +1,6 @@
 //! What keeps flowing through the demo's network, so that its web console has something to show.
 
+use std::cell::Cell;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -9,38 +10,61 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
-use trefoil::{Client, ConsumerOptions, DurableSettings, NewRecord, Publish, Subscription};
+use trefoil::{
+    Client, ConsumerOptions, DurableSettings, ErrorCode, NewRecord, Publish, Subscription,
+};
 
 const ROOMS: [&str; 3] = ["kitchen", "garage", "roof"];
 const REGIONS: [&str; 3] = ["eu", "us", "asia"];
 const ORDERS: &str = "orders";
 /// The lagging group reads only this often.
 const AUDIT_INTERVAL: Duration = Duration::from_secs(30);
+const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
 /// Runs for ever. A flow whose topic is deleted says so and ends, and the others go on.
 pub async fn flow([first, second, third]: [SocketAddr; 3]) {
+    let orders_sent = Cell::new(0);
     tokio::join!(
-        keep("sensors/#", sensors(first)),
-        keep("ticker", ticker(second)),
-        keep("sensors/#", listen(second, "thermostat", &["sensors/#"])),
-        keep(
-            "ticker",
-            listen(third, "dashboard", &["sensors/#", "ticker"])
-        ),
-        keep("ticker", listen(first, "trader", &["ticker"])),
-        keep(ORDERS, orders([first, second, third])),
-        keep("shipping", shipping(third, first)),
+        keep("sensors/#", || sensors(first)),
+        keep("ticker", || ticker(second)),
+        keep("sensors/#", || listen(second, "thermostat", &["sensors/#"])),
+        keep("ticker", || listen(
+            third,
+            "dashboard",
+            &["sensors/#", "ticker"]
+        )),
+        keep("ticker", || listen(first, "trader", &["ticker"])),
+        keep(ORDERS, || orders([first, second, third], &orders_sent)),
+        keep("shipping", || shipping(third, first)),
     );
     std::future::pending().await
 }
 
-async fn keep(name: &str, flow: impl Future<Output = Result<()>>) {
-    if let Err(error) = flow.await {
-        // Nobody may be reading any more.
-        let _ = writeln!(
-            io::stdout(),
-            "The sample traffic on {name} has ended: {error}"
+/// Starts a flow again after each failure, such as a partition with no leader on a busy machine.
+async fn keep<F: Future<Output = Result<()>>>(name: &str, flow: impl Fn() -> F) {
+    let mut last = String::new();
+    while let Err(error) = flow().await {
+        let code = error.downcast_ref().and_then(trefoil::Error::code);
+        // To start again would undo what somebody did in the web console.
+        let is_deleted = matches!(
+            code,
+            Some(ErrorCode::TopicDoesNotExist | ErrorCode::GroupDoesNotExist)
         );
+        let what = if is_deleted {
+            "has ended"
+        } else {
+            "starts again"
+        };
+        let news = format!("The sample traffic on {name} {what}: {error}");
+        if news != last {
+            // Nobody may be reading any more.
+            let _ = writeln!(io::stdout(), "{news}");
+        }
+        if is_deleted {
+            return;
+        }
+        last = news;
+        sleep(RESTART_PAUSE).await;
     }
 }
 
@@ -95,13 +119,14 @@ async fn listen(broker: SocketAddr, name: &str, selectors: &[&str]) -> Result<()
 }
 
 /// A durable topic, with one group that keeps up and one that lags.
-async fn orders([first, second, third]: [SocketAddr; 3]) -> Result<()> {
+async fn orders([first, second, third]: [SocketAddr; 3], sent: &Cell<usize>) -> Result<()> {
     let shop = connect(first, "shop").await?;
     let settings = DurableSettings::default().retention(Duration::from_secs(3600));
     shop.create_durable(ORDERS, settings).await?;
     let ordering = async {
         let producer = shop.producer(ORDERS).await?;
-        for (number, region) in (1u64..).zip(REGIONS.iter().cycle()) {
+        for (number, region) in (1..).zip(REGIONS.iter().cycle()).skip(sent.get()) {
+            sent.set(number);
             let order = json!({"order": number, "region": region}).to_string();
             let customer = format!("customer-{}", number % 20);
             let record = NewRecord::new(&order).key(&customer);
@@ -181,4 +206,29 @@ async fn declare(broker: SocketAddr, method: &str, path: &str, body: &str) -> Re
     let said = answer.lines().last().unwrap_or_default();
     ensure!(answer.split(' ').nth(1) == Some("200"), "{said}");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use trefoil::broker::{Broker, Config};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_flow_starts_again_after_a_failure_but_not_after_a_deletion() {
+        let broker = Broker::start(Config::default());
+        let (client, _) = broker.connect("shop").await.unwrap();
+        let starts = Cell::new(0);
+        let flow = || async {
+            starts.set(starts.get() + 1);
+            match starts.get() {
+                1 => Err(trefoil::Error::Unavailable.into()),
+                _ => Err(client.subscribe(ORDERS).await.unwrap_err().into()),
+            }
+        };
+        timeout(Duration::from_secs(30), keep(ORDERS, flow))
+            .await
+            .unwrap();
+        assert_eq!(starts.get(), 2);
+    }
 }

@@ -3,6 +3,8 @@
 mod command_line;
 mod dialogue;
 mod input;
+#[cfg(target_os = "linux")]
+mod login;
 mod notices;
 mod pty;
 mod scripting;

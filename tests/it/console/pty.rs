@@ -27,6 +27,13 @@ pub struct Pty {
 impl Pty {
     /// Starts a console named `tty`, and waits for its prompt.
     pub fn start(console: &str, broker: &Server) -> Self {
+        let mut command = Command::new(binary(console));
+        let pty = Self::spawn(command.args(["tty", &broker.address()]));
+        pty.shows(&[">"]);
+        pty
+    }
+
+    pub fn spawn(command: &mut Command) -> Self {
         let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
         rustix::io::fcntl_setfd(&master, rustix::io::FdFlags::CLOEXEC).unwrap();
         pty::grantpt(&master).unwrap();
@@ -42,11 +49,8 @@ impl Pty {
         };
         termios::tcsetwinsize(&device, size).unwrap();
         let stream = || device.try_clone().unwrap();
-        let mut command = Command::new(binary(console));
-        command
-            .args(["tty", &broker.address()])
-            .env("TERM", "xterm");
         let child = command
+            .env("TERM", "xterm")
             .stdin(stream())
             .stdout(stream())
             .stderr(stream())
@@ -62,14 +66,12 @@ impl Pty {
                 shared.lock().unwrap().process(&bytes[..count]);
             }
         });
-        let pty = Self {
+        Self {
             child,
             keyboard,
             device,
             emulator,
-        };
-        pty.shows(&[">"]);
-        pty
+        }
     }
 
     pub fn press(&mut self, keys: &str) {

@@ -40,7 +40,7 @@ pub struct Issued {
 impl Authority {
     /// A new one's certificate and key, as PEM.
     pub fn generate() -> Result<(String, String)> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = describe(&key)?.self_signed(&key)?;
         Ok((certificate.pem(), key.serialize_pem()))
     }
@@ -70,7 +70,7 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let until = let_last(&mut params, HOST_DAYS.days())?;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?;
         let (name, now) = (ServerName::try_from(host.name())?, UnixTime::now());
         (self.verifier).verify_server_cert(certificate.der(), &[], &name, &[], now)?;
@@ -98,6 +98,11 @@ fn describe(key: &KeyPair) -> Result<CertificateParams> {
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let_last(&mut params, AUTHORITY_YEARS.years())?;
     Ok(params)
+}
+
+/// P-256, which even the TLS of small devices has.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn common_name(text: String) -> DistinguishedName {

@@ -2,45 +2,47 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use bytes::BytesMut;
 use prost::Message;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tonic::Code;
 use trefoil_console::escaped;
-use trefoil_proto::address::Address;
 use trefoil_proto::bus::{self, ErrorCode, request, response};
-use trefoil_proto::grpc::Channel;
-use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::mesh::{NetworkStatus, StatusRequest};
 use trefoil_proto::{PROTO_VERSION, frame};
+
+use super::target::Target;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_SHAKEHAND_BYTES: usize = 1 << 20;
 
-pub async fn status(address: &Address) -> Result<NetworkStatus> {
+pub async fn status(target: &Target) -> Result<NetworkStatus> {
+    let address = &target.address;
     let late = |_| {
         Err(anyhow!(
             "no answer from {address} in {} s",
             PATIENCE.as_secs()
         ))
     };
-    timeout(PATIENCE, call(address)).await.unwrap_or_else(late)
+    timeout(PATIENCE, call(target)).await.unwrap_or_else(late)
 }
 
-async fn call(address: &Address) -> Result<NetworkStatus> {
-    let stream =
-        (address.connect().await).with_context(|| format!("no broker answers at {address}"))?;
+async fn call(target: &Target) -> Result<NetworkStatus> {
+    let address = &target.address;
     let mut is_unknown_call = false;
-    if let Ok(channel) = Channel::open(stream, address).await {
-        match MeshClient::new(channel).status(StatusRequest {}).await {
+    if let Some(mut client) = target.client().await? {
+        match client.status(StatusRequest {}).await {
             Ok(status) => return Ok(status.into_inner()),
-            Err(fault) => is_unknown_call = fault.code() == Code::Unimplemented,
+            Err(fault) => match target.refusal(&fault) {
+                Some(refusal) => return Err(refusal),
+                None => is_unknown_call = fault.code() == Code::Unimplemented,
+            },
         }
     }
     // A Handshake makes every Trefoil server say what it is, or what is wrong.
-    let Some(shakehand) = shake_hands(address).await else {
+    let Some(shakehand) = shake_hands(target).await else {
         bail!("what answers at {address} is not a Trefoil broker");
     };
     match (shakehand.error, shakehand.brokers.first()) {
@@ -61,7 +63,7 @@ async fn call(address: &Address) -> Result<NetworkStatus> {
     }
 }
 
-async fn shake_hands(address: &Address) -> Option<bus::Shakehand> {
+async fn shake_hands(target: &Target) -> Option<bus::Shakehand> {
     let payload = Some(request::Payload::Handshake(bus::Handshake {
         proto_version: PROTO_VERSION,
         client_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -69,8 +71,9 @@ async fn shake_hands(address: &Address) -> Option<bus::Shakehand> {
     }));
     let mut buffer = BytesMut::new();
     frame::put(&bus::Request { id: 0, payload }, &mut buffer);
-    let mut stream = address.connect().await.ok()?;
+    let mut stream = target.stream().await.ok()?;
     stream.write_all_buf(&mut buffer).await.ok()?;
+    stream.flush().await.ok()?;
     loop {
         if let Some(body) = frame::take(&mut buffer, MAX_SHAKEHAND_BYTES).ok()? {
             return match bus::Response::decode(body).ok()?.payload? {

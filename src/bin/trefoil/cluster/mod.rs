@@ -4,57 +4,67 @@ mod ask;
 mod json;
 mod storage;
 mod table;
+mod target;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::error::ErrorKind;
 use trefoil::server;
-use trefoil_proto::address::{Address, AddressError};
+use trefoil_proto::address::Address;
 use trefoil_proto::mesh::BrokerStatus;
 use trefoil_proto::mesh::broker_status::State;
 
+use target::{Credentials, Target};
+
 #[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true)]
 pub struct Options {
     #[command(subcommand)]
     command: Option<storage::Command>,
-    /// The broker to ask
+    /// The broker to ask [default: 127.0.0.1:7000]
     // A place always has a port, so a bare word stays free for a subcommand.
-    #[arg(value_name = "HOST:PORT", default_value = "127.0.0.1:7000")]
-    broker: String,
+    #[arg(value_name = "HOST:PORT")]
+    broker: Option<String>,
     /// Its port, if only a host came before
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
     /// Print one JSON object rather than a table
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    credentials: Credentials,
 }
 
 impl Options {
-    fn address(&self) -> Result<Address, AddressError> {
-        match self.port {
-            Some(port) => Address::new(&self.broker, port),
-            None => self.broker.parse(),
-        }
+    fn address(&self) -> Result<Address> {
+        let broker = self.broker.as_deref().unwrap_or("127.0.0.1:7000");
+        Ok(match (&self.command, self.port) {
+            (Some(_), _) if self.broker.is_some() || self.json => {
+                bail!("a subcommand takes its broker as -b HOST:PORT, and has no --json")
+            }
+            (Some(command), _) => command.broker().clone(),
+            (None, Some(port)) => Address::new(broker, port)?,
+            (None, None) => broker.parse()?,
+        })
     }
 }
 
 pub fn run(options: &Options) -> ExitCode {
     match options.address() {
-        Ok(address) => server::exit("trefoil", execute(options, &address)),
+        Ok(address) => server::exit("trefoil", execute(options, address)),
         Err(error) => clap::Error::raw(ErrorKind::InvalidValue, format!("{error}\n")).exit(),
     }
 }
 
-fn execute(options: &Options, address: &Address) -> Result<()> {
+fn execute(options: &Options, address: Address) -> Result<()> {
+    let target = Target::new(address, &options.credentials)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let text = match &options.command {
-        Some(command) => runtime.block_on(command.run()),
-        None => runtime.block_on(show(address, options.json)),
+        Some(command) => runtime.block_on(command.run(&target)),
+        None => runtime.block_on(show(&target, options.json)),
     };
     // Dropping it would wait for a name lookup that hangs.
     runtime.shutdown_background();
@@ -64,8 +74,8 @@ fn execute(options: &Options, address: &Address) -> Result<()> {
     }
 }
 
-async fn show(address: &Address, as_json: bool) -> Result<String> {
-    let mut status = ask::status(address).await?;
+async fn show(target: &Target, as_json: bool) -> Result<String> {
+    let mut status = ask::status(target).await?;
     let place = |address: &str| address.parse::<Address>().ok();
     (status.brokers).sort_by_cached_key(|broker| place(&broker.address));
     if let Some(storage) = &mut status.storage {

@@ -12,6 +12,7 @@ use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::mesh::storage_status::Member;
 use trefoil_proto::mesh::{InitRequest, RetireRequest};
 
+use super::target::Target;
 use super::{ask, id};
 use crate::output::counted;
 
@@ -47,15 +48,20 @@ pub struct Asked {
 }
 
 impl Command {
-    pub async fn run(&self) -> Result<String> {
+    pub fn broker(&self) -> &Address {
+        let (Self::Init(asked) | Self::Remove { asked, .. }) = self;
+        &asked.broker
+    }
+
+    pub async fn run(&self, asked: &Target) -> Result<String> {
         match self {
-            Self::Init(asked) => init(&asked.broker).await,
-            Self::Remove { member, asked } => remove(&asked.broker, member).await,
+            Self::Init(_) => init(asked).await,
+            Self::Remove { member, .. } => remove(asked, member).await,
         }
     }
 }
 
-async fn init(asked: &Address) -> Result<String> {
+async fn init(asked: &Target) -> Result<String> {
     let verb = match ask::status(asked).await?.storage {
         Some(_) => "already exists",
         None => "is founded",
@@ -68,10 +74,10 @@ async fn init(asked: &Address) -> Result<String> {
     ))
 }
 
-async fn remove(asked: &Address, name: &str) -> Result<String> {
+async fn remove(asked: &Target, name: &str) -> Result<String> {
     let storage = ask::status(asked).await?.storage;
-    let storage =
-        storage.with_context(|| format!("the broker at {asked} is in no storage cluster"))?;
+    let storage = storage
+        .with_context(|| format!("the broker at {} is in no storage cluster", asked.address))?;
     let Member { store, address, .. } = find(&storage.members, name).await?;
     let request = RetireRequest { store: *store };
     call(asked, async |mut client| client.retire(request).await).await?;
@@ -124,17 +130,20 @@ async fn find<'a>(members: &'a [Member], name: &str) -> Result<&'a Member> {
 }
 
 async fn call<T>(
-    asked: &Address,
+    target: &Target,
     request: impl AsyncFnOnce(MeshClient<Channel>) -> Result<Response<T>, Status>,
 ) -> Result<T> {
+    let asked = &target.address;
     let calling = async {
-        let channel = Channel::open(asked.connect().await?, asked).await?;
-        match request(MeshClient::new(channel)).await {
+        let client = target.client().await?;
+        match request(client.with_context(|| format!("{asked} closed the connection"))?).await {
             Ok(answer) => Ok(answer.into_inner()),
             Err(fault) if fault.code() == Code::Unimplemented => {
                 bail!("the broker at {asked} is too old to store topics")
             }
-            Err(fault) => bail!("{}", escaped(fault.message())),
+            Err(fault) => {
+                Err((target.refusal(&fault)).unwrap_or_else(|| anyhow!(escaped(fault.message()))))
+            }
         }
     };
     let late = |_| anyhow!("no answer from {asked} in {} s", PATIENCE.as_secs());

@@ -15,8 +15,10 @@ use crate::output::counted;
 
 /// Where the destination's own clients learn of what did not reach them.
 const MISSED_TOPIC: &str = "$relay/missed";
+const RIGHTS: &str = "--publish for each pattern, --publish '$relay/missed', and --subscribe '$relay/mark/+' --subscribe '$relay/network/+'";
 
 pub struct Destination<'a> {
+    side: &'a Side,
     client: Client,
     pub news: News<'a>,
 }
@@ -32,12 +34,18 @@ pub struct News<'a> {
     /// Whether a connection broke with messages under way, and its clients have not been told.
     has_lost: bool,
     is_subscribed: bool,
+    /// What ends the relay, such as the removal of its user.
+    pub refusal: Option<Error>,
     pub tally: &'a mut Tally,
 }
 
 impl<'a> Destination<'a> {
-    pub async fn open(side: &Side, marks: &'a Marks, tally: &'a mut Tally) -> Self {
-        let (client, events) = side.connect(&tally.label).await;
+    pub async fn open(
+        side: &'a Side,
+        marks: &'a Marks,
+        tally: &'a mut Tally,
+    ) -> anyhow::Result<Self> {
+        let (client, events) = side.connect(&tally.label).await?;
         let news = News {
             events,
             known: Known::default(),
@@ -46,29 +54,40 @@ impl<'a> Destination<'a> {
             is_in_doubt: true,
             has_lost: false,
             is_subscribed: false,
+            refusal: None,
             tally,
         };
-        let mut destination = Self { client, news };
-        destination.hear_of_marks().await;
-        destination
+        let mut destination = Self { side, client, news };
+        destination.hear_of_marks().await?;
+        Ok(destination)
     }
 
     /// Subscribes to the marks' topics, unless that is in force.
-    pub async fn hear_of_marks(&mut self) {
-        if !std::mem::replace(&mut self.news.is_subscribed, true) {
-            let (all, label) = (
-                Subscription::new(marks::ALL_TOPICS).lossy(),
-                self.news.tally.label.clone(),
-            );
-            let subscribing = persist(&label, async || self.client.subscribe(all.clone()).await);
-            self.news.during(subscribing).await;
+    pub async fn hear_of_marks(&mut self) -> anyhow::Result<()> {
+        if std::mem::replace(&mut self.news.is_subscribed, true) {
+            return Ok(());
         }
+        let (client, label) = (&self.client, self.news.tally.label.clone());
+        let subscribing = persist(&label, async || {
+            client
+                .subscribe(Subscription::new(marks::ALL_TOPICS).lossy())
+                .await?;
+            match self.side.has_user() {
+                true => prove_rights(client).await,
+                false => Ok(()),
+            }
+        });
+        let subscribed = self.news.during(subscribing).await;
+        subscribed.map_err(|error| self.side.lacks(&error, RIGHTS))
     }
 
     /// Whether the source is this same network.
     pub async fn is_source(&mut self) -> bool {
         if std::mem::take(&mut self.news.is_in_doubt) {
             let is_source = self.ask(self.news.marks.own).await;
+            if self.news.refusal.is_some() {
+                return true;
+            }
             let label = &self.news.tally.label;
             match (
                 std::mem::replace(&mut self.news.is_source, is_source),
@@ -105,7 +124,10 @@ impl<'a> Destination<'a> {
         });
         let is_held = self.news.during(asking).await;
         self.news.catch_up();
-        is_held
+        is_held.unwrap_or_else(|error| {
+            self.news.refusal = Some(error);
+            true
+        })
     }
 
     /// Waits for as long as the destination is slow or away.
@@ -157,6 +179,21 @@ impl<'a> Destination<'a> {
         self.news.catch_up();
         // What an earlier connection lost has been reported.
         matches!(outcome, Ok(()) | Err(Error::PublishesLost)) && !self.news.has_lost
+    }
+}
+
+/// Tries the rights whose lack would show too late, or never.
+async fn prove_rights(client: &Client) -> Result<(), Error> {
+    // A mark that may not be listed looks absent, and messages would loop. Nothing is published on
+    // these topics, but the subscription is lost if the right is.
+    client
+        .subscribe(Subscription::new(marks::NETWORK_TOPICS).lossy())
+        .await?;
+    match client.declare(MISSED_TOPIC).await {
+        Ok(_) => client.undeclare(MISSED_TOPIC).await.map(drop),
+        Err(error) if error.code() == Some(ErrorCode::NotAllowed) => Err(error),
+        // It may be a stored topic there.
+        Err(_) => Ok(()),
     }
 }
 
@@ -228,6 +265,9 @@ impl News<'_> {
                 self.suspect_merge();
             }
             Event::SubscriptionLost { .. } => self.is_subscribed = false,
+            Event::Closed(why) if why.code() == Some(ErrorCode::NotAllowed) => {
+                self.refusal = Some(why);
+            }
             Event::Notice(_) => self.known.doubt(),
             _ => {}
         }

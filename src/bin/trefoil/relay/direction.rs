@@ -3,7 +3,9 @@
 use anyhow::{Result, bail};
 use tokio::sync::watch;
 use tracing::{info, warn};
-use trefoil::{Client, Event, Events, Message, NewTopic, NoticeKind, Publish, Subscription};
+use trefoil::{
+    Client, ErrorCode, Event, Events, Message, NewTopic, NoticeKind, Publish, Subscription,
+};
 use trefoil_console::escaped;
 
 use super::Options;
@@ -11,6 +13,9 @@ use super::destination::Destination;
 use super::marks::{Mark, Marks, VIA};
 use super::side::{Side, persist};
 use super::tally::Tally;
+
+const RIGHTS: &str =
+    "--subscribe for each pattern, and --publish '$relay/mark/+' --publish '$relay/network/+'";
 
 pub struct Direction<'a> {
     from: &'a Side,
@@ -34,12 +39,12 @@ impl<'a> Direction<'a> {
         let stopped = async || drop(stopping.clone().wait_for(|&stop| stop).await);
         let mut tally = Tally::new(&self.label);
         let (source, mut events, marks) = tokio::select! {
-            source = self.open_source() => source,
+            source = self.open_source() => source?,
             () = stopped() => return Ok(()),
         };
         tally.is_unconfirmed = true;
         let mut destination = tokio::select! {
-            destination = Destination::open(self.to, &marks, &mut tally) => destination,
+            destination = Destination::open(self.to, &marks, &mut tally) => destination?,
             () = stopped() => return Ok(()),
         };
         let closing = async {
@@ -48,28 +53,30 @@ impl<'a> Direction<'a> {
             drop(source.close().await);
             std::future::pending().await
         };
-        tokio::select! {
-            () = self.carry_all(&source, &mut events, &mut destination) => {}
-            () = closing => {}
-        }
+        let carried = tokio::select! {
+            carried = self.carry_all(&source, &mut events, &mut destination) => carried,
+            never = closing => never,
+        };
         destination.news.tally.is_unconfirmed = !destination.close().await;
+        carried?;
         if !*stopping.borrow() {
             bail!("{}: the connection to the source has ended", self.label);
         }
         Ok(())
     }
 
-    async fn open_source(&self) -> (Client, Events, Marks) {
-        let (source, events) = self.from.connect(&self.label).await;
+    async fn open_source(&self) -> Result<(Client, Events, Marks)> {
+        let (source, events) = self.from.connect(&self.label).await?;
         let topics = persist(&self.label, async || source.list().await).await;
+        let topics = topics.map_err(|error| self.from.refused(&error))?;
         let marks = Marks::new(Mark::of_network(&topics));
-        self.attach(&source, &marks).await;
+        self.attach(&source, &marks).await?;
         info!("{}: subscribed to {:?}", self.label, self.options.patterns);
-        (source, events, marks)
+        Ok((source, events, marks))
     }
 
     /// The whole network knows the marks before any message can bear them.
-    async fn attach(&self, source: &Client, marks: &Marks) {
+    async fn attach(&self, source: &Client, marks: &Marks) -> Result<()> {
         let topic = marks.own.topic();
         persist(&self.label, async || {
             source.declare(&marks.network.topic()).await?;
@@ -82,10 +89,16 @@ impl<'a> Direction<'a> {
             }
             Ok(())
         })
-        .await;
+        .await
+        .map_err(|error| self.from.lacks(&error, RIGHTS))
     }
 
-    async fn carry_all(&self, source: &Client, events: &mut Events, to: &mut Destination<'_>) {
+    async fn carry_all(
+        &self,
+        source: &Client,
+        events: &mut Events,
+        to: &mut Destination<'_>,
+    ) -> Result<()> {
         if !to.is_source().await {
             info!("{}: relaying", self.label);
         }
@@ -94,26 +107,29 @@ impl<'a> Direction<'a> {
                 biased;
                 event = events.next() => event,
                 () = to.news.attend() => {
-                    self.tend(to).await;
+                    self.tend(to).await?;
                     continue;
                 }
             };
             match event {
                 Some(Event::Message(message)) => self.carry(&message, to).await,
-                Some(event) => self.hear(event, source, to).await,
-                None => return,
+                Some(event) => self.hear(event, source, to).await?,
+                None => return Ok(()),
             }
-            self.tend(to).await;
+            self.tend(to).await?;
         }
     }
 
     /// Acts on what the destination's connection has told.
-    async fn tend(&self, to: &mut Destination<'_>) {
+    async fn tend(&self, to: &mut Destination<'_>) -> Result<()> {
+        if let Some(error) = &to.news.refusal {
+            return Err(self.to.refused(error));
+        }
         if to.news.take_loss() {
             let why = "the connection to the destination broke with messages under way";
             to.report_missed(&self.options.patterns, 0, why).await;
         }
-        to.hear_of_marks().await;
+        to.hear_of_marks().await
     }
 
     async fn carry(&self, message: &Message, to: &mut Destination<'_>) {
@@ -144,7 +160,7 @@ impl<'a> Direction<'a> {
         true
     }
 
-    async fn hear(&self, event: Event, source: &Client, to: &mut Destination<'_>) {
+    async fn hear(&self, event: Event, source: &Client, to: &mut Destination<'_>) -> Result<()> {
         let (label, patterns) = (&self.label, &self.options.patterns);
         match event {
             Event::Notice(notice) if notice.kind == NoticeKind::Missed => {
@@ -169,10 +185,14 @@ impl<'a> Direction<'a> {
             Event::TopicLost { reason, .. } | Event::SubscriptionLost { reason, .. } => {
                 let why = format!("the source refused: {}", escaped(&reason.to_string()));
                 to.report_missed(patterns, 0, &why).await;
-                self.attach(source, to.news.marks).await;
+                self.attach(source, to.news.marks).await?;
+            }
+            Event::Closed(reason) if reason.code() == Some(ErrorCode::NotAllowed) => {
+                return Err(self.from.refused(&reason));
             }
             _ => {}
         }
+        Ok(())
     }
 
     async fn announce(&self, source: &Client, to: &mut Destination<'_>) {

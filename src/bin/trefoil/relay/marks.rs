@@ -14,6 +14,8 @@ use trefoil::{Message, Topic};
 pub const VIA: &str = ":via";
 /// Matches the topics of all relays' own marks.
 pub const ALL_TOPICS: &str = "$relay/mark/+";
+/// Likewise for networks' marks.
+pub const NETWORK_TOPICS: &str = "$relay/network/+";
 const RELAY_PREFIX: &str = "$relay/mark/";
 const NETWORK_PREFIX: &str = "$relay/network/";
 /// At least so many marks of each kind are remembered.

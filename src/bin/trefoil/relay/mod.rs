@@ -1,5 +1,6 @@
 //! `trefoil relay`: carries topics between two separate networks. `docs/relay.md` describes it.
 
+mod access;
 mod destination;
 mod direction;
 mod marks;
@@ -14,8 +15,9 @@ use tokio::sync::watch;
 use tracing::{Level, info};
 use trefoil::server;
 
+use access::SideOptions;
 use direction::Direction;
-use side::Side;
+use side::Brokers;
 
 const HELP: &str = "\
 Examples:
@@ -23,7 +25,8 @@ Examples:
   trefoil relay plant:7000 office:7000 'chat/#' alarm --both   both ways
   trefoil relay a1:7000,a2:7000 b1:7000 '#'                    from whichever broker is up
 
-It runs until SIGINT or SIGTERM, and then ends with status 0. It logs to standard error.";
+It runs until SIGINT or SIGTERM, and then ends with status 0. It logs to standard error.
+A refused login or a missing right ends it with status 1.";
 
 const MAX_PATTERN_BYTES: usize = 255;
 /// How long a stopping relay tries to pass on what it has taken.
@@ -33,9 +36,9 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 #[command(after_help = HELP)]
 pub struct Options {
     /// The network to read: HOST:PORT of one or more of its brokers, divided by commas
-    from: Side,
+    from: Brokers,
     /// The network to write to, likewise
-    to: Side,
+    to: Brokers,
     /// The topic ids or patterns to carry
     #[arg(required = true, value_name = "PATTERN", value_parser = pattern)]
     patterns: Vec<String>,
@@ -45,6 +48,8 @@ pub struct Options {
     /// Leave a message that has crossed this many relays; use 1 where all networks are joined directly
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u8).range(1..))]
     max_hops: u8,
+    #[command(flatten)]
+    access: SideOptions,
 }
 
 pub fn run(options: &Options) -> ExitCode {
@@ -60,13 +65,15 @@ pub fn run(options: &Options) -> ExitCode {
 }
 
 async fn relay(options: &Options) -> Result<()> {
+    // Before signals are caught, so that Ctrl-C ends the prompt for a password.
+    let [from, to] = options.access.resolve(&options.from, &options.to)?;
     let signal = server::stop_signal()?;
     let (stop, stopping) = watch::channel(false);
     // The two directions share nothing, so neither can hold the other up.
     let carry = async |from, to| Direction::new(from, to, options).run(&stopping).await;
     let back = async {
         match options.both {
-            true => carry(&options.to, &options.from).await,
+            true => carry(&to, &from).await,
             false => Ok(()),
         }
     };
@@ -79,7 +86,7 @@ async fn relay(options: &Options) -> Result<()> {
         Ok(())
     };
     tokio::select! {
-        outcome = async { tokio::try_join!(carry(&options.from, &options.to), back) } => outcome.map(drop),
+        outcome = async { tokio::try_join!(carry(&from, &to), back) } => outcome.map(drop),
         outcome = giving_up => outcome,
     }
 }

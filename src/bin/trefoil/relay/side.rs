@@ -4,34 +4,65 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use anyhow::anyhow;
 use tracing::warn;
 use trefoil::{
-    Address, AddressError, Client, Connecting, Connector, Endpoint, Error, Events, Options, Result,
-    Stream,
+    Address, AddressError, Client, Connecting, Connector, Endpoint, Error, ErrorCode, Events,
+    Options, Result, Stream,
 };
-use trefoil_console::escaped;
+use trefoil_console::{Access, escaped};
 use trefoil_proto::listen;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+pub struct Side {
+    brokers: Brokers,
+    access: Access,
+}
+
 #[derive(Clone)]
-pub struct Side(Vec<Address>);
+pub struct Brokers(pub Vec<Address>);
 
 impl Side {
+    pub fn new(brokers: Brokers, access: Access) -> Self {
+        Self { brokers, access }
+    }
+
+    /// Whether there are rights that the relay could lack.
+    pub fn has_user(&self) -> bool {
+        self.access.login.is_some()
+    }
+
     /// The client finds a broker again by itself, for ever.
-    pub async fn connect(&self, label: &str) -> (Client, Events) {
-        let options = Options::new("relay").give_up_after(Duration::MAX);
-        let endpoints = self.0.iter().cloned().map(Given).map(Endpoint::new);
+    pub async fn connect(&self, label: &str) -> anyhow::Result<(Client, Events)> {
+        let options = self.access.client("relay").give_up_after(Duration::MAX);
+        let endpoints = self.brokers.0.iter().cloned().map(Given).map(Endpoint::new);
         let options = endpoints.fold(options, Options::endpoint);
         persist(label, async || {
             options.clone().connect().await.map_err(explain)
         })
         .await
+        .map_err(|error| {
+            anyhow!(
+                "{self} refuses the relay: {}",
+                escaped(&self.access.explain(&error))
+            )
+        })
+    }
+
+    /// Why the relay ends, after this side has refused something for good.
+    pub fn refused(&self, error: &Error) -> anyhow::Error {
+        anyhow!("{self} refuses the relay: {}", escaped(&error.to_string()))
+    }
+
+    /// As [`Self::refused`], with the `rights` that the relay needs here.
+    pub fn lacks(&self, error: &Error, rights: &str) -> anyhow::Error {
+        anyhow!("{}; its user there needs {rights}", self.refused(error))
     }
 }
 
-impl FromStr for Side {
+impl FromStr for Brokers {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
@@ -42,7 +73,7 @@ impl FromStr for Side {
 
 impl fmt::Display for Side {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let all: Vec<_> = self.0.iter().map(Address::to_string).collect();
+        let all: Vec<_> = self.brokers.0.iter().map(Address::to_string).collect();
         f.write_str(&all.join(","))
     }
 }
@@ -58,6 +89,10 @@ impl Connector for Given {
             listen::tune(&stream)?;
             Ok(Box::new(stream) as Box<dyn Stream>)
         })
+    }
+
+    fn tls_host(&self) -> Option<&str> {
+        Some(self.0.host())
     }
 }
 
@@ -79,12 +114,13 @@ fn explain(error: Error) -> Error {
 }
 
 /// Repeats `attempt` until it succeeds, and logs each new reason for which it does not.
-pub async fn persist<T>(label: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
+/// It gives up only for what is not allowed, which takes a person to mend.
+pub async fn persist<T>(label: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let (mut pause, mut last) = (FIRST_PAUSE, None);
     loop {
         let error = match attempt().await {
-            Ok(value) => return value,
-            Err(error) => error,
+            Err(error) if error.code() != Some(ErrorCode::NotAllowed) => error,
+            outcome => return outcome,
         };
         if last.as_ref() != Some(&error) {
             warn!("{label}: {}; trying on", escaped(&error.to_string()));

@@ -1,0 +1,79 @@
+//! TLS and a login for each side, since two networks seldom share an authority or a user.
+
+use std::io;
+use std::path::PathBuf;
+
+use clap::builder::NonEmptyStringValueParser;
+use trefoil::Trust;
+use trefoil_console::{Access, AccessOptions, Login};
+
+use super::side::{Brokers, Side};
+
+const ONE_SIDE: &str = "Security of one side, in place of the above";
+
+#[derive(clap::Args)]
+pub struct SideOptions {
+    #[command(flatten)]
+    shared: AccessOptions,
+    /// As --tls, for FROM
+    #[arg(long, help_heading = ONE_SIDE)]
+    from_tls: bool,
+    /// As --tls-ca, for FROM
+    #[arg(long, help_heading = ONE_SIDE, value_name = "FILE")]
+    from_tls_ca: Option<PathBuf>,
+    /// As --user, for FROM, with TREFOIL_FROM_PASSWORD
+    #[arg(long, help_heading = ONE_SIDE, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    from_user: Option<String>,
+    /// As --tls, for TO
+    #[arg(long, help_heading = ONE_SIDE)]
+    to_tls: bool,
+    /// As --tls-ca, for TO
+    #[arg(long, help_heading = ONE_SIDE, value_name = "FILE")]
+    to_tls_ca: Option<PathBuf>,
+    /// As --user, for TO, with TREFOIL_TO_PASSWORD
+    #[arg(long, help_heading = ONE_SIDE, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    to_user: Option<String>,
+}
+
+impl SideOptions {
+    /// Reads the authorities and the passwords. The shared one is asked for at most once.
+    pub fn resolve(&self, from: &Brokers, to: &Brokers) -> io::Result<[Side; 2]> {
+        let mut shared_login = None;
+        let mut side =
+            |brokers: &Brokers, tls, ca: &Option<PathBuf>, user: &Option<String>, variable| {
+                let trust = match ca {
+                    Some(path) => Some(Trust::file(path)?),
+                    None if tls => Some(Trust::system()?),
+                    None => self.shared.trust()?,
+                };
+                if trust.is_none() && (user.is_some() || self.shared.user.is_some()) {
+                    Login::warn_of_plaintext(&brokers.0);
+                }
+                if user.is_none() && shared_login.is_none() {
+                    shared_login = self.shared.login()?;
+                }
+                // A side's own user never gets the shared password, which is another network's.
+                let login = match user {
+                    Some(user) => Some(Login::ask(user, variable)?),
+                    None => shared_login.clone(),
+                };
+                io::Result::Ok(Side::new(brokers.clone(), Access { trust, login }))
+            };
+        Ok([
+            side(
+                from,
+                self.from_tls,
+                &self.from_tls_ca,
+                &self.from_user,
+                "TREFOIL_FROM_PASSWORD",
+            )?,
+            side(
+                to,
+                self.to_tls,
+                &self.to_tls_ca,
+                &self.to_user,
+                "TREFOIL_TO_PASSWORD",
+            )?,
+        ])
+    }
+}
