@@ -26,6 +26,7 @@ mod mqtt;
 mod ports;
 mod relay;
 mod rights;
+mod secured_ports;
 mod secured_tools;
 #[cfg(target_os = "linux")]
 mod shared_memory;

@@ -13,6 +13,9 @@ pub struct UsersFile {
 
 impl UsersFile {
     pub fn read(&self) -> Result<Option<Users>, UsersError> {
+        if let Some(path) = &self.users {
+            trefoil_proto::security::warn_if_shared(path);
+        }
         self.users.as_ref().map(Users::read).transpose()
     }
 }

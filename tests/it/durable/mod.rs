@@ -8,7 +8,7 @@ mod files;
 mod format_1;
 mod groups;
 mod http;
-mod library;
+pub mod library;
 mod load;
 mod members;
 pub mod plain;

@@ -92,7 +92,11 @@ pub async fn serve(hop: Arc<Hop>, mut stream: BoxStream, arrival: Arrival) {
         () = writing => {}
     }
     let rest = [unwritten, outlet.take()].concat();
-    if !is_broken && matches!(timeout(LINGER, output.write_all(&rest)).await, Ok(Ok(()))) {
+    let finishing = async {
+        output.write_all(&rest).await?;
+        output.flush().await
+    };
+    if !is_broken && matches!(timeout(LINGER, finishing).await, Ok(Ok(()))) {
         close(input.unsplit(output), Bytes::new()).await;
     }
 }
