@@ -40,7 +40,7 @@ class Hop(Visitor):
         answers = self.received[start:]
         self.is_in = b"login-ok" in self.received
         if re.search(rb"5:error|create-failed", answers):
-            assert not self.is_in or b"may not" in answers, answers
+            assert not self.is_in or re.search(rb"may not|not-allowed", answers), answers
             raise Refused(FORBIDDEN if self.is_in else BAD_LOGIN, answers)
         assert self.is_in and last.encode() in answers, answers
 
