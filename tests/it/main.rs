@@ -21,6 +21,7 @@ mod durable;
 mod failures;
 mod hop;
 mod local_sockets;
+mod login;
 mod memory;
 mod mqtt;
 mod ports;
