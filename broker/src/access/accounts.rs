@@ -72,9 +72,11 @@ impl Accounts {
         drop(all);
         old.values().for_each(|account| account.revocation.cancel());
         match (users.all.len(), old.len()) {
-            (0, _) => warn!("there are no users, so nobody can log in"),
             (count, 0) => info!("users: {count}"),
             (count, gone) => info!("users: {count}; disconnecting {gone} removed or changed"),
+        }
+        if users.all.is_empty() {
+            warn!("there are no users, so nobody can log in");
         }
     }
 }

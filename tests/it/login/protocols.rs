@@ -86,7 +86,7 @@ fn hop_clients_log_in_with_their_first_form() {
         assert_eq!(hop.next_form(), None);
     }
     let mut ada = Hop::dial(&broker);
-    ada.write(r#" (hop "") (login "ada" "ada:secret") (subscribe me "" "" me k)"#);
+    ada.write(" (3:hop0:)\n(5:login 3:ada 10:ada:secret) (9:subscribe2:me0:0:2:me1:k)");
     ada.expect("(login-ok ada)");
     ada.expect(r#"(post k (subscribe-ok me) "")"#);
     users.remove("ada", &mut broker);
