@@ -108,7 +108,7 @@ def test_a_request_beyond_the_rights_is_refused_and_the_client_stays(
     theirs = f"{name}-theirs/t"
     admin.call("declare", topic=theirs)
     errors = [refusal(client.call, "subscribe", topic=each) for each in (theirs, "#")]
-    if "codes" not in library.cannot:
+    if not library.hop:  # It has neither declarations nor codes.
         errors.append(refusal(client.call, "declare", topic=theirs))
         assert {error.code for error in errors} == {"NOT_ALLOWED"}
     client.call("declare", topic=topic)

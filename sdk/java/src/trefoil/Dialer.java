@@ -35,7 +35,7 @@ final class Dialer {
   /** A broker that has accepted this client. */
   record Accepted(String address, Frames frames, Bus.Shakehand terms) {}
 
-  /** It tries {@code brokers} before the addresses of the options. */
+  /** At first it tries {@code brokers} before the addresses of the options. */
   Dialer(Options options, List<String> brokers) {
     this.options = options;
     this.brokers = brokers;
@@ -109,7 +109,8 @@ final class Dialer {
 
   private Deque<String> candidates() {
     List<String> all = new ArrayList<>(brokers);
-    all.addAll(options.addresses);
+    // After a loss the given addresses lead: a certificate may name only those.
+    all.addAll(lastBroker == null ? all.size() : 0, options.addresses);
     // The broker that was just lost may be silent, which takes seconds to find out.
     if (all.removeIf(address -> address.equals(lastBroker))) {
       all.add(lastBroker);
