@@ -4,7 +4,9 @@
 ;; A writer to openssl's ports takes in all that arrives, without limit, and locks the reader out
 ;; while it waits. So openssl gets input only on the reader's thread, and output that never waits.
 
-(require openssl
+(require (only-in ffi/unsafe _fun _void get-ffi-obj)
+         openssl
+         openssl/libcrypto
          racket/port
          "errors.rkt")
 
@@ -13,10 +15,15 @@
 
 (define chunk-bytes (* 64 1024))
 
+;; A failure can leave errors in OpenSSL's one queue, and those would end a healthy connection.
+(define forget-errors!
+  (if libcrypto (get-ffi-obj "ERR_clear_error" libcrypto (_fun -> _void)) void))
+
 ;; Believes the authorities in a PEM file, or with #t the system's.
 (define (make-trust source)
   (define ca (and (path-string? source) source))
   (with-handlers ([exn:fail? (λ (error)
+                               (forget-errors!)
                                (fail 'tls "cannot use the certificate authorities of ~a: ~a"
                                      (or ca "this system") (exn-message error)))])
     (cond
@@ -43,6 +50,7 @@
   (values tls-in clear-out))
 
 (define (explain error)
+  (forget-errors!)
   (if (regexp-match? #rx"certificate verify failed" (exn-message error))
       (fail 'tls "its TLS certificate is from an unknown authority, for another name, or expired")
       (fail 'tls "TLS failed (has it a --tls-cert?): ~a" (exn-message error))))
