@@ -248,8 +248,11 @@ impl Member {
 
     /// Fails while topics may have been created that this store has not heard of.
     pub fn check_current(&self) -> Result<(), Error> {
-        let leader = self.group.status().borrow().leader;
-        let is_led = leader.is_some_and(|leader| self.roster.view().up().contains(&leader));
+        let up = self.roster.view().up();
+        let status = self.group.status().borrow().clone();
+        // A leader that is cut off takes itself for the leader still.
+        let is_led = status.leader.is_some_and(|leader| up.contains(&leader))
+            && is_majority(status.voters.intersection(&up).count(), status.voters.len());
         match self.has_caught_up.load(Relaxed) && is_led {
             true => Ok(()),
             false => Err(self.no_majority()),
