@@ -12,6 +12,7 @@ mod blocks;
 mod broker;
 mod calls;
 mod catalogue;
+mod client;
 mod config;
 mod groups;
 mod hub;

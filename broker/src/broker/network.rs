@@ -11,8 +11,9 @@ use trefoil_proto::security::{ClusterSecret, Security, Tls};
 
 use super::ports::{self, ListenAddress, Port};
 use super::{Broker, ListenError};
+use crate::model::Whereabouts;
 use crate::transport::grpc::{self, Member};
-use crate::transport::{Whereabouts, tcp, udp};
+use crate::transport::{tcp, udp};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 

@@ -1,16 +1,19 @@
 //! One client of the core, for as long as this guard lives.
 
+mod deliveries;
+
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::{Core, Delivered};
 use crate::hub::Hub;
 use crate::model::{Batch, ClientId, Command, Notice, Principal, Refusal, Reply};
 use crate::node::{Contact, NewClient};
 use crate::router::{EncodingId, Output, Published};
+
+pub use deliveries::{Delivered, RunEncoding};
 
 /// How many outputs an idle client keeps room for.
 const KEPT_OUTPUTS: usize = 16;
@@ -32,22 +35,13 @@ pub struct Client {
 }
 
 impl Client {
-    /// The core wakes the task that calls this, whenever the client may have something to do.
-    pub async fn connect(core: &Core, principal: Principal, lossy: bool) -> Result<Self, Refusal> {
-        Self::connect_with(&core.hub, core.encoding, principal, lossy).await
-    }
-
-    /// Likewise, for a lossy client that is in no group, and is told each message's origin.
-    pub async fn watcher(core: &Core, principal: Principal) -> Result<Self, Refusal> {
-        Self::connect_with(&core.hub, core.watcher_encoding, principal, true).await
-    }
-
-    /// Likewise, for a client that subscribes to nothing.
+    /// A client that subscribes to nothing.
     pub async fn publisher(hub: &Arc<Hub>, principal: Principal) -> Result<Self, Refusal> {
         Self::connect_with(hub, EncodingId::default(), principal, false).await
     }
 
-    async fn connect_with(
+    /// The core wakes the task that calls this, whenever the client may have something to do.
+    pub async fn connect_with(
         hub: &Arc<Hub>,
         encoding: EncodingId,
         principal: Principal,

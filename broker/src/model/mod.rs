@@ -2,6 +2,7 @@
 
 mod command;
 mod definition;
+pub mod headers;
 mod ids;
 mod message;
 mod patterns;
@@ -10,6 +11,7 @@ mod private;
 mod refusal;
 mod selector;
 mod topic;
+mod whereabouts;
 mod words;
 
 use std::time::Duration;
@@ -27,6 +29,7 @@ pub use topic::{
     DurableSettings, Ending, MemoryLimits, Notice, NoticeKind, StoredTopic, TopicInfo,
 };
 pub use trefoil_log::Message;
+pub use whereabouts::Whereabouts;
 pub use words::matches_words;
 
 /// A hash map whose order depends on its history alone, so that a simulation replays exactly.

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use trefoil_log::Records;
 
 use super::Node;
@@ -17,7 +16,7 @@ use crate::mesh::frames::{Control, Cursor, Frame};
 use crate::model::{
     Batch, BrokerId, Ending, Incarnation, Map, MemoryLimits, Origin, Scope, Selector, Set, TopicId,
 };
-use crate::router::{Flow, Hold, Links, Published, records};
+use crate::router::{Flow, Hold, Published, records};
 
 /// A topic that holds nothing and that nobody uses ends after this long.
 const UNUSED_LIMIT: Duration = Duration::from_secs(60);
@@ -115,6 +114,10 @@ pub(super) struct Homes {
 }
 
 impl Homes {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     pub fn get(&self, id: &TopicId) -> Option<&Home> {
         self.all.get(id)
     }
@@ -167,33 +170,6 @@ impl Homes {
     pub fn find(&mut self, id: &[u8], incarnation: Incarnation) -> Option<(&TopicId, &mut Home)> {
         let (_, id, home) = self.all.get_full_mut(id)?;
         (home.claim.stamp.incarnation() == incarnation).then_some((id, home))
-    }
-}
-
-/// The mesh and the logs here, which are all that a publisher's messages leave the router for.
-pub(super) struct Outlets<'a> {
-    pub me: BrokerId,
-    pub mesh: &'a mut Mesh,
-    pub homes: &'a Homes,
-    /// Whether the publisher has to wait before it writes to a durable topic.
-    pub is_store_full: bool,
-}
-
-impl Links for Outlets<'_> {
-    fn any_holds(&self) -> bool {
-        self.is_store_full || !self.homes.all.is_empty() || self.mesh.any_holds()
-    }
-
-    fn holds(&self, broker: BrokerId, id: &TopicId) -> bool {
-        if broker == self.me {
-            self.homes.get(id).map_or(self.is_store_full, Home::is_full)
-        } else {
-            self.mesh.holds(broker, id)
-        }
-    }
-
-    fn forward(&mut self, peer: BrokerId, origin: &Origin, pieces: Vec<Bytes>) {
-        self.mesh.forward(peer, origin, pieces);
     }
 }
 

@@ -18,6 +18,7 @@ mod homes;
 mod inspecting;
 mod logs;
 pub mod metrics;
+mod outlets;
 mod peers;
 mod pending;
 mod publications;

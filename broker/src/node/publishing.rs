@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Node;
 use super::commands::check_room;
-use super::homes::Outlets;
+use super::outlets::Outlets;
 use super::pending::{Awaited, Taken};
 use crate::catalogue::{Change, Claim, Holder, Mention};
 use crate::mesh::frames::Frame;

@@ -12,8 +12,9 @@ use trefoil_proto::queues::{self as pb, Death, Deaths};
 use super::Queues;
 use super::addresses::topic_written;
 use super::queue::{Queue, name_of};
-use crate::adapter::common::{Client, Event, headers};
+use crate::client::{Client, Event};
 use crate::groups::{Cause, DeadLetter, Keeper, TTL_HEADER, creator_named, parse_ttl};
+use crate::model::headers;
 use crate::model::{Batch, Message, Principal, Refusal, Reply, TOPIC_HEADER, TopicId, Wishes};
 use crate::stored::{Pending, StoredTopic};
 

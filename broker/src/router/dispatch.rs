@@ -6,45 +6,15 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use super::arena::{Arena, Encoding, SHARE_BYTES, Share};
-use super::groups::Turns;
+use super::arena::{Arena, SHARE_BYTES, Share};
 use super::records;
 use super::route::{Member, Place, Route, Target};
 use super::sink::Pace;
 use super::sinks::Sinks;
 use super::subscriptions::Subscriptions;
+use super::workspace::Workspace;
 use crate::catalogue::Catalogue;
 use crate::model::{Batch, BrokerId, ClientId, Group, Message, Origin};
-
-/// What the router counts. The broker's own topics are left out of the first two.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Counters {
-    pub received: u64,
-    pub sent: u64,
-    pub drops: u64,
-}
-
-/// One encoding, and what it has made of the current batch.
-pub(super) struct Format {
-    pub encoding: Box<dyn Encoding>,
-    pub arena: Arena,
-    /// The number of the last run encoded, and where that is in the arena.
-    pub last: (u64, Range<usize>),
-}
-
-/// What outlives a batch: memory to reuse, and the counts.
-#[derive(Default)]
-pub(super) struct Workspace {
-    pub formats: Vec<Format>,
-    pub counters: Counters,
-    /// The first `staged` of these are in use.
-    shares: Vec<(ClientId, Share)>,
-    staged: usize,
-    link_arena: Arena,
-    link_shares: Vec<(BrokerId, Share)>,
-    turns: Turns,
-    last_number: u64,
-}
 
 /// Where a batch comes from.
 #[derive(Debug, Clone, Copy)]

@@ -14,6 +14,7 @@ mod sinks;
 mod spread;
 mod subscriptions;
 mod tallies;
+mod workspace;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -22,8 +23,8 @@ use bytes::Bytes;
 
 pub use arena::{Arena, Encoding, SHARE_BYTES};
 pub use bound::Span;
-pub use dispatch::{Counters, Source};
-use dispatch::{Dispatch, Format, Workspace};
+use dispatch::Dispatch;
+pub use dispatch::Source;
 pub use outbox::Output;
 pub use publishing::{Published, Publisher};
 pub use route::Route;
@@ -32,6 +33,8 @@ pub use sink::{EncodingId, Pace};
 pub use sinks::{Flow, Hold, Sinks};
 pub use spread::Spread;
 pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
+pub use workspace::Counters;
+use workspace::{Format, Workspace};
 
 use crate::catalogue::{Catalogue, Change};
 use crate::config::Config;

@@ -40,7 +40,10 @@ impl Stored {
         );
         Box::pin(async move {
             let answer = call.await.map_err(|_| {
-                Refusal::Unavailable(format!("the home of topic {id:?} cannot be reached"))
+                Refusal::Unavailable(match id.is_reserved() {
+                    true => "that broker cannot be reached".into(),
+                    false => format!("the home of topic {id:?} cannot be reached"),
+                })
             });
             wire::parse_answer(answer?)
         })

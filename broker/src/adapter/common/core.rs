@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tokio_util::task::TaskTracker;
 
-use super::deliveries::RunEncoding;
+use crate::client::{Client, RunEncoding};
 use crate::groups::Groups;
 use crate::hub::Hub;
+use crate::model::{Principal, Refusal};
 use crate::node::Stage;
 #[cfg(feature = "network")]
 use crate::queues::Queues;
@@ -21,10 +22,10 @@ pub struct Core {
     pub queues: Arc<Queues>,
     /// The tasks that a stopping broker waits for.
     pub finishing: TaskTracker,
-    /// What every [`super::Client`] takes its deliveries in.
-    pub(super) encoding: EncodingId,
+    /// What every [`Client`] takes its deliveries in.
+    encoding: EncodingId,
     /// Likewise with origins, which only a watcher pays for.
-    pub(super) watcher_encoding: EncodingId,
+    watcher_encoding: EncodingId,
 }
 
 impl Core {
@@ -50,5 +51,17 @@ impl Core {
     pub async fn stopping(&self) {
         let is_stopping = |stage: &Stage| matches!(stage, Stage::Leaving { .. } | Stage::Left);
         self.hub.reach(is_stopping).await;
+    }
+}
+
+impl Client {
+    /// A client of an adapter's connection.
+    pub async fn connect(core: &Core, principal: Principal, lossy: bool) -> Result<Self, Refusal> {
+        Self::connect_with(&core.hub, core.encoding, principal, lossy).await
+    }
+
+    /// Likewise, for a lossy client that is in no group, and is told each message's origin.
+    pub async fn watcher(core: &Core, principal: Principal) -> Result<Self, Refusal> {
+        Self::connect_with(&core.hub, core.watcher_encoding, principal, true).await
     }
 }

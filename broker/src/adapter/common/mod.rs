@@ -1,12 +1,6 @@
 //! What the adapters of streams share: reading, writing, and being a client of the core.
 
-// The lean build has only the native adapter.
-#![cfg_attr(not(feature = "network"), allow(dead_code))]
-
-mod client;
 mod core;
-mod deliveries;
-pub mod headers;
 mod inbound;
 mod liveness;
 mod reader;
@@ -17,9 +11,9 @@ use std::net::{IpAddr, SocketAddr};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::core::Core;
+pub use crate::client::{Client, Delivered, Event};
+pub use crate::model::headers;
 pub use crate::router::SHARE_BYTES;
-pub use client::{Client, Event};
-pub use deliveries::Delivered;
 pub use inbound::{Inbound, InboundShare};
 pub use liveness::{Due, Liveness};
 pub use reader::{Reader, Sifted};

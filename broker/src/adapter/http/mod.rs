@@ -21,6 +21,7 @@ mod routes;
 mod time;
 mod topics;
 mod upgrade;
+mod websocket;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};

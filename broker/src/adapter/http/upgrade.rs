@@ -11,9 +11,9 @@ use hyper_util::rt::TokioIo;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use super::failure::Failure;
+use super::websocket;
 use super::{Api, Caller};
 use crate::adapter::common::{Arrival, BoxStream};
-use crate::transport::websocket;
 
 const VERSION: &str = "13";
 /// Sixteen bytes in Base64.

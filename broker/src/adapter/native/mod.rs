@@ -23,9 +23,9 @@ use super::common::{Arrival, Stream, WINDOW_BYTES, close};
 use crate::groups::Groups;
 use crate::hub::Hub;
 use crate::model::Refusal;
+use crate::model::Whereabouts;
 use crate::router::EncodingId;
 use crate::stored::Stored;
-use crate::transport::Whereabouts;
 
 pub struct Native {
     hub: Arc<Hub>,

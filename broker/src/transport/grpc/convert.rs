@@ -1,21 +1,16 @@
 //! The mesh's frames to and from their protobuf forms.
 
 use std::net::IpAddr;
-use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use trefoil_proto::address::Address;
-use trefoil_proto::mesh::{self as wire, change, control_frame, cursor, ordered_frame};
+use trefoil_proto::mesh::{self as wire, control_frame, cursor, ordered_frame};
 
-use crate::catalogue::{Change, Claim, Mention};
+use super::changes::{change_from_wire, change_to_wire};
 use crate::mesh::frames::{
     Brokers, Control, Cursor, Frame, Heartbeat, Hello, Messages, Open, Ordered,
 };
-use crate::model::{
-    BrokerId, Ending, Incarnation, Interest, MemoryLimits, Origin, Scope, Selector, Stamp,
-    Statement, TopicId,
-};
+use crate::model::{BrokerId, Incarnation, Origin, Scope, Selector, TopicId};
 use crate::router::Flow;
 
 /// The broker at the other end of a link, whose loopback addresses are at `ip`.
@@ -314,144 +309,14 @@ pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Contro
     })
 }
 
-const ENDINGS: [(Ending, wire::Ending); 5] = [
-    (Ending::Deleted, wire::Ending::Deleted),
-    (Ending::PublisherGone, wire::Ending::PublisherGone),
-    (Ending::PublisherReplaced, wire::Ending::PublisherReplaced),
-    (Ending::BrokerLost, wire::Ending::BrokerLost),
-    (Ending::IdConflict, wire::Ending::IdConflict),
-];
-
-fn change_to_wire(change: Change) -> wire::Change {
-    let (id, change) = match change {
-        Change::Topic(id, Mention::Publishers(count)) => (id, change::Change::Publishers(count)),
-        Change::Topic(id, Mention::Claim(claim, publishers)) => {
-            let Claim {
-                stamp,
-                name,
-                publisher,
-                owner,
-                memory,
-            } = &*claim;
-            let memory = memory.map(|limits| wire::Memory {
-                retention_ms: limits.retention.as_millis() as u64,
-                max_bytes: limits.max_bytes as u64,
-                publishers,
-            });
-            (
-                id,
-                change::Change::Claim(wire::Claim {
-                    time: stamp.time,
-                    name: name.to_string(),
-                    publisher: publisher.to_string(),
-                    owner: *owner,
-                    memory,
-                }),
-            )
-        }
-        Change::Definition(it) => (TopicId::default(), change::Change::Definition(it.to_wire())),
-        Change::TopicEnded(id, ending) => {
-            let code = ENDINGS
-                .iter()
-                .find(|(known, _)| *known == ending)
-                .map(|&(_, code)| code);
-            (id, change::Change::Ended(code.unwrap_or_default().into()))
-        }
-        Change::Interest(
-            Interest {
-                selector,
-                filter,
-                group,
-            },
-            count,
-        ) => {
-            let interest = wire::Interest {
-                incarnation: scope_to_wire(selector.scope),
-                filter,
-                group: group.map(|name| name.to_string()),
-                count,
-            };
-            (selector.text, change::Change::Interest(interest))
-        }
-    };
-    wire::Change {
-        id: id.as_str().to_owned(),
-        change: Some(change),
-    }
-}
-
-fn change_from_wire(wire::Change { id, change }: wire::Change, broker: BrokerId) -> Option<Change> {
-    let plain = || TopicId::plain(id.as_bytes()).ok();
-    Some(match change? {
-        change::Change::Publishers(count) => Change::Topic(plain()?, Mention::Publishers(count)),
-        change::Change::Claim(wire::Claim {
-            time,
-            name,
-            publisher,
-            owner,
-            memory,
-        }) => {
-            let publishers = memory.map_or(1, |memory| memory.publishers);
-            let memory = memory.map(|memory| MemoryLimits {
-                retention: Duration::from_millis(memory.retention_ms),
-                max_bytes: memory.max_bytes as usize,
-            });
-            let id = plain()?;
-            let name = if name == id.as_str() {
-                id.to_name()
-            } else {
-                name.into()
-            };
-            Change::Topic(
-                id,
-                Mention::Claim(
-                    Arc::new(Claim {
-                        stamp: Stamp { time, broker },
-                        name,
-                        publisher: publisher.into(),
-                        owner,
-                        memory,
-                    }),
-                    publishers,
-                ),
-            )
-        }
-        change::Change::Definition(it) => Change::Definition(Statement::from_wire(&it)?),
-        change::Change::Ended(code) => {
-            let ending = ENDINGS.iter().find(|&&(_, known)| i32::from(known) == code);
-            Change::TopicEnded(
-                plain()?,
-                ending.map_or(Ending::Deleted, |&(ending, _)| ending),
-            )
-        }
-        change::Change::Interest(wire::Interest {
-            incarnation,
-            filter,
-            group,
-            count,
-        }) => {
-            // A copy, since a slice would keep the whole frame alive.
-            let filter = filter.map(|key| key.to_vec().into());
-            Change::Interest(
-                Interest {
-                    selector: selector_from_wire(&id, incarnation)?,
-                    filter,
-                    group: group.map(Into::into),
-                },
-                count,
-            )
-        }
-    })
-}
-
-fn scope_to_wire(scope: Scope) -> Option<u64> {
+pub fn scope_to_wire(scope: Scope) -> Option<u64> {
     match scope {
         Scope::Pattern => None,
         Scope::Topic(incarnation) => Some(incarnation.0),
     }
 }
 
-fn selector_from_wire(text: &str, incarnation: Option<u64>) -> Option<Selector> {
+pub fn selector_from_wire(text: &str, incarnation: Option<u64>) -> Option<Selector> {
     Some(match incarnation {
         None => Selector {
             text: TopicId::or_pattern(text.as_bytes()).ok()?,

@@ -2,6 +2,7 @@
 
 mod callers;
 mod calls;
+mod changes;
 pub mod convert;
 mod dial;
 mod lanes;
@@ -24,8 +25,8 @@ pub use service::Services;
 
 use crate::hub::Hub;
 use crate::mesh::frames::Hello;
+use crate::model::Whereabouts;
 use crate::stored::Stored;
-use crate::transport::Whereabouts;
 
 /// How long the other side of a connection has for each step of an introduction.
 const STEP_TIMEOUT: Duration = Duration::from_secs(3);
