@@ -22,7 +22,7 @@
   arrow((34, 41), (34, 51), dashed: true)
   tag(40, 46)[leases]
 
-  panel(82, 0, 55, 10, tint: "edge")[*transport* \ TCP, UDP, unix, shm, in-process]
+  panel(82, 0, 55, 10, tint: "edge")[*transport* \ TCP, TLS, UDP, unix, shm, in-process]
   panel(82, 14, 55, 7, tint: "edge")[*adapter*: frames to commands and batches]
   panel(141, 0, 29, 21, tint: "edge")[*transport::grpc* \ links to peers, \ the lease]
   panel(82, 25, 88, 7, tint: "edge")[*hub*: the one lock, the clocks, waking tasks]

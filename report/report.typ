@@ -27,7 +27,7 @@
 #show table: set par(justify: false)
 #show table.cell.where(y: 0): strong
 // A number stays on the line of its unit.
-#show regex("\d (s|ms|µs|B|KB|KiB|MiB|GiB|million)\b"): box
+#show regex("[\d.,]*\d (s|ms|µs|B|KB|KiB|MiB|GiB|million)\b"): box
 
 #text(22pt, accent)[*Trefoil: design report*]
 #v(-10pt)
@@ -52,7 +52,8 @@ nobody on hand to repair them. Trefoil makes five promises:
 A topic is _owned_ (one connection creates it, alone writes it, and takes it along when it goes) or _open_ (anyone may declare
 and write it). A subscription names a topic or a pattern such as `plant/+/heat`. It may filter by key, or join a _group_ whose
 members share the messages. Messages are live, which means not stored, except that a _memory topic_ keeps a bounded log at one
-broker, its _home_. A _durable topic_ is partitioned and replicated on disk (@durable).
+broker, its _home_. A _durable topic_ is partitioned and replicated on disk (@durable). Browsers are clients too (@web), and
+TLS, users and a cluster secret close a network to strangers (@security).
 
 = Architecture
 
@@ -67,10 +68,7 @@ that want it, and is never passed on.
 A broker is divided into an _edge_ and a _core_. The core is a set of plain state machines with
 no socket, clock or random source. The edge, written on Tokio, feeds it bytes and the time, and then carries out what it asks for:
 wake this connection, write on that link, dial this address. The same core therefore runs in the `broker` command, embedded in
-another program, and in a simulation with virtual time.
-
-The Rust workspace has a crate each for the wire formats (`proto`), the `broker`, its `store` and that store's files (`log`), the `client` library, the `directory`, the two
-consoles (`publisher`, `subscriber`) and what those share (`console`). The root package holds five thin commands.
+another program, and in a simulation with virtual time. `docs/architecture.md` maps the crates and modules.
 
 = Components
 
@@ -84,7 +82,7 @@ client library.
 ]) <classes>
 
 *Transports* turn TCP, UDP, a unix socket, two rings in shared memory or a queue inside the process into a `Stream`, and hand it to
-the `Door`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell gRPC, HTTP, MQTT, AMQP and
+the `Door`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell TLS, gRPC, HTTP, MQTT, AMQP and
 the client protocol apart.
 
 *The native adapter* runs one `Connection` for each client. It checks frames, translates them into the core's `Command` and `Batch`,
@@ -106,10 +104,13 @@ that it outdates. Each connection is a `Sink` with an outbox and a `Pace`, which
 the link carrying it. Brokers pass on each other's addresses, so naming one broker is enough to join.
 
 *The directory* is an optional server at which brokers hold leases of 4 s, renewed every second. It refers a client to the least
-loaded broker, and counts its own recent referrals as load, so that a burst of clients is spread.
+loaded broker, and counts its own recent referrals as load, so that a burst of clients is spread. One that owned membership would have to be replicated; this one stores nothing
+and is on no message's path. In exchange it can name a dead broker for 4 s, and while it is down a newcomer that knows no broker cannot join.
 
 *The client library* gives a program a `Client` and a stream of `Events`. A task behind them remembers the client's `Holdings`, and after
-a loss moves to another broker and restores them. Both consoles are small command sets on top of it.
+a loss moves to another broker and restores them. Both consoles are small command sets on top of it. The libraries for Python, JavaScript
+and Java speak the protocol themselves, and Racket's speaks Hop. Bindings to the Rust one would share its logic, but need a native build for each
+platform; instead one list of scenarios tests all four.
 
 = Protocols
 
@@ -122,8 +123,7 @@ requests and replies are sent again until they arrive; deliveries are sent once,
 *Broker to broker* (`mesh.proto`). A link is two TCP connections, each with one bidirectional gRPC stream. The _ordered_ one carries
 numbered batches, table changes and their acknowledgements. Since these share one order, a topic's end cannot overtake its last
 messages. The _control_ one carries what must not wait behind data: a heartbeat every 300 ms, reports of frames received, and requests to
-pause or resume a topic. Heartbeats carry the table's version, so a copy that has drifted is found and fetched anew. When two brokers
-dial each other at once, the link dialled by the lower id stays.
+pause or resume a topic. Heartbeats carry the table's version, so a copy that has drifted is fetched anew.
 
 *To the directory* (`directory.proto`). Brokers call `Register` and `Leave` over gRPC. Clients send their usual `Handshake`, and get a
 refusal that lists brokers. `docs/protocol.md` specifies the client protocol to the byte.
@@ -153,8 +153,7 @@ no lock order to get wrong. Reading, parsing a client's frames and writing happe
 once for each batch, and that is what gives all of a broker's subscribers one order. By default a broker uses half the cores, from one to
 eight threads.
 
-Long work is cut up. A connection yields after 256 requests or batches, a frame of changes holds at most 512, and a dead client's topics are removed
-256 at a time. Queues have bounds: 16 MiB of output for a connection, 1 GiB for all together, and 8 MiB unreported to a peer. A full queue
+Long work, such as removing a dead client's topics, is cut into slices. Queues have bounds: 16 MiB of output for a connection, 1 GiB for all together, and 8 MiB unreported to a peer. A full queue
 holds the publishers that feed it, where their bytes come in: the broker parks up to 256 KiB of their requests and then stops reading.
 For a publisher at another broker, it sends a pause for that topic on the control stream. The ordered stream itself is always drained, so
 one slow subscriber does not block the other topics on a link.
@@ -171,13 +170,11 @@ against its peers.
 #table(
   columns: (auto, 1fr, 47mm),
   table.header[Failure][What happens][What a subscriber is told],
-  [A subscriber crashes], [Its interests are withdrawn, and counts fall everywhere.], [Nothing],
   [A subscriber stops reading], [Its publishers wait about 2 s; then it alone is skipped.], [`MISSED`, with the exact count],
   [A link breaks for under 5 s], [The session goes on over a new link, and sends again.], [Nothing: no message is lost],
   [A broker freezes], [Peers give it up after 5 s, and its clients move after 6 s.], [`BROKER_LOST`],
   [The network splits], [Each side drops the other's table and carries on.], [`BROKER_LOST`, or `MISSED` if open],
   [The split heals], [Tables are exchanged. Of two owners of an id, the older stays.], [`MISSED`; `ID_CONFLICT` on the loser],
-  [The directory dies], [Links and clients go on. Renewals refill it when it restarts.], [Nothing],
 )
 
 The core's rules are checked by a seeded simulation that runs the production code of two to four brokers in one thread. It delays, resets and cuts
@@ -197,6 +194,31 @@ partition costs no traffic; in exchange, a busy topic delays its neighbours, and
 is faster, but a power cut that takes every broker can lose what was acknowledged. Here one sync serves all that is waiting, and a writer may ask for a weaker level.
 *Keeping messages in the Raft log alone* would write each byte once instead of twice, but one topic with a long retention would pin the space of all the others.
 *A consensus of our own* could fit the batches more closely, but its mistakes would lose data, so Trefoil uses the openraft library.
+
+= The web <web>
+
+A page can watch a topic by server-sent events, or be a full client by sending the native frames over a WebSocket. Events need no library, and on a stored
+topic each one's id is a position that holds at every broker, so a browser's own reconnection resumes with no gap. *A JSON protocol for WebSocket* would be easier
+to read, but would be a second protocol to keep in step. Both ways are lossy on live topics: a tab may be frozen at any time, so it is told what it missed and holds no publisher back.
+
+Every broker serves the web console, which is plain ES modules embedded in the binary. *A framework and a bundler* would supply widgets, but would put Node.js in the Rust build,
+and others' code in a page that holds an admin's login. Its strings can only become text, and its content security policy forbids assigning markup. The broker searches
+and pages its lists, in slices between which it lets go of the lock. The page polls for them, which is simpler than having changes pushed, and leaves it a little behind. Prometheus gets a
+fixed set of series: one for each topic would tell more, but would let clients decide the size of a scrape.
+
+= Security <security>
+
+*TLS* (rustls) ends in the transport, so every protocol has it on its usual port. Each adapter turns its protocol's login into a `Principal`, whose rights are topic
+patterns for publishing and for subscribing. Queues and exchanges are topics, so one check decides for all protocols; *rules for each protocol* would be more familiar, but a message could
+leave by the most lenient. The check precedes any lookup, so a refusal does not show what exists. A subscription is checked when it is made, and one wider than the right is refused.
+*Filtering each delivery* would allow that, but at a cost for every message. Checking once means that a user whose rights change must be disconnected.
+
+Users are in a file at each broker, with Argon2id hashes, and SIGHUP reads it again. *Replicating them by Raft* would keep brokers alike, but live topics would then depend on storage,
+and the first user would have to come from elsewhere. Guesses are slowed for each address, since *locking an account* lets a stranger shut its user out.
+
+Brokers prove a shared secret to each other, by an HMAC of two nonces and a key exported from the TLS session, so a proof cannot be replayed or passed on. *Mutual TLS* would give each broker an identity that could be
+withdrawn, but would need an authority kept for brokers alone. The secret works with any certificate, and at addresses that brokers learn from each other, so a private authority's names are not checked between
+them. The price is that whoever has the secret can do everything, and that changing it restarts every broker.
 
 = Critical analysis
 
@@ -236,7 +258,7 @@ waits, with a stall rule: a full connection that takes less than 1 MiB in 2 s ho
 What does not fit is skipped, with an exact count.
 A healthy reader loses nothing, and a stuck one costs one pause. The rule is a heuristic, though. A reader just above the threshold holds its
 publishers, and so their other subscribers, to about 0.5 MiB a second for as long as it likes, and a sound reader on a thinner line is treated
-as stuck. A `lossy` subscription or `broker --lossy` opts out.
+as stuck.
 
 == Acknowledged gossip, consensus, or neither
 
@@ -259,7 +281,7 @@ keeps nothing for a client that has gone, so a subscriber that moves has a gap, 
 gRPC gives the mesh a schema that can grow, and lets any gRPC client ask a broker for its status. Raw TCP would be leaner: HTTP/2 adds framing and a second
 layer of flow control. The tonic library also copies each message into a buffer of its own on both sides, so the ordered call bypasses its codec. It hands
 HTTP/2 a list of shared slices, and reads slices back. On the wire it is still an ordinary gRPC call, but Trefoil must maintain that framing
-itself, and a batch's messages are one opaque field that standard tools cannot read. Builds without the `network` feature leave gRPC out.
+itself, and a batch's messages are one opaque field that standard tools cannot read.
 
 == Network time, or an arbiter for ids
 
@@ -269,15 +291,12 @@ runs on the monotonic one, and jumps forward to the latest time that any peer re
 among linked brokers: in a split both sides may create it, and one later loses a topic that it was granted. Brokers that have never met compare wall
 clocks, and one clock far in the future drags network time with it, though order is kept.
 
-== The directory as an aid, or as an authority
-
-A directory that owned membership or topics would give one simple answer to every question, and would have to be replicated so as not to be the single
-point of failure. This one stores nothing and is on no message's path. In exchange it is only a hint: it can name a dead broker for 4 s, it measures load
-in connections and not in traffic, and it never moves a client. While it is down, a newcomer that knows no broker cannot join.
-
 == Weak points <weak>
 
-- *Nothing is encrypted or authenticated.* Whoever reaches the port can read any topic or pose as a broker, so Trefoil belongs on a trusted network.
+These are the main ones; `docs/guarantees.md` lists what else is not promised.
+
+- *Security is off until it is set up,* and has had no outside review. Disks are not encrypted, users have no quotas, and a binding outlives its maker's rights.
+  `docs/security.md` has the threat model.
 - *Storage needs an operator after a loss.* A dead broker's replicas are not copied again until it is removed or replaced, a damaged write-ahead log stops its
   broker from starting, and no command revives a cluster that has lost a majority of its disks.
 - *A durable write that fails may still be stored,* and a retry is harmless only while its producer is remembered: a day, or less among very many.
@@ -285,14 +304,9 @@ in connections and not in traffic, and it never moves a client. While it is down
 - *Some live losses reach no subscriber as a notice.* They are a broker's first undeclared messages to a subscriber, if it dies with them in flight; messages
   published across a split, if their broker dies or the subscription ends before it heals; and a group's message on its way to a member that disconnects, which is only counted.
 - *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was. MQTT has no such notice, so its subscribers are not told.
-- *A frozen peer can delay unrelated messages.* A subscription's answer must precede its first message, so subscribing to a busy topic while a peer is frozen holds that
-  connection's other deliveries too.
-- *Clean-up can take longer than 6 s,* if a link's ordered connection fails and its broker then freezes.
 - *The Rust client is slower than the load generator.* It reaches 3.9 million messages a second across brokers.
-- *Subscriber counts count subscriptions.* A connection with two overlapping patterns counts twice.
 - *Memory topics die with their home,* and the simulation does not cover them, the wire formats or the client library.
 - *Every broker holds the whole catalogue.* More brokers make room for more clients, but not for more topics: with 100,000 topics, each costs
   1.1 KiB at every broker.
 
-The design suits a handful of brokers on a trusted network, where it matters to know what exists and what was lost. Authentication and
-TLS are the first things that wider use needs.
+The design suits a handful of brokers under one operator, where it matters to know what exists and what was lost.
