@@ -116,6 +116,18 @@ class Secured:
         tls = ["--tls-cert", self.certificate, "--tls-key", self.key, "--tls-ca", self.ca]
         return [*tls, "--cluster-secret-file", self.secret_file]
 
+    def launch(self, node):
+        output = self.stack.enter_context(self.log_file(node).open("ab"))
+        streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+        words = [node.port, "--hop", node.hop_port, "--unix", self.unix(node)]
+        words += [*self.server_options(), "--users", self.users_file, *self.options]
+        command = running(programs() / "broker", *words, cwd=self.folder, **streams)
+        node.process = self.stack.enter_context(command)
+        self.note_command_line(node.process)
+
+    def await_links(self):
+        eventually(lambda: all(self.links(node) == 2 for node in self.nodes), "the brokers to link")
+
     def links(self, node):
         assert node.process.poll() is None, f"the broker at {node.address} has exited"
         with contextlib.suppress(ConnectionError):
@@ -131,18 +143,12 @@ def start(*options):
     with tempfile.TemporaryDirectory(prefix="interop-") as scratch, contextlib.ExitStack() as stack:
         secured = Secured(Path(scratch))
         nodes = [Node(ports[i], ports[i], hop_port=ports[i + 3], ca=secured.ca) for i in range(3)]
-        shared = [*secured.server_options(), "--users", secured.users_file, *options]
-        shared += ["-b", *(node.address for node in nodes)]
+        secured.nodes, secured.stack = nodes, stack
+        secured.options = [*options, "-b", *(node.address for node in nodes)]
         for node in nodes:
-            output = stack.enter_context(secured.log_file(node).open("ab"))
             stack.callback(lambda node=node: print(secured.log(node)[-20_000:]))
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            own = [node.port, "--hop", node.hop_port, "--unix", secured.unix(node)]
-            command = running(programs() / "broker", *own, *shared, cwd=scratch, **streams)
-            node.process = stack.enter_context(command)
-            secured.note_command_line(node.process)
-        secured.nodes = nodes
-        eventually(lambda: all(secured.links(node) == 2 for node in nodes), "the brokers to link")
+            secured.launch(node)
+        secured.await_links()
         yield secured
         assert all(node.process.poll() is None for node in nodes), "a broker crashed"
         assert not any("panicked" in secured.log(node) for node in nodes)
