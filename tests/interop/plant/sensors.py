@@ -15,7 +15,7 @@ from plant.shift import RETRY
 INTERVAL = 4
 PATTERN = "plant/sensors/#"
 ACCEPTED = b"\x20\x02\x00\x00"
-UNAVAILABLE = b"\x20\x02\x00\x03"
+NOT_AUTHORIZED = b"\x20\x02\x00\x05"
 
 
 def text(value):
@@ -62,9 +62,10 @@ class Sensors:
 
         try:
             hello = text("MQTT") + b"\x04\xc2\x00\x3c" + b"".join(map(text, [topic, *self.login]))
-            if (answer := await ask(0x10, hello)) == UNAVAILABLE:
-                raise ConnectionRefusedError
-            assert answer == ACCEPTED, answer
+            answer = await ask(0x10, hello)
+            assert answer != NOT_AUTHORIZED
+            if answer != ACCEPTED:
+                raise ConnectionRefusedError(answer)
             while True:
                 # The last reading follows the last failure, so that every reader must get it.
                 is_last = self.shift.closing.is_set()
