@@ -22,6 +22,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_server(cfg!(feature = "grpc"))
         .generate_default_stubs(true)
         .bytes(".")
+        .skip_debug([".trefoil.bus.v1.Handshake"])
         .compile_fds(descriptors)?;
     Ok(())
 }

@@ -76,6 +76,8 @@ pub struct Hub {
     pub dials: OnceLock<mpsc::UnboundedSender<(Address, u64)>>,
     /// The unfinished and parked input of all connections.
     pub inbound_bytes: AtomicUsize,
+    /// The same for connections that have not logged in, which have a budget of their own.
+    pub strangers_bytes: AtomicUsize,
     /// Rises whenever a peer starts or stops taking clients.
     pub peer_changes: AtomicUsize,
     /// Cancelled when the broker has stopped, which ends every task that is left.
@@ -113,6 +115,7 @@ impl Hub {
             definition_news: watch::Sender::new(0),
             dials: OnceLock::new(),
             inbound_bytes: AtomicUsize::new(0),
+            strangers_bytes: AtomicUsize::new(0),
             peer_changes: AtomicUsize::new(0),
             stopped: CancellationToken::new(),
         });

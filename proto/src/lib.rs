@@ -22,6 +22,19 @@ pub mod bus {
     include!(concat!(env!("OUT_DIR"), "/trefoil.bus.v1.rs"));
 }
 
+/// Leaves out the password, and what would let a reader take over the connection.
+impl std::fmt::Debug for bus::Handshake {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Handshake")
+            .field("proto_version", &self.proto_version)
+            .field("client_version", &self.client_version)
+            .field("peer_name", &self.peer_name)
+            .field("timeout_ms", &self.timeout_ms)
+            .field("user", &self.user)
+            .finish_non_exhaustive()
+    }
+}
+
 /// The protocol between a broker and a directory.
 #[allow(missing_docs, clippy::all)]
 pub mod directory {

@@ -10,10 +10,10 @@ use tokio_tungstenite::tungstenite::{self, Error, Message, WebSocket};
 use crate::harness::{DEADLINE, Server, eventually};
 use crate::ports::{MQTT_ACCEPTED, MQTT_CONNECT};
 
-type Socket = WebSocket<TcpStream>;
+pub type Socket = WebSocket<TcpStream>;
 
 /// Fails with the status of the refusal.
-fn upgrade(broker: &Server, headers: &[(&'static str, &str)]) -> Result<Socket, u16> {
+pub fn upgrade(broker: &Server, headers: &[(&'static str, &str)]) -> Result<Socket, u16> {
     let url = format!("ws://{}/mqtt", broker.address());
     let mut request = url.into_client_request().unwrap();
     for (name, value) in [("sec-websocket-protocol", "chat, mqtt")]
@@ -41,7 +41,7 @@ fn connect(broker: &Server) -> Socket {
     socket
 }
 
-fn read(socket: &mut Socket, length: usize) -> Vec<u8> {
+pub fn read(socket: &mut Socket, length: usize) -> Vec<u8> {
     let mut bytes = Vec::new();
     while bytes.len() < length {
         match socket.read().unwrap() {
@@ -52,7 +52,7 @@ fn read(socket: &mut Socket, length: usize) -> Vec<u8> {
     bytes
 }
 
-fn close_code(socket: &mut Socket) -> u16 {
+pub fn close_code(socket: &mut Socket) -> u16 {
     match socket.read().unwrap() {
         Message::Close(Some(close)) => close.code.into(),
         other => panic!("{other:?}"),

@@ -73,13 +73,17 @@ async fn attempt(
 fn pick_dead<'a>(page: &'a Page, burial: &Burial) -> Vec<DeadLetter<'a>> {
     let mut letters = Vec::new();
     let mut dead = burial.dead.iter().peekable();
-    let messages = page.batches.iter();
-    for (offset, message) in messages.flat_map(|it| (it.offset..).zip(it.records.iter())) {
+    let messages = page.batches.iter().flat_map(|batch| {
+        let numbered = (batch.offset..).zip(batch.records.iter());
+        numbered.map(|(offset, message)| (offset, &batch.publisher, message))
+    });
+    for (offset, publisher, message) in messages {
         while dead.next_if(|(range, ..)| range.end <= offset).is_some() {}
         if let Some(&&(_, tries, cause)) = dead.peek().filter(|(range, ..)| range.contains(&offset))
         {
             letters.push(DeadLetter {
                 offset,
+                publisher,
                 message,
                 tries,
                 cause,
@@ -103,6 +107,7 @@ async fn copy(
         message,
         tries,
         cause,
+        ..
     } in dead
     {
         let reason = match cause {

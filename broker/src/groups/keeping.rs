@@ -15,6 +15,7 @@ use crate::stored::{Pending, StoredTopic};
 #[derive(Debug, Clone, Copy)]
 pub struct DeadLetter<'a> {
     pub offset: u64,
+    pub publisher: &'a Arc<str>,
     pub message: Message<'a>,
     pub tries: u32,
     pub cause: Cause,

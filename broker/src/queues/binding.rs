@@ -132,12 +132,25 @@ impl Queues {
 
     /// The edits that unbind every queue from an exchange. Others' bindings from its topic stay.
     pub(super) fn unbind_all(&self, exchange: &TopicId) -> Vec<Edit> {
+        let all = self.queue_bindings(exchange);
+        all.map(|it| Edit::Remove(it.subject)).collect()
+    }
+
+    /// Likewise for an exchange that has ended. Hop's bindings, which alone have a value, stay:
+    /// they are to the topic, and need no exchange.
+    pub(super) fn unbind_leftovers(&self, exchange: &TopicId) -> Vec<Edit> {
+        let own = self
+            .queue_bindings(exchange)
+            .filter(|it| it.value.is_empty());
+        own.map(|it| Edit::Remove(it.subject)).collect()
+    }
+
+    fn queue_bindings(&self, exchange: &TopicId) -> impl Iterator<Item = Definition> {
         let all = self.stored.bindings_from(exchange).into_iter();
-        let of_queues = all.filter(|definition| {
+        all.filter(|definition| {
             definition.binding().is_some_and(|it| {
                 name_of(&it.target).is_some() && !matches!(it.filter, Filter::TopicWords(_))
             })
-        });
-        of_queues.map(|it| Edit::Remove(it.subject)).collect()
+        })
     }
 }

@@ -11,6 +11,7 @@ use trefoil_proto::queues::{self as pb, Death, Deaths};
 
 use super::Queues;
 use super::addresses::topic_written;
+use super::exchange::Reach;
 use super::queue::{Queue, name_of};
 use crate::client::{Client, Event};
 use crate::groups::{Cause, DeadLetter, Keeper, TTL_HEADER, creator_named, parse_ttl};
@@ -111,7 +112,15 @@ impl Queues {
             u64::try_from(self.stored.hub.now().unix_ns / 1_000_000_000).unwrap_or(0);
         let (mut topics, mut records) = (Vec::new(), RecordsBuilder::default());
         let mut forbidden = None;
-        for DeadLetter { message, cause, .. } in dead {
+        let message_picks_topic =
+            attributes.dead_letter_key.is_none() && !matches!(exchange.reach, Reach::Topic(_));
+        for DeadLetter {
+            publisher,
+            message,
+            cause,
+            ..
+        } in dead
+        {
             let source = headers::find(message.headers, TOPIC_HEADER);
             let address = self.address(queue, source, message.key);
             let routing_key = attributes
@@ -121,8 +130,14 @@ impl Queues {
             let Some(topic) = self.destination(&exchange, routing_key) else {
                 continue;
             };
+            let mut allowed = sender.may_write(&topic);
+            // Otherwise whoever may write the queue would borrow all the declarer's rights.
+            if message_picks_topic && **publisher != sender.name {
+                let publisher = self.stored.hub.access.principal_of(publisher);
+                allowed = allowed.and_then(|()| publisher?.may_write(&topic));
+            }
             // If it stayed, one message could hold up all dead letters behind it.
-            if let Err(why) = sender.may_write(&topic) {
+            if let Err(why) = allowed {
                 forbidden = Some(why);
                 continue;
             }

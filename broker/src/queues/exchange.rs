@@ -155,7 +155,7 @@ fn check_is_free(name: &str) -> Result<(), Error> {
     }
 }
 
-/// Publishers and consumers both declare an exchange, so either right on its topic will do.
+/// Publishers and consumers both declare an exchange, so either right will do for one that exists.
 pub fn may_know(principal: &Principal, exchange: &str) -> Result<(), Refusal> {
     match TopicId::plain(exchange.as_bytes()) {
         Ok(id) if Exchange::built_in(exchange).is_none() => principal.may_describe(&id),
@@ -186,10 +186,11 @@ impl Queues {
         // Read first: whatever is bound by now to an exchange that is then missing is left over
         // from a transient one that a restart has ended.
         let id = TopicId::plain(name.as_bytes());
-        let leftovers = id.iter().flat_map(|id| self.unbind_all(id)).collect();
+        let leftovers = id.iter().flat_map(|id| self.unbind_leftovers(id)).collect();
         if name.is_empty() || self.exchange(name).is_err() {
             check_is_free(name)?;
             let id = id.map_err(|why| Error::Precondition(why.to_string()))?;
+            principal.may_write(&id)?;
             self.check_is_unowned(&id)?;
             let mut edits: Vec<_> = leftovers;
             edits.push(Edit::Set(pin(id, asked)));

@@ -42,6 +42,11 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// Makes a private folder and its parents, unless they are there.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
 
+    /// Closes a folder that is there to all but its owner.
+    fn make_private(&self, _dir: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Makes the names in a folder last.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
 

@@ -70,6 +70,17 @@ impl Disk for RealDisk {
         builder.recursive(true).create(path)
     }
 
+    #[cfg(unix)]
+    fn make_private(&self, dir: &Path) -> io::Result<()> {
+        use std::os::unix::fs::PermissionsExt;
+        const STICKY: u32 = 0o1000;
+        // Closing one such as /tmp would break the machine.
+        if fs::metadata(dir)?.permissions().mode() & STICKY != 0 {
+            return Err(io::Error::other("it is a shared folder"));
+        }
+        fs::set_permissions(dir, fs::Permissions::from_mode(0o700))
+    }
+
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         if cfg!(unix) {
             fs::File::open(dir)?.sync_all()?;

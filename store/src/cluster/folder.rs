@@ -75,6 +75,11 @@ impl Folder {
             return Err(self.fault("has been used by another broker since this one started"));
         }
         self.refuse_orphans(&names)?;
+        // A mounted volume may have another owner. What is written in it is private all the same.
+        if let Err(cause) = self.disk.make_private(&self.path) {
+            let path = self.path.display();
+            tracing::warn!("the data folder {path} cannot be made private: {cause}");
+        }
         self.write_identity(identity)?;
         Ok(lock)
     }

@@ -43,6 +43,21 @@ fn a_durable_topic_holds_its_id_at_every_broker_until_it_is_deleted() {
     assert_eq!(store(&mut third, "orders", "", "anew"), (0, 0));
 }
 
+#[cfg(unix)]
+#[test]
+fn a_folder_that_was_there_is_made_private_at_first_use() {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::PermissionsExt;
+
+    let broker = Server::broker(&[]);
+    let folder = broker.data_dir();
+    fs::create_dir_all(&folder).unwrap();
+    fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
+    create(&mut broker.client("c"), "orders", 1).unwrap();
+    let mode = fs::metadata(folder).unwrap().permissions().mode();
+    assert_eq!(mode & 0o777, 0o700);
+}
+
 #[test]
 fn the_folder_is_made_at_first_use_is_locked_and_outlasts_a_stop() {
     let mut broker = Server::broker(&[]);

@@ -9,7 +9,7 @@ use crate::harness::eventually_eq;
 const REFUSED: u16 = 403;
 
 impl Site {
-    fn amqp(&self, user: &str) -> Amqp {
+    pub(super) fn amqp(&self, user: &str) -> Amqp {
         let mut client = Amqp::dial(&self.broker().address());
         let login = format!("\0{user}\0{PASSWORD}");
         client.log_in("PLAIN", login.as_bytes()).unwrap();
@@ -134,4 +134,39 @@ fn dead_letters_neither_read_a_queue_nor_write_a_topic_beyond_the_declarers_righ
     root.consume("all", false);
     assert_eq!(root.letter().text(), "ok");
     site.broker().stderr.wait_for("has dropped dead letters");
+}
+
+#[test]
+fn a_dead_letter_picks_no_topic_beyond_its_publishers_rights() {
+    for exchange in ["amq.topic", ""] {
+        let site = Site::start(1, &[("ada", "source open $queue/open", "")]);
+        let (mut root, mut ada) = (site.amqp(ADMIN), site.amqp("ada"));
+        root.declare(with_dead_letters("work", exchange)).unwrap();
+        root.exchange("source", "fanout");
+        root.bind("work", "source", "");
+        for key in ["secret", "open"] {
+            root.queue(key);
+            root.bind(key, "amq.topic", key);
+            ada.publish("source", key, key);
+        }
+        eventually_eq(|| root.counts("work").0, 2);
+        for _ in 0..2 {
+            let tag = root.get("work").unwrap().tag;
+            root.reject(tag, false);
+        }
+        eventually_eq(|| root.counts("open").0, 1);
+        site.broker().stderr.wait_for("has dropped dead letters");
+        assert!(root.get("secret").is_none());
+    }
+}
+
+#[test]
+fn a_reader_may_declare_only_an_exchange_that_exists() {
+    let site = Site::start(1, &[("ada", "", "news")]);
+    site.refuses(
+        "ada",
+        method!(Exchange.exchange.Declare { exchange: "news".into(), kind: "fanout".into() }),
+    );
+    site.amqp(ADMIN).exchange("news", "fanout");
+    site.amqp("ada").exchange("news", "fanout");
 }

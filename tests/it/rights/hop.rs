@@ -1,7 +1,9 @@
 //! Hop's names and subscriptions, across brokers.
 
 use super::{ADMIN, PASSWORD, Site};
+use crate::harness::eventually_eq;
 use crate::hop::client::Hop;
+use crate::mqtt::client::hello;
 
 const NONE: &str = "\"\"";
 
@@ -77,4 +79,41 @@ fn a_subscription_needs_rights_at_both_ends_and_ends_with_its_user() {
     let watch = root.subscribe("meta", "own");
     site.reload("ada", &[]);
     root.delivery(r#"(unsubscribed own "" out/a k)"#, &watch);
+}
+
+#[test]
+fn a_public_name_catches_nothing_that_is_meant_for_a_queue_an_exchange_or_a_topic() {
+    let site = Site::start(1, &[("ada", "$hop/#", "$hop/#")]);
+    let (mut root, mut watcher) = (site.hop(0, ADMIN, "root"), site.mqtt(ADMIN, hello("")).0);
+    root.create("queue", "jobs");
+    root.create("fanout", "news");
+    let topics = ["news", "secret/cmd", "alarm"];
+    for topic in topics {
+        watcher.subscribe(topic, 0);
+    }
+    for name in topics {
+        let mut squatter = site.hop(0, "ada", name);
+        root.publish(name, NONE, "secret");
+        assert_eq!(watcher.text(), "secret");
+        squatter.sync();
+    }
+    let (mut squatter, mut amqp) = (site.hop(0, "ada", "jobs"), site.amqp(ADMIN));
+    root.publish("jobs", NONE, "secret");
+    eventually_eq(|| amqp.counts("jobs").0, 1);
+    squatter.sync();
+
+    let mut desk = site.hop(0, "ada", "desk");
+    root.hand("desk", "(public)");
+    desk.expect("(public)");
+}
+
+#[test]
+fn a_new_exchange_leaves_the_subscriptions_to_its_topic() {
+    let site = Site::start(1, &[("ada", "in/a", "")]);
+    let (mut root, mut amqp) = (site.hop(0, ADMIN, "root"), site.amqp(ADMIN));
+    root.create("queue", "kept");
+    root.connect("in/a", NONE, "kept", "k");
+    site.amqp("ada").exchange("in/a", "fanout");
+    root.publish("in/a", NONE, "m");
+    eventually_eq(|| amqp.counts("kept").0, 1);
 }

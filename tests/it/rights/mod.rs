@@ -5,6 +5,7 @@ mod amqp;
 mod hop;
 mod mqtt;
 mod topics;
+mod websocket;
 
 use std::fs;
 use std::sync::LazyLock;
@@ -55,6 +56,10 @@ fn write_users(folder: &TempDir, users: &[User]) {
 
 impl Site {
     fn start(size: usize, users: &[User]) -> Self {
+        Self::start_with(size, users, &[])
+    }
+
+    fn start_with(size: usize, users: &[User], flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         write_users(&folder, users);
         let path = |name| folder.path().join(name).to_str().unwrap().to_owned();
@@ -72,6 +77,7 @@ impl Site {
         for _ in 0..size {
             let (first, mut args) = (network.first().map(Server::address), args.to_vec());
             args.extend(["--network", &name]);
+            args.extend(flags);
             args.extend(first.iter().flat_map(|address| ["-b", address]));
             network.push(Server::broker(&args));
         }
@@ -128,4 +134,18 @@ fn native(broker: &Server, user: &str, instance: &'static str) -> RawClient {
         ..wire::handshake(user)
     };
     RawClient::connect_with(&broker.address(), handshake)
+}
+
+#[test]
+fn a_printed_handshake_has_no_password() {
+    let handshake = Handshake {
+        user: "ada".into(),
+        password: PASSWORD.into(),
+        ..Handshake::default()
+    };
+    let printed = format!("{handshake:?}");
+    assert!(
+        printed.contains("ada") && !printed.contains(PASSWORD),
+        "{printed}"
+    );
 }

@@ -15,7 +15,7 @@ fn persistent() -> v5::Connect {
 
 impl Site {
     /// Also says whether a session was present.
-    fn mqtt(&self, user: &str, mut hello: v5::Connect) -> (Mqtt, bool) {
+    pub(super) fn mqtt(&self, user: &str, mut hello: v5::Connect) -> (Mqtt, bool) {
         (hello.username, hello.password) = (Some(user.into()), Some(PASSWORD.into()));
         let (client, answer) = Mqtt::connect(self.broker(), Version::V5, hello);
         (client, answer.session_present)

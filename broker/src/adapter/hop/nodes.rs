@@ -45,15 +45,19 @@ pub struct Selection {
 
 /// The topic with which a principal holds a name. Whoever has a public name gets what others post to
 /// it, so without both rights on that, the name counts only among the user's own connections.
+/// So does one with levels, which is always a topic's too, unless the user may read that topic.
 pub fn relay_topic(principal: &Principal, name: &[u8]) -> Result<TopicId, Refusal> {
     let public = escaped(RELAY_PREFIX.to_owned(), name)?;
-    match principal
-        .may_read(&public)
-        .and(principal.may_write(&public))
-    {
-        Ok(()) => Ok(public),
-        Err(_) => escaped(PrivateArea::Relays.prefix(&principal.name), name),
+    let is_granted = principal.may_read(&public).is_ok() && principal.may_write(&public).is_ok();
+    match is_granted && (!name.contains(&b'/') || may_read_namesake(principal, name)) {
+        true => Ok(public),
+        false => escaped(PrivateArea::Relays.prefix(&principal.name), name),
     }
+}
+
+/// Whether a principal may read the topic of this name, if there can be one.
+fn may_read_namesake(principal: &Principal, name: &[u8]) -> bool {
+    (TopicId::or_pattern(name).ok()).is_none_or(|id| principal.may_read(&id).is_ok())
 }
 
 /// A name may have any bytes, so those that an id would refuse or misread are escaped.
@@ -86,23 +90,49 @@ impl Hop {
     }
 
     fn relay(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
+        let find = |id: TopicId| {
+            let relay = self.relay_at(&id)?;
+            Some(self.ahead_of_relay(principal, name, &id).unwrap_or(relay))
+        };
         let own = principal
             .is_confined()
             .then(|| relay_topic(principal, name).ok());
-        let own = own.flatten().and_then(|id| self.relay_at(id));
+        let own = own.flatten().and_then(find);
         own.or_else(|| {
             let public = escaped(RELAY_PREFIX.to_owned(), name).ok()?;
             principal.may_write(&public).ok()?;
-            self.relay_at(public)
+            find(public)
         })
     }
 
-    fn relay_at(&self, id: TopicId) -> Option<Node> {
+    /// What comes before another user's relay, whose user may have been unable to see that the
+    /// name was taken.
+    fn ahead_of_relay(&self, principal: &Principal, name: &[u8], relay: &TopicId) -> Option<Node> {
         let hub = &self.core.hub;
-        if let Some(relay) = lock(&self.relays).get(&id) {
+        if !hub.access.has_users() {
+            return None;
+        }
+        let user = match hub.lock().node.catalogue().holder(relay)? {
+            Holder::Claimed(claim) if claim.publisher != principal.name => claim.publisher.clone(),
+            _ => return None,
+        };
+        let is_reader =
+            || (hub.access.principal_of(&user)).is_ok_and(|it| may_read_namesake(&it, name));
+        // A topic that only has subscribers may share its name with one of its readers.
+        let is_ahead = |node: &Node| {
+            matches!(node, Node::Topic(id)
+                if self.has_topic(principal, id) || (principal.may_list(id) && !is_reader()))
+        };
+        self.queue_or_exchange(principal, str::from_utf8(name).ok()?)
+            .or_else(|| self.topic(principal, name).filter(is_ahead))
+    }
+
+    fn relay_at(&self, id: &TopicId) -> Option<Node> {
+        let hub = &self.core.hub;
+        if let Some(relay) = lock(&self.relays).get(id) {
             return Some(Node::Relay(relay.clone()));
         }
-        let Holder::Claimed(claim) = hub.lock().node.catalogue().holder(&id)? else {
+        let Holder::Claimed(claim) = hub.lock().node.catalogue().holder(id)? else {
             return None;
         };
         let broker = claim.stamp.broker;

@@ -40,6 +40,7 @@ pub async fn open(stream: BoxStream, hub: Arc<Hub>) -> BoxStream {
     let metered = Metered {
         stream,
         unfinished: 0,
+        is_stranger: hub.access.has_users(),
         inbound: Inbound::new(hub),
     };
     Box::new(WebSocket {
@@ -97,7 +98,8 @@ impl AsyncRead for WebSocket {
                 return Poll::Ready(Ok(()));
             }
             self.unread = Bytes::new();
-            if self.has_ended {
+            // What follows a handshake is left unread until the login is decided.
+            if self.has_ended || (self.socket.get_ref().is_stranger && out.remaining() < room) {
                 return Poll::Ready(Ok(()));
             }
             match self.socket.poll_next_unpin(cx) {
@@ -125,6 +127,7 @@ impl AsyncWrite for WebSocket {
         slices: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         ready!(self.socket.poll_ready_unpin(cx)).map_err(io::Error::other)?;
+        self.socket.get_mut().is_stranger = false;
         let length = WRITE_BYTES.min(slices.iter().map(|slice| slice.len()).sum());
         let mut message = Vec::with_capacity(length);
         for slice in slices {
@@ -169,6 +172,8 @@ impl AsyncWrite for WebSocket {
 struct Metered {
     stream: BoxStream,
     unfinished: usize,
+    /// Until the protocol's first answer, which accepts the login or is followed by a close.
+    is_stranger: bool,
     inbound: Inbound<Arc<Hub>>,
 }
 
@@ -187,7 +192,8 @@ impl AsyncRead for Metered {
         out: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
         // More is read only when what came before has not finished a message.
-        let unfinished = self.unfinished;
+        let (unfinished, is_stranger) = (self.unfinished, self.is_stranger);
+        self.inbound.set_stranger(is_stranger);
         self.inbound.account(unfinished).map_err(io::Error::other)?;
         let before = out.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, out))?;
