@@ -44,7 +44,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = chosen
 
 
-@pytest.fixture(scope="session")
+# A debug broker with many durable topics is never idle, so no cluster outlives its file.
+@pytest.fixture(scope="module")
 def cluster(pytestconfig):
     other = pytestconfig.getoption("against")
     with servers.other_server(other) if other else servers.trefoil() as nodes:
@@ -58,7 +59,7 @@ def own_cluster():
         yield nodes
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def secured():
     """Three brokers with TLS, a secret and users."""
     with secured_cluster.start() as started:

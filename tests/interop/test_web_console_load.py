@@ -11,6 +11,7 @@ from cluster import HOST, PATIENCE, eventually
 from web_page import rest, store, topic_path
 
 CREATE_TOPICS = b"\x08\x07"
+ERROR = b"\x1a"
 MOST_ELEMENTS = 1500
 
 
@@ -29,7 +30,8 @@ def create_topics(link, ids):
 
     def ask(request):
         link.sendall(struct.pack(">I", len(request)) + request)
-        answers.read(*struct.unpack(">I", answers.read(4)))
+        answer = answers.read(*struct.unpack(">I", answers.read(4)))
+        assert not answer.startswith(ERROR), answer
 
     ask(field(2, b"\x08\x01" + field(2, b"test") + field(3, b"factory")))
     for start in range(0, len(ids), 1000):

@@ -14,7 +14,7 @@ from sdk.proxy import Proxy
 OPTIONS = ("--allow-origin", "*")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def sdk_cluster():
     with servers.trefoil(*OPTIONS, hop=True) as nodes:
         yield nodes
@@ -31,7 +31,7 @@ def own_cluster():
         yield nodes
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def secured():
     with secured_cluster.start(*OPTIONS) as started:
         yield started

@@ -161,12 +161,13 @@ def test_deleting_a_topic_ends_its_producer_and_consumer(client, a, topic):
         assert refusal.value.code is trefoil.ErrorCode.TOPIC_DOES_NOT_EXIST
 
 
-def test_what_retention_has_removed_is_reported(client, a, topic):
+def test_what_retention_has_removed_is_reported(client, cluster, a, topic):
     shop = client(a)
     shop.create_durable(topic, partitions=1, retention=timedelta(seconds=1))
     shop.consumer(topic, "group").close()
     shop.producer(topic).publish("old")
-    eventually(lambda: not stored(a, topic), "the record to expire")
+    # Each replica removes it in its own time.
+    eventually(lambda: not any(stored(node, topic) for node in cluster), "the record to expire")
     consumer = shop.consumer(topic, "group")
     with pytest.raises(trefoil.GapError) as gap:
         consumer.receive(PATIENCE)
