@@ -16,6 +16,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 
 pub use security::{SecurityFlags, at_hangups, reload_certificate};
 pub use settings::settings;
+pub use trefoil_console::stop_signal;
 pub use units::Size;
 
 /// Logs to standard error, at the level that `TREFOIL_LOG` names or else at `default`.
@@ -58,26 +59,6 @@ pub fn raise_descriptor_limit() {
             },
         );
     }
-}
-
-/// Catches SIGINT and SIGTERM from now on. The future completes at the first of them.
-#[cfg(unix)]
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-/// Completes at the first Ctrl-C.
-#[cfg(not(unix))]
-pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
 /// The exit status for `outcome`. A failure is also one line on standard error.

@@ -10,6 +10,7 @@ mod lines;
 mod options;
 mod output;
 mod session;
+mod signals;
 mod terminal;
 mod text;
 
@@ -20,4 +21,5 @@ pub use lines::{Line, Lines};
 pub use options::{CommonOptions, EXIT_STATUS_HELP};
 pub use output::LastColumn;
 pub use session::{Session, Stop, run};
+pub use signals::stop_signal;
 pub use text::{escaped, push_escaped, quoted};

@@ -6,13 +6,13 @@ use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::coop::{consume_budget, unconstrained};
 use tokio::time::timeout;
 use trefoil_client::{Client, Error, Event, Events};
 
 use crate::options::CommonOptions;
 use crate::output::{News, Output, Record};
+use crate::signals::stop_signal;
 use crate::text::{escaped, quoted};
 
 /// How long leaving waits for a broker, and after a signal for the output.
@@ -87,7 +87,7 @@ async fn attend(
 ) -> Result<(), Stop> {
     // Before signals are caught, so that Ctrl-C ends the prompt for a password.
     let (client, access) = options.client()?;
-    let mut signalled = pin!(signals().map_err(Stop::start)?);
+    let mut signalled = pin!(stop_signal().map_err(Stop::start)?);
     let (client, events) = tokio::select! {
         connected = client.connect() => connected.map_err(|error| options.explain(&access, &error))?,
         () = &mut signalled => return Ok(()),
@@ -114,17 +114,6 @@ async fn attend(
     })
     .await;
     Ok(())
-}
-
-fn signals() -> io::Result<impl Future<Output = ()>> {
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }
 
 impl Session {
