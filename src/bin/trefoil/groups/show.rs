@@ -17,7 +17,7 @@ pub fn list(groups: &[(&str, Group)]) -> String {
         let kind = if group.settings.queue.is_some() {
             "queue"
         } else {
-            "ordered"
+            "partition"
         };
         [
             escaped(topic),
