@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use tokio::runtime::{Builder, Runtime};
 use tracing::{Level, info};
 use trefoil::server;
-use trefoil_broker::Broker;
+use trefoil_broker::{Broker, ListenError};
 
 use arguments::Arguments;
 
@@ -65,6 +65,10 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     let users = arguments.users.clone();
     let (mut config, listen) = arguments.into_settings();
     config.users = users.read()?;
+    // Listening would refuse this too, but only once the data folder has been opened.
+    if config.users.is_some() && listen.is_some() && cluster_secret.is_none() {
+        return Err(ListenError::NoClusterSecret.into());
+    }
     let broker = Broker::start(config);
     let reloading = reload::at_hangups(&broker, users, tls.clone())?;
     broker.store_in(data_dir).await?;
