@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::BytesMut;
 use prost::Message as _;
 use trefoil_log::{Acks, Append, Limits, Message, Page, RecordsBuilder, Start};
 use trefoil_proto::bus::{Header, Headers};
@@ -102,14 +103,14 @@ async fn copy(
 ) -> Result<(), Refusal> {
     let for_keyless = stored.partition_for(target, &[]);
     let mut letters = BTreeMap::<u32, RecordsBuilder>::new();
-    for &DeadLetter {
-        offset,
-        message,
-        tries,
-        cause,
-        ..
-    } in dead
-    {
+    for letter in dead {
+        let &DeadLetter {
+            offset,
+            message,
+            tries,
+            cause,
+            ..
+        } = letter;
         let reason = match cause {
             Cause::OutOfTries => "max-tries",
             Cause::Rejected => "rejected",
@@ -123,7 +124,11 @@ async fn copy(
             ("tries", tries.to_string()),
             ("reason", reason.to_owned()),
         ];
-        let headers = &with_facts(message.headers, facts);
+        let mut headers = BytesMut::from(&*with_facts(message.headers, facts));
+        if stored.hub.access.has_users() {
+            letter.put_key_author(&burial.creator, &mut headers);
+        }
+        let headers = &headers;
         let partition = match message.key {
             [] => for_keyless,
             key => stored.partition_for(target, key),

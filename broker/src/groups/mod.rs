@@ -9,6 +9,7 @@ mod home;
 mod homes;
 mod identity;
 mod keeping;
+mod key_authors;
 mod lanes;
 mod model;
 mod offsets;
@@ -32,6 +33,8 @@ use trefoil_proto::groups::{self as pb, Request};
 use courier::Courier;
 pub use identity::{consumer_of, creator_named};
 pub use keeping::{DeadLetter, Keeper};
+#[cfg(feature = "network")]
+pub use key_authors::KEY_AUTHOR_HEADER;
 use lanes::{Errand, LaneKey, Queued};
 pub use model::{
     Committer, ConsumerId, Delivery, Gap, GroupSettings, GroupStatus, Joined, MAX_TTL_MS,

@@ -14,7 +14,9 @@ use super::addresses::topic_written;
 use super::exchange::Reach;
 use super::queue::{Queue, name_of};
 use crate::client::{Client, Event};
-use crate::groups::{Cause, DeadLetter, Keeper, TTL_HEADER, creator_named, parse_ttl};
+use crate::groups::{
+    Cause, DeadLetter, KEY_AUTHOR_HEADER, Keeper, TTL_HEADER, creator_named, parse_ttl,
+};
 use crate::model::headers;
 use crate::model::{Batch, Message, Principal, Refusal, Reply, TOPIC_HEADER, TopicId, Wishes};
 use crate::stored::{Pending, StoredTopic};
@@ -112,15 +114,11 @@ impl Queues {
             u64::try_from(self.stored.hub.now().unix_ns / 1_000_000_000).unwrap_or(0);
         let (mut topics, mut records) = (Vec::new(), RecordsBuilder::default());
         let mut forbidden = None;
-        let message_picks_topic =
-            attributes.dead_letter_key.is_none() && !matches!(exchange.reach, Reach::Topic(_));
-        for DeadLetter {
-            publisher,
-            message,
-            cause,
-            ..
-        } in dead
-        {
+        let access = &self.stored.hub.access;
+        let keeps_key = attributes.dead_letter_key.is_none();
+        let message_picks_topic = keeps_key && !matches!(exchange.reach, Reach::Topic(_));
+        for letter in dead {
+            let DeadLetter { message, cause, .. } = letter;
             let source = headers::find(message.headers, TOPIC_HEADER);
             let address = self.address(queue, source, message.key);
             let routing_key = attributes
@@ -132,9 +130,11 @@ impl Queues {
             };
             let mut allowed = sender.may_write(&topic);
             // Otherwise whoever may write the queue would borrow all the declarer's rights.
-            if message_picks_topic && **publisher != sender.name {
-                let publisher = self.stored.hub.access.principal_of(publisher);
-                allowed = allowed.and_then(|()| publisher?.may_write(&topic));
+            if message_picks_topic {
+                let mut others = letter.key_authors().filter(|name| *name != sender.name);
+                allowed = allowed.and_then(|()| {
+                    others.try_for_each(|name| access.principal_of(&name)?.may_write(&topic))
+                });
             }
             // If it stayed, one message could hold up all dead letters behind it.
             if let Err(why) = allowed {
@@ -164,7 +164,11 @@ impl Queues {
             let mut encoded = BytesMut::new();
             headers::iter(message.headers)
                 .filter(|(name, _)| ![TOPIC_HEADER, DEATHS_HEADER, TTL_HEADER].contains(name))
+                .filter(|(name, _)| keeps_key || *name != KEY_AUTHOR_HEADER)
                 .for_each(|(name, value)| headers::put(name, value, &mut encoded));
+            if keeps_key && access.has_users() {
+                letter.put_key_author(&sender.name, &mut encoded);
+            }
             headers::put(DEATHS_HEADER, &add_death(earlier, death), &mut encoded);
             topics.push(topic);
             records.push(&Message {

@@ -1,5 +1,6 @@
 //! Bindings, dead letters and queues that need no right.
 
+use serde_json::json;
 use trefoil_proto::bus::ErrorCode;
 
 use super::{ADMIN, PASSWORD, Site};
@@ -22,6 +23,23 @@ impl Site {
     fn refuses(&self, user: &str, method: AMQPClass) {
         let answer = self.amqp(user).call(method.clone());
         assert_eq!(answer.map_err(|it| it.code), Err(REFUSED), "{method:?}");
+    }
+
+    #[track_caller]
+    fn passes_only_the_open_letter(&self, root: &mut Amqp) {
+        eventually_eq(|| root.counts("open").0, 1);
+        assert!(root.get("secret").is_none());
+        self.broker().stderr.wait_for("has dropped dead letters");
+    }
+}
+
+impl Amqp {
+    fn reject_two(&mut self, queue: &str) {
+        eventually_eq(|| self.counts(queue).0, 2);
+        for _ in 0..2 {
+            let tag = self.get(queue).unwrap().tag;
+            self.reject(tag, false);
+        }
     }
 }
 
@@ -149,15 +167,59 @@ fn a_dead_letter_picks_no_topic_beyond_its_publishers_rights() {
             root.bind(key, "amq.topic", key);
             ada.publish("source", key, key);
         }
-        eventually_eq(|| root.counts("work").0, 2);
-        for _ in 0..2 {
-            let tag = root.get("work").unwrap().tag;
-            root.reject(tag, false);
-        }
-        eventually_eq(|| root.counts("open").0, 1);
-        site.broker().stderr.wait_for("has dropped dead letters");
-        assert!(root.get("secret").is_none());
+        root.reject_two("work");
+        site.passes_only_the_open_letter(&mut root);
     }
+}
+
+#[test]
+fn a_dead_letter_gains_no_right_by_dying_twice() {
+    let site = Site::start(1, &[("ada", "source open", "")]);
+    let (mut root, mut ada) = (site.amqp(ADMIN), site.amqp("ada"));
+    for (exchange, queue, next) in [("source", "work", "dead"), ("dead", "retry", "amq.topic")] {
+        root.exchange(exchange, "fanout");
+        root.declare(with_dead_letters(queue, next)).unwrap();
+        root.bind(queue, exchange, "");
+    }
+    for key in ["secret", "open"] {
+        root.queue(key);
+        root.bind(key, "amq.topic", key);
+        ada.publish("source", key, key);
+    }
+    root.reject_two("work");
+    root.reject_two("retry");
+    site.passes_only_the_open_letter(&mut root);
+}
+
+#[test]
+fn a_dead_letter_gains_no_right_by_dying_in_a_group_first() {
+    let site = Site::start(1, &[("ada", "source open", "")]);
+    let mut root = site.amqp(ADMIN);
+    for topic in ["source", "dead"] {
+        let create = format!("POST /topics/{topic}");
+        site.http(ADMIN, &create, r#"{"partitions":1}"#).expect(201);
+    }
+    root.exchange("dead", "fanout");
+    root.declare(with_dead_letters("retry", "amq.topic"))
+        .unwrap();
+    root.bind("retry", "dead", "");
+    for key in ["secret", "open"] {
+        root.queue(key);
+        root.bind(key, "amq.topic", key);
+        let message = json!({"message": key, "key": key}).to_string();
+        site.http("ada", "POST /topics/source", &message)
+            .expect(200);
+    }
+    let settings = json!({"queue": {"deadLetterTopic": "dead", "maxTries": 1}}).to_string();
+    let joined = site.http(ADMIN, "POST /subscriptions/source?group=g", &settings);
+    let consumer = joined.expect(200)["consumer"].as_str().unwrap().to_owned();
+    let read = format!("GET /topics/source?consumer={consumer}&wait=5s");
+    let taken = site.http(ADMIN, &read, "").expect(200);
+    assert_eq!(taken["messages"].as_array().unwrap().len(), 2);
+    let leave = format!("DELETE /subscriptions/source?consumer={consumer}");
+    site.http(ADMIN, &leave, "").expect(200);
+    root.reject_two("retry");
+    site.passes_only_the_open_letter(&mut root);
 }
 
 #[test]
