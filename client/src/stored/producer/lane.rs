@@ -276,7 +276,8 @@ impl Lane {
 
     pub fn abandon(&mut self, reason: &Error, ledger: &mut Ledger) {
         for mut batch in self.batches.drain(..) {
-            let is_unknown = batch.was_sent && reason.code().is_none();
+            // Any other refusal is of a later connection, and says nothing of what was sent.
+            let is_unknown = batch.was_sent && reason.code() != Some(ErrorCode::TopicDoesNotExist);
             let error = if is_unknown {
                 Error::Interrupted
             } else {

@@ -127,3 +127,18 @@ async fn whatever_fails_a_message_is_stored_once_at_its_receipts_offset_or_repor
         }
     }
 }
+
+#[tokio::test]
+async fn a_refused_reconnection_does_not_call_what_was_sent_refused() {
+    let mut lanes = Lanes::new(ProducerOptions::new("t"), 1);
+    let add = |lanes: &mut Lanes| lanes.add(&NewRecord::new("m"), || ()).unwrap().unwrap();
+    let sent = add(&mut lanes);
+    let later = Instant::now() + Duration::from_secs(1);
+    assert_eq!(requests(&mut lanes, later).len(), 1);
+    lanes.disconnected(&Error::Closed);
+    let unsent = add(&mut lanes);
+    let refusal = Error::with_code(ErrorCode::NotAllowed, "the password is wrong");
+    lanes.end(refusal.clone());
+    assert_eq!(sent.await.err(), Some(Error::Interrupted));
+    assert_eq!(unsent.await.err(), Some(refusal));
+}
