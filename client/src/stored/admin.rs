@@ -40,6 +40,10 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn fetch(&self, topic: &str, fetch: Fetch) -> Result<Page> {
+        // The broker would take that for every partition, from the oldest.
+        if fetch.0.from.is_empty() && fetch.0.start.is_none() {
+            return Err(Error::Misuse("a fetch needs at least one position"));
+        }
         match self.stored(topic, Ask::Fetch(fetch.0)).await? {
             Some(Answer::Page(page)) => Ok(Page::from_wire(page)),
             _ => Err(Error::unexpected_answer()),

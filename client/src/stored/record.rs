@@ -205,7 +205,7 @@ impl Fetch {
         })
     }
 
-    /// These partitions, each from its offset. [`Page::next`] fits here.
+    /// These partitions, each from its offset. [`Page::next`] fits here. There must be one at least.
     pub fn positions(from: impl IntoIterator<Item = Position>) -> Self {
         let from = from.into_iter().map(Position::to_wire).collect();
         Self(bus::Fetch {

@@ -206,3 +206,32 @@ async fn a_work_queue_redelivers_after_a_crash_or_a_retry_and_buries_the_rest() 
         .await;
     assert!(matches!(at_most_once, Err(Error::Misuse(_))));
 }
+
+#[tokio::test]
+async fn another_consumers_record_settles_nothing() {
+    let broker = Server::broker(&[]);
+    let (client, _) = connect(&broker, "worker").await;
+    let mut held = Vec::new();
+    for topic in ["a", "b"] {
+        create(&client, topic, 1).await;
+        write(&client, topic, 0..1).await;
+        let options = ConsumerOptions::new(topic).group("g");
+        let joining = client.consumer(options.queue(WorkQueue::default()));
+        let mut worker = soon(joining).await.unwrap();
+        held.push((soon(worker.next()).await.unwrap(), worker));
+    }
+    let (stranger, _other) = held.pop().unwrap();
+    let (_, mut worker) = held.pop().unwrap();
+    worker.done(&stranger).unwrap();
+    assert!(soon(worker.commit()).await.is_err());
+    assert_eq!(client.group("a", "g").await.unwrap().lag(), 1);
+}
+
+#[tokio::test]
+async fn no_positions_do_not_mean_the_whole_topic() {
+    let broker = Server::broker(&[]);
+    let (client, _) = connect(&broker, "reader").await;
+    create(&client, "t", 1).await;
+    let fetched = client.fetch("t", trefoil::Fetch::positions([])).await;
+    assert!(matches!(fetched, Err(Error::Misuse(_))));
+}

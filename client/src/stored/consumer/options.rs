@@ -84,7 +84,8 @@ impl ConsumerOptions {
         self
     }
 
-    /// On its own: reads these partitions, each from its offset.
+    /// On its own: reads these partitions, each from its offset. With none, it reads them all from
+    /// the start, which suits a program that has saved no positions yet.
     pub fn positions(mut self, from: impl IntoIterator<Item = Position>) -> Self {
         self.from = from.into_iter().collect();
         self

@@ -1,5 +1,6 @@
 //! A consumer's side of the conversation with its broker: joining, credit, reports and leaving.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{mem, time::Duration};
 
 use bytes::BytesMut;
@@ -50,7 +51,7 @@ impl Member {
                     .settings
                     .is_some_and(|settings| settings.queue.is_some());
                 self.standing = Standing::Inside(joined.consumer);
-                self.membership += 1;
+                self.membership = new_membership();
                 self.grant = self.inbox.room(self.window());
                 self.inbox.owed = Credit::default();
                 if self.is_queue && self.commits_first() {
@@ -270,4 +271,10 @@ impl Machine for Member {
     fn unreported(&self) -> Option<Error> {
         None
     }
+}
+
+/// Never 0, and unique in the process, so that no consumer takes another's record for its own.
+fn new_membership() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
