@@ -52,10 +52,6 @@ impl Commands for Publisher {
             Verb::Create if text.is_empty() => {
                 return Ok(Reply::NewId(self.client.create("", &id).await?.id));
             }
-            Verb::Create if text.contains('\r') => {
-                let cause = "a carriage return is inside the name; end lines with LF or CRLF";
-                return Err(Refusal(cause.into()));
-            }
             Verb::Create => {
                 let name = text.split_whitespace().collect::<Vec<_>>().join(" ");
                 self.client.create(&id, &name).await?;

@@ -19,7 +19,7 @@ pub(crate) async fn publish_lines(session: &mut Session, id: &str) -> Result<(),
             for line in batch {
                 line_number += 1;
                 let cause = match line {
-                    Line::Whole(data) => match client.publish(id, &data).await {
+                    Line::Whole(data) => match patiently(|| client.publish(id, &data)).await {
                         Ok(()) => continue,
                         Err(error @ Error::TooLarge { .. }) => error.to_string(),
                         Err(error) => return Err(error),
@@ -36,10 +36,23 @@ pub(crate) async fn publish_lines(session: &mut Session, id: &str) -> Result<(),
         session.print_ready().await?;
         published?;
     }
-    let flushed = session.while_printing(client.flush()).await?;
+    let flushed = session.while_printing(patiently(|| client.flush())).await?;
     session.print_ready().await?;
     if session.publishes_lost() {
         return Err(Error::PublishesLost.into());
     }
     Ok(flushed?)
+}
+
+/// Repeats a call while there is no broker, until the client itself gives up.
+async fn patiently<F>(call: impl Fn() -> F) -> Result<(), Error>
+where
+    F: Future<Output = Result<(), Error>>,
+{
+    loop {
+        match call().await {
+            Err(Error::Unavailable) => {}
+            outcome => return outcome,
+        }
+    }
 }

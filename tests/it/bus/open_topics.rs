@@ -7,7 +7,7 @@ use trefoil_proto::bus::notice::Kind;
 use trefoil_proto::bus::{Header, Headers};
 
 use super::*;
-use crate::harness::{Network, Process, eventually_eq};
+use crate::harness::{Network, Process, Server, eventually_eq};
 
 #[test]
 fn an_open_topic_has_its_name_as_its_id_and_no_owner() {
@@ -205,4 +205,23 @@ fn pipes_at_three_brokers_feed_one_follower() {
         let words = own.filter_map(|line| line.rsplit(' ').next());
         assert!(words.eq(["one", "two"]), "{lines:?}");
     }
+}
+
+#[test]
+fn a_pipe_waits_for_a_broker_as_long_as_it_was_told_to() {
+    let mut broker = Server::broker(&[]);
+    let mut reader = broker.client("reader");
+    reader.sub("#").unwrap();
+    let address = broker.address();
+    let args = ["p", &address, "--pipe", "log", "--give-up-after", "8"];
+    let mut pipe = Process::start("publisher", &args);
+    pipe.write("first\n");
+    assert_eq!(reader.text(), "first");
+    broker.kill();
+    pipe.stderr.wait_for("reconnecting");
+    pipe.write("second\n");
+    assert_eq!(pipe.finish().code, Some(1));
+    // A single call gives up sooner, in these words.
+    assert_eq!(pipe.stderr.count("try again"), 0);
+    assert_eq!(pipe.stderr.count("error: "), 1);
 }
