@@ -26,8 +26,6 @@ impl Trust {
             let why = "this transport has no TLS; use TCP, or do without TLS";
             return Err(io::Error::other(why));
         };
-        // The zone of an IPv6 address is this machine's own, and in no certificate.
-        let host = host.split('%').next().unwrap_or(host);
         match self.0.secure(place.0.connect().await?, host).await {
             Ok(stream) => Ok(Box::new(stream)),
             Err(error) => Err(io::Error::new(error.kind(), tls::explain(&error, host))),

@@ -5,16 +5,17 @@ use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 use std::{fmt, io};
 
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{Error, ServerConfig};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tracing::warn;
 
 use super::peers::{Authorities, PeerCheck};
-use super::{Socket, files};
-use crate::tls::{Trust, provider, unusable};
+use super::{Socket, warn_if_shared};
+use crate::tls::files::{self, certificates, unusable};
+use crate::tls::{Trust, provider};
 
 /// In order of preference. Browsers offer both kinds of HTTP, and `h2` here is only gRPC.
 const PROTOCOLS: [&[u8]; 5] = [b"http/1.1", b"http/1.0", b"h2", b"mqtt", b"amqp"];
@@ -119,7 +120,7 @@ impl Paths {
             .with_single_cert(chain.clone(), key(&self.key)?)
             .map_err(|cause| self.explain(cause))?;
         server.alpn_protocols = PROTOCOLS.map(<[u8]>::to_vec).into();
-        files::warn_if_shared(&self.key);
+        warn_if_shared(&self.key);
 
         let own = Authorities::new(chain.clone());
         if own.find_outdated(&chain) {
@@ -157,14 +158,6 @@ impl Paths {
             Error::InvalidCertificate(_) => unusable(certificate, cause),
             cause => unusable(&self.key, cause),
         }
-    }
-}
-
-fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&files::read(path)?).collect();
-    match found.map_err(|cause| unusable(path, cause))? {
-        found if found.is_empty() => Err(unusable(path, "it has no certificate in PEM form")),
-        found => Ok(found),
     }
 }
 

@@ -1,8 +1,8 @@
 //! What guards the ports of a broker or a directory, and its connections to the others.
 
 mod certificates;
-mod files;
 mod peers;
+mod privacy;
 mod secret;
 mod socket;
 
@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use tracing::{debug, warn};
 
 pub use certificates::Tls;
-pub use files::warn_if_shared;
+pub use privacy::warn_if_shared;
 pub use secret::{ClusterSecret, PROOF_START};
 pub use socket::Socket;
 

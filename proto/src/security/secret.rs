@@ -15,8 +15,8 @@ use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::{Socket, USE_TLS, denied, files};
-use crate::tls::unusable;
+use super::{Socket, USE_TLS, denied, warn_if_shared};
+use crate::tls::files::{self, unusable};
 
 /// The first bytes of a connection whose dialler offers a proof.
 pub const PROOF_START: &[u8; 4] = b"PEER";
@@ -58,7 +58,7 @@ impl ClusterSecret {
     pub fn load(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
         let secret = Self::new(files::read(path)?).map_err(|cause| unusable(path, cause))?;
-        files::warn_if_shared(path);
+        warn_if_shared(path);
         Ok(secret)
     }
 

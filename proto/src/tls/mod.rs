@@ -1,16 +1,19 @@
 //! TLS, for both ends: what a dialler trusts, and who a server says that it is.
 
+pub(crate) mod files;
+
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+
+use files::{certificates, unusable};
 
 /// The certificate authorities that a dialler believes.
 #[derive(Debug, Clone)]
@@ -53,6 +56,8 @@ impl Trust {
     where
         S: AsyncRead + AsyncWrite + Unpin,
     {
+        // The zone of an IPv6 address is this machine's own, and in no certificate.
+        let host = host.split('%').next().unwrap_or(host);
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         TlsConnector::from(self.0.clone())
             .connect(name, stream)
@@ -67,19 +72,6 @@ impl Trust {
 )]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
-}
-
-fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
-    let text = std::fs::read(path).map_err(|cause| unusable(path, cause))?;
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&text).collect();
-    match found.map_err(|cause| unusable(path, cause))? {
-        found if found.is_empty() => Err(unusable(path, "it has no certificate in PEM form")),
-        found => Ok(found),
-    }
-}
-
-pub(crate) fn unusable(path: &Path, cause: impl std::fmt::Display) -> io::Error {
-    io::Error::other(format!("cannot use {path:?}: {cause}"))
 }
 
 /// Why [`Trust::secure`] failed, and what a client's user can do about it.
