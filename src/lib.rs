@@ -38,8 +38,10 @@
 //! |---|---|
 //! | `network` | `Broker::listen`: a port, links to other brokers and the directory, over gRPC |
 //! | `shm` | `Broker::listen_shm` and `Endpoint::shm`: shared memory, on Linux |
-//! | `tools` | The commands, and both of the above |
+//! | `tls` | `Options::tls`: clients connect by TLS. `network` includes it |
+//! | `tools` | The commands, and all of the above |
 
+// Shared by this package's commands. It is no part of the API, and may change in any release.
 #[cfg(feature = "tools")]
 #[doc(hidden)]
 pub mod server;

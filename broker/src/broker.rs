@@ -23,7 +23,7 @@ use trefoil_proto::address::Address;
 #[cfg(feature = "network")]
 pub use network::Listen;
 #[cfg(feature = "network")]
-pub use ports::ListenAddress;
+pub use ports::{ListenAddress, ListenAddressError};
 #[cfg(feature = "network")]
 pub use storage::StorageError;
 
@@ -34,6 +34,8 @@ use crate::transport::{Door, in_process};
 
 /// How long a stopping broker waits for its clients to take what they are owed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
+/// As good as never, and unlike `Duration::MAX` it can be added to a time.
+const LONGEST_HANDSHAKE: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Why a broker cannot listen.
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +43,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
 pub enum ListenError {
     /// The port or the path is taken, or is not this program's to take.
     #[error("cannot listen on {address}: {cause}")]
+    #[non_exhaustive]
     Bind {
         /// Where it tried.
         address: String,
@@ -77,6 +80,7 @@ impl Broker {
     /// Outside a Tokio runtime.
     pub fn start(mut config: Config) -> Self {
         config.max_message_bytes = config.max_message_bytes.min(LARGEST_MESSAGE_BYTES);
+        config.handshake_timeout = config.handshake_timeout.min(LONGEST_HANDSHAKE);
         Self {
             door: Door::new(Hub::start(config)),
             #[cfg(feature = "network")]

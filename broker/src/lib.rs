@@ -34,7 +34,7 @@ mod transport;
 pub use access::{Users, UsersError};
 pub use broker::{Broker, ListenError};
 #[cfg(feature = "network")]
-pub use broker::{Listen, ListenAddress, StorageError};
+pub use broker::{Listen, ListenAddress, ListenAddressError, StorageError};
 pub use config::{Config, LARGEST_MESSAGE_BYTES};
 #[cfg(feature = "network")]
 pub use trefoil_proto::security::{ClusterSecret, Tls};

@@ -5,6 +5,7 @@ use std::{fmt, io, pin::Pin, str::FromStr, sync::Arc};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::{Address, AddressError};
+use trefoil_proto::address::Reachable;
 
 /// A reliable, ordered stream of bytes that carries frames.
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}

@@ -25,7 +25,11 @@ pub enum Event {
         topic: Topic,
     },
     /// The broker refused a message that was published without acknowledgement.
-    PublishRefused(Error),
+    #[non_exhaustive]
+    PublishRefused {
+        /// The broker's refusal.
+        reason: Error,
+    },
     /// After a reconnection, a topic could not be created or declared again.
     #[non_exhaustive]
     TopicLost {

@@ -189,7 +189,7 @@ impl Session {
                 self.output
                     .push(Record::Notice(&topic, News::SubscriptionLost(&reason)));
             }
-            Event::PublishRefused(reason) => self.error(reason),
+            Event::PublishRefused { reason, .. } => self.error(reason),
             Event::ConnectionLost {
                 reason,
                 publishes_lost,

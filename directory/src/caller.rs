@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use trefoil_proto::address::Address;
+use trefoil_proto::address::{Address, Reachable};
 
 /// The two ends of an accepted connection.
 #[derive(Debug, Clone, Copy)]

@@ -74,10 +74,25 @@ impl Address {
     pub fn is_loopback(&self) -> bool {
         self.host.eq_ignore_ascii_case("localhost") || self.ip().is_some_and(|ip| ip.is_loopback())
     }
+}
 
+/// How Trefoil's own crates reach an [`Address`]. As a trait, it stays out of the API that
+/// re-exports the type.
+pub trait Reachable {
     /// This address for use on another machine, which reaches the one that holds it at `holder`.
     /// Loopback means nothing there, so it becomes `holder`.
-    pub fn through(&self, holder: IpAddr) -> Self {
+    fn through(&self, holder: IpAddr) -> Self;
+
+    /// Every socket address that the host resolves to.
+    fn resolve(&self) -> impl Future<Output = io::Result<Vec<SocketAddr>>> + Send;
+
+    /// Connects to the first resolved address that answers, with `TCP_NODELAY` set.
+    /// If none does, the error is the first one's.
+    fn connect(&self) -> impl Future<Output = io::Result<TcpStream>> + Send;
+}
+
+impl Reachable for Address {
+    fn through(&self, holder: IpAddr) -> Self {
         if self.is_loopback() && !holder.to_canonical().is_loopback() {
             SocketAddr::new(holder, self.port).into()
         } else {
@@ -85,8 +100,7 @@ impl Address {
         }
     }
 
-    /// Every socket address that the host resolves to.
-    pub async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
+    async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         // Many hosts files give `localhost` only one of its two addresses.
         if self.host.eq_ignore_ascii_case("localhost") {
             let both = [IpAddr::from([127, 0, 0, 1]), Ipv6Addr::LOCALHOST.into()];
@@ -97,9 +111,7 @@ impl Address {
             .collect())
     }
 
-    /// Connects to the first resolved address that answers, with `TCP_NODELAY` set.
-    /// If none does, the error is the first one's.
-    pub async fn connect(&self) -> io::Result<TcpStream> {
+    async fn connect(&self) -> io::Result<TcpStream> {
         let mut untried = self.resolve().await?.into_iter();
         let mut attempts = JoinSet::new();
         let mut first_error = None;

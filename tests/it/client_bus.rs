@@ -143,7 +143,7 @@ async fn a_refused_publish_is_an_event_or_else_fails_the_flush() {
     let broker = Server::broker(&[]);
     let (alice, mut events) = connect(&broker, "alice").await;
     alice.publish("missing", "x").await.unwrap();
-    let refusal = next_is!(&mut events, Event::PublishRefused(error) => error);
+    let refusal = next_is!(&mut events, Event::PublishRefused { reason, .. } => reason);
     alice.flush().await.unwrap();
     drop(events);
     alice.publish("missing", "x").await.unwrap();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use tracing::{info, warn};
-use trefoil_proto::address::Address;
+use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::security::{ClusterSecret, Security, Tls};
 
 use super::ports::{self, ListenAddress, Port};

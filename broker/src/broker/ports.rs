@@ -23,10 +23,21 @@ pub enum ListenAddress {
     Host(String, u16),
 }
 
-impl FromStr for ListenAddress {
-    type Err = String;
+/// The text is no [`ListenAddress`].
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ListenAddressError(String);
 
-    fn from_str(text: &str) -> Result<Self, String> {
+impl FromStr for ListenAddress {
+    type Err = ListenAddressError;
+
+    fn from_str(text: &str) -> Result<Self, ListenAddressError> {
+        Self::parse(text).map_err(ListenAddressError)
+    }
+}
+
+impl ListenAddress {
+    fn parse(text: &str) -> Result<Self, String> {
         const FORMS: &str = "write PORT, :PORT, HOST:PORT or [IPV6]:PORT, with a port up to 65535";
         let (host, port) = match text.trim().rsplit_once(':') {
             Some((host, port)) => (Some(host), port),

@@ -115,7 +115,7 @@ impl Session {
                 }
                 error if self.confirmation.runs_sent() == 0 => self.farewell = Some(error),
                 error if self.events.is_ignored() => self.confirmation.failed(error),
-                error => self.events.event(Event::PublishRefused(error)),
+                reason => self.events.event(Event::PublishRefused { reason }),
             },
             Some(Payload::Err(error)) => self.answered(id, Err(Error::refused(error))),
             Some(Payload::Ack(_)) => self.answered(id, Ok(Answer::default())),

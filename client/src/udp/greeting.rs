@@ -11,6 +11,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UdpSocket;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
+use trefoil_proto::address::Reachable;
 use trefoil_proto::bus::{self, ErrorCode, request, response};
 use trefoil_proto::frame;
 use trefoil_proto::udp::{self, MAX_DATAGRAM_BYTES, MIN_FIRST_BYTES};

@@ -18,7 +18,7 @@ pub use privacy::warn_if_shared;
 pub use secret::{ClusterSecret, PROOF_START};
 pub use socket::Socket;
 
-use crate::address::Address;
+use crate::address::{Address, Reachable};
 use crate::tls::Trust;
 
 /// The first byte of every TLS connection.

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::BytesMut;
+use trefoil_proto::address::Reachable;
 use trefoil_proto::bus::{self, response::Payload};
 
 use super::{Arrival, Native, responses};

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use bytes::Bytes;
-use trefoil_proto::address::Address;
+use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::mesh::{self as wire, control_frame, cursor, ordered_frame};
 
 use super::changes::{change_from_wire, change_to_wire};

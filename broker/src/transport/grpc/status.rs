@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use trefoil_proto::address::Reachable;
 use trefoil_proto::mesh::{BrokerStatus, LinkStatus, NetworkStatus, Unreachable, broker_status};
 
 use super::Member;

@@ -212,7 +212,7 @@ fn trouble(event: Option<Event>) -> Error {
             (NoticeKind::PublisherGone, _) => anyhow!("the publisher was disconnected"),
             (kind, _) => anyhow!("a topic ended early: {kind:?}"),
         },
-        Some(Event::PublishRefused(reason)) => anyhow!("a message was refused: {reason}"),
+        Some(Event::PublishRefused { reason, .. }) => anyhow!("a message was refused: {reason}"),
         Some(Event::ConnectionLost { reason, .. } | Event::Closed(reason)) => reason.into(),
         Some(other) => anyhow!("unexpected {other:?}"),
         None => anyhow!("the connection ended"),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use tokio::time::timeout;
 use tonic::{Code, Response, Status};
 use trefoil_console::escaped;
-use trefoil_proto::address::Address;
+use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::grpc::Channel;
 use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::mesh::storage_status::Member;

@@ -6,7 +6,7 @@ use anyhow::{Context, Error, Result, anyhow, bail};
 use tonic::{Code, Status};
 use trefoil::Stream;
 use trefoil_console::{Access, AccessOptions, escaped};
-use trefoil_proto::address::Address;
+use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::grpc::Channel;
 use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::security::{self, ClusterSecret};

@@ -247,7 +247,7 @@ impl News<'_> {
                 Some(mark) => self.known.learn(mark, true),
                 None => {}
             },
-            Event::PublishRefused(why) => self.tally.refuse(why),
+            Event::PublishRefused { reason, .. } => self.tally.refuse(reason),
             Event::ConnectionLost {
                 reason,
                 publishes_lost,

@@ -11,6 +11,7 @@ use trefoil::{
     Options, Result, Stream,
 };
 use trefoil_console::{Access, escaped};
+use trefoil_proto::address::Reachable;
 use trefoil_proto::listen;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

@@ -12,6 +12,7 @@ use crate::adapter::http::failure::{Answer, in_time};
 use crate::adapter::http::{Api, Caller};
 use crate::mesh::status;
 use crate::model::Principal;
+use trefoil_proto::address::Reachable;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
