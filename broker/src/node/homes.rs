@@ -11,12 +11,11 @@ use super::Node;
 use super::consumers::cost;
 use crate::catalogue::{Change, Claim};
 use crate::log::{MemoryLog, Producers};
-use crate::mesh::Mesh;
-use crate::mesh::frames::{Control, Cursor, Frame};
+use crate::mesh::frames::{Cursor, Frame};
 use crate::model::{
     Batch, BrokerId, Ending, Incarnation, Map, MemoryLimits, Origin, Scope, Selector, Set, TopicId,
 };
-use crate::router::{Flow, Hold, Published, records};
+use crate::router::{Hold, Published, Sinks, records};
 
 /// A topic that holds nothing and that nobody uses ends after this long.
 const UNUSED_LIMIT: Duration = Duration::from_secs(60);
@@ -87,12 +86,18 @@ impl Home {
     }
 
     /// Resumes the peers' producers, and answers so, if the log has room again.
-    pub fn let_producers_go(&mut self, id: &TopicId, mesh: &mut Mesh) -> bool {
+    pub fn let_producers_go(&mut self, id: &TopicId, sinks: &mut Sinks) -> bool {
         let has_room_again = std::mem::take(&mut self.was_full) && !self.is_full();
         if has_room_again {
-            resume(id, self, mesh);
+            self.resume(id, sinks);
         }
         has_room_again
+    }
+
+    fn resume(&mut self, id: &TopicId, sinks: &mut Sinks) {
+        for peer in std::mem::take(&mut self.paused) {
+            sinks.drop_pause(peer, self.selector(id));
+        }
     }
 
     fn selector(&self, id: &TopicId) -> Selector {
@@ -208,8 +213,7 @@ impl Node {
                 let id = id.clone();
                 home.log.append(origin, Records::of(messages), now);
                 if home.is_full() && home.paused.insert(peer) {
-                    self.mesh
-                        .send_control(peer, Control::Flow(Flow::Pause(home.selector(&id))));
+                    self.router.sinks.add_pause(peer, home.selector(&id));
                 }
                 self.homes.stir(&id);
             }
@@ -299,12 +303,12 @@ impl Node {
 
     /// Sends the consumers of a topic, or of all topics, what they have not read, with or without room.
     pub(super) fn flush_logs(&mut self, only: Option<&TopicId>, now: Duration) {
-        for (id, home) in self
-            .homes
-            .all
-            .iter_mut()
-            .filter(|(id, _)| only.is_none_or(|only| only == *id))
-        {
+        let all = &mut self.homes.all;
+        let places = match only {
+            Some(id) => all.get_index_of(id).map_or(0..0, |place| place..place + 1),
+            None => 0..all.len(),
+        };
+        for (id, home) in &mut all[places] {
             home.cursors
                 .values_mut()
                 .for_each(|position| position.credit = i64::MAX);
@@ -327,7 +331,7 @@ impl Node {
         let Some((_, home)) = self.homes.find(id.as_bytes(), incarnation) else {
             return false;
         };
-        resume(id, home, &mut self.mesh);
+        home.resume(id, &mut self.router.sinks);
         self.homes.reserved_bytes -= home.reserved_bytes();
         self.homes.stir(id);
         self.homes.all.swap_remove(id);
@@ -344,7 +348,7 @@ impl Node {
         for (id, home) in &mut self.homes.all {
             home.collect(now);
             home.is_squeezed = home.is_kept && kept_bytes >= self.config.total_memory_topic_bytes;
-            if home.let_producers_go(id, &mut self.mesh) {
+            if home.let_producers_go(id, &mut self.router.sinks) {
                 self.router.sinks.release(Hold::Peer(self.me));
             }
             if home.is_kept
@@ -362,28 +366,9 @@ impl Node {
             .for_each(|(id, incarnation)| self.end_log(id, *incarnation, now));
     }
 
-    /// Asks `peer` again to hold the producers of full logs, since a new link starts with no pauses.
-    pub(super) fn repeat_log_pauses(&mut self, peer: BrokerId) {
-        for (id, home) in self
-            .homes
-            .all
-            .iter()
-            .filter(|(_, home)| home.paused.contains(&peer))
-        {
-            self.mesh
-                .send_control(peer, Control::Flow(Flow::Pause(home.selector(id))));
-        }
-    }
-
     pub(super) fn drop_cursors_of(&mut self, peer: BrokerId) {
         for home in self.homes.all.values_mut() {
             home.cursors.retain(|(broker, _), _| *broker != peer);
         }
-    }
-}
-
-fn resume(id: &TopicId, home: &mut Home, mesh: &mut Mesh) {
-    for peer in std::mem::take(&mut home.paused) {
-        mesh.send_control(peer, Control::Flow(Flow::Resume(home.selector(id))));
     }
 }

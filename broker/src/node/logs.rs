@@ -95,7 +95,7 @@ impl Node {
         let (_, home) = found.ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()))?;
         home.trim_to = home.trim_to.max(offset.min(home.log.end()));
         home.collect(now);
-        if home.let_producers_go(&topic.id, &mut self.mesh) {
+        if home.let_producers_go(&topic.id, &mut self.router.sinks) {
             self.router.sinks.release(Hold::Peer(self.me));
         }
         Ok(())

@@ -196,10 +196,7 @@ impl Node {
                             .into_iter()
                             .flat_map(Table::as_changes),
                     ),
-                    News::Linked(peer) => {
-                        self.router.sinks.repeat_pauses(peer);
-                        self.repeat_log_pauses(peer);
-                    }
+                    News::Linked(peer) => self.router.sinks.repeat_pauses(peer),
                     News::Room(peer) => self.router.sinks.release(Hold::Peer(peer)),
                     News::OutOfStep(peer) => self.mesh.lose(peer, "its table and our copy differ"),
                     News::Lost(peer) => {

@@ -54,7 +54,7 @@ pub struct Sinks {
     talk_bytes: usize,
     waiting: Map<Hold, Vec<ClientId>>,
     held: Set<ClientId>,
-    /// For how many sinks each peer has been asked to pause each selector.
+    /// For how many sinks and logs each peer has been asked to pause each selector.
     pauses: Map<(BrokerId, Selector), u32>,
     pub flow: Vec<(BrokerId, Flow)>,
     /// The clients whose adapters have something new to do.
@@ -323,34 +323,40 @@ impl Sinks {
     pub(super) fn let_go(&mut self, id: ClientId) {
         self.release(Hold::Sink(id));
         let arrears = self.all.get_mut(id).and_then(|sink| sink.arrears.as_mut());
-        for key in arrears
-            .into_iter()
-            .flat_map(|arrears| arrears.paused.drain(..))
-        {
-            if let indexmap::map::Entry::Occupied(mut sinks) = self.pauses.entry(key) {
-                *sinks.get_mut() -= 1;
-                if *sinks.get() == 0 {
-                    let ((peer, selector), _) = sinks.swap_remove_entry();
-                    self.flow.push((peer, Flow::Resume(selector)));
-                }
+        let paused = arrears.map(|arrears| std::mem::take(&mut arrears.paused));
+        for (peer, selector) in paused.into_iter().flatten() {
+            self.drop_pause(peer, selector);
+        }
+    }
+
+    /// A peer keeps one pause for a selector, so the sinks and logs that want it are counted here.
+    pub fn add_pause(&mut self, peer: BrokerId, selector: Selector) {
+        let wishes = self.pauses.entry((peer, selector.clone())).or_default();
+        *wishes += 1;
+        if *wishes == 1 {
+            self.flow.push((peer, Flow::Pause(selector)));
+        }
+    }
+
+    pub fn drop_pause(&mut self, peer: BrokerId, selector: Selector) {
+        if let indexmap::map::Entry::Occupied(mut wishes) = self.pauses.entry((peer, selector)) {
+            *wishes.get_mut() -= 1;
+            if *wishes.get() == 0 {
+                let ((peer, selector), _) = wishes.swap_remove_entry();
+                self.flow.push((peer, Flow::Resume(selector)));
             }
         }
     }
 
     /// Asks `peer` to hold the publishers that feed `selector`, until this sink has room.
     pub(super) fn pause(&mut self, id: ClientId, peer: BrokerId, selector: &Selector) {
-        let key = (peer, selector.clone());
         if self.all.get_mut(id).is_some_and(|sink| {
             sink.arrears
                 .get_or_insert_default()
                 .paused
-                .insert(key.clone())
+                .insert((peer, selector.clone()))
         }) {
-            let sinks = self.pauses.entry(key).or_default();
-            *sinks += 1;
-            if *sinks == 1 {
-                self.flow.push((peer, Flow::Pause(selector.clone())));
-            }
+            self.add_pause(peer, selector.clone());
         }
     }
 

@@ -180,3 +180,27 @@ fn an_empty_topic_that_nobody_uses_ends() {
         Reply::Listing(Vec::new())
     );
 }
+
+#[test]
+fn a_group_member_that_catches_up_does_not_lift_the_cap() {
+    let mut rig = Rig::with(&crate::Config {
+        outbound_bytes: 10_000,
+        ..crate::Config::default()
+    });
+    rig.client(0, &store("m", 60, 25_000));
+    let options = SubscribeOptions {
+        group: Some("g".into()),
+        ..Default::default()
+    };
+    let member = rig.client(0, &Command::Subscribe(by_id("m"), options));
+    let producer = rig.client(1, &declare("m"));
+    let mut sent = 0;
+    for _ in 0..20 {
+        // Several at a time, so that one burst fills both the member and the log.
+        sent += (0..30)
+            .map(|_| rig.offer(producer, "m", "", &KILOBYTE[..]).count)
+            .sum::<usize>();
+        drain(&mut rig, member);
+    }
+    assert_eq!(sent, 30);
+}
