@@ -137,7 +137,8 @@ impl Node {
         if self.catalogue.durable(id.as_bytes()).is_some() {
             let ours = self.catalogue.table(self.me);
             if ours.is_none_or(|table| !table.topics.contains_key(id)) {
-                return;
+                // Its route remembers who may write.
+                return self.router.forget_route(id);
             }
             count = 0;
         }

@@ -127,3 +127,16 @@ fn those_to_whom_a_broker_brought_undeclared_messages_are_told_if_it_dies_but_no
         assert_eq!(rig.read(unfed), []);
     }
 }
+
+#[test]
+fn a_durable_topic_refuses_a_client_that_has_given_it_up() {
+    let mut rig = Rig::new();
+    let log = add_durable(&mut rig, "log", 1);
+    let client = rig.client(0, &declare("log"));
+    assert_eq!(rig.offer(client, "log", "", "stored").refused, []);
+    finish(&mut rig, &log, Ok(0));
+    rig.start(client, &Command::Undeclare(by_id("log")));
+    rig.flow();
+    let refused = rig.offer(client, "log", "", "refused").refused;
+    assert_eq!(refused, [(0..1, Refusal::NotDeclared(id("log")))]);
+}
