@@ -370,7 +370,6 @@ fn retain(gathered: &Gathered, line: &Line) -> Pending<()> {
     hub.visit(|node| {
         letters.retain(|Letter { topic, .. }| {
             (node.principal(client)).is_some_and(|it| it.may_write(topic).is_ok())
-                && !(node.catalogue().holder(topic)).is_some_and(|it| it.is_owned())
         });
     });
     line.mqtt.sessions.retain(letters)

@@ -2,8 +2,8 @@
 
 use std::thread;
 
-use super::super::client::{Mqtt, Packet, QoS, Version, message};
-use super::{anonymous, kept, put, reader};
+use super::super::client::{Mqtt, Packet, QoS, Version, hello, message, will};
+use super::{anonymous, join, kept, put, reader};
 use crate::harness::{Network, Server, eventually_eq};
 
 /// The topics of the retained messages that a new subscription gets.
@@ -119,4 +119,17 @@ fn retained_messages_are_bounded_until_some_are_cleared() {
     put(&mut writer, kept("large/0", &large));
     put(&mut writer, kept("large/1", ""));
     put(&mut writer, kept("one/more", &large));
+}
+
+#[test]
+fn a_will_is_not_retained_on_a_topic_that_has_an_owner() {
+    let broker = Server::broker(&[]);
+    let mut owner = broker.client("owner");
+    owner.create("owned", "Owned").unwrap();
+    let mut hello = hello("meter");
+    let will = hello.last_will.insert(will("owned", "gone"));
+    will.retain = true;
+    drop(join(&broker, hello, false));
+    broker.stderr.wait_for("was not published");
+    assert!(retained_at(&broker, "#").is_empty());
 }

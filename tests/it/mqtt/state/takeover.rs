@@ -151,3 +151,17 @@ fn a_healed_split_leaves_the_later_connection_and_repeats_no_will() {
     network.wait_for_mesh();
     assert_no_more_wills(&mut watcher, &network.brokers);
 }
+
+#[test]
+fn a_will_that_finds_no_room_to_wait_is_published_at_once() {
+    let broker = Server::broker(&[]);
+    let mut watcher = reader(&broker, "wills");
+    let text = "w".repeat(65_000);
+    // A thousand of them fit.
+    for number in 0..1010 {
+        let mut hello = delayed(&number.to_string(), 3000);
+        hello.last_will.as_mut().unwrap().message = text.clone().into();
+        drop(join(&broker, hello, false));
+    }
+    assert_eq!(watcher.text(), text);
+}

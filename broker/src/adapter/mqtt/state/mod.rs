@@ -18,14 +18,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::sleep;
 use tracing::debug;
 
 use crate::adapter::common::Core;
 use crate::mesh::status::State;
 use crate::model::{BrokerId, Refusal, insert_sorted};
-pub use crate::stored::Pending;
+use crate::stored::Pending;
 pub use model::{Ack, Event, LAST_QUEUED_ID, Letter, Opening, Queued, Subscription, Will};
 use presence::Presence;
 pub use retained::RetainedPage;
@@ -45,6 +45,7 @@ pub struct Sessions {
     introduced: Arc<Mutex<Vec<BrokerId>>>,
     /// Changes when a peer is met, which may be the end of a split.
     reunions: watch::Sender<()>,
+    room_for_wills: Semaphore,
     retained: Table,
     rows: Table,
 }
@@ -56,6 +57,7 @@ impl Sessions {
             presence: Mutex::default(),
             introduced: Arc::default(),
             reunions: watch::Sender::new(()),
+            room_for_wills: Semaphore::new(wills::ALL_WAITING_BYTES),
             retained: table("mqtt/retained", "retained messages"),
             rows: table("mqtt/sessions", "persistent sessions"),
             core,

@@ -39,13 +39,21 @@ impl Sessions {
         self.retain_all(letters.into_iter().map(Into::into).collect())
     }
 
-    pub(super) fn retain_all(self: &Arc<Self>, all: Vec<wire::Letter>) -> Pending<()> {
+    pub(super) fn retain_all(self: &Arc<Self>, mut all: Vec<wire::Letter>) -> Pending<()> {
         for letter in &all {
             let id = TopicId::plain(letter.topic.as_bytes());
             if let Err(refusal) = id.and_then(|id| refuse_reserved(&id)) {
                 return done(Err(refusal));
             }
         }
+        // The core is going to refuse a publish on a topic that has an owner.
+        let state = self.core.hub.lock();
+        all.retain(|letter| {
+            let id = TopicId::plain(letter.topic.as_bytes()).ok();
+            let holder = id.and_then(|id| state.node.catalogue().holder(&id));
+            !holder.is_some_and(|it| it.is_owned())
+        });
+        drop(state);
         if all.iter().all(|it| it.payload.is_empty()) && self.retained.topic().is_none() {
             return done(Ok(()));
         }

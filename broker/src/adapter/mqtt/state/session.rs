@@ -107,7 +107,10 @@ impl Session {
             let _ = timeout(DISCARD_WAIT, self.sessions.detach(discarding.boxed())).await;
             return Ok(());
         }
-        let row = sessions.rows.ask(Action::Open(change), PATIENCE).await?;
+        // Retried any longer, it could land behind its successor's, and take the session back.
+        let asking = sessions.rows.ask(Action::Open(change), PATIENCE);
+        let row = self.seat.ousted.run_until_cancelled(asking).await;
+        let row = row.ok_or(Refusal::Replaced)??;
         if row.is_empty() {
             return Ok(());
         }

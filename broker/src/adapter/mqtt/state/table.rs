@@ -26,6 +26,8 @@ const EDIT_BYTES: usize = 1 << 20;
 const MAX_WAITING: usize = 1 << 17;
 /// What the store charges for a row besides its key and value, or more.
 const ROW_BYTES: usize = 64;
+/// How soon a former home frees its copy of the rows.
+const IDLE_CHECK: Duration = Duration::from_secs(5);
 
 /// The rows, with the changes that are not stored yet.
 #[derive(Default)]
@@ -200,7 +202,15 @@ async fn load(stored: &Stored, id: &TopicId) -> Result<Loaded, Refusal> {
 /// All the jobs that have gathered during one edit share the next.
 async fn serve(stored: Arc<Stored>, id: TopicId, mut inbox: mpsc::Receiver<Job>) {
     let mut kept: Option<Loaded> = None;
-    while let Some(first) = inbox.recv().await {
+    loop {
+        let first = match timeout(IDLE_CHECK, inbox.recv()).await {
+            Ok(Some(job)) => job,
+            Ok(None) => return,
+            Err(_) => {
+                kept.take_if(|table| stored.tenure(&table.topic) != Some(table.tenure));
+                continue;
+            }
+        };
         let mut table = match kept.take() {
             Some(table) if stored.tenure(&table.topic) == Some(table.tenure) => table,
             _ if first.1.is_closed() => continue,

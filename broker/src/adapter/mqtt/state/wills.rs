@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use prost::Message;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
@@ -21,6 +22,10 @@ const TURN_MS: u64 = 2000;
 const RETAIN_PATIENCE: Duration = Duration::from_secs(2);
 /// So long, a lost broker that returns can be told not to publish a will again.
 const SETTLED_MS: u64 = 3_600_000;
+/// For the wills that wait out their delays. One that finds no room is published at once.
+pub const ALL_WAITING_BYTES: usize = 64 << 20;
+/// What a waiting will costs besides its own bytes.
+const WAITING_BYTES: usize = 2048;
 
 /// The wills of the clients of other brokers, by client id.
 #[derive(Default)]
@@ -112,7 +117,12 @@ impl Sessions {
         let Some(will) = claim.will.take() else {
             return;
         };
-        if is_wanted && will.delay_s > 0 && !seat.ousted.is_cancelled() {
+        let cost = u32::try_from(WAITING_BYTES + will.encoded_len()).unwrap_or(u32::MAX);
+        if is_wanted
+            && will.delay_s > 0
+            && !seat.ousted.is_cancelled()
+            && let Ok(_room) = self.room_for_wills.try_acquire_many(cost)
+        {
             let delay = Duration::from_secs(will.delay_s.into());
             self.announce_due(seat, now_ms() + delay.as_millis() as u64);
             seat.ousted.run_until_cancelled(sleep(delay)).await;
