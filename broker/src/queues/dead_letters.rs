@@ -24,6 +24,8 @@ use crate::stored::{Pending, StoredTopic};
 pub const DEATHS_HEADER: &str = ":deaths";
 /// Beyond this the oldest are forgotten, but for the first.
 const MAX_DEATHS: usize = 16;
+/// All that AMQP can name. Another protocol's key, told twice in full, could outgrow a frame.
+const MAX_KEY_BYTES: usize = 255;
 const REJECTED: &str = "rejected";
 
 /// Reads the header [`DEATHS_HEADER`]: the latest first, and one for each queue and reason.
@@ -34,6 +36,7 @@ pub fn deaths(header: &[u8]) -> Vec<Death> {
 }
 
 fn add_death(earlier: &[u8], mut death: Death) -> Vec<u8> {
+    death.routing_key.truncate(MAX_KEY_BYTES);
     let mut all = deaths(earlier);
     let is_alike = |it: &Death| it.queue == death.queue && it.reason == death.reason;
     if let Some(place) = all.iter().position(is_alike) {
@@ -264,6 +267,14 @@ mod tests {
         let all = deaths(&header);
         let counts: Vec<_> = all.iter().map(|it| (&*it.queue, it.count)).collect();
         assert_eq!(counts, [("a", 2), ("b", 1)]);
+    }
+
+    #[test]
+    fn a_death_keeps_only_the_start_of_a_long_key() {
+        let mut death = death_in("a");
+        death.routing_key = vec![b'k'; 60_000].into();
+        let all = deaths(&add_death(&[], death));
+        assert_eq!(all[0].routing_key, [b'k'; 255][..]);
     }
 
     #[test]
