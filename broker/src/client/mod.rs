@@ -1,6 +1,8 @@
 //! One client of the core, for as long as this guard lives.
 
 mod deliveries;
+#[cfg(feature = "network")]
+mod publisher;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -14,6 +16,8 @@ use crate::node::{Contact, NewClient};
 use crate::router::{EncodingId, Output, Published};
 
 pub use deliveries::{Delivered, RunEncoding};
+#[cfg(feature = "network")]
+pub use publisher::{Publisher, next_load};
 
 /// How many outputs an idle client keeps room for.
 const KEPT_OUTPUTS: usize = 16;

@@ -10,6 +10,7 @@ mod principal;
 mod private;
 mod refusal;
 mod selector;
+mod sizes;
 mod topic;
 mod whereabouts;
 mod words;
@@ -25,6 +26,7 @@ pub use principal::{Principal, Rights};
 pub use private::PrivateArea;
 pub use refusal::Refusal;
 pub use selector::{Group, Interest, Scope, Selector};
+pub use sizes::{MAX_EXTRAS_BYTES, check_sizes};
 pub use topic::{
     DurableSettings, Ending, MemoryLimits, Notice, NoticeKind, StoredTopic, TopicInfo,
 };

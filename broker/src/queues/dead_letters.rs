@@ -1,8 +1,6 @@
 //! Publishes a queue's dead messages to its dead-letter exchange, each with the story of its deaths.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 
 use bytes::{Bytes, BytesMut};
 use prost::Message as _;
@@ -13,12 +11,12 @@ use super::Queues;
 use super::addresses::topic_written;
 use super::exchange::Reach;
 use super::queue::{Queue, name_of};
-use crate::client::{Client, Event};
+use crate::client::{Client, Publisher};
 use crate::groups::{
     Cause, DeadLetter, KEY_AUTHOR_HEADER, Keeper, TTL_HEADER, creator_named, parse_ttl,
 };
 use crate::model::headers;
-use crate::model::{Batch, Message, Principal, Refusal, Reply, TOPIC_HEADER, TopicId, Wishes};
+use crate::model::{Message, Principal, Refusal, TOPIC_HEADER, TopicId};
 use crate::stored::{Pending, StoredTopic};
 
 pub const DEATHS_HEADER: &str = ":deaths";
@@ -189,60 +187,12 @@ impl Queues {
 
     /// Answers once every queue that takes the letters has them, as a confirmed publish does.
     async fn publish(&self, principal: Principal, letters: Letters) -> Result<(), Refusal> {
-        let mut client = Client::publisher(&self.stored.hub, principal).await?;
-        let all: Vec<_> = letters.topics.iter().zip(letters.records.iter()).collect();
-        let wishes = Wishes {
-            undeclared: true,
-            require_subscriber: false,
-        };
-        let (mut sent, mut unanswered) = (0, 0usize);
-        // The core wakes a client that it has held back, or has answers for.
-        poll_fn(|_| {
-            loop {
-                while client.take_load()? {
-                    while let Some(event) = client.next_event() {
-                        unanswered = unanswered.saturating_sub(count_answers(event)?);
-                    }
-                }
-                if sent == all.len() {
-                    return if unanswered == 0 {
-                        Poll::Ready(Ok(()))
-                    } else {
-                        Poll::Pending
-                    };
-                }
-                let mut batch = Batch::new(letters.records.bytes());
-                batch.awaits_peers = true;
-                let rest = all.iter().skip(sent).take(Batch::MAX_MESSAGES);
-                for (position, &(topic, message)) in rest.enumerate() {
-                    batch.asking.push((position, (sent + position + 1) as u64));
-                    batch.push(topic.as_bytes(), wishes, message);
-                }
-                let mut published = client.publish(&batch, true);
-                if let Some((_, why)) = published.refused.pop() {
-                    return Poll::Ready(Err(why));
-                }
-                if published.count == 0 {
-                    return Poll::Pending;
-                }
-                sent += published.count;
-                unanswered += published.deferred.iter().map(|it| it.len()).sum::<usize>();
-            }
-        })
-        .await
-    }
-}
-
-fn count_answers(event: Event) -> Result<usize, Refusal> {
-    let Event::Reply(_, reply) = event else {
-        return Ok(0);
-    };
-    match *reply {
-        Reply::Stored { requests, .. } | Reply::Confirmed(requests) => {
-            Ok(requests.iter().filter(|&&request| request != 0).count())
+        let mut publisher = Publisher::new(Client::publisher(&self.stored.hub, principal).await?);
+        publisher.awaits_peers = true;
+        for (topic, message) in letters.topics.into_iter().zip(letters.records.iter()) {
+            publisher.add_again(topic, &message);
         }
-        Reply::Refused(why) => Err(why),
-        _ => Ok(0),
+        publisher.flush().await.pop().map_or(Ok(()), Err)
     }
 }
 

@@ -11,9 +11,8 @@ use super::exception::{ACCESS_REFUSED, Exception, FRAME_ERROR, NOT_FOUND, NOT_IM
 use super::frame::PUBLISH;
 use super::properties;
 use super::publishing::Letter;
-use crate::adapter::check_sizes;
 use crate::adapter::common::Event;
-use crate::model::{Batch, Message, Principal, Refusal, Reply, TopicId, Wishes};
+use crate::model::{Batch, Message, Principal, Refusal, Reply, TopicId, Wishes, check_sizes};
 use crate::queues::{Exchange, Queues};
 
 /// A request id is a publish's number, above its channel's.

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use tokio_util::task::TaskTracker;
 
+#[cfg(feature = "network")]
+use crate::client::Publisher;
 use crate::client::{Client, RunEncoding};
 use crate::groups::Groups;
 use crate::hub::Hub;
@@ -63,5 +65,12 @@ impl Client {
     /// Likewise, for a lossy client that is in no group, and is told each message's origin.
     pub async fn watcher(core: &Core, principal: Principal) -> Result<Self, Refusal> {
         Self::connect_with(&core.hub, core.watcher_encoding, principal, true).await
+    }
+}
+
+#[cfg(feature = "network")]
+impl Publisher {
+    pub async fn connect(core: &Core, principal: Principal) -> Result<Self, Refusal> {
+        Client::connect(core, principal, false).await.map(Self::new)
     }
 }

@@ -6,9 +6,9 @@ use bytes::BytesMut;
 
 use super::forms::{self, Form, ReplyTo};
 use super::nodes::{self, Node};
-use super::publisher::Publisher;
 use super::sexp::Value;
 use super::{Hop, bodies, factory, peers};
+use crate::client::Publisher;
 use crate::model::{BrokerId, Map, Message, Principal, Refusal};
 
 pub struct Agent {

@@ -14,12 +14,12 @@ use super::agent::Agent;
 use super::forms::{self, Form, Subscribe};
 use super::nodes::{Node, Relay, relay_topic};
 use super::outlet::Outlet;
-use super::publisher::next_load;
 use super::sexp::{self, BadSyntax, Scanner, Value};
 use super::subscriptions::ENDING_TIMEOUT;
 use super::{Hop, feed, invalid, lock, login};
 use crate::access::REVOKED;
 use crate::adapter::common::{Arrival, BoxStream, InboundShare, Reader, close};
+use crate::client::next_load;
 use crate::model::{Command, NewTopic, Refusal, Selection, Set, TopicId};
 
 /// What a form may have besides its body.

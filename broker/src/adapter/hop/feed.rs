@@ -12,10 +12,10 @@ use trefoil_log::Limits;
 
 use super::meta::{SUBSCRIBED, UNSUBSCRIBED};
 use super::nodes::{Node, Selection};
-use super::publisher::{Publisher, next_load};
 use super::sinks::Sink;
 use super::{Hop, invalid, lock};
 use crate::adapter::common::{Client, Delivered, Event};
+use crate::client::{Publisher, next_load};
 use crate::config::Config;
 use crate::model::{self, Command, NoticeKind, Principal, Refusal, SubscribeOptions};
 use crate::queues::{self, ConsumeOptions, Consumer, Delivery, Outcome, Verdict};

@@ -2,9 +2,9 @@
 
 use bytes::BytesMut;
 
-use super::publisher::Publisher;
 use super::sexp::{Value, put_atom};
 use super::{Hop, bodies};
+use crate::client::Publisher;
 use crate::model::{Message, Principal, Refusal, TopicId};
 
 pub const SUBSCRIBED: &str = "subscribed";

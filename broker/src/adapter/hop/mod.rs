@@ -17,7 +17,6 @@ mod meta;
 mod nodes;
 mod outlet;
 mod peers;
-mod publisher;
 mod sexp;
 mod sinks;
 mod subscriptions;

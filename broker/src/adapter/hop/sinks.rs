@@ -8,11 +8,11 @@ use siphasher::sip::SipHasher13;
 
 use super::nodes::{self, Node};
 use super::outlet::Outlet;
-use super::publisher::Publisher;
 use super::sexp::Value;
 use super::subscriptions::Token;
 use super::{Hop, bodies, forms, invalid};
 use crate::adapter::common::headers;
+use crate::client::Publisher;
 use crate::model::{Message, Principal, Refusal, TOPIC_HEADER};
 
 /// A feed waits for the connection after this much.

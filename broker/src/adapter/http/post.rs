@@ -20,8 +20,8 @@ use super::failure::{Answer, Done, Failure, in_time};
 use super::live;
 use super::message::NewMessage;
 use super::topics::{self, Settings};
-use crate::adapter::{PATIENCE, check_sizes};
-use crate::model::{Map, Refusal};
+use crate::adapter::PATIENCE;
+use crate::model::{Map, Refusal, check_sizes};
 use crate::stored::{Access, StoredTopic};
 
 const MAX_BATCH_MESSAGES: usize = 10_000;

@@ -16,8 +16,7 @@ use super::state::{Letter, Opening, Will};
 use super::wire::{Cursor, Packet, kind, packets, put_binary};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
 use crate::access::{Access, Login};
-use crate::adapter::check_sizes;
-use crate::model::{Message, Principal, Refusal, TopicId};
+use crate::model::{Message, Principal, Refusal, TopicId, check_sizes};
 
 const CLEAN: u8 = 0x02;
 const WILL: u8 = 0x04;

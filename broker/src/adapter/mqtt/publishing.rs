@@ -15,8 +15,7 @@ use super::receipts::{Outcome, Receipts};
 use super::state::Letter;
 use super::wire::{Packet, Publish, as_text, packets};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
-use crate::adapter::check_sizes;
-use crate::model::{Batch, Map, Message, Refusal, Set, TopicId, Wishes};
+use crate::model::{Batch, Map, Message, Refusal, Set, TopicId, Wishes, check_sizes};
 use crate::router::Published;
 use crate::stored::Pending;
 

@@ -10,9 +10,10 @@ use trefoil_proto::frame::{self, PREFIX_BYTES};
 
 use super::stored::{Services, Session};
 use super::{bad_request, requests, responses};
-use crate::adapter::{MAX_EXTRAS_BYTES, check_sizes};
 use crate::hub::Hub;
-use crate::model::{Batch, ClientId, Command, Message, Reply, Wishes};
+use crate::model::{
+    Batch, ClientId, Command, MAX_EXTRAS_BYTES, Message, Reply, Wishes, check_sizes,
+};
 
 /// How far one step got.
 pub enum Step {

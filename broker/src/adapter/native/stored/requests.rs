@@ -9,10 +9,10 @@ use trefoil_log::{Append, Limits, Producer, RecordsBuilder};
 use trefoil_proto::bus::{self, stored_request::Action, stored_response::Answer};
 
 use super::{Kind, Outcome, Session, convert};
+use crate::adapter::PATIENCE;
 use crate::adapter::reading::{self, MAX_WAIT, check_partition, group_name};
-use crate::adapter::{PATIENCE, check_sizes};
 use crate::groups::{Committer, GroupStatus, Settlement};
-use crate::model::{Message, Refusal, TopicId};
+use crate::model::{Message, Refusal, TopicId, check_sizes};
 use crate::stored::{Access, StoredTopic};
 
 const DEFAULT_RECORDS: usize = 1000;

@@ -1,13 +1,12 @@
-//! Posts on their way into the core, gathered into batches.
+//! A client that gathers messages into batches, and waits for the answer to each.
 
 use std::future::poll_fn;
 use std::task::Poll;
 
 use trefoil_log::RecordsBuilder;
 
-use crate::adapter::check_sizes;
-use crate::adapter::common::{Client, Core, Event};
-use crate::model::{Batch, Message, NoticeKind, Principal, Refusal, Reply, TopicId, Wishes};
+use super::{Client, Event};
+use crate::model::{Batch, Message, NoticeKind, Refusal, Reply, TopicId, Wishes, check_sizes};
 
 const WISHES: Wishes = Wishes {
     undeclared: true,
@@ -17,7 +16,6 @@ const WISHES: Wishes = Wishes {
 /// It belongs to the task that made it.
 pub struct Publisher {
     pub client: Client,
-    max_data: usize,
     /// Whether a flush also waits for other brokers to have the messages.
     pub awaits_peers: bool,
     records: RecordsBuilder,
@@ -37,25 +35,29 @@ pub async fn next_load(client: &mut Client) -> Result<(), Refusal> {
 }
 
 impl Publisher {
-    pub async fn connect(core: &Core, principal: Principal) -> Result<Self, Refusal> {
-        Ok(Self {
-            client: Client::connect(core, principal, false).await?,
-            max_data: core.hub.config.max_message_bytes,
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
             awaits_peers: false,
             records: RecordsBuilder::default(),
             topics: Vec::new(),
             lost: Vec::new(),
-        })
+        }
     }
 
     pub fn add(&mut self, topic: TopicId, message: &Message) -> Result<(), Refusal> {
-        check_sizes(message, self.max_data)?;
+        check_sizes(message, self.client.hub.config.max_message_bytes)?;
+        self.add_again(topic, message);
+        Ok(())
+    }
+
+    /// For a message that a broker has taken before, and so must not refuse for its size.
+    pub fn add_again(&mut self, topic: TopicId, message: &Message) {
         self.records.push(message);
         match self.topics.last_mut() {
             Some((last, count)) if *last == topic => *count += 1,
             _ => self.topics.push((topic, 1)),
         }
-        Ok(())
     }
 
     /// Publishes what was added, and waits until what is for storage is stored. It gives a
