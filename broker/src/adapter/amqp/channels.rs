@@ -14,19 +14,13 @@ use super::frame::{self, Frame, Settle, method, put_method};
 use super::handshake::{Ending, Terms};
 use super::methods::Call;
 use super::publishing::Partial;
-use crate::adapter::common::{Client, Core};
+use crate::adapter::common::{Client, Core, Step};
 use crate::model::Map;
 use crate::queues::Session;
 
 /// What a connection's consumers fetch at once: together, and each at the least.
 const FETCH_BYTES: usize = 512 * 1024;
 const MIN_FETCH_BYTES: usize = 8 * 1024;
-
-/// How many bytes of frames have been served, and whether the next has to wait.
-pub enum Step {
-    Served(usize),
-    Waiting(usize),
-}
 
 pub struct Channel {
     pub confirms: Confirms,

@@ -5,17 +5,17 @@ use std::mem;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::channels::{Channels, Step};
+use super::channels::Channels;
 use super::content::Output;
 use super::exception::{CONNECTION_FORCED, RESOURCE_ERROR};
 use super::frame::{self, method, put_method};
+use super::frame::{Frame, measure};
 use super::handshake::{Ending, Line, Terms};
-use super::input::Input;
-use crate::adapter::common::{Client, Core, Due, InboundShare, Liveness, WINDOW_BYTES, Writer};
+use crate::adapter::common::{
+    Client, Core, Due, InboundShare, Inbox, Liveness, STEPS_PER_TURN, Step, WINDOW_BYTES, Writer,
+};
 use crate::hub::Hub;
 
-/// After so many steps, other connections get a turn.
-const STEPS_PER_TURN: usize = 256;
 /// With this much unwritten, no more messages are fetched.
 const FETCHING_BYTES: usize = 256 * 1024;
 /// With this much unwritten, requests wait. Deliveries alone seldom reach it.
@@ -27,7 +27,8 @@ pub struct Connection<'a> {
     hub: &'a Hub,
     /// Its reader and writer are lent to `input` and `channels` until the end.
     line: &'a mut Line,
-    input: Input,
+    input: Inbox,
+    frame_max: usize,
     channels: Channels<'a>,
     inbound: InboundShare<'a>,
     liveness: Liveness,
@@ -45,7 +46,8 @@ impl<'a> Connection<'a> {
         put_method(0, method!(Connection.connection.OpenOk {}), out.tail());
         Self {
             hub,
-            input: Input::new(mem::take(&mut line.reader), terms.frame_max),
+            input: Inbox::new(mem::take(&mut line.reader)),
+            frame_max: terms.frame_max,
             line,
             inbound: InboundShare::new(hub),
             liveness: Liveness::new(terms.heartbeat.map(|it| 2 * it), hub.uptime()),
@@ -155,7 +157,7 @@ impl<'a> Connection<'a> {
             if !is_free {
                 return self.wait();
             }
-            let frames = match self.input.frames() {
+            let frames = match self.input.frames(|input| measure(input, self.frame_max)) {
                 Ok(frames) if frames.is_empty() => {
                     self.has_unserved = false;
                     return false;
@@ -181,7 +183,10 @@ impl<'a> Connection<'a> {
     /// Acknowledgements go ahead, since they may make the room that a publish waits for.
     fn wait(&mut self) -> bool {
         if self.channels.has_unacked() {
-            self.input.sift(|frame| self.channels.settle_early(frame));
+            let settle = |mut whole: &[u8]| {
+                Frame::take(&mut whole).is_some_and(|frame| self.channels.settle_early(&frame))
+            };
+            (self.input).sift(|input| measure(input, self.frame_max), settle);
         }
         self.input.reader.park();
         false

@@ -11,7 +11,6 @@ mod exception;
 mod fields;
 mod frame;
 mod handshake;
-mod input;
 mod methods;
 mod properties;
 mod publishing;

@@ -3,9 +3,10 @@
 
 use bytes::{Bytes, BytesMut};
 
-use super::channels::{Channels, Step};
+use super::channels::Channels;
 use super::exception::{Exception, FRAME_ERROR, UNEXPECTED_FRAME};
 use super::frame::{BODY, Frame, HEADER, METHOD, PUBLISH, Publish};
+use crate::adapter::common::Step;
 use crate::model::{Batch, Refusal};
 
 /// The frames of a message with nothing in it.

@@ -2,6 +2,7 @@
 
 mod core;
 mod inbound;
+mod inbox;
 mod liveness;
 mod reader;
 mod writer;
@@ -15,12 +16,15 @@ pub use crate::client::{Client, Delivered, Event};
 pub use crate::model::headers;
 pub use crate::router::SHARE_BYTES;
 pub use inbound::{Inbound, InboundShare};
+pub use inbox::{Inbox, Step};
 pub use liveness::{Due, Liveness};
 pub use reader::{Reader, Sifted};
 pub use writer::{Writer, close};
 
 /// Under backpressure, so many bytes of requests are parked while the connection is read on.
 pub const WINDOW_BYTES: usize = 256 * 1024;
+/// After so many steps, a connection lets the others run.
+pub const STEPS_PER_TURN: usize = 256;
 
 /// What every transport gives an adapter.
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}

@@ -173,7 +173,7 @@ impl Reader {
 
 /// The frame at the front of `input`, if all of it has come.
 #[inline(always)]
-fn first<'a, E>(
+pub(super) fn first<'a, E>(
     input: &'a [u8],
     measure: &mut impl FnMut(&[u8]) -> Result<Option<usize>, E>,
 ) -> Result<Option<&'a [u8]>, E> {

@@ -8,20 +8,19 @@ use bytes::Bytes;
 use super::deadlines::Deadlines;
 use super::delivering::{Deliverer, check_missed};
 use super::fault::{Fault, code};
-use super::inbox::Inbox;
 use super::line::Line;
-use super::publishing::{Publisher, Step};
+use super::publishing::Publisher;
 use super::receipts::Outcome;
 use super::requests::{self, Request};
 use super::state;
 use super::subscribing::{Change, FIRST_COMMAND};
 use super::window::Window;
-use super::wire::{Packet, kind, packets};
-use crate::adapter::common::{BoxStream, Event, InboundShare, WINDOW_BYTES, Writer};
+use super::wire::{Packet, kind, measure, packets};
+use crate::adapter::common::{
+    BoxStream, Event, InboundShare, Inbox, STEPS_PER_TURN, Step, WINDOW_BYTES, Writer,
+};
 use crate::model::{NoticeKind, Refusal, Reply};
 
-/// After so many steps of serving or rounds of writing, other connections get a turn.
-const STEPS_PER_TURN: usize = 256;
 const ROUNDS_PER_TURN: usize = 8;
 /// With this much unwritten, further packets wait.
 const MAX_OWED_BYTES: usize = 1 << 20;
@@ -152,7 +151,7 @@ impl<'a> Connection<'a> {
             self.is_waiting = false;
             let mut steps = 0..STEPS_PER_TURN;
             while !self.is_waiting {
-                let frames = self.inbox.frames(limit)?;
+                let frames = self.inbox.frames(|input| measure(input, limit))?;
                 if frames.is_empty() || steps.next().is_none() {
                     self.is_behind = !frames.is_empty();
                     return Ok(());
@@ -171,7 +170,7 @@ impl<'a> Connection<'a> {
         // keep-alive gives up on a PINGREQ that is not answered.
         let (line, window) = (&mut self.line, &mut self.deliverer.window);
         let (has_keep_alive, mut outcome) = (self.deadlines.silence.is_some(), Ok(()));
-        self.inbox.park(limit, |packet| {
+        let mut answer = |packet: Packet| {
             if packet.first == kind::PINGREQ && !has_keep_alive {
                 return false;
             }
@@ -179,7 +178,10 @@ impl<'a> Connection<'a> {
                 outcome = Err(fault);
                 true
             })
-        });
+        };
+        let is_taken = |whole: &[u8]| packets(whole).any(&mut answer);
+        self.inbox.sift(|input| measure(input, limit), is_taken);
+        self.inbox.reader.park();
         outcome
     }
 

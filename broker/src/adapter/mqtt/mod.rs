@@ -9,7 +9,6 @@ mod filter;
 #[cfg(test)]
 mod fuzz;
 mod handshake;
-mod inbox;
 mod line;
 mod marks;
 mod properties;
@@ -36,10 +35,9 @@ use self::connection::Connection;
 use self::dialect::Dialect;
 use self::fault::Fault;
 use self::handshake::Hello;
-use self::inbox::Inbox;
 use self::line::Line;
 use self::state::Sessions;
-use crate::adapter::common::{Arrival, BoxStream, Client, Core, Writer, close};
+use crate::adapter::common::{Arrival, BoxStream, Client, Core, Inbox, Writer, close};
 use crate::model::Refusal;
 
 /// How many messages at QoS 1 and 2 a client of version 5 is told that it may have under way.

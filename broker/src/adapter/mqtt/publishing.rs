@@ -15,17 +15,10 @@ use super::receipts::{Outcome, Receipts};
 use super::state::Letter;
 use super::wire::{Packet, Publish, as_text, packets};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
+use crate::adapter::common::Step;
 use crate::model::{Batch, Map, Message, Refusal, Set, TopicId, Wishes, check_sizes};
 use crate::router::Published;
 use crate::stored::Pending;
-
-/// How far one step got.
-pub enum Step {
-    /// So many bytes of packets were served.
-    Served(usize),
-    /// So many were, and the next packet has to wait.
-    Waiting(usize),
-}
 
 #[derive(Default)]
 pub struct Publisher {

@@ -15,14 +15,12 @@ use super::roster::Roster;
 use super::serving::{Server, Step};
 use super::stored::Session;
 use super::{Native, Stream, WINDOW_BYTES, responses};
-use crate::adapter::common::{Due, Liveness};
+use crate::adapter::common::{Due, Liveness, STEPS_PER_TURN};
 use crate::adapter::common::{InboundShare, Reader, Sifted, Writer};
 use crate::hub::Hub;
 use crate::model::{ClientId, Refusal};
 use crate::router::Output;
 
-/// After so many steps, other connections get a turn.
-const STEPS_PER_TURN: usize = 256;
 /// With this much of the adapter's own answers unwritten, further requests wait.
 const MAX_OWED_BYTES: usize = 1 << 20;
 
