@@ -1,4 +1,4 @@
-//! Every listing that an operator is shown: of topics, clients, exchanges, queues and bindings.
+//! The listings of the web console: of topics, clients, exchanges, queues and bindings.
 //!
 //! A listing is read in slices on a thread of its own, so the core's lock is never held for long.
 //! It is therefore no snapshot: what comes or goes meanwhile may or may not be in it.
@@ -43,7 +43,7 @@ impl Inspector {
     }
 
     /// It names no topic and no client, so any user may see it.
-    pub fn network(&self, _principal: &Principal) -> Status {
+    pub fn network(&self) -> Status {
         self.stored.hub.lock().node.status()
     }
 

@@ -1,4 +1,5 @@
-//! The REST API, on any stream of bytes. `docs/rest.md` describes it.
+//! HTTP, on any stream of bytes: the REST API of `docs/rest.md`, server-sent events, WebSocket,
+//! Prometheus and the web console.
 
 mod body;
 mod console;

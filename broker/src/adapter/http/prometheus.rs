@@ -58,14 +58,15 @@ const PEER_STATES: [(&str, PeerState); 4] = [
         content((String = "text/plain"), (String = "application/openmetrics-text"))),
 ))]
 pub async fn scrape(
-    _: Principal,
+    principal: Principal,
     State(api): State<Arc<Api>>,
     headers: HeaderMap,
 ) -> Answer<Response> {
     let mut accepted = headers.get_all(ACCEPT).iter().flat_map(|it| it.to_str());
     let is_open_metrics = accepted.any(|types| types.contains("application/openmetrics-text"));
     let mut registry = Registry::with_prefix("trefoil");
-    registry.register_collector(Box::new(Figures::of(&api.hub, is_open_metrics)));
+    let core = api.inspector.metrics(&principal).await?;
+    registry.register_collector(Box::new(Figures::of(&api.hub, core, is_open_metrics)));
     let mut body = String::new();
     let (content_type, written) = match is_open_metrics {
         true => (OPEN_METRICS, text::encode(&mut body, &registry)),
@@ -86,10 +87,10 @@ struct Figures {
 }
 
 impl Figures {
-    fn of(hub: &Hub, is_open_metrics: bool) -> Self {
-        let (core, status, topics) = {
-            let node = &mut hub.lock().node;
-            (node.metrics(), node.status(), node.catalogue().id_count())
+    fn of(hub: &Hub, core: Vec<(&'static str, f64)>, is_open_metrics: bool) -> Self {
+        let (status, topics) = {
+            let node = &hub.lock().node;
+            (node.status(), node.catalogue().id_count())
         };
         let peers = status.peers.iter().map(|(peer, _)| peer);
         let backlog: usize = peers.clone().map(|peer| peer.backlog_bytes).sum();

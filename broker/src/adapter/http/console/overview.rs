@@ -66,7 +66,7 @@ pub async fn show(
     _: Parameters,
 ) -> Answer<Json<Overview>> {
     let metrics = in_time(api.inspector.metrics(&principal)).await?;
-    let network = api.inspector.network(&principal);
+    let network = api.inspector.network();
     let local_ip = caller.local_ip.unwrap_or([127, 0, 0, 1].into());
     let whereabouts = api.native.whereabouts.get();
     let peers = network.peers.iter().map(|(peer, _)| peer);
