@@ -1,7 +1,7 @@
 //! The node behind its lock, with the clocks that it is fed and the tasks that it wakes.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
@@ -15,6 +15,7 @@ use trefoil_proto::address::Address;
 use crate::access::Access;
 use crate::calls::{self, Call, Line};
 use crate::config::Config;
+use crate::locking::lock;
 use crate::mesh::{Errand, Lane, LinkId};
 use crate::model::{BrokerId, ClientId, Map, Now, Refusal, StoredTopic, TopicId};
 use crate::node::{Node, Stage, TICK};
@@ -193,7 +194,7 @@ impl Hub {
 
     /// For what changes nothing that anyone waits for.
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn wake(

@@ -18,6 +18,7 @@ mod groups;
 mod hub;
 #[cfg(feature = "network")]
 mod inspection;
+mod locking;
 mod log;
 mod mesh;
 mod model;

@@ -9,9 +9,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::lines::Source;
-use super::lock;
 use super::password::Hash;
 use super::users::{User, Users};
+use crate::locking::lock;
 use crate::model::{Map, Principal};
 
 /// A user that comes from more places takes its turn again at the oldest.

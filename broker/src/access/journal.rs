@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tracing::warn;
 
-use super::lock;
+use crate::locking::lock;
 use crate::model::Refusal;
 
 const PERIOD: Duration = Duration::from_secs(60);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use super::lock;
+use crate::locking::lock;
 use crate::model::Map;
 
 pub const MAX_LINES: usize = 16 * 1024;

@@ -1,11 +1,12 @@
 //! Listening for the programs of this machine.
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use tracing::info;
 
 use super::{Broker, ListenError};
+use crate::locking::lock;
 use crate::transport::socket_file::SocketFile;
 use crate::transport::unix::{self, Welcome};
 
@@ -47,8 +48,7 @@ impl Broker {
             Ok(file) => file,
             Err(cause) => return Err(ListenError::Bind { address, cause }),
         };
-        let files = self.socket_files.lock();
-        files.unwrap_or_else(PoisonError::into_inner).push(file);
+        lock(&self.socket_files).push(file);
         info!("listening on {address}");
         Ok(())
     }

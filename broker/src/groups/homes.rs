@@ -1,6 +1,6 @@
 //! The topics whose groups run at this broker: a task for each, and one watch over them all.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,6 +12,7 @@ use trefoil_proto::groups::request::Action;
 use super::home::{self, Event};
 use super::rules::Answer;
 use super::{Keeper, wire};
+use crate::locking::lock;
 use crate::model::{BrokerId, Map, Refusal};
 use crate::stored::{Pending, Stored, StoredTopic, Tenure};
 
@@ -63,7 +64,7 @@ impl Homes {
     }
 
     fn lock(&self) -> MutexGuard<'_, Running> {
-        self.running.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.running)
     }
 
     /// Queues a request for the topic's task, which it starts if there is none.

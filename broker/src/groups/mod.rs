@@ -20,7 +20,7 @@ mod tests;
 mod wire;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use futures_util::{FutureExt, TryFutureExt};
@@ -45,6 +45,7 @@ use polls::Connected;
 use rules::Answer;
 pub use rules::{Cause, NOT_SHARED};
 
+use crate::locking::lock;
 use crate::model::{Group, Map, Principal, Refusal};
 use crate::stored::{Access, Pending, Stored, StoredTopic};
 
@@ -310,7 +311,7 @@ impl Groups {
     }
 
     fn members(&self) -> MutexGuard<'_, Members> {
-        self.members.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.members)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What one connection asks about exchanges and queues, and the exclusive queues that it has.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
@@ -13,6 +13,7 @@ use super::{
     Queues, random,
 };
 use crate::groups::Role;
+use crate::locking::lock;
 use crate::model::{Principal, PrivateArea, Refusal, Set, TopicId};
 
 /// The names of exclusive queues that have gone are forgotten whenever there are this many more.
@@ -73,9 +74,7 @@ impl Connection {
     }
 
     fn exclusive(&self) -> MutexGuard<'_, Set<String>> {
-        self.exclusive
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        lock(&self.exclusive)
     }
 
     fn note_exclusive(&self, name: &str) {

@@ -1,7 +1,7 @@
 //! The waiting that the memory topics held here involve: for messages to read, and for room to append.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -11,6 +11,7 @@ use trefoil_log::{Append, Limits, Page, Start};
 
 use super::{Pending, StoredTopic, ready};
 use crate::hub::Hub;
+use crate::locking::lock;
 use crate::model::{Map, Refusal};
 
 /// A read that waits looks again this often, which keeps an empty topic in use.
@@ -71,7 +72,7 @@ struct Waiting {
 
 impl Parked {
     fn lock(&self) -> MutexGuard<'_, Queues> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn append(

@@ -1,10 +1,11 @@
 //! A home's refusals on their way to the broker that asked, which gets the same one back.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use trefoil_proto::mesh::home_answer as wire;
 
+use crate::locking::lock;
 use crate::model::{Refusal, TopicId};
 
 /// Far more than the fixed phrases that refusals have.
@@ -91,7 +92,7 @@ pub fn from_wire(refusal: wire::Refusal) -> Refusal {
 /// A fixed phrase of the sender's, which is kept for good the first time that it comes.
 fn phrase(text: &str) -> Option<&'static str> {
     static PHRASES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
-    let mut phrases = PHRASES.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut phrases = lock(&PHRASES);
     if !phrases.contains(text) && phrases.len() < MAX_PHRASES && text.len() <= MAX_PHRASE_BYTES {
         phrases.insert(text.to_owned().leak());
     }

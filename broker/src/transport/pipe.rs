@@ -1,9 +1,10 @@
 //! A stream between two tasks of one process. It holds memory only while bytes are under way.
 
+use crate::locking::lock;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -124,10 +125,6 @@ impl Drop for Pipe {
         close(self.outgoing());
         close(self.incoming());
     }
-}
-
-fn lock(flow: &Mutex<Flow>) -> MutexGuard<'_, Flow> {
-    flow.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Unlocks first, so that the woken task does not run into the lock.

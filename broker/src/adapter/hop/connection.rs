@@ -16,10 +16,11 @@ use super::nodes::{Node, Relay, relay_topic};
 use super::outlet::Outlet;
 use super::sexp::{self, BadSyntax, Scanner, Value};
 use super::subscriptions::ENDING_TIMEOUT;
-use super::{Hop, feed, invalid, lock, login};
+use super::{Hop, feed, invalid, login};
 use crate::access::REVOKED;
 use crate::adapter::common::{Arrival, BoxStream, InboundShare, Reader, close};
 use crate::client::next_load;
+use crate::locking::lock;
 use crate::model::{Command, NewTopic, Refusal, Selection, Set, TopicId};
 
 /// What a form may have besides its body.

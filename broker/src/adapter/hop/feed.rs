@@ -13,10 +13,11 @@ use trefoil_log::Limits;
 use super::meta::{SUBSCRIBED, UNSUBSCRIBED};
 use super::nodes::{Node, Selection};
 use super::sinks::Sink;
-use super::{Hop, invalid, lock};
+use super::{Hop, invalid};
 use crate::adapter::common::{Client, Delivered, Event};
 use crate::client::{Publisher, next_load};
 use crate::config::Config;
+use crate::locking::lock;
 use crate::model::{self, Command, NoticeKind, Principal, Refusal, SubscribeOptions};
 use crate::queues::{self, ConsumeOptions, Consumer, Delivery, Outcome, Verdict};
 

@@ -6,10 +6,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
 use super::sexp::values;
-use super::{Hop, forms, lock};
+use super::{Hop, forms};
 use crate::adapter::common::{Arrival, Core};
 use crate::config::Config;
 use crate::hub::Hub;
+use crate::locking::lock;
 
 /// Answers whether anything was posted to the connection.
 async fn converse(input: &[u8]) -> bool {

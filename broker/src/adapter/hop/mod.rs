@@ -21,7 +21,7 @@ mod sexp;
 mod sinks;
 mod subscriptions;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::common::{Arrival, BoxStream, Core, close};
 use crate::model::{Map, Refusal, TopicId};
@@ -56,10 +56,6 @@ impl Hop {
 pub async fn refuse(stream: BoxStream, refusal: Refusal) {
     let words = [forms::GREETING, &forms::error(&refusal, None)].concat();
     close(stream, words.into()).await;
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn invalid(why: impl ToString) -> Refusal {

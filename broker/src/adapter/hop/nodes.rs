@@ -8,8 +8,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::outlet::Outlet;
-use super::{Hop, invalid, lock};
+use super::{Hop, invalid};
 use crate::catalogue::Holder;
+use crate::locking::lock;
 use crate::model::{BrokerId, Incarnation, Principal, PrivateArea, Refusal, TopicId};
 use crate::queues::{self, Exchange, ExchangeKind};
 

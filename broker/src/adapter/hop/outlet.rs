@@ -10,7 +10,8 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::{forms, lock};
+use super::forms;
+use crate::locking::lock;
 
 /// With this much unwritten, whoever posts to the connection waits.
 const BUDGET_BYTES: u64 = 1 << 20;

@@ -10,11 +10,12 @@ use uuid::Uuid;
 use super::agent::Agent;
 use super::feed::{Feed, Source};
 use super::forms::Subscribe;
+use super::invalid;
 use super::meta::{SUBSCRIBED, UNSUBSCRIBED};
 use super::nodes::{self, Node, Selection};
 use super::sexp::{Value, list};
 use super::sinks::Sink;
-use super::{invalid, lock};
+use crate::locking::lock;
 use crate::model::{
     Binding, BrokerId, Definition, Edit, Filter, Principal, Refusal, Subject, TopicId,
 };

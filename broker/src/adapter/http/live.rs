@@ -2,7 +2,7 @@
 //! declares nothing, so no other broker has to hear of it.
 
 use std::future::poll_fn;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::task::Poll;
 
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use super::failure::{DEADLINE, Failure};
 use super::message::NewMessage;
 use super::post::Placed;
 use crate::adapter::common::{Client, Event};
+use crate::locking::lock;
 use crate::model::{Batch, Map, Message, Refusal, Reply, Wishes};
 
 /// At least so many idempotency keys are remembered.
@@ -25,7 +26,7 @@ pub struct Keys(Mutex<[Map<u128, usize>; 2]>);
 
 impl Keys {
     fn lock(&self) -> MutexGuard<'_, [Map<u128, usize>; 2]> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Lets `publish` go on from where this key's earlier requests ended.

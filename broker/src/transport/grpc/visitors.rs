@@ -1,7 +1,8 @@
 //! Bounds the gRPC connections that are not links, such as those of health checks.
 
+use crate::locking::lock;
 use std::collections::VecDeque;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use tokio_util::sync::CancellationToken;
 
@@ -15,7 +16,7 @@ pub struct Visitors(Mutex<VecDeque<(CancellationToken, CancellationToken)>>);
 impl Visitors {
     /// Cancelling the result says that the connection has become a link.
     pub fn add(&self, hang_up: &CancellationToken) -> CancellationToken {
-        let mut visitors = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut visitors = lock(&self.0);
         visitors.retain(|(_, visit)| !visit.is_cancelled());
         if visitors.len() >= MAX_VISITORS
             && let Some((oldest, _)) = visitors.pop_front()

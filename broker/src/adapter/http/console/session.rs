@@ -1,7 +1,7 @@
 //! Logging in to the web console, and the cookie that then stands for the login.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use axum::body::to_bytes;
@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 use crate::access::{Access, Login};
 use crate::adapter::http::failure::{Answer, DEADLINE, DONE, Failure};
 use crate::adapter::http::{Api, Caller, login, origin};
+use crate::locking::lock;
 use crate::model::{Map, Principal, Refusal};
 
 const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
@@ -40,7 +41,7 @@ struct Table {
 
 impl Sessions {
     fn lock(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn open(&self, principal: Principal) -> String {

@@ -6,9 +6,10 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::super::marks::now_ms;
+use super::Sessions;
 use super::table::PATIENCE;
 use super::wire::{Action, Change, Row};
-use super::{Sessions, lock};
+use crate::locking::lock;
 use crate::model::Refusal;
 use crate::stored::Pending;
 

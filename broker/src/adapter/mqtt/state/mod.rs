@@ -13,7 +13,7 @@ mod table;
 mod wills;
 mod wire;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -23,6 +23,7 @@ use tokio::time::sleep;
 use tracing::debug;
 
 use crate::adapter::common::Core;
+use crate::locking::lock;
 use crate::mesh::status::State;
 use crate::model::{BrokerId, Refusal, insert_sorted};
 use crate::stored::Pending;
@@ -162,8 +163,4 @@ impl Sessions {
 
 fn done<T: Send + 'static>(outcome: Result<T, Refusal>) -> Pending<T> {
     std::future::ready(outcome).boxed()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::Sessions;
 use super::wills::Testaments;
 use super::wire::{Action, Claim, Claims, Owner};
+use crate::locking::lock;
 use crate::model::{BrokerId, Refusal, TopicId};
 use crate::stored::Pending;
 
@@ -53,7 +54,7 @@ pub struct Successor {
 
 impl Seat {
     pub fn claim(&self) -> std::sync::MutexGuard<'_, Claim> {
-        super::lock(&self.claim)
+        lock(&self.claim)
     }
 
     /// Answers what is cancelled once the connection has gone.
@@ -177,7 +178,7 @@ impl Sessions {
             let introduced = self.introduced.clone();
             self.detach(Box::pin(call.inspect(move |answer| {
                 if answer.is_err() {
-                    super::lock(&introduced).retain(|known| *known != peer);
+                    lock(&introduced).retain(|known| *known != peer);
                 }
             })))
         };
