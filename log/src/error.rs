@@ -61,6 +61,7 @@ pub enum Error {
 
 impl Error {
     /// Whether the disk or the quota is full.
+    #[cfg(test)]
     pub fn is_full(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};
         matches!(self.kind(), StorageFull | QuotaExceeded)

@@ -47,7 +47,7 @@ pub use rules::{Cause, NOT_SHARED};
 
 use crate::locking::lock;
 use crate::model::{Group, Map, Principal, Refusal};
-use crate::stored::{Access, Pending, Stored, StoredTopic};
+use crate::stored::{Access, Pending, Stored, StoredTopic, check_partition};
 
 /// How long a request waits for a home. It spans an election.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -154,7 +154,7 @@ impl Groups {
         committer: Committer,
         next: Vec<Position>,
     ) -> Pending<Vec<u32>> {
-        if let Err(why) = (next.iter()).try_for_each(|it| offsets::check_partition(topic, it.0)) {
+        if let Err(why) = (next.iter()).try_for_each(|it| check_partition(topic, it.0)) {
             return refuse(why);
         }
         let group = match committer {
@@ -185,7 +185,7 @@ impl Groups {
     ) -> Pending<()> {
         let parts = [&settlement.done, &settlement.retry, &settlement.reject];
         let highest = parts.into_iter().flatten().map(|span| span.0).max();
-        if let Err(why) = offsets::check_partition(topic, highest.unwrap_or(0)) {
+        if let Err(why) = check_partition(topic, highest.unwrap_or(0)) {
             return refuse(why);
         }
         let key = (topic.clone(), consumer.clone());
@@ -238,7 +238,7 @@ impl Groups {
         self.detach(topic, move |groups, topic| async move {
             let stored = &groups.courier.stored;
             let partitions: Vec<_> = match partition {
-                Some(one) => offsets::check_partition(&topic, one).map(|()| vec![one])?,
+                Some(one) => check_partition(&topic, one).map(|()| vec![one])?,
                 None => (0..topic.partitions).collect(),
             };
             let found = offsets::resolve(stored, &topic, &partitions, to).await?;

@@ -2,23 +2,12 @@
 
 use std::time::Duration;
 
-use trefoil_log::{Limits, Page, Start};
+use trefoil_log::{Page, Start};
 use trefoil_proto::groups as pb;
 
 use super::{Position, wire};
 use crate::model::Refusal;
-use crate::stored::{Stored, StoredTopic};
-
-pub fn check_partition(topic: &StoredTopic, partition: u32) -> Result<(), Refusal> {
-    if partition < topic.partitions {
-        return Ok(());
-    }
-    Err(Refusal::Invalid(format!(
-        "topic {:?} has no partition {partition}: its last is {}",
-        topic.id,
-        topic.partitions.saturating_sub(1)
-    )))
-}
+use crate::stored::{NO_MESSAGES, Stored, StoredTopic};
 
 async fn locate(
     stored: &Stored,
@@ -26,11 +15,7 @@ async fn locate(
     partitions: &[u32],
     start: Start,
 ) -> Result<Vec<Page>, Refusal> {
-    let nothing = Limits {
-        records: 0,
-        bytes: 0,
-    };
-    let read = |&partition: &u32| stored.read(topic, partition, start, nothing, Duration::ZERO);
+    let read = |&partition: &u32| stored.read(topic, partition, start, NO_MESSAGES, Duration::ZERO);
     futures_util::future::try_join_all(partitions.iter().map(read)).await
 }
 

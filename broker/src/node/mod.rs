@@ -77,6 +77,12 @@ pub enum Stage {
     Left,
 }
 
+impl Stage {
+    pub fn is_stopping(&self) -> bool {
+        matches!(self, Self::Leaving { .. } | Self::Left)
+    }
+}
+
 pub struct Node {
     me: BrokerId,
     config: Config,
@@ -198,7 +204,7 @@ impl Node {
     }
 
     fn is_stopping(&self) -> bool {
-        matches!(self.stage, Stage::Leaving { .. } | Stage::Left)
+        self.stage.is_stopping()
     }
 
     pub fn tick(&mut self, now: Now) {

@@ -27,7 +27,7 @@ use durable::Durable;
 use memory::Parked;
 use wire::Request;
 
-/// An answer that is on its way. The work goes on whether or not this is polled.
+/// An answer that is on its way. An append goes on whether or not this is polled.
 pub type Pending<T> = BoxFuture<'static, Result<T, Refusal>>;
 
 /// What a principal is about to do with a topic.
@@ -66,7 +66,7 @@ pub type OwnService = Box<dyn Fn(Bytes) -> Pending<Bytes> + Send + Sync>;
 /// A memory topic's home is never replaced.
 const MEMORY_TENURE: Tenure = Tenure(1);
 /// These only find an offset and the bounds.
-const NO_MESSAGES: Limits = Limits {
+pub const NO_MESSAGES: Limits = Limits {
     records: 0,
     bytes: 0,
 };
@@ -398,7 +398,7 @@ impl Stored {
     }
 }
 
-fn check_partition(topic: &StoredTopic, partition: u32) -> Result<(), Refusal> {
+pub fn check_partition(topic: &StoredTopic, partition: u32) -> Result<(), Refusal> {
     if partition < topic.partitions {
         return Ok(());
     }

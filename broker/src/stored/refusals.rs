@@ -1,4 +1,5 @@
-//! A home's refusals on their way to the broker that asked, which gets the same one back.
+//! A home's refusals on their way to the broker that asked, which gets it back, or the nearest
+//! of a coarser kind.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;

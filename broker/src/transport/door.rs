@@ -141,7 +141,7 @@ impl Door {
         self.hub.spawn(self.finishing.track_future(async move {
             tokio::select! {
                 () = listening => {}
-                () = hub.reach(|stage| matches!(stage, Stage::Leaving { .. } | Stage::Left)) => {}
+                () = hub.reach(Stage::is_stopping) => {}
             }
         }));
     }

@@ -68,11 +68,6 @@ impl Mark {
         }
     }
 
-    /// That of the last batch appended, or 0.
-    pub fn timestamp(&self) -> i64 {
-        self.timestamp
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         self.head == self.tail
     }

@@ -147,6 +147,7 @@ impl SegmentLog {
     }
 
     /// Whether its mark has changed since the last sync.
+    #[cfg(test)]
     pub fn is_dirty(&self) -> bool {
         let state = self.state();
         state.mark != state.synced

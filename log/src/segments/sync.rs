@@ -67,6 +67,7 @@ impl Segments {
 
 impl SegmentLog {
     /// Syncs this log alone, and answers with the mark to store.
+    #[cfg(test)]
     pub fn sync(&self) -> Result<Mark, Error> {
         let mark = self.mark();
         Segments(self.files().pool.clone()).sync(&[(self.clone(), mark)])?;

@@ -1,8 +1,17 @@
 //! Tables, sizes and JSON, as the subcommands print them.
 
+use std::io::{self, Write};
 use std::ops::Range;
 
 use serde_json::Value;
+
+/// Writes to standard output. A reader that has gone, as `head` does, is no failure.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
 
 /// Rows in columns. Those in `numbers` are aligned to the right.
 pub fn aligned<const N: usize>(rows: &[[String; N]], numbers: Range<usize>) -> String {

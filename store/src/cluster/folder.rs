@@ -13,11 +13,11 @@ use trefoil_log::{Disk, Lock, create_dir_synced, read_file, write_file};
 use super::layout::Charter;
 use super::metadata::Snapshot;
 use crate::Error;
+use crate::shard;
 
 const IDENTITY: (&str, &[u8; 8]) = ("identity", b"TRFLIDEN");
 const METADATA: (&str, &[u8; 8]) = ("metadata", b"TRFLMETA");
 const WAL: &str = "wal";
-const SHARD_PREFIX: &str = "shard-";
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Identity {
@@ -165,7 +165,7 @@ impl Folder {
 
 fn is_state(name: &str) -> bool {
     let is_shard =
-        (name.strip_prefix(SHARD_PREFIX)).is_some_and(|rest| rest.parse::<u32>().is_ok());
+        (name.strip_prefix(shard::FOLDER_PREFIX)).is_some_and(|rest| rest.parse::<u32>().is_ok());
     is_shard || name == WAL || name == METADATA.0
 }
 

@@ -19,9 +19,9 @@ use super::roster::{Roster, View};
 use super::wire::{self, Reply, Request};
 use super::{PATIENCE, is_majority, spawn_until};
 use crate::runner::Runner;
+use crate::shard;
 use crate::{Config, Error, Host, PeerId, Peers, Pieces, consensus};
 
-const SHARD_CALL: u8 = 2;
 /// How long a starting broker keeps its clients waiting for the list of topics.
 const READY_TIMEOUT: Duration = Duration::from_secs(4);
 const JOIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -154,7 +154,7 @@ impl Local {
         let member = is_fellow.then(|| self.member().ok()).flatten();
         let answer = match (request.first(), member) {
             (Some(&consensus::CALL), Some(member)) => member.consensus.answer(request),
-            (Some(&SHARD_CALL), Some(member)) => member.shards.answer(request),
+            (Some(&shard::CALL), Some(member)) => member.shards.answer(request),
             (_, member) => {
                 let local = self.clone();
                 return Box::pin(async move {

@@ -3,9 +3,9 @@
 //! | Module | Job |
 //! |---|---|
 //! | `local`, `founding`, `folder` | A store's way from dormant to member, and its data folder |
-//! | `roster`, `greeting` | Which linked broker is which store |
-//! | `metadata`, `machine`, `member`, `topics` | The metadata group, and what is asked of it |
-//! | `plan`, `controller` | What the metadata's leader decides |
+//! | `roster`, `greeting`, `wire` | Which linked broker is which store, and what they say to each other |
+//! | `metadata`, `machine`, `member`, `topics`, `definitions`, `layout` | The metadata group, and what is asked of it |
+//! | `plan`, `controller`, `retirement` | What the metadata's leader decides |
 //! | `steward` | What each group's leader does about it |
 
 mod controller;

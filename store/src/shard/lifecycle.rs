@@ -15,7 +15,7 @@ use super::{Local, Shard, disk_error};
 use crate::Error;
 use crate::consensus::{Consensus, Group, GroupId};
 
-pub(super) const FOLDER_PREFIX: &str = "shard-";
+pub(crate) const FOLDER_PREFIX: &str = "shard-";
 
 impl Shard {
     /// Group 0 holds the metadata.

@@ -47,6 +47,8 @@ use trefoil_log::{Acks, Append, Disk, Limits, Page, Start};
 use self::command::Operation;
 use self::context::Context;
 use self::graveyard::Graveyard;
+pub(crate) use self::lifecycle::FOLDER_PREFIX;
+pub(crate) use self::peers::CALL;
 use self::read::Read;
 use self::state::{Local, Shard};
 use self::table::Table;

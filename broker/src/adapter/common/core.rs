@@ -51,8 +51,7 @@ impl Core {
 
     /// Completes when the broker begins to stop.
     pub async fn stopping(&self) {
-        let is_stopping = |stage: &Stage| matches!(stage, Stage::Leaving { .. } | Stage::Left);
-        self.hub.reach(is_stopping).await;
+        self.hub.reach(Stage::is_stopping).await;
     }
 }
 

@@ -36,7 +36,7 @@ pub async fn stay_registered(member: Member, directory: Address) {
     };
     tokio::select! {
         _ = lease.keep() => {}
-        () = hub.reach(|stage| matches!(stage, Stage::Leaving { .. } | Stage::Left)) => {}
+        () = hub.reach(Stage::is_stopping) => {}
     }
     if let Some((mut client, local_ip, _)) = lease.connection.take() {
         // If this fails the lease runs out by itself.

@@ -6,7 +6,6 @@ mod plan;
 mod report;
 mod window;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread;
@@ -21,6 +20,8 @@ use clients::{Role, Run};
 pub use plan::Options;
 use plan::Plan;
 use report::Figures;
+
+use crate::output::print;
 
 const TICK: Duration = Duration::from_millis(200);
 const STALL: Duration = Duration::from_secs(30);
@@ -63,10 +64,7 @@ async fn bench(options: &Options) -> Result<()> {
     } else {
         figures?.text(&run.plan)
     };
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    print(&(text + "\n"))
 }
 
 /// Gathers every client's figures, or the first failure, and shows the progress meanwhile.

@@ -6,7 +6,6 @@ mod storage;
 mod table;
 mod target;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -17,6 +16,8 @@ use trefoil_proto::mesh::BrokerStatus;
 use trefoil_proto::mesh::broker_status::State;
 
 use target::{Credentials, Target};
+
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -68,10 +69,7 @@ fn execute(options: &Options, address: Address) -> Result<()> {
     };
     // Dropping it would wait for a name lookup that hangs.
     runtime.shutdown_background();
-    match io::stdout().write_all(text?.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    print(&text?)
 }
 
 async fn show(target: &Target, as_json: bool) -> Result<String> {

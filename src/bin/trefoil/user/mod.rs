@@ -3,7 +3,6 @@
 mod file;
 mod password;
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -14,7 +13,7 @@ use trefoil::broker::Users;
 use trefoil::server;
 use trefoil_console::escaped;
 
-use crate::output::{json_line, table};
+use crate::output::{json_line, print, table};
 use file::{Grants, UsersFile};
 
 const EXAMPLES: &str = "\
@@ -77,10 +76,7 @@ pub fn run(options: &Options) -> ExitCode {
         Action::Remove { name, place } => remove(name, place),
         Action::List { place, json } => list(place, *json),
     };
-    let outcome = report.and_then(|report| match io::stdout().write_all(report.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    });
+    let outcome = report.and_then(|report| print(&report));
     let outcome = outcome.map_err(|error| anyhow!(escaped(&format!("{error:#}"))));
     server::exit("trefoil", outcome)
 }

@@ -14,7 +14,6 @@ use super::presence::Seat;
 use super::wire::{Action, Claim, Owner, Will};
 use crate::adapter::common::Client;
 use crate::model::{Batch, BrokerId, Principal, Refusal, TopicId, Wishes};
-use crate::node::Stage;
 
 /// The survivors take turns this far apart, so that the first to act has told the others.
 const TURN_MS: u64 = 2000;
@@ -132,7 +131,7 @@ impl Sessions {
         let is_due = is_wanted && !is_cancelled;
         // A stopping broker leaves it to the others, so that a client that moves in time has none.
         let stage = self.core.hub.lock().node.stage();
-        if is_due && matches!(stage, Stage::Leaving { .. } | Stage::Left) {
+        if is_due && stage.is_stopping() {
             return;
         }
         if is_due {
