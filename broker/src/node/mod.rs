@@ -19,6 +19,7 @@ mod inspecting;
 mod logs;
 pub mod metrics;
 mod outlets;
+mod owning;
 mod peers;
 mod pending;
 mod publications;
