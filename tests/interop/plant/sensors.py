@@ -9,7 +9,7 @@ import itertools
 import random
 import struct
 
-from cluster import HOST, PATIENCE
+from cluster import HOST, PATIENCE, eventually
 from plant.shift import RETRY
 
 INTERVAL = 4
@@ -40,6 +40,14 @@ class Sensors:
 
     def acknowledged(self):
         return {(topic, n) for topic, count in self.counts.items() for n in range(count)}
+
+    def await_all(self):
+        """A thousand logins can outlast one wait on a busy machine, so only a standstill fails."""
+        while silent := self._silent():
+            eventually(lambda silent=silent: self._silent() < silent, "more sensors to report")
+
+    def _silent(self):
+        return list(self.counts.values()).count(0)
 
     async def _run(self):
         await asyncio.gather(*itertools.starmap(self._sensor, enumerate(self.counts)))

@@ -55,7 +55,7 @@ def test_every_message_is_delivered_or_reported_missed(shift, stack, web):
 
     for turn in range(KILLS + 1):
         watch(page, consoles.login)
-        eventually(lambda: all(sensors.counts.values()), "every sensor to report")
+        sensors.await_all()
         time.sleep(max(0, gauges.started + (turn + 1) * PERIOD - time.monotonic()))
         gauges.show()
         if turn < KILLS:
