@@ -112,7 +112,7 @@ impl Stored {
 
     fn ask_keeper(&self, keeper: Keeper, statements: &[Statement]) -> Pending<()> {
         let broker = match keeper {
-            Keeper::Store => return self.durable.define(statements),
+            Keeper::Store => return self.storage().define(statements),
             Keeper::Broker(broker) => broker,
         };
         if broker == self.hub.id {

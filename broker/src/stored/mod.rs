@@ -2,12 +2,13 @@
 
 mod arrival;
 mod definitions;
-#[cfg_attr(not(feature = "network"), path = "lean.rs")]
+#[cfg(feature = "network")]
 mod durable;
 mod fetch;
 mod home;
 mod memory;
 mod refusals;
+mod storage;
 mod wire;
 
 use std::sync::{Arc, OnceLock, RwLock, Weak};
@@ -23,8 +24,8 @@ use crate::hub::Hub;
 pub use crate::model::StoredTopic;
 use crate::model::{BrokerId, DurableSettings, Principal, Refusal, TopicId, TopicInfo};
 use arrival::Arrivals;
-use durable::Durable;
 use memory::Parked;
+use storage::{Absent, Storage};
 use wire::Request;
 
 /// An answer that is on its way. An append goes on whether or not this is polled.
@@ -76,7 +77,10 @@ pub struct Stored {
     this: Weak<Self>,
     /// HOST:PORT, once this broker listens.
     address: OnceLock<Arc<str>>,
-    durable: Durable,
+    /// Both are empty until the broker is given a folder.
+    storage: OnceLock<Arc<dyn Storage>>,
+    #[cfg(feature = "network")]
+    durable: OnceLock<Arc<durable::Durable>>,
     parked: Arc<Parked>,
     arrivals: Arc<Arrivals>,
     home_service: OnceLock<HomeService>,
@@ -93,13 +97,19 @@ impl Stored {
         Arc::new_cyclic(|this| Self {
             this: this.clone(),
             address: OnceLock::new(),
-            durable: Durable::default(),
+            storage: OnceLock::new(),
+            #[cfg(feature = "network")]
+            durable: OnceLock::new(),
             parked: Arc::default(),
             arrivals: Arc::default(),
             home_service: OnceLock::new(),
             own_services: RwLock::default(),
             hub,
         })
+    }
+
+    fn storage(&self) -> &dyn Storage {
+        self.storage.get().map_or(&Absent, |storage| &**storage)
     }
 
     /// The stored topic with this id, if the principal may use it so. A live one is `NotStored`.
@@ -115,7 +125,7 @@ impl Stored {
             Access::Describe => principal.may_describe(id)?,
         }
         let holder = self.hub.lock().node.catalogue().holder(id);
-        let holder = holder.ok_or_else(|| self.durable.missing(id))?;
+        let holder = holder.ok_or_else(|| self.storage().missing(id))?;
         (holder.as_stored(id)).ok_or_else(|| Refusal::NotStored(id.clone()))
     }
 
@@ -141,7 +151,7 @@ impl Stored {
             }
         };
         match check() {
-            Ok(()) => self.durable.create(id, settings),
+            Ok(()) => self.storage().create(id, settings),
             Err(refusal) => ready(Err(refusal)),
         }
     }
@@ -150,7 +160,7 @@ impl Stored {
     pub fn delete(&self, principal: &Principal, id: &TopicId) -> Pending<()> {
         let found = self.find(principal, id, Access::Write);
         match found.and_then(|it| principal.may_delete(id, it.is_durable).map(|()| it)) {
-            Ok(topic) if topic.is_durable => self.durable.delete(&topic),
+            Ok(topic) if topic.is_durable => self.storage().delete(&topic),
             Ok(topic) => self.ask_home(&topic, Request::Delete).map_ok(drop).boxed(),
             Err(refusal) => ready(Err(refusal)),
         }
@@ -162,7 +172,7 @@ impl Stored {
             return ready(Err(Refusal::NoSuchTopic(topic.id.clone())));
         };
         let partitions = if topic.is_durable {
-            self.durable.partitions(topic)
+            self.storage().partitions(topic)
         } else {
             let leader = self.home(topic).and_then(|home| self.address_of(home));
             let page = self.read(topic, 0, Start::Latest, NO_MESSAGES, Duration::ZERO);
@@ -252,7 +262,7 @@ impl Stored {
         }
         let start = || {
             if topic.is_durable {
-                return self.durable.append(topic, partition, append);
+                return self.storage().append(topic, partition, append);
             }
             let answer = self.ask_home(topic, Request::Append(append));
             let offset = move |answer: wire::Answer| {
@@ -277,7 +287,9 @@ impl Stored {
     ) -> Pending<Page> {
         match check_partition(topic, partition) {
             Err(refusal) => ready(Err(refusal)),
-            Ok(()) if topic.is_durable => self.durable.read(topic, partition, start, limits, wait),
+            Ok(()) if topic.is_durable => {
+                self.storage().read(topic, partition, start, limits, wait)
+            }
             Ok(()) => (self.ask_home(topic, Request::Read(start, limits, wait)))
                 .map(|answer| answer?.page())
                 .boxed(),
@@ -293,7 +305,7 @@ impl Stored {
     pub fn trim(&self, topic: &StoredTopic, partition: u32, offset: u64) -> Pending<()> {
         match check_partition(topic, partition) {
             Err(refusal) => ready(Err(refusal)),
-            Ok(()) if topic.is_durable => self.durable.trim(topic, partition, offset),
+            Ok(()) if topic.is_durable => self.storage().trim(topic, partition, offset),
             Ok(()) => (self.ask_home(topic, Request::Trim(offset)).map_ok(drop)).boxed(),
         }
     }
@@ -308,7 +320,7 @@ impl Stored {
     /// The broker that holds a memory topic, or that leads a durable one's partition 0.
     pub fn home(&self, topic: &StoredTopic) -> Option<BrokerId> {
         if topic.is_durable {
-            return self.durable.home(topic);
+            return self.storage().home(topic);
         }
         let state = self.hub.lock();
         let claim = state.node.catalogue().claim(&topic.id, topic.incarnation);
@@ -328,7 +340,7 @@ impl Stored {
     /// The tenure in which this broker is the topic's home, if it is and the topic still exists.
     pub fn tenure(&self, topic: &StoredTopic) -> Option<Tenure> {
         if topic.is_durable {
-            return self.durable.tenure(topic).filter(|_| self.exists(topic));
+            return self.storage().tenure(topic).filter(|_| self.exists(topic));
         }
         (self.home(topic) == Some(self.hub.id)).then_some(MEMORY_TENURE)
     }
@@ -336,7 +348,7 @@ impl Stored {
     /// At the topic's home: its table, sorted. A memory topic's is always empty.
     pub fn load_table(&self, topic: &StoredTopic) -> Pending<(Tenure, Vec<(Bytes, Bytes)>)> {
         if topic.is_durable {
-            return self.durable.load_table(topic);
+            return self.storage().load_table(topic);
         }
         ready(self.memory_tenure(topic).map(|tenure| (tenure, Vec::new())))
     }
@@ -350,7 +362,7 @@ impl Stored {
         edits: Vec<(Bytes, Option<Bytes>)>,
     ) -> Pending<()> {
         if topic.is_durable {
-            return self.durable.edit_table(topic, tenure, edits);
+            return self.storage().edit_table(topic, tenure, edits);
         }
         ready(self.memory_tenure(topic).map(drop))
     }
@@ -363,7 +375,7 @@ impl Stored {
         request: Bytes,
     ) -> Option<BoxFuture<'static, Vec<Bytes>>> {
         match kind {
-            Kind::Store => self.durable.answer(from, request),
+            Kind::Store => self.storage().answer(from, request),
             Kind::Home => Some(self.answer_as_home(request)),
             _ => None,
         }
@@ -372,7 +384,7 @@ impl Stored {
     /// Stores what has been accepted, and closes the store.
     pub async fn shutdown(&self) {
         self.arrivals.drain().await;
-        self.durable.shutdown().await;
+        self.storage().shutdown().await;
     }
 
     pub fn exists(&self, topic: &StoredTopic) -> bool {

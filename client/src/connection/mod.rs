@@ -44,7 +44,7 @@ pub(crate) async fn start(options: Options) -> Result<(Client, Events)> {
     let (sink, events) = events::queue(origin.options.event_buffer_bytes, handle.clone());
     let mut session = Session::new(outbox, replies, sink);
     tokio::spawn(async move {
-        let ended = supervise(&mut session, dialer, link, &origin).await;
+        let ended = supervise(&mut session, &mut dialer, link, &origin).await;
         report.send_replace(Some(session.finish(ended)));
     });
     Ok((Client { handle }, events))
@@ -53,7 +53,7 @@ pub(crate) async fn start(options: Options) -> Result<(Client, Events)> {
 /// Returns when the program has closed the client, or with the reason for giving up.
 async fn supervise(
     session: &mut Session,
-    mut dialer: Dialer,
+    dialer: &mut Dialer,
     mut link: Link,
     origin: &Origin,
 ) -> Result<()> {

@@ -4,7 +4,7 @@ mod host;
 mod jobs;
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -17,6 +17,7 @@ use trefoil_log::{Append, Limits, Page, Start};
 use trefoil_proto::address::Address;
 use trefoil_store::{self as store, Edit, Error, Partition, PeerId, Settings, Store, TopicKey};
 
+use super::storage::Storage;
 use super::{NO_MESSAGES, PartitionDetails, Pending, Stored, StoredTopic, Tenure, ready};
 use crate::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
 use host::BrokerHost;
@@ -25,11 +26,7 @@ use host::BrokerHost;
 const BOUNDS_TIMEOUT: Duration = Duration::from_secs(2);
 const JOIN_INTERVAL: Duration = Duration::from_millis(5);
 
-/// Empty until the broker is given a folder.
-#[derive(Default)]
-pub struct Durable(OnceLock<Opened>);
-
-struct Opened {
+pub struct Durable {
     store: Store,
     host: Arc<BrokerHost>,
     /// Closes the store, the first time that it is awaited.
@@ -53,25 +50,26 @@ impl Stored {
         let (stopped, close) = (self.hub.stopped.clone(), closing.clone());
         tokio::spawn(stopped.cancelled_owned().then(|()| close));
         self.hub.spawn(jobs::run(self.hub.clone(), store.clone()));
-        let opened = Opened {
+        let durable = Arc::new(Durable {
             store,
             host,
             closing,
-        };
-        self.durable.0.set(opened).map_err(|_| taken())
+        });
+        self.storage.set(durable.clone()).map_err(|_| taken())?;
+        self.durable.set(durable).map_err(|_| taken())
     }
 
     /// The store, if this broker has a data folder.
     pub fn store(&self) -> Option<&Store> {
-        let opened = self.durable.0.get()?;
-        opened.host.refresh();
-        Some(&opened.store)
+        let durable = self.durable.get()?;
+        durable.host.refresh();
+        Some(&durable.store)
     }
 
     /// The broker listens, and has begun to join. Its clients wait until it knows the durable topics.
     pub fn join_at(&self, address: &Address) {
         let address = self.address.get_or_init(|| address.to_string().into());
-        let Some(Opened { store, host, .. }) = self.durable.0.get() else {
+        let Some(Durable { store, host, .. }) = self.durable.get().map(Arc::as_ref) else {
             return;
         };
         host.listen_at(address.clone());
@@ -102,26 +100,20 @@ impl Durable {
         id: &TopicId,
         start: impl FnOnce(&Store) -> store::Pending<T>,
     ) -> Pending<T> {
-        let Some(opened) = self.0.get() else {
-            let why = "this broker was given no data folder, so it has no durable topics";
-            return ready(Err(Refusal::Invalid(why.into())));
-        };
-        let (answer, id) = (start(&opened.store), id.clone());
+        let (answer, id) = (start(&self.store), id.clone());
         answer.map_err(move |error| refusal_of(&id, error)).boxed()
     }
+}
 
-    /// What to say of an id that the catalogue lacks: a minority cannot know that it is unused.
-    pub fn missing(&self, id: &TopicId) -> Refusal {
-        let doubt = self
-            .0
-            .get()
-            .and_then(|opened| opened.store.check_current().err());
+impl Storage for Durable {
+    fn missing(&self, id: &TopicId) -> Refusal {
+        let doubt = self.store.check_current().err();
         refusal_of(id, doubt.unwrap_or(Error::NoSuchTopic))
     }
 
-    pub fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool> {
+    fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool> {
         // Whether storage may be founded depends on who is known now.
-        self.0.get().inspect(|opened| opened.host.refresh());
+        self.host.refresh();
         let settings = Settings {
             partitions: settings.partitions,
             retention: settings.retention,
@@ -131,11 +123,11 @@ impl Durable {
         created.map_ok(|(_, is_new)| is_new).boxed()
     }
 
-    pub fn define(&self, statements: &[Statement]) -> Pending<()> {
+    fn define(&self, statements: &[Statement]) -> Pending<()> {
         let Some(first) = statements.first() else {
             return ready(Ok(()));
         };
-        self.0.get().inspect(|opened| opened.host.refresh());
+        self.host.refresh();
         let definitions = statements.iter().map(|it| store::Definition {
             topic: (!it.subject.is_pin()).then_some(TopicKey(it.incarnation.0)),
             name: it.subject.to_wire().encode_to_vec().into(),
@@ -146,11 +138,11 @@ impl Durable {
         })
     }
 
-    pub fn delete(&self, topic: &StoredTopic) -> Pending<()> {
+    fn delete(&self, topic: &StoredTopic) -> Pending<()> {
         self.ask(&topic.id, |store| store.delete(key_of(topic)))
     }
 
-    pub fn partitions(&self, topic: &StoredTopic) -> Pending<Vec<PartitionDetails>> {
+    fn partitions(&self, topic: &StoredTopic) -> Pending<Vec<PartitionDetails>> {
         let describe = |store: &Store, partition| {
             let placement = store.placement(partition);
             let read = |_| store.read(partition, Start::Latest, NO_MESSAGES, Duration::ZERO);
@@ -177,13 +169,13 @@ impl Durable {
         })
     }
 
-    pub fn append(&self, topic: &StoredTopic, number: u32, append: Append) -> Pending<Option<u64>> {
+    fn append(&self, topic: &StoredTopic, number: u32, append: Append) -> Pending<Option<u64>> {
         self.ask(&topic.id, |store| {
             store.append(partition(topic, number), append)
         })
     }
 
-    pub fn read(
+    fn read(
         &self,
         topic: &StoredTopic,
         number: u32,
@@ -196,29 +188,29 @@ impl Durable {
         })
     }
 
-    pub fn trim(&self, topic: &StoredTopic, number: u32, offset: u64) -> Pending<()> {
+    fn trim(&self, topic: &StoredTopic, number: u32, offset: u64) -> Pending<()> {
         self.ask(&topic.id, |store| {
             store.trim(partition(topic, number), offset)
         })
     }
 
-    pub fn home(&self, topic: &StoredTopic) -> Option<BrokerId> {
-        let leader = self.0.get()?.store.placement(partition(topic, 0)).leader?;
+    fn home(&self, topic: &StoredTopic) -> Option<BrokerId> {
+        let leader = self.store.placement(partition(topic, 0)).leader?;
         Some(BrokerId(leader.id.0))
     }
 
-    pub fn tenure(&self, topic: &StoredTopic) -> Option<Tenure> {
-        Some(Tenure(self.0.get()?.store.tenure(key_of(topic))?.0))
+    fn tenure(&self, topic: &StoredTopic) -> Option<Tenure> {
+        Some(Tenure(self.store.tenure(key_of(topic))?.0))
     }
 
-    pub fn load_table(&self, topic: &StoredTopic) -> Pending<(Tenure, Vec<(Bytes, Bytes)>)> {
+    fn load_table(&self, topic: &StoredTopic) -> Pending<(Tenure, Vec<(Bytes, Bytes)>)> {
         let table = self.ask(&topic.id, |store| store.load_table(key_of(topic)));
         table
             .map_ok(|(tenure, rows)| (Tenure(tenure.0), rows))
             .boxed()
     }
 
-    pub fn edit_table(
+    fn edit_table(
         &self,
         topic: &StoredTopic,
         tenure: Tenure,
@@ -230,14 +222,12 @@ impl Durable {
         })
     }
 
-    pub fn answer(&self, from: BrokerId, request: Bytes) -> Option<BoxFuture<'static, Vec<Bytes>>> {
-        Some(self.0.get()?.store.answer(PeerId(from.0), request))
+    fn answer(&self, from: BrokerId, request: Bytes) -> Option<BoxFuture<'static, Vec<Bytes>>> {
+        Some(self.store.answer(PeerId(from.0), request))
     }
 
-    pub async fn shutdown(&self) {
-        if let Some(opened) = self.0.get() {
-            opened.closing.clone().await;
-        }
+    fn shutdown(&self) -> BoxFuture<'static, ()> {
+        self.closing.clone().boxed()
     }
 }
 
