@@ -189,12 +189,21 @@ impl Client {
         Ok(self.command(command, action).await?.topics)
     }
 
-    async fn command(&self, command: bus::Command, action: Action) -> Result<Answer> {
-        self.call(Payload::Command(command), action).await
+    fn command(
+        &self,
+        command: bus::Command,
+        action: Action,
+    ) -> impl Future<Output = Result<Answer>> {
+        self.call(Payload::Command(command), action)
     }
 
-    pub(crate) async fn call(&self, payload: Payload, action: Action) -> Result<Answer> {
-        let answer = self.handle.outbox.call(action, |id, terms, out| {
+    /// Boxed, or a task that makes one call would hold its kilobytes for as long as it runs.
+    pub(crate) fn call(
+        &self,
+        payload: Payload,
+        action: Action,
+    ) -> impl Future<Output = Result<Answer>> {
+        Box::pin(self.handle.outbox.call(action, |id, terms, out| {
             match &payload {
                 Payload::Command(command) => terms.check_command(command)?,
                 Payload::Stored(request) => terms.check_stored(request.encoded_len())?,
@@ -203,8 +212,7 @@ impl Client {
             let payload = Some(payload);
             frame::put(&bus::Request { id, payload }, out);
             Ok(())
-        });
-        answer.await
+        }))
     }
 }
 

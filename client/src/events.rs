@@ -167,6 +167,10 @@ impl EventSink {
         self.skipping
     }
 
+    pub fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
     /// Whether the program has dropped its end.
     pub fn is_ignored(&self) -> bool {
         self.entries.is_closed()

@@ -1,35 +1,48 @@
 //! TLS on the way to a broker.
 
-use std::{fmt, io, path::Path};
+use std::{fmt, io, path::Path, sync::Arc};
 
 use trefoil_proto::tls;
 
-use crate::{Endpoint, Stream};
+use crate::{Connecting, Endpoint, Stream};
 
 /// The certificate authorities that a client believes, for [`Options::tls`](crate::Options::tls).
 #[derive(Clone)]
-pub struct Trust(tls::Trust);
+pub struct Trust(Arc<dyn Secure>);
 
 impl Trust {
     /// Those of the operating system.
     pub fn system() -> io::Result<Self> {
-        tls::Trust::system().map(Self)
+        Ok(Self(Arc::new(tls::Trust::system()?)))
     }
 
     /// Only those in a PEM file, such as the `ca.pem` of `trefoil cert`.
     pub fn file(path: impl AsRef<Path>) -> io::Result<Self> {
-        tls::Trust::file(path.as_ref()).map(Self)
+        Ok(Self(Arc::new(tls::Trust::file(path.as_ref())?)))
     }
 
-    pub(crate) async fn connect(&self, place: &Endpoint) -> io::Result<Box<dyn Stream>> {
-        let Some(host) = place.0.tls_host() else {
-            let why = "this transport has no TLS; use TCP, or do without TLS";
-            return Err(io::Error::other(why));
-        };
-        match self.0.secure(place.0.connect().await?, host).await {
-            Ok(stream) => Ok(Box::new(stream)),
-            Err(error) => Err(io::Error::new(error.kind(), tls::explain(&error, host))),
-        }
+    pub(crate) fn connect<'a>(&'a self, place: &'a Endpoint) -> Connecting<'a> {
+        self.0.connect(place)
+    }
+}
+
+/// Called through a trait object, so that a program that makes no [`Trust`] links no TLS.
+trait Secure: Send + Sync {
+    fn connect<'a>(&'a self, place: &'a Endpoint) -> Connecting<'a>;
+}
+
+impl Secure for tls::Trust {
+    fn connect<'a>(&'a self, place: &'a Endpoint) -> Connecting<'a> {
+        Box::pin(async move {
+            let Some(host) = place.0.tls_host() else {
+                let why = "this transport has no TLS; use TCP, or do without TLS";
+                return Err(io::Error::other(why));
+            };
+            match self.secure(place.0.connect().await?, host).await {
+                Ok(stream) => Ok(Box::new(stream) as Box<dyn Stream>),
+                Err(error) => Err(io::Error::new(error.kind(), tls::explain(&error, host))),
+            }
+        })
     }
 }
 

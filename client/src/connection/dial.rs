@@ -180,8 +180,7 @@ impl Dialer {
     async fn open(&self, place: &Endpoint) -> io::Result<Box<dyn Stream>> {
         #[cfg(feature = "tls")]
         if let Some(trust) = &self.trust {
-            // Boxed, to keep a TLS session's size out of every plain client.
-            return Box::pin(trust.connect(place)).await;
+            return trust.connect(place).await;
         }
         place.0.connect().await
     }

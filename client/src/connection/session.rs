@@ -318,6 +318,10 @@ impl Conversation for Session {
         self.events.wants_more(now, awaited)
     }
 
+    fn read_limit(&self) -> usize {
+        self.events.limit_bytes()
+    }
+
     fn receive(&mut self, frames: Bytes) -> Result<(), End> {
         let (mut run_start, mut position) = (0, 0);
         while let Ok(Some(body)) = frame::peek(&frames[position..], usize::MAX) {

@@ -72,6 +72,11 @@ pub(super) trait Conversation {
         None
     }
 
+    /// The most that is worth reading at once.
+    fn read_limit(&self) -> usize {
+        usize::MAX
+    }
+
     /// Gives back memory after traffic.
     fn trim(&mut self) {}
 }
@@ -244,7 +249,8 @@ impl Input {
     /// Hands every whole frame to the session.
     fn dispatch(&mut self, session: &mut impl Conversation) -> Result<(), End> {
         if self.buffer.len() >= self.read_bytes / 2 {
-            self.read_bytes = MAX_READ_BYTES.min(self.read_bytes * 2);
+            let limit = session.read_limit().clamp(MIN_READ_BYTES, MAX_READ_BYTES);
+            self.read_bytes = limit.min(self.read_bytes * 2);
         }
         let mut whole = 0;
         let fault = loop {
