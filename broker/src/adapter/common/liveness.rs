@@ -1,11 +1,9 @@
 //! A connection's deadlines: when it owes a heartbeat, when its client is dead, when it must end.
 
-use std::pin::Pin;
 use std::task::Context;
 use std::time::Duration;
 
-use tokio::time::{Sleep, sleep_until};
-
+use super::Alarm;
 use crate::hub::Hub;
 
 /// A connection that is not being read gets heartbeats this often, which expose a dead client.
@@ -27,8 +25,7 @@ pub struct Liveness {
     pub heard_at: Duration,
     pub sent_at: Duration,
     end_by: Option<Duration>,
-    /// Set for this time. It is moved only when it rings or must ring sooner.
-    alarm: Option<(Duration, Pin<Box<Sleep>>)>,
+    alarm: Alarm,
 }
 
 impl Liveness {
@@ -38,7 +35,7 @@ impl Liveness {
             heard_at: now,
             sent_at: now,
             end_by: None,
-            alarm: None,
+            alarm: Alarm::default(),
         }
     }
 
@@ -54,9 +51,9 @@ impl Liveness {
         is_reading: bool,
         now: Duration,
     ) -> Option<Due> {
-        if let Some((set_for, _)) = self.alarm.take_if(|(set_for, _)| *set_for <= now) {
+        if let Some(lateness) = self.alarm.take_lateness(now) {
             // A late alarm means that the broker stood still, and could not have heard anything.
-            self.heard_at = now.min(self.heard_at + (now - set_for));
+            self.heard_at = now.min(self.heard_at + lateness);
         }
         if !is_reading {
             self.heard_at = now;
@@ -78,16 +75,7 @@ impl Liveness {
         if at <= now {
             return Some(due);
         }
-        if self.alarm.as_ref().is_none_or(|(set_for, _)| at < *set_for) {
-            self.alarm = Some((at, Box::pin(sleep_until(hub.instant_at(at)))));
-        }
-        if self
-            .alarm
-            .as_mut()
-            .is_some_and(|(_, alarm)| alarm.as_mut().poll(cx).is_ready())
-        {
-            cx.waker().wake_by_ref();
-        }
+        self.alarm.wake_by(cx, hub, at);
         None
     }
 }

@@ -1,5 +1,6 @@
 //! What the adapters of streams share: reading, writing, and being a client of the core.
 
+mod alarm;
 mod core;
 mod inbound;
 mod inbox;
@@ -15,6 +16,7 @@ pub use self::core::Core;
 pub use crate::client::{Client, Delivered, Event};
 pub use crate::model::headers;
 pub use crate::router::SHARE_BYTES;
+pub use alarm::Alarm;
 pub use inbound::{Inbound, InboundShare};
 pub use inbox::{Inbox, Step};
 pub use liveness::{Due, Liveness};

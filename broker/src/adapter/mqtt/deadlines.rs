@@ -1,11 +1,9 @@
 //! When a connection's client counts as dead, and when an ending connection has had long enough.
 
-use std::pin::Pin;
 use std::task::Context;
 use std::time::Duration;
 
-use tokio::time::{Sleep, sleep_until};
-
+use crate::adapter::common::Alarm;
 use crate::hub::Hub;
 
 /// An alarm that is this late was not merely delayed.
@@ -17,8 +15,7 @@ pub struct Deadlines {
     pub heard_at: Duration,
     end_by: Option<Duration>,
     is_paused: bool,
-    /// Set for this time. It is moved only when it rings or must ring sooner.
-    alarm: Option<(Duration, Pin<Box<Sleep>>)>,
+    alarm: Alarm,
 }
 
 impl Deadlines {
@@ -29,7 +26,7 @@ impl Deadlines {
             heard_at: now,
             end_by: None,
             is_paused: false,
-            alarm: None,
+            alarm: Alarm::default(),
         }
     }
 
@@ -43,8 +40,8 @@ impl Deadlines {
 
     /// Whether time is up. If not, the task is woken when it may be.
     pub fn is_due(&mut self, cx: &mut Context, hub: &Hub, is_reading: bool, now: Duration) -> bool {
-        if let Some((set_for, _)) = self.alarm.take_if(|(set_for, _)| *set_for <= now)
-            && now - set_for > STANDSTILL
+        if let Some(lateness) = self.alarm.take_lateness(now)
+            && lateness > STANDSTILL
         {
             // The broker stood still, and could not have heard anything.
             self.heard_at = now;
@@ -58,12 +55,7 @@ impl Deadlines {
         if at <= now {
             return true;
         }
-        if self.alarm.as_ref().is_none_or(|(set_for, _)| at < *set_for) {
-            self.alarm = Some((at, Box::pin(sleep_until(hub.instant_at(at)))));
-        }
-        if (self.alarm.as_mut()).is_some_and(|(_, alarm)| alarm.as_mut().poll(cx).is_ready()) {
-            cx.waker().wake_by_ref();
-        }
+        self.alarm.wake_by(cx, hub, at);
         false
     }
 }
