@@ -32,6 +32,20 @@ fn every_subscriber_gets_every_message_across_brokers() {
 }
 
 #[test]
+fn bench_and_cluster_take_their_broker_with_b_too_but_only_once() {
+    let broker = Server::broker(&[]);
+    let address = broker.address();
+    let rate = json_of(&["bench", "-b", &address, "--count", "10", "--json"]);
+    assert_eq!(rate["deliveries"], 10);
+    let status = json_of(&["cluster", "-b", &address, "--json"]);
+    assert_eq!(status["brokers"][0]["address"], address);
+    for command in ["bench", "cluster"] {
+        let twice = run("trefoil", &[command, &address, "-b", &address]);
+        assert_eq!(twice.code, Some(2), "{twice:?}");
+    }
+}
+
+#[test]
 fn an_interrupted_run_leaves_no_topic() {
     let broker = Server::broker(&[]);
     let line = format!(

@@ -19,7 +19,10 @@ const DEFAULT_LATENCY_MESSAGES: u64 = 10_000;
 pub struct Options {
     /// The broker to publish at
     #[arg(value_name = "HOST:PORT", default_value = "127.0.0.1:7000")]
-    broker: Address,
+    place: Address,
+    /// The same, as the other commands take it
+    #[arg(short, long, value_name = "HOST:PORT", conflicts_with = "place")]
+    broker: Option<Address>,
     /// A broker to subscribe at; repeat it to spread the subscribers [default: the publisher's]
     #[arg(long = "sub", value_name = "HOST:PORT")]
     subscriber_brokers: Vec<Address>,
@@ -48,8 +51,12 @@ pub struct Options {
 }
 
 impl Options {
+    fn broker(&self) -> &Address {
+        self.broker.as_ref().unwrap_or(&self.place)
+    }
+
     pub fn access(&self) -> std::io::Result<Access> {
-        let brokers = self.subscriber_brokers.iter().chain([&self.broker]);
+        let brokers = self.subscriber_brokers.iter().chain([self.broker()]);
         self.access.resolve(brokers)
     }
 }
@@ -81,7 +88,7 @@ impl Plan {
         };
         let places = options.subscriber_brokers.len().max(1);
         Self {
-            broker: options.broker.clone(),
+            broker: options.broker().clone(),
             subscriber_brokers: options.subscriber_brokers.clone(),
             subscribers: options.subscribers.map_or(places, usize::from),
             topics: (0..options.topics).map(|n| format!("{name}-{n}")).collect(),

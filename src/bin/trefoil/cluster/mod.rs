@@ -24,9 +24,12 @@ pub struct Options {
     #[command(subcommand)]
     command: Option<storage::Command>,
     /// The broker to ask [default: 127.0.0.1:7000]
+    #[arg(short, long, value_name = "HOST:PORT", global = true)]
+    broker: Option<Address>,
+    /// The same as --broker
     // A place always has a port, so a bare word stays free for a subcommand.
     #[arg(value_name = "HOST:PORT")]
-    broker: Option<String>,
+    place: Option<String>,
     /// Its port, if only a host came before
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
@@ -39,14 +42,14 @@ pub struct Options {
 
 impl Options {
     fn address(&self) -> Result<Address> {
-        let broker = self.broker.as_deref().unwrap_or("127.0.0.1:7000");
-        Ok(match (&self.command, self.port) {
-            (Some(_), _) if self.broker.is_some() || self.json => {
-                bail!("a subcommand takes its broker as -b HOST:PORT, and has no --json")
-            }
-            (Some(command), _) => command.broker().clone(),
-            (None, Some(port)) => Address::new(broker, port)?,
-            (None, None) => broker.parse()?,
+        if self.command.is_some() && (self.place.is_some() || self.json) {
+            bail!("a subcommand takes its broker as -b HOST:PORT, and has no --json");
+        }
+        Ok(match (&self.broker, self.place.as_deref(), self.port) {
+            (Some(_), Some(_), _) => bail!("name the broker once, with -b or without"),
+            (Some(broker), None, _) => broker.clone(),
+            (None, Some(host), Some(port)) => Address::new(host, port)?,
+            (None, place, _) => place.unwrap_or("127.0.0.1:7000").parse()?,
         })
     }
 }

@@ -24,39 +24,20 @@ const MIN_ID_DIGITS: usize = 8;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Found storage with the brokers that are up, even if they are a minority
-    Init(Asked),
+    Init,
     /// Move a broker's replicas to the others, and take it out of the storage cluster for good
     Remove {
         /// Its HOST:PORT or its store id, as `trefoil cluster` shows them
         #[arg(value_name = "BROKER")]
         member: String,
-        #[command(flatten)]
-        asked: Asked,
     },
 }
 
-#[derive(clap::Args)]
-pub struct Asked {
-    /// The broker to ask
-    #[arg(
-        short,
-        long,
-        value_name = "HOST:PORT",
-        default_value = "127.0.0.1:7000"
-    )]
-    broker: Address,
-}
-
 impl Command {
-    pub fn broker(&self) -> &Address {
-        let (Self::Init(asked) | Self::Remove { asked, .. }) = self;
-        &asked.broker
-    }
-
     pub async fn run(&self, asked: &Target) -> Result<String> {
         match self {
-            Self::Init(_) => init(asked).await,
-            Self::Remove { member, .. } => remove(asked, member).await,
+            Self::Init => init(asked).await,
+            Self::Remove { member } => remove(asked, member).await,
         }
     }
 }
