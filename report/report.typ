@@ -223,8 +223,8 @@ them. The price is that whoever has the secret can do everything, and that chang
 = Critical analysis
 
 @measured sets three Trefoil brokers beside a NATS cluster of three, both with default settings, on live topics. With messages of 100 B from one broker to another,
-Trefoil delivers 5.44 million a second against 1.00 million. It is slower when each message is written by itself, and the median trip of a lone
-message takes 123 µs against 90 µs. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
+Trefoil delivers 4.40 million a second against 0.66 million. It is slower when each message is written by itself, and the median trip of a lone
+message takes 145 µs against 124 µs. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
 mostly compare processor time. They do not predict a real network, where the wire may be the limit, or a machine with many cores. `docs/performance.md` has
 all the figures and their method.
 
@@ -238,7 +238,7 @@ Sharding the router by topic would let routing use many cores. But patterns span
 and a subscription must start at one definite version of the table; each would need a protocol between shards. One lock makes them ordinary
 sequential code, which the simulation can replay from a seed. An actor owning the node would do the same, for a task switch on every batch.
 The price is a ceiling: one broker routes and encodes at the speed of one core, and one long visit delays all its clients. While a
-publisher's 50,000 topics were being removed, another's slowest message took 39 ms instead of 5 ms. On two cores a broker
+publisher's 50,000 topics were being removed, another's slowest message took 10 ms instead of 3 ms. On two cores a broker
 runs a single thread, so the figures above say nothing about contention. On a large machine a sharded broker may well win.
 
 == Batches, or single messages
@@ -247,8 +247,8 @@ The unit of work is whatever one read brought, up to 1,024 messages. The lock, t
 each broker, and payloads of 4 KiB or more are shared rather than copied. No timer waits for a batch to fill, so batches grow under load and a
 lone message leaves at once; a linger timer would save system calls at middling rates, but delay every message. The costs are a hand-written codec
 for two message types, which tests must hold equal to the generated one, and a gain that depends on the traffic. Key filters and groups are routed
-message by message, and when each message is on another of 1,000 topics the rate falls to 4.16 million a second. A client that writes one message at a time
-gets only 0.53 of NATS's rate: a broker that reads promptly makes every write a packet, while one that falls behind lets TCP merge them.
+message by message, and when each message is on another of 1,000 topics the rate falls to 3.04 million a second. A client that writes one message at a time
+gets only 0.61 of NATS's rate: a broker that reads promptly makes every write a packet, while one that falls behind lets TCP merge them.
 
 == Waiting, dropping or disconnecting
 
@@ -304,9 +304,9 @@ These are the main ones; `docs/guarantees.md` lists what else is not promised.
 - *Some live losses reach no subscriber as a notice.* They are a broker's first undeclared messages to a subscriber, if it dies with them in flight; messages
   published across a split, if their broker dies or the subscription ends before it heals; and a group's message on its way to a member that disconnects, which is only counted.
 - *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was. MQTT has no such notice, so its subscribers are not told.
-- *The Rust client is slower than the load generator.* It reaches 3.9 million messages a second across brokers.
+- *The Rust client is slower than the load generator.* It reaches 3.2 million messages a second across brokers.
 - *Memory topics die with their home,* and the simulation does not cover them, the wire formats or the client library.
 - *Every broker holds the whole catalogue.* More brokers make room for more clients, but not for more topics: with 100,000 topics, each costs
-  1.1 KiB at every broker.
+  1.2 KiB at every broker.
 
 The design suits a handful of brokers under one operator, where it matters to know what exists and what was lost.
