@@ -3,19 +3,50 @@
 //! A log is written once and seldom read, and finding fresh pages for it costs several times what
 //! the write does. Where the file system refuses this, the caller writes as usual.
 
-use std::cell::RefCell;
 use std::fs;
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::sync::Mutex;
 
+use memmap2::{Advice, MmapMut};
 use rustix::fd::AsRawFd;
 use rustix::fs::OFlags;
 
-const PAGE_BYTES: usize = 4096;
-const BUFFER_BYTES: usize = 2 << 20;
+use crate::locked;
 
-thread_local! {
-    static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; BUFFER_BYTES + PAGE_BYTES]);
+/// One huge page. The kernel pins it in one step and hands the device one piece, which is much
+/// quicker than the same bytes in scattered pages.
+const BUFFER_BYTES: usize = 2 << 20;
+const MAX_IDLE_BUFFERS: usize = 4;
+
+/// Shared by all threads, since a huge page is resident in full however little of it is used.
+static IDLE_BUFFERS: Mutex<Vec<Buffer>> = Mutex::new(Vec::new());
+
+/// Twice the size, so that an aligned part fits. The rest is never touched.
+struct Buffer(MmapMut);
+
+impl Buffer {
+    fn take() -> io::Result<Self> {
+        if let Some(idle) = locked(&IDLE_BUFFERS).pop() {
+            return Ok(idle);
+        }
+        let memory = MmapMut::map_anon(2 * BUFFER_BYTES)?;
+        // Ordinary pages work too.
+        memory.advise(Advice::HugePage).ok();
+        Ok(Self(memory))
+    }
+
+    fn aligned(&mut self) -> &mut [u8] {
+        let start = self.0.as_ptr().addr().wrapping_neg() % BUFFER_BYTES;
+        &mut self.0[start..][..BUFFER_BYTES]
+    }
+
+    fn give_back(self) {
+        let mut idle = locked(&IDLE_BUFFERS);
+        if idle.len() < MAX_IDLE_BUFFERS {
+            idle.push(self);
+        }
+    }
 }
 
 /// Opens the same file again, whatever its name is by now.
@@ -30,24 +61,31 @@ pub(super) fn reopen(file: &fs::File) -> Option<fs::File> {
 }
 
 /// The position and the length must be aligned as the device needs, or this is `InvalidInput`.
-pub(super) fn write(file: &fs::File, pieces: &[&[u8]], mut position: u64) -> io::Result<()> {
-    BUFFER.with_borrow_mut(|buffer| {
-        let start = buffer.as_ptr().addr().wrapping_neg() % PAGE_BYTES;
-        let (buffer, mut filled) = (&mut buffer[start..][..BUFFER_BYTES], 0);
-        for mut piece in pieces.iter().copied() {
-            while let Some(part @ [_, ..]) =
-                piece.split_off(..piece.len().min(BUFFER_BYTES - filled))
-            {
-                buffer[filled..][..part.len()].copy_from_slice(part);
-                filled += part.len();
-                if filled == BUFFER_BYTES {
-                    file.write_all_at(buffer, position)?;
-                    (position, filled) = (position + BUFFER_BYTES as u64, 0);
-                }
+pub(super) fn write(file: &fs::File, pieces: &[&[u8]], position: u64) -> io::Result<()> {
+    let mut buffer = Buffer::take()?;
+    let outcome = write_through(buffer.aligned(), file, pieces, position);
+    buffer.give_back();
+    outcome
+}
+
+fn write_through(
+    buffer: &mut [u8],
+    file: &fs::File,
+    pieces: &[&[u8]],
+    mut position: u64,
+) -> io::Result<()> {
+    let mut filled = 0;
+    for mut piece in pieces.iter().copied() {
+        while let Some(part @ [_, ..]) = piece.split_off(..piece.len().min(buffer.len() - filled)) {
+            buffer[filled..][..part.len()].copy_from_slice(part);
+            filled += part.len();
+            if filled == buffer.len() {
+                file.write_all_at(buffer, position)?;
+                (position, filled) = (position + filled as u64, 0);
             }
         }
-        file.write_all_at(&buffer[..filled], position)
-    })
+    }
+    file.write_all_at(&buffer[..filled], position)
 }
 
 /// The parts of `pieces` that lie in this range of their bytes.

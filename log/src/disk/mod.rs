@@ -1,6 +1,6 @@
 //! The one way to files, so that a simulation can stand in for the file system.
 
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "direct"))]
 mod direct;
 mod real;
 #[cfg(any(test, feature = "sim"))]

@@ -16,12 +16,15 @@ const MAX_PIECES: usize = 1024;
 pub struct RealDisk;
 
 #[derive(Debug)]
-struct RealFile(fs::File, Bypass);
+struct RealFile(
+    fs::File,
+    #[cfg_attr(not(all(target_os = "linux", feature = "direct")), expect(dead_code))] Bypass,
+);
 
 /// The file opened for writes past the cache, at the first of them.
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", feature = "direct"))]
 type Bypass = std::sync::OnceLock<Option<fs::File>>;
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(all(target_os = "linux", feature = "direct")))]
 type Bypass = ();
 
 fn options() -> OpenOptions {
@@ -179,7 +182,7 @@ impl File for RealFile {
         Ok(())
     }
 
-    #[cfg(target_os = "linux")]
+    #[cfg(all(target_os = "linux", feature = "direct"))]
     fn write_uncached(&self, pieces: &[&[u8]], position: u64, block: u64) -> io::Result<()> {
         use super::direct;
         let length: usize = pieces.iter().map(|piece| piece.len()).sum();
@@ -248,5 +251,24 @@ mod tests {
             assert_eq!(file.read_at(&mut found, 0).unwrap(), expected.len());
             assert!(found.starts_with(&expected), "after {length} bytes");
         }
+    }
+
+    #[test]
+    fn uncached_writes_on_many_threads_keep_their_own_bytes() {
+        let folder = tempfile::tempdir().unwrap();
+        std::thread::scope(|scope| {
+            for writer in 1..=8 {
+                let file = RealDisk.create(&folder.path().join(writer.to_string()));
+                scope.spawn(move || {
+                    let (file, bytes) = (file.unwrap(), vec![writer; 64 << 10]);
+                    let mut found = vec![0; bytes.len()];
+                    for position in (0..16).map(|round| round * bytes.len() as u64) {
+                        file.write_uncached(&[&bytes], position, 4096).unwrap();
+                        file.read_at(&mut found, position).unwrap();
+                        assert!(found == bytes, "writer {writer} at {position}");
+                    }
+                });
+            }
+        });
     }
 }
