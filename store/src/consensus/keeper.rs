@@ -6,28 +6,28 @@ use std::time::Duration;
 use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
 use tokio::sync::mpsc;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::group::Proposal;
 use super::{Group, Status, lock};
 use crate::StoreId;
 
-const TICK: Duration = Duration::from_millis(500);
+pub(super) const TICK: Duration = Duration::from_millis(500);
 
-/// How much log is kept: an entry goes when it is this old, or this many files back.
+/// How much log is kept: an entry goes when it is this old, or this far back.
 struct Keep {
     ticks: usize,
-    files: u64,
+    bytes: u64,
 }
 
 const USUALLY: Keep = Keep {
     ticks: 20,
-    files: 4,
+    bytes: 64 << 20,
 };
 /// Beyond this, a follower is sent a snapshot.
 const FOR_A_FOLLOWER: Keep = Keep {
     ticks: 50,
-    files: 16,
+    bytes: 512 << 20,
 };
 /// A leader whose disk has failed for this long hands over.
 const TROUBLED_TICKS: u32 = 3;
@@ -131,13 +131,21 @@ async fn shorten_log(group: &Group) {
     let mut history = VecDeque::new();
     let applied = group.applied_index();
     let mut has_failed = false;
+    let mut next_tick = Instant::now() + TICK;
     loop {
-        sleep(TICK).await;
+        tokio::select! {
+            biased;
+            () = sleep_until(next_tick) => {
+                next_tick = Instant::now() + TICK;
+                history.push_front(*applied.borrow());
+                history.truncate(FOR_A_FOLLOWER.ticks + 1);
+            }
+            // A busy log fills many files in a tick, and syncs faster in those that it uses again.
+            () = group.0.wal.next_file() => {}
+        }
         let now = *applied.borrow();
-        history.push_front(now);
-        history.truncate(FOR_A_FOLLOWER.ticks + 1);
         let beyond = |keep: Keep| {
-            let crowded = group.0.wal.last_behind(group.id(), keep.files);
+            let crowded = group.0.wal.last_behind(group.id(), keep.bytes);
             history
                 .get(keep.ticks)
                 .copied()

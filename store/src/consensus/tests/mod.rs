@@ -123,6 +123,24 @@ async fn the_log_is_given_back_while_a_follower_is_down_which_then_gets_a_snapsh
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_burst_reuses_the_logs_files_without_waiting_for_the_clock() {
+    let mut rig = Rig::new(1, 8).await;
+    let (ballast, start) = (Bytes::from(vec![7; 2 << 20]), tokio::time::Instant::now());
+    for _ in 0..80 {
+        let command = vec!["big".into(), ballast.clone()];
+        rig.group(0).propose(command).await.unwrap();
+        assert!(rig.disks[0].used() < 90 << 20, "{:?}", rig.disks[0].files());
+    }
+    assert!(
+        start.elapsed() < super::keeper::TICK,
+        "the simulated clock ticked"
+    );
+    rig.lose_power(0);
+    rig.start(0).await.unwrap();
+    rig.all_hold(&["big"; 80]).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_full_disk_refuses_writes_and_serves_reads_until_there_is_room() {
     for (stores, full) in [(1, 0..1), (3, 0..3), (3, 1..3)] {
         let rig = Rig::new(stores, 5).await;

@@ -11,10 +11,13 @@ use super::format::{Batch, Change, Header, Record, SECTOR, encode_batch};
 use super::index::{Head, Place};
 use crate::consensus::GroupId;
 
-const FILE_BYTES: u64 = 32 << 20;
+/// Small, so that files come free and are overwritten soon after a load begins.
+const FILE_BYTES: u64 = 8 << 20;
+/// A file's last batch may take it well past its size.
+const MAX_SPARE_BYTES: u64 = 4 * FILE_BYTES;
 /// A file that holds no more than this is not worth replacing.
 pub(super) const SMALL_FILE: u64 = 256 << 10;
-const MAX_SPARES: usize = 8;
+const MAX_SPARES: usize = 16;
 /// Syncing an overwrite costs half as much as syncing an append. So a small batch that makes the
 /// file grow takes zeros along for those that follow it: as many as the file has bytes, roughly.
 const SMALL_BATCH: u64 = 16 << 10;
@@ -80,14 +83,10 @@ impl Files {
         records: impl Iterator<Item = &'a Record> + Clone,
         wants_new_file: bool,
     ) -> io::Result<Vec<Place>> {
-        let end = self
-            .open
-            .values()
-            .next_back()
-            .map_or(0, |newest| newest.end);
+        let end = self.end();
         if self.size.is_none() || (!self.is_torn && (wants_new_file || end >= FILE_BYTES)) {
             // On a full disk the old file may still have room.
-            if let (Err(error), None) = (self.start_file(), self.size) {
+            if let (Err(error), None) = (self.start_file(!wants_new_file), self.size) {
                 return Err(error);
             }
         }
@@ -120,8 +119,13 @@ impl Files {
             .collect())
     }
 
-    /// A file gets its name only when its header and first batch are synced.
-    fn start_file(&mut self) -> io::Result<()> {
+    fn end(&self) -> u64 {
+        self.open.last_key_value().map_or(0, |(_, file)| file.end)
+    }
+
+    /// A file gets its name only when its header and first batch are synced. A log that is
+    /// not busy takes no spare, whose room it would hold for long.
+    fn start_file(&mut self, is_busy: bool) -> io::Result<()> {
         let newest = self.open.last_key_value();
         let header = Header {
             salt: self.random.u32(..),
@@ -129,7 +133,7 @@ impl Files {
             previous_end: newest.map_or(0, |(_, file)| file.end),
         };
         self.sync_names()?;
-        let spare = self.spares.pop();
+        let spare = self.spares.pop_if(|_| is_busy);
         let path = path_of(&self.folder, spare.unwrap_or(header.number), SPARE);
         let started = self.start_at(&path, spare.is_some(), header);
         if started.is_err() {
@@ -177,7 +181,7 @@ impl Files {
             && let Some((&number, oldest)) = self.open.first_key_value()
             && number < needed
         {
-            let is_worth_keeping = (FILE_BYTES..2 * FILE_BYTES).contains(&oldest.end);
+            let is_worth_keeping = (FILE_BYTES..MAX_SPARE_BYTES).contains(&oldest.end);
             self.sync_names()?;
             let path = path_of(&self.folder, number, LIVE);
             if is_worth_keeping && self.spares.len() < MAX_SPARES {
@@ -193,8 +197,10 @@ impl Files {
         self.sync_names()
     }
 
-    pub fn has_spares(&self) -> bool {
-        !self.spares.is_empty()
+    /// Whether there are spares, or the newest file was one and is far from full.
+    pub fn has_spare_room(&self) -> bool {
+        let is_roomy = |size| size > self.end() + MAX_ZEROS;
+        !self.spares.is_empty() || self.size.is_some_and(is_roomy)
     }
 
     pub fn remove_spares(&mut self) -> io::Result<()> {

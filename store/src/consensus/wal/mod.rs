@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex};
 
 use openraft::LogIdOptionExt;
 use openraft::storage::IOFlushed;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use trefoil_log::Disk;
@@ -46,6 +46,7 @@ struct Shared {
     runner: Runner,
     state: Mutex<State>,
     trouble: Mutex<Option<String>>,
+    file_started: Notify,
     stop: CancellationToken,
 }
 
@@ -53,7 +54,7 @@ struct State {
     index: Index,
     queue: Queue,
     files: BTreeMap<u64, LogFile>,
-    has_spares: bool,
+    has_spare_room: bool,
     /// `None` while it is at work.
     writer: Option<Writer>,
 }
@@ -63,6 +64,17 @@ impl State {
         let record = Record { group, change };
         let serial = self.index.apply(&record);
         self.queue.push(Job::Write { record, serial });
+    }
+
+    fn last_file_behind(&self, bytes: u64) -> Option<u64> {
+        let mut later = 0;
+        for (number, file) in self.files.iter().rev() {
+            if later >= bytes {
+                return Some(*number);
+            }
+            later += file.end;
+        }
+        None
     }
 }
 
@@ -80,7 +92,7 @@ impl Wal {
             index,
             queue: Queue::default(),
             files: files.open.clone(),
-            has_spares: false,
+            has_spare_room: false,
             writer: Some(Writer::new(files)),
         };
         let wal = Self(Arc::new(Shared {
@@ -88,6 +100,7 @@ impl Wal {
             runner,
             state: Mutex::new(state),
             trouble: Mutex::default(),
+            file_started: Notify::new(),
             stop: stop.clone(),
         }));
         tokio::spawn(stop.run_until_cancelled_owned(wal.clone().janitor()));
@@ -147,6 +160,11 @@ impl Wal {
         lock(&self.0.state).queue.bytes > MAX_BACKLOG
     }
 
+    /// Waits until the next file is started.
+    pub async fn next_file(&self) {
+        self.0.file_started.notified().await;
+    }
+
     pub fn head(&self, group: GroupId) -> Head {
         self.with_group(group, |log| log.head)
     }
@@ -157,10 +175,10 @@ impl Wal {
         })
     }
 
-    /// The last of the group's entries that lie before the newest `files` files.
-    pub fn last_behind(&self, group: GroupId, files: u64) -> Option<u64> {
-        let newest = *lock(&self.0.state).files.keys().next_back()?;
-        let is_behind = |slot: &&Slot| slot.place.is_some_and(|place| place.file + files <= newest);
+    /// The last of the group's entries that lie in a file with `bytes` or more in later files.
+    pub fn last_behind(&self, group: GroupId, bytes: u64) -> Option<u64> {
+        let last = lock(&self.0.state).last_file_behind(bytes)?;
+        let is_behind = |slot: &&Slot| slot.place.is_some_and(|place| place.file <= last);
         self.with_group(group, |log| {
             log.slots
                 .values()

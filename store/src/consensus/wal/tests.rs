@@ -142,7 +142,7 @@ async fn a_recycled_file_shows_nothing_of_its_earlier_life() {
     let disk = SimDisk::new(1);
     let wal = restart(&disk).await.unwrap();
     for index in 0..17 {
-        append(&wal, 1, entry(1, index, 4 << 20));
+        append(&wal, 1, entry(1, index, 1 << 20));
         if index == 8 {
             wal.purge(1, log_id(1, 8));
         }
@@ -152,14 +152,32 @@ async fn a_recycled_file_shows_nothing_of_its_earlier_life() {
         .into_iter()
         .find(|(path, _)| *path == file(3))
         .unwrap();
-    assert!(third.1 >= 32 << 20, "the first file was not used again");
+    assert!(third.1 >= 8 << 20, "the first file was not used again");
     let wal = restart(&disk).await.unwrap();
     assert!(
         entries(&wal, 1)
             .await
             .into_iter()
-            .eq((9..17).map(|index| entry(1, index, 4 << 20)))
+            .eq((9..17).map(|index| entry(1, index, 1 << 20)))
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_log_keeps_neither_a_spare_nor_a_file_that_was_one() {
+    // The load ends with a spare unused, or with the first bytes in it.
+    for is_spare_begun in [false, true] {
+        let disk = SimDisk::new(1);
+        let wal = restart(&disk).await.unwrap();
+        append(&wal, 1, entry(1, 0, 8 << 20));
+        wal.purge(1, log_id(1, 0));
+        if is_spare_begun {
+            append(&wal, 1, entry(1, 1, 40 << 20));
+            wal.purge(1, log_id(1, 1));
+        }
+        assert!(disk.used() >= 8 << 20);
+        sleep(Duration::from_secs(20)).await;
+        assert!(disk.used() < 256 << 10, "{:?}", disk.files());
+    }
 }
 
 #[tokio::test(start_paused = true)]

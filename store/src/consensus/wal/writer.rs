@@ -128,7 +128,7 @@ impl State {
         if let Some((number, newest)) = files.open.last_key_value() {
             self.files.insert(*number, newest.clone());
         }
-        self.has_spares = files.has_spares();
+        self.has_spare_room = files.has_spare_room();
     }
 
     fn oldest_needed(&self) -> u64 {
@@ -182,6 +182,7 @@ impl Wal {
         state.queue.bytes -= batch.bytes;
         state.queue.is_unsealed = !places.is_empty();
         state.queue.batches += 1;
+        let is_new_file = !state.files.contains_key(&newest);
         state.see(files);
         let mut places = places.into_iter();
         for job in &batch.jobs {
@@ -192,6 +193,9 @@ impl Wal {
             }
         }
         drop(state);
+        if is_new_file {
+            self.0.file_started.notify_waiters();
+        }
         for job in batch.jobs {
             match job {
                 Job::Write { .. } => {}
@@ -262,8 +266,8 @@ impl Wal {
                     }
                 }
                 let is_quiet = std::mem::replace(&mut batches, state.queue.batches) == batches;
-                let is_stale =
-                    newest.1.elapsed() >= FILE_LIFE && (last.1 > SMALL_FILE || state.has_spares);
+                let is_stale = newest.1.elapsed() >= FILE_LIFE
+                    && (last.1 > SMALL_FILE || state.has_spare_room);
                 if is_stale {
                     newest.1 = now();
                 }
