@@ -1,5 +1,5 @@
-//! Measures time and memory per client, topic and broker at two scales. It needs Linux, and
-//! `ulimit -n` above 10,000.
+//! Measures time and memory per client, topic, broker and stored byte at two scales. It needs
+//! Linux, `ulimit -n` above 10,000, and 11 GB of disk in the temporary folder.
 //!
 //! `cargo build --release --bin broker --example scale && target/release/examples/scale`
 
@@ -9,19 +9,19 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use trefoil::{Client, Event, Events};
+use trefoil::{Client, DurableSettings, Event, Events, Fetch, NewRecord, Start};
 
 use brokers::Broker;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const PATIENCE: Duration = Duration::from_secs(600);
 /// How many commands are under way at once.
 const PIPELINE: usize = 2000;
 
-/// Time and memory per client, topic and broker, and the pause when a large publisher dies.
+/// Time and memory per client, topic, broker and stored byte, and the pause when a large publisher dies.
 #[derive(Parser)]
 struct Arguments {
     /// The broker to start [default: the one built beside this program]
@@ -42,7 +42,11 @@ async fn main() -> Result<()> {
         for count in [1, 3, 10] {
             many_brokers(binary, count).await?;
         }
-        death(binary, 50_000).await
+        death(binary, 50_000).await?;
+        for gigabytes in [1, 10] {
+            stored(binary, gigabytes).await?;
+        }
+        Ok(())
     };
     timeout(PATIENCE, all)
         .await
@@ -182,6 +186,40 @@ async fn longest_trip_ms(
     meanwhile.await;
     drop(going_on);
     probing.await?
+}
+
+/// Fills one broker with messages of 1 KB, kills it at the last answer, and starts it again.
+async fn stored(binary: &Path, gigabytes: u64) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().to_str().context("the folder is not UTF-8")?;
+    let start_broker = || Broker::start(binary, &["--data-dir", path], 1).map(|broker| [broker]);
+    let (count, data) = (gigabytes * 1_000_000, vec![b'x'; 1000]);
+    let network = start_broker()?;
+    let (client, _) = connect(&network[0]).await?;
+    client
+        .create_durable("stored", DurableSettings::default())
+        .await?;
+    let producer = client.producer("stored").await?;
+    for _ in 0..count {
+        producer.send(NewRecord::new(&data)).await?;
+    }
+    producer.close().await?;
+    let writing = resident_kib(&network)? / 1024.0;
+    drop((client, network));
+
+    let start = Instant::now();
+    let network = start_broker()?;
+    let (client, _) = connect(&network[0]).await?;
+    // A read at the end waits until the log has been applied.
+    let ends = client.fetch("stored", Fetch::start(Start::Latest)).await?;
+    let seconds = start.elapsed().as_secs_f64();
+    let found: u64 = ends.next.iter().map(|end| end.offset).sum();
+    ensure!(found == count, "{found} of {count} messages are left");
+    let restarted = resident_kib(&network)? / 1024.0;
+    println!(
+        "{gigabytes} GB stored: {writing:.0} MiB while writing; after a kill, {seconds:.2} s to the first read, and {restarted:.0} MiB"
+    );
+    Ok(())
 }
 
 async fn network(binary: &Path, count: usize) -> Result<Vec<Broker>> {
