@@ -22,8 +22,15 @@ struct Keep {
 
 const USUALLY: Keep = Keep {
     ticks: 20,
-    bytes: 64 << 20,
+    bytes: 24 << 20,
 };
+/// While checkpoints are slow, as they are of many partitions or on a slow disk.
+const WHILE_RESTING: Keep = Keep {
+    ticks: USUALLY.ticks,
+    bytes: 128 << 20,
+};
+/// A checkpoint is followed by a rest of this many times its length.
+const REST_FACTOR: u32 = 10;
 /// Beyond this, a follower is sent a snapshot.
 const FOR_A_FOLLOWER: Keep = Keep {
     ticks: 50,
@@ -131,7 +138,7 @@ async fn shorten_log(group: &Group) {
     let mut history = VecDeque::new();
     let applied = group.applied_index();
     let mut has_failed = false;
-    let mut next_tick = Instant::now() + TICK;
+    let (mut next_tick, mut rest_end) = (Instant::now() + TICK, Instant::now());
     loop {
         tokio::select! {
             biased;
@@ -144,6 +151,7 @@ async fn shorten_log(group: &Group) {
             () = group.0.wal.next_file() => {}
         }
         let now = *applied.borrow();
+        uncache(group, now);
         let beyond = |keep: Keep| {
             let crowded = group.0.wal.last_behind(group.id(), keep.bytes);
             history
@@ -154,8 +162,15 @@ async fn shorten_log(group: &Group) {
                 .filter(|index| *index > 0)
         };
         let (due, overdue) = (beyond(USUALLY), beyond(FOR_A_FOLLOWER));
-        if group.0.applier.durable() < due {
+        let began = Instant::now();
+        let wanted = if began < rest_end {
+            beyond(WHILE_RESTING)
+        } else {
+            due
+        };
+        if group.0.applier.durable() < wanted {
             let outcome = group.0.applier.checkpoint().await;
+            rest_end = Instant::now() + began.elapsed() * REST_FACTOR;
             if let (Err(error), false) = (&outcome, has_failed) {
                 tracing::warn!("cannot write a checkpoint of group {}: {error}", group.id());
             }
@@ -163,6 +178,18 @@ async fn shorten_log(group: &Group) {
         }
         purge(group, due, overdue).await;
     }
+}
+
+/// Frees the memory of entries that are applied and that all followers have. The next entries then
+/// arrive in memory that the processor's caches still hold.
+fn uncache(group: &Group, applied: u64) {
+    let progress = group.progress();
+    let followers = progress.iter().flat_map(|it| it.followers.values());
+    let matched = followers.map(|follower| follower.matched.unwrap_or(0));
+    group
+        .0
+        .wal
+        .uncache(group.id(), matched.fold(applied, u64::min));
 }
 
 /// Purges up to `due`, but past `overdue` only what all followers have, and never past the

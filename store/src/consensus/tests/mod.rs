@@ -126,10 +126,10 @@ async fn the_log_is_given_back_while_a_follower_is_down_which_then_gets_a_snapsh
 async fn a_burst_reuses_the_logs_files_without_waiting_for_the_clock() {
     let mut rig = Rig::new(1, 8).await;
     let (ballast, start) = (Bytes::from(vec![7; 2 << 20]), tokio::time::Instant::now());
-    for _ in 0..80 {
+    for _ in 0..40 {
         let command = vec!["big".into(), ballast.clone()];
         rig.group(0).propose(command).await.unwrap();
-        assert!(rig.disks[0].used() < 90 << 20, "{:?}", rig.disks[0].files());
+        assert!(rig.disks[0].used() < 48 << 20, "{:?}", rig.disks[0].files());
     }
     assert!(
         start.elapsed() < super::keeper::TICK,
@@ -137,7 +137,22 @@ async fn a_burst_reuses_the_logs_files_without_waiting_for_the_clock() {
     );
     rig.lose_power(0);
     rig.start(0).await.unwrap();
-    rig.all_hold(&["big"; 80]).await;
+    rig.all_hold(&["big"; 40]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_checkpoints_come_seldom_and_still_bound_the_log() {
+    let rig = Rig::new(1, 9).await;
+    lock(&rig.seen[0]).checkpoint_time = Duration::from_millis(100);
+    let ballast = Bytes::from(vec![7; 4 << 20]);
+    for _ in 0..48 {
+        let command = vec!["big".into(), ballast.clone()];
+        rig.group(0).propose(command).await.unwrap();
+        sleep(Duration::from_millis(20)).await;
+        assert!(rig.disks[0].used() < 170 << 20);
+    }
+    // One after 24 MiB, and one when 128 MiB more have come.
+    assert_eq!(lock(&rig.seen[0]).checkpoints, 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -24,6 +24,8 @@ pub struct Seen {
     pub installs: usize,
     pub refuses_installs: bool,
     pub is_full: bool,
+    pub checkpoints: usize,
+    pub checkpoint_time: Duration,
 }
 
 pub struct List {
@@ -59,7 +61,13 @@ impl Machine for List {
 
     fn checkpoint(&mut self, mark: Bytes) -> BoxFuture<'static, io::Result<()>> {
         let manifest = self.manifest();
-        future::ready(self.save(mark, manifest)).boxed()
+        let saved = self.save(mark, manifest);
+        let mut seen = lock(&self.seen);
+        seen.checkpoints += 1;
+        match seen.checkpoint_time {
+            Duration::ZERO => future::ready(saved).boxed(),
+            time => tokio::time::sleep(time).map(|()| saved).boxed(),
+        }
     }
 
     fn manifest(&mut self) -> Bytes {

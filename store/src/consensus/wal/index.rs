@@ -49,6 +49,16 @@ pub(super) struct GroupLog {
     pub slots: BTreeMap<u64, Slot>,
 }
 
+impl GroupLog {
+    pub fn uncache(&mut self, last: u64) {
+        let newest_first = self.slots.range_mut(..=last).rev().map(|(_, slot)| slot);
+        let cached = newest_first.take_while(|slot| slot.cached.is_some());
+        for slot in cached.filter(|slot| slot.place.is_some()) {
+            slot.cached = None;
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Index {
     pub groups: BTreeMap<GroupId, GroupLog>,

@@ -188,6 +188,13 @@ impl Wal {
         })
     }
 
+    /// Leaves the entries up to `last` to be read from the disk, as far as they are there.
+    pub fn uncache(&self, group: GroupId, last: u64) {
+        if let Some(log) = lock(&self.0.state).index.groups.get_mut(&group) {
+            log.uncache(last);
+        }
+    }
+
     fn with_group<T>(&self, group: GroupId, look: impl FnOnce(&GroupLog) -> T) -> T {
         look(lock(&self.0.state).index.groups.entry(group).or_default())
     }

@@ -163,6 +163,25 @@ async fn a_recycled_file_shows_nothing_of_its_earlier_life() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_entries_that_are_on_the_disk_leave_memory() {
+    let disk = SimDisk::new(1);
+    let wal = restart(&disk).await.unwrap();
+    (0..2).for_each(|index| append(&wal, 1, entry(1, index, 700)));
+    disk.fail_after(0);
+    append(&wal, 1, entry(1, 2, 700));
+    let cached = || {
+        wal.with_group(1, |log| {
+            let slots = log.slots.values();
+            slots.map(|slot| slot.cached.is_some()).collect::<Vec<_>>()
+        })
+    };
+    wal.uncache(1, 0);
+    assert_eq!(cached(), [false, true, true]);
+    wal.uncache(1, 2);
+    assert_eq!(cached(), [false, false, true]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_idle_log_keeps_neither_a_spare_nor_a_file_that_was_one() {
     // The load ends with a spare unused, or with the first bytes in it.
     for is_spare_begun in [false, true] {
