@@ -5,6 +5,7 @@
 // The futures of the cluster's tasks nest Raft's, which are deep.
 #![recursion_limit = "256"]
 
+mod background;
 mod cluster;
 mod consensus;
 mod error;

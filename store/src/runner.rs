@@ -3,9 +3,10 @@
 
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Pending};
+use crate::{Error, Pending, background};
 
 /// Runs `work` until it ends or `stop` is cancelled, whether or not the answer is polled.
 pub fn detach<T: Send + 'static>(
@@ -42,14 +43,28 @@ impl Runner {
         if self.is_inline {
             return future::ready(work()).boxed();
         }
-        let task = tokio::task::spawn_blocking(work);
-        Box::pin(async move {
-            match task.await.map_err(|error| error.try_into_panic()) {
-                Ok(value) => value,
-                Err(Ok(panic)) => std::panic::resume_unwind(panic),
-                // The runtime is shutting down, and is about to drop the caller.
-                Err(Err(_)) => future::pending().await,
-            }
-        })
+        outcome_of(tokio::task::spawn_blocking(work))
     }
+
+    /// As [`Self::run`], for work that no writer waits for: it gives way to other threads.
+    pub fn run_in_background<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> BoxFuture<'static, T> {
+        match (!self.is_inline).then(background::pool).flatten() {
+            Some(pool) => outcome_of(background::spawn(pool, work)),
+            None => self.run(work),
+        }
+    }
+}
+
+fn outcome_of<T: Send + 'static>(task: JoinHandle<T>) -> BoxFuture<'static, T> {
+    Box::pin(async move {
+        match task.await.map_err(|error| error.try_into_panic()) {
+            Ok(value) => value,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and is about to drop the caller.
+            Err(Err(_)) => future::pending().await,
+        }
+    })
 }

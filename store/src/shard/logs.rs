@@ -142,6 +142,10 @@ impl Logs {
             .collect()
     }
 
+    pub fn count(&self) -> usize {
+        lock(&self.index).logs.len()
+    }
+
     pub fn deleted(&self) -> Graveyard {
         lock(&self.index).deleted.clone()
     }

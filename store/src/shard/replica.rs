@@ -21,6 +21,9 @@ use super::{Context, lock};
 use crate::StoreId;
 use crate::consensus::{Entry, Machine};
 
+/// A checkpoint of more takes long, and the log would grow for as long as it gave way.
+const FEW_PARTITIONS: usize = 32;
+
 pub(super) struct Replica {
     pub context: Arc<Context>,
     pub peers: Arc<Peers>,
@@ -78,40 +81,47 @@ impl Replica {
         mark: Bytes,
         ledger: Bytes,
     ) -> BoxFuture<'static, io::Result<()>> {
-        self.run(move |replica| {
-            replica.logs.write_held()?;
-            let mut all = replica.logs.all();
-            let deleted = replica.logs.deleted();
-            all.retain(|(partition, _)| !deleted.holds(partition.topic));
-            let (mut logs, mut marked) = (BTreeMap::new(), Vec::new());
-            for (partition, log) in all {
-                let mark = log.segments.mark();
-                if mark != Mark::default() {
-                    logs.insert(partition, mark);
-                    marked.push((log.segments.clone(), mark));
-                }
+        let replica = self.clone();
+        let save = move || replica.save(mark, ledger);
+        match self.logs.count() <= FEW_PARTITIONS {
+            true => self.context.runner.run_in_background(save),
+            false => self.context.runner.run(save),
+        }
+    }
+
+    /// Blocks.
+    fn save(&self, mark: Bytes, ledger: Bytes) -> io::Result<()> {
+        self.logs.write_held()?;
+        let mut all = self.logs.all();
+        let deleted = self.logs.deleted();
+        all.retain(|(partition, _)| !deleted.holds(partition.topic));
+        let (mut logs, mut marked) = (BTreeMap::new(), Vec::new());
+        for (partition, log) in all {
+            let mark = log.segments.mark();
+            if mark != Mark::default() {
+                logs.insert(partition, mark);
+                marked.push((log.segments.clone(), mark));
             }
-            let checkpoint = Checkpoint {
-                mark,
-                ledger,
-                logs,
-                deleted,
-            };
-            replica.logs.segments.sync(&marked).inspect_err(|error| {
-                if matches!(error, LogError::SyncFailed { .. }) {
-                    replica.trust.cancel();
-                }
-            })?;
-            replica
-                .logs
-                .while_open(|| Ok(checkpoint.store(&*replica.context.disk, &replica.folder)?))?;
-            for (partition, mark) in &checkpoint.logs {
-                if let Err(error) = replica.logs.change(*partition, |log| log.release(mark)) {
-                    tracing::warn!("cannot free the room of removed messages: {error}");
-                }
+        }
+        let checkpoint = Checkpoint {
+            mark,
+            ledger,
+            logs,
+            deleted,
+        };
+        self.logs.segments.sync(&marked).inspect_err(|error| {
+            if matches!(error, LogError::SyncFailed { .. }) {
+                self.trust.cancel();
             }
-            Ok(())
-        })
+        })?;
+        self.logs
+            .while_open(|| Ok(checkpoint.store(&*self.context.disk, &self.folder)?))?;
+        for (partition, mark) in &checkpoint.logs {
+            if let Err(error) = self.logs.change(*partition, |log| log.release(mark)) {
+                tracing::warn!("cannot free the room of removed messages: {error}");
+            }
+        }
+        Ok(())
     }
 }
 
@@ -165,8 +175,9 @@ impl Applier {
         self.replica.logs.wake(changes.keys().copied());
         self.writing.take_if(|write| write.now_or_never().is_some());
         if due == Due::Soon && self.writing.is_none() {
-            let write = move |replica: &Replica| drop(replica.logs.write(&changes));
-            self.writing = Some(self.replica.run(write));
+            let replica = self.replica.clone();
+            let write = move || drop(replica.logs.write(&changes));
+            self.writing = Some(self.replica.context.runner.run_in_background(write));
             return Ok(());
         }
         if due < Due::Now {

@@ -1,0 +1,98 @@
+//! Threads of low priority, for disk work that must not hold up the write-ahead log's syncs.
+
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+
+use futures_util::future;
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
+
+/// Only its blocking threads are used. They are apart from the caller's because a thread that has
+/// lowered its priority cannot raise it again.
+pub fn pool() -> Option<&'static Runtime> {
+    static POOL: LazyLock<Option<Runtime>> = LazyLock::new(|| {
+        // Few, so that a sync seldom queues behind several of their writes.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let mut builder = Builder::new_current_thread();
+        builder.thread_name("background").on_thread_start(give_way);
+        builder.max_blocking_threads(cores.div_ceil(2)).build().ok()
+    });
+    POOL.as_ref()
+}
+
+/// Elsewhere this would apply to the whole process.
+#[cfg(target_os = "linux")]
+fn give_way() {
+    // Leaves about a tenth of a contended core, so the work is never starved.
+    const NICENESS: i32 = 10;
+    rustix::process::nice(NICENESS).ok();
+}
+
+#[cfg(not(target_os = "linux"))]
+fn give_way() {}
+
+/// Work, locked while it runs. Dropping this waits for it, or takes it back if it has not begun.
+struct Fence<F>(Arc<Mutex<Option<F>>>);
+
+impl<F> Drop for Fence<F> {
+    fn drop(&mut self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+    }
+}
+
+/// Like `spawn_blocking`, the work does not outlast the caller's runtime, after which another store
+/// may open the same folder.
+pub fn spawn<T: Send + 'static>(
+    pool: &Runtime,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    let slot = Arc::new(Mutex::new(Some(work)));
+    let fence = Fence(slot.clone());
+    let job = pool.spawn_blocking(move || {
+        let mut running = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        running.take().map(|work| work())
+    });
+    tokio::spawn(async move {
+        let _fence = fence;
+        match job.await.map_err(|error| error.try_into_panic()) {
+            Ok(Some(value)) => value,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // Only the end of this task takes the work back.
+            Ok(None) | Err(Err(_)) => future::pending().await,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[cfg(target_os = "linux")]
+    #[tokio::test]
+    async fn only_background_work_loses_priority() {
+        let niceness = || rustix::process::getpriority_process(None).unwrap();
+        let (runner, usual) = (crate::runner::Runner::threads(), niceness());
+        let lowered = runner.run_in_background(niceness).await;
+        assert_eq!(lowered, (usual + 10).min(19));
+        assert_eq!(runner.run(niceness).await, usual);
+        assert_eq!(niceness(), usual);
+    }
+
+    #[test]
+    fn no_work_goes_on_after_its_runtime() {
+        let runtime = Builder::new_current_thread().build().unwrap();
+        let (tell, told) = mpsc::channel();
+        let entered = runtime.enter();
+        spawn(pool().unwrap(), move || {
+            tell.send("begun").unwrap();
+            std::thread::sleep(Duration::from_millis(100));
+            tell.send("ended").unwrap();
+        });
+        assert_eq!(told.recv(), Ok("begun"));
+        drop(entered);
+        drop(runtime);
+        assert_eq!(told.try_recv(), Ok("ended"));
+    }
+}
