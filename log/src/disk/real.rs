@@ -16,16 +16,22 @@ const MAX_PIECES: usize = 1024;
 pub struct RealDisk;
 
 #[derive(Debug)]
-struct RealFile(
-    fs::File,
-    #[cfg_attr(not(all(target_os = "linux", feature = "direct")), expect(dead_code))] Bypass,
-);
+struct RealFile {
+    file: fs::File,
+    /// The file opened for writes past the cache, at the first of them.
+    #[cfg(all(target_os = "linux", feature = "direct"))]
+    bypass: std::sync::OnceLock<Option<fs::File>>,
+}
 
-/// The file opened for writes past the cache, at the first of them.
-#[cfg(all(target_os = "linux", feature = "direct"))]
-type Bypass = std::sync::OnceLock<Option<fs::File>>;
-#[cfg(not(all(target_os = "linux", feature = "direct")))]
-type Bypass = ();
+impl RealFile {
+    fn shared(file: fs::File) -> Arc<dyn File> {
+        Arc::new(Self {
+            file,
+            #[cfg(all(target_os = "linux", feature = "direct"))]
+            bypass: std::sync::OnceLock::new(),
+        })
+    }
+}
 
 fn options() -> OpenOptions {
     let mut options = OpenOptions::new();
@@ -37,12 +43,12 @@ fn options() -> OpenOptions {
 
 impl Disk for RealDisk {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(RealFile(options().open(path)?, Bypass::default())))
+        Ok(RealFile::shared(options().open(path)?))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         let file = options().create(true).truncate(true).open(path)?;
-        Ok(Arc::new(RealFile(file, Bypass::default())))
+        Ok(RealFile::shared(file))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -127,28 +133,28 @@ impl Disk for RealDisk {
 #[cfg(unix)]
 impl RealFile {
     fn read_some(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        std::os::unix::fs::FileExt::read_at(&self.0, buffer, position)
+        std::os::unix::fs::FileExt::read_at(&self.file, buffer, position)
     }
 
     fn write_some(&self, pieces: &[IoSlice], position: u64) -> io::Result<usize> {
-        Ok(rustix::io::pwritev(&self.0, pieces, position)?)
+        Ok(rustix::io::pwritev(&self.file, pieces, position)?)
     }
 }
 
 #[cfg(windows)]
 impl RealFile {
     fn read_some(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        std::os::windows::fs::FileExt::seek_read(&self.0, buffer, position)
+        std::os::windows::fs::FileExt::seek_read(&self.file, buffer, position)
     }
 
     fn write_some(&self, pieces: &[IoSlice], position: u64) -> io::Result<usize> {
-        std::os::windows::fs::FileExt::seek_write(&self.0, &pieces[0], position)
+        std::os::windows::fs::FileExt::seek_write(&self.file, &pieces[0], position)
     }
 }
 
 impl File for RealFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
@@ -188,7 +194,7 @@ impl File for RealFile {
         let length: usize = pieces.iter().map(|piece| piece.len()).sum();
         let start = (position.next_multiple_of(block) - position) as usize;
         let end = length.saturating_sub(((position + length as u64) % block) as usize);
-        let bypass = self.1.get_or_init(|| direct::reopen(&self.0));
+        let bypass = self.bypass.get_or_init(|| direct::reopen(&self.file));
         let Some(bypass) = bypass.as_ref().filter(|_| start < end) else {
             return self.write_at(pieces, position);
         };
@@ -204,7 +210,7 @@ impl File for RealFile {
     }
 
     fn set_len(&self, length: u64) -> io::Result<()> {
-        self.0.set_len(length)
+        self.file.set_len(length)
     }
 
     #[cfg(target_os = "linux")]
@@ -214,7 +220,7 @@ impl File for RealFile {
             return Ok(());
         }
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        match fallocate(&self.0, flags, range.start, range.end - range.start) {
+        match fallocate(&self.file, flags, range.start, range.end - range.start) {
             Err(rustix::io::Errno::OPNOTSUPP | rustix::io::Errno::NOSYS) => Ok(()),
             other => Ok(other?),
         }
@@ -226,7 +232,7 @@ impl File for RealFile {
     }
 
     fn sync_data(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.file.sync_data()
     }
 }
 
