@@ -1,22 +1,62 @@
 //! Threads of low priority, for disk work that must not hold up the write-ahead log's syncs.
 
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use futures_util::future;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
-/// Only its blocking threads are used. They are apart from the caller's because a thread that has
-/// lowered its priority cannot raise it again.
-pub fn pool() -> Option<&'static Runtime> {
-    static POOL: LazyLock<Option<Runtime>> = LazyLock::new(|| {
-        // Few, so that a sync seldom queues behind several of their writes.
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let mut builder = Builder::new_current_thread();
-        builder.thread_name("background").on_thread_start(give_way);
-        builder.max_blocking_threads(cores.div_ceil(2)).build().ok()
-    });
-    POOL.as_ref()
+/// Each store has its own, so that a disk that hangs holds up no other store in the process.
+#[derive(Debug, Default)]
+pub struct Background {
+    /// Only its blocking threads are used. They are apart from the caller's because a thread that
+    /// has lowered its priority cannot raise it again.
+    pool: OnceLock<Option<Runtime>>,
+}
+
+impl Background {
+    /// As with `spawn_blocking`, the work does not outlast the caller's runtime, after which
+    /// another store may open the same folder.
+    pub fn spawn<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> JoinHandle<T> {
+        let Some(pool) = self.pool.get_or_init(new_pool) else {
+            return tokio::task::spawn_blocking(work);
+        };
+        let slot = Arc::new(Mutex::new(Some(work)));
+        let held = (Fence(slot.clone()), self.clone());
+        let job = pool.spawn_blocking(move || {
+            let mut running = slot.lock().unwrap_or_else(PoisonError::into_inner);
+            running.take().map(|work| work())
+        });
+        tokio::spawn(async move {
+            let _held = held;
+            match job.await.map_err(|error| error.try_into_panic()) {
+                Ok(Some(value)) => value,
+                Err(Ok(panic)) => std::panic::resume_unwind(panic),
+                // Only the end of this task takes the work back, or lets the pool go.
+                Ok(None) | Err(Err(_)) => future::pending().await,
+            }
+        })
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // A plain drop would wait, which a task must not.
+        if let Some(pool) = self.pool.take().flatten() {
+            pool.shutdown_background();
+        }
+    }
+}
+
+fn new_pool() -> Option<Runtime> {
+    // Few, so that a sync seldom queues behind several of their writes.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut builder = Builder::new_current_thread();
+    builder.thread_name("background").on_thread_start(give_way);
+    builder.max_blocking_threads(cores.div_ceil(2)).build().ok()
 }
 
 /// Elsewhere this would apply to the whole process.
@@ -37,29 +77,6 @@ impl<F> Drop for Fence<F> {
     fn drop(&mut self) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
     }
-}
-
-/// Like `spawn_blocking`, the work does not outlast the caller's runtime, after which another store
-/// may open the same folder.
-pub fn spawn<T: Send + 'static>(
-    pool: &Runtime,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> JoinHandle<T> {
-    let slot = Arc::new(Mutex::new(Some(work)));
-    let fence = Fence(slot.clone());
-    let job = pool.spawn_blocking(move || {
-        let mut running = slot.lock().unwrap_or_else(PoisonError::into_inner);
-        running.take().map(|work| work())
-    });
-    tokio::spawn(async move {
-        let _fence = fence;
-        match job.await.map_err(|error| error.try_into_panic()) {
-            Ok(Some(value)) => value,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // Only the end of this task takes the work back.
-            Ok(None) | Err(Err(_)) => future::pending().await,
-        }
-    })
 }
 
 #[cfg(test)]
@@ -85,7 +102,7 @@ mod tests {
         let runtime = Builder::new_current_thread().build().unwrap();
         let (tell, told) = mpsc::channel();
         let entered = runtime.enter();
-        spawn(pool().unwrap(), move || {
+        Arc::<Background>::default().spawn(move || {
             tell.send("begun").unwrap();
             std::thread::sleep(Duration::from_millis(100));
             tell.send("ended").unwrap();
@@ -94,5 +111,17 @@ mod tests {
         drop(entered);
         drop(runtime);
         assert_eq!(told.try_recv(), Ok("ended"));
+    }
+
+    #[tokio::test]
+    async fn a_store_whose_work_hangs_holds_up_no_other() {
+        let (stuck, sound) = <(Arc<Background>, Arc<Background>)>::default();
+        let (releases, waits): (Vec<_>, Vec<_>) = (0..256).map(|_| mpsc::channel::<()>()).unzip();
+        for wait in waits {
+            stuck.spawn(move || wait.recv());
+        }
+        let answer = tokio::time::timeout(Duration::from_secs(60), sound.spawn(|| 7)).await;
+        drop(releases);
+        assert_eq!(answer.unwrap().unwrap(), 7);
     }
 }

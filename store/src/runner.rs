@@ -1,12 +1,15 @@
 //! Starts work that outlasts its caller. What blocks runs away from the runtime's thread, or on it
 //! in a simulation.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Pending, background};
+use crate::background::Background;
+use crate::{Error, Pending};
 
 /// Runs `work` until it ends or `stop` is cancelled, whether or not the answer is polled.
 pub fn detach<T: Send + 'static>(
@@ -21,18 +24,21 @@ pub fn detach<T: Send + 'static>(
 /// Where blocking work runs.
 #[derive(Debug, Clone)]
 pub struct Runner {
-    is_inline: bool,
+    /// `None` if all work is done inline.
+    background: Option<Arc<Background>>,
 }
 
 impl Runner {
     /// Uses the runtime's pool of blocking threads.
     pub fn threads() -> Self {
-        Self { is_inline: false }
+        Self {
+            background: Some(Arc::default()),
+        }
     }
 
     /// Does the work within the call, so that a simulation needs only one thread.
     pub fn inline() -> Self {
-        Self { is_inline: true }
+        Self { background: None }
     }
 
     /// Starts `work`, which goes on whether or not the answer is polled.
@@ -40,19 +46,19 @@ impl Runner {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> BoxFuture<'static, T> {
-        if self.is_inline {
+        if self.background.is_none() {
             return future::ready(work()).boxed();
         }
         outcome_of(tokio::task::spawn_blocking(work))
     }
 
-    /// As [`Self::run`], for work that no writer waits for: it gives way to other threads.
+    /// As [`Self::run`], for work that writers seldom wait for: it gives way to other threads.
     pub fn run_in_background<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> BoxFuture<'static, T> {
-        match (!self.is_inline).then(background::pool).flatten() {
-            Some(pool) => outcome_of(background::spawn(pool, work)),
+        match &self.background {
+            Some(background) => outcome_of(background.spawn(work)),
             None => self.run(work),
         }
     }

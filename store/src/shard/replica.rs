@@ -75,8 +75,7 @@ impl Replica {
         Writer::default().put(&*lock(&self.ledger)).join()
     }
 
-    /// Makes the logs durable together with this ledger, which they may have passed by then.
-    pub fn checkpoint(
+    fn checkpoint(
         self: &Arc<Self>,
         mark: Bytes,
         ledger: Bytes,
@@ -89,8 +88,8 @@ impl Replica {
         }
     }
 
-    /// Blocks.
-    fn save(&self, mark: Bytes, ledger: Bytes) -> io::Result<()> {
+    /// Makes the logs durable together with this ledger, which they may have passed by then. Blocks.
+    pub fn save(&self, mark: Bytes, ledger: Bytes) -> io::Result<()> {
         self.logs.write_held()?;
         let mut all = self.logs.all();
         let deleted = self.logs.deleted();

@@ -79,7 +79,7 @@ impl Replica {
         for (partition, end) in &ledger.topics.ends {
             self.pull_log(from, *partition, *end).await?;
         }
-        self.checkpoint(mark, encoded).await?;
+        self.run(move |replica| replica.save(mark, encoded)).await?;
         *lock(&self.ledger) = ledger;
         Ok(())
     }
