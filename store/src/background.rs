@@ -6,6 +6,8 @@ use futures_util::future;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
 
+use crate::runner::outcome_of;
+
 /// Each store has its own, so that a disk that hangs holds up no other store in the process.
 #[derive(Debug, Default)]
 pub struct Background {
@@ -32,11 +34,10 @@ impl Background {
         });
         tokio::spawn(async move {
             let _held = held;
-            match job.await.map_err(|error| error.try_into_panic()) {
-                Ok(Some(value)) => value,
-                Err(Ok(panic)) => std::panic::resume_unwind(panic),
-                // Only the end of this task takes the work back, or lets the pool go.
-                Ok(None) | Err(Err(_)) => future::pending().await,
+            match outcome_of(job).await {
+                Some(value) => value,
+                // Only the end of this task takes the work back.
+                None => future::pending().await,
             }
         })
     }

@@ -64,7 +64,8 @@ impl Runner {
     }
 }
 
-fn outcome_of<T: Send + 'static>(task: JoinHandle<T>) -> BoxFuture<'static, T> {
+/// Passes a task's panic on.
+pub fn outcome_of<T: Send + 'static>(task: JoinHandle<T>) -> BoxFuture<'static, T> {
     Box::pin(async move {
         match task.await.map_err(|error| error.try_into_panic()) {
             Ok(value) => value,
