@@ -14,7 +14,7 @@ use crate::harness::Server;
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1/data");
 
-fn copy(from: &Path, to: &Path) {
+pub(super) fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         let (from, to) = (entry.path(), to.join(entry.file_name()));
@@ -27,18 +27,18 @@ fn copy(from: &Path, to: &Path) {
 }
 
 #[track_caller]
-fn get(broker: &Server, path: &str) -> Value {
+pub(super) fn get(broker: &Server, path: &str) -> Value {
     broker.http(&format!("GET /topics{path}"), "").expect(200)
 }
 
 /// These fields of each object in a list.
-fn columns(list: &Value, fields: &[&str]) -> Value {
+pub(super) fn columns(list: &Value, fields: &[&str]) -> Value {
     let row = |object: &Value| Value::from_iter(fields.iter().map(|field| object[field].clone()));
     list.as_array().unwrap().iter().map(row).collect()
 }
 
 #[track_caller]
-fn read(broker: &Server, path: &str, fields: &[&str]) -> Value {
+pub(super) fn read(broker: &Server, path: &str, fields: &[&str]) -> Value {
     columns(&get(broker, path)["messages"], fields)
 }
 
@@ -138,15 +138,15 @@ fn check_all(broker: &Server) {
 }
 
 /// Takes and settles what the queue has left, and gives each message's text and tries.
-fn finish_jobs(broker: &Server) -> Value {
-    let joined = broker.http("POST /subscriptions/jobs?group=workers", "");
+pub(super) fn finish_jobs(broker: &Server, topic: &str) -> Value {
+    let joined = broker.http(&format!("POST /subscriptions/{topic}?group=workers"), "");
     let consumer = joined.expect(200)["consumer"].as_str().unwrap().to_owned();
     let mut jobs = Vec::new();
-    while get(broker, "/jobs/groups")[0]["lag"] != 0 {
-        let page = get(broker, &format!("/jobs?consumer={consumer}&wait=20s"));
+    while get(broker, &format!("/{topic}/groups"))[0]["lag"] != 0 {
+        let page = get(broker, &format!("/{topic}?consumer={consumer}&wait=20s"));
         let messages = page["messages"].as_array().unwrap();
         assert!(!messages.is_empty(), "the queue stops after {jobs:?}");
-        let ack = format!("PUT /topics/jobs/ack?consumer={consumer}");
+        let ack = format!("PUT /topics/{topic}/ack?consumer={consumer}");
         let done = json!({ "done": messages }).to_string();
         broker.http(&ack, &done).expect(200);
         jobs.extend(messages.iter().cloned());
@@ -166,7 +166,7 @@ fn a_folder_in_format_1_opens_with_all_that_it_held_and_takes_more() {
     check_all(&broker);
 
     let left = json!([["job 3", 2], ["job 4", 1], ["job 5", 1]]);
-    assert_eq!(finish_jobs(&broker), left);
+    assert_eq!(finish_jobs(&broker, "jobs"), left);
     assert_eq!(produce(&broker, 3), Some(3));
     for deleted in ["gone", "doomed"] {
         let path = format!("/topics/{deleted}");

@@ -6,6 +6,7 @@ mod consumer;
 mod crashes;
 mod files;
 mod format_1;
+mod format_1_cluster;
 mod groups;
 mod http;
 pub mod library;
