@@ -7,7 +7,7 @@ import pika
 import pytest
 from pika.exceptions import AMQPError, ChannelClosedByBroker, ConnectionClosedByBroker
 
-from cluster import HOST, eventually
+from cluster import eventually
 
 PERSISTENT = {"delivery_mode": 2}
 
@@ -56,8 +56,8 @@ class Channel:
         if login:
             options["credentials"] = pika.PlainCredentials(*login)
         if node.ca:
-            options["ssl_options"] = pika.SSLOptions(node.tls(), HOST)
-        parameters = pika.ConnectionParameters(HOST, node.port, **options)
+            options["ssl_options"] = pika.SSLOptions(node.tls(), node.host)
+        parameters = pika.ConnectionParameters(node.host, node.port, **options)
         self.connection = pika.BlockingConnection(parameters)
         self.pika = self.connection.channel()
         if confirms:

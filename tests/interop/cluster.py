@@ -71,14 +71,15 @@ class Node:
     hop_port: int | None = None
     # The authority of its certificate, if it has one. Clients then connect by TLS.
     ca: Path | None = None
+    host: str = HOST
 
     @property
-    def address(self):
-        return f"{HOST}:{self.port}"
+    def address(self) -> str:
+        return f"{self.host}:{self.port}"
 
     @property
     def hop_address(self):
-        return f"{HOST}:{self.hop_port}"
+        return f"{self.host}:{self.hop_port}"
 
     def tls(self):
         """A client's TLS settings, or None for plaintext."""

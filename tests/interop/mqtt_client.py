@@ -9,7 +9,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from cluster import HOST, PATIENCE, unique
+from cluster import PATIENCE, unique
 
 
 def dialects(*names):
@@ -86,7 +86,7 @@ class Client:
             options["clean_start"] = not persistent
             options["properties"] = properties(PacketTypes.CONNECT, values)
         port = node.port if transport == "tcp" else node.websocket_port
-        self.paho.connect(HOST, port, keepalive, source, **options)
+        self.paho.connect(node.host, port, keepalive, source, **options)
         self.paho.loop_start()
         flags, self.reason, self.granted = wait(self.answers, "CONNACK")
         self.session_present = flags.session_present
