@@ -1,5 +1,6 @@
 //! Drives a group's machine: applies entries, and takes and installs checkpoints.
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex};
 
@@ -9,10 +10,12 @@ use openraft::storage::{ApplyResponder, EntryResponder, RaftStateMachine};
 use openraft::type_config::alias;
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
 
 use super::codec::encode_mark;
-use super::types::{DISK_RETRY, LogId, Position, RUN_BYTES, Snapshot, Types, log_id, weight};
+use super::log_store::LogStore;
+use super::types::{
+    DISK_RETRY, LogEntry, LogId, Position, RUN_BYTES, Snapshot, Types, log_id, stand_in, weight,
+};
 use super::{Entry, Machine, lock};
 use crate::StoreId;
 
@@ -26,7 +29,7 @@ struct Inner {
     saving: tokio::sync::Mutex<()>,
     state: Mutex<State>,
     applied: watch::Sender<u64>,
-    stop: CancellationToken,
+    log: LogStore,
 }
 
 struct State {
@@ -54,7 +57,7 @@ fn index_of(position: &Position) -> u64 {
 }
 
 impl Applier {
-    pub fn new(machine: Box<dyn Machine>, position: Position, stop: CancellationToken) -> Self {
+    pub fn new(machine: Box<dyn Machine>, position: Position, log: LogStore) -> Self {
         Self(Arc::new(Inner {
             machine: Some(machine).into(),
             saving: tokio::sync::Mutex::default(),
@@ -65,7 +68,7 @@ impl Applier {
                 actual: position,
                 trouble: None,
             }),
-            stop,
+            log,
         }))
     }
 
@@ -156,6 +159,25 @@ impl Applier {
         self.0.applied.send_replace(index_of(&state.actual));
     }
 
+    /// The entry that a stand-in is for. Those that follow it are read along, into `ahead`.
+    async fn fetch(&self, id: LogId, ahead: &mut VecDeque<LogEntry>) -> io::Result<LogEntry> {
+        let is_installed = || Some(id) <= lock(&self.0.state).actual.last_log_id;
+        while ahead
+            .pop_front_if(|it| it.log_id.index < id.index)
+            .is_some()
+        {}
+        if ahead.front().is_none_or(|it| it.log_id != id) && !is_installed() {
+            let LogStore { wal, group, .. } = &self.0.log;
+            *ahead = (wal.read(*group, id.index..u64::MAX, RUN_BYTES).await?).into();
+        }
+        match ahead.pop_front_if(|it| it.log_id == id) {
+            Some(entry) => Ok(entry),
+            // It will be skipped.
+            None if is_installed() => Ok(stand_in(id)),
+            None => Err(io::Error::other(format!("entry {id} has left the log"))),
+        }
+    }
+
     /// Outlasts a failing disk, because Raft would take an error as fatal.
     async fn apply_run(&self, run: Run) -> io::Result<()> {
         let id_of = |entry: &Entry| log_id(entry.term, entry.index);
@@ -191,6 +213,7 @@ impl Applier {
             if outcome.is_err() {
                 let pause = tokio::time::sleep(DISK_RETRY);
                 self.0
+                    .log
                     .stop
                     .run_until_cancelled(pause)
                     .await
@@ -232,9 +255,12 @@ impl RaftStateMachine<Types> for Applier {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let mut run = Run::default();
-        while let Some((entry, responder)) = entries.next().await.transpose()? {
+        let (mut run, mut ahead) = (Run::default(), VecDeque::new());
+        while let Some((mut entry, responder)) = entries.next().await.transpose()? {
             let id = entry.log_id;
+            if entry == stand_in(id) {
+                entry = self.fetch(id, &mut ahead).await?;
+            }
             run.bytes += weight(&entry);
             let membership = match entry.payload {
                 EntryPayload::Normal(command) => {

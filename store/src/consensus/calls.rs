@@ -133,14 +133,14 @@ impl Wire for VoteRequest<Types> {
     fn put(&self, out: &mut Encoder) {
         out.put(&self.vote)
             .put(&self.last_log_id)
-            .put(&self.leadership_transfer);
+            .put(&self.leadership_transfer_from);
     }
 
     fn take(input: &mut Bytes) -> Option<Self> {
         Some(Self {
             vote: take(input)?,
             last_log_id: take(input)?,
-            leadership_transfer: take(input)?,
+            leadership_transfer_from: take(input)?,
         })
     }
 }

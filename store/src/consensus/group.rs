@@ -63,18 +63,18 @@ impl Group {
             .resume(store.me.0, id, position.last_log_id)
             .map_err(failed)?;
         let stop = store.stop.child_token();
-        let applier = Applier::new(machine, position, stop.clone());
+        let log = LogStore {
+            wal: store.wal.clone(),
+            group: id,
+            stop: stop.clone(),
+        };
+        let applier = Applier::new(machine, position, log.clone());
         let troubles = Troubles::default();
         let network = Network {
             group: id,
             transport: store.transport.clone(),
             applier: applier.clone(),
             troubles: troubles.clone(),
-        };
-        let log = LogStore {
-            wal: store.wal.clone(),
-            group: id,
-            stop: stop.clone(),
         };
         let starting = Raft::new(
             store.me.0,

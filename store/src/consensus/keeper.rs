@@ -118,7 +118,7 @@ fn publish(group: &Group) -> bool {
         term,
         leading: leads && applied.is_some_and(|id| id.leader_id.term == term),
         voters: membership.voter_ids().map(StoreId).collect(),
-        learners: membership.learner_ids().map(StoreId).collect(),
+        learners: membership.non_write_voter_ids().map(StoreId).collect(),
         joint: membership.get_joint_config().len() > 1,
         stopped: false,
     };

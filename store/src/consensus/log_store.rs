@@ -10,7 +10,7 @@ use openraft::{LogState, RaftLogReader};
 use tokio_util::sync::CancellationToken;
 
 use super::GroupId;
-use super::types::{LogEntry, LogId, RUN_BYTES, Types, Vote};
+use super::types::{BARE_WEIGHT, LogEntry, LogId, RUN_BYTES, Types, Vote, stand_in};
 use super::wal::Wal;
 
 #[derive(Clone)]
@@ -56,7 +56,8 @@ impl RaftLogReader<Types> for LogStore {
         Ok(entries)
     }
 
-    /// Reads a run at a time, since all of the log may be waiting to be applied.
+    /// Raft collects all of this before any is applied, and it may be all of the log. So commands
+    /// beyond the first run are left out, and the applier reads them when their turn comes.
     async fn entries_stream<R>(
         &mut self,
         range: R,
@@ -64,13 +65,23 @@ impl RaftLogReader<Types> for LogStore {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let runs = stream::try_unfold((self, half_open(range)), |(log, range)| async move {
-            let entries = log.wal.read(log.group, range.clone(), RUN_BYTES).await?;
-            let rest = entries.last().map(|last| last.log_id.index + 1..range.end);
-            let run = stream::iter(entries.into_iter().map(io::Result::Ok));
-            io::Result::Ok(rest.map(|rest| (run, (log, rest))))
-        });
-        runs.try_flatten()
+        let range = half_open(range);
+        let outline = async move {
+            let mut entries = self.wal.read(self.group, range.clone(), RUN_BYTES).await?;
+            let next = entries
+                .last()
+                .map_or(range.end, |last| last.log_id.index + 1);
+            for (id, weight) in self.wal.weights(self.group, next..range.end) {
+                match weight > BARE_WEIGHT {
+                    true => entries.push(stand_in(id)),
+                    false => {
+                        entries.extend(self.wal.read(self.group, id.index..id.index + 1, 0).await?)
+                    }
+                }
+            }
+            io::Result::Ok(stream::iter(entries.into_iter().map(Ok)))
+        };
+        stream::once(outline).try_flatten()
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

@@ -12,8 +12,8 @@ use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, RPCOption};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, StreamAppendResult,
-    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use tokio::time::{sleep, timeout};
@@ -28,6 +28,8 @@ use crate::{Lane, StoreId};
 /// Appends in flight to one follower. What comes meanwhile is gathered into the next.
 const WINDOW: usize = 4;
 const APPEND_PATIENCE: Duration = Duration::from_secs(10);
+/// Raft sends no heartbeat while the last one is unanswered.
+const CONTROL_PATIENCE: Duration = Duration::from_secs(2);
 /// How long news of a commit waits for entries to travel with.
 const COMMIT_LINGER: Duration = Duration::from_millis(1);
 const VOTE_RETRY: Duration = Duration::from_millis(40);
@@ -78,6 +80,10 @@ fn failure(text: impl Into<String>) -> Unreachable<Types> {
     Unreachable::new(&io::Error::other(text.into()))
 }
 
+fn silence() -> RPCError<Types> {
+    failure("the store did not answer in time").into()
+}
+
 fn unwanted(reply: Reply) -> Unreachable<Types> {
     match reply {
         Reply::Disk(text) | Reply::Failed(text) => failure(text),
@@ -117,19 +123,27 @@ impl Link {
     fn append(
         &self,
         request: Append,
-    ) -> impl Future<Output = Outcome<AppendEntriesResponse<Types>>> + use<> {
-        let has_previous = request.prev_log_id.is_some();
-        let reply = if self.is_for_heartbeats {
-            self.call(Lane::Control, &Call::Heartbeat(request))
-        } else {
-            self.call(Lane::Data, &Call::Append(request))
+    ) -> impl Future<Output = Outcome<AppendResult<Types>>> + use<> {
+        let previous = request.prev_log_id;
+        let last = (request.entries.last()).map_or(previous, |entry| Some(entry.log_id));
+        let (reply, patience) = match self.is_for_heartbeats {
+            true => (
+                self.call(Lane::Control, &Call::Heartbeat(request)),
+                CONTROL_PATIENCE,
+            ),
+            false => (
+                self.call(Lane::Data, &Call::Append(request)),
+                APPEND_PATIENCE,
+            ),
         };
-        timeout(APPEND_PATIENCE, reply).map(move |reply| match reply {
-            Ok(Reply::Done { .. }) => Ok(AppendEntriesResponse::Success),
-            Ok(Reply::Conflict) if has_previous => Ok(AppendEntriesResponse::Conflict),
-            Ok(Reply::HigherVote(vote)) => Ok(AppendEntriesResponse::HigherVote(vote)),
-            Ok(other) => Err(unwanted(other).into()),
-            Err(_) => Err(failure("the store did not answer in time").into()),
+        timeout(patience, reply).map(move |reply| match (reply, previous) {
+            (Ok(Reply::Done { .. }), _) => Ok(Ok(last)),
+            (Ok(Reply::Conflict), Some(log_id)) => {
+                Ok(Err(AppendError::Conflict { log_id, hint: None }))
+            }
+            (Ok(Reply::HigherVote(vote)), _) => Ok(Err(AppendError::HigherVote(vote))),
+            (Ok(other), _) => Err(unwanted(other).into()),
+            (Err(_), _) => Err(silence()),
         })
     }
 
@@ -219,7 +233,7 @@ impl RaftNetworkV2<Types> for Link {
         &mut self,
         request: Append,
         _: RPCOption,
-    ) -> Outcome<AppendEntriesResponse<Types>> {
+    ) -> Outcome<AppendResult<Types>> {
         self.append(request).await
     }
 
@@ -227,20 +241,11 @@ impl RaftNetworkV2<Types> for Link {
         &'s mut self,
         requests: S,
         _: RPCOption,
-    ) -> BoxFuture<'s, Outcome<BoxStream<'s, Outcome<StreamAppendResult<Types>>>>>
+    ) -> BoxFuture<'s, Outcome<BoxStream<'s, Outcome<AppendResult<Types>>>>>
     where
         S: Stream<Item = Append> + Send + Unpin + 'static,
     {
-        let results = without_needless(requests).map(move |request| {
-            let previous = request.prev_log_id;
-            let last = request
-                .entries
-                .last()
-                .map(|entry| entry.log_id)
-                .or(previous);
-            self.append(request)
-                .map(move |response| Ok(response?.into_stream_result(previous, last)))
-        });
+        let results = without_needless(requests).map(move |request| self.append(request));
         future::ready(Ok(results.buffered(WINDOW).boxed())).boxed()
     }
 
@@ -279,7 +284,11 @@ impl RaftNetworkV2<Types> for Link {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Outcome<TransferLeaderResponse<Types>> {
-        match self.call(Lane::Control, &Call::Transfer(request)).await {
+        let reply = self.call(Lane::Control, &Call::Transfer(request));
+        match timeout(CONTROL_PATIENCE, reply)
+            .await
+            .map_err(|_| silence())?
+        {
             Reply::Done { .. } => Ok(Ok(())),
             other => Err(unwanted(other).into()),
         }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use openraft::raft::{AppendEntriesRequest, AppendError};
 
 use super::calls::{Call, Reply};
 use super::codec::encode;
@@ -79,10 +79,9 @@ fn done(group: &Group) -> Reply {
 
 async fn append(group: &Group, request: AppendEntriesRequest<Types>) -> Option<Reply> {
     Some(match group.0.raft.append_entries(request).await.ok()? {
-        AppendEntriesResponse::Success => done(group),
-        AppendEntriesResponse::Conflict => Reply::Conflict,
-        AppendEntriesResponse::HigherVote(vote) => Reply::HigherVote(vote),
-        AppendEntriesResponse::PartialSuccess(_) => Reply::Failed("only a part was taken".into()),
+        Ok(_) => done(group),
+        Err(AppendError::Conflict { .. }) => Reply::Conflict,
+        Err(AppendError::HigherVote(vote)) => Reply::HigherVote(vote),
     })
 }
 

@@ -28,10 +28,10 @@ type Term = CommittedLeaderId<u64>;
 pub(super) type Raft = openraft::Raft<Types, Applier>;
 pub(super) type LogId = openraft::LogId<Term>;
 pub(super) type Vote = openraft::Vote<LeaderId<u64, u64>>;
-pub(super) type LogEntry = openraft::Entry<Term, EntryPayload<Command, u64, EmptyNode>>;
+pub(super) type LogEntry = openraft::Entry<Term, EntryPayload<Command, Membership>>;
 pub(super) type Membership = openraft::Membership<u64, EmptyNode>;
 /// The last entry applied, and the membership at that point.
-pub(super) type Position = openraft::SnapshotMeta<Term, u64, EmptyNode>;
+pub(super) type Position = openraft::SnapshotMeta<Term, Membership>;
 /// It holds no data: the machine is asked for a manifest only when one is sent.
 pub(super) type Snapshot = alias::SnapshotOf<Types, ()>;
 
@@ -67,11 +67,20 @@ pub(super) fn log_id(term: u64, index: u64) -> LogId {
     LogId::new(CommittedLeaderId::new(term), index)
 }
 
+/// Stands for an entry whose command has been left in the log.
+pub(super) fn stand_in(log_id: LogId) -> LogEntry {
+    let payload = EntryPayload::Normal(Command(Vec::new()));
+    LogEntry { log_id, payload }
+}
+
+/// The [`weight`] of an entry without a command.
+pub(super) const BARE_WEIGHT: usize = 128;
+
 /// About the memory that an entry takes.
 pub(super) fn weight(entry: &LogEntry) -> usize {
     match &entry.payload {
-        EntryPayload::Normal(command) => 128 + command.size(),
-        _ => 128,
+        EntryPayload::Normal(command) => BARE_WEIGHT + command.size(),
+        _ => BARE_WEIGHT,
     }
 }
 

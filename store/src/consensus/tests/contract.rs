@@ -1,9 +1,11 @@
 //! openraft's own tests of a log store, and the fuzzing of what peers send.
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest, VoteResponse};
+use openraft::storage::IOFlushed;
 use openraft::testing::log::{StoreBuilder, Suite};
-use openraft::{EntryPayload, StorageError};
+use openraft::{EntryPayload, RaftLogReader, StorageError};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use trefoil_fuzz::Shape;
 use trefoil_log::SimDisk;
@@ -15,7 +17,7 @@ use crate::consensus::calls::{Call, Reply};
 use crate::consensus::codec::{decode, decode_mark, encode, encode_mark};
 use crate::consensus::log_store::LogStore;
 use crate::consensus::types::{
-    Command, LogEntry, Membership, Position, Runtime, Types, Vote, log_id,
+    Command, LogEntry, Membership, Position, RUN_BYTES, Runtime, Types, Vote, log_id, weight,
 };
 use crate::consensus::wal::Wal;
 
@@ -31,22 +33,37 @@ impl StoreBuilder<Types, LogStore, Applier, DropGuard> for Builder {
             disk,
             seen: Default::default(),
         });
-        let applier = Applier::new(machine, Position::default(), stop.clone());
-        Ok((
-            stop.clone().drop_guard(),
-            LogStore {
-                wal,
-                group: 1,
-                stop,
-            },
-            applier,
-        ))
+        let guard = stop.clone().drop_guard();
+        let log = LogStore {
+            wal,
+            group: 1,
+            stop,
+        };
+        let applier = Applier::new(machine, Position::default(), log.clone());
+        Ok((guard, log, applier))
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_log_store_passes_openrafts_suite() {
     Runtime::scope(1, Suite::test_all(Builder)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_run_of_a_long_backlog_is_in_memory_before_it_is_applied() {
+    let (_guard, mut log, _) = Builder.build().await.unwrap();
+    let entries = (0..20).map(|index| LogEntry {
+        log_id: log_id(1, index),
+        payload: match index {
+            10 => EntryPayload::Membership(membership()),
+            _ => EntryPayload::Normal(Command(vec![vec![1; 1 << 20].into()])),
+        },
+    });
+    log.wal.append(1, entries, IOFlushed::noop());
+    let batch: Vec<_> = log.entries_stream(..).await.try_collect().await.unwrap();
+    assert!(batch.iter().map(|entry| entry.log_id.index).eq(0..20));
+    assert_eq!(batch[10].payload, EntryPayload::Membership(membership()));
+    assert!(batch.iter().map(weight).sum::<usize>() <= RUN_BYTES);
 }
 
 fn membership() -> Membership {

@@ -188,6 +188,14 @@ impl Wal {
         })
     }
 
+    /// The entries that there are in `range`, without reading them.
+    pub fn weights(&self, group: GroupId, range: Range<u64>) -> Vec<(LogId, usize)> {
+        self.with_group(group, |log| {
+            let slots = log.slots.range(range.start.min(range.end)..range.end);
+            slots.map(|(_, slot)| (slot.id, slot.weight)).collect()
+        })
+    }
+
     /// Leaves the entries up to `last` to be read from the disk, as far as they are there.
     pub fn uncache(&self, group: GroupId, last: u64) {
         if let Some(log) = lock(&self.0.state).index.groups.get_mut(&group) {
