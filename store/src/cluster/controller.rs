@@ -9,7 +9,6 @@ use super::layout::ids;
 use super::member::Member;
 use super::metadata::Change;
 use super::plan::{self, Up};
-use super::steward::conform;
 use super::{PATIENCE, ROUND_INTERVAL};
 use crate::StoreId;
 
@@ -53,7 +52,7 @@ impl Member {
         let (needed, done): (Vec<_>, Vec<_>) = (layout.members.iter())
             .partition(|seat| !seat.is_leaving || layout.holds_anything(seat.store));
         let needed: Vec<_> = needed.iter().map(|seat| seat.store).collect();
-        conform(&self.group, self.id, &voters, &ids(&needed)).await?;
+        self.group.conform(&voters, &ids(&needed)).await?;
         for seat in done {
             self.decide(Change::Retire(seat.store)).await?;
         }

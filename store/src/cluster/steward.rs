@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
@@ -15,12 +14,6 @@ use super::metadata::{Change, Settle};
 use super::{CALL_TIMEOUT, PATIENCE, ROUND_INTERVAL, is_majority};
 use crate::consensus::Group;
 use crate::{Error, StoreId};
-
-/// A follower keeps up if it gets within this long what the leader has now.
-const LAG: Duration = Duration::from_millis(200);
-const LAG_STEP: Duration = Duration::from_millis(10);
-const SILENCE: Duration = Duration::from_secs(1);
-const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Stores = BTreeSet<StoreId>;
 
@@ -87,10 +80,12 @@ impl Member {
         };
         match (is_wanted(), self.shards.group(number)) {
             (true, None) => self.start_replica(number).await?,
-            (false, Some(_)) => {
-                // Data is never removed on the word of an outdated layout.
+            (false, Some(group)) => {
+                // Data is never removed on the word of an outdated layout. Nor while it is being
+                // added to, as it is if the shard has come back since the layout was confirmed.
+                let last_index = group.last_index();
                 self.catch_up().await?;
-                if !is_wanted() {
+                if !is_wanted() && group.last_index() == last_index {
                     self.shards.remove(number).await?;
                 }
             }
@@ -100,29 +95,36 @@ impl Member {
     }
 
     async fn steer(&self, number: u32, group: &Group) -> Option<()> {
-        if self.shard(number)?.is_moving() {
-            self.catch_up().await.ok()?;
-            let Shard {
-                replicas, moves, ..
-            } = self.shard(number)?;
-            conform(group, self.id, &ids(&replicas), &ids(&replicas)).await?;
-            // The former replicas go only once the change is known to be committed.
-            group.read_barrier().await.ok()?;
-            let settle = Settle {
-                shard: number,
-                moves,
-            };
-            self.change(Change::Settle(settle)).await.ok()?;
+        let shard = self.shard(number)?;
+        if shard.is_moving() || !group.consists_of(&ids(&shard.replicas)) {
+            self.move_replicas(number, group).await?;
         }
         let preferred = StoreId(*self.shard(number)?.replicas.first()?);
         if self.roster.view().can_lead(preferred) {
             let wanted = Stores::from([preferred]);
-            if keeping_up(group, &wanted).await == wanted {
-                return hand_to(group, preferred).await;
+            if group.keeping_up(&wanted).await == wanted {
+                return group.hand_to(preferred).await;
             }
         }
         if !self.roster.view().me.can_lead {
             self.abdicate(group).await;
+        }
+        Some(())
+    }
+
+    async fn move_replicas(&self, number: u32, group: &Group) -> Option<()> {
+        self.catch_up().await.ok()?;
+        let shard = self.shard(number)?;
+        let replicas = ids(&shard.replicas);
+        group.conform(&replicas, &replicas).await?;
+        if shard.is_moving() {
+            // The former replicas go only once the change is known to be committed.
+            group.read_barrier().await.ok()?;
+            let settle = Settle {
+                shard: number,
+                moves: shard.moves,
+            };
+            self.change(Change::Settle(settle)).await.ok()?;
         }
         Some(())
     }
@@ -147,10 +149,10 @@ impl Member {
         must.then_some(())?;
         let mut voters = group.status().borrow().voters.clone();
         voters.retain(|&store| self.roster.view().can_lead(store));
-        let heirs = keeping_up(group, &voters).await;
+        let heirs = group.keeping_up(&voters).await;
         // Different groups go to different heirs.
         let heir = heirs.iter().cycle().nth(group.id() as usize)?;
-        hand_to(group, *heir).await
+        group.hand_to(*heir).await
     }
 
     /// Spares the others an election for each group that is led here.
@@ -169,68 +171,4 @@ impl Member {
 
 fn is_leading(group: &Group) -> bool {
     group.status().borrow().leading
-}
-
-async fn hand_to(group: &Group, heir: StoreId) -> Option<()> {
-    let handing = async {
-        group.transfer_leadership(heir).await;
-        let mut status = group.status();
-        status
-            .wait_for(|now| now.leader == Some(heir))
-            .await
-            .ok()
-            .map(drop)
-    };
-    timeout(HANDOVER_TIMEOUT, handing).await.ok()?
-}
-
-/// Those of `stores` that follow this leader closely.
-async fn keeping_up(group: &Group, stores: &Stores) -> Stores {
-    let goal = group.progress().map(|progress| progress.last_index);
-    let look = || -> Stores {
-        let followers = group.progress().into_iter().flat_map(|it| it.followers);
-        let close = followers.filter(|(store, follower)| {
-            let is_heard = follower.silent_for.is_some_and(|silence| silence < SILENCE);
-            stores.contains(store) && is_heard && follower.matched >= goal
-        });
-        close.map(|(store, _)| store).collect()
-    };
-    let all = async {
-        while look() != *stores {
-            sleep(LAG_STEP).await;
-        }
-    };
-    timeout(LAG, all).await.ok();
-    look()
-}
-
-/// As a group's leader, works toward these voters among these replicas. `Some` once it is there.
-pub async fn conform(group: &Group, me: StoreId, voters: &Stores, replicas: &Stores) -> Option<()> {
-    let status = || group.status().borrow().clone();
-    let before = status();
-    for &store in replicas.difference(&(&before.voters | &before.learners)) {
-        group.add_learner(store).await.ok()?;
-    }
-    if before.joint || before.voters != *voters {
-        let mut others = voters.clone();
-        let stays = others.remove(&me);
-        let close = keeping_up(group, &others).await;
-        let are_ready = voters
-            .difference(&before.voters)
-            .all(|new| close.contains(new));
-        (are_ready && is_majority(close.len() + usize::from(stays), voters.len())).then_some(())?;
-        if !stays {
-            // The next leader finishes the change.
-            match close.intersection(&before.voters).next() {
-                Some(&heir) => hand_to(group, heir).await?,
-                None => group.set_voters(voters | &Stores::from([me])).await.ok()?,
-            }
-            return None;
-        }
-        group.set_voters(voters.clone()).await.ok()?;
-    }
-    for &store in (&before.voters | &before.learners).difference(replicas) {
-        group.remove_learner(store).await.ok()?;
-    }
-    Some(())
 }

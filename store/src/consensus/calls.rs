@@ -1,13 +1,13 @@
 //! Raft's calls between stores, and their replies.
 //!
-//! A call is the byte 1, the group as a u32, a byte for its kind, and its fields in order.
-//! A reply is a byte for its kind, and its fields.
+//! A call is the byte 1, the group as a u32, the generation of the replica that is meant as a u64,
+//! a byte for its kind, and its fields in order. A reply is a byte for its kind, and its fields.
 
 use bytes::Bytes;
 use openraft::LogIdOptionExt;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest, VoteResponse};
 
-use super::codec::{Encoder, Wire, decode, take};
+use super::codec::{Encoder, Wire, decode, take, take_counter};
 use super::types::{LogId, Position, Types, Vote};
 use super::{CALL, GroupId};
 use crate::Pieces;
@@ -37,16 +37,20 @@ pub(super) enum Reply {
     /// The entries were turned down because of the disk.
     Disk(String),
     Failed(String),
+    /// The replica that was meant has been emptied. This is the generation of the present one.
+    Emptied(u64),
 }
 
 impl Call {
-    pub fn encode(&self, group: GroupId) -> Pieces {
-        Encoder::default().put(&CALL).put(&group).put(self).finish()
+    pub fn encode(&self, group: GroupId, generation: u64) -> Pieces {
+        let mut out = Encoder::default();
+        out.put(&CALL).put(&group).put(&generation);
+        out.put(self).finish()
     }
 
-    pub fn decode(mut request: Bytes) -> Option<(GroupId, Self)> {
+    pub fn decode(mut request: Bytes) -> Option<(GroupId, u64, Self)> {
         take::<u8>(&mut request).filter(|first| *first == CALL)?;
-        Some((take(&mut request)?, decode(request)?))
+        Some((take(&mut request)?, take(&mut request)?, decode(request)?))
     }
 }
 
@@ -158,6 +162,7 @@ impl Wire for Reply {
                 .put(&response.vote_granted),
             Self::Disk(text) => out.put(&4u8).put(text),
             Self::Failed(text) => out.put(&5u8).put(text),
+            Self::Emptied(generation) => out.put(&6u8).put(generation),
         };
     }
 
@@ -175,6 +180,7 @@ impl Wire for Reply {
             )),
             4 => Self::Disk(take(input)?),
             5 => Self::Failed(take(input)?),
+            6 => Self::Emptied(take_counter(input)?),
             _ => return None,
         })
     }

@@ -6,8 +6,9 @@
 //! list        count u32, values
 //! bytes       length u32, bytes
 //! log id      term u64, index u64
-//! vote        term u64, store u64, committed u8
-//! membership  list of lists of voters u64, list of all members u64
+//! replica     store u64, of generation 0 | 0 u64, store u64, generation u64
+//! vote        term u64, replica, committed u8
+//! membership  list of lists of replicas that vote, list of all replicas
 //! entry       log id, then 0 (blank) | 1, list of bytes | 2, membership
 //! position    option of log id, option of the membership's log id, membership
 //! mark        version u8 = 1, position
@@ -18,8 +19,9 @@ use std::collections::BTreeSet;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use openraft::{EntryPayload, StoredMembership};
 
+use super::replica_id::ReplicaId;
 use super::types::{Command, LogEntry, LogId, Membership, Position, Vote, log_id};
-use crate::Pieces;
+use crate::{Pieces, StoreId};
 
 /// Smaller pieces cost less to copy than to keep apart.
 const SHARE_FROM: usize = 2048;
@@ -104,7 +106,7 @@ integer!(u8, put_u8, try_get_u8);
 integer!(u32, put_u32_le, try_get_u32_le);
 integer!(u64, put_u64_le, try_get_u64_le);
 
-fn take_counter(input: &mut Bytes) -> Option<u64> {
+pub(super) fn take_counter(input: &mut Bytes) -> Option<u64> {
     take(input).filter(|counter| *counter < MAX_COUNTER)
 }
 
@@ -148,13 +150,13 @@ impl<T: Wire> Wire for Vec<T> {
     }
 }
 
-impl Wire for BTreeSet<u64> {
+impl Wire for BTreeSet<ReplicaId> {
     fn put(&self, out: &mut Encoder) {
         out.put_list(self.iter());
     }
 
     fn take(input: &mut Bytes) -> Option<Self> {
-        take::<Vec<u64>>(input).map(Self::from_iter)
+        take::<Vec<ReplicaId>>(input).map(Self::from_iter)
     }
 }
 
@@ -195,6 +197,31 @@ impl Wire for LogId {
     }
 }
 
+/// The short form is all that format 1 has.
+fn is_short(id: &ReplicaId) -> bool {
+    id.generation == 0 && id.store.0 != 0
+}
+
+impl Wire for ReplicaId {
+    fn put(&self, out: &mut Encoder) {
+        match is_short(self) {
+            true => out.put(&self.store.0),
+            false => out.put(&0u64).put(&self.store.0).put(&self.generation),
+        };
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        match u64::take(input)? {
+            0 => Some(Self {
+                store: StoreId(take(input)?),
+                generation: take_counter(input)?,
+            })
+            .filter(|id| !is_short(id)),
+            store => Some(Self::first(StoreId(store))),
+        }
+    }
+}
+
 impl Wire for Vote {
     fn put(&self, out: &mut Encoder) {
         let leader = &self.leader_id;
@@ -212,14 +239,14 @@ impl Wire for Vote {
 
 impl Wire for Membership {
     fn put(&self, out: &mut Encoder) {
-        let members: Vec<u64> = self.nodes().map(|(id, _)| *id).collect();
+        let members: Vec<_> = self.nodes().map(|(id, _)| *id).collect();
         out.put(self.get_joint_config()).put(&members);
     }
 
     fn take(input: &mut Bytes) -> Option<Self> {
         Some(Self::new_with_defaults(
             take(input)?,
-            take::<Vec<u64>>(input)?,
+            take::<Vec<ReplicaId>>(input)?,
         ))
     }
 }

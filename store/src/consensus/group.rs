@@ -1,29 +1,28 @@
 //! The handle of one Raft group.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
+use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, InitializeError, LinearizableReadError, RaftError};
 use openraft::impls::ProgressResponder;
 use openraft::raft::ClientWriteResult;
-use openraft::{ChangeMembers, EmptyNode, Instant, ReadPolicy, ServerState};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::applier::Applier;
 use super::codec::decode_mark;
 use super::log_store::LogStore;
-use super::network::{Network, Troubles};
+use super::network::{Generations, Network, Troubles};
+use super::replica_id::ReplicaId;
 use super::types::{Command, DISK_RETRY, Position, Raft, Runtime, Types, config};
 use super::wal::Wal;
-use super::{
-    Applied, Follower, GroupId, MAX_COMMAND, Machine, Progress, Refusal, Status, keeper, lock,
-};
+use super::{Applied, GroupId, MAX_COMMAND, Machine, Refusal, Status, keeper, lock};
 use crate::{Error, Pieces, StoreId};
 
 /// An install can hold up a checkpoint for hours.
@@ -38,10 +37,12 @@ pub(crate) struct Group(pub(super) Arc<Inner>);
 pub(super) struct Inner {
     id: GroupId,
     pub me: StoreId,
+    generation: u64,
     pub raft: Raft,
     pub wal: Wal,
     pub applier: Applier,
     pub troubles: Troubles,
+    pub generations: Generations,
     pub status: watch::Sender<Status>,
     proposals: mpsc::UnboundedSender<Proposal>,
     pub stop: CancellationToken,
@@ -58,9 +59,13 @@ impl Group {
         let position = mark
             .map_or(Some(Position::default()), decode_mark)
             .ok_or_else(|| failed("its checkpoint has an unknown format".into()))?;
+        let me = ReplicaId {
+            store: store.me,
+            generation: store.wal.head(id).generation,
+        };
         store
             .wal
-            .resume(store.me.0, id, position.last_log_id)
+            .resume(me, id, position.last_log_id)
             .map_err(failed)?;
         let stop = store.stop.child_token();
         let log = LogStore {
@@ -69,20 +74,15 @@ impl Group {
             stop: stop.clone(),
         };
         let applier = Applier::new(machine, position, log.clone());
-        let troubles = Troubles::default();
+        let (troubles, generations) = (Troubles::default(), Generations::default());
         let network = Network {
             group: id,
             transport: store.transport.clone(),
             applier: applier.clone(),
             troubles: troubles.clone(),
+            generations: generations.clone(),
         };
-        let starting = Raft::new(
-            store.me.0,
-            Arc::new(config()),
-            network,
-            log,
-            applier.clone(),
-        );
+        let starting = Raft::new(me, Arc::new(config()), network, log, applier.clone());
         let raft = Runtime::scope(fastrand::u64(..) ^ store.me.0, starting)
             .await
             .map_err(|error| failed(error.to_string()))?;
@@ -90,10 +90,12 @@ impl Group {
         let group = Self(Arc::new(Inner {
             id,
             me: store.me,
+            generation: me.generation,
             raft,
             wal: store.wal.clone(),
             applier,
             troubles,
+            generations,
             status: watch::Sender::default(),
             proposals,
             stop,
@@ -106,10 +108,21 @@ impl Group {
         self.0.id
     }
 
+    pub(super) fn replica(&self) -> ReplicaId {
+        ReplicaId {
+            store: self.0.me,
+            generation: self.0.generation,
+        }
+    }
+
     /// Founds the group and campaigns. It does nothing to a group that has been founded.
     pub async fn initialize(&self, voters: BTreeSet<StoreId>) -> Result<(), Refusal> {
+        if self.0.generation > 0 {
+            return Ok(());
+        }
+        let founders: BTreeSet<_> = voters.into_iter().map(ReplicaId::first).collect();
         match self
-            .unless_troubled(self.0.raft.initialize(raw(&voters)))
+            .unless_troubled(self.0.raft.initialize(founders))
             .await?
         {
             Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
@@ -208,72 +221,18 @@ impl Group {
         self.0.applier.applied()
     }
 
-    /// `None` unless this store leads.
-    pub fn progress(&self) -> Option<Progress> {
-        let metrics = self.0.raft.metrics();
-        let metrics = metrics.borrow_watched();
-        let heard = metrics
-            .heartbeat
-            .as_ref()
-            .filter(|_| metrics.state == ServerState::Leader)?;
-        let others = metrics
-            .replication
-            .iter()
-            .flatten()
-            .filter(|(id, _)| **id != self.0.me.0);
-        let followers = others.map(|(id, matched)| {
-            let follower = Follower {
-                matched: matched.map(|id| id.index),
-                silent_for: heard
-                    .get(id)
-                    .and_then(Option::as_ref)
-                    .map(|at| at.elapsed()),
-            };
-            (StoreId(*id), follower)
-        });
-        Some(Progress {
-            last_index: metrics.last_log_index.unwrap_or(0),
-            followers: followers.collect(),
-        })
-    }
-
-    /// Returns when the change is committed, which is before the learner has caught up.
-    pub async fn add_learner(&self, store: StoreId) -> Result<(), Refusal> {
-        self.change(ChangeMembers::AddNodes(BTreeMap::from([(
-            store.0,
-            EmptyNode {},
-        )])))
-        .await
-    }
-
-    /// New voters must be learners, and former ones become learners.
-    pub async fn set_voters(&self, voters: BTreeSet<StoreId>) -> Result<(), Refusal> {
-        self.change(ChangeMembers::ReplaceAllVoters(raw(&voters)))
-            .await
-    }
-
-    pub async fn remove_learner(&self, store: StoreId) -> Result<(), Refusal> {
-        self.change(ChangeMembers::RemoveNodes(BTreeSet::from([store.0])))
-            .await
-    }
-
-    async fn change(&self, change: ChangeMembers<u64, EmptyNode>) -> Result<(), Refusal> {
-        match self
-            .unless_troubled(self.0.raft.change_membership(change, true))
-            .await?
-        {
-            Ok(_) => Ok(()),
-            Err(RaftError::APIError(error)) => Err(self.refusal(error)),
-            Err(RaftError::Fatal(_)) => Err(Refusal::Unknown),
-        }
+    /// The last entry in the log here, whether or not it is committed.
+    pub fn last_index(&self) -> Option<u64> {
+        let wal = &self.0.wal;
+        let last = wal.last_id(self.id()).or(wal.head(self.id()).purged);
+        last.map(|id| id.index)
     }
 
     /// Does nothing unless `to` is another voter, whose disk works.
     pub async fn transfer_leadership(&self, to: StoreId) {
-        let is_fit = self.0.status.borrow().voters.contains(&to)
-            && !lock(&self.0.troubles).contains_key(&to.0);
-        if is_fit && to != self.0.me {
-            self.0.raft.trigger().transfer_leader(to.0).await.ok();
+        let is_fit = to != self.0.me && !lock(&self.0.troubles).contains_key(&to.0);
+        if let Some(heir) = self.voter(to).filter(|_| is_fit) {
+            self.0.raft.trigger().transfer_leader(heir).await.ok();
         }
     }
 
@@ -335,7 +294,10 @@ impl Group {
     }
 
     /// Gives up on `work` when it is held up by a disk.
-    async fn unless_troubled<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
+    pub(super) async fn unless_troubled<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Refusal> {
         let mut work = std::pin::pin!(work);
         loop {
             if let Ok(outcome) = tokio::time::timeout(DISK_RETRY * 2, &mut work).await {
@@ -350,19 +312,19 @@ impl Group {
         }
     }
 
-    fn not_leader(&self, leader: Option<u64>) -> Refusal {
-        Refusal::NotLeader(leader.map(StoreId).filter(|leader| *leader != self.0.me))
+    fn not_leader(&self, leader: Option<ReplicaId>) -> Refusal {
+        Refusal::NotLeader(
+            leader
+                .map(|id| id.store)
+                .filter(|leader| *leader != self.0.me),
+        )
     }
 
-    fn refusal(&self, error: ClientWriteError<Types>) -> Refusal {
+    pub(super) fn refusal(&self, error: ClientWriteError<Types>) -> Refusal {
         match error {
             ClientWriteError::ForwardToLeader(forward) => self.not_leader(forward.leader_id),
             ClientWriteError::LogEntryDiscarded(_) => Refusal::Unknown,
             other => Refusal::Invalid(other.to_string()),
         }
     }
-}
-
-fn raw(stores: &BTreeSet<StoreId>) -> BTreeSet<u64> {
-    stores.iter().map(|store| store.0).collect()
 }

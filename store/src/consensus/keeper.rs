@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::group::Proposal;
+use super::replica_id::ReplicaId;
 use super::{Group, Status, lock};
 use crate::StoreId;
 
@@ -113,13 +114,14 @@ fn publish(group: &Group) -> bool {
     let membership = metrics.membership_config.membership();
     let term = metrics.vote.leader_id.term;
     let leads = metrics.state == ServerState::Leader;
+    // A vote that was kept from an emptied replica may name that one.
+    let is_former_self = |id: &ReplicaId| id.store == group.0.me && *id != group.replica();
+    let leader = metrics.current_leader.filter(|id| !is_former_self(id));
     let status = Status {
-        leader: metrics.current_leader.map(StoreId),
+        leader: leader.map(|id| id.store),
         term,
         leading: leads && applied.is_some_and(|id| id.leader_id.term == term),
-        voters: membership.voter_ids().map(StoreId).collect(),
-        learners: membership.non_write_voter_ids().map(StoreId).collect(),
-        joint: membership.get_joint_config().len() > 1,
+        voters: membership.voter_ids().map(|id| id.store).collect(),
         stopped: false,
     };
     let is_taking_office = leads && !status.leading;

@@ -6,8 +6,10 @@ mod codec;
 mod group;
 mod keeper;
 mod log_store;
+mod membership;
 mod model;
 mod network;
+mod replica_id;
 mod serve;
 #[cfg(test)]
 mod tests;
@@ -23,8 +25,10 @@ use futures_util::future::{BoxFuture, join_all};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use trefoil_log::Disk;
 
+use self::codec::decode_mark;
 pub(crate) use self::group::Group;
 pub(crate) use self::model::*;
+use self::types::Position;
 use self::wal::Wal;
 pub(crate) use crate::runner::Runner;
 use crate::{Error, Pieces, StoreId};
@@ -103,9 +107,17 @@ impl Consensus {
         }
     }
 
-    /// Stops a group and forgets its log. The vote is kept, so it never votes twice in a term.
+    /// Whether a group's log has let go of entries that the checkpoint with `mark` lacks.
+    pub fn has_passed(&self, id: GroupId, mark: Option<Bytes>) -> bool {
+        let position = mark.map_or(Some(Position::default()), decode_mark);
+        position.is_some_and(|position| self.0.wal.head(id).purged > position.last_log_id)
+    }
+
+    /// Stops a group and forgets its log. If it is started again, it is as a new replica.
     pub async fn erase(&self, id: GroupId) -> Result<(), Error> {
-        let _changing = self.0.changing.lock().await;
+        let mut have_run = self.0.changing.lock().await;
+        // So that the new id is not used before it is synced.
+        have_run.insert(id);
         let group = lock(&self.0.groups).remove(&id);
         if let Some(group) = group {
             group.stop().await;

@@ -72,9 +72,6 @@ pub(crate) struct Status {
     pub leading: bool,
     /// The latest in the log: of both sets during a change, and none before initialization.
     pub voters: BTreeSet<StoreId>,
-    pub learners: BTreeSet<StoreId>,
-    /// A change of voters is half done.
-    pub joint: bool,
     pub stopped: bool,
 }
 

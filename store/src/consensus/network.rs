@@ -21,6 +21,7 @@ use tokio::time::{sleep, timeout};
 use super::applier::Applier;
 use super::calls::{Call, Reply, can_hold};
 use super::codec::decode;
+use super::replica_id::ReplicaId;
 use super::types::{Snapshot, Types, Vote};
 use super::{GroupId, Transport, lock};
 use crate::{Lane, StoreId};
@@ -40,6 +41,9 @@ type Outcome<T> = Result<T, RPCError<Types>>;
 /// What followers last said was wrong with their disks.
 pub(super) type Troubles = Arc<Mutex<BTreeMap<u64, String>>>;
 
+/// The generations that stores have named, when a replica was called that they had emptied.
+pub(super) type Generations = Arc<Mutex<BTreeMap<StoreId, u64>>>;
+
 /// One group's way to its peers.
 #[derive(Clone)]
 pub(super) struct Network {
@@ -47,19 +51,20 @@ pub(super) struct Network {
     pub transport: Arc<dyn Transport>,
     pub applier: Applier,
     pub troubles: Troubles,
+    pub generations: Generations,
 }
 
 /// One group's way to one peer.
 pub(super) struct Link {
     network: Network,
-    to: u64,
+    to: ReplicaId,
     is_for_heartbeats: bool,
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
-    async fn new_client(&mut self, to: u64, _: &EmptyNode) -> Link {
+    async fn new_client(&mut self, to: ReplicaId, _: &EmptyNode) -> Link {
         Link {
             network: self.clone(),
             to,
@@ -67,7 +72,7 @@ impl RaftNetworkFactory<Types> for Network {
         }
     }
 
-    async fn new_heartbeat_client(&mut self, to: u64, _: &EmptyNode) -> Link {
+    async fn new_heartbeat_client(&mut self, to: ReplicaId, _: &EmptyNode) -> Link {
         Link {
             network: self.clone(),
             to,
@@ -87,6 +92,7 @@ fn silence() -> RPCError<Types> {
 fn unwanted(reply: Reply) -> Unreachable<Types> {
     match reply {
         Reply::Disk(text) | Reply::Failed(text) => failure(text),
+        Reply::Emptied(_) => failure("the replica has been emptied"),
         _ => failure("the reply does not fit the call"),
     }
 }
@@ -98,11 +104,12 @@ impl Link {
             group,
             transport,
             troubles,
+            generations,
             ..
         } = &self.network;
-        let (to, troubles) = (self.to, troubles.clone());
+        let (to, troubles, generations) = (self.to.store, troubles.clone(), generations.clone());
         transport
-            .call(StoreId(to), lane, call.encode(*group))
+            .call(to, lane, call.encode(*group, self.to.generation))
             .map(move |answer| {
                 let reply = match answer.map(decode) {
                     Ok(Some(reply)) => reply,
@@ -113,9 +120,10 @@ impl Link {
                     Reply::Done {
                         trouble: Some(text),
                     }
-                    | Reply::Disk(text) => lock(&troubles).insert(to, text.clone()),
-                    _ => lock(&troubles).remove(&to),
-                };
+                    | Reply::Disk(text) => drop(lock(&troubles).insert(to.0, text.clone())),
+                    Reply::Emptied(generation) => _ = lock(&generations).insert(to, *generation),
+                    _ => drop(lock(&troubles).remove(&to.0)),
+                }
                 reply
             })
     }

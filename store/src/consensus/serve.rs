@@ -11,16 +11,20 @@ use super::calls::{Call, Reply};
 use super::codec::encode;
 use super::types::{Position, Snapshot, Types, Vote};
 use super::{Consensus, Group};
-use crate::{Pieces, StoreId};
+use crate::Pieces;
 
 pub(super) fn answer(consensus: &Consensus, request: Bytes) -> BoxFuture<'static, Pieces> {
     let failed = |text: String| future::ready(encode(&Reply::Failed(text))).boxed();
-    let Some((id, call)) = Call::decode(request) else {
+    let Some((id, generation, call)) = Call::decode(request) else {
         return failed("the call is malformed".into());
     };
     let Some(group) = consensus.group(id) else {
         return failed(format!("group {id} is not running here"));
     };
+    let present = group.replica().generation;
+    if generation != present {
+        return future::ready(encode(&Reply::Emptied(present))).boxed();
+    }
     let mut answer = Box::pin(async move {
         let reply = group.0.stop.run_until_cancelled(serve(&group, call)).await;
         let stopped = || Reply::Failed(format!("group {id} has stopped"));
@@ -113,7 +117,7 @@ async fn install(group: &Group, vote: Vote, position: Position, manifest: Bytes)
         Reply::Done { .. } => {}
         refusal => return Some(refusal),
     }
-    let from = StoreId(vote.leader_id.voted_for);
+    let from = vote.leader_id.voted_for.store;
     if let Err(error) = group.0.applier.install(from, &position, manifest).await {
         tracing::warn!("cannot copy group {} from its leader: {error}", group.id());
         return Some(Reply::Failed(error.to_string()));

@@ -11,14 +11,16 @@ use openraft::{EmptyNode, EntryPayload, SnapshotPolicy};
 use openraft_rt::deterministic_rng::DeterministicRng;
 
 use super::applier::Applier;
+use super::replica_id::ReplicaId;
 use crate::Pieces;
 
 openraft::declare_raft_types!(
     pub(super) Types:
         D = Command,
         R = Bytes,
+        NodeId = ReplicaId,
         Node = EmptyNode,
-        LeaderId = LeaderId<u64, u64>,
+        LeaderId = LeaderId<u64, ReplicaId>,
         AsyncRuntime = Runtime,
 );
 
@@ -27,9 +29,9 @@ pub(super) type Runtime = DeterministicRng<openraft::TokioRuntime>;
 type Term = CommittedLeaderId<u64>;
 pub(super) type Raft = openraft::Raft<Types, Applier>;
 pub(super) type LogId = openraft::LogId<Term>;
-pub(super) type Vote = openraft::Vote<LeaderId<u64, u64>>;
+pub(super) type Vote = openraft::Vote<LeaderId<u64, ReplicaId>>;
 pub(super) type LogEntry = openraft::Entry<Term, EntryPayload<Command, Membership>>;
-pub(super) type Membership = openraft::Membership<u64, EmptyNode>;
+pub(super) type Membership = openraft::Membership<ReplicaId, EmptyNode>;
 /// The last entry applied, and the membership at that point.
 pub(super) type Position = openraft::SnapshotMeta<Term, Membership>;
 /// It holds no data: the machine is asked for a manifest only when one is sent.
@@ -94,8 +96,6 @@ pub(super) fn config() -> openraft::Config {
         enable_pre_vote: Some(true),
         // A restored leader could give the id of an entry that it sent but lost to other data.
         enable_leader_restore: Some(false),
-        // A store that erased a group may be given it again.
-        allow_log_reversion: Some(true),
         max_payload_entries: 4096,
         // The keeper purges, because it alone knows what the machine has made durable.
         snapshot_policy: SnapshotPolicy::Never,

@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 use trefoil_log::Error as LogError;
 
 use super::checkpoint::Checkpoint;
-use super::peers::{Call, FETCH_TIME};
+use super::peers::Call;
 use super::replica::{Applier, Replica};
-use super::{Local, Shard, disk_error};
+use super::{LEADER_TIME, Local, Shard, disk_error};
 use crate::Error;
 use crate::consensus::{Consensus, Group, GroupId};
 
@@ -72,28 +71,22 @@ impl Shard {
 
     async fn resume(self: &Arc<Self>, consensus: &Consensus) -> Result<Group, Error> {
         let (disk, folder) = (self.context.disk.clone(), self.folder());
-        let (replica, mark) = match self
-            .context
-            .runner
-            .run(move || Checkpoint::load(&*disk, &folder))
-            .await
-        {
-            Ok(checkpoint) => {
-                let mark = checkpoint
-                    .as_ref()
-                    .map(|checkpoint| checkpoint.mark.clone());
-                (self.open(checkpoint).await?, mark)
+        let load = move || Checkpoint::load(&*disk, &folder);
+        let mark_of = |checkpoint: &Option<Checkpoint>| Some(checkpoint.as_ref()?.mark.clone());
+        let checkpoint = match self.context.runner.run(load).await {
+            Ok(found) if !consensus.has_passed(self.group_id(), mark_of(&found)) => found,
+            Ok(_) => {
+                let damage = format!("the latest checkpoint in {:?} is missing", self.folder());
+                self.start_over(consensus, damage).await.map(|()| None)?
             }
             Err(damage @ LogError::Corrupt { .. }) => {
-                let replica = self.open(None).await?;
-                let mark = self.copy_from_peer(&replica).await.ok_or_else(|| {
-                    Error::Disk(format!("{damage}, and no other broker can replace it yet"))
-                })?;
-                tracing::warn!("{damage}, and has been replaced from another broker");
-                (replica, Some(mark))
+                let damage = damage.to_string();
+                self.start_over(consensus, damage).await.map(|()| None)?
             }
             Err(error) => return Err(disk_error(error)),
         };
+        let mark = mark_of(&checkpoint);
+        let replica = self.open(checkpoint).await?;
         let machine = Box::new(Applier::new(replica.clone()));
         let group = consensus.start(self.group_id(), machine, mark).await?;
         let local = Local {
@@ -123,19 +116,19 @@ impl Shard {
         self.context.runner.run(open).await.map_err(disk_error)
     }
 
-    /// Gives the mark of the copy. Raft's log is kept, since it holds what this store has promised.
-    async fn copy_from_peer(&self, replica: &Arc<Replica>) -> Option<Bytes> {
+    /// Empties a replica that cannot be opened, but only once a leader has shown that it has a
+    /// majority without it. That leader then fills the new one.
+    async fn start_over(&self, consensus: &Consensus, damage: String) -> Result<(), Error> {
         for store in self.peers.others(None) {
-            if let Ok((mark, manifest)) = self.peers.ask(store, Call::Checkpoint, FETCH_TIME).await
-                && replica
-                    .install(store, manifest, Bytes::clone(&mark))
-                    .await
-                    .is_ok()
-            {
-                return Some(mark);
+            let confirmed = self.peers.ask::<u64>(store, Call::ReadIndex, LEADER_TIME);
+            if confirmed.await.is_ok() {
+                tracing::warn!("{damage}, so the replica is copied from another broker");
+                return self.erase(consensus).await;
             }
         }
-        None
+        Err(Error::Disk(format!(
+            "{damage}, and no other broker can replace it yet"
+        )))
     }
 
     /// Ends all use of the replica's files, once its group has stopped.
@@ -148,6 +141,10 @@ impl Shard {
 
     pub async fn remove(&self, consensus: &Consensus) -> Result<(), Error> {
         let _turn = self.lifecycle.lock().await;
+        self.erase(consensus).await
+    }
+
+    async fn erase(&self, consensus: &Consensus) -> Result<(), Error> {
         consensus.erase(self.group_id()).await?;
         self.close().await;
         let (context, folder) = (self.context.clone(), self.folder());

@@ -42,8 +42,6 @@ pub(super) enum Call {
     Pull { partition: Partition, offset: u64 },
     /// Gives a piece of a ledger that was offered.
     Ledger { offer: u64, position: usize },
-    /// Gives the mark and the manifest of a new checkpoint.
-    Checkpoint,
     /// Succeeds if the peer takes writes, and so has taken the bundle sent just before.
     Receipt,
 }
@@ -56,8 +54,7 @@ wire_enum!(Call:
     4 => Read { partition: partition, start: start, limits: limits, wait: wait },
     5 => Pull { partition: partition, offset: offset },
     6 => Ledger { offer: offer, position: position },
-    7 => Checkpoint {},
-    8 => Receipt {},
+    7 => Receipt {},
 );
 
 /// The way to a shard's replicas.

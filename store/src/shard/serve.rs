@@ -7,14 +7,11 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
-use super::barrier::Freshness;
-use super::checkpoint::Checkpoint;
 use super::codec::{Reader, Wire, Writer};
 use super::command::Bundle;
-use super::peers::{CALL, Call, FETCH_TIME};
+use super::peers::{CALL, Call};
 use super::read::{MAX_REMOTE_WAIT, Read};
-use super::snapshot::Manifest;
-use super::{LEADER_TIME, Local, Shard, disk_error, lock, no_majority};
+use super::{LEADER_TIME, Local, Shard, lock, no_majority};
 use crate::consensus::Refusal;
 use crate::{Error, Pieces};
 
@@ -84,29 +81,6 @@ impl Shard {
             Call::Ledger { offer, position } => {
                 reply(ready(lock(&replica.offers).piece(offer, position)))
             }
-            Call::Checkpoint => reply(async move {
-                let offered = timeout(FETCH_TIME, shard.offer_checkpoint()).await;
-                offered.map_err(|_| no_majority())?
-            }),
         }
-    }
-
-    /// One that has all that is committed, and so all that the caller's Raft log has let go of.
-    async fn offer_checkpoint(&self) -> Result<(Bytes, Manifest), Error> {
-        let Local { replica, group, .. } = self.local()?;
-        if self.barrier().await != Freshness::Current {
-            return Err(no_majority());
-        }
-        group.checkpoint().await?;
-        let stored = replica.run(|replica| {
-            replica
-                .logs
-                .while_open(|| Ok(Checkpoint::load(&*replica.context.disk, &replica.folder)?))
-        });
-        let checkpoint = stored.await.map_err(disk_error)?.ok_or_else(no_majority)?;
-        Ok((
-            checkpoint.mark,
-            lock(&replica.offers).add(checkpoint.ledger),
-        ))
     }
 }

@@ -16,6 +16,7 @@ use crate::consensus::applier::Applier;
 use crate::consensus::calls::{Call, Reply};
 use crate::consensus::codec::{decode, decode_mark, encode, encode_mark};
 use crate::consensus::log_store::LogStore;
+use crate::consensus::replica_id::ReplicaId;
 use crate::consensus::types::{
     Command, LogEntry, Membership, Position, RUN_BYTES, Runtime, Types, Vote, log_id, weight,
 };
@@ -67,7 +68,12 @@ async fn only_a_run_of_a_long_backlog_is_in_memory_before_it_is_applied() {
 }
 
 fn membership() -> Membership {
-    Membership::new_with_defaults(vec![[1, 2].into(), [2, 3].into()], [4])
+    let renewed = ReplicaId {
+        generation: 5,
+        ..1.into()
+    };
+    let voters = vec![[1.into(), 2.into()].into(), [2.into(), renewed].into()];
+    Membership::new_with_defaults(voters, [4.into()])
 }
 
 fn position() -> Position {
@@ -79,7 +85,7 @@ fn position() -> Position {
 
 #[test]
 fn fuzz_raft_calls() {
-    let vote = Vote::new_committed(3, 1);
+    let vote = Vote::new_committed(3, 1.into());
     let payloads = [
         EntryPayload::Blank,
         EntryPayload::Normal(Command(vec![
@@ -103,18 +109,19 @@ fn fuzz_raft_calls() {
     let calls = [
         Call::Append(append(entries.collect())),
         Call::Heartbeat(append(Vec::new())),
-        Call::Vote(VoteRequest::new(Vote::new(4, 2), last)),
-        Call::PreVote(VoteRequest::new(Vote::new(4, 2), None)),
-        Call::Transfer(TransferLeaderRequest::new(vote, 2, last)),
+        Call::Vote(VoteRequest::new(Vote::new(4, 2.into()), last)),
+        Call::PreVote(VoteRequest::new(Vote::new(4, 2.into()), None)),
+        Call::Transfer(TransferLeaderRequest::new(vote, 2.into(), last)),
         Call::Install {
             vote,
             position: position(),
             manifest: "manifest".into(),
         },
     ];
-    let samples = calls.map(|call| call.encode(7).concat());
+    let samples = calls.map(|call| call.encode(7, 1).concat());
     let again = |input: &[u8]| {
-        Call::decode(Bytes::copy_from_slice(input)).map(|(group, call)| call.encode(group).concat())
+        Call::decode(Bytes::copy_from_slice(input))
+            .map(|(group, generation, call)| call.encode(group, generation).concat())
     };
     assert!(
         samples
@@ -135,8 +142,13 @@ fn fuzz_raft_replies() {
             trouble: Some("full".into()),
         },
         Reply::Conflict,
-        Reply::HigherVote(Vote::new(4, 2)),
-        Reply::Voted(VoteResponse::new(Vote::new(4, 2), Some(log_id(2, 4)), true)),
+        Reply::Emptied(2),
+        Reply::HigherVote(Vote::new(4, 2.into())),
+        Reply::Voted(VoteResponse::new(
+            Vote::new(4, 2.into()),
+            Some(log_id(2, 4)),
+            true,
+        )),
         Reply::Disk("full".into()),
         Reply::Failed("stopped".into()),
     ];

@@ -208,20 +208,17 @@ async fn a_learner_catches_up_votes_and_leads() {
     rig.write("a").await;
     let first = rig.group(0);
     first.checkpoint().await.unwrap();
-    assert!(matches!(
-        first.set_voters(ids(1..4)).await,
-        Err(Refusal::Invalid(_))
-    ));
-    first.add_learner(StoreId(3)).await.unwrap();
+    rig.conform(&[0, 1, 2], &[0, 1, 2, 3]).await;
     rig.all_hold(&["a"]).await;
-    first.set_voters(ids([0, 1, 3])).await.unwrap();
-    assert_eq!(first.status().borrow().learners, ids([2]));
+    assert_eq!(first.status().borrow().voters, ids(0..3));
+    rig.conform(&[0, 1, 3], &[0, 1, 2, 3]).await;
+    assert_eq!(first.status().borrow().voters, ids([0, 1, 3]));
     first.transfer_leadership(StoreId(3)).await;
     assert!(until("it leads", || rig.leading() == Some(3)).await < Duration::from_secs(1));
     rig.write("b").await;
     rig.all_hold(&["a", "b"]).await;
 
-    rig.group(3).remove_learner(StoreId(2)).await.unwrap();
+    rig.conform(&[0, 1, 3], &[0, 1, 3]).await;
     assert!(
         rig.group(3)
             .progress()
@@ -235,6 +232,33 @@ async fn a_learner_catches_up_votes_and_leads() {
     rig.store(1).shutdown().await;
     rig.start(1).await.unwrap();
     assert_eq!(rig.commands(1), ["a", "b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_emptied_replica_does_not_vote_for_one_that_missed_its_leaving() {
+    let mut rig = Rig::new(4, 10).await;
+    rig.write("a").await;
+    rig.lose_power(1);
+    rig.conform(&[0, 1, 3], &[0, 1, 3]).await;
+    rig.store(2).erase(7).await.unwrap();
+    rig.lose_power(2);
+    rig.write("b").await;
+
+    // Store 1 still takes store 2 for a voter, and only they are up.
+    (0..4).for_each(|store| rig.lose_power(store));
+    for store in [1, 2] {
+        rig.start(store).await.unwrap();
+    }
+    sleep(Duration::from_secs(20)).await;
+    assert_eq!(rig.leading(), None);
+
+    for store in [0, 3] {
+        rig.start(store).await.unwrap();
+    }
+    rig.conform(&[0, 2, 3], &[0, 1, 2, 3]).await;
+    rig.all_hold(&["a", "b"]).await;
+    rig.lose_power(0);
+    rig.write("c").await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -226,6 +226,17 @@ impl Rig {
         group.propose(vec![command.into()]).await.unwrap().index
     }
 
+    pub async fn conform(&self, voters: &[u64], replicas: &[u64]) {
+        let [voters, replicas] = [voters, replicas].map(|stores| ids(stores.iter().copied()));
+        for _ in 0..50 {
+            let leader = self.group(self.leader().await);
+            if leader.conform(&voters, &replicas).await.is_some() {
+                return;
+            }
+        }
+        panic!("the voters never become {voters:?}");
+    }
+
     pub fn commands(&self, store: usize) -> Vec<Bytes> {
         lock(&self.seen[store]).commands.clone()
     }

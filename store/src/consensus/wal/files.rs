@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use trefoil_log::{Disk, File};
 
-use super::format::{Batch, Change, Header, Record, SECTOR, encode_batch};
+use super::format::{Batch, Change, Header, Record, SECTOR, VERSION, encode_batch};
 use super::index::{Head, Place};
 use crate::consensus::GroupId;
 
@@ -128,6 +128,7 @@ impl Files {
     fn start_file(&mut self, is_busy: bool) -> io::Result<()> {
         let newest = self.open.last_key_value();
         let header = Header {
+            version: VERSION,
             salt: self.random.u32(..),
             number: newest.map_or(1, |(number, _)| number + 1),
             previous_end: newest.map_or(0, |(_, file)| file.end),
@@ -149,7 +150,11 @@ impl Files {
             self.disk.create(path)?
         };
         let restated = self.heads.iter().flat_map(|(&group, head)| {
-            let changes = [head.vote.map(Change::Vote), head.purged.map(Change::Purge)];
+            let changes = [
+                head.vote.map(Change::Vote),
+                head.purged.map(Change::Purge),
+                (head.generation > 0).then_some(Change::Generation(head.generation)),
+            ];
             changes
                 .into_iter()
                 .flatten()

@@ -2,29 +2,31 @@
 //!
 //! ```text
 //! file    header, batches; each starts at a multiple of 512 and is padded with zeros
-//! header  "TREFWAL\n" | version u32 = 1 | salt u32 | number u64 | previous end u64 | crc u32
+//! header  "TREFWAL\n" | version u32 = 2 | salt u32 | number u64 | previous end u64 | crc u32
 //! batch   position u64 | length of its records u64 | crc u32 | records
 //! record  length u32 | crc u32 | group u32 | kind u8 | fields
 //!
 //! kind 0  an entry              2  purge: log id of the last to go     4  erase
-//!      1  a vote                3  truncate: first index to go u64
+//!      1  a vote                3  truncate: first index to go u64  5  generation u64
 //! ```
 //!
 //! A file is named after its number, and its header says where the one before it ends. Its first
-//! batch restates each group's vote and purge, so that older files can go. Files are recycled:
-//! the checksums of batches and records start from the salt, which is new each time, so neither
+//! batch restates each group's vote, purge and generation, so that older files can go. Files are
+//! recycled: the checksums of batches and records start from the salt, which is new each time, so neither
 //! a stale batch nor a user's payload passes for a batch. A batch is written only after the one
 //! before it was synced, so a bad batch with a good one behind it is damage, not a torn write.
+//!
+//! Version 1 has no generations, and is the same otherwise.
 
 use bytes::{Buf, Bytes};
 
 use crate::Pieces;
 use crate::consensus::GroupId;
-use crate::consensus::codec::{Encoder, Wire, decode, take};
+use crate::consensus::codec::{Encoder, Wire, decode, take, take_counter};
 use crate::consensus::types::{LogEntry, LogId, Vote};
 
 const MAGIC: &[u8; 8] = b"TREFWAL\n";
-const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 pub(super) const SECTOR: u64 = 512;
 pub(super) const BATCH_HEADER: usize = 20;
 const RECORD_HEADER: usize = 8;
@@ -42,10 +44,13 @@ pub(super) enum Change {
     Purge(LogId),
     Truncate(u64),
     Erase,
+    /// The replica is of this generation from here on.
+    Generation(u64),
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Header {
+    pub version: u32,
     pub salt: u32,
     pub number: u64,
     pub previous_end: u64,
@@ -72,7 +77,7 @@ fn with_checksum(salt: u32, fields: &[&[u8]]) -> Vec<u8> {
 
 impl Header {
     pub fn encode(&self) -> Vec<u8> {
-        let (version, salt) = (VERSION.to_le_bytes(), self.salt.to_le_bytes());
+        let (version, salt) = (self.version.to_le_bytes(), self.salt.to_le_bytes());
         let (number, end) = (self.number.to_le_bytes(), self.previous_end.to_le_bytes());
         let mut bytes = with_checksum(0, &[MAGIC, &version, &salt, &number, &end]);
         bytes.resize(SECTOR as usize, 0);
@@ -86,12 +91,13 @@ impl Header {
             .and_then(|all| all.strip_prefix(MAGIC))
             .ok_or_else(damaged)?;
         let version = fields.get_u32_le();
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             return Err(format!(
-                "it has format version {version}, and this broker reads {VERSION}"
+                "it has format version {version}, and this broker reads up to {VERSION}"
             ));
         }
         let header = Self {
+            version,
             salt: fields.get_u32_le(),
             number: fields.get_u64_le(),
             previous_end: fields.get_u64_le(),
@@ -165,6 +171,7 @@ impl Wire for Record {
             Change::Purge(last) => out.put(&2u8).put(last),
             Change::Truncate(first) => out.put(&3u8).put(first),
             Change::Erase => out.put(&4u8),
+            Change::Generation(generation) => out.put(&5u8).put(generation),
         };
     }
 
@@ -176,6 +183,7 @@ impl Wire for Record {
             2 => Change::Purge(take(input)?),
             3 => Change::Truncate(take(input)?),
             4 => Change::Erase,
+            5 => Change::Generation(take_counter(input)?),
             _ => return None,
         };
         Some(Self { group, change })

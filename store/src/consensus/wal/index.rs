@@ -13,6 +13,8 @@ const CACHE_BYTES: usize = 24 << 20;
 pub(in crate::consensus) struct Head {
     pub vote: Option<Vote>,
     pub purged: Option<LogId>,
+    /// How often the replica has been emptied.
+    pub generation: u64,
 }
 
 impl Head {
@@ -21,6 +23,7 @@ impl Head {
             Change::Vote(vote) => self.vote = Some(*vote),
             Change::Purge(last) => self.purged = self.purged.max(Some(*last)),
             Change::Erase => self.purged = None,
+            Change::Generation(generation) => self.generation = *generation,
             Change::Entry(_) | Change::Truncate(_) => {}
         }
     }
@@ -89,7 +92,7 @@ impl Index {
                 self.release(replaced.and_then(|slot| slot.place));
                 return self.serial;
             }
-            Change::Vote(_) => return self.serial,
+            Change::Vote(_) | Change::Generation(_) => return self.serial,
             Change::Purge(last) => {
                 let kept = log.slots.split_off(&(last.index + 1));
                 std::mem::replace(&mut log.slots, kept)

@@ -29,6 +29,7 @@ use self::format::{Change, Record, take_record};
 use self::index::{GroupLog, Head, Index, Slot};
 use self::recover::CURE;
 use self::writer::{Job, Queue, Writer};
+use super::replica_id::ReplicaId;
 use super::types::{DISK_RETRY, LogEntry, LogId, Types, Vote};
 use super::{GroupId, Runner, lock};
 use crate::Error;
@@ -108,7 +109,12 @@ impl Wal {
     }
 
     /// Checks that a group's log carries on from its checkpoint.
-    pub fn resume(&self, me: u64, group: GroupId, checkpoint: Option<LogId>) -> Result<(), String> {
+    pub fn resume(
+        &self,
+        me: ReplicaId,
+        group: GroupId,
+        checkpoint: Option<LogId>,
+    ) -> Result<(), String> {
         let (head, is_whole, has_gap, holds_checkpoint) = self.with_group(group, |log| {
             let start = log.head.purged.next_index();
             let first = log.slots.keys().next().copied().unwrap_or(start);
@@ -230,7 +236,9 @@ impl Wal {
         self.change(group, Change::Purge(last));
     }
 
+    /// Empties a replica. The new generation goes first, so that no crash leaves the old one empty.
     pub fn erase(&self, group: GroupId) {
+        self.change(group, Change::Generation(self.head(group).generation + 1));
         self.change(group, Change::Erase);
     }
 

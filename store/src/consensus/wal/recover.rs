@@ -44,6 +44,9 @@ pub(super) fn recover(disk: Arc<dyn Disk>, folder: &Path) -> Result<(Index, File
             }
         }
         open.insert(number, file);
+        if is_newest && header.version == 1 {
+            renew_emptied(&mut index);
+        }
     }
     let heads = index
         .groups
@@ -51,6 +54,18 @@ pub(super) fn recover(disk: Arc<dyn Disk>, folder: &Path) -> Result<(Index, File
         .map(|(group, log)| (*group, log.head))
         .collect();
     Ok((index, Files::new(disk, folder.into(), open, heads)))
+}
+
+/// Format 1 did not count generations, but a replica that it emptied shows by a vote without a log.
+/// The next file restates the result, and until then every start comes to the same one.
+fn renew_emptied(index: &mut Index) {
+    for log in index.groups.values_mut() {
+        // A founder may vote in the first election before it has a log.
+        let has_run = (log.head.vote).is_some_and(|vote| vote.committed || vote.leader_id.term > 1);
+        if has_run && log.slots.is_empty() && log.head.purged.is_none() {
+            log.head.generation = 1;
+        }
+    }
 }
 
 fn list(disk: &dyn Disk, folder: &Path) -> io::Result<Vec<u64>> {

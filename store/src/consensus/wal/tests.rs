@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use trefoil_log::SimDisk;
 
 use super::Wal;
-use super::format::{Change, Header, Record, encode_batch};
+use super::format::{Change, Header, Record, SECTOR, VERSION, encode_batch};
 use super::recover::parse_batch;
 use crate::Error;
 use crate::consensus::Runner;
@@ -54,7 +54,7 @@ async fn a_torn_tail_is_cut_and_all_before_it_is_kept() {
     for seed in 0..40 {
         let disk = SimDisk::new(seed);
         let wal = restart(&disk).await.unwrap();
-        wal.save_vote(1, Vote::new(2, 9)).await.unwrap();
+        wal.save_vote(1, Vote::new(2, 9.into())).await.unwrap();
         (0..4).for_each(|index| append(&wal, 1, entry(1, index, 700)));
         wal.truncate(1, 2);
         wal.purge(1, log_id(1, 0));
@@ -71,11 +71,11 @@ async fn a_torn_tail_is_cut_and_all_before_it_is_kept() {
             kept.len() >= 2
                 && [entry(1, 1, 700), entry(2, 2, 10), entry(2, 3, 20_000)].starts_with(&kept)
         );
-        wal.save_vote(2, Vote::new(1, 1)).await.unwrap();
+        wal.save_vote(2, Vote::new(1, 1.into())).await.unwrap();
         let wal = restart(&disk).await.unwrap();
         assert_eq!(entries(&wal, 1).await, kept);
         assert_eq!(entries(&wal, 2).await, []);
-        assert_eq!(wal.head(1).vote, Some(Vote::new(2, 9)));
+        assert_eq!(wal.head(1).vote, Some(Vote::new(2, 9.into())));
     }
 }
 
@@ -104,7 +104,7 @@ async fn damage_to_what_was_synced_is_refused_wherever_it_lies() {
         }
     }
     let disk = three_files().await;
-    disk.flip_bit(file(3), 8 * 8 + 1);
+    disk.flip_bit(file(3), 8 * 8);
     assert!(
         restart(&disk)
             .await
@@ -131,7 +131,7 @@ async fn damage_to_what_was_synced_is_refused_wherever_it_lies() {
         restart(&disk)
             .await
             .unwrap()
-            .resume(1, 1, None)
+            .resume(1.into(), 1, None)
             .unwrap_err()
             .contains("missing")
     );
@@ -203,7 +203,7 @@ async fn an_idle_log_keeps_neither_a_spare_nor_a_file_that_was_one() {
 async fn a_group_that_cannot_purge_does_not_keep_the_files_of_others() {
     let disk = SimDisk::new(1);
     let wal = restart(&disk).await.unwrap();
-    wal.save_vote(1, Vote::new(1, 1)).await.unwrap();
+    wal.save_vote(1, Vote::new(1, 1.into())).await.unwrap();
     append(&wal, 1, entry(1, 0, 100));
     append(&wal, 2, entry(1, 0, 4 << 20));
     wal.purge(2, log_id(1, 0));
@@ -211,7 +211,7 @@ async fn a_group_that_cannot_purge_does_not_keep_the_files_of_others() {
     assert!(disk.used() < 256 << 10, "{:?}", disk.files());
     let wal = restart(&disk).await.unwrap();
     assert_eq!(entries(&wal, 1).await, [entry(1, 0, 100)]);
-    assert_eq!(wal.head(1).vote, Some(Vote::new(1, 1)));
+    assert_eq!(wal.head(1).vote, Some(Vote::new(1, 1.into())));
     assert_eq!(wal.head(2).purged, Some(log_id(1, 0)));
 }
 
@@ -220,7 +220,7 @@ async fn a_full_disk_gets_back_the_files_that_were_purged() {
     for last in [1, 2] {
         let disk = three_files().await;
         let wal = restart(&disk).await.unwrap();
-        wal.save_vote(1, Vote::new(1, 1)).await.unwrap();
+        wal.save_vote(1, Vote::new(1, 1.into())).await.unwrap();
         disk.set_capacity(Some(0));
         append(&wal, 1, entry(1, 6, 1 << 20));
         wal.purge(1, log_id(1, last));
@@ -230,22 +230,64 @@ async fn a_full_disk_gets_back_the_files_that_were_purged() {
 
         disk.set_capacity(None);
         let wal = restart(&disk).await.unwrap();
-        assert!(wal.resume(1, 1, Some(log_id(1, 0))).is_err());
-        wal.resume(1, 1, Some(log_id(1, last))).unwrap();
+        assert!(wal.resume(1.into(), 1, Some(log_id(1, 0))).is_err());
+        wal.resume(1.into(), 1, Some(log_id(1, last))).unwrap();
         let expected: Vec<_> = (last + 1..6).map(|index| entry(1, index, 700)).collect();
         assert_eq!(entries(&wal, 1).await, expected);
         assert_eq!(wal.head(1).purged, Some(log_id(1, last)));
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_replica_that_format_1_emptied_is_a_new_one_and_stays_that() {
+    let vote = Change::Vote(Vote::new_committed(1, 9.into()));
+    let logged = [vote.clone(), Change::Entry(entry(1, 0, 10))];
+    let groups = [
+        logged.to_vec(),
+        [&logged[..], &[Change::Erase]].concat(),
+        [&logged[..], &[Change::Purge(log_id(1, 0))]].concat(),
+        // What is left of an emptied replica once the file with its end has gone.
+        vec![vote],
+    ];
+    let records = (0..).zip(groups).flat_map(|(group, changes)| {
+        (changes.into_iter()).map(move |change| Record { group, change })
+    });
+    let header = Header {
+        version: 1,
+        salt: 5,
+        number: 1,
+        previous_end: 0,
+    };
+    let batch = encode_batch(5, SECTOR, records.collect::<Vec<_>>().iter());
+    let disk = SimDisk::new(1);
+    trefoil_log::create_dir_synced(&*disk.handle(), "/wal".as_ref()).unwrap();
+    let old = disk.handle().create(&file(1)).unwrap();
+    old.write_at(&[&header.encode(), &batch.pieces.concat()], 0)
+        .unwrap();
+    disk.handle().sync_dir("/wal".as_ref()).unwrap();
+    old.sync_data().unwrap();
+
+    for index in 0..3 {
+        let wal = restart(&disk).await.unwrap();
+        let generations = [0, 1, 2, 3].map(|group| wal.head(group).generation);
+        assert_eq!(generations, [0, 1, 0, 1]);
+        append(&wal, 1, entry(1, index, 10));
+        wal.purge(0, log_id(1, 0));
+        wal.purge(1, log_id(1, index));
+        sleep(Duration::from_secs(1)).await;
+    }
+    assert!(disk.files().iter().all(|(path, _)| *path != file(1)));
+}
+
 #[test]
 fn fuzz_write_ahead_log() {
     let changes = [
         Change::Entry(entry(1, 2, 30)),
-        Change::Vote(Vote::new(1, 2)),
+        Change::Vote(Vote::new(1, 2.into())),
         Change::Purge(log_id(1, 2)),
         Change::Truncate(3),
         Change::Erase,
+        Change::Generation(1),
     ];
     let records = changes.map(|change| Record { group: 1, change });
     let mut samples: Vec<_> = records
@@ -255,6 +297,7 @@ fn fuzz_write_ahead_log() {
     samples.push(encode_batch(5, 0, records.iter()).pieces.concat());
     samples.push(
         Header {
+            version: VERSION,
             salt: 5,
             number: 2,
             previous_end: 1024,
