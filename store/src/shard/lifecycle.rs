@@ -122,7 +122,7 @@ impl Shard {
         for store in self.peers.others(None) {
             let confirmed = self.peers.ask::<u64>(store, Call::ReadIndex, LEADER_TIME);
             if confirmed.await.is_ok() {
-                tracing::warn!("{damage}, so the replica is copied from another broker");
+                tracing::warn!("{damage}, so the replica is replaced from another broker");
                 return self.erase(consensus).await;
             }
         }
