@@ -15,6 +15,7 @@ use trefoil_proto::address::Address;
 use crate::access::Access;
 use crate::calls::{self, Call, Line};
 use crate::config::Config;
+use crate::inbound::InboundBudget;
 use crate::locking::lock;
 use crate::mesh::{Errand, Lane, LinkId};
 use crate::model::{BrokerId, ClientId, Map, Now, Refusal, StoredTopic, TopicId};
@@ -23,6 +24,8 @@ use crate::node::{Node, Stage, TICK};
 /// Long enough for a silent peer to be given up first.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(5600);
 const CONFIRM_INTERVAL: Duration = Duration::from_millis(2);
+/// What all that have not logged in may hold together, besides one message.
+const STRANGERS_BYTES: usize = 16 << 20;
 
 /// The tasks of one link.
 #[derive(Default)]
@@ -76,9 +79,9 @@ pub struct Hub {
     /// Where the mesh's dials go, once the broker listens.
     pub dials: OnceLock<mpsc::UnboundedSender<(Address, u64)>>,
     /// The unfinished and parked input of all connections.
-    pub inbound_bytes: AtomicUsize,
-    /// The same for connections that have not logged in, which have a budget of their own.
-    pub strangers_bytes: AtomicUsize,
+    pub inbound: Arc<InboundBudget>,
+    /// The same for connections that have not logged in, so that they cannot starve the others.
+    pub strangers_inbound: Arc<InboundBudget>,
     /// Rises whenever a peer starts or stops taking clients.
     pub peer_changes: AtomicUsize,
     /// Cancelled when the broker has stopped, which ends every task that is left.
@@ -100,6 +103,8 @@ impl Hub {
         let hub = Arc::new(Self {
             id,
             access: Access::new(&config),
+            inbound: InboundBudget::new(config.total_inbound_bytes),
+            strangers_inbound: InboundBudget::new(STRANGERS_BYTES + config.max_message_bytes),
             config,
             state: Mutex::new(State {
                 node,
@@ -115,8 +120,6 @@ impl Hub {
             peer_news: Notify::new(),
             definition_news: watch::Sender::new(0),
             dials: OnceLock::new(),
-            inbound_bytes: AtomicUsize::new(0),
-            strangers_bytes: AtomicUsize::new(0),
             peer_changes: AtomicUsize::new(0),
             stopped: CancellationToken::new(),
         });

@@ -16,6 +16,7 @@ mod client;
 mod config;
 mod groups;
 mod hub;
+mod inbound;
 #[cfg(feature = "network")]
 mod inspection;
 mod locking;
@@ -28,6 +29,7 @@ mod queues;
 mod router;
 #[cfg(test)]
 mod simulation;
+mod spool;
 mod stored;
 mod transport;
 

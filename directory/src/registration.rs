@@ -16,6 +16,7 @@ use trefoil_proto::security::{Security, Socket};
 
 use crate::caller::Caller;
 use crate::leases::{Broker, Leases};
+use crate::server::HANDSHAKE_LIMIT;
 
 const MAX_REQUEST_BYTES: usize = 4096;
 const MAX_NETWORK_BYTES: usize = 255;
@@ -51,7 +52,7 @@ pub(crate) async fn serve(stream: Socket, caller: Caller, is_member: bool, route
     };
     let idle = async { while timeout(IDLE_LIMIT, renewed.notified()).await.is_ok() {} };
     tokio::select! {
-        outcome = grpc::serve(stream, routes, connection) => {
+        outcome = grpc::serve(stream, HANDSHAKE_LIMIT, routes, connection) => {
             debug!("a gRPC connection from {} ended: {outcome:?}", caller.theirs);
         }
         () = idle => debug!("closed an idle gRPC connection from {}", caller.theirs),

@@ -22,7 +22,7 @@ use crate::{referral, registration};
 
 /// Further connections wait in the listener's backlog.
 const MAX_CONNECTIONS: usize = 4096;
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
+pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 

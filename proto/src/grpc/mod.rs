@@ -8,6 +8,7 @@ use std::io;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::body::Incoming;
@@ -18,7 +19,9 @@ use hyper::{Request, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
@@ -36,7 +39,7 @@ const FRAME_BYTES: u32 = 1 << 20;
 const SEND_BUFFER_BYTES: usize = 1 << 20;
 const MAX_HEALTH_REQUEST_BYTES: usize = 4096;
 const MAX_STREAMS: u32 = 16;
-const REFUSAL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(1);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// `service`, with gRPC's health and reflection services beside it.
 pub async fn routes<S>(service: S) -> io::Result<Routes>
@@ -60,13 +63,19 @@ where
         .prepare())
 }
 
-/// Serves `routes` on one connection until it ends. Each request carries a copy of `extension`.
-pub async fn serve<S, E>(stream: S, routes: Routes, extension: E) -> hyper::Result<()>
+/// Serves `routes` on one connection until it ends, or has made no call within `patience`. Each
+/// request carries a copy of `extension`.
+pub async fn serve<S, E>(
+    stream: S,
+    patience: Duration,
+    routes: Routes,
+    extension: E,
+) -> hyper::Result<()>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     E: Clone + Send + Sync + 'static,
 {
-    serve_calls(stream, move |request| {
+    serve_calls(stream, patience, move |request| {
         route(routes.clone(), request, extension.clone())
     })
     .await
@@ -75,6 +84,7 @@ where
 /// As [`serve`], but `answer` takes the calls at `paths`, as [`bulk`] ones with messages up to `limit`.
 pub async fn serve_with_bulk<S, E, F>(
     stream: S,
+    patience: Duration,
     routes: Routes,
     extension: E,
     (paths, limit): (&'static [&'static str], usize),
@@ -85,7 +95,7 @@ where
     E: Clone + Send + Sync + 'static,
     F: Future<Output = Result<bulk::Source, Status>> + Send + 'static,
 {
-    serve_calls(stream, move |request| {
+    serve_calls(stream, patience, move |request| {
         let (routes, extension, answer) = (routes.clone(), extension.clone(), answer.clone());
         async move {
             let Some(path) = paths.iter().find(|path| **path == request.uri().path()) else {
@@ -105,7 +115,11 @@ where
 {
     let answer = |_| std::future::ready(Ok(Outbound::respond(Err(Status::permission_denied(why)))));
     // The connection ends either way.
-    let _ = tokio::time::timeout(REFUSAL_TIMEOUT, serve_calls(stream, answer)).await;
+    let _ = timeout(
+        REFUSAL_TIMEOUT,
+        serve_calls(stream, REFUSAL_TIMEOUT, answer),
+    )
+    .await;
 }
 
 async fn route<E>(
@@ -120,19 +134,33 @@ where
     Ok(routes.call(request).await?.map(Outbound::Tonic))
 }
 
-async fn serve_calls<S, F>(stream: S, answer: impl Fn(Request<Incoming>) -> F) -> hyper::Result<()>
+async fn serve_calls<S, F>(
+    stream: S,
+    patience: Duration,
+    answer: impl Fn(Request<Incoming>) -> F,
+) -> hyper::Result<()>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     F: Future<Output = Result<Response<Outbound>, Infallible>> + Send + 'static,
 {
-    hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+    let called = Arc::new(Notify::new());
+    let caller = called.clone();
+    let service = hyper::service::service_fn(move |request| {
+        caller.notify_one();
+        answer(request)
+    });
+    let serving = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
         .initial_connection_window_size(WINDOW_BYTES)
         .initial_stream_window_size(WINDOW_BYTES)
         .max_frame_size(FRAME_BYTES)
         .max_send_buf_size(SEND_BUFFER_BYTES)
         .max_concurrent_streams(MAX_STREAMS)
-        .serve_connection(TokioIo::new(stream), hyper::service::service_fn(answer))
-        .await
+        .serve_connection(TokioIo::new(stream), service);
+    tokio::select! {
+        biased;
+        outcome = serving => outcome,
+        Err(_) = timeout(patience, called.notified()) => Ok(()),
+    }
 }
 
 /// The tasks of a client connection. Dropping this closes it, even if the other side is mute.

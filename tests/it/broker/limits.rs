@@ -25,6 +25,17 @@ fn the_time_for_a_handshake_has_a_flag() {
 }
 
 #[test]
+fn a_grpc_connection_that_makes_no_call_is_closed() {
+    let broker = Server::broker(&["--handshake-timeout", "0.2"]);
+    for start in [&b"PRI "[..], b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"] {
+        let mut stream = TcpStream::connect(broker.address()).unwrap();
+        stream.set_read_timeout(Some(DEADLINE)).unwrap();
+        stream.write_all(start).unwrap();
+        stream.read_to_end(&mut Vec::new()).expect("it is closed");
+    }
+}
+
+#[test]
 fn out_of_descriptors_a_broker_says_so_still_links_and_recovers() {
     let (port, network) = (free_port(), "few-descriptors");
     let script = format!("ulimit -n 64 && exec \"$0\" {port} --network {network}");
@@ -62,7 +73,7 @@ fn out_of_descriptors_a_broker_says_so_still_links_and_recovers() {
 
 #[test]
 fn idle_grpc_connections_make_room_for_a_peer() {
-    let first = Server::broker(&["--network", "idle-grpc"]);
+    let first = Server::broker(&["--network", "idle-grpc", "--handshake-timeout", "600"]);
     let mut idle = Vec::new();
     for _ in 0..257 {
         let mut stream = TcpStream::connect(first.address()).unwrap();

@@ -8,6 +8,8 @@ mod limits;
 mod mesh;
 mod promises;
 mod registration;
+#[cfg(target_os = "linux")]
+mod stalled_senders;
 mod topics;
 
 use std::fmt::Debug;

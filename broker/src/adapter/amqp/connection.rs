@@ -30,7 +30,7 @@ pub struct Connection<'a> {
     input: Inbox,
     frame_max: usize,
     channels: Channels<'a>,
-    inbound: InboundShare<'a>,
+    inbound: InboundShare,
     liveness: Liveness,
     /// Whether something that has been read has not been served.
     has_unserved: bool,
@@ -49,7 +49,7 @@ impl<'a> Connection<'a> {
             input: Inbox::new(mem::take(&mut line.reader)),
             frame_max: terms.frame_max,
             line,
-            inbound: InboundShare::new(hub),
+            inbound: hub.inbound.share(),
             liveness: Liveness::new(terms.heartbeat.map(|it| 2 * it), hub.uptime()),
             channels: Channels::new(core, client, terms, out),
             has_unserved: false,
@@ -77,7 +77,7 @@ impl<'a> Connection<'a> {
         let was_owing = self.unwritten_bytes() > MAX_OWED_BYTES;
         is_busy |= self.serve(cx);
         self.channels.tell();
-        self.account_input();
+        self.account_input(cx);
         if let Some(ending) = self.channels.ending.take() {
             return Poll::Ready(ending);
         }
@@ -192,12 +192,9 @@ impl<'a> Connection<'a> {
         false
     }
 
-    fn account_input(&mut self) {
+    fn account_input(&mut self, cx: &Context) {
         let held = self.input.held_bytes() + self.channels.partial_bytes();
-        // Parked requests can wait for room, but half a message can only grow.
-        if let Err(refusal) = self.inbound.account(held)
-            && !self.has_unserved
-        {
+        if let Err(refusal) = self.inbound.account(cx, held, self.has_unserved) {
             self.channels.fail(0, RESOURCE_ERROR.because(refusal));
         }
     }

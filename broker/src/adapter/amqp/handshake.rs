@@ -1,10 +1,12 @@
 //! A connection from its first bytes to `connection.open`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use amq_protocol::protocol::AMQPClass;
 use amq_protocol::protocol::connection::{AMQPMethod, StartOk};
 use amq_protocol::types::{AMQPValue, FieldTable};
+use bytes::Bytes;
 use tokio::io::AsyncReadExt;
 
 use super::exception::{ACCESS_REFUSED, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
@@ -12,6 +14,7 @@ use super::fields::entries;
 use super::frame::{self, Frame, method, put_method};
 use crate::access::{Access, Login};
 use crate::adapter::common::{Arrival, BoxStream, Reader, Writer};
+use crate::inbound::InboundBudget;
 use crate::model::Principal;
 
 const PROTOCOL_HEADER: &[u8; 8] = b"AMQP\0\0\x09\x01";
@@ -50,6 +53,8 @@ pub struct Line {
     pub stream: BoxStream,
     pub reader: Reader,
     pub writer: Writer,
+    /// For unfinished frames before and after the open connection.
+    pub budget: Option<Arc<InboundBudget>>,
 }
 
 impl Line {
@@ -58,6 +63,7 @@ impl Line {
             stream,
             reader: Reader::default(),
             writer: Writer::default(),
+            budget: None,
         }
     }
 
@@ -124,11 +130,16 @@ impl Line {
         put_method(0, method, self.writer.tail());
     }
 
+    async fn read_frame(&mut self) -> Result<Option<Bytes>, Exception> {
+        let measure = |input: &[u8]| frame::measure(input, FRAME_MAX as usize);
+        let share = self.budget.as_ref().map(InboundBudget::share);
+        self.reader.frame(&mut self.stream, share, measure).await
+    }
+
     async fn receive(&mut self) -> Result<AMQPMethod, Ending> {
         (self.writer.drain(&mut self.stream).await).map_err(|_| Ending::Quiet)?;
         loop {
-            let measure = |input: &[u8]| frame::measure(input, FRAME_MAX as usize);
-            let bytes = self.reader.frame(&mut self.stream, measure).await?;
+            let bytes = self.read_frame().await?;
             let frame = bytes.as_deref().and_then(|mut it| Frame::take(&mut it));
             let frame = frame.ok_or(Ending::Quiet)?;
             let method = match (frame.kind, frame.channel) {
@@ -149,8 +160,7 @@ impl Line {
 
     /// Skips what the client sends until it agrees to close.
     pub async fn await_close_ok(&mut self) {
-        let measure = |input: &[u8]| frame::measure(input, FRAME_MAX as usize);
-        while let Ok(Some(bytes)) = self.reader.frame(&mut self.stream, measure).await {
+        while let Ok(Some(bytes)) = self.read_frame().await {
             match Frame::take(&mut &bytes[..]).map(|frame| frame.method_id()) {
                 Some(frame::CONNECTION_CLOSE_OK) => return,
                 Some(frame::CONNECTION_CLOSE) => {

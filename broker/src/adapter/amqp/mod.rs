@@ -49,6 +49,7 @@ impl Amqp {
 
     pub async fn serve(self: Arc<Self>, stream: BoxStream, arrival: Arrival) {
         let mut line = Line::new(stream);
+        line.budget = Some(self.core.hub.strangers_inbound.clone());
         let ending = match self.admit(&mut line, arrival).await {
             Ok((terms, client)) => {
                 (Connection::new(&self.core, client, terms, &mut line))

@@ -1,13 +1,14 @@
 //! Finds published messages in frames: in place where a whole one has come at once, and else by
 //! putting its frames together.
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::channels::Channels;
 use super::exception::{Exception, FRAME_ERROR, UNEXPECTED_FRAME};
 use super::frame::{BODY, Frame, HEADER, METHOD, PUBLISH, Publish};
 use crate::adapter::common::Step;
 use crate::model::{Batch, Refusal};
+use crate::spool::Spool;
 
 /// The frames of a message with nothing in it.
 const LEAST_BYTES: usize = 39;
@@ -48,8 +49,7 @@ pub struct Partial {
     method: Vec<u8>,
     /// The body's size, and the properties.
     header: Option<(usize, Vec<u8>)>,
-    /// It grows with what has come, and not with what is announced.
-    growing: BytesMut,
+    growing: Spool,
     body: Bytes,
 }
 
@@ -71,7 +71,7 @@ impl Partial {
                 size
             }
             (BODY, Some((size, _))) if frame.payload.len() <= size - self.growing.len() => {
-                self.growing.extend_from_slice(frame.payload);
+                self.growing.extend(frame.payload);
                 *size
             }
             (BODY, Some((size, _))) => {
@@ -83,7 +83,7 @@ impl Partial {
         };
         let is_whole = self.growing.len() == size;
         if is_whole {
-            self.body = std::mem::take(&mut self.growing).freeze();
+            self.body = self.growing.take();
         }
         Ok(is_whole)
     }
@@ -138,7 +138,7 @@ impl Channels<'_> {
                 channel.partial = Some(Box::new(Partial {
                     method: frame.whole.to_vec(),
                     header: None,
-                    growing: BytesMut::new(),
+                    growing: Spool::default(),
                     body: Bytes::new(),
                 }));
             }

@@ -266,10 +266,7 @@ async fn converse(input: &[u8]) -> bool {
     let serving = amqp.serve(Box::new(far), Arrival::default());
     let ((), (), read) = tokio::join!(serving, speak, reader.read_to_end(&mut output));
     read.unwrap();
-    assert_eq!(
-        hub.inbound_bytes.load(std::sync::atomic::Ordering::Relaxed),
-        0
-    );
+    assert_eq!(hub.inbound.held_bytes(), 0);
     hub.stopped.cancel();
 
     let (mut rest, mut has_delivered) = (&output[..], false);

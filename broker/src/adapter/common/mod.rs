@@ -2,7 +2,6 @@
 
 mod alarm;
 mod core;
-mod inbound;
 mod inbox;
 mod liveness;
 mod reader;
@@ -14,10 +13,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::core::Core;
 pub use crate::client::{Client, Delivered, Event};
+pub use crate::inbound::InboundShare;
 pub use crate::model::headers;
 pub use crate::router::SHARE_BYTES;
 pub use alarm::Alarm;
-pub use inbound::{Inbound, InboundShare};
 pub use inbox::{Inbox, Step};
 pub use liveness::{Due, Liveness};
 pub use reader::{Reader, Sifted};

@@ -11,7 +11,9 @@ use std::{io, mem};
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::AsyncRead;
 
-use crate::blocks;
+use crate::blocks::{self, BLOCK_BYTES};
+use crate::inbound::InboundShare;
+use crate::spool::{HeapClaim, LARGE_BYTES, Spool};
 
 /// A read has room for at least this much.
 const MIN_READ_BYTES: usize = 128 * 1024;
@@ -37,11 +39,16 @@ pub struct Reader {
     is_parked: bool,
     /// How many bytes at the front [`Self::sift`] has offered and kept.
     sifted: u32,
+    /// For the block in which a large frame is unfinished.
+    claim: HeapClaim,
+    /// The start of a frame for which there was no claim. `input` goes on from there.
+    spool: Option<Box<Spool>>,
 }
 
 impl Reader {
     pub fn held_bytes(&self) -> usize {
-        self.whole.len() + self.input.len()
+        let spooled = self.spool.as_ref().map_or(0, |spool| spool.len());
+        self.whole.len() + spooled + self.input.len()
     }
 
     /// Reads once. 0 is the end of the stream.
@@ -76,7 +83,9 @@ impl Reader {
         &mut self,
         mut measure: impl FnMut(&[u8]) -> Result<Option<usize>, E>,
     ) -> Result<Bytes, E> {
-        if self.whole.is_empty() {
+        if self.spool.is_some() {
+            self.go_on_spooling(&mut measure)?;
+        } else if self.whole.is_empty() {
             let mut end = 0;
             loop {
                 match first(&self.input[end..], &mut measure) {
@@ -89,6 +98,7 @@ impl Reader {
                 self.whole = self.input.split_to(end).freeze();
                 self.is_parked = false;
             }
+            self.keep_unfinished();
             if self.input.is_empty() {
                 self.move_to(BytesMut::new(), false);
             }
@@ -96,13 +106,46 @@ impl Reader {
         Ok(self.whole.clone())
     }
 
-    /// Reads and consumes one frame, as a handshake does. `None` is the end of the stream.
+    /// Leaves a large unfinished frame in its block only while the heap has room for that.
+    #[inline]
+    fn keep_unfinished(&mut self) {
+        let is_large = self.whole.is_empty() && self.input.len() >= LARGE_BYTES;
+        let block = self.input.capacity().max(BLOCK_BYTES);
+        if !self.claim.set(if is_large { block } else { 0 }) {
+            self.spool.get_or_insert_default().extend(&self.input);
+            self.input.clear();
+        }
+    }
+
+    /// Moves the input to the spool, which ends once its frame is whole.
+    #[cold]
+    fn go_on_spooling<E>(
+        &mut self,
+        measure: &mut impl FnMut(&[u8]) -> Result<Option<usize>, E>,
+    ) -> Result<(), E> {
+        let Some(spool) = &mut self.spool else {
+            return Ok(());
+        };
+        spool.extend(&self.input);
+        self.input.clear();
+        if let Some(length) = first(spool, measure)?.map(<[u8]>::len) {
+            self.input.extend_from_slice(&spool[length..]);
+            (self.whole, self.is_parked) = (spool.take().slice(..length), true);
+            self.spool = None;
+        }
+        Ok(())
+    }
+
+    /// Reads and consumes one frame, as a handshake does. `None` is the end of the stream, or of
+    /// the room that `share` has.
     pub async fn frame<E>(
         &mut self,
         stream: &mut (impl AsyncRead + Unpin),
+        mut share: Option<InboundShare>,
         mut measure: impl FnMut(&[u8]) -> Result<Option<usize>, E>,
     ) -> Result<Option<Bytes>, E> {
         loop {
+            self.go_on_spooling(&mut measure)?;
             // What follows this frame may have to be measured by other rules.
             let held = if self.whole.is_empty() {
                 &self.input[..]
@@ -117,6 +160,7 @@ impl Reader {
                 } else {
                     self.consume(frame.len());
                 }
+                self.claim.set(0);
                 self.park();
                 return Ok(Some(frame));
             }
@@ -124,7 +168,16 @@ impl Reader {
                 let rejoined = [&mem::take(&mut self.whole)[..], &self.input].concat();
                 self.input.clear();
                 self.input.extend_from_slice(&rejoined);
-            } else if let Ok(0) | Err(_) = poll_fn(|cx| self.poll_read(cx, stream)).await {
+                continue;
+            }
+            self.keep_unfinished();
+            let read = poll_fn(|cx| {
+                if let Some(share) = &mut share {
+                    (share.hold_unfinished(cx, self.held_bytes())).map_err(io::Error::other)?;
+                }
+                self.poll_read(cx, stream)
+            });
+            if let Ok(0) | Err(_) = read.await {
                 return Ok(None);
             }
         }
@@ -146,6 +199,9 @@ impl Reader {
         mut measure: impl FnMut(&[u8]) -> Result<Option<usize>, E>,
         mut offer: impl FnMut(&[u8]) -> Sifted,
     ) {
+        if self.spool.is_some() {
+            return;
+        }
         let mut at = self.sifted as usize;
         if at < self.whole.len() {
             if let Some(rest) = sift(&self.whole, &mut at, &mut measure, &mut offer) {
@@ -222,14 +278,16 @@ mod tests {
     #[tokio::test]
     async fn a_handshake_takes_one_frame_and_leaves_the_rest_unmeasured() {
         let (mut reader, mut stream) = (Reader::default(), &b"AMQP\0\0\0\x01a\0\0\0\x01b\0"[..]);
-        let greeting = reader.frame(&mut stream, |_| Ok::<_, ()>(Some(4))).await;
+        let greeting = reader
+            .frame(&mut stream, None, |_| Ok::<_, ()>(Some(4)))
+            .await;
         assert_eq!(greeting.unwrap().unwrap(), b"AMQP"[..]);
         assert_eq!(reader.frames(measure).unwrap().len(), 10);
         for last in *b"ab" {
-            let frame = reader.frame(&mut stream, measure).await;
+            let frame = reader.frame(&mut stream, None, measure).await;
             assert_eq!(frame.unwrap().unwrap(), [0, 0, 0, 1, last][..]);
         }
-        assert_eq!(reader.frame(&mut stream, measure).await, Ok(None));
+        assert_eq!(reader.frame(&mut stream, None, measure).await, Ok(None));
     }
 
     #[test]
@@ -253,6 +311,26 @@ mod tests {
         assert_eq!(reader.frames(measure).unwrap(), framed(&[1, 3]));
         reader.consume(10);
         assert_eq!(reader.frames(measure).unwrap(), framed(&[5, 7]));
+    }
+
+    #[test]
+    fn a_frame_too_large_for_the_heap_is_spooled_and_the_next_follows_it() {
+        const LENGTH: usize = 20 << 20;
+        let measure = |input: &[u8]| Ok::<_, ()>(Some(if input[0] == 1 { LENGTH } else { 2 }));
+        let large = b"\x01abcd".repeat(LENGTH / 5);
+        let (mut reader, all) = (Reader::default(), [&large[..], &[0, 7, 0]].concat());
+        let (cx, mut stream) = (&mut Context::from_waker(Waker::noop()), &all[..]);
+        let mut was_spooled = false;
+        while reader.frames(measure).unwrap().is_empty() {
+            assert_eq!(reader.held_bytes(), all.len() - stream.len());
+            was_spooled |= reader.spool.is_some();
+            let mut piece = tokio::io::AsyncReadExt::take(&mut stream, 100_000);
+            assert!(reader.poll_read(cx, &mut piece).is_ready());
+        }
+        assert!(was_spooled && reader.frames(measure).unwrap() == large);
+        reader.consume(LENGTH);
+        assert!(reader.poll_read(cx, &mut stream).is_ready());
+        assert_eq!(reader.frames(measure).unwrap(), [0, 7][..]);
     }
 
     #[test]

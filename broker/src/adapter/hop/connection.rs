@@ -18,7 +18,7 @@ use super::sexp::{self, BadSyntax, Scanner, Value};
 use super::subscriptions::ENDING_TIMEOUT;
 use super::{Hop, feed, invalid, login};
 use crate::access::REVOKED;
-use crate::adapter::common::{Arrival, BoxStream, InboundShare, Reader, close};
+use crate::adapter::common::{Arrival, BoxStream, Reader, close};
 use crate::client::next_load;
 use crate::locking::lock;
 use crate::model::{Command, NewTopic, Refusal, Selection, Set, TopicId};
@@ -135,16 +135,16 @@ impl Connection {
         let hub = self.agent.hop.core.hub.clone();
         let limit = hub.config.max_message_bytes + SLACK_BYTES;
         let mut scanner = Scanner::default();
-        let mut share = InboundShare::new(&hub);
+        let mut share = hub.inbound.share();
         loop {
             let forms = reader.frames(|input| measure(&mut scanner, input, limit));
             let forms = forms.map_err(invalid)?;
             if !forms.is_empty() {
+                share.hold_whole(reader.held_bytes()).ok();
                 self.take_all(&forms).await;
                 reader.consume(forms.len());
                 continue;
             }
-            share.account(reader.held_bytes())?;
             let publisher = &mut self.agent.publisher;
             publisher.take_events(&mut Vec::new());
             if let Some(id) = publisher.lost.pop() {
@@ -153,9 +153,13 @@ impl Connection {
                     "another connection has won the name {id:?}"
                 )));
             }
+            let read = poll_fn(|cx| {
+                share.hold_unfinished(cx, reader.held_bytes())?;
+                reader.poll_read(cx, input).map(Ok::<_, Refusal>)
+            });
             tokio::select! {
                 biased;
-                read = poll_fn(|cx| reader.poll_read(cx, input)) => if !matches!(read, Ok(1..)) {
+                read = read => if !matches!(read?, Ok(1..)) {
                     return Ok(());
                 },
                 load = next_load(&mut publisher.client) => load?,

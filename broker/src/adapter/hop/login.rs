@@ -52,7 +52,9 @@ pub fn welcome(user: &[u8]) -> Vec<u8> {
 async fn read(stream: &mut BoxStream, reader: &mut Reader) -> Option<(Vec<u8>, Vec<u8>)> {
     loop {
         let mut scanner = Scanner::default();
-        let form = reader.frame(stream, |input| measure(&mut scanner, input, MAX_FORM_BYTES));
+        let form = reader.frame(stream, None, |input| {
+            measure(&mut scanner, input, MAX_FORM_BYTES)
+        });
         let form = form.await.ok()??;
         if skip_blanks(&form).is_empty() {
             continue;

@@ -1,12 +1,13 @@
 //! A request's body: read whole, within limits of size and time, and then as JSON.
 
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_ENCODING, EXPECT};
+use bytes::Bytes;
 use futures_util::StreamExt;
 use hyper::body::Body as _;
 use serde::de::DeserializeOwned;
@@ -14,8 +15,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Api;
 use super::failure::{Answer, Failure};
-use crate::hub::Hub;
+use crate::inbound::InboundShare;
 use crate::model::Refusal;
+use crate::spool::Spool;
 
 /// JSON takes up to six characters for a byte, and more if it is indented.
 const BYTES_PER_MESSAGE_BYTE: usize = 8;
@@ -28,34 +30,20 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 /// A body, whatever its `Content-Type`.
 pub struct Body {
-    bytes: Vec<u8>,
+    bytes: Bytes,
     charge: Charge,
 }
 
 /// A part of the broker's inbound budget, until it is dropped.
 pub struct Charge {
-    hub: Arc<Hub>,
+    share: InboundShare,
     bytes: usize,
 }
 
 impl Charge {
     pub fn add(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.bytes += bytes;
-        let limit = self.hub.config.total_inbound_bytes;
-        if self.hub.inbound_bytes.fetch_add(bytes, Relaxed) + bytes > limit {
-            return Err(Refusal::TooMany {
-                what: "bytes of unanswered requests",
-                limit,
-                flag: "--max-inbound-total",
-            });
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.hub.inbound_bytes.fetch_sub(self.bytes, Relaxed);
+        self.share.hold_whole(self.bytes)
     }
 }
 
@@ -107,15 +95,24 @@ impl FromRequest<Arc<Api>> for Body {
             return Err(failure);
         }
         let (mut pieces, start) = (request.into_body().into_data_stream(), Instant::now());
-        let (mut bytes, hub) = (Vec::new(), api.hub.clone());
-        let mut charge = Charge { hub, bytes: 0 };
-        loop {
+        let (mut bytes, mut share) = (Spool::default(), api.hub.inbound.share());
+        let refusal = loop {
             let earned = Duration::from_secs((bytes.len() / BYTES_PER_SECOND) as u64);
             let deadline = (start + PATIENCE + earned).min(Instant::now() + 3 * PATIENCE);
-            let piece = match timeout_at(deadline, pieces.next()).await {
-                Ok(None) => return Ok(Self { bytes, charge }),
-                Ok(Some(Ok(piece))) => piece,
-                Ok(Some(Err(error))) => {
+            let next = poll_fn(|cx| {
+                share.hold_unfinished(cx, bytes.len())?;
+                pieces.poll_next_unpin(cx).map(Ok)
+            });
+            let piece = match timeout_at(deadline, next).await {
+                Ok(Err(refusal)) => break refusal,
+                Ok(Ok(None)) => {
+                    let mut charge = Charge { share, bytes: 0 };
+                    charge.add(bytes.len())?;
+                    let bytes = bytes.take();
+                    return Ok(Self { bytes, charge });
+                }
+                Ok(Ok(Some(Ok(piece)))) => piece,
+                Ok(Ok(Some(Err(error)))) => {
                     return Err(Failure::bad(format!("the body cannot be read: {error}")));
                 }
                 Err(_) => {
@@ -123,14 +120,14 @@ impl FromRequest<Arc<Api>> for Body {
                     return Err(Failure::new(StatusCode::REQUEST_TIMEOUT, why));
                 }
             };
-            let fits = Refusal::check_length("a body", bytes.len() + piece.len(), limit);
-            if let Err(refusal) = fits.and_then(|()| charge.add(piece.len())) {
-                drop((bytes, charge));
-                drain(pieces).await;
-                return Err(refusal.into());
+            match Refusal::check_length("a body", bytes.len() + piece.len(), limit) {
+                Ok(()) => bytes.extend(&piece),
+                Err(refusal) => break refusal,
             }
-            bytes.extend_from_slice(&piece);
-        }
+        };
+        drop((bytes, share));
+        drain(pieces).await;
+        Err(refusal.into())
     }
 }
 

@@ -32,7 +32,7 @@ const GRACE: Duration = Duration::from_secs(1);
 pub struct Connection<'a> {
     pub line: Line<'a>,
     inbox: Inbox,
-    inbound: InboundShare<'a>,
+    inbound: InboundShare,
     publisher: Publisher,
     deliverer: Deliverer,
     change: Option<Box<Change>>,
@@ -58,7 +58,7 @@ impl<'a> Connection<'a> {
         let hub = &line.mqtt.core.hub;
         Self {
             inbox,
-            inbound: InboundShare::new(hub),
+            inbound: hub.inbound.share(),
             publisher: Publisher::default(),
             deliverer: Deliverer::new(Window::new(receive_maximum, &line.session)),
             change: None,
@@ -82,10 +82,8 @@ impl<'a> Connection<'a> {
         if let Err(fault) = self.serve(cx) {
             self.fail(fault);
         }
-        // Parked packets can wait for room, but half a packet can only grow.
-        if let Err(refusal) = self.inbound.account(self.inbox.held_bytes())
-            && !self.has_unserved()
-        {
+        let (held, is_parked) = (self.inbox.held_bytes(), self.has_unserved());
+        if let Err(refusal) = self.inbound.account(cx, held, is_parked) {
             self.fail(refusal.into());
         }
         let Some(has_progressed) = self.write(cx, stream, now) else {
@@ -140,6 +138,7 @@ impl<'a> Connection<'a> {
 
     fn stop_reading(&mut self) {
         self.inbox = Inbox::default();
+        self.inbound.release();
         (self.is_open, self.is_waiting, self.is_behind) = (false, false, false);
     }
 

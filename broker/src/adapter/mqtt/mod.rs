@@ -91,7 +91,8 @@ impl Mqtt {
         arrival: Arrival,
     ) -> Result<Box<Connection<'_>>, Writer> {
         let (config, mut inbox) = (&self.core.hub.config, Inbox::default());
-        let reading = inbox.reader.frame(stream, |input| {
+        let share = self.core.hub.strangers_inbound.share();
+        let reading = inbox.reader.frame(stream, Some(share), |input| {
             let measured = wire::measure(input, MAX_CONNECT_BYTES);
             measured.map_err(|fault| (fault, handshake::dialect_of(input)))
         });

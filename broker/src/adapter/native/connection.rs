@@ -52,7 +52,7 @@ pub struct Connection<'a> {
     has_load: bool,
     /// Whether a write has failed, after which output is thrown away.
     is_broken: bool,
-    inbound: InboundShare<'a>,
+    inbound: InboundShare,
     /// What the client did that ends the connection.
     fault: Option<Box<bus::Error>>,
     load: Vec<Output>,
@@ -77,7 +77,7 @@ impl<'a> Connection<'a> {
             is_behind: false,
             has_load: false,
             is_broken: false,
-            inbound: InboundShare::new(hub),
+            inbound: hub.inbound.share(),
             fault: None,
             load: Vec::new(),
         }
@@ -104,7 +104,7 @@ impl<'a> Connection<'a> {
         if self.stored.is_some() {
             is_busy |= self.attend_stored(cx);
         }
-        self.account_input();
+        self.account_input(cx);
         // A stream that was not polled wakes nobody.
         is_busy |= self.is_behind || (!was_reading && self.is_reading());
         if self.input == Input::Ended && !is_busy && !self.is_waiting {
@@ -242,11 +242,9 @@ impl<'a> Connection<'a> {
         self.is_waiting && (has_progressed || self.reader.held_bytes() < held)
     }
 
-    fn account_input(&mut self) {
-        // Parked requests can wait for room, but half a frame can only grow.
-        if let Err(refusal) = self.inbound.account(self.reader.held_bytes())
-            && !self.has_unserved()
-        {
+    fn account_input(&mut self, cx: &Context) {
+        let (held, is_parked) = (self.reader.held_bytes(), self.has_unserved());
+        if let Err(refusal) = self.inbound.account(cx, held, is_parked) {
             self.fail(responses::error_of(&refusal));
         }
     }
@@ -258,6 +256,7 @@ impl<'a> Connection<'a> {
 
     fn stop_reading(&mut self) {
         (self.reader, self.is_waiting) = (Reader::default(), false);
+        self.inbound.release();
         if self.input == Input::Open {
             self.input = Input::Ended;
         }

@@ -74,6 +74,7 @@ impl Services {
             visit: self.visitors.add(&hang_up),
         };
         let _ended = hang_up.clone().drop_guard();
+        let patience = self.member.hub.config.handshake_timeout;
         let (extension, member) = (connection.clone(), self.member);
         let answer = move |path, frames| {
             let (member, connection) = (member.clone(), connection.clone());
@@ -85,6 +86,7 @@ impl Services {
         hang_up
             .run_until_cancelled(grpc::serve_with_bulk(
                 stream,
+                patience,
                 self.routes,
                 extension,
                 (&[ORDERED_PATH, CALLS_PATH], MAX_FRAME_BYTES),
