@@ -73,6 +73,7 @@
  * @property {{ partition: number, committed: number, latest: number, lag: number }[]} partitions
  * @property {object} [queue]
  * @property {number} dead
+ * @property {boolean} [internal]
  */
 
 /** @typedef {{ topic: Topic, partitions: Partition[] | null, groups: Group[] | null, error: string | null }} Stored */

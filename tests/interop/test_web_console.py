@@ -210,6 +210,9 @@ def test_an_exchange_is_bound_to_a_queue_that_amqp_reads(web, amqp, a, b, name):
     page.button(f"Publish to {queue}").click()
     page.submit("Publish", Message="direct")
     assert amqp(b).listen(queue, auto_ack=True).bodies(2) == [b"routed", b"direct"]
+    page.show("topic", id=f"$queue/{queue}", tab="partitions")
+    expect(page.button("Details")).to_be_visible()
+    expect(page.button("Delete queue")).to_have_count(0)
 
     for view, label in [
         ("bindings", f"Unbind {queue} from {exchange}"),

@@ -8,6 +8,7 @@ mod dead_letters;
 mod home;
 mod homes;
 mod identity;
+mod internal;
 mod keeping;
 mod key_authors;
 mod lanes;
@@ -32,6 +33,7 @@ use trefoil_proto::groups::{self as pb, Request};
 
 use courier::Courier;
 pub use identity::{consumer_of, creator_named};
+pub use internal::{QUEUE_GROUP, QUEUE_PREFIX, check_is_clients};
 pub use keeping::{DeadLetter, Keeper};
 #[cfg(feature = "network")]
 pub use key_authors::KEY_AUTHOR_HEADER;
@@ -236,6 +238,7 @@ impl Groups {
         to: Start,
     ) -> Pending<GroupStatus> {
         self.detach(topic, move |groups, topic| async move {
+            check_is_clients(&topic.id, &group)?;
             let stored = &groups.courier.stored;
             let partitions: Vec<_> = match partition {
                 Some(one) => check_partition(&topic, one).map(|()| vec![one])?,
@@ -253,6 +256,7 @@ impl Groups {
     /// Deletes a group that has no members.
     pub fn delete(&self, topic: &StoredTopic, group: Group) -> Pending<()> {
         self.detach(topic, |groups, topic| async move {
+            check_is_clients(&topic.id, &group)?;
             let request = about_group(&group, Action::Delete(pb::Nothing {}))?;
             let is_gone = |why: &Refusal| matches!(why, Refusal::NoSuchGroup(..));
             (groups.courier.ask_to_end(&topic, &request, is_gone).await).map(drop)
@@ -266,9 +270,14 @@ impl Groups {
         mut request: Request,
         (creator, settings): (&Principal, GroupSettings),
     ) -> Result<Answer, Refusal> {
+        internal::check_topic(&topic.id)?;
         match self.courier.ask(topic, &request).await {
             Err(Refusal::NoSuchGroup(..)) => {}
             answer => return answer,
+        }
+        // Only a queue asks for a group that trims.
+        if !settings.trims {
+            check_is_clients(&topic.id, &request.group)?;
         }
         let stored = &self.courier.stored;
         let queue = settings.queue.as_ref();

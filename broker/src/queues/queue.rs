@@ -11,11 +11,9 @@ use trefoil_proto::queues as pb;
 use super::{Error, Queues};
 use crate::catalogue::Catalogue;
 use crate::groups::{GroupSettings, GroupStatus, NOT_SHARED, WorkQueue};
+pub use crate::groups::{QUEUE_GROUP as GROUP, QUEUE_PREFIX as TOPIC_PREFIX};
 use crate::model::{Principal, Refusal, Subject, TopicId};
 use crate::stored::StoredTopic;
-
-pub const TOPIC_PREFIX: &str = "$queue/";
-pub const GROUP: &str = "queue";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct QueueSettings {

@@ -98,7 +98,7 @@ function groupColumns(id) {
       number: true,
       cell: (group) => [
         button("Details", () => showProgress(group), { style: "quiet" }),
-        iconButton(`Delete ${group.name}`, "trash", () => remove(group)),
+        !group.internal && iconButton(`Delete ${group.name}`, "trash", () => remove(group)),
       ],
     },
   ];

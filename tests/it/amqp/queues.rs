@@ -5,7 +5,7 @@ use std::thread;
 use serde_json::json;
 
 use super::client::{AMQPClass, AMQPValue, Amqp, method, table, text};
-use crate::harness::{Network, Server, eventually_eq};
+use crate::harness::{Network, Server, eventually_eq, run};
 
 impl Server {
     pub(super) fn has_queue(&self, name: &str) -> bool {
@@ -62,6 +62,51 @@ fn a_queue_is_a_stored_topic_that_is_trimmed_behind_its_consumers() {
         assert_eq!((again.text(), again.redelivered), ("b", true));
         assert!(client.get(queue).is_none());
     }
+}
+
+#[test]
+fn a_queues_group_can_be_joined_but_not_made_moved_or_deleted() {
+    let broker = Server::broker(&[]);
+    let mut client = Amqp::connect(&broker);
+    client.durable_queue("q");
+    client.select_confirms();
+    client.publish("", "q", "held");
+    client.publish("", "q", "done");
+    client.await_confirms(2);
+    let [_, done] = [(); 2].map(|()| client.get("q").unwrap());
+    client.ack(done.tag, false);
+    client.close();
+    let groups = || broker.http("GET /topics/$queue%2Fq/groups", "").expect(200);
+    eventually_eq(|| groups()[0]["members"].clone(), json!([]));
+    assert_eq!(groups()[0]["internal"], true);
+
+    let refusal = broker.http("DELETE /topics/$queue%2Fq/groups/queue", "");
+    assert!((refusal.expect(403).to_string()).contains("purge or delete the queue"));
+    let address = broker.address();
+    let reset = [
+        "groups", "reset", "$queue/q", "queue", "--to", "oldest", "-b", &address,
+    ];
+    assert!(
+        run("trefoil", &reset)
+            .stderr
+            .concat()
+            .contains("purge or delete the queue")
+    );
+    let mut client = Amqp::connect(&broker);
+    assert_eq!(client.get("q").unwrap().text(), "held");
+    assert!(client.get("q").is_none());
+    broker
+        .http("POST /subscriptions/$queue%2Fq?group=queue", "")
+        .expect(200);
+
+    // So a queue's topic looks for a moment while the queue is being declared.
+    broker.http("POST /topics/$queue%2Fnew", "").expect(201);
+    broker
+        .http("POST /subscriptions/$queue%2Fnew?group=queue", "")
+        .expect(403);
+    broker
+        .http("POST /subscriptions/$queue%2Fnew?group=other", "")
+        .expect(200);
 }
 
 #[test]

@@ -15,7 +15,8 @@ use super::read;
 use super::time::Limit;
 use crate::adapter::reading::{ACK_TIMEOUT, check_partition, group_name, ranges};
 use crate::groups::{
-    Committer, GroupSettings, GroupStatus, Presence, Settlement, WorkQueue, consumer_of,
+    Committer, GroupSettings, GroupStatus, Presence, Settlement, WorkQueue, check_is_clients,
+    consumer_of,
 };
 use crate::model::TopicId;
 use crate::stored::Access;
@@ -120,6 +121,9 @@ pub struct Group {
     queue: Option<Queue>,
     /// How many messages of a work queue have died.
     dead: u64,
+    /// Present if the group is part of an AMQP or Hop queue, and so cannot be deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    internal: Option<bool>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -285,7 +289,7 @@ pub async fn ack(
 pub async fn list(target: Target, _: Parameters) -> Answer<Json<Vec<Group>>> {
     let all = (target.api.groups).describe(&target.find(Access::Read)?, None);
     let all = in_time(all).await?;
-    Ok(Json(all.into_iter().map(Group::from).collect()))
+    Ok(Json(Group::all(&target.id, all)))
 }
 
 #[derive(Deserialize)]
@@ -301,6 +305,7 @@ pub struct NamedGroup {
     ),
     responses(
         (status = 200, description = "Deleted", body = Done),
+        (status = 403, description = "It is part of a queue, or its topic is the broker's own", body = Failure),
         (status = 409, description = "It has members", body = Failure),
     ),
 )]
@@ -314,8 +319,12 @@ pub async fn delete(
     Ok(DONE)
 }
 
-impl From<GroupStatus> for Group {
-    fn from(status: GroupStatus) -> Self {
+impl Group {
+    pub fn all(topic: &TopicId, all: Vec<GroupStatus>) -> Vec<Self> {
+        all.into_iter().map(|it| Self::new(topic, it)).collect()
+    }
+
+    fn new(topic: &TopicId, status: GroupStatus) -> Self {
         let members = status.members.into_iter().map(|member| Member {
             consumer: member.consumer.to_string(),
             name: member.name.to_string(),
@@ -340,6 +349,7 @@ impl From<GroupStatus> for Group {
                 dead_letter_topic: queue.dead_letter_topic.map(|id| id.as_str().to_owned()),
             }),
             dead: status.dead,
+            internal: (check_is_clients(topic, &status.name).is_err()).then_some(true),
         }
     }
 }

@@ -20,6 +20,21 @@ fn retained_at(server: &Server, filter: &str) -> Vec<String> {
 }
 
 #[test]
+fn the_topic_of_retained_messages_takes_no_groups_and_no_changes() {
+    let broker = Server::broker(&[]);
+    put(&mut anonymous(&broker), kept("a", "on"));
+    for line in [
+        "POST /subscriptions/_mqtt%2Fretained",
+        "PUT /topics/_mqtt%2Fretained/commit?offset=0",
+        "DELETE /topics/_mqtt%2Fretained/groups/default",
+        "DELETE /topics/_mqtt%2Fretained",
+    ] {
+        assert_eq!(broker.http(line, "").status, 403, "{line}");
+    }
+    assert_eq!(retained_at(&broker, "#"), ["a"]);
+}
+
+#[test]
 fn retained_messages_are_set_found_and_cleared_anywhere_and_outlive_the_brokers() {
     let mut network = Network::start(3);
     let mut writer = anonymous(&network[0]);

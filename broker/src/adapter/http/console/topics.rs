@@ -90,6 +90,6 @@ async fn describe(api: &Api, principal: &Principal, topic: &TopicInfo) -> Stored
         topic: topic.clone().into(),
         error: error.map(ToString::to_string),
         partitions: details.ok().map(|it| Details::from(it).partitions),
-        groups: (groups.ok()).map(|all| all.into_iter().map(Group::from).collect()),
+        groups: (groups.ok()).map(|all| Group::all(&topic.id, all)),
     }
 }
