@@ -1,5 +1,6 @@
 //! A running broker, as the program that started it holds it.
 
+mod failure;
 #[cfg(unix)]
 mod local;
 #[cfg(feature = "network")]
@@ -20,6 +21,7 @@ use tracing::info;
 use trefoil_client::{Client, Endpoint, Events, Options};
 use trefoil_proto::address::Address;
 
+pub use failure::BrokerFailure;
 #[cfg(feature = "network")]
 pub use network::Listen;
 #[cfg(feature = "network")]
@@ -119,12 +121,12 @@ impl Broker {
         in_process::endpoint(&self.door)
     }
 
-    /// Completes once the broker has tried every broker that it knows of, and so serves clients.
+    /// Completes once the broker has tried every broker that it knows of, and so serves clients,
+    /// or has [failed](Self::failed).
     pub async fn ready(&self) {
-        self.door
-            .hub
-            .reach(|stage| !matches!(stage, Stage::Joining { .. }))
-            .await;
+        let hub = &self.door.hub;
+        let joined = hub.reach(|stage| !matches!(stage, Stage::Joining { .. }));
+        hub.stopped.run_until_cancelled(joined).await;
     }
 
     /// Takes `users` in place of [`Config::users`], and disconnects those removed or changed.
@@ -144,6 +146,15 @@ impl Broker {
 
     /// Stops in order: delivers what was accepted, tells the peers, and sends the clients on.
     pub async fn shutdown(self) {
+        // A broker that has failed has nothing left to deliver.
+        self.door
+            .hub
+            .stopped
+            .run_until_cancelled(self.leave())
+            .await;
+    }
+
+    async fn leave(&self) {
         let (door, hub) = (&self.door, &self.door.hub);
         hub.visit(|node| node.leave(hub.uptime()));
         hub.reach(|stage| *stage == Stage::Left).await;

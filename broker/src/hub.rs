@@ -1,5 +1,7 @@
 //! The node behind its lock, with the clocks that it is fed and the tasks that it wakes.
 
+mod tasks;
+
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
@@ -86,6 +88,7 @@ pub struct Hub {
     pub peer_changes: AtomicUsize,
     /// Cancelled when the broker has stopped, which ends every task that is left.
     pub stopped: CancellationToken,
+    pub failure: tasks::Failure,
 }
 
 impl Hub {
@@ -122,14 +125,10 @@ impl Hub {
             dials: OnceLock::new(),
             peer_changes: AtomicUsize::new(0),
             stopped: CancellationToken::new(),
+            failure: Arc::default(),
         });
         hub.spawn(hub.clone().keep_time());
         hub
-    }
-
-    /// Runs `task` until it ends or the broker has stopped.
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stopped.clone().run_until_cancelled_owned(task));
     }
 
     pub fn uptime(&self) -> Duration {

@@ -35,7 +35,7 @@ mod transport;
 
 #[cfg(feature = "network")]
 pub use access::{Users, UsersError};
-pub use broker::{Broker, ListenError};
+pub use broker::{Broker, BrokerFailure, ListenError};
 #[cfg(feature = "network")]
 pub use broker::{Listen, ListenAddress, ListenAddressError, StorageError};
 pub use config::{Config, LARGEST_MESSAGE_BYTES};

@@ -70,10 +70,11 @@ impl Door {
             Ok(seat) => (self.native.clone(), seat),
             Err(refusal) => return self.refuse(stream, refusal),
         };
-        self.hub.spawn(self.finishing.track_future(async move {
-            let _seat = seat;
-            native.serve(stream, arrival).await;
-        }));
+        self.hub
+            .spawn_connection(self.finishing.track_future(async move {
+                let _seat = seat;
+                native.serve(stream, arrival).await;
+            }));
     }
 
     /// Likewise for a client of HTTP.
@@ -84,7 +85,8 @@ impl Door {
             Err(refusal) => return self.refuse_http(stream, refusal),
         };
         let serving = async move { http.serve(stream, arrival, seat).await };
-        self.hub.spawn(self.finishing.track_future(serving));
+        self.hub
+            .spawn_connection(self.finishing.track_future(serving));
     }
 
     /// Likewise for a client of MQTT, AMQP or Hop.
@@ -95,11 +97,12 @@ impl Door {
             Err(refusal) => return self.refuse_guest(guest, stream, refusal),
         };
         let serving = self.guests().serve(guest, stream, arrival);
-        self.hub.spawn(self.finishing.track_future(async move {
-            let _seat = seat;
-            Box::pin(hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))).await;
-            serving.await;
-        }));
+        self.hub
+            .spawn_connection(self.finishing.track_future(async move {
+                let _seat = seat;
+                Box::pin(hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))).await;
+                serving.await;
+            }));
     }
 
     fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {
@@ -128,7 +131,7 @@ impl Door {
     /// Runs a refusal, unless too many do already.
     pub fn turn_away(&self, telling: impl Future<Output = ()> + Send + 'static) {
         if let Ok(permit) = self.refusing.clone().try_acquire_owned() {
-            self.hub.spawn(async move {
+            self.hub.spawn_connection(async move {
                 telling.await;
                 drop(permit);
             });

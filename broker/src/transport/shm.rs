@@ -12,7 +12,7 @@ use crate::adapter::common::Arrival;
 use crate::adapter::native;
 
 pub fn welcome(door: &Arc<Door>, socket: UnixStream) {
-    door.hub.spawn(introduce(door.clone(), socket));
+    door.hub.spawn_connection(introduce(door.clone(), socket));
 }
 
 async fn introduce(door: Arc<Door>, mut socket: UnixStream) {

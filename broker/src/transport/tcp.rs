@@ -74,7 +74,7 @@ pub struct Entrance {
 pub async fn accept(listener: TcpListener, entrance: Arc<Entrance>) {
     let hub = &entrance.door.hub;
     accept_each(listener, |socket| {
-        hub.spawn(entrance.clone().sort(socket));
+        hub.spawn_connection(entrance.clone().sort(socket));
     })
     .await;
 }
@@ -83,7 +83,7 @@ pub async fn accept(listener: TcpListener, entrance: Arc<Entrance>) {
 pub async fn accept_hop(listener: TcpListener, entrance: Arc<Entrance>) {
     let hub = &entrance.door.hub;
     accept_each(listener, |socket| {
-        hub.spawn(entrance.clone().sort_hop(socket));
+        hub.spawn_connection(entrance.clone().sort_hop(socket));
     })
     .await;
 }

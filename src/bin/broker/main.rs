@@ -93,6 +93,7 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     }
     tokio::select! {
         () = stop => {}
+        failure = broker.failed() => return Err(failure.into()),
         never = reloading => match never {},
     }
     info!("stopping");

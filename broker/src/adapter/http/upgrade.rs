@@ -100,20 +100,21 @@ fn upgrade<F: Future<Output = ()> + Send + 'static>(
     let accept = derive_accept_key(key.as_bytes());
 
     let (upgrading, hub) = (hyper::upgrade::on(&mut request), api.hub.clone());
-    api.hub.spawn(api.core.finishing.track_future(async move {
-        if let Ok(upgraded) = upgrading.await {
-            let stream = Box::pin(websocket::open(Box::new(TokioIo::new(upgraded)), hub)).await;
-            let arrival = Arrival {
-                local_ip: caller.local_ip,
-                remote: caller.remote,
-                lossy: terms.lossy,
-                is_tls: caller.is_tls,
-                is_trusted: false,
-            };
-            Box::pin(serve(stream, arrival)).await;
-        }
-        drop(caller);
-    }));
+    api.hub
+        .spawn_connection(api.core.finishing.track_future(async move {
+            if let Ok(upgraded) = upgrading.await {
+                let stream = Box::pin(websocket::open(Box::new(TokioIo::new(upgraded)), hub)).await;
+                let arrival = Arrival {
+                    local_ip: caller.local_ip,
+                    remote: caller.remote,
+                    lossy: terms.lossy,
+                    is_tls: caller.is_tls,
+                    is_trusted: false,
+                };
+                Box::pin(serve(stream, arrival)).await;
+            }
+            drop(caller);
+        }));
     let agreed = [
         (header::CONNECTION, "Upgrade"),
         (header::UPGRADE, "websocket"),
