@@ -189,6 +189,13 @@ impl Store {
         })
     }
 
+    /// Orders a move that the cluster has no reason for.
+    #[cfg(test)]
+    pub(crate) fn place(&self, shard: u32, replicas: Vec<StoreId>) -> Pending<()> {
+        let local = self.local.clone();
+        (self.local).detach(async move { local.place(shard, replicas).await })
+    }
+
     fn in_shards<T: Send + 'static>(&self, act: impl FnOnce(&Shards) -> Pending<T>) -> Pending<T> {
         match self.local.member() {
             Ok(member) => act(&member.shards),

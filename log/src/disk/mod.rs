@@ -27,7 +27,7 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// Makes a private file, or empties the one that is there.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
 
-    /// Gives a file another name in its folder, replacing any that has it.
+    /// Gives a file or folder another name, replacing any file that has it.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     /// Removes a file, if it is there.

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use tokio::time::timeout;
 use tracing::info;
 
-use super::layout::ids;
+use super::layout::{Seat, ids};
 use super::member::Member;
-use super::metadata::Change;
+use super::metadata::{Admit, Change, Command, Replace};
 use super::plan::{self, Up};
+use super::wire::Request;
 use super::{PATIENCE, ROUND_INTERVAL};
 use crate::StoreId;
 
@@ -43,14 +44,19 @@ impl Member {
         // Whatever the last leader decided counts.
         let applied = *self.group.applied_index().borrow();
         self.reach(applied).await.ok()?;
-        while let Some(change) = plan::next(&self.layout(), &self.up()) {
-            self.decide(change).await?;
+        let next = || plan::next(&self.layout(), &self.up());
+        while next().is_some() {
+            // Without a majority a change would lie in the log, and take effect when it is stale.
+            self.reach(self.group.read_index().await.ok()?).await.ok()?;
+            self.decide(next()?).await?;
         }
 
         let (layout, now) = (self.layout(), self.group.status().borrow().voters.clone());
         let voters = plan::voters(&layout, &now, &self.up(), self.id);
-        let (needed, done): (Vec<_>, Vec<_>) = (layout.members.iter())
-            .partition(|seat| !seat.is_leaving || layout.holds_anything(seat.store));
+        let (needed, done): (Vec<_>, Vec<_>) = layout.members.iter().partition(|seat| {
+            let votes = voters.contains(&StoreId(seat.store));
+            !seat.is_leaving || layout.holds_anything(seat.store) || votes
+        });
         let needed: Vec<_> = needed.iter().map(|seat| seat.store).collect();
         self.group.conform(&voters, &ids(&needed)).await?;
         for seat in done {
@@ -65,12 +71,29 @@ impl Member {
     async fn decide(&self, change: Change) -> Option<()> {
         self.group.status().borrow().leading.then_some(())?;
         let before = self.layout();
-        self.change(change.clone()).await.ok()?;
+        // Not by way of the next leader, who knows better by then.
+        let command = Command {
+            change: Some(change.clone()),
+        };
+        let reply = self.lead(Request::Propose(command)).await?;
+        (reply.disk_fault.is_none() && reply.outcome.refusal.is_none()).then_some(())?;
+        self.reach(reply.index).await.ok()?;
+        let name = |seat: &Seat| {
+            let (store, address) = (StoreId(seat.store), seat.address.escape_debug());
+            format!("store {store} at {address}")
+        };
         match change {
-            Change::Admit(admit) if before.seat(admit.seat.store).is_none() => {
-                let (store, address) =
-                    (StoreId(admit.seat.store), admit.seat.address.escape_debug());
-                info!("store {store} at {address} has joined the storage cluster");
+            Change::Admit(Admit { seat, .. }) if before.seat(seat.store).is_none() => {
+                info!("{} has joined the storage cluster", name(&seat));
+            }
+            Change::Replace(Replace { seat, former }) => {
+                match before.seat(seat.store) {
+                    None => info!("{} has joined the storage cluster", name(&seat)),
+                    Some(_) => info!("{} is back, and stays", name(&seat)),
+                }
+                if let Some(former) = former.map(StoreId) {
+                    info!("store {former} is gone from there, and is retired once it is replaced");
+                }
             }
             Change::Retire(store) => info!("store {} is retired", StoreId(store)),
             _ => {}

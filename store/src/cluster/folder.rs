@@ -1,6 +1,6 @@
-//! The data folder, and the two files in it that are the cluster's.
+//! The data folder, and the files in it that are the cluster's.
 //!
-//! Both are small files of `trefoil_log`, with a protobuf message for a body.
+//! They are small files of `trefoil_log`, with a protobuf message for a body.
 
 use std::io;
 use std::path::PathBuf;
@@ -10,6 +10,7 @@ use bytes::Bytes;
 use prost::Message;
 use trefoil_log::{Disk, Lock, create_dir_synced, read_file, write_file};
 
+use super::high_water::Marks;
 use super::layout::Charter;
 use super::metadata::Snapshot;
 use crate::Error;
@@ -17,6 +18,7 @@ use crate::shard;
 
 const IDENTITY: (&str, &[u8; 8]) = ("identity", b"TRFLIDEN");
 const METADATA: (&str, &[u8; 8]) = ("metadata", b"TRFLMETA");
+const PEERS: (&str, &[u8; 8]) = ("peers", b"TRFLPEER");
 const WAL: &str = "wal";
 
 #[derive(Clone, PartialEq, Message)]
@@ -28,6 +30,9 @@ pub struct Identity {
     pub charter: Option<Charter>,
     #[prost(bool, tag = "3")]
     pub is_retired: bool,
+    /// In Unix seconds, while the store's files are being set aside.
+    #[prost(int64, optional, tag = "4")]
+    pub set_aside_at: Option<i64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -60,7 +65,8 @@ impl Folder {
         let lock = self.lock()?;
         let identity: Identity = self.read(IDENTITY)?.ok_or_else(|| self.lacks(IDENTITY.0))?;
         // A voter that has forgotten its log must not come back under its old id.
-        if identity.charter.is_some() && has(METADATA.0) && !has(WAL) {
+        let is_member = identity.charter.is_some() && identity.set_aside_at.is_none();
+        if is_member && has(METADATA.0) && !has(WAL) {
             return Err(self.lacks(WAL));
         }
         Ok(Some((lock, identity)))
@@ -92,13 +98,43 @@ impl Folder {
     pub fn clear(&self) -> Result<(), Error> {
         let names = self.names()?;
         let remove = |name: &String| match name.as_str() {
-            name if name == METADATA.0 => self.disk.remove(&self.path.join(name)),
+            name if name == METADATA.0 || name == PEERS.0 => {
+                self.disk.remove(&self.path.join(name))
+            }
             name => self.disk.remove_dir(&self.path.join(name)),
         };
         let mut leftovers = names.iter().filter(|name| is_state(name));
         (leftovers.try_for_each(remove))
             .and_then(|()| self.disk.sync_dir(&self.path))
             .map_err(|cause| self.unusable(&cause))
+    }
+
+    /// Moves a store into a folder within this one, which may be a volume and so cannot move itself.
+    /// It can be repeated, and leaves the identity here to be replaced.
+    pub fn set_aside(&self, identity: &Identity) -> Result<PathBuf, Error> {
+        let mut identity = identity.clone();
+        let time = identity.set_aside_at.take().unwrap_or_default();
+        let aside = Self {
+            disk: self.disk.clone(),
+            path: (self.path).join(format!("set-aside-{:016x}-{time}", identity.store)),
+        };
+        create_dir_synced(&*self.disk, &aside.path).map_err(|cause| self.unusable(&cause))?;
+        let names = self.names()?;
+        let rename = |name| (self.disk).rename(&self.path.join(name), &aside.path.join(name));
+        (names.iter().filter(|name| is_state(name)))
+            .try_for_each(rename)
+            .and_then(|()| self.disk.sync_dir(&aside.path))
+            .and_then(|()| self.disk.sync_dir(&self.path))
+            .map_err(|cause| self.unusable(&cause))?;
+        aside.write_identity(&identity).map(|()| aside.path)
+    }
+
+    pub fn read_marks(&self) -> Result<Option<Marks>, Error> {
+        self.read(PEERS)
+    }
+
+    pub fn write_marks(&self, marks: &Marks) -> Result<(), Error> {
+        self.write(PEERS, marks)
     }
 
     pub fn read_checkpoint(&self) -> Result<Option<Checkpoint>, Error> {
@@ -166,7 +202,7 @@ impl Folder {
 fn is_state(name: &str) -> bool {
     let is_shard =
         (name.strip_prefix(shard::FOLDER_PREFIX)).is_some_and(|rest| rest.parse::<u32>().is_ok());
-    is_shard || name == WAL || name == METADATA.0
+    is_shard || [WAL, METADATA.0, PEERS.0].contains(&name)
 }
 
 fn disk_error(error: trefoil_log::Error) -> Error {

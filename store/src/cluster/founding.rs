@@ -88,16 +88,11 @@ impl Local {
 
     /// This store, and the others that have an id and no cluster.
     fn founders(&self) -> Vec<Seat> {
-        let seat = |store, address: &str| Seat {
-            store,
-            address: address.to_owned(),
-            is_leaving: false,
-        };
         let me = self.roster.me();
         let view = self.roster.view();
-        let mut founders = vec![seat(view.me.store, &me.address)];
+        let mut founders = vec![Seat::new(view.me.store, &me.address)];
         for other in view.others.iter().rev() {
-            let new = seat(other.card.store, &other.peer.address);
+            let new = Seat::new(other.card.store, &other.peer.address);
             let is_twin = |seat: &Seat| seat.store == new.store || seat.address == new.address;
             let is_free = new.store != 0 && other.card.charter.is_none() && !other.card.is_out;
             if is_free && !founders.iter().any(is_twin) {
@@ -171,8 +166,12 @@ impl Local {
             "store {store:016x} of storage cluster {:016x}",
             charter.cluster
         );
+        let opened_at = member.consensus.opened_at();
         self.stage.send_replace(Stage::Member(member));
-        (self.roster).edit_card(|card| (card.charter, card.fault) = (Some(charter), None));
+        self.roster.edit_card(|card| {
+            (card.store, card.charter, card.opened_at) = (store, Some(charter), opened_at);
+            (card.is_out, card.fault) = (false, None);
+        });
         Ok(())
     }
 
@@ -193,7 +192,7 @@ impl Local {
         Ok(())
     }
 
-    fn report(&self, fault: &Error) {
+    pub(super) fn report(&self, fault: &Error) {
         let fault = fault.to_string();
         if self.roster.view().me.fault.as_ref() != Some(&fault) {
             error!("this broker cannot store topics: {fault}");

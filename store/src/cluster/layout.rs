@@ -26,6 +26,9 @@ pub struct Layout {
     pub shards: Vec<Shard>,
     #[prost(fixed64, repeated, tag = "3")]
     pub retired: Vec<u64>,
+    /// Those of the retired that nobody asked to leave. Their brokers may join again.
+    #[prost(fixed64, repeated, tag = "4")]
+    pub replaced: Vec<u64>,
 }
 
 /// One member.
@@ -38,6 +41,9 @@ pub struct Seat {
     /// It is retired as soon as no group needs it.
     #[prost(bool, tag = "3")]
     pub is_leaving: bool,
+    /// It is leaving only because another store has appeared in its place, and stays if it returns.
+    #[prost(bool, tag = "4")]
+    pub is_replaced: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -54,6 +60,16 @@ pub struct Shard {
     /// The last one that was finished.
     #[prost(uint64, tag = "4")]
     pub settled: u64,
+}
+
+impl Seat {
+    pub fn new(store: u64, address: &str) -> Self {
+        Self {
+            store,
+            address: address.to_owned(),
+            ..Self::default()
+        }
+    }
 }
 
 impl Shard {
@@ -78,7 +94,7 @@ impl Charter {
         let layout = Layout {
             shards: (0..shards.max(1) as usize).map(shard).collect(),
             members: founders,
-            retired: Vec::new(),
+            ..Layout::default()
         };
         Self { cluster, layout }
     }

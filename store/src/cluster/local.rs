@@ -9,14 +9,14 @@ use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use tracing::{error, warn};
+use tracing::{error, info, warn};
 use trefoil_log::Lock;
 
 use super::folder::{Folder, Identity};
 use super::layout::Charter;
 use super::member::Member;
 use super::roster::{Roster, View};
-use super::wire::{self, Reply, Request};
+use super::wire::{self, Dismissal, Reply, Request};
 use super::{PATIENCE, is_majority, spawn_until};
 use crate::runner::Runner;
 use crate::shard;
@@ -60,6 +60,7 @@ enum Turn {
     Join(Charter),
     Abandon,
     Retire,
+    Rejoin(Dismissal),
     YieldTo(Arc<str>),
 }
 
@@ -70,11 +71,18 @@ impl Local {
         let seed = config.seed.unwrap_or_else(|| fastrand::u64(..)) ^ run;
         let folder = Folder {
             disk: config.disk.clone(),
-            path: config.data_dir.clone(),
+            path: std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone()),
         };
         // In place, since a dormant store is to start no thread, and nobody is served yet.
         let tenancy = folder.reopen()?;
         let identity = tenancy.as_ref().map(|(_, identity)| identity.clone());
+        let path = folder.path.display();
+        match &identity {
+            Some(Identity { store, .. }) => {
+                info!("the data folder {path} holds store {store:016x}")
+            }
+            None => info!("the data folder {path} holds nothing yet"),
+        }
         let local = Arc::new(Self {
             runner: match config.is_inline {
                 true => Runner::inline(),
@@ -94,6 +102,10 @@ impl Local {
         if let Some(identity) = identity {
             local.roster.edit_card(|card| card.store = identity.store);
             match identity.charter {
+                _ if identity.set_aside_at.is_some() => {
+                    let mut tenancy = local.tenancy.lock().await;
+                    local.rejoin(&mut tenancy, Dismissal::Replaced).await?;
+                }
                 _ if identity.is_retired => local.stand_down(RETIRED.to_owned()).await,
                 Some(charter) => local.take_part(identity.store, charter).await?,
                 None => {}
@@ -149,12 +161,16 @@ impl Local {
         timeout(READY_TIMEOUT, catch_up).await.ok();
     }
 
-    pub fn answer(self: &Arc<Self>, from: PeerId, request: Bytes) -> BoxFuture<'static, Pieces> {
-        let is_fellow = self.roster.view().is_fellow(from);
+    pub fn answer(
+        self: &Arc<Self>,
+        from: PeerId,
+        mut request: Bytes,
+    ) -> BoxFuture<'static, Pieces> {
+        let is_fellow = self.roster.view().vouch(from, wire::unstamp(&mut request));
         let member = is_fellow.then(|| self.member().ok()).flatten();
-        let answer = match (request.first(), member) {
-            (Some(&consensus::CALL), Some(member)) => member.consensus.answer(request),
-            (Some(&shard::CALL), Some(member)) => member.shards.answer(request),
+        let (answer, member) = match (request.first(), member) {
+            (Some(&consensus::CALL), Some(member)) => (member.consensus.answer(request), member),
+            (Some(&shard::CALL), Some(member)) => (member.shards.answer(request), member),
             (_, member) => {
                 let local = self.clone();
                 return Box::pin(async move {
@@ -164,7 +180,11 @@ impl Local {
                 });
             }
         };
-        Box::pin(async move { wire::accept(answer.await) })
+        let synced = member.consensus.synced();
+        Box::pin(async move {
+            let answer = answer.await;
+            wire::accept(wire::stamp(synced.get(), answer))
+        })
     }
 
     /// `member` is given if the caller is a fellow.
@@ -230,9 +250,10 @@ impl Local {
     fn next_turn(&self, view: &View) -> Option<Turn> {
         let me = self.roster.peers.borrow().me.id;
         match &view.me.charter {
+            _ if view.dismissal > Some(Dismissal::Removed) => view.dismissal.map(Turn::Rejoin),
             _ if view.me.is_out => None,
             None => view.invitation().cloned().map(Turn::Join),
-            Some(_) if view.is_dismissed => Some(Turn::Retire),
+            Some(_) if view.dismissal.is_some() => Some(Turn::Retire),
             Some(charter) if view.is_stillborn(charter) => Some(Turn::Abandon),
             Some(_) => (view.original(me)).map(|peer| Turn::YieldTo(peer.address.clone())),
         }
@@ -256,6 +277,10 @@ impl Local {
                 self.record(&mut tenancy, |identity| identity.is_retired = true)
                     .await?;
             }
+            Turn::Rejoin(why) => {
+                let rejoined = self.rejoin(&mut tenancy, why).await;
+                rejoined.inspect_err(|fault| self.report(fault))?;
+            }
             Turn::YieldTo(address) => {
                 let reason = format!(
                     "this broker's data folder is a copy of that of the broker at {}; \
@@ -271,6 +296,10 @@ impl Local {
 
     async fn stand_down(&self, reason: String) {
         error!("{reason}");
+        self.step_out(reason).await;
+    }
+
+    pub(super) async fn step_out(&self, reason: String) {
         self.roster.edit_card(|card| card.is_out = true);
         self.leave(Stage::Out(reason)).await;
     }
@@ -289,6 +318,8 @@ impl Local {
             member.hand_over().await;
             self.stage.send_replace(Stage::Out(stopping().to_string()));
             member.stop().await;
+            let high_water = self.roster.view().high_water.clone();
+            high_water.save(&self.folder, &self.runner).await;
         }
         self.stage.send_replace(Stage::Out(stopping().to_string()));
         self.end.cancel();

@@ -37,6 +37,8 @@ pub struct Member {
     /// As last announced.
     pub(super) layout: watch::Sender<Layout>,
     pub(super) is_stopping: AtomicBool,
+    /// Why brokers with empty folders are kept waiting.
+    pub(super) hindrance: watch::Sender<Option<String>>,
     has_caught_up: AtomicBool,
     metadata: watch::Receiver<Metadata>,
     /// The version of the metadata that the shards and the host have been told of.
@@ -61,6 +63,9 @@ impl Member {
         let (id, disk) = (StoreId(store), folder.disk.clone());
         let consensus =
             Consensus::open(id, disk, runner.clone(), folder.wal(), roster.clone()).await?;
+        roster.stamp_with(consensus.synced());
+        let high_water = roster.view().high_water.clone();
+        high_water.load(folder, runner).await;
         let (state, metadata) = watch::channel(metadata);
         let machine = MetadataMachine {
             state,
@@ -84,6 +89,7 @@ impl Member {
             roster: roster.clone(),
             layout: watch::Sender::default(),
             is_stopping: false.into(),
+            hindrance: watch::Sender::default(),
             has_caught_up: false.into(),
             announced: watch::Sender::new(0),
             topics: Mutex::default(),
@@ -107,6 +113,8 @@ impl Member {
         spawn_until(end, member.clone().keep_checkpoint_fresh());
         spawn_until(end, member.clone().relay_leaders(local.leaders.clone()));
         spawn_until(end, member.clone().control());
+        spawn_until(end, member.clone().report_waiting());
+        spawn_until(end, high_water.keep_saved(folder.clone(), runner.clone()));
         spawn_until(end, member.clone().watch_fitness());
         (0..count).for_each(|number| spawn_until(end, member.clone().tend(number)));
         Ok(member)
@@ -175,7 +183,7 @@ impl Member {
             for (number, shard) in (0..).zip(&layout.shards) {
                 (self.shards).set_replicas(number, ids(&shard.holders).into_iter().collect());
             }
-            self.roster.set_retired(&layout.retired);
+            self.roster.set_layout(&layout);
             self.layout.send_replace(layout);
         }
         if !(deleted.is_empty() && created.is_empty()) {
@@ -340,6 +348,9 @@ impl Member {
     fn no_majority(&self) -> Error {
         if let Some(fault) = self.consensus.disk_trouble() {
             return Error::Disk(fault);
+        }
+        if let Some(hindrance) = self.hindrance.borrow().clone() {
+            return Error::Unavailable(format!("the storage cluster does not answer: {hindrance}"));
         }
         let members = self.status().members;
         let up = members.iter().filter(|member| member.is_up).count();

@@ -19,7 +19,7 @@ const MAX_ALL_PARTITIONS: u64 = 100_000;
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Command {
-    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     pub change: Option<Change>,
 }
 
@@ -42,6 +42,8 @@ pub enum Change {
     Settle(Settle),
     #[prost(message, tag = "8")]
     Define(Rows),
+    #[prost(message, tag = "9")]
+    Replace(Replace),
 }
 
 /// One topic.
@@ -69,9 +71,18 @@ pub struct Row {
 pub struct Admit {
     #[prost(message, required, tag = "1")]
     pub seat: Seat,
-    /// Its former selves, which are to leave.
+    /// Its former selves, which are to leave. Only the logs of format 1 have any.
     #[prost(fixed64, repeated, tag = "2")]
     pub replaces: Vec<u64>,
+}
+
+/// Adds a member in the place of one that is gone, or takes back one that was being replaced.
+#[derive(Clone, PartialEq, Message)]
+pub struct Replace {
+    #[prost(message, required, tag = "1")]
+    pub seat: Seat,
+    #[prost(fixed64, optional, tag = "2")]
+    pub former: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -263,17 +274,33 @@ pub fn rearrange(layout: &mut Layout, change: Change) -> Result<(), String> {
                 layout.members.push(seat);
             }
         }
+        Change::Replace(Replace { seat, former }) if !layout.retired.contains(&seat.store) => {
+            let store = seat.store;
+            match layout.members.iter_mut().find(|it| it.store == store) {
+                Some(known) if known.is_replaced => *known = seat,
+                Some(_) => return Ok(()),
+                None => layout.members.push(seat),
+            }
+            for member in &mut layout.members {
+                if Some(member.store) == former && member.store != store && !member.is_leaving {
+                    (member.is_leaving, member.is_replaced) = (true, true);
+                }
+            }
+        }
         Change::Leave(store) => {
             if layout.staying() == [store] {
                 return Err("the last broker cannot be removed: it has the only copy".to_owned());
             }
-            for member in &mut layout.members {
-                member.is_leaving |= member.store == store;
+            if let Some(member) = layout.members.iter_mut().find(|it| it.store == store) {
+                (member.is_leaving, member.is_replaced) = (true, false);
             }
         }
         Change::Retire(store) => {
             let is_leaving = layout.seat(store).is_some_and(|seat| seat.is_leaving);
             if is_leaving && !layout.holds_anything(store) {
+                if layout.seat(store).is_some_and(|seat| seat.is_replaced) {
+                    layout.replaced.push(store);
+                }
                 layout.members.retain(|seat| seat.store != store);
                 layout.retired.push(store);
             }
@@ -297,7 +324,8 @@ pub fn rearrange(layout: &mut Layout, change: Change) -> Result<(), String> {
                 (shard.settled, shard.holders) = (moves, shard.replicas.clone());
             }
         }
-        Change::Admit(_) | Change::Create(_) | Change::Delete(_) | Change::Define(_) => {}
+        Change::Admit(_) | Change::Replace(_) => {}
+        Change::Create(_) | Change::Delete(_) | Change::Define(_) => {}
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `local`, `founding`, `folder` | A store's way from dormant to member, and its data folder |
+//! | `rejoining`, `high_water` | Folders that are empty, replaced or older copies |
 //! | `roster`, `greeting`, `wire` | Which linked broker is which store, and what they say to each other |
 //! | `metadata`, `machine`, `member`, `topics`, `definitions`, `layout` | The metadata group, and what is asked of it |
 //! | `plan`, `controller`, `retirement` | What the metadata's leader decides |
@@ -13,12 +14,14 @@ mod definitions;
 mod folder;
 mod founding;
 mod greeting;
+mod high_water;
 mod layout;
 mod local;
 mod machine;
 mod member;
 mod metadata;
 mod plan;
+mod rejoining;
 mod retirement;
 mod roster;
 mod steward;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::layout::{Layout, REPLICAS, Seat, Shard, ids};
-use super::metadata::{Admit, Change, Place};
+use super::metadata::{Admit, Change, Place, Replace};
 use crate::StoreId;
 
 /// From this size on, the metadata outlasts two failures.
@@ -18,27 +18,66 @@ pub fn next(layout: &Layout, up: &Up) -> Option<Change> {
         let found = repair(layout, up).or_else(|| spread_replicas(layout, up));
         found.or_else(|| spread_leaders(layout))
     };
-    (admit(layout, up).map(Change::Admit)).or_else(|| place().map(Change::Place))
+    (take_back(layout, up).or_else(|| admit(layout, up))).or_else(|| place().map(Change::Place))
+}
+
+/// The members that are to stay, were last at `address`, and are gone.
+fn gone_from<'a>(layout: &'a Layout, up: &Up, address: &str) -> impl Iterator<Item = &'a Seat> {
+    let staying = layout.members.iter().filter(|seat| !seat.is_leaving);
+    staying.filter(move |seat| seat.address == address && !up.contains_key(&seat.store))
+}
+
+fn is_new(layout: &Layout, store: u64) -> bool {
+    layout.seat(store).is_none() && !layout.retired.contains(&store)
+}
+
+/// The members whose brokers have come back with another folder.
+pub fn displaced<'a>(layout: &'a Layout, up: &Up) -> Vec<&'a Seat> {
+    let newcomers = up.iter().filter(|(store, _)| is_new(layout, **store));
+    let gone = newcomers.flat_map(|(_, address)| gone_from(layout, up, address));
+    gone.collect()
+}
+
+/// Disks fail one at a time, so a store is replaced only while all others are there. Several empty
+/// folders are a mistake, and would be given votes just before they are left again.
+pub fn may_replace(layout: &Layout, up: &Up) -> bool {
+    let [former] = displaced(layout, up)[..] else {
+        return false;
+    };
+    layout.members.iter().all(|seat| match seat.is_replaced {
+        true => seat.address == former.address,
+        false => seat == former || seat.is_leaving || up.contains_key(&seat.store),
+    })
+}
+
+/// A store that returns while it is being replaced stays, and its replacement leaves.
+fn take_back(layout: &Layout, up: &Up) -> Option<Change> {
+    let mut replaced = layout.members.iter().filter(|seat| seat.is_replaced);
+    let (&store, address) = replaced.find_map(|seat| up.get_key_value(&seat.store))?;
+    Some(Change::Replace(Replace {
+        seat: Seat::new(store, address),
+        former: gone_from(layout, up, address).next().map(|it| it.store),
+    }))
 }
 
 /// A new store at the address of a member that is gone is that broker with an empty folder.
-fn admit(layout: &Layout, up: &Up) -> Option<Admit> {
-    let is_news = |&(&store, address): &(&u64, &Arc<str>)| {
-        let is_known = layout
-            .seat(store)
-            .is_some_and(|seat| *seat.address == **address);
-        !is_known && !layout.retired.contains(&store)
-    };
-    let (&store, address) = up.iter().find(is_news)?;
-    let is_former_self = |seat: &&Seat| *seat.address == **address && !up.contains_key(&seat.store);
-    let former_selves = layout.members.iter().filter(is_former_self);
-    Some(Admit {
-        seat: Seat {
-            store,
-            address: address.to_string(),
-            is_leaving: false,
-        },
-        replaces: former_selves.map(|seat| seat.store).collect(),
+fn admit(layout: &Layout, up: &Up) -> Option<Change> {
+    up.iter().find_map(|(&store, address)| {
+        let is_known = (layout.seat(store)).is_some_and(|seat| *seat.address == **address);
+        if is_known || layout.retired.contains(&store) {
+            return None;
+        }
+        let seat = Seat::new(store, address);
+        match gone_from(layout, up, address).next() {
+            Some(former) if is_new(layout, store) => {
+                let former = Some(former.store);
+                may_replace(layout, up).then_some(Change::Replace(Replace { seat, former }))
+            }
+            _ => Some(Change::Admit(Admit {
+                seat,
+                replaces: Vec::new(),
+            })),
+        }
     })
 }
 
@@ -53,17 +92,19 @@ fn staying_and_up(layout: &Layout, up: &Up) -> Vec<u64> {
     staying
 }
 
-/// Takes replicas off those that leave, and makes up the number. One that is only down keeps its own.
+/// Makes up the number of replicas. One that is only down keeps its own, and so does one that is
+/// leaving, until another can take it or there are too few brokers for it.
 fn repair(layout: &Layout, up: &Up) -> Option<Place> {
     let staying = layout.staying();
     (0..).zip(&layout.shards).find_map(|(number, shard)| {
-        let mut replicas = shard.replicas.clone();
-        replicas.retain(|store| staying.contains(store));
+        let (mut replicas, mut leaving): (Vec<_>, Vec<_>) =
+            (shard.replicas.iter()).partition(|store| staying.contains(store));
+        leaving.sort_by_key(|store| !up.contains_key(store));
         let mut spare = staying_and_up(layout, up);
         spare.retain(|store| !replicas.contains(store));
         spare.sort_by_key(|&store| load(layout, store));
-        spare.truncate(REPLICAS.saturating_sub(replicas.len()));
-        replicas.extend(spare);
+        let missing = REPLICAS.min(staying.len()).saturating_sub(replicas.len());
+        replicas.extend(spare.into_iter().chain(leaving).take(missing));
         (!replicas.is_empty() && replicas != shard.replicas).then_some(Place {
             shard: number,
             replicas,
@@ -149,14 +190,22 @@ fn raise(layout: &Layout, level: usize) -> Option<Place> {
 
 /// Who should vote on the metadata, given who does.
 pub fn voters(layout: &Layout, now: &BTreeSet<StoreId>, up: &Up, me: StoreId) -> BTreeSet<StoreId> {
-    let mut stores = layout.staying();
-    let wanted = match stores.len() {
+    let staying = layout.staying();
+    let wanted = match staying.len() {
         MANY_VOTERS.. => MANY_VOTERS,
-        _ => REPLICAS,
+        fewer => fewer.min(REPLICAS),
     };
     let votes = |store: u64| now.contains(&StoreId(store));
-    stores.retain(|&store| votes(store) || up.contains_key(&store));
-    stores.sort_by_key(|&store| (!votes(store), !up.contains_key(&store), store != me.0));
+    let leaving = (layout.members.iter()).filter(|seat| seat.is_leaving && votes(seat.store));
+    // Until its data has been copied, a store that is being replaced may yet be the one that stays.
+    let (awaited, others): (Vec<_>, Vec<_>) =
+        leaving.partition(|seat| seat.is_replaced && layout.holds_anything(seat.store));
+    let mut ready = staying;
+    ready.retain(|&store| votes(store) || up.contains_key(&store));
+    ready.sort_by_key(|&store| (!votes(store), !up.contains_key(&store), store != me.0));
+    let mut stores: Vec<_> = awaited.iter().map(|seat| seat.store).chain(ready).collect();
+    let vacant = wanted.min(now.len()).saturating_sub(stores.len());
+    stores.extend(others.iter().map(|seat| seat.store).take(vacant));
     stores.truncate(wanted);
     ids(&stores)
 }

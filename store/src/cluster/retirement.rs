@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::is_majority;
-use super::layout::Layout;
+use super::layout::{Layout, Shard};
 use super::local::Local;
 use super::metadata::{Change, rearrange};
 use super::plan::{self, Up};
@@ -22,7 +22,10 @@ impl Local {
         if layout.retired.contains(&store.0) {
             return Ok(());
         }
-        if !layout.seat(store.0).is_some_and(|seat| seat.is_leaving) {
+        if !layout
+            .seat(store.0)
+            .is_some_and(|seat| seat.is_leaving && !seat.is_replaced)
+        {
             check(layout, &member.up(), store).map_err(Error::Invalid)?;
             member.change(Change::Leave(store.0)).await?;
         }
@@ -30,7 +33,7 @@ impl Local {
         let (mut layout, mut view) = (member.layout.subscribe(), self.roster.view.subscribe());
         let retired = async {
             if store == member.id {
-                view.wait_for(|view| view.is_dismissed).await.ok();
+                view.wait_for(|view| view.dismissal.is_some()).await.ok();
                 return;
             }
             layout
@@ -43,7 +46,8 @@ impl Local {
         };
         timeout(RETIRE_TIMEOUT, retired).await.map_err(|_| {
             Error::Unavailable(format!(
-                "the replicas of store {store} are still being moved; it is retired once they are"
+                "the replicas of store {store} are still being moved, or wait for a broker that \
+                 is down; it is retired once they have moved"
             ))
         })
     }
@@ -73,6 +77,13 @@ fn check(mut layout: Layout, up: &Up, store: StoreId) -> Result<(), String> {
                  are up; start or remove the brokers that are down first"
             ));
         }
+    }
+    let is_kept = |shard: &Shard| shard.replicas.contains(&store.0);
+    if up.contains_key(&store.0) && layout.shards.iter().any(is_kept) {
+        return Err(format!(
+            "no broker that is up can take the replicas of store {store}; \
+             start or remove those that are down first"
+        ));
     }
     match has_majority(&layout.staying()) {
         true => Ok(()),

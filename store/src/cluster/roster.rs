@@ -8,10 +8,11 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tracing::error;
 
+use super::high_water::HighWater;
 use super::is_majority;
-use super::layout::Charter;
-use super::wire::{self, Card, Greeting};
-use crate::consensus::Transport;
+use super::layout::{Charter, Layout};
+use super::wire::{self, Card, Dismissal, Greeting};
+use crate::consensus::{Synced, Transport};
 use crate::{Host, Lane, Peer, PeerId, Peers, Pieces, StoreId, Unreachable};
 
 pub struct Roster {
@@ -25,6 +26,8 @@ pub struct Acquaintance {
     pub peer: Peer,
     pub card: Card,
     sees_me_at: Arc<str>,
+    /// It runs on an older copy of its folder.
+    is_outdated: bool,
 }
 
 pub struct View {
@@ -33,9 +36,12 @@ pub struct View {
     pub others: Vec<Acquaintance>,
     /// The stores of this cluster that can be called.
     pub fellows: BTreeMap<StoreId, Peer>,
-    /// A fellow has said that this store is retired.
-    pub is_dismissed: bool,
-    retired: Vec<u64>,
+    /// Set once the cluster has no more use for this store.
+    pub dismissal: Option<Dismissal>,
+    pub high_water: HighWater,
+    /// This store's write-ahead log.
+    synced: Synced,
+    layout: Layout,
 }
 
 impl Roster {
@@ -47,8 +53,10 @@ impl Roster {
             },
             others: Vec::new(),
             fellows: BTreeMap::new(),
-            is_dismissed: false,
-            retired: Vec::new(),
+            dismissal: None,
+            high_water: HighWater::default(),
+            synced: Synced::default(),
+            layout: Layout::default(),
         };
         Self {
             peers: host.peers(),
@@ -87,6 +95,7 @@ impl Roster {
         self.view.send_if_modified(|view| {
             let before = view.me.clone();
             edit(&mut view.me);
+            view.dismissal.take_if(|_| view.me.store != before.store);
             let is_new = view.me != before;
             view.me.serial += u64::from(is_new);
             view.find_fellows();
@@ -94,16 +103,29 @@ impl Roster {
         });
     }
 
-    pub fn set_retired(&self, retired: &[u64]) {
-        if self.view().retired != retired {
-            self.view.send_modify(|view| {
-                view.retired = retired.to_vec();
-                view.is_dismissed |= retired.contains(&view.me.store);
-                // Everybody is greeted again, which is how a retired store finds out.
-                view.me.serial += 1;
-                view.find_fellows();
-            });
-        }
+    pub fn set_layout(&self, layout: &Layout) {
+        self.view.send_if_modified(|view| {
+            let is_news = (view.layout.retired != layout.retired)
+                || (view.layout.members != layout.members && !layout.retired.is_empty());
+            view.layout = layout.clone();
+            if layout.retired.contains(&view.me.store) {
+                view.dismissal =
+                    view.dismissal
+                        .max(Some(match layout.replaced.contains(&view.me.store) {
+                            true => Dismissal::Replaced,
+                            false => Dismissal::Removed,
+                        }));
+            }
+            // Everybody is greeted again, which is how a retired store finds out.
+            view.me.serial += u64::from(is_news);
+            view.find_fellows();
+            is_news
+        });
+    }
+
+    /// From now on calls are stamped with how far this log is synced.
+    pub fn stamp_with(&self, synced: Synced) {
+        self.view.send_modify(|view| view.synced = synced);
     }
 
     pub fn forget_unlinked(&self) {
@@ -117,19 +139,23 @@ impl Roster {
 
     pub fn greeting_for(&self, peer: &Peer) -> Greeting {
         let view = self.view();
-        let store = view.card_of(peer.id).map(|card| card.store);
+        let other = view.others.iter().find(|other| other.peer.id == peer.id);
+        let dismissal = other.and_then(|it| Some((it.card.store, view.dismissal_of(it)?)));
         Greeting {
             card: view.me.clone(),
             your_address: peer.address.to_string(),
-            retired: store.filter(|store| view.retired.contains(store)),
+            dismissed: dismissal.map(|(store, _)| store),
+            dismissal: dismissal.map_or(0, |(_, why)| why.into()),
             enrol: false,
         }
     }
 
     pub fn hear(&self, peer: &Peer, greeting: Greeting) {
         self.view.send_modify(|view| {
+            if greeting.dismissed == Some(view.me.store) {
+                view.dismissal = view.dismissal.max(Some(greeting.dismissal()));
+            }
             let Greeting { card, .. } = greeting;
-            view.is_dismissed |= greeting.retired == Some(view.me.store);
             let known = view.card_of(peer.id);
             if known.is_some_and(|known| known.serial > card.serial) {
                 return;
@@ -137,7 +163,9 @@ impl Roster {
             if known.is_none_or(|known| known.cluster() != card.cluster()) {
                 report_rival(&view.me, &card, peer);
             }
+            let is_ours = card.cluster().is_some() && card.cluster() == view.me.cluster();
             let heard = Acquaintance {
+                is_outdated: is_ours && view.high_water.is_outdated(&card),
                 peer: peer.clone(),
                 card,
                 sees_me_at: greeting.your_address.into(),
@@ -180,8 +208,29 @@ impl View {
         found.map(|other| &other.card)
     }
 
-    pub fn is_fellow(&self, peer: PeerId) -> bool {
-        self.fellows.values().any(|fellow| fellow.id == peer)
+    /// Says whether a message is from a fellow, and if so notes its stamp.
+    pub fn vouch(&self, from: PeerId, stamp: Option<u64>) -> bool {
+        let is_fellow = self.fellows.values().any(|fellow| fellow.id == from);
+        if let Some((card, synced)) = self.card_of(from).zip(stamp).filter(|_| is_fellow) {
+            self.high_water.note(card, synced);
+        }
+        is_fellow
+    }
+
+    fn dismissal_of(&self, other: &Acquaintance) -> Option<Dismissal> {
+        let (store, layout) = (other.card.store, &self.layout);
+        if layout.retired.contains(&store) {
+            // Whatever became of this store, the cluster counts on its broker.
+            let mut staying = layout.members.iter().filter(|seat| !seat.is_leaving);
+            let is_awaited = staying.any(|seat| *seat.address == *other.peer.address);
+            return Some(match is_awaited || layout.replaced.contains(&store) {
+                true => Dismissal::Replaced,
+                false => Dismissal::Removed,
+            });
+        }
+        // While the original runs, its copy finds out by itself.
+        let has_original = self.fellows.contains_key(&StoreId(store));
+        (other.is_outdated && !has_original).then_some(Dismissal::Outdated)
     }
 
     /// This store and its fellows.
@@ -234,14 +283,15 @@ impl View {
     /// Of two brokers with one id the first keeps it, unless the second has taken its address.
     fn find_fellows(&mut self) {
         self.fellows.clear();
-        for (place, Acquaintance { peer, card, .. }) in self.others.iter().enumerate() {
+        for (place, other) in self.others.iter().enumerate() {
+            let Acquaintance { peer, card, .. } = other;
             let mut later = self.others.iter().skip(place + 1);
             let is_fellow = card
                 .cluster()
                 .is_some_and(|id| Some(id) == self.me.cluster())
-                && !(card.is_out || self.me.is_out)
+                && !(card.is_out || self.me.is_out || other.is_outdated)
                 && card.store != self.me.store
-                && !self.retired.contains(&card.store)
+                && !self.layout.retired.contains(&card.store)
                 && later.all(|other| other.peer.address != peer.address);
             if is_fellow {
                 let seat = self.fellows.entry(StoreId(card.store));
@@ -258,8 +308,22 @@ impl Transport for Roster {
         lane: Lane,
         request: Pieces,
     ) -> BoxFuture<'static, Result<Bytes, Unreachable>> {
-        let peer = self.view().fellows.get(&to).map(|peer| peer.id);
-        let answer = peer.map(|peer| self.host.call(peer, lane, request));
-        Box::pin(async move { wire::accepted(answer.ok_or(Unreachable)?.await) })
+        let view = self.view();
+        let (peer, synced) = (view.fellows.get(&to).map(|it| it.id), view.synced.get());
+        drop(view);
+        let call = peer.map(|peer| {
+            (
+                peer,
+                self.host.call(peer, lane, wire::stamp(synced, request)),
+            )
+        });
+        let view = self.view.clone();
+        Box::pin(async move {
+            let (peer, answer) = call.ok_or(Unreachable)?;
+            let mut answer = wire::accepted(answer.await)?;
+            // A late answer must not count, since the store's next run was not measured against it.
+            let is_fellow = view.borrow().vouch(peer, wire::unstamp(&mut answer));
+            is_fellow.then_some(answer).ok_or(Unreachable)
+        })
     }
 }

@@ -4,10 +4,11 @@
 //! request = 3  Call          answer = ACCEPTED  Reply   |   nothing, if the caller is refused
 //! ```
 //!
-//! The answers to consensus and to shards start with `ACCEPTED` too.
+//! The answers to consensus and to shards start with `ACCEPTED` too. Both their calls and their
+//! answers have a stamp in front: `STAMP`, and as a u64 how far the sender's log is synced.
 
-use bytes::Bytes;
-use prost::{Message, Oneof};
+use bytes::{Buf, Bytes};
+use prost::{Enumeration, Message, Oneof};
 
 use super::layout::Charter;
 use super::metadata::{Command, Outcome};
@@ -15,6 +16,7 @@ use crate::{Pieces, Unreachable};
 
 pub const CALL: u8 = 3;
 const ACCEPTED: u8 = 1;
+const STAMP: u8 = 4;
 
 /// Who a store is.
 #[derive(Clone, PartialEq, Message)]
@@ -38,12 +40,29 @@ pub struct Card {
     /// Why it cannot use its data folder.
     #[prost(string, optional, tag = "7")]
     pub fault: Option<String>,
+    /// How far its write-ahead log went when it was opened.
+    #[prost(uint64, tag = "20")]
+    pub opened_at: u64,
+    /// Why, as this member sees it, brokers with empty folders are kept waiting.
+    #[prost(string, optional, tag = "21")]
+    pub hindrance: Option<String>,
 }
 
 impl Card {
     pub fn cluster(&self) -> Option<u64> {
         self.charter.as_ref().map(|charter| charter.cluster)
     }
+}
+
+/// Why a store takes no more part. A later one overrides an earlier.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Enumeration)]
+pub enum Dismissal {
+    /// By an operator, so its broker stays out.
+    Removed = 0,
+    /// By the store of another folder.
+    Replaced = 1,
+    /// Its folder is an older copy of itself.
+    Outdated = 2,
 }
 
 /// Is answered in kind, so two stores always know each other or neither does.
@@ -54,9 +73,11 @@ pub struct Greeting {
     /// Where the sender sees the receiver, which a broker may not know of itself.
     #[prost(string, tag = "2")]
     pub your_address: String,
-    /// The receiver's store id, if the sender's cluster has retired it.
+    /// The receiver's store id, if the sender's cluster has no more use for it.
     #[prost(fixed64, optional, tag = "3")]
-    pub retired: Option<u64>,
+    pub dismissed: Option<u64>,
+    #[prost(enumeration = "Dismissal", tag = "20")]
+    pub dismissal: i32,
     /// The sender is founding: the receiver is to sync a store id before it answers.
     #[prost(bool, tag = "4")]
     pub enrol: bool,
@@ -121,6 +142,20 @@ impl Reply {
     pub fn parse(answer: Bytes) -> Option<Self> {
         Self::decode(answer).ok()
     }
+}
+
+pub fn stamp(synced: u64, mut message: Pieces) -> Pieces {
+    let mut stamp = [STAMP; 9];
+    stamp[1..].copy_from_slice(&synced.to_le_bytes());
+    message.insert(0, Bytes::copy_from_slice(&stamp));
+    message
+}
+
+/// Takes the stamp off a message that has one.
+pub fn unstamp(message: &mut Bytes) -> Option<u64> {
+    let synced = u64::from_le_bytes(*message.strip_prefix(&[STAMP])?.first_chunk()?);
+    message.advance(9);
+    Some(synced)
 }
 
 pub fn accept(mut answer: Pieces) -> Pieces {

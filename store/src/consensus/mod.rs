@@ -40,6 +40,7 @@ pub(crate) struct Consensus(Arc<Inner>);
 struct Inner {
     me: StoreId,
     wal: Wal,
+    opened_at: u64,
     transport: Arc<dyn Transport>,
     groups: Mutex<BTreeMap<GroupId, Group>>,
     /// The groups that have run before. Held while one starts or stops.
@@ -61,6 +62,7 @@ impl Consensus {
         let wal = Wal::open(disk, runner, folder, stop.clone()).await?;
         Ok(Self(Arc::new(Inner {
             me,
+            opened_at: wal.synced_to().get(),
             wal,
             transport,
             groups: Mutex::default(),
@@ -72,6 +74,15 @@ impl Consensus {
 
     pub fn me(&self) -> StoreId {
         self.0.me
+    }
+
+    pub fn synced(&self) -> Synced {
+        self.0.wal.synced_to()
+    }
+
+    /// What [`Self::synced`] was at first.
+    pub fn opened_at(&self) -> u64 {
+        self.0.opened_at
     }
 
     /// Starts a group whose machine was restored from the checkpoint that holds `mark`.
@@ -146,6 +157,7 @@ impl Consensus {
             self.0.wal.flush().await.ok();
         }
         self.0.stop.cancel();
+        self.0.wal.come_to_rest().await;
     }
 }
 

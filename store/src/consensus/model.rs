@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +18,16 @@ pub(crate) const CALL: u8 = 1;
 
 /// The most bytes in one proposal.
 pub(crate) const MAX_COMMAND: usize = 64 << 20;
+
+/// How far a store's write-ahead log has been synced, as a number that never falls.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Synced(pub(super) Arc<AtomicU64>);
+
+impl Synced {
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Acquire)
+    }
+}
 
 /// Reaches the other stores.
 pub(crate) trait Transport: Send + Sync + 'static {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use trefoil_log::SimDisk;
+use trefoil_log::{SimDisk, create_dir_synced};
 
 use super::network::{Network, Run, SimHost, TICK, Wire, lock, pair};
 use crate::{Config, Error, Peer, PeerId, Store, Topic};
@@ -116,8 +116,35 @@ impl Rig {
 
     /// Kills a broker and gives it an empty disk.
     pub fn wipe(&self, broker: usize) {
+        self.swap_disk(broker, self.new_disk());
+    }
+
+    /// Kills a broker, gives it another disk, and answers with the one that it had.
+    pub fn swap_disk(&self, broker: usize, disk: SimDisk) -> SimDisk {
         self.kill(broker);
-        lock(&self.disks)[broker] = self.new_disk();
+        std::mem::replace(&mut lock(&self.disks)[broker], disk)
+    }
+
+    /// A disk with all that a broker's has this moment.
+    pub fn copy_disk(&self, broker: usize) -> SimDisk {
+        let (original, copy) = (self.disk(broker), self.new_disk());
+        let (from, to) = (original.handle(), copy.handle());
+        for (path, size) in original.files() {
+            let (mut bytes, folder) = (vec![0; size as usize], path.parent().unwrap());
+            from.open(&path).unwrap().read_at(&mut bytes, 0).unwrap();
+            create_dir_synced(&*to, folder).unwrap();
+            let file = to.create(&path).unwrap();
+            file.write_at(&[&bytes], 0).unwrap();
+            file.sync_data().unwrap();
+            to.sync_dir(folder).unwrap();
+        }
+        copy
+    }
+
+    /// Whether a broker has a folder for a shard.
+    pub fn has_replica(&self, broker: usize, shard: u32) -> bool {
+        let folder = format!("/data/shard-{shard}");
+        self.disk(broker).handle().list(folder.as_ref()).is_ok()
     }
 
     /// Breaks a link, which both ends notice at once.
@@ -133,6 +160,13 @@ impl Rig {
     /// Cuts all of a broker's links.
     pub fn isolate(&self, broker: usize) {
         self.brokers().for_each(|other| self.cut(broker, other));
+    }
+
+    /// Cuts the links between these brokers and the rest.
+    pub fn split(&self, side: &[usize]) {
+        for other in self.brokers().filter(|other| !side.contains(other)) {
+            side.iter().for_each(|&broker| self.cut(broker, other));
+        }
     }
 
     /// Ends every cut and stall.
@@ -176,7 +210,7 @@ impl Rig {
         }
     }
 
-    fn new_disk(&self) -> SimDisk {
+    pub fn new_disk(&self) -> SimDisk {
         SimDisk::new(lock(&self.network).rng.u64(..))
     }
 

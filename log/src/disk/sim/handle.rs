@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use super::node::{Contents, Node, Write};
 use super::{Machine, SimDisk};
-use crate::disk::{Disk, File, Lock, Room, if_present};
+use crate::disk::{Disk, File, Lock, Room, folder_of, if_present};
 use crate::locked;
 
 #[derive(Debug, Clone)]
@@ -78,7 +78,14 @@ impl Disk for Handle {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let machine = self.to_change()?;
-        machine.name(&[(from, None), (to, Some(machine.find(from)?))])
+        let node = Some(machine.find(from)?);
+        if folder_of(from) == folder_of(to) {
+            return machine.name(&[(from, None), (to, node)]);
+        }
+        // A file system's journal never lets both names vanish.
+        machine.name(&[(to, node)])?;
+        machine.find(folder_of(to))?.sync();
+        machine.name(&[(from, None)])
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {

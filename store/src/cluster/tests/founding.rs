@@ -141,8 +141,7 @@ async fn a_broker_on_a_copied_folder_stands_down() {
     rig.cut(3, 0);
     (1..3).for_each(|other| rig.cut(3, other));
     let copy = rig.add().await;
-    rig.wipe(copy);
-    copy_disk(&rig, 1, copy);
+    rig.swap_disk(copy, rig.copy_disk(1));
     sleep(Duration::from_secs(1)).await;
     rig.heal();
     rig.start(copy).await.unwrap();

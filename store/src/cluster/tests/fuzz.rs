@@ -4,7 +4,7 @@ use prost::Message;
 use trefoil_fuzz::Shape;
 
 use super::super::layout::{Charter, Seat};
-use super::super::metadata::{Admit, Change, Command, Metadata, Place, Row, Settle};
+use super::super::metadata::{Admit, Change, Command, Metadata, Place, Replace, Row, Settle};
 use super::super::wire::Request;
 use super::SETTINGS;
 
@@ -20,6 +20,10 @@ fn fuzz_any_command_leaves_metadata_that_survives_a_snapshot() {
         Change::Admit(Admit {
             seat: seat(3),
             replaces: vec![1],
+        }),
+        Change::Replace(Replace {
+            seat: seat(3),
+            former: Some(1),
         }),
         Change::Leave(2),
         Change::Retire(2),

@@ -1,5 +1,6 @@
 //! Whole clusters in virtual time.
 
+mod folders;
 mod founding;
 mod fuzz;
 mod members;
@@ -9,6 +10,8 @@ use std::time::Duration;
 
 use trefoil_log::{Acks, Append, Limits, Message, Records, Start};
 
+use super::Local;
+use super::metadata::{Change, Place};
 use crate::simulation::Rig;
 use crate::{Cluster, Error, Partition, Settings, StoreId, TopicKey};
 
@@ -99,16 +102,10 @@ async fn settle(rig: &Rig, asked: usize, members: usize) {
     assert!(even.await.is_some(), "{:?}", rig.store(asked).cluster());
 }
 
-fn copy_disk(rig: &Rig, from: usize, to: usize) {
-    let (source, target) = (rig.disk(from).handle(), rig.disk(to).handle());
-    for (path, size) in rig.disk(from).files() {
-        let mut bytes = vec![0; size as usize];
-        source.open(&path).unwrap().read_at(&mut bytes, 0).unwrap();
-        target.create_dir(path.parent().unwrap()).unwrap();
-        target
-            .create(&path)
-            .unwrap()
-            .write_at(&[&bytes], 0)
-            .unwrap();
+impl Local {
+    pub async fn place(&self, shard: u32, replicas: Vec<StoreId>) -> Result<(), Error> {
+        let replicas = replicas.iter().map(|store| store.0).collect();
+        let change = Change::Place(Place { shard, replicas });
+        self.member()?.change(change).await.map(drop)
     }
 }

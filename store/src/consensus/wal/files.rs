@@ -119,6 +119,12 @@ impl Files {
             .collect())
     }
 
+    /// Rises with each batch that is synced.
+    pub fn extent(&self) -> u64 {
+        let newest = self.open.last_key_value();
+        newest.map_or(0, |(number, file)| (number << 24) + file.end / SECTOR)
+    }
+
     fn end(&self) -> u64 {
         self.open.last_key_value().map_or(0, |(_, file)| file.end)
     }

@@ -16,6 +16,7 @@ use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use openraft::LogIdOptionExt;
 use openraft::storage::IOFlushed;
@@ -31,7 +32,7 @@ use self::recover::CURE;
 use self::writer::{Job, Queue, Writer};
 use super::replica_id::ReplicaId;
 use super::types::{DISK_RETRY, LogEntry, LogId, Types, Vote};
-use super::{GroupId, Runner, lock};
+use super::{GroupId, Runner, Synced, lock};
 use crate::Error;
 
 /// Proposals wait while this much has yet to be synced.
@@ -48,6 +49,7 @@ struct Shared {
     state: Mutex<State>,
     trouble: Mutex<Option<String>>,
     file_started: Notify,
+    synced_to: Synced,
     stop: CancellationToken,
 }
 
@@ -89,6 +91,7 @@ impl Wal {
         let path = folder.clone();
         let recovered = runner.run(move || recover::recover(disk, &path)).await;
         let (index, files) = recovered.map_err(Error::Disk)?;
+        let synced_to = Synced(Arc::new(files.extent().into()));
         let state = State {
             index,
             queue: Queue::default(),
@@ -102,6 +105,7 @@ impl Wal {
             state: Mutex::new(state),
             trouble: Mutex::default(),
             file_started: Notify::new(),
+            synced_to,
             stop: stop.clone(),
         }));
         tokio::spawn(stop.run_until_cancelled_owned(wal.clone().janitor()));
@@ -156,6 +160,17 @@ impl Wal {
             }
         }
         Ok(())
+    }
+
+    pub fn synced_to(&self) -> Synced {
+        self.0.synced_to.clone()
+    }
+
+    /// After the stop, waits for the last write, so that the folder can be given to another log.
+    pub async fn come_to_rest(&self) {
+        while lock(&self.0.state).writer.is_none() {
+            sleep(Duration::from_millis(1)).await;
+        }
     }
 
     pub fn trouble(&self) -> Option<String> {

@@ -1,6 +1,7 @@
 //! Takes what is queued to the disk, one sync for each batch, and gives space back.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use openraft::storage::IOFlushed;
@@ -177,6 +178,7 @@ impl Wal {
         let Ok(places) = written else {
             return Err(batch);
         };
+        self.0.synced_to.0.store(files.extent(), Ordering::Release);
         let newest = files.open.keys().next_back().copied().unwrap_or(0);
         let mut state = lock(&self.0.state);
         state.queue.bytes -= batch.bytes;
