@@ -35,7 +35,7 @@ pub fn settings(partitions: u32) -> Settings {
 }
 
 /// The failures that faults explain.
-fn excuse(error: &Error) -> Verdict {
+pub fn excuse(error: &Error) -> Verdict {
     let is_due = matches!(error, Error::Unavailable(_) | Error::Disk(_));
     demand!(is_due, "a client was told: {error}");
     Ok(())
@@ -56,8 +56,10 @@ impl World {
             let acks = [Acks::All, Acks::Quorum][usize::from(rng.u8(..8) > 0)];
             let batches = next..next + rng.u16(1..=WINDOW);
             let asked = self.at_any(&mut rng, partition.topic, |store| {
-                let send =
-                    |batch| store.append(partition, append(writer, batch, acks, is_idempotent));
+                let send = |batch| {
+                    self.model().logs[partition.number as usize].sending(writer, batch);
+                    store.append(partition, append(writer, batch, acks, is_idempotent))
+                };
                 join_all(batches.clone().map(send))
             });
             let Some(answers) = asked.await? else {
@@ -196,10 +198,13 @@ impl World {
         for number in (0..).take_while(|_| self.is_busy()) {
             self.rest(&mut rng, 15_000).await;
             let id = format!("topic-{number}");
+            let broker = rng.usize(self.rig.brokers());
+            // Enough brokers in empty folders would found a cluster of their own.
+            if (self.rig.try_store(broker)).is_none_or(|store| store.cluster().is_none()) {
+                continue;
+            }
             let topic = match self
-                .ask(rng.usize(self.rig.brokers()), |store| {
-                    store.create(&id, settings(2))
-                })
+                .ask(broker, |store| store.create(&id, settings(2)))
                 .await?
             {
                 Some(Ok((topic, is_new))) => {

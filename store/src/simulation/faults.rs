@@ -26,9 +26,21 @@ pub enum Fault {
     FullDisk,
     FailingDisk,
     FlipBit,
+    Split,
+    /// Of a shard, in both copies.
+    DamageCheckpoint,
+    AddBroker,
+    RemoveBroker,
+    /// One that never runs again.
+    RemoveDeadBroker,
+    MoveReplica,
+    MoveInAbsence,
+    WrongFolder,
+    SeveralWrongFolders,
+    OlderCopy,
 }
 
-pub const ALL: [Fault; 14] = [
+pub const ALL: [Fault; 24] = [
     Fault::Kill,
     Fault::KillAll,
     Fault::Stop,
@@ -43,28 +55,60 @@ pub const ALL: [Fault; 14] = [
     Fault::FullDisk,
     Fault::FailingDisk,
     Fault::FlipBit,
+    Fault::Split,
+    Fault::DamageCheckpoint,
+    Fault::AddBroker,
+    Fault::RemoveBroker,
+    Fault::RemoveDeadBroker,
+    Fault::MoveReplica,
+    Fault::MoveInAbsence,
+    Fault::WrongFolder,
+    Fault::SeveralWrongFolders,
+    Fault::OlderCopy,
 ];
+
+impl Fault {
+    /// Whether a broker may lose what it has synced. That is survived at one broker only.
+    pub fn loses_data(self) -> bool {
+        use Fault::*;
+        [
+            Wipe,
+            FlipBit,
+            DamageCheckpoint,
+            RemoveDeadBroker,
+            WrongFolder,
+            OlderCopy,
+        ]
+        .contains(&self)
+    }
+
+    /// Whether it means anything only once storage is founded.
+    fn needs_cluster(self) -> bool {
+        matches!(self, Self::AddBroker | Self::SeveralWrongFolders)
+    }
+}
 
 impl World {
     /// Strikes until the time is up. Faults overlap, because only some pauses end in repairs.
     pub async fn strike(&self, mut rng: Rng) -> Verdict {
-        // More than one broker's loss of synced data is beyond what is promised.
-        let (unlucky, mut may_wipe) = (rng.usize(self.rig.brokers()), true);
         while self.is_striking() {
             let fault = self.plan.faults[rng.usize(..self.plan.faults.len())];
-            let broker = match fault {
-                Fault::Wipe | Fault::FlipBit if !self.plan.may_lose_a_disk() => continue,
-                Fault::Wipe if !std::mem::take(&mut may_wipe) => continue,
-                Fault::Wipe | Fault::FlipBit => unlucky,
-                _ => rng.usize(self.rig.brokers()),
+            if fault.needs_cluster() && !self.is_founded() {
+                pause(&mut rng, 500).await;
+                continue;
+            }
+            let broker = match fault.loses_data() {
+                true => self.unlucky,
+                false => rng.usize(self.rig.brokers()),
             };
             self.alarm.notify_waiters();
             pause(&mut rng, 15).await;
             info!("fault: {fault:?} at broker {broker}");
-            self.inflict(fault, broker, rng.fork()).await;
+            self.inflict(fault, broker, rng.fork()).await?;
             // The longest outlasts the Raft log, so that a snapshot is needed.
             let longest_ms = [50, 1000, 3000, 3000, 8000, 8000, 40_000][rng.usize(..7)];
             pause(&mut rng, longest_ms).await;
+            self.check_replicas()?;
             if rng.u8(..3) > 0 {
                 self.mend().await?;
                 pause(&mut rng, 6000).await;
@@ -73,7 +117,7 @@ impl World {
         self.mend().await
     }
 
-    async fn inflict(&self, fault: Fault, broker: usize, mut rng: Rng) {
+    async fn inflict(&self, fault: Fault, broker: usize, mut rng: Rng) -> Verdict {
         let (rig, disk) = (&self.rig, self.rig.disk(broker));
         match fault {
             Fault::Kill => rig.kill(broker),
@@ -86,7 +130,7 @@ impl World {
                 if rng.bool() {
                     rig.kill(broker);
                     disk.fail_after(rng.u64(..30));
-                    rig.start(broker).await.ok();
+                    self.start(broker).await.ok();
                 }
                 self.alarm.notify_waiters();
                 sleep(Duration::from_secs(1)).await;
@@ -96,7 +140,10 @@ impl World {
             Fault::Wipe => rig.wipe(broker),
             Fault::Isolate => rig.isolate(broker),
             Fault::Stall => rig.brokers().for_each(|other| rig.stall(broker, other)),
-            Fault::CutOneLink => rig.cut(broker, (broker + 1) % rig.brokers().end),
+            Fault::CutOneLink => {
+                let count = rig.brokers().len();
+                rig.cut(broker, (broker + rng.usize(1..count.max(2))) % count);
+            }
             Fault::Delay => rig.set_delay(Duration::from_millis(rng.u64(10..800))),
             Fault::FullDisk => disk.set_capacity(Some(disk.used() + rng.u64(..20_000))),
             Fault::FailingDisk => disk.set_error_rate([0.02, 0.2, 1.0][rng.usize(..3)]),
@@ -107,20 +154,37 @@ impl World {
                     disk.flip_bit(path, rng.u64(..=length * 8));
                 }
             }
+            Fault::Split => rig.split(&Vec::from_iter(rig.brokers().filter(|_| rng.bool()))),
+            Fault::DamageCheckpoint => {
+                rig.kill(broker);
+                let shard = rng.u32(..self.plan.shards);
+                for name in ["checkpoint", "checkpoint-copy"] {
+                    disk.flip_bit(format!("/data/shard-{shard}/{name}"), rng.u64(..400));
+                }
+            }
+            Fault::AddBroker => self.add_broker().await,
+            Fault::RemoveBroker => _ = self.remove_broker(broker, false, &mut rng),
+            Fault::RemoveDeadBroker => _ = self.remove_broker(broker, true, &mut rng),
+            Fault::MoveReplica => _ = self.move_replica(rng.u32(..self.plan.shards), &mut rng),
+            Fault::MoveInAbsence => self.move_in_absence(broker, &mut rng).await,
+            Fault::WrongFolder => self.mix_up_folders(&mut rng).await,
+            Fault::SeveralWrongFolders => self.mix_up_several(&mut rng).await?,
+            Fault::OlderCopy => self.back_up_or_restore().await?,
         }
+        Ok(())
     }
 
     /// Ends every fault. A broker must then start unaided.
     pub async fn mend(&self) -> Verdict {
         info!("mending");
         self.rig.heal();
+        self.restore_folder();
         self.rig.set_delay(Duration::from_millis(2));
         for broker in self.rig.brokers() {
             let disk = self.rig.disk(broker);
             disk.set_capacity(None);
             disk.set_error_rate(0.0);
-            let started = self.rig.start(broker).await;
-            started.map_err(|error| format!("broker {broker} does not start: {error}"))?;
+            self.start(broker).await?;
         }
         Ok(())
     }

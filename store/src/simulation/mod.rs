@@ -2,8 +2,10 @@
 
 mod clients;
 mod faults;
+mod groups;
 mod model;
 mod network;
+mod operator;
 mod rig;
 mod tests;
 mod world;

@@ -1,11 +1,23 @@
 //! What clients have been told, and the checks that all later answers agree with it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use bytes::Bytes;
-use trefoil_log::{Message, Page, Records};
+use tokio::time::Instant;
+use trefoil_log::{Message, Page, Records, Retention};
 
-use crate::{Tenure, TopicKey};
+use super::groups::Group;
+use crate::{Settings, Tenure, TopicKey};
+
+/// Between any two brokers.
+const CLOCK_ERROR: Duration = Duration::from_millis(100);
+/// Retention is applied this soon.
+const RETENTION_LAG: Duration = Duration::from_secs(15);
+/// More than a batch takes besides its messages.
+const FRAMING_BYTES: u64 = 200;
+/// More than any batch takes.
+const BATCH_BYTES: u64 = 40_000;
 
 /// What is wrong.
 pub type Verdict = Result<(), String>;
@@ -36,10 +48,13 @@ impl Label {
         })
     }
 
+    fn size(self) -> usize {
+        4 * [1, 30, 2, 400, 5, 1, 3000][usize::from(self.batch % 7)]
+    }
+
     fn data(self) -> Vec<u8> {
         let [high, low] = self.batch.to_be_bytes();
-        let repeats = [1, 30, 2, 400, 5, 1, 3000][usize::from(self.batch % 7)];
-        [self.writer, high, low, self.position].repeat(repeats)
+        [self.writer, high, low, self.position].repeat(self.size() / 4)
     }
 
     fn of(data: &[u8]) -> Option<Self> {
@@ -65,6 +80,13 @@ pub fn records(writer: u8, batch: u16) -> Records {
 /// One partition.
 #[derive(Debug, Default)]
 pub struct Log {
+    retention: Retention,
+    /// When each batch was first sent.
+    sent: BTreeMap<(u8, u16), Instant>,
+    /// When each offset was first known to be taken.
+    learned: BTreeMap<u64, Instant>,
+    /// Retention has rightly removed all before this, at some replica.
+    expired: u64,
     /// Every message that was acknowledged or read.
     known: BTreeMap<u64, Label>,
     offsets: BTreeMap<Label, u64>,
@@ -76,6 +98,44 @@ pub struct Log {
 }
 
 impl Log {
+    pub fn new(settings: Settings) -> Self {
+        let (age, bytes) = (settings.retention, settings.retention_bytes);
+        Self {
+            retention: Retention { age, bytes },
+            ..Self::default()
+        }
+    }
+
+    pub fn sending(&mut self, writer: u8, batch: u16) {
+        self.sent.entry((writer, batch)).or_insert(Instant::now());
+    }
+
+    /// Whether retention can have removed all before `earliest`, going by the last that is known.
+    fn may_have_expired(&self, earliest: u64) -> bool {
+        let Some((&offset, label)) = self.known.range(..earliest).next_back() else {
+            return self.retention != Retention::default();
+        };
+        if offset < self.trim_asked.max(self.expired) {
+            return self.retention != Retention::default();
+        }
+        let age = self.sent[&(label.writer, label.batch)].elapsed() + CLOCK_ERROR;
+        let first = offset - u64::from(label.position);
+        let labels = (self.sent.keys()).flat_map(|&(writer, batch)| Label::batch(writer, batch));
+        let later = labels.filter(|label| self.offsets.get(label).is_none_or(|it| *it >= first));
+        let bytes: u64 = later.map(|it| it.size() as u64 + FRAMING_BYTES).sum();
+        self.retention.age.is_some_and(|limit| age >= limit)
+            || self.retention.bytes.is_some_and(|limit| bytes > limit)
+    }
+
+    /// Whether a replica has yet to remove what was trimmed, or is beyond the retention.
+    pub fn keeps_too_much(&self, page: &Page) -> bool {
+        let (Retention { age, bytes }, bounds) = (self.retention, page.bounds);
+        let oldest = self.learned.get(&bounds.earliest).map(Instant::elapsed);
+        bounds.earliest < self.trim_done
+            || age.is_some_and(|limit| oldest > Some(limit + RETENTION_LAG))
+            || bytes.is_some_and(|limit| bounds.bytes > limit + BATCH_BYTES)
+    }
+
     /// The offset after the last message known.
     pub fn end(&self) -> u64 {
         self.known
@@ -91,7 +151,13 @@ impl Log {
     /// Checks the answer to a read from `start`.
     pub fn read(&mut self, start: u64, page: &Page) -> Verdict {
         let earliest = page.bounds.earliest;
-        demand!(earliest <= self.trim_asked, "all before {earliest} is lost");
+        if earliest > self.trim_asked.max(self.expired) {
+            demand!(
+                self.may_have_expired(earliest),
+                "all before {earliest} is lost"
+            );
+            self.expired = earliest;
+        }
         let mut next = start.max(earliest);
         for batch in &page.batches {
             demand!(batch.offset == next, "{} came for {next}", batch.offset);
@@ -112,6 +178,7 @@ impl Log {
     }
 
     fn learn(&mut self, offset: u64, label: Label) -> Verdict {
+        self.learned.entry(offset).or_insert(Instant::now());
         let first = *self.known.entry(offset).or_insert(label);
         demand!(first == label, "{offset} held {first:?}, and now {label:?}");
         let first = *self.offsets.entry(label).or_insert(offset);
@@ -128,7 +195,7 @@ impl Log {
                 let before = last.insert(label.writer, label);
                 demand!(before < Some(label), "{label:?} follows {before:?}");
             }
-            if offset >= self.trim_asked && label.position == 0 {
+            if offset >= self.trim_asked.max(self.expired) && label.position == 0 {
                 let is_whole = (Label::batch(label.writer, label.batch).zip(offset..))
                     .all(|(label, offset)| self.known.get(&offset) == Some(&label));
                 demand!(is_whole, "the batch at {offset} is not whole");
@@ -180,6 +247,7 @@ pub struct Model {
     pub logs: Vec<Log>,
     pub table: Table,
     pub edits: u16,
+    pub group: Group,
     /// Other topics, which were created and which nobody has tried to delete.
     pub present: BTreeSet<TopicKey>,
     pub deleted: BTreeSet<TopicKey>,

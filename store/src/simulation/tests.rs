@@ -12,6 +12,7 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::FormatTime;
 use tracing_subscriber::layer::SubscriberExt;
 
+use super::clients::settings;
 use super::faults::Fault;
 use super::network::lock;
 use super::world::{Plan, World};
@@ -116,7 +117,7 @@ fn a_loss_of_power_everywhere_is_survived_only_because_of_syncs() {
         seed: 1,
         brokers: 3,
         shards: 1,
-        partitions: 1,
+        topic: settings(1),
         faults: vec![Fault::PowerLossOfAll],
         fault_time: Duration::from_secs(15),
         strikes_at_once: false,

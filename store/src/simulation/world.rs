@@ -15,12 +15,13 @@ use super::Rig;
 use super::clients::{append, settings};
 use super::faults::{self, Fault};
 use super::model::{Log, Model, Verdict, demand};
-use crate::{Partition, Store, TopicKey};
+use super::operator::Notes;
+use crate::{Partition, Settings, Store, TopicKey};
 
 /// No request may take longer, whatever the faults.
 const LONGEST_REQUEST: Duration = Duration::from_secs(45);
 /// After the last fault, all must be well within this long.
-const RECOVERY: Duration = Duration::from_secs(60);
+pub const RECOVERY: Duration = Duration::from_secs(60);
 const LAST_WRITER: u8 = 200;
 
 /// What a run is made of.
@@ -29,7 +30,8 @@ pub struct Plan {
     pub seed: u64,
     pub brokers: usize,
     pub shards: u32,
-    pub partitions: u32,
+    /// Of the topic that lasts.
+    pub topic: Settings,
     pub faults: Vec<Fault>,
     pub fault_time: Duration,
     /// Whether faults begin before storage is founded.
@@ -43,22 +45,40 @@ impl Plan {
         let mut rng = Rng::with_seed(!seed);
         // A few kinds at a time meet each other more often than all would.
         let mut faults = Vec::from(faults::ALL);
-        faults.retain(|fault| *fault == Fault::PowerLossOfAll || rng.bool());
-        Self {
+        rng.shuffle(&mut faults);
+        faults.truncate(rng.usize(2..=12));
+        let mut plan = Self {
             seed,
-            brokers: [1, 2, 3, 3, 3, 3, 3, 3, 4, 5][rng.usize(..10)],
+            brokers: [1, 2, 3, 3, 3, 3, 4, 4, 4, 5][rng.usize(..10)],
             shards: rng.u32(1..=3),
-            partitions: rng.u32(1..=3),
+            topic: settings(rng.u32(1..=3)),
             faults,
             fault_time: Duration::from_secs(rng.u64(20..60)),
-            strikes_at_once: rng.u8(..4) == 0,
+            strikes_at_once: rng.u8(..5) == 0,
             ignores_syncs: false,
+        };
+        match rng.u8(..6) {
+            0 => plan.topic.retention = Some(Duration::from_secs(rng.u64(5..30))),
+            1 => plan.topic.retention_bytes = Some(rng.u64(20_000..200_000)),
+            _ => {}
         }
+        // Three voters from the start are needed to outlast a loss of data.
+        if plan.brokers < 3 || plan.strikes_at_once {
+            plan.faults.retain(|fault| !fault.loses_data());
+        }
+        plan.faults.push(match plan.brokers > 3 && rng.bool() {
+            true => Fault::MoveInAbsence,
+            false => Fault::PowerLossOfAll,
+        });
+        plan
     }
 
-    /// Whether every group is sure to have had three voters from the start.
-    pub fn may_lose_a_disk(&self) -> bool {
-        self.brokers >= 3 && !self.strikes_at_once
+    /// How many replicas each shard must have at all times.
+    pub fn fewest_replicas(&self) -> usize {
+        match self.faults.iter().any(|fault| fault.loses_data()) {
+            true => 3,
+            false => 1,
+        }
     }
 }
 
@@ -67,6 +87,9 @@ pub struct World {
     pub rig: Rig,
     /// Wakes the clients, so that a fault finds requests under way although most time is idle.
     pub alarm: Notify,
+    /// The one broker that may lose what it has synced.
+    pub unlucky: usize,
+    pub notes: RefCell<Notes>,
     model: RefCell<Model>,
     topic: OnceCell<TopicKey>,
     calm_at: Instant,
@@ -84,6 +107,8 @@ impl World {
         let world = Self {
             rig: Rig::new(plan.seed, plan.brokers, plan.shards).await,
             alarm: Notify::new(),
+            unlucky: rng.usize(..plan.brokers),
+            notes: RefCell::default(),
             model: RefCell::default(),
             topic: OnceCell::new(),
             calm_at: Instant::now() + plan.fault_time,
@@ -93,7 +118,9 @@ impl World {
         world
             .model()
             .logs
-            .resize_with(world.plan.partitions as usize, Log::default);
+            .resize_with(world.plan.topic.partitions as usize, || {
+                Log::new(world.plan.topic)
+            });
         let (for_faults, for_clients) = (rng.fork(), rng.fork());
         let faults = async {
             if !world.plan.strikes_at_once {
@@ -127,7 +154,7 @@ impl World {
     }
 
     async fn serve(&self, mut rng: Rng) -> Verdict {
-        let wanted = settings(self.plan.partitions);
+        let wanted = self.plan.topic;
         while self.topic.get().is_none() {
             pause(&mut rng, 500).await;
             if let Some(Ok((topic, _))) = self
@@ -142,8 +169,10 @@ impl World {
         let mut clients = vec![
             self.edit_table(rng.fork()).boxed_local(),
             self.administer(rng.fork()).boxed_local(),
+            self.coordinate(rng.fork()).boxed_local(),
+            self.coordinate(rng.fork()).boxed_local(),
         ];
-        for number in 0..self.plan.partitions {
+        for number in 0..self.plan.topic.partitions {
             let (partition, writer) = (self.partition(number), number as u8 * 2);
             clients.extend([
                 self.produce(rng.fork(), writer, partition, true)
@@ -160,13 +189,13 @@ impl World {
     async fn converge(&self) -> Verdict {
         let deadline = Instant::now() + RECOVERY;
         for round in 0.. {
-            sleep(Duration::from_secs(3)).await;
+            self.settle().await?;
             match self.lag(round).await? {
                 Some(lag) if Instant::now() >= deadline => return Err(lag),
                 Some(lag) => info!("not yet: {lag}"),
                 None => break,
             }
-            self.rig.heal();
+            sleep(Duration::from_secs(2)).await;
         }
         self.model().logs.iter().try_for_each(Log::is_orderly)
     }
@@ -176,19 +205,20 @@ impl World {
         if let Some(lag) = self.catalogue_lag() {
             return Ok(Some(lag));
         }
-        let mut homes = 0;
-        for broker in self.rig.brokers() {
+        let (brokers, mut homes) = (self.staying(), 0);
+        for &broker in &brokers {
             homes += usize::from(self.load_table(broker).await?.is_some());
         }
         if homes != 1 {
             return Ok(Some(format!("the topic has {homes} homes")));
         }
         let mut replicas = Vec::new();
-        for partition in (0..self.plan.partitions).map(|number| self.partition(number)) {
-            for broker in self.rig.brokers() {
+        for partition in (0..self.plan.topic.partitions).map(|number| self.partition(number)) {
+            for &broker in &brokers {
                 let (writer, store) = (LAST_WRITER + broker as u8, self.rig.store(broker));
                 let log =
                     || RefMut::map(self.model(), |it| &mut it.logs[partition.number as usize]);
+                log().sending(writer, round);
                 match store
                     .append(partition, append(writer, round, Acks::All, false))
                     .await
@@ -200,11 +230,11 @@ impl World {
                     }
                 }
             }
-            let holders = self.rig.store(0).placement(partition).replicas;
-            if holders.len() != self.plan.brokers.min(3) {
+            let holders = self.rig.store(brokers[0]).placement(partition).replicas;
+            if holders.len() != brokers.len().min(3) {
                 return Ok(Some(format!("{partition:?} is kept by {holders:?}")));
             }
-            for broker in self.rig.brokers() {
+            for &broker in &brokers {
                 if let Some(lag) = self.read_back(broker, partition).await? {
                     return Ok(Some(lag));
                 }
@@ -229,7 +259,8 @@ impl World {
     }
 
     fn catalogue_lag(&self) -> Option<String> {
-        let (model, topics) = (self.model(), self.rig.topics(0));
+        let brokers = self.staying();
+        let (model, topics) = (self.model(), self.rig.topics(brokers[0]));
         let is_listed = |key: &TopicKey| topics.iter().any(|topic| topic.key == *key);
         let lost = model
             .present
@@ -237,16 +268,10 @@ impl World {
             .chain(self.topic.get())
             .find(|key| !is_listed(key));
         if let Some(key) = lost.or(model.deleted.iter().find(|key| is_listed(key))) {
-            return Some(format!("broker 0 is wrong about {key:?}"));
+            return Some(format!("broker {} is wrong about {key:?}", brokers[0]));
         }
-        self.rig.brokers().find_map(|broker| {
-            let members = self.rig.store(broker).cluster().map(|it| it.members);
-            if members.as_ref().map(Vec::len) != Some(self.plan.brokers) {
-                return Some(format!("broker {broker} has the members {members:?}"));
-            }
-            (self.rig.topics(broker) != topics)
-                .then(|| format!("broker {broker} lists other topics"))
-        })
+        let differs = brokers.iter().find(|&&it| self.rig.topics(it) != topics);
+        differs.map(|broker| format!("broker {broker} lists other topics"))
     }
 
     /// Reads all that is known to be in a partition, or says how far a broker gets.
@@ -270,7 +295,7 @@ impl World {
                 .await;
             let log = &mut self.model().logs[number];
             match read {
-                Ok(page) if page.next > next && page.bounds.earliest >= log.trim_done => {
+                Ok(page) if page.next > next && !log.keeps_too_much(&page) => {
                     log.read(next, &page)?;
                     next = page.next;
                 }
@@ -292,6 +317,10 @@ impl World {
     pub fn partition(&self, number: u32) -> Partition {
         let topic = *self.topic.get().expect("the topic has been created");
         Partition { topic, number }
+    }
+
+    pub fn is_founded(&self) -> bool {
+        self.topic.get().is_some()
     }
 
     pub fn is_striking(&self) -> bool {
