@@ -22,7 +22,7 @@ fn store_of(asked: &Server, broker: &Server) -> String {
 }
 
 /// How many shards each member keeps and leads, sorted. Empty while any is down or anything moves.
-fn shares(asked: &Server) -> [Vec<usize>; 2] {
+pub(super) fn shares(asked: &Server) -> [Vec<usize>; 2] {
     let storage = storage(asked);
     let list = |name| storage[name].as_array().cloned().unwrap_or_default();
     let (members, shards) = (list("members"), list("shards"));
@@ -43,7 +43,7 @@ fn shares(asked: &Server) -> [Vec<usize>; 2] {
     })
 }
 
-fn three_even() -> [Vec<usize>; 2] {
+pub(super) fn three_even() -> [Vec<usize>; 2] {
     [vec![6, 6, 6], vec![2, 2, 2]]
 }
 
@@ -166,6 +166,47 @@ fn an_added_broker_takes_a_share_and_a_removed_one_gives_its_own_up() {
     eventually_eq(|| shares(&network[3]), [vec![6, 6], vec![3, 3]]);
     write(&network[3]);
     assert_eq!(count(&network[1]), 60);
+}
+
+#[test]
+fn brokers_in_empty_folders_name_them_wait_and_harm_nothing() {
+    let mut network = Network::start(3);
+    create(&network[0], "t");
+    write(&network[0]);
+    let stores = [1, 2].map(|index| store_of(&network[0], &network[index]));
+    let folders = [1, 2].map(|index| {
+        let folder = network[index].data_dir().canonicalize().unwrap();
+        (index, folder.with_extension("right"), folder)
+    });
+    for (index, right, folder) in &folders {
+        network[*index].kill();
+        fs::rename(folder, right).unwrap();
+    }
+    for (index, _, folder) in &folders {
+        network[*index].restart();
+        let line = format!("the data folder {} holds nothing yet", folder.display());
+        network[*index].stderr.wait_for(&line);
+    }
+    for broker in &network.brokers {
+        (broker.stderr).wait_for("Restart each broker with the data folder that it had before");
+    }
+
+    for (index, right, folder) in &folders {
+        network[*index].kill();
+        fs::remove_dir_all(folder).unwrap();
+        fs::rename(right, folder).unwrap();
+    }
+    for ((index, _, folder), store) in folders.iter().zip(&stores) {
+        network[*index].restart();
+        let line = format!("the data folder {} holds store {store}", folder.display());
+        network[*index].stderr.wait_for(&line);
+    }
+    eventually_eq(|| shares(&network[0]), three_even());
+    assert_eq!(
+        [1, 2].map(|index| store_of(&network[0], &network[index])),
+        stores
+    );
+    assert_eq!(count(&network[2]), 30);
 }
 
 #[test]

@@ -12,6 +12,7 @@ mod http;
 pub mod library;
 mod load;
 mod members;
+mod moving;
 pub mod plain;
 mod producer;
 mod protocol;
