@@ -9,17 +9,16 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use slotmap::SecondaryMap;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, SetOnce, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
-use trefoil_proto::address::Address;
 
 use crate::access::Access;
-use crate::calls::{self, Call, Line};
+use crate::calls::{self, Call, Lines};
 use crate::config::Config;
 use crate::inbound::InboundBudget;
 use crate::locking::lock;
-use crate::mesh::{Errand, Lane, LinkId};
+use crate::mesh::{Errand, Lane, LinkId, Target};
 use crate::model::{BrokerId, ClientId, Map, Now, Refusal, StoredTopic, TopicId};
 use crate::node::{Node, Stage, TICK};
 
@@ -34,8 +33,10 @@ const STRANGERS_BYTES: usize = 16 << 20;
 pub struct LinkTasks {
     /// By lane: the writer, while it waits for frames.
     writers: [Option<Waker>; 2],
-    /// By the lane of calls.
-    pub lines: [Arc<Line>; 2],
+    /// Those of the session that it carries, once it is open.
+    pub lines: Arc<SetOnce<Lines>>,
+    /// The peer's hello has not offered to take calls.
+    pub refuses_calls: bool,
     /// Ends them all.
     pub closed: CancellationToken,
 }
@@ -44,6 +45,8 @@ pub struct State {
     pub node: Node,
     pub clients: SecondaryMap<ClientId, Waker>,
     pub links: SecondaryMap<LinkId, LinkTasks>,
+    /// For each peer with which there is a session.
+    lines: Map<BrokerId, Lines>,
     /// Each is cancelled when its memory topic grows or ends.
     log_watches: Map<TopicId, CancellationToken>,
     stage: Stage,
@@ -79,7 +82,7 @@ pub struct Hub {
     /// Rises when a definition or a stored topic comes, changes or goes.
     pub definition_news: watch::Sender<u64>,
     /// Where the mesh's dials go, once the broker listens.
-    pub dials: OnceLock<mpsc::UnboundedSender<(Address, u64)>>,
+    pub dials: OnceLock<mpsc::UnboundedSender<(Target, u64)>>,
     /// The unfinished and parked input of all connections.
     pub inbound: Arc<InboundBudget>,
     /// The same for connections that have not logged in, so that they cannot starve the others.
@@ -113,6 +116,7 @@ impl Hub {
                 node,
                 clients: SecondaryMap::new(),
                 links: SecondaryMap::new(),
+                lines: Map::default(),
                 log_watches: Map::default(),
                 stage,
             }),
@@ -167,7 +171,7 @@ impl Hub {
         Ok(())
     }
 
-    /// Queues a call to a peer. It fails at once if there is no link, and else when the link does.
+    /// Queues a call to a peer. It fails at once if there is no session, and else when that ends.
     pub fn call(
         &self,
         peer: BrokerId,
@@ -175,9 +179,7 @@ impl Hub {
         kind: calls::Kind,
         body: Vec<Bytes>,
     ) -> Call {
-        let state = self.lock();
-        let tasks = (state.node.mesh.link_to(peer)).and_then(|link| state.links.get(link));
-        let line = tasks.map(|tasks| tasks.lines[lane as usize].clone());
+        let line = (self.lock().lines.get(&peer)).map(|lines| lines[lane as usize].clone());
         line.map_or_else(Call::default, |line| line.call(kind, body))
     }
 
@@ -205,6 +207,7 @@ impl Hub {
             node,
             clients,
             links,
+            lines,
             log_watches,
             stage,
         }: &mut State,
@@ -222,12 +225,25 @@ impl Hub {
                 Errand::Close(link) => {
                     if let Some(tasks) = links.remove(link) {
                         tasks.closed.cancel();
-                        tasks.lines.iter().for_each(|line| line.close());
                         tasks.writers.into_iter().flatten().for_each(Waker::wake);
                     }
                 }
-                Errand::Dial(address, serial) => {
-                    drop(self.dials.get().map(|dials| dials.send((address, serial))))
+                Errand::Dial(target, serial) => {
+                    drop(self.dials.get().map(|dials| dials.send((target, serial))))
+                }
+                Errand::Attach(link, peer) => {
+                    let lines = lines.entry(peer).or_default();
+                    if let Some(tasks) = links.get(link) {
+                        if tasks.refuses_calls {
+                            lines.iter().for_each(|line| line.close());
+                        }
+                        // A link opens only once.
+                        let _ = tasks.lines.set(lines.clone());
+                    }
+                }
+                Errand::EndCalls(peer) => {
+                    let ended = lines.swap_remove(&peer).into_iter().flatten();
+                    ended.for_each(|line| line.close());
                 }
             }
         }

@@ -16,6 +16,7 @@ mod client_support;
 mod cluster;
 mod configuration;
 mod demo;
+mod detours;
 mod directory;
 mod durable;
 mod failures;

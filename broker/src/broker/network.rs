@@ -132,6 +132,7 @@ impl Broker {
             stored: door.stored.clone(),
             whereabouts,
             security: security.clone(),
+            detours: Arc::default(),
         };
         let services = grpc::Services::new(member.clone()).await.map_err(failed)?;
         info!(

@@ -25,6 +25,16 @@ pub struct Open {
     pub replaces: Option<u64>,
     pub time: u64,
     pub brokers: Brokers,
+    pub neighbours: Vec<Neighbour>,
+}
+
+/// A peer that the sender has a sound link to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Neighbour {
+    pub id: BrokerId,
+    pub address: Address,
+    /// The broker that the link passes through.
+    pub via: Option<BrokerId>,
 }
 
 /// A frame of a link's ordered connection, after the hello.
@@ -86,6 +96,7 @@ pub enum Control {
     Heartbeat(Heartbeat),
     Received(u64),
     Flow(Flow),
+    Neighbours(Vec<Neighbour>),
 }
 
 #[derive(Debug, Clone)]

@@ -9,12 +9,13 @@ use tracing::{debug, info, warn};
 use trefoil_proto::address::Address;
 
 use super::book::Need;
-use super::frames::{Hello, Open};
-use super::{Errand, Failure, Lane, Link, LinkId, Mesh, News, Peer, Session};
+use super::frames::{Brokers, Control, Hello, Open};
+use super::{Errand, Failure, Lane, Link, LinkId, Mesh, News, Peer, Session, Target};
 use crate::model::{BrokerId, Patterns};
 
 impl Mesh {
     pub(super) fn dial(&mut self) {
+        self.announce();
         if self.leaving {
             return;
         }
@@ -29,14 +30,18 @@ impl Mesh {
             _ if id == *me => Need::None,
             None => Need::Normal,
             Some(peer) => match peer.link.and_then(|link| links.get(link)) {
-                Some(link) if !link.is_stale(peer.session.as_ref(), *awake) => Need::None,
-                _ => Need::Urgent,
+                Some(link) if link.is_stale(peer.session.as_ref(), *awake) => Need::Urgent,
+                Some(link) if link.via.is_some() => Need::Normal,
+                Some(_) => Need::None,
+                None => Need::Urgent,
             },
         };
         for address in self.book.due(*awake, need) {
             self.last_serial += 1;
-            self.errands.push(Errand::Dial(address, self.last_serial));
+            let target = Target::Address(address);
+            self.errands.push(Errand::Dial(target, self.last_serial));
         }
+        self.dial_detours();
     }
 
     pub fn dial_failed(&mut self, address: &Address, failure: Failure) {
@@ -75,25 +80,42 @@ impl Mesh {
             return None;
         }
         self.place(address, hello.id);
+        self.take_answer(None, serial, hello, now)
+    }
+
+    pub(super) fn take_answer(
+        &mut self,
+        via: Option<BrokerId>,
+        serial: u64,
+        hello: Hello,
+        now: Duration,
+    ) -> Option<LinkId> {
         let has_good_link = self.peers.get(&hello.id).is_some_and(|peer| {
             let link = peer.link.and_then(|link| self.links.get(link));
-            link.is_some_and(|link| !link.is_stale(peer.session.as_ref(), self.awake))
+            link.is_some_and(|link| {
+                let is_way_back = link.via.is_some() && via.is_none();
+                !is_way_back && !link.is_stale(peer.session.as_ref(), self.awake)
+            })
         });
         if hello.id == self.me || has_good_link || self.leaving {
             return None;
         }
-        let link = self.add_link(hello, self.me, serial);
+        let link = self.add_link(hello, via, self.me, serial);
         self.adopt(link, now);
         Some(link)
     }
 
     /// A broker has dialled us. `None` means that the link is not wanted.
     pub fn greeted(&mut self, hello: Hello) -> Option<LinkId> {
+        self.take_greeting(None, hello)
+    }
+
+    pub(super) fn take_greeting(&mut self, via: Option<BrokerId>, hello: Hello) -> Option<LinkId> {
         if hello.network != self.network || hello.id == self.me || self.leaving {
             return None;
         }
         let (dialler, serial) = (hello.id, hello.serial);
-        Some(self.add_link(hello, dialler, serial))
+        Some(self.add_link(hello, via, dialler, serial))
     }
 
     /// The link that a control connection belongs to.
@@ -104,10 +126,17 @@ impl Mesh {
             .map(|(id, _)| id)
     }
 
-    fn add_link(&mut self, hello: Hello, dialler: BrokerId, serial: u64) -> LinkId {
+    fn add_link(
+        &mut self,
+        hello: Hello,
+        via: Option<BrokerId>,
+        dialler: BrokerId,
+        serial: u64,
+    ) -> LinkId {
         self.links.insert(Link {
             peer: hello.id,
             address: hello.address,
+            via,
             dialler,
             serial,
             greeted_at: self.awake,
@@ -116,6 +145,7 @@ impl Mesh {
             open_to_send: None,
             control: VecDeque::new(),
             paused: Patterns::default(),
+            neighbours: None,
         })
     }
 
@@ -141,7 +171,7 @@ impl Mesh {
         if self.book.broker_at(&address) != Some(self.me) {
             self.place(&address, broker);
         }
-        let brokers = self.brokers();
+        let (brokers, neighbours) = (self.brokers(), self.neighbours());
         let peer = self.peers.entry(broker).or_insert_with(|| Peer {
             address: address.clone(),
             link: None,
@@ -150,16 +180,19 @@ impl Mesh {
             heard_at: self.awake,
             clients: 0,
             is_displaced: false,
+            is_refusing: false,
+            last_via: None,
             messages: Default::default(),
             linked_to: Vec::new(),
         });
-        (peer.address, peer.is_displaced) = (address, false);
+        (peer.address, peer.is_displaced, peer.is_refusing) = (address, false, false);
         self.links[id].open_to_send = Some(Open {
             session: peer.session.as_ref().map(|session| session.id),
             received: peer.session.as_ref().map_or(0, |session| session.received),
             replaces: peer.last_token.replace(token),
             time: self.clock.read(now),
             brokers,
+            neighbours,
         });
         if let Some(old) = peer.link.replace(id) {
             self.remove_link(old);
@@ -176,17 +209,20 @@ impl Mesh {
         else {
             return true;
         };
+        if open.replaces == Some(old.token()) {
+            return true;
+        }
         if old.dialler == new.dialler {
             return new.serial > old.serial;
         }
-        new.dialler < old.dialler
-            || open.replaces == Some(old.token())
-            || old.is_stale(peer.session.as_ref(), self.awake)
+        // An Open that a cut has held up knows nothing of a session that a detour has begun since.
+        let is_current = !old.is_open || open.session == peer.session.as_ref().map(|it| it.id);
+        (is_current && new.rank() < old.rank()) || old.is_stale(peer.session.as_ref(), self.awake)
     }
 
     pub(super) fn opened(&mut self, id: LinkId, open: Open, now: Duration) {
         let link = &self.links[id];
-        let (broker, token) = (link.peer, link.token());
+        let (broker, via, token) = (link.peer, link.via, link.token());
         if link.is_open || self.leaving || (link.dialler != self.me && !self.prefers(link, &open)) {
             return self.closed(id);
         }
@@ -194,7 +230,9 @@ impl Mesh {
             self.adopt(id, now);
         }
         self.clock.observe(open.time, now);
-        self.book.linked(broker);
+        if via.is_none() {
+            self.book.linked(broker);
+        }
         let awake = self.awake;
         match self.session_mut(broker) {
             Some(session) if Some(session.id) == open.session => {
@@ -210,12 +248,24 @@ impl Mesh {
             peer.session
                 .get_or_insert_with(|| Session::new(token, awake));
             peer.heard_at = awake;
+            peer.note_way(broker, via);
         }
         let link = &mut self.links[id];
         (link.is_open, link.heard_at) = (true, awake);
+        link.neighbours.get_or_insert(open.neighbours);
+        self.errands.push(Errand::Attach(id, broker));
         self.errands.push(Errand::Write(id, Lane::Ordered));
+        self.send_control(broker, Control::Neighbours(self.neighbours()));
         self.news.extend([News::Linked(broker), News::Room(broker)]);
-        self.learn(&open.brokers);
+        self.learn_from(id, &open.brokers);
+    }
+
+    /// A peer's addresses may be relative to its machine, which only a direct link shows.
+    pub(super) fn learn_from(&mut self, id: LinkId, brokers: &Brokers) {
+        match self.links.get(id).and_then(|link| link.via) {
+            None => self.learn(brokers),
+            Some(_) => self.dial(),
+        }
     }
 
     /// A connection of the link has ended, or is to be ended.

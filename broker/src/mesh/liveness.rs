@@ -5,7 +5,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::frames::{Control, Heartbeat};
-use super::{Errand, Lane, Mesh, News};
+use super::{Errand, Lane, LinkId, Mesh, News};
 use crate::model::BrokerId;
 
 const BEAT_INTERVAL: Duration = Duration::from_millis(300);
@@ -32,6 +32,8 @@ impl Mesh {
         }
         lost.into_iter()
             .for_each(|id| self.lose(id, "it has not answered for 5 s"));
+
+        self.lose_refusing();
 
         let unopened = self
             .links
@@ -70,7 +72,13 @@ impl Mesh {
         }
     }
 
-    pub(super) fn heard_beat(&mut self, broker: BrokerId, beat: Heartbeat, now: Duration) {
+    pub(super) fn heard_beat(
+        &mut self,
+        id: LinkId,
+        broker: BrokerId,
+        beat: Heartbeat,
+        now: Duration,
+    ) {
         self.clock.observe(beat.time, now);
         self.reported(broker, beat.received);
         if let Some(peer) = self.peers.get_mut(&broker) {
@@ -82,16 +90,17 @@ impl Mesh {
                 self.news.push(News::OutOfStep(broker));
             }
         }
-        self.learn(&beat.brokers);
+        self.learn_from(id, &beat.brokers);
     }
 
     pub(super) fn lose_if_gone(&mut self, broker: BrokerId) {
-        if self
-            .peers
-            .get(&broker)
-            .is_some_and(|peer| peer.link.is_none())
-            && self.book.is_gone(broker)
-        {
+        // A firewall refuses a dial just as the machine of a dead broker does.
+        let has_detour = self.detours().any(|(_, far)| far.id == broker);
+        let Some(peer) = self.peers.get_mut(&broker) else {
+            return;
+        };
+        peer.is_refusing = peer.link.is_none() && self.book.is_gone(broker);
+        if peer.is_refusing && (peer.is_displaced || !has_detour) {
             self.lose(broker, "it no longer listens");
         }
     }
@@ -114,6 +123,7 @@ impl Mesh {
                 (true, false) => warn!("lost broker {broker} at {}: {why}", peer.address),
                 (false, _) => {}
             }
+            self.errands.push(Errand::EndCalls(broker));
             self.news.extend([News::Lost(broker), News::Room(broker)]);
         }
     }

@@ -3,6 +3,7 @@
 
 mod book;
 mod clock;
+mod detours;
 pub mod frames;
 mod linking;
 mod liveness;
@@ -21,7 +22,8 @@ use trefoil_proto::address::Address;
 use book::Book;
 pub use book::Failure;
 use clock::Clock;
-use frames::{Brokers, Messages};
+use detours::Search;
+use frames::{Brokers, Messages, Neighbour};
 pub use peer::LinkId;
 use peer::{Link, Peer};
 use session::Session;
@@ -36,14 +38,27 @@ pub enum Lane {
     Control,
 }
 
+/// What a dial is for.
+#[derive(Debug, Clone)]
+pub enum Target {
+    /// Whoever listens there.
+    Address(Address),
+    /// `peer`, through a broker that is linked to both.
+    Detour { peer: BrokerId, via: BrokerId },
+}
+
 /// What the mesh asks of the edge.
 #[derive(Debug)]
 pub enum Errand {
     /// Dial, and say hello with this serial.
-    Dial(Address, u64),
+    Dial(Target, u64),
+    /// The link carries the session with this peer from now on.
+    Attach(LinkId, BrokerId),
     /// The link has frames to write.
     Write(LinkId, Lane),
     Close(LinkId),
+    /// The session with this peer has ended, and with it their calls.
+    EndCalls(BrokerId),
 }
 
 /// What the mesh tells the rest of the core, which must act on it before the next frame.
@@ -68,6 +83,10 @@ pub struct Mesh {
     book: Book,
     peers: BTreeMap<BrokerId, Peer>,
     links: SlotMap<LinkId, Link>,
+    /// For each broker that a peer has a sound link to, while we have none.
+    searches: BTreeMap<BrokerId, Search>,
+    /// What the peers were last told of our links.
+    announced: Vec<Neighbour>,
     last_serial: u64,
     /// The version of our own table.
     version: u64,
@@ -93,6 +112,8 @@ impl Mesh {
             book: Book::default(),
             peers: BTreeMap::new(),
             links: SlotMap::with_key(),
+            searches: BTreeMap::new(),
+            announced: Vec::new(),
             last_serial: 0,
             version: 1,
             awake: Duration::ZERO,
@@ -127,13 +148,15 @@ impl Mesh {
         self.dial();
     }
 
-    /// Whether every known address has been tried, and every broker that answered is in sync.
+    /// Whether every known address has been tried, and every broker that answered, or that a
+    /// detour leads to, is in sync.
     pub fn has_tried_all(&self) -> bool {
         let is_synced = |id| id == self.me || self.session(id).is_some_and(Session::is_synced);
         self.book
             .entries()
             .all(|(_, entry)| entry.failure.is_some() || entry.broker.is_some_and(is_synced))
             && self.peers.keys().all(|&id| is_synced(id))
+            && self.detours().all(|(_, far)| is_synced(far.id))
     }
 
     /// The peers that would take a client, with their counts of clients.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use trefoil_proto::address::Address;
 
-use super::frames::{Control, Messages, Open};
+use super::frames::{Control, Messages, Neighbour, Open};
 use super::session::Session;
 use crate::model::{BrokerId, Patterns, Scope};
 
@@ -22,6 +22,8 @@ slotmap::new_key_type! {
 pub struct Link {
     pub peer: BrokerId,
     pub address: Address,
+    /// The broker that it passes through, if it is a detour.
+    pub via: Option<BrokerId>,
     pub dialler: BrokerId,
     pub serial: u64,
     pub greeted_at: Duration,
@@ -32,12 +34,19 @@ pub struct Link {
     pub control: VecDeque<Control>,
     /// What the peer has asked us to hold back.
     pub paused: Patterns<Scope>,
+    /// The peer's own links, once it has told of them.
+    pub neighbours: Option<Vec<Neighbour>>,
 }
 
 impl Link {
     /// The link's name, which is the same at both ends.
     pub fn token(&self) -> u64 {
         self.dialler.0.wrapping_add(self.serial)
+    }
+
+    /// Of two links that were dialled at once, both ends keep the one that has the lower rank.
+    pub fn rank(&self) -> (bool, BrokerId) {
+        (self.via.is_some(), self.dialler)
     }
 
     /// Whether the link may be half-open.
@@ -63,6 +72,10 @@ pub struct Peer {
     pub clients: u32,
     /// Another broker has been found at its address, so nobody will dial it again.
     pub is_displaced: bool,
+    /// It has no link and refuses our dials, and is kept only because another peer reaches it.
+    pub is_refusing: bool,
+    /// The broker that its latest open link passed through.
+    pub last_via: Option<BrokerId>,
     pub messages: Messages,
     /// Whom its last heartbeat named.
     pub linked_to: Vec<BrokerId>,

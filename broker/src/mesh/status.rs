@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use trefoil_proto::address::Address;
 
-use super::frames::Messages;
+use super::frames::{Messages, Neighbour};
 use super::session::Carried;
 use super::{Failure, Mesh, Peer};
 use crate::model::BrokerId;
@@ -26,6 +26,10 @@ pub struct PeerStatus {
     pub clients: u32,
     pub messages: Messages,
     pub linked_to: Vec<BrokerId>,
+    /// The broker that our link to it passes through.
+    pub via: Option<BrokerId>,
+    /// Its own links.
+    pub neighbours: Vec<Neighbour>,
     pub backlog_bytes: usize,
     pub carried: Carried,
     pub silent_for: Duration,
@@ -50,6 +54,10 @@ impl Mesh {
             clients: peer.clients,
             messages: peer.messages,
             linked_to: peer.linked_to.clone(),
+            via: self.sound_link(peer).and_then(|link| link.via),
+            neighbours: (self.sound_link(peer))
+                .and_then(|link| link.neighbours.clone())
+                .unwrap_or_default(),
             backlog_bytes: peer
                 .session
                 .as_ref()
@@ -69,9 +77,7 @@ impl Mesh {
     }
 
     fn state_of(&self, peer: &Peer) -> State {
-        let link = peer.link.and_then(|link| self.links.get(link));
-        let is_sound = link
-            .is_some_and(|link| link.is_open && !link.is_stale(peer.session.as_ref(), self.awake));
+        let is_sound = self.sound_link(peer).is_some();
         match &peer.session {
             Some(session) if session.leaving => State::Leaving,
             Some(_) if !is_sound => State::Relinking,

@@ -189,9 +189,13 @@ impl Mesh {
                 });
                 self.news.push(News::Room(broker));
             }
+            Control::Neighbours(neighbours) => {
+                link.neighbours = Some(neighbours);
+                self.lose_refusing();
+            }
             _ if !link.is_open => {}
             Control::Received(number) => self.reported(broker, number),
-            Control::Heartbeat(beat) => self.heard_beat(broker, beat, now),
+            Control::Heartbeat(beat) => self.heard_beat(id, broker, beat, now),
         }
     }
 

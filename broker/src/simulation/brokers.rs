@@ -23,6 +23,8 @@ pub struct Machine {
     pub refusing_until: Millis,
     /// By the other machine.
     pub cut_until: BTreeMap<usize, Millis>,
+    /// By the other machine: a firewall between them refuses every dial.
+    pub walled_until: BTreeMap<usize, Millis>,
 }
 
 pub struct Broker {
@@ -147,9 +149,8 @@ impl World {
         }
         for errand in std::mem::take(&mut self.brokers[broker].node.mesh.errands) {
             match errand {
-                Errand::Dial(address, serial) => {
-                    self.dial(broker, usize::from(address.port()) - 1, serial)
-                }
+                Errand::Dial(target, serial) => self.dial(broker, &target, serial),
+                Errand::Attach(..) | Errand::EndCalls(_) => {}
                 Errand::Write(link, lane) => self.wake_writer(broker, link, lane),
                 Errand::Close(link) => {
                     if let Some((link, side)) = self.brokers[broker].links.remove(&link) {

@@ -30,7 +30,9 @@ impl World {
                 let lanes = [[true, true], [true, false], [false, true]][self.rng.usize(..3)];
                 self.break_link(Some(lanes));
             }
-            (3 | 4, _) => self.cut(machine, other, time),
+            (3, _) => self.cut(machine, other, time),
+            (4, _) if count < 3 || self.rng.bool() => self.cut(machine, other, time),
+            (4, _) => self.wall(machine, other, time),
             (5, _) => self
                 .others(machine)
                 .for_each(|other| self.cut(machine, other, time)),
@@ -78,7 +80,38 @@ impl World {
             let until = self.machines[here].cut_until.entry(there).or_default();
             *until = (*until).max(self.agenda.now() + time);
         }
-        self.disturb([a, b], time);
+        self.part([a, b], time, false);
+    }
+
+    /// Resets the connections between two machines, and refuses new ones.
+    pub(super) fn wall(&mut self, a: usize, b: usize, time: Millis) {
+        self.note(format_args!(
+            "machines {a} and {b} refuse each other for {time} ms"
+        ));
+        for (here, there) in [(a, b), (b, a)] {
+            let until = self.machines[here].walled_until.entry(there).or_default();
+            *until = (*until).max(self.agenda.now() + time);
+        }
+        for link in 0..self.links.len() {
+            let machines = self.links[link].machines();
+            if self.links[link].is_direct() && (machines == [a, b] || machines == [b, a]) {
+                self.reset(link);
+            }
+        }
+        self.part([a, b], time, true);
+    }
+
+    /// A fault keeps two machines apart, which on its own must not part brokers that have a third.
+    fn part(&mut self, machines: [usize; 2], time: Millis, is_abrupt: bool) {
+        let (count, now) = (self.machines.len(), self.now());
+        self.healed_at = self.healed_at.max(now + time);
+        let has_third = count > 2 && self.serving().len() == count;
+        match has_third && self.model.reach.is_undisturbed(now) {
+            true => self.model.reach.bypass(machines, now, time),
+            // To a broker that has no detour, a refusal means that its peer is dead.
+            false if is_abrupt => self.model.reach.sever(machines, now, time),
+            false => self.model.reach.disturb(machines, now, time),
+        }
     }
 
     /// Resets a link, or makes these of its lanes half-open.

@@ -1,13 +1,15 @@
 //! Dials and links: what the gRPC transport does for a real node.
 //!
 //! A link is four pipes, one for each lane and direction. Each keeps its order and has its own
-//! delay, so the lanes overtake each other. Side 0 is the dialler's.
+//! delay, so the lanes overtake each other. Side 0 is the dialler's. A detour's pipes pass through a
+//! third broker, whose stops and cuts hold them up.
 
 use std::collections::VecDeque;
 
-use super::{Event, Millis, World};
+use super::{Broker, Event, Millis, World};
 use crate::mesh::frames::{Control, Hello, Ordered};
-use crate::mesh::{Failure, Lane, LinkId};
+use crate::mesh::{Failure, Lane, LinkId, Target};
+use crate::model::BrokerId;
 use crate::node::tests::rig::address;
 
 const DIAL_TIMEOUT: Millis = 3000;
@@ -52,9 +54,19 @@ struct Side {
     pipes: [Pipe; 2],
 }
 
+#[derive(Clone, Copy)]
+struct Detour {
+    relay: usize,
+    /// The dialler, and the broker that it asked for.
+    ends: [usize; 2],
+    /// The relay has stopped carrying it, and the ends are about to find that out.
+    is_broken: bool,
+}
+
 pub struct Link {
     sides: [Side; 2],
     serial: u64,
+    detour: Option<Detour>,
     /// By lane: it is half-open, so nothing passes and nobody is told.
     pub is_mute: [bool; 2],
 }
@@ -64,13 +76,29 @@ impl Link {
         [self.sides[0].machine, self.sides[1].machine]
     }
 
+    pub fn is_direct(&self) -> bool {
+        self.detour.is_none()
+    }
+
     pub fn is_up(&self) -> bool {
         self.sides.iter().all(|side| side.id.is_some())
     }
 }
 
 impl World {
-    pub(super) fn dial(&mut self, broker: usize, target: usize, serial: u64) {
+    pub(super) fn dial(&mut self, broker: usize, target: &Target, serial: u64) {
+        let (target, detour) = match *target {
+            Target::Address(ref address) => (usize::from(address.port()) - 1, None),
+            Target::Detour { peer, via } => {
+                let [peer, relay] = [peer, via].map(|id| self.broker_with(id));
+                let detour = Detour {
+                    relay,
+                    ends: [broker, peer],
+                    is_broken: false,
+                };
+                (self.brokers[peer].machine, Some(detour))
+            }
+        };
         let (link, machine) = (self.links.len(), self.brokers[broker].machine);
         let mut sides = [machine, target].map(|machine| Side {
             machine,
@@ -83,9 +111,10 @@ impl World {
         self.links.push(Link {
             sides,
             serial,
+            detour,
             is_mute: [false; 2],
         });
-        let is_slow = self.machines[target].slow_dials_until > self.now();
+        let is_slow = detour.is_none() && self.machines[target].slow_dials_until > self.now();
         let slowness = if is_slow { self.rng.u64(..2000) } else { 0 };
         let hello = Packet::Hello(self.hello(broker, serial));
         self.send_late(
@@ -98,6 +127,50 @@ impl World {
             slowness,
         );
         self.agenda.after(DIAL_TIMEOUT, Event::DialTimeout(link));
+    }
+
+    pub(super) fn broker_with(&self, id: BrokerId) -> usize {
+        let mut brokers = self.brokers.iter();
+        brokers.position(|broker| broker.id == id).unwrap()
+    }
+
+    /// The broker that a link passes through.
+    fn via(&self, link: usize) -> Option<BrokerId> {
+        Some(self.brokers[self.links[link].detour?.relay].id)
+    }
+
+    /// Breaks a detour once one of the two sessions that carry it has ended.
+    fn check_detour(&mut self, link: usize) {
+        let Some(detour) = self.links[link].detour.filter(|it| !it.is_broken) else {
+            return;
+        };
+        let (relay, ends) = (
+            &self.brokers[detour.relay],
+            detour.ends.map(|end| &self.brokers[end]),
+        );
+        let has_relay = |end: &&Broker| end.node.mesh.linked_peers().any(|(id, _)| id == relay.id);
+        if !(ends.iter().all(has_relay) && relay.node.mesh.relays_between(ends.map(|end| end.id))) {
+            self.links[link].detour = Some(Detour {
+                is_broken: true,
+                ..detour
+            });
+            self.reset(link);
+        }
+    }
+
+    /// Until when nothing passes on a link.
+    fn blocked_until(&self, link: usize) -> Millis {
+        let cut = |a: usize, b| self.machines[a].cut_until.get(&b).copied().unwrap_or(0);
+        let [a, b] = self.links[link].machines();
+        match self.links[link].detour {
+            None => cut(a, b),
+            Some(detour) if detour.is_broken => 0,
+            Some(Detour { relay, .. }) if !self.is_running(relay) => self.now() + 1,
+            Some(Detour { relay, .. }) => {
+                let middle = self.brokers[relay].machine;
+                cut(a, middle).max(cut(middle, b))
+            }
+        }
     }
 
     fn hello(&self, broker: usize, serial: u64) -> Hello {
@@ -190,8 +263,9 @@ impl World {
     pub(super) fn arrive(&mut self, id: PipeId) {
         let now = self.now();
         self.pipe(id).is_planned = false;
+        self.check_detour(id.link);
         let link = &self.links[id.link];
-        let (side, far) = (&link.sides[id.to], &link.sides[1 - id.to]);
+        let side = &link.sides[id.to];
         if side.is_closed || side.broker.is_some_and(|broker| !self.is_alive(broker)) {
             return self.pipe(id).packets.clear();
         }
@@ -202,7 +276,7 @@ impl World {
         let thaw = machine
             .broker
             .map_or(0, |broker| self.brokers[broker].frozen_until);
-        let mended = machine.cut_until.get(&far.machine).copied().unwrap_or(0);
+        let mended = self.blocked_until(id.link);
         if machine.is_dark || mended > now {
             // TCP takes its time to try again.
             let delay = mended.saturating_sub(now) + self.rng.u64(1..400);
@@ -253,16 +327,25 @@ impl World {
     }
 
     fn greet(&mut self, link: usize, hello: Hello) {
-        let machine = &self.machines[self.links[link].sides[1].machine];
-        let Some(broker) = machine
-            .broker
-            .filter(|_| machine.refusing_until <= self.now())
-        else {
+        let [from, here] = self.links[link].machines();
+        let machine = &self.machines[here];
+        let walled_until = machine.walled_until.get(&from).copied().unwrap_or(0);
+        let is_reached = |broker: &usize| match self.links[link].detour {
+            None => machine.refusing_until.max(walled_until) <= self.now(),
+            Some(detour) => detour.ends[1] == *broker,
+        };
+        let Some(broker) = machine.broker.filter(is_reached) else {
             self.send(link, 1, Lane::Ordered, Packet::Refusal);
             return self.close(link, 1);
         };
-        let id = self.visit(broker, |node, _| node.mesh.greeted(hello));
-        self.send(link, 1, Lane::Ordered, Packet::Hello(self.hello(broker, 0)));
+        let via = self.via(link);
+        let id = self.visit(broker, |node, _| match via {
+            None => node.mesh.greeted(hello),
+            Some(via) => node.mesh.greeted_via(via, hello),
+        });
+        if id.is_some() || via.is_none() {
+            self.send(link, 1, Lane::Ordered, Packet::Hello(self.hello(broker, 0)));
+        }
         self.join(link, 1, broker, id);
     }
 
@@ -270,8 +353,10 @@ impl World {
         let Link { sides, serial, .. } = &self.links[link];
         let (broker, target, serial) =
             (sides[0].broker.unwrap(), address(sides[1].machine), *serial);
-        let id = self.visit(broker, |node, now| {
-            node.mesh.answered(&target, serial, hello, now.uptime)
+        let via = self.via(link);
+        let id = self.visit(broker, |node, now| match via {
+            None => node.mesh.answered(&target, serial, hello, now.uptime),
+            Some(via) => node.mesh.answered_via(via, serial, hello, now.uptime),
         });
         if id.is_some() {
             self.links[link].sides[0].has_control = true;
@@ -292,7 +377,9 @@ impl World {
     fn fail_dial(&mut self, link: usize, failure: Failure) {
         let [dialler, target] = &self.links[link].sides;
         let (broker, target) = (dialler.broker.unwrap(), address(target.machine));
-        self.visit(broker, |node, _| node.mesh.dial_failed(&target, failure));
+        if self.links[link].is_direct() {
+            self.visit(broker, |node, _| node.mesh.dial_failed(&target, failure));
+        }
         self.close(link, 0);
     }
 

@@ -6,6 +6,7 @@
 mod agenda;
 mod brokers;
 mod clients;
+mod detour_scenes;
 mod faults;
 mod links;
 mod model;

@@ -5,9 +5,9 @@
 //! On the wire it is an ordinary call: each message is a 0, a 4-byte length and the bytes.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::{fmt, io};
 
 use bytes::{Buf, Bytes, BytesMut};
 use hyper::body::{Body, Frame, Incoming};
@@ -124,18 +124,29 @@ impl Body for Outbound {
     }
 }
 
+/// Gives the bytes of a call as they come, in chunks that need not end where its messages do.
+pub type Chunks = Box<dyn FnMut(&mut Context) -> Poll<Option<Bytes>> + Send>;
+
 /// The messages that one side of a call receives.
-#[derive(Debug)]
 pub struct Messages {
-    body: Incoming,
+    chunks: Chunks,
     splitter: Splitter,
     _driver: Option<Driver>,
 }
 
 impl Messages {
-    pub(super) fn new(body: Incoming, limit: usize) -> Self {
+    pub(super) fn new(mut body: Incoming, limit: usize) -> Self {
+        let chunks = move |cx: &mut Context| {
+            let frame = Pin::new(&mut body).poll_frame(cx);
+            frame.map(|frame| frame?.ok()?.into_data().ok())
+        };
+        Self::in_chunks(Box::new(chunks), limit)
+    }
+
+    /// Those of a call that something other than HTTP/2 carries.
+    pub fn in_chunks(chunks: Chunks, limit: usize) -> Self {
         Self {
-            body,
+            chunks,
             splitter: Splitter {
                 limit,
                 ..Splitter::default()
@@ -150,12 +161,14 @@ impl Messages {
             if let Some(message) = self.splitter.next().ok()? {
                 return Some(message);
             }
-            self.splitter.chunk = poll_fn(|cx| Pin::new(&mut self.body).poll_frame(cx))
-                .await?
-                .ok()?
-                .into_data()
-                .ok()?;
+            self.splitter.chunk = poll_fn(&mut self.chunks).await?;
         }
+    }
+}
+
+impl fmt::Debug for Messages {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Messages").finish_non_exhaustive()
     }
 }
 

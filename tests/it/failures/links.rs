@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use trefoil_client::{Endpoint, Options};
-use trefoil_proto::bus::{CommandType, ErrorCode};
+use trefoil_proto::bus::CommandType;
 
 use super::{RESUBSCRIBED, UNREACHABLE, assert_heard, owner, reader};
-use crate::harness::{
-    Console, Network, Proxy, Server, eventually_eq, free_port, network_name, wire,
-};
+use crate::harness::{Console, Network, Proxy, eventually_eq, wire};
 
 #[test]
 fn a_link_that_returns_in_time_keeps_every_subscription_and_message() {
@@ -95,41 +93,4 @@ fn an_owner_that_moved_during_a_split_keeps_its_topic_against_its_own_old_one() 
     for reader in [left_behind, bob] {
         assert_eq!(reader.stamped(), "t1:News: hello (from alice)");
     }
-}
-
-#[test]
-fn when_one_pair_is_cut_the_third_broker_serves_both_and_ids_stay_unique() {
-    let name = network_name();
-    let middle = Server::broker(&["--network", &name]);
-    // Each dials the middle one directly, so the proxies carry only the link between the two.
-    let [(left, to_left), (right, to_right)] = [(); 2].map(|()| {
-        let port = free_port();
-        let proxy = Proxy::to(port);
-        let (public, middle) = (proxy.address(), middle.address());
-        let args = ["--network", &name, "--advertise", &public, "-b", &middle];
-        let broker = Server::broker_at(port, &args);
-        eventually_eq(|| broker.brokers().contains(&middle), true);
-        (broker, proxy)
-    });
-    for broker in [&left, &middle, &right] {
-        eventually_eq(|| broker.brokers().len(), 3);
-    }
-    let mut alice = owner("alice", &left);
-    let (between, far) = (reader(&middle), reader(&right));
-
-    to_left.blackhole();
-    to_right.blackhole();
-    assert_eq!(far.stamped(), UNREACHABLE);
-    assert_heard(&mut alice, &[&between]);
-    let mut carol = right.client("carol");
-    let refusal = carol.create("t1", "Mine").unwrap_err();
-    assert_eq!(refusal.code(), ErrorCode::TopicExists);
-    carol.create("t2", "Sport").unwrap();
-    assert_eq!(wire::ids(&middle.client("lister").list()), ["t1", "t2"]);
-
-    to_left.heal();
-    to_right.heal();
-    assert_eq!(far.stamped(), RESUBSCRIBED);
-    assert_heard(&mut alice, &[&between, &far]);
-    eventually_eq(|| wire::ids(&left.client("lister").list()), ["t1", "t2"]);
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{free_port, local};
+use super::{eventually, free_port, local};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 const CHUNKS_IN_FLIGHT: usize = 64;
@@ -45,8 +45,17 @@ struct Pair {
 impl Proxy {
     /// Starts a proxy to `127.0.0.1:target`, where nothing need listen yet.
     pub fn to(target: u16) -> Self {
-        let port = free_port();
-        let listener = TcpListener::bind(local(port)).expect("a free port");
+        Self::at(free_port(), target)
+    }
+
+    /// As [`Proxy::to`], on a given port, which a proxy that was just dropped may still hold.
+    pub fn at(port: u16, target: u16) -> Self {
+        let mut listener = None;
+        eventually("the proxy's port is free", || {
+            listener = TcpListener::bind(local(port)).ok();
+            listener.is_some()
+        });
+        let listener = listener.expect("a free port");
         let shared = Arc::<Shared>::default();
         let serving = Arc::clone(&shared);
         thread::spawn(move || serving.accept(&listener, target));

@@ -94,6 +94,7 @@ impl Figures {
         };
         let peers = status.peers.iter().map(|(peer, _)| peer);
         let backlog: usize = peers.clone().map(|peer| peer.backlog_bytes).sum();
+        let detours = peers.clone().filter(|peer| peer.via.is_some()).count();
         let is_ready = status.state == PeerState::Serving;
         let (subscriptions, unreachable) = (status.table.subscriptions, status.unreachable.len());
         let uptime = hub.uptime().as_secs_f64();
@@ -112,6 +113,7 @@ impl Figures {
                     unreachable as f64,
                     "Known, and not linked.",
                 ),
+                ("detours", detours as f64, "Links through another broker."),
                 ("peer_backlog_bytes", backlog as f64, "Waiting for peers."),
             ],
         }

@@ -7,7 +7,7 @@ use trefoil_proto::address::Address;
 
 use crate::config::Config;
 use crate::mesh::frames::Hello;
-use crate::mesh::{Errand, LinkId};
+use crate::mesh::{Errand, LinkId, Target};
 use crate::model::*;
 use crate::node::{NewClient, Node, TICK};
 use crate::router::{Arena, Encoding, EncodingId, Output, Published, Route};
@@ -245,7 +245,7 @@ impl Rig {
                 self.nodes[from].settle(self.now.uptime);
                 for errand in std::mem::take(&mut self.nodes[from].mesh.errands) {
                     has_moved = true;
-                    if let Errand::Dial(target, serial) = errand {
+                    if let Errand::Dial(Target::Address(target), serial) = errand {
                         self.dial(from, &target, serial);
                     }
                 }

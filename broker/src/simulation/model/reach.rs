@@ -1,6 +1,7 @@
 //! Which brokers must count as linked, judged from the faults alone.
 //!
 //! One short fault must not part two brokers. A long one may, and so may two that overlap.
+//! A cut between two that have a third must not part them, however long, while nothing else goes wrong.
 
 use std::collections::BTreeMap;
 
@@ -16,6 +17,8 @@ const SHORT_FAULT: Millis = 2000;
 struct Pair {
     disturbed_until: Millis,
     parted_until: Millis,
+    /// The latest fault is a cut that a detour gets around.
+    is_bypassed: bool,
 }
 
 #[derive(Default)]
@@ -50,11 +53,38 @@ impl Reach {
     }
 
     pub fn disturb(&mut self, machines: [usize; 2], now: Millis, time: Millis) {
+        self.endanger_detours(now);
         let pair = self.pairs.entry(sorted(machines)).or_default();
         let may_part = time > SHORT_FAULT || now < pair.disturbed_until;
         pair.disturbed_until = pair.disturbed_until.max(now + time + CONVERGENCE);
         if may_part {
             pair.parted_until = pair.disturbed_until;
+        }
+    }
+
+    /// A fault that may part two brokers, however short it is.
+    pub fn sever(&mut self, machines: [usize; 2], now: Millis, time: Millis) {
+        self.disturb(machines, now, time);
+        let pair = self.pairs.entry(sorted(machines)).or_default();
+        pair.parted_until = pair.disturbed_until;
+    }
+
+    /// A cut that a third broker has to get around.
+    pub fn bypass(&mut self, machines: [usize; 2], now: Millis, time: Millis) {
+        let pair = self.pairs.entry(sorted(machines)).or_default();
+        (pair.disturbed_until, pair.is_bypassed) = (now + time + CONVERGENCE, true);
+    }
+
+    pub fn is_undisturbed(&self, now: Millis) -> bool {
+        self.pairs.values().all(|pair| pair.disturbed_until <= now)
+    }
+
+    /// Any further fault may be one of a detour.
+    fn endanger_detours(&mut self, now: Millis) {
+        for pair in self.pairs.values_mut() {
+            if std::mem::take(&mut pair.is_bypassed) && now < pair.disturbed_until {
+                pair.parted_until = pair.disturbed_until;
+            }
         }
     }
 
@@ -79,6 +109,7 @@ impl Reach {
     /// The broker serves no more.
     pub fn end(&mut self, broker: usize, now: Millis) {
         self.lives[broker].ended_at = Some(now);
+        self.endanger_detours(now);
     }
 
     pub fn has_crashed(&self, broker: usize) -> bool {

@@ -1,49 +1,28 @@
-//! A link's lines on real connections. Every call between brokers passes through here.
+//! A session's lines on the connections of a link. Every call between brokers passes through here.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures_util::future::{AbortHandle, abortable};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{OptionFuture, abortable};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use prost::Message;
-use tokio::time::timeout;
-use trefoil_proto::address::Address;
 use trefoil_proto::grpc::bulk;
-use trefoil_proto::mesh::{Attach, CallFrame};
+use trefoil_proto::mesh::CallFrame;
 
-use super::lanes::{Link, Outgoing};
+use super::lanes::Link;
 use super::ordered::Load;
-use super::{CALLS_PATH, MAX_FRAME_BYTES, Member, STEP_TIMEOUT};
-use crate::calls::{Kind, Lane, Line, MAX_CALLS};
-use crate::stored::Stored;
+use super::{Member, detour};
+use crate::calls::{Broken, Frame, Kind, Lane, Line};
 
 /// This much fits one HTTP/2 frame, so the receiver need not copy it together.
 const LOAD_BYTES: usize = 1 << 20;
 
-/// At the end that dialled the link: connects a lane once either side wants it, and serves it.
-pub async fn dial(link: &Link, member: &Member, address: &Address, attach: Attach, lane: Lane) {
-    let line = link.line(lane);
-    line.wanted.cancelled().await;
-    let first = Load::of(&CallFrame {
-        attach: Some(attach),
-        lane: lane.into(),
-        ..CallFrame::default()
-    });
-    let rest = Outgoing(frames_of(line.clone()));
-    let Outgoing(frames) = Outgoing::after(first, std::future::ready(Some(rest)));
-    let connect = async {
-        let stream = member.security.dial(address).await?;
-        bulk::call(stream, address, CALLS_PATH, frames, MAX_FRAME_BYTES).await
-    };
-    if let Ok(Ok(messages)) = timeout(STEP_TIMEOUT, connect).await {
-        serve(link, &member.stored, lane, messages).await;
-    }
-}
-
-/// What a line has to send, with all that has gathered in one write.
+/// What a line has to send on a new connection, with all that has gathered in one write.
 pub fn frames_of(line: Arc<Line>) -> bulk::Source {
+    let writer = line.connect();
     Box::new(move |cx| {
-        line.poll_frames(cx, LOAD_BYTES).map(|frames| {
+        writer.poll_frames(cx, LOAD_BYTES).map(|frames| {
             let mut load = Load::default();
             frames?.into_iter().for_each(|frame| load.push_call(frame));
             Some(load.finish())
@@ -55,43 +34,75 @@ pub async fn read(messages: &mut bulk::Messages) -> Option<CallFrame> {
     CallFrame::decode(messages.next().await?).ok()
 }
 
-/// Takes the peer's answers and calls until the connection ends.
-pub async fn serve(link: &Link, stored: &Arc<Stored>, lane: Lane, mut messages: bulk::Messages) {
-    let line = link.line(lane);
-    let mut answers = FuturesUnordered::new();
-    let mut open = HashMap::<u64, AbortHandle, foldhash::fast::RandomState>::default();
-    while answers.len() <= MAX_CALLS {
-        let frame = tokio::select! {
-            biased;
-            Some(answer) = answers.next() => {
-                if let Ok((number, body)) = answer {
-                    open.remove(&number);
-                    line.answer(number, Some(body));
+/// Takes the peer's answers and calls while the link lasts, and then finishes the work on those
+/// calls, whose answers the next link carries.
+pub async fn serve(link: Link, member: Member, lane: Lane, mut messages: bulk::Messages) {
+    let (mut answers, mut line) = (FuturesUnordered::new(), None);
+    let reading = async {
+        let line = &*line.insert(link.line(lane).await);
+        let _turn = line.reading.lock().await;
+        loop {
+            let frame = tokio::select! {
+                biased;
+                Some(answer) = answers.next() => {
+                    if let Ok((number, body)) = answer {
+                        line.answer(number, body);
+                    }
+                    continue;
                 }
-                continue;
-            }
-            frame = read(&mut messages) => frame,
-        };
-        let Some(CallFrame {
-            kind, number, body, ..
-        }) = frame
-        else {
-            return;
-        };
-        match Kind::try_from(kind) {
-            Ok(Kind::Answer) => line.answered(number, Some(body)),
-            Ok(Kind::Unserved) => line.answered(number, None),
-            Ok(Kind::Cancel) => open.remove(&number).iter().for_each(AbortHandle::abort),
-            kind => match (kind.ok()).and_then(|kind| stored.answer(link.peer(), kind, body)) {
-                Some(answer) => {
-                    let (answer, handle) = abortable(async move { (number, answer.await) });
-                    open.insert(number, handle);
+                frame = read(&mut messages) => frame,
+            };
+            match frame.and_then(from_wire).map(|frame| line.receive(frame)) {
+                None => return,
+                Some(Err(Broken)) => {
+                    return link.lose_peer("its calls are too many, or have a gap");
+                }
+                Some(Ok(None)) => {}
+                Some(Ok(Some(request))) => {
+                    let number = request.number;
+                    let (answer, work) = abortable(start(&link, &member, lane, request));
+                    line.serve(number, work);
                     answers.push(answer);
                 }
-                None => line.answer(number, None),
-            },
+            }
+            // Frames that are already buffered never make this task yield by themselves.
+            tokio::task::coop::consume_budget().await;
         }
-        // Frames that are already buffered never make this task yield by themselves.
-        tokio::task::coop::consume_budget().await;
+    };
+    link.live_with(reading).await;
+    drop(messages);
+    while let Some((line, answer)) = line.as_ref().zip(answers.next().await) {
+        if let Ok((number, body)) = answer {
+            line.answer(number, body);
+        }
     }
+}
+
+/// Lets a request take effect. What is left to do gives its number, and its answer if it has one.
+fn start(
+    link: &Link,
+    member: &Member,
+    lane: Lane,
+    Frame {
+        kind, number, body, ..
+    }: Frame<Bytes>,
+) -> impl Future<Output = (u64, Option<Vec<Bytes>>)> + use<> {
+    let answer = match kind {
+        Kind::Detour => {
+            let passing = OptionFuture::from(detour::take(member, link.peer(), lane, body));
+            (passing.map(|passed| (passed == Some(true)).then(Vec::new))).left_future()
+        }
+        _ => OptionFuture::from(member.stored.answer(link.peer(), kind, body)).right_future(),
+    };
+    answer.map(move |body| (number, body))
+}
+
+fn from_wire(frame: CallFrame) -> Option<Frame<Bytes>> {
+    Some(Frame {
+        kind: Kind::try_from(frame.kind).ok()?,
+        number: frame.number,
+        body: frame.body,
+        sequence: frame.sequence,
+        received: frame.received,
+    })
 }

@@ -8,7 +8,7 @@ use trefoil_proto::mesh::{self as wire, control_frame, cursor, ordered_frame};
 
 use super::changes::{change_from_wire, change_to_wire};
 use crate::mesh::frames::{
-    Brokers, Control, Cursor, Frame, Heartbeat, Hello, Messages, Open, Ordered,
+    Brokers, Control, Cursor, Frame, Heartbeat, Hello, Messages, Neighbour, Open, Ordered,
 };
 use crate::model::{BrokerId, Incarnation, Origin, Scope, Selector, TopicId};
 use crate::router::Flow;
@@ -63,6 +63,7 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
             replaces,
             time,
             brokers,
+            neighbours,
         }) => {
             let open = wire::Open {
                 session,
@@ -70,6 +71,7 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
                 replaces,
                 time,
                 brokers: brokers_to_wire(brokers),
+                neighbours: neighbours_to_wire(neighbours),
             };
             return wire::OrderedFrame {
                 body: Some(Body::Open(open)),
@@ -152,6 +154,7 @@ pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: Sender) -> Ordered {
             replaces,
             time,
             brokers,
+            neighbours,
         })) => {
             return Ordered::Open(Open {
                 session,
@@ -159,6 +162,7 @@ pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: Sender) -> Ordered {
                 replaces,
                 time,
                 brokers: brokers_from_wire(brokers, sender.ip),
+                neighbours: neighbours_from_wire(&neighbours, sender.ip),
             });
         }
         Some(Body::Batch(batch)) => Some(Frame::Batch(origin_of(&batch), vec![batch.runs])),
@@ -265,6 +269,9 @@ pub fn control_to_wire(control: Control) -> wire::ControlFrame {
             messages_out: messages.sent,
             brokers: brokers_to_wire(brokers),
         }),
+        Control::Neighbours(all) => Body::Neighbours(wire::Neighbours {
+            all: neighbours_to_wire(all),
+        }),
         Control::Received(number) => Body::Received(number),
         Control::Flow(Flow::Pause(paused)) => Body::Pause(selector_to_wire(paused)),
         Control::Flow(Flow::Resume(resumed)) => Body::Resume(selector_to_wire(resumed)),
@@ -296,6 +303,7 @@ pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Contro
             },
             brokers: brokers_from_wire(brokers, ip),
         }),
+        Body::Neighbours(it) => Control::Neighbours(neighbours_from_wire(&it.all, ip)),
         Body::Received(number) => Control::Received(number),
         Body::Pause(paused) => Control::Flow(Flow::Pause(selector_from_wire(
             &paused.text,
@@ -344,6 +352,24 @@ fn brokers_from_wire(brokers: Vec<wire::Broker>, ip: IpAddr) -> Brokers {
         .iter()
         .filter_map(|broker| located(broker.id, &broker.address, ip))
         .collect()
+}
+
+fn neighbours_to_wire(neighbours: Vec<Neighbour>) -> Vec<wire::Neighbour> {
+    let to_wire = |Neighbour { id, address, via }| wire::Neighbour {
+        id: id.0,
+        address: address.to_string(),
+        via: via.map(|via| via.0),
+    };
+    neighbours.into_iter().map(to_wire).collect()
+}
+
+fn neighbours_from_wire(neighbours: &[wire::Neighbour], ip: IpAddr) -> Vec<Neighbour> {
+    let from_wire = |neighbour: &wire::Neighbour| {
+        let (id, address) = located(neighbour.id, &neighbour.address, ip)?;
+        let via = neighbour.via.map(BrokerId);
+        Some(Neighbour { id, address, via })
+    };
+    neighbours.iter().filter_map(from_wire).collect()
 }
 
 /// A broker as the machine at `ip` names it.

@@ -1,21 +1,26 @@
 //! The dialling end of a link.
 
 use std::io;
+use std::net::IpAddr;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
-
+use tracing::debug;
 use trefoil_proto::address::Address;
-use trefoil_proto::grpc::{Channel, bulk};
-use trefoil_proto::mesh::mesh_client::MeshClient;
-use trefoil_proto::mesh::{Attach, ControlFrame, control_frame};
+use trefoil_proto::grpc::bulk;
+use trefoil_proto::mesh::{Attach, CallFrame, ControlFrame, control_frame};
+use trefoil_proto::security::Socket;
 
 use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing};
 use super::ordered::{self, Load};
-use super::{MAX_FRAME_BYTES, Member, ORDERED_PATH, STEP_TIMEOUT, calls};
+use super::{
+    CALLS_PATH, CONTROL_PATH, MAX_FRAME_BYTES, Member, NO_IP, ORDERED_PATH, STEP_TIMEOUT, calls,
+    detour,
+};
 use crate::calls::Lane;
-use crate::mesh::Failure;
+use crate::mesh::{Failure, Target};
+use crate::model::BrokerId;
 
 /// Carries out the mesh's dials from now on.
 pub fn keep_dialling(member: &Member) {
@@ -23,51 +28,56 @@ pub fn keep_dialling(member: &Member) {
     if member.hub.dials.set(sender).is_ok() {
         let dialler = member.clone();
         member.hub.spawn(async move {
-            while let Some((address, serial)) = dials.recv().await {
-                dialler.hub.spawn(dial(dialler.clone(), address, serial));
+            while let Some((target, serial)) = dials.recv().await {
+                dialler.hub.spawn(dial(dialler.clone(), target, serial));
             }
         });
     }
 }
 
-async fn dial(member: Member, address: Address, serial: u64) {
-    let introduced = timeout(STEP_TIMEOUT, introduce(&member, &address, serial)).await;
+async fn dial(member: Member, target: Target, serial: u64) {
+    let introduced = timeout(STEP_TIMEOUT, introduce(&member, &target, serial)).await;
     match introduced.unwrap_or_else(|_| Err(Failure::Other("no answer".to_owned()))) {
         Ok(Some((link, frames))) => {
             let attach = Attach {
                 id: member.hub.id.0,
                 serial,
             };
-            let calls = |lane| calls::dial(&link, &member, &address, attach, lane);
+            let calls = |lane| calls(&link, &member, &target, attach, lane);
             link.live_with(async {
                 tokio::select! {
                     () = link.read_ordered(frames) => {}
-                    _ = control(&link, &member, &address, attach) => {}
-                    () = calls(Lane::Urgent) => {}
-                    () = calls(Lane::Data) => {}
+                    _ = control(&link, &member, &target, attach) => {}
+                    _ = calls(Lane::Urgent) => {}
+                    _ = calls(Lane::Data) => {}
                 }
             })
             .await;
         }
         Ok(None) => {}
-        Err(failure) => member
-            .hub
-            .visit(|node| node.mesh.dial_failed(&address, failure)),
+        Err(failure) => match target {
+            Target::Address(address) => {
+                (member.hub).visit(|node| node.mesh.dial_failed(&address, failure));
+            }
+            Target::Detour { peer, via } => {
+                debug!("no link to broker {peer} through broker {via}: {failure:?}");
+            }
+        },
     }
 }
 
 async fn introduce(
     member: &Member,
-    address: &Address,
+    target: &Target,
     serial: u64,
 ) -> Result<Option<(Link, bulk::Messages)>, Failure> {
-    let stream = member.security.dial(address).await?;
-    let (local_ip, ip) = (stream.local().ip(), stream.remote().ip());
+    let carrier = Carrier::open(member, target).await?;
+    let [local_ip, ip] = carrier.ips();
 
     let (go_on, rest) = oneshot::channel();
     let hello = Load::of(&convert::hello_to_wire(member.hello(local_ip, serial)));
-    let Outgoing(frames) = Outgoing::after(hello, async { rest.await.ok() });
-    let mut answers = bulk::call(stream, address, ORDERED_PATH, frames, MAX_FRAME_BYTES)
+    let frames = Outgoing::after(hello, async { rest.await.ok() });
+    let mut answers = (carrier.call(member, (ORDERED_PATH, Lane::Data), frames))
         .await
         .map_err(|error| match error.kind() {
             io::ErrorKind::PermissionDenied => error.into(),
@@ -77,9 +87,10 @@ async fn introduce(
     let hello = convert::hello_from_wire(first.clone(), ip);
     let hello = hello.ok_or_else(not_a_broker)?;
 
-    let sender = Sender { id: hello.id, ip };
-    let link = Link::join(&member.hub, sender, |mesh| {
-        mesh.answered(address, serial, hello, member.hub.uptime())
+    let (sender, now) = (Sender { id: hello.id, ip }, member.hub.uptime());
+    let link = Link::join(&member.hub, sender, |mesh| match target {
+        Target::Address(address) => mesh.answered(address, serial, hello, now),
+        Target::Detour { via, .. } => mesh.answered_via(*via, serial, hello, now),
     });
     Ok(link.map(|link| {
         link.heed_features(&first);
@@ -89,16 +100,82 @@ async fn introduce(
     }))
 }
 
-async fn control(link: &Link, member: &Member, address: &Address, attach: Attach) -> Option<()> {
-    let stream = member.security.dial(address).await.ok()?;
-    let mut client = MeshClient::new(Channel::open(stream, address).await.ok()?);
-    let attach = ControlFrame {
+async fn control(link: &Link, member: &Member, target: &Target, attach: Attach) -> io::Result<()> {
+    let attach = Load::of(&ControlFrame {
         body: Some(control_frame::Body::Attach(attach)),
-    };
+    });
     let frames = Outgoing::after(attach, std::future::ready(Some(link.control_frames())));
-    link.read_control(client.control(frames).await.ok()?.into_inner())
-        .await;
-    Some(())
+    let carrier = Carrier::open(member, target).await?;
+    let answers = carrier.call(member, (CONTROL_PATH, Lane::Urgent), frames);
+    link.read_control(answers.await?).await;
+    Ok(())
+}
+
+/// Connects a lane of calls once either side wants it. It ends only if that fails.
+async fn calls(
+    link: &Link,
+    member: &Member,
+    target: &Target,
+    attach: Attach,
+    lane: Lane,
+) -> io::Result<()> {
+    let rest = Outgoing(calls::frames_of(link.wanted_line(lane).await));
+    let first = Load::of(&CallFrame {
+        attach: Some(attach),
+        lane: lane.into(),
+        ..CallFrame::default()
+    });
+    let frames = Outgoing::after(first, std::future::ready(Some(rest)));
+    let connect = async {
+        let carrier = Carrier::open(member, target).await?;
+        carrier.call(member, (CALLS_PATH, lane), frames).await
+    };
+    let answers = timeout(STEP_TIMEOUT, connect).await??;
+    // Its work outlasts the link, and so needs a task of its own.
+    (member.hub).spawn(calls::serve(link.clone(), member.clone(), lane, answers));
+    std::future::pending().await
+}
+
+/// What one connection of a link runs on.
+enum Carrier<'a> {
+    Socket(Box<Socket>, &'a Address),
+    Detour { peer: BrokerId, via: BrokerId },
+}
+
+impl<'a> Carrier<'a> {
+    async fn open(member: &Member, target: &'a Target) -> io::Result<Self> {
+        Ok(match target {
+            Target::Address(address) => {
+                Self::Socket(Box::new(member.security.dial(address).await?), address)
+            }
+            &Target::Detour { peer, via } => Self::Detour { peer, via },
+        })
+    }
+
+    /// Of the near end, and of the far one.
+    fn ips(&self) -> [IpAddr; 2] {
+        match self {
+            Self::Socket(socket, _) => [socket.local().ip(), socket.remote().ip()],
+            Self::Detour { .. } => [NO_IP; 2],
+        }
+    }
+
+    /// Starts the call `path`, which on a detour travels in `lane`.
+    async fn call(
+        self,
+        member: &Member,
+        (path, lane): (&str, Lane),
+        Outgoing(frames): Outgoing,
+    ) -> io::Result<bulk::Messages> {
+        match self {
+            Self::Socket(socket, address) => {
+                bulk::call(*socket, address, path, frames, MAX_FRAME_BYTES).await
+            }
+            Self::Detour { peer, via } => {
+                Ok(detour::call(member, [peer, via], (path, lane), frames))
+            }
+        }
+    }
 }
 
 fn not_a_broker() -> Failure {

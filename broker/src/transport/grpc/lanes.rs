@@ -1,19 +1,18 @@
 //! Reading and writing the two streams of a link, which is the same at both of its ends.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tokio_stream::Stream;
+use prost::Message;
+use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
-use tonic::Streaming;
 use trefoil_proto::grpc::{Rope, bulk};
 use trefoil_proto::mesh::{ControlFrame, OrderedFrame, control_frame, ordered_frame};
 
 use super::CALLS_FEATURE;
 use super::convert::{self, Sender};
 use super::ordered::{self, Load};
-use crate::calls::{self, Line};
+use crate::calls::{self, Line, Lines};
 use crate::hub::{Hub, LinkTasks};
 use crate::mesh::frames::{Frame, Ordered};
 use crate::mesh::{Closed, Lane, LinkId, Mesh};
@@ -31,7 +30,9 @@ pub struct Link {
     hub: Arc<Hub>,
     id: LinkId,
     sender: Sender,
-    lines: [Arc<Line>; 2],
+    lines: Arc<SetOnce<Lines>>,
+    /// By lane of calls: cancelled once the peer has asked for its connection.
+    asked: [CancellationToken; 2],
     closed: CancellationToken,
 }
 
@@ -50,6 +51,7 @@ impl Link {
                 id,
                 sender,
                 lines: tasks.lines.clone(),
+                asked: Default::default(),
                 closed: tasks.closed.clone(),
             })
         })
@@ -59,15 +61,43 @@ impl Link {
         self.sender.id
     }
 
-    pub fn line(&self, lane: calls::Lane) -> &Arc<Line> {
-        &self.lines[lane as usize]
+    /// A line of the link's session, once it is agreed which session that is.
+    pub async fn line(&self, lane: calls::Lane) -> Arc<Line> {
+        self.lines.wait().await[lane as usize].clone()
+    }
+
+    /// The same, once either side needs its connection.
+    pub async fn wanted_line(&self, lane: calls::Lane) -> Arc<Line> {
+        let line = self.line(lane).await;
+        let asked = &self.asked[lane as usize];
+        asked.run_until_cancelled(line.wanted.cancelled()).await;
+        line
+    }
+
+    /// Gives the peer up, unless the link has been closed already.
+    pub fn lose_peer(&self, why: &str) {
+        self.hub.visit_state(|state| {
+            if state.links.contains_key(self.id) {
+                state.node.mesh.lose(self.peer(), why);
+            }
+        });
+    }
+
+    /// Cancels `hang_up` when the link is closed.
+    pub fn end_with(&self, hang_up: CancellationToken) {
+        let (closed, hang_up) = (self.closed.clone(), hang_up.drop_guard());
+        self.hub.spawn(async move {
+            closed.cancelled().await;
+            drop(hang_up);
+        });
     }
 
     /// Fails all calls at once if the peer's hello does not offer to take any.
     pub fn heed_features(&self, hello: &OrderedFrame) {
         if !matches!(&hello.body, Some(ordered_frame::Body::Hello(hello)) if hello.features.iter().any(|name| name == CALLS_FEATURE))
+            && let Some(tasks) = self.hub.lock().links.get_mut(self.id)
         {
-            self.lines.iter().for_each(|line| line.close());
+            tasks.refuses_calls = true;
         }
     }
 
@@ -95,22 +125,23 @@ impl Link {
         }
     }
 
-    pub async fn read_control(&self, mut frames: Streaming<ControlFrame>) {
-        while let Ok(Some(frame)) = frames.message().await {
+    pub async fn read_control(&self, mut frames: bulk::Messages) {
+        while let Some(frame) = next_control(&mut frames).await {
             if let Some(control_frame::Body::Dial(lane)) = frame.body {
                 let lane = calls::Lane::try_from(lane);
                 lane.into_iter()
-                    .for_each(|lane| self.line(lane).wanted.cancel());
+                    .for_each(|lane| self.asked[lane as usize].cancel());
             } else if let Some(control) = convert::control_from_wire(frame, self.sender.ip) {
                 self.hub.visit(|node| {
                     node.mesh
                         .receive_control(self.id, control, self.hub.uptime())
                 });
             }
+            tokio::task::coop::consume_budget().await;
         }
     }
 
-    pub fn ordered_frames(&self) -> Outgoing<Rope> {
+    pub fn ordered_frames(&self) -> Outgoing {
         let link = self.clone();
         Outgoing(Box::new(move |cx| {
             let mut load = Load::default();
@@ -125,11 +156,11 @@ impl Link {
         }))
     }
 
-    pub fn control_frames(&self) -> Outgoing<ControlFrame> {
+    pub fn control_frames(&self) -> Outgoing {
         let link = self.clone();
         Outgoing(Box::new(move |cx| {
             link.poll_frame(cx, Lane::Control, Mesh::next_control)
-                .map(|frame| frame.map(convert::control_to_wire))
+                .map(|frame| frame.map(|it| Load::of(&convert::control_to_wire(it))))
         }))
     }
 
@@ -151,14 +182,16 @@ impl Link {
     }
 }
 
-type Poller<W> = Box<dyn FnMut(&mut Context) -> Poll<Option<W>> + Send>;
+pub async fn next_control(frames: &mut bulk::Messages) -> Option<ControlFrame> {
+    ControlFrame::decode(frames.next().await?).ok()
+}
 
 /// The frames that the mesh has for one lane of a link, until the link is closed.
-pub struct Outgoing<W>(pub Poller<W>);
+pub struct Outgoing(pub bulk::Source);
 
-impl<W: Send + 'static> Outgoing<W> {
+impl Outgoing {
     /// `first`, and then the frames of `rest` if that comes to be.
-    pub fn after(first: W, rest: impl Future<Output = Option<Self>> + Send + 'static) -> Self {
+    pub fn after(first: Rope, rest: impl Future<Output = Option<Self>> + Send + 'static) -> Self {
         let (mut first, mut coming, mut rest) = (Some(first), Box::pin(rest), None);
         Self(Box::new(move |cx| {
             if first.is_some() {
@@ -171,13 +204,5 @@ impl<W: Send + 'static> Outgoing<W> {
                 .and_then(Option::as_mut)
                 .map_or(Poll::Ready(None), |Self(next)| next(cx))
         }))
-    }
-}
-
-impl<W> Stream for Outgoing<W> {
-    type Item = W;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<W>> {
-        (self.0)(cx)
     }
 }

@@ -1,9 +1,11 @@
 //! The mesh on real connections: gRPC streams that feed the node and are fed by it.
 
+mod accept;
 mod callers;
 mod calls;
 mod changes;
 pub mod convert;
+mod detour;
 mod dial;
 mod lanes;
 mod ordered;
@@ -13,12 +15,13 @@ mod status;
 mod storage;
 mod visitors;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use trefoil_proto::security::Security;
 
+use detour::Detours;
 pub use dial::keep_dialling;
 pub use registration::stay_registered;
 pub use service::Services;
@@ -31,11 +34,16 @@ use crate::stored::Stored;
 /// How long the other side of a connection has for each step of an introduction.
 const STEP_TIMEOUT: Duration = Duration::from_secs(3);
 const ORDERED_PATH: &str = "/trefoil.mesh.v1.Mesh/Ordered";
+const CONTROL_PATH: &str = "/trefoil.mesh.v1.Mesh/Control";
 const CALLS_PATH: &str = "/trefoil.mesh.v1.Mesh/Calls";
-/// In a Hello: the sender takes calls.
-const CALLS_FEATURE: &str = "calls";
+/// The calls that make up a link.
+const LINK_PATHS: &[&str] = &[ORDERED_PATH, CONTROL_PATH, CALLS_PATH];
+/// In a Hello: the sender takes calls, and resumes them on a new link.
+const CALLS_FEATURE: &str = "resumed-calls";
 /// Room for the largest message that any broker can be told to take, and a batch around it.
 const MAX_FRAME_BYTES: usize = crate::config::LARGEST_MESSAGE_BYTES + (16 << 20);
+/// Stands for both ends of a detour's connection. The mesh takes no address from a detour.
+const NO_IP: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// This broker, as others meet it.
 #[derive(Clone)]
@@ -44,6 +52,7 @@ pub struct Member {
     pub stored: Arc<Stored>,
     pub whereabouts: Arc<Whereabouts>,
     pub security: Arc<Security>,
+    pub detours: Arc<Detours>,
 }
 
 impl Member {

@@ -54,10 +54,13 @@ impl Load {
         self.put_pieces(pieces);
     }
 
-    pub fn push_call(&mut self, calls::Frame { kind, number, body }: calls::Frame) {
+    pub fn push_call(&mut self, call: calls::Frame) {
+        let body = call.body;
         let frame = CallFrame {
-            kind: kind.into(),
-            number,
+            kind: call.kind.into(),
+            number: call.number,
+            sequence: call.sequence,
+            received: call.received,
             ..CallFrame::default()
         };
         let body_len: usize = body.iter().map(Bytes::len).sum();

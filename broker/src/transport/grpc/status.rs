@@ -3,10 +3,13 @@
 use std::net::IpAddr;
 
 use trefoil_proto::address::Reachable;
-use trefoil_proto::mesh::{BrokerStatus, LinkStatus, NetworkStatus, Unreachable, broker_status};
+use trefoil_proto::mesh::{
+    BrokerStatus, Detour, LinkStatus, NetworkStatus, Unreachable, broker_status,
+};
 
 use super::Member;
 use crate::mesh::status::State;
+use crate::model::BrokerId;
 
 /// For a caller that has reached this machine at `local_ip`.
 pub fn report(member: &Member, local_ip: IpAddr) -> NetworkStatus {
@@ -24,6 +27,7 @@ pub fn report(member: &Member, local_ip: IpAddr) -> NetworkStatus {
         messages_out: status.messages.sent,
         linked_to: linked.map(|peer| peer.id.0).collect(),
         link: None,
+        detours: detours(status.peers.iter().map(|(peer, _)| (peer.id, peer.via))),
     };
     let peers = status.peers.iter().map(|(peer, table)| BrokerStatus {
         id: peer.id.0,
@@ -35,6 +39,7 @@ pub fn report(member: &Member, local_ip: IpAddr) -> NetworkStatus {
         messages_in: peer.messages.received,
         messages_out: peer.messages.sent,
         linked_to: peer.linked_to.iter().map(|id| id.0).collect(),
+        detours: detours(peer.neighbours.iter().map(|far| (far.id, far.via))),
         link: Some(LinkStatus {
             backlog_bytes: peer.backlog_bytes as u64,
             silent_ms: peer.silent_for.as_millis() as u64,
@@ -53,6 +58,17 @@ pub fn report(member: &Member, local_ip: IpAddr) -> NetworkStatus {
         unreachable: unreachable.collect(),
         storage: super::storage::report(member),
     }
+}
+
+/// Those of a broker's links, each given by its far end, that pass through another.
+fn detours(links: impl Iterator<Item = (BrokerId, Option<BrokerId>)>) -> Vec<Detour> {
+    let detour = |(to, via): (BrokerId, Option<BrokerId>)| {
+        Some(Detour {
+            to: to.0,
+            via: via?.0,
+        })
+    };
+    links.filter_map(detour).collect()
 }
 
 fn state_to_wire(state: State) -> broker_status::State {

@@ -43,6 +43,7 @@ fn storage(storage: &StorageStatus) -> Value {
 }
 
 fn broker(broker: &BrokerStatus) -> Value {
+    let detours = broker.detours.iter();
     json!({
         "id": id(broker.id),
         "address": broker.address,
@@ -54,6 +55,7 @@ fn broker(broker: &BrokerStatus) -> Value {
         "messages_in": broker.messages_in,
         "messages_out": broker.messages_out,
         "linked_to": broker.linked_to.iter().copied().map(id).collect::<Value>(),
+        "detours": detours.map(|it| json!({"to": id(it.to), "via": id(it.via)})).collect::<Value>(),
         "backlog_bytes": broker.link.map(|link| link.backlog_bytes),
         "silent_ms": broker.link.map(|link| link.silent_ms),
     })

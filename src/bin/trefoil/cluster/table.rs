@@ -146,6 +146,9 @@ fn links(broker: &BrokerStatus, all: &[BrokerStatus]) -> String {
             text = text + words + &ids.join(" ");
         }
     }
+    for detour in &broker.detours {
+        text += &format!(", {} through {}", short(detour.to), short(detour.via));
+    }
     text
 }
 
