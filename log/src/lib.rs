@@ -13,7 +13,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[cfg(any(test, feature = "sim"))]
 pub use disk::SimDisk;
-pub use disk::{Disk, File, Lock, RealDisk, Room, create_dir_synced};
+pub use disk::{Disk, File, FileSystem, Lock, RealDisk, Room, create_dir_synced};
 pub use error::Error;
 pub use model::{Acks, Append, Batch, Bounds, Limits, Page, Producer, Start, partition_of};
 pub use records::{Message, Messages, Records, RecordsBuilder};

@@ -5,6 +5,8 @@ mod direct;
 mod real;
 #[cfg(any(test, feature = "sim"))]
 mod sim;
+#[cfg(target_os = "linux")]
+mod syncfs;
 
 use std::fmt::Debug;
 use std::io;
@@ -50,14 +52,23 @@ pub trait Disk: Debug + Send + Sync + 'static {
     /// Makes the names in a folder last.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
 
-    /// Syncs the whole file system that holds `dir`, or answers that this system cannot.
-    fn sync_everything(&self, dir: &Path) -> io::Result<bool>;
+    /// Opens the file system that holds `dir`, if this system can sync all of it and say what failed.
+    fn file_system(&self, dir: &Path) -> Option<Box<dyn FileSystem>>;
 
     /// The room on the file system that holds `dir`, if this system can tell.
     fn room(&self, dir: &Path) -> Option<Room>;
 
     /// Locks a folder through the file `lock` in it. Fails as `WouldBlock` if it is held.
     fn lock(&self, dir: &Path) -> io::Result<Lock>;
+}
+
+/// A whole file system, opened.
+pub trait FileSystem: Debug + Send {
+    /// Makes everything last. It fails, once, if any file has lost a write since this was opened.
+    ///
+    /// A loss from before that may have been reported to somebody else instead, so this has to be
+    /// opened ahead of the writes that it is to vouch for.
+    fn sync(&mut self) -> io::Result<()>;
 }
 
 /// A file system's size, in bytes.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Disk, File, Lock, Room, if_present};
+use super::{Disk, File, FileSystem, Lock, Room, if_present};
 
 /// The most that every system takes in one call.
 const MAX_PIECES: usize = 1024;
@@ -98,14 +98,13 @@ impl Disk for RealDisk {
     }
 
     #[cfg(target_os = "linux")]
-    fn sync_everything(&self, dir: &Path) -> io::Result<bool> {
-        rustix::fs::syncfs(fs::File::open(dir)?)?;
-        Ok(true)
+    fn file_system(&self, dir: &Path) -> Option<Box<dyn FileSystem>> {
+        Some(Box::new(super::syncfs::Mount::open(dir)?))
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn sync_everything(&self, _: &Path) -> io::Result<bool> {
-        Ok(false)
+    fn file_system(&self, _: &Path) -> Option<Box<dyn FileSystem>> {
+        None
     }
 
     #[cfg(unix)]

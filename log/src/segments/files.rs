@@ -1,14 +1,15 @@
 //! One log's segment files, reached through a cache of open files that all logs share.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::format::{self, Anchor, FRAMES};
 use crate::disk::if_present;
 use crate::error::at;
-use crate::{Disk, Error, File, locked};
+use crate::{Disk, Error, File, FileSystem, locked};
 
 /// What logs share.
 #[derive(Debug)]
@@ -18,6 +19,11 @@ pub struct Pool {
     pub opened: AtomicU64,
     /// Logs below this may have lost unsynced writes.
     pub trusted_from: AtomicU64,
+    /// Held for every sync, so that none succeeds while another has yet to note their failure.
+    pub file_system: Mutex<Option<Box<dyn FileSystem>>>,
+    /// A file has left the cache since the file system was synced. The system need not remember that
+    /// a closed file has lost a write.
+    pub has_closed_files: AtomicBool,
     capacity: usize,
     cache: Mutex<Cache>,
 }
@@ -34,8 +40,10 @@ struct Cache {
 }
 
 impl Pool {
-    pub fn new(disk: Arc<dyn Disk>, capacity: usize) -> Self {
+    pub fn new(disk: Arc<dyn Disk>, dir: &Path, capacity: usize) -> Self {
         Self {
+            file_system: Mutex::new(disk.file_system(dir)),
+            has_closed_files: AtomicBool::new(false),
             disk,
             opened: AtomicU64::new(0),
             trusted_from: AtomicU64::new(0),
@@ -46,12 +54,16 @@ impl Pool {
 
     fn keep(&self, key: Key, file: &Arc<dyn File>, removals: u64) {
         let mut cache = locked(&self.cache);
-        if cache.removals == removals && cache.files.insert(key, file.clone()).is_none() {
+        if cache.removals != removals {
+            self.has_closed_files.store(true, Ordering::Relaxed);
+        } else if let Entry::Vacant(place) = cache.files.entry(key) {
+            place.insert(file.clone());
             cache.oldest_first.push_back(key);
         }
         if cache.files.len() > self.capacity
             && let Some(oldest) = cache.oldest_first.pop_front()
         {
+            self.has_closed_files.store(true, Ordering::Relaxed);
             let closing = cache.files.remove(&oldest);
             drop((cache, closing));
         }
@@ -108,7 +120,10 @@ impl Files {
     pub fn create(&self, segment: u64) -> Result<Arc<dyn File>, Error> {
         let disk = &self.pool.disk;
         disk.create_dir(&self.dir).map_err(at(&self.dir))?;
-        disk.create(&self.path(segment)).map_err(self.at(segment))
+        let removals = locked(&self.pool.cache).removals;
+        let file = disk.create(&self.path(segment)).map_err(self.at(segment))?;
+        self.pool.keep((self.id, segment), &file, removals);
+        Ok(file)
     }
 
     /// Bytes of a segment, as far as there are any.

@@ -16,7 +16,7 @@ mod sync;
 mod tests;
 mod trim;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::files::{Files, Pool};
@@ -69,9 +69,9 @@ struct Writer {
 }
 
 impl Segments {
-    /// Keeps at most `open_files` open, beside those that calls are using.
-    pub fn new(disk: Arc<dyn Disk>, open_files: usize) -> Self {
-        Self(Arc::new(Pool::new(disk, open_files)))
+    /// For logs below `dir`. Keeps at most `open_files` open, beside those that calls are using.
+    pub fn new(disk: Arc<dyn Disk>, dir: &Path, open_files: usize) -> Self {
+        Self(Arc::new(Pool::new(disk, dir, open_files)))
     }
 
     /// A new log, without any I/O. Its first append replaces whatever is in `dir`.

@@ -41,6 +41,7 @@ impl SegmentLog {
         if written.is_empty() {
             return Ok(());
         }
+        let _syncing = crate::locked(&files.pool.file_system);
         (written.iter()).try_for_each(|segment| self.sync_segment(*segment))?;
         files.sync_names()?;
         let parent = folder_of(&files.dir);

@@ -6,9 +6,9 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 
 use super::{Mark, SegmentLog, Segments};
-use crate::Error;
 use crate::disk::folder_of;
 use crate::error::at;
+use crate::{Error, FileSystem, locked};
 
 /// For more logs than this, one sync of the file system costs less than one of each.
 const FEW_LOGS: usize = 32;
@@ -23,16 +23,21 @@ struct Unsynced<'a> {
 impl Segments {
     /// Makes these marks safe to store. Appends and reads go on meanwhile.
     pub fn sync(&self, logs: &[(SegmentLog, Mark)]) -> Result<(), Error> {
+        let mut file_system = locked(&self.0.file_system);
         let mut all = Vec::new();
         for (log, mark) in logs {
             all.extend(log.unsynced(mark)?);
         }
-        if all.len() <= FEW_LOGS || !self.sync_file_system(all[0].log)? {
+        let is_few = all.len() <= FEW_LOGS || file_system.is_none();
+        if is_few {
             self.sync_each(&all)?;
         }
+        if let (Some(file_system), Some(first)) = (&mut *file_system, all.first())
+            && (self.0.has_closed_files.swap(false, Ordering::Relaxed) || !is_few)
+        {
+            self.sync_file_system(&mut **file_system, first.log)?;
+        }
         for (log, mark) in logs {
-            // A sync beside this one may have been given the error that concerns both.
-            log.unsynced(mark)?;
             let mut state = log.state();
             if mark.tail.passed >= state.synced.tail.passed {
                 state.synced = *mark;
@@ -41,9 +46,9 @@ impl Segments {
         Ok(())
     }
 
-    fn sync_file_system(&self, of: &SegmentLog) -> Result<bool, Error> {
+    fn sync_file_system(&self, whole: &mut dyn FileSystem, of: &SegmentLog) -> Result<(), Error> {
         let (pool, parent) = (&self.0, folder_of(&of.files().dir));
-        pool.disk.sync_everything(parent).map_err(|source| {
+        whole.sync().map_err(|source| {
             let opened = pool.opened.load(Ordering::Relaxed);
             pool.trusted_from.fetch_max(opened, Ordering::Relaxed);
             let path = parent.to_owned();
@@ -93,7 +98,7 @@ impl SegmentLog {
         }))
     }
 
-    /// Syncs a segment, unless it has been trimmed away.
+    /// Syncs a segment, unless it has been trimmed away. The caller holds the pool's file system.
     pub(super) fn sync_segment(&self, segment: u64) -> Result<(), Error> {
         let file = self.files().open(segment)?;
         file.map_or(Ok(()), |file| file.sync_data())

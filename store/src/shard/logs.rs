@@ -83,7 +83,7 @@ impl Logs {
         trefoil_log::create_dir_synced(&*context.disk, &folder)?;
         deleted.add(&context.catalogue.borrow().deleted);
         let logs = Self {
-            segments: Segments::new(context.disk.clone(), OPEN_FILES),
+            segments: Segments::new(context.disk.clone(), &folder, OPEN_FILES),
             context,
             folder,
             index: Mutex::default(),

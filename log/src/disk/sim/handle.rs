@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::{fmt, io};
 
+use super::losses::Losses;
 use super::node::{Contents, Node, Write};
 use super::{Machine, SimDisk};
-use crate::disk::{Disk, File, Lock, Room, folder_of, if_present};
+use crate::disk::{Disk, File, FileSystem, Lock, Room, folder_of, if_present};
 use crate::locked;
 
 #[derive(Debug, Clone)]
@@ -19,6 +20,14 @@ pub struct Handle {
 struct SimFile {
     handle: Handle,
     contents: Contents,
+    heard_losses: Mutex<u64>,
+    _open: Arc<()>,
+}
+
+#[derive(Debug)]
+struct SimFileSystem {
+    handle: Handle,
+    heard_losses: u64,
 }
 
 impl Handle {
@@ -53,8 +62,19 @@ impl Handle {
         let Node::File(contents) = node else {
             return Err(io::ErrorKind::IsADirectory.into());
         };
-        let handle = self.clone();
-        Ok(Arc::new(SimFile { handle, contents }))
+        let mut file = locked(&contents);
+        let open = file.openers.upgrade().unwrap_or_else(|| {
+            // The system may forget all about a file that nobody has open.
+            file.losses = Losses::default();
+            Arc::default()
+        });
+        file.openers = Arc::downgrade(&open);
+        Ok(Arc::new(SimFile {
+            handle: self.clone(),
+            contents: contents.clone(),
+            heard_losses: file.losses.at_opening().into(),
+            _open: open,
+        }))
     }
 }
 
@@ -130,20 +150,16 @@ impl Disk for Handle {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        let mut machine = self.to_change()?;
-        let folder = Node::Folder(machine.folder(dir)?);
-        machine.sync(&folder, &Ok(()));
+        let machine = self.to_change()?;
+        machine.sync(&Node::Folder(machine.folder(dir)?));
         Ok(())
     }
 
-    fn sync_everything(&self, dir: &Path) -> io::Result<bool> {
-        let mut machine = self.to_write()?;
-        let inside = machine.find(dir)?;
-        let outcome = machine.strike();
-        // The loss of another file would be reported to whoever syncs that one.
-        let reached = outcome.as_ref().map_or(inside, |()| machine.root());
-        reached.walk(dir, &mut |_, node| machine.sync(node, &outcome));
-        outcome.map(|()| true)
+    fn file_system(&self, _: &Path) -> Option<Box<dyn FileSystem>> {
+        Some(Box::new(SimFileSystem {
+            heard_losses: self.to_read().ok()?.losses.at_opening(),
+            handle: self.clone(),
+        }))
     }
 
     fn room(&self, _: &Path) -> Option<Room> {
@@ -225,9 +241,28 @@ impl File for SimFile {
 
     fn sync_data(&self) -> io::Result<()> {
         let mut machine = self.handle.to_write()?;
+        match machine.strike() {
+            Ok(()) => machine.sync(&Node::File(self.contents.clone())),
+            Err(_) => machine.lose_writes(&self.contents),
+        }
+        (locked(&self.contents).losses).report(&mut locked(&self.heard_losses))
+    }
+}
+
+impl FileSystem for SimFileSystem {
+    /// A failure hits any files, whoever has written them.
+    fn sync(&mut self) -> io::Result<()> {
+        let mut machine = self.handle.to_write()?;
         let outcome = machine.strike();
-        machine.sync(&Node::File(self.contents.clone()), &outcome);
-        outcome
+        (machine.root()).walk(Path::new("/"), &mut |_, node| match node {
+            Node::File(file) if outcome.is_err() && !locked(file).is_synced() => {
+                if machine.rng.bool() {
+                    machine.lose_writes(file);
+                }
+            }
+            _ => machine.sync(node),
+        });
+        machine.losses.report(&mut self.heard_losses).and(outcome)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A disk in memory that fails on demand. A seed decides what each fault does.
 
 mod handle;
+mod losses;
 mod node;
 
 use std::collections::BTreeMap;
@@ -10,7 +11,8 @@ use std::{fmt, io};
 
 use fastrand::Rng;
 
-use self::node::{Folder, Node};
+use self::losses::Losses;
+use self::node::{Contents, Folder, Node};
 use super::Disk;
 use crate::locked;
 
@@ -26,6 +28,7 @@ struct Machine {
     locks: BTreeMap<PathBuf, Weak<()>>,
     capacity: Option<u64>,
     error_rate: f64,
+    losses: Losses,
     changes_left: Option<u64>,
     ignores_syncs: bool,
     operations: u64,
@@ -41,6 +44,7 @@ impl SimDisk {
             locks: BTreeMap::new(),
             capacity: None,
             error_rate: 0.0,
+            losses: Losses::default(),
             changes_left: None,
             ignores_syncs: false,
             operations: 0,
@@ -64,6 +68,7 @@ impl SimDisk {
     pub fn lose_power(&self) {
         let mut machine = locked(&self.0);
         machine.kill();
+        machine.losses = Losses::default();
         let root = machine.root();
         root.walk(Path::new("/"), &mut |_, node| {
             node.lose_unsynced(&mut machine.rng)
@@ -154,13 +159,18 @@ impl Machine {
         Ok(())
     }
 
-    /// Syncs a node or, for a file whose sync fails, loses what was unsynced.
-    fn sync(&mut self, node: &Node, outcome: &io::Result<()>) {
-        match (outcome, node) {
-            (Ok(()), _) if !self.ignores_syncs => node.sync(),
-            (Err(_), Node::File(_)) => node.lose_unsynced(&mut self.rng),
-            _ => {}
+    fn sync(&self, node: &Node) {
+        if !self.ignores_syncs {
+            node.sync();
         }
+    }
+
+    /// The file's unsynced writes fail on their way to the platter.
+    fn lose_writes(&mut self, file: &Contents) {
+        let mut file = locked(file);
+        file.lose_unsynced(&mut self.rng);
+        file.losses.add();
+        self.losses.add();
     }
 
     fn find(&self, path: &Path) -> io::Result<Node> {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 use fastrand::Rng;
 
+use super::losses::Losses;
 use crate::locked;
 
 /// A write is torn only at multiples of this.
@@ -17,6 +18,9 @@ pub struct Cached<T: Medium> {
     pub seen: T,
     lasting: T,
     unsynced: Vec<T::Change>,
+    pub losses: Losses,
+    /// Alive while the file is open.
+    pub openers: Weak<()>,
 }
 
 pub trait Medium: Clone + Default {
@@ -34,6 +38,8 @@ impl<T: Medium> Default for Cached<T> {
             seen: T::default(),
             lasting: T::default(),
             unsynced: Vec::new(),
+            losses: Losses::default(),
+            openers: Weak::new(),
         }
     }
 }
@@ -42,6 +48,10 @@ impl<T: Medium> Cached<T> {
     pub fn change(&mut self, change: T::Change) {
         self.seen.apply(&change);
         self.unsynced.push(change);
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.unsynced.is_empty()
     }
 
     pub fn sync(&mut self) {

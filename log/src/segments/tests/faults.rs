@@ -45,6 +45,34 @@ fn a_sync_that_failed_never_succeeds_until_the_log_is_opened_again() {
     }
 }
 
+#[test]
+fn a_loss_that_was_reported_to_another_shard_fails_this_ones_sync_too() {
+    // Many logs are synced with the file system, and a few by their files, be those open or not.
+    for (count, open_files) in [(40, 100), (20, 100), (20, 1)] {
+        let disk = SimDisk::new(1);
+        let shard = |name, count| {
+            let dir = PathBuf::from(name);
+            create_dir_synced(&*disk.handle(), &dir).unwrap();
+            let shared = Segments::new(disk.handle(), &dir, open_files);
+            let logs = (0..count).map(|n| shared.empty(dir.join(format!("{n}"))));
+            let logs = logs.inspect(|log| drop(fill(log, 1, 8)));
+            let marks: Vec<_> = logs.map(|log| (log.clone(), log.mark())).collect();
+            move || shared.sync(&marks)
+        };
+        let (sync_other, sync_own) = (shard("/other", 40), shard("/own", count));
+        disk.set_error_rate(1.0);
+        assert!(sync_other().is_err());
+        disk.set_error_rate(0.0);
+        let outcome = sync_own();
+        assert!(
+            matches!(outcome, Err(Error::SyncFailed { .. })),
+            "{count} in {open_files}"
+        );
+        // What is written after the failure is not blamed for it.
+        shard("/later", count)().unwrap();
+    }
+}
+
 /// Uses a log at random under faults, and answers with the first thing that is wrong with it.
 fn exercise(seed: u64, ignores_syncs: bool) -> Result<(), String> {
     let (mut rng, disk) = (Rng::with_seed(seed), SimDisk::new(seed));

@@ -52,7 +52,7 @@ fn fill(log: &SegmentLog, batches: u64, size: usize) -> Vec<Batch> {
 
 fn segments(disk: &SimDisk) -> Segments {
     create_dir_synced(&*disk.handle(), "/data".as_ref()).unwrap();
-    Segments::new(disk.handle(), 4)
+    Segments::new(disk.handle(), "/data".as_ref(), 4)
 }
 
 fn open(disk: &SimDisk, mark: Mark) -> SegmentLog {

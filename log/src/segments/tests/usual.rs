@@ -159,7 +159,7 @@ fn a_log_is_copied_in_pieces_from_the_middle_of_a_batch() {
 #[test]
 fn a_reader_beside_appends_and_trims_sees_only_whole_messages() {
     let folder = tempfile::tempdir().unwrap();
-    let log = Segments::new(Arc::new(RealDisk), 2).empty(folder.path().join("log"));
+    let log = Segments::new(Arc::new(RealDisk), folder.path(), 2).empty(folder.path().join("log"));
     log.set_retention(SMALL);
     let all: Vec<_> = (0..1500).map(|n| batch(n * 4, 4, 400)).collect();
     std::thread::scope(|scope| {
@@ -182,7 +182,7 @@ fn a_reader_beside_appends_and_trims_sees_only_whole_messages() {
 fn real_files_are_private_few_are_open_and_a_trimmed_front_is_given_back() {
     use std::os::unix::fs::MetadataExt;
     let folder = tempfile::tempdir().unwrap();
-    let shared = Segments::new(Arc::new(RealDisk), 8);
+    let shared = Segments::new(Arc::new(RealDisk), folder.path(), 8);
     let logs: Vec<_> = (0..30)
         .map(|n| shared.empty(folder.path().join(n.to_string())))
         .collect();
@@ -191,7 +191,8 @@ fn real_files_are_private_few_are_open_and_a_trimmed_front_is_given_back() {
     }
     let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
     let targets = descriptors.filter_map(|entry| entry.path().read_link().ok());
-    assert_eq!(targets.filter(|path| path.starts_with(&folder)).count(), 8);
+    let is_inside = |path: &PathBuf| path.starts_with(&folder) && path != folder.path();
+    assert_eq!(targets.filter(is_inside).count(), 8);
 
     // More pieces than one system call takes.
     let all: Vec<_> = (1..1000).map(|n| batch(n * 4, 4, 250)).collect();
