@@ -7,7 +7,7 @@
 //! | `roster`, `greeting`, `wire` | Which linked broker is which store, and what they say to each other |
 //! | `metadata`, `machine`, `member`, `topics`, `definitions`, `layout` | The metadata group, and what is asked of it |
 //! | `plan`, `controller`, `retirement` | What the metadata's leader decides |
-//! | `steward` | What each group's leader does about it |
+//! | `steward`, `room` | What each group's leader does about it |
 
 mod controller;
 mod definitions;
@@ -23,6 +23,7 @@ mod metadata;
 mod plan;
 mod rejoining;
 mod retirement;
+mod room;
 mod roster;
 mod steward;
 #[cfg(test)]

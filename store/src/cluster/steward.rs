@@ -65,7 +65,9 @@ impl Member {
                 error!("shard {number} cannot be kept here: {fault}");
             }
             last_fault = fault;
-            if let Some(group) = self.shards.group(number).filter(is_leading) {
+            let group = self.shards.group(number);
+            group.iter().for_each(|it| self.note_room(number, it));
+            if let Some(group) = group.filter(is_leading) {
                 timeout(PATIENCE, self.steer(number, &group)).await.ok();
             }
             timeout(ROUND_INTERVAL, layout.changed()).await.ok();
@@ -100,7 +102,7 @@ impl Member {
             self.move_replicas(number, group).await?;
         }
         let preferred = StoreId(*self.shard(number)?.replicas.first()?);
-        if self.roster.view().can_lead(preferred) {
+        if self.has_plenty_of_room(preferred) && self.roster.view().can_lead(preferred) {
             let wanted = Stores::from([preferred]);
             if group.keeping_up(&wanted).await == wanted {
                 return group.hand_to(preferred).await;
@@ -109,7 +111,7 @@ impl Member {
         if !self.roster.view().me.can_lead {
             self.abdicate(group).await;
         }
-        Some(())
+        self.hand_over_if_full(group).await
     }
 
     async fn move_replicas(&self, number: u32, group: &Group) -> Option<()> {
@@ -129,7 +131,7 @@ impl Member {
         Some(())
     }
 
-    /// Keeps the card's `can_lead` true to the facts.
+    /// Keeps the card's `can_lead` and `room` true to the facts.
     pub(super) async fn watch_fitness(self: Arc<Self>) {
         while self.catch_up().await.is_err() {
             sleep(ROUND_INTERVAL).await;
@@ -137,7 +139,10 @@ impl Member {
         loop {
             let is_fit = self.consensus.disk_trouble().is_none();
             let is_stopping = || self.is_stopping.load(Ordering::Relaxed);
-            (self.roster).edit_card(|card| card.can_lead = is_fit && !is_stopping());
+            self.roster.edit_card(|card| {
+                card.can_lead = is_fit && !is_stopping();
+                card.set_room(self.shards.room());
+            });
             sleep(ROUND_INTERVAL).await;
         }
     }
@@ -147,7 +152,11 @@ impl Member {
         let must =
             self.is_stopping.load(Ordering::Relaxed) || self.consensus.disk_trouble().is_some();
         must.then_some(())?;
-        let mut voters = group.status().borrow().voters.clone();
+        let voters = group.status().borrow().voters.clone();
+        self.hand_to_one_of(group, voters).await
+    }
+
+    pub(super) async fn hand_to_one_of(&self, group: &Group, mut voters: Stores) -> Option<()> {
         voters.retain(|&store| self.roster.view().can_lead(store));
         let heirs = group.keeping_up(&voters).await;
         // Different groups go to different heirs.

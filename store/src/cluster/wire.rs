@@ -12,6 +12,7 @@ use prost::{Enumeration, Message, Oneof};
 
 use super::layout::Charter;
 use super::metadata::{Command, Outcome};
+use crate::shard::Room;
 use crate::{Pieces, Unreachable};
 
 pub const CALL: u8 = 3;
@@ -37,6 +38,8 @@ pub struct Card {
     /// It has caught up, its disk works, and it is not stopping.
     #[prost(bool, tag = "6")]
     pub can_lead: bool,
+    #[prost(enumeration = "Room", tag = "30")]
+    pub room: i32,
     /// Why it cannot use its data folder.
     #[prost(string, optional, tag = "7")]
     pub fault: Option<String>,

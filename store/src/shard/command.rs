@@ -24,7 +24,8 @@ pub(super) const OVERHEAD_BYTES: usize = 64;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Operation {
-    /// Keeps the place of one that was given up before its bundle was sent again.
+    /// Keeps the place of an append for which there was no room, which is then its outcome, or of
+    /// an operation that was given up, whose outcome nobody reads.
     Skip,
     Append {
         partition: Partition,
@@ -53,6 +54,10 @@ wire_enum!(Operation:
 );
 
 impl Operation {
+    pub fn is_append(&self) -> bool {
+        matches!(self, Self::Append { .. })
+    }
+
     pub fn size(&self) -> usize {
         let row = |edit: &Edit| {
             OVERHEAD_BYTES + edit.key.len() + edit.value.as_ref().map_or(0, |value| value.len())

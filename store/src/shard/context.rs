@@ -18,6 +18,16 @@ use crate::{Error, Host, Pending, TopicKey};
 /// before it frees anything, and so do votes and checkpoints.
 const RESERVE_BYTES: u64 = 256 << 20;
 
+/// How much of a disk is free.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
+pub(crate) enum Room {
+    Plenty = 0,
+    /// Less than twice the reserve.
+    Little = 1,
+    /// Only the reserve, or less.
+    Full = 2,
+}
+
 /// The topics, as of the metadata that this store has applied.
 #[derive(Default)]
 pub(super) struct Catalogue {
@@ -39,6 +49,8 @@ pub(super) struct Context {
     pub has_warned: AtomicBool,
     /// The room above the reserve when it was last measured, less what has been stored since.
     pub spare_bytes: AtomicI64,
+    /// As last measured.
+    pub reserve_bytes: AtomicI64,
     /// Ends every task.
     pub stop: CancellationToken,
 }
@@ -64,17 +76,20 @@ impl Context {
         (self.spare_bytes).fetch_sub(2 * bytes as i64, Ordering::Relaxed);
     }
 
-    /// Whether the disk is down to its reserve.
-    pub fn is_short_of_room(&self) -> bool {
-        self.spare_bytes.load(Ordering::Relaxed) < 0
+    pub fn room(&self) -> Room {
+        match self.spare_bytes.load(Ordering::Relaxed) {
+            ..0 => Room::Full,
+            spare if spare < self.reserve_bytes.load(Ordering::Relaxed) => Room::Little,
+            _ => Room::Plenty,
+        }
     }
 
     /// Blocks.
     pub fn measure_room(&self) {
         let room = self.disk.room(&self.folder);
-        let spare = room.map_or(i64::MAX, |room| {
-            room.free.min(i64::MAX as u64) as i64 - RESERVE_BYTES.min(room.total / 8) as i64
-        });
+        let reserve = room.map_or(0, |room| RESERVE_BYTES.min(room.total / 8)) as i64;
+        let spare = room.map_or(i64::MAX, |room| room.free.min(i64::MAX as u64) as i64) - reserve;
+        self.reserve_bytes.store(reserve, Ordering::Relaxed);
         self.spare_bytes.store(spare, Ordering::Relaxed);
         let is_short = spare < 0;
         if !self.has_warned.swap(is_short, Ordering::Relaxed) && is_short {

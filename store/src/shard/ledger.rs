@@ -82,7 +82,7 @@ impl Topics {
         changes: &mut Changes,
     ) -> Result<u64, Error> {
         match operation {
-            Operation::Skip => {}
+            Operation::Skip => return Err(super::no_room()),
             Operation::Append {
                 partition,
                 publisher,

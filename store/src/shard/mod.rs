@@ -55,6 +55,7 @@ use self::table::Table;
 use crate::consensus::{Consensus, Group, Transport};
 use crate::runner::Runner;
 use crate::{Edit, Error, Host, Partition, Pending, Pieces, Settings, StoreId, Tenure, TopicKey};
+pub(crate) use context::Room;
 
 /// Spans an election. A leader that is silent for so long is taken for lost.
 const LEADER_TIME: Duration = Duration::from_secs(5);
@@ -111,6 +112,7 @@ impl Shards {
             leaders: watch::Sender::new(0),
             has_warned: false.into(),
             spare_bytes: i64::MAX.into(),
+            reserve_bytes: 0.into(),
             stop: CancellationToken::new(),
         });
         let shard = |number| {
@@ -144,6 +146,17 @@ impl Shards {
     pub fn set_replicas(&self, shard: u32, replicas: Vec<StoreId>) {
         if let Ok(shard) = self.shard(shard) {
             *lock(&shard.peers.replicas) = replicas;
+        }
+    }
+
+    pub fn room(&self) -> Room {
+        self.0.context.room()
+    }
+
+    /// Says whether full disks leave no majority of a shard's replicas with room for messages.
+    pub fn set_majority_full(&self, shard: u32, is_full: bool) {
+        if let Ok(shard) = self.shard(shard) {
+            (shard.is_majority_full).store(is_full, std::sync::atomic::Ordering::Relaxed);
         }
     }
 
@@ -338,6 +351,10 @@ fn home(topic: TopicKey) -> Partition {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn no_room() -> Error {
+    Error::Disk("a disk that keeps the partition is full; delete a topic or make room".into())
 }
 
 fn no_majority() -> Error {

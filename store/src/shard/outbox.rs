@@ -18,7 +18,7 @@ use super::codec::{Reader, Writer};
 use super::command::{Operation, Outcomes, Ticket};
 use super::peers::Call;
 use super::sessions::MAX_FLIGHTS;
-use super::{LEADER_TIME, Shard, no_majority};
+use super::{LEADER_TIME, Shard, no_majority, no_room};
 use crate::{Error, Lane, Pending, StoreId};
 
 /// A bundle is closed once it has this much.
@@ -105,6 +105,8 @@ pub(super) struct Outbox {
     is_resting: bool,
     /// A slow leader is not a lost one: deadlines count from its last answer.
     last_commit: Instant,
+    /// Until then appends are refused here, so that their refusals do not fill the log.
+    full_until: Option<Instant>,
 }
 
 impl Outbox {
@@ -119,6 +121,7 @@ impl Outbox {
             leader: None,
             is_resting: false,
             last_commit: Instant::now(),
+            full_until: None,
         }
     }
 
@@ -154,7 +157,19 @@ impl Outbox {
         }
     }
 
+    fn refuse_appends(&mut self) {
+        for write in (self.waiting.iter_mut()).filter(|write| write.operation.is_append()) {
+            self.waiting_bytes -= write.charge.bytes;
+            write.answer(Err(no_room()));
+        }
+        self.waiting.retain(|write| !write.operation.is_append());
+    }
+
     fn gather(&mut self) {
+        self.full_until.take_if(|end| *end <= Instant::now());
+        if self.full_until.is_some() {
+            self.refuse_appends();
+        }
         while !self.waiting.is_empty()
             && self.flights.len() < MAX_FLIGHTS
             && (self.flights.len() < EAGER_FLIGHTS || self.waiting_bytes >= BUNDLE_BYTES)
@@ -257,6 +272,9 @@ impl Outbox {
             Ok((index, outcomes)) => {
                 self.last_commit = Instant::now();
                 for (mut write, outcome) in writes.zip(outcomes) {
+                    if write.operation.is_append() && matches!(outcome, Err(Error::Disk(_))) {
+                        self.full_until = Some(self.last_commit + TICK);
+                    }
                     let wants_offset = !write.is_hasty;
                     write.answer(
                         outcome.map(|offset| wants_offset.then_some(Committed { offset, index })),

@@ -1,6 +1,6 @@
 //! One shard as one store sees it, with or without a replica.
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -39,6 +39,8 @@ pub(super) struct Shard {
     pub writes: mpsc::UnboundedSender<Write>,
     /// Bounds `writes`.
     pub queued_bytes: Arc<AtomicUsize>,
+    /// Full disks leave no majority with room for messages.
+    pub is_majority_full: AtomicBool,
     /// Those who wait for a barrier, each with one read.
     pub readers: mpsc::UnboundedSender<oneshot::Sender<Freshness>>,
 }
@@ -67,6 +69,7 @@ impl Shard {
             doubt: Notify::new(),
             writes,
             queued_bytes: Arc::default(),
+            is_majority_full: false.into(),
             readers,
         });
         context.spawn(Outbox::new(shard.clone()).run(queued_writes));

@@ -14,7 +14,7 @@ use super::codec::{Reader, Writer};
 use super::command::{Bundle, Operation};
 use super::outbox::{Charge, Write};
 use super::peers::Call;
-use super::{LEADER_TIME, RETRY_TIME, Shard, no_majority, stopped};
+use super::{LEADER_TIME, RETRY_TIME, Room, Shard, no_majority, stopped};
 use crate::consensus::MAX_COMMAND;
 use crate::{Error, Pending, Pieces};
 
@@ -82,10 +82,13 @@ impl Shard {
 
     /// Succeeds if a bundle that comes now gets into the log of a leader that a majority follows.
     pub fn receipt(&self) -> Result<(), Error> {
-        let has_room = !self.context.is_short_of_room();
-        (has_room && self.has_majority())
+        (self.has_room() && self.has_majority())
             .then_some(())
             .ok_or_else(no_majority)
+    }
+
+    fn has_room(&self) -> bool {
+        self.context.room() != Room::Full && !self.is_majority_full.load(Ordering::Relaxed)
     }
 
     async fn synced_everywhere(&self, index: u64) {
@@ -112,9 +115,8 @@ impl Shard {
         let Ok(local) = self.local() else {
             return Box::pin(ready(Err(no_majority())));
         };
-        if self.context.is_short_of_room() && holds_messages(&bundle) {
-            let text = "the disk of the partition's leader is full; delete a topic or make room";
-            return Box::pin(ready(Err(Error::Disk(text.into()))));
+        if !self.has_room() {
+            bundle = without_messages(&bundle).unwrap_or(bundle);
         }
         bundle.insert(
             0,
@@ -128,8 +130,12 @@ impl Shard {
     }
 }
 
-fn holds_messages(bundle: &[Bytes]) -> bool {
-    let is_append = |operation: &Operation| matches!(operation, Operation::Append { .. });
-    let bundle = Reader::of_pieces(bundle).last::<Bundle>();
-    bundle.is_some_and(|bundle| bundle.operations.iter().any(is_append))
+/// The bundle still goes into the log: it keeps its turn, its other operations take effect, and if it
+/// is a repeat it gets its first answer.
+fn without_messages(bundle: &[Bytes]) -> Option<Pieces> {
+    let mut bundle = Reader::of_pieces(bundle).last::<Bundle>()?;
+    for operation in bundle.operations.iter_mut().filter(|it| it.is_append()) {
+        *operation = Operation::Skip;
+    }
+    Some(Writer::default().put(&bundle).finish())
 }

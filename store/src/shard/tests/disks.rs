@@ -192,6 +192,69 @@ async fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_it_
     }
 }
 
+/// Has another program take all but `free` of a disk of 80 MB, whose reserve is an eighth.
+fn leave_free(rig: &Rig, broker: usize, free: u64) {
+    const TOTAL: u64 = 80 << 20;
+    let (disk, filler) = (rig.disk(broker), "/filler".as_ref());
+    disk.set_capacity(Some(TOTAL));
+    let filler = disk.handle().create(filler).unwrap();
+    filler.set_len(TOTAL - free - disk.used()).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_a_nearly_full_disk_only_the_appends_of_a_bundle_are_refused() {
+    let (rig, partition) = founded(1).await;
+    let store = rig.store(0);
+    fill(&store, partition, 0..4, 8).await;
+    leave_free(&rig, 0, 8 << 20);
+    sleep(6 * SECOND).await;
+    let tenure = store.tenure(partition.topic).unwrap();
+    let (key, value) = ("commit".into(), Some("2".into()));
+    let (before, edited, trimmed, after) = tokio::join!(
+        store.append(partition, numbered(4, 8)),
+        store.edit_table(partition.topic, tenure, vec![crate::Edit { key, value }]),
+        store.trim(partition, 2),
+        store.append(partition, numbered(5, 8)),
+    );
+    assert!(matches!(
+        (before, after),
+        (Err(Error::Disk(_)), Err(Error::Disk(_)))
+    ));
+    assert_eq!((edited, trimmed), (Ok(()), Ok(())));
+    assert_eq!(numbers(&store, partition).await, [2, 3]);
+    assert_eq!(store.load_table(partition.topic).await.unwrap().1.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_leader_hands_over_while_a_majority_has_room_and_returns_with_plenty() {
+    let (rig, partition) = founded(3).await;
+    let leads = |broker: &usize| rig.store(*broker).tenure(partition.topic).is_some();
+    let leader = || rig.brokers().find(leads).unwrap();
+    let (first, store) = (leader(), rig.store(0));
+    leave_free(&rig, first, 8 << 20);
+    sleep(8 * SECOND).await;
+    let second = leader();
+    let tenure = rig.store(second).tenure(partition.topic);
+    assert_ne!(second, first);
+    fill(&store, partition, 0..3, 8).await;
+
+    // Further messages would eat the reserve of a replica that every write needs.
+    let third = 3 - first - second;
+    leave_free(&rig, third, 8 << 20);
+    sleep(8 * SECOND).await;
+    let refused = store.append(partition, numbered(3, 8)).await;
+    assert!(matches!(refused, Err(Error::Disk(_))), "{refused:?}");
+    store.trim(partition, 1).await.unwrap();
+
+    leave_free(&rig, first, 15 << 20);
+    sleep(8 * SECOND).await;
+    fill(&store, partition, 3..4, 8).await;
+    assert_eq!(rig.store(second).tenure(partition.topic), tenure);
+    leave_free(&rig, first, 40 << 20);
+    sleep(8 * SECOND).await;
+    assert_eq!(leader(), first);
+}
+
 #[tokio::test(start_paused = true)]
 async fn what_was_acknowledged_outlasts_failed_writes_and_syncs_without_a_peer() {
     let (rig, partition) = founded(1).await;
