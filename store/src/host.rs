@@ -64,6 +64,9 @@ pub trait Host: Send + Sync + 'static {
         request: Pieces,
     ) -> BoxFuture<'static, Result<Bytes, Unreachable>>;
 
+    /// A task has panicked with this, and the store does nothing more.
+    fn panicked(&self, _: &(dyn std::any::Any + Send)) {}
+
     /// Claims the right to found storage, which lasts until the answer is dropped. `None` if
     /// another linked broker has it.
     fn claim_founding(&self) -> BoxFuture<'static, Option<Box<dyn Send>>>;

@@ -16,6 +16,7 @@ mod shard;
 #[cfg(test)]
 mod simulation;
 mod store;
+mod supervisor;
 
 pub use cluster::{MAX_PARTITIONS, MAX_TOPICS};
 pub use error::Error;

@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::background::Background;
+use crate::supervisor::Supervisor;
 use crate::{Error, Pending};
 
 /// Runs `work` until it ends or `stop` is cancelled, whether or not the answer is polled.
@@ -26,6 +27,7 @@ pub fn detach<T: Send + 'static>(
 pub struct Runner {
     /// `None` if all work is done inline.
     background: Option<Arc<Background>>,
+    supervisor: Supervisor,
 }
 
 impl Runner {
@@ -33,12 +35,16 @@ impl Runner {
     pub fn threads() -> Self {
         Self {
             background: Some(Arc::default()),
+            supervisor: Supervisor::current(),
         }
     }
 
     /// Does the work within the call, so that a simulation needs only one thread.
     pub fn inline() -> Self {
-        Self { background: None }
+        Self {
+            background: None,
+            supervisor: Supervisor::current(),
+        }
     }
 
     /// Starts `work`, which goes on whether or not the answer is polled.
@@ -46,6 +52,7 @@ impl Runner {
         &self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> BoxFuture<'static, T> {
+        let work = self.watched(work);
         if self.background.is_none() {
             return future::ready(work()).boxed();
         }
@@ -58,9 +65,14 @@ impl Runner {
         work: impl FnOnce() -> T + Send + 'static,
     ) -> BoxFuture<'static, T> {
         match &self.background {
-            Some(background) => outcome_of(background.spawn(work)),
+            Some(background) => outcome_of(background.spawn(self.watched(work))),
             None => self.run(work),
         }
+    }
+
+    fn watched<T, F: FnOnce() -> T>(&self, work: F) -> impl FnOnce() -> T + use<T, F> {
+        let supervisor = self.supervisor.clone();
+        move || supervisor.run(work)
     }
 }
 

@@ -12,6 +12,7 @@ use trefoil_log::{Append, Disk, Limits, Page, RealDisk, Start};
 
 use crate::cluster::Local;
 use crate::shard::Shards;
+use crate::supervisor::Supervisor;
 use crate::{
     Cluster, Definition, Edit, Error, Host, Partition, PeerId, Pending, Pieces, Placement,
     Settings, StoreId, Tenure, Topic, TopicKey,
@@ -58,7 +59,9 @@ impl Store {
     /// Opens the data folder if there is one, and tells the host of its topics before answering.
     pub fn open(config: Config, host: Arc<dyn Host>) -> Pending<Self> {
         Box::pin(async move {
-            let local = Local::open(config, host).await?;
+            let local = Supervisor::new(host.clone())
+                .watch(Local::open(config, host))
+                .await?;
             let _running = Arc::new(local.end.clone().drop_guard());
             Ok(Self { local, _running })
         })

@@ -28,6 +28,12 @@ impl Hub {
         self.spawn_with(task, false);
     }
 
+    /// For a panic in a task that is not the hub's.
+    pub fn stop_after(&self, panic: &(dyn Any + Send)) {
+        note(&self.failure, describe(panic));
+        self.stopped.cancel();
+    }
+
     fn spawn_with(&self, task: impl Future<Output = ()> + Send + 'static, is_vital: bool) {
         let (stopped, failure) = (self.stopped.clone(), self.failure.clone());
         let task = AssertUnwindSafe(stopped.clone().run_until_cancelled_owned(task));

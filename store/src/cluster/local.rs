@@ -20,6 +20,7 @@ use super::wire::{self, Dismissal, Reply, Request};
 use super::{PATIENCE, is_majority, spawn_until};
 use crate::runner::Runner;
 use crate::shard;
+use crate::supervisor::Supervisor;
 use crate::{Config, Error, Host, PeerId, Peers, Pieces, consensus};
 
 /// How long a starting broker keeps its clients waiting for the list of topics.
@@ -52,6 +53,7 @@ pub struct Local {
     pub leaders: watch::Sender<u64>,
     /// Ends every task.
     pub end: CancellationToken,
+    supervisor: Supervisor,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -91,6 +93,7 @@ impl Local {
             stage: watch::Sender::new(Stage::Dormant),
             tenancy: tenancy.into(),
             founder: ().into(),
+            supervisor: Supervisor::current(),
             opened: Instant::now(),
             leaders: watch::Sender::new(0),
             end: CancellationToken::new(),
@@ -228,7 +231,7 @@ impl Local {
         &self,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> crate::Pending<T> {
-        crate::runner::detach(&self.end, work, stopping)
+        crate::runner::detach(&self.end, self.supervisor.watch(work), stopping)
     }
 
     async fn live(self: Arc<Self>) {

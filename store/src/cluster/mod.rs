@@ -46,7 +46,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
 
 fn spawn_until(end: &CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
-    tokio::spawn(end.clone().run_until_cancelled_owned(task));
+    crate::supervisor::spawn(end.clone().run_until_cancelled_owned(task));
 }
 
 fn is_majority(part: usize, whole: usize) -> bool {

@@ -18,6 +18,7 @@ use super::types::{
 };
 use super::{Entry, Machine, lock};
 use crate::StoreId;
+use crate::supervisor::Supervisor;
 
 #[derive(Clone)]
 pub(super) struct Applier(Arc<Inner>);
@@ -30,6 +31,7 @@ struct Inner {
     state: Mutex<State>,
     applied: watch::Sender<u64>,
     log: LogStore,
+    supervisor: Supervisor,
 }
 
 struct State {
@@ -61,6 +63,7 @@ impl Applier {
         Self(Arc::new(Inner {
             machine: Some(machine).into(),
             saving: tokio::sync::Mutex::default(),
+            supervisor: Supervisor::current(),
             applied: watch::Sender::new(index_of(&position)),
             state: Mutex::new(State {
                 durable: position.last_log_id,
@@ -89,7 +92,7 @@ impl Applier {
     /// Runs in a task, so that a caller who gives up cannot make two checkpoints overlap.
     pub async fn checkpoint(&self) -> io::Result<()> {
         let applier = self.clone();
-        tokio::spawn(async move { applier.save().await }).await?
+        tokio::spawn((self.0.supervisor).watch(async move { applier.save().await })).await?
     }
 
     async fn save(&self) -> io::Result<()> {
@@ -129,9 +132,8 @@ impl Applier {
             return self.checkpoint().await;
         }
         let machine = guard.as_mut().ok_or_else(stopped)?;
-        machine
-            .install(from, manifest, encode_mark(position))
-            .await?;
+        let installing = machine.install(from, manifest, encode_mark(position));
+        self.0.supervisor.watch(installing).await?;
         let mut state = lock(&self.0.state);
         state.actual = position.clone();
         state.durable = position.last_log_id;
@@ -193,7 +195,9 @@ impl Applier {
             let mut answers = Vec::with_capacity(fresh.len());
             let mut outcome = Ok(());
             if !fresh.is_empty() {
-                outcome = machine.apply(fresh, &mut answers).await;
+                outcome = (self.0.supervisor)
+                    .watch(machine.apply(fresh, &mut answers))
+                    .await;
             }
             if answers.len() > fresh.len() || (outcome.is_ok() && answers.len() < fresh.len()) {
                 return Err(io::Error::other("the machine must answer each entry once"));

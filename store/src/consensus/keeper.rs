@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use openraft::ServerState;
 use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -47,7 +48,7 @@ pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Propo
     // Raft reports before it takes its first request.
     group.0.raft.with_raft_state(|_| ()).await.ok();
     publish(&group);
-    tokio::spawn(async move {
+    crate::supervisor::spawn(async move {
         tokio::select! {
             biased;
             () = group.0.stop.cancelled() => {}
@@ -55,6 +56,11 @@ pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Propo
             () = follow(&group) => {}
             () = shorten_log(&group) => {}
             () = mind_disk(&group) => {}
+        }
+        if !group.0.stop.is_cancelled() {
+            let asked = group.0.raft.with_raft_state(|_| ()).await;
+            let has_panicked = matches!(asked, Err(Fatal::Panicked));
+            assert!(!has_panicked, "Raft has panicked in group {}", group.id());
         }
         if let Err(error) = &group.0.raft.metrics().borrow_watched().running_state
             && !group.0.stop.is_cancelled()

@@ -12,6 +12,7 @@ use trefoil_log::{Disk, Retention};
 use super::graveyard::Graveyard;
 use super::{Route, stopped};
 use crate::runner::{self, Runner};
+use crate::supervisor::Supervisor;
 use crate::{Error, Host, Pending, TopicKey};
 
 /// Messages leave an eighth of a disk free, or this if it is less. A deletion has to be written
@@ -51,6 +52,7 @@ pub(super) struct Context {
     pub spare_bytes: AtomicI64,
     /// As last measured.
     pub reserve_bytes: AtomicI64,
+    pub supervisor: Supervisor,
     /// Ends every task.
     pub stop: CancellationToken,
 }
@@ -98,7 +100,7 @@ impl Context {
     }
 
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+        tokio::spawn((self.supervisor).watch(self.stop.clone().run_until_cancelled_owned(work)));
     }
 
     /// Work that goes on whether or not its answer is polled.
@@ -106,6 +108,6 @@ impl Context {
         &self,
         work: impl Future<Output = Result<T, Error>> + Send + 'static,
     ) -> Pending<T> {
-        runner::detach(&self.stop, work, stopped)
+        runner::detach(&self.stop, self.supervisor.watch(work), stopped)
     }
 }

@@ -94,13 +94,13 @@ impl Shard {
             group: group.clone(),
             stop: self.context.stop.child_token(),
         };
-        tokio::spawn(
+        crate::supervisor::spawn(
             local
                 .stop
                 .clone()
                 .run_until_cancelled_owned(self.clone().sweep(local.clone())),
         );
-        tokio::spawn(
+        crate::supervisor::spawn(
             local
                 .stop
                 .clone()

@@ -46,6 +46,7 @@ use trefoil_log::{Acks, Append, Disk, Limits, Page, Start};
 
 use self::command::Operation;
 use self::context::Context;
+pub(crate) use self::context::Room;
 use self::graveyard::Graveyard;
 pub(crate) use self::lifecycle::FOLDER_PREFIX;
 pub(crate) use self::peers::CALL;
@@ -55,7 +56,6 @@ use self::table::Table;
 use crate::consensus::{Consensus, Group, Transport};
 use crate::runner::Runner;
 use crate::{Edit, Error, Host, Partition, Pending, Pieces, Settings, StoreId, Tenure, TopicKey};
-pub(crate) use context::Room;
 
 /// Spans an election. A leader that is silent for so long is taken for lost.
 const LEADER_TIME: Duration = Duration::from_secs(5);
@@ -113,6 +113,7 @@ impl Shards {
             has_warned: false.into(),
             spare_bytes: i64::MAX.into(),
             reserve_bytes: 0.into(),
+            supervisor: crate::supervisor::Supervisor::current(),
             stop: CancellationToken::new(),
         });
         let shard = |number| {

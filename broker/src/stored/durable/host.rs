@@ -101,6 +101,10 @@ impl Host for BrokerHost {
         call.map_err(|_| Unreachable).boxed()
     }
 
+    fn panicked(&self, panic: &(dyn std::any::Any + Send)) {
+        self.hub.stop_after(panic);
+    }
+
     fn claim_founding(&self) -> BoxFuture<'static, Option<Box<dyn Send>>> {
         let hub = self.hub.clone();
         Box::pin(async move {

@@ -108,7 +108,7 @@ impl Wal {
             synced_to,
             stop: stop.clone(),
         }));
-        tokio::spawn(stop.run_until_cancelled_owned(wal.clone().janitor()));
+        crate::supervisor::spawn(stop.run_until_cancelled_owned(wal.clone().janitor()));
         Ok(wal)
     }
 
