@@ -83,8 +83,12 @@ impl Broker {
     pub fn start(mut config: Config) -> Self {
         config.max_message_bytes = config.max_message_bytes.min(LARGEST_MESSAGE_BYTES);
         config.handshake_timeout = config.handshake_timeout.min(LONGEST_HANDSHAKE);
+        let hub = Hub::start(config);
+        if let Some(users) = hub.access.principals() {
+            hub.visit(|node| node.set_users(users));
+        }
         Self {
-            door: Door::new(Hub::start(config)),
+            door: Door::new(hub),
             #[cfg(feature = "network")]
             further: std::sync::OnceLock::new(),
             #[cfg(unix)]
@@ -135,13 +139,17 @@ impl Broker {
     #[cfg(feature = "network")]
     pub fn replace_users(&self, users: &crate::Users) -> Result<(), crate::UsersError> {
         let hub = &self.door.hub;
-        if !hub.access.replace(users) {
-            return Err(crate::UsersError::new(
-                "this broker was started without users",
-            ));
-        }
-        hub.visit(|node| node.dismiss(|principal| hub.access.check_current(principal)));
-        Ok(())
+        // Under the lock, so that nothing is copied by the old rights once the new ones are logged.
+        hub.visit(|node| {
+            if !hub.access.replace(users) {
+                return Err(crate::UsersError::new(
+                    "this broker was started without users",
+                ));
+            }
+            node.set_users(hub.access.principals().unwrap_or_default());
+            node.dismiss(|principal| hub.access.check_current(principal));
+            Ok(())
+        })
     }
 
     /// Stops in order: delivers what was accepted, tells the peers, and sends the clients on.

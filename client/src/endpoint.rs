@@ -29,6 +29,12 @@ pub trait Connector: fmt::Display + Send + Sync + 'static {
     fn tls_host(&self) -> Option<&str> {
         None
     }
+
+    /// The host to which this transport carries its bytes unencrypted, if it does. By default, that
+    /// of [`Self::tls_host`]. Unless it is loopback, a password is not sent there without TLS.
+    fn plaintext_host(&self) -> Option<&str> {
+        self.tls_host()
+    }
 }
 
 /// A broker or a directory to connect to. `HOST:PORT` and an [`Address`] convert to one over TCP.

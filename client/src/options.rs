@@ -31,6 +31,7 @@ pub struct Options {
     pub(crate) give_up_after: Duration,
     pub(crate) event_buffer_bytes: usize,
     pub(crate) login: Login,
+    pub(crate) allow_plaintext_password: bool,
     #[cfg(feature = "tls")]
     pub(crate) trust: Option<crate::Trust>,
 }
@@ -60,6 +61,7 @@ impl Options {
             give_up_after: Duration::from_secs(30),
             event_buffer_bytes: 1 << 20,
             login: Login::default(),
+            allow_plaintext_password: false,
             #[cfg(feature = "tls")]
             trust: None,
         }
@@ -74,10 +76,17 @@ impl Options {
     /// Logs in at a broker that has users. Others then see `user` in place of the client's name.
     ///
     /// A refusal has the code [`NotAllowed`](crate::ErrorCode::NotAllowed), and is not tried
-    /// again. Without TLS the password crosses the network as it is.
+    /// again. Without TLS only loopback is dialled; see [`Options::allow_plaintext_password`].
     pub fn login(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
         let (user, password) = (user.into(), password.into());
         self.login = Login { user, password };
+        self
+    }
+
+    /// Whether the password may go to another machine without TLS. Off by default: a client with a
+    /// login and no TLS then dials no host but loopback, be it given or named by the network.
+    pub fn allow_plaintext_password(mut self, allow: bool) -> Self {
+        self.allow_plaintext_password = allow;
         self
     }
 

@@ -5,12 +5,15 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::{OnceCell, oneshot};
+use trefoil_proto::reply;
 use uuid::Uuid;
 
 use crate::{Client, Error, Message, Publish, Result, Subscription};
 
 const REPLY_TO: &str = "reply-to";
 const CORRELATION_ID: &str = "correlation-id";
+/// No user has a longer name, and a broker without users takes any.
+const MAX_USER_BYTES: usize = 64;
 
 /// The requests of one client that await their replies.
 pub(crate) struct Replies {
@@ -40,9 +43,14 @@ impl Drop for Ticket<'_> {
 }
 
 impl Replies {
-    pub fn new() -> Self {
+    /// With the `user` in the id, no other can take it while this client is between brokers.
+    pub fn new(user: &str) -> Self {
+        let prefix = match user.len() {
+            1..=MAX_USER_BYTES => reply::prefix_of(user),
+            _ => reply::PREFIX.to_owned(),
+        };
         Self {
-            topic: format!("$reply/{}", Uuid::new_v4().simple()),
+            topic: format!("{prefix}{}", Uuid::new_v4().simple()),
             subscribed: OnceCell::new(),
             waiting: Mutex::default(),
         }

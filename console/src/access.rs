@@ -1,7 +1,7 @@
 //! The options for TLS and a login, which the consoles share with every command that connects.
 
 use std::env::{self, VarError};
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
@@ -12,7 +12,7 @@ use crate::text::escaped;
 const HEADING: &str = "Security";
 const PASSWORD_VARIABLE: &str = "TREFOIL_PASSWORD";
 
-/// `--tls`, `--tls-ca` and `--user`.
+/// `--tls`, `--tls-ca`, `--user` and `--allow-plaintext-password`.
 #[derive(Debug, clap::Args)]
 pub struct AccessOptions {
     /// Connect by TLS only, and trust the system's certificate authorities
@@ -26,6 +26,10 @@ pub struct AccessOptions {
     /// Log in as this user; the password comes from TREFOIL_PASSWORD, or else from a prompt
     #[arg(long, global = true, help_heading = HEADING, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub user: Option<String>,
+
+    /// Send the password to another machine even without TLS
+    #[arg(long, global = true, help_heading = HEADING)]
+    pub allow_plaintext_password: bool,
 }
 
 impl AccessOptions {
@@ -52,10 +56,32 @@ impl AccessOptions {
     pub fn resolve<'a>(&self, places: impl IntoIterator<Item = &'a Address>) -> io::Result<Access> {
         let trust = self.trust()?;
         if trust.is_none() && self.user.is_some() {
-            Login::warn_of_plaintext(places);
+            self.check_plaintext(places)?;
         }
-        let login = self.login()?;
-        Ok(Access { trust, login })
+        Ok(self.access(trust, self.login()?))
+    }
+
+    /// Refuses a login without TLS at `places`, before its password is asked for.
+    pub fn check_plaintext<'a>(
+        &self,
+        places: impl IntoIterator<Item = &'a Address>,
+    ) -> io::Result<()> {
+        match places.into_iter().find(|place| !place.is_loopback()) {
+            Some(far) if !self.allow_plaintext_password => Err(io::Error::other(format!(
+                "the password would go to {far} unencrypted; add --tls or --tls-ca FILE, or else \
+                 --allow-plaintext-password"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// The way in with these.
+    pub fn access(&self, trust: Option<Trust>, login: Option<Login>) -> Access {
+        Access {
+            trust,
+            login,
+            allow_plaintext_password: self.allow_plaintext_password,
+        }
     }
 }
 
@@ -88,14 +114,6 @@ impl Login {
         let user = user.to_owned();
         Ok(Self { user, password })
     }
-
-    /// Says on standard error if a password would leave this machine for one of `places`.
-    pub fn warn_of_plaintext<'a>(places: impl IntoIterator<Item = &'a Address>) {
-        if let Some(far) = places.into_iter().find(|place| !place.is_loopback()) {
-            let warning = format!("without --tls, the password goes to {far} unencrypted");
-            let _ = writeln!(io::stderr(), "warning: {warning}");
-        }
-    }
 }
 
 /// How a command gets in.
@@ -105,12 +123,14 @@ pub struct Access {
     pub trust: Option<Trust>,
     /// Set if it logs in.
     pub login: Option<Login>,
+    allow_plaintext_password: bool,
 }
 
 impl Access {
     /// The options of a client with this name.
     pub fn client(&self, name: &str) -> Options {
-        let mut options = Options::new(name);
+        let mut options =
+            Options::new(name).allow_plaintext_password(self.allow_plaintext_password);
         if let Some(trust) = &self.trust {
             options = options.tls(trust.clone());
         }

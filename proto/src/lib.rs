@@ -8,6 +8,7 @@ pub mod frame;
 #[cfg(feature = "grpc")]
 pub mod grpc;
 pub mod listen;
+pub mod reply;
 #[cfg(feature = "grpc")]
 pub mod security;
 #[cfg(all(feature = "shm", target_os = "linux"))]

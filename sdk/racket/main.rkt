@@ -25,6 +25,7 @@
                          #:tls (or/c boolean? path-string?)
                          #:user (or/c #f string?)
                          #:password (or/c #f string?)
+                         #:allow-plaintext-password? boolean?
                          #:reconnect? boolean?
                          #:timeout (and/c rational? positive?)
                          #:max-message exact-positive-integer?

@@ -146,3 +146,16 @@ def test_a_users_name_stays_text(web, secured, node, name):
     login = secured.add_user(f"<img src=x>{name}")
     page = enter(web(node).show(""), login)
     expect(page.locator("#account")).to_have_text(login.user)
+
+
+def test_over_plain_http_the_form_sends_nothing_unless_that_is_allowed(web, secured, node):
+    page = web(node)
+    page.add_init_script("Object.defineProperty(window, 'isSecureContext', {value: false})")
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
+    page.show("").log_in(secured.admin)
+    consent = form(page).get_by_label("Allow plaintext password")
+    expect(consent).to_be_focused()
+    assert not posts
+    consent.check()
+    enter(page, secured.admin)

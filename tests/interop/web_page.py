@@ -85,7 +85,7 @@ class Console:
     def log_in(self, login):
         form = self.page.get_by_role("dialog", name="Log in")
         form.get_by_label("User").fill(login.user)
-        form.get_by_label("Password").fill(login.password)
+        form.get_by_label("Password", exact=True).fill(login.password)
         self.page.keyboard.press("Enter")
         return self
 

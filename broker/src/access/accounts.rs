@@ -8,7 +8,7 @@ use ring::hmac;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::lines::Source;
+use super::lines::{Line, Source};
 use super::password::Hash;
 use super::users::{User, Users};
 use crate::locking::lock;
@@ -28,17 +28,25 @@ pub struct Account {
     /// Signs the password, so that memory does not hold it.
     key: hmac::Key,
     proved: Mutex<Proved>,
+    /// Tells it from the accounts that the user has had before.
+    pub serial: u64,
 }
 
 #[derive(Default)]
 struct Proved {
     password: Option<hmac::Tag>,
-    sources: VecDeque<Source>,
+    /// Where it has logged in from, each with the line in which its logins from there now wait.
+    sources: VecDeque<(Source, Arc<Line>)>,
 }
 
 impl Accounts {
     pub fn named(&self, name: &str) -> Option<Arc<Account>> {
         lock(&self.0).get(name).cloned()
+    }
+
+    pub fn principals(&self) -> Vec<Principal> {
+        let all = lock(&self.0);
+        all.values().map(|it| it.principal.clone()).collect()
     }
 
     /// Some user's hash, always the same, so that an unknown name takes as long as a known one.
@@ -89,6 +97,7 @@ impl Account {
             revocation: CancellationToken::new(),
             key: hmac::Key::new(hmac::HMAC_SHA256, uuid::Uuid::new_v4().as_bytes()),
             proved: Mutex::default(),
+            serial: uuid::Uuid::new_v4().as_u64_pair().1,
         })
     }
 
@@ -102,16 +111,22 @@ impl Account {
         tag.is_some_and(|tag| hmac::verify(&self.key, password, tag.as_ref()).is_ok())
     }
 
-    pub fn has_come_from(&self, source: Source) -> bool {
-        lock(&self.proved).sources.contains(&source)
+    /// The user's own line at a place from which it has logged in before.
+    pub fn line_at(&self, source: Source) -> Option<Arc<Line>> {
+        let sources = &lock(&self.proved).sources;
+        let (_, line) = sources.iter().find(|(known, _)| *known == source)?;
+        Some(line.clone())
     }
 
-    pub fn remember(&self, password: &[u8], source: Source) {
+    pub fn remember(&self, password: &[u8]) {
+        lock(&self.proved).password = Some(hmac::sign(&self.key, password));
+    }
+
+    pub fn remember_source(&self, source: Source) {
         let mut proved = lock(&self.proved);
-        proved.password = Some(hmac::sign(&self.key, password));
-        if !proved.sources.contains(&source) {
+        if proved.sources.iter().all(|(known, _)| *known != source) {
             proved.sources.truncate(MAX_KNOWN_SOURCES - 1);
-            proved.sources.push_front(source);
+            proved.sources.push_front((source, Line::new()));
         }
     }
 }

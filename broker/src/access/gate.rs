@@ -1,8 +1,9 @@
 //! Checks logins, so that guessing is slow and costs others little.
 //!
-//! Each address has one login checked at a time, and a failure holds its line for a moment. Only a
-//! user that has come from there before, with the password that is known to be right, passes by.
+//! Each address has one login checked at a time, and a failure holds its line for a moment. A user
+//! that has come from there before has a line of its own, which only guesses at its password hold.
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::accounts::Accounts;
+use super::accounts::{Account, Accounts};
 use super::journal::Journal;
 use super::lines::{Line, Lines, Source};
 use super::password::{Hash, MAX_PASSWORD_BYTES};
@@ -33,6 +34,8 @@ pub struct Gate {
     accounts: Accounts,
     lines: Lines,
     journal: Journal,
+    /// Keyed, so that memory does not hold wrong passwords either.
+    digests: RandomState,
     /// Each takes a thread, and the memory that its hash asks for.
     hashers: Semaphore,
     /// Addresses with failures wait here first, so that all of them are one in the others' way.
@@ -41,6 +44,7 @@ pub struct Gate {
 
 struct Attempt {
     user: String,
+    account: Option<Arc<Account>>,
     password: Vec<u8>,
     from: Option<IpAddr>,
     line: Arc<Line>,
@@ -65,6 +69,7 @@ impl Gate {
             accounts,
             lines: Lines::default(),
             journal: Journal::default(),
+            digests: RandomState::new(),
             hashers: Semaphore::new((cores / 2).clamp(1, MAX_HASHERS)),
             suspects: Semaphore::new(1),
         })
@@ -74,14 +79,7 @@ impl Gate {
         if login.user.is_empty() {
             return Err(NO_LOGIN);
         }
-        let source = Source::of(login.from);
-        if let Some(account) = self.accounts.named(login.user)
-            && account.has_come_from(source)
-            && account.remembers(login.password)
-        {
-            return Ok(account.principal.clone());
-        }
-        let checked = timeout(PATIENCE, self.take_turn(&login, source)).await;
+        let checked = timeout(PATIENCE, self.take_turn(&login)).await;
         checked.ok().flatten().unwrap_or_else(|| {
             self.journal.turned_away();
             let why = "too many logins are waiting to be checked; try again";
@@ -89,51 +87,71 @@ impl Gate {
         })
     }
 
-    async fn take_turn(
-        self: &Arc<Self>,
-        login: &Login<'_>,
-        source: Source,
-    ) -> Option<Result<Principal, Refusal>> {
-        let line = self.lines.join(source)?;
+    async fn take_turn(self: &Arc<Self>, login: &Login<'_>) -> Option<Result<Principal, Refusal>> {
+        let source = Source::of(login.from);
+        let own = (self.accounts.named(login.user)).and_then(|account| account.line_at(source));
+        let line = own.or_else(|| self.lines.join(source))?;
+        // Nothing may depend on the password before this, or a guess would be tested out of turn.
         let front = line.reach_front().await?;
+        let account = self.accounts.named(login.user);
+        if let Some(account) = account.as_ref().filter(|it| it.remembers(login.password)) {
+            account.remember_source(source);
+            return Some(Ok(account.principal.clone()));
+        }
         // What is too long stays too long, and so wrong.
         let user = &login.user[..login.user.ceil_char_boundary(MAX_NAME_BYTES + 1)];
         let password = login.password.iter().take(MAX_PASSWORD_BYTES + 1);
         let attempt = Attempt {
             user: user.to_owned(),
+            account,
             password: password.copied().collect(),
             from: login.from,
-            line,
+            line: front.line.clone(),
         };
+        let serial = attempt.account.as_ref().map(|account| account.serial);
+        let digest = self.digests.hash_one((user, serial, &attempt.password));
+        if attempt.line.has_refused(digest) {
+            // A repeat, as of a device with an old password, tests nothing, and so holds nobody up.
+            drop(front);
+            let pause = self.count_failure(&attempt);
+            drop(attempt);
+            sleep(pause).await;
+            return Some(Err(WRONG_LOGIN));
+        }
         // A task of its own, so that hanging up spares a guesser neither the count nor the pause.
         let gate = self.clone();
         let judging = tokio::spawn(async move {
             let _front = front;
-            gate.judge(attempt).await
+            if let Some(principal) = gate.identify(&attempt).await {
+                return Ok(principal);
+            }
+            attempt.line.refuse(digest);
+            let pause = gate.count_failure(&attempt);
+            drop(attempt);
+            sleep(pause).await;
+            Err(WRONG_LOGIN)
         });
         judging.await.ok()
     }
 
-    async fn judge(&self, attempt: Attempt) -> Result<Principal, Refusal> {
-        if let Some(principal) = self.identify(&attempt).await {
-            return Ok(principal);
-        }
+    /// Answers how long its refusal waits.
+    fn count_failure(&self, attempt: &Attempt) -> Duration {
         let pause = attempt.line.fail();
-        (self.journal).failed(&attempt.user, attempt.from, attempt.line.failures());
-        sleep(pause).await;
-        Err(WRONG_LOGIN)
+        let user = attempt.account.as_ref().map(|_| &*attempt.user);
+        (self.journal).failed(user, attempt.from, attempt.line.failures());
+        pause
     }
 
     async fn identify(&self, attempt: &Attempt) -> Option<Principal> {
-        let Some(account) = self.accounts.named(&attempt.user) else {
+        let Some(account) = &attempt.account else {
             let decoy = self.accounts.decoy(&attempt.user)?;
             self.matches(decoy, attempt).await;
             return None;
         };
-        let is_right = account.remembers(&attempt.password)
-            || self.matches(account.hash().clone(), attempt).await;
+        let is_right = self.matches(account.hash().clone(), attempt).await;
         is_right.then(|| {
-            account.remember(&attempt.password, Source::of(attempt.from));
+            account.remember(&attempt.password);
+            account.remember_source(Source::of(attempt.from));
             account.principal.clone()
         })
     }

@@ -7,7 +7,6 @@ use std::time::Duration;
 use tracing::warn;
 
 use crate::locking::lock;
-use crate::model::Refusal;
 
 const PERIOD: Duration = Duration::from_secs(60);
 const LINES_PER_PERIOD: u32 = 60;
@@ -24,12 +23,13 @@ struct Period {
 }
 
 impl Journal {
-    /// `failures` counts those of this address.
-    pub fn failed(&self, user: &str, from: Option<IpAddr>, failures: u32) {
+    /// `user` is given only if there is one of that name: any other may be a password typed in the
+    /// wrong place. `failures` counts those of this address.
+    pub fn failed(&self, user: Option<&str>, from: Option<IpAddr>, failures: u32) {
         if self.count(failures <= LINES_PER_ADDRESS || failures.is_multiple_of(100)) {
-            let user = Refusal::excerpt(user.as_bytes());
+            let user = user.map_or("an unknown user".into(), |name| format!("{name:?}"));
             let from = from.map_or("a socket file".into(), |ip| ip.to_canonical().to_string());
-            warn!("failed login as {user:?} from {from} (failure {failures} from there)");
+            warn!("failed login as {user} from {from} (failure {failures} from there)");
         }
     }
 

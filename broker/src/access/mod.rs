@@ -98,6 +98,11 @@ impl Access {
         Ok(account.principal.clone())
     }
 
+    /// Today's users, if the broker has any to ask for.
+    pub fn principals(&self) -> Option<Vec<Principal>> {
+        Some(self.gate.as_ref()?.accounts().principals())
+    }
+
     /// What is cancelled once the principal's user is removed or changed, if it is a user.
     pub fn revocation(&self, principal: &Principal) -> Option<CancellationToken> {
         let gate = self.gate.as_ref().filter(|_| principal.is_user())?;
@@ -128,6 +133,10 @@ impl Access {
 
     pub fn principal_of(&self, name: &Arc<str>) -> Result<Principal, Refusal> {
         Ok(Principal::trusted(name.clone()))
+    }
+
+    pub fn principals(&self) -> Option<Vec<Principal>> {
+        None
     }
 
     pub fn revocation(&self, _: &Principal) -> Option<CancellationToken> {

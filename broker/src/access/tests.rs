@@ -108,10 +108,10 @@ async fn a_crowd_of_one_user_gets_in_from_one_address() {
 async fn a_flood_keeps_out_neither_other_addresses_nor_users_who_were_in() {
     let access = access(&(entry("ada", "") + &entry("bob", "")));
     log_in(&access, "ada", "ada-pw", 1).await.unwrap();
-    log_in(&access, "ada", "guess", 1).await.unwrap_err();
+    log_in(&access, "bob", "guess", 1).await.unwrap_err();
     // Each is polled once, so the line stays full.
     let mut flood: Vec<_> = (0..500)
-        .map(|_| Box::pin(log_in(&access, "ada", "guess", 1)))
+        .map(|_| Box::pin(log_in(&access, "bob", "another guess", 1)))
         .collect();
     let answers = flood.iter_mut().map(|guess| guess.now_or_never());
     let (waiting, refused): (Vec<_>, Vec<_>) = answers.partition(Option::is_none);
@@ -131,12 +131,49 @@ async fn a_flood_keeps_out_neither_other_addresses_nor_users_who_were_in() {
 async fn a_guesser_who_hangs_up_learns_nothing_sooner() {
     let access = access(&entry("ada", ""));
     log_in(&access, "ada", "ada-pw", 1).await.unwrap();
-    assert!(log_in(&access, "ada", "guess", 2).now_or_never().is_none());
-    let mut right = pin!(log_in(&access, "ada", "ada-pw", 2));
-    for _ in 0..10 {
-        assert!(right.as_mut().now_or_never().is_none());
+    // The user has come from the first, and not from the second.
+    for host in [1, 2] {
+        assert!(
+            log_in(&access, "ada", "guess", host)
+                .now_or_never()
+                .is_none()
+        );
+        let mut right = pin!(log_in(&access, "ada", "ada-pw", host));
+        for _ in 0..10 {
+            assert!(right.as_mut().now_or_never().is_none());
+        }
+        assert!(right.await.is_ok());
     }
-    assert!(right.await.is_ok());
+}
+
+#[tokio::test]
+async fn a_fleet_gets_in_beside_devices_with_an_old_password() {
+    let access = access(&entry("ada", ""));
+    log_in(&access, "ada", "ada-pw", 1).await.unwrap();
+    let passwords = || ["old", "ada-pw", "ada-pw"].into_iter().cycle().take(900);
+    let answers = join_all(passwords().map(|password| log_in(&access, "ada", password, 1))).await;
+    for (password, answer) in passwords().zip(answers) {
+        assert_eq!(answer.err(), (password == "old").then_some(WRONG_LOGIN));
+    }
+}
+
+#[tokio::test]
+async fn a_user_gets_in_behind_more_guesses_than_its_patience_would_last() {
+    let access = access(&entry("ada", ""));
+    log_in(&access, "ada", "ada-pw", 1).await.unwrap();
+    let guesses: Vec<_> = (0..100).map(|number| format!("guess {number}")).collect();
+    let guess = |password| Box::pin(log_in(&access, "ada", password, 1));
+    let mut flood: Vec<_> = guesses.iter().map(|password| guess(password)).collect();
+    assert!(flood.iter_mut().all(|it| it.now_or_never().is_none()));
+    assert!(log_in(&access, "ada", "ada-pw", 1).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_password_that_was_wrong_passes_once_it_is_the_users() {
+    let access = access(&entry("ada", ""));
+    log_in(&access, "ada", "pw", 1).await.unwrap_err();
+    access.replace(&Users::parse(&format!("[users.ada]\npassword = '{FOREIGN_HASH}'")).unwrap());
+    assert!(log_in(&access, "ada", "pw", 1).await.is_ok());
 }
 
 #[test]

@@ -64,6 +64,7 @@ fn binding(source: &str, filter: Filter, target: &str) -> Subject {
         source: id(source),
         filter,
         label: Bytes::new(),
+        maker: None,
     }))
 }
 

@@ -181,6 +181,19 @@ impl Catalogue {
         bindings.filter_map(in_force).collect()
     }
 
+    /// Those in force that differ from this one only in their maker.
+    pub fn bindings_like(&self, binding: &Binding) -> Vec<Subject> {
+        let first = binding.made_by(None);
+        let all = self.definitions.by_topic.get(&binding.target).into_iter();
+        // The maker is the last field to be compared, so they lie together.
+        let from = all.flat_map(|all| all.range(Subject::Binding(first.clone().into())..));
+        (from.map(|(subject, _)| subject))
+            .take_while(|it| it.binding().is_some_and(|it| it.made_by(None) == first))
+            .filter(|it| self.definition(it).is_some())
+            .cloned()
+            .collect()
+    }
+
     pub fn has_bindings(&self) -> bool {
         !self.definitions.by_source.is_empty()
     }

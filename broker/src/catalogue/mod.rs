@@ -5,6 +5,7 @@
 
 mod definitions;
 mod entry;
+mod readers;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,7 @@ use definitions::Definitions;
 pub use definitions::Keeper;
 use entry::Entry;
 pub use entry::{Demand, Durable, Holder};
+use readers::Makers;
 pub use table::{Change, Claim, Mention, Table};
 
 use crate::model::{
@@ -38,6 +40,8 @@ pub struct Catalogue {
     names: BTreeSet<(Arc<str>, TopicId)>,
     durable: Map<TopicId, StoredTopic>,
     definitions: Definitions,
+    /// A broker without users has none.
+    makers: Option<Makers>,
     changes: u64,
 }
 

@@ -70,12 +70,14 @@ impl Change {
                     selector,
                     filter,
                     group,
+                    user,
                 },
                 _,
             ) => {
                 selector.text.as_str().len()
                     + filter.as_ref().map_or(0, |key| key.len())
                     + group.as_ref().map_or(0, |name| name.len())
+                    + user.as_ref().map_or(0, |name| name.len())
             }
         }
     }

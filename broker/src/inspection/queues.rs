@@ -5,11 +5,13 @@ use std::sync::Arc;
 use super::{Inspector, Page, Query, scan};
 use crate::catalogue::Catalogue;
 use crate::hub::Hub;
-use crate::model::{Definition, Map, Principal, Refusal, Subject};
+use crate::model::{Definition, Map, Principal, Refusal, Set, Subject};
 use crate::queues::{self, Exchange, Queue, QueueBinding};
 
-/// Visits those that name only topics which the principal may list.
+/// Visits those that name only topics which the principal may list. A binding that several users
+/// have made comes once.
 fn definitions(hub: &Hub, principal: &Principal, mut visit: impl FnMut(Definition)) {
+    let mut seen = Set::default();
     let read = |catalogue: &Catalogue, slice| catalogue.definitions_in(slice).collect();
     scan(
         hub,
@@ -19,6 +21,8 @@ fn definitions(hub: &Hub, principal: &Principal, mut visit: impl FnMut(Definitio
             let source = it.binding().map(|binding| &binding.source);
             if principal.may_list(it.subject.topic())
                 && source.is_none_or(|id| principal.may_list(id))
+                && QueueBinding::of(&it)
+                    .is_none_or(|asked| !it.value.is_empty() || seen.insert(asked))
             {
                 visit(it);
             }

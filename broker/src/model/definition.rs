@@ -33,6 +33,17 @@ pub struct Binding {
     pub filter: Filter,
     /// Tells apart bindings that act alike.
     pub label: Bytes,
+    /// The user by whose rights it copies. Each user who asks for a binding has one of its own.
+    pub maker: Option<Arc<str>>,
+}
+
+impl Binding {
+    pub fn made_by(&self, maker: Option<Arc<str>>) -> Self {
+        Self {
+            maker,
+            ..self.clone()
+        }
+    }
 }
 
 /// What a definition is about, which is also its name.
@@ -110,7 +121,8 @@ impl Subject {
     /// About how much memory it takes with this value.
     pub fn size_with(&self, value: &[u8]) -> usize {
         let binding = self.binding().map_or(0, |it| {
-            it.source.as_str().len() + it.filter.parts().1.len() + it.label.len()
+            let maker = it.maker.as_deref().map_or(0, str::len);
+            it.source.as_str().len() + it.filter.parts().1.len() + it.label.len() + maker
         });
         DEFINITION_BYTES + self.topic().as_str().len() + binding + value.len()
     }
@@ -127,6 +139,7 @@ impl Subject {
                 let (kind, filter) = binding.filter.parts();
                 subject.source = binding.source.as_str().to_owned();
                 (subject.filter, subject.label) = (own(filter), binding.label.clone());
+                subject.maker = binding.maker.as_deref().unwrap_or_default().to_owned();
                 kind
             }
         };
@@ -149,6 +162,7 @@ impl Subject {
             source: TopicId::or_pattern(subject.source.as_bytes()).ok()?,
             filter,
             label: own(&subject.label),
+            maker: (!subject.maker.is_empty()).then(|| subject.maker.as_str().into()),
         })))
     }
 }

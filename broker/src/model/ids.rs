@@ -69,6 +69,11 @@ impl TopicId {
         self.is_reserved() && *self != Self::meta()
     }
 
+    /// Whether it is an id for replies, or a pattern that can match one.
+    pub fn is_for_replies(&self) -> bool {
+        self.as_str().starts_with(trefoil_proto::reply::PREFIX)
+    }
+
     /// What a broker claims while it founds storage.
     pub fn storage() -> Self {
         Self("_storage".into())

@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
+use trefoil_proto::reply;
+
 use super::{PrivateArea, Refusal, TopicId};
+
+/// The one right that reads other users' replies, as a relay has to.
+const ALL_REPLIES: &str = "$reply/#";
 
 /// Who is acting.
 #[derive(Debug, Clone)]
@@ -65,6 +70,11 @@ impl Principal {
         self.is_user().then_some(&self.name)
     }
 
+    /// What its bindings note of it.
+    pub fn maker(&self) -> Option<Arc<str>> {
+        self.is_user().then(|| self.name.clone())
+    }
+
     /// Whether there is anything that clients can do and this one may not.
     pub fn is_confined(&self) -> bool {
         self.confined_to().is_some()
@@ -122,8 +132,26 @@ impl Principal {
             Some(rights) if !rights.reads(selector) && !self.has(selector) => {
                 Err(self.refused(format_args!("subscribe to {selector:?}")))
             }
+            Some(_) if selector.is_for_replies() && !self.could_own_replies(selector) => Err(self
+                .refused(format_args!(
+                    "subscribe to {selector:?}: other users' replies take the right {ALL_REPLIES:?}"
+                ))),
             _ => Ok(()),
         }
+    }
+
+    /// Whether this principal may read the replies to others' requests.
+    pub fn reads_all_replies(&self) -> bool {
+        (self.confined_to())
+            .is_none_or(|rights| rights.subscribe.iter().any(|it| it.as_str() == ALL_REPLIES))
+    }
+
+    /// An id that names no user is its first subscriber's, which only the catalogue knows.
+    fn could_own_replies(&self, selector: &TopicId) -> bool {
+        let text = selector.as_str();
+        let is_anothers = text.starts_with(reply::NAMED_PREFIX)
+            && !text.starts_with(&reply::prefix_of(&self.name));
+        self.reads_all_replies() || !(selector.is_pattern() || is_anothers)
     }
 
     /// Whether a listing for this principal has the topic.
@@ -160,7 +188,7 @@ impl Principal {
         }
     }
 
-    fn refused(&self, what: std::fmt::Arguments<'_>) -> Refusal {
+    pub fn refused(&self, what: std::fmt::Arguments<'_>) -> Refusal {
         Refusal::Forbidden(format!("user {:?} may not {what}", self.name))
     }
 }

@@ -1,6 +1,6 @@
 //! The ids that each user has without any right, and that no right lets another user read.
 
-use std::fmt::Write;
+use trefoil_proto::reply::put_escaped;
 
 use super::TopicId;
 
@@ -27,14 +27,7 @@ impl PrivateArea {
     /// What this user's ids start with.
     pub fn prefix(self, user: &str) -> String {
         let mut prefix = self.levels().join("/") + "/";
-        for byte in user.bytes() {
-            if byte.is_ascii_graphic() && !b"%+#/".contains(&byte) {
-                prefix.push(byte.into());
-            } else {
-                // A string takes every write.
-                let _ = write!(prefix, "%{byte:02X}");
-            }
-        }
+        put_escaped(user, &mut prefix);
         prefix + "/"
     }
 

@@ -33,6 +33,8 @@ pub struct Interest {
     /// The only key that is wanted.
     pub filter: Option<Bytes>,
     pub group: Option<Group>,
+    /// Who subscribes. It is told only of an id for replies, which that user then holds.
+    pub user: Option<Arc<str>>,
 }
 
 impl Interest {

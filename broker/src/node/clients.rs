@@ -102,6 +102,12 @@ impl Node {
         self.router.sinks.close(id, Refusal::Left);
     }
 
+    /// Takes today's users, by whose rights their bindings copy.
+    pub fn set_users(&mut self, users: Vec<Principal>) {
+        self.catalogue.set_users(users);
+        self.router.forget_routes();
+    }
+
     /// Ends at once the connections of those whom `check` refuses.
     pub fn dismiss(&mut self, check: impl Fn(&Principal) -> Result<(), Refusal>) {
         let refused: Vec<_> = (self.clients.iter())

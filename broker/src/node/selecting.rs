@@ -89,8 +89,7 @@ impl Node {
         let (mut found, mut refusal) = (self.select(client, selection)?, None);
         let principal = &self.clients[client].principal;
         found.retain(|(id, _)| {
-            principal
-                .may_read(id)
+            (self.catalogue.check_reader(principal, id))
                 .map_err(|why| refusal = Some(why))
                 .is_ok()
         });

@@ -44,7 +44,7 @@ impl Node {
         let mut selectors = Set::default();
         for selection in selections {
             if let Selection::Id { id, .. } = selection {
-                self.clients[client].principal.may_read(id)?;
+                (self.catalogue).check_reader(&self.clients[client].principal, id)?;
             }
             match selection {
                 Selection::Id { id, .. } if *wait || id.is_pattern() => {
@@ -62,7 +62,9 @@ impl Node {
                 }
             }
         }
+        let user = self.clients[client].principal.user_name();
         let interests = selectors.into_iter().map(|selector| Interest {
+            user: (user.filter(|_| selector.text.is_for_replies())).map(Into::into),
             selector,
             filter: filter.clone(),
             group: group.clone(),

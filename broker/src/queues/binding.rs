@@ -11,7 +11,7 @@ use super::{Error, Exchange, ExchangeKind, Queues};
 use crate::model::{Binding, Definition, Edit, Filter, Principal, Subject, TopicId};
 
 /// One binding of a queue to an exchange, as it was asked for.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueBinding {
     pub exchange: Arc<str>,
     pub queue: Arc<str>,
@@ -35,7 +35,7 @@ impl QueueBinding {
     }
 }
 
-/// What may stand for one binding of a queue to an exchange.
+/// What may stand for one binding of a queue to an exchange, as yet without a maker.
 fn subjects(queue: &Queue, exchange: &Exchange, key: &[u8]) -> Result<Vec<Subject>, Error> {
     let key = Bytes::copy_from_slice(key);
     let from = |source: &TopicId, filter, label| {
@@ -44,6 +44,7 @@ fn subjects(queue: &Queue, exchange: &Exchange, key: &[u8]) -> Result<Vec<Subjec
             source: source.clone(),
             filter,
             label,
+            maker: None,
         }))
     };
     let none = Bytes::new;
@@ -71,7 +72,7 @@ fn permitted(principal: &Principal, subjects: Vec<Subject>) -> Result<Vec<Subjec
             Ok(()) if is_by_topic && has_topics => {}
             Ok(()) => {
                 has_topics |= is_by_topic;
-                kept.push(Subject::Binding(binding.clone()));
+                kept.push(Subject::Binding(binding.made_by(principal.maker()).into()));
             }
             Err(why) => refusals.push(why),
         }
@@ -94,7 +95,16 @@ impl Queues {
         if let Some(source) = topic_written(exchange, None) {
             principal.may_read(&source)?;
         }
-        let subjects = permitted(principal, subjects(queue, &self.exchange(exchange)?, key)?)?;
+        let unowned = subjects(queue, &self.exchange(exchange)?, key)?;
+        let subjects = permitted(principal, unowned.clone())?;
+        // A binding from before there were users, or before makers were noted, becomes this user's.
+        let is_adopted = |old: &Subject| {
+            let made = old.binding().map(|it| it.made_by(principal.maker()));
+            principal.is_user()
+                && made.is_some_and(|it| subjects.contains(&Subject::Binding(it.into())))
+                && self.stored.definition(old).is_some()
+        };
+        let removals: Vec<_> = (unowned.into_iter().filter(is_adopted).map(Edit::Remove)).collect();
         let principal = &principal.entrusted_with(&queue.topic.id);
         let set = |subject| {
             Edit::Set(Definition {
@@ -103,7 +113,8 @@ impl Queues {
                 is_durable: queue.topic.is_durable,
             })
         };
-        let bound = (self.stored).define(principal, subjects.into_iter().map(set).collect());
+        let edits = subjects.into_iter().map(set).chain(removals);
+        let bound = self.stored.define(principal, edits.collect());
         bound.await.map_err(|why| queue.explain(why))
     }
 
@@ -118,16 +129,27 @@ impl Queues {
             return Ok(());
         };
         let mut subjects = subjects(queue, &exchange, key)?;
-        let was_bound = subjects
-            .iter()
-            .any(|it| self.stored.definition(it).is_some());
-        let edits = subjects.drain(..).map(Edit::Remove).collect();
+        let made = self.made_alike(&subjects);
+        let was_bound = !made.is_empty();
+        // Its own too, in case this broker has not heard of them.
+        let own = subjects.iter().filter_map(Subject::binding);
+        let own = own.map(|it| Subject::Binding(it.made_by(principal.maker()).into()));
+        let own: Vec<_> = own.collect();
+        subjects.extend(own.into_iter().chain(made));
+        let edits = subjects.into_iter().map(Edit::Remove).collect();
         let principal = &principal.entrusted_with(&queue.topic.id);
         self.stored.define(principal, edits).await?;
         if let (true, Reach::Topic(id)) = (was_bound, &exchange.reach) {
             self.end_if_unbound(id).await;
         }
         Ok(())
+    }
+
+    /// The bindings in force that are one of these, whoever has made them.
+    fn made_alike(&self, subjects: &[Subject]) -> Vec<Subject> {
+        let state = self.stored.hub.lock();
+        let bindings = subjects.iter().filter_map(Subject::binding);
+        (bindings.flat_map(|it| state.node.catalogue().bindings_like(it))).collect()
     }
 
     /// The edits that unbind every queue from an exchange. Others' bindings from its topic stay.

@@ -48,6 +48,7 @@ impl Bound {
             if is_other_topic
                 || binding.target == *id
                 || (catalogue.definition(&Subject::Binding(binding.clone()))).is_none()
+                || !catalogue.may_copy(binding, id)
             {
                 return;
             }

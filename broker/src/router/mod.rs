@@ -168,6 +168,10 @@ impl Router {
         }
     }
 
+    pub fn forget_routes(&mut self) {
+        self.routes.drop_all();
+    }
+
     pub fn forget_route(&mut self, id: &TopicId) {
         self.routes.drop_topic(id);
     }

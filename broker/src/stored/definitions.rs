@@ -142,7 +142,7 @@ impl Stored {
             let id = subject.topic();
             principal.may_write(id)?;
             if let Some(binding) = wanted.and_then(Definition::binding) {
-                principal.may_read(&binding.source)?;
+                catalogue.check_reader(principal, &binding.source)?;
             }
             let mut keepers: Vec<_> = catalogue.keepers(subject).collect();
             let incarnation = match (wanted, catalogue.stored(id)) {

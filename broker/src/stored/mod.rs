@@ -112,6 +112,14 @@ impl Stored {
         self.storage.get().map_or(&Absent, |storage| &**storage)
     }
 
+    /// As [`Principal::may_read`], and also refuses an id for replies that another user holds.
+    pub fn may_read(&self, principal: &Principal, selector: &TopicId) -> Result<(), Refusal> {
+        match selector.is_for_replies() {
+            true => (self.hub.lock().node.catalogue()).check_reader(principal, selector),
+            false => principal.may_read(selector),
+        }
+    }
+
     /// The stored topic with this id, if the principal may use it so. A live one is `NotStored`.
     pub fn find(
         &self,
@@ -120,7 +128,7 @@ impl Stored {
         access: Access,
     ) -> Result<StoredTopic, Refusal> {
         match access {
-            Access::Read => principal.may_read(id)?,
+            Access::Read => self.may_read(principal, id)?,
             Access::Write => principal.may_write(id)?,
             Access::Describe => principal.may_describe(id)?,
         }

@@ -22,6 +22,8 @@ export function showLogin(former) {
     former && banner("Your session has ended. Log in again to go on.", "warn"),
   );
   const submit = h("button", { class: "primary" }, "Log in");
+  // The browser submits no form whose required box is not ticked.
+  const consent = input({ type: "checkbox", required: true });
   const form = h(
     "form",
     { class: "stack" },
@@ -36,6 +38,7 @@ export function showLogin(former) {
     problem,
     field("User", user),
     field("Password", password),
+    !isSecureContext && h("label", { class: "row" }, consent, "Allow plaintext password"),
     submit,
   );
   form.onsubmit = async (event) => {

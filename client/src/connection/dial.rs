@@ -12,7 +12,7 @@ use trefoil_proto::{PROTO_VERSION, frame};
 use uuid::Uuid;
 
 use crate::terms::{Terms, within};
-use crate::{Endpoint, Error, ErrorCode, Options, Result, Stream};
+use crate::{Address, Endpoint, Error, ErrorCode, Options, Result, Stream};
 
 /// A broker that is starting takes a few seconds to answer.
 const ATTEMPT: Duration = Duration::from_secs(6);
@@ -24,6 +24,8 @@ const MAX_BACKOFF: Duration = Duration::from_secs(1);
 const STEADY: Duration = Duration::from_secs(2);
 const MAX_TRIES_PER_ROUND: usize = 64;
 const MAX_SHAKEHAND_BYTES: usize = 1 << 20;
+const PLAINTEXT_PASSWORD: &str = "the password would go there unencrypted; use TLS, or \
+    allow_plaintext_password, which in a command is --allow-plaintext-password";
 
 /// A connection that a broker has accepted.
 pub(super) struct Link {
@@ -35,6 +37,8 @@ pub(super) struct Link {
 
 pub(super) struct Dialer {
     handshake: Bytes,
+    /// The handshake has a password, which must not leave this machine unencrypted.
+    guards_password: bool,
     #[cfg(feature = "tls")]
     trust: Option<crate::Trust>,
     given: Vec<Endpoint>,
@@ -69,6 +73,8 @@ impl Dialer {
         frame::put(&request, &mut handshake);
         Ok(Self {
             handshake: handshake.freeze(),
+            guards_password: !options.login.password.is_empty()
+                && !options.allow_plaintext_password,
             #[cfg(feature = "tls")]
             trust: options.trust.clone(),
             given: options.endpoints.clone(),
@@ -181,6 +187,10 @@ impl Dialer {
         #[cfg(feature = "tls")]
         if let Some(trust) = &self.trust {
             return trust.connect(place).await;
+        }
+        let is_near = |host| Address::new(host, 1).is_ok_and(|it| it.is_loopback());
+        if self.guards_password && !place.0.plaintext_host().is_none_or(is_near) {
+            return Err(io::Error::other(PLAINTEXT_PASSWORD));
         }
         place.0.connect().await
     }

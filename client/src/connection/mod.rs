@@ -32,7 +32,7 @@ pub(crate) async fn start(options: Options) -> Result<(Client, Events)> {
     let mut dialer = Dialer::new(&options)?;
     let (link, terms) = Box::pin(dialer.first()).await?;
     let outbox = Arc::new(Outbox::new(terms));
-    let replies = Arc::new(Replies::new());
+    let replies = Arc::new(Replies::new(&options.login.user));
     let origin = Arc::new(Origin::new(options, dialer.learned()));
     let (report, outcome) = watch::channel(None);
     let handle = Arc::new(Handle {

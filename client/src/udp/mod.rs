@@ -40,6 +40,10 @@ impl Connector for Udp {
     fn sibling(&self, address: Address) -> Option<Endpoint> {
         crate::endpoint::as_seen_from(&self.0, address).map(Endpoint::udp)
     }
+
+    fn plaintext_host(&self) -> Option<&str> {
+        Some(self.0.host())
+    }
 }
 
 impl fmt::Display for Udp {

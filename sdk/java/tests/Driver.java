@@ -103,6 +103,10 @@ final class Driver {
         Options.of(addresses)
             .withName(text(request, "name"))
             .withLogin(text(request, "user"), text(request, "password"));
+    if (request.has("allow_plaintext_password")) {
+      boolean allow = request.get("allow_plaintext_password").getAsBoolean();
+      options = options.withAllowPlaintextPassword(allow);
+    }
     if (request.has("tls_ca")) {
       options = options.withTls(Path.of(text(request, "tls_ca")));
     } else if (request.has("tls") && request.get("tls").getAsBoolean()) {

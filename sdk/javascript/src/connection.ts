@@ -58,7 +58,7 @@ export class Connection {
   constructor(
     readonly address: string,
     open: Open,
-    { name, timeoutMs, user, password, tls, tlsCa }: Settings,
+    { name, timeoutMs, user, password, allowPlaintextPassword, tls, tlsCa }: Settings,
     instance: Uint8Array,
   ) {
     const handshake = frame({
@@ -75,7 +75,7 @@ export class Connection {
     });
     this.#transport = open(
       address,
-      { tls, tlsCa },
+      { tls, tlsCa, guardsPassword: password !== "" && !allowPlaintextPassword },
       {
         data: (bytes) => this.#read(bytes),
         ended: (cause) => this.abort(cause),

@@ -9,8 +9,8 @@ import { openWebSocket } from "./websocket.js";
 
 export * from "./api.js";
 
-const open: Open = (address, encryption, receiver) =>
-  (isWebSocketUrl(address) ? openWebSocket : openTcp)(address, encryption, receiver);
+const open: Open = (address, privacy, receiver) =>
+  (isWebSocketUrl(address) ? openWebSocket : openTcp)(address, privacy, receiver);
 
 /** Connects to the first that answers of some brokers or directories, each given as `HOST:PORT`. */
 export async function connect(

@@ -24,6 +24,8 @@ export interface ConnectOptions {
   /** For a broker with users, which shows it in the place of `name`. */
   user?: string;
   password?: string;
+  /** Whether the password may go to a host other than loopback without TLS. Default: false. */
+  allowPlaintextPassword?: boolean;
 }
 
 export type Settings = Required<Omit<ConnectOptions, "tls" | "tlsCa">> & Encryption;
@@ -43,6 +45,7 @@ export function withDefaults(options: ConnectOptions): Settings {
     maxPendingBytes: whole("maxPendingBytes", options.maxPendingBytes ?? 64 * MIB, 1024),
     ...encryption(options),
     ...login(options),
+    allowPlaintextPassword: options.allowPlaintextPassword === true,
   };
 }
 

@@ -3,18 +3,21 @@
 import { connect, isIP, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
 
-import { hostAndPort, type Encryption, type Open } from "./transport.js";
+import { checkPlaintext, hostAndPort, type Open, type Privacy } from "./transport.js";
 
-function dial(address: string, { tls, tlsCa }: Encryption): Socket {
+function dial(address: string, privacy: Privacy): Socket {
   const { host, port } = hostAndPort(address);
-  if (!tls) return connect({ host, port });
+  if (!privacy.tls) {
+    checkPlaintext(host, privacy);
+    return connect({ host, port });
+  }
   // Node holds writes back until the certificate has passed. No variable may turn that check off.
   const servername = isIP(host) ? undefined : host;
-  return connectTls({ host, port, servername, ca: tlsCa, rejectUnauthorized: true });
+  return connectTls({ host, port, servername, ca: privacy.tlsCa, rejectUnauthorized: true });
 }
 
-export const openTcp: Open = (address, encryption, receiver) => {
-  const socket = dial(address, encryption).setNoDelay();
+export const openTcp: Open = (address, privacy, receiver) => {
+  const socket = dial(address, privacy).setNoDelay();
   socket.on("data", (bytes) => receiver.data(bytes));
   // When a name has several addresses and all fail, the error has a code but no message.
   socket.on("error", (error: NodeJS.ErrnoException) =>

@@ -18,8 +18,24 @@ export interface Encryption {
   tlsCa: string | undefined;
 }
 
-/** Begins to connect. It throws if the address is malformed, or cannot be encrypted as asked. */
-export type Open = (address: string, encryption: Encryption, receiver: Receiver) => Transport;
+export interface Privacy extends Encryption {
+  /** The stream will carry a password, which must not leave this machine unencrypted. */
+  guardsPassword: boolean;
+}
+
+/** Begins to connect. It throws if the address is malformed, or cannot be as private as asked. */
+export type Open = (address: string, privacy: Privacy, receiver: Receiver) => Transport;
+
+const LOOPBACK = /^(localhost|127(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}|::1|\[::1\])$/i;
+
+/** Throws unless plaintext may go to `host`. Names are not resolved, which a page could not do. */
+export function checkPlaintext(host: string, { guardsPassword }: Privacy): void {
+  if (guardsPassword && !LOOPBACK.test(host)) {
+    throw new TypeError(
+      "the password would go there unencrypted; use TLS, or allowPlaintextPassword",
+    );
+  }
+}
 
 export function isWebSocketUrl(address: string): boolean {
   return /^wss?:\/\//i.test(address);

@@ -1,6 +1,6 @@
 /** The byte stream over a broker's `/ws`. */
 
-import { hostAndPort, isWebSocketUrl, type Open } from "./transport.js";
+import { checkPlaintext, hostAndPort, isWebSocketUrl, type Open } from "./transport.js";
 
 /** A broker limits the size of a WebSocket message, but lets frames span several. */
 const PIECE_BYTES = 256 * 1024;
@@ -17,7 +17,8 @@ function urlOf(address: string, tls: boolean): URL {
   return new URL(`${tls || isSecurePage ? "wss" : "ws"}://${address}/ws`);
 }
 
-export const openWebSocket: Open = (address, { tls, tlsCa }, receiver) => {
+export const openWebSocket: Open = (address, privacy, receiver) => {
+  const { tls, tlsCa } = privacy;
   if (typeof WebSocket === "undefined") {
     throw new TypeError("this runtime has no WebSocket: give HOST:PORT, to use TCP");
   }
@@ -25,6 +26,9 @@ export const openWebSocket: Open = (address, { tls, tlsCa }, receiver) => {
     throw new TypeError("a WebSocket trusts what its runtime trusts, so it cannot take tlsCa");
   }
   const url = urlOf(address, tls);
+  if (url.protocol === "ws:") {
+    checkPlaintext(isWebSocketUrl(address) ? url.hostname : hostAndPort(address).host, privacy);
+  }
   const socket = new WebSocket(url, "trefoil");
   let early: Uint8Array[] | undefined = [];
   const write = (bytes: Uint8Array): void => {

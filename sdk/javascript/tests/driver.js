@@ -121,6 +121,7 @@ export function driver(writeLine, { trust, inspect }) {
       tls,
       user,
       password,
+      allowPlaintextPassword: request.allow_plaintext_password,
       ...(file && trust(file)),
     });
     sessions.set(request.client, { client, producers: new Map(), consumers: new Map() });

@@ -51,6 +51,7 @@
                  #:tls [tls #f]
                  #:user [user #f]
                  #:password [password #f]
+                 #:allow-plaintext-password? [allow-plaintext-password? #f]
                  #:reconnect? [reconnect? #t]
                  #:timeout [timeout 15]
                  #:max-message [max-message (* 1024 1024)]
@@ -59,7 +60,8 @@
     (raise-arguments-error 'connect "#:user and #:password go together"))
   (define self
     (client (if (list? addresses) addresses (list addresses)) name
-            (settings timeout max-message (and tls (make-trust tls)) user password)
+            (settings timeout max-message (and tls (make-trust tls)) user password
+                      allow-plaintext-password?)
             (make-inbox buffer) (make-custodian) (make-semaphore 1) (make-hash) (make-hash)
             (make-semaphore) #f (make-semaphore) #f 0 0 #f))
   (parameterize ([current-custodian (client-custodian self)])

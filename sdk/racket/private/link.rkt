@@ -23,7 +23,10 @@
          link-abort!)
 
 ;; `trust` is #f for plaintext, and `user` for no login.
-(struct settings (timeout max-message trust user password))
+(struct settings (timeout max-message trust user password allow-plaintext-password?))
+
+;; Names are not resolved, since the answer could be another by the time of the dial.
+(define loopback #px"^(?i:localhost|127(\\.(25[0-5]|2[0-4]\\d|1?\\d?\\d)){3}|::1)$")
 
 ;; `waiting` maps each request's id to the channel for its answer. `failure` is why the link ended.
 ;; `quiet` counts the watchdog's rounds since the last form. It is 'dialling before the greeting,
@@ -80,8 +83,11 @@
                  (if (exn:fail:trefoil? error) (exn:fail:trefoil-kind error) 'disconnected)
                  (regexp-replaces (exn-message error) '([#rx"^trefoil: " ""] [#px"\n\\s*" "; "]))))
   (with-handlers ([exn:fail? end])
-    (match-define (settings _ max-message trust user password) (link-settings self))
+    (match-define (settings _ max-message trust user password allowed?) (link-settings self))
     (match-define (list host port) (parse-address (link-address self)))
+    (unless (or trust (not password) allowed? (regexp-match? loopback host))
+      (fail 'refused
+            "the password would go there unencrypted; use #:tls, or #:allow-plaintext-password?"))
     (define-values (in out)
       (let-values ([(in out) (tcp-connect host port)])
         (if trust (secure in out host trust) (values in out))))

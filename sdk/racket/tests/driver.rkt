@@ -48,7 +48,8 @@
                 #:name name
                 #:tls (or (hash-ref request 'tls_ca #f) (hash-ref request 'tls #f))
                 #:user (hash-ref request 'user #f)
-                #:password (hash-ref request 'password #f)))
+                #:password (hash-ref request 'password #f)
+                #:allow-plaintext-password? (hash-ref request 'allow_plaintext_password #f)))
      (define reporter (thread (λ () (report-events name client))))
      (hash-set! sessions name (session client (make-hash) reporter))]
     [("close" (session client _ reporter))

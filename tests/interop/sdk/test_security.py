@@ -1,6 +1,7 @@
 """TLS and logging in."""
 
 import contextlib
+import re
 import subprocess
 
 import pytest
@@ -13,6 +14,8 @@ from sdk.proxy import Proxy
 TLS_HANDSHAKE = b"\x16"
 # On loopback, but in no certificate.
 OTHER_HOST = "127.0.0.2"
+# It leads to loopback, but to a library it is a name like that of another machine.
+FAR_HOST = "127.1"
 
 
 @pytest.fixture
@@ -66,6 +69,30 @@ def test_a_login_needs_no_tls_on_loopback(connect, secured, a, topic):
     client.call("declare", topic=f"{topic}/x")
     client.publish(f"{topic}/x", b"hi")
     assert client.received(1) == [b"hi"]
+
+
+def test_a_password_goes_further_unencrypted_only_if_that_is_allowed(connect, user, proxy, name):
+    far = proxy.address.replace(HOST, FAR_HOST)
+    error = refusal(connect, far, **user._asdict())
+    assert "allowplaintextpassword" in re.sub("[-_]", "", error.text.lower())
+    assert not proxy.overheard
+    client = connect(far, **user._asdict(), allow_plaintext_password=True)
+    client.call("subscribe", topic=f"{name}/#")
+    assert user.password.encode() in proxy.overheard
+
+
+@pytest.mark.needs("directory")
+def test_a_password_follows_no_referral_unencrypted(connect, stack, tmp_path):
+    directory, broker = free_ports(2)
+    address, login = f"{HOST}:{directory}", {"user": "ann", "password": "secret"}
+    for program, *words in (
+        ("directory", directory),
+        ("broker", broker, "-d", address, "--advertise", FAR_HOST),
+    ):
+        command = [programs() / program, *words]
+        stack.enter_context(running(*command, stdin=subprocess.DEVNULL, cwd=tmp_path))
+    eventually(lambda: "unencrypted" in refusal(connect, address, **login).text, "the referral")
+    connect(address, **login, allow_plaintext_password=True)
 
 
 def test_a_broker_without_users_ignores_a_login(connect, sdk_cluster, topic):

@@ -122,15 +122,16 @@ async fn a_socket_file_needs_a_login_and_the_brokers_own_process_does_not() {
 }
 
 #[test]
-fn a_failure_is_logged_with_the_name_escaped_and_without_the_password() {
+fn a_failure_is_logged_without_the_password_even_if_that_was_given_as_the_name() {
     let users = UsersFile::of(&["ada"]);
     let broker = users.broker(&[]);
-    RawClient::dial(&broker.address()).shake(handshake("eve\n\x1b[2J", "hunter2"));
-    let line = broker.stderr.wait_for("failed login");
-    assert!(
-        line.contains(r#""eve\n\u{1b}[2J" from 127.0.0.1"#),
-        "{line}"
-    );
+    for (user, password, logged) in [
+        ("ada", "hunter2", "\"ada\""),
+        ("hunter2", "ada", "an unknown user"),
+    ] {
+        RawClient::dial(&broker.address()).shake(handshake(user, password));
+        (broker.stderr).wait_for(&format!("failed login as {logged} from 127.0.0.1"));
+    }
     assert_eq!(broker.stderr.count("hunter2"), 0);
 }
 

@@ -10,12 +10,12 @@ use crate::harness::{DEADLINE, Server, http};
 
 /// `ada:ada:secret`
 const ADA: (&str, &str) = ("Authorization", "Basic YWRhOmFkYTpzZWNyZXQ=");
+const ADA_FORM: &str = r#"{"user":"ada","password":"ada:secret"}"#;
 /// `ada:no`
 const WRONG: (&str, &str) = ("Authorization", "Basic YWRhOm5v");
 
 fn log_in(broker: &Server) -> String {
-    let body = r#"{"user":"ada","password":"ada:secret"}"#;
-    let answer = broker.http("POST /console/login", body);
+    let answer = broker.http("POST /console/login", ADA_FORM);
     let (cookie, attributes) = answer
         .header("set-cookie")
         .unwrap()
@@ -88,19 +88,22 @@ fn a_cookie_lasts_until_the_logout_or_its_users_removal() {
     broker.http_with("GET /topics", &[second], "").expect(401);
 }
 
-#[test]
-fn a_removed_users_event_streams_and_long_polls_end() {
-    let users = UsersFile::of(&["ada"]);
-    let mut broker = users.broker(&[]);
+/// Opens a long poll and two event streams with `login`, all of which `end` has to end.
+fn check_readers_end(
+    broker: &mut Server,
+    login: (&str, &str),
+    end: impl FnOnce(&mut Server),
+    why: &str,
+) {
     broker
         .http_with("POST /topics/kept", &[ADA], "")
         .expect(201);
     let ask = |path: &str| {
         let mut socket = TcpStream::connect(broker.address()).unwrap();
-        socket.set_read_timeout(Some(DEADLINE)).unwrap();
+        socket.set_read_timeout(Some(DEADLINE / 3)).unwrap();
         let headers = format!(
             "Host: localhost\r\nConnection: close\r\n{}: {}",
-            ADA.0, ADA.1
+            login.0, login.1
         );
         write!(socket, "GET {path} HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
         socket
@@ -111,11 +114,33 @@ fn a_removed_users_event_streams_and_long_polls_end() {
         assert!(stream.fill_buf().unwrap().starts_with(b"HTTP/1.1 200"));
         stream
     });
-    users.remove("ada", &mut broker);
+    end(broker);
     http::answer(poll).unwrap().expect(401);
     for mut stream in streams {
         let mut text = String::new();
         stream.read_to_string(&mut text).unwrap();
-        assert!(text.contains("has been removed"), "{text}");
+        assert!(text.contains(why), "{text}");
+    }
+}
+
+#[test]
+fn a_removed_users_event_streams_and_long_polls_end() {
+    let users = UsersFile::of(&["ada"]);
+    let remove = |broker: &mut Server| users.remove("ada", broker);
+    check_readers_end(&mut users.broker(&[]), ADA, remove, "has been removed");
+}
+
+#[test]
+fn a_sessions_event_streams_and_long_polls_end_with_it() {
+    let users = UsersFile::of(&["ada"]);
+    for (line, body) in [
+        ("POST /console/logout", ""),
+        ("POST /console/login", ADA_FORM),
+    ] {
+        let mut broker = users.broker(&[]);
+        let cookie = log_in(&broker);
+        let cookie = ("Cookie", &*cookie);
+        let end = |broker: &mut Server| drop(broker.http_with(line, &[cookie], body).expect(200));
+        check_readers_end(&mut broker, cookie, end, "session has ended");
     }
 }

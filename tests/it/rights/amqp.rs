@@ -43,7 +43,7 @@ impl Amqp {
     }
 }
 
-fn bind(queue: &str, exchange: &str, key: &str) -> AMQPClass {
+pub fn bind(queue: &str, exchange: &str, key: &str) -> AMQPClass {
     method!(Queue.queue.Bind { queue: queue.into(), exchange: exchange.into(), routing_key: key.into() })
 }
 

@@ -8,7 +8,7 @@ use crate::mqtt::client::hello;
 const NONE: &str = "\"\"";
 
 impl Site {
-    fn hop(&self, broker: usize, user: &str, name: &str) -> Hop {
+    pub(super) fn hop(&self, broker: usize, user: &str, name: &str) -> Hop {
         let mut hop = Hop::dial(&self.network[broker]);
         hop.send(&format!("(login {user} {PASSWORD})"));
         hop.expect(&format!("(login-ok {user})"));

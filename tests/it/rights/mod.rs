@@ -2,8 +2,10 @@
 //! `tests/interop`.
 
 mod amqp;
+mod bindings;
 mod hop;
 mod mqtt;
+mod replies;
 mod topics;
 mod websocket;
 

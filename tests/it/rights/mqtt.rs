@@ -5,7 +5,7 @@ use crate::mqtt::client::{Mqtt, Version, at, hello, message, v5, will};
 
 const NOT_AUTHORIZED: u8 = 0x87;
 
-fn persistent() -> v5::Connect {
+pub fn persistent() -> v5::Connect {
     v5::Connect {
         clean_start: false,
         session_expiry_interval_secs: 600,

@@ -1,7 +1,11 @@
 //! The consoles and the commands that connect.
 
+use std::process::Command;
+
 use super::{Site, fails, succeeds};
-use crate::harness::{Server, eventually_eq, run};
+use crate::harness::{Process, Server, binary, eventually_eq, run};
+
+const ALLOW: &str = "--allow-plaintext-password";
 
 /// Every command but the relay, as it connects to `address`.
 fn every_command(address: &str) -> [(&'static str, Vec<&str>); 6] {
@@ -33,6 +37,37 @@ fn each_gets_in_with_tls_and_a_login_and_says_what_is_wrong_without() {
             1,
             "unknown authority",
         );
+    }
+}
+
+#[test]
+fn each_sends_a_password_further_unencrypted_only_if_that_is_allowed() {
+    let broker = Server::broker(&[]);
+    // It leads to loopback, but to a client it is a name like that of another machine.
+    let (near, far) = (broker.address(), format!("127.1:{}", broker.port()));
+    let start = |name, args: &[&str], more: &[&str]| {
+        let mut command = Command::new(binary(name));
+        command.args(args).args(["--user", "ada"]).args(more);
+        Process::spawn(command.env("TREFOIL_PASSWORD", "secret")).finish()
+    };
+    for (name, args) in every_command(&far) {
+        fails(start(name, &args, &[]), 1, ALLOW);
+        succeeds(start(name, &args, &[ALLOW]));
+    }
+    fails(
+        start("trefoil", &["relay", &near, &far, "t"], &[]),
+        1,
+        ALLOW,
+    );
+
+    let directory = Server::directory(&[]);
+    let _named = Server::broker(&["-d", &directory.address(), "--advertise", "127.1"]);
+    eventually_eq(|| directory.brokers().len(), 1);
+    for transport in [&[][..], &["--udp"]] {
+        let address = directory.address();
+        let args = [&["x", "-d", &address], transport].concat();
+        fails(start("subscriber", &args, &[]), 1, ALLOW);
+        succeeds(start("subscriber", &args, &[ALLOW]));
     }
 }
 

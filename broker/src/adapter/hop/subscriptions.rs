@@ -134,6 +134,7 @@ impl Agent {
             source: from.id,
             filter: from.key.map_or(Filter::All, Filter::Key),
             label: token.0.clone(),
+            maker: principal.maker(),
         };
         let edits = vec![Edit::Set(Definition {
             subject: Subject::Binding(Arc::new(binding)),

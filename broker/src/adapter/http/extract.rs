@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::Api;
 use super::failure::{Answer, Failure};
+use super::login::Identity;
 use crate::access::NO_LOGIN;
 use crate::model::{Principal, Refusal, TopicId};
 use crate::stored::{Access, StoredTopic};
@@ -21,7 +22,8 @@ impl FromRequestParts<Arc<Api>> for Principal {
         if !api.hub.access.has_users() {
             return Ok(Self::trusted("http"));
         }
-        Ok(parts.extensions.get().cloned().ok_or(NO_LOGIN)?)
+        let identity: &Identity = parts.extensions.get().ok_or(NO_LOGIN)?;
+        Ok(identity.principal.clone())
     }
 }
 

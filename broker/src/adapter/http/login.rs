@@ -8,16 +8,37 @@ use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures_util::future::OptionFuture;
 
-use super::console::session;
+use super::console::session::{self, ENDED, Session};
 use super::failure::Failure;
 use super::{Api, Caller, body};
-use crate::access::REVOKED;
+use crate::access::{Access, REVOKED};
 use crate::model::{Principal, Refusal};
 
 const CHALLENGE: &str = "Basic realm=\"Trefoil\", charset=\"UTF-8\"";
 
-/// Stands before every route of a broker with users, and ends the requests of one who is removed.
+/// Who has sent a request, and by which session.
+#[derive(Clone)]
+pub struct Identity {
+    pub principal: Principal,
+    session: Option<Session>,
+}
+
+impl Identity {
+    /// Completes, with the reason, once the login no longer holds.
+    pub fn lapsed(&self, access: &Access) -> impl Future<Output = Refusal> + use<> {
+        let (revoked, session) = (access.revoked(&self.principal), self.session.clone());
+        async {
+            tokio::select! {
+                () = revoked => REVOKED,
+                Some(()) = OptionFuture::from(session.map(Session::ended)) => ENDED,
+            }
+        }
+    }
+}
+
+/// Stands before every route of a broker with users, and ends the requests whose login lapses.
 pub async fn guard(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Arc<Caller>>,
@@ -29,12 +50,12 @@ pub async fn guard(
     }
     let is_from_page = is_from_page(&api, &request);
     let refusal = match identify(&api, &caller, request.headers()).await {
-        Ok(principal) => {
-            let revoked = api.hub.access.revoked(&principal);
-            request.extensions_mut().insert(principal);
+        Ok(identity) => {
+            let lapsed = identity.lapsed(&api.hub.access);
+            request.extensions_mut().insert(identity);
             tokio::select! {
                 biased;
-                () = revoked => REVOKED,
+                why = lapsed => why,
                 response = next.run(request) => return response,
             }
         }
@@ -55,15 +76,17 @@ pub async fn identify(
     api: &Api,
     caller: &Caller,
     headers: &HeaderMap,
-) -> Result<Principal, Refusal> {
+) -> Result<Identity, Refusal> {
     let authorization = headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-    match session::token(api, headers) {
-        Some(token) if authorization.is_none() => api.sessions.find(&api.hub.access, token),
-        _ => {
-            let from = caller.remote.map(|address| address.ip());
-            api.hub.access.log_in_basic(authorization, from).await
+    let (access, from) = (&api.hub.access, caller.remote.map(|address| address.ip()));
+    let (principal, session) = match session::token(api, headers) {
+        Some(token) if authorization.is_none() => {
+            let session = api.sessions.find(access, token)?;
+            (session.principal.clone(), Some(session))
         }
-    }
+        _ => (access.log_in_basic(authorization, from).await?, None),
+    };
+    Ok(Identity { principal, session })
 }
 
 /// The two WebSockets log in inside their protocols.

@@ -1,6 +1,7 @@
 //! Topic names and topic filters, and what they are in the core.
 
 use crate::model::{Group, Principal, Refusal, TopicId};
+use crate::stored::Stored;
 
 const SHARED: &str = "$share/";
 
@@ -15,9 +16,9 @@ pub struct Filter {
 impl Filter {
     /// Also refuses what the principal may not read. A session's queue and retained messages do not
     /// pass through a subscription in the core, so this is their check.
-    pub fn parse_for(principal: &Principal, text: &str) -> Result<Self, Refusal> {
+    pub fn parse_for(stored: &Stored, principal: &Principal, text: &str) -> Result<Self, Refusal> {
         let filter = Self::parse(text)?;
-        principal.may_read(&filter.pattern)?;
+        stored.may_read(principal, &filter.pattern)?;
         Ok(filter)
     }
 

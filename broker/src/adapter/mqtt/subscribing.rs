@@ -210,8 +210,9 @@ impl Change {
 }
 
 fn resolve(asked: Subscription, line: &Line) -> Result<Arc<Subscribed>, Refusal> {
+    let (stored, principal) = (&line.mqtt.core.stored, line.session.principal());
     Ok(Arc::new(Subscribed {
-        filter: Filter::parse_for(line.session.principal(), &asked.filter)?,
+        filter: Filter::parse_for(stored, principal, &asked.filter)?,
         is_live: !line.session.is_queued(&asked),
         asked,
     }))

@@ -23,6 +23,7 @@ pub fn binding(source: &str, filter: Filter, target: &StoredTopic) -> Statement 
         source: id(source),
         filter,
         label: Bytes::new(),
+        maker: None,
     }));
     Statement::new(&subject, target.incarnation, Some(b"")).unwrap()
 }

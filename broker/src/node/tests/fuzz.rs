@@ -323,6 +323,7 @@ fn sessions() -> [Vec<u8>; 3] {
             filter,
             group: group.map(Into::into),
             count: 1,
+            user: None,
         })
     };
     let start = |commands: &[u32]| {

@@ -57,6 +57,7 @@ pub fn change_to_wire(change: Change) -> wire::Change {
                 selector,
                 filter,
                 group,
+                user,
             },
             count,
         ) => {
@@ -65,6 +66,7 @@ pub fn change_to_wire(change: Change) -> wire::Change {
                 filter,
                 group: group.map(|name| name.to_string()),
                 count,
+                user: user.map(|name| name.to_string()),
             };
             (selector.text, change::Change::Interest(interest))
         }
@@ -127,6 +129,7 @@ pub fn change_from_wire(
             filter,
             group,
             count,
+            user,
         }) => {
             // A copy, since a slice would keep the whole frame alive.
             let filter = filter.map(|key| key.to_vec().into());
@@ -135,6 +138,7 @@ pub fn change_from_wire(
                     selector: selector_from_wire(&id, incarnation)?,
                     filter,
                     group: group.map(Into::into),
+                    user: user.map(Into::into),
                 },
                 count,
             )

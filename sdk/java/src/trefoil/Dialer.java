@@ -13,6 +13,7 @@ import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
 import java.util.StringJoiner;
+import java.util.regex.Pattern;
 import trefoil.bus.v1.Bus;
 
 /** Finds a broker and shakes hands with it. Nothing else opens a socket. */
@@ -25,6 +26,9 @@ final class Dialer {
   private static final int LOGIN_TIMEOUT_MS = 10_000;
   private static final int MAX_SHAKEHAND_BYTES = 1 << 20;
   private static final int MAX_ADDRESSES = 256;
+  /** Names are not resolved, since the answer could be another by the time of the dial. */
+  private static final Pattern LOOPBACK =
+      Pattern.compile("(?i)localhost|127(\\.(25[0-5]|2[0-4]\\d|1?\\d?\\d)){3}|::1|\\[::1]");
   private static final SecureRandom RANDOM = new SecureRandom();
 
   private final Options options;
@@ -120,6 +124,11 @@ final class Dialer {
 
   private Accepted shakeHands(String address) throws IOException {
     InetSocketAddress named = parse(address);
+    boolean isExposed = options.trust == null && !LOOPBACK.matcher(named.getHostString()).matches();
+    if (isExposed && !options.password.isEmpty() && !options.allowPlaintextPassword) {
+      throw new IOException(
+          "the password would go there unencrypted; use withTls, or withAllowPlaintextPassword");
+    }
     int timeoutMs = (int) options.timeout.toMillis();
     Bus.Handshake.Builder handshake =
         Bus.Handshake.newBuilder()

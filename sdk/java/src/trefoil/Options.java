@@ -17,6 +17,7 @@ public final class Options {
   Trust trust;
   String user = "";
   String password = "";
+  boolean allowPlaintextPassword;
 
   private Options(List<String> addresses) {
     this.addresses = addresses;
@@ -52,11 +53,18 @@ public final class Options {
     return changed;
   }
 
-  /** Logs in at brokers that have users. Without TLS, the password travels in the clear. */
+  /** Logs in at brokers that have users. Without TLS, only loopback is then dialled. */
   public Options withLogin(String user, String password) {
     Options changed = copy();
     changed.user = Objects.requireNonNull(user, "the user is null");
     changed.password = Objects.requireNonNull(password, "the password is null");
+    return changed;
+  }
+
+  /** Whether the password may go to a host other than loopback without TLS: no. */
+  public Options withAllowPlaintextPassword(boolean allow) {
+    Options changed = copy();
+    changed.allowPlaintextPassword = allow;
     return changed;
   }
 
@@ -111,6 +119,7 @@ public final class Options {
     copy.trust = trust;
     copy.user = user;
     copy.password = password;
+    copy.allowPlaintextPassword = allowPlaintextPassword;
     return copy;
   }
 }

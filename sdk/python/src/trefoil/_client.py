@@ -27,6 +27,7 @@ async def connect(
     tls_ca: _tls.Path | None = None,
     user: str | None = None,
     password: str | None = None,
+    allow_plaintext_password: bool = False,
 ) -> "Client":
     """Connects to the first `HOST:PORT` that answers, be it a broker or a directory.
 
@@ -36,7 +37,8 @@ async def connect(
 
     `tls=True` trusts the system's authorities, and `tls_ca` only those in a PEM file; either checks
     the broker's name. A broker with users needs `user` and `password`, and shows the user in the
-    place of `name`. A refused login is a `RefusedError` with the code `NOT_ALLOWED`.
+    place of `name`. A refused login is a `RefusedError` with the code `NOT_ALLOWED`. With a password
+    and no TLS, only loopback is dialled, unless `allow_plaintext_password` is true.
     """
     addresses = [address, *others]
     for each in addresses:
@@ -46,7 +48,9 @@ async def connect(
     if bool(user) != bool(password):
         raise ValueError("user and password go together")
     trust = _tls.context(tls, tls_ca)
-    options = Options(name, timeout, reconnect_for, trust, user or "", password or "")
+    options = Options(
+        name, timeout, reconnect_for, trust, user or "", password or "", allow_plaintext_password
+    )
     session = Session(addresses, options)
     await session.open()
     return Client(session)

@@ -1,6 +1,8 @@
 """Finds a broker and shakes hands with it."""
 
 import asyncio
+import contextlib
+import ipaddress
 import ssl
 from collections import deque
 from collections.abc import Iterable
@@ -28,6 +30,7 @@ class Options:
     tls: ssl.SSLContext | None = None
     user: str = ""
     password: str = field(default="", repr=False)
+    allow_plaintext_password: bool = False
 
 
 def split(address: str) -> tuple[str, int]:
@@ -38,6 +41,19 @@ def split(address: str) -> tuple[str, int]:
     except ValueError:
         pass
     raise ValueError(f"{address!r} is not HOST:PORT")
+
+
+def _check_privacy(address: str, options: Options) -> None:
+    """Names are not resolved, since the answer could be another by the time of the dial."""
+    if not options.password or options.tls or options.allow_plaintext_password:
+        return
+    host, _ = split(address)
+    with contextlib.suppress(ValueError):
+        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
+            return
+    raise ValueError(
+        "the password would go there unencrypted; use TLS, or allow_plaintext_password=True"
+    )
 
 
 async def dial(addresses: Iterable[str], options: Options, instance: bytes) -> Connection:
@@ -60,6 +76,7 @@ async def dial(addresses: Iterable[str], options: Options, instance: bytes) -> C
         if (address := untried.popleft()) in failures:
             continue
         try:
+            _check_privacy(address, options)
             greeting = _greet(address, options.tls, handshake)
             outcome = await asyncio.wait_for(greeting, HANDSHAKE_SECONDS)
         except asyncio.TimeoutError:

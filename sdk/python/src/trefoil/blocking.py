@@ -160,6 +160,7 @@ def connect(
     tls_ca: _tls.Path | None = None,
     user: str | None = None,
     password: str | None = None,
+    allow_plaintext_password: bool = False,
 ) -> Client:
     """See `trefoil.connect`."""
     connecting = _client.connect(
@@ -172,5 +173,6 @@ def connect(
         tls_ca=tls_ca,
         user=user,
         password=password,
+        allow_plaintext_password=allow_plaintext_password,
     )
     return Client(_run(connecting))

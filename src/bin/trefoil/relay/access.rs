@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
 use trefoil::Trust;
-use trefoil_console::{Access, AccessOptions, Login};
+use trefoil_console::{AccessOptions, Login};
 
 use super::side::{Brokers, Side};
 
@@ -47,7 +47,7 @@ impl SideOptions {
                     None => self.shared.trust()?,
                 };
                 if trust.is_none() && (user.is_some() || self.shared.user.is_some()) {
-                    Login::warn_of_plaintext(&brokers.0);
+                    self.shared.check_plaintext(&brokers.0)?;
                 }
                 if user.is_none() && shared_login.is_none() {
                     shared_login = self.shared.login()?;
@@ -57,7 +57,7 @@ impl SideOptions {
                     Some(user) => Some(Login::ask(user, variable)?),
                     None => shared_login.clone(),
                 };
-                io::Result::Ok(Side::new(brokers.clone(), Access { trust, login }))
+                io::Result::Ok(Side::new(brokers.clone(), self.shared.access(trust, login)))
             };
         Ok([
             side(

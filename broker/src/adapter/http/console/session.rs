@@ -12,7 +12,8 @@ use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::access::{Access, Login};
 use crate::adapter::http::failure::{Answer, DEADLINE, DONE, Failure};
@@ -24,7 +25,7 @@ const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
 /// A further login ends the user's oldest.
 const MAX_SESSIONS_PER_USER: usize = 64;
 const MAX_BODY_BYTES: usize = 8 * 1024;
-const ENDED: Refusal = Refusal::BadLogin("this session has ended; log in again");
+pub const ENDED: Refusal = Refusal::BadLogin("this session has ended; log in again");
 
 /// A token's hash, so that the time a look-up takes says nothing about the token.
 type Key = Box<[u8]>;
@@ -32,9 +33,24 @@ type Key = Box<[u8]>;
 #[derive(Default)]
 pub struct Sessions(Mutex<Table>);
 
+#[derive(Clone)]
+pub struct Session {
+    pub principal: Principal,
+    ends_at: Instant,
+    /// Cancelled when it leaves the table.
+    closed: CancellationToken,
+}
+
+impl Session {
+    /// Completes at its logout, or when it has grown too old.
+    pub async fn ended(self) {
+        let _ = timeout_at(self.ends_at, self.closed.cancelled()).await;
+    }
+}
+
 #[derive(Default)]
 struct Table {
-    by_key: Map<Key, (Principal, Instant)>,
+    by_key: Map<Key, (Session, DropGuard)>,
     /// Oldest first.
     by_user: Map<Arc<str>, VecDeque<Key>>,
 }
@@ -55,16 +71,27 @@ impl Sessions {
             by_key.swap_remove(&oldest);
         }
         keys.push_back(key(&token));
-        by_key.insert(key(&token), (principal, Instant::now()));
+        let closed = CancellationToken::new();
+        let session = Session {
+            principal,
+            ends_at: Instant::now() + LIFETIME,
+            closed: closed.clone(),
+        };
+        by_key.insert(key(&token), (session, closed.drop_guard()));
         token
     }
 
-    pub fn find(&self, access: &Access, token: &str) -> Result<Principal, Refusal> {
-        let session = self.lock().by_key.get(&key(token)).cloned();
-        let session = session.filter(|(_, opened)| opened.elapsed() < LIFETIME);
-        let (principal, _) = session.ok_or(ENDED)?;
-        access.check_current(&principal)?;
-        Ok(principal)
+    fn close(&self, token: Option<&str>) {
+        if let Some(token) = token {
+            self.lock().by_key.swap_remove(&key(token));
+        }
+    }
+
+    pub fn find(&self, access: &Access, token: &str) -> Result<Session, Refusal> {
+        let session = (self.lock().by_key.get(&key(token))).map(|(session, _)| session.clone());
+        let session = (session.filter(|it| Instant::now() < it.ends_at)).ok_or(ENDED)?;
+        access.check_current(&session.principal)?;
+        Ok(session)
     }
 }
 
@@ -117,8 +144,8 @@ pub async fn show(
     Extension(caller): Extension<Arc<Caller>>,
     headers: HeaderMap,
 ) -> Json<Standing> {
-    let principal = login::identify(&api, &caller, &headers).await.ok();
-    standing(&api, principal.as_ref())
+    let identity = login::identify(&api, &caller, &headers).await.ok();
+    standing(&api, identity.as_ref().map(|it| &it.principal))
 }
 
 #[derive(Deserialize)]
@@ -132,6 +159,7 @@ pub async fn log_in(
     Extension(caller): Extension<Arc<Caller>>,
     request: Request,
 ) -> Answer<Response> {
+    let replaced = token(&api, request.headers()).map(str::to_owned);
     // Anyone can send this, so it is small, and takes nothing from the budget of those who are in.
     let body = timeout(DEADLINE, to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
     let read = (body.ok().and_then(Result::ok)).and_then(|body| serde_json::from_slice(&body).ok());
@@ -144,6 +172,8 @@ pub async fn log_in(
         from: caller.remote.map(|address| address.ip()),
     };
     let principal = api.hub.access.log_in(login).await?;
+    // The browser is about to lose its cookie, and could then never log it out.
+    api.sessions.close(replaced.as_deref());
     let standing = standing(&api, Some(&principal));
     let token = principal.is_user().then(|| api.sessions.open(principal));
     let cookie = token.map(|token| [(SET_COOKIE, cookie(&api, &caller, &token))]);
@@ -155,9 +185,7 @@ pub async fn log_out(
     Extension(caller): Extension<Arc<Caller>>,
     headers: HeaderMap,
 ) -> Response {
-    if let Some(token) = token(&api, &headers) {
-        api.sessions.lock().by_key.swap_remove(&key(token));
-    }
+    api.sessions.close(token(&api, &headers));
     let cookie = cookie(&api, &caller, "") + "; Max-Age=0";
     ([(SET_COOKIE, cookie)], DONE).into_response()
 }

@@ -8,6 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
@@ -19,9 +20,9 @@ use utoipa::IntoParams;
 
 use super::extract::{Parameters, Segments};
 use super::failure::{Answer, Failure};
+use super::login::Identity;
 use super::{Api, outbound};
-use crate::access::REVOKED;
-use crate::model::{Principal, TopicId};
+use crate::model::{Principal, Refusal, TopicId};
 use crate::stored::Access;
 use text::Text;
 pub use text::{EventMessage, EventNotice};
@@ -68,6 +69,7 @@ pub struct Asked {
 )]
 pub async fn watch(
     principal: Principal,
+    identity: Option<Extension<Identity>>,
     State(api): State<Arc<Api>>,
     Segments(name): Segments<String>,
     Parameters(mut asked): Parameters<Asked>,
@@ -80,7 +82,6 @@ pub async fn watch(
         asked.offset = Some(String::from_utf8_lossy(last_id.as_bytes()).into_owned());
         asked.since = None;
     }
-    let revoked = api.hub.access.revoked(&principal);
     let events = match open(&api, principal, &id, &asked).await {
         // An EventSource gives up for good at an error, but comes back after an end.
         Err(failure) if last_id.is_some() && failure.status == StatusCode::SERVICE_UNAVAILABLE => {
@@ -88,7 +89,10 @@ pub async fn watch(
         }
         events => events?,
     };
-    let events = until_revoked(events, revoked, id);
+    let events = match identity {
+        Some(identity) => until_lapsed(events, identity.lapsed(&api.hub.access), id),
+        None => events,
+    };
     let kept_alive = stream::unfold(events, async |mut events| {
         let next = timeout(KEEP_ALIVE, events.next()).await;
         Some((next.unwrap_or_else(|_| Some(Text::keep_alive()))?, events))
@@ -98,18 +102,19 @@ pub async fn watch(
     Ok((HEADERS, Body::from_stream(body)).into_response())
 }
 
-fn until_revoked(
+fn until_lapsed(
     events: Events,
-    revoked: impl Future<Output = ()> + Send + 'static,
+    lapsed: impl Future<Output = Refusal> + Send + 'static,
     id: TopicId,
 ) -> Events {
-    let start = Some((events.take_until(Box::pin(revoked)), id));
+    let start = Some((events.take_until(Box::pin(lapsed)), id));
     let events = stream::unfold(start, async |state| {
         let (mut events, id) = state?;
         match events.next().await {
             Some(text) => Some((text, Some((events, id)))),
-            None => (events.take_result())
-                .map(|()| (Text::of(&EventNotice::closing(&id, REVOKED)), None)),
+            None => {
+                (events.take_result()).map(|why| (Text::of(&EventNotice::closing(&id, why)), None))
+            }
         }
     });
     events.boxed()

@@ -117,7 +117,7 @@ impl Session {
         let mut row: Row = wire::decode(row)?;
         // The user's rights may have shrunk. What is queued for no subscription is passed over.
         row.subscriptions.retain(|it| {
-            let checked = Filter::parse_for(&self.principal, &it.filter);
+            let checked = Filter::parse_for(&sessions.core.stored, &self.principal, &it.filter);
             let warn = |why| tracing::warn!("an MQTT session loses a subscription: {why}");
             checked.map_err(warn).is_ok()
         });
@@ -139,7 +139,7 @@ impl Session {
             waker: None,
         }));
         let stored = &sessions.core.stored;
-        if let Some(queue) = bind(stored, &kept.ledger).await? {
+        if let Some(queue) = bind(stored, &kept.ledger, self.principal.maker()).await? {
             let (records, bytes) = (0, 0);
             let nothing = Limits { records, bytes };
             let end = stored.read(&queue, 0, Start::Latest, nothing, Duration::ZERO);

@@ -85,12 +85,12 @@ impl Session {
         }
         // Before the bindings, so that their first messages find their subscription.
         ledger.row().subscriptions = after;
-        let stored = self.sessions.core.stored.clone();
+        let (stored, maker) = (self.sessions.core.stored.clone(), self.principal().maker());
         self.sessions.detach(Box::pin(async move {
             let changing = async {
                 // This also proves that no later connection has the session and its bindings.
                 ledger.save().await?;
-                if let Some(topic) = bind(&stored, &ledger).await? {
+                if let Some(topic) = bind(&stored, &ledger, maker).await? {
                     queue.get_or_init(|| topic);
                 }
                 Ok(())
@@ -104,7 +104,11 @@ impl Session {
 }
 
 /// Makes the bindings agree with the row, and answers the queue if there is one.
-pub async fn bind(stored: &Stored, ledger: &Ledger) -> Result<Option<StoredTopic>, Refusal> {
+pub async fn bind(
+    stored: &Stored,
+    ledger: &Ledger,
+    maker: Option<Arc<str>>,
+) -> Result<Option<StoredTopic>, Refusal> {
     let (target, mut wanted) = {
         let row = ledger.row();
         let queued = row.subscriptions.iter().filter(|it| is_queued(it));
@@ -119,18 +123,19 @@ pub async fn bind(stored: &Stored, ledger: &Ledger) -> Result<Option<StoredTopic
         }
         table::create(stored, &target, Some(QUEUE_BYTES)).await?;
     }
-    let mut edits = Vec::new();
+    let mut removals = Vec::new();
     for bound in stored.bindings_to(&target) {
-        if !(bound.binding()).is_some_and(|binding| wanted.remove(&binding.source)) {
-            edits.push(Edit::Remove(bound.subject));
+        if !(bound.binding()).is_some_and(|it| it.maker == maker && wanted.remove(&it.source)) {
+            removals.push(Edit::Remove(bound.subject));
         }
     }
-    edits.extend(wanted.into_iter().map(|source| {
+    let additions = Vec::from_iter(wanted.into_iter().map(|source| {
         let binding = Binding {
             target: target.clone(),
             source,
             filter: Filter::All,
             label: Bytes::new(),
+            maker: maker.clone(),
         };
         Edit::Set(Definition {
             subject: Subject::Binding(Arc::new(binding)),
@@ -138,8 +143,11 @@ pub async fn bind(stored: &Stored, ledger: &Ledger) -> Result<Option<StoredTopic
             is_durable: true,
         })
     }));
-    if !edits.is_empty() {
-        stored.define(&Principal::own(), edits).await?;
+    // In this order, so that there is no gap where a binding only gets its maker.
+    for edits in [additions, removals] {
+        if !edits.is_empty() {
+            stored.define(&Principal::own(), edits).await?;
+        }
     }
     let unknown =
         || Refusal::Unavailable("this broker has not heard of the session's queue".into());
