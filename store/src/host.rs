@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::{Definition, Topic};
 
@@ -48,6 +49,19 @@ pub enum Lane {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Unreachable;
 
+/// Whether the host has been told of every topic and definition whose making has been answered.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Lease {
+    /// It has, at any moment before this one.
+    Held(Instant),
+    /// Storage is not known to be founded, but brokers that are out of reach could found it.
+    Presumed(Instant),
+    /// The store is finding out.
+    Awaited,
+    /// The store cannot find out, for this reason.
+    Denied(String),
+}
+
 /// The broker around a store.
 pub trait Host: Send + Sync + 'static {
     /// Who can be called.
@@ -76,6 +90,9 @@ pub trait Host: Send + Sync + 'static {
 
     /// Definitions have been set or removed. The topics of new ones have been told of already.
     fn definitions_changed(&self, _: &[Definition]) {}
+
+    /// Replaces the last lease.
+    fn lease_changed(&self, _: Lease) {}
 
     /// The wall clock, in Unix nanoseconds.
     fn unix_ns(&self) -> i64;

@@ -18,9 +18,9 @@ mod simulation;
 mod store;
 mod supervisor;
 
-pub use cluster::{MAX_PARTITIONS, MAX_TOPICS};
+pub use cluster::{MAX_PARTITIONS, MAX_TOPICS, shows_founding};
 pub use error::Error;
-pub use host::{Host, Lane, Peer, PeerId, Peers, Pieces, Unreachable};
+pub use host::{Host, Lane, Lease, Peer, PeerId, Peers, Pieces, Unreachable};
 pub use model::{
     Cluster, Definition, Edit, MemberStatus, Partition, Placement, Settings, ShardStatus, StoreId,
     Tenure, Topic, TopicKey,

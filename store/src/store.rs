@@ -102,6 +102,17 @@ impl Store {
         (self.local).detach(async move { local.define(definitions).await })
     }
 
+    /// Completes once all that the host has been told of holds at every broker with a [`Lease`](crate::Lease).
+    /// A create or a define waits for that itself; this is for one who finds it made already.
+    pub fn enforce(&self) -> BoxFuture<'static, ()> {
+        let member = self.local.member();
+        Box::pin(async move {
+            if let Ok(member) = member {
+                member.enforce_known().await;
+            }
+        })
+    }
+
     /// Appends, and answers with the first offset unless the level of acknowledgement gives none.
     ///
     /// It is queued before this returns. Appends to one partition are stored in that order, and once

@@ -86,6 +86,17 @@ impl Client {
         (self.hub).visit(|node| node.publish(self.id, batch, patient, now))
     }
 
+    /// Drops a message for a stored topic that is not known here. After `false`, offer it again when woken.
+    #[cfg(feature = "network")]
+    pub fn drop_unroutable(
+        &self,
+        id: &crate::model::TopicId,
+        promises_storage: bool,
+    ) -> Result<bool, Refusal> {
+        let now = self.hub.now();
+        (self.hub).visit(|node| node.drop_unroutable(self.id, id, promises_storage, now))
+    }
+
     /// Whether its publishes have to wait for subscribers.
     pub fn is_held(&self) -> bool {
         self.hub.lock().node.router.sinks.is_held(self.id)

@@ -8,15 +8,10 @@ use trefoil_log::RecordsBuilder;
 use super::{Client, Event};
 use crate::model::{Batch, Message, NoticeKind, Refusal, Reply, TopicId, Wishes, check_sizes};
 
-const WISHES: Wishes = Wishes {
-    undeclared: true,
-    require_subscriber: false,
-};
-
 /// It belongs to the task that made it.
 pub struct Publisher {
     pub client: Client,
-    /// Whether a flush also waits for other brokers to have the messages.
+    /// Whether a flush also waits for other brokers and every durable subscriber to have the messages.
     pub awaits_peers: bool,
     records: RecordsBuilder,
     /// Each with its count of consecutive messages.
@@ -71,6 +66,11 @@ impl Publisher {
         let topics = std::mem::take(&mut self.topics);
         let ids = (topics.iter()).flat_map(|(id, count)| std::iter::repeat_n(id, *count));
         let all: Vec<_> = ids.zip(records.iter()).collect();
+        let wishes = Wishes {
+            undeclared: true,
+            require_subscriber: false,
+            promises_storage: self.awaits_peers,
+        };
         let (mut done, mut unanswered) = (0, 0_usize);
         let flushing = poll_fn(|_| {
             loop {
@@ -86,7 +86,7 @@ impl Publisher {
                 let mut batch = Batch::new(records.bytes());
                 batch.awaits_peers = self.awaits_peers;
                 for (index, (id, message)) in rest.iter().take(Batch::MAX_MESSAGES).enumerate() {
-                    batch.push(id.as_bytes(), WISHES, *message);
+                    batch.push(id.as_bytes(), wishes, *message);
                     batch.asking.push((index, (done + index + 1) as u64));
                 }
                 let published = self.client.publish(&batch, true);

@@ -14,6 +14,11 @@ impl Mesh {
         linked.map(|(&id, peer)| (id, &peer.address))
     }
 
+    /// Whether a lost peer is known to have ended, and so is not just cut off or frozen.
+    pub fn has_ended(&self, peer: BrokerId) -> bool {
+        self.book.is_gone(peer)
+    }
+
     /// How many brokers this one knows of, itself included. An address that never answered is one.
     pub fn known_count(&self) -> usize {
         let entries = self.book.entries().map(|(_, entry)| entry);

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trefoil_proto::mesh::{self as wire, subject::Kind};
 
-use super::{Incarnation, Refusal, TopicId};
+use super::{Incarnation, Refusal, TopicId, matches_words};
 
 /// The header in which a bound copy names the topic that it was published on.
 pub const TOPIC_HEADER: &str = ":topic";
+/// On a durable subscriber's first message after a loss: how many it may have missed.
+pub const MISSED_HEADER: &str = "trefoil-missed";
 const MAX_VALUE_BYTES: usize = 16 * 1024;
 const MAX_TEXT_BYTES: usize = 1024;
 /// What a definition costs besides its texts.
@@ -88,6 +90,11 @@ impl Definition {
 }
 
 impl Filter {
+    /// Whether it can take messages of the topic whose id, with `.` for `/`, is `dotted`.
+    pub fn admits_topic(&self, dotted: &str) -> bool {
+        !matches!(self, Self::TopicWords(words) if !matches_words(words, dotted.as_bytes()))
+    }
+
     fn parts(&self) -> (Kind, &[u8]) {
         match self {
             Self::All => (Kind::Binding, &[]),

@@ -1,5 +1,6 @@
 //! Messages as they pass through the router: in batches, borrowed from the bytes that were read.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,6 +15,8 @@ pub struct Wishes {
     pub undeclared: bool,
     /// Refuse the message if no subscription or binding takes it.
     pub require_subscriber: bool,
+    /// Its answer tells the publisher that every durable subscriber has the message.
+    pub promises_storage: bool,
 }
 
 /// Consecutive messages of a batch that are routed alike.
@@ -90,6 +93,12 @@ impl<'a> Batch<'a> {
                 count: 1,
             }),
         }
+    }
+
+    /// Those of `asking` at these positions.
+    pub fn asking_in(&self, positions: &Range<usize>) -> &[(usize, u64)] {
+        let find = |position| self.asking.partition_point(|(at, _)| *at < position);
+        &self.asking[find(positions.start)..find(positions.end)]
     }
 
     /// Each run with its messages.

@@ -18,7 +18,9 @@ mod words;
 use std::time::Duration;
 
 pub use command::{Command, NewTopic, Reply, Selection, SubscribeOptions};
-pub use definition::{Binding, Definition, Edit, Filter, Statement, Subject, TOPIC_HEADER};
+pub use definition::{
+    Binding, Definition, Edit, Filter, MISSED_HEADER, Statement, Subject, TOPIC_HEADER,
+};
 pub use ids::{BrokerId, ClientId, Incarnation, Stamp, TopicId};
 pub use message::{Batch, Origin, Run, Wishes};
 pub use patterns::Patterns;

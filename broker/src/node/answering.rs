@@ -90,12 +90,7 @@ impl Node {
             (published.deferred).extend(Some(start..refused.start).filter(|it| !it.is_empty()));
             start = refused.end;
         }
-        let requests = published.deferred.iter().flat_map(|positions| {
-            let first = batch
-                .asking
-                .partition_point(|(at, _)| *at < positions.start);
-            (batch.asking[first..].iter()).take_while(|(at, _)| *at < positions.end)
-        });
+        let requests = (published.deferred.iter()).flat_map(|positions| batch.asking_in(positions));
         let id = self.answers.all.insert(Answer {
             client,
             requests: requests.map(|(_, request)| *request).collect(),

@@ -34,6 +34,8 @@ pub struct Receipt {
     cost: usize,
     /// Whether a binding has made the messages.
     pub(super) is_copy: bool,
+    /// How many the first of them says that the topic has missed.
+    missed: u64,
     /// Set if the requests wait for more than this append.
     pub(super) answer: Option<AnswerId>,
 }
@@ -112,6 +114,7 @@ impl Node {
                 requests: Vec::with_capacity(share.count),
                 cost: APPEND_BYTES + share.count * MESSAGE_BYTES + share.bytes,
                 is_copy: false,
+                missed: 0,
                 answer: None,
             };
             (RecordsBuilder::with_capacity(share.bytes), receipt)
@@ -135,7 +138,7 @@ impl Node {
         client: ClientId,
         origin: &Origin,
         topic: &StoredTopic,
-        (partition, records, requests): (u32, Records, Vec<u64>),
+        (partition, mut records, requests): (u32, Records, Vec<u64>),
     ) {
         let receipt = Receipt {
             topic: topic.clone(),
@@ -144,6 +147,7 @@ impl Node {
             requests,
             cost: APPEND_BYTES + records.count() * MESSAGE_BYTES + records.bytes().len(),
             is_copy: true,
+            missed: self.missed.mark(&topic.id, &mut records),
             answer: None,
         };
         self.start_append(origin, records, receipt);
@@ -168,7 +172,10 @@ impl Node {
             Err(Refusal::NoSuchTopic(_)) if is_copy => Ok(0),
             outcome => outcome,
         };
-        if outcome.is_err() {
+        if outcome.is_err() && is_copy {
+            self.lose_copies(&receipt.topic.id, &receipt.requests);
+            self.missed.put_back(&receipt.topic.id, receipt.missed);
+        } else if outcome.is_err() {
             self.router.count_drops(receipt.requests.len() as u64);
         }
         let sinks = &mut self.router.sinks;

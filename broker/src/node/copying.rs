@@ -6,8 +6,8 @@ use trefoil_log::{Records, RecordsBuilder};
 
 use super::Node;
 use super::durable::pick_partition;
-use crate::model::{Batch, ClientId, Map, Origin, StoredTopic};
-use crate::router::{Published, Source, Span};
+use crate::model::{Batch, ClientId, Map, Origin, StoredTopic, TopicId};
+use crate::router::{Doubt, Published, Source, Span};
 
 /// One partition's copies, and for each the request that it answers, or 0.
 type Share = (u32, Records, Vec<u64>);
@@ -20,6 +20,7 @@ impl Node {
         batch: &Batch,
         published: &mut Published,
         lost: &mut Vec<u64>,
+        doubt: Option<&Doubt>,
         now: Duration,
     ) {
         let source = Source {
@@ -34,15 +35,34 @@ impl Node {
                     home.log.append(origin, records, now);
                     self.homes.stir(&topic.id);
                 }
-            } else if self.is_refusing_to_store() {
-                self.router.count_drops(records.count() as u64);
-                lost.extend(requests_of(batch, spans).into_iter().filter(|&id| id != 0));
+                continue;
+            }
+            // Without a lease only live traffic is routed, which is not to wait for the store.
+            let requests = match doubt {
+                None | Some(Doubt::Slight) => requests_of(batch, spans),
+                Some(_) => vec![0; records.count()],
+            };
+            if self.is_refusing_to_store() || matches!(doubt, Some(Doubt::Lasting(_))) {
+                self.lose_copies(&topic.id, &requests);
+                lost.extend(requests.into_iter().filter(|&id| id != 0));
             } else {
-                for share in self.share_out(topic, records, requests_of(batch, spans)) {
+                for share in self.share_out(topic, records, requests) {
                     self.append_copies(client, origin, topic, share);
                 }
             }
         }
+    }
+
+    /// These copies were not stored. Of those whose publisher is not told, their subscriber is.
+    pub(super) fn lose_copies(&mut self, target: &TopicId, requests: &[u64]) {
+        self.router.count_drops(requests.len() as u64);
+        let untold = requests.iter().filter(|&&request| request == 0);
+        self.missed.add(target, untold.count() as u64);
+    }
+
+    /// Messages were appended to a stored topic without a lease, and answered all the same.
+    pub fn note_doubtful(&mut self, id: &TopicId, count: usize) {
+        self.missed.note_doubtful(id, count as u64);
     }
 
     /// The appends, with their partitions, that bindings add to one on a stored topic.
@@ -85,10 +105,7 @@ fn requests_of(batch: &Batch, spans: &[Span]) -> Vec<u64> {
     for (_, positions) in spans {
         let start = requests.len();
         requests.resize(start + positions.len(), 0);
-        let asking = &batch.asking[batch
-            .asking
-            .partition_point(|(at, _)| *at < positions.start)..];
-        for (at, request) in asking.iter().take_while(|(at, _)| positions.contains(at)) {
+        for (at, request) in batch.asking_in(positions) {
             requests[start + at - positions.start] = *request;
         }
     }

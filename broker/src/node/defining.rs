@@ -64,6 +64,9 @@ impl Node {
     /// The store has set or removed a definition.
     pub fn define_durably(&mut self, statement: &Statement) {
         self.has_definition_news = true;
+        if let Some(binding) = statement.subject.binding() {
+            self.missed.learn_binding(binding);
+        }
         self.router.forget_routes_of(&statement.subject);
         if let Some(ended) = self.catalogue.define(Keeper::Store, statement) {
             self.end_topic(&ended);

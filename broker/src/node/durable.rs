@@ -54,6 +54,7 @@ impl Node {
     /// The store has made a durable topic known, which takes the id from any other holder.
     pub fn add_durable(&mut self, id: &TopicId, durable: Durable) {
         self.set_durable(id, Some(durable));
+        self.missed.learn_topic(id);
         if let Some(topic) = self.catalogue.stored(id) {
             self.follow_new_topic(&topic);
         }
@@ -62,6 +63,7 @@ impl Node {
     pub fn remove_durable(&mut self, topic: &StoredTopic) {
         if self.catalogue.stored(&topic.id).as_ref() == Some(topic) {
             self.set_durable(&topic.id, None);
+            self.missed.forget_topic(&topic.id);
         }
     }
 

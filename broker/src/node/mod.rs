@@ -16,8 +16,10 @@ mod feeding;
 mod following;
 mod homes;
 mod inspecting;
+mod lease;
 mod logs;
 pub mod metrics;
+mod missed;
 mod outlets;
 mod owning;
 mod peers;
@@ -43,7 +45,10 @@ use consumers::Consumers;
 pub use durable::{Done, Job};
 use homes::Homes;
 pub use inspecting::{Activity, Contact, Identity};
+use lease::LeaseState;
+pub use lease::{LEASE_PATIENCE, Lease};
 use metrics::Metrics;
+use missed::Missed;
 use pending::Pending;
 use publications::Publications;
 pub use tails::Spot;
@@ -114,6 +119,8 @@ pub struct Node {
     /// What clients have published on durable topics, and is not stored yet.
     unstored_bytes: usize,
     answers: Answers,
+    lease: LeaseState,
+    missed: Missed,
     pub jobs: Vec<Job>,
     /// Whether a joining broker's clients also wait for it to learn of the durable topics.
     pub awaits_store: bool,
@@ -148,6 +155,8 @@ impl Node {
             turns: Map::default(),
             unstored_bytes: 0,
             answers: Answers::default(),
+            lease: LeaseState::default(),
+            missed: Missed::default(),
             jobs: Vec::new(),
             awaits_store: false,
             has_peer_news: false,
@@ -217,6 +226,7 @@ impl Node {
         self.expire_pending(now.uptime);
         self.collect(now.uptime);
         self.tick_metrics(now);
+        self.tick_lease(now);
         self.reaping_ticks = if self.departed.is_empty() {
             0
         } else {

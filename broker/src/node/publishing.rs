@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Node;
 use super::outlets::Outlets;
 use crate::model::{Batch, ClientId, Incarnation, Now, Origin, Refusal, TopicId};
-use crate::router::{Published, Publisher};
+use crate::router::{Doubt, Published, Publisher};
 
 impl Node {
     /// Whether [`Self::publish`] would take anything from this client now.
@@ -32,10 +32,11 @@ impl Node {
             publisher: self.clients[client].principal.name.clone(),
             unix_ns: now.unix_ns,
         };
-        let (before, now) = (self.before(batch), now.uptime);
+        let (before, doubt, now) = (self.before(batch), self.doubt(now), now.uptime);
+        let doubt = doubt.as_ref();
         let (mut published, mut lost, mut goes_on) = (Published::default(), Vec::new(), true);
         while goes_on {
-            goes_on = self.route((client, origin), batch, &mut published, patient, now);
+            goes_on = self.route((client, origin), batch, &mut published, patient, doubt, now);
             if !published.stored.is_empty() {
                 self.store_published(origin, batch, &published, now);
                 self.append_published(client, origin, batch, &mut published);
@@ -45,8 +46,18 @@ impl Node {
                     .sort_by_key(|(positions, _)| positions.start);
             }
             if !published.copies.is_empty() {
-                self.store_copies((client, origin), batch, &mut published, &mut lost, now);
+                self.store_copies(
+                    (client, origin),
+                    batch,
+                    &mut published,
+                    &mut lost,
+                    doubt,
+                    now,
+                );
             }
+        }
+        for (id, count) in published.doubtful.drain(..) {
+            self.missed.note_doubtful(&id, count as u64);
         }
         if !batch.asking.is_empty() {
             self.defer_answers(client, (batch, &mut published), &before, &lost);
@@ -62,6 +73,7 @@ impl Node {
         batch: &Batch,
         published: &mut Published,
         patient: bool,
+        doubt: Option<&Doubt>,
         now: Duration,
     ) -> bool {
         let is_store_full = !self.has_room_to_store(client);
@@ -91,6 +103,7 @@ impl Node {
             origin,
             version: self.mesh.version(),
             patient,
+            doubt,
             authorize,
         };
         let outlets = &mut Outlets {

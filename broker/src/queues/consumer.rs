@@ -1,8 +1,8 @@
 //! Taking messages from a queue and settling them, as a member of its group.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -11,7 +11,8 @@ use trefoil_log::Limits;
 use super::queue::{GROUP, Queue};
 use super::{Address, Delivery, Error, Outcome, Queues};
 use crate::groups::{ConsumerId, Presence, Role, Settlement};
-use crate::model::{Principal, Refusal};
+use crate::locking::lock;
+use crate::model::{BrokerId, Principal, Refusal};
 use crate::stored::Pending;
 
 const POLL_TIME: Duration = Duration::from_secs(600);
@@ -52,7 +53,12 @@ pub struct Consumer(Arc<Member>);
 struct Member {
     queues: Arc<Queues>,
     queue: Queue,
-    id: ConsumerId,
+    principal: Principal,
+    role: Role,
+    /// Another one each time that the queue has given this consumer up.
+    id: Mutex<ConsumerId>,
+    /// The broker that holds the queue, if that is in memory.
+    home: Option<BrokerId>,
     acknowledges: bool,
     has_left: AtomicBool,
 }
@@ -65,28 +71,62 @@ impl Queues {
         role: Role,
         acknowledges: bool,
     ) -> Result<Consumer, Error> {
-        self.groups.catch_up(&queue.topic).await;
-        let (settings, presence) = (Some(queue.group_settings()), (Presence::Connection, role));
-        let joined =
-            (self.groups).join_as(principal, &queue.topic, GROUP.into(), settings, presence);
+        let home = self.stored.home(&queue.topic);
+        let id = self.enter_group(principal, &queue, role).await;
         Ok(Consumer(Arc::new(Member {
-            id: joined.await.map_err(|why| queue.explain(why))?.consumer,
+            id: id.map_err(|why| queue.explain(why))?.into(),
+            home: home.filter(|_| !queue.topic.is_durable),
             queues: self.clone(),
+            principal: principal.clone(),
             queue,
+            role,
             acknowledges,
             has_left: AtomicBool::new(false),
         })))
     }
+
+    async fn enter_group(
+        &self,
+        principal: &Principal,
+        queue: &Queue,
+        role: Role,
+    ) -> Result<ConsumerId, Refusal> {
+        self.groups.catch_up(&queue.topic).await;
+        let (settings, presence) = (Some(queue.group_settings()), (Presence::Connection, role));
+        let joined =
+            (self.groups).join_as(principal, &queue.topic, GROUP.into(), settings, presence);
+        Ok(joined.await?.consumer)
+    }
 }
 
 impl Member {
+    fn id(&self) -> ConsumerId {
+        lock(&self.id).clone()
+    }
+
+    /// The queue gives up the consumers of a broker that it has lost touch with.
+    async fn join_again(&self) -> Result<(), Refusal> {
+        let id = (self.queues).enter_group(&self.principal, &self.queue, self.role);
+        *lock(&self.id) = id.await?;
+        Ok(())
+    }
+
+    /// Whether a queue that is no longer known here may have gone only with a split, or only seem to.
+    fn may_have_been_cut_off(&self, had_outage: bool) -> bool {
+        let Some(home) = self.home.filter(|&home| home != self.queues.stored.hub.id) else {
+            return had_outage;
+        };
+        let mesh = &self.queues.stored.hub.lock().node.mesh;
+        !mesh.has_ended(home) && (had_outage || mesh.link_to(home).is_none())
+    }
+
     async fn take(
         &self,
         limits: Limits,
         wait: Duration,
         acknowledges: bool,
     ) -> Result<Vec<Delivery>, Refusal> {
-        let reading = (self.queues.groups).poll(&self.queue.topic, &self.id, limits, wait);
+        let reading = (self.queues.groups).poll(&self.queue.topic, &self.id(), limits, wait);
         let deliveries = reading.await?.deliveries;
         if deliveries.is_empty() {
             return Ok(deliveries);
@@ -111,13 +151,13 @@ impl Member {
             Verdict::Reject => &mut settlement.reject,
         };
         spans.extend(offsets.into_iter().map(|range| (0, range)));
-        (self.queues.groups).settle(&self.queue.topic, &self.id, settlement)
+        (self.queues.groups).settle(&self.queue.topic, &self.id(), settlement)
     }
 
     fn leave(&self) -> Option<Pending<()>> {
         let is_due = !self.has_left.swap(true, Relaxed);
         let is_running = !self.queues.stored.hub.stopped.is_cancelled();
-        (is_due && is_running).then(|| self.queues.groups.leave(&self.queue.topic, &self.id))
+        (is_due && is_running).then(|| self.queues.groups.leave(&self.queue.topic, &self.id()))
     }
 }
 
@@ -145,16 +185,34 @@ impl Consumer {
     }
 
     /// Waits for messages, through any outage. If this is dropped, nothing has been taken.
+    /// `NotFound` means that the queue has ended. After another error a new consumer may succeed.
     pub fn next(&self, limits: Limits) -> Outcome<Vec<Delivery>> {
         let this = self.0.clone();
         Box::pin(async move {
+            let mut had_outage = false;
             loop {
-                match this.take(limits, POLL_TIME, this.acknowledges).await {
-                    Ok(deliveries) if deliveries.is_empty() => {}
+                let why = match this.take(limits, POLL_TIME, this.acknowledges).await {
+                    Ok(deliveries) if deliveries.is_empty() => continue,
                     Ok(deliveries) => return Ok(deliveries),
-                    Err(Refusal::Unavailable(_)) => tokio::time::sleep(OUTAGE_PAUSE).await,
-                    Err(why) => return Err(this.queue.explain(why)),
+                    Err(Refusal::Fenced) => {
+                        had_outage = true;
+                        match this.join_again().await {
+                            Ok(()) => continue,
+                            Err(why) => why,
+                        }
+                    }
+                    Err(why) => why,
+                };
+                match why {
+                    Refusal::Unavailable(_) => had_outage = true,
+                    Refusal::NoSuchTopic(_) if this.may_have_been_cut_off(had_outage) => {
+                        let name = &this.queue.name;
+                        let why = format!("this broker has lost touch with queue {name:?}");
+                        return Err(Refusal::Unavailable(why).into());
+                    }
+                    why => return Err(this.queue.explain(why)),
                 }
+                tokio::time::sleep(OUTAGE_PAUSE).await;
             }
         })
     }
@@ -166,7 +224,7 @@ impl Consumer {
 
     /// Likewise. It no longer counts as a consumer, but may still settle what it holds.
     pub fn cancel(&self) -> Outcome<()> {
-        unless_gone((self.0.queues.groups).stand_by(&self.0.queue.topic, &self.0.id))
+        unless_gone((self.0.queues.groups).stand_by(&self.0.queue.topic, &self.0.id()))
     }
 
     /// Likewise. What it holds is requeued.

@@ -50,6 +50,9 @@ impl Queues {
             if fit.is_err() && !queue.attributes.auto_delete {
                 fit.clone()?;
             }
+            if queue.topic.is_durable {
+                self.stored.enforce().await;
+            }
             match self.status(principal, &queue).await {
                 Err(Error::NotFound(_)) => self.remove(&queue.topic).await?,
                 status => return fit.and(status),

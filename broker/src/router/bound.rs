@@ -43,9 +43,7 @@ impl Bound {
         let mut by_key = HashMap::<_, Vec<_>, _>::default();
         let dotted = id.as_str().replace('/', ".");
         catalogue.bindings_covering(id, |binding| {
-            let is_other_topic = matches!(&binding.filter, Filter::TopicWords(words)
-                if !matches_words(words, dotted.as_bytes()));
-            if is_other_topic
+            if !binding.filter.admits_topic(&dotted)
                 || binding.target == *id
                 || (catalogue.definition(&Subject::Binding(binding.clone()))).is_none()
                 || !catalogue.may_copy(binding, id)

@@ -26,7 +26,7 @@ pub use bound::Span;
 use dispatch::Dispatch;
 pub use dispatch::Source;
 pub use outbox::Output;
-pub use publishing::{Published, Publisher};
+pub use publishing::{Doubt, Published, Publisher};
 pub use route::Route;
 use route::{Place, Routes};
 pub use sink::{EncodingId, Pace};

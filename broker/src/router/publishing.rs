@@ -12,6 +12,17 @@ use super::{Hold, Links, Router, Sinks, hold_on};
 use crate::catalogue::Catalogue;
 use crate::model::{Batch, ClientId, Incarnation, Message, Origin, Refusal, StoredTopic, TopicId};
 
+/// How it stands with a broker that cannot show that it knows every durable subscription.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Doubt {
+    /// There may well be none, so it acknowledges all the same.
+    Slight,
+    /// What it would acknowledge as stored waits.
+    Passing,
+    /// That is refused.
+    Lasting(Refusal),
+}
+
 /// Who publishes a batch here.
 pub struct Publisher<'a, F> {
     pub client: ClientId,
@@ -20,6 +31,7 @@ pub struct Publisher<'a, F> {
     pub version: u64,
     /// Whether to wait for full sinks and peers.
     pub patient: bool,
+    pub doubt: Option<&'a Doubt>,
     /// Says which incarnation of an id the client may write, as a declared publisher or not.
     pub authorize: F,
 }
@@ -37,6 +49,8 @@ pub struct Published {
     pub deferred: Vec<Range<usize>>,
     /// What bindings make of them, until that is stored.
     pub copies: Copies,
+    /// How many messages of which topics were routed in doubt.
+    pub doubtful: Vec<(TopicId, usize)>,
     /// How many runs were dealt with.
     runs: usize,
 }
@@ -90,8 +104,20 @@ impl Router {
                     allowed.and_then(|id| routes.get(run.topic).ok_or(Refusal::NoSuchTopic(id)))
                 }
             };
-            match route {
-                Ok(route) => {
+            let is_promised = || {
+                run.wishes.promises_storage
+                    || (catalogue.durable(run.topic).is_some()
+                        && !batch.asking_in(&positions).is_empty())
+            };
+            match (route, publisher.doubt) {
+                (Ok(_), Some(Doubt::Passing)) if is_promised() => {
+                    dispatch.sinks.hold(publisher.client, Hold::Lease);
+                    break;
+                }
+                (Ok(_), Some(Doubt::Lasting(why))) if is_promised() => {
+                    published.refused.push((positions.clone(), why.clone()));
+                }
+                (Ok(route), doubt) => {
                     if published.copies.go_to(&route.id) {
                         would_overtake = true;
                         break;
@@ -120,8 +146,11 @@ impl Router {
                     if let Some(bound) = &route.bound {
                         published.copies.add(bound, index, &picks);
                     }
+                    if doubt.is_some() {
+                        published.doubtful.push((route.id.clone(), messages.len()));
+                    }
                 }
-                Err(refusal) => published.refused.push((positions.clone(), refusal)),
+                (Err(refusal), _) => published.refused.push((positions.clone(), refusal)),
             }
             (published.count, published.runs) = (positions.end, index + 1);
         }

@@ -31,6 +31,8 @@ pub enum Hold {
     Sink(ClientId),
     /// The peer's window is full, or it has paused the topic; or this broker can store no more.
     Peer(BrokerId),
+    /// The broker's lease on the durable subscriptions.
+    Lease,
 }
 
 /// A request to a peer about the publishers that feed a selector.

@@ -39,6 +39,12 @@ impl Stored {
         (join_all(asked).map(|answers| answers.into_iter().collect())).boxed()
     }
 
+    /// For one who finds a durable topic or definition made already: its maker may not have been
+    /// answered yet. Completes once no broker that lacks it acknowledges messages as stored.
+    pub async fn enforce(&self) {
+        self.storage().enforce().await;
+    }
+
     /// Creates a memory topic here, which is kept while it is empty and unused, and says whether
     /// it is new. If it is not, a stored topic has the id. A live one that has it `Exists`.
     pub fn create_memory(

@@ -1,5 +1,6 @@
 //! Stored topics behind one interface, whether their logs are in memory or on disk, here or elsewhere.
 
+mod appending;
 mod arrival;
 mod definitions;
 #[cfg(feature = "network")]
@@ -15,9 +16,9 @@ use std::sync::{Arc, OnceLock, RwLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
-use trefoil_log::{Acks, Append, Bounds, Limits, Page, Start};
+use trefoil_log::{Bounds, Limits, Page, Start};
 
 use crate::calls::Kind;
 use crate::hub::Hub;
@@ -207,83 +208,6 @@ impl Stored {
         }
     }
 
-    /// Appends, and answers with the first offset unless the level of acknowledgement gives none.
-    ///
-    /// It is queued before this returns, so appends to one partition keep their order. The caller
-    /// bounds what it has unanswered; at `Acks::Arrival` the answer waits only while this broker
-    /// holds too much that is not stored yet.
-    ///
-    /// The answer also waits for the copies that bindings make. These do not wait for the append, so
-    /// one that is refused or repeated is copied all the same.
-    pub fn append(
-        &self,
-        topic: &StoredTopic,
-        partition: u32,
-        append: Append,
-    ) -> Pending<Option<u64>> {
-        if let Err(refusal) = check_partition(topic, partition) {
-            return ready(Err(refusal));
-        }
-        let copies = self.hub.lock().node.copies_of(topic, &append.records);
-        if topic.is_durable {
-            let count = append.records.count() as u64;
-            self.hub.lock().node.router.count_stored(count, 0);
-        }
-        if copies.is_empty() {
-            return self.append_alone(topic, partition, append);
-        }
-        let appended = self.append_alone(topic, partition, append.clone());
-        let copies = copies.into_iter().map(|(target, partition, records)| {
-            let copy = Append {
-                records,
-                producer: None,
-                ..append.clone()
-            };
-            self.append_alone(&target, partition, copy)
-        });
-        let copied = join_all(copies.collect::<Vec<_>>());
-        Box::pin(async move {
-            let offset = appended.await?;
-            // A binding ends with its target.
-            let mut failures = copied.await.into_iter().filter_map(Result::err);
-            let failure = failures.find(|refusal| !matches!(refusal, Refusal::NoSuchTopic(_)));
-            failure.map_or(Ok(offset), Err)
-        })
-    }
-
-    fn append_alone(
-        &self,
-        topic: &StoredTopic,
-        partition: u32,
-        mut append: Append,
-    ) -> Pending<Option<u64>> {
-        let (acks, records) = (append.acks, append.records.clone());
-        if records.count() == 0 {
-            return ready(Err(Refusal::Invalid("there is no message to store".into())));
-        }
-        if acks == Acks::Arrival {
-            if !self.exists(topic) {
-                return ready(Err(Refusal::NoSuchTopic(topic.id.clone())));
-            }
-            // Only then does the answer say that the messages are off our hands.
-            append.acks = Acks::Quorum;
-        }
-        let start = || {
-            if topic.is_durable {
-                return self.storage().append(topic, partition, append);
-            }
-            let answer = self.ask_home(topic, Request::Append(append));
-            let offset = move |answer: wire::Answer| {
-                Ok(Some(answer.offset()?).filter(|_| acks != Acks::Leader))
-            };
-            answer.map(move |answer| offset(answer?)).boxed()
-        };
-        match acks {
-            Acks::Arrival => self.arrivals.accept(&self.hub, &records, start),
-            _ => start(),
-        }
-    }
-
     /// Reads one partition, waiting up to `wait` while there is nothing. Dropping the answer ends the wait.
     pub fn read(
         &self,
@@ -383,6 +307,11 @@ impl Stored {
         request: Bytes,
     ) -> Option<BoxFuture<'static, Vec<Bytes>>> {
         match kind {
+            #[cfg(feature = "network")]
+            Kind::Store if self.storage.get().is_none() => {
+                self.overhear_store(&request);
+                None
+            }
             Kind::Store => self.storage().answer(from, request),
             Kind::Home => Some(self.answer_as_home(request)),
             _ => None,

@@ -15,6 +15,7 @@ pub trait Storage: Send + Sync {
     fn missing(&self, id: &TopicId) -> Refusal;
     fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool>;
     fn define(&self, statements: &[Statement]) -> Pending<()>;
+    fn enforce(&self) -> BoxFuture<'static, ()>;
     fn delete(&self, topic: &StoredTopic) -> Pending<()>;
     fn partitions(&self, topic: &StoredTopic) -> Pending<Vec<PartitionDetails>>;
     fn append(&self, topic: &StoredTopic, partition: u32, append: Append) -> Pending<Option<u64>>;
@@ -62,6 +63,10 @@ impl Storage for Absent {
 
     fn define(&self, _: &[Statement]) -> Pending<()> {
         refused()
+    }
+
+    fn enforce(&self) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
     }
 
     fn delete(&self, _: &StoredTopic) -> Pending<()> {

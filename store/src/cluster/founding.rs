@@ -19,7 +19,7 @@ use crate::Error;
 
 /// A wiped broker that was told of no others is alone only until its old peers dial it again,
 /// which they do every second.
-const REDIAL_TIME: Duration = Duration::from_millis(1500);
+pub(super) const REDIAL_TIME: Duration = Duration::from_millis(1500);
 
 /// Whether a minority of the known brokers may found.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -21,7 +21,7 @@ use super::{PATIENCE, is_majority, spawn_until};
 use crate::runner::Runner;
 use crate::shard;
 use crate::supervisor::Supervisor;
-use crate::{Config, Error, Host, PeerId, Peers, Pieces, consensus};
+use crate::{Config, Error, Host, Lease, PeerId, Peers, Pieces, consensus};
 
 /// How long a starting broker keeps its clients waiting for the list of topics.
 const READY_TIMEOUT: Duration = Duration::from_secs(4);
@@ -116,6 +116,8 @@ impl Local {
         }
         spawn_until(&local.end, local.roster.clone().keep_in_touch());
         spawn_until(&local.end, local.clone().live());
+        local.roster.host.lease_changed(Lease::Awaited);
+        spawn_until(&local.end, local.clone().keep_lease());
         Ok(local)
     }
 

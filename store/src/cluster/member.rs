@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::definitions::Definitions;
 use super::layout::{Charter, Layout, ids};
+use super::lease::Leases;
 use super::local::{Local, stopping};
 use super::machine::MetadataMachine;
 use super::metadata::{Change, Command, Metadata, Outcome};
@@ -39,6 +40,7 @@ pub struct Member {
     pub(super) is_stopping: AtomicBool,
     /// Why brokers with empty folders are kept waiting.
     pub(super) hindrance: watch::Sender<Option<String>>,
+    pub(super) leases: Leases,
     has_caught_up: AtomicBool,
     metadata: watch::Receiver<Metadata>,
     /// The version of the metadata that the shards and the host have been told of.
@@ -90,6 +92,7 @@ impl Member {
             layout: watch::Sender::default(),
             is_stopping: false.into(),
             hindrance: watch::Sender::default(),
+            leases: Leases::default(),
             has_caught_up: false.into(),
             announced: watch::Sender::new(0),
             topics: Mutex::default(),
@@ -142,6 +145,10 @@ impl Member {
 
     pub(super) fn layout(&self) -> Layout {
         self.layout.borrow().clone()
+    }
+
+    pub(super) fn version(&self) -> u64 {
+        self.metadata.borrow().version
     }
 
     pub(super) fn has_topic(&self, topic: TopicKey) -> bool {
@@ -234,7 +241,7 @@ impl Member {
     /// Waits until the host has been told of everything up to `index`.
     pub(super) async fn reach(&self, index: u64) -> Result<(), Error> {
         self.group.applied(index).await?;
-        let version = self.metadata.borrow().version;
+        let version = self.version();
         let mut announced = self.announced.subscribe();
         let reached = async { announced.wait_for(|told| *told >= version).await.is_ok() };
         let reached = self.end.run_until_cancelled(reached).await;
@@ -278,7 +285,7 @@ impl Member {
     }
 
     /// Asks the metadata's leader, whoever that is or becomes, and catches up with its answer.
-    async fn consult(&self, request: Request) -> Result<Reply, Error> {
+    pub(super) async fn consult(&self, request: Request) -> Result<Reply, Error> {
         let mut status = self.group.status();
         let asking = async {
             loop {
@@ -325,6 +332,14 @@ impl Member {
         let mut reply = Reply::default();
         match request {
             Request::ReadIndex(()) => reply.index = self.group.read_index().await.ok()?,
+            Request::Lease(store) => {
+                self.grant_lease(store)?;
+                reply.index = self.group.read_index().await.ok()?;
+            }
+            Request::Holders(()) => {
+                self.reach(self.group.read_index().await.ok()?).await.ok()?;
+                reply.holders = self.lease_holders();
+            }
             Request::Propose(command) => {
                 match self
                     .group

@@ -6,6 +6,7 @@
 //! | `rejoining`, `high_water` | Folders that are empty, replaced or older copies |
 //! | `roster`, `greeting`, `wire` | Which linked broker is which store, and what they say to each other |
 //! | `metadata`, `machine`, `member`, `topics`, `definitions`, `layout` | The metadata group, and what is asked of it |
+//! | `lease` | How a broker shows that it knows all of the metadata |
 //! | `plan`, `controller`, `retirement` | What the metadata's leader decides |
 //! | `steward`, `room` | What each group's leader does about it |
 
@@ -16,6 +17,7 @@ mod founding;
 mod greeting;
 mod high_water;
 mod layout;
+mod lease;
 mod local;
 mod machine;
 mod member;
@@ -36,6 +38,7 @@ use std::time::Duration;
 pub(crate) use local::Local;
 pub use metadata::{MAX_PARTITIONS, MAX_TOPICS};
 use tokio_util::sync::CancellationToken;
+pub use wire::shows_founding;
 
 /// How long a request waits for a majority. It spans an election.
 const PATIENCE: Duration = Duration::from_secs(8);

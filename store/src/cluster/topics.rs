@@ -1,5 +1,6 @@
 //! Creating and deleting topics, so that every reachable broker agrees by the time of the answer.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use super::member::Member;
 use super::metadata::{Change, Row};
 use super::wire::{Position, Reply, Request};
 use super::{PATIENCE, RETRY_INTERVAL};
-use crate::{Definition, Error, PeerId, Settings, Topic, TopicKey};
+use crate::{Definition, Error, Peer, PeerId, Settings, Topic, TopicKey};
 
 /// A broker that is silent for this long is not reachable, whatever the mesh says.
 const SPREAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -51,7 +52,7 @@ impl Local {
                 break (member, reply?);
             }
         };
-        member.spread(reply.index).await;
+        member.enforce(reply.index).await;
         Ok(reply)
     }
 
@@ -77,33 +78,34 @@ impl Local {
 }
 
 impl Member {
-    /// Waits until every linked broker has come as far as `index`.
-    pub(super) async fn spread(&self, index: u64) {
+    /// Waits until every linked broker has come as far as `index`, and gives the stores that have.
+    pub(super) async fn spread(&self, index: u64) -> BTreeSet<u64> {
         let linked = self.roster.peers.borrow().linked.clone();
-        let cluster = self.charter.cluster;
-        let all = (linked.iter()).map(|peer| self.bring(peer.id, Position { cluster, index }));
-        timeout(SPREAD_TIMEOUT, join_all(all)).await.ok();
+        let position = Position {
+            cluster: self.charter.cluster,
+            index,
+        };
+        let bring = |peer: &Peer| timeout(SPREAD_TIMEOUT, self.bring(peer.id, position));
+        let told = join_all(linked.iter().map(bring)).await;
+        told.into_iter().flatten().flatten().collect()
     }
 
-    async fn bring(&self, peer: PeerId, position: Position) {
+    async fn bring(&self, peer: PeerId, position: Position) -> Option<u64> {
+        let store = || self.roster.view().card_of(peer).map(|card| card.store);
         let asking = async {
-            // One that has never shown a card may be a broker without storage.
-            while self
-                .roster
-                .ask(peer, Request::Reach(position))
-                .await
-                .is_none()
-                && self.roster.view().card_of(peer).is_some()
-            {
+            while (self.roster.ask(peer, Request::Reach(position)).await).is_none() {
+                // One that has never shown a card may be a broker without storage.
+                store()?;
                 sleep(RETRY_INTERVAL).await;
             }
+            store()
         };
         let mut peers = self.roster.peers.clone();
         let lost = peers.wait_for(|peers| peers.linked.iter().all(|it| it.id != peer));
         tokio::select! {
             biased;
-            () = asking => {}
-            () = async { drop(lost.await) } => {}
+            store = asking => store,
+            () = async { drop(lost.await) } => None,
         }
     }
 }

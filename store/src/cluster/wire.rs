@@ -88,7 +88,7 @@ pub struct Greeting {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Call {
-    #[prost(oneof = "Request", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 10, 11")]
     pub request: Option<Request>,
 }
 
@@ -105,6 +105,12 @@ pub enum Request {
     /// Answer once the broker's host has been told of everything up to here.
     #[prost(message, tag = "4")]
     Reach(Position),
+    /// As `ReadIndex`, from a store that takes the answer as a lease.
+    #[prost(fixed64, tag = "10")]
+    Lease(u64),
+    /// To the metadata's leader: who may hold a lease.
+    #[prost(message, tag = "11")]
+    Holders(()),
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -126,6 +132,16 @@ pub struct Reply {
     /// Set if the leader's disk fails.
     #[prost(string, optional, tag = "4")]
     pub disk_fault: Option<String>,
+    #[prost(message, repeated, tag = "10")]
+    pub holders: Vec<Holder>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Holder {
+    #[prost(fixed64, tag = "1")]
+    pub store: u64,
+    #[prost(uint64, tag = "2")]
+    pub left_ms: u64,
 }
 
 impl Request {
@@ -159,6 +175,11 @@ pub fn unstamp(message: &mut Bytes) -> Option<u64> {
     let synced = u64::from_le_bytes(*message.strip_prefix(&[STAMP])?.first_chunk()?);
     message.advance(9);
     Some(synced)
+}
+
+/// Whether a peer's call shows that storage is founded. This is for a broker that has no store.
+pub fn shows_founding(request: &[u8]) -> bool {
+    matches!(Request::parse(request), Some(Request::Greet(it)) if it.card.charter.is_some())
 }
 
 pub fn accept(mut answer: Pieces) -> Pieces {

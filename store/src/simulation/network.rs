@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::DropGuard;
 
-use crate::{Host, Lane, Peer, PeerId, Peers, Pieces, Store, Topic, Unreachable};
+use crate::{Host, Lane, Lease, Peer, PeerId, Peers, Pieces, Store, Topic, Unreachable};
 
 /// As in the mesh.
 const SILENCE: Duration = Duration::from_secs(5);
@@ -43,6 +43,7 @@ pub struct Run {
     /// Absent while it opens.
     pub store: Option<Store>,
     pub topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    pub lease: Lease,
     claim: Weak<()>,
 }
 
@@ -72,6 +73,7 @@ impl Run {
             peers: watch::Sender::new(Peers { me, linked, known }),
             store: None,
             topics: BTreeMap::new(),
+            lease: Lease::Awaited,
             claim: Weak::new(),
         }
     }
@@ -278,6 +280,11 @@ impl Host for SimHost {
             }
             Some(())
         });
+    }
+
+    fn lease_changed(&self, lease: Lease) {
+        let me = self.id();
+        (self.wire).with(|network| network.run(me).map(|run| run.lease = lease));
     }
 
     fn unix_ns(&self) -> i64 {

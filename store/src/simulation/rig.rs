@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 use trefoil_log::{SimDisk, create_dir_synced};
 
 use super::network::{Network, Run, SimHost, TICK, Wire, lock, pair};
-use crate::{Config, Error, Peer, PeerId, Store, Topic};
+use crate::{Config, Error, Lease, Peer, PeerId, Store, Topic};
 
 /// Brokers, numbered from 0. Each keeps its data in `/data` on a disk of its own.
 pub(crate) struct Rig {
@@ -197,6 +197,13 @@ impl Rig {
         let network = lock(&self.network);
         let run = network.runs[broker].iter();
         run.flat_map(|run| run.topics.values().cloned()).collect()
+    }
+
+    /// Whether a broker may acknowledge messages as stored, on the strength of what it knows.
+    pub fn has_lease(&self, broker: usize) -> bool {
+        let network = lock(&self.network);
+        let mut run = network.runs[broker].iter();
+        run.any(|run| matches!(run.lease, Lease::Held(end) if Instant::now() < end))
     }
 
     /// Waits up to `seconds` of virtual time for `look` to find something.

@@ -1,5 +1,6 @@
 //! The live network recovers unaided when brokers die, links break and readers stall.
 
+mod bindings;
 mod brokers;
 mod feed;
 mod links;

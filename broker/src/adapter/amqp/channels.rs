@@ -214,7 +214,12 @@ impl<'a> Channels<'a> {
         };
         let mut is_busy = false;
         for (&number, channel) in &mut self.open {
-            is_busy |= channel.consumers.poll(cx, number, room, &mut self.out);
+            is_busy |= (channel.consumers.poll(cx, number, room, &mut self.out)).unwrap_or_else(
+                |exception| {
+                    self.ending.get_or_insert(exception.into());
+                    true
+                },
+            );
         }
         is_busy
     }

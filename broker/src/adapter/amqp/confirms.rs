@@ -37,6 +37,10 @@ impl Confirms {
         }
     }
 
+    pub fn is_selected(&self) -> bool {
+        self.base.is_some()
+    }
+
     pub fn next(&self) -> u64 {
         self.next
     }

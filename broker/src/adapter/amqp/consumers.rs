@@ -8,10 +8,11 @@ use amq_protocol::types::ShortString;
 use trefoil_log::Limits;
 
 use super::content::{Envelope, FRAMING_BYTES, Occasion, Output};
+use super::exception::{CONNECTION_FORCED, Exception};
 use super::frame::{Settle, method, put_method};
 use super::unacked::{Serial, Unacked};
 use crate::model::Map;
-use crate::queues::{Consumer, Delivery, Got, Outcome, Verdict};
+use crate::queues::{Consumer, Delivery, Error, Got, Outcome, Verdict};
 
 const VERDICTS: [Verdict; 3] = [Verdict::Ack, Verdict::Requeue, Verdict::Reject];
 
@@ -177,7 +178,16 @@ impl Consumers {
     }
 
     /// Writes what has come, and asks for more. Answers whether to poll again.
-    pub fn poll(&mut self, cx: &mut Context, channel: u16, room: Room, out: &mut Output) -> bool {
+    ///
+    /// Clients take a cancel as final, but reconnect. So only the end of its queue cancels a
+    /// consumer, and whatever else stops one closes the connection.
+    pub fn poll(
+        &mut self,
+        cx: &mut Context,
+        channel: u16,
+        room: Room,
+        out: &mut Output,
+    ) -> Result<bool, Exception> {
         let (mut first_served, mut ended) = (None, Vec::new());
         for (index, subscription) in self.subscriptions.iter_mut().enumerate() {
             let Some(holder) = self.ledger.holders.get(&subscription.holder) else {
@@ -210,10 +220,11 @@ impl Consumers {
                     let occasion = Occasion::Deliver { consumer_tag };
                     (self.ledger).deliver(channel, subscription.holder, occasion, delivery, out);
                 }),
-                Err(why) => {
+                Err(Error::NotFound(why)) => {
                     tracing::debug!("cancelling the AMQP consumer {consumer_tag:?}: {why}");
                     ended.push(subscription.tag.clone());
                 }
+                Err(why) => return Err(CONNECTION_FORCED.because(why)),
             }
         }
         if let Some(index) = first_served {
@@ -228,7 +239,7 @@ impl Consumers {
                 put_method(channel, cancel, out.tail());
             }
         }
-        first_served.is_some()
+        Ok(first_served.is_some())
     }
 }
 

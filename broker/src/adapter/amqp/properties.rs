@@ -5,6 +5,7 @@ use bytes::{BufMut, BytesMut};
 use super::exception::{Exception, PRECONDITION_FAILED};
 use super::fields::{Cursor, Value, entries, put_long_string, put_short_string};
 use crate::adapter::common::headers;
+use crate::model::MISSED_HEADER;
 use crate::queues::{self, Death};
 
 /// The header that holds the list as it came.
@@ -123,10 +124,20 @@ pub fn put_headers<'a>(list: &'a [u8], out: &mut BytesMut) -> Option<Properties<
 pub fn put_list(encoded: &[u8], out: &mut BytesMut) {
     let mut table = BytesMut::new();
     let raw = headers::find(encoded, RAW_HEADER).and_then(Properties::parse);
+    if let Some(raw) = &raw
+        && let Some(count) = headers::find(encoded, MISSED_HEADER)
+    {
+        let name = MISSED_HEADER.as_bytes();
+        let others = entries(raw.0[TABLE].unwrap_or_default()).filter(|(other, _)| *other != name);
+        for (name, value) in others.chain([(name, Value::string(count))]) {
+            value.put_as(name, &mut table);
+        }
+    }
     let mut all = raw.unwrap_or_else(|| Properties::of_plain(encoded, &mut table));
     if let Some(deaths) = headers::find(encoded, queues::DEATHS_HEADER) {
-        let earlier = table.split();
-        table = with_deaths(all.0[TABLE].unwrap_or(&earlier), &queues::deaths(deaths));
+        let made = table.split();
+        let earlier = all.0[TABLE].filter(|_| made.is_empty()).unwrap_or(&made);
+        table = with_deaths(earlier, &queues::deaths(deaths));
         // A dead letter's own time to live is spent.
         all.0[EXPIRATION] = None;
     }

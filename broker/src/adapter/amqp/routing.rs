@@ -13,7 +13,7 @@ use super::properties;
 use super::publishing::Letter;
 use crate::adapter::common::Event;
 use crate::model::{Batch, Message, Principal, Refusal, Reply, TopicId, Wishes, check_sizes};
-use crate::queues::{Exchange, Queues};
+use crate::queues::{Exchange, Queues, topic_of};
 
 /// A request id is a publish's number, above its channel's.
 const CHANNEL_BITS: u32 = 16;
@@ -119,7 +119,12 @@ impl<'u> Plan<'u> {
         Ok(true)
     }
 
-    fn batch<'a>(&'a self, source: &'a Bytes, mut letters: &[Letter<'a>]) -> Batch<'a> {
+    fn batch<'a>(
+        &'a self,
+        source: &'a Bytes,
+        mut letters: &[Letter<'a>],
+        promises_storage: bool,
+    ) -> Batch<'a> {
         let mut batch = Batch::new(source);
         for stretch in &self.stretches {
             let headers = &self.headers[stretch.headers.clone()];
@@ -128,6 +133,7 @@ impl<'u> Plan<'u> {
                     undeclared: true,
                     // The default exchange's topic is the queue itself.
                     require_subscriber: publish.mandatory && !publish.exchange.is_empty(),
+                    promises_storage,
                 };
                 let (data, key) = (*body, self.exchange.key(publish.routing_key));
                 batch.push(
@@ -166,14 +172,25 @@ impl Channels<'_> {
         let Some(channel) = self.open.get_mut(&number) else {
             return Ok(letters.len());
         };
-        let first = channel.confirms.next();
+        let (first, is_confirmed) = (channel.confirms.next(), channel.confirms.is_selected());
         if plan.stretches.is_empty() {
+            let queue = str::from_utf8(letters[0].publish.routing_key).ok();
+            let dropped = match queue.and_then(|name| topic_of(name).ok()) {
+                Some(id) => self.client.drop_unroutable(&id, is_confirmed),
+                None => Ok(true),
+            };
+            if dropped == Ok(false) {
+                return Ok(0);
+            }
             channel.confirms.advance(1);
             self.published += 1;
-            self.give_back(number, source, &letters[..1]);
+            match dropped {
+                Ok(_) => self.give_back(number, source, &letters[..1]),
+                Err(_) => _ = channel.confirms.fail(first..first + 1),
+            }
             return Ok(1);
         }
-        let mut batch = plan.batch(source, letters);
+        let mut batch = plan.batch(source, letters, is_confirmed);
         let requests = (first..).map(|it| it << CHANNEL_BITS | u64::from(number));
         batch.asking = (0..batch.messages.len()).zip(requests).collect();
         batch.awaits_peers = true;

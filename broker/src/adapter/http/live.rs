@@ -59,6 +59,7 @@ impl Visitor {
         let wishes = Wishes {
             undeclared: true,
             require_subscriber: false,
+            promises_storage: true,
         };
         let mut batch = Batch::new(source);
         for &message in all.iter().skip(first).take(Batch::MAX_MESSAGES) {

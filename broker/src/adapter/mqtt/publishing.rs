@@ -82,6 +82,8 @@ impl Gathered<'_> {
 /// Why a packet does not join the batch. It is acted on only when the packet comes first.
 enum Stop {
     Later,
+    /// It gets no answer, and the client will send it again on its next connection.
+    Skip,
     /// It is acknowledged or refused, without the core.
     Answer(Outcome),
     Fault(Box<Fault>),
@@ -126,6 +128,10 @@ impl Publisher {
                 Ok(()) => {}
                 Err(_) if !is_first => break,
                 Err(Stop::Later) => return Ok(Step::Waiting(0)),
+                Err(Stop::Skip) => {
+                    self.pass(1);
+                    return Ok(Step::Served(packet.whole.len()));
+                }
                 Err(Stop::Fault(fault)) => return Err(*fault),
                 Err(Stop::Answer(outcome)) => {
                     (self.receipts).add(publish.qos, publish.packet_id, outcome, &mut line.session);
@@ -181,6 +187,9 @@ impl Publisher {
         line: &Line,
     ) -> Result<(), Stop> {
         let (qos, retain) = (publish.qos, publish.retain);
+        if qos > 0 && self.receipts.is_closing() {
+            return Err(Stop::Skip);
+        }
         let origin = line.subscriptions.has_no_local().then_some(line.origin);
         let (mut topic, mut headers) = (Part::Found(publish.topic), Part::Found(Marks::bare(qos)));
         let mut alias = None;
@@ -296,6 +305,7 @@ impl Publisher {
                 undeclared: true,
                 // As in Mosquitto, only a PUBACK says that nobody listens.
                 require_subscriber: line.dialect.is_v5 && item.qos == 1,
+                promises_storage: item.qos > 0,
             };
             let message = Message {
                 data: item.data,
@@ -319,7 +329,12 @@ impl Publisher {
             while refused.next_if(|(it, _)| it.end <= position).is_some() {}
             while deferred.next_if(|it| it.end <= position).is_some() {}
             let outcome = match (refused.peek(), deferred.peek()) {
-                (Some((range, why)), _) if range.start <= position => why.clone().into(),
+                (Some((range, why)), _) if range.start <= position => match why {
+                    Refusal::Unavailable(_) if item.qos > 0 && !line.dialect.is_v5 => {
+                        Outcome::Withheld(Box::new(why.clone().into()))
+                    }
+                    _ => why.clone().into(),
+                },
                 (_, Some(range)) if range.start <= position => Outcome::Unknown,
                 _ => Outcome::Code(code::SUCCESS),
             };

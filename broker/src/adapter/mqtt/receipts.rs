@@ -3,10 +3,13 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
+use tokio::time::{Sleep, sleep};
 
 use super::fault::{Fault, code};
 use super::line::Line;
@@ -18,10 +21,16 @@ use crate::stored::Pending;
 /// With this many owed, publishes wait.
 const MAX_OWED: usize = 16 * 1024;
 
+/// Version 3 can refuse only by closing. While storage is out of reach a new connection would
+/// fare no better, so this one keeps its deliveries and its messages at QoS 0 for a while.
+const CLOSING_DELAY: Duration = Duration::from_secs(10);
+
 pub enum Outcome {
     Unknown,
     Code(u8),
     Refused(Box<Fault>),
+    /// Refused in version 3, with [`CLOSING_DELAY`].
+    Withheld(Box<Fault>),
 }
 
 impl From<Refusal> for Outcome {
@@ -51,6 +60,8 @@ pub struct Receipts {
     unreleased: usize,
     /// Acknowledgements that wait until the session has stored what they say.
     syncing: Option<(Pending<()>, BytesMut)>,
+    /// A refusal that will close the connection, and the wait for that.
+    closing: Option<(Box<Fault>, Pin<Box<Sleep>>)>,
 }
 
 impl Receipts {
@@ -108,6 +119,11 @@ impl Receipts {
             packet_id,
             outcome,
         });
+    }
+
+    /// Whether a publish was left unacknowledged. No later one may overtake its resend.
+    pub fn is_closing(&self) -> bool {
+        self.closing.is_some()
     }
 
     /// Takes a PUBREL.
@@ -171,6 +187,11 @@ impl Receipts {
                         self.abandon();
                         break;
                     }
+                    Outcome::Withheld(why) => {
+                        self.closing = Some((why, Box::pin(sleep(CLOSING_DELAY))));
+                        self.abandon();
+                        break;
+                    }
                 }
                 if first == kind::PUBREC {
                     line.session.answer(self.gone);
@@ -180,7 +201,8 @@ impl Receipts {
                 self.syncing = Some((line.session.sync(), out[from..].into()));
                 out.truncate(from);
             }
-            if let Some(fault) = fault {
+            let due = (self.closing).take_if(|(_, delay)| delay.poll_unpin(cx).is_ready());
+            if let Some(fault) = fault.or(due.map(|(why, _)| *why)) {
                 return Err(fault);
             } else if self.syncing.is_none() {
                 if self.owed.is_empty() {

@@ -80,6 +80,7 @@ impl Server<'_> {
                 Wishes {
                     undeclared,
                     require_subscriber,
+                    promises_storage: false,
                 },
                 Message { data, key, headers },
             );

@@ -15,6 +15,7 @@ use crate::router::Published;
 pub const UNDECLARED: Wishes = Wishes {
     undeclared: true,
     require_subscriber: false,
+    promises_storage: false,
 };
 
 pub fn binding(source: &str, filter: Filter, target: &StoredTopic) -> Statement {

@@ -8,15 +8,17 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use prost::Message;
 use tokio::sync::watch;
-use tokio::time::timeout;
-use trefoil_store::{Definition, Host, Lane, Peer, PeerId, Peers, Pieces, Topic, Unreachable};
+use tokio::time::{Instant, timeout};
+use trefoil_store::{
+    Definition, Host, Lane, Lease, Peer, PeerId, Peers, Pieces, Topic, Unreachable,
+};
 
-use crate::calls;
 use crate::catalogue::Durable;
 use crate::hub::Hub;
 use crate::model::{
     BrokerId, DurableSettings, Incarnation, Statement, StoredTopic, Subject, TopicId,
 };
+use crate::{calls, node};
 
 /// Addresses are learned and forgotten without news.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
@@ -154,6 +156,18 @@ impl Host for BrokerHost {
         });
         let statements: Vec<_> = statements.collect();
         (self.hub).visit(|node| statements.iter().for_each(|it| node.define_durably(it)));
+    }
+
+    fn lease_changed(&self, lease: Lease) {
+        let uptime =
+            |end: Instant| end.saturating_duration_since(self.hub.instant_at(Duration::ZERO));
+        let lease = match lease {
+            Lease::Held(end) => node::Lease::Held(uptime(end)),
+            Lease::Presumed(end) => node::Lease::Presumed(uptime(end)),
+            Lease::Awaited => node::Lease::Awaited,
+            Lease::Denied(why) => node::Lease::Denied(why),
+        };
+        (self.hub).visit(|node| node.set_lease(lease, self.hub.now()));
     }
 
     fn unix_ns(&self) -> i64 {

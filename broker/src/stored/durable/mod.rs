@@ -20,6 +20,7 @@ use trefoil_store::{self as store, Edit, Error, Partition, PeerId, Settings, Sto
 use super::storage::Storage;
 use super::{NO_MESSAGES, PartitionDetails, Pending, Stored, StoredTopic, Tenure, ready};
 use crate::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
+use crate::node::Lease;
 use host::BrokerHost;
 
 /// How long a description waits for a partition's leader.
@@ -57,6 +58,17 @@ impl Stored {
         });
         self.storage.set(durable.clone()).map_err(|_| taken())?;
         self.durable.set(durable).map_err(|_| taken())
+    }
+
+    /// A broker without a store never learns of the others' durable subscriptions.
+    pub(super) fn overhear_store(&self, request: &[u8]) {
+        let (why, now) = ("this broker has no data folder", self.hub.now());
+        if store::shows_founding(request) && self.hub.lock().node.doubt(now).is_none() {
+            warn!(
+                "{why} in a network with storage: durable subscribers miss what is published here"
+            );
+            (self.hub).visit(|node| node.set_lease(Lease::Denied(why.into()), now));
+        }
     }
 
     /// The store, if this broker has a data folder.
@@ -136,6 +148,10 @@ impl Storage for Durable {
         self.ask(first.subject.topic(), |store| {
             store.define(definitions.collect())
         })
+    }
+
+    fn enforce(&self) -> BoxFuture<'static, ()> {
+        self.store.enforce()
     }
 
     fn delete(&self, topic: &StoredTopic) -> Pending<()> {

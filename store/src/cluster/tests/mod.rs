@@ -3,6 +3,7 @@
 mod folders;
 mod founding;
 mod fuzz;
+mod lease;
 mod members;
 mod topics;
 

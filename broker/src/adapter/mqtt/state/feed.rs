@@ -21,7 +21,7 @@ use super::ledger::Ledger;
 use super::wire::{self, Flight, Row};
 use super::{Ack, Event, LAST_QUEUED_ID, Letter, Queued};
 use crate::adapter::common::headers;
-use crate::model::{Principal, Refusal, StoredTopic, TOPIC_HEADER, TopicId};
+use crate::model::{MISSED_HEADER, Principal, Refusal, StoredTopic, TOPIC_HEADER, TopicId};
 use crate::stored::{Pending, Stored};
 
 const MAX_FLIGHTS: usize = 512;
@@ -34,8 +34,6 @@ const READ_WAIT: Duration = Duration::from_secs(60);
 const TRIM_MESSAGES: u64 = 256;
 /// So many finished messages stay in the queue, from which the next connection learns their identities.
 const LOOKBACK_MESSAGES: u64 = 1024;
-/// On the first message after a loss: how many the queue has dropped.
-const MISSED_HEADER: &str = "trefoil-missed";
 
 pub struct Feed {
     stored: Arc<Stored>,
@@ -273,6 +271,12 @@ impl Feed {
             if let Some(identity) = identity {
                 self.seen.note(&letter.topic, identity);
                 row.last_identified = row.last_identified.max(Some(offset));
+            }
+            // The count must not go with a message that is skipped.
+            if qos.is_none() && !is_repeat {
+                let count = headers::find(&letter.headers, MISSED_HEADER);
+                let count = count.and_then(|it| str::from_utf8(it).ok()?.parse::<u64>().ok());
+                self.missed = self.missed.saturating_add(count.unwrap_or(0));
             }
             if let Some(qos) = qos
                 && let Ok(letter) = Letter::try_from(self.with_missed(letter))

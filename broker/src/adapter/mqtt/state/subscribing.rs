@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 
 use super::super::filter::matches;
 use super::feed::is_queued;
@@ -80,12 +81,13 @@ impl Session {
                 limit: MAX_SUBSCRIPTIONS,
             }));
         }
+        let stored = self.sessions.core.stored.clone();
         if after == before {
-            return done(Ok(()));
+            return Box::pin(async move { stored.enforce().map(Ok).await });
         }
         // Before the bindings, so that their first messages find their subscription.
         ledger.row().subscriptions = after;
-        let (stored, maker) = (self.sessions.core.stored.clone(), self.principal().maker());
+        let maker = self.principal().maker();
         self.sessions.detach(Box::pin(async move {
             let changing = async {
                 // This also proves that no later connection has the session and its bindings.
@@ -143,6 +145,9 @@ pub async fn bind(
             is_durable: true,
         })
     }));
+    if additions.is_empty() && removals.is_empty() {
+        stored.enforce().await;
+    }
     // In this order, so that there is no gap where a binding only gets its maker.
     for edits in [additions, removals] {
         if !edits.is_empty() {

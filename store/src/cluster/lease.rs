@@ -1,0 +1,174 @@
+//! The lease by which a broker can show that it knows every topic and definition.
+//!
+//! A member asks the metadata's leader how far the log is committed, and catches up with that. It
+//! then holds a lease, counted from when it asked. A change is answered only once every store that
+//! may hold an older lease has applied it, or that lease has run out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+
+use super::founding::REDIAL_TIME;
+use super::is_majority;
+use super::local::{Local, Stage};
+use super::member::Member;
+use super::wire::{Holder, Reply, Request};
+use crate::Lease;
+
+/// Spans an election.
+const DURATION: Duration = Duration::from_secs(4);
+/// As the others count it, since clocks do not run at quite the same rate.
+const WAITED_OUT: Duration = DURATION.saturating_add(Duration::from_millis(100));
+const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Leases {
+    granted: Mutex<Granted>,
+    /// No lease is known to be older than this index of the metadata.
+    floor: AtomicU64,
+}
+
+/// When each store's last lease ends, as the leader of a term knows it.
+#[derive(Default)]
+struct Granted {
+    term: u64,
+    ends: BTreeMap<u64, Instant>,
+}
+
+impl Local {
+    /// Keeps the host told of its lease.
+    pub(super) async fn keep_lease(self: Arc<Self>) {
+        let (mut stage, host) = (self.stage.subscribe(), &self.roster.host);
+        loop {
+            let now = stage.borrow_and_update().clone();
+            let keeping = async {
+                match now {
+                    Stage::Dormant => self.do_without_lease().await,
+                    Stage::Member(member) => member.keep_renewing().await,
+                    Stage::Out(why) => host.lease_changed(Lease::Denied(why)),
+                }
+                std::future::pending().await
+            };
+            tokio::select! {
+                biased;
+                _ = stage.changed() => host.lease_changed(Lease::Awaited),
+                () = keeping => {}
+            }
+        }
+    }
+
+    /// While nobody is known to have founded storage, there is nothing to know.
+    async fn do_without_lease(&self) {
+        let (mut view, host) = (self.roster.view.subscribe(), &self.roster.host);
+        let (mut was_linked, mut end) = (false, Instant::now() + DURATION);
+        loop {
+            let count = || {
+                let peers = self.roster.peers.borrow();
+                (peers.linked.len() + 1, peers.known)
+            };
+            // The others may have founded it while this broker stood still.
+            if Instant::now() >= end && count().1 > 1 {
+                sleep(REDIAL_TIME).await;
+                was_linked = false;
+            }
+            let (linked, known) = count();
+            let is_linked = is_majority(linked, known);
+            if is_linked && !was_linked {
+                self.roster.greet_all(false).await;
+            }
+            (was_linked, end) = (is_linked, Instant::now() + DURATION);
+            let lease = {
+                let view = view.borrow_and_update();
+                match (view.invitation(), &view.me.fault) {
+                    (Some(_), Some(fault)) => Lease::Denied(fault.clone()),
+                    (Some(_), None) => Lease::Awaited,
+                    (None, _) if is_linked => Lease::Held(end),
+                    (None, _) => Lease::Presumed(end),
+                }
+            };
+            host.lease_changed(lease);
+            (timeout_at(Instant::now() + RENEWAL_INTERVAL, view.changed()).await).ok();
+        }
+    }
+}
+
+impl Member {
+    async fn keep_renewing(&self) {
+        loop {
+            let asked = Instant::now();
+            if self.consult(Request::Lease(self.id.0)).await.is_ok() {
+                (self.roster.host).lease_changed(Lease::Held(asked + DURATION));
+            }
+            sleep_until(asked + RENEWAL_INTERVAL).await;
+        }
+    }
+
+    /// As the leader, notes a lease that starts with the next read index. Only members get one.
+    pub(super) fn grant_lease(&self, store: u64) -> Option<()> {
+        self.layout.borrow().seat(store)?;
+        self.with_grants(|ends| ends.insert(store, Instant::now() + WAITED_OUT));
+        Some(())
+    }
+
+    /// As the leader: the leases that have not run out.
+    pub(super) fn lease_holders(&self) -> Vec<Holder> {
+        let now = Instant::now();
+        self.with_grants(|ends| {
+            ends.retain(|_, end| *end > now);
+            let holder = |(&store, &end): (&u64, &Instant)| Holder {
+                store,
+                left_ms: (end - now).as_millis() as u64,
+            };
+            ends.iter().map(holder).collect()
+        })
+    }
+
+    /// A new leader does not know what the last one granted, and so assumes the most.
+    fn with_grants<T>(&self, act: impl FnOnce(&mut BTreeMap<u64, Instant>) -> T) -> T {
+        let term = self.group.status().borrow().term;
+        let granted = self.leases.granted.lock();
+        let mut granted = granted.unwrap_or_else(PoisonError::into_inner);
+        if granted.term != term {
+            let end = Instant::now() + WAITED_OUT;
+            let ends = self.ever_members().into_iter().map(|store| (store, end));
+            (granted.term, granted.ends) = (term, ends.collect());
+        }
+        act(&mut granted.ends)
+    }
+
+    fn ever_members(&self) -> Vec<u64> {
+        let layout = self.layout.borrow();
+        let members = layout.members.iter().map(|seat| seat.store);
+        members.chain(layout.retired.iter().copied()).collect()
+    }
+
+    /// Waits until every linked broker has come as far as `index`, and no other has a lease.
+    pub(super) async fn enforce(&self, index: u64) {
+        let latest_end = Instant::now() + WAITED_OUT;
+        let mut told: BTreeSet<_> = self.spread(index).await;
+        told.insert(self.id.0);
+        if !self.ever_members().iter().all(|it| told.contains(it)) {
+            let end = match timeout_at(latest_end, self.consult(Request::Holders(()))).await {
+                Ok(Ok(Reply { holders, .. })) => {
+                    let others = holders.iter().filter(|it| !told.contains(&it.store));
+                    let left_ms = others.map(|it| it.left_ms).max().unwrap_or(0);
+                    Instant::now() + Duration::from_millis(left_ms)
+                }
+                _ => latest_end,
+            };
+            sleep_until(end.min(latest_end)).await;
+        }
+        self.leases.floor.fetch_max(index, Relaxed);
+    }
+
+    /// As [`Self::enforce`], for all that the host has been told of.
+    pub async fn enforce_known(&self) {
+        let version = self.version();
+        if self.leases.floor.load(Relaxed) < version {
+            self.enforce(version).await;
+        }
+    }
+}
