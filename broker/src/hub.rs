@@ -81,6 +81,8 @@ pub struct Hub {
     pub peer_news: Notify,
     /// Rises when a definition or a stored topic comes, changes or goes.
     pub definition_news: watch::Sender<u64>,
+    /// A memory topic's log has been found to lack messages.
+    gap_news: watch::Sender<()>,
     /// Where the mesh's dials go, once the broker listens.
     pub dials: OnceLock<mpsc::UnboundedSender<(Target, u64)>>,
     /// The unfinished and parked input of all connections.
@@ -126,6 +128,7 @@ impl Hub {
             jobs: Notify::new(),
             peer_news: Notify::new(),
             definition_news: watch::Sender::new(0),
+gap_news: watch::Sender::new(()),
             dials: OnceLock::new(),
             peer_changes: AtomicUsize::new(0),
             stopped: CancellationToken::new(),
@@ -169,6 +172,15 @@ impl Hub {
             tokio::time::sleep(CONFIRM_INTERVAL).await;
         }
         Ok(())
+    }
+
+    /// Completes when a memory topic's log is next found to lack messages.
+    #[cfg(feature = "network")]
+    pub fn next_gap_in(self: &Arc<Self>, id: TopicId) -> impl Future<Output = ()> + use<> {
+        let (hub, mut news) = (self.clone(), self.gap_news.subscribe());
+        let known = hub.lock().node.gaps_in(&id);
+        // The sender lives as long as the hub.
+        async move { while news.changed().await.is_ok() && hub.lock().node.gaps_in(&id) <= known {} }
     }
 
     /// Queues a call to a peer. It fails at once if there is no session, and else when that ends.
@@ -264,6 +276,9 @@ impl Hub {
         }
         if std::mem::take(&mut node.has_definition_news) {
             self.definition_news.send_modify(|count| *count += 1);
+        }
+        if std::mem::take(&mut node.has_gap_news) {
+            self.gap_news.send_replace(());
         }
         if node.has_chores() {
             self.chores.notify_one();

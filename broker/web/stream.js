@@ -47,7 +47,8 @@ class Parser {
   #dispatch() {
     const { name, data, id } = this.#event;
     this.#event = { name: "", data: "", id: "" };
-    if (id) this.lastId = id;
+    // A live stream cannot be resumed, and the page says so itself.
+    if (id && id !== "live") this.lastId = id;
     if (data && !name) this.#listener.message(data);
     if (data && name === "notice") this.#listener.notice(JSON.parse(data));
   }

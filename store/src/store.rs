@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio_util::sync::DropGuard;
 use trefoil_log::{Append, Disk, Limits, Page, RealDisk, Start};
 
@@ -118,7 +118,17 @@ impl Store {
     /// It is queued before this returns. Appends to one partition are stored in that order, and once
     /// each, even if the store has to try again with a new leader. The caller bounds what is queued.
     pub fn append(&self, partition: Partition, append: Append) -> Pending<Option<u64>> {
-        self.in_shards(|shards| shards.append(partition, append))
+        self.in_shards(|shards| shards.append(partition, append, None))
+    }
+
+    /// Likewise, and sends the error to `lost` if the append fails after it has been answered.
+    pub fn append_watched(
+        &self,
+        partition: Partition,
+        append: Append,
+        lost: oneshot::Sender<Error>,
+    ) -> Pending<Option<u64>> {
+        self.in_shards(|shards| shards.append(partition, append, Some(lost)))
     }
 
     /// Reads committed messages, waiting up to `wait` while there are none. A read that gives

@@ -1,9 +1,9 @@
 //! `trefoil relay` between separate networks.
 
-use serde_json::Value;
-use trefoil_client::{Client, Event, Events, Publish, Subscription, Topic};
+use serde_json::{Value, json};
+use trefoil_client::{Client, Event, Events, NoticeKind, Publish, Subscription, Topic};
 
-use crate::client_support::{connect, event, message, soon};
+use crate::client_support::{connect, event, message, notice, soon};
 use crate::harness::{Network, Process, Proxy, Server, Signal, eventually, free_port, local, run};
 
 /// All of these have one name, as networks do that nobody has named.
@@ -42,6 +42,12 @@ async fn say(client: &Client, topic: &str, text: &str) {
 
 async fn hear(events: &mut Events) -> String {
     String::from_utf8(message(events).await.data().to_vec()).unwrap()
+}
+
+/// The next event says that messages of this subscription may have been missed.
+async fn hear_of_loss(events: &mut Events, pattern: &str) {
+    let notice = notice(events).await;
+    assert_eq!((notice.kind, &*notice.topic.id), (NoticeKind::Missed, pattern));
 }
 
 /// Each speaks in turn, three times round. A copy too many would arrive ahead of a later turn.
@@ -102,6 +108,7 @@ async fn matching_messages_cross_one_way_and_refusals_are_counted() {
     relay.stderr.wait_for("over the broker's limit of 1024");
     say(&near, "alarm", "plain id").await;
     say(&near, "t/end", "end").await;
+    hear_of_loss(&mut events, "#").await;
     assert_eq!(
         [hear(&mut events).await, hear(&mut events).await],
         ["plain id", "end"]
@@ -250,11 +257,11 @@ async fn it_starts_before_both_sides_outlasts_them_and_says_what_it_may_have_mis
     assert_eq!(hear(&mut events).await, "waited");
 
     a.restart();
-    let report: Value = serde_json::from_str(&hear(&mut events).await).unwrap();
-    assert_eq!(
-        (&report["topic"], &report["missed"]),
-        (&"t/#".into(), &Value::Null)
-    );
+    for why in ["the source is away", "the source was away"] {
+        let report: Value = serde_json::from_str(&hear(&mut events).await).unwrap();
+        assert_eq!(report, json!({"topic": "t/#", "missed": null, "why": why}));
+        hear_of_loss(&mut events, "t/#").await;
+    }
     relay
         .stderr
         .wait_for("may have missed messages of [\"t/#\"]");
@@ -310,11 +317,28 @@ async fn a_slow_reader_slows_the_publisher_and_a_stuck_destination_is_accounted_
                 let report: Value = serde_json::from_slice(report.data()).unwrap();
                 missed += report["missed"].as_u64().unwrap_or(0);
             }
+            Event::Notice(notice) if notice.kind == NoticeKind::Missed => {}
             other => panic!("unexpected {other:?}"),
         }
     }
     assert!(arrived > 0 && missed > 0 && arrived + missed == u64::from(COUNT));
     relay.stderr.wait_for("the source could not deliver them");
+}
+
+#[tokio::test]
+async fn far_subscribers_are_told_once_of_the_time_in_which_a_relay_did_not_run() {
+    let (a, b) = (network(), network());
+    let _back = relay(&b, &a, &["t/#"]);
+    let (near, mut near_events) = listen(&a, &["t/#"]).await;
+    let (far, mut events) = listen(&b, &["t/#"]).await;
+    relay(&a, &b, &["t/#"]).kill();
+    let _forth = relay(&a, &b, &["t/#"]);
+    hear_of_loss(&mut events, "t/#").await;
+    // The relay that reads the far side must not take the notice back.
+    for (speaker, text) in [(&far, "back"), (&near, "forth")] {
+        say(speaker, "t/x", text).await;
+        assert_eq!([hear(&mut events).await, hear(&mut near_events).await], [text; 2]);
+    }
 }
 
 #[tokio::test]

@@ -1,10 +1,12 @@
 //! What brokers say to each other. `mesh.proto` explains each field.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use trefoil_proto::address::Address;
 
 use crate::catalogue::Change;
-use crate::model::{BrokerId, Incarnation, Origin, TopicId};
+use crate::model::{BrokerId, Incarnation, Loss, Origin, TopicId};
 use crate::router::Flow;
 
 /// Brokers, and where they can be dialled.
@@ -56,7 +58,8 @@ pub enum Frame {
     },
     Applied(u64),
     Refused(TopicId, Incarnation),
-    Gap,
+    Gap(Gap),
+    Losses(Vec<Loss>),
     Leaving(u64),
     Cursor {
         topic: TopicId,
@@ -77,6 +80,15 @@ pub enum Frame {
     Report,
     /// Something that only a later release knows.
     Unknown,
+}
+
+/// What was published at the sender, from which the receiver works out what it has missed.
+#[derive(Debug, Clone, Default)]
+pub struct Gap {
+    pub age: Duration,
+    /// Ids and patterns, each with the age of its last message.
+    pub acked: Vec<(TopicId, Duration)>,
+    pub unacked: Vec<(TopicId, Duration)>,
 }
 
 /// What a consumer's broker asks of the home of a memory topic.
@@ -105,6 +117,8 @@ pub struct Heartbeat {
     pub queued: u64,
     pub version: u64,
     pub time: u64,
+    pub sent_at: Duration,
+    pub echo: Duration,
     pub clients: u32,
     pub messages: Messages,
     pub brokers: Brokers,

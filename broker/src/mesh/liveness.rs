@@ -63,6 +63,8 @@ impl Mesh {
                     queued: session.queued(),
                     version: self.version,
                     time: self.clock.read(now),
+                    sent_at: now,
+                    echo: session.echo,
                     clients,
                     messages: self.messages,
                     brokers: brokers.clone(),
@@ -82,6 +84,9 @@ impl Mesh {
         self.clock.observe(beat.time, now);
         self.reported(broker, beat.received);
         if let Some(peer) = self.peers.get_mut(&broker) {
+            if let Some(session) = &mut peer.session {
+                session.hear_beat(&beat, self.awake);
+            }
             (peer.clients, peer.messages) = (beat.clients, beat.messages);
             peer.linked_to = beat.brokers.iter().map(|(id, _)| *id).collect();
             if peer.session.as_ref().is_some_and(|session| {
@@ -124,7 +129,7 @@ impl Mesh {
                 (false, _) => {}
             }
             self.errands.push(Errand::EndCalls(broker));
-            self.news.extend([News::Lost(broker), News::Room(broker)]);
+            self.news.extend([News::Lost(broker, session.end()), News::Room(broker)]);
         }
     }
 }

@@ -7,6 +7,7 @@ mod detours;
 pub mod frames;
 mod linking;
 mod liveness;
+mod parting;
 mod peer;
 mod roll;
 mod session;
@@ -24,6 +25,7 @@ pub use book::Failure;
 use clock::Clock;
 use detours::Search;
 use frames::{Brokers, Messages, Neighbour};
+pub use parting::Parting;
 pub use peer::LinkId;
 use peer::{Link, Peer};
 use session::Session;
@@ -69,7 +71,7 @@ pub enum News {
     /// A new link carries the session.
     Linked(BrokerId),
     /// The session has ended.
-    Lost(BrokerId),
+    Lost(BrokerId, Parting),
     /// Publishers that wait for this peer may try again.
     Room(BrokerId),
     /// A heartbeat shows that we lack changes of the peer's table.

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::frames::Frame;
+use super::frames::{Frame, Heartbeat};
+use super::parting::{ECHO_PROGRESS, Parting};
 use crate::catalogue::Change;
 
 /// With this much not yet received by a peer, the publishers that feed it wait.
@@ -46,6 +47,9 @@ pub struct Session {
     pub version: u64,
     /// The peer is stopping.
     pub leaving: bool,
+    /// When the peer sent the heartbeat that we echo, by its clock, and we the one that it echoes.
+    pub echo: Duration,
+    echoed_at: Duration,
 }
 
 impl Session {
@@ -143,6 +147,22 @@ impl Session {
     pub fn rewind(&mut self, received: u64, now: Duration) {
         self.report(received, now);
         self.written = self.reported;
+    }
+
+    pub fn hear_beat(&mut self, beat: &Heartbeat, now: Duration) {
+        self.echoed_at = self.echoed_at.max(beat.echo);
+        if now <= self.progress_at + ECHO_PROGRESS {
+            self.echo = beat.sent_at;
+        }
+    }
+
+    pub fn end(self) -> Parting {
+        let frames = self.queue.into_iter().map(|(frame, _)| frame);
+        Parting {
+            has_stopped: self.leaving,
+            echoed_at: self.echoed_at,
+            unreported: (self.reported + 1..).zip(frames).collect(),
+        }
     }
 
     pub fn tick(&mut self, now: Duration) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trefoil_log::Records;
 
-use super::{Incarnation, Message, TopicId};
+use super::{Acked, Incarnation, Message, TopicId};
 
 /// What a publisher asks for, beyond delivery.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub struct Run<'a> {
     pub topic: &'a [u8],
     /// From a peer: which holder of the id is meant.
     pub incarnation: Incarnation,
+    /// From a peer: when their publisher was answered.
+    pub acked: Acked,
     /// From a peer: the groups that it chose this broker for, each behind its length.
     pub groups: &'a [u8],
     pub wishes: Wishes,
@@ -69,6 +71,7 @@ impl<'a> Batch<'a> {
             runs: vec![Run {
                 topic: id.as_bytes(),
                 incarnation,
+                acked: Acked::AtOnce,
                 groups: &[],
                 wishes: Wishes::default(),
                 count: records.count(),
@@ -88,6 +91,7 @@ impl<'a> Batch<'a> {
             _ => self.runs.push(Run {
                 topic,
                 incarnation: Incarnation::OPEN,
+                acked: Acked::AtOnce,
                 groups: &[],
                 wishes,
                 count: 1,

@@ -4,6 +4,7 @@ mod command;
 mod definition;
 pub mod headers;
 mod ids;
+mod loss;
 mod message;
 mod patterns;
 mod principal;
@@ -22,6 +23,7 @@ pub use definition::{
     Binding, Definition, Edit, Filter, MISSED_HEADER, Statement, Subject, TOPIC_HEADER,
 };
 pub use ids::{BrokerId, ClientId, Incarnation, Stamp, TopicId};
+pub use loss::{Acked, Loss};
 pub use message::{Batch, Origin, Run, Wishes};
 pub use patterns::Patterns;
 pub use principal::{Principal, Rights};

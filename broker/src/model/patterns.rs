@@ -75,6 +75,43 @@ impl<T> Patterns<T> {
         found
     }
 
+    /// Visits the items of every pattern that has an id in common with `pattern`.
+    pub fn overlapping<'a>(&'a self, pattern: &str, mut visit: impl FnMut(&'a T)) {
+        self.overlap(pattern.split('/'), true, &mut visit);
+    }
+
+    fn overlap<'a>(
+        &'a self,
+        mut levels: Split<'_, char>,
+        is_first: bool,
+        visit: &mut impl FnMut(&'a T),
+    ) {
+        let is_hidden = |level: &str| is_first && level.starts_with(['_', '$']);
+        let from_here = levels.clone();
+        let level = levels.next();
+        if !level.is_some_and(is_hidden) {
+            self.below.iter().for_each(&mut *visit);
+        }
+        if matches!(level, None | Some("#")) {
+            self.here.iter().for_each(&mut *visit);
+        }
+        match level {
+            None => {}
+            Some(wildcard @ ("+" | "#")) => {
+                let rest = if wildcard == "#" { from_here } else { levels };
+                for (_, child) in self.children.iter().filter(|(it, _)| !is_hidden(it)) {
+                    child.overlap(rest.clone(), false, visit);
+                }
+            }
+            Some(level) => {
+                let any = self.children.get("+").filter(|_| !is_hidden(level));
+                for child in self.children.get(level).into_iter().chain(any) {
+                    child.overlap(levels.clone(), false, visit);
+                }
+            }
+        }
+    }
+
     fn walk<'a>(
         &'a self,
         mut levels: Split<'_, char>,
@@ -143,6 +180,18 @@ mod tests {
             assert!(!Patterns::of(pattern).matches(id), "{pattern} on {id}");
         }
         assert!(Patterns::of("$sys/#").matches("$sys/a"));
+    }
+
+    #[test]
+    fn two_patterns_overlap_if_some_id_matches_both() {
+        let patterns = "# + a b $s a/# a/+ a/b +/b +/# $s/# $s/b a/b/# a/+/b".split(' ');
+        let ids = "a b $s a/a a/b b/b $s/b a/b/b a/a/b".split(' ');
+        for (one, other) in (patterns.clone()).flat_map(|a| patterns.clone().map(move |b| (a, b))) {
+            let (tree, mut overlaps) = (Patterns::of(one), false);
+            tree.overlapping(other, |()| overlaps = true);
+            let is_common = |id| tree.matches(id) && Patterns::of(other).matches(id);
+            assert_eq!(overlaps, ids.clone().any(is_common), "{one} and {other}");
+        }
     }
 
     #[test]

@@ -110,6 +110,9 @@ pub enum NoticeKind {
     Ended(Ending),
     /// So many messages were skipped; 0 if that cannot be known.
     Missed(u64),
+    /// Messages may have been missed, but none that is known to have been acknowledged. It is not
+    /// worth the connection of a subscriber that can be told in no other way.
+    AtRisk,
     /// The topic's count of subscribers has changed.
     Subscribers,
 }

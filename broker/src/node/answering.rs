@@ -2,6 +2,7 @@
 //! and frames that peers have to receive. The messages of a batch wait together.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 
 use slotmap::SlotMap;
 
@@ -30,8 +31,8 @@ struct Answer {
 #[derive(Debug, Default)]
 pub(super) struct Answers {
     all: SlotMap<AnswerId, Answer>,
-    /// Those that wait for a peer to receive the frame with this number. No queue is empty.
-    by_peer: BTreeMap<BrokerId, VecDeque<(u64, AnswerId)>>,
+    /// Those that wait for a peer to receive the frames with these numbers. No queue is empty.
+    by_peer: BTreeMap<BrokerId, VecDeque<(RangeInclusive<u64>, AnswerId)>>,
 }
 
 impl Answers {
@@ -72,7 +73,7 @@ impl Node {
         let now = self.mesh.queued().zip(&before.queued);
         let peers: Vec<_> = now
             .filter(|(now, then)| now != *then)
-            .map(|(now, _)| now)
+            .map(|((peer, last), (_, before))| (peer, before + 1..=last))
             .collect();
         let mut receipts: Vec<_> = (self.jobs[before.jobs..].iter_mut())
             .filter_map(|job| match job {
@@ -99,10 +100,10 @@ impl Node {
             stored: Vec::new(),
         });
         receipts.iter_mut().for_each(|it| it.answer = Some(id));
-        for (peer, number) in peers {
+        for (peer, numbers) in peers {
             self.mesh.send(peer, Frame::Report);
             let waiting = self.answers.by_peer.entry(peer).or_default();
-            waiting.push_back((number, id));
+            waiting.push_back((numbers, id));
         }
         self.clients[client].unanswered += 1;
         self.count_down(id);
@@ -136,15 +137,22 @@ impl Node {
         let mut received = Vec::new();
         self.answers.by_peer.retain(|&peer, waiting| {
             let last = self.mesh.received_by(peer);
-            let count = waiting.partition_point(|(number, _)| *number <= last);
+            let count = waiting.partition_point(|(numbers, _)| *numbers.end() <= last);
             received.extend(waiting.drain(..count));
             !waiting.is_empty()
         });
         received.into_iter().for_each(|(_, id)| self.count_down(id));
     }
 
-    pub(super) fn stop_awaiting(&mut self, lost: BrokerId) {
-        for (_, id) in self.answers.by_peer.remove(&lost).unwrap_or_default() {
+    /// `unstored` are the rising numbers of the frames that were for the lost peer's own logs.
+    pub(super) fn stop_awaiting(&mut self, lost: BrokerId, unstored: &[u64]) {
+        for (numbers, id) in self.answers.by_peer.remove(&lost).unwrap_or_default() {
+            let next = unstored.get(unstored.partition_point(|it| it < numbers.start()));
+            if next.is_some_and(|number| numbers.contains(number)) {
+                let why = "the broker that holds a memory topic or a queue for this message was lost";
+                let Answer { requests, failed, .. } = &mut self.answers.all[id];
+                failed.extend((requests.iter()).map(|&it| (it, Refusal::Unavailable(why.into()))));
+            }
             self.count_down(id);
         }
     }

@@ -19,7 +19,12 @@ impl Node {
     pub(super) fn apply(&mut self, broker: BrokerId, change: &Change) {
         self.router.outdate(change);
         match change {
-            Change::Interest(interest, _) => self.publications.stir(&interest.selector),
+            Change::Interest(interest, _) => {
+                self.publications.stir(&interest.selector);
+                if let Some(name) = &interest.group {
+                    self.note_new_count(broker, name);
+                }
+            }
             Change::Definition(_) => self.has_definition_news = true,
             Change::Topic(id, mention) => {
                 self.has_definition_news |= mention.claim().is_some_and(|it| it.memory.is_some());
@@ -36,6 +41,7 @@ impl Node {
         let (incarnation, topic) = (holder.incarnation(), self.catalogue.describe_as(id, holder));
         let kind = NoticeKind::Ended(*ending);
         self.has_definition_news |= holder.stored().is_some();
+        self.forget_gaps_in(id);
         let mut has_changed = self.drop_log(id, incarnation);
         // Whoever is still declaring the id has lost nothing if a stored topic wins it.
         let heir = self
@@ -87,7 +93,7 @@ impl Node {
     }
 
     /// Sends one notice to each client that reads a topic, and returns the direct subscriptions.
-    pub(super) fn tell_subscribers(
+    fn tell_subscribers(
         &mut self,
         topic: &TopicInfo,
         incarnation: Incarnation,

@@ -41,6 +41,8 @@ pub(super) struct Client {
     pub unanswered: usize,
     /// Its previous connection, until nothing is left of that.
     pub replaces: Option<ClientId>,
+    /// It is leaving in order, and reads what it is still owed.
+    has_said_goodbye: bool,
 }
 
 impl Client {
@@ -82,6 +84,7 @@ impl Node {
             pending_kind: None,
             unstored_bytes: 0,
             unanswered: 0,
+has_said_goodbye: false,
             replaces: old.filter(|old| self.departed.iter().any(|(other, _)| other == old)),
         };
         self.clients.insert(id, client);
@@ -94,6 +97,12 @@ impl Node {
 
     pub fn client_count(&self) -> u32 {
         self.clients.len() as u32
+    }
+
+    pub fn note_goodbye(&mut self, id: ClientId) {
+        if let Some(client) = self.clients.get_mut(id) {
+            client.has_said_goodbye = true;
+        }
     }
 
     /// The client will send no more. What it is owed can still be written.
@@ -145,6 +154,9 @@ impl Node {
     fn depart(&mut self, id: ClientId, ending: Ending) {
         if let Some(client) = self.clients.remove(id) {
             self.instances.swap_remove(&client.instance);
+            if (self.router.sinks).may_have_unread(id, client.has_said_goodbye) {
+                self.lose_shares_of(id);
+            }
             // The topics of a stopping broker are lost with it, and may return elsewhere.
             let ending = if self.is_stopping() {
                 Ending::BrokerLost

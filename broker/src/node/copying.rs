@@ -6,7 +6,7 @@ use trefoil_log::{Records, RecordsBuilder};
 
 use super::Node;
 use super::durable::pick_partition;
-use crate::model::{Batch, ClientId, Map, Origin, StoredTopic, TopicId};
+use crate::model::{Acked, Batch, ClientId, Map, Origin, StoredTopic, TopicId};
 use crate::router::{Doubt, Published, Source, Span};
 
 /// One partition's copies, and for each the request that it answers, or 0.
@@ -71,6 +71,8 @@ impl Node {
         topic: &StoredTopic,
         records: &Records,
     ) -> Vec<(StoredTopic, u32, Records)> {
+        // A queue that is out of reach may be bound to it.
+        self.router.written(Acked::AtOnce).note(&topic.id);
         let mut appends = Vec::new();
         if self.catalogue.has_bindings() && self.catalogue.stored(&topic.id).as_ref() == Some(topic)
         {

@@ -54,6 +54,9 @@ impl Node {
         now: Duration,
     ) {
         let (topic, me) = (&spot.topic, self.me);
+        if !batches.is_empty() {
+            self.note_division(&topic.id, name, now);
+        }
         let mut shares = Vec::new();
         (self.catalogue).demands(&topic.id, topic.incarnation, |demand| {
             if demand.interest.group.as_ref() == Some(name) {

@@ -44,6 +44,7 @@ pub(super) struct Home {
     cursors: BTreeMap<(BrokerId, u64), Position>,
     /// The peers that have been asked to hold their producers.
     paused: Set<BrokerId>,
+    made_at: Duration,
     pub used_at: Duration,
 }
 
@@ -127,6 +128,11 @@ impl Homes {
         self.all.get(id)
     }
 
+    /// Each with the time at which it was made.
+    pub fn births(&self) -> impl Iterator<Item = (&TopicId, Duration)> {
+        self.all.iter().map(|(id, home)| (id, home.made_at))
+    }
+
     /// What the topics here may grow to, with `more` topics of these limits.
     pub fn reserved_with(&self, more: usize, limits: MemoryLimits) -> usize {
         self.reserved_bytes
@@ -158,6 +164,7 @@ impl Homes {
                 was_full: false,
                 cursors,
                 paused,
+                made_at: now,
                 used_at: now,
             },
         );

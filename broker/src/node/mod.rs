@@ -18,8 +18,10 @@ mod homes;
 mod inspecting;
 mod lease;
 mod logs;
+mod losses;
 pub mod metrics;
 mod missed;
+mod outages;
 mod outlets;
 mod owning;
 mod peers;
@@ -47,8 +49,10 @@ use homes::Homes;
 pub use inspecting::{Activity, Contact, Identity};
 use lease::LeaseState;
 pub use lease::{LEASE_PATIENCE, Lease};
+use losses::Losses;
 use metrics::Metrics;
 use missed::Missed;
+use outages::Outages;
 use pending::Pending;
 use publications::Publications;
 pub use tails::Spot;
@@ -121,6 +125,8 @@ pub struct Node {
     answers: Answers,
     lease: LeaseState,
     missed: Missed,
+    outages: Outages,
+    losses: Losses,
     pub jobs: Vec<Job>,
     /// Whether a joining broker's clients also wait for it to learn of the durable topics.
     pub awaits_store: bool,
@@ -128,6 +134,8 @@ pub struct Node {
     pub has_peer_news: bool,
     /// Set when a definition or a stored topic comes, changes or goes.
     pub has_definition_news: bool,
+    /// Set when a memory topic's log is found to lack messages.
+    pub has_gap_news: bool,
 }
 
 impl Node {
@@ -157,10 +165,13 @@ impl Node {
             answers: Answers::default(),
             lease: LeaseState::default(),
             missed: Missed::default(),
+outages: Outages::default(),
+losses: Losses::default(),
             jobs: Vec::new(),
             awaits_store: false,
             has_peer_news: false,
             has_definition_news: false,
+has_gap_news: false,
         }
     }
 
@@ -221,8 +232,10 @@ impl Node {
         self.clock = now;
         self.mesh.messages = self.messages();
         self.mesh.tick(now.uptime, self.client_count());
-        self.hear_news();
-        self.router.sinks.tick(now.uptime);
+        self.hear_news(now.uptime);
+        self.router.tick(now.uptime);
+        self.review_outages(now.uptime);
+        self.tick_losses(now.uptime);
         self.expire_pending(now.uptime);
         self.collect(now.uptime);
         self.tick_metrics(now);
@@ -241,11 +254,12 @@ impl Node {
 
     /// Draws the consequences of whatever was fed in last.
     pub fn settle(&mut self, now: Duration) {
-        self.hear_news();
+        self.hear_news(now);
         self.complete_pending();
         self.note_receptions();
         while self.replenish_consumers() || self.feed_consumers(now) {}
         self.report_counts();
+        self.report_shares();
         for (peer, flow) in self.router.sinks.flow.drain(..) {
             self.mesh.send_control(peer, Control::Flow(flow));
         }

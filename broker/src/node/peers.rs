@@ -8,9 +8,7 @@ use super::Node;
 use crate::catalogue::{Change, Holder, Mention, Table};
 use crate::mesh::frames::{Frame, Ordered};
 use crate::mesh::{LinkId, News};
-use crate::model::{
-    BrokerId, ClientId, Ending, Incarnation, Notice, NoticeKind, Origin, Scope, Set, TopicId,
-};
+use crate::model::{BrokerId, Ending, Incarnation, Origin, TopicId};
 use crate::router::{Hold, Source, records};
 
 impl Node {
@@ -24,10 +22,10 @@ impl Node {
                 self.receive_changes(peer, version, &changes, now)
             }
             Frame::Refused(id, incarnation) => self.give_way(&id, incarnation),
-            Frame::Gap => self.report_gap(),
+            Frame::Gap(gap) => self.receive_gap(peer, gap, now),
+            Frame::Losses(losses) => self.tell_of_losses(&losses),
             Frame::Leaving(version) => {
                 // All that it has accepted has come.
-                self.router.take_fed_by(peer);
                 self.drop_table(peer);
                 self.mesh.acknowledge(peer, version, true);
             }
@@ -89,10 +87,8 @@ impl Node {
         if version == 0 {
             return;
         }
-        // Only from now on is the peer sent all that it wants. Even if an earlier session left nothing
-        // undelivered, the peer may have ended it first, and taken subscribers that we never heard of.
-        if !is_synced && self.router.counters().received > 0 {
-            self.mesh.send(peer, Frame::Gap);
+        if !is_synced {
+            self.send_gap(peer, now);
         }
         self.mesh.acknowledge(peer, version, false);
     }
@@ -111,99 +107,34 @@ impl Node {
         }
     }
 
-    /// Tells every subscription that outlives a split that it may have missed messages.
-    fn report_gap(&mut self) {
-        let exposed = self.router.subscriptions().iter().filter(|subscription| {
-            let selector = &subscription.interest.selector;
-            (selector.scope == Scope::Pattern
-                || !self
-                    .catalogue
-                    .holder(&selector.text)
-                    .is_some_and(|holder| holder.is_owned() || holder.is_durable()))
-                && subscription.has_started()
-                && !selector.text.is_local()
-        });
-        let exposed: Set<_> = exposed
-            .map(|subscription| {
-                (
-                    subscription.sink,
-                    subscription.interest.selector.text.clone(),
-                )
-            })
-            .collect();
-        self.tell_of_losses(exposed);
-    }
-
-    /// A lost peer's table does not show its undeclared publishers, but their messages have.
-    fn report_undeclared_losses(&mut self, peer: BrokerId) {
-        let fed = self.router.take_fed_by(peer).into_iter();
-        let fed = fed.filter_map(|id| self.router.subscriptions().get(id));
-        let exposed = fed.filter(|it| it.has_started());
-        let exposed = exposed.map(|it| (it.sink, it.interest.selector.text.clone()));
-        self.tell_of_losses(exposed.collect());
-    }
-
-    fn tell_of_losses(&mut self, exposed: Set<(ClientId, TopicId)>) {
-        for (client, id) in exposed {
-            let topic = self.catalogue.describe_or_bare(&id);
-            self.router.sinks.notice(
-                client,
-                Notice {
-                    kind: NoticeKind::Missed(0),
-                    topic,
-                    ends_subscription: false,
-                },
-            );
-        }
-    }
-
-    fn drop_table(&mut self, peer: BrokerId) {
+    pub(super) fn drop_table(&mut self, peer: BrokerId) {
         self.adopt_pins_of(peer);
         let Some(table) = self.catalogue.table(peer) else {
             return;
         };
-        let open = table
-            .topics
-            .iter()
-            .filter(|(_, mention)| mention.claim().is_none());
-        let open: Vec<_> = open
-            .filter_map(|(id, _)| Some((id.clone(), self.catalogue.holder(id)?)))
-            .collect();
         let changes = table.undoing();
-        for (id, holder) in open
-            .iter()
-            .filter(|(_, holder)| !holder.is_owned() && !holder.is_durable())
-        {
-            self.tell_subscribers(
-                &self.catalogue.describe_as(id, holder),
-                holder.incarnation(),
-                NoticeKind::Missed(0),
-            );
-        }
         changes.iter().for_each(|change| self.apply(peer, change));
         self.catalogue.forget(peer);
     }
 
-    pub(super) fn hear_news(&mut self) {
+    pub(super) fn hear_news(&mut self, now: Duration) {
         while !self.mesh.news.is_empty() {
             for news in std::mem::take(&mut self.mesh.news) {
-                self.has_peer_news |= matches!(news, News::Began(_) | News::Lost(_));
+                self.has_peer_news |= matches!(news, News::Began(_) | News::Lost(..));
                 match news {
-                    News::Began(peer) => self.mesh.send_table(
-                        peer,
-                        self.catalogue
-                            .table(self.me)
-                            .into_iter()
-                            .flat_map(Table::as_changes),
-                    ),
+                    News::Began(peer) => {
+                        self.note_session(peer, now);
+                        let table = self.catalogue.table(self.me).into_iter();
+                        (self.mesh).send_table(peer, table.flat_map(Table::as_changes));
+                    }
                     News::Linked(peer) => self.router.sinks.repeat_pauses(peer),
                     News::Room(peer) => self.router.sinks.release(Hold::Peer(peer)),
                     News::OutOfStep(peer) => self.mesh.lose(peer, "its table and our copy differ"),
-                    News::Lost(peer) => {
-                        self.report_undeclared_losses(peer);
-                        self.drop_table(peer);
+                    News::Lost(peer, parting) => {
+                        let unstored = self.frames_for_logs(peer, &parting);
+self.stop_awaiting(peer, &unstored);
+                        self.part_from(peer, &parting, now);
                         self.drop_cursors_of(peer);
-                        self.stop_awaiting(peer);
                         self.home_has_answered(peer, None);
                     }
                 }

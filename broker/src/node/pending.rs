@@ -170,6 +170,7 @@ impl Node {
         }
         self.router.sinks.reply(client, request, reply);
         self.router.sinks.release_early(client, &started);
+        self.warn_of_outages(client, &started);
         self.tell_unsubscribed(client, unsubscribed);
         self.clients[client].pending -= 1;
         if self.clients[client].pending == 0 {

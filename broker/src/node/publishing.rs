@@ -37,6 +37,11 @@ impl Node {
         let (mut published, mut lost, mut goes_on) = (Published::default(), Vec::new(), true);
         while goes_on {
             goes_on = self.route((client, origin), batch, &mut published, patient, doubt, now);
+            if let Some(index) = published.reports.take()
+                && let Some((_, _, reports)) = batch.runs_at(&[index]).next()
+            {
+                self.report_relayed(client, reports);
+            }
             if !published.stored.is_empty() {
                 self.store_published(origin, batch, &published, now);
                 self.append_published(client, origin, batch, &mut published);

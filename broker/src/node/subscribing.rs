@@ -127,6 +127,7 @@ impl Node {
                     lossy: *lossy,
                     phase,
                     since_ns,
+                    asked_at: now,
                 });
                 // A group shares the messages as they come, like a pattern's.
                 if let (Some(claim), None) = (self.stored(&interest.selector), group) {

@@ -71,6 +71,14 @@ pub(super) struct Tails {
     draining: Map<ClientId, Set<Reader>>,
 }
 
+impl Tails {
+    /// Whether a group's members here have left messages of a topic in its log for want of room.
+    pub fn is_lagging(&self, id: &TopicId, group: &Group) -> bool {
+        (self.starved.keys())
+            .any(|it| matches!(it, Reader::Group(topic, name, _) if topic == id && name == group))
+    }
+}
+
 impl Node {
     pub(super) fn add_follower(&mut self, key: (StoredTopic, Reader), follower: Follower) {
         for spot in spots(&key.0, &follower) {

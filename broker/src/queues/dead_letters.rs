@@ -92,9 +92,16 @@ impl Keeper for Queues {
             may_pass_on_dead(&sender, &topic.id, &queue.attributes)?;
             Ok((self.letters(&sender, &queue, dead), sender))
         });
+        let (count, id) = (dead.len(), topic.id.clone());
         Box::pin(async move {
             let (letters, sender) = prepared?;
-            self.publish(sender, letters).await
+            let dropped = count - letters.topics.len();
+            self.publish(sender, letters).await?;
+            if dropped > 0 {
+                tracing::warn!("{dropped} dead letters of {id:?} had nowhere to go, and are dropped");
+                (self.stored.hub.lock().node.router).count_drops(dropped as u64);
+            }
+            Ok(())
         })
     }
 

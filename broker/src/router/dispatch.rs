@@ -14,7 +14,7 @@ use super::sinks::Sinks;
 use super::subscriptions::Subscriptions;
 use super::workspace::Workspace;
 use crate::catalogue::Catalogue;
-use crate::model::{Batch, BrokerId, ClientId, Group, Message, Origin};
+use crate::model::{Acked, Batch, BrokerId, ClientId, Group, Loss, Message, Origin};
 
 /// Where a batch comes from.
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +33,8 @@ pub(super) struct Dispatch<'a> {
     batch: &'a Batch<'a>,
     origin: &'a Origin,
     source: Source,
+    /// Of a batch that is published here.
+    acked: Acked,
     now: Duration,
     fair_share: usize,
     /// Messages that count in the metrics and went to a sink.
@@ -67,6 +69,7 @@ impl<'a> Dispatch<'a> {
             batch,
             origin,
             source,
+            acked: Acked::of(batch),
             now,
             fair_share,
             delivered: 0,
@@ -86,6 +89,10 @@ impl<'a> Dispatch<'a> {
         } else {
             self.broadcast(route, messages)
         };
+        if self.source.peer.is_none() {
+            let index = usize::from(self.acked > Acked::Never);
+            self.workspace.written[index].note_once(&route.id, &route.noted[index]);
+        }
         if route.id.is_reserved() {
             self.workspace.counters.sent = sent;
         } else {
@@ -183,9 +190,9 @@ impl<'a> Dispatch<'a> {
             }
         }
         if from.is_some() {
-            // The last member here of such a group went while the message was on its way.
-            self.workspace.counters.drops +=
-                records::groups(groups).count().saturating_sub(served) as u64;
+            if records::groups(groups).count() > served {
+                self.note_unserved(route, groups, members);
+            }
             return taken;
         }
 
@@ -204,6 +211,17 @@ impl<'a> Dispatch<'a> {
             self.link_share(choices[0].0).add(range);
         }
         taken || !chosen.is_empty()
+    }
+
+    /// The last member here of such a group went while the message was on its way.
+    #[cold]
+    fn note_unserved(&mut self, route: &Route, groups: &[u8], members: &[&Member]) {
+        let is_served = |name: &[u8]| members.iter().any(|it| it.group.as_bytes() == name);
+        for name in records::groups(groups).filter(|name| !is_served(name)) {
+            self.workspace.counters.drops += 1;
+            let name = String::from_utf8_lossy(name).into();
+            (self.workspace.unserved).insert(Loss::Share(route.id.clone(), name));
+        }
     }
 
     fn offer_to_member(&mut self, target: &Target, member: &Member, unit: Unit) -> bool {
@@ -376,6 +394,7 @@ impl<'a> Dispatch<'a> {
         records::encode(
             &unit.route.id,
             unit.route.incarnation,
+            self.acked,
             groups,
             unit.messages,
             arena,

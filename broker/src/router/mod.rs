@@ -15,6 +15,7 @@ mod spread;
 mod subscriptions;
 mod tallies;
 mod workspace;
+mod written;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -35,11 +36,12 @@ pub use spread::Spread;
 pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
 pub use workspace::Counters;
 use workspace::{Format, Workspace};
+pub use written::Written;
 
 use crate::catalogue::{Catalogue, Change};
 use crate::config::Config;
 use crate::model::{
-    Batch, BrokerId, Incarnation, Message, Origin, Selector, StoredTopic, Subject, TopicId,
+    Acked, Batch, BrokerId, Loss, Message, Origin, Selector, Set, StoredTopic, Subject, TopicId,
     insert_sorted,
 };
 
@@ -61,7 +63,7 @@ pub struct Router {
     routes: Routes,
     workspace: Workspace,
     /// The peers that have brought each subscription messages of publishers that no table shows.
-    feeders: BTreeMap<SubscriptionId, Vec<BrokerId>>,
+    feeders: BTreeMap<SubscriptionId, Vec<(BrokerId, Acked)>>,
 }
 
 impl Router {
@@ -135,12 +137,28 @@ impl Router {
         Some(subscription)
     }
 
-    /// The subscriptions to which a peer has brought undeclared messages since this was last called.
-    pub fn take_fed_by(&mut self, peer: BrokerId) -> Vec<SubscriptionId> {
-        let mut fed = Vec::new();
+    /// The topics of the messages published here that are never acknowledged, or else of the others.
+    pub fn written(&mut self, acked: Acked) -> &mut Written {
+        &mut self.workspace.written[usize::from(acked > Acked::Never)]
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        self.sinks.tick(now);
+        (self.workspace.written.iter_mut()).for_each(|written| written.stamp(now));
+    }
+
+    /// The shares that peers have sent for groups with no member left here.
+    pub fn unserved(&mut self) -> &mut Set<Loss> {
+        &mut self.workspace.unserved
+    }
+
+    /// The subscriptions to which a peer has brought undeclared messages since this was last
+    /// called, each with the most that was at stake in one.
+    pub fn take_fed_by(&mut self, peer: BrokerId) -> BTreeMap<SubscriptionId, Acked> {
+        let mut fed = BTreeMap::new();
         self.feeders.retain(|&id, peers| {
-            fed.extend(peers.contains(&peer).then_some(id));
-            peers.retain(|other| *other != peer);
+            let own = peers.extract_if(.., |(other, _)| *other == peer);
+            fed.extend(own.map(|(_, acked)| acked).max().map(|acked| (id, acked)));
             !peers.is_empty()
         });
         if !fed.is_empty() {
@@ -236,12 +254,11 @@ impl Router {
                 }
             };
             if let Some(peer) = source.peer
-                && route.is_newly_fed_by(peer)
-                && route.incarnation == Incarnation::OPEN
+                && route.is_newly_fed_by(peer, run.acked)
                 && (catalogue.table(peer)).is_none_or(|table| !table.topics.contains_key(&route.id))
             {
                 for id in route.subscriptions() {
-                    insert_sorted(feeders.entry(id).or_default(), peer);
+                    insert_sorted(feeders.entry(id).or_default(), (peer, run.acked));
                 }
             }
             dispatch.run(route, run.groups, messages);

@@ -10,7 +10,7 @@ use super::dispatch::{Dispatch, Source};
 use super::route::{Route, Routes};
 use super::{Hold, Links, Router, Sinks, hold_on};
 use crate::catalogue::Catalogue;
-use crate::model::{Batch, ClientId, Incarnation, Message, Origin, Refusal, StoredTopic, TopicId};
+use crate::model::{Batch, ClientId, Incarnation, Loss, Message, Origin, Refusal, StoredTopic, TopicId};
 
 /// How it stands with a broker that cannot show that it knows every durable subscription.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -51,13 +51,16 @@ pub struct Published {
     pub copies: Copies,
     /// How many messages of which topics were routed in doubt.
     pub doubtful: Vec<(TopicId, usize)>,
+    /// The run with a relay's reports that it has stopped behind, by position.
+    pub reports: Option<usize>,
     /// How many runs were dealt with.
     runs: usize,
 }
 
 impl Router {
     /// Routes what is left of a client's batch, up to the first run that has to wait. Answers
-    /// whether it stopped only because that run would overtake copies that are not stored yet.
+    /// whether it stopped only because that run would overtake copies that are not stored yet, or
+    /// notices that are not sent yet.
     pub fn publish(
         &mut self,
         publisher: Publisher<impl Fn(&TopicId, bool) -> Result<Incarnation, Refusal>>,
@@ -140,6 +143,9 @@ impl Router {
                     } else {
                         dispatch.run(route, &[], messages);
                     }
+                    if run.topic == Loss::RELAY_TOPIC {
+                        published.reports = Some(index);
+                    }
                     if route.stored_at.is_some() {
                         published.stored.push(index);
                     }
@@ -153,6 +159,10 @@ impl Router {
                 (Err(refusal), _) => published.refused.push((positions.clone(), refusal)),
             }
             (published.count, published.runs) = (positions.end, index + 1);
+            if published.reports.is_some() {
+                would_overtake = true;
+                break;
+            }
         }
         dispatch.finish(links);
         would_overtake

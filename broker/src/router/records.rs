@@ -1,11 +1,11 @@
 //! How messages cross a link: as runs inside one opaque field. Numbers are varints.
 //!
 //! ```text
-//! run     = id-length id  incarnation(8 bytes, LE)  groups-length groups  count  message*
+//! run     = id-length id  incarnation(8 bytes, LE)  acked  groups-length groups  count  message*
 //! groups  = (name-length name)*
 //! ```
 //!
-//! A message is as in [`trefoil_log::Records`].
+//! `acked` counts the kinds of [`Acked`] from 0. A message is as in [`trefoil_log::Records`].
 
 use bytes::{Bytes, BytesMut};
 use trefoil_log::Records;
@@ -13,18 +13,19 @@ use trefoil_proto::data::wire::{Fields, put_small};
 
 use super::arena::Arena;
 
-use crate::model::{Batch, Incarnation, Message, Run, TopicId, Wishes};
+use crate::model::{Acked, Batch, Incarnation, Message, Run, TopicId, Wishes};
 
 /// Appends one run.
 #[inline]
 pub fn encode(
     id: &TopicId,
     incarnation: Incarnation,
+    acked: Acked,
     groups: &[u8],
     messages: &[Message],
     out: &mut Arena,
 ) {
-    put_head(id, incarnation, groups, messages.len(), out.buffer());
+    put_head(id, incarnation, acked, groups, messages.len(), out.buffer());
     for message in messages {
         message.put_head(out.buffer());
         out.payload(message.data);
@@ -34,7 +35,7 @@ pub fn encode(
 /// Stored messages as one run.
 pub fn encode_stored(id: &TopicId, incarnation: Incarnation, records: &Records) -> Bytes {
     let mut out = BytesMut::with_capacity(id.as_str().len() + 24 + records.bytes().len());
-    put_head(id, incarnation, &[], records.count(), &mut out);
+    put_head(id, incarnation, Acked::AtOnce, &[], records.count(), &mut out);
     out.extend_from_slice(records.bytes());
     out.freeze()
 }
@@ -43,12 +44,16 @@ pub fn encode_stored(id: &TopicId, incarnation: Incarnation, records: &Records) 
 fn put_head(
     id: &TopicId,
     incarnation: Incarnation,
+    acked: Acked,
     groups: &[u8],
     count: usize,
     out: &mut BytesMut,
 ) {
     put_counted(id.as_bytes(), out);
-    out.extend_from_slice(&incarnation.0.to_le_bytes());
+    put_small::<9>(out, |small| {
+        small.array(incarnation.0.to_le_bytes());
+        small.array([acked as u8]);
+    });
     put_counted(groups, out);
     put_number(count, out);
 }
@@ -65,6 +70,11 @@ pub fn parse(source: &Bytes) -> Option<Batch<'_>> {
     while !fields.is_empty() {
         let topic = fields.bytes()?;
         let incarnation = Incarnation(u64::from_le_bytes(fields.take(8)?.try_into().ok()?));
+        let acked = match fields.take(1)? {
+            [0] => Acked::Never,
+            [1] => Acked::OnReceipt,
+            _ => Acked::AtOnce,
+        };
         let groups = fields.bytes()?;
         let count = usize::try_from(fields.varint()?).ok()?;
         for _ in 0..count {
@@ -73,6 +83,7 @@ pub fn parse(source: &Bytes) -> Option<Batch<'_>> {
         batch.runs.push(Run {
             topic,
             incarnation,
+            acked,
             groups,
             wishes: Wishes::default(),
             count,
@@ -113,7 +124,7 @@ mod tests {
             data: b"hello",
         };
         let alone = encode_alone(&id, Incarnation(9), &[full, Message::default()]);
-        let grouped = b"\x01t\0\0\0\0\0\0\0\0\x02\x01g\x01\x02x";
+        let grouped = b"\x01t\0\0\0\0\0\0\0\0\x01\x02\x01g\x01\x02x";
         trefoil_fuzz::run(
             trefoil_fuzz::Shape::Raw,
             &[[&alone[..], grouped].concat()],

@@ -1,5 +1,6 @@
 //! Where one topic's messages go, worked out once and kept until something that it rests on changes.
 
+use std::cell::Cell;
 use std::collections::hash_map::{Entry, HashMap};
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
 use super::tallies::{Tallies, Tally};
 use crate::catalogue::Catalogue;
 use crate::model::{
-    BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, Set, StoredTopic, TopicId,
+    Acked, BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, Set, StoredTopic, TopicId,
     insert_sorted,
 };
 
@@ -72,7 +73,9 @@ pub struct Route {
     pub bound: Option<Box<Bound>>,
     pub(super) tally: Option<Tally>,
     /// The peers that have sent messages along it, which its subscriptions have been marked with.
-    fed_by: Vec<BrokerId>,
+    fed_by: Vec<(BrokerId, Acked)>,
+    /// For each [`super::Written`], the round in which that last heard of this topic.
+    pub(super) noted: [Cell<Option<u64>>; 2],
 }
 
 impl Route {
@@ -175,6 +178,7 @@ impl Route {
             bound: None,
             tally: None,
             fed_by: Vec::new(),
+ noted: Default::default(),
         }
     }
 
@@ -214,10 +218,10 @@ impl Route {
 
     /// Notes that a peer feeds it, and answers whether that is new.
     #[inline]
-    pub(super) fn is_newly_fed_by(&mut self, peer: BrokerId) -> bool {
-        let is_new = !self.fed_by.contains(&peer);
+    pub(super) fn is_newly_fed_by(&mut self, peer: BrokerId, acked: Acked) -> bool {
+        let is_new = !self.fed_by.contains(&(peer, acked));
         if is_new {
-            insert_sorted(&mut self.fed_by, peer);
+            insert_sorted(&mut self.fed_by, (peer, acked));
         }
         is_new
     }

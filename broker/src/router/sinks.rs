@@ -114,6 +114,12 @@ impl Sinks {
         (self.all.get(id)).map(|sink| (sink.outbox.backlog(), sink.pace))
     }
 
+    /// Whether messages may have ended in its outbox, or in a socket that it no longer reads.
+    pub fn may_have_unread(&self, id: ClientId, reads_on: bool) -> bool {
+        let outbox = self.all.get(id).map(|sink| &sink.outbox);
+        outbox.is_some_and(|it| it.backlog() > 0 || (it.put() > 0 && !reads_on))
+    }
+
     pub fn reply(&mut self, id: ClientId, request: u64, reply: Reply) {
         self.talk(id, |sink| sink.outbox.reply(request, reply));
     }

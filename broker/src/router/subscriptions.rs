@@ -1,6 +1,7 @@
 //! This broker's subscriptions, by sink and by what they select.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use slotmap::SlotMap;
 
@@ -21,6 +22,8 @@ pub struct Subscription {
     pub phase: Phase,
     /// When it was asked for, in Unix nanoseconds.
     pub since_ns: i64,
+    /// The same by this broker's uptime.
+    pub asked_at: Duration,
 }
 
 impl Subscription {
@@ -64,8 +67,8 @@ impl Subscriptions {
         self.by_sink.get(&(sink, interest.clone())).copied()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Subscription> {
-        self.all.values()
+    pub fn iter(&self) -> impl Iterator<Item = (SubscriptionId, &Subscription)> {
+        self.all.iter()
     }
 
     /// A sink's subscriptions in the order of their selectors' texts, starting at `text`.

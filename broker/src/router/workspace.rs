@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::arena::{Arena, Encoding, Share};
 use super::groups::Turns;
-use crate::model::{BrokerId, ClientId};
+use super::written::Written;
+use crate::model::{BrokerId, ClientId, Loss, Set};
 
 /// What the router counts. The broker's own topics are left out of the first two.
 #[derive(Debug, Clone, Copy, Default)]
@@ -34,4 +35,8 @@ pub(super) struct Workspace {
     pub link_shares: Vec<(BrokerId, Share)>,
     pub turns: Turns,
     pub last_number: u64,
+    /// Of messages that are never acknowledged, and of the others.
+    pub written: [Written; 2],
+    /// Shares that came for groups with no member left here.
+    pub unserved: Set<Loss>,
 }

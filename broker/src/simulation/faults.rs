@@ -49,6 +49,7 @@ impl World {
                 ));
                 self.machines[machine].refusing_until = until;
                 self.disturb_all(machine, time);
+                (self.others(machine)).for_each(|other| self.model.reach.hide([machine, other]));
             }
             (8, Some(broker)) => self.freeze(broker, time),
             (9 | 10, Some(broker)) => {

@@ -95,8 +95,17 @@ fn a_dropped_batch_is_caught() {
 #[test]
 fn keeping_quiet_about_a_split_is_caught() {
     assert_caught(Promise::NoSilentLoss, |frame| {
-        if let Frame::Gap = frame {
+        if let Frame::Gap(_) = frame {
             *frame = Frame::Unknown;
+        }
+    });
+}
+
+#[test]
+fn leaving_topics_out_of_a_gap_is_caught() {
+    assert_caught(Promise::NoSilentLoss, |frame| {
+        if let Frame::Gap(gap) = frame {
+            gap.unacked.append(&mut gap.acked);
         }
     });
 }

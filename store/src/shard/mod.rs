@@ -39,7 +39,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use trefoil_log::{Acks, Append, Disk, Limits, Page, Start};
@@ -224,7 +224,7 @@ impl Shards {
         }
     }
 
-    pub fn append(&self, partition: Partition, append: Append) -> Pending<Option<u64>> {
+    pub fn append(&self, partition: Partition, append: Append, lost: Option<oneshot::Sender<Error>>) -> Pending<Option<u64>> {
         let Append {
             publisher,
             records,
@@ -243,7 +243,7 @@ impl Shards {
             records,
             producer,
         };
-        self.at(partition, |shard| shard.write(operation, acks, patience))
+        self.at(partition, |shard| shard.write_watched(operation, acks, patience, lost))
     }
 
     pub fn read(

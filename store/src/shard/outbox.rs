@@ -46,6 +46,8 @@ pub(super) struct Write {
     /// It is answered as soon as the leader has it.
     pub is_hasty: bool,
     pub answer: Option<oneshot::Sender<Answer>>,
+    /// Hears of a failure that comes after the answer.
+    pub lost: Option<oneshot::Sender<Error>>,
 }
 
 /// Counts a write's bytes for as long as it is held.
@@ -74,7 +76,12 @@ impl Write {
     fn answer(&mut self, answer: Answer) {
         if let Some(writer) = self.answer.take() {
             // The writer need not listen.
+            self.lost.take_if(|_| answer.is_err());
             let _ = writer.send(answer);
+        } else if let Err(error) = answer
+            && let Some(writer) = self.lost.take()
+        {
+            let _ = writer.send(error);
         }
     }
 

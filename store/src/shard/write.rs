@@ -32,6 +32,17 @@ impl Shard {
         acks: Acks,
         patience: Duration,
     ) -> Pending<Option<u64>> {
+        self.write_watched(operation, acks, patience, None)
+    }
+
+    /// `lost` gets the error if the write fails after an answer that did not wait for the commit.
+    pub fn write_watched(
+        self: &Arc<Self>,
+        operation: Operation,
+        acks: Acks,
+        patience: Duration,
+        lost: Option<oneshot::Sender<Error>>,
+    ) -> Pending<Option<u64>> {
         let (bytes, queued_bytes) = (operation.size(), self.queued_bytes.load(Ordering::Relaxed));
         if bytes > MAX_WRITE_BYTES {
             let text = format!("one write may take at most {} MiB", MAX_WRITE_BYTES >> 20);
@@ -51,6 +62,7 @@ impl Shard {
             patience,
             is_hasty: matches!(acks, Acks::Arrival | Acks::Leader),
             answer: (!is_answered).then_some(answer),
+            lost,
         };
         if self.writes.send(write).is_err() {
             return Box::pin(ready(Err(stopped())));

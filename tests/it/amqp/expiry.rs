@@ -79,6 +79,15 @@ fn messages_expire_into_the_dead_letter_exchange_with_no_consumer() {
 }
 
 #[test]
+fn a_dead_letter_with_nowhere_to_go_is_logged() {
+    let broker = Server::broker(&[]);
+    let mut client = Amqp::connect(&broker);
+    chain(&mut client, "q", false, "missing", AMQPValue::LongInt(0));
+    client.publish("", "q", "doomed");
+    (broker.stderr).wait_for("1 dead letters of \"$queue/q\" had nowhere to go");
+}
+
+#[test]
 fn a_queues_time_to_live_delays_retries() {
     let broker = Server::broker(&[]);
     let mut client = Amqp::connect(&broker);

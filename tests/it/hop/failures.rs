@@ -42,6 +42,17 @@ fn a_dead_brokers_names_are_free_and_its_exchanges_and_others_queues_go_on() {
 }
 
 #[test]
+fn a_subscriber_is_told_that_a_dead_broker_may_have_had_messages_for_it() {
+    let mut network = network();
+    let mut near = Hop::named(&network[0], "near");
+    let token = near.subscribe("plant/+", NONE);
+    kill_last(&mut network);
+    near.error("may have been missed");
+    near.publish("plant/a", NONE, "after");
+    near.delivery("after", &token);
+}
+
+#[test]
 fn a_subscriber_is_told_of_a_queue_that_died_with_its_broker_and_can_make_it_again() {
     let mut network = network();
     let mut near = Hop::named(&network[0], "near");

@@ -96,19 +96,25 @@ fn a_will_follows_every_ending_but_a_plain_disconnect() {
 }
 
 #[test]
-fn a_subscriber_outlives_another_broker_and_is_told_when_its_own_stops() {
+fn a_subscriber_outlives_another_broker_unless_it_may_lack_an_acknowledged_message() {
     let mut network = Network::start(2);
-    let mut reader = Mqtt::new(&network[0], V5);
-    reader.subscribe("t/#", 1);
+    let [mut reader, mut casual, mut deprived] = [("t/#", 1), ("n", 0), ("n", 1)].map(|(filter, qos)| {
+        let mut client = Mqtt::new(&network[0], V5);
+        client.subscribe(filter, qos);
+        client
+    });
     let mut native = network[0].client("native");
     native.sub("t/#").unwrap();
-    let mut far = network[1].client("far");
-    far.on(CommandType::PubTopics, &["t/a"]).unwrap();
-    far.publish("t/a", "before").unwrap();
+    Mqtt::new(&network[1], V3).publish("t/a", "before", 1);
     assert_eq!([reader.text(), native.text()], ["before"; 2]);
+    // Its broker answers it at once, unlike an MQTT client.
+    let mut far = network[1].client("far");
+    far.on(CommandType::PubTopics, &["n"]).unwrap();
 
     network[1].kill();
     assert_eq!(native.notice().kind(), notice::Kind::Missed);
+    deprived.expect_end(0x80);
+    casual.ping();
     Mqtt::new(&network[0], V3).publish("t/a", "after", 1);
     assert_eq!(reader.text(), "after");
 

@@ -6,6 +6,7 @@ mod bad_input;
 mod connecting;
 mod delivery;
 mod flow;
+mod outages;
 mod properties;
 mod state;
 mod websocket;

@@ -29,7 +29,25 @@ fn a_pattern_gives_every_kind_of_topic_from_any_broker() {
     (network[1].http("POST /topics/a%2Fkept", &sent.to_string())).expect(200);
     (sent["topic"], sent["publisher"]) = ("a/kept".into(), "http".into());
     assert_eq!(timeless(stream.message()), sent);
-    assert_eq!(stream.last_id, None);
+}
+
+#[test]
+fn a_client_that_reconnects_by_itself_is_told_of_the_gap() {
+    let (broker, path) = (Server::broker(&[]), "/topics/a%2F%23/events");
+    let mut last_id = None;
+    for is_first in [true, false] {
+        let mut stream = EventStream::resume(&broker, path, last_id);
+        if !is_first {
+            let notice = stream.notice();
+            assert_eq!([&notice["kind"], &notice["missed"]], [&json!("missed"), &Value::Null]);
+        }
+        let (mut ann, id) = (broker.client("ann"), format!("a/{is_first}"));
+        ann.create(&id, "A").unwrap();
+        ann.publish(&id, "hello").unwrap();
+        assert_eq!(stream.message()["message"], "hello");
+        drop(ann.delete(&id).unwrap());
+        last_id = stream.last_id;
+    }
 }
 
 #[test]

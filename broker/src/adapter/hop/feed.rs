@@ -245,8 +245,10 @@ impl Feed {
                 match event {
                     Event::Run(run) => runs.push(run),
                     Event::Notice(notice) => {
-                        let NoticeKind::Missed(count) = notice.kind else {
-                            continue;
+                        let count = match notice.kind {
+                            NoticeKind::Missed(count) => count,
+                            NoticeKind::AtRisk => 0,
+                            _ => continue,
                         };
                         self.carry(&std::mem::take(&mut runs), publisher).await;
                         let id = &notice.topic.id;

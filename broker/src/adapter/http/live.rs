@@ -62,6 +62,7 @@ impl Visitor {
             promises_storage: true,
         };
         let mut batch = Batch::new(source);
+        batch.awaits_peers = true;
         for &message in all.iter().skip(first).take(Batch::MAX_MESSAGES) {
             let position = batch.messages.len();
             batch.asking.push((position, (first + position) as u64 + 1));

@@ -18,8 +18,8 @@ use super::state::{Ack, Letter, Queued, RetainedPage};
 use super::subscriptions::{Grant, Subscribed};
 use super::window::Window;
 use super::wire::as_text;
-use crate::adapter::common::{Delivered, SHARE_BYTES};
-use crate::model::{Message, TopicId};
+use crate::adapter::common::{Delivered, SHARE_BYTES, headers};
+use crate::model::{MISSED_HEADER, Message, TopicId};
 use crate::stored::Pending;
 
 /// So much is encoded before it is written.
@@ -233,8 +233,16 @@ impl Deliverer {
         fits
     }
 
-    pub fn send_queued(&mut self, queued: &Queued, line: &mut Line) {
+    pub fn send_queued(&mut self, queued: &Queued, line: &mut Line) -> Result<(), Fault> {
         let (letter, message) = (&queued.letter, message_of(&queued.letter));
+        // Version 3 has no property for the count. The next connection gets the message as a repeat.
+        if !line.dialect.is_v5
+            && !queued.dup
+            && headers::find(message.headers, MISSED_HEADER).is_some()
+        {
+            let reason = "this client's session has missed messages";
+            return Err(Fault::new(code::QUOTA_EXCEEDED, reason));
+        }
         let envelope = Envelope {
             topic: letter.topic.as_bytes(),
             qos: queued.qos,
@@ -249,6 +257,7 @@ impl Deliverer {
         if !(has_name && self.put(&envelope, &message, &marks, share, line)) && queued.qos > 0 {
             line.session.acknowledge(queued.packet_id, Ack::Done);
         }
+        Ok(())
     }
 
     /// No other message is sent until these have had their retained ones.
@@ -320,15 +329,19 @@ impl Replay {
 
 /// A subscriber that was promised its messages learns of a loss in the only way there is.
 pub fn check_missed(topic: &TopicId, count: u64, line: &Line) -> Result<(), Fault> {
+    if count == 0 {
+        // Such a notice names the subscription's own filter.
+        let found = line.subscriptions.get(topic.as_str());
+        if !found.is_some_and(|it| it.is_live && it.asked.qos > 0) {
+            return Ok(());
+        }
+        let reason = format!("this client may have missed messages of {topic:?}");
+        return Err(Fault::new(code::UNSPECIFIED, reason));
+    }
     let is_queued = line.session.queues(topic.as_bytes());
     let is_promised =
         |it: &Subscribed| it.asked.qos > 0 && (it.filter.group.is_some() || !is_queued);
-    if count == 0
-        || line
-            .subscriptions
-            .grant(topic.as_str(), is_promised)
-            .is_none()
-    {
+    if (line.subscriptions.grant(topic.as_str(), is_promised)).is_none() {
         return Ok(());
     }
     let reason = format!("this client fell behind, and missed {count} messages of {topic:?}");

@@ -96,6 +96,7 @@ pub fn put_notice(notice: &Notice, out: &mut BytesMut) {
         NoticeKind::Ended(Ending::BrokerLost) => (Kind::BrokerLost, 0),
         NoticeKind::Ended(Ending::IdConflict) => (Kind::IdConflict, 0),
         NoticeKind::Missed(count) => (Kind::Missed, count),
+        NoticeKind::AtRisk => (Kind::Missed, 0),
         NoticeKind::Subscribers => (Kind::Subscribers, 0),
     };
     let notice = bus::Notice {

@@ -74,6 +74,9 @@ impl Server<'_> {
             };
             if request != 0 {
                 batch.asking.push((batch.messages.len(), request));
+                // No peer knows of such a publisher, so if this broker died none could tell of the
+                // loss. The loss of a request shows in its missing reply.
+                batch.awaits_peers |= undeclared && !require_subscriber;
             }
             batch.push(
                 topic,
@@ -140,7 +143,10 @@ impl Server<'_> {
             Some(request::Payload::Stored(request)) => Ok(self.stored(id, request, length)),
             Some(request::Payload::Data(data)) => self.publish_reencoded(id, &data),
             Some(request::Payload::Heartbeat(_)) => Ok(true),
-            Some(request::Payload::Goodbye(_)) => return Step::Goodbye,
+            Some(request::Payload::Goodbye(_)) => {
+                self.hub.lock().node.note_goodbye(self.client);
+                return Step::Goodbye;
+            }
             Some(request::Payload::Handshake(_)) => {
                 Err(bad_request("this connection has already had its Handshake"))
             }

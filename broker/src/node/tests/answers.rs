@@ -1,4 +1,4 @@
-//! The one answer of a message that waits for disks and peers, and word of what a dead peer held.
+//! The one answer of a message that waits for disks and peers.
 
 use std::time::Duration;
 
@@ -103,29 +103,14 @@ fn an_answer_waits_for_the_peers_that_were_sent_the_message_and_for_no_others() 
     rig.pass(Duration::from_secs(1));
     assert_eq!(rig.read(client), []);
     rig.kill(2);
-    assert_eq!(rig.read(client), [confirmed(&[1])]);
-}
+    let refusal = Refusal::Unavailable("the broker that holds a memory topic or a queue for this message was lost".into());
+    assert_eq!(rig.read(client), [Heard::Reply(Reply::Refused(refusal))]);
 
-#[test]
-fn those_to_whom_a_broker_brought_undeclared_messages_are_told_if_it_dies_but_not_if_it_stops() {
-    for dies in [true, false] {
-        let mut rig = Rig::new();
-        let [fed, unfed] = ["a/#", "b/#"].map(|it| rig.client(1, &subscribe(it)));
-        let client = rig.connect(0);
-        rig.send(client, UNDECLARED, false, &[("a", "x")]);
-        rig.flow();
-        if !dies {
-            rig.nodes[0].leave(rig.now.uptime);
-            rig.flow();
-        }
-        rig.kill(0);
-        let missed = dies.then_some(Heard::Notice(NoticeKind::Missed(0), false));
-        assert_eq!(
-            rig.read(fed),
-            Vec::from_iter([data("x")].into_iter().chain(missed))
-        );
-        assert_eq!(rig.read(unfed), []);
-    }
+    // A subscriber is told by its own broker, so its loss is no reason to refuse.
+    rig.cut.push([0, 1]);
+    rig.send(client, UNDECLARED, true, &[("there", "")]);
+    rig.kill(1);
+    assert_eq!(rig.read(client), [confirmed(&[1])]);
 }
 
 #[test]

@@ -361,6 +361,12 @@ fn sessions() -> [Vec<u8>; 3] {
         brokers: brokers.clone(),
         messages_in: 1,
         messages_out: 1,
+        sent_at_ms: 1,
+        echo_ms: 1,
+    };
+    let written = |selector: &str| wire::gap::Written {
+        selector: selector.into(),
+        age_us: 1,
     };
     let live = [
         changes(
@@ -377,7 +383,17 @@ fn sessions() -> [Vec<u8>; 3] {
         control(Pause(everything())),
         control(Received(2)),
         control(Resume(everything())),
-        ordered(Body::Gap(wire::Gap {})),
+        ordered(Body::Gap(wire::Gap {
+            age_us: 9,
+            acked: vec![written("open"), written("")],
+            unacked: vec![written("a/#")],
+        })),
+        ordered(Body::Losses(wire::Losses {
+            all: vec![wire::losses::Loss {
+                selector: "+".into(),
+                kind: Some(wire::losses::loss::Kind::Share("g".into())),
+            }],
+        })),
         changes(
             3,
             vec![("ours", claim(None)), ("theirs", change::Change::Ended(1))],

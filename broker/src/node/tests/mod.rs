@@ -6,7 +6,9 @@ mod bindings;
 #[cfg(feature = "network")]
 mod fuzz;
 mod leftovers;
+mod losses;
 mod memory;
+mod outages;
 mod races;
 pub mod rig;
 mod routing;

@@ -1,6 +1,6 @@
 //! Promises 2 and 3: each message that a client is owed comes once and in order, or it is told.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::requests::matched_by;
 use super::{Millis, Model, Owner, Promise, State, TOPICS, Verdict, ensure};
@@ -30,6 +30,12 @@ pub struct Record {
 pub struct Inbox {
     /// The messages that have neither come nor been accounted for.
     owed: Vec<usize>,
+    /// Those of them that were published in an outage that it has been warned of.
+    warned: BTreeSet<usize>,
+    /// Those that were published at a broker which its own may not have known to be alive.
+    hidden: BTreeSet<usize>,
+    /// By topic: when it was last told that it may be missing messages.
+    warned_at: [Option<Millis>; TOPICS.len()],
     /// By publisher.
     latest: BTreeMap<usize, usize>,
     /// By topic: skipped messages that it was told of, and that no gap has been set against.
@@ -75,6 +81,15 @@ impl Model {
                 && !self.reach.has_ended(view.broker)
             {
                 view.inbox.owed.push(number);
+                let Some(outage) = self.reach.outage(record.broker, view.broker, self.now) else {
+                    continue;
+                };
+                if view.inbox.warned_at[record.sent.topic] >= Some(outage.began_at) {
+                    view.inbox.warned.insert(number);
+                }
+                if outage.is_hidden {
+                    view.inbox.hidden.insert(number);
+                }
             }
         }
         for view in &mut self.views {
@@ -174,10 +189,13 @@ impl Model {
         self.may_be_parted(client, number) || self.reach.has_crashed(self.messages[number].broker)
     }
 
-    /// A subscription that ends during a split cannot learn what the other side published.
-    pub(super) fn release_from_parted(&mut self, client: usize) {
+    /// A subscription that ends during a split cannot learn what the other side published, so it
+    /// must have been warned, or else its end must not have been confirmed.
+    pub(super) fn release_from_parted(&mut self, client: usize, is_confirmed: bool) {
         self.excuse(client, |model, number, sent| {
+            let Inbox { warned, hidden, .. } = &model.views[client].inbox;
             model.may_be_lost(client, number)
+                && (!is_confirmed || warned.contains(&number) || hidden.contains(&number))
                 && !model.held(client).any(|held| {
                     held.takes(sent)
                         && !held.wanted.in_group
@@ -190,9 +208,13 @@ impl Model {
         let (topics, owner) = (matched_by(notice.topic.id.as_str()), notice.topic.owner);
         let topic = topics.trailing_zeros() as usize;
         match notice.kind {
-            NoticeKind::Missed(0) => self.excuse(client, |model, number, sent| {
-                topics & (1 << sent.topic) != 0 && model.may_be_lost(client, number)
-            }),
+            NoticeKind::AtRisk => self.warn(client, topics),
+            NoticeKind::Missed(0) => {
+                self.warn(client, topics);
+                self.excuse(client, |model, number, sent| {
+                    topics & (1 << sent.topic) != 0 && model.may_be_lost(client, number)
+                });
+            }
             NoticeKind::Missed(count) => {
                 let view = &mut self.views[client];
                 let told = self.told_missed.entry(view.broker).or_default();
@@ -233,6 +255,16 @@ impl Model {
             NoticeKind::Unsubscribed | NoticeKind::Subscribers => {}
         }
         Ok(())
+    }
+
+    /// A warning settles nothing for a subscription that stays, since not every protocol shows it.
+    fn warn(&mut self, client: usize, topics: u32) {
+        let (inbox, is_meant) = (&mut self.views[client].inbox, |it: usize| topics & (1 << it) != 0);
+        for topic in (0..TOPICS.len()).filter(|&topic| is_meant(topic)) {
+            inbox.warned_at[topic] = Some(self.now);
+        }
+        let meant = (inbox.owed.iter()).filter(|&&it| is_meant(self.messages[it].sent.topic));
+        inbox.warned.extend(meant);
     }
 
     fn topic_ended(
@@ -283,12 +315,13 @@ impl Model {
 
     /// The client has read all that there is, on a healed network or from a broker that has left.
     pub fn check_nothing_owed(&mut self, client: usize, is_healed: bool) -> Verdict {
-        // Nobody is left who knows of these.
         self.excuse(client, |model, number, sent| {
-            let broker = model.messages[number].broker;
-            (model.may_be_lost(client, number) && !is_healed)
-                || (model.may_be_parted(client, number) && model.reach.has_ended(broker))
-                || (sent.is_undeclared && model.reach.has_crashed(broker))
+            let Inbox { warned, hidden, .. } = &model.views[client].inbox;
+            // The adapters acknowledge an undeclared message only once the peers have it.
+            let is_unknown =
+                hidden.contains(&number) || (sent.is_undeclared && warned.contains(&number));
+            let has_ended = model.reach.has_ended(model.messages[number].broker);
+            model.may_be_lost(client, number) && (!is_healed || (has_ended && is_unknown))
         });
         self.close_gaps(client, Promise::NoSilentLoss, |_, _, _| true)
     }

@@ -19,6 +19,15 @@ struct Pair {
     parted_until: Millis,
     /// The latest fault is a cut that a detour gets around.
     is_bypassed: bool,
+    /// The disturbance that lasts until then.
+    outage: Outage,
+}
+
+#[derive(Default, Clone, Copy)]
+pub struct Outage {
+    pub began_at: Millis,
+    /// A broker has started in it or refused dials, so the other may not know that it is running.
+    pub is_hidden: bool,
 }
 
 #[derive(Default)]
@@ -49,12 +58,19 @@ impl Reach {
         });
         for other in (0..machines).filter(|&other| other != machine && now > 0) {
             self.disturb([machine, other], now, 0);
+            self.hide([machine, other]);
         }
     }
 
     pub fn disturb(&mut self, machines: [usize; 2], now: Millis, time: Millis) {
         self.endanger_detours(now);
         let pair = self.pairs.entry(sorted(machines)).or_default();
+        if now >= pair.disturbed_until {
+            pair.outage = Outage {
+                began_at: now,
+                is_hidden: false,
+            };
+        }
         let may_part = time > SHORT_FAULT || now < pair.disturbed_until;
         pair.disturbed_until = pair.disturbed_until.max(now + time + CONVERGENCE);
         if may_part {
@@ -96,6 +112,19 @@ impl Reach {
         if may_part {
             pair.parted_until = pair.disturbed_until;
         }
+    }
+
+    /// The latest fault can make a broker that runs look like one that does not.
+    pub fn hide(&mut self, machines: [usize; 2]) {
+        let pair = self.pairs.entry(sorted(machines)).or_default();
+        pair.outage.is_hidden = true;
+    }
+
+    /// What disturbs two brokers now, if anything does.
+    pub fn outage(&self, a: usize, b: usize, now: Millis) -> Option<Outage> {
+        let machines = sorted([self.lives[a].machine, self.lives[b].machine]);
+        let pair = self.pairs.get(&machines)?;
+        (now < pair.disturbed_until).then_some(pair.outage)
     }
 
     pub fn hear_old_news(&mut self, broker: usize, until: Millis) {

@@ -147,7 +147,7 @@ impl Model {
                             owner.map_or(State::Ended(now), |_| State::Unsubscribed(asked_at, now));
                     }
                 }
-                self.release_from_parted(client);
+                self.release_from_parted(client, owner.is_some());
             }
             Request::List => {}
         }

@@ -1,12 +1,14 @@
 //! The mesh's frames to and from their protobuf forms.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use bytes::Bytes;
 use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::mesh::{self as wire, control_frame, cursor, ordered_frame};
 
 use super::changes::{change_from_wire, change_to_wire};
+use super::losses::{gap_from_wire, gap_to_wire, losses_from_wire, losses_to_wire};
 use crate::mesh::frames::{
     Brokers, Control, Cursor, Frame, Heartbeat, Hello, Messages, Neighbour, Open, Ordered,
 };
@@ -94,7 +96,8 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
             id: id.as_str().to_owned(),
             incarnation: incarnation.0,
         })),
-        Frame::Gap => Some(Body::Gap(wire::Gap {})),
+        Frame::Gap(gap) => Some(Body::Gap(gap_to_wire(gap))),
+Frame::Losses(all) => Some(Body::Losses(losses_to_wire(all))),
         Frame::Leaving(version) => Some(Body::Leaving(version)),
         Frame::Cursor {
             topic,
@@ -177,7 +180,8 @@ pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: Sender) -> Ordered {
         Some(Body::Refused(refused)) => TopicId::plain(refused.id.as_bytes())
             .ok()
             .map(|id| Frame::Refused(id, Incarnation(refused.incarnation))),
-        Some(Body::Gap(_)) => Some(Frame::Gap),
+        Some(Body::Gap(gap)) => Some(Frame::Gap(gap_from_wire(gap))),
+Some(Body::Losses(all)) => Some(Frame::Losses(losses_from_wire(all))),
         Some(Body::Leaving(version)) => Some(Frame::Leaving(version)),
         Some(Body::Cursor(cursor)) => cursor_from_wire(cursor),
         Some(Body::Feed(wire::Feed { cursor, batch })) => batch.map(|batch| Frame::Feed {
@@ -256,6 +260,8 @@ pub fn control_to_wire(control: Control) -> wire::ControlFrame {
             queued,
             version,
             time,
+            sent_at,
+            echo,
             clients,
             messages,
             brokers,
@@ -264,6 +270,8 @@ pub fn control_to_wire(control: Control) -> wire::ControlFrame {
             queued,
             version,
             time,
+            sent_at_ms: sent_at.as_millis() as u64,
+            echo_ms: echo.as_millis() as u64,
             clients,
             messages_in: messages.received,
             messages_out: messages.sent,
@@ -287,6 +295,8 @@ pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Contro
             queued,
             version,
             time,
+            sent_at_ms,
+            echo_ms,
             clients,
             messages_in,
             messages_out,
@@ -296,6 +306,8 @@ pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Contro
             queued,
             version,
             time,
+            sent_at: Duration::from_millis(sent_at_ms),
+            echo: Duration::from_millis(echo_ms),
             clients,
             messages: Messages {
                 received: messages_in,

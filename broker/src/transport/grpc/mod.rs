@@ -8,6 +8,7 @@ pub mod convert;
 mod detour;
 mod dial;
 mod lanes;
+mod losses;
 mod ordered;
 mod registration;
 mod service;

@@ -13,7 +13,7 @@ use super::side::{Side, persist};
 use super::tally::Tally;
 use crate::output::counted;
 
-/// Where the destination's own clients learn of what did not reach them.
+/// Where the relay says what did not reach the destination, whose brokers then tell the subscribers.
 const MISSED_TOPIC: &str = "$relay/missed";
 const RIGHTS: &str = "--publish for each pattern, --publish '$relay/missed', and --subscribe '$relay/mark/+' --subscribe '$relay/network/+'";
 
@@ -131,10 +131,14 @@ impl<'a> Destination<'a> {
     }
 
     /// Waits for as long as the destination is slow or away.
-    pub async fn carry(&mut self, message: &Publish<'_>) {
+    pub async fn carry(&mut self, topic: &str, message: &Publish<'_>) {
         let outcome = self.send(message).await;
         self.news.tally.sent += 1;
         if let Err(why) = outcome {
+            if matches!(why, Error::TooLarge { .. }) {
+                let why = "it is too large for the destination";
+                self.announce_missed(&[topic.to_owned()], 1, why).await;
+            }
             self.news.tally.refuse(why);
         }
     }
@@ -158,6 +162,18 @@ impl<'a> Destination<'a> {
             _ => format!("missed {}", counted(count, "message")),
         };
         warn!("{}: {what} of {topics:?}: {why}", tally.label);
+        self.announce_missed(topics, count, why).await;
+    }
+
+    /// Tells the destination's clients of the time before this relay started.
+    pub async fn announce_start(&mut self, topics: &[String]) {
+        (self.announce_missed(topics, 0, "the relay was not running")).await;
+        // Those who subscribe from now on are not meant. A broken connection is reported by itself.
+        drop(self.news.during(self.client.flush()).await);
+    }
+
+    /// Tells the destination's clients alone.
+    pub async fn announce_missed(&mut self, topics: &[String], count: u64, why: &str) {
         if self.is_source().await {
             return;
         }

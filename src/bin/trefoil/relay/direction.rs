@@ -38,7 +38,7 @@ impl<'a> Direction<'a> {
     pub async fn run(&self, stopping: &watch::Receiver<bool>) -> Result<()> {
         let stopped = async || drop(stopping.clone().wait_for(|&stop| stop).await);
         let mut tally = Tally::new(&self.label);
-        let (source, mut events, marks) = tokio::select! {
+        let (source, mut events, marks, was_relayed) = tokio::select! {
             source = self.open_source() => source?,
             () = stopped() => return Ok(()),
         };
@@ -53,8 +53,14 @@ impl<'a> Direction<'a> {
             drop(source.close().await);
             std::future::pending().await
         };
+        let carrying = async {
+            if was_relayed {
+                destination.announce_start(&self.options.patterns).await;
+            }
+            self.carry_all(&source, &mut events, &mut destination).await
+        };
         let carried = tokio::select! {
-            carried = self.carry_all(&source, &mut events, &mut destination) => carried,
+            carried = carrying => carried,
             never = closing => never,
         };
         destination.news.tally.is_unconfirmed = !destination.close().await;
@@ -65,14 +71,16 @@ impl<'a> Direction<'a> {
         Ok(())
     }
 
-    async fn open_source(&self) -> Result<(Client, Events, Marks)> {
+    /// Also answers whether a relay has read this network before.
+    async fn open_source(&self) -> Result<(Client, Events, Marks, bool)> {
         let (source, events) = self.from.connect(&self.label).await?;
         let topics = persist(&self.label, async || source.list().await).await;
         let topics = topics.map_err(|error| self.from.refused(&error))?;
         let marks = Marks::new(Mark::of_network(&topics));
         self.attach(&source, &marks).await?;
         info!("{}: subscribed to {:?}", self.label, self.options.patterns);
-        Ok((source, events, marks))
+        let was_relayed = topics.iter().any(|it| it.id == marks.network.topic());
+        Ok((source, events, marks, was_relayed))
     }
 
     /// The whole network knows the marks before any message can bear them.
@@ -144,7 +152,7 @@ impl<'a> Direction<'a> {
         let marks = to.news.marks;
         let headers = message.headers().chain([(VIA, marks.via.as_bytes())]);
         let copy = headers.fold(copy, |copy, (name, value)| copy.header(name, value));
-        to.carry(&copy.undeclared()).await;
+        to.carry(message.topic_id(), &copy.undeclared()).await;
     }
 
     async fn may_cross(&self, message: &Message, to: &mut Destination<'_>) -> bool {
@@ -181,6 +189,8 @@ impl<'a> Direction<'a> {
             Event::ConnectionRestored { broker, .. } => {
                 info!("{label}: the source is back, at {}", escaped(&broker));
                 self.announce(source, to).await;
+                // For those who have subscribed since it went.
+                to.announce_missed(patterns, 0, "the source was away").await;
             }
             Event::TopicLost { reason, .. } | Event::SubscriptionLost { reason, .. } => {
                 let why = format!("the source refused: {}", escaped(&reason.to_string()));

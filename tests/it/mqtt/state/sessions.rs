@@ -195,6 +195,8 @@ fn a_full_queue_drops_its_oldest_messages_and_says_how_many() {
     let mut device = join(&broker, returning("device"), false);
     device.subscribe("to", 1);
     device.disconnect();
+    let old = || Mqtt::connect(&broker, Version::V3, returning("old")).0;
+    old().subscribe("to", 1);
     let mut writer = anonymous(&broker);
     (0..SENT).for_each(|number| put(&mut writer, message("to", vec![number as u8; 1 << 20], 1)));
     // The bound is applied every few seconds. Until then the first message comes again.
@@ -220,4 +222,9 @@ fn a_full_queue_drops_its_oldest_messages_and_says_how_many() {
         device.acknowledge(&next);
     }
     broker.stderr.wait_for("has dropped");
+
+    // Version 3 can be told only by the end of a connection, and then goes on behind the gap.
+    eventually("the old client is closed", || old().next().is_none());
+    let oldest = old().delivery();
+    assert!(oldest.dup && oldest.payload[0] > 0);
 }

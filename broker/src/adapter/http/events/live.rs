@@ -10,6 +10,9 @@ use super::{Api, Events};
 use crate::adapter::common::{Client, Delivered, Event};
 use crate::model::{Command, Principal, Refusal, Selection, SubscribeOptions, TopicId};
 
+/// A client that reconnects by itself sends this back, and so can be told of the gap.
+pub const EVENT_ID: &str = "live";
+
 struct Watcher {
     client: Client,
     /// What did not fit in the last text.
@@ -18,7 +21,12 @@ struct Watcher {
 
 /// Completes once every broker knows of the subscription. The task that polls this must also be
 /// the one that polls the events, since the core wakes that.
-pub async fn open(api: &Api, principal: Principal, id: TopicId) -> Result<Events, Refusal> {
+pub async fn open(
+    api: &Api,
+    principal: Principal,
+    id: TopicId,
+    is_resumed: bool,
+) -> Result<Events, Refusal> {
     let mut client = Client::watcher(&api.core, principal).await?;
     client.introduce("sse", None);
     let selection = Selection::Id {
@@ -32,6 +40,11 @@ pub async fn open(api: &Api, principal: Principal, id: TopicId) -> Result<Events
     };
     let subscribe = Command::Subscribe(vec![selection], options);
     client.ask(&subscribe).await?;
+    let mut first = Text::default();
+    first.identified(EVENT_ID, None);
+    if is_resumed {
+        first.notice(&EventNotice::interrupted(&id));
+    }
     let watcher = Watcher { client, rest: None };
     let events = stream::unfold(Some((watcher, id)), async |state| {
         let (mut watcher, id) = state?;
@@ -40,7 +53,7 @@ pub async fn open(api: &Api, principal: Principal, id: TopicId) -> Result<Events
             Err(why) => (Text::of(&EventNotice::closing(&id, why)), None),
         })
     });
-    Ok(events.boxed())
+    Ok(stream::iter([first]).chain(events).boxed())
 }
 
 impl Watcher {

@@ -56,7 +56,8 @@ pub struct Asked {
     params(
         ("name" = String, Path, description = "A topic, which need not exist yet, or a pattern"),
         ("Last-Event-ID" = Option<String>, Header, nullable = false,
-            description = "Go on after this event of a stored topic, whatever offset or since say"),
+            description = "Go on after this event of a stored topic, whatever offset or since say. \
+                After a live stream it makes the first event a `missed` notice."),
         Asked,
     ),
     responses(
@@ -77,12 +78,13 @@ pub async fn watch(
 ) -> Answer<Response> {
     let id = TopicId::or_pattern(name.as_bytes())?;
     let last_id = headers.get("last-event-id").filter(|id| !id.is_empty());
-    if let Some(last_id) = last_id {
+    let was_live = last_id.is_some_and(|id| id == live::EVENT_ID);
+    if let Some(last_id) = last_id.filter(|_| !was_live) {
         // A browser that reconnects repeats the query with which it began.
         asked.offset = Some(String::from_utf8_lossy(last_id.as_bytes()).into_owned());
         asked.since = None;
     }
-    let events = match open(&api, principal, &id, &asked).await {
+    let events = match open(&api, principal, &id, &asked, was_live).await {
         // An EventSource gives up for good at an error, but comes back after an end.
         Err(failure) if last_id.is_some() && failure.status == StatusCode::SERVICE_UNAVAILABLE => {
             stream::iter([Text::of(&EventNotice::closing(&id, failure.error))]).boxed()
@@ -120,8 +122,11 @@ fn until_lapsed(
     events.boxed()
 }
 
-async fn open(api: &Arc<Api>, principal: Principal, id: &TopicId, asked: &Asked) -> Answer<Events> {
+async fn open(api: &Arc<Api>, principal: Principal, id: &TopicId, asked: &Asked, was_live: bool) -> Answer<Events> {
     outbound::check_room(api)?;
+    if was_live {
+        return Ok(live::open(api, principal, id.clone(), true).await?);
+    }
     let has_start = *asked != Asked::default();
     if has_start && id.is_pattern() {
         let why = "a pattern is watched from now on, so it takes no offset, since, partition \
@@ -131,6 +136,6 @@ async fn open(api: &Arc<Api>, principal: Principal, id: &TopicId, asked: &Asked)
     match api.stored.find(&principal, id, Access::Read) {
         Ok(topic) => stored::open(api.clone(), topic, asked).await,
         Err(refusal) if has_start => Err(refusal.into()),
-        Err(_) => Ok(live::open(api, principal, id.clone()).await?),
+        Err(_) => Ok(live::open(api, principal, id.clone(), false).await?),
     }
 }

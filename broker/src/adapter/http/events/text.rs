@@ -97,13 +97,21 @@ impl<'a> EventNotice<'a> {
             ..Self::new("missed", topic, text)
         };
         match notice.kind {
-            NoticeKind::Missed(0) => Some(missed(None, "messages may have been missed".into())),
+            NoticeKind::Missed(0) | NoticeKind::AtRisk => Some(missed(None, "messages may have been missed".into())),
             NoticeKind::Missed(count) => {
                 let text = format!("{} skipped", messages_were(count));
                 Some(missed(Some(count), text))
             }
             NoticeKind::Ended(ending) => Some(Self::ended(topic, ending)),
             NoticeKind::Unsubscribed | NoticeKind::Subscribers => None,
+        }
+    }
+
+    pub fn interrupted(topic: &'a TopicId) -> Self {
+        let text = "messages may have been missed while the stream was closed";
+        Self {
+            missed: Some(None),
+            ..Self::new("missed", topic, text)
         }
     }
 

@@ -1,0 +1,45 @@
+//! What brokers need to know to tell subscribers of lost messages.
+
+use super::{Batch, Group, TopicId};
+
+/// When a publisher may take it that its message is accepted. A later one puts more at stake.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Acked {
+    /// As at MQTT's QoS 0.
+    Never,
+    /// Once the linked brokers of its subscribers have it.
+    OnReceipt,
+    AtOnce,
+}
+
+impl Acked {
+    /// For the messages of a client of this broker.
+    pub fn of(batch: &Batch) -> Self {
+        match (batch.awaits_peers, batch.asking.is_empty()) {
+            (true, true) => Self::Never,
+            (true, false) => Self::OnReceipt,
+            (false, _) => Self::AtOnce,
+        }
+    }
+}
+
+/// A loss that one broker has found, and that subscribers at any broker are told of.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Loss {
+    /// Messages did not reach the log of this memory topic.
+    Log(TopicId),
+    /// A member's share of this topic or pattern may have reached nobody in the group.
+    Share(TopicId, Group),
+    /// A relay did not bring messages of this topic or pattern from another network.
+    Relayed(TopicId),
+}
+
+impl Loss {
+    /// Where a relay reports a loss, with the topic or pattern as the key.
+    pub const RELAY_TOPIC: &[u8] = b"$relay/missed";
+
+    pub fn selector(&self) -> &TopicId {
+        let (Self::Log(text) | Self::Share(text, _) | Self::Relayed(text)) = self;
+        text
+    }
+}
