@@ -40,4 +40,4 @@ pub use broker::{Broker, BrokerFailure, ListenError};
 pub use broker::{Listen, ListenAddress, ListenAddressError, StorageError};
 pub use config::{Config, LARGEST_MESSAGE_BYTES};
 #[cfg(feature = "network")]
-pub use trefoil_proto::security::{ClusterSecret, Tls};
+pub use trefoil_proto::security::{ClusterSecret, IpRange, IpRangeError, Tls};

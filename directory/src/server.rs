@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::service::Routes;
 use tracing::{debug, info, warn};
 use trefoil_proto::security::{
-    ClusterSecret, PROOF_START, Security, Socket, TLS_START, Tls, USE_TLS,
+    Callers, ClusterSecret, IpRange, PROOF_START, Security, Socket, TLS_START, Tls,
 };
 use trefoil_proto::{grpc, listen};
 
@@ -41,6 +41,8 @@ pub struct Config {
     pub tls: Option<Tls>,
     /// What brokers have to prove before they register.
     pub cluster_secret: Option<ClusterSecret>,
+    /// Whom it serves without a secret, besides private addresses.
+    pub allow_from: Vec<IpRange>,
 }
 
 impl Config {
@@ -52,6 +54,7 @@ impl Config {
             network: "default".to_owned(),
             tls: None,
             cluster_secret: None,
+            allow_from: Vec::new(),
         }
     }
 }
@@ -91,7 +94,12 @@ impl Directory {
         let listener = listen::bind(config.bind, config.port).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
         let leases = Arc::<Leases>::default();
-        let security = Arc::new(Security::new(config.tls, config.cluster_secret));
+        let mut security = Security::new(config.tls, config.cluster_secret);
+        // Brokers dial whatever registers, which would let a stranger into their mesh.
+        if !security.has_secret() {
+            security = security.limited_to(Callers::new(config.allow_from, Vec::new()));
+        }
+        let security = Arc::new(security);
         let routes = registration::routes(Arc::clone(&leases), Arc::clone(&security))
             .await
             .map_err(|error| StartError::Reflection(error.to_string()))?;
@@ -105,7 +113,7 @@ impl Directory {
         info!("listening on {address}");
         if !address.ip().to_canonical().is_loopback() && !security.has_secret() {
             warn!(
-                "anybody who can reach {address} may register a broker; --cluster-secret-file limits that"
+                "anybody who can reach {address} from a private or allowed address may register a broker; --cluster-secret-file limits that"
             );
         }
         Ok(Self {
@@ -184,10 +192,10 @@ impl Server {
         let (mut socket, start) = timeout_at(deadline.into(), opening).await??;
         if start == Start::Proof {
             timeout_at(deadline.into(), self.security.accept_proof(&mut socket)).await??;
-        } else if !socket.is_tls() && !self.security.admits_plaintext(from.ip()) {
+        } else if let Err(why) = self.security.check(&socket).await {
             match start {
-                Start::Grpc => grpc::refuse(socket, USE_TLS).await,
-                _ => referral::refuse(socket, deadline, USE_TLS).await?,
+                Start::Grpc => grpc::refuse(socket, why).await,
+                _ => referral::refuse(socket, deadline, why).await?,
             }
             return Ok(());
         } else if start != Start::Grpc {

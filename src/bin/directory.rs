@@ -49,6 +49,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
     config.network = arguments.network;
     config.tls = arguments.security.tls()?;
     config.cluster_secret = arguments.security.cluster_secret()?;
+    config.allow_from = arguments.security.allow_from;
     let tls = config.tls.clone();
     let reloading = server::at_hangups(move || tls.iter().for_each(server::reload_certificate))?;
     let directory = Directory::start(config).await?;

@@ -4,7 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use tracing::{info, warn};
-use trefoil_proto::security::{ClusterSecret, Tls};
+use trefoil_proto::security::{ClusterSecret, IpRange, Tls};
 
 /// What the broker and the directory both take.
 #[derive(Debug, clap::Args)]
@@ -22,6 +22,9 @@ pub struct SecurityFlags {
     /// A file with the secret that the brokers and the directory prove to each other
     #[arg(long, value_name = "FILE")]
     cluster_secret_file: Option<PathBuf>,
+    /// With no login, also serve these public addresses: an IP, a network such as 203.0.113.0/24, or any
+    #[arg(long, value_name = "NETWORK", value_delimiter = ',')]
+    pub allow_from: Vec<IpRange>,
 }
 
 impl SecurityFlags {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tracing::{info, warn};
 use trefoil_proto::address::{Address, Reachable};
-use trefoil_proto::security::{ClusterSecret, Security, Tls};
+use trefoil_proto::security::{Callers, ClusterSecret, IpRange, Security, Tls};
 
 use super::ports::{self, ListenAddress, Port};
 use super::{Broker, ListenError};
@@ -40,6 +40,8 @@ pub struct Listen {
     pub tls: Option<Tls>,
     /// What other brokers and the directory have to prove. A broker with users needs one.
     pub cluster_secret: Option<ClusterSecret>,
+    /// Whom a broker without users serves, besides private addresses and the machines of `brokers`.
+    pub allow_from: Vec<IpRange>,
     /// Serves UDP, which cannot be encrypted, even with users or TLS. Without them it always does.
     pub udp: bool,
 }
@@ -93,6 +95,9 @@ impl Broker {
             return Err(ListenError::Wildcard(address));
         }
         let has_users = hub.access.has_users();
+        if has_users && !options.allow_from.is_empty() {
+            warn!("--allow-from has no effect with --users: a user may log in from any address");
+        }
         if has_users && options.cluster_secret.is_none() {
             return Err(ListenError::NoClusterSecret);
         }
@@ -126,7 +131,12 @@ impl Broker {
             .map_err(|_| ListenError::Already)?;
         // Peers may call on these adapters before any of their own clients comes.
         door.guests();
-        let security = Arc::new(Security::new(options.tls, options.cluster_secret));
+        let mut security = Security::new(options.tls, options.cluster_secret);
+        if !has_users {
+            security =
+                security.limited_to(Callers::new(options.allow_from, options.brokers.clone()));
+        }
+        let security = Arc::new(security);
         let member = Member {
             hub: hub.clone(),
             stored: door.stored.clone(),
@@ -173,7 +183,7 @@ impl Broker {
         });
         for port in own.into_iter().chain(further.into_iter().flatten()) {
             if let Some(socket) = port.udp {
-                hub.spawn(udp::accept(socket, door.clone()));
+                hub.spawn(udp::accept(socket, door.clone(), entrance.security.clone()));
             }
             door.keep_open(tcp::accept(port.tcp, entrance.clone()));
         }
@@ -205,7 +215,7 @@ fn warn_of_exposure(port: &Port, has_users: bool, has_tls: bool) {
     let address = port.address;
     if !has_users {
         warn!(
-            "anybody who can reach {address} may read and write every topic; --users limits that"
+            "anybody who can reach {address} from a private or allowed address may read and write every topic; --users limits that"
         );
     } else if !has_tls {
         warn!("passwords reach {address} unencrypted; --tls-cert and --tls-key protect them");

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
-use trefoil_proto::security::{PROOF_START, Security, Socket, TLS_START, USE_TLS};
+use trefoil_proto::security::{PROOF_START, Security, Socket, TLS_START};
 use trefoil_proto::{grpc, listen};
 
 use super::guests::Guest;
@@ -135,9 +135,11 @@ impl Entrance {
             }
             return;
         }
-        match (protocol, self.check_encryption(&socket), scarcity) {
+        match (protocol, self.security.check(&socket).await, scarcity) {
             (Protocol::Grpc, Ok(()), _) => Box::pin(services().serve(socket, false)).await,
-            (_, Err(refusal), _) | (_, _, Some(refusal)) => self.refuse(protocol, socket, refusal),
+            (Protocol::Grpc, Err(why), _) => self.door.turn_away(grpc::refuse(socket, why)),
+            (_, Err(why), _) => self.refuse(protocol, socket, Refusal::Forbidden(why.into())),
+            (_, _, Some(refusal)) => self.refuse(protocol, socket, refusal),
             (_, Ok(()), None) => self.admit(protocol, socket),
         }
     }
@@ -152,7 +154,11 @@ impl Entrance {
         let Ok(socket) = self.open(socket, patience, Instant::now() + limit).await else {
             return;
         };
-        match self.check_encryption(&socket).and(scarcity) {
+        let checked = self.security.check(&socket).await;
+        match checked
+            .map_err(|why| Refusal::Forbidden(why.into()))
+            .and(scarcity)
+        {
             Ok(()) => self.admit(Protocol::Guest(Guest::Hop), socket),
             Err(refusal) => self.refuse(Protocol::Guest(Guest::Hop), socket, refusal),
         }
@@ -174,13 +180,6 @@ impl Entrance {
                 timeout_at(deadline, Box::pin(self.security.accept_tls(socket))).await?
             }
             _ => Ok(socket),
-        }
-    }
-
-    fn check_encryption(&self, socket: &Socket) -> Result<(), Refusal> {
-        match socket.is_tls() || self.security.admits_plaintext(socket.remote().ip()) {
-            true => Ok(()),
-            false => Err(Refusal::Forbidden(USE_TLS.to_owned())),
         }
     }
 
@@ -212,7 +211,6 @@ impl Entrance {
         match protocol {
             Protocol::Guest(guest) => self.door.refuse_guest(guest, boxed(socket), refusal),
             Protocol::Http => self.door.refuse_http(boxed(socket), refusal),
-            Protocol::Grpc => self.door.turn_away(grpc::refuse(socket, USE_TLS)),
             _ => self.door.refuse(boxed(socket), refusal),
         }
     }

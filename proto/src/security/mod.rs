@@ -1,5 +1,6 @@
 //! What guards the ports of a broker or a directory, and its connections to the others.
 
+mod callers;
 mod certificates;
 mod peers;
 mod privacy;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use tracing::{debug, warn};
 
+pub use callers::{Callers, IpRange, IpRangeError};
 pub use certificates::Tls;
 pub use privacy::warn_if_shared;
 pub use secret::{ClusterSecret, PROOF_START};
@@ -25,6 +27,9 @@ use crate::tls::Trust;
 pub const TLS_START: u8 = 0x16;
 /// The answer to plaintext from another machine.
 pub const USE_TLS: &str = "plaintext from other machines is refused here; use TLS";
+/// The answer to a public address, from a server that asks for no login.
+pub const NOT_PRIVATE: &str =
+    "this server has no login, so it serves only private addresses; --allow-from lets others in";
 /// The answer to a call that only the cluster's own members may make.
 pub const NEEDS_SECRET: &str = "this needs the cluster secret; give --cluster-secret-file";
 /// Strangers decide how often they are refused, so the log takes one line in this time.
@@ -35,6 +40,9 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 pub struct Security {
     tls: Option<Tls>,
     secret: Option<ClusterSecret>,
+    /// Without these, any address is served.
+    callers: Option<Callers>,
+    about_callers: Complaints,
     about_peers: Complaints,
     about_tls: Complaints,
 }
@@ -47,6 +55,37 @@ impl Security {
             secret,
             ..Self::default()
         }
+    }
+
+    /// Serves only private addresses and these.
+    pub fn limited_to(mut self, callers: Callers) -> Self {
+        self.callers = Some(callers);
+        self
+    }
+
+    /// Checks where a caller is, and logs a refusal. `to` is the address that it has dialled.
+    pub async fn check_address(
+        &self,
+        from: IpAddr,
+        to: Option<IpAddr>,
+    ) -> Result<(), &'static str> {
+        let is_local = to.is_some_and(|to| to.to_canonical() == from.to_canonical());
+        match &self.callers {
+            Some(callers) if !is_local && !callers.include(from).await => {
+                self.about_callers.add(from, NOT_PRIVATE);
+                Err(NOT_PRIVATE)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks the address and the encryption of a connection that has not proved the secret.
+    pub async fn check(&self, socket: &Socket) -> Result<(), &'static str> {
+        let from = socket.remote().ip();
+        if !socket.is_tls() && !self.admits_plaintext(from) {
+            return Err(USE_TLS);
+        }
+        self.check_address(from, Some(socket.local().ip())).await
     }
 
     /// Whether it has a certificate.

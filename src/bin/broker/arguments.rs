@@ -111,6 +111,7 @@ impl Arguments {
         listen.also = self.listen;
         listen.hop = self.hop;
         listen.udp = self.udp;
+        listen.allow_from = self.security.allow_from;
         listen.brokers = self
             .brokers
             .into_iter()

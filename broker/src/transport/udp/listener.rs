@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::debug;
 use trefoil_proto::bus::{self, ErrorCode, request, response::Payload};
+use trefoil_proto::security::Security;
 use trefoil_proto::udp::{self, MIN_FIRST_BYTES};
 use trefoil_proto::{PROTO_VERSION, frame};
 
@@ -22,6 +23,7 @@ use super::segmented::Segmented;
 use super::session::{Rules, Session};
 use super::socket::{Path, Socket};
 use crate::adapter::common::Arrival;
+use crate::model::Refusal;
 use crate::transport::Door;
 
 const DEFAULT_TIMEOUT_MS: u32 = 30_000;
@@ -42,6 +44,7 @@ struct Entry {
 struct Listener {
     socket: Arc<Socket>,
     door: Arc<Door>,
+    security: Arc<Security>,
     cookies: Cookies,
     sessions: HashMap<SocketAddr, Entry>,
     tasks: JoinSet<SocketAddr>,
@@ -51,11 +54,12 @@ struct Listener {
 }
 
 /// Serves the socket. It has to go on while the broker stops, so that sessions can end in order.
-pub async fn accept(socket: Socket, door: Arc<Door>) {
+pub async fn accept(socket: Socket, door: Arc<Door>, security: Arc<Security>) {
     let socket = Arc::new(socket);
     let mut listener = Listener {
         socket: socket.clone(),
         door,
+        security,
         cookies: Cookies::new(),
         sessions: HashMap::new(),
         tasks: JoinSet::new(),
@@ -155,12 +159,23 @@ impl Listener {
             if self.tasks.len() >= most || self.ended.contains(&(remote, session)) {
                 return;
             }
-            self.begin(path, id, handshake, now);
+            let checked = self
+                .security
+                .check_address(remote.ip(), path.local_ip)
+                .await;
+            self.begin(path, id, handshake, now, checked);
         }
         self.pass_on(path, session, datagram).await;
     }
 
-    fn begin(&mut self, path: Path, id: u64, handshake: bus::Handshake, now: Duration) {
+    fn begin(
+        &mut self,
+        path: Path,
+        id: u64,
+        handshake: bus::Handshake,
+        now: Duration,
+        checked: Result<(), &str>,
+    ) {
         self.forget(path.remote);
         let rules: Box<dyn Rules> = match handshake.udp_session {
             0 => Box::new(Plain::default()),
@@ -184,7 +199,10 @@ impl Listener {
             lossy: true,
             ..Arrival::default()
         };
-        self.door.admit(stream, arrival);
+        match checked {
+            Ok(()) => self.door.admit(stream, arrival),
+            Err(why) => self.door.refuse(stream, Refusal::Forbidden(why.into())),
+        }
         let entry = Entry {
             inbox,
             handshake,
