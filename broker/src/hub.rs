@@ -1,6 +1,11 @@
 //! The node behind its lock, with the clocks that it is fed and the tasks that it wakes.
 
+#[cfg(feature = "network")]
+mod gaps;
 mod tasks;
+
+#[cfg(feature = "network")]
+pub use gaps::GapWatch;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -35,8 +40,6 @@ pub struct LinkTasks {
     writers: [Option<Waker>; 2],
     /// Those of the session that it carries, once it is open.
     pub lines: Arc<SetOnce<Lines>>,
-    /// The peer's hello has not offered to take calls.
-    pub refuses_calls: bool,
     /// Ends them all.
     pub closed: CancellationToken,
 }
@@ -81,7 +84,7 @@ pub struct Hub {
     pub peer_news: Notify,
     /// Rises when a definition or a stored topic comes, changes or goes.
     pub definition_news: watch::Sender<u64>,
-    /// A memory topic's log has been found to lack messages.
+    /// A stored topic's log has been found to lack messages.
     gap_news: watch::Sender<()>,
     /// Where the mesh's dials go, once the broker listens.
     pub dials: OnceLock<mpsc::UnboundedSender<(Target, u64)>>,
@@ -128,7 +131,7 @@ impl Hub {
             jobs: Notify::new(),
             peer_news: Notify::new(),
             definition_news: watch::Sender::new(0),
-gap_news: watch::Sender::new(()),
+            gap_news: watch::Sender::new(()),
             dials: OnceLock::new(),
             peer_changes: AtomicUsize::new(0),
             stopped: CancellationToken::new(),
@@ -172,15 +175,6 @@ gap_news: watch::Sender::new(()),
             tokio::time::sleep(CONFIRM_INTERVAL).await;
         }
         Ok(())
-    }
-
-    /// Completes when a memory topic's log is next found to lack messages.
-    #[cfg(feature = "network")]
-    pub fn next_gap_in(self: &Arc<Self>, id: TopicId) -> impl Future<Output = ()> + use<> {
-        let (hub, mut news) = (self.clone(), self.gap_news.subscribe());
-        let known = hub.lock().node.gaps_in(&id);
-        // The sender lives as long as the hub.
-        async move { while news.changed().await.is_ok() && hub.lock().node.gaps_in(&id) <= known {} }
     }
 
     /// Queues a call to a peer. It fails at once if there is no session, and else when that ends.
@@ -246,9 +240,6 @@ gap_news: watch::Sender::new(()),
                 Errand::Attach(link, peer) => {
                     let lines = lines.entry(peer).or_default();
                     if let Some(tasks) = links.get(link) {
-                        if tasks.refuses_calls {
-                            lines.iter().for_each(|line| line.close());
-                        }
                         // A link opens only once.
                         let _ = tasks.lines.set(lines.clone());
                     }

@@ -29,3 +29,6 @@ pub use store::{Config, Store};
 
 /// An answer that is on its way. The work goes on whether or not this is polled.
 pub type Pending<T> = futures_util::future::BoxFuture<'static, Result<T, Error>>;
+
+/// Hears that an append has failed after it was answered.
+pub type OnLoss = Box<dyn FnOnce(Error) + Send + Sync>;

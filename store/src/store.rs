@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
 use trefoil_log::{Append, Disk, Limits, Page, RealDisk, Start};
 
@@ -14,7 +14,7 @@ use crate::cluster::Local;
 use crate::shard::Shards;
 use crate::supervisor::Supervisor;
 use crate::{
-    Cluster, Definition, Edit, Error, Host, Partition, PeerId, Pending, Pieces, Placement,
+    Cluster, Definition, Edit, Error, Host, OnLoss, Partition, PeerId, Pending, Pieces, Placement,
     Settings, StoreId, Tenure, Topic, TopicKey,
 };
 
@@ -121,14 +121,14 @@ impl Store {
         self.in_shards(|shards| shards.append(partition, append, None))
     }
 
-    /// Likewise, and sends the error to `lost` if the append fails after it has been answered.
+    /// Likewise, and gives the error to `on_loss` if the append fails after it has been answered.
     pub fn append_watched(
         &self,
         partition: Partition,
         append: Append,
-        lost: oneshot::Sender<Error>,
+        on_loss: OnLoss,
     ) -> Pending<Option<u64>> {
-        self.in_shards(|shards| shards.append(partition, append, Some(lost)))
+        self.in_shards(|shards| shards.append(partition, append, Some(on_loss)))
     }
 
     /// Reads committed messages, waiting up to `wait` while there are none. A read that gives

@@ -47,7 +47,10 @@ async fn hear(events: &mut Events) -> String {
 /// The next event says that messages of this subscription may have been missed.
 async fn hear_of_loss(events: &mut Events, pattern: &str) {
     let notice = notice(events).await;
-    assert_eq!((notice.kind, &*notice.topic.id), (NoticeKind::Missed, pattern));
+    assert_eq!(
+        (notice.kind, &*notice.topic.id),
+        (NoticeKind::Missed, pattern)
+    );
 }
 
 /// Each speaks in turn, three times round. A copy too many would arrive ahead of a later turn.
@@ -193,17 +196,16 @@ async fn a_backlog_does_not_return_through_a_relay_that_starts_after_the_source_
     let late = "late".repeat(500);
     say(&near, "t/x", &late).await;
     eventually("the relay has it", || from_a.bytes() > before + late.len());
+    assert_eq!(hear(&mut near_events).await, late);
     a[0].kill();
     wait_for_relays_to_leave(&near).await;
+    hear_of_loss(&mut near_events, "t/#").await;
     let _back = relay(&b, &a[1], &["t/#"]);
     to_b.heal();
 
     assert_eq!(hear(&mut far_events).await, late);
     say(&far, "t/x", "answer").await;
-    assert_eq!(
-        [hear(&mut near_events).await, hear(&mut near_events).await],
-        [&late, "answer"]
-    );
+    assert_eq!(hear(&mut near_events).await, "answer");
 }
 
 #[tokio::test]
@@ -337,7 +339,10 @@ async fn far_subscribers_are_told_once_of_the_time_in_which_a_relay_did_not_run(
     // The relay that reads the far side must not take the notice back.
     for (speaker, text) in [(&far, "back"), (&near, "forth")] {
         say(speaker, "t/x", text).await;
-        assert_eq!([hear(&mut events).await, hear(&mut near_events).await], [text; 2]);
+        assert_eq!(
+            [hear(&mut events).await, hear(&mut near_events).await],
+            [text; 2]
+        );
     }
 }
 

@@ -47,7 +47,6 @@ struct Attempt {
     account: Option<Arc<Account>>,
     password: Vec<u8>,
     from: Option<IpAddr>,
-    line: Arc<Line>,
 }
 
 impl Checker for Gate {
@@ -106,49 +105,47 @@ impl Gate {
             account,
             password: password.copied().collect(),
             from: login.from,
-            line: front.line.clone(),
         };
         let serial = attempt.account.as_ref().map(|account| account.serial);
         let digest = self.digests.hash_one((user, serial, &attempt.password));
-        if attempt.line.has_refused(digest) {
+        if front.line.has_refused(digest) {
             // A repeat, as of a device with an old password, tests nothing, and so holds nobody up.
-            drop(front);
-            let pause = self.count_failure(&attempt);
-            drop(attempt);
+            let pause = self.count_failure(&attempt, &front.line);
+            drop((attempt, front));
             sleep(pause).await;
             return Some(Err(WRONG_LOGIN));
         }
         // A task of its own, so that hanging up spares a guesser neither the count nor the pause.
         let gate = self.clone();
         let judging = tokio::spawn(async move {
-            let _front = front;
-            if let Some(principal) = gate.identify(&attempt).await {
+            if let Some(principal) = gate.identify(&attempt, &front.line).await {
                 return Ok(principal);
             }
-            attempt.line.refuse(digest);
-            let pause = gate.count_failure(&attempt);
+            front.line.refuse(digest);
+            let pause = gate.count_failure(&attempt, &front.line);
             drop(attempt);
             sleep(pause).await;
+            drop(front);
             Err(WRONG_LOGIN)
         });
         judging.await.ok()
     }
 
     /// Answers how long its refusal waits.
-    fn count_failure(&self, attempt: &Attempt) -> Duration {
-        let pause = attempt.line.fail();
+    fn count_failure(&self, attempt: &Attempt, line: &Line) -> Duration {
+        let pause = line.fail();
         let user = attempt.account.as_ref().map(|_| &*attempt.user);
-        (self.journal).failed(user, attempt.from, attempt.line.failures());
+        (self.journal).failed(user, attempt.from, line.failures());
         pause
     }
 
-    async fn identify(&self, attempt: &Attempt) -> Option<Principal> {
+    async fn identify(&self, attempt: &Attempt, line: &Line) -> Option<Principal> {
         let Some(account) = &attempt.account else {
             let decoy = self.accounts.decoy(&attempt.user)?;
-            self.matches(decoy, attempt).await;
+            self.matches(decoy, attempt, line).await;
             return None;
         };
-        let is_right = self.matches(account.hash().clone(), attempt).await;
+        let is_right = self.matches(account.hash().clone(), attempt, line).await;
         is_right.then(|| {
             account.remember(&attempt.password);
             account.remember_source(Source::of(attempt.from));
@@ -156,8 +153,8 @@ impl Gate {
         })
     }
 
-    async fn matches(&self, hash: Hash, attempt: &Attempt) -> bool {
-        let _suspect = match attempt.line.failures() {
+    async fn matches(&self, hash: Hash, attempt: &Attempt, line: &Line) -> bool {
+        let _suspect = match line.failures() {
             0 => None,
             _ => Some(self.suspects.acquire().await),
         };

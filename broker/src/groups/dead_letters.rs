@@ -145,7 +145,7 @@ async fn copy(
             producer: None,
             patience: PATIENCE,
         };
-        stored.append(target, partition, append)
+        stored.append(None, target, partition, append)
     };
     for written in letters.into_iter().map(append).collect::<Vec<_>>() {
         written.await?;

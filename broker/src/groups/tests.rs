@@ -72,7 +72,7 @@ impl Queue {
             producer: None,
             patience: DEADLINE,
         };
-        (self.door.stored.append(&self.topic, 0, append).await).unwrap();
+        (self.door.stored.append(None, &self.topic, 0, append).await).unwrap();
     }
 
     fn poll(&self, member: &Joined) -> Pending<Reading> {

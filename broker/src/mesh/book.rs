@@ -42,7 +42,7 @@ pub enum Failure {
     Refused,
     /// A broker of the network with this name does.
     Foreign(String),
-    /// The two ends do not accept each other's certificate or secret.
+    /// The two ends do not accept each other's certificate, secret, address or version.
     Untrusted(String),
     Other(String),
 }

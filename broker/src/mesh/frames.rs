@@ -60,6 +60,8 @@ pub enum Frame {
     Refused(TopicId, Incarnation),
     Gap(Gap),
     Losses(Vec<Loss>),
+    Outsider,
+    DurableIds(DurableIds),
     Leaving(u64),
     Cursor {
         topic: TopicId,
@@ -80,6 +82,13 @@ pub enum Frame {
     Report,
     /// Something that only a later release knows.
     Unknown,
+}
+
+/// Durable topics that have come or gone.
+#[derive(Debug, Clone)]
+pub struct DurableIds {
+    pub ids: Vec<TopicId>,
+    pub exist: bool,
 }
 
 /// What was published at the sender, from which the receiver works out what it has missed.

@@ -129,7 +129,8 @@ impl Mesh {
                 (false, _) => {}
             }
             self.errands.push(Errand::EndCalls(broker));
-            self.news.extend([News::Lost(broker, session.end()), News::Room(broker)]);
+            self.news
+                .extend([News::Lost(broker, session.end()), News::Room(broker)]);
         }
     }
 }

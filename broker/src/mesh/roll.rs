@@ -4,10 +4,16 @@ use std::collections::BTreeSet;
 
 use trefoil_proto::address::Address;
 
-use super::{Failure, Mesh};
+use super::{Failure, LinkId, Mesh};
 use crate::model::BrokerId;
 
 impl Mesh {
+    /// The open link to a peer.
+    pub fn link_to(&self, peer: BrokerId) -> Option<LinkId> {
+        let id = self.peers.get(&peer)?.link?;
+        self.links.get(id)?.is_open.then_some(id)
+    }
+
     /// The peers with which there is a session, even if they are stopping.
     pub fn linked_peers(&self) -> impl Iterator<Item = (BrokerId, &Address)> {
         let linked = self.peers.iter().filter(|(_, peer)| peer.session.is_some());

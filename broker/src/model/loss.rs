@@ -26,7 +26,7 @@ impl Acked {
 /// A loss that one broker has found, and that subscribers at any broker are told of.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Loss {
-    /// Messages did not reach the log of this memory topic.
+    /// Messages did not reach the log of this stored topic.
     Log(TopicId),
     /// A member's share of this topic or pattern may have reached nobody in the group.
     Share(TopicId, Group),

@@ -149,8 +149,11 @@ impl Node {
         for (numbers, id) in self.answers.by_peer.remove(&lost).unwrap_or_default() {
             let next = unstored.get(unstored.partition_point(|it| it < numbers.start()));
             if next.is_some_and(|number| numbers.contains(number)) {
-                let why = "the broker that holds a memory topic or a queue for this message was lost";
-                let Answer { requests, failed, .. } = &mut self.answers.all[id];
+                let why =
+                    "the broker that holds a memory topic or a queue for this message was lost";
+                let Answer {
+                    requests, failed, ..
+                } = &mut self.answers.all[id];
                 failed.extend((requests.iter()).map(|&it| (it, Refusal::Unavailable(why.into()))));
             }
             self.count_down(id);

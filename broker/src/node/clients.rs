@@ -84,7 +84,7 @@ impl Node {
             pending_kind: None,
             unstored_bytes: 0,
             unanswered: 0,
-has_said_goodbye: false,
+            has_said_goodbye: false,
             replaces: old.filter(|old| self.departed.iter().any(|(other, _)| other == old)),
         };
         self.clients.insert(id, client);

@@ -68,6 +68,7 @@ impl Node {
     }
 
     fn set_durable(&mut self, id: &TopicId, durable: Option<Durable>) {
+        self.tell_outsiders(id, durable.is_some());
         self.router.forget_route(id);
         self.outdate_bindings_to(id);
         self.has_definition_news = true;

@@ -75,6 +75,10 @@ impl Node {
             self.lease.end_unix_ns = now.unix_ns.saturating_add(left.as_nanos() as i64);
             self.lease.lapse = None;
         }
+        self.set_outsider(match &lease {
+            Lease::Denied(why) => Some(why),
+            _ => None,
+        });
         self.lease.lease = lease;
         if self.doubt(now).is_none() {
             let count = self.missed.reckon(&self.catalogue);

@@ -7,8 +7,8 @@ use tracing::warn;
 use super::Node;
 use crate::mesh::frames::Frame;
 use crate::model::{
-    BrokerId, ClientId, Group, Interest, Loss, Map, Message, Notice, NoticeKind, Patterns, Set,
-    TopicId,
+    BrokerId, ClientId, Group, Interest, Loss, Map, Message, Notice, NoticeKind, Patterns, Refusal,
+    Set, TopicId,
 };
 use crate::router::{Subscription, SubscriptionId};
 
@@ -16,24 +16,25 @@ use crate::router::{Subscription, SubscriptionId};
 const RELAY_MARKS: &str = "$relay/mark/";
 /// Brokers count the same members this soon after a change.
 const AGREEMENT_TIME: Duration = Duration::from_secs(6);
-/// Further lost shares are reported together at the next tick, since members may go by the thousand.
+/// Further losses are reported together at the next tick, since members may go by the thousand.
 const REPORTS_PER_TICK: u32 = 8;
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// So many losses go in one frame.
 const FRAME_LOSSES: usize = 512;
 
 #[derive(Debug, Default)]
 pub(super) struct Losses {
-    /// Not reported yet.
-    shares: Set<Loss>,
+    unreported: Set<Loss>,
+    next_warning: Duration,
     reports_since_tick: u32,
     /// By group: the durable topics whose messages it has lately divided here, and when.
     divided: Map<Group, Map<TopicId, Duration>>,
-    /// How often each memory topic has had a [`Loss::Log`].
+    /// How often each stored topic has had a [`Loss::Log`].
     gaps: Map<TopicId, u64>,
 }
 
 impl Node {
-    /// How often a memory topic's log has been found to lack messages.
+    /// How often a stored topic's log has been found to lack messages.
     pub fn gaps_in(&self, id: &TopicId) -> u64 {
         self.losses.gaps.get(id).copied().unwrap_or(0)
     }
@@ -42,13 +43,30 @@ impl Node {
         self.losses.gaps.swap_remove(id);
     }
 
+    /// Messages that were acknowledged before they were stored have failed.
+    pub fn lose_accepted(
+        &mut self,
+        writer: Option<ClientId>,
+        id: &TopicId,
+        count: u64,
+        why: &Refusal,
+    ) {
+        self.router.count_drops(count);
+        if let Some(writer) = writer.filter(|&writer| self.clients.contains_key(writer)) {
+            self.tell(Map::from_iter([(
+                (writer, id.clone()),
+                NoticeKind::Missed(count),
+            )]));
+        }
+        if self.clock.uptime >= self.losses.next_warning {
+            self.losses.next_warning = self.clock.uptime + WARNING_INTERVAL;
+            warn!("messages for {id:?} were acknowledged early, and may not be stored: {why}");
+        }
+        self.losses.unreported.insert(Loss::Log(id.clone()));
+    }
+
     /// Tells the subscribers here and at every peer, in order with this broker's messages.
     pub(super) fn report_losses(&mut self, losses: Vec<Loss>) {
-        for loss in &losses {
-            if let Loss::Log(id) = loss {
-                warn!("memory topic {id:?} may lack messages that a lost broker took");
-            }
-        }
         let peers: Vec<_> = self.mesh.linked_peers().map(|(peer, _)| peer).collect();
         for peer in peers {
             for some in losses.chunks(FRAME_LOSSES) {
@@ -73,12 +91,22 @@ impl Node {
             return;
         }
         self.tell_each(|node, _, it| {
-            let (Interest { selector, group, .. }, mut kind) = (&it.interest, None);
+            let (
+                Interest {
+                    selector, group, ..
+                },
+                mut kind,
+            ) = (&it.interest, None);
             by_selector.overlapping(selector.text.as_str(), |loss| match loss {
                 Loss::Share(_, name) if group.as_ref() == Some(name) => {
                     kind.get_or_insert(NoticeKind::AtRisk);
                 }
-                Loss::Log(_) if it.is_direct() => kind = Some(NoticeKind::Missed(0)),
+                // A pattern gets a memory topic's messages live, and a durable one's from its log.
+                Loss::Log(id)
+                    if it.is_direct() || node.catalogue.durable(id.as_bytes()).is_some() =>
+                {
+                    kind = Some(NoticeKind::Missed(0))
+                }
                 // A notice has no marks, so relays would pass it round for ever.
                 Loss::Relayed(_) if !node.is_relay(it.sink) => kind = Some(NoticeKind::Missed(0)),
                 _ => {}
@@ -107,7 +135,9 @@ impl Node {
         for (interest, _) in all.of_sink(client, TopicId::default()) {
             if let Some(name) = &interest.group {
                 let text = interest.selector.text.clone();
-                self.losses.shares.insert(Loss::Share(text, name.clone()));
+                self.losses
+                    .unreported
+                    .insert(Loss::Share(text, name.clone()));
             }
         }
     }
@@ -120,7 +150,13 @@ impl Node {
     /// Brokers divide a durable topic by the members that they count, so while they count
     /// differently each may leave a message to the other.
     pub(super) fn note_new_count(&mut self, broker: BrokerId, name: &Group) {
-        for id in self.losses.divided.get(name).into_iter().flat_map(Map::keys) {
+        for id in self
+            .losses
+            .divided
+            .get(name)
+            .into_iter()
+            .flat_map(Map::keys)
+        {
             let (mut is_here, mut is_spread) = (false, broker != self.me);
             if let Some(topic) = self.catalogue.durable(id.as_bytes()) {
                 self.catalogue.demands(id, topic.incarnation, |it| {
@@ -131,7 +167,7 @@ impl Node {
                 });
             }
             if is_here && is_spread {
-                (self.losses.shares).insert(Loss::Share(id.clone(), name.clone()));
+                (self.losses.unreported).insert(Loss::Share(id.clone(), name.clone()));
             }
         }
     }
@@ -139,14 +175,14 @@ impl Node {
     #[inline]
     pub(super) fn report_shares(&mut self) {
         let unserved = self.router.unserved();
-        if (unserved.is_empty() && self.losses.shares.is_empty())
+        if (unserved.is_empty() && self.losses.unreported.is_empty())
             || self.losses.reports_since_tick >= REPORTS_PER_TICK
         {
             return;
         }
         self.losses.reports_since_tick += 1;
-        self.losses.shares.append(unserved);
-        let shares = std::mem::take(&mut self.losses.shares);
+        self.losses.unreported.append(unserved);
+        let shares = std::mem::take(&mut self.losses.unreported);
         self.report_losses(shares.into_iter().collect());
     }
 

@@ -23,6 +23,7 @@ pub mod metrics;
 mod missed;
 mod outages;
 mod outlets;
+mod outsider;
 mod owning;
 mod peers;
 mod pending;
@@ -53,6 +54,7 @@ use losses::Losses;
 use metrics::Metrics;
 use missed::Missed;
 use outages::Outages;
+use outsider::Outsider;
 use pending::Pending;
 use publications::Publications;
 pub use tails::Spot;
@@ -126,6 +128,7 @@ pub struct Node {
     lease: LeaseState,
     missed: Missed,
     outages: Outages,
+    outsider: Outsider,
     losses: Losses,
     pub jobs: Vec<Job>,
     /// Whether a joining broker's clients also wait for it to learn of the durable topics.
@@ -134,7 +137,7 @@ pub struct Node {
     pub has_peer_news: bool,
     /// Set when a definition or a stored topic comes, changes or goes.
     pub has_definition_news: bool,
-    /// Set when a memory topic's log is found to lack messages.
+    /// Set when a stored topic's log is found to lack messages.
     pub has_gap_news: bool,
 }
 
@@ -165,13 +168,14 @@ impl Node {
             answers: Answers::default(),
             lease: LeaseState::default(),
             missed: Missed::default(),
-outages: Outages::default(),
-losses: Losses::default(),
+            outages: Outages::default(),
+            outsider: Outsider::default(),
+            losses: Losses::default(),
             jobs: Vec::new(),
             awaits_store: false,
             has_peer_news: false,
             has_definition_news: false,
-has_gap_news: false,
+            has_gap_news: false,
         }
     }
 

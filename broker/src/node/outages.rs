@@ -9,11 +9,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tracing::warn;
+
 use super::Node;
 use crate::mesh::Parting;
 use crate::mesh::frames::{Frame, Gap};
 use crate::model::{
-    Acked, BrokerId, ClientId, Group, Loss, NoticeKind, Patterns, Run, Scope, Set, TopicId,
+    Acked, BrokerId, ClientId, Filter, Group, Loss, NoticeKind, Patterns, Run, Scope, Set, TopicId,
 };
 use crate::router::{Subscription, SubscriptionId, Written};
 
@@ -45,9 +47,9 @@ pub(super) struct Outages(BTreeMap<BrokerId, Standing>);
 /// Topics that may have had messages, each with the latest time that one can have.
 #[derive(Default)]
 struct Suspects {
-    live: Patterns<Duration>,
+    live: Patterns<(TopicId, Duration)>,
     /// Subscribers read these from their logs, so only bindings can have missed anything.
-    durable: Patterns<Duration>,
+    durable: Patterns<(TopicId, Duration)>,
     any: Option<Duration>,
 }
 
@@ -61,13 +63,19 @@ impl Suspects {
 
     fn has_live(&self, selector: &TopicId, since: Duration) -> bool {
         let mut found = self.any >= Some(since);
-        (self.live).overlapping(selector.as_str(), |&at| found |= at >= since);
+        (self.live).overlapping(selector.as_str(), |(_, at)| found |= *at >= since);
         found
     }
 
-    fn has(&self, selector: &TopicId, since: Duration) -> bool {
-        let mut found = self.has_live(selector, since);
-        (self.durable).overlapping(selector.as_str(), |&at| found |= at >= since);
+    /// Whether a binding can have missed anything.
+    fn has(&self, source: &TopicId, filter: &Filter, since: Duration) -> bool {
+        let mut found = self.any >= Some(since);
+        for topics in [&self.live, &self.durable] {
+            topics.overlapping(source.as_str(), |(id, at)| {
+                let passes = || filter.admits_topic(&id.as_str().replace('/', "."));
+                found |= *at >= since && (id.is_pattern() || passes());
+            });
+        }
         found
     }
 }
@@ -100,13 +108,18 @@ impl Node {
         }
         let [acked, unacked] = [gap.acked, gap.unacked].map(|ages| {
             // An age does not include the time on the link, so these err on the late side.
-            let times = (ages.into_iter()).filter_map(|(id, age)| Some((id, now.checked_sub(age)?)));
+            let times =
+                (ages.into_iter()).filter_map(|(id, age)| Some((id, now.checked_sub(age)?)));
             self.suspects(times.filter(|(_, at)| *at >= start))
         });
         self.tell_of_outage(&Set::default(), |_, it| {
-            Some(notice_for(acked.has_live(&it.interest.selector.text, it.asked_at)))
+            Some(notice_for(
+                acked.has_live(&it.interest.selector.text, it.asked_at),
+            ))
         });
-        self.report_logs(|id, since| acked.has(id, since) || unacked.has(id, since));
+        self.report_logs(|id, filter, since| {
+            acked.has(id, filter, since) || unacked.has(id, filter, since)
+        });
     }
 
     /// A session has ended. This drops the peer's table, whose notices go first.
@@ -154,7 +167,7 @@ impl Node {
             let text = &it.interest.selector.text;
             Some(notice_for(was_fed || suspects.has_live(text, it.asked_at)))
         });
-        self.report_logs(|id, since| suspects.has(id, since));
+        self.report_logs(|id, filter, since| suspects.has(id, filter, since));
     }
 
     /// Gives up waiting for the word of peers that have died, or that stay away.
@@ -177,19 +190,21 @@ impl Node {
             self.tell_of_outage(&Set::default(), |_, it| {
                 (it.asked_at <= asked_by).then_some(NoticeKind::Missed(0))
             });
-            self.report_logs(|_, made_at| made_at <= asked_by);
+            self.report_logs(|_, _, made_at| made_at <= asked_by);
         }
     }
 
-    /// Warns new subscriptions if a peer is out of reach, since they may end before it returns.
+    /// Warns new subscriptions if a peer is out of reach, since they may end before it returns,
+    /// or if they cover durable topics that this broker cannot read.
     pub(super) fn warn_of_outages(&mut self, client: ClientId, fresh: &[SubscriptionId]) {
         let mut absences = self.outages.0.values().filter_map(|it| it.absent_since);
-        if absences.any(|since| self.clock.uptime < since + WARNING_TIME) {
-            let all = (fresh.iter()).filter_map(|&id| self.router.subscriptions().get(id));
-            let exposed = all.filter(|it| self.is_exposed(it));
-            let told = exposed.map(|it| (client, it.interest.selector.text.clone()));
-            self.tell(told.map(|it| (it, NoticeKind::AtRisk)).collect());
-        }
+        let has_outage = absences.any(|since| self.clock.uptime < since + WARNING_TIME);
+        let all = (fresh.iter()).filter_map(|&id| self.router.subscriptions().get(id));
+        let exposed = all.filter(|it| {
+            (has_outage && self.is_exposed(it)) || self.outsider.lacks(&it.interest.selector.text)
+        });
+        let told = exposed.map(|it| (client, it.interest.selector.text.clone()));
+        self.tell(told.map(|it| (it, NoticeKind::AtRisk)).collect());
     }
 
     fn forget_old_peers(&mut self) {
@@ -231,9 +246,13 @@ impl Node {
             if id.as_str() == Written::ANY {
                 suspects.any = Some(at);
             } else if self.catalogue.durable(id.as_bytes()).is_some() {
-                suspects.durable.edit(id.as_str(), |list| list.push(at));
+                suspects
+                    .durable
+                    .edit(id.as_str(), |list| list.push((id.clone(), at)));
             } else {
-                suspects.live.edit(id.as_str(), |list| list.push(at));
+                suspects
+                    .live
+                    .edit(id.as_str(), |list| list.push((id.clone(), at)));
             }
         }
         suspects
@@ -265,13 +284,19 @@ impl Node {
 
     /// Reports the memory topics here that a peer may have had messages for, going by the ids and
     /// patterns that feed each and by when it was made.
-    fn report_logs(&mut self, is_suspect: impl Fn(&TopicId, Duration) -> bool) {
+    fn report_logs(&mut self, is_suspect: impl Fn(&TopicId, &Filter, Duration) -> bool) {
         let lacking = self.homes.births().filter(|&(id, made_at)| {
             let bindings = self.catalogue.subjects_of(id).filter_map(|it| it.binding());
-            let mut sources = bindings.map(|binding| &binding.source).chain([id]);
-            sources.any(|source| is_suspect(source, made_at))
+            let mut sources = bindings
+                .map(|it| (&it.source, &it.filter))
+                .chain([(id, &Filter::All)]);
+            sources.any(|(source, filter)| is_suspect(source, filter, made_at))
         });
-        let losses = lacking.map(|(id, _)| Loss::Log(id.clone())).collect();
+        let losses = lacking.map(|(id, _)| {
+            warn!("memory topic {id:?} may lack messages that a lost broker took");
+            Loss::Log(id.clone())
+        });
+        let losses = losses.collect();
         self.report_losses(losses);
     }
 }

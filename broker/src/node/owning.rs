@@ -154,13 +154,18 @@ impl Node {
             })
         };
         let lost = taken.ids.iter().find(|id| !is_kept(self, id)).cloned();
-        if lost.is_some() || !confirmed {
+        let is_durable = taken
+            .ids
+            .iter()
+            .find_map(|id| self.outsider.check(id).err());
+        let refusal = is_durable.or(lost.map(Refusal::Exists));
+        if refusal.is_some() || !confirmed {
             for id in &taken.fresh {
                 if is_kept(self, id) {
                     self.withdraw(client, id, Ending::Deleted);
                 }
             }
-            return Err(lost.map_or(Refusal::Unconfirmed, Refusal::Exists));
+            return Err(refusal.unwrap_or(Refusal::Unconfirmed));
         }
         let topics = self.describe_all(&taken.ids);
         for topic in &topics {

@@ -24,6 +24,8 @@ impl Node {
             Frame::Refused(id, incarnation) => self.give_way(&id, incarnation),
             Frame::Gap(gap) => self.receive_gap(peer, gap, now),
             Frame::Losses(losses) => self.tell_of_losses(&losses),
+            Frame::Outsider => self.add_outsider(peer),
+            Frame::DurableIds(news) => self.learn_durable_ids(peer, news),
             Frame::Leaving(version) => {
                 // All that it has accepted has come.
                 self.drop_table(peer);
@@ -124,6 +126,7 @@ impl Node {
                 match news {
                     News::Began(peer) => {
                         self.note_session(peer, now);
+                        self.ask_for_durable_ids(peer);
                         let table = self.catalogue.table(self.me).into_iter();
                         (self.mesh).send_table(peer, table.flat_map(Table::as_changes));
                     }
@@ -132,9 +135,10 @@ impl Node {
                     News::OutOfStep(peer) => self.mesh.lose(peer, "its table and our copy differ"),
                     News::Lost(peer, parting) => {
                         let unstored = self.frames_for_logs(peer, &parting);
-self.stop_awaiting(peer, &unstored);
+                        self.stop_awaiting(peer, &unstored);
                         self.part_from(peer, &parting, now);
                         self.drop_cursors_of(peer);
+                        self.drop_outsider(peer);
                         self.home_has_answered(peer, None);
                     }
                 }

@@ -86,11 +86,13 @@ impl Node {
             catalogue,
             publications,
             clients,
+            outsider,
             ..
         } = self;
         let principal = &clients[client].principal;
         let authorize = |id: &TopicId, undeclared: bool| {
             principal.may_write(id)?;
+            outsider.check(id)?;
             if let Some(publication) = publications.get(client, id) {
                 return Ok(publication.incarnation);
             }

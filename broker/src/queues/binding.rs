@@ -98,12 +98,8 @@ impl Queues {
         let unowned = subjects(queue, &self.exchange(exchange)?, key)?;
         let subjects = permitted(principal, unowned.clone())?;
         // A binding from before there were users, or before makers were noted, becomes this user's.
-        let is_adopted = |old: &Subject| {
-            let made = old.binding().map(|it| it.made_by(principal.maker()));
-            principal.is_user()
-                && made.is_some_and(|it| subjects.contains(&Subject::Binding(it.into())))
-                && self.stored.definition(old).is_some()
-        };
+        let is_adopted =
+            |old: &Subject| principal.is_user() && self.stored.definition(old).is_some();
         let removals: Vec<_> = (unowned.into_iter().filter(is_adopted).map(Edit::Remove)).collect();
         let principal = &principal.entrusted_with(&queue.topic.id);
         let set = |subject| {

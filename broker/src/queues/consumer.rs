@@ -11,6 +11,7 @@ use trefoil_log::Limits;
 use super::queue::{GROUP, Queue};
 use super::{Address, Delivery, Error, Outcome, Queues};
 use crate::groups::{ConsumerId, Presence, Role, Settlement};
+use crate::hub::GapWatch;
 use crate::locking::lock;
 use crate::model::{BrokerId, Principal, Refusal};
 use crate::stored::Pending;
@@ -59,6 +60,7 @@ struct Member {
     id: Mutex<ConsumerId>,
     /// The broker that holds the queue, if that is in memory.
     home: Option<BrokerId>,
+    gaps: tokio::sync::Mutex<GapWatch>,
     acknowledges: bool,
     has_left: AtomicBool,
 }
@@ -72,6 +74,7 @@ impl Queues {
         acknowledges: bool,
     ) -> Result<Consumer, Error> {
         let home = self.stored.home(&queue.topic);
+        let gaps = GapWatch::new(&self.stored.hub, queue.topic.id.clone()).into();
         let id = self.enter_group(principal, &queue, role).await;
         Ok(Consumer(Arc::new(Member {
             id: id.map_err(|why| queue.explain(why))?.into(),
@@ -80,6 +83,7 @@ impl Queues {
             principal: principal.clone(),
             queue,
             role,
+            gaps,
             acknowledges,
             has_left: AtomicBool::new(false),
         })))
@@ -185,13 +189,21 @@ impl Consumer {
     }
 
     /// Waits for messages, through any outage. If this is dropped, nothing has been taken.
-    /// `NotFound` means that the queue has ended. After another error a new consumer may succeed.
+    /// `NotFound` means that the queue has ended, and after `Gap` it goes on. After another error a new consumer may succeed.
     pub fn next(&self, limits: Limits) -> Outcome<Vec<Delivery>> {
         let this = self.0.clone();
         Box::pin(async move {
             let mut had_outage = false;
             loop {
-                let why = match this.take(limits, POLL_TIME, this.acknowledges).await {
+                let taken = tokio::select! {
+                    biased;
+                    taken = this.take(limits, POLL_TIME, this.acknowledges) => taken,
+                    () = async { this.gaps.lock().await.next().await } => {
+                        let name = &this.queue.name;
+                        return Err(Error::Gap(format!("queue {name:?} may have missed messages")));
+                    }
+                };
+                let why = match taken {
                     Ok(deliveries) if deliveries.is_empty() => continue,
                     Ok(deliveries) => return Ok(deliveries),
                     Err(Refusal::Fenced) => {

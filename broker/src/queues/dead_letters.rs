@@ -98,7 +98,9 @@ impl Keeper for Queues {
             let dropped = count - letters.topics.len();
             self.publish(sender, letters).await?;
             if dropped > 0 {
-                tracing::warn!("{dropped} dead letters of {id:?} had nowhere to go, and are dropped");
+                tracing::warn!(
+                    "{dropped} dead letters of {id:?} had nowhere to go, and are dropped"
+                );
                 (self.stored.hub.lock().node.router).count_drops(dropped as u64);
             }
             Ok(())

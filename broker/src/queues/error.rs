@@ -17,6 +17,9 @@ pub enum Error {
     Precondition(String),
     #[error("{0}")]
     Denied(String),
+    /// Messages may not have reached the queue.
+    #[error("{0}")]
+    Gap(String),
     #[error(transparent)]
     Core(#[from] Refusal),
 }

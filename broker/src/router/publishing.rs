@@ -10,7 +10,9 @@ use super::dispatch::{Dispatch, Source};
 use super::route::{Route, Routes};
 use super::{Hold, Links, Router, Sinks, hold_on};
 use crate::catalogue::Catalogue;
-use crate::model::{Batch, ClientId, Incarnation, Loss, Message, Origin, Refusal, StoredTopic, TopicId};
+use crate::model::{
+    Batch, ClientId, Incarnation, Loss, Message, Origin, Refusal, StoredTopic, TopicId,
+};
 
 /// How it stands with a broker that cannot show that it knows every durable subscription.
 #[derive(Debug, Clone, PartialEq, Eq)]

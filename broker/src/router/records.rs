@@ -35,7 +35,14 @@ pub fn encode(
 /// Stored messages as one run.
 pub fn encode_stored(id: &TopicId, incarnation: Incarnation, records: &Records) -> Bytes {
     let mut out = BytesMut::with_capacity(id.as_str().len() + 24 + records.bytes().len());
-    put_head(id, incarnation, Acked::AtOnce, &[], records.count(), &mut out);
+    put_head(
+        id,
+        incarnation,
+        Acked::AtOnce,
+        &[],
+        records.count(),
+        &mut out,
+    );
     out.extend_from_slice(records.bytes());
     out.freeze()
 }

@@ -13,8 +13,8 @@ use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
 use super::tallies::{Tallies, Tally};
 use crate::catalogue::Catalogue;
 use crate::model::{
-    Acked, BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, Set, StoredTopic, TopicId,
-    insert_sorted,
+    Acked, BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, Set, StoredTopic,
+    TopicId, insert_sorted,
 };
 
 /// A subscription, as delivering needs it.
@@ -178,7 +178,7 @@ impl Route {
             bound: None,
             tally: None,
             fed_by: Vec::new(),
- noted: Default::default(),
+            noted: Default::default(),
         }
     }
 

@@ -69,9 +69,10 @@ impl Written {
 }
 
 fn first_level_and_below(id: &TopicId) -> TopicId {
-    let wider = id.as_str().split_once('/').and_then(|(first, _)| {
-        TopicId::or_pattern(format!("{first}/#").as_bytes()).ok()
-    });
+    let wider = id
+        .as_str()
+        .split_once('/')
+        .and_then(|(first, _)| TopicId::or_pattern(format!("{first}/#").as_bytes()).ok());
     wider.unwrap_or_else(|| id.clone())
 }
 

@@ -8,10 +8,11 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use trefoil_log::{Acks, Append, Records};
 
+use super::storage::OnLoss;
 use super::wire::{self, Request};
 use super::{Pending, Stored, StoredTopic, check_partition, ready};
 use crate::hub::Hub;
-use crate::model::{Map, Refusal};
+use crate::model::{ClientId, Map, Refusal};
 use crate::node::LEASE_PATIENCE;
 use crate::router::Doubt;
 
@@ -29,8 +30,11 @@ impl Stored {
     ///
     /// The answer also waits for the copies that bindings make. These do not wait for the append, so
     /// one that is refused or repeated is copied all the same.
+    ///
+    /// If messages are lost after an early answer, `writer` and the subscribers are told.
     pub fn append(
         &self,
+        writer: Option<ClientId>,
         topic: &StoredTopic,
         partition: u32,
         append: Append,
@@ -58,11 +62,11 @@ impl Stored {
         }
         drop(state);
         if !needs_lease {
-            return self.append_with(topic, partition, append, copies);
+            return self.append_with(writer, topic, partition, append, copies);
         }
         let (records, made) = (append.records.clone(), tally(&copies));
         let checked = check_later(self.hub.clone(), topic.clone(), records, made);
-        let appended = self.append_with(topic, partition, append, copies);
+        let appended = self.append_with(writer, topic, partition, append, copies);
         Box::pin(async move {
             let offset = appended.await?;
             checked.await.map(|()| offset)
@@ -71,22 +75,23 @@ impl Stored {
 
     fn append_with(
         &self,
+        writer: Option<ClientId>,
         topic: &StoredTopic,
         partition: u32,
         append: Append,
         copies: Vec<Copy>,
     ) -> Pending<Option<u64>> {
         if copies.is_empty() {
-            return self.append_alone(topic, partition, append);
+            return self.append_alone(writer, topic, partition, append);
         }
-        let appended = self.append_alone(topic, partition, append.clone());
+        let appended = self.append_alone(writer, topic, partition, append.clone());
         let copies = copies.into_iter().map(|(target, partition, records)| {
             let copy = Append {
                 records,
                 producer: None,
                 ..append.clone()
             };
-            self.append_alone(&target, partition, copy)
+            self.append_alone(None, &target, partition, copy)
         });
         let copied = join_all(copies.collect::<Vec<_>>());
         Box::pin(async move {
@@ -100,6 +105,7 @@ impl Stored {
 
     fn append_alone(
         &self,
+        writer: Option<ClientId>,
         topic: &StoredTopic,
         partition: u32,
         mut append: Append,
@@ -115,9 +121,14 @@ impl Stored {
             // Only then does the answer say that the messages are off our hands.
             append.acks = Acks::Quorum;
         }
+        let on_loss = || -> OnLoss {
+            let (hub, id, count) = (self.hub.clone(), topic.id.clone(), records.count() as u64);
+            Box::new(move |why| hub.visit(|node| node.lose_accepted(writer, &id, count, &why)))
+        };
         let start = || {
             if topic.is_durable {
-                return self.storage().append(topic, partition, append);
+                let on_loss = (acks == Acks::Leader).then(on_loss);
+                return self.storage().append(topic, partition, append, on_loss);
             }
             let answer = self.ask_home(topic, Request::Append(append));
             let offset = move |answer: wire::Answer| {
@@ -126,7 +137,7 @@ impl Stored {
             answer.map(move |answer| offset(answer?)).boxed()
         };
         match acks {
-            Acks::Arrival => self.arrivals.accept(&self.hub, &records, start),
+            Acks::Arrival => self.arrivals.accept(&self.hub, &records, start, on_loss()),
             _ => start(),
         }
     }

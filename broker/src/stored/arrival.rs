@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
-use tracing::debug;
 use trefoil_log::Records;
 
+use super::storage::OnLoss;
 use super::{Pending, ready};
 use crate::hub::Hub;
 use crate::model::Refusal;
@@ -34,26 +34,28 @@ impl Arrivals {
         hub: &Arc<Hub>,
         records: &Records,
         start: impl FnOnce() -> Pending<Option<u64>>,
+        on_loss: OnLoss,
     ) -> Pending<Option<u64>> {
         if self.bytes.load(Relaxed) >= REFUSING_BYTES {
             let why = "the broker holds too many messages that are not stored yet";
             return ready(Err(Refusal::Unavailable(why.into())));
         }
-        let (count, cost) = (records.count(), APPEND_BYTES + records.bytes().len());
+        let cost = APPEND_BYTES + records.bytes().len();
         let held = self.bytes.fetch_add(cost, Relaxed);
         let (stored, (tell, told)) = (start(), oneshot::channel());
-        let (arrivals, counter) = (self.clone(), hub.clone());
+        let arrivals = self.clone();
+        // Dropped first, or a failure that comes at once would reach nobody.
+        let told = (held >= WAITING_BYTES).then_some(told);
         hub.spawn(self.tasks.track_future(async move {
             let outcome = stored.await.map(|_| None);
             arrivals.bytes.fetch_sub(cost, Relaxed);
             if let Err(Err(refusal)) = tell.send(outcome) {
-                debug!("lost {count} messages that were acknowledged on arrival: {refusal}");
-                counter.lock().node.router.count_drops(count as u64);
+                on_loss(refusal);
             }
         }));
-        if held < WAITING_BYTES {
+        let Some(told) = told else {
             return ready(Ok(None));
-        }
+        };
         (told.map(|told| told.unwrap_or(Err(Refusal::ShuttingDown)))).boxed()
     }
 

@@ -9,6 +9,8 @@ use trefoil_log::{Append, Limits, Page, Start};
 use super::{PartitionDetails, Pending, StoredTopic, Tenure, ready};
 use crate::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
 
+pub type OnLoss = Box<dyn FnOnce(Refusal) + Send + Sync>;
+
 /// A trait, so that a program that opens no data folder does not link the store.
 pub trait Storage: Send + Sync {
     /// What to say of an id that the catalogue lacks: a minority cannot know that it is unused.
@@ -18,7 +20,14 @@ pub trait Storage: Send + Sync {
     fn enforce(&self) -> BoxFuture<'static, ()>;
     fn delete(&self, topic: &StoredTopic) -> Pending<()>;
     fn partitions(&self, topic: &StoredTopic) -> Pending<Vec<PartitionDetails>>;
-    fn append(&self, topic: &StoredTopic, partition: u32, append: Append) -> Pending<Option<u64>>;
+    /// `on_loss` hears of a failure that comes after the answer.
+    fn append(
+        &self,
+        topic: &StoredTopic,
+        partition: u32,
+        append: Append,
+        on_loss: Option<OnLoss>,
+    ) -> Pending<Option<u64>>;
     fn read(
         &self,
         topic: &StoredTopic,
@@ -77,7 +86,13 @@ impl Storage for Absent {
         refused()
     }
 
-    fn append(&self, _: &StoredTopic, _: u32, _: Append) -> Pending<Option<u64>> {
+    fn append(
+        &self,
+        _: &StoredTopic,
+        _: u32,
+        _: Append,
+        _: Option<OnLoss>,
+    ) -> Pending<Option<u64>> {
         refused()
     }
 

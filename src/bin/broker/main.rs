@@ -59,7 +59,7 @@ fn runtime(threads: Option<NonZeroUsize>) -> anyhow::Result<Runtime> {
 async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     let stop = server::stop_signal()?;
     let (unix, shm) = (arguments.unix.take(), arguments.shm.take());
-    let data_dir = arguments.data_dir();
+    let data_dir = std::path::absolute(arguments.data_dir())?;
     let tls = arguments.security.tls()?;
     let cluster_secret = arguments.security.cluster_secret()?;
     let users = arguments.users.clone();
@@ -71,7 +71,7 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     }
     let broker = Broker::start(config);
     let reloading = reload::at_hangups(&broker, users, tls.clone())?;
-    broker.store_in(data_dir).await?;
+    broker.store_in(&data_dir).await?;
     // The port comes first, so that local clients too wait until the network is joined.
     if let Some(mut listen) = listen {
         (listen.tls, listen.cluster_secret) = (tls, cluster_secret);
@@ -91,6 +91,7 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
         Some(_) => anyhow::bail!("shared memory needs Linux"),
         None => {}
     }
+    info!("the data folder is {}", data_dir.display());
     tokio::select! {
         () = stop => {}
         failure = broker.failed() => return Err(failure.into()),

@@ -6,10 +6,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::founding::REDIAL_TIME;
 use super::is_majority;
@@ -22,11 +22,14 @@ use crate::Lease;
 const DURATION: Duration = Duration::from_secs(4);
 /// As the others count it, since clocks do not run at quite the same rate.
 const WAITED_OUT: Duration = DURATION.saturating_add(Duration::from_millis(100));
+const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Leases {
     granted: Mutex<Granted>,
+    /// Locked while the host is told, so that no renewal overtakes the release.
+    is_released: Mutex<bool>,
     /// No lease is known to be older than this index of the metadata.
     floor: AtomicU64,
 }
@@ -36,6 +39,19 @@ pub struct Leases {
 struct Granted {
     term: u64,
     ends: BTreeMap<u64, Instant>,
+    /// By when those of retired stores have all run out.
+    retired_end: Option<Instant>,
+}
+
+impl Leases {
+    pub(super) fn note_retirement(&self) {
+        // Twice, since the leader may learn of it later than this store.
+        locked(&self.granted).retired_end = Some(Instant::now() + 2 * WAITED_OUT);
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Local {
@@ -99,11 +115,29 @@ impl Member {
     async fn keep_renewing(&self) {
         loop {
             let asked = Instant::now();
-            if self.consult(Request::Lease(self.id.0)).await.is_ok() {
+            if *locked(&self.leases.is_released) {
+                return;
+            }
+            if self.consult(Request::Lease(self.id.0)).await.is_ok()
+                && let is_released = locked(&self.leases.is_released)
+                && !*is_released
+            {
                 (self.roster.host).lease_changed(Lease::Held(asked + DURATION));
             }
             sleep_until(asked + RENEWAL_INTERVAL).await;
         }
+    }
+
+    /// Gives the lease up for good, so that no change waits for a broker that has stopped in order.
+    pub(super) async fn release_lease(&self) {
+        *locked(&self.leases.is_released) = true;
+        self.roster.host.lease_changed(Lease::Awaited);
+        // Otherwise it runs out.
+        let _ = timeout(RELEASE_TIMEOUT, self.consult(Request::Release(self.id.0))).await;
+    }
+
+    pub(super) fn forget_lease(&self, store: u64) {
+        self.with_grants(|ends| ends.remove(&store));
     }
 
     /// As the leader, notes a lease that starts with the next read index. Only members get one.
@@ -129,20 +163,22 @@ impl Member {
     /// A new leader does not know what the last one granted, and so assumes the most.
     fn with_grants<T>(&self, act: impl FnOnce(&mut BTreeMap<u64, Instant>) -> T) -> T {
         let term = self.group.status().borrow().term;
-        let granted = self.leases.granted.lock();
-        let mut granted = granted.unwrap_or_else(PoisonError::into_inner);
+        let holders = self.possible_holders();
+        let mut granted = locked(&self.leases.granted);
         if granted.term != term {
             let end = Instant::now() + WAITED_OUT;
-            let ends = self.ever_members().into_iter().map(|store| (store, end));
+            let ends = holders.into_iter().map(|store| (store, end));
             (granted.term, granted.ends) = (term, ends.collect());
         }
         act(&mut granted.ends)
     }
 
-    fn ever_members(&self) -> Vec<u64> {
+    fn possible_holders(&self) -> Vec<u64> {
         let layout = self.layout.borrow();
+        let is_recent = locked(&self.leases.granted).retired_end > Some(Instant::now());
         let members = layout.members.iter().map(|seat| seat.store);
-        members.chain(layout.retired.iter().copied()).collect()
+        let retired = layout.retired.iter().copied().filter(|_| is_recent);
+        members.chain(retired).collect()
     }
 
     /// Waits until every linked broker has come as far as `index`, and no other has a lease.
@@ -150,7 +186,7 @@ impl Member {
         let latest_end = Instant::now() + WAITED_OUT;
         let mut told: BTreeSet<_> = self.spread(index).await;
         told.insert(self.id.0);
-        if !self.ever_members().iter().all(|it| told.contains(it)) {
+        if !self.possible_holders().iter().all(|it| told.contains(it)) {
             let end = match timeout_at(latest_end, self.consult(Request::Holders(()))).await {
                 Ok(Ok(Reply { holders, .. })) => {
                     let others = holders.iter().filter(|it| !told.contains(&it.store));

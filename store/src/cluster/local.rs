@@ -78,12 +78,11 @@ impl Local {
         // In place, since a dormant store is to start no thread, and nobody is served yet.
         let tenancy = folder.reopen()?;
         let identity = tenancy.as_ref().map(|(_, identity)| identity.clone());
-        let path = folder.path.display();
-        match &identity {
-            Some(Identity { store, .. }) => {
-                info!("the data folder {path} holds store {store:016x}")
-            }
-            None => info!("the data folder {path} holds nothing yet"),
+        if let Some(Identity { store, .. }) = &identity {
+            info!(
+                "the data folder {} holds store {store:016x}",
+                folder.path.display()
+            );
         }
         let local = Arc::new(Self {
             runner: match config.is_inline {
@@ -321,6 +320,7 @@ impl Local {
         let mut tenancy = self.tenancy.lock().await;
         if let Ok(member) = self.member() {
             member.hand_over().await;
+            member.release_lease().await;
             self.stage.send_replace(Stage::Out(stopping().to_string()));
             member.stop().await;
             let high_water = self.roster.view().high_water.clone();

@@ -190,6 +190,9 @@ impl Member {
             for (number, shard) in (0..).zip(&layout.shards) {
                 (self.shards).set_replicas(number, ids(&shard.holders).into_iter().collect());
             }
+            if self.layout.borrow().retired != layout.retired {
+                self.leases.note_retirement();
+            }
             self.roster.set_layout(&layout);
             self.layout.send_replace(layout);
         }
@@ -335,6 +338,10 @@ impl Member {
             Request::Lease(store) => {
                 self.grant_lease(store)?;
                 reply.index = self.group.read_index().await.ok()?;
+            }
+            Request::Release(store) => {
+                self.group.read_index().await.ok()?;
+                self.forget_lease(store);
             }
             Request::Holders(()) => {
                 self.reach(self.group.read_index().await.ok()?).await.ok()?;

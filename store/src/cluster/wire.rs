@@ -88,7 +88,7 @@ pub struct Greeting {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Call {
-    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 10, 11")]
+    #[prost(oneof = "Request", tags = "1, 2, 3, 4, 10, 11, 12")]
     pub request: Option<Request>,
 }
 
@@ -111,6 +111,9 @@ pub enum Request {
     /// To the metadata's leader: who may hold a lease.
     #[prost(message, tag = "11")]
     Holders(()),
+    /// To the metadata's leader: this store has given its lease up.
+    #[prost(fixed64, tag = "12")]
+    Release(u64),
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

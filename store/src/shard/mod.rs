@@ -39,7 +39,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use trefoil_log::{Acks, Append, Disk, Limits, Page, Start};
@@ -55,7 +55,9 @@ use self::state::{Local, Shard};
 use self::table::Table;
 use crate::consensus::{Consensus, Group, Transport};
 use crate::runner::Runner;
-use crate::{Edit, Error, Host, Partition, Pending, Pieces, Settings, StoreId, Tenure, TopicKey};
+use crate::{
+    Edit, Error, Host, OnLoss, Partition, Pending, Pieces, Settings, StoreId, Tenure, TopicKey,
+};
 
 /// Spans an election. A leader that is silent for so long is taken for lost.
 const LEADER_TIME: Duration = Duration::from_secs(5);
@@ -224,7 +226,12 @@ impl Shards {
         }
     }
 
-    pub fn append(&self, partition: Partition, append: Append, lost: Option<oneshot::Sender<Error>>) -> Pending<Option<u64>> {
+    pub fn append(
+        &self,
+        partition: Partition,
+        append: Append,
+        on_loss: Option<OnLoss>,
+    ) -> Pending<Option<u64>> {
         let Append {
             publisher,
             records,
@@ -243,7 +250,9 @@ impl Shards {
             records,
             producer,
         };
-        self.at(partition, |shard| shard.write_watched(operation, acks, patience, lost))
+        self.at(partition, |shard| {
+            shard.write_watched(operation, acks, patience, on_loss)
+        })
     }
 
     pub fn read(

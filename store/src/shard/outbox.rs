@@ -19,7 +19,7 @@ use super::command::{Operation, Outcomes, Ticket};
 use super::peers::Call;
 use super::sessions::MAX_FLIGHTS;
 use super::{LEADER_TIME, Shard, no_majority, no_room};
-use crate::{Error, Lane, Pending, StoreId};
+use crate::{Error, Lane, OnLoss, Pending, StoreId};
 
 /// A bundle is closed once it has this much.
 const BUNDLE_BYTES: usize = 1 << 20;
@@ -47,7 +47,7 @@ pub(super) struct Write {
     pub is_hasty: bool,
     pub answer: Option<oneshot::Sender<Answer>>,
     /// Hears of a failure that comes after the answer.
-    pub lost: Option<oneshot::Sender<Error>>,
+    pub on_loss: Option<OnLoss>,
 }
 
 /// Counts a write's bytes for as long as it is held.
@@ -76,12 +76,12 @@ impl Write {
     fn answer(&mut self, answer: Answer) {
         if let Some(writer) = self.answer.take() {
             // The writer need not listen.
-            self.lost.take_if(|_| answer.is_err());
+            self.on_loss.take_if(|_| answer.is_err());
             let _ = writer.send(answer);
         } else if let Err(error) = answer
-            && let Some(writer) = self.lost.take()
+            && let Some(on_loss) = self.on_loss.take()
         {
-            let _ = writer.send(error);
+            on_loss(error);
         }
     }
 

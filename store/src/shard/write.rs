@@ -16,7 +16,7 @@ use super::outbox::{Charge, Write};
 use super::peers::Call;
 use super::{LEADER_TIME, RETRY_TIME, Room, Shard, no_majority, stopped};
 use crate::consensus::MAX_COMMAND;
-use crate::{Error, Pending, Pieces};
+use crate::{Error, OnLoss, Pending, Pieces};
 
 /// Leaves room for the rest of a bundle.
 const MAX_WRITE_BYTES: usize = MAX_COMMAND - (2 << 20);
@@ -35,13 +35,13 @@ impl Shard {
         self.write_watched(operation, acks, patience, None)
     }
 
-    /// `lost` gets the error if the write fails after an answer that did not wait for the commit.
+    /// `on_loss` gets the error if the write fails after an answer that did not wait for the commit.
     pub fn write_watched(
         self: &Arc<Self>,
         operation: Operation,
         acks: Acks,
         patience: Duration,
-        lost: Option<oneshot::Sender<Error>>,
+        on_loss: Option<OnLoss>,
     ) -> Pending<Option<u64>> {
         let (bytes, queued_bytes) = (operation.size(), self.queued_bytes.load(Ordering::Relaxed));
         if bytes > MAX_WRITE_BYTES {
@@ -62,7 +62,7 @@ impl Shard {
             patience,
             is_hasty: matches!(acks, Acks::Arrival | Acks::Leader),
             answer: (!is_answered).then_some(answer),
-            lost,
+            on_loss,
         };
         if self.writes.send(write).is_err() {
             return Box::pin(ready(Err(stopped())));

@@ -139,6 +139,7 @@ fn the_others_take_over_from_a_member_that_died_alone_or_with_its_broker() {
     drop(dead);
     network[2].kill();
     eventually_eq(|| alice.subscribers("t"), 1);
+    assert_eq!(survivor.notice().kind(), Kind::Missed);
     (0..9).for_each(|number| alice.publish("t", format!("0:{number}")).unwrap());
     assert_once_each(leave(&mut survivor, "t"), [9, 0, 0]);
 }

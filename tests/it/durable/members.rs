@@ -3,6 +3,8 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use trefoil_proto::bus::CommandType;
+use trefoil_proto::bus::notice::Kind;
 
 use crate::harness::{Finished, Network, Server, eventually, eventually_eq, free_port, local, run};
 
@@ -150,8 +152,24 @@ fn an_added_broker_takes_a_share_and_a_removed_one_gives_its_own_up() {
         .wait_for("has been removed from the storage cluster");
     eventually_eq(|| shares(&network[1]), three_even());
     eventually_eq(|| network[0].http("GET /topics/t", "").status, 503);
+    let refuses_durable_ids = |removed: &Server, id| {
+        let mut client = removed.client("late");
+        eventually("the id is refused", || {
+            let answer = client.on(CommandType::PubTopics, &[id]);
+            answer.is_err_and(|error| error.description.contains("has been removed"))
+        });
+        assert!(client.create(id, "Mine").is_err());
+        assert!(client.sub(id).is_err());
+        client.sub("#").unwrap();
+        assert_eq!(client.notice().kind(), Kind::Missed);
+        client.on(CommandType::PubTopics, &["live"]).unwrap();
+    };
+    refuses_durable_ids(&network[0], "t");
     network.restart(0);
     network[0].http("POST /topics/u", "").expect(503);
+    refuses_durable_ids(&network[0], "t");
+    create(&network[1], "later");
+    refuses_durable_ids(&network[0], "later");
 
     let dead = store_of(&network[1], &network[2]);
     network[2].kill();
@@ -184,7 +202,7 @@ fn brokers_in_empty_folders_name_them_wait_and_harm_nothing() {
     }
     for (index, _, folder) in &folders {
         network[*index].restart();
-        let line = format!("the data folder {} holds nothing yet", folder.display());
+        let line = format!("the data folder is {}", folder.display());
         network[*index].stderr.wait_for(&line);
     }
     for broker in &network.brokers {

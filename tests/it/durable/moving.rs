@@ -22,7 +22,11 @@ fn a_move_that_format_1_began_is_finished() {
         args.extend(addresses.iter().map(String::as_str));
         Server::spawn("broker", port, &args)
     };
-    let spawned: Vec<_> = ["b", "c", "a", "d"].into_iter().zip(ports).map(start).collect();
+    let spawned: Vec<_> = ["b", "c", "a", "d"]
+        .into_iter()
+        .zip(ports)
+        .map(start)
+        .collect();
     let brokers: Vec<_> = spawned.into_iter().map(Server::listening).collect();
 
     let texts = |age| (0..12).map(move |number| json!([format!("{age} {number}")]));
@@ -37,5 +41,7 @@ fn a_move_that_format_1_began_is_finished() {
     }
     let messages = (0..12).map(|key| json!({"message": "new", "key": key.to_string()}));
     let body = messages.collect::<Value>().to_string();
-    brokers[1].http("POST /topics/t?acks=all", &body).expect(200);
+    brokers[1]
+        .http("POST /topics/t?acks=all", &body)
+        .expect(200);
 }

@@ -8,7 +8,7 @@ use trefoil_proto::bus::stored_request::Action;
 use trefoil_proto::bus::stored_response::Answer;
 use trefoil_proto::bus::{self, CommandType, ErrorCode, Page, Position};
 
-use crate::harness::{RawClient, Server, eventually_eq, wire};
+use crate::harness::{Network, RawClient, Server, eventually_eq, wire};
 
 fn ask(action: Action) -> Ask {
     Ask::Stored(bus::StoredRequest {
@@ -215,4 +215,27 @@ fn a_consumer_is_heard_while_its_connections_publishes_are_parked() {
     broker.client("bo").delete("full").unwrap();
     client.reply(parked);
     assert!(matches!(client.reply(ping), Payload::Ack(_)));
+}
+
+#[test]
+fn a_write_that_fails_after_an_early_answer_is_reported_to_writer_and_subscribers() {
+    let mut network = Network::start(3);
+    let (mut writer, mut reader) = (network[0].client("ann"), network[0].client("bob"));
+    answer(writer.call(create()));
+    for index in [1, 2] {
+        network[index].kill();
+    }
+    reader.sub("t").unwrap();
+    let acks = bus::Acks::Arrival.into();
+    answer(writer.call(ask(Action::Produce(bus::Produce {
+        acks,
+        ..produce(3, 1)
+    }))));
+    let notice = writer.notice();
+    assert_eq!(
+        (notice.kind(), notice.missed),
+        (bus::notice::Kind::Missed, 3)
+    );
+    assert_eq!(reader.notice().kind(), bus::notice::Kind::Missed);
+    network[0].stderr.wait_for("were acknowledged early");
 }

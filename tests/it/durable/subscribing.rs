@@ -71,7 +71,7 @@ fn every_kind_of_subscription_gets_each_new_message_once() {
     for id in ["jobs/disk", "jobs/memory"] {
         let places = [(0, "jobs/#"), (1, id), (1, id)];
         let mut members =
-            places.map(|(at, id)| subscriber(&network[at], id, |it| it.group = "g".into()));
+            places.map(|(at, text)| subscriber(&network[at], text, |it| it.group = id.into()));
         (0..27).for_each(|number| {
             writer.write(&wire::request(0, message(id, "", format!("{number:02}"))))
         });

@@ -98,11 +98,12 @@ fn a_will_follows_every_ending_but_a_plain_disconnect() {
 #[test]
 fn a_subscriber_outlives_another_broker_unless_it_may_lack_an_acknowledged_message() {
     let mut network = Network::start(2);
-    let [mut reader, mut casual, mut deprived] = [("t/#", 1), ("n", 0), ("n", 1)].map(|(filter, qos)| {
-        let mut client = Mqtt::new(&network[0], V5);
-        client.subscribe(filter, qos);
-        client
-    });
+    let [mut reader, mut casual, mut deprived] =
+        [("t/#", 1), ("n", 0), ("n", 1)].map(|(filter, qos)| {
+            let mut client = Mqtt::new(&network[0], V5);
+            client.subscribe(filter, qos);
+            client
+        });
     let mut native = network[0].client("native");
     native.sub("t/#").unwrap();
     Mqtt::new(&network[1], V3).publish("t/a", "before", 1);

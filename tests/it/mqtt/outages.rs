@@ -39,6 +39,8 @@ fn a_split_disconnects_those_who_missed_acknowledged_messages_and_no_others() {
     assert_eq!(native.notice().kind(), Kind::Missed);
     let mut late = reader("new/a", Version::V5);
     writer.publish("casual", "lost", 0);
+    // Messages that arrive together count as of the highest QoS among them.
+    writer.ping();
     writer.publish("new/a", "lost", 1);
 
     network.proxies.iter().for_each(Proxy::heal);

@@ -7,7 +7,7 @@ use super::mqtt::persistent;
 use super::{PASSWORD, Site, User, native};
 use crate::client_support::message;
 use crate::harness::{DEADLINE, RawClient, wire};
-use crate::mqtt::client::at;
+use crate::mqtt::client::{at, hello, message as reply};
 
 const NOT_AUTHORIZED: u8 = 0x87;
 const USERS: [User; 4] = [
@@ -46,8 +46,17 @@ fn an_id_for_replies_is_its_first_subscribers() {
     hop.error("another user's replies");
     let mut amqp = site.amqp("eve");
     let queue = amqp.queue("");
-    let bind = super::amqp::bind(&queue, "amq.topic", "$reply.*");
-    assert_eq!(amqp.call(bind).unwrap_err().code, 403);
+    for key in ["$reply.*", "*.live", "#"] {
+        amqp.bind(&queue, "amq.topic", key);
+    }
+    assert!(
+        site.mqtt("server", hello(""))
+            .0
+            .publish_with(reply("$reply/live", "secret", 1))
+            < 0x80
+    );
+    assert_eq!(ada.text(), "secret");
+    assert_eq!(amqp.counts(&queue).0, 0);
     site.http("eve", "POST /topics/$reply%2Flive", "")
         .expect(201);
     site.http("eve", "GET /topics/$reply%2Flive", "")

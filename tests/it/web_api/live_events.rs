@@ -39,7 +39,10 @@ fn a_client_that_reconnects_by_itself_is_told_of_the_gap() {
         let mut stream = EventStream::resume(&broker, path, last_id);
         if !is_first {
             let notice = stream.notice();
-            assert_eq!([&notice["kind"], &notice["missed"]], [&json!("missed"), &Value::Null]);
+            assert_eq!(
+                [&notice["kind"], &notice["missed"]],
+                [&json!("missed"), &Value::Null]
+            );
         }
         let (mut ann, id) = (broker.client("ann"), format!("a/{is_first}"));
         ann.create(&id, "A").unwrap();

@@ -101,6 +101,7 @@ impl From<queues::Error> for Exception {
             queues::Error::NotFound(why) => NOT_FOUND.because(why),
             queues::Error::Locked(why) => RESOURCE_LOCKED.because(why),
             queues::Error::Precondition(why) => PRECONDITION_FAILED.because(why),
+            queues::Error::Gap(why) => CONNECTION_FORCED.because(why),
             queues::Error::Denied(why) => ACCESS_REFUSED.because(why),
             queues::Error::Core(refusal) => refusal.into(),
         }

@@ -309,6 +309,10 @@ impl Feed {
             }
             let deliveries = match Pin::new(&mut taking).take_output() {
                 Some(Ok(deliveries)) => deliveries,
+                Some(Err(queues::Error::Gap(why))) => {
+                    self.sink.warn(&why);
+                    Vec::new()
+                }
                 Some(Err(why)) => {
                     return self.sink.warn(&format!("a subscription has ended: {why}"));
                 }

@@ -237,7 +237,7 @@ async fn store(
             producer: key.map(|id| Producer { id, sequence: 0 }),
             patience,
         };
-        let appended = api.stored.append(topic, partition, append);
+        let appended = api.stored.append(None, topic, partition, append);
         async { drop(answer.send(appended.await)) }
     }));
     // The appends outlast a client that hangs up, and count against the budget until they end.

@@ -317,7 +317,8 @@ impl<'a> Connection<'a> {
         match line.session.poll_event(cx, room) {
             Poll::Pending => return Ok(has_progressed),
             Poll::Ready(state::Event::Publish(all)) => {
-                all.iter().try_for_each(|it| deliverer.send_queued(it, line))?;
+                all.iter()
+                    .try_for_each(|it| deliverer.send_queued(it, line))?;
             }
             Poll::Ready(state::Event::Release(ids)) => {
                 for id in ids {

@@ -103,7 +103,9 @@ fn an_answer_waits_for_the_peers_that_were_sent_the_message_and_for_no_others() 
     rig.pass(Duration::from_secs(1));
     assert_eq!(rig.read(client), []);
     rig.kill(2);
-    let refusal = Refusal::Unavailable("the broker that holds a memory topic or a queue for this message was lost".into());
+    let refusal = Refusal::Unavailable(
+        "the broker that holds a memory topic or a queue for this message was lost".into(),
+    );
     assert_eq!(rig.read(client), [Heard::Reply(Reply::Refused(refusal))]);
 
     // A subscriber is told by its own broker, so its loss is no reason to refuse.

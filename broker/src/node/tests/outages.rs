@@ -101,7 +101,7 @@ fn after_a_split_those_have_missed_messages_whose_topics_were_written_while_they
     rig.write("u", true);
     rig.isolate(6);
     assert_eq!(rig.read(fed), [data("x"), MISSED]);
-    assert_eq!(rig.nodes[0].router.counters().drops, 2);
+    assert_eq!(rig.nodes[0].router.counters().drops, 1);
 
     rig.write("w", true);
     rig.write("before", true);

@@ -259,7 +259,9 @@ impl Model {
 
     /// A warning settles nothing for a subscription that stays, since not every protocol shows it.
     fn warn(&mut self, client: usize, topics: u32) {
-        let (inbox, is_meant) = (&mut self.views[client].inbox, |it: usize| topics & (1 << it) != 0);
+        let (inbox, is_meant) = (&mut self.views[client].inbox, |it: usize| {
+            topics & (1 << it) != 0
+        });
         for topic in (0..TOPICS.len()).filter(|&topic| is_meant(topic)) {
             inbox.warned_at[topic] = Some(self.now);
         }

@@ -17,7 +17,7 @@ use trefoil_log::{Append, Limits, Page, Start};
 use trefoil_proto::address::Address;
 use trefoil_store::{self as store, Edit, Error, Partition, PeerId, Settings, Store, TopicKey};
 
-use super::storage::Storage;
+use super::storage::{OnLoss, Storage};
 use super::{NO_MESSAGES, PartitionDetails, Pending, Stored, StoredTopic, Tenure, ready};
 use crate::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
 use crate::node::Lease;
@@ -185,9 +185,20 @@ impl Storage for Durable {
         })
     }
 
-    fn append(&self, topic: &StoredTopic, number: u32, append: Append) -> Pending<Option<u64>> {
+    fn append(
+        &self,
+        topic: &StoredTopic,
+        number: u32,
+        append: Append,
+        on_loss: Option<OnLoss>,
+    ) -> Pending<Option<u64>> {
         self.ask(&topic.id, |store| {
-            store.append(partition(topic, number), append)
+            let Some(on_loss) = on_loss else {
+                return store.append(partition(topic, number), append);
+            };
+            let id = topic.id.clone();
+            let on_loss = Box::new(move |error| on_loss(refusal_of(&id, error)));
+            store.append_watched(partition(topic, number), append, on_loss)
         })
     }
 

@@ -76,7 +76,10 @@ async fn accept_ordered(
 ) -> Result<bulk::Source, Status> {
     let first = timeout(STEP_TIMEOUT, ordered::read(&mut frames)).await;
     let first = first.ok().flatten().unwrap_or_default();
-    let hello = convert::hello_from_wire(first.clone(), connection.caller.ip);
+    if convert::is_of_other_protocol(&first) {
+        return Err(Status::permission_denied(super::OTHER_PROTOCOL));
+    }
+    let hello = convert::hello_from_wire(first, connection.caller.ip);
     let hello = hello.ok_or_else(|| Status::invalid_argument("the first frame must be a Hello"))?;
     let sender = Sender {
         id: hello.id,
@@ -98,7 +101,6 @@ async fn accept_ordered(
         std::future::ready(link.as_ref().map(Link::ordered_frames)),
     );
     if let Some(link) = link {
-        link.heed_features(&first);
         connection.join(&link);
         (member.hub).spawn(async move { link.live_with(link.read_ordered(frames)).await });
     }

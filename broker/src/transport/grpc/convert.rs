@@ -10,7 +10,8 @@ use trefoil_proto::mesh::{self as wire, control_frame, cursor, ordered_frame};
 use super::changes::{change_from_wire, change_to_wire};
 use super::losses::{gap_from_wire, gap_to_wire, losses_from_wire, losses_to_wire};
 use crate::mesh::frames::{
-    Brokers, Control, Cursor, Frame, Heartbeat, Hello, Messages, Neighbour, Open, Ordered,
+    Brokers, Control, Cursor, DurableIds, Frame, Heartbeat, Hello, Messages, Neighbour, Open,
+    Ordered,
 };
 use crate::model::{BrokerId, Incarnation, Origin, Scope, Selector, TopicId};
 use crate::router::Flow;
@@ -34,12 +35,16 @@ pub fn hello_to_wire(hello: Hello) -> wire::OrderedFrame {
         network,
         address: address.to_string(),
         serial,
-        features: vec![super::CALLS_FEATURE.to_owned()],
+        protocol: super::PROTOCOL,
     };
     wire::OrderedFrame {
         body: Some(ordered_frame::Body::Hello(hello)),
         number: 0,
     }
+}
+
+pub fn is_of_other_protocol(frame: &wire::OrderedFrame) -> bool {
+    matches!(&frame.body, Some(ordered_frame::Body::Hello(it)) if it.protocol != super::PROTOCOL)
 }
 
 pub fn hello_from_wire(frame: wire::OrderedFrame, ip: IpAddr) -> Option<Hello> {
@@ -97,7 +102,12 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
             incarnation: incarnation.0,
         })),
         Frame::Gap(gap) => Some(Body::Gap(gap_to_wire(gap))),
-Frame::Losses(all) => Some(Body::Losses(losses_to_wire(all))),
+        Frame::Losses(all) => Some(Body::Losses(losses_to_wire(all))),
+        Frame::Outsider => Some(Body::Outsider(true)),
+        Frame::DurableIds(DurableIds { ids, exist }) => {
+            let ids = ids.iter().map(|id| id.as_str().to_owned()).collect();
+            Some(Body::DurableIds(wire::DurableIds { ids, exist }))
+        }
         Frame::Leaving(version) => Some(Body::Leaving(version)),
         Frame::Cursor {
             topic,
@@ -181,7 +191,15 @@ pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: Sender) -> Ordered {
             .ok()
             .map(|id| Frame::Refused(id, Incarnation(refused.incarnation))),
         Some(Body::Gap(gap)) => Some(Frame::Gap(gap_from_wire(gap))),
-Some(Body::Losses(all)) => Some(Frame::Losses(losses_from_wire(all))),
+        Some(Body::Losses(all)) => Some(Frame::Losses(losses_from_wire(all))),
+        Some(Body::Outsider(_)) => Some(Frame::Outsider),
+        Some(Body::DurableIds(wire::DurableIds { ids, exist })) => {
+            let ids = ids
+                .iter()
+                .filter_map(|id| TopicId::plain(id.as_bytes()).ok())
+                .collect();
+            Some(Frame::DurableIds(DurableIds { ids, exist }))
+        }
         Some(Body::Leaving(version)) => Some(Frame::Leaving(version)),
         Some(Body::Cursor(cursor)) => cursor_from_wire(cursor),
         Some(Body::Feed(wire::Feed { cursor, batch })) => batch.map(|batch| Frame::Feed {

@@ -84,7 +84,10 @@ async fn introduce(
             _ => not_a_broker(),
         })?;
     let first = ordered::read(&mut answers).await.unwrap_or_default();
-    let hello = convert::hello_from_wire(first.clone(), ip);
+    if convert::is_of_other_protocol(&first) {
+        return Err(Failure::Untrusted(super::OTHER_PROTOCOL.to_owned()));
+    }
+    let hello = convert::hello_from_wire(first, ip);
     let hello = hello.ok_or_else(not_a_broker)?;
 
     let (sender, now) = (Sender { id: hello.id, ip }, member.hub.uptime());
@@ -93,7 +96,6 @@ async fn introduce(
         Target::Detour { via, .. } => mesh.answered_via(*via, serial, hello, now),
     });
     Ok(link.map(|link| {
-        link.heed_features(&first);
         // If the call has ended already, reading finds that out.
         let _ = go_on.send(link.ordered_frames());
         (link, answers)

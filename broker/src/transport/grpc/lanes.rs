@@ -7,9 +7,8 @@ use prost::Message;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use trefoil_proto::grpc::{Rope, bulk};
-use trefoil_proto::mesh::{ControlFrame, OrderedFrame, control_frame, ordered_frame};
+use trefoil_proto::mesh::{ControlFrame, control_frame};
 
-use super::CALLS_FEATURE;
 use super::convert::{self, Sender};
 use super::ordered::{self, Load};
 use crate::calls::{self, Line, Lines};
@@ -90,15 +89,6 @@ impl Link {
             closed.cancelled().await;
             drop(hang_up);
         });
-    }
-
-    /// Fails all calls at once if the peer's hello does not offer to take any.
-    pub fn heed_features(&self, hello: &OrderedFrame) {
-        if !matches!(&hello.body, Some(ordered_frame::Body::Hello(hello)) if hello.features.iter().any(|name| name == CALLS_FEATURE))
-            && let Some(tasks) = self.hub.lock().links.get_mut(self.id)
-        {
-            tasks.refuses_calls = true;
-        }
     }
 
     /// Runs `task` until it ends or the link is closed. Either ends the other.

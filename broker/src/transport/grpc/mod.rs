@@ -39,8 +39,10 @@ const CONTROL_PATH: &str = "/trefoil.mesh.v1.Mesh/Control";
 const CALLS_PATH: &str = "/trefoil.mesh.v1.Mesh/Calls";
 /// The calls that make up a link.
 const LINK_PATHS: &[&str] = &[ORDERED_PATH, CONTROL_PATH, CALLS_PATH];
-/// In a Hello: the sender takes calls, and resumes them on a new link.
-const CALLS_FEATURE: &str = "resumed-calls";
+/// Rises with each release that changes what brokers say to each other.
+const PROTOCOL: u32 = 2;
+const OTHER_PROTOCOL: &str =
+    "the two brokers run different versions of Trefoil; upgrade all of them";
 /// Room for the largest message that any broker can be told to take, and a batch around it.
 const MAX_FRAME_BYTES: usize = crate::config::LARGEST_MESSAGE_BYTES + (16 << 20);
 /// Stands for both ends of a detour's connection. The mesh takes no address from a detour.

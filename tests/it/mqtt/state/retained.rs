@@ -93,7 +93,8 @@ fn retained_messages_are_set_found_and_cleared_anywhere_and_outlive_the_brokers(
     let mut client = reader(&network[2], "live");
     let mut writer = anonymous(&network[2]);
     assert!(writer.publish_with(kept("live", "refused")) >= 0x80);
-    put(&mut anonymous(&network[2]), message("live", "works", 1));
+    assert!(writer.publish_with(message("live", "unpromised", 1)) >= 0x80);
+    writer.fire(message("live", "works", 0));
     assert_eq!(client.text(), "works");
 }
 

@@ -158,6 +158,7 @@ async fn change<T: Send + 'static>(
     in_time(outcome).await?.map_err(|error| match error {
         Error::NotFound(why) => Failure::new(StatusCode::NOT_FOUND, why),
         Error::Locked(why) | Error::Precondition(why) => Failure::new(StatusCode::CONFLICT, why),
+        Error::Gap(why) => Refusal::Unavailable(why).into(),
         Error::Denied(why) => Failure::new(StatusCode::FORBIDDEN, why),
         Error::Core(refusal) => refusal.into(),
     })?;

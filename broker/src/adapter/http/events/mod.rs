@@ -122,7 +122,13 @@ fn until_lapsed(
     events.boxed()
 }
 
-async fn open(api: &Arc<Api>, principal: Principal, id: &TopicId, asked: &Asked, was_live: bool) -> Answer<Events> {
+async fn open(
+    api: &Arc<Api>,
+    principal: Principal,
+    id: &TopicId,
+    asked: &Asked,
+    was_live: bool,
+) -> Answer<Events> {
     outbound::check_room(api)?;
     if was_live {
         return Ok(live::open(api, principal, id.clone(), true).await?);

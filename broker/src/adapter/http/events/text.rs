@@ -97,7 +97,9 @@ impl<'a> EventNotice<'a> {
             ..Self::new("missed", topic, text)
         };
         match notice.kind {
-            NoticeKind::Missed(0) | NoticeKind::AtRisk => Some(missed(None, "messages may have been missed".into())),
+            NoticeKind::Missed(0) | NoticeKind::AtRisk => {
+                Some(missed(None, "messages may have been missed".into()))
+            }
             NoticeKind::Missed(count) => {
                 let text = format!("{} skipped", messages_were(count));
                 Some(missed(Some(count), text))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryFutureExt};
 
 use super::super::filter::matches;
 use super::feed::is_queued;
@@ -46,17 +46,27 @@ impl Session {
 
     /// Once this is answered, every broker queues the messages.
     pub fn subscribe(&mut self, all: Vec<Subscription>) -> Pending<()> {
-        self.change_subscriptions(|kept| {
+        let mut is_repeat = false;
+        let changed = self.change_subscriptions(|kept| {
             for new in all.iter().map(wire::Subscription::from) {
                 match kept.iter_mut().find(|old| old.filter == new.filter) {
-                    Some(old) => *old = new,
+                    Some(old) => {
+                        is_repeat |= is_queued(&new);
+                        *old = new;
+                    }
                     None => kept.push(new),
                 }
                 if kept.len() > MAX_SUBSCRIPTIONS {
                     break;
                 }
             }
-        })
+        });
+        if !is_repeat {
+            return changed;
+        }
+        // Its binding exists, but the request that made it may never have been answered.
+        let stored = self.sessions.core.stored.clone();
+        Box::pin(changed.and_then(async move |()| stored.enforce().map(Ok).await))
     }
 
     pub fn unsubscribe(&mut self, filters: Vec<Arc<str>>) -> Pending<()> {
@@ -81,13 +91,12 @@ impl Session {
                 limit: MAX_SUBSCRIPTIONS,
             }));
         }
-        let stored = self.sessions.core.stored.clone();
         if after == before {
-            return Box::pin(async move { stored.enforce().map(Ok).await });
+            return done(Ok(()));
         }
         // Before the bindings, so that their first messages find their subscription.
         ledger.row().subscriptions = after;
-        let maker = self.principal().maker();
+        let (stored, maker) = (self.sessions.core.stored.clone(), self.principal().maker());
         self.sessions.detach(Box::pin(async move {
             let changing = async {
                 // This also proves that no later connection has the session and its bindings.
@@ -145,9 +154,6 @@ pub async fn bind(
             is_durable: true,
         })
     }));
-    if additions.is_empty() && removals.is_empty() {
-        stored.enforce().await;
-    }
     // In this order, so that there is no gap where a binding only gets its maker.
     for edits in [additions, removals] {
         if !edits.is_empty() {

@@ -168,7 +168,7 @@ impl Session {
             producer,
             patience: PATIENCE,
         };
-        let appended = stored.append(topic, partition, append);
+        let appended = stored.append(Some(self.client), topic, partition, append);
         Ok(appended.map_ok(move |offset| {
             Outcome::Answer(Answer::Produced(bus::Produced { partition, offset }))
         }))
