@@ -22,6 +22,13 @@ impl SegmentLog {
         let mut written = BTreeSet::new();
         for batch in batches.iter().filter(|batch| held.contains(&batch.offset)) {
             let found = unless_damaged(cursor.seek(Goal::Offset(batch.offset)))?.flatten();
+            // The damage begins in frames that are trimmed, so no peer can give them.
+            if (cursor.place.offset + 1..=mark.earliest).contains(&batch.offset)
+                && let Some(place) = self.count_back(batches, &cursor)?
+            {
+                self.state().mark.head = place;
+                cursor.jump(place);
+            }
             let (place, head) = (cursor.place, head_at(files, batch, cursor.place.offset)?);
             let fits = match found {
                 Some(found) => found == head,
@@ -46,6 +53,34 @@ impl SegmentLog {
         files.sync_names()?;
         let parent = folder_of(&files.dir);
         files.pool.disk.sync_dir(parent).map_err(at(parent))
+    }
+
+    /// Where the first batch lies, going by the next known place, if the batches reach that.
+    fn count_back(&self, batches: &[Batch], cursor: &Cursor) -> Result<Option<Place>, Error> {
+        let (here, known) = (cursor.place, cursor.next_known()?);
+        let before = &batches[..batches.partition_point(|it| it.offset < known.offset)];
+        let (Some(first), Some(last)) = (before.first(), before.last()) else {
+            return Ok(None);
+        };
+        let size = |it: &Batch| Ok(head_at(self.files(), it, it.offset)?.frame_size());
+        let bytes = before.iter().map(size).sum::<Result<u64, Error>>()?;
+        let passed = known.passed.saturating_sub(bytes);
+        if last.end() != known.offset || passed <= here.passed {
+            return Ok(None);
+        }
+        let (segment, position) = match known.position.checked_sub(bytes) {
+            Some(position) => (known.segment, position),
+            None if known.segment == here.segment + 1 => {
+                (here.segment, here.position + passed - here.passed)
+            }
+            None => return Ok(None),
+        };
+        Ok(Some(Place {
+            segment,
+            position,
+            passed,
+            offset: first.offset,
+        }))
     }
 
     fn overwrite(&self, place: Place, head: &Head, batch: &Batch) -> Result<(), Error> {

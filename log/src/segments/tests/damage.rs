@@ -113,6 +113,20 @@ fn segments_that_are_missing_or_cut_between_frames_are_reported_and_rebuilt() {
 }
 
 #[test]
+fn damage_in_trimmed_frames_does_not_hide_those_behind_it() {
+    let (disk, log, peer) = with_peer(6, 8);
+    disk.flip_bit(segment(0), FRAMES * 8);
+    for log in [&log, &peer] {
+        log.trim(13).unwrap();
+    }
+    assert!(try_read_all(&log).is_err());
+    log.repair(&peer.read_whole(13, 20_000).unwrap().batches)
+        .unwrap();
+    assert_eq!(read_all(&log), read_all(&peer));
+    assert_eq!(log.bounds(), peer.bounds());
+}
+
+#[test]
 fn a_repair_with_other_batches_is_refused() {
     let (disk, log, peer) = with_peer(3, 8);
     let wrong = log.repair(&[batch(4, 4, 16)]);
