@@ -71,7 +71,7 @@ def clients(host):
         "udp": [programs() / "subscriber", "bob", host, "7000", "--udp"],
         "grpc": [programs() / "trefoil", "cluster", f"{host}:7000"],
         "http": ["curl", "-sS", "--noproxy", "*", "--fail-with-body", f"http://{host}:7000/topics"],
-        "mqtt": ["mosquitto_pub", "-V5", "-h", host, "-p", "7000", "-t", "t", "-n", "-q1"],
+        "mqtt": ["mosquitto_pub", "-V", "5", "-h", host, "-p", "7000", "-t", "t", "-n", "-q", "1"],
         "amqp": [sys.executable, "-c", AMQP, host],
     }
 

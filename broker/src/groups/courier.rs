@@ -88,7 +88,7 @@ impl Courier {
             return Err(why);
         }
         if !self.stored.exists(topic) {
-            return Err(Refusal::NoSuchTopic(topic.id.clone()));
+            return Err(self.stored.gone(topic));
         }
         if Instant::now() + RETRY_PAUSE >= deadline {
             return Err(match why {

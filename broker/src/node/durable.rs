@@ -72,7 +72,10 @@ impl Node {
         self.router.forget_route(id);
         self.outdate_bindings_to(id);
         self.has_definition_news = true;
-        if let Some(ended) = self.catalogue.set_durable(id, durable) {
+        if let Some(mut ended) = self.catalogue.set_durable(id, durable) {
+            if self.why_outsider().is_some() {
+                ended.ending = Ending::BrokerLost;
+            }
             self.turns.swap_remove(id);
             self.end_topic(&ended);
         }

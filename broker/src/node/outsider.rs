@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Node;
 use crate::mesh::frames::{DurableIds, Frame};
-use crate::model::{BrokerId, NoticeKind, Patterns, Refusal, Set, TopicId};
+use crate::model::{BrokerId, NoticeKind, Patterns, Refusal, Scope, Set, TopicId};
 
 /// So many ids go in one frame.
 const FRAME_IDS: usize = 512;
@@ -41,6 +41,11 @@ impl Outsider {
 }
 
 impl Node {
+    /// Why this broker takes no part in storage, if it does not.
+    pub fn why_outsider(&self) -> Option<&str> {
+        self.outsider.why.as_deref()
+    }
+
     pub(super) fn set_outsider(&mut self, why: Option<&str>) {
         let is_new = self.outsider.why.is_none();
         self.outsider.why = why.map(str::to_owned);
@@ -97,7 +102,15 @@ impl Node {
             };
         }
         all.retain(|peer, _| linked.contains(peer));
-        self.tell_each(|_, _, it| {
+        self.tell_each(|node, _, it| {
+            // Those of a topic that is still listed here are about to end with it.
+            let is_listed = node
+                .catalogue
+                .durable(it.interest.selector.text.as_bytes())
+                .is_some();
+            if is_listed && it.interest.selector.scope != Scope::Pattern {
+                return None;
+            }
             let mut kind = None;
             fresh.overlapping(it.interest.selector.text.as_str(), |()| {
                 kind = Some(NoticeKind::Missed(0));

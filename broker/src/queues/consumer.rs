@@ -216,7 +216,10 @@ impl Consumer {
                     Err(why) => why,
                 };
                 match why {
-                    Refusal::Unavailable(_) => had_outage = true,
+                    Refusal::Unavailable(_) if this.queues.stored.exists(&this.queue.topic) => {
+                        had_outage = true
+                    }
+                    Refusal::Unavailable(_) if !this.queue.topic.is_durable => had_outage = true,
                     Refusal::NoSuchTopic(_) if this.may_have_been_cut_off(had_outage) => {
                         let name = &this.queue.name;
                         let why = format!("this broker has lost touch with queue {name:?}");

@@ -116,7 +116,7 @@ impl Stored {
         }
         if acks == Acks::Arrival {
             if !self.exists(topic) {
-                return ready(Err(Refusal::NoSuchTopic(topic.id.clone())));
+                return ready(Err(self.gone(topic)));
             }
             // Only then does the answer say that the messages are off our hands.
             append.acks = Acks::Quorum;

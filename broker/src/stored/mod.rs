@@ -178,7 +178,7 @@ impl Stored {
     pub fn details(&self, topic: &StoredTopic) -> Pending<Details> {
         let described = self.hub.lock().node.catalogue().describe(&topic.id);
         let Some(described) = described.filter(|_| self.exists(topic)) else {
-            return ready(Err(Refusal::NoSuchTopic(topic.id.clone())));
+            return ready(Err(self.gone(topic)));
         };
         let partitions = if topic.is_durable {
             self.storage().partitions(topic)
@@ -326,6 +326,14 @@ impl Stored {
 
     pub fn exists(&self, topic: &StoredTopic) -> bool {
         self.hub.lock().node.catalogue().stored(&topic.id).as_ref() == Some(topic)
+    }
+
+    /// What to say of a topic that no longer exists here, which may be so only for this broker.
+    pub fn gone(&self, topic: &StoredTopic) -> Refusal {
+        match self.hub.lock().node.why_outsider() {
+            Some(why) if topic.is_durable => Refusal::Unavailable(why.to_owned()),
+            _ => Refusal::NoSuchTopic(topic.id.clone()),
+        }
     }
 
     fn memory_tenure(&self, topic: &StoredTopic) -> Result<Tenure, Refusal> {

@@ -309,8 +309,12 @@ impl Local {
     }
 
     async fn leave(&self, next: Stage) {
-        if let Stage::Member(member) = self.stage.send_replace(next) {
+        if let Stage::Member(member) = self.stage.send_replace(next.clone()) {
             member.stop().await;
+            // Ahead of the topics, so that the host does not take them for deleted.
+            if let Stage::Out(why) = next {
+                self.roster.host.lease_changed(Lease::Denied(why));
+            }
             member.withdraw_topics();
             self.leaders.send_modify(|count| *count += 1);
         }

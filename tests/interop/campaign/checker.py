@@ -103,6 +103,8 @@ class Checker:
         )
 
     def repeats_and_order(self) -> Iterator[Finding]:
+        # A queue outlasts a subscription, so a second copy may come during the next one.
+        copied: set[tuple[str, int]] = set()
         for subscription, delivered in self.delivered:
             victim, seen = title(subscription), set()
             latest: dict[Stream, int] = {}
@@ -112,8 +114,8 @@ class Checker:
                     continue
                 message = self.messages[number]
                 rule = None
-                if number in seen:
-                    is_copy = message.may_be_resent and subscription.is_bound
+                is_copy = message.may_be_resent and subscription.is_bound
+                if number in seen or (subscription.clients[0], number) in copied:
                     if not (subscription.may_repeat or delivery.is_redelivery or is_copy):
                         rule = "delivered twice"
                 elif message.ack and subscription.is_ordered and not delivery.is_redelivery:
@@ -122,6 +124,8 @@ class Checker:
                     else:
                         latest[stream(message)] = number
                 seen.add(number)
+                if is_copy:
+                    copied.add((subscription.clients[0], number))
                 if rule:
                     yield Finding(rule, victim, f"at {delivery.at:.2f}: {describe(message)}")
 

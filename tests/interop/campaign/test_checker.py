@@ -169,6 +169,15 @@ def test_only_a_redelivery_may_come_late_or_again(run: Run, is_first: bool, rule
     assert run.rules() == []
 
 
+def test_a_second_copy_may_come_during_the_queues_next_subscription(run: Run) -> None:
+    run.durable.is_bound = True
+    events = [Delivery(COUNT, "m16"), Delivery(COUNT, "m15")]
+    run.history.subscriptions.append(dataclasses.replace(run.durable, since=COUNT, events=events))
+    assert run.rules() == ["out of order"]
+    run.messages[15].may_be_resent = True
+    assert run.rules() == []
+
+
 def test_only_a_binding_may_repeat_a_write_that_was_sent_again(run: Run) -> None:
     run.durable.is_bound = True
     for subscription in (run.live, run.durable):

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use trefoil_proto::bus::CommandType;
 use trefoil_proto::bus::notice::Kind;
 
+use crate::amqp::client::Amqp;
 use crate::harness::{Finished, Network, Server, eventually, eventually_eq, free_port, local, run};
 
 /// One for each shard.
@@ -139,6 +140,10 @@ fn an_added_broker_takes_a_share_and_a_removed_one_gives_its_own_up() {
         "abc is not in the storage cluster",
     );
 
+    let (mut worker, mut reader) = (Amqp::connect(&network[0]), network[0].client("reader"));
+    worker.durable_queue("q");
+    worker.consume("q", false);
+    reader.sub("t").unwrap();
     let removed = cluster(
         &network[1],
         &["remove", &format!("localhost:{}", network[0].port())],
@@ -150,6 +155,8 @@ fn an_added_broker_takes_a_share_and_a_removed_one_gives_its_own_up() {
     network[0]
         .stderr
         .wait_for("has been removed from the storage cluster");
+    assert_eq!(worker.reply().unwrap_err().code, 320);
+    assert_eq!(reader.notice().kind(), Kind::BrokerLost);
     eventually_eq(|| shares(&network[1]), three_even());
     eventually_eq(|| network[0].http("GET /topics/t", "").status, 503);
     let refuses_durable_ids = |removed: &Server, id| {
