@@ -73,7 +73,7 @@ impl Node {
         self.outdate_bindings_to(id);
         self.has_definition_news = true;
         if let Some(mut ended) = self.catalogue.set_durable(id, durable) {
-            if self.why_outsider().is_some() {
+            if self.why_without_storage().is_some() {
                 ended.ending = Ending::BrokerLost;
             }
             self.turns.swap_remove(id);

@@ -10,6 +10,9 @@ use crate::router::{Doubt, Hold};
 /// How long publishers wait for a lease that has run out, before they are refused.
 pub const LEASE_PATIENCE: Duration = Duration::from_secs(6);
 
+/// A store that has no lease after this long is taken to know nothing. Starting takes less.
+const JOINING_TIME: Duration = Duration::from_secs(1);
+
 /// What the store says. The times are uptimes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Lease {
@@ -24,6 +27,7 @@ pub enum Lease {
 #[derive(Debug)]
 pub(super) struct LeaseState {
     lease: Lease,
+    set_at: Duration,
     /// Its end by the wall clock too, since uptime stands still while a machine is suspended.
     end_unix_ns: i64,
     /// Since when publishers wait for the next, and how many peers were linked at the last look.
@@ -35,6 +39,7 @@ impl Default for LeaseState {
     fn default() -> Self {
         Self {
             lease: Lease::Held(Duration::MAX),
+            set_at: Duration::ZERO,
             end_unix_ns: i64::MAX,
             lapse: None,
         }
@@ -75,16 +80,27 @@ impl Node {
             self.lease.end_unix_ns = now.unix_ns.saturating_add(left.as_nanos() as i64);
             self.lease.lapse = None;
         }
-        self.set_outsider(match &lease {
-            Lease::Denied(why) => Some(why),
-            _ => None,
-        });
-        self.lease.lease = lease;
+        match &lease {
+            Lease::Awaited => {}
+            Lease::Denied(why) => self.set_outsider(Some(why)),
+            Lease::Held(_) | Lease::Presumed(_) => self.set_outsider(None),
+        }
+        if self.lease.lease != lease {
+            (self.lease.lease, self.lease.set_at) = (lease, now.uptime);
+        }
         if self.doubt(now).is_none() {
             let count = self.missed.reckon(&self.catalogue);
             self.router.count_drops(count);
         }
         self.router.sinks.release(Hold::Lease);
+    }
+
+    /// Why this broker will not get a lease, if that is so.
+    pub fn why_without_storage(&self) -> Option<&str> {
+        match &self.lease.lease {
+            Lease::Denied(why) => Some(why),
+            _ => None,
+        }
     }
 
     /// None while the broker has its lease.
@@ -97,6 +113,11 @@ impl Node {
     }
 
     pub(super) fn tick_lease(&mut self, now: Now) {
+        if self.lease.lease == Lease::Awaited && now.uptime >= self.lease.set_at + JOINING_TIME {
+            self.set_outsider(Some(
+                "this broker has not caught up with the storage cluster",
+            ));
+        }
         if let Some(Doubt::Lasting(_)) = self.doubt(now) {
             self.router.sinks.release(Hold::Lease);
         }

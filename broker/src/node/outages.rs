@@ -201,7 +201,10 @@ impl Node {
         let has_outage = absences.any(|since| self.clock.uptime < since + WARNING_TIME);
         let all = (fresh.iter()).filter_map(|&id| self.router.subscriptions().get(id));
         let exposed = all.filter(|it| {
-            (has_outage && self.is_exposed(it)) || self.outsider.lacks(&it.interest.selector.text)
+            (has_outage && self.is_exposed(it))
+                || self
+                    .outsider
+                    .lacks(&it.interest.selector.text, &self.catalogue)
         });
         let told = exposed.map(|it| (client, it.interest.selector.text.clone()));
         self.tell(told.map(|it| (it, NoticeKind::AtRisk)).collect());

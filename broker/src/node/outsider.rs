@@ -1,11 +1,12 @@
-//! A broker that takes no part in storage, as after its removal, learns the durable ids from its
-//! peers. It refuses them, since messages that it took for live ones would never be stored.
+//! A broker that takes no part in storage, as after its removal or while it waits to join, learns
+//! the durable ids from its peers. It refuses them, since messages that it took for live ones would never be stored.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Node;
+use crate::catalogue::Catalogue;
 use crate::mesh::frames::{DurableIds, Frame};
-use crate::model::{BrokerId, NoticeKind, Patterns, Refusal, Scope, Set, TopicId};
+use crate::model::{BrokerId, NoticeKind, Patterns, Refusal, Set, TopicId};
 
 /// So many ids go in one frame.
 const FRAME_IDS: usize = 512;
@@ -21,31 +22,31 @@ pub(super) struct Outsider {
 }
 
 impl Outsider {
-    pub fn check(&self, id: &TopicId) -> Result<(), Refusal> {
+    pub fn check(&self, id: &TopicId, catalogue: &Catalogue) -> Result<(), Refusal> {
         match &self.why {
-            Some(why) if self.ids.values().any(|ids| ids.contains(id)) => Err(
-                Refusal::Unavailable(format!("topic {id:?} is durable, but {why}")),
-            ),
+            Some(why)
+                if self.ids.values().any(|ids| ids.contains(id))
+                    && catalogue.durable(id.as_bytes()).is_none() =>
+            {
+                Err(Refusal::Unavailable(format!(
+                    "topic {id:?} is durable, but {why}"
+                )))
+            }
             _ => Ok(()),
         }
     }
 
     /// Whether a pattern covers a durable topic, whose messages never come to this broker.
-    pub fn lacks(&self, pattern: &TopicId) -> bool {
+    pub fn lacks(&self, pattern: &TopicId, catalogue: &Catalogue) -> bool {
         let mut all = self.ids.values().flatten().peekable();
         all.peek().is_some() && {
             let pattern = Patterns::of(pattern.as_str());
-            all.any(|id| pattern.matches(id.as_str()))
+            all.any(|id| pattern.matches(id.as_str()) && catalogue.durable(id.as_bytes()).is_none())
         }
     }
 }
 
 impl Node {
-    /// Why this broker takes no part in storage, if it does not.
-    pub fn why_outsider(&self) -> Option<&str> {
-        self.outsider.why.as_deref()
-    }
-
     pub(super) fn set_outsider(&mut self, why: Option<&str>) {
         let is_new = self.outsider.why.is_none();
         self.outsider.why = why.map(str::to_owned);
@@ -93,7 +94,10 @@ impl Node {
         let (all, mut fresh) = (&mut self.outsider.ids, Patterns::default());
         for id in &news.ids {
             if news.exist && !all.values().any(|ids| ids.contains(id)) {
-                fresh.edit(id.as_str(), |list| list.push(()));
+                // One that is still listed here tells its own subscribers when it goes.
+                if self.catalogue.durable(id.as_bytes()).is_none() {
+                    fresh.edit(id.as_str(), |list| list.push(()));
+                }
                 self.router.forget_route(id);
             }
             match news.exist {
@@ -102,15 +106,7 @@ impl Node {
             };
         }
         all.retain(|peer, _| linked.contains(peer));
-        self.tell_each(|node, _, it| {
-            // Those of a topic that is still listed here are about to end with it.
-            let is_listed = node
-                .catalogue
-                .durable(it.interest.selector.text.as_bytes())
-                .is_some();
-            if is_listed && it.interest.selector.scope != Scope::Pattern {
-                return None;
-            }
+        self.tell_each(|_, _, it| {
             let mut kind = None;
             fresh.overlapping(it.interest.selector.text.as_str(), |()| {
                 kind = Some(NoticeKind::Missed(0));

@@ -157,7 +157,7 @@ impl Node {
         let is_durable = taken
             .ids
             .iter()
-            .find_map(|id| self.outsider.check(id).err());
+            .find_map(|id| self.outsider.check(id, &self.catalogue).err());
         let refusal = is_durable.or(lost.map(Refusal::Exists));
         if refusal.is_some() || !confirmed {
             for id in &taken.fresh {

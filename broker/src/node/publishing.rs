@@ -92,7 +92,7 @@ impl Node {
         let principal = &clients[client].principal;
         let authorize = |id: &TopicId, undeclared: bool| {
             principal.may_write(id)?;
-            outsider.check(id)?;
+            outsider.check(id, catalogue)?;
             if let Some(publication) = publications.get(client, id) {
                 return Ok(publication.incarnation);
             }

@@ -45,7 +45,7 @@ impl Node {
         for selection in selections {
             if let Selection::Id { id, .. } = selection {
                 (self.catalogue).check_reader(&self.clients[client].principal, id)?;
-                self.outsider.check(id)?;
+                self.outsider.check(id, &self.catalogue)?;
             }
             match selection {
                 Selection::Id { id, .. } if *wait || id.is_pattern() => {

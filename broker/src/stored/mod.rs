@@ -330,7 +330,7 @@ impl Stored {
 
     /// What to say of a topic that no longer exists here, which may be so only for this broker.
     pub fn gone(&self, topic: &StoredTopic) -> Refusal {
-        match self.hub.lock().node.why_outsider() {
+        match self.hub.lock().node.why_without_storage() {
             Some(why) if topic.is_durable => Refusal::Unavailable(why.to_owned()),
             _ => Refusal::NoSuchTopic(topic.id.clone()),
         }

@@ -106,8 +106,10 @@ fn stalled_senders_take_about_the_budget_and_their_memory_comes_back() {
         eventually("the broker has read all", || site.has_read_all());
         // Its memory lies above theirs, and so would keep the heap from shrinking.
         healthy.push(site.broker.client("healthy"));
-        let held = site.resident_mib();
-        assert!(held < 96 + 48, "{protocol} takes {held} MiB");
+        // Those that have given way free theirs only when their tasks next run.
+        eventually(&format!("{protocol} takes about the budget"), || {
+            site.resident_mib() < 96 + 48
+        });
         drop(stalled);
         eventually(&format!("the memory of {protocol} is back"), || {
             site.resident_mib() < 64

@@ -155,6 +155,7 @@ fn an_added_broker_takes_a_share_and_a_removed_one_gives_its_own_up() {
     network[0]
         .stderr
         .wait_for("has been removed from the storage cluster");
+    Amqp::connect(&network[1]).publish("", "q", "wakes its poll");
     assert_eq!(worker.reply().unwrap_err().code, 320);
     assert_eq!(reader.notice().kind(), Kind::BrokerLost);
     eventually_eq(|| shares(&network[1]), three_even());
@@ -215,6 +216,8 @@ fn brokers_in_empty_folders_name_them_wait_and_harm_nothing() {
     for broker in &network.brokers {
         (broker.stderr).wait_for("Restart each broker with the data folder that it had before");
     }
+    let declared = network[1].client("ann").on(CommandType::PubTopics, &["t"]);
+    assert!(declared.unwrap_err().description.contains("is durable"));
 
     for (index, right, folder) in &folders {
         network[*index].kill();

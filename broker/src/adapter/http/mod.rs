@@ -18,6 +18,7 @@ mod outbound;
 mod post;
 mod prometheus;
 mod read;
+mod reads;
 mod routes;
 mod time;
 mod topics;
@@ -36,11 +37,12 @@ use axum::response::IntoResponse;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tower_service::Service;
 
 use failure::Failure;
+use reads::{NarrowReads, WIDE_CONNECTIONS};
 
 use super::common::{Arrival, Core, Stream};
 use super::mqtt::Mqtt;
@@ -85,6 +87,7 @@ pub struct Http {
     api: Arc<Api>,
     /// Built at the first request, so that a broker that gets none does not pay for it.
     router: OnceLock<Router>,
+    wide_reads: Arc<Semaphore>,
 }
 
 impl Http {
@@ -103,6 +106,7 @@ impl Http {
                 outbound_bytes: Arc::default(),
             }),
             router: OnceLock::new(),
+            wide_reads: Arc::new(Semaphore::new(WIDE_CONNECTIONS)),
         })
     }
 
@@ -122,6 +126,7 @@ impl Http {
             request.extensions_mut().insert(caller.clone());
             router.clone().call(request)
         });
+        let stream = NarrowReads::new(stream, self.wide_reads.clone());
         let connection = builder().serve_connection(TokioIo::new(stream), service);
         let mut connection = pin!(connection.with_upgrades());
         let stayed_silent = async {
