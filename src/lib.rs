@@ -36,9 +36,11 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `network` | `Broker::listen`: a port, links to other brokers and the directory, over gRPC |
+//! | `listen` | `Broker::listen`: a port, links to other brokers and the directory, and durable topics |
+//! | `amqp`, `hop`, `http`, `mqtt` | That protocol on the port. Each includes `listen` |
+//! | `network` | All of these |
 //! | `shm` | `Broker::listen_shm` and `Endpoint::shm`: shared memory, on Linux |
-//! | `tls` | `Options::tls`: clients connect by TLS. `network` includes it |
+//! | `tls` | `Options::tls`: clients connect by TLS. `listen` includes it |
 //! | `tools` | The commands, and all of the above |
 
 // Shared by this package's commands. It is no part of the API, and may change in any release.

@@ -3,36 +3,36 @@
 mod failure;
 #[cfg(unix)]
 mod local;
-#[cfg(feature = "network")]
+#[cfg(feature = "listen")]
 mod network;
-#[cfg(feature = "network")]
+#[cfg(feature = "listen")]
 mod ports;
-#[cfg(feature = "network")]
+#[cfg(feature = "listen")]
 mod storage;
-#[cfg(all(test, feature = "network"))]
+#[cfg(all(test, feature = "listen"))]
 mod tests;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use failure::BrokerFailure;
+#[cfg(feature = "listen")]
+pub use network::Listen;
+#[cfg(feature = "listen")]
+pub use ports::{ListenAddress, ListenAddressError};
+#[cfg(feature = "listen")]
+pub use storage::StorageError;
 use tokio::time::timeout;
 use tracing::info;
 use trefoil_client::{Client, Endpoint, Events, Options};
+use trefoil_core::node::Stage;
 use trefoil_proto::address::Address;
+use trefoil_streams::config::{Config, LARGEST_MESSAGE_BYTES};
+use trefoil_streams::hub::Hub;
+use trefoil_streams::hub::NodeLock;
 
-pub use failure::BrokerFailure;
-#[cfg(feature = "network")]
-pub use network::Listen;
-#[cfg(feature = "network")]
-pub use ports::{ListenAddress, ListenAddressError};
-#[cfg(feature = "network")]
-pub use storage::StorageError;
-
-use crate::config::{Config, LARGEST_MESSAGE_BYTES};
-use crate::hub::Hub;
-use crate::node::Stage;
-use crate::transport::{Door, in_process};
+use crate::transport::{Admission, in_process};
 
 /// How long a stopping broker waits for its clients to take what they are owed.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
@@ -61,6 +61,9 @@ pub enum ListenError {
          `trefoil cert` makes a secret"
     )]
     NoClusterSecret,
+    /// A port for Hop was asked for, and the feature `hop` is off.
+    #[error("this broker was built without Hop")]
+    NoHop,
     /// It has a port already.
     #[error("this broker is listening already")]
     Already,
@@ -68,8 +71,8 @@ pub enum ListenError {
 
 /// A broker inside this process. Dropping it stops it at once; see [`Broker::shutdown`].
 pub struct Broker {
-    door: Arc<Door>,
-    #[cfg(feature = "network")]
+    admission: Arc<Admission>,
+    #[cfg(feature = "listen")]
     further: std::sync::OnceLock<network::Further>,
     #[cfg(unix)]
     socket_files: local::SocketFiles,
@@ -88,8 +91,8 @@ impl Broker {
             hub.visit(|node| node.set_users(users));
         }
         Self {
-            door: Door::new(hub),
-            #[cfg(feature = "network")]
+            admission: Admission::new(hub),
+            #[cfg(feature = "listen")]
             further: std::sync::OnceLock::new(),
             #[cfg(unix)]
             socket_files: local::SocketFiles::default(),
@@ -122,13 +125,13 @@ impl Broker {
 
     /// The way to this broker from inside its process, for [`Options::endpoint`].
     pub fn endpoint(&self) -> Endpoint {
-        in_process::endpoint(&self.door)
+        in_process::endpoint(&self.admission)
     }
 
     /// Completes once the broker has tried every broker that it knows of, and so serves clients,
     /// or has [failed](Self::failed).
     pub async fn ready(&self) {
-        let hub = &self.door.hub;
+        let hub = &self.admission.hub;
         let joined = hub.reach(|stage| !matches!(stage, Stage::Joining { .. }));
         hub.stopped.run_until_cancelled(joined).await;
     }
@@ -136,16 +139,12 @@ impl Broker {
     /// Takes `users` in place of [`Config::users`], and disconnects those removed or changed.
     ///
     /// It fails if the broker was started without users, since nobody in it has logged in.
-    #[cfg(feature = "network")]
+    #[cfg(feature = "listen")]
     pub fn replace_users(&self, users: &crate::Users) -> Result<(), crate::UsersError> {
-        let hub = &self.door.hub;
+        let hub = &self.admission.hub;
         // Under the lock, so that nothing is copied by the old rights once the new ones are logged.
         hub.visit(|node| {
-            if !hub.access.replace(users) {
-                return Err(crate::UsersError::new(
-                    "this broker was started without users",
-                ));
-            }
+            hub.access.replace(users)?;
             node.set_users(hub.access.principals().unwrap_or_default());
             node.dismiss(|principal| hub.access.check_current(principal));
             Ok(())
@@ -155,7 +154,7 @@ impl Broker {
     /// Stops in order: delivers what was accepted, tells the peers, and sends the clients on.
     pub async fn shutdown(self) {
         // A broker that has failed has nothing left to deliver.
-        self.door
+        self.admission
             .hub
             .stopped
             .run_until_cancelled(self.leave())
@@ -163,12 +162,15 @@ impl Broker {
     }
 
     async fn leave(&self) {
-        let (door, hub) = (&self.door, &self.door.hub);
+        let (admission, hub) = (&self.admission, &self.admission.hub);
         hub.visit(|node| node.leave(hub.uptime()));
         hub.reach(|stage| *stage == Stage::Left).await;
-        door.finishing.close();
-        let draining = timeout(DRAIN_TIMEOUT, door.finishing.wait());
-        if tokio::join!(draining, door.stored.shutdown()).0.is_err() {
+        admission.finishing.close();
+        let draining = timeout(DRAIN_TIMEOUT, admission.finishing.wait());
+        if tokio::join!(draining, admission.stored.shutdown())
+            .0
+            .is_err()
+        {
             info!("stopping without waiting for the clients that do not read");
         }
     }
@@ -176,12 +178,12 @@ impl Broker {
 
 impl Drop for Broker {
     fn drop(&mut self) {
-        self.door.hub.stopped.cancel();
+        self.admission.hub.stopped.cancel();
     }
 }
 
 impl std::fmt::Debug for Broker {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Broker({})", self.door.hub.id)
+        write!(f, "Broker({})", self.admission.hub.id)
     }
 }

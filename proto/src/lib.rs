@@ -4,6 +4,8 @@
 
 pub mod address;
 pub mod data;
+#[cfg(feature = "durations")]
+pub mod durations;
 pub mod frame;
 #[cfg(feature = "grpc")]
 pub mod grpc;

@@ -12,7 +12,7 @@ impl Broker {
     ///
     /// It has then closed its ports and connections. Drop it, and start another or end the process.
     pub async fn failed(&self) -> BrokerFailure {
-        let hub = &self.door.hub;
+        let hub = &self.admission.hub;
         // Only a drop stops it otherwise, which this borrow rules out.
         hub.stopped.cancelled().await;
         BrokerFailure(hub.failure.get().cloned().unwrap_or_default())
@@ -26,18 +26,20 @@ mod tests {
 
     use tokio::sync::oneshot;
     use tokio::time::timeout;
+    use trefoil_core::locking::lock;
+    use trefoil_streams::hub::Hub;
+
+    use trefoil_streams::hub::NodeLock;
 
     use super::*;
     use crate::Config;
-    use crate::hub::Hub;
-    use crate::locking::lock;
 
     const DEADLINE: Duration = Duration::from_secs(60);
 
     async fn failure_after(cause: impl FnOnce(Arc<Hub>)) -> String {
         let broker = Broker::start(Config::default());
         let (_client, mut events) = broker.connect("bob").await.unwrap();
-        cause(broker.door.hub.clone());
+        cause(broker.admission.hub.clone());
         let ending = async {
             let failure = broker.failed().await;
             while events.next().await.is_some() {}
@@ -76,7 +78,7 @@ mod tests {
     async fn a_panic_in_a_connection_ends_only_that() {
         let broker = Broker::start(Config::default());
         let (alive, ended) = oneshot::channel::<()>();
-        broker.door.hub.spawn_connection(async move {
+        broker.admission.hub.spawn_connection(async move {
             let _alive = alive;
             panic!("a parser's fault");
         });

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use tracing::info;
+use trefoil_core::locking::lock;
 
 use super::{Broker, ListenError};
-use crate::locking::lock;
 use crate::transport::socket_file::SocketFile;
 use crate::transport::unix::{self, Welcome};
 
@@ -44,7 +44,7 @@ impl Broker {
         welcome: Welcome,
     ) -> Result<(), ListenError> {
         let address = format!("{kind} {path:?}");
-        let file = match unix::listen(&self.door, path, welcome).await {
+        let file = match unix::listen(&self.admission, path, welcome).await {
             Ok(file) => file,
             Err(cause) => return Err(ListenError::Bind { address, cause }),
         };

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use tracing::{info, warn};
+use trefoil_core::model::Whereabouts;
 use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::security::{Callers, ClusterSecret, IpRange, Security, Tls};
+use trefoil_streams::hub::NodeLock;
 
 use super::ports::{self, ListenAddress, Port};
 use super::{Broker, ListenError};
-use crate::model::Whereabouts;
 use crate::transport::grpc::{self, Member};
 use crate::transport::{tcp, udp};
 
@@ -86,7 +87,7 @@ impl Listen {
 impl Broker {
     /// Serves clients and peers on a port, and starts to join the network. Returns the address.
     pub async fn listen(&self, options: Listen) -> Result<SocketAddr, ListenError> {
-        let (door, hub) = (&self.door, &self.door.hub);
+        let (admission, hub) = (&self.admission, &self.admission.hub);
         if let Some(address) = options
             .advertise
             .clone()
@@ -115,6 +116,9 @@ impl Broker {
         let hop = (options.hop).map_or(Ok(Vec::new()), |port| {
             ports::bind_chosen(chosen, port, false)
         })?;
+        if !cfg!(feature = "hop") && options.hop.is_some() {
+            return Err(ListenError::NoHop);
+        }
         let listening = own[0].address;
         let failed = |cause| ListenError::Bind {
             address: listening.to_string(),
@@ -125,12 +129,13 @@ impl Broker {
             listening,
             advertised: options.advertise,
         });
-        door.native
+        admission
+            .hub
             .whereabouts
             .set(whereabouts.clone())
             .map_err(|_| ListenError::Already)?;
         // Peers may call on these adapters before any of their own clients comes.
-        door.guests();
+        admission.adapters();
         let mut security = Security::new(options.tls, options.cluster_secret);
         if !has_users {
             security =
@@ -139,7 +144,7 @@ impl Broker {
         let security = Arc::new(security);
         let member = Member {
             hub: hub.clone(),
-            stored: door.stored.clone(),
+            stored: admission.stored.clone(),
             whereabouts,
             security: security.clone(),
             detours: Arc::default(),
@@ -168,31 +173,38 @@ impl Broker {
         });
 
         grpc::keep_dialling(&member);
-        let has_store = door.stored.store().is_some();
+        let has_store = admission.stored.store().is_some();
         hub.visit(|node| {
-            node.awaits_store = has_store;
+            node.set_awaits_store(has_store);
             node.start_joining(options.directory.is_some(), hub.uptime());
-            node.mesh.name(options.brokers);
+            node.mesh_mut().name(options.brokers);
         });
-        door.stored
+        admission
+            .stored
             .join_at(&member.whereabouts.address(Ipv4Addr::LOCALHOST.into()));
-        let entrance = Arc::new(tcp::Entrance {
-            door: door.clone(),
+        let acceptor = Arc::new(tcp::Acceptor {
+            admission: admission.clone(),
             services,
             security,
         });
         for port in own.into_iter().chain(further.into_iter().flatten()) {
             if let Some(socket) = port.udp {
-                hub.spawn(udp::accept(socket, door.clone(), entrance.security.clone()));
+                hub.spawn(udp::accept(
+                    socket,
+                    admission.clone(),
+                    acceptor.security.clone(),
+                ));
             }
-            door.keep_open(tcp::accept(port.tcp, entrance.clone()));
+            admission.keep_open(tcp::accept(port.tcp, acceptor.clone()));
         }
+        #[cfg(feature = "hop")]
         for port in hop {
-            door.keep_open(tcp::accept_hop(port.tcp, entrance.clone()));
+            admission.keep_open(tcp::accept_hop(port.tcp, acceptor.clone()));
         }
         if let Some(directory) = options.directory {
             hub.spawn(
-                door.finishing
+                admission
+                    .finishing
                     .track_future(grpc::stay_registered(member, directory)),
             );
         }

@@ -19,7 +19,7 @@ impl Broker {
     /// Call it before [`Broker::listen`], so that clients wait until the topics are known.
     pub async fn store_in(&self, folder: impl AsRef<Path>) -> Result<(), StorageError> {
         let folder = folder.as_ref().to_owned();
-        let opened = self.door.stored.open(folder.clone()).await;
+        let opened = self.admission.stored.open(folder.clone()).await;
         let cause = |error: trefoil_store::Error| error.to_string();
         (opened.map_err(cause)).map_err(|cause| StorageError { folder, cause })
     }

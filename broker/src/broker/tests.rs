@@ -10,12 +10,12 @@ use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
+use trefoil_core::model::*;
 use trefoil_log::{Limits, Start};
+use trefoil_streams::hub::NodeLock;
+use trefoil_streams::stored::{Access, Stored};
 
 use super::{Broker, Config, Listen};
-use crate::model::*;
-use crate::node::tests::rig::id;
-use crate::stored::{Access, Stored};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 
@@ -34,7 +34,7 @@ async fn start(folder: &Path) -> (Vec<Broker>, Vec<SocketAddr>) {
         addresses.push(broker.listen(listen).await.unwrap());
         brokers.push(broker);
     }
-    let is_linked = |it: &Broker| it.door.hub.lock().node.mesh.serving_peers().count() == 2;
+    let is_linked = |it: &Broker| it.admission.hub.lock().node.mesh().serving_peers().count() == 2;
     until(|| brokers.iter().all(is_linked)).await;
     join_all(brokers.iter().map(Broker::ready)).await;
     (brokers, addresses)
@@ -147,7 +147,7 @@ async fn definitions_hold_on_every_broker_and_the_durable_ones_survive_a_restart
     let (folder, me) = (tempfile::tempdir().unwrap(), &tester());
     let scenario = async {
         let (brokers, addresses) = start(folder.path()).await;
-        let all = [0, 1, 2].map(|at| &*brokers[at].door.stored);
+        let all = [0, 1, 2].map(|at| &*brokers[at].admission.stored);
         transient_definitions(&all, me).await;
         assert_eq!(folder.path().read_dir().unwrap().count(), 0);
         durable_definitions(&all, me).await;
@@ -160,7 +160,7 @@ async fn definitions_hold_on_every_broker_and_the_durable_ones_survive_a_restart
         join_all(brokers.into_iter().map(Broker::shutdown)).await;
 
         let (brokers, addresses) = start(folder.path()).await;
-        let all = [0, 1, 2].map(|at| &*brokers[at].door.stored);
+        let all = [0, 1, 2].map(|at| &*brokers[at].admission.stored);
         until(|| all.iter().all(|it| it.bindings().len() == 2)).await;
         assert!(all.iter().all(|it| it.pins()[0].is_durable));
         post(addresses[2], "ex").await;
@@ -168,4 +168,8 @@ async fn definitions_hold_on_every_broker_and_the_durable_ones_survive_a_restart
         join_all(brokers.into_iter().map(Broker::shutdown)).await;
     };
     timeout(DEADLINE, Box::pin(scenario)).await.unwrap();
+}
+
+fn id(text: &str) -> trefoil_core::model::TopicId {
+    trefoil_core::model::TopicId::or_pattern(text.as_bytes()).unwrap()
 }

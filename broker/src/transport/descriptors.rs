@@ -1,7 +1,7 @@
 //! Keeps the last file descriptors from clients, so that a broker which runs out of them can still
 //! link to its peers, and tell further clients why it refuses them.
 
-use crate::model::Refusal;
+use trefoil_core::model::Refusal;
 
 #[cfg(unix)]
 pub fn check(socket: &impl std::os::fd::AsRawFd) -> Result<(), Refusal> {

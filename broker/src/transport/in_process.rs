@@ -3,39 +3,39 @@
 use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
+use trefoil_adapter::Arrival;
 use trefoil_client::{Connecting, Connector, Endpoint, Stream};
+use trefoil_core::model::BrokerId;
 
-use super::Door;
+use super::Admission;
 use super::pipe::Pipe;
-use crate::adapter::common::Arrival;
-use crate::model::BrokerId;
 
-pub fn endpoint(door: &Arc<Door>) -> Endpoint {
+pub fn endpoint(admission: &Arc<Admission>) -> Endpoint {
     Endpoint::new(InProcess {
-        broker: door.hub.id,
-        door: Arc::downgrade(door),
+        broker: admission.hub.id,
+        admission: Arc::downgrade(admission),
     })
 }
 
 struct InProcess {
     broker: BrokerId,
     /// Weak, so that a client does not keep a stopped broker's memory.
-    door: Weak<Door>,
+    admission: Weak<Admission>,
 }
 
 impl Connector for InProcess {
     fn connect(&self) -> Connecting<'_> {
         Box::pin(async {
-            let door = self.door.upgrade();
-            let door = door
-                .filter(|door| !door.hub.stopped.is_cancelled())
+            let admission = self.admission.upgrade();
+            let admission = admission
+                .filter(|admission| !admission.hub.stopped.is_cancelled())
                 .ok_or_else(|| io::Error::new(io::ErrorKind::NotConnected, "it has stopped"))?;
             let (clients, brokers) = Pipe::pair();
             let arrival = Arrival {
                 is_trusted: true,
                 ..Arrival::default()
             };
-            door.admit(brokers, arrival);
+            admission.admit(brokers, arrival);
             Ok(Box::new(clients) as Box<dyn Stream>)
         })
     }

@@ -1,6 +1,5 @@
 //! A stream between two tasks of one process. It holds memory only while bytes are under way.
 
-use crate::locking::lock;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -9,6 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::task::coop;
+use trefoil_core::locking::lock;
 
 /// A writer waits while this much is unread.
 const CAPACITY_BYTES: usize = 64 * 1024;

@@ -5,21 +5,23 @@ use std::sync::Arc;
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 use tracing::warn;
+use trefoil_adapter::Arrival;
+use trefoil_native as native;
 use trefoil_proto::shm;
 
-use super::Door;
-use crate::adapter::common::Arrival;
-use crate::adapter::native;
+use super::Admission;
 
-pub fn welcome(door: &Arc<Door>, socket: UnixStream) {
-    door.hub.spawn_connection(introduce(door.clone(), socket));
+pub fn welcome(admission: &Arc<Admission>, socket: UnixStream) {
+    admission
+        .hub
+        .spawn_connection(introduce(admission.clone(), socket));
 }
 
-async fn introduce(door: Arc<Door>, mut socket: UnixStream) {
-    let patience = door.hub.config.handshake_timeout;
+async fn introduce(admission: Arc<Admission>, mut socket: UnixStream) {
+    let patience = admission.hub.config.handshake_timeout;
     match timeout(patience, shm::is_asked_for(&mut socket)).await {
         Ok(Ok(true)) => match shm::offer(socket).await {
-            Ok(stream) => door.admit(stream, Arrival::default()),
+            Ok(stream) => admission.admit(stream, Arrival::default()),
             Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => {}
             Err(error) => warn!("cannot share memory with a client: {error}"),
         },

@@ -7,30 +7,30 @@ use std::time::Duration;
 use tokio::net::TcpListener;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
+use trefoil_adapter::{Arrival, BoxStream};
+use trefoil_core::model::Refusal;
+use trefoil_native as native;
 use trefoil_proto::security::{PROOF_START, Security, Socket, TLS_START};
 use trefoil_proto::{grpc, listen};
 
-use super::guests::Guest;
-use super::{Door, descriptors};
-use crate::adapter::common::{Arrival, BoxStream};
-use crate::adapter::native;
-use crate::model::Refusal;
+use super::adapters::StreamProtocol;
+use super::{Admission, descriptors};
 use crate::transport::grpc::Services;
 
-const STARTS: [(&[u8], Protocol); 13] = [
-    (b"PRI ", Protocol::Grpc),
-    (PROOF_START, Protocol::Proof),
-    (b"\x10", Protocol::Guest(Guest::Mqtt)),
-    (b"AMQP", Protocol::Guest(Guest::Amqp)),
-    (b"GET ", Protocol::Http),
-    (b"HEAD", Protocol::Http),
-    (b"POST", Protocol::Http),
-    (b"PUT ", Protocol::Http),
-    (b"DELE", Protocol::Http),
-    (b"OPTI", Protocol::Http),
-    (b"PATC", Protocol::Http),
-    (b"TRAC", Protocol::Http),
-    (b"CONN", Protocol::Http),
+/// HTTP's methods, as far as the first four bytes.
+#[cfg(feature = "http")]
+const METHODS: [&[u8]; 9] = [
+    b"GET ", b"HEAD", b"POST", b"PUT ", b"DELE", b"OPTI", b"PATC", b"TRAC", b"CONN",
+];
+const STARTS: &[(&[&[u8]], Protocol)] = &[
+    (&[b"PRI "], Protocol::Grpc),
+    (&[PROOF_START], Protocol::Proof),
+    #[cfg(feature = "mqtt")]
+    (&[b"\x10"], Protocol::Stream(StreamProtocol::Mqtt)),
+    #[cfg(feature = "amqp")]
+    (&[b"AMQP"], Protocol::Stream(StreamProtocol::Amqp)),
+    #[cfg(feature = "http")]
+    (&METHODS, Protocol::Http),
 ];
 #[cfg(target_os = "linux")]
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(60);
@@ -46,44 +46,47 @@ enum Protocol {
     Grpc,
     /// gRPC, after a proof of the cluster secret.
     Proof,
+    #[cfg(feature = "http")]
     Http,
-    Guest(Guest),
+    Stream(StreamProtocol),
 }
 
 impl Protocol {
     /// `None` until more has come. Whatever is not known goes to the native adapter, which says
     /// what it expected.
     fn of(first: &[u8]) -> Option<Self> {
-        let found = STARTS.iter().find(|(start, _)| first.starts_with(start));
-        match found {
+        let mut starts =
+            (STARTS.iter()).flat_map(|(all, it)| all.iter().map(move |start| (start, it)));
+        match starts.clone().find(|(start, _)| first.starts_with(start)) {
             Some((_, protocol)) => Some(*protocol),
-            None if STARTS.iter().any(|(start, _)| start.starts_with(first)) => None,
+            None if starts.any(|(start, _)| start.starts_with(first)) => None,
             None => Some(Self::Native),
         }
     }
 }
 
 /// What the connections to a broker's ports lead to.
-pub struct Entrance {
-    pub door: Arc<Door>,
+pub struct Acceptor {
+    pub admission: Arc<Admission>,
     pub services: Services,
     pub security: Arc<Security>,
 }
 
 /// Serves every protocol that can be recognised.
-pub async fn accept(listener: TcpListener, entrance: Arc<Entrance>) {
-    let hub = &entrance.door.hub;
+pub async fn accept(listener: TcpListener, acceptor: Arc<Acceptor>) {
+    let hub = &acceptor.admission.hub;
     accept_each(listener, |socket| {
-        hub.spawn_connection(entrance.clone().sort(socket));
+        hub.spawn_connection(acceptor.clone().sort(socket));
     })
     .await;
 }
 
 /// Serves Hop, whose first bytes do not tell it from the others.
-pub async fn accept_hop(listener: TcpListener, entrance: Arc<Entrance>) {
-    let hub = &entrance.door.hub;
+#[cfg(feature = "hop")]
+pub async fn accept_hop(listener: TcpListener, acceptor: Arc<Acceptor>) {
+    let hub = &acceptor.admission.hub;
     accept_each(listener, |socket| {
-        hub.spawn_connection(entrance.clone().sort_hop(socket));
+        hub.spawn_connection(acceptor.clone().sort_hop(socket));
     })
     .await;
 }
@@ -110,12 +113,12 @@ async fn accept_each(listener: TcpListener, welcome: impl Fn(Socket)) {
     }
 }
 
-impl Entrance {
+impl Acceptor {
     async fn sort(self: Arc<Self>, socket: Socket) {
         let scarcity = descriptors::check(socket.tcp()).err();
         let patience = match scarcity {
             Some(_) => SCARCE_PATIENCE,
-            None => self.door.hub.config.handshake_timeout,
+            None => self.admission.hub.config.handshake_timeout,
         };
         let deadline = Instant::now() + patience;
         let Ok(mut socket) = self.open(socket, patience, deadline).await else {
@@ -137,16 +140,17 @@ impl Entrance {
         }
         match (protocol, self.security.check(&socket).await, scarcity) {
             (Protocol::Grpc, Ok(()), _) => Box::pin(services().serve(socket, false)).await,
-            (Protocol::Grpc, Err(why), _) => self.door.turn_away(grpc::refuse(socket, why)),
+            (Protocol::Grpc, Err(why), _) => self.admission.turn_away(grpc::refuse(socket, why)),
             (_, Err(why), _) => self.refuse(protocol, socket, Refusal::Forbidden(why.into())),
             (_, _, Some(refusal)) => self.refuse(protocol, socket, refusal),
             (_, Ok(()), None) => self.admit(protocol, socket),
         }
     }
 
+    #[cfg(feature = "hop")]
     async fn sort_hop(self: Arc<Self>, socket: Socket) {
         let scarcity = descriptors::check(socket.tcp());
-        let limit = self.door.hub.config.handshake_timeout;
+        let limit = self.admission.hub.config.handshake_timeout;
         let patience = match socket.remote().ip().to_canonical().is_loopback() {
             true => HOP_PATIENCE.min(limit),
             false => limit,
@@ -159,8 +163,8 @@ impl Entrance {
             .map_err(|why| Refusal::Forbidden(why.into()))
             .and(scarcity)
         {
-            Ok(()) => self.admit(Protocol::Guest(Guest::Hop), socket),
-            Err(refusal) => self.refuse(Protocol::Guest(Guest::Hop), socket, refusal),
+            Ok(()) => self.admit(Protocol::Stream(StreamProtocol::Hop), socket),
+            Err(refusal) => self.refuse(Protocol::Stream(StreamProtocol::Hop), socket, refusal),
         }
     }
 
@@ -191,27 +195,35 @@ impl Entrance {
             ..Arrival::default()
         };
         match protocol {
-            Protocol::Guest(guest) => self.door.admit_guest(guest, boxed(socket), arrival),
+            Protocol::Stream(protocol) => {
+                self.admission
+                    .admit_stream(protocol, boxed(socket), arrival)
+            }
+            #[cfg(feature = "http")]
             Protocol::Http => {
                 // HTTP has no heartbeats to expose a client that has stopped reading its answer.
                 #[cfg(target_os = "linux")]
                 drop(
                     socket2::SockRef::from(socket.tcp()).set_tcp_user_timeout(Some(UNREAD_TIMEOUT)),
                 );
-                self.door.admit_http(boxed(socket), arrival);
+                self.admission.admit_http(boxed(socket), arrival);
             }
             _ => match socket.into_plain() {
-                Ok(stream) => self.door.admit(stream, arrival),
-                Err(secured) => self.door.admit(secured as BoxStream, arrival),
+                Ok(stream) => self.admission.admit(stream, arrival),
+                Err(secured) => self.admission.admit(secured as BoxStream, arrival),
             },
         }
     }
 
     fn refuse(&self, protocol: Protocol, socket: Socket, refusal: Refusal) {
         match protocol {
-            Protocol::Guest(guest) => self.door.refuse_guest(guest, boxed(socket), refusal),
-            Protocol::Http => self.door.refuse_http(boxed(socket), refusal),
-            _ => self.door.refuse(boxed(socket), refusal),
+            Protocol::Stream(protocol) => {
+                self.admission
+                    .refuse_stream(protocol, boxed(socket), refusal)
+            }
+            #[cfg(feature = "http")]
+            Protocol::Http => self.admission.refuse_http(boxed(socket), refusal),
+            _ => self.admission.refuse(boxed(socket), refusal),
         }
     }
 }

@@ -8,30 +8,34 @@ use std::time::Duration;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::sleep;
 use tracing::warn;
+use trefoil_adapter::Arrival;
 
 use super::socket_file::{self, SocketFile};
-use super::{Door, descriptors};
-use crate::adapter::common::Arrival;
+use super::{Admission, descriptors};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// What becomes of each accepted connection.
-pub type Welcome = fn(&Arc<Door>, UnixStream);
+pub type Welcome = fn(&Arc<Admission>, UnixStream);
 
 /// Listens at `path` until the broker begins to stop.
-pub async fn listen(door: &Arc<Door>, path: &Path, welcome: Welcome) -> io::Result<SocketFile> {
+pub async fn listen(
+    admission: &Arc<Admission>,
+    path: &Path,
+    welcome: Welcome,
+) -> io::Result<SocketFile> {
     let (file, socket) = socket_file::bind(path).await?;
     let listener = Listener {
         _file: file.clone(),
         socket,
     };
-    door.keep_open(listener.accept(door.clone(), welcome));
+    admission.keep_open(listener.accept(admission.clone(), welcome));
     Ok(file)
 }
 
 /// Serves a client whose frames travel on the socket itself.
-pub fn welcome(door: &Arc<Door>, stream: UnixStream) {
-    door.admit(stream, Arrival::default());
+pub fn welcome(admission: &Arc<Admission>, stream: UnixStream) {
+    admission.admit(stream, Arrival::default());
 }
 
 struct Listener {
@@ -41,15 +45,15 @@ struct Listener {
 }
 
 impl Listener {
-    async fn accept(self, door: Arc<Door>, welcome: Welcome) {
+    async fn accept(self, admission: Arc<Admission>, welcome: Welcome) {
         let mut is_failing = false;
         loop {
             match self.socket.accept().await {
                 Ok((stream, _)) => {
                     is_failing = false;
                     match descriptors::check(&stream) {
-                        Ok(()) => welcome(&door, stream),
-                        Err(refusal) => door.refuse(stream, refusal),
+                        Ok(()) => welcome(&admission, stream),
+                        Err(refusal) => admission.refuse(stream, refusal),
                     }
                 }
                 Err(error) => {

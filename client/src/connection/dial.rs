@@ -167,8 +167,14 @@ impl Dialer {
             if error.code() != Some(ErrorCode::UseABroker) {
                 failures.push(format!("{place}: {error}"));
                 refusal = refusal.filter(is_final).or(Some(error));
+            } else if shakehand.brokers.is_empty() {
+                failures.push(format!(
+                    "{place}: this is a directory, and it knows no broker"
+                ));
             } else if named.is_empty() {
-                failures.push(format!("{place}: the directory knows no broker"));
+                failures.push(format!(
+                    "{place}: this is a directory; give a broker's address"
+                ));
             } else {
                 named.extend(places);
                 places = named.into();

@@ -5,12 +5,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Parser;
+use trefoil::server::{SecurityFlags, Size};
 use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen, ListenAddress};
 use trefoil_proto::address::{Address, AddressError};
 
 use crate::limits::Limits;
 use crate::users::UsersFile;
-use trefoil::server::{SecurityFlags, Size};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use clap::Args;
-use trefoil_broker::Config;
-
 use trefoil::server::Size;
+use trefoil_broker::Config;
 
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]

@@ -8,12 +8,11 @@ mod users;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
+use arguments::Arguments;
 use tokio::runtime::{Builder, Runtime};
 use tracing::{Level, info};
 use trefoil::server;
 use trefoil_broker::{Broker, ListenError};
-
-use arguments::Arguments;
 
 /// Tasks here do a whole batch in one poll, so sockets are checked after only a few of them.
 const POLLS_BETWEEN_EVENTS: u32 = 13;

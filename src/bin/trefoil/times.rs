@@ -3,8 +3,9 @@
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
-use jiff::{Span, SpanRelativeTo, Timestamp};
+use jiff::Timestamp;
 use trefoil::Start;
+use trefoil_proto::durations::{parse as duration, spell};
 
 /// A length of time above 0, or `none`.
 #[derive(Clone, Copy)]
@@ -36,30 +37,8 @@ pub fn parse_start(text: &str) -> Result<Start, &'static str> {
     }
 }
 
-fn duration(text: &str) -> Option<Duration> {
-    let span: Span = text.parse().ok()?;
-    span.to_duration(SpanRelativeTo::days_are_24_hours())
-        .ok()?
-        .try_into()
-        .ok()
-}
-
-/// In the largest unit that divides it.
 pub fn spell_limit(time: Option<Duration>) -> String {
-    const UNITS: [(&str, u128); 4] = [
-        ("d", 86_400_000),
-        ("h", 3_600_000),
-        ("m", 60_000),
-        ("s", 1000),
-    ];
-    let Some(ms) = time.map(|time| time.as_millis()) else {
-        return "none".to_owned();
-    };
-    let unit = UNITS
-        .into_iter()
-        .find(|(_, unit)| ms >= *unit && ms.is_multiple_of(*unit));
-    let (name, unit) = unit.unwrap_or(("ms", 1));
-    format!("{}{name}", ms / unit)
+    time.map_or("none".to_owned(), spell)
 }
 
 pub fn millis(time: Option<Duration>) -> Option<u64> {

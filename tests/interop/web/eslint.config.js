@@ -1,4 +1,4 @@
-// The rules for the web console, in broker/web.
+// The rules for the web console, in broker/adapters/http/web.
 
 const js = require("@eslint/js");
 
@@ -25,5 +25,5 @@ module.exports = [
       "prefer-const": "error",
     },
   },
-  { files: ["broker/web/api.js"], rules: { "no-restricted-globals": "off" } },
+  { files: ["broker/adapters/http/web/api.js"], rules: { "no-restricted-globals": "off" } },
 ];

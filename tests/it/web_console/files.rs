@@ -45,7 +45,7 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 #[test]
 fn every_file_is_served_as_it_is_with_its_type() {
     let broker = Server::broker(&[]);
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("broker/web");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("broker/adapters/http/web");
     let paths = files_in(&folder);
     assert!(paths.contains(&folder.join("index.html")));
     for path in paths {

@@ -8,16 +8,16 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
+use trefoil_core::mesh::wire::{self as convert, Sender};
+use trefoil_core::model::BrokerId;
 use trefoil_proto::grpc::bulk;
 use trefoil_proto::mesh::{Attach, ControlFrame, control_frame};
+use trefoil_streams::calls::Lane;
 
 use super::callers::Caller;
-use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing, next_control};
 use super::ordered::{self, Load};
 use super::{CALLS_PATH, CONTROL_PATH, Member, NO_IP, ORDERED_PATH, STEP_TIMEOUT, calls};
-use crate::calls::Lane;
-use crate::model::BrokerId;
 
 /// The connection that a call came on.
 #[derive(Clone)]

@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use tonic::{Request, Status};
+use trefoil_core::model::Refusal;
 use trefoil_proto::security::NEEDS_SECRET;
 
 use super::Member;
-use crate::model::Refusal;
 
 /// What a call does.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -9,11 +9,11 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use prost::Message;
 use trefoil_proto::grpc::bulk;
 use trefoil_proto::mesh::CallFrame;
+use trefoil_streams::calls::{Broken, Frame, Kind, Lane, Line};
 
 use super::lanes::Link;
 use super::ordered::Load;
 use super::{Member, detour};
-use crate::calls::{Broken, Frame, Kind, Lane, Line};
 
 /// This much fits one HTTP/2 frame, so the receiver need not copy it together.
 const LOAD_BYTES: usize = 1 << 20;
@@ -92,7 +92,11 @@ fn start(
             let passing = OptionFuture::from(detour::take(member, link.peer(), lane, body));
             (passing.map(|passed| (passed == Some(true)).then(Vec::new))).left_future()
         }
-        _ => OptionFuture::from(member.stored.answer(link.peer(), kind, body)).right_future(),
+        _ => member
+            .hub
+            .answer(link.peer(), body)
+            .map(Some)
+            .right_future(),
     };
     answer.map(move |body| (number, body))
 }

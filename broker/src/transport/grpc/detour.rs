@@ -16,14 +16,15 @@ use futures_util::{FutureExt, StreamExt};
 use prost::Message;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, DropGuard};
+use trefoil_core::locking::lock;
+use trefoil_core::model::BrokerId;
 use trefoil_proto::grpc::{Rope, bulk};
 use trefoil_proto::mesh::Piece;
+use trefoil_streams::calls::{Call, Kind, Lane};
+use trefoil_streams::hub::NodeLock;
 
 use super::accept::{self, Connection};
 use super::{MAX_FRAME_BYTES, Member};
-use crate::calls::{Call, Kind, Lane};
-use crate::locking::lock;
-use crate::model::BrokerId;
 
 /// A larger write is divided, so that other calls get their turns.
 const PIECE_BYTES: usize = 128 << 10;
@@ -78,7 +79,7 @@ pub fn take(
     let (from, to, hub) = (BrokerId(piece.from), BrokerId(piece.to), &member.hub);
     if to != hub.id {
         let may_pass =
-            from == sender && from != to && hub.lock().node.mesh.relays_between([from, to]);
+            from == sender && from != to && hub.lock().node.mesh().relays_between([from, to]);
         let passed = may_pass.then(|| hub.call(to, lane, Kind::Detour, vec![body]))?;
         return Some(passed.map(|answer| answer.is_ok()).boxed());
     }

@@ -6,21 +6,22 @@ use std::net::IpAddr;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tracing::debug;
+use trefoil_core::mesh::wire::{self as convert, Sender};
+use trefoil_core::mesh::{Failure, Target};
+use trefoil_core::model::BrokerId;
 use trefoil_proto::address::Address;
 use trefoil_proto::grpc::bulk;
 use trefoil_proto::mesh::{Attach, CallFrame, ControlFrame, control_frame};
 use trefoil_proto::security::Socket;
+use trefoil_streams::calls::Lane;
+use trefoil_streams::hub::NodeLock;
 
-use super::convert::{self, Sender};
 use super::lanes::{Link, Outgoing};
 use super::ordered::{self, Load};
 use super::{
     CALLS_PATH, CONTROL_PATH, MAX_FRAME_BYTES, Member, NO_IP, ORDERED_PATH, STEP_TIMEOUT, calls,
     detour,
 };
-use crate::calls::Lane;
-use crate::mesh::{Failure, Target};
-use crate::model::BrokerId;
 
 /// Carries out the mesh's dials from now on.
 pub fn keep_dialling(member: &Member) {
@@ -57,7 +58,7 @@ async fn dial(member: Member, target: Target, serial: u64) {
         Ok(None) => {}
         Err(failure) => match target {
             Target::Address(address) => {
-                (member.hub).visit(|node| node.mesh.dial_failed(&address, failure));
+                (member.hub).visit(|node| node.mesh_mut().dial_failed(&address, failure));
             }
             Target::Detour { peer, via } => {
                 debug!("no link to broker {peer} through broker {via}: {failure:?}");
@@ -182,14 +183,4 @@ impl<'a> Carrier<'a> {
 
 fn not_a_broker() -> Failure {
     Failure::Other("what listens there did not answer as a broker".to_owned())
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::ConnectionRefused => Self::Refused,
-            io::ErrorKind::PermissionDenied => Self::Untrusted(error.to_string()),
-            _ => Self::Other(error.to_string()),
-        }
-    }
 }

@@ -6,16 +6,17 @@ use std::task::{Context, Poll};
 use prost::Message;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
+use trefoil_core::mesh::frames::{Frame, Ordered};
+use trefoil_core::mesh::wire::{self as convert, Sender};
+use trefoil_core::mesh::{Closed, Lane, LinkId, Mesh};
+use trefoil_core::model::BrokerId;
 use trefoil_proto::grpc::{Rope, bulk};
 use trefoil_proto::mesh::{ControlFrame, control_frame};
+use trefoil_streams::calls::{self, Line, Lines};
+use trefoil_streams::hub::NodeLock;
+use trefoil_streams::hub::{Hub, LinkTasks};
 
-use super::convert::{self, Sender};
 use super::ordered::{self, Load};
-use crate::calls::{self, Line, Lines};
-use crate::hub::{Hub, LinkTasks};
-use crate::mesh::frames::{Frame, Ordered};
-use crate::mesh::{Closed, Lane, LinkId, Mesh};
-use crate::model::BrokerId;
 
 /// One write to a link has about this much, if so much is waiting.
 const LOAD_BYTES: usize = 256 * 1024;
@@ -43,7 +44,7 @@ impl Link {
         find: impl FnOnce(&mut Mesh) -> Option<LinkId>,
     ) -> Option<Self> {
         hub.visit_state(|state| {
-            let id = find(&mut state.node.mesh)?;
+            let id = find(state.node.mesh_mut())?;
             let tasks: &mut LinkTasks = state.links.entry(id)?.or_default();
             Some(Self {
                 hub: hub.clone(),
@@ -77,7 +78,7 @@ impl Link {
     pub fn lose_peer(&self, why: &str) {
         self.hub.visit_state(|state| {
             if state.links.contains_key(self.id) {
-                state.node.mesh.lose(self.peer(), why);
+                state.node.mesh_mut().lose(self.peer(), why);
             }
         });
     }
@@ -94,7 +95,7 @@ impl Link {
     /// Runs `task` until it ends or the link is closed. Either ends the other.
     pub async fn live_with(&self, task: impl Future) {
         self.closed.run_until_cancelled(task).await;
-        self.hub.visit(|node| node.mesh.closed(self.id));
+        self.hub.visit(|node| node.mesh_mut().closed(self.id));
     }
 
     pub async fn read_ordered(&self, mut frames: bulk::Messages) {
@@ -123,7 +124,7 @@ impl Link {
                     .for_each(|lane| self.asked[lane as usize].cancel());
             } else if let Some(control) = convert::control_from_wire(frame, self.sender.ip) {
                 self.hub.visit(|node| {
-                    node.mesh
+                    node.mesh_mut()
                         .receive_control(self.id, control, self.hub.uptime())
                 });
             }
@@ -162,7 +163,7 @@ impl Link {
     ) -> Poll<Option<T>> {
         // Taking a frame has no consequence that the node would have to draw.
         let mut state = self.hub.lock();
-        match next(&mut state.node.mesh, self.id) {
+        match next(state.node.mesh_mut(), self.id) {
             Ok(None) => {
                 state.wake_writer_later(self.id, lane, cx.waker());
                 Poll::Pending

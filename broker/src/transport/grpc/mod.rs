@@ -3,12 +3,9 @@
 mod accept;
 mod callers;
 mod calls;
-mod changes;
-pub mod convert;
 mod detour;
 mod dial;
 mod lanes;
-mod losses;
 mod ordered;
 mod registration;
 mod service;
@@ -20,17 +17,15 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use trefoil_proto::security::Security;
-
 use detour::Detours;
 pub use dial::keep_dialling;
 pub use registration::stay_registered;
 pub use service::Services;
-
-use crate::hub::Hub;
-use crate::mesh::frames::Hello;
-use crate::model::Whereabouts;
-use crate::stored::Stored;
+use trefoil_core::mesh::frames::Hello;
+use trefoil_core::model::Whereabouts;
+use trefoil_proto::security::Security;
+use trefoil_streams::hub::Hub;
+use trefoil_streams::stored::Stored;
 
 /// How long the other side of a connection has for each step of an introduction.
 const STEP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,12 +34,10 @@ const CONTROL_PATH: &str = "/trefoil.mesh.v1.Mesh/Control";
 const CALLS_PATH: &str = "/trefoil.mesh.v1.Mesh/Calls";
 /// The calls that make up a link.
 const LINK_PATHS: &[&str] = &[ORDERED_PATH, CONTROL_PATH, CALLS_PATH];
-/// Rises with each release that changes what brokers say to each other.
-const PROTOCOL: u32 = 2;
 const OTHER_PROTOCOL: &str =
     "the two brokers run different versions of Trefoil; upgrade all of them";
 /// Room for the largest message that any broker can be told to take, and a batch around it.
-const MAX_FRAME_BYTES: usize = crate::config::LARGEST_MESSAGE_BYTES + (16 << 20);
+const MAX_FRAME_BYTES: usize = trefoil_streams::config::LARGEST_MESSAGE_BYTES + (16 << 20);
 /// Stands for both ends of a detour's connection. The mesh takes no address from a detour.
 const NO_IP: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 

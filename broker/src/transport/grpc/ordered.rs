@@ -2,12 +2,11 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
+use trefoil_core::mesh::frames::{Frame, Ordered};
+use trefoil_core::mesh::wire as convert;
 use trefoil_proto::grpc::{Rope, bulk};
 use trefoil_proto::mesh::{Batch, CallFrame, OrderedFrame};
-
-use super::convert;
-use crate::calls;
-use crate::mesh::frames::{Frame, Ordered};
+use trefoil_streams::calls;
 
 /// The tags of `OrderedFrame.batch`, `Batch.runs` and `CallFrame.body`, which all are field 3.
 const BATCH_TAG: u8 = 3 << 3 | 2;
@@ -114,8 +113,9 @@ pub async fn read(messages: &mut bulk::Messages) -> Option<OrderedFrame> {
 
 #[cfg(test)]
 mod tests {
+    use trefoil_core::model::Origin;
+
     use super::*;
-    use crate::model::Origin;
 
     #[test]
     fn a_batch_in_pieces_reads_as_prost_would_write_it() {

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
+use trefoil_core::mesh::wire as convert;
+use trefoil_core::node::{Node, Stage};
 use trefoil_proto::address::Address;
 use trefoil_proto::directory::Registration;
 use trefoil_proto::directory::directory_client::DirectoryClient;
 use trefoil_proto::grpc::Channel;
+use trefoil_streams::hub::NodeLock;
 
-use super::{Member, STEP_TIMEOUT, convert};
-use crate::node::{Node, Stage};
+use super::{Member, STEP_TIMEOUT};
 
 const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -115,7 +117,7 @@ impl Lease {
             .filter_map(|broker| convert::located(broker.id, &broker.address, *directory_ip));
         self.member
             .hub
-            .visit(|node| node.mesh.learn(&brokers.collect()));
+            .visit(|node| node.mesh_mut().learn(&brokers.collect()));
         Ok(())
     }
 }

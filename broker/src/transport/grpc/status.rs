@@ -2,14 +2,15 @@
 
 use std::net::IpAddr;
 
+use trefoil_core::mesh::status::State;
+use trefoil_core::model::BrokerId;
 use trefoil_proto::address::Reachable;
 use trefoil_proto::mesh::{
     BrokerStatus, Detour, LinkStatus, NetworkStatus, Unreachable, broker_status,
 };
+use trefoil_streams::hub::NodeLock;
 
 use super::Member;
-use crate::mesh::status::State;
-use crate::model::BrokerId;
 
 /// For a caller that has reached this machine at `local_ip`.
 pub fn report(member: &Member, local_ip: IpAddr) -> NetworkStatus {

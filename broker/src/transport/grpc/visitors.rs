@@ -1,10 +1,10 @@
 //! Bounds the gRPC connections that are not links, such as those of health checks.
 
-use crate::locking::lock;
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use tokio_util::sync::CancellationToken;
+use trefoil_core::locking::lock;
 
 /// One more closes the oldest, since refusing it could keep a peer out.
 const MAX_VISITORS: usize = 256;

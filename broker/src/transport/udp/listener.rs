@@ -11,6 +11,8 @@ use prost::Message;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tracing::debug;
+use trefoil_adapter::Arrival;
+use trefoil_core::model::Refusal;
 use trefoil_proto::bus::{self, ErrorCode, request, response::Payload};
 use trefoil_proto::security::Security;
 use trefoil_proto::udp::{self, MIN_FIRST_BYTES};
@@ -22,9 +24,7 @@ use super::plain::Plain;
 use super::segmented::Segmented;
 use super::session::{Rules, Session};
 use super::socket::{Path, Socket};
-use crate::adapter::common::Arrival;
-use crate::model::Refusal;
-use crate::transport::Door;
+use crate::transport::Admission;
 
 const DEFAULT_TIMEOUT_MS: u32 = 30_000;
 const LARGEST_DATAGRAM_BYTES: usize = 64 * 1024;
@@ -43,7 +43,7 @@ struct Entry {
 
 struct Listener {
     socket: Arc<Socket>,
-    door: Arc<Door>,
+    admission: Arc<Admission>,
     security: Arc<Security>,
     cookies: Cookies,
     sessions: HashMap<SocketAddr, Entry>,
@@ -54,11 +54,11 @@ struct Listener {
 }
 
 /// Serves the socket. It has to go on while the broker stops, so that sessions can end in order.
-pub async fn accept(socket: Socket, door: Arc<Door>, security: Arc<Security>) {
+pub async fn accept(socket: Socket, admission: Arc<Admission>, security: Arc<Security>) {
     let socket = Arc::new(socket);
     let mut listener = Listener {
         socket: socket.clone(),
-        door,
+        admission,
         security,
         cookies: Cookies::new(),
         sessions: HashMap::new(),
@@ -132,7 +132,7 @@ impl Listener {
     }
 
     async fn greet(&mut self, path: Path, id: u64, mut handshake: bus::Handshake, datagram: &[u8]) {
-        let (remote, now) = (path.remote, self.door.hub.uptime());
+        let (remote, now) = (path.remote, self.admission.hub.uptime());
         let Some(issued_at) = self.cookies.check(&handshake.cookie, remote, now) else {
             if datagram.len() >= MIN_FIRST_BYTES || !handshake.cookie.is_empty() {
                 let challenge = Payload::Shakehand(bus::Shakehand {
@@ -155,7 +155,7 @@ impl Listener {
             entry.handshake == handshake && (session != 0 || issued_at <= entry.began_at)
         });
         if !is_repeat {
-            let most = (self.door.hub.config.max_connections).saturating_add(SPARE_SESSIONS);
+            let most = (self.admission.hub.config.max_connections).saturating_add(SPARE_SESSIONS);
             if self.tasks.len() >= most || self.ended.contains(&(remote, session)) {
                 return;
             }
@@ -185,14 +185,15 @@ impl Listener {
         let (inbox, datagrams) = mpsc::channel(INBOX_DATAGRAMS);
         let (stream, end) = udp::pipe();
         let session = Session {
-            hub: self.door.hub.clone(),
+            hub: self.admission.hub.clone(),
             socket: self.socket.clone(),
             path,
             timeout: Duration::from_millis(handshake.timeout_ms.into()),
             rules,
         };
         let running = session.run(framed(&bus::Request { id, payload }), datagrams, end);
-        self.tasks.spawn(self.door.finishing.track_future(running));
+        self.tasks
+            .spawn(self.admission.finishing.track_future(running));
         let arrival = Arrival {
             local_ip: path.local_ip,
             remote: Some(path.remote),
@@ -200,8 +201,10 @@ impl Listener {
             ..Arrival::default()
         };
         match checked {
-            Ok(()) => self.door.admit(stream, arrival),
-            Err(why) => self.door.refuse(stream, Refusal::Forbidden(why.into())),
+            Ok(()) => self.admission.admit(stream, arrival),
+            Err(why) => self
+                .admission
+                .refuse(stream, Refusal::Forbidden(why.into())),
         }
         let entry = Entry {
             inbox,

@@ -9,10 +9,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::sleep_until;
 use trefoil_proto::udp::PipeEnd;
+use trefoil_streams::hub::Hub;
 
 use super::fitting::Sieve;
 use super::socket::{Path, Socket};
-use crate::hub::Hub;
 
 /// How long the last frames have to get through, once the adapter has let go.
 const LINGER: Duration = Duration::from_secs(2);
@@ -123,7 +123,7 @@ impl Session {
     fn count_drops(&mut self, too_large: u64) {
         let drops = too_large + self.rules.take_drops();
         if drops > 0 {
-            self.hub.visit(|node| node.router.count_drops(drops));
+            self.hub.count_drops(drops);
         }
     }
 }

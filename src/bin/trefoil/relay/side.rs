@@ -40,16 +40,14 @@ impl Side {
         let options = self.access.client("relay").give_up_after(Duration::MAX);
         let endpoints = self.brokers.0.iter().cloned().map(Given).map(Endpoint::new);
         let options = endpoints.fold(options, Options::endpoint);
-        persist(label, async || {
-            options.clone().connect().await.map_err(explain)
-        })
-        .await
-        .map_err(|error| {
-            anyhow!(
-                "{self} refuses the relay: {}",
-                escaped(&self.access.explain(&error))
-            )
-        })
+        persist(label, async || options.clone().connect().await)
+            .await
+            .map_err(|error| {
+                anyhow!(
+                    "{self} refuses the relay: {}",
+                    escaped(&self.access.explain(&error))
+                )
+            })
     }
 
     /// Why the relay ends, after this side has refused something for good.
@@ -100,17 +98,6 @@ impl Connector for Given {
 impl fmt::Display for Given {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.0.fmt(f)
-    }
-}
-
-/// Since no referral is followed, the client takes any directory for an empty one.
-fn explain(error: Error) -> Error {
-    const ADVICE: &str = "this is a directory, and a relay needs the addresses of brokers";
-    match error {
-        Error::Unreachable(why) => {
-            Error::Unreachable(why.replace("the directory knows no broker", ADVICE))
-        }
-        other => other,
     }
 }
 

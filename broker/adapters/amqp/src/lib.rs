@@ -1,0 +1,118 @@
+//! AMQP 0-9-1, as a translation onto exchanges and queues. Where the specification leaves doubt,
+//! it answers as RabbitMQ does.
+
+mod arguments;
+mod channels;
+mod confirms;
+mod connection;
+mod consumers;
+mod content;
+mod exception;
+mod fields;
+mod frame;
+mod handshake;
+mod methods;
+mod properties;
+mod publishing;
+mod routing;
+#[cfg(test)]
+mod tests;
+mod topology;
+mod unacked;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use tokio::time::timeout;
+use tracing::debug;
+use trefoil_adapter::model::Refusal;
+use trefoil_adapter::{Adapter, Arrival, Backend, BoxStream, Client};
+
+use self::connection::Connection;
+use self::exception::{CONNECTION_FORCED, NOT_ALLOWED};
+use self::handshake::{Ending, Line, Terms};
+
+/// How long a client has to read the last frames, and to answer `connection.close`.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// Likewise if the client has asked to close, since `close-ok` can lie behind many deliveries.
+const ASKED_FAREWELL: Duration = Duration::from_secs(10);
+
+/// One broker's adapter.
+pub struct Amqp {
+    backend: Arc<Backend>,
+}
+
+impl Adapter for Amqp {
+    fn serve(self: Arc<Self>, stream: BoxStream, arrival: Arrival) -> BoxFuture<'static, ()> {
+        Box::pin(self.run(stream, arrival))
+    }
+
+    fn refuse(&self, stream: BoxStream, refusal: Refusal) -> BoxFuture<'static, ()> {
+        Box::pin(refuse(stream, refusal))
+    }
+}
+
+impl Amqp {
+    /// Starts it.
+    pub fn new(backend: Arc<Backend>) -> Arc<Self> {
+        Arc::new(Self { backend })
+    }
+
+    async fn run(self: Arc<Self>, stream: BoxStream, arrival: Arrival) {
+        let mut line = Line::new(stream);
+        line.budget = Some(self.backend.hub.strangers_inbound.clone());
+        let ending = match self.admit(&mut line, arrival).await {
+            Ok((terms, client)) => {
+                (Connection::new(&self.backend, client, terms, &mut line))
+                    .run()
+                    .await
+            }
+            Err(ending) => ending,
+        };
+        finish(line, ending).await;
+    }
+
+    async fn admit(&self, line: &mut Line, arrival: Arrival) -> Result<(Terms, Client), Ending> {
+        let limit = self.backend.hub.config.handshake_timeout;
+        let shaking = line.shake_hands(Some((&self.backend.hub.access, arrival)));
+        let terms = timeout(limit, shaking).await.map_err(|_| {
+            CONNECTION_FORCED.because(format_args!("the handshake took more than {limit:?}"))
+        })??;
+        let client = self
+            .backend
+            .client(terms.principal.clone(), arrival.lossy)
+            .await;
+        let client = client.map_err(exception::Exception::from)?;
+        client.introduce("amqp", arrival.remote);
+        Ok((terms, client))
+    }
+}
+
+/// Clients report a reason best in answer to `connection.open`.
+async fn refuse(stream: BoxStream, refusal: Refusal) {
+    let mut line = Line::new(stream);
+    let refused = || NOT_ALLOWED.because(refusal).during((10, 40)).into();
+    let ending = line.shake_hands(None).await.err().unwrap_or_else(refused);
+    finish(line, ending).await;
+}
+
+async fn finish(mut line: Line, ending: Ending) {
+    let limit = match ending {
+        Ending::Quiet => ASKED_FAREWELL,
+        Ending::Exception(_) => FAREWELL,
+    };
+    let farewell = async {
+        if let Ending::Exception(exception) = ending {
+            debug!("closing an AMQP connection: {:?}", exception.text);
+            exception.put(0, line.writer.tail());
+            line.writer.drain(&mut line.stream).await?;
+            line.await_close_ok().await;
+        }
+        line.writer.drain(&mut line.stream).await
+    };
+    // The connection ends either way.
+    let _ = timeout(limit, farewell).await;
+    trefoil_adapter::close(line.stream, Bytes::new()).await;
+}

@@ -1,0 +1,297 @@
+//! The methods of the classes connection, channel, basic and confirm, other than for publishing
+//! and acknowledging.
+
+use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection};
+use amq_protocol::types::ShortString;
+use futures_util::{FutureExt, TryFutureExt};
+use trefoil_adapter::queues::{ConsumeOptions, Consumer, Got, Outcome, QueueStatus, Verdict};
+
+use super::arguments::refuse_others;
+use super::channels::Channels;
+use super::content::count;
+use super::exception::{
+    CHANNEL_ERROR, COMMAND_INVALID, Exception, NOT_ALLOWED, NOT_IMPLEMENTED, SYNTAX_ERROR,
+};
+use super::frame::{self, Frame, MethodId, Settle, method, put_method};
+use super::handshake::Ending;
+use super::topology::queue_name;
+
+/// For one connection.
+const MAX_CONSUMERS: usize = 4096;
+
+/// A method that the queues are working on.
+pub struct Call {
+    pub channel: u16,
+    pub method: MethodId,
+    pub outcome: Outcome<Done>,
+}
+
+/// What is left to do for a method that has succeeded.
+pub enum Done {
+    /// None with `no-wait`.
+    Reply(Option<AMQPClass>),
+    Declared {
+        status: QueueStatus,
+        nowait: bool,
+    },
+    Consuming {
+        consumer: Consumer,
+        tag: ShortString,
+        acknowledges: bool,
+        nowait: bool,
+    },
+    Got {
+        got: Option<Got>,
+        acknowledges: bool,
+    },
+    Closed,
+}
+
+impl Done {
+    pub fn unless(nowait: bool, reply: AMQPClass) -> Self {
+        Self::Reply((!nowait).then_some(reply))
+    }
+}
+
+/// Goes on to `done` once `outcome` has succeeded.
+pub fn then<T: 'static>(
+    outcome: Outcome<T>,
+    done: impl FnOnce(T) -> Done + Send + 'static,
+) -> Outcome<Done> {
+    outcome.map_ok(done).boxed()
+}
+
+/// Waits for clean-ups that are under way. One that fails is finished by the queue's own timeouts.
+fn after(clean_ups: Vec<Outcome<()>>, done: Done) -> Outcome<Done> {
+    Box::pin(async move {
+        for clean_up in clean_ups {
+            let _ = clean_up.await;
+        }
+        Ok(done)
+    })
+}
+
+fn at_once(done: Done) -> Outcome<Done> {
+    after(Vec::new(), done)
+}
+
+fn reply(method: AMQPClass) -> Outcome<Done> {
+    at_once(Done::Reply(Some(method)))
+}
+
+pub fn not_for_servers() -> Exception {
+    COMMAND_INVALID.because("a client cannot send this method here")
+}
+
+impl Channels<'_> {
+    fn start(&mut self, frame: &Frame, outcome: Outcome<Done>) {
+        self.call = Some(Call {
+            channel: frame.channel,
+            method: frame.method_id(),
+            outcome,
+        });
+    }
+
+    pub fn serve_connection_method(&mut self, frame: &Frame) -> Result<(), Exception> {
+        let outcome = match frame.parse_method()? {
+            AMQPClass::Connection(connection::AMQPMethod::Close(_)) => {
+                self.tell();
+                let channels = self.open.drain(..);
+                let mut all: Vec<_> = channels
+                    .flat_map(|(_, mut it)| it.consumers.close())
+                    .collect();
+                all.push(self.session.close());
+                after(all, Done::Closed)
+            }
+            AMQPClass::Connection(connection::AMQPMethod::UpdateSecret(_)) => {
+                reply(method!(Connection.connection.UpdateSecretOk {}))
+            }
+            AMQPClass::Connection(_) => return Err(not_for_servers()),
+            _ => return Err(CHANNEL_ERROR.because("channel 0 is for the connection's methods")),
+        };
+        self.start(frame, outcome);
+        Ok(())
+    }
+
+    pub fn serve_channel_method(&mut self, frame: &Frame) -> Result<(), Exception> {
+        let number = frame.channel;
+        // The library drops this argument.
+        if let Some((frame::QOS, mut arguments)) = frame.method()
+            && arguments.array().is_some_and(|size| size != [0; 4])
+        {
+            return Err(NOT_IMPLEMENTED.because("prefetch_size!=0"));
+        }
+        let Some(channel) = self.open.get_mut(&number) else {
+            return Ok(());
+        };
+        let outcome = match frame.parse_method()? {
+            AMQPClass::Channel(channel::AMQPMethod::Open(_)) => {
+                return Err(CHANNEL_ERROR.because("second 'channel.open' seen"));
+            }
+            AMQPClass::Channel(channel::AMQPMethod::Flow(channel::Flow { active })) => {
+                channel.consumers.is_paused = !active;
+                reply(method!(Channel.channel.FlowOk { active }))
+            }
+            AMQPClass::Channel(channel::AMQPMethod::Close(_)) => {
+                let clean_ups = channel.consumers.close();
+                self.open.swap_remove(&number);
+                after(
+                    clean_ups,
+                    Done::Reply(Some(method!(Channel.channel.CloseOk {}))),
+                )
+            }
+            AMQPClass::Channel(channel::AMQPMethod::CloseOk(_)) => return Ok(()),
+            AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select { nowait })) => {
+                channel.confirms.select();
+                at_once(Done::unless(nowait, method!(Confirm.confirm.SelectOk {})))
+            }
+            AMQPClass::Access(_) => reply(method!(Access.access.RequestOk {})),
+            AMQPClass::Exchange(method) => super::topology::exchange(&self.session, method)?,
+            AMQPClass::Queue(method) => super::topology::queue(&self.session, channel, method)?,
+            AMQPClass::Basic(method) => self.basic(number, method)?,
+            AMQPClass::Tx(_) => {
+                return Err(NOT_IMPLEMENTED.because("transactions; use publisher confirms"));
+            }
+            _ => return Err(not_for_servers()),
+        };
+        self.start(frame, outcome);
+        Ok(())
+    }
+
+    fn basic(
+        &mut self,
+        number: u16,
+        method: basic::AMQPMethod,
+    ) -> Result<Outcome<Done>, Exception> {
+        use basic::AMQPMethod::*;
+        let is_full = self.consumer_count() >= MAX_CONSUMERS;
+        let channel = self.open.get_mut(&number).ok_or_else(not_for_servers)?;
+        let consumers = &mut channel.consumers;
+        Ok(match method {
+            Qos(qos) => {
+                match qos.global {
+                    true => consumers.shared_prefetch = qos.prefetch_count,
+                    false => consumers.prefetch = qos.prefetch_count,
+                }
+                reply(method!(Basic.basic.QosOk {}))
+            }
+            // It could not be written in the answer.
+            Consume(basic::Consume { consumer_tag, .. })
+            | Cancel(basic::Cancel { consumer_tag, .. })
+                if consumer_tag.as_str().contains('\0') =>
+            {
+                return Err(SYNTAX_ERROR.because("a consumer tag has a zero byte"));
+            }
+            Consume(_) if is_full => {
+                let why =
+                    format!("the limit of {MAX_CONSUMERS} consumers for one connection is reached");
+                return Err(NOT_ALLOWED.because(why));
+            }
+            Consume(basic::Consume { consumer_tag, .. }) if consumers.has_tag(&consumer_tag) => {
+                let why = format!("attempt to reuse consumer tag {:?}", consumer_tag.as_str());
+                return Err(NOT_ALLOWED.because(why));
+            }
+            Consume(basic::Consume { no_local: true, .. }) => {
+                return Err(NOT_IMPLEMENTED.because("no_local=true"));
+            }
+            Consume(consume) => {
+                refuse_others(&consume.arguments, &[])?;
+                let (acknowledges, nowait) = (!consume.no_ack, consume.nowait);
+                let tag = match consume.consumer_tag.is_empty() {
+                    true => format!("amq.ctag-{}", uuid::Uuid::new_v4().simple()).into(),
+                    false => consume.consumer_tag,
+                };
+                let options = ConsumeOptions {
+                    acknowledges,
+                    exclusive: consume.exclusive,
+                };
+                let started = (self.session).consume(queue_name(channel, &consume.queue)?, options);
+                then(started, move |consumer| Done::Consuming {
+                    consumer,
+                    tag,
+                    acknowledges,
+                    nowait,
+                })
+            }
+            Cancel(basic::Cancel {
+                consumer_tag,
+                nowait,
+            }) => {
+                let clean_up = Vec::from_iter(consumers.cancel(&consumer_tag));
+                after(
+                    clean_up,
+                    Done::unless(nowait, method!(Basic.basic.CancelOk { consumer_tag })),
+                )
+            }
+            // Some clients answer the server's cancel.
+            CancelOk(_) => at_once(Done::Reply(None)),
+            Get(get) => {
+                let (queue, acknowledges) = (queue_name(channel, &get.queue)?, !get.no_ack);
+                let earlier = channel.consumers.getter(queue, acknowledges);
+                let got = self.session.get(queue, acknowledges, earlier);
+                then(got, move |got| Done::Got { got, acknowledges })
+            }
+            Recover(basic::Recover { requeue: true })
+            | RecoverAsync(basic::RecoverAsync { requeue: true }) => {
+                consumers.settle(Settle {
+                    tag: 0,
+                    multiple: true,
+                    verdict: Verdict::Requeue,
+                });
+                consumers.tell_queues();
+                let nowait = matches!(method, RecoverAsync(_));
+                at_once(Done::unless(nowait, method!(Basic.basic.RecoverOk {})))
+            }
+            Recover(_) | RecoverAsync(_) => return Err(NOT_IMPLEMENTED.because("requeue=false")),
+            _ => return Err(not_for_servers()),
+        })
+    }
+
+    pub fn finish_call(&mut self, number: u16, done: Done) {
+        let answer = match (done, self.open.get_mut(&number)) {
+            (Done::Closed, _) => {
+                self.ending.get_or_insert(Ending::Quiet);
+                Some(method!(Connection.connection.CloseOk {}))
+            }
+            (Done::Reply(answer), _) => answer,
+            // An exception has ended the channel meanwhile.
+            (_, None) => None,
+            (Done::Declared { status, nowait }, Some(channel)) => {
+                channel.last_queue = Some(status.name.to_string());
+                (!nowait).then(|| {
+                    method!(Queue.queue.DeclareOk {
+                        queue: ShortString::truncated(&*status.name),
+                        message_count: count(status.messages),
+                        consumer_count: status.consumers,
+                    })
+                })
+            }
+            (
+                Done::Consuming {
+                    consumer,
+                    tag,
+                    acknowledges,
+                    nowait,
+                },
+                Some(channel),
+            ) => {
+                channel.consumers.add(tag.clone(), consumer, acknowledges);
+                (!nowait).then_some(method!(Basic.basic.ConsumeOk { consumer_tag: tag }))
+            }
+            (Done::Got { got: None, .. }, _) => Some(method!(Basic.basic.GetEmpty {})),
+            (
+                Done::Got {
+                    got: Some(got),
+                    acknowledges,
+                },
+                Some(channel),
+            ) => {
+                (channel.consumers).deliver_got(number, got, acknowledges, &mut self.out);
+                None
+            }
+        };
+        if let Some(answer) = answer {
+            put_method(number, answer, self.out.tail());
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The parts of a broker that adapters work with.
+
+use std::sync::Arc;
+
+use tokio_util::task::TaskTracker;
+use trefoil_core::model::{Principal, Refusal};
+use trefoil_core::node::Stage;
+use trefoil_core::router::EncodingId;
+#[cfg(feature = "network")]
+use trefoil_streams::client::Publisher;
+use trefoil_streams::client::{Client, RunEncoding};
+use trefoil_streams::groups::Groups;
+use trefoil_streams::hub::Hub;
+#[cfg(feature = "network")]
+use trefoil_streams::queues::Queues;
+use trefoil_streams::stored::Stored;
+
+/// What an adapter is given.
+pub struct Backend {
+    /// The broker's settings, clocks, tasks and peers.
+    pub hub: Arc<Hub>,
+    /// Memory topics and durable topics.
+    pub stored: Arc<Stored>,
+    /// Their consumer groups.
+    pub groups: Arc<Groups>,
+    /// Exchanges and queues.
+    #[cfg(feature = "network")]
+    pub queues: Arc<Queues>,
+    /// The tasks that a stopping broker waits for.
+    pub finishing: TaskTracker,
+    /// What every [`Client`] takes its deliveries in.
+    encoding: EncodingId,
+    /// Likewise with origins, which only a watcher pays for.
+    watcher_encoding: EncodingId,
+}
+
+impl Backend {
+    /// Starts the parts that rest on the hub.
+    pub fn new(hub: Arc<Hub>) -> Arc<Self> {
+        let stored = Stored::new(hub.clone());
+        let groups = Groups::new(stored.clone());
+        let add = |encoding| hub.add_encoding(encoding);
+        let encoding = add(RunEncoding::default());
+        let watcher_encoding = add(RunEncoding::with_origins());
+        Arc::new(Self {
+            #[cfg(feature = "network")]
+            queues: Queues::new(stored.clone(), groups.clone()),
+            hub,
+            stored,
+            groups,
+            finishing: TaskTracker::new(),
+            encoding,
+            watcher_encoding,
+        })
+    }
+
+    /// Completes when the broker begins to stop.
+    pub async fn stopping(&self) {
+        self.hub.reach(Stage::is_stopping).await;
+    }
+
+    /// A client for one of an adapter's connections.
+    pub async fn client(&self, principal: Principal, lossy: bool) -> Result<Client, Refusal> {
+        Client::connect_with(&self.hub, self.encoding, principal, lossy).await
+    }
+
+    /// Likewise, for a lossy client that is in no group, and is told each message's origin.
+    pub async fn watcher(&self, principal: Principal) -> Result<Client, Refusal> {
+        Client::connect_with(&self.hub, self.watcher_encoding, principal, true).await
+    }
+
+    /// A client that gathers messages into batches.
+    #[cfg(feature = "network")]
+    pub async fn publisher(&self, principal: Principal) -> Result<Publisher, Refusal> {
+        self.client(principal, false).await.map(Publisher::new)
+    }
+}

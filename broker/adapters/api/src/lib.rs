@@ -1,0 +1,101 @@
+//! All that a protocol's adapter sees of the Trefoil broker.
+//!
+//! An adapter implements [`Adapter`], and is given a [`Backend`]. It translates, and keeps no topics
+//! or routes of its own:
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read and write a stream | [`Reader`], [`Inbox`], [`Writer`], [`Liveness`], [`InboundShare`] |
+//! | Check a login | [`access`] |
+//! | Publish and subscribe | A [`Client`], or a [`Publisher`] that waits for its answers |
+//! | Append and read by offset, consume in groups, use queues | [`stored`] and [`reading`], [`groups`], [`queues`] |
+//! | Keep replicated state | A [`table`] |
+//! | Learn of topics and brokers, or ask another broker | The [`Hub`]'s methods, and a [`Service`] |
+//!
+//! The lock of the broker's state cannot be named from here. This crate is a part of `trefoil`,
+//! and may change in any release.
+
+mod alarm;
+mod backend;
+mod inbox;
+mod liveness;
+mod reader;
+pub mod reading;
+mod writer;
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use alarm::Alarm;
+pub use backend::Backend;
+use futures_util::future::BoxFuture;
+pub use inbox::{Inbox, Step};
+pub use liveness::{Due, Liveness};
+pub use reader::{Reader, Sifted};
+use tokio::io::{AsyncRead, AsyncWrite};
+pub use trefoil_core::catalogue::Holder;
+pub use trefoil_core::locking::lock;
+pub use trefoil_core::mesh::status as peers;
+pub use trefoil_core::model::{self, headers};
+pub use trefoil_core::node::{NewClient, Stage, metrics};
+pub use trefoil_core::router::{
+    Arena, Encoding, EncodingId, Output, Pace, Published, Route, SHARE_BYTES,
+};
+pub use trefoil_streams::client::{Client, Delivered, Event};
+#[cfg(feature = "network")]
+pub use trefoil_streams::client::{Publisher, next_load};
+pub use trefoil_streams::config::Config;
+pub use trefoil_streams::hub::{Hub, Service};
+pub use trefoil_streams::inbound::{InboundBudget, InboundShare};
+pub use trefoil_streams::spool::{HeapClaim, LARGE_BYTES, Spool};
+pub use trefoil_streams::{access, groups, stored};
+#[cfg(feature = "network")]
+pub use trefoil_streams::{inspection, queues, table};
+pub use writer::{Writer, close};
+
+/// One protocol of one broker.
+pub trait Adapter: Send + Sync {
+    /// Serves one connection until it ends.
+    fn serve(self: Arc<Self>, stream: BoxStream, arrival: Arrival) -> BoxFuture<'static, ()>;
+
+    /// Tells a client, in this protocol, why it is turned away. The caller limits the time.
+    fn refuse(&self, stream: BoxStream, refusal: model::Refusal) -> BoxFuture<'static, ()>;
+}
+
+/// How long a write waits for its partition to have a leader, which spans an election.
+pub const PATIENCE: Duration = Duration::from_secs(8);
+/// Under backpressure, so many bytes of requests are parked while the connection is read on.
+pub const WINDOW_BYTES: usize = 256 * 1024;
+/// After so many steps, a connection lets the others run.
+pub const STEPS_PER_TURN: usize = 256;
+
+/// What every transport gives an adapter.
+pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
+
+/// What a transport knows about one of its connections.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Arrival {
+    /// The address at which the client reached this machine, if it came by one.
+    pub local_ip: Option<IpAddr>,
+    /// Where it comes from, likewise.
+    pub remote: Option<SocketAddr>,
+    /// Whether the transport cannot push back on publishers.
+    pub lossy: bool,
+    /// Whether the connection is encrypted.
+    pub is_tls: bool,
+    /// Whether it is inside the broker's process, and so needs no login.
+    pub is_trusted: bool,
+}
+
+impl Arrival {
+    /// Where failed logins are counted.
+    pub fn remote_ip(&self) -> Option<IpAddr> {
+        self.remote.map(|address| address.ip())
+    }
+}
+
+/// One type for every stream, so that an adapter's code exists once.
+pub type BoxStream = Box<dyn Stream>;

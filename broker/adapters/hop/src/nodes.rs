@@ -1,0 +1,216 @@
+//! What a node's name stands for. To a principal, the nodes that it has no right on are not there.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use trefoil_adapter::Holder;
+use trefoil_adapter::lock;
+use trefoil_adapter::model::{BrokerId, Principal, PrivateArea, Refusal, TopicId};
+use trefoil_adapter::queues::{self, Exchange, ExchangeKind};
+
+use super::outlet::Outlet;
+use super::{Hop, invalid};
+
+/// An owned topic below this keeps a relay's name unique in the network, and says where it is.
+const RELAY_PREFIX: &str = "$hop/";
+
+/// A name of one of this broker's connections.
+#[derive(Clone)]
+pub struct Relay {
+    pub outlet: Arc<Outlet>,
+    /// Ends the feeds that lead to it.
+    pub unbound: CancellationToken,
+    pub feeds: TaskTracker,
+}
+
+#[derive(Clone)]
+pub enum Node {
+    Factory,
+    Meta,
+    Relay(Relay),
+    RemoteRelay(BrokerId),
+    Queue(TopicId),
+    Exchange(Arc<Exchange>),
+    /// Any other topic, or a pattern.
+    Topic(TopicId),
+}
+
+/// The live messages that a subscription asks for.
+pub struct Selection {
+    pub id: TopicId,
+    pub key: Option<Bytes>,
+}
+
+/// The topic with which a principal holds a name. Whoever has a public name gets what others post to
+/// it, so without both rights on that, the name counts only among the user's own connections.
+/// So does one with levels, which is always a topic's too, unless the user may read that topic.
+pub fn relay_topic(principal: &Principal, name: &[u8]) -> Result<TopicId, Refusal> {
+    let public = escaped(RELAY_PREFIX.to_owned(), name)?;
+    let is_granted = principal.may_read(&public).is_ok() && principal.may_write(&public).is_ok();
+    match is_granted && (!name.contains(&b'/') || may_read_namesake(principal, name)) {
+        true => Ok(public),
+        false => escaped(PrivateArea::Relays.prefix(&principal.name), name),
+    }
+}
+
+/// Whether a principal may read the topic of this name, if there can be one.
+fn may_read_namesake(principal: &Principal, name: &[u8]) -> bool {
+    (TopicId::or_pattern(name).ok()).is_none_or(|id| principal.may_read(&id).is_ok())
+}
+
+/// A name may have any bytes, so those that an id would refuse or misread are escaped.
+fn escaped(mut id: String, name: &[u8]) -> Result<TopicId, Refusal> {
+    for &byte in name.iter().take(256) {
+        if byte.is_ascii_graphic() && !b"%+#".contains(&byte) {
+            id.push(byte.into());
+        } else {
+            // A string takes every write.
+            let _ = write!(id, "%{byte:02X}");
+        }
+    }
+    TopicId::plain(id.as_bytes())
+}
+
+pub fn unknown(name: &[u8]) -> Refusal {
+    invalid(format!("no node is named {:?}", Refusal::excerpt(name)))
+}
+
+impl Hop {
+    pub(super) fn node(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
+        match name {
+            b"" => None,
+            b"factory" => Some(Node::Factory),
+            b"meta" => Some(Node::Meta),
+            _ => (self.relay(principal, name))
+                .or_else(|| self.queue_or_exchange(principal, str::from_utf8(name).ok()?))
+                .or_else(|| self.topic(principal, name)),
+        }
+    }
+
+    fn relay(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
+        let find = |id: TopicId| {
+            let relay = self.relay_at(&id)?;
+            Some(self.ahead_of_relay(principal, name, &id).unwrap_or(relay))
+        };
+        let own = principal
+            .is_confined()
+            .then(|| relay_topic(principal, name).ok());
+        let own = own.flatten().and_then(find);
+        own.or_else(|| {
+            let public = escaped(RELAY_PREFIX.to_owned(), name).ok()?;
+            principal.may_write(&public).ok()?;
+            find(public)
+        })
+    }
+
+    /// What comes before another user's relay, whose user may have been unable to see that the
+    /// name was taken.
+    fn ahead_of_relay(&self, principal: &Principal, name: &[u8], relay: &TopicId) -> Option<Node> {
+        let hub = &self.backend.hub;
+        if !hub.access.has_users() {
+            return None;
+        }
+        let user = match hub.holder(relay)? {
+            Holder::Claimed(claim) if claim.publisher != principal.name => claim.publisher.clone(),
+            _ => return None,
+        };
+        let is_reader =
+            || (hub.access.principal_of(&user)).is_ok_and(|it| may_read_namesake(&it, name));
+        // A topic that only has subscribers may share its name with one of its readers.
+        let is_ahead = |node: &Node| {
+            matches!(node, Node::Topic(id)
+                if self.has_topic(principal, id) || (principal.may_list(id) && !is_reader()))
+        };
+        self.queue_or_exchange(principal, str::from_utf8(name).ok()?)
+            .or_else(|| self.topic(principal, name).filter(is_ahead))
+    }
+
+    fn relay_at(&self, id: &TopicId) -> Option<Node> {
+        let hub = &self.backend.hub;
+        if let Some(relay) = lock(&self.relays).get(id) {
+            return Some(Node::Relay(relay.clone()));
+        }
+        let Holder::Claimed(claim) = hub.holder(id)? else {
+            return None;
+        };
+        let broker = claim.stamp.broker;
+        (broker != hub.id).then_some(Node::RemoteRelay(broker))
+    }
+
+    fn queue_or_exchange(&self, principal: &Principal, name: &str) -> Option<Node> {
+        let queues = &self.backend.queues;
+        if queues.has_queue(name)
+            && let Ok(id) = queues::topic_of(name)
+            && principal.may_list(&id)
+        {
+            return Some(Node::Queue(id));
+        }
+        queues::may_know_exchange(principal, name).ok()?;
+        Some(Node::Exchange(Arc::new(queues.exchange(name).ok()?)))
+    }
+
+    /// An MQTT sensor's topic is in no table, so every name with levels counts as a topic. A name
+    /// without them has to be known, or no node could ever be unknown. A forbidden name counts too,
+    /// and so is refused alike whether or not it exists.
+    fn topic(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
+        let id = TopicId::or_pattern(name).ok()?;
+        let exists = name.contains(&b'/')
+            || id.is_pattern()
+            || !principal.may_list(&id)
+            || self.backend.hub.is_in_use(&id);
+        exists.then_some(Node::Topic(id))
+    }
+
+    pub(super) fn has_topic(&self, principal: &Principal, id: &TopicId) -> bool {
+        principal.may_list(id) && self.backend.hub.holder(id).is_some()
+    }
+
+    /// The topic and the key for a post to a node. `None` if it has nowhere to go.
+    pub(super) fn route<'k>(
+        &self,
+        principal: &Principal,
+        node: &Node,
+        key: &'k [u8],
+    ) -> Result<Option<(TopicId, &'k [u8])>, Refusal> {
+        match node {
+            Node::Queue(id) => Ok(Some((id.clone(), &[]))),
+            Node::Topic(id) => Ok(Some((id.clone(), key))),
+            Node::Exchange(exchange) => {
+                let id = self
+                    .backend
+                    .queues
+                    .route(principal, exchange, key)
+                    .map_err(invalid)?;
+                Ok(id.map(|id| (id, key)))
+            }
+            Node::Meta => Err(invalid("only the broker posts to meta")),
+            _ => Err(invalid("this node takes no messages")),
+        }
+    }
+}
+
+impl Node {
+    /// What `filter` selects of this node's messages, unless it is a queue.
+    pub fn select(&self, name: &[u8], filter: &[u8]) -> Result<Selection, Refusal> {
+        let key = Some(Bytes::copy_from_slice(filter));
+        let (id, key) = match self {
+            Self::Meta => (TopicId::meta(), key),
+            Self::Topic(id) => (id.clone(), key.filter(|key| !key.is_empty())),
+            Self::Exchange(exchange) => match exchange.settings.kind {
+                ExchangeKind::Fanout => (TopicId::plain(name)?, None),
+                ExchangeKind::Direct => (TopicId::plain(name)?, key),
+                ExchangeKind::Topic => {
+                    return Err(invalid(
+                        "a topic exchange cannot be subscribed to; \
+                         subscribe to a pattern such as a/+, or to a queue that is bound to it",
+                    ));
+                }
+            },
+            _ => return Err(invalid("this node cannot be subscribed to")),
+        };
+        Ok(Selection { id, key })
+    }
+}

@@ -1,0 +1,169 @@
+//! Making and deleting what the REST API cannot: memory topics, exchanges, queues and bindings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use serde::Deserialize;
+use trefoil_adapter::model::{MemoryLimits, Principal, Refusal};
+use trefoil_adapter::queues::{
+    Error, ExchangeKind, ExchangeSettings, Outcome, QueueSettings, Session,
+};
+
+use crate::Api;
+use crate::body::Body;
+use crate::extract::Actor;
+use crate::extract::{Parameters, Segments, Target};
+use crate::failure::{Answer, DONE, Done, Failure, in_time};
+use crate::time::Limit;
+
+const MEMORY_RETENTION: Duration = Duration::from_secs(60);
+/// AMQP can name nothing longer, and so could never undo it.
+const MAX_KEY_BYTES: usize = 255;
+
+type Changed = Answer<Json<Done>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewMemoryTopic {
+    retention: Option<Limit>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewExchange {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    durable: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NewQueue {
+    durable: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Binding {
+    exchange: String,
+    queue: String,
+    #[serde(default)]
+    key: String,
+}
+
+pub async fn create_memory_topic(target: Target, _: Parameters, body: Body) -> Changed {
+    let Target { api, principal, id } = target;
+    let NewMemoryTopic { retention } = body.object()?;
+    let Some(retention) = retention.map_or(Some(MEMORY_RETENTION), |limit| limit.0) else {
+        let why = "retention: a memory topic needs a limit, or its publishers would wait for ever";
+        return Err(Failure::bad(why));
+    };
+    let limits = MemoryLimits {
+        retention,
+        max_bytes: MemoryLimits::DEFAULT_BYTES,
+    };
+    let created = (api.stored).create_memory(&principal, &id, limits, Bytes::new());
+    match in_time(created).await? {
+        true => Ok(DONE),
+        false => Err(Refusal::Exists(id).into()),
+    }
+}
+
+pub async fn declare_exchange(
+    State(api): State<Arc<Api>>,
+    Actor(principal): Actor,
+    Segments(name): Segments<String>,
+    _: Parameters,
+    body: Body,
+) -> Changed {
+    let NewExchange { kind, durable } = body.object()?;
+    let kind = ExchangeKind::parse(kind.as_deref().unwrap_or("direct"));
+    let settings = ExchangeSettings {
+        kind: kind.ok_or_else(|| Failure::bad("type is direct, fanout or topic"))?,
+        durable: durable.unwrap_or(true),
+        auto_delete: false,
+        internal: false,
+    };
+    change(&api, principal, |it| it.declare_exchange(&name, settings)).await
+}
+
+pub async fn delete_exchange(
+    State(api): State<Arc<Api>>,
+    Actor(principal): Actor,
+    Segments(name): Segments<String>,
+    _: Parameters,
+) -> Changed {
+    change(&api, principal, |it| it.delete_exchange(&name, false)).await
+}
+
+pub async fn declare_queue(
+    State(api): State<Arc<Api>>,
+    Actor(principal): Actor,
+    Segments(name): Segments<String>,
+    _: Parameters,
+    body: Body,
+) -> Changed {
+    let NewQueue { durable } = body.object()?;
+    let settings = QueueSettings {
+        durable: durable.unwrap_or(true),
+        ..QueueSettings::default()
+    };
+    change(&api, principal, |it| it.declare_queue(&name, settings)).await
+}
+
+pub async fn delete_queue(
+    State(api): State<Arc<Api>>,
+    Actor(principal): Actor,
+    Segments(name): Segments<String>,
+    _: Parameters,
+) -> Changed {
+    change(&api, principal, |it| it.delete_queue(&name, false, false)).await
+}
+
+pub async fn bind(
+    State(api): State<Arc<Api>>,
+    Actor(principal): Actor,
+    _: Parameters,
+    body: Body,
+) -> Changed {
+    let given: Binding = body.object()?;
+    if given.key.len() > MAX_KEY_BYTES {
+        let why = format!("key: a binding's key has at most {MAX_KEY_BYTES} bytes");
+        return Err(Failure::bad(why));
+    }
+    let bind = |it: Session| it.bind(&given.queue, &given.exchange, given.key.as_bytes());
+    change(&api, principal, bind).await
+}
+
+pub async fn unbind(
+    State(api): State<Arc<Api>>,
+    Actor(principal): Actor,
+    Parameters(given): Parameters<Binding>,
+) -> Changed {
+    let unbind = |it: Session| it.unbind(&given.queue, &given.exchange, given.key.as_bytes());
+    change(&api, principal, unbind).await
+}
+
+/// A change has several steps, so it goes on even if its caller does not wait.
+async fn change<T: Send + 'static>(
+    api: &Api,
+    principal: Principal,
+    start: impl FnOnce(Session) -> Outcome<T>,
+) -> Changed {
+    let changing = start(api.backend.queues.session(principal));
+    let changing = tokio::spawn(api.hub.stopped.clone().run_until_cancelled_owned(changing));
+    let outcome = changing.map(|outcome| outcome.ok().flatten().ok_or(Refusal::ShuttingDown));
+    in_time(outcome).await?.map_err(|error| match error {
+        Error::NotFound(why) => Failure::new(StatusCode::NOT_FOUND, why),
+        Error::Locked(why) | Error::Precondition(why) => Failure::new(StatusCode::CONFLICT, why),
+        Error::Gap(why) => Refusal::Unavailable(why).into(),
+        Error::Denied(why) => Failure::new(StatusCode::FORBIDDEN, why),
+        Error::Core(refusal) => refusal.into(),
+    })?;
+    Ok(DONE)
+}

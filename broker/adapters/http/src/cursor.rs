@@ -1,0 +1,105 @@
+//! The text of `next`: positions in one holder of a topic's id.
+//!
+//! ```text
+//! cursor = "t" check *("_" partition "-" offset)      all in hexadecimal
+//! ```
+
+use std::fmt::Write;
+use std::hash::Hasher;
+
+use siphasher::sip::SipHasher13;
+use trefoil_adapter::groups::Position;
+use trefoil_adapter::model::Refusal;
+use trefoil_adapter::reading::check_positions;
+use trefoil_adapter::stored::StoredTopic;
+
+use super::failure::{Answer, Failure};
+
+/// What an `offset` parameter says.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Offset {
+    Number(u64),
+    Cursor(Vec<Position>),
+}
+
+pub fn encode(topic: &StoredTopic, next: &[Position]) -> String {
+    let mut text = format!("t{:08x}", check(topic));
+    for (partition, offset) in next {
+        // A string takes all that is written.
+        let _ = write!(text, "_{partition:x}-{offset:x}");
+    }
+    text
+}
+
+/// Reads a number or a cursor. With a `partition`, a cursor is narrowed to that.
+pub fn offset(topic: &StoredTopic, text: &str, partition: Option<u32>) -> Answer<Offset> {
+    if let Ok(number) = text.parse() {
+        return Ok(Offset::Number(number));
+    }
+    let shown = Refusal::excerpt(text.as_bytes());
+    let (given, next) = decode(text).ok_or_else(|| {
+        Failure::bad(format!(
+            "the offset {shown:?} is neither a whole number from 0 nor an earlier answer's next"
+        ))
+    })?;
+    if given != check(topic) {
+        return Err(Failure::bad(format!(
+            "the offset {shown:?} is of another topic, or of one with this name that was deleted"
+        )));
+    }
+    let mut next = check_positions(topic, next)?;
+    if let Some(partition) = partition {
+        next.retain(|&(other, _)| other == partition);
+        if next.is_empty() {
+            let why = format!("the offset {shown:?} has no position in partition {partition}");
+            return Err(Failure::bad(why));
+        }
+    }
+    Ok(Offset::Cursor(next))
+}
+
+fn decode(text: &str) -> Option<(u32, Vec<Position>)> {
+    let mut parts = text.strip_prefix('t')?.split('_');
+    let check = u32::from_str_radix(parts.next()?, 16).ok()?;
+    let positions = parts.map(|part| {
+        let (partition, offset) = part.split_once('-')?;
+        let partition = u32::from_str_radix(partition, 16).ok()?;
+        Some((partition, u64::from_str_radix(offset, 16).ok()?))
+    });
+    Some((check, positions.collect::<Option<_>>()?))
+}
+
+/// Users keep cursors, so every release must compute this alike.
+fn check(topic: &StoredTopic) -> u32 {
+    let mut hasher = SipHasher13::new();
+    hasher.write(&topic.incarnation.0.to_le_bytes());
+    hasher.write(topic.id.as_bytes());
+    hasher.finish() as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use trefoil_adapter::model::{Incarnation, TopicId};
+
+    use super::*;
+
+    #[test]
+    fn fuzz_cursors() {
+        let topic = StoredTopic {
+            id: TopicId::plain(b"t").unwrap(),
+            incarnation: Incarnation(7),
+            partitions: 20,
+            is_durable: true,
+        };
+        let samples = [encode(&topic, &[(0, 41), (19, u64::MAX)]), "41".to_owned()];
+        trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |input| {
+            let parsed = offset(&topic, &String::from_utf8_lossy(input), None);
+            if let Ok(Offset::Cursor(next)) = &parsed {
+                assert!(next.iter().all(|&(partition, _)| partition < 20));
+                let again = offset(&topic, &encode(&topic, next), None);
+                assert_eq!(again.unwrap(), Offset::Cursor(next.clone()));
+            }
+            parsed.is_ok()
+        });
+    }
+}

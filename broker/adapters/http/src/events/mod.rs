@@ -1,0 +1,148 @@
+//! `GET /topics/{name}/events`: a topic or a pattern as server-sent events.
+
+mod live;
+mod stored;
+mod text;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use serde::Deserialize;
+use text::Text;
+pub use text::{EventMessage, EventNotice};
+use tokio::time::timeout;
+use trefoil_adapter::model::{Principal, Refusal, TopicId};
+use trefoil_adapter::stored::Access;
+use utoipa::IntoParams;
+
+use super::extract::{Parameters, Segments};
+use super::failure::{Answer, Failure};
+use super::login::Identity;
+use super::{Api, outbound};
+use crate::extract::Actor;
+
+/// Proxies close a connection that stays silent, most of them after a minute.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const HEADERS: [(&str, &str); 2] = [
+    ("content-type", "text/event-stream; charset=utf-8"),
+    // Or nginx would hold events back.
+    ("x-accel-buffering", "no"),
+];
+
+/// Whole events, which are made only as fast as the connection takes them.
+type Events = BoxStream<'static, Text>;
+
+#[derive(Default, PartialEq, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Asked {
+    /// Of a stored topic: an event's id or a read's `next`; a number, which applies to each
+    /// partition; `earliest`; or `latest`, which is the default.
+    offset: Option<String>,
+    /// Instead of an offset: a time in RFC 3339 or Unix nanoseconds, or a duration before now.
+    since: Option<String>,
+    /// Of a stored topic: only this partition.
+    partition: Option<u32>,
+}
+
+/// Watch a topic or a pattern
+#[utoipa::path(get, path = "/topics/{name}/events", tag = "web", operation_id = "watch",
+    params(
+        ("name" = String, Path, description = "A topic, which need not exist yet, or a pattern"),
+        ("Last-Event-ID" = Option<String>, Header, nullable = false,
+            description = "Go on after this event of a stored topic, whatever offset or since say. \
+                After a live stream it makes the first event a `missed` notice."),
+        Asked,
+    ),
+    responses(
+        (status = 200, content_type = "text/event-stream", body = String,
+            description = "Server-sent events. The data of an unnamed one is an EventMessage, \
+                and that of one named `notice` an EventNotice."),
+        (status = 404, description = "A start was given, and there is no such topic", body = Failure),
+        (status = 409, description = "A start was given, and the topic is live", body = Failure),
+    ),
+)]
+pub async fn watch(
+    Actor(principal): Actor,
+    identity: Option<Extension<Identity>>,
+    State(api): State<Arc<Api>>,
+    Segments(name): Segments<String>,
+    Parameters(mut asked): Parameters<Asked>,
+    headers: HeaderMap,
+) -> Answer<Response> {
+    let id = TopicId::or_pattern(name.as_bytes())?;
+    let last_id = headers.get("last-event-id").filter(|id| !id.is_empty());
+    let was_live = last_id.is_some_and(|id| id == live::EVENT_ID);
+    if let Some(last_id) = last_id.filter(|_| !was_live) {
+        // A browser that reconnects repeats the query with which it began.
+        asked.offset = Some(String::from_utf8_lossy(last_id.as_bytes()).into_owned());
+        asked.since = None;
+    }
+    let events = match open(&api, principal, &id, &asked, was_live).await {
+        // An EventSource gives up for good at an error, but comes back after an end.
+        Err(failure) if last_id.is_some() && failure.status == StatusCode::SERVICE_UNAVAILABLE => {
+            stream::iter([Text::of(&EventNotice::closing(&id, failure.error))]).boxed()
+        }
+        events => events?,
+    };
+    let events = match identity {
+        Some(identity) => until_lapsed(events, identity.lapsed(&api.hub.access), id),
+        None => events,
+    };
+    let kept_alive = stream::unfold(events, async |mut events| {
+        let next = timeout(KEEP_ALIVE, events.next()).await;
+        Some((next.unwrap_or_else(|_| Some(Text::keep_alive()))?, events))
+    });
+    let body = stream::iter([Text::opening()]).chain(kept_alive);
+    let body = body.map(move |text| Ok::<_, Infallible>(outbound::counted(&api, text.into())));
+    Ok((HEADERS, Body::from_stream(body)).into_response())
+}
+
+fn until_lapsed(
+    events: Events,
+    lapsed: impl Future<Output = Refusal> + Send + 'static,
+    id: TopicId,
+) -> Events {
+    let start = Some((events.take_until(Box::pin(lapsed)), id));
+    let events = stream::unfold(start, async |state| {
+        let (mut events, id) = state?;
+        match events.next().await {
+            Some(text) => Some((text, Some((events, id)))),
+            None => {
+                (events.take_result()).map(|why| (Text::of(&EventNotice::closing(&id, why)), None))
+            }
+        }
+    });
+    events.boxed()
+}
+
+async fn open(
+    api: &Arc<Api>,
+    principal: Principal,
+    id: &TopicId,
+    asked: &Asked,
+    was_live: bool,
+) -> Answer<Events> {
+    outbound::check_room(api)?;
+    if was_live {
+        return Ok(live::open(api, principal, id.clone(), true).await?);
+    }
+    let has_start = *asked != Asked::default();
+    if has_start && id.is_pattern() {
+        let why = "a pattern is watched from now on, so it takes no offset, since, partition \
+            or Last-Event-ID";
+        return Err(Failure::bad(why));
+    }
+    match api.stored.find(&principal, id, Access::Read) {
+        Ok(topic) => stored::open(api.clone(), topic, asked).await,
+        Err(refusal) if has_start => Err(refusal.into()),
+        Err(_) => Ok(live::open(api, principal, id.clone(), false).await?),
+    }
+}

@@ -1,0 +1,159 @@
+//! The events of a stored topic, read from its log at the client's pace. Each one's id is the
+//! cursor behind it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{self, StreamExt};
+use tokio::time::{Instant, sleep};
+use trefoil_adapter::groups::{Position, Reading};
+use trefoil_adapter::model::{Ending, Refusal};
+use trefoil_adapter::reading::{self, NOTHING, check_partition, going_on};
+use trefoil_adapter::stored::StoredTopic;
+use trefoil_log::{Limits, Start};
+
+use super::text::{EventMessage, EventNotice, Text};
+use super::{Api, Asked, Events};
+use crate::cursor::{self, Offset};
+use crate::failure::{Answer, DEADLINE, Failure, in_time};
+use crate::{merge, outbound, read};
+
+/// What is read at a time, and so about what a stream that has stalled holds.
+const PAGE: Limits = Limits {
+    records: 1000,
+    bytes: 256 * 1024,
+};
+const WAIT: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+struct Follower {
+    api: Arc<Api>,
+    topic: StoredTopic,
+    /// Where the client stands, sorted.
+    told: Vec<Position>,
+    /// Where reading goes on.
+    next: Vec<Position>,
+    /// Each event with the position behind it. Ids can be long, so they are added late.
+    untold: VecDeque<(Position, Bytes)>,
+}
+
+pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &Asked) -> Answer<Events> {
+    let from = starts(&api, &topic, asked)?;
+    let found = reading::fetch(&api.stored, &topic, from, NOTHING, Duration::ZERO);
+    let Reading { mut next, gaps, .. } = in_time(found).await?;
+    // The first read finds these again, and they become events.
+    for gap in gaps {
+        advance(&mut next, (gap.partition, gap.asked));
+    }
+    // A client that loses its connection before the first message must not skip any either.
+    let mut first = Text::default();
+    first.identified(&cursor::encode(&topic, &next), None);
+    let follower = Follower {
+        api,
+        topic,
+        told: next.clone(),
+        next,
+        untold: VecDeque::new(),
+    };
+    let events = stream::unfold(Some(follower), async |follower| {
+        let mut follower = follower?;
+        Some(match follower.text().await {
+            Ok(text) => (text, Some(follower)),
+            Err(why) => (last_words(&follower.topic, why), None),
+        })
+    });
+    Ok(stream::iter([first]).chain(events).boxed())
+}
+
+fn starts(api: &Api, topic: &StoredTopic, asked: &Asked) -> Answer<Vec<(u32, Start)>> {
+    let partition = asked.partition.map(|it| check_partition(topic, it));
+    let partition = partition.transpose()?;
+    let start = match (asked.offset.as_deref(), asked.since.as_deref()) {
+        (Some(_), Some(_)) => return Err(Failure::bad("give offset or since, not both")),
+        (Some(text @ ("earliest" | "latest")), _) | (_, Some(text)) => read::start(api, text)?,
+        (Some(text), _) => match cursor::offset(topic, text, partition)? {
+            Offset::Number(offset) => Start::Offset(offset),
+            Offset::Cursor(next) if next.is_empty() => {
+                return Err(Failure::bad("the offset has no position in any partition"));
+            }
+            Offset::Cursor(next) => return Ok(going_on(&next)),
+        },
+        (None, None) => Start::Latest,
+    };
+    let partitions = (0..topic.partitions).filter(|at| partition.is_none_or(|it| it == *at));
+    Ok(partitions.map(|at| (at, start)).collect())
+}
+
+impl Follower {
+    async fn text(&mut self) -> Result<Text, Refusal> {
+        while self.untold.is_empty() {
+            let reading = tokio::select! {
+                biased;
+                () = self.api.stopping() => return Err(Refusal::ShuttingDown),
+                reading = self.read() => reading?,
+            };
+            self.take(&reading);
+        }
+        let mut text = Text::default();
+        while !text.is_full()
+            && let Some((position, event)) = self.untold.pop_front()
+        {
+            advance(&mut self.told, position);
+            text.identified(&cursor::encode(&self.topic, &self.told), Some(&event));
+        }
+        Ok(text)
+    }
+
+    /// Outlasts the election of a new leader.
+    async fn read(&self) -> Result<Reading, Refusal> {
+        let mut give_up_at = None;
+        loop {
+            let from = going_on(&self.next);
+            // A retry that succeeds returns at once, so that the next failure gets its own time.
+            let wait = give_up_at.map_or(WAIT, |_| Duration::ZERO);
+            match reading::fetch(&self.api.stored, &self.topic, from, PAGE, wait).await {
+                Err(Refusal::Unavailable(_) | Refusal::Deposed)
+                    if Instant::now() < *give_up_at.get_or_insert(Instant::now() + DEADLINE) =>
+                {
+                    sleep(RETRY_PAUSE).await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn take(&mut self, reading: &Reading) {
+        for gap in &reading.gaps {
+            let notice = Text::of(&EventNotice::gap(&self.topic.id, gap));
+            self.queue((gap.partition, gap.earliest), notice);
+        }
+        let (messages, next) = merge::by_time(reading, usize::MAX, &[]);
+        self.api.stored.count_sent(messages.len());
+        self.next = next;
+        for message in messages {
+            let (position, mut event) = ((message.partition, message.offset + 1), Text::default());
+            event.message(&EventMessage::stored(self.topic.id.as_str(), message));
+            self.queue(position, event);
+        }
+    }
+
+    fn queue(&mut self, position: Position, event: Text) {
+        let event = outbound::counted(&self.api, event.into());
+        self.untold.push_back((position, event));
+    }
+}
+
+fn advance(positions: &mut [Position], to: Position) {
+    if let Some(position) = positions.iter_mut().find(|(at, _)| *at == to.0) {
+        *position = to;
+    }
+}
+
+fn last_words(topic: &StoredTopic, why: Refusal) -> Text {
+    Text::of(&match why {
+        Refusal::NoSuchTopic(_) => EventNotice::ended(&topic.id, Ending::Deleted),
+        why => EventNotice::closing(&topic.id, why),
+    })
+}

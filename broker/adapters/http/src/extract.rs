@@ -1,0 +1,97 @@
+//! What handlers take from a request's line and headers, with errors in the API's own form.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::request::Parts;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use trefoil_adapter::access::NO_LOGIN;
+use trefoil_adapter::model::{Principal, Refusal, TopicId};
+use trefoil_adapter::stored::{Access, StoredTopic};
+
+use super::Api;
+use super::failure::{Answer, Failure};
+use super::login::Identity;
+
+/// Who is acting, as [`super::login::guard`] has found.
+pub struct Actor(pub Principal);
+
+impl FromRequestParts<Arc<Api>> for Actor {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answer<Self> {
+        if !api.hub.access.has_users() {
+            return Ok(Self(Principal::trusted("http")));
+        }
+        let identity: &Identity = parts.extensions.get().ok_or(NO_LOGIN)?;
+        Ok(Self(identity.principal.clone()))
+    }
+}
+
+/// The topic that the path names, and who asks about it.
+pub struct Target {
+    pub api: Arc<Api>,
+    pub principal: Principal,
+    pub id: TopicId,
+}
+
+impl Target {
+    pub fn find(&self, access: Access) -> Result<StoredTopic, Refusal> {
+        self.api.stored.find(&self.principal, &self.id, access)
+    }
+}
+
+impl FromRequestParts<Arc<Api>> for Target {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answer<Self> {
+        #[derive(Deserialize)]
+        struct Named {
+            name: String,
+        }
+        let Actor(principal) = Actor::from_request_parts(parts, api).await?;
+        let Segments(Named { name }) = Segments::from_request_parts(parts, api).await?;
+        Ok(Self {
+            api: api.clone(),
+            principal,
+            id: TopicId::plain(name.as_bytes())?,
+        })
+    }
+}
+
+/// The variable parts of the path, decoded.
+pub struct Segments<T>(pub T);
+
+impl<T: DeserializeOwned + Send> FromRequestParts<Arc<Api>> for Segments<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answer<Self> {
+        match Path::from_request_parts(parts, api).await {
+            Ok(Path(segments)) => Ok(Self(segments)),
+            Err(rejection) => Err(Failure::bad(rejection.body_text())),
+        }
+    }
+}
+
+/// The query's parameters.
+pub struct Parameters<T = NoParameters>(pub T);
+
+/// Refuses any.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoParameters {}
+
+impl<T: DeserializeOwned> FromRequestParts<Arc<Api>> for Parameters<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> Answer<Self> {
+        match Query::try_from_uri(&parts.uri) {
+            Ok(Query(parameters)) => Ok(Self(parameters)),
+            Err(rejection) => {
+                let why = std::error::Error::source(&rejection).unwrap_or(&rejection);
+                Err(Failure::bad(format!("the query cannot be read: {why}")))
+            }
+        }
+    }
+}

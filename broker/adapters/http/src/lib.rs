@@ -1,0 +1,177 @@
+//! HTTP, on any stream of bytes: the REST API of `docs/rest.md`, server-sent events, WebSocket,
+//! Prometheus and the web console.
+
+mod body;
+mod console;
+mod cursor;
+mod events;
+mod extract;
+mod failure;
+mod groups;
+mod health;
+mod live;
+mod login;
+mod merge;
+mod message;
+mod origin;
+mod outbound;
+mod post;
+mod prometheus;
+mod read;
+mod reads;
+mod routes;
+mod time;
+mod topics;
+mod upgrade;
+mod websocket;
+
+use std::convert::Infallible;
+use std::net::{IpAddr, SocketAddr};
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::Router;
+use axum::response::IntoResponse;
+use failure::Failure;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use reads::{NarrowReads, WIDE_CONNECTIONS};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{sleep, timeout};
+use tower_service::Service;
+use trefoil_adapter::Hub;
+use trefoil_adapter::groups::Groups;
+use trefoil_adapter::inspection::Inspector;
+use trefoil_adapter::model::Refusal;
+use trefoil_adapter::stored::Stored;
+use trefoil_adapter::{Adapter, Arrival, Backend, Stream};
+
+/// How long an open connection has to send the headers of its next request.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A request's line and headers together. It has room for the cursor of many partitions.
+const MAX_HEAD_BYTES: usize = 64 * 1024;
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What every request can use.
+struct Api {
+    backend: Arc<Backend>,
+    mqtt: Option<Arc<dyn Adapter>>,
+    hub: Arc<Hub>,
+    native: Arc<dyn Adapter>,
+    stored: Arc<Stored>,
+    groups: Arc<Groups>,
+    inspector: Inspector,
+    live_keys: live::Keys,
+    sessions: console::session::Sessions,
+    /// The large answers that have not been written yet.
+    outbound_bytes: Arc<AtomicUsize>,
+}
+
+/// The connection that a request came on. An upgraded one keeps this, and so keeps its seat.
+struct Caller {
+    local_ip: Option<IpAddr>,
+    remote: Option<SocketAddr>,
+    is_tls: bool,
+    has_asked: AtomicBool,
+    _seat: OwnedSemaphorePermit,
+}
+
+/// One broker's adapter.
+pub struct Http {
+    api: Arc<Api>,
+    /// Built at the first request, so that a broker that gets none does not pay for it.
+    router: OnceLock<Router>,
+    wide_reads: Arc<Semaphore>,
+}
+
+impl Http {
+    /// The other two are served over WebSocket.
+    pub fn new(
+        backend: Arc<Backend>,
+        native: Arc<dyn Adapter>,
+        mqtt: Option<Arc<dyn Adapter>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            api: Arc::new(Api {
+                hub: backend.hub.clone(),
+                stored: backend.stored.clone(),
+                groups: backend.groups.clone(),
+                inspector: Inspector::new(backend.stored.clone()),
+                backend,
+                native,
+                mqtt,
+                live_keys: live::Keys::default(),
+                sessions: Default::default(),
+                outbound_bytes: Arc::default(),
+            }),
+            router: OnceLock::new(),
+            wide_reads: Arc::new(Semaphore::new(WIDE_CONNECTIONS)),
+        })
+    }
+
+    /// Serves one connection until it ends, or until the broker stops and it has been answered.
+    pub async fn serve(&self, stream: impl Stream, arrival: Arrival, seat: OwnedSemaphorePermit) {
+        let hub = &self.api.hub;
+        let router = self.router.get_or_init(|| routes::router(&self.api));
+        let caller = Arc::new(Caller {
+            local_ip: arrival.local_ip,
+            remote: arrival.remote,
+            is_tls: arrival.is_tls,
+            has_asked: AtomicBool::new(false),
+            _seat: seat,
+        });
+        let service = service_fn(|mut request| {
+            caller.has_asked.store(true, Relaxed);
+            request.extensions_mut().insert(caller.clone());
+            router.clone().call(request)
+        });
+        let stream = NarrowReads::new(stream, self.wide_reads.clone());
+        let connection = builder().serve_connection(TokioIo::new(stream), service);
+        let mut connection = pin!(connection.with_upgrades());
+        let stayed_silent = async {
+            sleep(hub.config.handshake_timeout).await;
+            if caller.has_asked.load(Relaxed) {
+                std::future::pending().await
+            }
+        };
+        tokio::select! {
+            biased;
+            // An error is the client's, and hyper has told it what it could.
+            _ = &mut connection => return,
+            () = stayed_silent => return,
+            () = self.api.stopping() => connection.as_mut().graceful_shutdown(),
+        }
+        drop(connection.await);
+    }
+}
+
+impl Api {
+    /// Completes when the broker begins to stop.
+    async fn stopping(&self) {
+        self.backend.stopping().await;
+    }
+}
+
+/// Turns a connection away, whatever it asks.
+pub async fn refuse(stream: impl Stream, refusal: &Refusal) {
+    let service = service_fn(|request: hyper::Request<_>| async {
+        body::discard(request.map(axum::body::Body::new)).await;
+        Ok::<_, Infallible>(Failure::from(refusal.clone()).into_response())
+    });
+    let mut builder = builder();
+    let connection = (builder.keep_alive(false)).serve_connection(TokioIo::new(stream), service);
+    drop(timeout(REFUSAL_TIMEOUT, connection).await);
+}
+
+fn builder() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(IDLE_TIMEOUT)
+        .max_buf_size(MAX_HEAD_BYTES)
+        .title_case_headers(true);
+    builder
+}

@@ -1,0 +1,289 @@
+//! `GET /topics/{name}`: reading from an offset or a time, or as a member of a group.
+
+use std::time::Duration;
+
+use axum::http::{Method, StatusCode, header::CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use trefoil_adapter::groups::{ConsumerId, Position, Reading, consumer_of};
+use trefoil_adapter::model::{Map, Principal, Refusal};
+use trefoil_adapter::reading::{self, MAX_WAIT, NOTHING, check_partition, going_on, group_name};
+use trefoil_adapter::stored::{Access, StoredTopic};
+use trefoil_log::{Limits, Start};
+use utoipa::{IntoParams, ToSchema};
+
+use super::cursor::{self, Offset};
+use super::extract::{Parameters, Target};
+use super::failure::{Answer, Failure, in_time};
+use super::message::StoredMessage;
+use super::{Api, merge, outbound, time};
+
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 10_000;
+/// How much is fetched for one answer, from all partitions together.
+const MAX_FETCH: Limits = Limits {
+    records: 100_000,
+    bytes: 8 << 20,
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Asked {
+    /// A number, which applies to each partition read; an earlier `next`; `earliest`, which is the
+    /// default; or `latest`.
+    offset: Option<String>,
+    /// Instead of an offset: a time in RFC 3339 or Unix nanoseconds, or a duration before now.
+    since: Option<String>,
+    /// The most messages to give, up to 10,000. With 0, only `next` is found.
+    #[param(default = 100)]
+    limit: Option<usize>,
+    /// Read only this partition.
+    partition: Option<u32>,
+    /// How long to wait while there is no message, such as `5s`; at most 60 s.
+    wait: Option<String>,
+    /// Read this member's partitions, going on from its last read.
+    consumer: Option<String>,
+    /// Without a consumer, an offset or a time: start at this group's commits.
+    group: Option<String>,
+}
+
+/// What one read gave.
+#[derive(Serialize, ToSchema)]
+struct Page<'a> {
+    /// By time, and in order within each partition.
+    messages: Vec<StoredMessage<'a>>,
+    /// The `offset` to read on from, or to commit.
+    next: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    gaps: Vec<Gap>,
+}
+
+/// Retention has removed messages that were asked for. Reading has gone on at `earliest`.
+#[derive(Serialize, ToSchema)]
+struct Gap {
+    partition: u32,
+    asked: u64,
+    earliest: u64,
+    /// The offset that the next message gets.
+    latest: u64,
+}
+
+/// What was fetched for a page.
+struct Fetched {
+    reading: Reading,
+    /// How many of its messages may be given.
+    limit: usize,
+    /// The partitions that have more.
+    unfinished: Vec<u32>,
+}
+
+struct Reader<'a> {
+    api: &'a Api,
+    principal: &'a Principal,
+    topic: &'a StoredTopic,
+    limit: usize,
+    wait: Duration,
+}
+
+/// Read a durable or memory topic
+#[utoipa::path(get, path = "/topics/{name}", tag = "topics", operation_id = "read",
+    params(("name" = String, Path, description = "The topic"), Asked),
+    responses(
+        (status = 200, description = "Messages, which may be none", body = Page),
+        (status = 404, description = "There is no such topic or consumer", body = Failure),
+        (status = 409, description = "The topic is live, and keeps no messages", body = Failure),
+    ),
+)]
+pub async fn read(
+    target: Target,
+    method: Method,
+    Parameters(asked): Parameters<Asked>,
+) -> Answer<Response> {
+    let (api, topic) = (&*target.api, &target.find(Access::Read)?);
+    let wait = asked.wait.as_deref().map(wait).transpose()?;
+    // A HEAD shows no messages, so it must take none from a group.
+    let limit = match method {
+        Method::HEAD => 0,
+        _ => asked.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT),
+    };
+    outbound::check_room(api)?;
+    let reader = Reader {
+        api,
+        principal: &target.principal,
+        topic,
+        limit,
+        wait: wait.filter(|_| limit > 0).unwrap_or_default(),
+    };
+    let fetched = tokio::select! {
+        biased;
+        fetched = reader.read(&asked) => fetched?,
+        () = api.stopping() => return Err(Refusal::ShuttingDown.into()),
+    };
+    let (messages, next) = merge::by_time(&fetched.reading, fetched.limit, &fetched.unfinished);
+    api.stored.count_sent(messages.len());
+    let gaps = fetched.reading.gaps.iter().map(|gap| Gap {
+        partition: gap.partition,
+        asked: gap.asked,
+        earliest: gap.earliest,
+        latest: gap.latest,
+    });
+    let page = Page {
+        messages,
+        next: cursor::encode(topic, &next),
+        gaps: gaps.collect(),
+    };
+    let json = serde_json::to_vec(&page)
+        .map_err(|error| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let json = outbound::counted(api, json);
+    Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
+}
+
+fn wait(text: &str) -> Answer<Duration> {
+    let wait = time::duration(text).or_else(|| time::duration(&format!("{text}s")));
+    let wrong = || Failure::bad(format!("wait is a duration such as 5s, not {text:?}"));
+    Ok(wait.ok_or_else(wrong)?.min(MAX_WAIT))
+}
+
+/// A start that is a word or a time.
+pub fn start(api: &Api, text: &str) -> Answer<Start> {
+    match text {
+        "earliest" => Ok(Start::Earliest),
+        "latest" => Ok(Start::Latest),
+        _ => (time::moment(text, api.hub.now().unix_ns).map(Start::Time)).ok_or_else(|| {
+            Failure::bad(format!(
+                "{text:?} is not a time: write 2026-01-31T12:00:00Z, Unix nanoseconds, \
+                 or a duration before now such as 10m"
+            ))
+        }),
+    }
+}
+
+impl Reader<'_> {
+    async fn read(&self, asked: &Asked) -> Answer<Fetched> {
+        let topic = self.topic;
+        let partition = asked.partition.map(|it| check_partition(topic, it));
+        let partition = partition.transpose()?;
+        if let Some(consumer) = &asked.consumer {
+            if partition.is_some() || asked.since.is_some() {
+                let why =
+                    "a consumer reads what its group gives it, so it takes no partition or since";
+                return Err(Failure::bad(why));
+            }
+            let offset = asked.offset.as_ref();
+            let offset = offset.map(|text| cursor::offset(topic, text, None));
+            let read = self.as_member(consumer_of(self.principal, consumer)?, offset.transpose()?);
+            return read.await.map_err(Failure::of_member);
+        }
+        let partitions = (0..topic.partitions).filter(|at| partition.is_none_or(|it| it == *at));
+        let each = |start| partitions.clone().map(|at| (at, start)).collect();
+        let from = match (asked.offset.as_deref(), &asked.since, &asked.group) {
+            (Some(_), Some(_), _) => return Err(Failure::bad("give offset or since, not both")),
+            (Some(word @ ("earliest" | "latest")), ..) => each(start(self.api, word)?),
+            (Some(text), ..) => match cursor::offset(topic, text, partition)? {
+                Offset::Number(offset) => each(Start::Offset(offset)),
+                Offset::Cursor(next) => going_on(&next),
+            },
+            (None, Some(since), _) => each(start(self.api, since)?),
+            (None, None, Some(group)) => {
+                let commits = self.commits(group).await?;
+                let start = |at: u32| commits.get(at as usize).copied().unwrap_or_default();
+                partitions.clone().map(|at| (at, start(at))).collect()
+            }
+            (None, None, None) => each(Start::Earliest),
+        };
+        Ok(self.fetch(from, self.wait).await?)
+    }
+
+    /// By partition. A group that does not exist yet has none.
+    async fn commits(&self, group: &str) -> Answer<Vec<Start>> {
+        let found = (self.api.groups).describe(self.topic, Some(group_name(group)?));
+        let found = match in_time(found).await {
+            Err(Refusal::NoSuchGroup(..)) => Vec::new(),
+            found => found?,
+        };
+        let progress = found.iter().flat_map(|group| &group.progress);
+        Ok(progress.map(|it| Start::Offset(it.committed)).collect())
+    }
+
+    async fn fetch(&self, from: Vec<(u32, Start)>, wait: Duration) -> Result<Fetched, Refusal> {
+        // The oldest messages may all be in one partition.
+        let limits = Limits {
+            records: (self.limit * from.len()).min(MAX_FETCH.records),
+            ..MAX_FETCH
+        };
+        let pages = self
+            .api
+            .stored
+            .fetch(self.topic, from.clone(), limits, wait);
+        let pages = pages.await?;
+        let unfinished = from.iter().zip(&pages);
+        let unfinished = unfinished.filter(|(_, page)| page.next < page.bounds.latest);
+        Ok(Fetched {
+            unfinished: unfinished.map(|((partition, _), _)| *partition).collect(),
+            reading: reading::of_pages(from, pages),
+            limit: self.limit,
+        })
+    }
+
+    async fn as_member(&self, id: ConsumerId, offset: Option<Offset>) -> Result<Fetched, Refusal> {
+        let (groups, mut gaps) = (&self.api.groups, Vec::new());
+        if let Some(offset) = offset {
+            let stand = groups
+                .poll(self.topic, &id, NOTHING, Duration::ZERO)
+                .await?;
+            gaps = stand.gaps;
+            if let Some(mut again) = self.read_again(&stand.next, offset).await? {
+                again.reading.gaps.append(&mut gaps);
+                return Ok(again);
+            }
+        }
+        let limits = Limits {
+            records: self.limit,
+            ..MAX_FETCH
+        };
+        let mut reading = groups.poll(self.topic, &id, limits, self.wait).await?;
+        reading.gaps.append(&mut gaps);
+        // The group counts all of these as given.
+        Ok(Fetched {
+            reading,
+            limit: usize::MAX,
+            unfinished: Vec::new(),
+        })
+    }
+
+    /// What a member was given from `offset` on, if anything: it may have lost the answer.
+    async fn read_again(
+        &self,
+        stand: &[Position],
+        offset: Offset,
+    ) -> Result<Option<Fetched>, Refusal> {
+        let given: Map<_, _> = match offset {
+            Offset::Number(offset) => stand.iter().map(|&(at, _)| (at, offset)).collect(),
+            Offset::Cursor(next) => next.into_iter().collect(),
+        };
+        let earlier = |at, end: u64| given.get(&at).map_or(end, |&given| given.min(end));
+        let from: Vec<_> = stand
+            .iter()
+            .map(|&(at, end)| (at, earlier(at, end)))
+            .collect();
+        let behind = from.iter().zip(stand).filter(|(from, end)| from != end);
+        let behind: Vec<_> = behind.map(|(from, _)| *from).collect();
+        if behind.is_empty() {
+            return Ok(None);
+        }
+        let mut again = self.fetch(going_on(&behind), Duration::ZERO).await?;
+        // What lies beyond comes from the group, at a later read.
+        let mut next: Map<_, _> = stand.iter().copied().collect();
+        for delivery in &mut again.reading.deliveries {
+            let (end, batch) = (next.get(&delivery.partition), &mut delivery.batch);
+            let count = end.map_or(0, |end| end.saturating_sub(batch.offset));
+            batch.records = batch.records.slice(0..count as usize);
+        }
+        for &(at, read) in &again.reading.next {
+            next.entry(at).and_modify(|end| *end = read.min(*end));
+        }
+        again.reading.next = next.into_iter().collect();
+        Ok(Some(again))
+    }
+}

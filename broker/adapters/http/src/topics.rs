@@ -1,0 +1,207 @@
+//! Creating, listing, describing and deleting topics.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use trefoil_adapter::model::{DurableSettings, Refusal, TopicInfo};
+use trefoil_adapter::stored::{self, Access};
+use utoipa::{IntoParams, ToSchema};
+
+use super::Api;
+use super::extract::{Parameters, Target};
+use super::failure::{Answer, DONE, Done, Failure, in_time};
+use super::time::Limit;
+use crate::extract::Actor;
+
+/// What a durable topic is created with.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Settings {
+    #[schema(default = 3, minimum = 1)]
+    partitions: Option<u32>,
+    /// How long messages are kept: a duration, or `forever`.
+    #[schema(value_type = Option<String>, default = "30d")]
+    retention: Option<Limit>,
+    /// Beyond this, a partition's oldest messages are removed. By default there is no limit.
+    retention_bytes: Option<u64>,
+}
+
+/// A topic of any kind.
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Topic {
+    id: String,
+    name: String,
+    /// `live`, `memory` or `durable`.
+    storage: &'static str,
+    /// Its owner; null if anyone may publish on it.
+    publisher: Option<String>,
+    /// Subscriptions that have its messages pushed, in the whole network.
+    subscribers: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partitions: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    retention: Option<Limit>,
+    /// For each partition of a durable topic. A memory topic makes its publishers wait at this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retention_bytes: Option<u64>,
+}
+
+/// Ids, or with `detail=true` objects.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Listed {
+    Id(String),
+    Topic(Topic),
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Details {
+    topic: Topic,
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Partition {
+    partition: u32,
+    /// HOST:PORT. Null while there is none, and then the figures are 0.
+    leader: Option<String>,
+    replicas: Vec<String>,
+    /// The oldest offset kept.
+    earliest: u64,
+    /// The offset that the next message gets.
+    latest: u64,
+    bytes: u64,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Listing {
+    /// Give objects rather than ids.
+    #[param(value_type = Option<bool>)]
+    detail: Option<String>,
+}
+
+impl From<TopicInfo> for Topic {
+    fn from(topic: TopicInfo) -> Self {
+        let (storage, partitions, retention, retention_bytes) = match (topic.durable, topic.memory)
+        {
+            (Some(it), _) => (
+                "durable",
+                Some(it.partitions),
+                it.retention,
+                it.retention_bytes,
+            ),
+            (_, Some(it)) => (
+                "memory",
+                Some(1),
+                // A queue has the longest time that can be stated, which means no limit.
+                Some(it.retention).filter(|time| time.as_millis() < u64::MAX.into()),
+                Some(it.max_bytes as u64),
+            ),
+            _ => ("live", None, None, None),
+        };
+        Self {
+            id: topic.id.as_str().to_owned(),
+            name: topic.name.to_string(),
+            storage,
+            publisher: topic.publisher.as_deref().map(str::to_owned),
+            subscribers: topic.subscribers,
+            partitions,
+            retention: partitions.map(|_| Limit(retention)),
+            retention_bytes,
+        }
+    }
+}
+
+impl From<stored::Details> for Details {
+    fn from(details: stored::Details) -> Self {
+        let partitions = details.partitions.iter().zip(0..);
+        let partitions = partitions.map(|(details, partition)| Partition {
+            partition,
+            leader: details.leader.as_deref().map(str::to_owned),
+            replicas: details.replicas.iter().map(|at| at.to_string()).collect(),
+            earliest: details.bounds.earliest,
+            latest: details.bounds.latest,
+            bytes: details.bounds.bytes,
+        });
+        Self {
+            partitions: partitions.collect(),
+            topic: details.topic.into(),
+        }
+    }
+}
+
+pub async fn create(Target { api, principal, id }: &Target, given: Settings) -> Answer<Response> {
+    if given.partitions == Some(0) {
+        return Err(Failure::bad("partitions: a topic has at least 1"));
+    }
+    let default = DurableSettings::default();
+    let settings = DurableSettings {
+        partitions: given.partitions.unwrap_or(default.partitions),
+        retention: given.retention.map_or(default.retention, |limit| limit.0),
+        retention_bytes: given.retention_bytes.filter(|&bytes| bytes > 0),
+    };
+    match in_time(api.stored.create(principal, id, settings)).await {
+        Ok(true) => Ok((StatusCode::CREATED, DONE).into_response()),
+        Ok(false) => Ok(DONE.into_response()),
+        Err(refusal @ Refusal::Exists(_)) => Err(Failure::new(
+            StatusCode::CONFLICT,
+            format!("{refusal} with other settings; to publish on it, send a \"message\""),
+        )),
+        Err(refusal) => Err(refusal.into()),
+    }
+}
+
+/// List the network's topics, of every kind
+#[utoipa::path(get, path = "/topics", tag = "topics", operation_id = "listTopics", params(Listing),
+    responses((status = 200, description = "Sorted by id", body = Vec<Listed>)),
+)]
+pub async fn list(
+    State(api): State<Arc<Api>>,
+    Actor(principal): Actor,
+    Parameters(Listing { detail }): Parameters<Listing>,
+) -> Answer<Json<Vec<Listed>>> {
+    // Python writes True.
+    let has_detail = match detail.map(|text| text.to_ascii_lowercase()).as_deref() {
+        Some("true" | "1" | "") => true,
+        Some("false" | "0") | None => false,
+        Some(_) => return Err(Failure::bad("detail is true or false")),
+    };
+    let mut topics = api.hub.list_topics(&principal);
+    topics.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+    let listed = topics.into_iter().map(|topic| match has_detail {
+        true => Listed::Topic(topic.into()),
+        false => Listed::Id(topic.id.as_str().to_owned()),
+    });
+    Ok(Json(listed.collect()))
+}
+
+/// Describe a stored topic and its partitions
+#[utoipa::path(get, path = "/topics/{name}/details", tag = "topics", operation_id = "describeTopic",
+    params(("name" = String, Path, description = "The topic")),
+    responses((status = 200, description = "The topic", body = Details)),
+)]
+pub async fn details(target: Target, _: Parameters) -> Answer<Json<Details>> {
+    let details = in_time(target.api.stored.details(&target.find(Access::Describe)?)).await?;
+    Ok(Json(details.into()))
+}
+
+/// Delete a stored topic, with its messages and groups
+#[utoipa::path(delete, path = "/topics/{name}", tag = "topics", operation_id = "deleteTopic",
+    params(("name" = String, Path, description = "The topic")),
+    responses(
+        (status = 200, description = "Deleted", body = Done),
+        (status = 404, description = "There is no such topic", body = Failure),
+    ),
+)]
+pub async fn delete(target: Target, _: Parameters) -> Answer<Json<Done>> {
+    in_time(target.api.stored.delete(&target.principal, &target.id)).await?;
+    Ok(DONE)
+}

@@ -1,0 +1,417 @@
+//! One client's connection after CONNECT: a single task that reads, serves and writes in turns.
+
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use trefoil_adapter::model::{NoticeKind, Refusal, Reply};
+use trefoil_adapter::{
+    BoxStream, Event, InboundShare, Inbox, STEPS_PER_TURN, Step, WINDOW_BYTES, Writer,
+};
+
+use super::deadlines::Deadlines;
+use super::delivering::{Deliverer, check_missed};
+use super::fault::{Fault, code};
+use super::line::Line;
+use super::publishing::Publisher;
+use super::receipts::Outcome;
+use super::requests::{self, Request};
+use super::state;
+use super::subscribing::{Change, FIRST_COMMAND};
+use super::window::Window;
+use super::wire::{Packet, kind, measure, packets};
+
+const ROUNDS_PER_TURN: usize = 8;
+/// With this much unwritten, further packets wait.
+const MAX_OWED_BYTES: usize = 1 << 20;
+/// How long the last packets of a client that has gone may take, which spans an election.
+const LINGER: Duration = Duration::from_secs(10);
+/// How long a connection that the broker ends has left.
+const GRACE: Duration = Duration::from_secs(1);
+
+pub struct Connection<'a> {
+    pub line: Line<'a>,
+    inbox: Inbox,
+    inbound: InboundShare,
+    publisher: Publisher,
+    deliverer: Deliverer,
+    change: Option<Box<Change>>,
+    deadlines: Deadlines,
+    /// Whether more input can come.
+    is_open: bool,
+    /// Whether the next packet has to wait.
+    is_waiting: bool,
+    /// Whether the last turn ended before it had served all that was read.
+    is_behind: bool,
+    /// Whether the last write left something.
+    is_blocked: bool,
+    /// Whether a write has failed, after which output is thrown away.
+    is_broken: bool,
+    /// What has arrived is still served, since the client may have sent it before it reconnected.
+    is_taken_over: bool,
+    /// Why the broker ends the connection.
+    pub fault: Option<Box<Fault>>,
+}
+
+impl<'a> Connection<'a> {
+    pub fn new(line: Line<'a>, inbox: Inbox, keep_alive_s: u16, receive_maximum: u16) -> Self {
+        let hub = &line.mqtt.backend.hub;
+        Self {
+            inbox,
+            inbound: hub.inbound.share(),
+            publisher: Publisher::default(),
+            deliverer: Deliverer::new(Window::new(receive_maximum, &line.session)),
+            change: None,
+            deadlines: Deadlines::new(keep_alive_s, hub.uptime()),
+            line,
+            is_open: true,
+            is_waiting: false,
+            is_behind: false,
+            is_blocked: false,
+            is_broken: false,
+            is_taken_over: false,
+            fault: None,
+        }
+    }
+
+    /// Ready when the connection has ended. The writer may still hold something.
+    pub fn turn(&mut self, cx: &mut Context, stream: &mut BoxStream) -> Poll<()> {
+        let hub = &self.line.mqtt.backend.hub;
+        let (now, was_reading) = (hub.uptime(), self.is_reading());
+        let mut is_busy = was_reading && self.read(cx, stream, now);
+        if let Err(fault) = self.serve(cx) {
+            self.fail(fault);
+        }
+        let (held, is_parked) = (self.inbox.held_bytes(), self.has_unserved());
+        if let Err(refusal) = self.inbound.account(cx, held, is_parked) {
+            self.fail(refusal.into());
+        }
+        let Some(has_progressed) = self.write(cx, stream, now) else {
+            return Poll::Ready(());
+        };
+        is_busy |= self.is_behind || (has_progressed && self.is_waiting);
+        // A stream that was not polled wakes nobody.
+        is_busy |= !was_reading && self.is_reading();
+        if !self.is_open {
+            if !self.has_unserved() && self.change.is_none() && self.publisher.receipts.is_empty() {
+                return Poll::Ready(());
+            }
+            self.deadlines.end_by(now + LINGER);
+        }
+        if self.deadlines.is_due(cx, hub, self.is_reading(), now) {
+            if let (false, Some(silence)) = (self.deadlines.is_ending(), self.deadlines.silence) {
+                let reason = format!("nothing came from this client for {silence:?}");
+                self.fail(Fault::new(code::KEEP_ALIVE_TIMEOUT, reason));
+            }
+            return Poll::Ready(());
+        }
+        if is_busy {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    fn has_unserved(&self) -> bool {
+        self.is_waiting || self.is_behind
+    }
+
+    fn is_reading(&self) -> bool {
+        let is_crowded =
+            || self.inbox.held_bytes() >= WINDOW_BYTES || self.inbound.is_over_budget();
+        self.is_open && !(self.has_unserved() && is_crowded())
+    }
+
+    /// Answers whether the stream has to be read again, having had something to say.
+    fn read(&mut self, cx: &mut Context, stream: &mut BoxStream, now: Duration) -> bool {
+        match self.inbox.reader.poll_read(cx, stream) {
+            Poll::Pending if !self.is_taken_over => return false,
+            Poll::Ready(Ok(1..)) => self.deadlines.heard_at = now,
+            _ => self.is_open = false,
+        }
+        true
+    }
+
+    fn fail(&mut self, fault: Fault) {
+        self.fault.get_or_insert(Box::new(fault));
+        self.stop_reading();
+    }
+
+    fn stop_reading(&mut self) {
+        self.inbox = Inbox::default();
+        self.inbound.release();
+        (self.is_open, self.is_waiting, self.is_behind) = (false, false, false);
+    }
+
+    fn serve(&mut self, cx: &mut Context) -> Result<(), Fault> {
+        let limit = self.line.mqtt.max_packet_bytes();
+        let patient = self.is_open && !self.is_broken && !self.is_taken_over;
+        self.is_behind = false;
+        if !(self.is_waiting && patient && self.line.client.is_held()) {
+            self.is_waiting = false;
+            let mut steps = 0..STEPS_PER_TURN;
+            while !self.is_waiting {
+                let frames = self.inbox.frames(|input| measure(input, limit))?;
+                if frames.is_empty() || steps.next().is_none() {
+                    self.is_behind = !frames.is_empty();
+                    return Ok(());
+                }
+                let Some(step) = self.step(cx, &frames, patient)? else {
+                    self.stop_reading();
+                    return Ok(());
+                };
+                let (Step::Served(bytes) | Step::Waiting(bytes)) = step;
+                self.is_waiting = matches!(step, Step::Waiting(_));
+                self.inbox.consume(bytes);
+                self.publisher.receipts.flush(cx, &mut self.line)?;
+            }
+        }
+        // What a publish waits for may be this client's own acknowledgements. And a client with a
+        // keep-alive gives up on a PINGREQ that is not answered.
+        let (line, window) = (&mut self.line, &mut self.deliverer.window);
+        let (has_keep_alive, mut outcome) = (self.deadlines.silence.is_some(), Ok(()));
+        let mut answer = |packet: Packet| {
+            if packet.first == kind::PINGREQ && !has_keep_alive {
+                return false;
+            }
+            answer_at_once(packet, window, line).unwrap_or_else(|fault| {
+                outcome = Err(fault);
+                true
+            })
+        };
+        let is_taken = |whole: &[u8]| packets(whole).any(&mut answer);
+        self.inbox.sift(|input| measure(input, limit), is_taken);
+        self.inbox.reader.park();
+        outcome
+    }
+
+    /// Serves the front of `frames`. `None` is DISCONNECT.
+    fn step(
+        &mut self,
+        cx: &mut Context,
+        frames: &Bytes,
+        patient: bool,
+    ) -> Result<Option<Step>, Fault> {
+        let (line, deliverer) = (&mut self.line, &mut self.deliverer);
+        // Retained messages come before the answers to later packets, unless only the client can
+        // make room for them.
+        let is_replaying = deliverer.is_replaying();
+        if self.change.is_some()
+            || line.writer.tail().len() > MAX_OWED_BYTES
+            || (is_replaying && deliverer.window.room(&line.session) > 0)
+        {
+            return Ok(Some(Step::Waiting(0)));
+        }
+        let (receipts, mut bytes) = (&mut self.publisher.receipts, 0);
+        for packet in packets(frames) {
+            if packet.first == kind::PUBREL {
+                let (id, _) = requests::ack(packet, line.dialect.is_v5)?;
+                if receipts.is_unsettled(id) || receipts.is_full() {
+                    return Ok(Some(Step::Waiting(bytes)));
+                }
+                receipts.release(id, &mut line.session);
+            } else if !answer_at_once(packet, &mut deliverer.window, line)? {
+                break;
+            }
+            bytes += packet.whole.len();
+        }
+        let Some(packet) = packets(frames).next().filter(|_| bytes == 0) else {
+            return Ok(Some(Step::Served(bytes)));
+        };
+        if packet.is_publish() {
+            return self.publisher.step(cx, frames, patient, line).map(Some);
+        }
+        self.change = Some(match requests::decode(packet, line.dialect.is_v5)? {
+            Request::Disconnect {
+                expiry_s: Some(1..),
+                ..
+            } if !line.has_expiry => {
+                return Err(Fault::protocol(
+                    "a session without an expiry cannot get one",
+                ));
+            }
+            Request::Disconnect {
+                keeps_will,
+                expiry_s,
+            } => {
+                line.session.disconnect(keeps_will, expiry_s);
+                return Ok(None);
+            }
+            _ if is_replaying => return Ok(Some(Step::Waiting(0))),
+            Request::Subscribe(id, wanted) => Change::subscribe(id, wanted, line),
+            Request::Unsubscribe(id, filters) => Change::unsubscribe(id, filters, line),
+        });
+        Ok(Some(Step::Served(packet.whole.len())))
+    }
+
+    /// Writes what there is, and answers whether anything happened. `None` ends the connection.
+    fn write(&mut self, cx: &mut Context, stream: &mut BoxStream, now: Duration) -> Option<bool> {
+        let mut has_progressed = false;
+        for round in 1..=ROUNDS_PER_TURN {
+            let was_blocked = self.is_blocked;
+            let mut goes_on = self.attend(cx, now).unwrap_or_else(|fault| {
+                self.fail(fault);
+                true
+            });
+            if !was_blocked {
+                match self.take_events() {
+                    Ok(has_taken) => goes_on |= has_taken,
+                    Err(why) => {
+                        self.fault.get_or_insert(Box::new(why));
+                        if !self.deliverer.has_backlog() {
+                            return None;
+                        }
+                        self.deadlines.end_by(now + GRACE);
+                    }
+                }
+            }
+            has_progressed |= goes_on;
+            if self.is_broken {
+                self.line.writer = Writer::default();
+            } else if was_blocked || !self.line.writer.is_empty() {
+                let drained = self.line.writer.poll_drain(cx, stream);
+                self.is_blocked = drained.is_pending();
+                goes_on = drained.is_ready();
+                if let Poll::Ready(Err(_)) = drained {
+                    self.is_broken = true;
+                    self.deadlines.end_by(now + LINGER);
+                }
+            }
+            has_progressed |= goes_on;
+            if !goes_on {
+                break;
+            } else if round == ROUNDS_PER_TURN {
+                cx.waker().wake_by_ref();
+            }
+        }
+        self.deliverer.tidy(&self.line);
+        if (self.is_blocked || self.deliverer.is_full()) && !self.line.client.is_open() {
+            self.deadlines.end_by(now + GRACE);
+        }
+        Some(has_progressed)
+    }
+
+    /// Moves on whatever waits for the session or for room, and answers whether any of it did.
+    fn attend(&mut self, cx: &mut Context, now: Duration) -> Result<bool, Fault> {
+        let (is_deaf, mut has_progressed) = (self.is_deaf(), false);
+        let (line, deliverer) = (&mut self.line, &mut self.deliverer);
+        self.publisher.receipts.flush(cx, line)?;
+        if let Some(change) = &mut self.change
+            && let Poll::Ready(outcome) = change.poll(cx, line)
+        {
+            deliverer.start_replay(std::mem::take(&mut change.replays));
+            (self.change, has_progressed) = (None, true);
+            outcome?;
+        }
+        if is_deaf {
+            deliverer.discard();
+        } else if !self.is_blocked {
+            has_progressed |= deliverer.poll_replay(cx, line);
+            has_progressed |= !is_held(&self.change, deliverer) && deliverer.send_backlog(line);
+        }
+        if self.is_taken_over {
+            return Ok(has_progressed);
+        }
+        let is_paused = is_deaf || self.is_blocked || self.change.is_some();
+        let is_ready = !is_paused && !deliverer.is_replaying();
+        let room = is_ready.then(|| deliverer.window.room(&line.session));
+        match line.session.poll_event(cx, room) {
+            Poll::Pending => return Ok(has_progressed),
+            Poll::Ready(state::Event::Publish(all)) => {
+                all.iter()
+                    .try_for_each(|it| deliverer.send_queued(it, line))?;
+            }
+            Poll::Ready(state::Event::Release(ids)) => {
+                for id in ids {
+                    (line.dialect).put_ack(kind::PUBREL, id, code::SUCCESS, line.writer.tail());
+                }
+            }
+            Poll::Ready(event) => {
+                let why = match event {
+                    state::Event::Failed(refusal) => refusal,
+                    _ => Refusal::Replaced,
+                };
+                self.fault.get_or_insert(Box::new(why.into()));
+                self.is_taken_over = true;
+                self.deadlines.end_by(now + GRACE);
+                cx.waker().wake_by_ref();
+            }
+        }
+        Ok(true)
+    }
+
+    /// Whether it is too late to send the client messages.
+    fn is_deaf(&self) -> bool {
+        !self.is_open || self.is_broken || self.is_taken_over
+    }
+
+    /// Takes up to a load from the core, and answers whether there was any. An error is the
+    /// core's reason for closing.
+    fn take_events(&mut self) -> Result<bool, Fault> {
+        if self.deliverer.is_full() || !self.line.client.take_load()? {
+            return Ok(false);
+        }
+        while !self.deliverer.is_full()
+            && let Some(event) = self.line.client.next_event()
+        {
+            match event {
+                Event::Run(_) if self.is_deaf() => {}
+                Event::Run(run) => {
+                    let is_held = is_held(&self.change, &self.deliverer);
+                    self.deliverer.offer(run, is_held, &mut self.line);
+                }
+                Event::Notice(notice) => {
+                    if let NoticeKind::Missed(count) = notice.kind
+                        && let Err(fault) = check_missed(&notice.topic.id, count, &self.line)
+                    {
+                        self.fail(fault);
+                    }
+                }
+                Event::Reply(request, reply) => self.hear(request, *reply),
+            }
+        }
+        Ok(true)
+    }
+
+    fn hear(&mut self, request: u64, reply: Reply) {
+        let (receipts, line) = (&mut self.publisher.receipts, &mut self.line);
+        let done = || Outcome::Code(code::SUCCESS);
+        match (reply, &mut self.change) {
+            (reply, Some(change)) if request >= FIRST_COMMAND => change.hear(request, reply, line),
+            (Reply::Stored { requests, .. } | Reply::Confirmed(requests), _) => {
+                for request in requests {
+                    receipts.settle(request, done(), &mut line.session);
+                }
+            }
+            (Reply::Refused(why), _) => receipts.settle(request, why.into(), &mut line.session),
+            _ => receipts.settle(request, done(), &mut line.session),
+        }
+    }
+}
+
+/// Whether live messages wait for a SUBSCRIBE's retained ones. They cannot, once they are in the
+/// way of the replies that it needs.
+fn is_held(change: &Option<Box<Change>>, deliverer: &Deliverer) -> bool {
+    (change.as_ref())
+        .is_some_and(|it| it.owes_replays() && !(it.needs_events() && deliverer.is_full()))
+}
+
+/// Serves a packet that depends on no other, and answers whether it was one.
+#[inline]
+fn answer_at_once(packet: Packet, window: &mut Window, line: &mut Line) -> Result<bool, Fault> {
+    match packet.first {
+        kind::PUBREC | kind::PINGREQ
+            if line.writer.tail().len() > 2 * MAX_OWED_BYTES + WINDOW_BYTES =>
+        {
+            return Err(Refusal::Backlog.into());
+        }
+        kind::PUBACK | kind::PUBREC | kind::PUBCOMP => {
+            let (id, code) = requests::ack(packet, line.dialect.is_v5)?;
+            window.hear(packet.first, id, code, line)?;
+        }
+        kind::PINGREQ if packet.body.is_empty() => {
+            line.writer.tail().extend_from_slice(&[kind::PINGRESP, 0]);
+        }
+        _ => return Ok(false),
+    }
+    Ok(true)
+}

@@ -1,0 +1,365 @@
+//! Messages on their way to a client: live ones, retained ones and those of its session's queue.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
+use trefoil_adapter::model::{MISSED_HEADER, Message, TopicId};
+use trefoil_adapter::stored::Pending;
+use trefoil_adapter::{Delivered, SHARE_BYTES, headers};
+
+use super::dialect::Envelope;
+use super::fault::{Fault, code};
+use super::filter::has_wildcard;
+use super::line::Line;
+use super::marks::{Marks, now_ms};
+use super::repeats::Seen;
+use super::state::{Ack, Letter, Queued, RetainedPage};
+use super::subscriptions::{Grant, Subscribed};
+use super::window::Window;
+use super::wire::as_text;
+
+/// So much is encoded before it is written.
+const FILL_BYTES: usize = 512 * 1024;
+/// So much is taken from the core while it cannot be sent, to get at the replies behind it.
+const BACKLOG_BYTES: usize = 256 * 1024;
+/// What a run and a message in the backlog cost besides their bytes.
+const ITEM_BYTES: usize = 64;
+
+/// The retained messages that new subscriptions are owed.
+struct Replay {
+    /// The first is being served.
+    owed: VecDeque<Arc<Subscribed>>,
+    page: VecDeque<Letter>,
+    /// Where the first one's next page starts, unless it has had its last.
+    next: Option<Option<TopicId>>,
+    fetching: Option<Pending<RetainedPage>>,
+}
+
+pub struct Deliverer {
+    pub window: Window,
+    /// Runs that wait, each with its cost.
+    backlog: VecDeque<(Delivered, usize)>,
+    backlog_bytes: usize,
+    replay: Option<Box<Replay>>,
+    scratch: BytesMut,
+    seen: Seen,
+    /// Messages that this client cannot be sent, and that the core has not been told of.
+    drops: u64,
+}
+
+impl Deliverer {
+    pub fn new(window: Window) -> Self {
+        Self {
+            window,
+            backlog: VecDeque::new(),
+            backlog_bytes: 0,
+            replay: None,
+            scratch: BytesMut::new(),
+            seen: Seen::default(),
+            drops: 0,
+        }
+    }
+
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.backlog_bytes >= BACKLOG_BYTES
+    }
+
+    pub fn is_replaying(&self) -> bool {
+        self.replay.is_some()
+    }
+
+    /// The client will read no more.
+    pub fn discard(&mut self) {
+        self.backlog.clear();
+        (self.backlog_bytes, self.replay) = (0, None);
+    }
+
+    /// Reports the drops, and gives back what a burst has made grow.
+    pub fn tidy(&mut self, line: &Line) {
+        if let drops @ 1.. = mem::take(&mut self.drops) {
+            line.mqtt.backend.hub.count_drops(drops);
+        }
+        if self.scratch.capacity() > 256 {
+            self.scratch = BytesMut::new();
+        }
+        if self.backlog.is_empty() {
+            self.backlog.shrink_to(0);
+        }
+    }
+
+    /// Sends a run, or keeps what has to wait.
+    pub fn offer(&mut self, mut run: Delivered, is_held: bool, line: &mut Line) {
+        if is_held || self.is_replaying() || self.has_backlog() || !self.send_run(&mut run, line) {
+            let sizes = run.messages().map(|it| ITEM_BYTES + it.size());
+            let cost = ITEM_BYTES + run.topic().len() + sizes.sum::<usize>();
+            self.backlog_bytes += cost;
+            self.backlog.push_back((run, cost));
+        }
+    }
+
+    /// Answers whether the backlog has become shorter.
+    pub fn send_backlog(&mut self, line: &mut Line) -> bool {
+        let before = self.backlog.len();
+        while !self.is_replaying()
+            && let Some((mut run, cost)) = self.backlog.pop_front()
+        {
+            if !self.send_run(&mut run, line) {
+                self.backlog.push_front((run, cost));
+                break;
+            }
+            self.backlog_bytes -= cost;
+        }
+        self.backlog.len() < before
+    }
+
+    /// Takes from `run` as much as can be sent, and answers whether that was all.
+    fn send_run(&mut self, run: &mut Delivered, line: &mut Line) -> bool {
+        let Some(topic) = as_text(run.topic()).filter(|topic| !has_wildcard(topic)) else {
+            // An id may be `a+b`, which MQTT cannot name.
+            self.drops += run.count() as u64;
+            return true;
+        };
+        let Some(grant) = grant_for(topic, run.group(), false, line) else {
+            return true;
+        };
+        let has_no_local = line.subscriptions.has_no_local();
+        let own_grant = has_no_local.then(|| grant_for(topic, run.group(), true, line));
+        let (mut room, mut count) = (self.window.room(&line.session), 0);
+        if let Some(first) = run
+            .messages()
+            .next()
+            .filter(|it| it.data.len() < SHARE_BYTES)
+        {
+            let expected = run.count() * (first.data.len() + topic.len() + 8);
+            let is_limited = grant.qos > 0 && room < run.count();
+            (line.writer.tail()).reserve(if is_limited {
+                0
+            } else {
+                expected.min(FILL_BYTES)
+            });
+        }
+        for message in run.messages() {
+            let marks = Marks::of(&message);
+            let grant = match &own_grant {
+                Some(own_grant) if marks.origin == Some(line.origin) => own_grant.as_ref(),
+                _ => Some(&grant),
+            };
+            if let Some(grant) = grant {
+                let envelope = Envelope {
+                    topic: topic.as_bytes(),
+                    qos: marks.qos.min(grant.qos),
+                    packet_id: 0,
+                    retain: marks.retain && grant.retain_as_published,
+                    dup: false,
+                    subscription_ids: &grant.ids,
+                };
+                let share = || run.share(message.data);
+                let identity = marks.identity.as_ref().filter(|_| envelope.qos == 2);
+                if !identity.is_some_and(|it| self.seen.has(topic, it))
+                    && !self.send(envelope, &message, &marks, share, &mut room, line)
+                {
+                    break;
+                }
+                if let Some(identity) = identity
+                    && marks.expires_ms.is_none_or(|at| at > now_ms())
+                {
+                    self.seen.note(topic, *identity);
+                }
+            }
+            count += 1;
+        }
+        let is_all = count == run.count();
+        if !is_all {
+            run.advance(count);
+        }
+        is_all
+    }
+
+    /// Sends or drops a message under one of the window's ids, unless it has to wait.
+    #[inline(always)]
+    fn send(
+        &mut self,
+        mut envelope: Envelope,
+        message: &Message,
+        marks: &Marks,
+        share: impl FnOnce() -> Bytes,
+        room: &mut usize,
+        line: &mut Line,
+    ) -> bool {
+        if marks.expires_ms.is_some() && marks.expired(now_ms()) {
+            return true;
+        }
+        if (envelope.qos > 0 && *room == 0) || line.writer.tail().len() >= FILL_BYTES {
+            return false;
+        }
+        if envelope.qos > 0 {
+            envelope.packet_id = self.window.free_id();
+        }
+        if self.put(&envelope, message, marks, share, line) && envelope.qos > 0 {
+            self.window.sent(envelope.qos);
+            *room -= 1;
+        }
+        true
+    }
+
+    /// Answers whether the message was small enough for the client.
+    #[inline(always)]
+    fn put(
+        &mut self,
+        envelope: &Envelope,
+        message: &Message,
+        marks: &Marks,
+        share: impl FnOnce() -> Bytes,
+        line: &mut Line,
+    ) -> bool {
+        let out = line.writer.tail();
+        let fits =
+            (line.dialect).put_publish_head(envelope, message, marks, &mut self.scratch, out);
+        if !fits {
+            self.drops += 1;
+        } else if message.data.len() < SHARE_BYTES {
+            out.extend_from_slice(message.data);
+        } else {
+            line.writer.push(share());
+        }
+        fits
+    }
+
+    pub fn send_queued(&mut self, queued: &Queued, line: &mut Line) -> Result<(), Fault> {
+        let (letter, message) = (&queued.letter, message_of(&queued.letter));
+        // Version 3 has no property for the count. The next connection gets the message as a repeat.
+        if !line.dialect.is_v5
+            && !queued.dup
+            && headers::find(message.headers, MISSED_HEADER).is_some()
+        {
+            let reason = "this client's session has missed messages";
+            return Err(Fault::new(code::QUOTA_EXCEEDED, reason));
+        }
+        let envelope = Envelope {
+            topic: letter.topic.as_bytes(),
+            qos: queued.qos,
+            packet_id: queued.packet_id,
+            retain: queued.retain,
+            dup: queued.dup,
+            subscription_ids: &queued.subscription_ids,
+        };
+        let has_name = as_text(envelope.topic).is_some_and(|topic| !has_wildcard(topic));
+        self.drops += u64::from(!has_name);
+        let (marks, share) = (Marks::of(&message), || letter.payload.clone());
+        if !(has_name && self.put(&envelope, &message, &marks, share, line)) && queued.qos > 0 {
+            line.session.acknowledge(queued.packet_id, Ack::Done);
+        }
+        Ok(())
+    }
+
+    /// No other message is sent until these have had their retained ones.
+    pub fn start_replay(&mut self, owed: Vec<Arc<Subscribed>>) {
+        if !owed.is_empty() {
+            self.replay = Some(Box::new(Replay {
+                owed: owed.into(),
+                page: VecDeque::new(),
+                next: Some(None),
+                fetching: None,
+            }));
+        }
+    }
+
+    /// Sends retained messages, and answers whether it got any further.
+    pub fn poll_replay(&mut self, cx: &mut Context, line: &mut Line) -> bool {
+        let Some(mut replay) = self.replay.take() else {
+            return false;
+        };
+        let Some(subscribed) = replay.owed.front().cloned() else {
+            return true;
+        };
+        let (mut room, before) = (self.window.room(&line.session), replay.page.len());
+        while let Some(letter) = replay.page.front() {
+            let (message, share) = (message_of(letter), || letter.payload.clone());
+            let marks = Marks::of(&message);
+            let envelope = Envelope {
+                topic: letter.topic.as_bytes(),
+                qos: marks.qos.min(subscribed.asked.qos),
+                packet_id: 0,
+                retain: true,
+                dup: false,
+                subscription_ids: subscribed.asked.id.as_slice(),
+            };
+            if !self.send(envelope, &message, &marks, share, &mut room, line) {
+                break;
+            }
+            replay.page.pop_front();
+        }
+        let has_progressed =
+            replay.page.len() < before || (before == 0 && replay.turn_page(cx, &subscribed, line));
+        self.replay = Some(replay);
+        has_progressed
+    }
+}
+
+impl Replay {
+    fn turn_page(&mut self, cx: &mut Context, subscribed: &Subscribed, line: &Line) -> bool {
+        if let Some(after) = self.next.take() {
+            let sessions = &line.mqtt.sessions;
+            self.fetching = Some(sessions.retained(&subscribed.filter.pattern, after));
+        }
+        match self.fetching.as_mut().map(|it| it.poll_unpin(cx)) {
+            Some(Poll::Pending) => return false,
+            Some(Poll::Ready(Ok(page))) => {
+                (self.page, self.next) = (page.letters.into(), page.next.map(Some));
+            }
+            // Live messages need no majority, so the subscription goes on without.
+            Some(Poll::Ready(Err(why))) => tracing::debug!("no retained messages: {why}"),
+            None => {
+                self.owed.pop_front();
+                self.next = Some(None);
+            }
+        }
+        self.fetching = None;
+        true
+    }
+}
+
+/// A subscriber that was promised its messages learns of a loss in the only way there is.
+pub fn check_missed(topic: &TopicId, count: u64, line: &Line) -> Result<(), Fault> {
+    if count == 0 {
+        // Such a notice names the subscription's own filter.
+        let found = line.subscriptions.get(topic.as_str());
+        if !found.is_some_and(|it| it.is_live && it.asked.qos > 0) {
+            return Ok(());
+        }
+        let reason = format!("this client may have missed messages of {topic:?}");
+        return Err(Fault::new(code::UNSPECIFIED, reason));
+    }
+    let is_queued = line.session.queues(topic.as_bytes());
+    let is_promised =
+        |it: &Subscribed| it.asked.qos > 0 && (it.filter.group.is_some() || !is_queued);
+    if (line.subscriptions.grant(topic.as_str(), is_promised)).is_none() {
+        return Ok(());
+    }
+    let reason = format!("this client fell behind, and missed {count} messages of {topic:?}");
+    Err(Fault::new(code::QUOTA_EXCEEDED, reason))
+}
+
+fn grant_for(topic: &str, group: Option<&[u8]>, is_own: bool, line: &Line) -> Option<Grant> {
+    let is_queued = line.session.queues(topic.as_bytes());
+    line.subscriptions.grant(topic, |found| {
+        found.filter.group.as_deref().map(str::as_bytes) == group
+            && (group.is_some() || !(is_queued || is_own && found.asked.no_local))
+    })
+}
+
+fn message_of(letter: &Letter) -> Message<'_> {
+    Message {
+        data: &letter.payload,
+        key: &[],
+        headers: &letter.headers,
+    }
+}

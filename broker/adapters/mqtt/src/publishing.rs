@@ -1,0 +1,384 @@
+//! A client's PUBLISH packets: those of one read go to the core as one batch.
+
+use std::ops::Range;
+use std::task::{Context, Poll};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
+use trefoil_adapter::Published;
+use trefoil_adapter::Step;
+use trefoil_adapter::model::{Batch, Map, Message, Refusal, Set, TopicId, Wishes, check_sizes};
+use trefoil_adapter::stored::Pending;
+
+use super::fault::{Fault, code};
+use super::filter::{check_writable, has_wildcard};
+use super::line::Line;
+use super::marks::{Marks, now_ms};
+use super::properties::Properties;
+use super::receipts::{Outcome, Receipts};
+use super::state::Letter;
+use super::wire::{Packet, Publish, as_text, packets};
+use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
+
+#[derive(Default)]
+pub struct Publisher {
+    pub receipts: Receipts,
+    aliases: Map<u16, TopicId>,
+    retaining: Option<Box<Retaining>>,
+}
+
+/// The next `count` packets, whose retained messages are stored before any of them is published.
+struct Retaining {
+    count: usize,
+    storing: Option<Pending<()>>,
+    failure: Option<Refusal>,
+}
+
+/// Bytes of the packet or of a constant, or else of [`Gathered::made`].
+enum Part<'a> {
+    Found(&'a [u8]),
+    Made(Range<usize>),
+}
+
+struct Item<'a> {
+    topic: Part<'a>,
+    headers: Part<'a>,
+    data: &'a [u8],
+    packet_bytes: u32,
+    packet_id: u16,
+    qos: u8,
+    retain: bool,
+}
+
+#[derive(Default)]
+struct Gathered<'a> {
+    items: Vec<Item<'a>>,
+    made: BytesMut,
+    /// The last topic that was found good.
+    checked: Option<&'a [u8]>,
+    exactly_once: Set<u16>,
+    now_ms: Option<u64>,
+    /// How many items have been looked at for receipts, and how many of them get one.
+    counted: (usize, u64),
+}
+
+impl Gathered<'_> {
+    fn count_receipts(&mut self) -> u64 {
+        let (looked_at, before) = self.counted;
+        let more = self.items.iter().skip(looked_at).filter(|it| it.qos > 0);
+        self.counted = (self.items.len(), before + more.count() as u64);
+        self.counted.1
+    }
+
+    #[inline(always)]
+    fn get<'a>(&'a self, part: &Part<'a>) -> &'a [u8] {
+        match part {
+            Part::Found(bytes) => bytes,
+            Part::Made(range) => &self.made[range.clone()],
+        }
+    }
+}
+
+/// Why a packet does not join the batch. It is acted on only when the packet comes first.
+enum Stop {
+    Later,
+    /// It gets no answer, and the client will send it again on its next connection.
+    Skip,
+    /// It is acknowledged or refused, without the core.
+    Answer(Outcome),
+    Fault(Box<Fault>),
+}
+
+impl From<Fault> for Stop {
+    fn from(fault: Fault) -> Self {
+        Self::Fault(Box::new(fault))
+    }
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Answer(refusal.into())
+    }
+}
+
+impl Publisher {
+    /// Serves the publishes at the front of `frames`.
+    pub fn step(
+        &mut self,
+        cx: &mut Context,
+        frames: &Bytes,
+        patient: bool,
+        line: &mut Line,
+    ) -> Result<Step, Fault> {
+        if self.receipts.is_full() || self.is_storing(cx) {
+            return Ok(Step::Waiting(0));
+        }
+        let limit = (self.retaining.as_ref()).map_or(Batch::MAX_MESSAGES, |it| it.count);
+        let mut gathered = Gathered::default();
+        gathered.items.reserve(limit.min(frames.len() / 16 + 1));
+        for packet in packets(frames).take(limit).take_while(Packet::is_publish) {
+            let is_first = gathered.items.is_empty();
+            let Some(publish) = Publish::parse(packet, line.dialect.is_v5) else {
+                if is_first {
+                    return Err(Fault::malformed("a PUBLISH cannot be read"));
+                }
+                break;
+            };
+            match self.gather(&publish, packet.whole.len(), &mut gathered, line) {
+                Ok(()) => {}
+                Err(_) if !is_first => break,
+                Err(Stop::Later) => return Ok(Step::Waiting(0)),
+                Err(Stop::Skip) => {
+                    self.pass(1);
+                    return Ok(Step::Served(packet.whole.len()));
+                }
+                Err(Stop::Fault(fault)) => return Err(*fault),
+                Err(Stop::Answer(outcome)) => {
+                    (self.receipts).add(publish.qos, publish.packet_id, outcome, &mut line.session);
+                    self.pass(1);
+                    return Ok(Step::Served(packet.whole.len()));
+                }
+            }
+        }
+        if self.retaining.is_none() && gathered.items.iter().any(|item| item.retain) {
+            self.retaining = Some(Box::new(Retaining {
+                count: gathered.items.len(),
+                storing: Some(retain(&gathered, line)),
+                failure: None,
+            }));
+            return Ok(Step::Served(0));
+        }
+        let count = self.publish(frames, &gathered, patient, line);
+        self.pass(count);
+        let served = gathered.items.iter().take(count);
+        let bytes = served.map(|item| item.packet_bytes as usize).sum();
+        Ok(match count == gathered.items.len() {
+            true => Step::Served(bytes),
+            false => Step::Waiting(bytes),
+        })
+    }
+
+    fn is_storing(&mut self, cx: &mut Context) -> bool {
+        if let Some(retaining) = &mut self.retaining
+            && let Some(storing) = &mut retaining.storing
+        {
+            let Poll::Ready(stored) = storing.poll_unpin(cx) else {
+                return true;
+            };
+            (retaining.storing, retaining.failure) = (None, stored.err());
+        }
+        false
+    }
+
+    fn pass(&mut self, count: usize) {
+        self.retaining.take_if(|retaining| {
+            retaining.count -= count;
+            retaining.count == 0
+        });
+    }
+
+    /// Adds a packet to the batch. It may be offered again, so this has no other lasting effect.
+    #[inline(always)]
+    fn gather<'a>(
+        &mut self,
+        publish: &Publish<'a>,
+        packet_bytes: usize,
+        gathered: &mut Gathered<'a>,
+        line: &Line,
+    ) -> Result<(), Stop> {
+        let (qos, retain) = (publish.qos, publish.retain);
+        if qos > 0 && self.receipts.is_closing() {
+            return Err(Stop::Skip);
+        }
+        let origin = line.subscriptions.has_no_local().then_some(line.origin);
+        let (mut topic, mut headers) = (Part::Found(publish.topic), Part::Found(Marks::bare(qos)));
+        let mut alias = None;
+        let is_identified = qos == 2 && line.session.is_persistent();
+        if retain || is_identified || origin.is_some() || !publish.properties.is_empty() {
+            let properties = Properties::parse(publish.properties)?;
+            if properties.will_delay_s.is_some() {
+                return Err(Fault::malformed("only a will can have a delay").into());
+            }
+            let mut marks = Marks::at(qos);
+            (marks.retain, marks.origin, alias) = (retain, origin, properties.alias);
+            if is_identified {
+                let number = self.receipts.next_request() + gathered.count_receipts();
+                marks.identity = line.session.identify(publish, number);
+            }
+            let (start, now_ms) = (
+                gathered.made.len(),
+                *gathered.now_ms.get_or_insert_with(now_ms),
+            );
+            properties.put_headers(marks, now_ms, &mut gathered.made);
+            headers = Part::Made(start..gathered.made.len());
+        }
+        if let Some(alias) = alias {
+            topic = self.follow_alias(alias, publish.topic, gathered)?;
+        } else if gathered.checked != Some(publish.topic) {
+            check_topic(publish.topic)?;
+            gathered.checked = Some(publish.topic);
+        }
+        if qos == 2 {
+            self.admit_exactly_once(publish.packet_id, &mut gathered.exactly_once, line)?;
+        }
+        let message = Message {
+            data: publish.payload,
+            key: &[],
+            headers: gathered.get(&headers),
+        };
+        check_sizes(&message, line.mqtt.backend.hub.config.max_message_bytes)?;
+        if retain && let Some(refusal) = self.retaining.as_ref().and_then(|it| it.failure.clone()) {
+            return Err(refusal.into());
+        }
+        gathered.items.push(Item {
+            topic,
+            headers,
+            data: publish.payload,
+            packet_bytes: packet_bytes as u32,
+            packet_id: publish.packet_id,
+            qos,
+            retain,
+        });
+        Ok(())
+    }
+
+    fn follow_alias<'a>(
+        &mut self,
+        alias: u16,
+        topic: &'a [u8],
+        gathered: &mut Gathered<'a>,
+    ) -> Result<Part<'a>, Stop> {
+        if !(1..=MAX_ALIASES).contains(&alias) {
+            let reason = format!("a topic alias is from 1 to {MAX_ALIASES}");
+            return Err(Fault::new(code::BAD_ALIAS, reason).into());
+        }
+        let known = self.aliases.get(&alias).map(TopicId::as_bytes);
+        if topic.is_empty() {
+            let known = known.ok_or_else(|| Fault::protocol("a topic alias has not been set"))?;
+            let start = gathered.made.len();
+            gathered.made.extend_from_slice(known);
+            return Ok(Part::Made(start..gathered.made.len()));
+        }
+        if known != Some(topic) {
+            // The packets before it may be offered again, and need the alias as it was.
+            if !gathered.items.is_empty() {
+                return Err(Stop::Later);
+            }
+            self.aliases.swap_remove(&alias);
+            check_topic(topic)?;
+            self.aliases.insert(alias, TopicId::plain(topic)?);
+        }
+        Ok(Part::Found(topic))
+    }
+
+    fn admit_exactly_once(
+        &self,
+        id: u16,
+        in_batch: &mut Set<u16>,
+        line: &Line,
+    ) -> Result<(), Stop> {
+        if self.receipts.is_unsettled(id) || !in_batch.insert(id) {
+            Err(Stop::Later)
+        } else if line.session.has_received(id) {
+            Err(Stop::Answer(Outcome::Code(code::SUCCESS)))
+        } else if line.dialect.is_v5
+            && self.receipts.unfinished() + in_batch.len() > RECEIVE_MAXIMUM.into()
+        {
+            let reason = format!("over {RECEIVE_MAXIMUM} messages wait for their PUBREL");
+            Err(Fault::new(code::RECEIVE_MAXIMUM_EXCEEDED, reason).into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Answers how many the core took.
+    fn publish(&mut self, source: &Bytes, all: &Gathered, patient: bool, line: &mut Line) -> usize {
+        let mut batch = Batch::new(source);
+        batch.awaits_peers = true;
+        let first_request = self.receipts.next_request();
+        for (position, item) in all.items.iter().enumerate() {
+            if item.qos > 0 {
+                let request = first_request + batch.asking.len() as u64;
+                batch.asking.push((position, request));
+            }
+            let wishes = Wishes {
+                undeclared: true,
+                // As in Mosquitto, only a PUBACK says that nobody listens.
+                require_subscriber: line.dialect.is_v5 && item.qos == 1,
+                promises_storage: item.qos > 0,
+            };
+            let message = Message {
+                data: item.data,
+                key: &[],
+                headers: all.get(&item.headers),
+            };
+            batch.push(all.get(&item.topic), wishes, message);
+        }
+        let published = line.client.publish(&batch, patient);
+        if !batch.asking.is_empty() || !published.refused.is_empty() {
+            self.add_receipts(&all.items, &published, line);
+        }
+        published.count
+    }
+
+    fn add_receipts(&mut self, items: &[Item], published: &Published, line: &mut Line) {
+        let mut refused = published.refused.iter().peekable();
+        let mut deferred = published.deferred.iter().peekable();
+        let mut fatal = None;
+        for (position, item) in items.iter().enumerate().take(published.count) {
+            while refused.next_if(|(it, _)| it.end <= position).is_some() {}
+            while deferred.next_if(|it| it.end <= position).is_some() {}
+            let outcome = match (refused.peek(), deferred.peek()) {
+                (Some((range, why)), _) if range.start <= position => match why {
+                    Refusal::Unavailable(_) if item.qos > 0 && !line.dialect.is_v5 => {
+                        Outcome::Withheld(Box::new(why.clone().into()))
+                    }
+                    _ => why.clone().into(),
+                },
+                (_, Some(range)) if range.start <= position => Outcome::Unknown,
+                _ => Outcome::Code(code::SUCCESS),
+            };
+            if item.qos > 0 {
+                (self.receipts).add(item.qos, item.packet_id, outcome, &mut line.session);
+            } else if matches!(outcome, Outcome::Refused(_)) {
+                fatal.get_or_insert(outcome);
+            }
+        }
+        // Last, since the others' places are the requests that the core has been given.
+        if let Some(outcome) = fatal {
+            self.receipts.add(0, 0, outcome, &mut line.session);
+        }
+    }
+}
+
+/// What MQTT asks of a topic name. The core has rules of its own.
+fn check_topic(topic: &[u8]) -> Result<(), Stop> {
+    let fault = match as_text(topic) {
+        None => Fault::malformed("a topic name is not UTF-8, or has a control character"),
+        Some("") => Fault::protocol("a PUBLISH has no topic name"),
+        Some(text) if has_wildcard(text) => Fault::new(code::BAD_TOPIC, "a topic name has + or #"),
+        Some(_) => return Ok(check_writable(topic)?),
+    };
+    Err(fault.into())
+}
+
+/// Stores the retained messages of a batch, but for those that the core is going to refuse.
+fn retain(gathered: &Gathered, line: &Line) -> Pending<()> {
+    let retained = gathered.items.iter().filter(|item| item.retain);
+    let letters = retained.filter_map(|item| {
+        Some(Letter {
+            topic: TopicId::plain(gathered.get(&item.topic)).ok()?,
+            headers: Bytes::copy_from_slice(gathered.get(&item.headers)),
+            payload: Bytes::copy_from_slice(item.data),
+        })
+    });
+    let principal = line.client.principal();
+    let may_write = |it: &Letter| {
+        principal
+            .as_ref()
+            .is_some_and(|by| by.may_write(&it.topic).is_ok())
+    };
+    line.mqtt
+        .sessions
+        .retain(letters.filter(may_write).collect())
+}

@@ -1,0 +1,196 @@
+//! Who is connected under each client id. Of two connections the later stays, on whichever brokers.
+//!
+//! A broker tells every peer of each new connection, and a new peer of all that it has. That takes
+//! no storage and no majority.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use prost::Message;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use trefoil_adapter::lock;
+use trefoil_adapter::model::{BrokerId, Refusal};
+use trefoil_adapter::stored::Pending;
+
+use super::Sessions;
+use super::wills::Testaments;
+use super::wire::{Action, Claim, Claims, Owner};
+
+/// How long a new connection waits for an earlier one to end, or for a silent peer.
+const TAKEOVER_PATIENCE: Duration = Duration::from_secs(3);
+const CLAIMS_BYTES: usize = 256 * 1024;
+const OUTRANKED: Bytes = Bytes::from_static(&[1]);
+
+#[derive(Default)]
+pub struct Presence {
+    /// A connection is here until its session is saved and its will is dealt with.
+    pub seats: HashMap<String, Arc<Seat>>,
+    pub testaments: Testaments,
+    /// Until a client has connected here, peers need to be told nothing.
+    has_had_clients: bool,
+}
+
+/// One connection's hold on its client id.
+pub struct Seat {
+    pub claim: std::sync::Mutex<Claim>,
+    pub owner: Owner,
+    /// Set before `ousted` is cancelled.
+    pub successor: std::sync::OnceLock<Successor>,
+    pub ousted: CancellationToken,
+    pub vacated: CancellationToken,
+}
+
+/// What the connection that takes over means for the will.
+#[derive(Clone, Copy)]
+pub struct Successor {
+    pub clean_start: bool,
+    pub has_settled_will: bool,
+}
+
+impl Seat {
+    pub fn claim(&self) -> std::sync::MutexGuard<'_, Claim> {
+        lock(&self.claim)
+    }
+
+    /// Answers what is cancelled once the connection has gone.
+    fn oust(&self, by: &Claim) -> CancellationToken {
+        self.successor.get_or_init(|| Successor {
+            clean_start: by.clean_start,
+            has_settled_will: by.settled == Some(self.owner),
+        });
+        self.ousted.cancel();
+        self.vacated.clone()
+    }
+}
+
+impl Sessions {
+    /// Takes the client id here. The future ends the earlier connections, here and at the peers.
+    pub(super) fn seat(&self, mut claim: Claim, is_new_id: bool) -> (Arc<Seat>, Pending<()>) {
+        let (hub, mut presence) = (&self.backend.hub, self.presence());
+        claim.owner = hub.stamp().into();
+        presence.has_had_clients = true;
+        let peers = self.peers();
+        claim.settled = presence.testaments.supersede(&claim);
+        let seat = Arc::new(Seat {
+            claim: claim.clone().into(),
+            owner: claim.owner,
+            successor: Default::default(),
+            ousted: CancellationToken::new(),
+            vacated: CancellationToken::new(),
+        });
+        let earlier = presence.seats.insert(claim.client_id.clone(), seat.clone());
+        let earlier = earlier.map(|earlier| earlier.oust(&claim));
+        let calls = match is_new_id && claim.will.is_none() {
+            true => Vec::new(),
+            false => self.tell(&peers, claim.into()),
+        };
+        drop(presence);
+        let this = seat.clone();
+        let taking = async move {
+            let here = timeout(TAKEOVER_PATIENCE, vacated(earlier.into_iter().collect()));
+            let there = calls.into_iter().map(|it| timeout(TAKEOVER_PATIENCE, it));
+            let (_, answers) = tokio::join!(here, join_all(there));
+            let is_outranked = (answers.into_iter().flatten().flatten()).any(|it| it == OUTRANKED);
+            match is_outranked || this.ousted.is_cancelled() {
+                true => Err(Refusal::Replaced),
+                false => Ok(()),
+            }
+        };
+        (seat, taking.boxed())
+    }
+
+    pub(super) fn vacate(&self, seat: &Seat) {
+        let client_id = seat.claim().client_id.clone();
+        let seats = &mut self.presence().seats;
+        if seats.get(&client_id).map(|it| it.owner) == Some(seat.owner) {
+            seats.remove(&client_id);
+        }
+        seat.vacated.cancel();
+    }
+
+    /// Ends the connections that a peer's outrank, and answers once they have gone.
+    pub(super) fn hear_claims(&self, claims: Claims) -> Pending<Bytes> {
+        if let Some(peer) = claims.all_of.filter(|_| claims.wants_all) {
+            self.introduce(BrokerId(peer), false);
+        }
+        let (hub, mut presence) = (&self.backend.hub, self.presence());
+        let (mut leaving, mut answer) = (Vec::new(), Bytes::new());
+        if let Some(peer) = claims.all_of {
+            presence.testaments.forget(peer);
+        }
+        for claim in claims.all {
+            hub.observe(claim.owner.into());
+            match presence.seats.get(&claim.client_id) {
+                Some(seat) if seat.owner > claim.owner => {
+                    answer = OUTRANKED;
+                    continue;
+                }
+                Some(seat) => leaving.push(seat.oust(&claim)),
+                None => {}
+            }
+            presence.testaments.keep(claim);
+        }
+        Box::pin(async move {
+            let _ = timeout(TAKEOVER_PATIENCE, vacated(leaving)).await;
+            Ok(answer)
+        })
+    }
+
+    /// Tells a peer of every connection here. The peer does the same, which settles what a split left.
+    pub(super) fn introduce(&self, peer: BrokerId, wants_all: bool) {
+        // Under the lock, so that no later news of a connection can overtake this.
+        let presence = self.presence();
+        if !presence.has_had_clients && presence.testaments.is_empty() {
+            return;
+        }
+        self.reunions.send_replace(());
+        let mut claims = Claims {
+            all: Vec::new(),
+            all_of: Some(self.backend.hub.id.0),
+            wants_all,
+        };
+        let mut bytes = 0;
+        for seat in presence.seats.values() {
+            let claim = seat.claim().clone();
+            bytes += claim.encoded_len();
+            claims.all.push(claim);
+            if bytes >= CLAIMS_BYTES {
+                self.tell(&[peer], Action::Claim(std::mem::take(&mut claims)));
+                bytes = 0;
+            }
+        }
+        self.tell(&[peer], Action::Claim(claims));
+    }
+
+    /// Queues a call to each peer. If one fails, that peer is introduced anew.
+    pub(super) fn tell(&self, peers: &[BrokerId], action: Action) -> Vec<Pending<Bytes>> {
+        if peers.is_empty() {
+            return Vec::new();
+        }
+        let request = action.into_bytes();
+        let call = |&peer: &BrokerId| {
+            let call = self
+                .backend
+                .hub
+                .ask(peer, super::SERVICE, vec![request.clone()]);
+            let introduced = self.introduced.clone();
+            self.detach(Box::pin(call.inspect(move |answer| {
+                if answer.is_err() {
+                    lock(&introduced).retain(|known| *known != peer);
+                }
+            })))
+        };
+        peers.iter().map(call).collect()
+    }
+}
+
+async fn vacated(seats: Vec<CancellationToken>) {
+    for seat in seats {
+        seat.cancelled().await;
+    }
+}

@@ -1,0 +1,346 @@
+//! One client's connection after its handshake: a single task that reads, serves and writes in turns.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tracing::debug;
+use trefoil_adapter::Output;
+use trefoil_adapter::model::Refusal;
+use trefoil_adapter::{Client, Hub};
+use trefoil_adapter::{Due, Liveness, STEPS_PER_TURN};
+use trefoil_adapter::{InboundShare, Reader, Sifted, Writer};
+use trefoil_proto::bus::response::Payload;
+use trefoil_proto::bus::{self, ErrorCode};
+use trefoil_proto::frame::{self, FRAME_SLACK_BYTES, PREFIX_BYTES, TooLarge};
+
+use super::handshake::Accepted;
+use super::roster::Roster;
+use super::serving::{Server, Step};
+use super::stored::Session;
+use super::{Native, Stream, WINDOW_BYTES, responses};
+
+/// With this much of the adapter's own answers unwritten, further requests wait.
+const MAX_OWED_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Input {
+    Open,
+    /// Nothing more will come, and what has come is being served.
+    Ended,
+    /// The core has been told so.
+    HungUp,
+}
+
+pub struct Connection<'a> {
+    native: &'a Native,
+    hub: &'a Hub,
+    client: Client,
+    reader: Reader,
+    writer: Writer,
+    liveness: Liveness,
+    roster: Option<Roster>,
+    /// Set once the client has used a stored topic.
+    stored: Option<Box<Session>>,
+    input: Input,
+    /// Whether the next request has to wait.
+    is_waiting: bool,
+    /// Whether the last turn ended before it had served all that was read.
+    is_behind: bool,
+    /// Whether the writer holds a load of the outbox.
+    has_load: bool,
+    /// Whether a write has failed, after which output is thrown away.
+    is_broken: bool,
+    inbound: InboundShare,
+    /// What the client did that ends the connection.
+    fault: Option<Box<bus::Error>>,
+    load: Vec<Output>,
+}
+
+impl<'a> Connection<'a> {
+    pub fn new(native: &'a Native, accepted: Accepted) -> Self {
+        let hub = &*native.hub;
+        let mut writer = Writer::default();
+        writer.tail().extend_from_slice(&accepted.shakehand);
+        Self {
+            native,
+            hub,
+            roster: accepted.roster,
+            client: accepted.client,
+            reader: Reader::default(),
+            writer,
+            liveness: Liveness::new(accepted.timeout, hub.uptime()),
+            stored: None,
+            input: Input::Open,
+            is_waiting: false,
+            is_behind: false,
+            has_load: false,
+            is_broken: false,
+            inbound: hub.inbound.share(),
+            fault: None,
+            load: Vec::new(),
+        }
+    }
+
+    /// Runs until the connection ends, with its last words if it can still be written to.
+    pub fn run(mut self, stream: &mut impl Stream) -> impl Future<Output = Option<Bytes>> {
+        poll_fn(move |cx| self.turn(cx, stream))
+    }
+
+    fn turn(&mut self, cx: &mut Context, stream: &mut impl Stream) -> Poll<Option<Bytes>> {
+        let now = self.hub.uptime();
+        let was_reading = self.is_reading();
+        let mut is_busy = was_reading && self.read(cx, stream, now);
+        if let Some(roster) = &mut self.roster
+            && self.writer.tail().len() <= MAX_OWED_BYTES
+        {
+            roster.refresh(self.native, self.writer.tail());
+        }
+        self.is_behind = self.serve();
+        if self.is_waiting {
+            self.reader.park();
+        }
+        if self.stored.is_some() {
+            is_busy |= self.attend_stored(cx);
+        }
+        self.account_input(cx);
+        // A stream that was not polled wakes nobody.
+        is_busy |= self.is_behind || (!was_reading && self.is_reading());
+        if self.input == Input::Ended && !is_busy && !self.is_waiting {
+            self.hang_up();
+        }
+        match self.write(cx, stream, now) {
+            // What was written may be what the next request waited for.
+            Ok(has_written) => {
+                let is_blocked = self.stored.as_ref().is_some_and(|it| it.is_blocked());
+                is_busy |= has_written && (self.is_waiting || is_blocked);
+            }
+            Err(why) => return Poll::Ready(self.last_words(&why)),
+        }
+        if let Some(session) = &mut self.stored
+            && let Err(why) = session.account_output(self.writer.unwritten_bytes())
+        {
+            debug!("closing a connection: {why}");
+            return Poll::Ready(None);
+        }
+        if self.input != Input::Open {
+            self.liveness.start_ending(now);
+        }
+        let is_unread = self.input == Input::Open && !self.is_reading();
+        if let Some(due) = self.liveness.poll(cx, self.hub, !is_unread, now) {
+            is_busy = true;
+            match due {
+                Due::End => return Poll::Ready(None),
+                Due::Silence(timeout) => {
+                    self.liveness.heard_at = now;
+                    self.fail(responses::error(
+                        ErrorCode::Unavailable,
+                        format!("nothing came from this client for {timeout:?}"),
+                    ));
+                }
+                Due::Heartbeat => {
+                    self.liveness.sent_at = now;
+                    if self.writer.is_empty() {
+                        responses::put(
+                            0,
+                            Payload::Heartbeat(bus::Heartbeat {}),
+                            self.writer.tail(),
+                        );
+                    }
+                }
+            }
+        }
+        if is_busy {
+            cx.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    fn is_reading(&self) -> bool {
+        self.input == Input::Open
+            && !(self.has_unserved()
+                && (self.reader.held_bytes() >= WINDOW_BYTES || self.inbound.is_over_budget()))
+    }
+
+    fn has_unserved(&self) -> bool {
+        self.is_waiting || self.is_behind
+    }
+
+    /// Answers whether the stream has to be read again, having had something to say.
+    fn read(&mut self, cx: &mut Context, stream: &mut impl Stream, now: Duration) -> bool {
+        match self.reader.poll_read(cx, stream) {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(0) | Err(_)) => self.input = Input::Ended,
+            Poll::Ready(Ok(_)) => self.liveness.heard_at = now,
+        }
+        true
+    }
+
+    /// Serves what has been read, and answers whether some of it is left for the next turn.
+    fn serve(&mut self) -> bool {
+        let (hub, patient) = (self.hub, self.input == Input::Open && !self.is_broken);
+        if self.is_waiting && patient && self.client.is_held() {
+            return false;
+        }
+        for _ in 0..STEPS_PER_TURN {
+            self.is_waiting = false;
+            let step = match self.reader.frames(measure(hub)) {
+                Ok(frames) if frames.is_empty() => return false,
+                Ok(_) if self.writer.tail().len() > MAX_OWED_BYTES => Step::Waiting(0),
+                Ok(frames) => Server {
+                    hub,
+                    client: &self.client,
+                    patient,
+                    services: &self.native.services,
+                    stored: &mut self.stored,
+                    out: self.writer.tail(),
+                }
+                .step(&frames),
+                Err(too_large) => Step::Unreadable(responses::error(
+                    ErrorCode::LimitExceeded,
+                    too_large.to_string(),
+                )),
+            };
+            match step {
+                Step::Served(bytes) => self.reader.consume(bytes),
+                Step::Waiting(bytes) => {
+                    self.reader.consume(bytes);
+
+                    self.is_waiting = true;
+                    return false;
+                }
+                Step::Goodbye => self.stop_reading(),
+                Step::Unreadable(error) => self.fail(error),
+            }
+        }
+        true
+    }
+
+    /// Serves the requests that overtake parked ones, and writes the answers that have come.
+    /// Answers whether a parked request may be able to go on now.
+    fn attend_stored(&mut self, cx: &mut Context) -> bool {
+        let Some(session) = &mut self.stored else {
+            return false;
+        };
+        let (out, held) = (self.writer.tail(), self.reader.held_bytes());
+        if self.is_waiting {
+            self.reader
+                .sift(measure(self.hub), |frame| match out.len() {
+                    0..=MAX_OWED_BYTES => session.overtake(&frame[PREFIX_BYTES..], out),
+                    _ => Sifted::Later,
+                });
+        }
+        let has_progressed = session.poll(cx, out, MAX_OWED_BYTES);
+        if self.input != Input::Open && !self.is_behind {
+            session.dismiss_consumers();
+        }
+        self.is_waiting && (has_progressed || self.reader.held_bytes() < held)
+    }
+
+    fn account_input(&mut self, cx: &Context) {
+        let (held, is_parked) = (self.reader.held_bytes(), self.has_unserved());
+        if let Err(refusal) = self.inbound.account(cx, held, is_parked) {
+            self.fail(responses::error_of(&refusal));
+        }
+    }
+
+    fn fail(&mut self, error: bus::Error) {
+        self.fault.get_or_insert(Box::new(error));
+        self.stop_reading();
+    }
+
+    fn stop_reading(&mut self) {
+        (self.reader, self.is_waiting) = (Reader::default(), false);
+        self.inbound.release();
+        if self.input == Input::Open {
+            self.input = Input::Ended;
+        }
+    }
+
+    /// Ends the client's topics and subscriptions, once its last command has been answered.
+    fn hang_up(&mut self) {
+        if self.stored.as_ref().is_some_and(|it| !it.is_settled()) {
+            return;
+        }
+        if self.client.hang_up_if_idle() {
+            self.input = Input::HungUp;
+        }
+    }
+
+    /// Writes what there is, and answers whether all of something went. An error ends the connection.
+    fn write(
+        &mut self,
+        cx: &mut Context,
+        stream: &mut impl Stream,
+        now: Duration,
+    ) -> Result<bool, Refusal> {
+        let mut has_written = false;
+        loop {
+            if !self.has_load {
+                let now = if has_written { self.hub.uptime() } else { now };
+                let taken = self.client.take_outputs(now, &mut self.load);
+                if self.writer.is_empty() {
+                    taken?;
+                    if self.load.is_empty() {
+                        return Ok(has_written);
+                    }
+                }
+                for output in self.load.drain(..) {
+                    put(output, &mut self.writer);
+                }
+                self.load.shrink_to(16);
+                self.has_load = true;
+            }
+            let drained = if self.is_broken {
+                Poll::Ready(Ok(()))
+            } else {
+                self.writer.poll_drain(cx, stream)
+            };
+            let Poll::Ready(outcome) = drained else {
+                if !self.client.is_open() {
+                    self.liveness.start_ending(now);
+                    // A client that was dismissed must gain no time by not reading.
+                    if self.client.principal().is_none() {
+                        self.stop_reading();
+                    }
+                }
+                return Ok(has_written);
+            };
+            if outcome.is_err() || self.is_broken {
+                (self.writer, self.is_broken) = (Writer::default(), true);
+                self.liveness.start_ending(now);
+            }
+            (self.has_load, has_written, self.liveness.sent_at) = (false, true, now);
+        }
+    }
+
+    fn last_words(&mut self, why: &Refusal) -> Option<Bytes> {
+        let error = self
+            .fault
+            .take()
+            .map(|fault| *fault)
+            .or_else(|| (*why != Refusal::Left).then(|| responses::error_of(why)));
+        if let Some(error) = &error {
+            debug!("closing a connection: {}", error.description);
+        }
+        (!self.is_broken).then(|| {
+            error
+                .map(|error| responses::frame(0, Payload::Err(error)))
+                .unwrap_or_default()
+        })
+    }
+}
+
+fn measure(hub: &Hub) -> impl Fn(&[u8]) -> Result<Option<usize>, TooLarge> + use<> {
+    let limit = hub.config.max_message_bytes + FRAME_SLACK_BYTES;
+    move |input| Ok(frame::announced(input, limit)?.map(|length| PREFIX_BYTES + length))
+}
+
+fn put(output: Output, writer: &mut Writer) {
+    match output {
+        Output::Deliveries(piece) => writer.push(piece),
+        Output::Reply(id, reply) => responses::put_reply(id, *reply, writer.tail()),
+        Output::Notice(notice) => responses::put_notice(&notice, writer.tail()),
+    }
+}

@@ -1,0 +1,126 @@
+//! Protobuf commands as the core's commands.
+
+use std::time::Duration;
+
+use trefoil_adapter::model::{
+    Command, MemoryLimits, NewTopic, Refusal, Selection, Set, SubscribeOptions, TopicId,
+};
+use trefoil_proto::bus::{self, CommandType};
+
+use super::bad_request;
+use super::responses::error_of;
+
+pub fn command(command: bus::Command) -> Result<Command, bus::Error> {
+    let number = command.cmd;
+    let unknown = || bad_request(format!("command {number} is not known to this broker"));
+    translate(command)
+        .map_err(|refusal| error_of(&refusal))?
+        .ok_or_else(unknown)
+}
+
+fn translate(command: bus::Command) -> Result<Option<Command>, Refusal> {
+    let (kind, watch) = (command.cmd(), command.watch_subscribers);
+    let topics = command.topics.unwrap_or_default().topics.into_iter();
+    let topics = topics.filter(|topic| !(topic.id.is_empty() && topic.name.is_empty()));
+    let options = SubscribeOptions {
+        wait: command.wait,
+        lossy: command.lossy,
+        from_oldest: command.from_oldest,
+        // A copy, since a slice would keep the read buffer alive.
+        filter: command.key_filter.map(|key| key.to_vec().into()),
+        group: (!command.group.is_empty()).then(|| command.group.into()),
+    };
+    Ok(Some(match kind {
+        CommandType::Unknown => return Ok(None),
+        CommandType::CreateTopics => Command::Create {
+            topics: each(topics, new_topic)?,
+            watch,
+        },
+        CommandType::PubTopics => Command::Declare {
+            ids: each(topics, |topic| TopicId::plain(open_id(&topic).as_bytes()))?,
+            watch,
+            memory: command.memory.map(memory_limits),
+        },
+        CommandType::UnpubTopics => Command::Undeclare(distinct(topics, selection)?),
+        CommandType::DeleteTopics => Command::Delete(distinct(topics, single_selection)?),
+        CommandType::SubTopics => Command::Subscribe(distinct(topics, selection)?, options),
+        CommandType::UnsubTopics => Command::Unsubscribe(distinct(topics, selection)?, options),
+        CommandType::GetTopics => Command::Describe(distinct(topics, selection)?),
+        CommandType::GetAllTopics => Command::ListTopics,
+        CommandType::GetSubscriptions => Command::ListSubscriptions,
+        CommandType::GetPublications => Command::ListPublications,
+        CommandType::GetMetrics => Command::Metrics,
+    }))
+}
+
+/// An open topic's name is its id, so either field may give it.
+pub fn open_id(topic: &bus::Topic) -> &str {
+    if topic.id.is_empty() {
+        &topic.name
+    } else {
+        &topic.id
+    }
+}
+
+fn each<T>(
+    topics: impl Iterator<Item = bus::Topic>,
+    translate: fn(bus::Topic) -> Result<T, Refusal>,
+) -> Result<Vec<T>, Refusal> {
+    topics.map(translate).collect()
+}
+
+fn memory_limits(
+    bus::MemoryLimits {
+        retention_ms,
+        max_bytes,
+    }: bus::MemoryLimits,
+) -> MemoryLimits {
+    let max_bytes = if max_bytes == 0 {
+        MemoryLimits::DEFAULT_BYTES
+    } else {
+        max_bytes.try_into().unwrap_or(usize::MAX)
+    };
+    MemoryLimits {
+        retention: Duration::from_millis(retention_ms),
+        max_bytes,
+    }
+}
+
+/// Repeats are left out, since each would make the core search again.
+fn distinct(
+    topics: impl Iterator<Item = bus::Topic>,
+    translate: fn(bus::Topic) -> Result<Selection, Refusal>,
+) -> Result<Vec<Selection>, Refusal> {
+    let selections: Result<Set<_>, _> = topics.map(translate).collect();
+    Ok(selections?.into_iter().collect())
+}
+
+fn new_topic(bus::Topic { id, name, .. }: bus::Topic) -> Result<NewTopic, Refusal> {
+    let id = if id.is_empty() {
+        uuid::Uuid::new_v4().to_string()
+    } else {
+        id
+    };
+    Ok(NewTopic {
+        id: TopicId::plain(id.as_bytes())?,
+        name: if name.is_empty() { id } else { name },
+    })
+}
+
+fn selection(topic: bus::Topic) -> Result<Selection, Refusal> {
+    if topic.id.is_empty() {
+        return Ok(Selection::Name(topic.name));
+    }
+    Ok(Selection::Id {
+        id: TopicId::or_pattern(topic.id.as_bytes())?,
+        owner: (topic.owner != 0).then_some(topic.owner),
+    })
+}
+
+/// No pattern, so that a slip cannot delete everything.
+fn single_selection(topic: bus::Topic) -> Result<Selection, Refusal> {
+    if !topic.id.is_empty() {
+        TopicId::plain(topic.id.as_bytes())?;
+    }
+    selection(topic)
+}

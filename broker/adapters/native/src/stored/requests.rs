@@ -1,0 +1,200 @@
+//! Each action of a `StoredRequest`, as a call to the stored topics or their groups.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use futures_util::TryFutureExt;
+use prost::Message as _;
+use trefoil_adapter::PATIENCE;
+use trefoil_adapter::groups::{Committer, GroupStatus, Settlement};
+use trefoil_adapter::model::{Message, Refusal, TopicId, check_sizes};
+use trefoil_adapter::reading::{self, MAX_WAIT, check_partition, group_name};
+use trefoil_adapter::stored::{Access, StoredTopic};
+use trefoil_log::{Append, Limits, Producer, RecordsBuilder};
+use trefoil_proto::bus::{self, stored_request::Action, stored_response::Answer};
+
+use super::{Kind, Outcome, Session, convert};
+
+const DEFAULT_RECORDS: usize = 1000;
+
+type Started = Result<(), Refusal>;
+
+impl Session {
+    pub(super) fn start(
+        &mut self,
+        id: u64,
+        bus::StoredRequest { topic, action }: bus::StoredRequest,
+        bytes: usize,
+        out: &mut BytesMut,
+    ) -> Started {
+        let services = self.services.clone();
+        let (stored, groups) = (&services.stored, &services.groups);
+        let name = || TopicId::plain(topic.as_bytes());
+        let principal = self.principal.clone();
+        let find = |access| stored.find(&principal, &name()?, access);
+        let one_group = |status: GroupStatus| Outcome::Answer(convert::groups([status]));
+        let (charge, write) = (self.account.charge(bytes), Kind::Write(self.pings));
+        let unknown = "the StoredRequest has no action, or one that this broker does not know";
+        match action.ok_or_else(|| invalid(unknown))? {
+            Action::Create(settings) => {
+                let (name, stored) = (name()?, stored.clone());
+                let created = stored.create(&principal, &name, convert::durable_settings(settings));
+                self.expect(id, Kind::Create, charge, async move {
+                    let created = created.await?;
+                    let topic = stored.find(&principal, &name, Access::Write)?;
+                    let details = stored.details(&topic).await?;
+                    Ok(Outcome::Answer(convert::details(&details, created)))
+                });
+            }
+            Action::Describe(_) => {
+                let details = stored.details(&find(Access::Describe)?);
+                let work = details.map_ok(|it| Outcome::Answer(convert::details(&it, false)));
+                self.expect(id, Kind::Other, charge, work);
+            }
+            Action::Produce(produce) => {
+                let work = self.produce(&find(Access::Write)?, &produce, bytes)?;
+                self.expect(id, write, charge, work);
+            }
+            Action::Fetch(fetch) => self.fetch(id, &find(Access::Read)?, fetch)?,
+            Action::Join(join) => {
+                let work = self.join(find(Access::Read)?, join)?;
+                self.expect(id, Kind::Other, charge, work);
+            }
+            Action::Credit(credit) => {
+                // Credit that crosses a consumer's last page is no fault.
+                let is_known = self.credit(&credit);
+                if !is_known && id != 0 {
+                    return Err(Refusal::Fenced);
+                }
+                self.answer(id, Ok(Outcome::Quiet), out);
+            }
+            Action::Commit(commit) => {
+                let topic = find(Access::Read)?;
+                let committer = match (&*commit.consumer, &*commit.group) {
+                    ("", "") => return Err(invalid("a Commit needs a consumer or a group")),
+                    ("", group) => Committer::Outsider(group_name(group)?),
+                    (consumer, _) => Committer::Member(self.member(consumer)?),
+                };
+                let next = convert::positions(&topic, &commit.next)?;
+                let refused = groups.commit(&principal, &topic, committer, next);
+                let answer = |refused| Answer::Committed(bus::Committed { refused });
+                let work = refused.map_ok(move |it| Outcome::Answer(answer(it)));
+                self.expect(id, write, charge, work);
+            }
+            Action::Settle(settle) => {
+                let topic = find(Access::Read)?;
+                let settlement = Settlement {
+                    done: convert::ranges(&topic, &settle.done)?,
+                    retry: convert::ranges(&topic, &settle.retry)?,
+                    reject: convert::ranges(&topic, &settle.reject)?,
+                };
+                let settled = groups.settle(&topic, &self.member(&settle.consumer)?, settlement);
+                self.expect(id, write, charge, settled.map_ok(|()| Outcome::Quiet));
+            }
+            Action::Leave(leave) => match self.leave(&leave.consumer) {
+                Some(left) => self.expect(id, write, charge, left.map_ok(|()| Outcome::Done)),
+                None => self.answer(id, Ok(Outcome::Done), out),
+            },
+            Action::GetGroups(bus::GetGroups { group }) => {
+                let group = (!group.is_empty()).then(|| group_name(&group));
+                let all = groups.describe(&find(Access::Read)?, group.transpose()?);
+                let work = all.map_ok(|all| Outcome::Answer(convert::groups(all)));
+                self.expect(id, Kind::Other, charge, work);
+            }
+            Action::CreateGroup(bus::CreateGroup { group, settings }) => {
+                let (topic, group) = (find(Access::Read)?, group_name(&group)?);
+                let settings = convert::group_settings(settings.unwrap_or_default())?;
+                let created = groups.create(&principal, &topic, group, settings);
+                self.expect(id, write, charge, created.map_ok(one_group));
+            }
+            Action::ResetGroup(reset) => {
+                let (topic, group) = (find(Access::Read)?, group_name(&reset.group)?);
+                let partition = reset.partition.map(|it| check_partition(&topic, it));
+                let to = convert::start(reset.to);
+                let reset = groups.reset(&topic, group, partition.transpose()?, to);
+                self.expect(id, write, charge, reset.map_ok(one_group));
+            }
+            Action::DeleteGroup(bus::DeleteGroup { group }) => {
+                let deleted = groups.delete(&find(Access::Read)?, group_name(&group)?);
+                self.expect(id, write, charge, deleted.map_ok(|()| Outcome::Done));
+            }
+        }
+        Ok(())
+    }
+
+    fn produce(
+        &self,
+        topic: &StoredTopic,
+        produce: &bus::Produce,
+        bytes: usize,
+    ) -> Result<impl Future<Output = Result<Outcome, Refusal>> + use<>, Refusal> {
+        let (stored, config) = (&self.services.stored, &self.services.hub.config);
+        let first = produce.records.first();
+        let first = first.ok_or_else(|| invalid("a Produce needs at least one record"))?;
+        let producer = match <[u8; 16]>::try_from(&produce.producer[..]) {
+            _ if produce.producer.is_empty() => None,
+            Err(_) => return Err(invalid("a producer's id has 16 bytes")),
+            Ok(_) if produce.partition.is_none() => {
+                return Err(invalid("a Produce with a producer needs a partition"));
+            }
+            Ok(id) => Some(Producer {
+                id: u128::from_be_bytes(id),
+                sequence: produce.sequence,
+            }),
+        };
+        let acks = convert::acks(produce.acks)?;
+        let (mut records, mut headers) = (RecordsBuilder::with_capacity(bytes), Vec::new());
+        for record in &produce.records {
+            headers.clear();
+            if let Some(given) = &record.headers {
+                given.encode_raw(&mut headers);
+            }
+            let message = Message {
+                data: &record.data,
+                key: &record.key,
+                headers: &headers,
+            };
+            check_sizes(&message, config.max_message_bytes)?;
+            records.push(&message);
+        }
+        let partition = match produce.partition {
+            Some(partition) => check_partition(topic, partition)?,
+            None => stored.partition_for(topic, &first.key),
+        };
+        let append = Append {
+            publisher: self.principal.name.clone(),
+            records: records.finish(),
+            acks,
+            producer,
+            patience: PATIENCE,
+        };
+        let appended = stored.append(Some(self.client), topic, partition, append);
+        Ok(appended.map_ok(move |offset| {
+            Outcome::Answer(Answer::Produced(bus::Produced { partition, offset }))
+        }))
+    }
+
+    fn fetch(&mut self, id: u64, topic: &StoredTopic, fetch: bus::Fetch) -> Started {
+        let start = convert::start(fetch.start);
+        let from = convert::origins(topic, &fetch.from, start, fetch.partition)?;
+        let charge = self.account.charge_reader()?;
+        let or = |given: u32, default| if given == 0 { default } else { given as usize };
+        let limits = Limits {
+            records: or(fetch.max_records, DEFAULT_RECORDS),
+            bytes: or(fetch.max_bytes, usize::MAX).min(self.account.page_bytes()),
+        };
+        let wait = Duration::from_millis(fetch.wait_ms.into()).min(MAX_WAIT);
+        let kind = if wait.is_zero() {
+            Kind::Other
+        } else {
+            Kind::LongPoll
+        };
+        let read = reading::fetch(&self.services.stored, topic, from, limits, wait);
+        self.expect(id, kind, charge, read.map_ok(Outcome::Page));
+        Ok(())
+    }
+}
+
+fn invalid(why: &str) -> Refusal {
+    Refusal::Invalid(why.to_owned())
+}

@@ -1,0 +1,319 @@
+//! The one router: it matches messages to subscriptions and queues them for sinks and peers.
+
+mod arena;
+mod bound;
+mod dispatch;
+mod groups;
+mod ledger;
+mod outbox;
+mod publishing;
+pub mod records;
+mod route;
+mod sink;
+mod sinks;
+mod spread;
+mod subscriptions;
+mod tallies;
+mod workspace;
+mod written;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use arena::{Arena, Encoding, SHARE_BYTES};
+pub use bound::Span;
+use bytes::Bytes;
+use dispatch::Dispatch;
+pub use dispatch::Source;
+pub use outbox::Output;
+pub use publishing::{Doubt, Published, Publisher};
+pub use route::Route;
+use route::{Place, Routes};
+pub use sink::{EncodingId, Pace};
+pub use sinks::{Flow, Hold, Sinks};
+pub use spread::Spread;
+pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
+pub use workspace::Counters;
+use workspace::{Format, Workspace};
+pub use written::Written;
+
+use crate::Limits;
+use crate::catalogue::{Catalogue, Change};
+use crate::model::{
+    Acked, Batch, BrokerId, Loss, Message, Origin, Selector, Set, StoredTopic, Subject, TopicId,
+    insert_sorted,
+};
+
+/// The router's view of the mesh.
+pub trait Links {
+    /// Whether [`Self::holds`] can be true at all.
+    fn any_holds(&self) -> bool;
+    /// Whether publishers must wait before they send more of this topic to `peer`, or to
+    /// the log here if that is this broker.
+    fn holds(&self, peer: BrokerId, id: &TopicId) -> bool;
+    /// Queues runs, encoded by [`records`], for `peer`.
+    fn forward(&mut self, peer: BrokerId, origin: &Origin, pieces: Vec<Bytes>);
+}
+
+pub struct Router {
+    me: BrokerId,
+    pub sinks: Sinks,
+    subscriptions: Subscriptions,
+    routes: Routes,
+    workspace: Workspace,
+    /// The peers that have brought each subscription messages of publishers that no table shows.
+    feeders: BTreeMap<SubscriptionId, Vec<(BrokerId, Acked)>>,
+}
+
+impl Router {
+    pub fn new(me: BrokerId, config: &Limits) -> Self {
+        Self {
+            me,
+            sinks: Sinks::new(config),
+            subscriptions: Subscriptions::default(),
+            routes: Routes::default(),
+            workspace: Workspace::default(),
+            feeders: BTreeMap::new(),
+        }
+    }
+
+    pub fn add_encoding(&mut self, encoding: Box<dyn Encoding>) -> EncodingId {
+        self.workspace.formats.push(Format {
+            encoding,
+            arena: Arena::default(),
+            last: (0, 0..0),
+        });
+        EncodingId(self.workspace.formats.len() - 1)
+    }
+
+    pub fn subscriptions(&self) -> &Subscriptions {
+        &self.subscriptions
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.workspace.counters
+    }
+
+    /// Counts messages that come and go by offset, and so do not pass through here.
+    pub fn count_stored(&mut self, received: u64, sent: u64) {
+        self.workspace.counters.received += received;
+        self.workspace.counters.sent += sent;
+    }
+
+    /// Counts messages that were lost elsewhere.
+    pub fn count_drops(&mut self, count: u64) {
+        self.workspace.counters.drops += count;
+    }
+
+    /// The messages that clients have published here on an id, since this was first called for it.
+    pub fn tally(&mut self, id: &TopicId) -> u64 {
+        self.routes.tally(id)
+    }
+
+    /// The times that messages took since this was last called.
+    pub fn take_times(&mut self) -> Spread {
+        std::mem::take(&mut self.sinks.ledger.times)
+    }
+
+    pub fn subscribe(&mut self, subscription: Subscription) -> SubscriptionId {
+        self.routes.drop_selected(&subscription.interest.selector);
+        self.subscriptions.insert(subscription)
+    }
+
+    pub fn set_phase(&mut self, id: SubscriptionId, phase: Phase) {
+        if let Some(subscription) = self.subscriptions.get_mut(id) {
+            subscription.phase = phase;
+            self.routes.drop_selected(&subscription.interest.selector);
+        }
+    }
+
+    pub fn unsubscribe(&mut self, id: SubscriptionId) -> Option<Subscription> {
+        let subscription = self.subscriptions.remove(id)?;
+        self.feeders.remove(&id);
+        self.routes.drop_selected(&subscription.interest.selector);
+        // Those that still feed the sink will find it full again.
+        self.sinks.let_go(subscription.sink);
+        Some(subscription)
+    }
+
+    /// The topics of the messages published here that are never acknowledged, or else of the others.
+    pub fn written(&mut self, acked: Acked) -> &mut Written {
+        &mut self.workspace.written[usize::from(acked > Acked::Never)]
+    }
+
+    pub fn tick(&mut self, now: Duration) {
+        self.sinks.tick(now);
+        (self.workspace.written.iter_mut()).for_each(|written| written.stamp(now));
+    }
+
+    /// The shares that peers have sent for groups with no member left here.
+    pub fn unserved(&mut self) -> &mut Set<Loss> {
+        &mut self.workspace.unserved
+    }
+
+    /// The subscriptions to which a peer has brought undeclared messages since this was last
+    /// called, each with the most that was at stake in one.
+    pub fn take_fed_by(&mut self, peer: BrokerId) -> BTreeMap<SubscriptionId, Acked> {
+        let mut fed = BTreeMap::new();
+        self.feeders.retain(|&id, peers| {
+            let own = peers.extract_if(.., |(other, _)| *other == peer);
+            fed.extend(own.map(|(_, acked)| acked).max().map(|acked| (id, acked)));
+            !peers.is_empty()
+        });
+        if !fed.is_empty() {
+            self.routes.drop_all();
+        }
+        fed
+    }
+
+    /// Drops the routes that a change of the catalogue outdates.
+    pub fn outdate(&mut self, change: &Change) {
+        match change {
+            Change::Topic(id, _) | Change::TopicEnded(id, _) => self.routes.drop_topic(id),
+            Change::Interest(interest, _) => self.routes.drop_selected(&interest.selector),
+            Change::Definition(statement) => self.forget_routes_of(&statement.subject),
+        }
+    }
+
+    /// Drops the routes that a binding could be part of.
+    pub fn forget_routes_of(&mut self, subject: &Subject) {
+        if let Some(binding) = subject.binding() {
+            self.routes.drop_selected(&Selector {
+                text: binding.source.clone(),
+                ..Selector::default()
+            });
+        }
+    }
+
+    pub fn forget_routes(&mut self) {
+        self.routes.drop_all();
+    }
+
+    pub fn forget_route(&mut self, id: &TopicId) {
+        self.routes.drop_topic(id);
+    }
+
+    pub fn route_from_log(&self, topic: &StoredTopic, ids: &[SubscriptionId]) -> Route {
+        Route::from_log(topic, ids, &self.subscriptions)
+    }
+
+    /// Whether a publisher of these messages would have to wait for a sink or a peer.
+    pub fn would_wait(
+        &mut self,
+        topic: &StoredTopic,
+        messages: &[Message],
+        catalogue: &Catalogue,
+        links: &impl Links,
+    ) -> bool {
+        (self.sinks.any_full() || links.any_holds()) && {
+            let route = (self.routes).of_stored(topic, self.me, catalogue, &self.subscriptions);
+            hold_on(route, messages, &self.sinks, links).is_some()
+        }
+    }
+
+    /// Routes a batch that cannot wait or be refused: a peer's, or the broker's own.
+    pub fn deliver(
+        &mut self,
+        source: Source,
+        origin: &Origin,
+        batch: &Batch,
+        catalogue: &Catalogue,
+        links: &mut impl Links,
+        now: Duration,
+    ) {
+        let Self {
+            me,
+            sinks,
+            subscriptions,
+            routes,
+            workspace,
+            feeders,
+        } = self;
+        let mut dispatch = Dispatch::new(
+            (workspace, sinks, subscriptions),
+            catalogue,
+            batch,
+            origin,
+            source,
+            now,
+        );
+        for (run, messages) in batch.runs() {
+            let route = match routes
+                .get_mut(run.topic)
+                .filter(|route| route.incarnation == run.incarnation)
+            {
+                Some(route) => route,
+                None => {
+                    let Ok(id) = TopicId::plain(run.topic) else {
+                        continue;
+                    };
+                    routes.ensure(id, run.incarnation, |id| {
+                        Route::build(id, run.incarnation, *me, catalogue, subscriptions)
+                    })
+                }
+            };
+            if let Some(peer) = source.peer
+                && route.is_newly_fed_by(peer, run.acked)
+                && (catalogue.table(peer)).is_none_or(|table| !table.topics.contains_key(&route.id))
+            {
+                for id in route.subscriptions() {
+                    insert_sorted(feeders.entry(id).or_default(), (peer, run.acked));
+                }
+            }
+            dispatch.run(route, run.groups, messages);
+        }
+        dispatch.finish(links);
+    }
+
+    /// Passes stored messages to the subscriptions of `route`.
+    pub fn feed(
+        &mut self,
+        route: &Route,
+        origin: &Origin,
+        batch: &Batch,
+        catalogue: &Catalogue,
+        links: &mut impl Links,
+        now: Duration,
+    ) {
+        let parts = (&mut self.workspace, &mut self.sinks, &self.subscriptions);
+        let mut dispatch = Dispatch::new(
+            parts,
+            catalogue,
+            batch,
+            origin,
+            Source {
+                peer: Some(self.me),
+                applied: 0,
+            },
+            now,
+        );
+        batch
+            .runs()
+            .for_each(|(run, messages)| _ = dispatch.run(route, run.groups, messages));
+        dispatch.finish(links);
+    }
+}
+
+/// What a publisher of these messages has to wait for, if anything.
+fn hold_on(route: &Route, messages: &[Message], sinks: &Sinks, links: &impl Links) -> Option<Hold> {
+    let keyed = messages
+        .iter()
+        .take_while(|_| !route.by_key.is_empty())
+        .filter_map(|message| route.by_key.get(message.key));
+    let places = [&route.everyone]
+        .into_iter()
+        .chain(keyed)
+        .flat_map(|audience| {
+            let here = audience.targets.iter().copied().map(Place::Here);
+            let peers = audience.peers.iter().copied().map(Place::Peer);
+            here.chain(peers)
+                .chain(audience.members.iter().map(|member| member.place))
+        });
+    places
+        .chain(route.stored_at.map(Place::Peer))
+        .find_map(|place| match place {
+            Place::Here(target) => (!target.lossy && sinks.all.get(target.sink)?.is_full())
+                .then_some(Hold::Sink(target.sink)),
+            Place::Peer(peer) => links.holds(peer, &route.id).then_some(Hold::Peer(peer)),
+        })
+}

@@ -1,0 +1,154 @@
+//! What every transport passes its connections through: the limit on their number, and the end.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::task::TaskTracker;
+#[cfg(feature = "listen")]
+use trefoil_adapter::BoxStream;
+use trefoil_adapter::{Arrival, Backend, Stream};
+use trefoil_core::model::Refusal;
+use trefoil_core::node::Stage;
+#[cfg(feature = "http")]
+use trefoil_http as http;
+use trefoil_native::{self as native, Native};
+use trefoil_streams::hub::Hub;
+use trefoil_streams::stored::Stored;
+
+#[cfg(feature = "listen")]
+use super::adapters::{Adapters, StreamProtocol};
+
+/// How many connections over the limit may linger while they are told so.
+const MAX_REFUSING: usize = 256;
+
+pub struct Admission {
+    pub hub: Arc<Hub>,
+    pub native: Arc<Native>,
+    #[cfg(feature = "listen")]
+    backend: Arc<Backend>,
+    #[cfg(feature = "listen")]
+    adapters: std::sync::OnceLock<Adapters>,
+    pub stored: Arc<Stored>,
+    seats: Arc<Semaphore>,
+    refusing: Arc<Semaphore>,
+    /// The tasks that a stopping broker waits for.
+    pub finishing: TaskTracker,
+}
+
+impl Admission {
+    pub fn new(hub: Arc<Hub>) -> Arc<Self> {
+        let seats = Arc::new(Semaphore::new(
+            hub.config.max_connections.min(Semaphore::MAX_PERMITS),
+        ));
+        let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
+        let backend = Backend::new(hub.clone());
+        let stored = backend.stored.clone();
+        let native = Native::new(&backend);
+        Arc::new(Self {
+            #[cfg(feature = "listen")]
+            backend: backend.clone(),
+            #[cfg(feature = "listen")]
+            adapters: std::sync::OnceLock::new(),
+            native,
+            stored,
+            hub,
+            seats,
+            refusing,
+            finishing: backend.finishing.clone(),
+        })
+    }
+
+    /// Starts the other protocols' adapters, unless they run already.
+    #[cfg(feature = "listen")]
+    pub fn adapters(&self) -> &Adapters {
+        (self.adapters).get_or_init(|| Adapters::new(&self.backend, &self.native))
+    }
+
+    /// Serves a client of the native protocol, or tells it that there is no room.
+    pub fn admit(&self, stream: impl Stream, arrival: Arrival) {
+        let (native, seat) = match self.seat() {
+            Ok(seat) => (self.native.clone(), seat),
+            Err(refusal) => return self.refuse(stream, refusal),
+        };
+        self.hub
+            .spawn_connection(self.finishing.track_future(async move {
+                let _seat = seat;
+                native.run(stream, arrival).await;
+            }));
+    }
+
+    /// Likewise for a client of HTTP.
+    #[cfg(feature = "http")]
+    pub fn admit_http(&self, stream: impl Stream, arrival: Arrival) {
+        let (http, seat) = match self.seat() {
+            Ok(seat) => (self.adapters().http.clone(), seat),
+            Err(refusal) => return self.refuse_http(stream, refusal),
+        };
+        let serving = async move { http.serve(stream, arrival, seat).await };
+        self.hub
+            .spawn_connection(self.finishing.track_future(serving));
+    }
+
+    /// Likewise for a client of MQTT, AMQP or Hop.
+    #[cfg(feature = "listen")]
+    pub fn admit_stream(&self, protocol: StreamProtocol, stream: BoxStream, arrival: Arrival) {
+        let (hub, seat) = match self.seat() {
+            Ok(seat) => (self.hub.clone(), seat),
+            Err(refusal) => return self.refuse_stream(protocol, stream, refusal),
+        };
+        let serving = self.adapters().of(protocol).serve(stream, arrival);
+        self.hub
+            .spawn_connection(self.finishing.track_future(async move {
+                let _seat = seat;
+                Box::pin(hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))).await;
+                serving.await;
+            }));
+    }
+
+    fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let seat = self.seats.clone().try_acquire_owned();
+        seat.map_err(|_| Refusal::TooMany {
+            what: "connections",
+            limit: self.hub.config.max_connections,
+            flag: "--max-connections",
+        })
+    }
+
+    pub fn refuse(&self, stream: impl Stream, refusal: Refusal) {
+        self.turn_away(async move { native::refuse(stream, &refusal).await });
+    }
+
+    #[cfg(feature = "http")]
+    pub fn refuse_http(&self, stream: impl Stream, refusal: Refusal) {
+        self.turn_away(async move { http::refuse(stream, &refusal).await });
+    }
+
+    #[cfg(feature = "listen")]
+    pub fn refuse_stream(&self, protocol: StreamProtocol, stream: BoxStream, refusal: Refusal) {
+        const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
+        let telling = self.adapters().of(protocol).refuse(stream, refusal);
+        // The connection ends either way.
+        self.turn_away(async { _ = tokio::time::timeout(TIMEOUT, telling).await });
+    }
+
+    /// Runs a refusal, unless too many do already.
+    pub fn turn_away(&self, telling: impl Future<Output = ()> + Send + 'static) {
+        if let Ok(permit) = self.refusing.clone().try_acquire_owned() {
+            self.hub.spawn_connection(async move {
+                telling.await;
+                drop(permit);
+            });
+        }
+    }
+
+    /// Runs a listener until the broker begins to stop.
+    pub fn keep_open(&self, listening: impl Future<Output = ()> + Send + 'static) {
+        let hub = self.hub.clone();
+        self.hub.spawn(self.finishing.track_future(async move {
+            tokio::select! {
+                () = listening => {}
+                () = hub.reach(Stage::is_stopping) => {}
+            }
+        }));
+    }
+}

@@ -1,0 +1,34 @@
+//! Durable topics: partitioned logs, replicated on disk by Raft.
+//!
+//! This crate is a part of the broker. Programs use `trefoil`.
+
+// The futures of the cluster's tasks nest Raft's, which are deep.
+#![recursion_limit = "256"]
+
+mod background;
+mod cluster;
+mod consensus;
+mod error;
+mod host;
+mod model;
+mod runner;
+mod shard;
+#[cfg(test)]
+mod simulation;
+mod store;
+mod supervisor;
+
+pub use cluster::{MAX_PARTITIONS, MAX_TOPICS, shows_founding};
+pub use error::Error;
+pub use host::{Host, Lane, Lease, Peer, PeerId, Peers, Pieces, Unreachable};
+pub use model::{
+    Cluster, Definition, Edit, Epoch, MemberStatus, Partition, Placement, Settings, ShardStatus,
+    StoreId, Topic, TopicKey,
+};
+pub use store::{Config, Store};
+
+/// An answer that is on its way. The work goes on whether or not this is polled.
+pub type Pending<T> = futures_util::future::BoxFuture<'static, Result<T, Error>>;
+
+/// Hears that an append has failed after it was answered.
+pub type OnLoss = Box<dyn FnOnce(Error) + Send + Sync>;

@@ -1,0 +1,122 @@
+//! The words of the store's interface.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::Peer;
+
+/// How Raft knows a broker. It is kept in the data folder, so a wiped broker has a new one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StoreId(pub u64);
+
+impl fmt::Display for StoreId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:016x}", self.0)
+    }
+}
+
+/// One durable topic. A later topic with the same id has another key. Never 0.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicKey(pub u64);
+
+/// What a durable topic is created with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Settings {
+    /// At least 1.
+    pub partitions: u32,
+    /// Older messages are removed.
+    pub retention: Option<Duration>,
+    /// Beyond this, a partition's oldest messages are removed.
+    pub retention_bytes: Option<u64>,
+}
+
+/// A durable topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Topic {
+    /// Its id in the network.
+    pub id: Arc<str>,
+    /// Its name in the store.
+    pub key: TopicKey,
+    /// As created.
+    pub settings: Settings,
+}
+
+/// A small record that every broker has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Definition {
+    /// The topic that it ends with, if any.
+    pub topic: Option<TopicKey>,
+    /// Tells it from the others of that topic.
+    pub name: Bytes,
+    /// `None` removes it.
+    pub value: Option<Bytes>,
+}
+
+/// One log of a durable topic.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Partition {
+    /// Whose it is.
+    pub topic: TopicKey,
+    /// From 0.
+    pub number: u32,
+}
+
+/// Where a partition is.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// Absent while there is none that this broker can reach.
+    pub leader: Option<Peer>,
+    /// The last known addresses of the brokers that keep it.
+    pub replicas: Vec<Arc<str>>,
+}
+
+/// One unbroken time in which this broker is a topic's home. Later ones are greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epoch(pub u64);
+
+/// A change of a topic's table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Edit {
+    /// The row.
+    pub key: Bytes,
+    /// `None` removes it.
+    pub value: Option<Bytes>,
+}
+
+/// The storage cluster as one broker sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cluster {
+    /// Chosen at its founding.
+    pub id: u64,
+    /// Every broker that has joined and has not been retired.
+    pub members: Vec<MemberStatus>,
+    /// The groups that hold partitions.
+    pub shards: Vec<ShardStatus>,
+}
+
+/// One broker of the storage cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MemberStatus {
+    /// Its lasting id.
+    pub id: StoreId,
+    /// Where it was last seen.
+    pub address: Arc<str>,
+    /// Whether this broker can call it.
+    pub is_up: bool,
+    /// It is retired as soon as its replicas have moved.
+    pub is_leaving: bool,
+}
+
+/// One Raft group that holds partitions.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ShardStatus {
+    /// As far as is known here.
+    pub leader: Option<StoreId>,
+    /// Those that keep it: during a move, both the old and the new.
+    pub replicas: Vec<StoreId>,
+    /// Whether a replica is being added or taken away.
+    pub is_moving: bool,
+}

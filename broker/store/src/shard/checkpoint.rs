@@ -1,0 +1,90 @@
+//! The file from which a replica starts. It is written twice, so that damage to one copy is mended
+//! without a peer.
+//!
+//! ```text
+//! checkpoint = raft-mark blob(ledger) list(topic partition blob(log-mark)) list(first-key last-key)
+//! ```
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use bytes::Bytes;
+use trefoil_log::{Disk, Error as LogError, Mark, read_file, write_file};
+
+use super::codec::{Reader, Wire, Writer, wire_struct};
+use super::tombstones::Tombstones;
+use crate::Partition;
+
+const MAGIC: &[u8; 8] = b"TRFLSHRD";
+/// In the order of writing, so the first is never the older.
+const COPIES: [&str; 2] = ["checkpoint", "checkpoint-copy"];
+
+#[derive(Debug, Default)]
+pub(super) struct Checkpoint {
+    /// Where Raft's log goes on.
+    pub mark: Bytes,
+    pub ledger: Bytes,
+    pub logs: BTreeMap<Partition, Mark>,
+    /// The topics whose logs are left out.
+    pub deleted: Tombstones,
+}
+
+wire_struct!(Checkpoint: mark, ledger, logs, deleted);
+
+impl Wire for Mark {
+    fn put(&self, out: &mut Writer) {
+        out.blob(&self.encode());
+    }
+
+    fn get(from: &mut Reader) -> Option<Self> {
+        Self::decode(&from.get::<Bytes>()?)
+    }
+}
+
+impl Checkpoint {
+    /// Blocks.
+    pub fn store(&self, disk: &dyn Disk, folder: &Path) -> Result<(), LogError> {
+        let body = Writer::default().put(self).join();
+        COPIES
+            .iter()
+            .try_for_each(|name| write_file(disk, &folder.join(name), MAGIC, &body))
+    }
+
+    /// Comes before the removal of the logs, so that it never speaks of logs that are gone. Blocks.
+    pub fn remove(disk: &dyn Disk, folder: &Path) -> io::Result<()> {
+        COPIES
+            .iter()
+            .try_for_each(|name| disk.remove(&folder.join(name)))?;
+        match disk.sync_dir(folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            synced => synced,
+        }
+    }
+
+    /// `None` if there has never been one. Blocks.
+    pub fn load(disk: &dyn Disk, folder: &Path) -> Result<Option<Self>, LogError> {
+        let paths = COPIES.map(|name| folder.join(name));
+        let [first, second] = paths.each_ref().map(|path| read_file(disk, path, MAGIC));
+        let (body, other, path) = match (first, second) {
+            (Ok(Some(body)), other) => (body, other, &paths[1]),
+            (other, Ok(Some(body))) => (body, other, &paths[0]),
+            (Err(error), _) | (_, Err(error)) => return Err(error),
+            (Ok(None), Ok(None)) => return Ok(None),
+        };
+        if let Err(error) = &other {
+            tracing::warn!("{error}; its copy is used");
+        }
+        if other.ok().flatten().as_ref() != Some(&body)
+            && let Err(error) = write_file(disk, path, MAGIC, &body)
+        {
+            // A stale copy must not be taken for the checkpoint later.
+            tracing::warn!("{error}");
+            disk.remove(path).map_err(|_| error)?;
+        }
+        let corrupt = || LogError::Corrupt {
+            path: paths[0].clone(),
+        };
+        Reader::new(body).last().map(Some).ok_or_else(corrupt)
+    }
+}

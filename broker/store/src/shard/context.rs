@@ -1,0 +1,113 @@
+//! What all the shards of one store share.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use trefoil_log::{Disk, Retention};
+
+use super::tombstones::Tombstones;
+use super::{Route, stopped};
+use crate::runner::{self, Runner};
+use crate::supervisor::Supervisor;
+use crate::{Error, Host, Pending, TopicKey};
+
+/// Messages leave an eighth of a disk free, or this if it is less. A deletion has to be written
+/// before it frees anything, and so do votes and checkpoints.
+const RESERVE_BYTES: u64 = 256 << 20;
+
+/// How much of a disk is free.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
+pub(crate) enum Room {
+    Plenty = 0,
+    /// Less than twice the reserve.
+    Little = 1,
+    /// Only the reserve, or less.
+    Full = 2,
+}
+
+/// The topics, as of the metadata that this store has applied.
+#[derive(Default)]
+pub(super) struct Catalogue {
+    pub routes: BTreeMap<TopicKey, Route>,
+    pub deleted: Tombstones,
+}
+
+pub(super) struct Context {
+    pub host: Arc<dyn Host>,
+    pub disk: Arc<dyn Disk>,
+    pub runner: Runner,
+    /// The data folder.
+    pub folder: PathBuf,
+    /// Readers are woken only by deletions.
+    pub catalogue: watch::Sender<Catalogue>,
+    /// Counts changes of leader and of epoch.
+    pub leaders: watch::Sender<u64>,
+    /// The last measurement found the disk down to its reserve, and the log says so.
+    pub has_warned: AtomicBool,
+    /// The room above the reserve when it was last measured, less what has been stored since.
+    pub spare_bytes: AtomicI64,
+    /// As last measured.
+    pub reserve_bytes: AtomicI64,
+    pub supervisor: Supervisor,
+    /// Ends every task.
+    pub stop: CancellationToken,
+}
+
+impl Context {
+    /// A topic that is not known here yet keeps everything.
+    pub fn retention(&self, topic: TopicKey) -> Retention {
+        let settings = self
+            .catalogue
+            .borrow()
+            .routes
+            .get(&topic)
+            .map(|route| route.settings);
+        Retention {
+            age: settings.and_then(|settings| settings.retention),
+            bytes: settings.and_then(|settings| settings.retention_bytes),
+        }
+    }
+
+    /// Counts new messages, which could eat the reserve between two measurements.
+    pub fn use_room(&self, bytes: usize) {
+        // They are in the write-ahead log too.
+        (self.spare_bytes).fetch_sub(2 * bytes as i64, Ordering::Relaxed);
+    }
+
+    pub fn room(&self) -> Room {
+        match self.spare_bytes.load(Ordering::Relaxed) {
+            ..0 => Room::Full,
+            spare if spare < self.reserve_bytes.load(Ordering::Relaxed) => Room::Little,
+            _ => Room::Plenty,
+        }
+    }
+
+    /// Blocks.
+    pub fn measure_room(&self) {
+        let room = self.disk.room(&self.folder);
+        let reserve = room.map_or(0, |room| RESERVE_BYTES.min(room.total / 8)) as i64;
+        let spare = room.map_or(i64::MAX, |room| room.free.min(i64::MAX as u64) as i64) - reserve;
+        self.reserve_bytes.store(reserve, Ordering::Relaxed);
+        self.spare_bytes.store(spare, Ordering::Relaxed);
+        let is_short = spare < 0;
+        if !self.has_warned.swap(is_short, Ordering::Relaxed) && is_short {
+            tracing::error!("the disk that holds {:?} is nearly full", self.folder);
+        }
+    }
+
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        tokio::spawn((self.supervisor).watch(self.stop.clone().run_until_cancelled_owned(work)));
+    }
+
+    /// Work that goes on whether or not its answer is polled.
+    pub fn start<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Pending<T> {
+        runner::detach(&self.stop, self.supervisor.watch(work), stopped)
+    }
+}

@@ -1,0 +1,305 @@
+//! A replica's segment logs, one for each partition, in folders named `TOPIC-PARTITION` by number.
+//!
+//! A log holds only committed batches. It may be ahead of the ledger, after a snapshot was pulled.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+use trefoil_log::{Bounds, Error as LogError, Mark, SegmentLog, Segments};
+
+use super::held::Held;
+use super::ledger::Changes;
+use super::tombstones::Tombstones;
+use super::{Context, lock};
+use crate::{Error, Partition, TopicKey};
+
+const OPEN_FILES: usize = 512;
+/// A partition's held batches are written once they come to this, or all partitions' to that.
+const WRITE_BYTES: usize = 512 << 10;
+const MAX_HELD_BYTES: usize = 8 << 20;
+
+/// Whether files have to be written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Due {
+    No,
+    /// Later entries need not wait for it.
+    Soon,
+    Now,
+}
+
+pub(super) struct Log {
+    pub segments: SegmentLog,
+    /// Wakes readers when it has grown, or is gone.
+    pub changed: Notify,
+    /// What follows the segments. A batch leaves only after it has been written.
+    pub held: Mutex<Held>,
+}
+
+impl Log {
+    /// Held batches included.
+    pub fn bounds(&self) -> Bounds {
+        let held = lock(&self.held);
+        let mut bounds = self.segments.bounds();
+        bounds.latest = bounds.latest.max(held.end().unwrap_or(0));
+        bounds.bytes += held.bytes() as u64;
+        bounds
+    }
+}
+
+pub(super) struct Logs {
+    context: Arc<Context>,
+    folder: PathBuf,
+    pub segments: Segments,
+    index: Mutex<Index>,
+    held_bytes: AtomicUsize,
+    /// Held around every change of files, so that none follows their removal. Never taken on the
+    /// runtime's thread.
+    writing: Mutex<()>,
+    /// The same for checkpoints, which must not hold appends up.
+    storing: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Index {
+    logs: BTreeMap<Partition, Arc<Log>>,
+    /// From every source, so that a full disk is freed without waiting for the shard's own log.
+    deleted: Tombstones,
+    has_leftovers: bool,
+    is_closed: bool,
+}
+
+impl Logs {
+    /// Blocks.
+    pub fn open(
+        context: Arc<Context>,
+        folder: PathBuf,
+        marks: &BTreeMap<Partition, Mark>,
+        mut deleted: Tombstones,
+    ) -> io::Result<Self> {
+        trefoil_log::create_dir_synced(&*context.disk, &folder)?;
+        deleted.add(&context.catalogue.borrow().deleted);
+        let logs = Self {
+            segments: Segments::new(context.disk.clone(), &folder, OPEN_FILES),
+            context,
+            folder,
+            index: Mutex::default(),
+            held_bytes: AtomicUsize::new(0),
+            writing: Mutex::default(),
+            storing: Mutex::default(),
+        };
+        let mut index = Index {
+            deleted,
+            has_leftovers: true,
+            ..Index::default()
+        };
+        for (&partition, &mark) in marks {
+            if !index.deleted.holds(partition.topic) {
+                let segments = logs.segments.open(logs.folder_of(partition), mark)?;
+                index.logs.insert(partition, logs.wrap(partition, segments));
+            }
+        }
+        *lock(&logs.index) = index;
+        Ok(logs)
+    }
+
+    fn folder_of(&self, partition: Partition) -> PathBuf {
+        self.folder
+            .join(format!("{}-{}", partition.topic.0, partition.number))
+    }
+
+    fn wrap(&self, partition: Partition, segments: SegmentLog) -> Arc<Log> {
+        segments.set_retention(self.context.retention(partition.topic));
+        Arc::new(Log {
+            segments,
+            changed: Notify::new(),
+            held: Mutex::default(),
+        })
+    }
+
+    /// A partition that has not been written has an empty log, and no file.
+    pub fn get(&self, partition: Partition) -> Result<Arc<Log>, Error> {
+        let mut index = lock(&self.index);
+        if index.is_closed {
+            return Err(super::stopped());
+        }
+        if index.deleted.holds(partition.topic) {
+            return Err(Error::NoSuchTopic);
+        }
+        let empty = || self.wrap(partition, self.segments.empty(self.folder_of(partition)));
+        Ok(index.logs.entry(partition).or_insert_with(empty).clone())
+    }
+
+    pub fn all(&self) -> Vec<(Partition, Arc<Log>)> {
+        let index = lock(&self.index);
+        index
+            .logs
+            .iter()
+            .map(|(partition, log)| (*partition, log.clone()))
+            .collect()
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.index).logs.len()
+    }
+
+    pub fn deleted(&self) -> Tombstones {
+        lock(&self.index).deleted.clone()
+    }
+
+    /// Writes a partition's held batches and changes its files, unless its topic is deleted. Blocks.
+    pub fn change(
+        &self,
+        partition: Partition,
+        change: impl FnOnce(&SegmentLog) -> Result<(), LogError>,
+    ) -> io::Result<()> {
+        let _writing = lock(&self.writing);
+        match self.get(partition) {
+            Ok(log) => {
+                let batches = lock(&log.held).batches().to_vec();
+                // Without room for them, the change may be the very one that makes some.
+                let written = log.segments.append(&batches);
+                self.release(&log, log.segments.bounds().latest);
+                change(&log.segments)?;
+                Ok(written?)
+            }
+            Err(Error::NoSuchTopic) => Ok(()),
+            Err(error) => Err(io::Error::other(error)),
+        }
+    }
+
+    /// Uses the checkpoint's files, unless another run of the replica may have taken over. Blocks.
+    pub fn while_open<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        let _storing = lock(&self.storing);
+        if lock(&self.index).is_closed {
+            return Err(io::Error::other(super::stopped()));
+        }
+        work()
+    }
+
+    /// Makes new batches readable, and says how soon [`Self::write`] is needed for them.
+    /// Both can be repeated after a failure.
+    pub fn hold(&self, changes: &Changes) -> Due {
+        let mut due = Due::No;
+        for (partition, change) in changes {
+            let Ok(log) = self.get(*partition) else {
+                // `write` knows which of the causes is a failure.
+                due = Due::Now;
+                continue;
+            };
+            let latest = log.bounds().latest;
+            let mut held = lock(&log.held);
+            let before = held.bytes();
+            let new = change.batches.iter().filter(|batch| batch.end() > latest);
+            new.for_each(|batch| held.push(batch.clone()));
+            self.held_bytes.fetch_add(held.bytes() - before, Relaxed);
+            self.context.use_room(held.bytes() - before);
+            if change.trim > 0 || self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES {
+                due = Due::Now;
+            } else if held.bytes() >= WRITE_BYTES {
+                due = due.max(Due::Soon);
+            }
+        }
+        due
+    }
+
+    fn release(&self, log: &Log, offset: u64) {
+        let mut held = lock(&log.held);
+        let before = held.bytes();
+        held.release(offset);
+        self.held_bytes.fetch_sub(before - held.bytes(), Relaxed);
+    }
+
+    /// Writes what is due, and trims. Blocks.
+    pub fn write(&self, changes: &Changes) -> io::Result<()> {
+        if self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES {
+            self.write_held()?;
+        }
+        for (partition, change) in changes {
+            let can_wait = |log: Arc<Log>| lock(&log.held).bytes() < WRITE_BYTES;
+            if change.trim > 0 || !self.get(*partition).is_ok_and(can_wait) {
+                self.change(*partition, |log| {
+                    match change.trim > log.bounds().earliest {
+                        true => log.trim(change.trim),
+                        false => Ok(()),
+                    }
+                })?;
+            }
+        }
+        self.context.measure_room();
+        Ok(())
+    }
+
+    /// Writes every held batch. Blocks.
+    pub fn write_held(&self) -> io::Result<()> {
+        let mut all = self.all();
+        all.retain(|(_, log)| lock(&log.held).end().is_some());
+        (all.iter()).try_for_each(|(partition, _)| self.change(*partition, |_| Ok(())))
+    }
+
+    pub fn wake(&self, partitions: impl Iterator<Item = Partition>) {
+        let index = lock(&self.index);
+        for log in partitions.filter_map(|partition| index.logs.get(&partition)) {
+            log.changed.notify_waiters();
+        }
+    }
+
+    /// Ends all use of these topics' logs. [`Self::remove_leftovers`] frees their room.
+    pub fn add_tombstones(&self, deleted: &Tombstones) {
+        let mut index = lock(&self.index);
+        if index.deleted.add(deleted) {
+            index.has_leftovers = true;
+        }
+        for (partition, log) in &index.logs {
+            if deleted.holds(partition.topic) {
+                log.changed.notify_waiters();
+            }
+        }
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        lock(&self.index).has_leftovers
+    }
+
+    /// Removes the files of deleted topics. Blocks.
+    pub fn remove_leftovers(&self) -> io::Result<()> {
+        lock(&self.index).has_leftovers = false;
+        let removed = self.remove_files_of(&self.deleted());
+        lock(&self.index).has_leftovers |= removed.is_err();
+        self.context.measure_room();
+        removed
+    }
+
+    fn remove_files_of(&self, deleted: &Tombstones) -> io::Result<()> {
+        for (partition, log) in self.all() {
+            if deleted.holds(partition.topic) {
+                let _writing = lock(&self.writing);
+                log.segments.destroy()?;
+                self.release(&log, u64::MAX);
+                lock(&self.index).logs.remove(&partition);
+            }
+        }
+        // Those that were deleted while this broker was down were never opened.
+        for name in self.context.disk.list(&self.folder)? {
+            let key = name.split_once('-').and_then(|(key, _)| key.parse().ok());
+            if key.is_some_and(|key| deleted.holds(TopicKey(key))) {
+                self.context.disk.remove_dir(&self.folder.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends readers away, and waits for the change that is under way, which is the last. Blocks.
+    pub fn close(&self) {
+        let _storing = lock(&self.storing);
+        let _writing = lock(&self.writing);
+        let mut index = lock(&self.index);
+        index.is_closed = true;
+        std::mem::take(&mut index.logs)
+            .values()
+            .for_each(|log| log.changed.notify_waiters());
+    }
+}

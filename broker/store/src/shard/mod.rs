@@ -1,0 +1,382 @@
+//! The data shards: Raft groups that each hold many partitions, and the tables of their topics.
+//!
+//! A write waits in its shard's [`outbox`], goes to the leader in a bundle, is decided in every
+//! replica's [`ledger`] and is then written to its [`logs`]. A [`read`] is served by any replica.
+
+mod barrier;
+mod checkpoint;
+mod codec;
+mod command;
+mod context;
+mod held;
+mod ledger;
+mod lifecycle;
+mod logs;
+mod outbox;
+mod peers;
+mod producers;
+mod read;
+mod repair;
+mod replica;
+mod serve;
+mod sessions;
+mod snapshot;
+mod state;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tombstones;
+mod upkeep;
+mod write;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::future::ready;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::TryFutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use trefoil_log::{Acks, Append, Disk, Limits, Page, Start};
+
+use self::command::Operation;
+use self::context::Context;
+pub(crate) use self::context::Room;
+pub(crate) use self::lifecycle::FOLDER_PREFIX;
+pub(crate) use self::peers::CALL;
+use self::read::Read;
+use self::state::{Local, Shard};
+use self::table::Table;
+use self::tombstones::Tombstones;
+use crate::consensus::{Consensus, Group, Transport};
+use crate::runner::Runner;
+use crate::{
+    Edit, Epoch, Error, Host, OnLoss, Partition, Pending, Pieces, Settings, StoreId, TopicKey,
+};
+
+/// Spans an election. A leader that is silent for so long is taken for lost.
+const LEADER_TIME: Duration = Duration::from_secs(5);
+const RETRY_TIME: Duration = Duration::from_millis(50);
+/// That of writes that bring none of their own.
+const PATIENCE: Duration = Duration::from_secs(8);
+
+/// Where a topic's partitions lie, and what they keep.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Route {
+    /// Partition p lies in shard `(first_shard + p) % shards`.
+    pub first_shard: u32,
+    pub settings: Settings,
+}
+
+/// What the shards are built on.
+pub(crate) struct Parts {
+    pub consensus: Consensus,
+    pub transport: Arc<dyn Transport>,
+    pub host: Arc<dyn Host>,
+    pub disk: Arc<dyn Disk>,
+    pub runner: Runner,
+    /// The data folder.
+    pub folder: PathBuf,
+}
+
+/// All the shards, as one store sees them. Its tasks end with its last clone.
+#[derive(Clone)]
+pub(crate) struct Shards(Arc<Inner>);
+
+struct Inner {
+    consensus: Consensus,
+    context: Arc<Context>,
+    shards: Vec<Arc<Shard>>,
+    _stop: DropGuard,
+}
+
+impl Shards {
+    pub fn new(parts: Parts, shards: u32) -> Self {
+        let Parts {
+            consensus,
+            transport,
+            host,
+            disk,
+            runner,
+            folder,
+        } = parts;
+        let context = Arc::new(Context {
+            host,
+            disk,
+            runner,
+            folder,
+            catalogue: watch::Sender::default(),
+            leaders: watch::Sender::new(0),
+            has_warned: false.into(),
+            spare_bytes: i64::MAX.into(),
+            reserve_bytes: 0.into(),
+            supervisor: crate::supervisor::Supervisor::current(),
+            stop: CancellationToken::new(),
+        });
+        let shard = |number| {
+            let shard = Shard::new(&context, transport.clone(), consensus.me(), number);
+            context.spawn(shard.clone().replay_after_failed_syncs(consensus.clone()));
+            shard
+        };
+        Self(Arc::new(Inner {
+            shards: (0..shards).map(shard).collect(),
+            _stop: context.stop.clone().drop_guard(),
+            consensus,
+            context,
+        }))
+    }
+
+    /// All topics. Every key up to `highest` that is not among them is deleted for ever.
+    pub fn set_topics(
+        &self,
+        highest: TopicKey,
+        topics: impl IntoIterator<Item = (TopicKey, Route)>,
+    ) {
+        let routes: BTreeMap<_, _> = topics.into_iter().collect();
+        let deleted = Tombstones::around(routes.keys().copied(), highest);
+        self.0.context.catalogue.send_if_modified(|catalogue| {
+            catalogue.routes = routes;
+            catalogue.deleted.add(&deleted)
+        });
+    }
+
+    /// Whom to ask for what the local replica cannot give.
+    pub fn set_replicas(&self, shard: u32, replicas: Vec<StoreId>) {
+        if let Ok(shard) = self.shard(shard) {
+            *lock(&shard.peers.replicas) = replicas;
+        }
+    }
+
+    pub fn room(&self) -> Room {
+        self.0.context.room()
+    }
+
+    /// Says whether full disks leave no majority of a shard's replicas with room for messages.
+    pub fn set_majority_full(&self, shard: u32, is_full: bool) {
+        if let Ok(shard) = self.shard(shard) {
+            (shard.is_majority_full).store(is_full, std::sync::atomic::Ordering::Relaxed);
+        }
+    }
+
+    /// Opens or makes the local replica, unless it is running.
+    pub async fn start(&self, shard: u32) -> Result<Group, Error> {
+        self.shard(shard)?.start(&self.0.consensus).await
+    }
+
+    pub fn group(&self, shard: u32) -> Option<Group> {
+        Some(self.shard(shard).ok()?.local().ok()?.group)
+    }
+
+    /// The shards that have a folder here.
+    pub async fn on_disk(&self) -> Result<Vec<u32>, Error> {
+        let context = self.0.context.clone();
+        let names = self
+            .0
+            .context
+            .runner
+            .run(move || context.disk.list(&context.folder));
+        let number = |name: &String| name.strip_prefix(lifecycle::FOLDER_PREFIX)?.parse().ok();
+        Ok(names
+            .await
+            .map_err(disk_error)?
+            .iter()
+            .filter_map(number)
+            .collect())
+    }
+
+    /// Stops the local replica, and deletes its files.
+    pub async fn remove(&self, shard: u32) -> Result<(), Error> {
+        self.shard(shard)?.remove(&self.0.consensus).await
+    }
+
+    /// Checkpoints and stops every Raft group of the store, and ends all use of the shards' files.
+    pub async fn shutdown(&self) {
+        self.0.context.stop.cancel();
+        self.0.consensus.shutdown().await;
+        for shard in &self.0.shards {
+            shard.close().await;
+        }
+    }
+
+    pub fn leader(&self, shard: u32) -> Option<StoreId> {
+        *self.shard(shard).ok()?.leader.borrow()
+    }
+
+    /// Changes whenever a leader or an epoch does.
+    pub fn leaders(&self) -> watch::Receiver<u64> {
+        self.0.context.leaders.subscribe()
+    }
+
+    pub fn shard_of(&self, partition: Partition) -> Option<u32> {
+        Some(self.route(partition).ok()?.peers.shard)
+    }
+
+    /// Requests take effect in the order in which they are passed in.
+    pub fn answer(&self, request: Bytes) -> BoxFuture<'static, Pieces> {
+        match serve::parse(request)
+            .and_then(|(shard, call, rest)| Some((self.0.shards.get(shard)?, call, rest)))
+        {
+            Some((shard, call, bundle)) => shard.serve(call, bundle),
+            None => serve::refuse(Error::Invalid("a broker's request cannot be read".into())),
+        }
+    }
+
+    pub fn append(
+        &self,
+        partition: Partition,
+        append: Append,
+        on_loss: Option<OnLoss>,
+    ) -> Pending<Option<u64>> {
+        let Append {
+            publisher,
+            records,
+            acks,
+            producer,
+            patience,
+        } = append;
+        if records.count() == 0 {
+            return Box::pin(ready(Err(Error::Invalid(
+                "there is no message to store".into(),
+            ))));
+        }
+        let operation = Operation::Append {
+            partition,
+            publisher,
+            records,
+            producer,
+        };
+        self.at(partition, |shard| {
+            shard.write_watched(operation, acks, patience, on_loss)
+        })
+    }
+
+    pub fn read(
+        &self,
+        partition: Partition,
+        start: Start,
+        limits: Limits,
+        wait: Duration,
+    ) -> Pending<Page> {
+        self.at(partition, |shard| {
+            let (shard, read) = (shard.clone(), Read::new(partition, start, limits, wait));
+            Box::pin(async move { shard.read(read).await })
+        })
+    }
+
+    pub fn trim(&self, partition: Partition, before: u64) -> Pending<()> {
+        let operation = Operation::Trim { partition, before };
+        self.at(partition, |shard| {
+            Box::pin(shard.write(operation, Acks::Quorum, PATIENCE).map_ok(drop))
+        })
+    }
+
+    pub fn epoch(&self, topic: TopicKey) -> Option<Epoch> {
+        self.route(home(topic)).ok()?.epoch()
+    }
+
+    pub fn load_table(&self, topic: TopicKey) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
+        self.at(home(topic), |shard| {
+            let shard = shard.clone();
+            Box::pin(async move {
+                let epoch = shard.epoch().ok_or(Error::Deposed)?;
+                let local = shard.local()?;
+                let barrier = timeout(PATIENCE, local.group.read_barrier()).await;
+                if shard.epoch() != Some(epoch) {
+                    return Err(Error::Deposed);
+                }
+                barrier.map_err(|_| no_majority())??;
+                let ledger = lock(&local.replica.ledger);
+                ledger.topics.check(topic)?;
+                Ok((
+                    epoch,
+                    ledger
+                        .topics
+                        .tables
+                        .get(&topic)
+                        .map(Table::rows)
+                        .unwrap_or_default(),
+                ))
+            })
+        })
+    }
+
+    pub fn edit_table(&self, topic: TopicKey, epoch: Epoch, edits: Vec<Edit>) -> Pending<()> {
+        self.at(home(topic), |shard| {
+            if shard.epoch() != Some(epoch) {
+                return Box::pin(ready(Err(Error::Deposed)));
+            }
+            let operation = Operation::Edit {
+                topic,
+                epoch,
+                edits,
+            };
+            Box::pin(shard.write(operation, Acks::Quorum, PATIENCE).map_ok(drop))
+        })
+    }
+
+    fn shard(&self, number: u32) -> Result<&Arc<Shard>, Error> {
+        let shard = self.0.shards.get(number as usize);
+        shard.ok_or_else(|| Error::Invalid(format!("there is no shard {number}")))
+    }
+
+    fn route(&self, Partition { topic, number }: Partition) -> Result<&Arc<Shard>, Error> {
+        let route = self
+            .0
+            .context
+            .catalogue
+            .borrow()
+            .routes
+            .get(&topic)
+            .copied();
+        let route = route.ok_or(Error::NoSuchTopic)?;
+        if number >= route.settings.partitions {
+            return Err(Error::Invalid(format!(
+                "the topic has no partition {number}"
+            )));
+        }
+        let shards = self.0.shards.len().max(1) as u64;
+        self.shard(((u64::from(route.first_shard) + u64::from(number)) % shards) as u32)
+    }
+
+    fn at<T: Send + 'static>(
+        &self,
+        partition: Partition,
+        ask: impl FnOnce(&Arc<Shard>) -> Pending<T>,
+    ) -> Pending<T> {
+        match self.route(partition) {
+            Ok(shard) => ask(shard),
+            Err(error) => Box::pin(ready(Err(error))),
+        }
+    }
+}
+
+fn home(topic: TopicKey) -> Partition {
+    Partition { topic, number: 0 }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn no_room() -> Error {
+    Error::Disk("a disk that keeps the partition is full; delete a topic or make room".into())
+}
+
+fn no_majority() -> Error {
+    Error::Unavailable(
+        "the partition has no leader: a majority of its brokers cannot be reached".into(),
+    )
+}
+
+fn stopped() -> Error {
+    Error::Unavailable("this broker's storage has stopped".into())
+}
+
+fn disk_error(error: impl Display) -> Error {
+    Error::Disk(error.to_string())
+}

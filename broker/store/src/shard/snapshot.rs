@@ -1,0 +1,163 @@
+//! Brings a replica up to date that Raft's log no longer can: it pulls the ledger that a manifest
+//! names, and then the batches that it lacks.
+//!
+//! Nothing counts until the checkpoint at the end. A crash before it cuts the logs back.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+use trefoil_log::Page;
+
+use super::codec::wire_struct;
+use super::ledger::End;
+use super::lock;
+use super::peers::{Call, FETCH_TIME, PIECE_BYTES, unreachable};
+use super::replica::{Replica, decode_ledger};
+use super::tombstones::Tombstones;
+use crate::{Error, Partition, StoreId};
+
+const MAX_OFFERS: usize = 4;
+const OFFER_TIME: Duration = Duration::from_secs(60);
+
+/// Names a ledger, which may be too large for one call.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Manifest {
+    offer: u64,
+    length: usize,
+}
+
+wire_struct!(Manifest: offer, length);
+
+/// The encoded ledgers that peers may be pulling.
+#[derive(Default)]
+pub(super) struct Offers(VecDeque<(u64, Instant, Bytes)>);
+
+impl Offers {
+    pub fn add(&mut self, ledger: Bytes) -> Manifest {
+        let manifest = Manifest {
+            offer: fastrand::u64(..),
+            length: ledger.len(),
+        };
+        self.0.truncate(MAX_OFFERS - 1);
+        self.0.push_front((manifest.offer, Instant::now(), ledger));
+        manifest
+    }
+
+    pub fn piece(&self, offer: u64, position: usize) -> Result<Bytes, Error> {
+        let found = self
+            .0
+            .iter()
+            .find(|(id, _, ledger)| *id == offer && position < ledger.len());
+        let (_, _, ledger) =
+            found.ok_or_else(|| Error::Unavailable("the snapshot has expired".into()))?;
+        Ok(ledger.slice(position..ledger.len().min(position + PIECE_BYTES)))
+    }
+
+    pub fn expire(&mut self) {
+        self.0.retain(|(_, made, _)| made.elapsed() < OFFER_TIME);
+    }
+}
+
+impl Replica {
+    pub async fn install(
+        self: &Arc<Self>,
+        from: StoreId,
+        manifest: Manifest,
+        mark: Bytes,
+    ) -> io::Result<()> {
+        let encoded = self
+            .pull_ledger(from, manifest)
+            .await
+            .map_err(io::Error::other)?;
+        let ledger = decode_ledger(encoded.clone())?;
+        self.logs.add_tombstones(&ledger.topics.deleted);
+        self.run(|replica| replica.logs.write_held()).await?;
+        for (partition, end) in &ledger.topics.ends {
+            self.pull_log(from, *partition, *end).await?;
+        }
+        self.run(move |replica| replica.save(mark, encoded)).await?;
+        *lock(&self.ledger) = ledger;
+        Ok(())
+    }
+
+    async fn pull_ledger(&self, from: StoreId, manifest: Manifest) -> Result<Bytes, Error> {
+        let mut ledger = Vec::new();
+        while ledger.len() < manifest.length {
+            let call = Call::Ledger {
+                offer: manifest.offer,
+                position: ledger.len(),
+            };
+            let piece: Bytes = self.peers.ask(from, call, FETCH_TIME).await?;
+            if piece.is_empty() {
+                return Err(unreachable());
+            }
+            ledger.extend_from_slice(&piece);
+        }
+        Ok(ledger.into())
+    }
+
+    async fn pull_log(
+        self: &Arc<Self>,
+        from: StoreId,
+        partition: Partition,
+        end: End,
+    ) -> io::Result<()> {
+        while let Ok(log) = self.logs.get(partition) {
+            let bounds = log.segments.bounds();
+            if bounds.latest >= end.latest {
+                if bounds.earliest < end.trimmed {
+                    let trim = move |replica: &Self| {
+                        replica.logs.change(partition, |log| log.trim(end.trimmed))
+                    };
+                    self.run(trim).await?;
+                }
+                break;
+            }
+            let page = match self.pull(Some(from), partition, bounds.latest).await {
+                Err(Error::NoSuchTopic) => break,
+                page => page.map_err(io::Error::other)?,
+            };
+            let write = move |replica: &Self| {
+                replica.logs.change(partition, |log| {
+                    if page.bounds.earliest > bounds.latest {
+                        log.reset(page.bounds.earliest)?;
+                    }
+                    log.append(&page.batches)
+                })
+            };
+            self.run(write).await?;
+            log.changed.notify_waiters();
+        }
+        Ok(())
+    }
+
+    /// From any peer that can give them, uncut batches beginning with the one that holds `offset`,
+    /// or word that it is no longer kept.
+    pub async fn pull(
+        &self,
+        first: Option<StoreId>,
+        partition: Partition,
+        offset: u64,
+    ) -> Result<Page, Error> {
+        let mut failure = unreachable();
+        for store in self.peers.others(first) {
+            let call = Call::Pull { partition, offset };
+            match self.peers.ask::<Page>(store, call, FETCH_TIME).await {
+                Ok(page) if page.bounds.earliest > offset || !page.batches.is_empty() => {
+                    return Ok(page);
+                }
+                Ok(_) => {}
+                Err(Error::NoSuchTopic) => {
+                    self.logs.add_tombstones(&Tombstones::of(partition.topic));
+                    return Err(Error::NoSuchTopic);
+                }
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+}

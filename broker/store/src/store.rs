@@ -1,0 +1,229 @@
+//! One broker's part of the storage cluster. Any store takes any request, and routes it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use tokio::sync::watch;
+use tokio_util::sync::DropGuard;
+use trefoil_log::{Append, Disk, Limits, Page, RealDisk, Start};
+
+use crate::cluster::Local;
+use crate::shard::Shards;
+use crate::supervisor::Supervisor;
+use crate::{
+    Cluster, Definition, Edit, Epoch, Error, Host, OnLoss, Partition, PeerId, Pending, Pieces,
+    Placement, Settings, StoreId, Topic, TopicKey,
+};
+
+/// How a store behaves.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Config {
+    /// Made at first use, and locked.
+    pub data_dir: PathBuf,
+    /// How many shards a cluster that is founded here has.
+    pub shards: u32,
+    /// Where the folder is.
+    pub disk: Arc<dyn Disk>,
+    /// Does disk work on the runtime's thread, as a simulation needs it.
+    pub is_inline: bool,
+    /// Makes the random choices repeatable.
+    pub seed: Option<u64>,
+}
+
+impl Config {
+    /// The defaults, in this folder.
+    pub fn new(data_dir: PathBuf) -> Self {
+        Self {
+            data_dir,
+            shards: 6,
+            disk: Arc::new(RealDisk),
+            is_inline: false,
+            seed: None,
+        }
+    }
+}
+
+/// A handle, cheap to clone. Until storage is founded or joined it has no file and no thread.
+#[derive(Clone)]
+pub struct Store {
+    local: Arc<Local>,
+    /// Ends the store's tasks with its last handle.
+    _running: Arc<DropGuard>,
+}
+
+impl Store {
+    /// Opens the data folder if there is one, and tells the host of its topics before answering.
+    pub fn open(config: Config, host: Arc<dyn Host>) -> Pending<Self> {
+        Box::pin(async move {
+            let local = Supervisor::new(host.clone())
+                .watch(Local::open(config, host))
+                .await?;
+            let _running = Arc::new(local.end.clone().drop_guard());
+            Ok(Self { local, _running })
+        })
+    }
+
+    /// Completes once this broker knows the cluster's topics, or has found that it cannot for now.
+    pub fn ready(&self) -> Pending<()> {
+        let local = self.local.clone();
+        self.local.detach(async move {
+            local.ready().await;
+            Ok(())
+        })
+    }
+
+    /// Answers a peer's [`Host::call`]. Requests take effect in the order in which they are passed in.
+    pub fn answer(&self, from: PeerId, request: Bytes) -> BoxFuture<'static, Pieces> {
+        self.local.answer(from, request)
+    }
+
+    /// Creates a topic, founding storage if need be, and says whether it is new. It answers once
+    /// every reachable broker's host has been told.
+    pub fn create(&self, id: &str, settings: Settings) -> Pending<(Arc<Topic>, bool)> {
+        let (local, id) = (self.local.clone(), id.to_owned());
+        self.local
+            .detach(async move { local.create(&id, settings).await })
+    }
+
+    /// Deletes a topic with its table. It answers once every reachable broker's host has been told.
+    pub fn delete(&self, topic: TopicKey) -> Pending<()> {
+        let local = self.local.clone();
+        self.local.detach(async move { local.delete(topic).await })
+    }
+
+    /// Sets and removes definitions, all or none, founding storage if need be. It answers once
+    /// every reachable broker's host has been told.
+    pub fn define(&self, definitions: Vec<Definition>) -> Pending<()> {
+        let local = self.local.clone();
+        (self.local).detach(async move { local.define(definitions).await })
+    }
+
+    /// Completes once all that the host has been told of holds at every broker with a [`Lease`](crate::Lease).
+    /// A create or a define waits for that itself; this is for one who finds it made already.
+    pub fn enforce(&self) -> BoxFuture<'static, ()> {
+        let member = self.local.member();
+        Box::pin(async move {
+            if let Ok(member) = member {
+                member.enforce_known().await;
+            }
+        })
+    }
+
+    /// Appends, and answers with the first offset unless the level of acknowledgement gives none.
+    ///
+    /// It is queued before this returns. Appends to one partition are stored in that order, and once
+    /// each, even if the store has to try again with a new leader. The caller bounds what is queued.
+    pub fn append(&self, partition: Partition, append: Append) -> Pending<Option<u64>> {
+        self.in_shards(|shards| shards.append(partition, append, None))
+    }
+
+    /// Likewise, and gives the error to `on_loss` if the append fails after it has been answered.
+    pub fn append_watched(
+        &self,
+        partition: Partition,
+        append: Append,
+        on_loss: OnLoss,
+    ) -> Pending<Option<u64>> {
+        self.in_shards(|shards| shards.append(partition, append, Some(on_loss)))
+    }
+
+    /// Reads committed messages, waiting up to `wait` while there are none. A read that gives
+    /// fewer than its limits allow, or finds `Latest`, has seen all that was acknowledged before it
+    /// began, as long as a leader can be reached. Dropping the answer ends the wait.
+    pub fn read(
+        &self,
+        partition: Partition,
+        start: Start,
+        limits: Limits,
+        wait: Duration,
+    ) -> Pending<Page> {
+        self.in_shards(|shards| shards.read(partition, start, limits, wait))
+    }
+
+    /// Removes the messages before `offset`.
+    pub fn trim(&self, partition: Partition, offset: u64) -> Pending<()> {
+        self.in_shards(|shards| shards.trim(partition, offset))
+    }
+
+    /// Where a partition is, as far as is known here. The leader of partition 0 is its topic's home.
+    pub fn placement(&self, partition: Partition) -> Placement {
+        let member = self.local.member().ok();
+        member
+            .and_then(|member| member.placement(partition))
+            .unwrap_or_default()
+    }
+
+    /// Changes whenever a leader does.
+    pub fn leaders(&self) -> watch::Receiver<u64> {
+        self.local.leaders.subscribe()
+    }
+
+    /// The epoch in which this broker is the topic's home, if it is.
+    pub fn epoch(&self, topic: TopicKey) -> Option<Epoch> {
+        self.local.member().ok()?.shards.epoch(topic)
+    }
+
+    /// At the topic's home: its table, sorted, with every edit of earlier epochs. A table is small
+    /// state that is as safe as the messages, and is held in memory.
+    pub fn load_table(&self, topic: TopicKey) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
+        self.in_shards(|shards| shards.load_table(topic))
+    }
+
+    /// Edits the table, all or nothing, unless the epoch has ended. Queued before this returns.
+    pub fn edit_table(&self, topic: TopicKey, epoch: Epoch, edits: Vec<Edit>) -> Pending<()> {
+        self.in_shards(|shards| shards.edit_table(topic, epoch, edits))
+    }
+
+    /// Fails while the cluster may have topics that the host has not been told of.
+    pub fn check_current(&self) -> Result<(), Error> {
+        if self.local.is_dormant() {
+            return Ok(());
+        }
+        self.local.member()?.check_current()
+    }
+
+    /// The cluster, once this broker belongs to one.
+    pub fn cluster(&self) -> Option<Cluster> {
+        Some(self.local.member().ok()?.status())
+    }
+
+    /// Founds storage with the brokers that are linked, even if they are no majority of those known.
+    pub fn init(&self) -> Pending<()> {
+        let local = self.local.clone();
+        self.local.detach(async move { local.init().await })
+    }
+
+    /// Moves a broker's replicas to others, and takes it out of the cluster.
+    pub fn retire(&self, member: StoreId) -> Pending<()> {
+        let local = self.local.clone();
+        self.local.detach(async move { local.retire(member).await })
+    }
+
+    /// Hands leadership on, writes a checkpoint and unlocks the folder.
+    pub fn shutdown(&self) -> Pending<()> {
+        let local = self.local.clone();
+        let task = tokio::spawn(async move { local.shutdown().await });
+        Box::pin(async move {
+            task.await
+                .map_err(|cause| Error::Unavailable(cause.to_string()))
+        })
+    }
+
+    /// Orders a move that the cluster has no reason for.
+    #[cfg(test)]
+    pub(crate) fn place(&self, shard: u32, replicas: Vec<StoreId>) -> Pending<()> {
+        let local = self.local.clone();
+        (self.local).detach(async move { local.place(shard, replicas).await })
+    }
+
+    fn in_shards<T: Send + 'static>(&self, act: impl FnOnce(&Shards) -> Pending<T>) -> Pending<T> {
+        match self.local.member() {
+            Ok(member) => act(&member.shards),
+            Err(error) => Box::pin(async { Err(error) }),
+        }
+    }
+}

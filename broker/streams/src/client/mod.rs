@@ -1,0 +1,231 @@
+//! One client of the core, for as long as this guard lives.
+
+mod deliveries;
+#[cfg(feature = "network")]
+mod publisher;
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+pub use deliveries::{Delivered, RunEncoding};
+#[cfg(feature = "network")]
+pub use publisher::{Publisher, next_load};
+use trefoil_core::model::{Batch, ClientId, Command, Notice, Principal, Refusal, Reply};
+use trefoil_core::node::{Contact, NewClient, Node};
+use trefoil_core::router::{EncodingId, Output, Published};
+
+use crate::hub::Hub;
+
+/// How many outputs an idle client keeps room for.
+const KEPT_OUTPUTS: usize = 16;
+
+/// What the core has for a client, in order.
+#[derive(Debug)]
+pub enum Event {
+    Run(Delivered),
+    Notice(Box<Notice>),
+    Reply(u64, Box<Reply>),
+}
+
+pub struct Client {
+    hub: Arc<Hub>,
+    id: ClientId,
+    load: VecDeque<Output>,
+    /// Counts down from the top, away from the ids that adapters choose.
+    last_asked: u64,
+}
+
+impl Client {
+    /// A client that subscribes to nothing.
+    pub async fn publisher(hub: &Arc<Hub>, principal: Principal) -> Result<Self, Refusal> {
+        Self::connect_with(hub, EncodingId::default(), principal, false).await
+    }
+
+    /// The core wakes the task that calls this, whenever the client may have something to do.
+    pub async fn connect_with(
+        hub: &Arc<Hub>,
+        encoding: EncodingId,
+        principal: Principal,
+        lossy: bool,
+    ) -> Result<Self, Refusal> {
+        let instance = Vec::new();
+        Self::connect_as(
+            hub,
+            NewClient {
+                principal,
+                instance,
+                encoding,
+                lossy,
+            },
+        )
+        .await
+    }
+
+    pub async fn connect_as(hub: &Arc<Hub>, new: NewClient) -> Result<Self, Refusal> {
+        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let id = hub.visit_state(|state| {
+            // Under the lock, so that a change of users finds this client or is seen here.
+            hub.access.check_current(&new.principal)?;
+            let id = state.node.connect(new)?;
+            state.clients.insert(id, waker);
+            Ok::<_, Refusal>(id)
+        })?;
+        Ok(Self {
+            hub: hub.clone(),
+            id,
+            load: VecDeque::new(),
+            last_asked: u64::MAX,
+        })
+    }
+
+    /// Says how it came, for the list of clients. Without this it is shown as the broker's own.
+    pub fn introduce(&self, protocol: &'static str, address: Option<SocketAddr>) {
+        (self.hub.lock().node).introduce(self.id, Contact { protocol, address });
+    }
+
+    pub fn id(&self) -> ClientId {
+        self.id
+    }
+
+    /// Routes what does not have to wait. The task is woken for the rest.
+    pub fn publish(&self, batch: &Batch, patient: bool) -> Published {
+        let now = self.hub.now();
+        (self.hub).visit(|node| node.publish(self.id, batch, patient, now))
+    }
+
+    /// Drops a message for a stored topic that is not known here. After `false`, offer it again when woken.
+    #[cfg(feature = "network")]
+    pub fn drop_unroutable(
+        &self,
+        id: &trefoil_core::model::TopicId,
+        promises_storage: bool,
+    ) -> Result<bool, Refusal> {
+        let now = self.hub.now();
+        (self.hub).visit(|node| node.drop_unroutable(self.id, id, promises_storage, now))
+    }
+
+    /// Whether its publishes have to wait for subscribers.
+    pub fn is_held(&self) -> bool {
+        self.hub.lock().node.router().sinks.is_held(self.id)
+    }
+
+    /// Starts a command, whose reply is an event. After `false`, offer it again when woken.
+    #[must_use]
+    pub fn command(&self, request: u64, command: &Command) -> bool {
+        let now = self.hub.uptime();
+        (self.hub).visit(|node| node.command(self.id, request, command, now))
+    }
+
+    /// Runs a command to its end. Other events pile up meanwhile, so this is for setting up.
+    pub async fn ask(&mut self, command: &Command) -> Result<Reply, Refusal> {
+        self.last_asked -= 1;
+        let (request, mut is_started) = (self.last_asked, false);
+        let is_answer = |output: &Output| matches!(output, Output::Reply(id, _) if *id == request);
+        poll_fn(|_| {
+            loop {
+                is_started = is_started || self.command(request, command);
+                let known = self.load.len();
+                self.extend_load()?;
+                if self.load.len() == known {
+                    return Poll::Pending;
+                }
+                let position = self.load.range(known..).position(is_answer);
+                let answer = position.and_then(|position| self.load.remove(known + position));
+                if let Some(Output::Reply(_, reply)) = answer {
+                    return Poll::Ready(match *reply {
+                        Reply::Refused(refusal) => Err(refusal),
+                        reply => Ok(reply),
+                    });
+                }
+            }
+        })
+        .await
+    }
+
+    /// Answers whether there are events. If none is left it takes the next load, which tells the
+    /// core that the last one has been written. An error says why the connection ends.
+    pub fn take_load(&mut self) -> Result<bool, Refusal> {
+        if !self.has_events() {
+            self.extend_load()?;
+            if self.load.is_empty() {
+                self.load.shrink_to(KEPT_OUTPUTS);
+            }
+        }
+        Ok(self.has_events())
+    }
+
+    fn extend_load(&mut self) -> Result<(), Refusal> {
+        let mut taken = Vec::new();
+        self.take_outputs(self.hub.uptime(), &mut taken)?;
+        self.load.extend(taken);
+        Ok(())
+    }
+
+    /// As [`Self::take_load`], for a client with an encoding of its own.
+    pub fn take_outputs(&self, now: Duration, load: &mut Vec<Output>) -> Result<(), Refusal> {
+        (self.hub).visit(|node| node.router().sinks.take_load(self.id, now, load))
+    }
+
+    /// Answers requests through its outbox, so that no later answer can overtake these.
+    pub fn refuse(&self, all: impl IntoIterator<Item = (u64, Refusal)>) {
+        self.hub.visit(|node| {
+            for (request, refusal) in all {
+                (node.router().sinks).reply(self.id, request, Reply::Refused(refusal));
+            }
+        });
+    }
+
+    /// None once it has been dismissed.
+    pub fn principal(&self) -> Option<Principal> {
+        self.hub.lock().node.principal(self.id).cloned()
+    }
+
+    /// It leaves in order, and reads what it is still owed.
+    pub fn note_goodbye(&self) {
+        self.hub.lock().node.note_goodbye(self.id);
+    }
+
+    /// Hangs up if its last command has been answered, and says so.
+    pub fn hang_up_if_idle(&self) -> bool {
+        let hang_up = |node: &mut Node| node.is_idle(self.id).then(|| node.hang_up(self.id));
+        self.hub.visit(hang_up).is_some()
+    }
+
+    pub fn has_events(&self) -> bool {
+        !self.load.is_empty()
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        Delivered::take(&mut self.load)
+            .map(Event::Run)
+            .or_else(|| match self.load.pop_front()? {
+                Output::Reply(request, reply) => Some(Event::Reply(request, reply)),
+                Output::Notice(notice) => Some(Event::Notice(notice)),
+                // Only the encoding writes these, and it writes whole runs.
+                Output::Deliveries(_) => None,
+            })
+    }
+
+    /// Whether the core is not closing it.
+    pub fn is_open(&self) -> bool {
+        self.hub.lock().node.router().sinks.is_open(self.id)
+    }
+
+    /// Ends its subscriptions. What it is owed can still be taken.
+    pub fn hang_up(&self) {
+        self.hub.visit(|node| node.hang_up(self.id));
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        self.hub.visit_state(|state| {
+            state.clients.remove(self.id);
+            state.node.disconnect(self.id);
+        });
+    }
+}

@@ -1,0 +1,246 @@
+//! Keeps a member's commits, settlements and leave in order, even when some have to be repeated.
+//! One round of them is under way at a time, and what comes meanwhile gathers for the next.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use rangemap::RangeSet;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use trefoil_core::model::Refusal;
+use trefoil_proto::groups::request::Action;
+use trefoil_proto::groups::{self as pb, Request};
+
+use super::home_client::{HomeClient, is_passing};
+use super::rules::Answer;
+use super::{
+    ConsumerId, Groups, PATIENCE, Position, Settlement, about_member, offsets, refuse, wire,
+};
+use crate::stored::{Pending, StoredTopic};
+
+/// Enough for a member to settle each message that it may hold on its own.
+const MAX_QUEUED: usize = 2 * 65_536;
+const ROUND_ERRANDS: usize = 4096;
+const LEAVE_PAUSE: Duration = Duration::from_secs(1);
+
+type Span = (u32, Range<u64>);
+type Outcome = Result<Vec<u32>, Refusal>;
+
+pub enum Errand {
+    Commit(Vec<Position>),
+    Settle(Settlement),
+    StandBy,
+    Leave,
+    /// Only waits for those before it.
+    Mark,
+}
+
+pub struct Queued {
+    errand: Errand,
+    deadline: Instant,
+    reply: oneshot::Sender<Outcome>,
+}
+
+/// Names a lane. A consumer's id may be given with another topic by mistake.
+pub type LaneKey = (StoredTopic, ConsumerId);
+
+impl Groups {
+    /// Answers with the partitions whose commit was refused.
+    pub(super) fn enqueue(&self, key: LaneKey, errand: Errand) -> Pending<Vec<u32>> {
+        let (reply, outcome) = oneshot::channel();
+        let mut members = self.members();
+        let is_running = members.lanes.contains_key(&key);
+        let lane = members.lanes.entry(key.clone()).or_default();
+        if lane.len() >= MAX_QUEUED && !matches!(errand, Errand::Leave) {
+            return refuse(Refusal::Full {
+                what: "unanswered requests of one consumer",
+                limit: MAX_QUEUED,
+            });
+        }
+        lane.push_back(Queued {
+            errand,
+            deadline: Instant::now() + PATIENCE,
+            reply,
+        });
+        drop(members);
+        if !is_running {
+            self.home_client
+                .stored
+                .hub
+                .spawn(self.shared().run_lane(key));
+        }
+        Box::pin(outcome.map(|outcome| outcome.unwrap_or(Err(Refusal::ShuttingDown))))
+    }
+
+    async fn run_lane(self: Arc<Self>, key: LaneKey) {
+        while let Some(round) = self.next_round(&key) {
+            match round[0].errand {
+                Errand::Commit(_) => self.commit_all(&key, round).await,
+                Errand::Settle(_) => self.settle_all(&key, round).await,
+                Errand::StandBy => self.stand_by_once(&key, round).await,
+                Errand::Leave => self.leave_once(&key, round).await,
+                Errand::Mark => answer_all(round, &Ok(Vec::new())),
+            }
+        }
+    }
+
+    /// The errands of one kind at the front of a lane. With none, the lane ends.
+    fn next_round(&self, key: &LaneKey) -> Option<Vec<Queued>> {
+        let mut members = self.members();
+        let lane: &mut VecDeque<Queued> = members.lanes.get_mut(key)?;
+        let kind = |queued: &Queued| std::mem::discriminant(&queued.errand);
+        let Some(first) = lane.front().map(kind) else {
+            members.lanes.swap_remove(key);
+            return None;
+        };
+        let alike = lane.iter().take_while(|queued| kind(queued) == first);
+        let count = alike.take(ROUND_ERRANDS).count();
+        Some(lane.drain(..count).collect())
+    }
+
+    async fn commit_all(&self, key: &LaneKey, round: Vec<Queued>) {
+        let deadline = round[0].deadline;
+        let (mut requests, mut replies) = (Vec::new(), Vec::new());
+        // Once one check has waited in vain, the others do not wait as well.
+        let mut outage: Option<Refusal> = None;
+        for Queued { errand, reply, .. } in round {
+            let Errand::Commit(next) = errand else {
+                continue;
+            };
+            let unread = self.unread(&key.1, &next);
+            let checked = match &outage {
+                Some(why) if !unread.is_empty() => Err(Refusal::clone(why)),
+                _ => offsets::check_reached(&self.home_client.stored, &key.0, &unread).await,
+            };
+            if let Err(why) = checked {
+                outage = is_passing(&why).then(|| why.clone());
+                let _ = reply.send(Err(why));
+                continue;
+            }
+            let all = wire::positions(&next);
+            requests.push(about_member(&key.1, Action::Commit(pb::Positions { all })));
+            replies.push(reply);
+        }
+        let outcomes = self.send_in_order(&key.0, &requests, deadline).await;
+        for (reply, outcome) in replies.into_iter().zip(outcomes) {
+            let _ = reply.send(outcome);
+        }
+    }
+
+    /// The positions that no reading has shown to exist.
+    fn unread(&self, consumer: &ConsumerId, positions: &[Position]) -> Vec<Position> {
+        let members = self.members();
+        let read = members
+            .connected
+            .get(consumer)
+            .map_or(&[][..], |it| &it.next);
+        let is_read = |&(partition, offset): &Position| {
+            let found = read.binary_search_by_key(&partition, |position| position.0);
+            found.is_ok_and(|index| offset <= read[index].1)
+        };
+        positions
+            .iter()
+            .copied()
+            .filter(|it| !is_read(it))
+            .collect()
+    }
+
+    async fn settle_all(&self, (topic, consumer): &LaneKey, round: Vec<Queued>) {
+        let merged = |part: fn(&Settlement) -> &Vec<Span>| {
+            merge(round.iter().flat_map(|queued| match &queued.errand {
+                Errand::Settle(settlement) => part(settlement).as_slice(),
+                _ => &[],
+            }))
+        };
+        let settle = Action::Settle(pb::Settle {
+            id: self.home_client.next_id(),
+            done: merged(|settlement| &settlement.done),
+            retry: merged(|settlement| &settlement.retry),
+            reject: merged(|settlement| &settlement.reject),
+        });
+        let requests = [about_member(consumer, settle)];
+        let outcomes = (self.send_in_order(topic, &requests, round[0].deadline)).await;
+        for (queued, outcome) in round.into_iter().zip(outcomes.iter().cycle()) {
+            let _ = queued.reply.send(outcome.clone());
+        }
+    }
+
+    async fn stand_by_once(&self, (topic, consumer): &LaneKey, round: Vec<Queued>) {
+        let request = about_member(consumer, Action::StandBy(pb::Nothing {}));
+        let outcome = self.home_client.ask(topic, &request).await;
+        answer_all(round, &outcome.map(|_| Vec::new()));
+    }
+
+    async fn leave_once(self: &Arc<Self>, (topic, consumer): &LaneKey, round: Vec<Queued>) {
+        let request = about_member(consumer, Action::Leave(pb::Nothing {}));
+        let is_gone = |why: &Refusal| *why == Refusal::Fenced;
+        let outcome = self.home_client.ask_to_end(topic, &request, is_gone).await;
+        let outcome = outcome.map(|_| Vec::new());
+        answer_all(round, &outcome);
+        let was_connected = self.members().connected.swap_remove(consumer).is_some();
+        let may_stay = |why: &Refusal| is_passing(why) || matches!(why, Refusal::Disk(_));
+        if was_connected && outcome.as_ref().is_err_and(may_stay) {
+            // Nothing else removes a member while its broker lives.
+            let (groups, topic) = (self.clone(), topic.clone());
+            self.home_client.stored.hub.spawn(async move {
+                while (groups.home_client.ask(&topic, &request).await)
+                    .is_err_and(|it| may_stay(&it))
+                {
+                    tokio::time::sleep(LEAVE_PAUSE).await;
+                }
+            });
+        }
+    }
+
+    /// Sends all at once, and from the first that has to be repeated, all of them again.
+    async fn send_in_order(
+        &self,
+        topic: &StoredTopic,
+        requests: &[Request],
+        deadline: Instant,
+    ) -> Vec<Outcome> {
+        let mut outcomes = Vec::new();
+        while outcomes.len() < requests.len() {
+            let unanswered = requests.iter().skip(outcomes.len());
+            let answers: Vec<_> = unanswered
+                .map(|it| self.home_client.send(topic, it))
+                .collect();
+            for answer in answers {
+                match HomeClient::await_by(topic, deadline, answer).await {
+                    Ok(Answer::Refused(partitions)) => outcomes.push(Ok(partitions)),
+                    Ok(_) => outcomes.push(Ok(Vec::new())),
+                    Err(why) if !is_passing(&why) => outcomes.push(Err(why)),
+                    Err(why) => {
+                        if let Err(why) = self.home_client.before_retry(topic, why, deadline).await
+                        {
+                            outcomes.resize(requests.len(), Err(why));
+                        }
+                        break;
+                    }
+                }
+            }
+        }
+        outcomes
+    }
+}
+
+fn answer_all(round: Vec<Queued>, outcome: &Outcome) {
+    for queued in round {
+        let _ = queued.reply.send(outcome.clone());
+    }
+}
+
+/// The fewest spans that cover these.
+fn merge<'a>(spans: impl Iterator<Item = &'a Span>) -> Vec<pb::Span> {
+    let mut merged = BTreeMap::<u32, RangeSet<u64>>::new();
+    for (partition, range) in spans.filter(|(_, range)| !range.is_empty()) {
+        merged.entry(*partition).or_default().insert(range.clone());
+    }
+    let spans = merged
+        .into_iter()
+        .flat_map(|(partition, ranges)| ranges.into_iter().map(move |range| (partition, range)));
+    spans.map(wire::span).collect()
+}

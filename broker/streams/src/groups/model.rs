@@ -1,0 +1,144 @@
+//! What adapters say to groups, and what they are answered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use trefoil_core::model::{Group, TopicId};
+use trefoil_log::{Batch, Start};
+
+/// How long a message may wait in a group that trims, as [`parse_ttl`] reads it.
+pub const TTL_HEADER: &str = ":ttl";
+/// Ten years, as in RabbitMQ.
+pub const MAX_TTL_MS: u64 = 315_360_000_000;
+
+/// Reads decimal milliseconds.
+pub fn parse_ttl(text: &[u8]) -> Option<Duration> {
+    let millis = str::from_utf8(text).ok()?.parse().ok()?;
+    (millis <= MAX_TTL_MS).then(|| Duration::from_millis(millis))
+}
+
+/// A member of a group. The text is random, safe in a URL, and valid at every broker.
+pub type ConsumerId = Arc<str>;
+
+/// A partition and an offset in it.
+pub type Position = (u32, u64);
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct GroupSettings {
+    /// Where a new group begins.
+    pub start: Start,
+    /// Set if members share messages rather than partitions.
+    pub queue: Option<WorkQueue>,
+    /// Removes from the topic what all its groups have finished. Clients cannot set this.
+    pub trims: bool,
+    /// Has the [`super::Keeper`] delete the topic once the last consumer has gone. Likewise.
+    pub ends_topic: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct WorkQueue {
+    /// After this, a message that is not settled goes out again.
+    pub ack_timeout: Option<Duration>,
+    /// After so many deliveries a message is dead.
+    pub max_tries: Option<u32>,
+    /// Where dead messages go. Without one they are only counted.
+    pub dead_letter_topic: Option<TopicId>,
+    /// Dead messages go to the [`super::Keeper`] instead. Clients cannot set this.
+    pub hands_over_dead: bool,
+    /// The longest that a message waits, in a group that trims. Likewise.
+    pub message_ttl: Option<Duration>,
+}
+
+impl WorkQueue {
+    /// Whether a dead message is written somewhere before it is settled.
+    pub fn buries(&self) -> bool {
+        self.hands_over_dead || self.dead_letter_topic.is_some()
+    }
+}
+
+/// What keeps a member in its group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Presence {
+    /// This broker vouches for it until it leaves.
+    Connection,
+    /// It makes a request, at any broker, at least this often.
+    Requests(Duration),
+}
+
+#[derive(Debug, Clone)]
+pub struct Joined {
+    pub consumer: ConsumerId,
+    pub settings: GroupSettings,
+}
+
+/// What one poll gave a member.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Reading {
+    pub gaps: Vec<Gap>,
+    pub deliveries: Vec<Delivery>,
+    /// Each partition that the member has now, and where it reads on. Empty in a work queue.
+    pub next: Vec<Position>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Delivery {
+    pub partition: u32,
+    pub batch: Batch,
+    /// In a work queue, 1 on the first delivery. Else 0.
+    pub tries: u32,
+}
+
+/// Retention has removed messages that had not been read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Gap {
+    pub partition: u32,
+    pub asked: u64,
+    pub earliest: u64,
+    pub latest: u64,
+}
+
+#[derive(Debug, Clone)]
+pub enum Committer {
+    Member(ConsumerId),
+    /// Someone outside the group, which is created if it is missing.
+    Outsider(Group),
+}
+
+/// What a work-queue member says of messages that it holds: each a partition and a range of offsets.
+#[derive(Debug, Clone, Default)]
+pub struct Settlement {
+    pub done: Vec<(u32, std::ops::Range<u64>)>,
+    pub retry: Vec<(u32, std::ops::Range<u64>)>,
+    pub reject: Vec<(u32, std::ops::Range<u64>)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct GroupStatus {
+    pub name: Group,
+    pub settings: GroupSettings,
+    pub members: Vec<MemberStatus>,
+    /// By partition.
+    pub progress: Vec<Progress>,
+    pub dead: u64,
+    /// In a work queue: how many messages wait to go out.
+    pub ready: u64,
+    /// The members that do not stand by.
+    pub consumers: u32,
+}
+
+#[derive(Debug, Clone)]
+pub struct MemberStatus {
+    pub consumer: ConsumerId,
+    pub name: Arc<str>,
+    pub partitions: Vec<u32>,
+    pub unsettled: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// In a work queue: the oldest offset that is not settled.
+    pub committed: u64,
+    pub latest: u64,
+    /// Messages that are kept, and neither committed nor settled.
+    pub lag: u64,
+}

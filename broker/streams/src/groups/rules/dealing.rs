@@ -1,0 +1,290 @@
+//! Reads a work queue's messages for all its waiting members at once, and deals them out.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use trefoil_core::model::Refusal;
+use trefoil_log::{Batch, Limits, Page};
+
+use super::backlog::{Backlog, Fate, length};
+use super::group::GroupState;
+use super::member::Waiter;
+use super::polling::gap_before;
+use super::{Burial, Effects, LARGEST_READ, Work, Worker};
+use crate::groups::{ConsumerId, Delivery, Position, Reading};
+
+/// How far apart the messages of one burial may be.
+const BURIAL_SPAN: u64 = 1024;
+
+/// Up to so many messages go round one by one, and more in equal runs.
+const SMALL_BURST: usize = 64;
+
+/// A read that is under way.
+#[derive(Debug)]
+pub struct Order {
+    from: Vec<Position>,
+    made: Duration,
+    until: Duration,
+}
+
+impl Order {
+    /// Whether it will bring what these sorted positions would, by `until`.
+    fn covers(&self, positions: &[Position], until: Duration) -> bool {
+        let is_asked = |&(partition, offset): &Position| {
+            let found = positions.binary_search_by_key(&partition, |position| position.0);
+            found.is_ok_and(|index| offset <= positions[index].1)
+        };
+        let asked = self.from.iter().filter(|position| is_asked(position));
+        self.until <= until && asked.count() == positions.len()
+    }
+}
+
+impl GroupState {
+    /// Starts and stops a work queue's work, after anything has happened to it.
+    pub fn stir(&mut self, now: Duration, out: &mut Effects) {
+        self.order_messages(now, out);
+        if !self.is_burying
+            && let Some(burial) = self.next_burial()
+        {
+            self.is_burying = true;
+            let worker = Worker::DeadLetters(self.name.clone());
+            out.work.push((worker, Some(Work::Bury(burial))));
+        }
+    }
+
+    fn waiters(&self) -> impl Iterator<Item = (&ConsumerId, &Waiter)> {
+        let waiter = |id| Some((id, self.members.get(id)?.waiter.as_ref()?));
+        self.line.iter().filter_map(waiter)
+    }
+
+    fn order_messages(&mut self, now: Duration, out: &mut Effects) {
+        let Some(queue) = &self.queue else {
+            return;
+        };
+        let worker = Worker::Dealer(self.name.clone());
+        let Some(until) = self.waiters().map(|(_, waiter)| waiter.until).min() else {
+            out.work.extend(self.order.take().map(|_| (worker, None)));
+            return self.watch_head(now, out);
+        };
+        self.expiry.stop_watching();
+        let until = if self.gaps.is_empty() { until } else { now };
+        let mut from = queue.next_positions();
+        if (self.order.as_ref()).is_some_and(|order| order.covers(&from, until)) {
+            return;
+        }
+        let (mut records, mut bytes) = (0, 0);
+        for (_, waiter) in self.waiters() {
+            records = LARGEST_READ.records.min(records + waiter.limits.records);
+            bytes = LARGEST_READ.bytes.min(bytes + waiter.limits.bytes);
+        }
+        // What lies behind the messages that can go out now would be read for nothing.
+        let again = queue.backlogs.iter().filter_map(|it| it.first_waiting());
+        let available = queue.room() + again.map(|range| length(&range)).sum::<u64>();
+        records = records.min(available as usize);
+        self.orders_made += 1;
+        let first = self.orders_made % from.len().max(1);
+        from.rotate_left(first);
+        let fetch = Work::Fetch {
+            from: from.clone(),
+            limits: self.expiry.widen(Limits { records, bytes }),
+            wait: until.saturating_sub(now),
+        };
+        self.order = Some(Order {
+            from,
+            made: now,
+            until,
+        });
+        out.work.push((worker, Some(fetch)));
+    }
+
+    /// Shares what the order brought among those who wait.
+    pub fn deal(
+        &mut self,
+        pages: Result<Vec<Page>, Refusal>,
+        now: Duration,
+        unix_time: Duration,
+        out: &mut Effects,
+    ) {
+        if let (Some(order), Ok(pages)) = (&self.order, &pages) {
+            self.find_expired(pages, unix_time, now.saturating_sub(order.made));
+        }
+        let (Some(order), Some(queue)) = (self.order.take(), &mut self.queue) else {
+            return;
+        };
+        let pages = match pages {
+            Ok(pages) => pages,
+            Err(why) => {
+                for id in self.line.clone() {
+                    self.fail(&id, why.clone(), now, out);
+                }
+                return;
+            }
+        };
+        let mut stock = VecDeque::new();
+        for (position, page) in order.from.into_iter().zip(pages) {
+            // What was settled since the order was made is not missed.
+            let backlog = queue.backlogs.get(position.0 as usize);
+            let needed = backlog.map_or(0, Backlog::first_due).max(position.1);
+            if let Some(gap) = gap_before((position.0, needed), &page) {
+                queue.skip_to(gap.partition, gap.earliest);
+                self.gaps.push(gap);
+                self.is_changed = true;
+            }
+            stock.extend(page.batches.into_iter().map(|batch| (position.0, batch)));
+        }
+        let mut left: usize = stock.iter().map(|(_, batch)| batch.records.count()).sum();
+        let was_empty = left == 0;
+        let line = self.line.clone();
+        let mut hands = self.deal_singly(&mut stock, now).into_iter();
+        for (served, id) in line.iter().enumerate() {
+            let share = left.div_ceil(line.len() - served);
+            let reading = Reading {
+                deliveries: hands
+                    .next()
+                    .unwrap_or_else(|| self.take(id, share, &mut stock, now)),
+                gaps: std::mem::take(&mut self.gaps),
+                next: Vec::new(),
+            };
+            let counts = reading.deliveries.iter().map(|it| it.batch.records.count());
+            left -= counts.sum::<usize>();
+            let is_telling = !(reading.deliveries.is_empty() && reading.gaps.is_empty());
+            let waiter = self.members.get(id).and_then(|it| it.waiter.as_ref());
+            if is_telling || (was_empty && waiter.is_some_and(|waiter| waiter.until <= now)) {
+                self.answer(id, reading, is_telling, now, out);
+            }
+        }
+    }
+
+    /// What each in the line gets of a small burst. Empty if the burst is not small for all of them.
+    fn deal_singly(
+        &mut self,
+        stock: &mut VecDeque<(u32, Batch)>,
+        now: Duration,
+    ) -> Vec<Vec<Delivery>> {
+        let records = || stock.iter().map(|(_, batch)| &batch.records);
+        let count: usize = records().map(|it| it.count()).sum();
+        let bytes: usize = records().map(|it| it.bytes().len()).sum();
+        let line = self.line.clone();
+        let fitting = self.waiters().filter(|(_, it)| it.limits.bytes >= bytes);
+        let rooms: Vec<_> = fitting.map(|(_, it)| it.limits.records).collect();
+        if line.len() < 2 || count > SMALL_BURST || rooms.len() < line.len() {
+            return Vec::new();
+        }
+        let mut hands = vec![Vec::new(); line.len()];
+        for round in 0..count {
+            for ((id, hand), room) in line.iter().zip(&mut hands).zip(&rooms) {
+                if round < *room {
+                    hand.extend(self.take(id, 1, stock, now));
+                }
+            }
+            if stock.is_empty() {
+                break;
+            }
+        }
+        hands
+    }
+
+    /// Lends a waiting member up to `share` messages from the front of `stock`.
+    fn take(
+        &mut self,
+        id: &ConsumerId,
+        share: usize,
+        stock: &mut VecDeque<(u32, Batch)>,
+        now: Duration,
+    ) -> Vec<Delivery> {
+        let mut deliveries = Vec::new();
+        let waiter = self.members.get(id).and_then(|it| it.waiter.as_ref());
+        let (Some(waiter), Some(queue), false) = (waiter, &mut self.queue, stock.is_empty()) else {
+            return deliveries;
+        };
+        let mut limits = waiter.limits;
+        limits.records = limits.records.min(share);
+        let mut room = queue.room();
+        while limits.records > 0
+            && let Some((partition, batch)) = stock.front_mut()
+        {
+            let Some((range, tries)) = queue.offer(*partition, batch.offset..batch.end(), room)
+            else {
+                stock.pop_front();
+                continue;
+            };
+            let (range, is_expired) = self.expiry.first_run(range);
+            if is_expired {
+                queue.give_up(*partition, range, tries);
+                room = queue.room();
+                self.is_changed = true;
+                continue;
+            }
+            let Some(part) = cut(batch, range, &mut limits, deliveries.is_empty()) else {
+                break;
+            };
+            if tries == 0 {
+                room = room.saturating_sub(part.records.count() as u64);
+            }
+            let (partition, tries) = (*partition, tries.saturating_add(1));
+            let span = (partition, part.offset..part.end());
+            queue.lend((id, waiter.poll), span, tries, now);
+            deliveries.push(Delivery {
+                partition,
+                batch: part,
+                tries,
+            });
+        }
+        deliveries
+    }
+
+    fn next_burial(&self) -> Option<Burial> {
+        let queue = self.queue.as_ref().filter(|it| it.settings.buries())?;
+        (0..).zip(&queue.backlogs).find_map(|(partition, backlog)| {
+            let first = backlog.first_dying()?;
+            let near = backlog.within(first..first + BURIAL_SPAN).into_iter();
+            let dead = near.filter_map(|(range, state)| match state.fate {
+                Fate::Dying(cause) => Some((range, state.tries, cause)),
+                _ => None,
+            });
+            Some(Burial {
+                target: queue.settings.dead_letter_topic.clone(),
+                creator: self.creator.clone(),
+                partition,
+                dead: dead.collect(),
+            })
+        })
+    }
+
+    /// Settles the part of a burial that lies before `end`.
+    pub fn buried(&mut self, burial: Burial, end: u64) {
+        self.is_burying = false;
+        self.is_changed = true;
+        if let Some(queue) = &mut self.queue {
+            for (range, ..) in burial.dead {
+                queue.buried(burial.partition, range.start..range.end.min(end));
+            }
+        }
+    }
+}
+
+/// As much of `range` of a batch as `limits` allow, which it lowers. The first message of a reading
+/// is given whatever its size.
+fn cut(batch: &Batch, range: Range<u64>, limits: &mut Limits, is_first: bool) -> Option<Batch> {
+    let start = (range.start - batch.offset) as usize;
+    let count = limits.records.min(length(&range) as usize);
+    let offered = batch.records.slice(start..start + count);
+    let (mut fitting, mut bytes) = (0, 0);
+    for message in offered.iter() {
+        if bytes + message.size() > limits.bytes && !(is_first && fitting == 0) {
+            break;
+        }
+        bytes += message.size();
+        fitting += 1;
+    }
+    let records = offered.slice(0..fitting);
+    limits.records -= records.count();
+    limits.bytes = limits.bytes.saturating_sub(bytes);
+    (records.count() > 0).then(|| Batch {
+        offset: range.start,
+        timestamp: batch.timestamp,
+        publisher: batch.publisher.clone(),
+        records,
+    })
+}

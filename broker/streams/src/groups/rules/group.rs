@@ -1,0 +1,299 @@
+//! One group: its members, and its commits or its work queue.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use trefoil_core::model::{BrokerId, Group, Map, Refusal};
+
+use super::backlog::{Backlog, length};
+use super::dealing::Order;
+use super::expiry::Expiry;
+use super::member::{Anchor, Member};
+use super::queue::Queue;
+use super::{Effects, HAS_MEMBERS, Worker, assignment, ring_by};
+use crate::groups::{
+    ConsumerId, Gap, GroupSettings, GroupStatus, MemberStatus, Position, Progress, Settlement,
+};
+
+#[derive(Debug)]
+pub struct GroupState {
+    pub name: Group,
+    pub settings: GroupSettings,
+    pub creator: Arc<str>,
+    pub members: Map<ConsumerId, Member>,
+    /// By partition. A work queue has none.
+    pub commits: Vec<u64>,
+    pub queue: Option<Queue>,
+    /// The members that wait for the work queue's messages, longest first.
+    pub line: VecDeque<ConsumerId>,
+    /// The work queue's read that is under way.
+    pub order: Option<Order>,
+    /// Counts those reads, so that partitions take turns at coming first.
+    pub orders_made: usize,
+    /// What the work queue has still to tell some member.
+    pub gaps: Vec<Gap>,
+    pub is_burying: bool,
+    pub expiry: Expiry,
+    /// Noted only if the topic ends with the last consumer.
+    pub had_consumer: bool,
+    /// No member's time runs out before this.
+    pub alarm: Option<Duration>,
+    /// What the table lacks: the group's own row, and those of these members.
+    pub is_changed: bool,
+    pub changed_members: BTreeSet<ConsumerId>,
+    /// Members that the topic has still to forget.
+    pub departed: Vec<ConsumerId>,
+}
+
+impl GroupState {
+    pub fn new(
+        name: Group,
+        settings: GroupSettings,
+        creator: Arc<str>,
+        offsets: Vec<u64>,
+        dead: u64,
+    ) -> Self {
+        let queue = settings.queue.clone();
+        let queue = queue.map(|settings| Queue::new(settings, &offsets, dead));
+        Self {
+            name,
+            settings,
+            creator,
+            members: Map::default(),
+            commits: if queue.is_some() { Vec::new() } else { offsets },
+            queue,
+            line: VecDeque::new(),
+            order: None,
+            orders_made: 0,
+            gaps: Vec::new(),
+            is_burying: false,
+            expiry: Expiry::default(),
+            had_consumer: false,
+            alarm: None,
+            is_changed: true,
+            changed_members: BTreeSet::new(),
+            departed: Vec::new(),
+        }
+    }
+
+    pub fn join(&mut self, id: ConsumerId, member: Member, now: Duration, out: &mut Effects) {
+        ring_by(&mut self.alarm, member.next_due());
+        self.changed_members.insert(id.clone());
+        self.note_consumer(member.role);
+        self.members.insert(id, member);
+        self.rebalance(now, out);
+    }
+
+    pub fn remove(&mut self, ids: &[ConsumerId], now: Duration, out: &mut Effects) {
+        for id in ids {
+            if let Some(waiter) = self.end_wait(id, now, out) {
+                out.answers.push((waiter.ticket, Err(Refusal::Fenced)));
+            }
+            let member = self.members.shift_remove(id);
+            if let Some(queue) = &mut self.queue {
+                let unconfirmed = member.and_then(|member| member.unconfirmed);
+                self.gaps
+                    .extend(unconfirmed.into_iter().flat_map(|reading| reading.gaps));
+                queue.release(id);
+                self.is_changed = true;
+            }
+            self.changed_members.insert(id.clone());
+            self.departed.push(id.clone());
+        }
+        if !ids.is_empty() {
+            self.rebalance(now, out);
+        }
+    }
+
+    fn rebalance(&mut self, now: Duration, out: &mut Effects) {
+        if self.queue.is_some() {
+            return;
+        }
+        let mut holdings: Vec<_> = self.members.values().map(Member::partitions).collect();
+        assignment::rebalance(&mut holdings, self.commits.len() as u32);
+        let mut moved = Vec::new();
+        for ((id, member), held) in self.members.iter_mut().zip(holdings) {
+            if !member.cursors.keys().eq(&held) {
+                member.hold(&held, &self.commits);
+                moved.push(id.clone());
+            }
+        }
+        for id in moved {
+            self.serve(&id, now, out);
+            self.changed_members.insert(id);
+        }
+    }
+
+    /// Commits the partitions that `committer` holds, or without one those that nobody holds, and
+    /// answers with the others.
+    pub fn commit(
+        &mut self,
+        committer: Option<&ConsumerId>,
+        next: Vec<Position>,
+    ) -> Result<Vec<u32>, Refusal> {
+        if self.queue.is_some() {
+            return Err(self.misuse("is a work queue, whose messages are settled, not committed"));
+        }
+        let member = committer.and_then(|id| self.members.get(id));
+        let mut refused = Vec::new();
+        for (partition, offset) in next {
+            let may_commit = member.map_or(self.members.is_empty(), |member| {
+                member.cursors.contains_key(&partition)
+            });
+            match self.commits.get_mut(partition as usize) {
+                Some(commit) if may_commit => *commit = offset,
+                _ => refused.push(partition),
+            }
+        }
+        // Even if nothing differs: only the table can tell that this is still the home.
+        self.is_changed = true;
+        Ok(refused)
+    }
+
+    pub fn settle(
+        &mut self,
+        id: &ConsumerId,
+        serial: u64,
+        settlement: Settlement,
+    ) -> Result<(), Refusal> {
+        let Some(queue) = &mut self.queue else {
+            return Err(self.misuse("is not a work queue, so it commits and does not settle"));
+        };
+        let member = self.members.get_mut(id).ok_or(Refusal::Fenced)?;
+        if std::mem::replace(&mut member.settled, serial) != serial {
+            queue.settle(id, settlement);
+            self.changed_members.insert(id.clone());
+            self.is_changed = true;
+        }
+        Ok(())
+    }
+
+    fn misuse(&self, why: &str) -> Refusal {
+        Refusal::Invalid(format!("group {:?} {why}", self.name))
+    }
+
+    pub fn check_is_empty(&self) -> Result<(), Refusal> {
+        if self.members.is_empty() {
+            return Ok(());
+        }
+        Err(Refusal::GroupConflict {
+            group: self.name.to_string(),
+            why: HAS_MEMBERS,
+        })
+    }
+
+    /// Starts partitions afresh at these offsets.
+    pub fn reset(&mut self, to: Vec<Position>, out: &mut Effects) -> Result<(), Refusal> {
+        self.check_is_empty()?;
+        for (partition, offset) in to {
+            if let Some(commit) = self.commits.get_mut(partition as usize) {
+                *commit = offset;
+            } else if let Some(queue) = &mut self.queue
+                && let Some(backlog) = queue.backlogs.get_mut(partition as usize)
+            {
+                backlog.set(0..backlog.fresh, None);
+                backlog.fresh = offset;
+            }
+            self.gaps.retain(|gap| gap.partition != partition);
+        }
+        if std::mem::take(&mut self.is_burying) {
+            out.work
+                .push((Worker::DeadLetters(self.name.clone()), None));
+        }
+        self.is_changed = true;
+        Ok(())
+    }
+
+    /// Drops the messages of a work queue that wait to go out.
+    pub fn purge(&mut self, kept: &[Range<u64>]) -> Result<(), Refusal> {
+        let Some(queue) = &mut self.queue else {
+            return Err(self.misuse("is not a work queue, so it cannot be purged"));
+        };
+        for (partition, kept) in (0..).zip(kept) {
+            queue.skip_to(partition, kept.end);
+        }
+        self.is_changed = true;
+        Ok(())
+    }
+
+    pub fn next_due(&self) -> Option<Duration> {
+        let mut due = self.alarm;
+        ring_by(&mut due, self.expiry.due);
+        ring_by(&mut due, self.queue.as_ref().and_then(Queue::next_due));
+        due
+    }
+
+    /// Ends whatever has run out of time.
+    pub fn tick(&mut self, now: Duration, out: &mut Effects) {
+        let is_past = |due: Option<Duration>| due.is_some_and(|due| due <= now);
+        if is_past(self.alarm) {
+            for id in self.members_that(|member| is_past(member.doubt_ends_at())) {
+                self.conclude(&id, false);
+                self.serve(&id, now, out);
+            }
+            let silent = self.members_that(|member| is_past(member.expires_at()));
+            self.remove(&silent, now, out);
+            self.alarm = self.members.values().filter_map(Member::next_due).min();
+        }
+        if let Some(queue) = &mut self.queue
+            && is_past(queue.next_due())
+        {
+            queue.expire(now);
+            self.is_changed = true;
+        }
+    }
+
+    /// Removes the members of all brokers but these.
+    pub fn keep_brokers(&mut self, alive: &[BrokerId], now: Duration, out: &mut Effects) {
+        let orphans = self.members_that(
+            |member| matches!(member.anchor, Anchor::Broker(broker) if !alive.contains(&broker)),
+        );
+        self.remove(&orphans, now, out);
+    }
+
+    fn members_that(&self, test: impl Fn(&Member) -> bool) -> Vec<ConsumerId> {
+        let found = self.members.iter().filter(|(_, member)| test(member));
+        found.map(|(id, _)| id.clone()).collect()
+    }
+
+    /// The oldest offset of a partition that the group still needs.
+    pub fn floor(&self, partition: usize) -> Option<u64> {
+        match &self.queue {
+            Some(queue) => queue.backlogs.get(partition).map(Backlog::floor),
+            None => self.commits.get(partition).copied(),
+        }
+    }
+
+    /// `kept` is what each partition holds.
+    pub fn status(&self, kept: &[Range<u64>]) -> GroupStatus {
+        let queue = self.queue.as_ref();
+        let progress = |(partition, kept): (u32, &Range<u64>)| {
+            if let Some(queue) = queue {
+                return queue.progress(partition, kept.clone());
+            }
+            let committed = self.floor(partition as usize).unwrap_or(0);
+            Progress {
+                committed,
+                latest: kept.end.max(committed),
+                lag: length(&(committed.max(kept.start)..kept.end)),
+            }
+        };
+        let member = |(id, member): (&ConsumerId, &Member)| MemberStatus {
+            consumer: id.clone(),
+            name: member.name.clone(),
+            partitions: member.partitions(),
+            unsettled: queue.map_or(0, |queue| queue.held_by(id)),
+        };
+        GroupStatus {
+            name: self.name.clone(),
+            settings: self.settings.clone(),
+            members: self.members.iter().map(member).collect(),
+            progress: (0..).zip(kept).map(progress).collect(),
+            dead: queue.map_or(0, |queue| queue.dead),
+            ready: queue.map_or(0, |queue| queue.ready(kept)),
+            consumers: self.consumers().count() as u32,
+        }
+    }
+}

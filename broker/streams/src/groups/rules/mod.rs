@@ -1,0 +1,104 @@
+//! The rules of one topic's groups, with no clock or I/O: requests and the results of work go in,
+//! and [`Effects`] and edits of the topic's table come out.
+
+mod assignment;
+mod backlog;
+mod dealing;
+mod expiry;
+mod group;
+mod member;
+mod polling;
+mod queue;
+mod roles;
+mod rows;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use backlog::Cause;
+use bytes::Bytes;
+#[cfg(test)]
+use topic::TOO_MANY_GROUPS;
+pub use topic::TopicGroups;
+use trefoil_core::model::{Group, Refusal, TopicId};
+use trefoil_log::Limits;
+
+use super::{ConsumerId, GroupSettings, GroupStatus, Position, Reading};
+
+pub const OTHER_SETTINGS: &str = "already exists with other settings";
+pub const HAS_MEMBERS: &str = "has members, which have to leave first";
+pub const NOT_SHARED: &str = "cannot have both an exclusive consumer and another";
+
+/// The most that one read of the log gives.
+pub const LARGEST_READ: Limits = Limits {
+    records: 65_536,
+    bytes: 4 << 20,
+};
+
+/// Names a request until it is answered.
+pub type Ticket = u64;
+
+/// Names one poll and its repeats, and the lease on what it took from a work queue.
+pub type PollId = u64;
+
+pub type Edit = (Bytes, Option<Bytes>);
+
+#[derive(Debug)]
+pub enum Answer {
+    Done,
+    Joined(GroupSettings),
+    Reading(Reading),
+    /// The partitions whose commit was fenced.
+    Refused(Vec<u32>),
+    Statuses(Vec<GroupStatus>),
+}
+
+/// Whose work something is. Each has at most one piece under way.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Worker {
+    Member(ConsumerId),
+    /// Reads for all the waiting members of a work queue.
+    Dealer(Group),
+    DeadLetters(Group),
+}
+
+#[derive(Debug, Clone)]
+pub enum Work {
+    /// With nothing in `from`, it only waits.
+    Fetch {
+        from: Vec<Position>,
+        limits: Limits,
+        wait: Duration,
+    },
+    Bury(Burial),
+}
+
+/// Dead messages of one partition, to be written to a dead-letter topic.
+#[derive(Debug, Clone)]
+pub struct Burial {
+    /// Without one they go to the keeper.
+    pub target: Option<TopicId>,
+    pub creator: Arc<str>,
+    pub partition: u32,
+    /// In order, each with its tries.
+    pub dead: Vec<(Range<u64>, u32, Cause)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// Those that may be given only once the edits made so far are stored.
+    pub answers: Vec<(Ticket, Result<Answer, Refusal>)>,
+    /// Those that depend on no edit.
+    pub prompt_answers: Vec<(Ticket, Result<Answer, Refusal>)>,
+    /// Each ends the worker's earlier work, whose result must not be reported.
+    pub work: Vec<(Worker, Option<Work>)>,
+}
+
+/// Lowers `alarm` to `due`.
+fn ring_by(alarm: &mut Option<Duration>, due: Option<Duration>) {
+    *alarm = (*alarm).into_iter().chain(due).min();
+}

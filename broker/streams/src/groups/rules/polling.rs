@@ -1,0 +1,226 @@
+//! A member's polls. A reading counts only once it is known to have arrived: the member's own broker
+//! says so with its next poll, and any other with a receipt. Otherwise it is given again.
+
+use std::time::Duration;
+
+use trefoil_core::model::Refusal;
+use trefoil_log::{Batch, Page};
+
+use super::group::GroupState;
+use super::member::{Unconfirmed, Waiter};
+use super::{Answer, Effects, PollId, Work, Worker, ring_by};
+use crate::groups::{ConsumerId, Delivery, Gap, Position, Reading};
+
+/// What the broker that a member is connected to knows of it.
+pub struct Testimony {
+    /// The last poll whose reading it took.
+    pub received: PollId,
+    pub next: Vec<Position>,
+}
+
+/// The gap between an offset and the page that was read from there, if there is one.
+pub fn gap_before((partition, asked): Position, page: &Page) -> Option<Gap> {
+    // The bounds may be newer than the batches.
+    let first = page.batches.first();
+    let earliest = first.map_or(page.bounds.earliest, |batch| batch.offset);
+    (asked < earliest).then_some(Gap {
+        partition,
+        asked,
+        earliest,
+        latest: page.bounds.latest,
+    })
+}
+
+impl GroupState {
+    pub fn poll(
+        &mut self,
+        id: &ConsumerId,
+        waiter: Waiter,
+        testimony: Option<Testimony>,
+        now: Duration,
+        out: &mut Effects,
+    ) {
+        self.answer(id, Reading::default(), false, now, out);
+        let Some(member) = self.members.get_mut(id) else {
+            return out.answers.push((waiter.ticket, Err(Refusal::Fenced)));
+        };
+        let last = member.unconfirmed.as_ref().map(|reading| reading.poll);
+        let is_repeat = last == Some(waiter.poll);
+        member.waiter = Some(waiter);
+        if let Some(testimony) = testimony {
+            if std::mem::take(&mut member.is_restored) && self.queue.is_none() {
+                for (partition, offset) in &testimony.next {
+                    if let Some(cursor) = member.cursors.get_mut(partition) {
+                        *cursor = *offset;
+                    }
+                }
+                member.has_news = member.positions() != testimony.next;
+            }
+            self.conclude(id, last == Some(testimony.received));
+        } else if is_repeat {
+            self.conclude(id, false);
+        }
+        self.serve(id, now, out);
+    }
+
+    pub fn receipt(
+        &mut self,
+        id: &ConsumerId,
+        poll: PollId,
+        is_taken: bool,
+        now: Duration,
+        out: &mut Effects,
+    ) {
+        let Some(member) = self.members.get(id) else {
+            return;
+        };
+        if member.waiter.as_ref().map(|waiter| waiter.poll) == Some(poll) {
+            self.answer(id, Reading::default(), false, now, out);
+        } else if member.unconfirmed.as_ref().map(|reading| reading.poll) == Some(poll) {
+            self.conclude(id, is_taken);
+            self.serve(id, now, out);
+        }
+    }
+
+    /// Makes a member's last reading count, or undoes it.
+    pub fn conclude(&mut self, id: &ConsumerId, has_arrived: bool) {
+        let Some(member) = self.members.get_mut(id) else {
+            return;
+        };
+        let Some(reading) = member.unconfirmed.take() else {
+            return;
+        };
+        if let Some(queue) = &mut self.queue {
+            self.changed_members.insert(id.clone());
+            if !has_arrived {
+                queue.take_back(reading.poll);
+                self.gaps.extend(reading.gaps);
+            }
+        } else if has_arrived {
+            // A gap that has been told is not told again to the partition's next holder.
+            for gap in reading.gaps {
+                if let Some(commit) = self.commits.get_mut(gap.partition as usize)
+                    && *commit == gap.asked
+                {
+                    *commit = gap.earliest;
+                    self.is_changed = true;
+                }
+            }
+            member.cursors.extend(reading.next);
+        } else {
+            member.has_news |= reading.had_news;
+        }
+    }
+
+    /// Starts the work for a member's poll, if it has one and the reading before it is concluded.
+    pub fn serve(&mut self, id: &ConsumerId, now: Duration, out: &mut Effects) {
+        let Some(member) = self.members.get(id) else {
+            return;
+        };
+        let Some(waiter) = &member.waiter else {
+            return;
+        };
+        if member.unconfirmed.is_some() {
+            return ring_by(&mut self.alarm, member.doubt_ends_at());
+        }
+        let reads = waiter.limits.records > 0;
+        if reads && self.queue.is_some() {
+            return self.line.push_back(id.clone());
+        }
+        let until = if member.has_news { now } else { waiter.until };
+        let fetch = Work::Fetch {
+            from: if reads { member.positions() } else { vec![] },
+            limits: waiter.limits,
+            wait: until.saturating_sub(now),
+        };
+        out.work.push((Worker::Member(id.clone()), Some(fetch)));
+    }
+
+    /// Answers a member's poll with the pages that were read at its cursors.
+    pub fn fetched(&mut self, id: &ConsumerId, pages: Vec<Page>, now: Duration, out: &mut Effects) {
+        let Some(member) = self.members.get(id) else {
+            return;
+        };
+        let mut reading = Reading {
+            next: member.positions(),
+            ..Reading::default()
+        };
+        for (position, page) in reading.next.iter_mut().zip(pages) {
+            if let Some(gap) = gap_before(*position, &page) {
+                position.1 = gap.earliest;
+                reading.gaps.push(gap);
+            }
+            position.1 = page.batches.last().map_or(position.1, Batch::end);
+            let deliveries = page.batches.into_iter().map(|batch| Delivery {
+                partition: position.0,
+                batch,
+                tries: 0,
+            });
+            reading.deliveries.extend(deliveries);
+        }
+        let is_telling =
+            member.has_news || !(reading.deliveries.is_empty() && reading.gaps.is_empty());
+        self.answer(id, reading, is_telling, now, out);
+    }
+
+    /// Answers a member's poll, if it has one. A reading that `is_telling` has to be confirmed.
+    pub fn answer(
+        &mut self,
+        id: &ConsumerId,
+        mut reading: Reading,
+        is_telling: bool,
+        now: Duration,
+        out: &mut Effects,
+    ) {
+        let waiter = self.end_wait(id, now, out);
+        let (Some(waiter), Some(member)) = (waiter, self.members.get_mut(id)) else {
+            return;
+        };
+        // Even an empty reading of a work queue, after which its broker no longer vouches for the
+        // one before.
+        let needs_table = member.has_news || self.queue.is_some();
+        if is_telling {
+            member.unconfirmed = Some(Unconfirmed {
+                next: reading.next.iter().copied().collect(),
+                gaps: reading.gaps.clone(),
+                had_news: std::mem::take(&mut member.has_news),
+                ..Unconfirmed::new(waiter.poll, now)
+            });
+            if self.queue.is_some() {
+                self.changed_members.insert(id.clone());
+                self.is_changed = true;
+            }
+        } else {
+            reading.next = member.positions();
+        }
+        let answers = if needs_table {
+            &mut out.answers
+        } else {
+            &mut out.prompt_answers
+        };
+        answers.push((waiter.ticket, Ok(Answer::Reading(reading))));
+    }
+
+    pub fn fail(&mut self, id: &ConsumerId, why: Refusal, now: Duration, out: &mut Effects) {
+        if let Some(waiter) = self.end_wait(id, now, out) {
+            out.prompt_answers.push((waiter.ticket, Err(why)));
+        }
+    }
+
+    pub fn end_wait(
+        &mut self,
+        id: &ConsumerId,
+        now: Duration,
+        out: &mut Effects,
+    ) -> Option<Waiter> {
+        let member = self.members.get_mut(id)?;
+        let waiter = member.waiter.take()?;
+        member.seen_at = now;
+        ring_by(&mut self.alarm, member.next_due());
+        match self.line.iter().position(|waiting| waiting == id) {
+            Some(place) => drop(self.line.remove(place)),
+            None => out.work.push((Worker::Member(id.clone()), None)),
+        }
+        Some(waiter)
+    }
+}

@@ -1,0 +1,329 @@
+//! The node behind its lock, with the clocks that it is fed and the tasks that it wakes.
+
+#[cfg(feature = "network")]
+mod gaps;
+mod queries;
+mod refusals;
+mod services;
+mod tasks;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::task::Waker;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+#[cfg(feature = "network")]
+pub use gaps::GapWatch;
+pub use queries::Members;
+pub use services::Service;
+use slotmap::SecondaryMap;
+use tokio::sync::{Notify, SetOnce, mpsc, watch};
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_util::sync::CancellationToken;
+use trefoil_core::locking::lock;
+use trefoil_core::mesh::{Errand, Lane, LinkId, Target};
+use trefoil_core::model::{
+    BrokerId, ClientId, Map, Now, Refusal, StoredTopic, TopicId, Whereabouts,
+};
+use trefoil_core::node::{Node, Output, Stage, TICK};
+
+use crate::access::Access;
+use crate::calls::{self, Call, Lines};
+use crate::config::Config;
+use crate::inbound::InboundBudget;
+
+/// Long enough for a silent peer to be given up first.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(5600);
+const CONFIRM_INTERVAL: Duration = Duration::from_millis(2);
+/// What all that have not logged in may hold together, besides one message.
+const STRANGERS_BYTES: usize = 16 << 20;
+
+/// An answer that is on its way. An append goes on whether or not this is polled.
+pub type Pending<T> = BoxFuture<'static, Result<T, Refusal>>;
+
+/// The tasks of one link.
+#[derive(Default)]
+pub struct LinkTasks {
+    /// By lane: the writer, while it waits for frames.
+    writers: [Option<Waker>; 2],
+    /// Those of the session that it carries, once it is open.
+    pub lines: Arc<SetOnce<Lines>>,
+    /// Ends them all.
+    pub closed: CancellationToken,
+}
+
+pub struct State {
+    pub node: Node,
+    pub(crate) clients: SecondaryMap<ClientId, Waker>,
+    pub links: SecondaryMap<LinkId, LinkTasks>,
+    /// Each is cancelled when its memory topic grows or ends.
+    log_watches: Map<TopicId, CancellationToken>,
+}
+
+impl State {
+    /// What is cancelled once a memory topic that is held here has grown or ended.
+    pub fn watch_log(&mut self, topic: &StoredTopic) -> CancellationToken {
+        self.node.watch_log(topic);
+        let watch = self.log_watches.entry(topic.id.clone());
+        watch.or_default().clone()
+    }
+
+    pub fn wake_writer_later(&mut self, link: LinkId, lane: Lane, waker: &Waker) {
+        if let Some(tasks) = self.links.get_mut(link) {
+            tasks.writers[lane as usize] = Some(waker.clone());
+        }
+    }
+}
+
+pub struct Hub {
+    pub id: BrokerId,
+    pub config: Config,
+    pub access: Access,
+    state: Mutex<State>,
+    /// For each peer with which there is a session. Apart, so that a call does not wait for the node.
+    lines: Mutex<Map<BrokerId, Lines>>,
+    services: services::Registry,
+    started: Instant,
+    stage: watch::Sender<Stage>,
+    chores: Notify,
+    /// The node has jobs for the store.
+    pub(crate) jobs: Notify,
+    /// A peer has come or gone.
+    pub(crate) peer_news: Notify,
+    /// Rises when a definition or a stored topic comes, changes or goes.
+    pub(crate) definition_news: watch::Sender<u64>,
+    /// A stored topic's log has been found to lack messages.
+    gap_news: watch::Sender<()>,
+    /// Where the broker listens, once it does.
+    pub whereabouts: OnceLock<Arc<Whereabouts>>,
+    /// Where the mesh's dials go, once the broker listens.
+    pub dials: OnceLock<mpsc::UnboundedSender<(Target, u64)>>,
+    /// The unfinished and parked input of all connections.
+    pub inbound: Arc<InboundBudget>,
+    /// The same for connections that have not logged in, so that they cannot starve the others.
+    pub strangers_inbound: Arc<InboundBudget>,
+    /// Rises whenever a peer starts or stops taking clients.
+    pub peer_changes: AtomicUsize,
+    /// Cancelled when the broker has stopped, which ends every task that is left.
+    pub stopped: CancellationToken,
+    pub failure: tasks::Failure,
+}
+
+impl Hub {
+    pub fn start(config: Config) -> Arc<Self> {
+        let id = BrokerId(uuid::Uuid::new_v4().as_u64_pair().1);
+        let node = Node::new(
+            id,
+            config.limits(),
+            Now {
+                uptime: Duration::ZERO,
+                unix_ns: unix_ns(),
+            },
+        );
+        let stage = node.stage();
+        let hub = Arc::new(Self {
+            id,
+            access: Access::new(&config),
+            inbound: InboundBudget::new(config.total_inbound_bytes),
+            strangers_inbound: InboundBudget::new(STRANGERS_BYTES + config.max_message_bytes),
+            config,
+            state: Mutex::new(State {
+                node,
+                clients: SecondaryMap::new(),
+                links: SecondaryMap::new(),
+                log_watches: Map::default(),
+            }),
+            lines: Mutex::default(),
+            services: Default::default(),
+            started: Instant::now(),
+            stage: watch::Sender::new(stage),
+            chores: Notify::new(),
+            jobs: Notify::new(),
+            peer_news: Notify::new(),
+            definition_news: watch::Sender::new(0),
+            gap_news: watch::Sender::new(()),
+            whereabouts: OnceLock::new(),
+            dials: OnceLock::new(),
+            peer_changes: AtomicUsize::new(0),
+            stopped: CancellationToken::new(),
+            failure: Arc::default(),
+        });
+        hub.spawn(hub.clone().keep_time());
+        hub
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn instant_at(&self, uptime: Duration) -> Instant {
+        self.started + uptime
+    }
+
+    pub fn now(&self) -> Now {
+        Now {
+            uptime: self.uptime(),
+            unix_ns: unix_ns(),
+        }
+    }
+
+    /// Completes once the broker is at a stage that `is_reached` accepts.
+    pub async fn reach(&self, is_reached: impl FnMut(&Stage) -> bool) {
+        // The sender lives as long as `self`.
+        let _ = self.stage.subscribe().wait_for(is_reached).await;
+    }
+
+    /// Completes once every peer has applied our table as it is now.
+    pub async fn confirm(&self) -> Result<(), Refusal> {
+        let (version, deadline) = (
+            self.lock().node.mesh().version(),
+            Instant::now() + CONFIRM_TIMEOUT,
+        );
+        while self.lock().node.mesh().confirmed() < version {
+            if Instant::now() >= deadline {
+                return Err(Refusal::Unconfirmed);
+            }
+            tokio::time::sleep(CONFIRM_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    /// Queues a call to a peer. It fails at once if there is no session, and else when that ends.
+    pub fn call(
+        &self,
+        peer: BrokerId,
+        lane: calls::Lane,
+        kind: calls::Kind,
+        body: Vec<Bytes>,
+    ) -> Call {
+        let line = (lock(&self.lines).get(&peer)).map(|lines| lines[lane as usize].clone());
+        line.map_or_else(Call::default, |line| line.call(kind, body))
+    }
+
+    /// Gives `visit` the node, and then wakes whoever has something to do.
+    pub(crate) fn visit<R>(&self, visit: impl FnOnce(&mut Node) -> R) -> R {
+        self.visit_state(|state| visit(&mut state.node))
+    }
+
+    pub(crate) fn visit_state<R>(&self, visit: impl FnOnce(&mut State) -> R) -> R {
+        let mut state = self.lock();
+        let result = visit(&mut state);
+        state.node.settle(self.uptime());
+        self.wake(&mut state);
+        result
+    }
+
+    /// For what changes nothing that anyone waits for.
+    pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    fn wake(&self, state: &mut State) {
+        let State {
+            node,
+            clients,
+            links,
+            log_watches,
+        } = state;
+        node.drain_outputs(|output| match output {
+            Output::Link(errand) => self.run_errand(errand, links),
+            Output::Wake(client) => clients.get(client).into_iter().for_each(Waker::wake_by_ref),
+            Output::LogChanged(id) => {
+                (log_watches.swap_remove(&id).iter()).for_each(CancellationToken::cancel)
+            }
+            Output::Jobs => self.jobs.notify_one(),
+            Output::Chores => self.chores.notify_one(),
+            Output::PeersChanged => self.peer_news.notify_one(),
+            Output::DefinitionsChanged => self.definition_news.send_modify(|count| *count += 1),
+            Output::Gap => self.gap_news.send_replace(()),
+            Output::Stage(stage) => self.stage.send_modify(|known| *known = stage),
+        });
+    }
+
+    fn run_errand(&self, errand: Errand, links: &mut SecondaryMap<LinkId, LinkTasks>) {
+        match errand {
+            Errand::Write(link, lane) => {
+                let tasks = links.get_mut(link);
+                let writer = tasks.and_then(|tasks| tasks.writers[lane as usize].take());
+                writer.into_iter().for_each(Waker::wake);
+            }
+            Errand::Close(link) => {
+                if let Some(tasks) = links.remove(link) {
+                    tasks.closed.cancel();
+                    tasks.writers.into_iter().flatten().for_each(Waker::wake);
+                }
+            }
+            Errand::Dial(target, serial) => {
+                drop(self.dials.get().map(|dials| dials.send((target, serial))))
+            }
+            Errand::Attach(link, peer) => {
+                let lines = lock(&self.lines).entry(peer).or_default().clone();
+                if let Some(tasks) = links.get(link) {
+                    // A link opens only once.
+                    let _ = tasks.lines.set(lines);
+                }
+            }
+            Errand::EndCalls(peer) => {
+                let ended = lock(&self.lines).swap_remove(&peer);
+                ended.into_iter().flatten().for_each(|line| line.close());
+            }
+        }
+    }
+
+    /// Wakes every client's connection if the serving peers are no longer those in `known`.
+    fn announce_peers(&self, state: &State, known: &mut Vec<BrokerId>) {
+        let serving = || state.node.mesh().serving_peers().map(|(id, ..)| id);
+        if !serving().eq(known.iter().copied()) {
+            *known = serving().collect();
+            self.peer_changes.fetch_add(1, Relaxed);
+            state.clients.values().for_each(Waker::wake_by_ref);
+        }
+    }
+
+    async fn keep_time(self: Arc<Self>) {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut peers = Vec::new();
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => self.visit_state(|state| {
+                    state.node.tick(self.now());
+                    self.announce_peers(state, &mut peers);
+                }),
+                () = self.chores.notified() => {
+                    tokio::task::yield_now().await;
+                    self.visit(|node| if node.has_chores() { node.do_chores() });
+                }
+            }
+        }
+    }
+}
+
+/// The node's lock, for the broker's links and wiring. An adapter cannot name this trait.
+pub trait NodeLock {
+    fn visit<R>(&self, visit: impl FnOnce(&mut Node) -> R) -> R;
+    fn visit_state<R>(&self, visit: impl FnOnce(&mut State) -> R) -> R;
+    fn lock(&self) -> MutexGuard<'_, State>;
+}
+
+impl NodeLock for Hub {
+    fn visit<R>(&self, visit: impl FnOnce(&mut Node) -> R) -> R {
+        Hub::visit(self, visit)
+    }
+
+    fn visit_state<R>(&self, visit: impl FnOnce(&mut State) -> R) -> R {
+        Hub::visit_state(self, visit)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        Hub::lock(self)
+    }
+}
+
+fn unix_ns() -> i64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_nanos() as i64)
+}

@@ -1,0 +1,135 @@
+//! What adapters may ask of the node. Each call takes the lock once, and gives owned data.
+
+use trefoil_core::catalogue::Holder;
+use trefoil_core::mesh::status::{PeerStatus, State};
+use trefoil_core::model::{
+    BrokerId, ClientId, Incarnation, Principal, Stamp, StoredTopic, TopicId, TopicInfo,
+    insert_sorted,
+};
+use trefoil_core::node::Stage;
+use trefoil_core::node::status::Status;
+use trefoil_core::router::{Encoding, EncodingId};
+use trefoil_proto::address::Address;
+
+use super::Hub;
+
+/// The network's brokers, as this one saw them at one moment.
+pub struct Members {
+    me: BrokerId,
+    peers: Vec<PeerStatus>,
+}
+
+impl Members {
+    /// The peers that are not lost.
+    pub fn peers(&self) -> impl Iterator<Item = BrokerId> {
+        self.peers.iter().map(|peer| peer.id)
+    }
+
+    /// Those of them whose link is sound, and that take clients.
+    pub fn serving(&self) -> impl Iterator<Item = BrokerId> {
+        let serving = self.peers.iter().filter(|it| it.state == State::Serving);
+        serving.map(|peer| peer.id)
+    }
+
+    /// This broker, its peers, and those that as yet only a peer can reach, sorted.
+    pub fn alive(&self) -> Vec<BrokerId> {
+        let mut all = vec![self.me];
+        for peer in &self.peers {
+            let theirs = Some(&peer.linked_to).filter(|_| peer.state == State::Serving);
+            for &id in theirs.into_iter().flatten().chain([&peer.id]) {
+                insert_sorted(&mut all, id);
+            }
+        }
+        all
+    }
+}
+
+impl Hub {
+    /// It waits for the lock, so a broker that is stuck gives no answer.
+    pub fn stage(&self) -> Stage {
+        self.lock().node.stage()
+    }
+
+    pub fn status(&self) -> Status {
+        self.lock().node.status()
+    }
+
+    /// Likewise, once all that departed clients have left behind is removed.
+    pub fn status_at_rest(&self) -> Status {
+        self.visit(|node| {
+            while node.has_chores() {
+                node.do_chores();
+            }
+            node.tick(self.now());
+            node.status()
+        })
+    }
+
+    pub fn members(&self) -> Members {
+        let peers = self.lock().node.mesh().peer_statuses().collect();
+        Members { me: self.id, peers }
+    }
+
+    /// How many clients this broker has, and each serving peer's address and clients.
+    pub fn loads(&self) -> (u32, Vec<(Address, u32)>) {
+        let node = &self.lock().node;
+        let peers = node.mesh().serving_peers();
+        let peers = peers.map(|(_, address, clients)| (address.clone(), clients));
+        (node.client_count(), peers.collect())
+    }
+
+    /// A time that is later than every one that this broker has given or observed.
+    pub fn stamp(&self) -> Stamp {
+        self.lock().node.mesh_mut().stamp(self.uptime())
+    }
+
+    pub fn observe(&self, stamp: Stamp) {
+        self.lock().node.mesh_mut().observe(stamp, self.uptime());
+    }
+
+    pub fn topic_count(&self) -> usize {
+        self.lock().node.catalogue().id_count()
+    }
+
+    pub fn list_topics(&self, principal: &Principal) -> Vec<TopicInfo> {
+        self.lock().node.list_topics(principal)
+    }
+
+    /// What `pick` makes of the ids of the broker's own topics.
+    pub fn own_topics<T>(&self, pick: impl FnMut(&TopicId) -> Option<T>) -> Vec<T> {
+        let node = &self.lock().node;
+        node.catalogue().reserved_ids().filter_map(pick).collect()
+    }
+
+    pub fn holder(&self, id: &TopicId) -> Option<Holder> {
+        self.lock().node.catalogue().holder(id)
+    }
+
+    pub fn stored_topic(&self, id: &TopicId) -> Option<StoredTopic> {
+        self.lock().node.catalogue().stored(id)
+    }
+
+    /// Whether a topic has the id, or a subscription waits for it by name.
+    pub fn is_in_use(&self, id: &TopicId) -> bool {
+        let node = &self.lock().node;
+        let mut is_used = node.catalogue().holder(id).is_some();
+        (node.catalogue()).demands(id, Incarnation::OPEN, |demand| {
+            is_used |= demand.interest.selector.text == *id;
+        });
+        is_used
+    }
+
+    /// Whether a client's earlier commands have been answered.
+    pub fn may_publish(&self, client: ClientId) -> bool {
+        self.lock().node.may_publish(client, false)
+    }
+
+    pub fn count_drops(&self, count: u64) {
+        self.lock().node.router().count_drops(count);
+    }
+
+    /// Registers a form of deliveries. It runs under the lock, once for each message.
+    pub fn add_encoding(&self, encoding: impl Encoding + 'static) -> EncodingId {
+        self.lock().node.router().add_encoding(Box::new(encoding))
+    }
+}

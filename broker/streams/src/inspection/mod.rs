@@ -1,0 +1,106 @@
+//! The listings of the web console: of topics, clients, exchanges, queues and bindings.
+//!
+//! A listing is read in slices on a thread of its own, so the core's lock is never held for long.
+//! It is therefore no snapshot: what comes or goes meanwhile may or may not be in it.
+
+mod clients;
+mod counts;
+mod page;
+mod queues;
+mod topics;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use page::{Page, Query};
+use tokio::sync::Semaphore;
+pub use topics::{Storage, TopicFilter};
+use trefoil_core::catalogue::Catalogue;
+use trefoil_core::model::{Principal, Refusal};
+use trefoil_core::node::metrics::Fans;
+use trefoil_core::node::status::Status;
+
+use crate::hub::Hub;
+use crate::stored::Stored;
+
+/// So many entries are read in one hold of the lock.
+const SLICE: usize = 512;
+
+pub struct Inspector {
+    stored: Arc<Stored>,
+    /// One listing is read at a time, however many ask.
+    turn: Arc<Semaphore>,
+}
+
+impl Inspector {
+    pub fn new(stored: Arc<Stored>) -> Self {
+        counts::serve(&stored);
+        Self {
+            stored,
+            turn: Arc::new(Semaphore::new(1)),
+        }
+    }
+
+    /// It names no topic and no client, so any user may see it.
+    pub fn network(&self) -> Status {
+        self.stored.hub.lock().node.status()
+    }
+
+    /// The figures of `docs/metrics.md`.
+    pub async fn metrics(
+        &self,
+        principal: &Principal,
+    ) -> Result<Vec<(&'static str, f64)>, Refusal> {
+        let measure = |hub: &Hub, _: &Principal| {
+            let outdated = hub.lock().node.outdated_fans();
+            if let Some(generation) = outdated {
+                let mut fans = Fans::at(generation);
+                let read = |catalogue: &Catalogue, slice| catalogue.fans_in(slice).collect();
+                scan(hub, Catalogue::id_count, read, |fan| fans.add(fan));
+                hub.lock().node.set_fans(fans);
+            }
+            hub.lock().node.metrics_with_known_fans()
+        };
+        self.read(principal, measure).await
+    }
+
+    /// Every listing passes through here.
+    async fn read<T: Send + 'static>(
+        &self,
+        principal: &Principal,
+        read: impl FnOnce(&Hub, &Principal) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (hub, turn) = (self.stored.hub.clone(), self.turn.clone());
+        let (turn, principal) = (turn.acquire_owned().await, principal.clone());
+        let reading = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            read(&hub, &principal)
+        });
+        reading.await.map_err(|_| Refusal::ShuttingDown)
+    }
+}
+
+/// Has `read` copy slices out of one of the catalogue's maps, and `visit` them outside the lock.
+///
+/// A removal moves a map's last entry into the gap. Going from the end, that entry may be seen
+/// twice, but none is missed.
+fn scan<T>(
+    hub: &Hub,
+    length: fn(&Catalogue) -> usize,
+    read: impl Fn(&Catalogue, Range<usize>) -> Vec<T>,
+    mut visit: impl FnMut(T),
+) {
+    let mut end = usize::MAX;
+    while end > 0 {
+        let state = hub.lock();
+        let catalogue = state.node.catalogue();
+        end = end.min(length(catalogue));
+        let start = end.saturating_sub(SLICE);
+        let items = read(catalogue, start..end);
+        drop(state);
+        items.into_iter().for_each(&mut visit);
+        // The lock is not fair, so those who wait for it need a chance to run.
+        std::thread::yield_now();
+        end = start;
+    }
+}

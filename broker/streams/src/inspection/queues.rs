@@ -1,0 +1,110 @@
+//! Listing exchanges, queues and the bindings between them.
+
+use std::sync::Arc;
+
+use trefoil_core::catalogue::Catalogue;
+use trefoil_core::model::{Definition, Map, Principal, Refusal, Set, Subject};
+
+use super::{Inspector, Page, Query, scan};
+use crate::hub::Hub;
+use crate::queues::{self, Exchange, Queue, QueueBinding};
+
+/// Visits those that name only topics which the principal may list. A binding that several users
+/// have made comes once.
+fn definitions(hub: &Hub, principal: &Principal, mut visit: impl FnMut(Definition)) {
+    let mut seen = Set::default();
+    let read = |catalogue: &Catalogue, slice| catalogue.definitions_in(slice).collect();
+    scan(
+        hub,
+        Catalogue::defined_topic_count,
+        read,
+        |it: Definition| {
+            let source = it.binding().map(|binding| &binding.source);
+            if principal.may_list(it.subject.topic())
+                && source.is_none_or(|id| principal.may_list(id))
+                && QueueBinding::of(&it)
+                    .is_none_or(|asked| !it.value.is_empty() || seen.insert(asked))
+            {
+                visit(it);
+            }
+        },
+    );
+}
+
+impl Inspector {
+    /// By name, each with the number of its bindings.
+    pub async fn exchanges(
+        &self,
+        principal: &Principal,
+        query: Query,
+    ) -> Result<Page<(Arc<str>, Exchange, usize)>, Refusal> {
+        let list = move |hub: &Hub, principal: &Principal| {
+            let mut all: Vec<_> = Exchange::all_built_in().collect();
+            let mut bindings = Map::<_, usize>::default();
+            definitions(hub, principal, |definition| {
+                if let Subject::Pin(id) = &definition.subject {
+                    all.extend(Exchange::of_pin(&definition).map(|it| (id.to_name(), it)));
+                } else if let Some(binding) = QueueBinding::of(&definition) {
+                    *bindings.entry(binding.exchange).or_default() += 1;
+                }
+            });
+            let total = all.len();
+            all.retain(|(name, _)| query.finds([&**name]));
+            let page = query.page(total, all, |a, b| a.0.cmp(&b.0));
+            page.with(page.items.iter().cloned().map(|(name, exchange)| {
+                let bindings = bindings.get(&name).copied().unwrap_or(0);
+                (name, exchange, bindings)
+            }))
+        };
+        self.read(principal, list).await
+    }
+
+    /// By name, each with the number of its bindings.
+    pub async fn queues(
+        &self,
+        principal: &Principal,
+        query: Query,
+    ) -> Result<Page<(Queue, usize)>, Refusal> {
+        let list = move |hub: &Hub, principal: &Principal| {
+            let (mut all, mut bindings) = (Vec::new(), Map::<_, usize>::default());
+            definitions(hub, principal, |definition| {
+                if let Subject::Attributes(id) = &definition.subject {
+                    all.extend(queues::name_of(id).map(Arc::<str>::from));
+                } else if let Some(binding) = QueueBinding::of(&definition) {
+                    *bindings.entry(binding.queue).or_default() += 1;
+                }
+            });
+            let total = all.len();
+            all.retain(|name| query.finds([&**name]));
+            let page = query.page(total, all, Arc::cmp);
+            let state = hub.lock();
+            page.with(page.items.iter().filter_map(|name| {
+                let queue = Queue::find(state.node.catalogue(), name)?;
+                Some((queue, bindings.get(name).copied().unwrap_or(0)))
+            }))
+        };
+        self.read(principal, list).await
+    }
+
+    /// By exchange, queue and key. The search looks at all three.
+    pub async fn bindings(
+        &self,
+        principal: &Principal,
+        is_wanted: impl Fn(&QueueBinding) -> bool + Send + 'static,
+        query: Query,
+    ) -> Result<Page<QueueBinding>, Refusal> {
+        let list = move |hub: &Hub, principal: &Principal| {
+            let mut all = Vec::new();
+            definitions(hub, principal, |definition| {
+                all.extend(QueueBinding::of(&definition))
+            });
+            let total = all.len();
+            all.retain(|it| {
+                let key = String::from_utf8_lossy(&it.key);
+                is_wanted(it) && query.finds([&*it.exchange, &it.queue, &key])
+            });
+            query.page(total, all, QueueBinding::cmp)
+        };
+        self.read(principal, list).await
+    }
+}

@@ -1,0 +1,25 @@
+//! A running broker, short of its sockets: the core behind its lock, stored topics, groups and queues.
+//!
+//! Imports point down this list: [`inspection`], [`queues`], [`groups`], [`stored`], [`client`], [`hub`].
+//! This crate is a part of `trefoil`, and may change in any release.
+
+#![expect(
+    missing_docs,
+    reason = "its items are public only to the broker's other crates"
+)]
+
+pub mod access;
+pub mod calls;
+pub mod client;
+pub mod config;
+pub mod groups;
+pub mod hub;
+pub mod inbound;
+#[cfg(feature = "network")]
+pub mod inspection;
+#[cfg(feature = "network")]
+pub mod queues;
+pub mod spool;
+pub mod stored;
+#[cfg(feature = "network")]
+pub mod table;

@@ -1,0 +1,63 @@
+//! Exchanges, queues and their consumers, as AMQP and Hop know them, in the broker's own terms.
+//!
+//! An exchange is a pin on the open topic of its name. A queue is the stored topic `$queue/NAME`,
+//! with its settings as that topic's attributes, and its consumers are the members of a work-queue
+//! group there. So nothing is kept here that another broker would need.
+
+mod addresses;
+mod binding;
+mod consumer;
+mod dead_letters;
+mod declaring;
+mod error;
+mod exchange;
+mod queue;
+mod session;
+mod sweeping;
+mod waking;
+
+use std::sync::{Arc, Weak};
+
+pub use addresses::Address;
+pub use binding::QueueBinding;
+pub use consumer::{ConsumeOptions, Consumer, Got, Verdict};
+pub use dead_letters::{DEATHS_HEADER, deaths};
+pub use error::Error;
+pub use exchange::{Exchange, ExchangeKind, ExchangeSettings, may_know as may_know_exchange};
+use futures_util::future::BoxFuture;
+pub use queue::{GROUP, Queue, QueueSettings, QueueStatus, name_of, topic_of};
+pub use session::Session;
+use trefoil_core::model::Principal;
+pub use trefoil_proto::queues::Death;
+
+pub use crate::groups::{Delivery, MAX_TTL_MS, TTL_HEADER, parse_ttl};
+use crate::groups::{Groups, Keeper};
+use crate::stored::Stored;
+
+/// Nothing happens until this is awaited, unless its function says otherwise.
+pub type Outcome<T> = BoxFuture<'static, Result<T, Error>>;
+
+pub struct Queues {
+    stored: Arc<Stored>,
+    groups: Arc<Groups>,
+}
+
+impl Queues {
+    pub fn new(stored: Arc<Stored>, groups: Arc<Groups>) -> Arc<Self> {
+        let queues = Arc::new(Self { stored, groups });
+        let keeper: Weak<Self> = Arc::downgrade(&queues);
+        queues.groups.set_keeper(keeper as Weak<dyn Keeper>);
+        queues.stored.hub.spawn(queues.clone().sweep());
+        queues.stored.hub.spawn(queues.clone().keep_awake());
+        queues
+    }
+}
+
+/// Who acts when something goes by itself, or with something else that a client may delete.
+fn the_broker() -> Principal {
+    Principal::trusted("")
+}
+
+fn random() -> u64 {
+    uuid::Uuid::new_v4().as_u64_pair().1
+}

@@ -1,0 +1,230 @@
+//! A queue: its topic, its settings, and the group that they call for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use prost::Message;
+use trefoil_core::catalogue::Catalogue;
+use trefoil_core::model::{Principal, Refusal, Subject, TopicId};
+use trefoil_log::Start;
+use trefoil_proto::queues as pb;
+
+use super::{Error, Queues};
+use crate::groups::{GroupSettings, GroupStatus, NOT_SHARED, WorkQueue};
+pub use crate::groups::{QUEUE_GROUP as GROUP, QUEUE_PREFIX as TOPIC_PREFIX};
+use crate::stored::StoredTopic;
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct QueueSettings {
+    pub durable: bool,
+    /// Only its connection may use it, and it goes with that.
+    pub exclusive: bool,
+    /// It goes with its last consumer.
+    pub auto_delete: bool,
+    /// `classic` or `quorum`, which are kept alike.
+    pub queue_type: Option<String>,
+    pub dead_letter_exchange: Option<String>,
+    /// Replaces the routing key of dead letters.
+    pub dead_letter_key: Option<Vec<u8>>,
+    /// How often a message may be requeued.
+    pub delivery_limit: Option<u32>,
+    /// How long a message may wait.
+    pub message_ttl_ms: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct QueueStatus {
+    pub name: Arc<str>,
+    /// Those that wait to be delivered.
+    pub messages: u64,
+    pub consumers: u32,
+}
+
+#[derive(Debug, Clone)]
+pub struct Queue {
+    pub name: Arc<str>,
+    pub topic: StoredTopic,
+    pub attributes: pb::Queue,
+}
+
+pub fn topic_of(queue: &str) -> Result<TopicId, Error> {
+    TopicId::plain(format!("{TOPIC_PREFIX}{queue}").as_bytes()).map_err(|why| {
+        Error::Precondition(format!(
+            "a queue's name is part of its topic's id, and {why}"
+        ))
+    })
+}
+
+pub fn name_of(topic: &TopicId) -> Option<&str> {
+    topic.as_str().strip_prefix(TOPIC_PREFIX)
+}
+
+impl QueueSettings {
+    /// Checks them, for a queue that `connection` declares.
+    pub(super) fn attributes(
+        self,
+        principal: &Principal,
+        connection: u64,
+    ) -> Result<pb::Queue, Error> {
+        let refuse = |why: &str| Err(Error::Precondition(why.into()));
+        let quorum = match self.queue_type.as_deref() {
+            None | Some("classic") => false,
+            Some("quorum") => true,
+            Some(other) => {
+                let other = Refusal::excerpt(other.as_bytes());
+                return refuse(&format!(
+                    "queue type {other:?} is not supported: use classic or quorum"
+                ));
+            }
+        };
+        if quorum && (!self.durable || self.exclusive || self.auto_delete) {
+            return refuse("a quorum queue is durable, and neither exclusive nor auto-delete");
+        }
+        if self.dead_letter_key.is_some() && self.dead_letter_exchange.is_none() {
+            return refuse("a dead-letter routing key needs a dead-letter exchange");
+        }
+        let exchange_bytes = self.dead_letter_exchange.as_ref().map(String::len);
+        if exchange_bytes.max(self.dead_letter_key.as_ref().map(Vec::len)) > Some(u8::MAX.into()) {
+            return refuse("a dead-letter exchange and routing key have at most 255 bytes");
+        }
+        Ok(pb::Queue {
+            declarer: principal.user_name().map(str::to_owned),
+            durable: self.durable,
+            owner: self.exclusive.then_some(connection),
+            auto_delete: self.auto_delete,
+            quorum,
+            dead_letter_exchange: self.dead_letter_exchange,
+            dead_letter_key: self.dead_letter_key.map(Bytes::from),
+            delivery_limit: self.delivery_limit,
+            message_ttl_ms: self.message_ttl_ms,
+        })
+    }
+}
+
+impl Queue {
+    pub fn find(catalogue: &Catalogue, name: &str) -> Option<Self> {
+        let id = topic_of(name).ok()?;
+        let topic = catalogue.stored(&id)?;
+        let noted = catalogue.definition(&Subject::Attributes(id))?;
+        Some(Self {
+            name: name.into(),
+            topic,
+            attributes: pb::Queue::decode(&noted.value[..]).ok()?,
+        })
+    }
+
+    pub fn group_settings(&self) -> GroupSettings {
+        let attributes = &self.attributes;
+        GroupSettings {
+            start: Start::Earliest,
+            queue: Some(WorkQueue {
+                ack_timeout: None,
+                max_tries: attributes.delivery_limit.map(|most| most.saturating_add(1)),
+                dead_letter_topic: None,
+                hands_over_dead: attributes.dead_letter_exchange.is_some(),
+                message_ttl: attributes.message_ttl_ms.map(Duration::from_millis),
+            }),
+            trims: true,
+            ends_topic: attributes.auto_delete,
+        }
+    }
+
+    pub fn locked(&self) -> Error {
+        let name = &self.name;
+        Error::Locked(format!(
+            "cannot obtain exclusive access to locked queue {name:?}"
+        ))
+    }
+
+    pub fn check_is_like(&self, asked: &pb::Queue) -> Result<(), Error> {
+        let current = &self.attributes;
+        if current.owner != asked.owner {
+            return Err(self.locked());
+        }
+        let kind = |it: &pb::Queue| if it.quorum { "quorum" } else { "classic" };
+        Error::compare(
+            "queue",
+            &self.name,
+            &[
+                ("durable", &current.durable, &asked.durable),
+                ("auto_delete", &current.auto_delete, &asked.auto_delete),
+                ("x-queue-type", &kind(current), &kind(asked)),
+                (
+                    "x-dead-letter-exchange",
+                    &current.dead_letter_exchange,
+                    &asked.dead_letter_exchange,
+                ),
+                (
+                    "x-dead-letter-routing-key",
+                    &current.dead_letter_key,
+                    &asked.dead_letter_key,
+                ),
+                (
+                    "x-delivery-limit",
+                    &current.delivery_limit,
+                    &asked.delivery_limit,
+                ),
+                (
+                    "x-message-ttl",
+                    &current.message_ttl_ms,
+                    &asked.message_ttl_ms,
+                ),
+            ],
+        )
+    }
+
+    /// Puts what its topic or its group says into the words of queues.
+    pub fn explain(&self, why: Refusal) -> Error {
+        let name = &self.name;
+        match why {
+            Refusal::NoSuchTopic(_) | Refusal::NotStored(_) => Error::missing("queue", name),
+            Refusal::Fenced => Error::NotFound(format!(
+                "queue {name:?} has given this consumer up, having lost touch with its broker"
+            )),
+            Refusal::GroupConflict { why, .. } if why == NOT_SHARED => {
+                Error::Denied(format!("queue {name:?} in exclusive use"))
+            }
+            other => Error::Core(other),
+        }
+    }
+
+    pub fn status_from(&self, group: &GroupStatus) -> QueueStatus {
+        QueueStatus {
+            name: self.name.clone(),
+            messages: group.ready,
+            consumers: group.consumers,
+        }
+    }
+}
+
+impl Queues {
+    pub fn has_queue(&self, name: &str) -> bool {
+        self.find(name).is_ok()
+    }
+
+    pub(super) fn stored_topic(&self, id: &TopicId) -> Option<StoredTopic> {
+        self.stored.hub.lock().node.catalogue().stored(id)
+    }
+
+    pub(super) fn find(&self, name: &str) -> Result<Queue, Error> {
+        let found = Queue::find(self.stored.hub.lock().node.catalogue(), name);
+        found.ok_or_else(|| Error::missing("queue", name))
+    }
+
+    /// It counts what consumers here have settled so far, and makes the group if that is missing.
+    pub(super) async fn status(
+        &self,
+        principal: &Principal,
+        queue: &Queue,
+    ) -> Result<QueueStatus, Error> {
+        self.groups.catch_up(&queue.topic).await;
+        let group = (self.groups).create(
+            &principal.entrusted_with(&queue.topic.id),
+            &queue.topic,
+            GROUP.into(),
+            queue.group_settings(),
+        );
+        Ok(queue.status_from(&group.await.map_err(|why| queue.explain(why))?))
+    }
+}

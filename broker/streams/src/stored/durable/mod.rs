@@ -1,0 +1,296 @@
+//! Durable topics: this broker's store, in the words that the rest of the broker uses.
+
+mod host;
+mod jobs;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, Shared, join_all};
+use futures_util::{FutureExt, TryFutureExt};
+use host::BrokerHost;
+use prost::Message;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+use trefoil_core::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
+use trefoil_core::node::Lease;
+use trefoil_log::{Append, Limits, Page, Start};
+use trefoil_proto::address::Address;
+use trefoil_store::{self as store, Edit, Error, Partition, PeerId, Settings, Store, TopicKey};
+
+use super::storage::{OnLoss, Storage};
+use super::{Epoch, NO_MESSAGES, PartitionDetails, Pending, Stored, StoredTopic, ready};
+use crate::hub::Service;
+
+pub(super) const SERVICE: Service = Service {
+    name: "store",
+    server: "that store",
+};
+/// How long a description waits for a partition's leader.
+const BOUNDS_TIMEOUT: Duration = Duration::from_secs(2);
+const NO_FOLDER: &str = "this broker has no data folder";
+const JOIN_INTERVAL: Duration = Duration::from_millis(5);
+
+pub struct Durable {
+    store: Store,
+    host: Arc<BrokerHost>,
+    /// Closes the store, the first time that it is awaited.
+    closing: Shared<BoxFuture<'static, ()>>,
+}
+
+impl Stored {
+    /// Opens the data folder, and puts its topics in the catalogue.
+    pub async fn open(&self, folder: PathBuf) -> Result<(), Error> {
+        let taken = || Error::Invalid("this broker has a data folder already".into());
+        if self.store().is_some() {
+            return Err(taken());
+        }
+        let host = BrokerHost::start(self.hub.clone());
+        if let Some(address) = self.address.get() {
+            host.listen_at(address.clone());
+        }
+        let store = Store::open(store::Config::new(folder), host.clone()).await?;
+        let closing = close(store.clone()).boxed().shared();
+        // A broker that is dropped lets go of its folder too.
+        let (stopped, close) = (self.hub.stopped.clone(), closing.clone());
+        tokio::spawn(stopped.cancelled_owned().then(|()| close));
+        self.hub.spawn(jobs::run(self.hub.clone(), store.clone()));
+        let durable = Arc::new(Durable {
+            store,
+            host,
+            closing,
+        });
+        self.storage.set(durable.clone()).map_err(|_| taken())?;
+        self.durable.set(durable).map_err(|_| taken())
+    }
+
+    pub(super) fn answer_store(
+        self: Arc<Self>,
+        from: BrokerId,
+        request: Bytes,
+    ) -> Pending<Vec<Bytes>> {
+        let Some(durable) = self.durable.get() else {
+            self.overhear_store(&request);
+            return ready(Err(Refusal::Unavailable(NO_FOLDER.into())));
+        };
+        durable
+            .store
+            .answer(PeerId(from.0), request)
+            .map(Ok)
+            .boxed()
+    }
+
+    /// A broker without a store never learns of the others' durable subscriptions.
+    fn overhear_store(&self, request: &[u8]) {
+        let (why, now) = (NO_FOLDER, self.hub.now());
+        if store::shows_founding(request) && self.hub.lock().node.doubt(now).is_none() {
+            warn!(
+                "{why} in a network with storage: durable subscribers miss what is published here"
+            );
+            (self.hub).visit(|node| node.set_lease(Lease::Denied(why.into()), now));
+        }
+    }
+
+    /// The store, if this broker has a data folder.
+    pub fn store(&self) -> Option<&Store> {
+        let durable = self.durable.get()?;
+        durable.host.refresh();
+        Some(&durable.store)
+    }
+
+    /// The broker listens, and has begun to join. Its clients wait until it knows the durable topics.
+    pub fn join_at(&self, address: &Address) {
+        let address = self.address.get_or_init(|| address.to_string().into());
+        let Some(Durable { store, host, .. }) = self.durable.get().map(Arc::as_ref) else {
+            return;
+        };
+        host.listen_at(address.clone());
+        let (hub, store, host) = (self.hub.clone(), store.clone(), host.clone());
+        self.hub.spawn(async move {
+            while hub.lock().node.is_looking_for_peers() {
+                sleep(JOIN_INTERVAL).await;
+            }
+            host.refresh();
+            if let Err(error) = store.ready().await {
+                warn!("serving clients without knowing the durable topics: {error}");
+            }
+            hub.visit(|node| node.set_awaits_store(false));
+        });
+    }
+}
+
+async fn close(store: Store) {
+    if let Err(error) = store.shutdown().await {
+        warn!("the data folder was not closed in order: {error}");
+    }
+}
+
+impl Durable {
+    /// Starts a request about a topic, and puts its error into the broker's words.
+    fn ask<T: Send + 'static>(
+        &self,
+        id: &TopicId,
+        start: impl FnOnce(&Store) -> store::Pending<T>,
+    ) -> Pending<T> {
+        let (answer, id) = (start(&self.store), id.clone());
+        answer.map_err(move |error| refusal_of(&id, error)).boxed()
+    }
+}
+
+impl Storage for Durable {
+    fn missing(&self, id: &TopicId) -> Refusal {
+        let doubt = self.store.check_current().err();
+        refusal_of(id, doubt.unwrap_or(Error::NoSuchTopic))
+    }
+
+    fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool> {
+        // Whether storage may be founded depends on who is known now.
+        self.host.refresh();
+        let settings = Settings {
+            partitions: settings.partitions,
+            retention: settings.retention,
+            retention_bytes: settings.retention_bytes,
+        };
+        let created = self.ask(id, |store| store.create(id.as_str(), settings));
+        created.map_ok(|(_, is_new)| is_new).boxed()
+    }
+
+    fn define(&self, statements: &[Statement]) -> Pending<()> {
+        let Some(first) = statements.first() else {
+            return ready(Ok(()));
+        };
+        self.host.refresh();
+        let definitions = statements.iter().map(|it| store::Definition {
+            topic: (!it.subject.is_pin()).then_some(TopicKey(it.incarnation.0)),
+            name: it.subject.to_wire().encode_to_vec().into(),
+            value: it.value.clone(),
+        });
+        self.ask(first.subject.topic(), |store| {
+            store.define(definitions.collect())
+        })
+    }
+
+    fn enforce(&self) -> BoxFuture<'static, ()> {
+        self.store.enforce()
+    }
+
+    fn delete(&self, topic: &StoredTopic) -> Pending<()> {
+        self.ask(&topic.id, |store| store.delete(key_of(topic)))
+    }
+
+    fn partitions(&self, topic: &StoredTopic) -> Pending<Vec<PartitionDetails>> {
+        let describe = |store: &Store, partition| {
+            let placement = store.placement(partition);
+            let read = |_| store.read(partition, Start::Latest, NO_MESSAGES, Duration::ZERO);
+            let page = placement.leader.as_ref().map(read);
+            async move {
+                let page = match page {
+                    Some(page) => timeout(BOUNDS_TIMEOUT, page)
+                        .await
+                        .ok()
+                        .and_then(Result::ok),
+                    None => None,
+                };
+                let leader = placement.leader.filter(|_| page.is_some());
+                PartitionDetails {
+                    leader: leader.map(|leader| leader.address),
+                    replicas: placement.replicas,
+                    bounds: page.unwrap_or_default().bounds,
+                }
+            }
+        };
+        self.ask(&topic.id, |store| {
+            let all = (0..topic.partitions).map(|number| describe(store, partition(topic, number)));
+            join_all(all).map(Ok).boxed()
+        })
+    }
+
+    fn append(
+        &self,
+        topic: &StoredTopic,
+        number: u32,
+        append: Append,
+        on_loss: Option<OnLoss>,
+    ) -> Pending<Option<u64>> {
+        self.ask(&topic.id, |store| {
+            let Some(on_loss) = on_loss else {
+                return store.append(partition(topic, number), append);
+            };
+            let id = topic.id.clone();
+            let on_loss = Box::new(move |error| on_loss(refusal_of(&id, error)));
+            store.append_watched(partition(topic, number), append, on_loss)
+        })
+    }
+
+    fn read(
+        &self,
+        topic: &StoredTopic,
+        number: u32,
+        start: Start,
+        limits: Limits,
+        wait: Duration,
+    ) -> Pending<Page> {
+        self.ask(&topic.id, |store| {
+            store.read(partition(topic, number), start, limits, wait)
+        })
+    }
+
+    fn trim(&self, topic: &StoredTopic, number: u32, offset: u64) -> Pending<()> {
+        self.ask(&topic.id, |store| {
+            store.trim(partition(topic, number), offset)
+        })
+    }
+
+    fn home(&self, topic: &StoredTopic) -> Option<BrokerId> {
+        let leader = self.store.placement(partition(topic, 0)).leader?;
+        Some(BrokerId(leader.id.0))
+    }
+
+    fn epoch(&self, topic: &StoredTopic) -> Option<Epoch> {
+        Some(Epoch(self.store.epoch(key_of(topic))?.0))
+    }
+
+    fn load_table(&self, topic: &StoredTopic) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
+        let table = self.ask(&topic.id, |store| store.load_table(key_of(topic)));
+        table.map_ok(|(epoch, rows)| (Epoch(epoch.0), rows)).boxed()
+    }
+
+    fn edit_table(
+        &self,
+        topic: &StoredTopic,
+        epoch: Epoch,
+        edits: Vec<(Bytes, Option<Bytes>)>,
+    ) -> Pending<()> {
+        let edits = edits.into_iter().map(|(key, value)| Edit { key, value });
+        self.ask(&topic.id, |store| {
+            store.edit_table(key_of(topic), store::Epoch(epoch.0), edits.collect())
+        })
+    }
+
+    fn shutdown(&self) -> BoxFuture<'static, ()> {
+        self.closing.clone().boxed()
+    }
+}
+
+fn key_of(topic: &StoredTopic) -> TopicKey {
+    TopicKey(topic.incarnation.0)
+}
+
+fn partition(topic: &StoredTopic, number: u32) -> Partition {
+    let topic = key_of(topic);
+    Partition { topic, number }
+}
+
+fn refusal_of(id: &TopicId, error: Error) -> Refusal {
+    match error {
+        Error::NoSuchTopic => Refusal::NoSuchTopic(id.clone()),
+        Error::Exists => Refusal::Exists(id.clone()),
+        Error::Unavailable(why) => Refusal::Unavailable(why),
+        Error::Disk(why) => Refusal::Disk(why),
+        Error::OutOfSequence { expected } => Refusal::OutOfSequence { expected },
+        Error::Deposed => Refusal::Deposed,
+        Error::Invalid(why) => Refusal::Invalid(why),
+    }
+}

@@ -1,0 +1,126 @@
+//! Reading several partitions under one set of limits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures_util::{FutureExt, TryFutureExt};
+use trefoil_core::log::Room;
+use trefoil_core::model::Refusal;
+use trefoil_log::{Batch, Limits, Page, Start};
+
+use super::{Pending, Stored, StoredTopic, ready};
+
+struct Fetch {
+    stored: Arc<Stored>,
+    topic: StoredTopic,
+    partitions: Vec<u32>,
+    pages: Vec<Page>,
+    room: Room,
+}
+
+impl Stored {
+    /// Reads several partitions, which share the limits fairly, waiting while all are empty.
+    /// There is a page for each of `from`, in that order.
+    pub fn fetch(
+        &self,
+        topic: &StoredTopic,
+        from: Vec<(u32, Start)>,
+        limits: Limits,
+        wait: Duration,
+    ) -> Pending<Vec<Page>> {
+        if let [(partition, start)] = from[..] {
+            let page = self.read(topic, partition, start, limits, wait);
+            return page.map_ok(|page| vec![page]).boxed();
+        }
+        let Some(stored) = self.this.upgrade() else {
+            return ready(Err(Refusal::ShuttingDown));
+        };
+        let each = share(limits, from.len());
+        let read =
+            |&(partition, start): &_| self.read(topic, partition, start, each, Duration::ZERO);
+        let first = try_join_all(from.iter().map(read).collect::<Vec<_>>());
+        let mut fetch = Fetch {
+            stored,
+            topic: topic.clone(),
+            partitions: from.iter().map(|(partition, _)| *partition).collect(),
+            pages: vec![Page::default(); from.len()],
+            room: Room::new(limits),
+        };
+        Box::pin(async move {
+            if fetch.take(first.await?.into_iter().enumerate().collect()) {
+                // What the first round gave is worth having even if a later one fails.
+                while fetch.read_on().await.unwrap_or(false) {}
+            } else if !wait.is_zero() && limits.records > 0 {
+                fetch.wait(wait).await?;
+            }
+            Ok(fetch.pages)
+        })
+    }
+}
+
+impl Fetch {
+    fn read(&self, index: usize, limits: Limits, wait: Duration) -> Pending<(usize, Page)> {
+        let (partition, start) = (
+            self.partitions[index],
+            Start::Offset(self.pages[index].next),
+        );
+        let page = (self.stored).read(&self.topic, partition, start, limits, wait);
+        page.map_ok(move |page| (index, page)).boxed()
+    }
+
+    /// Adds what fits, the oldest first so that no partition starves. Answers whether anything did.
+    fn take(&mut self, mut read: Vec<(usize, Page)>) -> bool {
+        read.sort_by_key(|(_, page)| page.batches.first().map(|batch| batch.timestamp));
+        let mut has_taken = false;
+        for (index, more) in read {
+            let page = &mut self.pages[index];
+            let first = more.batches.first().map_or(more.next, |batch| batch.offset);
+            // Retention has struck between two rounds, which the next fetch finds out.
+            if !page.batches.is_empty() && first != page.next {
+                continue;
+            }
+            let before = page.batches.len();
+            let fitting = (more.batches.into_iter()).map_while(|batch| self.room.take(batch));
+            page.batches.extend(fitting);
+            has_taken |= page.batches.len() > before;
+            page.next = page.batches.last().map_or(first, Batch::end);
+            page.bounds = more.bounds;
+        }
+        has_taken
+    }
+
+    /// Gives the room that is left to the partitions that have more.
+    async fn read_on(&mut self) -> Result<bool, Refusal> {
+        if self.room.is_used_up() {
+            return Ok(false);
+        }
+        let pages = self.pages.iter().enumerate();
+        let longer = pages.filter(|(_, page)| page.next < page.bounds.latest);
+        let longer: Vec<_> = longer.map(|(index, _)| index).collect();
+        let each = share(self.room.left(), longer.len());
+        let reads = (longer.into_iter()).map(|index| self.read(index, each, Duration::ZERO));
+        let read = try_join_all(reads.collect::<Vec<_>>()).await?;
+        Ok(self.take(read))
+    }
+
+    async fn wait(&mut self, wait: Duration) -> Result<(), Refusal> {
+        let each = share(self.room.left(), self.pages.len());
+        let reads = (0..self.pages.len()).map(|index| self.read(index, each, wait));
+        let mut reads = reads.collect::<FuturesUnordered<_>>().ready_chunks(1024);
+        while let Some(read) = reads.next().await {
+            if self.take(read.into_iter().collect::<Result<_, _>>()?) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn share(limits: Limits, partitions: usize) -> Limits {
+    Limits {
+        records: limits.records.div_ceil(partitions.max(1)),
+        bytes: limits.bytes.div_ceil(partitions.max(1)),
+    }
+}
