@@ -8,6 +8,7 @@ use trefoil_proto::bus::notice::Kind;
 
 use crate::amqp::client::Amqp;
 use crate::harness::{Finished, Network, Server, eventually, eventually_eq, free_port, local, run};
+use crate::mqtt::client::{Mqtt, Version};
 
 /// One for each shard.
 const PARTITIONS: usize = 6;
@@ -144,6 +145,8 @@ fn an_added_broker_takes_a_share_and_a_removed_one_gives_its_own_up() {
     worker.durable_queue("q");
     worker.consume("q", false);
     reader.sub("t").unwrap();
+    let mut device = Mqtt::new(&network[0], Version::V5);
+    device.subscribe("t", 1);
     let removed = cluster(
         &network[1],
         &["remove", &format!("localhost:{}", network[0].port())],
@@ -158,6 +161,7 @@ fn an_added_broker_takes_a_share_and_a_removed_one_gives_its_own_up() {
     Amqp::connect(&network[1]).publish("", "q", "wakes its poll");
     assert_eq!(worker.reply().unwrap_err().code, 320);
     assert_eq!(reader.notice().kind(), Kind::BrokerLost);
+    device.expect_end(0x80);
     eventually_eq(|| shares(&network[1]), three_even());
     eventually_eq(|| network[0].http("GET /topics/t", "").status, 503);
     let refuses_durable_ids = |removed: &Server, id| {

@@ -126,3 +126,71 @@ fn a_worker_that_was_cut_off_goes_on_or_is_disconnected_but_never_cancelled() {
     worker.ack(letter.tag, false);
     assert_eq!(worker.counts("jobs"), (0, 1));
 }
+
+/// Publishes on `t` until that is acknowledged, and checks that the session has all such messages.
+fn acknowledges_only_what_is_kept(source: &Server, home: &Server) {
+    let mut source = Mqtt::new(source, Version::V5);
+    eventually("it is acknowledged", || {
+        source.publish("t", "first", 1) < UNSPECIFIED_ERROR
+    });
+    Mqtt::new(home, Version::V5).publish("t", "last", 1);
+    assert_eq!(session(home).text(), "first");
+}
+
+#[test]
+fn a_wiped_broker_that_names_no_others_waits_for_their_call() {
+    let mut network = Network::start(1);
+    network.join();
+    network.join();
+    network.wait_for_mesh();
+    subscribe(&network[1]);
+    network[0].kill();
+    eventually_eq(|| network[1].brokers().len(), 2);
+    // This waits its lease out, after which the others dial only once a second.
+    network[1].http("POST /topics/slow", "").expect(201);
+    std::fs::remove_dir_all(network[0].data_dir()).unwrap();
+    network[0].restart();
+    acknowledges_only_what_is_kept(&network[0], &network[1]);
+}
+
+#[test]
+fn a_broker_in_the_folder_of_another_cluster_promises_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let flags = ["--data-dir", folder.path().to_str().unwrap()];
+    let mut alone = Server::broker(&flags);
+    alone.http("POST /topics/own", "").expect(201);
+    alone.terminate();
+
+    let network = founded();
+    let (name, peer) = (network.name(), network[0].address());
+    let stray = Server::broker(&[&flags[..], &["--network", name, "-b", &peer]].concat());
+    stray.stderr.wait_for("do not merge");
+    assert_eq!(
+        Mqtt::new(&stray, Version::V5).publish("t", "refused", 1),
+        UNSPECIFIED_ERROR
+    );
+    assert!(Mqtt::new(&network[0], Version::V5).publish("t", "taken", 1) < UNSPECIFIED_ERROR);
+}
+
+#[test]
+fn any_brokers_next_copy_says_what_was_missed() {
+    let mut network = founded();
+    subscribe(&network[1]);
+    (1..3).for_each(|at| network[at].kill());
+    let mut source = Mqtt::new(&network[0], Version::V5);
+    eventually("its lease is over", || {
+        source.publish("other", "probe", 1) == UNSPECIFIED_ERROR
+    });
+    source.publish("t", "unpromised", 0);
+    source.ping();
+    (1..3).for_each(|at| network[at].restart());
+    network.wait_for_mesh();
+    let mut worker = Amqp::connect(&network[2]);
+    eventually("a copy tells of it", || {
+        Mqtt::new(&network[1], Version::V5).publish("t", "later", 1);
+        let headers = worker
+            .get("q")
+            .and_then(|it| it.properties.headers().clone());
+        headers.is_some_and(|it| it.inner().get("trefoil-missed") == Some(&text("1")))
+    });
+}

@@ -25,6 +25,9 @@ fn a_split_disconnects_those_who_missed_acknowledged_messages_and_no_others() {
         client.consume(key, false);
         client
     });
+    let mut unattended = Amqp::connect(&network[1]);
+    unattended.queue("unattended");
+    unattended.bind("unattended", "amq.topic", "new.a");
     let mut writer = Mqtt::new(&network[0], Version::V3);
     writer.publish("fed", "before", 1);
     assert_eq!(fed.text(), "before");
@@ -35,6 +38,8 @@ fn a_split_disconnects_those_who_missed_acknowledged_messages_and_no_others() {
     network.proxies.iter().for_each(Proxy::blackhole);
     confirmed.publish("", "far", "unreachable");
     assert_eq!(confirmed.confirm(), (1, false));
+    confirmed.publish("", "far", "still unreachable");
+    assert_eq!(confirmed.confirm(), (2, false));
     fed.expect_end(0x80);
     assert_eq!(native.notice().kind(), Kind::Missed);
     let mut late = reader("new/a", Version::V5);
@@ -47,6 +52,8 @@ fn a_split_disconnects_those_who_missed_acknowledged_messages_and_no_others() {
     unfed.expect_end(0x80);
     late.expect_end(0x80);
     assert_eq!(bereft.reply().unwrap_err().code, 320);
+    unattended.consume("unattended", false);
+    assert_eq!(unattended.reply().unwrap_err().code, 320);
     network.wait_for_mesh();
     for (topic, client) in [("idle", &mut idle), ("casual", &mut casual)] {
         writer.publish(topic, "after", 1);

@@ -163,7 +163,8 @@ impl Reader {
                 } else {
                     self.consume(frame.len());
                 }
-                self.claim.set(0);
+                // A client may send much behind its handshake, whose answer can take a while.
+                self.keep_unfinished();
                 self.park();
                 return Ok(Some(frame));
             }

@@ -32,6 +32,8 @@ pub enum Loss {
     Share(TopicId, Group),
     /// A relay did not bring messages of this topic or pattern from another network.
     Relayed(TopicId),
+    /// So many more copies have not reached this durable topic, or so many fewer are left to tell of.
+    Copies(TopicId, i64),
 }
 
 impl Loss {
@@ -39,7 +41,8 @@ impl Loss {
     pub const RELAY_TOPIC: &[u8] = b"$relay/missed";
 
     pub fn selector(&self) -> &TopicId {
-        let (Self::Log(text) | Self::Share(text, _) | Self::Relayed(text)) = self;
+        let (Self::Log(text) | Self::Share(text, _) | Self::Relayed(text) | Self::Copies(text, _)) =
+            self;
         text
     }
 }

@@ -3,7 +3,7 @@
 use super::Node;
 use super::pending::Subscribed;
 use super::tails::{Cursor, Follower, Reader};
-use crate::model::{Patterns, Scope, Set, StoredTopic, TopicId};
+use crate::model::{Map, NoticeKind, Patterns, Scope, Set, StoredTopic, TopicId};
 use crate::router::SubscriptionId;
 
 /// How far the clock of a new topic's leader may be behind ours without a pattern missing a message.
@@ -128,12 +128,27 @@ impl Node {
     /// A durable topic has ended.
     pub(super) fn end_following(&mut self, topic: &StoredTopic) {
         let covering = (self.router.subscriptions()).covering(&topic.id, topic.incarnation);
-        for id in covering.into_iter().map(|(id, _)| id).collect::<Vec<_>>() {
+        let covering: Vec<_> = covering.into_iter().map(|(id, _)| id).collect();
+        let (is_cut_off, mut due) = (self.doubt(self.clock).is_some(), Map::default());
+        for id in covering {
             let followed = self.tails.followed.get_mut(&id);
-            if followed.is_some_and(|topics| topics.swap_remove(topic)) {
-                self.unfollow(id, topic.clone());
+            if !followed.is_some_and(|topics| topics.swap_remove(topic)) {
+                continue;
             }
+            // A pattern outlasts the topic, and some protocols have no word for a topic's end.
+            let reader = self.reader_of(id, &topic.id);
+            if (is_cut_off || reader.is_some_and(|it| self.tails.is_behind(&it, topic)))
+                && let Some(it) = self.router.subscriptions().get(id)
+                && it.interest.selector.scope == Scope::Pattern
+            {
+                due.insert(
+                    (it.sink, it.interest.selector.text.clone()),
+                    NoticeKind::Missed(0),
+                );
+            }
+            self.unfollow(id, topic.clone());
         }
+        self.tell(due);
     }
 
     fn unfollow(&mut self, id: SubscriptionId, topic: StoredTopic) {

@@ -4,14 +4,14 @@
 use std::time::Duration;
 
 use super::Node;
-use crate::model::{ClientId, Now, Refusal, TopicId};
+use crate::model::{Acked, ClientId, Now, Refusal, TopicId};
 use crate::router::{Doubt, Hold};
 
 /// How long publishers wait for a lease that has run out, before they are refused.
 pub const LEASE_PATIENCE: Duration = Duration::from_secs(6);
 
 /// A store that has no lease after this long is taken to know nothing. Starting takes less.
-const JOINING_TIME: Duration = Duration::from_secs(1);
+const JOINING_TIME: Duration = Duration::from_secs(2);
 
 /// What the store says. The times are uptimes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -137,6 +137,12 @@ impl Node {
             self.router.sinks.woken.push(client);
             return Ok(false);
         }
+        if promises_storage && self.is_at_absent_peer(id, now.uptime) {
+            let why = format!("the broker that holds {id:?} cannot be reached");
+            return Err(Refusal::Unavailable(why));
+        }
+        // A broker that is out of reach may hold it.
+        self.router.written(Acked::AtOnce).note(id);
         match self.doubt(now) {
             Some(Doubt::Passing) if promises_storage => {
                 self.router.sinks.hold(client, Hold::Lease);

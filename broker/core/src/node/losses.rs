@@ -31,6 +31,8 @@ pub(super) struct Losses {
     divided: Map<Group, Map<TopicId, Duration>>,
     /// How often each stored topic has had a [`Loss::Log`].
     gaps: Map<TopicId, u64>,
+    /// How many of those a consumer here has been told of.
+    told_gaps: Map<TopicId, u64>,
 }
 
 impl Node {
@@ -39,7 +41,22 @@ impl Node {
         self.losses.gaps.get(id).copied().unwrap_or(0)
     }
 
+    /// A new consumer has not missed these.
+    pub fn told_gaps_in(&self, id: &TopicId) -> u64 {
+        self.losses.told_gaps.get(id).copied().unwrap_or(0)
+    }
+
+    /// A consumer is about to be told of them all. Answers their count.
+    pub fn tell_gaps_in(&mut self, id: &TopicId) -> u64 {
+        let count = self.gaps_in(id);
+        if count > 0 {
+            self.losses.told_gaps.insert(id.clone(), count);
+        }
+        count
+    }
+
     pub(super) fn forget_gaps_in(&mut self, id: &TopicId) {
+        self.losses.told_gaps.swap_remove(id);
         self.losses.gaps.swap_remove(id);
     }
 
@@ -67,18 +84,28 @@ impl Node {
 
     /// Tells the subscribers here and at every peer, in order with this broker's messages.
     pub(super) fn report_losses(&mut self, losses: Vec<Loss>) {
-        let peers: Vec<_> = self.mesh.linked_peers().map(|(peer, _)| peer).collect();
-        for peer in peers {
-            for some in losses.chunks(FRAME_LOSSES) {
+        self.send_losses(&losses);
+        self.tell_of_losses(&losses);
+    }
+
+    fn send_losses(&mut self, losses: &[Loss]) {
+        for some in losses.chunks(FRAME_LOSSES) {
+            let peers: Vec<_> = self.mesh.linked_peers().map(|(peer, _)| peer).collect();
+            for peer in peers {
                 self.mesh.send(peer, Frame::Losses(some.to_vec()));
             }
         }
-        self.tell_of_losses(&losses);
     }
 
     pub(super) fn tell_of_losses(&mut self, losses: &[Loss]) {
         let mut by_selector = Patterns::default();
         for loss in losses {
+            if let Loss::Copies(id, change) = loss {
+                if self.catalogue.durable(id.as_bytes()).is_some() {
+                    self.missed.hear(id, *change);
+                }
+                continue;
+            }
             by_selector.edit(loss.selector().as_str(), |list| list.push(loss));
             if let Loss::Log(id) = loss
                 && self.catalogue.stored(id).is_some()
@@ -87,7 +114,7 @@ impl Node {
                 self.has_gap_news = true;
             }
         }
-        if losses.is_empty() {
+        if by_selector.is_empty() {
             return;
         }
         self.tell_each(|node, _, it| {
@@ -188,6 +215,11 @@ impl Node {
 
     pub(super) fn tick_losses(&mut self, now: Duration) {
         self.losses.reports_since_tick = 0;
+        // With a lease, the peers are there to hear it.
+        if self.doubt(self.clock).is_none() {
+            let changes = self.missed.take_unshared();
+            self.send_losses(&changes);
+        }
         let tails = &self.tails;
         self.losses.divided.retain(|name, topics| {
             // A group that lags has yet to divide what the other brokers have.

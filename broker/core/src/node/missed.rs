@@ -1,5 +1,5 @@
 //! What durable subscribers may have missed of the messages that nobody was promised are stored.
-//! It is counted and logged, and the next copy from this broker says how many they were.
+//! It is counted and logged, and the next copy from any broker says how many they were.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use tracing::warn;
 use trefoil_log::{Records, RecordsBuilder};
 
 use crate::catalogue::Catalogue;
-use crate::model::{Binding, MISSED_HEADER, Map, Message, Set, TopicId, headers};
+use crate::model::{Binding, Loss, MISSED_HEADER, Map, Message, Set, TopicId, headers};
 
 /// Messages on any further topics count against every new subscriber.
 const MAX_TOPICS: usize = 65_536;
@@ -25,6 +25,8 @@ pub(super) struct Missed {
     new_topics: Set<TopicId>,
     /// By durable topic: what its next copy is to say.
     untold: Map<TopicId, u64>,
+    /// By how much that has changed here since the peers last heard.
+    unshared: Map<TopicId, i64>,
     unlogged: Map<TopicId, u64>,
     next_log: Duration,
 }
@@ -89,7 +91,27 @@ impl Missed {
     pub fn put_back(&mut self, target: &TopicId, count: u64) {
         if count > 0 {
             *self.untold.entry(target.clone()).or_default() += count;
+            self.share(target, count.cast_signed());
         }
+    }
+
+    fn share(&mut self, target: &TopicId, change: i64) {
+        *self.unshared.entry(target.clone()).or_default() += change;
+    }
+
+    pub fn take_unshared(&mut self) -> Vec<Loss> {
+        let all = self.unshared.drain(..).filter(|(_, change)| *change != 0);
+        all.map(|(target, change)| Loss::Copies(target, change))
+            .collect()
+    }
+
+    /// A peer has found more, or has told of some.
+    pub fn hear(&mut self, target: &TopicId, change: i64) {
+        let count = self.untold.get(target).copied().unwrap_or(0);
+        match count.saturating_add_signed(change) {
+            0 => self.untold.swap_remove(target),
+            count => self.untold.insert(target.clone(), count),
+        };
     }
 
     /// Has the first of these copies say how many its target may have missed, and answers that.
@@ -98,6 +120,7 @@ impl Missed {
         let Some(count) = self.untold.swap_remove(target) else {
             return 0;
         };
+        self.share(target, count.cast_signed().wrapping_neg());
         let (mut marked, mut rest) = (RecordsBuilder::default(), copies.iter());
         if let Some(first) = rest.next() {
             let mut all = BytesMut::new();

@@ -12,6 +12,7 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::Node;
+use crate::catalogue::Mention;
 use crate::mesh::Parting;
 use crate::mesh::frames::{Frame, Gap};
 use crate::model::{
@@ -39,6 +40,8 @@ struct Standing {
     /// When it was lost, if it has neither returned nor been found dead since.
     absent_since: Option<Duration>,
     is_overdue: bool,
+    /// The memory topics that it held when it was lost.
+    logs: Set<TopicId>,
 }
 
 #[derive(Debug, Default)]
@@ -125,6 +128,13 @@ impl Node {
     /// A session has ended. This drops the peer's table, whose notices go first.
     pub(super) fn part_from(&mut self, peer: BrokerId, parting: &Parting, now: Duration) {
         let feeders = self.router.take_fed_by(peer);
+        // One that is out of reach may never have met this run of the peer, or hear what it took.
+        let mut others = self.outages.0.iter().filter(|(other, _)| **other != peer);
+        if (parting.has_stopped || self.mesh.has_ended(peer))
+            && others.any(|(_, it)| it.absent_since.is_some())
+        {
+            self.router.written(Acked::AtOnce).note(&TopicId::default());
+        }
         let standing = self.outages.0.entry(peer).or_default();
         let began_at = standing.began_at.take().unwrap_or_default();
         let was_in_step = !standing.awaits_gap;
@@ -142,6 +152,11 @@ impl Node {
         standing.awaits_gap = true;
         standing.is_overdue &= standing.absent_since.is_some();
         standing.absent_since = (!is_dead).then(|| standing.absent_since.unwrap_or(now));
+        if let Some(table) = self.catalogue.table(peer) {
+            let is_log = |it: &Mention| it.claim().is_some_and(|claim| claim.memory.is_some());
+            let logs = table.topics.iter().filter(|(_, mention)| is_log(mention));
+            standing.logs = logs.map(|(id, _)| id.clone()).collect();
+        }
         self.forget_old_peers();
         self.note_unreported(parting);
 
@@ -175,6 +190,7 @@ impl Node {
         let mut asked_by = None;
         for (&peer, standing) in &mut self.outages.0 {
             let Some(since) = standing.absent_since else {
+                standing.logs = Set::default();
                 continue;
             };
             if standing.began_at.is_none() && self.mesh.has_ended(peer) {
@@ -208,6 +224,15 @@ impl Node {
         });
         let told = exposed.map(|it| (client, it.interest.selector.text.clone()));
         self.tell(told.map(|it| (it, NoticeKind::AtRisk)).collect());
+    }
+
+    /// Whether a peer that has lately fallen silent held a memory topic with this id.
+    pub(super) fn is_at_absent_peer(&self, id: &TopicId, now: Duration) -> bool {
+        (self.outages.0.values()).any(|it| {
+            it.absent_since
+                .is_some_and(|since| now < since + WARNING_TIME)
+                && it.logs.contains(id)
+        })
     }
 
     fn forget_old_peers(&mut self) {

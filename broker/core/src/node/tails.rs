@@ -72,6 +72,12 @@ pub(super) struct Tails {
 }
 
 impl Tails {
+    /// Whether a reader has left messages of a topic in its log for want of room.
+    pub fn is_behind(&self, reader: &Reader, topic: &StoredTopic) -> bool {
+        let mut spots = self.starved.get(reader).into_iter().flatten();
+        spots.any(|spot| spot.topic == *topic)
+    }
+
     /// Whether a group's members here have left messages of a topic in its log for want of room.
     pub fn is_lagging(&self, id: &TopicId, group: &Group) -> bool {
         (self.starved.keys())

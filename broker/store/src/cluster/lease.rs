@@ -9,12 +9,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::founding::REDIAL_TIME;
 use super::is_majority;
 use super::local::{Local, Stage};
 use super::member::Member;
+use super::roster::View;
 use super::wire::{Holder, Reply, Request};
 use crate::Lease;
 
@@ -22,6 +24,8 @@ use crate::Lease;
 const DURATION: Duration = Duration::from_secs(4);
 /// As the others count it, since clocks do not run at quite the same rate.
 const WAITED_OUT: Duration = DURATION.saturating_add(Duration::from_millis(100));
+const RIVAL: &str =
+    "this broker's data folder belongs to another storage cluster than its peers' do";
 const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -91,7 +95,8 @@ impl Local {
                 was_linked = false;
             }
             let (linked, known) = count();
-            let is_linked = is_majority(linked, known);
+            let may_be_called = known == 1 && self.opened.elapsed() < REDIAL_TIME;
+            let is_linked = is_majority(linked, known) && !may_be_called;
             if is_linked && !was_linked {
                 self.roster.greet_all(false).await;
             }
@@ -101,6 +106,7 @@ impl Local {
                 match (view.invitation(), &view.me.fault) {
                     (Some(_), Some(fault)) => Lease::Denied(fault.clone()),
                     (Some(_), None) => Lease::Awaited,
+                    (None, _) if may_be_called => Lease::Awaited,
                     (None, _) if is_linked => Lease::Held(end),
                     (None, _) => Lease::Presumed(end),
                 }
@@ -113,18 +119,35 @@ impl Local {
 
 impl Member {
     async fn keep_renewing(&self) {
+        let mut view = self.roster.view.subscribe();
+        loop {
+            tokio::select! {
+                biased;
+                _ = view.wait_for(View::has_rival).map(drop) => {}
+                () = self.renew_for_ever() => {}
+            }
+            // Its durable subscriptions are not known here, and this may be the wrong folder.
+            self.tell_host(Lease::Denied(RIVAL.to_owned()));
+            view.wait_for(|view| !view.has_rival()).await.ok();
+            self.tell_host(Lease::Awaited);
+        }
+    }
+
+    async fn renew_for_ever(&self) {
         loop {
             let asked = Instant::now();
-            if *locked(&self.leases.is_released) {
-                return;
-            }
-            if self.consult(Request::Lease(self.id.0)).await.is_ok()
-                && let is_released = locked(&self.leases.is_released)
-                && !*is_released
-            {
-                (self.roster.host).lease_changed(Lease::Held(asked + DURATION));
+            let is_wanted = !*locked(&self.leases.is_released);
+            if is_wanted && self.consult(Request::Lease(self.id.0)).await.is_ok() {
+                self.tell_host(Lease::Held(asked + DURATION));
             }
             sleep_until(asked + RENEWAL_INTERVAL).await;
+        }
+    }
+
+    fn tell_host(&self, lease: Lease) {
+        let is_released = locked(&self.leases.is_released);
+        if !*is_released {
+            self.roster.host.lease_changed(lease);
         }
     }
 

@@ -256,6 +256,22 @@ impl View {
         (charters().filter(|charter| !self.is_stillborn(charter))).max_by_key(rank)
     }
 
+    /// Whether the linked brokers of another cluster are at least as many as those of this one.
+    pub fn has_rival(&self) -> bool {
+        let cards = self.others.iter().map(|other| &other.card);
+        let charters = cards
+            .filter(|card| !card.is_out)
+            .flat_map(|card| &card.charter);
+        let size = |cluster| charters.clone().filter(|it| it.cluster == cluster).count();
+        let Some(ours) = self.me.cluster() else {
+            return false;
+        };
+        let mut others = charters
+            .clone()
+            .filter(|it| it.cluster != ours && !self.is_stillborn(it));
+        others.any(|it| size(it.cluster) > size(ours))
+    }
+
     /// Whether so many founders went to other clusters that this one never had a majority. A store
     /// leaves a cluster with its id on this proof alone, so nothing was ever committed in it.
     pub fn is_stillborn(&self, charter: &Charter) -> bool {

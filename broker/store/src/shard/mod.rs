@@ -264,7 +264,14 @@ impl Shards {
     ) -> Pending<Page> {
         self.at(partition, |shard| {
             let (shard, read) = (shard.clone(), Read::new(partition, start, limits, wait));
-            Box::pin(async move { shard.read(read).await })
+            Box::pin(async move {
+                let page = shard
+                    .context
+                    .stop
+                    .run_until_cancelled(shard.read(read))
+                    .await;
+                page.unwrap_or_else(|| Err(stopped()))
+            })
         })
     }
 

@@ -15,11 +15,12 @@ pub struct GapWatch {
 }
 
 impl GapWatch {
-    /// Earlier gaps do not count.
+    /// An earlier gap counts if no reader at this broker has been told of it.
     pub fn new(hub: &Arc<Hub>, id: TopicId) -> Self {
-        let news = hub.gap_news.subscribe();
+        let mut news = hub.gap_news.subscribe();
+        news.mark_changed();
         Self {
-            known: hub.lock().node.gaps_in(&id),
+            known: hub.lock().node.told_gaps_in(&id),
             hub: hub.clone(),
             id,
             news,
@@ -30,7 +31,7 @@ impl GapWatch {
     pub async fn next(&mut self) {
         // The sender lives as long as the hub.
         while self.news.changed().await.is_ok() {
-            let count = self.hub.lock().node.gaps_in(&self.id);
+            let count = self.hub.lock().node.tell_gaps_in(&self.id);
             if std::mem::replace(&mut self.known, count) < count {
                 return;
             }

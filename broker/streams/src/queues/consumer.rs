@@ -125,6 +125,14 @@ impl Member {
         !mesh.has_ended(home) && (had_outage || mesh.link_to(home).is_none())
     }
 
+    async fn next_gap(&self) -> Error {
+        self.gaps.lock().await.next().await;
+        Error::Gap(format!(
+            "queue {:?} may have missed messages",
+            self.queue.name
+        ))
+    }
+
     async fn take(
         &self,
         limits: Limits,
@@ -199,10 +207,7 @@ impl Consumer {
                 let taken = tokio::select! {
                     biased;
                     taken = this.take(limits, POLL_TIME, this.acknowledges) => taken,
-                    () = async { this.gaps.lock().await.next().await } => {
-                        let name = &this.queue.name;
-                        return Err(Error::Gap(format!("queue {name:?} may have missed messages")));
-                    }
+                    gap = this.next_gap() => return Err(gap),
                 };
                 let why = match taken {
                     Ok(deliveries) if deliveries.is_empty() => continue,
@@ -263,6 +268,9 @@ impl Consumer {
         acknowledges: bool,
     ) -> Result<Option<Got>, Error> {
         let Member { queues, queue, .. } = &*self.0;
+        if let Some(gap) = tokio::task::unconstrained(self.0.next_gap()).now_or_never() {
+            return Err(gap);
+        }
         // Counted first, so that nothing can fail once the message is taken.
         let waiting = queues.status(principal, queue).await?.messages;
         let taken = self.0.take(ONE_MESSAGE, Duration::ZERO, acknowledges).await;

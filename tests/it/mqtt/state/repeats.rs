@@ -1,6 +1,6 @@
 //! QoS 2 when the publisher's broker dies before it has stored the packet id.
 
-use super::super::client::{Mqtt, Publish, message};
+use super::super::client::{Mqtt, Publish, at, message};
 use super::{anonymous, join, put, reader, returning};
 use crate::harness::Network;
 
@@ -30,6 +30,7 @@ fn a_resend_is_dropped_by_those_who_had_it_and_a_reused_id_is_not() {
         client.subscribe("to", 2);
     }
     away.disconnect();
+    moving.subscribe("more", 0);
     let mut witness = reader(&network[2], "to");
     // It joins last, so it leads no stored topic.
     let slow = network.join();
@@ -45,8 +46,8 @@ fn a_resend_is_dropped_by_those_who_had_it_and_a_reused_id_is_not() {
     expect(&mut moving, "once");
     expect(&mut live, "once");
     assert_eq!([witness.text(), witness.text()], ["same", "once"]);
-    // This stores the row, and with it the acknowledgements.
-    moving.subscribe("more", 0);
+    // A new identifier stores the row, and with it the acknowledgements, but waits for no peer.
+    moving.subscribe_with(&[("more", at(0))], 7);
     network[0].kill();
     network[slow].thaw();
 

@@ -46,6 +46,7 @@ pub fn losses_to_wire(all: Vec<Loss>) -> wire::Losses {
             Loss::Log(_) => Kind::Log(true),
             Loss::Share(_, group) => Kind::Share(group.to_string()),
             Loss::Relayed(_) => Kind::Relayed(true),
+            Loss::Copies(_, change) => Kind::Copies(change),
         }),
     };
     wire::Losses {
@@ -60,6 +61,7 @@ pub fn losses_from_wire(losses: wire::Losses) -> Vec<Loss> {
             Kind::Log(_) => Loss::Log(text),
             Kind::Share(group) => Loss::Share(text, group.into()),
             Kind::Relayed(_) => Loss::Relayed(text),
+            Kind::Copies(change) => Loss::Copies(text, change),
         })
     };
     losses.all.into_iter().filter_map(from_wire).collect()

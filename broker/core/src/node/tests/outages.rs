@@ -148,3 +148,18 @@ fn every_broker_learns_that_a_queue_missed_what_it_was_bound_to() {
         assert_eq!(queues.each_ref().map(|it| node.gaps_in(&it.id)), [1, 0]);
     }
 }
+
+#[test]
+fn a_broker_that_was_away_is_told_that_another_has_ended_meanwhile() {
+    let mut rig = Rig::new();
+    let reader = rig.client(0, &subscribe("a/#"));
+    rig.isolate(7);
+    rig.nodes[2].leave(rig.now.uptime);
+    rig.flow();
+    rig.cut = vec![[0, 1], [0, 2], [1, 2]];
+    rig.pass(Duration::from_secs(7));
+    rig.read(reader);
+    rig.cut.remove(0);
+    rig.pass(Duration::from_secs(2));
+    assert_eq!(rig.read(reader), [MISSED]);
+}
