@@ -54,9 +54,9 @@
   let count((x, y), body) = tag(x + 3.6, y - 2, body)
 
   edge(0, 0, "Broker", ("start(Config)", "listen(Listen)", "connect(name)"))
-  edge(1, 0, "Door", ("seats: Arc<Semaphore>", "admit(stream, Arrival)", "refuse(stream, Refusal)"))
-  edge(2, 0, "Native", ("hub: Arc<Hub>", "encoding: EncodingId", "serve(stream, Arrival)"))
-  edge(3, 0, "Connection", ("client: ClientId", "reader, writer", "run(stream)"))
+  edge(1, 0, "Admission", ("seats: Arc<Semaphore>", "admit(stream, Arrival)", "refuse(stream, Refusal)"))
+  edge(2, 0, "Native", ("hub: Arc<Hub>", "encoding: EncodingId", "run(stream, Arrival)"))
+  edge(3, 0, "Connection", ("client: Client", "reader, writer", "run(stream)"))
   edge(0, 1, "grpc::lanes::Link", ("read_ordered(frames)", "read_control(frames)", "ordered_frames()"))
   edge(1, 1, "Hub", ("state: Mutex<State>", "visit(|node| ...)", "now()"))
   edge(2, 1, "Stream", ("AsyncRead + AsyncWrite",), trait: true)

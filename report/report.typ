@@ -45,9 +45,9 @@ nobody on hand to repair them. Trefoil makes five promises:
 + *Success means everywhere.* Once a create, subscribe, unsubscribe or delete has answered, every broker linked to that one
   acts on it. Of simultaneous creates of one id, one succeeds.
 + *Once and in order.* A subscriber gets a message once, in its publisher's order, and before the notice that its topic ended.
-+ *No silent loss.* A subscriber that misses messages is told, in their place. @weak gives the exceptions.
++ *No silent loss.* A subscriber that misses messages is told, in their place, or is disconnected if its protocol cannot say so. @weak gives the limits.
 + *The dead leave nothing behind.* A crashed client's owned topics and its subscriptions vanish from the whole network.
-+ *Acknowledged is on disk.* A durable message that is acknowledged at the default level is synced on a majority of its replicas.
++ *Acknowledged is on disk.* A durable message that is acknowledged at the default level is synced on a majority of its replicas, and reaches every durable queue and session.
 
 A topic is _owned_ (one connection creates it, alone writes it, and takes it along when it goes) or _open_ (anyone may declare
 and write it). A subscription names a topic or a pattern such as `plant/+/heat`. It may filter by key, or join a _group_ whose
@@ -61,14 +61,14 @@ Brokers are equal, and each links to every other (@overview). Live topics have n
 versioned _table_, which lists its clients' topics and _interests_: what they subscribe to, with a count. It sends each change to
 its peers, and all the tables together form the _catalogue_. So any broker can list the network's topics, or decide where a
 message goes, without asking another. A message crosses a link once, however many subscribe behind it, only toward brokers
-that want it, and is never passed on.
+that want it. No router passes it on: a pair whose link is cut tunnels that link through a third broker.
 
 #figure(diagrams.overview, caption: [A network (left), and the layers of one broker (right). The blue layers are the edge, and the green ones the core.]) <overview>
 
 A broker is divided into an _edge_ and a _core_. The core is a set of plain state machines with
 no socket, clock or random source. The edge, written on Tokio, feeds it bytes and the time, and then carries out what it asks for:
 wake this connection, write on that link, dial this address. The same core therefore runs in the `broker` command, embedded in
-another program, and in a simulation with virtual time. `docs/architecture.md` maps the crates and modules.
+another program, and in a simulation with virtual time. `docs/architecture.md` maps the crates: the core, the stored path, and one for each protocol.
 
 = Components
 
@@ -82,7 +82,7 @@ client library.
 ]) <classes>
 
 *Transports* turn TCP, UDP, a unix socket, two rings in shared memory or a queue inside the process into a `Stream`, and hand it to
-the `Door`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell TLS, gRPC, HTTP, MQTT, AMQP and
+`Admission`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell TLS, gRPC, HTTP, MQTT, AMQP and
 the client protocol apart.
 
 *The native adapter* runs one `Connection` for each client. It checks frames, translates them into the core's `Command` and `Batch`,
@@ -172,6 +172,7 @@ against its peers.
   table.header[Failure][What happens][What a subscriber is told],
   [A subscriber stops reading], [Its publishers wait about 2 s; then it alone is skipped.], [`MISSED`, with the exact count],
   [A link breaks for under 5 s], [The session goes on over a new link, and sends again.], [Nothing: no message is lost],
+  [One pair's link is cut], [The session goes on through a broker that reaches both.], [Nothing: no message is lost],
   [A broker freezes], [Peers give it up after 5 s, and its clients move after 6 s.], [`BROKER_LOST`],
   [The network splits], [Each side drops the other's table and carries on.], [`BROKER_LOST`, or `MISSED` if open],
   [The split heals], [Tables are exchanged. Of two owners of an id, the older stays.], [`MISSED`; `ID_CONFLICT` on the loser],
@@ -187,7 +188,10 @@ Durable topics choose consistency: a minority refuses writes. One Raft group hol
 partitions, with three replicas each. Any broker bundles its waiting writes and sends them to a shard's leader. The replicas sync the bundle in a
 write-ahead log that all of a broker's shards share. Once a majority has it, each drops a producer's repeats, assigns offsets and appends to the partition's
 segment files, which are synced only at checkpoints. Readers see only what is committed. A topic's consumer groups live in one shard, so a commit and the
-check of its member are in one log. A second simulation runs the production store on disks that tear, fill and lose power.
+check of its member are in one log. A second simulation runs the production store on disks that tear, fill and lose power, and a campaign accounts for every acknowledged message while real brokers fail.
+
+A broker copies a message to its durable queues and sessions, so it acknowledges only under a _lease_ from the first group's leader, which a new subscription waits out.
+*Asking that leader for each message* would need no clocks, but would add a round trip. The price is that a minority gives no MQTT acknowledgement or AMQP confirm at all.
 
 *A Raft group for each partition* would spread leaders more finely and isolate topics, but 3,000 partitions would need 3,000 heartbeats. With shards an idle
 partition costs no traffic; in exchange, a busy topic delays its neighbours, and at most six brokers lead. *Replicating without syncing,* as Kafka does by default,
@@ -267,7 +271,7 @@ unnoticed. Consensus would keep ids unique through a split and ignore one slow m
 last surviving broker, would have to stop. A majority is also the wrong quorum here, since _every_ broker with a publisher must know of a subscription. So a change waits
 for all linked peers, which costs one round trip, shared by the changes that wait together. The slowest peer thus sets the pace. *A frozen peer holds every change for
 up to 5 s*, and also the publishers that feed it, once 8 MiB are on their way. A shorter timeout would turn brief pauses into splits. Links grow as the square of the
-number of brokers, and two that cannot reach each other get no help from a third.
+number of brokers.
 
 == Sending again, or reporting loss
 
@@ -293,17 +297,16 @@ clocks, and one clock far in the future drags network time with it, though order
 
 == Weak points <weak>
 
-These are the main ones; `docs/guarantees.md` lists what else is not promised.
+These are the main ones; `docs/guarantees.md` has the rest.
 
-- *Security is off until it is set up,* and has had no outside review. Disks are not encrypted, users have no quotas, and a binding outlives its maker's rights.
+- *Security is off until it is set up,* and has had no outside review. Until then it serves only private addresses. Disks are not encrypted, and users have no quotas.
   `docs/security.md` has the threat model.
 - *Storage needs an operator after a loss.* A dead broker's replicas are not copied again until it is removed or replaced, a damaged write-ahead log stops its
   broker from starting, and no command revives a cluster that has lost a majority of its disks.
 - *A durable write that fails may still be stored,* and a retry is harmless only while its producer is remembered: a day, or less among very many.
   Loss of power is tested only in simulation.
-- *Some live losses reach no subscriber as a notice.* They are a broker's first undeclared messages to a subscriber, if it dies with them in flight; messages
-  published across a split, if their broker dies or the subscription ends before it heals; and a group's message on its way to a member that disconnects, which is only counted.
-- *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was. MQTT has no such notice, so its subscribers are not told.
+- *A broker can report only what it can know.* One with an empty folder that reaches no peer cannot tell that storage exists. MQTT's shared subscriptions and QoS 0 are not told of losses.
+- *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was. For an MQTT subscriber it costs the connection.
 - *The Rust client is slower than the load generator.* It reaches 3.2 million messages a second across brokers.
 - *Memory topics die with their home,* and the simulation does not cover them, the wire formats or the client library.
 - *Every broker holds the whole catalogue.* More brokers make room for more clients, but not for more topics: with 100,000 topics, each costs
