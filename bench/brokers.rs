@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// A broker on a free port, killed when dropped.
 pub struct Broker {
@@ -24,39 +24,17 @@ impl Broker {
     /// Starts it, and waits until it has said that it listens in so many `ways`.
     pub fn start(binary: &Path, arguments: &[&str], ways: usize) -> Result<Self> {
         let mut command = Command::new(binary);
-        command
-            .arg("0")
-            .args(arguments)
-            .env("TREFOIL_LOG", "info")
-            .stderr(Stdio::piped());
-        let process = command
-            .spawn()
-            .with_context(|| format!("cannot start {}", binary.display()))?;
-        let mut broker = Self {
-            process,
-            address: String::new(),
-        };
-        let log = broker
-            .process
-            .stderr
-            .take()
-            .context("the broker has no log")?;
+        command.arg("0").args(arguments).env("TREFOIL_LOG", "info");
+        let process = command.stderr(Stdio::piped()).spawn();
+        let process = process.with_context(|| format!("cannot start {}", binary.display()))?;
+        let address = String::new();
+        let mut broker = Self { process, address };
+        let log = broker.process.stderr.take().context("there is no log")?;
         let mut lines = BufReader::new(log).lines().map_while(Result::ok);
-        let places = lines.by_ref().filter_map(|line| {
-            Some(
-                line.split_once("listening on ")?
-                    .1
-                    .split(' ')
-                    .next()?
-                    .to_owned(),
-            )
-        });
-        let places: Vec<_> = places.take(ways).collect();
-        broker.address = places
-            .first()
-            .filter(|_| places.len() == ways)
-            .context("the broker did not start")?
-            .clone();
+        let place = |line: String| Some(line.split_once("listening on ")?.1.to_owned());
+        let places: Vec<_> = lines.by_ref().filter_map(place).take(ways).collect();
+        ensure!(places.len() == ways, "the broker did not start");
+        broker.address = places[0].chars().take_while(|c| *c != ' ').collect();
         // A full pipe would block the broker.
         std::thread::spawn(move || lines.count());
         Ok(broker)

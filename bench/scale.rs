@@ -9,17 +9,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use trefoil::{Client, DurableSettings, Event, Events, Fetch, NewRecord, Start};
+use trefoil::load::{for_each_topic, memory_kib, next_message};
+use trefoil::{Client, DurableSettings, Events, Fetch, NewRecord, Start};
 
 use brokers::Broker;
 
 const PATIENCE: Duration = Duration::from_secs(600);
-/// How many commands are under way at once.
-const PIPELINE: usize = 2000;
 
 /// Time and memory per client, topic, broker and stored byte, and the pause when a large publisher dies.
 #[derive(Parser)]
@@ -64,14 +62,12 @@ async fn clients(binary: &Path, count: usize) -> Result<()> {
         client.subscribe("all").await?;
         subscribers.push(events);
     }
-    let (joining, kib) = (
-        micros_each(start, count),
-        (resident_kib(&network)? - before) / count as f64,
-    );
+    let joining = micros_each(start, count);
+    let kib = (resident_kib(&network)? - before) / count as f64;
     let start = Instant::now();
     publisher.publish("all", "hello").await?;
     for events in &mut subscribers {
-        expect_message(events).await?;
+        next_message(events).await?;
     }
     let delivering = micros_each(start, count);
     println!(
@@ -98,15 +94,13 @@ async fn topics(binary: &Path, count: usize) -> Result<()> {
     };
     let receiving = async {
         for _ in 0..count {
-            expect_message(&mut events).await?;
+            next_message(&mut events).await?;
         }
         anyhow::Ok(())
     };
     tokio::try_join!(publishing, receiving)?;
-    let (delivering, kib) = (
-        micros_each(start, count),
-        (resident_kib(&network)? - before) / 3.0 / count as f64,
-    );
+    let delivering = micros_each(start, count);
+    let kib = (resident_kib(&network)? - before) / 3.0 / count as f64;
     println!(
         "{count} topics, each: {creating:.1} µs to create ({seconds:.2} s in all), {subscribing:.1} µs to subscribe, \
          {delivering:.1} µs for its first message, {kib:.2} KiB a broker"
@@ -126,7 +120,7 @@ async fn many_brokers(binary: &Path, count: usize) -> Result<()> {
         let (subscriber, mut events) = connect(broker).await?;
         subscriber.subscribe(id(0)).await?;
         publisher.publish(&id(0), "hello").await?;
-        expect_message(&mut events).await?;
+        next_message(&mut events).await?;
     }
     println!("{count} brokers, each: {mib:.1} MiB at rest, {creating:.1} µs for a create");
     Ok(())
@@ -175,7 +169,7 @@ async fn longest_trip_ms(
         while going_on.strong_count() > 0 {
             let start = Instant::now();
             publisher.publish(&topic.id, "hello").await?;
-            expect_message(&mut events).await?;
+            next_message(&mut events).await?;
             longest = longest.max(start.elapsed());
         }
         Ok(longest.as_secs_f64() * 1e3)
@@ -243,49 +237,13 @@ fn id(number: usize) -> String {
 }
 
 async fn create(client: &Client, count: usize) -> Result<()> {
-    pipeline(client, count, |client, id| async move {
-        client.create(&id, "").await.map(drop)
-    })
-    .await
+    let create = |client: Client, id: String| async move { client.create(&id, "").await };
+    for_each_topic(client, (0..count).map(id), create).await
 }
 
 async fn subscribe(client: &Client, count: usize) -> Result<()> {
-    pipeline(client, count, |client, id| async move {
-        client.subscribe(id).await.map(drop)
-    })
-    .await
-}
-
-async fn pipeline<F>(
-    client: &Client,
-    count: usize,
-    call: impl Fn(Client, String) -> F,
-) -> Result<()>
-where
-    F: Future<Output = trefoil::Result<()>> + Send + 'static,
-{
-    let mut calls = JoinSet::new();
-    for number in 0..count {
-        if calls.len() == PIPELINE {
-            calls
-                .join_next()
-                .await
-                .context("no call is under way")???;
-        }
-        calls.spawn(call(client.clone(), id(number)));
-    }
-    Ok(calls
-        .join_all()
-        .await
-        .into_iter()
-        .collect::<Result<(), _>>()?)
-}
-
-async fn expect_message(events: &mut Events) -> Result<()> {
-    match events.next().await {
-        Some(Event::Message(_)) => Ok(()),
-        other => bail!("expected a message, got {other:?}"),
-    }
+    let subscribe = |client: Client, id| async move { client.subscribe(id).await };
+    for_each_topic(client, (0..count).map(id), subscribe).await
 }
 
 fn micros_each(start: Instant, count: usize) -> f64 {
@@ -293,13 +251,5 @@ fn micros_each(start: Instant, count: usize) -> f64 {
 }
 
 fn resident_kib(network: &[Broker]) -> Result<f64> {
-    let of_one = |broker: &Broker| {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", broker.process.id()))?;
-        let value = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:"))
-            .context("no VmRSS")?;
-        Ok(value.trim_end_matches("kB").trim().parse::<f64>()?)
-    };
-    network.iter().map(of_one).sum()
+    memory_kib(network.iter().map(|broker| broker.process.id()), "VmRSS")
 }

@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use trefoil::{Client, Endpoint, Event, Events, Message, Options};
+use trefoil::load::{Checker, Payload, next_message, quantile};
+use trefoil::{Client, Endpoint, Events, Options};
 
 use brokers::Broker;
 
 const TOPIC: &str = "bench";
-const NUMBER_BYTES: usize = size_of::<u64>();
 /// The clock is read once for this many messages.
 const BURST: u64 = 64;
 const WARM_UP_TRIPS: usize = 200;
@@ -27,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 #[derive(Parser)]
 struct Arguments {
     /// The size of a message
-    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(8..=1 << 20))]
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(16..=1 << 20))]
     bytes: u32,
     /// How long each measurement runs
     #[arg(long, default_value_t = 1000)]
@@ -105,10 +105,9 @@ async fn measure(endpoint: &Endpoint, bytes: usize, span: Duration) -> Result<(f
 
 /// Publishes numbered messages until `end`, and then an empty one.
 async fn flood(publisher: &Client, bytes: usize, end: Instant) -> Result<u64> {
-    let (mut data, mut sent) = (vec![0; bytes], 0_u64);
+    let (mut payload, mut sent) = (Payload::new(bytes), 0_u64);
     while !sent.is_multiple_of(BURST) || Instant::now() < end {
-        data[..NUMBER_BYTES].copy_from_slice(&sent.to_le_bytes());
-        publisher.publish(TOPIC, &data).await?;
+        publisher.publish(TOPIC, payload.stamp(sent, 0)).await?;
         sent += 1;
     }
     publisher.publish(TOPIC, []).await?;
@@ -116,40 +115,21 @@ async fn flood(publisher: &Client, bytes: usize, end: Instant) -> Result<u64> {
 }
 
 async fn count(events: &mut Events, bytes: usize) -> Result<u64> {
-    let mut received = 0_u64;
+    let (payload, mut checker) = (Payload::new(bytes), Checker::new(1));
     loop {
-        let message = next_message(events).await?;
-        match message.data() {
-            [] => return Ok(received),
-            data if data.len() == bytes && data.starts_with(&received.to_le_bytes()) => {}
-            _ => bail!("message {received} is missing or damaged"),
-        }
-        received += 1;
+        match next_message(events).await?.data() {
+            [] => return Ok(checker.received),
+            data => checker.check(payload.read(data, false)?.number)?,
+        };
     }
-}
-
-async fn next_message(events: &mut Events) -> Result<Message> {
-    match events.next().await {
-        Some(Event::Message(message)) => Ok(message),
-        other => bail!("expected a message, got {other:?}"),
-    }
-}
-
-fn quantile(values: &mut [f64], share: f64) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[(values.len() as f64 * share) as usize]
 }
 
 type Transports = Vec<(&'static str, Endpoint)>;
 
 fn start_broker(binary: &Path, folder: &Path) -> Result<(Broker, Transports)> {
     let [unix, shm] = ["unix", "shm"].map(|name| folder.join(name).display().to_string());
-    let (mut arguments, mut transports) = (Vec::new(), Transports::new());
-    #[cfg(unix)]
-    {
-        arguments.extend(["--unix", &unix]);
-        transports.push(("Unix socket", Endpoint::unix(&unix)));
-    }
+    let mut arguments = vec!["--unix", &unix];
+    let mut transports = vec![("Unix socket", Endpoint::unix(&unix))];
     #[cfg(target_os = "linux")]
     {
         arguments.extend(["--shm", &shm]);

@@ -22,13 +22,8 @@ async fn main() -> Result<()> {
     let broker = Broker::start(Config::default());
     let (gateway, averages) = broker.connect("gateway").await?;
     // When the slowest module is this far behind, the sensors wait.
-    gateway
-        .add_topic(NewTopic::memory(
-            "readings",
-            Duration::from_millis(100),
-            256 << 10,
-        ))
-        .await?;
+    let readings = NewTopic::memory("readings", Duration::from_millis(100), 256 << 10);
+    gateway.add_topic(readings).await?;
     gateway.declare("averages").await?;
     gateway.subscribe("averages").await?;
 
@@ -92,12 +87,9 @@ async fn average((client, mut events): (Client, Events)) -> Result<()> {
         let (length, sum) = &mut windows[usize::from(reading.key()[0])];
         (*length, *sum) = (*length + 1, *sum + celsius(&reading));
         if *length == WINDOW {
-            client
-                .send(
-                    &Publish::new("averages", &(*sum / WINDOW as f32).to_le_bytes())
-                        .key(reading.key()),
-                )
-                .await?;
+            let average = (*sum / WINDOW as f32).to_le_bytes();
+            let publish = Publish::new("averages", &average).key(reading.key());
+            client.send(&publish).await?;
             (*length, *sum) = (0, 0.0);
         }
         work(count, 500).await;
@@ -122,11 +114,8 @@ async fn count_averages(mut events: Events) -> Result<()> {
     for _ in 0..READINGS / WINDOW {
         sum += celsius(&next_message(&mut events).await);
     }
-    println!(
-        "gateway got {} averages, with a mean of {:.1} °C",
-        READINGS / WINDOW,
-        sum / (READINGS / WINDOW) as f32
-    );
+    let (count, mean) = (READINGS / WINDOW, sum / (READINGS / WINDOW) as f32);
+    println!("gateway got {count} averages, with a mean of {mean:.1} °C");
     Ok(())
 }
 

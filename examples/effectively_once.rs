@@ -32,11 +32,8 @@ async fn main() -> Result<()> {
     consumer.remember(["p1"])?;
     for _ in 0..2 {
         let payment = consumer.next().await?;
-        println!(
-            "booked {}: {}",
-            payment.id().escape_ascii(),
-            payment.data().escape_ascii()
-        );
+        let (id, data) = (payment.id(), payment.data());
+        println!("booked {}: {}", id.escape_ascii(), data.escape_ascii());
     }
     consumer.close().await?;
     client.close().await

@@ -48,6 +48,11 @@
 #[doc(hidden)]
 pub mod server;
 
+// Likewise.
+#[cfg(feature = "tools")]
+#[doc(hidden)]
+pub mod load;
+
 pub use trefoil_client::*;
 
 /// A broker inside your own process. It links to others just as the `broker` command does.

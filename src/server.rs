@@ -14,9 +14,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
-pub use security::{SecurityFlags, at_hangups, reload_certificate};
+pub use security::{SecurityFlags, at_hangups};
 pub use settings::settings;
-pub use trefoil_console::stop_signal;
+pub use trefoil_console::{block_on, stop_signal};
 pub use units::Size;
 
 /// Logs to standard error, at the level that `TREFOIL_LOG` names or else at `default`.
@@ -50,15 +50,15 @@ pub fn raise_descriptor_limit() {
     {
         use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
         let maximum = getrlimit(Resource::Nofile).maximum;
+        let current = maximum;
         // Where this is refused, the server makes do with what it has.
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: maximum,
-                maximum,
-            },
-        );
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
     }
+}
+
+/// Runs `work` on this thread alone.
+pub fn run<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    block_on(&mut tokio::runtime::Builder::new_current_thread(), work)?
 }
 
 /// The exit status for `outcome`. A failure is also one line on standard error.

@@ -29,8 +29,7 @@ use trefoil_client::{Client, Endpoint, Events, Options};
 use trefoil_core::node::Stage;
 use trefoil_proto::address::Address;
 use trefoil_streams::config::{Config, LARGEST_MESSAGE_BYTES};
-use trefoil_streams::hub::Hub;
-use trefoil_streams::hub::NodeLock;
+use trefoil_streams::hub::{Hub, NodeLock};
 
 use crate::transport::{Admission, in_process};
 
@@ -154,16 +153,13 @@ impl Broker {
     /// Stops in order: delivers what was accepted, tells the peers, and sends the clients on.
     pub async fn shutdown(self) {
         // A broker that has failed has nothing left to deliver.
-        self.admission
-            .hub
-            .stopped
-            .run_until_cancelled(self.leave())
-            .await;
+        let stopped = &self.admission.hub.stopped;
+        stopped.run_until_cancelled(self.leave()).await;
     }
 
     async fn leave(&self) {
         let (admission, hub) = (&self.admission, &self.admission.hub);
-        hub.visit(|node| node.leave(hub.uptime()));
+        hub.visit_state(|state| state.leave(hub.uptime()));
         hub.reach(|stage| *stage == Stage::Left).await;
         admission.finishing.close();
         let draining = timeout(DRAIN_TIMEOUT, admission.finishing.wait());

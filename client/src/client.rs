@@ -1,34 +1,19 @@
 //! The handle that programs hold, and its commands.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use prost::Message as _;
-use tokio::{sync::watch, time::Instant};
-use trefoil_proto::bus::{self, CommandType, request::Payload};
+use tokio::time::Instant;
+use trefoil_proto::bus::CommandType::{self, DeleteTopics, GetTopics, UnpubTopics};
+use trefoil_proto::bus::{self, request::Payload};
 use trefoil_proto::frame;
 
-use crate::connection::Origin;
-use crate::outbox::{Action, Answer, Outbox};
-use crate::request::Replies;
+use crate::connection::{self, Handle};
+use crate::outbox::{Action, Answer};
 use crate::topic::command;
 use crate::{
     Endpoint, Error, Events, Metrics, NewTopic, Options, Result, Select, Subscription, Topic,
 };
-
-/// What every [`Client`] and the [`Events`] of one connection share. It closes with the last.
-pub(crate) struct Handle {
-    pub outbox: Arc<Outbox>,
-    pub replies: Arc<Replies>,
-    pub origin: Arc<Origin>,
-    /// Set when the connection has ended for good.
-    pub outcome: watch::Receiver<Option<Result<()>>>,
-}
-
-impl Drop for Handle {
-    fn drop(&mut self) {
-        self.outbox.shut(Error::Closed);
-    }
-}
 
 /// A connection to a Trefoil network. Clones are cheap, and share it.
 ///
@@ -37,9 +22,18 @@ impl Drop for Handle {
 ///
 /// The connection closes when every clone and its [`Events`] are dropped. Before a program exits
 /// it should call [`Client::close`], so that buffered messages get out.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Client {{ .. }}")]
 pub struct Client {
     pub(crate) handle: Arc<Handle>,
+}
+
+impl Options {
+    /// Connects to the first endpoint that accepts. Each is tried once.
+    pub async fn connect(self) -> Result<(Client, Events)> {
+        let (handle, events) = connection::start(self).await?;
+        Ok((Client { handle }, events))
+    }
 }
 
 impl Client {
@@ -76,22 +70,12 @@ impl Client {
 
     /// Deletes topics that this client owns, or stored topics, and returns them.
     pub async fn delete(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
-        self.on_topics(
-            CommandType::DeleteTopics,
-            Some(select.into()),
-            Action::Remove,
-        )
-        .await
+        self.about(DeleteTopics, select, Action::Remove).await
     }
 
     /// Stops being a publisher of open topics, and returns them.
     pub async fn undeclare(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
-        self.on_topics(
-            CommandType::UnpubTopics,
-            Some(select.into()),
-            Action::Remove,
-        )
-        .await
+        self.about(UnpubTopics, select, Action::Remove).await
     }
 
     /// Subscribes, and returns the topics or the pattern. Once this has answered, a publish at any
@@ -114,35 +98,29 @@ impl Client {
 
     /// Describes the selected topics.
     pub async fn get_topics(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
-        self.on_topics(CommandType::GetTopics, Some(select.into()), Action::Ask)
-            .await
+        self.about(GetTopics, select, Action::Ask).await
     }
 
     /// Every topic in the network, sorted by id.
     pub async fn list(&self) -> Result<Vec<Topic>> {
-        self.on_topics(CommandType::GetAllTopics, None, Action::Ask)
-            .await
+        Ok(self.ask(CommandType::GetAllTopics).await?.topics)
     }
 
     /// The topics and patterns that this client subscribes to.
     pub async fn subscriptions(&self) -> Result<Vec<Topic>> {
-        let mut topics = self
-            .on_topics(CommandType::GetSubscriptions, None, Action::Ask)
-            .await?;
+        let mut topics = self.ask(CommandType::GetSubscriptions).await?.topics;
         topics.retain(|topic| topic.id != self.handle.replies.topic);
         Ok(topics)
     }
 
     /// The topics that this client owns or has declared.
     pub async fn publications(&self) -> Result<Vec<Topic>> {
-        self.on_topics(CommandType::GetPublications, None, Action::Ask)
-            .await
+        Ok(self.ask(CommandType::GetPublications).await?.topics)
     }
 
     /// The figures of this client's broker.
     pub async fn metrics(&self) -> Result<Metrics> {
-        let command = command(CommandType::GetMetrics, None);
-        Ok(self.command(command, Action::Ask).await?.metrics)
+        Ok(self.ask(CommandType::GetMetrics).await?.metrics)
     }
 
     /// Measures a round trip to the broker, behind all that was sent before.
@@ -179,14 +157,18 @@ impl Client {
         self.handle.outbox.max_data_bytes()
     }
 
-    async fn on_topics(
+    async fn about(
         &self,
         kind: CommandType,
-        select: Option<Select>,
+        select: impl Into<Select>,
         action: Action,
     ) -> Result<Vec<Topic>> {
-        let command = command(kind, select.as_ref().map(Select::to_wire));
+        let command = command(kind, Some(select.into().to_wire()));
         Ok(self.command(command, action).await?.topics)
+    }
+
+    async fn ask(&self, kind: CommandType) -> Result<Answer> {
+        self.command(command(kind, None), Action::Ask).await
     }
 
     fn command(
@@ -209,15 +191,8 @@ impl Client {
                 Payload::Stored(request) => terms.check_stored(request.encoded_len())?,
                 _ => {}
             }
-            let payload = Some(payload);
-            frame::put(&bus::Request { id, payload }, out);
+            frame::put(&bus::Request::new(id, payload), out);
             Ok(())
         }))
-    }
-}
-
-impl fmt::Debug for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").finish_non_exhaustive()
     }
 }

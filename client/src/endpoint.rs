@@ -2,15 +2,10 @@
 
 use std::{fmt, io, pin::Pin, str::FromStr, sync::Arc};
 
-use tokio::io::{AsyncRead, AsyncWrite};
+pub use trefoil_proto::Stream;
 
 use crate::{Address, AddressError};
 use trefoil_proto::address::Reachable;
-
-/// A reliable, ordered stream of bytes that carries frames.
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
 
 /// A stream that is being opened.
 pub type Connecting<'a> = Pin<Box<dyn Future<Output = io::Result<Box<dyn Stream>>> + Send + 'a>>;
@@ -38,7 +33,8 @@ pub trait Connector: fmt::Display + Send + Sync + 'static {
 }
 
 /// A broker or a directory to connect to. `HOST:PORT` and an [`Address`] convert to one over TCP.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display, derive_more::Debug)]
+#[debug("Endpoint({self})")]
 pub struct Endpoint(pub(crate) Arc<dyn Connector>);
 
 impl Endpoint {
@@ -67,18 +63,7 @@ impl FromStr for Endpoint {
     }
 }
 
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Endpoint({self})")
-    }
-}
-
+#[derive(derive_more::Display)]
 struct Tcp(Address);
 
 impl Connector for Tcp {
@@ -105,10 +90,4 @@ pub(crate) fn as_seen_from(teller: &Address, address: Address) -> Option<Address
         return Address::new(teller.host(), address.port()).ok();
     }
     Some(address)
-}
-
-impl fmt::Display for Tcp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
 }

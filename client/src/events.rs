@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::{sync::mpsc, time::Instant};
 use trefoil_proto::{data::Delivery, frame};
 
-use crate::client::Handle;
+use crate::outbox::ShutOnDrop;
 use crate::{Event, Message, Notice, NoticeKind, Topic};
 
 /// How far past its limit the queue grows to reach an awaited answer. This is more than a broker
@@ -33,13 +33,15 @@ enum Entry {
 /// While a call awaits its answer the client reads on, up to 32 MiB further. If that is not enough
 /// and the program takes no event for 2 s, messages are skipped and a [`NoticeKind::Missed`] gives
 /// their number. A program that wants no events drops this.
+#[derive(derive_more::Debug)]
+#[debug("Events {{ .. }}")]
 pub struct Events {
     entries: mpsc::UnboundedReceiver<(Entry, usize)>,
     queued_bytes: Arc<AtomicUsize>,
     limit_bytes: usize,
     batch: Bytes,
     position: usize,
-    handle: Arc<Handle>,
+    outbox: Arc<ShutOnDrop>,
 }
 
 impl Events {
@@ -87,7 +89,7 @@ impl Events {
 
     fn open(&mut self, (entry, bytes): (Entry, usize)) -> Option<Event> {
         if self.queued_bytes.fetch_sub(bytes, Relaxed) >= self.limit_bytes {
-            self.handle.outbox.wake();
+            self.outbox.0.wake();
         }
         match entry {
             Entry::Event(event) => Some(*event),
@@ -102,13 +104,7 @@ impl Events {
 impl Drop for Events {
     fn drop(&mut self) {
         self.entries.close();
-        self.handle.outbox.wake();
-    }
-}
-
-impl fmt::Debug for Events {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Events").finish_non_exhaustive()
+        self.outbox.0.wake();
     }
 }
 
@@ -123,7 +119,7 @@ pub(crate) struct EventSink {
     skipped: BTreeMap<String, Notice>,
 }
 
-pub(crate) fn queue(limit_bytes: usize, handle: Arc<Handle>) -> (EventSink, Events) {
+pub(crate) fn queue(limit_bytes: usize, outbox: Arc<ShutOnDrop>) -> (EventSink, Events) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let queued_bytes = Arc::new(AtomicUsize::new(0));
     let sink = EventSink {
@@ -140,7 +136,7 @@ pub(crate) fn queue(limit_bytes: usize, handle: Arc<Handle>) -> (EventSink, Even
         limit_bytes,
         batch: Bytes::new(),
         position: 0,
-        handle,
+        outbox,
     };
     (sink, events)
 }
@@ -185,12 +181,8 @@ impl EventSink {
     /// Hands over whole frames, each of which parses as a delivery.
     pub fn deliveries(&mut self, frames: Bytes) {
         if self.skipping {
-            let mut rest = &frames[..];
-            while let Ok(Some(body)) = frame::peek(rest, usize::MAX) {
-                rest = &rest[frame::PREFIX_BYTES + body.len()..];
-                if let Some(delivery) = Delivery::parse(body) {
-                    self.skip(&Message::view(&frames, &delivery));
-                }
+            for delivery in frame::bodies(&frames).filter_map(Delivery::parse) {
+                self.skip(&Message::view(&frames, &delivery));
             }
         } else if !frames.is_empty() {
             let bytes = frames.len();

@@ -46,6 +46,7 @@ mod endpoint;
 mod error;
 mod event;
 mod events;
+mod gap;
 #[cfg(unix)]
 mod local;
 mod message;
@@ -53,7 +54,9 @@ mod metrics;
 mod options;
 mod outbox;
 mod publish;
+mod replies;
 mod request;
+mod settings;
 mod stored;
 mod terms;
 #[cfg(feature = "tls")]
@@ -66,16 +69,19 @@ pub use endpoint::{Connecting, Connector, Endpoint, Stream};
 pub use error::{Error, ErrorCode, Result};
 pub use event::{Event, Notice, NoticeKind};
 pub use events::Events;
+pub use gap::Gap;
 pub use message::Message;
 pub use metrics::Metrics;
 pub use options::Options;
 pub use publish::Publish;
+pub use settings::MemoryLimits;
 pub use stored::{
-    Acks, Consumer, ConsumerOptions, DurableSettings, Fetch, Gap, Group, GroupMember,
-    GroupPartition, GroupSettings, Guarantee, NewRecord, Page, PartitionDetails, Position,
-    Producer, ProducerOptions, Receipt, Record, Repeats, Start, TopicDetails, WorkQueue, Written,
+    Acks, Consumer, ConsumerOptions, Fetch, Group, GroupMember, GroupPartition, GroupSettings,
+    Guarantee, NewRecord, Page, PartitionDetails, Position, Producer, ProducerOptions, Receipt,
+    Record, Repeats, Start, TopicDetails, WorkQueue, Written,
 };
 #[cfg(feature = "tls")]
 pub use tls::Trust;
-pub use topic::{MemoryLimits, NewTopic, Select, Subscription, Topic};
+pub use topic::{NewTopic, Select, Subscription, Topic};
 pub use trefoil_proto::address::{Address, AddressError};
+pub use trefoil_proto::settings::DurableSettings;

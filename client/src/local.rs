@@ -1,8 +1,8 @@
 //! The ways to a broker on this machine: a unix socket, and shared memory.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fmt, io};
 
 use tokio::net::UnixStream;
 
@@ -27,17 +27,13 @@ impl Endpoint {
     }
 }
 
+#[derive(derive_more::Display)]
+#[display("unix socket {_0:?}")]
 struct Unix(PathBuf);
 
 impl Connector for Unix {
     fn connect(&self) -> Connecting<'_> {
         Box::pin(async { Ok(Box::new(dial(&self.0).await?) as Box<dyn Stream>) })
-    }
-}
-
-impl fmt::Display for Unix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "unix socket {:?}", self.0)
     }
 }
 
@@ -55,8 +51,10 @@ async fn dial(path: &Path) -> io::Result<UnixStream> {
 
 #[cfg(all(feature = "shm", target_os = "linux"))]
 mod shm {
-    use super::{Connecting, Connector, PathBuf, Stream, dial, fmt};
+    use super::{Connecting, Connector, PathBuf, Stream, dial};
 
+    #[derive(derive_more::Display)]
+    #[display("shared memory {_0:?}")]
     pub struct Shm(pub PathBuf);
 
     impl Connector for Shm {
@@ -65,12 +63,6 @@ mod shm {
                 let stream = trefoil_proto::shm::ask(dial(&self.0).await?).await?;
                 Ok(Box::new(stream) as Box<dyn Stream>)
             })
-        }
-    }
-
-    impl fmt::Display for Shm {
-        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            write!(f, "shared memory {:?}", self.0)
         }
     }
 }

@@ -1,8 +1,8 @@
 //! How to connect.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
-use crate::{Client, Endpoint, Events, Result, connection};
+use crate::Endpoint;
 
 /// The longest time that the handshake can state; it also keeps deadlines from overflowing.
 pub(crate) const LONGEST: Duration = Duration::from_millis(u32::MAX as u64);
@@ -37,17 +37,11 @@ pub struct Options {
 }
 
 /// Both are empty if there is none.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Login {{ user: {user:?}, .. }}")]
 pub(crate) struct Login {
     pub user: String,
     pub password: String,
-}
-
-impl fmt::Debug for Login {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut login = f.debug_struct("Login");
-        login.field("user", &self.user).finish_non_exhaustive()
-    }
 }
 
 impl Options {
@@ -134,10 +128,5 @@ impl Options {
     pub fn event_buffer_bytes(mut self, bytes: usize) -> Self {
         self.event_buffer_bytes = bytes.max(1);
         self
-    }
-
-    /// Connects to the first endpoint that accepts. Each is tried once.
-    pub async fn connect(self) -> Result<(Client, Events)> {
-        connection::start(self).await
     }
 }

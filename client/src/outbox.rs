@@ -4,10 +4,11 @@
 //! kept apart, because they may have to be repeated or withdrawn.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::{mem, time::Duration};
 
 use bytes::{Bytes, BytesMut};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 use trefoil_proto::{bus, data};
@@ -107,6 +108,15 @@ pub(crate) struct Outbox {
     work: Notify,
 }
 
+/// Shuts the outbox when the last client and its events have gone.
+pub(crate) struct ShutOnDrop(pub Arc<Outbox>);
+
+impl Drop for ShutOnDrop {
+    fn drop(&mut self) {
+        self.0.shut(Error::Closed);
+    }
+}
+
 impl Outbox {
     pub fn new(terms: Terms) -> Self {
         Self {
@@ -171,7 +181,7 @@ impl Outbox {
         let mut deadline = None;
         loop {
             let (room, held) = {
-                let mut state = self.lock();
+                let mut state = self.state.lock();
                 if let Some(reason) = &state.shut {
                     return Err(reason.clone());
                 }
@@ -198,7 +208,7 @@ impl Outbox {
 
     /// Moves everything to `out`. `passed` sees each call, and `None` for each run of publishes.
     pub fn take(&self, out: &mut BytesMut, mut passed: impl FnMut(Option<Call>)) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if state.bytes() == 0 {
             return;
         }
@@ -226,7 +236,7 @@ impl Outbox {
 
     /// Gives back the memory of an empty queue.
     pub fn trim(&self) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if state.bytes() == 0 {
             (state.open, state.sealed) = Default::default();
         }
@@ -234,7 +244,7 @@ impl Outbox {
 
     /// Puts calls back, ahead of all that is queued.
     pub fn put_back(&self, calls: Vec<Call>) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         for call in calls.into_iter().rev() {
             state.sealed_bytes += call.frame.len();
             state.sealed.push_front(Item::Call(call));
@@ -243,7 +253,7 @@ impl Outbox {
 
     /// Fails the calls that have waited too long for a connection.
     pub fn expire(&self, now: Instant) {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         for mut item in mem::take(&mut state.sealed) {
             let overdue = match &mut item {
                 Item::Call(call) => *call.deadline.get_or_insert(now + PATIENCE) <= now,
@@ -267,21 +277,21 @@ impl Outbox {
 
     /// Says whether senders now wait for a connection, which has a deadline, or for the broker.
     pub fn set_held(&self, held: bool) {
-        self.lock().held = held;
+        self.state.lock().held = held;
         self.room.notify_waiters();
     }
 
     pub fn set_terms(&self, terms: Terms) {
-        self.lock().terms = terms;
+        self.state.lock().terms = terms;
     }
 
     pub fn max_data_bytes(&self) -> usize {
-        self.lock().terms.max_data_bytes
+        self.state.lock().terms.max_data_bytes
     }
 
     /// Accepts nothing more. What is queued still goes out.
     pub fn shut(&self, reason: Error) {
-        self.lock().shut.get_or_insert(reason);
+        self.state.lock().shut.get_or_insert(reason);
         self.room.notify_waiters();
         self.wake();
     }
@@ -295,16 +305,16 @@ impl Outbox {
     }
 
     pub fn end_reason(&self) -> Error {
-        self.lock().shut.clone().unwrap_or(Error::Closed)
+        self.state.lock().shut.clone().unwrap_or(Error::Closed)
     }
 
     pub fn is_shut(&self) -> bool {
-        self.lock().shut.is_some()
+        self.state.lock().shut.is_some()
     }
 
     /// Whether it is empty and will stay so.
     pub fn is_finished(&self) -> bool {
-        let state = self.lock();
+        let state = self.state.lock();
         state.shut.is_some() && state.bytes() == 0
     }
 
@@ -315,10 +325,5 @@ impl Outbox {
 
     pub fn work(&self) -> &Notify {
         &self.work
-    }
-
-    #[inline]
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

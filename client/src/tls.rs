@@ -1,13 +1,14 @@
 //! TLS on the way to a broker.
 
-use std::{fmt, io, path::Path, sync::Arc};
+use std::{io, path::Path, sync::Arc};
 
 use trefoil_proto::tls;
 
 use crate::{Connecting, Endpoint, Stream};
 
 /// The certificate authorities that a client believes, for [`Options::tls`](crate::Options::tls).
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Trust {{ .. }}")]
 pub struct Trust(Arc<dyn Secure>);
 
 impl Trust {
@@ -43,11 +44,5 @@ impl Secure for tls::Trust {
                 Err(error) => Err(io::Error::new(error.kind(), tls::explain(&error, host))),
             }
         })
-    }
-}
-
-impl fmt::Debug for Trust {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Trust").finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use trefoil_proto::bus::{self, CommandType};
 
-use crate::DurableSettings;
+use crate::{DurableSettings, MemoryLimits};
 
 /// A topic as the broker describes it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -40,39 +40,13 @@ impl Topic {
             subscribers: topic.subscribers,
             owner: topic.owner,
             memory: topic.memory.map(MemoryLimits::from_wire),
-            durable: topic.durable.map(DurableSettings::from_wire),
+            durable: topic.durable.map(DurableSettings::from),
         }
     }
 
     pub(crate) fn is_open_and_live(&self) -> bool {
         let is_stored = self.memory.is_some() || self.durable.is_some();
         self.owner == 0 && self.publisher.is_empty() && !is_stored
-    }
-}
-
-/// How much a memory topic keeps.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MemoryLimits {
-    /// A message is kept this long, and then until every present subscriber has read it.
-    pub retention: Duration,
-    /// With this much kept, publishers wait.
-    pub max_bytes: u64,
-}
-
-impl MemoryLimits {
-    fn from_wire(limits: bus::MemoryLimits) -> Self {
-        Self {
-            retention: Duration::from_millis(limits.retention_ms),
-            max_bytes: limits.max_bytes,
-        }
-    }
-
-    fn to_wire(self) -> bus::MemoryLimits {
-        bus::MemoryLimits {
-            retention_ms: self.retention.as_millis().try_into().unwrap_or(u64::MAX),
-            max_bytes: self.max_bytes,
-        }
     }
 }
 

@@ -150,13 +150,17 @@ impl Access {
 
     /// A broker's reason for not letting this in, and which option would help.
     pub fn advise(&self, cause: &str) -> String {
-        let advice = match &self.login {
-            _ if self.trust.is_none() && cause.contains("TLS") => {
-                "add --tls, or --tls-ca FILE".into()
-            }
+        match self.trust.is_none() && cause.contains("TLS") {
+            true => format!("{cause}; add --tls, or --tls-ca FILE"),
+            false => format!("{cause}; {}", self.login_advice()),
+        }
+    }
+
+    /// What to do if it is the login that a broker refuses.
+    pub fn login_advice(&self) -> String {
+        match &self.login {
             None => "log in with --user NAME".into(),
             Some(login) => format!("check the password of the user {}", login.user),
-        };
-        format!("{cause}; {advice}")
+        }
     }
 }

@@ -3,10 +3,12 @@
 use trefoil_client::Topic;
 
 use crate::command::{self, Command, Parsed, Spec};
-use crate::input::{Entry, Input};
+use crate::input::Input;
 use crate::lines::Line;
 use crate::output::{LastColumn, Record};
-use crate::session::{Session, Stop};
+use crate::session::Console;
+use crate::stop::Stop;
+use crate::terminal::Typed;
 
 /// What a line may hold besides a message: the command word, an id and blanks.
 const COMMAND_BYTES: usize = 4096;
@@ -54,7 +56,7 @@ impl From<trefoil_client::Error> for Refusal {
     }
 }
 
-impl Session {
+impl Console {
     /// Holds the dialogue until `quit` or the end of input.
     pub async fn converse<C: Commands>(&mut self, mut commands: C) -> Result<(), Stop> {
         let words: Vec<_> = C::SPECS.iter().map(Spec::word).collect();
@@ -63,30 +65,27 @@ impl Session {
         let mut input = Input::open(C::SPECS, self.output.screen(), limit).map_err(Stop::input)?;
         loop {
             self.output.prepare_prompt().await?;
-            match self
-                .while_printing(input.next())
-                .await?
-                .map_err(Stop::input)?
-            {
-                Entry::Line(Line::Whole(line)) => match command::parse(C::SPECS, &line) {
+            let typed = self.while_printing(input.next()).await?;
+            match typed.map_err(Stop::input)? {
+                Typed::Line(Line::Whole(line)) => match command::parse(C::SPECS, &line) {
                     Ok(Parsed::Blank) => {}
                     Ok(Parsed::Help) => self.help(C::SPECS),
                     Ok(Parsed::Quit) => return Ok(()),
                     Ok(Parsed::Command(command)) => self.answer(commands.run(command)).await?,
                     Err(error) => self.error(error),
                 },
-                Entry::Line(Line::TooLong) => {
+                Typed::Line(Line::TooLong) => {
                     self.error(format!("the line is longer than {limit} bytes"))
                 }
-                Entry::NotUtf8 => self.error("the line is not UTF-8; set the terminal to UTF-8"),
-                Entry::WantsIds(request) => {
+                Typed::NotUtf8 => self.error("the line is not UTF-8; set the terminal to UTF-8"),
+                Typed::WantsIds(request) => {
                     if let Some(spec) = command::find(C::SPECS, request.word) {
                         let topics = self.while_printing(commands.candidates(spec.verb)).await?;
                         let ids = topics.into_iter().flatten().map(|topic| topic.id);
                         let _ = request.reply.try_send(ids.collect());
                     }
                 }
-                Entry::End => return Ok(()),
+                Typed::End => return Ok(()),
             }
         }
     }

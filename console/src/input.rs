@@ -4,18 +4,9 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use crate::command::Spec;
 use crate::lines::{Line, Lines};
-use crate::terminal::{self, Completions, IdRequest, Screen, Terminal, Typed};
-
-pub(crate) enum Entry {
-    Line(Line),
-    NotUtf8,
-    WantsIds(IdRequest),
-    End,
-}
+use crate::terminal::{self, Completions, Screen, Terminal, Typed};
 
 pub(crate) struct Input {
     source: Source,
@@ -45,27 +36,22 @@ impl Input {
     }
 
     /// Cancel safe.
-    pub(crate) async fn next(&mut self) -> io::Result<Entry> {
+    pub(crate) async fn next(&mut self) -> io::Result<Typed> {
         loop {
             if let Some(line) = self.ready.pop_front() {
-                return Ok(Entry::Line(line));
+                return Ok(Typed::Line(line));
             }
             self.ready = match &mut self.source {
                 Source::Stream(lines) => match lines.next_batch().await? {
                     Some(batch) => batch.into(),
-                    None => return Ok(Entry::End),
+                    None => return Ok(Typed::End),
                 },
-                Source::Terminal(terminal) => match terminal.next().await {
-                    Typed::Text(text) => {
+                Source::Terminal(terminal) => match terminal.next().await? {
+                    Typed::Line(Line::Whole(text)) => {
                         let lines = text.split(|&byte| byte == b'\n');
-                        lines
-                            .map(|line| Line::Whole(Bytes::copy_from_slice(line)))
-                            .collect()
+                        lines.map(|it| Line::Whole(text.slice_ref(it))).collect()
                     }
-                    Typed::NotUtf8 => return Ok(Entry::NotUtf8),
-                    Typed::WantsIds(request) => return Ok(Entry::WantsIds(request)),
-                    Typed::Failed(error) => return Err(error),
-                    Typed::End => return Ok(Entry::End),
+                    other => return Ok(other),
                 },
             };
         }

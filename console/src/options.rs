@@ -8,7 +8,7 @@ use clap::builder::FalseyValueParser;
 use trefoil_client::{Address, AddressError, Endpoint, Error};
 
 use crate::access::{Access, AccessOptions};
-use crate::session::Stop;
+use crate::stop::Stop;
 
 /// The end of both consoles' `--help`.
 pub const EXIT_STATUS_HELP: &str = "Exit status: 0 after quit, the end of input or a signal; \
@@ -48,21 +48,13 @@ pub struct CommonOptions {
     udp: bool,
 
     /// The most characters that `publish` takes in a message
-    #[arg(
-        long,
-        value_name = "N",
-        default_value = "100",
-        env = "TREFOIL_MAX_CHARS"
-    )]
+    #[arg(long, value_name = "N", default_value = "100")]
+    #[arg(env = "TREFOIL_MAX_CHARS")]
     pub max_chars: NonZeroUsize,
 
     /// How long to look for another broker after losing one
-    #[arg(
-        long,
-        value_name = "SECONDS",
-        default_value = "30",
-        env = "TREFOIL_GIVE_UP_AFTER"
-    )]
+    #[arg(long, value_name = "SECONDS", default_value = "30")]
+    #[arg(env = "TREFOIL_GIVE_UP_AFTER")]
     give_up_after: u32,
 
     /// Print one JSON object a line

@@ -6,51 +6,23 @@ use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use tokio::runtime::Builder;
 use tokio::task::coop::{consume_budget, unconstrained};
 use tokio::time::timeout;
 use trefoil_client::{Client, Error, Event, Events};
 
 use crate::options::CommonOptions;
 use crate::output::{News, Output, Record};
+use crate::runtime::block_on;
 use crate::signals::stop_signal;
+use crate::stop::Stop;
 use crate::text::{escaped, quoted};
 
 /// How long leaving waits for a broker, and after a signal for the output.
 const PARTING: Duration = Duration::from_secs(1);
 
-/// Why a console stops before the end of its work.
-#[derive(Debug, thiserror::Error)]
-pub enum Stop {
-    /// The command line is wrong: status 2.
-    #[error("{0}")]
-    Usage(String),
-    /// The console cannot go on: status 1.
-    #[error("{0}")]
-    Failed(String),
-    /// Nobody reads the output any more: status 0, and nothing is said.
-    #[error("the output is closed")]
-    OutputClosed,
-}
-
-impl Stop {
-    /// Standard input cannot be read.
-    pub fn input(error: io::Error) -> Self {
-        Self::Failed(format!("cannot read the input: {error}"))
-    }
-
-    fn start(error: io::Error) -> Self {
-        Self::Failed(format!("cannot start: {error}"))
-    }
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
 /// A console's connection and its output.
-pub struct Session {
+pub struct Console {
     client: Client,
     events: Events,
     pub(crate) output: Output,
@@ -60,19 +32,11 @@ pub struct Session {
 /// Connects, does `work` until it ends or a signal comes, and gives the exit status.
 pub fn run(
     options: &CommonOptions,
-    work: impl AsyncFnOnce(&mut Session) -> Result<(), Stop>,
+    work: impl AsyncFnOnce(&mut Console) -> Result<(), Stop>,
 ) -> ExitCode {
     // One thread, so that the client cannot slip an event in between a reply and its printing.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    let ended = runtime.map_err(Stop::start).and_then(|runtime| {
-        let ended = runtime.block_on(attend(options, work));
-        // A host name that is still being looked up must not delay the exit.
-        runtime.shutdown_background();
-        ended
-    });
-    let (status, cause) = match ended {
+    let ended = block_on(&mut Builder::new_current_thread(), attend(options, work));
+    let (status, cause) = match ended.map_err(Stop::start).flatten() {
         Ok(()) | Err(Stop::OutputClosed) => return ExitCode::SUCCESS,
         Err(Stop::Failed(cause)) => (1, cause),
         Err(Stop::Usage(cause)) => (2, cause),
@@ -83,7 +47,7 @@ pub fn run(
 
 async fn attend(
     options: &CommonOptions,
-    work: impl AsyncFnOnce(&mut Session) -> Result<(), Stop>,
+    work: impl AsyncFnOnce(&mut Console) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
     // Before signals are caught, so that Ctrl-C ends the prompt for a password.
     let (client, access) = options.client()?;
@@ -93,7 +57,7 @@ async fn attend(
         () = &mut signalled => return Ok(()),
     };
     let output = Output::start(options.json);
-    let mut session = Session {
+    let mut session = Console {
         client,
         events,
         output,
@@ -116,7 +80,7 @@ async fn attend(
     Ok(())
 }
 
-impl Session {
+impl Console {
     /// The connection to the broker.
     pub fn client(&self) -> Client {
         self.client.clone()
@@ -173,21 +137,14 @@ impl Session {
     }
 
     fn report(&mut self, event: Event) -> Result<(), Stop> {
-        match event {
-            Event::Message(message) => self.output.push(Record::Message(&message)),
-            Event::Notice(notice) => self
-                .output
-                .push(Record::Notice(&notice.topic, News::Notice(&notice))),
-            Event::Resubscribed { topic, .. } => {
-                self.output.push(Record::Notice(&topic, News::Resubscribed))
-            }
-            Event::TopicLost { topic, reason, .. } => {
-                self.output
-                    .push(Record::Notice(&topic, News::TopicLost(&reason)));
-            }
+        let mut tell = |topic, news| self.output.push(Record::Notice(topic, news));
+        match &event {
+            Event::Message(message) => self.output.push(Record::Message(message)),
+            Event::Notice(notice) => tell(&notice.topic, News::Notice(notice)),
+            Event::Resubscribed { topic, .. } => tell(topic, News::Resubscribed),
+            Event::TopicLost { topic, reason, .. } => tell(topic, News::TopicLost(reason)),
             Event::SubscriptionLost { topic, reason, .. } => {
-                self.output
-                    .push(Record::Notice(&topic, News::SubscriptionLost(&reason)));
+                tell(topic, News::SubscriptionLost(reason));
             }
             Event::PublishRefused { reason, .. } => self.error(reason),
             Event::ConnectionLost {
@@ -206,7 +163,7 @@ impl Session {
                 }
             }
             Event::Closed(Error::Closed) => {}
-            Event::Closed(reason) => return Err(reason.into()),
+            Event::Closed(reason) => return Err(reason.clone().into()),
             _ => {}
         }
         Ok(())

@@ -32,9 +32,9 @@ pub fn steers_display(c: char) -> bool {
 }
 
 /// `text` with control characters escaped.
-pub fn escaped(text: &str) -> String {
+pub fn escaped(text: &(impl ToString + ?Sized)) -> String {
     let mut out = String::new();
-    push_escaped(&mut out, text.as_bytes());
+    push_escaped(&mut out, text.to_string().as_bytes());
     out
 }
 

@@ -1,8 +1,12 @@
 //! Where a connection comes from, which decides what a loopback address means on it.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use trefoil_proto::address::{Address, Reachable};
+
+/// How long a caller has to say what it wants.
+pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
 
 /// The two ends of an accepted connection.
 #[derive(Debug, Clone, Copy)]

@@ -1,10 +1,10 @@
 //! The registered brokers and their loads. Time is an argument, so tests need no clock.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
+use parking_lot::Mutex;
 use tracing::info;
 use trefoil_proto::address::Address;
 
@@ -88,7 +88,7 @@ impl Leases {
             lease.renew(broker, now);
             return Ok(());
         }
-        let _turn = self.take_turn();
+        let _turn = self.turn.lock();
         self.by_address
             .retain(|address, lease| *address != broker.address && lease.broker.id != broker.id);
         if self.by_address.len() >= MAX_LEASES {
@@ -126,7 +126,7 @@ impl Leases {
     /// The brokers for one client, best first: those of `preferred`, or of the only network there
     /// is. The client counts toward the first one's load, so that a burst of clients is spread.
     pub fn refer(&self, preferred: &str, now: Instant) -> Result<Vec<Broker>, NoBroker> {
-        let _turn = self.take_turn();
+        let _turn = self.turn.lock();
         let mut brokers = self.of(preferred, now);
         if brokers.is_empty() {
             let networks: BTreeSet<_> = (self.by_address.iter())
@@ -153,10 +153,6 @@ impl Leases {
             }
             !over
         });
-    }
-
-    fn take_turn(&self) -> MutexGuard<'_, ()> {
-        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

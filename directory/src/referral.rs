@@ -3,13 +3,13 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
 use prost::Message;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::{timeout, timeout_at};
 use trefoil_proto::PROTO_VERSION;
-use trefoil_proto::bus::{Error, ErrorCode, Handshake, Request, Response, Shakehand};
-use trefoil_proto::bus::{request, response};
+use trefoil_proto::bus::{
+    Error, ErrorCode, Handshake, Request, Response, Shakehand, request, response::Payload,
+};
 use trefoil_proto::frame::{self, MAX_HANDSHAKE_BYTES};
 
 use crate::caller::Caller;
@@ -36,10 +36,8 @@ pub(crate) async fn refuse(
     deadline: Instant,
     why: &str,
 ) -> io::Result<()> {
-    converse(stream, deadline, |_| {
-        shakehand(error(ErrorCode::NotAllowed, why))
-    })
-    .await
+    let refusal = |_: &Handshake| shakehand(Error::new(ErrorCode::NotAllowed, why));
+    converse(stream, deadline, refusal).await
 }
 
 async fn converse(
@@ -47,59 +45,43 @@ async fn converse(
     deadline: Instant,
     answer: impl Fn(&Handshake) -> Shakehand,
 ) -> io::Result<()> {
-    let request = match timeout_at(deadline.into(), read_request(&mut stream)).await {
-        Ok(request) => request?,
-        Err(_) => Err(error(ErrorCode::BadRequest, "no Handshake came in time")),
-    };
-    let (id, payload) = match request {
-        Ok(Request {
-            id,
-            payload: Some(request::Payload::Handshake(handshake)),
-        }) => {
-            let shakehand = answer(&handshake);
-            (id, response::Payload::Shakehand(shakehand))
+    let bad = |cause: &str| Error::new(ErrorCode::BadRequest, cause);
+    let reading = frame::read(&mut stream, MAX_HANDSHAKE_BYTES);
+    let request = match timeout_at(deadline.into(), reading)
+        .await
+        .ok()
+        .transpose()?
+    {
+        Some(Ok(body)) => {
+            Request::decode(body).map_err(|cause| bad(&format!("the frame is no Request: {cause}")))
         }
-        Ok(Request { id, .. }) => {
-            let cause = "the first request must be a Handshake";
-            (
-                id,
-                response::Payload::Err(error(ErrorCode::BadRequest, cause)),
-            )
-        }
-        Err(refusal) => (0, response::Payload::Err(refusal)),
+        Some(Err(too_large)) => Err(Error::new(ErrorCode::LimitExceeded, too_large)),
+        None => Err(bad("no Handshake came in time")),
     };
-    let response = Response {
-        id,
-        payload: Some(payload),
-        ..Response::default()
+    let id = request.as_ref().map_or(0, |request| request.id);
+    let payload = match request.map(|request| request.payload) {
+        Ok(Some(request::Payload::Handshake(handshake))) => Payload::Shakehand(answer(&handshake)),
+        Ok(_) => Payload::Err(bad("the first request must be a Handshake")),
+        Err(refusal) => Payload::Err(refusal),
     };
-    timeout(FAREWELL_LIMIT, send_and_close(stream, &response)).await?
-}
-
-async fn read_request(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Result<Request, Error>> {
-    let mut input = BytesMut::with_capacity(256);
-    loop {
-        match frame::take(&mut input, MAX_HANDSHAKE_BYTES) {
-            Ok(Some(body)) => {
-                let unreadable = |cause| format!("the frame is no Request: {cause}");
-                return Ok(Request::decode(body)
-                    .map_err(|cause| error(ErrorCode::BadRequest, unreadable(cause))));
-            }
-            Ok(None) if stream.read_buf(&mut input).await? > 0 => {}
-            Ok(None) => return Err(io::ErrorKind::UnexpectedEof.into()),
-            Err(too_large) => return Ok(Err(error(ErrorCode::LimitExceeded, too_large))),
-        }
-    }
+    let farewell = async {
+        let answer = frame::of(&Response::new(id, payload));
+        stream.write_all(&answer).await?;
+        stream.shutdown().await?;
+        // Closing with unread input resets the connection, which could destroy the answer.
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    timeout(FAREWELL_LIMIT, farewell).await?.map(drop)
 }
 
 fn answer(handshake: &Handshake, caller: Caller, leases: &Leases, network: &str) -> Shakehand {
     let referral = check(handshake).and_then(|()| {
         let brokers = leases.refer(network, Instant::now());
-        brokers.map_err(|cause| error(ErrorCode::Unavailable, cause))
+        brokers.map_err(|cause| Error::new(ErrorCode::Unavailable, cause))
     });
     let advice = "this is a directory; connect to one of the brokers that it names";
     let (refusal, brokers) = match referral {
-        Ok(brokers) => (error(ErrorCode::UseABroker, advice), brokers),
+        Ok(brokers) => (Error::new(ErrorCode::UseABroker, advice), brokers),
         Err(refusal) => (refusal, Vec::new()),
     };
     Shakehand {
@@ -123,33 +105,13 @@ fn check(handshake: &Handshake) -> Result<(), Error> {
     let version = handshake.proto_version;
     if version != PROTO_VERSION {
         let cause = format!("this directory speaks protocol {PROTO_VERSION}, not {version}");
-        return Err(error(ErrorCode::BadProtoVersion, cause));
+        return Err(Error::new(ErrorCode::BadProtoVersion, cause));
     }
     if handshake.client_version.is_empty() {
         let cause = "the Handshake has no client_version";
-        return Err(error(ErrorCode::BadPeerVersion, cause));
+        return Err(Error::new(ErrorCode::BadPeerVersion, cause));
     }
     Ok(())
-}
-
-async fn send_and_close(
-    mut stream: impl AsyncRead + AsyncWrite + Unpin,
-    response: &Response,
-) -> io::Result<()> {
-    let mut output = BytesMut::new();
-    frame::put(response, &mut output);
-    stream.write_all(&output).await?;
-    stream.shutdown().await?;
-    // Closing with unread input resets the connection, which could destroy the answer.
-    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
-    Ok(())
-}
-
-fn error(code: ErrorCode, description: impl ToString) -> Error {
-    Error {
-        code: code.into(),
-        description: description.to_string(),
-    }
 }
 
 #[cfg(test)]
@@ -189,10 +151,10 @@ mod tests {
                 };
                 assert_eq!(output.len(), frame::PREFIX_BYTES + body.len());
                 match Response::decode(body).unwrap().payload.unwrap() {
-                    response::Payload::Shakehand(shakehand) => {
+                    Payload::Shakehand(shakehand) => {
                         shakehand.error.unwrap().code() == ErrorCode::Unavailable
                     }
-                    response::Payload::Err(_) => false,
+                    Payload::Err(_) => false,
                     other => panic!("{other:?}"),
                 }
             },

@@ -8,15 +8,14 @@ use tokio::time::timeout;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
 use tracing::debug;
-use trefoil_proto::address::Address;
+use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::directory::directory_server::{Directory, DirectoryServer};
 use trefoil_proto::directory::{Brokers, Registration};
 use trefoil_proto::grpc;
 use trefoil_proto::security::{Security, Socket};
 
-use crate::caller::Caller;
+use crate::caller::{Caller, HANDSHAKE_LIMIT};
 use crate::leases::{Broker, Leases};
-use crate::server::HANDSHAKE_LIMIT;
 
 const MAX_REQUEST_BYTES: usize = 4096;
 const MAX_NETWORK_BYTES: usize = 255;
@@ -113,10 +112,7 @@ fn checked(registration: &Registration, caller: Caller) -> Result<Broker, Status
     }
     let address = (registration.address.parse::<Address>())
         .map_err(|error| Status::invalid_argument(error.to_string()))?;
-    if address
-        .ip()
-        .is_some_and(|ip| ip.to_canonical().is_unspecified())
-    {
+    if address.is_wildcard() {
         return Err(Status::invalid_argument(format!(
             "{address} is a wildcard, which nobody can dial; give the broker --advertise"
         )));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{interval, sleep, timeout_at};
+use tokio::time::{interval, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::service::Routes;
 use tracing::{debug, info, warn};
@@ -16,15 +16,13 @@ use trefoil_proto::security::{
 };
 use trefoil_proto::{grpc, listen};
 
-use crate::caller::Caller;
+use crate::caller::{Caller, HANDSHAKE_LIMIT};
 use crate::leases::Leases;
 use crate::{referral, registration};
 
 /// Further connections wait in the listener's backlog.
 const MAX_CONNECTIONS: usize = 4096;
-pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 
 /// How a [`Directory`] runs.
 #[derive(Debug, Clone)]
@@ -147,37 +145,28 @@ struct Server {
 impl Server {
     async fn run(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
         let mut connections = JoinSet::new();
-        let mut sweeps = interval(SWEEP_INTERVAL);
-        let mut accept_failing = false;
-        loop {
-            let accepted = tokio::select! {
-                () = stop.cancelled() => break,
-                _ = sweeps.tick() => {
-                    self.leases.sweep(Instant::now());
-                    continue;
-                }
-                Some(_) = connections.join_next() => continue,
-                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => accepted,
-            };
-            let was_failing = std::mem::replace(&mut accept_failing, accepted.is_err());
-            match accepted {
-                Ok((stream, from)) => {
-                    let server = Arc::clone(&self);
-                    connections.spawn(async move {
-                        if let Err(error) = server.serve(stream, from).await {
-                            debug!("the connection from {from} ended: {error}");
-                        }
-                    });
-                }
-                // Usually the process is out of descriptors, until some connection ends.
-                Err(error) => {
-                    if !was_failing {
-                        warn!("cannot accept connections for now: {error}");
-                    }
-                    sleep(PAUSE_AFTER_ACCEPT_ERROR).await;
-                }
+        let sweeping = async {
+            let mut sweeps = interval(SWEEP_INTERVAL);
+            loop {
+                sweeps.tick().await;
+                self.leases.sweep(Instant::now());
             }
-        }
+        };
+        let accepting = async {
+            loop {
+                let (stream, from) = tokio::select! {
+                    Some(_) = connections.join_next() => continue,
+                    next = listen::next(|| listener.accept()), if connections.len() < MAX_CONNECTIONS => next,
+                };
+                let server = Arc::clone(&self);
+                connections.spawn(async move {
+                    if let Err(error) = server.serve(stream, from).await {
+                        debug!("the connection from {from} ended: {error}");
+                    }
+                });
+            }
+        };
+        (stop.run_until_cancelled(async { tokio::join!(sweeping, accepting) })).await;
         connections.shutdown().await;
     }
 

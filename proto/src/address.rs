@@ -83,6 +83,9 @@ pub trait Reachable {
     /// Loopback means nothing there, so it becomes `holder`.
     fn through(&self, holder: IpAddr) -> Self;
 
+    /// Whether the host stands for every interface, which nobody can dial.
+    fn is_wildcard(&self) -> bool;
+
     /// Every socket address that the host resolves to.
     fn resolve(&self) -> impl Future<Output = io::Result<Vec<SocketAddr>>> + Send;
 
@@ -100,6 +103,10 @@ impl Reachable for Address {
         }
     }
 
+    fn is_wildcard(&self) -> bool {
+        (self.ip()).is_some_and(|ip| ip.to_canonical().is_unspecified())
+    }
+
     async fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         // Many hosts files give `localhost` only one of its two addresses.
         if self.host.eq_ignore_ascii_case("localhost") {
@@ -112,26 +119,31 @@ impl Reachable for Address {
     }
 
     async fn connect(&self) -> io::Result<TcpStream> {
-        let mut untried = self.resolve().await?.into_iter();
-        let mut attempts = JoinSet::new();
-        let mut first_error = None;
-        loop {
-            if let Some(next) = untried.next() {
-                attempts.spawn(connect_to(next));
-            }
-            let finished = tokio::select! {
-                finished = attempts.join_next() => finished,
-                () = tokio::time::sleep(HEAD_START), if untried.len() > 0 => continue,
-            };
-            match finished.transpose()? {
-                Some(Ok(stream)) => return Ok(stream),
-                Some(Err(error)) => first_error = first_error.or(Some(error)),
-                None => {
-                    return Err(
-                        first_error.unwrap_or_else(|| io::Error::other("the host has no address"))
-                    );
-                }
-            }
+        race(self.resolve().await?, connect_to).await
+    }
+}
+
+/// The first `attempt` to succeed. Each has a head start on the next, and the error is the first.
+pub async fn race<T: Send + 'static, F>(
+    addresses: Vec<SocketAddr>,
+    attempt: impl Fn(SocketAddr) -> F,
+) -> io::Result<T>
+where
+    F: Future<Output = io::Result<T>> + Send + 'static,
+{
+    let (mut untried, mut attempts, mut error) = (addresses.into_iter(), JoinSet::new(), None);
+    loop {
+        if let Some(next) = untried.next() {
+            attempts.spawn(attempt(next));
+        }
+        let finished = tokio::select! {
+            finished = attempts.join_next() => finished,
+            () = tokio::time::sleep(HEAD_START), if untried.len() > 0 => continue,
+        };
+        match finished.transpose()? {
+            Some(Ok(found)) => return Ok(found),
+            Some(Err(failure)) => error = error.or(Some(failure)),
+            None => return Err(error.unwrap_or(io::Error::other("the host has no address"))),
         }
     }
 }

@@ -18,6 +18,11 @@ pub fn parse(text: &str) -> Option<Duration> {
     signed.ok()?.try_into().ok()
 }
 
+/// Likewise, or a bare number of seconds.
+pub fn parse_or_seconds(text: &str) -> Option<Duration> {
+    parse(text).or_else(|| parse(&format!("{text}s")))
+}
+
 /// Whole milliseconds, in the largest unit that divides them.
 pub fn spell(time: Duration) -> String {
     let ms = time.as_millis();

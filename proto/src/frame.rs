@@ -1,7 +1,10 @@
 //! Framing of the client protocol: a 4-byte big-endian length, then one protobuf message.
 
+use std::io;
+
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 /// The size of the length in front of each frame.
 pub const PREFIX_BYTES: usize = 4;
@@ -26,6 +29,37 @@ pub fn put(message: &impl Message, out: &mut BytesMut) {
     out.reserve(PREFIX_BYTES + length);
     out.put_u32(length as u32);
     message.encode_raw(out);
+}
+
+/// `message` as one frame.
+pub fn of(message: &impl Message) -> Bytes {
+    let mut out = BytesMut::new();
+    put(message, &mut out);
+    out.freeze()
+}
+
+/// Reads the body of one frame, and nothing behind it.
+pub async fn read(
+    stream: &mut (impl AsyncRead + Unpin),
+    limit: usize,
+) -> io::Result<Result<Bytes, TooLarge>> {
+    let length = stream.read_u32().await? as usize;
+    if length > limit {
+        return Ok(Err(TooLarge { length, limit }));
+    }
+    let mut body = vec![0; length];
+    stream.read_exact(&mut body).await?;
+    Ok(Ok(body.into()))
+}
+
+/// The bodies of the whole frames that `frames` starts with.
+#[inline(always)]
+pub fn bodies(mut frames: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let body = peek(frames, usize::MAX).ok()??;
+        frames = &frames[PREFIX_BYTES + body.len()..];
+        Some(body)
+    })
 }
 
 /// The length that the first frame of `input` announces, or `None` while its prefix is incomplete.

@@ -3,6 +3,7 @@
 //! This crate is what the broker, the directory and the client share. Programs use `trefoil`.
 
 pub mod address;
+pub mod backoff;
 pub mod data;
 #[cfg(feature = "durations")]
 pub mod durations;
@@ -13,16 +14,48 @@ pub mod listen;
 pub mod reply;
 #[cfg(feature = "grpc")]
 pub mod security;
+pub mod settings;
 #[cfg(all(feature = "shm", target_os = "linux"))]
 pub mod shm;
 #[cfg(feature = "tls")]
 pub mod tls;
 pub mod udp;
 
+use tokio::io::{AsyncRead, AsyncWrite};
+
+/// A reliable, ordered stream of bytes that carries frames.
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+
 /// The protocol between a client and its broker.
 #[allow(missing_docs, clippy::all)]
 pub mod bus {
     include!(concat!(env!("OUT_DIR"), "/trefoil.bus.v1.rs"));
+}
+
+impl bus::Request {
+    /// With an `id` of 0, success is not answered.
+    pub fn new(id: u64, payload: bus::request::Payload) -> Self {
+        let payload = Some(payload);
+        Self { id, payload }
+    }
+}
+
+impl bus::Response {
+    /// The answer to the request `id`, or with 0 to none.
+    pub fn new(id: u64, payload: bus::response::Payload) -> Self {
+        let (payload, seq) = (Some(payload), 0);
+        Self { id, payload, seq }
+    }
+}
+
+impl bus::Error {
+    /// A refusal, with the sentence that explains it.
+    pub fn new(code: bus::ErrorCode, description: impl ToString) -> Self {
+        let (code, description) = (code.into(), description.to_string());
+        Self { code, description }
+    }
 }
 
 /// Leaves out the password, and what would let a reader take over the connection.

@@ -6,6 +6,7 @@ use std::{io, time::Duration};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const BACKLOG: i32 = 4096;
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(15);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
@@ -24,6 +25,19 @@ pub fn bind(ip: IpAddr, port: u16) -> io::Result<TcpListener> {
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     TcpListener::from_std(socket.into())
+}
+
+/// The next connection. Failures are waited out: they usually last until a descriptor is free.
+pub async fn next<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
+    let mut is_failing = false;
+    loop {
+        match accept().await {
+            Ok(accepted) => return accepted,
+            Err(_) if std::mem::replace(&mut is_failing, true) => {}
+            Err(error) => tracing::warn!("cannot accept connections for now: {error}"),
+        }
+        tokio::time::sleep(ACCEPT_PAUSE).await;
+    }
 }
 
 /// Sets `TCP_NODELAY`, and keepalive for peers that promise no heartbeat.

@@ -1,9 +1,9 @@
 //! `--pipe`: publishes each line of the input on an open topic, without waiting for answers.
 
 use trefoil_client::Error;
-use trefoil_console::{Line, Lines, Session, Stop};
+use trefoil_console::{Console, Line, Lines, Stop};
 
-pub(crate) async fn publish_lines(session: &mut Session, id: &str) -> Result<(), Stop> {
+pub(crate) async fn publish_lines(session: &mut Console, id: &str) -> Result<(), Stop> {
     let client = session.client();
     client.declare(id).await?;
     let limit = client.max_data_bytes();

@@ -50,12 +50,11 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
     config.tls = arguments.security.tls()?;
     config.cluster_secret = arguments.security.cluster_secret()?;
     config.allow_from = arguments.security.allow_from;
-    let tls = config.tls.clone();
-    let reloading = server::at_hangups(move || tls.iter().for_each(server::reload_certificate))?;
+    let reloading = server::at_hangups(config.tls.clone(), async || {})?;
     let directory = Directory::start(config).await?;
     tokio::select! {
         () = stop => {}
-        () = reloading => {}
+        never = reloading => match never {},
     }
     directory.stop().await;
     info!("stopped");

@@ -1,8 +1,11 @@
 //! The flags that guard a server's port, and the signal that reloads their files.
 
+use std::convert::Infallible;
 use std::io;
 use std::path::PathBuf;
 
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 use trefoil_proto::security::{ClusterSecret, IpRange, Tls};
 
@@ -48,25 +51,26 @@ impl SecurityFlags {
     }
 }
 
-/// Reads the certificate again, and logs how that went.
-pub fn reload_certificate(tls: &Tls) {
-    match tls.reload() {
-        Ok(()) => info!("reloaded the certificate"),
-        Err(cause) => warn!("keeping the old certificate: {cause}"),
-    }
-}
-
-/// Catches SIGHUP from now on. The future calls `reload` at each, and never completes.
-pub fn at_hangups(reload: impl Fn()) -> io::Result<impl Future<Output = ()>> {
-    #[cfg(unix)]
-    let mut hangups = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup())?;
+/// Catches SIGHUP from now on. At each, the future reads the certificate again and calls `also`.
+pub fn at_hangups(
+    tls: Option<Tls>,
+    also: impl AsyncFn(),
+) -> io::Result<impl Future<Output = Infallible>> {
+    let mut hangups = signal(SignalKind::hangup())?;
     Ok(async move {
-        #[cfg(unix)]
         while hangups.recv().await.is_some() {
-            reload();
+            if let Some(tls) = tls.clone() {
+                match spawn_blocking(move || tls.reload())
+                    .await
+                    .map_err(io::Error::from)
+                    .flatten()
+                {
+                    Ok(()) => info!("reloaded the certificate"),
+                    Err(cause) => warn!("keeping the old certificate: {cause}"),
+                }
+            }
+            also().await;
         }
-        #[cfg(not(unix))]
-        drop(reload);
         std::future::pending().await
     })
 }

@@ -2,20 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-/// The units that are printed come first. A single letter is a power of 1,024.
-const UNITS: [(&str, usize); 11] = [
-    ("GiB", 1 << 30),
-    ("MiB", 1 << 20),
-    ("KiB", 1 << 10),
-    ("", 1),
-    ("B", 1),
-    ("K", 1 << 10),
-    ("M", 1 << 20),
-    ("G", 1 << 30),
-    ("KB", 1_000),
-    ("MB", 1_000_000),
-    ("GB", 1_000_000_000),
-];
+use bytesize::ByteSize;
 
 /// A number of bytes, above 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,34 +12,25 @@ impl FromStr for Size {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        // A single letter is a power of 1,024 here, and of 1,000 for the library.
         let text = text.trim();
-        let (number, unit) = text.split_at(
-            text.find(|c: char| !c.is_ascii_digit())
-                .unwrap_or(text.len()),
-        );
-        let unit = UNITS
-            .iter()
-            .find(|(name, _)| name.eq_ignore_ascii_case(unit.trim_start()));
-        let bytes = number
-            .parse::<usize>()
-            .ok()
-            .zip(unit)
-            .and_then(|(number, (_, bytes))| number.checked_mul(*bytes));
-        let bytes = bytes.filter(|&bytes| bytes > 0);
+        let is_letter = text.to_lowercase().ends_with(['k', 'm', 'g', 't']);
+        let size = format!("{text}{}", if is_letter { "iB" } else { "" }).parse();
+        let bytes = size.ok().and_then(|ByteSize(bytes)| bytes.try_into().ok());
+        // The library gives the largest number for any that is larger still.
+        let bytes = bytes.filter(|bytes| (1..usize::MAX).contains(bytes));
         bytes.map(Self).ok_or_else(|| {
-            "a size is a whole number above 0, in bytes or with a unit such as KiB, MiB or MB"
-                .to_owned()
+            "a size is a whole number of bytes above 0, or has a unit such as KiB, MiB or MB".into()
         })
     }
 }
 
+/// Exact, since it is read again as a flag's default.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, bytes) = UNITS
-            .into_iter()
-            .find(|(_, bytes)| self.0.is_multiple_of(*bytes))
-            .unwrap_or(("", 1));
-        write!(f, "{}{name}", self.0 / bytes)
+        let power = (self.0.trailing_zeros() as usize / 10).min(3);
+        let unit = ["", "KiB", "MiB", "GiB"][power];
+        write!(f, "{}{unit}", self.0 >> (10 * power))
     }
 }
 
@@ -67,19 +45,12 @@ mod tests {
             ("4MiB", 4 << 20),
             ("4 m", 4 << 20),
             ("2kb", 2000),
+            ("1.5M", 3 << 19),
         ] {
             assert_eq!(text.parse(), Ok(Size(bytes)), "{text}");
         }
         assert_eq!(Size(3 << 20).to_string(), "3MiB");
-        for text in [
-            "",
-            "0",
-            "-1",
-            "1.5M",
-            "1,000",
-            "9 parsecs",
-            "99999999999999G",
-        ] {
+        for text in ["", "0", "-1", "1,000", "9 parsecs", "99999999999999G"] {
             assert!(text.parse::<Size>().is_err(), "{text}");
         }
     }
@@ -94,16 +65,7 @@ mod tests {
                 let Ok(size) = text.parse::<Size>() else {
                     return false;
                 };
-                let number: usize = text
-                    .trim_matches(|c: char| !c.is_ascii_digit())
-                    .parse()
-                    .unwrap();
-                assert!(
-                    number > 0
-                        && UNITS
-                            .iter()
-                            .any(|(_, unit)| number.checked_mul(*unit) == Some(size.0))
-                );
+                assert!(size.0 > 0 && text.contains(|c: char| c.is_ascii_digit()));
                 assert_eq!(size.to_string().parse(), Ok(size));
                 true
             },

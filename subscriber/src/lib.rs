@@ -5,7 +5,7 @@ mod commands;
 use std::process::ExitCode;
 
 use trefoil_client::Subscription;
-use trefoil_console::{CommonOptions, EXIT_STATUS_HELP, Session, Stop};
+use trefoil_console::{CommonOptions, Console, EXIT_STATUS_HELP, Stop};
 
 use crate::commands::Subscriber;
 
@@ -39,7 +39,7 @@ pub fn run(options: &Options) -> ExitCode {
     })
 }
 
-async fn follow(session: &mut Session, ids: &[String]) -> Result<(), Stop> {
+async fn follow(session: &mut Console, ids: &[String]) -> Result<(), Stop> {
     let client = session.client();
     for id in ids {
         session

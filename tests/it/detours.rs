@@ -8,8 +8,10 @@ use serde_json::{Value, json};
 use trefoil_proto::bus::notice::Kind;
 use trefoil_proto::bus::{CommandType, ErrorCode, MemoryLimits};
 
-use crate::harness::{Proxy, RawClient, Server, eventually, eventually_eq};
-use crate::harness::{free_port, http, local, network_name, run, wire};
+use crate::harness::{
+    Proxy, RawClient, Server, eventually, eventually_eq, free_port, http, local, network_name, run,
+    wire,
+};
 
 const PACE: Duration = Duration::from_millis(50);
 

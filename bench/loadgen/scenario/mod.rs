@@ -7,11 +7,12 @@ mod throughput;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use trefoil::load::{Payload, STAMP_BYTES, memory_kib};
 
 use crate::cli::{Mode, RunArgs};
 use crate::connection::Connection;
-use crate::payload::{self, Checker, Payload};
-use crate::procfs::{self, CpuTime};
+use crate::procfs::CpuTime;
+use crate::progress::{END, PROBE, Progress};
 use crate::report::Report;
 use crate::wire::WireKind;
 
@@ -23,21 +24,19 @@ const MAX_PROBES: usize = 250;
 struct Subscriber {
     index: usize,
     connection: Connection,
-    checker: Checker,
+    progress: Progress,
 }
 
 impl Subscriber {
     /// Reads once and checks what arrived.
     fn receive(&mut self) -> Result<()> {
-        let outcome = self
-            .connection
-            .receive(|payload| self.checker.check(payload));
-        outcome.with_context(|| {
-            format!(
-                "subscriber {} after {} messages",
-                self.index, self.checker.received
-            )
-        })
+        let outcome = self.connection.receive(|data| self.progress.check(data));
+        let (index, count) = (self.index, self.received());
+        outcome.with_context(|| format!("subscriber {index} after {count} messages"))
+    }
+
+    fn received(&self) -> u64 {
+        self.progress.order.received
     }
 }
 
@@ -66,7 +65,7 @@ impl Clients {
             subscribers.push(Subscriber {
                 index,
                 connection: Connection::subscriber(args.wire, addr, &topics, index)?,
-                checker: Checker::new(args.size, args.count.get()),
+                progress: Progress::new(args.size, args.count.get()),
             });
         }
         let publisher = early_publisher.unwrap_or_else(connect_publisher)?;
@@ -83,19 +82,15 @@ impl Clients {
     /// Probes until every subscriber hears one: a cluster spreads subscriptions asynchronously.
     fn await_routes(&mut self) -> Result<()> {
         for _ in 0..MAX_PROBES {
-            self.send_marker(payload::PROBE)?;
+            self.send_marker(PROBE)?;
             for subscriber in &mut self.subscribers {
-                if !subscriber.checker.probed
+                if !subscriber.progress.probed
                     && subscriber.connection.readable_within(PROBE_INTERVAL)?
                 {
                     subscriber.receive()?;
                 }
             }
-            if self
-                .subscribers
-                .iter()
-                .all(|subscriber| subscriber.checker.probed)
-            {
+            if self.subscribers.iter().all(|it| it.progress.probed) {
                 return Ok(());
             }
         }
@@ -103,9 +98,9 @@ impl Clients {
     }
 
     fn check_tail(&mut self) -> Result<()> {
-        self.send_marker(payload::END)?;
+        self.send_marker(END)?;
         for subscriber in &mut self.subscribers {
-            while !subscriber.checker.ended {
+            while !subscriber.progress.ended {
                 subscriber.receive()?;
             }
         }
@@ -113,28 +108,24 @@ impl Clients {
     }
 
     fn send_marker(&mut self, marker: u64) -> Result<()> {
-        self.publisher
-            .publish(self.payload.stamp(marker, payload::now()));
+        self.publisher.publish(self.payload.stamp(marker, 0));
         self.publisher.barrier()
     }
 }
 
 pub fn run(args: &RunArgs) -> Result<Report> {
     ensure!(
-        args.size >= payload::HEADER_BYTES,
-        "--size must be at least {}",
-        payload::HEADER_BYTES
+        args.size >= STAMP_BYTES,
+        "--size must be at least {STAMP_BYTES}"
     );
     ensure!(
         args.subs > 0 || args.wire.create().acks_publishes(),
         "--subs 0 needs a wire with publish acks"
     );
+    use WireKind::{Nats, Trefoil, TrefoilAcked, TrefoilOpen};
+    let takes_several = matches!(args.wire, Trefoil | TrefoilOpen | TrefoilAcked | Nats);
     ensure!(
-        args.topics.get() == 1
-            || matches!(
-                args.wire,
-                WireKind::Trefoil | WireKind::TrefoilOpen | WireKind::TrefoilAcked | WireKind::Nats
-            ),
+        args.topics.get() == 1 || takes_several,
         "--topics needs a Trefoil or the NATS wire"
     );
 
@@ -172,10 +163,9 @@ pub fn run(args: &RunArgs) -> Result<Report> {
         report.number("server_cpu_s_per_million", servers.total() / millions);
         report.number("server_system_s_per_million", servers.system / millions);
         report.number("server_cores", servers.total() / seconds);
-        report.number(
-            "server_peak_rss_mib",
-            procfs::peak_rss_kib(&args.pids)? / 1024.0,
-        );
+        // The peak is since each process started, so servers have to be fresh.
+        let peak_kib = memory_kib(args.pids.clone(), "VmHWM")?;
+        report.number("server_peak_rss_mib", peak_kib / 1024.0);
     }
     Ok(report)
 }

@@ -1,4 +1,4 @@
-//! One broker's topics, subscriptions and peers as state machines, with no socket, clock or disk.
+//! One broker's live topics, subscriptions and peers as state machines, with no socket, clock or disk.
 //!
 //! [`node::Node`] joins the [`catalogue`], the [`router`] and the [`mesh`], and all of them speak the
 //! words of [`model`]. This crate is a part of `trefoil`, and may change in any release.
@@ -12,10 +12,12 @@ pub mod blocks;
 pub mod catalogue;
 mod limits;
 pub mod locking;
-pub mod log;
 pub mod mesh;
 pub mod model;
 pub mod node;
+#[cfg(any(test, feature = "rig"))]
+#[path = "node/tests/rig.rs"]
+pub mod rig;
 pub mod router;
 #[cfg(test)]
 mod simulation;

@@ -2,24 +2,23 @@
 //!
 //! This crate is a part of the broker. Programs use `trefoil`.
 
+pub mod codec;
 mod disk;
 mod error;
 mod model;
+mod producers;
 mod records;
 mod segments;
 mod small_file;
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[cfg(any(test, feature = "sim"))]
 pub use disk::SimDisk;
 pub use disk::{Disk, File, FileSystem, Lock, RealDisk, Room, create_dir_synced};
 pub use error::Error;
-pub use model::{Acks, Append, Batch, Bounds, Limits, Page, Producer, Start, partition_of};
+pub use model::{
+    Acks, Append, Batch, Bounds, Limits, Page, PageRoom, Producer, Start, partition_of,
+};
+pub use producers::Producers;
 pub use records::{Message, Messages, Records, RecordsBuilder};
 pub use segments::{Mark, Retention, SegmentLog, Segments};
 pub use small_file::{read_file, write_file};
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -29,23 +29,12 @@ impl Batch {
         self.offset + self.records.count() as u64
     }
 
-    /// The messages from `offset` on that fit `left`, from which they are deducted. The first of
-    /// a page fits whatever its size.
-    pub fn part(self, offset: u64, left: &mut Limits, mut is_first: bool) -> Option<Self> {
-        let skipped = offset.saturating_sub(self.offset) as usize;
-        let fitting = self.records.iter().skip(skipped).take(left.records);
-        let count = (fitting.take_while(|message| {
-            let fits = std::mem::take(&mut is_first) || message.size() <= left.bytes;
-            left.bytes = left.bytes.saturating_sub(message.size());
-            fits
-        }))
-        .count();
-        left.records -= count;
-        (count > 0).then(|| Self {
-            offset,
-            records: self.records.slice(skipped..skipped + count),
-            ..self
-        })
+    /// Drops the messages before `offset`.
+    pub fn cut_to(&mut self, offset: u64) {
+        if offset > self.offset {
+            let skipped = (offset - self.offset) as usize;
+            (self.offset, self.records) = (offset, self.records.slice(skipped..usize::MAX));
+        }
     }
 }
 
@@ -61,7 +50,7 @@ pub struct Bounds {
 }
 
 /// Where reading begins.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Start {
     /// At the oldest message kept.
     #[default]
@@ -81,6 +70,66 @@ pub struct Limits {
     pub records: usize,
     /// The first message is given whatever its size.
     pub bytes: usize,
+}
+
+impl Limits {
+    /// These only find an offset and the bounds.
+    pub const NOTHING: Self = Self {
+        records: 0,
+        bytes: 0,
+    };
+}
+
+/// What is left of a read's limits.
+#[derive(Debug, Clone, Copy)]
+pub struct PageRoom {
+    left: Limits,
+    /// The first message is taken whatever its size.
+    is_untouched: bool,
+}
+
+impl PageRoom {
+    /// For an empty page.
+    pub fn new(left: Limits) -> Self {
+        let is_untouched = true;
+        Self { left, is_untouched }
+    }
+
+    /// No messages, once a batch has been cut.
+    pub fn left(&self) -> Limits {
+        self.left
+    }
+
+    /// As much of the front of `batch` as fits. Nothing fits behind a batch that was cut.
+    /// One that fits whole is charged its encoded size, which spares a look at each message.
+    pub fn take(&mut self, batch: Batch) -> Option<Batch> {
+        let (count, bytes) = (batch.records.count(), batch.records.bytes().len());
+        if count > self.left.records || bytes > self.left.bytes {
+            return self.take_exactly(batch);
+        }
+        self.is_untouched = false;
+        self.left.records -= count;
+        self.left.bytes -= bytes;
+        Some(batch)
+    }
+
+    /// Likewise, with each message charged its own size.
+    pub fn take_exactly(&mut self, mut batch: Batch) -> Option<Batch> {
+        let (count, offered) = (batch.records.count(), batch.records.iter());
+        let fitting = offered.take(self.left.records).take_while(|message| {
+            let fits = std::mem::take(&mut self.is_untouched) || message.size() <= self.left.bytes;
+            self.left.bytes = self.left.bytes.saturating_sub(message.size());
+            fits
+        });
+        let fitting = fitting.count();
+        self.left.records = if fitting < count {
+            0
+        } else {
+            self.left.records - count
+        };
+        batch.records = batch.records.slice(0..fitting);
+        (fitting > 0).then_some(batch)
+    }
 }
 
 /// What one read of a partition gave.

@@ -29,12 +29,9 @@ impl Broker {
     /// They find the broker at the socket `path`, which is treated as by [`Broker::listen_unix`].
     #[cfg(all(feature = "shm", target_os = "linux"))]
     pub async fn listen_shm(&self, path: impl AsRef<Path>) -> Result<(), ListenError> {
-        self.listen_at(
-            "shared memory",
-            path.as_ref(),
-            crate::transport::shm::welcome,
-        )
-        .await
+        use crate::transport::shm::welcome;
+        self.listen_at("shared memory", path.as_ref(), welcome)
+            .await
     }
 
     async fn listen_at(

@@ -13,8 +13,9 @@ use trefoil_streams::hub::NodeLock;
 
 use super::ports::{self, ListenAddress, Port};
 use super::{Broker, ListenError};
-use crate::transport::grpc::{self, Member};
-use crate::transport::{tcp, udp};
+use crate::transport::grpc::{self, LocalBroker};
+use crate::transport::tcp::{self, Acceptor};
+use crate::transport::udp;
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -66,11 +67,8 @@ impl Listen {
     async fn wildcard(&self) -> Option<IpAddr> {
         let mut wildcard = None;
         for address in self.brokers.iter().chain(&self.directory) {
-            let found = timeout(RESOLVE_TIMEOUT, address.resolve())
-                .await
-                .ok()
-                .and_then(Result::ok)
-                .unwrap_or_default();
+            let found = timeout(RESOLVE_TIMEOUT, address.resolve()).await;
+            let found = found.ok().and_then(Result::ok).unwrap_or_default();
             if found.is_empty() {
                 wildcard.get_or_insert(Ipv4Addr::UNSPECIFIED.into());
             } else if found.iter().any(|found| !found.ip().is_loopback()) {
@@ -88,11 +86,7 @@ impl Broker {
     /// Serves clients and peers on a port, and starts to join the network. Returns the address.
     pub async fn listen(&self, options: Listen) -> Result<SocketAddr, ListenError> {
         let (admission, hub) = (&self.admission, &self.admission.hub);
-        if let Some(address) = options
-            .advertise
-            .clone()
-            .filter(|address| address.ip().is_some_and(|ip| ip.is_unspecified()))
-        {
+        if let Some(address) = options.advertise.clone().filter(Reachable::is_wildcard) {
             return Err(ListenError::Wildcard(address));
         }
         let has_users = hub.access.has_users();
@@ -129,11 +123,7 @@ impl Broker {
             listening,
             advertised: options.advertise,
         });
-        admission
-            .hub
-            .whereabouts
-            .set(whereabouts.clone())
-            .map_err(|_| ListenError::Already)?;
+        (hub.whereabouts.set(whereabouts.clone())).map_err(|_| ListenError::Already)?;
         // Peers may call on these adapters before any of their own clients comes.
         admission.adapters();
         let mut security = Security::new(options.tls, options.cluster_secret);
@@ -142,7 +132,7 @@ impl Broker {
                 security.limited_to(Callers::new(options.allow_from, options.brokers.clone()));
         }
         let security = Arc::new(security);
-        let member = Member {
+        let member = LocalBroker {
             hub: hub.clone(),
             stored: admission.stored.clone(),
             whereabouts,
@@ -150,12 +140,8 @@ impl Broker {
             detours: Arc::default(),
         };
         let services = grpc::Services::new(member.clone()).await.map_err(failed)?;
-        info!(
-            "listening on {} as broker {} of network {:?}",
-            ports::describe(&own),
-            hub.id,
-            hub.config.network
-        );
+        let (ports, id, network) = (ports::describe(&own), hub.id, &hub.config.network);
+        info!("listening on {ports} as broker {id} of network {network:?}");
         for ports in &further {
             info!("also listening on {}", ports::describe(ports));
         }
@@ -172,41 +158,35 @@ impl Broker {
             hop: first(&hop),
         });
 
+        grpc::keep_accepting_detours(&member);
         grpc::keep_dialling(&member);
         let has_store = admission.stored.store().is_some();
-        hub.visit(|node| {
-            node.set_awaits_store(has_store);
-            node.start_joining(options.directory.is_some(), hub.uptime());
-            node.mesh_mut().name(options.brokers);
+        hub.visit_state(|state| {
+            state.awaits_store = has_store;
+            (state.node).start_joining(options.directory.is_some(), hub.uptime());
+            state.node.mesh_mut().name(options.brokers);
         });
         admission
             .stored
             .join_at(&member.whereabouts.address(Ipv4Addr::LOCALHOST.into()));
-        let acceptor = Arc::new(tcp::Acceptor {
+        let acceptor = Arc::new(Acceptor {
             admission: admission.clone(),
             services,
-            security,
+            security: security.clone(),
         });
         for port in own.into_iter().chain(further.into_iter().flatten()) {
             if let Some(socket) = port.udp {
-                hub.spawn(udp::accept(
-                    socket,
-                    admission.clone(),
-                    acceptor.security.clone(),
-                ));
+                hub.spawn(udp::accept(socket, admission.clone(), security.clone()));
             }
-            admission.keep_open(tcp::accept(port.tcp, acceptor.clone()));
+            admission.keep_open(tcp::accept(port.tcp, acceptor.clone(), Acceptor::sort));
         }
         #[cfg(feature = "hop")]
         for port in hop {
-            admission.keep_open(tcp::accept_hop(port.tcp, acceptor.clone()));
+            admission.keep_open(tcp::accept(port.tcp, acceptor.clone(), Acceptor::sort_hop));
         }
         if let Some(directory) = options.directory {
-            hub.spawn(
-                admission
-                    .finishing
-                    .track_future(grpc::stay_registered(member, directory)),
-            );
+            let registered = grpc::stay_registered(member, directory);
+            hub.spawn(admission.finishing.track_future(registered));
         }
         Ok(listening)
     }

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use trefoil_core::model::*;
 use trefoil_log::{Limits, Start};
 use trefoil_streams::hub::NodeLock;
-use trefoil_streams::stored::{Access, Stored};
+use trefoil_streams::stored::{Right, Stored};
 
 use super::{Broker, Config, Listen};
 
@@ -81,12 +81,10 @@ async fn post(address: SocketAddr, topic: &str) {
 }
 
 async fn length(stored: &Stored, name: &str) -> u64 {
-    let topic = stored.find(&tester(), &id(name), Access::Read).unwrap();
-    let limits = Limits {
-        records: 0,
-        bytes: 0,
-    };
-    let page = stored.read(&topic, 0, Start::Latest, limits, Duration::ZERO);
+    let topic = stored.find(&tester(), &id(name), Right::Read).unwrap();
+    let (partition, start) = (0, Start::Latest);
+    let from = trefoil_adapter::Cursor { partition, start };
+    let page = stored.read(&topic, from, Limits::NOTHING, Duration::ZERO);
     page.await.unwrap().next
 }
 
@@ -124,10 +122,7 @@ async fn transient_definitions(all: &[&Stored; 3], me: &Principal) {
 async fn durable_definitions(all: &[&Stored; 3], me: &Principal) {
     let pin = all[0].define(me, vec![set(Subject::Pin(id("ex")), true)]);
     pin.await.unwrap();
-    let settings = DurableSettings {
-        partitions: 1,
-        ..DurableSettings::default()
-    };
+    let settings = DurableSettings::default().partitions(1);
     for name in ["log", "queue"] {
         all[1].create(me, &id(name), settings).await.unwrap();
     }

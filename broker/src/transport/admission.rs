@@ -37,24 +37,19 @@ pub struct Admission {
 
 impl Admission {
     pub fn new(hub: Arc<Hub>) -> Arc<Self> {
-        let seats = Arc::new(Semaphore::new(
-            hub.config.max_connections.min(Semaphore::MAX_PERMITS),
-        ));
-        let refusing = Arc::new(Semaphore::new(MAX_REFUSING));
+        let seats = hub.config.max_connections.min(Semaphore::MAX_PERMITS);
         let backend = Backend::new(hub.clone());
-        let stored = backend.stored.clone();
-        let native = Native::new(&backend);
         Arc::new(Self {
-            #[cfg(feature = "listen")]
-            backend: backend.clone(),
+            hub,
+            native: Native::new(&backend),
             #[cfg(feature = "listen")]
             adapters: std::sync::OnceLock::new(),
-            native,
-            stored,
-            hub,
-            seats,
-            refusing,
+            stored: backend.stored.clone(),
+            seats: Arc::new(Semaphore::new(seats)),
+            refusing: Arc::new(Semaphore::new(MAX_REFUSING)),
             finishing: backend.finishing.clone(),
+            #[cfg(feature = "listen")]
+            backend,
         })
     }
 
@@ -70,11 +65,10 @@ impl Admission {
             Ok(seat) => (self.native.clone(), seat),
             Err(refusal) => return self.refuse(stream, refusal),
         };
-        self.hub
-            .spawn_connection(self.finishing.track_future(async move {
-                let _seat = seat;
-                native.run(stream, arrival).await;
-            }));
+        self.spawn(async move {
+            let _seat = seat;
+            native.run(stream, arrival).await;
+        });
     }
 
     /// Likewise for a client of HTTP.
@@ -84,9 +78,7 @@ impl Admission {
             Ok(seat) => (self.adapters().http.clone(), seat),
             Err(refusal) => return self.refuse_http(stream, refusal),
         };
-        let serving = async move { http.serve(stream, arrival, seat).await };
-        self.hub
-            .spawn_connection(self.finishing.track_future(serving));
+        self.spawn(async move { http.serve(stream, arrival, seat).await });
     }
 
     /// Likewise for a client of MQTT, AMQP or Hop.
@@ -97,12 +89,15 @@ impl Admission {
             Err(refusal) => return self.refuse_stream(protocol, stream, refusal),
         };
         let serving = self.adapters().of(protocol).serve(stream, arrival);
-        self.hub
-            .spawn_connection(self.finishing.track_future(async move {
-                let _seat = seat;
-                Box::pin(hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))).await;
-                serving.await;
-            }));
+        self.spawn(async move {
+            let _seat = seat;
+            Box::pin(hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))).await;
+            serving.await;
+        });
+    }
+
+    fn spawn(&self, serving: impl Future<Output = ()> + Send + 'static) {
+        (self.hub).spawn_connection(self.finishing.track_future(serving));
     }
 
     fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {

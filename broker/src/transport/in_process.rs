@@ -1,7 +1,7 @@
 //! The way in for clients that live in the broker's own process.
 
+use std::io;
 use std::sync::{Arc, Weak};
-use std::{fmt, io};
 
 use trefoil_adapter::Arrival;
 use trefoil_client::{Connecting, Connector, Endpoint, Stream};
@@ -17,6 +17,8 @@ pub fn endpoint(admission: &Arc<Admission>) -> Endpoint {
     })
 }
 
+#[derive(derive_more::Display)]
+#[display("embedded broker {broker}")]
 struct InProcess {
     broker: BrokerId,
     /// Weak, so that a client does not keep a stopped broker's memory.
@@ -38,11 +40,5 @@ impl Connector for InProcess {
             admission.admit(brokers, arrival);
             Ok(Box::new(clients) as Box<dyn Stream>)
         })
-    }
-}
-
-impl fmt::Display for InProcess {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "embedded broker {}", self.broker)
     }
 }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tracing::warn;
+use tokio::time::{Instant, timeout, timeout_at};
 use trefoil_adapter::{Arrival, BoxStream};
 use trefoil_core::model::Refusal;
 use trefoil_native as native;
@@ -34,7 +33,6 @@ const STARTS: &[(&[&[u8]], Protocol)] = &[
 ];
 #[cfg(target_os = "linux")]
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(60);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// A peer speaks at once, and only a peer may keep one of the last descriptors.
 const SCARCE_PATIENCE: Duration = Duration::from_millis(500);
 /// A Hop client may wait to be greeted, so one that is silent for this long does not mean to use TLS.
@@ -72,49 +70,25 @@ pub struct Acceptor {
     pub security: Arc<Security>,
 }
 
-/// Serves every protocol that can be recognised.
-pub async fn accept(listener: TcpListener, acceptor: Arc<Acceptor>) {
-    let hub = &acceptor.admission.hub;
-    accept_each(listener, |socket| {
-        hub.spawn_connection(acceptor.clone().sort(socket));
-    })
-    .await;
-}
-
-/// Serves Hop, whose first bytes do not tell it from the others.
-#[cfg(feature = "hop")]
-pub async fn accept_hop(listener: TcpListener, acceptor: Arc<Acceptor>) {
-    let hub = &acceptor.admission.hub;
-    accept_each(listener, |socket| {
-        hub.spawn_connection(acceptor.clone().sort_hop(socket));
-    })
-    .await;
-}
-
-async fn accept_each(listener: TcpListener, welcome: impl Fn(Socket)) {
-    let mut is_failing = false;
+/// Gives each connection to `sort`.
+pub async fn accept<F>(
+    listener: TcpListener,
+    to: Arc<Acceptor>,
+    sort: fn(Arc<Acceptor>, Socket) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => {
-                is_failing = false;
-                if listen::tune(&stream).is_ok()
-                    && let Ok(socket) = Socket::new(stream)
-                {
-                    welcome(socket);
-                }
-            }
-            Err(error) => {
-                if !std::mem::replace(&mut is_failing, true) {
-                    warn!("cannot accept connections for now: {error}");
-                }
-                sleep(ACCEPT_PAUSE).await;
-            }
+        let (stream, _) = listen::next(|| listener.accept()).await;
+        if let Ok(socket) = listen::tune(&stream).and_then(|()| Socket::new(stream)) {
+            to.admission.hub.spawn_connection(sort(to.clone(), socket));
         }
     }
 }
 
 impl Acceptor {
-    async fn sort(self: Arc<Self>, socket: Socket) {
+    /// Serves every protocol that can be recognised.
+    pub async fn sort(self: Arc<Self>, socket: Socket) {
         let scarcity = descriptors::check(socket.tcp()).err();
         let patience = match scarcity {
             Some(_) => SCARCE_PATIENCE,
@@ -147,8 +121,9 @@ impl Acceptor {
         }
     }
 
+    /// Serves Hop, whose first bytes do not tell it from the others.
     #[cfg(feature = "hop")]
-    async fn sort_hop(self: Arc<Self>, socket: Socket) {
+    pub async fn sort_hop(self: Arc<Self>, socket: Socket) {
         let scarcity = descriptors::check(socket.tcp());
         let limit = self.admission.hub.config.handshake_timeout;
         let patience = match socket.remote().ip().to_canonical().is_loopback() {

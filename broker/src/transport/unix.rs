@@ -3,17 +3,12 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixStream};
-use tokio::time::sleep;
-use tracing::warn;
 use trefoil_adapter::Arrival;
 
 use super::socket_file::{self, SocketFile};
 use super::{Admission, descriptors};
-
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// What becomes of each accepted connection.
 pub type Welcome = fn(&Arc<Admission>, UnixStream);
@@ -46,22 +41,11 @@ struct Listener {
 
 impl Listener {
     async fn accept(self, admission: Arc<Admission>, welcome: Welcome) {
-        let mut is_failing = false;
         loop {
-            match self.socket.accept().await {
-                Ok((stream, _)) => {
-                    is_failing = false;
-                    match descriptors::check(&stream) {
-                        Ok(()) => welcome(&admission, stream),
-                        Err(refusal) => admission.refuse(stream, refusal),
-                    }
-                }
-                Err(error) => {
-                    if !std::mem::replace(&mut is_failing, true) {
-                        warn!("cannot accept local connections for now: {error}");
-                    }
-                    sleep(ACCEPT_PAUSE).await;
-                }
+            let (stream, _) = trefoil_proto::listen::next(|| self.socket.accept()).await;
+            match descriptors::check(&stream) {
+                Ok(()) => welcome(&admission, stream),
+                Err(refusal) => admission.refuse(stream, refusal),
             }
         }
     }

@@ -1,12 +1,11 @@
 //! Threads of low priority, for disk work that must not hold up the write-ahead log's syncs.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
-use futures_util::future;
+use futures_util::future::{self, BoxFuture};
+use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinHandle;
-
-use crate::runner::outcome_of;
 
 /// Each store has its own, so that a disk that hangs holds up no other store in the process.
 #[derive(Debug, Default)]
@@ -29,7 +28,7 @@ impl Background {
         let slot = Arc::new(Mutex::new(Some(work)));
         let held = (Fence(slot.clone()), self.clone());
         let job = pool.spawn_blocking(move || {
-            let mut running = slot.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut running = slot.lock();
             running.take().map(|work| work())
         });
         tokio::spawn(async move {
@@ -41,6 +40,18 @@ impl Background {
             }
         })
     }
+}
+
+/// Passes a task's panic on.
+pub fn outcome_of<T: Send + 'static>(task: JoinHandle<T>) -> BoxFuture<'static, T> {
+    Box::pin(async move {
+        match task.await.map_err(|error| error.try_into_panic()) {
+            Ok(value) => value,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and is about to drop the caller.
+            Err(Err(_)) => future::pending().await,
+        }
+    })
 }
 
 impl Drop for Background {
@@ -76,7 +87,7 @@ struct Fence<F>(Arc<Mutex<Option<F>>>);
 
 impl<F> Drop for Fence<F> {
     fn drop(&mut self) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
+        self.0.lock().take();
     }
 }
 

@@ -28,3 +28,13 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
 }
+
+trefoil_log::wire_enum!(Error:
+    1 => NoSuchTopic {},
+    2 => Exists {},
+    3 => Unavailable { 0: text },
+    4 => Disk { 0: text },
+    5 => OutOfSequence { expected: expected },
+    6 => Deposed {},
+    7 => Invalid { 0: text },
+);

@@ -7,20 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::{Definition, Topic};
-
-/// One run of a broker. It is new at each start, unlike a [`StoreId`](crate::StoreId).
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PeerId(pub u64);
-
-/// A broker that is running.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Peer {
-    /// Which run.
-    pub id: PeerId,
-    /// HOST:PORT, to show to people.
-    pub address: Arc<str>,
-}
+use crate::{Definition, Peer, PeerId, Topic};
 
 /// The network as the mesh sees it. It says where to call, and never who votes.
 #[derive(Debug, Clone, PartialEq, Eq)]

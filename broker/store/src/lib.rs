@@ -7,11 +7,13 @@
 
 mod background;
 mod cluster;
+mod config;
 mod consensus;
 mod error;
 mod host;
 mod model;
 mod runner;
+mod schema;
 mod shard;
 #[cfg(test)]
 mod simulation;
@@ -19,13 +21,14 @@ mod store;
 mod supervisor;
 
 pub use cluster::{MAX_PARTITIONS, MAX_TOPICS, shows_founding};
+pub use config::Config;
 pub use error::Error;
-pub use host::{Host, Lane, Lease, Peer, PeerId, Peers, Pieces, Unreachable};
+pub use host::{Host, Lane, Lease, Peers, Pieces, Unreachable};
 pub use model::{
-    Cluster, Definition, Edit, Epoch, MemberStatus, Partition, Placement, Settings, ShardStatus,
-    StoreId, Topic, TopicKey,
+    Cluster, Definition, Edit, Epoch, MemberStatus, Partition, Peer, PeerId, Placement, Settings,
+    ShardStatus, StoreId, Topic, TopicKey,
 };
-pub use store::{Config, Store};
+pub use store::Store;
 
 /// An answer that is on its way. The work goes on whether or not this is polled.
 pub type Pending<T> = futures_util::future::BoxFuture<'static, Result<T, Error>>;

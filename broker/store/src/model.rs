@@ -1,22 +1,28 @@
 //! The words of the store's interface.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use trefoil_log::{wire_as, wire_struct};
 
-use crate::Peer;
+/// One run of a broker. It is new at each start, unlike a [`StoreId`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PeerId(pub u64);
+
+/// A broker that is running.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Peer {
+    /// Which run.
+    pub id: PeerId,
+    /// HOST:PORT, to show to people.
+    pub address: Arc<str>,
+}
 
 /// How Raft knows a broker. It is kept in the data folder, so a wiped broker has a new one.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{_0:016x}")]
 pub struct StoreId(pub u64);
-
-impl fmt::Display for StoreId {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{:016x}", self.0)
-    }
-}
 
 /// One durable topic. A later topic with the same id has another key. Never 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -120,3 +126,9 @@ pub struct ShardStatus {
     /// Whether a replica is being added or taken away.
     pub is_moving: bool,
 }
+
+wire_as!(StoreId, u64, |id| id.0, |id| Some(StoreId(id)));
+wire_as!(TopicKey, u64, |key| key.0, |key| Some(TopicKey(key)));
+wire_as!(Epoch, u64, |epoch| epoch.0, |term| Some(Epoch(term)));
+wire_struct!(Partition: topic, number);
+wire_struct!(Edit: key, value);

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
-use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::background::Background;
+use crate::background::{Background, outcome_of};
 use crate::supervisor::Supervisor;
 use crate::{Error, Pending};
 
@@ -74,16 +73,4 @@ impl Runner {
         let supervisor = self.supervisor.clone();
         move || supervisor.run(work)
     }
-}
-
-/// Passes a task's panic on.
-pub fn outcome_of<T: Send + 'static>(task: JoinHandle<T>) -> BoxFuture<'static, T> {
-    Box::pin(async move {
-        match task.await.map_err(|error| error.try_into_panic()) {
-            Ok(value) => value,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and is about to drop the caller.
-            Err(Err(_)) => future::pending().await,
-        }
-    })
 }

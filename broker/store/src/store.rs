@@ -1,51 +1,22 @@
 //! One broker's part of the storage cluster. Any store takes any request, and routes it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
-use trefoil_log::{Append, Disk, Limits, Page, RealDisk, Start};
+use trefoil_log::{Append, Limits, Page, Start};
 
 use crate::cluster::Local;
 use crate::shard::Shards;
 use crate::supervisor::Supervisor;
 use crate::{
-    Cluster, Definition, Edit, Epoch, Error, Host, OnLoss, Partition, PeerId, Pending, Pieces,
-    Placement, Settings, StoreId, Topic, TopicKey,
+    Cluster, Config, Definition, Edit, Epoch, Error, Host, OnLoss, Partition, PeerId, Pending,
+    Pieces, Placement, Settings, StoreId, Topic, TopicKey,
 };
-
-/// How a store behaves.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Config {
-    /// Made at first use, and locked.
-    pub data_dir: PathBuf,
-    /// How many shards a cluster that is founded here has.
-    pub shards: u32,
-    /// Where the folder is.
-    pub disk: Arc<dyn Disk>,
-    /// Does disk work on the runtime's thread, as a simulation needs it.
-    pub is_inline: bool,
-    /// Makes the random choices repeatable.
-    pub seed: Option<u64>,
-}
-
-impl Config {
-    /// The defaults, in this folder.
-    pub fn new(data_dir: PathBuf) -> Self {
-        Self {
-            data_dir,
-            shards: 6,
-            disk: Arc::new(RealDisk),
-            is_inline: false,
-            seed: None,
-        }
-    }
-}
 
 /// A handle, cheap to clone. Until storage is founded or joined it has no file and no thread.
 #[derive(Clone)]
@@ -69,11 +40,7 @@ impl Store {
 
     /// Completes once this broker knows the cluster's topics, or has found that it cannot for now.
     pub fn ready(&self) -> Pending<()> {
-        let local = self.local.clone();
-        self.local.detach(async move {
-            local.ready().await;
-            Ok(())
-        })
+        self.detach(|local| local.ready().map(Ok))
     }
 
     /// Answers a peer's [`Host::call`]. Requests take effect in the order in which they are passed in.
@@ -84,22 +51,19 @@ impl Store {
     /// Creates a topic, founding storage if need be, and says whether it is new. It answers once
     /// every reachable broker's host has been told.
     pub fn create(&self, id: &str, settings: Settings) -> Pending<(Arc<Topic>, bool)> {
-        let (local, id) = (self.local.clone(), id.to_owned());
-        self.local
-            .detach(async move { local.create(&id, settings).await })
+        let id = id.to_owned();
+        self.detach(|local| async move { local.create(&id, settings).await })
     }
 
     /// Deletes a topic with its table. It answers once every reachable broker's host has been told.
     pub fn delete(&self, topic: TopicKey) -> Pending<()> {
-        let local = self.local.clone();
-        self.local.detach(async move { local.delete(topic).await })
+        self.detach(|local| async move { local.delete(topic).await })
     }
 
     /// Sets and removes definitions, all or none, founding storage if need be. It answers once
     /// every reachable broker's host has been told.
     pub fn define(&self, definitions: Vec<Definition>) -> Pending<()> {
-        let local = self.local.clone();
-        (self.local).detach(async move { local.define(definitions).await })
+        self.detach(|local| async move { local.define(definitions).await })
     }
 
     /// Completes once all that the host has been told of holds at every broker with a [`Lease`](crate::Lease).
@@ -193,14 +157,12 @@ impl Store {
 
     /// Founds storage with the brokers that are linked, even if they are no majority of those known.
     pub fn init(&self) -> Pending<()> {
-        let local = self.local.clone();
-        self.local.detach(async move { local.init().await })
+        self.detach(|local| async move { local.init().await })
     }
 
     /// Moves a broker's replicas to others, and takes it out of the cluster.
     pub fn retire(&self, member: StoreId) -> Pending<()> {
-        let local = self.local.clone();
-        self.local.detach(async move { local.retire(member).await })
+        self.detach(|local| async move { local.retire(member).await })
     }
 
     /// Hands leadership on, writes a checkpoint and unlocks the folder.
@@ -216,8 +178,14 @@ impl Store {
     /// Orders a move that the cluster has no reason for.
     #[cfg(test)]
     pub(crate) fn place(&self, shard: u32, replicas: Vec<StoreId>) -> Pending<()> {
-        let local = self.local.clone();
-        (self.local).detach(async move { local.place(shard, replicas).await })
+        self.detach(|local| async move { local.place(shard, replicas).await })
+    }
+
+    fn detach<T: Send + 'static, F>(&self, work: impl FnOnce(Arc<Local>) -> F) -> Pending<T>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.local.detach(work(self.local.clone()))
     }
 
     fn in_shards<T: Send + 'static>(&self, act: impl FnOnce(&Shards) -> Pending<T>) -> Pending<T> {

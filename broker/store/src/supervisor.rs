@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
 
 use crate::Host;
 
@@ -69,6 +70,11 @@ impl std::fmt::Debug for Supervisor {
 /// Starts a task of the same store as the running one.
 pub fn spawn<T: Send + 'static>(task: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
     tokio::spawn(Supervisor::current().watch(task))
+}
+
+/// Likewise, until `end` is cancelled.
+pub fn spawn_until(end: &CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
+    spawn(end.clone().run_until_cancelled_owned(task));
 }
 
 #[cfg(test)]

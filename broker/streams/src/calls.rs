@@ -60,7 +60,7 @@ impl Frame {
 /// One lane of one session, in both directions.
 #[derive(Debug, Default)]
 pub struct Line {
-    state: Mutex<State>,
+    state: Mutex<LineState>,
     /// Cancelled once the line needs a connection.
     pub wanted: CancellationToken,
     /// Held by the reader of a connection, so that two never overlap and requests keep their order.
@@ -68,7 +68,7 @@ pub struct Line {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct LineState {
     /// The frames that the peer has not reported. The first is `reported + 1`.
     kept: VecDeque<Frame>,
     kept_bytes: usize,
@@ -88,7 +88,7 @@ struct State {
     is_closed: bool,
 }
 
-impl State {
+impl LineState {
     fn push(&mut self, kind: Kind, number: u64, body: Vec<Bytes>) {
         if self.is_closed {
             return;
@@ -119,7 +119,7 @@ impl State {
 }
 
 impl Line {
-    fn lock(&self) -> MutexGuard<'_, State> {
+    fn lock(&self) -> MutexGuard<'_, LineState> {
         lock(&self.state)
     }
 
@@ -193,14 +193,14 @@ impl Line {
     }
 
     /// Starts to write to a new connection, in place of the last one.
-    pub fn connect(self: Arc<Self>) -> Writer {
+    pub fn connect(self: Arc<Self>) -> LineWriter {
         let mut state = self.lock();
         state.wake_writer();
         state.connection += 1;
         state.written = state.reported;
         let connection = state.connection;
         drop(state);
-        Writer {
+        LineWriter {
             line: self,
             connection,
         }
@@ -208,9 +208,9 @@ impl Line {
 
     /// Fails every call, now and later.
     pub fn close(&self) {
-        let closed = State {
+        let closed = LineState {
             is_closed: true,
-            ..State::default()
+            ..LineState::default()
         };
         let mut last = std::mem::replace(&mut *self.lock(), closed);
         last.wake_writer();
@@ -219,12 +219,12 @@ impl Line {
 }
 
 /// What a line has to send on one connection.
-pub struct Writer {
+pub struct LineWriter {
     line: Arc<Line>,
     connection: u64,
 }
 
-impl Writer {
+impl LineWriter {
     /// The next frames, within `bytes` unless one alone is larger. `None` once the line is closed,
     /// or has a later connection.
     pub fn poll_frames(&self, cx: &Context, bytes: usize) -> Poll<Option<Vec<Frame>>> {
@@ -296,7 +296,7 @@ mod tests {
 
     use super::*;
 
-    fn written(writer: &Writer) -> Vec<Frame<Bytes>> {
+    fn written(writer: &LineWriter) -> Vec<Frame<Bytes>> {
         let frames = match writer.poll_frames(&Context::from_waker(Waker::noop()), usize::MAX) {
             Poll::Ready(frames) => frames.expect("the writer is the line's latest"),
             Poll::Pending => Vec::new(),

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use trefoil_core::Limits;
 
+use crate::access::Access;
+
 /// The highest value of [`Config::max_message_bytes`].
 pub const LARGEST_MESSAGE_BYTES: usize = 64 << 20;
 
@@ -55,7 +57,7 @@ impl Default for Config {
             outbound_bytes: core.outbound_bytes,
             total_outbound_bytes: core.total_outbound_bytes,
             total_inbound_bytes: 1 << 30,
-            total_memory_topic_bytes: core.total_memory_topic_bytes,
+            total_memory_topic_bytes: 1 << 30,
             max_connections: 65_536,
             max_topics: core.max_topics,
             max_topics_per_client: core.max_topics_per_client,
@@ -70,13 +72,20 @@ impl Default for Config {
 }
 
 impl Config {
+    pub(crate) fn access(&self) -> Access {
+        #[cfg(feature = "network")]
+        if let Some(users) = &self.users {
+            return users.access();
+        }
+        Access(None)
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         Limits {
             network: self.network.clone(),
             lossy: self.lossy,
             outbound_bytes: self.outbound_bytes,
             total_outbound_bytes: self.total_outbound_bytes,
-            total_memory_topic_bytes: self.total_memory_topic_bytes,
             max_topics: self.max_topics,
             max_topics_per_client: self.max_topics_per_client,
             max_subscriptions: self.max_subscriptions,

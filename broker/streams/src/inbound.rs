@@ -68,11 +68,11 @@ pub struct InboundShare {
     budget: Arc<InboundBudget>,
     bytes: usize,
     /// Set while it is in the middle of a message.
-    place: Option<Place>,
+    place: Option<Holding>,
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct Holding {
     turn: u64,
     /// What it held when it took that turn.
     bytes: usize,
@@ -154,10 +154,10 @@ impl InboundShare {
 }
 
 impl Senders {
-    fn next_place(&mut self, bytes: usize) -> Place {
+    fn next_place(&mut self, bytes: usize) -> Holding {
         self.turns += 1;
         let turn = self.turns;
-        Place { turn, bytes }
+        Holding { turn, bytes }
     }
 
     fn remove(&mut self, turn: u64) -> Option<(usize, Waker)> {

@@ -1,6 +1,7 @@
 //! A running broker, short of its sockets: the core behind its lock, stored topics, groups and queues.
 //!
-//! Imports point down this list: [`inspection`], [`queues`], [`groups`], [`stored`], [`client`], [`hub`].
+//! Imports point down this list: `inspection`, `queues`, `table` and [`groups`], `homes`, [`stored`],
+//! [`client`], [`hub`], [`engine`], [`cursor`].
 //! This crate is a part of `trefoil`, and may change in any release.
 
 #![expect(
@@ -12,7 +13,10 @@ pub mod access;
 pub mod calls;
 pub mod client;
 pub mod config;
+pub mod cursor;
+pub mod engine;
 pub mod groups;
+mod homes;
 pub mod hub;
 pub mod inbound;
 #[cfg(feature = "network")]

@@ -1,41 +1,34 @@
 //! Replicated keys and values, as the table of one internal durable topic. It is asked from any broker, and kept in memory at its home.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use tokio::sync::{Mutex, mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
 use trefoil_core::model::{DurableSettings, Principal, Refusal, StoredTopic, TopicId};
 
-use crate::hub::Service;
-use crate::stored::{Epoch, Pending, Stored};
+use crate::homes::{Answered, HomeClient, Homes, Machine, Reply, Retry};
+use crate::hub::{Pending, Service};
+use crate::stored::{Edit, Epoch, Stored, after};
 
-/// Spans an election.
-pub const PATIENCE: Duration = Duration::from_secs(8);
 /// Making a table may found storage, which takes many syncs.
 const FOUNDING_PATIENCE: Duration = Duration::from_secs(20);
-const RETRY_INTERVAL: Duration = Duration::from_millis(100);
-/// A frozen home is given up for its successor.
-const HOME_CHECK_INTERVAL: Duration = Duration::from_millis(250);
-/// No more requests join an edit of this size.
+const SILENCE: &str = "a majority of the brokers that store them did not answer in time";
+/// No more requests join an edit whose changes and answers have this size.
 const EDIT_BYTES: usize = 1 << 20;
-const MAX_WAITING: usize = 1 << 17;
 /// What the store charges for a row besides its key and value, or more.
 const ROW_BYTES: usize = 64;
-/// How soon a former home frees its copy of the rows.
-const IDLE_CHECK: Duration = Duration::from_secs(5);
 
 /// The rows, with the changes that are not stored yet.
 #[derive(Default)]
 pub struct Rows {
     pub all: BTreeMap<Bytes, Bytes>,
     pub bytes: usize,
-    edits: Vec<(Bytes, Option<Bytes>)>,
+    edits: Vec<Edit>,
     edit_bytes: usize,
+    answers: Answered<Bytes>,
 }
 
 impl Rows {
@@ -61,184 +54,142 @@ impl Rows {
 }
 
 type Work = Box<dyn FnOnce(&mut Rows) -> Result<Bytes, Refusal> + Send>;
-type Job = (Work, oneshot::Sender<Result<Bytes, Refusal>>);
+
+impl Machine for Rows {
+    type Shared = ();
+    type Request = Work;
+    type Answer = Bytes;
+
+    fn load((): &(), _: &StoredTopic, rows: Vec<(Bytes, Bytes)>) -> Result<Self, Refusal> {
+        Ok(Self {
+            bytes: rows.iter().map(|(key, value)| Self::cost(key, value)).sum(),
+            all: rows.into_iter().collect(),
+            ..Self::default()
+        })
+    }
+
+    fn request(&mut self, work: Work, reply: Reply<Bytes>) {
+        // A caller that has given up must not overwrite what came since.
+        if !reply.is_closed() {
+            let answer = work(self);
+            self.edit_bytes += answer.as_ref().map_or(0, Bytes::len);
+            self.answers.push((reply, answer));
+        }
+    }
+
+    fn take_answers(&mut self) -> Answered<Bytes> {
+        std::mem::take(&mut self.answers)
+    }
+
+    fn take_edits(&mut self) -> Vec<Edit> {
+        self.edit_bytes = 0;
+        std::mem::take(&mut self.edits)
+    }
+
+    fn is_full(&self) -> bool {
+        self.edit_bytes >= EDIT_BYTES
+    }
+}
 
 pub struct Table {
-    stored: Arc<Stored>,
+    client: HomeClient<Bytes, Bytes>,
+    homes: Arc<Homes<Rows>>,
     id: TopicId,
-    /// It takes the requests at the home, and submits their work.
-    service: Service,
     /// Names the contents, in a refusal.
     what: &'static str,
     creating: Mutex<()>,
-    jobs: OnceLock<mpsc::Sender<Job>>,
 }
 
 impl Table {
-    pub fn new(stored: Arc<Stored>, service: Service, name: &str, what: &'static str) -> Self {
+    /// `service` takes the requests at the home, and submits their work.
+    pub fn new(
+        stored: Arc<Stored>,
+        service: &'static Service<Bytes, Bytes>,
+        name: &str,
+        what: &'static str,
+    ) -> Self {
+        let silence = |_: &_| SILENCE.to_owned();
         Self {
-            stored,
+            homes: Homes::new(stored.clone(), ()),
+            client: HomeClient {
+                stored,
+                service,
+                silence,
+            },
             id: TopicId::reserved(name),
-            service,
             what,
             creating: Mutex::new(()),
-            jobs: OnceLock::new(),
         }
     }
 
     pub fn topic(&self) -> Option<StoredTopic> {
-        self.stored.hub.stored_topic(&self.id)
+        self.client.stored.hub.stored_topic(&self.id)
     }
 
-    pub fn is_here(&self) -> bool {
-        (self.topic()).is_some_and(|topic| self.stored.epoch(&topic).is_some())
+    /// The epoch in which this broker is its home, if it is.
+    pub fn epoch(&self) -> Option<Epoch> {
+        self.client.stored.epoch(&self.topic()?)
     }
 
     /// Asks the home, wherever it moves, and first makes the table if there is none.
     /// The request may take effect more than once.
     pub async fn ask(&self, request: Bytes, patience: Duration) -> Result<Bytes, Refusal> {
-        if self.topic().is_none() {
-            (self.persist(FOUNDING_PATIENCE, &|| self.create().boxed())).await?;
-        }
-        (self.persist(patience, &|| self.ask_once(request.clone()).boxed())).await
-    }
-
-    async fn persist<'a>(
-        &self,
-        patience: Duration,
-        attempt: &(dyn Fn() -> BoxFuture<'a, Result<Bytes, Refusal>> + Sync),
-    ) -> Result<Bytes, Refusal> {
-        let mut why = "a majority of the brokers that store them did not answer in time".to_owned();
-        let trying = async {
-            loop {
-                match attempt().await {
-                    Err(Refusal::Deposed) => {}
-                    Err(Refusal::Unavailable(reason)) => why = reason,
-                    answer => return answer,
-                }
-                sleep(RETRY_INTERVAL).await;
-            }
+        let asking = async {
+            (self
+                .client
+                .ask(&self.find_or_make().await?, request, patience, Err))
+            .await
         };
-        let answer = timeout(patience, trying).await;
-        answer.unwrap_or_else(|_| {
-            let text = format!("{} are unavailable: {why}", self.what);
-            Err(Refusal::Unavailable(text))
+        asking.await.map_err(|why| match why {
+            Refusal::Unavailable(why) => {
+                Refusal::Unavailable(format!("{} are unavailable: {why}", self.what))
+            }
+            other => other,
         })
     }
 
-    async fn create(&self) -> Result<Bytes, Refusal> {
-        let _alone = self.creating.lock().await;
-        if self.topic().is_none() {
-            create(&self.stored, &self.id, None).await?;
-        }
-        Ok(Bytes::new())
-    }
-
-    async fn ask_once(&self, request: Bytes) -> Result<Bytes, Refusal> {
-        let topic = self.topic().ok_or(Refusal::Deposed)?;
-        let home = self.stored.home(&topic).ok_or(Refusal::Deposed)?;
-        let mut answer = self.stored.hub.ask(home, self.service, vec![request]);
-        loop {
-            if let Ok(answer) = timeout(HOME_CHECK_INTERVAL, &mut answer).await {
-                return answer;
+    async fn find_or_make(&self) -> Result<StoredTopic, Refusal> {
+        let mut retry = Retry::until(Instant::now() + FOUNDING_PATIENCE);
+        let make = async || {
+            let _alone = self.creating.lock().await;
+            if self.topic().is_none() {
+                create(&self.client.stored, &self.id, None).await?;
             }
-            if self.stored.home(&topic).is_some_and(|now| now != home) {
-                return Err(Refusal::Deposed);
+            self.topic().ok_or(Refusal::Deposed)
+        };
+        loop {
+            let made = match self.topic() {
+                Some(topic) => Ok(topic),
+                None => Box::pin(retry.wait(make())).await,
+            };
+            match made {
+                Ok(topic) => return Ok(topic),
+                Err(why) => retry.pause(why, || SILENCE.to_owned()).await?,
             }
         }
     }
 
     /// At the home: runs `work` in its turn, and answers once all that it changed or saw is stored.
     pub fn submit(&self, work: Work) -> Pending<Bytes> {
-        let jobs = self.jobs.get_or_init(|| {
-            let (jobs, inbox) = mpsc::channel(MAX_WAITING);
-            (self.stored.hub).spawn(serve(self.stored.clone(), self.id.clone(), inbox));
-            jobs
-        });
-        let (reply, answer) = oneshot::channel();
-        // A job that finds no room is dropped, and its caller tries again.
-        let _ = jobs.try_send((work, reply));
-        (answer.map(|answer| answer.unwrap_or(Err(Refusal::Deposed)))).boxed()
+        after(self.topic().ok_or(Refusal::Deposed), |it| {
+            self.homes.submit(&it, work)
+        })
     }
 
     /// Fails unless this broker is the home even now, which only a write can prove.
     pub async fn prove_home(&self, epoch: Epoch) -> Result<(), Refusal> {
-        let topic = self.topic().ok_or(Refusal::Deposed)?;
-        let nothing = vec![(Bytes::new(), None)];
-        self.stored.edit_table(&topic, epoch, nothing).await
+        let (topic, nothing) = (
+            self.topic().ok_or(Refusal::Deposed)?,
+            vec![(Bytes::new(), None)],
+        );
+        let log = self.client.stored.log(&topic);
+        log.edit_table(&topic, epoch, nothing).await
     }
 }
 
 /// Makes an internal topic of one partition, whose messages never grow too old.
 pub fn create(stored: &Stored, id: &TopicId, retention_bytes: Option<u64>) -> Pending<bool> {
-    let settings = DurableSettings {
-        partitions: 1,
-        retention: None,
-        retention_bytes,
-    };
+    let settings = DurableSettings::default().partitions(1).retention(None);
+    let settings = settings.retention_bytes(retention_bytes);
     stored.create(&Principal::own(), id, settings)
-}
-
-struct Loaded {
-    topic: StoredTopic,
-    epoch: Epoch,
-    rows: Rows,
-}
-
-async fn load(stored: &Stored, id: &TopicId) -> Result<Loaded, Refusal> {
-    let topic = stored.hub.stored_topic(id);
-    let topic = topic.ok_or(Refusal::Deposed)?;
-    let (epoch, all) = stored.load_table(&topic).await?;
-    let rows = Rows {
-        bytes: all.iter().map(|(key, value)| Rows::cost(key, value)).sum(),
-        all: all.into_iter().collect(),
-        ..Rows::default()
-    };
-    Ok(Loaded { topic, epoch, rows })
-}
-
-/// All the jobs that have gathered during one edit share the next.
-async fn serve(stored: Arc<Stored>, id: TopicId, mut inbox: mpsc::Receiver<Job>) {
-    let mut kept: Option<Loaded> = None;
-    loop {
-        let first = match timeout(IDLE_CHECK, inbox.recv()).await {
-            Ok(Some(job)) => job,
-            Ok(None) => return,
-            Err(_) => {
-                kept.take_if(|table| stored.epoch(&table.topic) != Some(table.epoch));
-                continue;
-            }
-        };
-        let mut table = match kept.take() {
-            Some(table) if stored.epoch(&table.topic) == Some(table.epoch) => table,
-            _ if first.1.is_closed() => continue,
-            _ => match load(&stored, &id).await {
-                Ok(table) => table,
-                Err(refusal) => {
-                    let _ = first.1.send(Err(refusal));
-                    continue;
-                }
-            },
-        };
-        let (mut next, mut answers) = (Some(first), Vec::new());
-        while let Some((work, reply)) = next.take() {
-            // A caller that has given up must not overwrite what came since.
-            if !reply.is_closed() {
-                answers.push((work(&mut table.rows), reply));
-            }
-            tokio::task::coop::consume_budget().await;
-            if table.rows.edit_bytes < EDIT_BYTES && answers.len() < 1024 {
-                next = inbox.try_recv().ok();
-            }
-        }
-        table.rows.edit_bytes = 0;
-        let outcome = match std::mem::take(&mut table.rows.edits) {
-            edits if edits.is_empty() => Ok(()),
-            edits => stored.edit_table(&table.topic, table.epoch, edits).await,
-        };
-        for (answer, reply) in answers {
-            let _ = reply.send(outcome.clone().and(answer));
-        }
-        kept = outcome.is_ok().then_some(table);
-    }
 }

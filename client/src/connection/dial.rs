@@ -3,10 +3,11 @@
 use std::collections::{HashSet, VecDeque};
 use std::{io, time::Duration};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use prost::Message;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep, timeout};
+use trefoil_proto::backoff::Backoff;
 use trefoil_proto::bus::{self, request, response};
 use trefoil_proto::{PROTO_VERSION, frame};
 use uuid::Uuid;
@@ -24,14 +25,13 @@ const MAX_BACKOFF: Duration = Duration::from_secs(1);
 const STEADY: Duration = Duration::from_secs(2);
 const MAX_TRIES_PER_ROUND: usize = 64;
 const MAX_SHAKEHAND_BYTES: usize = 1 << 20;
+const DIRECTORY: &str = "this is a directory";
 const PLAINTEXT_PASSWORD: &str = "the password would go there unencrypted; use TLS, or \
     allow_plaintext_password, which in a command is --allow-plaintext-password";
 
 /// A connection that a broker has accepted.
 pub(super) struct Link {
     pub stream: Box<dyn Stream>,
-    /// What was read beyond the handshake.
-    pub input: BytesMut,
     pub broker: String,
 }
 
@@ -47,7 +47,7 @@ pub(super) struct Dialer {
     /// Where the latest connection led.
     last: Option<Endpoint>,
     connected_at: Instant,
-    backoff: Duration,
+    backoff: Backoff,
     /// What went wrong at each place in the latest round.
     failures: Vec<String>,
 }
@@ -64,15 +64,10 @@ impl Dialer {
             password: options.login.password.clone(),
             ..Default::default()
         };
-        let request = bus::Request {
-            id: 0,
-            payload: Some(request::Payload::Handshake(handshake)),
-        };
+        let request = bus::Request::new(0, request::Payload::Handshake(handshake));
         within(request.encoded_len(), frame::MAX_HANDSHAKE_BYTES)?;
-        let mut handshake = BytesMut::new();
-        frame::put(&request, &mut handshake);
         Ok(Self {
-            handshake: handshake.freeze(),
+            handshake: frame::of(&request),
             guards_password: !options.login.password.is_empty()
                 && !options.allow_plaintext_password,
             #[cfg(feature = "tls")]
@@ -81,7 +76,7 @@ impl Dialer {
             learned: Vec::new(),
             last: None,
             connected_at: Instant::now(),
-            backoff: MIN_BACKOFF,
+            backoff: Backoff::jittered(MIN_BACKOFF, MAX_BACKOFF),
             failures: Vec::new(),
         })
     }
@@ -99,10 +94,10 @@ impl Dialer {
     pub async fn again(&mut self, orderly: bool) -> Result<(Link, Terms)> {
         let steady = self.connected_at.elapsed() >= STEADY;
         if steady {
-            self.backoff = MIN_BACKOFF;
+            self.backoff = Backoff::jittered(MIN_BACKOFF, MAX_BACKOFF);
         }
         if !(orderly && steady) {
-            self.back_off().await;
+            sleep(self.backoff.pause()).await;
         }
         let mut limit = QUICK_ATTEMPT;
         loop {
@@ -117,7 +112,7 @@ impl Dialer {
                 outcome => return outcome,
             }
             limit = ATTEMPT.min(limit * 2);
-            self.back_off().await;
+            sleep(self.backoff.pause()).await;
         }
     }
 
@@ -132,12 +127,6 @@ impl Dialer {
             return Error::Unreachable("none answered in time".to_owned());
         }
         Error::Unreachable(self.failures.join("; "))
-    }
-
-    async fn back_off(&mut self) {
-        let pause = self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
-        self.backoff = MAX_BACKOFF.min(self.backoff * 2);
-        sleep(pause).await;
     }
 
     async fn round(&mut self, places: Vec<Endpoint>, limit: Duration) -> Result<(Link, Terms)> {
@@ -168,13 +157,9 @@ impl Dialer {
                 failures.push(format!("{place}: {error}"));
                 refusal = refusal.filter(is_final).or(Some(error));
             } else if shakehand.brokers.is_empty() {
-                failures.push(format!(
-                    "{place}: this is a directory, and it knows no broker"
-                ));
+                failures.push(format!("{place}: {DIRECTORY}, and it knows no broker"));
             } else if named.is_empty() {
-                failures.push(format!(
-                    "{place}: this is a directory; give a broker's address"
-                ));
+                failures.push(format!("{place}: {DIRECTORY}; give a broker's address"));
             } else {
                 named.extend(places);
                 places = named.into();
@@ -236,17 +221,15 @@ async fn shake_hands(
     handshake: &[u8],
 ) -> Result<(Link, bus::Shakehand), String> {
     const STRANGER: &str = "what answers there is not a Trefoil broker";
-    let io = |error: io::Error| error.to_string();
+    let io = |error: io::Error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => "it closed the connection without an answer".to_owned(),
+        _ => error.to_string(),
+    };
     stream.write_all(handshake).await.map_err(io)?;
     stream.flush().await.map_err(io)?;
-    let mut input = BytesMut::with_capacity(1024);
     let shakehand = loop {
-        let Some(body) = frame::take(&mut input, MAX_SHAKEHAND_BYTES).map_err(|_| STRANGER)? else {
-            if stream.read_buf(&mut input).await.map_err(io)? == 0 {
-                return Err("it closed the connection without an answer".to_owned());
-            }
-            continue;
-        };
+        let body = frame::read(&mut stream, MAX_SHAKEHAND_BYTES).await;
+        let body = body.map_err(io)?.map_err(|_| STRANGER)?;
         match bus::Response::decode(body).map_err(|_| STRANGER)?.payload {
             Some(response::Payload::Shakehand(shakehand)) => break shakehand,
             Some(response::Payload::Err(error)) => {
@@ -259,10 +242,5 @@ async fn shake_hands(
         }
     };
     let broker = place.to_string();
-    let link = Link {
-        stream,
-        input,
-        broker,
-    };
-    Ok((link, shakehand))
+    Ok((Link { stream, broker }, shakehand))
 }

@@ -1,10 +1,11 @@
 //! A line is the connection that a producer or a consumer has to itself, so that neither the
 //! client's publishes nor its unread events can hold it up.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::{mem, pin::pin, time::Duration};
 
 use bytes::{Bytes, BytesMut};
+use parking_lot::{Mutex, MutexGuard};
 use prost::Message as _;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -12,8 +13,7 @@ use trefoil_proto::bus::{self, request, response::Payload, stored_request, store
 use trefoil_proto::frame;
 
 use super::dial::{Dialer, Link};
-use super::session::put_request;
-use super::stream::{self, Conversation, End};
+use super::stream::{self, Conversation, End, put_request};
 use super::{HELD_TICK, Origin, disconnected};
 use crate::terms::Terms;
 use crate::{Error, ErrorCode, Result};
@@ -123,7 +123,7 @@ impl<M: Machine> Shared<M> {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, M> {
-        self.machine.lock().unwrap_or_else(PoisonError::into_inner)
+        self.machine.lock()
     }
 }
 
@@ -217,9 +217,8 @@ impl<M: Machine> Conversation for Line<M> {
     }
 
     fn receive(&mut self, frames: Bytes) -> Result<(), End> {
-        let (now, mut rest) = (Instant::now(), &frames[..]);
-        while let Ok(Some(body)) = frame::peek(rest, usize::MAX) {
-            rest = &rest[frame::PREFIX_BYTES + body.len()..];
+        let now = Instant::now();
+        for body in frame::bodies(&frames) {
             let bus::Response { id, payload, .. } =
                 bus::Response::decode(frames.slice_ref(body)).map_err(Error::protocol)?;
             let reply = match payload {
@@ -258,9 +257,6 @@ impl<M: Machine> Drop for Line<M> {
 
 pub(crate) fn put_stored(id: u64, topic: &str, action: stored_request::Action, out: &mut BytesMut) {
     let (topic, action) = (topic.to_owned(), Some(action));
-    put_request(
-        id,
-        request::Payload::Stored(bus::StoredRequest { topic, action }),
-        out,
-    );
+    let request = bus::StoredRequest { topic, action };
+    put_request(id, request::Payload::Stored(request), out);
 }

@@ -18,41 +18,52 @@ use tokio::time::{Instant, sleep, timeout};
 use self::dial::{Dialer, Link};
 pub(crate) use self::line::{Machine, Reply, Shared, put_stored};
 pub(crate) use self::origin::Origin;
-use self::session::Session;
+use self::session::Correlator;
 use self::stream::End;
-use crate::client::Handle;
-use crate::outbox::{Outbox, PATIENCE};
-use crate::request::Replies;
-use crate::{Client, Error, Event, Events, Options, Result, events};
+use crate::outbox::{Outbox, PATIENCE, ShutOnDrop};
+use crate::replies::Replies;
+use crate::{Error, Event, Events, Options, Result, events};
 
 /// How often calls that wait for a connection are checked against their deadlines.
 const HELD_TICK: Duration = Duration::from_millis(100);
 
-pub(crate) async fn start(options: Options) -> Result<(Client, Events)> {
+/// What the clones of one client share.
+pub(crate) struct Handle {
+    pub outbox: Arc<Outbox>,
+    pub replies: Arc<Replies>,
+    pub origin: Arc<Origin>,
+    /// Set when the connection has ended for good.
+    pub outcome: watch::Receiver<Option<Result<()>>>,
+    _open: Arc<ShutOnDrop>,
+}
+
+pub(crate) async fn start(options: Options) -> Result<(Arc<Handle>, Events)> {
     let mut dialer = Dialer::new(&options)?;
     let (link, terms) = Box::pin(dialer.first()).await?;
     let outbox = Arc::new(Outbox::new(terms));
     let replies = Arc::new(Replies::new(&options.login.user));
     let origin = Arc::new(Origin::new(options, dialer.learned()));
     let (report, outcome) = watch::channel(None);
+    let open = Arc::new(ShutOnDrop(outbox.clone()));
     let handle = Arc::new(Handle {
         outbox: outbox.clone(),
         replies: replies.clone(),
         origin: origin.clone(),
         outcome,
+        _open: open.clone(),
     });
-    let (sink, events) = events::queue(origin.options.event_buffer_bytes, handle.clone());
-    let mut session = Session::new(outbox, replies, sink);
+    let (sink, events) = events::queue(origin.options.event_buffer_bytes, open);
+    let mut session = Correlator::new(outbox, replies, sink);
     tokio::spawn(async move {
         let ended = supervise(&mut session, &mut dialer, link, &origin).await;
         report.send_replace(Some(session.finish(ended)));
     });
-    Ok((Client { handle }, events))
+    Ok((handle, events))
 }
 
 /// Returns when the program has closed the client, or with the reason for giving up.
 async fn supervise(
-    session: &mut Session,
+    session: &mut Correlator,
     dialer: &mut Dialer,
     mut link: Link,
     origin: &Origin,

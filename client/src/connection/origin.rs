@@ -1,7 +1,6 @@
 //! What a client's producers and consumers inherit from it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{Endpoint, Error, Options, Result};
@@ -31,13 +30,15 @@ impl Origin {
     }
 
     pub fn moved(&self, brokers: Vec<Endpoint>) {
-        self.lock().brokers = brokers;
+        self.state.lock().brokers = brokers;
     }
 
     /// The client's options, leading to where it is now.
     pub fn options_for_line(&self) -> Options {
         let mut options = self.options.clone();
-        options.endpoints.splice(..0, self.lock().brokers.clone());
+        options
+            .endpoints
+            .splice(..0, self.state.lock().brokers.clone());
         options
     }
 
@@ -46,17 +47,13 @@ impl Origin {
     }
 
     pub fn failed(&self, error: Error) {
-        self.lock().failure.get_or_insert(error);
+        self.state.lock().failure.get_or_insert(error);
     }
 
     /// Closes every line, and waits until they have ended.
     pub async fn close(&self) -> Result<()> {
         self.closing.send_replace(true);
         self.closing.closed().await;
-        self.lock().failure.clone().map_or(Ok(()), Err)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().failure.clone().map_or(Ok(()), Err)
     }
 }

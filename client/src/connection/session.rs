@@ -11,11 +11,11 @@ use trefoil_proto::{data::Delivery, frame};
 
 use super::confirmation::Confirmation;
 use super::holdings::{Claim, Holdings};
-use super::stream::{Conversation, End};
+use super::stream::{Conversation, End, put_request};
 use super::{HELD_TICK, disconnected};
 use crate::events::EventSink;
 use crate::outbox::{Action, Answer, Call, Outbox};
-use crate::request::Replies;
+use crate::replies::Replies;
 use crate::{Error, ErrorCode, Event, Message, Metrics, Notice, NoticeKind, Result, Topic};
 
 /// The session's own requests are numbered from here, clear of the program's.
@@ -44,7 +44,7 @@ impl InFlight {
     }
 }
 
-pub(super) struct Session {
+pub(super) struct Correlator {
     pub outbox: Arc<Outbox>,
     pub events: EventSink,
     pub confirmation: Confirmation,
@@ -63,7 +63,7 @@ pub(super) struct Session {
     farewell: Option<Error>,
 }
 
-impl Session {
+impl Correlator {
     pub fn new(outbox: Arc<Outbox>, replies: Arc<Replies>, events: EventSink) -> Self {
         Self {
             outbox,
@@ -93,7 +93,7 @@ impl Session {
     }
 
     fn response(&mut self, body: Bytes) -> Result<(), End> {
-        let bytes = body.len();
+        let (bytes, empty) = (body.len(), Answer::default());
         let bus::Response { id, payload, .. } =
             bus::Response::decode(body).map_err(Error::protocol)?;
         match payload {
@@ -118,26 +118,14 @@ impl Session {
                 reason => self.events.event(Event::PublishRefused { reason }),
             },
             Some(Payload::Err(error)) => self.answered(id, Err(Error::refused(error))),
-            Some(Payload::Ack(_)) => self.answered(id, Ok(Answer::default())),
+            Some(Payload::Ack(_)) => self.answered(id, Ok(empty)),
             Some(Payload::Metrics(metrics)) => {
                 let metrics = Metrics::from_wire(metrics);
-                self.answered(
-                    id,
-                    Ok(Answer {
-                        metrics,
-                        ..Answer::default()
-                    }),
-                );
+                self.answered(id, Ok(Answer { metrics, ..empty }));
             }
             Some(Payload::Stored(response)) => {
                 let stored = response.answer.map(Box::new);
-                self.answered(
-                    id,
-                    Ok(Answer {
-                        stored,
-                        ..Answer::default()
-                    }),
-                );
+                self.answered(id, Ok(Answer { stored, ..empty }));
             }
             Some(Payload::Topics(page)) => {
                 if let Some(entry) = self.in_flight.get_mut(&id) {
@@ -145,7 +133,7 @@ impl Session {
                     entry.pages.extend(topics);
                 }
                 if !page.more {
-                    self.answered(id, Ok(Answer::default()));
+                    self.answered(id, Ok(empty));
                 }
             }
             Some(Payload::Brokers(named)) => self.brokers = named.brokers,
@@ -262,7 +250,7 @@ impl Session {
     }
 }
 
-impl Conversation for Session {
+impl Conversation for Correlator {
     fn tick(&mut self, now: Instant) -> Option<Instant> {
         if let Some(broker) = self.restoring_at.take_if(|_| self.holdings.are_settled()) {
             self.outbox.set_held(false);
@@ -324,7 +312,7 @@ impl Conversation for Session {
 
     fn receive(&mut self, frames: Bytes) -> Result<(), End> {
         let (mut run_start, mut position) = (0, 0);
-        while let Ok(Some(body)) = frame::peek(&frames[position..], usize::MAX) {
+        for body in frame::bodies(&frames) {
             let start = position;
             position += frame::PREFIX_BYTES + body.len();
             let reply = match Delivery::parse(body) {
@@ -364,9 +352,4 @@ impl Conversation for Session {
     fn trim(&mut self) {
         self.outbox.trim();
     }
-}
-
-pub(super) fn put_request(id: u64, payload: request::Payload, out: &mut BytesMut) {
-    let payload = Some(payload);
-    frame::put(&bus::Request { id, payload }, out);
 }

@@ -11,7 +11,6 @@ use trefoil_proto::frame;
 
 use super::dial::Link;
 use super::disconnected;
-use super::session::put_request;
 use crate::Error;
 
 /// The read buffer starts small and doubles while reads fill it.
@@ -81,9 +80,13 @@ pub(super) trait Conversation {
     fn trim(&mut self) {}
 }
 
+pub(super) fn put_request(id: u64, payload: Payload, out: &mut BytesMut) {
+    frame::put(&bus::Request::new(id, payload), out);
+}
+
 pub(super) async fn run(link: Link, session: &mut impl Conversation, timeout: Duration) -> End {
     let (mut reader, writer) = tokio::io::split(link.stream);
-    let mut input = Input::new(link.input);
+    let mut input = Input::new(BytesMut::new());
     let mut output = Output::new(writer);
     let mut now = Instant::now();
     let mut pulse = Pulse::new(timeout, now);
@@ -91,9 +94,6 @@ pub(super) async fn run(link: Link, session: &mut impl Conversation, timeout: Du
     // Once writing is over: until when to read on, and how the connection has ended.
     let mut ending: Option<(Instant, End)> = None;
     let mut trim_at = None;
-    if let Err(end) = input.dispatch(session) {
-        return end;
-    }
     loop {
         let mut due = session.tick(now).unwrap_or(now + IDLE);
         if trim_at.take_if(|at| *at <= now).is_some() {

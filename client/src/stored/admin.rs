@@ -4,9 +4,9 @@ use trefoil_proto::bus::stored_request::Action as Ask;
 use trefoil_proto::bus::stored_response::Answer;
 use trefoil_proto::bus::{self, request::Payload};
 
-use super::{DurableSettings, Fetch, Group, GroupSettings, Page, Start, TopicDetails};
+use super::{Fetch, Group, GroupSettings, Page, Start, TopicDetails};
 use crate::outbox::Action;
-use crate::{Client, Error, ErrorCode, Result};
+use crate::{Client, DurableSettings, Error, ErrorCode, Result};
 
 impl Client {
     /// Creates a durable topic, which [`Client::delete`] removes. It succeeds if the topic exists
@@ -17,12 +17,9 @@ impl Client {
         settings: DurableSettings,
     ) -> Result<TopicDetails> {
         if settings.partitions == 0 {
-            return Err(Error::with_code(
-                ErrorCode::BadRequest,
-                "a topic needs at least one partition",
-            ));
+            return Err(bad("a topic needs at least one partition"));
         }
-        details(self.stored(id, Ask::Create(settings.to_wire())).await?)
+        details(self.stored(id, Ask::Create(settings.into())).await?)
     }
 
     /// Describes a stored topic and its partitions.
@@ -64,19 +61,15 @@ impl Client {
 
     /// Every group of a stored topic.
     pub async fn groups(&self, topic: &str) -> Result<Vec<Group>> {
-        groups(
-            self.stored(topic, Ask::GetGroups(Default::default()))
-                .await?,
-        )
+        let ask = Ask::GetGroups(Default::default());
+        groups(self.stored(topic, ask).await?)
     }
 
     /// One group, with its members and its lag.
     pub async fn group(&self, topic: &str, group: &str) -> Result<Group> {
         let group = named(group)?;
-        one_group(
-            self.stored(topic, Ask::GetGroups(bus::GetGroups { group }))
-                .await?,
-        )
+        let ask = Ask::GetGroups(bus::GetGroups { group });
+        one_group(self.stored(topic, ask).await?)
     }
 
     /// Moves the commits of a group that has no members, in one partition or in all.
@@ -121,12 +114,13 @@ impl Client {
 /// On the wire an empty name means every group, or none.
 pub(super) fn named(group: &str) -> Result<String> {
     if group.is_empty() {
-        return Err(Error::with_code(
-            ErrorCode::BadRequest,
-            "a group needs a name",
-        ));
+        return Err(bad("a group needs a name"));
     }
     Ok(group.to_owned())
+}
+
+fn bad(why: &str) -> Error {
+    Error::with_code(ErrorCode::BadRequest, why)
 }
 
 fn details(answer: Option<Answer>) -> Result<TopicDetails> {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use trefoil_proto::bus;
 
-use super::{Start, millis, saturated};
+use super::{Start, saturated};
+use trefoil_proto::settings::millis;
 
 /// What a group is made with.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -10,23 +10,15 @@ mod record;
 use std::time::Duration;
 
 pub use consumer::{Consumer, ConsumerOptions, Guarantee, Repeats};
-pub use details::{DurableSettings, PartitionDetails, TopicDetails};
+pub use details::{PartitionDetails, TopicDetails};
 pub use group::{Group, GroupMember, GroupPartition, GroupSettings, WorkQueue};
 pub use producer::{Acks, NewRecord, Producer, ProducerOptions, Receipt, Written};
-pub use record::{Fetch, Gap, Page, Position, Record, Start};
+pub use record::{Fetch, Page, Position, Record, Start};
 
 /// The header that holds a message's id.
 const MESSAGE_ID: &str = "message-id";
 /// How long a producer or consumer waits before it asks again.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
-
-/// Rounded up, since on the wire 0 means no limit.
-fn millis(time: Duration) -> u64 {
-    time.as_nanos()
-        .div_ceil(1_000_000)
-        .try_into()
-        .unwrap_or(u64::MAX)
-}
 
 fn saturated(number: impl TryInto<u32>) -> u32 {
     number.try_into().unwrap_or(u32::MAX)

@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use bytes::Bytes;
 use trefoil_proto::bus::{self, start::At};
 
-use super::{MESSAGE_ID, millis, saturated};
+use super::{MESSAGE_ID, saturated};
+use crate::Gap;
+use trefoil_proto::settings::millis;
 
 /// An offset in a partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -156,37 +158,9 @@ impl Record {
 
     /// At least what the broker charged for it, however it counts headers.
     pub(super) fn credit_bytes(&self) -> usize {
-        let headers = self
-            .wire
-            .headers
-            .as_ref()
-            .map_or(0, prost::Message::encoded_len);
+        let headers = self.wire.headers.as_ref();
+        let headers = headers.map_or(0, prost::Message::encoded_len);
         self.data().len() + self.key().len() + headers
-    }
-}
-
-/// Retention has removed messages that were asked for. Reading goes on at `earliest`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Gap {
-    /// The partition that they were in.
-    pub partition: u32,
-    /// The first offset that is missing.
-    pub asked: u64,
-    /// The oldest offset kept.
-    pub earliest: u64,
-    /// The offset that the next message gets.
-    pub latest: u64,
-}
-
-impl Gap {
-    pub(super) fn from_wire(gap: bus::Gap) -> Self {
-        Self {
-            partition: gap.partition,
-            asked: gap.asked,
-            earliest: gap.earliest,
-            latest: gap.latest,
-        }
     }
 }
 

@@ -5,13 +5,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use prost::Message;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, Interest};
+use tokio::io::{AsyncRead, AsyncWriteExt, Interest};
 use tokio::net::UdpSocket;
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
-use trefoil_proto::address::Reachable;
+use tokio::time::{Instant, timeout, timeout_at};
+use trefoil_proto::address::{Reachable, race};
+use trefoil_proto::backoff::Backoff;
 use trefoil_proto::bus::{self, ErrorCode, request, response};
 use trefoil_proto::frame;
 use trefoil_proto::udp::{self, MAX_DATAGRAM_BYTES, MIN_FIRST_BYTES};
@@ -20,8 +20,6 @@ use crate::Address;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_millis(300);
-/// How long each of a host's addresses is tried alone.
-const HEAD_START: Duration = Duration::from_millis(250);
 /// After this much silence, the place may be a directory.
 const DOUBT: Duration = Duration::from_millis(1500);
 const MAX_REFERRAL_BYTES: usize = 1 << 20;
@@ -38,12 +36,15 @@ pub async fn greet(
     address: &Address,
     stream: &mut (impl AsyncRead + Unpin),
 ) -> io::Result<Greeted> {
-    let request = bus::Request::decode(read_frame(stream, frame::MAX_HANDSHAKE_BYTES).await?)?;
+    let body = frame::read(stream, frame::MAX_HANDSHAKE_BYTES).await?;
+    let request = bus::Request::decode(body.map_err(io::Error::other)?)?;
     let Some(request::Payload::Handshake(mut handshake)) = request.payload else {
         return Err(io::Error::other("the first frame is not a Handshake"));
     };
     handshake.udp_session = (uuid::Uuid::new_v4().as_u128() as u32).max(1);
-    let mut finding = pin!(find(address, &handshake));
+    // Without a cookie, the host's other addresses keep nothing.
+    let attempt = |to| try_address(to, handshake.clone());
+    let mut finding = pin!(async { race(address.resolve().await?, attempt).await });
     let found = match timeout(DOUBT, &mut finding).await {
         Ok(Ok(found)) => found,
         Ok(Err(fault)) => return ask_directory(address, &handshake).await.ok_or(fault),
@@ -68,26 +69,6 @@ enum Answer {
     Segment(bus::Segment),
 }
 
-/// The first of the host's addresses to answer. Without a cookie, the others keep nothing.
-async fn find(address: &Address, handshake: &bus::Handshake) -> io::Result<(UdpSocket, Answer)> {
-    let mut untried = address.resolve().await?.into_iter();
-    let (mut attempts, mut first_error) = (JoinSet::new(), None);
-    loop {
-        if let Some(next) = untried.next() {
-            attempts.spawn(try_address(next, handshake.clone()));
-        }
-        let finished = tokio::select! {
-            finished = attempts.join_next() => finished,
-            () = sleep(HEAD_START), if untried.len() > 0 => continue,
-        };
-        match finished.transpose()? {
-            Some(Ok(found)) => return Ok(found),
-            Some(Err(error)) => first_error = first_error.or(Some(error)),
-            None => return Err(first_error.unwrap_or(io::Error::other("the host has no address"))),
-        }
-    }
-}
-
 async fn try_address(to: SocketAddr, handshake: bus::Handshake) -> io::Result<(UdpSocket, Answer)> {
     let any: IpAddr = match to {
         SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
@@ -108,11 +89,11 @@ async fn exchange(socket: &UdpSocket, handshake: &bus::Handshake) -> io::Result<
     if datagram.len() > MAX_DATAGRAM_BYTES {
         return Err(io::Error::other("the client's name or login is too long"));
     }
-    let (mut pause, mut buffer) = (FIRST_PAUSE, vec![0; MAX_DATAGRAM_BYTES]);
+    let mut backoff = Backoff::new(FIRST_PAUSE, MAX_PAUSE);
+    let mut buffer = vec![0; MAX_DATAGRAM_BYTES];
     loop {
         socket.send(&datagram).await?;
-        let again_at = Instant::now() + pause;
-        pause = MAX_PAUSE.min(pause * 2);
+        let again_at = Instant::now() + backoff.pause();
         while let Ok(received) = timeout_at(again_at, receive(socket, &mut buffer)).await {
             let received = received?;
             let segment = udp::segment(received);
@@ -162,28 +143,16 @@ async fn ask_directory(address: &Address, handshake: &bus::Handshake) -> Option<
     });
     let mut stream = address.connect().await.ok()?;
     stream.write_all(&question).await.ok()?;
-    let body = read_frame(&mut stream, MAX_REFERRAL_BYTES).await.ok()?;
-    let answer = bus::Response::decode(body).ok()?;
+    let body = frame::read(&mut stream, MAX_REFERRAL_BYTES).await.ok()?;
+    let answer = bus::Response::decode(body.ok()?).ok()?;
     let Some(response::Payload::Shakehand(shakehand)) = &answer.payload else {
         return None;
     };
-    let mut referral = BytesMut::new();
-    frame::put(&answer, &mut referral);
     let is_directory = shakehand.error.as_ref()?.code() == ErrorCode::UseABroker;
-    is_directory.then(|| Greeted::Referred(referral.freeze()))
+    is_directory.then(|| Greeted::Referred(frame::of(&answer)))
 }
 
-fn framed(handshake: bus::Handshake) -> BytesMut {
-    let (payload, mut out) = (request::Payload::Handshake(handshake), BytesMut::new());
-    let payload = Some(payload);
-    frame::put(&bus::Request { id: 0, payload }, &mut out);
-    out
-}
-
-async fn read_frame(stream: &mut (impl AsyncRead + Unpin), limit: usize) -> io::Result<Bytes> {
-    let prefix = stream.read_u32().await?.to_be_bytes();
-    let length = frame::announced(&prefix, limit).map_err(io::Error::other)?;
-    let mut body = vec![0; length.unwrap_or_default()];
-    stream.read_exact(&mut body).await?;
-    Ok(body.into())
+fn framed(handshake: bus::Handshake) -> Bytes {
+    let payload = request::Payload::Handshake(handshake);
+    frame::of(&bus::Request::new(0, payload))
 }

@@ -3,7 +3,7 @@
 mod greeting;
 mod pump;
 
-use std::{fmt, io};
+use std::io;
 
 use trefoil_proto::udp::{PipeEnd, pipe};
 
@@ -20,6 +20,8 @@ impl Endpoint {
     }
 }
 
+#[derive(derive_more::Display)]
+#[display("{_0} (UDP)")]
 struct Udp(Address);
 
 impl Connector for Udp {
@@ -43,12 +45,6 @@ impl Connector for Udp {
 
     fn plaintext_host(&self) -> Option<&str> {
         Some(self.0.host())
-    }
-}
-
-impl fmt::Display for Udp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (UDP)", self.0)
     }
 }
 

@@ -111,10 +111,8 @@ impl Pump<'_> {
 
     fn beat(&mut self) {
         if !self.channel.is_full() {
-            let payload = Some(request::Payload::Heartbeat(bus::Heartbeat {}));
-            let mut heartbeat = BytesMut::new();
-            frame::put(&bus::Request { id: 0, payload }, &mut heartbeat);
-            self.channel.push(&heartbeat);
+            let heartbeat = bus::Request::new(0, request::Payload::Heartbeat(bus::Heartbeat {}));
+            self.channel.push(&frame::of(&heartbeat));
         }
     }
 

@@ -134,7 +134,7 @@ proptest! {
             Ok(_) => {}
             Err(error) => {
                 prop_assert!(error.to_string().chars().count() < 120);
-                prop_assert!(!escaped(&error.to_string()).contains(steers_display));
+                prop_assert!(!escaped(&error).contains(steers_display));
             }
         }
     }

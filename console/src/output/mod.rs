@@ -15,7 +15,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use self::record::LastColumn;
 pub(crate) use self::record::{News, Record};
-use crate::session::Stop;
+use crate::stop::Stop;
 use crate::terminal::{self, Screen};
 use crate::text::escaped;
 

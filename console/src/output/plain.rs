@@ -15,11 +15,8 @@ pub(super) fn push(out: &mut String, record: Record<'_>) {
         Record::NoTopics => out.push_str("success no topics"),
         Record::Error(cause) => push_all(out, ["error ", cause]),
         Record::Help(commands) => {
-            let width = commands
-                .iter()
-                .map(|(usage, _)| usage.len())
-                .max()
-                .unwrap_or(0);
+            let width = commands.iter().map(|(usage, _)| usage.len()).max();
+            let width = width.unwrap_or(0);
             let lines = commands
                 .iter()
                 .map(|(usage, about)| format!("{usage:width$}  {about}"));

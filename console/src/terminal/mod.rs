@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 pub(crate) use self::complete::{Completions, IdRequest};
 use self::screen::Hooks;
 pub(crate) use self::screen::Screen;
+use crate::lines::Line;
 
 const PROMPT: &str = "> ";
 const HISTORY_LINES: usize = 1000;
@@ -32,19 +33,18 @@ pub(crate) fn is_present() -> bool {
 /// What the editor hands to the console.
 pub(crate) enum Typed {
     /// An entered line, or several if they were pasted as one.
-    Text(Vec<u8>),
+    Line(Line),
     /// Tab was pressed where an id belongs.
     WantsIds(IdRequest),
     /// The terminal sent bytes that are not UTF-8, and the editor dropped the line.
     NotUtf8,
-    Failed(io::Error),
     End,
 }
 
 /// The console's end of the editor. Dropping it puts the terminal back as it was found.
 pub(crate) struct Terminal {
     prompts: mpsc::Sender<()>,
-    typed: mpsc::Receiver<Typed>,
+    typed: mpsc::Receiver<io::Result<Typed>>,
     editing: bool,
     screen: Arc<Screen>,
     found: Termios,
@@ -78,10 +78,8 @@ impl Terminal {
         };
         thread::spawn(move || {
             while prompt_requests.blocking_recv().is_some() {
-                if sender
-                    .blocking_send(read_line(&mut editor, &screen))
-                    .is_err()
-                {
+                let typed = read_line(&mut editor, &screen);
+                if sender.blocking_send(typed).is_err() {
                     break;
                 }
             }
@@ -90,12 +88,12 @@ impl Terminal {
     }
 
     /// Shows the prompt, unless it is showing, and waits. Cancel safe.
-    pub(crate) async fn next(&mut self) -> Typed {
+    pub(crate) async fn next(&mut self) -> io::Result<Typed> {
         if !std::mem::replace(&mut self.editing, true) {
             let _ = self.prompts.try_send(());
         }
-        let typed = self.typed.recv().await.unwrap_or(Typed::End);
-        self.editing = matches!(typed, Typed::WantsIds(_));
+        let typed = self.typed.recv().await.unwrap_or(Ok(Typed::End));
+        self.editing = matches!(typed, Ok(Typed::WantsIds(_)));
         typed
     }
 }
@@ -134,21 +132,21 @@ fn editor() -> rustyline::Result<Editor<Hooks, MemHistory>> {
     Editor::with_history(config, history)
 }
 
-fn read_line(editor: &mut Editor<Hooks, MemHistory>, screen: &Screen) -> Typed {
+fn read_line(editor: &mut Editor<Hooks, MemHistory>, screen: &Screen) -> io::Result<Typed> {
     loop {
         if !screen.begin_line() {
-            return Typed::End;
+            return Ok(Typed::End);
         }
         let result = editor.readline(PROMPT);
         let half_typed = screen.end_line();
-        return match result {
-            Ok(text) => Typed::Text(text.into_bytes()),
+        return Ok(match result {
+            Ok(text) => Typed::Line(Line::Whole(text.into())),
             Err(ReadlineError::Interrupted) if half_typed => continue,
             Err(ReadlineError::Interrupted | ReadlineError::Eof) => Typed::End,
             Err(ReadlineError::Io(error)) if error.kind() == io::ErrorKind::InvalidData => {
                 Typed::NotUtf8
             }
-            Err(error) => Typed::Failed(io::Error::other(error)),
-        };
+            Err(error) => return Err(io::Error::other(error)),
+        });
     }
 }

@@ -7,9 +7,10 @@
 use std::borrow::Cow;
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use rustix::termios::{self, OptionalActions, Termios};
@@ -81,14 +82,10 @@ impl State {
 }
 
 impl Screen {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Writes whole lines to `stream`, above the typed line if there is one.
     pub(crate) fn print(&self, text: &str, stream: impl AsFd + IsTerminal) -> io::Result<()> {
-        let state = self.settled.wait_while(self.lock(), State::is_changing);
-        let state = state.unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
+        self.settled.wait_while(&mut state, State::is_changing);
         if state.phase == Phase::Editing && stream.is_terminal() {
             write_all(stream, &state.around(text, columns()))
         } else {
@@ -98,7 +95,7 @@ impl Screen {
 
     /// Returns false once the console has let go of the terminal.
     pub(super) fn begin_line(&self) -> bool {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         if !state.closed {
             *state = State {
                 phase: Phase::Starting,
@@ -111,7 +108,7 @@ impl Screen {
 
     /// Returns whether anything had been typed.
     pub(super) fn end_line(&self) -> bool {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.phase = Phase::Idle;
         self.settled.notify_all();
         !(state.before_cursor.is_empty() && state.after_cursor.is_empty())
@@ -119,7 +116,7 @@ impl Screen {
 
     /// Takes the terminal back from the shell that had it while the console was suspended.
     pub(super) fn resume(&self) {
-        let state = self.lock();
+        let state = self.state.lock();
         if let (Phase::Editing, Some(modes)) = (state.phase, &state.modes) {
             let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, modes);
             let _ = write_all(io::stdout(), &state.around("", columns()));
@@ -131,8 +128,8 @@ impl Screen {
     pub(super) fn close(self: Arc<Self>) {
         let (closed, wait) = std::sync::mpsc::sync_channel(1);
         std::thread::spawn(move || {
-            let state = self.settled.wait_while(self.lock(), State::is_changing);
-            let mut state = state.unwrap_or_else(PoisonError::into_inner);
+            let mut state = self.state.lock();
+            self.settled.wait_while(&mut state, State::is_changing);
             state.closed = true;
             if std::mem::take(&mut state.phase) == Phase::Editing {
                 let _ = write_all(io::stdout(), &format!("{}\n", state.after_cursor));
@@ -197,13 +194,13 @@ fn end_of(text: &str, columns: usize) -> (usize, usize) {
 pub(super) struct Hooks {
     pub(super) screen: Arc<Screen>,
     pub(super) completions: Completions,
-    pub(super) console: mpsc::Sender<Typed>,
+    pub(super) console: mpsc::Sender<io::Result<Typed>>,
 }
 
 impl Highlighter for Hooks {
     fn highlight<'l>(&self, line: &'l str, cursor: usize) -> Cow<'l, str> {
         let (before, after) = line.split_at_checked(cursor).unwrap_or((line, ""));
-        let mut state = self.screen.lock();
+        let mut state = self.screen.state.lock();
         (state.before_cursor, state.after_cursor) = (before.into(), after.into());
         if state.phase == Phase::Starting {
             state.phase = Phase::Editing;
@@ -214,7 +211,7 @@ impl Highlighter for Hooks {
     }
 
     fn highlight_prompt<'b, 's: 'b, 'p: 'b>(&'s self, prompt: &'p str, _: bool) -> Cow<'b, str> {
-        self.screen.lock().prompt = prompt.into();
+        self.screen.state.lock().prompt = prompt.into();
         prompt.into()
     }
 
@@ -226,7 +223,7 @@ impl Highlighter for Hooks {
 
 impl Validator for Hooks {
     fn validate(&self, _: &mut ValidationContext<'_>) -> rustyline::Result<ValidationResult> {
-        self.screen.lock().phase = Phase::Entering;
+        self.screen.state.lock().phase = Phase::Entering;
         Ok(ValidationResult::Valid(None))
     }
 }
@@ -242,7 +239,7 @@ impl Completer for Hooks {
     ) -> rustyline::Result<(usize, Vec<Pair>)> {
         let typed = line.get(..cursor).unwrap_or(line);
         Ok(self.completions.of(typed, |request| {
-            let _ = self.console.blocking_send(Typed::WantsIds(request));
+            let _ = self.console.blocking_send(Ok(Typed::WantsIds(request)));
         }))
     }
 }

@@ -5,19 +5,19 @@
 //! On the wire it is an ordinary call: each message is a 0, a 4-byte length and the bytes.
 
 use std::future::poll_fn;
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, io};
 
 use bytes::{Buf, Bytes, BytesMut};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderValue, TE};
 use hyper::{HeaderMap, Request, Response};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tonic::Status;
 use tonic::metadata::GRPC_CONTENT_TYPE;
 
 use super::{Driver, Rope};
+use crate::Stream;
 use crate::address::Address;
 
 /// The size of what stands in front of each message.
@@ -33,27 +33,20 @@ pub fn prefix(length: usize) -> [u8; PREFIX_BYTES] {
 pub type Source = Box<dyn FnMut(&mut Context) -> Poll<Option<Rope>> + Send>;
 
 /// Starts the call `path` on a connection of its own, which lasts as long as the answer.
-pub async fn call<S>(
-    stream: S,
+pub async fn call(
+    stream: impl Stream,
     address: &Address,
     path: &str,
     source: Source,
     limit: usize,
-) -> io::Result<Messages>
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
+) -> io::Result<Messages> {
     let (mut sender, driver) = super::connect(stream).await.map_err(io::Error::other)?;
     let request = Request::post(format!("http://{address}{path}"))
         .header(CONTENT_TYPE, GRPC_CONTENT_TYPE)
         .header(TE, "trailers");
-    let request = request
-        .body(Outbound::Request(source))
-        .map_err(io::Error::other)?;
-    let response = sender
-        .send_request(request)
-        .await
-        .map_err(io::Error::other)?;
+    let request = request.body(Outbound::Request(source));
+    let response = sender.send_request(request.map_err(io::Error::other)?);
+    let response = response.await.map_err(io::Error::other)?;
     if let Some(status) = Status::from_header_map(response.headers())
         && status.code() == tonic::Code::PermissionDenied
     {
@@ -100,19 +93,14 @@ impl Body for Outbound {
         Poll::Ready(match self.get_mut() {
             Self::Request(source) => ready!(source(cx)).map(|rope| Ok(Frame::data(rope))),
             Self::Response(None) => None,
-            Self::Response(open @ Some(_)) => Some(Ok(
-                match open.as_mut().map_or(Poll::Ready(None), |source| source(cx)) {
-                    Poll::Pending => return Poll::Pending,
-                    Poll::Ready(Some(rope)) => Frame::data(rope),
-                    Poll::Ready(None) => {
-                        *open = None;
-                        Frame::trailers(HeaderMap::from_iter([(
-                            Status::GRPC_STATUS,
-                            HeaderValue::from(0),
-                        )]))
-                    }
-                },
-            )),
+            Self::Response(open @ Some(_)) => {
+                let rope = ready!(open.as_mut().map_or(Poll::Ready(None), |source| source(cx)));
+                open.take_if(|_| rope.is_none());
+                let status = || HeaderMap::from_iter([(Status::GRPC_STATUS, HeaderValue::from(0))]);
+                Some(Ok(
+                    rope.map_or_else(|| Frame::trailers(status()), Frame::data)
+                ))
+            }
             Self::Tonic(body) => {
                 ready!(Pin::new(body).poll_frame(cx)).map(|frame| Ok(frame?.map_data(Rope::from)))
             }
@@ -128,6 +116,8 @@ impl Body for Outbound {
 pub type Chunks = Box<dyn FnMut(&mut Context) -> Poll<Option<Bytes>> + Send>;
 
 /// The messages that one side of a call receives.
+#[derive(derive_more::Debug)]
+#[debug("Messages {{ .. }}")]
 pub struct Messages {
     chunks: Chunks,
     splitter: Splitter,
@@ -163,12 +153,6 @@ impl Messages {
             }
             self.splitter.chunk = poll_fn(&mut self.chunks).await?;
         }
-    }
-}
-
-impl fmt::Debug for Messages {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Messages").finish_non_exhaustive()
     }
 }
 

@@ -18,7 +18,6 @@ use hyper::rt::Executor;
 use hyper::{Request, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -31,6 +30,7 @@ use tower_service::Service;
 use bulk::Outbound;
 pub use rope::Rope;
 
+use crate::Stream;
 use crate::address::Address;
 
 /// Above the mesh's own window, so that only that one ever holds a sender back.
@@ -65,16 +65,12 @@ where
 
 /// Serves `routes` on one connection until it ends, or has made no call within `patience`. Each
 /// request carries a copy of `extension`.
-pub async fn serve<S, E>(
-    stream: S,
+pub async fn serve(
+    stream: impl Stream,
     patience: Duration,
     routes: Routes,
-    extension: E,
-) -> hyper::Result<()>
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    E: Clone + Send + Sync + 'static,
-{
+    extension: impl Clone + Send + Sync + 'static,
+) -> hyper::Result<()> {
     serve_calls(stream, patience, move |request| {
         route(routes.clone(), request, extension.clone())
     })
@@ -82,17 +78,15 @@ where
 }
 
 /// As [`serve`], but `answer` takes the calls at `paths`, as [`bulk`] ones with messages up to `limit`.
-pub async fn serve_with_bulk<S, E, F>(
-    stream: S,
+pub async fn serve_with_bulk<F>(
+    stream: impl Stream,
     patience: Duration,
     routes: Routes,
-    extension: E,
+    extension: impl Clone + Send + Sync + 'static,
     (paths, limit): (&'static [&'static str], usize),
     answer: impl Fn(&'static str, bulk::Messages) -> F + Clone + Send + 'static,
 ) -> hyper::Result<()>
 where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    E: Clone + Send + Sync + 'static,
     F: Future<Output = Result<bulk::Source, Status>> + Send + 'static,
 {
     serve_calls(stream, patience, move |request| {
@@ -109,38 +103,28 @@ where
 }
 
 /// Answers every call on one connection with `PERMISSION_DENIED`, for a moment.
-pub async fn refuse<S>(stream: S, why: &'static str)
-where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-{
+pub async fn refuse(stream: impl Stream, why: &'static str) {
     let answer = |_| std::future::ready(Ok(Outbound::respond(Err(Status::permission_denied(why)))));
+    let serving = serve_calls(stream, REFUSAL_TIMEOUT, answer);
     // The connection ends either way.
-    let _ = timeout(
-        REFUSAL_TIMEOUT,
-        serve_calls(stream, REFUSAL_TIMEOUT, answer),
-    )
-    .await;
+    let _ = timeout(REFUSAL_TIMEOUT, serving).await;
 }
 
-async fn route<E>(
+async fn route(
     mut routes: Routes,
     mut request: Request<Incoming>,
-    extension: E,
-) -> Result<Response<Outbound>, Infallible>
-where
-    E: Clone + Send + Sync + 'static,
-{
+    extension: impl Clone + Send + Sync + 'static,
+) -> Result<Response<Outbound>, Infallible> {
     request.extensions_mut().insert(extension);
     Ok(routes.call(request).await?.map(Outbound::Tonic))
 }
 
-async fn serve_calls<S, F>(
-    stream: S,
+async fn serve_calls<F>(
+    stream: impl Stream,
     patience: Duration,
     answer: impl Fn(Request<Incoming>) -> F,
 ) -> hyper::Result<()>
 where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     F: Future<Output = Result<Response<Outbound>, Infallible>> + Send + 'static,
 {
     let called = Arc::new(Notify::new());
@@ -178,9 +162,8 @@ impl<F: Future + Send + 'static> Executor<F> for Spawner {
     }
 }
 
-async fn connect<S, B>(stream: S) -> hyper::Result<(SendRequest<B>, Driver)>
+async fn connect<B>(stream: impl Stream) -> hyper::Result<(SendRequest<B>, Driver)>
 where
-    S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     B: hyper::body::Body<Data: Send, Error = Status> + Unpin + Send + 'static,
 {
     let driver = Driver::default();
@@ -207,10 +190,7 @@ pub struct Channel {
 
 impl Channel {
     /// Starts HTTP/2 on `stream`, which is connected to `address`.
-    pub async fn open<S>(stream: S, address: &Address) -> hyper::Result<Self>
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
+    pub async fn open(stream: impl Stream, address: &Address) -> hyper::Result<Self> {
         let (sender, _driver) = connect(stream).await?;
         Ok(Self {
             sender,

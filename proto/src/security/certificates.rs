@@ -1,10 +1,11 @@
 //! A server's certificate and key, which can be read again while it runs.
 
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
+use parking_lot::RwLock;
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{Error, ServerConfig};
@@ -25,7 +26,8 @@ const MAX_HANDSHAKES: usize = 1024;
 const CROWDED_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A server's certificate and key, and whom it believes among its peers. Clones share a reload.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Tls({:?})", _0.paths)]
 pub struct Tls(Arc<Shared>);
 
 struct Shared {
@@ -70,14 +72,12 @@ impl Tls {
 
     /// Reads the files again, for connections from now on. After an error nothing has changed.
     pub fn reload(&self) -> io::Result<()> {
-        let loaded = self.0.paths.load()?;
-        *(self.0.current.write()).unwrap_or_else(PoisonError::into_inner) = loaded;
+        *self.0.current.write() = self.0.paths.load()?;
         Ok(())
     }
 
     fn current(&self) -> Arc<Loaded> {
-        let current = self.0.current.read();
-        current.unwrap_or_else(PoisonError::into_inner).clone()
+        self.0.current.read().clone()
     }
 
     pub(super) fn of_peers(&self, has_secret: bool) -> Trust {
@@ -101,12 +101,6 @@ impl Tls {
             accepted = socket.accept_tls(self.current().server.clone().into()) => accepted,
             () = crowded_out => Err(io::ErrorKind::TimedOut.into()),
         }
-    }
-}
-
-impl fmt::Debug for Tls {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Tls").field(&self.0.paths).finish()
     }
 }
 

@@ -9,9 +9,9 @@ mod socket;
 
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tracing::{debug, warn};
 
 pub use callers::{Callers, IpRange, IpRangeError};
@@ -175,7 +175,7 @@ struct Complaints(Mutex<(Option<Instant>, u64)>);
 impl Complaints {
     fn add(&self, from: IpAddr, why: &str) {
         let from = from.to_canonical();
-        let (logged_at, left_out) = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (logged_at, left_out) = &mut *self.0.lock();
         if logged_at.is_some_and(|at| at.elapsed() < COMPLAINT_INTERVAL) {
             *left_out += 1;
             return debug!("refused {from}: {why}");

@@ -8,8 +8,8 @@
 //! A proof is an HMAC-SHA256 of the role, both nonces and the TLS session's exported key, so it
 //! is of no use in the other direction, on another connection, or to a relay between two sessions.
 
+use std::io;
 use std::path::Path;
-use std::{fmt, io};
 
 use ring::hmac;
 use ring::rand::{SecureRandom, SystemRandom};
@@ -38,7 +38,8 @@ const DIFFERENT: &str = "its cluster secret is not the same as ours";
 type Block = [u8; 32];
 
 /// What the brokers and the directory of one cluster share. It never crosses the wire.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ClusterSecret(..)")]
 pub struct ClusterSecret(hmac::Key);
 
 impl ClusterSecret {
@@ -82,12 +83,6 @@ impl ClusterSecret {
 
     fn verifies(&self, role: &[u8], terms: &[Block; 3], proof: &Block) -> bool {
         hmac::verify(&self.0, &[role, terms.as_flattened()].concat(), proof).is_ok()
-    }
-}
-
-impl fmt::Debug for ClusterSecret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("ClusterSecret(..)")
     }
 }
 

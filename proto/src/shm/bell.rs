@@ -2,9 +2,10 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
+use parking_lot::Mutex;
 use rustix::net::{SendFlags, send};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixStream;
@@ -16,15 +17,9 @@ use super::ring::Want;
 #[derive(Default)]
 struct Sleepers(Mutex<[Option<Waker>; 2]>);
 
-impl Sleepers {
-    fn lock(&self) -> MutexGuard<'_, [Option<Waker>; 2]> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl Wake for Sleepers {
     fn wake(self: Arc<Self>) {
-        let tasks = std::mem::take(&mut *self.lock());
+        let tasks = std::mem::take(&mut *self.0.lock());
         tasks.into_iter().flatten().for_each(Waker::wake);
     }
 }
@@ -54,16 +49,13 @@ impl Bell {
     /// Wakes the peer.
     pub fn ring(&self) {
         // A full socket wakes the peer as it is, and a closed one is noticed by reading.
-        let _ = send(
-            &self.socket,
-            &[1],
-            SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-        );
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        let _ = send(&self.socket, &[1], flags);
     }
 
     /// Has `task` woken at the next ring, or at the peer's end.
     pub fn wake_later(&mut self, want: Want, task: &Waker) {
-        self.sleepers.lock()[want as usize] = Some(task.clone());
+        self.sleepers.0.lock()[want as usize] = Some(task.clone());
         // Something may have come since the last look, and Tokio tells of nothing twice.
         self.listen();
     }

@@ -11,7 +11,6 @@
 //! ring's bytes is ever made: they are copied out, and only the copy is parsed.
 
 use std::io;
-use std::ops::Deref;
 use std::os::fd::OwnedFd;
 use std::ptr;
 use std::sync::atomic::AtomicU64;
@@ -44,16 +43,9 @@ impl Direction {
 }
 
 /// A number with cache lines to itself.
+#[derive(derive_more::Deref)]
 #[repr(C, align(128))]
 pub struct Word(AtomicU64);
-
-impl Deref for Word {
-    type Target = AtomicU64;
-
-    fn deref(&self) -> &AtomicU64 {
-        &self.0
-    }
-}
 
 /// What a ring's two ends tell each other.
 #[repr(C)]

@@ -39,7 +39,7 @@ struct Flight {
     repeats: u32,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Sender {
     lighten: Option<Lighten>,
     queued: VecDeque<Queued>,
@@ -66,20 +66,10 @@ impl Sender {
     pub fn new(lighten: Option<Lighten>) -> Self {
         Self {
             lighten,
-            queued: VecDeque::new(),
-            flights: VecDeque::new(),
-            is_finished: false,
             next_number: 1,
             limit: 1 + WINDOW,
             flow: 2 * MIN_FLOW,
-            turn: 0,
-            latest_arrived_turn: 0,
-            narrowed_turn: 0,
-            sent_at: Duration::ZERO,
-            round_trip: None,
-            replaced: 0,
-            missed: 0,
-            missed_taken: 0,
+            ..Self::default()
         }
     }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::Parser;
 use trefoil::server::{SecurityFlags, Size};
 use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen, ListenAddress};
-use trefoil_proto::address::{Address, AddressError};
+use trefoil_proto::address::{Address, AddressError, Reachable};
 
 use crate::limits::Limits;
 use crate::users::UsersFile;
@@ -112,34 +112,22 @@ impl Arguments {
         listen.hop = self.hop;
         listen.udp = self.udp;
         listen.allow_from = self.security.allow_from;
-        listen.brokers = self
-            .brokers
-            .into_iter()
-            .flat_map(|addresses| addresses.0)
-            .collect();
+        listen.brokers = self.brokers.concat();
         listen.directory = self.directory;
-        listen.advertise = self.advertise.and_then(|Advertised(address, has_port)| {
-            if has_port {
-                Some(address)
-            } else {
-                Address::new(address.host(), port).ok()
-            }
-        });
+        listen.advertise = match self.advertise {
+            Some(Advertised(address, false)) => Address::new(address.host(), port).ok(),
+            other => other.map(|whole| whole.0),
+        };
         (config, Some(listen))
     }
 }
 
-#[derive(Clone)]
-struct Addresses(Vec<Address>);
+/// Named, or clap would take the inner list for the values of one occurrence.
+type Addresses = Vec<Address>;
 
 fn addresses(text: &str) -> Result<Addresses, AddressError> {
-    let words = text
-        .split(|c: char| c == ',' || c.is_whitespace())
-        .filter(|word| !word.is_empty());
-    words
-        .map(str::parse)
-        .collect::<Result<_, _>>()
-        .map(Addresses)
+    let text = text.replace(',', " ");
+    text.split_whitespace().map(str::parse).collect()
 }
 
 /// An address, and whether its port was given.
@@ -154,7 +142,7 @@ fn advertised(text: &str) -> Result<Advertised, String> {
         parsed => parsed.map(|address| Advertised(address, true)),
     };
     match advertised.map_err(|error| error.to_string())? {
-        Advertised(address, _) if address.ip().is_some_and(|ip| ip.is_unspecified()) => {
+        Advertised(address, _) if address.is_wildcard() => {
             Err("nobody can dial a wildcard; give an address that others can reach".to_owned())
         }
         usable => Ok(usable),

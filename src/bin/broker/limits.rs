@@ -5,6 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use trefoil::server::Size;
 use trefoil_broker::Config;
+use trefoil_proto::durations;
 
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
@@ -57,14 +58,8 @@ impl Limits {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text
-        .trim()
-        .trim_end_matches('s')
-        .parse()
-        .ok()
-        .filter(|seconds| (0.001..=3600.0).contains(seconds));
-    seconds
-        .map(Duration::from_secs_f64)
+    let time = durations::parse_or_seconds(text.trim());
+    time.filter(|time| (0.001..=3600.0).contains(&time.as_secs_f64()))
         .ok_or("a time is a number of seconds, from 0.001 to 3600")
 }
 

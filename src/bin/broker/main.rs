@@ -2,15 +2,14 @@
 
 mod arguments;
 mod limits;
-mod reload;
 mod users;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use arguments::Arguments;
-use tokio::runtime::{Builder, Runtime};
-use tracing::{Level, info};
+use tokio::runtime::Builder;
+use tracing::{Level, error, info};
 use trefoil::server;
 use trefoil_broker::{Broker, ListenError};
 
@@ -24,13 +23,8 @@ fn main() -> ExitCode {
     server::start_logging(Level::INFO);
     server::raise_descriptor_limit();
     keep_freed_memory();
-    let outcome = runtime(arguments.threads).and_then(|runtime| {
-        let outcome = runtime.block_on(run(arguments));
-        // A name that is still being resolved must not hold the exit up.
-        runtime.shutdown_background();
-        outcome
-    });
-    server::exit("broker", outcome)
+    let outcome = server::block_on(&mut runtime(arguments.threads), run(arguments));
+    server::exit("broker", outcome.unwrap_or_else(|error| Err(error.into())))
 }
 
 /// glibc hands freed memory back to the kernel beyond twice the largest block that it has seen
@@ -39,7 +33,7 @@ fn keep_freed_memory() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20)));
 }
 
-fn runtime(threads: Option<NonZeroUsize>) -> anyhow::Result<Runtime> {
+fn runtime(threads: Option<NonZeroUsize>) -> Builder {
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     // The kernel's half of the work needs cores too.
     let threads = threads.map_or((cores / 2).clamp(1, MAX_DEFAULT_THREADS), NonZeroUsize::get);
@@ -48,11 +42,8 @@ fn runtime(threads: Option<NonZeroUsize>) -> anyhow::Result<Runtime> {
     } else {
         Builder::new_multi_thread()
     };
-    Ok(builder
-        .worker_threads(threads)
-        .event_interval(POLLS_BETWEEN_EVENTS)
-        .enable_all()
-        .build()?)
+    (builder.worker_threads(threads)).event_interval(POLLS_BETWEEN_EVENTS);
+    builder
 }
 
 async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
@@ -69,19 +60,19 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
         return Err(ListenError::NoClusterSecret.into());
     }
     let broker = Broker::start(config);
-    let reloading = reload::at_hangups(&broker, users, tls.clone())?;
+    let reloading = server::at_hangups(tls.clone(), async || {
+        if let Err(error) = users.clone().reload(&broker).await {
+            error!("the users stay as they were: {error}");
+        }
+    })?;
     broker.store_in(&data_dir).await?;
     // The port comes first, so that local clients too wait until the network is joined.
     if let Some(mut listen) = listen {
         (listen.tls, listen.cluster_secret) = (tls, cluster_secret);
         broker.listen(listen).await?;
     }
-    match unix {
-        #[cfg(unix)]
-        Some(path) => broker.listen_unix(path).await?,
-        #[cfg(not(unix))]
-        Some(_) => anyhow::bail!("this system has no unix sockets"),
-        None => {}
+    if let Some(path) = unix {
+        broker.listen_unix(path).await?;
     }
     match shm {
         #[cfg(target_os = "linux")]

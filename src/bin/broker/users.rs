@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use trefoil_broker::{Users, UsersError};
+use tokio::task::spawn_blocking;
+use trefoil_broker::{Broker, Users, UsersError};
 
 #[derive(Clone, clap::Args)]
 pub struct UsersFile {
@@ -17,5 +18,10 @@ impl UsersFile {
             trefoil_proto::security::warn_if_shared(path);
         }
         self.users.as_ref().map(Users::read).transpose()
+    }
+
+    pub async fn reload(self, broker: &Broker) -> anyhow::Result<()> {
+        let users = spawn_blocking(move || self.read()).await??;
+        Ok(users.map_or(Ok(()), |users| broker.replace_users(&users))?)
     }
 }

@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 use tokio::time::timeout;
 use trefoil::broker::{Broker, Config, Listen};
-use trefoil::{Client, Event, Events, server};
+use trefoil::load::next_message;
+use trefoil::{Client, Events, server};
 use trefoil_directory::Directory;
 
 use crate::{invocation, sample_traffic};
@@ -158,14 +159,9 @@ impl Reader {
     }
 
     async fn print_next(&mut self) -> Result<()> {
-        let label = &self.label;
-        match self.events.next().await {
-            Some(Event::Message(message)) => {
-                let (text, from) = (message.data().escape_ascii(), message.publisher());
-                Ok(say!("  {label:<19} receives: {text} (from {from})")?)
-            }
-            other => bail!("{label} expected a message and got {other:?}"),
-        }
+        let (label, message) = (&self.label, next_message(&mut self.events).await?);
+        let (text, from) = (message.data().escape_ascii(), message.publisher());
+        Ok(say!("  {label:<19} receives: {text} (from {from})")?)
     }
 }
 

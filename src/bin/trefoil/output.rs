@@ -1,6 +1,7 @@
 //! Tables, sizes and JSON, as the subcommands print them.
 
 use std::io::{self, Write};
+use std::iter;
 use std::ops::Range;
 
 use serde_json::Value;
@@ -13,40 +14,24 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-/// Rows in columns. Those in `numbers` are aligned to the right.
-pub fn aligned<const N: usize>(rows: &[[String; N]], numbers: Range<usize>) -> String {
-    let length = |cell: &String| cell.chars().count();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|row| length(&row[column]))
-            .max()
-            .unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        let cells = row.iter().enumerate().map(|(column, cell)| {
-            let padding = " ".repeat(widths[column] - length(cell));
-            if numbers.contains(&column) {
-                format!("{padding}{cell}  ")
-            } else {
-                format!("{cell}{padding}  ")
-            }
-        });
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
-}
-
-/// As [`aligned`], under headings.
+/// Rows in columns, under headings. Those in `numbers` are aligned to the right.
 pub fn table<const N: usize>(
     headings: [&str; N],
     numbers: Range<usize>,
     rows: impl Iterator<Item = [String; N]>,
 ) -> String {
-    let rows: Vec<_> = [headings.map(str::to_owned)]
-        .into_iter()
-        .chain(rows)
-        .collect();
-    aligned(&rows, numbers)
+    let rows = Vec::from_iter(iter::once(headings.map(str::to_owned)).chain(rows));
+    let width = |column: usize| rows.iter().map(move |row| row[column].chars().count());
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).fold(0, usize::max));
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).enumerate();
+        let cells = cells.map(|(column, (cell, width))| match numbers.contains(&column) {
+            true => format!("{cell:>width$}  "),
+            false => format!("{cell:width$}  "),
+        });
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
 }
 
 pub fn size(bytes: u64) -> String {

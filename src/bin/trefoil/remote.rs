@@ -16,13 +16,8 @@ pub const EXIT_STATUS_HELP: &str =
 #[derive(clap::Args)]
 pub struct Remote {
     /// Any broker of the network, or its directory
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "HOST:PORT",
-        default_value = "127.0.0.1:7000"
-    )]
+    #[arg(short, long, global = true, value_name = "HOST:PORT")]
+    #[arg(default_value = "127.0.0.1:7000")]
     broker: Address,
     /// Print JSON: one value, or one line for each message
     #[arg(long, global = true)]
@@ -45,11 +40,8 @@ impl Remote {
 
     fn block_on(&self, command: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
         let access = self.access.resolve([&self.broker])?;
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()?;
-        let outcome = runtime.block_on(async {
+        let mut builder = tokio::runtime::Builder::new_multi_thread();
+        server::block_on(builder.worker_threads(1), async {
             let options = access.client("trefoil").endpoint(self.broker.clone());
             let connected = options.connect().await;
             let (client, _) = connected.map_err(|error| anyhow!(access.explain(&error)))?;
@@ -57,10 +49,7 @@ impl Remote {
             // It waits for consumers to leave. The command has reported every failure itself.
             let _ = client.close().await;
             outcome
-        });
-        // Dropping it would wait for a name lookup that hangs.
-        runtime.shutdown_background();
-        outcome
+        })?
     }
 
     /// Prints one of the two forms of an answer.

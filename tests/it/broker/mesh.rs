@@ -6,8 +6,9 @@ use std::time::Duration;
 use trefoil_proto::bus::notice::Kind;
 
 use super::{assert_ended, assert_flows, listed, owner, subscriber};
-use crate::harness::{Network, Proxy, Server, eventually, eventually_eq};
-use crate::harness::{free_port, local, network_name};
+use crate::harness::{
+    Network, Proxy, Server, eventually, eventually_eq, free_port, local, network_name,
+};
 
 /// The ordered one, the control one, and the lane on which starting brokers ask about storage.
 const CONNECTIONS_PER_LINK: usize = 3;

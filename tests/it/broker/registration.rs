@@ -5,8 +5,10 @@ use trefoil_proto::directory::Registration;
 use trefoil_proto::directory::directory_client::DirectoryClient;
 
 use super::{assert_flows, listed, owner};
-use crate::harness::{Network, Proxy, RawClient, Server, eventually, eventually_eq};
-use crate::harness::{free_port, grpc, local, network_name};
+use crate::harness::{
+    Network, Proxy, RawClient, Server, eventually, eventually_eq, free_port, grpc, local,
+    network_name,
+};
 
 #[test]
 fn brokers_that_know_only_the_directory_link_to_each_other() {

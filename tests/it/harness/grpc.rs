@@ -7,8 +7,7 @@ use tonic_reflection::pb::v1::ServerReflectionRequest;
 use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
-use trefoil_proto::address::Address;
-use trefoil_proto::address::Reachable;
+use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::grpc::Channel;
 
 use super::{DEADLINE, Server};

@@ -7,6 +7,7 @@ use trefoil_adapter::model::Map;
 use trefoil_adapter::queues::Session;
 use trefoil_adapter::{Backend, Client, Step};
 
+use super::call::Call;
 use super::confirms::Confirms;
 use super::consumers::{Consumers, Room};
 use super::content::Output;
@@ -15,8 +16,7 @@ use super::exception::{
 };
 use super::frame::{self, Frame, Settle, method, put_method};
 use super::handshake::{Ending, Terms};
-use super::methods::Call;
-use super::publishing::Partial;
+use super::partial::Partial;
 
 /// What a connection's consumers fetch at once: together, and each at the least.
 const FETCH_BYTES: usize = 512 * 1024;
@@ -192,7 +192,7 @@ impl<'a> Channels<'a> {
         } else if let Some(mut channel) = self.open.swap_remove(&number) {
             channel.confirms.tell(number, self.out.tail());
             drop(channel.consumers.close());
-            exception.put(number, self.out.tail());
+            frame::put_close(number, &exception, self.out.tail());
             self.closing.push(number);
         }
     }

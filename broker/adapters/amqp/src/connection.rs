@@ -5,17 +5,16 @@ use std::mem;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use trefoil_adapter::Hub;
 use trefoil_adapter::{
-    Backend, Client, Due, InboundShare, Inbox, Liveness, STEPS_PER_TURN, Step, WINDOW_BYTES, Writer,
+    Backend, Client, Due, Hub, InboundShare, Inbox, Liveness, STEPS_PER_TURN, Step, WINDOW_BYTES,
+    Writer,
 };
 
 use super::channels::Channels;
 use super::content::Output;
 use super::exception::{CONNECTION_FORCED, RESOURCE_ERROR};
-use super::frame::{self, method, put_method};
-use super::frame::{Frame, measure};
-use super::handshake::{Ending, Line, Terms};
+use super::frame::{self, Frame, measure, method, put_method};
+use super::handshake::{Ending, Framed, Terms};
 
 /// With this much unwritten, no more messages are fetched.
 const FETCHING_BYTES: usize = 256 * 1024;
@@ -27,7 +26,7 @@ const SIFTING_BYTES: usize = 16 << 20;
 pub struct Connection<'a> {
     hub: &'a Hub,
     /// Its reader and writer are lent to `input` and `channels` until the end.
-    line: &'a mut Line,
+    framed: &'a mut Framed,
     input: Inbox,
     frame_max: usize,
     channels: Channels<'a>,
@@ -42,14 +41,14 @@ pub struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(backend: &'a Backend, client: Client, terms: Terms, line: &'a mut Line) -> Self {
+    pub fn new(backend: &'a Backend, client: Client, terms: Terms, framed: &'a mut Framed) -> Self {
         let (hub, mut out) = (&*backend.hub, Output::new(terms.frame_max));
         put_method(0, method!(Connection.connection.OpenOk {}), out.tail());
         Self {
             hub,
-            input: Inbox::new(mem::take(&mut line.reader)),
+            input: Inbox::new(mem::take(&mut framed.reader)),
             frame_max: terms.frame_max,
-            line,
+            framed,
             inbound: hub.inbound.share(),
             liveness: Liveness::new(terms.heartbeat.map(|it| 2 * it), hub.uptime()),
             channels: Channels::new(backend, client, terms, out),
@@ -63,8 +62,8 @@ impl<'a> Connection<'a> {
     pub async fn run(mut self) -> Ending {
         let ending = poll_fn(|cx| self.turn(cx)).await;
         self.channels.release();
-        self.line.reader = self.input.reader;
-        self.line.writer = self.channels.out.writer;
+        self.framed.reader = self.input.reader;
+        self.framed.writer = self.channels.out.writer;
         match self.is_broken {
             true => Ending::Quiet,
             false => ending,
@@ -138,7 +137,7 @@ impl<'a> Connection<'a> {
 
     /// Answers whether the stream has to be read again, having had something to say.
     fn read(&mut self, cx: &mut Context, now: Duration) -> bool {
-        match self.input.reader.poll_read(cx, &mut self.line.stream) {
+        match self.input.reader.poll_read(cx, &mut self.framed.stream) {
             Poll::Pending => return false,
             Poll::Ready(Ok(0) | Err(_)) => self.has_input_ended = true,
             Poll::Ready(Ok(_)) => self.liveness.heard_at = now,
@@ -204,7 +203,7 @@ impl<'a> Connection<'a> {
         let writer = &mut self.channels.out.writer;
         if !self.is_broken {
             let has_output = !writer.is_empty();
-            match writer.poll_drain(cx, &mut self.line.stream) {
+            match writer.poll_drain(cx, &mut self.framed.stream) {
                 Poll::Ready(Ok(())) if has_output => self.liveness.sent_at = now,
                 Poll::Ready(Err(_)) => {
                     self.is_broken = true;

@@ -40,7 +40,7 @@ struct Subscription {
 pub struct Consumers {
     /// Dropped before the holders, so that no request outlives its consumer.
     subscriptions: Vec<Subscription>,
-    ledger: Ledger,
+    held: Holders,
     /// For each consumer that starts from now on, and for all together. 0 is no limit.
     pub prefetch: u16,
     pub shared_prefetch: u16,
@@ -52,7 +52,7 @@ pub struct Consumers {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Holders {
     holders: Map<Serial, Holder>,
     last_serial: Serial,
     last_tag: u64,
@@ -79,13 +79,13 @@ impl Consumers {
     }
 
     pub fn has_unacked(&self) -> bool {
-        !self.ledger.unacked.is_empty()
+        !self.held.unacked.is_empty()
     }
 
     pub fn add(&mut self, tag: ShortString, consumer: Consumer, acknowledges: bool) {
         self.subscriptions.push(Subscription {
             tag,
-            holder: self.ledger.add(consumer, acknowledges, false),
+            holder: self.held.add(consumer, acknowledges, false),
             prefetch: self.prefetch.into(),
             next: None,
         });
@@ -95,7 +95,7 @@ impl Consumers {
     pub fn cancel(&mut self, tag: &ShortString) -> Option<Outcome<()>> {
         let index = self.subscriptions.iter().position(|it| it.tag == *tag)?;
         let serial = self.subscriptions.remove(index).holder;
-        let cancelled = self.ledger.holders.get(&serial)?.consumer.cancel();
+        let cancelled = self.held.holders.get(&serial)?.consumer.cancel();
         self.forget_if_unused(serial);
         Some(cancelled)
     }
@@ -104,44 +104,44 @@ impl Consumers {
     pub fn close(&mut self) -> Vec<Outcome<()>> {
         self.tell_queues();
         self.subscriptions.clear();
-        let holders = mem::take(&mut self.ledger).holders.into_values();
+        let holders = mem::take(&mut self.held).holders.into_values();
         holders.map(|holder| holder.consumer.close()).collect()
     }
 
     /// The consumer of earlier `basic.get`s like this one.
     pub fn getter(&self, queue: &str, acknowledges: bool) -> Option<Consumer> {
-        let mut getters = self.ledger.holders.values().filter(|it| it.is_getter);
+        let mut getters = self.held.holders.values().filter(|it| it.is_getter);
         let found =
             getters.find(|it| it.acknowledges == acknowledges && **it.consumer.queue() == *queue);
         found.map(|holder| holder.consumer.clone())
     }
 
     pub fn deliver_got(&mut self, channel: u16, got: Got, acknowledges: bool, out: &mut Output) {
-        let ledger = &mut self.ledger;
-        let known = (ledger.holders.iter()).find(|(_, it)| it.consumer.is_same(&got.consumer));
+        let held = &mut self.held;
+        let known = (held.holders.iter()).find(|(_, it)| it.consumer.is_same(&got.consumer));
         let serial = (known.map(|(&serial, _)| serial))
-            .unwrap_or_else(|| ledger.add(got.consumer, acknowledges, true));
+            .unwrap_or_else(|| held.add(got.consumer, acknowledges, true));
         let occasion = Occasion::Get { left: got.left };
-        ledger.deliver(channel, serial, occasion, &got.delivery, out);
+        held.deliver(channel, serial, occasion, &got.delivery, out);
         let earlier = mem::replace(&mut self.last_getter, serial);
         self.forget_if_unused(earlier);
     }
 
     /// Answers false for an unknown tag. [`Self::tell_queues`] must follow.
     pub fn settle(&mut self, settle: Settle) -> bool {
-        let (ledger, untold) = (&mut self.ledger, &mut self.untold);
+        let (held, untold) = (&mut self.held, &mut self.untold);
         let place = match settle.verdict {
             Verdict::Ack => 0,
             Verdict::Requeue => 1,
             Verdict::Reject => 2,
         };
-        (ledger.unacked).remove(settle.tag, settle.multiple, |serial, offsets| {
-            let Some(holder) = ledger.holders.get_mut(&serial) else {
+        (held.unacked).remove(settle.tag, settle.multiple, |serial, offsets| {
+            let Some(holder) = held.holders.get_mut(&serial) else {
                 return;
             };
             let count = (offsets.end - offsets.start) as usize;
             holder.unacked -= count;
-            ledger.pushed -= if holder.is_getter { 0 } else { count };
+            held.pushed -= if holder.is_getter { 0 } else { count };
             if holder.settled.iter().all(Vec::is_empty) {
                 untold.push(serial);
             }
@@ -154,7 +154,7 @@ impl Consumers {
 
     pub fn tell_queues(&mut self) {
         while let Some(serial) = self.untold.pop() {
-            let Some(holder) = self.ledger.holders.get_mut(&serial) else {
+            let Some(holder) = self.held.holders.get_mut(&serial) else {
                 continue;
             };
             for (verdict, offsets) in VERDICTS.into_iter().zip(mem::take(&mut holder.settled)) {
@@ -169,11 +169,11 @@ impl Consumers {
 
     fn forget_if_unused(&mut self, serial: Serial) {
         let is_done = |it: &Holder| it.unacked == 0 && it.settled.iter().all(Vec::is_empty);
-        if self.ledger.holders.get(&serial).is_some_and(is_done)
+        if self.held.holders.get(&serial).is_some_and(is_done)
             && serial != self.last_getter
             && !self.subscriptions.iter().any(|it| it.holder == serial)
         {
-            self.ledger.holders.swap_remove(&serial);
+            self.held.holders.swap_remove(&serial);
         }
     }
 
@@ -190,7 +190,7 @@ impl Consumers {
     ) -> Result<bool, Exception> {
         let (mut first_served, mut ended) = (None, Vec::new());
         for (index, subscription) in self.subscriptions.iter_mut().enumerate() {
-            let Some(holder) = self.ledger.holders.get(&subscription.holder) else {
+            let Some(holder) = self.held.holders.get(&subscription.holder) else {
                 continue;
             };
             let left = |limit: usize, used| match limit {
@@ -199,7 +199,7 @@ impl Consumers {
                 _ => usize::MAX,
             };
             let credit = left(subscription.prefetch, holder.unacked)
-                .min(left(self.shared_prefetch.into(), self.ledger.pushed));
+                .min(left(self.shared_prefetch.into(), self.held.pushed));
             // Each asks for all the shared credit, since its queue may be the only busy one.
             subscription.next.take_if(|(asked, _)| *asked > credit);
             let records = credit.min(room.bytes / FRAMING_BYTES);
@@ -218,7 +218,7 @@ impl Consumers {
             match outcome {
                 Ok(deliveries) => deliveries.iter().for_each(|delivery| {
                     let occasion = Occasion::Deliver { consumer_tag };
-                    (self.ledger).deliver(channel, subscription.holder, occasion, delivery, out);
+                    (self.held).deliver(channel, subscription.holder, occasion, delivery, out);
                 }),
                 Err(Error::NotFound(why)) => {
                     tracing::debug!("cancelling the AMQP consumer {consumer_tag:?}: {why}");
@@ -243,7 +243,7 @@ impl Consumers {
     }
 }
 
-impl Ledger {
+impl Holders {
     fn add(&mut self, consumer: Consumer, acknowledges: bool, is_getter: bool) -> Serial {
         self.last_serial += 1;
         let holder = Holder {

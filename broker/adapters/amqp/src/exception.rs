@@ -2,17 +2,15 @@
 
 use std::fmt::Display;
 
-use amq_protocol::protocol::{AMQPClass, channel, connection};
-use amq_protocol::types::ShortString;
-use bytes::BytesMut;
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::queues;
 
-use super::frame::{MethodId, put_method};
+/// A class, and a method in it.
+pub type MethodId = (u16, u16);
 
 /// A reply code, and its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Code(u16, &'static str);
+pub struct Code(pub u16, &'static str);
 
 pub const CONNECTION_FORCED: Code = Code(320, "CONNECTION_FORCED");
 pub const ACCESS_REFUSED: Code = Code(403, "ACCESS_REFUSED");
@@ -44,7 +42,7 @@ pub struct Exception {
     pub code: Code,
     pub text: String,
     /// The method that caused it, if one did.
-    method: MethodId,
+    pub method: MethodId,
 }
 
 impl Exception {
@@ -54,27 +52,6 @@ impl Exception {
 
     pub fn ends_only_a_channel(&self) -> bool {
         (400..500).contains(&self.code.0)
-    }
-
-    /// Writes `channel.close`, or for channel 0 `connection.close`.
-    pub fn put(&self, channel: u16, out: &mut BytesMut) {
-        let (reply_code, (class_id, method_id)) = (self.code.0, self.method);
-        let reply_text = ShortString::truncated(self.text.replace('\0', ""));
-        let close = match channel {
-            0 => AMQPClass::Connection(connection::AMQPMethod::Close(connection::Close {
-                reply_code,
-                reply_text,
-                class_id,
-                method_id,
-            })),
-            _ => AMQPClass::Channel(channel::AMQPMethod::Close(channel::Close {
-                reply_code,
-                reply_text,
-                class_id,
-                method_id,
-            })),
-        };
-        put_method(channel, close, out);
     }
 }
 

@@ -9,9 +9,9 @@ const MAX_NESTING: usize = 32;
 
 /// Reads from the front of a slice. Each method answers `None` where the bytes do not fit it.
 #[derive(Clone, Copy)]
-pub struct Cursor<'a>(pub &'a [u8]);
+pub struct FieldReader<'a>(pub &'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> FieldReader<'a> {
     #[inline(always)]
     pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (taken, rest) = self.0.split_first_chunk()?;
@@ -82,7 +82,7 @@ impl<'a> Value<'a> {
         if !matches!(self.kind, b'F' | b'A') {
             return true;
         }
-        let (mut rest, Some(levels)) = (Cursor(self.bytes), levels.checked_sub(1)) else {
+        let (mut rest, Some(levels)) = (FieldReader(self.bytes), levels.checked_sub(1)) else {
             return false;
         };
         while !rest.0.is_empty() {
@@ -148,7 +148,7 @@ fn decimal(digits: i32, scale: usize) -> String {
 
 /// A table's names and values, as far as it is well formed.
 pub fn entries(table: &[u8]) -> impl Iterator<Item = (&[u8], Value<'_>)> {
-    let mut rest = Cursor(table);
+    let mut rest = FieldReader(table);
     std::iter::from_fn(move || rest.entry())
 }
 

@@ -9,8 +9,8 @@ use amq_protocol::protocol::AMQPClass;
 use bytes::{BufMut, BytesMut};
 use trefoil_adapter::queues::Verdict;
 
-use super::exception::{Exception, FRAME_ERROR, SYNTAX_ERROR};
-use super::fields::Cursor;
+use super::exception::{Exception, FRAME_ERROR, MethodId, SYNTAX_ERROR};
+use super::fields::{FieldReader, put_short_string};
 
 pub const METHOD: u8 = 1;
 pub const HEADER: u8 = 2;
@@ -21,9 +21,6 @@ pub const HEAD_BYTES: usize = 7;
 pub const OVERHEAD_BYTES: usize = HEAD_BYTES + 1;
 /// The library makes a tree of a method's tables, which this keeps small. It limits their nesting.
 const MAX_METHOD_BYTES: usize = 32 * 1024;
-
-/// A class, and a method in it.
-pub type MethodId = (u16, u16);
 
 pub const CONNECTION_CLOSE: MethodId = (10, 50);
 pub const CONNECTION_CLOSE_OK: MethodId = (10, 51);
@@ -95,8 +92,8 @@ impl<'a> Frame<'a> {
 
     /// Which method this is, and its arguments.
     #[inline(always)]
-    pub fn method(&self) -> Option<(MethodId, Cursor<'a>)> {
-        let mut rest = Cursor(self.payload);
+    pub fn method(&self) -> Option<(MethodId, FieldReader<'a>)> {
+        let mut rest = FieldReader(self.payload);
         let class = u16::from_be_bytes(rest.array()?);
         let method = u16::from_be_bytes(rest.array()?);
         (self.kind == METHOD).then_some(((class, method), rest))
@@ -124,7 +121,7 @@ impl<'a> Frame<'a> {
     /// The body's size and the unchecked property list, if this is the header of a message.
     #[inline(always)]
     pub fn content_header(&self) -> Option<(u64, &'a [u8])> {
-        let mut rest = Cursor(self.payload);
+        let mut rest = FieldReader(self.payload);
         let (HEADER, [0, 60, _, _]) = (self.kind, rest.array()?) else {
             return None;
         };
@@ -227,6 +224,21 @@ pub fn put_method(channel: u16, method: AMQPClass, out: &mut BytesMut) {
         Ok(written) => out.extend_from_slice(&written.write),
         Err(error) => tracing::error!("an AMQP method cannot be encoded: {error}"),
     }
+}
+
+/// Writes `channel.close`, or for channel 0 `connection.close`.
+pub fn put_close(channel: u16, exception: &Exception, out: &mut BytesMut) {
+    let method = if channel == 0 {
+        CONNECTION_CLOSE
+    } else {
+        CHANNEL_CLOSE
+    };
+    put_arguments(channel, method, out, |out| {
+        out.put_u16(exception.code.0);
+        put_short_string(exception.text.replace('\0', "").as_bytes(), out);
+        out.put_u16(exception.method.0);
+        out.put_u16(exception.method.1);
+    });
 }
 
 /// Wraps one of the library's methods in its class.

@@ -8,10 +8,9 @@ use amq_protocol::protocol::connection::{AMQPMethod, StartOk};
 use amq_protocol::types::{AMQPValue, FieldTable};
 use bytes::Bytes;
 use tokio::io::AsyncReadExt;
-use trefoil_adapter::InboundBudget;
 use trefoil_adapter::access::{Access, Login};
 use trefoil_adapter::model::Principal;
-use trefoil_adapter::{Arrival, BoxStream, Reader, Writer};
+use trefoil_adapter::{Arrival, BoxStream, InboundBudget, Reader, Writer};
 
 use super::exception::{ACCESS_REFUSED, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
 use super::fields::entries;
@@ -49,7 +48,7 @@ impl From<Exception> for Ending {
 }
 
 /// A stream, with what has been read from it and what is to be written.
-pub struct Line {
+pub struct Framed {
     pub stream: BoxStream,
     pub reader: Reader,
     pub writer: Writer,
@@ -57,7 +56,7 @@ pub struct Line {
     pub budget: Option<Arc<InboundBudget>>,
 }
 
-impl Line {
+impl Framed {
     pub fn new(stream: BoxStream) -> Self {
         Self {
             stream,
@@ -101,12 +100,8 @@ impl Line {
         let AMQPMethod::TuneOk(tune) = self.receive().await? else {
             return Err(expected("tune-ok"));
         };
-        let channel_max = agree(
-            "channel_max",
-            tune.channel_max.into(),
-            1,
-            CHANNEL_MAX.into(),
-        )?;
+        let asked = tune.channel_max.into();
+        let channel_max = agree("channel_max", asked, 1, CHANNEL_MAX.into())?;
         let frame_max = agree("frame_max", tune.frame_max, FRAME_MIN, FRAME_MAX)?;
 
         let AMQPMethod::Open(open) = self.receive().await? else {

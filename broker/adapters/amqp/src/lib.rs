@@ -2,6 +2,7 @@
 //! it answers as RabbitMQ does.
 
 mod arguments;
+mod call;
 mod channels;
 mod confirms;
 mod connection;
@@ -12,6 +13,7 @@ mod fields;
 mod frame;
 mod handshake;
 mod methods;
+mod partial;
 mod properties;
 mod publishing;
 mod routing;
@@ -32,7 +34,7 @@ use trefoil_adapter::{Adapter, Arrival, Backend, BoxStream, Client};
 
 use self::connection::Connection;
 use self::exception::{CONNECTION_FORCED, NOT_ALLOWED};
-use self::handshake::{Ending, Line, Terms};
+use self::handshake::{Ending, Framed, Terms};
 
 /// How long a client has to read the last frames, and to answer `connection.close`.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -61,22 +63,26 @@ impl Amqp {
     }
 
     async fn run(self: Arc<Self>, stream: BoxStream, arrival: Arrival) {
-        let mut line = Line::new(stream);
-        line.budget = Some(self.backend.hub.strangers_inbound.clone());
-        let ending = match self.admit(&mut line, arrival).await {
+        let mut framed = Framed::new(stream);
+        framed.budget = Some(self.backend.hub.strangers_inbound.clone());
+        let ending = match self.admit(&mut framed, arrival).await {
             Ok((terms, client)) => {
-                (Connection::new(&self.backend, client, terms, &mut line))
+                (Connection::new(&self.backend, client, terms, &mut framed))
                     .run()
                     .await
             }
             Err(ending) => ending,
         };
-        finish(line, ending).await;
+        finish(framed, ending).await;
     }
 
-    async fn admit(&self, line: &mut Line, arrival: Arrival) -> Result<(Terms, Client), Ending> {
+    async fn admit(
+        &self,
+        framed: &mut Framed,
+        arrival: Arrival,
+    ) -> Result<(Terms, Client), Ending> {
         let limit = self.backend.hub.config.handshake_timeout;
-        let shaking = line.shake_hands(Some((&self.backend.hub.access, arrival)));
+        let shaking = framed.shake_hands(Some((&self.backend.hub.access, arrival)));
         let terms = timeout(limit, shaking).await.map_err(|_| {
             CONNECTION_FORCED.because(format_args!("the handshake took more than {limit:?}"))
         })??;
@@ -92,13 +98,13 @@ impl Amqp {
 
 /// Clients report a reason best in answer to `connection.open`.
 async fn refuse(stream: BoxStream, refusal: Refusal) {
-    let mut line = Line::new(stream);
+    let mut framed = Framed::new(stream);
     let refused = || NOT_ALLOWED.because(refusal).during((10, 40)).into();
-    let ending = line.shake_hands(None).await.err().unwrap_or_else(refused);
-    finish(line, ending).await;
+    let ending = framed.shake_hands(None).await.err().unwrap_or_else(refused);
+    finish(framed, ending).await;
 }
 
-async fn finish(mut line: Line, ending: Ending) {
+async fn finish(mut framed: Framed, ending: Ending) {
     let limit = match ending {
         Ending::Quiet => ASKED_FAREWELL,
         Ending::Exception(_) => FAREWELL,
@@ -106,13 +112,13 @@ async fn finish(mut line: Line, ending: Ending) {
     let farewell = async {
         if let Ending::Exception(exception) = ending {
             debug!("closing an AMQP connection: {:?}", exception.text);
-            exception.put(0, line.writer.tail());
-            line.writer.drain(&mut line.stream).await?;
-            line.await_close_ok().await;
+            frame::put_close(0, &exception, framed.writer.tail());
+            framed.writer.drain(&mut framed.stream).await?;
+            framed.await_close_ok().await;
         }
-        line.writer.drain(&mut line.stream).await
+        framed.writer.drain(&mut framed.stream).await
     };
     // The connection ends either way.
     let _ = timeout(limit, farewell).await;
-    trefoil_adapter::close(line.stream, Bytes::new()).await;
+    trefoil_adapter::close(framed.stream, Bytes::new()).await;
 }

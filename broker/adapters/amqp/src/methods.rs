@@ -3,85 +3,19 @@
 
 use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection};
 use amq_protocol::types::ShortString;
-use futures_util::{FutureExt, TryFutureExt};
-use trefoil_adapter::queues::{ConsumeOptions, Consumer, Got, Outcome, QueueStatus, Verdict};
+use trefoil_adapter::queues::{ConsumeOptions, Outcome, Verdict};
 
 use super::arguments::refuse_others;
+use super::call::{Call, Done, after, at_once, not_for_servers, reply, then};
 use super::channels::Channels;
 use super::content::count;
-use super::exception::{
-    CHANNEL_ERROR, COMMAND_INVALID, Exception, NOT_ALLOWED, NOT_IMPLEMENTED, SYNTAX_ERROR,
-};
-use super::frame::{self, Frame, MethodId, Settle, method, put_method};
+use super::exception::{CHANNEL_ERROR, Exception, NOT_ALLOWED, NOT_IMPLEMENTED, SYNTAX_ERROR};
+use super::frame::{self, Frame, Settle, method, put_method};
 use super::handshake::Ending;
 use super::topology::queue_name;
 
 /// For one connection.
 const MAX_CONSUMERS: usize = 4096;
-
-/// A method that the queues are working on.
-pub struct Call {
-    pub channel: u16,
-    pub method: MethodId,
-    pub outcome: Outcome<Done>,
-}
-
-/// What is left to do for a method that has succeeded.
-pub enum Done {
-    /// None with `no-wait`.
-    Reply(Option<AMQPClass>),
-    Declared {
-        status: QueueStatus,
-        nowait: bool,
-    },
-    Consuming {
-        consumer: Consumer,
-        tag: ShortString,
-        acknowledges: bool,
-        nowait: bool,
-    },
-    Got {
-        got: Option<Got>,
-        acknowledges: bool,
-    },
-    Closed,
-}
-
-impl Done {
-    pub fn unless(nowait: bool, reply: AMQPClass) -> Self {
-        Self::Reply((!nowait).then_some(reply))
-    }
-}
-
-/// Goes on to `done` once `outcome` has succeeded.
-pub fn then<T: 'static>(
-    outcome: Outcome<T>,
-    done: impl FnOnce(T) -> Done + Send + 'static,
-) -> Outcome<Done> {
-    outcome.map_ok(done).boxed()
-}
-
-/// Waits for clean-ups that are under way. One that fails is finished by the queue's own timeouts.
-fn after(clean_ups: Vec<Outcome<()>>, done: Done) -> Outcome<Done> {
-    Box::pin(async move {
-        for clean_up in clean_ups {
-            let _ = clean_up.await;
-        }
-        Ok(done)
-    })
-}
-
-fn at_once(done: Done) -> Outcome<Done> {
-    after(Vec::new(), done)
-}
-
-fn reply(method: AMQPClass) -> Outcome<Done> {
-    at_once(Done::Reply(Some(method)))
-}
-
-pub fn not_for_servers() -> Exception {
-    COMMAND_INVALID.because("a client cannot send this method here")
-}
 
 impl Channels<'_> {
     fn start(&mut self, frame: &Frame, outcome: Outcome<Done>) {
@@ -194,24 +128,18 @@ impl Channels<'_> {
             Consume(basic::Consume { no_local: true, .. }) => {
                 return Err(NOT_IMPLEMENTED.because("no_local=true"));
             }
-            Consume(consume) => {
+            Consume(mut consume) => {
                 refuse_others(&consume.arguments, &[])?;
-                let (acknowledges, nowait) = (!consume.no_ack, consume.nowait);
-                let tag = match consume.consumer_tag.is_empty() {
-                    true => format!("amq.ctag-{}", uuid::Uuid::new_v4().simple()).into(),
-                    false => consume.consumer_tag,
-                };
+                if consume.consumer_tag.is_empty() {
+                    let tag = format!("amq.ctag-{}", uuid::Uuid::new_v4().simple());
+                    consume.consumer_tag = tag.into();
+                }
                 let options = ConsumeOptions {
-                    acknowledges,
+                    acknowledges: !consume.no_ack,
                     exclusive: consume.exclusive,
                 };
                 let started = (self.session).consume(queue_name(channel, &consume.queue)?, options);
-                then(started, move |consumer| Done::Consuming {
-                    consumer,
-                    tag,
-                    acknowledges,
-                    nowait,
-                })
+                then(started, |consumer| Done::Consuming(consumer, consume))
             }
             Cancel(basic::Cancel {
                 consumer_tag,
@@ -266,29 +194,18 @@ impl Channels<'_> {
                     })
                 })
             }
-            (
-                Done::Consuming {
-                    consumer,
-                    tag,
-                    acknowledges,
-                    nowait,
-                },
-                Some(channel),
-            ) => {
-                channel.consumers.add(tag.clone(), consumer, acknowledges);
-                (!nowait).then_some(method!(Basic.basic.ConsumeOk { consumer_tag: tag }))
+            (Done::Consuming(consumer, asked), Some(channel)) => {
+                let consumer_tag = asked.consumer_tag;
+                (channel.consumers).add(consumer_tag.clone(), consumer, !asked.no_ack);
+                (!asked.nowait).then_some(method!(Basic.basic.ConsumeOk { consumer_tag }))
             }
-            (Done::Got { got: None, .. }, _) => Some(method!(Basic.basic.GetEmpty {})),
-            (
-                Done::Got {
-                    got: Some(got),
-                    acknowledges,
-                },
-                Some(channel),
-            ) => {
-                (channel.consumers).deliver_got(number, got, acknowledges, &mut self.out);
-                None
-            }
+            (Done::Got { got, acknowledges }, Some(channel)) => match got {
+                Some(got) => {
+                    (channel.consumers).deliver_got(number, got, acknowledges, &mut self.out);
+                    None
+                }
+                None => Some(method!(Basic.basic.GetEmpty {})),
+            },
         };
         if let Some(answer) = answer {
             put_method(number, answer, self.out.tail());

@@ -6,7 +6,7 @@ use trefoil_adapter::model::MISSED_HEADER;
 use trefoil_adapter::queues::{self, Death};
 
 use super::exception::{Exception, PRECONDITION_FAILED};
-use super::fields::{Cursor, Value, entries, put_long_string, put_short_string};
+use super::fields::{FieldReader, Value, entries, put_long_string, put_short_string};
 
 /// The header that holds the list as it came.
 const RAW_HEADER: &str = ":amqp";
@@ -28,7 +28,7 @@ pub struct Properties<'a>([Option<&'a [u8]>; 14]);
 
 impl<'a> Properties<'a> {
     fn parse(list: &'a [u8]) -> Option<Self> {
-        let (mut rest, mut all) = (Cursor(list), Self::default());
+        let (mut rest, mut all) = (FieldReader(list), Self::default());
         let flags = u16::from_be_bytes(rest.array()?);
         for (place, property) in all.0.iter_mut().enumerate() {
             if flags & 0x8000 >> place != 0 {

@@ -1,102 +1,16 @@
-//! Finds published messages in frames: in place where a whole one has come at once, and else by
-//! putting its frames together.
+//! Finds published messages in frames.
 
 use bytes::Bytes;
-use trefoil_adapter::Spool;
 use trefoil_adapter::Step;
-use trefoil_adapter::model::{Batch, Refusal};
+use trefoil_adapter::model::Batch;
 
 use super::channels::Channels;
-use super::exception::{Exception, FRAME_ERROR, UNEXPECTED_FRAME};
-use super::frame::{BODY, Frame, HEADER, METHOD, PUBLISH, Publish};
+use super::exception::{Exception, UNEXPECTED_FRAME};
+use super::frame::{Frame, METHOD, PUBLISH, Publish};
+use super::partial::{Letter, Partial};
 
 /// The frames of a message with nothing in it.
 const LEAST_BYTES: usize = 39;
-
-/// A published message.
-pub struct Letter<'a> {
-    pub publish: Publish<'a>,
-    /// The properties, not checked yet.
-    pub list: &'a [u8],
-    pub body: &'a [u8],
-    /// How many bytes of frames are left behind it.
-    rest: usize,
-}
-
-impl<'a> Letter<'a> {
-    /// Takes a message whose frames come next, if its body has at most one.
-    #[inline(always)]
-    fn take(channel: u16, frames: &mut &'a [u8]) -> Option<Self> {
-        let mut next = || Frame::take(frames).filter(|frame| frame.channel == channel);
-        let publish = Publish::parse(&next()?)?;
-        let (size, list) = next()?.content_header()?;
-        let body = match size {
-            0 => &[],
-            _ => (next().filter(|it| it.kind == BODY && it.payload.len() as u64 == size))?.payload,
-        };
-        Some(Self {
-            publish,
-            list,
-            body,
-            rest: frames.len(),
-        })
-    }
-}
-
-/// A message that is being put together.
-pub struct Partial {
-    /// The frame of `basic.publish`.
-    method: Vec<u8>,
-    /// The body's size, and the properties.
-    header: Option<(usize, Vec<u8>)>,
-    growing: Spool,
-    body: Bytes,
-}
-
-impl Partial {
-    pub fn size(&self) -> usize {
-        let list = self.header.as_ref().map_or(0, |(_, list)| list.len());
-        self.method.len() + list + self.growing.len() + self.body.len()
-    }
-
-    /// Answers whether the message is whole.
-    fn add(&mut self, frame: &Frame, max_body: usize) -> Result<bool, Exception> {
-        let size = match (frame.kind, &self.header) {
-            (HEADER, None) => {
-                let (size, list) = (frame.content_header())
-                    .ok_or_else(|| FRAME_ERROR.because("a content header is malformed"))?;
-                let size = usize::try_from(size).unwrap_or(usize::MAX);
-                Refusal::check_length("a message", size, max_body)?;
-                self.header = Some((size, list.to_vec()));
-                size
-            }
-            (BODY, Some((size, _))) if frame.payload.len() <= size - self.growing.len() => {
-                self.growing.extend(frame.payload);
-                *size
-            }
-            (BODY, Some((size, _))) => {
-                let why = format!("a body is longer than the {size} bytes that its header says");
-                return Err(FRAME_ERROR.because(why));
-            }
-            (_, None) => return Err(UNEXPECTED_FRAME.because("expected a content header")),
-            (_, Some(_)) => return Err(UNEXPECTED_FRAME.because("expected a content body")),
-        };
-        let is_whole = self.growing.len() == size;
-        if is_whole {
-            self.body = self.growing.take();
-        }
-        Ok(is_whole)
-    }
-
-    fn letter(&self) -> Option<Letter<'_>> {
-        Some(Letter {
-            publish: Publish::parse(&Frame::take(&mut &self.method[..])?)?,
-            list: &self.header.as_ref()?.1,
-            body: &self.body,
-            rest: 0,
-        })
-    }
-}
 
 impl Channels<'_> {
     /// Publishes the whole messages that `frames` starts with, if there are any.
@@ -135,12 +49,7 @@ impl Channels<'_> {
             },
             None if frame.kind == METHOD => {
                 Publish::parse(frame).ok_or_else(|| frame.unreadable())?;
-                channel.partial = Some(Box::new(Partial {
-                    method: frame.whole.to_vec(),
-                    header: None,
-                    growing: Spool::default(),
-                    body: Bytes::new(),
-                }));
+                channel.partial = Some(Partial::new(frame));
             }
             None => return Err(UNEXPECTED_FRAME.because("content came without basic.publish")),
         }

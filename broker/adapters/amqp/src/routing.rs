@@ -14,8 +14,8 @@ use super::channels::Channels;
 use super::content::is_same;
 use super::exception::{ACCESS_REFUSED, Exception, FRAME_ERROR, NOT_FOUND, NOT_IMPLEMENTED};
 use super::frame::PUBLISH;
+use super::partial::Letter;
 use super::properties;
-use super::publishing::Letter;
 
 /// A request id is a publish's number, above its channel's.
 const CHANNEL_BITS: u32 = 16;
@@ -138,11 +138,8 @@ impl<'u> Plan<'u> {
                     promises_storage,
                 };
                 let (data, key) = (*body, self.exchange.key(publish.routing_key));
-                batch.push(
-                    stretch.topic.as_bytes(),
-                    wishes,
-                    Message { data, key, headers },
-                );
+                let message = Message { data, key, headers };
+                batch.push(stretch.topic.as_bytes(), wishes, message);
             }
         }
         batch
@@ -170,12 +167,8 @@ impl Channels<'_> {
         letters: &[Letter],
     ) -> Result<usize, Exception> {
         let max_body = self.backend.hub.config.max_message_bytes;
-        let plan = Plan::new(
-            &self.backend.queues,
-            &self.terms.principal,
-            max_body,
-            letters,
-        )?;
+        let (queues, principal) = (&self.backend.queues, &self.terms.principal);
+        let plan = Plan::new(queues, principal, max_body, letters)?;
         let Some(channel) = self.open.get_mut(&number) else {
             return Ok(letters.len());
         };

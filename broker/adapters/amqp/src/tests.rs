@@ -10,11 +10,8 @@ use amq_protocol::types::{AMQPValue, DecimalValue, FieldTable};
 use bytes::BytesMut;
 use proptest::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use trefoil_adapter::Adapter;
-use trefoil_adapter::Config;
-use trefoil_adapter::Hub;
 use trefoil_adapter::queues::{Address, Verdict};
-use trefoil_adapter::{Arrival, Backend, headers};
+use trefoil_adapter::{Adapter, Arrival, Backend, Config, Hub, headers};
 use trefoil_fuzz::Shape;
 use trefoil_log::{Message, Records};
 

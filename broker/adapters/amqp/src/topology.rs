@@ -8,11 +8,11 @@ use trefoil_adapter::queues::{
 };
 
 use super::arguments::{argument, as_integer, as_text, refuse_all, refuse_others};
+use super::call::{Done, not_for_servers, then};
 use super::channels::Channel;
 use super::content::count;
 use super::exception::{Exception, NOT_FOUND, NOT_IMPLEMENTED, PRECONDITION_FAILED};
 use super::frame::method;
-use super::methods::{Done, not_for_servers, then};
 
 const QUEUE_ARGUMENTS: [&str; 14] = [
     "x-dead-letter-exchange",

@@ -38,13 +38,14 @@ impl Backend {
     /// Starts the parts that rest on the hub.
     pub fn new(hub: Arc<Hub>) -> Arc<Self> {
         let stored = Stored::new(hub.clone());
-        let groups = Groups::new(stored.clone());
+        #[cfg_attr(not(feature = "network"), expect(unused_variables))]
+        let (groups, handovers) = Groups::new(stored.clone());
         let add = |encoding| hub.add_encoding(encoding);
         let encoding = add(RunEncoding::default());
         let watcher_encoding = add(RunEncoding::with_origins());
         Arc::new(Self {
             #[cfg(feature = "network")]
-            queues: Queues::new(stored.clone(), groups.clone()),
+            queues: Queues::new(stored.clone(), groups.clone(), handovers),
             hub,
             stored,
             groups,

@@ -25,7 +25,6 @@ mod writer;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 pub use alarm::Alarm;
 pub use backend::Backend;
@@ -33,7 +32,6 @@ use futures_util::future::BoxFuture;
 pub use inbox::{Inbox, Step};
 pub use liveness::{Due, Liveness};
 pub use reader::{Reader, Sifted};
-use tokio::io::{AsyncRead, AsyncWrite};
 pub use trefoil_core::catalogue::Holder;
 pub use trefoil_core::locking::lock;
 pub use trefoil_core::mesh::status as peers;
@@ -42,11 +40,13 @@ pub use trefoil_core::node::{NewClient, Stage, metrics};
 pub use trefoil_core::router::{
     Arena, Encoding, EncodingId, Output, Pace, Published, Route, SHARE_BYTES,
 };
+pub use trefoil_proto::Stream;
 pub use trefoil_streams::client::{Client, Delivered, Event};
 #[cfg(feature = "network")]
 pub use trefoil_streams::client::{Publisher, next_load};
 pub use trefoil_streams::config::Config;
-pub use trefoil_streams::hub::{Hub, Service};
+pub use trefoil_streams::cursor::Cursor;
+pub use trefoil_streams::hub::{Hub, PATIENCE, Service};
 pub use trefoil_streams::inbound::{InboundBudget, InboundShare};
 pub use trefoil_streams::spool::{HeapClaim, LARGE_BYTES, Spool};
 pub use trefoil_streams::{access, groups, stored};
@@ -63,17 +63,10 @@ pub trait Adapter: Send + Sync {
     fn refuse(&self, stream: BoxStream, refusal: model::Refusal) -> BoxFuture<'static, ()>;
 }
 
-/// How long a write waits for its partition to have a leader, which spans an election.
-pub const PATIENCE: Duration = Duration::from_secs(8);
 /// Under backpressure, so many bytes of requests are parked while the connection is read on.
 pub const WINDOW_BYTES: usize = 256 * 1024;
 /// After so many steps, a connection lets the others run.
 pub const STEPS_PER_TURN: usize = 256;
-
-/// What every transport gives an adapter.
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for S {}
 
 /// What a transport knows about one of its connections.
 #[derive(Debug, Clone, Copy, Default)]

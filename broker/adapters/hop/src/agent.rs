@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use bytes::BytesMut;
-use trefoil_adapter::Publisher;
+use bytes::{Bytes, BytesMut};
 use trefoil_adapter::model::{BrokerId, Map, Message, Principal, Refusal};
+use trefoil_adapter::{Publisher, Service};
 
 use super::forms::{self, Form, ReplyTo};
 use super::nodes::{self, Node};
 use super::sexp::Value;
-use super::{Hop, bodies, factory, peers};
+use super::{Hop, bodies, factory, invalid};
+
+pub const SERVICE: Service<(Arc<str>, Bytes), Bytes> = Service::new("hop", "that broker");
 
 pub struct Agent {
     pub hop: Arc<Hop>,
@@ -165,9 +167,12 @@ impl Agent {
     async fn send(&mut self) {
         let mut refusals = self.publisher.flush().await;
         if let Some((broker, posts)) = self.outgoing.take() {
-            match peers::call(&self.hop, broker, &self.principal, &posts).await {
+            let request = (self.principal.name.clone(), posts.into());
+            match self.hop.backend.hub.ask(broker, &SERVICE, request).await {
                 Ok(errors) => self.errors.extend_from_slice(&errors),
-                Err(refusal) => refusals.push(refusal),
+                Err(why) => {
+                    refusals.push(invalid(format!("the node's broker did not answer: {why}")))
+                }
             }
         }
         (self.errors).extend(refusals.iter().flat_map(|why| forms::error(why, None)));

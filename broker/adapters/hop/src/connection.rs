@@ -10,16 +10,14 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use trefoil_adapter::access::REVOKED;
-use trefoil_adapter::lock;
 use trefoil_adapter::model::{Command, NewTopic, Refusal, Selection, Set, TopicId};
-use trefoil_adapter::next_load;
-use trefoil_adapter::{Arrival, BoxStream, Reader, close};
+use trefoil_adapter::{Arrival, BoxStream, Reader, close, lock, next_load};
 
 use super::agent::Agent;
 use super::forms::{self, Form, Subscribe};
 use super::nodes::{Node, Relay, relay_topic};
 use super::outlet::Outlet;
-use super::sexp::{self, BadSyntax, Scanner, Value};
+use super::sexp::{self, Scanner, Value, measure, skip_blanks};
 use super::subscriptions::ENDING_TIMEOUT;
 use super::{Hop, feed, invalid, login};
 
@@ -100,25 +98,6 @@ pub async fn serve(hop: Arc<Hop>, mut stream: BoxStream, arrival: Arrival) {
     if !is_broken && matches!(timeout(LINGER, finishing).await, Ok(Ok(()))) {
         close(input.unsplit(output), Bytes::new()).await;
     }
-}
-
-/// The length of the next form, or of the blanks before it.
-pub fn measure(
-    scanner: &mut Scanner,
-    input: &[u8],
-    limit: usize,
-) -> Result<Option<usize>, BadSyntax> {
-    match input.len() - skip_blanks(input).len() {
-        0 => Ok(scanner.scan(input, limit)?.map(|scanned| scanned.length)),
-        blanks => Ok(Some(blanks)),
-    }
-}
-
-pub fn skip_blanks(mut input: &[u8]) -> &[u8] {
-    while let [..=b' ', rest @ ..] = input {
-        input = rest;
-    }
-    input
 }
 
 fn taken(name: &[u8]) -> Refusal {

@@ -8,12 +8,9 @@ use futures_util::future::{MaybeDone, maybe_done, poll_immediate};
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
-use trefoil_adapter::Config;
-use trefoil_adapter::lock;
 use trefoil_adapter::model::{self, Command, NoticeKind, Principal, Refusal, SubscribeOptions};
 use trefoil_adapter::queues::{self, ConsumeOptions, Consumer, Delivery, Outcome, Verdict};
-use trefoil_adapter::{Client, Delivered, Event};
-use trefoil_adapter::{Publisher, next_load};
+use trefoil_adapter::{Client, Config, Delivered, Event, Publisher, lock, next_load};
 use trefoil_log::Limits;
 
 use super::meta::{SUBSCRIBED, UNSUBSCRIBED};
@@ -39,7 +36,7 @@ fn most_per_sink(config: &Config) -> usize {
     MAX_FEEDS_PER_SINK.min(config.max_subscriptions_per_client)
 }
 
-pub enum Source {
+pub enum FeedSource {
     Queue,
     Live(Selection),
 }
@@ -47,7 +44,7 @@ pub enum Source {
 pub struct Feed {
     pub hop: Arc<Hop>,
     pub principal: Principal,
-    pub source: Source,
+    pub source: FeedSource,
     pub source_name: Vec<u8>,
     pub is_from_exchange: bool,
     pub sink: Sink,
@@ -65,9 +62,9 @@ pub struct Handle {
 }
 
 /// A feed that is in force, but delivers nothing ahead of its reply. Dropping this ends it.
-pub struct Waiting(oneshot::Sender<()>);
+pub struct PausedFeed(oneshot::Sender<()>);
 
-impl Waiting {
+impl PausedFeed {
     pub fn release(self) {
         // The feed may have been stopped meanwhile.
         let _ = self.0.send(());
@@ -90,7 +87,7 @@ async fn take(consumer: &Consumer) -> Taking {
 }
 
 impl Feed {
-    pub async fn start(self) -> Result<Waiting, Refusal> {
+    pub async fn start(self) -> Result<PausedFeed, Refusal> {
         let hop = self.hop.clone();
         let (places, stop, tracked) = match &self.sink.node {
             Node::Relay(relay) => {
@@ -125,7 +122,7 @@ impl Feed {
 
     async fn run(
         &self,
-        started: oneshot::Sender<Result<Waiting, Refusal>>,
+        started: oneshot::Sender<Result<PausedFeed, Refusal>>,
         stop: &CancellationToken,
     ) {
         let (reading, mut publisher) = match self.open().await {
@@ -135,7 +132,7 @@ impl Feed {
         let (hop, source) = (&self.hop, &self.source_name);
         hop.announce(SUBSCRIBED, source, &self.terms).await;
         let (release, released) = oneshot::channel();
-        drop(started.send(Ok(Waiting(release))));
+        drop(started.send(Ok(PausedFeed(release))));
         if released.await.is_err() {
             stop.cancel();
         }
@@ -166,10 +163,10 @@ impl Feed {
         let mut publisher = None;
         if self.sink.outlet().is_none() {
             let made = publisher.insert(backend.publisher(principal.clone()).await?);
-            made.awaits_peers = matches!(self.source, Source::Queue);
+            made.awaits_peers = matches!(self.source, FeedSource::Queue);
         }
         let reading = match &self.source {
-            Source::Queue => {
+            FeedSource::Queue => {
                 let options = ConsumeOptions {
                     acknowledges: true,
                     exclusive: false,
@@ -183,7 +180,7 @@ impl Feed {
                 drop(session.inspect_queue(consumer.queue()).await);
                 Reading::Queue(consumer, taking)
             }
-            Source::Live(Selection { id, key }) => {
+            FeedSource::Live(Selection { id, key }) => {
                 let (id, owner) = (id.clone(), None);
                 let all = vec![model::Selection::Id { id, owner }];
                 let options = SubscribeOptions {

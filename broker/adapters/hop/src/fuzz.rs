@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
-use trefoil_adapter::Adapter;
-use trefoil_adapter::Config;
-use trefoil_adapter::Hub;
-use trefoil_adapter::lock;
-use trefoil_adapter::{Arrival, Backend};
+use trefoil_adapter::{Adapter, Arrival, Backend, Config, Hub, lock};
 
 use super::sexp::values;
 use super::{Hop, forms};

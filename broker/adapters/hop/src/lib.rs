@@ -1,7 +1,7 @@
-//! The Hop protocol. Its queues and exchanges are those of [`crate::queues`].
+//! The Hop protocol. Its queues and exchanges are those of [`trefoil_adapter::queues`].
 //!
-//! A connection gives its forms to an [`Agent`](agent::Agent), which hands each to its node. A
-//! subscription is a binding, or else a [`feed`] at the broker of its sink. A form that concerns
+//! A connection gives its forms to an `Agent`, which hands each to its node. A
+//! subscription is a binding, or else a `Feed` at the broker of its sink. A form that concerns
 //! another broker's connection or feed goes to an agent there.
 
 mod agent;
@@ -20,6 +20,7 @@ mod peers;
 mod sexp;
 mod sinks;
 mod subscriptions;
+mod token;
 
 use std::sync::{Arc, Mutex};
 
@@ -32,7 +33,7 @@ pub struct Hop {
     backend: Arc<Backend>,
     /// The names of this broker's connections, by the topics that claim them.
     relays: Mutex<Map<TopicId, nodes::Relay>>,
-    feeds: Mutex<Map<subscriptions::Token, feed::Handle>>,
+    feeds: Mutex<Map<token::Token, feed::Handle>>,
     /// How many feeds lead to a queue, an exchange or a topic.
     node_feeds: Arc<tokio::sync::Semaphore>,
 }

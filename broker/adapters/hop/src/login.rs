@@ -2,14 +2,12 @@
 
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
-use trefoil_adapter::Hub;
 use trefoil_adapter::access::Login;
 use trefoil_adapter::model::{Principal, Refusal};
-use trefoil_adapter::{Arrival, BoxStream, Reader};
+use trefoil_adapter::{Arrival, BoxStream, Hub, Reader};
 
-use super::connection::{measure, skip_blanks};
 use super::forms::{self, Form};
-use super::sexp::{self, Scanner, Value};
+use super::sexp::{self, Scanner, Value, measure, skip_blanks};
 
 const LABEL: &str = "hop";
 /// It is read before any budget applies.

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use trefoil_adapter::Holder;
-use trefoil_adapter::lock;
 use trefoil_adapter::model::{BrokerId, Principal, PrivateArea, Refusal, TopicId};
 use trefoil_adapter::queues::{self, Exchange, ExchangeKind};
+use trefoil_adapter::{Holder, lock};
 
 use super::outlet::Outlet;
 use super::{Hop, invalid};
@@ -179,11 +178,8 @@ impl Hop {
             Node::Queue(id) => Ok(Some((id.clone(), &[]))),
             Node::Topic(id) => Ok(Some((id.clone(), key))),
             Node::Exchange(exchange) => {
-                let id = self
-                    .backend
-                    .queues
-                    .route(principal, exchange, key)
-                    .map_err(invalid)?;
+                let id = self.backend.queues.route(principal, exchange, key);
+                let id = id.map_err(invalid)?;
                 Ok(id.map(|id| (id, key)))
             }
             Node::Meta => Err(invalid("only the broker posts to meta")),

@@ -27,7 +27,7 @@ struct Buffer {
 }
 
 #[derive(Default, Clone, Copy)]
-struct Progress {
+struct Written {
     /// It stops rising when the client has gone: what is written then may not be read.
     written: u64,
     has_gone: bool,
@@ -36,7 +36,7 @@ struct Progress {
 pub struct Outlet {
     buffer: Mutex<Buffer>,
     filled: Notify,
-    progress: watch::Sender<Progress>,
+    progress: watch::Sender<Written>,
     /// Cancelled once the connection has to be closed.
     pub failed: CancellationToken,
     /// One for each feed that may still lead here.
@@ -79,7 +79,7 @@ impl Outlet {
     pub async fn post(&self, forms: &[u8]) {
         let needed = self.push(forms).saturating_sub(BUDGET_BYTES);
         loop {
-            let Progress { written, has_gone } = *self.progress.borrow();
+            let Written { written, has_gone } = *self.progress.borrow();
             if written >= needed || has_gone {
                 return;
             }

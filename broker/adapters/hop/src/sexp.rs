@@ -105,6 +105,25 @@ impl Scanner {
     }
 }
 
+/// The length of the next form, or of the blanks before it.
+pub fn measure(
+    scanner: &mut Scanner,
+    input: &[u8],
+    limit: usize,
+) -> Result<Option<usize>, BadSyntax> {
+    match input.len() - skip_blanks(input).len() {
+        0 => Ok(scanner.scan(input, limit)?.map(|scanned| scanned.length)),
+        blanks => Ok(Some(blanks)),
+    }
+}
+
+pub fn skip_blanks(mut input: &[u8]) -> &[u8] {
+    while let [..=b' ', rest @ ..] = input {
+        input = rest;
+    }
+    input
+}
+
 /// Where an atom's bytes start, and how many they are.
 #[inline]
 fn atom_head(input: &[u8], limit: usize) -> Result<Option<(usize, usize)>, BadSyntax> {

@@ -5,14 +5,13 @@ use std::hash::Hasher;
 
 use bytes::BytesMut;
 use siphasher::sip::SipHasher13;
-use trefoil_adapter::Publisher;
-use trefoil_adapter::headers;
 use trefoil_adapter::model::{Message, Principal, Refusal, TOPIC_HEADER};
+use trefoil_adapter::{Publisher, headers};
 
 use super::nodes::{self, Node};
 use super::outlet::Outlet;
 use super::sexp::Value;
-use super::subscriptions::Token;
+use super::token::Token;
 use super::{Hop, bodies, forms, invalid};
 
 /// A feed waits for the connection after this much.

@@ -7,46 +7,23 @@ use bytes::Bytes;
 use tokio::time::timeout;
 use trefoil_adapter::lock;
 use trefoil_adapter::model::{
-    Binding, BrokerId, Definition, Edit, Filter, Principal, Refusal, Subject, TopicId,
+    Binding, Definition, Edit, Filter, Principal, Refusal, Subject, TopicId,
 };
-use uuid::Uuid;
 
 use super::agent::Agent;
-use super::feed::{Feed, Source};
+use super::feed::{Feed, FeedSource};
 use super::forms::Subscribe;
 use super::invalid;
 use super::meta::{SUBSCRIBED, UNSUBSCRIBED};
 use super::nodes::{self, Node, Selection};
-use super::sexp::{Value, list};
+use super::sexp::Value;
 use super::sinks::Sink;
+use super::token::Token;
 
 /// A filter, a sink and a name together.
 const MAX_TERMS_BYTES: usize = 2048;
 /// How long the end of a feed is waited for, if its sink does not take what it is owed.
 pub const ENDING_TIMEOUT: Duration = Duration::from_secs(6);
-
-/// 34 bytes: `b-` and a random number for a binding, or `f-`, a broker and one for a feed.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Token(pub Bytes);
-
-impl Token {
-    fn for_binding() -> Self {
-        Self(format!("b-{}", Uuid::new_v4().simple()).into())
-    }
-
-    fn for_feed(broker: BrokerId) -> Self {
-        Self(format!("f-{broker}{:016x}", Uuid::new_v4().as_u64_pair().1).into())
-    }
-
-    fn broker(&self) -> Option<BrokerId> {
-        let digits = str::from_utf8(self.0.strip_prefix(b"f-")?.get(..16)?).ok()?;
-        u64::from_str_radix(digits, 16).ok().map(BrokerId)
-    }
-
-    fn reply(&self) -> Vec<u8> {
-        list(&[b"subscribe-ok", &self.0])
-    }
-}
 
 impl Agent {
     pub async fn subscribe(
@@ -62,11 +39,11 @@ impl Agent {
         Refusal::check_length("a filter with sink and name", terms.len(), MAX_TERMS_BYTES)?;
         let (hop, source_name, sink_name) = (self.hop.clone(), name.text(), asked.sink.text());
         let source = match node {
-            Node::Queue(_) => Source::Queue,
-            _ => Source::Live(node.select(source_name, asked.filter.text())?),
+            Node::Queue(_) => FeedSource::Queue,
+            _ => FeedSource::Live(node.select(source_name, asked.filter.text())?),
         };
         match (node, &source) {
-            (Node::Queue(id), _) | (_, Source::Live(Selection { id, .. })) => {
+            (Node::Queue(id), _) | (_, FeedSource::Live(Selection { id, .. })) => {
                 self.principal.may_read(id)?
             }
             _ => {}
@@ -92,7 +69,7 @@ impl Agent {
                 self.flush().await;
                 return Ok(());
             }
-            (Node::Queue(target), Source::Live(selection)) if !selection.id.is_reserved() => {
+            (Node::Queue(target), FeedSource::Live(selection)) if !selection.id.is_reserved() => {
                 let token = self.bind(selection, target, &terms).await?;
                 hop.announce(SUBSCRIBED, source_name, &terms).await;
                 return self.reply(asked.reply, &token.reply()).await;

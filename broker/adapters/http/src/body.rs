@@ -12,9 +12,8 @@ use futures_util::StreamExt;
 use hyper::body::Body as _;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout, timeout_at};
-use trefoil_adapter::InboundShare;
-use trefoil_adapter::Spool;
 use trefoil_adapter::model::Refusal;
+use trefoil_adapter::{InboundShare, Spool};
 
 use super::Api;
 use super::failure::{Answer, Failure};

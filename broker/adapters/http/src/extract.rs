@@ -8,24 +8,24 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use trefoil_adapter::access::NO_LOGIN;
 use trefoil_adapter::model::{Principal, Refusal, TopicId};
-use trefoil_adapter::stored::{Access, StoredTopic};
+use trefoil_adapter::stored::{Right, StoredTopic};
 
 use super::Api;
 use super::failure::{Answer, Failure};
 use super::login::Identity;
 
-/// Who is acting, as [`super::login::guard`] has found.
-pub struct Actor(pub Principal);
+/// The API, and who is using it, as [`super::login::guard`] has found.
+pub struct Actor(pub Arc<Api>, pub Principal);
 
 impl FromRequestParts<Arc<Api>> for Actor {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answer<Self> {
         if !api.hub.access.has_users() {
-            return Ok(Self(Principal::trusted("http")));
+            return Ok(Self(api.clone(), Principal::trusted("http")));
         }
         let identity: &Identity = parts.extensions.get().ok_or(NO_LOGIN)?;
-        Ok(Self(identity.principal.clone()))
+        Ok(Self(api.clone(), identity.principal.clone()))
     }
 }
 
@@ -37,7 +37,7 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn find(&self, access: Access) -> Result<StoredTopic, Refusal> {
+    pub fn find(&self, access: Right) -> Result<StoredTopic, Refusal> {
         self.api.stored.find(&self.principal, &self.id, access)
     }
 }
@@ -50,13 +50,10 @@ impl FromRequestParts<Arc<Api>> for Target {
         struct Named {
             name: String,
         }
-        let Actor(principal) = Actor::from_request_parts(parts, api).await?;
-        let Segments(Named { name }) = Segments::from_request_parts(parts, api).await?;
-        Ok(Self {
-            api: api.clone(),
-            principal,
-            id: TopicId::plain(name.as_bytes())?,
-        })
+        let Actor(api, principal) = Actor::from_request_parts(parts, api).await?;
+        let Segments(Named { name }) = Segments::from_request_parts(parts, &api).await?;
+        let id = TopicId::plain(name.as_bytes())?;
+        Ok(Self { api, principal, id })
     }
 }
 

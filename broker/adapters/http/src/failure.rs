@@ -9,7 +9,7 @@ use serde::Serialize;
 use trefoil_adapter::model::Refusal;
 use utoipa::ToSchema;
 
-use super::post::Posted;
+use super::posted::Posted;
 
 /// No request waits longer for anything but a message.
 pub const DEADLINE: Duration = Duration::from_secs(10);
@@ -81,39 +81,24 @@ pub async fn in_time<T>(work: impl Future<Output = Result<T, Refusal>>) -> Resul
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
+        use Refusal::*;
         let status = match refusal {
-            Refusal::BadId { .. } | Refusal::BadOptions { .. } | Refusal::Invalid(_) => {
-                StatusCode::BAD_REQUEST
+            BadId { .. } | BadOptions { .. } | Invalid(_) => StatusCode::BAD_REQUEST,
+            BadLogin(_) => StatusCode::UNAUTHORIZED,
+            Forbidden(_) | Reserved(_) | NotOwner(_) | NotDeclared(_) => StatusCode::FORBIDDEN,
+            NoSuchTopic(_) | NoSuchName(_) | NoSuchGroup(..) | NotSubscribed(_) => {
+                StatusCode::NOT_FOUND
             }
-            Refusal::BadLogin(_) => StatusCode::UNAUTHORIZED,
-            Refusal::Forbidden(_) => StatusCode::FORBIDDEN,
-            Refusal::Reserved(_) | Refusal::NotOwner(_) | Refusal::NotDeclared(_) => {
-                StatusCode::FORBIDDEN
+            Exists(_) | ExistsLive(_) | OpenTopic(_) | NotStored(_) => StatusCode::CONFLICT,
+            GroupConflict { .. } | Fenced | OutOfSequence { .. } | Replaced => StatusCode::CONFLICT,
+            TooLong { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            Disk(_) => StatusCode::INSUFFICIENT_STORAGE,
+            TooMany { .. } | Full { .. } | OutOfDescriptors(_) | Backlog | NoSubscribers(_) => {
+                StatusCode::SERVICE_UNAVAILABLE
             }
-            Refusal::NoSuchTopic(_)
-            | Refusal::NoSuchName(_)
-            | Refusal::NoSuchGroup(..)
-            | Refusal::NotSubscribed(_) => StatusCode::NOT_FOUND,
-            Refusal::Exists(_)
-            | Refusal::ExistsLive(_)
-            | Refusal::OpenTopic(_)
-            | Refusal::NotStored(_)
-            | Refusal::GroupConflict { .. }
-            | Refusal::Fenced
-            | Refusal::OutOfSequence { .. }
-            | Refusal::Replaced => StatusCode::CONFLICT,
-            Refusal::TooLong { .. } => StatusCode::PAYLOAD_TOO_LARGE,
-            Refusal::Disk(_) => StatusCode::INSUFFICIENT_STORAGE,
-            Refusal::TooMany { .. }
-            | Refusal::Full { .. }
-            | Refusal::OutOfDescriptors(_)
-            | Refusal::Backlog
-            | Refusal::NoSubscribers(_)
-            | Refusal::Deposed
-            | Refusal::Unavailable(_)
-            | Refusal::Unconfirmed
-            | Refusal::ShuttingDown
-            | Refusal::Left => StatusCode::SERVICE_UNAVAILABLE,
+            Deposed | Unavailable(_) | Unconfirmed | ShuttingDown | Left => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
         };
         Self::new(status, refusal.to_string())
     }

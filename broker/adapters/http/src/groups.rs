@@ -6,24 +6,24 @@ use axum::Json;
 use axum::http::StatusCode;
 use serde::{Deserialize, Serialize};
 use trefoil_adapter::groups::{
-    Committer, GroupSettings, GroupStatus, Presence, Settlement, WorkQueue, check_is_clients,
-    consumer_of,
+    Committer, GroupSettings, GroupStatus, Presence, Role, Settlement, WorkQueue, check_is_clients,
+    consumer_of, group_name,
 };
 use trefoil_adapter::model::TopicId;
-use trefoil_adapter::reading::{ACK_TIMEOUT, check_partition, group_name, ranges};
-use trefoil_adapter::stored::Access;
+use trefoil_adapter::reading::{ACK_TIMEOUT, ranges};
+use trefoil_adapter::stored::{Right, check_partition};
 use utoipa::{IntoParams, ToSchema};
 
 use super::body::Body;
 use super::cursor::{self, Offset};
-use super::extract::{Parameters, Segments, Target};
+use super::extract::{NoParameters, Parameters, Segments, Target};
 use super::failure::{Answer, DONE, Done, Failure, in_time};
 use super::read;
 use super::time::Limit;
 
 const DEFAULT_GROUP: &str = "default";
 /// A member that makes no request for this long has left.
-const PRESENCE: Presence = Presence::Requests(Duration::from_secs(30));
+const PRESENCE: (Presence, Role) = (Presence::Requests(Duration::from_secs(30)), Role::Shared);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -159,7 +159,7 @@ pub async fn join(
     Parameters(Joining { group }): Parameters<Joining>,
     body: Body,
 ) -> Answer<Json<Joined>> {
-    let (api, topic) = (&target.api, target.find(Access::Read)?);
+    let (api, topic) = (&target.api, target.find(Right::Read)?);
     let group = group_name(group.as_deref().unwrap_or(DEFAULT_GROUP))?;
     let NewGroup { start, queue } = body.object()?;
     let start = start.map(|text| read::start(api, &text)).transpose()?;
@@ -194,7 +194,7 @@ fn work_queue(queue: Queue) -> Answer<WorkQueue> {
     responses((status = 200, description = "Left", body = Done)),
 )]
 pub async fn leave(target: Target, Parameters(member): Parameters<AsMember>) -> Answer<Json<Done>> {
-    let topic = target.find(Access::Read)?;
+    let topic = target.find(Right::Read)?;
     let consumer = consumer_of(&target.principal, &member.consumer)?;
     let left = target.api.groups.leave(&topic, &consumer);
     in_time(left).await.map_err(Failure::of_member)?;
@@ -214,17 +214,11 @@ pub async fn commit(
     Parameters(asked): Parameters<Committing>,
     body: Body,
 ) -> Answer<Json<Done>> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct NoFields {}
-
-    let topic = target.find(Access::Read)?;
-    let NoFields {} = body.object()?;
+    let topic = target.find(Right::Read)?;
+    let NoParameters {} = body.object()?;
     let partition = asked.partition.or((topic.partitions == 1).then_some(0));
-    let next = match (
-        cursor::offset(&topic, &asked.offset, asked.partition)?,
-        partition,
-    ) {
+    let offset = cursor::offset(&topic, &asked.offset, asked.partition)?;
+    let next = match (offset, partition) {
         (Offset::Cursor(next), _) => next,
         (Offset::Number(offset), Some(at)) => vec![(check_partition(&topic, at)?, offset)],
         (Offset::Number(_), None) => {
@@ -263,10 +257,8 @@ pub async fn ack(
     Parameters(member): Parameters<AsMember>,
     body: Body,
 ) -> Answer<Json<Done>> {
-    let (topic, given) = (
-        target.find(Access::Read)?,
-        body.object::<Acknowledgement>()?,
-    );
+    let topic = target.find(Right::Read)?;
+    let given: Acknowledgement = body.object()?;
     let runs = |all: &[Position]| {
         let all = all.iter().map(|at| (at.partition, at.offset));
         ranges(&topic, all.collect())
@@ -287,7 +279,7 @@ pub async fn ack(
     responses((status = 200, description = "Sorted by name", body = Vec<Group>)),
 )]
 pub async fn list(target: Target, _: Parameters) -> Answer<Json<Vec<Group>>> {
-    let all = (target.api.groups).describe(&target.find(Access::Read)?, None);
+    let all = (target.api.groups).describe(&target.find(Right::Read)?, None);
     let all = in_time(all).await?;
     Ok(Json(Group::all(&target.id, all)))
 }
@@ -314,7 +306,7 @@ pub async fn delete(
     Segments(NamedGroup { group }): Segments<NamedGroup>,
     _: Parameters,
 ) -> Answer<Json<Done>> {
-    let topic = target.find(Access::Read)?;
+    let topic = target.find(Right::Read)?;
     in_time(target.api.groups.delete(&topic, group_name(&group)?)).await?;
     Ok(DONE)
 }

@@ -3,6 +3,7 @@
 
 mod body;
 mod console;
+mod cookies;
 mod cursor;
 mod events;
 mod extract;
@@ -16,6 +17,7 @@ mod message;
 mod origin;
 mod outbound;
 mod post;
+mod posted;
 mod prometheus;
 mod read;
 mod reads;
@@ -26,7 +28,6 @@ mod upgrade;
 mod websocket;
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -42,11 +43,8 @@ use reads::{NarrowReads, WIDE_CONNECTIONS};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tower_service::Service;
-use trefoil_adapter::Hub;
-use trefoil_adapter::groups::Groups;
 use trefoil_adapter::inspection::Inspector;
 use trefoil_adapter::model::Refusal;
-use trefoil_adapter::stored::Stored;
 use trefoil_adapter::{Adapter, Arrival, Backend, Stream};
 
 /// How long an open connection has to send the headers of its next request.
@@ -59,22 +57,17 @@ const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 struct Api {
     backend: Arc<Backend>,
     mqtt: Option<Arc<dyn Adapter>>,
-    hub: Arc<Hub>,
     native: Arc<dyn Adapter>,
-    stored: Arc<Stored>,
-    groups: Arc<Groups>,
     inspector: Inspector,
     live_keys: live::Keys,
-    sessions: console::session::Sessions,
+    sessions: cookies::Logins,
     /// The large answers that have not been written yet.
     outbound_bytes: Arc<AtomicUsize>,
 }
 
 /// The connection that a request came on. An upgraded one keeps this, and so keeps its seat.
 struct Caller {
-    local_ip: Option<IpAddr>,
-    remote: Option<SocketAddr>,
-    is_tls: bool,
+    arrival: Arrival,
     has_asked: AtomicBool,
     _seat: OwnedSemaphorePermit,
 }
@@ -96,9 +89,6 @@ impl Http {
     ) -> Arc<Self> {
         Arc::new(Self {
             api: Arc::new(Api {
-                hub: backend.hub.clone(),
-                stored: backend.stored.clone(),
-                groups: backend.groups.clone(),
                 inspector: Inspector::new(backend.stored.clone()),
                 backend,
                 native,
@@ -117,9 +107,7 @@ impl Http {
         let hub = &self.api.hub;
         let router = self.router.get_or_init(|| routes::router(&self.api));
         let caller = Arc::new(Caller {
-            local_ip: arrival.local_ip,
-            remote: arrival.remote,
-            is_tls: arrival.is_tls,
+            arrival,
             has_asked: AtomicBool::new(false),
             _seat: seat,
         });
@@ -148,10 +136,11 @@ impl Http {
     }
 }
 
-impl Api {
-    /// Completes when the broker begins to stop.
-    async fn stopping(&self) {
-        self.backend.stopping().await;
+impl std::ops::Deref for Api {
+    type Target = Backend;
+
+    fn deref(&self) -> &Backend {
+        &self.backend
     }
 }
 

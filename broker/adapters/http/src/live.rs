@@ -2,19 +2,18 @@
 //! declares nothing, so no other broker has to hear of it.
 
 use std::future::poll_fn;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 use std::task::Poll;
 
 use bytes::Bytes;
-use trefoil_adapter::lock;
 use trefoil_adapter::model::{Batch, Map, Message, Refusal, Reply, Wishes};
-use trefoil_adapter::{Client, Event};
+use trefoil_adapter::{Client, Event, lock};
 use trefoil_log::RecordsBuilder;
 
 use super::extract::Target;
 use super::failure::{DEADLINE, Failure};
 use super::message::NewMessage;
-use super::post::Placed;
+use super::posted::Placed;
 
 /// At least so many idempotency keys are remembered.
 const KEYS: usize = 32 * 1024;
@@ -25,13 +24,9 @@ const KEYS: usize = 32 * 1024;
 pub struct Keys(Mutex<[Map<u128, usize>; 2]>);
 
 impl Keys {
-    fn lock(&self) -> MutexGuard<'_, [Map<u128, usize>; 2]> {
-        lock(&self.0)
-    }
-
     /// Lets `publish` go on from where this key's earlier requests ended.
     fn resume(&self, key: u128, publish: impl FnOnce(usize) -> usize) -> usize {
-        let [new, old] = &mut *self.lock();
+        let [new, old] = &mut *lock(&self.0);
         let done = publish(new.get(&key).or(old.get(&key)).copied().unwrap_or(0));
         if new.len() >= KEYS {
             *old = std::mem::take(new);
@@ -109,7 +104,7 @@ pub async fn publish(
     let messages: Vec<_> = records.iter().collect();
 
     let mut visitor = Visitor {
-        client: api.backend.client(principal.clone(), false).await?,
+        client: api.client(principal.clone(), false).await?,
         unsettled: Map::default(),
     };
     visitor.client.introduce("http", None);

@@ -12,7 +12,7 @@ use futures_util::future::OptionFuture;
 use trefoil_adapter::access::{Access, REVOKED};
 use trefoil_adapter::model::{Principal, Refusal};
 
-use super::console::session::{self, ENDED, Session};
+use super::cookies::{self, CookieLogin, ENDED};
 use super::failure::Failure;
 use super::{Api, Caller, body};
 
@@ -22,7 +22,7 @@ const CHALLENGE: &str = "Basic realm=\"Trefoil\", charset=\"UTF-8\"";
 #[derive(Clone)]
 pub struct Identity {
     pub principal: Principal,
-    session: Option<Session>,
+    session: Option<CookieLogin>,
 }
 
 impl Identity {
@@ -32,7 +32,7 @@ impl Identity {
         async {
             tokio::select! {
                 () = revoked => REVOKED,
-                Some(()) = OptionFuture::from(session.map(Session::ended)) => ENDED,
+                Some(()) = OptionFuture::from(session.map(CookieLogin::ended)) => ENDED,
             }
         }
     }
@@ -78,8 +78,8 @@ pub async fn identify(
     headers: &HeaderMap,
 ) -> Result<Identity, Refusal> {
     let authorization = headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
-    let (access, from) = (&api.hub.access, caller.remote.map(|address| address.ip()));
-    let (principal, session) = match session::token(api, headers) {
+    let (access, from) = (&api.hub.access, caller.arrival.remote_ip());
+    let (principal, session) = match cookies::token(api, headers) {
         Some(token) if authorization.is_none() => {
             let session = api.sessions.find(access, token)?;
             (session.principal.clone(), Some(session))
@@ -100,7 +100,7 @@ fn is_public(path: &str) -> bool {
 fn is_from_page(api: &Api, request: &Request) -> bool {
     let headers = request.headers();
     request.uri().path().starts_with("/console/")
-        || session::token(api, headers).is_some()
+        || cookies::token(api, headers).is_some()
         || headers.contains_key("x-requested-with")
         || (headers.get("sec-fetch-mode")).is_some_and(|mode| mode != "navigate")
 }

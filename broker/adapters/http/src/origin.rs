@@ -72,7 +72,7 @@ fn preflight(asked: &HeaderMap) -> Response {
 fn check_host(api: &Api, caller: &Caller, headers: &HeaderMap) -> Answer<()> {
     let is_loopback = |ip: IpAddr| ip.to_canonical().is_loopback();
     // With TLS the browser has checked the name against the certificate.
-    let is_at_risk = !caller.is_tls && caller.local_ip.is_none_or(is_loopback);
+    let is_at_risk = !caller.arrival.is_tls && caller.arrival.local_ip.is_none_or(is_loopback);
     let Some(given) = text(headers, "host").filter(|_| is_at_risk) else {
         return Ok(());
     };

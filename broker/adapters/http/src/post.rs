@@ -13,7 +13,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 use tokio::sync::oneshot;
 use trefoil_adapter::PATIENCE;
 use trefoil_adapter::model::{Map, Refusal, check_sizes};
-use trefoil_adapter::stored::{Access, StoredTopic};
+use trefoil_adapter::stored::{Right, StoredTopic};
 use trefoil_log::{Acks, Append, Producer, RecordsBuilder};
 use utoipa::{IntoParams, ToSchema};
 
@@ -22,6 +22,7 @@ use super::extract::{Parameters, Target};
 use super::failure::{Answer, Done, Failure, in_time};
 use super::live;
 use super::message::NewMessage;
+use super::posted::{Placed, Posted};
 use super::topics::{self, Settings};
 
 const MAX_BATCH_MESSAGES: usize = 10_000;
@@ -57,20 +58,6 @@ pub enum Level {
     All,
 }
 
-/// What became of one message.
-#[derive(Debug, Clone, Default, Serialize, ToSchema)]
-pub struct Posted {
-    ok: bool,
-    /// Absent on a live topic.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    partition: Option<u32>,
-    /// Absent on a live topic, and at the levels arrival and leader.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    offset: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<String>,
-}
-
 /// A result for one message, or `results` for a batch, in its order.
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
@@ -78,9 +65,6 @@ enum Published {
     Batch { ok: bool, results: Vec<Posted> },
     One(Posted),
 }
-
-/// A message's partition and offset, as far as it has them.
-pub type Placed = Result<(Option<u32>, Option<u64>), Refusal>;
 
 /// Create a durable topic, or publish
 ///
@@ -135,7 +119,7 @@ pub async fn post(
         Level::All => Acks::All,
     };
     let (key, charge) = (idempotency_key(&target, &headers)?, body.into_charge());
-    let placed = match target.find(Access::Write) {
+    let placed = match target.find(Right::Write) {
         Ok(topic) => store(&target, &topic, messages, acks, key, charge).await?,
         Err(Refusal::NotStored(_)) => live::publish(&target, &messages, key).await?,
         Err(refusal) => return Err(refusal.into()),
@@ -258,19 +242,7 @@ async fn store(
 
 fn answer(placed: Vec<Placed>, is_batch: bool, acks: Acks) -> Answer<Response> {
     let refusal = placed.iter().find_map(|placed| placed.clone().err());
-    let results = placed.into_iter().map(|placed| match placed {
-        Ok((partition, offset)) => Posted {
-            ok: true,
-            partition,
-            offset,
-            error: None,
-        },
-        Err(refusal) => Posted {
-            error: Some(refusal.to_string()),
-            ..Posted::default()
-        },
-    });
-    let mut results: Vec<_> = results.collect();
+    let mut results = Vec::from_iter(placed.into_iter().map(Posted::from));
     if let Some(refusal) = refusal {
         let mut failure = Failure::from(refusal);
         if is_batch {

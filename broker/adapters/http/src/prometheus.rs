@@ -1,9 +1,7 @@
 //! `GET /metrics`: the broker's figures as Prometheus reads them.
 
 use std::fmt;
-use std::sync::Arc;
 
-use axum::extract::State;
 use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -12,9 +10,8 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use trefoil_adapter::Hub;
-use trefoil_adapter::peers::State as PeerState;
+use trefoil_adapter::peers::State::{self as PeerState, Joining, Leaving, Relinking, Serving};
 
-use super::Api;
 use super::failure::{Answer, Failure};
 use crate::extract::Actor;
 
@@ -23,45 +20,26 @@ const PLAIN: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// Each with its name among the core's figures, and its help.
 const COUNTERS: [(&str, &str, &str); 3] = [
-    (
-        "messages_received",
-        "num_msgs.received",
-        "Messages taken from clients.",
-    ),
-    (
-        "messages_sent",
-        "num_msgs.sent",
-        "Messages queued for clients.",
-    ),
+    ("messages_received", "num_msgs.received", RECEIVED),
+    ("messages_sent", "num_msgs.sent", SENT),
     ("drops", "drops", "Deliveries that were skipped."),
 ];
 /// Likewise those that have a least, a greatest and a mean value.
 const SPREADS: [(&str, &str, &str); 3] = [
-    (
-        "e2e_time_seconds",
-        "e2e_time",
-        "From arrival to the last write, in the last second.",
-    ),
+    ("e2e_time_seconds", "e2e_time", E2E_TIME),
     ("fanout", "fanout", "Subscribers per topic, in the network."),
     ("fanin", "fanin", "Publishers per topic, in the network."),
 ];
-const PEER_STATES: [(&str, PeerState); 4] = [
-    ("serving", PeerState::Serving),
-    ("joining", PeerState::Joining),
-    ("relinking", PeerState::Relinking),
-    ("leaving", PeerState::Leaving),
-];
+const RECEIVED: &str = "Messages taken from clients.";
+const SENT: &str = "Messages queued for clients.";
+const E2E_TIME: &str = "From arrival to the last write, in the last second.";
 
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", tag = "monitoring", operation_id = "metrics", responses(
     (status = 200, description = "OpenMetrics if that is accepted, and else the plain format",
         content((String = "text/plain"), (String = "application/openmetrics-text"))),
 ))]
-pub async fn scrape(
-    Actor(principal): Actor,
-    State(api): State<Arc<Api>>,
-    headers: HeaderMap,
-) -> Answer<Response> {
+pub async fn scrape(Actor(api, principal): Actor, headers: HeaderMap) -> Answer<Response> {
     let mut accepted = headers.get_all(ACCEPT).iter().flat_map(|it| it.to_str());
     let is_open_metrics = accepted.any(|types| types.contains("application/openmetrics-text"));
     let mut registry = Registry::with_prefix("trefoil");
@@ -92,8 +70,9 @@ impl Figures {
         let peers = status.peers.iter().map(|(peer, _)| peer);
         let backlog: usize = peers.clone().map(|peer| peer.backlog_bytes).sum();
         let detours = peers.clone().filter(|peer| peer.via.is_some()).count();
-        let is_ready = status.state == PeerState::Serving;
-        let (subscriptions, unreachable) = (status.table.subscriptions, status.unreachable.len());
+        let is_ready = status.state == Serving;
+        let (subscriptions, unreachable) =
+            (status.table.subscriptions, status.unreachable.len() as f64);
         let uptime = hub.uptime().as_secs_f64();
         Self {
             is_open_metrics,
@@ -105,11 +84,7 @@ impl Figures {
                 ("clients", status.clients.into(), "Connected clients."),
                 ("subscriptions", subscriptions as f64, "Subscriptions here."),
                 ("topics", topics as f64, "Topics in the network."),
-                (
-                    "unreachable_brokers",
-                    unreachable as f64,
-                    "Known, and not linked.",
-                ),
+                ("unreachable_brokers", unreachable, "Known, and not linked."),
                 ("detours", detours as f64, "Links through another broker."),
                 ("peer_backlog_bytes", backlog as f64, "Waiting for peers."),
             ],
@@ -150,9 +125,9 @@ impl Collector for Figures {
         }
         let help = "Linked brokers.";
         let mut family = encoder.encode_descriptor("peers", help, None, MetricType::Gauge)?;
-        for (name, state) in PEER_STATES {
+        for state in [Serving, Joining, Relinking, Leaving] {
             let count = self.peers.iter().filter(|peer| **peer == state).count() as u64;
-            (family.encode_family(&[("state", name)])?).encode_gauge(&count)?;
+            (family.encode_family(&[("state", state.name())])?).encode_gauge(&count)?;
         }
         let help = "The broker's release.";
         let mut family = encoder.encode_descriptor("build_info", help, None, MetricType::Gauge)?;

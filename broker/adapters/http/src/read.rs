@@ -5,11 +5,13 @@ use std::time::Duration;
 use axum::http::{Method, StatusCode, header::CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use trefoil_adapter::groups::{ConsumerId, Position, Reading, consumer_of};
+use trefoil_adapter::Cursor;
+use trefoil_adapter::groups::{ConsumerId, Position, Reading, consumer_of, group_name};
 use trefoil_adapter::model::{Map, Principal, Refusal};
-use trefoil_adapter::reading::{self, MAX_WAIT, NOTHING, check_partition, going_on, group_name};
-use trefoil_adapter::stored::{Access, StoredTopic};
+use trefoil_adapter::reading::{MAX_WAIT, going_on, starting};
+use trefoil_adapter::stored::{Right, StoredTopic};
 use trefoil_log::{Limits, Start};
+use trefoil_proto::durations;
 use utoipa::{IntoParams, ToSchema};
 
 use super::cursor::{self, Offset};
@@ -100,7 +102,7 @@ pub async fn read(
     method: Method,
     Parameters(asked): Parameters<Asked>,
 ) -> Answer<Response> {
-    let (api, topic) = (&*target.api, &target.find(Access::Read)?);
+    let (api, topic) = (&*target.api, &target.find(Right::Read)?);
     let wait = asked.wait.as_deref().map(wait).transpose()?;
     // A HEAD shows no messages, so it must take none from a group.
     let limit = match method {
@@ -140,7 +142,7 @@ pub async fn read(
 }
 
 fn wait(text: &str) -> Answer<Duration> {
-    let wait = time::duration(text).or_else(|| time::duration(&format!("{text}s")));
+    let wait = durations::parse_or_seconds(text);
     let wrong = || Failure::bad(format!("wait is a duration such as 5s, not {text:?}"));
     Ok(wait.ok_or_else(wrong)?.min(MAX_WAIT))
 }
@@ -159,11 +161,29 @@ pub fn start(api: &Api, text: &str) -> Answer<Start> {
     }
 }
 
+/// Where the parameters `offset` and `since` have a read begin, if either is given.
+pub fn origin(
+    api: &Api,
+    topic: &StoredTopic,
+    partition: Option<u32>,
+    [offset, since]: [&Option<String>; 2],
+) -> Answer<Option<Vec<Cursor>>> {
+    let start = match (offset.as_deref(), since.as_deref()) {
+        (None, None) => return Ok(None),
+        (Some(_), Some(_)) => return Err(Failure::bad("give offset or since, not both")),
+        (Some(text @ ("earliest" | "latest")), _) | (_, Some(text)) => start(api, text)?,
+        (Some(text), _) => match cursor::offset(topic, text, partition)? {
+            Offset::Number(offset) => Start::Offset(offset),
+            Offset::Cursor(next) => return Ok(Some(going_on(&next))),
+        },
+    };
+    Ok(Some(starting(topic, partition, start)?))
+}
+
 impl Reader<'_> {
     async fn read(&self, asked: &Asked) -> Answer<Fetched> {
-        let topic = self.topic;
-        let partition = asked.partition.map(|it| check_partition(topic, it));
-        let partition = partition.transpose()?;
+        let (topic, partition) = (self.topic, asked.partition);
+        let mut from = starting(topic, partition, Start::Earliest)?;
         if let Some(consumer) = &asked.consumer {
             if partition.is_some() || asked.since.is_some() {
                 let why =
@@ -175,23 +195,15 @@ impl Reader<'_> {
             let read = self.as_member(consumer_of(self.principal, consumer)?, offset.transpose()?);
             return read.await.map_err(Failure::of_member);
         }
-        let partitions = (0..topic.partitions).filter(|at| partition.is_none_or(|it| it == *at));
-        let each = |start| partitions.clone().map(|at| (at, start)).collect();
-        let from = match (asked.offset.as_deref(), &asked.since, &asked.group) {
-            (Some(_), Some(_), _) => return Err(Failure::bad("give offset or since, not both")),
-            (Some(word @ ("earliest" | "latest")), ..) => each(start(self.api, word)?),
-            (Some(text), ..) => match cursor::offset(topic, text, partition)? {
-                Offset::Number(offset) => each(Start::Offset(offset)),
-                Offset::Cursor(next) => going_on(&next),
-            },
-            (None, Some(since), _) => each(start(self.api, since)?),
-            (None, None, Some(group)) => {
-                let commits = self.commits(group).await?;
-                let start = |at: u32| commits.get(at as usize).copied().unwrap_or_default();
-                partitions.clone().map(|at| (at, start(at))).collect()
+        if let Some(given) = origin(self.api, topic, partition, [&asked.offset, &asked.since])? {
+            from = given;
+        } else if let Some(group) = &asked.group {
+            let commits = self.commits(group).await?;
+            for cursor in &mut from {
+                let commit = commits.get(cursor.partition as usize);
+                cursor.start = commit.copied().unwrap_or_default();
             }
-            (None, None, None) => each(Start::Earliest),
-        };
+        }
         Ok(self.fetch(from, self.wait).await?)
     }
 
@@ -206,22 +218,18 @@ impl Reader<'_> {
         Ok(progress.map(|it| Start::Offset(it.committed)).collect())
     }
 
-    async fn fetch(&self, from: Vec<(u32, Start)>, wait: Duration) -> Result<Fetched, Refusal> {
+    async fn fetch(&self, from: Vec<Cursor>, wait: Duration) -> Result<Fetched, Refusal> {
         // The oldest messages may all be in one partition.
         let limits = Limits {
             records: (self.limit * from.len()).min(MAX_FETCH.records),
             ..MAX_FETCH
         };
-        let pages = self
-            .api
-            .stored
-            .fetch(self.topic, from.clone(), limits, wait);
-        let pages = pages.await?;
-        let unfinished = from.iter().zip(&pages);
-        let unfinished = unfinished.filter(|(_, page)| page.next < page.bounds.latest);
+        let pages = (self.api.stored.fetch(self.topic, &from, limits, wait)).await?;
+        let unfinished =
+            (from.iter().zip(&pages)).filter(|(_, page)| page.next < page.bounds.latest);
         Ok(Fetched {
-            unfinished: unfinished.map(|((partition, _), _)| *partition).collect(),
-            reading: reading::of_pages(from, pages),
+            unfinished: unfinished.map(|(cursor, _)| cursor.partition).collect(),
+            reading: Reading::of(from, pages),
             limit: self.limit,
         })
     }
@@ -230,7 +238,7 @@ impl Reader<'_> {
         let (groups, mut gaps) = (&self.api.groups, Vec::new());
         if let Some(offset) = offset {
             let stand = groups
-                .poll(self.topic, &id, NOTHING, Duration::ZERO)
+                .poll(self.topic, &id, Limits::NOTHING, Duration::ZERO)
                 .await?;
             gaps = stand.gaps;
             if let Some(mut again) = self.read_again(&stand.next, offset).await? {
@@ -262,13 +270,8 @@ impl Reader<'_> {
             Offset::Number(offset) => stand.iter().map(|&(at, _)| (at, offset)).collect(),
             Offset::Cursor(next) => next.into_iter().collect(),
         };
-        let earlier = |at, end: u64| given.get(&at).map_or(end, |&given| given.min(end));
-        let from: Vec<_> = stand
-            .iter()
-            .map(|&(at, end)| (at, earlier(at, end)))
-            .collect();
-        let behind = from.iter().zip(stand).filter(|(from, end)| from != end);
-        let behind: Vec<_> = behind.map(|(from, _)| *from).collect();
+        let earlier = |&(at, end): &Position| Some((at, *given.get(&at).filter(|it| **it < end)?));
+        let behind = Vec::from_iter(stand.iter().filter_map(earlier));
         if behind.is_empty() {
             return Ok(None);
         }

@@ -15,25 +15,21 @@ use super::failure::Failure;
 use super::{Api, body, events, groups, health, origin, post, prometheus, read, topics, upgrade};
 
 pub fn router(api: &Arc<Api>) -> Router {
+    let topic = get(read::read).post(post::post).delete(topics::delete);
+    let membership = post(groups::join).delete(groups::leave);
     let routes = [
         ("/openapi.json", get(describe)),
         ("/mqtt", get(upgrade::mqtt)),
         ("/ws", get(upgrade::native)),
         ("/topics", get(topics::list)),
-        (
-            "/topics/{name}",
-            get(read::read).post(post::post).delete(topics::delete),
-        ),
+        ("/topics/{name}", topic),
         ("/topics/{name}/details", get(topics::details)),
         ("/topics/{name}/events", get(events::watch)),
         ("/topics/{name}/commit", put(groups::commit)),
         ("/topics/{name}/ack", put(groups::ack)),
         ("/topics/{name}/groups", get(groups::list)),
         ("/topics/{name}/groups/{group}", delete(groups::delete)),
-        (
-            "/subscriptions/{name}",
-            post(groups::join).delete(groups::leave),
-        ),
+        ("/subscriptions/{name}", membership),
     ];
     let monitoring = [
         ("/metrics", get(prometheus::scrape)),

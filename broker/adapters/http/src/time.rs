@@ -6,8 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use serde::{Serialize, Serializer};
-pub use trefoil_proto::durations::parse as duration;
-use trefoil_proto::durations::spell;
+use trefoil_proto::durations::{parse as duration, spell};
 
 const NO_LIMIT: &str = "forever";
 /// A smaller number is before 1973 as nanoseconds, and so is meant in another unit.

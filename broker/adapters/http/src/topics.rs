@@ -1,17 +1,13 @@
 //! Creating, listing, describing and deleting topics.
 
-use std::sync::Arc;
-
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use trefoil_adapter::model::{DurableSettings, Refusal, TopicInfo};
-use trefoil_adapter::stored::{self, Access};
+use trefoil_adapter::stored::{self, Right};
 use utoipa::{IntoParams, ToSchema};
 
-use super::Api;
 use super::extract::{Parameters, Target};
 use super::failure::{Answer, DONE, Done, Failure, in_time};
 use super::time::Limit;
@@ -90,22 +86,16 @@ pub struct Listing {
 
 impl From<TopicInfo> for Topic {
     fn from(topic: TopicInfo) -> Self {
-        let (storage, partitions, retention, retention_bytes) = match (topic.durable, topic.memory)
-        {
-            (Some(it), _) => (
-                "durable",
-                Some(it.partitions),
-                it.retention,
-                it.retention_bytes,
-            ),
-            (_, Some(it)) => (
-                "memory",
-                Some(1),
-                // A queue has the longest time that can be stated, which means no limit.
-                Some(it.retention).filter(|time| time.as_millis() < u64::MAX.into()),
-                Some(it.max_bytes as u64),
-            ),
-            _ => ("live", None, None, None),
+        let in_memory = topic.memory.map(|it| {
+            // A queue has the longest time that can be stated, which means no limit.
+            let retention = Some(it.retention).filter(|time| time.as_millis() < u64::MAX.into());
+            let settings = DurableSettings::default().partitions(1);
+            (settings.retention(retention)).retention_bytes(it.max_bytes as u64)
+        });
+        let (storage, settings) = match (topic.durable, in_memory) {
+            (None, None) => ("live", None),
+            (None, settings) => ("memory", settings),
+            (settings, _) => ("durable", settings),
         };
         Self {
             id: topic.id.as_str().to_owned(),
@@ -113,9 +103,9 @@ impl From<TopicInfo> for Topic {
             storage,
             publisher: topic.publisher.as_deref().map(str::to_owned),
             subscribers: topic.subscribers,
-            partitions,
-            retention: partitions.map(|_| Limit(retention)),
-            retention_bytes,
+            partitions: settings.map(|it| it.partitions),
+            retention: settings.map(|it| Limit(it.retention)),
+            retention_bytes: settings.and_then(|it| it.retention_bytes),
         }
     }
 }
@@ -143,11 +133,9 @@ pub async fn create(Target { api, principal, id }: &Target, given: Settings) -> 
         return Err(Failure::bad("partitions: a topic has at least 1"));
     }
     let default = DurableSettings::default();
-    let settings = DurableSettings {
-        partitions: given.partitions.unwrap_or(default.partitions),
-        retention: given.retention.map_or(default.retention, |limit| limit.0),
-        retention_bytes: given.retention_bytes.filter(|&bytes| bytes > 0),
-    };
+    let settings = (default.partitions(given.partitions.unwrap_or(default.partitions)))
+        .retention(given.retention.map_or(default.retention, |limit| limit.0))
+        .retention_bytes(given.retention_bytes.filter(|&bytes| bytes > 0));
     match in_time(api.stored.create(principal, id, settings)).await {
         Ok(true) => Ok((StatusCode::CREATED, DONE).into_response()),
         Ok(false) => Ok(DONE.into_response()),
@@ -164,8 +152,7 @@ pub async fn create(Target { api, principal, id }: &Target, given: Settings) -> 
     responses((status = 200, description = "Sorted by id", body = Vec<Listed>)),
 )]
 pub async fn list(
-    State(api): State<Arc<Api>>,
-    Actor(principal): Actor,
+    Actor(api, principal): Actor,
     Parameters(Listing { detail }): Parameters<Listing>,
 ) -> Answer<Json<Vec<Listed>>> {
     // Python writes True.
@@ -189,7 +176,7 @@ pub async fn list(
     responses((status = 200, description = "The topic", body = Details)),
 )]
 pub async fn details(target: Target, _: Parameters) -> Answer<Json<Details>> {
-    let details = in_time(target.api.stored.details(&target.find(Access::Describe)?)).await?;
+    let details = in_time(target.api.stored.details(&target.find(Right::Describe)?)).await?;
     Ok(Json(details.into()))
 }
 

@@ -9,11 +9,10 @@ use axum::http::{StatusCode, Version};
 use axum::response::{IntoResponse, Response};
 use hyper_util::rt::TokioIo;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
-use trefoil_adapter::{Adapter, Arrival};
+use trefoil_adapter::Adapter;
 
 use super::failure::Failure;
-use super::websocket;
-use super::{Api, Caller};
+use super::{Api, Caller, websocket};
 
 const VERSION: &str = "13";
 /// Sixteen bytes in Base64.
@@ -101,16 +100,11 @@ fn upgrade(
 
     let (upgrading, hub) = (hyper::upgrade::on(&mut request), api.hub.clone());
     api.hub
-        .spawn_connection(api.backend.finishing.track_future(async move {
+        .spawn_connection(api.finishing.track_future(async move {
             if let Ok(upgraded) = upgrading.await {
                 let stream = Box::pin(websocket::open(Box::new(TokioIo::new(upgraded)), hub)).await;
-                let arrival = Arrival {
-                    local_ip: caller.local_ip,
-                    remote: caller.remote,
-                    lossy: terms.lossy,
-                    is_tls: caller.is_tls,
-                    is_trusted: false,
-                };
+                let mut arrival = caller.arrival;
+                arrival.lossy = terms.lossy;
                 adapter.serve(stream, arrival).await;
             }
             drop(caller);

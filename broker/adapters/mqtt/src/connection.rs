@@ -9,15 +9,15 @@ use trefoil_adapter::{
     BoxStream, Event, InboundShare, Inbox, STEPS_PER_TURN, Step, WINDOW_BYTES, Writer,
 };
 
+use super::common::Common;
 use super::deadlines::Deadlines;
 use super::delivering::{Deliverer, check_missed};
 use super::fault::{Fault, code};
-use super::line::Line;
 use super::publishing::Publisher;
 use super::receipts::Outcome;
 use super::requests::{self, Request};
 use super::state;
-use super::subscribing::{Change, FIRST_COMMAND};
+use super::subscribing::{FIRST_COMMAND, FilterChange};
 use super::window::Window;
 use super::wire::{Packet, kind, measure, packets};
 
@@ -30,12 +30,12 @@ const LINGER: Duration = Duration::from_secs(10);
 const GRACE: Duration = Duration::from_secs(1);
 
 pub struct Connection<'a> {
-    pub line: Line<'a>,
+    pub common: Common<'a>,
     inbox: Inbox,
     inbound: InboundShare,
     publisher: Publisher,
     deliverer: Deliverer,
-    change: Option<Box<Change>>,
+    change: Option<Box<FilterChange>>,
     deadlines: Deadlines,
     /// Whether more input can come.
     is_open: bool,
@@ -54,16 +54,16 @@ pub struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(line: Line<'a>, inbox: Inbox, keep_alive_s: u16, receive_maximum: u16) -> Self {
-        let hub = &line.mqtt.backend.hub;
+    pub fn new(common: Common<'a>, inbox: Inbox, keep_alive_s: u16, receive_maximum: u16) -> Self {
+        let hub = &common.mqtt.backend.hub;
         Self {
             inbox,
             inbound: hub.inbound.share(),
             publisher: Publisher::default(),
-            deliverer: Deliverer::new(Window::new(receive_maximum, &line.session)),
+            deliverer: Deliverer::new(Window::new(receive_maximum, &common.session)),
             change: None,
             deadlines: Deadlines::new(keep_alive_s, hub.uptime()),
-            line,
+            common,
             is_open: true,
             is_waiting: false,
             is_behind: false,
@@ -76,7 +76,7 @@ impl<'a> Connection<'a> {
 
     /// Ready when the connection has ended. The writer may still hold something.
     pub fn turn(&mut self, cx: &mut Context, stream: &mut BoxStream) -> Poll<()> {
-        let hub = &self.line.mqtt.backend.hub;
+        let hub = &self.common.mqtt.backend.hub;
         let (now, was_reading) = (hub.uptime(), self.is_reading());
         let mut is_busy = was_reading && self.read(cx, stream, now);
         if let Err(fault) = self.serve(cx) {
@@ -143,10 +143,10 @@ impl<'a> Connection<'a> {
     }
 
     fn serve(&mut self, cx: &mut Context) -> Result<(), Fault> {
-        let limit = self.line.mqtt.max_packet_bytes();
+        let limit = self.common.mqtt.max_packet_bytes();
         let patient = self.is_open && !self.is_broken && !self.is_taken_over;
         self.is_behind = false;
-        if !(self.is_waiting && patient && self.line.client.is_held()) {
+        if !(self.is_waiting && patient && self.common.client.is_held()) {
             self.is_waiting = false;
             let mut steps = 0..STEPS_PER_TURN;
             while !self.is_waiting {
@@ -162,18 +162,18 @@ impl<'a> Connection<'a> {
                 let (Step::Served(bytes) | Step::Waiting(bytes)) = step;
                 self.is_waiting = matches!(step, Step::Waiting(_));
                 self.inbox.consume(bytes);
-                self.publisher.receipts.flush(cx, &mut self.line)?;
+                self.publisher.receipts.flush(cx, &mut self.common)?;
             }
         }
         // What a publish waits for may be this client's own acknowledgements. And a client with a
         // keep-alive gives up on a PINGREQ that is not answered.
-        let (line, window) = (&mut self.line, &mut self.deliverer.window);
+        let (common, window) = (&mut self.common, &mut self.deliverer.window);
         let (has_keep_alive, mut outcome) = (self.deadlines.silence.is_some(), Ok(()));
         let mut answer = |packet: Packet| {
             if packet.first == kind::PINGREQ && !has_keep_alive {
                 return false;
             }
-            answer_at_once(packet, window, line).unwrap_or_else(|fault| {
+            answer_at_once(packet, window, common).unwrap_or_else(|fault| {
                 outcome = Err(fault);
                 true
             })
@@ -191,25 +191,25 @@ impl<'a> Connection<'a> {
         frames: &Bytes,
         patient: bool,
     ) -> Result<Option<Step>, Fault> {
-        let (line, deliverer) = (&mut self.line, &mut self.deliverer);
+        let (common, deliverer) = (&mut self.common, &mut self.deliverer);
         // Retained messages come before the answers to later packets, unless only the client can
         // make room for them.
         let is_replaying = deliverer.is_replaying();
         if self.change.is_some()
-            || line.writer.tail().len() > MAX_OWED_BYTES
-            || (is_replaying && deliverer.window.room(&line.session) > 0)
+            || common.writer.tail().len() > MAX_OWED_BYTES
+            || (is_replaying && deliverer.window.room(&common.session) > 0)
         {
             return Ok(Some(Step::Waiting(0)));
         }
         let (receipts, mut bytes) = (&mut self.publisher.receipts, 0);
         for packet in packets(frames) {
             if packet.first == kind::PUBREL {
-                let (id, _) = requests::ack(packet, line.dialect.is_v5)?;
+                let (id, _) = requests::ack(packet, common.dialect.is_v5)?;
                 if receipts.is_unsettled(id) || receipts.is_full() {
                     return Ok(Some(Step::Waiting(bytes)));
                 }
-                receipts.release(id, &mut line.session);
-            } else if !answer_at_once(packet, &mut deliverer.window, line)? {
+                receipts.release(id, &mut common.session);
+            } else if !answer_at_once(packet, &mut deliverer.window, common)? {
                 break;
             }
             bytes += packet.whole.len();
@@ -218,13 +218,13 @@ impl<'a> Connection<'a> {
             return Ok(Some(Step::Served(bytes)));
         };
         if packet.is_publish() {
-            return self.publisher.step(cx, frames, patient, line).map(Some);
+            return self.publisher.step(cx, frames, patient, common).map(Some);
         }
-        self.change = Some(match requests::decode(packet, line.dialect.is_v5)? {
+        self.change = Some(match requests::decode(packet, common.dialect.is_v5)? {
             Request::Disconnect {
                 expiry_s: Some(1..),
                 ..
-            } if !line.has_expiry => {
+            } if !common.has_expiry => {
                 return Err(Fault::protocol(
                     "a session without an expiry cannot get one",
                 ));
@@ -233,12 +233,12 @@ impl<'a> Connection<'a> {
                 keeps_will,
                 expiry_s,
             } => {
-                line.session.disconnect(keeps_will, expiry_s);
+                common.session.disconnect(keeps_will, expiry_s);
                 return Ok(None);
             }
             _ if is_replaying => return Ok(Some(Step::Waiting(0))),
-            Request::Subscribe(id, wanted) => Change::subscribe(id, wanted, line),
-            Request::Unsubscribe(id, filters) => Change::unsubscribe(id, filters, line),
+            Request::Subscribe(id, wanted) => FilterChange::subscribe(id, wanted, common),
+            Request::Unsubscribe(id, filters) => FilterChange::unsubscribe(id, filters, common),
         });
         Ok(Some(Step::Served(packet.whole.len())))
     }
@@ -266,9 +266,9 @@ impl<'a> Connection<'a> {
             }
             has_progressed |= goes_on;
             if self.is_broken {
-                self.line.writer = Writer::default();
-            } else if was_blocked || !self.line.writer.is_empty() {
-                let drained = self.line.writer.poll_drain(cx, stream);
+                self.common.writer = Writer::default();
+            } else if was_blocked || !self.common.writer.is_empty() {
+                let drained = self.common.writer.poll_drain(cx, stream);
                 self.is_blocked = drained.is_pending();
                 goes_on = drained.is_ready();
                 if let Poll::Ready(Err(_)) = drained {
@@ -283,8 +283,8 @@ impl<'a> Connection<'a> {
                 cx.waker().wake_by_ref();
             }
         }
-        self.deliverer.tidy(&self.line);
-        if (self.is_blocked || self.deliverer.is_full()) && !self.line.client.is_open() {
+        self.deliverer.tidy(&self.common);
+        if (self.is_blocked || self.deliverer.is_full()) && !self.common.client.is_open() {
             self.deadlines.end_by(now + GRACE);
         }
         Some(has_progressed)
@@ -293,10 +293,10 @@ impl<'a> Connection<'a> {
     /// Moves on whatever waits for the session or for room, and answers whether any of it did.
     fn attend(&mut self, cx: &mut Context, now: Duration) -> Result<bool, Fault> {
         let (is_deaf, mut has_progressed) = (self.is_deaf(), false);
-        let (line, deliverer) = (&mut self.line, &mut self.deliverer);
-        self.publisher.receipts.flush(cx, line)?;
+        let (common, deliverer) = (&mut self.common, &mut self.deliverer);
+        self.publisher.receipts.flush(cx, common)?;
         if let Some(change) = &mut self.change
-            && let Poll::Ready(outcome) = change.poll(cx, line)
+            && let Poll::Ready(outcome) = change.poll(cx, common)
         {
             deliverer.start_replay(std::mem::take(&mut change.replays));
             (self.change, has_progressed) = (None, true);
@@ -305,24 +305,24 @@ impl<'a> Connection<'a> {
         if is_deaf {
             deliverer.discard();
         } else if !self.is_blocked {
-            has_progressed |= deliverer.poll_replay(cx, line);
-            has_progressed |= !is_held(&self.change, deliverer) && deliverer.send_backlog(line);
+            has_progressed |= deliverer.poll_replay(cx, common);
+            has_progressed |= !is_held(&self.change, deliverer) && deliverer.send_backlog(common);
         }
         if self.is_taken_over {
             return Ok(has_progressed);
         }
         let is_paused = is_deaf || self.is_blocked || self.change.is_some();
         let is_ready = !is_paused && !deliverer.is_replaying();
-        let room = is_ready.then(|| deliverer.window.room(&line.session));
-        match line.session.poll_event(cx, room) {
+        let room = is_ready.then(|| deliverer.window.room(&common.session));
+        match common.session.poll_event(cx, room) {
             Poll::Pending => return Ok(has_progressed),
             Poll::Ready(state::Event::Publish(all)) => {
                 all.iter()
-                    .try_for_each(|it| deliverer.send_queued(it, line))?;
+                    .try_for_each(|it| deliverer.send_queued(it, common))?;
             }
             Poll::Ready(state::Event::Release(ids)) => {
                 for id in ids {
-                    (line.dialect).put_ack(kind::PUBREL, id, code::SUCCESS, line.writer.tail());
+                    (common.dialect).put_ack(kind::PUBREL, id, code::SUCCESS, common.writer.tail());
                 }
             }
             Poll::Ready(event) => {
@@ -347,21 +347,21 @@ impl<'a> Connection<'a> {
     /// Takes up to a load from the core, and answers whether there was any. An error is the
     /// core's reason for closing.
     fn take_events(&mut self) -> Result<bool, Fault> {
-        if self.deliverer.is_full() || !self.line.client.take_load()? {
+        if self.deliverer.is_full() || !self.common.client.take_load()? {
             return Ok(false);
         }
         while !self.deliverer.is_full()
-            && let Some(event) = self.line.client.next_event()
+            && let Some(event) = self.common.client.next_event()
         {
             match event {
                 Event::Run(_) if self.is_deaf() => {}
                 Event::Run(run) => {
                     let is_held = is_held(&self.change, &self.deliverer);
-                    self.deliverer.offer(run, is_held, &mut self.line);
+                    self.deliverer.offer(run, is_held, &mut self.common);
                 }
                 Event::Notice(notice) => {
                     if let NoticeKind::Missed(count) = notice.kind
-                        && let Err(fault) = check_missed(&notice.topic.id, count, &self.line)
+                        && let Err(fault) = check_missed(&notice.topic.id, count, &self.common)
                     {
                         self.fail(fault);
                     }
@@ -373,43 +373,45 @@ impl<'a> Connection<'a> {
     }
 
     fn hear(&mut self, request: u64, reply: Reply) {
-        let (receipts, line) = (&mut self.publisher.receipts, &mut self.line);
+        let (receipts, common) = (&mut self.publisher.receipts, &mut self.common);
         let done = || Outcome::Code(code::SUCCESS);
         match (reply, &mut self.change) {
-            (reply, Some(change)) if request >= FIRST_COMMAND => change.hear(request, reply, line),
+            (reply, Some(change)) if request >= FIRST_COMMAND => {
+                change.hear(request, reply, common)
+            }
             (Reply::Stored { requests, .. } | Reply::Confirmed(requests), _) => {
                 for request in requests {
-                    receipts.settle(request, done(), &mut line.session);
+                    receipts.settle(request, done(), &mut common.session);
                 }
             }
-            (Reply::Refused(why), _) => receipts.settle(request, why.into(), &mut line.session),
-            _ => receipts.settle(request, done(), &mut line.session),
+            (Reply::Refused(why), _) => receipts.settle(request, why.into(), &mut common.session),
+            _ => receipts.settle(request, done(), &mut common.session),
         }
     }
 }
 
 /// Whether live messages wait for a SUBSCRIBE's retained ones. They cannot, once they are in the
 /// way of the replies that it needs.
-fn is_held(change: &Option<Box<Change>>, deliverer: &Deliverer) -> bool {
+fn is_held(change: &Option<Box<FilterChange>>, deliverer: &Deliverer) -> bool {
     (change.as_ref())
         .is_some_and(|it| it.owes_replays() && !(it.needs_events() && deliverer.is_full()))
 }
 
 /// Serves a packet that depends on no other, and answers whether it was one.
 #[inline]
-fn answer_at_once(packet: Packet, window: &mut Window, line: &mut Line) -> Result<bool, Fault> {
+fn answer_at_once(packet: Packet, window: &mut Window, common: &mut Common) -> Result<bool, Fault> {
     match packet.first {
         kind::PUBREC | kind::PINGREQ
-            if line.writer.tail().len() > 2 * MAX_OWED_BYTES + WINDOW_BYTES =>
+            if common.writer.tail().len() > 2 * MAX_OWED_BYTES + WINDOW_BYTES =>
         {
             return Err(Refusal::Backlog.into());
         }
         kind::PUBACK | kind::PUBREC | kind::PUBCOMP => {
-            let (id, code) = requests::ack(packet, line.dialect.is_v5)?;
-            window.hear(packet.first, id, code, line)?;
+            let (id, code) = requests::ack(packet, common.dialect.is_v5)?;
+            window.hear(packet.first, id, code, common)?;
         }
         kind::PINGREQ if packet.body.is_empty() => {
-            line.writer.tail().extend_from_slice(&[kind::PINGRESP, 0]);
+            common.writer.tail().extend_from_slice(&[kind::PINGRESP, 0]);
         }
         _ => return Ok(false),
     }

@@ -3,8 +3,7 @@
 use std::task::Context;
 use std::time::Duration;
 
-use trefoil_adapter::Alarm;
-use trefoil_adapter::Hub;
+use trefoil_adapter::{Alarm, Hub};
 
 /// An alarm that is this late was not merely delayed.
 const STANDSTILL: Duration = Duration::from_millis(500);

@@ -11,13 +11,13 @@ use trefoil_adapter::model::{MISSED_HEADER, Message, TopicId};
 use trefoil_adapter::stored::Pending;
 use trefoil_adapter::{Delivered, SHARE_BYTES, headers};
 
+use super::common::Common;
 use super::dialect::Envelope;
 use super::fault::{Fault, code};
 use super::filter::has_wildcard;
-use super::line::Line;
 use super::marks::{Marks, now_ms};
 use super::repeats::Seen;
-use super::state::{Ack, Letter, Queued, RetainedPage};
+use super::state::{Ack, Publication, Queued, RetainedPage};
 use super::subscriptions::{Grant, Subscribed};
 use super::window::Window;
 use super::wire::as_text;
@@ -33,12 +33,13 @@ const ITEM_BYTES: usize = 64;
 struct Replay {
     /// The first is being served.
     owed: VecDeque<Arc<Subscribed>>,
-    page: VecDeque<Letter>,
+    page: VecDeque<Publication>,
     /// Where the first one's next page starts, unless it has had its last.
     next: Option<Option<TopicId>>,
     fetching: Option<Pending<RetainedPage>>,
 }
 
+#[derive(Default)]
 pub struct Deliverer {
     pub window: Window,
     /// Runs that wait, each with its cost.
@@ -55,12 +56,7 @@ impl Deliverer {
     pub fn new(window: Window) -> Self {
         Self {
             window,
-            backlog: VecDeque::new(),
-            backlog_bytes: 0,
-            replay: None,
-            scratch: BytesMut::new(),
-            seen: Seen::default(),
-            drops: 0,
+            ..Self::default()
         }
     }
 
@@ -83,9 +79,9 @@ impl Deliverer {
     }
 
     /// Reports the drops, and gives back what a burst has made grow.
-    pub fn tidy(&mut self, line: &Line) {
+    pub fn tidy(&mut self, common: &Common) {
         if let drops @ 1.. = mem::take(&mut self.drops) {
-            line.mqtt.backend.hub.count_drops(drops);
+            common.mqtt.backend.hub.count_drops(drops);
         }
         if self.scratch.capacity() > 256 {
             self.scratch = BytesMut::new();
@@ -96,8 +92,9 @@ impl Deliverer {
     }
 
     /// Sends a run, or keeps what has to wait.
-    pub fn offer(&mut self, mut run: Delivered, is_held: bool, line: &mut Line) {
-        if is_held || self.is_replaying() || self.has_backlog() || !self.send_run(&mut run, line) {
+    pub fn offer(&mut self, mut run: Delivered, is_held: bool, common: &mut Common) {
+        if is_held || self.is_replaying() || self.has_backlog() || !self.send_run(&mut run, common)
+        {
             let sizes = run.messages().map(|it| ITEM_BYTES + it.size());
             let cost = ITEM_BYTES + run.topic().len() + sizes.sum::<usize>();
             self.backlog_bytes += cost;
@@ -106,12 +103,12 @@ impl Deliverer {
     }
 
     /// Answers whether the backlog has become shorter.
-    pub fn send_backlog(&mut self, line: &mut Line) -> bool {
+    pub fn send_backlog(&mut self, common: &mut Common) -> bool {
         let before = self.backlog.len();
         while !self.is_replaying()
             && let Some((mut run, cost)) = self.backlog.pop_front()
         {
-            if !self.send_run(&mut run, line) {
+            if !self.send_run(&mut run, common) {
                 self.backlog.push_front((run, cost));
                 break;
             }
@@ -121,18 +118,18 @@ impl Deliverer {
     }
 
     /// Takes from `run` as much as can be sent, and answers whether that was all.
-    fn send_run(&mut self, run: &mut Delivered, line: &mut Line) -> bool {
+    fn send_run(&mut self, run: &mut Delivered, common: &mut Common) -> bool {
         let Some(topic) = as_text(run.topic()).filter(|topic| !has_wildcard(topic)) else {
             // An id may be `a+b`, which MQTT cannot name.
             self.drops += run.count() as u64;
             return true;
         };
-        let Some(grant) = grant_for(topic, run.group(), false, line) else {
+        let Some(grant) = grant_for(topic, run.group(), false, common) else {
             return true;
         };
-        let has_no_local = line.subscriptions.has_no_local();
-        let own_grant = has_no_local.then(|| grant_for(topic, run.group(), true, line));
-        let (mut room, mut count) = (self.window.room(&line.session), 0);
+        let has_no_local = common.subscriptions.has_no_local();
+        let own_grant = has_no_local.then(|| grant_for(topic, run.group(), true, common));
+        let (mut room, mut count) = (self.window.room(&common.session), 0);
         if let Some(first) = run
             .messages()
             .next()
@@ -140,7 +137,7 @@ impl Deliverer {
         {
             let expected = run.count() * (first.data.len() + topic.len() + 8);
             let is_limited = grant.qos > 0 && room < run.count();
-            (line.writer.tail()).reserve(if is_limited {
+            (common.writer.tail()).reserve(if is_limited {
                 0
             } else {
                 expected.min(FILL_BYTES)
@@ -149,7 +146,7 @@ impl Deliverer {
         for message in run.messages() {
             let marks = Marks::of(&message);
             let grant = match &own_grant {
-                Some(own_grant) if marks.origin == Some(line.origin) => own_grant.as_ref(),
+                Some(own_grant) if marks.origin == Some(common.origin) => own_grant.as_ref(),
                 _ => Some(&grant),
             };
             if let Some(grant) = grant {
@@ -164,7 +161,7 @@ impl Deliverer {
                 let share = || run.share(message.data);
                 let identity = marks.identity.as_ref().filter(|_| envelope.qos == 2);
                 if !identity.is_some_and(|it| self.seen.has(topic, it))
-                    && !self.send(envelope, &message, &marks, share, &mut room, line)
+                    && !self.send(envelope, &message, &marks, share, &mut room, common)
                 {
                     break;
                 }
@@ -192,18 +189,18 @@ impl Deliverer {
         marks: &Marks,
         share: impl FnOnce() -> Bytes,
         room: &mut usize,
-        line: &mut Line,
+        common: &mut Common,
     ) -> bool {
         if marks.expires_ms.is_some() && marks.expired(now_ms()) {
             return true;
         }
-        if (envelope.qos > 0 && *room == 0) || line.writer.tail().len() >= FILL_BYTES {
+        if (envelope.qos > 0 && *room == 0) || common.writer.tail().len() >= FILL_BYTES {
             return false;
         }
         if envelope.qos > 0 {
             envelope.packet_id = self.window.free_id();
         }
-        if self.put(&envelope, message, marks, share, line) && envelope.qos > 0 {
+        if self.put(&envelope, message, marks, share, common) && envelope.qos > 0 {
             self.window.sent(envelope.qos);
             *room -= 1;
         }
@@ -218,25 +215,25 @@ impl Deliverer {
         message: &Message,
         marks: &Marks,
         share: impl FnOnce() -> Bytes,
-        line: &mut Line,
+        common: &mut Common,
     ) -> bool {
-        let out = line.writer.tail();
+        let out = common.writer.tail();
         let fits =
-            (line.dialect).put_publish_head(envelope, message, marks, &mut self.scratch, out);
+            (common.dialect).put_publish_head(envelope, message, marks, &mut self.scratch, out);
         if !fits {
             self.drops += 1;
         } else if message.data.len() < SHARE_BYTES {
             out.extend_from_slice(message.data);
         } else {
-            line.writer.push(share());
+            common.writer.push(share());
         }
         fits
     }
 
-    pub fn send_queued(&mut self, queued: &Queued, line: &mut Line) -> Result<(), Fault> {
+    pub fn send_queued(&mut self, queued: &Queued, common: &mut Common) -> Result<(), Fault> {
         let (letter, message) = (&queued.letter, message_of(&queued.letter));
         // Version 3 has no property for the count. The next connection gets the message as a repeat.
-        if !line.dialect.is_v5
+        if !common.dialect.is_v5
             && !queued.dup
             && headers::find(message.headers, MISSED_HEADER).is_some()
         {
@@ -254,8 +251,8 @@ impl Deliverer {
         let has_name = as_text(envelope.topic).is_some_and(|topic| !has_wildcard(topic));
         self.drops += u64::from(!has_name);
         let (marks, share) = (Marks::of(&message), || letter.payload.clone());
-        if !(has_name && self.put(&envelope, &message, &marks, share, line)) && queued.qos > 0 {
-            line.session.acknowledge(queued.packet_id, Ack::Done);
+        if !(has_name && self.put(&envelope, &message, &marks, share, common)) && queued.qos > 0 {
+            common.session.acknowledge(queued.packet_id, Ack::Done);
         }
         Ok(())
     }
@@ -273,14 +270,14 @@ impl Deliverer {
     }
 
     /// Sends retained messages, and answers whether it got any further.
-    pub fn poll_replay(&mut self, cx: &mut Context, line: &mut Line) -> bool {
+    pub fn poll_replay(&mut self, cx: &mut Context, common: &mut Common) -> bool {
         let Some(mut replay) = self.replay.take() else {
             return false;
         };
         let Some(subscribed) = replay.owed.front().cloned() else {
             return true;
         };
-        let (mut room, before) = (self.window.room(&line.session), replay.page.len());
+        let (mut room, before) = (self.window.room(&common.session), replay.page.len());
         while let Some(letter) = replay.page.front() {
             let (message, share) = (message_of(letter), || letter.payload.clone());
             let marks = Marks::of(&message);
@@ -292,22 +289,22 @@ impl Deliverer {
                 dup: false,
                 subscription_ids: subscribed.asked.id.as_slice(),
             };
-            if !self.send(envelope, &message, &marks, share, &mut room, line) {
+            if !self.send(envelope, &message, &marks, share, &mut room, common) {
                 break;
             }
             replay.page.pop_front();
         }
-        let has_progressed =
-            replay.page.len() < before || (before == 0 && replay.turn_page(cx, &subscribed, line));
+        let has_progressed = replay.page.len() < before
+            || (before == 0 && replay.turn_page(cx, &subscribed, common));
         self.replay = Some(replay);
         has_progressed
     }
 }
 
 impl Replay {
-    fn turn_page(&mut self, cx: &mut Context, subscribed: &Subscribed, line: &Line) -> bool {
+    fn turn_page(&mut self, cx: &mut Context, subscribed: &Subscribed, common: &Common) -> bool {
         if let Some(after) = self.next.take() {
-            let sessions = &line.mqtt.sessions;
+            let sessions = &common.mqtt.sessions;
             self.fetching = Some(sessions.retained(&subscribed.filter.pattern, after));
         }
         match self.fetching.as_mut().map(|it| it.poll_unpin(cx)) {
@@ -328,35 +325,35 @@ impl Replay {
 }
 
 /// A subscriber that was promised its messages learns of a loss in the only way there is.
-pub fn check_missed(topic: &TopicId, count: u64, line: &Line) -> Result<(), Fault> {
+pub fn check_missed(topic: &TopicId, count: u64, common: &Common) -> Result<(), Fault> {
     if count == 0 {
         // Such a notice names the subscription's own filter.
-        let found = line.subscriptions.get(topic.as_str());
+        let found = common.subscriptions.get(topic.as_str());
         if !found.is_some_and(|it| it.is_live && it.asked.qos > 0) {
             return Ok(());
         }
         let reason = format!("this client may have missed messages of {topic:?}");
         return Err(Fault::new(code::UNSPECIFIED, reason));
     }
-    let is_queued = line.session.queues(topic.as_bytes());
+    let is_queued = common.session.queues(topic.as_bytes());
     let is_promised =
         |it: &Subscribed| it.asked.qos > 0 && (it.filter.group.is_some() || !is_queued);
-    if (line.subscriptions.grant(topic.as_str(), is_promised)).is_none() {
+    if (common.subscriptions.grant(topic.as_str(), is_promised)).is_none() {
         return Ok(());
     }
     let reason = format!("this client fell behind, and missed {count} messages of {topic:?}");
     Err(Fault::new(code::QUOTA_EXCEEDED, reason))
 }
 
-fn grant_for(topic: &str, group: Option<&[u8]>, is_own: bool, line: &Line) -> Option<Grant> {
-    let is_queued = line.session.queues(topic.as_bytes());
-    line.subscriptions.grant(topic, |found| {
+fn grant_for(topic: &str, group: Option<&[u8]>, is_own: bool, common: &Common) -> Option<Grant> {
+    let is_queued = common.session.queues(topic.as_bytes());
+    common.subscriptions.grant(topic, |found| {
         found.filter.group.as_deref().map(str::as_bytes) == group
             && (group.is_some() || !(is_queued || is_own && found.asked.no_local))
     })
 }
 
-fn message_of(letter: &Letter) -> Message<'_> {
+fn message_of(letter: &Publication) -> Message<'_> {
     Message {
         data: &letter.payload,
         key: &[],

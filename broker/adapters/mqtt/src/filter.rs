@@ -65,20 +65,3 @@ pub fn check_writable(topic: &[u8]) -> Result<(), Refusal> {
     }
     Ok(())
 }
-
-/// Whether a filter without `$share` covers a topic.
-pub fn matches(filter: &str, topic: &str) -> bool {
-    if topic.starts_with(['$', '_']) && filter.starts_with(['+', '#']) {
-        return false;
-    }
-    let mut levels = topic.split('/');
-    for wanted in filter.split('/') {
-        if wanted == "#" {
-            return true;
-        }
-        if !(levels.next()).is_some_and(|level| wanted == "+" || wanted == level) {
-            return false;
-        }
-    }
-    levels.next().is_none()
-}

@@ -6,10 +6,8 @@ use bytes::BytesMut;
 use rmqtt_codec::{v3, v5};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
-use trefoil_adapter::Adapter;
-use trefoil_adapter::Config;
-use trefoil_adapter::Hub;
 use trefoil_adapter::model::Message;
+use trefoil_adapter::{Adapter, Config, Hub};
 use trefoil_fuzz::Shape;
 
 use super::dialect::{Dialect, Envelope};

@@ -14,8 +14,8 @@ use super::filter::{check_writable, has_wildcard};
 use super::marks::Marks;
 use super::properties::Properties;
 use super::requests::{decode_v3, decode_v5, unreadable};
-use super::state::{Letter, Opening, Will};
-use super::wire::{Cursor, Packet, kind, packets, put_binary};
+use super::state::{Opening, Publication, Will};
+use super::wire::{Fields, Packet, kind, packets, put_binary};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
 
 const CLEAN: u8 = 0x02;
@@ -75,29 +75,29 @@ struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     fn parse(body: &'a [u8]) -> Option<Self> {
-        let mut cursor = Cursor(body);
-        cursor.binary()?;
-        let (level, flags, keep_alive_s) = (cursor.byte()?, cursor.byte()?, cursor.short()?);
+        let mut fields = Fields(body);
+        fields.binary()?;
+        let (level, flags, keep_alive_s) = (fields.byte()?, fields.byte()?, fields.short()?);
         let has = |flag| flags & flag != 0;
-        let properties = |cursor: &mut Cursor<'a>| match level {
-            5 => cursor.block(),
+        let properties = |fields: &mut Fields<'a>| match level {
+            5 => fields.block(),
             _ => Some(&[][..]),
         };
-        properties(&mut cursor)?;
-        let client_id = cursor.text()?;
+        properties(&mut fields)?;
+        let client_id = fields.text()?;
         let will = match has(WILL) {
-            true => Some((properties(&mut cursor)?, cursor.text()?, cursor.binary()?)),
+            true => Some((properties(&mut fields)?, fields.text()?, fields.binary()?)),
             false => None,
         };
         let user_name = match has(USER_NAME) {
-            true => Some(cursor.text()?),
+            true => Some(fields.text()?),
             false => None,
         };
         let password = match has(PASSWORD) {
-            true => cursor.binary()?,
+            true => fields.binary()?,
             false => &[],
         };
-        let is_valid = cursor.0.is_empty()
+        let is_valid = fields.0.is_empty()
             && !has(RESERVED)
             && flags & WILL_QOS != WILL_QOS
             && (has(WILL) || !has(WILL_QOS | WILL_RETAIN))
@@ -116,17 +116,17 @@ impl<'a> Layout<'a> {
 
 /// The version in which to refuse a connection, going by as much of its CONNECT as there is.
 pub fn dialect_of(start: &[u8]) -> Dialect {
-    let mut cursor = Cursor(start);
-    let name = (cursor.byte().and(cursor.varint())).and(cursor.binary());
-    Dialect::new(name == Some(b"MQTT") && cursor.byte() == Some(5))
+    let mut fields = Fields(start);
+    let name = (fields.byte().and(fields.varint())).and(fields.binary());
+    Dialect::new(name == Some(b"MQTT") && fields.byte() == Some(5))
 }
 
 /// Reads a connection's first packet. `dialect` learns the client's limits even if it is refused.
 pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<Hello, Fault> {
     let packet = packets(frame).next().filter(|it| it.first == kind::CONNECT);
     let packet = packet.ok_or_else(|| Fault::protocol("the first packet must be CONNECT"))?;
-    let mut cursor = Cursor(packet.body);
-    match (cursor.binary(), cursor.byte()) {
+    let mut fields = Fields(packet.body);
+    match (fields.binary(), fields.byte()) {
         (Some(b"MQTT"), Some(4 | 5)) | (Some(b"MQIsdp"), Some(3)) => {}
         (Some(b"MQTT" | b"MQIsdp"), Some(_)) => {
             let reason = "the versions of MQTT here are 3.1, 3.1.1 and 5";
@@ -220,7 +220,7 @@ fn will(layout: &Layout, principal: &Principal, max_data: usize) -> Result<Optio
     let (key, headers) = (&[][..], &encoded[..]);
     check_sizes(&Message { data, key, headers }, max_data)?;
     Ok(Some(Will {
-        letter: Letter {
+        letter: Publication {
             topic,
             headers: encoded.freeze(),
             payload: Bytes::copy_from_slice(data),

@@ -1,5 +1,6 @@
 //! MQTT 3.1, 3.1.1 and 5. A topic name is an open topic's id, and a filter is a pattern.
 
+mod common;
 mod connection;
 mod deadlines;
 mod delivering;
@@ -9,13 +10,13 @@ mod filter;
 #[cfg(test)]
 mod fuzz;
 mod handshake;
-mod line;
 mod marks;
 mod properties;
 mod publishing;
 mod receipts;
 mod repeats;
 mod requests;
+mod schema;
 mod state;
 mod subscribing;
 mod subscriptions;
@@ -34,11 +35,11 @@ use tracing::debug;
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{Adapter, Arrival, Backend, BoxStream, Inbox, Writer, close};
 
+use self::common::Common;
 use self::connection::Connection;
 use self::dialect::Dialect;
 use self::fault::Fault;
 use self::handshake::Hello;
-use self::line::Line;
 use self::state::Sessions;
 
 /// How many messages at QoS 1 and 2 a client of version 5 is told that it may have under way.
@@ -79,9 +80,9 @@ impl Mqtt {
         let writer = match Box::pin(self.accept(&mut stream, arrival)).await {
             Ok(mut connection) => {
                 poll_fn(|cx| connection.turn(cx, &mut stream)).await;
-                let Line {
+                let Common {
                     dialect, writer, ..
-                } = &mut connection.line;
+                } = &mut connection.common;
                 if let Some(fault) = &connection.fault {
                     debug!("closing an MQTT connection: {}", fault.reason);
                     dialect.put_disconnect(fault, writer.tail());
@@ -146,7 +147,7 @@ impl Mqtt {
             .client(opening.principal.clone(), arrival.lossy)
             .await?;
         client.introduce("mqtt", arrival.remote);
-        let mut line = Line {
+        let mut common = Common {
             mqtt: self,
             client,
             origin: marks::origin_of(&opening.client_id),
@@ -159,14 +160,14 @@ impl Mqtt {
             writer: Writer::default(),
             subscriptions: Default::default(),
         };
-        if let Err(refusal) = subscribing::restore(&mut line).await {
-            line.session.disconnect(false, None);
+        if let Err(refusal) = subscribing::restore(&mut common).await {
+            common.session.disconnect(false, None);
             return Err(refusal);
         }
-        let (is_present, limit) = (line.session.is_present(), self.max_packet_bytes());
-        let out = line.writer.tail();
+        let (is_present, limit) = (common.session.is_present(), self.max_packet_bytes());
+        let out = common.writer.tail();
         handshake::put_welcome(&dialect, is_present, assigned_id.as_deref(), limit, out);
-        let connection = Connection::new(line, inbox, hello.keep_alive_s, hello.receive_maximum);
+        let connection = Connection::new(common, inbox, hello.keep_alive_s, hello.receive_maximum);
         Ok(Box::new(connection))
     }
 }

@@ -9,7 +9,7 @@ use trefoil_adapter::headers;
 use super::fault::Fault;
 use super::filter::has_wildcard;
 use super::marks::{Marks, now_ms};
-use super::wire::{Cursor, as_text, is_allowed, put_binary, put_varint};
+use super::wire::{Fields, as_text, is_allowed, put_binary, put_varint};
 
 const PAYLOAD_FORMAT: u8 = 0x01;
 const EXPIRY: u8 = 0x02;
@@ -47,16 +47,16 @@ enum Value<'a> {
     Pair(&'a str, &'a str),
 }
 
-fn next<'a>(cursor: &mut Cursor<'a>) -> Option<(u8, Value<'a>)> {
-    let id = cursor.byte()?;
+fn next<'a>(fields: &mut Fields<'a>) -> Option<(u8, Value<'a>)> {
+    let id = fields.byte()?;
     let value = match id {
-        PAYLOAD_FORMAT => Value::Number(cursor.byte().filter(|&format| format < 2)?.into()),
-        EXPIRY | WILL_DELAY => Value::Number(u32::from_be_bytes(cursor.array()?)),
-        ALIAS => Value::Number(cursor.short()?.into()),
-        CONTENT_TYPE => Value::Bytes(cursor.text()?.as_bytes()),
-        RESPONSE_TOPIC => Value::Bytes(cursor.text().filter(|it| is_topic(it))?.as_bytes()),
-        CORRELATION => Value::Bytes(cursor.binary()?),
-        USER => Value::Pair(cursor.text()?, cursor.text()?),
+        PAYLOAD_FORMAT => Value::Number(fields.byte().filter(|&format| format < 2)?.into()),
+        EXPIRY | WILL_DELAY => Value::Number(u32::from_be_bytes(fields.array()?)),
+        ALIAS => Value::Number(fields.short()?.into()),
+        CONTENT_TYPE => Value::Bytes(fields.text()?.as_bytes()),
+        RESPONSE_TOPIC => Value::Bytes(fields.text().filter(|it| is_topic(it))?.as_bytes()),
+        CORRELATION => Value::Bytes(fields.binary()?),
+        USER => Value::Pair(fields.text()?, fields.text()?),
         _ => return None,
     };
     Some((id, value))
@@ -72,9 +72,9 @@ impl<'a> Properties<'a> {
             all,
             ..Self::default()
         };
-        let (mut cursor, mut seen) = (Cursor(all), 0_u64);
-        while !cursor.0.is_empty() {
-            let (id, value) = next(&mut cursor).ok_or_else(|| {
+        let (mut fields, mut seen) = (Fields(all), 0_u64);
+        while !fields.0.is_empty() {
+            let (id, value) = next(&mut fields).ok_or_else(|| {
                 Fault::malformed("a message has a property that is unknown or not valid")
             })?;
             if id != USER && seen & 1 << id != 0 {
@@ -97,8 +97,8 @@ impl<'a> Properties<'a> {
         marks.utf8 = self.is_utf8;
         marks.expires_ms = (self.expiry_s > 0).then(|| start_ms + u64::from(self.expiry_s) * 1000);
         marks.put(out);
-        let mut cursor = Cursor(self.all);
-        while let Some((id, value)) = next(&mut cursor) {
+        let mut fields = Fields(self.all);
+        while let Some((id, value)) = next(&mut fields) {
             match value {
                 Value::Number(_) => {}
                 Value::Bytes(value) => {

@@ -5,18 +5,17 @@ use std::task::{Context, Poll};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
-use trefoil_adapter::Published;
-use trefoil_adapter::Step;
 use trefoil_adapter::model::{Batch, Map, Message, Refusal, Set, TopicId, Wishes, check_sizes};
 use trefoil_adapter::stored::Pending;
+use trefoil_adapter::{Published, Step};
 
+use super::common::Common;
 use super::fault::{Fault, code};
 use super::filter::{check_writable, has_wildcard};
-use super::line::Line;
 use super::marks::{Marks, now_ms};
 use super::properties::Properties;
 use super::receipts::{Outcome, Receipts};
-use super::state::Letter;
+use super::state::Publication;
 use super::wire::{Packet, Publish, as_text, packets};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
 
@@ -108,7 +107,7 @@ impl Publisher {
         cx: &mut Context,
         frames: &Bytes,
         patient: bool,
-        line: &mut Line,
+        common: &mut Common,
     ) -> Result<Step, Fault> {
         if self.receipts.is_full() || self.is_storing(cx) {
             return Ok(Step::Waiting(0));
@@ -118,13 +117,13 @@ impl Publisher {
         gathered.items.reserve(limit.min(frames.len() / 16 + 1));
         for packet in packets(frames).take(limit).take_while(Packet::is_publish) {
             let is_first = gathered.items.is_empty();
-            let Some(publish) = Publish::parse(packet, line.dialect.is_v5) else {
+            let Some(publish) = Publish::parse(packet, common.dialect.is_v5) else {
                 if is_first {
                     return Err(Fault::malformed("a PUBLISH cannot be read"));
                 }
                 break;
             };
-            match self.gather(&publish, packet.whole.len(), &mut gathered, line) {
+            match self.gather(&publish, packet.whole.len(), &mut gathered, common) {
                 Ok(()) => {}
                 Err(_) if !is_first => break,
                 Err(Stop::Later) => return Ok(Step::Waiting(0)),
@@ -134,7 +133,8 @@ impl Publisher {
                 }
                 Err(Stop::Fault(fault)) => return Err(*fault),
                 Err(Stop::Answer(outcome)) => {
-                    (self.receipts).add(publish.qos, publish.packet_id, outcome, &mut line.session);
+                    let Publish { qos, packet_id, .. } = publish;
+                    (self.receipts).add(qos, packet_id, outcome, &mut common.session);
                     self.pass(1);
                     return Ok(Step::Served(packet.whole.len()));
                 }
@@ -143,12 +143,12 @@ impl Publisher {
         if self.retaining.is_none() && gathered.items.iter().any(|item| item.retain) {
             self.retaining = Some(Box::new(Retaining {
                 count: gathered.items.len(),
-                storing: Some(retain(&gathered, line)),
+                storing: Some(retain(&gathered, common)),
                 failure: None,
             }));
             return Ok(Step::Served(0));
         }
-        let count = self.publish(frames, &gathered, patient, line);
+        let count = self.publish(frames, &gathered, patient, common);
         self.pass(count);
         let served = gathered.items.iter().take(count);
         let bytes = served.map(|item| item.packet_bytes as usize).sum();
@@ -184,16 +184,16 @@ impl Publisher {
         publish: &Publish<'a>,
         packet_bytes: usize,
         gathered: &mut Gathered<'a>,
-        line: &Line,
+        common: &Common,
     ) -> Result<(), Stop> {
         let (qos, retain) = (publish.qos, publish.retain);
         if qos > 0 && self.receipts.is_closing() {
             return Err(Stop::Skip);
         }
-        let origin = line.subscriptions.has_no_local().then_some(line.origin);
+        let origin = common.subscriptions.has_no_local().then_some(common.origin);
         let (mut topic, mut headers) = (Part::Found(publish.topic), Part::Found(Marks::bare(qos)));
         let mut alias = None;
-        let is_identified = qos == 2 && line.session.is_persistent();
+        let is_identified = qos == 2 && common.session.is_persistent();
         if retain || is_identified || origin.is_some() || !publish.properties.is_empty() {
             let properties = Properties::parse(publish.properties)?;
             if properties.will_delay_s.is_some() {
@@ -203,7 +203,7 @@ impl Publisher {
             (marks.retain, marks.origin, alias) = (retain, origin, properties.alias);
             if is_identified {
                 let number = self.receipts.next_request() + gathered.count_receipts();
-                marks.identity = line.session.identify(publish, number);
+                marks.identity = common.session.identify(publish, number);
             }
             let (start, now_ms) = (
                 gathered.made.len(),
@@ -219,14 +219,14 @@ impl Publisher {
             gathered.checked = Some(publish.topic);
         }
         if qos == 2 {
-            self.admit_exactly_once(publish.packet_id, &mut gathered.exactly_once, line)?;
+            self.admit_exactly_once(publish.packet_id, &mut gathered.exactly_once, common)?;
         }
         let message = Message {
             data: publish.payload,
             key: &[],
             headers: gathered.get(&headers),
         };
-        check_sizes(&message, line.mqtt.backend.hub.config.max_message_bytes)?;
+        check_sizes(&message, common.mqtt.backend.hub.config.max_message_bytes)?;
         if retain && let Some(refusal) = self.retaining.as_ref().and_then(|it| it.failure.clone()) {
             return Err(refusal.into());
         }
@@ -275,13 +275,13 @@ impl Publisher {
         &self,
         id: u16,
         in_batch: &mut Set<u16>,
-        line: &Line,
+        common: &Common,
     ) -> Result<(), Stop> {
         if self.receipts.is_unsettled(id) || !in_batch.insert(id) {
             Err(Stop::Later)
-        } else if line.session.has_received(id) {
+        } else if common.session.has_received(id) {
             Err(Stop::Answer(Outcome::Code(code::SUCCESS)))
-        } else if line.dialect.is_v5
+        } else if common.dialect.is_v5
             && self.receipts.unfinished() + in_batch.len() > RECEIVE_MAXIMUM.into()
         {
             let reason = format!("over {RECEIVE_MAXIMUM} messages wait for their PUBREL");
@@ -292,7 +292,13 @@ impl Publisher {
     }
 
     /// Answers how many the core took.
-    fn publish(&mut self, source: &Bytes, all: &Gathered, patient: bool, line: &mut Line) -> usize {
+    fn publish(
+        &mut self,
+        source: &Bytes,
+        all: &Gathered,
+        patient: bool,
+        common: &mut Common,
+    ) -> usize {
         let mut batch = Batch::new(source);
         batch.awaits_peers = true;
         let first_request = self.receipts.next_request();
@@ -304,7 +310,7 @@ impl Publisher {
             let wishes = Wishes {
                 undeclared: true,
                 // As in Mosquitto, only a PUBACK says that nobody listens.
-                require_subscriber: line.dialect.is_v5 && item.qos == 1,
+                require_subscriber: common.dialect.is_v5 && item.qos == 1,
                 promises_storage: item.qos > 0,
             };
             let message = Message {
@@ -314,14 +320,14 @@ impl Publisher {
             };
             batch.push(all.get(&item.topic), wishes, message);
         }
-        let published = line.client.publish(&batch, patient);
+        let published = common.client.publish(&batch, patient);
         if !batch.asking.is_empty() || !published.refused.is_empty() {
-            self.add_receipts(&all.items, &published, line);
+            self.add_receipts(&all.items, &published, common);
         }
         published.count
     }
 
-    fn add_receipts(&mut self, items: &[Item], published: &Published, line: &mut Line) {
+    fn add_receipts(&mut self, items: &[Item], published: &Published, common: &mut Common) {
         let mut refused = published.refused.iter().peekable();
         let mut deferred = published.deferred.iter().peekable();
         let mut fatal = None;
@@ -330,7 +336,7 @@ impl Publisher {
             while deferred.next_if(|it| it.end <= position).is_some() {}
             let outcome = match (refused.peek(), deferred.peek()) {
                 (Some((range, why)), _) if range.start <= position => match why {
-                    Refusal::Unavailable(_) if item.qos > 0 && !line.dialect.is_v5 => {
+                    Refusal::Unavailable(_) if item.qos > 0 && !common.dialect.is_v5 => {
                         Outcome::Withheld(Box::new(why.clone().into()))
                     }
                     _ => why.clone().into(),
@@ -339,14 +345,14 @@ impl Publisher {
                 _ => Outcome::Code(code::SUCCESS),
             };
             if item.qos > 0 {
-                (self.receipts).add(item.qos, item.packet_id, outcome, &mut line.session);
+                (self.receipts).add(item.qos, item.packet_id, outcome, &mut common.session);
             } else if matches!(outcome, Outcome::Refused(_)) {
                 fatal.get_or_insert(outcome);
             }
         }
         // Last, since the others' places are the requests that the core has been given.
         if let Some(outcome) = fatal {
-            self.receipts.add(0, 0, outcome, &mut line.session);
+            self.receipts.add(0, 0, outcome, &mut common.session);
         }
     }
 }
@@ -363,22 +369,23 @@ fn check_topic(topic: &[u8]) -> Result<(), Stop> {
 }
 
 /// Stores the retained messages of a batch, but for those that the core is going to refuse.
-fn retain(gathered: &Gathered, line: &Line) -> Pending<()> {
+fn retain(gathered: &Gathered, common: &Common) -> Pending<()> {
     let retained = gathered.items.iter().filter(|item| item.retain);
     let letters = retained.filter_map(|item| {
-        Some(Letter {
+        Some(Publication {
             topic: TopicId::plain(gathered.get(&item.topic)).ok()?,
             headers: Bytes::copy_from_slice(gathered.get(&item.headers)),
             payload: Bytes::copy_from_slice(item.data),
         })
     });
-    let principal = line.client.principal();
-    let may_write = |it: &Letter| {
+    let principal = common.client.principal();
+    let may_write = |it: &Publication| {
         principal
             .as_ref()
             .is_some_and(|by| by.may_write(&it.topic).is_ok())
     };
-    line.mqtt
+    common
+        .mqtt
         .sessions
         .retain(letters.filter(may_write).collect())
 }

@@ -13,8 +13,8 @@ use tokio::time::{Sleep, sleep};
 use trefoil_adapter::model::{Refusal, Set};
 use trefoil_adapter::stored::Pending;
 
+use super::common::Common;
 use super::fault::{Fault, code};
-use super::line::Line;
 use super::state::Session;
 use super::wire::kind;
 
@@ -156,7 +156,7 @@ impl Receipts {
     }
 
     /// Writes those that are due. An error is a refusal that only closing can express.
-    pub fn flush(&mut self, cx: &mut Context, line: &mut Line) -> Result<(), Fault> {
+    pub fn flush(&mut self, cx: &mut Context, common: &mut Common) -> Result<(), Fault> {
         loop {
             if let Some((sync, acks)) = &mut self.syncing {
                 let Poll::Ready(synced) = sync.poll_unpin(cx) else {
@@ -165,15 +165,15 @@ impl Receipts {
                 let acks = mem::take(acks);
                 self.syncing = None;
                 synced.inspect_err(|_| self.abandon())?;
-                line.writer.tail().extend_from_slice(&acks);
+                common.writer.tail().extend_from_slice(&acks);
             }
-            let (out, dialect) = (line.writer.tail(), &line.dialect);
+            let (out, dialect) = (common.writer.tail(), &common.dialect);
             let (mut unsynced_from, mut fault) = (None, None);
             let is_known = |it: &mut Receipt| !matches!(it.outcome, Outcome::Unknown);
             while let Some(receipt) = self.owed.pop_front_if(is_known) {
                 self.gone += 1;
                 let (first, packet_id) = (receipt.first, receipt.packet_id);
-                if matches!(first, kind::PUBREC | kind::PUBCOMP) && line.session.is_persistent() {
+                if matches!(first, kind::PUBREC | kind::PUBCOMP) && common.session.is_persistent() {
                     unsynced_from.get_or_insert(out.len());
                 }
                 match receipt.outcome {
@@ -194,11 +194,11 @@ impl Receipts {
                     }
                 }
                 if first == kind::PUBREC {
-                    line.session.answer(self.gone);
+                    common.session.answer(self.gone);
                 }
             }
             if let Some(from) = unsynced_from {
-                self.syncing = Some((line.session.sync(), out[from..].into()));
+                self.syncing = Some((common.session.sync(), out[from..].into()));
                 out.truncate(from);
             }
             let due = (self.closing).take_if(|(_, delay)| delay.poll_unpin(cx).is_ready());

@@ -10,18 +10,10 @@ use std::{fmt, mem};
 
 use siphasher::sip::SipHasher13;
 
+pub use crate::schema::Serial;
+
 /// A subscriber remembers at least so many messages, and at most twice as many.
 const REMEMBERED: usize = 4096;
-
-/// A place in the order of a session's publishes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, prost::Message)]
-pub struct Serial {
-    /// Rises with each connection of the session.
-    #[prost(uint64, tag = "1")]
-    pub connection: u64,
-    #[prost(uint64, tag = "2")]
-    pub number: u64,
-}
 
 /// What a persistent session's QoS 2 message carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

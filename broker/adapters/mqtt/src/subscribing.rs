@@ -7,9 +7,9 @@ use futures_util::FutureExt;
 use trefoil_adapter::model::{Command, Refusal, Reply};
 use trefoil_adapter::stored::Pending;
 
+use super::common::Common;
 use super::fault::{Fault, code};
 use super::filter::Filter;
-use super::line::Line;
 use super::requests::RetainHandling;
 use super::state::Subscription;
 use super::subscriptions::Subscribed;
@@ -18,18 +18,19 @@ use super::wire::kind;
 /// Requests from this one up are commands, by their filter's position. Those below are publishes.
 pub const FIRST_COMMAND: u64 = 1 << 63;
 
-struct Entry {
+struct FilterEntry {
     /// `None` if nothing is to be done for it.
     subscribed: Option<Arc<Subscribed>>,
     handling: RetainHandling,
     code: u8,
 }
 
-pub struct Change {
+#[derive(Default)]
+pub struct FilterChange {
     /// SUBACK or UNSUBACK.
     answer: u8,
     packet_id: u16,
-    entries: Vec<Entry>,
+    entries: Vec<FilterEntry>,
     storing: Option<Pending<()>>,
     /// How many entries have been put to the core, and how many of those it has yet to answer.
     asked: usize,
@@ -41,34 +42,28 @@ pub struct Change {
     pub replays: Vec<Arc<Subscribed>>,
 }
 
-impl Change {
+impl FilterChange {
     fn new(answer: u8, packet_id: u16) -> Box<Self> {
         Box::new(Self {
             answer,
             packet_id,
-            entries: Vec::new(),
-            storing: None,
-            asked: 0,
-            unanswered: 0,
-            refused: Vec::new(),
-            failure: None,
-            replays: Vec::new(),
+            ..Self::default()
         })
     }
 
     pub fn subscribe(
         packet_id: u16,
         wanted: Vec<(Subscription, RetainHandling)>,
-        line: &mut Line,
+        common: &mut Common,
     ) -> Box<Self> {
         let (mut change, mut valid) = (Self::new(kind::SUBACK, packet_id), Vec::new());
         for (index, (asked, handling)) in wanted.into_iter().enumerate() {
-            change.entries.push(Entry {
+            change.entries.push(FilterEntry {
                 subscribed: None,
                 handling,
                 code: asked.qos,
             });
-            match resolve(asked, line) {
+            match resolve(asked, common) {
                 Ok(subscribed) => {
                     valid.push(subscribed.asked.clone());
                     change.entries[index].subscribed = Some(subscribed);
@@ -76,19 +71,19 @@ impl Change {
                 Err(refusal) => change.refuse(index, refusal),
             }
         }
-        change.storing = Some(line.session.subscribe(valid));
+        change.storing = Some(common.session.subscribe(valid));
         change
     }
 
-    pub fn unsubscribe(packet_id: u16, filters: Vec<Arc<str>>, line: &mut Line) -> Box<Self> {
+    pub fn unsubscribe(packet_id: u16, filters: Vec<Arc<str>>, common: &mut Common) -> Box<Self> {
         let mut change = Self::new(kind::UNSUBACK, packet_id);
-        let entries = filters.iter().map(|filter| Entry {
-            subscribed: line.subscriptions.get(filter).cloned(),
+        let entries = filters.iter().map(|filter| FilterEntry {
+            subscribed: common.subscriptions.get(filter).cloned(),
             handling: RetainHandling::NoAtSubscribe,
             code: code::NO_SUBSCRIPTION_EXISTED,
         });
         change.entries = entries.collect();
-        change.storing = Some(line.session.unsubscribe(filters));
+        change.storing = Some(common.session.unsubscribe(filters));
         change
     }
 
@@ -103,13 +98,13 @@ impl Change {
     }
 
     /// Goes as far as it can, and at the end writes the answer.
-    pub fn poll(&mut self, cx: &mut Context, line: &mut Line) -> Poll<Result<(), Fault>> {
+    pub fn poll(&mut self, cx: &mut Context, common: &mut Common) -> Poll<Result<(), Fault>> {
         ready!(self.poll_storing(cx));
         while let Some(entry) = self.entries.get(self.asked) {
             let request = FIRST_COMMAND + self.asked as u64;
-            match (entry.subscribed.as_deref()).and_then(|it| self.command(it, line)) {
-                None => self.apply(self.asked, line),
-                Some(command) if line.client.command(request, &command) => self.unanswered += 1,
+            match (entry.subscribed.as_deref()).and_then(|it| self.command(it, common)) {
+                None => self.apply(self.asked, common),
+                Some(command) if common.client.command(request, &command) => self.unanswered += 1,
                 Some(_) => return Poll::Pending,
             }
             self.asked += 1;
@@ -118,19 +113,21 @@ impl Change {
             return Poll::Pending;
         }
         if !self.refused.is_empty() {
-            let undoing = line.session.unsubscribe(std::mem::take(&mut self.refused));
+            let undoing = common
+                .session
+                .unsubscribe(std::mem::take(&mut self.refused));
             // Those that succeeded stand, whatever becomes of this.
             self.storing = Some(undoing.map(|_| Ok(())).boxed());
             ready!(self.poll_storing(cx));
         }
-        let can_refuse = line.dialect.is_v5 || self.answer == kind::SUBACK;
+        let can_refuse = common.dialect.is_v5 || self.answer == kind::SUBACK;
         if let Some(fault) = self.failure.take_if(|_| !can_refuse) {
             return Poll::Ready(Err(fault));
         }
         let codes: Vec<_> = self.entries.iter().map(|entry| entry.code).collect();
-        let (reason, out) = (self.failure.as_ref(), line.writer.tail());
+        let (reason, out) = (self.failure.as_ref(), common.writer.tail());
         let reason = reason.map(|fault| &*fault.reason);
-        (line.dialect).put_codes(self.answer, self.packet_id, &codes, reason, out);
+        (common.dialect).put_codes(self.answer, self.packet_id, &codes, reason, out);
         Poll::Ready(Ok(()))
     }
 
@@ -147,8 +144,8 @@ impl Change {
         Poll::Ready(())
     }
 
-    fn command(&self, subscribed: &Subscribed, line: &Line) -> Option<Command> {
-        let old = line.subscriptions.get(&subscribed.asked.filter);
+    fn command(&self, subscribed: &Subscribed, common: &Common) -> Option<Command> {
+        let old = common.subscriptions.get(&subscribed.asked.filter);
         let was_live = old.is_some_and(|old| old.is_live);
         match (was_live, subscribed.is_live && self.answer == kind::SUBACK) {
             (false, true) => Some(subscribed.subscribe()),
@@ -158,7 +155,7 @@ impl Change {
     }
 
     /// Takes the core's answer to one of its commands.
-    pub fn hear(&mut self, request: u64, reply: Reply, line: &mut Line) {
+    pub fn hear(&mut self, request: u64, reply: Reply, common: &mut Common) {
         let index = (request - FIRST_COMMAND) as usize;
         let Some(Some(subscribed)) = self.entries.get(index).map(|it| &it.subscribed) else {
             return;
@@ -168,25 +165,25 @@ impl Change {
             // An unsubscription holds here even if a peer has not confirmed it.
             Reply::Refused(refusal) if subscribed.is_live && self.answer == kind::SUBACK => {
                 self.refused.push(subscribed.asked.filter.clone());
-                line.subscriptions.remove(&subscribed.asked.filter);
+                common.subscriptions.remove(&subscribed.asked.filter);
                 self.refuse(index, refusal);
             }
-            _ => self.apply(index, line),
+            _ => self.apply(index, common),
         }
     }
 
-    fn apply(&mut self, index: usize, line: &mut Line) {
+    fn apply(&mut self, index: usize, common: &mut Common) {
         let entry = &mut self.entries[index];
         let Some(subscribed) = entry.subscribed.take() else {
             return;
         };
         if self.answer == kind::UNSUBACK {
-            if line.subscriptions.remove(&subscribed.asked.filter) {
+            if common.subscriptions.remove(&subscribed.asked.filter) {
                 entry.code = code::SUCCESS;
             }
             return;
         }
-        let replaces = line.subscriptions.insert(subscribed.clone());
+        let replaces = common.subscriptions.insert(subscribed.clone());
         let wants_retained = match entry.handling {
             RetainHandling::AtSubscribe => true,
             RetainHandling::AtSubscribeNew => !replaces,
@@ -209,31 +206,31 @@ impl Change {
     }
 }
 
-fn resolve(asked: Subscription, line: &Line) -> Result<Arc<Subscribed>, Refusal> {
-    let (stored, principal) = (&line.mqtt.backend.stored, line.session.principal());
+fn resolve(asked: Subscription, common: &Common) -> Result<Arc<Subscribed>, Refusal> {
+    let (stored, principal) = (&common.mqtt.backend.stored, common.session.principal());
     Ok(Arc::new(Subscribed {
         filter: Filter::parse_for(stored, principal, &asked.filter)?,
-        is_live: !line.session.is_queued(&asked),
+        is_live: !common.session.is_queued(&asked),
         asked,
     }))
 }
 
 /// Puts the subscriptions of a session that was present in force.
-pub async fn restore(line: &mut Line<'_>) -> Result<(), Refusal> {
+pub async fn restore(common: &mut Common<'_>) -> Result<(), Refusal> {
     let (mut commands, mut unshared, mut options) = (Vec::new(), Vec::new(), None);
-    for asked in line.session.subscriptions() {
-        let subscribed = resolve(asked, line)?;
+    for asked in common.session.subscriptions() {
+        let subscribed = resolve(asked, common)?;
         if subscribed.is_live && subscribed.filter.group.is_some() {
             commands.push(subscribed.subscribe());
         } else if subscribed.is_live {
             unshared.push(subscribed.selection());
             options = Some(subscribed.options());
         }
-        line.subscriptions.insert(subscribed);
+        common.subscriptions.insert(subscribed);
     }
     commands.extend(options.map(|options| Command::Subscribe(unshared, options)));
     for command in commands {
-        line.client.ask(&command).await?;
+        common.client.ask(&command).await?;
     }
     Ok(())
 }

@@ -4,14 +4,15 @@
 
 use std::collections::HashMap;
 
+use super::common::Common;
 use super::fault::{Fault, code};
-use super::line::Line;
 use super::state::{Ack, LAST_QUEUED_ID, Session};
 use super::wire::kind;
 
 /// Half of the ids that a persistent session leaves, so that a free one is soon found.
 const MAX_IN_FLIGHT: u16 = 16 * 1024;
 
+#[derive(Default)]
 pub struct Window {
     /// The first byte of the packet that each id waits for.
     awaited: HashMap<u16, u8, foldhash::fast::RandomState>,
@@ -64,11 +65,11 @@ impl Window {
 
     /// Takes a PUBACK, PUBREC or PUBCOMP. One for an unknown id does no harm, as in Mosquitto.
     #[inline]
-    pub fn hear(&mut self, first: u8, id: u16, code: u8, line: &mut Line) -> Result<(), Fault> {
+    pub fn hear(&mut self, first: u8, id: u16, code: u8, common: &mut Common) -> Result<(), Fault> {
         let goes_on = first == kind::PUBREC && code < code::UNSPECIFIED;
         if id < self.first_id {
             let ack = if goes_on { Ack::Received } else { Ack::Done };
-            line.session.acknowledge(id, ack);
+            common.session.acknowledge(id, ack);
             return Ok(());
         }
         let awaited = self.awaited.remove(&id);
@@ -80,7 +81,7 @@ impl Window {
         if goes_on {
             let code = awaited.map_or(code::UNKNOWN_PACKET_ID, |_| code::SUCCESS);
             self.awaited.extend(awaited.map(|_| (id, kind::PUBCOMP)));
-            (line.dialect).put_ack(kind::PUBREL, id, code, line.writer.tail());
+            (common.dialect).put_ack(kind::PUBREL, id, code, common.writer.tail());
         } else if self.awaited.is_empty() {
             self.awaited.shrink_to(16);
         }

@@ -23,9 +23,9 @@ pub mod kind {
 }
 
 /// Reads from the front of a slice. Each method answers `None` where the bytes do not fit it.
-pub struct Cursor<'a>(pub &'a [u8]);
+pub struct Fields<'a>(pub &'a [u8]);
 
-impl<'a> Cursor<'a> {
+impl<'a> Fields<'a> {
     #[inline(always)]
     pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (&array, rest) = self.0.split_first_chunk()?;
@@ -92,14 +92,14 @@ pub fn is_allowed(character: char) -> bool {
 /// The length of the packet that `input` starts with, once its header has come.
 #[inline(always)]
 pub fn measure(input: &[u8], limit: usize) -> Result<Option<usize>, Fault> {
-    let mut cursor = Cursor(input);
-    let Some(remaining) = cursor.byte().and_then(|_| cursor.varint()) else {
+    let mut fields = Fields(input);
+    let Some(remaining) = fields.byte().and_then(|_| fields.varint()) else {
         return match input.len() {
             0..5 => Ok(None),
             _ => Err(Fault::malformed("a packet's length has over four bytes")),
         };
     };
-    match input.len() - cursor.0.len() + remaining {
+    match input.len() - fields.0.len() + remaining {
         length if length > limit => Err(too_large(length, limit)),
         length => Ok(Some(length)),
     }
@@ -130,9 +130,9 @@ impl Packet<'_> {
 #[inline(always)]
 pub fn packets(mut frames: &[u8]) -> impl Iterator<Item = Packet<'_>> {
     std::iter::from_fn(move || {
-        let mut cursor = Cursor(frames);
-        let (first, body) = (cursor.byte()?, cursor.block()?);
-        let whole = frames.split_off(..frames.len() - cursor.0.len())?;
+        let mut fields = Fields(frames);
+        let (first, body) = (fields.byte()?, fields.block()?);
+        let whole = frames.split_off(..frames.len() - fields.0.len())?;
         Some(Packet { first, body, whole })
     })
 }
@@ -154,14 +154,14 @@ impl<'a> Publish<'a> {
     #[inline(always)]
     pub fn parse(packet: Packet<'a>, is_v5: bool) -> Option<Self> {
         let (qos, is_repeated) = (packet.first >> 1 & 3, packet.first & 8 != 0);
-        let mut cursor = Cursor(packet.body);
-        let topic = cursor.binary()?;
+        let mut fields = Fields(packet.body);
+        let topic = fields.binary()?;
         let packet_id = match qos {
             0 if !is_repeated => 0,
-            1 | 2 => cursor.short().filter(|&id| id != 0)?,
+            1 | 2 => fields.short().filter(|&id| id != 0)?,
             _ => return None,
         };
-        let properties = if is_v5 { cursor.block()? } else { &[] };
+        let properties = if is_v5 { fields.block()? } else { &[] };
         Some(Self {
             qos,
             is_repeated,
@@ -169,7 +169,7 @@ impl<'a> Publish<'a> {
             packet_id,
             topic,
             properties,
-            payload: cursor.0,
+            payload: fields.0,
         })
     }
 }

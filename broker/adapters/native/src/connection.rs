@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tracing::debug;
-use trefoil_adapter::Output;
 use trefoil_adapter::model::Refusal;
-use trefoil_adapter::{Client, Hub};
-use trefoil_adapter::{Due, Liveness, STEPS_PER_TURN};
-use trefoil_adapter::{InboundShare, Reader, Sifted, Writer};
+use trefoil_adapter::{
+    Client, Due, Hub, InboundShare, Liveness, Output, Reader, STEPS_PER_TURN, Sifted, Writer,
+};
 use trefoil_proto::bus::response::Payload;
 use trefoil_proto::bus::{self, ErrorCode};
 use trefoil_proto::frame::{self, FRAME_SLACK_BYTES, PREFIX_BYTES, TooLarge};
@@ -18,7 +17,7 @@ use trefoil_proto::frame::{self, FRAME_SLACK_BYTES, PREFIX_BYTES, TooLarge};
 use super::handshake::Accepted;
 use super::roster::Roster;
 use super::serving::{Server, Step};
-use super::stored::Session;
+use super::stored::StoredRequests;
 use super::{Native, Stream, WINDOW_BYTES, responses};
 
 /// With this much of the adapter's own answers unwritten, further requests wait.
@@ -42,7 +41,7 @@ pub struct Connection<'a> {
     liveness: Liveness,
     roster: Option<Roster>,
     /// Set once the client has used a stored topic.
-    stored: Option<Box<Session>>,
+    stored: Option<Box<StoredRequests>>,
     input: Input,
     /// Whether the next request has to wait.
     is_waiting: bool,
@@ -134,7 +133,7 @@ impl<'a> Connection<'a> {
                 Due::End => return Poll::Ready(None),
                 Due::Silence(timeout) => {
                     self.liveness.heard_at = now;
-                    self.fail(responses::error(
+                    self.fail(bus::Error::new(
                         ErrorCode::Unavailable,
                         format!("nothing came from this client for {timeout:?}"),
                     ));
@@ -142,11 +141,8 @@ impl<'a> Connection<'a> {
                 Due::Heartbeat => {
                     self.liveness.sent_at = now;
                     if self.writer.is_empty() {
-                        responses::put(
-                            0,
-                            Payload::Heartbeat(bus::Heartbeat {}),
-                            self.writer.tail(),
-                        );
+                        let heartbeat = Payload::Heartbeat(bus::Heartbeat {});
+                        responses::put(0, heartbeat, self.writer.tail());
                     }
                 }
             }
@@ -197,7 +193,7 @@ impl<'a> Connection<'a> {
                     out: self.writer.tail(),
                 }
                 .step(&frames),
-                Err(too_large) => Step::Unreadable(responses::error(
+                Err(too_large) => Step::Unreadable(bus::Error::new(
                     ErrorCode::LimitExceeded,
                     too_large.to_string(),
                 )),
@@ -316,11 +312,8 @@ impl<'a> Connection<'a> {
     }
 
     fn last_words(&mut self, why: &Refusal) -> Option<Bytes> {
-        let error = self
-            .fault
-            .take()
-            .map(|fault| *fault)
-            .or_else(|| (*why != Refusal::Left).then(|| responses::error_of(why)));
+        let fault = self.fault.take().map(|fault| *fault);
+        let error = fault.or_else(|| (*why != Refusal::Left).then(|| responses::error_of(why)));
         if let Some(error) = &error {
             debug!("closing a connection: {}", error.description);
         }

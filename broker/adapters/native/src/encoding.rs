@@ -19,20 +19,12 @@ impl Encoding for NativeEncoding {
         );
         let mut template = None::<Template>;
         for (index, (message, number)) in messages.iter().zip(first_number..).enumerate() {
-            let (is_bare, length) = (
-                message.key.is_empty() && message.headers.is_empty(),
-                message.data.len(),
-            );
-            if !(is_bare
-                && template
-                    .as_ref()
-                    .is_some_and(|template| template.head(number, length, out.buffer())))
-            {
-                if is_bare
-                    && messages
-                        .get(index + 1)
-                        .is_some_and(|next| next.data.len() == length)
-                {
+            let is_bare = message.key.is_empty() && message.headers.is_empty();
+            let length = message.data.len();
+            let fits = |template: &Template| template.head(number, length, out.buffer());
+            if !(is_bare && template.as_ref().is_some_and(fits)) {
+                let next = messages.get(index + 1);
+                if is_bare && next.is_some_and(|next| next.data.len() == length) {
                     template = topic.head_as_template(number, length, out.buffer());
                 } else {
                     topic.head(number, message.key, message.headers, length, out.buffer());

@@ -13,7 +13,7 @@ use trefoil_adapter::{Client, NewClient, Stage};
 use trefoil_proto::bus::{self, ErrorCode, request, response};
 use trefoil_proto::{PROTO_VERSION, frame};
 
-use super::responses::{self, error};
+use super::responses;
 use super::roster::Roster;
 use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
 
@@ -58,10 +58,13 @@ pub async fn accept(
             "protocol version {} is not spoken here; use version {PROTO_VERSION}",
             handshake.proto_version
         );
-        return Err(refuse(error(ErrorCode::BadProtoVersion, description)));
+        return Err(refuse(bus::Error::new(
+            ErrorCode::BadProtoVersion,
+            description,
+        )));
     }
     if handshake.client_version.is_empty() {
-        return Err(refuse(error(
+        return Err(refuse(bus::Error::new(
             ErrorCode::BadPeerVersion,
             "the Handshake has no client_version; give the client's own release",
         )));
@@ -115,11 +118,8 @@ pub fn too_late(patience: Duration) -> bus::Error {
 /// The id that a refusal has to carry, or 0 if the handshake does not come at once.
 pub async fn read_id(stream: &mut impl Stream) -> u64 {
     const PATIENCE: Duration = Duration::from_millis(250);
-    timeout(PATIENCE, read(stream))
-        .await
-        .ok()
-        .and_then(Result::ok)
-        .map_or(0, |(id, _)| id)
+    let first = timeout(PATIENCE, read(stream)).await;
+    first.ok().and_then(Result::ok).map_or(0, |(id, _)| id)
 }
 
 /// Reads exactly the first frame, and leaves whatever follows it in the stream.
@@ -127,19 +127,14 @@ async fn read(stream: &mut impl Stream) -> Result<(u64, bus::Handshake), Option<
     const FIRST: &str = "the first frame must be a Handshake";
     let mut prefix = [0; frame::PREFIX_BYTES];
     stream.read_exact(&mut prefix).await.map_err(|_| None)?;
-    let length =
-        frame::announced(&prefix, frame::MAX_HANDSHAKE_BYTES).map_err(
-            |too_large| match prefix {
-                [0, ..] => error(
-                    ErrorCode::LimitExceeded,
-                    format!("{FIRST}, and {too_large}"),
-                ),
-                _ => bad_request(format!(
-                    "{FIRST} behind a 4-byte length; \"{}\" starts no protocol that is spoken here",
-                    prefix.escape_ascii()
-                )),
-            },
-        )?;
+    let length = frame::announced(&prefix, frame::MAX_HANDSHAKE_BYTES);
+    let length = length.map_err(|why| match prefix {
+        [0, ..] => bus::Error::new(ErrorCode::LimitExceeded, format!("{FIRST}, and {why}")),
+        _ => bad_request(format!(
+            "{FIRST} behind a 4-byte length; \"{}\" starts no protocol that is spoken here",
+            prefix.escape_ascii()
+        )),
+    })?;
     let mut body = BytesMut::zeroed(length.unwrap_or_default());
     stream.read_exact(&mut body).await.map_err(|_| None)?;
     let request = bus::Request::decode(body)

@@ -17,11 +17,11 @@ use std::time::Duration;
 use connection::Connection;
 use encoding::NativeEncoding;
 use futures_util::future::BoxFuture;
-use trefoil_adapter::EncodingId;
-use trefoil_adapter::Hub;
 use trefoil_adapter::model::Refusal;
-use trefoil_adapter::{Adapter, Arrival, Backend, BoxStream, Stream, WINDOW_BYTES, close};
-use trefoil_proto::bus::{ErrorCode, response::Payload};
+use trefoil_adapter::{
+    Adapter, Arrival, Backend, BoxStream, EncodingId, Hub, Stream, WINDOW_BYTES, close,
+};
+use trefoil_proto::bus::{self, ErrorCode, response::Payload};
 
 /// One broker's adapter.
 pub struct Native {
@@ -80,11 +80,8 @@ pub async fn refuse(mut stream: impl Stream, refusal: &Refusal) {
 
 /// Turns away a connection that has said nothing for this long.
 pub async fn refuse_silent(stream: impl Stream, patience: Duration) {
-    close(
-        stream,
-        responses::frame(0, Payload::Err(handshake::too_late(patience))),
-    )
-    .await;
+    let error = Payload::Err(handshake::too_late(patience));
+    close(stream, responses::frame(0, error)).await;
 }
 
 /// Turns away a connection that has come to the wrong socket.
@@ -92,6 +89,6 @@ pub async fn refuse_stray(stream: impl Stream, cause: &str) {
     close(stream, responses::refused_handshake(0, bad_request(cause))).await;
 }
 
-fn bad_request(description: impl Into<String>) -> trefoil_proto::bus::Error {
-    responses::error(ErrorCode::BadRequest, description)
+fn bad_request(description: impl ToString) -> bus::Error {
+    bus::Error::new(ErrorCode::BadRequest, description)
 }

@@ -30,14 +30,15 @@ fn translate(command: bus::Command) -> Result<Option<Command>, Refusal> {
         filter: command.key_filter.map(|key| key.to_vec().into()),
         group: (!command.group.is_empty()).then(|| command.group.into()),
     };
+    let plain_id = |topic| TopicId::plain(open_id(&topic).as_bytes());
     Ok(Some(match kind {
         CommandType::Unknown => return Ok(None),
         CommandType::CreateTopics => Command::Create {
-            topics: each(topics, new_topic)?,
+            topics: topics.map(new_topic).collect::<Result<_, _>>()?,
             watch,
         },
         CommandType::PubTopics => Command::Declare {
-            ids: each(topics, |topic| TopicId::plain(open_id(&topic).as_bytes()))?,
+            ids: topics.map(plain_id).collect::<Result<_, _>>()?,
             watch,
             memory: command.memory.map(memory_limits),
         },
@@ -62,27 +63,13 @@ pub fn open_id(topic: &bus::Topic) -> &str {
     }
 }
 
-fn each<T>(
-    topics: impl Iterator<Item = bus::Topic>,
-    translate: fn(bus::Topic) -> Result<T, Refusal>,
-) -> Result<Vec<T>, Refusal> {
-    topics.map(translate).collect()
-}
-
-fn memory_limits(
-    bus::MemoryLimits {
-        retention_ms,
-        max_bytes,
-    }: bus::MemoryLimits,
-) -> MemoryLimits {
-    let max_bytes = if max_bytes == 0 {
-        MemoryLimits::DEFAULT_BYTES
-    } else {
-        max_bytes.try_into().unwrap_or(usize::MAX)
-    };
+fn memory_limits(given: bus::MemoryLimits) -> MemoryLimits {
     MemoryLimits {
-        retention: Duration::from_millis(retention_ms),
-        max_bytes,
+        retention: Duration::from_millis(given.retention_ms),
+        max_bytes: match given.max_bytes {
+            0 => MemoryLimits::DEFAULT_BYTES,
+            bytes => bytes.try_into().unwrap_or(usize::MAX),
+        },
     }
 }
 

@@ -12,20 +12,11 @@ use trefoil_proto::bus::{self, ErrorCode, notice::Kind};
 const PAGE_BYTES: usize = 32 * 1024;
 
 pub fn put(id: u64, payload: Payload, out: &mut BytesMut) {
-    trefoil_proto::frame::put(
-        &bus::Response {
-            payload: Some(payload),
-            seq: 0,
-            id,
-        },
-        out,
-    );
+    trefoil_proto::frame::put(&bus::Response::new(id, payload), out);
 }
 
 pub fn frame(id: u64, payload: Payload) -> Bytes {
-    let mut out = BytesMut::new();
-    put(id, payload, &mut out);
-    out.freeze()
+    trefoil_proto::frame::of(&bus::Response::new(id, payload))
 }
 
 pub fn put_reply(id: u64, reply: Reply, out: &mut BytesMut) {
@@ -59,30 +50,17 @@ pub fn put_reply(id: u64, reply: Reply, out: &mut BytesMut) {
 }
 
 fn put_topics(id: u64, all: &[TopicInfo], out: &mut BytesMut) {
+    let page = |topics, more| Payload::Topics(bus::Topics { topics, more });
     let (mut topics, mut size) = (Vec::new(), 0);
     for next in all.iter().map(topic) {
         if size >= PAGE_BYTES {
-            put(
-                id,
-                Payload::Topics(bus::Topics {
-                    topics: std::mem::take(&mut topics),
-                    more: true,
-                }),
-                out,
-            );
+            put(id, page(std::mem::take(&mut topics), true), out);
             size = 0;
         }
         size += next.encoded_len();
         topics.push(next);
     }
-    put(
-        id,
-        Payload::Topics(bus::Topics {
-            topics,
-            more: false,
-        }),
-        out,
-    );
+    put(id, page(topics, false), out);
 }
 
 pub fn put_notice(notice: &Notice, out: &mut BytesMut) {
@@ -122,11 +100,7 @@ pub fn topic(topic: &TopicInfo) -> bus::Topic {
             retention_ms: limits.retention.as_millis() as u64,
             max_bytes: limits.max_bytes as u64,
         }),
-        durable: topic.durable.map(|settings| bus::DurableSettings {
-            partitions: settings.partitions,
-            retention_ms: Some(settings.retention.map_or(0, |age| age.as_millis() as u64)),
-            retention_bytes: settings.retention_bytes.unwrap_or(0),
-        }),
+        durable: topic.durable.map(Into::into),
     }
 }
 
@@ -140,20 +114,9 @@ pub fn shakehand() -> bus::Shakehand {
 }
 
 pub fn refused_handshake(id: u64, error: bus::Error) -> Bytes {
-    frame(
-        id,
-        Payload::Shakehand(bus::Shakehand {
-            error: Some(error),
-            ..shakehand()
-        }),
-    )
-}
-
-pub fn error(code: ErrorCode, description: impl Into<String>) -> bus::Error {
-    bus::Error {
-        code: code.into(),
-        description: description.into(),
-    }
+    let mut shakehand = shakehand();
+    shakehand.error = Some(error);
+    frame(id, Payload::Shakehand(shakehand))
 }
 
 pub fn error_of(refusal: &Refusal) -> bus::Error {
@@ -184,5 +147,5 @@ pub fn error_of(refusal: &Refusal) -> bus::Error {
         | Refusal::ShuttingDown
         | Refusal::Left => ErrorCode::Unavailable,
     };
-    error(code, refusal.to_string())
+    bus::Error::new(code, refusal.to_string())
 }

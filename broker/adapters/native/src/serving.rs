@@ -10,9 +10,9 @@ use trefoil_adapter::model::{
 use trefoil_adapter::{Client, Hub};
 use trefoil_proto::bus::{self, request, response};
 use trefoil_proto::data::Publish;
-use trefoil_proto::frame::{self, PREFIX_BYTES};
+use trefoil_proto::frame::{PREFIX_BYTES, bodies};
 
-use super::stored::{Services, Session};
+use super::stored::{Services, StoredRequests};
 use super::{bad_request, requests, responses};
 
 /// How far one step got.
@@ -31,7 +31,7 @@ pub struct Server<'a> {
     /// Whether the client is still there to be held back.
     pub patient: bool,
     pub services: &'a Arc<Services>,
-    pub stored: &'a mut Option<Box<Session>>,
+    pub stored: &'a mut Option<Box<StoredRequests>>,
     /// For the answers that do not come from the core.
     pub out: &'a mut BytesMut,
 }
@@ -78,15 +78,12 @@ impl Server<'_> {
                 // loss. The loss of a request shows in its missing reply.
                 batch.awaits_peers |= undeclared && !require_subscriber;
             }
-            batch.push(
-                topic,
-                Wishes {
-                    undeclared,
-                    require_subscriber,
-                    promises_storage: false,
-                },
-                Message { data, key, headers },
-            );
+            let wishes = Wishes {
+                undeclared,
+                require_subscriber,
+                promises_storage: false,
+            };
+            batch.push(topic, wishes, Message { data, key, headers });
             length += PREFIX_BYTES + body.len();
         }
 
@@ -119,12 +116,8 @@ impl Server<'_> {
         Some(if count == batch.messages.len() {
             Step::Served(length)
         } else {
-            Step::Waiting(
-                bodies(frames)
-                    .take(count)
-                    .map(|body| PREFIX_BYTES + body.len())
-                    .sum(),
-            )
+            let served = bodies(frames).take(count);
+            Step::Waiting(served.map(|body| PREFIX_BYTES + body.len()).sum())
         })
     }
 
@@ -162,7 +155,8 @@ impl Server<'_> {
     fn stored(&mut self, id: u64, request: bus::StoredRequest, length: usize) -> bool {
         if self.stored.is_none() {
             let principal = self.client.principal();
-            *self.stored = principal.map(|it| Session::new(self.services, self.client.id(), it));
+            *self.stored =
+                principal.map(|it| StoredRequests::new(self.services, self.client.id(), it));
         }
         let session = self.stored.as_mut();
         session.is_some_and(|session| session.serve(id, request, length, self.out))
@@ -194,11 +188,11 @@ impl Server<'_> {
         let Publish {
             data, key, headers, ..
         } = publish;
-        check_sizes(
-            &Message { data, key, headers },
+        let (message, limit) = (
+            Message { data, key, headers },
             self.hub.config.max_message_bytes,
-        )
-        .map_err(|refusal| responses::error_of(&refusal))?;
+        );
+        check_sizes(&message, limit).map_err(|refusal| responses::error_of(&refusal))?;
         let mut frame = BytesMut::new();
         publish.put(&mut frame);
         let step = self
@@ -215,13 +209,4 @@ fn parse(body: &[u8], max_data: usize) -> Option<Publish<'_>> {
     (publish.data.len() <= max_data
         && publish.key.len() + publish.headers.len() <= MAX_EXTRAS_BYTES)
         .then_some(publish)
-}
-
-#[inline(always)]
-fn bodies(mut frames: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let body = frame::peek(frames, usize::MAX).ok()??;
-        frames = &frames[PREFIX_BYTES + body.len()..];
-        Some(body)
-    })
 }

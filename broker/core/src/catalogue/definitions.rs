@@ -133,6 +133,16 @@ impl Catalogue {
         (self.definitions.kept(subject).iter()).map(|kept| kept.keeper)
     }
 
+    /// The pins for which a broker's table is the one that counts.
+    pub fn pins_in_force_at(&self, broker: BrokerId) -> Vec<Statement> {
+        let all = self.table(broker).into_iter();
+        let counts = |it: &Subject| self.keepers(it).next() == Some(Keeper::Broker(broker));
+        let all = all.flat_map(|table| table.definitions.values());
+        (all.filter(|it| it.subject.is_pin() && counts(&it.subject))
+            .cloned())
+        .collect()
+    }
+
     /// The subjects about a topic, in force or not.
     pub fn subjects_of(&self, id: &TopicId) -> impl Iterator<Item = &Subject> {
         let all = self.definitions.by_topic.get(id);

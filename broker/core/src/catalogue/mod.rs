@@ -20,7 +20,8 @@ use readers::Makers;
 pub use table::{Change, Claim, Mention, Table};
 
 use crate::model::{
-    BrokerId, Ending, Incarnation, Map, Patterns, Scope, StoredTopic, TopicId, TopicInfo,
+    BrokerId, Ending, Incarnation, Map, Patterns, Principal, Refusal, Scope, Set, StoredTopic,
+    TopicId, TopicInfo,
 };
 
 /// A topic that has lost its id, by ending or to another.
@@ -42,6 +43,8 @@ pub struct Catalogue {
     definitions: Definitions,
     /// A broker without users has none.
     makers: Option<Makers>,
+    /// The ids that are durable at other brokers, and why they cannot be stored from here.
+    unavailable: (Set<TopicId>, String),
     changes: u64,
 }
 
@@ -98,6 +101,37 @@ impl Catalogue {
 
     pub fn durable_topics(&self) -> impl Iterator<Item = &StoredTopic> {
         self.durable.values()
+    }
+
+    /// Answers with those that are newly unavailable.
+    pub fn set_unavailable(&mut self, ids: Set<TopicId>, why: &str) -> Vec<TopicId> {
+        let (old, _) = std::mem::replace(&mut self.unavailable, (ids, why.to_owned()));
+        (self.unavailable().filter(|id| !old.contains(*id)).cloned()).collect()
+    }
+
+    /// One that is still listed here tells its own subscribers when it goes.
+    fn unavailable(&self) -> impl Iterator<Item = &TopicId> {
+        (self.unavailable.0.iter()).filter(|id| !self.durable.contains_key(*id))
+    }
+
+    pub fn check_available(&self, id: &TopicId) -> Result<(), Refusal> {
+        let (ids, why) = &self.unavailable;
+        match ids.contains(id) && !self.durable.contains_key(id) {
+            true => Err(Refusal::Unavailable(format!(
+                "topic {id:?} is durable, but {why}"
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether a pattern covers a topic whose messages never come to this broker.
+    pub fn covers_unavailable(&self, pattern: &TopicId) -> bool {
+        self.unavailable().any(|id| pattern.matches(id))
+    }
+
+    /// Refuses so many `more` topics beyond `limit`.
+    pub fn check_topic_room(&self, more: usize, limit: usize) -> Result<(), Refusal> {
+        Refusal::check_room(self.id_count(), more, limit, "topics", "--max-topics")
     }
 
     /// The memory topic or durable topic that holds the id.
@@ -191,28 +225,29 @@ impl Catalogue {
             .unwrap_or_else(|| TopicInfo::bare(id.clone()))
     }
 
+    pub fn describe_all<'a>(&self, ids: impl IntoIterator<Item = &'a TopicId>) -> Vec<TopicInfo> {
+        (ids.into_iter().map(|id| self.describe_or_bare(id))).collect()
+    }
+
+    /// The topics that a principal may know of, in no order, without the broker's own.
+    pub fn list(&self, principal: &Principal) -> Vec<TopicInfo> {
+        let topics = self.topics().filter(|(id, _)| principal.may_list(id));
+        (topics.map(|(id, holder)| self.describe_as(id, &holder))).collect()
+    }
+
     pub fn describe_as(&self, id: &TopicId, holder: &Holder) -> TopicInfo {
-        let (id, subscribers) = (id.clone(), self.subscribers(id, holder.incarnation()));
+        let mut topic = TopicInfo::bare(id.clone());
+        topic.subscribers = self.subscribers(id, holder.incarnation());
         match holder {
-            Holder::Open => TopicInfo {
-                subscribers,
-                ..TopicInfo::bare(id)
-            },
-            Holder::Durable(durable) => TopicInfo {
-                subscribers,
-                durable: Some(durable.settings),
-                ..TopicInfo::bare(id)
-            },
-            Holder::Claimed(claim) => TopicInfo {
-                id,
-                name: claim.name.clone(),
-                publisher: holder.is_owned().then(|| claim.publisher.clone()),
-                memory: claim.memory,
-                durable: None,
-                owner: claim.owner,
-                subscribers,
-            },
+            Holder::Open => {}
+            Holder::Durable(durable) => topic.durable = Some(durable.settings),
+            Holder::Claimed(claim) => {
+                topic.publisher = holder.is_owned().then(|| claim.publisher.clone());
+                (topic.name, topic.owner) = (claim.name.clone(), claim.owner);
+                topic.memory = claim.memory;
+            }
         }
+        topic
     }
 
     /// Visits every broker's interests that cover a topic.
@@ -245,11 +280,8 @@ impl Catalogue {
         let own = TopicId::plain(name.as_bytes())
             .ok()
             .and_then(|id| self.describe(&id));
-        own.filter(|topic| *topic.name == *name)
-            .map(|topic| topic.id)
-            .into_iter()
-            .chain(others)
-            .collect()
+        let own = own.filter(|topic| *topic.name == *name).map(|it| it.id);
+        own.into_iter().chain(others).collect()
     }
 
     /// Every topic but the broker's own, in no particular order.

@@ -17,6 +17,17 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// Of a memory topic's home.
+    pub fn of_log(id: &TopicId, stamp: Stamp, limits: MemoryLimits) -> Arc<Self> {
+        Arc::new(Self {
+            stamp,
+            name: id.to_name(),
+            publisher: Arc::default(),
+            owner: 0,
+            memory: Some(limits),
+        })
+    }
+
     /// Whether the owner of `other` has since moved, and left that behind on a dead connection.
     pub(super) fn replaces(&self, other: &Self) -> bool {
         let are_owned = self.memory.is_none() && other.memory.is_none();
@@ -65,19 +76,11 @@ impl Change {
             }
             Self::Topic(id, _) | Self::TopicEnded(id, _) => id.as_str().len(),
             Self::Definition(statement) => statement.size(),
-            Self::Interest(
-                Interest {
-                    selector,
-                    filter,
-                    group,
-                    user,
-                },
-                _,
-            ) => {
-                selector.text.as_str().len()
-                    + filter.as_ref().map_or(0, |key| key.len())
-                    + group.as_ref().map_or(0, |name| name.len())
-                    + user.as_ref().map_or(0, |name| name.len())
+            Self::Interest(it, _) => {
+                it.selector.text.as_str().len()
+                    + it.filter.as_ref().map_or(0, |key| key.len())
+                    + it.group.as_ref().map_or(0, |name| name.len())
+                    + it.user.as_ref().map_or(0, |name| name.len())
             }
         }
     }
@@ -91,16 +94,15 @@ pub struct Table {
 }
 
 impl Table {
+    /// The broker's claim to be the home of a memory topic with this id.
+    pub fn log(&self, id: &[u8]) -> Option<&Arc<Claim>> {
+        (self.topics.get(id)?.claim()).filter(|claim| claim.memory.is_some())
+    }
+
     /// The changes that make this table from an empty one.
     pub fn as_changes(&self) -> impl Iterator<Item = Change> {
-        let topics = self
-            .topics
-            .iter()
-            .map(|(id, mention)| Change::Topic(id.clone(), mention.clone()));
-        let interests = self
-            .interests
-            .iter()
-            .map(|(interest, &count)| Change::Interest(interest.clone(), count));
+        let topics = (self.topics.iter()).map(|(id, it)| Change::Topic(id.clone(), it.clone()));
+        let interests = (self.interests.iter()).map(|(it, &n)| Change::Interest(it.clone(), n));
         // First, so that no topic is seen without its attributes.
         let definitions = self.definitions.values().cloned().map(Change::Definition);
         definitions.chain(topics).chain(interests)
@@ -108,16 +110,9 @@ impl Table {
 
     /// The changes that empty this table when its broker is lost, cheapest to apply first.
     pub fn undoing(&self) -> Vec<Change> {
-        let topics = self
-            .topics
-            .keys()
-            .rev()
-            .map(|id| Change::TopicEnded(id.clone(), Ending::BrokerLost));
-        let interests = self
-            .interests
-            .keys()
-            .rev()
-            .map(|interest| Change::Interest(interest.clone(), 0));
+        let (topics, interests) = (self.topics.keys().rev(), self.interests.keys().rev());
+        let topics = topics.map(|id| Change::TopicEnded(id.clone(), Ending::BrokerLost));
+        let interests = interests.map(|interest| Change::Interest(interest.clone(), 0));
         let definitions = self.definitions.values().rev();
         let definitions = definitions.map(|it| Change::Definition(it.removal()));
         definitions.chain(topics).chain(interests).collect()

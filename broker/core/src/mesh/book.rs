@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use trefoil_proto::address::Address;
+use trefoil_proto::backoff::Backoff;
 
 use crate::model::BrokerId;
 
@@ -25,7 +26,7 @@ pub enum Need {
 }
 
 #[derive(Debug, Default)]
-pub struct Entry {
+pub struct KnownAddress {
     /// The user named it, so it is never forgotten.
     named: bool,
     /// Who was last known to be there.
@@ -34,6 +35,7 @@ pub struct Entry {
     pub failure: Option<Failure>,
     dialled_at: Option<Duration>,
     interval: Duration,
+    backoff: Option<Backoff>,
     alive_at: Duration,
 }
 
@@ -59,14 +61,14 @@ impl From<io::Error> for Failure {
 }
 
 #[derive(Debug, Default)]
-pub struct Book(BTreeMap<Address, Entry>);
+pub struct Book(BTreeMap<Address, KnownAddress>);
 
 impl Book {
     pub fn name(&mut self, address: Address) {
         self.0.entry(address).or_default().named = true;
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = (&Address, &Entry)> {
+    pub fn entries(&self) -> impl Iterator<Item = (&Address, &KnownAddress)> {
         self.0.iter()
     }
 
@@ -81,10 +83,10 @@ impl Book {
         }
         let entry = self.0.entry(address.clone()).or_default();
         if entry.broker != Some(broker) {
-            *entry = Entry {
+            *entry = KnownAddress {
                 named: entry.named,
                 broker: Some(broker),
-                ..Entry::default()
+                ..KnownAddress::default()
             };
         }
         entry.alive_at = now;
@@ -92,11 +94,7 @@ impl Book {
 
     /// A link to `broker` has opened, so its addresses start afresh.
     pub fn linked(&mut self, broker: BrokerId) {
-        for entry in self
-            .0
-            .values_mut()
-            .filter(|entry| entry.broker == Some(broker))
-        {
+        for entry in self.0.values_mut().filter(|it| it.broker == Some(broker)) {
             entry.failure = None;
         }
     }
@@ -120,7 +118,7 @@ impl Book {
         self.0.retain(|address, entry| {
             let longest = match entry.broker.map_or(Need::Normal, &need) {
                 Need::None => {
-                    (entry.alive_at, entry.interval) = (now, Duration::ZERO);
+                    (entry.alive_at, entry.interval, entry.backoff) = (now, Duration::ZERO, None);
                     return true;
                 }
                 Need::Normal => MAX_INTERVAL,
@@ -131,7 +129,8 @@ impl Book {
                 .is_none_or(|last| now >= last + entry.interval.clamp(FIRST_INTERVAL, longest))
             {
                 entry.dialled_at = Some(now);
-                entry.interval = (entry.interval * 2).clamp(2 * FIRST_INTERVAL, MAX_INTERVAL);
+                let fresh = || Backoff::new(2 * FIRST_INTERVAL, MAX_INTERVAL);
+                entry.interval = entry.backoff.get_or_insert_with(fresh).pause();
                 due.push(address.clone());
             }
             entry.named || now < entry.alive_at + FORGET_AFTER

@@ -60,35 +60,13 @@ pub enum Frame {
     Refused(TopicId, Incarnation),
     Gap(Gap),
     Losses(Vec<Loss>),
-    Outsider,
-    DurableIds(DurableIds),
     Leaving(u64),
-    Cursor {
-        topic: TopicId,
-        cursor: u64,
-        request: Cursor,
-    },
-    Feed {
-        cursor: u64,
-        origin: Origin,
-        run: Bytes,
-    },
-    Delete {
-        ticket: u64,
-        topics: Vec<(TopicId, Incarnation)>,
-    },
-    Deleted(u64),
+    /// From the layer that stores, to the peer's.
+    Stored(Bytes),
     /// Asks the peer to say at once what it has received.
     Report,
     /// Something that only a later release knows.
     Unknown,
-}
-
-/// Durable topics that have come or gone.
-#[derive(Debug, Clone)]
-pub struct DurableIds {
-    pub ids: Vec<TopicId>,
-    pub exist: bool,
 }
 
 /// What was published at the sender, from which the receiver works out what it has missed.
@@ -98,17 +76,6 @@ pub struct Gap {
     /// Ids and patterns, each with the age of its last message.
     pub acked: Vec<(TopicId, Duration)>,
     pub unacked: Vec<(TopicId, Duration)>,
-}
-
-/// What a consumer's broker asks of the home of a memory topic.
-#[derive(Debug, Clone, Copy)]
-pub enum Cursor {
-    Start {
-        incarnation: Incarnation,
-        from_oldest: bool,
-    },
-    Credit(u32),
-    End,
 }
 
 /// A frame of a link's control connection.

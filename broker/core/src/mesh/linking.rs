@@ -10,7 +10,7 @@ use trefoil_proto::address::Address;
 
 use super::book::Need;
 use super::frames::{Brokers, Control, Hello, Open};
-use super::{Errand, Failure, Lane, Link, LinkId, Mesh, News, Peer, Session, Target};
+use super::{Failure, Lane, Link, LinkId, Mesh, MeshEvent, MeshOutput, Peer, PeerSession, Target};
 use crate::model::{BrokerId, Patterns};
 
 impl Mesh {
@@ -19,13 +19,7 @@ impl Mesh {
         if self.leaving {
             return;
         }
-        let Self {
-            me,
-            peers,
-            links,
-            awake,
-            ..
-        } = self;
+        let (me, peers, links, awake) = (&self.me, &self.peers, &self.links, &self.awake);
         let need = |id| match peers.get(&id) {
             _ if id == *me => Need::None,
             None => Need::Normal,
@@ -36,12 +30,27 @@ impl Mesh {
                 None => Need::Urgent,
             },
         };
-        for address in self.book.due(*awake, need) {
+        let direct = self.book.due(*awake, need).into_iter().map(Target::Address);
+        let is_unlinked = |id| (peers.get(&id).and_then(|it| self.sound_link(it))).is_none();
+        let ways = self.ways_round().map(|(via, far)| (via, far.id));
+        let ways = ways.filter(|&(_, far)| is_unlinked(far)).collect();
+        let detours = self.detours.due(ways, *awake).into_iter();
+        for target in direct.chain(detours.map(|(via, peer)| Target::Detour { peer, via })) {
             self.last_serial += 1;
-            let target = Target::Address(address);
-            self.errands.push(Errand::Dial(target, self.last_serial));
+            self.outputs
+                .push(MeshOutput::Dial(target, self.last_serial));
         }
-        self.dial_detours();
+    }
+
+    /// Tells the peers at once if our links have changed, since they keep a dead broker on our word.
+    fn announce(&mut self) {
+        let neighbours = self.neighbours();
+        if neighbours != self.announced {
+            for peer in self.peers.keys().copied().collect::<Vec<_>>() {
+                self.send_control(peer, Control::Neighbours(neighbours.clone()));
+            }
+            self.announced = neighbours;
+        }
     }
 
     pub fn dial_failed(&mut self, address: &Address, failure: Failure) {
@@ -83,7 +92,34 @@ impl Mesh {
         self.take_answer(None, serial, hello, now)
     }
 
-    pub(super) fn take_answer(
+    /// Our dial through `via` with `serial` has been answered. `None` means that the link is not wanted.
+    pub fn answered_via(
+        &mut self,
+        via: BrokerId,
+        serial: u64,
+        hello: Hello,
+        now: Duration,
+    ) -> Option<LinkId> {
+        let hello = self.located(via, hello)?;
+        self.take_answer(Some(via), serial, hello, now)
+    }
+
+    /// A broker has dialled us through `via`. `None` means that the link is not wanted.
+    pub fn greeted_via(&mut self, via: BrokerId, hello: Hello) -> Option<LinkId> {
+        let hello = self.located(via, hello)?;
+        self.take_greeting(Some(via), hello)
+    }
+
+    /// Corrects the address in a hello, which its sender cannot know without a connection to us.
+    fn located(&self, via: BrokerId, hello: Hello) -> Option<Hello> {
+        let (_, far) =
+            (self.ways_round()).find(|(relay, far)| (*relay, far.id) == (via, hello.id))?;
+        let known = self.peers.get(&hello.id).map(|peer| &peer.address);
+        let address = known.unwrap_or(&far.address).clone();
+        Some(Hello { address, ..hello })
+    }
+
+    fn take_answer(
         &mut self,
         via: Option<BrokerId>,
         serial: u64,
@@ -110,7 +146,7 @@ impl Mesh {
         self.take_greeting(None, hello)
     }
 
-    pub(super) fn take_greeting(&mut self, via: Option<BrokerId>, hello: Hello) -> Option<LinkId> {
+    fn take_greeting(&mut self, via: Option<BrokerId>, hello: Hello) -> Option<LinkId> {
         if hello.network != self.network || hello.id == self.me || self.leaving {
             return None;
         }
@@ -163,11 +199,8 @@ impl Mesh {
 
     /// Makes this the peer's one link, and says on it which session we hold.
     fn adopt(&mut self, id: LinkId, now: Duration) {
-        let (broker, address, token) = (
-            self.links[id].peer,
-            self.links[id].address.clone(),
-            self.links[id].token(),
-        );
+        let link = &self.links[id];
+        let (broker, address, token) = (link.peer, link.address.clone(), link.token());
         if self.book.broker_at(&address) != Some(self.me) {
             self.place(&address, broker);
         }
@@ -197,7 +230,7 @@ impl Mesh {
         if let Some(old) = peer.link.replace(id) {
             self.remove_link(old);
         }
-        self.errands.push(Errand::Write(id, Lane::Ordered));
+        self.outputs.push(MeshOutput::Write(id, Lane::Ordered));
     }
 
     /// Whether a link that the peer has dialled and opened takes the place of the one we have.
@@ -241,22 +274,23 @@ impl Mesh {
             }
             _ => {
                 self.end_session(broker, "it had given this broker up");
-                self.news.push(News::Began(broker));
+                self.news.push_back(MeshEvent::Began(broker));
             }
         }
         if let Some(peer) = self.peers.get_mut(&broker) {
             peer.session
-                .get_or_insert_with(|| Session::new(token, awake));
+                .get_or_insert_with(|| PeerSession::new(token, awake));
             peer.heard_at = awake;
             peer.note_way(broker, via);
         }
         let link = &mut self.links[id];
         (link.is_open, link.heard_at) = (true, awake);
         link.neighbours.get_or_insert(open.neighbours);
-        self.errands.push(Errand::Attach(id, broker));
-        self.errands.push(Errand::Write(id, Lane::Ordered));
+        self.outputs.push(MeshOutput::Attach(id, broker));
+        self.outputs.push(MeshOutput::Write(id, Lane::Ordered));
         self.send_control(broker, Control::Neighbours(self.neighbours()));
-        self.news.extend([News::Linked(broker), News::Room(broker)]);
+        self.news
+            .extend([MeshEvent::Linked(broker), MeshEvent::Room(broker)]);
         self.learn_from(id, &open.brokers);
     }
 
@@ -290,8 +324,8 @@ impl Mesh {
 
     pub(super) fn remove_link(&mut self, id: LinkId) -> Option<BrokerId> {
         let link = self.links.remove(id)?;
-        self.errands.push(Errand::Close(id));
-        self.news.push(News::Room(link.peer));
+        self.outputs.push(MeshOutput::Close(id));
+        self.news.push_back(MeshEvent::Room(link.peer));
         Some(link.peer)
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::frames::{Control, Heartbeat};
-use super::{Errand, Lane, LinkId, Mesh, News};
+use super::frames::{Control, Heartbeat, Messages};
+use super::{Lane, LinkId, Mesh, MeshEvent, MeshOutput};
 use crate::model::BrokerId;
 
 const BEAT_INTERVAL: Duration = Duration::from_millis(300);
@@ -14,8 +14,8 @@ const LOST_AFTER: Duration = Duration::from_secs(5);
 const LONGEST_TICK: Duration = Duration::from_millis(500);
 
 impl Mesh {
-    /// Lets time pass. `clients` is this broker's load.
-    pub fn tick(&mut self, now: Duration, clients: u32) {
+    /// Lets time pass. `clients` and `messages` are this broker's, for its heartbeats.
+    pub fn tick(&mut self, now: Duration, clients: u32, messages: Messages) {
         self.awake += now
             .saturating_sub(std::mem::replace(&mut self.ticked_at, now))
             .min(LONGEST_TICK);
@@ -35,24 +35,20 @@ impl Mesh {
 
         self.lose_refusing();
 
-        let unopened = self
-            .links
-            .iter()
-            .filter(|(_, link)| !link.is_open && awake >= link.greeted_at + LOST_AFTER);
-        unopened
-            .map(|(id, _)| id)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|id| self.closed(id));
+        let unopened = self.links.iter().filter(|(_, link)| !link.is_open);
+        let overdue = unopened.filter(|(_, link)| awake >= link.greeted_at + LOST_AFTER);
+        for id in overdue.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.closed(id);
+        }
 
         if awake >= self.beat_at + BEAT_INTERVAL {
             self.beat_at = awake;
-            self.beat(now, clients);
+            self.beat(now, clients, messages);
         }
         self.dial();
     }
 
-    fn beat(&mut self, now: Duration, clients: u32) {
+    fn beat(&mut self, now: Duration, clients: u32, messages: Messages) {
         let brokers = self.brokers();
         for peer in self.peers.values() {
             if let (Some(id), Some(session)) = (peer.link, &peer.session)
@@ -66,10 +62,10 @@ impl Mesh {
                     sent_at: now,
                     echo: session.echo,
                     clients,
-                    messages: self.messages,
+                    messages,
                     brokers: brokers.clone(),
                 }));
-                self.errands.push(Errand::Write(id, Lane::Control));
+                self.outputs.push(MeshOutput::Write(id, Lane::Control));
             }
         }
     }
@@ -92,15 +88,23 @@ impl Mesh {
             if peer.session.as_ref().is_some_and(|session| {
                 session.received == beat.queued && session.version < beat.version
             }) {
-                self.news.push(News::OutOfStep(broker));
+                self.news.push_back(MeshEvent::OutOfStep(broker));
             }
         }
         self.learn_from(id, &beat.brokers);
     }
 
+    /// Gives up the peers that refuse our dials, once no other reaches them either.
+    pub(super) fn lose_refusing(&mut self) {
+        let refusing = self.peers.iter().filter(|(_, peer)| peer.is_refusing);
+        for broker in refusing.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.lose_if_gone(broker);
+        }
+    }
+
     pub(super) fn lose_if_gone(&mut self, broker: BrokerId) {
         // A firewall refuses a dial just as the machine of a dead broker does.
-        let has_detour = self.detours().any(|(_, far)| far.id == broker);
+        let has_detour = self.ways_round().any(|(_, far)| far.id == broker);
         let Some(peer) = self.peers.get_mut(&broker) else {
             return;
         };
@@ -128,9 +132,11 @@ impl Mesh {
                 (true, false) => warn!("lost broker {broker} at {}: {why}", peer.address),
                 (false, _) => {}
             }
-            self.errands.push(Errand::EndCalls(broker));
-            self.news
-                .extend([News::Lost(broker, session.end()), News::Room(broker)]);
+            self.outputs.push(MeshOutput::EndCalls(broker));
+            self.news.extend([
+                MeshEvent::Lost(broker, session.end()),
+                MeshEvent::Room(broker),
+            ]);
         }
     }
 }

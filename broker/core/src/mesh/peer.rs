@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use tracing::{info, warn};
 use trefoil_proto::address::Address;
 
 use super::frames::{Control, Messages, Neighbour, Open};
-use super::session::Session;
+use super::session::PeerSession;
 use crate::model::{BrokerId, Patterns, Scope};
 
 /// A link that is silent for this long is dialled again, and the new link replaces it.
@@ -50,12 +51,9 @@ impl Link {
     }
 
     /// Whether the link may be half-open.
-    pub fn is_stale(&self, session: Option<&Session>, now: Duration) -> bool {
-        let progress_at = session
-            .filter(|_| self.is_open)
-            .map_or(self.greeted_at, |session| {
-                session.progress_at.max(self.greeted_at)
-            });
+    pub fn is_stale(&self, session: Option<&PeerSession>, now: Duration) -> bool {
+        let progress_at = session.filter(|_| self.is_open).map(|it| it.progress_at);
+        let progress_at = progress_at.unwrap_or_default().max(self.greeted_at);
         (self.is_open && now >= self.heard_at + STALE_AFTER) || now >= progress_at + STUCK_AFTER
     }
 }
@@ -67,7 +65,7 @@ pub struct Peer {
     pub link: Option<LinkId>,
     /// The token of the latest link, even if that has closed.
     pub last_token: Option<u64>,
-    pub session: Option<Session>,
+    pub session: Option<PeerSession>,
     pub heard_at: Duration,
     pub clients: u32,
     /// Another broker has been found at its address, so nobody will dial it again.
@@ -79,4 +77,19 @@ pub struct Peer {
     pub messages: Messages,
     /// Whom its last heartbeat named.
     pub linked_to: Vec<BrokerId>,
+}
+
+impl Peer {
+    /// Records, and logs if it is news, the way of the link to `broker` that has just opened.
+    pub(super) fn note_way(&mut self, broker: BrokerId, via: Option<BrokerId>) {
+        let address = &self.address;
+        match via {
+            _ if via == self.last_via => {}
+            Some(via) => warn!(
+                "no direct link to broker {broker} at {address}; passing through broker {via}"
+            ),
+            None => info!("the link to broker {broker} at {address} is direct again"),
+        }
+        self.last_via = via;
+    }
 }

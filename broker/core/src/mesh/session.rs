@@ -23,7 +23,7 @@ pub struct Carried {
 }
 
 #[derive(Debug, Default)]
-pub struct Session {
+pub struct PeerSession {
     pub id: u64,
     /// The frames that the peer has not reported, with their sizes. The first is `reported + 1`.
     queue: VecDeque<(Frame, usize)>,
@@ -52,7 +52,7 @@ pub struct Session {
     echoed_at: Duration,
 }
 
-impl Session {
+impl PeerSession {
     pub fn new(id: u64, now: Duration) -> Self {
         Self {
             id,
@@ -116,11 +116,13 @@ impl Session {
 
     pub fn push_table(&mut self, table: impl Iterator<Item = Change>, version: u64) {
         table.for_each(|change| self.push_change(change, 0));
-        self.push(Frame::Changes {
-            version,
-            changes: Vec::new(),
-        });
+        self.push_version(version);
         self.table_sent = true;
+    }
+
+    pub fn push_version(&mut self, version: u64) {
+        let changes = Vec::new();
+        self.push(Frame::Changes { version, changes });
     }
 
     /// The next frame for the current link.
@@ -188,7 +190,7 @@ impl Session {
 
 fn message_bytes(frame: &Frame, size: usize) -> u64 {
     match frame {
-        Frame::Batch(..) | Frame::Feed { .. } => (size - FRAME_BYTES) as u64,
+        Frame::Batch(..) | Frame::Stored(_) => (size - FRAME_BYTES) as u64,
         _ => 0,
     }
 }
@@ -197,7 +199,7 @@ fn size(frame: &Frame) -> usize {
     FRAME_BYTES
         + match frame {
             Frame::Batch(_, pieces) => pieces.iter().map(|piece| piece.len()).sum(),
-            Frame::Feed { run, .. } => run.len(),
+            Frame::Stored(body) => body.len(),
             Frame::Changes { changes, .. } => changes.iter().map(Change::size).sum(),
             _ => 0,
         }

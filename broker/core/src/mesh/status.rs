@@ -6,7 +6,7 @@ use trefoil_proto::address::Address;
 
 use super::frames::{Messages, Neighbour};
 use super::session::Carried;
-use super::{Failure, Mesh, Peer};
+use super::{Failure, Mesh};
 use crate::model::BrokerId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,6 +16,17 @@ pub enum State {
     /// The link is broken or silent, and the peer is not lost yet.
     Relinking,
     Leaving,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Serving => "serving",
+            Self::Joining => "joining",
+            Self::Relinking => "relinking",
+            Self::Leaving => "leaving",
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -45,44 +56,28 @@ impl Failure {
     }
 }
 
-impl Mesh {
-    pub fn peer_statuses(&self) -> impl Iterator<Item = PeerStatus> {
-        self.peers.iter().map(|(&id, peer)| PeerStatus {
-            id,
-            address: peer.address.clone(),
-            state: self.state_of(peer),
-            clients: peer.clients,
-            messages: peer.messages,
-            linked_to: peer.linked_to.clone(),
-            via: self.sound_link(peer).and_then(|link| link.via),
-            neighbours: (self.sound_link(peer))
-                .and_then(|link| link.neighbours.clone())
-                .unwrap_or_default(),
-            backlog_bytes: peer
-                .session
-                .as_ref()
-                .map_or(0, |session| session.backlog_bytes()),
-            carried: (peer.session.as_ref()).map_or_else(Carried::default, |it| it.carried),
-            silent_for: self.awake.saturating_sub(peer.heard_at),
+impl PeerStatus {
+    pub fn all(mesh: &Mesh) -> impl Iterator<Item = Self> {
+        mesh.peers.iter().map(|(&id, peer)| {
+            let (link, session) = (mesh.sound_link(peer), peer.session.as_ref());
+            Self {
+                id,
+                address: peer.address.clone(),
+                state: match session {
+                    Some(session) if session.leaving => State::Leaving,
+                    Some(_) if link.is_none() => State::Relinking,
+                    Some(session) if session.is_synced() => State::Serving,
+                    _ => State::Joining,
+                },
+                clients: peer.clients,
+                messages: peer.messages,
+                linked_to: peer.linked_to.clone(),
+                via: link.and_then(|link| link.via),
+                neighbours: (link.and_then(|link| link.neighbours.clone())).unwrap_or_default(),
+                backlog_bytes: session.map_or(0, |session| session.backlog_bytes()),
+                carried: session.map_or_else(Carried::default, |session| session.carried),
+                silent_for: mesh.awake.saturating_sub(peer.heard_at),
+            }
         })
-    }
-
-    /// The known addresses that have no peer, with why the last dial of each failed.
-    pub fn unreachable(&self) -> impl Iterator<Item = (&Address, &Failure)> {
-        let is_here = |id| id == self.me || self.peers.contains_key(&id);
-        self.book
-            .entries()
-            .filter(move |(_, entry)| !entry.broker.is_some_and(is_here))
-            .filter_map(|(address, entry)| Some((address, entry.failure.as_ref()?)))
-    }
-
-    fn state_of(&self, peer: &Peer) -> State {
-        let is_sound = self.sound_link(peer).is_some();
-        match &peer.session {
-            Some(session) if session.leaving => State::Leaving,
-            Some(_) if !is_sound => State::Relinking,
-            Some(session) if session.is_synced() => State::Serving,
-            _ => State::Joining,
-        }
     }
 }

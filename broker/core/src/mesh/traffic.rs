@@ -6,10 +6,13 @@ use bytes::Bytes;
 use tracing::info;
 
 use super::frames::{Control, Frame, Ordered};
-use super::{Errand, Lane, LinkId, Mesh, News, Session};
+use super::{Lane, LinkId, Mesh, MeshEvent, MeshOutput, PeerSession};
 use crate::catalogue::Change;
-use crate::model::{BrokerId, Origin, TopicId, insert_sorted, remove_sorted};
+use crate::model::{BrokerId, Loss, Origin, TopicId, insert_sorted, remove_sorted};
 use crate::router::{Flow, Links};
+
+/// So many losses go in one frame.
+const FRAME_LOSSES: usize = 512;
 
 /// The link has been closed.
 #[derive(Debug)]
@@ -44,13 +47,24 @@ impl Mesh {
         self.new_version(|session, version| session.push_change(change.clone(), version));
     }
 
+    /// Makes a version with no change, which a peer confirms once it has acted on all earlier frames.
+    pub fn fence(&mut self) {
+        self.new_version(PeerSession::push_version);
+    }
+
+    pub fn send_losses(&mut self, losses: &[Loss]) {
+        for some in losses.chunks(FRAME_LOSSES) {
+            (self.sessions()).for_each(|peer| self.send(peer, Frame::Losses(some.to_vec())));
+        }
+    }
+
     /// Tells every peer that our table is empty for good.
     pub fn leave(&mut self) {
         self.new_version(|session, version| session.push(Frame::Leaving(version)));
         self.leaving = true;
     }
 
-    fn new_version(&mut self, tell: impl Fn(&mut Session, u64)) {
+    fn new_version(&mut self, tell: impl Fn(&mut PeerSession, u64)) {
         if self.leaving {
             return;
         }
@@ -58,8 +72,8 @@ impl Mesh {
         for peer in self.peers.values_mut() {
             if let Some(session) = peer.session.as_mut().filter(|session| session.table_sent) {
                 tell(session, self.version);
-                self.errands
-                    .extend(peer.link.map(|link| Errand::Write(link, Lane::Ordered)));
+                self.outputs
+                    .extend(peer.link.map(|link| MeshOutput::Write(link, Lane::Ordered)));
             }
         }
     }
@@ -81,7 +95,7 @@ impl Mesh {
 
     /// The number of the last frame that a peer is known to have received.
     pub fn received_by(&self, peer: BrokerId) -> u64 {
-        self.session(peer).map_or(0, Session::reported)
+        self.session(peer).map_or(0, PeerSession::reported)
     }
 
     /// We have applied this version of the peer's table, which may be its last.
@@ -90,7 +104,7 @@ impl Mesh {
             && let Some(peer) = self.peers.get(&broker)
         {
             info!("linked to broker {broker} at {}", peer.address);
-            self.news.push(News::Room(broker));
+            self.news.push_back(MeshEvent::Room(broker));
         }
         self.write(broker, |session| {
             (session.version, session.leaving) = (version, leaving);
@@ -98,13 +112,13 @@ impl Mesh {
         });
     }
 
-    fn write(&mut self, peer: BrokerId, write: impl FnOnce(&mut Session)) {
+    fn write(&mut self, peer: BrokerId, write: impl FnOnce(&mut PeerSession)) {
         if let Some(peer) = self.peers.get_mut(&peer)
             && let Some(session) = &mut peer.session
         {
             write(session);
-            self.errands
-                .extend(peer.link.map(|link| Errand::Write(link, Lane::Ordered)));
+            self.outputs
+                .extend(peer.link.map(|link| MeshOutput::Write(link, Lane::Ordered)));
         }
     }
 
@@ -114,7 +128,7 @@ impl Mesh {
             && let Some(link) = self.links.get_mut(id).filter(|link| link.is_open)
         {
             link.control.push_back(control);
-            self.errands.push(Errand::Write(id, Lane::Control));
+            self.outputs.push(MeshOutput::Write(id, Lane::Control));
         }
     }
 
@@ -127,7 +141,7 @@ impl Mesh {
         let next = self
             .session_mut(peer)
             .filter(|_| is_open)
-            .and_then(Session::next);
+            .and_then(PeerSession::next);
         Ok(next.map(|(number, frame)| Ordered::Numbered(number, frame)))
     }
 
@@ -187,7 +201,7 @@ impl Mesh {
                 link.paused.edit(selector.text.as_str(), |list| {
                     remove_sorted(list, &selector.scope)
                 });
-                self.news.push(News::Room(broker));
+                self.news.push_back(MeshEvent::Room(broker));
             }
             Control::Neighbours(neighbours) => {
                 link.neighbours = Some(neighbours);
@@ -205,7 +219,7 @@ impl Mesh {
             let was_full = session.is_full();
             session.report(number, awake);
             if was_full && !session.is_full() {
-                self.news.push(News::Room(peer));
+                self.news.push_back(MeshEvent::Room(peer));
             }
         }
     }
@@ -215,14 +229,14 @@ impl Links for Mesh {
     fn any_holds(&self) -> bool {
         self.peers
             .values()
-            .any(|peer| peer.session.as_ref().is_some_and(Session::holds))
+            .any(|peer| peer.session.as_ref().is_some_and(PeerSession::holds))
             || self.links.values().any(|link| !link.paused.is_empty())
     }
 
     fn holds(&self, peer: BrokerId, id: &TopicId) -> bool {
         self.peers.get(&peer).is_some_and(|peer| {
             let link = peer.link.and_then(|link| self.links.get(link));
-            peer.session.as_ref().is_some_and(Session::holds)
+            peer.session.as_ref().is_some_and(PeerSession::holds)
                 || link.is_some_and(|link| link.paused.matches(id.as_str()))
         })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trefoil_proto::mesh::{self as wire, subject::Kind};
 
-use super::{Incarnation, Refusal, TopicId, matches_words};
+use super::{Incarnation, Refusal, TopicId, wildcards};
 
 /// The header in which a bound copy names the topic that it was published on.
 pub const TOPIC_HEADER: &str = ":topic";
@@ -90,9 +90,10 @@ impl Definition {
 }
 
 impl Filter {
-    /// Whether it can take messages of the topic whose id, with `.` for `/`, is `dotted`.
-    pub fn admits_topic(&self, dotted: &str) -> bool {
-        !matches!(self, Self::TopicWords(words) if !matches_words(words, dotted.as_bytes()))
+    /// Whether it can take messages of this topic.
+    pub fn admits_topic(&self, id: &TopicId) -> bool {
+        let dotted = || id.as_str().replace('/', ".");
+        !matches!(self, Self::TopicWords(words) if !wildcards::matches_words(words, dotted().as_bytes()))
     }
 
     fn parts(&self) -> (Kind, &[u8]) {

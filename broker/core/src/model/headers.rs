@@ -3,6 +3,7 @@
 use bytes::{BufMut, BytesMut};
 use prost::encoding::{encode_varint, encoded_len_varint};
 pub use trefoil_proto::data::headers as iter;
+use trefoil_proto::data::wire::Fields;
 
 const FIRST_FIELD: u8 = 0x0a;
 const SECOND_FIELD: u8 = 0x12;
@@ -31,6 +32,22 @@ pub fn put(name: &str, value: &[u8], out: &mut BytesMut) {
         encode_varint(part.len() as u64, out);
         out.extend_from_slice(part);
     }
+}
+
+/// Appends encoded headers, but for those of one name.
+#[inline]
+pub fn put_all_but(name: &str, mut encoded: &[u8], out: &mut BytesMut) {
+    while let [FIRST_FIELD, rest @ ..] = encoded
+        && let mut fields = Fields(rest)
+        && let Some(header) = fields.bytes()
+    {
+        let own = header.strip_prefix(&[FIRST_FIELD]);
+        if own.and_then(|own| Fields(own).bytes()) != Some(name.as_bytes()) {
+            out.extend_from_slice(&encoded[..encoded.len() - fields.0.len()]);
+        }
+        encoded = fields.0;
+    }
+    out.extend_from_slice(encoded);
 }
 
 #[cfg(test)]

@@ -1,23 +1,15 @@
 //! The ids of brokers, clients and topics.
 
 use std::borrow::Borrow;
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::Refusal;
-
-const MAX_ID_BYTES: usize = 255;
+use super::wildcards;
 
 /// Random, and new at each start.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{_0:016x}")]
 pub struct BrokerId(pub u64);
-
-impl fmt::Display for BrokerId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
 
 slotmap::new_key_type! {
     /// One connection to this broker. Peers never learn it.
@@ -48,8 +40,9 @@ impl Incarnation {
 }
 
 /// A topic's id, or the text of a pattern. Maps can be searched by its bytes.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TopicId(Arc<str>);
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, derive_more::Debug)]
+#[debug("{_0:?}")]
+pub struct TopicId(pub(super) Arc<str>);
 
 impl TopicId {
     pub(super) const METRICS: &str = "_metrics";
@@ -84,29 +77,6 @@ impl TopicId {
         Self(format!("_{name}").into())
     }
 
-    /// Checks the id of one topic.
-    pub fn plain(text: &[u8]) -> Result<Self, Refusal> {
-        let id = Self::or_pattern(text)?;
-        if id.is_pattern() {
-            return Err(bad_id(text, "the levels + and # are for patterns"));
-        }
-        Ok(id)
-    }
-
-    /// Checks an id that may be a pattern.
-    pub fn or_pattern(bytes: &[u8]) -> Result<Self, Refusal> {
-        let text = str::from_utf8(bytes).map_err(|_| bad_id(bytes, "it is not UTF-8"))?;
-        if !(1..=MAX_ID_BYTES).contains(&text.len()) {
-            Err(bad_id(bytes, "an id has 1 to 255 bytes"))
-        } else if text.chars().any(char::is_control) {
-            Err(bad_id(bytes, "it has a control character"))
-        } else if text.rsplit('/').skip(1).any(|level| level == "#") {
-            Err(bad_id(bytes, "# must be the last level"))
-        } else {
-            Ok(Self(text.into()))
-        }
-    }
-
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -120,6 +90,19 @@ impl TopicId {
         self.0.clone()
     }
 
+    /// A name for this topic, without a copy if it is the id.
+    pub fn share_name(&self, name: &str) -> Arc<str> {
+        match name == self.as_str() {
+            true => self.to_name(),
+            false => name.into(),
+        }
+    }
+
+    /// Whether a subscription to this gets the messages of `id`.
+    pub fn matches(&self, id: &Self) -> bool {
+        wildcards::matches(self.as_str(), id.as_str())
+    }
+
     pub fn is_pattern(&self) -> bool {
         self.0.split('/').any(|level| level == "+" || level == "#")
     }
@@ -127,13 +110,6 @@ impl TopicId {
     /// Whether the id is one of the broker's own.
     pub fn is_reserved(&self) -> bool {
         self.0.starts_with('_')
-    }
-}
-
-fn bad_id(text: &[u8], why: &'static str) -> Refusal {
-    Refusal::BadId {
-        id: Refusal::excerpt(text),
-        why,
     }
 }
 
@@ -146,12 +122,6 @@ impl Hash for TopicId {
 impl Borrow<[u8]> for TopicId {
     fn borrow(&self) -> &[u8] {
         self.as_bytes()
-    }
-}
-
-impl fmt::Debug for TopicId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

@@ -1,27 +1,6 @@
 //! What brokers need to know to tell subscribers of lost messages.
 
-use super::{Batch, Group, TopicId};
-
-/// When a publisher may take it that its message is accepted. A later one puts more at stake.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Acked {
-    /// As at MQTT's QoS 0.
-    Never,
-    /// Once the linked brokers of its subscribers have it.
-    OnReceipt,
-    AtOnce,
-}
-
-impl Acked {
-    /// For the messages of a client of this broker.
-    pub fn of(batch: &Batch) -> Self {
-        match (batch.awaits_peers, batch.asking.is_empty()) {
-            (true, true) => Self::Never,
-            (true, false) => Self::OnReceipt,
-            (false, _) => Self::AtOnce,
-        }
-    }
-}
+use super::{Group, TopicId};
 
 /// A loss that one broker has found, and that subscribers at any broker are told of.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trefoil_log::Records;
 
-use super::{Acked, Incarnation, Message, TopicId};
+use super::{Incarnation, Message, TopicId};
 
 /// What a publisher asks for, beyond delivery.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -17,6 +17,16 @@ pub struct Wishes {
     pub require_subscriber: bool,
     /// Its answer tells the publisher that every durable subscriber has the message.
     pub promises_storage: bool,
+}
+
+/// When a publisher may take it that its message is accepted. A later one puts more at stake.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Acked {
+    /// As at MQTT's QoS 0.
+    Never,
+    /// Once the linked brokers of its subscribers have it.
+    OnReceipt,
+    AtOnce,
 }
 
 /// Consecutive messages of a batch that are routed alike.
@@ -113,18 +123,13 @@ impl<'a> Batch<'a> {
             .map_while(move |run| Some((run, rest.split_off(..run.count)?)))
     }
 
-    /// The runs with these rising indices, each behind the position of its first message.
-    pub fn runs_at(
-        &self,
-        indices: &[usize],
-    ) -> impl Iterator<Item = (usize, &Run<'a>, &[Message<'a>])> {
-        let (mut runs, mut position) = (self.runs().enumerate(), 0);
-        indices.iter().filter_map(move |&wanted| {
-            runs.find_map(|(index, (run, messages))| {
-                position += messages.len();
-                (index == wanted).then(|| (position - messages.len(), run, messages))
-            })
-        })
+    /// When the answers to a client of this broker come.
+    pub fn acked(&self) -> Acked {
+        match (self.awaits_peers, self.asking.is_empty()) {
+            (true, true) => Acked::Never,
+            (true, false) => Acked::OnReceipt,
+            (false, _) => Acked::AtOnce,
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The words that every layer shares: ids, topics, selectors, messages, commands and notices.
 
+mod checks;
+mod codec;
 mod command;
 mod definition;
 pub mod headers;
@@ -11,32 +13,30 @@ mod principal;
 mod private;
 mod refusal;
 mod selector;
-mod sizes;
 mod topic;
 mod whereabouts;
-mod words;
+pub mod wildcards;
 
 use std::time::Duration;
 
+pub use checks::{MAX_EXTRAS_BYTES, check_sizes};
 pub use command::{Command, NewTopic, Reply, Selection, SubscribeOptions};
 pub use definition::{
     Binding, Definition, Edit, Filter, MISSED_HEADER, Statement, Subject, TOPIC_HEADER,
 };
 pub use ids::{BrokerId, ClientId, Incarnation, Stamp, TopicId};
-pub use loss::{Acked, Loss};
-pub use message::{Batch, Origin, Run, Wishes};
+pub use loss::Loss;
+pub use message::{Acked, Batch, Origin, Run, Wishes};
 pub use patterns::Patterns;
 pub use principal::{Principal, Rights};
 pub use private::PrivateArea;
 pub use refusal::Refusal;
 pub use selector::{Group, Interest, Scope, Selector};
-pub use sizes::{MAX_EXTRAS_BYTES, check_sizes};
 pub use topic::{
     DurableSettings, Ending, MemoryLimits, Notice, NoticeKind, StoredTopic, TopicInfo,
 };
 pub use trefoil_log::Message;
 pub use whereabouts::Whereabouts;
-pub use words::matches_words;
 
 /// A hash map whose order depends on its history alone, so that a simulation replays exactly.
 pub type Map<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
@@ -50,6 +50,14 @@ pub struct Now {
     pub uptime: Duration,
     /// The wall clock, for messages' timestamps only.
     pub unix_ns: i64,
+}
+
+impl Now {
+    /// The same clocks at a later uptime.
+    pub fn moved_to(self, uptime: Duration) -> Self {
+        let unix_ns = self.unix_ns + uptime.saturating_sub(self.uptime).as_nanos() as i64;
+        Self { uptime, unix_ns }
+    }
 }
 
 /// Adds `item` to a sorted list unless it is there.

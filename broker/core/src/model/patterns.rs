@@ -133,6 +133,7 @@ impl<T> Patterns<T> {
     }
 }
 
+#[cfg(test)]
 impl Patterns<()> {
     /// A tree of one pattern, for testing many ids against it.
     pub fn of(pattern: &str) -> Self {

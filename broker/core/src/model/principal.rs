@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use trefoil_proto::reply;
 
-use super::{PrivateArea, Refusal, TopicId};
+use super::{PrivateArea, Refusal, TopicId, wildcards};
 
 /// The one right that reads other users' replies, as a relay has to.
 const ALL_REPLIES: &str = "$reply/#";
@@ -14,13 +14,13 @@ const ALL_REPLIES: &str = "$reply/#";
 pub struct Principal {
     /// The name that others see as a topic's publisher.
     pub name: Arc<str>,
-    standing: Standing,
+    standing: Role,
     /// One more topic that it may read and write.
     entrusted: Option<TopicId>,
 }
 
 #[derive(Debug, Clone)]
-enum Standing {
+enum Role {
     /// A client of a broker without users, or one inside the broker's process.
     Trusted,
     User(Arc<Rights>),
@@ -38,20 +38,20 @@ pub struct Rights {
 impl Principal {
     /// A client that may do whatever a client can.
     pub fn trusted(name: impl Into<Arc<str>>) -> Self {
-        Self::new(name, Standing::Trusted)
+        Self::new(name, Role::Trusted)
     }
 
     /// A client that has logged in.
     pub fn user(name: impl Into<Arc<str>>, rights: Arc<Rights>) -> Self {
-        Self::new(name, Standing::User(rights))
+        Self::new(name, Role::User(rights))
     }
 
     /// The broker itself, which may also write reserved topics.
     pub fn own() -> Self {
-        Self::new("broker", Standing::Broker)
+        Self::new("broker", Role::Broker)
     }
 
-    fn new(name: impl Into<Arc<str>>, standing: Standing) -> Self {
+    fn new(name: impl Into<Arc<str>>, standing: Role) -> Self {
         let name = name.into();
         Self {
             name,
@@ -62,7 +62,7 @@ impl Principal {
 
     /// Whether the name was proved by a login.
     pub fn is_user(&self) -> bool {
-        matches!(self.standing, Standing::User(_))
+        matches!(self.standing, Role::User(_))
     }
 
     /// The name, if a login has proved it.
@@ -102,20 +102,20 @@ impl Principal {
     /// Whether both are one user, as of one version of its entry in the users file.
     pub fn is_same_login(&self, other: &Self) -> bool {
         matches!((&self.standing, &other.standing),
-            (Standing::User(own), Standing::User(others)) if Arc::ptr_eq(own, others))
+            (Role::User(own), Role::User(others)) if Arc::ptr_eq(own, others))
     }
 
     /// The rights that confine this principal, if any do.
     fn confined_to(&self) -> Option<&Rights> {
         match &self.standing {
-            Standing::User(rights) if !rights.admin => Some(rights),
+            Role::User(rights) if !rights.admin => Some(rights),
             _ => None,
         }
     }
 
     /// Whether this principal may make or write a topic.
     pub fn may_write(&self, id: &TopicId) -> Result<(), Refusal> {
-        if id.is_reserved() && !matches!(self.standing, Standing::Broker) {
+        if id.is_reserved() && !matches!(self.standing, Role::Broker) {
             return Err(Refusal::Reserved(id.clone()));
         }
         match self.confined_to() {
@@ -207,19 +207,8 @@ fn any_covers(rights: &[TopicId], selector: &TopicId) -> bool {
 /// Whether `right` matches all that `selector` does. Unlike a subscription's, its first wildcard
 /// reaches ids that start with `$`, so that `#` grants queues too.
 fn covers(right: &TopicId, selector: &TopicId) -> bool {
-    if selector.is_reserved() && !right.is_reserved() {
-        return false;
-    }
-    let mut asked = selector.as_str().split('/');
-    for granted in right.as_str().split('/') {
-        match (granted, asked.next()) {
-            ("#", _) => return true,
-            (_, None | Some("#")) => return false,
-            (_, Some(level)) if granted == "+" || granted == level => {}
-            _ => return false,
-        }
-    }
-    asked.next().is_none()
+    (right.is_reserved() || !selector.is_reserved())
+        && wildcards::covers(right.as_str(), selector.as_str())
 }
 
 #[cfg(test)]

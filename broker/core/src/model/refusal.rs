@@ -95,6 +95,20 @@ impl Refusal {
             .collect()
     }
 
+    /// Refuses to add `more` to `count` things beyond `limit`, which the broker's `flag` sets.
+    pub fn check_room(
+        count: usize,
+        more: usize,
+        limit: usize,
+        what: &'static str,
+        flag: &'static str,
+    ) -> Result<(), Self> {
+        match more > 0 && count.saturating_add(more) > limit {
+            true => Err(Self::TooMany { what, limit, flag }),
+            false => Ok(()),
+        }
+    }
+
     /// Refuses `what` if it has more than `limit` bytes.
     pub fn check_length(what: &'static str, bytes: usize, limit: usize) -> Result<(), Self> {
         if bytes > limit {

@@ -16,6 +16,18 @@ pub struct Selector {
     pub scope: Scope,
 }
 
+impl Selector {
+    pub fn pattern(text: TopicId) -> Self {
+        let scope = Scope::Pattern;
+        Self { text, scope }
+    }
+
+    pub fn topic(text: TopicId, incarnation: Incarnation) -> Self {
+        let scope = Scope::Topic(incarnation);
+        Self { text, scope }
+    }
+}
+
 /// How a selector's text is meant.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
@@ -41,10 +53,7 @@ impl Interest {
     /// The lowest of the interests whose selector has this text.
     pub fn first_with(text: TopicId) -> Self {
         Self {
-            selector: Selector {
-                text,
-                scope: Scope::Pattern,
-            },
+            selector: Selector::pattern(text),
             ..Self::default()
         }
     }

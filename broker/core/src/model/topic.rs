@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use trefoil_proto::settings::DurableSettings;
+
 use super::{Incarnation, TopicId};
 
 /// A topic as a listing shows it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct TopicInfo {
     pub id: TopicId,
     pub name: Arc<str>,
@@ -32,6 +34,17 @@ pub struct StoredTopic {
     pub is_durable: bool,
 }
 
+impl StoredTopic {
+    pub fn in_memory(id: &TopicId, incarnation: Incarnation) -> Self {
+        Self {
+            id: id.clone(),
+            incarnation,
+            partitions: 1,
+            is_durable: false,
+        }
+    }
+}
+
 /// How much a memory topic keeps.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct MemoryLimits {
@@ -45,37 +58,13 @@ impl MemoryLimits {
     pub const DEFAULT_BYTES: usize = 64 << 20;
 }
 
-/// What a durable topic is created with.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct DurableSettings {
-    pub partitions: u32,
-    /// Older messages are removed.
-    pub retention: Option<Duration>,
-    /// Beyond this, a partition's oldest messages are removed.
-    pub retention_bytes: Option<u64>,
-}
-
-impl Default for DurableSettings {
-    fn default() -> Self {
-        Self {
-            partitions: 3,
-            retention: Some(Duration::from_secs(30 * 24 * 3600)),
-            retention_bytes: None,
-        }
-    }
-}
-
 impl TopicInfo {
     /// Describes an id or a pattern of which nothing else is known.
     pub fn bare(id: TopicId) -> Self {
         Self {
             name: id.to_name(),
             id,
-            publisher: None,
-            owner: 0,
-            subscribers: 0,
-            memory: None,
-            durable: None,
+            ..Self::default()
         }
     }
 

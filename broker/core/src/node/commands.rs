@@ -1,115 +1,223 @@
-//! Where commands come in: which may start now, and those that are answered at once.
+//! Commands: those that are answered at once, and those that wait until every peer has applied
+//! what they have changed in our table.
 
+use std::collections::VecDeque;
 use std::mem::discriminant;
 use std::time::Duration;
 
-use super::Node;
-use super::pending::Awaited;
-use crate::model::{ClientId, Command, Refusal, Reply, Set, TopicId};
+use super::metrics::Metrics;
+use super::outages::Outages;
+use super::owning::{self, Taking};
+use super::selecting::Selecting;
+use super::state::NodeState;
+use super::subscribing::{self, Subscribing};
+use crate::model::{ClientId, Command, NoticeKind, Refusal, Reply, Set, StoredTopic, TopicInfo};
+use crate::router::SubscriptionId;
 
-/// How many of one client's commands may wait for the peers together.
-const MAX_PENDING: u32 = 4096;
+/// Long enough for a silent peer to be given up first.
+const PATIENCE: Duration = Duration::from_millis(5600);
 
-enum Outcome {
-    Answered(Reply),
-    Awaiting(Awaited),
+/// What is left to do once the peers have answered.
+#[derive(Debug)]
+enum Awaited {
+    Take(Taking),
+    Subscribe(Subscribing),
+    Unsubscribe(Vec<SubscriptionId>, Vec<TopicInfo>),
+    /// With the stored topics among them.
+    Delete(Vec<TopicInfo>, Vec<StoredTopic>),
+    Answer(Reply),
+    /// The command has changed nothing, so it is answered at once.
+    Nothing(Reply),
 }
 
-impl Node {
-    /// Starts a command, whose reply goes to the client's outbox.
-    ///
-    /// Commands of one kind overlap, and anything else waits for them, as all do for the client's
-    /// durable messages to be stored. That keeps their effects in order.
-    /// `false` means that this one has to be offered again when the client is next woken.
-    #[must_use]
-    pub fn command(
-        &mut self,
-        id: ClientId,
-        request: u64,
-        command: &Command,
-        now: Duration,
-    ) -> bool {
-        let kind = discriminant(command);
-        let may_start = self.attentive(id).is_some_and(|client| {
-            let may_overlap = client.pending_kind == Some(kind) && client.pending < MAX_PENDING;
-            client.unstored_bytes == 0 && (client.pending == 0 || may_overlap)
-        });
-        if !may_start {
-            return false;
-        }
-        match self.start(id, command, now) {
-            Ok(Outcome::Answered(reply)) => self.router.sinks.reply(id, request, reply),
-            Err(refusal) => self
-                .router
-                .sinks
-                .reply(id, request, Reply::Refused(refusal)),
-            Ok(Outcome::Awaiting(awaited)) => {
-                self.clients[id].pending += 1;
-                self.clients[id].pending_kind = Some(kind);
-                self.await_store(id, request, awaited, now);
-            }
-        }
-        true
-    }
+/// A command under way. The layer that stores may have a part to do before the peers are awaited.
+#[derive(Debug)]
+pub struct Ticket {
+    client: ClientId,
+    request: u64,
+    awaited: Awaited,
+}
 
-    fn start(
-        &mut self,
-        client: ClientId,
+impl Ticket {
+    pub(super) fn start(
+        state: &mut NodeState,
+        metrics: &mut Metrics,
+        (client, request): (ClientId, u64),
         command: &Command,
         now: Duration,
-    ) -> Result<Outcome, Refusal> {
-        use Outcome::{Answered, Awaiting};
-        Ok(match command {
-            Command::Create { topics, watch } => {
-                Awaiting(self.create(client, topics, *watch, now)?)
+    ) -> Option<Self> {
+        let started = start(state, metrics, client, command, now);
+        let awaited = match started.unwrap_or_else(|why| Awaited::Nothing(Reply::Refused(why))) {
+            Awaited::Nothing(reply) => {
+                state.router.sinks.reply(client, request, reply);
+                return None;
             }
-            Command::Delete(selections) => Awaiting(self.delete(client, selections, now)?),
-            Command::Declare { ids, watch, memory } => {
-                Awaiting(self.declare(client, ids, *watch, *memory, now)?)
-            }
-            Command::Undeclare(selections) => Awaiting(self.undeclare(client, selections)?),
-            Command::Subscribe(selections, options) => {
-                Awaiting(self.subscribe(client, selections, options, now)?)
-            }
-            Command::Unsubscribe(selections, options) => {
-                Awaiting(self.unsubscribe(client, selections, options)?)
-            }
-            Command::Describe(selections) => Answered(Reply::Topics(
-                self.describe_all(&self.select_all(client, selections)?),
-            )),
-            Command::ListTopics => Answered(Reply::Listing(
-                self.list_topics(&self.clients[client].principal),
-            )),
-            Command::ListSubscriptions => {
-                let subscriptions = self
-                    .router
-                    .subscriptions()
-                    .of_sink(client, TopicId::default());
-                let ids: Set<_> = subscriptions
-                    .map(|(interest, _)| &interest.selector.text)
-                    .collect();
-                Answered(Reply::Topics(self.describe_all(ids)))
-            }
-            Command::ListPublications => Answered(Reply::Topics(
-                self.describe_all(self.publications.of_client(client)),
-            )),
-            Command::Metrics => Answered(Reply::Metrics(self.metrics())),
-            Command::Ping => Answered(Reply::Done),
+            awaited => awaited,
+        };
+        let asker = &mut state.clients.all[client];
+        (asker.pending, asker.pending_kind) = (asker.pending + 1, Some(discriminant(command)));
+        Some(Self {
+            client,
+            request,
+            awaited,
         })
     }
+
+    /// The subscriptions that it has made.
+    pub fn subscriptions(&self) -> &[SubscriptionId] {
+        match &self.awaited {
+            Awaited::Subscribe(subscribing) => &subscribing.fresh,
+            _ => &[],
+        }
+    }
+
+    /// The stored topics that it is to delete.
+    pub fn deletions(&self) -> &[StoredTopic] {
+        match &self.awaited {
+            Awaited::Delete(_, stored) => stored,
+            _ => &[],
+        }
+    }
+
+    /// Deleting them has failed.
+    pub fn fail(&mut self, why: Refusal) {
+        self.awaited = Awaited::Answer(Reply::Refused(why));
+    }
 }
 
-/// Refuses to add `more` to `count` things beyond `limit`.
-pub(super) fn check_room(
-    count: usize,
-    more: usize,
-    limit: usize,
-    what: &'static str,
-    flag: &'static str,
-) -> Result<(), Refusal> {
-    if more > 0 && count + more > limit {
-        Err(Refusal::TooMany { what, limit, flag })
-    } else {
-        Ok(())
+fn start(
+    state: &mut NodeState,
+    metrics: &mut Metrics,
+    client: ClientId,
+    command: &Command,
+    now: Duration,
+) -> Result<Awaited, Refusal> {
+    let (catalogue, selecting) = (&state.catalogue, Selecting::new(state, client));
+    let topics = |all| Awaited::Nothing(Reply::Topics(all));
+    Ok(match command {
+        Command::Create { topics, watch } => {
+            Awaited::Take(Taking::create(state, client, topics, *watch, now)?)
+        }
+        Command::Declare { ids, watch, memory } => {
+            Awaited::Take(Taking::declare(state, client, ids, *watch, *memory, now)?)
+        }
+        Command::Delete(selections) => {
+            let (topics, stored) = owning::delete(state, client, selections)?;
+            Awaited::Delete(topics, stored)
+        }
+        Command::Undeclare(selections) => {
+            Awaited::Answer(Reply::Topics(owning::undeclare(state, client, selections)?))
+        }
+        Command::Subscribe(selections, options) => {
+            Awaited::Subscribe(Subscribing::start(state, client, selections, options, now)?)
+        }
+        Command::Unsubscribe(selections, options) => {
+            let (leaving, topics) = subscribing::unsubscribe(state, client, selections, options)?;
+            Awaited::Unsubscribe(leaving, topics)
+        }
+        Command::Describe(selections) => {
+            topics(catalogue.describe_all(&selecting.all(selections)?))
+        }
+        Command::ListTopics => {
+            Awaited::Nothing(Reply::Listing(catalogue.list(selecting.principal)))
+        }
+        Command::ListSubscriptions => {
+            let all = state.router.subscriptions().of_sink(client);
+            let ids: Set<_> = all.map(|(interest, _)| &interest.selector.text).collect();
+            topics(catalogue.describe_all(ids))
+        }
+        Command::ListPublications => {
+            topics(catalogue.describe_all(state.publications.of_client(client)))
+        }
+        Command::Metrics => Awaited::Nothing(Reply::Metrics(metrics.current(state))),
+        Command::Ping => Awaited::Nothing(Reply::Done),
+    })
+}
+
+#[derive(Debug)]
+struct Pending {
+    /// Of our table.
+    version: u64,
+    deadline: Duration,
+    ticket: Ticket,
+}
+
+/// Those that wait for the peers, by version.
+#[derive(Debug, Default)]
+pub struct Commands(VecDeque<Pending>);
+
+impl Commands {
+    pub fn push(&mut self, ticket: Ticket, version: u64, now: Duration) {
+        self.0.push_back(Pending {
+            version,
+            deadline: now + PATIENCE,
+            ticket,
+        });
+    }
+
+    pub fn complete(&mut self, state: &mut NodeState, outages: &Outages) {
+        while let Some(next) = (self.0).pop_front_if(|it| it.version <= state.mesh.confirmed()) {
+            self.finish(state, outages, next, true);
+        }
+    }
+
+    pub fn expire(&mut self, state: &mut NodeState, outages: &Outages, now: Duration) {
+        self.complete(state, outages);
+        while let Some(at) = self.0.iter().position(|it| it.deadline <= now)
+            && let Some(pending) = self.0.remove(at)
+        {
+            self.finish(state, outages, pending, false);
+        }
+    }
+
+    fn finish(
+        &mut self,
+        state: &mut NodeState,
+        outages: &Outages,
+        mut pending: Pending,
+        confirmed: bool,
+    ) {
+        let (client, version) = (pending.ticket.client, state.mesh.version());
+        if !state.clients.all.contains_key(client) {
+            return;
+        }
+        let if_confirmed = |reply| confirmed.then_some(reply).ok_or(Refusal::Unconfirmed);
+        let (mut started, mut ended) = (Vec::new(), Vec::new());
+        let outcome = match pending.ticket.awaited {
+            Awaited::Take(taking) => taking.finish(state, client, confirmed),
+            Awaited::Subscribe(subscribing) => {
+                started.clone_from(&subscribing.fresh);
+                subscribing.finish(state, client, confirmed)
+            }
+            Awaited::Unsubscribe(subscriptions, topics) => {
+                (subscriptions.into_iter()).for_each(|id| state.remove_subscription(id));
+                ended.clone_from(&topics);
+                if_confirmed(Reply::Topics(topics))
+            }
+            Awaited::Delete(topics, _) => if_confirmed(Reply::Topics(topics)),
+            Awaited::Answer(Reply::Refused(refusal)) => Err(refusal),
+            Awaited::Answer(reply) | Awaited::Nothing(reply) => if_confirmed(reply),
+        };
+        let (reply, sinks) = (
+            outcome.unwrap_or_else(Reply::Refused),
+            &mut state.router.sinks,
+        );
+        if confirmed && state.mesh.version() > version {
+            sinks.release_early(client, &started);
+            // The command was undone, and that too must be true everywhere before it is answered.
+            pending.version = state.mesh.version();
+            pending.ticket.awaited = Awaited::Answer(reply);
+            return self.0.push_back(pending);
+        }
+        sinks.reply(client, pending.ticket.request, reply);
+        sinks.release_early(client, &started);
+        for topic in ended {
+            sinks.notice(client, NoticeKind::Unsubscribed, topic, true);
+        }
+        state.clients.all[client].pending -= 1;
+        if state.clients.is_idle(client) {
+            sinks.woken.push(client);
+        }
+        outages.warn(state, client, &started);
     }
 }

@@ -6,11 +6,14 @@ use bytes::Bytes;
 use prost::Message as _;
 use trefoil_proto::bus;
 
-use super::Node;
+use super::state::NodeState;
 use crate::model::{Batch, Incarnation, Message, Now, Origin, TopicId, Wishes};
-use crate::router::{Source, Spread};
+use crate::router::Spread;
 
 const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Each with its name.
+pub type Figures = Vec<(&'static str, f64)>;
 
 #[derive(Debug, Default)]
 pub(super) struct Metrics {
@@ -29,44 +32,37 @@ pub struct Fans {
 }
 
 impl Fans {
-    pub fn at(generation: u64) -> Self {
-        Self {
-            generation,
-            ..Self::default()
-        }
-    }
-
     pub fn add(&mut self, (subscribers, publishers): (u32, u32)) {
         self.out.add(subscribers.into(), 1);
         self.into.add(publishers.into(), 1);
     }
 }
 
-impl Node {
-    pub fn metrics(&mut self) -> Vec<(&'static str, f64)> {
-        if let Some(generation) = self.outdated_fans() {
-            let mut fans = Fans::at(generation);
-            self.catalogue.fans().for_each(|fan| fans.add(fan));
-            self.set_fans(fans);
+impl Metrics {
+    pub fn current(&mut self, state: &NodeState) -> Figures {
+        if let Some(mut fans) = self.outdated_fans(state) {
+            state.catalogue.fans().for_each(|fan| fans.add(fan));
+            self.fans = fans;
         }
-        self.metrics_with_known_fans()
+        self.with_fans(state, None)
     }
 
-    /// The catalogue's generation, if the fans are of an earlier one.
-    pub fn outdated_fans(&self) -> Option<u64> {
-        Some(self.catalogue.generation()).filter(|&now| now != self.metrics.fans.generation)
-    }
-
-    pub fn set_fans(&mut self, fans: Fans) {
-        self.metrics.fans = fans;
+    /// Empty fans to count anew, if the catalogue has changed since the last count.
+    pub fn outdated_fans(&self, state: &NodeState) -> Option<Fans> {
+        let generation = state.catalogue.generation();
+        (generation != self.fans.generation).then(|| Fans {
+            generation,
+            ..Fans::default()
+        })
     }
 
     /// It takes no longer for there being many topics.
-    pub fn metrics_with_known_fans(&self) -> Vec<(&'static str, f64)> {
-        let (times, Fans { out, into, .. }) = (self.metrics.times, self.metrics.fans);
-        let counters = self.router.counters();
+    pub fn with_fans(&mut self, state: &NodeState, counted: Option<Fans>) -> Figures {
+        self.fans = counted.unwrap_or(self.fans);
+        let (times, Fans { out, into, .. }) = (self.times, self.fans);
+        let counters = state.router.counters();
         vec![
-            ("num_clients", self.client_count().into()),
+            ("num_clients", state.clients.count().into()),
             ("num_msgs.received", counters.received as f64),
             ("num_msgs.sent", counters.sent as f64),
             ("e2e_time.min", times.min),
@@ -82,59 +78,31 @@ impl Node {
         ]
     }
 
-    pub(super) fn tick_metrics(&mut self, now: Now) {
-        if now.uptime < self.metrics.due_at {
+    pub fn tick(&mut self, state: &mut NodeState, now: Now) {
+        if now.uptime < self.due_at {
             return;
         }
-        self.metrics.due_at = (self.metrics.due_at + INTERVAL).max(now.uptime + INTERVAL / 2);
-        self.metrics.times = self.router.take_times();
-        let id = TopicId::metrics();
-        if self
-            .router
-            .subscriptions()
-            .covering(&id, Incarnation::OPEN)
-            .is_empty()
-        {
+        self.due_at = (self.due_at + INTERVAL).max(now.uptime + INTERVAL / 2);
+        self.times = state.router.take_times();
+        let (id, all) = (TopicId::metrics(), state.router.subscriptions());
+        if all.covering(&id, Incarnation::OPEN).is_empty() {
             return;
         }
-        let data = Bytes::from(to_wire(self.metrics()).encode_to_vec());
-        let mut batch = Batch::new(&data);
-        batch.push(
-            id.as_bytes(),
-            Wishes::default(),
-            Message {
-                data: &data,
-                ..Message::default()
-            },
-        );
-        let origin = Origin {
-            publisher: "broker".into(),
-            unix_ns: now.unix_ns,
-        };
-        let source = Source {
-            peer: None,
-            applied: self.mesh.version(),
-        };
-        self.router.deliver(
-            source,
-            &origin,
-            &batch,
-            &self.catalogue,
-            &mut self.mesh,
-            now.uptime,
-        );
+        let data = Bytes::from(to_wire(self.current(state)).encode_to_vec());
+        let (mut batch, mut message) = (Batch::new(&data), Message::default());
+        message.data = &data;
+        batch.push(id.as_bytes(), Wishes::default(), message);
+        let (publisher, unix_ns) = ("broker".into(), now.unix_ns);
+        state.deliver(&Origin { publisher, unix_ns }, &batch, now.uptime);
     }
 }
 
 /// Metrics in the form that messages on `_metrics` have, whatever protocol carries them.
-pub fn to_wire(metrics: Vec<(&'static str, f64)>) -> bus::Metrics {
-    bus::Metrics {
-        all: metrics
-            .into_iter()
-            .map(|(name, value)| bus::Metric {
-                name: name.to_owned(),
-                value,
-            })
-            .collect(),
-    }
+pub fn to_wire(metrics: Figures) -> bus::Metrics {
+    let metric = |(name, value): (&str, f64)| bus::Metric {
+        name: name.to_owned(),
+        value,
+    };
+    let all = metrics.into_iter().map(metric).collect();
+    bus::Metrics { all }
 }

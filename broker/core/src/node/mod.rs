@@ -1,222 +1,207 @@
 //! One broker as a state machine: the catalogue, the router and the mesh's rules, joined up.
 //!
-//! It has no socket, clock or random source. The edge feeds it, calls [`Node::settle`], and then
-//! carries out each [`Output`] of [`Node::drain_outputs`].
+//! It has no socket, clock or random source. Whoever runs it feeds it, calls [`Node::settle`], acts
+//! on each [`Event`], and then carries out each [`Output`].
+//!
+//! It keeps no messages. Of a stored topic it knows the id and the home, and it hands what is
+//! published there to the layer above.
 
-mod answering;
-mod appending;
-mod changes;
 mod clients;
 mod commands;
-mod consumers;
-mod copying;
-mod defining;
-mod durable;
-mod feeding;
-mod following;
-mod homes;
-mod inspecting;
-mod lease;
-mod logs;
+mod definitions;
+mod departures;
 mod losses;
 pub mod metrics;
-mod missed;
 mod outages;
-mod outlets;
 mod output;
-mod outsider;
 mod owning;
 mod peers;
-mod pending;
 mod publications;
-mod publishing;
+mod requests;
 mod selecting;
+mod state;
 pub mod status;
 mod subscribing;
-mod tails;
+mod suspects;
 #[cfg(test)]
-pub(crate) mod tests;
+mod tests;
 
-use std::collections::VecDeque;
+use std::mem::take;
 use std::time::Duration;
 
-use answering::Answers;
-use clients::Client;
-pub use clients::NewClient;
-use consumers::Consumers;
-pub use durable::{Done, Job};
-use homes::Homes;
-pub use inspecting::{Activity, Contact, Identity};
-use lease::LeaseState;
-pub use lease::{LEASE_PATIENCE, Lease};
+pub use clients::{Activity, Clients, Contact, Identity, NewClient};
+use commands::Commands;
+pub use commands::Ticket;
+pub use definitions::Definitions;
+use departures::Departures;
 use losses::Losses;
-use metrics::Metrics;
-use missed::Missed;
+use metrics::{Fans, Figures, Metrics};
 use outages::Outages;
-pub use output::Output;
-use outsider::Outsider;
-use pending::Pending;
-use publications::Publications;
-use slotmap::SecondaryMap;
-pub use tails::Spot;
-use tails::Tails;
+pub use output::{Event, Output, Stage};
+pub use requests::Terms;
+use state::NodeState;
+use status::Status;
+pub use suspects::Suspects;
 
 use crate::Limits;
-use crate::catalogue::Catalogue;
+use crate::catalogue::{Catalogue, Durable};
 use crate::mesh::Mesh;
 use crate::mesh::frames::Control;
-use crate::model::{BrokerId, ClientId, Ending, Map, Now, Refusal, TopicId};
-use crate::router::Router;
+use crate::model::{
+    BrokerId, ClientId, Ending, Loss, NoticeKind, Now, Patterns, Principal, Refusal, Set, TopicId,
+};
+use crate::router::{Router, Sinks, Subscriptions};
 
-/// How often the edge calls [`Node::tick`].
+/// How often [`Node::tick`] is called.
 pub const TICK: Duration = Duration::from_millis(100);
 /// Clients wait no longer than this for a starting broker, or a stopping one for its peers.
 const STAGE_LIMIT: Duration = Duration::from_secs(4);
 
-/// Where a broker is in its life.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
-    /// It serves the mesh, while new clients wait. A directory may still have addresses to add.
-    Joining {
-        until: Duration,
-        asking_directory: bool,
-    },
-    Serving,
-    /// It takes no more requests, and waits for the last messages of its peers.
-    Leaving {
-        until: Duration,
-    },
-    /// Its connections are being closed.
-    Left,
-}
-
-impl Stage {
-    pub fn is_stopping(&self) -> bool {
-        matches!(self, Self::Leaving { .. } | Self::Left)
-    }
-}
-
 pub struct Node {
-    me: BrokerId,
-    config: Limits,
-    catalogue: Catalogue,
-    pub(crate) router: Router,
-    pub(crate) mesh: Mesh,
-    stage: Stage,
-    /// The last that was given out.
-    told_stage: Stage,
-    clients: SecondaryMap<ClientId, Client>,
-    instances: Map<Vec<u8>, ClientId>,
-    /// Clients that have gone, and whose topics and subscriptions are still being removed.
-    departed: VecDeque<(ClientId, Ending)>,
-    /// For how many ticks there have been such clients.
-    reaping_ticks: u32,
-    publications: Publications,
-    homes: Homes,
-    consumers: Consumers,
-    /// Commands that wait for the peers, by the version of our table that they wait for.
-    pending: VecDeque<Pending>,
-    /// Peers' deletes that have taken effect here: the version that they wait for, and who asked with which ticket.
-    deletes: VecDeque<(u64, BrokerId, u64)>,
-    last_ticket: u64,
-    metrics: Metrics,
-    /// The clocks at the last tick.
-    clock: Now,
-    tails: Tails,
-    /// The partition that each durable topic's next keyless message goes to.
-    turns: Map<TopicId, u32>,
-    /// What clients have published on durable topics, and is not stored yet.
-    unstored_bytes: usize,
-    answers: Answers,
-    lease: LeaseState,
-    missed: Missed,
+    state: NodeState,
+    commands: Commands,
+    departures: Departures,
     outages: Outages,
-    outsider: Outsider,
     losses: Losses,
-    pub(crate) jobs: Vec<Job>,
-    awaits_store: bool,
-    /// Set when a session with a peer begins or ends.
-    has_peer_news: bool,
-    /// Set when a definition or a stored topic comes, changes or goes.
-    has_definition_news: bool,
-    /// Set when a stored topic's log is found to lack messages.
-    has_gap_news: bool,
+    metrics: Metrics,
+    /// The last stage that was given out.
+    told_stage: Stage,
 }
 
 impl Node {
-    pub fn new(me: BrokerId, config: Limits, now: Now) -> Self {
+    pub fn new(me: BrokerId, limits: Limits, now: Now) -> Self {
         Self {
-            me,
-            catalogue: Catalogue::default(),
-            router: Router::new(me, &config),
-            mesh: Mesh::new(me, config.network.clone(), now),
-            config,
-            stage: Stage::Serving,
-            told_stage: Stage::Serving,
-            clients: SecondaryMap::new(),
-            instances: Map::default(),
-            departed: VecDeque::new(),
-            reaping_ticks: 0,
-            publications: Publications::default(),
-            homes: Homes::default(),
-            consumers: Consumers::default(),
-            deletes: VecDeque::new(),
-            last_ticket: 0,
-            pending: VecDeque::new(),
-            metrics: Metrics::default(),
-            clock: now,
-            tails: Tails::default(),
-            turns: Map::default(),
-            unstored_bytes: 0,
-            answers: Answers::default(),
-            lease: LeaseState::default(),
-            missed: Missed::default(),
+            state: NodeState::new(me, limits, now),
+            commands: Commands::default(),
+            departures: Departures::default(),
             outages: Outages::default(),
-            outsider: Outsider::default(),
             losses: Losses::default(),
-            jobs: Vec::new(),
-            awaits_store: false,
-            has_peer_news: false,
-            has_definition_news: false,
-            has_gap_news: false,
+            metrics: Metrics::default(),
+            told_stage: Stage::Serving,
         }
     }
 
+    pub fn id(&self) -> BrokerId {
+        self.state.me
+    }
+
     pub fn stage(&self) -> Stage {
-        self.stage
+        self.state.stage
+    }
+
+    /// The clocks at the last tick.
+    pub fn clock(&self) -> Now {
+        self.state.clock
     }
 
     pub fn catalogue(&self) -> &Catalogue {
-        &self.catalogue
+        &self.state.catalogue
+    }
+
+    pub fn clients(&self) -> &Clients {
+        &self.state.clients
+    }
+
+    pub fn clients_mut(&mut self) -> &mut Clients {
+        &mut self.state.clients
     }
 
     pub fn mesh(&self) -> &Mesh {
-        &self.mesh
+        &self.state.mesh
     }
 
     /// For the links, which feed it what they hear and take what it has to send.
     pub fn mesh_mut(&mut self) -> &mut Mesh {
-        &mut self.mesh
+        &mut self.state.mesh
     }
 
     pub fn router(&mut self) -> &mut Router {
-        &mut self.router
+        &mut self.state.router
     }
 
-    /// Whether a joining broker's clients also wait for it to learn of the durable topics.
-    pub fn set_awaits_store(&mut self, awaits: bool) {
-        self.awaits_store = awaits;
+    pub fn sinks(&self) -> &Sinks {
+        &self.state.router.sinks
     }
 
-    /// Whether a joining broker has yet to hear from the directory or to try an address.
-    pub fn is_looking_for_peers(&self) -> bool {
-        matches!(self.stage, Stage::Joining { asking_directory, .. } if asking_directory || !self.mesh.has_tried_all())
+    pub fn sinks_mut(&mut self) -> &mut Sinks {
+        &mut self.state.router.sinks
+    }
+
+    pub fn subscriptions(&self) -> &Subscriptions {
+        self.state.router.subscriptions()
+    }
+
+    pub fn definitions(&mut self) -> Definitions<'_> {
+        Definitions(&mut self.state)
+    }
+
+    pub fn status(&self) -> Status {
+        Status::of(&self.state)
+    }
+
+    /// Empty fans, if the metrics need them counted anew. A caller can do that in slices.
+    pub fn outdated_fans(&self) -> Option<Fans> {
+        self.metrics.outdated_fans(&self.state)
+    }
+
+    pub fn metrics(&mut self, counted: Option<Fans>) -> Figures {
+        self.metrics.with_fans(&self.state, counted)
+    }
+
+    /// Takes today's users, by whose rights their bindings copy.
+    pub fn set_users(&mut self, users: Vec<Principal>) {
+        self.state.catalogue.set_users(users);
+        self.state.router.forget_routes();
+    }
+
+    /// Lists a durable topic, which takes the id from any other holder, or with none removes it.
+    /// The subscribers of one that is removed are told `ending`, if that is given.
+    pub fn set_durable(&mut self, id: &TopicId, durable: Option<Durable>, ending: Option<Ending>) {
+        let state = &mut self.state;
+        state.router.forget_route(id);
+        state.outdate_bindings_to(id);
+        state.has_definition_news = true;
+        if let Some(mut ended) = state.catalogue.set_durable(id, durable) {
+            ended.ending = ending.unwrap_or(ended.ending);
+            state.end_topic(&ended);
+        }
+    }
+
+    /// Refuses these ids, which are durable at other brokers but cannot be stored from here.
+    pub fn set_unavailable(&mut self, ids: Set<TopicId>, why: &str) {
+        let mut fresh = Patterns::default();
+        for id in self.state.catalogue.set_unavailable(ids, why) {
+            fresh.edit(id.as_str(), |list| list.push(()));
+            self.state.router.forget_route(&id);
+        }
+        if !fresh.is_empty() {
+            self.state.tell_each(|_, _, it| {
+                let (text, mut kind) = (it.interest.selector.text.as_str(), None);
+                fresh.overlapping(text, |()| kind = Some(NoticeKind::Missed(0)));
+                kind
+            });
+        }
+    }
+
+    /// Sends one client a notice about a topic or a pattern.
+    pub fn tell(&mut self, client: ClientId, id: &TopicId, kind: NoticeKind) {
+        self.state.tell(client, id, kind);
+    }
+
+    /// Has the subscribers told, here and at every peer.
+    pub fn report_loss(&mut self, loss: Loss) {
+        self.losses.add(loss);
+    }
+
+    /// Whether a peer that has lately fallen silent had claimed a memory topic with this id.
+    pub fn is_at_absent_peer(&self, id: &TopicId, now: Duration) -> bool {
+        self.outages.is_at_absent_peer(id, now)
     }
 
     /// Makes new clients wait until the mesh has tried every address that it is about to be given.
     pub fn start_joining(&mut self, asking_directory: bool, now: Duration) {
-        if self.stage == Stage::Serving {
-            self.stage = Stage::Joining {
+        if self.stage() == Stage::Serving {
+            self.state.stage = Stage::Joining {
                 until: now + STAGE_LIMIT,
                 asking_directory,
             };
@@ -227,46 +212,53 @@ impl Node {
     pub fn directory_tried(&mut self) {
         if let Stage::Joining {
             asking_directory, ..
-        } = &mut self.stage
+        } = &mut self.state.stage
         {
             *asking_directory = false;
         }
     }
 
+    /// Whether a joining broker has yet to hear from the directory or to try an address.
+    pub fn is_looking_for_peers(&self) -> bool {
+        matches!(self.stage(), Stage::Joining { asking_directory, .. } if asking_directory || !self.mesh().has_tried_all())
+    }
+
     /// Stops in order: what was accepted here or sent by a peer is still delivered.
     pub fn leave(&mut self, now: Duration) {
-        if !self.is_stopping() {
-            self.stage = Stage::Leaving {
-                until: now + STAGE_LIMIT,
-            };
-            self.flush_logs(None, now);
-            self.mesh.leave();
+        if !self.stage().is_stopping() {
+            let until = now + STAGE_LIMIT;
+            self.state.stage = Stage::Leaving { until };
+            self.state.mesh.leave();
         }
     }
 
-    fn is_stopping(&self) -> bool {
-        self.stage.is_stopping()
+    /// Ends joining or leaving, unless the peers are still awaited. [`Self::tick`] ends both in time.
+    pub fn advance_stage(&mut self) {
+        match self.stage() {
+            Stage::Joining { .. } if !self.is_looking_for_peers() => {
+                self.state.stage = Stage::Serving
+            }
+            Stage::Leaving { .. } if self.mesh().confirmed() == self.mesh().version() => {
+                self.close_all()
+            }
+            _ => {}
+        }
     }
 
     pub fn tick(&mut self, now: Now) {
-        self.clock = now;
-        self.mesh.messages = self.messages();
-        self.mesh.tick(now.uptime, self.client_count());
+        let state = &mut self.state;
+        state.clock = now;
+        (state.mesh).tick(now.uptime, state.clients.count(), state.messages());
         self.hear_news(now.uptime);
-        self.router.tick(now.uptime);
-        self.review_outages(now.uptime);
-        self.tick_losses(now.uptime);
-        self.expire_pending(now.uptime);
-        self.collect(now.uptime);
-        self.tick_metrics(now);
-        self.tick_lease(now);
-        self.reaping_ticks = if self.departed.is_empty() {
-            0
-        } else {
-            self.reaping_ticks + 1
-        };
-        match self.stage {
-            Stage::Joining { until, .. } if now.uptime >= until => self.stage = Stage::Serving,
+        let state = &mut self.state;
+        state.router.tick(now.uptime);
+        self.outages.review(state, now.uptime);
+        self.losses.tick();
+        self.commands.expire(state, &self.outages, now.uptime);
+        self.metrics.tick(state, now);
+        self.departures.tick();
+        match state.stage {
+            Stage::Joining { until, .. } if now.uptime >= until => state.stage = Stage::Serving,
             Stage::Leaving { until } if now.uptime >= until => self.close_all(),
             _ => {}
         }
@@ -275,34 +267,49 @@ impl Node {
     /// Draws the consequences of whatever was fed in last.
     pub fn settle(&mut self, now: Duration) {
         self.hear_news(now);
-        self.complete_pending();
-        self.note_receptions();
-        while self.replenish_consumers() || self.feed_consumers(now) {}
-        self.report_counts();
-        self.report_shares();
-        for (peer, flow) in self.router.sinks.flow.drain(..) {
-            self.mesh.send_control(peer, Control::Flow(flow));
+        let state = &mut self.state;
+        self.commands.complete(state, &self.outages);
+        state.report_counts();
+        self.losses.report_due(state);
+        for (peer, flow) in state.router.sinks.flow.drain(..) {
+            state.mesh.send_control(peer, Control::Flow(flow));
         }
-        match self.stage {
-            Stage::Joining { .. } if !self.awaits_store && !self.is_looking_for_peers() => {
-                self.stage = Stage::Serving
-            }
-            Stage::Leaving { .. }
-                if self.mesh.confirmed() == self.mesh.version()
-                    && self.unstored_bytes == 0
-                    && self.answers.is_empty() =>
-            {
-                self.close_all()
-            }
-            _ => {}
+    }
+
+    /// Call this after [`Self::settle`], until there is none.
+    #[inline]
+    pub fn next_event(&mut self) -> Option<Event> {
+        let state = &mut self.state;
+        (state.events.pop_front()).or_else(|| state.router.sinks.drained.pop().map(Event::Drained))
+    }
+
+    /// Call this last.
+    #[inline]
+    pub fn drain_outputs(&mut self, mut act: impl FnMut(Output)) {
+        let state = &mut self.state;
+        (state.mesh.outputs.drain(..)).for_each(|output| act(Output::Link(output)));
+        (state.router.sinks.woken.drain(..)).for_each(|client| act(Output::Wake(client)));
+        if take(&mut state.has_peer_news) {
+            act(Output::PeersChanged);
+        }
+        if take(&mut state.has_definition_news) {
+            act(Output::DefinitionsChanged);
+        }
+        if self.departures.is_due(state) {
+            act(Output::Chores);
+        }
+        if self.told_stage != state.stage {
+            self.told_stage = state.stage;
+            act(Output::Stage(state.stage));
         }
     }
 
     fn close_all(&mut self) {
-        self.stage = Stage::Left;
-        self.expire_pending(Duration::MAX);
-        for id in self.router.sinks.ids() {
-            self.router.sinks.close(id, Refusal::ShuttingDown);
+        let state = &mut self.state;
+        state.stage = Stage::Left;
+        self.commands.expire(state, &self.outages, Duration::MAX);
+        for id in state.router.sinks.ids() {
+            state.router.sinks.close(id, Refusal::ShuttingDown);
         }
     }
 }

@@ -1,61 +1,75 @@
-//! What the node asks of whoever runs it.
+//! What the node tells whoever runs it.
 
-use std::mem::take;
+use std::time::Duration;
 
-use super::{Job, Node, Stage};
-use crate::mesh::Errand;
-use crate::model::{ClientId, TopicId};
+use bytes::Bytes;
+use trefoil_log::Records;
 
+use super::Suspects;
+use crate::mesh::MeshOutput;
+use crate::model::{BrokerId, ClientId, Group, Loss, MemoryLimits, Origin, StoredTopic};
+use crate::router::SubscriptionId;
+
+/// Where a broker is in its life.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    /// It serves the mesh, while new clients wait. A directory may still have addresses to add.
+    Joining {
+        until: Duration,
+        asking_directory: bool,
+    },
+    Serving,
+    /// It takes no more requests, and waits for the last messages of its peers.
+    Leaving {
+        until: Duration,
+    },
+    /// Its connections are being closed.
+    Left,
+}
+
+impl Stage {
+    pub fn is_stopping(&self) -> bool {
+        matches!(self, Self::Leaving { .. } | Self::Left)
+    }
+}
+
+/// Work for the tasks around the node.
 #[derive(Debug)]
 pub enum Output {
-    Link(Errand),
+    Link(MeshOutput),
     /// The client has something to write, or may offer again what had to wait.
     Wake(ClientId),
-    /// A watched memory topic has grown or ended.
-    LogChanged(TopicId),
-    /// Call [`Node::take_jobs`] soon.
-    Jobs,
-    /// Call [`Node::do_chores`] soon.
+    /// Call [`super::Node::do_chores`] soon.
     Chores,
     /// A session with a peer has begun or ended.
     PeersChanged,
     /// A definition or a stored topic has come, changed or gone.
     DefinitionsChanged,
-    /// A stored topic's log has been found to lack messages.
-    Gap,
     Stage(Stage),
 }
 
-impl Node {
-    /// Call this after [`Self::settle`].
-    #[inline]
-    pub fn drain_outputs(&mut self, mut act: impl FnMut(Output)) {
-        (self.mesh.errands.drain(..)).for_each(|errand| act(Output::Link(errand)));
-        (self.router.sinks.woken.drain(..)).for_each(|client| act(Output::Wake(client)));
-        (self.homes.changed.drain(..)).for_each(|id| act(Output::LogChanged(id)));
-        if !self.jobs.is_empty() {
-            act(Output::Jobs);
-        }
-        if take(&mut self.has_peer_news) {
-            act(Output::PeersChanged);
-        }
-        if take(&mut self.has_definition_news) {
-            act(Output::DefinitionsChanged);
-        }
-        if take(&mut self.has_gap_news) {
-            act(Output::Gap);
-        }
-        if self.has_chores() {
-            act(Output::Chores);
-        }
-        if self.told_stage != self.stage {
-            self.told_stage = self.stage;
-            act(Output::Stage(self.stage));
-        }
-    }
-
-    /// What the store is to do, in order.
-    pub fn take_jobs(&mut self) -> Vec<Job> {
-        take(&mut self.jobs)
-    }
+/// News for the layer that stores messages.
+#[derive(Debug)]
+pub enum Event {
+    /// A client's declaration has made this broker the home of a memory topic.
+    Claimed(StoredTopic, MemoryLimits),
+    Ended(StoredTopic),
+    /// A peer has passed on messages for a memory topic whose home is here.
+    Forwarded(BrokerId, Origin, StoredTopic, Records),
+    /// A peer has sent a [`crate::mesh::frames::Frame::Stored`].
+    Frame(BrokerId, Bytes),
+    /// These have been granted.
+    Subscribed(Vec<SubscriptionId>),
+    Unsubscribed(SubscriptionId),
+    /// A client's outbox has room again, or the client has gone.
+    Drained(ClientId),
+    /// A broker's count of a group's members has changed.
+    GroupChanged(BrokerId, Group),
+    /// A loss that concerns a stored topic, whichever broker has found it.
+    Loss(Loss),
+    /// A peer that was out of reach may have taken messages for these.
+    Outage(Suspects),
+    PeerJoined(BrokerId),
+    /// With the rising numbers of the frames for its memory topics that it has not confirmed.
+    PeerLost(BrokerId, Vec<u64>),
 }

@@ -1,90 +1,86 @@
 //! How a client gets topics and gives them up: create, declare, delete and undeclare.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Node;
-use super::commands::check_room;
-use super::pending::{Awaited, Taken};
+use super::definitions::Definitions;
+use super::output::Event;
+use super::selecting::Selecting;
+use super::state::NodeState;
 use crate::catalogue::{Change, Claim, Holder, Mention};
-use crate::mesh::frames::Frame;
 use crate::model::{
-    BrokerId, ClientId, Ending, Incarnation, MemoryLimits, NewTopic, Refusal, Reply, Selection,
-    Set, StoredTopic, TopicId,
+    ClientId, Ending, Incarnation, MemoryLimits, NewTopic, Refusal, Reply, Selection, Set,
+    StoredTopic, TopicId, TopicInfo, stable_hash,
 };
 
 const MAX_NAME_BYTES: usize = 1024;
 
-impl Node {
-    pub(super) fn create(
-        &mut self,
+/// Topics that a client has created or declared, until the peers have confirmed that.
+#[derive(Debug)]
+pub struct Taking {
+    ids: Set<TopicId>,
+    /// Those that it did not have before.
+    fresh: Set<TopicId>,
+    /// That of owned topics.
+    incarnation: Option<Incarnation>,
+    watch: bool,
+}
+
+impl Taking {
+    pub fn create(
+        state: &mut NodeState,
         client: ClientId,
         topics: &[NewTopic],
         watch: bool,
         now: Duration,
-    ) -> Result<Awaited, Refusal> {
-        let mut seen = Set::default();
+    ) -> Result<Self, Refusal> {
+        let (mut ids, creator) = (Set::default(), &state.clients.all[client]);
         for NewTopic { id, name } in topics {
-            self.clients[client].principal.may_write(id)?;
+            creator.principal.may_write(id)?;
             Refusal::check_length("a topic's name", name.len(), MAX_NAME_BYTES)?;
-            if self.catalogue.holder(id).is_some() || !seen.insert(id) {
+            if state.catalogue.holder(id).is_some() || !ids.insert(id.clone()) {
                 return Err(Refusal::Exists(id.clone()));
             }
         }
-        self.check_topic_room(client, topics.len(), topics.len())?;
+        check_room(state, client, topics.len(), topics.len())?;
 
         // One stamp for all, so that of two commands that cross, one wins whole.
-        let stamp = self.mesh.stamp(now);
-        let incarnation = stamp.incarnation();
-        let publisher = self.clients[client].principal.name.clone();
-        let owner = self.clients[client].owner_hash().unwrap_or(incarnation.0);
+        let (stamp, publisher) = (state.mesh.stamp(now), creator.principal.name.clone());
+        let owner = match &creator.instance[..] {
+            [] => stamp.incarnation().0,
+            instance => stable_hash(instance).max(1),
+        };
         for NewTopic { id, name } in topics {
-            let name = if name == id.as_str() {
-                id.to_name()
-            } else {
-                name.as_str().into()
-            };
-            let claim = Claim {
+            let claim = Arc::new(Claim {
                 stamp,
-                name,
+                name: id.share_name(name),
                 publisher: publisher.clone(),
                 owner,
                 memory: None,
-            };
-            self.add_publication(client, id, incarnation);
-            self.change(&Change::Topic(
-                id.clone(),
-                Mention::Claim(Arc::new(claim), 1),
-            ));
+            });
+            add_publication(state, client, id, stamp.incarnation());
+            state.change(&Change::Topic(id.clone(), Mention::Claim(claim, 1)));
         }
-        let ids: Vec<_> = seen.into_iter().cloned().collect();
-        Ok(Awaited::Take(Taken {
+        Ok(Self {
             fresh: ids.clone(),
             ids,
-            incarnation: Some(incarnation),
+            incarnation: Some(stamp.incarnation()),
             watch,
-        }))
+        })
     }
 
-    pub(super) fn declare(
-        &mut self,
+    pub fn declare(
+        state: &mut NodeState,
         client: ClientId,
         ids: &[TopicId],
         watch: bool,
         memory: Option<MemoryLimits>,
         now: Duration,
-    ) -> Result<Awaited, Refusal> {
-        let ids: Vec<_> = ids
-            .iter()
-            .cloned()
-            .collect::<Set<_>>()
-            .into_iter()
-            .collect();
-        let mut missing = 0;
+    ) -> Result<Self, Refusal> {
+        let (ids, mut missing) = (Set::from_iter(ids.iter().cloned()), 0);
         for id in &ids {
-            self.clients[client].principal.may_write(id)?;
-            match self.catalogue.holder(id) {
+            state.clients.all[client].principal.may_write(id)?;
+            match state.catalogue.holder(id) {
                 Some(holder) if holder.is_owned() => return Err(Refusal::Exists(id.clone())),
                 Some(Holder::Open) if memory.is_some() => {
                     return Err(Refusal::ExistsLive(id.clone()));
@@ -93,206 +89,115 @@ impl Node {
                 None => missing += 1,
             }
         }
-        let fresh: Vec<_> = ids
-            .iter()
-            .filter(|id| self.publications.get(client, id).is_none())
-            .cloned()
-            .collect();
-        self.check_topic_room(client, fresh.len(), missing)?;
-        let limit = self.config.total_memory_topic_bytes;
-        if memory.is_some_and(|limits| self.homes.reserved_with(missing, limits) > limit) {
-            return Err(Refusal::TooMany {
-                what: "bytes for memory topics",
-                limit,
-                flag: "--max-memory-topics",
-            });
-        }
+        let mut fresh = ids.clone();
+        fresh.retain(|id| state.publications.get(client, id).is_none());
+        check_room(state, client, fresh.len(), missing)?;
         if memory.is_none() {
-            self.pin_network_marks(&ids)?;
+            Definitions(state).pin_network_marks(&ids)?;
         }
-
         for id in &fresh {
-            let holder = self.catalogue.holder(id).or_else(|| {
-                let claim = Arc::new(Claim {
-                    stamp: self.mesh.stamp(now),
-                    name: id.to_name(),
-                    publisher: Arc::default(),
-                    owner: 0,
-                    memory,
-                });
-                self.homes
-                    .add(id.clone(), claim.clone(), memory?, false, now);
-                Some(Holder::Claimed(claim))
-            });
-            self.add_publication(
-                client,
-                id,
-                holder.map_or(Incarnation::OPEN, |holder| holder.incarnation()),
-            );
-            self.restate(id, Ending::Deleted);
+            let (mut holder, mut log) = (state.catalogue.holder(id), state.own_log(id));
+            if let (None, Some(limits)) = (&holder, memory) {
+                log = Some(Claim::of_log(id, state.mesh.stamp(now), limits));
+                holder = log.clone().map(Holder::Claimed);
+                let topic = holder.as_ref().and_then(|it| it.as_stored(id));
+                (state.events).extend(topic.map(|it| Event::Claimed(it, limits)));
+            }
+            let incarnation = holder.map_or(Incarnation::OPEN, |it| it.incarnation());
+            add_publication(state, client, id, incarnation);
+            state.restate(id, log, Ending::Deleted);
         }
-        Ok(Awaited::Take(Taken {
+        Ok(Self {
             ids,
             fresh,
             incarnation: None,
             watch,
-        }))
+        })
     }
 
-    /// Answers a create or a declaration, or undoes it if another has won one of its ids.
-    pub(super) fn finish_taking(
-        &mut self,
+    /// Answers the command, or undoes it if another has won one of its ids.
+    pub fn finish(
+        self,
+        state: &mut NodeState,
         client: ClientId,
-        taken: Taken,
         confirmed: bool,
     ) -> Result<Reply, Refusal> {
-        let is_kept = |node: &Self, id: &TopicId| {
-            node.publications.get(client, id).is_some_and(|found| {
-                taken
-                    .incarnation
-                    .is_none_or(|owned| owned == found.incarnation)
-            })
+        let is_kept = |state: &NodeState, id: &TopicId| {
+            let found = state.publications.get(client, id);
+            found.is_some_and(|it| self.incarnation.is_none_or(|owned| owned == it.incarnation))
         };
-        let lost = taken.ids.iter().find(|id| !is_kept(self, id)).cloned();
-        let is_durable = taken
-            .ids
-            .iter()
-            .find_map(|id| self.outsider.check(id, &self.catalogue).err());
-        let refusal = is_durable.or(lost.map(Refusal::Exists));
+        let lost = self.ids.iter().find(|id| !is_kept(state, id)).cloned();
+        let checked = (self.ids.iter()).try_for_each(|id| state.catalogue.check_available(id));
+        let refusal = checked.err().or(lost.map(Refusal::Exists));
         if refusal.is_some() || !confirmed {
-            for id in &taken.fresh {
-                if is_kept(self, id) {
-                    self.withdraw(client, id, Ending::Deleted);
+            for id in &self.fresh {
+                if is_kept(state, id) {
+                    state.withdraw(client, id, Ending::Deleted);
                 }
             }
             return Err(refusal.unwrap_or(Refusal::Unconfirmed));
         }
-        let topics = self.describe_all(&taken.ids);
+        let topics = state.catalogue.describe_all(&self.ids);
         for topic in &topics {
-            self.publications
-                .confirm(client, &topic.id, topic.subscribers, taken.watch);
+            (state.publications).confirm(client, &topic.id, topic.subscribers, self.watch);
         }
         Ok(Reply::Topics(topics))
     }
+}
 
-    pub(super) fn delete(
-        &mut self,
-        client: ClientId,
-        selections: &[Selection],
-        now: Duration,
-    ) -> Result<Awaited, Refusal> {
-        let ids = self.select_all(client, selections)?;
-        let (mut owned, mut durable, mut memory) = (Vec::new(), Vec::new(), Vec::new());
-        for id in &ids {
-            let holder = self.catalogue.holder(id).unwrap_or(Holder::Open);
-            let principal = &self.clients[client].principal;
-            principal.may_write(id)?;
-            principal.may_delete(id, holder.is_durable())?;
-            match holder.as_stored(id) {
-                Some(topic) if topic.is_durable => durable.push(topic),
-                Some(topic) => memory.push(topic),
-                None if !holder.is_owned() => return Err(Refusal::OpenTopic(id.clone())),
-                None if self.publications.get(client, id).is_none() => {
-                    return Err(Refusal::NotOwner(id.clone()));
-                }
-                None => owned.push(id),
+/// Deletes the owned topics. Answers with all that are meant, and the stored ones among them.
+pub fn delete(
+    state: &mut NodeState,
+    client: ClientId,
+    selections: &[Selection],
+) -> Result<(Vec<TopicInfo>, Vec<StoredTopic>), Refusal> {
+    let selecting = Selecting::new(state, client);
+    let (ids, mut owned, mut stored) = (selecting.all(selections)?, Vec::new(), Vec::new());
+    for id in &ids {
+        let holder = state.catalogue.holder(id).unwrap_or(Holder::Open);
+        selecting.principal.may_write(id)?;
+        selecting.principal.may_delete(id, holder.is_durable())?;
+        match holder.as_stored(id) {
+            Some(topic) => stored.push(topic),
+            None if !holder.is_owned() => return Err(Refusal::OpenTopic(id.clone())),
+            None if state.publications.get(client, id).is_none() => {
+                return Err(Refusal::NotOwner(id.clone()));
             }
+            None => owned.push(id),
         }
-        let reply = Reply::Topics(self.describe_all(&ids));
-        owned
-            .into_iter()
-            .for_each(|id| self.withdraw(client, id, Ending::Deleted));
-        self.last_ticket += 1;
-        let (ticket, mut homes) = (self.last_ticket, Vec::new());
-        if durable.is_empty() {
-            homes = self.delete_memory_topics(ticket, std::mem::take(&mut memory), now);
-        }
-        Ok(Awaited::Delete {
-            reply,
-            ticket,
-            homes,
-            durable,
-            memory,
-        })
     }
+    let topics = state.catalogue.describe_all(&ids);
+    (owned.into_iter()).for_each(|id| state.withdraw(client, id, Ending::Deleted));
+    Ok((topics, stored))
+}
 
-    /// Answers with the other brokers that have been asked to, under this ticket.
-    pub(super) fn delete_memory_topics(
-        &mut self,
-        ticket: u64,
-        topics: Vec<StoredTopic>,
-        now: Duration,
-    ) -> Vec<BrokerId> {
-        let mut by_home = BTreeMap::<_, Vec<_>>::new();
-        for StoredTopic {
-            id, incarnation, ..
-        } in topics
-        {
-            if let Some(claim) = self.catalogue.claim(&id, incarnation) {
-                let topics = by_home.entry(claim.stamp.broker).or_default();
-                topics.push((id, incarnation));
-            }
-        }
-        for (id, incarnation) in by_home.remove(&self.me).unwrap_or_default() {
-            self.end_log(&id, incarnation, now);
-        }
-        let homes = by_home.keys().copied().collect();
-        for (home, topics) in by_home {
-            self.mesh.send(home, Frame::Delete { ticket, topics });
-        }
-        homes
+pub fn undeclare(
+    state: &mut NodeState,
+    client: ClientId,
+    selections: &[Selection],
+) -> Result<Vec<TopicInfo>, Refusal> {
+    let ids = Selecting::new(state, client).all(selections)?;
+    let is_owned = |id| (state.catalogue.holder(id)).is_some_and(|holder| holder.is_owned());
+    let is_undeclared = |id: &&TopicId| state.publications.get(client, id).is_none();
+    if let Some(id) = ids.iter().find(|id| is_undeclared(id) || is_owned(id)) {
+        return Err(Refusal::NotDeclared(id.clone()));
     }
+    let topics = state.catalogue.describe_all(&ids);
+    (ids.iter()).for_each(|id| state.withdraw(client, id, Ending::Deleted));
+    Ok(topics)
+}
 
-    pub(super) fn undeclare(
-        &mut self,
-        client: ClientId,
-        selections: &[Selection],
-    ) -> Result<Awaited, Refusal> {
-        let ids = self.select_all(client, selections)?;
-        let is_declared = |id| {
-            self.publications.get(client, id).is_some()
-                && !self
-                    .catalogue
-                    .holder(id)
-                    .is_some_and(|holder| holder.is_owned())
-        };
-        if let Some(id) = ids.iter().find(|id| !is_declared(id)) {
-            return Err(Refusal::NotDeclared(id.clone()));
-        }
-        let topics = self.describe_all(&ids);
-        ids.iter()
-            .for_each(|id| self.withdraw(client, id, Ending::Deleted));
-        Ok(Awaited::Answer(Reply::Topics(topics)))
-    }
+fn add_publication(state: &mut NodeState, client: ClientId, id: &TopicId, holder: Incarnation) {
+    state.clients.all[client].publications += 1;
+    state.publications.insert(client, id, holder);
+}
 
-    fn add_publication(&mut self, client: ClientId, id: &TopicId, incarnation: Incarnation) {
-        self.clients[client].publications += 1;
-        self.publications.insert(client, id, incarnation);
-    }
-
-    fn check_topic_room(
-        &self,
-        client: ClientId,
-        publications: usize,
-        topics: usize,
-    ) -> Result<(), Refusal> {
-        let (held, limit) = (
-            self.clients[client].publications,
-            self.config.max_topics_per_client,
-        );
-        check_room(
-            held,
-            publications,
-            limit,
-            "topics for one connection",
-            "--max-topics-per-client",
-        )?;
-        check_room(
-            self.catalogue.id_count(),
-            topics,
-            self.config.max_topics,
-            "topics",
-            "--max-topics",
-        )
-    }
+/// For so many `more` publications of one client, of which so many are `new` topics.
+fn check_room(state: &NodeState, client: ClientId, more: usize, new: usize) -> Result<(), Refusal> {
+    let (what, flag) = ("topics for one connection", "--max-topics-per-client");
+    let held = state.clients.all[client].publications;
+    Refusal::check_room(held, more, state.limits.max_topics_per_client, what, flag)?;
+    state
+        .catalogue
+        .check_topic_room(new, state.limits.max_topics)
 }

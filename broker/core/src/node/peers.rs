@@ -1,19 +1,22 @@
-//! Acting on what peers send, and on their coming and going.
+//! The node's side toward peers: what they send, and their coming and going.
 
 use std::time::Duration;
 
 use bytes::Bytes;
+use trefoil_log::Records;
 
-use super::Node;
+use super::output::Event;
+use super::{Node, losses};
 use crate::catalogue::{Change, Holder, Mention, Table};
 use crate::mesh::frames::{Frame, Ordered};
-use crate::mesh::{LinkId, News};
+use crate::mesh::{LinkId, MeshEvent, Parting};
 use crate::model::{BrokerId, Ending, Incarnation, Origin, TopicId};
-use crate::router::{Hold, Source, records};
+use crate::router::{Hold, records};
 
 impl Node {
     pub fn receive_ordered(&mut self, link: LinkId, ordered: Ordered, now: Duration) {
-        let Some((peer, frame)) = self.mesh.receive_ordered(link, ordered, now) else {
+        let state = &mut self.state;
+        let Some((peer, frame)) = state.mesh.receive_ordered(link, ordered, now) else {
             return;
         };
         match frame {
@@ -22,36 +25,14 @@ impl Node {
                 self.receive_changes(peer, version, &changes, now)
             }
             Frame::Refused(id, incarnation) => self.give_way(&id, incarnation),
-            Frame::Gap(gap) => self.receive_gap(peer, gap, now),
-            Frame::Losses(losses) => self.tell_of_losses(&losses),
-            Frame::Outsider => self.add_outsider(peer),
-            Frame::DurableIds(news) => self.learn_durable_ids(peer, news),
+            Frame::Gap(gap) => self.outages.receive_gap(state, peer, gap, now),
+            Frame::Losses(all) => losses::tell(state, &all),
+            Frame::Stored(body) => state.events.push_back(Event::Frame(peer, body)),
             Frame::Leaving(version) => {
                 // All that it has accepted has come.
-                self.drop_table(peer);
-                self.mesh.acknowledge(peer, version, true);
+                state.drop_table(peer);
+                state.mesh.acknowledge(peer, version, true);
             }
-            Frame::Cursor {
-                topic,
-                cursor,
-                request,
-            } => self.move_cursor(peer, &topic, cursor, request),
-            Frame::Feed {
-                cursor,
-                origin,
-                run,
-            } => {
-                if let Some(batch) = records::parse(&run) {
-                    self.receive_feed(cursor, &origin, &batch, now);
-                }
-            }
-            Frame::Delete { ticket, topics } => {
-                topics
-                    .iter()
-                    .for_each(|(id, incarnation)| self.end_log(id, *incarnation, now));
-                self.deletes.push_back((self.mesh.version(), peer, ticket));
-            }
-            Frame::Deleted(ticket) => self.home_has_answered(peer, Some(ticket)),
             Frame::Applied(_) | Frame::Report | Frame::Unknown => {}
         }
     }
@@ -61,28 +42,29 @@ impl Node {
             [whole] => whole,
             _ => &pieces.concat().into(),
         };
-        let source = Source {
-            peer: Some(peer),
-            applied: self.mesh.applied_by(peer),
-        };
+        let (router, context, mesh) = self.state.routing(Some(peer), origin, now);
         let Some(batch) = records::parse(runs) else {
-            return self.mesh.lose(peer, "it sent a batch that cannot be read");
+            return mesh.lose(peer, "it sent a batch that cannot be read");
         };
-        self.router
-            .deliver(source, origin, &batch, &self.catalogue, &mut self.mesh, now);
-        self.store_forwarded(peer, origin, &batch, now);
+        let mut events = Vec::new();
+        router.deliver(context, &batch, mesh, |topic, messages| {
+            let records = Records::of(messages);
+            let (origin, topic) = (origin.clone(), topic.clone());
+            events.push(Event::Forwarded(peer, origin, topic, records));
+        });
+        self.state.events.extend(events);
     }
 
     fn receive_changes(&mut self, peer: BrokerId, version: u64, changes: &[Change], now: Duration) {
-        let is_synced = self.mesh.has_table_of(peer);
+        let state = &mut self.state;
+        let is_synced = state.mesh.has_table_of(peer);
         for change in changes {
-            self.apply(peer, change);
+            state.apply(peer, change);
             if let Change::Topic(id, Mention::Claim(claim, _)) = change {
-                self.mesh.observe(claim.stamp, now);
+                state.mesh.observe(claim.stamp, now);
                 // The holder may be a broker that the claimant cannot reach.
-                if is_synced && self.catalogue.holder(id) != Some(Holder::Claimed(claim.clone())) {
-                    self.mesh
-                        .send(peer, Frame::Refused(id.clone(), claim.stamp.incarnation()));
+                if is_synced && state.catalogue.holder(id) != Some(Holder::Claimed(claim.clone())) {
+                    (state.mesh).send(peer, Frame::Refused(id.clone(), claim.stamp.incarnation()));
                 }
             }
         }
@@ -90,59 +72,57 @@ impl Node {
             return;
         }
         if !is_synced {
-            self.send_gap(peer, now);
+            self.outages.send_gap(state, peer, now);
         }
-        self.mesh.acknowledge(peer, version, false);
+        state.mesh.acknowledge(peer, version, false);
     }
 
     /// Withdraws a claim of ours that has not been granted yet.
     fn give_way(&mut self, id: &TopicId, incarnation: Incarnation) {
+        let state = &mut self.state;
         // A memory topic's claim waits for the other's, which its producers then join.
-        if let [owner] = *self.publications.publishers(id)
-            && self.homes.get(id).is_none()
-            && self
-                .publications
-                .get(owner, id)
-                .is_some_and(|found| found.incarnation == incarnation && !found.confirmed)
+        if let [owner] = *state.publications.publishers(id)
+            && state.own_log(id).is_none()
+            && let Some(found) = state.publications.get(owner, id)
+            && found.incarnation == incarnation
+            && !found.confirmed
         {
-            self.withdraw(owner, id, Ending::IdConflict);
+            state.withdraw(owner, id, Ending::IdConflict);
         }
     }
 
-    pub(super) fn drop_table(&mut self, peer: BrokerId) {
-        self.adopt_pins_of(peer);
-        let Some(table) = self.catalogue.table(peer) else {
-            return;
-        };
-        let changes = table.undoing();
-        changes.iter().for_each(|change| self.apply(peer, change));
-        self.catalogue.forget(peer);
-    }
-
     pub(super) fn hear_news(&mut self, now: Duration) {
-        while !self.mesh.news.is_empty() {
-            for news in std::mem::take(&mut self.mesh.news) {
-                self.has_peer_news |= matches!(news, News::Began(_) | News::Lost(..));
-                match news {
-                    News::Began(peer) => {
-                        self.note_session(peer, now);
-                        self.ask_for_durable_ids(peer);
-                        let table = self.catalogue.table(self.me).into_iter();
-                        (self.mesh).send_table(peer, table.flat_map(Table::as_changes));
-                    }
-                    News::Linked(peer) => self.router.sinks.repeat_pauses(peer),
-                    News::Room(peer) => self.router.sinks.release(Hold::Peer(peer)),
-                    News::OutOfStep(peer) => self.mesh.lose(peer, "its table and our copy differ"),
-                    News::Lost(peer, parting) => {
-                        let unstored = self.frames_for_logs(peer, &parting);
-                        self.stop_awaiting(peer, &unstored);
-                        self.part_from(peer, &parting, now);
-                        self.drop_cursors_of(peer);
-                        self.drop_outsider(peer);
-                        self.home_has_answered(peer, None);
-                    }
+        let state = &mut self.state;
+        while let Some(news) = state.mesh.news.pop_front() {
+            state.has_peer_news |= matches!(news, MeshEvent::Began(_) | MeshEvent::Lost(..));
+            match news {
+                MeshEvent::Began(peer) => {
+                    self.outages.note_session(peer, now);
+                    let table = state.catalogue.table(state.me).into_iter();
+                    (state.mesh).send_table(peer, table.flat_map(Table::as_changes));
+                    state.events.push_back(Event::PeerJoined(peer));
+                }
+                MeshEvent::Linked(peer) => state.router.sinks.repeat_pauses(peer),
+                MeshEvent::Room(peer) => state.router.sinks.release(Hold::Peer(peer)),
+                MeshEvent::OutOfStep(peer) => {
+                    state.mesh.lose(peer, "its table and our copy differ")
+                }
+                MeshEvent::Lost(peer, parting) => {
+                    let unstored = frames_for_logs(state.catalogue.table(peer), &parting);
+                    state.events.push_back(Event::PeerLost(peer, unstored));
+                    self.outages.part_from(state, peer, &parting, now);
                 }
             }
         }
     }
+}
+
+/// The rising numbers of the unconfirmed frames that had messages for a lost peer's memory topics.
+fn frames_for_logs(table: Option<&Table>, parting: &Parting) -> Vec<u64> {
+    let mut numbers = Vec::new();
+    parting.visit_runs(|number, run| {
+        let log = table.and_then(|table| table.log(run.topic));
+        numbers.extend(log.map(|_| number));
+    });
+    numbers
 }

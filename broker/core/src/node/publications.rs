@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::model::{
-    ClientId, Incarnation, Map, Patterns, Selector, Set, TopicId, insert_sorted, remove_sorted,
+    ClientId, Incarnation, Map, Selector, Set, TopicId, insert_sorted, remove_sorted,
 };
 
 #[derive(Debug)]
@@ -44,14 +44,12 @@ impl Publications {
     }
 
     pub fn insert(&mut self, client: ClientId, id: &TopicId, incarnation: Incarnation) {
-        self.by_client.insert(
-            (client, id.clone()),
-            Publication {
-                incarnation,
-                confirmed: false,
-                told: None,
-            },
-        );
+        let publication = Publication {
+            incarnation,
+            confirmed: false,
+            told: None,
+        };
+        self.by_client.insert((client, id.clone()), publication);
         insert_sorted(self.by_topic.entry(id.clone()).or_default(), client);
     }
 
@@ -83,13 +81,8 @@ impl Publications {
         if self.watched.contains(&selector.text) {
             self.stirred.insert(selector.text.clone());
         } else if !self.watched.is_empty() && selector.text.is_pattern() {
-            let pattern = Patterns::of(selector.text.as_str());
-            self.stirred.extend(
-                self.watched
-                    .iter()
-                    .filter(|id| pattern.matches(id.as_str()))
-                    .cloned(),
-            );
+            let matching = self.watched.iter().filter(|id| selector.text.matches(id));
+            self.stirred.extend(matching.cloned());
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use trefoil_proto::address::Address;
 
-use super::{Node, Stage};
+use super::output::Stage;
+use super::state::NodeState;
 use crate::mesh::Failure;
 use crate::mesh::frames::Messages;
 use crate::mesh::status::{PeerStatus, State};
-use crate::model::BrokerId;
 
 #[derive(Debug)]
 pub struct Status {
@@ -24,42 +24,27 @@ pub struct TableSize {
     pub subscriptions: u64,
 }
 
-impl Node {
-    pub fn status(&self) -> Status {
-        let with_table = |peer: PeerStatus| {
-            let table = self.table_size(peer.id);
-            (peer, table)
+impl Status {
+    pub(super) fn of(state: &NodeState) -> Self {
+        let size = |broker| {
+            let table = state.catalogue.table(broker);
+            table.map_or_else(TableSize::default, |table| TableSize {
+                topics: table.topics.len() as u64,
+                subscriptions: table.interests.values().copied().map(u64::from).sum(),
+            })
         };
-        Status {
-            state: match self.stage {
+        let peers = PeerStatus::all(&state.mesh).map(|peer| (size(peer.id), peer));
+        Self {
+            state: match state.stage {
                 Stage::Joining { .. } => State::Joining,
                 Stage::Serving => State::Serving,
                 Stage::Leaving { .. } | Stage::Left => State::Leaving,
             },
-            clients: self.client_count(),
-            messages: self.messages(),
-            table: self.table_size(self.me),
-            peers: self.mesh.peer_statuses().map(with_table).collect(),
-            unreachable: (self.mesh.unreachable())
-                .map(|(address, failure)| (address.clone(), failure.clone()))
-                .collect(),
+            clients: state.clients.count(),
+            messages: state.messages(),
+            table: size(state.me),
+            peers: peers.map(|(size, peer)| (peer, size)).collect(),
+            unreachable: state.mesh.unreachable(),
         }
-    }
-
-    pub(super) fn messages(&self) -> Messages {
-        let counters = self.router.counters();
-        Messages {
-            received: counters.received,
-            sent: counters.sent,
-        }
-    }
-
-    fn table_size(&self, broker: BrokerId) -> TableSize {
-        self.catalogue
-            .table(broker)
-            .map_or_else(TableSize::default, |table| TableSize {
-                topics: table.topics.len() as u64,
-                subscriptions: table.interests.values().copied().map(u64::from).sum(),
-            })
     }
 }

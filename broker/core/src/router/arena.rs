@@ -4,29 +4,10 @@ use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
 
-use super::route::Route;
 use crate::blocks;
-use crate::model::{Group, Message, Origin};
 
 /// Below this, copying bytes is cheaper than sharing them.
 pub const SHARE_BYTES: usize = 4096;
-
-/// How one protocol writes deliveries. Its adapter supplies it.
-pub trait Encoding: Send {
-    /// Starts a batch.
-    fn begin(&mut self, origin: &Origin);
-
-    /// Appends whole frames for `messages`, whose update numbers count up from `first_number`.
-    fn encode(&mut self, route: &Route, first_number: u64, messages: &[Message], out: &mut Arena);
-
-    /// Whether a sink gets a copy for each of its groups, besides that of its other subscriptions.
-    fn names_groups(&self) -> bool {
-        false
-    }
-
-    /// Names the group that the next call of [`Self::encode`] is for.
-    fn name_group(&mut self, _: &Group) {}
-}
 
 /// A sequence of bytes in which large payloads stay in the buffer that they were read into.
 #[derive(Debug, Default)]

@@ -1,29 +1,18 @@
-//! The bindings of one topic, as its route keeps them, and the copies that they make of a batch.
+//! The bindings of one topic, as its route keeps them, and which messages of a batch they take.
 
 use std::collections::HashMap;
 use std::ops::Range;
 
 use bytes::Bytes;
 use foldhash::fast::RandomState;
-use trefoil_log::{Records, RecordsBuilder};
-use trefoil_proto::data::wire::Fields;
 
 use crate::catalogue::Catalogue;
-use crate::model::{
-    Batch, BrokerId, Filter, Map, Message, Set, StoredTopic, Subject, TOPIC_HEADER, TopicId,
-    matches_words,
-};
-
-/// The tags of a `Headers`' entries and a `Header`'s name, and of its value.
-const FIRST_FIELD: u8 = 0x0a;
-const SECOND_FIELD: u8 = 0x12;
-/// The most that the numbers in front of a message take.
-const HEAD_BYTES: usize = 10;
+use crate::model::{BrokerId, Filter, Map, Message, Set, StoredTopic, Subject, TopicId, wildcards};
 
 #[derive(Debug)]
 pub struct Bound {
-    /// Each with the broker that has its log, which for a durable topic is this one.
-    pub targets: Vec<(StoredTopic, BrokerId)>,
+    /// Each with the peer that is its home, if it is in memory there.
+    pub targets: Vec<(StoredTopic, Option<BrokerId>)>,
     /// These and the next two hold indices of `targets`.
     everything: Set<usize>,
     by_key: HashMap<Bytes, Vec<usize>, RandomState>,
@@ -41,9 +30,8 @@ impl Bound {
         let mut targets = Map::default();
         let (mut everything, mut by_words) = (Set::default(), Vec::new());
         let mut by_key = HashMap::<_, Vec<_>, _>::default();
-        let dotted = id.as_str().replace('/', ".");
         catalogue.bindings_covering(id, |binding| {
-            if !binding.filter.admits_topic(&dotted)
+            if !binding.filter.admits_topic(id)
                 || binding.target == *id
                 || (catalogue.definition(&Subject::Binding(binding.clone()))).is_none()
                 || !catalogue.may_copy(binding, id)
@@ -54,7 +42,8 @@ impl Bound {
                 return;
             };
             let claim = catalogue.claim(&topic.id, topic.incarnation);
-            let (index, _) = targets.insert_full(topic, claim.map_or(me, |it| it.stamp.broker));
+            let home = claim.map(|it| it.stamp.broker).filter(|&home| home != me);
+            let (index, _) = targets.insert_full(topic, home);
             match &binding.filter {
                 Filter::All | Filter::TopicWords(_) => _ = everything.insert(index),
                 Filter::KeyWords(words) if *words == "#" => _ = everything.insert(index),
@@ -87,7 +76,7 @@ impl Bound {
         for alike in messages.chunk_by(|a, b| a.key == b.key) {
             let (key, end) = (alike[0].key, start + alike.len());
             let by_words = self.by_words.iter();
-            let by_words = by_words.filter(|(words, _)| matches_words(words, key));
+            let by_words = by_words.filter(|(words, _)| wildcards::matches_words(words, key));
             found.extend(by_words.map(|(_, target)| *target));
             found.extend(self.by_key.get(key).into_iter().flatten());
             found.retain(|target| !self.everything.contains(target));
@@ -102,101 +91,39 @@ impl Bound {
 /// Messages of one run: its index, and their positions in the batch.
 pub type Span = (usize, Range<usize>);
 
-/// What each target gets of a batch, in the publisher's order.
+/// What each stored topic gets of a batch, in the publisher's order.
 #[derive(Debug, Default)]
-pub struct Copies(Map<TopicId, (StoredTopic, Vec<Span>)>);
+pub struct Spans(Map<TopicId, (StoredTopic, Vec<Span>)>);
 
-impl Copies {
+impl Spans {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&StoredTopic, &[Span])> {
+        self.0.values().map(|(topic, spans)| (topic, &spans[..]))
+    }
+
     #[inline]
-    pub fn go_to(&self, id: &TopicId) -> bool {
+    pub(super) fn has(&self, id: &TopicId) -> bool {
         !self.is_empty() && self.0.contains_key(id)
     }
 
-    pub fn add(&mut self, bound: &Bound, run: usize, picks: &[Pick]) {
-        for (target, positions) in picks {
-            let (topic, _) = &bound.targets[*target];
-            let entry = self.0.entry(topic.id.clone());
-            let (_, spans) = entry.or_insert_with(|| (topic.clone(), Vec::new()));
-            match spans.last_mut() {
-                Some((last, earlier)) if *last == run && earlier.end == positions.start => {
-                    earlier.end = positions.end
-                }
-                _ => spans.push((run, positions.clone())),
+    pub(super) fn add(&mut self, topic: &StoredTopic, run: usize, positions: Range<usize>) {
+        let entry = self.0.entry(topic.id.clone());
+        let (_, spans) = entry.or_insert_with(|| (topic.clone(), Vec::new()));
+        match spans.last_mut() {
+            Some((last, earlier)) if *last == run && earlier.end == positions.start => {
+                earlier.end = positions.end
             }
+            _ => spans.push((run, positions)),
         }
     }
 
-    /// Each target's copies. Those that get the same messages share one buffer.
-    pub fn encode<'a>(
-        &'a self,
-        batch: &'a Batch,
-    ) -> impl Iterator<Item = (&'a StoredTopic, &'a [Span], Records)> {
-        let mut encoded = Map::<&[Span], Records>::default();
-        self.0.values().map(move |(topic, spans)| {
-            let records = encoded.entry(spans).or_insert_with(|| copy(batch, spans));
-            (topic, &spans[..], records.clone())
-        })
-    }
-}
-
-fn copy(batch: &Batch, spans: &[Span]) -> Records {
-    let parts = || {
-        let spans = spans.iter();
-        spans.map(|(run, at)| (batch.runs[*run].topic, &batch.messages[at.clone()]))
-    };
-    let room = parts().map(|(topic, messages)| {
-        let extra = HEAD_BYTES + 8 + TOPIC_HEADER.len() + topic.len();
-        messages.iter().map(|it| it.size() + extra).sum::<usize>()
-    });
-    let (mut records, mut headers) = (RecordsBuilder::with_capacity(room.sum()), Vec::new());
-    for (topic, messages) in parts() {
-        headers.clear();
-        put_topic_header(topic, &mut headers);
-        let own = headers.len();
-        for message in messages {
-            headers.truncate(own);
-            put_other_headers(message.headers, &mut headers);
-            records.push(&Message {
-                headers: &headers,
-                ..*message
-            });
+    pub(super) fn add_picks(&mut self, bound: &Bound, run: usize, picks: &[Pick]) {
+        for (target, positions) in picks {
+            self.add(&bound.targets[*target].0, run, positions.clone());
         }
     }
-    records.finish()
-}
-
-fn put_topic_header(topic: &[u8], out: &mut Vec<u8>) {
-    use prost::encoding::{encode_varint, encoded_len_varint};
-    let (name, length) = (TOPIC_HEADER.as_bytes(), topic.len() as u64);
-    out.push(FIRST_FIELD);
-    encode_varint(
-        (3 + name.len() + encoded_len_varint(length)) as u64 + length,
-        out,
-    );
-    out.extend([FIRST_FIELD, name.len() as u8]);
-    out.extend_from_slice(name);
-    out.push(SECOND_FIELD);
-    encode_varint(length, out);
-    out.extend_from_slice(topic);
-}
-
-/// Leaves out any `:topic` that the message came with.
-#[inline]
-fn put_other_headers(mut headers: &[u8], out: &mut Vec<u8>) {
-    while let [FIRST_FIELD, rest @ ..] = headers
-        && let mut fields = Fields(rest)
-        && let Some(header) = fields.bytes()
-    {
-        let name = header.strip_prefix(&[FIRST_FIELD]);
-        if name.and_then(|name| Fields(name).bytes()) != Some(TOPIC_HEADER.as_bytes()) {
-            out.extend_from_slice(&headers[..headers.len() - fields.0.len()]);
-        }
-        headers = fields.0;
-    }
-    out.extend_from_slice(headers);
 }

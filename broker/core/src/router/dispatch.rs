@@ -8,7 +8,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::arena::{Arena, SHARE_BYTES, Share};
 use super::records;
-use super::route::{Member, Place, Route, Target};
+use super::route::{GroupMember, Links, Receiver, Route, Target};
 use super::sink::Pace;
 use super::sinks::Sinks;
 use super::subscriptions::Subscriptions;
@@ -25,17 +25,38 @@ pub struct Source {
     pub applied: u64,
 }
 
+/// What a batch is routed with.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub catalogue: &'a Catalogue,
+    pub origin: &'a Origin,
+    pub source: Source,
+    pub now: Duration,
+}
+
+impl<'a> Context<'a> {
+    /// For a batch that is published here, while our table has the version `applied`.
+    pub fn here(catalogue: &'a Catalogue, origin: &'a Origin, applied: u64, now: Duration) -> Self {
+        Self {
+            catalogue,
+            origin,
+            source: Source {
+                peer: None,
+                applied,
+            },
+            now,
+        }
+    }
+}
+
 pub(super) struct Dispatch<'a> {
     workspace: &'a mut Workspace,
     pub sinks: &'a mut Sinks,
     subscriptions: &'a Subscriptions,
-    catalogue: &'a Catalogue,
+    context: Context<'a>,
     batch: &'a Batch<'a>,
-    origin: &'a Origin,
-    source: Source,
     /// Of a batch that is published here.
     acked: Acked,
-    now: Duration,
     fair_share: usize,
     /// Messages that count in the metrics and went to a sink.
     delivered: u64,
@@ -53,25 +74,20 @@ struct Unit<'a> {
 
 impl<'a> Dispatch<'a> {
     pub fn new(
-        (workspace, sinks, subscriptions): (&'a mut Workspace, &'a mut Sinks, &'a Subscriptions),
-        catalogue: &'a Catalogue,
+        workspace: &'a mut Workspace,
+        sinks: &'a mut Sinks,
+        subscriptions: &'a Subscriptions,
+        context: Context<'a>,
         batch: &'a Batch<'a>,
-        origin: &'a Origin,
-        source: Source,
-        now: Duration,
     ) -> Self {
-        let fair_share = sinks.fair_share();
         Self {
+            fair_share: sinks.fair_share(),
             workspace,
             sinks,
             subscriptions,
-            catalogue,
+            context,
             batch,
-            origin,
-            source,
-            acked: Acked::of(batch),
-            now,
-            fair_share,
+            acked: batch.acked(),
             delivered: 0,
         }
     }
@@ -89,7 +105,7 @@ impl<'a> Dispatch<'a> {
         } else {
             self.broadcast(route, messages)
         };
-        if self.source.peer.is_none() {
+        if self.context.source.peer.is_none() {
             let index = usize::from(self.acked > Acked::Never);
             self.workspace.written[index].note_once(&route.id, &route.noted[index]);
         }
@@ -97,12 +113,8 @@ impl<'a> Dispatch<'a> {
             self.workspace.counters.sent = sent;
         } else {
             let count = messages.len() as u64;
-            self.delivered += if self.workspace.counters.sent > sent {
-                count
-            } else {
-                0
-            };
-            if self.source.peer.is_none() {
+            self.delivered += count * u64::from(self.workspace.counters.sent > sent);
+            if self.context.source.peer.is_none() {
                 self.workspace.counters.received += count;
                 if let Some(tally) = &route.tally {
                     tally.add(count);
@@ -131,7 +143,7 @@ impl<'a> Dispatch<'a> {
         for target in &route.everyone.targets {
             taken |= self.offer(target, unit);
         }
-        if self.source.peer.is_none() && !route.everyone.peers.is_empty() {
+        if self.context.source.peer.is_none() && !route.everyone.peers.is_empty() {
             let range = self.encode_for_link(unit, &[]);
             for &peer in &route.everyone.peers {
                 self.link_share(peer).add(range.clone());
@@ -147,14 +159,11 @@ impl<'a> Dispatch<'a> {
         route: &'r Route,
         groups: &[u8],
         message: &[Message],
-        members: &mut Vec<&'r Member>,
+        members: &mut Vec<&'r GroupMember>,
     ) -> bool {
         let unit = self.unit(route, message);
         let audiences = route.audiences(message.first().map_or(&[], |message| message.key));
-        let Source {
-            peer: from,
-            applied,
-        } = self.source;
+        let (from, applied) = (self.context.source.peer, self.context.source.applied);
         let mut taken = false;
         for lossy in [false, true] {
             for target in audiences.clone().flat_map(|audience| &audience.targets) {
@@ -163,29 +172,26 @@ impl<'a> Dispatch<'a> {
         }
 
         members.clear();
-        members.extend(
-            audiences
-                .clone()
-                .flat_map(|audience| &audience.members)
-                .filter(|member| match member.place {
-                    Place::Here(target) => {
-                        (target.since..target.until).contains(&applied)
-                            && self.sinks.is_open(target.sink)
-                            && (from.is_none()
-                                || records::groups(groups)
-                                    .any(|name| name == member.group.as_bytes()))
-                    }
-                    Place::Peer(_) => from.is_none(),
-                }),
-        );
+        let is_chosen = |group: &Group| records::groups(groups).any(|it| it == group.as_bytes());
+        let all = audiences.clone().flat_map(|audience| &audience.members);
+        members.extend(all.filter(|member| match member.place {
+            Receiver::Here(target) => {
+                (target.since..target.until).contains(&applied)
+                    && self.sinks.is_open(target.sink)
+                    && (from.is_none() || is_chosen(&member.group))
+            }
+            Receiver::Peer(_) => from.is_none(),
+        }));
         members.sort_by(|a, b| a.group.cmp(&b.group));
         let mut chosen = Vec::new();
         let mut served = 0;
         for group in members.chunk_by(|a, b| a.group == b.group) {
             served += 1;
             match self.workspace.turns.pick(group) {
-                Some(Place::Here(target)) => taken |= self.offer_to_member(&target, group[0], unit),
-                Some(Place::Peer(peer)) => chosen.push((peer, Some(&group[0].group))),
+                Some(Receiver::Here(target)) => {
+                    taken |= self.offer_to_member(&target, group[0], unit)
+                }
+                Some(Receiver::Peer(peer)) => chosen.push((peer, Some(&group[0].group))),
                 None => {}
             }
         }
@@ -196,11 +202,8 @@ impl<'a> Dispatch<'a> {
             return taken;
         }
 
-        chosen.extend(
-            audiences
-                .flat_map(|audience| &audience.peers)
-                .map(|&peer| (peer, None)),
-        );
+        let peers = audiences.flat_map(|audience| &audience.peers);
+        chosen.extend(peers.map(|&peer| (peer, None)));
         chosen.sort_unstable();
         for choices in chosen.chunk_by(|a, b| a.0 == b.0) {
             let mut names = BytesMut::new();
@@ -215,7 +218,7 @@ impl<'a> Dispatch<'a> {
 
     /// The last member here of such a group went while the message was on its way.
     #[cold]
-    fn note_unserved(&mut self, route: &Route, groups: &[u8], members: &[&Member]) {
+    fn note_unserved(&mut self, route: &Route, groups: &[u8], members: &[&GroupMember]) {
         let is_served = |name: &[u8]| members.iter().any(|it| it.group.as_bytes() == name);
         for name in records::groups(groups).filter(|name| !is_served(name)) {
             self.workspace.counters.drops += 1;
@@ -224,7 +227,7 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    fn offer_to_member(&mut self, target: &Target, member: &Member, unit: Unit) -> bool {
+    fn offer_to_member(&mut self, target: &Target, member: &GroupMember, unit: Unit) -> bool {
         let encoding = self.sinks.all[target.sink].encoding;
         if !self.workspace.formats[encoding.0].encoding.names_groups() {
             return self.offer(target, unit);
@@ -243,7 +246,7 @@ impl<'a> Dispatch<'a> {
         let Some(sink) = self.sinks.all.get_mut(target.sink) else {
             return false;
         };
-        if !(target.since..target.until).contains(&self.source.applied)
+        if !(target.since..target.until).contains(&self.context.source.applied)
             || sink.closing.is_some()
             || sink.offered == unit.number
         {
@@ -283,7 +286,7 @@ impl<'a> Dispatch<'a> {
                 format
                     .arena
                     .open(self.batch.source, expected_bytes(self.batch));
-                format.encoding.begin(self.origin);
+                format.encoding.begin(self.context.origin);
             }
             if let Some(group) = unit.group {
                 format.encoding.name_group(group);
@@ -314,11 +317,7 @@ impl<'a> Dispatch<'a> {
     #[cold]
     fn report_missed(&mut self, id: ClientId) {
         let sink = &mut self.sinks.all[id];
-        if sink
-            .arrears
-            .as_ref()
-            .is_none_or(|arrears| arrears.missed.is_empty())
-        {
+        if sink.arrears.as_ref().is_none_or(|it| it.missed.is_empty()) {
             return;
         }
         if let Some(index) = sink.share {
@@ -326,13 +325,8 @@ impl<'a> Dispatch<'a> {
             let share = &mut self.workspace.shares[index].1;
             arena.seal();
             sink.outbox.copy_in(arena, share);
-            let batch = self.sinks.ledger.open(self.now, 0, 0);
-            self.sinks.busy_count += usize::from(sink.marks.is_empty());
-            sink.marks.push_back(
-                self.sinks
-                    .ledger
-                    .mark(batch, sink.outbox.put(), share.bytes),
-            );
+            let batch = self.sinks.batches.open(self.context.now, 0, 0);
+            self.sinks.mark(id, batch, share.bytes);
             share.clear();
         }
         self.sinks.talk(id, |sink| sink.report_missed());
@@ -343,20 +337,13 @@ impl<'a> Dispatch<'a> {
     fn fill(&mut self, target: &Target) {
         let sink = &self.sinks.all[target.sink];
         if !sink.is_full() {
-            self.sinks.set_pace(
-                target.sink,
-                Pace::Full {
-                    since: self.now,
-                    written: sink.outbox.written(),
-                },
-            );
+            let (since, written) = (self.context.now, sink.outbox.written());
+            (self.sinks).set_pace(target.sink, Pace::Full { since, written });
         }
-        if let (Some(peer), Some(subscription)) = (
-            self.source.peer,
-            self.subscriptions.get(target.subscription),
-        ) {
-            self.sinks
-                .pause(target.sink, peer, &subscription.interest.selector);
+        if let Some(peer) = self.context.source.peer
+            && let Some(subscription) = self.subscriptions.get(target.subscription)
+        {
+            (self.sinks).pause(target.sink, peer, &subscription.interest.selector);
         }
     }
 
@@ -368,16 +355,12 @@ impl<'a> Dispatch<'a> {
         let missed = &mut sink.arrears.get_or_insert_default().missed;
         missed
             .entry(id.clone())
-            .or_insert_with(|| (self.catalogue.describe_or_bare(id), 0))
+            .or_insert_with(|| (self.context.catalogue.describe_or_bare(id), 0))
             .1 += count;
         let is_crowded = missed.len() >= MAX_MISSED_TOPICS;
         if sink.pace != Pace::Lossy && (!target.lossy || backlog >= self.fair_share) {
-            self.sinks.set_pace(
-                target.sink,
-                Pace::Stalled {
-                    behind_at: self.now,
-                },
-            );
+            let behind_at = self.context.now;
+            (self.sinks).set_pace(target.sink, Pace::Stalled { behind_at });
         }
         if is_crowded && self.sinks.all[target.sink].share.is_none() {
             self.sinks.talk(target.sink, |sink| sink.report_missed());
@@ -391,32 +374,24 @@ impl<'a> Dispatch<'a> {
             arena.open(self.batch.source, expected_bytes(self.batch));
         }
         let start = arena.position();
-        records::encode(
-            &unit.route.id,
-            unit.route.incarnation,
-            self.acked,
-            groups,
-            unit.messages,
-            arena,
-        );
+        let (id, incarnation) = (&unit.route.id, unit.route.incarnation);
+        records::encode(id, incarnation, self.acked, groups, unit.messages, arena);
         start..arena.position()
     }
 
     #[inline]
     fn link_share(&mut self, peer: BrokerId) -> &mut Share {
         let shares = &mut self.workspace.link_shares;
-        let index = shares
-            .iter()
-            .position(|(other, _)| *other == peer)
-            .unwrap_or_else(|| {
-                shares.push((peer, Share::default()));
-                shares.len() - 1
-            });
+        let index = shares.iter().position(|(other, _)| *other == peer);
+        let index = index.unwrap_or_else(|| {
+            shares.push((peer, Share::default()));
+            shares.len() - 1
+        });
         &mut shares[index].1
     }
 
     /// Queues every sink's share, and hands each peer's to `links`.
-    pub fn finish(self, links: &mut impl super::Links) {
+    pub fn finish(self, links: &mut impl Links) {
         let Workspace {
             formats,
             shares,
@@ -434,8 +409,8 @@ impl<'a> Dispatch<'a> {
             if sink.closing.is_none() {
                 let batch = *opened.get_or_insert_with(|| {
                     self.sinks
-                        .ledger
-                        .open(self.now, self.delivered, shared_bytes)
+                        .batches
+                        .open(self.context.now, self.delivered, shared_bytes)
                 });
                 let arena = &formats[sink.encoding.0].arena;
                 let copies = share.is_better_copied(sink.outbox.backlog());
@@ -444,12 +419,7 @@ impl<'a> Dispatch<'a> {
                 } else {
                     sink.outbox.share_in(arena, share)
                 }
-                self.sinks.busy_count += usize::from(sink.marks.is_empty());
-                sink.marks.push_back(self.sinks.ledger.mark(
-                    batch,
-                    sink.outbox.put(),
-                    if copies { share.bytes } else { 0 },
-                ));
+                (self.sinks).mark(*id, batch, share.bytes * usize::from(copies));
                 self.sinks.wake(*id);
             }
             share.clear();
@@ -460,7 +430,7 @@ impl<'a> Dispatch<'a> {
         link_arena.seal();
         link_shares.retain(|(_, share)| share.bytes > 0);
         for (peer, share) in link_shares {
-            links.forward(*peer, self.origin, pieces(link_arena, share));
+            links.forward(*peer, self.context.origin, pieces(link_arena, share));
             share.clear();
         }
         link_arena.close();

@@ -3,8 +3,9 @@
 mod arena;
 mod bound;
 mod dispatch;
+mod encoding;
 mod groups;
-mod ledger;
+mod open_batches;
 mod outbox;
 mod publishing;
 pub mod records;
@@ -20,19 +21,20 @@ mod written;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-pub use arena::{Arena, Encoding, SHARE_BYTES};
-pub use bound::Span;
-use bytes::Bytes;
+pub use arena::{Arena, SHARE_BYTES};
+pub use bound::{Span, Spans};
 use dispatch::Dispatch;
-pub use dispatch::Source;
+pub use dispatch::{Context, Source};
+pub use encoding::Encoding;
 pub use outbox::Output;
-pub use publishing::{Doubt, Published, Publisher};
-pub use route::Route;
-use route::{Place, Routes};
+pub use publishing::{Promise, Published, Publisher, Storage};
+use route::Routes;
+pub use route::{Links, Route};
 pub use sink::{EncodingId, Pace};
 pub use sinks::{Flow, Hold, Sinks};
 pub use spread::Spread;
 pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
+use trefoil_log::Records;
 pub use workspace::Counters;
 use workspace::{Format, Workspace};
 pub use written::Written;
@@ -40,24 +42,13 @@ pub use written::Written;
 use crate::Limits;
 use crate::catalogue::{Catalogue, Change};
 use crate::model::{
-    Acked, Batch, BrokerId, Loss, Message, Origin, Selector, Set, StoredTopic, Subject, TopicId,
+    Acked, Batch, BrokerId, Loss, Message, Selector, Set, StoredTopic, Subject, TopicId,
     insert_sorted,
 };
 
-/// The router's view of the mesh.
-pub trait Links {
-    /// Whether [`Self::holds`] can be true at all.
-    fn any_holds(&self) -> bool;
-    /// Whether publishers must wait before they send more of this topic to `peer`, or to
-    /// the log here if that is this broker.
-    fn holds(&self, peer: BrokerId, id: &TopicId) -> bool;
-    /// Queues runs, encoded by [`records`], for `peer`.
-    fn forward(&mut self, peer: BrokerId, origin: &Origin, pieces: Vec<Bytes>);
-}
-
 pub struct Router {
     me: BrokerId,
-    pub sinks: Sinks,
+    pub(crate) sinks: Sinks,
     subscriptions: Subscriptions,
     routes: Routes,
     workspace: Workspace,
@@ -112,7 +103,7 @@ impl Router {
 
     /// The times that messages took since this was last called.
     pub fn take_times(&mut self) -> Spread {
-        std::mem::take(&mut self.sinks.ledger.times)
+        std::mem::take(&mut self.sinks.batches.times)
     }
 
     pub fn subscribe(&mut self, subscription: Subscription) -> SubscriptionId {
@@ -178,10 +169,8 @@ impl Router {
     /// Drops the routes that a binding could be part of.
     pub fn forget_routes_of(&mut self, subject: &Subject) {
         if let Some(binding) = subject.binding() {
-            self.routes.drop_selected(&Selector {
-                text: binding.source.clone(),
-                ..Selector::default()
-            });
+            self.routes
+                .drop_selected(&Selector::pattern(binding.source.clone()));
         }
     }
 
@@ -193,127 +182,95 @@ impl Router {
         self.routes.drop_topic(id);
     }
 
-    pub fn route_from_log(&self, topic: &StoredTopic, ids: &[SubscriptionId]) -> Route {
-        Route::from_log(topic, ids, &self.subscriptions)
-    }
-
     /// Whether a publisher of these messages would have to wait for a sink or a peer.
     pub fn would_wait(
         &mut self,
         topic: &StoredTopic,
-        messages: &[Message],
+        records: &Records,
         catalogue: &Catalogue,
         links: &impl Links,
     ) -> bool {
         (self.sinks.any_full() || links.any_holds()) && {
             let route = (self.routes).of_stored(topic, self.me, catalogue, &self.subscriptions);
-            hold_on(route, messages, &self.sinks, links).is_some()
+            (route.hold(records.iter(), &self.sinks, links)).is_some()
         }
     }
 
-    /// Routes a batch that cannot wait or be refused: a peer's, or the broker's own.
+    /// Routes a batch that cannot wait or be refused: a peer's, or the broker's own. The runs for
+    /// memory topics whose home is here also go to `store`.
     pub fn deliver(
         &mut self,
-        source: Source,
-        origin: &Origin,
+        context: Context,
         batch: &Batch,
-        catalogue: &Catalogue,
         links: &mut impl Links,
-        now: Duration,
+        mut store: impl FnMut(&StoredTopic, &[Message]),
     ) {
-        let Self {
-            me,
-            sinks,
-            subscriptions,
-            routes,
-            workspace,
-            feeders,
-        } = self;
-        let mut dispatch = Dispatch::new(
-            (workspace, sinks, subscriptions),
-            catalogue,
-            batch,
-            origin,
-            source,
-            now,
-        );
+        let (catalogue, all) = (context.catalogue, &self.subscriptions);
+        let mut dispatch = Dispatch::new(&mut self.workspace, &mut self.sinks, all, context, batch);
         for (run, messages) in batch.runs() {
-            let route = match routes
-                .get_mut(run.topic)
-                .filter(|route| route.incarnation == run.incarnation)
-            {
+            let known = self.routes.get_mut(run.topic);
+            let route = match known.filter(|route| route.incarnation == run.incarnation) {
                 Some(route) => route,
-                None => {
-                    let Ok(id) = TopicId::plain(run.topic) else {
-                        continue;
-                    };
-                    routes.ensure(id, run.incarnation, |id| {
-                        Route::build(id, run.incarnation, *me, catalogue, subscriptions)
-                    })
-                }
+                None => match TopicId::plain(run.topic) {
+                    Ok(id) => (self.routes).ensure(id, run.incarnation, self.me, catalogue, all),
+                    Err(_) => continue,
+                },
             };
-            if let Some(peer) = source.peer
+            if let Some(peer) = context.source.peer
                 && route.is_newly_fed_by(peer, run.acked)
                 && (catalogue.table(peer)).is_none_or(|table| !table.topics.contains_key(&route.id))
             {
                 for id in route.subscriptions() {
-                    insert_sorted(feeders.entry(id).or_default(), (peer, run.acked));
+                    insert_sorted(self.feeders.entry(id).or_default(), (peer, run.acked));
                 }
             }
             dispatch.run(route, run.groups, messages);
+            if let Some(topic) = route.log.as_ref().filter(|topic| !topic.is_durable) {
+                store(topic, messages);
+            }
         }
         dispatch.finish(links);
     }
 
     /// Passes stored messages to the subscriptions of `route`.
-    pub fn feed(
-        &mut self,
-        route: &Route,
-        origin: &Origin,
-        batch: &Batch,
-        catalogue: &Catalogue,
-        links: &mut impl Links,
-        now: Duration,
-    ) {
-        let parts = (&mut self.workspace, &mut self.sinks, &self.subscriptions);
-        let mut dispatch = Dispatch::new(
-            parts,
-            catalogue,
-            batch,
-            origin,
-            Source {
-                peer: Some(self.me),
-                applied: 0,
-            },
-            now,
-        );
-        batch
-            .runs()
-            .for_each(|(run, messages)| _ = dispatch.run(route, run.groups, messages));
+    pub fn feed(&mut self, context: Context, route: &Route, batch: &Batch, links: &mut impl Links) {
+        let all = &self.subscriptions;
+        let mut dispatch = Dispatch::new(&mut self.workspace, &mut self.sinks, all, context, batch);
+        for (run, messages) in batch.runs() {
+            dispatch.run(route, run.groups, messages);
+        }
         dispatch.finish(links);
     }
-}
 
-/// What a publisher of these messages has to wait for, if anything.
-fn hold_on(route: &Route, messages: &[Message], sinks: &Sinks, links: &impl Links) -> Option<Hold> {
-    let keyed = messages
-        .iter()
-        .take_while(|_| !route.by_key.is_empty())
-        .filter_map(|message| route.by_key.get(message.key));
-    let places = [&route.everyone]
-        .into_iter()
-        .chain(keyed)
-        .flat_map(|audience| {
-            let here = audience.targets.iter().copied().map(Place::Here);
-            let peers = audience.peers.iter().copied().map(Place::Peer);
-            here.chain(peers)
-                .chain(audience.members.iter().map(|member| member.place))
-        });
-    places
-        .chain(route.stored_at.map(Place::Peer))
-        .find_map(|place| match place {
-            Place::Here(target) => (!target.lossy && sinks.all.get(target.sink)?.is_full())
-                .then_some(Hold::Sink(target.sink)),
-            Place::Peer(peer) => links.holds(peer, &route.id).then_some(Hold::Peer(peer)),
-        })
+    /// Passes messages for a memory topic to its home, if that is a peer, and to its live readers.
+    pub fn relay(
+        &mut self,
+        context: Context,
+        topic: &StoredTopic,
+        records: &Records,
+        links: &mut impl Links,
+    ) {
+        let route = (self.routes).of_stored(topic, self.me, context.catalogue, &self.subscriptions);
+        if route.has_audience() {
+            let batch = Batch::of_stored(&topic.id, topic.incarnation, records);
+            let received = self.workspace.counters.received;
+            self.deliver(context, &batch, links, |_, _| {});
+            self.workspace.counters.received = received;
+        }
+    }
+
+    pub fn copies_of(
+        &mut self,
+        topic: &StoredTopic,
+        batch: &Batch,
+        catalogue: &Catalogue,
+    ) -> Spans {
+        let route = (self.routes).of_stored(topic, self.me, catalogue, &self.subscriptions);
+        let (mut picks, mut copies) = (Vec::new(), Spans::default());
+        if let Some(bound) = &route.bound {
+            bound.pick(0, &batch.messages, &mut picks);
+            copies.add_picks(bound, 0, &picks);
+        }
+        copies
+    }
 }

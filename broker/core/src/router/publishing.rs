@@ -1,39 +1,37 @@
 //! A client's batch in the router: who may write, who has to wait, and what bindings copy.
 
 use std::ops::Range;
-use std::time::Duration;
 
-use trefoil_log::Records;
+use super::Router;
+use super::bound::{Pick, Spans};
+use super::dispatch::{Context, Dispatch};
+use super::route::{Links, Route, Routes};
+use super::sinks::{Hold, Sinks};
+use crate::model::{Batch, ClientId, Incarnation, Loss, Message, Refusal, StoredTopic, TopicId};
 
-use super::bound::{Copies, Pick};
-use super::dispatch::{Dispatch, Source};
-use super::route::{Route, Routes};
-use super::{Hold, Links, Router, Sinks, hold_on};
-use crate::catalogue::Catalogue;
-use crate::model::{
-    Batch, ClientId, Incarnation, Loss, Message, Origin, Refusal, StoredTopic, TopicId,
-};
+/// What becomes of messages whose answer would say that they are stored.
+#[derive(Debug, Clone, Copy)]
+pub enum Promise<'a> {
+    Give,
+    Wait,
+    Refuse(&'a Refusal),
+}
 
-/// How it stands with a broker that cannot show that it knows every durable subscription.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Doubt {
-    /// There may well be none, so it acknowledges all the same.
-    Slight,
-    /// What it would acknowledge as stored waits.
-    Passing,
-    /// That is refused.
-    Lasting(Refusal),
+/// What the layer that stores has to say about a client's batch.
+#[derive(Clone, Copy)]
+pub struct Storage<'a> {
+    pub promise: Promise<'a>,
+    /// Whether writers of a durable topic, or of a memory topic whose home is here, have to wait.
+    /// With none, they never do.
+    pub is_full: Option<&'a dyn Fn(&StoredTopic) -> bool>,
 }
 
 /// Who publishes a batch here.
 pub struct Publisher<'a, F> {
     pub client: ClientId,
-    pub origin: &'a Origin,
-    /// The version of our own table.
-    pub version: u64,
-    /// Whether to wait for full sinks and peers.
+    /// Whether to wait for full sinks, peers and logs.
     pub patient: bool,
-    pub doubt: Option<&'a Doubt>,
+    pub storage: Storage<'a>,
     /// Says which incarnation of an id the client may write, as a declared publisher or not.
     pub authorize: F,
 }
@@ -45,18 +43,28 @@ pub struct Published {
     pub count: usize,
     /// Those of them that were refused, by position.
     pub refused: Vec<(Range<usize>, Refusal)>,
-    /// The runs that belong in a log at this broker, by position.
-    pub stored: Vec<usize>,
-    /// The messages that the core answers itself, later, by rising position.
+    /// Those that are answered later, by rising position.
     pub deferred: Vec<Range<usize>>,
-    /// What bindings make of them, until that is stored.
-    pub copies: Copies,
-    /// How many messages of which topics were routed in doubt.
-    pub doubtful: Vec<(TopicId, usize)>,
-    /// The run with a relay's reports that it has stopped behind, by position.
-    pub reports: Option<usize>,
+    /// Those that belong in a log at this broker, until they are taken to be stored.
+    pub stored: Spans,
+    /// Likewise those that bindings copy.
+    pub copies: Spans,
+    /// A relay's reports, behind which the router has stopped.
+    pub(crate) reports: Option<Range<usize>>,
     /// How many runs were dealt with.
     runs: usize,
+}
+
+impl Published {
+    /// All that were taken and not refused are answered later.
+    pub fn defer_all(&mut self) {
+        self.deferred.clear();
+        let (refused, mut start) = (self.refused.iter().map(|(at, _)| at.clone()), 0);
+        for refused in refused.chain(std::iter::once(self.count..self.count)) {
+            (self.deferred).extend(Some(start..refused.start).filter(|it| !it.is_empty()));
+            start = refused.end;
+        }
+    }
 }
 
 impl Router {
@@ -66,32 +74,15 @@ impl Router {
     pub fn publish(
         &mut self,
         publisher: Publisher<impl Fn(&TopicId, bool) -> Result<Incarnation, Refusal>>,
-        (batch, published): (&Batch, &mut Published),
-        catalogue: &Catalogue,
+        context: Context,
+        batch: &Batch,
+        published: &mut Published,
         links: &mut impl Links,
-        now: Duration,
     ) -> bool {
-        let Self {
-            me,
-            sinks,
-            subscriptions,
-            routes,
-            workspace,
-            ..
-        } = self;
-        let may_wait = publisher.patient && (sinks.any_full() || links.any_holds());
-        let source = Source {
-            peer: None,
-            applied: publisher.version,
-        };
-        let mut dispatch = Dispatch::new(
-            (workspace, sinks, subscriptions),
-            catalogue,
-            batch,
-            publisher.origin,
-            source,
-            now,
-        );
+        let (routes, all, storage) = (&mut self.routes, &self.subscriptions, publisher.storage);
+        let may_wait = publisher.patient
+            && (storage.is_full.is_some() || self.sinks.any_full() || links.any_holds());
+        let mut dispatch = Dispatch::new(&mut self.workspace, &mut self.sinks, all, context, batch);
         let (mut picks, mut would_overtake) = (Vec::new(), false);
         for (index, (run, messages)) in batch.runs().enumerate().skip(published.runs) {
             let positions = published.count..published.count + messages.len();
@@ -100,30 +91,29 @@ impl Router {
                 Some(route) => Ok(route),
                 None => {
                     let allowed = TopicId::plain(run.topic).and_then(|id| {
-                        let incarnation = (publisher.authorize)(&id, run.wishes.undeclared)?;
-                        let build =
-                            |id| Route::build(id, incarnation, *me, catalogue, subscriptions);
-                        routes.ensure(id.clone(), incarnation, build).writer = writer;
+                        let holder = (publisher.authorize)(&id, run.wishes.undeclared)?;
+                        (routes.ensure(id.clone(), holder, self.me, context.catalogue, all))
+                            .writer = writer;
                         Ok(id)
                     });
                     allowed.and_then(|id| routes.get(run.topic).ok_or(Refusal::NoSuchTopic(id)))
                 }
             };
-            let is_promised = || {
+            let is_promised = |route: &Route| {
+                let is_durable = route.log.as_ref().is_some_and(|topic| topic.is_durable);
                 run.wishes.promises_storage
-                    || (catalogue.durable(run.topic).is_some()
-                        && !batch.asking_in(&positions).is_empty())
+                    || (is_durable && !batch.asking_in(&positions).is_empty())
             };
-            match (route, publisher.doubt) {
-                (Ok(_), Some(Doubt::Passing)) if is_promised() => {
-                    dispatch.sinks.hold(publisher.client, Hold::Lease);
+            match (route, storage.promise) {
+                (Ok(route), Promise::Wait) if is_promised(route) => {
+                    dispatch.sinks.hold(publisher.client, Hold::Storage);
                     break;
                 }
-                (Ok(_), Some(Doubt::Lasting(why))) if is_promised() => {
+                (Ok(route), Promise::Refuse(why)) if is_promised(route) => {
                     published.refused.push((positions.clone(), why.clone()));
                 }
-                (Ok(route), doubt) => {
-                    if published.copies.go_to(&route.id) {
+                (Ok(route), _) => {
+                    if published.copies.has(&route.id) {
                         would_overtake = true;
                         break;
                     }
@@ -131,31 +121,28 @@ impl Router {
                     if let Some(bound) = &route.bound {
                         bound.pick(positions.start, messages, &mut picks);
                     }
+                    let sinks = &mut *dispatch.sinks;
+                    let room = Room(sinks, links, storage);
                     if may_wait
-                        && let Some(hold) =
-                            hold_on(route, messages, dispatch.sinks, links).or_else(|| {
-                                hold_on_copies(route, &picks, batch, routes, dispatch.sinks, links)
-                            })
+                        && let Some(hold) = (room.hold_on(route, messages))
+                            .or_else(|| room.hold_on_copies(route, &picks, batch, routes))
                     {
-                        dispatch.sinks.hold(publisher.client, hold);
+                        sinks.hold(publisher.client, hold);
                         break;
                     }
-                    if run.wishes.require_subscriber && route.stored_at.is_none() {
+                    if run.wishes.require_subscriber && route.log.is_none() {
                         run_or_refuse(&mut dispatch, route, messages, &picks, published);
                     } else {
                         dispatch.run(route, &[], messages);
                     }
                     if run.topic == Loss::RELAY_TOPIC {
-                        published.reports = Some(index);
+                        published.reports = Some(positions.clone());
                     }
-                    if route.stored_at.is_some() {
-                        published.stored.push(index);
+                    if let Some(topic) = &route.log {
+                        published.stored.add(topic, index, positions.clone());
                     }
                     if let Some(bound) = &route.bound {
-                        published.copies.add(bound, index, &picks);
-                    }
-                    if doubt.is_some() {
-                        published.doubtful.push((route.id.clone(), messages.len()));
+                        published.copies.add_picks(bound, index, &picks);
                     }
                 }
                 (Err(refusal), _) => published.refused.push((positions.clone(), refusal)),
@@ -168,45 +155,6 @@ impl Router {
         }
         dispatch.finish(links);
         would_overtake
-    }
-
-    /// What bindings make of messages that are appended to a stored topic.
-    pub fn copies_of(
-        &mut self,
-        topic: &StoredTopic,
-        records: &Records,
-        catalogue: &Catalogue,
-    ) -> Vec<(StoredTopic, Records)> {
-        let route = (self.routes).of_stored(topic, self.me, catalogue, &self.subscriptions);
-        let Some(bound) = &route.bound else {
-            return Vec::new();
-        };
-        let batch = Batch::of_stored(&topic.id, topic.incarnation, records);
-        let (mut picks, mut copies) = (Vec::new(), Copies::default());
-        bound.pick(0, &batch.messages, &mut picks);
-        copies.add(bound, 0, &picks);
-        let copies = copies.encode(&batch);
-        (copies.map(|(target, _, records)| (target.clone(), records))).collect()
-    }
-
-    /// Passes copies for a memory topic to its home, if that is a peer, and to its live readers.
-    pub fn relay(
-        &mut self,
-        (topic, records): (&StoredTopic, &Records),
-        source: Source,
-        origin: &Origin,
-        catalogue: &Catalogue,
-        links: &mut impl Links,
-        now: Duration,
-    ) {
-        let route = (self.routes).of_stored(topic, self.me, catalogue, &self.subscriptions);
-        if route.has_audience() {
-            let batch = Batch::of_stored(&topic.id, topic.incarnation, records);
-            // No client has sent these.
-            let received = self.workspace.counters.received;
-            self.deliver(source, origin, &batch, catalogue, links, now);
-            self.workspace.counters.received = received;
-        }
     }
 }
 
@@ -249,24 +197,39 @@ fn run_or_refuse(
     }
 }
 
-/// What these copies have to wait for, if anything.
-#[inline]
-fn hold_on_copies(
-    route: &Route,
-    picks: &[Pick],
-    batch: &Batch,
-    routes: &Routes,
-    sinks: &Sinks,
-    links: &impl Links,
-) -> Option<Hold> {
-    let bound = route.bound.as_ref()?;
-    picks.iter().find_map(|(target, positions)| {
-        let (topic, home) = &bound.targets[*target];
-        match routes.get(topic.id.as_bytes()) {
-            Some(route) if route.incarnation == topic.incarnation => {
-                hold_on(route, &batch.messages[positions.clone()], sinks, links)
+/// All that can be full.
+struct Room<'a, L>(&'a Sinks, &'a L, Storage<'a>);
+
+impl<L: Links> Room<'_, L> {
+    /// What a publisher of these messages has to wait for, if anything.
+    fn hold_on(&self, route: &Route, messages: &[Message]) -> Option<Hold> {
+        let hold = route.hold(messages.iter().copied(), self.0, self.1);
+        hold.or_else(|| self.hold_on_log(route.log.as_ref()?))
+    }
+
+    fn hold_on_log(&self, topic: &StoredTopic) -> Option<Hold> {
+        (self.2.is_full?)(topic).then_some(Hold::Storage)
+    }
+
+    /// Likewise for the copies that bindings make of them.
+    #[inline]
+    fn hold_on_copies(
+        &self,
+        route: &Route,
+        picks: &[Pick],
+        batch: &Batch,
+        routes: &Routes,
+    ) -> Option<Hold> {
+        let bound = route.bound.as_ref()?;
+        picks.iter().find_map(|(target, positions)| {
+            let (topic, home) = &bound.targets[*target];
+            match (routes.get(topic.id.as_bytes()), *home) {
+                (Some(route), _) if route.incarnation == topic.incarnation => {
+                    self.hold_on(route, &batch.messages[positions.clone()])
+                }
+                (_, Some(peer)) => self.1.holds(peer, &topic.id).then_some(Hold::Peer(peer)),
+                (_, None) => self.hold_on_log(topic),
             }
-            _ => links.holds(*home, &topic.id).then_some(Hold::Peer(*home)),
-        }
-    })
+        })
+    }
 }

@@ -8,7 +8,6 @@
 //! `acked` counts the kinds of [`Acked`] from 0. A message is as in [`trefoil_log::Records`].
 
 use bytes::{Bytes, BytesMut};
-use trefoil_log::Records;
 use trefoil_proto::data::wire::{Fields, put_small};
 
 use super::arena::Arena;
@@ -24,50 +23,26 @@ pub fn encode(
     messages: &[Message],
     out: &mut Arena,
 ) {
-    put_head(id, incarnation, acked, groups, messages.len(), out.buffer());
+    let head = out.buffer();
+    put_counted(id.as_bytes(), head);
+    put_small::<9>(head, |small| {
+        small.array(incarnation.0.to_le_bytes());
+        small.array([acked as u8]);
+    });
+    put_counted(groups, head);
+    put_number(messages.len(), head);
     for message in messages {
         message.put_head(out.buffer());
         out.payload(message.data);
     }
 }
 
-/// Stored messages as one run.
-pub fn encode_stored(id: &TopicId, incarnation: Incarnation, records: &Records) -> Bytes {
-    let mut out = BytesMut::with_capacity(id.as_str().len() + 24 + records.bytes().len());
-    put_head(
-        id,
-        incarnation,
-        Acked::AtOnce,
-        &[],
-        records.count(),
-        &mut out,
-    );
-    out.extend_from_slice(records.bytes());
-    out.freeze()
-}
-
-#[inline(always)]
-fn put_head(
-    id: &TopicId,
-    incarnation: Incarnation,
-    acked: Acked,
-    groups: &[u8],
-    count: usize,
-    out: &mut BytesMut,
-) {
-    put_counted(id.as_bytes(), out);
-    put_small::<9>(out, |small| {
-        small.array(incarnation.0.to_le_bytes());
-        small.array([acked as u8]);
-    });
-    put_counted(groups, out);
-    put_number(count, out);
-}
-
 /// One run in a buffer of its own.
 #[cfg(test)]
 pub fn encode_alone(id: &TopicId, incarnation: Incarnation, messages: &[Message]) -> Bytes {
-    encode_stored(id, incarnation, &Records::of(messages))
+    let mut out = Arena::default();
+    encode(id, incarnation, Acked::AtOnce, &[], messages, &mut out);
+    out.buffer().split().freeze()
 }
 
 /// Parses what a peer sent, or answers `None` if it is malformed.

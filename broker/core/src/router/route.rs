@@ -9,13 +9,24 @@ use bytes::Bytes;
 use foldhash::fast::{FixedState, RandomState};
 
 use super::bound::Bound;
+use super::sinks::{Hold, Sinks};
 use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
 use super::tallies::{Tallies, Tally};
 use crate::catalogue::Catalogue;
 use crate::model::{
-    Acked, BrokerId, ClientId, Group, Incarnation, Interest, Scope, Selector, Set, StoredTopic,
-    TopicId, insert_sorted,
+    Acked, BrokerId, ClientId, Group, Incarnation, Interest, Message, Origin, Scope, Selector, Set,
+    StoredTopic, TopicId, insert_sorted,
 };
+
+/// The router's view of the mesh.
+pub trait Links {
+    /// Whether [`Self::holds`] can be true at all.
+    fn any_holds(&self) -> bool;
+    /// Whether publishers must wait before they send more of this topic to `peer`.
+    fn holds(&self, peer: BrokerId, id: &TopicId) -> bool;
+    /// Queues runs, encoded by [`super::records`], for `peer`.
+    fn forward(&mut self, peer: BrokerId, origin: &Origin, pieces: Vec<Bytes>);
+}
 
 /// A subscription, as delivering needs it.
 #[derive(Debug, Clone, Copy)]
@@ -33,16 +44,16 @@ pub struct Target {
 
 /// One subscription here, or several at a peer, in a group.
 #[derive(Debug)]
-pub struct Member {
+pub struct GroupMember {
     pub group: Group,
-    pub place: Place,
+    pub place: Receiver,
     pub weight: u32,
     /// The same in every route that has this member.
     pub fingerprint: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub enum Place {
+pub enum Receiver {
     Here(Target),
     Peer(BrokerId),
 }
@@ -54,7 +65,15 @@ pub struct Audience {
     pub targets: Vec<Target>,
     pub peers: Vec<BrokerId>,
     /// Sorted by group.
-    pub members: Vec<Member>,
+    pub members: Vec<GroupMember>,
+}
+
+impl Audience {
+    fn places(&self) -> impl Iterator<Item = Receiver> {
+        let here = self.targets.iter().copied().map(Receiver::Here);
+        let peers = self.peers.iter().copied().map(Receiver::Peer);
+        (here.chain(peers)).chain(self.members.iter().map(|member| member.place))
+    }
 }
 
 #[derive(Debug)]
@@ -64,13 +83,13 @@ pub struct Route {
     /// The name, where it is not the id.
     pub name: Option<Arc<str>>,
     /// The last client that was found to be allowed to write, and whether as an undeclared one.
-    pub writer: Option<(ClientId, bool)>,
-    /// This broker, if it holds the memory topic or the topic is durable.
-    pub stored_at: Option<BrokerId>,
+    pub(super) writer: Option<(ClientId, bool)>,
+    /// Set if the topic is durable, or a memory topic whose home is here.
+    pub(super) log: Option<Box<StoredTopic>>,
     /// Those without a key filter.
-    pub everyone: Audience,
-    pub by_key: HashMap<Bytes, Audience, RandomState>,
-    pub bound: Option<Box<Bound>>,
+    pub(super) everyone: Audience,
+    pub(super) by_key: HashMap<Bytes, Audience, RandomState>,
+    pub(super) bound: Option<Box<Bound>>,
     pub(super) tally: Option<Tally>,
     /// The peers that have sent messages along it, which its subscriptions have been marked with.
     fed_by: Vec<(BrokerId, Acked)>,
@@ -79,7 +98,7 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn build(
+    fn build(
         id: TopicId,
         incarnation: Incarnation,
         me: BrokerId,
@@ -90,8 +109,10 @@ impl Route {
         let mut route = Self::empty(id.clone(), incarnation);
         route.bound = Bound::build(&id, me, catalogue);
         // Its readers get it from the log, once it is stored.
-        if (catalogue.durable(id.as_bytes())).is_some_and(|it| it.incarnation == incarnation) {
-            route.stored_at = Some(me);
+        if let Some(topic) =
+            (catalogue.durable(id.as_bytes())).filter(|it| it.incarnation == incarnation)
+        {
+            route.log = Some(topic.into());
             return route;
         }
         route.name = claim
@@ -100,7 +121,7 @@ impl Route {
         let home = claim
             .filter(|claim| claim.memory.is_some())
             .map(|claim| claim.stamp.broker);
-        route.stored_at = home.filter(|&home| home == me);
+        route.log = (home == Some(me)).then(|| StoredTopic::in_memory(&id, incarnation).into());
         route.everyone.peers.extend(home.filter(|&home| home != me));
 
         let covering = subscriptions.covering(&id, incarnation);
@@ -126,7 +147,7 @@ impl Route {
                 until,
                 since,
             };
-            route.add(&found.interest, Place::Here(target), 1);
+            route.add(&found.interest, Receiver::Here(target), 1);
         }
         // The broker's own topics stay at the broker, but for `_meta`.
         if !id.is_local() {
@@ -136,7 +157,8 @@ impl Route {
                         || demand.interest.selector.scope == Scope::Pattern
                         || demand.interest.group.is_some())
                 {
-                    route.add(&demand.interest, Place::Peer(demand.broker), demand.count);
+                    let peer = Receiver::Peer(demand.broker);
+                    route.add(&demand.interest, peer, demand.count);
                 }
             });
         }
@@ -161,7 +183,7 @@ impl Route {
                 until: u64::MAX,
                 since: 0,
             };
-            route.add(&subscription.interest, Place::Here(target), 1);
+            route.add(&subscription.interest, Receiver::Here(target), 1);
         }
         route
     }
@@ -172,7 +194,7 @@ impl Route {
             incarnation,
             name: None,
             writer: None,
-            stored_at: None,
+            log: None,
             everyone: Audience::default(),
             by_key: HashMap::default(),
             bound: None,
@@ -182,20 +204,20 @@ impl Route {
         }
     }
 
-    fn add(&mut self, interest: &Interest, place: Place, weight: u32) {
+    fn add(&mut self, interest: &Interest, place: Receiver, weight: u32) {
         let audience = match &interest.filter {
             Some(key) => self.by_key.entry(key.clone()).or_default(),
             None => &mut self.everyone,
         };
         match (&interest.group, place) {
-            (None, Place::Here(target)) => audience.targets.push(target),
-            (None, Place::Peer(peer)) => insert_sorted(&mut audience.peers, peer),
+            (None, Receiver::Here(target)) => audience.targets.push(target),
+            (None, Receiver::Peer(peer)) => insert_sorted(&mut audience.peers, peer),
             (Some(group), _) => {
                 let fingerprint = match place {
-                    Place::Here(target) => FixedState::default().hash_one(target.subscription),
-                    Place::Peer(peer) => FixedState::default().hash_one((peer, interest)),
+                    Receiver::Here(target) => FixedState::default().hash_one(target.subscription),
+                    Receiver::Peer(peer) => FixedState::default().hash_one((peer, interest)),
                 };
-                audience.members.push(Member {
+                audience.members.push(GroupMember {
                     group: group.clone(),
                     place,
                     weight,
@@ -216,6 +238,23 @@ impl Route {
         self.is_selective() || !self.everyone.targets.is_empty() || !self.everyone.peers.is_empty()
     }
 
+    /// The sink or the peer that a publisher of these messages has to wait for, if any.
+    pub(super) fn hold<'m>(
+        &self,
+        messages: impl Iterator<Item = Message<'m>>,
+        sinks: &Sinks,
+        links: &impl Links,
+    ) -> Option<Hold> {
+        let messages = messages.take_while(|_| !self.by_key.is_empty());
+        let keyed = messages.filter_map(|message| self.by_key.get(message.key));
+        let audiences = [&self.everyone].into_iter().chain(keyed);
+        (audiences.flat_map(Audience::places)).find_map(|place| match place {
+            Receiver::Here(target) => (!target.lossy && sinks.all.get(target.sink)?.is_full())
+                .then_some(Hold::Sink(target.sink)),
+            Receiver::Peer(peer) => links.holds(peer, &self.id).then_some(Hold::Peer(peer)),
+        })
+    }
+
     /// Notes that a peer feeds it, and answers whether that is new.
     #[inline]
     pub(super) fn is_newly_fed_by(&mut self, peer: BrokerId, acked: Acked) -> bool {
@@ -228,16 +267,9 @@ impl Route {
 
     pub(super) fn subscriptions(&self) -> impl Iterator<Item = SubscriptionId> {
         let audiences = self.by_key.values().chain([&self.everyone]);
-        audiences.flat_map(|audience| {
-            let members = audience.members.iter().filter_map(|it| match &it.place {
-                Place::Here(target) => Some(target),
-                Place::Peer(_) => None,
-            });
-            audience
-                .targets
-                .iter()
-                .chain(members)
-                .map(|it| it.subscription)
+        (audiences.flat_map(Audience::places)).filter_map(|place| match place {
+            Receiver::Here(target) => Some(target.subscription),
+            Receiver::Peer(_) => None,
         })
     }
 
@@ -270,12 +302,14 @@ impl Routes {
         self.kept.get_mut(id)
     }
 
-    /// The route of this holder of an id, which `build` makes if it is not at hand.
+    /// The route of this holder of an id, which is made if it is not at hand.
     pub fn ensure(
         &mut self,
         id: TopicId,
         incarnation: Incarnation,
-        build: impl FnOnce(TopicId) -> Route,
+        me: BrokerId,
+        catalogue: &Catalogue,
+        subscriptions: &Subscriptions,
     ) -> &mut Route {
         if self.kept.len() >= Self::MAX_KEPT {
             self.kept.clear();
@@ -284,7 +318,8 @@ impl Routes {
             Entry::Occupied(kept) if kept.get().incarnation == incarnation => kept.into_mut(),
             entry => {
                 let tally = self.tallies.get(&id);
-                entry.insert_entry(Route { tally, ..build(id) }).into_mut()
+                let route = Route::build(id, incarnation, me, catalogue, subscriptions);
+                entry.insert_entry(Route { tally, ..route }).into_mut()
             }
         }
     }
@@ -296,8 +331,8 @@ impl Routes {
         catalogue: &Catalogue,
         subscriptions: &Subscriptions,
     ) -> &Route {
-        let build = |id| Route::build(id, topic.incarnation, me, catalogue, subscriptions);
-        self.ensure(topic.id.clone(), topic.incarnation, build)
+        let (id, incarnation) = (topic.id.clone(), topic.incarnation);
+        self.ensure(id, incarnation, me, catalogue, subscriptions)
     }
 
     pub fn tally(&mut self, id: &TopicId) -> u64 {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use super::ledger::Mark;
+use super::open_batches::BatchPart;
 use super::outbox::Outbox;
 use super::subscriptions::SubscriptionId;
 use crate::model::{BrokerId, Map, Notice, NoticeKind, Refusal, Selector, Set, TopicId, TopicInfo};
@@ -38,7 +38,7 @@ pub struct Sink {
     pub encoding: EncodingId,
     pub outbox: Outbox,
     pub pace: Pace,
-    pub marks: VecDeque<Mark>,
+    pub marks: VecDeque<BatchPart>,
     pub arrears: Option<Box<Arrears>>,
     /// Why the connection ends once the outbox is empty.
     pub closing: Option<Box<Refusal>>,

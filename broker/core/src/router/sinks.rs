@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use slotmap::SlotMap;
 
-use super::ledger::Ledger;
+use super::open_batches::{BatchId, OpenBatches};
 use super::outbox::Output;
 use super::sink::{EncodingId, Pace, Sink};
 use super::subscriptions::SubscriptionId;
 use crate::Limits;
-use crate::model::{BrokerId, ClientId, Map, Notice, Refusal, Reply, Selector, Set};
+use crate::model::{
+    BrokerId, ClientId, Map, Notice, NoticeKind, Refusal, Reply, Selector, Set, StoredTopic,
+    TopicInfo,
+};
 
 /// A full sink that writes less than `STALL_BYTES` in `STALL_TIME` is stalled.
 const STALL_TIME: Duration = Duration::from_secs(2);
@@ -18,8 +21,10 @@ const STALL_BYTES: usize = 1 << 20;
 const PROBATION: Duration = Duration::from_secs(60);
 /// A sink with less than this to write counts as drained.
 const DRAINED_BYTES: usize = 32 * 1024;
-/// A durable topic's reader gets no more while it has this much to write.
+/// A stored topic's reader gets no more while it has this much to write.
 const STORED_BYTES: usize = 1 << 20;
+/// Less for a memory topic, whose cap would mean little beside what its readers hold.
+const MEMORY_BYTES: usize = 96 * 1024;
 /// With this much unread in replies and notices, a client's requests wait.
 const TALK_PAUSE_BYTES: usize = 1 << 20;
 /// With this much, its connection is closed.
@@ -29,10 +34,10 @@ const TALK_LIMIT_BYTES: usize = 128 << 20;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Hold {
     Sink(ClientId),
-    /// The peer's window is full, or it has paused the topic; or this broker can store no more.
+    /// The peer's window is full, or it has paused the topic.
     Peer(BrokerId),
-    /// The broker's lease on the durable subscriptions.
-    Lease,
+    /// The layer that stores is full, or cannot promise anything for now.
+    Storage,
 }
 
 /// A request to a peer about the publishers that feed a selector.
@@ -42,46 +47,36 @@ pub enum Flow {
     Resume(Selector),
 }
 
+#[derive(Default)]
 pub struct Sinks {
     pub(super) all: SlotMap<ClientId, Sink>,
-    pub(super) ledger: Ledger,
+    pub(super) batches: OpenBatches,
     pub(super) budget: usize,
     total_budget: usize,
     /// The sinks that are full or stalled, which time can change.
     behind: Set<ClientId>,
     full_count: usize,
     /// How many sinks have a backlog.
-    pub(super) busy_count: usize,
+    busy_count: usize,
     /// The replies and notices in all outboxes.
     talk_bytes: usize,
     waiting: Map<Hold, Vec<ClientId>>,
     held: Set<ClientId>,
     /// For how many sinks and logs each peer has been asked to pause each selector.
     pauses: Map<(BrokerId, Selector), u32>,
-    pub flow: Vec<(BrokerId, Flow)>,
+    pub(crate) flow: Vec<(BrokerId, Flow)>,
     /// The clients whose adapters have something new to do.
-    pub woken: Vec<ClientId>,
+    pub(crate) woken: Vec<ClientId>,
     /// See [`Self::report_when_drained`].
-    pub drained: Vec<ClientId>,
+    pub(crate) drained: Vec<ClientId>,
 }
 
 impl Sinks {
     pub(super) fn new(config: &Limits) -> Self {
         Self {
-            all: SlotMap::with_key(),
-            ledger: Ledger::default(),
             budget: config.outbound_bytes,
             total_budget: config.total_outbound_bytes,
-            behind: Set::default(),
-            full_count: 0,
-            busy_count: 0,
-            talk_bytes: 0,
-            waiting: Map::default(),
-            held: Set::default(),
-            pauses: Map::default(),
-            flow: Vec::new(),
-            woken: Vec::new(),
-            drained: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -124,7 +119,27 @@ impl Sinks {
         self.talk(id, |sink| sink.outbox.reply(request, reply));
     }
 
-    pub fn notice(&mut self, id: ClientId, notice: Notice) {
+    pub fn refuse(&mut self, id: ClientId, request: u64, why: Refusal) {
+        self.reply(id, request, Reply::Refused(why));
+    }
+
+    /// Has the client's adapter look again at what it waits for.
+    pub fn rouse(&mut self, id: ClientId) {
+        self.woken.push(id);
+    }
+
+    pub(super) fn mark(&mut self, id: ClientId, batch: BatchId, copied_bytes: usize) {
+        let sink = &mut self.all[id];
+        self.busy_count += usize::from(sink.marks.is_empty());
+        (sink.marks).push_back(self.batches.mark(batch, sink.outbox.put(), copied_bytes));
+    }
+
+    pub fn notice(&mut self, id: ClientId, kind: NoticeKind, topic: TopicInfo, ends: bool) {
+        let notice = Notice {
+            kind,
+            topic,
+            ends_subscription: ends,
+        };
         self.talk(id, |sink| {
             sink.report_missed();
             sink.outbox.notice(notice);
@@ -215,7 +230,7 @@ impl Sinks {
             sink.loaded_talk_bytes = 0;
             sink.marks
                 .drain(..)
-                .for_each(|mark| self.ledger.settle(mark, None));
+                .for_each(|mark| self.batches.settle(mark, None));
             sink.outbox.discard();
             sink.arrears = None;
         }
@@ -233,7 +248,7 @@ impl Sinks {
         sink.outbox.finish_load();
         let written = sink.outbox.written();
         while let Some(mark) = sink.marks.pop_front_if(|mark| mark.end <= written) {
-            self.ledger.settle(mark, Some(now));
+            self.batches.settle(mark, Some(now));
             if sink.marks.is_empty() {
                 self.busy_count -= 1;
                 sink.marks.shrink_to(16);
@@ -272,10 +287,15 @@ impl Sinks {
         }
     }
 
-    /// Whether a sink can take more of a durable topic, and leave room for its live ones.
-    pub fn has_room_for_stored(&self, id: ClientId) -> bool {
+    /// Whether a sink can take more of a stored topic, and leave room for its live ones.
+    pub fn has_room_for_stored(&self, id: ClientId, topic: &StoredTopic) -> bool {
+        let most = if topic.is_durable {
+            STORED_BYTES
+        } else {
+            MEMORY_BYTES
+        };
         let room = (self.budget / 4).min(self.fair_share());
-        let room = room.clamp(DRAINED_BYTES, STORED_BYTES);
+        let room = room.clamp(DRAINED_BYTES, most);
         let sink = self.all.get(id);
         sink.is_some_and(|sink| sink.closing.is_none() && sink.outbox.backlog() < room)
     }
@@ -382,7 +402,7 @@ impl Sinks {
     /// The backlog at which a sink loses messages because all of them together hold too much.
     pub(super) fn fair_share(&self) -> usize {
         let soft_limit = self.total_budget / 4 * 3;
-        if self.ledger.held_bytes() < soft_limit {
+        if self.batches.held_bytes() < soft_limit {
             usize::MAX
         } else {
             (soft_limit / 2 / self.busy_count.max(1)).max(1)
@@ -391,7 +411,7 @@ impl Sinks {
 
     /// Closes the connections with the largest backlogs while skipping has not been enough.
     pub(super) fn enforce_total(&mut self) {
-        while self.ledger.held_bytes() > self.total_budget
+        while self.batches.held_bytes() > self.total_budget
             && let Some((id, _)) = self
                 .all
                 .iter()

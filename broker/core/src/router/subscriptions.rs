@@ -1,12 +1,11 @@
 //! This broker's subscriptions, by sink and by what they select.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use slotmap::SlotMap;
 
 use crate::model::{
-    ClientId, Incarnation, Interest, Map, Patterns, Scope, Selector, TopicId, insert_sorted,
+    ClientId, Incarnation, Interest, Map, Now, Patterns, Scope, Selector, TopicId, insert_sorted,
     remove_sorted,
 };
 
@@ -20,10 +19,7 @@ pub struct Subscription {
     pub sink: ClientId,
     pub lossy: bool,
     pub phase: Phase,
-    /// When it was asked for, in Unix nanoseconds.
-    pub since_ns: i64,
-    /// The same by this broker's uptime.
-    pub asked_at: Duration,
+    pub asked_at: Now,
 }
 
 impl Subscription {
@@ -71,8 +67,21 @@ impl Subscriptions {
         self.all.iter()
     }
 
-    /// A sink's subscriptions in the order of their selectors' texts, starting at `text`.
-    pub fn of_sink(
+    /// A sink's subscriptions, in the order of their selectors' texts.
+    pub fn of_sink(&self, sink: ClientId) -> impl Iterator<Item = (&Interest, SubscriptionId)> {
+        self.from(sink, TopicId::default())
+    }
+
+    /// Those of them whose selector has this text.
+    pub fn with_text(
+        &self,
+        sink: ClientId,
+        text: &TopicId,
+    ) -> impl Iterator<Item = (&Interest, SubscriptionId)> {
+        (self.from(sink, text.clone())).take_while(|(it, _)| it.selector.text == *text)
+    }
+
+    fn from(
         &self,
         sink: ClientId,
         text: TopicId,

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::arena::{Arena, Encoding, Share};
+use super::arena::{Arena, Share};
+use super::encoding::Encoding;
 use super::groups::Turns;
 use super::written::Written;
 use crate::model::{BrokerId, ClientId, Loss, Set};

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Event, Millis, Model, Verdict, World};
-use crate::mesh::{Errand, LinkId};
+use crate::mesh::{LinkId, MeshOutput};
 use crate::model::{BrokerId, ClientId, Command, Now, Principal, Reply, TopicInfo};
-use crate::node::tests::rig::{Plain, address};
 use crate::node::{NewClient, Node, Stage, TICK};
+use crate::rig::{Plain, Runner, address};
 use crate::router::{EncodingId, Output};
 
 const EPOCH_NS: i64 = 1_800_000_000_000_000_000;
@@ -58,7 +58,7 @@ impl World {
             "broker {index} starts on machine {machine} as {id:?}"
         ));
         let mut node = Node::new(id, self.config.clone(), self.clocks(machine, self.now()));
-        let encoding = node.router.add_encoding(Box::new(Plain));
+        let encoding = node.router().add_encoding(Box::new(Plain));
         let probe = node.connect(new_client("probe".into(), encoding, false));
         self.brokers.push(Broker {
             id,
@@ -82,7 +82,7 @@ impl World {
         let addresses = (0..self.machines.len()).map(address);
         self.visit(index, |node, now| {
             node.start_joining(false, now.uptime);
-            node.mesh.name(addresses);
+            node.mesh_mut().name(addresses);
         });
         self.agenda.after(self.rng.u64(1..100), Event::Tick(index));
     }
@@ -123,7 +123,7 @@ impl World {
         );
         let node = &mut self.brokers[broker].node;
         let result = visit(node, now);
-        node.settle(now.uptime);
+        node.conclude(now.uptime);
         if !self.visited.contains(&broker) {
             self.visited.push(broker);
         }
@@ -147,19 +147,19 @@ impl World {
         if !self.is_alive(broker) {
             return Ok(());
         }
-        for errand in std::mem::take(&mut self.brokers[broker].node.mesh.errands) {
-            match errand {
-                Errand::Dial(target, serial) => self.dial(broker, &target, serial),
-                Errand::Attach(..) | Errand::EndCalls(_) => {}
-                Errand::Write(link, lane) => self.wake_writer(broker, link, lane),
-                Errand::Close(link) => {
+        for output in std::mem::take(&mut self.brokers[broker].node.mesh_mut().outputs) {
+            match output {
+                MeshOutput::Dial(target, serial) => self.dial(broker, &target, serial),
+                MeshOutput::Attach(..) | MeshOutput::EndCalls(_) => {}
+                MeshOutput::Write(link, lane) => self.wake_writer(broker, link, lane),
+                MeshOutput::Close(link) => {
                     if let Some((link, side)) = self.brokers[broker].links.remove(&link) {
                         self.close(link, side);
                     }
                 }
             }
         }
-        for id in std::mem::take(&mut self.brokers[broker].node.router.sinks.woken) {
+        for id in std::mem::take(&mut self.brokers[broker].node.sinks_mut().woken) {
             if let Some(&client) = self.brokers[broker].clients.get(&id) {
                 self.wake_reader(client)?;
             }
@@ -208,8 +208,7 @@ impl World {
             let mut load = Vec::new();
             self.visit(broker, |node, now| {
                 assert!(node.command(probe, 0, &Command::ListTopics, now.uptime));
-                node.router
-                    .sinks
+                node.sinks_mut()
                     .take_load(probe, now.uptime, &mut load)
                     .unwrap();
             });

@@ -6,6 +6,7 @@ use super::brokers::new_client;
 use super::model::{Promise, Request, Sent, TOPICS, ensure};
 use super::{Event, Millis, Verdict, World};
 use crate::model::{Batch, ClientId, Message, Wishes};
+use crate::rig::Runner;
 use crate::router::Output;
 
 const LONGEST_WAIT: Millis = 6000;
@@ -89,7 +90,7 @@ impl World {
         let is_waiting = self.is_connected(client)
             && request == requests
             && self.model.is_asking(client)
-            && (slowness == 0 || !self.brokers[broker].node.is_idle(id));
+            && (slowness == 0 || !self.brokers[broker].node.clients().is_idle(id));
         let was_frozen = self.brokers[broker].frozen_until + LONGEST_WAIT > self.now();
         ensure!(
             !is_waiting || was_frozen,
@@ -123,7 +124,7 @@ impl World {
             batch.push(TOPICS[sent.topic].as_bytes(), wishes, message);
         }
         let Client { broker, id, .. } = self.clients[client];
-        let published = self.visit(broker, |node, now| node.publish(id, &batch, true, now));
+        let published = self.visit(broker, |node, now| node.publish(id, &batch, now));
         for (position, (number, _)) in ranges.into_iter().enumerate().take(published.count) {
             if !published
                 .refused
@@ -175,7 +176,7 @@ impl World {
         let Client { broker, id, .. } = self.clients[client];
         let (mut load, mut bytes) = (Vec::new(), Vec::new());
         let taken = self.visit(broker, |node, now| {
-            node.router.sinks.take_load(id, now.uptime, &mut load)
+            node.sinks_mut().take_load(id, now.uptime, &mut load)
         });
         if taken.is_err() {
             self.model.check_nothing_owed(client, false)?;
@@ -190,7 +191,7 @@ impl World {
                 }
                 Output::Notice(notice) => {
                     self.note(format_args!("client {client} hears {notice:?}"));
-                    let drops = self.brokers[broker].node.router.counters().drops;
+                    let drops = self.brokers[broker].node.router().counters().drops;
                     self.model.noticed(client, notice, drops)?;
                 }
                 Output::Deliveries(piece) => bytes.extend_from_slice(piece),

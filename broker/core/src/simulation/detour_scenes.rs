@@ -2,6 +2,7 @@
 
 use super::model::{Request, Sent, Wanted};
 use super::{Machine, Millis, Verdict, World};
+use crate::mesh::status::PeerStatus;
 
 const CUT_TIME: Millis = 12_000;
 const CUTS: [fn(&mut World, usize, usize, Millis); 2] = [World::cut, World::wall];
@@ -31,14 +32,14 @@ fn play(machines: usize, scene: fn(&mut World) -> Verdict) {
 impl World {
     /// The brokers that this one's links pass through.
     fn relays_of(&self, broker: usize) -> Vec<usize> {
-        let peers = self.brokers[broker].node.mesh.peer_statuses();
+        let peers = PeerStatus::all(self.brokers[broker].node.mesh());
         peers
             .filter_map(|peer| Some(self.broker_with(peer.via?)))
             .collect()
     }
 
     fn has_session(&self, broker: usize, peer: usize) -> bool {
-        let mut linked = self.brokers[broker].node.mesh.linked_peers();
+        let mut linked = self.brokers[broker].node.mesh().linked_peers();
         linked.any(|(id, _)| id == self.brokers[peer].id)
     }
 
@@ -98,7 +99,7 @@ fn a_broker_that_starts_during_a_cut_has_its_detour_before_it_serves() {
         assert!(
             world.brokers[restarted]
                 .node
-                .mesh
+                .mesh()
                 .has_table_of(world.brokers[1].id)
         );
         Ok(())

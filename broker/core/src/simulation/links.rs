@@ -10,7 +10,7 @@ use super::{Broker, Event, Millis, World};
 use crate::mesh::frames::{Control, Hello, Ordered};
 use crate::mesh::{Failure, Lane, LinkId, Target};
 use crate::model::BrokerId;
-use crate::node::tests::rig::address;
+use crate::rig::address;
 
 const DIAL_TIMEOUT: Millis = 3000;
 /// A packet that was held up for this long may speak for a broker that has since died.
@@ -148,8 +148,10 @@ impl World {
             &self.brokers[detour.relay],
             detour.ends.map(|end| &self.brokers[end]),
         );
-        let has_relay = |end: &&Broker| end.node.mesh.linked_peers().any(|(id, _)| id == relay.id);
-        if !(ends.iter().all(has_relay) && relay.node.mesh.relays_between(ends.map(|end| end.id))) {
+        let has_relay =
+            |end: &&Broker| end.node.mesh().linked_peers().any(|(id, _)| id == relay.id);
+        if !(ends.iter().all(has_relay) && relay.node.mesh().relays_between(ends.map(|end| end.id)))
+        {
             self.links[link].detour = Some(Detour {
                 is_broken: true,
                 ..detour
@@ -238,7 +240,7 @@ impl World {
         }
         self.links[link].sides[side].is_writing = false;
         while self.is_alive(broker)
-            && let Ok(Some(mut ordered)) = self.brokers[broker].node.mesh.next_ordered(id)
+            && let Ok(Some(mut ordered)) = self.brokers[broker].node.mesh_mut().next_ordered(id)
         {
             if let Ordered::Numbered(_, frame) = &mut ordered {
                 (self.tamper)(frame);
@@ -254,7 +256,7 @@ impl World {
             has_control: true,
             ..
         } = self.links[link].sides[side]
-            && let Ok(Some(control)) = self.brokers[broker].node.mesh.next_control(id)
+            && let Ok(Some(control)) = self.brokers[broker].node.mesh_mut().next_control(id)
         {
             self.send(link, side, Lane::Control, Packet::Control(control));
         }
@@ -320,9 +322,11 @@ impl World {
                 node.receive_ordered(id, frame, now.uptime)
             }),
             (Packet::Control(frame), Some((broker, id))) => self.visit(broker, |node, now| {
-                node.mesh.receive_control(id, frame, now.uptime)
+                node.mesh_mut().receive_control(id, frame, now.uptime)
             }),
-            (Packet::End, Some((broker, id))) => self.visit(broker, |node, _| node.mesh.closed(id)),
+            (Packet::End, Some((broker, id))) => {
+                self.visit(broker, |node, _| node.mesh_mut().closed(id))
+            }
         }
     }
 
@@ -340,8 +344,8 @@ impl World {
         };
         let via = self.via(link);
         let id = self.visit(broker, |node, _| match via {
-            None => node.mesh.greeted(hello),
-            Some(via) => node.mesh.greeted_via(via, hello),
+            None => node.mesh_mut().greeted(hello),
+            Some(via) => node.mesh_mut().greeted_via(via, hello),
         });
         if id.is_some() || via.is_none() {
             self.send(link, 1, Lane::Ordered, Packet::Hello(self.hello(broker, 0)));
@@ -355,8 +359,8 @@ impl World {
             (sides[0].broker.unwrap(), address(sides[1].machine), *serial);
         let via = self.via(link);
         let id = self.visit(broker, |node, now| match via {
-            None => node.mesh.answered(&target, serial, hello, now.uptime),
-            Some(via) => node.mesh.answered_via(via, serial, hello, now.uptime),
+            None => node.mesh_mut().answered(&target, serial, hello, now.uptime),
+            Some(via) => node.mesh_mut().answered_via(via, serial, hello, now.uptime),
         });
         if id.is_some() {
             self.links[link].sides[0].has_control = true;
@@ -378,7 +382,9 @@ impl World {
         let [dialler, target] = &self.links[link].sides;
         let (broker, target) = (dialler.broker.unwrap(), address(target.machine));
         if self.links[link].is_direct() {
-            self.visit(broker, |node, _| node.mesh.dial_failed(&target, failure));
+            self.visit(broker, |node, _| {
+                node.mesh_mut().dial_failed(&target, failure)
+            });
         }
         self.close(link, 0);
     }

@@ -42,7 +42,7 @@ struct World {
     model: Model,
     trace: Trace,
     tamper: Tamper,
-    /// The brokers that have been fed since their errands were last carried out.
+    /// The brokers that have been fed since their outputs were last carried out.
     visited: Vec<usize>,
     /// Whether a command has been answered since the listings were last checked.
     is_audit_due: bool,

@@ -53,7 +53,7 @@ impl World {
         }
         self.pass(CONVERGENCE)?;
         for broker in self.machines.iter().map(|machine| machine.broker.unwrap()) {
-            let peers = self.brokers[broker].node.mesh.serving_peers().count();
+            let peers = self.brokers[broker].node.mesh().serving_peers().count();
             ensure!(
                 peers == self.machines.len() - 1,
                 Promise::Heals,
@@ -132,7 +132,9 @@ impl World {
             .for_each(|client| self.disconnect(client));
         self.pass(MOMENT)?;
         for broker in self.serving() {
-            let leftovers = self.brokers[broker].node.leftovers();
+            let node = &mut self.brokers[broker].node;
+            let mut leftovers = crate::rig::leftovers(node);
+            leftovers.extend(node.do_chores().then_some("departed clients"));
             ensure!(
                 leftovers.is_empty(),
                 Promise::NothingLeft,

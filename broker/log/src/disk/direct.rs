@@ -6,13 +6,11 @@
 use std::fs;
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::sync::Mutex;
 
 use memmap2::{Advice, MmapMut};
+use parking_lot::Mutex;
 use rustix::fd::AsRawFd;
 use rustix::fs::OFlags;
-
-use crate::locked;
 
 /// One huge page. The kernel pins it in one step and hands the device one piece, which is much
 /// quicker than the same bytes in scattered pages.
@@ -27,7 +25,7 @@ struct Buffer(MmapMut);
 
 impl Buffer {
     fn take() -> io::Result<Self> {
-        if let Some(idle) = locked(&IDLE_BUFFERS).pop() {
+        if let Some(idle) = IDLE_BUFFERS.lock().pop() {
             return Ok(idle);
         }
         let memory = MmapMut::map_anon(2 * BUFFER_BYTES)?;
@@ -42,7 +40,7 @@ impl Buffer {
     }
 
     fn give_back(self) {
-        let mut idle = locked(&IDLE_BUFFERS);
+        let mut idle = IDLE_BUFFERS.lock();
         if idle.len() < MAX_IDLE_BUFFERS {
             idle.push(self);
         }
@@ -97,9 +95,5 @@ pub(super) fn slice<'a>(pieces: &[&'a [u8]], range: std::ops::Range<usize>) -> V
         start += piece.len();
         part
     };
-    pieces
-        .iter()
-        .map(part)
-        .filter(|part| !part.is_empty())
-        .collect()
+    Vec::from_iter(pieces.iter().map(part).filter(|part| !part.is_empty()))
 }

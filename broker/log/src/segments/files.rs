@@ -3,13 +3,15 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+
+use parking_lot::Mutex;
 
 use super::format::{self, Anchor, FRAMES};
 use crate::disk::if_present;
 use crate::error::at;
-use crate::{Disk, Error, File, FileSystem, locked};
+use crate::{Disk, Error, File, FileSystem};
 
 /// What logs share.
 #[derive(Debug)]
@@ -53,7 +55,7 @@ impl Pool {
     }
 
     fn keep(&self, key: Key, file: &Arc<dyn File>, removals: u64) {
-        let mut cache = locked(&self.cache);
+        let mut cache = self.cache.lock();
         if cache.removals != removals {
             self.has_closed_files.store(true, Ordering::Relaxed);
         } else if let Entry::Vacant(place) = cache.files.entry(key) {
@@ -71,7 +73,7 @@ impl Pool {
 
     fn close(&self, log: u64, segments: std::ops::RangeInclusive<u64>) {
         let keys = (log, *segments.start())..=(log, *segments.end());
-        let mut cache = locked(&self.cache);
+        let mut cache = self.cache.lock();
         cache.removals += 1;
         let closing: Vec<_> = cache.files.extract_if(keys.clone(), |_, _| true).collect();
         if !closing.is_empty() {
@@ -106,7 +108,7 @@ impl Files {
     }
 
     pub fn open(&self, segment: u64) -> Result<Option<Arc<dyn File>>, Error> {
-        let cache = locked(&self.pool.cache);
+        let cache = self.pool.cache.lock();
         if let Some(file) = cache.files.get(&(self.id, segment)) {
             return Ok(Some(file.clone()));
         }
@@ -120,7 +122,7 @@ impl Files {
     pub fn create(&self, segment: u64) -> Result<Arc<dyn File>, Error> {
         let disk = &self.pool.disk;
         disk.create_dir(&self.dir).map_err(at(&self.dir))?;
-        let removals = locked(&self.pool.cache).removals;
+        let removals = self.pool.cache.lock().removals;
         let file = disk.create(&self.path(segment)).map_err(self.at(segment))?;
         self.pool.keep((self.id, segment), &file, removals);
         Ok(file)

@@ -17,13 +17,15 @@ mod tests;
 mod trim;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
 
 use self::files::{Files, Pool};
 use self::format::Place;
 pub use self::mark::Mark;
 pub use self::trim::Retention;
-use crate::{Bounds, Disk, Error, locked};
+use crate::{Bounds, Disk, Error};
 
 /// What the logs on one file system share: the disk, and a bounded cache of open files.
 #[derive(Debug, Clone)]
@@ -54,7 +56,7 @@ struct State {
     bookmarks: [(u64, Place); 4],
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Writer {
     /// Nothing lies beyond the tail.
     is_tidy: bool,
@@ -79,11 +81,8 @@ impl Segments {
     /// The parent of `dir` must already be safe from a loss of power.
     pub fn empty(&self, dir: PathBuf) -> SegmentLog {
         let writer = Writer {
-            is_tidy: false,
-            oldest_file: 0,
             oldest_timestamp: i64::MIN,
-            released: 0,
-            last_position: None,
+            ..Writer::default()
         };
         SegmentLog(Arc::new(Log {
             files: Files::new(self.0.clone(), dir),
@@ -158,10 +157,10 @@ impl SegmentLog {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        locked(&self.0.state)
+        self.0.state.lock()
     }
 
     fn writer(&self) -> MutexGuard<'_, Writer> {
-        locked(&self.0.writer)
+        self.0.writer.lock()
     }
 }

@@ -3,7 +3,7 @@
 use super::cursor::{Cursor, Goal};
 use super::format::Place;
 use super::{Mark, SegmentLog};
-use crate::{Batch, Error, Limits, Page, Start};
+use crate::{Batch, Error, Limits, Page, PageRoom, Start};
 
 /// Takes what a page has room for from a batch, from an offset on. `None` ends the page.
 type Take<'a> = &'a mut dyn FnMut(Batch, u64) -> Option<Batch>;
@@ -13,9 +13,10 @@ impl SegmentLog {
     ///
     /// An offset beyond the latest gives an empty page that goes on at the latest.
     pub fn read(&self, start: Start, limits: Limits) -> Result<Page, Error> {
-        let (mut left, mut is_first) = (limits, true);
-        self.page(start, limits.records, &mut |batch, from| {
-            batch.part(from, &mut left, std::mem::take(&mut is_first))
+        let mut room = PageRoom::new(limits);
+        self.page(start, limits.records, &mut |mut batch, from| {
+            batch.cut_to(from);
+            room.take(batch)
         })
     }
 

@@ -48,7 +48,7 @@ impl SegmentLog {
         if written.is_empty() {
             return Ok(());
         }
-        let _syncing = crate::locked(&files.pool.file_system);
+        let _syncing = files.pool.file_system.lock();
         (written.iter()).try_for_each(|segment| self.sync_segment(*segment))?;
         files.sync_names()?;
         let parent = folder_of(&files.dir);

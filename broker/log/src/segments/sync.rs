@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use super::{Mark, SegmentLog, Segments};
 use crate::disk::folder_of;
 use crate::error::at;
-use crate::{Error, FileSystem, locked};
+use crate::{Error, FileSystem};
 
 /// For more logs than this, one sync of the file system costs less than one of each.
 const FEW_LOGS: usize = 32;
@@ -23,7 +23,7 @@ struct Unsynced<'a> {
 impl Segments {
     /// Makes these marks safe to store. Appends and reads go on meanwhile.
     pub fn sync(&self, logs: &[(SegmentLog, Mark)]) -> Result<(), Error> {
-        let mut file_system = locked(&self.0.file_system);
+        let mut file_system = self.0.file_system.lock();
         let mut all = Vec::new();
         for (log, mark) in logs {
             all.extend(log.unsynced(mark)?);

@@ -11,13 +11,13 @@ use tonic::Status;
 use trefoil_core::mesh::wire::{self as convert, Sender};
 use trefoil_core::model::BrokerId;
 use trefoil_proto::grpc::bulk;
-use trefoil_proto::mesh::{Attach, ControlFrame, control_frame};
+use trefoil_proto::mesh::{Attach, CallFrame, ControlFrame, control_frame};
 use trefoil_streams::calls::Lane;
 
 use super::callers::Caller;
-use super::lanes::{Link, Outgoing, next_control};
+use super::lanes::{Link, Outgoing};
 use super::ordered::{self, Load};
-use super::{CALLS_PATH, CONTROL_PATH, Member, NO_IP, ORDERED_PATH, STEP_TIMEOUT, calls};
+use super::{CALLS_PATH, CONTROL_PATH, LocalBroker, NO_IP, ORDERED_PATH, STEP_TIMEOUT, calls};
 
 /// The connection that a call came on.
 #[derive(Clone)]
@@ -53,9 +53,28 @@ impl Connection {
     }
 }
 
+/// Answers the calls that come on detours from now on.
+pub fn keep_accepting_detours(member: &LocalBroker) {
+    let (listener, mut calls) = tokio::sync::mpsc::unbounded_channel();
+    let member = member.clone();
+    member.detours.listener.get_or_init(|| listener);
+    member.hub.clone().spawn(async move {
+        while let Some((path, frames, mut outlet)) = calls.recv().await {
+            let connection = Connection::via(outlet.via);
+            let hang_up = connection.hang_up.clone();
+            let answering = answer(member.clone(), connection, path, frames);
+            member.hub.spawn(async move {
+                if let Ok(answers) = answering.await {
+                    hang_up.run_until_cancelled(outlet.send_all(answers)).await;
+                }
+            });
+        }
+    });
+}
+
 /// Answers one of the calls that make up a link.
 pub async fn answer(
-    member: Member,
+    member: LocalBroker,
     connection: Connection,
     path: impl AsRef<str>,
     frames: bulk::Messages,
@@ -70,12 +89,11 @@ pub async fn answer(
 }
 
 async fn accept_ordered(
-    member: &Member,
+    member: &LocalBroker,
     connection: &Connection,
     mut frames: bulk::Messages,
 ) -> Result<bulk::Source, Status> {
-    let first = timeout(STEP_TIMEOUT, ordered::read(&mut frames)).await;
-    let first = first.ok().flatten().unwrap_or_default();
+    let first = first_of(&mut frames).await;
     if convert::is_of_other_protocol(&first) {
         return Err(Status::permission_denied(super::OTHER_PROTOCOL));
     }
@@ -108,12 +126,11 @@ async fn accept_ordered(
 }
 
 async fn accept_control(
-    member: &Member,
+    member: &LocalBroker,
     connection: &Connection,
     mut frames: bulk::Messages,
 ) -> Result<bulk::Source, Status> {
-    let first = timeout(STEP_TIMEOUT, next_control(&mut frames)).await;
-    let first = first.ok().flatten().unwrap_or_default();
+    let first: ControlFrame = first_of(&mut frames).await;
     let Some(control_frame::Body::Attach(attach)) = first.body else {
         return Err(Status::invalid_argument(
             "the first frame must be an Attach",
@@ -139,12 +156,11 @@ async fn accept_control(
 }
 
 async fn accept_calls(
-    member: &Member,
+    member: &LocalBroker,
     connection: &Connection,
     mut frames: bulk::Messages,
 ) -> Result<bulk::Source, Status> {
-    let first = timeout(STEP_TIMEOUT, calls::read(&mut frames)).await;
-    let first = first.ok().flatten().unwrap_or_default();
+    let first: CallFrame = first_of(&mut frames).await;
     let (Some(attach), Ok(lane)) = (first.attach, Lane::try_from(first.lane)) else {
         return Err(Status::invalid_argument(
             "the first frame must name a link and a lane",
@@ -157,8 +173,18 @@ async fn accept_calls(
     Ok(calls::frames_of(line))
 }
 
+/// Empty if none comes in time.
+async fn first_of<T: prost::Message + Default>(frames: &mut bulk::Messages) -> T {
+    let first = timeout(STEP_TIMEOUT, ordered::read(frames)).await;
+    first.ok().flatten().unwrap_or_default()
+}
+
 /// Makes a further connection part of its link.
-fn attach_to(member: &Member, connection: &Connection, attach: Attach) -> Result<Link, Status> {
+fn attach_to(
+    member: &LocalBroker,
+    connection: &Connection,
+    attach: Attach,
+) -> Result<Link, Status> {
     let sender = Sender {
         id: BrokerId(attach.id),
         ip: connection.caller.ip,

@@ -6,11 +6,11 @@ use tonic::{Request, Status};
 use trefoil_core::model::Refusal;
 use trefoil_proto::security::NEEDS_SECRET;
 
-use super::Member;
+use super::LocalBroker;
 
 /// What a call does.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Errand {
+pub enum Intent {
     Look,
     Change,
 }
@@ -25,7 +25,7 @@ pub struct Caller {
 
 impl Caller {
     /// For the calls that make up a link.
-    pub fn may_link(self, member: &Member) -> Result<(), Status> {
+    pub fn may_link(self, member: &LocalBroker) -> Result<(), Status> {
         match self.has_secret || !member.security.has_secret() {
             true => Ok(()),
             false => Err(member.security.refuse_peer(self.ip)),
@@ -35,8 +35,8 @@ impl Caller {
     /// For the calls of `trefoil cluster`.
     pub async fn may<T>(
         self,
-        errand: Errand,
-        member: &Member,
+        intent: Intent,
+        member: &LocalBroker,
         request: &Request<T>,
     ) -> Result<(), Status> {
         let access = &member.hub.access;
@@ -44,7 +44,7 @@ impl Caller {
             return Ok(());
         }
         if !access.has_users() {
-            let is_guarded = errand == Errand::Change && member.security.has_secret();
+            let is_guarded = intent == Intent::Change && member.security.has_secret();
             return match is_guarded && !self.ip.to_canonical().is_loopback() {
                 true => Err(Status::permission_denied(NEEDS_SECRET)),
                 false => Ok(()),
@@ -53,9 +53,9 @@ impl Caller {
         let given = request.metadata().get("authorization");
         let login = access.log_in_basic(given.map(|value| value.as_bytes()), Some(self.ip));
         let principal = login.await.map_err(status_of)?;
-        match errand {
-            Errand::Look => Ok(()),
-            Errand::Change => (principal.may_administer("change the cluster")).map_err(status_of),
+        match intent {
+            Intent::Look => Ok(()),
+            Intent::Change => (principal.may_administer("change the cluster")).map_err(status_of),
         }
     }
 }

@@ -6,14 +6,13 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, abortable};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use prost::Message;
 use trefoil_proto::grpc::bulk;
 use trefoil_proto::mesh::CallFrame;
 use trefoil_streams::calls::{Broken, Frame, Kind, Lane, Line};
 
 use super::lanes::Link;
-use super::ordered::Load;
-use super::{Member, detour};
+use super::ordered::{Load, read};
+use super::{LocalBroker, detour};
 
 /// This much fits one HTTP/2 frame, so the receiver need not copy it together.
 const LOAD_BYTES: usize = 1 << 20;
@@ -30,13 +29,9 @@ pub fn frames_of(line: Arc<Line>) -> bulk::Source {
     })
 }
 
-pub async fn read(messages: &mut bulk::Messages) -> Option<CallFrame> {
-    CallFrame::decode(messages.next().await?).ok()
-}
-
 /// Takes the peer's answers and calls while the link lasts, and then finishes the work on those
 /// calls, whose answers the next link carries.
-pub async fn serve(link: Link, member: Member, lane: Lane, mut messages: bulk::Messages) {
+pub async fn serve(link: Link, member: LocalBroker, lane: Lane, mut messages: bulk::Messages) {
     let (mut answers, mut line) = (FuturesUnordered::new(), None);
     let reading = async {
         let line = &*line.insert(link.line(lane).await);
@@ -81,7 +76,7 @@ pub async fn serve(link: Link, member: Member, lane: Lane, mut messages: bulk::M
 /// Lets a request take effect. What is left to do gives its number, and its answer if it has one.
 fn start(
     link: &Link,
-    member: &Member,
+    member: &LocalBroker,
     lane: Lane,
     Frame {
         kind, number, body, ..

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::{Context, Poll};
 
 use bytes::{Buf, Bytes};
@@ -23,8 +23,7 @@ use trefoil_proto::mesh::Piece;
 use trefoil_streams::calls::{Call, Kind, Lane};
 use trefoil_streams::hub::NodeLock;
 
-use super::accept::{self, Connection};
-use super::{MAX_FRAME_BYTES, Member};
+use super::{LocalBroker, MAX_FRAME_BYTES};
 
 /// A larger write is divided, so that other calls get their turns.
 const PIECE_BYTES: usize = 128 << 10;
@@ -37,9 +36,11 @@ type Key = (BrokerId, u64);
 
 /// The connections that end at this broker.
 #[derive(Default)]
-pub struct Detours {
+pub struct DetourEnds {
     inboxes: Mutex<HashMap<Key, Inbox>>,
     dialled: AtomicU64,
+    /// Takes each call that a peer starts: its path, what arrives, and the way back.
+    pub(super) listener: OnceLock<mpsc::UnboundedSender<(String, bulk::Messages, Outlet)>>,
 }
 
 struct Inbox {
@@ -50,7 +51,7 @@ struct Inbox {
 
 /// Starts the call `path` to `peer`, on a connection through `via` that lasts as long as the answer.
 pub fn call(
-    member: &Member,
+    member: &LocalBroker,
     [peer, via]: [BrokerId; 2],
     (path, lane): (&str, Lane),
     frames: bulk::Source,
@@ -69,7 +70,7 @@ pub fn call(
 
 /// Takes a piece that `sender` has brought. The outcome says whether its addressee has read it.
 pub fn take(
-    member: &Member,
+    member: &LocalBroker,
     sender: BrokerId,
     lane: Lane,
     body: Bytes,
@@ -101,28 +102,23 @@ pub fn take(
     Some(read.map(|read| read.is_ok()).boxed())
 }
 
-fn accept(member: &Member, key: Key, via: BrokerId, lane: Lane, path: String) -> Option<()> {
+fn accept(member: &LocalBroker, key: Key, via: BrokerId, lane: Lane, path: String) -> Option<()> {
     if lock(&member.detours.inboxes).len() >= MAX_CONNECTIONS {
         return None;
     }
     let frames = open_inbox(&member.detours, key, None);
-    let (mut outlet, connection) = (Outlet::new(member, key, via, lane), Connection::via(via));
-    let hang_up = connection.hang_up.clone();
-    let answering = accept::answer(member.clone(), connection, path, frames);
-    member.hub.spawn(async move {
-        if let Ok(answers) = answering.await {
-            hang_up.run_until_cancelled(outlet.send_all(answers)).await;
-        }
-    });
-    Some(())
+    let outlet = Outlet::new(member, key, via, lane);
+    (member.detours.listener.get()?)
+        .send((path, frames, outlet))
+        .ok()
 }
 
 /// What arrives on a connection. Dropping it refuses further pieces, and drops `guard`.
-fn open_inbox(detours: &Arc<Detours>, key: Key, guard: Option<DropGuard>) -> bulk::Messages {
+fn open_inbox(detours: &Arc<DetourEnds>, key: Key, guard: Option<DropGuard>) -> bulk::Messages {
     let (pieces, arrivals) = mpsc::channel(WINDOW_PIECES);
     let next_index = 0;
     lock(&detours.inboxes).insert(key, Inbox { next_index, pieces });
-    let mut reader = Reader {
+    let mut reader = PieceReader {
         detours: detours.clone(),
         key,
         arrivals,
@@ -131,14 +127,14 @@ fn open_inbox(detours: &Arc<Detours>, key: Key, guard: Option<DropGuard>) -> bul
     bulk::Messages::in_chunks(Box::new(move |cx| reader.poll(cx)), MAX_FRAME_BYTES)
 }
 
-struct Reader {
-    detours: Arc<Detours>,
+struct PieceReader {
+    detours: Arc<DetourEnds>,
     key: Key,
     arrivals: mpsc::Receiver<(Bytes, oneshot::Sender<()>)>,
     _guard: Option<DropGuard>,
 }
 
-impl Reader {
+impl PieceReader {
     fn poll(&mut self, cx: &mut Context) -> Poll<Option<Bytes>> {
         self.arrivals.poll_recv(cx).map(|arrival| {
             let (data, tell) = arrival?;
@@ -149,22 +145,22 @@ impl Reader {
     }
 }
 
-impl Drop for Reader {
+impl Drop for PieceReader {
     fn drop(&mut self) {
         lock(&self.detours.inboxes).remove(&self.key);
     }
 }
 
 /// The sending side of a connection. Dropping it ends the connection at both ends.
-struct Outlet {
-    member: Member,
-    via: BrokerId,
+pub struct Outlet {
+    member: LocalBroker,
+    pub via: BrokerId,
     lane: Lane,
     next: Piece,
 }
 
 impl Outlet {
-    fn new(member: &Member, (peer, connection): Key, via: BrokerId, lane: Lane) -> Self {
+    fn new(member: &LocalBroker, (peer, connection): Key, via: BrokerId, lane: Lane) -> Self {
         let next = Piece {
             from: member.hub.id.0,
             to: peer.0,
@@ -181,7 +177,7 @@ impl Outlet {
     }
 
     /// Until the frames end, or a piece does not arrive.
-    async fn send_all(&mut self, mut frames: bulk::Source) {
+    pub async fn send_all(&mut self, mut frames: bulk::Source) {
         let (mut unread, mut rest) = (FuturesOrdered::<Call>::new(), Rope::default());
         loop {
             while rest.has_remaining() && unread.len() < WINDOW_PIECES {

@@ -19,12 +19,12 @@ use trefoil_streams::hub::NodeLock;
 use super::lanes::{Link, Outgoing};
 use super::ordered::{self, Load};
 use super::{
-    CALLS_PATH, CONTROL_PATH, MAX_FRAME_BYTES, Member, NO_IP, ORDERED_PATH, STEP_TIMEOUT, calls,
-    detour,
+    CALLS_PATH, CONTROL_PATH, LocalBroker, MAX_FRAME_BYTES, NO_IP, ORDERED_PATH, STEP_TIMEOUT,
+    calls, detour,
 };
 
 /// Carries out the mesh's dials from now on.
-pub fn keep_dialling(member: &Member) {
+pub fn keep_dialling(member: &LocalBroker) {
     let (sender, mut dials) = mpsc::unbounded_channel();
     if member.hub.dials.set(sender).is_ok() {
         let dialler = member.clone();
@@ -36,7 +36,7 @@ pub fn keep_dialling(member: &Member) {
     }
 }
 
-async fn dial(member: Member, target: Target, serial: u64) {
+async fn dial(member: LocalBroker, target: Target, serial: u64) {
     let introduced = timeout(STEP_TIMEOUT, introduce(&member, &target, serial)).await;
     match introduced.unwrap_or_else(|_| Err(Failure::Other("no answer".to_owned()))) {
         Ok(Some((link, frames))) => {
@@ -68,7 +68,7 @@ async fn dial(member: Member, target: Target, serial: u64) {
 }
 
 async fn introduce(
-    member: &Member,
+    member: &LocalBroker,
     target: &Target,
     serial: u64,
 ) -> Result<Option<(Link, bulk::Messages)>, Failure> {
@@ -103,7 +103,12 @@ async fn introduce(
     }))
 }
 
-async fn control(link: &Link, member: &Member, target: &Target, attach: Attach) -> io::Result<()> {
+async fn control(
+    link: &Link,
+    member: &LocalBroker,
+    target: &Target,
+    attach: Attach,
+) -> io::Result<()> {
     let attach = Load::of(&ControlFrame {
         body: Some(control_frame::Body::Attach(attach)),
     });
@@ -117,7 +122,7 @@ async fn control(link: &Link, member: &Member, target: &Target, attach: Attach) 
 /// Connects a lane of calls once either side wants it. It ends only if that fails.
 async fn calls(
     link: &Link,
-    member: &Member,
+    member: &LocalBroker,
     target: &Target,
     attach: Attach,
     lane: Lane,
@@ -146,7 +151,7 @@ enum Carrier<'a> {
 }
 
 impl<'a> Carrier<'a> {
-    async fn open(member: &Member, target: &'a Target) -> io::Result<Self> {
+    async fn open(member: &LocalBroker, target: &'a Target) -> io::Result<Self> {
         Ok(match target {
             Target::Address(address) => {
                 Self::Socket(Box::new(member.security.dial(address).await?), address)
@@ -166,7 +171,7 @@ impl<'a> Carrier<'a> {
     /// Starts the call `path`, which on a detour travels in `lane`.
     async fn call(
         self,
-        member: &Member,
+        member: &LocalBroker,
         (path, lane): (&str, Lane),
         Outgoing(frames): Outgoing,
     ) -> io::Result<bulk::Messages> {

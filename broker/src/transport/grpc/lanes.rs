@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use prost::Message;
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use trefoil_core::mesh::frames::{Frame, Ordered};
@@ -13,8 +12,7 @@ use trefoil_core::model::BrokerId;
 use trefoil_proto::grpc::{Rope, bulk};
 use trefoil_proto::mesh::{ControlFrame, control_frame};
 use trefoil_streams::calls::{self, Line, Lines};
-use trefoil_streams::hub::NodeLock;
-use trefoil_streams::hub::{Hub, LinkTasks};
+use trefoil_streams::hub::{Hub, LinkTasks, NodeLock};
 
 use super::ordered::{self, Load};
 
@@ -117,7 +115,7 @@ impl Link {
     }
 
     pub async fn read_control(&self, mut frames: bulk::Messages) {
-        while let Some(frame) = next_control(&mut frames).await {
+        while let Some(frame) = ordered::read::<ControlFrame>(&mut frames).await {
             if let Some(control_frame::Body::Dial(lane)) = frame.body {
                 let lane = calls::Lane::try_from(lane);
                 lane.into_iter()
@@ -171,10 +169,6 @@ impl Link {
             other => Poll::Ready(other.ok().flatten()),
         }
     }
-}
-
-pub async fn next_control(frames: &mut bulk::Messages) -> Option<ControlFrame> {
-    ControlFrame::decode(frames.next().await?).ok()
 }
 
 /// The frames that the mesh has for one lane of a link, until the link is closed.

@@ -17,7 +17,8 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use detour::Detours;
+pub use accept::keep_accepting_detours;
+use detour::DetourEnds;
 pub use dial::keep_dialling;
 pub use registration::stay_registered;
 pub use service::Services;
@@ -43,15 +44,15 @@ const NO_IP: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// This broker, as others meet it.
 #[derive(Clone)]
-pub struct Member {
+pub struct LocalBroker {
     pub hub: Arc<Hub>,
     pub stored: Arc<Stored>,
     pub whereabouts: Arc<Whereabouts>,
     pub security: Arc<Security>,
-    pub detours: Arc<Detours>,
+    pub detours: Arc<DetourEnds>,
 }
 
-impl Member {
+impl LocalBroker {
     /// Our hello on a connection whose near end is `local_ip`.
     fn hello(&self, local_ip: IpAddr, serial: u64) -> Hello {
         Hello {

@@ -107,8 +107,8 @@ fn field_len(content: usize) -> usize {
 }
 
 /// The next frame, unless the call has ended or is not making sense.
-pub async fn read(messages: &mut bulk::Messages) -> Option<OrderedFrame> {
-    OrderedFrame::decode(messages.next().await?).ok()
+pub async fn read<T: Message + Default>(messages: &mut bulk::Messages) -> Option<T> {
+    T::decode(messages.next().await?).ok()
 }
 
 #[cfg(test)]

@@ -1,11 +1,12 @@
 //! Holding a lease at a directory, and linking to the brokers that it lists.
 
 use std::convert::Infallible;
-use std::io;
+use std::io::{self, ErrorKind::PermissionDenied};
 use std::net::IpAddr;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
+use tonic::Code;
 use tracing::{info, warn};
 use trefoil_core::mesh::wire as convert;
 use trefoil_core::node::{Node, Stage};
@@ -15,42 +16,39 @@ use trefoil_proto::directory::directory_client::DirectoryClient;
 use trefoil_proto::grpc::Channel;
 use trefoil_streams::hub::NodeLock;
 
-use super::{Member, STEP_TIMEOUT};
+use super::{LocalBroker, STEP_TIMEOUT};
 
 const RENEW_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const LEAVE_TIMEOUT: Duration = Duration::from_millis(500);
 
-struct Lease {
-    member: Member,
+struct Registrant {
+    member: LocalBroker,
     directory: Address,
     /// The client, and the two ends of its connection.
     connection: Option<(DirectoryClient<Channel>, IpAddr, IpAddr)>,
 }
 
 /// Keeps the broker registered, through the directory's restarts, until the broker stops.
-pub async fn stay_registered(member: Member, directory: Address) {
+pub async fn stay_registered(member: LocalBroker, directory: Address) {
     let hub = member.hub.clone();
-    let mut lease = Lease {
+    let mut registrant = Registrant {
         member,
         directory,
         connection: None,
     };
     tokio::select! {
-        _ = lease.keep() => {}
+        _ = registrant.keep() => {}
         () = hub.reach(Stage::is_stopping) => {}
     }
-    if let Some((mut client, local_ip, _)) = lease.connection.take() {
+    if let Some((mut client, local_ip, _)) = registrant.connection.take() {
         // If this fails the lease runs out by itself.
-        let _ = timeout(
-            LEAVE_TIMEOUT,
-            client.leave(registration(&lease.member, local_ip)),
-        )
-        .await;
+        let leaving = client.leave(registration(&registrant.member, local_ip));
+        let _ = timeout(LEAVE_TIMEOUT, leaving).await;
     }
 }
 
-impl Lease {
+impl Registrant {
     async fn keep(&mut self) -> Infallible {
         let mut last_state = None;
         loop {
@@ -69,15 +67,8 @@ impl Lease {
                 ),
                 _ => {}
             }
-            if renewed.is_err() {
-                self.connection = None;
-            }
-            sleep(if renewed.is_ok() {
-                RENEW_INTERVAL
-            } else {
-                RETRY_INTERVAL
-            })
-            .await;
+            self.connection.take_if(|_| renewed.is_err());
+            sleep(renewed.map_or(RETRY_INTERVAL, |()| RENEW_INTERVAL)).await;
         }
     }
 
@@ -87,56 +78,37 @@ impl Lease {
             none => {
                 let stream = self.member.security.dial(&self.directory).await?;
                 let (local_ip, directory_ip) = (stream.local().ip(), stream.remote().ip());
-                none.insert((
-                    DirectoryClient::new(
-                        Channel::open(stream, &self.directory)
-                            .await
-                            .map_err(io::Error::other)?,
-                    ),
-                    local_ip,
-                    directory_ip,
-                ))
+                let channel = Channel::open(stream, &self.directory).await;
+                let client = DirectoryClient::new(channel.map_err(io::Error::other)?);
+                none.insert((client, local_ip, directory_ip))
             }
         };
-        let listed = client
-            .register(registration(&self.member, *local_ip))
-            .await
-            .map_err(|status| match status.code() {
-                tonic::Code::Unimplemented => {
-                    io::Error::other("what listens there is no directory")
-                }
-                tonic::Code::PermissionDenied => {
-                    io::Error::new(io::ErrorKind::PermissionDenied, status.message())
-                }
-                _ => io::Error::other(status.message()),
-            })?;
-        let brokers = listed
-            .get_ref()
-            .all
-            .iter()
-            .filter_map(|broker| convert::located(broker.id, &broker.address, *directory_ip));
+        let listed = client.register(registration(&self.member, *local_ip)).await;
+        let listed = listed.map_err(|status| match status.code() {
+            Code::Unimplemented => io::Error::other("what listens there is no directory"),
+            Code::PermissionDenied => io::Error::new(PermissionDenied, status.message()),
+            _ => io::Error::other(status.message()),
+        })?;
+        let locate = |it: &Registration| convert::located(it.id, &it.address, *directory_ip);
+        let brokers = listed.get_ref().all.iter().filter_map(locate).collect();
         self.member
             .hub
-            .visit(|node| node.mesh_mut().learn(&brokers.collect()));
+            .visit(|node| node.mesh_mut().learn(&brokers));
         Ok(())
     }
 }
 
 /// Worth a line of its own even after other failures, since waiting will not mend it.
 fn is_refusal(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::PermissionDenied
+    error.kind() == PermissionDenied
 }
 
-fn registration(
-    Member {
-        hub, whereabouts, ..
-    }: &Member,
-    local_ip: IpAddr,
-) -> Registration {
+fn registration(member: &LocalBroker, local_ip: IpAddr) -> Registration {
+    let (hub, whereabouts) = (&member.hub, &member.whereabouts);
     Registration {
         id: hub.id.0,
         network: hub.config.network.clone(),
         address: whereabouts.address(local_ip).to_string(),
-        clients: hub.visit(|node| node.client_count()),
+        clients: hub.lock().node.clients().count(),
     }
 }

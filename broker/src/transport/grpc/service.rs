@@ -14,9 +14,9 @@ use trefoil_proto::mesh::{
 use trefoil_proto::security::Socket;
 
 use super::accept::{self, Connection};
-use super::callers::{Caller, Errand};
+use super::callers::{Caller, Intent};
 use super::visitors::Visitors;
-use super::{LINK_PATHS, MAX_FRAME_BYTES, Member};
+use super::{LINK_PATHS, LocalBroker, MAX_FRAME_BYTES};
 
 impl Connection {
     fn of<T>(request: &Request<T>) -> Result<Self, Status> {
@@ -28,13 +28,13 @@ impl Connection {
 /// Every gRPC service of a broker.
 #[derive(Clone)]
 pub struct Services {
-    member: Member,
+    member: LocalBroker,
     routes: Routes,
     visitors: Arc<Visitors>,
 }
 
 impl Services {
-    pub async fn new(member: Member) -> io::Result<Self> {
+    pub async fn new(member: LocalBroker) -> io::Result<Self> {
         Ok(Self {
             routes: grpc::routes(MeshServer::new(member.clone())).await?,
             member,
@@ -58,21 +58,14 @@ impl Services {
         let (extension, member) = (connection.clone(), self.member);
         let answer =
             move |path, frames| accept::answer(member.clone(), connection.clone(), path, frames);
-        hang_up
-            .run_until_cancelled(grpc::serve_with_bulk(
-                stream,
-                patience,
-                self.routes,
-                extension,
-                (LINK_PATHS, MAX_FRAME_BYTES),
-                answer,
-            ))
-            .await;
+        let (routes, bulk) = (self.routes, (LINK_PATHS, MAX_FRAME_BYTES));
+        let serving = grpc::serve_with_bulk(stream, patience, routes, extension, bulk, answer);
+        hang_up.run_until_cancelled(serving).await;
     }
 }
 
 #[tonic::async_trait]
-impl Mesh for Member {
+impl Mesh for LocalBroker {
     async fn status(
         &self,
         request: Request<StatusRequest>,
@@ -80,13 +73,13 @@ impl Mesh for Member {
         let Connection {
             local_ip, caller, ..
         } = Connection::of(&request)?;
-        caller.may(Errand::Look, self, &request).await?;
+        caller.may(Intent::Look, self, &request).await?;
         Ok(Response::new(super::status::report(self, local_ip)))
     }
 
     async fn init(&self, request: Request<InitRequest>) -> Result<Response<StorageStatus>, Status> {
         let caller = Connection::of(&request)?.caller;
-        caller.may(Errand::Change, self, &request).await?;
+        caller.may(Intent::Change, self, &request).await?;
         super::storage::init(self).await.map(Response::new)
     }
 
@@ -95,7 +88,7 @@ impl Mesh for Member {
         request: Request<RetireRequest>,
     ) -> Result<Response<RetireAnswer>, Status> {
         let caller = Connection::of(&request)?.caller;
-        caller.may(Errand::Change, self, &request).await?;
+        caller.may(Intent::Change, self, &request).await?;
         super::storage::retire(self, request.into_inner().store).await?;
         Ok(Response::new(RetireAnswer {}))
     }

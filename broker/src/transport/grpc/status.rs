@@ -10,10 +10,10 @@ use trefoil_proto::mesh::{
 };
 use trefoil_streams::hub::NodeLock;
 
-use super::Member;
+use super::LocalBroker;
 
 /// For a caller that has reached this machine at `local_ip`.
-pub fn report(member: &Member, local_ip: IpAddr) -> NetworkStatus {
+pub fn report(member: &LocalBroker, local_ip: IpAddr) -> NetworkStatus {
     let status = member.hub.lock().node.status();
     let peers = status.peers.iter().map(|(peer, _)| peer);
     let linked = peers.filter(|peer| peer.state == State::Serving);

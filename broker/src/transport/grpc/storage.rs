@@ -4,9 +4,9 @@ use tonic::Status;
 use trefoil_proto::mesh::{StorageStatus, storage_status};
 use trefoil_store::{Error, Store, StoreId};
 
-use super::Member;
+use super::LocalBroker;
 
-pub fn report(member: &Member) -> Option<StorageStatus> {
+pub fn report(member: &LocalBroker) -> Option<StorageStatus> {
     let cluster = member.stored.store()?.cluster()?;
     let members = cluster.members.iter().map(|member| storage_status::Member {
         store: member.id.0,
@@ -26,16 +26,16 @@ pub fn report(member: &Member) -> Option<StorageStatus> {
     })
 }
 
-pub async fn init(member: &Member) -> Result<StorageStatus, Status> {
+pub async fn init(member: &LocalBroker) -> Result<StorageStatus, Status> {
     store(member)?.init().await.map_err(refusal)?;
     report(member).ok_or_else(|| Status::unavailable("the broker is stopping"))
 }
 
-pub async fn retire(member: &Member, id: u64) -> Result<(), Status> {
+pub async fn retire(member: &LocalBroker, id: u64) -> Result<(), Status> {
     store(member)?.retire(StoreId(id)).await.map_err(refusal)
 }
 
-fn store(member: &Member) -> Result<&Store, Status> {
+fn store(member: &LocalBroker) -> Result<&Store, Status> {
     let store = member.stored.store();
     store.ok_or_else(|| Status::failed_precondition("this broker was given no data folder"))
 }

@@ -14,26 +14,12 @@ pub const MAX_DATA_BYTES: usize = 1024;
 const HEAD_BYTES: usize = 2048;
 const DELIVERY_TAG: u8 = 2 << 3 | 2;
 
-pub fn framed(message: &impl Message) -> Bytes {
-    let mut out = BytesMut::new();
-    frame::put(message, &mut out);
-    out.freeze()
-}
-
 pub fn response(id: u64, payload: Payload) -> Bytes {
-    let payload = Some(payload);
-    framed(&bus::Response {
-        payload,
-        seq: 0,
-        id,
-    })
+    frame::of(&bus::Response::new(id, payload))
 }
 
-pub fn error(code: ErrorCode, description: impl Into<String>) -> Payload {
-    Payload::Err(bus::Error {
-        code: code.into(),
-        description: description.into(),
-    })
+pub fn error(code: ErrorCode, description: impl ToString) -> Payload {
+    Payload::Err(bus::Error::new(code, description))
 }
 
 /// The first frame of `frames` with its length in front, if it is whole.
@@ -167,7 +153,7 @@ fn amend_shakehand(frame: &[u8]) -> Option<Bytes> {
     };
     shakehand.features.push(FEATURE.to_owned());
     shakehand.max_data_bytes = shakehand.max_data_bytes.min(MAX_DATA_BYTES as u32);
-    Some(framed(&response))
+    Some(frame::of(&response))
 }
 
 /// A reply or notice as frames that each fit a datagram: a listing in pages, and text cut short.
@@ -220,5 +206,5 @@ pub fn paged(mut response: bus::Response) -> Vec<Bytes> {
         }
         _ => {}
     }
-    vec![framed(&response)]
+    vec![frame::of(&response)]
 }

@@ -19,10 +19,10 @@ use trefoil_proto::udp::{self, MIN_FIRST_BYTES};
 use trefoil_proto::{PROTO_VERSION, frame};
 
 use super::cookie::Cookies;
-use super::fitting::{error, framed, response};
+use super::fitting::{error, response};
 use super::plain::Plain;
 use super::segmented::Segmented;
-use super::session::{Rules, Session};
+use super::session::{Rules, UdpSession};
 use super::socket::{Path, Socket};
 use crate::transport::Admission;
 
@@ -34,7 +34,7 @@ const SPARE_SESSIONS: usize = 256;
 const REMEMBERED_ENDS: usize = 4096;
 const FAILURE_PAUSE: Duration = Duration::from_millis(10);
 
-struct Entry {
+struct Client {
     inbox: mpsc::Sender<Bytes>,
     /// Without its cookie and padding.
     handshake: bus::Handshake,
@@ -46,7 +46,7 @@ struct Listener {
     admission: Arc<Admission>,
     security: Arc<Security>,
     cookies: Cookies,
-    sessions: HashMap<SocketAddr, Entry>,
+    sessions: HashMap<SocketAddr, Client>,
     tasks: JoinSet<SocketAddr>,
     /// The latest sessions to end. A late copy of a Handshake must not bring one back, because it
     /// would replace the same client's new connection.
@@ -184,14 +184,15 @@ impl Listener {
         let payload = Some(request::Payload::Handshake(handshake.clone()));
         let (inbox, datagrams) = mpsc::channel(INBOX_DATAGRAMS);
         let (stream, end) = udp::pipe();
-        let session = Session {
+        let session = UdpSession {
             hub: self.admission.hub.clone(),
             socket: self.socket.clone(),
             path,
             timeout: Duration::from_millis(handshake.timeout_ms.into()),
             rules,
         };
-        let running = session.run(framed(&bus::Request { id, payload }), datagrams, end);
+        let first = trefoil_proto::frame::of(&bus::Request { id, payload });
+        let running = session.run(first, datagrams, end);
         self.tasks
             .spawn(self.admission.finishing.track_future(running));
         let arrival = Arrival {
@@ -206,7 +207,7 @@ impl Listener {
                 .admission
                 .refuse(stream, Refusal::Forbidden(why.into())),
         }
-        let entry = Entry {
+        let entry = Client {
             inbox,
             handshake,
             began_at: now,

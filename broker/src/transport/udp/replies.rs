@@ -18,7 +18,7 @@ pub enum Known<'a> {
 }
 
 #[derive(Default)]
-struct Entry {
+struct Exchange {
     /// Tells a repeat from another request that uses the id again.
     hash: u64,
     /// `None` once they are forgotten.
@@ -28,7 +28,7 @@ struct Entry {
 
 #[derive(Default)]
 pub struct Replies {
-    entries: HashMap<u64, Entry>,
+    entries: HashMap<u64, Exchange>,
     /// Ids, oldest first.
     order: VecDeque<u64>,
     bytes: usize,
@@ -44,7 +44,7 @@ impl Replies {
     }
 
     pub fn asked(&mut self, id: u64, hash: u64) {
-        let entry = Entry {
+        let entry = Exchange {
             hash,
             frames: Some(Vec::new()),
             is_answered: false,
@@ -72,13 +72,13 @@ impl Replies {
             while self.bytes > MAX_REPLY_BYTES / 2
                 && let Some(id) = oldest.next()
             {
-                self.bytes -= self.entries.get_mut(id).map_or(0, Entry::forget);
+                self.bytes -= self.entries.get_mut(id).map_or(0, Exchange::forget);
             }
         }
     }
 }
 
-impl Entry {
+impl Exchange {
     /// Answers how many bytes that frees.
     fn forget(&mut self) -> usize {
         let frames = self.frames.take_if(|frames| !frames.is_empty());

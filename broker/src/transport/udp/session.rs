@@ -42,7 +42,7 @@ pub trait Rules: Send {
     fn take_drops(&mut self) -> u64;
 }
 
-pub struct Session {
+pub struct UdpSession {
     pub hub: Arc<Hub>,
     pub socket: Arc<Socket>,
     pub path: Path,
@@ -50,7 +50,7 @@ pub struct Session {
     pub rules: Box<dyn Rules>,
 }
 
-impl Session {
+impl UdpSession {
     /// Runs until the session ends or is replaced, and gives back the client's address.
     pub async fn run(
         mut self,

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use tokio::time::timeout;
 use tracing::info;
 
-use super::layout::{Seat, ids};
+use super::layout::ids;
 use super::member::Member;
-use super::metadata::{Admit, Change, Command, Replace};
 use super::plan::{self, Up};
-use super::wire::Request;
 use super::{PATIENCE, ROUND_INTERVAL};
 use crate::StoreId;
+use crate::schema::{Admit, Change, Command, Replace, Request, Seat};
 
 impl Member {
     pub(super) async fn control(self: Arc<Self>) {
@@ -35,9 +34,9 @@ impl Member {
     pub(super) fn up(&self) -> Up {
         let me = (self.id.0, self.roster.me().address);
         let view = self.roster.view();
-        let fellows = view.fellows.iter();
-        let fellows = fellows.map(|(store, peer)| (store.0, peer.address.clone()));
-        fellows.chain([me]).collect()
+        let members_up = view.members_up.iter();
+        let members_up = members_up.map(|(store, peer)| (store.0, peer.address.clone()));
+        members_up.chain([me]).collect()
     }
 
     async fn govern(&self) -> Option<()> {

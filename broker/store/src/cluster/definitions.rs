@@ -3,32 +3,15 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use prost::Message;
 
+use crate::schema::DefinitionRow;
 use crate::{Definition, TopicKey};
 
 /// All of them travel in one snapshot.
 const MAX_BYTES: usize = 16 << 20;
 const ROW_BYTES: usize = 32;
 
-#[derive(Clone, PartialEq, Message)]
-pub struct Rows {
-    #[prost(message, repeated, tag = "1")]
-    pub all: Vec<Row>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Row {
-    /// 0 for none.
-    #[prost(uint64, tag = "1")]
-    pub topic: u64,
-    #[prost(bytes = "bytes", tag = "2")]
-    name: Bytes,
-    #[prost(bytes = "bytes", optional, tag = "3")]
-    value: Option<Bytes>,
-}
-
-impl From<Definition> for Row {
+impl From<Definition> for DefinitionRow {
     fn from(Definition { topic, name, value }: Definition) -> Self {
         let topic = topic.map_or(0, |key| key.0);
         Self { topic, name, value }
@@ -46,8 +29,8 @@ fn cost(name: &Bytes, value: Option<&Bytes>) -> usize {
 }
 
 impl Definitions {
-    pub fn rows(&self) -> Vec<Row> {
-        let row = |((topic, name), value): (&(u64, Bytes), &Bytes)| Row {
+    pub fn rows(&self) -> Vec<DefinitionRow> {
+        let row = |((topic, name), value): (&(u64, Bytes), &Bytes)| DefinitionRow {
             topic: *topic,
             name: name.clone(),
             value: Some(value.clone()),
@@ -56,7 +39,7 @@ impl Definitions {
     }
 
     /// Makes all of the changes, or none if there is no room for them.
-    pub fn edit(&mut self, rows: Vec<Row>) -> Result<(), String> {
+    pub fn edit(&mut self, rows: Vec<DefinitionRow>) -> Result<(), String> {
         let growth = rows.iter().map(|row| {
             let old = self.values.get(&(row.topic, row.name.clone()));
             cost(&row.name, row.value.as_ref()).saturating_sub(cost(&row.name, old))
@@ -70,7 +53,7 @@ impl Definitions {
         Ok(())
     }
 
-    pub fn set(&mut self, Row { topic, name, value }: Row) {
+    pub fn set(&mut self, DefinitionRow { topic, name, value }: DefinitionRow) {
         self.bytes += cost(&name, value.as_ref());
         let old = match value {
             Some(value) => self.values.insert((topic, name.clone()), value),
@@ -129,7 +112,8 @@ mod tests {
         let (mut all, mut told) = (Definitions::default(), Definitions::default());
         let first = [(1, "a"), (2, "a"), (2, "b"), (3, "a")];
         let first = first.map(|(topic, name)| definition(topic, name, Some("x")));
-        all.edit(first.clone().map(Row::from).into()).unwrap();
+        all.edit(first.clone().map(DefinitionRow::from).into())
+            .unwrap();
         assert_eq!(told.follow(&all), first);
         all.end_with(2);
         all.set(definition(1, "a", Some("y")).into());

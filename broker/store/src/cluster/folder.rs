@@ -6,51 +6,36 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use prost::Message;
 use trefoil_log::{Disk, Lock, create_dir_synced, read_file, write_file};
 
-use super::high_water::Marks;
-use super::layout::Charter;
-use super::metadata::Snapshot;
-use crate::Error;
-use crate::shard;
+use crate::runner::Runner;
+use crate::schema::{Checkpoint, Identity, Marks};
+use crate::{Error, shard};
 
 const IDENTITY: (&str, &[u8; 8]) = ("identity", b"TRFLIDEN");
 const METADATA: (&str, &[u8; 8]) = ("metadata", b"TRFLMETA");
 const PEERS: (&str, &[u8; 8]) = ("peers", b"TRFLPEER");
 const WAL: &str = "wal";
 
-#[derive(Clone, PartialEq, Message)]
-pub struct Identity {
-    #[prost(fixed64, tag = "1")]
-    pub store: u64,
-    /// Absent while the store has only offered to be a founder.
-    #[prost(message, optional, tag = "2")]
-    pub charter: Option<Charter>,
-    #[prost(bool, tag = "3")]
-    pub is_retired: bool,
-    /// In Unix seconds, while the store's files are being set aside.
-    #[prost(int64, optional, tag = "4")]
-    pub set_aside_at: Option<i64>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Checkpoint {
-    #[prost(bytes = "bytes", tag = "1")]
-    pub mark: Bytes,
-    #[prost(message, required, tag = "2")]
-    pub snapshot: Snapshot,
-}
-
-/// Every method blocks.
+/// Every method blocks, except [`Folder::run`].
 #[derive(Clone)]
 pub struct Folder {
     pub disk: Arc<dyn Disk>,
     pub path: PathBuf,
+    pub runner: Runner,
 }
 
 impl Folder {
+    pub fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> BoxFuture<'static, T> {
+        let folder = self.clone();
+        self.runner.run(move || work(&folder))
+    }
+
     pub fn wal(&self) -> PathBuf {
         self.path.join(WAL)
     }
@@ -114,10 +99,8 @@ impl Folder {
     pub fn set_aside(&self, identity: &Identity) -> Result<PathBuf, Error> {
         let mut identity = identity.clone();
         let time = identity.set_aside_at.take().unwrap_or_default();
-        let aside = Self {
-            disk: self.disk.clone(),
-            path: (self.path).join(format!("set-aside-{:016x}-{time}", identity.store)),
-        };
+        let mut aside = self.clone();
+        (aside.path).push(format!("set-aside-{:016x}-{time}", identity.store));
         create_dir_synced(&*self.disk, &aside.path).map_err(|cause| self.unusable(&cause))?;
         let names = self.names()?;
         let rename = |name| (self.disk).rename(&self.path.join(name), &aside.path.join(name));
@@ -160,14 +143,11 @@ impl Folder {
     }
 
     fn lock(&self) -> Result<Lock, Error> {
-        self.disk
-            .lock(&self.path)
-            .map_err(|cause| match cause.kind() {
-                io::ErrorKind::WouldBlock => {
-                    self.fault("is in use by another broker; give each its own --data-dir")
-                }
-                _ => self.unusable(&cause),
-            })
+        let taken = "is in use by another broker; give each its own --data-dir";
+        (self.disk.lock(&self.path)).map_err(|cause| match cause.kind() {
+            io::ErrorKind::WouldBlock => self.fault(taken),
+            _ => self.unusable(&cause),
+        })
     }
 
     fn read<T: Message + Default>(

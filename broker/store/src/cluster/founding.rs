@@ -10,12 +10,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{error, info};
 
-use super::folder::Identity;
-use super::layout::{Charter, Seat};
-use super::local::{Local, Stage, Tenancy};
+use super::folder::Folder;
+use super::local::{Local, LockedFolder, Stage};
 use super::member::Member;
 use super::{RETRY_INTERVAL, is_majority};
 use crate::Error;
+use crate::schema::{Charter, Identity, Seat};
 
 /// A wiped broker that was told of no others is alone only until its old peers dial it again,
 /// which they do every second.
@@ -38,10 +38,7 @@ impl Local {
                 break;
             }
             if Instant::now() >= deadline {
-                return Err(self
-                    .check_quorum(self.linked(), quorum)
-                    .err()
-                    .unwrap_or(hindrance));
+                return self.check_quorum(self.linked(), quorum).and(Err(hindrance));
             }
             match self.try_founding(quorum, deadline).await {
                 Err(error @ Error::Unavailable(_)) => hindrance = error,
@@ -122,36 +119,35 @@ impl Local {
 
     /// Makes the data folder with a store id, unless there is one.
     pub(super) async fn enrol(&self) -> Result<(), Error> {
-        let mut tenancy = self.tenancy.lock().await;
-        if tenancy.is_some() || !self.is_dormant() {
+        let mut locked = self.locked.lock().await;
+        if locked.is_some() || !self.is_dormant() {
             return Ok(());
         }
         let identity = Identity {
             store: self.random_id(),
             ..Identity::default()
         };
-        let (folder, written) = (self.folder.clone(), identity.clone());
-        let lock = self.runner.run(move || folder.create(&written)).await;
+        let written = identity.clone();
+        let lock = self.folder.run(move |it| it.create(&written)).await;
         let lock = lock.inspect_err(|fault| self.report(fault))?;
         (self.roster).edit_card(|card| (card.store, card.fault) = (identity.store, None));
-        *tenancy = Some((lock, identity));
+        *locked = Some((lock, identity));
         Ok(())
     }
 
     pub(super) async fn join(&self, charter: Charter) -> Result<(), Error> {
         self.enrol().await?;
-        let mut tenancy = self.tenancy.lock().await;
+        let mut locked = self.locked.lock().await;
         if !self.is_dormant() {
             return Ok(());
         }
         let joining = async {
             // An attempt that failed after the charter was synced is taken up as it was.
-            let synced = tenancy.as_ref().and_then(|(_, it)| it.charter.clone());
+            let synced = locked.as_ref().and_then(|(_, it)| it.charter.clone());
             if synced.is_none() {
-                let folder = self.folder.clone();
-                self.runner.run(move || folder.clear()).await?;
+                self.folder.run(|folder| folder.clear()).await?;
                 let adopt = |identity: &mut Identity| identity.charter = Some(charter.clone());
-                self.record(&mut tenancy, adopt).await?;
+                self.record(&mut locked, adopt).await?;
             }
             let store = self.roster.view().me.store;
             self.take_part(store, synced.unwrap_or(charter)).await
@@ -161,11 +157,13 @@ impl Local {
 
     /// Starts the groups, and only then lets the others know, so that their first calls succeed.
     pub(super) async fn take_part(&self, store: u64, charter: Charter) -> Result<(), Error> {
-        let member = Box::pin(Member::start(self, store, charter.clone())).await?;
-        info!(
-            "store {store:016x} of storage cluster {:016x}",
-            charter.cluster
+        let (cluster, life) = (
+            charter.cluster,
+            (self.end.child_token(), self.leaders.clone()),
         );
+        let starting = Member::start(&self.folder, &self.roster, (store, charter.clone()), life);
+        let member = Box::pin(starting).await?;
+        info!("store {store:016x} of storage cluster {cluster:016x}");
         let opened_at = member.consensus.opened_at();
         self.stage.send_replace(Stage::Member(member));
         self.roster.edit_card(|card| {
@@ -178,17 +176,14 @@ impl Local {
     /// Changes the identity file.
     pub(super) async fn record(
         &self,
-        tenancy: &mut Tenancy,
+        locked: &mut LockedFolder,
         edit: impl FnOnce(&mut Identity),
     ) -> Result<(), Error> {
-        let (_, identity) = tenancy.as_mut().ok_or_else(super::local::stopping)?;
+        let (_, identity) = locked.as_mut().ok_or_else(super::stopping)?;
         let mut edited = identity.clone();
         edit(&mut edited);
-        let (folder, written) = (self.folder.clone(), edited.clone());
-        self.runner
-            .run(move || folder.write_identity(&written))
-            .await?;
-        *identity = edited;
+        let write = move |folder: &Folder| folder.write_identity(&edited).map(|()| edited);
+        *identity = self.folder.run(write).await?;
         Ok(())
     }
 

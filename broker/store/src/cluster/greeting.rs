@@ -6,14 +6,16 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+use trefoil_proto::backoff::Backoff;
 
 use super::roster::{Roster, View};
-use super::wire::{self, Reply, Request};
+use super::wire::{self};
 use super::{CALL_TIMEOUT, RETRY_INTERVAL, spawn_until};
+use crate::schema::{Reply, Request};
 use crate::{Lane, Peer, PeerId};
 
 impl Roster {
-    /// Calls a linked broker, whether or not it is a fellow.
+    /// Calls a linked broker, whether or not it is a member.
     pub async fn ask(&self, peer: PeerId, request: Request) -> Option<Reply> {
         let answer = self.host.call(peer, Lane::Control, request.into_pieces());
         Reply::parse(wire::accepted(answer.await).ok()?)
@@ -57,7 +59,8 @@ impl Roster {
     /// A store that has nothing to tell makes no call and sets no timer.
     async fn keep_greeting(self: Arc<Self>, peer: Peer) {
         let mut view = self.view.subscribe();
-        let (mut told, mut pause) = (0, RETRY_INTERVAL);
+        let afresh = || Backoff::new(RETRY_INTERVAL, CALL_TIMEOUT / 2);
+        let (mut told, mut backoff) = (0, afresh());
         loop {
             let has_news = |view: &View| {
                 view.me.serial != told || (told > 0 && view.card_of(peer.id).is_none())
@@ -66,10 +69,9 @@ impl Roster {
                 return;
             };
             if self.greet(&peer, false).await.is_some() {
-                (told, pause) = (serial, RETRY_INTERVAL);
+                (told, backoff) = (serial, afresh());
             } else {
-                sleep(pause).await;
-                pause = (pause * 2).min(CALL_TIMEOUT / 2);
+                sleep(backoff.pause()).await;
             }
         }
     }

@@ -5,58 +5,26 @@
 //! may hold an older lease has applied it, or that lease has run out.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::founding::REDIAL_TIME;
+use super::grants::{DURATION, WAITED_OUT};
 use super::is_majority;
 use super::local::{Local, Stage};
 use super::member::Member;
 use super::roster::View;
-use super::wire::{Holder, Reply, Request};
 use crate::Lease;
+use crate::schema::{Holder, Reply, Request};
 
-/// Spans an election.
-const DURATION: Duration = Duration::from_secs(4);
-/// As the others count it, since clocks do not run at quite the same rate.
-const WAITED_OUT: Duration = DURATION.saturating_add(Duration::from_millis(100));
 const RIVAL: &str =
     "this broker's data folder belongs to another storage cluster than its peers' do";
 const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
-
-#[derive(Default)]
-pub struct Leases {
-    granted: Mutex<Granted>,
-    /// Locked while the host is told, so that no renewal overtakes the release.
-    is_released: Mutex<bool>,
-    /// No lease is known to be older than this index of the metadata.
-    floor: AtomicU64,
-}
-
-/// When each store's last lease ends, as the leader of a term knows it.
-#[derive(Default)]
-struct Granted {
-    term: u64,
-    ends: BTreeMap<u64, Instant>,
-    /// By when those of retired stores have all run out.
-    retired_end: Option<Instant>,
-}
-
-impl Leases {
-    pub(super) fn note_retirement(&self) {
-        // Twice, since the leader may learn of it later than this store.
-        locked(&self.granted).retired_end = Some(Instant::now() + 2 * WAITED_OUT);
-    }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Local {
     /// Keeps the host told of its lease.
@@ -136,7 +104,7 @@ impl Member {
     async fn renew_for_ever(&self) {
         loop {
             let asked = Instant::now();
-            let is_wanted = !*locked(&self.leases.is_released);
+            let is_wanted = !*self.leases.is_released.lock();
             if is_wanted && self.consult(Request::Lease(self.id.0)).await.is_ok() {
                 self.tell_host(Lease::Held(asked + DURATION));
             }
@@ -145,7 +113,7 @@ impl Member {
     }
 
     fn tell_host(&self, lease: Lease) {
-        let is_released = locked(&self.leases.is_released);
+        let is_released = self.leases.is_released.lock();
         if !*is_released {
             self.roster.host.lease_changed(lease);
         }
@@ -153,7 +121,7 @@ impl Member {
 
     /// Gives the lease up for good, so that no change waits for a broker that has stopped in order.
     pub(super) async fn release_lease(&self) {
-        *locked(&self.leases.is_released) = true;
+        *self.leases.is_released.lock() = true;
         self.roster.host.lease_changed(Lease::Awaited);
         // Otherwise it runs out.
         let _ = timeout(RELEASE_TIMEOUT, self.consult(Request::Release(self.id.0))).await;
@@ -187,7 +155,7 @@ impl Member {
     fn with_grants<T>(&self, act: impl FnOnce(&mut BTreeMap<u64, Instant>) -> T) -> T {
         let term = self.group.status().borrow().term;
         let holders = self.possible_holders();
-        let mut granted = locked(&self.leases.granted);
+        let mut granted = self.leases.granted.lock();
         if granted.term != term {
             let end = Instant::now() + WAITED_OUT;
             let ends = holders.into_iter().map(|store| (store, end));
@@ -198,7 +166,7 @@ impl Member {
 
     fn possible_holders(&self) -> Vec<u64> {
         let layout = self.layout.borrow();
-        let is_recent = locked(&self.leases.granted).retired_end > Some(Instant::now());
+        let is_recent = self.leases.granted.lock().retired_end > Some(Instant::now());
         let members = layout.members.iter().map(|seat| seat.store);
         let retired = layout.retired.iter().copied().filter(|_| is_recent);
         members.chain(retired).collect()

@@ -1,10 +1,11 @@
 //! This broker's store through its life: dormant, a member, and perhaps out again.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -12,16 +13,15 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 use trefoil_log::Lock;
 
-use super::folder::{Folder, Identity};
-use super::layout::Charter;
+use super::folder::Folder;
 use super::member::Member;
 use super::roster::{Roster, View};
-use super::wire::{self, Dismissal, Reply, Request};
-use super::{PATIENCE, is_majority, spawn_until};
+use super::wire::{self};
+use super::{PATIENCE, is_majority, spawn_until, stopping};
 use crate::runner::Runner;
-use crate::shard;
+use crate::schema::{Charter, Dismissal, Identity, Reply, Request};
 use crate::supervisor::Supervisor;
-use crate::{Config, Error, Host, Lease, PeerId, Peers, Pieces, consensus};
+use crate::{Config, Error, Host, Lease, PeerId, Peers, Pieces, consensus, shard};
 
 /// How long a starting broker keeps its clients waiting for the list of topics.
 const READY_TIMEOUT: Duration = Duration::from_secs(4);
@@ -38,16 +38,15 @@ pub enum Stage {
 }
 
 /// The locked folder. Whoever changes the stage holds this.
-pub type Tenancy = Option<(Lock, Identity)>;
+pub type LockedFolder = Option<(Lock, Identity)>;
 
 pub struct Local {
     pub(super) config: Config,
     pub(super) opened: Instant,
     pub(super) folder: Folder,
-    pub(super) runner: Runner,
     pub(super) roster: Arc<Roster>,
     pub(super) stage: watch::Sender<Stage>,
-    pub(super) tenancy: tokio::sync::Mutex<Tenancy>,
+    pub(super) locked: tokio::sync::Mutex<LockedFolder>,
     /// Lets one of many first creates do the founding.
     pub(super) founder: tokio::sync::Mutex<()>,
     pub leaders: watch::Sender<u64>,
@@ -72,25 +71,23 @@ impl Local {
         let run = roster.me().id.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let seed = config.seed.unwrap_or_else(|| fastrand::u64(..)) ^ run;
         let folder = Folder {
-            disk: config.disk.clone(),
-            path: std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone()),
-        };
-        // In place, since a dormant store is to start no thread, and nobody is served yet.
-        let tenancy = folder.reopen()?;
-        let identity = tenancy.as_ref().map(|(_, identity)| identity.clone());
-        if let Some(Identity { store, .. }) = &identity {
-            info!(
-                "the data folder {} holds store {store:016x}",
-                folder.path.display()
-            );
-        }
-        let local = Arc::new(Self {
             runner: match config.is_inline {
                 true => Runner::inline(),
                 false => Runner::threads(),
             },
+            disk: config.disk.clone(),
+            path: std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone()),
+        };
+        // In place, since a dormant store is to start no thread, and nobody is served yet.
+        let locked = folder.reopen()?;
+        let identity = locked.as_ref().map(|(_, identity)| identity.clone());
+        if let Some(Identity { store, .. }) = &identity {
+            let path = folder.path.display();
+            info!("the data folder {path} holds store {store:016x}");
+        }
+        let local = Arc::new(Self {
             stage: watch::Sender::new(Stage::Dormant),
-            tenancy: tenancy.into(),
+            locked: locked.into(),
             founder: ().into(),
             supervisor: Supervisor::current(),
             opened: Instant::now(),
@@ -105,8 +102,8 @@ impl Local {
             local.roster.edit_card(|card| card.store = identity.store);
             match identity.charter {
                 _ if identity.set_aside_at.is_some() => {
-                    let mut tenancy = local.tenancy.lock().await;
-                    local.rejoin(&mut tenancy, Dismissal::Replaced).await?;
+                    let mut locked = local.locked.lock().await;
+                    local.rejoin(&mut locked, Dismissal::Replaced).await?;
                 }
                 _ if identity.is_retired => local.stand_down(RETIRED.to_owned()).await,
                 Some(charter) => local.take_part(identity.store, charter).await?,
@@ -122,8 +119,7 @@ impl Local {
 
     /// Never 0.
     pub(super) fn random_id(&self) -> u64 {
-        let mut random = self.random.lock().unwrap_or_else(PoisonError::into_inner);
-        random.u64(1..)
+        self.random.lock().u64(1..)
     }
 
     pub fn member(&self) -> Result<Arc<Member>, Error> {
@@ -147,7 +143,7 @@ impl Local {
         self.member().ok()
     }
 
-    pub async fn ready(&self) {
+    pub async fn ready(self: Arc<Self>) {
         let catch_up = async {
             self.roster.greet_all(false).await;
             if self.is_dormant() && self.roster.view().invitation().is_none() {
@@ -170,8 +166,8 @@ impl Local {
         from: PeerId,
         mut request: Bytes,
     ) -> BoxFuture<'static, Pieces> {
-        let is_fellow = self.roster.view().vouch(from, wire::unstamp(&mut request));
-        let member = is_fellow.then(|| self.member().ok()).flatten();
+        let is_member = self.roster.view().vouch(from, wire::unstamp(&mut request));
+        let member = is_member.then(|| self.member().ok()).flatten();
         let (answer, member) = match (request.first(), member) {
             (Some(&consensus::CALL), Some(member)) => (member.consensus.answer(request), member),
             (Some(&shard::CALL), Some(member)) => (member.shards.answer(request), member),
@@ -191,7 +187,7 @@ impl Local {
         })
     }
 
-    /// `member` is given if the caller is a fellow.
+    /// `member` is given if the caller is a member.
     async fn reply(
         self: Arc<Self>,
         from: PeerId,
@@ -258,7 +254,7 @@ impl Local {
             _ if view.me.is_out => None,
             None => view.invitation().cloned().map(Turn::Join),
             Some(_) if view.dismissal.is_some() => Some(Turn::Retire),
-            Some(charter) if view.is_stillborn(charter) => Some(Turn::Abandon),
+            Some(charter) if view.never_had_majority(charter) => Some(Turn::Abandon),
             Some(_) => (view.original(me)).map(|peer| Turn::YieldTo(peer.address.clone())),
         }
     }
@@ -267,10 +263,10 @@ impl Local {
         if let Turn::Join(charter) = turn {
             return self.join(charter).await;
         }
-        let mut tenancy = self.tenancy.lock().await;
+        let mut locked = self.locked.lock().await;
         match turn {
             Turn::Abandon => {
-                self.record(&mut tenancy, |identity| identity.charter = None)
+                self.record(&mut locked, |identity| identity.charter = None)
                     .await?;
                 warn!("the founding of storage was cut short, and others have done it since");
                 self.roster.edit_card(|card| card.charter = None);
@@ -278,11 +274,11 @@ impl Local {
             }
             Turn::Retire => {
                 self.stand_down(RETIRED.to_owned()).await;
-                self.record(&mut tenancy, |identity| identity.is_retired = true)
+                self.record(&mut locked, |identity| identity.is_retired = true)
                     .await?;
             }
             Turn::Rejoin(why) => {
-                let rejoined = self.rejoin(&mut tenancy, why).await;
+                let rejoined = self.rejoin(&mut locked, why).await;
                 rejoined.inspect_err(|fault| self.report(fault))?;
             }
             Turn::YieldTo(address) => {
@@ -321,21 +317,17 @@ impl Local {
     }
 
     pub async fn shutdown(&self) {
-        let mut tenancy = self.tenancy.lock().await;
+        let mut locked = self.locked.lock().await;
         if let Ok(member) = self.member() {
             member.hand_over().await;
             member.release_lease().await;
             self.stage.send_replace(Stage::Out(stopping().to_string()));
             member.stop().await;
             let high_water = self.roster.view().high_water.clone();
-            high_water.save(&self.folder, &self.runner).await;
+            high_water.save(&self.folder).await;
         }
         self.stage.send_replace(Stage::Out(stopping().to_string()));
         self.end.cancel();
-        *tenancy = None;
+        *locked = None;
     }
-}
-
-pub(super) fn stopping() -> Error {
-    Error::Unavailable("the broker is stopping".into())
 }

@@ -7,22 +7,18 @@ use futures_util::future::BoxFuture;
 use prost::Message;
 use tokio::sync::watch;
 
-use super::folder::{Checkpoint, Folder};
-use super::metadata::{Command, Metadata, Snapshot};
+use super::folder::Folder;
+use super::metadata::Metadata;
 use crate::StoreId;
 use crate::consensus::{Entry, Machine};
-use crate::runner::Runner;
+use crate::schema::{Checkpoint, Command, Snapshot};
 
-pub struct MetadataMachine {
-    pub state: watch::Sender<Metadata>,
-    pub folder: Folder,
-    pub runner: Runner,
-}
+/// The state, and where its checkpoint goes.
+pub struct MetadataMachine(pub watch::Sender<Metadata>, pub Folder);
 
 impl MetadataMachine {
     fn save(&self, snapshot: Snapshot, mark: Bytes) -> BoxFuture<'static, io::Result<()>> {
-        let folder = self.folder.clone();
-        (self.runner).run(move || folder.write_checkpoint(&Checkpoint { mark, snapshot }))
+        (self.1).run(move |folder| folder.write_checkpoint(&Checkpoint { mark, snapshot }))
     }
 }
 
@@ -32,7 +28,7 @@ impl Machine for MetadataMachine {
         entries: &'a [Entry],
         answers: &'a mut Vec<Bytes>,
     ) -> BoxFuture<'a, io::Result<()>> {
-        self.state.send_modify(|metadata| {
+        self.0.send_modify(|metadata| {
             for entry in entries {
                 let command = Command::decode(&entry.command.concat()[..]).unwrap_or_default();
                 answers.push(metadata.apply(entry.index, command).encode_to_vec().into());
@@ -42,12 +38,12 @@ impl Machine for MetadataMachine {
     }
 
     fn checkpoint(&mut self, mark: Bytes) -> BoxFuture<'static, io::Result<()>> {
-        let snapshot = self.state.borrow().snapshot();
+        let snapshot = self.0.borrow().snapshot();
         self.save(snapshot, mark)
     }
 
     fn manifest(&mut self) -> Bytes {
-        self.state.borrow().snapshot().encode_to_vec().into()
+        self.0.borrow().snapshot().encode_to_vec().into()
     }
 
     fn install(
@@ -59,7 +55,7 @@ impl Machine for MetadataMachine {
         Box::pin(async move {
             let snapshot = Snapshot::decode(manifest).map_err(io::Error::other)?;
             self.save(snapshot.clone(), mark).await?;
-            self.state.send_replace(Metadata::restore(snapshot));
+            self.0.send_replace(Metadata::restore(snapshot));
             Ok(())
         })
     }

@@ -1,28 +1,28 @@
 //! A store while it belongs to a cluster: its groups, and its way to the metadata's leader.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::definitions::Definitions;
-use super::layout::{Charter, Layout, ids};
-use super::lease::Leases;
-use super::local::{Local, stopping};
+use super::folder::Folder;
+use super::grants::Leases;
+use super::layout::ids;
 use super::machine::MetadataMachine;
-use super::metadata::{Change, Command, Metadata, Outcome};
+use super::metadata::Metadata;
 use super::roster::Roster;
-use super::wire::{Reply, Request};
-use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, is_majority, spawn_until};
+use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, is_majority, spawn_until, stopping};
 use crate::consensus::{Consensus, Group, GroupId, Refusal};
+use crate::schema::{Change, Charter, Command, Layout, Outcome, Reply, Request, ShardLayout};
 use crate::shard::{Parts, Route, Shards};
 use crate::{
-    Cluster, Definition, Error, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic,
-    TopicKey,
+    Cluster, Error, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic, TopicKey,
 };
 
 const METADATA_GROUP: GroupId = 0;
@@ -52,13 +52,13 @@ pub struct Member {
 
 impl Member {
     pub(super) async fn start(
-        local: &Local,
-        store: u64,
-        charter: Charter,
+        folder: &Folder,
+        roster: &Arc<Roster>,
+        (store, charter): (u64, Charter),
+        (end, leaders): (CancellationToken, watch::Sender<u64>),
     ) -> Result<Arc<Self>, Error> {
-        let (folder, runner, roster) = (&local.folder, &local.runner, &local.roster);
-        let reader = folder.clone();
-        let (mark, metadata) = match runner.run(move || reader.read_checkpoint()).await? {
+        let runner = &folder.runner;
+        let (mark, metadata) = match folder.run(Folder::read_checkpoint).await? {
             Some(saved) => (Some(saved.mark), Metadata::restore(saved.snapshot)),
             None => (None, Metadata::new(charter.layout.clone())),
         };
@@ -67,16 +67,10 @@ impl Member {
             Consensus::open(id, disk, runner.clone(), folder.wal(), roster.clone()).await?;
         roster.stamp_with(consensus.synced());
         let high_water = roster.view().high_water.clone();
-        high_water.load(folder, runner).await;
+        high_water.load(folder).await;
         let (state, metadata) = watch::channel(metadata);
-        let machine = MetadataMachine {
-            state,
-            folder: folder.clone(),
-            runner: runner.clone(),
-        };
-        let group = consensus
-            .start(METADATA_GROUP, Box::new(machine), mark)
-            .await?;
+        let machine = Box::new(MetadataMachine(state, folder.clone()));
+        let group = consensus.start(METADATA_GROUP, machine, mark).await?;
         let count = charter.layout.shards.len() as u32;
         let parts = Parts {
             consensus: consensus.clone(),
@@ -97,7 +91,7 @@ impl Member {
             announced: watch::Sender::new(0),
             topics: Mutex::default(),
             definitions: Mutex::default(),
-            end: local.end.child_token(),
+            end,
             id,
             charter,
             consensus,
@@ -114,10 +108,10 @@ impl Member {
         spawn_until(end, member.clone().keep_announcing());
         spawn_until(end, member.clone().catch_up_once());
         spawn_until(end, member.clone().keep_checkpoint_fresh());
-        spawn_until(end, member.clone().relay_leaders(local.leaders.clone()));
+        spawn_until(end, member.clone().relay_leaders(leaders));
         spawn_until(end, member.clone().control());
         spawn_until(end, member.clone().report_waiting());
-        spawn_until(end, high_water.keep_saved(folder.clone(), runner.clone()));
+        spawn_until(end, high_water.keep_saved(folder.clone()));
         spawn_until(end, member.clone().watch_fitness());
         (0..count).for_each(|number| spawn_until(end, member.clone().tend(number)));
         Ok(member)
@@ -175,7 +169,7 @@ impl Member {
         self.shards
             .set_topics(TopicKey(metadata.highest_key), routes);
 
-        let mut told = self.topics.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut told = self.topics.lock();
         // Keys only rise, so the new topics are those after the last one told.
         let first_new = told.keys().next_back().map_or(0, |key| key + 1);
         let gone = told.extract_if(.., |key, _| !metadata.topics.contains_key(key));
@@ -183,7 +177,7 @@ impl Member {
         let new = metadata.topics.range(first_new..);
         let created: Vec<_> = new.map(|(_, row)| row.topic()).collect();
         told.extend(created.iter().map(|topic| (topic.key.0, topic.clone())));
-        let defined = self.follow_definitions(&metadata.definitions);
+        let defined = self.definitions.lock().follow(&metadata.definitions);
         drop((told, metadata));
 
         if *self.layout.borrow() != layout {
@@ -205,16 +199,11 @@ impl Member {
         self.announced.send_replace(version);
     }
 
-    fn follow_definitions(&self, newer: &Definitions) -> Vec<Definition> {
-        let told = self.definitions.lock();
-        told.unwrap_or_else(PoisonError::into_inner).follow(newer)
-    }
-
     pub(super) fn withdraw_topics(&self) {
-        let told = std::mem::take(&mut *self.topics.lock().unwrap_or_else(PoisonError::into_inner));
+        let told = std::mem::take(&mut *self.topics.lock());
         let deleted: Vec<_> = told.into_values().collect();
         self.roster.host.topics_changed(&deleted, &[]);
-        let removed = self.follow_definitions(&Definitions::default());
+        let removed = self.definitions.lock().follow(&Definitions::default());
         self.roster.host.definitions_changed(&removed);
     }
 
@@ -300,11 +289,8 @@ impl Member {
                     true = deposed => continue,
                 };
                 let Some(mut reply) = reply else {
-                    timeout(RETRY_INTERVAL, status.changed())
-                        .await
-                        .ok()
-                        .transpose()
-                        .map_err(|_| stopping())?;
+                    let changed = timeout(RETRY_INTERVAL, status.changed()).await;
+                    changed.ok().transpose().map_err(|_| stopping())?;
                     continue;
                 };
                 if let Some(fault) = reply.disk_fault.take() {
@@ -320,14 +306,11 @@ impl Member {
     }
 
     async fn ask(&self, leader: Option<StoreId>, request: Request) -> Option<Reply> {
-        match leader? {
-            leader if leader == self.id => self.lead(request).await,
-            leader => {
-                self.roster
-                    .ask(self.roster.peer_of(leader)?.id, request)
-                    .await
-            }
+        if leader? == self.id {
+            return self.lead(request).await;
         }
+        let peer = self.roster.peer_of(leader?)?;
+        self.roster.ask(peer.id, request).await
     }
 
     /// Answers as the metadata's leader; `None` if this store is not, or no longer.
@@ -348,11 +331,8 @@ impl Member {
                 reply.holders = self.lease_holders();
             }
             Request::Propose(command) => {
-                match self
-                    .group
-                    .propose(vec![command.encode_to_vec().into()])
-                    .await
-                {
+                let command = vec![command.encode_to_vec().into()];
+                match self.group.propose(command).await {
                     Ok(applied) => {
                         reply.index = applied.index;
                         reply.outcome = Outcome::decode(applied.answer).ok()?;
@@ -406,20 +386,15 @@ impl Member {
             is_up: up.contains(&StoreId(seat.store)),
             is_leaving: seat.is_leaving,
         });
-        let shards = (0..)
-            .zip(&layout.shards)
-            .map(|(number, shard)| ShardStatus {
-                leader: self
-                    .shards
-                    .leader(number)
-                    .filter(|leader| up.contains(leader)),
-                replicas: ids(&shard.holders).into_iter().collect(),
-                is_moving: shard.is_moving(),
-            });
+        let shard = |(number, shard): (_, &ShardLayout)| ShardStatus {
+            leader: self.shards.leader(number).filter(|it| up.contains(it)),
+            replicas: ids(&shard.holders).into_iter().collect(),
+            is_moving: shard.is_moving(),
+        };
         Cluster {
             id: self.charter.cluster,
             members: members.collect(),
-            shards: shards.collect(),
+            shards: (0..).zip(&layout.shards).map(shard).collect(),
         }
     }
 }

@@ -1,14 +1,16 @@
 //! The state of the metadata group, and the commands that change it. Both are stored, and every
-//! replica must come to the same result, so neither tags nor rules can change.
+//! replica must come to the same result, so the rules cannot change.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use prost::{Message, Oneof};
-
-use super::definitions::{self, Definitions, Rows};
-use super::layout::{Layout, Seat, ids};
+use super::definitions::Definitions;
+use super::layout::ids;
+use crate::schema::{
+    Admit, Change, Command, DefinitionRows, Layout, Outcome, Place, Replace, Settle, Snapshot,
+    TopicRow,
+};
 use crate::{Settings, Topic, TopicKey};
 
 /// The most partitions that a durable topic can have.
@@ -17,128 +19,19 @@ pub const MAX_PARTITIONS: u32 = 1024;
 pub const MAX_TOPICS: usize = 10_000;
 const MAX_ALL_PARTITIONS: u64 = 100_000;
 
-#[derive(Clone, PartialEq, Message)]
-pub struct Command {
-    #[prost(oneof = "Change", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
-    pub change: Option<Change>,
-}
-
-#[derive(Clone, PartialEq, Oneof)]
-pub enum Change {
-    /// The key and the first shard are given out when it is applied.
-    #[prost(message, tag = "1")]
-    Create(Row),
-    #[prost(uint64, tag = "2")]
-    Delete(u64),
-    #[prost(message, tag = "3")]
-    Admit(Admit),
-    #[prost(fixed64, tag = "4")]
-    Leave(u64),
-    #[prost(fixed64, tag = "5")]
-    Retire(u64),
-    #[prost(message, tag = "6")]
-    Place(Place),
-    #[prost(message, tag = "7")]
-    Settle(Settle),
-    #[prost(message, tag = "8")]
-    Define(Rows),
-    #[prost(message, tag = "9")]
-    Replace(Replace),
-}
-
-/// One topic.
-#[derive(Clone, PartialEq, Message)]
-pub struct Row {
-    #[prost(string, tag = "1")]
-    pub id: String,
-    #[prost(uint64, tag = "2")]
-    pub key: u64,
-    #[prost(uint32, tag = "3")]
-    pub partitions: u32,
-    #[prost(uint64, optional, tag = "4")]
-    pub retention_ms: Option<u64>,
-    #[prost(uint64, optional, tag = "5")]
-    pub retention_bytes: Option<u64>,
-    #[prost(uint32, tag = "6")]
-    pub first_shard: u32,
-    /// Tells the repeat of the create that made it from another's.
-    #[prost(fixed64, tag = "7")]
-    pub nonce: u64,
-}
-
-/// Adds a member, or gives it a new address.
-#[derive(Clone, PartialEq, Message)]
-pub struct Admit {
-    #[prost(message, required, tag = "1")]
-    pub seat: Seat,
-    /// Its former selves, which are to leave. Only the logs of format 1 have any.
-    #[prost(fixed64, repeated, tag = "2")]
-    pub replaces: Vec<u64>,
-}
-
-/// Adds a member in the place of one that is gone, or takes back one that was being replaced.
-#[derive(Clone, PartialEq, Message)]
-pub struct Replace {
-    #[prost(message, required, tag = "1")]
-    pub seat: Seat,
-    #[prost(fixed64, optional, tag = "2")]
-    pub former: Option<u64>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Place {
-    #[prost(uint32, tag = "1")]
-    pub shard: u32,
-    #[prost(fixed64, repeated, tag = "2")]
-    pub replicas: Vec<u64>,
-}
-
-/// A shard's leader has finished this move.
-#[derive(Clone, PartialEq, Message)]
-pub struct Settle {
-    #[prost(uint32, tag = "1")]
-    pub shard: u32,
-    #[prost(uint64, tag = "2")]
-    pub moves: u64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Outcome {
-    /// The topic that has the id of a create, or that a delete removed.
-    #[prost(message, optional, tag = "1")]
-    pub topic: Option<Row>,
-    #[prost(string, optional, tag = "2")]
-    pub refusal: Option<String>,
-}
-
-/// All of the state, for a checkpoint or a follower.
-#[derive(Clone, PartialEq, Message)]
-pub struct Snapshot {
-    #[prost(uint64, tag = "1")]
-    version: u64,
-    #[prost(uint64, tag = "2")]
-    highest_key: u64,
-    #[prost(message, required, tag = "3")]
-    layout: Layout,
-    #[prost(message, repeated, tag = "4")]
-    topics: Vec<Row>,
-    #[prost(message, repeated, tag = "5")]
-    definitions: Vec<definitions::Row>,
-}
-
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Metadata {
     /// The index of the last command.
     pub version: u64,
     pub highest_key: u64,
     pub layout: Layout,
-    pub topics: BTreeMap<u64, Row>,
+    pub topics: BTreeMap<u64, TopicRow>,
     pub definitions: Definitions,
     keys: BTreeMap<String, u64>,
     partitions: u64,
 }
 
-impl Row {
+impl TopicRow {
     pub fn wanted(id: &str, settings: Settings, nonce: u64) -> Self {
         let millis = |age: Duration| u64::try_from(age.as_millis()).unwrap_or(u64::MAX);
         Self {
@@ -208,7 +101,7 @@ impl Metadata {
         let result = match command.change {
             Some(Change::Create(row)) => self.create(row).map(Some),
             Some(Change::Delete(key)) => Ok(self.delete(key)),
-            Some(Change::Define(Rows { mut all })) => {
+            Some(Change::Define(DefinitionRows { mut all })) => {
                 // One whose topic has gone would have ended with it.
                 all.retain(|row| row.topic == 0 || self.topics.contains_key(&row.topic));
                 self.definitions.edit(all).map(|()| None)
@@ -222,7 +115,7 @@ impl Metadata {
         }
     }
 
-    fn create(&mut self, mut row: Row) -> Result<Row, String> {
+    fn create(&mut self, mut row: TopicRow) -> Result<TopicRow, String> {
         if let Some(holder) = self.keys.get(&row.id).and_then(|key| self.topics.get(key)) {
             return Ok(holder.clone());
         }
@@ -245,13 +138,13 @@ impl Metadata {
         Ok(row)
     }
 
-    fn insert(&mut self, row: Row) {
+    fn insert(&mut self, row: TopicRow) {
         self.partitions += u64::from(row.partitions);
         self.keys.insert(row.id.clone(), row.key);
         self.topics.insert(row.key, row);
     }
 
-    fn delete(&mut self, key: u64) -> Option<Row> {
+    fn delete(&mut self, key: u64) -> Option<TopicRow> {
         let row = self.topics.remove(&key)?;
         self.partitions -= u64::from(row.partitions);
         self.keys.remove(&row.id);

@@ -6,7 +6,7 @@
 //! | `rejoining`, `high_water` | Folders that are empty, replaced or older copies |
 //! | `roster`, `greeting`, `wire` | Which linked broker is which store, and what they say to each other |
 //! | `metadata`, `machine`, `member`, `topics`, `definitions`, `layout` | The metadata group, and what is asked of it |
-//! | `lease` | How a broker shows that it knows all of the metadata |
+//! | `lease`, `grants` | How a broker shows that it knows all of the metadata |
 //! | `plan`, `controller`, `retirement` | What the metadata's leader decides |
 //! | `reconciling`, `room` | What each group's leader does about it |
 
@@ -14,6 +14,7 @@ mod controller;
 mod definitions;
 mod folder;
 mod founding;
+mod grants;
 mod greeting;
 mod high_water;
 mod layout;
@@ -37,8 +38,9 @@ use std::time::Duration;
 
 pub(crate) use local::Local;
 pub use metadata::{MAX_PARTITIONS, MAX_TOPICS};
-use tokio_util::sync::CancellationToken;
 pub use wire::shows_founding;
+
+use crate::supervisor::spawn_until;
 
 /// How long a request waits for a majority. It spans an election.
 const PATIENCE: Duration = Duration::from_secs(8);
@@ -48,8 +50,8 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(50);
 /// How often a leader looks for something to put right.
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
 
-fn spawn_until(end: &CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
-    crate::supervisor::spawn(end.clone().run_until_cancelled_owned(task));
+fn stopping() -> crate::Error {
+    crate::Error::Unavailable("the broker is stopping".into())
 }
 
 fn is_majority(part: usize, whole: usize) -> bool {

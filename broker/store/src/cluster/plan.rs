@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use super::layout::{Layout, REPLICAS, Seat, Shard, ids};
-use super::metadata::{Admit, Change, Place, Replace};
+use super::layout::{REPLICAS, ids};
 use crate::StoreId;
+use crate::schema::{Admit, Change, Layout, Place, Replace, Seat, ShardLayout};
 
 /// From this size on, the metadata outlasts two failures.
 const MANY_VOTERS: usize = 5;
@@ -82,7 +82,7 @@ fn admit(layout: &Layout, up: &Up) -> Option<Change> {
 }
 
 fn load(layout: &Layout, store: u64) -> usize {
-    let held = |shard: &&Shard| shard.replicas.contains(&store);
+    let held = |shard: &&ShardLayout| shard.replicas.contains(&store);
     layout.shards.iter().filter(held).count()
 }
 
@@ -114,7 +114,7 @@ fn repair(layout: &Layout, up: &Up) -> Option<Place> {
 
 /// Moves one replica at a time, and only of a shard that has all of its own.
 fn spread_replicas(layout: &Layout, up: &Up) -> Option<Place> {
-    if layout.shards.iter().any(Shard::is_moving) {
+    if layout.shards.iter().any(ShardLayout::is_moving) {
         return None;
     }
     let stores = staying_and_up(layout, up);
@@ -123,37 +123,24 @@ fn spread_replicas(layout: &Layout, up: &Up) -> Option<Place> {
     if load(layout, giver) <= load(layout, taker) + 1 {
         return None;
     }
-    let movable = (0..)
-        .zip(&layout.shards)
-        .filter(|(_, Shard { replicas, .. })| {
-            let is_whole = replicas.iter().all(|store| up.contains_key(store));
-            is_whole && replicas.contains(&giver) && !replicas.contains(&taker)
-        });
-    let (number, shard) =
-        movable.min_by_key(|(_, shard)| shard.replicas.first() == Some(&giver))?;
-    let kept = shard
-        .replicas
-        .iter()
-        .copied()
-        .filter(|&store| store != giver);
-    Some(Place {
-        shard: number,
-        replicas: kept.chain([taker]).collect(),
-    })
+    let movable = (0..).zip(&layout.shards).filter(|(_, it)| {
+        let is_whole = it.replicas.iter().all(|store| up.contains_key(store));
+        is_whole && it.replicas.contains(&giver) && !it.replicas.contains(&taker)
+    });
+    let (shard, from) = movable.min_by_key(|(_, it)| it.replicas.first() == Some(&giver))?;
+    let kept = from.replicas.iter().filter(|&&store| store != giver);
+    let replicas = kept.copied().chain([taker]).collect();
+    Some(Place { shard, replicas })
 }
 
 /// Who is up does not count here, so a broker that returns gets its own shards back.
 fn spread_leaders(layout: &Layout) -> Option<Place> {
-    let levels: BTreeSet<_> = layout
-        .staying()
-        .iter()
-        .map(|&store| led(layout, store))
-        .collect();
+    let levels = BTreeSet::from_iter(layout.staying().iter().map(|&store| led(layout, store)));
     (levels.into_iter()).find_map(|level| raise(layout, level))
 }
 
 fn led(layout: &Layout, store: u64) -> usize {
-    let is_led = |shard: &&Shard| shard.replicas.first() == Some(&store);
+    let is_led = |shard: &&ShardLayout| shard.replicas.first() == Some(&store);
     layout.shards.iter().filter(is_led).count()
 }
 

@@ -8,11 +8,11 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 use tracing::error;
 
-use super::layout::{Shard, ids};
+use super::layout::ids;
 use super::member::Member;
-use super::metadata::{Change, Settle};
 use super::{CALL_TIMEOUT, PATIENCE, ROUND_INTERVAL, is_majority};
 use crate::consensus::Group;
+use crate::schema::{Change, Settle, ShardLayout};
 use crate::{Error, StoreId};
 
 type Stores = BTreeSet<StoreId>;
@@ -50,7 +50,7 @@ impl Member {
         }
     }
 
-    fn shard(&self, number: u32) -> Option<Shard> {
+    fn shard(&self, number: u32) -> Option<ShardLayout> {
         self.layout.borrow().shards.get(number as usize).cloned()
     }
 

@@ -6,11 +6,10 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tracing::{error, warn};
 
-use super::folder::Identity;
-use super::local::{Local, Tenancy, stopping};
+use super::local::{Local, LockedFolder};
 use super::member::Member;
-use super::wire::Dismissal;
-use super::{is_majority, plan};
+use super::{is_majority, plan, stopping};
+use crate::schema::{Dismissal, Identity};
 use crate::{Error, StoreId};
 
 /// A hindrance is told once it has lasted this long, since links come up one by one.
@@ -18,9 +17,14 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Local {
     /// Sets the folder's store aside, and joins as a new one. After a failure it goes on from there.
-    pub(super) async fn rejoin(&self, tenancy: &mut Tenancy, why: Dismissal) -> Result<(), Error> {
-        let identity = |tenancy: &Tenancy| Some(tenancy.as_ref()?.1.clone());
-        let old = identity(tenancy).ok_or_else(stopping)?;
+    pub(super) async fn rejoin(
+        &self,
+        locked: &mut LockedFolder,
+        why: Dismissal,
+    ) -> Result<(), Error> {
+        let identity =
+            |locked: &LockedFolder| locked.as_ref().map(|it| it.1.clone()).ok_or_else(stopping);
+        let old = identity(locked)?;
         if old.store == self.roster.view().me.store {
             let why = match why {
                 Dismissal::Outdated => "is an older copy of itself",
@@ -31,10 +35,10 @@ impl Local {
             self.step_out(format!("{why}, so this broker is joining afresh"))
                 .await;
             let now = self.roster.host.unix_ns() / 1_000_000_000;
-            self.record(tenancy, |it| _ = it.set_aside_at.get_or_insert(now))
+            self.record(locked, |it| _ = it.set_aside_at.get_or_insert(now))
                 .await?;
-            let (folder, old) = (self.folder.clone(), identity(tenancy).ok_or_else(stopping)?);
-            let aside = self.runner.run(move || folder.set_aside(&old)).await?;
+            let old = identity(locked)?;
+            let aside = self.folder.run(move |it| it.set_aside(&old)).await?;
             let store = self.random_id();
             let renew = |identity: &mut Identity| {
                 *identity = Identity {
@@ -43,14 +47,14 @@ impl Local {
                     ..Identity::default()
                 }
             };
-            self.record(tenancy, renew).await?;
+            self.record(locked, renew).await?;
             warn!(
                 "{why}; this broker joins afresh, and has set the old files aside in {}, \
                  which you may delete once `trefoil cluster` shows all well",
                 aside.display()
             );
         }
-        let new = identity(tenancy).ok_or_else(stopping)?;
+        let new = identity(locked)?;
         self.take_part(new.store, new.charter.ok_or_else(stopping)?)
             .await
     }
@@ -67,7 +71,7 @@ impl Member {
                 true => self.find_hindrance(),
                 false => {
                     let view = self.roster.view();
-                    let mut cards = view.fellows.values().flat_map(|it| view.card_of(it.id));
+                    let mut cards = view.members_up.values().flat_map(|it| view.card_of(it.id));
                     cards.find_map(|card| card.hindrance.clone())
                 }
             };
@@ -90,15 +94,12 @@ impl Member {
         if displaced.is_empty() || can_go_on {
             return None;
         }
-        let mut names: Vec<_> = (displaced.iter())
-            .map(|it| {
-                format!(
-                    "{} (store {})",
-                    it.address.escape_debug(),
-                    StoreId(it.store)
-                )
-            })
-            .collect();
+        let mut names = Vec::from_iter(
+            displaced
+                .into_iter()
+                .map(|it| (it.address.escape_debug(), StoreId(it.store)))
+                .map(|(address, store)| format!("{address} (store {store})")),
+        );
         names.sort();
         Some(format!(
             "brokers have started without their stores, and wait: {}. A store is replaced only \

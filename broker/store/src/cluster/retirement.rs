@@ -5,10 +5,10 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::is_majority;
-use super::layout::{Layout, Shard};
 use super::local::Local;
-use super::metadata::{Change, rearrange};
+use super::metadata::rearrange;
 use super::plan::{self, Up};
+use crate::schema::{Change, Layout, ShardLayout};
 use crate::{Error, StoreId};
 
 /// Moving replicas can take hours, and no caller is kept waiting that long.
@@ -78,7 +78,7 @@ fn check(mut layout: Layout, up: &Up, store: StoreId) -> Result<(), String> {
             ));
         }
     }
-    let is_kept = |shard: &Shard| shard.replicas.contains(&store.0);
+    let is_kept = |shard: &ShardLayout| shard.replicas.contains(&store.0);
     if up.contains_key(&store.0) && layout.shards.iter().any(is_kept) {
         return Err(format!(
             "no broker that is up can take the replicas of store {store}; \

@@ -9,7 +9,7 @@ use super::is_majority;
 use super::member::Member;
 use crate::StoreId;
 use crate::consensus::Group;
-use crate::shard::Room;
+use crate::schema::Room;
 
 impl Member {
     /// `None` for a store that is down.
@@ -18,7 +18,7 @@ impl Member {
             return Some(self.shards.room());
         }
         let view = self.roster.view();
-        let card = view.card_of(view.fellows.get(&store)?.id)?;
+        let card = view.card_of(view.members_up.get(&store)?.id)?;
         Some(card.room())
     }
 

@@ -10,9 +10,9 @@ use tracing::error;
 
 use super::high_water::HighWater;
 use super::is_majority;
-use super::layout::{Charter, Layout};
-use super::wire::{self, Card, Dismissal, Greeting};
+use super::wire::{self};
 use crate::consensus::{Synced, Transport};
+use crate::schema::{Card, Charter, Dismissal, Greeting, Layout};
 use crate::{Host, Lane, Peer, PeerId, Peers, Pieces, StoreId, Unreachable};
 
 pub struct Roster {
@@ -22,7 +22,7 @@ pub struct Roster {
 }
 
 /// A linked broker that has said who it is.
-pub struct Acquaintance {
+pub struct KnownPeer {
     pub peer: Peer,
     pub card: Card,
     sees_me_at: Arc<str>,
@@ -33,9 +33,9 @@ pub struct Acquaintance {
 pub struct View {
     pub me: Card,
     /// In the order in which they were first heard.
-    pub others: Vec<Acquaintance>,
+    pub others: Vec<KnownPeer>,
     /// The stores of this cluster that can be called.
-    pub fellows: BTreeMap<StoreId, Peer>,
+    pub members_up: BTreeMap<StoreId, Peer>,
     /// Set once the cluster has no more use for this store.
     pub dismissal: Option<Dismissal>,
     pub high_water: HighWater,
@@ -52,7 +52,7 @@ impl Roster {
                 ..Card::default()
             },
             others: Vec::new(),
-            fellows: BTreeMap::new(),
+            members_up: BTreeMap::new(),
             dismissal: None,
             high_water: HighWater::default(),
             synced: Synced::default(),
@@ -83,7 +83,7 @@ impl Roster {
         if self.view().me.store == store.0 {
             return Some(self.me());
         }
-        self.view().fellows.get(&store).cloned()
+        self.view().members_up.get(&store).cloned()
     }
 
     pub fn linked(&self, id: PeerId) -> Option<Peer> {
@@ -98,7 +98,7 @@ impl Roster {
             view.dismissal.take_if(|_| view.me.store != before.store);
             let is_new = view.me != before;
             view.me.serial += u64::from(is_new);
-            view.find_fellows();
+            view.find_members_up();
             is_new
         });
     }
@@ -109,16 +109,15 @@ impl Roster {
                 || (view.layout.members != layout.members && !layout.retired.is_empty());
             view.layout = layout.clone();
             if layout.retired.contains(&view.me.store) {
-                view.dismissal =
-                    view.dismissal
-                        .max(Some(match layout.replaced.contains(&view.me.store) {
-                            true => Dismissal::Replaced,
-                            false => Dismissal::Removed,
-                        }));
+                let why = match layout.replaced.contains(&view.me.store) {
+                    true => Dismissal::Replaced,
+                    false => Dismissal::Removed,
+                };
+                view.dismissal = view.dismissal.max(Some(why));
             }
             // Everybody is greeted again, which is how a retired store finds out.
             view.me.serial += u64::from(is_news);
-            view.find_fellows();
+            view.find_members_up();
             is_news
         });
     }
@@ -133,7 +132,7 @@ impl Roster {
         self.view.send_modify(|view| {
             let is_linked = |id| peers.linked.iter().any(|peer| peer.id == id);
             view.others.retain(|other| is_linked(other.peer.id));
-            view.find_fellows();
+            view.find_members_up();
         });
     }
 
@@ -164,26 +163,22 @@ impl Roster {
                 report_rival(&view.me, &card, peer);
             }
             let is_ours = card.cluster().is_some() && card.cluster() == view.me.cluster();
-            let heard = Acquaintance {
+            let heard = KnownPeer {
                 is_outdated: is_ours && view.high_water.is_outdated(&card),
                 peer: peer.clone(),
                 card,
                 sees_me_at: greeting.your_address.into(),
             };
-            match view
-                .others
-                .iter_mut()
-                .find(|other| other.peer.id == peer.id)
-            {
+            match view.others.iter_mut().find(|it| it.peer.id == peer.id) {
                 Some(known) => *known = heard,
                 None => view.others.push(heard),
             }
-            view.find_fellows();
+            view.find_members_up();
         });
     }
 }
 
-/// Stores that founded together are not rivals for long: see [`View::is_stillborn`].
+/// Stores that founded together are not rivals for long: see [`View::never_had_majority`].
 fn report_rival(me: &Card, other: &Card, peer: &Peer) {
     let (Some(ours), Some(theirs)) = (&me.charter, &other.charter) else {
         return;
@@ -208,16 +203,16 @@ impl View {
         found.map(|other| &other.card)
     }
 
-    /// Says whether a message is from a fellow, and if so notes its stamp.
+    /// Says whether a message is from a member, and if so notes its stamp.
     pub fn vouch(&self, from: PeerId, stamp: Option<u64>) -> bool {
-        let is_fellow = self.fellows.values().any(|fellow| fellow.id == from);
-        if let Some((card, synced)) = self.card_of(from).zip(stamp).filter(|_| is_fellow) {
+        let is_member = self.members_up.values().any(|member| member.id == from);
+        if let Some((card, synced)) = self.card_of(from).zip(stamp).filter(|_| is_member) {
             self.high_water.note(card, synced);
         }
-        is_fellow
+        is_member
     }
 
-    fn dismissal_of(&self, other: &Acquaintance) -> Option<Dismissal> {
+    fn dismissal_of(&self, other: &KnownPeer) -> Option<Dismissal> {
         let (store, layout) = (other.card.store, &self.layout);
         if layout.retired.contains(&store) {
             // Whatever became of this store, the cluster counts on its broker.
@@ -229,52 +224,50 @@ impl View {
             });
         }
         // While the original runs, its copy finds out by itself.
-        let has_original = self.fellows.contains_key(&StoreId(store));
+        let has_original = self.members_up.contains_key(&StoreId(store));
         (other.is_outdated && !has_original).then_some(Dismissal::Outdated)
     }
 
-    /// This store and its fellows.
+    /// This store and the members that are up.
     pub fn up(&self) -> BTreeSet<StoreId> {
-        let fellows = self.fellows.keys().copied();
-        fellows.chain([StoreId(self.me.store)]).collect()
+        let members_up = self.members_up.keys().copied();
+        members_up.chain([StoreId(self.me.store)]).collect()
     }
 
     pub fn can_lead(&self, store: StoreId) -> bool {
-        let card = (self.fellows.get(&store)).and_then(|peer| self.card_of(peer.id));
+        let card = (self.members_up.get(&store)).and_then(|peer| self.card_of(peer.id));
         card.is_some_and(|card| card.can_lead)
+    }
+
+    /// The charter of each linked broker that takes part in a cluster.
+    fn charters(&self) -> impl Iterator<Item = &Charter> {
+        let cards = self.others.iter().map(|other| &other.card);
+        cards.filter(|it| !it.is_out).flat_map(|it| &it.charter)
+    }
+
+    fn size_of(&self, cluster: u64) -> usize {
+        self.charters().filter(|it| it.cluster == cluster).count()
     }
 
     /// The cluster for a dormant store to join: one that counts on it, or else the largest.
     pub fn invitation(&self) -> Option<&Charter> {
-        let cards = || self.others.iter().map(|other| &other.card);
-        let charters = || (cards().filter(|card| !card.is_out)).flat_map(|card| &card.charter);
         let rank = |charter: &&Charter| {
-            let size = charters().filter(|other| other.cluster == charter.cluster);
             let is_founder = charter.layout.seat(self.me.store).is_some();
-            (is_founder, size.count(), charter.cluster)
+            (is_founder, self.size_of(charter.cluster), charter.cluster)
         };
-        (charters().filter(|charter| !self.is_stillborn(charter))).max_by_key(rank)
+        (self.charters().filter(|it| !self.never_had_majority(it))).max_by_key(rank)
     }
 
     /// Whether the linked brokers of another cluster are at least as many as those of this one.
     pub fn has_rival(&self) -> bool {
-        let cards = self.others.iter().map(|other| &other.card);
-        let charters = cards
-            .filter(|card| !card.is_out)
-            .flat_map(|card| &card.charter);
-        let size = |cluster| charters.clone().filter(|it| it.cluster == cluster).count();
-        let Some(ours) = self.me.cluster() else {
-            return false;
-        };
-        let mut others = charters
-            .clone()
-            .filter(|it| it.cluster != ours && !self.is_stillborn(it));
-        others.any(|it| size(it.cluster) > size(ours))
+        let mut viable = self.charters().filter(|it| !self.never_had_majority(it));
+        let ours = self.me.cluster().map(|ours| self.size_of(ours));
+        ours.is_some_and(|ours| viable.any(|it| self.size_of(it.cluster) > ours))
     }
 
     /// Whether so many founders went to other clusters that this one never had a majority. A store
     /// leaves a cluster with its id on this proof alone, so nothing was ever committed in it.
-    pub fn is_stillborn(&self, charter: &Charter) -> bool {
+    pub fn never_had_majority(&self, charter: &Charter) -> bool {
         let is_elsewhere = |store: u64| {
             let mut cards = self.others.iter().map(|other| &other.card);
             cards.any(|card| {
@@ -288,7 +281,7 @@ impl View {
 
     /// A broker that has this store's id, and has been running for longer.
     pub fn original(&self, me: PeerId) -> Option<&Peer> {
-        let is_original = |Acquaintance { peer, card, .. }: &&Acquaintance| {
+        let is_original = |KnownPeer { peer, card, .. }: &&KnownPeer| {
             let is_older = (card.started_ns, peer.id) < (self.me.started_ns, me);
             card.store == self.me.store && !card.is_out && is_older
         };
@@ -297,20 +290,20 @@ impl View {
     }
 
     /// Of two brokers with one id the first keeps it, unless the second has taken its address.
-    fn find_fellows(&mut self) {
-        self.fellows.clear();
+    fn find_members_up(&mut self) {
+        self.members_up.clear();
         for (place, other) in self.others.iter().enumerate() {
-            let Acquaintance { peer, card, .. } = other;
+            let KnownPeer { peer, card, .. } = other;
             let mut later = self.others.iter().skip(place + 1);
-            let is_fellow = card
+            let is_member = card
                 .cluster()
                 .is_some_and(|id| Some(id) == self.me.cluster())
                 && !(card.is_out || self.me.is_out || other.is_outdated)
                 && card.store != self.me.store
                 && !self.layout.retired.contains(&card.store)
                 && later.all(|other| other.peer.address != peer.address);
-            if is_fellow {
-                let seat = self.fellows.entry(StoreId(card.store));
+            if is_member {
+                let seat = self.members_up.entry(StoreId(card.store));
                 seat.or_insert_with(|| peer.clone());
             }
         }
@@ -325,21 +318,17 @@ impl Transport for Roster {
         request: Pieces,
     ) -> BoxFuture<'static, Result<Bytes, Unreachable>> {
         let view = self.view();
-        let (peer, synced) = (view.fellows.get(&to).map(|it| it.id), view.synced.get());
+        let (peer, synced) = (view.members_up.get(&to).map(|it| it.id), view.synced.get());
         drop(view);
-        let call = peer.map(|peer| {
-            (
-                peer,
-                self.host.call(peer, lane, wire::stamp(synced, request)),
-            )
-        });
+        let request = wire::stamp(synced, request);
+        let call = peer.map(|peer| (peer, self.host.call(peer, lane, request)));
         let view = self.view.clone();
         Box::pin(async move {
             let (peer, answer) = call.ok_or(Unreachable)?;
             let mut answer = wire::accepted(answer.await)?;
             // A late answer must not count, since the store's next run was not measured against it.
-            let is_fellow = view.borrow().vouch(peer, wire::unstamp(&mut answer));
-            is_fellow.then_some(answer).ok_or(Unreachable)
+            let is_member = view.borrow().vouch(peer, wire::unstamp(&mut answer));
+            is_member.then_some(answer).ok_or(Unreachable)
         })
     }
 }

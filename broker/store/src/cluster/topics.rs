@@ -7,13 +7,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::definitions::Rows;
 use super::founding::Quorum;
 use super::local::Local;
 use super::member::Member;
-use super::metadata::{Change, Row};
-use super::wire::{Position, Reply, Request};
 use super::{PATIENCE, RETRY_INTERVAL};
+use crate::schema::{Change, DefinitionRows, MetadataIndex, Reply, Request, TopicRow};
 use crate::{Definition, Error, Peer, PeerId, Settings, Topic, TopicKey};
 
 /// A broker that is silent for this long is not reachable, whatever the mesh says.
@@ -21,7 +19,7 @@ const SPREAD_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Local {
     pub async fn create(&self, id: &str, settings: Settings) -> Result<(Arc<Topic>, bool), Error> {
-        let wanted = Row::wanted(id, settings, self.random_id());
+        let wanted = TopicRow::wanted(id, settings, self.random_id());
         wanted.check().map_err(Error::Invalid)?;
         let reply = self
             .found_and_change(Change::Create(wanted.clone()))
@@ -36,7 +34,7 @@ impl Local {
 
     pub async fn define(&self, definitions: Vec<Definition>) -> Result<(), Error> {
         let all = definitions.into_iter().map(Into::into).collect();
-        let change = Change::Define(Rows { all });
+        let change = Change::Define(DefinitionRows { all });
         self.found_and_change(change).await.map(drop)
     }
 
@@ -81,7 +79,7 @@ impl Member {
     /// Waits until every linked broker has come as far as `index`, and gives the stores that have.
     pub(super) async fn spread(&self, index: u64) -> BTreeSet<u64> {
         let linked = self.roster.peers.borrow().linked.clone();
-        let position = Position {
+        let position = MetadataIndex {
             cluster: self.charter.cluster,
             index,
         };
@@ -90,7 +88,7 @@ impl Member {
         told.into_iter().flatten().flatten().collect()
     }
 
-    async fn bring(&self, peer: PeerId, position: Position) -> Option<u64> {
+    async fn bring(&self, peer: PeerId, position: MetadataIndex) -> Option<u64> {
         let store = || self.roster.view().card_of(peer).map(|card| card.store);
         let asking = async {
             while (self.roster.ask(peer, Request::Reach(position)).await).is_none() {

@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use openraft::storage::{ApplyResponder, EntryResponder, RaftStateMachine};
 use openraft::type_config::alias;
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::codec::encode_mark;
@@ -16,7 +17,7 @@ use super::log_store::LogStore;
 use super::types::{
     DISK_RETRY, LogEntry, LogId, Position, RUN_BYTES, Snapshot, Types, log_id, stand_in, weight,
 };
-use super::{Entry, Machine, lock};
+use super::{Entry, Machine};
 use crate::StoreId;
 use crate::supervisor::Supervisor;
 
@@ -81,12 +82,12 @@ impl Applier {
 
     /// The last entry in a checkpoint.
     pub fn durable(&self) -> Option<u64> {
-        lock(&self.0.state).durable.map(|id| id.index)
+        self.0.state.lock().durable.map(|id| id.index)
     }
 
     /// Why entries cannot be applied just now.
     pub fn trouble(&self) -> Option<String> {
-        lock(&self.0.state).trouble.clone()
+        self.0.state.lock().trouble.clone()
     }
 
     /// Runs in a task, so that a caller who gives up cannot make two checkpoints overlap.
@@ -98,7 +99,7 @@ impl Applier {
     async fn save(&self) -> io::Result<()> {
         let _saving = self.0.saving.lock().await;
         let mut machine = self.0.machine.lock().await;
-        let position = lock(&self.0.state).actual.clone();
+        let position = self.0.state.lock().actual.clone();
         if position.last_log_id.is_none() {
             return Ok(());
         }
@@ -108,14 +109,14 @@ impl Applier {
             .checkpoint(encode_mark(&position));
         drop(machine);
         saved.await?;
-        lock(&self.0.state).durable = position.last_log_id;
+        self.0.state.lock().durable = position.last_log_id;
         Ok(())
     }
 
     pub async fn manifest(&self) -> Option<(Position, Bytes)> {
         let mut machine = self.0.machine.lock().await;
         let manifest = machine.as_mut()?.manifest();
-        Some((lock(&self.0.state).actual.clone(), manifest))
+        Some((self.0.state.lock().actual.clone(), manifest))
     }
 
     /// Afterwards the machine is durably at `position` or beyond.
@@ -127,14 +128,14 @@ impl Applier {
     ) -> io::Result<()> {
         let saving = self.0.saving.lock().await;
         let mut guard = self.0.machine.lock().await;
-        if position.last_log_id <= lock(&self.0.state).actual.last_log_id {
+        if position.last_log_id <= self.0.state.lock().actual.last_log_id {
             drop((saving, guard));
             return self.checkpoint().await;
         }
         let machine = guard.as_mut().ok_or_else(stopped)?;
         let installing = machine.install(from, manifest, encode_mark(position));
         self.0.supervisor.watch(installing).await?;
-        let mut state = lock(&self.0.state);
+        let mut state = self.0.state.lock();
         state.actual = position.clone();
         state.durable = position.last_log_id;
         self.0.applied.send_replace(index_of(position));
@@ -149,7 +150,7 @@ impl Applier {
 
     /// Notes that an entry has been applied, with the membership that it set.
     fn advance(&self, id: LogId, membership: Option<alias::StoredMembershipOf<Types>>) {
-        let state = &mut *lock(&self.0.state);
+        let state = &mut *self.0.state.lock();
         for position in [&mut state.told, &mut state.actual] {
             if position.last_log_id < Some(id) {
                 position.last_log_id = Some(id);
@@ -163,7 +164,7 @@ impl Applier {
 
     /// The entry that a stand-in is for. Those that follow it are read along, into `ahead`.
     async fn fetch(&self, id: LogId, ahead: &mut VecDeque<LogEntry>) -> io::Result<LogEntry> {
-        let is_installed = || Some(id) <= lock(&self.0.state).actual.last_log_id;
+        let is_installed = || Some(id) <= self.0.state.lock().actual.last_log_id;
         while ahead
             .pop_front_if(|it| it.log_id.index < id.index)
             .is_some()
@@ -188,7 +189,7 @@ impl Applier {
         while !rest.is_empty() {
             let mut guard = self.0.machine.lock().await;
             let machine = guard.as_mut().ok_or_else(stopped)?;
-            let actual = lock(&self.0.state).actual.last_log_id;
+            let actual = self.0.state.lock().actual.last_log_id;
             let installed = rest.partition_point(|entry| Some(id_of(entry)) <= actual);
             responders.by_ref().take(installed).for_each(drop);
             let fresh = &rest[installed..];
@@ -216,12 +217,7 @@ impl Applier {
             }
             if outcome.is_err() {
                 let pause = tokio::time::sleep(DISK_RETRY);
-                self.0
-                    .log
-                    .stop
-                    .run_until_cancelled(pause)
-                    .await
-                    .ok_or_else(stopped)?;
+                (self.0.log.stop.run_until_cancelled(pause).await).ok_or_else(stopped)?;
             }
         }
         Ok(())
@@ -229,7 +225,7 @@ impl Applier {
 
     fn set_trouble(&self, error: Option<&io::Error>) {
         let trouble = error.map(|error| format!("the disk cannot be written: {error}"));
-        let mut state = lock(&self.0.state);
+        let mut state = self.0.state.lock();
         if let (None, Some(text)) = (&state.trouble, &trouble) {
             tracing::error!("{text}");
         }
@@ -238,7 +234,7 @@ impl Applier {
 
     fn snapshot(&self) -> Snapshot {
         Snapshot {
-            meta: lock(&self.0.state).told.clone(),
+            meta: self.0.state.lock().told.clone(),
             snapshot: (),
         }
     }
@@ -298,7 +294,7 @@ impl RaftStateMachine<Types> for Applier {
 
     /// Raft hears of a snapshot only after [`Applier::install`] has brought the machine there.
     async fn install_snapshot(&mut self, position: &Position, (): ()) -> io::Result<()> {
-        lock(&self.0.state).told = position.clone();
+        self.0.state.lock().told = position.clone();
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use openraft::LogIdOptionExt;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest, VoteResponse};
 
-use super::codec::{Encoder, Wire, decode, take, take_counter};
+use super::codec::{Counter, Encoder, Wire, decode, fields, take, variants};
 use super::types::{LogId, Position, Types, Vote};
 use super::{CALL, GroupId};
 use crate::Pieces;
@@ -19,18 +19,13 @@ pub(super) enum Call {
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     Transfer(TransferLeaderRequest<Types>),
-    Install {
-        vote: Vote,
-        position: Position,
-        manifest: Bytes,
-    },
+    /// With the manifest of a snapshot.
+    Install(Vote, Position, Bytes),
 }
 
 pub(super) enum Reply {
-    /// `trouble` says why the store cannot take entries just now.
-    Done {
-        trouble: Option<String>,
-    },
+    /// With the reason, if the store cannot take entries just now.
+    Done(Option<String>),
     Conflict,
     HigherVote(Vote),
     Voted(VoteResponse<Types>),
@@ -38,7 +33,7 @@ pub(super) enum Reply {
     Disk(String),
     Failed(String),
     /// The replica that was meant has been emptied. This is the generation of the present one.
-    Emptied(u64),
+    Emptied(Counter),
 }
 
 impl Call {
@@ -50,7 +45,22 @@ impl Call {
 
     pub fn decode(mut request: Bytes) -> Option<(GroupId, u64, Self)> {
         take::<u8>(&mut request).filter(|first| *first == CALL)?;
-        Some((take(&mut request)?, take(&mut request)?, decode(request)?))
+        let (first, second) = (take(&mut request)?, take(&mut request)?);
+        Some((first, second, decode(request).filter(Self::is_sound)?))
+    }
+
+    /// openraft asserts these rather than checking them.
+    fn is_sound(&self) -> bool {
+        let (vote, mut last, entries) = match self {
+            Self::Append(it) | Self::Heartbeat(it) => (&it.vote, it.prev_log_id, &it.entries[..]),
+            Self::Install(vote, position, _) => (vote, position.last_log_id, &[][..]),
+            _ => return true,
+        };
+        let are_in_order = entries.iter().all(|entry| {
+            let before = last.replace(entry.log_id);
+            entry.log_id.index == before.next_index() && before <= last
+        });
+        are_in_order && vote.committed && can_hold(vote, last)
     }
 }
 
@@ -59,129 +69,35 @@ pub(super) fn can_hold(vote: &Vote, id: Option<LogId>) -> bool {
     id.is_none_or(|id| id.leader_id.term <= vote.leader_id.term)
 }
 
-impl Wire for Call {
-    fn put(&self, out: &mut Encoder) {
-        match self {
-            Self::Append(request) => out.put(&0u8).put(request),
-            Self::Heartbeat(request) => out.put(&1u8).put(request),
-            Self::Vote(request) => out.put(&2u8).put(request),
-            Self::PreVote(request) => out.put(&3u8).put(request),
-            Self::Transfer(request) => out
-                .put(&4u8)
-                .put(request.from_leader())
-                .put(request.to_node_id())
-                .put(&request.last_log_id().copied()),
-            Self::Install {
-                vote,
-                position,
-                manifest,
-            } => out.put(&5u8).put(vote).put(position).put(manifest),
-        };
-    }
-
-    fn take(input: &mut Bytes) -> Option<Self> {
-        Some(match u8::take(input)? {
-            0 => Self::Append(take(input)?),
-            1 => Self::Heartbeat(take(input)?),
-            2 => Self::Vote(take(input)?),
-            3 => Self::PreVote(take(input)?),
-            4 => Self::Transfer(TransferLeaderRequest::new(
-                take(input)?,
-                take(input)?,
-                take(input)?,
-            )),
-            5 => {
-                let (vote, position): (Vote, Position) = (take(input)?, take(input)?);
-                if !vote.committed || !can_hold(&vote, position.last_log_id) {
-                    return None;
-                }
-                Self::Install {
-                    vote,
-                    position,
-                    manifest: take(input)?,
-                }
-            }
-            _ => return None,
-        })
+/// Asks only whether the other store follows the holder of `vote`.
+pub(super) fn empty_append(vote: Vote) -> AppendEntriesRequest<Types> {
+    AppendEntriesRequest {
+        vote,
+        prev_log_id: None,
+        entries: Vec::new(),
+        leader_commit: None,
     }
 }
 
-impl Wire for AppendEntriesRequest<Types> {
+variants!(Call:
+    0 => Append(request), 1 => Heartbeat(request), 2 => Vote(request), 3 => PreVote(request),
+    4 => Transfer(request), 5 => Install(vote, position, manifest)
+);
+variants!(Reply:
+    0 => Done(trouble), 1 => Conflict, 2 => HigherVote(vote), 3 => Voted(response),
+    4 => Disk(text), 5 => Failed(text), 6 => Emptied(generation)
+);
+fields!(AppendEntriesRequest<Types>: vote, prev_log_id, leader_commit, entries);
+fields!(VoteRequest<Types>: vote, last_log_id, leadership_transfer_from);
+fields!(VoteResponse<Types>: vote, last_log_id, vote_granted);
+
+impl Wire for TransferLeaderRequest<Types> {
     fn put(&self, out: &mut Encoder) {
-        out.put(&self.vote)
-            .put(&self.prev_log_id)
-            .put(&self.leader_commit)
-            .put(&self.entries);
+        let last = self.last_log_id().copied();
+        (out.put(self.from_leader()).put(self.to_node_id())).put(&last);
     }
 
     fn take(input: &mut Bytes) -> Option<Self> {
-        let request = Self {
-            vote: take(input)?,
-            prev_log_id: take(input)?,
-            leader_commit: take(input)?,
-            entries: take(input)?,
-        };
-        // openraft asserts these rather than checking them.
-        let mut last = request.prev_log_id;
-        for entry in &request.entries {
-            if entry.log_id.index != last.next_index() || Some(entry.log_id) < last {
-                return None;
-            }
-            last = Some(entry.log_id);
-        }
-        (request.vote.committed && can_hold(&request.vote, last)).then_some(request)
-    }
-}
-
-impl Wire for VoteRequest<Types> {
-    fn put(&self, out: &mut Encoder) {
-        out.put(&self.vote)
-            .put(&self.last_log_id)
-            .put(&self.leadership_transfer_from);
-    }
-
-    fn take(input: &mut Bytes) -> Option<Self> {
-        Some(Self {
-            vote: take(input)?,
-            last_log_id: take(input)?,
-            leadership_transfer_from: take(input)?,
-        })
-    }
-}
-
-impl Wire for Reply {
-    fn put(&self, out: &mut Encoder) {
-        match self {
-            Self::Done { trouble } => out.put(&0u8).put(trouble),
-            Self::Conflict => out.put(&1u8),
-            Self::HigherVote(vote) => out.put(&2u8).put(vote),
-            Self::Voted(response) => out
-                .put(&3u8)
-                .put(&response.vote)
-                .put(&response.last_log_id)
-                .put(&response.vote_granted),
-            Self::Disk(text) => out.put(&4u8).put(text),
-            Self::Failed(text) => out.put(&5u8).put(text),
-            Self::Emptied(generation) => out.put(&6u8).put(generation),
-        };
-    }
-
-    fn take(input: &mut Bytes) -> Option<Self> {
-        Some(match u8::take(input)? {
-            0 => Self::Done {
-                trouble: take(input)?,
-            },
-            1 => Self::Conflict,
-            2 => Self::HigherVote(take(input)?),
-            3 => Self::Voted(VoteResponse::new(
-                Vote::take(input)?,
-                take(input)?,
-                take(input)?,
-            )),
-            4 => Self::Disk(take(input)?),
-            5 => Self::Failed(take(input)?),
-            6 => Self::Emptied(take_counter(input)?),
-            _ => return None,
-        })
+        Some(Self::new(take(input)?, take(input)?, take(input)?))
     }
 }

@@ -88,6 +88,43 @@ pub(super) fn decode_mark(mut mark: Bytes) -> Option<Position> {
     decode(mark)
 }
 
+/// Encodes a struct as these fields, in this order.
+macro_rules! fields {
+    ($type:ty: $($field:tt),+) => {
+        impl Wire for $type {
+            fn put(&self, out: &mut Encoder) {
+                $(out.put(&self.$field);)+
+            }
+
+            fn take(input: &mut Bytes) -> Option<Self> {
+                Some(Self { $($field: take(input)?),+ })
+            }
+        }
+    };
+}
+
+/// Encodes an enum as a byte for its variant, and then that variant's values.
+macro_rules! variants {
+    ($type:ty: $($tag:literal => $variant:ident $(($($value:ident),+))?),+) => {
+        impl Wire for $type {
+            fn put(&self, out: &mut Encoder) {
+                match self {
+                    $(Self::$variant $(($($value),+))? => out.put(&($tag as u8)) $($(.put($value))+)?,)+
+                };
+            }
+
+            fn take(input: &mut Bytes) -> Option<Self> {
+                match u8::take(input)? {
+                    $($tag => Some(Self::$variant $(($({ let $value = take(input)?; $value }),+))?),)+
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+pub(super) use {fields, variants};
+
 macro_rules! integer {
     ($type:ty, $put:ident, $get:ident) => {
         impl Wire for $type {
@@ -106,8 +143,22 @@ integer!(u8, put_u8, try_get_u8);
 integer!(u32, put_u32_le, try_get_u32_le);
 integer!(u64, put_u64_le, try_get_u64_le);
 
-pub(super) fn take_counter(input: &mut Bytes) -> Option<u64> {
+fn take_counter(input: &mut Bytes) -> Option<u64> {
     take(input).filter(|counter| *counter < MAX_COUNTER)
+}
+
+/// A number that is safe to count on from.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Counter(pub u64);
+
+impl Wire for Counter {
+    fn put(&self, out: &mut Encoder) {
+        out.put(&self.0);
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        take_counter(input).map(Self)
+    }
 }
 
 impl Wire for bool {
@@ -251,27 +302,9 @@ impl Wire for Membership {
     }
 }
 
-impl Wire for LogEntry {
-    fn put(&self, out: &mut Encoder) {
-        out.put(&self.log_id);
-        match &self.payload {
-            EntryPayload::Blank => out.put(&0u8),
-            EntryPayload::Normal(command) => out.put(&1u8).put(&command.0),
-            EntryPayload::Membership(membership) => out.put(&2u8).put(membership),
-        };
-    }
-
-    fn take(input: &mut Bytes) -> Option<Self> {
-        let log_id = take(input)?;
-        let payload = match u8::take(input)? {
-            0 => EntryPayload::Blank,
-            1 => EntryPayload::Normal(Command(take(input)?)),
-            2 => EntryPayload::Membership(take(input)?),
-            _ => return None,
-        };
-        Some(Self { log_id, payload })
-    }
-}
+fields!(Command: 0);
+fields!(LogEntry: log_id, payload);
+variants!(EntryPayload<Command, Membership>: 0 => Blank, 1 => Normal(command), 2 => Membership(it));
 
 impl Wire for Position {
     fn put(&self, out: &mut Encoder) {

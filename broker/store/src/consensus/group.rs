@@ -20,32 +20,41 @@ use super::codec::decode_mark;
 use super::log_store::LogStore;
 use super::network::{Generations, Network, Troubles};
 use super::replica_id::ReplicaId;
-use super::types::{Command, DISK_RETRY, Position, Raft, Runtime, Types, config};
+use super::types::{Command, DISK_RETRY, Position, Runtime, Types, config};
 use super::wal::Wal;
-use super::{Applied, GroupId, MAX_COMMAND, Machine, Refusal, Status, keeper, lock};
+use super::{Applied, GroupId, MAX_COMMAND, Machine, Refusal, Status};
 use crate::{Error, Pieces, StoreId};
 
 /// An install can hold up a checkpoint for hours.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 
+type Raft = openraft::Raft<Types, Applier>;
 pub(super) type Proposal = (Command, ProgressResponder<Types, ClientWriteResult<Types>>);
 
 /// Nothing here has a deadline, and every future may be dropped.
 #[derive(Clone)]
-pub(crate) struct Group(pub(super) Arc<Inner>);
+pub(crate) struct Group(Arc<Inner>);
 
-pub(super) struct Inner {
+pub(crate) struct Inner {
     id: GroupId,
-    pub me: StoreId,
+    pub(super) me: StoreId,
     generation: u64,
-    pub raft: Raft,
-    pub wal: Wal,
-    pub applier: Applier,
-    pub troubles: Troubles,
-    pub generations: Generations,
-    pub status: watch::Sender<Status>,
+    pub(super) raft: Raft,
+    pub(super) wal: Wal,
+    pub(super) applier: Applier,
+    pub(super) troubles: Troubles,
+    pub(super) generations: Generations,
+    pub(super) status: watch::Sender<Status>,
     proposals: mpsc::UnboundedSender<Proposal>,
-    pub stop: CancellationToken,
+    pub(super) stop: CancellationToken,
+}
+
+impl std::ops::Deref for Group {
+    type Target = Inner;
+
+    fn deref(&self) -> &Inner {
+        &self.0
+    }
 }
 
 impl Group {
@@ -54,7 +63,7 @@ impl Group {
         id: GroupId,
         machine: Box<dyn Machine>,
         mark: Option<Bytes>,
-    ) -> Result<Self, Error> {
+    ) -> Result<(Self, mpsc::UnboundedReceiver<Proposal>), Error> {
         let failed = |cause: String| Error::Disk(format!("cannot start group {id}: {cause}"));
         let position = mark
             .map_or(Some(Position::default()), decode_mark)
@@ -63,10 +72,7 @@ impl Group {
             store: store.me,
             generation: store.wal.head(id).generation,
         };
-        store
-            .wal
-            .resume(me, id, position.last_log_id)
-            .map_err(failed)?;
+        (store.wal.resume(me, id, position.last_log_id)).map_err(failed)?;
         let stop = store.stop.child_token();
         let log = LogStore {
             wal: store.wal.clone(),
@@ -100,31 +106,27 @@ impl Group {
             proposals,
             stop,
         }));
-        keeper::start(group.clone(), queue).await;
-        Ok(group)
+        Ok((group, queue))
     }
 
     pub fn id(&self) -> GroupId {
-        self.0.id
+        self.id
     }
 
     pub(super) fn replica(&self) -> ReplicaId {
         ReplicaId {
-            store: self.0.me,
-            generation: self.0.generation,
+            store: self.me,
+            generation: self.generation,
         }
     }
 
     /// Founds the group and campaigns. It does nothing to a group that has been founded.
     pub async fn initialize(&self, voters: BTreeSet<StoreId>) -> Result<(), Refusal> {
-        if self.0.generation > 0 {
+        if self.generation > 0 {
             return Ok(());
         }
         let founders: BTreeSet<_> = voters.into_iter().map(ReplicaId::first).collect();
-        match self
-            .unless_troubled(self.0.raft.initialize(founders))
-            .await?
-        {
+        match self.unless_troubled(self.raft.initialize(founders)).await? {
             Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
             Err(RaftError::APIError(error)) => Err(Refusal::Invalid(error.to_string())),
             Err(RaftError::Fatal(_)) => Err(Refusal::Unknown),
@@ -140,7 +142,7 @@ impl Group {
         }
         let (responder, outcome) = ProgressResponder::complete_only();
         // If the group has stopped, the dropped responder says so.
-        self.0.proposals.send((command, responder)).ok();
+        self.proposals.send((command, responder)).ok();
         let group = self.clone();
         Box::pin(async move {
             let outcome = group.unless_troubled(outcome).await?;
@@ -162,14 +164,14 @@ impl Group {
             )));
         }
         match self.trouble() {
-            Some(trouble) if self.0.raft.is_leader() => Err(Refusal::Disk(trouble)),
+            Some(trouble) if self.raft.is_leader() => Err(Refusal::Disk(trouble)),
             _ => Ok(()),
         }
     }
 
     /// Waits, on the leader, until every voter has synced `index`.
     pub async fn synced_everywhere(&self, index: u64) -> Result<(), Refusal> {
-        let mut metrics = self.0.raft.metrics();
+        let mut metrics = self.raft.metrics();
         let waiting = async {
             loop {
                 {
@@ -189,7 +191,7 @@ impl Group {
 
     /// Confirms leadership. A read is linearizable on any replica that has applied the answer.
     pub async fn read_index(&self) -> Result<u64, Refusal> {
-        let confirmed = self.0.raft.get_read_linearizer(ReadPolicy::ReadIndex);
+        let confirmed = self.raft.get_read_linearizer(ReadPolicy::ReadIndex);
         match self.unless_stopped(confirmed).await? {
             Ok(linearizer) => Ok(linearizer.read_log_id().index()),
             Err(RaftError::APIError(LinearizableReadError::ForwardToLeader(forward))) => {
@@ -214,70 +216,67 @@ impl Group {
     }
 
     pub fn status(&self) -> watch::Receiver<Status> {
-        self.0.status.subscribe()
+        self.status.subscribe()
     }
 
     pub fn applied_index(&self) -> watch::Receiver<u64> {
-        self.0.applier.applied()
+        self.applier.applied()
     }
 
     /// The last entry in the log here, whether or not it is committed.
     pub fn last_index(&self) -> Option<u64> {
-        let wal = &self.0.wal;
+        let wal = &self.wal;
         let last = wal.last_id(self.id()).or(wal.head(self.id()).purged);
         last.map(|id| id.index)
     }
 
     /// Does nothing unless `to` is another voter, whose disk works.
     pub async fn transfer_leadership(&self, to: StoreId) {
-        let is_fit = to != self.0.me && !lock(&self.0.troubles).contains_key(&to.0);
+        let is_fit = to != self.me && !self.troubles.lock().contains_key(&to.0);
         if let Some(heir) = self.voter(to).filter(|_| is_fit) {
-            self.0.raft.trigger().transfer_leader(heir).await.ok();
+            self.raft.trigger().transfer_leader(heir).await.ok();
         }
     }
 
     /// Stands for election now. It does not unseat a leader that a majority still hears.
     pub async fn campaign(&self) {
-        self.0.raft.trigger().elect(true).await.ok();
+        self.raft.trigger().elect(true).await.ok();
     }
 
     /// Makes the machine durable, and gives up the log that every follower has.
     pub async fn checkpoint(&self) -> Result<(), Refusal> {
-        let saved = self.0.applier.checkpoint().await;
+        let saved = self.applier.checkpoint().await;
         saved.map_err(|error| Refusal::Disk(format!("cannot write a checkpoint: {error}")))?;
-        self.unless_stopped(keeper::purge(self, self.0.applier.durable(), None))
+        self.unless_stopped(self.purge(self.applier.durable(), None))
             .await
     }
 
     /// Stops with a checkpoint, so that the next start has nothing to apply again.
     pub(super) async fn close(&self) {
-        if !matches!(
-            tokio::time::timeout(CLOSING_PATIENCE, self.checkpoint()).await,
-            Ok(Ok(()))
-        ) {
+        if tokio::time::timeout(CLOSING_PATIENCE, self.checkpoint()).await != Ok(Ok(())) {
             tracing::debug!("group {} stops without a checkpoint", self.id());
         }
         self.stop().await;
     }
 
     pub(super) async fn stop(&self) {
-        self.0.stop.cancel();
+        self.stop.cancel();
         self.status().wait_for(|status| status.stopped).await.ok();
     }
 
     /// Why this store cannot take entries just now.
     pub(super) fn own_trouble(&self) -> Option<String> {
-        self.0.wal.trouble().or_else(|| self.0.applier.trouble())
+        self.wal.trouble().or_else(|| self.applier.trouble())
     }
 
     /// Why the group cannot: this store's disk, or those of so many that no majority is left.
     fn trouble(&self) -> Option<String> {
         self.own_trouble().or_else(|| {
-            let troubles = lock(&self.0.troubles);
-            let status = self.0.status.borrow();
+            let troubles = self.troubles.lock();
+            let status = self.status.borrow();
             let voters = &status.voters;
             let texts: Vec<_> = voters.iter().filter_map(|id| troubles.get(&id.0)).collect();
-            let blocks = status.leader == Some(self.0.me) && texts.len() * 2 >= voters.len();
+            let blocks = status.leader == Some(self.me) && texts.len() * 2 >= voters.len();
             texts
                 .first()
                 .filter(|_| blocks)
@@ -286,11 +285,7 @@ impl Group {
     }
 
     async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
-        self.0
-            .stop
-            .run_until_cancelled(work)
-            .await
-            .ok_or(Refusal::Unknown)
+        (self.stop.run_until_cancelled(work).await).ok_or(Refusal::Unknown)
     }
 
     /// Gives up on `work` when it is held up by a disk.
@@ -303,7 +298,7 @@ impl Group {
             if let Ok(outcome) = tokio::time::timeout(DISK_RETRY * 2, &mut work).await {
                 return Ok(outcome);
             }
-            if self.0.stop.is_cancelled() {
+            if self.stop.is_cancelled() {
                 return Err(Refusal::Unknown);
             }
             if let Some(trouble) = self.trouble() {
@@ -313,11 +308,7 @@ impl Group {
     }
 
     fn not_leader(&self, leader: Option<ReplicaId>) -> Refusal {
-        Refusal::NotLeader(
-            leader
-                .map(|id| id.store)
-                .filter(|leader| *leader != self.0.me),
-        )
+        Refusal::NotLeader(leader.map(|id| id.store).filter(|it| *it != self.me))
     }
 
     pub(super) fn refusal(&self, error: ClientWriteError<Types>) -> Refusal {

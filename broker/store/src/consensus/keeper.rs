@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::group::Proposal;
 use super::replica_id::ReplicaId;
-use super::{Group, Status, lock};
+use super::{Group, Status};
 use crate::StoreId;
 
 pub(super) const TICK: Duration = Duration::from_millis(500);
@@ -46,34 +46,34 @@ const LATELY: Duration = Duration::from_secs(1);
 /// Returns once the status tells what was recovered.
 pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Proposal>) {
     // Raft reports before it takes its first request.
-    group.0.raft.with_raft_state(|_| ()).await.ok();
+    group.raft.with_raft_state(|_| ()).await.ok();
     publish(&group);
     crate::supervisor::spawn(async move {
         tokio::select! {
             biased;
-            () = group.0.stop.cancelled() => {}
+            () = group.stop.cancelled() => {}
             () = feed(&group, proposals) => {}
             () = follow(&group) => {}
             () = shorten_log(&group) => {}
             () = mind_disk(&group) => {}
         }
-        if !group.0.stop.is_cancelled() {
-            let asked = group.0.raft.with_raft_state(|_| ()).await;
+        if !group.stop.is_cancelled() {
+            let asked = group.raft.with_raft_state(|_| ()).await;
             let has_panicked = matches!(asked, Err(Fatal::Panicked));
             assert!(!has_panicked, "Raft has panicked in group {}", group.id());
         }
-        if let Err(error) = &group.0.raft.metrics().borrow_watched().running_state
-            && !group.0.stop.is_cancelled()
+        if let Err(error) = &group.raft.metrics().borrow_watched().running_state
+            && !group.stop.is_cancelled()
         {
             tracing::error!(
                 "group {} has stopped until this broker restarts: {error}",
                 group.id()
             );
         }
-        group.0.stop.cancel();
-        group.0.raft.shutdown().await.ok();
-        group.0.applier.close().await;
-        group.0.status.send_modify(|status| {
+        group.stop.cancel();
+        group.raft.shutdown().await.ok();
+        group.applier.close().await;
+        group.status.send_modify(|status| {
             (status.leader, status.leading, status.stopped) = (None, false, true);
         });
     });
@@ -82,16 +82,11 @@ pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Propo
 async fn feed(group: &Group, mut proposals: mpsc::UnboundedReceiver<Proposal>) {
     while let Some((command, responder)) = proposals.recv().await {
         // Followers can commit without the leader's disk, which must not fall behind for ever.
-        while group.0.wal.is_backed_up() {
+        while group.wal.is_backed_up() {
             sleep(Duration::from_millis(2)).await;
         }
-        if group
-            .0
-            .raft
-            .client_write_ff(command, Some(responder))
-            .await
-            .is_err()
-        {
+        let queued = group.raft.client_write_ff(command, Some(responder));
+        if queued.await.is_err() {
             return;
         }
     }
@@ -99,7 +94,7 @@ async fn feed(group: &Group, mut proposals: mpsc::UnboundedReceiver<Proposal>) {
 
 /// Keeps the status true until Raft stops.
 async fn follow(group: &Group) {
-    let (mut seldom, mut often) = (group.0.raft.server_metrics(), group.0.raft.metrics());
+    let (mut seldom, mut often) = (group.raft.server_metrics(), group.raft.metrics());
     loop {
         let is_taking_office = publish(group);
         let changed = if is_taking_office {
@@ -115,13 +110,13 @@ async fn follow(group: &Group) {
 
 /// Says whether this store leads but has yet to apply an entry of its term.
 fn publish(group: &Group) -> bool {
-    let applied = group.0.raft.metrics().borrow_watched().last_applied;
-    let metrics = group.0.raft.server_metrics().borrow_watched().clone();
+    let applied = group.raft.metrics().borrow_watched().last_applied;
+    let metrics = group.raft.server_metrics().borrow_watched().clone();
     let membership = metrics.membership_config.membership();
     let term = metrics.vote.leader_id.term;
     let leads = metrics.state == ServerState::Leader;
     // A vote that was kept from an emptied replica may name that one.
-    let is_former_self = |id: &ReplicaId| id.store == group.0.me && *id != group.replica();
+    let is_former_self = |id: &ReplicaId| id.store == group.me && *id != group.replica();
     let leader = metrics.current_leader.filter(|id| !is_former_self(id));
     let status = Status {
         leader: leader.map(|id| id.store),
@@ -132,10 +127,9 @@ fn publish(group: &Group) -> bool {
     };
     let is_taking_office = leads && !status.leading;
     if !leads {
-        lock(&group.0.troubles).clear();
+        group.troubles.lock().clear();
     }
     group
-        .0
         .status
         .send_if_modified(|old| std::mem::replace(old, status) != *old);
     is_taking_office
@@ -156,18 +150,17 @@ async fn shorten_log(group: &Group) {
                 history.truncate(FOR_A_FOLLOWER.ticks + 1);
             }
             // A busy log fills many files in a tick, and syncs faster in those that it uses again.
-            () = group.0.wal.next_file() => {}
+            () = group.wal.next_file() => {}
         }
         let now = *applied.borrow();
-        uncache(group, now);
+        // Frees what is applied and has reached all followers. The next entries then arrive in
+        // memory that the processor's caches still hold.
+        let common = matched(group).map(|index| index.unwrap_or(0));
+        group.wal.uncache(group.id(), common.fold(now, u64::min));
         let beyond = |keep: Keep| {
-            let crowded = group.0.wal.last_behind(group.id(), keep.bytes);
-            history
-                .get(keep.ticks)
-                .copied()
-                .max(crowded)
-                .min(Some(now))
-                .filter(|index| *index > 0)
+            let crowded = group.wal.last_behind(group.id(), keep.bytes);
+            let last = history.get(keep.ticks).copied().max(crowded);
+            last.min(Some(now)).filter(|index| *index > 0)
         };
         let (due, overdue) = (beyond(USUALLY), beyond(FOR_A_FOLLOWER));
         let began = Instant::now();
@@ -176,55 +169,44 @@ async fn shorten_log(group: &Group) {
         } else {
             due
         };
-        if group.0.applier.durable() < wanted {
-            let outcome = group.0.applier.checkpoint().await;
+        if group.applier.durable() < wanted {
+            let outcome = group.applier.checkpoint().await;
             rest_end = Instant::now() + began.elapsed() * REST_FACTOR;
             if let (Err(error), false) = (&outcome, has_failed) {
                 tracing::warn!("cannot write a checkpoint of group {}: {error}", group.id());
             }
             has_failed = outcome.is_err();
         }
-        purge(group, due, overdue).await;
+        group.purge(due, overdue).await;
     }
 }
 
-/// Frees the memory of entries that are applied and that all followers have. The next entries then
-/// arrive in memory that the processor's caches still hold.
-fn uncache(group: &Group, applied: u64) {
-    let progress = group.progress();
-    let followers = progress.iter().flat_map(|it| it.followers.values());
-    let matched = followers.map(|follower| follower.matched.unwrap_or(0));
-    group
-        .0
-        .wal
-        .uncache(group.id(), matched.fold(applied, u64::min));
+/// The last index that each follower has synced.
+fn matched(group: &Group) -> impl Iterator<Item = Option<u64>> + use<> {
+    let followers = group.progress().into_iter().flat_map(|it| it.followers);
+    followers.map(|(_, follower)| follower.matched)
 }
 
-/// Purges up to `due`, but past `overdue` only what all followers have, and never past the
-/// checkpoint.
-pub(super) async fn purge(group: &Group, due: Option<u64>, overdue: Option<u64>) {
-    let mut last = due.min(group.0.applier.durable());
-    for follower in group
-        .progress()
-        .iter()
-        .flat_map(|progress| progress.followers.values())
-    {
-        last = last.min(follower.matched.max(overdue));
-    }
-    let purged = group.0.wal.head(group.id()).purged.map(|id| id.index);
-    let Some(last) = last.filter(|_| last > purged) else {
-        return;
-    };
-    // Raft purges only what it believes to be in a snapshot.
-    let raft = &group.0.raft;
-    raft.trigger().snapshot().await.ok();
-    let waiting = raft.wait(Some(TICK));
-    let covered = waiting.metrics(
-        |now| now.snapshot.is_some_and(|id| id.index >= last),
-        "snapshot",
-    );
-    if covered.await.is_ok() {
-        raft.trigger().purge_log(last).await.ok();
+impl Group {
+    /// Purges up to `due`, but past `overdue` only what all followers have, and never past the
+    /// checkpoint.
+    pub(super) async fn purge(&self, due: Option<u64>, overdue: Option<u64>) {
+        let needed = matched(self).map(|index| index.max(overdue));
+        let last = needed.fold(due.min(self.applier.durable()), Option::min);
+        let purged = self.wal.head(self.id()).purged.map(|id| id.index);
+        let Some(last) = last.filter(|_| last > purged) else {
+            return;
+        };
+        // Raft purges only what it believes to be in a snapshot.
+        self.raft.trigger().snapshot().await.ok();
+        let waiting = self.raft.wait(Some(TICK));
+        let covered = waiting.metrics(
+            |it| it.snapshot.is_some_and(|id| id.index >= last),
+            "snapshot",
+        );
+        if covered.await.is_ok() {
+            self.raft.trigger().purge_log(last).await.ok();
+        }
     }
 }
 
@@ -235,10 +217,9 @@ async fn mind_disk(group: &Group) {
         sleep(TICK).await;
         let is_troubled = group.own_trouble().is_some();
         group
-            .0
             .raft
             .runtime_config()
-            .elect(group.0.wal.trouble().is_none());
+            .elect(group.wal.trouble().is_none());
         troubled_ticks = if is_troubled { troubled_ticks + 1 } else { 0 };
         if troubled_ticks >= TROUBLED_TICKS {
             troubled_ticks = 0;
@@ -251,8 +232,8 @@ async fn mind_disk(group: &Group) {
 
 fn heir(group: &Group) -> Option<StoreId> {
     let progress = group.progress()?;
-    let voters = group.0.status.borrow().voters.clone();
-    let troubles = lock(&group.0.troubles);
+    let voters = group.status.borrow().voters.clone();
+    let troubles = group.troubles.lock();
     let is_fit = |id: &&StoreId| {
         !troubles.contains_key(&id.0)
             && progress.followers.get(id).is_some_and(|follower| {

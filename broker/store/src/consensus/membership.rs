@@ -12,7 +12,7 @@ use openraft::{ChangeMembers, EmptyNode, Instant, ServerState};
 use tokio::time::{sleep, timeout};
 
 use super::replica_id::ReplicaId;
-use super::{Follower, Group, Progress, Refusal, lock};
+use super::{Follower, Group, Progress, Refusal};
 use crate::StoreId;
 
 /// A follower keeps up if it gets within this long what the leader has now.
@@ -34,7 +34,7 @@ struct Members {
 
 impl Group {
     fn members(&self) -> Members {
-        let metrics = self.0.raft.metrics();
+        let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let membership = metrics.membership_config.membership();
         Members {
@@ -46,7 +46,7 @@ impl Group {
 
     /// The newest replica that is known of each store. A wrong guess is put right by its answer.
     fn newest(&self, members: &Members, stores: &Stores) -> Replicas {
-        let heard = lock(&self.0.generations);
+        let heard = self.generations.lock();
         let newest = |&store: &StoreId| {
             let listed = members.all.iter().filter(|id| id.store == store);
             let generations = listed.map(|id| id.generation);
@@ -83,12 +83,12 @@ impl Group {
 
     /// The leader's last index, and how far the others have come.
     fn followers(&self) -> Option<(u64, Vec<(ReplicaId, Follower)>)> {
-        let metrics = self.0.raft.metrics();
+        let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let heard =
             (metrics.heartbeat.as_ref()).filter(|_| metrics.state == ServerState::Leader)?;
         let all = metrics.replication.iter().flatten();
-        let others = all.filter(|(id, _)| id.store != self.0.me);
+        let others = all.filter(|(id, _)| id.store != self.me);
         let followers = others.map(|(id, matched)| {
             let heard = heard.get(id).and_then(Option::as_ref);
             let follower = Follower {
@@ -180,7 +180,7 @@ impl Group {
 
     /// Returns when the change is committed. Former voters become learners.
     async fn change(&self, change: ChangeMembers<ReplicaId, EmptyNode>) -> Result<(), Refusal> {
-        let changing = self.0.raft.change_membership(change, true);
+        let changing = self.raft.change_membership(change, true);
         match self.unless_troubled(changing).await? {
             Ok(_) => Ok(()),
             Err(RaftError::APIError(error)) => Err(self.refusal(error)),

@@ -18,10 +18,11 @@ mod wal;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use trefoil_log::Disk;
 
@@ -100,19 +101,20 @@ impl Consensus {
         if !have_run.insert(id) {
             self.0.wal.flush().await.map_err(Error::Disk)?;
         }
-        let group = Group::start(&self.0, id, machine, mark).await?;
-        lock(&self.0.groups).insert(id, group.clone());
+        let (group, proposals) = Group::start(&self.0, id, machine, mark).await?;
+        keeper::start(group.clone(), proposals).await;
+        self.0.groups.lock().insert(id, group.clone());
         Ok(group)
     }
 
     pub fn group(&self, id: GroupId) -> Option<Group> {
-        lock(&self.0.groups).get(&id).cloned()
+        self.0.groups.lock().get(&id).cloned()
     }
 
     /// Stops a group without a checkpoint and drops its machine. It can be started again.
     pub async fn stop(&self, id: GroupId) {
         let _changing = self.0.changing.lock().await;
-        let group = lock(&self.0.groups).remove(&id);
+        let group = self.0.groups.lock().remove(&id);
         if let Some(group) = group {
             group.stop().await;
         }
@@ -129,7 +131,7 @@ impl Consensus {
         let mut have_run = self.0.changing.lock().await;
         // So that the new id is not used before it is synced.
         have_run.insert(id);
-        let group = lock(&self.0.groups).remove(&id);
+        let group = self.0.groups.lock().remove(&id);
         if let Some(group) = group {
             group.stop().await;
         }
@@ -150,7 +152,7 @@ impl Consensus {
     /// Checkpoints and stops every group.
     pub async fn shutdown(&self) {
         let _changing = self.0.changing.lock().await;
-        let groups = std::mem::take(&mut *lock(&self.0.groups));
+        let groups = std::mem::take(&mut *self.0.groups.lock());
         join_all(groups.values().map(Group::close)).await;
         // The second, empty batch proves to the next start that the first was synced.
         if self.0.wal.flush().await.is_ok() {
@@ -159,8 +161,4 @@ impl Consensus {
         self.0.stop.cancel();
         self.0.wal.come_to_rest().await;
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{self, BoxFuture};
@@ -16,14 +16,15 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::applier::Applier;
-use super::calls::{Call, Reply, can_hold};
+use super::calls::{Call, Reply, can_hold, empty_append};
 use super::codec::decode;
 use super::replica_id::ReplicaId;
 use super::types::{Snapshot, Types, Vote};
-use super::{GroupId, Transport, lock};
+use super::{GroupId, Transport};
 use crate::{Lane, StoreId};
 
 /// Appends in flight to one follower. What comes meanwhile is gathered into the next.
@@ -55,29 +56,24 @@ pub(super) struct Network {
 }
 
 /// One group's way to one peer.
-pub(super) struct Link {
+pub(super) struct ReplicaClient {
     network: Network,
     to: ReplicaId,
-    is_for_heartbeats: bool,
+    /// Heartbeats have a link of their own.
+    lane: Lane,
 }
 
 impl RaftNetworkFactory<Types> for Network {
-    type Network = Link;
+    type Network = ReplicaClient;
 
-    async fn new_client(&mut self, to: ReplicaId, _: &EmptyNode) -> Link {
-        Link {
-            network: self.clone(),
-            to,
-            is_for_heartbeats: false,
-        }
+    async fn new_client(&mut self, to: ReplicaId, _: &EmptyNode) -> ReplicaClient {
+        let (network, lane) = (self.clone(), Lane::Data);
+        ReplicaClient { network, to, lane }
     }
 
-    async fn new_heartbeat_client(&mut self, to: ReplicaId, _: &EmptyNode) -> Link {
-        Link {
-            network: self.clone(),
-            to,
-            is_for_heartbeats: true,
-        }
+    async fn new_heartbeat_client(&mut self, to: ReplicaId, _: &EmptyNode) -> ReplicaClient {
+        let (network, lane) = (self.clone(), Lane::Control);
+        ReplicaClient { network, to, lane }
     }
 }
 
@@ -97,19 +93,15 @@ fn unwanted(reply: Reply) -> Unreachable<Types> {
     }
 }
 
-impl Link {
+impl ReplicaClient {
     /// Queued before it returns.
     fn call(&self, lane: Lane, call: &Call) -> impl Future<Output = Reply> + use<> {
-        let Network {
-            group,
-            transport,
-            troubles,
-            generations,
-            ..
-        } = &self.network;
-        let (to, troubles, generations) = (self.to.store, troubles.clone(), generations.clone());
-        transport
-            .call(to, lane, call.encode(*group, self.to.generation))
+        let (network, to) = (&self.network, self.to.store);
+        let (troubles, generations) = (network.troubles.clone(), network.generations.clone());
+        let request = call.encode(network.group, self.to.generation);
+        network
+            .transport
+            .call(to, lane, request)
             .map(move |answer| {
                 let reply = match answer.map(decode) {
                     Ok(Some(reply)) => reply,
@@ -117,12 +109,11 @@ impl Link {
                     Err(_) => Reply::Failed("the store cannot be reached".into()),
                 };
                 match &reply {
-                    Reply::Done {
-                        trouble: Some(text),
+                    Reply::Done(Some(why)) | Reply::Disk(why) => {
+                        _ = troubles.lock().insert(to.0, why.clone())
                     }
-                    | Reply::Disk(text) => drop(lock(&troubles).insert(to.0, text.clone())),
-                    Reply::Emptied(generation) => _ = lock(&generations).insert(to, *generation),
-                    _ => drop(lock(&troubles).remove(&to.0)),
+                    Reply::Emptied(generation) => _ = generations.lock().insert(to, generation.0),
+                    _ => _ = troubles.lock().remove(&to.0),
                 }
                 reply
             })
@@ -134,18 +125,13 @@ impl Link {
     ) -> impl Future<Output = Outcome<AppendResult<Types>>> + use<> {
         let previous = request.prev_log_id;
         let last = (request.entries.last()).map_or(previous, |entry| Some(entry.log_id));
-        let (reply, patience) = match self.is_for_heartbeats {
-            true => (
-                self.call(Lane::Control, &Call::Heartbeat(request)),
-                CONTROL_PATIENCE,
-            ),
-            false => (
-                self.call(Lane::Data, &Call::Append(request)),
-                APPEND_PATIENCE,
-            ),
+        let (call, patience) = match self.lane {
+            Lane::Control => (Call::Heartbeat(request), CONTROL_PATIENCE),
+            Lane::Data => (Call::Append(request), APPEND_PATIENCE),
         };
+        let reply = self.call(self.lane, &call);
         timeout(patience, reply).map(move |reply| match (reply, previous) {
-            (Ok(Reply::Done { .. }), _) => Ok(Ok(last)),
+            (Ok(Reply::Done(_)), _) => Ok(Ok(last)),
             (Ok(Reply::Conflict), Some(log_id)) => {
                 Ok(Err(AppendError::Conflict { log_id, hint: None }))
             }
@@ -174,32 +160,18 @@ impl Link {
         vote: Vote,
     ) -> Result<SnapshotResponse<Types>, Unreachable<Types>> {
         // A manifest takes work, which is wasted on a store that is down or full.
-        let greeting = Append {
-            vote,
-            prev_log_id: None,
-            entries: Vec::new(),
-            leader_commit: None,
-        };
-        let greeted = self.call(Lane::Control, &Call::Heartbeat(greeting));
+        let greeted = self.call(Lane::Control, &Call::Heartbeat(empty_append(vote)));
         let mut reply = timeout(APPEND_PATIENCE, greeted)
             .await
             .map_err(|_| failure("the store is silent"))?;
-        if matches!(reply, Reply::Done { trouble: None }) {
+        if matches!(reply, Reply::Done(None)) {
             let manifest = self.network.applier.manifest().await;
             let (position, manifest) = manifest
                 .filter(|(position, _)| can_hold(&vote, position.last_log_id))
                 .ok_or_else(|| failure("this store no longer leads"))?;
-            reply = self
-                .call(
-                    Lane::Data,
-                    &Call::Install {
-                        vote,
-                        position,
-                        manifest,
-                    },
-                )
-                .await;
-            if matches!(reply, Reply::Done { .. }) {
+            let install = Call::Install(vote, position, manifest);
+            reply = self.call(Lane::Data, &install).await;
+            if matches!(reply, Reply::Done(_)) {
                 return Ok(SnapshotResponse::new(vote));
             }
         }
@@ -234,7 +206,7 @@ where
     })
 }
 
-impl RaftNetworkV2<Types> for Link {
+impl RaftNetworkV2<Types> for ReplicaClient {
     type SnapshotData = ();
 
     async fn append_entries(
@@ -293,11 +265,8 @@ impl RaftNetworkV2<Types> for Link {
         _: RPCOption,
     ) -> Outcome<TransferLeaderResponse<Types>> {
         let reply = self.call(Lane::Control, &Call::Transfer(request));
-        match timeout(CONTROL_PATIENCE, reply)
-            .await
-            .map_err(|_| silence())?
-        {
-            Reply::Done { .. } => Ok(Ok(())),
+        match (timeout(CONTROL_PATIENCE, reply).await).map_err(|_| silence())? {
+            Reply::Done(_) => Ok(Ok(())),
             other => Err(unwanted(other).into()),
         }
     }

@@ -1,12 +1,11 @@
 //! How Raft knows a replica.
 
-use std::fmt;
-
 use crate::StoreId;
 
 /// Names one replica's log for ever. A store that empties a replica counts up the generation, so
 /// the new one is a stranger to the group: it cannot cast the vote of the one that had the data.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
+#[display("{store}.{generation}")]
 pub(super) struct ReplicaId {
     pub store: StoreId,
     pub generation: u64,
@@ -27,11 +26,5 @@ impl ReplicaId {
 impl From<u64> for ReplicaId {
     fn from(store: u64) -> Self {
         Self::first(StoreId(store))
-    }
-}
-
-impl fmt::Display for ReplicaId {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "{}.{}", self.store, self.generation)
     }
 }

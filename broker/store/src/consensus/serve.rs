@@ -7,8 +7,8 @@ use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
 use openraft::raft::{AppendEntriesRequest, AppendError};
 
-use super::calls::{Call, Reply};
-use super::codec::encode;
+use super::calls::{Call, Reply, empty_append};
+use super::codec::{Counter, encode};
 use super::types::{Position, Snapshot, Types, Vote};
 use super::{Consensus, Group};
 use crate::Pieces;
@@ -23,10 +23,10 @@ pub(super) fn answer(consensus: &Consensus, request: Bytes) -> BoxFuture<'static
     };
     let present = group.replica().generation;
     if generation != present {
-        return future::ready(encode(&Reply::Emptied(present))).boxed();
+        return future::ready(encode(&Reply::Emptied(Counter(present)))).boxed();
     }
     let mut answer = Box::pin(async move {
-        let reply = group.0.stop.run_until_cancelled(serve(&group, call)).await;
+        let reply = group.stop.run_until_cancelled(serve(&group, call)).await;
         let stopped = || Reply::Failed(format!("group {id} has stopped"));
         encode(&reply.flatten().unwrap_or_else(stopped))
     });
@@ -41,7 +41,7 @@ pub(super) fn answer(consensus: &Consensus, request: Bytes) -> BoxFuture<'static
 
 /// `None` if Raft has stopped.
 async fn serve(group: &Group, call: Call) -> Option<Reply> {
-    let raft = &group.0.raft;
+    let raft = &group.raft;
     match call {
         Call::Append(request) => match group.own_trouble() {
             // Entries that cannot be written would pile up in memory.
@@ -50,8 +50,8 @@ async fn serve(group: &Group, call: Call) -> Option<Reply> {
         },
         Call::Heartbeat(request) => heartbeat(group, request).await,
         // Saving a vote would hold up the group until the disk is back.
-        Call::Vote(_) | Call::PreVote(_) if group.0.wal.trouble().is_some() => {
-            group.0.wal.trouble().map(Reply::Disk)
+        Call::Vote(_) | Call::PreVote(_) if group.wal.trouble().is_some() => {
+            group.wal.trouble().map(Reply::Disk)
         }
         Call::Vote(request) => raft.vote(request).await.ok().map(Reply::Voted),
         Call::PreVote(request) => raft.pre_vote(request).await.ok().map(Reply::Voted),
@@ -59,16 +59,12 @@ async fn serve(group: &Group, call: Call) -> Option<Reply> {
             Ok(()) => done(group),
             Err(error) => Reply::Failed(error.to_string()),
         }),
-        Call::Install {
-            vote,
-            position,
-            manifest,
-        } => {
+        Call::Install(vote, position, manifest) => {
             // In a task, so that the machine is not cut short when the caller gives up.
             let group = group.clone();
             let task = tokio::spawn(async move {
                 let work = install(&group, vote, position, manifest);
-                group.0.stop.run_until_cancelled(work).await.flatten()
+                group.stop.run_until_cancelled(work).await.flatten()
             });
             task.await.ok()?
         }
@@ -76,13 +72,11 @@ async fn serve(group: &Group, call: Call) -> Option<Reply> {
 }
 
 fn done(group: &Group) -> Reply {
-    Reply::Done {
-        trouble: group.own_trouble(),
-    }
+    Reply::Done(group.own_trouble())
 }
 
 async fn append(group: &Group, request: AppendEntriesRequest<Types>) -> Option<Reply> {
-    Some(match group.0.raft.append_entries(request).await.ok()? {
+    Some(match group.raft.append_entries(request).await.ok()? {
         Ok(_) => done(group),
         Err(AppendError::Conflict { .. }) => Reply::Conflict,
         Err(AppendError::HigherVote(vote)) => Reply::HigherVote(vote),
@@ -94,7 +88,6 @@ async fn append(group: &Group, request: AppendEntriesRequest<Types>) -> Option<R
 async fn heartbeat(group: &Group, request: AppendEntriesRequest<Types>) -> Option<Reply> {
     let vote = request.vote;
     let follows = group
-        .0
         .raft
         .with_raft_state(move |state| *state.vote_ref() == vote);
     tokio::select! {
@@ -107,18 +100,12 @@ async fn heartbeat(group: &Group, request: AppendEntriesRequest<Types>) -> Optio
 /// The machine goes first, because Raft takes a failed install as fatal. That is safe whoever
 /// leads by then, since a snapshot holds only what was committed.
 async fn install(group: &Group, vote: Vote, position: Position, manifest: Bytes) -> Option<Reply> {
-    let greeting = AppendEntriesRequest {
-        vote,
-        prev_log_id: None,
-        entries: Vec::new(),
-        leader_commit: None,
-    };
-    match append(group, greeting).await? {
-        Reply::Done { .. } => {}
+    match append(group, empty_append(vote)).await? {
+        Reply::Done(_) => {}
         refusal => return Some(refusal),
     }
     let from = vote.leader_id.voted_for.store;
-    if let Err(error) = group.0.applier.install(from, &position, manifest).await {
+    if let Err(error) = group.applier.install(from, &position, manifest).await {
         tracing::warn!("cannot copy group {} from its leader: {error}", group.id());
         return Some(Reply::Failed(error.to_string()));
     }
@@ -126,12 +113,8 @@ async fn install(group: &Group, vote: Vote, position: Position, manifest: Bytes)
         meta: position,
         snapshot: (),
     };
-    let response = group
-        .0
-        .raft
-        .install_full_snapshot(vote, snapshot)
-        .await
-        .ok()?;
+    let response = group.raft.install_full_snapshot(vote, snapshot);
+    let response = response.await.ok()?;
     Some(if response.vote == vote {
         done(group)
     } else {

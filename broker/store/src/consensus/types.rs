@@ -1,6 +1,5 @@
 //! The one instantiation of openraft, and its settings.
 
-use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +9,6 @@ use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{EmptyNode, EntryPayload, SnapshotPolicy};
 use openraft_rt::deterministic_rng::DeterministicRng;
 
-use super::applier::Applier;
 use super::replica_id::ReplicaId;
 use crate::Pieces;
 
@@ -27,7 +25,6 @@ openraft::declare_raft_types!(
 /// Draws its timeouts from a seed, so that a simulation can be replayed.
 pub(super) type Runtime = DeterministicRng<openraft::TokioRuntime>;
 type Term = CommittedLeaderId<u64>;
-pub(super) type Raft = openraft::Raft<Types, Applier>;
 pub(super) type LogId = openraft::LogId<Term>;
 pub(super) type Vote = openraft::Vote<LeaderId<u64, ReplicaId>>;
 pub(super) type LogEntry = openraft::Entry<Term, EntryPayload<Command, Membership>>;
@@ -43,7 +40,9 @@ pub(super) const DISK_RETRY: Duration = Duration::from_millis(250);
 /// Entries are read, sent and applied in runs of about this many bytes.
 pub(super) const RUN_BYTES: usize = 4 << 20;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Display, derive_more::Debug)]
+#[display("{} bytes", self.size())]
+#[debug("{self}")]
 pub(super) struct Command(pub Pieces);
 
 impl Command {
@@ -53,18 +52,6 @@ impl Command {
 }
 
 // Users' payloads stay out of the broker's log.
-impl fmt::Display for Command {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} bytes", self.size())
-    }
-}
-
-impl fmt::Debug for Command {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, formatter)
-    }
-}
-
 pub(super) fn log_id(term: u64, index: u64) -> LogId {
     LogId::new(CommittedLeaderId::new(term), index)
 }

@@ -8,19 +8,12 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::peers::Call;
+use super::state::Freshness;
 use super::{LEADER_TIME, RETRY_TIME, Shard};
 
 const ASK_TIME: Duration = Duration::from_secs(1);
 /// A replica that takes longer to catch up leaves its reads to the leader.
 const APPLY_TIME: Duration = Duration::from_secs(1);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Freshness {
-    Current,
-    Behind,
-    /// No leader can be reached.
-    Unknown,
-}
 
 impl Shard {
     pub async fn barrier(&self) -> Freshness {

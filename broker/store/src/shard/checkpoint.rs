@@ -10,11 +10,11 @@ use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
-use trefoil_log::{Disk, Error as LogError, Mark, read_file, write_file};
+use trefoil_log::{Disk, Error as LogError, Mark, read_file, wire_struct, write_file};
 
-use super::codec::{Reader, Wire, Writer, wire_struct};
 use super::tombstones::Tombstones;
 use crate::Partition;
+use trefoil_log::codec::{Reader, Writer};
 
 const MAGIC: &[u8; 8] = b"TRFLSHRD";
 /// In the order of writing, so the first is never the older.
@@ -31,16 +31,6 @@ pub(super) struct Checkpoint {
 }
 
 wire_struct!(Checkpoint: mark, ledger, logs, deleted);
-
-impl Wire for Mark {
-    fn put(&self, out: &mut Writer) {
-        out.blob(&self.encode());
-    }
-
-    fn get(from: &mut Reader) -> Option<Self> {
-        Self::decode(&from.get::<Bytes>()?)
-    }
-}
 
 impl Checkpoint {
     /// Blocks.

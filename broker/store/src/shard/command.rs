@@ -1,4 +1,4 @@
-//! What a shard's Raft log holds. The terms are those of [`codec`](super::codec).
+//! What a shard's Raft log holds. The terms are those of [`trefoil_log::codec`].
 //!
 //! ```text
 //! entry     = unix-ns bundle
@@ -13,9 +13,8 @@
 
 use std::sync::Arc;
 
-use trefoil_log::{Producer, Records};
+use trefoil_log::{Producer, Records, wire_enum, wire_struct};
 
-use super::codec::{wire_enum, wire_struct};
 use super::tombstones::Tombstones;
 use crate::{Edit, Epoch, Error, Partition, TopicKey};
 
@@ -75,23 +74,23 @@ impl Operation {
 
 /// A bundle's place among those that one run of one store sends to a shard.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Ticket {
+pub(super) struct BundleId {
     pub session: u64,
     pub sequence: u64,
     /// The sender has finished with every earlier sequence, answered or not.
     pub floor: u64,
 }
 
-wire_struct!(Ticket: session, sequence, floor);
+wire_struct!(BundleId: session, sequence, floor);
 
 /// The operations that one store proposes together.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Bundle {
-    pub ticket: Ticket,
+    pub id: BundleId,
     pub operations: Vec<Operation>,
 }
 
-wire_struct!(Bundle: ticket, operations);
+wire_struct!(Bundle: id, operations);
 
 /// What became of each operation of a bundle: an append's first offset, and otherwise 0.
 pub(super) type Outcomes = Vec<Result<u64, Error>>;

@@ -12,6 +12,7 @@ use trefoil_log::{Disk, Retention};
 use super::tombstones::Tombstones;
 use super::{Route, stopped};
 use crate::runner::{self, Runner};
+use crate::schema::Room;
 use crate::supervisor::Supervisor;
 use crate::{Error, Host, Pending, TopicKey};
 
@@ -19,19 +20,9 @@ use crate::{Error, Host, Pending, TopicKey};
 /// before it frees anything, and so do votes and checkpoints.
 const RESERVE_BYTES: u64 = 256 << 20;
 
-/// How much of a disk is free.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, prost::Enumeration)]
-pub(crate) enum Room {
-    Plenty = 0,
-    /// Less than twice the reserve.
-    Little = 1,
-    /// Only the reserve, or less.
-    Full = 2,
-}
-
 /// The topics, as of the metadata that this store has applied.
 #[derive(Default)]
-pub(super) struct Catalogue {
+pub(super) struct Routes {
     pub routes: BTreeMap<TopicKey, Route>,
     pub deleted: Tombstones,
 }
@@ -43,7 +34,7 @@ pub(super) struct Context {
     /// The data folder.
     pub folder: PathBuf,
     /// Readers are woken only by deletions.
-    pub catalogue: watch::Sender<Catalogue>,
+    pub topics: watch::Sender<Routes>,
     /// Counts changes of leader and of epoch.
     pub leaders: watch::Sender<u64>,
     /// The last measurement found the disk down to its reserve, and the log says so.
@@ -58,14 +49,13 @@ pub(super) struct Context {
 }
 
 impl Context {
+    pub fn route(&self, topic: TopicKey) -> Option<Route> {
+        self.topics.borrow().routes.get(&topic).copied()
+    }
+
     /// A topic that is not known here yet keeps everything.
     pub fn retention(&self, topic: TopicKey) -> Retention {
-        let settings = self
-            .catalogue
-            .borrow()
-            .routes
-            .get(&topic)
-            .map(|route| route.settings);
+        let settings = self.route(topic).map(|route| route.settings);
         Retention {
             age: settings.and_then(|settings| settings.retention),
             bytes: settings.and_then(|settings| settings.retention_bytes),

@@ -2,7 +2,7 @@
 //!
 //! The write-ahead log has them until a checkpoint, which writes them out first.
 
-use trefoil_log::{Batch, Limits, Page, Start};
+use trefoil_log::{Batch, Limits, Page, PageRoom, Start};
 
 /// Counted for each batch, since a small one may keep a larger buffer alive.
 const BATCH_BYTES: usize = 512;
@@ -61,14 +61,14 @@ impl Held {
 
 /// Continues `page` with those of `batches` that follow it directly, as far as `limits` allow.
 pub(super) fn continue_page(page: &mut Page, batches: Vec<Batch>, limits: Limits) {
-    let mut left = limits;
-    for message in page.batches.iter().flat_map(|batch| batch.records.iter()) {
-        left.records = left.records.saturating_sub(1);
-        left.bytes = left.bytes.saturating_sub(message.size());
+    let mut room = PageRoom::new(limits);
+    for read in &page.batches {
+        room.take(read.clone());
     }
-    for batch in batches {
+    for mut batch in batches {
         if (batch.offset..batch.end()).contains(&page.next) {
-            let part = batch.part(page.next, &mut left, page.batches.is_empty());
+            batch.cut_to(page.next);
+            let part = room.take(batch);
             page.next = part.as_ref().map_or(page.next, Batch::end);
             page.batches.extend(part);
         }

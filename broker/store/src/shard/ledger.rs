@@ -12,16 +12,15 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use trefoil_log::Batch;
+use trefoil_log::{Batch, wire_struct};
 
-use super::codec::{Reader, Writer, wire_struct};
 use super::command::{Bundle, Operation, Outcomes};
-use super::producers::Producers;
-use super::sessions::Sessions;
+use super::sessions::Senders;
 use super::table::Table;
 use super::tombstones::Tombstones;
 use crate::consensus::Entry;
 use crate::{Error, Partition, TopicKey};
+use trefoil_log::codec::{Reader, Writer};
 
 /// How far a partition has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -43,13 +42,13 @@ pub(super) type Changes = BTreeMap<Partition, Change>;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Ledger {
-    sessions: Sessions,
+    sessions: Senders,
     pub topics: Topics,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Topics {
-    producers: Producers,
+    producers: trefoil_log::Producers<Partition, 32_768>,
     pub deleted: Tombstones,
     pub ends: BTreeMap<Partition, End>,
     pub tables: BTreeMap<TopicKey, Table>,
@@ -64,7 +63,7 @@ impl Ledger {
     /// `None` if the entry cannot be read.
     pub fn apply(&mut self, entry: &Entry, changes: &mut Changes) -> Option<Bytes> {
         let (now, bundle): (i64, Bundle) = Reader::of_pieces(&entry.command).last()?;
-        let answer = self.sessions.once(bundle.ticket, entry.index, || {
+        let answer = self.sessions.once(bundle.id, entry.index, || {
             let apply = |operation| self.topics.apply(operation, now, entry.term, changes);
             let outcomes: Outcomes = bundle.operations.into_iter().map(apply).collect();
             Writer::default().put(&outcomes).join()
@@ -92,10 +91,12 @@ impl Topics {
                 self.check(partition.topic)?;
                 let end = self.ends.entry(partition).or_default();
                 let offset = end.latest;
-                if let Some(producer) = producer
-                    && let Some(first) = self.producers.admit(partition, producer, offset, now)?
-                {
-                    return Ok(first);
+                if let Some(producer) = producer {
+                    match self.producers.find(partition, producer) {
+                        Ok(Some(first)) => return Ok(first),
+                        Ok(None) => self.producers.record(partition, producer, offset, now),
+                        Err(expected) => return Err(Error::OutOfSequence { expected }),
+                    }
                 }
                 if records.count() > 0 {
                     let timestamp = end.timestamp.max(now);

@@ -9,10 +9,11 @@ use trefoil_log::Error as LogError;
 
 use super::checkpoint::Checkpoint;
 use super::peers::Call;
-use super::replica::{Applier, Replica};
-use super::{LEADER_TIME, Local, Shard, disk_error};
+use super::replica::{Replica, ShardMachine};
+use super::{LEADER_TIME, Running, Shard, disk_error};
 use crate::Error;
 use crate::consensus::{Consensus, Group, GroupId};
+use crate::supervisor::spawn_until;
 
 pub(crate) const FOLDER_PREFIX: &str = "shard-";
 
@@ -87,25 +88,19 @@ impl Shard {
         };
         let mark = mark_of(&checkpoint);
         let replica = self.open(checkpoint).await?;
-        let machine = Box::new(Applier::new(replica.clone()));
+        let machine = Box::new(ShardMachine::new(replica.clone()));
         let group = consensus.start(self.group_id(), machine, mark).await?;
-        let local = Local {
+        let local = Running {
             replica,
             group: group.clone(),
             stop: self.context.stop.child_token(),
         };
-        crate::supervisor::spawn(
-            local
-                .stop
-                .clone()
-                .run_until_cancelled_owned(self.clone().sweep(local.clone())),
+        let (sweeping, scrubbing) = (
+            self.clone().sweep(local.clone()),
+            local.replica.clone().scrub(),
         );
-        crate::supervisor::spawn(
-            local
-                .stop
-                .clone()
-                .run_until_cancelled_owned(local.replica.clone().scrub()),
-        );
+        spawn_until(&local.stop, sweeping);
+        spawn_until(&local.stop, scrubbing);
         self.local.send_replace(Some(local));
         Ok(group)
     }

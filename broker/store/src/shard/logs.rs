@@ -5,16 +5,17 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use trefoil_log::{Bounds, Error as LogError, Mark, SegmentLog, Segments};
 
+use super::Context;
 use super::held::Held;
 use super::ledger::Changes;
 use super::tombstones::Tombstones;
-use super::{Context, lock};
 use crate::{Error, Partition, TopicKey};
 
 const OPEN_FILES: usize = 512;
@@ -42,7 +43,7 @@ pub(super) struct Log {
 impl Log {
     /// Held batches included.
     pub fn bounds(&self) -> Bounds {
-        let held = lock(&self.held);
+        let held = self.held.lock();
         let mut bounds = self.segments.bounds();
         bounds.latest = bounds.latest.max(held.end().unwrap_or(0));
         bounds.bytes += held.bytes() as u64;
@@ -81,7 +82,7 @@ impl Logs {
         mut deleted: Tombstones,
     ) -> io::Result<Self> {
         trefoil_log::create_dir_synced(&*context.disk, &folder)?;
-        deleted.add(&context.catalogue.borrow().deleted);
+        deleted.add(&context.topics.borrow().deleted);
         let logs = Self {
             segments: Segments::new(context.disk.clone(), &folder, OPEN_FILES),
             context,
@@ -102,7 +103,7 @@ impl Logs {
                 index.logs.insert(partition, logs.wrap(partition, segments));
             }
         }
-        *lock(&logs.index) = index;
+        *logs.index.lock() = index;
         Ok(logs)
     }
 
@@ -122,7 +123,7 @@ impl Logs {
 
     /// A partition that has not been written has an empty log, and no file.
     pub fn get(&self, partition: Partition) -> Result<Arc<Log>, Error> {
-        let mut index = lock(&self.index);
+        let mut index = self.index.lock();
         if index.is_closed {
             return Err(super::stopped());
         }
@@ -134,20 +135,16 @@ impl Logs {
     }
 
     pub fn all(&self) -> Vec<(Partition, Arc<Log>)> {
-        let index = lock(&self.index);
-        index
-            .logs
-            .iter()
-            .map(|(partition, log)| (*partition, log.clone()))
-            .collect()
+        let index = self.index.lock();
+        index.logs.clone().into_iter().collect()
     }
 
     pub fn count(&self) -> usize {
-        lock(&self.index).logs.len()
+        self.index.lock().logs.len()
     }
 
     pub fn deleted(&self) -> Tombstones {
-        lock(&self.index).deleted.clone()
+        self.index.lock().deleted.clone()
     }
 
     /// Writes a partition's held batches and changes its files, unless its topic is deleted. Blocks.
@@ -156,10 +153,10 @@ impl Logs {
         partition: Partition,
         change: impl FnOnce(&SegmentLog) -> Result<(), LogError>,
     ) -> io::Result<()> {
-        let _writing = lock(&self.writing);
+        let _writing = self.writing.lock();
         match self.get(partition) {
             Ok(log) => {
-                let batches = lock(&log.held).batches().to_vec();
+                let batches = log.held.lock().batches().to_vec();
                 // Without room for them, the change may be the very one that makes some.
                 let written = log.segments.append(&batches);
                 self.release(&log, log.segments.bounds().latest);
@@ -173,8 +170,8 @@ impl Logs {
 
     /// Uses the checkpoint's files, unless another run of the replica may have taken over. Blocks.
     pub fn while_open<T>(&self, work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-        let _storing = lock(&self.storing);
-        if lock(&self.index).is_closed {
+        let _storing = self.storing.lock();
+        if self.index.lock().is_closed {
             return Err(io::Error::other(super::stopped()));
         }
         work()
@@ -191,7 +188,7 @@ impl Logs {
                 continue;
             };
             let latest = log.bounds().latest;
-            let mut held = lock(&log.held);
+            let mut held = log.held.lock();
             let before = held.bytes();
             let new = change.batches.iter().filter(|batch| batch.end() > latest);
             new.for_each(|batch| held.push(batch.clone()));
@@ -207,7 +204,7 @@ impl Logs {
     }
 
     fn release(&self, log: &Log, offset: u64) {
-        let mut held = lock(&log.held);
+        let mut held = log.held.lock();
         let before = held.bytes();
         held.release(offset);
         self.held_bytes.fetch_sub(before - held.bytes(), Relaxed);
@@ -219,7 +216,7 @@ impl Logs {
             self.write_held()?;
         }
         for (partition, change) in changes {
-            let can_wait = |log: Arc<Log>| lock(&log.held).bytes() < WRITE_BYTES;
+            let can_wait = |log: Arc<Log>| log.held.lock().bytes() < WRITE_BYTES;
             if change.trim > 0 || !self.get(*partition).is_ok_and(can_wait) {
                 self.change(*partition, |log| {
                     match change.trim > log.bounds().earliest {
@@ -236,12 +233,12 @@ impl Logs {
     /// Writes every held batch. Blocks.
     pub fn write_held(&self) -> io::Result<()> {
         let mut all = self.all();
-        all.retain(|(_, log)| lock(&log.held).end().is_some());
+        all.retain(|(_, log)| log.held.lock().end().is_some());
         (all.iter()).try_for_each(|(partition, _)| self.change(*partition, |_| Ok(())))
     }
 
     pub fn wake(&self, partitions: impl Iterator<Item = Partition>) {
-        let index = lock(&self.index);
+        let index = self.index.lock();
         for log in partitions.filter_map(|partition| index.logs.get(&partition)) {
             log.changed.notify_waiters();
         }
@@ -249,7 +246,7 @@ impl Logs {
 
     /// Ends all use of these topics' logs. [`Self::remove_leftovers`] frees their room.
     pub fn add_tombstones(&self, deleted: &Tombstones) {
-        let mut index = lock(&self.index);
+        let mut index = self.index.lock();
         if index.deleted.add(deleted) {
             index.has_leftovers = true;
         }
@@ -261,14 +258,14 @@ impl Logs {
     }
 
     pub fn has_leftovers(&self) -> bool {
-        lock(&self.index).has_leftovers
+        self.index.lock().has_leftovers
     }
 
     /// Removes the files of deleted topics. Blocks.
     pub fn remove_leftovers(&self) -> io::Result<()> {
-        lock(&self.index).has_leftovers = false;
+        self.index.lock().has_leftovers = false;
         let removed = self.remove_files_of(&self.deleted());
-        lock(&self.index).has_leftovers |= removed.is_err();
+        self.index.lock().has_leftovers |= removed.is_err();
         self.context.measure_room();
         removed
     }
@@ -276,10 +273,10 @@ impl Logs {
     fn remove_files_of(&self, deleted: &Tombstones) -> io::Result<()> {
         for (partition, log) in self.all() {
             if deleted.holds(partition.topic) {
-                let _writing = lock(&self.writing);
+                let _writing = self.writing.lock();
                 log.segments.destroy()?;
                 self.release(&log, u64::MAX);
-                lock(&self.index).logs.remove(&partition);
+                self.index.lock().logs.remove(&partition);
             }
         }
         // Those that were deleted while this broker was down were never opened.
@@ -294,9 +291,9 @@ impl Logs {
 
     /// Sends readers away, and waits for the change that is under way, which is the last. Blocks.
     pub fn close(&self) {
-        let _storing = lock(&self.storing);
-        let _writing = lock(&self.writing);
-        let mut index = lock(&self.index);
+        let _storing = self.storing.lock();
+        let _writing = self.writing.lock();
+        let mut index = self.index.lock();
         index.is_closed = true;
         std::mem::take(&mut index.logs)
             .values()

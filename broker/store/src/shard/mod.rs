@@ -5,16 +5,16 @@
 
 mod barrier;
 mod checkpoint;
-mod codec;
 mod command;
 mod context;
 mod held;
 mod ledger;
 mod lifecycle;
 mod logs;
+mod offers;
 mod outbox;
 mod peers;
-mod producers;
+mod queued;
 mod read;
 mod repair;
 mod replica;
@@ -33,28 +33,29 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::future::ready;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use trefoil_log::{Acks, Append, Disk, Limits, Page, Start};
+use trefoil_log::{Append, Disk, Limits, Page, Start};
 
 use self::command::Operation;
 use self::context::Context;
-pub(crate) use self::context::Room;
 pub(crate) use self::lifecycle::FOLDER_PREFIX;
+use self::outbox::Outbox;
 pub(crate) use self::peers::CALL;
+use self::peers::Replicas;
 use self::read::Read;
-use self::state::{Local, Shard};
+use self::state::{Running, Shard};
 use self::table::Table;
 use self::tombstones::Tombstones;
 use crate::consensus::{Consensus, Group, Transport};
 use crate::runner::Runner;
+use crate::schema::Room;
 use crate::{
     Edit, Epoch, Error, Host, OnLoss, Partition, Pending, Pieces, Settings, StoreId, TopicKey,
 };
@@ -97,20 +98,13 @@ struct Inner {
 
 impl Shards {
     pub fn new(parts: Parts, shards: u32) -> Self {
-        let Parts {
-            consensus,
-            transport,
-            host,
-            disk,
-            runner,
-            folder,
-        } = parts;
+        let consensus = parts.consensus;
         let context = Arc::new(Context {
-            host,
-            disk,
-            runner,
-            folder,
-            catalogue: watch::Sender::default(),
+            host: parts.host,
+            disk: parts.disk,
+            runner: parts.runner,
+            folder: parts.folder,
+            topics: watch::Sender::default(),
             leaders: watch::Sender::new(0),
             has_warned: false.into(),
             spare_bytes: i64::MAX.into(),
@@ -119,7 +113,28 @@ impl Shards {
             stop: CancellationToken::new(),
         });
         let shard = |number| {
-            let shard = Shard::new(&context, transport.clone(), consensus.me(), number);
+            let (writes, queued_writes) = mpsc::unbounded_channel();
+            let (readers, queued_readers) = mpsc::unbounded_channel();
+            let shard = Arc::new(Shard {
+                context: context.clone(),
+                peers: Arc::new(Replicas {
+                    me: consensus.me(),
+                    shard: number,
+                    transport: parts.transport.clone(),
+                    replicas: Default::default(),
+                }),
+                local: watch::Sender::new(None),
+                lifecycle: Default::default(),
+                leader: watch::Sender::new(None),
+                doubt: Default::default(),
+                writes,
+                queued_bytes: Arc::default(),
+                is_majority_full: false.into(),
+                readers,
+            });
+            context.spawn(Outbox::new(shard.clone()).run(queued_writes));
+            context.spawn(shard.clone().serve_barriers(queued_readers));
+            context.spawn(shard.clone().follow_leader());
             context.spawn(shard.clone().replay_after_failed_syncs(consensus.clone()));
             shard
         };
@@ -139,16 +154,16 @@ impl Shards {
     ) {
         let routes: BTreeMap<_, _> = topics.into_iter().collect();
         let deleted = Tombstones::around(routes.keys().copied(), highest);
-        self.0.context.catalogue.send_if_modified(|catalogue| {
-            catalogue.routes = routes;
-            catalogue.deleted.add(&deleted)
+        self.0.context.topics.send_if_modified(|topics| {
+            topics.routes = routes;
+            topics.deleted.add(&deleted)
         });
     }
 
     /// Whom to ask for what the local replica cannot give.
     pub fn set_replicas(&self, shard: u32, replicas: Vec<StoreId>) {
         if let Ok(shard) = self.shard(shard) {
-            *lock(&shard.peers.replicas) = replicas;
+            *shard.peers.replicas.lock() = replicas;
         }
     }
 
@@ -175,18 +190,10 @@ impl Shards {
     /// The shards that have a folder here.
     pub async fn on_disk(&self) -> Result<Vec<u32>, Error> {
         let context = self.0.context.clone();
-        let names = self
-            .0
-            .context
-            .runner
-            .run(move || context.disk.list(&context.folder));
-        let number = |name: &String| name.strip_prefix(lifecycle::FOLDER_PREFIX)?.parse().ok();
-        Ok(names
-            .await
-            .map_err(disk_error)?
-            .iter()
-            .filter_map(number)
-            .collect())
+        let list = move || context.disk.list(&context.folder);
+        let names = self.0.context.runner.run(list).await.map_err(disk_error)?;
+        let number = |name: &String| name.strip_prefix(FOLDER_PREFIX)?.parse().ok();
+        Ok(names.iter().filter_map(number).collect())
     }
 
     /// Stops the local replica, and deletes its files.
@@ -232,26 +239,18 @@ impl Shards {
         append: Append,
         on_loss: Option<OnLoss>,
     ) -> Pending<Option<u64>> {
-        let Append {
-            publisher,
-            records,
-            acks,
-            producer,
-            patience,
-        } = append;
-        if records.count() == 0 {
-            return Box::pin(ready(Err(Error::Invalid(
-                "there is no message to store".into(),
-            ))));
+        if append.records.count() == 0 {
+            let why = "there is no message to store";
+            return Box::pin(ready(Err(Error::Invalid(why.into()))));
         }
         let operation = Operation::Append {
             partition,
-            publisher,
-            records,
-            producer,
+            publisher: append.publisher,
+            records: append.records,
+            producer: append.producer,
         };
         self.at(partition, |shard| {
-            shard.write_watched(operation, acks, patience, on_loss)
+            shard.write(operation, append.acks, append.patience, on_loss)
         })
     }
 
@@ -265,21 +264,15 @@ impl Shards {
         self.at(partition, |shard| {
             let (shard, read) = (shard.clone(), Read::new(partition, start, limits, wait));
             Box::pin(async move {
-                let page = shard
-                    .context
-                    .stop
-                    .run_until_cancelled(shard.read(read))
-                    .await;
-                page.unwrap_or_else(|| Err(stopped()))
+                let page = shard.context.stop.run_until_cancelled(shard.read(read));
+                page.await.unwrap_or_else(|| Err(stopped()))
             })
         })
     }
 
     pub fn trim(&self, partition: Partition, before: u64) -> Pending<()> {
         let operation = Operation::Trim { partition, before };
-        self.at(partition, |shard| {
-            Box::pin(shard.write(operation, Acks::Quorum, PATIENCE).map_ok(drop))
-        })
+        self.at(partition, |shard| shard.commit(operation, PATIENCE))
     }
 
     pub fn epoch(&self, topic: TopicKey) -> Option<Epoch> {
@@ -297,17 +290,10 @@ impl Shards {
                     return Err(Error::Deposed);
                 }
                 barrier.map_err(|_| no_majority())??;
-                let ledger = lock(&local.replica.ledger);
+                let ledger = local.replica.ledger.lock();
                 ledger.topics.check(topic)?;
-                Ok((
-                    epoch,
-                    ledger
-                        .topics
-                        .tables
-                        .get(&topic)
-                        .map(Table::rows)
-                        .unwrap_or_default(),
-                ))
+                let table = ledger.topics.tables.get(&topic);
+                Ok((epoch, table.map(Table::rows).unwrap_or_default()))
             })
         })
     }
@@ -322,7 +308,7 @@ impl Shards {
                 epoch,
                 edits,
             };
-            Box::pin(shard.write(operation, Acks::Quorum, PATIENCE).map_ok(drop))
+            shard.commit(operation, PATIENCE)
         })
     }
 
@@ -332,15 +318,7 @@ impl Shards {
     }
 
     fn route(&self, Partition { topic, number }: Partition) -> Result<&Arc<Shard>, Error> {
-        let route = self
-            .0
-            .context
-            .catalogue
-            .borrow()
-            .routes
-            .get(&topic)
-            .copied();
-        let route = route.ok_or(Error::NoSuchTopic)?;
+        let route = self.0.context.route(topic).ok_or(Error::NoSuchTopic)?;
         if number >= route.settings.partitions {
             return Err(Error::Invalid(format!(
                 "the topic has no partition {number}"
@@ -364,10 +342,6 @@ impl Shards {
 
 fn home(topic: TopicKey) -> Partition {
     Partition { topic, number: 0 }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn no_room() -> Error {

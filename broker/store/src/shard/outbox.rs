@@ -5,21 +5,21 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{self, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::codec::{Reader, Writer};
-use super::command::{Operation, Outcomes, Ticket};
+use super::command::{BundleId, Operation, Outcomes};
 use super::peers::Call;
+use super::queued::{Committed, Write};
 use super::sessions::MAX_FLIGHTS;
 use super::{LEADER_TIME, Shard, no_majority, no_room};
-use crate::{Error, Lane, OnLoss, Pending, StoreId};
+use crate::{Error, Lane, Pending, StoreId};
+use trefoil_log::codec::{Reader, Writer};
 
 /// A bundle is closed once it has this much.
 const BUNDLE_BYTES: usize = 1 << 20;
@@ -27,68 +27,6 @@ const BUNDLE_BYTES: usize = 1 << 20;
 const EAGER_FLIGHTS: usize = 2;
 /// While anything waits: how often deadlines are looked at, and a failed bundle is sent again.
 const TICK: Duration = Duration::from_millis(50);
-
-/// Where a write has been committed.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Committed {
-    pub offset: u64,
-    pub index: u64,
-}
-
-/// `None` if the writer did not want to wait for the commit.
-pub(super) type Answer = Result<Option<Committed>, Error>;
-
-pub(super) struct Write {
-    pub operation: Operation,
-    pub charge: Charge,
-    pub queued: Instant,
-    pub patience: Duration,
-    /// It is answered as soon as the leader has it.
-    pub is_hasty: bool,
-    pub answer: Option<oneshot::Sender<Answer>>,
-    /// Hears of a failure that comes after the answer.
-    pub on_loss: Option<OnLoss>,
-}
-
-/// Counts a write's bytes for as long as it is held.
-pub(super) struct Charge {
-    bytes: usize,
-    total: Arc<AtomicUsize>,
-}
-
-impl Charge {
-    pub fn new(bytes: usize, total: &Arc<AtomicUsize>) -> Self {
-        total.fetch_add(bytes, Ordering::Relaxed);
-        Self {
-            bytes,
-            total: total.clone(),
-        }
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
-    }
-}
-
-impl Write {
-    fn answer(&mut self, answer: Answer) {
-        if let Some(writer) = self.answer.take() {
-            // The writer need not listen.
-            self.on_loss.take_if(|_| answer.is_err());
-            let _ = writer.send(answer);
-        } else if let Err(error) = answer
-            && let Some(on_loss) = self.on_loss.take()
-        {
-            on_loss(error);
-        }
-    }
-
-    fn is_given_up(&self) -> bool {
-        matches!(self.operation, Operation::Skip)
-    }
-}
 
 /// A bundle that has not been answered.
 struct Flight {
@@ -202,25 +140,18 @@ impl Outbox {
     fn send(&mut self, leader: StoreId) {
         let floor = self.flights.front().map_or(0, |flight| flight.sequence);
         let (shard, peers) = (&self.shard, &self.shard.peers);
-        for flight in self
-            .flights
-            .iter_mut()
-            .filter(|flight| flight.reply.is_none())
-        {
-            let ticket = Ticket {
+        for flight in self.flights.iter_mut().filter(|it| it.reply.is_none()) {
+            let id = BundleId {
                 session: self.session,
                 sequence: flight.sequence,
                 floor,
             };
             let mut bundle = Writer::default();
-            bundle.put(&ticket).put(&flight.writes.len());
+            bundle.put(&id).put(&flight.writes.len());
             for write in &flight.writes {
                 bundle.put(&write.operation);
             }
-            let is_hasty = flight
-                .writes
-                .iter()
-                .any(|write| write.is_hasty && write.answer.is_some());
+            let is_hasty = (flight.writes.iter()).any(|it| it.is_hasty && it.answer.is_some());
             if leader == peers.me {
                 flight.reply = Some(shard.propose(bundle.finish()));
                 flight.receipt = is_hasty.then(|| std::future::ready(shard.receipt()).boxed());
@@ -257,12 +188,8 @@ impl Outbox {
 
     fn settle(&mut self, reply: Result<(u64, Bytes), Error>) {
         let outcomes = reply.and_then(|(index, answer)| {
-            Ok((
-                index,
-                Reader::new(answer)
-                    .last::<Outcomes>()
-                    .ok_or_else(no_majority)?,
-            ))
+            let outcomes = Reader::new(answer).last::<Outcomes>();
+            Ok((index, outcomes.ok_or_else(no_majority)?))
         });
         if let Err(Error::Unavailable(_)) = outcomes {
             self.recall();
@@ -270,11 +197,7 @@ impl Outbox {
             self.shard.doubt.notify_one();
             return self.expire(true);
         }
-        let writes = self
-            .flights
-            .pop_front()
-            .into_iter()
-            .flat_map(|flight| flight.writes);
+        let writes = (self.flights.pop_front().into_iter()).flat_map(|it| it.writes);
         match outcomes {
             Ok((index, outcomes)) => {
                 self.last_commit = Instant::now();
@@ -302,10 +225,7 @@ impl Outbox {
     /// Fails the writes whose patience has run out. They are never sent after that.
     fn expire(&mut self, is_leaderless: bool) {
         let now = Instant::now();
-        let flying = self
-            .flights
-            .iter_mut()
-            .flat_map(|flight| &mut flight.writes);
+        let flying = self.flights.iter_mut().flat_map(|it| &mut it.writes);
         for write in flying.chain(&mut self.waiting) {
             let unanswered = now - write.queued.max(self.last_commit);
             if unanswered >= write.patience.max(LEADER_TIME)
@@ -317,12 +237,7 @@ impl Outbox {
         }
         self.waiting.retain(|write| !write.is_given_up());
         self.waiting_bytes = self.waiting.iter().map(|write| write.charge.bytes).sum();
-        while self
-            .flights
-            .front()
-            .is_some_and(|flight| flight.writes.iter().all(Write::is_given_up))
-        {
-            self.flights.pop_front();
-        }
+        let is_over = |flight: &mut Flight| flight.writes.iter().all(Write::is_given_up);
+        while self.flights.pop_front_if(is_over).is_some() {}
     }
 }

@@ -4,15 +4,15 @@
 //! request = 2 shard call [bundle]        answer = result
 //! ```
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use trefoil_log::{Limits, Start};
+use parking_lot::Mutex;
+use trefoil_log::{Limits, Start, wire_enum};
 
-use super::codec::{Reader, Wire, Writer, wire_enum};
-use super::lock;
 use crate::consensus::Transport;
 use crate::{Error, Lane, Partition, Pending, Pieces, StoreId};
+use trefoil_log::codec::{Reader, Wire, Writer};
 
 /// The first byte of every request.
 pub(crate) const CALL: u8 = 2;
@@ -58,26 +58,23 @@ wire_enum!(Call:
 );
 
 /// The way to a shard's replicas.
-pub(super) struct Peers {
+pub(super) struct Replicas {
     pub me: StoreId,
     pub shard: u32,
     pub transport: Arc<dyn Transport>,
     pub replicas: Mutex<Vec<StoreId>>,
 }
 
-impl Peers {
+impl Replicas {
     /// The replicas at other stores, beginning with `first`.
     pub fn others(&self, first: Option<StoreId>) -> Vec<StoreId> {
-        let replicas = lock(&self.replicas);
+        let replicas = self.replicas.lock();
         let rest = replicas
             .iter()
             .copied()
             .filter(|store| Some(*store) != first);
-        first
-            .into_iter()
-            .chain(rest)
-            .filter(|store| *store != self.me)
-            .collect()
+        let all = first.into_iter().chain(rest);
+        all.filter(|store| *store != self.me).collect()
     }
 
     /// Queued before this returns.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 use trefoil_log::{Bounds, Limits, Page, Start};
 
-use super::barrier::Freshness;
 use super::peers::{Call, FETCH_TIME, unreachable};
+use super::state::Freshness;
 use super::{LEADER_TIME, RETRY_TIME, Shard};
 use crate::{Error, Partition};
 

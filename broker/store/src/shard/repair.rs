@@ -9,7 +9,6 @@ use trefoil_log::{Batch, Error as LogError, Limits, Page, SegmentLog, Start};
 
 use super::disk_error;
 use super::held::continue_page;
-use super::lock;
 use super::peers::PIECE_BYTES;
 use super::replica::Replica;
 use crate::{Error, Partition};
@@ -30,7 +29,7 @@ impl Replica {
         let log = self.logs.get(partition)?;
         let latest = log.bounds().latest;
         // Taken first, since batches move from here to the segments and never back.
-        let held = lock(&log.held).wanted_by(start, limits);
+        let held = log.held.lock().wanted_by(start, limits);
         let is_held = |offset| {
             held.first().is_some_and(|first| first.offset <= offset)
                 && offset >= log.segments.bounds().earliest
@@ -128,11 +127,8 @@ impl Replica {
             let mut page = self.pull(None, partition, offsets.start).await?;
             let (earliest, is_kept) = (page.bounds.earliest, page.bounds.earliest <= offsets.start);
             page.batches.retain(|batch| batch.offset < offsets.end);
-            let reached = page
-                .batches
-                .last()
-                .filter(|_| is_kept)
-                .map_or(earliest, Batch::end);
+            let last = page.batches.last().filter(|_| is_kept);
+            let reached = last.map_or(earliest, Batch::end);
             offsets.start = reached.max(offsets.start + 1);
             let write = move |replica: &Self| {
                 replica.logs.change(partition, |log| match is_kept {
@@ -174,13 +170,8 @@ fn read_past_damage(log: &SegmentLog, start: Start, limits: Limits) -> Result<Pa
         (count + records.count(), bytes + records.bytes().len())
     });
     if page.next < page.bounds.latest && count < limits.records && bytes < limits.bytes / 2 {
-        log.read(
-            Start::Offset(page.next),
-            Limits {
-                records: 1,
-                bytes: 1,
-            },
-        )?;
+        let (records, bytes) = (1, 1);
+        log.read(Start::Offset(page.next), Limits { records, bytes })?;
     }
     Ok(page)
 }

@@ -3,30 +3,31 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use trefoil_log::{Error as LogError, Mark};
 
+use super::Context;
 use super::checkpoint::Checkpoint;
-use super::codec::{Reader, Writer};
 use super::ledger::{Changes, Ledger};
 use super::logs::{Due, Logs};
-use super::peers::Peers;
-use super::snapshot::Offers;
-use super::{Context, lock};
+use super::offers::Offers;
+use super::peers::Replicas;
 use crate::StoreId;
 use crate::consensus::{Entry, Machine};
+use trefoil_log::codec::{Reader, Writer};
 
 /// A checkpoint of more takes long, and the log would grow for as long as it gave way.
 const FEW_PARTITIONS: usize = 32;
 
 pub(super) struct Replica {
     pub context: Arc<Context>,
-    pub peers: Arc<Peers>,
+    pub peers: Arc<Replicas>,
     pub folder: PathBuf,
     pub ledger: Mutex<Ledger>,
     pub logs: Logs,
@@ -41,7 +42,7 @@ impl Replica {
     /// As of `checkpoint`, or empty. Blocks.
     pub fn open(
         context: Arc<Context>,
-        peers: Arc<Peers>,
+        peers: Arc<Replicas>,
         folder: PathBuf,
         checkpoint: Option<Checkpoint>,
     ) -> io::Result<Arc<Self>> {
@@ -72,7 +73,7 @@ impl Replica {
     }
 
     fn encode_ledger(&self) -> Bytes {
-        Writer::default().put(&*lock(&self.ledger)).join()
+        Writer::default().put(&*self.ledger.lock()).join()
     }
 
     fn checkpoint(
@@ -134,7 +135,7 @@ fn unreadable(what: &str) -> io::Error {
 }
 
 /// Decides entries in the ledger, and then writes what they changed.
-pub(super) struct Applier {
+pub(super) struct ShardMachine {
     replica: Arc<Replica>,
     /// By index, the answers that wait for `unwritten`. Both outlast a call only if the disk fails.
     decided: BTreeMap<u64, Bytes>,
@@ -143,7 +144,7 @@ pub(super) struct Applier {
     writing: Option<BoxFuture<'static, ()>>,
 }
 
-impl Applier {
+impl ShardMachine {
     pub fn new(replica: Arc<Replica>) -> Self {
         Self {
             replica,
@@ -154,7 +155,7 @@ impl Applier {
     }
 
     fn decide(&mut self, entries: &[Entry]) -> io::Result<()> {
-        let mut ledger = lock(&self.replica.ledger);
+        let mut ledger = self.replica.ledger.lock();
         for entry in entries {
             if !self.decided.contains_key(&entry.index) {
                 let answer = ledger.apply(entry, &mut self.unwritten);
@@ -188,7 +189,7 @@ impl Applier {
     }
 }
 
-impl Machine for Applier {
+impl Machine for ShardMachine {
     fn apply<'a>(
         &'a mut self,
         entries: &'a [Entry],
@@ -197,11 +198,8 @@ impl Machine for Applier {
         Box::pin(async move {
             self.decide(entries)?;
             self.write().await?;
-            answers.extend(
-                entries
-                    .iter()
-                    .filter_map(|entry| self.decided.remove(&entry.index)),
-            );
+            let decided = |entry: &Entry| self.decided.remove(&entry.index);
+            answers.extend(entries.iter().filter_map(decided));
             Ok(())
         })
     }
@@ -218,7 +216,7 @@ impl Machine for Applier {
         if !self.decided.is_empty() {
             return Bytes::new();
         }
-        let manifest = lock(&self.replica.offers).add(self.replica.encode_ledger());
+        let manifest = self.replica.offers.lock().add(self.replica.encode_ledger());
         Writer::default().put(&manifest).join()
     }
 

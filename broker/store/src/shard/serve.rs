@@ -7,13 +7,13 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
-use super::codec::{Reader, Wire, Writer};
 use super::command::Bundle;
 use super::peers::{CALL, Call};
 use super::read::{MAX_REMOTE_WAIT, Read};
-use super::{LEADER_TIME, Local, Shard, lock, no_majority};
+use super::{LEADER_TIME, Running, Shard, no_majority};
 use crate::consensus::Refusal;
 use crate::{Error, Pieces};
+use trefoil_log::codec::{Reader, Wire, Writer};
 
 /// The shard, the call, and a proposal's bundle.
 pub(super) fn parse(request: Bytes) -> Option<(usize, Call, Bytes)> {
@@ -52,7 +52,7 @@ async fn bounded<T>(wait: impl Future<Output = Result<T, Refusal>>) -> Result<T,
 impl Shard {
     /// A proposal takes its place in order before this returns.
     pub fn serve(self: &Arc<Self>, call: Call, bundle: Bytes) -> BoxFuture<'static, Pieces> {
-        let Local { replica, group, .. } = match self.local() {
+        let Running { replica, group, .. } = match self.local() {
             Ok(local) => local,
             Err(error) => return refuse(error),
         };
@@ -79,7 +79,7 @@ impl Shard {
                 reply(async move { replica.read_whole(partition, offset).await })
             }
             Call::Ledger { offer, position } => {
-                reply(ready(lock(&replica.offers).piece(offer, position)))
+                reply(ready(replica.offers.lock().piece(offer, position)))
             }
         }
     }

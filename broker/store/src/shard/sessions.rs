@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::codec::wire_struct;
-use super::command::Ticket;
+use super::command::BundleId;
+use trefoil_log::wire_struct;
 
 /// A session is one run of one store. The one that has been idle longest makes room.
 const MAX_SESSIONS: usize = 256;
@@ -13,12 +13,12 @@ const MAX_SESSIONS: usize = 256;
 pub(super) const MAX_FLIGHTS: usize = 8;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Sessions {
-    by_id: BTreeMap<u64, Session>,
+pub(super) struct Senders {
+    by_id: BTreeMap<u64, Sender>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Session {
+struct Sender {
     next: u64,
     /// The index of its last entry.
     used: u64,
@@ -26,36 +26,34 @@ struct Session {
     answers: BTreeMap<u64, Bytes>,
 }
 
-wire_struct!(Sessions: by_id);
-wire_struct!(Session: next, used, answers);
+wire_struct!(Senders: by_id);
+wire_struct!(Sender: next, used, answers);
 
-impl Sessions {
+impl Senders {
     /// Runs `apply` if it is this bundle's turn. A repeat gets the first answer, and a bundle that
     /// has overtaken another or has been given up gets none.
     pub fn once(
         &mut self,
-        ticket: Ticket,
+        id: BundleId,
         index: u64,
         apply: impl FnOnce() -> Bytes,
     ) -> Option<Bytes> {
-        if self.by_id.len() >= MAX_SESSIONS && !self.by_id.contains_key(&ticket.session) {
+        if self.by_id.len() >= MAX_SESSIONS && !self.by_id.contains_key(&id.session) {
             let (&idle, _) = self.by_id.iter().min_by_key(|(_, session)| session.used)?;
             self.by_id.remove(&idle);
         }
-        let session = self.by_id.entry(ticket.session).or_default();
+        let session = self.by_id.entry(id.session).or_default();
         session.used = index;
-        session.next = session.next.max(ticket.floor);
-        session
-            .answers
-            .retain(|sequence, _| *sequence >= ticket.floor);
-        if ticket.sequence == session.next {
+        session.next = session.next.max(id.floor);
+        session.answers.retain(|sequence, _| *sequence >= id.floor);
+        if id.sequence == session.next {
             session.next = session.next.saturating_add(1);
             if session.answers.len() == MAX_FLIGHTS {
                 session.answers.pop_first();
             }
-            session.answers.insert(ticket.sequence, apply());
+            session.answers.insert(id.sequence, apply());
         }
-        session.answers.get(&ticket.sequence).cloned()
+        session.answers.get(&id.sequence).cloned()
     }
 }
 
@@ -65,14 +63,14 @@ mod tests {
 
     #[test]
     fn a_bundle_is_applied_once_in_its_turn_and_never_after_it_was_given_up() {
-        let mut sessions = Sessions::default();
+        let mut sessions = Senders::default();
         let mut send = |sequence, floor, answer: &'static str| {
-            let ticket = Ticket {
+            let id = BundleId {
                 session: 7,
                 sequence,
                 floor,
             };
-            sessions.once(ticket, 1, || answer.into())
+            sessions.once(id, 1, || answer.into())
         };
         assert_eq!(send(1, 0, "early"), None);
         assert_eq!(send(0, 0, "a"), Some("a".into()));
@@ -84,15 +82,15 @@ mod tests {
 
     #[test]
     fn the_idlest_session_makes_room() {
-        let mut sessions = Sessions::default();
+        let mut sessions = Senders::default();
         for index in 0..1000 {
             for session in [0, index] {
-                let ticket = Ticket {
+                let id = BundleId {
                     session,
                     sequence: 0,
                     floor: 0,
                 };
-                let answer = sessions.once(ticket, index, || index.to_string().into());
+                let answer = sessions.once(id, index, || index.to_string().into());
                 assert_eq!(answer, Some(session.to_string().into()));
             }
         }

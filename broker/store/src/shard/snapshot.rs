@@ -3,64 +3,18 @@
 //!
 //! Nothing counts until the checkpoint at the end. A crash before it cuts the logs back.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::Instant;
 use trefoil_log::Page;
 
-use super::codec::wire_struct;
 use super::ledger::End;
-use super::lock;
-use super::peers::{Call, FETCH_TIME, PIECE_BYTES, unreachable};
+use super::offers::Manifest;
+use super::peers::{Call, FETCH_TIME, unreachable};
 use super::replica::{Replica, decode_ledger};
 use super::tombstones::Tombstones;
 use crate::{Error, Partition, StoreId};
-
-const MAX_OFFERS: usize = 4;
-const OFFER_TIME: Duration = Duration::from_secs(60);
-
-/// Names a ledger, which may be too large for one call.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Manifest {
-    offer: u64,
-    length: usize,
-}
-
-wire_struct!(Manifest: offer, length);
-
-/// The encoded ledgers that peers may be pulling.
-#[derive(Default)]
-pub(super) struct Offers(VecDeque<(u64, Instant, Bytes)>);
-
-impl Offers {
-    pub fn add(&mut self, ledger: Bytes) -> Manifest {
-        let manifest = Manifest {
-            offer: fastrand::u64(..),
-            length: ledger.len(),
-        };
-        self.0.truncate(MAX_OFFERS - 1);
-        self.0.push_front((manifest.offer, Instant::now(), ledger));
-        manifest
-    }
-
-    pub fn piece(&self, offer: u64, position: usize) -> Result<Bytes, Error> {
-        let found = self
-            .0
-            .iter()
-            .find(|(id, _, ledger)| *id == offer && position < ledger.len());
-        let (_, _, ledger) =
-            found.ok_or_else(|| Error::Unavailable("the snapshot has expired".into()))?;
-        Ok(ledger.slice(position..ledger.len().min(position + PIECE_BYTES)))
-    }
-
-    pub fn expire(&mut self) {
-        self.0.retain(|(_, made, _)| made.elapsed() < OFFER_TIME);
-    }
-}
 
 impl Replica {
     pub async fn install(
@@ -80,7 +34,7 @@ impl Replica {
             self.pull_log(from, *partition, *end).await?;
         }
         self.run(move |replica| replica.save(mark, encoded)).await?;
-        *lock(&self.ledger) = ledger;
+        *self.ledger.lock() = ledger;
         Ok(())
     }
 

@@ -1,26 +1,33 @@
 //! One shard as one store sees it, with or without a replica.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Context;
-use super::barrier::Freshness;
-use super::outbox::{Outbox, Write};
-use super::peers::{Peers, unreachable};
+use super::peers::{Replicas, unreachable};
+use super::queued::Write;
 use super::replica::Replica;
-use crate::consensus::{Group, Transport};
+use crate::consensus::Group;
 use crate::{Epoch, Error, StoreId};
 
 /// A follower that has not been heard for so long is not counted on.
 const SILENCE: Duration = Duration::from_secs(1);
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Freshness {
+    Current,
+    Behind,
+    /// No leader can be reached.
+    Unknown,
+}
+
 /// A replica that is running.
 #[derive(Clone)]
-pub(super) struct Local {
+pub(super) struct Running {
     pub replica: Arc<Replica>,
     pub group: Group,
     /// Ends its tasks.
@@ -29,8 +36,8 @@ pub(super) struct Local {
 
 pub(super) struct Shard {
     pub context: Arc<Context>,
-    pub peers: Arc<Peers>,
-    pub local: watch::Sender<Option<Local>>,
+    pub peers: Arc<Replicas>,
+    pub local: watch::Sender<Option<Running>>,
     /// Held while the replica starts or stops.
     pub lifecycle: tokio::sync::Mutex<()>,
     pub leader: watch::Sender<Option<StoreId>>,
@@ -46,39 +53,7 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    /// Starts its tasks too.
-    pub fn new(
-        context: &Arc<Context>,
-        transport: Arc<dyn Transport>,
-        me: StoreId,
-        number: u32,
-    ) -> Arc<Self> {
-        let (writes, queued_writes) = mpsc::unbounded_channel();
-        let (readers, queued_readers) = mpsc::unbounded_channel();
-        let shard = Arc::new(Self {
-            context: context.clone(),
-            peers: Arc::new(Peers {
-                me,
-                shard: number,
-                transport,
-                replicas: Mutex::default(),
-            }),
-            local: watch::Sender::new(None),
-            lifecycle: tokio::sync::Mutex::default(),
-            leader: watch::Sender::new(None),
-            doubt: Notify::new(),
-            writes,
-            queued_bytes: Arc::default(),
-            is_majority_full: false.into(),
-            readers,
-        });
-        context.spawn(Outbox::new(shard.clone()).run(queued_writes));
-        context.spawn(shard.clone().serve_barriers(queued_readers));
-        context.spawn(shard.clone().follow_leader());
-        shard
-    }
-
-    pub fn local(&self) -> Result<Local, Error> {
+    pub fn local(&self) -> Result<Running, Error> {
         self.local.borrow().clone().ok_or_else(unreachable)
     }
 
@@ -89,22 +64,16 @@ impl Shard {
 
     /// Whether this store leads, and has lately heard from a majority.
     pub fn has_majority(&self) -> bool {
-        let lead = self
-            .local()
-            .ok()
-            .and_then(|local| Some((local.group.progress()?, local.group.status())));
-        let Some((progress, status)) = lead else {
+        let group = self.local().ok().map(|local| local.group);
+        let Some((progress, group)) = group.and_then(|it| Some((it.progress()?, it))) else {
             return false;
         };
         let is_heard = |voter: &&StoreId| {
-            let silence = progress
-                .followers
-                .get(*voter)
-                .and_then(|follower| follower.silent_for);
+            let silence = progress.followers.get(*voter).and_then(|it| it.silent_for);
             **voter == self.peers.me || silence.is_some_and(|silence| silence < SILENCE)
         };
-        let status = status.borrow();
-        2 * status.voters.iter().filter(is_heard).count() > status.voters.len()
+        let voters = group.status().borrow().voters.clone();
+        2 * voters.iter().filter(is_heard).count() > voters.len()
     }
 
     pub fn epoch(&self) -> Option<Epoch> {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::codec::{Reader, Wire, Writer};
 use super::command::OVERHEAD_BYTES;
 use crate::{Edit, Error};
+use trefoil_log::codec::{Reader, Wire, Writer};
 
 const MAX_MIB: usize = 256;
 

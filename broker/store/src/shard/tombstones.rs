@@ -1,7 +1,7 @@
 //! The set of deleted topics. Keys rise, so it takes no more ranges than there are living topics.
 
-use super::codec::{Reader, Wire, Writer};
 use crate::TopicKey;
+use trefoil_log::codec::{Reader, Wire, Writer};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Tombstones {

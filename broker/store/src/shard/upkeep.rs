@@ -6,12 +6,11 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout};
-use trefoil_log::Acks;
 
 use super::command::Operation;
 use super::peers::Call;
 use super::replica::Replica;
-use super::{LEADER_TIME, Local, RETRY_TIME, Shard, lock};
+use super::{LEADER_TIME, RETRY_TIME, Running, Shard};
 use crate::StoreId;
 
 /// How often a store without a replica asks who leads, and how long it waits for the answer.
@@ -80,36 +79,30 @@ impl Shard {
     }
 
     /// Removes deleted topics at once, and messages beyond their retention every few seconds.
-    pub async fn sweep(self: Arc<Self>, Local { replica, group, .. }: Local) {
-        let mut catalogue = self.context.catalogue.subscribe();
+    pub async fn sweep(self: Arc<Self>, Running { replica, group, .. }: Running) {
+        let mut topics = self.context.topics.subscribe();
         let mut next_retention = Instant::now();
         loop {
-            let deleted = catalogue.borrow_and_update().deleted.clone();
+            let deleted = topics.borrow_and_update().deleted.clone();
             replica.logs.add_tombstones(&deleted);
             if replica.logs.has_leftovers()
                 && let Err(error) = replica.run(|replica| replica.logs.remove_leftovers()).await
             {
                 tracing::warn!("cannot remove a deleted topic's files: {error}");
             }
-            if self.epoch().is_some() && !lock(&replica.ledger).topics.deleted.holds_all(&deleted) {
+            if self.epoch().is_some() && !replica.ledger.lock().topics.deleted.holds_all(&deleted) {
                 // If it fails, the next round tries again.
-                let _ = self
-                    .write(
-                        Operation::AddTombstones(deleted),
-                        Acks::Quorum,
-                        Duration::ZERO,
-                    )
-                    .await;
+                let _ = (self.commit(Operation::AddTombstones(deleted), Duration::ZERO)).await;
             }
             if Instant::now() >= next_retention {
                 next_retention = Instant::now() + SWEEP_TIME;
-                lock(&replica.offers).expire();
+                replica.offers.lock().expire();
                 if replica.run(Replica::retain).await {
                     // The front of a segment is freed only behind a checkpoint.
                     let _ = timeout(LEADER_TIME, group.checkpoint()).await;
                 }
             }
-            let _ = tokio::time::timeout_at(next_retention, catalogue.changed()).await;
+            let _ = tokio::time::timeout_at(next_retention, topics.changed()).await;
         }
     }
 }

@@ -6,17 +6,18 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 use trefoil_log::Acks;
 
-use super::codec::{Reader, Writer};
 use super::command::{Bundle, Operation};
-use super::outbox::{Charge, Write};
 use super::peers::Call;
+use super::queued::{Charge, Write};
 use super::{LEADER_TIME, RETRY_TIME, Room, Shard, no_majority, stopped};
 use crate::consensus::MAX_COMMAND;
 use crate::{Error, OnLoss, Pending, Pieces};
+use trefoil_log::codec::{Reader, Writer};
 
 /// Leaves room for the rest of a bundle.
 const MAX_WRITE_BYTES: usize = MAX_COMMAND - (2 << 20);
@@ -25,18 +26,14 @@ const ARRIVAL_BYTES: usize = 8 << 20;
 const MAX_QUEUED_BYTES: usize = 256 << 20;
 
 impl Shard {
-    /// Queued before this returns.
-    pub fn write(
-        self: &Arc<Self>,
-        operation: Operation,
-        acks: Acks,
-        patience: Duration,
-    ) -> Pending<Option<u64>> {
-        self.write_watched(operation, acks, patience, None)
+    /// A write that waits for a majority, and has no offset.
+    pub fn commit(self: &Arc<Self>, operation: Operation, patience: Duration) -> Pending<()> {
+        Box::pin((self.write(operation, Acks::Quorum, patience, None)).map_ok(drop))
     }
 
-    /// `on_loss` gets the error if the write fails after an answer that did not wait for the commit.
-    pub fn write_watched(
+    /// Queued before this returns. `on_loss` gets the error if the write fails after an answer that
+    /// did not wait for the commit.
+    pub fn write(
         self: &Arc<Self>,
         operation: Operation,
         acks: Acks,
@@ -130,10 +127,8 @@ impl Shard {
         if !self.has_room() {
             bundle = without_messages(&bundle).unwrap_or(bundle);
         }
-        bundle.insert(
-            0,
-            Writer::default().put(&self.context.host.unix_ns()).join(),
-        );
+        let time = Writer::default().put(&self.context.host.unix_ns()).join();
+        bundle.insert(0, time);
         let applied = local.group.propose(bundle);
         Box::pin(async {
             let applied = applied.await?;

@@ -1,11 +1,12 @@
 //! The brokers around the stores, and the links between them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::{self, BoxFuture};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::DropGuard;
@@ -83,12 +84,6 @@ impl Run {
     }
 }
 
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
 impl Network {
     pub fn new(seed: u64) -> Self {
         Self {
@@ -158,7 +153,7 @@ impl Network {
 
 impl Wire {
     pub fn with<T>(&self, act: impl FnOnce(&mut Network) -> Option<T>) -> Option<T> {
-        act(&mut lock(&*self.0.upgrade()?))
+        act(&mut self.0.upgrade()?.lock())
     }
 
     fn link(&self, from: (usize, PeerId), to: (usize, Peer)) -> Link {

@@ -1,13 +1,14 @@
 //! Starts, stops and separates brokers. It needs a runtime whose clock is paused.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use trefoil_log::{SimDisk, create_dir_synced};
 
-use super::network::{Network, Run, SimHost, TICK, Wire, lock, pair};
+use super::network::{Network, Run, SimHost, TICK, Wire, pair};
 use crate::{Config, Error, Lease, Peer, PeerId, Store, Topic};
 
 /// Brokers, numbered from 0. Each keeps its data in `/data` on a disk of its own.
@@ -34,7 +35,7 @@ impl Rig {
         let wire = rig.wire();
         tokio::spawn(async move {
             while let Some(network) = wire.0.upgrade() {
-                lock(&network).refresh(&wire);
+                network.lock().refresh(&wire);
                 drop(network);
                 sleep(TICK).await;
             }
@@ -48,15 +49,15 @@ impl Rig {
     /// Starts one more broker, and answers with its number.
     pub async fn add(&self) -> usize {
         let (broker, disk) = (self.brokers().end, self.new_disk());
-        lock(&self.disks).push(disk);
-        lock(&self.network).runs.push(None);
+        self.disks.lock().push(disk);
+        self.network.lock().runs.push(None);
         self.start(broker).await.expect("an empty disk opens");
         broker
     }
 
     /// The numbers of all brokers, running or not.
     pub fn brokers(&self) -> std::ops::Range<usize> {
-        0..lock(&self.disks).len()
+        0..self.disks.lock().len()
     }
 
     pub fn address(broker: usize) -> Arc<str> {
@@ -74,9 +75,9 @@ impl Rig {
         let host = SimHost {
             wire: self.wire(),
             peers: run.peers.subscribe(),
-            clock_error_ns: lock(&self.network).rng.i64(-50_000_000..50_000_000),
+            clock_error_ns: self.network.lock().rng.i64(-50_000_000..50_000_000),
         };
-        lock(&self.network).runs[broker] = Some(run);
+        self.network.lock().runs[broker] = Some(run);
         let mut config = Config::new("/data".into());
         (config.shards, config.disk) = (self.shards, self.disk(broker).handle());
         (config.is_inline, config.seed) = (true, Some(self.seed));
@@ -122,7 +123,7 @@ impl Rig {
     /// Kills a broker, gives it another disk, and answers with the one that it had.
     pub fn swap_disk(&self, broker: usize, disk: SimDisk) -> SimDisk {
         self.kill(broker);
-        std::mem::replace(&mut lock(&self.disks)[broker], disk)
+        std::mem::replace(&mut self.disks.lock()[broker], disk)
     }
 
     /// A disk with all that a broker's has this moment.
@@ -176,11 +177,11 @@ impl Rig {
 
     /// Each message takes up to this long. At first it is 1 ms.
     pub fn set_delay(&self, max_delay: Duration) {
-        lock(&self.network).max_delay = max_delay;
+        self.network.lock().max_delay = max_delay;
     }
 
     pub fn disk(&self, broker: usize) -> SimDisk {
-        lock(&self.disks)[broker].clone()
+        self.disks.lock()[broker].clone()
     }
 
     /// A running broker's store. A handle that is kept keeps a killed store's tasks going, in vain.
@@ -189,19 +190,19 @@ impl Rig {
     }
 
     pub fn try_store(&self, broker: usize) -> Option<Store> {
-        lock(&self.network).runs[broker].as_ref()?.store.clone()
+        self.network.lock().runs[broker].as_ref()?.store.clone()
     }
 
     /// The topics that a broker's host has been told of in this run, sorted by id.
     pub fn topics(&self, broker: usize) -> Vec<Arc<Topic>> {
-        let network = lock(&self.network);
+        let network = self.network.lock();
         let run = network.runs[broker].iter();
         run.flat_map(|run| run.topics.values().cloned()).collect()
     }
 
     /// Whether a broker may acknowledge messages as stored, on the strength of what it knows.
     pub fn has_lease(&self, broker: usize) -> bool {
-        let network = lock(&self.network);
+        let network = self.network.lock();
         let mut run = network.runs[broker].iter();
         run.any(|run| matches!(run.lease, Lease::Held(end) if Instant::now() < end))
     }
@@ -218,7 +219,7 @@ impl Rig {
     }
 
     pub fn new_disk(&self) -> SimDisk {
-        SimDisk::new(lock(&self.network).rng.u64(..))
+        SimDisk::new(self.network.lock().rng.u64(..))
     }
 
     fn wire(&self) -> Wire {
@@ -226,7 +227,7 @@ impl Rig {
     }
 
     fn change<T>(&self, edit: impl FnOnce(&mut Network) -> T) -> T {
-        let mut network = lock(&self.network);
+        let mut network = self.network.lock();
         let outcome = edit(&mut network);
         network.refresh(&self.wire());
         outcome

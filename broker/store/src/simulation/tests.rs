@@ -2,9 +2,10 @@
 
 use std::cell::RefCell;
 use std::fmt::{self, Write};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -14,7 +15,6 @@ use tracing_subscriber::layer::SubscriberExt;
 
 use super::clients::settings;
 use super::faults::Fault;
-use super::network::lock;
 use super::world::{Plan, World};
 
 thread_local! {
@@ -50,7 +50,7 @@ impl FormatTime for Trace {
 impl std::io::Write for Trace {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         match &self.kept {
-            Some(kept) => lock(kept).extend(bytes),
+            Some(kept) => kept.lock().extend(bytes),
             None => print!("{}", String::from_utf8_lossy(bytes)),
         }
         Ok(bytes.len())
@@ -88,7 +88,7 @@ fn run(plan: Plan, is_printed: bool) -> (Result<u64, String>, String) {
             tracing::subscriber::set_default(tracing_subscriber::registry().with(lines).with(ours));
         tracing::info!("{plan:?}");
         let outcome = World::run(plan).await;
-        let text = String::from_utf8_lossy(&lock(&text)).into_owned();
+        let text = String::from_utf8_lossy(&text.lock()).into_owned();
         (PANIC.take().map_or(outcome, Err), text)
     })
 }

@@ -1,29 +1,16 @@
 //! Who may come in: turns what a client presents into a [`Principal`].
 
 #[cfg(feature = "network")]
-mod accounts;
-#[cfg(feature = "network")]
-mod gate;
-#[cfg(feature = "network")]
-mod journal;
-#[cfg(feature = "network")]
-mod lines;
-#[cfg(feature = "network")]
-mod password;
-#[cfg(all(test, feature = "network"))]
-mod tests;
-#[cfg(feature = "network")]
-mod users;
+mod passwords;
 
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+#[cfg(feature = "network")]
+pub use passwords::{Users, UsersError};
 use tokio_util::sync::CancellationToken;
 use trefoil_core::model::{Principal, Refusal};
-#[cfg(feature = "network")]
-pub use users::{Users, UsersError};
-
-use crate::config::Config;
 
 pub const NO_LOGIN: Refusal = Refusal::BadLogin("this broker needs a user name and a password");
 pub const WRONG_LOGIN: Refusal = Refusal::BadLogin("the user name or the password is wrong");
@@ -39,33 +26,33 @@ pub struct Login<'a> {
     pub from: Option<IpAddr>,
 }
 
-pub struct Access {
-    /// A broker without users has none.
-    #[cfg(feature = "network")]
-    gate: Option<Arc<dyn gate::Checker>>,
+/// A trait, so that a program without users links none of the hashing.
+pub(crate) trait Checker: std::any::Any + Send + Sync {
+    fn log_in(self: Arc<Self>, login: Login<'_>) -> BoxFuture<'_, Result<Principal, Refusal>>;
+    fn principal_of(&self, name: &str) -> Option<Principal>;
+    fn principals(&self) -> Vec<Principal>;
+    fn revocation(&self, principal: &Principal) -> CancellationToken;
 }
 
-#[cfg(feature = "network")]
-impl Access {
-    pub fn new(config: &Config) -> Self {
-        let gate = config.users.as_ref().map(|users| (users.open_gate)(users));
-        Self { gate }
-    }
+/// A broker without users has no checker.
+pub struct Access(pub(crate) Option<Arc<dyn Checker>>);
 
+impl Access {
     /// Whether clients have to log in. It never changes.
     pub fn has_users(&self) -> bool {
-        self.gate.is_some()
+        self.0.is_some()
     }
 
     /// Checks a login. `Unavailable` says that too many are waiting.
     pub async fn log_in(&self, login: Login<'_>) -> Result<Principal, Refusal> {
-        match &self.gate {
+        match &self.0 {
             Some(gate) => gate.clone().log_in(login).await,
             None => Ok(Principal::trusted(login.label)),
         }
     }
 
     /// Likewise for the value of an `Authorization` header.
+    #[cfg(feature = "network")]
     pub async fn log_in_basic(
         &self,
         authorization: Option<&[u8]>,
@@ -90,61 +77,23 @@ impl Access {
     /// Who acts for a name that was proved earlier, as for a will or a dead letter: that user
     /// with today's rights, unless it has been removed.
     pub fn principal_of(&self, name: &Arc<str>) -> Result<Principal, Refusal> {
-        let Some(gate) = &self.gate else {
-            return Ok(Principal::trusted(name.clone()));
-        };
-        let account = gate.accounts().named(name).ok_or(REVOKED)?;
-        Ok(account.principal.clone())
+        match &self.0 {
+            Some(gate) => gate.principal_of(name).ok_or(REVOKED),
+            None => Ok(Principal::trusted(name.clone())),
+        }
     }
 
     /// Today's users, if the broker has any to ask for.
     pub fn principals(&self) -> Option<Vec<Principal>> {
-        Some(self.gate.as_ref()?.accounts().principals())
+        Some(self.0.as_ref()?.principals())
     }
 
     /// What is cancelled once the principal's user is removed or changed, if it is a user.
     pub fn revocation(&self, principal: &Principal) -> Option<CancellationToken> {
-        let gate = self.gate.as_ref().filter(|_| principal.is_user())?;
-        Some(gate.accounts().revocation(principal))
+        let gate = self.0.as_ref().filter(|_| principal.is_user())?;
+        Some(gate.revocation(principal))
     }
 
-    pub fn replace(&self, users: &Users) -> Result<(), UsersError> {
-        let gate = self.gate.as_ref();
-        let gate = gate.ok_or_else(|| UsersError::new("this broker was started without users"))?;
-        gate.accounts().replace(users);
-        Ok(())
-    }
-}
-
-/// The lean build has no users.
-#[cfg(not(feature = "network"))]
-impl Access {
-    pub fn new(_: &Config) -> Self {
-        Self {}
-    }
-
-    pub fn has_users(&self) -> bool {
-        false
-    }
-
-    pub async fn log_in(&self, login: Login<'_>) -> Result<Principal, Refusal> {
-        Ok(Principal::trusted(login.label))
-    }
-
-    pub fn principal_of(&self, name: &Arc<str>) -> Result<Principal, Refusal> {
-        Ok(Principal::trusted(name.clone()))
-    }
-
-    pub fn principals(&self) -> Option<Vec<Principal>> {
-        None
-    }
-
-    pub fn revocation(&self, _: &Principal) -> Option<CancellationToken> {
-        None
-    }
-}
-
-impl Access {
     /// Refuses a user that has been removed or changed since it logged in.
     pub fn check_current(&self, principal: &Principal) -> Result<(), Refusal> {
         match self.revocation(principal) {

@@ -15,9 +15,10 @@ pub use deliveries::{Delivered, RunEncoding};
 #[cfg(feature = "network")]
 pub use publisher::{Publisher, next_load};
 use trefoil_core::model::{Batch, ClientId, Command, Notice, Principal, Refusal, Reply};
-use trefoil_core::node::{Contact, NewClient, Node};
+use trefoil_core::node::{Contact, NewClient};
 use trefoil_core::router::{EncodingId, Output, Published};
 
+use crate::engine::Engine;
 use crate::hub::Hub;
 
 /// How many outputs an idle client keeps room for.
@@ -52,17 +53,13 @@ impl Client {
         principal: Principal,
         lossy: bool,
     ) -> Result<Self, Refusal> {
-        let instance = Vec::new();
-        Self::connect_as(
-            hub,
-            NewClient {
-                principal,
-                instance,
-                encoding,
-                lossy,
-            },
-        )
-        .await
+        let new = NewClient {
+            principal,
+            instance: Vec::new(),
+            encoding,
+            lossy,
+        };
+        Self::connect_as(hub, new).await
     }
 
     pub async fn connect_as(hub: &Arc<Hub>, new: NewClient) -> Result<Self, Refusal> {
@@ -84,7 +81,7 @@ impl Client {
 
     /// Says how it came, for the list of clients. Without this it is shown as the broker's own.
     pub fn introduce(&self, protocol: &'static str, address: Option<SocketAddr>) {
-        (self.hub.lock().node).introduce(self.id, Contact { protocol, address });
+        (self.hub.lock().node.clients_mut()).introduce(self.id, Contact { protocol, address });
     }
 
     pub fn id(&self) -> ClientId {
@@ -94,7 +91,7 @@ impl Client {
     /// Routes what does not have to wait. The task is woken for the rest.
     pub fn publish(&self, batch: &Batch, patient: bool) -> Published {
         let now = self.hub.now();
-        (self.hub).visit(|node| node.publish(self.id, batch, patient, now))
+        (self.hub).visit(|engine| engine.publish(self.id, batch, patient, now))
     }
 
     /// Drops a message for a stored topic that is not known here. After `false`, offer it again when woken.
@@ -105,19 +102,19 @@ impl Client {
         promises_storage: bool,
     ) -> Result<bool, Refusal> {
         let now = self.hub.now();
-        (self.hub).visit(|node| node.drop_unroutable(self.id, id, promises_storage, now))
+        (self.hub).visit(|engine| engine.drop_unroutable(self.id, id, promises_storage, now))
     }
 
     /// Whether its publishes have to wait for subscribers.
     pub fn is_held(&self) -> bool {
-        self.hub.lock().node.router().sinks.is_held(self.id)
+        self.hub.lock().node.sinks().is_held(self.id)
     }
 
     /// Starts a command, whose reply is an event. After `false`, offer it again when woken.
     #[must_use]
     pub fn command(&self, request: u64, command: &Command) -> bool {
         let now = self.hub.uptime();
-        (self.hub).visit(|node| node.command(self.id, request, command, now))
+        (self.hub).visit(|engine| engine.command(self.id, request, command, now))
     }
 
     /// Runs a command to its end. Other events pile up meanwhile, so this is for setting up.
@@ -167,31 +164,31 @@ impl Client {
 
     /// As [`Self::take_load`], for a client with an encoding of its own.
     pub fn take_outputs(&self, now: Duration, load: &mut Vec<Output>) -> Result<(), Refusal> {
-        (self.hub).visit(|node| node.router().sinks.take_load(self.id, now, load))
+        (self.hub).visit(|it| it.node.sinks_mut().take_load(self.id, now, load))
     }
 
     /// Answers requests through its outbox, so that no later answer can overtake these.
     pub fn refuse(&self, all: impl IntoIterator<Item = (u64, Refusal)>) {
-        self.hub.visit(|node| {
+        self.hub.visit(|engine| {
             for (request, refusal) in all {
-                (node.router().sinks).reply(self.id, request, Reply::Refused(refusal));
+                engine.node.sinks_mut().refuse(self.id, request, refusal);
             }
         });
     }
 
     /// None once it has been dismissed.
     pub fn principal(&self) -> Option<Principal> {
-        self.hub.lock().node.principal(self.id).cloned()
+        self.hub.lock().node.clients().principal(self.id).cloned()
     }
 
     /// It leaves in order, and reads what it is still owed.
     pub fn note_goodbye(&self) {
-        self.hub.lock().node.note_goodbye(self.id);
+        self.hub.lock().node.clients_mut().note_goodbye(self.id);
     }
 
     /// Hangs up if its last command has been answered, and says so.
     pub fn hang_up_if_idle(&self) -> bool {
-        let hang_up = |node: &mut Node| node.is_idle(self.id).then(|| node.hang_up(self.id));
+        let hang_up = |it: &mut Engine| it.is_idle(self.id).then(|| it.node.hang_up(self.id));
         self.hub.visit(hang_up).is_some()
     }
 
@@ -212,12 +209,12 @@ impl Client {
 
     /// Whether the core is not closing it.
     pub fn is_open(&self) -> bool {
-        self.hub.lock().node.router().sinks.is_open(self.id)
+        self.hub.lock().node.sinks().is_open(self.id)
     }
 
     /// Ends its subscriptions. What it is owed can still be taken.
     pub fn hang_up(&self) {
-        self.hub.visit(|node| node.hang_up(self.id));
+        self.hub.visit(|engine| engine.node.hang_up(self.id));
     }
 }
 

@@ -1,28 +1,81 @@
-//! Copies a work queue's dead messages to its dead-letter topic, or hands them to the keeper.
+//! Copies a work queue's dead messages to its dead-letter topic, or hands them over.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use prost::Message as _;
-use trefoil_core::model::Refusal;
-use trefoil_log::{Acks, Append, Limits, Message, Page, RecordsBuilder, Start};
+use tokio::sync::{mpsc, oneshot};
+use trefoil_core::model::{Refusal, headers};
+use trefoil_log::{Acks, Append, Limits, Message, Page, RecordsBuilder};
 use trefoil_proto::bus::{Header, Headers};
 
-use super::homes::Homes;
-use super::rules::{Burial, Cause};
-use super::{DeadLetter, PATIENCE, creator_named};
-use crate::stored::{Access, Stored, StoredTopic};
+use super::identity::creator_named;
+use super::model::{Burial, Cause};
+use crate::cursor::Cursor;
+use crate::hub::PATIENCE;
+use crate::stored::{Right, Stored, StoredTopic};
 
+/// Who chose a dead letter's key. A dead letter is published in another's name, and its key may
+/// pick a topic at a later death, so the earlier names travel with it. Anybody can write this
+/// header, which does no harm, since each name only adds a check.
+pub const KEY_AUTHOR_HEADER: &str = ":keyed-by";
 const HEADER_PREFIX: &str = "trefoil-dead-";
 const READ_BYTES: usize = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
+/// What the groups of queues need done at their topic's home.
+pub enum Handover {
+    /// The messages are settled once the answer is a success, and else handed over again.
+    Dead(StoredTopic, Dead, oneshot::Sender<Result<(), Refusal>>),
+    /// The last consumer has gone, so the topic is to be deleted.
+    Deserted(StoredTopic),
+}
+
+/// A burial, and a page that begins with its first message.
+pub struct Dead {
+    pub burial: Burial,
+    page: Page,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct DeadLetter<'a> {
+    pub offset: u64,
+    pub publisher: &'a Arc<str>,
+    pub message: Message<'a>,
+    pub tries: u32,
+    pub cause: Cause,
+}
+
+impl DeadLetter<'_> {
+    /// Those in whose names it went before with the same key.
+    pub fn earlier_key_authors(&self) -> impl Iterator<Item = &[u8]> {
+        let all = headers::iter(self.message.headers);
+        all.filter_map(|(name, value)| (name == KEY_AUTHOR_HEADER).then_some(value))
+    }
+
+    /// Appends the header that names its publisher, if `sender` would otherwise hide that name.
+    pub fn put_key_author(&self, sender: &Arc<str>, out: &mut BytesMut) {
+        let name = self.publisher.as_bytes();
+        if self.publisher != sender && self.earlier_key_authors().all(|it| it != name) {
+            headers::put(KEY_AUTHOR_HEADER, name, out);
+        }
+    }
+}
+
+/// Where dead messages can go.
+#[derive(Clone)]
+pub struct Outlets {
+    pub stored: Arc<Stored>,
+    pub handovers: mpsc::UnboundedSender<Handover>,
+}
+
 /// Keeps trying until the burial's first messages are written, and answers with the offset after them.
-pub async fn bury(homes: &Homes, topic: &StoredTopic, group: &str, burial: &Burial) -> u64 {
+pub async fn bury(outlets: &Outlets, topic: &StoredTopic, group: &str, burial: &Burial) -> u64 {
     let mut has_warned = false;
     loop {
-        match attempt(homes, topic, group, burial).await {
+        match attempt(outlets, topic, group, burial).await {
             Ok(end) => return end,
             Err(why) if !std::mem::replace(&mut has_warned, true) => tracing::warn!(
                 "group {group:?} of topic {:?} keeps its dead messages until they can be written: {why}",
@@ -35,16 +88,16 @@ pub async fn bury(homes: &Homes, topic: &StoredTopic, group: &str, burial: &Buri
 }
 
 async fn attempt(
-    homes: &Homes,
+    outlets: &Outlets,
     topic: &StoredTopic,
     group: &str,
     burial: &Burial,
 ) -> Result<u64, Refusal> {
-    let stored = &homes.stored;
+    let stored = &outlets.stored;
     let find = |target| {
         let creator = creator_named(&stored.hub, &burial.creator)?;
         creator.may_read(&topic.id)?;
-        stored.find(&creator, target, Access::Write)
+        stored.find(&creator, target, Right::Write)
     };
     let target = burial.target.as_ref().map(find).transpose()?;
     let start = burial.dead.first().map_or(0, |(range, ..)| range.start);
@@ -53,65 +106,58 @@ async fn attempt(
         records: (end - start) as usize,
         bytes: READ_BYTES,
     };
-    let from = Start::Offset(start);
-    let page = (stored.read(topic, burial.partition, from, limits, PATIENCE)).await?;
+    let from = Cursor::at((burial.partition, start));
+    let page = (stored.read(topic, from, limits, PATIENCE)).await?;
     if start < page.bounds.earliest {
         tracing::warn!(
             "retention has removed dead messages of group {group:?} of topic {:?} before they were written on",
             topic.id
         );
     }
-    let dead = pick_dead(&page, burial);
+    let (next, burial) = (page.next, burial.clone());
+    let dead = Dead { burial, page };
     if let Some(target) = target {
-        copy(stored, (topic, group), burial, &dead, &target).await?;
+        copy(stored, (topic, group), &dead, &target).await?;
     } else {
-        let keeper = homes.keeper().ok_or(Refusal::ShuttingDown)?;
-        keeper.take_dead(&burial.creator, topic, &dead).await?;
+        let (reply, answer) = oneshot::channel();
+        drop((outlets.handovers).send(Handover::Dead(topic.clone(), dead, reply)));
+        answer.await.unwrap_or(Err(Refusal::ShuttingDown))?;
     }
-    Ok(page.next)
+    Ok(next)
 }
 
-fn pick_dead<'a>(page: &'a Page, burial: &Burial) -> Vec<DeadLetter<'a>> {
-    let mut letters = Vec::new();
-    let mut dead = burial.dead.iter().peekable();
-    let messages = page.batches.iter().flat_map(|batch| {
-        let numbered = (batch.offset..).zip(batch.records.iter());
-        numbered.map(|(offset, message)| (offset, &batch.publisher, message))
-    });
-    for (offset, publisher, message) in messages {
-        while dead.next_if(|(range, ..)| range.end <= offset).is_some() {}
-        if let Some(&&(_, tries, cause)) = dead.peek().filter(|(range, ..)| range.contains(&offset))
-        {
-            letters.push(DeadLetter {
+impl Dead {
+    pub fn letters(&self) -> impl Iterator<Item = DeadLetter<'_>> {
+        let mut dead = self.burial.dead.iter().peekable();
+        let messages = self.page.batches.iter().flat_map(|batch| {
+            let numbered = (batch.offset..).zip(batch.records.iter());
+            numbered.map(|(offset, message)| (offset, &batch.publisher, message))
+        });
+        messages.filter_map(move |(offset, publisher, message)| {
+            while dead.next_if(|(range, ..)| range.end <= offset).is_some() {}
+            let &&(_, tries, cause) = dead.peek().filter(|(range, ..)| range.contains(&offset))?;
+            Some(DeadLetter {
                 offset,
                 publisher,
                 message,
                 tries,
                 cause,
-            });
-        }
+            })
+        })
     }
-    letters
 }
 
 async fn copy(
     stored: &Stored,
     (topic, group): (&StoredTopic, &str),
-    burial: &Burial,
-    dead: &[DeadLetter<'_>],
+    dead: &Dead,
     target: &StoredTopic,
 ) -> Result<(), Refusal> {
-    let for_keyless = stored.partition_for(target, &[]);
+    let (burial, for_keyless) = (&dead.burial, stored.partition_for(target, &[]));
     let mut letters = BTreeMap::<u32, RecordsBuilder>::new();
-    for letter in dead {
-        let &DeadLetter {
-            offset,
-            message,
-            tries,
-            cause,
-            ..
-        } = letter;
-        let reason = match cause {
+    for letter in dead.letters() {
+        let message = letter.message;
+        let reason = match letter.cause {
             Cause::OutOfTries => "max-tries",
             Cause::Rejected => "rejected",
             Cause::Expired => "expired",
@@ -120,8 +166,8 @@ async fn copy(
             ("topic", topic.id.as_str().to_owned()),
             ("group", group.to_owned()),
             ("partition", burial.partition.to_string()),
-            ("offset", offset.to_string()),
-            ("tries", tries.to_string()),
+            ("offset", letter.offset.to_string()),
+            ("tries", letter.tries.to_string()),
             ("reason", reason.to_owned()),
         ];
         let mut headers = BytesMut::from(&*with_facts(message.headers, facts));

@@ -1,102 +1,69 @@
-//! The task that runs one topic's groups: it feeds the rules, and does the reading and writing that
-//! they ask for. One edit of the table is under way at a time, and all that happens meanwhile
-//! gathers for the next.
+//! One topic's groups at its home: it feeds the rules, and does the reading and writing that they
+//! ask for.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::{AbortHandle, Abortable, BoxFuture, OptionFuture};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::{mpsc, oneshot};
 use trefoil_core::model::{BrokerId, Map, Refusal};
-use trefoil_log::{Page, Start};
+use trefoil_log::Page;
 use trefoil_proto::groups::Request;
 
-use super::dead_letters;
-use super::homes::Homes;
-use super::rules::{Answer, Burial, Ticket, TopicGroups, Work, Worker};
-use crate::stored::{Epoch, Pending, Stored, StoredTopic};
+use super::dead_letters::{self, Handover, Outlets};
+use super::model::{Answer, Burial};
+use super::rules::{Ticket, TopicGroups, Work, Worker};
+use crate::cursor::Cursor;
+use crate::homes::{Answered, Machine, Reply};
+use crate::stored::{Edit, Stored, StoredTopic};
 
-/// How many requests are taken in before their effects are carried out.
-const TURN_EVENTS: usize = 256;
 /// A durable topic is trimmed at most this often, since each trim is a write.
 const TRIM_INTERVAL: Duration = Duration::from_millis(250);
-
-type Reply = oneshot::Sender<Result<Answer, Refusal>>;
-type Inbox = mpsc::UnboundedReceiver<Event>;
-
-pub enum Event {
-    Request(Box<Request>, Reply),
-    /// The epoch may have ended. These brokers are alive, if that is known.
-    Check(Option<Arc<[BrokerId]>>),
-}
 
 enum Report {
     Fetched(Result<Vec<Page>, Refusal>),
     Buried(Burial, u64),
 }
 
-struct Home {
-    homes: Arc<Homes>,
+pub struct Home {
+    outlets: Outlets,
     stored: Arc<Stored>,
     topic: StoredTopic,
-    epoch: Epoch,
     rules: TopicGroups,
     last_ticket: Ticket,
-    replies: Map<Ticket, Reply>,
+    replies: Map<Ticket, Reply<Answer>>,
     work: FuturesUnordered<Abortable<BoxFuture<'static, (Worker, Report)>>>,
     workers: Map<Worker, AbortHandle>,
-    /// The edit that is under way, the answers that wait for it, and those that wait for the next.
-    edit: Option<Pending<()>>,
-    behind_edit: Vec<(Ticket, Result<Answer, Refusal>)>,
-    behind_next_edit: Vec<(Ticket, Result<Answer, Refusal>)>,
     /// By partition, if the topic is trimmed: how far the table allows, and how far it has been.
     trimmable: Vec<u64>,
     trimmed: Vec<u64>,
     trim: Option<BoxFuture<'static, Vec<u64>>>,
     kept_from: Option<u64>,
-    /// The keeper has been asked to delete the topic.
+    /// The topic has been handed over to be deleted.
     is_ending: bool,
 }
 
-/// Runs until the topic has no groups, or this broker can no longer be sure that it is its home.
-pub async fn run(homes: Arc<Homes>, topic: StoredTopic, mut inbox: Inbox) {
-    let (why, mut replies) = match Home::load(homes.clone(), topic.clone()).await {
-        Err(why) => (why, Vec::new()),
-        Ok(mut home) => match home.serve(&mut inbox).await {
-            Ok(()) => return,
-            Err(why) => (why, home.replies.into_values().collect()),
-        },
-    };
-    homes.retire(&topic, || true);
-    while let Ok(event) = inbox.try_recv() {
-        if let Event::Request(_, reply) = event {
-            replies.push(reply);
-        }
-    }
-    for reply in replies {
-        let _ = reply.send(Err(why.clone()));
-    }
-}
+impl Machine for Home {
+    type Shared = Outlets;
+    type Request = Request;
+    type Answer = Answer;
 
-impl Home {
-    async fn load(homes: Arc<Homes>, topic: StoredTopic) -> Result<Self, Refusal> {
-        let stored = homes.stored.clone();
-        let (epoch, table) = stored.load_table(&topic).await?;
+    fn load(
+        outlets: &Outlets,
+        topic: &StoredTopic,
+        rows: Vec<(Bytes, Bytes)>,
+    ) -> Result<Self, Refusal> {
         Ok(Self {
-            rules: TopicGroups::load(topic.clone(), table, stored.hub.uptime())?,
-            homes,
-            stored,
-            topic,
-            epoch,
+            rules: TopicGroups::load(topic.clone(), rows, outlets.stored.hub.uptime())?,
+            outlets: outlets.clone(),
+            stored: outlets.stored.clone(),
+            topic: topic.clone(),
             last_ticket: 0,
             replies: Map::default(),
             work: FuturesUnordered::new(),
             workers: Map::default(),
-            edit: None,
-            behind_edit: Vec::new(),
-            behind_next_edit: Vec::new(),
             trimmable: Vec::new(),
             trimmed: Vec::new(),
             trim: None,
@@ -105,108 +72,100 @@ impl Home {
         })
     }
 
-    async fn serve(&mut self, inbox: &mut Inbox) -> Result<(), Refusal> {
-        let hub = self.stored.hub.clone();
-        let mut events = Vec::new();
-        loop {
-            let due = self.rules.next_due().and_then(|due| {
-                let wait = due.saturating_sub(hub.uptime());
-                (wait < Duration::from_secs(u32::MAX.into())).then(|| tokio::time::sleep(wait))
-            });
-            tokio::select! {
-                _ = inbox.recv_many(&mut events, TURN_EVENTS) => {
-                    if self.stored.epoch(&self.topic) != Some(self.epoch) {
-                        return Err(Refusal::Deposed);
-                    }
-                    let now = hub.uptime();
-                    events.drain(..).for_each(|event| self.take_event(event, now));
+    fn request(&mut self, request: Request, reply: Reply<Answer>) {
+        self.last_ticket += 1;
+        self.replies.insert(self.last_ticket, reply);
+        (self.rules).request(self.last_ticket, request, self.stored.hub.uptime());
+    }
+
+    fn keep_brokers(&mut self, alive: &[BrokerId]) {
+        self.rules.keep_brokers(alive, self.stored.hub.uptime());
+    }
+
+    async fn work(&mut self) {
+        let hub = &self.stored.hub;
+        let due = self
+            .rules
+            .next_due()
+            .map(|due| due.saturating_sub(hub.uptime()));
+        let due = due.filter(|wait| wait.as_secs() < u32::MAX.into());
+        tokio::select! {
+            Some(done) = self.work.next() => {
+                if let Ok((worker, report)) = done {
+                    self.take_report(worker, report);
                 }
-                Some(done) = self.work.next() => {
-                    if let Ok((worker, report)) = done {
-                        self.take_report(worker, report, hub.uptime());
-                    }
-                }
-                Some(edited) = OptionFuture::from(self.edit.as_mut()) => {
-                    edited?;
-                    self.edit = None;
-                    self.release();
-                    self.start_trim();
-                }
-                Some(trimmed) = OptionFuture::from(self.trim.as_mut()) => {
-                    self.trim = None;
-                    self.trimmed = trimmed;
-                }
-                Some(()) = OptionFuture::from(due) => self.rules.tick(hub.uptime()),
             }
-            self.carry_out(hub.uptime());
-            let is_idle = self.rules.is_empty() && self.edit.is_none();
-            if is_idle && self.homes.retire(&self.topic, || inbox.is_empty()) {
-                return Ok(());
+            Some(trimmed) = OptionFuture::from(self.trim.as_mut()) => {
+                (self.trim, self.trimmed) = (None, trimmed);
             }
+            Some(()) = OptionFuture::from(due.map(tokio::time::sleep)) => self.rules.tick(hub.uptime()),
+            else => std::future::pending().await,
         }
     }
 
-    fn take_event(&mut self, event: Event, now: Duration) {
-        match event {
-            Event::Request(request, reply) => {
-                self.last_ticket += 1;
-                self.replies.insert(self.last_ticket, reply);
-                self.rules.request(self.last_ticket, *request, now);
-            }
-            Event::Check(Some(alive)) => self.rules.keep_brokers(&alive, now),
-            Event::Check(None) => {}
+    fn take_answers(&mut self) -> Answered<Answer> {
+        let effects = self.rules.take_effects(self.stored.hub.uptime());
+        for (worker, work) in effects.work {
+            (self.workers.swap_remove(&worker).iter()).for_each(AbortHandle::abort);
+            work.into_iter()
+                .for_each(|it| self.start(worker.clone(), it));
         }
+        let mut addressed = |(ticket, answer)| Some((self.replies.swap_remove(&ticket)?, answer));
+        for (reply, answer) in effects
+            .prompt_answers
+            .into_iter()
+            .filter_map(&mut addressed)
+        {
+            let _ = reply.send(answer);
+        }
+        effects.answers.into_iter().filter_map(addressed).collect()
     }
 
-    fn take_report(&mut self, worker: Worker, report: Report, now: Duration) {
+    fn take_edits(&mut self) -> Vec<Edit> {
+        let (edits, floor) = (self.rules.take_edits(), self.rules.floor(0));
+        if !self.topic.is_durable
+            && std::mem::replace(&mut self.kept_from, floor) != floor
+            && let Ok(log) = self.stored.hub.lock().logs.get(&self.topic)
+        {
+            log.keep_from = floor;
+        }
+        self.trimmable.clear();
+        if self.rules.trims() {
+            let floors = (0..self.topic.partitions).map(|it| self.rules.floor(it).unwrap_or(0));
+            self.trimmable.extend(floors);
+        }
+        // The table has everything, so no other broker can have become the home and given it a member.
+        if edits.is_empty() {
+            self.start_trim();
+            if self.rules.is_deserted() && !std::mem::replace(&mut self.is_ending, true) {
+                drop((self.outlets.handovers).send(Handover::Deserted(self.topic.clone())));
+            }
+        }
+        edits
+    }
+
+    fn note_stored(&mut self) {
+        self.start_trim();
+    }
+
+    fn is_empty(&self) -> bool {
+        self.rules.is_empty()
+    }
+}
+
+impl Home {
+    fn take_report(&mut self, worker: Worker, report: Report) {
         self.workers.swap_remove(&worker);
         match (report, &worker) {
             (Report::Fetched(pages), _) => {
-                let unix_ns = self.stored.hub.now().unix_ns;
-                self.rules.unix_time = Duration::from_nanos(unix_ns.try_into().unwrap_or(0));
-                self.rules.fetched(&worker, pages, now);
+                let now = self.stored.hub.now();
+                self.rules.unix_time = Duration::from_nanos(now.unix_ns.try_into().unwrap_or(0));
+                self.rules.fetched(&worker, pages, now.uptime);
             }
             (Report::Buried(burial, end), Worker::DeadLetters(group)) => {
                 self.rules.buried(group, burial, end);
             }
             (Report::Buried(..), _) => {}
-        }
-    }
-
-    fn carry_out(&mut self, now: Duration) {
-        let effects = self.rules.take_effects(now);
-        self.reply(effects.prompt_answers);
-        self.behind_next_edit.extend(effects.answers);
-        for (worker, work) in effects.work {
-            if let Some(earlier) = self.workers.swap_remove(&worker) {
-                earlier.abort();
-            }
-            if let Some(work) = work {
-                self.start(worker, work);
-            }
-        }
-        if self.edit.is_some() {
-            return;
-        }
-        self.behind_edit.append(&mut self.behind_next_edit);
-        let edits = self.rules.take_edits();
-        if edits.is_empty() {
-            self.release();
-            self.end_if_deserted();
-        } else {
-            self.edit = Some(self.stored.edit_table(&self.topic, self.epoch, edits));
-        }
-        self.free_the_finished();
-    }
-
-    /// Only once the table has taken it in is this known to be the home's word.
-    fn end_if_deserted(&mut self) {
-        if !self.is_ending
-            && self.rules.is_deserted()
-            && let Some(keeper) = self.homes.keeper()
-        {
-            self.is_ending = true;
-            keeper.end_topic(self.topic.clone());
         }
     }
 
@@ -219,14 +178,15 @@ impl Home {
                 Report::Fetched(Ok(Vec::new()))
             }),
             (Work::Fetch { from, limits, wait }, _) => {
-                let from = from.into_iter().map(|(it, at)| (it, Start::Offset(at)));
-                let pages = self.stored.fetch(&self.topic, from.collect(), limits, wait);
+                let from = Vec::from_iter(from.into_iter().map(Cursor::at));
+                let pages = self.stored.fetch(&self.topic, &from, limits, wait);
                 Box::pin(pages.map(Report::Fetched))
             }
             (Work::Bury(burial), Worker::DeadLetters(group)) => {
-                let (homes, topic, group) = (self.homes.clone(), self.topic.clone(), group.clone());
+                let (outlets, topic, group) =
+                    (self.outlets.clone(), self.topic.clone(), group.clone());
                 Box::pin(async move {
-                    let end = dead_letters::bury(&homes, &topic, &group, &burial).await;
+                    let end = dead_letters::bury(&outlets, &topic, &group, &burial).await;
                     Report::Buried(burial, end)
                 })
             }
@@ -236,35 +196,6 @@ impl Home {
         self.workers.insert(worker.clone(), handle);
         let named = Box::pin(report.map(|report| (worker, report)));
         self.work.push(Abortable::new(named, registration));
-    }
-
-    fn reply(&mut self, answers: Vec<(Ticket, Result<Answer, Refusal>)>) {
-        for (ticket, answer) in answers {
-            if let Some(reply) = self.replies.swap_remove(&ticket) {
-                let _ = reply.send(answer);
-            }
-        }
-    }
-
-    fn release(&mut self) {
-        let answers = std::mem::take(&mut self.behind_edit);
-        self.reply(answers);
-    }
-
-    /// Notes how far the groups have come, as of the edit that has just been made.
-    fn free_the_finished(&mut self) {
-        if !self.topic.is_durable && self.kept_from != self.rules.floor(0) {
-            self.kept_from = self.rules.floor(0);
-            self.stored.keep_from(&self.topic, self.kept_from);
-        }
-        self.trimmable.clear();
-        if self.rules.trims() {
-            let floors = (0..self.topic.partitions).map(|it| self.rules.floor(it).unwrap_or(0));
-            self.trimmable.extend(floors);
-        }
-        if self.edit.is_none() {
-            self.start_trim();
-        }
     }
 
     fn start_trim(&mut self) {

@@ -14,22 +14,21 @@ use trefoil_core::model::Refusal;
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
-use super::home_client::{HomeClient, is_passing};
-use super::rules::Answer;
-use super::{
-    ConsumerId, Groups, PATIENCE, Position, Settlement, about_member, offsets, refuse, wire,
-};
-use crate::stored::{Pending, StoredTopic};
+use super::model::{Answer, ConsumerId, Position, Settlement};
+use super::{Groups, about_member, offsets, wire};
+use crate::homes::{Retry, is_passing};
+use crate::hub::PATIENCE;
+use crate::stored::{Pending, StoredTopic, ready};
 
 /// Enough for a member to settle each message that it may hold on its own.
 const MAX_QUEUED: usize = 2 * 65_536;
-const ROUND_ERRANDS: usize = 4096;
+const ROUND_OPERATIONS: usize = 4096;
 const LEAVE_PAUSE: Duration = Duration::from_secs(1);
 
 type Span = (u32, Range<u64>);
 type Outcome = Result<Vec<u32>, Refusal>;
 
-pub enum Errand {
+pub enum Operation {
     Commit(Vec<Position>),
     Settle(Settlement),
     StandBy,
@@ -39,7 +38,7 @@ pub enum Errand {
 }
 
 pub struct Queued {
-    errand: Errand,
+    operation: Operation,
     deadline: Instant,
     reply: oneshot::Sender<Outcome>,
 }
@@ -49,55 +48,56 @@ pub type LaneKey = (StoredTopic, ConsumerId);
 
 impl Groups {
     /// Answers with the partitions whose commit was refused.
-    pub(super) fn enqueue(&self, key: LaneKey, errand: Errand) -> Pending<Vec<u32>> {
+    pub(super) fn enqueue(
+        self: &Arc<Self>,
+        key: LaneKey,
+        operation: Operation,
+    ) -> Pending<Vec<u32>> {
         let (reply, outcome) = oneshot::channel();
         let mut members = self.members();
         let is_running = members.lanes.contains_key(&key);
         let lane = members.lanes.entry(key.clone()).or_default();
-        if lane.len() >= MAX_QUEUED && !matches!(errand, Errand::Leave) {
-            return refuse(Refusal::Full {
+        if lane.len() >= MAX_QUEUED && !matches!(operation, Operation::Leave) {
+            return ready(Err(Refusal::Full {
                 what: "unanswered requests of one consumer",
                 limit: MAX_QUEUED,
-            });
+            }));
         }
         lane.push_back(Queued {
-            errand,
+            operation,
             deadline: Instant::now() + PATIENCE,
             reply,
         });
         drop(members);
         if !is_running {
-            self.home_client
-                .stored
-                .hub
-                .spawn(self.shared().run_lane(key));
+            self.stored.hub.spawn(self.clone().run_lane(key));
         }
         Box::pin(outcome.map(|outcome| outcome.unwrap_or(Err(Refusal::ShuttingDown))))
     }
 
     async fn run_lane(self: Arc<Self>, key: LaneKey) {
         while let Some(round) = self.next_round(&key) {
-            match round[0].errand {
-                Errand::Commit(_) => self.commit_all(&key, round).await,
-                Errand::Settle(_) => self.settle_all(&key, round).await,
-                Errand::StandBy => self.stand_by_once(&key, round).await,
-                Errand::Leave => self.leave_once(&key, round).await,
-                Errand::Mark => answer_all(round, &Ok(Vec::new())),
+            match round[0].operation {
+                Operation::Commit(_) => self.commit_all(&key, round).await,
+                Operation::Settle(_) => self.settle_all(&key, round).await,
+                Operation::StandBy => self.stand_by_once(&key, round).await,
+                Operation::Leave => self.leave_once(&key, round).await,
+                Operation::Mark => answer_all(round, &Ok(Vec::new())),
             }
         }
     }
 
-    /// The errands of one kind at the front of a lane. With none, the lane ends.
+    /// The operations of one kind at the front of a lane. With none, the lane ends.
     fn next_round(&self, key: &LaneKey) -> Option<Vec<Queued>> {
         let mut members = self.members();
         let lane: &mut VecDeque<Queued> = members.lanes.get_mut(key)?;
-        let kind = |queued: &Queued| std::mem::discriminant(&queued.errand);
+        let kind = |queued: &Queued| std::mem::discriminant(&queued.operation);
         let Some(first) = lane.front().map(kind) else {
             members.lanes.swap_remove(key);
             return None;
         };
         let alike = lane.iter().take_while(|queued| kind(queued) == first);
-        let count = alike.take(ROUND_ERRANDS).count();
+        let count = alike.take(ROUND_OPERATIONS).count();
         Some(lane.drain(..count).collect())
     }
 
@@ -106,14 +106,17 @@ impl Groups {
         let (mut requests, mut replies) = (Vec::new(), Vec::new());
         // Once one check has waited in vain, the others do not wait as well.
         let mut outage: Option<Refusal> = None;
-        for Queued { errand, reply, .. } in round {
-            let Errand::Commit(next) = errand else {
+        for Queued {
+            operation, reply, ..
+        } in round
+        {
+            let Operation::Commit(next) = operation else {
                 continue;
             };
             let unread = self.unread(&key.1, &next);
             let checked = match &outage {
                 Some(why) if !unread.is_empty() => Err(Refusal::clone(why)),
-                _ => offsets::check_reached(&self.home_client.stored, &key.0, &unread).await,
+                _ => offsets::check_reached(&self.stored, &key.0, &unread).await,
             };
             if let Err(why) = checked {
                 outage = is_passing(&why).then(|| why.clone());
@@ -141,22 +144,18 @@ impl Groups {
             let found = read.binary_search_by_key(&partition, |position| position.0);
             found.is_ok_and(|index| offset <= read[index].1)
         };
-        positions
-            .iter()
-            .copied()
-            .filter(|it| !is_read(it))
-            .collect()
+        Vec::from_iter(positions.iter().copied().filter(|it| !is_read(it)))
     }
 
     async fn settle_all(&self, (topic, consumer): &LaneKey, round: Vec<Queued>) {
         let merged = |part: fn(&Settlement) -> &Vec<Span>| {
-            merge(round.iter().flat_map(|queued| match &queued.errand {
-                Errand::Settle(settlement) => part(settlement).as_slice(),
+            merge(round.iter().flat_map(|queued| match &queued.operation {
+                Operation::Settle(settlement) => part(settlement).as_slice(),
                 _ => &[],
             }))
         };
         let settle = Action::Settle(pb::Settle {
-            id: self.home_client.next_id(),
+            id: self.next_id(),
             done: merged(|settlement| &settlement.done),
             retry: merged(|settlement| &settlement.retry),
             reject: merged(|settlement| &settlement.reject),
@@ -170,14 +169,13 @@ impl Groups {
 
     async fn stand_by_once(&self, (topic, consumer): &LaneKey, round: Vec<Queued>) {
         let request = about_member(consumer, Action::StandBy(pb::Nothing {}));
-        let outcome = self.home_client.ask(topic, &request).await;
+        let outcome = self.ask(topic, request).await;
         answer_all(round, &outcome.map(|_| Vec::new()));
     }
 
     async fn leave_once(self: &Arc<Self>, (topic, consumer): &LaneKey, round: Vec<Queued>) {
         let request = about_member(consumer, Action::Leave(pb::Nothing {}));
-        let is_gone = |why: &Refusal| *why == Refusal::Fenced;
-        let outcome = self.home_client.ask_to_end(topic, &request, is_gone).await;
+        let outcome = self.ask(topic, request.clone()).await;
         let outcome = outcome.map(|_| Vec::new());
         answer_all(round, &outcome);
         let was_connected = self.members().connected.swap_remove(consumer).is_some();
@@ -185,10 +183,8 @@ impl Groups {
         if was_connected && outcome.as_ref().is_err_and(may_stay) {
             // Nothing else removes a member while its broker lives.
             let (groups, topic) = (self.clone(), topic.clone());
-            self.home_client.stored.hub.spawn(async move {
-                while (groups.home_client.ask(&topic, &request).await)
-                    .is_err_and(|it| may_stay(&it))
-                {
+            self.stored.hub.spawn(async move {
+                while (groups.ask(&topic, request.clone()).await).is_err_and(|it| may_stay(&it)) {
                     tokio::time::sleep(LEAVE_PAUSE).await;
                 }
             });
@@ -202,20 +198,17 @@ impl Groups {
         requests: &[Request],
         deadline: Instant,
     ) -> Vec<Outcome> {
-        let mut outcomes = Vec::new();
+        let (mut outcomes, mut retry) = (Vec::new(), Retry::until(deadline));
         while outcomes.len() < requests.len() {
             let unanswered = requests.iter().skip(outcomes.len());
-            let answers: Vec<_> = unanswered
-                .map(|it| self.home_client.send(topic, it))
-                .collect();
+            let answers: Vec<_> = unanswered.map(|it| self.send(topic, it.clone())).collect();
             for answer in answers {
-                match HomeClient::await_by(topic, deadline, answer).await {
+                match retry.wait(answer).await {
                     Ok(Answer::Refused(partitions)) => outcomes.push(Ok(partitions)),
                     Ok(_) => outcomes.push(Ok(Vec::new())),
                     Err(why) if !is_passing(&why) => outcomes.push(Err(why)),
                     Err(why) => {
-                        if let Err(why) = self.home_client.before_retry(topic, why, deadline).await
-                        {
+                        if let Err(why) = self.client.pause(topic, &mut retry, why).await {
                             outcomes.resize(requests.len(), Err(why));
                         }
                         break;

@@ -1,16 +1,12 @@
 //! Groups on stored topics. Each is run at its topic's home, to which any broker passes requests.
 //!
 //! At the home, `home` drives the `rules`. At the broker that is asked, `polls` and `lanes` see to
-//! a member's requests, and the `home_client` carries them.
+//! a member's requests.
 
 mod dead_letters;
 mod home;
-mod home_client;
-mod homes;
 mod identity;
 mod internal;
-mod keeping;
-mod key_authors;
 mod lanes;
 mod model;
 mod offsets;
@@ -21,44 +17,51 @@ mod tests;
 mod wire;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use futures_util::{FutureExt, TryFutureExt};
-use home_client::HomeClient;
+use dead_letters::Outlets;
+pub use dead_letters::{Dead, DeadLetter, Handover, KEY_AUTHOR_HEADER};
+use futures_util::TryFutureExt;
+use futures_util::future::join_all;
+use home::Home;
 pub use identity::{consumer_of, creator_named};
 pub use internal::{QUEUE_GROUP, QUEUE_PREFIX, check_is_clients};
-pub use keeping::{DeadLetter, Keeper};
-#[cfg(feature = "network")]
-pub use key_authors::KEY_AUTHOR_HEADER;
-use lanes::{Errand, LaneKey, Queued};
+use lanes::{LaneKey, Operation, Queued};
+use model::Answer;
 pub use model::{
-    Committer, ConsumerId, Delivery, Gap, GroupSettings, GroupStatus, Joined, MAX_TTL_MS,
+    Cause, Committer, ConsumerId, Delivery, GroupSettings, GroupStatus, Joined, MAX_TTL_MS,
     MemberStatus, Position, Presence, Progress, Reading, Settlement, TTL_HEADER, WorkQueue,
     parse_ttl,
 };
 use polls::Connected;
-use rules::Answer;
-pub use rules::{Cause, NOT_SHARED};
-use tokio::sync::oneshot;
+pub use rules::NOT_SHARED;
+use tokio::sync::mpsc;
 use trefoil_core::locking::lock;
 use trefoil_core::model::{Group, Map, Principal, Refusal};
 use trefoil_log::Start;
 pub use trefoil_proto::groups::Role;
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
+use wire::GroupCall;
 
-use crate::stored::{Access, Pending, Stored, StoredTopic, check_partition};
+pub use crate::cursor::Gap;
+use crate::homes::{HomeClient, Homes};
+use crate::hub::{PATIENCE, Service};
+use crate::stored::{Pending, Right, Stored, StoredTopic, after, check_partition, ready};
 
-/// How long a request waits for a home. It spans an election.
-const PATIENCE: Duration = Duration::from_secs(8);
+const SERVICE: Service<GroupCall, Answer> =
+    Service::new("groups", "the broker that runs the topic's groups");
 const MAX_NAME_BYTES: usize = 255;
 
 /// One member's commits, settlements and leave take effect in the order of the calls. A member with
 /// [`Presence::Connection`] has to be given a leave, however its connection ends.
 pub struct Groups {
-    this: Weak<Self>,
-    home_client: HomeClient,
+    stored: Arc<Stored>,
+    client: HomeClient<GroupCall, Answer>,
+    homes: Arc<Homes<Home>>,
+    /// Of a poll or a settlement. Brokers count from their own random ids, and so do not meet.
+    last_id: AtomicU64,
     members: Mutex<Members>,
 }
 
@@ -74,37 +77,50 @@ struct Unclaimed(Option<(Arc<Groups>, LaneKey)>);
 impl Drop for Unclaimed {
     fn drop(&mut self) {
         if let Some((groups, key)) = self.0.take()
-            && !groups.home_client.stored.hub.stopped.is_cancelled()
+            && !groups.stored.hub.stopped.is_cancelled()
         {
-            drop(groups.enqueue(key, Errand::Leave));
+            drop(groups.enqueue(key, Operation::Leave));
         }
     }
 }
 
 impl Groups {
-    pub fn new(stored: Arc<Stored>) -> Arc<Self> {
-        Arc::new_cyclic(|this| Self {
-            this: this.clone(),
-            home_client: HomeClient::new(stored),
+    /// Whoever runs queues takes the handovers.
+    pub fn new(stored: Arc<Stored>) -> (Arc<Self>, mpsc::UnboundedReceiver<Handover>) {
+        let (handovers, receiver) = mpsc::unbounded_channel();
+        let outlets = Outlets {
+            stored: stored.clone(),
+            handovers,
+        };
+        let this = Arc::new(Self {
+            client: HomeClient {
+                stored: stored.clone(),
+                service: &SERVICE,
+                silence: |topic| {
+                    format!(
+                        "no broker that runs the groups of topic {:?} answers; try again",
+                        topic.id
+                    )
+                },
+            },
+            homes: Homes::new(stored.clone(), outlets),
+            last_id: AtomicU64::new(stored.hub.id.0),
             members: Mutex::default(),
-        })
+            stored,
+        });
+        let hub = &this.stored.hub;
+        hub.serve(
+            &SERVICE,
+            &this.homes,
+            |homes, _, GroupCall(topic, request)| homes.submit(&topic, request),
+        );
+        (this, receiver)
     }
 
     /// Joins a group, which is created if it is missing. Given `settings` must fit an existing one,
     /// though their start may differ.
     pub fn join(
-        &self,
-        principal: &Principal,
-        topic: &StoredTopic,
-        group: Group,
-        settings: Option<GroupSettings>,
-        presence: Presence,
-    ) -> Pending<Joined> {
-        self.join_as(principal, topic, group, settings, (presence, Role::Shared))
-    }
-
-    pub fn join_as(
-        &self,
+        self: &Arc<Self>,
         principal: &Principal,
         topic: &StoredTopic,
         group: Group,
@@ -116,7 +132,7 @@ impl Groups {
             principal.may_read(&topic.id)?;
             let consumer = identity::new_consumer(&principal);
             let (broker, timeout_ms) = match presence {
-                Presence::Connection => (Some(groups.home_client.stored.hub.id.0), 0),
+                Presence::Connection => (Some(groups.stored.hub.id.0), 0),
                 Presence::Requests(time) => (None, wire::millis(time)),
             };
             let join = Action::Join(pb::Presence {
@@ -149,26 +165,26 @@ impl Groups {
 
     /// Stores the next offsets to read, and answers with the partitions that are not the committer's.
     pub fn commit(
-        &self,
+        self: &Arc<Self>,
         principal: &Principal,
         topic: &StoredTopic,
         committer: Committer,
         next: Vec<Position>,
     ) -> Pending<Vec<u32>> {
-        if let Err(why) = (next.iter()).try_for_each(|it| check_partition(topic, it.0)) {
-            return refuse(why);
+        if let Some(Err(why)) = (next.iter().max()).map(|it| check_partition(topic, it.0)) {
+            return ready(Err(why));
         }
         let group = match committer {
             Committer::Outsider(group) => group,
             Committer::Member(consumer) => {
-                return self.enqueue((topic.clone(), consumer), Errand::Commit(next));
+                return self.enqueue((topic.clone(), consumer), Operation::Commit(next));
             }
         };
         let principal = principal.clone();
         self.detach(topic, |groups, topic| async move {
             let all = wire::positions(&next);
             let request = about_group(&group, Action::Commit(pb::Positions { all }))?;
-            offsets::check_reached(&groups.home_client.stored, &topic, &next).await?;
+            offsets::check_reached(&groups.stored, &topic, &next).await?;
             let founding = (&principal, GroupSettings::default());
             match groups.ask_or_found(&topic, request, founding).await? {
                 Answer::Refused(partitions) => Ok(partitions),
@@ -179,41 +195,72 @@ impl Groups {
 
     /// Answers once the group has stored it. What the member does not hold is passed over.
     pub fn settle(
-        &self,
+        self: &Arc<Self>,
         topic: &StoredTopic,
         consumer: &ConsumerId,
         settlement: Settlement,
     ) -> Pending<()> {
         let parts = [&settlement.done, &settlement.retry, &settlement.reject];
         let highest = parts.into_iter().flatten().map(|span| span.0).max();
-        if let Err(why) = check_partition(topic, highest.unwrap_or(0)) {
-            return refuse(why);
-        }
-        let key = (topic.clone(), consumer.clone());
-        Box::pin(self.enqueue(key, Errand::Settle(settlement)).map_ok(drop))
+        let checked = check_partition(topic, highest.unwrap_or(0));
+        after(checked, |_| {
+            self.tell(topic, consumer, Operation::Settle(settlement))
+        })
     }
 
-    pub fn leave(&self, topic: &StoredTopic, consumer: &ConsumerId) -> Pending<()> {
-        let key = (topic.clone(), consumer.clone());
-        Box::pin(self.enqueue(key, Errand::Leave).map_ok(drop))
+    pub fn leave(self: &Arc<Self>, topic: &StoredTopic, consumer: &ConsumerId) -> Pending<()> {
+        self.tell(topic, consumer, Operation::Leave)
+    }
+
+    /// The member no longer counts as a consumer, and keeps what it holds.
+    pub fn stand_by(self: &Arc<Self>, topic: &StoredTopic, consumer: &ConsumerId) -> Pending<()> {
+        self.tell(topic, consumer, Operation::StandBy)
+    }
+
+    fn tell(
+        self: &Arc<Self>,
+        topic: &StoredTopic,
+        consumer: &ConsumerId,
+        operation: Operation,
+    ) -> Pending<()> {
+        Box::pin((self.enqueue((topic.clone(), consumer.clone()), operation)).map_ok(drop))
+    }
+
+    /// Waits for what the topic's members have asked through this broker so far.
+    pub async fn catch_up(self: &Arc<Self>, topic: &StoredTopic) {
+        let is_here = |key: &&LaneKey| key.0 == *topic;
+        let busy = Vec::from_iter(self.members().lanes.keys().filter(is_here).cloned());
+        let mark = |key| self.enqueue(key, Operation::Mark);
+        join_all(busy.into_iter().map(mark)).await;
+    }
+
+    /// Drops a work queue's messages that nobody holds, and answers with its status before.
+    pub fn purge(self: &Arc<Self>, topic: &StoredTopic, group: Group) -> Pending<GroupStatus> {
+        self.detach(topic, |groups, topic| async move {
+            let request = about_group(&group, Action::Purge(pb::Nothing {}))?;
+            (groups.ask_status(&topic, request).await?.pop()).ok_or_else(wire::unreadable)
+        })
     }
 
     /// One group, or all of the topic's, by name.
-    pub fn describe(&self, topic: &StoredTopic, group: Option<Group>) -> Pending<Vec<GroupStatus>> {
+    pub fn describe(
+        self: &Arc<Self>,
+        topic: &StoredTopic,
+        group: Option<Group>,
+    ) -> Pending<Vec<GroupStatus>> {
         self.detach(topic, |groups, topic| async move {
             let describe = Action::Describe(pb::Nothing {});
-            let mut request = match group {
+            let request = match group {
                 Some(group) => about_group(&group, describe)?,
                 None => about_member("", describe),
             };
-            request.bounds = offsets::bounds(&groups.home_client.stored, &topic).await?;
-            statuses(groups.home_client.ask(&topic, &request).await?)
+            groups.ask_status(&topic, request).await
         })
     }
 
     /// Succeeds if the group exists with these settings already.
     pub fn create(
-        &self,
+        self: &Arc<Self>,
         principal: &Principal,
         topic: &StoredTopic,
         group: Group,
@@ -222,7 +269,7 @@ impl Groups {
         let principal = principal.clone();
         self.detach(topic, |groups, topic| async move {
             let mut request = about_group(&group, Action::Create(wire::settings(&settings)))?;
-            request.bounds = offsets::bounds(&groups.home_client.stored, &topic).await?;
+            request.bounds = offsets::bounds(&groups.stored, &topic).await?;
             let answer = groups.ask_or_found(&topic, request, (&principal, settings));
             statuses(answer.await?)?.pop().ok_or_else(wire::unreadable)
         })
@@ -230,7 +277,7 @@ impl Groups {
 
     /// Moves the commits of a group that has no members.
     pub fn reset(
-        &self,
+        self: &Arc<Self>,
         topic: &StoredTopic,
         group: Group,
         partition: Option<u32>,
@@ -238,31 +285,24 @@ impl Groups {
     ) -> Pending<GroupStatus> {
         self.detach(topic, move |groups, topic| async move {
             check_is_clients(&topic.id, &group)?;
-            let stored = &groups.home_client.stored;
+            let stored = &groups.stored;
             let partitions: Vec<_> = match partition {
-                Some(one) => check_partition(&topic, one).map(|()| vec![one])?,
+                Some(one) => vec![check_partition(&topic, one)?],
                 None => (0..topic.partitions).collect(),
             };
             let found = offsets::resolve(stored, &topic, &partitions, to).await?;
             let all = wire::positions(&partitions.into_iter().zip(found).collect::<Vec<_>>());
-            let mut request = about_group(&group, Action::Reset(pb::Positions { all }))?;
-            request.bounds = offsets::bounds(stored, &topic).await?;
-            let answer = groups.home_client.ask(&topic, &request).await?;
-            statuses(answer)?.pop().ok_or_else(wire::unreadable)
+            let request = about_group(&group, Action::Reset(pb::Positions { all }))?;
+            (groups.ask_status(&topic, request).await?.pop()).ok_or_else(wire::unreadable)
         })
     }
 
     /// Deletes a group that has no members.
-    pub fn delete(&self, topic: &StoredTopic, group: Group) -> Pending<()> {
+    pub fn delete(self: &Arc<Self>, topic: &StoredTopic, group: Group) -> Pending<()> {
         self.detach(topic, |groups, topic| async move {
             check_is_clients(&topic.id, &group)?;
             let request = about_group(&group, Action::Delete(pb::Nothing {}))?;
-            let is_gone = |why: &Refusal| matches!(why, Refusal::NoSuchGroup(..));
-            (groups
-                .home_client
-                .ask_to_end(&topic, &request, is_gone)
-                .await)
-                .map(drop)
+            groups.ask(&topic, request).await.map(drop)
         })
     }
 
@@ -274,7 +314,7 @@ impl Groups {
         (creator, settings): (&Principal, GroupSettings),
     ) -> Result<Answer, Refusal> {
         internal::check_topic(&topic.id)?;
-        match self.home_client.ask(topic, &request).await {
+        match self.ask(topic, request.clone()).await {
             Err(Refusal::NoSuchGroup(..)) => {}
             answer => return answer,
         }
@@ -282,7 +322,7 @@ impl Groups {
         if !settings.trims {
             check_is_clients(&topic.id, &request.group)?;
         }
-        let stored = &self.home_client.stored;
+        let stored = &self.stored;
         let queue = settings.queue.as_ref();
         if let Some(target) = queue.and_then(|queue| queue.dead_letter_topic.as_ref()) {
             if *target == topic.id {
@@ -290,7 +330,7 @@ impl Groups {
                     "topic {target:?} cannot be its own dead-letter topic"
                 )));
             }
-            stored.find(creator, target, Access::Write)?;
+            stored.find(creator, target, Right::Write)?;
         }
         let all: Vec<_> = (0..topic.partitions).collect();
         request.founding = Some(pb::GroupRow {
@@ -299,36 +339,55 @@ impl Groups {
             offsets: offsets::resolve(stored, topic, &all, settings.start).await?,
             ..pb::GroupRow::default()
         });
-        self.home_client.ask(topic, &request).await
+        self.ask(topic, request).await
     }
 
     /// Runs a request to its end, whether or not anybody waits for it.
-    fn detach<T, F>(
-        &self,
+    fn detach<T: Send + 'static, F: Future<Output = Result<T, Refusal>> + Send + 'static>(
+        self: &Arc<Self>,
         topic: &StoredTopic,
         request: impl FnOnce(Arc<Self>, StoredTopic) -> F,
-    ) -> Pending<T>
-    where
-        T: Send + 'static,
-        F: Future<Output = Result<T, Refusal>> + Send + 'static,
-    {
-        let (reply, answer) = oneshot::channel();
-        let request = request(self.shared(), topic.clone());
-        (self.home_client.stored.hub).spawn(request.map(|answer| drop(reply.send(answer))));
-        Box::pin(answer.map(|answer| answer.unwrap_or(Err(Refusal::ShuttingDown))))
+    ) -> Pending<T> {
+        self.stored.hub.detach(request(self.clone(), topic.clone()))
     }
 
-    fn shared(&self) -> Arc<Self> {
-        self.this.upgrade().expect("groups live only in an Arc")
+    /// Sends a request once.
+    fn send(&self, topic: &StoredTopic, request: Request) -> Pending<Answer> {
+        self.client.send(topic, GroupCall(topic.clone(), request))
+    }
+
+    /// Sends it until it is answered. A repeat may find that it has removed its group or member.
+    async fn ask(&self, topic: &StoredTopic, request: Request) -> Result<Answer, Refusal> {
+        let repeated: fn(_) -> _ = match request.action {
+            Some(Action::Delete(_) | Action::Leave(_)) => |why| match why {
+                Refusal::NoSuchGroup(..) | Refusal::Fenced => Ok(Answer::Done),
+                why => Err(why),
+            },
+            _ => Err,
+        };
+        (self
+            .client
+            .ask(topic, GroupCall(topic.clone(), request), PATIENCE, repeated))
+        .await
+    }
+
+    /// Asks for something whose answer is a group's status, and so needs the topic's bounds.
+    async fn ask_status(
+        &self,
+        topic: &StoredTopic,
+        mut request: Request,
+    ) -> Result<Vec<GroupStatus>, Refusal> {
+        request.bounds = offsets::bounds(&self.stored, topic).await?;
+        statuses(self.ask(topic, request).await?)
+    }
+
+    fn next_id(&self) -> u64 {
+        self.last_id.fetch_add(1, Relaxed)
     }
 
     fn members(&self) -> MutexGuard<'_, Members> {
         lock(&self.members)
     }
-}
-
-fn refuse<T: Send + 'static>(why: Refusal) -> Pending<T> {
-    Box::pin(std::future::ready(Err(why)))
 }
 
 fn about_member(consumer: &str, action: Action) -> Request {
@@ -339,18 +398,19 @@ fn about_member(consumer: &str, action: Action) -> Request {
     }
 }
 
-fn check_name(group: &str) -> Result<(), Refusal> {
-    Refusal::check_length("a group's name", group.len(), MAX_NAME_BYTES)?;
-    if group.is_empty() || group.chars().any(char::is_control) {
-        return Err(Refusal::Invalid(format!(
-            "{group:?} is not a valid name for a group: it is empty or has a control character"
-        )));
+/// Refuses a name that is empty or too long, or has a control character.
+pub fn group_name(name: &str) -> Result<Group, Refusal> {
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control) {
+        return Ok(name.into());
     }
-    Ok(())
+    Err(Refusal::Invalid(format!(
+        "{:?} is not a valid group: a name has 1 to 255 bytes, and no control character",
+        Refusal::excerpt(name.as_bytes())
+    )))
 }
 
 fn about_group(group: &str, action: Action) -> Result<Request, Refusal> {
-    check_name(group)?;
+    group_name(group)?;
     Ok(Request {
         group: group.into(),
         action: Some(action),

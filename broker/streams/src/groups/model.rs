@@ -1,10 +1,13 @@
 //! What adapters say to groups, and what they are answered.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use trefoil_core::model::{Group, TopicId};
-use trefoil_log::{Batch, Start};
+use trefoil_log::{Batch, Page, Start};
+
+use crate::cursor::{Cursor, Gap};
 
 /// How long a message may wait in a group that trims, as [`parse_ttl`] reads it.
 pub const TTL_HEADER: &str = ":ttl";
@@ -31,7 +34,7 @@ pub struct GroupSettings {
     pub queue: Option<WorkQueue>,
     /// Removes from the topic what all its groups have finished. Clients cannot set this.
     pub trims: bool,
-    /// Has the [`super::Keeper`] delete the topic once the last consumer has gone. Likewise.
+    /// Has whoever takes the handovers delete the topic once the last consumer has gone. Likewise.
     pub ends_topic: bool,
 }
 
@@ -43,7 +46,7 @@ pub struct WorkQueue {
     pub max_tries: Option<u32>,
     /// Where dead messages go. Without one they are only counted.
     pub dead_letter_topic: Option<TopicId>,
-    /// Dead messages go to the [`super::Keeper`] instead. Clients cannot set this.
+    /// Dead messages are handed over instead. Clients cannot set this.
     pub hands_over_dead: bool,
     /// The longest that a message waits, in a group that trims. Likewise.
     pub message_ttl: Option<Duration>,
@@ -80,21 +83,31 @@ pub struct Reading {
     pub next: Vec<Position>,
 }
 
+impl Reading {
+    /// Of the pages that were read at these cursors.
+    pub fn of(cursors: impl IntoIterator<Item = Cursor>, pages: Vec<Page>) -> Self {
+        let mut this = Self::default();
+        for (mut cursor, mut page) in cursors.into_iter().zip(pages) {
+            let partition = cursor.partition;
+            this.gaps.extend(cursor.advance(&mut page));
+            this.next
+                .push((partition, cursor.offset().unwrap_or(page.next)));
+            (this.deliveries).extend(page.batches.into_iter().map(|batch| Delivery {
+                partition,
+                batch,
+                tries: 0,
+            }));
+        }
+        this
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Delivery {
     pub partition: u32,
     pub batch: Batch,
     /// In a work queue, 1 on the first delivery. Else 0.
     pub tries: u32,
-}
-
-/// Retention has removed messages that had not been read.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Gap {
-    pub partition: u32,
-    pub asked: u64,
-    pub earliest: u64,
-    pub latest: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -107,9 +120,9 @@ pub enum Committer {
 /// What a work-queue member says of messages that it holds: each a partition and a range of offsets.
 #[derive(Debug, Clone, Default)]
 pub struct Settlement {
-    pub done: Vec<(u32, std::ops::Range<u64>)>,
-    pub retry: Vec<(u32, std::ops::Range<u64>)>,
-    pub reject: Vec<(u32, std::ops::Range<u64>)>,
+    pub done: Vec<(u32, Range<u64>)>,
+    pub retry: Vec<(u32, Range<u64>)>,
+    pub reject: Vec<(u32, Range<u64>)>,
 }
 
 #[derive(Debug, Clone)]
@@ -141,4 +154,33 @@ pub struct Progress {
     pub latest: u64,
     /// Messages that are kept, and neither committed nor settled.
     pub lag: u64,
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Done,
+    Joined(GroupSettings),
+    Reading(Reading),
+    /// The partitions whose commit was fenced.
+    Refused(Vec<u32>),
+    Statuses(Vec<GroupStatus>),
+}
+
+/// Why a message is dead.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    OutOfTries,
+    Rejected,
+    Expired,
+}
+
+/// Dead messages of one partition, to be written to a dead-letter topic.
+#[derive(Debug, Clone)]
+pub struct Burial {
+    /// Without one they are handed over.
+    pub target: Option<TopicId>,
+    pub creator: Arc<str>,
+    pub partition: u32,
+    /// In order, each with its tries.
+    pub dead: Vec<(Range<u64>, u32, Cause)>,
 }

@@ -1,13 +1,12 @@
 //! Looks up offsets before a request goes to its topic's home, which so never waits for a partition.
 
-use std::time::Duration;
-
 use trefoil_core::model::Refusal;
 use trefoil_log::{Page, Start};
 use trefoil_proto::groups as pb;
 
 use super::{Position, wire};
-use crate::stored::{NO_MESSAGES, Stored, StoredTopic};
+use crate::cursor::Cursor;
+use crate::stored::{Stored, StoredTopic};
 
 async fn locate(
     stored: &Stored,
@@ -15,7 +14,7 @@ async fn locate(
     partitions: &[u32],
     start: Start,
 ) -> Result<Vec<Page>, Refusal> {
-    let read = |&partition: &u32| stored.read(topic, partition, start, NO_MESSAGES, Duration::ZERO);
+    let read = |&partition: &u32| stored.locate(topic, Cursor { partition, start });
     futures_util::future::try_join_all(partitions.iter().map(read)).await
 }
 

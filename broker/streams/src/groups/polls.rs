@@ -9,9 +9,10 @@ use trefoil_log::Limits;
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
-use super::home_client::HomeClient;
-use super::rules::Answer;
-use super::{ConsumerId, Groups, PATIENCE, Position, Reading, about_member, wire};
+use super::model::{Answer, ConsumerId, Position, Reading};
+use super::{Groups, about_member, wire};
+use crate::homes::Retry;
+use crate::hub::PATIENCE;
 use crate::stored::{Pending, StoredTopic};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
@@ -41,17 +42,17 @@ impl Groups {
     /// none and the member's partitions stay the same. What a dropped poll took is given again.
     /// A member has one poll at a time: a second ends the first, empty.
     pub fn poll(
-        &self,
+        self: &Arc<Self>,
         topic: &StoredTopic,
         consumer: &ConsumerId,
         limits: Limits,
         wait: Duration,
     ) -> Pending<Reading> {
         let poll = Poll {
-            groups: self.shared(),
+            groups: self.clone(),
             topic: topic.clone(),
             consumer: consumer.clone(),
-            id: self.home_client.next_id(),
+            id: self.next_id(),
             limits,
             until: Instant::now() + wait.min(LONGEST_WAIT),
             is_taken: false,
@@ -78,28 +79,26 @@ impl Poll {
     }
 
     fn tell(&self, request: Request) -> Pending<Answer> {
-        self.groups.home_client.send(&self.topic, &request)
+        self.groups.send(&self.topic, request)
     }
 
     async fn finish(mut self, mut answer: Pending<Answer>) -> Result<Reading, Refusal> {
-        let mut deadline = Instant::now() + PATIENCE;
+        let mut retry = Retry::until(Instant::now() + PATIENCE);
         for attempt in 0u32.. {
             let sent_at = Instant::now();
-            let latest = deadline.max(self.until + PATIENCE);
-            let why = match HomeClient::await_by(&self.topic, latest, answer).await {
+            let latest = Retry::until(retry.deadline.max(self.until + PATIENCE));
+            let why = match latest.wait(answer).await {
                 Ok(Answer::Reading(reading)) => return Ok(self.take(reading)),
                 Ok(_) => break,
                 Err(why) => why,
             };
             // The time that it was asked to wait does not count against its patience.
             if attempt == 0 || sent_at.elapsed() > SOUND_WAIT {
-                deadline = deadline.max(self.until.min(Instant::now()) + PATIENCE);
+                retry.deadline = retry
+                    .deadline
+                    .max(self.until.min(Instant::now()) + PATIENCE);
             }
-            (self
-                .groups
-                .home_client
-                .before_retry(&self.topic, why, deadline))
-            .await?;
+            (self.groups.client.pause(&self.topic, &mut retry, why)).await?;
             answer = self.send();
         }
         Err(wire::unreadable())
@@ -130,7 +129,7 @@ impl Poll {
 
 impl Drop for Poll {
     fn drop(&mut self) {
-        if !self.is_taken && !self.groups.home_client.stored.hub.stopped.is_cancelled() {
+        if !self.is_taken && !self.groups.stored.hub.stopped.is_cancelled() {
             self.send_receipt();
         }
     }

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use trefoil_core::model::TopicId;
-use trefoil_core::model::{Command, MemoryLimits};
+use trefoil_core::model::{Command, MemoryLimits, TopicId};
 use trefoil_log::{Acks, Append, Limits, Message, Records};
 
 use super::*;
@@ -34,8 +33,8 @@ impl Queue {
         };
         let mut client = Client::publisher(&stored.hub, al()).await.unwrap();
         client.ask(&declare).await.unwrap();
-        let topic = stored.find(&al(), &id, Access::Read).unwrap();
-        let groups = Groups::new(stored.clone());
+        let topic = stored.find(&al(), &id, Right::Read).unwrap();
+        let (groups, _) = Groups::new(stored.clone());
         Self {
             stored,
             groups,
@@ -62,7 +61,7 @@ impl Queue {
             &self.topic,
             "g".into(),
             Some(settings),
-            Presence::Connection,
+            (Presence::Connection, Role::Shared),
         )
     }
 

@@ -3,24 +3,20 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 use prost::Message;
-use trefoil_core::model::{Refusal, TopicId};
-use trefoil_log::{Batch, Records, Start};
+use trefoil_core::model::{Refusal, StoredTopic, TopicId};
+use trefoil_log::{Start, wire_as, wire_enum, wire_struct};
 use trefoil_proto::groups as pb;
-use trefoil_proto::groups::answer::Outcome;
+pub use trefoil_proto::settings::millis;
 
-use super::rules::Answer;
-use super::{
-    Delivery, Gap, GroupSettings, GroupStatus, MemberStatus, Position, Progress, Reading, WorkQueue,
+use super::model::{
+    Answer, Delivery, GroupSettings, GroupStatus, MemberStatus, Position, Progress, Reading,
+    WorkQueue,
 };
 
 pub fn unreadable() -> Refusal {
     Refusal::Invalid("the brokers do not understand each other about this group".into())
-}
-
-pub fn millis(time: Duration) -> u64 {
-    u64::try_from(time.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
 }
 
 pub fn positions(all: &[Position]) -> Vec<pb::Position> {
@@ -89,142 +85,32 @@ pub fn settings_from(settings: pb::Settings) -> Option<GroupSettings> {
     })
 }
 
-/// The pieces of an answer. The records of a reading are shared, not copied.
-pub fn encode_answer(answer: Answer) -> Vec<Bytes> {
-    let mut pieces = vec![Bytes::new()];
-    let outcome = match answer {
-        Answer::Done => None,
-        Answer::Joined(joined) => Some(Outcome::Joined(settings(&joined))),
-        Answer::Reading(given) => Some(Outcome::Reading(reading(given, &mut pieces))),
-        Answer::Refused(all) => Some(Outcome::Refused(pb::Partitions { all })),
-        Answer::Statuses(all) => Some(Outcome::Statuses(pb::Statuses {
-            all: all.into_iter().map(status).collect(),
-        })),
-    };
-    let head = pb::Answer { outcome }.encode_to_vec();
-    pieces[0] = [&(head.len() as u32).to_be_bytes()[..], &head]
-        .concat()
-        .into();
-    pieces
+wire_as! {
+    GroupSettings,
+    Bytes,
+    |it| settings(it).encode_to_vec().into(),
+    |bytes| settings_from(Message::decode(bytes).ok()?)
 }
+wire_struct!(Delivery: partition, batch, tries);
+wire_struct!(Reading: gaps, deliveries, next);
+wire_struct!(MemberStatus: consumer, name, partitions, unsettled);
+wire_struct!(Progress: committed, latest, lag);
+wire_struct!(GroupStatus: name, settings, members, progress, dead, ready, consumers);
+wire_enum!(Answer:
+    0 => Done {},
+    1 => Joined { 0: settings },
+    2 => Reading { 0: reading },
+    3 => Refused { 0: partitions },
+    4 => Statuses { 0: all },
+);
 
-pub fn decode_answer(mut bytes: Bytes) -> Result<Answer, Refusal> {
-    let length = bytes.try_get_u32().ok();
-    let head = length.and_then(|length| split(&mut bytes, length.into()));
-    let head = head.and_then(|head| pb::Answer::decode(head).ok());
-    let answer = match head.ok_or_else(unreadable)?.outcome {
-        None => Some(Answer::Done),
-        Some(Outcome::Joined(joined)) => settings_from(joined).map(Answer::Joined),
-        Some(Outcome::Reading(given)) => reading_from(given, bytes).map(Answer::Reading),
-        Some(Outcome::Refused(refused)) => Some(Answer::Refused(refused.all)),
-        Some(Outcome::Statuses(statuses)) => {
-            let all: Option<_> = statuses.all.into_iter().map(status_from).collect();
-            all.map(Answer::Statuses)
-        }
-    };
-    answer.ok_or_else(unreadable)
-}
+/// A request about one topic's groups.
+#[derive(Clone)]
+pub struct GroupCall(pub StoredTopic, pub pb::Request);
 
-fn split(bytes: &mut Bytes, length: u64) -> Option<Bytes> {
-    (length <= bytes.len() as u64).then(|| bytes.split_to(length as usize))
-}
-
-fn reading(reading: Reading, pieces: &mut Vec<Bytes>) -> pb::Reading {
-    let gap = |gap: &Gap| pb::Gap {
-        partition: gap.partition,
-        asked: gap.asked,
-        earliest: gap.earliest,
-        latest: gap.latest,
-    };
-    let delivery = |delivery: &Delivery| {
-        let batch = &delivery.batch;
-        pieces.push(batch.records.bytes().clone());
-        pb::Delivery {
-            partition: delivery.partition,
-            offset: batch.offset,
-            timestamp: batch.timestamp,
-            publisher: batch.publisher.to_string(),
-            tries: delivery.tries,
-            length: batch.records.bytes().len() as u64,
-        }
-    };
-    pb::Reading {
-        gaps: reading.gaps.iter().map(gap).collect(),
-        deliveries: reading.deliveries.iter().map(delivery).collect(),
-        next: positions(&reading.next),
-    }
-}
-
-fn reading_from(reading: pb::Reading, mut records: Bytes) -> Option<Reading> {
-    let gap = |gap: &pb::Gap| Gap {
-        partition: gap.partition,
-        asked: gap.asked,
-        earliest: gap.earliest,
-        latest: gap.latest,
-    };
-    let delivery = |delivery: pb::Delivery| {
-        let records = Records::parse(split(&mut records, delivery.length)?)?;
-        delivery.offset.checked_add(records.count() as u64)?;
-        Some(Delivery {
-            partition: delivery.partition,
-            tries: delivery.tries,
-            batch: Batch {
-                offset: delivery.offset,
-                timestamp: delivery.timestamp,
-                publisher: delivery.publisher.into(),
-                records,
-            },
-        })
-    };
-    Some(Reading {
-        gaps: reading.gaps.iter().map(gap).collect(),
-        deliveries: (reading.deliveries.into_iter().map(delivery)).collect::<Option<_>>()?,
-        next: positions_from(reading.next),
-    })
-}
-
-fn status(status: GroupStatus) -> pb::Status {
-    let member = |member: MemberStatus| pb::status::Member {
-        consumer: member.consumer.to_string(),
-        name: member.name.to_string(),
-        partitions: member.partitions,
-        unsettled: member.unsettled,
-    };
-    let progress = |progress: &Progress| pb::status::Progress {
-        committed: progress.committed,
-        latest: progress.latest,
-        lag: progress.lag,
-    };
-    pb::Status {
-        name: status.name.to_string(),
-        settings: Some(settings(&status.settings)),
-        members: status.members.into_iter().map(member).collect(),
-        progress: status.progress.iter().map(progress).collect(),
-        dead: status.dead,
-        ready: status.ready,
-        consumers: status.consumers,
-    }
-}
-
-fn status_from(status: pb::Status) -> Option<GroupStatus> {
-    let member = |member: pb::status::Member| MemberStatus {
-        consumer: member.consumer.into(),
-        name: member.name.into(),
-        partitions: member.partitions,
-        unsettled: member.unsettled,
-    };
-    let progress = |progress: &pb::status::Progress| Progress {
-        committed: progress.committed,
-        latest: progress.latest,
-        lag: progress.lag,
-    };
-    Some(GroupStatus {
-        name: status.name.into(),
-        settings: settings_from(status.settings?)?,
-        members: status.members.into_iter().map(member).collect(),
-        progress: status.progress.iter().map(progress).collect(),
-        dead: status.dead,
-        ready: status.ready,
-        consumers: status.consumers,
-    })
+wire_as! {
+    GroupCall,
+    (StoredTopic, Bytes),
+    |it| (it.0.clone(), it.1.encode_to_vec().into()),
+    |(topic, bytes)| Some(GroupCall(topic, Message::decode(bytes).ok()?))
 }

@@ -1,37 +1,32 @@
-//! The node behind its lock, with the clocks that it is fed and the tasks that it wakes.
+//! The engine behind its lock, with the clocks that it is fed and the tasks that it wakes.
 
-#[cfg(feature = "network")]
-mod gaps;
 mod queries;
-mod refusals;
 mod services;
 mod tasks;
 
+use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
-#[cfg(feature = "network")]
-pub use gaps::GapWatch;
 pub use queries::Members;
-pub use services::Service;
+pub use services::{Body, Service, unreadable};
 use slotmap::SecondaryMap;
+pub use tasks::{Pending, ready};
 use tokio::sync::{Notify, SetOnce, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 use trefoil_core::locking::lock;
-use trefoil_core::mesh::{Errand, Lane, LinkId, Target};
-use trefoil_core::model::{
-    BrokerId, ClientId, Map, Now, Refusal, StoredTopic, TopicId, Whereabouts,
-};
+use trefoil_core::mesh::{Lane, LinkId, MeshOutput, Target};
+use trefoil_core::model::{BrokerId, ClientId, Map, Now, Refusal, Whereabouts};
 use trefoil_core::node::{Node, Output, Stage, TICK};
 
 use crate::access::Access;
 use crate::calls::{self, Call, Lines};
 use crate::config::Config;
+use crate::engine::Engine;
 use crate::inbound::InboundBudget;
 
 /// Long enough for a silent peer to be given up first.
@@ -40,8 +35,8 @@ const CONFIRM_INTERVAL: Duration = Duration::from_millis(2);
 /// What all that have not logged in may hold together, besides one message.
 const STRANGERS_BYTES: usize = 16 << 20;
 
-/// An answer that is on its way. An append goes on whether or not this is polled.
-pub type Pending<T> = BoxFuture<'static, Result<T, Refusal>>;
+/// How long a request waits for a leader or a home, which spans an election.
+pub const PATIENCE: Duration = Duration::from_secs(8);
 
 /// The tasks of one link.
 #[derive(Default)]
@@ -55,21 +50,26 @@ pub struct LinkTasks {
 }
 
 pub struct State {
-    pub node: Node,
+    engine: Engine,
     pub(crate) clients: SecondaryMap<ClientId, Waker>,
     pub links: SecondaryMap<LinkId, LinkTasks>,
-    /// Each is cancelled when its memory topic grows or ends.
-    log_watches: Map<TopicId, CancellationToken>,
+}
+
+impl Deref for State {
+    type Target = Engine;
+
+    fn deref(&self) -> &Engine {
+        &self.engine
+    }
+}
+
+impl DerefMut for State {
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
 }
 
 impl State {
-    /// What is cancelled once a memory topic that is held here has grown or ended.
-    pub fn watch_log(&mut self, topic: &StoredTopic) -> CancellationToken {
-        self.node.watch_log(topic);
-        let watch = self.log_watches.entry(topic.id.clone());
-        watch.or_default().clone()
-    }
-
     pub fn wake_writer_later(&mut self, link: LinkId, lane: Lane, waker: &Waker) {
         if let Some(tasks) = self.links.get_mut(link) {
             tasks.writers[lane as usize] = Some(waker.clone());
@@ -88,14 +88,14 @@ pub struct Hub {
     started: Instant,
     stage: watch::Sender<Stage>,
     chores: Notify,
-    /// The node has jobs for the store.
+    /// The engine has jobs.
     pub(crate) jobs: Notify,
     /// A peer has come or gone.
     pub(crate) peer_news: Notify,
     /// Rises when a definition or a stored topic comes, changes or goes.
     pub(crate) definition_news: watch::Sender<u64>,
-    /// A stored topic's log has been found to lack messages.
-    gap_news: watch::Sender<()>,
+    /// HOST:PORT as the store names this broker, once it listens.
+    pub(crate) address: OnceLock<Arc<str>>,
     /// Where the broker listens, once it does.
     pub whereabouts: OnceLock<Arc<Whereabouts>>,
     /// Where the mesh's dials go, once the broker listens.
@@ -114,27 +114,20 @@ pub struct Hub {
 impl Hub {
     pub fn start(config: Config) -> Arc<Self> {
         let id = BrokerId(uuid::Uuid::new_v4().as_u64_pair().1);
-        let node = Node::new(
-            id,
-            config.limits(),
-            Now {
-                uptime: Duration::ZERO,
-                unix_ns: unix_ns(),
-            },
-        );
+        let (uptime, unix_ns) = (Duration::ZERO, unix_ns());
+        let node = Node::new(id, config.limits(), Now { uptime, unix_ns });
         let stage = node.stage();
         let hub = Arc::new(Self {
             id,
-            access: Access::new(&config),
+            access: config.access(),
             inbound: InboundBudget::new(config.total_inbound_bytes),
             strangers_inbound: InboundBudget::new(STRANGERS_BYTES + config.max_message_bytes),
-            config,
             state: Mutex::new(State {
-                node,
+                engine: Engine::new(node, config.total_memory_topic_bytes),
                 clients: SecondaryMap::new(),
                 links: SecondaryMap::new(),
-                log_watches: Map::default(),
             }),
+            config,
             lines: Mutex::default(),
             services: Default::default(),
             started: Instant::now(),
@@ -143,7 +136,7 @@ impl Hub {
             jobs: Notify::new(),
             peer_news: Notify::new(),
             definition_news: watch::Sender::new(0),
-            gap_news: watch::Sender::new(()),
+            address: OnceLock::new(),
             whereabouts: OnceLock::new(),
             dials: OnceLock::new(),
             peer_changes: AtomicUsize::new(0),
@@ -177,10 +170,8 @@ impl Hub {
 
     /// Completes once every peer has applied our table as it is now.
     pub async fn confirm(&self) -> Result<(), Refusal> {
-        let (version, deadline) = (
-            self.lock().node.mesh().version(),
-            Instant::now() + CONFIRM_TIMEOUT,
-        );
+        let version = self.lock().node.mesh().version();
+        let deadline = Instant::now() + CONFIRM_TIMEOUT;
         while self.lock().node.mesh().confirmed() < version {
             if Instant::now() >= deadline {
                 return Err(Refusal::Unconfirmed);
@@ -202,15 +193,15 @@ impl Hub {
         line.map_or_else(Call::default, |line| line.call(kind, body))
     }
 
-    /// Gives `visit` the node, and then wakes whoever has something to do.
-    pub(crate) fn visit<R>(&self, visit: impl FnOnce(&mut Node) -> R) -> R {
-        self.visit_state(|state| visit(&mut state.node))
+    /// Gives `visit` the engine, and then wakes whoever has something to do.
+    pub(crate) fn visit<R>(&self, visit: impl FnOnce(&mut Engine) -> R) -> R {
+        self.visit_state(|state| visit(state))
     }
 
     pub(crate) fn visit_state<R>(&self, visit: impl FnOnce(&mut State) -> R) -> R {
         let mut state = self.lock();
         let result = visit(&mut state);
-        state.node.settle(self.uptime());
+        state.settle(self.uptime());
         self.wake(&mut state);
         result
     }
@@ -221,51 +212,44 @@ impl Hub {
     }
 
     fn wake(&self, state: &mut State) {
-        let State {
-            node,
-            clients,
-            links,
-            log_watches,
-        } = state;
-        node.drain_outputs(|output| match output {
-            Output::Link(errand) => self.run_errand(errand, links),
+        if state.has_jobs() {
+            self.jobs.notify_one();
+        }
+        let (clients, links) = (&state.clients, &mut state.links);
+        state.engine.node.drain_outputs(|output| match output {
+            Output::Link(output) => self.run_errand(output, links),
             Output::Wake(client) => clients.get(client).into_iter().for_each(Waker::wake_by_ref),
-            Output::LogChanged(id) => {
-                (log_watches.swap_remove(&id).iter()).for_each(CancellationToken::cancel)
-            }
-            Output::Jobs => self.jobs.notify_one(),
             Output::Chores => self.chores.notify_one(),
             Output::PeersChanged => self.peer_news.notify_one(),
             Output::DefinitionsChanged => self.definition_news.send_modify(|count| *count += 1),
-            Output::Gap => self.gap_news.send_replace(()),
             Output::Stage(stage) => self.stage.send_modify(|known| *known = stage),
         });
     }
 
-    fn run_errand(&self, errand: Errand, links: &mut SecondaryMap<LinkId, LinkTasks>) {
-        match errand {
-            Errand::Write(link, lane) => {
+    fn run_errand(&self, output: MeshOutput, links: &mut SecondaryMap<LinkId, LinkTasks>) {
+        match output {
+            MeshOutput::Write(link, lane) => {
                 let tasks = links.get_mut(link);
                 let writer = tasks.and_then(|tasks| tasks.writers[lane as usize].take());
                 writer.into_iter().for_each(Waker::wake);
             }
-            Errand::Close(link) => {
+            MeshOutput::Close(link) => {
                 if let Some(tasks) = links.remove(link) {
                     tasks.closed.cancel();
                     tasks.writers.into_iter().flatten().for_each(Waker::wake);
                 }
             }
-            Errand::Dial(target, serial) => {
+            MeshOutput::Dial(target, serial) => {
                 drop(self.dials.get().map(|dials| dials.send((target, serial))))
             }
-            Errand::Attach(link, peer) => {
+            MeshOutput::Attach(link, peer) => {
                 let lines = lock(&self.lines).entry(peer).or_default().clone();
                 if let Some(tasks) = links.get(link) {
                     // A link opens only once.
                     let _ = tasks.lines.set(lines);
                 }
             }
-            Errand::EndCalls(peer) => {
+            MeshOutput::EndCalls(peer) => {
                 let ended = lock(&self.lines).swap_remove(&peer);
                 ended.into_iter().flatten().for_each(|line| line.close());
             }
@@ -289,19 +273,19 @@ impl Hub {
         loop {
             tokio::select! {
                 _ = ticks.tick() => self.visit_state(|state| {
-                    state.node.tick(self.now());
+                    state.tick(self.now());
                     self.announce_peers(state, &mut peers);
                 }),
                 () = self.chores.notified() => {
                     tokio::task::yield_now().await;
-                    self.visit(|node| if node.has_chores() { node.do_chores() });
+                    self.visit(|engine| engine.node.do_chores());
                 }
             }
         }
     }
 }
 
-/// The node's lock, for the broker's links and wiring. An adapter cannot name this trait.
+/// The engine's lock, for the broker's links and wiring. An adapter cannot name this trait.
 pub trait NodeLock {
     fn visit<R>(&self, visit: impl FnOnce(&mut Node) -> R) -> R;
     fn visit_state<R>(&self, visit: impl FnOnce(&mut State) -> R) -> R;
@@ -310,7 +294,7 @@ pub trait NodeLock {
 
 impl NodeLock for Hub {
     fn visit<R>(&self, visit: impl FnOnce(&mut Node) -> R) -> R {
-        Hub::visit(self, visit)
+        Hub::visit(self, |engine| visit(&mut engine.node))
     }
 
     fn visit_state<R>(&self, visit: impl FnOnce(&mut State) -> R) -> R {

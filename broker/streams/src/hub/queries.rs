@@ -1,6 +1,8 @@
 //! What adapters may ask of the node. Each call takes the lock once, and gives owned data.
 
-use trefoil_core::catalogue::Holder;
+use std::sync::Arc;
+
+use trefoil_core::catalogue::{Catalogue, Holder};
 use trefoil_core::mesh::status::{PeerStatus, State};
 use trefoil_core::model::{
     BrokerId, ClientId, Incarnation, Principal, Stamp, StoredTopic, TopicId, TopicInfo,
@@ -56,17 +58,15 @@ impl Hub {
 
     /// Likewise, once all that departed clients have left behind is removed.
     pub fn status_at_rest(&self) -> Status {
-        self.visit(|node| {
-            while node.has_chores() {
-                node.do_chores();
-            }
-            node.tick(self.now());
-            node.status()
+        self.visit(|engine| {
+            while engine.node.do_chores() {}
+            engine.tick(self.now());
+            engine.node.status()
         })
     }
 
     pub fn members(&self) -> Members {
-        let peers = self.lock().node.mesh().peer_statuses().collect();
+        let peers = PeerStatus::all(self.lock().node.mesh()).collect();
         Members { me: self.id, peers }
     }
 
@@ -75,7 +75,7 @@ impl Hub {
         let node = &self.lock().node;
         let peers = node.mesh().serving_peers();
         let peers = peers.map(|(_, address, clients)| (address.clone(), clients));
-        (node.client_count(), peers.collect())
+        (node.clients().count(), peers.collect())
     }
 
     /// A time that is later than every one that this broker has given or observed.
@@ -87,12 +87,27 @@ impl Hub {
         self.lock().node.mesh_mut().observe(stamp, self.uptime());
     }
 
+    /// HOST:PORT of this broker or a peer.
+    pub(crate) fn address_of(&self, broker: BrokerId) -> Option<Arc<str>> {
+        if broker == self.id {
+            return Some(self.address.get().map_or("local".into(), Arc::clone));
+        }
+        let state = self.lock();
+        let peer = state.node.mesh().linked_peers().find(|it| it.0 == broker);
+        peer.map(|(_, address)| address.to_string().into())
+    }
+
+    /// Gives `read` the catalogue, under the lock.
+    pub(crate) fn catalogue<T>(&self, read: impl FnOnce(&Catalogue) -> T) -> T {
+        read(self.lock().node.catalogue())
+    }
+
     pub fn topic_count(&self) -> usize {
         self.lock().node.catalogue().id_count()
     }
 
     pub fn list_topics(&self, principal: &Principal) -> Vec<TopicInfo> {
-        self.lock().node.list_topics(principal)
+        self.catalogue(|it| it.list(principal))
     }
 
     /// What `pick` makes of the ids of the broker's own topics.
@@ -121,7 +136,8 @@ impl Hub {
 
     /// Whether a client's earlier commands have been answered.
     pub fn may_publish(&self, client: ClientId) -> bool {
-        self.lock().node.may_publish(client, false)
+        let now = Default::default();
+        self.lock().node.origin(client, false, now).is_some()
     }
 
     pub fn count_drops(&self, count: u64) {

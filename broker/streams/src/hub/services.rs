@@ -1,122 +1,141 @@
 //! The one registry of calls between brokers. Each part serves its own, under a name.
 //!
-//! ```text
-//! request = name-length(1) name body        answer = 0 body | 1 Refusal
-//! ```
+//! A request is the name and then the body, and an answer is a result, in [`trefoil_log::codec`].
 
+use std::any::Any;
+use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, ready};
-use prost::Message;
+use futures_util::future::BoxFuture;
 use trefoil_core::locking::lock;
 use trefoil_core::model::{BrokerId, Map, Refusal};
+use trefoil_log::codec::{Reader, Wire, Writer};
 
-use super::{Hub, Pending, refusals};
+use super::Hub;
+use super::tasks::{Pending, ready};
 use crate::calls::{Kind, Lane};
 
-const DONE: u8 = 0;
-const REFUSED: u8 = 1;
-
-/// Something that brokers ask of each other.
-#[derive(Debug, Clone, Copy)]
-pub struct Service {
-    pub name: &'static str,
+/// Something that brokers ask of each other, with a `Q` that is answered by an `A`.
+pub struct Service<Q, A> {
+    name: &'static str,
     /// Names the broker that is asked, in the refusal for one that cannot be reached.
-    pub server: &'static str,
+    server: &'static str,
+    types: PhantomData<fn(Q) -> A>,
 }
 
-type Handler = Arc<dyn Fn(BrokerId, Bytes) -> Pending<Vec<Bytes>> + Send + Sync>;
+impl<Q, A> Service<Q, A> {
+    pub const fn new(name: &'static str, server: &'static str) -> Self {
+        let types = PhantomData;
+        Self {
+            name,
+            server,
+            types,
+        }
+    }
+}
+
+/// What a call can carry.
+pub trait Body: Wire + Send + 'static {}
+
+impl<T: Wire + Send + 'static> Body for T {}
+
+struct Handler<Q, A>(Box<dyn Fn(BrokerId, Q) -> Pending<A> + Send + Sync>);
+
+trait AnyHandler: Any + Send + Sync {
+    fn answer(&self, from: BrokerId, request: Reader) -> BoxFuture<'static, Vec<Bytes>>;
+}
+
+impl<Q: Body, A: Body> AnyHandler for Handler<Q, A> {
+    fn answer(&self, from: BrokerId, request: Reader) -> BoxFuture<'static, Vec<Bytes>> {
+        let answer =
+            (request.last()).map_or_else(|| ready(Err(unreadable())), |it| self.0(from, it));
+        answer.map(|it| Writer::default().put(&it).finish()).boxed()
+    }
+}
 
 #[derive(Default)]
-pub(super) struct Registry(Mutex<Map<&'static [u8], Handler>>);
+pub(super) struct Registry(Mutex<Map<&'static [u8], Arc<dyn AnyHandler>>>);
+
+impl Registry {
+    fn get(&self, name: &[u8]) -> Result<Arc<dyn AnyHandler>, Refusal> {
+        lock(&self.0).get(name).cloned().ok_or_else(|| {
+            let name = Refusal::excerpt(name);
+            Refusal::Unavailable(format!(
+                "that broker is starting, or was built without {name:?}"
+            ))
+        })
+    }
+}
 
 impl Hub {
     /// Has `answer` start on each request while `owner` lives, in the order in which its broker asked.
-    pub fn serve<T: Send + Sync + 'static>(
+    pub fn serve<T: Send + Sync + 'static, Q: Body, A: Body>(
         &self,
-        service: Service,
+        service: &Service<Q, A>,
         owner: &Arc<T>,
-        answer: fn(Arc<T>, BrokerId, Bytes) -> Pending<Vec<Bytes>>,
+        answer: fn(Arc<T>, BrokerId, Q) -> Pending<A>,
     ) {
         let owner = Arc::downgrade(owner);
-        let handler = move |from, request| match owner.upgrade() {
+        let handler = Handler(Box::new(move |from, request| match owner.upgrade() {
             Some(owner) => answer(owner, from, request),
-            None => ready(Err(Refusal::ShuttingDown)).boxed(),
-        };
+            None => ready(Err(Refusal::ShuttingDown)),
+        }));
         lock(&self.services.0).insert(service.name.as_bytes(), Arc::new(handler));
     }
 
     /// Asks a broker, which may be this one, once. The request is queued before this returns.
-    pub fn ask(&self, broker: BrokerId, service: Service, request: Vec<Bytes>) -> Pending<Bytes> {
+    pub fn ask<Q: Body, A: Body>(
+        &self,
+        broker: BrokerId,
+        service: &Service<Q, A>,
+        request: Q,
+    ) -> Pending<A> {
         self.ask_on(Lane::Data, broker, service, request)
     }
 
-    pub(crate) fn ask_on(
+    pub(crate) fn ask_on<Q: Body, A: Body>(
         &self,
         lane: Lane,
         broker: BrokerId,
-        service: Service,
-        mut request: Vec<Bytes>,
-    ) -> Pending<Bytes> {
-        let name = service.name.as_bytes();
+        service: &Service<Q, A>,
+        request: Q,
+    ) -> Pending<A> {
+        let (name, server) = (service.name.as_bytes(), service.server);
         if broker == self.id {
-            let answer = self.dispatch(name, broker, joined(request));
-            return answer.map(|answer| answer.map(joined)).boxed();
+            let started = self.services.get(name).and_then(|handler| {
+                let handler = (&*handler as &dyn Any).downcast_ref::<Handler<Q, A>>();
+                Ok(handler.ok_or_else(unreadable)?.0(broker, request))
+            });
+            return started.unwrap_or_else(|why| ready(Err(why)));
         }
-        request.insert(0, [&[name.len() as u8], name].concat().into());
-        let call = self.call(broker, lane, Kind::Request, request);
-        Box::pin(call.map(move |answer| {
-            let unreachable =
-                || Refusal::Unavailable(format!("{} cannot be reached", service.server));
-            let answer = answer.map_err(|_| unreachable())?;
-            match answer.split_first() {
-                Some((&DONE, _)) => Ok(answer.slice(1..)),
-                Some((_, refusal)) => {
-                    Err(Message::decode(refusal)
-                        .map_or_else(|_| unreachable(), refusals::from_wire))
-                }
-                None => Err(unreachable()),
-            }
-        }))
+        let body = Writer::default().blob(name).put(&request).finish();
+        Box::pin(
+            self.call(broker, lane, Kind::Request, body)
+                .map(move |answer| {
+                    let answer = answer
+                        .map_err(|_| Refusal::Unavailable(format!("{server} cannot be reached")));
+                    Reader::new(answer?).last().ok_or_else(unreadable)?
+                }),
+        )
     }
 
     /// Starts on a peer's request.
     pub fn answer(&self, from: BrokerId, request: Bytes) -> BoxFuture<'static, Vec<Bytes>> {
-        let parts = request.split_first();
-        let parts = parts.and_then(|(&length, rest)| rest.split_at_checked(length.into()));
-        let (name, body) = parts.unwrap_or_default();
-        let answer = self.dispatch(name, from, request.slice_ref(body));
-        Box::pin(answer.map(|answer| {
-            let (tag, mut pieces): (&[u8], _) = match answer {
-                Ok(pieces) => (&[DONE], pieces),
-                Err(why) => (
-                    &[REFUSED],
-                    vec![refusals::to_wire(&why).encode_to_vec().into()],
-                ),
-            };
-            pieces.insert(0, Bytes::from_static(tag));
-            pieces
-        }))
-    }
-
-    fn dispatch(&self, name: &[u8], from: BrokerId, request: Bytes) -> Pending<Vec<Bytes>> {
-        let handler = lock(&self.services.0).get(name).cloned();
-        let Some(handler) = handler else {
-            let name = Refusal::excerpt(name);
-            let why = format!("that broker is starting, or was built without {name:?}");
-            return ready(Err(Refusal::Unavailable(why))).boxed();
-        };
-        handler(from, request)
+        let mut request = Reader::new(request);
+        match self
+            .services
+            .get(&request.get::<Bytes>().unwrap_or_default())
+        {
+            Ok(handler) => handler.answer(from, request),
+            Err(why) => std::future::ready(Writer::default().put(&why).finish()).boxed(),
+        }
     }
 }
 
-fn joined(mut pieces: Vec<Bytes>) -> Bytes {
-    match pieces.len() {
-        1 => pieces.remove(0),
-        _ => pieces.concat().into(),
-    }
+pub fn unreadable() -> Refusal {
+    Refusal::Unavailable("two brokers do not understand each other".into())
 }
 
 #[cfg(test)]
@@ -124,30 +143,31 @@ mod tests {
     use super::*;
     use crate::config::Config;
 
-    const ECHO: Service = Service {
-        name: "echo",
-        server: "the echo",
-    };
+    const ECHO: Service<Bytes, Bytes> = Service::new("echo", "the echo");
 
     #[tokio::test]
     async fn a_request_reaches_its_service_while_that_lives() {
         let (hub, owner) = (Hub::start(Config::default()), Arc::new(()));
-        let ask = || hub.ask(hub.id, ECHO, vec!["a".into(), "b".into()]);
+        let ask = || hub.ask(hub.id, &ECHO, "ab".into());
+        let as_peer = async |request: &'static str| {
+            let answer = hub.answer(hub.id, request.into()).await;
+            (Reader::of_pieces(&answer).last::<Result<Bytes, Refusal>>()).unwrap()
+        };
         assert!(matches!(ask().await, Err(Refusal::Unavailable(_))));
-        hub.serve(ECHO, &owner, |_, _, request| {
-            ready(Ok(vec![request])).boxed()
-        });
+        hub.serve(&ECHO, &owner, |_, _, request| ready(Ok(request)));
         assert_eq!(ask().await.unwrap(), "ab");
-        assert_eq!(
-            hub.answer(hub.id, "\x04echo!".into()).await.concat(),
-            b"\0!"
-        );
-        for broken in ["", "\x09echo", "\x03echo"] {
-            assert_eq!(hub.answer(hub.id, broken.into()).await.concat()[0], REFUSED);
+        assert_eq!(as_peer("\x04echo\x01!").await.unwrap(), "!");
+        for broken in ["", "\x09echo", "\x03echo", "\x04echo\x02!"] {
+            assert!(matches!(
+                as_peer(broken).await,
+                Err(Refusal::Unavailable(_))
+            ));
         }
         drop(owner);
         assert_eq!(ask().await, Err(Refusal::ShuttingDown));
+        let why = Refusal::Unavailable(Refusal::ShuttingDown.to_string());
+        assert_eq!(as_peer("\x04echo\x00").await, Err(why));
         let why = Refusal::Unavailable("the echo cannot be reached".into());
-        assert_eq!(hub.ask(BrokerId(1), ECHO, Vec::new()).await, Err(why));
+        assert_eq!(hub.ask(BrokerId(1), &ECHO, Bytes::new()).await, Err(why));
     }
 }

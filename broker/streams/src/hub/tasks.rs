@@ -8,15 +8,36 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::oneshot;
 use tracing::error;
 use trefoil_core::locking::Poisoned;
+use trefoil_core::model::Refusal;
 
 use super::Hub;
 
 /// Why the broker has stopped by itself, if it has.
 pub type Failure = Arc<OnceLock<String>>;
 
+/// An answer that is on its way. A write goes on whether or not this is polled.
+pub type Pending<T> = BoxFuture<'static, Result<T, Refusal>>;
+
+/// An answer that is there already.
+pub fn ready<T: Send + 'static>(outcome: Result<T, Refusal>) -> Pending<T> {
+    std::future::ready(outcome).boxed()
+}
+
 impl Hub {
+    /// Runs `work` to its end, whether or not anybody waits for it.
+    pub fn detach<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+    ) -> Pending<T> {
+        let (reply, answer) = oneshot::channel();
+        self.spawn(work.map(|outcome| drop(reply.send(outcome))));
+        (answer.map(|answer| answer.unwrap_or(Err(Refusal::ShuttingDown)))).boxed()
+    }
+
     /// Runs `task` until it ends or the broker has stopped. A panic in it stops the broker.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.spawn_with(task, true);

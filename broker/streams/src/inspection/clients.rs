@@ -15,10 +15,13 @@ impl Inspector {
     ) -> Result<Page<(Identity, Activity)>, Refusal> {
         principal.may_administer("list the clients")?;
         let list = move |hub: &Hub, _: &Principal| {
-            let (ids, mut found) = (hub.lock().node.client_ids(), Vec::new());
+            let (ids, mut found) = (hub.lock().node.clients().ids(), Vec::new());
             for slice in ids.chunks(SLICE) {
                 let state = hub.lock();
-                let all: Vec<_> = slice.iter().map(|&id| state.node.identity(id)).collect();
+                let all: Vec<_> = slice
+                    .iter()
+                    .map(|&id| state.node.clients().identity(id))
+                    .collect();
                 drop(state);
                 found.extend(all.into_iter().flatten().filter(|it| is_found(&query, it)));
             }

@@ -17,7 +17,7 @@ use tokio::sync::Semaphore;
 pub use topics::{Storage, TopicFilter};
 use trefoil_core::catalogue::Catalogue;
 use trefoil_core::model::{Principal, Refusal};
-use trefoil_core::node::metrics::Fans;
+use trefoil_core::node::metrics::Figures;
 use trefoil_core::node::status::Status;
 
 use crate::hub::Hub;
@@ -47,19 +47,14 @@ impl Inspector {
     }
 
     /// The figures of `docs/metrics.md`.
-    pub async fn metrics(
-        &self,
-        principal: &Principal,
-    ) -> Result<Vec<(&'static str, f64)>, Refusal> {
+    pub async fn metrics(&self, principal: &Principal) -> Result<Figures, Refusal> {
         let measure = |hub: &Hub, _: &Principal| {
-            let outdated = hub.lock().node.outdated_fans();
-            if let Some(generation) = outdated {
-                let mut fans = Fans::at(generation);
+            let mut fans = hub.lock().node.outdated_fans();
+            if let Some(fans) = &mut fans {
                 let read = |catalogue: &Catalogue, slice| catalogue.fans_in(slice).collect();
                 scan(hub, Catalogue::id_count, read, |fan| fans.add(fan));
-                hub.lock().node.set_fans(fans);
             }
-            hub.lock().node.metrics_with_known_fans()
+            hub.lock().node.metrics(fans)
         };
         self.read(principal, measure).await
     }

@@ -104,14 +104,8 @@ impl Queues {
             routing_key: routing_key.into(),
         };
         let Some(source) = source.and_then(|source| TopicId::plain(source).ok()) else {
-            return at(
-                "",
-                if key.is_empty() {
-                    queue.name.as_bytes()
-                } else {
-                    key
-                },
-            );
+            let key = Some(key).filter(|key| !key.is_empty());
+            return at("", key.unwrap_or(queue.name.as_bytes()));
         };
         let is_exchange = self
             .exchange(source.as_str())

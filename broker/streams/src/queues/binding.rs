@@ -19,7 +19,7 @@ pub struct QueueBinding {
 }
 
 impl QueueBinding {
-    /// The reverse of [`subjects`]. Of the two that stand for one of `amq.topic`, the first gives it.
+    /// The reverse of `subjects`. Of the two that stand for one of `amq.topic`, the first gives it.
     pub fn of(definition: &Definition) -> Option<Self> {
         let binding = definition.binding().filter(|it| it.source != *OTHER_KEYS)?;
         let (exchange, key) = match &binding.filter {

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::sync::watch;
 use trefoil_core::locking::lock;
 use trefoil_core::model::{BrokerId, Principal, Refusal};
 use trefoil_log::Limits;
@@ -13,7 +14,6 @@ use trefoil_log::Limits;
 use super::queue::{GROUP, Queue};
 use super::{Address, Delivery, Error, Outcome, Queues};
 use crate::groups::{ConsumerId, Presence, Role, Settlement};
-use crate::hub::GapWatch;
 use crate::stored::Pending;
 
 const POLL_TIME: Duration = Duration::from_secs(600);
@@ -49,9 +49,9 @@ pub struct Got {
 
 /// With its last clone it leaves, and what it has not settled is requeued.
 #[derive(Clone)]
-pub struct Consumer(Arc<Member>);
+pub struct Consumer(Arc<Membership>);
 
-struct Member {
+struct Membership {
     queues: Arc<Queues>,
     queue: Queue,
     principal: Principal,
@@ -60,7 +60,8 @@ struct Member {
     id: Mutex<ConsumerId>,
     /// The broker that holds the queue, if that is in memory.
     home: Option<BrokerId>,
-    gaps: tokio::sync::Mutex<GapWatch>,
+    /// News of gaps in any log, and how many it has been told of in its queue's.
+    gaps: tokio::sync::Mutex<(watch::Receiver<()>, u64)>,
     acknowledges: bool,
     has_left: AtomicBool,
 }
@@ -74,9 +75,15 @@ impl Queues {
         acknowledges: bool,
     ) -> Result<Consumer, Error> {
         let home = self.stored.home(&queue.topic);
-        let gaps = GapWatch::new(&self.stored.hub, queue.topic.id.clone()).into();
+        let gaps = {
+            // An earlier gap counts if no consumer at this broker has been told of it.
+            let (state, id) = (self.stored.hub.lock(), &queue.topic.id);
+            let mut news = state.gaps.news.subscribe();
+            news.mark_changed();
+            (news, state.gaps.told(id)).into()
+        };
         let id = self.enter_group(principal, &queue, role).await;
-        Ok(Consumer(Arc::new(Member {
+        Ok(Consumer(Arc::new(Membership {
             id: id.map_err(|why| queue.explain(why))?.into(),
             home: home.filter(|_| !queue.topic.is_durable),
             queues: self.clone(),
@@ -97,13 +104,12 @@ impl Queues {
     ) -> Result<ConsumerId, Refusal> {
         self.groups.catch_up(&queue.topic).await;
         let (settings, presence) = (Some(queue.group_settings()), (Presence::Connection, role));
-        let joined =
-            (self.groups).join_as(principal, &queue.topic, GROUP.into(), settings, presence);
+        let joined = (self.groups).join(principal, &queue.topic, GROUP.into(), settings, presence);
         Ok(joined.await?.consumer)
     }
 }
 
-impl Member {
+impl Membership {
     fn id(&self) -> ConsumerId {
         lock(&self.id).clone()
     }
@@ -126,7 +132,14 @@ impl Member {
     }
 
     async fn next_gap(&self) -> Error {
-        self.gaps.lock().await.next().await;
+        let (news, known) = &mut *self.gaps.lock().await;
+        // The sender lives as long as the hub.
+        while news.changed().await.is_ok() {
+            let count = (self.queues.stored.hub.lock().gaps).tell(&self.queue.topic.id);
+            if std::mem::replace(known, count) < count {
+                break;
+            }
+        }
         Error::Gap(format!(
             "queue {:?} may have missed messages",
             self.queue.name
@@ -174,7 +187,7 @@ impl Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for Membership {
     fn drop(&mut self) {
         drop(self.leave());
     }
@@ -267,7 +280,7 @@ impl Consumer {
         principal: &Principal,
         acknowledges: bool,
     ) -> Result<Option<Got>, Error> {
-        let Member { queues, queue, .. } = &*self.0;
+        let Membership { queues, queue, .. } = &*self.0;
         if let Some(gap) = tokio::task::unconstrained(self.0.next_gap()).now_or_never() {
             return Err(gap);
         }

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use prost::Message as _;
-use trefoil_core::model::headers;
-use trefoil_core::model::{Message, Principal, Refusal, TOPIC_HEADER, TopicId};
+use trefoil_core::model::{Message, Principal, Refusal, TOPIC_HEADER, TopicId, headers};
 use trefoil_log::{Records, RecordsBuilder};
 use trefoil_proto::queues::{self as pb, Death, Deaths};
 
@@ -15,9 +14,9 @@ use super::exchange::Reach;
 use super::queue::{Queue, name_of};
 use crate::client::{Client, Publisher};
 use crate::groups::{
-    Cause, DeadLetter, KEY_AUTHOR_HEADER, Keeper, TTL_HEADER, creator_named, parse_ttl,
+    Cause, Dead, DeadLetter, KEY_AUTHOR_HEADER, TTL_HEADER, creator_named, parse_ttl,
 };
-use crate::stored::{Pending, StoredTopic};
+use crate::stored::StoredTopic;
 
 pub const DEATHS_HEADER: &str = ":deaths";
 /// Beyond this the oldest are forgotten, but for the first.
@@ -77,45 +76,26 @@ struct Letters {
     records: Records,
 }
 
-impl Keeper for Queues {
-    fn take_dead(
-        self: Arc<Self>,
-        creator: &Arc<str>,
-        topic: &StoredTopic,
-        dead: &[DeadLetter],
-    ) -> Pending<()> {
-        let queue = name_of(&topic.id).and_then(|name| self.find(name).ok());
-        let queue = queue.ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()));
-        let prepared = queue.and_then(|queue| {
-            let declarer = queue.attributes.declarer.as_deref().map(Arc::from);
-            let sender = creator_named(&self.stored.hub, declarer.as_ref().unwrap_or(creator))?;
-            may_pass_on_dead(&sender, &topic.id, &queue.attributes)?;
-            Ok((self.letters(&sender, &queue, dead), sender))
-        });
-        let (count, id) = (dead.len(), topic.id.clone());
-        Box::pin(async move {
-            let (letters, sender) = prepared?;
-            let dropped = count - letters.topics.len();
-            self.publish(sender, letters).await?;
-            if dropped > 0 {
-                tracing::warn!(
-                    "{dropped} dead letters of {id:?} had nowhere to go, and are dropped"
-                );
-                self.stored.hub.count_drops(dropped as u64);
-            }
-            Ok(())
-        })
-    }
-
-    fn end_topic(self: Arc<Self>, topic: StoredTopic) {
-        let hub = self.stored.hub.clone();
-        hub.spawn(async move { self.remove_at_last(&topic).await });
-    }
-}
-
 impl Queues {
+    pub(super) async fn pass_on(&self, topic: &StoredTopic, dead: &Dead) -> Result<(), Refusal> {
+        let (id, hub) = (&topic.id, &self.stored.hub);
+        let queue = name_of(id).and_then(|name| self.find(name).ok());
+        let queue = queue.ok_or_else(|| Refusal::NoSuchTopic(id.clone()))?;
+        let declarer = queue.attributes.declarer.as_deref().map(Arc::from);
+        let sender = creator_named(hub, declarer.as_ref().unwrap_or(&dead.burial.creator))?;
+        may_pass_on_dead(&sender, id, &queue.attributes)?;
+        let letters = self.letters(&sender, &queue, dead);
+        let dropped = dead.letters().count() - letters.topics.len();
+        self.publish(sender, letters).await?;
+        if dropped > 0 {
+            tracing::warn!("{dropped} dead letters of {id:?} had nowhere to go, and are dropped");
+            hub.count_drops(dropped as u64);
+        }
+        Ok(())
+    }
+
     /// Those that have no exchange or no queue to go to are dropped, as any unroutable message is.
-    fn letters(&self, sender: &Principal, queue: &Queue, dead: &[DeadLetter]) -> Letters {
+    fn letters(&self, sender: &Principal, queue: &Queue, dead: &Dead) -> Letters {
         let attributes = &queue.attributes;
         let Ok(exchange) = self.exchange(attributes.dead_letter_exchange()) else {
             return Letters::default();
@@ -127,7 +107,7 @@ impl Queues {
         let access = &self.stored.hub.access;
         let keeps_key = attributes.dead_letter_key.is_none();
         let message_picks_topic = keeps_key && !matches!(exchange.reach, Reach::Topic(_));
-        for letter in dead {
+        for letter in dead.letters() {
             let DeadLetter { message, cause, .. } = letter;
             let source = headers::find(message.headers, TOPIC_HEADER);
             let address = self.address(queue, source, message.key);
@@ -141,7 +121,10 @@ impl Queues {
             let mut allowed = sender.may_write(&topic);
             // Otherwise whoever may write the queue would borrow all the declarer's rights.
             if message_picks_topic {
-                let mut others = letter.key_authors().filter(|name| *name != sender.name);
+                let earlier = letter.earlier_key_authors();
+                let authors = earlier.map(|name| String::from_utf8_lossy(name).into());
+                let mut others =
+                    (authors.chain([letter.publisher.clone()])).filter(|it| *it != sender.name);
                 allowed = allowed.and_then(|()| {
                     others.try_for_each(|name| access.principal_of(&name)?.may_write(&topic))
                 });
@@ -152,7 +135,7 @@ impl Queues {
                 continue;
             }
             let earlier = headers::find(message.headers, DEATHS_HEADER).unwrap_or_default();
-            if *cause == Cause::Expired && goes_round(earlier, &queue.name) {
+            if cause == Cause::Expired && goes_round(earlier, &queue.name) {
                 continue;
             }
             let ttl = headers::find(message.headers, TTL_HEADER)

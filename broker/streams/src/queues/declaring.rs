@@ -21,11 +21,9 @@ const ATTEMPTS: usize = 4;
 /// One memory queue may take the broker's budget for memory topics divided by this.
 const BUDGET_SHARES: usize = 4;
 
-const KEPT_UNTIL_SETTLED: DurableSettings = DurableSettings {
-    partitions: 1,
-    retention: None,
-    retention_bytes: None,
-};
+fn kept_until_settled() -> DurableSettings {
+    DurableSettings::default().partitions(1).retention(None)
+}
 
 impl Queues {
     pub(super) async fn declare_queue(
@@ -72,7 +70,7 @@ impl Queues {
         let value = Bytes::from(asked.encode_to_vec());
         let is_durable = asked.durable && asked.owner.is_none();
         let made = if is_durable {
-            self.stored.create(principal, id, KEPT_UNTIL_SETTLED)
+            self.stored.create(principal, id, kept_until_settled())
         } else {
             let limits = MemoryLimits {
                 retention: Duration::MAX,
@@ -91,7 +89,7 @@ impl Queues {
                 match topic.map(|topic| topic.durable) {
                     None => return Ok(()),
                     // Its maker may have been killed between the two steps.
-                    Some(Some(KEPT_UNTIL_SETTLED)) if is_durable => {}
+                    Some(found) if is_durable && found == Some(kept_until_settled()) => {}
                     Some(_) => {
                         let why = format!("topic {id:?} exists already, and is no queue");
                         return Err(Error::Precondition(why));

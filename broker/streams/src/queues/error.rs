@@ -1,7 +1,5 @@
 //! Why a request about an exchange or a queue fails.
 
-use std::fmt::Debug;
-
 use trefoil_core::model::Refusal;
 
 /// Its text is one sentence for the client.
@@ -24,8 +22,8 @@ pub enum Error {
     Core(#[from] Refusal),
 }
 
-/// A setting's name, as it was declared before, and as it is asked for now.
-pub type Comparison<'a> = (&'a str, &'a dyn Debug, &'a dyn Debug);
+/// Each setting's name, and its value as text.
+type Settings = [(&'static str, String)];
 
 impl Error {
     pub(super) fn missing(what: &str, name: &str) -> Self {
@@ -34,9 +32,13 @@ impl Error {
     }
 
     /// Refuses to declare something again with another value for any setting.
-    pub(super) fn compare(what: &str, name: &str, settings: &[Comparison]) -> Result<(), Self> {
-        for (setting, current, asked) in settings {
-            let (current, asked) = (format!("{current:?}"), format!("{asked:?}"));
+    pub(super) fn compare(
+        what: &str,
+        name: &str,
+        old: &Settings,
+        new: &Settings,
+    ) -> Result<(), Self> {
+        for ((setting, current), (_, asked)) in old.iter().zip(new) {
             if current != asked {
                 return Err(Self::Precondition(format!(
                     "inequivalent arg '{setting}' for {what} {name:?}: received {asked} but current is {current}"

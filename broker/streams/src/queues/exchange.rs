@@ -197,17 +197,15 @@ impl Queues {
             self.stored.define(&the_broker(), edits).await?;
         }
         // Another broker's declaration may have won.
-        let current = self.exchange(name)?.settings;
-        Error::compare(
-            "exchange",
-            name,
-            &[
-                ("type", &current.kind.as_str(), &asked.kind.as_str()),
-                ("durable", &current.durable, &asked.durable),
-                ("auto_delete", &current.auto_delete, &asked.auto_delete),
-                ("internal", &current.internal, &asked.internal),
-            ],
-        )
+        let [current, asked] = [self.exchange(name)?.settings, asked].map(|it| {
+            [
+                ("type", format!("{:?}", it.kind.as_str())),
+                ("durable", it.durable.to_string()),
+                ("auto_delete", it.auto_delete.to_string()),
+                ("internal", it.internal.to_string()),
+            ]
+        });
+        Error::compare("exchange", name, &current, &asked)
     }
 
     fn check_is_unowned(&self, id: &TopicId) -> Result<(), Error> {

@@ -16,7 +16,7 @@ mod session;
 mod sweeping;
 mod waking;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 pub use addresses::Address;
 pub use binding::QueueBinding;
@@ -27,11 +27,12 @@ pub use exchange::{Exchange, ExchangeKind, ExchangeSettings, may_know as may_kno
 use futures_util::future::BoxFuture;
 pub use queue::{GROUP, Queue, QueueSettings, QueueStatus, name_of, topic_of};
 pub use session::Session;
+use tokio::sync::mpsc::UnboundedReceiver;
 use trefoil_core::model::Principal;
 pub use trefoil_proto::queues::Death;
 
 pub use crate::groups::{Delivery, MAX_TTL_MS, TTL_HEADER, parse_ttl};
-use crate::groups::{Groups, Keeper};
+use crate::groups::{Groups, Handover};
 use crate::stored::Stored;
 
 /// Nothing happens until this is awaited, unless its function says otherwise.
@@ -43,13 +44,32 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub fn new(stored: Arc<Stored>, groups: Arc<Groups>) -> Arc<Self> {
+    pub fn new(
+        stored: Arc<Stored>,
+        groups: Arc<Groups>,
+        handovers: UnboundedReceiver<Handover>,
+    ) -> Arc<Self> {
         let queues = Arc::new(Self { stored, groups });
-        let keeper: Weak<Self> = Arc::downgrade(&queues);
-        queues.groups.set_keeper(keeper as Weak<dyn Keeper>);
-        queues.stored.hub.spawn(queues.clone().sweep());
-        queues.stored.hub.spawn(queues.clone().keep_awake());
+        let hub = &queues.stored.hub;
+        hub.spawn(queues.clone().take_handovers(handovers));
+        hub.spawn(queues.clone().sweep());
+        hub.spawn(queues.clone().keep_awake());
         queues
+    }
+
+    async fn take_handovers(self: Arc<Self>, mut handovers: UnboundedReceiver<Handover>) {
+        while let Some(handover) = handovers.recv().await {
+            let this = self.clone();
+            self.stored.hub.spawn(async move {
+                match handover {
+                    Handover::Deserted(topic) => this.remove_at_last(&topic).await,
+                    Handover::Dead(topic, dead, mut reply) => tokio::select! {
+                        outcome = this.pass_on(&topic, &dead) => drop(reply.send(outcome)),
+                        () = reply.closed() => {}
+                    },
+                }
+            });
+        }
     }
 }
 

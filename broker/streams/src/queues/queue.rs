@@ -142,36 +142,20 @@ impl Queue {
         if current.owner != asked.owner {
             return Err(self.locked());
         }
-        let kind = |it: &pb::Queue| if it.quorum { "quorum" } else { "classic" };
-        Error::compare(
-            "queue",
-            &self.name,
-            &[
-                ("durable", &current.durable, &asked.durable),
-                ("auto_delete", &current.auto_delete, &asked.auto_delete),
-                ("x-queue-type", &kind(current), &kind(asked)),
-                (
-                    "x-dead-letter-exchange",
-                    &current.dead_letter_exchange,
-                    &asked.dead_letter_exchange,
-                ),
-                (
-                    "x-dead-letter-routing-key",
-                    &current.dead_letter_key,
-                    &asked.dead_letter_key,
-                ),
-                (
-                    "x-delivery-limit",
-                    &current.delivery_limit,
-                    &asked.delivery_limit,
-                ),
-                (
-                    "x-message-ttl",
-                    &current.message_ttl_ms,
-                    &asked.message_ttl_ms,
-                ),
-            ],
-        )
+        let [current, asked] = [current, asked].map(|it| {
+            let kind = if it.quorum { "quorum" } else { "classic" };
+            let (exchange, key) = (&it.dead_letter_exchange, &it.dead_letter_key);
+            [
+                ("durable", it.durable.to_string()),
+                ("auto_delete", it.auto_delete.to_string()),
+                ("x-queue-type", format!("{kind:?}")),
+                ("x-dead-letter-exchange", format!("{exchange:?}")),
+                ("x-dead-letter-routing-key", format!("{key:?}")),
+                ("x-delivery-limit", format!("{:?}", it.delivery_limit)),
+                ("x-message-ttl", format!("{:?}", it.message_ttl_ms)),
+            ]
+        });
+        Error::compare("queue", &self.name, &current, &asked)
     }
 
     /// Puts what its topic or its group says into the words of queues.
@@ -219,12 +203,11 @@ impl Queues {
         queue: &Queue,
     ) -> Result<QueueStatus, Error> {
         self.groups.catch_up(&queue.topic).await;
-        let group = (self.groups).create(
-            &principal.entrusted_with(&queue.topic.id),
-            &queue.topic,
-            GROUP.into(),
+        let (principal, settings) = (
+            principal.entrusted_with(&queue.topic.id),
             queue.group_settings(),
         );
+        let group = (self.groups).create(&principal, &queue.topic, GROUP.into(), settings);
         Ok(queue.status_from(&group.await.map_err(|why| queue.explain(why))?))
     }
 }

@@ -109,12 +109,8 @@ impl Drop for Connection {
 
 impl Session {
     pub fn declare_exchange(&self, name: &str, settings: ExchangeSettings) -> Outcome<()> {
-        let (this, name) = (self.0.clone(), name.to_owned());
-        Box::pin(async move {
-            (this.queues)
-                .declare_exchange(&this.principal, &name, settings)
-                .await
-        })
+        let ((queues, who), name) = (self.parts(), name.to_owned());
+        Box::pin(async move { queues.declare_exchange(&who, &name, settings).await })
     }
 
     pub fn inspect_exchange(&self, name: &str) -> Result<(), Error> {
@@ -124,12 +120,8 @@ impl Session {
 
     /// Succeeds if there is none.
     pub fn delete_exchange(&self, name: &str, if_unused: bool) -> Outcome<()> {
-        let (this, name) = (self.0.clone(), name.to_owned());
-        Box::pin(async move {
-            (this.queues)
-                .delete_exchange(&this.principal, &name, if_unused)
-                .await
-        })
+        let ((queues, who), name) = (self.parts(), name.to_owned());
+        Box::pin(async move { queues.delete_exchange(&who, &name, if_unused).await })
     }
 
     /// With an empty name, the broker makes one up.
@@ -155,60 +147,46 @@ impl Session {
     }
 
     pub fn inspect_queue(&self, name: &str) -> Outcome<QueueStatus> {
-        let (this, queue) = self.with(name, Principal::may_describe);
-        Box::pin(async move { this.queues.status(&this.principal, &queue?).await })
+        let ((queues, who), queue) = (self.parts(), self.0.find(name, Principal::may_describe));
+        Box::pin(async move { queues.status(&who, &queue?).await })
     }
 
     pub fn bind(&self, queue: &str, exchange: &str, key: &[u8]) -> Outcome<()> {
-        let ((this, queue), exchange, key) = (
-            self.with(queue, Principal::may_read),
-            exchange.to_owned(),
-            key.to_vec(),
-        );
-        Box::pin(async move {
-            (this.queues)
-                .bind(&this.principal, &queue?, &exchange, &key)
-                .await
-        })
+        let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_read));
+        let (exchange, key) = (exchange.to_owned(), key.to_vec());
+        Box::pin(async move { queues.bind(&who, &queue?, &exchange, &key).await })
     }
 
     /// Succeeds if there is no such binding, queue or exchange.
     pub fn unbind(&self, queue: &str, exchange: &str, key: &[u8]) -> Outcome<()> {
-        let ((this, queue), exchange, key) = (
-            self.with(queue, Principal::may_read),
-            exchange.to_owned(),
-            key.to_vec(),
-        );
+        let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_read));
+        let (exchange, key) = (exchange.to_owned(), key.to_vec());
         Box::pin(async move {
             match queue {
                 Err(Error::NotFound(_)) => Ok(()),
-                queue => {
-                    (this.queues)
-                        .unbind(&this.principal, &queue?, &exchange, &key)
-                        .await
-                }
+                queue => queues.unbind(&who, &queue?, &exchange, &key).await,
             }
         })
     }
 
     /// Drops the messages that no consumer holds, and says how many they were.
     pub fn purge(&self, queue: &str) -> Outcome<u64> {
-        let (this, queue) = self.with(queue, Principal::may_read);
+        let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_read));
         Box::pin(async move {
             let queue = queue?;
-            this.queues.status(&this.principal, &queue).await?;
-            let before = this.queues.groups.purge(&queue.topic, GROUP.into()).await;
+            queues.status(&who, &queue).await?;
+            let before = queues.groups.purge(&queue.topic, GROUP.into()).await;
             Ok(before.map_err(|why| queue.explain(why))?.ready)
         })
     }
 
     /// Says how many messages were waiting. It succeeds if there is no such queue.
     pub fn delete_queue(&self, queue: &str, if_unused: bool, if_empty: bool) -> Outcome<u64> {
-        let (this, queue) = self.with(queue, Principal::may_describe);
+        let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_describe));
         let deleted = async move {
             let queue = queue?;
-            (this.principal).may_delete(&queue.topic.id, queue.topic.is_durable)?;
-            let status = this.queues.status(&this.principal, &queue).await?;
+            who.may_delete(&queue.topic.id, queue.topic.is_durable)?;
+            let status = queues.status(&who, &queue).await?;
             let refuse = |why| Err(Error::Precondition(format!("queue {:?} {why}", queue.name)));
             if if_unused && status.consumers > 0 {
                 return refuse("in use");
@@ -216,7 +194,7 @@ impl Session {
             if if_empty && status.messages > 0 {
                 return refuse("not empty");
             }
-            this.queues.remove(&queue.topic).await?;
+            queues.remove(&queue.topic).await?;
             Ok(status.messages)
         };
         Box::pin(deleted.map(|deleted| match deleted {
@@ -226,17 +204,13 @@ impl Session {
     }
 
     pub fn consume(&self, queue: &str, options: ConsumeOptions) -> Outcome<Consumer> {
-        let (this, queue) = self.with(queue, Principal::may_read);
+        let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_read));
         let role = if options.exclusive {
             Role::Sole
         } else {
             Role::Shared
         };
-        Box::pin(async move {
-            (this.queues)
-                .join(&this.principal, queue?, role, options.acknowledges)
-                .await
-        })
+        Box::pin(async move { queues.join(&who, queue?, role, options.acknowledges).await })
     }
 
     /// Takes one message, if there is one. The consumer of an `earlier` get is used again if it fits.
@@ -246,18 +220,18 @@ impl Session {
         acknowledges: bool,
         earlier: Option<Consumer>,
     ) -> Outcome<Option<Got>> {
-        let (this, queue) = self.with(queue, Principal::may_read);
+        let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_read));
         Box::pin(async move {
             let queue = queue?;
             if let Some(earlier) = earlier.filter(|it| it.takes_from(&queue)) {
-                match earlier.get(&this.principal, acknowledges).await {
+                match earlier.get(&who, acknowledges).await {
                     // The queue may only have given that consumer up.
                     Err(Error::NotFound(_)) => {}
                     got => return got,
                 }
             }
-            let consumer = (this.queues).join(&this.principal, queue, Role::Standby, true);
-            consumer.await?.get(&this.principal, acknowledges).await
+            let consumer = queues.join(&who, queue, Role::Standby, true);
+            consumer.await?.get(&who, acknowledges).await
         })
     }
 
@@ -266,7 +240,7 @@ impl Session {
         Box::pin(self.0.delete_exclusive().map(|_| Ok(())))
     }
 
-    fn with(&self, queue: &str, need: Need) -> (Arc<Connection>, Result<Queue, Error>) {
-        (self.0.clone(), self.0.find(queue, need))
+    fn parts(&self) -> (Arc<Queues>, Principal) {
+        (self.0.queues.clone(), self.0.principal.clone())
     }
 }

@@ -3,23 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use tokio::time::{Instant, sleep};
 use trefoil_core::model::{ClientId, Map, Refusal};
-use trefoil_core::node::LEASE_PATIENCE;
-use trefoil_core::router::Doubt;
 use trefoil_log::{Acks, Append, Records};
 
-use super::storage::OnLoss;
-use super::wire::{self, Request};
-use super::{Pending, Stored, StoredTopic, check_partition, ready};
-use crate::hub::Hub;
+use super::log::OnLoss;
+use super::{Stored, StoredTopic, check_partition};
+use crate::engine::{Doubt, LEASE_PATIENCE, Write};
+use crate::hub::{Hub, Pending, ready};
 
 const LEASE_INTERVAL: Duration = Duration::from_millis(20);
-
-/// A target, its partition and the messages.
-type Copy = (StoredTopic, u32, Records);
 
 impl Stored {
     /// Appends, and answers with the first offset unless the level of acknowledgement gives none.
@@ -45,61 +39,42 @@ impl Stored {
         let (now, count) = (self.hub.now(), append.records.count());
         let promises_storage = matches!(append.acks, Acks::Quorum | Acks::All);
         let mut state = self.hub.lock();
-        let needs_lease = match state.node.doubt(now) {
+        let needs_lease = match state.doubt(now) {
             None => false,
             Some(Doubt::Lasting(why)) if promises_storage && !topic.is_durable => {
                 return ready(Err(why));
             }
             Some(Doubt::Passing | Doubt::Lasting(_)) if promises_storage => true,
             Some(_) => {
-                state.node.note_doubtful(&topic.id, count);
+                state.note_doubtful(&topic.id, count);
                 false
             }
         };
-        let copies = state.node.copies_of(topic, &append.records);
+        let copies = state.copies_of(topic, &append.records);
         if topic.is_durable {
             state.node.router().count_stored(count as u64, 0);
         }
         drop(state);
-        if !needs_lease {
-            return self.append_with(writer, topic, partition, append, copies);
-        }
-        let (records, made) = (append.records.clone(), tally(&copies));
-        let checked = check_later(self.hub.clone(), topic.clone(), records, made);
-        let appended = self.append_with(writer, topic, partition, append, copies);
-        Box::pin(async move {
-            let offset = appended.await?;
-            checked.await.map(|()| offset)
-        })
-    }
-
-    fn append_with(
-        &self,
-        writer: Option<ClientId>,
-        topic: &StoredTopic,
-        partition: u32,
-        append: Append,
-        copies: Vec<Copy>,
-    ) -> Pending<Option<u64>> {
-        if copies.is_empty() {
+        let later = needs_lease.then(|| {
+            let records = append.records.clone();
+            check_later(self.hub.clone(), topic.clone(), records, tally(&copies))
+        });
+        if copies.is_empty() && later.is_none() {
             return self.append_alone(writer, topic, partition, append);
         }
         let appended = self.append_alone(writer, topic, partition, append.clone());
-        let copies = copies.into_iter().map(|(target, partition, records)| {
-            let copy = Append {
-                records,
-                producer: None,
-                ..append.clone()
-            };
-            self.append_alone(None, &target, partition, copy)
-        });
-        let copied = join_all(copies.collect::<Vec<_>>());
+        let copied = join_all(copies.into_iter().map(|copy| {
+            let mut append = append.clone();
+            (append.records, append.producer) = (copy.records, None);
+            self.append_alone(None, &copy.topic, copy.partition, append)
+        }));
         Box::pin(async move {
             let offset = appended.await?;
             // A binding ends with its target.
             let mut failures = copied.await.into_iter().filter_map(Result::err);
-            let failure = failures.find(|refusal| !matches!(refusal, Refusal::NoSuchTopic(_)));
-            failure.map_or(Ok(offset), Err)
+            (failures.find(|why| !matches!(why, Refusal::NoSuchTopic(_)))).map_or(Ok(()), Err)?;
+            OptionFuture::from(later).await.transpose()?;
+            Ok(offset)
         })
     }
 
@@ -123,18 +98,13 @@ impl Stored {
         }
         let on_loss = || -> OnLoss {
             let (hub, id, count) = (self.hub.clone(), topic.id.clone(), records.count() as u64);
-            Box::new(move |why| hub.visit(|node| node.lose_accepted(writer, &id, count, &why)))
+            Box::new(move |why| {
+                hub.visit(|it| (it.gaps).lose_accepted(&mut it.node, writer, (&id, count), &why))
+            })
         };
         let start = || {
-            if topic.is_durable {
-                let on_loss = (acks == Acks::Leader).then(on_loss);
-                return self.storage().append(topic, partition, append, on_loss);
-            }
-            let answer = self.ask_home(topic, Request::Append(append));
-            let offset = move |answer: wire::Answer| {
-                Ok(Some(answer.offset()?).filter(|_| acks != Acks::Leader))
-            };
-            answer.map(move |answer| offset(answer?)).boxed()
+            let on_loss = (acks == Acks::Leader).then(on_loss);
+            self.log(topic).append((topic, partition), append, on_loss)
         };
         match acks {
             Acks::Arrival => self.arrivals.accept(&self.hub, &records, start, on_loss()),
@@ -144,10 +114,10 @@ impl Stored {
 }
 
 /// How many messages each target gets.
-fn tally(copies: &[Copy]) -> Map<StoredTopic, usize> {
+fn tally(copies: &[Write]) -> Map<StoredTopic, usize> {
     let mut counts = Map::default();
-    for (target, _, records) in copies {
-        *counts.entry(target.clone()).or_default() += records.count();
+    for copy in copies {
+        *counts.entry(copy.topic.clone()).or_default() += copy.records.count();
     }
     counts
 }
@@ -163,14 +133,14 @@ async fn check_later(
     // The append has succeeded, so even a lease that has long been missing may be about to come.
     let deadline = Instant::now() + LEASE_PATIENCE;
     loop {
-        let doubt = hub.lock().node.doubt(hub.now());
+        let doubt = hub.lock().doubt(hub.now());
         match doubt {
             None | Some(Doubt::Slight) => break,
             Some(Doubt::Lasting(why)) if Instant::now() >= deadline => return Err(why),
             Some(_) => sleep(LEASE_INTERVAL).await,
         }
     }
-    let due = tally(&hub.lock().node.copies_of(&topic, &records));
+    let due = tally(&hub.lock().copies_of(&topic, &records));
     if (due.iter()).all(|(target, count)| made.get(target) >= Some(count)) {
         return Ok(());
     }

@@ -10,9 +10,9 @@ use tokio_util::task::TaskTracker;
 use trefoil_core::model::Refusal;
 use trefoil_log::Records;
 
-use super::storage::OnLoss;
-use super::{Pending, ready};
-use crate::hub::Hub;
+use super::log::OnLoss;
+use crate::engine::no_room_to_store;
+use crate::hub::{Hub, Pending, ready};
 
 /// Beyond this much that is not stored yet, an answer waits until its messages are.
 const WAITING_BYTES: usize = 32 << 20;
@@ -37,8 +37,7 @@ impl Arrivals {
         on_loss: OnLoss,
     ) -> Pending<Option<u64>> {
         if self.bytes.load(Relaxed) >= REFUSING_BYTES {
-            let why = "the broker holds too many messages that are not stored yet";
-            return ready(Err(Refusal::Unavailable(why.into())));
+            return ready(Err(no_room_to_store()));
         }
         let cost = APPEND_BYTES + records.bytes().len();
         let held = self.bytes.fetch_add(cost, Relaxed);

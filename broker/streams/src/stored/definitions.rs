@@ -4,51 +4,57 @@
 //! kept where it was made, or by those that have outlived that broker.
 
 use std::collections::BTreeMap;
+use std::iter::repeat;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
-use futures_util::{FutureExt, TryFutureExt};
 use tokio::sync::watch;
 use trefoil_core::catalogue::{Catalogue, Keeper};
 use trefoil_core::model::{
-    BrokerId, Definition, Edit, Incarnation, Map, MemoryLimits, Principal, Refusal, Statement,
-    Subject, TopicId,
+    Definition, Edit, Incarnation, Map, MemoryLimits, Principal, Refusal, Statement, Subject,
+    TopicId,
 };
 
-use super::wire::{self, Answer};
-use super::{Pending, Stored, ready};
-use crate::hub::Service;
+use super::{Stored, after};
+use crate::hub::{Hub, Pending, Service};
 
-pub(super) const SERVICE: Service = Service {
-    name: "define",
-    server: "the broker that keeps the exchange or queue",
-};
-
+const SERVICE: Service<Vec<Statement>, ()> =
+    Service::new("define", "the broker that keeps the exchange or queue");
 /// So many statements go to a keeper in one request.
 const MAX_STATEMENTS: usize = 512;
+
+/// Lets peers change this broker's table.
+pub(super) fn serve(hub: &Arc<Hub>) {
+    hub.serve(&SERVICE, hub, |hub, _, statements| {
+        let defined = hub.visit(|engine| engine.node.definitions().define(statements));
+        after(defined, |()| Box::pin(async move { hub.confirm().await }))
+    });
+}
 
 impl Stored {
     /// Sets and removes definitions, and answers once every reachable broker acts on them. Nothing
     /// is changed unless all are valid, but one keeper can fail where another succeeds.
     pub fn define(&self, principal: &Principal, edits: Vec<Edit>) -> Pending<()> {
-        let sorted = self.sort_by_keeper(principal, &edits, self.hub.lock().node.catalogue());
-        let sorted = match sorted {
-            Ok(sorted) => sorted,
-            Err(refusal) => return ready(Err(refusal)),
-        };
-        let mut asked = Vec::new();
-        for (keeper, statements) in sorted {
-            let parts = statements.chunks(MAX_STATEMENTS);
-            asked.extend(parts.map(|part| self.ask_keeper(keeper, part)));
-        }
-        (join_all(asked).map(|answers| answers.into_iter().collect())).boxed()
+        let sorted = (self.hub).catalogue(|it| self.sort_by_keeper(principal, &edits, it));
+        after(sorted, |sorted| {
+            let parts = (sorted.iter())
+                .flat_map(|(keeper, all)| repeat(keeper).zip(all.chunks(MAX_STATEMENTS)));
+            let asked = parts.map(|(keeper, part)| match *keeper {
+                Keeper::Store => self.in_storage(|storage| storage.define(part)),
+                Keeper::Broker(broker) => self.hub.ask(broker, &SERVICE, part.to_vec()),
+            });
+            (join_all(asked).map(|answers| answers.into_iter().collect())).boxed()
+        })
     }
 
     /// For one who finds a durable topic or definition made already: its maker may not have been
     /// answered yet. Completes once no broker that lacks it acknowledges messages as stored.
     pub async fn enforce(&self) {
-        self.storage().enforce().await;
+        if let Some(storage) = self.storage.get() {
+            storage.enforce().await;
+        }
     }
 
     /// Creates a memory topic here, which is kept while it is empty and unused, and says whether
@@ -62,19 +68,21 @@ impl Stored {
     ) -> Pending<bool> {
         let (hub, id) = (self.hub.clone(), id.clone());
         let claimed = principal.may_write(&id).and_then(|()| {
-            hub.visit(|node| node.claim_kept_log(&id, limits, &attributes, hub.uptime()))
+            hub.visit(|engine| engine.claim_kept_log(&id, limits, &attributes, hub.uptime()))
         });
         Box::pin(async move {
             let ours = claimed?;
             let confirmed = hub.confirm().await;
-            hub.visit(|node| match node.catalogue().stored(&id) {
-                Some(topic) if Some(topic.incarnation) != ours => Ok(false),
-                Some(_) if confirmed.is_ok() => Ok(true),
-                Some(topic) => node
-                    .delete_log(&topic, hub.uptime())
-                    .and(Err(Refusal::Unconfirmed)),
-                None if node.catalogue().holder(&id).is_some() => Err(Refusal::Exists(id)),
+            hub.visit(|engine| match engine.node.catalogue().holder(&id) {
                 None => Err(Refusal::NoSuchTopic(id)),
+                Some(holder) => match holder.as_stored(&id) {
+                    None => Err(Refusal::Exists(id)),
+                    topic if topic != ours => Ok(false),
+                    Some(_) if confirmed.is_ok() => Ok(true),
+                    Some(it) => {
+                        (engine.delete_log(&it, hub.uptime())).and(Err(Refusal::Unconfirmed))
+                    }
+                },
             })
         })
     }
@@ -107,38 +115,6 @@ impl Stored {
     /// Rises when a definition or a stored topic comes, changes or goes.
     pub fn watch_definitions(&self) -> watch::Receiver<u64> {
         self.hub.definition_news.subscribe()
-    }
-
-    /// Changes this broker's table.
-    pub(super) fn keep(&self, statements: Vec<Statement>) -> Pending<Answer> {
-        let (hub, kept) = (
-            self.hub.clone(),
-            self.hub.visit(|node| node.define(statements)),
-        );
-        Box::pin(async move {
-            kept?;
-            hub.confirm().await.map(|()| Answer::Done)
-        })
-    }
-
-    fn ask_keeper(&self, keeper: Keeper, statements: &[Statement]) -> Pending<()> {
-        let broker = match keeper {
-            Keeper::Store => return self.storage().define(statements),
-            Keeper::Broker(broker) => broker,
-        };
-        let request = vec![wire::put_define(statements)];
-        self.hub.ask(broker, SERVICE, request).map_ok(drop).boxed()
-    }
-
-    pub(super) fn answer_as_keeper(
-        self: Arc<Self>,
-        _: BrokerId,
-        body: Bytes,
-    ) -> Pending<Vec<Bytes>> {
-        match wire::parse_define(body) {
-            Ok(statements) => self.keep(statements).map_ok(|_| Vec::new()).boxed(),
-            Err(refusal) => ready(Err(refusal)),
-        }
     }
 
     fn sort_by_keeper(

@@ -6,47 +6,44 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use futures_util::{FutureExt, TryFutureExt};
-use trefoil_core::log::Room;
 use trefoil_core::model::Refusal;
-use trefoil_log::{Batch, Limits, Page, Start};
+use trefoil_log::{Batch, Limits, Page, PageRoom};
 
-use super::{Pending, Stored, StoredTopic, ready};
+use super::{Stored, StoredTopic};
+use crate::cursor::Cursor;
+use crate::hub::Pending;
 
 struct Fetch {
     stored: Arc<Stored>,
     topic: StoredTopic,
     partitions: Vec<u32>,
     pages: Vec<Page>,
-    room: Room,
+    room: PageRoom,
 }
 
 impl Stored {
     /// Reads several partitions, which share the limits fairly, waiting while all are empty.
     /// There is a page for each of `from`, in that order.
     pub fn fetch(
-        &self,
+        self: &Arc<Self>,
         topic: &StoredTopic,
-        from: Vec<(u32, Start)>,
+        from: &[Cursor],
         limits: Limits,
         wait: Duration,
     ) -> Pending<Vec<Page>> {
-        if let [(partition, start)] = from[..] {
-            let page = self.read(topic, partition, start, limits, wait);
+        if let [only] = *from {
+            let page = self.read(topic, only, limits, wait);
             return page.map_ok(|page| vec![page]).boxed();
         }
-        let Some(stored) = self.this.upgrade() else {
-            return ready(Err(Refusal::ShuttingDown));
-        };
         let each = share(limits, from.len());
-        let read =
-            |&(partition, start): &_| self.read(topic, partition, start, each, Duration::ZERO);
+        let read = |&from: &_| self.read(topic, from, each, Duration::ZERO);
         let first = try_join_all(from.iter().map(read).collect::<Vec<_>>());
         let mut fetch = Fetch {
-            stored,
+            stored: self.clone(),
             topic: topic.clone(),
-            partitions: from.iter().map(|(partition, _)| *partition).collect(),
+            partitions: from.iter().map(|it| it.partition).collect(),
             pages: vec![Page::default(); from.len()],
-            room: Room::new(limits),
+            room: PageRoom::new(limits),
         };
         Box::pin(async move {
             if fetch.take(first.await?.into_iter().enumerate().collect()) {
@@ -62,11 +59,8 @@ impl Stored {
 
 impl Fetch {
     fn read(&self, index: usize, limits: Limits, wait: Duration) -> Pending<(usize, Page)> {
-        let (partition, start) = (
-            self.partitions[index],
-            Start::Offset(self.pages[index].next),
-        );
-        let page = (self.stored).read(&self.topic, partition, start, limits, wait);
+        let from = Cursor::at((self.partitions[index], self.pages[index].next));
+        let page = (self.stored).read(&self.topic, from, limits, wait);
         page.map_ok(move |page| (index, page)).boxed()
     }
 
@@ -93,7 +87,7 @@ impl Fetch {
 
     /// Gives the room that is left to the partitions that have more.
     async fn read_on(&mut self) -> Result<bool, Refusal> {
-        if self.room.is_used_up() {
+        if self.room.left().records == 0 {
             return Ok(false);
         }
         let pages = self.pages.iter().enumerate();

@@ -1,41 +1,168 @@
-//! The waiting that the memory topics held here involve: for messages to read, and for room to append.
+//! Memory topics as a [`Log`]. Each request goes to the topic's home, which may be this broker.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use tokio::sync::oneshot;
-use tokio::time::{sleep, timeout};
-use trefoil_core::locking::lock;
-use trefoil_core::model::{Map, Refusal};
-use trefoil_log::{Append, Limits, Page, Start};
+use bytes::Bytes;
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::time::timeout;
+use trefoil_core::model::{BrokerId, Refusal, StoredTopic};
+use trefoil_log::{Acks, Append, Limits, Page, Start, wire_enum};
 
-use super::{Pending, StoredTopic, ready};
-use crate::hub::Hub;
+use super::log::{Edit, Epoch, Log, OnLoss, PartitionDetails};
+use super::parked::Parked;
+use crate::cursor::Cursor;
+use crate::hub::{Body, Hub, Pending, Service, ready};
 
+const HOME: &str = "the topic's home";
+const APPEND: Service<(StoredTopic, Append), u64> = Service::new("append", HOME);
+const READ: Service<(StoredTopic, Read), Page> = Service::new("read", HOME);
+const CHANGE: Service<(StoredTopic, LogChange), ()> = Service::new("log", HOME);
+/// A memory topic's home is never replaced.
+const EPOCH: Epoch = Epoch(1);
+/// With its heads, a page for a peer stays well within what a link carries.
+const MAX_PAGE: Limits = Limits {
+    records: 1 << 15,
+    bytes: 32 << 20,
+};
 /// A read that waits looks again this often, which keeps an empty topic in use.
 const TOUCH_INTERVAL: Duration = Duration::from_secs(20);
-/// How often appends try a full log again. The collector makes room only once a tick.
-const RETRY_INTERVAL: Duration = Duration::from_millis(20);
-const MAX_PATIENCE: Duration = Duration::from_secs(60);
-const MAX_PARKED_BYTES: usize = 256 << 20;
-const APPEND_BYTES: usize = 1024;
 
-pub fn read(
+/// From where, how much, and how long to wait.
+type Read = (Start, (Limits, Duration));
+
+#[derive(Debug)]
+enum LogChange {
+    Trim(u64),
+    Hold(Option<u64>),
+    Delete,
+}
+
+wire_enum!(LogChange: 0 => Trim { 0: offset }, 1 => Hold { 0: from }, 2 => Delete {});
+
+pub struct Memory {
     hub: Arc<Hub>,
-    topic: StoredTopic,
-    start: Start,
-    limits: Limits,
-    wait: Duration,
-) -> Pending<Page> {
+    parked: Arc<Parked>,
+}
+
+impl Memory {
+    pub fn new(hub: Arc<Hub>) -> Arc<Self> {
+        let parked = Arc::default();
+        let this = Arc::new(Self { hub, parked });
+        this.hub.serve(&APPEND, &this, |this, _, (topic, append)| {
+            this.parked.append(this.hub.clone(), topic, append)
+        });
+        this.hub.serve(&READ, &this.hub, read);
+        this.hub.serve(&CHANGE, &this.hub, change);
+        this
+    }
+
+    /// Has the home keep what this broker's subscribers have not read, if it has any.
+    pub fn hold(&self, topic: &StoredTopic, from: Option<u64>) -> Pending<()> {
+        self.ask(&CHANGE, topic, LogChange::Hold(from))
+    }
+
+    fn ask<Q: Body, A: Body>(
+        &self,
+        service: &Service<(StoredTopic, Q), A>,
+        topic: &StoredTopic,
+        request: Q,
+    ) -> Pending<A> {
+        match self.home(topic) {
+            Some(home) => self.hub.ask(home, service, (topic.clone(), request)),
+            None => ready(Err(Refusal::NoSuchTopic(topic.id.clone()))),
+        }
+    }
+
+    fn own_epoch(&self, topic: &StoredTopic) -> Result<Epoch, Refusal> {
+        (self.epoch(topic)).ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()))
+    }
+}
+
+impl Log for Memory {
+    fn append(
+        &self,
+        (topic, _): (&StoredTopic, u32),
+        append: Append,
+        _: Option<OnLoss>,
+    ) -> Pending<Option<u64>> {
+        let has_offset = append.acks != Acks::Leader;
+        let answer = self.ask(&APPEND, topic, append);
+        answer.map_ok(move |it| has_offset.then_some(it)).boxed()
+    }
+
+    fn read(
+        &self,
+        topic: &StoredTopic,
+        from: Cursor,
+        limits: Limits,
+        wait: Duration,
+    ) -> Pending<Page> {
+        self.ask(&READ, topic, (from.start, (limits, wait)))
+    }
+
+    fn trim(&self, topic: &StoredTopic, _: u32, offset: u64) -> Pending<()> {
+        self.ask(&CHANGE, topic, LogChange::Trim(offset))
+    }
+
+    fn delete(&self, topic: &StoredTopic) -> Pending<()> {
+        let (hub, topic) = (self.hub.clone(), topic.clone());
+        let home = self.home(&topic);
+        let Some(home) = home.filter(|&home| home != hub.id) else {
+            return self.ask(&CHANGE, &topic, LogChange::Delete);
+        };
+        // A call could overtake the messages that were published here before it.
+        hub.visit(|engine| engine.node.mesh_mut().fence());
+        self.hub.detach(async move {
+            hub.confirm().await?;
+            hub.ask(home, &CHANGE, (topic, LogChange::Delete)).await
+        })
+    }
+
+    fn partitions(&self, topic: &StoredTopic) -> Pending<Vec<PartitionDetails>> {
+        let leader = self.home(topic).and_then(|home| self.hub.address_of(home));
+        let nothing = (Limits::NOTHING, Duration::ZERO);
+        let page = self.ask(&READ, topic, (Start::Latest, nothing));
+        let details = |page: Page| PartitionDetails {
+            replicas: leader.iter().cloned().collect(),
+            leader,
+            bounds: page.bounds,
+        };
+        page.map_ok(|page| vec![details(page)]).boxed()
+    }
+
+    fn home(&self, topic: &StoredTopic) -> Option<BrokerId> {
+        (self.hub).catalogue(|it| Some(it.claim(&topic.id, topic.incarnation)?.stamp.broker))
+    }
+
+    fn epoch(&self, topic: &StoredTopic) -> Option<Epoch> {
+        (self.home(topic) == Some(self.hub.id)).then_some(EPOCH)
+    }
+
+    /// It is always empty, since the home is never replaced.
+    fn load_table(&self, topic: &StoredTopic) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
+        ready(self.own_epoch(topic).map(|epoch| (epoch, Vec::new())))
+    }
+
+    fn edit_table(&self, topic: &StoredTopic, _: Epoch, _: Vec<Edit>) -> Pending<()> {
+        ready(self.own_epoch(topic).map(drop))
+    }
+}
+
+/// At the home.
+fn read(hub: Arc<Hub>, from: BrokerId, (topic, read): (StoredTopic, Read)) -> Pending<Page> {
+    let (start, (mut limits, wait)) = read;
+    if from != hub.id {
+        limits.records = limits.records.min(MAX_PAGE.records);
+        limits.bytes = limits.bytes.min(MAX_PAGE.bytes);
+    }
     let deadline = hub.uptime().saturating_add(wait);
     let look = move |start| {
-        let (mut state, now) = (hub.lock(), hub.uptime());
-        let page = state.node.read_log(&topic, start, limits, now)?;
-        let left = deadline.saturating_sub(now);
+        let (mut engine, now) = (hub.lock(), hub.uptime());
+        let log = engine.logs.get(&topic)?;
+        let (page, left) = (log.read(start, limits, now), deadline.saturating_sub(now));
         let waits = page.batches.is_empty() && limits.records > 0 && !left.is_zero();
-        Ok((page, waits.then(|| (state.watch_log(&topic), left))))
+        Ok((page, waits.then(|| (log.watch(), left))))
     };
     let mut seen: Result<_, Refusal> = look(start);
     Box::pin(async move {
@@ -54,96 +181,82 @@ pub fn read(
     })
 }
 
-/// The appends that wait for room, in order for each topic.
-#[derive(Default)]
-pub struct Parked(Mutex<Queues>);
-
-#[derive(Default)]
-struct Queues {
-    by_topic: Map<StoredTopic, VecDeque<Waiting>>,
-    bytes: usize,
-}
-
-struct Waiting {
-    append: Append,
-    deadline: Duration,
-    answer: oneshot::Sender<Result<u64, Refusal>>,
-}
-
-impl Parked {
-    fn lock(&self) -> MutexGuard<'_, Queues> {
-        lock(&self.0)
-    }
-
-    pub fn append(
-        self: &Arc<Self>,
-        hub: Arc<Hub>,
-        topic: StoredTopic,
-        append: Append,
-    ) -> Pending<u64> {
-        let mut queues = self.lock();
-        let is_first = !queues.by_topic.contains_key(&topic);
-        if is_first && let Some(outcome) = try_append(&hub, &topic, &append) {
-            return ready(outcome);
+/// At the home.
+fn change(hub: Arc<Hub>, from: BrokerId, (topic, change): (StoredTopic, LogChange)) -> Pending<()> {
+    let now = hub.uptime();
+    let changed = hub.visit(|engine| {
+        let (node, log) = (&mut engine.node, engine.logs.get(&topic)?);
+        // Nothing would end the hold of a peer that has just been lost.
+        let is_present = from == hub.id || node.mesh().sessions().any(|peer| peer == from);
+        match change {
+            LogChange::Trim(offset) => log.trim(node, offset, now),
+            LogChange::Hold(offset) => log.hold(node, from, offset.filter(|_| is_present), now),
+            LogChange::Delete => engine.delete_log(&topic, now)?,
         }
-        if queues.bytes >= MAX_PARKED_BYTES {
-            return ready(Err(full(&topic)));
-        }
-        if is_first {
-            hub.spawn(self.clone().keep_trying(hub.clone(), topic.clone()));
-        }
-        let (answer, answered) = oneshot::channel();
-        queues.bytes += cost(&append);
-        queues
-            .by_topic
-            .entry(topic)
-            .or_default()
-            .push_back(Waiting {
-                deadline: hub.uptime() + append.patience.min(MAX_PATIENCE),
-                append,
-                answer,
-            });
-        (answered.map(|outcome| outcome.unwrap_or(Err(Refusal::ShuttingDown)))).boxed()
-    }
-
-    async fn keep_trying(self: Arc<Self>, hub: Arc<Hub>, topic: StoredTopic) {
-        loop {
-            sleep(RETRY_INTERVAL).await;
-            let Queues { by_topic, bytes } = &mut *self.lock();
-            let queue = by_topic.entry(topic.clone()).or_default();
-            while let Some(waiting) = queue.pop_front() {
-                let outcome = match try_append(&hub, &topic, &waiting.append) {
-                    Some(outcome) => outcome,
-                    None if hub.uptime() >= waiting.deadline => Err(full(&topic)),
-                    None => {
-                        queue.push_front(waiting);
-                        break;
-                    }
-                };
-                *bytes -= cost(&waiting.append);
-                // The writer need not have waited.
-                let _ = waiting.answer.send(outcome);
-            }
-            if queue.is_empty() {
-                by_topic.swap_remove(&topic);
-                return;
-            }
-        }
+        Ok(())
+    });
+    match (changed, change) {
+        (Ok(()), LogChange::Delete) => Box::pin(async move { hub.confirm().await }),
+        (changed, _) => ready(changed),
     }
 }
 
-fn try_append(hub: &Hub, topic: &StoredTopic, append: &Append) -> Option<Result<u64, Refusal>> {
-    let outcome = hub.visit(|node| node.append_log(topic, append, hub.now()));
-    outcome.transpose()
-}
+#[cfg(test)]
+mod tests {
+    use trefoil_core::model::{Incarnation, MemoryLimits, TopicId};
+    use trefoil_log::codec::{Reader, Wire, Writer};
+    use trefoil_log::{Producer, Records};
 
-fn cost(append: &Append) -> usize {
-    APPEND_BYTES + append.records.bytes().len()
-}
+    use super::*;
+    use crate::config::Config;
 
-fn full(topic: &StoredTopic) -> Refusal {
-    Refusal::Unavailable(format!(
-        "memory topic {:?} is full: its messages are still unread or within their retention",
-        topic.id
-    ))
+    fn call(name: &str, topic: &StoredTopic, request: impl Wire) -> Vec<u8> {
+        (Writer::default()
+            .blob(name.as_bytes())
+            .put(topic)
+            .put(&request)
+            .join())
+        .into()
+    }
+
+    #[test]
+    fn fuzz_home_calls() {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap();
+        let _inside = runtime.enter();
+        let memory = Memory::new(Hub::start(Config::default()));
+        let topic = StoredTopic::in_memory(&TopicId::plain(b"a/b").unwrap(), Incarnation(7));
+        let (retention, max_bytes) = (Duration::MAX, 1 << 20);
+        let limits = MemoryLimits {
+            retention,
+            max_bytes,
+        };
+        let append = Append {
+            publisher: "p".into(),
+            records: Records::of(&[Default::default()]),
+            acks: Acks::Quorum,
+            producer: Some(Producer { id: 1, sequence: 0 }),
+            patience: Duration::from_secs(1),
+        };
+        let samples = [
+            call("append", &topic, append),
+            call("read", &topic, (Start::Time(5), (MAX_PAGE, Duration::MAX))),
+            call("log", &topic, LogChange::Hold(Some(1))),
+            call("log", &topic, LogChange::Trim(1)),
+        ];
+        trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |input| {
+            (memory.hub.lock().logs).add(topic.clone(), limits, true, Duration::ZERO);
+            let answer = memory
+                .hub
+                .answer(BrokerId(1), Bytes::copy_from_slice(input));
+            let answer = answer.now_or_never().map(|pieces| pieces.concat());
+            answer.is_none_or(|answer| {
+                let refusal = Reader::new(answer.clone().into()).last::<Refusal>();
+                assert_eq!(answer[0] == 0, refusal.is_none());
+                refusal.is_none()
+            })
+        });
+    }
 }

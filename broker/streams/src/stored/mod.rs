@@ -1,4 +1,4 @@
-//! Stored topics behind one interface, whether their logs are in memory or on disk, here or elsewhere.
+//! Stored topics: finding, making and deleting them, and reaching their logs.
 
 mod appending;
 mod arrival;
@@ -6,31 +6,30 @@ mod definitions;
 #[cfg(feature = "network")]
 mod durable;
 mod fetch;
-mod home;
+mod jobs;
+mod log;
 mod memory;
-mod storage;
-mod wire;
+mod parked;
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arrival::Arrivals;
-use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
-use memory::Parked;
-use storage::{Absent, Storage};
+pub use log::{Edit, Epoch, PartitionDetails};
+use log::{Log, Storage};
+use memory::Memory;
 pub use trefoil_core::model::StoredTopic;
 use trefoil_core::model::{BrokerId, DurableSettings, Principal, Refusal, TopicId, TopicInfo};
-use trefoil_log::{Bounds, Limits, Page, Start};
-use wire::Request;
-pub(crate) use wire::put_topic;
+use trefoil_log::{Limits, Page};
 
+use crate::cursor::Cursor;
 use crate::hub::Hub;
-pub use crate::hub::Pending;
+pub use crate::hub::{Pending, ready};
 
 /// What a principal is about to do with a topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Access {
+pub enum Right {
     Read,
     Write,
     /// Look at its settings and partitions, which takes either right.
@@ -43,71 +42,57 @@ pub struct Details {
     pub partitions: Vec<PartitionDetails>,
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct PartitionDetails {
-    /// HOST:PORT. While there is none, the bounds are 0.
-    pub leader: Option<Arc<str>>,
-    pub replicas: Vec<Arc<str>>,
-    pub bounds: Bounds,
-}
-
-/// One unbroken time in which this broker is a topic's home. Later ones are greater.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Epoch(pub u64);
-
-/// A memory topic's home is never replaced.
-const MEMORY_EPOCH: Epoch = Epoch(1);
-/// These only find an offset and the bounds.
-pub const NO_MESSAGES: Limits = Limits {
-    records: 0,
-    bytes: 0,
-};
-
 pub struct Stored {
     pub hub: Arc<Hub>,
-    this: Weak<Self>,
-    /// HOST:PORT, once this broker listens.
-    address: OnceLock<Arc<str>>,
-    /// Both are empty until the broker is given a folder.
+    memory: Arc<Memory>,
+    /// Empty until the broker is given a folder.
     storage: OnceLock<Arc<dyn Storage>>,
-    #[cfg(feature = "network")]
-    durable: OnceLock<Arc<durable::Durable>>,
-    parked: Arc<Parked>,
+    /// Held while that folder is opened.
+    opening: tokio::sync::Mutex<()>,
     arrivals: Arc<Arrivals>,
-}
-
-fn ready<T: Send + 'static>(outcome: Result<T, Refusal>) -> Pending<T> {
-    std::future::ready(outcome).boxed()
 }
 
 impl Stored {
     pub fn new(hub: Arc<Hub>) -> Arc<Self> {
-        let this = Arc::new_cyclic(|this| Self {
-            this: this.clone(),
-            address: OnceLock::new(),
+        let this = Arc::new(Self {
+            memory: Memory::new(hub.clone()),
             storage: OnceLock::new(),
-            #[cfg(feature = "network")]
-            durable: OnceLock::new(),
-            parked: Arc::default(),
+            opening: Default::default(),
             arrivals: Arc::default(),
             hub,
         });
-        this.hub.serve(home::SERVICE, &this, Self::answer_as_home);
-        this.hub
-            .serve(definitions::SERVICE, &this, Self::answer_as_keeper);
+        definitions::serve(&this.hub);
         #[cfg(feature = "network")]
-        this.hub.serve(durable::SERVICE, &this, Self::answer_store);
+        durable::serve(&this);
+        this.hub.spawn(jobs::run(this.clone()));
         this
     }
 
-    fn storage(&self) -> &dyn Storage {
-        self.storage.get().map_or(&Absent, |storage| &**storage)
+    pub(crate) fn log(&self, topic: &StoredTopic) -> &dyn Log {
+        match self.storage.get() {
+            Some(storage) if topic.is_durable => &**storage,
+            _ => &*self.memory,
+        }
+    }
+
+    /// Starts a request that needs a data folder.
+    fn in_storage<T: Send + 'static>(
+        &self,
+        start: impl FnOnce(&dyn Storage) -> Pending<T>,
+    ) -> Pending<T> {
+        let why = match self.storage.get() {
+            Some(storage) => return start(&**storage),
+            None if cfg!(feature = "network") => "given no data folder",
+            None => "built without its network feature",
+        };
+        let why = format!("this broker was {why}, so it has no durable topics");
+        ready(Err(Refusal::Invalid(why)))
     }
 
     /// As [`Principal::may_read`], and also refuses an id for replies that another user holds.
     pub fn may_read(&self, principal: &Principal, selector: &TopicId) -> Result<(), Refusal> {
         match selector.is_for_replies() {
-            true => (self.hub.lock().node.catalogue()).check_reader(principal, selector),
+            true => (self.hub).catalogue(|it| it.check_reader(principal, selector)),
             false => principal.may_read(selector),
         }
     }
@@ -117,15 +102,17 @@ impl Stored {
         &self,
         principal: &Principal,
         id: &TopicId,
-        access: Access,
+        access: Right,
     ) -> Result<StoredTopic, Refusal> {
         match access {
-            Access::Read => self.may_read(principal, id)?,
-            Access::Write => principal.may_write(id)?,
-            Access::Describe => principal.may_describe(id)?,
+            Right::Read => self.may_read(principal, id)?,
+            Right::Write => principal.may_write(id)?,
+            Right::Describe => principal.may_describe(id)?,
         }
-        let holder = self.hub.lock().node.catalogue().holder(id);
-        let holder = holder.ok_or_else(|| self.storage().missing(id))?;
+        let Some(holder) = self.hub.holder(id) else {
+            (self.storage.get()).map_or(Ok(()), |storage| storage.check_current(id))?;
+            return Err(Refusal::NoSuchTopic(id.clone()));
+        };
         (holder.as_stored(id)).ok_or_else(|| Refusal::NotStored(id.clone()))
     }
 
@@ -136,66 +123,38 @@ impl Stored {
         id: &TopicId,
         settings: DurableSettings,
     ) -> Pending<bool> {
-        let check = || {
-            principal.may_write(id)?;
+        let checked = principal.may_write(id).and_then(|()| {
             TopicId::plain(id.as_bytes())?;
-            let (state, limit) = (self.hub.lock(), self.hub.config.max_topics);
-            match state.node.catalogue().holder(id) {
-                Some(holder) if !holder.is_durable() => Err(Refusal::Exists(id.clone())),
-                None if state.node.catalogue().id_count() >= limit => Err(Refusal::TooMany {
-                    what: "topics",
-                    limit,
-                    flag: "--max-topics",
-                }),
-                _ => Ok(()),
-            }
-        };
-        match check() {
-            Ok(()) => self.storage().create(id, settings),
-            Err(refusal) => ready(Err(refusal)),
-        }
+            self.hub.catalogue(|catalogue| match catalogue.holder(id) {
+                Some(holder) if holder.is_durable() => Ok(()),
+                Some(_) => Err(Refusal::Exists(id.clone())),
+                None => catalogue.check_topic_room(1, self.hub.config.max_topics),
+            })
+        });
+        after(checked, |()| self.in_storage(|it| it.create(id, settings)))
     }
 
     /// Deletes a stored topic of either kind, with its groups.
     pub fn delete(&self, principal: &Principal, id: &TopicId) -> Pending<()> {
-        let found = self.find(principal, id, Access::Write);
-        match found.and_then(|it| principal.may_delete(id, it.is_durable).map(|()| it)) {
-            Ok(topic) if topic.is_durable => self.storage().delete(&topic),
-            Ok(topic) => self.ask_home(&topic, Request::Delete).map_ok(drop).boxed(),
-            Err(refusal) => ready(Err(refusal)),
-        }
+        let found = self.find(principal, id, Right::Write);
+        let found = found.and_then(|it| principal.may_delete(id, it.is_durable).map(|()| it));
+        after(found, |topic| self.log(&topic).delete(&topic))
     }
 
     pub fn details(&self, topic: &StoredTopic) -> Pending<Details> {
-        let described = self.hub.lock().node.catalogue().describe(&topic.id);
-        let Some(described) = described.filter(|_| self.exists(topic)) else {
-            return ready(Err(self.gone(topic)));
-        };
-        let partitions = if topic.is_durable {
-            self.storage().partitions(topic)
-        } else {
-            let leader = self.home(topic).and_then(|home| self.address_of(home));
-            let page = self.read(topic, 0, Start::Latest, NO_MESSAGES, Duration::ZERO);
-            let details = |page: Page| PartitionDetails {
-                replicas: leader.iter().cloned().collect(),
-                leader,
-                bounds: page.bounds,
-            };
-            page.map_ok(|page| vec![details(page)]).boxed()
-        };
-        let details = |partitions| Details {
-            topic: described,
-            partitions,
-        };
-        partitions.map_ok(details).boxed()
+        let described = self.hub.catalogue(|it| it.describe(&topic.id));
+        let described = described.filter(|_| self.exists(topic));
+        after(described.ok_or_else(|| self.gone(topic)), |described| {
+            let (partitions, topic) = (self.log(topic).partitions(topic), described);
+            (partitions.map_ok(|partitions| Details { topic, partitions })).boxed()
+        })
     }
 
     /// A key's partition, or for no key the next in turn.
     pub fn partition_for(&self, topic: &StoredTopic, key: &[u8]) -> u32 {
-        if key.is_empty() {
-            self.hub.lock().node.partition_for(topic, key)
-        } else {
-            trefoil_log::partition_of(key, topic.partitions)
+        match key.is_empty() && topic.partitions > 1 {
+            true => self.hub.lock().next_partition(topic),
+            false => trefoil_log::partition_of(key, topic.partitions),
         }
     }
 
@@ -203,20 +162,12 @@ impl Stored {
     pub fn read(
         &self,
         topic: &StoredTopic,
-        partition: u32,
-        start: Start,
+        from: Cursor,
         limits: Limits,
         wait: Duration,
     ) -> Pending<Page> {
-        match check_partition(topic, partition) {
-            Err(refusal) => ready(Err(refusal)),
-            Ok(()) if topic.is_durable => {
-                self.storage().read(topic, partition, start, limits, wait)
-            }
-            Ok(()) => (self.ask_home(topic, Request::Read(start, limits, wait)))
-                .map(|answer| answer?.page())
-                .boxed(),
-        }
+        let checked = check_partition(topic, from.partition);
+        after(checked, |_| self.log(topic).read(topic, from, limits, wait))
     }
 
     /// Counts in the metrics the messages that were read and given to a client.
@@ -224,109 +175,63 @@ impl Stored {
         (self.hub.lock().node.router()).count_stored(0, messages as u64);
     }
 
-    /// Removes the messages before `offset`.
-    pub fn trim(&self, topic: &StoredTopic, partition: u32, offset: u64) -> Pending<()> {
-        match check_partition(topic, partition) {
-            Err(refusal) => ready(Err(refusal)),
-            Ok(()) if topic.is_durable => self.storage().trim(topic, partition, offset),
-            Ok(()) => (self.ask_home(topic, Request::Trim(offset)).map_ok(drop)).boxed(),
-        }
+    /// An empty page, which says at which offset a cursor is.
+    pub fn locate(&self, topic: &StoredTopic, cursor: Cursor) -> Pending<Page> {
+        self.read(topic, cursor, Limits::NOTHING, Duration::ZERO)
     }
 
-    /// At a memory topic's home: its groups have not read from `offset` on, so that has to stay.
-    pub fn keep_from(&self, topic: &StoredTopic, offset: Option<u64>) {
-        if !topic.is_durable {
-            self.hub.lock().node.keep_log_from(topic, offset);
-        }
+    /// Removes the messages before `offset`.
+    pub fn trim(&self, topic: &StoredTopic, partition: u32, offset: u64) -> Pending<()> {
+        let checked = check_partition(topic, partition);
+        after(checked, |_| self.log(topic).trim(topic, partition, offset))
     }
 
     /// The broker that holds a memory topic, or that leads a durable one's partition 0.
     pub fn home(&self, topic: &StoredTopic) -> Option<BrokerId> {
-        if topic.is_durable {
-            return self.storage().home(topic);
-        }
-        let state = self.hub.lock();
-        let claim = state.node.catalogue().claim(&topic.id, topic.incarnation);
-        claim.map(|claim| claim.stamp.broker)
+        self.log(topic).home(topic)
     }
 
     /// The epoch in which this broker is the topic's home, if it is and the topic still exists.
     pub fn epoch(&self, topic: &StoredTopic) -> Option<Epoch> {
-        if topic.is_durable {
-            return self.storage().epoch(topic).filter(|_| self.exists(topic));
-        }
-        (self.home(topic) == Some(self.hub.id)).then_some(MEMORY_EPOCH)
-    }
-
-    /// At the topic's home: its table, sorted. A memory topic's is always empty.
-    pub fn load_table(&self, topic: &StoredTopic) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
-        if topic.is_durable {
-            return self.storage().load_table(topic);
-        }
-        ready(self.memory_epoch(topic).map(|epoch| (epoch, Vec::new())))
-    }
-
-    /// Sets or removes rows, all or none, in the order of the calls. After the epoch it is `Deposed`.
-    /// For a memory topic it does nothing, since its home is never replaced.
-    pub fn edit_table(
-        &self,
-        topic: &StoredTopic,
-        epoch: Epoch,
-        edits: Vec<(Bytes, Option<Bytes>)>,
-    ) -> Pending<()> {
-        if topic.is_durable {
-            return self.storage().edit_table(topic, epoch, edits);
-        }
-        ready(self.memory_epoch(topic).map(drop))
+        (self.log(topic).epoch(topic)).filter(|_| !topic.is_durable || self.exists(topic))
     }
 
     /// Stores what has been accepted, and closes the store.
     pub async fn shutdown(&self) {
         self.arrivals.drain().await;
-        self.storage().shutdown().await;
+        if let Some(storage) = self.storage.get() {
+            storage.shutdown().await;
+        }
     }
 
     pub fn exists(&self, topic: &StoredTopic) -> bool {
-        self.hub.lock().node.catalogue().stored(&topic.id).as_ref() == Some(topic)
+        self.hub.stored_topic(&topic.id).as_ref() == Some(topic)
     }
 
     /// What to say of a topic that no longer exists here, which may be so only for this broker.
     pub fn gone(&self, topic: &StoredTopic) -> Refusal {
-        match self.hub.lock().node.why_without_storage() {
+        match self.hub.lock().why_without_storage() {
             Some(why) if topic.is_durable => Refusal::Unavailable(why.to_owned()),
             _ => Refusal::NoSuchTopic(topic.id.clone()),
         }
     }
-
-    fn memory_epoch(&self, topic: &StoredTopic) -> Result<Epoch, Refusal> {
-        (self.epoch(topic)).ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()))
-    }
-
-    fn address_of(&self, broker: BrokerId) -> Option<Arc<str>> {
-        if broker == self.hub.id {
-            return Some(
-                self.address
-                    .get()
-                    .cloned()
-                    .unwrap_or_else(|| "local".into()),
-            );
-        }
-        let state = self.hub.lock();
-        let peer = state
-            .node
-            .mesh()
-            .linked_peers()
-            .find(|(id, _)| *id == broker);
-        peer.map(|(_, address)| address.to_string().into())
-    }
 }
 
-pub fn check_partition(topic: &StoredTopic, partition: u32) -> Result<(), Refusal> {
+/// Starts a request unless its check has failed.
+pub fn after<C, T: Send + 'static>(
+    checked: Result<C, Refusal>,
+    start: impl FnOnce(C) -> Pending<T>,
+) -> Pending<T> {
+    checked.map_or_else(|why| ready(Err(why)), start)
+}
+
+/// Refuses a partition that the topic lacks.
+pub fn check_partition(topic: &StoredTopic, partition: u32) -> Result<u32, Refusal> {
     if partition < topic.partitions {
-        return Ok(());
+        return Ok(partition);
     }
     Err(Refusal::Invalid(format!(
-        "topic {:?} has no partition {partition}: it has {}, numbered from 0",
+        "topic {:?} has no partition {partition}; it has {}, counted from 0",
         topic.id, topic.partitions
     )))
 }

@@ -66,11 +66,7 @@ pub(super) struct Inbox {
 impl Inbox {
     /// Takes a page. Answers whether a partition went away with messages that were not committed.
     pub fn receive(&mut self, page: bus::Page, membership: u64, is_queue: bool) -> bool {
-        let next: BTreeMap<_, _> = page
-            .next
-            .iter()
-            .map(|next| (next.partition, next.offset))
-            .collect();
+        let next = BTreeMap::from_iter(page.next.iter().map(|it| (it.partition, it.offset)));
         let (before, mut lost_progress) = (self.held.len(), false);
         self.held.retain(|partition, progress| {
             lost_progress |= !next.contains_key(partition) && progress.handed.is_some();

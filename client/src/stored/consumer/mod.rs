@@ -9,7 +9,7 @@ mod protocol;
 mod reports;
 mod seen;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 use trefoil_proto::bus;
@@ -39,6 +39,8 @@ const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
 /// ```
 ///
 /// Dropping it is like [`Consumer::close`], except that the last message does not count as handled.
+#[derive(derive_more::Debug)]
+#[debug("Consumer {{ .. }}")]
 pub struct Consumer(Arc<Shared<Member>>);
 
 impl Client {
@@ -160,11 +162,8 @@ impl Consumer {
         const CAUSE: &str = "only an effectively-once consumer remembers messages";
         for identity in handled {
             let mut member = self.0.lock();
-            member
-                .seen
-                .as_mut()
-                .ok_or(Error::Misuse(CAUSE))?
-                .add_identity(identity.as_ref());
+            let seen = member.seen.as_mut().ok_or(Error::Misuse(CAUSE))?;
+            seen.add_identity(identity.as_ref());
         }
         Ok(())
     }
@@ -217,11 +216,5 @@ impl Consumer {
 impl Drop for Consumer {
     fn drop(&mut self) {
         self.0.close();
-    }
-}
-
-impl fmt::Debug for Consumer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Consumer").finish_non_exhaustive()
     }
 }

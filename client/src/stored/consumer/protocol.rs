@@ -185,14 +185,12 @@ impl Member {
             let Credit { records, bytes } = mem::take(&mut self.grant);
             if records > 0 || bytes > 0 {
                 let (records, bytes) = (saturated(records), saturated(bytes));
-                self.send(
-                    Action::Credit(bus::Credit {
-                        consumer,
-                        records,
-                        bytes,
-                    }),
-                    out,
-                );
+                let credit = bus::Credit {
+                    consumer,
+                    records,
+                    bytes,
+                };
+                self.send(Action::Credit(credit), out);
             }
         }
         [self.commit_at, self.reports.retry_at()]

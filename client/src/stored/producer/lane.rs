@@ -25,7 +25,7 @@ const BATCH_OVERHEAD_BYTES: usize = 256;
 
 /// What all lanes account for together.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Totals {
     pub buffered_bytes: usize,
     pub last_batch: u64,
     /// Batches up to this one do not linger.
@@ -56,14 +56,14 @@ struct Request {
 }
 
 impl Batch {
-    fn decide(&mut self, outcome: Result<Option<u64>>, ledger: &mut Ledger) {
+    fn decide(&mut self, outcome: Result<Option<u64>>, totals: &mut Totals) {
         let Some(fate) = self.fate.take() else {
             return;
         };
-        ledger.buffered_bytes -= mem::take(&mut self.records).len() + BATCH_OVERHEAD_BYTES;
+        totals.buffered_bytes -= mem::take(&mut self.records).len() + BATCH_OVERHEAD_BYTES;
         self.request = None;
         if let Err(error) = &outcome {
-            ledger.failed.get_or_insert_with(|| (0, error.clone())).0 += self.count;
+            totals.failed.get_or_insert_with(|| (0, error.clone())).0 += self.count;
         }
         fate.decide(outcome);
     }
@@ -73,7 +73,7 @@ impl Batch {
     }
 }
 
-pub(super) struct Lane {
+pub(super) struct Partition {
     partition: u32,
     producer: Uuid,
     next_sequence: u64,
@@ -83,7 +83,7 @@ pub(super) struct Lane {
     obstacle: Option<Error>,
 }
 
-impl Lane {
+impl Partition {
     pub fn new(partition: u32) -> Self {
         Self {
             partition,
@@ -105,10 +105,10 @@ impl Lane {
         &mut self,
         record: &NewRecord,
         limit: usize,
-        ledger: &mut Ledger,
+        totals: &mut Totals,
     ) -> (Receipt, bool) {
         let bytes = record.encoded_len();
-        ledger.buffered_bytes += bytes;
+        totals.buffered_bytes += bytes;
         if let Some(batch) = self.batches.back_mut()
             && let Some(fate) = &batch.fate
             && !batch.was_sent
@@ -120,13 +120,13 @@ impl Lane {
             batch.count += 1;
             return (receipt, batch.records.len() == limit);
         }
-        ledger.buffered_bytes += BATCH_OVERHEAD_BYTES;
-        ledger.last_batch += 1;
+        totals.buffered_bytes += BATCH_OVERHEAD_BYTES;
+        totals.last_batch += 1;
         let (fate, mut records) = (Arc::new(Fate::default()), BytesMut::new());
         let receipt = fate.receipt(self.partition, 0);
         record.put(&mut records);
         self.batches.push_back(Batch {
-            number: ledger.last_batch,
+            number: totals.last_batch,
             records,
             count: 1,
             opened_at: Instant::now(),
@@ -149,7 +149,7 @@ impl Lane {
     pub fn fill(
         &mut self,
         options: &ProducerOptions,
-        ledger: &mut Ledger,
+        totals: &mut Totals,
         out: &mut BytesMut,
         now: Instant,
     ) -> Option<Instant> {
@@ -174,7 +174,7 @@ impl Lane {
             let is_open =
                 index + 1 == length && !batch.was_sent && batch.records.len() < options.batch_bytes;
             let due = batch.opened_at + options.linger;
-            if is_open && batch.number > ledger.hurried && now < due {
+            if is_open && batch.number > totals.hurried && now < due {
                 return Some(due);
             }
             let mut produce = bus::Produce {
@@ -189,8 +189,8 @@ impl Lane {
                     self.next_sequence - 1
                 });
             }
-            ledger.last_request = ledger.last_request.wrapping_add(1);
-            let id = (u64::from(self.partition) + 1) << 32 | u64::from(ledger.last_request);
+            totals.last_request = totals.last_request.wrapping_add(1);
+            let id = (u64::from(self.partition) + 1) << 32 | u64::from(totals.last_request);
             put_produce(id, &options.topic, &produce, &batch.records, out);
             batch.was_sent = true;
             batch.request = Some(Request {
@@ -205,7 +205,7 @@ impl Lane {
         &mut self,
         id: u64,
         outcome: Result<Option<u64>>,
-        ledger: &mut Ledger,
+        totals: &mut Totals,
         now: Instant,
     ) {
         let mut window = self.batches.iter_mut().take(WINDOW);
@@ -228,7 +228,7 @@ impl Lane {
                 self.obstacle = Some(error);
             }
             outcome => {
-                batch.decide(outcome, ledger);
+                batch.decide(outcome, totals);
                 self.obstacle = None;
                 self.drop_decided();
             }
@@ -248,7 +248,7 @@ impl Lane {
         &mut self,
         options: &ProducerOptions,
         offline: Option<&Error>,
-        ledger: &mut Ledger,
+        totals: &mut Totals,
         now: Instant,
     ) -> Option<Instant> {
         let deadline = self.batches.front()?.deadline(options);
@@ -261,20 +261,18 @@ impl Lane {
         let is_lost = |batch: &&mut Batch| batch.was_sent || batch.deadline(options) <= now;
         for batch in self.batches.iter_mut().take_while(is_lost) {
             let (may_be_stored, cause) = (batch.was_sent, cause.clone());
-            batch.decide(
-                Err(Error::DeliveryTimedOut {
-                    may_be_stored,
-                    cause,
-                }),
-                ledger,
-            );
+            let error = Error::DeliveryTimedOut {
+                may_be_stored,
+                cause,
+            };
+            batch.decide(Err(error), totals);
         }
         self.drop_decided();
         self.start_afresh();
         Some(self.batches.front()?.deadline(options))
     }
 
-    pub fn abandon(&mut self, reason: &Error, ledger: &mut Ledger) {
+    pub fn abandon(&mut self, reason: &Error, totals: &mut Totals) {
         for mut batch in self.batches.drain(..) {
             // Any other refusal is of a later connection, and says nothing of what was sent.
             let is_unknown = batch.was_sent && reason.code() != Some(ErrorCode::TopicDoesNotExist);
@@ -283,7 +281,7 @@ impl Lane {
             } else {
                 reason.clone()
             };
-            batch.decide(Err(error), ledger);
+            batch.decide(Err(error), totals);
         }
     }
 

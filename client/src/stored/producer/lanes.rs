@@ -4,34 +4,34 @@ use bytes::BytesMut;
 use tokio::time::Instant;
 use trefoil_proto::bus::stored_response::Answer;
 
-use super::lane::{Lane, Ledger};
+use super::lane::{Partition, Totals};
 use super::{NewRecord, ProducerOptions, Receipt};
 use crate::connection::{Machine, Reply};
 use crate::terms::{Terms, within};
 use crate::{Error, ErrorCode, Result};
 
-pub(super) struct Lanes {
+pub(super) struct Accumulator {
     options: ProducerOptions,
     /// One for each partition; never empty.
-    lanes: Vec<Lane>,
+    lanes: Vec<Partition>,
     /// Where the next keyless message goes.
     turn: usize,
-    ledger: Ledger,
+    totals: Totals,
     terms: Terms,
     offline: Option<Error>,
     /// Why nothing more is accepted.
     shut: Option<Error>,
 }
 
-impl Lanes {
+impl Accumulator {
     pub fn new(options: ProducerOptions, partitions: u32) -> Self {
-        let lanes: Vec<_> = (0..partitions.max(1)).map(Lane::new).collect();
+        let lanes: Vec<_> = (0..partitions.max(1)).map(Partition::new).collect();
         Self {
             options,
             // Short-lived producers would otherwise all write to the first partition.
             turn: fastrand::usize(..lanes.len()),
             lanes,
-            ledger: Ledger::default(),
+            totals: Totals::default(),
             terms: Terms::of(&Default::default()),
             offline: None,
             shut: None,
@@ -43,8 +43,8 @@ impl Lanes {
         if let Err(error) = self.check(record) {
             return Some(Err(error));
         }
-        if self.ledger.buffered_bytes >= self.options.buffer_bytes {
-            if self.ledger.hurried < self.ledger.last_batch {
+        if self.totals.buffered_bytes >= self.options.buffer_bytes {
+            if self.totals.hurried < self.totals.last_batch {
                 self.hurry();
                 wake();
             }
@@ -57,7 +57,7 @@ impl Lanes {
             crc32fast::hash(record.key) as usize % self.lanes.len()
         };
         let limit = self.options.batch_bytes.min(self.terms.max_data_bytes);
-        let (receipt, is_news) = self.lanes[index].add(record, limit, &mut self.ledger);
+        let (receipt, is_news) = self.lanes[index].add(record, limit, &mut self.totals);
         if is_news {
             wake();
         }
@@ -73,8 +73,8 @@ impl Lanes {
 
     /// Ends the linger of every batch, and gives the number of the last.
     pub fn hurry(&mut self) -> u64 {
-        self.ledger.hurried = self.ledger.last_batch;
-        self.ledger.hurried
+        self.totals.hurried = self.totals.last_batch;
+        self.totals.hurried
     }
 
     pub fn is_past(&self, batch: u64) -> bool {
@@ -83,19 +83,19 @@ impl Lanes {
 
     pub fn take_failure(&mut self) -> Result<()> {
         let failure = self.unreported();
-        self.ledger.failed = None;
+        self.totals.failed = None;
         failure.map_or(Ok(()), Err)
     }
 
     fn abandon(&mut self, reason: Error) {
         for lane in &mut self.lanes {
-            lane.abandon(&reason, &mut self.ledger);
+            lane.abandon(&reason, &mut self.totals);
         }
         self.shut.get_or_insert(reason);
     }
 }
 
-impl Machine for Lanes {
+impl Machine for Accumulator {
     fn connected(&mut self, terms: Terms) {
         (self.terms, self.offline) = (terms, None);
     }
@@ -110,14 +110,14 @@ impl Machine for Lanes {
     fn tick(&mut self, now: Instant) -> Option<Instant> {
         let (lanes, offline) = (self.lanes.iter_mut(), self.offline.as_ref());
         lanes
-            .filter_map(|lane| lane.expire(&self.options, offline, &mut self.ledger, now))
+            .filter_map(|lane| lane.expire(&self.options, offline, &mut self.totals, now))
             .min()
     }
 
     fn fill(&mut self, out: &mut BytesMut, now: Instant) -> Option<Instant> {
         let lanes = self.lanes.iter_mut();
         lanes
-            .filter_map(|lane| lane.fill(&self.options, &mut self.ledger, out, now))
+            .filter_map(|lane| lane.fill(&self.options, &mut self.totals, out, now))
             .min()
     }
 
@@ -131,8 +131,8 @@ impl Machine for Lanes {
             }
             Err(error) => Err(error),
         };
-        if let Some(lane) = self.lanes.get_mut(Lane::of_request(id)) {
-            lane.answered(id, outcome, &mut self.ledger, now);
+        if let Some(lane) = self.lanes.get_mut(Partition::of_request(id)) {
+            lane.answered(id, outcome, &mut self.totals, now);
         }
     }
 
@@ -142,7 +142,7 @@ impl Machine for Lanes {
     }
 
     fn is_done(&self) -> bool {
-        self.shut.is_some() && self.ledger.buffered_bytes == 0
+        self.shut.is_some() && self.totals.buffered_bytes == 0
     }
 
     fn end(&mut self, reason: Error) {
@@ -150,7 +150,7 @@ impl Machine for Lanes {
     }
 
     fn unreported(&self) -> Option<Error> {
-        let (messages, first) = self.ledger.failed.clone()?;
+        let (messages, first) = self.totals.failed.clone()?;
         let first = Box::new(first);
         Some(Error::Undelivered { messages, first })
     }

@@ -8,13 +8,13 @@ mod receipt;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 pub use encoding::NewRecord;
 pub use options::{Acks, ProducerOptions};
 pub use receipt::{Receipt, Written};
 
-use self::lanes::Lanes;
+use self::lanes::Accumulator;
 use super::saturated;
 use crate::connection::Shared;
 use crate::{Client, Result};
@@ -37,10 +37,11 @@ use crate::{Client, Result};
 ///
 /// When the last clone is dropped, what is buffered still goes out while the runtime lives.
 /// [`Client::close`] waits for that, and reports a failure.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Producer {{ .. }}")]
 pub struct Producer(Arc<Owner>);
 
-struct Owner(Arc<Shared<Lanes>>);
+struct Owner(Arc<Shared<Accumulator>>);
 
 impl Drop for Owner {
     fn drop(&mut self) {
@@ -54,7 +55,7 @@ impl Client {
         let (options, origin) = (options.into(), &self.handle.origin);
         let partitions = saturated(self.details(&options.topic).await?.partitions.len());
         let patience = origin.options.give_up_after.max(options.delivery_timeout);
-        let shared = Shared::open(origin, Lanes::new(options, partitions), patience).await?;
+        let shared = Shared::open(origin, Accumulator::new(options, partitions), patience).await?;
         Ok(Producer(Arc::new(Owner(shared))))
     }
 }
@@ -86,13 +87,7 @@ impl Producer {
         self.flush().await
     }
 
-    fn shared(&self) -> &Shared<Lanes> {
+    fn shared(&self) -> &Shared<Accumulator> {
         &self.0.0
-    }
-}
-
-impl fmt::Debug for Producer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Producer").finish_non_exhaustive()
     }
 }

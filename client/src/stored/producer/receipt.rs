@@ -1,8 +1,10 @@
 //! The fate of a batch, as each of its messages learns it.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+
+use parking_lot::Mutex;
 
 use crate::Result;
 
@@ -47,13 +49,9 @@ impl Fate {
     }
 
     pub fn decide(&self, first_offset: Result<Option<u64>>) {
-        let mut state = self.lock();
+        let mut state = self.0.lock();
         state.first_offset = Some(first_offset);
         state.wakers.drain(..).for_each(Waker::wake);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -62,7 +60,7 @@ impl Future for Receipt {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        let mut state = this.fate.lock();
+        let mut state = this.fate.0.lock();
         if let Some(first_offset) = state.first_offset.clone() {
             return Poll::Ready(first_offset.map(|first| Written {
                 partition: this.partition,

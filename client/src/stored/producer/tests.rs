@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use trefoil_proto::bus::{self, request::Payload, stored_request::Action, stored_response::Answer};
 use trefoil_proto::frame;
 
-use super::{Lanes, NewRecord, ProducerOptions};
+use super::{Accumulator, NewRecord, ProducerOptions};
 use crate::connection::{Machine, Reply};
 use crate::terms::Terms;
 use crate::{Error, ErrorCode};
@@ -44,7 +44,7 @@ impl Partition {
     }
 }
 
-fn requests(lanes: &mut Lanes, now: Instant) -> Vec<(u64, bus::Produce)> {
+fn requests(lanes: &mut Accumulator, now: Instant) -> Vec<(u64, bus::Produce)> {
     let mut out = BytesMut::new();
     lanes.tick(now);
     lanes.fill(&mut out, now);
@@ -72,7 +72,7 @@ async fn whatever_fails_a_message_is_stored_once_at_its_receipts_offset_or_repor
         let options = ProducerOptions::new("t")
             .batch_bytes(20)
             .delivery_timeout(patience);
-        let (mut lanes, mut partition) = (Lanes::new(options, 1), Partition::default());
+        let (mut lanes, mut partition) = (Accumulator::new(options, 1), Partition::default());
         let (mut receipts, mut replies, mut now) = (Vec::new(), Vec::new(), Instant::now());
         while !lanes.is_done() {
             for _ in 0..random.usize(..6) {
@@ -130,8 +130,8 @@ async fn whatever_fails_a_message_is_stored_once_at_its_receipts_offset_or_repor
 
 #[tokio::test]
 async fn a_refused_reconnection_does_not_call_what_was_sent_refused() {
-    let mut lanes = Lanes::new(ProducerOptions::new("t"), 1);
-    let add = |lanes: &mut Lanes| lanes.add(&NewRecord::new("m"), || ()).unwrap().unwrap();
+    let mut lanes = Accumulator::new(ProducerOptions::new("t"), 1);
+    let add = |lanes: &mut Accumulator| lanes.add(&NewRecord::new("m"), || ()).unwrap().unwrap();
     let sent = add(&mut lanes);
     let later = Instant::now() + Duration::from_secs(1);
     assert_eq!(requests(&mut lanes, later).len(), 1);

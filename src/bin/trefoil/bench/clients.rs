@@ -5,15 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use tokio::sync::{Barrier, mpsc, watch};
-use tokio::task::{JoinSet, yield_now};
+use tokio::task::yield_now;
 use tokio::time::timeout;
-use trefoil::{Client, Endpoint, ErrorCode, Event, Events, NoticeKind};
+use trefoil::load::{Checker, Payload, Stamp, Window, for_each_topic, now_ns};
+use trefoil::{Client, Endpoint, ErrorCode, Event, Events, NoticeKind, server};
 use trefoil_console::{Access, escaped};
 
-use super::check::{self, Checker};
 use super::plan::Plan;
 use super::report::Figures;
-use super::window::Window;
 
 const CLOSING_LIMIT: Duration = Duration::from_secs(2);
 
@@ -31,8 +30,7 @@ pub struct Run {
     /// All pass it twice: when the topics exist, and when they are subscribed to.
     stage: Barrier,
     /// Made only once the broker is known to take its size.
-    payload: OnceLock<Vec<u8>>,
-    epoch: Instant,
+    payload: OnceLock<Payload>,
     stopped: watch::Sender<bool>,
 }
 
@@ -42,7 +40,6 @@ impl Run {
             window: Window::new(plan.subscribers),
             stage: Barrier::new(plan.subscribers + 1),
             payload: OnceLock::new(),
-            epoch: Instant::now(),
             stopped: watch::Sender::new(false),
             plan,
             access,
@@ -55,12 +52,7 @@ impl Run {
 
     /// Acts as one client until it is done or stopped. Only the first outcome to fail is heard.
     pub fn play(&self, role: Role, outcomes: mpsc::UnboundedSender<Result<Figures>>) {
-        let mut builder = tokio::runtime::Builder::new_current_thread();
-        let runtime = match builder.enable_all().build() {
-            Ok(runtime) => runtime,
-            Err(error) => return drop(outcomes.send(Err(error).context("cannot start a client"))),
-        };
-        runtime.block_on(async {
+        let played = server::run(async {
             let (mut connected, mut stopped) = (None, self.stopped.subscribe());
             tokio::select! {
                 // Told before closing, which would give the others a failure of their own to tell.
@@ -71,9 +63,11 @@ impl Run {
                 // However this ends, the broker removes the topics of an owner that has gone.
                 let _ = timeout(CLOSING_LIMIT, client.close()).await;
             }
+            Ok(())
         });
-        // Dropping it would wait for a name lookup that hangs.
-        runtime.shutdown_background();
+        if let Err(error) = played {
+            drop(outcomes.send(Err(error).context("cannot start a client")));
+        }
     }
 
     async fn act(&self, role: Role, connected: &mut Option<Client>) -> Result<Figures> {
@@ -104,30 +98,35 @@ impl Run {
             "--size {} is over the broker's limit of {limit}",
             plan.size
         );
-        let mut payload = self.payload().to_vec();
+        let mut payload = self.payload().clone();
         let create = |client: Client, id: String| async move { client.create(&id, &id).await };
-        (self.on_every_topic(client, create).await).context("cannot create the topics")?;
+        (for_each_topic(client, self.plan.topics.clone(), create).await)
+            .context("cannot create the topics")?;
         self.stage.wait().await;
         self.stage.wait().await;
 
         let mut topics = plan.topics.iter().cycle();
         let start = Instant::now();
-        for first in (0..plan.count).step_by(plan.batch as usize) {
-            let end = plan.count.min(first + plan.batch);
-            self.window.wait_for(end.saturating_sub(plan.window)).await;
-            let sent_ns = if plan.latency { self.now_ns() } else { 0 };
-            for (number, topic) in (first..end).zip(&mut topics) {
-                check::stamp(&mut payload, number, sent_ns);
-                client.publish(topic, &payload).await?;
+        for batch in plan.pace.batches() {
+            (self
+                .window
+                .wait_for(batch.end.saturating_sub(plan.pace.window)))
+            .await;
+            let sent_ns = if plan.latency { now_ns() } else { 0 };
+            for (number, topic) in batch.zip(&mut topics) {
+                client
+                    .publish(topic, payload.stamp(number, sent_ns))
+                    .await?;
             }
             // The connection shares this thread, and writes only when it gets a turn.
             yield_now().await;
         }
-        self.window.wait_for(plan.count).await;
+        self.window.wait_for(plan.pace.count).await;
         let elapsed = start.elapsed();
 
         let delete = |client: Client, id: String| async move { client.delete(id.as_str()).await };
-        (self.on_every_topic(client, delete).await).context("cannot delete the topics")?;
+        (for_each_topic(client, self.plan.topics.clone(), delete).await)
+            .context("cannot delete the topics")?;
         Ok(Figures {
             elapsed,
             ..Figures::default()
@@ -138,14 +137,14 @@ impl Run {
         self.stage.wait().await;
         let subscribe =
             |client: Client, id: String| async move { client.subscribe(id.as_str()).await };
-        if let Err(error) = self.on_every_topic(client, subscribe).await {
+        if let Err(error) = for_each_topic(client, self.plan.topics.clone(), subscribe).await {
             let code = error.downcast_ref().and_then(trefoil::Error::code);
             return Err(error.context(match code {
                 Some(ErrorCode::NotAllowed) => "cannot subscribe",
                 _ => "cannot subscribe; is this broker in the publisher's network?",
             }));
         }
-        let mut checker = Checker::new(&self.plan.topics, self.payload());
+        let (mut checker, payload) = (Checker::new(self.plan.topics.len()), self.payload());
         let mut figures = Figures::default();
         self.stage.wait().await;
 
@@ -159,10 +158,12 @@ impl Run {
             }
             match event {
                 Some(Event::Message(message)) => {
-                    let sent_ns = checker.check(message.topic_id(), message.data())?;
+                    let Stamp { number, sent_ns } = payload.read(message.data(), true)?;
+                    let is_right = message.topic_id() == self.plan.topics[checker.check(number)?];
+                    ensure!(is_right, "message {number} arrived on the wrong topic");
                     if self.plan.latency {
-                        let latency_ns = self.now_ns().saturating_sub(sent_ns);
-                        figures.latencies_ns.push(latency_ns);
+                        let latency_ns = now_ns().saturating_sub(sent_ns);
+                        figures.latencies_us.push(latency_ns as f64 / 1e3);
                     }
                 }
                 Some(Event::Notice(notice)) if notice.kind == NoticeKind::TopicDeleted => {
@@ -175,30 +176,8 @@ impl Run {
         Ok(figures)
     }
 
-    /// Makes one call for each topic, pipelined.
-    async fn on_every_topic<T, F>(
-        &self,
-        client: &Client,
-        call: impl Fn(Client, String) -> F,
-    ) -> Result<()>
-    where
-        T: Send + 'static,
-        F: Future<Output = trefoil::Result<T>> + Send + 'static,
-    {
-        let ids = self.plan.topics.iter().cloned();
-        let mut calls: JoinSet<_> = ids.map(|id| call(client.clone(), id)).collect();
-        while let Some(answer) = calls.join_next().await {
-            answer??;
-        }
-        Ok(())
-    }
-
-    fn payload(&self) -> &[u8] {
-        self.payload.get_or_init(|| check::payload(self.plan.size))
-    }
-
-    fn now_ns(&self) -> u64 {
-        self.epoch.elapsed().as_nanos() as u64
+    fn payload(&self) -> &Payload {
+        self.payload.get_or_init(|| Payload::new(self.plan.size))
     }
 }
 

@@ -1,10 +1,8 @@
 //! `trefoil bench`: measures a network's rate or latency through the client library.
 
-mod check;
 mod clients;
 mod plan;
 mod report;
-mod window;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -49,7 +47,7 @@ async fn bench(options: &Options) -> Result<()> {
     drop(sender);
 
     // It draws nothing unless standard error is a terminal.
-    let bar = ProgressBar::new(run.plan.count).with_style(ProgressStyle::with_template(BAR)?);
+    let bar = ProgressBar::new(run.plan.pace.count).with_style(ProgressStyle::with_template(BAR)?);
     let figures = tokio::select! {
         () = interrupted => Err(anyhow::anyhow!("interrupted")),
         figures = supervise(&run, outcomes, &bar) => figures,
@@ -88,7 +86,7 @@ async fn supervise(
                 if slowest > reached {
                     (reached, since) = (slowest, Instant::now());
                 } else if since.elapsed() > STALL {
-                    let count = run.plan.count;
+                    let count = run.plan.pace.count;
                     bail!("no progress for {STALL:?}, with {reached} of {count} messages delivered");
                 }
             }

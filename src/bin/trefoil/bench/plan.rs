@@ -1,16 +1,10 @@
 //! The options, and the run that they ask for.
 
-use std::hash::{BuildHasher, RandomState};
-
 use clap::value_parser;
+use trefoil::load::{Pace, STAMP_BYTES};
 use trefoil_console::{Access, AccessOptions};
 use trefoil_proto::address::Address;
 
-use super::check::STAMP_BYTES;
-
-const WINDOW_BYTES: u64 = 2 << 20;
-const WINDOW_MESSAGES: u64 = 16 << 10;
-const BATCH_BYTES: u64 = 64 << 10;
 const DEFAULT_BYTES: u64 = 1_000_000_000;
 const DEFAULT_MESSAGES: u64 = 5_000_000;
 const DEFAULT_LATENCY_MESSAGES: u64 = 10_000;
@@ -67,25 +61,20 @@ pub struct Plan {
     pub subscribers: usize,
     pub topics: Vec<String>,
     pub size: usize,
-    pub count: u64,
     pub latency: bool,
-    /// The most messages in flight.
-    pub window: u64,
-    /// How many messages are published between two looks at the window.
-    pub batch: u64,
+    pub pace: Pace,
 }
 
 impl Plan {
     pub fn new(options: &Options) -> Self {
         // Below one level, so that a user can be given the right to all of them.
-        let name = format!("bench/{:08x}", RandomState::new().hash_one(()) as u32);
+        let name = format!("bench/{:08x}", fastrand::u32(..));
         let size = u64::from(options.size);
-        let (window, most) = if options.latency {
-            (1, DEFAULT_LATENCY_MESSAGES)
-        } else {
-            let window = (WINDOW_BYTES / size).clamp(1, WINDOW_MESSAGES);
-            (window, DEFAULT_MESSAGES)
+        let (window, most) = match options.latency {
+            true => (Some(1), DEFAULT_LATENCY_MESSAGES),
+            false => (None, DEFAULT_MESSAGES),
         };
+        let count = (options.count).unwrap_or((DEFAULT_BYTES / size).clamp(1, most));
         let places = options.subscriber_brokers.len().max(1);
         Self {
             broker: options.broker().clone(),
@@ -93,11 +82,8 @@ impl Plan {
             subscribers: options.subscribers.map_or(places, usize::from),
             topics: (0..options.topics).map(|n| format!("{name}-{n}")).collect(),
             size: size as usize,
-            count: (options.count).unwrap_or((DEFAULT_BYTES / size).clamp(1, most)),
             latency: options.latency,
-            window,
-            // Several batches must fit the window, or it would drain between them.
-            batch: (BATCH_BYTES / size).min(window / 4).max(1),
+            pace: Pace::new(size, count, window, None),
         }
     }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use indicatif::HumanCount;
 use serde_json::json;
+use trefoil::load::quantile;
 
 use super::plan::Plan;
 
@@ -12,25 +13,25 @@ pub struct Figures {
     /// From the first publish until every subscriber had the last message.
     pub elapsed: Duration,
     pub deliveries: u64,
-    pub latencies_ns: Vec<u64>,
+    pub latencies_us: Vec<f64>,
 }
 
 impl Figures {
     pub fn merge(&mut self, other: Self) {
         self.elapsed = self.elapsed.max(other.elapsed);
         self.deliveries += other.deliveries;
-        self.latencies_ns.extend(other.latencies_ns);
+        self.latencies_us.extend(other.latencies_us);
     }
 
     pub fn json(mut self, plan: &Plan) -> String {
         let mut object = json!({
-            "messages": plan.count,
+            "messages": plan.pace.count,
             "size": plan.size,
             "subscribers": plan.subscribers,
             "topics": plan.topics.len(),
             "deliveries": self.deliveries,
             "seconds": self.elapsed.as_secs_f64(),
-            "messages_per_s": self.per_second(plan.count),
+            "messages_per_s": self.per_second(plan.pace.count),
             "deliveries_per_s": self.per_second(self.deliveries),
         });
         for (name, micros) in self.percentiles() {
@@ -52,7 +53,7 @@ impl Figures {
             plan.topics.len(),
             plan.subscribers,
             self.elapsed,
-            line("published", plan.count),
+            line("published", plan.pace.count),
             line("delivered", self.deliveries),
         );
         if plan.latency {
@@ -67,15 +68,13 @@ impl Figures {
         count as f64 / self.elapsed.as_secs_f64()
     }
 
-    /// In microseconds, by nearest rank; none if latency was not measured.
+    /// In microseconds; none if latency was not measured.
     fn percentiles(&mut self) -> Vec<(&'static str, f64)> {
-        self.latencies_ns.sort_unstable();
-        let sorted = &self.latencies_ns;
-        let ranked = |(name, percent): (&'static str, usize)| {
-            let index = (sorted.len() * percent).div_ceil(100).checked_sub(1)?;
-            Some((name, sorted[index] as f64 / 1e3))
-        };
-        let wanted = [("p50", 50), ("p99", 99), ("max", 100)];
-        wanted.into_iter().filter_map(ranked).collect()
+        if self.latencies_us.is_empty() {
+            return Vec::new();
+        }
+        let wanted = [("p50", 0.5), ("p99", 0.99), ("max", 1.0)];
+        let ranked = wanted.map(|(name, share)| (name, quantile(&mut self.latencies_us, share)));
+        ranked.into()
     }
 }

@@ -63,16 +63,10 @@ pub fn run(options: &Options) -> ExitCode {
 
 fn execute(options: &Options, address: Address) -> Result<()> {
     let target = Target::new(address, &options.credentials)?;
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let text = match &options.command {
-        Some(command) => runtime.block_on(command.run(&target)),
-        None => runtime.block_on(show(&target, options.json)),
-    };
-    // Dropping it would wait for a name lookup that hangs.
-    runtime.shutdown_background();
-    print(&text?)
+    print(&match &options.command {
+        Some(command) => server::run(command.run(&target))?,
+        None => server::run(show(&target, options.json))?,
+    })
 }
 
 async fn show(target: &Target, as_json: bool) -> Result<String> {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
+use itertools::Itertools;
 use tokio::time::timeout;
-use tonic::{Code, Response, Status};
+use tonic::{Response, Status};
 use trefoil_console::escaped;
 use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::grpc::Channel;
@@ -62,50 +63,31 @@ async fn remove(asked: &Target, name: &str) -> Result<String> {
     let Member { store, address, .. } = find(&storage.members, name).await?;
     let request = RetireRequest { store: *store };
     call(asked, async |mut client| client.retire(request).await).await?;
-    Ok(format!(
-        "Store {} at {} is removed.\n",
-        id(*store),
-        escaped(address)
-    ))
+    let (store, address) = (id(*store), escaped(address));
+    Ok(format!("Store {store} at {address} is removed.\n"))
 }
 
 async fn find<'a>(members: &'a [Member], name: &str) -> Result<&'a Member> {
     let mut places = vec![name.to_owned()];
     if let Ok(address) = name.parse::<Address>() {
         let resolved = timeout(PATIENCE / 10, address.resolve()).await;
-        places.extend(
-            resolved
-                .into_iter()
-                .flatten()
-                .flatten()
-                .map(|at| at.to_string()),
-        );
+        places.extend((resolved.into_iter().flatten().flatten()).map(|at| at.to_string()));
     }
     let is_named = |member: &&Member| {
         let has_id =
             name.len() >= MIN_ID_DIGITS && id(member.store).starts_with(&name.to_lowercase());
         has_id || places.contains(&member.address)
     };
+    let name = escaped(name);
     match members.iter().filter(is_named).collect::<Vec<_>>()[..] {
         [member] => Ok(member),
         [] => {
-            let all: Vec<_> = members
-                .iter()
-                .map(|member| escaped(&member.address))
-                .collect();
-            bail!(
-                "{} is not in the storage cluster, which has {}",
-                escaped(name),
-                all.join(", ")
-            )
+            let all = members.iter().map(|it| escaped(&it.address)).join(", ");
+            bail!("{name} is not in the storage cluster, which has {all}")
         }
         ref several => {
-            let ids: Vec<_> = several.iter().map(|member| id(member.store)).collect();
-            bail!(
-                "{} could mean several stores; name one of {}",
-                escaped(name),
-                ids.join(", ")
-            )
+            let ids = several.iter().map(|member| id(member.store)).join(", ");
+            bail!("{name} could mean several stores; name one of {ids}")
         }
     }
 }
@@ -119,14 +101,10 @@ async fn call<T>(
         let client = target.client().await?;
         match request(client.with_context(|| format!("{asked} closed the connection"))?).await {
             Ok(answer) => Ok(answer.into_inner()),
-            Err(fault) if fault.code() == Code::Unimplemented => {
-                bail!("the broker at {asked} is too old to store topics")
-            }
             Err(fault) => {
                 Err((target.refusal(&fault)).unwrap_or_else(|| anyhow!(escaped(fault.message()))))
             }
         }
     };
-    let late = |_| anyhow!("no answer from {asked} in {} s", PATIENCE.as_secs());
-    timeout(PATIENCE, calling).await.map_err(late)?
+    target.within(PATIENCE, calling).await
 }

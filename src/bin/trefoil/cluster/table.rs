@@ -1,12 +1,13 @@
 //! The status as a table.
 
+use itertools::Itertools;
 use trefoil_console::escaped;
 use trefoil_proto::mesh::broker_status::State;
 use trefoil_proto::mesh::storage_status::Shard;
 use trefoil_proto::mesh::{BrokerStatus, NetworkStatus, StorageStatus};
 
 use super::{id, is_asked, state};
-use crate::output::{aligned, counted, size, table};
+use crate::output::{counted, size, table};
 
 const HEADINGS: [&str; 11] = [
     "ID",
@@ -28,20 +29,10 @@ const ID_DIGITS: usize = 8;
 type Row = [String; HEADINGS.len()];
 
 pub fn render(status: &NetworkStatus) -> String {
-    let count = status.brokers.len();
-    let plural = if count == 1 { "" } else { "s" };
-    let mut text = format!(
-        "Network \"{}\": {count} broker{plural}\n\n",
-        escaped(&status.network)
-    );
-    let mut rows = vec![HEADINGS.map(str::to_owned)];
-    rows.extend(
-        status
-            .brokers
-            .iter()
-            .map(|broker| row(broker, &status.brokers)),
-    );
-    text += &aligned(&rows, NUMBER_COLUMNS);
+    let count = counted(status.brokers.len() as u64, "broker");
+    let mut text = format!("Network \"{}\": {count}\n\n", escaped(&status.network));
+    let rows = status.brokers.iter().map(|it| row(it, &status.brokers));
+    text += &table(HEADINGS, NUMBER_COLUMNS, rows);
     if !status.unreachable.is_empty() {
         text += "\nNot answering:\n";
     }
@@ -56,13 +47,8 @@ pub fn render(status: &NetworkStatus) -> String {
 
 fn storage(storage: &StorageStatus) -> String {
     let shards = |is_listed: &dyn Fn(&Shard) -> bool| {
-        let listed = storage
-            .shards
-            .iter()
-            .enumerate()
-            .filter(|(_, shard)| is_listed(shard));
-        let numbers: Vec<_> = listed.map(|(number, _)| number.to_string()).collect();
-        (!numbers.is_empty()).then(|| numbers.join(" "))
+        let numbers = storage.shards.iter().positions(is_listed).join(" ");
+        (!numbers.is_empty()).then_some(numbers)
     };
     let rows = storage.members.iter().map(|member| {
         let state = if member.is_up { "up" } else { "down" };
@@ -70,10 +56,7 @@ fn storage(storage: &StorageStatus) -> String {
         [
             short(member.store),
             escaped(&member.address),
-            format!(
-                "{state}{}",
-                if member.is_leaving { ", leaving" } else { "" }
-            ),
+            state.to_owned() + if member.is_leaving { ", leaving" } else { "" },
             cell(shards(&|shard| shard.replicas.contains(&member.store))),
             cell(shards(&|shard| shard.leader == Some(member.store))),
         ]
@@ -85,15 +68,12 @@ fn storage(storage: &StorageStatus) -> String {
         counted(storage.shards.len() as u64, "shard"),
         table(["STORE", "ADDRESS", "STATE", "SHARDS", "LEADS"], 0..0, rows)
     );
-    for (heading, shards) in [
-        (
-            "Shards with no leader",
-            shards(&|shard| shard.leader.is_none()),
-        ),
-        ("Shards being moved", shards(&|shard| shard.is_moving)),
-    ] {
-        text.extend(shards.map(|shards| format!("\n{heading}: {shards}\n")));
-    }
+    let (leaderless, moving) = (
+        shards(&|it| it.leader.is_none()),
+        shards(&|it| it.is_moving),
+    );
+    text.extend(leaderless.map(|shards| format!("\nShards with no leader: {shards}\n")));
+    text.extend(moving.map(|shards| format!("\nShards being moved: {shards}\n")));
     text
 }
 
@@ -132,18 +112,13 @@ fn links(broker: &BrokerStatus, all: &[BrokerStatus]) -> String {
     }
     let listed = || all.iter().map(|other| other.id);
     let missing = listed().filter(|id| *id != broker.id && !broker.linked_to.contains(id));
-    let further = broker
-        .linked_to
-        .iter()
-        .copied()
-        .filter(|&id| !listed().any(|other| other == id));
+    let further = broker.linked_to.iter().filter(|id| !listed().contains(*id));
     let mut text = "all".to_owned();
-    for (words, ids) in [
-        (" but ", missing.map(short).collect::<Vec<_>>()),
-        (", and ", further.map(short).collect()),
-    ] {
+    let missing = missing.map(short).join(" ");
+    let further = further.copied().map(short).join(" ");
+    for (words, ids) in [(" but ", missing), (", and ", further)] {
         if !ids.is_empty() {
-            text = text + words + &ids.join(" ");
+            text = text + words + &ids;
         }
     }
     for detour in &broker.detours {

@@ -1,6 +1,7 @@
 //! The broker that is asked, and the way in: TLS, and a login or the cluster's secret.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use tonic::{Code, Status};
@@ -52,7 +53,7 @@ impl Target {
             Err(error) => {
                 // If that fails too, it tells the cause in a client's terms.
                 self.stream().await?;
-                bail!("{address} refuses: {}", escaped(&error.to_string()));
+                bail!("{address} refuses: {}", escaped(&error));
             }
         };
         let channel = Channel::open(socket, address).await.ok();
@@ -60,6 +61,15 @@ impl Target {
             Some(login) => MeshClient::new(channel.with_login(&login.user, &login.password)),
             None => MeshClient::new(channel),
         }))
+    }
+
+    pub async fn within<T>(
+        &self,
+        limit: Duration,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let late = |_| anyhow!("no answer from {} in {} s", self.address, limit.as_secs());
+        tokio::time::timeout(limit, call).await.map_err(late)?
     }
 
     /// A connection on which nothing has been said.

@@ -105,62 +105,48 @@ impl Create {
     }
 }
 
-pub fn run(options: &Options) -> ExitCode {
-    let command = options
-        .command
-        .as_ref()
-        .unwrap_or(&Command::List { topic: None });
-    options
-        .remote
-        .run(async |client| command.run(client, &options.remote).await)
+pub fn run(Options { command, remote }: &Options) -> ExitCode {
+    let command = command.as_ref().unwrap_or(&Command::List { topic: None });
+    remote.run(async |client| command.run(client, remote).await)
 }
 
 impl Command {
     async fn run(&self, client: &Client, remote: &Remote) -> Result<()> {
-        let (topic, group) = match self {
-            Self::List { topic } => return list(client, topic.as_ref(), remote).await,
+        let print =
+            |topic, group| remote.print(show::details(topic, &group), show::json(topic, &group));
+        match self {
+            Self::List { topic } => list(client, topic.as_ref(), remote).await,
             Self::Lag { topic, group } => {
                 let groups = match group {
                     Some(group) => vec![client.group(topic, group).await?],
                     None => client.groups(topic).await?,
                 };
-                let json = groups
-                    .iter()
-                    .map(|group| show::json(topic, group))
-                    .collect();
-                return remote.print(show::lag(&groups), json);
+                let json = groups.iter().map(|group| show::json(topic, group));
+                remote.print(show::lag(&groups), json.collect())
             }
-            Self::Read(options) => return read::run(client, options, remote.json).await,
+            Self::Read(options) => read::run(client, options, remote.json).await,
             Self::Delete(Name { topic, group }) => {
                 client.delete_group(topic, group).await?;
-                let text = format!(
-                    "Deleted group \"{}\" of \"{}\"\n",
-                    escaped(group),
-                    escaped(topic)
-                );
-                return remote.print(text, json!({"topic": topic, "deleted": group}));
+                let [name, id] = [group, topic].map(escaped);
+                let text = format!("Deleted group \"{name}\" of \"{id}\"\n");
+                remote.print(text, json!({"topic": topic, "deleted": group}))
             }
             Self::Create(create) => {
-                let Name { topic, group } = &create.name;
-                (
-                    topic,
-                    client.create_group(topic, group, create.settings()).await?,
-                )
+                let (Name { topic, group }, settings) = (&create.name, create.settings());
+                print(topic, client.create_group(topic, group, settings).await?)
             }
-            Self::Describe(Name { topic, group }) => (topic, client.group(topic, group).await?),
+            Self::Describe(Name { topic, group }) => {
+                print(topic, client.group(topic, group).await?)
+            }
             Self::Reset {
                 name,
                 to,
                 partition,
             } => {
-                let Name { topic, group } = name;
-                (
-                    topic,
-                    client.reset_group(topic, group, *to, *partition).await?,
-                )
+                let reset = client.reset_group(&name.topic, &name.group, *to, *partition);
+                print(&name.topic, reset.await?)
             }
-        };
-        remote.print(show::details(topic, &group), show::json(topic, &group))
+        }
     }
 }
 
@@ -178,9 +164,6 @@ async fn list(client: &Client, topic: Option<&String>, remote: &Remote) -> Resul
         let found = client.groups(topic).await?;
         groups.extend(found.into_iter().map(|group| (topic.as_str(), group)));
     }
-    let json = groups
-        .iter()
-        .map(|(topic, group)| show::json(topic, group))
-        .collect();
-    remote.print(show::list(&groups), json)
+    let json = groups.iter().map(|(topic, group)| show::json(topic, group));
+    remote.print(show::list(&groups), json.collect())
 }

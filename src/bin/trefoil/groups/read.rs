@@ -69,20 +69,10 @@ pub async fn run(client: &Client, options: &Options, as_json: bool) -> Result<()
 async fn is_caught_up(client: &Client, name: &Name, consumer: &Consumer) -> Result<bool> {
     let mut group = client.group(&name.topic, &name.group).await?;
     let own = consumer.id();
-    group
-        .members
-        .retain(|member| Some(&member.consumer) != own.as_ref());
+    (group.members).retain(|member| Some(&member.consumer) != own.as_ref());
     if consumer.is_queue() {
         return Ok(group.lag() <= group.members.iter().map(|member| member.unsettled).sum());
     }
-    let is_anothers = |partition| {
-        group
-            .members
-            .iter()
-            .any(|member| member.partitions.contains(partition))
-    };
-    Ok(group
-        .partitions
-        .iter()
-        .all(|of| of.lag == 0 || is_anothers(&of.partition)))
+    let taken = Vec::from_iter(group.members.iter().flat_map(|member| &member.partitions));
+    Ok((group.partitions.iter()).all(|of| of.lag == 0 || taken.contains(&&of.partition)))
 }

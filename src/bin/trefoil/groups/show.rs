@@ -1,5 +1,6 @@
 //! Groups as text and as JSON.
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 use trefoil::{Group, GroupMember, GroupPartition, WorkQueue};
 use trefoil_console::escaped;
@@ -14,24 +15,13 @@ pub fn list(groups: &[(&str, Group)]) -> String {
         return NO_GROUPS.to_owned();
     }
     let row = |(topic, group): &(&str, Group)| {
-        let kind = if group.settings.queue.is_some() {
-            "queue"
-        } else {
-            "partition"
-        };
-        [
-            escaped(topic),
-            escaped(&group.name),
-            kind.to_owned(),
-            group.members.len().to_string(),
-            group.lag().to_string(),
-        ]
+        let kind = (group.settings.queue.as_ref()).map_or("partition", |_| "queue");
+        let (members, lag) = (group.members.len().to_string(), group.lag().to_string());
+        let (topic, name) = (escaped(topic), escaped(&group.name));
+        [topic, name, kind.to_owned(), members, lag]
     };
-    table(
-        ["TOPIC", "GROUP", "KIND", "MEMBERS", "LAG"],
-        3..5,
-        groups.iter().map(row),
-    )
+    let headings = ["TOPIC", "GROUP", "KIND", "MEMBERS", "LAG"];
+    table(headings, 3..5, groups.iter().map(row))
 }
 
 pub fn lag(groups: &[Group]) -> String {
@@ -39,64 +29,36 @@ pub fn lag(groups: &[Group]) -> String {
         return NO_GROUPS.to_owned();
     }
     let rows = groups.iter().flat_map(|group| {
-        group
-            .partitions
-            .iter()
-            .map(progress)
-            .map(|[partition, committed, latest, lag]| {
-                [escaped(&group.name), partition, committed, latest, lag]
-            })
+        let row = |[a, b, c, d]: [String; 4]| [escaped(&group.name), a, b, c, d];
+        group.partitions.iter().map(progress).map(row)
     });
-    table(
-        ["GROUP", "PARTITION", "COMMITTED", "LATEST", "LAG"],
-        1..5,
-        rows,
-    )
+    let headings = ["GROUP", "PARTITION", "COMMITTED", "LATEST", "LAG"];
+    table(headings, 1..5, rows)
 }
 
 pub fn details(topic: &str, group: &Group) -> String {
     let members = counted(group.members.len() as u64, "member");
-    let (name, topic) = (escaped(&group.name), escaped(topic));
-    let mut text = format!(
-        "Group \"{name}\" of \"{topic}\": {members}, lag {}\n",
-        group.lag()
-    );
+    let (name, topic, lag) = (escaped(&group.name), escaped(topic), group.lag());
+    let mut text = format!("Group \"{name}\" of \"{topic}\": {members}, lag {lag}\n");
     if let Some(queue) = &group.settings.queue {
+        let (timeout, dead) = (spell_limit(queue.ack_timeout), group.dead);
+        let tries = queue.max_tries.map_or("none".into(), |it| it.to_string());
+        let letters = queue.dead_letter_topic.as_ref().map(escaped);
+        let letters = letters.map_or("dropped".into(), |id| format!("to \"{id}\""));
         text += &format!(
-            "Work queue: ack timeout {}, max tries {}, dead letters {}, {} dead\n",
-            spell_limit(queue.ack_timeout),
-            queue
-                .max_tries
-                .map_or("none".to_owned(), |tries| tries.to_string()),
-            queue
-                .dead_letter_topic
-                .as_ref()
-                .map_or("dropped".to_owned(), |id| format!("to \"{}\"", escaped(id))),
-            group.dead,
+            "Work queue: ack timeout {timeout}, max tries {tries}, dead letters {letters}, {dead} dead\n"
         );
     }
-    text += "\n";
-    text += &table(
-        ["PARTITION", "COMMITTED", "LATEST", "LAG"],
-        0..4,
-        group.partitions.iter().map(progress),
-    );
+    let headings = ["PARTITION", "COMMITTED", "LATEST", "LAG"];
+    text = text + "\n" + &table(headings, 0..4, group.partitions.iter().map(progress));
     if !group.members.is_empty() {
         let row = |member: &GroupMember| {
-            let partitions: Vec<_> = member.partitions.iter().map(u32::to_string).collect();
-            [
-                escaped(&member.consumer),
-                escaped(&member.name),
-                member.unsettled.to_string(),
-                partitions.join(" "),
-            ]
+            let [id, name] = [&member.consumer, &member.name].map(escaped);
+            let partitions = member.partitions.iter().join(" ");
+            [id, name, member.unsettled.to_string(), partitions]
         };
-        text += "\n";
-        text += &table(
-            ["CONSUMER", "NAME", "UNSETTLED", "PARTITIONS"],
-            2..3,
-            group.members.iter().map(row),
-        );
+        let headings = ["CONSUMER", "NAME", "UNSETTLED", "PARTITIONS"];
+        text = text + "\n" + &table(headings, 2..3, group.members.iter().map(row));
     }
     text
 }

@@ -4,7 +4,6 @@ use std::io;
 use std::path::PathBuf;
 
 use clap::builder::NonEmptyStringValueParser;
-use trefoil::Trust;
 use trefoil_console::{AccessOptions, Login};
 
 use super::side::{Brokers, Side};
@@ -39,41 +38,32 @@ impl SideOptions {
     /// Reads the authorities and the passwords. The shared one is asked for at most once.
     pub fn resolve(&self, from: &Brokers, to: &Brokers) -> io::Result<[Side; 2]> {
         let mut shared_login = None;
-        let mut side =
-            |brokers: &Brokers, tls, ca: &Option<PathBuf>, user: &Option<String>, variable| {
-                let trust = match ca {
-                    Some(path) => Some(Trust::file(path)?),
-                    None if tls => Some(Trust::system()?),
-                    None => self.shared.trust()?,
-                };
-                if trust.is_none() && (user.is_some() || self.shared.user.is_some()) {
-                    self.shared.check_plaintext(&brokers.0)?;
-                }
-                if user.is_none() && shared_login.is_none() {
-                    shared_login = self.shared.login()?;
-                }
-                // A side's own user never gets the shared password, which is another network's.
-                let login = match user {
-                    Some(user) => Some(Login::ask(user, variable)?),
-                    None => shared_login.clone(),
-                };
-                io::Result::Ok(Side::new(brokers.clone(), self.shared.access(trust, login)))
+        let mut side = |brokers: &Brokers, name, own: AccessOptions| {
+            let trust = match own.trust()? {
+                None => self.shared.trust()?,
+                trust => trust,
             };
-        Ok([
-            side(
-                from,
-                self.from_tls,
-                &self.from_tls_ca,
-                &self.from_user,
-                "TREFOIL_FROM_PASSWORD",
-            )?,
-            side(
-                to,
-                self.to_tls,
-                &self.to_tls_ca,
-                &self.to_user,
-                "TREFOIL_TO_PASSWORD",
-            )?,
-        ])
+            if trust.is_none() && (own.user.is_some() || self.shared.user.is_some()) {
+                self.shared.check_plaintext(&brokers.0)?;
+            }
+            if own.user.is_none() && shared_login.is_none() {
+                shared_login = self.shared.login()?;
+            }
+            // A side's own user never gets the shared password, which is another network's.
+            let login = match &own.user {
+                Some(user) => Some(Login::ask(user, &format!("TREFOIL_{name}_PASSWORD"))?),
+                None => shared_login.clone(),
+            };
+            io::Result::Ok(Side::new(brokers.clone(), self.shared.access(trust, login)))
+        };
+        let own = |tls, ca: &Option<PathBuf>, user: &Option<String>| AccessOptions {
+            tls,
+            tls_ca: ca.clone(),
+            user: user.clone(),
+            ..self.shared
+        };
+        let at_from = own(self.from_tls, &self.from_tls_ca, &self.from_user);
+        let at_to = own(self.to_tls, &self.to_tls_ca, &self.to_user);
+        Ok([side(from, "FROM", at_from)?, side(to, "TO", at_to)?])
     }
 }

@@ -183,7 +183,7 @@ impl<'a> Destination<'a> {
             let report = Publish::new(MISSED_TOPIC, &report).key(topic).undeclared();
             let report = report.header(VIA, self.news.marks.via.as_bytes());
             if let Err(error) = self.send(&report).await {
-                let (label, error) = (&self.news.tally.label, escaped(&error.to_string()));
+                let (label, error) = (&self.news.tally.label, escaped(&error));
                 warn!("{label}: cannot write to {MISSED_TOPIC}: {error}");
             }
         }
@@ -269,10 +269,7 @@ impl News<'_> {
                 publishes_lost,
                 ..
             } => {
-                warn!(
-                    "{label}: the destination is away: {}",
-                    escaped(&reason.to_string())
-                );
+                warn!("{label}: the destination is away: {}", escaped(&reason));
                 self.has_lost |= publishes_lost;
             }
             Event::ConnectionRestored { broker, .. } => {

@@ -179,10 +179,7 @@ impl<'a> Direction<'a> {
             // Another relay has begun to write to the source, or networks have merged or split.
             Event::Subscribers { .. } => self.announce(source, to).await,
             Event::ConnectionLost { reason, .. } => {
-                warn!(
-                    "{label}: the source is away: {}",
-                    escaped(&reason.to_string())
-                );
+                warn!("{label}: the source is away: {}", escaped(&reason));
                 to.report_missed(patterns, 0, "the source is away").await;
             }
             Event::Resubscribed { .. } => to.news.doubt_source(),
@@ -193,7 +190,7 @@ impl<'a> Direction<'a> {
                 to.announce_missed(patterns, 0, "the source was away").await;
             }
             Event::TopicLost { reason, .. } | Event::SubscriptionLost { reason, .. } => {
-                let why = format!("the source refused: {}", escaped(&reason.to_string()));
+                let why = format!("the source refused: {}", escaped(&reason));
                 to.report_missed(patterns, 0, &why).await;
                 self.attach(source, to.news.marks).await?;
             }

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
-use std::{fmt, mem};
+use std::mem;
 
 use trefoil::{Message, Topic};
 
@@ -21,7 +21,8 @@ const NETWORK_PREFIX: &str = "$relay/network/";
 /// At least so many marks of each kind are remembered.
 const REMEMBERED: usize = 16 * 1024;
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, derive_more::Display)]
+#[display("{_0:016x}")]
 pub enum Mark {
     /// One direction's own. It ends with the connection, so it tells where the relay reads now.
     Relay(u64),
@@ -67,13 +68,6 @@ impl Mark {
             Self::Relay(_) => format!("{RELAY_PREFIX}{self}"),
             Self::Network(_) => format!("{NETWORK_PREFIX}{self}"),
         }
-    }
-}
-
-impl fmt::Display for Mark {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (Self::Relay(number) | Self::Network(number)) = self;
-        write!(f, "{number:016x}")
     }
 }
 

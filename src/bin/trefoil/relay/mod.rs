@@ -54,14 +54,7 @@ pub struct Options {
 
 pub fn run(options: &Options) -> ExitCode {
     server::start_logging(Level::INFO);
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    let outcome = builder.enable_all().build().map(|runtime| {
-        let outcome = runtime.block_on(relay(options));
-        // Dropping it would wait for a name lookup that hangs.
-        runtime.shutdown_background();
-        outcome
-    });
-    server::exit("trefoil", outcome.unwrap_or_else(|error| Err(error.into())))
+    server::exit("trefoil", server::run(relay(options)))
 }
 
 async fn relay(options: &Options) -> Result<()> {

@@ -1,6 +1,5 @@
 //! One of the two networks, and reaching it however long that takes.
 
-use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -12,11 +11,14 @@ use trefoil::{
 };
 use trefoil_console::{Access, escaped};
 use trefoil_proto::address::Reachable;
+use trefoil_proto::backoff::Backoff;
 use trefoil_proto::listen;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+#[derive(derive_more::Display)]
+#[display("{}", itertools::join(&brokers.0, ","))]
 pub struct Side {
     brokers: Brokers,
     access: Access,
@@ -40,19 +42,19 @@ impl Side {
         let options = self.access.client("relay").give_up_after(Duration::MAX);
         let endpoints = self.brokers.0.iter().cloned().map(Given).map(Endpoint::new);
         let options = endpoints.fold(options, Options::endpoint);
-        persist(label, async || options.clone().connect().await)
-            .await
-            .map_err(|error| {
-                anyhow!(
-                    "{self} refuses the relay: {}",
-                    escaped(&self.access.explain(&error))
-                )
-            })
+        let connected = persist(label, async || options.clone().connect().await).await;
+        let advice = self.access.login_advice();
+        let tls = self
+            .access
+            .trust
+            .as_ref()
+            .map_or(", or add --tls if it asks for that", |_| "");
+        connected.map_err(|error| self.refused(&format!("{error}; {advice}{tls}")))
     }
 
     /// Why the relay ends, after this side has refused something for good.
-    pub fn refused(&self, error: &Error) -> anyhow::Error {
-        anyhow!("{self} refuses the relay: {}", escaped(&error.to_string()))
+    pub fn refused(&self, error: &impl std::fmt::Display) -> anyhow::Error {
+        anyhow!("{self} refuses the relay: {}", escaped(&error))
     }
 
     /// As [`Self::refused`], with the `rights` that the relay needs here.
@@ -70,15 +72,9 @@ impl FromStr for Brokers {
     }
 }
 
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let all: Vec<_> = self.brokers.0.iter().map(Address::to_string).collect();
-        f.write_str(&all.join(","))
-    }
-}
-
 /// An address from which the client goes to no other. Those that a far broker names may, from this
 /// end of a tunnel or a NAT, lead into the wrong network.
+#[derive(derive_more::Display)]
 struct Given(Address);
 
 impl Connector for Given {
@@ -95,25 +91,19 @@ impl Connector for Given {
     }
 }
 
-impl fmt::Display for Given {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 /// Repeats `attempt` until it succeeds, and logs each new reason for which it does not.
 /// It gives up only for what is not allowed, which takes a person to mend.
 pub async fn persist<T>(label: &str, mut attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
-    let (mut pause, mut last) = (FIRST_PAUSE, None);
+    let (mut backoff, mut last) = (Backoff::new(FIRST_PAUSE, LONGEST_PAUSE), None);
     loop {
         let error = match attempt().await {
             Err(error) if error.code() != Some(ErrorCode::NotAllowed) => error,
             outcome => return outcome,
         };
         if last.as_ref() != Some(&error) {
-            warn!("{label}: {}; trying on", escaped(&error.to_string()));
+            warn!("{label}: {}; trying on", escaped(&error));
         }
-        tokio::time::sleep(pause).await;
-        (pause, last) = ((2 * pause).min(LONGEST_PAUSE), Some(error));
+        tokio::time::sleep(backoff.pause()).await;
+        last = Some(error);
     }
 }

@@ -55,7 +55,7 @@ impl Tally {
 
     pub fn log_refusals(&mut self) {
         if let Some((count, why)) = self.unlogged.take() {
-            let (count, why) = (counted(count, "message"), escaped(&why.to_string()));
+            let (count, why) = (counted(count, "message"), escaped(&why));
             warn!("{}: the destination refused {count}: {why}", self.label);
             self.logged_at = Some(Instant::now());
         }

@@ -65,11 +65,9 @@ enum Command {
     },
 }
 
-pub fn run(options: &Options) -> ExitCode {
-    let command = options.command.as_ref().unwrap_or(&Command::List);
-    options
-        .remote
-        .run(async |client| command.run(client, &options.remote).await)
+pub fn run(Options { command, remote }: &Options) -> ExitCode {
+    let command = command.as_ref().unwrap_or(&Command::List);
+    remote.run(async |client| command.run(client, remote).await)
 }
 
 impl Command {
@@ -77,10 +75,8 @@ impl Command {
         match self {
             Self::List => {
                 let topics = client.list().await?;
-                remote.print(
-                    show::list(&topics),
-                    topics.iter().map(show::topic_json).collect(),
-                )
+                let json = topics.iter().map(show::topic_json).collect();
+                remote.print(show::list(&topics), json)
             }
             Self::Create {
                 topic,
@@ -106,10 +102,8 @@ impl Command {
             Self::Write(options) => write::run(client, options, remote).await,
             Self::Delete { topic } => {
                 client.delete(topic).await?;
-                remote.print(
-                    format!("Deleted topic \"{}\"\n", escaped(topic)),
-                    json!({"deleted": topic}),
-                )
+                let text = format!("Deleted topic \"{}\"\n", escaped(topic));
+                remote.print(text, json!({"deleted": topic}))
             }
         }
     }

@@ -1,42 +1,21 @@
 //! Topics and their partitions, as text and as JSON.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
-use trefoil::{PartitionDetails, Topic, TopicDetails};
+use trefoil::{DurableSettings, PartitionDetails, Topic, TopicDetails};
 use trefoil_console::escaped;
 
 use crate::output::{counted, size, table};
 use crate::times::{millis, spell_limit};
 
-/// What both kinds of stored topic have.
-struct Keeping {
-    partitions: u32,
-    retention: Option<Duration>,
-    bytes: Option<u64>,
-}
-
-fn storage(topic: &Topic) -> (&'static str, Option<Keeping>) {
-    let keeping = |partitions, retention, bytes| {
-        Some(Keeping {
-            partitions,
-            retention,
-            bytes,
-        })
-    };
+/// A memory topic's limits are given as those of a durable topic with one partition.
+fn storage(topic: &Topic) -> (&'static str, Option<DurableSettings>) {
     match (topic.durable, topic.memory) {
-        (Some(durable), _) => (
-            "durable",
-            keeping(
-                durable.partitions,
-                durable.retention,
-                durable.retention_bytes,
-            ),
-        ),
-        (None, Some(memory)) => (
-            "memory",
-            keeping(1, Some(memory.retention), Some(memory.max_bytes)),
-        ),
+        (Some(durable), _) => ("durable", Some(durable)),
+        (None, Some(memory)) => {
+            let settings = DurableSettings::default().retention(memory.retention);
+            let settings = settings.partitions(1).retention_bytes(memory.max_bytes);
+            ("memory", Some(settings))
+        }
         (None, None) => ("live", None),
     }
 }
@@ -47,26 +26,13 @@ pub fn list(topics: &[Topic]) -> String {
     }
     let row = |topic: &Topic| {
         let (kind, keeping) = storage(topic);
-        let [partitions, retention] = match keeping {
-            Some(keeping) => [
-                keeping.partitions.to_string(),
-                spell_limit(keeping.retention),
-            ],
-            None => ["-", "-"].map(str::to_owned),
-        };
-        [
-            escaped(&topic.id),
-            kind.to_owned(),
-            partitions,
-            retention,
-            topic.subscribers.to_string(),
-        ]
+        let partitions = keeping.map_or("-".into(), |it| it.partitions.to_string());
+        let retention = keeping.map_or("-".into(), |it| spell_limit(it.retention));
+        let (id, subscribers) = (escaped(&topic.id), topic.subscribers.to_string());
+        [id, kind.to_owned(), partitions, retention, subscribers]
     };
-    table(
-        ["TOPIC", "STORAGE", "PARTITIONS", "RETENTION", "SUBS"],
-        2..5,
-        topics.iter().map(row),
-    )
+    let headings = ["TOPIC", "STORAGE", "PARTITIONS", "RETENTION", "SUBS"];
+    table(headings, 2..5, topics.iter().map(row))
 }
 
 pub fn summary(topic: &Topic) -> String {
@@ -78,7 +44,7 @@ pub fn summary(topic: &Topic) -> String {
             None => "no age limit".to_owned(),
             time => format!("kept {}", spell_limit(time)),
         };
-        if let Some(bytes) = keeping.bytes {
+        if let Some(bytes) = keeping.retention_bytes {
             text += &format!(", up to {} a partition", size(bytes));
         }
     }
@@ -111,14 +77,13 @@ pub fn details(details: &TopicDetails) -> String {
 
 pub fn topic_json(topic: &Topic) -> Value {
     let (kind, keeping) = storage(topic);
-    let keeping = keeping.as_ref();
     json!({
         "id": topic.id,
         "storage": kind,
         "subscribers": topic.subscribers,
         "partitions": keeping.map(|keeping| keeping.partitions),
         "retention_ms": keeping.and_then(|keeping| millis(keeping.retention)),
-        "retention_bytes": keeping.and_then(|keeping| keeping.bytes),
+        "retention_bytes": keeping.and_then(|keeping| keeping.retention_bytes),
     })
 }
 

@@ -7,6 +7,7 @@ use std::pin::Pin;
 use std::task::{self, Poll, Waker};
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use serde_json::json;
 use trefoil::{Acks, Client, Error, NewRecord, Producer, ProducerOptions, Receipt, Written};
 use trefoil_console::escaped;
@@ -51,41 +52,25 @@ pub async fn run(client: &Client, options: &Options, remote: &Remote) -> Result<
     let producer = client
         .producer(ProducerOptions::new(&options.topic).acks(acks))
         .await?;
-    let mut tally = Tally::default();
-    let sent = send_all(&producer, options, client.max_data_bytes(), &mut tally).await;
+    let mut receipts = Receipts::default();
+    let sent = send_all(&producer, options, client.max_data_bytes(), &mut receipts).await;
     // The receipts say the same, message by message.
     let _ = producer.close().await;
-    tally.collect(0).await;
-    let written = counted(tally.written, "message");
-    if let Some(error) = &tally.first_failure {
-        bail!(
-            "wrote {written} of the first {}, but not number {}: {error}",
-            tally.counted,
-            tally.failed_numbers()
-        );
+    receipts.collect(0).await;
+    let written = counted(receipts.written, "message");
+    let (count, last) = (receipts.counted, receipts.last);
+    if let Some(error) = &receipts.first_failure {
+        let numbers = receipts.failed_numbers();
+        bail!("wrote {written} of the first {count}, but not number {numbers}: {error}");
     }
-    sent.with_context(|| {
-        format!(
-            "wrote {written}, and stopped at number {}",
-            tally.counted + 1
-        )
-    })?;
-    let last = tally
-        .last
-        .and_then(|last| Some((last.partition, last.offset?)));
-    let place = last.map(|(partition, offset)| format!(", ending at {partition}:{offset}"));
-    remote.print(
-        format!(
-            "Wrote {written} to \"{}\"{}\n",
-            escaped(&options.topic),
-            place.unwrap_or_default()
-        ),
-        json!({
-            "written": tally.written,
-            "partition": tally.last.map(|last| last.partition),
-            "offset": tally.last.and_then(|last| last.offset),
-        }),
-    )
+    sent.with_context(|| format!("wrote {written}, and stopped at number {}", count + 1))?;
+    let (partition, offset) = (last.map(|it| it.partition), last.and_then(|it| it.offset));
+    let mut text = format!("Wrote {written} to \"{}\"", escaped(&options.topic));
+    if let Some((partition, offset)) = partition.zip(offset) {
+        text += &format!(", ending at {partition}:{offset}");
+    }
+    let json = json!({"written": receipts.written, "partition": partition, "offset": offset});
+    remote.print(text + "\n", json)
 }
 
 /// Stops once a message has failed.
@@ -93,7 +78,7 @@ async fn send_all(
     producer: &Producer,
     options: &Options,
     limit: usize,
-    tally: &mut Tally,
+    receipts: &mut Receipts,
 ) -> Result<()> {
     let key = options
         .key
@@ -101,7 +86,7 @@ async fn send_all(
         .map_or(&[][..], |key| key.as_encoded_bytes());
     let mut arguments = options.messages.iter().map(|text| text.as_encoded_bytes());
     let mut line = Vec::new();
-    while tally.first_failure.is_none() {
+    while receipts.first_failure.is_none() {
         let data = if options.messages.is_empty() {
             read_line(&mut line, limit)?
         } else {
@@ -110,10 +95,10 @@ async fn send_all(
         let Some(data) = data else {
             break;
         };
-        tally
-            .receipts
+        receipts
+            .open
             .push_back(producer.send(NewRecord::new(data).key(key)).await?);
-        tally.collect(MAX_RECEIPTS).await;
+        receipts.collect(MAX_RECEIPTS).await;
     }
     Ok(())
 }
@@ -141,8 +126,8 @@ fn read_line(line: &mut Vec<u8>, limit: usize) -> Result<Option<&[u8]>> {
 
 /// What became of the messages, which are numbered from 1.
 #[derive(Default)]
-struct Tally {
-    receipts: VecDeque<Receipt>,
+struct Receipts {
+    open: VecDeque<Receipt>,
     counted: u64,
     written: u64,
     last: Option<Written>,
@@ -150,15 +135,15 @@ struct Tally {
     first_failure: Option<Error>,
 }
 
-impl Tally {
+impl Receipts {
     /// Counts the receipts that are ready, and waits until at most `keep` are left.
     async fn collect(&mut self, keep: usize) {
-        while let Some(mut receipt) = self.receipts.pop_front() {
+        while let Some(mut receipt) = self.open.pop_front() {
             let polled = Pin::new(&mut receipt).poll(&mut task::Context::from_waker(Waker::noop()));
             match polled {
                 Poll::Ready(outcome) => self.count(outcome),
-                Poll::Pending if self.receipts.len() >= keep => self.count(receipt.await),
-                Poll::Pending => return self.receipts.push_front(receipt),
+                Poll::Pending if self.open.len() >= keep => self.count(receipt.await),
+                Poll::Pending => return self.open.push_front(receipt),
             }
         }
     }
@@ -178,24 +163,12 @@ impl Tally {
     }
 
     fn failed_numbers(&self) -> String {
-        let spell = |&(first, last): &(u64, u64)| {
-            if first == last {
-                first.to_string()
-            } else {
-                format!("{first} to {last}")
-            }
+        let spell = |&(first, last): &(u64, u64)| match first == last {
+            true => first.to_string(),
+            false => format!("{first} to {last}"),
         };
-        let shown: Vec<_> = self
-            .failed
-            .iter()
-            .take(MAX_RANGES_SHOWN)
-            .map(spell)
-            .collect();
-        let rest = if self.failed.len() > shown.len() {
-            " and more"
-        } else {
-            ""
-        };
-        shown.join(", ") + rest
+        let mut ranges = self.failed.iter().map(spell);
+        let shown = ranges.by_ref().take(MAX_RANGES_SHOWN).join(", ");
+        shown + ranges.next().map_or("", |_| " and more")
     }
 }

@@ -1,23 +1,19 @@
 //! Making and deleting what the REST API cannot: memory topics, exchanges, queues and bindings.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use serde::Deserialize;
-use trefoil_adapter::model::{MemoryLimits, Principal, Refusal};
+use trefoil_adapter::model::{MemoryLimits, Refusal};
 use trefoil_adapter::queues::{
     Error, ExchangeKind, ExchangeSettings, Outcome, QueueSettings, Session,
 };
 
-use crate::Api;
 use crate::body::Body;
-use crate::extract::Actor;
-use crate::extract::{Parameters, Segments, Target};
+use crate::extract::{Actor, Parameters, Segments, Target};
 use crate::failure::{Answer, DONE, Done, Failure, in_time};
 use crate::time::Limit;
 
@@ -75,8 +71,7 @@ pub async fn create_memory_topic(target: Target, _: Parameters, body: Body) -> C
 }
 
 pub async fn declare_exchange(
-    State(api): State<Arc<Api>>,
-    Actor(principal): Actor,
+    actor: Actor,
     Segments(name): Segments<String>,
     _: Parameters,
     body: Body,
@@ -89,21 +84,19 @@ pub async fn declare_exchange(
         auto_delete: false,
         internal: false,
     };
-    change(&api, principal, |it| it.declare_exchange(&name, settings)).await
+    change(actor, |it| it.declare_exchange(&name, settings)).await
 }
 
 pub async fn delete_exchange(
-    State(api): State<Arc<Api>>,
-    Actor(principal): Actor,
+    actor: Actor,
     Segments(name): Segments<String>,
     _: Parameters,
 ) -> Changed {
-    change(&api, principal, |it| it.delete_exchange(&name, false)).await
+    change(actor, |it| it.delete_exchange(&name, false)).await
 }
 
 pub async fn declare_queue(
-    State(api): State<Arc<Api>>,
-    Actor(principal): Actor,
+    actor: Actor,
     Segments(name): Segments<String>,
     _: Parameters,
     body: Body,
@@ -113,49 +106,38 @@ pub async fn declare_queue(
         durable: durable.unwrap_or(true),
         ..QueueSettings::default()
     };
-    change(&api, principal, |it| it.declare_queue(&name, settings)).await
+    change(actor, |it| it.declare_queue(&name, settings)).await
 }
 
 pub async fn delete_queue(
-    State(api): State<Arc<Api>>,
-    Actor(principal): Actor,
+    actor: Actor,
     Segments(name): Segments<String>,
     _: Parameters,
 ) -> Changed {
-    change(&api, principal, |it| it.delete_queue(&name, false, false)).await
+    change(actor, |it| it.delete_queue(&name, false, false)).await
 }
 
-pub async fn bind(
-    State(api): State<Arc<Api>>,
-    Actor(principal): Actor,
-    _: Parameters,
-    body: Body,
-) -> Changed {
+pub async fn bind(actor: Actor, _: Parameters, body: Body) -> Changed {
     let given: Binding = body.object()?;
     if given.key.len() > MAX_KEY_BYTES {
         let why = format!("key: a binding's key has at most {MAX_KEY_BYTES} bytes");
         return Err(Failure::bad(why));
     }
     let bind = |it: Session| it.bind(&given.queue, &given.exchange, given.key.as_bytes());
-    change(&api, principal, bind).await
+    change(actor, bind).await
 }
 
-pub async fn unbind(
-    State(api): State<Arc<Api>>,
-    Actor(principal): Actor,
-    Parameters(given): Parameters<Binding>,
-) -> Changed {
+pub async fn unbind(actor: Actor, Parameters(given): Parameters<Binding>) -> Changed {
     let unbind = |it: Session| it.unbind(&given.queue, &given.exchange, given.key.as_bytes());
-    change(&api, principal, unbind).await
+    change(actor, unbind).await
 }
 
 /// A change has several steps, so it goes on even if its caller does not wait.
 async fn change<T: Send + 'static>(
-    api: &Api,
-    principal: Principal,
+    Actor(api, principal): Actor,
     start: impl FnOnce(Session) -> Outcome<T>,
 ) -> Changed {
-    let changing = start(api.backend.queues.session(principal));
+    let changing = start(api.queues.session(principal));
     let changing = tokio::spawn(api.hub.stopped.clone().run_until_cancelled_owned(changing));
     let outcome = changing.map(|outcome| outcome.ok().flatten().ok_or(Refusal::ShuttingDown));
     in_time(outcome).await?.map_err(|error| match error {

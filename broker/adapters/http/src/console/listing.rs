@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use axum::Json;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::{Value, json};
 use trefoil_adapter::inspection::{Page, Query};
 use trefoil_adapter::model::Refusal;
 
@@ -22,17 +23,7 @@ pub struct Paging {
     limit: Option<usize>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Listing<T> {
-    /// The clock for rates.
-    uptime_ms: u128,
-    total: usize,
-    matched: usize,
-    items: Vec<T>,
-}
-
-pub type Listed<T> = Answer<Json<Listing<T>>>;
+pub type Listed = Answer<Json<Value>>;
 
 impl Paging {
     pub fn query(self) -> Answer<Query> {
@@ -49,13 +40,13 @@ pub fn query(search: Option<String>, offset: Option<usize>, limit: Option<usize>
     Ok(Query::new(&search, offset.unwrap_or(0), limit))
 }
 
-pub fn listed<T>(api: &Api, page: Page<T>) -> Listed<T> {
-    Ok(Json(Listing {
-        uptime_ms: api.hub.uptime().as_millis(),
-        total: page.total,
-        matched: page.matched,
-        items: page.items,
-    }))
+pub fn listed(api: &Api, page: Page<Value>) -> Listed {
+    // The clock for rates.
+    let now = api.hub.uptime().as_millis();
+    let Page { total, matched, .. } = page;
+    Ok(Json(
+        json!({"uptimeMs": now, "total": total, "matched": matched, "items": page.items}),
+    ))
 }
 
 /// Gives up early, so that one topic without a leader does not hold a whole list up.

@@ -8,7 +8,7 @@ mod files;
 mod listing;
 mod overview;
 mod queues;
-pub mod session;
+mod session;
 mod topics;
 
 use std::sync::Arc;
@@ -19,6 +19,9 @@ use axum::routing::{get, post, put};
 use super::Api;
 
 pub fn routes() -> Router<Arc<Api>> {
+    let exchange = put(changes::declare_exchange).delete(changes::delete_exchange);
+    let queue = put(changes::declare_queue).delete(changes::delete_queue);
+    let bindings = get(queues::bindings).post(changes::bind);
     let api = [
         ("overview", get(overview::show)),
         ("clients", get(clients::list)),
@@ -26,19 +29,10 @@ pub fn routes() -> Router<Arc<Api>> {
         ("stored", get(topics::stored)),
         ("memory-topics/{name}", put(changes::create_memory_topic)),
         ("exchanges", get(queues::exchanges)),
-        (
-            "exchanges/{name}",
-            put(changes::declare_exchange).delete(changes::delete_exchange),
-        ),
+        ("exchanges/{name}", exchange),
         ("queues", get(queues::queues)),
-        (
-            "queues/{name}",
-            put(changes::declare_queue).delete(changes::delete_queue),
-        ),
-        (
-            "bindings",
-            (get(queues::bindings).post(changes::bind)).delete(changes::unbind),
-        ),
+        ("queues/{name}", queue),
+        ("bindings", bindings.delete(changes::unbind)),
     ];
     let files =
         (Router::new().route("/", get(files::index))).route("/console/{*path}", get(files::named));

@@ -1,21 +1,18 @@
 //! The table of topics, and that of the stored ones with their partitions and groups.
 
-use std::sync::Arc;
-
-use axum::extract::State;
 use futures_util::future::{join, join_all};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_json::{Value, json};
 use trefoil_adapter::inspection::{Storage, TopicFilter};
 use trefoil_adapter::model::{Principal, TopicId, TopicInfo};
-use trefoil_adapter::stored::Access;
+use trefoil_adapter::stored::Right;
 
 use super::listing::{self, Listed, Paging, briefly, listed};
 use crate::Api;
-use crate::extract::Actor;
-use crate::extract::Parameters;
+use crate::extract::{Actor, Parameters};
 use crate::failure::{Failure, in_time};
 use crate::groups::Group;
-use crate::topics::{Details, Partition, Topic};
+use crate::topics::{Details, Topic};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -27,28 +24,7 @@ pub struct Asked {
     id: Option<String>,
 }
 
-#[derive(Serialize)]
-pub struct Counted {
-    #[serde(flatten)]
-    topic: Topic,
-    /// A counter for its rate, if that is known now.
-    messages: Option<u64>,
-}
-
-#[derive(Serialize)]
-pub struct Stored {
-    topic: Topic,
-    partitions: Option<Vec<Partition>>,
-    groups: Option<Vec<Group>>,
-    /// Why either of those is missing.
-    error: Option<String>,
-}
-
-pub async fn list(
-    State(api): State<Arc<Api>>,
-    Actor(principal): Actor,
-    Parameters(asked): Parameters<Asked>,
-) -> Listed<Counted> {
+pub async fn list(Actor(api, principal): Actor, Parameters(asked): Parameters<Asked>) -> Listed {
     let filter = match (asked.id, asked.storage.as_deref().unwrap_or("")) {
         (None, "") => TopicFilter::All,
         (None, "live") => TopicFilter::Storage(Storage::Live),
@@ -62,15 +38,19 @@ pub async fn list(
     let page = in_time(api.inspector.topics(&principal, filter, query)).await?;
     let counts = api.inspector.counts(&page.items).await;
     let topics = page.items.iter().cloned().map(Topic::from).zip(counts);
-    let topics = topics.map(|(topic, messages)| Counted { topic, messages });
+    let topics = topics.map(|(topic, messages)| {
+        let mut row = json!(topic);
+        // A counter for its rate, if that is known now.
+        row["messages"] = messages.into();
+        row
+    });
     listed(&api, page.with(topics))
 }
 
 pub async fn stored(
-    State(api): State<Arc<Api>>,
-    Actor(principal): Actor,
+    Actor(api, principal): Actor,
     Parameters(paging): Parameters<Paging>,
-) -> Listed<Stored> {
+) -> Listed {
     let page = (api.inspector).topics(&principal, TopicFilter::Stored, paging.query()?);
     let page = in_time(page).await?;
     let topics = page.items.iter().map(|it| describe(&api, &principal, it));
@@ -78,8 +58,8 @@ pub async fn stored(
     listed(&api, page.with(topics))
 }
 
-async fn describe(api: &Api, principal: &Principal, topic: &TopicInfo) -> Stored {
-    let (details, groups) = match api.stored.find(principal, &topic.id, Access::Read) {
+async fn describe(api: &Api, principal: &Principal, topic: &TopicInfo) -> Value {
+    let (details, groups) = match api.stored.find(principal, &topic.id, Right::Read) {
         Ok(found) => {
             let groups = api.groups.describe(&found, None);
             join(briefly(api.stored.details(&found)), briefly(groups)).await
@@ -87,10 +67,10 @@ async fn describe(api: &Api, principal: &Principal, topic: &TopicInfo) -> Stored
         Err(refusal) => (Err(refusal.clone()), Err(refusal)),
     };
     let error = details.as_ref().err().or(groups.as_ref().err());
-    Stored {
-        topic: topic.clone().into(),
-        error: error.map(ToString::to_string),
-        partitions: details.ok().map(|it| Details::from(it).partitions),
-        groups: (groups.ok()).map(|all| Group::all(&topic.id, all)),
-    }
+    json!({
+        "topic": Topic::from(topic.clone()),
+        "error": error.map(ToString::to_string),
+        "partitions": details.ok().map(|it| Details::from(it).partitions),
+        "groups": (groups.ok()).map(|all| Group::all(&topic.id, all)),
+    })
 }

@@ -27,7 +27,7 @@ pub async fn open(
     id: TopicId,
     is_resumed: bool,
 ) -> Result<Events, Refusal> {
-    let mut client = api.backend.watcher(principal).await?;
+    let mut client = api.watcher(principal).await?;
     client.introduce("sse", None);
     let selection = Selection::Id {
         id: id.clone(),

@@ -10,7 +10,6 @@ use std::time::Duration;
 
 use axum::Extension;
 use axum::body::Body;
-use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -19,7 +18,7 @@ use text::Text;
 pub use text::{EventMessage, EventNotice};
 use tokio::time::timeout;
 use trefoil_adapter::model::{Principal, Refusal, TopicId};
-use trefoil_adapter::stored::Access;
+use trefoil_adapter::stored::Right;
 use utoipa::IntoParams;
 
 use super::extract::{Parameters, Segments};
@@ -70,9 +69,8 @@ pub struct Asked {
     ),
 )]
 pub async fn watch(
-    Actor(principal): Actor,
+    Actor(api, principal): Actor,
     identity: Option<Extension<Identity>>,
-    State(api): State<Arc<Api>>,
     Segments(name): Segments<String>,
     Parameters(mut asked): Parameters<Asked>,
     headers: HeaderMap,
@@ -140,7 +138,7 @@ async fn open(
             or Last-Event-ID";
         return Err(Failure::bad(why));
     }
-    match api.stored.find(&principal, id, Access::Read) {
+    match api.stored.find(&principal, id, Right::Read) {
         Ok(topic) => stored::open(api.clone(), topic, asked).await,
         Err(refusal) if has_start => Err(refusal.into()),
         Err(_) => Ok(live::open(api, principal, id.clone(), false).await?),

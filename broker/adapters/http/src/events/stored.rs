@@ -10,15 +10,14 @@ use futures_util::stream::{self, StreamExt};
 use tokio::time::{Instant, sleep};
 use trefoil_adapter::groups::{Position, Reading};
 use trefoil_adapter::model::{Ending, Refusal};
-use trefoil_adapter::reading::{self, NOTHING, check_partition, going_on};
+use trefoil_adapter::reading::{self, going_on, starting};
 use trefoil_adapter::stored::StoredTopic;
 use trefoil_log::{Limits, Start};
 
 use super::text::{EventMessage, EventNotice, Text};
 use super::{Api, Asked, Events};
-use crate::cursor::{self, Offset};
 use crate::failure::{Answer, DEADLINE, Failure, in_time};
-use crate::{merge, outbound, read};
+use crate::{cursor, merge, outbound, read};
 
 /// What is read at a time, and so about what a stream that has stalled holds.
 const PAGE: Limits = Limits {
@@ -40,8 +39,13 @@ struct Follower {
 }
 
 pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &Asked) -> Answer<Events> {
-    let from = starts(&api, &topic, asked)?;
-    let found = reading::fetch(&api.stored, &topic, from, NOTHING, Duration::ZERO);
+    let ends = starting(&topic, asked.partition, Start::Latest)?;
+    let given = read::origin(&api, &topic, asked.partition, [&asked.offset, &asked.since])?;
+    let from = given.unwrap_or(ends);
+    if from.is_empty() {
+        return Err(Failure::bad("the offset has no position in any partition"));
+    }
+    let found = reading::fetch(&api.stored, &topic, from, Limits::NOTHING, Duration::ZERO);
     let Reading { mut next, gaps, .. } = in_time(found).await?;
     // The first read finds these again, and they become events.
     for gap in gaps {
@@ -65,25 +69,6 @@ pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &Asked) -> Answer<Ev
         })
     });
     Ok(stream::iter([first]).chain(events).boxed())
-}
-
-fn starts(api: &Api, topic: &StoredTopic, asked: &Asked) -> Answer<Vec<(u32, Start)>> {
-    let partition = asked.partition.map(|it| check_partition(topic, it));
-    let partition = partition.transpose()?;
-    let start = match (asked.offset.as_deref(), asked.since.as_deref()) {
-        (Some(_), Some(_)) => return Err(Failure::bad("give offset or since, not both")),
-        (Some(text @ ("earliest" | "latest")), _) | (_, Some(text)) => read::start(api, text)?,
-        (Some(text), _) => match cursor::offset(topic, text, partition)? {
-            Offset::Number(offset) => Start::Offset(offset),
-            Offset::Cursor(next) if next.is_empty() => {
-                return Err(Failure::bad("the offset has no position in any partition"));
-            }
-            Offset::Cursor(next) => return Ok(going_on(&next)),
-        },
-        (None, None) => Start::Latest,
-    };
-    let partitions = (0..topic.partitions).filter(|at| partition.is_none_or(|it| it == *at));
-    Ok(partitions.map(|at| (at, start)).collect())
 }
 
 impl Follower {

@@ -16,8 +16,7 @@ use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_util::io::poll_read_buf;
-use trefoil_adapter::Hub;
-use trefoil_adapter::{BoxStream, InboundShare};
+use trefoil_adapter::{BoxStream, Hub, InboundShare};
 use trefoil_proto::frame::FRAME_SLACK_BYTES;
 
 /// Every connection keeps a buffer of this size.

@@ -12,19 +12,20 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use tracing::warn;
-use trefoil_adapter::headers;
+use trefoil_adapter::model::wildcards::matches;
 use trefoil_adapter::model::{
     MISSED_HEADER, Principal, Refusal, StoredTopic, TOPIC_HEADER, TopicId,
 };
 use trefoil_adapter::stored::{Pending, Stored};
-use trefoil_log::{Limits, Message, Page, Start};
+use trefoil_adapter::{Cursor, headers};
+use trefoil_log::{Limits, Message, Page};
 
-use super::super::filter::{is_shared, matches};
+use super::super::filter::is_shared;
 use super::super::marks::{Marks, now_ms, origin_of};
 use super::super::repeats::Seen;
-use super::ledger::Ledger;
+use super::saver::RowSaver;
 use super::wire::{self, Flight, Row};
-use super::{Ack, Event, LAST_QUEUED_ID, Letter, Queued};
+use super::{Ack, Event, LAST_QUEUED_ID, Publication, Queued};
 
 const MAX_FLIGHTS: usize = 512;
 const PAGE: Limits = Limits {
@@ -37,17 +38,17 @@ const TRIM_MESSAGES: u64 = 256;
 /// So many finished messages stay in the queue, from which the next connection learns their identities.
 const LOOKBACK_MESSAGES: u64 = 1024;
 
-pub struct Feed {
+pub struct QueueReader {
     stored: Arc<Stored>,
-    ledger: Arc<Ledger>,
+    saver: Arc<RowSaver>,
     queue: StoredTopic,
     principal: Principal,
     client_id: Arc<str>,
     /// What lies before this came while the client was away.
     backlog_end: u64,
-    read_from: u64,
+    cursor: Cursor,
     reading: Option<Pending<Page>>,
-    unsent: VecDeque<(u64, wire::Letter)>,
+    unsent: VecDeque<(u64, wire::Publication)>,
     /// What may be sent once its save is done, with the offset below which all is then finished.
     staged: VecDeque<(Pending<()>, Event, u64)>,
     releases: Vec<u16>,
@@ -78,27 +79,27 @@ pub fn is_queued(subscription: &wire::Subscription) -> bool {
     subscription.qos > 0 && !is_shared(&subscription.filter)
 }
 
-impl Feed {
+impl QueueReader {
     pub fn new(
         stored: Arc<Stored>,
-        ledger: Arc<Ledger>,
+        saver: Arc<RowSaver>,
         queue: StoredTopic,
         (principal, client_id): (Principal, Arc<str>),
         backlog_end: u64,
     ) -> Self {
-        let row = ledger.row().clone();
+        let row = saver.row().clone();
         let ids = |is_received: bool| {
             let some = (row.flights.iter()).filter(move |it| it.is_received == is_received);
             some.map(|flight| flight.packet_id)
         };
         Self {
             stored,
-            ledger,
+            saver,
             queue,
             principal,
             client_id,
             backlog_end,
-            read_from: finished(&row),
+            cursor: Cursor::at((0, finished(&row))),
             reading: None,
             unsent: VecDeque::new(),
             staged: VecDeque::new(),
@@ -116,11 +117,11 @@ impl Feed {
 
     /// How many messages this connection has been given and not finished with.
     pub fn in_flight(&self) -> usize {
-        (self.ledger.row().flights.len()).saturating_sub(self.owed.len() + self.held)
+        (self.saver.row().flights.len()).saturating_sub(self.owed.len() + self.held)
     }
 
     pub fn acknowledge(&mut self, packet_id: u16, ack: Ack) {
-        let (flights, id) = (&mut self.ledger.row().flights, u32::from(packet_id));
+        let (flights, id) = (&mut self.saver.row().flights, u32::from(packet_id));
         let at = flights.iter().position(|flight| flight.packet_id == id);
         self.owed.retain(|&owed| owed != id);
         match (ack, at) {
@@ -146,7 +147,7 @@ impl Feed {
             let releases = std::mem::take(&mut self.releases);
             self.stage(Event::Release(releases));
         } else if self.has_acks {
-            self.ledger.touch();
+            self.saver.touch();
         }
         self.has_acks = false;
     }
@@ -187,21 +188,18 @@ impl Feed {
     }
 
     fn stage(&mut self, event: Event) {
-        let finished = finished(&self.ledger.row());
-        (self.staged).push_back((self.ledger.save(), event, finished));
+        let finished = finished(&self.saver.row());
+        (self.staged).push_back((self.saver.save(), event, finished));
     }
 
     fn poll_read(&mut self, cx: &mut Context) -> Poll<Result<(), Refusal>> {
-        let start = Start::Offset(self.read_from);
-        let read = || self.stored.read(&self.queue, 0, start, PAGE, READ_WAIT);
+        let read = || self.stored.read(&self.queue, self.cursor, PAGE, READ_WAIT);
         let page = ready!(self.reading.get_or_insert_with(read).poll_unpin(cx));
         self.reading = None;
-        let page = page?;
-        let first = page.batches.first().map_or(page.next, |batch| batch.offset);
-        if first > self.read_from {
-            self.note_loss(first);
+        let mut page = page?;
+        if let Some(gap) = self.cursor.advance(&mut page) {
+            self.note_loss(gap.earliest);
         }
-        self.read_from = page.next;
         for batch in &page.batches {
             let letter = |message| letter_of(batch.records.bytes(), message);
             (self.unsent).extend((batch.offset..).zip(batch.records.iter().map(letter)));
@@ -211,7 +209,7 @@ impl Feed {
 
     /// The queue's bound has removed what lay before `first`.
     fn note_loss(&mut self, first: u64) {
-        let mut row = self.ledger.row();
+        let mut row = self.saver.row();
         let is_lost = |it: &mut Flight| it.offset < first && self.owed.contains(&it.packet_id);
         let lost: Vec<_> = row.flights.extract_if(.., is_lost).collect();
         (self.owed).retain(|&id| lost.iter().all(|flight| flight.packet_id != id));
@@ -226,8 +224,8 @@ impl Feed {
 
     /// Stages as many unsent messages as there is room for, and says whether any was dealt with.
     fn deal(&mut self, mut room: usize) -> bool {
-        let (ledger, before) = (self.ledger.clone(), self.unsent.len());
-        let (mut row, mut all) = (ledger.row(), Vec::new());
+        let (saver, before) = (self.saver.clone(), self.unsent.len());
+        let (mut row, mut all) = (saver.row(), Vec::new());
         let (me, now) = (origin_of(&self.client_id), now_ms());
         while let Some((offset, letter)) = self.unsent.pop_front() {
             let marks = letter.marks();
@@ -281,7 +279,7 @@ impl Feed {
                 self.missed = self.missed.saturating_add(count.unwrap_or(0));
             }
             if let Some(qos) = qos
-                && let Ok(letter) = Letter::try_from(self.with_missed(letter))
+                && let Ok(letter) = Publication::try_from(self.with_missed(letter))
             {
                 all.push(Queued {
                     letter,
@@ -305,7 +303,7 @@ impl Feed {
         TopicId::plain(topic.as_bytes()).is_ok_and(|id| self.principal.may_read(&id).is_ok())
     }
 
-    fn with_missed(&mut self, mut letter: wire::Letter) -> wire::Letter {
+    fn with_missed(&mut self, mut letter: wire::Publication) -> wire::Publication {
         if self.missed > 0 {
             let count = std::mem::take(&mut self.missed).to_string();
             let mut all = BytesMut::from(&letter.headers[..]);
@@ -340,7 +338,7 @@ fn terms(row: &Row, topic: &str, marks: &Marks, me: u64) -> (Option<u8>, bool, V
 }
 
 /// A bound copy as it was published: without the header that names its topic.
-fn letter_of(source: &Bytes, message: Message) -> wire::Letter {
+fn letter_of(source: &Bytes, message: Message) -> wire::Publication {
     let (mut topic, mut rest) = (String::new(), BytesMut::new());
     for (name, value) in headers::iter(message.headers) {
         match name {
@@ -348,7 +346,7 @@ fn letter_of(source: &Bytes, message: Message) -> wire::Letter {
             _ => headers::put(name, value, &mut rest),
         }
     }
-    wire::Letter {
+    wire::Publication {
         topic,
         headers: rest.freeze(),
         payload: source.slice_ref(message.data),

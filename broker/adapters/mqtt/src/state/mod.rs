@@ -1,12 +1,14 @@
 //! All of MQTT that outlives a connection or spans brokers: takeover, wills, retained messages and
 //! persistent sessions.
 
+mod bindings;
 mod feed;
-mod ledger;
 mod model;
+mod peer_wills;
 mod presence;
 mod registry;
 mod retained;
+mod saver;
 mod session;
 mod subscribing;
 mod wills;
@@ -16,26 +18,20 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
-pub use model::{Ack, Event, LAST_QUEUED_ID, Letter, Opening, Queued, Subscription, Will};
+pub use model::{Ack, Event, LAST_QUEUED_ID, Opening, Publication, Queued, Subscription, Will};
 use presence::Presence;
 pub use retained::RetainedPage;
 pub use session::Session;
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
 use tracing::debug;
-use trefoil_adapter::Backend;
-use trefoil_adapter::Service;
-use trefoil_adapter::lock;
-use trefoil_adapter::model::{BrokerId, Refusal};
-use trefoil_adapter::stored::Pending;
+use trefoil_adapter::model::BrokerId;
+use trefoil_adapter::stored::{Pending, after, ready};
 use trefoil_adapter::table::{self, Rows, Table};
+use trefoil_adapter::{Backend, Service, lock};
 use wire::{Action, Request};
 
-const SERVICE: Service = Service {
-    name: "mqtt",
-    server: "that broker",
-};
+const SERVICE: Service<Bytes, Bytes> = Service::new("mqtt", "that broker");
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
 /// Also long enough for a broker that has just started to link to all that are alive.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
@@ -55,7 +51,7 @@ pub struct Sessions {
 
 impl Sessions {
     pub fn new(backend: Arc<Backend>) -> Arc<Self> {
-        let table = |name, what| Table::new(backend.stored.clone(), SERVICE, name, what);
+        let table = |name, what| Table::new(backend.stored.clone(), &SERVICE, name, what);
         let this = Arc::new(Self {
             presence: Mutex::default(),
             introduced: Arc::default(),
@@ -65,12 +61,10 @@ impl Sessions {
             rows: table("mqtt/sessions", "persistent sessions"),
             backend,
         });
-        this.backend.hub.serve(SERVICE, &this, |this, _, request| {
-            let action = wire::decode::<Request>(request)
-                .ok()
-                .and_then(|it| it.action);
-            let answer = action.map_or_else(|| done(Err(wire::unreadable())), |it| this.answer(it));
-            answer.map(|answer| Ok(vec![answer?])).boxed()
+        this.backend.hub.serve(&SERVICE, &this, |this, _, request| {
+            let action = wire::decode(request)
+                .and_then(|it: Request| it.action.ok_or_else(wire::unreadable));
+            after(action, |it| this.answer(it))
         });
         this.backend.hub.spawn(this.clone().watch_peers());
         this.backend.hub.spawn(this.clone().sweep());
@@ -82,8 +76,8 @@ impl Sessions {
         match action {
             Action::Claim(claims) => self.hear_claims(claims),
             Action::Settle(claim) => {
-                self.presence().testaments.settle(&claim);
-                done(Ok(Bytes::new()))
+                self.presence().peer_wills.settle(&claim);
+                ready(Ok(Bytes::new()))
             }
             Action::Retain(it) => retained.submit(Box::new(|rows| retained::put(rows, it))),
             Action::Scan(it) => {
@@ -106,13 +100,6 @@ impl Sessions {
         self.backend.hub.members().peers().collect()
     }
 
-    /// Runs `work` to its end, whether or not anybody waits for it.
-    fn detach<T: Send + 'static>(&self, work: Pending<T>) -> Pending<T> {
-        let (reply, answer) = oneshot::channel();
-        (self.backend.hub).spawn(work.map(|outcome| drop(reply.send(outcome))));
-        (answer.map(|answer| answer.unwrap_or(Err(Refusal::ShuttingDown)))).boxed()
-    }
-
     async fn watch_peers(self: Arc<Self>) {
         loop {
             sleep(WATCH_INTERVAL).await;
@@ -133,19 +120,15 @@ impl Sessions {
         let mut start = Bytes::new();
         loop {
             sleep(SWEEP_INTERVAL).await;
-            if self.retained.is_here() {
+            if self.retained.epoch().is_some() {
                 let work = move |rows: &mut Rows| Ok(retained::sweep(rows, start));
                 start = (self.retained.submit(Box::new(work)).await).unwrap_or_default();
             }
-            if self.rows.is_here()
+            if self.rows.epoch().is_some()
                 && let Err(why) = Box::pin(self.sweep_sessions()).await
             {
                 debug!("expired MQTT sessions stay for now: {why}");
             }
         }
     }
-}
-
-fn done<T: Send + 'static>(outcome: Result<T, Refusal>) -> Pending<T> {
-    std::future::ready(outcome).boxed()
 }

@@ -14,14 +14,14 @@ pub const LAST_QUEUED_ID: u16 = 0x7fff;
 
 /// A message in the broker's own form.
 #[derive(Clone)]
-pub struct Letter {
+pub struct Publication {
     pub topic: TopicId,
     pub headers: Bytes,
     pub payload: Bytes,
 }
 
 pub struct Will {
-    pub letter: Letter,
+    pub letter: Publication,
     pub retain: bool,
     pub delay_s: u32,
 }
@@ -67,7 +67,7 @@ pub enum Event {
 
 /// A message from the queue, with the subscriptions' options applied.
 pub struct Queued {
-    pub letter: Letter,
+    pub letter: Publication,
     pub qos: u8,
     /// 0 at QoS 0.
     pub packet_id: u16,
@@ -76,7 +76,7 @@ pub struct Queued {
     pub subscription_ids: Vec<NonZeroU32>,
 }
 
-impl wire::Letter {
+impl wire::Publication {
     pub fn message(&self) -> Message<'_> {
         Message {
             data: &self.payload,
@@ -90,8 +90,8 @@ impl wire::Letter {
     }
 }
 
-impl From<Letter> for wire::Letter {
-    fn from(letter: Letter) -> Self {
+impl From<Publication> for wire::Publication {
+    fn from(letter: Publication) -> Self {
         Self {
             topic: letter.topic.as_str().to_owned(),
             headers: letter.headers,
@@ -100,10 +100,10 @@ impl From<Letter> for wire::Letter {
     }
 }
 
-impl TryFrom<wire::Letter> for Letter {
+impl TryFrom<wire::Publication> for Publication {
     type Error = Refusal;
 
-    fn try_from(letter: wire::Letter) -> Result<Self, Refusal> {
+    fn try_from(letter: wire::Publication) -> Result<Self, Refusal> {
         Ok(Self {
             topic: TopicId::plain(letter.topic.as_bytes())?,
             headers: letter.headers,
@@ -140,7 +140,7 @@ impl From<&Opening> for wire::Claim {
     fn from(opening: &Opening) -> Self {
         let will = |will: &Will| wire::Will {
             // Copies, so that a will does not keep the buffer that it came in alive.
-            letter: wire::Letter {
+            letter: wire::Publication {
                 topic: will.letter.topic.as_str().to_owned(),
                 headers: Bytes::copy_from_slice(&will.letter.headers),
                 payload: Bytes::copy_from_slice(&will.letter.payload),

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, TryFutureExt};
 use prost::Message;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -18,7 +18,7 @@ use trefoil_adapter::model::{BrokerId, Refusal};
 use trefoil_adapter::stored::Pending;
 
 use super::Sessions;
-use super::wills::Testaments;
+use super::peer_wills::PeerWills;
 use super::wire::{Action, Claim, Claims, Owner};
 
 /// How long a new connection waits for an earlier one to end, or for a silent peer.
@@ -30,7 +30,7 @@ const OUTRANKED: Bytes = Bytes::from_static(&[1]);
 pub struct Presence {
     /// A connection is here until its session is saved and its will is dealt with.
     pub seats: HashMap<String, Arc<Seat>>,
-    pub testaments: Testaments,
+    pub peer_wills: PeerWills,
     /// Until a client has connected here, peers need to be told nothing.
     has_had_clients: bool,
 }
@@ -75,7 +75,7 @@ impl Sessions {
         claim.owner = hub.stamp().into();
         presence.has_had_clients = true;
         let peers = self.peers();
-        claim.settled = presence.testaments.supersede(&claim);
+        claim.settled = presence.peer_wills.supersede(&claim);
         let seat = Arc::new(Seat {
             claim: claim.clone().into(),
             owner: claim.owner,
@@ -121,7 +121,7 @@ impl Sessions {
         let (hub, mut presence) = (&self.backend.hub, self.presence());
         let (mut leaving, mut answer) = (Vec::new(), Bytes::new());
         if let Some(peer) = claims.all_of {
-            presence.testaments.forget(peer);
+            presence.peer_wills.forget(peer);
         }
         for claim in claims.all {
             hub.observe(claim.owner.into());
@@ -133,7 +133,7 @@ impl Sessions {
                 Some(seat) => leaving.push(seat.oust(&claim)),
                 None => {}
             }
-            presence.testaments.keep(claim);
+            presence.peer_wills.keep(claim);
         }
         Box::pin(async move {
             let _ = timeout(TAKEOVER_PATIENCE, vacated(leaving)).await;
@@ -145,7 +145,7 @@ impl Sessions {
     pub(super) fn introduce(&self, peer: BrokerId, wants_all: bool) {
         // Under the lock, so that no later news of a connection can overtake this.
         let presence = self.presence();
-        if !presence.has_had_clients && presence.testaments.is_empty() {
+        if !presence.has_had_clients && presence.peer_wills.is_empty() {
             return;
         }
         self.reunions.send_replace(());
@@ -174,16 +174,10 @@ impl Sessions {
         }
         let request = action.into_bytes();
         let call = |&peer: &BrokerId| {
-            let call = self
-                .backend
-                .hub
-                .ask(peer, super::SERVICE, vec![request.clone()]);
+            let call = (self.backend.hub).ask(peer, &super::SERVICE, request.clone());
             let introduced = self.introduced.clone();
-            self.detach(Box::pin(call.inspect(move |answer| {
-                if answer.is_err() {
-                    lock(&introduced).retain(|known| *known != peer);
-                }
-            })))
+            let call = call.inspect_err(move |_| lock(&introduced).retain(|known| *known != peer));
+            self.backend.hub.detach(call)
         };
         peers.iter().map(call).collect()
     }

@@ -9,7 +9,7 @@ use trefoil_adapter::table::Rows;
 
 use super::super::marks::now_ms;
 use super::Sessions;
-use super::wire::{self, Change, Lease, Row, RowHead};
+use super::wire::{self, Change, Row, RowHead, SessionHead};
 
 /// Half of what a table may hold, which leaves the sessions room to grow.
 const MAX_MIB: usize = 128;
@@ -26,7 +26,7 @@ fn queue_number(id: &TopicId) -> Option<u64> {
     u64::from_str_radix(digits, 16).ok()
 }
 
-fn lease_of(row: &Bytes) -> Option<Lease> {
+fn lease_of(row: &Bytes) -> Option<SessionHead> {
     Some(wire::decode::<RowHead>(row.clone()).ok()?.lease)
 }
 
@@ -37,7 +37,7 @@ pub fn open(rows: &mut Rows, change: Change) -> Result<Bytes, Refusal> {
     let row = match old.transpose()? {
         Some(old) if old.lease.owner == asked.owner => old,
         Some(old) if !change.clean_start && !old.lease.has_expired(now_ms()) => Row {
-            lease: Lease {
+            lease: SessionHead {
                 version: old.lease.version.saturating_add(1),
                 queue: old.lease.queue,
                 ..asked
@@ -115,8 +115,7 @@ impl Sessions {
     /// At the home: removes expired sessions, and the queues that have no session, with their bindings.
     pub(super) async fn sweep_sessions(&self) -> Result<(), Refusal> {
         let stored = &self.backend.stored;
-        let epoch = self.rows.topic().and_then(|topic| stored.epoch(&topic));
-        let epoch = epoch.ok_or(Refusal::Deposed)?;
+        let epoch = self.rows.epoch().ok_or(Refusal::Deposed)?;
         // A row is older than its queue, so the queues are listed first.
         let queues = stored.hub.own_topics(queue_number).into_iter().collect();
         let alive = stored.hub.members().alive();

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use trefoil_adapter::PATIENCE;
+use trefoil_adapter::model::wildcards::matches;
 use trefoil_adapter::model::{Refusal, TopicId};
-use trefoil_adapter::stored::Pending;
-use trefoil_adapter::table::{PATIENCE, Rows};
+use trefoil_adapter::stored::{Pending, ready};
+use trefoil_adapter::table::Rows;
 
-use super::super::filter::matches;
 use super::super::marks::now_ms;
-use super::wire::{self, Action, Letters, Scan};
-use super::{Letter, Sessions, done};
+use super::wire::{self, Action, Publications, Scan};
+use super::{Publication, Sessions};
 
 const MAX_MIB: usize = 128;
 /// Spans an election. A subscriber's deliveries wait this long at most.
@@ -26,7 +26,7 @@ const PAGE_ROWS: usize = 16 * 1024;
 
 #[derive(Default)]
 pub struct RetainedPage {
-    pub letters: Vec<Letter>,
+    pub letters: Vec<Publication>,
     /// What to pass as `after` for the next page, if there may be one.
     pub next: Option<TopicId>,
 }
@@ -35,15 +35,15 @@ impl Sessions {
     /// Sets the topics' retained messages in order, all or none. An empty payload clears one.
     ///
     /// They are published only after this, so that a new subscriber cannot miss both copies.
-    pub fn retain(self: &Arc<Self>, letters: Vec<Letter>) -> Pending<()> {
+    pub fn retain(self: &Arc<Self>, letters: Vec<Publication>) -> Pending<()> {
         self.retain_all(letters.into_iter().map(Into::into).collect())
     }
 
-    pub(super) fn retain_all(self: &Arc<Self>, mut all: Vec<wire::Letter>) -> Pending<()> {
+    pub(super) fn retain_all(self: &Arc<Self>, mut all: Vec<wire::Publication>) -> Pending<()> {
         for letter in &all {
             let id = TopicId::plain(letter.topic.as_bytes());
             if let Err(refusal) = id.and_then(|id| refuse_reserved(&id)) {
-                return done(Err(refusal));
+                return ready(Err(refusal));
             }
         }
         // The core is going to refuse a publish on a topic that has an owner.
@@ -53,18 +53,19 @@ impl Sessions {
             !holder.is_some_and(|it| it.is_owned())
         });
         if all.iter().all(|it| it.payload.is_empty()) && self.retained.topic().is_none() {
-            return done(Ok(()));
+            return ready(Ok(()));
         }
-        let (this, action) = (self.clone(), Action::Retain(Letters { all, next: None }));
-        self.detach(
-            async move {
-                this.retained
-                    .ask(action.into_bytes(), PATIENCE)
-                    .await
-                    .map(drop)
-            }
-            .boxed(),
-        )
+        let (this, action) = (
+            self.clone(),
+            Action::Retain(Publications { all, next: None }),
+        );
+        let asking = async move {
+            this.retained
+                .ask(action.into_bytes(), PATIENCE)
+                .await
+                .map(drop)
+        };
+        self.backend.hub.detach(asking)
     }
 
     /// One page of the retained messages that match `filter`, by topic.
@@ -74,7 +75,7 @@ impl Sessions {
         after: Option<TopicId>,
     ) -> Pending<RetainedPage> {
         if self.retained.topic().is_none() {
-            return done(Ok(RetainedPage::default()));
+            return ready(Ok(RetainedPage::default()));
         }
         let scan = Action::Scan(Scan {
             filter: filter.as_str().to_owned(),
@@ -82,9 +83,9 @@ impl Sessions {
         });
         let this = self.clone();
         Box::pin(async move {
-            let page: Letters =
+            let page: Publications =
                 wire::decode(this.retained.ask(scan.into_bytes(), SCAN_PATIENCE).await?)?;
-            let letters = page.all.into_iter().map(Letter::try_from);
+            let letters = page.all.into_iter().map(Publication::try_from);
             Ok(RetainedPage {
                 letters: letters.collect::<Result<_, _>>()?,
                 next: (page.next.map(|id| TopicId::plain(id.as_bytes()))).transpose()?,
@@ -100,7 +101,7 @@ fn refuse_reserved(id: &TopicId) -> Result<(), Refusal> {
     }
 }
 
-pub fn put(rows: &mut Rows, letters: Letters) -> Result<Bytes, Refusal> {
+pub fn put(rows: &mut Rows, letters: Publications) -> Result<Bytes, Refusal> {
     let mut last = BTreeMap::new();
     for mut letter in letters.all {
         let topic = std::mem::take(&mut letter.topic).into_bytes();
@@ -139,7 +140,7 @@ pub fn scan(rows: &Rows, Scan { filter, after }: &Scan) -> Bytes {
         true => topic[..] == *prefix.as_bytes(),
         false => topic.starts_with(prefix.as_bytes()),
     });
-    let (mut page, mut bytes, now) = (Letters::default(), 0, now_ms());
+    let (mut page, mut bytes, now) = (Publications::default(), 0, now_ms());
     for (seen, (topic, row)) in candidates.enumerate() {
         let topic = String::from_utf8_lossy(topic);
         if matches(filter, &topic)
@@ -168,7 +169,7 @@ pub fn sweep(rows: &mut Rows, start: Bytes) -> Bytes {
     next.unwrap_or_default()
 }
 
-fn unexpired(row: &Bytes, now_ms: u64) -> Option<wire::Letter> {
-    let letter = wire::decode::<wire::Letter>(row.clone()).ok();
+fn unexpired(row: &Bytes, now_ms: u64) -> Option<wire::Publication> {
+    let letter = wire::decode::<wire::Publication>(row.clone()).ok();
     letter.filter(|letter| !letter.marks().expired(now_ms))
 }

@@ -9,19 +9,19 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse};
 use tokio::time::timeout;
 use trefoil_adapter::model::{Principal, Refusal, StoredTopic};
-use trefoil_adapter::stored::Pending;
-use trefoil_adapter::table::PATIENCE;
-use trefoil_log::{Limits, Start};
+use trefoil_adapter::stored::{Pending, ready};
+use trefoil_adapter::{Cursor, PATIENCE};
+use trefoil_log::Start;
 
 use super::super::filter::Filter;
 use super::super::repeats::{Identity, Serial, digest};
 use super::super::wire::Publish;
-use super::feed::{self, Feed};
-use super::ledger::Ledger;
+use super::bindings::bind;
+use super::feed::{self, QueueReader};
 use super::presence::Seat;
-use super::subscribing::bind;
-use super::wire::{self, Action, Change, Claim, Lease, Row};
-use super::{Ack, Event, Opening, Sessions, done};
+use super::saver::RowSaver;
+use super::wire::{self, Action, Change, Claim, Row, SessionHead};
+use super::{Ack, Event, Opening, Sessions};
 
 /// A clean session needs no majority, so it waits only so long for the end of a stored one.
 const DISCARD_WAIT: Duration = Duration::from_secs(2);
@@ -36,12 +36,12 @@ pub struct Session {
     wants_will: bool,
     is_present: bool,
     received: BTreeSet<u16>,
-    pub(super) kept: Option<Box<Kept>>,
+    pub(super) kept: Option<Box<Persistent>>,
 }
 
 /// What only a persistent session has.
-pub(super) struct Kept {
-    pub ledger: Arc<Ledger>,
+pub(super) struct Persistent {
+    pub saver: Arc<RowSaver>,
     pub queue: Arc<OnceLock<StoredTopic>>,
     client_id: Arc<str>,
     backlog_end: u64,
@@ -51,7 +51,7 @@ pub(super) struct Kept {
     /// How far the client's QoS 2 messages were answered before this connection, and are by now.
     answered_before: Serial,
     answered: Option<Serial>,
-    feed: Option<Feed>,
+    feed: Option<QueueReader>,
     failure: Fuse<Pending<()>>,
     waker: Option<Waker>,
 }
@@ -70,12 +70,12 @@ impl Sessions {
             received: BTreeSet::new(),
             kept: None,
         };
-        self.detach(Box::pin(async move {
+        self.backend.hub.detach(async move {
             taking.await?;
             session.restore(&opening).await?;
             session.wants_will = true;
             Ok(session)
-        }))
+        })
     }
 }
 
@@ -86,7 +86,7 @@ impl Session {
         if is_transient && (opening.is_assigned || sessions.rows.topic().is_none()) {
             return Ok(());
         }
-        let lease = Lease {
+        let lease = SessionHead {
             owner: self.seat.owner,
             version: 0,
             expiry_s: opening.expiry_s,
@@ -109,7 +109,7 @@ impl Session {
                     .ask(action.into_bytes(), DISCARD_PATIENCE)
                     .await
             };
-            let _ = timeout(DISCARD_WAIT, self.sessions.detach(discarding.boxed())).await;
+            let _ = timeout(DISCARD_WAIT, self.sessions.backend.hub.detach(discarding)).await;
             return Ok(());
         }
         // Retried any longer, it could land behind its successor's, and take the session back.
@@ -131,10 +131,10 @@ impl Session {
         self.is_present = row.lease.version > 0;
         self.received = row.received.iter().map(|&id| id as u16).collect();
         let (lease, answered) = (row.lease, row.answered);
-        let ledger = Ledger::start(&sessions, opening.client_id.to_string(), row);
-        let kept = self.kept.insert(Box::new(Kept {
-            failure: ledger.failure().fuse(),
-            ledger,
+        let saver = RowSaver::start(&sessions, opening.client_id.to_string(), row);
+        let kept = self.kept.insert(Box::new(Persistent {
+            failure: saver.failure().fuse(),
+            saver,
             queue: Arc::default(),
             client_id: opening.client_id.clone(),
             backlog_end: 0,
@@ -146,10 +146,9 @@ impl Session {
             waker: None,
         }));
         let stored = &sessions.backend.stored;
-        if let Some(queue) = bind(stored, &kept.ledger, self.principal.maker()).await? {
-            let (records, bytes) = (0, 0);
-            let nothing = Limits { records, bytes };
-            let end = stored.read(&queue, 0, Start::Latest, nothing, Duration::ZERO);
+        if let Some(queue) = bind(stored, &kept.saver, self.principal.maker()).await? {
+            let (partition, start) = (0, Start::Latest);
+            let end = stored.locate(&queue, Cursor { partition, start });
             kept.backlog_end = end.await?.next;
             kept.queue.get_or_init(|| queue);
         }
@@ -185,9 +184,9 @@ impl Session {
             return Poll::Pending;
         };
         let feed = kept.feed.get_or_insert_with(|| {
-            let (stored, ledger) = (self.sessions.backend.stored.clone(), kept.ledger.clone());
+            let (stored, saver) = (self.sessions.backend.stored.clone(), kept.saver.clone());
             let client = (self.principal.clone(), kept.client_id.clone());
-            Feed::new(stored, ledger, queue.clone(), client, kept.backlog_end)
+            QueueReader::new(stored, saver, queue.clone(), client, kept.backlog_end)
         });
         feed.flush();
         kept.waker = Some(cx.waker().clone());
@@ -198,7 +197,7 @@ impl Session {
     /// How many queued messages the client has been given and has not finished with.
     pub fn in_flight(&self) -> usize {
         let feed = self.kept.as_ref().and_then(|kept| kept.feed.as_ref());
-        feed.map_or(0, Feed::in_flight)
+        feed.map_or(0, QueueReader::in_flight)
     }
 
     pub fn acknowledge(&mut self, packet_id: u16, ack: Ack) {
@@ -244,22 +243,22 @@ impl Session {
 
     /// Stores what was received and released, which must come before PUBREC and PUBCOMP.
     pub fn sync(&mut self) -> Pending<()> {
-        self.copy_received().map_or(done(Ok(())), Ledger::save)
+        self.copy_received().map_or(ready(Ok(())), RowSaver::save)
     }
 
-    fn copy_received(&self) -> Option<&Ledger> {
+    fn copy_received(&self) -> Option<&RowSaver> {
         let kept = self.kept.as_ref()?;
-        let mut row = kept.ledger.row();
+        let mut row = kept.saver.row();
         row.received = self.received.iter().map(|&id| id.into()).collect();
         row.answered = kept.answered;
-        Some(&kept.ledger)
+        Some(&kept.saver)
     }
 
     /// The client has sent DISCONNECT, perhaps with another session expiry interval.
     pub fn disconnect(&mut self, keeps_will: bool, expiry_s: Option<u32>) {
         self.wants_will = keeps_will;
         if let (Some(kept), Some(expiry_s)) = (&self.kept, expiry_s) {
-            kept.ledger.row().lease.expiry_s = expiry_s;
+            kept.saver.row().lease.expiry_s = expiry_s;
             if let Some(will) = &mut self.seat.claim().will {
                 will.delay_s = will.delay_s.min(expiry_s);
             }
@@ -269,9 +268,9 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        let closing = self.copy_received().map(Ledger::close);
+        let closing = self.copy_received().map(RowSaver::close);
         let trim = self.kept.as_ref().and_then(|kept| {
-            let finished = feed::finished(&kept.ledger.row());
+            let finished = feed::finished(&kept.saver.row());
             Some((kept.queue.get()?.clone(), finished)).filter(|_| finished > 0)
         });
         let (sessions, seat) = (self.sessions.clone(), self.seat.clone());

@@ -1,112 +1,24 @@
 //! Publishing wills: those of this broker's clients, and those that a lost broker has left.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use prost::Message;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
-use trefoil_adapter::model::{Batch, BrokerId, Principal, Refusal, TopicId, Wishes};
+use trefoil_adapter::model::{Batch, Principal, Refusal, TopicId, Wishes};
 
 use super::super::marks::{now_ms, start_expiry};
 use super::Sessions;
 use super::presence::Seat;
-use super::wire::{Action, Claim, Owner, Will};
+use super::wire::{Action, Will};
 
-/// The survivors take turns this far apart, so that the first to act has told the others.
-const TURN_MS: u64 = 2000;
 /// A will is published even if it cannot be retained in this time.
 const RETAIN_PATIENCE: Duration = Duration::from_secs(2);
-/// So long, a lost broker that returns can be told not to publish a will again.
-const SETTLED_MS: u64 = 3_600_000;
 /// For the wills that wait out their delays. One that finds no room is published at once.
 pub const ALL_WAITING_BYTES: usize = 64 << 20;
 /// What a waiting will costs besides its own bytes.
 const WAITING_BYTES: usize = 2048;
-
-/// The wills of the clients of other brokers, by client id.
-#[derive(Default)]
-pub struct Testaments(HashMap<String, Testament>);
-
-struct Testament {
-    owner: Owner,
-    /// `None` once a survivor has published it.
-    will: Option<Box<Will>>,
-    /// When its broker was found to be lost.
-    orphaned_ms: Option<u64>,
-}
-
-impl Testaments {
-    /// Notes a peer's connection, in place of any earlier one.
-    pub fn keep(&mut self, claim: Claim) {
-        if (self.0.get(&claim.client_id)).is_some_and(|kept| kept.owner > claim.owner) {
-            return;
-        }
-        let testament = Testament {
-            owner: claim.owner,
-            will: claim.will,
-            orphaned_ms: None,
-        };
-        match testament.will {
-            Some(_) => self.0.insert(claim.client_id, testament),
-            None => self.0.remove(&claim.client_id),
-        };
-    }
-
-    pub fn forget(&mut self, broker: u64) {
-        self.0.retain(|_, kept| kept.owner.broker != broker);
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// The client has come here. Answers its earlier connection, if a survivor published that one's will.
-    pub fn supersede(&mut self, claim: &Claim) -> Option<Owner> {
-        let earlier = self.0.remove(&claim.client_id)?;
-        earlier.will.is_none().then_some(earlier.owner)
-    }
-
-    /// Another broker has dealt with a will: the client's own, or else a survivor.
-    pub fn settle(&mut self, claim: &Claim) {
-        match self.0.get_mut(&claim.client_id) {
-            Some(kept) if kept.owner != claim.owner => {}
-            Some(kept) if claim.settled.is_some() => kept.will = None,
-            _ => drop(self.0.remove(&claim.client_id)),
-        }
-    }
-
-    /// Takes the wills of lost brokers that it is this broker's turn to publish.
-    fn take_due(&mut self, alive: &[BrokerId], turn: u64, now: u64) -> Vec<Claim> {
-        let mut due = Vec::new();
-        self.0.retain(|client_id, kept| {
-            if alive.contains(&BrokerId(kept.owner.broker)) {
-                kept.orphaned_ms = None;
-                return kept.will.is_some();
-            }
-            let orphaned = *kept.orphaned_ms.get_or_insert(now);
-            let is_due = |will: &mut Box<Will>| {
-                let delayed = orphaned + u64::from(will.delay_s) * 1000;
-                let due = will.due_ms.unwrap_or(delayed).max(orphaned);
-                due.saturating_add(turn * TURN_MS) <= now
-            };
-            if let Some(will) = kept.will.take_if(is_due) {
-                kept.orphaned_ms = Some(now);
-                due.push(Claim {
-                    client_id: client_id.clone(),
-                    owner: kept.owner,
-                    clean_start: false,
-                    will: Some(will),
-                    settled: Some(kept.owner),
-                });
-                return true;
-            }
-            kept.will.is_some() || now < orphaned + SETTLED_MS
-        });
-        due
-    }
-}
 
 impl Sessions {
     /// A connection has ended: publishes its will when that is due, unless the client returns first.
@@ -154,7 +66,7 @@ impl Sessions {
         let (alive, me) = (self.backend.hub.members().alive(), self.backend.hub.id);
         // Even the first waits, for a broker that was only frozen links again at once.
         let turn = 1 + alive.iter().filter(|&&other| other < me).count() as u64;
-        let due = self.presence().testaments.take_due(&alive, turn, now_ms());
+        let due = self.presence().peer_wills.take_due(&alive, turn, now_ms());
         let peers = self.peers();
         for mut claim in due {
             let (this, will) = (self.clone(), claim.will.take());
@@ -166,7 +78,7 @@ impl Sessions {
     }
 
     /// Whose will it is, if that user may still publish there.
-    fn testator(&self, name: Arc<str>, topic: &str) -> Result<Principal, Refusal> {
+    fn will_author(&self, name: Arc<str>, topic: &str) -> Result<Principal, Refusal> {
         let principal = self.backend.hub.access.principal_of(&name)?;
         principal.may_write(&TopicId::plain(topic.as_bytes())?)?;
         Ok(principal)
@@ -174,7 +86,7 @@ impl Sessions {
 
     async fn publish_will(self: &Arc<Self>, will: Will) {
         let mut letter = will.letter;
-        let principal = match self.testator(will.publisher.into(), &letter.topic) {
+        let principal = match self.will_author(will.publisher.into(), &letter.topic) {
             Ok(principal) => principal,
             Err(why) => return warn!("a will on {:?} was not published: {why}", letter.topic),
         };
@@ -182,7 +94,7 @@ impl Sessions {
         if will.retain {
             let retaining = self.retain_all(vec![letter.clone()]);
             let topic = letter.topic.clone();
-            let retaining = self.detach(Box::pin(async move {
+            let retaining = self.backend.hub.detach(Box::pin(async move {
                 (retaining.await)
                     .inspect_err(|why| warn!("a will on {topic:?} was not retained: {why}"))
             }));

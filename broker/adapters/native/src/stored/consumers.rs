@@ -6,15 +6,17 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use futures_util::{FutureExt, TryFutureExt};
-use trefoil_adapter::groups::{ConsumerId, Groups, Presence, Reading, consumer_of};
+use trefoil_adapter::groups::{
+    ConsumerId, Groups, Presence, Reading, Role, consumer_of, group_name,
+};
 use trefoil_adapter::model::Refusal;
-use trefoil_adapter::reading::{self, NOTHING, group_name};
 use trefoil_adapter::stored::{Pending, StoredTopic};
+use trefoil_adapter::{Cursor, reading};
 use trefoil_log::{Limits, Start};
 use trefoil_proto::bus::{self, response::Payload, stored_response::Answer};
 
 use super::budget::Charge;
-use super::{Event, Outcome, Session, convert};
+use super::{Event, Outcome, StoredRequests, convert};
 use crate::responses;
 
 const POLL_WAIT: Duration = Duration::from_secs(20);
@@ -27,7 +29,7 @@ const MAX_PAGE_RECORDS: u64 = 16 * 1024;
 pub struct Consumer {
     id: ConsumerId,
     topic: StoredTopic,
-    source: Source,
+    source: ReadFrom,
     /// The credit that is left.
     records: u64,
     bytes: i64,
@@ -39,20 +41,20 @@ pub struct Consumer {
     _charge: Charge,
 }
 
-enum Source {
+enum ReadFrom {
     /// A group, until the member has left it.
     Member(Option<Arc<Groups>>),
-    Alone(Vec<(u32, Start)>),
+    Alone(Vec<Cursor>),
 }
 
-pub enum News {
+pub enum ReadEvent {
     Read(Result<Reading, Refusal>),
     PauseOver,
     Cancelled,
 }
 
 impl Consumer {
-    fn new(id: ConsumerId, topic: StoredTopic, source: Source, charge: Charge) -> Box<Self> {
+    fn new(id: ConsumerId, topic: StoredTopic, source: ReadFrom, charge: Charge) -> Box<Self> {
         Box::new(Self {
             id,
             topic,
@@ -73,8 +75,8 @@ impl Consumer {
     fn leave(&mut self) -> Option<Pending<()>> {
         self.under_way.iter().for_each(AbortHandle::abort);
         match &mut self.source {
-            Source::Member(groups) => Some(groups.take()?.leave(&self.topic, &self.id)),
-            Source::Alone(_) => None,
+            ReadFrom::Member(groups) => Some(groups.take()?.leave(&self.topic, &self.id)),
+            ReadFrom::Alone(_) => None,
         }
     }
 
@@ -85,7 +87,7 @@ impl Consumer {
             self.records = self.records.saturating_sub(batch.records.count() as u64);
             self.bytes -= bytes as i64;
         }
-        if let Source::Alone(from) = &mut self.source {
+        if let ReadFrom::Alone(from) = &mut self.source {
             *from = reading::going_on(&reading.next);
         }
         let partitions = reading.next.iter().map(|&(partition, _)| partition);
@@ -93,12 +95,12 @@ impl Consumer {
         before != self.partitions || !reading.deliveries.is_empty() || !reading.gaps.is_empty()
     }
 
-    fn begin(&mut self, work: BoxFuture<'static, News>) -> BoxFuture<'static, Event> {
+    fn begin(&mut self, work: BoxFuture<'static, ReadEvent>) -> BoxFuture<'static, Event> {
         let (id, (work, handle)) = (self.id.clone(), abortable(work));
         if let Some(earlier) = self.under_way.replace(handle) {
             earlier.abort();
         }
-        Box::pin(work.map(|news| Event::Consumer(id, news.unwrap_or(News::Cancelled))))
+        Box::pin(work.map(|news| Event::Consumer(id, news.unwrap_or(ReadEvent::Cancelled))))
     }
 }
 
@@ -108,7 +110,7 @@ impl Drop for Consumer {
     }
 }
 
-impl Session {
+impl StoredRequests {
     pub(super) fn join(
         &self,
         topic: StoredTopic,
@@ -123,16 +125,17 @@ impl Session {
             }
             let mut from = convert::origins(&topic, &join.from, settings.start, join.partition)?;
             let stored = &self.services.stored;
-            let found = reading::fetch(stored, &topic, from.clone(), NOTHING, Duration::ZERO);
+            let (limits, wait) = (Limits::NOTHING, Duration::ZERO);
+            let found = reading::fetch(stored, &topic, from.clone(), limits, wait);
             return Ok(Box::pin(async move {
                 // "Latest" means as of the answer. An offset stays, so that a gap before it is told.
-                for ((_, start), (_, offset)) in from.iter_mut().zip(found.await?.next) {
+                for (Cursor { start, .. }, (_, offset)) in from.iter_mut().zip(found.await?.next) {
                     if !matches!(start, Start::Offset(_)) {
                         *start = Start::Offset(offset);
                     }
                 }
                 let id = uuid::Uuid::new_v4().simple().to_string().into();
-                let consumer = Consumer::new(id, topic, Source::Alone(from), charge);
+                let consumer = Consumer::new(id, topic, ReadFrom::Alone(from), charge);
                 let settings = convert::wire_settings(&settings);
                 Ok(Outcome::Joined(consumer, Some(settings)))
             }));
@@ -143,11 +146,11 @@ impl Session {
             return Err(Refusal::Invalid(why.into()));
         }
         let (groups, group) = (self.services.groups.clone(), group_name(&join.group)?);
-        let presence = Presence::Connection;
+        let presence = (Presence::Connection, Role::Shared);
         let joined = groups.join(&self.principal, &topic, group, settings, presence);
         Ok(Box::pin(joined.map_ok(|joined| {
-            let consumer =
-                Consumer::new(joined.consumer, topic, Source::Member(Some(groups)), charge);
+            let source = ReadFrom::Member(Some(groups));
+            let consumer = Consumer::new(joined.consumer, topic, source, charge);
             Outcome::Joined(consumer, Some(convert::wire_settings(&joined.settings)))
         })))
     }
@@ -175,7 +178,7 @@ impl Session {
     /// The id of a consumer that may be in a group. The group knows whether it is.
     pub(super) fn member(&self, id: &str) -> Result<ConsumerId, Refusal> {
         match self.consumers.get(id).map(|consumer| &consumer.source) {
-            Some(Source::Alone(_)) => Err(Refusal::Invalid(
+            Some(ReadFrom::Alone(_)) => Err(Refusal::Invalid(
                 "this consumer reads on its own, and only a group keeps a position".into(),
             )),
             _ => consumer_of(&self.principal, id),
@@ -198,28 +201,28 @@ impl Session {
             };
             (limits, POLL_WAIT)
         } else {
-            (NOTHING, Duration::ZERO)
+            (Limits::NOTHING, Duration::ZERO)
         };
         let (services, topic) = (&self.services, &consumer.topic);
         let read = match &consumer.source {
-            Source::Member(_) => services.groups.poll(topic, &consumer.id, limits, wait),
-            Source::Alone(from) => {
+            ReadFrom::Member(_) => services.groups.poll(topic, &consumer.id, limits, wait),
+            ReadFrom::Alone(from) => {
                 reading::fetch(&services.stored, topic, from.clone(), limits, wait).boxed()
             }
         };
         consumer.awaits_credit = false;
         self.events
-            .push(consumer.begin(read.map(News::Read).boxed()));
+            .push(consumer.begin(read.map(ReadEvent::Read).boxed()));
     }
 
-    pub(super) fn hear(&mut self, id: ConsumerId, news: News, out: &mut BytesMut) {
+    pub(super) fn hear(&mut self, id: ConsumerId, news: ReadEvent, out: &mut BytesMut) {
         let Some(consumer) = self.consumers.get_mut(&id) else {
             return;
         };
         let pause = match news {
-            News::Cancelled => return,
-            News::PauseOver => return self.read(&id),
-            News::Read(Ok(mut reading)) => {
+            ReadEvent::Cancelled => return,
+            ReadEvent::PauseOver => return self.read(&id),
+            ReadEvent::Read(Ok(mut reading)) => {
                 let mut has_more = consumer.take_in(&reading);
                 let has_credit = consumer.has_credit();
                 consumer.awaits_credit = !has_credit;
@@ -232,14 +235,14 @@ impl Session {
                 }
                 CHECK_INTERVAL
             }
-            News::Read(Err(
+            ReadEvent::Read(Err(
                 Refusal::Unavailable(_)
                 | Refusal::Deposed
                 | Refusal::Unconfirmed
                 | Refusal::Disk(_)
                 | Refusal::ShuttingDown,
             )) => RETRY_PAUSE,
-            News::Read(Err(refusal)) => {
+            ReadEvent::Read(Err(refusal)) => {
                 self.consumers.swap_remove(&id);
                 let answer = Some(Answer::Page(bus::Page {
                     consumer: id.to_string(),
@@ -249,7 +252,7 @@ impl Session {
                 return responses::put(0, Payload::Stored(bus::StoredResponse { answer }), out);
             }
         };
-        let pause = tokio::time::sleep(pause).map(|()| News::PauseOver);
+        let pause = tokio::time::sleep(pause).map(|()| ReadEvent::PauseOver);
         if let Some(consumer) = self.consumers.get_mut(&id) {
             self.events.push(consumer.begin(pause.boxed()));
         }

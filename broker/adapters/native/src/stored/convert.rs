@@ -3,26 +3,15 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use trefoil_adapter::Cursor;
 use trefoil_adapter::groups::{GroupSettings, GroupStatus, Position, WorkQueue};
-use trefoil_adapter::model::{DurableSettings, Refusal, TopicId};
-use trefoil_adapter::reading::{ACK_TIMEOUT, check_partition};
+use trefoil_adapter::model::{Refusal, TopicId};
+use trefoil_adapter::reading::{self, ACK_TIMEOUT};
 use trefoil_adapter::stored::{Details, StoredTopic};
 use trefoil_log::{Acks, Start};
 use trefoil_proto::bus::{self, start::At, stored_response::Answer};
 
 use crate::responses;
-
-pub fn durable_settings(given: bus::DurableSettings) -> DurableSettings {
-    let default = DurableSettings::default();
-    DurableSettings {
-        partitions: match given.partitions {
-            0 => default.partitions,
-            count => count,
-        },
-        retention: given.retention_ms.map_or(default.retention, unless_zero),
-        retention_bytes: (given.retention_bytes > 0).then_some(given.retention_bytes),
-    }
-}
 
 fn unless_zero(ms: u64) -> Option<Duration> {
     (ms > 0).then(|| Duration::from_millis(ms))
@@ -52,7 +41,7 @@ pub fn start(given: Option<bus::Start>) -> Start {
 /// Positions in the topic, at most one in each partition.
 pub fn positions(topic: &StoredTopic, given: &[bus::Position]) -> Result<Vec<Position>, Refusal> {
     let all = given.iter().map(|at| (at.partition, at.offset)).collect();
-    trefoil_adapter::reading::check_positions(topic, all)
+    reading::check_positions(topic, all)
 }
 
 /// Runs of consecutive offsets.
@@ -61,7 +50,7 @@ pub fn ranges(
     given: &[bus::Position],
 ) -> Result<Vec<(u32, Range<u64>)>, Refusal> {
     let all = given.iter().map(|at| (at.partition, at.offset)).collect();
-    trefoil_adapter::reading::ranges(topic, all)
+    reading::ranges(topic, all)
 }
 
 /// Where a reader without a group begins.
@@ -70,17 +59,11 @@ pub fn origins(
     from: &[bus::Position],
     start: Start,
     partition: Option<u32>,
-) -> Result<Vec<(u32, Start)>, Refusal> {
-    if !from.is_empty() {
-        let from = positions(topic, from)?.into_iter();
-        return Ok(from
-            .map(|(at, offset)| (at, Start::Offset(offset)))
-            .collect());
+) -> Result<Vec<Cursor>, Refusal> {
+    match from {
+        [] => reading::starting(topic, partition, start),
+        _ => Ok(reading::going_on(&positions(topic, from)?)),
     }
-    Ok(match partition {
-        Some(partition) => vec![(check_partition(topic, partition)?, start)],
-        None => (0..topic.partitions).map(|at| (at, start)).collect(),
-    })
 }
 
 pub fn group_settings(given: bus::GroupSettings) -> Result<GroupSettings, Refusal> {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use budget::{Account, Charge, Totals};
 use bytes::BytesMut;
-use consumers::{Consumer, News};
+use consumers::{Consumer, ReadEvent};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -83,12 +83,12 @@ enum Event {
         charge: Charge,
         outcome: Result<Outcome, Refusal>,
     },
-    Consumer(ConsumerId, News),
+    Consumer(ConsumerId, ReadEvent),
     Retry,
 }
 
 /// Made at a connection's first request for a stored topic.
-pub struct Session {
+pub struct StoredRequests {
     services: Arc<Services>,
     client: ClientId,
     principal: Principal,
@@ -109,7 +109,7 @@ pub struct Session {
     is_blocked: bool,
 }
 
-impl Session {
+impl StoredRequests {
     pub fn new(services: &Arc<Services>, client: ClientId, principal: Principal) -> Box<Self> {
         Box::new(Self {
             services: services.clone(),

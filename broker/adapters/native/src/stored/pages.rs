@@ -94,17 +94,17 @@ fn take_front(deliveries: &mut Vec<Delivery>, mut count: usize) -> Vec<Delivery>
     front
 }
 
-/// The fields of a `Record`, by number.
-struct Record<'a> {
+/// The fields of a `RecordFields`, by number.
+struct RecordFields<'a> {
     numbers: [(u8, u64); 4],
     texts: [(u8, &'a [u8]); 4],
 }
 
-fn records(deliveries: &[Delivery]) -> impl Iterator<Item = Record<'_>> {
+fn records(deliveries: &[Delivery]) -> impl Iterator<Item = RecordFields<'_>> {
     deliveries.iter().flat_map(|delivery| {
         let batch = &delivery.batch;
         let messages = batch.records.iter().zip(batch.offset..);
-        messages.map(|(Message { data, key, headers }, offset)| Record {
+        messages.map(|(Message { data, key, headers }, offset)| RecordFields {
             numbers: [
                 (1, delivery.partition.into()),
                 (2, offset),
@@ -121,7 +121,7 @@ fn records(deliveries: &[Delivery]) -> impl Iterator<Item = Record<'_>> {
     })
 }
 
-impl Record<'_> {
+impl RecordFields<'_> {
     fn texts(&self) -> impl Iterator<Item = &(u8, &[u8])> {
         self.texts.iter().filter(|(_, text)| !text.is_empty())
     }

@@ -6,20 +6,20 @@ use bytes::BytesMut;
 use futures_util::TryFutureExt;
 use prost::Message as _;
 use trefoil_adapter::PATIENCE;
-use trefoil_adapter::groups::{Committer, GroupStatus, Settlement};
+use trefoil_adapter::groups::{Committer, GroupStatus, Settlement, group_name};
 use trefoil_adapter::model::{Message, Refusal, TopicId, check_sizes};
-use trefoil_adapter::reading::{self, MAX_WAIT, check_partition, group_name};
-use trefoil_adapter::stored::{Access, StoredTopic};
+use trefoil_adapter::reading::{self, MAX_WAIT};
+use trefoil_adapter::stored::{Right, StoredTopic, check_partition};
 use trefoil_log::{Append, Limits, Producer, RecordsBuilder};
 use trefoil_proto::bus::{self, stored_request::Action, stored_response::Answer};
 
-use super::{Kind, Outcome, Session, convert};
+use super::{Kind, Outcome, StoredRequests, convert};
 
 const DEFAULT_RECORDS: usize = 1000;
 
 type Started = Result<(), Refusal>;
 
-impl Session {
+impl StoredRequests {
     pub(super) fn start(
         &mut self,
         id: u64,
@@ -38,26 +38,26 @@ impl Session {
         match action.ok_or_else(|| invalid(unknown))? {
             Action::Create(settings) => {
                 let (name, stored) = (name()?, stored.clone());
-                let created = stored.create(&principal, &name, convert::durable_settings(settings));
+                let created = stored.create(&principal, &name, settings.into());
                 self.expect(id, Kind::Create, charge, async move {
                     let created = created.await?;
-                    let topic = stored.find(&principal, &name, Access::Write)?;
+                    let topic = stored.find(&principal, &name, Right::Write)?;
                     let details = stored.details(&topic).await?;
                     Ok(Outcome::Answer(convert::details(&details, created)))
                 });
             }
             Action::Describe(_) => {
-                let details = stored.details(&find(Access::Describe)?);
+                let details = stored.details(&find(Right::Describe)?);
                 let work = details.map_ok(|it| Outcome::Answer(convert::details(&it, false)));
                 self.expect(id, Kind::Other, charge, work);
             }
             Action::Produce(produce) => {
-                let work = self.produce(&find(Access::Write)?, &produce, bytes)?;
+                let work = self.produce(&find(Right::Write)?, &produce, bytes)?;
                 self.expect(id, write, charge, work);
             }
-            Action::Fetch(fetch) => self.fetch(id, &find(Access::Read)?, fetch)?,
+            Action::Fetch(fetch) => self.fetch(id, &find(Right::Read)?, fetch)?,
             Action::Join(join) => {
-                let work = self.join(find(Access::Read)?, join)?;
+                let work = self.join(find(Right::Read)?, join)?;
                 self.expect(id, Kind::Other, charge, work);
             }
             Action::Credit(credit) => {
@@ -69,7 +69,7 @@ impl Session {
                 self.answer(id, Ok(Outcome::Quiet), out);
             }
             Action::Commit(commit) => {
-                let topic = find(Access::Read)?;
+                let topic = find(Right::Read)?;
                 let committer = match (&*commit.consumer, &*commit.group) {
                     ("", "") => return Err(invalid("a Commit needs a consumer or a group")),
                     ("", group) => Committer::Outsider(group_name(group)?),
@@ -82,7 +82,7 @@ impl Session {
                 self.expect(id, write, charge, work);
             }
             Action::Settle(settle) => {
-                let topic = find(Access::Read)?;
+                let topic = find(Right::Read)?;
                 let settlement = Settlement {
                     done: convert::ranges(&topic, &settle.done)?,
                     retry: convert::ranges(&topic, &settle.retry)?,
@@ -97,25 +97,25 @@ impl Session {
             },
             Action::GetGroups(bus::GetGroups { group }) => {
                 let group = (!group.is_empty()).then(|| group_name(&group));
-                let all = groups.describe(&find(Access::Read)?, group.transpose()?);
+                let all = groups.describe(&find(Right::Read)?, group.transpose()?);
                 let work = all.map_ok(|all| Outcome::Answer(convert::groups(all)));
                 self.expect(id, Kind::Other, charge, work);
             }
             Action::CreateGroup(bus::CreateGroup { group, settings }) => {
-                let (topic, group) = (find(Access::Read)?, group_name(&group)?);
+                let (topic, group) = (find(Right::Read)?, group_name(&group)?);
                 let settings = convert::group_settings(settings.unwrap_or_default())?;
                 let created = groups.create(&principal, &topic, group, settings);
                 self.expect(id, write, charge, created.map_ok(one_group));
             }
             Action::ResetGroup(reset) => {
-                let (topic, group) = (find(Access::Read)?, group_name(&reset.group)?);
+                let (topic, group) = (find(Right::Read)?, group_name(&reset.group)?);
                 let partition = reset.partition.map(|it| check_partition(&topic, it));
                 let to = convert::start(reset.to);
                 let reset = groups.reset(&topic, group, partition.transpose()?, to);
                 self.expect(id, write, charge, reset.map_ok(one_group));
             }
             Action::DeleteGroup(bus::DeleteGroup { group }) => {
-                let deleted = groups.delete(&find(Access::Read)?, group_name(&group)?);
+                let deleted = groups.delete(&find(Right::Read)?, group_name(&group)?);
                 self.expect(id, write, charge, deleted.map_ok(|()| Outcome::Done));
             }
         }

@@ -6,7 +6,7 @@ use trefoil_adapter::Sifted;
 use trefoil_proto::bus::{self, request::Payload, stored_request::Action};
 use trefoil_proto::data::wire::Fields;
 
-use super::Session;
+use super::StoredRequests;
 
 const HEARTBEAT: u64 = 5;
 const STORED: u64 = 7;
@@ -21,7 +21,7 @@ pub fn is_urgent(request: &bus::StoredRequest) -> bool {
     )
 }
 
-impl Session {
+impl StoredRequests {
     /// Serves a frame out of turn if it is urgent. Heartbeats go too, or they would fill the window.
     pub fn overtake(&mut self, body: &[u8], out: &mut BytesMut) -> Sifted {
         let Some(bus::Request { payload, id }) = may_be_urgent(body)

@@ -21,54 +21,34 @@ pub fn change_to_wire(change: Change) -> wire::Change {
     let (id, change) = match change {
         Change::Topic(id, Mention::Publishers(count)) => (id, change::Change::Publishers(count)),
         Change::Topic(id, Mention::Claim(claim, publishers)) => {
-            let Claim {
-                stamp,
-                name,
-                publisher,
-                owner,
-                memory,
-            } = &*claim;
-            let memory = memory.map(|limits| wire::Memory {
+            let memory = claim.memory.map(|limits| wire::Memory {
                 retention_ms: limits.retention.as_millis() as u64,
                 max_bytes: limits.max_bytes as u64,
                 publishers,
             });
-            (
-                id,
-                change::Change::Claim(wire::Claim {
-                    time: stamp.time,
-                    name: name.to_string(),
-                    publisher: publisher.to_string(),
-                    owner: *owner,
-                    memory,
-                }),
-            )
+            let claim = wire::Claim {
+                time: claim.stamp.time,
+                name: claim.name.to_string(),
+                publisher: claim.publisher.to_string(),
+                owner: claim.owner,
+                memory,
+            };
+            (id, change::Change::Claim(claim))
         }
         Change::Definition(it) => (TopicId::default(), change::Change::Definition(it.to_wire())),
         Change::TopicEnded(id, ending) => {
-            let code = ENDINGS
-                .iter()
-                .find(|(known, _)| *known == ending)
-                .map(|&(_, code)| code);
-            (id, change::Change::Ended(code.unwrap_or_default().into()))
+            let found = ENDINGS.iter().find(|(known, _)| *known == ending);
+            (id, change::Change::Ended(found.map_or(0, |it| it.1.into())))
         }
-        Change::Interest(
-            Interest {
-                selector,
-                filter,
-                group,
-                user,
-            },
-            count,
-        ) => {
+        Change::Interest(it, count) => {
             let interest = wire::Interest {
-                incarnation: scope_to_wire(selector.scope),
-                filter,
-                group: group.map(|name| name.to_string()),
+                incarnation: scope_to_wire(it.selector.scope),
+                filter: it.filter,
+                group: it.group.map(|name| name.to_string()),
                 count,
-                user: user.map(|name| name.to_string()),
+                user: it.user.map(|name| name.to_string()),
             };
-            (selector.text, change::Change::Interest(interest))
+            (it.selector.text, change::Change::Interest(interest))
         }
     };
     wire::Change {
@@ -84,64 +64,35 @@ pub fn change_from_wire(
     let plain = || TopicId::plain(id.as_bytes()).ok();
     Some(match change? {
         change::Change::Publishers(count) => Change::Topic(plain()?, Mention::Publishers(count)),
-        change::Change::Claim(wire::Claim {
-            time,
-            name,
-            publisher,
-            owner,
-            memory,
-        }) => {
-            let publishers = memory.map_or(1, |memory| memory.publishers);
-            let memory = memory.map(|memory| MemoryLimits {
-                retention: Duration::from_millis(memory.retention_ms),
-                max_bytes: memory.max_bytes as usize,
-            });
-            let id = plain()?;
-            let name = if name == id.as_str() {
-                id.to_name()
-            } else {
-                name.into()
+        change::Change::Claim(it) => {
+            let (id, time) = (plain()?, it.time);
+            let claim = Claim {
+                stamp: Stamp { time, broker },
+                name: id.share_name(&it.name),
+                publisher: it.publisher.into(),
+                owner: it.owner,
+                memory: it.memory.map(|memory| MemoryLimits {
+                    retention: Duration::from_millis(memory.retention_ms),
+                    max_bytes: memory.max_bytes as usize,
+                }),
             };
-            Change::Topic(
-                id,
-                Mention::Claim(
-                    Arc::new(Claim {
-                        stamp: Stamp { time, broker },
-                        name,
-                        publisher: publisher.into(),
-                        owner,
-                        memory,
-                    }),
-                    publishers,
-                ),
-            )
+            let publishers = it.memory.map_or(1, |memory| memory.publishers);
+            Change::Topic(id, Mention::Claim(Arc::new(claim), publishers))
         }
         change::Change::Definition(it) => Change::Definition(Statement::from_wire(&it)?),
         change::Change::Ended(code) => {
-            let ending = ENDINGS.iter().find(|&&(_, known)| i32::from(known) == code);
-            Change::TopicEnded(
-                plain()?,
-                ending.map_or(Ending::Deleted, |&(ending, _)| ending),
-            )
+            let found = ENDINGS.iter().find(|&&(_, known)| i32::from(known) == code);
+            Change::TopicEnded(plain()?, found.map_or(Ending::Deleted, |it| it.0))
         }
-        change::Change::Interest(wire::Interest {
-            incarnation,
-            filter,
-            group,
-            count,
-            user,
-        }) => {
-            // A copy, since a slice would keep the whole frame alive.
-            let filter = filter.map(|key| key.to_vec().into());
-            Change::Interest(
-                Interest {
-                    selector: selector_from_wire(&id, incarnation)?,
-                    filter,
-                    group: group.map(Into::into),
-                    user: user.map(Into::into),
-                },
-                count,
-            )
+        change::Change::Interest(it) => {
+            let interest = Interest {
+                selector: selector_from_wire(&id, it.incarnation)?,
+                // A copy, since a slice would keep the whole frame alive.
+                filter: it.filter.map(|key| key.to_vec().into()),
+                group: it.group.map(Into::into),
+                user: it.user.map(Into::into),
+            };
+            Change::Interest(interest, it.count)
         }
     })
 }

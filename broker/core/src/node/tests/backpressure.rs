@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::rig::*;
+use super::Rig;
 use crate::Limits;
 use crate::model::*;
+use crate::rig::*;
 
 static KILOBYTE: [u8; 1000] = [0; 1000];
 
@@ -52,7 +53,7 @@ fn a_stalled_reader_is_told_exactly_what_it_missed_and_is_trusted_again_after_a_
         rig.read(reader)[10..],
         [Heard::Notice(NoticeKind::Missed(100), false)]
     );
-    assert_eq!(rig.nodes[1].router.counters().drops, 100);
+    assert_eq!(rig.nodes[1].router().counters().drops, 100);
     rig.pass(Duration::from_secs(61));
     assert_eq!(fill(&mut rig, writer, "t"), 10);
 }
@@ -121,13 +122,13 @@ fn listings_that_are_never_read_count_against_the_overall_budget() {
     let stuck = [(); 5].map(|()| {
         let client = rig.connect(0);
         rig.start(client, &Command::ListTopics);
-        let sinks = &mut rig.nodes[0].router.sinks;
+        let sinks = rig.nodes[0].sinks_mut();
         let taken = sinks.take_load(client.1, Duration::ZERO, &mut Vec::new());
         assert_eq!(taken, Ok(()));
         client.1
     });
     let listing = rig.ask(healthy, &Command::ListTopics);
     assert!(matches!(listing, Reply::Listing(topics) if topics.len() == 2000));
-    let sinks = &rig.nodes[0].router.sinks;
+    let sinks = rig.nodes[0].sinks();
     assert_eq!(stuck.iter().filter(|&&id| sinks.is_open(id)).count(), 1);
 }

@@ -6,15 +6,15 @@ use bytes::Bytes;
 use prost::Message as _;
 use trefoil_fuzz::{Shape, samples};
 use trefoil_proto::frame;
-use trefoil_proto::mesh::{self as wire, change, control_frame, cursor, ordered_frame::Body};
+use trefoil_proto::mesh::{self as wire, change, control_frame, ordered_frame::Body};
 
-use super::rig::{by_id, create, declare, id, subscribe};
 use crate::Limits;
 use crate::mesh::LinkId;
 use crate::mesh::frames::{Frame, Ordered};
 use crate::mesh::wire::{self as convert, Sender};
 use crate::model::*;
 use crate::node::{NewClient, Node, TICK};
+use crate::rig::{Runner, by_id, create, declare, id, subscribe};
 use crate::router::{Arena, Encoding, Route, records};
 
 const PEER: Sender = Sender {
@@ -86,7 +86,6 @@ struct Scene {
     clients: [ClientId; 2],
     now: Now,
     last_number: u64,
-    last_cursor: u64,
     /// Of the memory topic "kept", once the node has told the peer.
     kept: u64,
 }
@@ -95,7 +94,7 @@ impl Scene {
     fn new() -> Self {
         let (config, now) = (Limits::default(), Now::default());
         let mut node = Node::new(BrokerId(1 << 32), config.clone(), now);
-        let encoding = node.router.add_encoding(Box::new(Bare));
+        let encoding = node.router().add_encoding(Box::new(Bare));
         let clients = [(); 2].map(|()| {
             let principal = Principal::trusted("alice");
             node.connect(NewClient {
@@ -117,7 +116,7 @@ impl Scene {
             number: 0,
         };
         let link = node
-            .mesh
+            .mesh_mut()
             .greeted(convert::hello_from_wire(hello, PEER.ip).unwrap())
             .unwrap();
         Self {
@@ -126,7 +125,6 @@ impl Scene {
             clients,
             now,
             last_number: 0,
-            last_cursor: 0,
             kept: 0,
         }
     }
@@ -141,9 +139,9 @@ impl Scene {
                 .and_then(|frame| convert::control_from_wire(frame, PEER.ip))
             {
                 self.node
-                    .mesh
+                    .mesh_mut()
                     .receive_control(self.link, control, self.now.uptime);
-                self.node.settle(self.now.uptime);
+                self.node.conclude(self.now.uptime);
             }
             if let Some(number) = step.command.map(|number| number as usize % 8) {
                 let client = self.clients[usize::from((2..5).contains(&number))];
@@ -168,7 +166,7 @@ impl Scene {
         );
         self.node
             .receive_ordered(self.link, ordered, self.now.uptime);
-        self.node.settle(self.now.uptime);
+        self.node.conclude(self.now.uptime);
     }
 
     /// A tick passes, in which the clients publish and read, and the peer acknowledges changes.
@@ -186,17 +184,16 @@ impl Scene {
                 },
             );
         }
-        self.node.publish(self.clients[0], &batch, true, self.now);
+        self.node.publish(self.clients[0], &batch, self.now);
         self.now.uptime += TICK;
         self.node.tick(self.now);
         self.node.do_chores();
-        self.node.settle(self.now.uptime);
-        while let Ok(Some(ordered)) = self.node.mesh.next_ordered(self.link) {
+        self.node.conclude(self.now.uptime);
+        while let Ok(Some(ordered)) = self.node.mesh_mut().next_ordered(self.link) {
             match ordered {
                 Ordered::Numbered(_, Frame::Changes { version, .. }) => {
                     self.hear(ordered_frame(Body::Applied(version)))
                 }
-                Ordered::Numbered(_, Frame::Cursor { cursor, .. }) => self.last_cursor = cursor,
                 Ordered::Numbered(_, Frame::Batch(_, pieces)) => {
                     assert!(records::parse(&pieces.concat().into()).is_some())
                 }
@@ -206,31 +203,35 @@ impl Scene {
         for client in self.clients {
             let _ = self
                 .node
-                .router
-                .sinks
+                .sinks_mut()
                 .take_load(client, self.now.uptime, &mut Vec::new());
         }
-        if let Some(holder) = self.node.catalogue.holder(&id("kept")) {
+        if let Some(holder) = self.node.catalogue().holder(&id("kept")) {
             self.kept = holder.incarnation().0;
         }
     }
 
     /// Whatever the peer has said, it leaves nothing behind. Answers whether it was still linked.
     fn end(mut self) -> bool {
-        let was_linked = self.node.mesh.next_control(self.link).is_ok();
+        let was_linked = self.node.mesh_mut().next_control(self.link).is_ok();
         self.node.status();
-        self.node.metrics();
-        self.node.mesh.lose(PEER.id, "the test is over");
+        self.node.metrics(None);
+        self.node.mesh_mut().lose(PEER.id, "the test is over");
         self.go_on();
-        assert!(self.node.catalogue.table(PEER.id).is_none());
-        assert!(self.node.pending.is_empty(), "a request still waits");
+        assert!(self.node.catalogue().table(PEER.id).is_none());
         assert!(
             self.clients
                 .iter()
-                .all(|&client| !self.node.router.sinks.is_held(client)),
+                .all(|&it| self.node.clients().is_idle(it)),
+            "a request still waits"
+        );
+        assert!(
+            self.clients
+                .iter()
+                .all(|&client| !self.node.sinks().is_held(client)),
             "a publisher still waits"
         );
-        let [earlier, later] = [(); 2].map(|()| self.node.mesh.stamp(self.now.uptime));
+        let [earlier, later] = [(); 2].map(|()| self.node.mesh_mut().stamp(self.now.uptime));
         assert!(earlier < later, "the clock has stopped");
         was_linked
     }
@@ -403,43 +404,20 @@ fn sessions() -> [Vec<u8>; 3] {
 
     let (as_home, scene) = start(&[1, 2]);
     let kept = scene.kept;
-    let cursor = |request| {
-        ordered(Body::Cursor(wire::Cursor {
-            id: "kept".into(),
-            number: 1,
-            request: Some(request),
-        }))
-    };
-    let topics = vec![wire::Selector {
-        text: "kept".into(),
-        incarnation: Some(kept),
-    }];
     let consuming = [
-        cursor(cursor::Request::Start(cursor::Start {
-            incarnation: kept,
-            from_oldest: true,
-        })),
-        cursor(cursor::Request::Credit(100)),
         ordered(Body::Batch(batch("kept", Incarnation(kept)))),
-        cursor(cursor::Request::Credit(1000)),
-        cursor(cursor::Request::End(true)),
         ordered(Body::Refused(wire::Refused {
             id: "kept".into(),
             incarnation: kept,
         })),
-        ordered(Body::Delete(wire::Delete { ticket: 1, topics })),
     ];
 
-    let (as_consumer, scene) = start(&[4, 5]);
-    let feed = wire::Feed {
-        cursor: scene.last_cursor,
-        batch: Some(batch("stored", CLAIMED.incarnation())),
-    };
+    let (as_consumer, _) = start(&[4, 5]);
     let feeding = [
-        ordered(Body::Feed(feed)),
+        ordered(Body::Stored("rest".into())),
         command(7),
         command(6),
-        ordered(Body::Deleted(1)),
+        changes(2, vec![("stored", change::Change::Ended(0))]),
     ];
     [
         [start(&[0, 2, 3]).0, samples::framed(live)].concat(),

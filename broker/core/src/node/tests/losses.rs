@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::bindings::UNDECLARED;
+use super::Rig;
 use super::outages::{AT_RISK, MISSED};
-use super::rig::*;
 use crate::model::*;
 use crate::node::NewClient;
+use crate::rig::*;
 
 fn join(text: &str, group: &str) -> Command {
     let options = SubscribeOptions {
@@ -37,7 +37,7 @@ fn a_group_is_told_when_a_member_goes_with_its_share() {
             rig.read(going);
         }
         if says_goodbye {
-            rig.nodes[1].note_goodbye(going.1);
+            rig.nodes[1].clients_mut().note_goodbye(going.1);
         }
         rig.nodes[1].disconnect(going.1);
         rig.flow();

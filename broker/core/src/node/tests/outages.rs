@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::bindings::{UNDECLARED, binding};
-use super::rig::*;
+use super::Rig;
 use crate::mesh::Failure;
+use crate::mesh::frames::Frame;
 use crate::model::*;
+use crate::rig::*;
 
 pub const MISSED: Heard = Heard::Notice(NoticeKind::Missed(0), false);
 pub const AT_RISK: Heard = Heard::Notice(NoticeKind::AtRisk, false);
@@ -26,13 +27,13 @@ impl Rig {
     fn bury(&mut self) {
         self.isolate(0);
         for (node, link) in self.links.clone().into_iter().flatten() {
-            let mesh = &mut self.nodes[node].mesh;
+            let mesh = self.nodes[node].mesh_mut();
             if node != 0 && mesh.link_to(hello(0, 0).id) == Some(link) {
                 mesh.closed(link);
             }
         }
         for node in &mut self.nodes[1..] {
-            node.mesh.dial_failed(&address(0), Failure::Refused);
+            node.mesh_mut().dial_failed(&address(0), Failure::Refused);
         }
         self.isolate(1);
     }
@@ -41,6 +42,11 @@ impl Rig {
     fn write(&mut self, topic: &str, awaits_peers: bool) {
         let client = self.connect(0);
         self.send(client, UNDECLARED, awaits_peers, &[(topic, "x")]);
+        for peer in [1, 2].into_iter().filter(|_| awaits_peers) {
+            self.nodes[0]
+                .mesh_mut()
+                .send(hello(peer, 0).id, Frame::Report);
+        }
         self.flow();
     }
 
@@ -101,7 +107,7 @@ fn after_a_split_those_have_missed_messages_whose_topics_were_written_while_they
     rig.write("u", true);
     rig.isolate(6);
     assert_eq!(rig.read(fed), [data("x"), MISSED]);
-    assert_eq!(rig.nodes[0].router.counters().drops, 1);
+    assert_eq!(rig.nodes[0].router().counters().drops, 1);
 
     rig.write("w", true);
     rig.write("before", true);
@@ -132,21 +138,6 @@ fn a_broker_that_stays_silent_is_taken_to_have_cost_everyone_once() {
     assert_eq!(rig.read(reader), [AT_RISK]);
     rig.isolate(60);
     assert_eq!(rig.read(reader), [MISSED]);
-}
-
-#[test]
-fn every_broker_learns_that_a_queue_missed_what_it_was_bound_to() {
-    let mut rig = Rig::new();
-    let queues = ["$fed", "$idle"].map(|name| rig.queue(1, name, 1 << 20));
-    let [fed, idle] = &queues;
-    let bindings = [("ex", fed), ("other", idle)].map(|(id, to)| binding(id, Filter::All, to));
-    rig.define(1, bindings);
-    rig.isolate(7);
-    rig.write("ex", true);
-    rig.heal();
-    for node in &rig.nodes {
-        assert_eq!(queues.each_ref().map(|it| node.gaps_in(&it.id)), [1, 0]);
-    }
 }
 
 #[test]

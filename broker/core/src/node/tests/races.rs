@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 
-use super::rig::*;
+use super::Rig;
 use crate::Limits;
 use crate::mesh::frames::Hello;
 use crate::model::*;
+use crate::rig::*;
 
 #[test]
 fn a_subscription_is_answered_with_its_own_topic_though_that_has_ended() {
@@ -74,7 +75,7 @@ fn a_skipped_message_is_reported_ahead_of_the_rest_of_its_batch() {
         };
         batch.push(b"t", Wishes::default(), message);
     }
-    assert_eq!(rig.nodes[0].publish(writer, &batch, true, rig.now).count, 3);
+    assert_eq!(rig.nodes[0].publish(writer, &batch, rig.now).count, 3);
     let missed = Heard::Notice(NoticeKind::Missed(1), false);
     assert_eq!(
         rig.read(reader),
@@ -92,14 +93,14 @@ fn a_broker_whose_successor_answers_before_its_link_ends_is_lost_with_that_link(
         ..hello(1, 0)
     };
     let node = &mut rig.nodes[0];
-    node.mesh
+    node.mesh_mut()
         .answered(&address(1), 99, successor, rig.now.uptime);
     for ends in &rig.links {
         if let [(0, link), (1, _)] | [(1, _), (0, link)] = *ends {
-            node.mesh.closed(link);
+            node.mesh_mut().closed(link);
         }
     }
-    node.settle(rig.now.uptime);
+    node.conclude(rig.now.uptime);
     assert_eq!(
         rig.read(reader),
         [Heard::Notice(NoticeKind::Ended(Ending::BrokerLost), true)]

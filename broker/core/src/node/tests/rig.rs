@@ -7,10 +7,109 @@ use trefoil_proto::address::Address;
 
 use crate::Limits;
 use crate::mesh::frames::Hello;
-use crate::mesh::{Errand, LinkId, Target};
+use crate::mesh::{LinkId, MeshOutput, Target};
 use crate::model::*;
-use crate::node::{NewClient, Node, TICK};
-use crate::router::{Arena, Encoding, EncodingId, Output, Published, Route};
+use crate::node::{NewClient, Node, TICK, Terms};
+use crate::router::{
+    Arena, Encoding, EncodingId, Links, Output, Promise, Published, Route, Storage,
+};
+
+pub const UNDECLARED: Wishes = Wishes {
+    undeclared: true,
+    require_subscriber: false,
+    promises_storage: false,
+};
+
+/// A node, bare or under the layer that stores.
+pub trait Runner: Sized {
+    fn around(node: Node) -> Self;
+    fn node(&mut self) -> &mut Node;
+    fn command(&mut self, client: ClientId, request: u64, command: &Command, now: Duration)
+    -> bool;
+    fn publish(&mut self, client: ClientId, batch: &Batch, now: Now) -> Published;
+    fn pass_tick(&mut self, now: Now);
+    /// Draws the consequences of whatever was fed in last.
+    fn conclude(&mut self, now: Duration);
+
+    /// Does what a broker's tasks would, and answers whether there was anything.
+    fn work(_: &mut Network<Self>) -> bool {
+        false
+    }
+}
+
+impl Runner for Node {
+    fn around(node: Node) -> Self {
+        node
+    }
+
+    fn node(&mut self) -> &mut Node {
+        self
+    }
+
+    fn command(
+        &mut self,
+        client: ClientId,
+        request: u64,
+        command: &Command,
+        now: Duration,
+    ) -> bool {
+        let may_start = self.may_start(client, command);
+        if may_start && let Some(ticket) = self.start(client, request, command, now) {
+            self.await_peers(ticket, now);
+        }
+        may_start
+    }
+
+    fn publish(&mut self, client: ClientId, batch: &Batch, now: Now) -> Published {
+        let mut published = Published::default();
+        if let Some(origin) = &self.origin(client, true, now) {
+            let terms = || Terms {
+                client,
+                origin,
+                patient: true,
+                storage: Storage {
+                    promise: Promise::Give,
+                    is_full: None,
+                },
+            };
+            while self.route(terms(), batch, &mut published, now.uptime) {}
+        }
+        published
+    }
+
+    fn pass_tick(&mut self, now: Now) {
+        self.tick(now);
+    }
+
+    fn conclude(&mut self, now: Duration) {
+        self.settle(now);
+        while self.next_event().is_some() {}
+        self.advance_stage();
+    }
+}
+
+/// The kinds of state that should go with the network's last topic and subscription.
+pub fn leftovers(node: &Node) -> Vec<&'static str> {
+    let brokers = node.mesh().serving_peers().map(|(peer, ..)| peer);
+    let mut tables = (brokers.chain([node.id()])).filter_map(|it| node.catalogue().table(it));
+    let kinds = [
+        ("ids", node.catalogue().id_count() > 0),
+        ("tables", tables.any(|table| *table != Default::default())),
+        ("subscriptions", node.subscriptions().count() > 0),
+        (
+            "commands",
+            node.clients()
+                .ids()
+                .into_iter()
+                .any(|it| !node.clients().is_idle(it)),
+        ),
+        ("pauses", node.mesh().any_holds()),
+    ];
+    (kinds
+        .into_iter()
+        .filter_map(|(kind, is_left)| is_left.then_some(kind)))
+    .collect()
+}
 
 /// Writes each message as its length and its data.
 pub struct Plain;
@@ -40,8 +139,8 @@ pub fn data(text: &'static str) -> Heard {
 #[derive(Debug, Clone, Copy)]
 pub struct Client(pub usize, pub ClientId);
 
-pub struct Rig {
-    pub nodes: Vec<Node>,
+pub struct Network<R> {
+    pub nodes: Vec<R>,
     encoding: EncodingId,
     /// Both ends of each link.
     pub links: Vec<[(usize, LinkId); 2]>,
@@ -96,7 +195,8 @@ pub fn subscribe(text: &str) -> Command {
     Command::Subscribe(by_id(text), SubscribeOptions::default())
 }
 
-impl Rig {
+impl<R: Runner> Network<R> {
+    #[expect(clippy::new_without_default)]
     pub fn new() -> Self {
         Self::with(&Limits::default())
     }
@@ -112,9 +212,9 @@ impl Rig {
         };
         for index in 0..3 {
             let mut node = Node::new(hello(index, 0).id, config.clone(), rig.now);
-            rig.encoding = node.router.add_encoding(Box::new(Plain));
-            node.mesh.name((0..3).map(address));
-            rig.nodes.push(node);
+            rig.encoding = node.router().add_encoding(Box::new(Plain));
+            node.mesh_mut().name((0..3).map(address));
+            rig.nodes.push(R::around(node));
         }
         rig.flow();
         rig
@@ -127,7 +227,7 @@ impl Rig {
             encoding: self.encoding,
             lossy: false,
         };
-        Client(node, self.nodes[node].connect(new).unwrap())
+        Client(node, self.nodes[node].node().connect(new).unwrap())
     }
 
     /// A new client whose command has succeeded.
@@ -143,7 +243,7 @@ impl Rig {
     /// Starts a command, and lets nothing cross the links.
     pub fn start(&mut self, Client(node, client): Client, command: &Command) {
         assert!(self.nodes[node].command(client, 1, command, self.now.uptime));
-        self.nodes[node].settle(self.now.uptime);
+        self.nodes[node].conclude(self.now.uptime);
     }
 
     pub fn ask(&mut self, client: Client, command: &Command) -> Reply {
@@ -174,8 +274,8 @@ impl Rig {
                 headers: &[],
             },
         );
-        let published = self.nodes[node].publish(client, &batch, true, self.now);
-        self.nodes[node].settle(self.now.uptime);
+        let published = self.nodes[node].publish(client, &batch, self.now);
+        self.nodes[node].conclude(self.now.uptime);
         published
     }
 
@@ -193,11 +293,45 @@ impl Rig {
         published.count == 1
     }
 
+    /// Publishes topics and keys, whose data is the key. Each asks with its position, from 1.
+    pub fn send(
+        &mut self,
+        from: Client,
+        wishes: Wishes,
+        awaits_peers: bool,
+        all: &[(&str, &str)],
+    ) -> Published {
+        let source = Bytes::new();
+        let mut batch = Batch::new(&source);
+        batch.awaits_peers = awaits_peers;
+        for (position, (topic, key)) in all.iter().enumerate() {
+            let (key, headers) = (key.as_bytes(), &[][..]);
+            batch.asking.push((position, position as u64 + 1));
+            batch.push(
+                topic.as_bytes(),
+                wishes,
+                Message {
+                    data: key,
+                    key,
+                    headers,
+                },
+            );
+        }
+        let published = self.nodes[from.0].publish(from.1, &batch, self.now);
+        self.nodes[from.0].conclude(self.now.uptime);
+        published
+    }
+
+    pub fn kill(&mut self, dead: usize) {
+        self.cut.extend((0..3).map(|other| [dead, other]));
+        self.pass(Duration::from_secs(6));
+    }
+
     pub fn read(&mut self, Client(node, client): Client) -> Vec<Heard> {
         let (mut heard, mut load, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
         while self.nodes[node]
-            .router
-            .sinks
+            .node()
+            .sinks_mut()
             .take_load(client, self.now.uptime, &mut load)
             .is_ok()
             && !load.is_empty()
@@ -227,7 +361,9 @@ impl Rig {
     pub fn pass(&mut self, time: Duration) {
         for _ in 0..time.as_millis() / TICK.as_millis() {
             self.now.uptime += TICK;
-            self.nodes.iter_mut().for_each(|node| node.tick(self.now));
+            self.nodes
+                .iter_mut()
+                .for_each(|node| node.pass_tick(self.now));
             self.flow();
         }
     }
@@ -241,15 +377,16 @@ impl Rig {
         let mut has_moved = true;
         while std::mem::take(&mut has_moved) {
             for from in 0..self.nodes.len() {
-                self.nodes[from].do_chores();
-                self.nodes[from].settle(self.now.uptime);
-                for errand in std::mem::take(&mut self.nodes[from].mesh.errands) {
+                self.nodes[from].node().do_chores();
+                self.nodes[from].conclude(self.now.uptime);
+                for output in std::mem::take(&mut self.nodes[from].node().mesh_mut().outputs) {
                     has_moved = true;
-                    if let Errand::Dial(Target::Address(target), serial) = errand {
+                    if let MeshOutput::Dial(Target::Address(target), serial) = output {
                         self.dial(from, &target, serial);
                     }
                 }
             }
+            has_moved |= R::work(self);
             for [a, b] in self.links.clone() {
                 if !self.is_cut(a.0, b.0) {
                     has_moved |= self.carry(a, b) | self.carry(b, a);
@@ -263,35 +400,43 @@ impl Rig {
         if self.is_cut(from, to) {
             return;
         }
-        let far = self.nodes[to].mesh.greeted(hello(from, serial));
-        let near = self.nodes[from]
-            .mesh
-            .answered(target, serial, hello(to, 0), self.now.uptime);
+        let far = self.nodes[to]
+            .node()
+            .mesh_mut()
+            .greeted(hello(from, serial));
+        let near = self.nodes[from].node().mesh_mut().answered(
+            target,
+            serial,
+            hello(to, 0),
+            self.now.uptime,
+        );
         match (near, far) {
             (Some(near), Some(far)) => self.links.push([(from, near), (to, far)]),
-            (None, Some(far)) => self.nodes[to].mesh.closed(far),
+            (None, Some(far)) => self.nodes[to].node().mesh_mut().closed(far),
             _ => {}
         }
     }
 
     fn carry(&mut self, (from, near): (usize, LinkId), (to, far): (usize, LinkId)) -> bool {
         let (Ok(ordered), Ok(control)) = (
-            self.nodes[from].mesh.next_ordered(near),
-            self.nodes[from].mesh.next_control(near),
+            self.nodes[from].node().mesh_mut().next_ordered(near),
+            self.nodes[from].node().mesh_mut().next_control(near),
         ) else {
-            self.nodes[to].mesh.closed(far);
+            self.nodes[to].node().mesh_mut().closed(far);
             return false;
         };
         let has_moved = ordered.is_some() || control.is_some();
         let node = &mut self.nodes[to];
         ordered
             .into_iter()
-            .for_each(|frame| node.receive_ordered(far, frame, self.now.uptime));
-        node.settle(self.now.uptime);
-        control
-            .into_iter()
-            .for_each(|frame| node.mesh.receive_control(far, frame, self.now.uptime));
-        node.settle(self.now.uptime);
+            .for_each(|frame| node.node().receive_ordered(far, frame, self.now.uptime));
+        node.conclude(self.now.uptime);
+        control.into_iter().for_each(|frame| {
+            node.node()
+                .mesh_mut()
+                .receive_control(far, frame, self.now.uptime)
+        });
+        node.conclude(self.now.uptime);
         has_moved
     }
 }

@@ -1,7 +1,8 @@
 //! Selectors, filters and groups.
 
-use super::rig::*;
+use super::Rig;
 use crate::model::*;
+use crate::rig::*;
 
 fn join(topic: &str, group: &str) -> Command {
     Command::Subscribe(

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::rig::*;
+use super::Rig;
 use crate::model::*;
+use crate::rig::*;
 
 #[test]
 fn a_create_is_answered_only_once_every_peer_has_it() {
@@ -103,10 +104,7 @@ fn a_client_with_many_topics_leaves_none_behind() {
         },
     );
     rig.nodes[node].disconnect(owner);
-    assert!(
-        rig.nodes[node].has_chores(),
-        "the clean-up is done in steps"
-    );
+    assert!(rig.nodes[node].do_chores(), "the clean-up is done in steps");
     rig.flow();
     let other = rig.connect(2);
     assert_eq!(

@@ -2,7 +2,7 @@
 
 use super::{Model, Publication, State, Subscription};
 use crate::model::{Command, Refusal, Reply, SubscribeOptions};
-use crate::node::tests::rig::{by_id, create, declare};
+use crate::rig::{by_id, create, declare};
 
 /// Topics are known by their positions here.
 pub const TOPICS: [&str; 6] = ["a/1", "a/2", "b/1", "b/2", "c", "race"];

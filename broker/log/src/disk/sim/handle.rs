@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::{fmt, io};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::losses::Losses;
 use super::node::{Contents, Node, Write};
 use super::{Machine, SimDisk};
 use crate::disk::{Disk, File, FileSystem, Lock, Room, folder_of, if_present};
-use crate::locked;
 
 #[derive(Debug, Clone)]
 pub struct Handle {
@@ -32,7 +33,7 @@ struct SimFileSystem {
 
 impl Handle {
     fn to_read(&self) -> io::Result<MutexGuard<'_, Machine>> {
-        let mut machine = locked(&self.disk.0);
+        let mut machine = self.disk.0.lock();
         machine.operations += 1;
         if machine.run != self.run {
             return Err(io::Error::other("the simulated process has been killed"));
@@ -62,7 +63,7 @@ impl Handle {
         let Node::File(contents) = node else {
             return Err(io::ErrorKind::IsADirectory.into());
         };
-        let mut file = locked(&contents);
+        let mut file = contents.lock();
         let open = file.openers.upgrade().unwrap_or_else(|| {
             // The system may forget all about a file that nobody has open.
             file.losses = Losses::default();
@@ -87,7 +88,7 @@ impl Disk for Handle {
         let machine = self.to_change()?;
         if let Some(node) = if_present(machine.find(path))? {
             if let Node::File(contents) = &node {
-                locked(contents).change(Write::Length(0));
+                contents.lock().change(Write::Length(0));
             }
             return self.file(node);
         }
@@ -134,7 +135,7 @@ impl Disk for Handle {
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         let folder = self.to_read()?.folder(dir)?;
-        Ok(locked(&folder).seen.keys().cloned().collect())
+        Ok(folder.lock().seen.keys().cloned().collect())
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -185,12 +186,12 @@ impl Disk for Handle {
 impl File for SimFile {
     fn size(&self) -> io::Result<u64> {
         let _machine = self.handle.to_read()?;
-        Ok(locked(&self.contents).seen.len() as u64)
+        Ok(self.contents.lock().seen.len() as u64)
     }
 
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
         let _machine = self.handle.to_read()?;
-        let contents = locked(&self.contents);
+        let contents = self.contents.lock();
         let rest = contents.seen.get(position as usize..).unwrap_or_default();
         let count = rest.len().min(buffer.len());
         buffer[..count].copy_from_slice(&rest[..count]);
@@ -200,7 +201,7 @@ impl File for SimFile {
     fn write_at(&self, pieces: &[&[u8]], position: u64) -> io::Result<()> {
         let mut machine = self.handle.to_write()?;
         let (mut bytes, room) = (pieces.concat(), machine.room());
-        let mut contents = locked(&self.contents);
+        let mut contents = self.contents.lock();
         let mut outcome = machine.strike();
         if outcome.is_err() {
             bytes.truncate(machine.rng.usize(..=bytes.len()));
@@ -220,7 +221,7 @@ impl File for SimFile {
     fn set_len(&self, length: u64) -> io::Result<()> {
         let machine = self.handle.to_change()?;
         let room = machine.room();
-        let mut contents = locked(&self.contents);
+        let mut contents = self.contents.lock();
         if length.saturating_sub(contents.seen.len() as u64) > room {
             return Err(io::ErrorKind::StorageFull.into());
         }
@@ -230,7 +231,7 @@ impl File for SimFile {
 
     fn discard(&self, range: Range<u64>) -> io::Result<()> {
         let _machine = self.handle.to_change()?;
-        let mut contents = locked(&self.contents);
+        let mut contents = self.contents.lock();
         let (start, end) = (range.start as usize, range.end as usize);
         let zeros = vec![0; end.min(contents.seen.len()).saturating_sub(start)];
         if !zeros.is_empty() {
@@ -245,7 +246,7 @@ impl File for SimFile {
             Ok(()) => machine.sync(&Node::File(self.contents.clone())),
             Err(_) => machine.lose_writes(&self.contents),
         }
-        (locked(&self.contents).losses).report(&mut locked(&self.heard_losses))
+        (self.contents.lock().losses).report(&mut self.heard_losses.lock())
     }
 }
 
@@ -255,7 +256,7 @@ impl FileSystem for SimFileSystem {
         let mut machine = self.handle.to_write()?;
         let outcome = machine.strike();
         (machine.root()).walk(Path::new("/"), &mut |_, node| match node {
-            Node::File(file) if outcome.is_err() && !locked(file).is_synced() => {
+            Node::File(file) if outcome.is_err() && !file.lock().is_synced() => {
                 if machine.rng.bool() {
                     machine.lose_writes(file);
                 }

@@ -6,15 +6,15 @@ mod node;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::{fmt, io};
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 
 use self::losses::Losses;
 use self::node::{Contents, Folder, Node};
 use super::Disk;
-use crate::locked;
 
 /// One machine's disk, which outlives the processes that use it.
 #[derive(Clone)]
@@ -55,18 +55,18 @@ impl SimDisk {
     pub fn handle(&self) -> Arc<dyn Disk> {
         Arc::new(handle::Handle {
             disk: self.clone(),
-            run: locked(&self.0).run,
+            run: self.0.lock().run,
         })
     }
 
     /// Earlier handles and their files fail from now on. What they wrote stays, synced or not.
     pub fn kill(&self) {
-        locked(&self.0).kill();
+        self.0.lock().kill();
     }
 
     /// As [`Self::kill`], and unsynced writes and names vanish or tear.
     pub fn lose_power(&self) {
-        let mut machine = locked(&self.0);
+        let mut machine = self.0.lock();
         machine.kill();
         machine.losses = Losses::default();
         let root = machine.root();
@@ -77,44 +77,44 @@ impl SimDisk {
 
     /// Kills the process after this many more changes and syncs, in the middle of whatever it does.
     pub fn fail_after(&self, operations: u64) {
-        locked(&self.0).changes_left = Some(operations);
+        self.0.lock().changes_left = Some(operations);
     }
 
     /// Limits the sum of the files' lengths.
     pub fn set_capacity(&self, bytes: Option<u64>) {
-        locked(&self.0).capacity = bytes;
+        self.0.lock().capacity = bytes;
     }
 
     /// Makes this share of all changes and syncs fail.
     pub fn set_error_rate(&self, rate: f64) {
-        locked(&self.0).error_rate = rate;
+        self.0.lock().error_rate = rate;
     }
 
     /// Makes syncs do nothing, as if they had been left out of the code.
     pub fn ignore_syncs(&self, ignore: bool) {
-        locked(&self.0).ignores_syncs = ignore;
+        self.0.lock().ignores_syncs = ignore;
     }
 
     /// Flips one bit of a file, if there is such a bit.
     pub fn flip_bit(&self, path: impl AsRef<Path>, bit: u64) {
-        if let Ok(Node::File(file)) = locked(&self.0).find(path.as_ref()) {
-            locked(&file).flip(bit);
+        if let Ok(Node::File(file)) = self.0.lock().find(path.as_ref()) {
+            file.lock().flip(bit);
         }
     }
 
     /// Every file with its length, sorted.
     pub fn files(&self) -> Vec<(PathBuf, u64)> {
-        locked(&self.0).root().files()
+        self.0.lock().root().files()
     }
 
     /// The sum of the files' lengths.
     pub fn used(&self) -> u64 {
-        locked(&self.0).used()
+        self.0.lock().used()
     }
 
     /// How many calls have been made, reads included.
     pub fn operations(&self) -> u64 {
-        locked(&self.0).operations
+        self.0.lock().operations
     }
 }
 
@@ -167,7 +167,7 @@ impl Machine {
 
     /// The file's unsynced writes fail on their way to the platter.
     fn lose_writes(&mut self, file: &Contents) {
-        let mut file = locked(file);
+        let mut file = file.lock();
         file.lose_unsynced(&mut self.rng);
         file.losses.add();
         self.losses.add();
@@ -176,7 +176,7 @@ impl Machine {
     fn find(&self, path: &Path) -> io::Result<Node> {
         names(path).try_fold(self.root(), |node, name| match node {
             Node::Folder(folder) => {
-                (locked(&folder).seen.get(&name).cloned()).ok_or(io::ErrorKind::NotFound.into())
+                (folder.lock().seen.get(&name).cloned()).ok_or(io::ErrorKind::NotFound.into())
             }
             Node::File(_) => Err(io::ErrorKind::NotADirectory.into()),
         })
@@ -200,7 +200,7 @@ impl Machine {
             let name = names(path).last().ok_or(io::ErrorKind::InvalidInput)?;
             change.push((name, node.clone()));
         }
-        locked(&*self.folder(dir)?).change(change);
+        self.folder(dir)?.lock().change(change);
         Ok(())
     }
 }

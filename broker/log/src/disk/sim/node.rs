@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 
 use super::losses::Losses;
-use crate::locked;
 
 /// A write is torn only at multiples of this.
 const SECTOR: usize = 512;
@@ -173,7 +173,7 @@ impl Node {
     pub fn walk(&self, path: &Path, visit: &mut impl FnMut(&Path, &Node)) {
         visit(path, self);
         if let Self::Folder(folder) = self {
-            for (name, node) in &locked(folder).seen {
+            for (name, node) in &folder.lock().seen {
                 node.walk(&path.join(name), visit);
             }
         }
@@ -183,7 +183,7 @@ impl Node {
         let mut files = Vec::new();
         self.walk(Path::new("/"), &mut |path, node| {
             if let Self::File(file) = node {
-                files.push((path.to_owned(), locked(file).seen.len() as u64));
+                files.push((path.to_owned(), file.lock().seen.len() as u64));
             }
         });
         files
@@ -191,15 +191,15 @@ impl Node {
 
     pub fn sync(&self) {
         match self {
-            Self::File(file) => locked(file).sync(),
-            Self::Folder(folder) => locked(folder).sync(),
+            Self::File(file) => file.lock().sync(),
+            Self::Folder(folder) => folder.lock().sync(),
         }
     }
 
     pub fn lose_unsynced(&self, rng: &mut Rng) {
         match self {
-            Self::File(file) => locked(file).lose_unsynced(rng),
-            Self::Folder(folder) => locked(folder).lose_unsynced(rng),
+            Self::File(file) => file.lock().lose_unsynced(rng),
+            Self::Folder(folder) => folder.lock().lose_unsynced(rng),
         }
     }
 }

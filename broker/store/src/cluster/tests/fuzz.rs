@@ -3,10 +3,11 @@
 use prost::Message;
 use trefoil_fuzz::Shape;
 
-use super::super::layout::{Charter, Seat};
-use super::super::metadata::{Admit, Change, Command, Metadata, Place, Replace, Row, Settle};
-use super::super::wire::Request;
+use super::super::metadata::Metadata;
 use super::SETTINGS;
+use crate::schema::{
+    Admit, Change, Charter, Command, Place, Replace, Request, Seat, Settle, TopicRow,
+};
 
 #[test]
 fn fuzz_any_command_leaves_metadata_that_survives_a_snapshot() {
@@ -15,7 +16,7 @@ fn fuzz_any_command_leaves_metadata_that_survives_a_snapshot() {
         ..Seat::default()
     };
     let changes = [
-        Change::Create(Row::wanted("t", SETTINGS, 1)),
+        Change::Create(TopicRow::wanted("t", SETTINGS, 1)),
         Change::Delete(1),
         Change::Admit(Admit {
             seat: seat(3),

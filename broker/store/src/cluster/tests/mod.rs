@@ -12,7 +12,7 @@ use std::time::Duration;
 use trefoil_log::{Acks, Append, Limits, Message, Records, Start};
 
 use super::Local;
-use super::metadata::{Change, Place};
+use crate::schema::{Change, Place};
 use crate::simulation::Rig;
 use crate::{Cluster, Error, Partition, Settings, StoreId, TopicKey};
 

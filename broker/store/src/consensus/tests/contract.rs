@@ -112,11 +112,7 @@ fn fuzz_raft_calls() {
         Call::Vote(VoteRequest::new(Vote::new(4, 2.into()), last)),
         Call::PreVote(VoteRequest::new(Vote::new(4, 2.into()), None)),
         Call::Transfer(TransferLeaderRequest::new(vote, 2.into(), last)),
-        Call::Install {
-            vote,
-            position: position(),
-            manifest: "manifest".into(),
-        },
+        Call::Install(vote, position(), "manifest".into()),
     ];
     let samples = calls.map(|call| call.encode(7, 1).concat());
     let again = |input: &[u8]| {
@@ -138,11 +134,9 @@ fn fuzz_raft_calls() {
 #[test]
 fn fuzz_raft_replies() {
     let replies = [
-        Reply::Done {
-            trouble: Some("full".into()),
-        },
+        Reply::Done(Some("full".into())),
         Reply::Conflict,
-        Reply::Emptied(2),
+        Reply::Emptied(super::super::codec::Counter(2)),
         Reply::HigherVote(Vote::new(4, 2.into())),
         Reply::Voted(VoteResponse::new(
             Vote::new(4, 2.into()),

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use self::rig::{Rig, ids, until};
-use super::{Refusal, lock};
+use super::Refusal;
 use crate::StoreId;
 
 #[tokio::test(start_paused = true)]
@@ -71,7 +71,7 @@ async fn a_restarted_leader_never_gives_an_entrys_id_to_other_data() {
 #[tokio::test(start_paused = true)]
 async fn a_leader_that_is_cut_off_neither_writes_nor_reads_nor_unseats_its_heir() {
     let rig = Rig::new(3, 3).await;
-    lock(&rig.net).cut_off.insert(0);
+    rig.net.lock().cut_off.insert(0);
     let stranded = rig.group(0).propose(vec!["stranded".into()]);
     rig.write("kept").await;
     assert!(matches!(
@@ -85,7 +85,7 @@ async fn a_leader_that_is_cut_off_neither_writes_nor_reads_nor_unseats_its_heir(
     let heir = rig.group(rig.leader().await);
     let before = heir.status().borrow().clone();
     sleep(Duration::from_secs(5)).await;
-    lock(&rig.net).cut_off.clear();
+    rig.net.lock().cut_off.clear();
     assert_eq!(stranded.await, Err(Refusal::Unknown));
     rig.all_hold(&["kept"]).await;
     assert_eq!(*heir.status().borrow(), before);
@@ -109,9 +109,9 @@ async fn the_log_is_given_back_while_a_follower_is_down_which_then_gets_a_snapsh
     .await;
 
     rig.start(2).await.unwrap();
-    lock(&rig.seen[2]).refuses_installs = true;
-    until("an install fails", || lock(&rig.seen[2]).installs > 0).await;
-    lock(&rig.seen[2]).refuses_installs = false;
+    rig.seen[2].lock().refuses_installs = true;
+    until("an install fails", || rig.seen[2].lock().installs > 0).await;
+    rig.seen[2].lock().refuses_installs = false;
     rig.write("small").await;
     rig.all_hold(&["big", "big", "big", "small"]).await;
     for store in 0..3 {
@@ -143,7 +143,7 @@ async fn a_burst_reuses_the_logs_files_without_waiting_for_the_clock() {
 #[tokio::test(start_paused = true)]
 async fn slow_checkpoints_come_seldom_and_still_bound_the_log() {
     let rig = Rig::new(1, 9).await;
-    lock(&rig.seen[0]).checkpoint_time = Duration::from_millis(100);
+    rig.seen[0].lock().checkpoint_time = Duration::from_millis(100);
     let ballast = Bytes::from(vec![7; 4 << 20]);
     for _ in 0..48 {
         let command = vec!["big".into(), ballast.clone()];
@@ -152,7 +152,7 @@ async fn slow_checkpoints_come_seldom_and_still_bound_the_log() {
         assert!(rig.disks[0].used() < 170 << 20);
     }
     // One after 24 MiB, and one when 128 MiB more have come.
-    assert_eq!(lock(&rig.seen[0]).checkpoints, 2);
+    assert_eq!(rig.seen[0].lock().checkpoints, 2);
 }
 
 #[tokio::test(start_paused = true)]
@@ -188,7 +188,7 @@ async fn a_full_disk_refuses_writes_and_serves_reads_until_there_is_room() {
 #[tokio::test(start_paused = true)]
 async fn a_leader_whose_machine_cannot_write_hands_over() {
     let rig = Rig::new(3, 6).await;
-    lock(&rig.seen[0]).is_full = true;
+    rig.seen[0].lock().is_full = true;
     assert!(matches!(
         rig.group(0).propose(vec!["a".into()]).await,
         Err(Refusal::Disk(_))
@@ -198,7 +198,7 @@ async fn a_leader_whose_machine_cannot_write_hands_over() {
     })
     .await;
     rig.write("b").await;
-    lock(&rig.seen[0]).is_full = false;
+    rig.seen[0].lock().is_full = false;
     rig.all_hold(&["a", "b"]).await;
 }
 

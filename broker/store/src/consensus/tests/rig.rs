@@ -3,16 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
+use parking_lot::Mutex;
 use trefoil_log::{Disk, SimDisk, read_file, write_file};
 
 use crate::consensus::codec::{decode, encode};
-use crate::consensus::{Consensus, Entry, Group, Machine, Runner, Transport, lock};
+use crate::consensus::{Consensus, Entry, Group, Machine, Runner, Transport};
 use crate::{Error, Lane, Pieces, StoreId, Unreachable};
 
 const STATE: &str = "/data/state";
@@ -46,7 +47,7 @@ impl Machine for List {
         entries: &'a [Entry],
         answers: &'a mut Vec<Bytes>,
     ) -> BoxFuture<'a, io::Result<()>> {
-        let mut seen = lock(&self.seen);
+        let mut seen = self.seen.lock();
         if seen.is_full {
             return future::ready(Err(io::ErrorKind::StorageFull.into())).boxed();
         }
@@ -62,7 +63,7 @@ impl Machine for List {
     fn checkpoint(&mut self, mark: Bytes) -> BoxFuture<'static, io::Result<()>> {
         let manifest = self.manifest();
         let saved = self.save(mark, manifest);
-        let mut seen = lock(&self.seen);
+        let mut seen = self.seen.lock();
         seen.checkpoints += 1;
         match seen.checkpoint_time {
             Duration::ZERO => future::ready(saved).boxed(),
@@ -71,7 +72,7 @@ impl Machine for List {
     }
 
     fn manifest(&mut self) -> Bytes {
-        encode(&lock(&self.seen).commands).concat().into()
+        encode(&self.seen.lock().commands).concat().into()
     }
 
     fn install(
@@ -82,12 +83,12 @@ impl Machine for List {
     ) -> BoxFuture<'_, io::Result<()>> {
         Box::pin(async move {
             tokio::time::sleep(Duration::from_secs(3)).await;
-            lock(&self.seen).installs += 1;
-            if lock(&self.seen).refuses_installs {
+            self.seen.lock().installs += 1;
+            if self.seen.lock().refuses_installs {
                 return Err(io::Error::other("the sender went away"));
             }
             self.save(mark, manifest.clone())?;
-            lock(&self.seen).commands = decode(manifest).unwrap();
+            self.seen.lock().commands = decode(manifest).unwrap();
             Ok(())
         })
     }
@@ -108,7 +109,7 @@ impl Transport for Port {
         _: Lane,
         request: Pieces,
     ) -> BoxFuture<'static, Result<Bytes, Unreachable>> {
-        let net = lock(&self.0);
+        let net = self.0.lock();
         let is_linked = !net.cut_off.contains(&self.1) && !net.cut_off.contains(&(to.0 as usize));
         let store = net.stores.get(&to).filter(|_| is_linked).cloned();
         drop(net);
@@ -184,17 +185,17 @@ impl Rig {
                 saved.map(|saved| saved[0].clone()),
             )
             .await?;
-        lock(&self.net).stores.insert(id, consensus);
+        self.net.lock().stores.insert(id, consensus);
         Ok(())
     }
 
     pub fn lose_power(&self, store: usize) {
         self.disks[store].lose_power();
-        lock(&self.net).stores.remove(&StoreId(store as u64));
+        self.net.lock().stores.remove(&StoreId(store as u64));
     }
 
     pub fn store(&self, store: usize) -> Consensus {
-        lock(&self.net).stores[&StoreId(store as u64)].clone()
+        self.net.lock().stores[&StoreId(store as u64)].clone()
     }
 
     pub fn group(&self, store: usize) -> Group {
@@ -202,7 +203,7 @@ impl Rig {
     }
 
     pub fn leading(&self) -> Option<usize> {
-        let net = lock(&self.net);
+        let net = self.net.lock();
         let statuses = net.stores.iter().map(|(id, store)| {
             (
                 id.0 as usize,
@@ -238,7 +239,7 @@ impl Rig {
     }
 
     pub fn commands(&self, store: usize) -> Vec<Bytes> {
-        lock(&self.seen[store]).commands.clone()
+        self.seen[store].lock().commands.clone()
     }
 
     pub async fn all_hold(&self, expected: &[&str]) {
@@ -251,6 +252,6 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        lock(&self.net).stores.clear();
+        self.net.lock().stores.clear();
     }
 }

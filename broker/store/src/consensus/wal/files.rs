@@ -10,6 +10,7 @@ use trefoil_log::{Disk, File};
 use super::format::{Batch, Change, Header, Record, SECTOR, VERSION, encode_batch};
 use super::index::{Head, Place};
 use crate::consensus::GroupId;
+use crate::consensus::codec::Counter;
 
 /// Small, so that files come free and are overwritten soon after a load begins.
 const FILE_BYTES: u64 = 8 << 20;
@@ -112,11 +113,8 @@ impl Files {
                 .or_default()
                 .apply(&record.change);
         }
-        Ok(batch
-            .spans
-            .into_iter()
-            .map(|span| Place { file: number, span })
-            .collect())
+        let place = |span| Place { file: number, span };
+        Ok(batch.spans.into_iter().map(place).collect())
     }
 
     /// Rises with each batch that is synced.
@@ -159,7 +157,7 @@ impl Files {
             let changes = [
                 head.vote.map(Change::Vote),
                 head.purged.map(Change::Purge),
-                (head.generation > 0).then_some(Change::Generation(head.generation)),
+                (head.generation > 0).then_some(Change::Generation(Counter(head.generation))),
             ];
             changes
                 .into_iter()
@@ -174,14 +172,8 @@ impl Files {
         self.disk
             .rename(path, &path_of(&self.folder, header.number, LIVE))?;
         self.disk.sync_dir(&self.folder)?;
-        self.open.insert(
-            header.number,
-            LogFile {
-                file,
-                salt: header.salt,
-                end: batch.end,
-            },
-        );
+        let (salt, end) = (header.salt, batch.end);
+        self.open.insert(header.number, LogFile { file, salt, end });
         self.size = Some(size);
         Ok(())
     }
@@ -238,14 +230,10 @@ fn write_batch(
     after: &[&[u8]],
     position: u64,
 ) -> io::Result<()> {
-    let pieces = [before]
-        .into_iter()
-        .chain(batch.pieces.iter().map(|piece| &piece[..]))
-        .chain(after.iter().copied());
-    file.write_uncached(
-        &pieces.filter(|piece| !piece.is_empty()).collect::<Vec<_>>(),
-        position,
-        SECTOR,
-    )?;
+    let mut pieces = vec![before];
+    pieces.extend(batch.pieces.iter().map(|piece| &piece[..]));
+    pieces.extend(after);
+    pieces.retain(|piece| !piece.is_empty());
+    file.write_uncached(&pieces, position, SECTOR)?;
     file.sync_data()
 }

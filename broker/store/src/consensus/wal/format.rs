@@ -22,7 +22,7 @@ use bytes::{Buf, Bytes};
 
 use crate::Pieces;
 use crate::consensus::GroupId;
-use crate::consensus::codec::{Encoder, Wire, decode, take, take_counter};
+use crate::consensus::codec::{Counter, Encoder, Wire, decode, fields, take, variants};
 use crate::consensus::types::{LogEntry, LogId, Vote};
 
 const MAGIC: &[u8; 8] = b"TREFWAL\n";
@@ -45,7 +45,7 @@ pub(super) enum Change {
     Truncate(u64),
     Erase,
     /// The replica is of this generation from here on.
-    Generation(u64),
+    Generation(Counter),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -135,11 +135,8 @@ pub(super) fn encode_batch<'a>(
         spans.push(Span { position, length });
         position += u64::from(length);
     }
-    pieces[0] = with_checksum(
-        salt,
-        &[&start.to_le_bytes(), &(position - first).to_le_bytes()],
-    )
-    .into();
+    let [start, length] = [start, position - first].map(u64::to_le_bytes);
+    pieces[0] = with_checksum(salt, &[&start, &length]).into();
     let end = position.next_multiple_of(SECTOR);
     pieces.push(Bytes::from_static(&PADDING[..(end - position) as usize]));
     Batch { pieces, spans, end }
@@ -148,11 +145,8 @@ pub(super) fn encode_batch<'a>(
 /// The length of the records of a batch that was written at `position`.
 pub(super) fn batch_length(salt: u32, position: u64, bytes: &[u8]) -> Option<u64> {
     let mut fields = bytes.get(..BATCH_HEADER)?;
-    let (written_at, length, crc) = (
-        fields.get_u64_le(),
-        fields.get_u64_le(),
-        fields.get_u32_le(),
-    );
+    let (written_at, length) = (fields.get_u64_le(), fields.get_u64_le());
+    let crc = fields.get_u32_le();
     (written_at == position && crc == checksum(salt, &[&bytes[..16]])).then_some(length)
 }
 
@@ -162,30 +156,8 @@ pub(super) fn take_record(salt: u32, input: &mut Bytes) -> Option<Record> {
     (checksum(salt, &[&body]) == crc).then(|| decode(body))?
 }
 
-impl Wire for Record {
-    fn put(&self, out: &mut Encoder) {
-        out.put(&self.group);
-        match &self.change {
-            Change::Entry(entry) => out.put(&0u8).put(entry),
-            Change::Vote(vote) => out.put(&1u8).put(vote),
-            Change::Purge(last) => out.put(&2u8).put(last),
-            Change::Truncate(first) => out.put(&3u8).put(first),
-            Change::Erase => out.put(&4u8),
-            Change::Generation(generation) => out.put(&5u8).put(generation),
-        };
-    }
-
-    fn take(input: &mut Bytes) -> Option<Self> {
-        let group = take(input)?;
-        let change = match u8::take(input)? {
-            0 => Change::Entry(take(input)?),
-            1 => Change::Vote(take(input)?),
-            2 => Change::Purge(take(input)?),
-            3 => Change::Truncate(take(input)?),
-            4 => Change::Erase,
-            5 => Change::Generation(take_counter(input)?),
-            _ => return None,
-        };
-        Some(Self { group, change })
-    }
-}
+fields!(Record: group, change);
+variants!(Change:
+    0 => Entry(entry), 1 => Vote(vote), 2 => Purge(last), 3 => Truncate(first), 4 => Erase,
+    5 => Generation(generation)
+);

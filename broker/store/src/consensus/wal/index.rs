@@ -23,7 +23,7 @@ impl Head {
             Change::Vote(vote) => self.vote = Some(*vote),
             Change::Purge(last) => self.purged = self.purged.max(Some(*last)),
             Change::Erase => self.purged = None,
-            Change::Generation(generation) => self.generation = *generation,
+            Change::Generation(generation) => self.generation = generation.0,
             Change::Entry(_) | Change::Truncate(_) => {}
         }
     }

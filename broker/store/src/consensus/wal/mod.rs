@@ -15,11 +15,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::LogIdOptionExt;
 use openraft::storage::IOFlushed;
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -32,8 +33,9 @@ use self::recover::CURE;
 use self::writer::{Job, Queue, Writer};
 use super::replica_id::ReplicaId;
 use super::types::{DISK_RETRY, LogEntry, LogId, Types, Vote};
-use super::{GroupId, Runner, Synced, lock};
+use super::{GroupId, Runner, Synced};
 use crate::Error;
+use crate::consensus::codec::Counter;
 
 /// Proposals wait while this much has yet to be synced.
 const MAX_BACKLOG: usize = 128 << 20;
@@ -168,17 +170,17 @@ impl Wal {
 
     /// After the stop, waits for the last write, so that the folder can be given to another log.
     pub async fn come_to_rest(&self) {
-        while lock(&self.0.state).writer.is_none() {
+        while self.0.state.lock().writer.is_none() {
             sleep(Duration::from_millis(1)).await;
         }
     }
 
     pub fn trouble(&self) -> Option<String> {
-        lock(&self.0.trouble).clone()
+        self.0.trouble.lock().clone()
     }
 
     pub fn is_backed_up(&self) -> bool {
-        lock(&self.0.state).queue.bytes > MAX_BACKLOG
+        self.0.state.lock().queue.bytes > MAX_BACKLOG
     }
 
     /// Waits until the next file is started.
@@ -198,14 +200,11 @@ impl Wal {
 
     /// The last of the group's entries that lie in a file with `bytes` or more in later files.
     pub fn last_behind(&self, group: GroupId, bytes: u64) -> Option<u64> {
-        let last = lock(&self.0.state).last_file_behind(bytes)?;
+        let last = self.0.state.lock().last_file_behind(bytes)?;
         let is_behind = |slot: &&Slot| slot.place.is_some_and(|place| place.file <= last);
         self.with_group(group, |log| {
-            log.slots
-                .values()
-                .take_while(is_behind)
-                .last()
-                .map(|slot| slot.id.index)
+            let last = log.slots.values().take_while(is_behind).last();
+            last.map(|slot| slot.id.index)
         })
     }
 
@@ -219,13 +218,13 @@ impl Wal {
 
     /// Leaves the entries up to `last` to be read from the disk, as far as they are there.
     pub fn uncache(&self, group: GroupId, last: u64) {
-        if let Some(log) = lock(&self.0.state).index.groups.get_mut(&group) {
+        if let Some(log) = self.0.state.lock().index.groups.get_mut(&group) {
             log.uncache(last);
         }
     }
 
     fn with_group<T>(&self, group: GroupId, look: impl FnOnce(&GroupLog) -> T) -> T {
-        look(lock(&self.0.state).index.groups.entry(group).or_default())
+        look(self.0.state.lock().index.groups.entry(group).or_default())
     }
 
     pub fn append(
@@ -234,7 +233,7 @@ impl Wal {
         entries: impl IntoIterator<Item = LogEntry>,
         flushed: IOFlushed<Types>,
     ) {
-        let mut state = lock(&self.0.state);
+        let mut state = self.0.state.lock();
         entries
             .into_iter()
             .for_each(|entry| state.push(group, Change::Entry(entry)));
@@ -253,18 +252,21 @@ impl Wal {
 
     /// Empties a replica. The new generation goes first, so that no crash leaves the old one empty.
     pub fn erase(&self, group: GroupId) {
-        self.change(group, Change::Generation(self.head(group).generation + 1));
+        self.change(
+            group,
+            Change::Generation(Counter(self.head(group).generation + 1)),
+        );
         self.change(group, Change::Erase);
     }
 
     fn change(&self, group: GroupId, change: Change) {
-        lock(&self.0.state).push(group, change);
+        self.0.state.lock().push(group, change);
         self.kick(false);
     }
 
     /// Waits for as long as the disk takes.
     pub async fn save_vote(&self, group: GroupId, vote: Vote) -> io::Result<()> {
-        lock(&self.0.state).push(group, Change::Vote(vote));
+        self.0.state.lock().push(group, Change::Vote(vote));
         self.synced().await.map_err(io::Error::other)
     }
 
@@ -286,7 +288,7 @@ impl Wal {
 
     fn synced(&self) -> oneshot::Receiver<()> {
         let (waiter, synced) = oneshot::channel();
-        lock(&self.0.state).queue.push(Job::Wake(waiter));
+        self.0.state.lock().queue.push(Job::Wake(waiter));
         self.kick(false);
         synced
     }
@@ -326,7 +328,7 @@ impl Wal {
         if slots.iter().all(|slot| slot.cached.is_some()) {
             return Ok(slots.into_iter().filter_map(|slot| slot.cached).collect());
         }
-        let (files, folder) = (lock(&self.0.state).files.clone(), self.0.folder.clone());
+        let (files, folder) = (self.0.state.lock().files.clone(), self.0.folder.clone());
         let load = move |slot: Slot| {
             let damaged = || {
                 let (index, folder) = (slot.id.index, folder.display());

@@ -48,11 +48,8 @@ pub(super) fn recover(disk: Arc<dyn Disk>, folder: &Path) -> Result<(Index, File
             renew_emptied(&mut index);
         }
     }
-    let heads = index
-        .groups
-        .iter()
-        .map(|(group, log)| (*group, log.head))
-        .collect();
+    let heads = index.groups.iter().map(|(group, log)| (*group, log.head));
+    let heads = heads.collect();
     Ok((index, Files::new(disk, folder.into(), open, heads)))
 }
 
@@ -99,11 +96,8 @@ fn replay(
     index: &mut Index,
 ) -> io::Result<(Header, LogFile)> {
     let file = disk.open(path)?;
-    let bytes = read(
-        &*file,
-        0,
-        usize::try_from(file.size()?).map_err(io::Error::other)?,
-    )?;
+    let size = usize::try_from(file.size()?).map_err(io::Error::other)?;
+    let bytes = read(&*file, 0, size)?;
     let header = Header::decode(&bytes).map_err(io::Error::other)?;
     if header.number != number {
         return Err(damaged("it has been renamed"));
@@ -131,14 +125,8 @@ fn replay(
         )?;
         file.sync_data()?;
     }
-    Ok((
-        header,
-        LogFile {
-            file,
-            salt: header.salt,
-            end,
-        },
-    ))
+    let salt = header.salt;
+    Ok((header, LogFile { file, salt, end }))
 }
 
 /// The records of the batch at `start` if all are sound, and where the next batch starts.

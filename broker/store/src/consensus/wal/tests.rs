@@ -15,7 +15,7 @@ use super::format::{Change, Header, Record, SECTOR, VERSION, encode_batch};
 use super::recover::parse_batch;
 use crate::Error;
 use crate::consensus::Runner;
-use crate::consensus::codec::{decode, encode};
+use crate::consensus::codec::{Counter, decode, encode};
 use crate::consensus::types::{Command, LogEntry, Vote, log_id};
 
 async fn restart(disk: &SimDisk) -> Result<Wal, Error> {
@@ -287,7 +287,7 @@ fn fuzz_write_ahead_log() {
         Change::Purge(log_id(1, 2)),
         Change::Truncate(3),
         Change::Erase,
-        Change::Generation(1),
+        Change::Generation(Counter(1)),
     ];
     let records = changes.map(|change| Record { group: 1, change });
     let mut samples: Vec<_> = records

@@ -9,9 +9,10 @@ use tokio::sync::oneshot;
 
 use super::files::{Files, SMALL_FILE};
 use super::format::{Change, Record};
+use super::index::Slot;
 use super::{State, Wal};
+use crate::consensus::GroupId;
 use crate::consensus::types::{DISK_RETRY, RUN_BYTES, Types, weight};
-use crate::consensus::{GroupId, lock};
 
 const BATCH_BYTES: usize = 16 << 20;
 /// A file that fills more slowly than this is closed, so that it can go, and the spares go too.
@@ -37,12 +38,13 @@ impl Job {
         }
     }
 
+    fn change(&self) -> Option<&Change> {
+        self.record().map(|record| &record.change)
+    }
+
     fn weight(&self) -> usize {
-        match self.record() {
-            Some(Record {
-                change: Change::Entry(entry),
-                ..
-            }) => weight(entry),
+        match self.change() {
+            Some(Change::Entry(entry)) => weight(entry),
             _ => 0,
         }
     }
@@ -105,15 +107,9 @@ impl State {
         }
         let wants_new_file = std::mem::take(&mut queue.wants_new_file);
         // The index runs ahead of the disk by whatever stays queued.
-        let removes = |job: &Job| {
-            job.record()
-                .is_some_and(|record| !matches!(record.change, Change::Entry(_) | Change::Vote(_)))
-        };
-        let needed = if queue.jobs.iter().any(removes) {
-            0
-        } else {
-            self.oldest_needed()
-        };
+        let mut queued = queue.jobs.iter().filter_map(Job::change);
+        let only_adds = queued.all(|it| matches!(it, Change::Entry(_) | Change::Vote(_)));
+        let needed = if only_adds { self.oldest_needed() } else { 0 };
         Some(Batch {
             jobs,
             bytes,
@@ -140,7 +136,7 @@ impl State {
 impl Wal {
     /// Starts the writer unless it is at work. After a failure only the janitor does.
     pub(super) fn kick(&self, is_retry: bool) {
-        let mut state = lock(&self.0.state);
+        let mut state = self.0.state.lock();
         let writer = state
             .writer
             .take_if(|_| is_retry || self.trouble().is_none());
@@ -153,7 +149,7 @@ impl Wal {
 
     fn drain(&self, mut writer: Writer) {
         loop {
-            let mut state = lock(&self.0.state);
+            let mut state = self.0.state.lock();
             let batch = writer.batch.take().or_else(|| state.next_batch());
             let Some(batch) = batch.filter(|_| !self.0.stop.is_cancelled()) else {
                 state.writer = Some(writer);
@@ -163,7 +159,7 @@ impl Wal {
             if let Err(batch) = self.write(&mut writer.files, batch) {
                 self.make_room(&mut writer.files, &batch);
                 writer.batch = Some(batch);
-                lock(&self.0.state).writer = Some(writer);
+                self.0.state.lock().writer = Some(writer);
                 return;
             }
         }
@@ -180,7 +176,7 @@ impl Wal {
         };
         self.0.synced_to.0.store(files.extent(), Ordering::Release);
         let newest = files.open.keys().next_back().copied().unwrap_or(0);
-        let mut state = lock(&self.0.state);
+        let mut state = self.0.state.lock();
         state.queue.bytes -= batch.bytes;
         state.queue.is_unsealed = !places.is_empty();
         state.queue.batches += 1;
@@ -214,7 +210,7 @@ impl Wal {
             tracing::debug!("cannot remove a file of the write-ahead log yet: {error}");
         }
         if files.open.len() != count || batch.wants_new_file {
-            lock(&self.0.state).see(files);
+            self.0.state.lock().see(files);
         }
         Ok(())
     }
@@ -222,26 +218,21 @@ impl Wal {
     /// Gives up purged files although the purge could not be written. A purge lies behind a
     /// checkpoint, from which the next start makes up for it.
     fn make_room(&self, files: &mut Files, failed: &Batch) {
-        let cuts = |job: &Job| {
-            job.record()
-                .is_some_and(|record| matches!(record.change, Change::Truncate(_) | Change::Erase))
-        };
-        let state = lock(&self.0.state);
+        let cuts = |job: &Job| matches!(job.change(), Some(Change::Truncate(_) | Change::Erase));
+        let state = self.0.state.lock();
         let has_cuts = failed.jobs.iter().chain(&state.queue.jobs).any(cuts);
         let needed = if has_cuts { 0 } else { state.oldest_needed() };
         drop(state);
         files.retire(needed).ok();
         files.remove_spares().ok();
-        lock(&self.0.state).see(files);
+        self.0.state.lock().see(files);
     }
 
     fn set_trouble(&self, error: Option<&std::io::Error>) {
         let folder = self.0.folder.display();
         let trouble = error.map(|error| format!("the disk cannot be written: {folder}: {error}"));
-        match (
-            std::mem::replace(&mut *lock(&self.0.trouble), trouble.clone()),
-            trouble,
-        ) {
+        let before = std::mem::replace(&mut *self.0.trouble.lock(), trouble.clone());
+        match (before, trouble) {
             (None, Some(text)) => tracing::error!("{text}"),
             (Some(_), None) => tracing::info!("the disk can be written again: {folder}"),
             _ => {}
@@ -256,12 +247,10 @@ impl Wal {
         loop {
             tokio::time::sleep(DISK_RETRY).await;
             let (is_wanted, pinned) = {
-                let state = &mut *lock(&self.0.state);
+                let state = &mut *self.0.state.lock();
                 let first = state.files.keys().next().copied().unwrap_or(0);
-                let last = state
-                    .files
-                    .last_key_value()
-                    .map_or((0, 0), |(number, file)| (*number, file.end));
+                let last = state.files.last_key_value();
+                let last = last.map_or((0, 0), |(number, file)| (*number, file.end));
                 for (seen, number) in [(&mut oldest, first), (&mut newest, last.0)] {
                     if seen.0 != number {
                         *seen = (number, now());
@@ -295,9 +284,9 @@ impl Wal {
     /// Moves entries to the newest file. A group without a majority cannot purge, and would
     /// otherwise keep every file that the others fill.
     async fn rewrite_before(&self, newest: u64) {
-        let mut wanted: Vec<(GroupId, super::index::Slot)> = Vec::new();
+        let mut wanted: Vec<(GroupId, Slot)> = Vec::new();
         let mut bytes = 0;
-        for (group, log) in &lock(&self.0.state).index.groups {
+        for (group, log) in &self.0.state.lock().index.groups {
             for slot in log.slots.values() {
                 if bytes < 4 * RUN_BYTES && slot.place.is_some_and(|place| place.file < newest) {
                     bytes += slot.weight;
@@ -305,27 +294,16 @@ impl Wal {
                 }
             }
         }
-        let Ok(entries) = self
-            .load(wanted.iter().map(|(_, slot)| slot.clone()).collect())
-            .await
-        else {
+        let slots = wanted.iter().map(|(_, slot)| slot.clone()).collect();
+        let Ok(entries) = self.load(slots).await else {
             return;
         };
-        let mut state = lock(&self.0.state);
-        for ((group, slot), entry) in wanted.into_iter().zip(entries) {
-            if state
-                .index
-                .slot(group, slot.id.index)
-                .is_some_and(|now| now.serial == slot.serial)
-            {
-                let record = Record {
-                    group,
-                    change: Change::Entry(entry),
-                };
-                state.queue.push(Job::Write {
-                    record,
-                    serial: slot.serial,
-                });
+        let mut state = self.0.state.lock();
+        for ((group, Slot { id, serial, .. }), entry) in wanted.into_iter().zip(entries) {
+            if (state.index.slot(group, id.index)).is_some_and(|now| now.serial == serial) {
+                let change = Change::Entry(entry);
+                let record = Record { group, change };
+                state.queue.push(Job::Write { record, serial });
             }
         }
         drop(state);

@@ -6,13 +6,13 @@ use trefoil_log::{Limits, Message, Page, Producer, Records, Start};
 
 use crate::consensus::Entry;
 use crate::shard::checkpoint::Checkpoint;
-use crate::shard::codec::{Reader, Wire, Writer};
-use crate::shard::command::{Bundle, Operation, Outcomes, Ticket};
+use crate::shard::command::{Bundle, BundleId, Operation, Outcomes};
 use crate::shard::ledger::{Changes, Ledger};
 use crate::shard::peers::{CALL, Call};
 use crate::shard::serve;
 use crate::shard::tombstones::Tombstones;
 use crate::{Edit, Epoch, Error, Partition, TopicKey};
+use trefoil_log::codec::{Reader, Wire, Writer};
 
 const TOPIC: TopicKey = TopicKey(1);
 const PARTITION: Partition = Partition {
@@ -52,7 +52,7 @@ fn edit(term: u64, value: Option<&'static str>) -> Operation {
 
 fn bundle(sequence: u64, operations: Vec<Operation>) -> Bundle {
     Bundle {
-        ticket: Ticket {
+        id: BundleId {
             session: 9,
             sequence,
             floor: 0,

@@ -5,18 +5,10 @@ use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
 
-use super::PollId;
-
-/// Why a message is dead.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
-    OutOfTries,
-    Rejected,
-    Expired,
-}
+use super::{Cause, PollId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum Disposition {
     /// To go out again.
     Waiting,
     Held(PollId),
@@ -27,7 +19,7 @@ pub enum Fate {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Unsettled {
     pub tries: u32,
-    pub fate: Fate,
+    pub fate: Disposition,
 }
 
 pub fn length(range: &Range<u64>) -> u64 {
@@ -120,9 +112,9 @@ impl Backlog {
             return self.unsettled.remove(range);
         };
         match state.fate {
-            Fate::Waiting => self.waiting.insert(range.clone()),
-            Fate::Dying(_) => self.dying.insert(range.clone()),
-            Fate::Held(_) => {}
+            Disposition::Waiting => self.waiting.insert(range.clone()),
+            Disposition::Dying(_) => self.dying.insert(range.clone()),
+            Disposition::Held(_) => {}
         }
         self.count += length(&range);
         self.unsettled.insert(range, state);

@@ -1,44 +1,24 @@
 //! Reads a work queue's messages for all its waiting members at once, and deals them out.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::time::Duration;
 
 use trefoil_core::model::Refusal;
-use trefoil_log::{Batch, Limits, Page};
+use trefoil_log::{Batch, Limits, Page, PageRoom};
 
-use super::backlog::{Backlog, Fate, length};
+use super::backlog::{Backlog, Disposition, length};
 use super::group::GroupState;
 use super::member::Waiter;
-use super::polling::gap_before;
+use super::reads::PendingRead;
 use super::{Burial, Effects, LARGEST_READ, Work, Worker};
-use crate::groups::{ConsumerId, Delivery, Position, Reading};
+use crate::cursor::Cursor;
+use crate::groups::{ConsumerId, Delivery, Reading};
 
 /// How far apart the messages of one burial may be.
 const BURIAL_SPAN: u64 = 1024;
 
 /// Up to so many messages go round one by one, and more in equal runs.
 const SMALL_BURST: usize = 64;
-
-/// A read that is under way.
-#[derive(Debug)]
-pub struct Order {
-    from: Vec<Position>,
-    made: Duration,
-    until: Duration,
-}
-
-impl Order {
-    /// Whether it will bring what these sorted positions would, by `until`.
-    fn covers(&self, positions: &[Position], until: Duration) -> bool {
-        let is_asked = |&(partition, offset): &Position| {
-            let found = positions.binary_search_by_key(&partition, |position| position.0);
-            found.is_ok_and(|index| offset <= positions[index].1)
-        };
-        let asked = self.from.iter().filter(|position| is_asked(position));
-        self.until <= until && asked.count() == positions.len()
-    }
-}
 
 impl GroupState {
     /// Starts and stops a work queue's work, after anything has happened to it.
@@ -90,7 +70,7 @@ impl GroupState {
             limits: self.expiry.widen(Limits { records, bytes }),
             wait: until.saturating_sub(now),
         };
-        self.order = Some(Order {
+        self.order = Some(PendingRead {
             from,
             made: now,
             until,
@@ -122,11 +102,11 @@ impl GroupState {
             }
         };
         let mut stock = VecDeque::new();
-        for (position, page) in order.from.into_iter().zip(pages) {
+        for (position, mut page) in order.from.into_iter().zip(pages) {
             // What was settled since the order was made is not missed.
             let backlog = queue.backlogs.get(position.0 as usize);
             let needed = backlog.map_or(0, Backlog::first_due).max(position.1);
-            if let Some(gap) = gap_before((position.0, needed), &page) {
+            if let Some(gap) = Cursor::at((position.0, needed)).advance(&mut page) {
                 queue.skip_to(gap.partition, gap.earliest);
                 self.gaps.push(gap);
                 self.is_changed = true;
@@ -198,10 +178,9 @@ impl GroupState {
         let (Some(waiter), Some(queue), false) = (waiter, &mut self.queue, stock.is_empty()) else {
             return deliveries;
         };
-        let mut limits = waiter.limits;
-        limits.records = limits.records.min(share);
-        let mut room = queue.room();
-        while limits.records > 0
+        let (records, bytes) = (waiter.limits.records.min(share), waiter.limits.bytes);
+        let (mut hand, mut room) = (PageRoom::new(Limits { records, bytes }), queue.room());
+        while hand.left().records > 0
             && let Some((partition, batch)) = stock.front_mut()
         {
             let Some((range, tries)) = queue.offer(*partition, batch.offset..batch.end(), room)
@@ -216,7 +195,14 @@ impl GroupState {
                 self.is_changed = true;
                 continue;
             }
-            let Some(part) = cut(batch, range, &mut limits, deliveries.is_empty()) else {
+            let start = (range.start - batch.offset) as usize;
+            let count = hand.left().records.min(length(&range) as usize);
+            let offered = Batch {
+                offset: range.start,
+                records: batch.records.slice(start..start + count),
+                ..batch.clone()
+            };
+            let Some(part) = hand.take_exactly(offered) else {
                 break;
             };
             if tries == 0 {
@@ -240,7 +226,7 @@ impl GroupState {
             let first = backlog.first_dying()?;
             let near = backlog.within(first..first + BURIAL_SPAN).into_iter();
             let dead = near.filter_map(|(range, state)| match state.fate {
-                Fate::Dying(cause) => Some((range, state.tries, cause)),
+                Disposition::Dying(cause) => Some((range, state.tries, cause)),
                 _ => None,
             });
             Some(Burial {
@@ -262,29 +248,4 @@ impl GroupState {
             }
         }
     }
-}
-
-/// As much of `range` of a batch as `limits` allow, which it lowers. The first message of a reading
-/// is given whatever its size.
-fn cut(batch: &Batch, range: Range<u64>, limits: &mut Limits, is_first: bool) -> Option<Batch> {
-    let start = (range.start - batch.offset) as usize;
-    let count = limits.records.min(length(&range) as usize);
-    let offered = batch.records.slice(start..start + count);
-    let (mut fitting, mut bytes) = (0, 0);
-    for message in offered.iter() {
-        if bytes + message.size() > limits.bytes && !(is_first && fitting == 0) {
-            break;
-        }
-        bytes += message.size();
-        fitting += 1;
-    }
-    let records = offered.slice(0..fitting);
-    limits.records -= records.count();
-    limits.bytes = limits.bytes.saturating_sub(bytes);
-    (records.count() > 0).then(|| Batch {
-        offset: range.start,
-        timestamp: batch.timestamp,
-        publisher: batch.publisher.clone(),
-        records,
-    })
 }

@@ -1,15 +1,13 @@
 //! Ends a queue's messages whose time to live is over: as they are dealt, and at the queue's head
 //! while nobody waits for them.
 
-use std::ops::Range;
 use std::time::Duration;
 
-use rangemap::RangeSet;
 use trefoil_log::{Batch, Limits, Message, Page};
 
 use super::group::GroupState;
 use super::{Effects, Work, Worker};
-use crate::groups::{Position, TTL_HEADER, parse_ttl};
+use crate::groups::{TTL_HEADER, parse_ttl};
 
 /// The head is read only once it has stood this long, so a queue that flows pays no extra read.
 const STANDSTILL: Duration = Duration::from_millis(50);
@@ -18,50 +16,6 @@ const WATCH_TIME: Duration = Duration::from_secs(3600);
 /// Up to so much of a read's time is not held against a message. Else one with no time to live
 /// would never reach a consumer that waits for it.
 const READ_GRACE: Duration = Duration::from_millis(250);
-const LONGEST_REACH: Limits = Limits {
-    records: 4096,
-    bytes: 1 << 20,
-};
-
-#[derive(Debug, Default)]
-pub struct Expiry {
-    /// The head that is watched, and when to read it.
-    head: Vec<Position>,
-    pub due: Option<Duration>,
-    /// Whether the dealer is reading it.
-    pub is_watching: bool,
-    /// What is over in the read that is being dealt.
-    offsets: RangeSet<u64>,
-}
-
-impl Expiry {
-    /// `limits`, or more after a read that found messages expired, since more may follow.
-    pub fn widen(&self, limits: Limits) -> Limits {
-        let found: u64 = self.offsets.iter().map(|it| it.end - it.start).sum();
-        match LONGEST_REACH.records.min(2 * found as usize) {
-            0 => limits,
-            records => Limits {
-                records: limits.records.max(records),
-                bytes: limits.bytes.max(LONGEST_REACH.bytes),
-            },
-        }
-    }
-
-    /// The first run of `range` that is all expired or all alive, and whether it is expired.
-    pub fn first_run(&self, range: Range<u64>) -> (Range<u64>, bool) {
-        match self.offsets.overlapping(&range).next() {
-            None => (range, false),
-            Some(over) if over.start > range.start => (range.start..over.start, false),
-            Some(over) => (range.start..over.end.min(range.end), true),
-        }
-    }
-
-    /// Someone waits, and their reads find what is expired.
-    pub fn stop_watching(&mut self) {
-        self.head.clear();
-        (self.due, self.is_watching) = (None, false);
-    }
-}
 
 impl GroupState {
     /// Only a group that removes what it has finished may give messages up.

@@ -8,16 +8,15 @@ use std::time::Duration;
 use trefoil_core::model::{BrokerId, Group, Map, Refusal};
 
 use super::backlog::{Backlog, length};
-use super::dealing::Order;
-use super::expiry::Expiry;
-use super::member::{Anchor, Member};
-use super::queue::Queue;
+use super::member::{Liveness, Member};
+use super::queue::QueueState;
+use super::reads::{Expiry, PendingRead};
 use super::{Effects, HAS_MEMBERS, Worker, assignment, ring_by};
 use crate::groups::{
     ConsumerId, Gap, GroupSettings, GroupStatus, MemberStatus, Position, Progress, Settlement,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct GroupState {
     pub name: Group,
     pub settings: GroupSettings,
@@ -25,11 +24,11 @@ pub struct GroupState {
     pub members: Map<ConsumerId, Member>,
     /// By partition. A work queue has none.
     pub commits: Vec<u64>,
-    pub queue: Option<Queue>,
+    pub queue: Option<QueueState>,
     /// The members that wait for the work queue's messages, longest first.
     pub line: VecDeque<ConsumerId>,
     /// The work queue's read that is under way.
-    pub order: Option<Order>,
+    pub order: Option<PendingRead>,
     /// Counts those reads, so that partitions take turns at coming first.
     pub orders_made: usize,
     /// What the work queue has still to tell some member.
@@ -56,25 +55,15 @@ impl GroupState {
         dead: u64,
     ) -> Self {
         let queue = settings.queue.clone();
-        let queue = queue.map(|settings| Queue::new(settings, &offsets, dead));
+        let queue = queue.map(|settings| QueueState::new(settings, &offsets, dead));
         Self {
             name,
             settings,
             creator,
-            members: Map::default(),
             commits: if queue.is_some() { Vec::new() } else { offsets },
             queue,
-            line: VecDeque::new(),
-            order: None,
-            orders_made: 0,
-            gaps: Vec::new(),
-            is_burying: false,
-            expiry: Expiry::default(),
-            had_consumer: false,
-            alarm: None,
             is_changed: true,
-            changed_members: BTreeSet::new(),
-            departed: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -221,7 +210,7 @@ impl GroupState {
     pub fn next_due(&self) -> Option<Duration> {
         let mut due = self.alarm;
         ring_by(&mut due, self.expiry.due);
-        ring_by(&mut due, self.queue.as_ref().and_then(Queue::next_due));
+        ring_by(&mut due, self.queue.as_ref().and_then(QueueState::next_due));
         due
     }
 
@@ -248,7 +237,7 @@ impl GroupState {
     /// Removes the members of all brokers but these.
     pub fn keep_brokers(&mut self, alive: &[BrokerId], now: Duration, out: &mut Effects) {
         let orphans = self.members_that(
-            |member| matches!(member.anchor, Anchor::Broker(broker) if !alive.contains(&broker)),
+            |member| matches!(member.liveness, Liveness::Broker(broker) if !alive.contains(&broker)),
         );
         self.remove(&orphans, now, out);
     }

@@ -15,7 +15,7 @@ const RECEIPT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What keeps a member in its group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Anchor {
+pub enum Liveness {
     Broker(BrokerId),
     Requests(Duration),
 }
@@ -55,7 +55,7 @@ impl Unconfirmed {
 #[derive(Debug)]
 pub struct Member {
     pub name: Arc<str>,
-    pub anchor: Anchor,
+    pub liveness: Liveness,
     pub role: Role,
     pub seen_at: Duration,
     /// Its partitions, each with the offset after what it is known to have got.
@@ -71,10 +71,10 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(name: Arc<str>, anchor: Anchor, role: Role, now: Duration) -> Self {
+    pub fn new(name: Arc<str>, liveness: Liveness, role: Role, now: Duration) -> Self {
         Self {
             name,
-            anchor,
+            liveness,
             role,
             seen_at: now,
             cursors: BTreeMap::new(),
@@ -96,8 +96,8 @@ impl Member {
 
     /// When it has been silent for too long.
     pub fn expires_at(&self) -> Option<Duration> {
-        match self.anchor {
-            Anchor::Requests(time) if self.waiter.is_none() => Some(self.seen_at + time),
+        match self.liveness {
+            Liveness::Requests(time) if self.waiter.is_none() => Some(self.seen_at + time),
             _ => None,
         }
     }

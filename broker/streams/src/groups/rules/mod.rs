@@ -9,25 +9,23 @@ mod group;
 mod member;
 mod polling;
 mod queue;
+mod reads;
 mod roles;
 mod rows;
 #[cfg(test)]
 mod tests;
 mod topic;
 
-use std::ops::Range;
-use std::sync::Arc;
 use std::time::Duration;
 
-pub use backlog::Cause;
-use bytes::Bytes;
 #[cfg(test)]
 use topic::TOO_MANY_GROUPS;
 pub use topic::TopicGroups;
-use trefoil_core::model::{Group, Refusal, TopicId};
+use trefoil_core::model::{Group, Refusal};
 use trefoil_log::Limits;
 
-use super::{ConsumerId, GroupSettings, GroupStatus, Position, Reading};
+use super::model::{Answer, Burial, Cause, ConsumerId, Position};
+use crate::stored::Edit;
 
 pub const OTHER_SETTINGS: &str = "already exists with other settings";
 pub const HAS_MEMBERS: &str = "has members, which have to leave first";
@@ -44,18 +42,6 @@ pub type Ticket = u64;
 
 /// Names one poll and its repeats, and the lease on what it took from a work queue.
 pub type PollId = u64;
-
-pub type Edit = (Bytes, Option<Bytes>);
-
-#[derive(Debug)]
-pub enum Answer {
-    Done,
-    Joined(GroupSettings),
-    Reading(Reading),
-    /// The partitions whose commit was fenced.
-    Refused(Vec<u32>),
-    Statuses(Vec<GroupStatus>),
-}
 
 /// Whose work something is. Each has at most one piece under way.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -75,17 +61,6 @@ pub enum Work {
         wait: Duration,
     },
     Bury(Burial),
-}
-
-/// Dead messages of one partition, to be written to a dead-letter topic.
-#[derive(Debug, Clone)]
-pub struct Burial {
-    /// Without one they go to the keeper.
-    pub target: Option<TopicId>,
-    pub creator: Arc<str>,
-    pub partition: u32,
-    /// In order, each with its tries.
-    pub dead: Vec<(Range<u64>, u32, Cause)>,
 }
 
 #[derive(Debug, Default)]

@@ -4,31 +4,19 @@
 use std::time::Duration;
 
 use trefoil_core::model::Refusal;
-use trefoil_log::{Batch, Page};
+use trefoil_log::Page;
 
 use super::group::GroupState;
 use super::member::{Unconfirmed, Waiter};
 use super::{Answer, Effects, PollId, Work, Worker, ring_by};
-use crate::groups::{ConsumerId, Delivery, Gap, Position, Reading};
+use crate::cursor::Cursor;
+use crate::groups::{ConsumerId, Position, Reading};
 
 /// What the broker that a member is connected to knows of it.
-pub struct Testimony {
+pub struct Resume {
     /// The last poll whose reading it took.
     pub received: PollId,
     pub next: Vec<Position>,
-}
-
-/// The gap between an offset and the page that was read from there, if there is one.
-pub fn gap_before((partition, asked): Position, page: &Page) -> Option<Gap> {
-    // The bounds may be newer than the batches.
-    let first = page.batches.first();
-    let earliest = first.map_or(page.bounds.earliest, |batch| batch.offset);
-    (asked < earliest).then_some(Gap {
-        partition,
-        asked,
-        earliest,
-        latest: page.bounds.latest,
-    })
 }
 
 impl GroupState {
@@ -36,7 +24,7 @@ impl GroupState {
         &mut self,
         id: &ConsumerId,
         waiter: Waiter,
-        testimony: Option<Testimony>,
+        resume: Option<Resume>,
         now: Duration,
         out: &mut Effects,
     ) {
@@ -47,16 +35,16 @@ impl GroupState {
         let last = member.unconfirmed.as_ref().map(|reading| reading.poll);
         let is_repeat = last == Some(waiter.poll);
         member.waiter = Some(waiter);
-        if let Some(testimony) = testimony {
+        if let Some(resume) = resume {
             if std::mem::take(&mut member.is_restored) && self.queue.is_none() {
-                for (partition, offset) in &testimony.next {
+                for (partition, offset) in &resume.next {
                     if let Some(cursor) = member.cursors.get_mut(partition) {
                         *cursor = *offset;
                     }
                 }
-                member.has_news = member.positions() != testimony.next;
+                member.has_news = member.positions() != resume.next;
             }
-            self.conclude(id, last == Some(testimony.received));
+            self.conclude(id, last == Some(resume.received));
         } else if is_repeat {
             self.conclude(id, false);
         }
@@ -141,23 +129,10 @@ impl GroupState {
         let Some(member) = self.members.get(id) else {
             return;
         };
-        let mut reading = Reading {
-            next: member.positions(),
-            ..Reading::default()
-        };
-        for (position, page) in reading.next.iter_mut().zip(pages) {
-            if let Some(gap) = gap_before(*position, &page) {
-                position.1 = gap.earliest;
-                reading.gaps.push(gap);
-            }
-            position.1 = page.batches.last().map_or(position.1, Batch::end);
-            let deliveries = page.batches.into_iter().map(|batch| Delivery {
-                partition: position.0,
-                batch,
-                tries: 0,
-            });
-            reading.deliveries.extend(deliveries);
-        }
+        let positions = member.positions();
+        let mut reading = Reading::of(positions.iter().copied().map(Cursor::at), pages);
+        // A poll that only waits has read no page.
+        reading.next.extend(&positions[reading.next.len()..]);
         let is_telling =
             member.has_news || !(reading.deliveries.is_empty() && reading.gaps.is_empty());
         self.answer(id, reading, is_telling, now, out);

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use super::PollId;
-use super::backlog::{Backlog, Cause, Fate, Unsettled, length};
+use super::backlog::{Backlog, Disposition, Unsettled, length};
+use super::{Cause, PollId};
 use crate::groups::{ConsumerId, Position, Progress, Settlement, WorkQueue};
 
 /// With this many messages unsettled, no new one goes out.
@@ -13,7 +13,7 @@ pub const MAX_UNSETTLED: u64 = 65_536;
 
 /// What one poll took.
 #[derive(Debug)]
-struct Lease {
+struct PollLease {
     holder: ConsumerId,
     due: Option<Duration>,
     /// As they were lent. Parts may have been settled since.
@@ -32,17 +32,17 @@ enum Verdict {
 }
 
 #[derive(Debug)]
-pub struct Queue {
+pub struct QueueState {
     pub settings: WorkQueue,
     /// By partition.
     pub backlogs: Vec<Backlog>,
     pub dead: u64,
-    leases: BTreeMap<PollId, Lease>,
+    leases: BTreeMap<PollId, PollLease>,
     by_due: BTreeSet<(Duration, PollId)>,
     by_holder: BTreeSet<(ConsumerId, PollId)>,
 }
 
-impl Queue {
+impl QueueState {
     pub fn new(settings: WorkQueue, offsets: &[u64], dead: u64) -> Self {
         let backlog = |&fresh: &u64| {
             let mut backlog = Backlog::default();
@@ -96,14 +96,14 @@ impl Queue {
         let Some(backlog) = self.backlogs.get_mut(partition as usize) else {
             return;
         };
-        let fate = Fate::Held(poll);
+        let fate = Disposition::Held(poll);
         backlog.set(range.clone(), Some(Unsettled { tries, fate }));
         backlog.fresh = backlog.fresh.max(range.end);
         let lease = self.leases.entry(poll).or_insert_with(|| {
             let due = self.settings.ack_timeout.map(|time| now + time);
             self.by_due.extend(due.map(|due| (due, poll)));
             self.by_holder.insert((holder.clone(), poll));
-            Lease {
+            PollLease {
                 holder: holder.clone(),
                 due,
                 spans: Vec::new(),
@@ -122,13 +122,9 @@ impl Queue {
         if let Some(backlog) = self.backlogs.get_mut(partition as usize) {
             backlog.fresh = backlog.fresh.max(range.end);
         }
-        let fate = Fate::Waiting;
-        self.judge(
-            partition,
-            range,
-            Unsettled { tries, fate },
-            Verdict::Expired,
-        );
+        let fate = Disposition::Waiting;
+        let state = Unsettled { tries, fate };
+        self.judge(partition, range, state, Verdict::Expired);
     }
 
     pub fn holder(&self, poll: PollId) -> Option<&ConsumerId> {
@@ -157,9 +153,9 @@ impl Queue {
             for (partition, span) in spans {
                 for (range, state) in self.within(partition, span) {
                     let applies = match state.fate {
-                        Fate::Held(poll) => self.holder(poll) == Some(holder),
-                        Fate::Waiting => matches!(verdict, Verdict::Done),
-                        Fate::Dying(_) => false,
+                        Disposition::Held(poll) => self.holder(poll) == Some(holder),
+                        Disposition::Waiting => matches!(verdict, Verdict::Done),
+                        Disposition::Dying(_) => false,
                     };
                     if applies {
                         self.judge(partition, range, state, verdict);
@@ -235,11 +231,8 @@ impl Queue {
             let fresh = length(&(backlog.fresh.max(kept.start)..kept.end));
             fresh.saturating_add(backlog.waiting_from(kept.start))
         };
-        self.backlogs
-            .iter()
-            .zip(kept)
-            .map(ready)
-            .fold(0, u64::saturating_add)
+        let counts = self.backlogs.iter().zip(kept).map(ready);
+        counts.fold(0, u64::saturating_add)
     }
 
     fn within(&self, partition: u32, span: Range<u64>) -> Vec<(Range<u64>, Unsettled)> {
@@ -253,7 +246,7 @@ impl Queue {
         };
         for (partition, span) in std::mem::take(&mut lease.spans) {
             for (range, state) in self.within(partition, span) {
-                if state.fate == Fate::Held(poll) {
+                if state.fate == Disposition::Held(poll) {
                     self.judge(partition, range, state, verdict);
                 }
             }
@@ -261,23 +254,23 @@ impl Queue {
     }
 
     fn judge(&mut self, partition: u32, range: Range<u64>, state: Unsettled, verdict: Verdict) {
-        if let Fate::Held(poll) = state.fate {
+        if let Disposition::Held(poll) = state.fate {
             self.shrink_lease(poll, length(&range));
         }
         let mut tries = state.tries;
         let is_spent = self.settings.max_tries.is_some_and(|most| tries >= most);
         let mut fate = match verdict {
             Verdict::Done => None,
-            Verdict::Reject => Some(Fate::Dying(Cause::Rejected)),
-            Verdict::Expired => Some(Fate::Dying(Cause::Expired)),
-            Verdict::Retry if is_spent => Some(Fate::Dying(Cause::OutOfTries)),
-            Verdict::Retry => Some(Fate::Waiting),
+            Verdict::Reject => Some(Disposition::Dying(Cause::Rejected)),
+            Verdict::Expired => Some(Disposition::Dying(Cause::Expired)),
+            Verdict::Retry if is_spent => Some(Disposition::Dying(Cause::OutOfTries)),
+            Verdict::Retry => Some(Disposition::Waiting),
             Verdict::Undelivered => {
                 tries = tries.saturating_sub(1);
-                Some(Fate::Waiting)
+                Some(Disposition::Waiting)
             }
         };
-        if matches!(fate, Some(Fate::Dying(_))) && !self.settings.buries() {
+        if matches!(fate, Some(Disposition::Dying(_))) && !self.settings.buries() {
             self.dead += length(&range);
             fate = None;
         }

@@ -15,11 +15,11 @@ use trefoil_core::model::{BrokerId, Group};
 use trefoil_proto::groups as pb;
 use trefoil_proto::groups::unsettled_row as row;
 
-use super::backlog::{Cause, Fate, Unsettled};
+use super::backlog::{Disposition, Unsettled};
 use super::group::GroupState;
-use super::member::{Anchor, Member, Unconfirmed};
-use super::queue::Queue;
-use super::{Edit, ring_by};
+use super::member::{Liveness, Member, Unconfirmed};
+use super::queue::QueueState;
+use super::{Cause, Edit, ring_by};
 use crate::groups::wire;
 
 pub const PREFIX: u8 = b'g';
@@ -40,18 +40,18 @@ pub fn split_key(key: &[u8]) -> Option<(&str, &[u8])> {
 }
 
 pub fn member_of(presence: pb::Presence, now: Duration) -> Member {
-    let anchor = match presence.broker {
-        Some(broker) => Anchor::Broker(BrokerId(broker)),
-        None => Anchor::Requests(Duration::from_millis(presence.timeout_ms)),
+    let liveness = match presence.broker {
+        Some(broker) => Liveness::Broker(BrokerId(broker)),
+        None => Liveness::Requests(Duration::from_millis(presence.timeout_ms)),
     };
     let role = presence.role();
-    Member::new(presence.name.into(), anchor, role, now)
+    Member::new(presence.name.into(), liveness, role, now)
 }
 
 fn member_row(member: &Member) -> pb::MemberRow {
-    let (broker, timeout_ms) = match member.anchor {
-        Anchor::Broker(broker) => (Some(broker.0), 0),
-        Anchor::Requests(time) => (None, wire::millis(time)),
+    let (broker, timeout_ms) = match member.liveness {
+        Liveness::Broker(broker) => (Some(broker.0), 0),
+        Liveness::Requests(time) => (None, wire::millis(time)),
     };
     pb::MemberRow {
         presence: Some(pb::Presence {
@@ -66,16 +66,18 @@ fn member_row(member: &Member) -> pb::MemberRow {
     }
 }
 
-fn unsettled_row(queue: &Queue, end: u64, state: Unsettled) -> pb::UnsettledRow {
+fn unsettled_row(queue: &QueueState, end: u64, state: Unsettled) -> pb::UnsettledRow {
     let fate = match state.fate {
-        Fate::Waiting => None,
-        Fate::Held(poll) => queue.holder(poll).map(|holder| {
+        Disposition::Waiting => None,
+        Disposition::Held(poll) => queue.holder(poll).map(|holder| {
             let consumer = holder.to_string();
             row::Fate::Held(row::Lease { poll, consumer })
         }),
-        Fate::Dying(Cause::OutOfTries) => Some(row::Fate::Dying(row::Cause::OutOfTries.into())),
-        Fate::Dying(Cause::Rejected) => Some(row::Fate::Dying(row::Cause::Rejected.into())),
-        Fate::Dying(Cause::Expired) => Some(row::Fate::Dying(row::Cause::Expired.into())),
+        Disposition::Dying(Cause::OutOfTries) => {
+            Some(row::Fate::Dying(row::Cause::OutOfTries.into()))
+        }
+        Disposition::Dying(Cause::Rejected) => Some(row::Fate::Dying(row::Cause::Rejected.into())),
+        Disposition::Dying(Cause::Expired) => Some(row::Fate::Dying(row::Cause::Expired.into())),
     };
     let tries = state.tries;
     pb::UnsettledRow { end, tries, fate }
@@ -112,12 +114,14 @@ impl GroupState {
                 let pb::UnsettledRow { end, tries, fate } = Message::decode(value).ok()?;
                 let queue = self.queue.as_mut()?;
                 let fate = match fate {
-                    None => Fate::Waiting,
-                    Some(row::Fate::Dying(cause)) => Fate::Dying(match cause.try_into().ok()? {
-                        row::Cause::OutOfTries => Cause::OutOfTries,
-                        row::Cause::Rejected => Cause::Rejected,
-                        row::Cause::Expired => Cause::Expired,
-                    }),
+                    None => Disposition::Waiting,
+                    Some(row::Fate::Dying(cause)) => {
+                        Disposition::Dying(match cause.try_into().ok()? {
+                            row::Cause::OutOfTries => Cause::OutOfTries,
+                            row::Cause::Rejected => Cause::Rejected,
+                            row::Cause::Expired => Cause::Expired,
+                        })
+                    }
                     Some(row::Fate::Held(lease)) => {
                         let (holder, _) = self.members.get_key_value(lease.consumer.as_str())?;
                         queue.lend((holder, lease.poll), (partition, start..end), tries, now);
@@ -136,7 +140,7 @@ impl GroupState {
     pub fn save(&mut self, edits: &mut Vec<Edit>) {
         let encoded = |row: Vec<u8>| Bytes::from(row);
         if std::mem::take(&mut self.is_changed) {
-            let fresh = |queue: &Queue| queue.backlogs.iter().map(|it| it.fresh).collect();
+            let fresh = |queue: &QueueState| queue.backlogs.iter().map(|it| it.fresh).collect();
             let queue = self.queue.as_ref();
             let row = pb::GroupRow {
                 settings: Some(wire::settings(&self.settings)),

@@ -12,11 +12,11 @@ use trefoil_proto::groups::{self as pb, Request};
 
 use super::group::GroupState;
 use super::member::Waiter;
-use super::polling::Testimony;
+use super::polling::Resume;
 use super::{
     Answer, Burial, Edit, Effects, LARGEST_READ, OTHER_SETTINGS, Ticket, Worker, ring_by, rows,
 };
-use crate::groups::{ConsumerId, Settlement, check_name, wire};
+use crate::groups::{ConsumerId, Settlement, group_name, wire};
 use crate::stored::StoredTopic;
 
 pub const MAX_GROUPS: usize = 1000;
@@ -155,8 +155,8 @@ impl TopicGroups {
                 Answer::Joined(group.settings.clone())
             }
             (Action::Poll(poll), Some(id)) => {
-                let (waiter, testimony) = read_poll(ticket, poll, now);
-                group.poll(&id, waiter, testimony, now, out);
+                let (waiter, resume) = read_poll(ticket, poll, now);
+                group.poll(&id, waiter, resume, now, out);
                 return Ok(None);
             }
             (Action::Receipt(receipt), Some(id)) => {
@@ -216,8 +216,7 @@ impl TopicGroups {
         if self.groups.len() >= MAX_GROUPS {
             return Err(TOO_MANY_GROUPS);
         }
-        check_name(name)?;
-        let name = Group::from(name);
+        let name = group_name(name)?;
         let group = GroupState::from_row(name.clone(), row, self.topic.partitions);
         self.groups
             .insert(name.clone(), group.ok_or_else(wire::unreadable)?);
@@ -341,7 +340,7 @@ impl TopicGroups {
     }
 }
 
-fn read_poll(ticket: Ticket, poll: pb::Poll, now: Duration) -> (Waiter, Option<Testimony>) {
+fn read_poll(ticket: Ticket, poll: pb::Poll, now: Duration) -> (Waiter, Option<Resume>) {
     let waiter = Waiter {
         ticket,
         poll: poll.id,
@@ -352,6 +351,6 @@ fn read_poll(ticket: Ticket, poll: pb::Poll, now: Duration) -> (Waiter, Option<T
         until: now + Duration::from_millis(poll.wait_ms),
     };
     let next = wire::positions_from(poll.resume);
-    let testimony = poll.received.map(|received| Testimony { received, next });
-    (waiter, testimony)
+    let resume = poll.received.map(|received| Resume { received, next });
+    (waiter, resume)
 }

@@ -9,18 +9,15 @@ use futures_util::{FutureExt, TryFutureExt};
 use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
-use trefoil_core::catalogue::Durable;
-use trefoil_core::model::{
-    BrokerId, DurableSettings, Incarnation, Statement, StoredTopic, Subject, TopicId,
-};
-use trefoil_core::node;
-use trefoil_store::{
-    Definition, Host, Lane, Lease, Peer, PeerId, Peers, Pieces, Topic, Unreachable,
-};
+use trefoil_core::catalogue::{Durable, Holder};
+use trefoil_core::model::{BrokerId, DurableSettings, Incarnation, Statement, Subject, TopicId};
+use trefoil_log::codec::Pieces;
+use trefoil_store::{Definition, Host, Lane, Lease, Peer, PeerId, Peers, Topic, Unreachable};
 
-use crate::calls;
-use crate::hub::Hub;
+use crate::hub::{Hub, Service};
+use crate::{calls, engine};
 
+pub const SERVICE: Service<Pieces, Pieces> = Service::new("store", "that store");
 /// Addresses are learned and forgotten without news.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -53,11 +50,6 @@ impl BrokerHost {
         host
     }
 
-    pub fn listen_at(&self, address: Arc<str>) {
-        self.refresh();
-        self.peers.send_modify(|peers| peers.me.address = address);
-    }
-
     /// Tells the store who is there now.
     pub fn refresh(&self) {
         let state = self.hub.lock();
@@ -69,7 +61,10 @@ impl BrokerHost {
         // The store may call a peer, and so take the hub's lock, while it looks at the list.
         drop(state);
         self.peers.send_if_modified(|peers| {
-            let is_news = peers.linked != linked || peers.known != known;
+            let address = self.hub.address.get().unwrap_or(&peers.me.address).clone();
+            let is_news =
+                (&peers.linked, peers.known, &peers.me.address) != (&linked, known, &address);
+            peers.me.address = address;
             (peers.linked, peers.known) = (linked, known);
             is_news
         });
@@ -81,7 +76,8 @@ struct Founding(Arc<Hub>);
 
 impl Drop for Founding {
     fn drop(&mut self) {
-        self.0.visit(|node| node.release_founding());
+        self.0
+            .visit(|it| it.node.definitions().release(&TopicId::storage()));
     }
 }
 
@@ -94,14 +90,14 @@ impl Host for BrokerHost {
         &self,
         peer: PeerId,
         lane: Lane,
-        request: Pieces,
+        request: Vec<Bytes>,
     ) -> BoxFuture<'static, Result<Bytes, Unreachable>> {
         let lane = match lane {
             Lane::Control => calls::Lane::Urgent,
             Lane::Data => calls::Lane::Data,
         };
-        let call = (self.hub).ask_on(lane, BrokerId(peer.0), super::SERVICE, request);
-        call.map_err(|_| Unreachable).boxed()
+        let call = (self.hub).ask_on(lane, BrokerId(peer.0), &SERVICE, Pieces(request));
+        call.map_ok(Pieces::join).map_err(|_| Unreachable).boxed()
     }
 
     fn panicked(&self, panic: &(dyn std::any::Any + Send)) {
@@ -111,36 +107,37 @@ impl Host for BrokerHost {
     fn claim_founding(&self) -> BoxFuture<'static, Option<Box<dyn Send>>> {
         let hub = self.hub.clone();
         Box::pin(async move {
-            let stamp = hub.visit(|node| node.claim_founding(hub.uptime()))?;
+            let stamp = hub.visit(|it| {
+                it.node
+                    .definitions()
+                    .claim_own(&TopicId::storage(), hub.uptime())
+            })?;
             let founding: Box<dyn Send> = Box::new(Founding(hub.clone()));
             // A peer's own claim comes ahead of its confirmation of ours.
             hub.confirm().await.ok()?;
-            let is_ours = hub.lock().node.holds_founding(stamp);
-            is_ours.then_some(founding)
+            let holder = hub.holder(&TopicId::storage());
+            matches!(holder, Some(Holder::Claimed(claim)) if claim.stamp == stamp)
+                .then_some(founding)
         })
     }
 
     fn topics_changed(&self, deleted: &[Arc<Topic>], created: &[Arc<Topic>]) {
         let id_of = |topic: &Topic| TopicId::plain(topic.id.as_bytes()).ok();
-        self.hub.visit(|node| {
+        self.hub.visit(|engine| {
             for (topic, id) in deleted.iter().filter_map(|it| Some((it, id_of(it)?))) {
-                node.remove_durable(&StoredTopic {
-                    id,
-                    incarnation: Incarnation(topic.key.0),
-                    partitions: topic.settings.partitions,
-                    is_durable: true,
-                });
+                let known = engine.node.catalogue().durable(id.as_bytes());
+                if known.is_some_and(|it| it.incarnation.0 == topic.key.0) {
+                    engine.set_durable(&id, None);
+                }
             }
             for (topic, id) in created.iter().filter_map(|it| Some((it, id_of(it)?))) {
                 let durable = Durable {
                     incarnation: Incarnation(topic.key.0),
-                    settings: DurableSettings {
-                        partitions: topic.settings.partitions,
-                        retention: topic.settings.retention,
-                        retention_bytes: topic.settings.retention_bytes,
-                    },
+                    settings: (DurableSettings::default().partitions(topic.settings.partitions))
+                        .retention(topic.settings.retention)
+                        .retention_bytes(topic.settings.retention_bytes),
                 };
-                node.add_durable(&id, durable);
+                engine.set_durable(&id, Some(durable));
             }
         });
     }
@@ -156,19 +153,19 @@ impl Host for BrokerHost {
             })
         });
         let statements: Vec<_> = statements.collect();
-        (self.hub).visit(|node| statements.iter().for_each(|it| node.define_durably(it)));
+        (self.hub).visit(|engine| statements.iter().for_each(|it| engine.define_durably(it)));
     }
 
     fn lease_changed(&self, lease: Lease) {
         let uptime =
             |end: Instant| end.saturating_duration_since(self.hub.instant_at(Duration::ZERO));
         let lease = match lease {
-            Lease::Held(end) => node::Lease::Held(uptime(end)),
-            Lease::Presumed(end) => node::Lease::Presumed(uptime(end)),
-            Lease::Awaited => node::Lease::Awaited,
-            Lease::Denied(why) => node::Lease::Denied(why),
+            Lease::Held(end) => engine::Lease::Held(uptime(end)),
+            Lease::Presumed(end) => engine::Lease::Presumed(uptime(end)),
+            Lease::Awaited => engine::Lease::Awaited,
+            Lease::Denied(why) => engine::Lease::Denied(why),
         };
-        (self.hub).visit(|node| node.set_lease(lease, self.hub.now()));
+        (self.hub).visit(|engine| engine.set_lease(lease, self.hub.now()));
     }
 
     fn unix_ns(&self) -> i64 {

@@ -1,35 +1,31 @@
 //! Durable topics: this broker's store, in the words that the rest of the broker uses.
 
 mod host;
-mod jobs;
 
+use std::any::Any;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, Shared, join_all};
+use futures_util::future::{BoxFuture, OptionFuture, Shared, join_all};
 use futures_util::{FutureExt, TryFutureExt};
-use host::BrokerHost;
+use host::{BrokerHost, SERVICE};
 use prost::Message;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 use trefoil_core::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
-use trefoil_core::node::Lease;
+use trefoil_log::codec::Pieces;
 use trefoil_log::{Append, Limits, Page, Start};
 use trefoil_proto::address::Address;
-use trefoil_store::{self as store, Edit, Error, Partition, PeerId, Settings, Store, TopicKey};
+use trefoil_store::{self as store, Error, Partition, PeerId, Settings, Store, TopicKey};
 
-use super::storage::{OnLoss, Storage};
-use super::{Epoch, NO_MESSAGES, PartitionDetails, Pending, Stored, StoredTopic, ready};
-use crate::hub::Service;
+use super::log::{BOUNDS_TIMEOUT, Edit, Epoch, Log, OnLoss, PartitionDetails, Storage};
+use super::{Stored, StoredTopic};
+use crate::cursor::Cursor;
+use crate::engine::Lease;
+use crate::hub::{Pending, ready};
 
-pub(super) const SERVICE: Service = Service {
-    name: "store",
-    server: "that store",
-};
-/// How long a description waits for a partition's leader.
-const BOUNDS_TIMEOUT: Duration = Duration::from_secs(2);
 const NO_FOLDER: &str = "this broker has no data folder";
 const JOIN_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -40,73 +36,65 @@ pub struct Durable {
     closing: Shared<BoxFuture<'static, ()>>,
 }
 
+/// Passes the peers' requests to the store.
+pub(super) fn serve(stored: &Arc<Stored>) {
+    stored.hub.serve(&SERVICE, stored, |stored, from, request| {
+        let (hub, request, why) = (&stored.hub, request.join(), NO_FOLDER);
+        if let Some(Durable { store, .. }) = stored.durable() {
+            let answer = store.answer(PeerId(from.0), request);
+            return answer.map(|pieces| Ok(Pieces(pieces))).boxed();
+        }
+        // A broker without a store never learns of the others' durable subscriptions.
+        if store::shows_founding(&request) && hub.lock().doubt(hub.now()).is_none() {
+            warn!(
+                "{why} in a network with storage: durable subscribers miss what is published here"
+            );
+            hub.visit(|engine| engine.set_lease(Lease::Denied(why.into()), hub.now()));
+        }
+        ready(Err(Refusal::Unavailable(why.into())))
+    });
+}
+
 impl Stored {
     /// Opens the data folder, and puts its topics in the catalogue.
     pub async fn open(&self, folder: PathBuf) -> Result<(), Error> {
         let taken = || Error::Invalid("this broker has a data folder already".into());
+        let _opening = self.opening.lock().await;
         if self.store().is_some() {
             return Err(taken());
         }
         let host = BrokerHost::start(self.hub.clone());
-        if let Some(address) = self.address.get() {
-            host.listen_at(address.clone());
-        }
         let store = Store::open(store::Config::new(folder), host.clone()).await?;
         let closing = close(store.clone()).boxed().shared();
         // A broker that is dropped lets go of its folder too.
         let (stopped, close) = (self.hub.stopped.clone(), closing.clone());
         tokio::spawn(stopped.cancelled_owned().then(|()| close));
-        self.hub.spawn(jobs::run(self.hub.clone(), store.clone()));
         let durable = Arc::new(Durable {
             store,
             host,
             closing,
         });
-        self.storage.set(durable.clone()).map_err(|_| taken())?;
-        self.durable.set(durable).map_err(|_| taken())
+        self.storage.set(durable).map_err(|_| taken())
     }
 
-    pub(super) fn answer_store(
-        self: Arc<Self>,
-        from: BrokerId,
-        request: Bytes,
-    ) -> Pending<Vec<Bytes>> {
-        let Some(durable) = self.durable.get() else {
-            self.overhear_store(&request);
-            return ready(Err(Refusal::Unavailable(NO_FOLDER.into())));
-        };
-        durable
-            .store
-            .answer(PeerId(from.0), request)
-            .map(Ok)
-            .boxed()
-    }
-
-    /// A broker without a store never learns of the others' durable subscriptions.
-    fn overhear_store(&self, request: &[u8]) {
-        let (why, now) = (NO_FOLDER, self.hub.now());
-        if store::shows_founding(request) && self.hub.lock().node.doubt(now).is_none() {
-            warn!(
-                "{why} in a network with storage: durable subscribers miss what is published here"
-            );
-            (self.hub).visit(|node| node.set_lease(Lease::Denied(why.into()), now));
-        }
+    fn durable(&self) -> Option<&Durable> {
+        (&**self.storage.get()? as &dyn Any).downcast_ref()
     }
 
     /// The store, if this broker has a data folder.
     pub fn store(&self) -> Option<&Store> {
-        let durable = self.durable.get()?;
+        let durable = self.durable()?;
         durable.host.refresh();
         Some(&durable.store)
     }
 
     /// The broker listens, and has begun to join. Its clients wait until it knows the durable topics.
     pub fn join_at(&self, address: &Address) {
-        let address = self.address.get_or_init(|| address.to_string().into());
-        let Some(Durable { store, host, .. }) = self.durable.get().map(Arc::as_ref) else {
+        self.hub.address.get_or_init(|| address.to_string().into());
+        let Some(Durable { store, host, .. }) = self.durable() else {
             return;
         };
-        host.listen_at(address.clone());
+        host.refresh();
         let (hub, store, host) = (self.hub.clone(), store.clone(), host.clone());
         self.hub.spawn(async move {
             while hub.lock().node.is_looking_for_peers() {
@@ -116,7 +104,7 @@ impl Stored {
             if let Err(error) = store.ready().await {
                 warn!("serving clients without knowing the durable topics: {error}");
             }
-            hub.visit(|node| node.set_awaits_store(false));
+            hub.visit(|engine| engine.awaits_store = false);
         });
     }
 }
@@ -140,9 +128,8 @@ impl Durable {
 }
 
 impl Storage for Durable {
-    fn missing(&self, id: &TopicId) -> Refusal {
-        let doubt = self.store.check_current().err();
-        refusal_of(id, doubt.unwrap_or(Error::NoSuchTopic))
+    fn check_current(&self, id: &TopicId) -> Result<(), Refusal> {
+        self.store.check_current().map_err(|it| refusal_of(id, it))
     }
 
     fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool> {
@@ -176,41 +163,45 @@ impl Storage for Durable {
         self.store.enforce()
     }
 
+    fn shutdown(&self) -> BoxFuture<'static, ()> {
+        self.closing.clone().boxed()
+    }
+}
+
+impl Log for Durable {
     fn delete(&self, topic: &StoredTopic) -> Pending<()> {
         self.ask(&topic.id, |store| store.delete(key_of(topic)))
     }
 
     fn partitions(&self, topic: &StoredTopic) -> Pending<Vec<PartitionDetails>> {
-        let describe = |store: &Store, partition| {
-            let placement = store.placement(partition);
-            let read = |_| store.read(partition, Start::Latest, NO_MESSAGES, Duration::ZERO);
-            let page = placement.leader.as_ref().map(read);
-            async move {
-                let page = match page {
-                    Some(page) => timeout(BOUNDS_TIMEOUT, page)
-                        .await
-                        .ok()
-                        .and_then(Result::ok),
-                    None => None,
-                };
-                let leader = placement.leader.filter(|_| page.is_some());
+        let describe = |number| {
+            let (store, partition) = (self.store.clone(), partition(topic, number));
+            let read = |_| store.read(partition, Start::Latest, Limits::NOTHING, Duration::ZERO);
+            let page =
+                (store.placement(partition).leader).map(|it| timeout(BOUNDS_TIMEOUT, read(it)));
+            OptionFuture::from(page).map(move |page| {
+                // A replica may be behind, so the bounds count only if there is still a leader.
+                let (page, placement) = (
+                    page.and_then(|it| it.ok()?.ok()),
+                    store.placement(partition),
+                );
+                let known = placement.leader.zip(page);
                 PartitionDetails {
-                    leader: leader.map(|leader| leader.address),
+                    bounds: known
+                        .as_ref()
+                        .map(|(_, page)| page.bounds)
+                        .unwrap_or_default(),
+                    leader: known.map(|(leader, _)| leader.address),
                     replicas: placement.replicas,
-                    bounds: page.unwrap_or_default().bounds,
                 }
-            }
+            })
         };
-        self.ask(&topic.id, |store| {
-            let all = (0..topic.partitions).map(|number| describe(store, partition(topic, number)));
-            join_all(all).map(Ok).boxed()
-        })
+        (join_all((0..topic.partitions).map(describe)).map(Ok)).boxed()
     }
 
     fn append(
         &self,
-        topic: &StoredTopic,
-        number: u32,
+        (topic, number): (&StoredTopic, u32),
         append: Append,
         on_loss: Option<OnLoss>,
     ) -> Pending<Option<u64>> {
@@ -227,13 +218,12 @@ impl Storage for Durable {
     fn read(
         &self,
         topic: &StoredTopic,
-        number: u32,
-        start: Start,
+        from: Cursor,
         limits: Limits,
         wait: Duration,
     ) -> Pending<Page> {
         self.ask(&topic.id, |store| {
-            store.read(partition(topic, number), start, limits, wait)
+            store.read(partition(topic, from.partition), from.start, limits, wait)
         })
     }
 
@@ -257,20 +247,13 @@ impl Storage for Durable {
         table.map_ok(|(epoch, rows)| (Epoch(epoch.0), rows)).boxed()
     }
 
-    fn edit_table(
-        &self,
-        topic: &StoredTopic,
-        epoch: Epoch,
-        edits: Vec<(Bytes, Option<Bytes>)>,
-    ) -> Pending<()> {
-        let edits = edits.into_iter().map(|(key, value)| Edit { key, value });
+    fn edit_table(&self, topic: &StoredTopic, epoch: Epoch, edits: Vec<Edit>) -> Pending<()> {
+        let edits = edits
+            .into_iter()
+            .map(|(key, value)| store::Edit { key, value });
         self.ask(&topic.id, |store| {
             store.edit_table(key_of(topic), store::Epoch(epoch.0), edits.collect())
         })
-    }
-
-    fn shutdown(&self) -> BoxFuture<'static, ()> {
-        self.closing.clone().boxed()
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use trefoil_fuzz::Shape;
+use trefoil_log::codec::{Reader, Writer};
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
@@ -56,17 +57,11 @@ fn fuzz_group_answers() {
     let poll = rig.start_poll("a", 7, Duration::ZERO);
     let reading = rig.answer(poll).unwrap();
     let samples = [reading.unwrap(), Answer::Statuses(vec![rig.status()])];
-    let samples = samples.map(|it| wire::encode_answer(it).concat());
-    trefoil_fuzz::run(Shape::Raw, &samples, |input| {
-        let decode = |bytes: &[u8]| wire::decode_answer(Bytes::copy_from_slice(bytes));
-        let Ok(answer) = decode(input) else {
-            return false;
-        };
-        let encoded = wire::encode_answer(answer).concat();
-        assert_eq!(
-            wire::encode_answer(decode(&encoded).unwrap()).concat(),
-            encoded
-        );
-        true
+    let encode = |answer: Answer| Writer::default().put(&answer).join();
+    trefoil_fuzz::run(Shape::Raw, &samples.map(encode), |input| {
+        let decode = |bytes: &[u8]| Reader::new(Bytes::copy_from_slice(bytes)).last();
+        let encoded = decode(input).map(encode);
+        assert_eq!(encoded.as_deref().and_then(decode).map(encode), encoded);
+        encoded.is_some()
     });
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use trefoil_core::model::{Incarnation, Refusal, TopicId};
+use trefoil_log::codec::{Reader, Writer};
 use trefoil_log::{Batch, Bounds, Limits, Message, Page, Records};
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
@@ -214,8 +215,8 @@ impl Rig {
 
     /// A ticket's answer, as another broker would get it.
     pub fn answer(&mut self, ticket: Ticket) -> Option<Result<Answer, Refusal>> {
-        let pieces = self.answers.remove(&ticket)?.map(wire::encode_answer);
-        Some(pieces.and_then(|pieces| wire::decode_answer(pieces.concat().into())))
+        let sent = Writer::default().put(&self.answers.remove(&ticket)?).join();
+        Some(Reader::new(sent).last().unwrap())
     }
 
     #[track_caller]

@@ -1,0 +1,66 @@
+//! A method that is under way, and what is left to do once the queues have answered.
+
+use amq_protocol::protocol::{AMQPClass, basic};
+use futures_util::{FutureExt, TryFutureExt};
+use trefoil_adapter::queues::{Consumer, Got, Outcome, QueueStatus};
+
+use super::exception::{COMMAND_INVALID, Exception, MethodId};
+
+/// A method that the queues are working on.
+pub struct Call {
+    pub channel: u16,
+    pub method: MethodId,
+    pub outcome: Outcome<Done>,
+}
+
+/// What is left to do for a method that has succeeded.
+pub enum Done {
+    /// None with `no-wait`.
+    Reply(Option<AMQPClass>),
+    Declared {
+        status: QueueStatus,
+        nowait: bool,
+    },
+    Consuming(Consumer, basic::Consume),
+    Got {
+        got: Option<Got>,
+        acknowledges: bool,
+    },
+    Closed,
+}
+
+impl Done {
+    pub fn unless(nowait: bool, reply: AMQPClass) -> Self {
+        Self::Reply((!nowait).then_some(reply))
+    }
+}
+
+/// Goes on to `done` once `outcome` has succeeded.
+pub fn then<T: 'static>(
+    outcome: Outcome<T>,
+    done: impl FnOnce(T) -> Done + Send + 'static,
+) -> Outcome<Done> {
+    outcome.map_ok(done).boxed()
+}
+
+/// Waits for clean-ups that are under way. One that fails is finished by the queue's own timeouts.
+pub fn after(clean_ups: Vec<Outcome<()>>, done: Done) -> Outcome<Done> {
+    Box::pin(async move {
+        for clean_up in clean_ups {
+            let _ = clean_up.await;
+        }
+        Ok(done)
+    })
+}
+
+pub fn at_once(done: Done) -> Outcome<Done> {
+    after(Vec::new(), done)
+}
+
+pub fn reply(method: AMQPClass) -> Outcome<Done> {
+    at_once(Done::Reply(Some(method)))
+}
+
+pub fn not_for_servers() -> Exception {
+    COMMAND_INVALID.because("a client cannot send this method here")
+}

@@ -1,0 +1,92 @@
+//! The one matcher of wildcards: one stands for any single part of a text, and `#` for any number.
+//! [`super::Patterns`] is an index of many patterns for topics.
+
+/// Whether a pattern for topics matches all that `text` does, which is an id or another pattern.
+pub fn covers(pattern: &str, text: &str) -> bool {
+    let fits = |want: &str, level: &str| want == level || (want == "+" && level != "#");
+    matches_parts(pattern.split('/'), text.split('/'), "#", fits)
+}
+
+/// Likewise for a subscription, whose first wildcard passes over ids that start with `_` or `$`.
+pub fn matches(pattern: &str, id: &str) -> bool {
+    let is_hidden =
+        id.starts_with(['_', '$']) && matches!(pattern.split('/').next(), Some("+" | "#"));
+    !is_hidden && covers(pattern, id)
+}
+
+/// For AMQP's words, between dots, of which `*` stands for any one. An empty text has no words.
+pub fn matches_words(pattern: &[u8], text: &[u8]) -> bool {
+    let fits = |want: &[u8], word: &[u8]| want == b"*" || want == word;
+    matches_parts(words(pattern), words(text), b"#", fits)
+}
+
+fn words(text: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    let all = text.split(|&byte| byte == b'.');
+    all.skip(usize::from(text.is_empty()))
+}
+
+fn matches_parts<'a, T: PartialEq + ?Sized + 'a>(
+    mut wanted: impl Iterator<Item = &'a T> + Clone,
+    mut given: impl Iterator<Item = &'a T> + Clone,
+    any_number: &T,
+    fits: impl Fn(&T, &T) -> bool,
+) -> bool {
+    // Only the last `#` ever has to take more, which keeps the work to the product of the lengths.
+    let mut retry = None;
+    loop {
+        let want = wanted.next();
+        if want == Some(any_number) {
+            retry = Some((wanted.clone(), given.clone()));
+            continue;
+        }
+        match (want, given.next(), &mut retry) {
+            (want, None, _) => return want.is_none(),
+            (Some(want), Some(part), _) if fits(want, part) => {}
+            (.., None) => return false,
+            (.., Some((after, untaken))) => {
+                untaken.next();
+                (wanted, given) = (after.clone(), untaken.clone());
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn matches_plainly(pattern: &[&str], text: &[&str]) -> bool {
+        match (pattern, text) {
+            (["#", rest @ ..], _) => (0..=text.len()).any(|at| matches_plainly(rest, &text[at..])),
+            ([want, pattern @ ..], [word, text @ ..]) => {
+                (*want == "*" || want == word) && matches_plainly(pattern, text)
+            }
+            _ => pattern.is_empty() && text.is_empty(),
+        }
+    }
+
+    fn all_of(words: &[&'static str]) -> Vec<Vec<&'static str>> {
+        let mut all = vec![Vec::new()];
+        for length in 0..4 {
+            for start in all.clone().into_iter().filter(|it| it.len() == length) {
+                all.extend(words.iter().map(|word| [&start[..], &[*word]].concat()));
+            }
+        }
+        all.retain(|words| *words != [""]);
+        all
+    }
+
+    #[test]
+    fn every_short_pattern_matches_as_the_plain_rule_says() {
+        let texts = all_of(&["a", "b", ""]);
+        for pattern in all_of(&["a", "b", "*", "#"]) {
+            for text in &texts {
+                assert_eq!(
+                    matches_words(pattern.join(".").as_bytes(), text.join(".").as_bytes()),
+                    matches_plainly(&pattern, text),
+                    "{pattern:?} on {text:?}"
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Checks logins, so that guessing is slow and costs others little.
+//!
+//! Each address has one login checked at a time, and a failure holds its line for a moment. A user
+//! that has come from there before has a line of its own, which only guesses at its password hold.
+
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use trefoil_core::model::{Principal, Refusal};
+
+use super::accounts::{Account, Accounts};
+use super::file::{MAX_NAME_BYTES, User};
+use super::journal::Journal;
+use super::lines::{LoginQueue, LoginQueues, LoginSource};
+use super::password::{Hash, MAX_PASSWORD_BYTES};
+use crate::access::{Checker, Login, NO_LOGIN, WRONG_LOGIN};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_HASHERS: usize = 4;
+
+pub struct Gate {
+    pub accounts: Accounts,
+    lines: LoginQueues,
+    journal: Journal,
+    /// Keyed, so that memory does not hold wrong passwords either.
+    digests: RandomState,
+    /// Each takes a thread, and the memory that its hash asks for.
+    hashers: Semaphore,
+    /// Addresses with failures wait here first, so that all of them are one in the others' way.
+    suspects: Semaphore,
+}
+
+struct Attempt {
+    user: String,
+    account: Option<Arc<Account>>,
+    password: Vec<u8>,
+    from: Option<IpAddr>,
+}
+
+impl Checker for Gate {
+    fn principal_of(&self, name: &str) -> Option<Principal> {
+        Some(self.accounts.named(name)?.principal.clone())
+    }
+
+    fn principals(&self) -> Vec<Principal> {
+        self.accounts.principals()
+    }
+
+    fn revocation(&self, principal: &Principal) -> CancellationToken {
+        self.accounts.revocation(principal)
+    }
+
+    fn log_in(self: Arc<Self>, login: Login<'_>) -> BoxFuture<'_, Result<Principal, Refusal>> {
+        Box::pin(async move { self.check(login).await })
+    }
+}
+
+impl Gate {
+    pub fn open(users: &[User]) -> Arc<dyn Checker> {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let accounts = Accounts::default();
+        accounts.replace(users);
+        Arc::new(Self {
+            accounts,
+            lines: LoginQueues::default(),
+            journal: Journal::default(),
+            digests: RandomState::new(),
+            hashers: Semaphore::new((cores / 2).clamp(1, MAX_HASHERS)),
+            suspects: Semaphore::new(1),
+        })
+    }
+
+    async fn check(self: &Arc<Self>, login: Login<'_>) -> Result<Principal, Refusal> {
+        if login.user.is_empty() {
+            return Err(NO_LOGIN);
+        }
+        let checked = timeout(PATIENCE, self.take_turn(&login)).await;
+        checked.ok().flatten().unwrap_or_else(|| {
+            self.journal.turned_away();
+            let why = "too many logins are waiting to be checked; try again";
+            Err(Refusal::Unavailable(why.into()))
+        })
+    }
+
+    async fn take_turn(self: &Arc<Self>, login: &Login<'_>) -> Option<Result<Principal, Refusal>> {
+        let source = LoginSource::of(login.from);
+        let own = (self.accounts.named(login.user)).and_then(|account| account.line_at(source));
+        let line = own.or_else(|| self.lines.join(source))?;
+        // Nothing may depend on the password before this, or a guess would be tested out of turn.
+        let front = line.reach_front().await?;
+        let account = self.accounts.named(login.user);
+        if let Some(account) = account.as_ref().filter(|it| it.remembers(login.password)) {
+            account.remember_source(source);
+            return Some(Ok(account.principal.clone()));
+        }
+        // What is too long stays too long, and so wrong.
+        let user = &login.user[..login.user.ceil_char_boundary(MAX_NAME_BYTES + 1)];
+        let password = login.password.iter().take(MAX_PASSWORD_BYTES + 1);
+        let attempt = Attempt {
+            user: user.to_owned(),
+            account,
+            password: password.copied().collect(),
+            from: login.from,
+        };
+        let serial = attempt.account.as_ref().map(|account| account.serial);
+        let digest = self.digests.hash_one((user, serial, &attempt.password));
+        if front.line.has_refused(digest) {
+            // A repeat, as of a device with an old password, tests nothing, and so holds nobody up.
+            let pause = self.count_failure(&attempt, &front.line);
+            drop((attempt, front));
+            sleep(pause).await;
+            return Some(Err(WRONG_LOGIN));
+        }
+        // A task of its own, so that hanging up spares a guesser neither the count nor the pause.
+        let gate = self.clone();
+        let judging = tokio::spawn(async move {
+            if let Some(principal) = gate.identify(&attempt, &front.line).await {
+                return Ok(principal);
+            }
+            front.line.refuse(digest);
+            let pause = gate.count_failure(&attempt, &front.line);
+            drop(attempt);
+            sleep(pause).await;
+            drop(front);
+            Err(WRONG_LOGIN)
+        });
+        judging.await.ok()
+    }
+
+    /// Answers how long its refusal waits.
+    fn count_failure(&self, attempt: &Attempt, line: &LoginQueue) -> Duration {
+        let pause = line.fail();
+        let user = attempt.account.as_ref().map(|_| &*attempt.user);
+        (self.journal).failed(user, attempt.from, line.failures());
+        pause
+    }
+
+    async fn identify(&self, attempt: &Attempt, line: &LoginQueue) -> Option<Principal> {
+        let Some(account) = &attempt.account else {
+            let decoy = self.accounts.decoy(&attempt.user)?;
+            self.matches(decoy, attempt, line).await;
+            return None;
+        };
+        let is_right = self.matches(account.hash().clone(), attempt, line).await;
+        is_right.then(|| {
+            account.remember(&attempt.password);
+            account.remember_source(LoginSource::of(attempt.from));
+            account.principal.clone()
+        })
+    }
+
+    async fn matches(&self, hash: Hash, attempt: &Attempt, line: &LoginQueue) -> bool {
+        let _suspect = match line.failures() {
+            0 => None,
+            _ => Some(self.suspects.acquire().await),
+        };
+        let _hasher = self.hashers.acquire().await;
+        let password = attempt.password.clone();
+        let hashing = move || password.len() <= MAX_PASSWORD_BYTES && hash.matches(&password);
+        spawn_blocking(hashing).await.unwrap_or(false)
+    }
+}

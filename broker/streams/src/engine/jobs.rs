@@ -1,0 +1,48 @@
+//! What the engine asks of the logs, and what it is told.
+
+use std::sync::Arc;
+
+use trefoil_core::model::{Map, Refusal, StoredTopic};
+use trefoil_core::node::Ticket;
+use trefoil_log::{Page, Records};
+
+use super::answers::Receipt;
+use crate::cursor::Cursor;
+
+/// One place in one topic.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Spot {
+    pub topic: StoredTopic,
+    pub cursor: Cursor,
+}
+
+/// Where each partition of each topic ends; none for one whose leader did not answer.
+pub type Ends = Map<StoredTopic, Vec<Option<u64>>>;
+
+#[derive(Debug)]
+pub enum Job {
+    /// In the name of this publisher.
+    Append(Arc<str>, Records, Receipt),
+    /// Delete the ticket's topics, and fail it if that fails.
+    Delete(Ticket),
+    /// Find where these topics end.
+    Locate(Ticket, Vec<StoredTopic>),
+    /// Unless messages are known to be there, this waits for some.
+    Read {
+        spot: Spot,
+        may_wait: bool,
+    },
+    CancelRead(Spot),
+    /// Have a memory topic's home keep what this broker's subscribers have not read, if it has any.
+    Hold(StoredTopic, Option<u64>),
+}
+
+/// What became of a [`Job`].
+#[derive(Debug)]
+pub enum Done {
+    Appended(Receipt, Result<u64, Refusal>),
+    Deleted(Ticket),
+    Located(Ticket, Ends),
+    /// None if the partition cannot be read for now.
+    Read(Spot, Option<Page>),
+}

@@ -1,0 +1,170 @@
+//! What durable subscribers may have missed of the messages that nobody was promised are stored.
+//! It is counted and logged, and the next copy from any broker says how many they were.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tracing::warn;
+use trefoil_core::catalogue::Catalogue;
+use trefoil_core::model::{
+    Batch, Binding, Loss, MISSED_HEADER, Map, Message, Refusal, Set, TopicId, headers,
+};
+use trefoil_core::router::Published;
+use trefoil_log::{Records, RecordsBuilder};
+
+/// Messages on any further topics count against every new subscriber.
+const MAX_TOPICS: usize = 65_536;
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Default)]
+pub struct Missed {
+    /// How many messages were routed without a lease, by topic.
+    doubtful: Map<TopicId, u64>,
+    doubtful_elsewhere: u64,
+    /// What this broker has learned of since the first of them.
+    new_bindings: Set<Arc<Binding>>,
+    new_topics: Set<TopicId>,
+    /// By durable topic: what its next copy is to say.
+    untold: Map<TopicId, u64>,
+    /// By how much that has changed here since the peers last heard.
+    unshared: Map<TopicId, i64>,
+    unlogged: Map<TopicId, u64>,
+    next_log: Duration,
+}
+
+impl Missed {
+    pub fn note_doubtful(&mut self, id: &TopicId, count: u64) {
+        if self.doubtful.len() < MAX_TOPICS || self.doubtful.contains_key(id) {
+            *self.doubtful.entry(id.clone()).or_default() += count;
+        } else {
+            self.doubtful_elsewhere += count;
+        }
+    }
+
+    /// Likewise for those of a batch that were routed, to subscribers or to nobody.
+    #[cold]
+    pub fn note_routed(&mut self, batch: &Batch, published: &Published) {
+        let refused = published.refused.iter();
+        let refused = refused.filter(|(_, why)| !matches!(why, Refusal::NoSubscribers(_)));
+        let (mut refused, mut position) = (refused.map(|(at, _)| at.start).peekable(), 0);
+        for run in &batch.runs {
+            if refused.next_if_eq(&position).is_none()
+                && position < published.count
+                && let Ok(id) = TopicId::plain(run.topic)
+            {
+                self.note_doubtful(&id, run.count as u64);
+            }
+            position += run.count;
+        }
+    }
+
+    pub fn learn_binding(&mut self, binding: &Arc<Binding>) {
+        if !self.doubtful.is_empty() {
+            self.new_bindings.insert(binding.clone());
+        }
+    }
+
+    pub fn learn_topic(&mut self, id: &TopicId) {
+        if !self.doubtful.is_empty() {
+            self.new_topics.insert(id.clone());
+        }
+    }
+
+    pub fn forget_topic(&mut self, id: &TopicId) {
+        self.untold.swap_remove(id);
+    }
+
+    /// The catalogue is complete again. Answers how many copies may not have been made.
+    pub fn reckon(&mut self, catalogue: &Catalogue) -> u64 {
+        let doubtful = std::mem::take(&mut self.doubtful);
+        let elsewhere = std::mem::take(&mut self.doubtful_elsewhere);
+        let bindings = std::mem::take(&mut self.new_bindings);
+        let topics = std::mem::take(&mut self.new_topics);
+        let everyone = bindings.iter().map(|it| &it.target).chain(&topics);
+        let mut counts: Map<_, _> = everyone.map(|target| (target, elsewhere)).collect();
+        for (id, count) in &doubtful {
+            let mut targets = Set::default();
+            targets.extend(topics.get(id));
+            catalogue.bindings_covering(id, |binding| {
+                if bindings.contains(binding) && binding.filter.admits_topic(id) {
+                    targets.insert(&binding.target);
+                }
+            });
+            (targets.into_iter()).for_each(|target| *counts.entry(target).or_default() += count);
+        }
+        counts.retain(|target, count| *count > 0 && catalogue.durable(target.as_bytes()).is_some());
+        (counts.iter()).for_each(|(target, count)| self.add(target, *count));
+        counts.values().sum()
+    }
+
+    /// So many copies have not reached a durable topic, and their publisher is not told.
+    pub fn add(&mut self, target: &TopicId, count: u64) {
+        if count > 0 {
+            self.put_back(target, count);
+            *self.unlogged.entry(target.clone()).or_default() += count;
+        }
+    }
+
+    /// The copies that [`Self::mark`] gave this count with were not stored either.
+    pub fn put_back(&mut self, target: &TopicId, count: u64) {
+        if count > 0 {
+            *self.untold.entry(target.clone()).or_default() += count;
+            self.share(target, count.cast_signed());
+        }
+    }
+
+    fn share(&mut self, target: &TopicId, change: i64) {
+        *self.unshared.entry(target.clone()).or_default() += change;
+    }
+
+    pub fn take_unshared(&mut self) -> Vec<Loss> {
+        let all = self.unshared.drain(..).filter(|(_, change)| *change != 0);
+        all.map(|(target, change)| Loss::Copies(target, change))
+            .collect()
+    }
+
+    /// A peer has found more, or has told of some.
+    pub fn hear(&mut self, target: &TopicId, change: i64) {
+        let count = self.untold.get(target).copied().unwrap_or(0);
+        match count.saturating_add_signed(change) {
+            0 => self.untold.swap_remove(target),
+            count => self.untold.insert(target.clone(), count),
+        };
+    }
+
+    /// Has the first of these copies say how many its target may have missed, and answers that.
+    #[inline]
+    pub fn mark(&mut self, target: &TopicId, copies: &mut Records) -> u64 {
+        let Some(count) = self.untold.swap_remove(target) else {
+            return 0;
+        };
+        self.share(target, count.cast_signed().wrapping_neg());
+        let (mut marked, mut rest) = (RecordsBuilder::default(), copies.iter());
+        if let Some(first) = rest.next() {
+            let mut all = BytesMut::new();
+            headers::put(MISSED_HEADER, count.to_string().as_bytes(), &mut all);
+            all.extend_from_slice(first.headers);
+            let headers = &all;
+            marked.push(&Message { headers, ..first });
+        }
+        rest.for_each(|message| marked.push(&message));
+        *copies = marked.finish();
+        count
+    }
+
+    pub fn log(&mut self, now: Duration) {
+        if now < self.next_log || self.unlogged.is_empty() {
+            return;
+        }
+        let all = std::mem::take(&mut self.unlogged);
+        self.next_log = now + LOG_INTERVAL;
+        if let Some((id, most)) = all.iter().max_by_key(|(_, count)| **count) {
+            warn!(
+                "{} durable queues, sessions or topics may have missed messages that were \
+                 published here without an acknowledgement of storage: {id:?} up to {most}",
+                all.len()
+            );
+        }
+    }
+}

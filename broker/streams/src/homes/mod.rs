@@ -1,0 +1,7 @@
+//! State that lives at a topic's home: an `actor` runs it there, and a `client` asks it from anywhere.
+
+mod actor;
+mod client;
+
+pub use actor::{Answered, Homes, Machine, Reply};
+pub use client::{HomeClient, Retry, is_passing};

@@ -1,0 +1,82 @@
+//! The logs of stored topics behind one trait, whether they are in memory or on disk, here or elsewhere.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use trefoil_core::model::{BrokerId, DurableSettings, Refusal, Statement, StoredTopic, TopicId};
+use trefoil_log::{Append, Bounds, Limits, Page};
+
+use crate::cursor::Cursor;
+use crate::hub::Pending;
+
+/// How long a description waits for a partition's leader.
+pub const BOUNDS_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub type OnLoss = Box<dyn FnOnce(Refusal) + Send + Sync>;
+/// Sets a row of a table, or without a value removes it.
+pub type Edit = (Bytes, Option<Bytes>);
+
+#[derive(Debug, Clone, Default)]
+pub struct PartitionDetails {
+    /// HOST:PORT. While there is none, the bounds are 0.
+    pub leader: Option<Arc<str>>,
+    pub replicas: Vec<Arc<str>>,
+    pub bounds: Bounds,
+}
+
+/// One unbroken time in which this broker is a topic's home. Later ones are greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epoch(pub u64);
+
+/// Each request is queued before its call returns.
+pub trait Log: Send + Sync {
+    /// Answers with the first offset, unless the level of acknowledgement gives none. `on_loss`
+    /// hears of a failure that comes after the answer.
+    fn append(
+        &self,
+        to: (&StoredTopic, u32),
+        append: Append,
+        on_loss: Option<OnLoss>,
+    ) -> Pending<Option<u64>>;
+
+    /// Waits up to `wait` while there is nothing. Dropping the answer ends the wait.
+    fn read(
+        &self,
+        topic: &StoredTopic,
+        from: Cursor,
+        limits: Limits,
+        wait: Duration,
+    ) -> Pending<Page>;
+
+    /// Removes the messages before `offset`.
+    fn trim(&self, topic: &StoredTopic, partition: u32, offset: u64) -> Pending<()>;
+
+    /// Deletes the topic with its groups.
+    fn delete(&self, topic: &StoredTopic) -> Pending<()>;
+
+    fn partitions(&self, topic: &StoredTopic) -> Pending<Vec<PartitionDetails>>;
+
+    /// The broker that holds a memory topic, or that leads a durable one's partition 0.
+    fn home(&self, topic: &StoredTopic) -> Option<BrokerId>;
+
+    /// The epoch in which this broker is the topic's home, if it is.
+    fn epoch(&self, topic: &StoredTopic) -> Option<Epoch>;
+
+    /// At the topic's home: its table, sorted.
+    fn load_table(&self, topic: &StoredTopic) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)>;
+
+    /// Makes all the edits or none. After the epoch it is `Deposed`.
+    fn edit_table(&self, topic: &StoredTopic, epoch: Epoch, edits: Vec<Edit>) -> Pending<()>;
+}
+
+/// What only a data folder can do. A trait, so that a program that opens none does not link the store.
+pub trait Storage: Log + std::any::Any {
+    /// Fails while the cluster may have topics that the catalogue lacks, as a minority's may.
+    fn check_current(&self, id: &TopicId) -> Result<(), Refusal>;
+    fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool>;
+    fn define(&self, statements: &[Statement]) -> Pending<()>;
+    fn enforce(&self) -> BoxFuture<'static, ()>;
+    fn shutdown(&self) -> BoxFuture<'static, ()>;
+}
