@@ -131,7 +131,7 @@ impl Entry {
             return Some(Holder::Claimed(claim.clone()));
         }
         let is_open = self.is_pinned
-            || !self.mentions.is_empty()
+            || (self.mentions.iter()).any(|(_, it)| !matches!(it, Mention::Producers(_)))
             || self.demands_on(Incarnation::OPEN).next().is_some();
         is_open.then_some(Holder::Open)
     }

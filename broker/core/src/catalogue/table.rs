@@ -42,18 +42,20 @@ pub enum Mention {
     Claim(Arc<Claim>, u32),
     /// So many of the broker's clients publish on the open topic.
     Publishers(u32),
+    /// So many publish on a memory topic held elsewhere, which is not open once its claim has gone.
+    Producers(u32),
 }
 
 impl Mention {
     pub fn publishers(&self) -> u32 {
-        let (Self::Claim(_, count) | Self::Publishers(count)) = self;
+        let (Self::Claim(_, count) | Self::Publishers(count) | Self::Producers(count)) = self;
         *count
     }
 
     pub fn claim(&self) -> Option<&Arc<Claim>> {
         match self {
             Self::Claim(claim, _) => Some(claim),
-            Self::Publishers(_) => None,
+            _ => None,
         }
     }
 }

@@ -230,8 +230,10 @@ impl NodeState {
             }
             count = 0;
         }
+        let is_stored = (self.catalogue.holder(id)).is_some_and(|it| it.stored().is_some());
         self.change(&match log {
             Some(claim) => Change::Topic(id.clone(), Mention::Claim(claim, count)),
+            None if count > 0 && is_stored => Change::Topic(id.clone(), Mention::Producers(count)),
             None if count > 0 => Change::Topic(id.clone(), Mention::Publishers(count)),
             None => Change::TopicEnded(id.clone(), ending),
         });

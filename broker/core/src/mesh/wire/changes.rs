@@ -20,6 +20,7 @@ const ENDINGS: [(Ending, wire::Ending); 5] = [
 pub fn change_to_wire(change: Change) -> wire::Change {
     let (id, change) = match change {
         Change::Topic(id, Mention::Publishers(count)) => (id, change::Change::Publishers(count)),
+        Change::Topic(id, Mention::Producers(count)) => (id, change::Change::Producers(count)),
         Change::Topic(id, Mention::Claim(claim, publishers)) => {
             let memory = claim.memory.map(|limits| wire::Memory {
                 retention_ms: limits.retention.as_millis() as u64,
@@ -64,6 +65,7 @@ pub fn change_from_wire(
     let plain = || TopicId::plain(id.as_bytes()).ok();
     Some(match change? {
         change::Change::Publishers(count) => Change::Topic(plain()?, Mention::Publishers(count)),
+        change::Change::Producers(count) => Change::Topic(plain()?, Mention::Producers(count)),
         change::Change::Claim(it) => {
             let (id, time) = (plain()?, it.time);
             let claim = Claim {

@@ -117,6 +117,19 @@ fn at_the_cap_producers_wait_on_any_broker_and_nothing_is_dropped() {
 }
 
 #[test]
+fn a_topic_whose_home_is_lost_does_not_linger_as_an_open_one_for_its_producers() {
+    let mut rig = Rig::new();
+    rig.client(0, &store("m", 60, 1 << 20));
+    rig.client(1, &declare("m"));
+    let (home, now) = (rig.nodes[0].node.id(), rig.now.uptime);
+    let first_to_notice = &mut rig.nodes[2];
+    assert_eq!(first_to_notice.node.catalogue().publishers(&id("m")), 2);
+    first_to_notice.node.mesh_mut().lose(home, "it has died");
+    first_to_notice.settle(now);
+    assert_eq!(first_to_notice.node.catalogue().holder(&id("m")), None);
+}
+
+#[test]
 fn crossing_declarations_of_one_memory_topic_all_succeed_and_share_it() {
     let mut rig = Rig::new();
     let producers = [0, 1, 2].map(|node| rig.connect(node));
