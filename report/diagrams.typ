@@ -26,10 +26,10 @@
   panel(82, 14, 55, 7, tint: "edge")[*adapter*: frames to commands and batches]
   panel(141, 0, 29, 21, tint: "edge")[*transport::grpc* \ links to peers, \ the lease]
   panel(82, 25, 88, 7, tint: "edge")[*hub*: the one lock, the clocks, waking tasks]
-  panel(82, 36, 88, 7, tint: "core")[*node*: commands, clients and peers]
-  for (index, name) in ("router", "catalogue", "mesh", "log").enumerate() {
-    panel(82 + 22.67 * index, 47, 20, 11, tint: "core", strong(name))
-    arrow((92 + 22.67 * index, 43), (92 + 22.67 * index, 47))
+  panel(82, 36, 88, 7, tint: "core")[*engine*: stored topics; *node*: commands, clients and peers]
+  for (index, name) in ("router", "catalogue", "mesh").enumerate() {
+    panel(82 + 30.5 * index, 47, 27, 11, tint: "core", strong(name))
+    arrow((95.5 + 30.5 * index, 43), (95.5 + 30.5 * index, 47))
   }
   arrow((109.5, 10), (109.5, 14))
   arrow((109.5, 21), (109.5, 25))
@@ -58,20 +58,20 @@
   edge(2, 0, "Native", ("hub: Arc<Hub>", "encoding: EncodingId", "run(stream, Arrival)"))
   edge(3, 0, "Connection", ("client: Client", "reader, writer", "run(stream)"))
   edge(0, 1, "grpc::lanes::Link", ("read_ordered(frames)", "read_control(frames)", "ordered_frames()"))
-  edge(1, 1, "Hub", ("state: Mutex<State>", "visit(|node| ...)", "now()"))
+  edge(1, 1, "Hub", ("state: Mutex<State>", "visit(|engine| ...)", "now()"))
   edge(2, 1, "Stream", ("AsyncRead + AsyncWrite",), trait: true)
   edge(3, 1, "NativeEncoding", ("0: DeliveryEncoder",))
   cell(0, 2, "Catalogue", ("entries, patterns", "apply(broker, Change)", "holder(id)"))
-  cell(1, 2, "Node", ("pending, clients", "homes: Homes", "command(..)", "publish(client, Batch)", "receive_ordered(..)", "tick(now), settle(now)"))
+  cell(1, 2, "Node", ("state: NodeState", "commands, outages", "command(..)", "publish(client, Batch)", "receive_ordered(..)", "tick(now), settle(now)"))
   cell(2, 2, "Router", ("subscriptions", "routes: Routes", "subscribe(Subscription)", "publish(.., Batch, ..)", "deliver(.., Batch, ..)", "outdate(Change)"))
   cell(3, 2, "Encoding", ("begin(Origin)", "encode(Route, number,", "    messages, Arena)"), trait: true)
   cell(0, 3, "Table", ("topics, interests", "as_changes()", "undoing()"))
-  cell(1, 3, "Mesh", ("clock: Clock", "errands, news", "gossip(Change)", "confirmed()"))
+  cell(1, 3, "Mesh", ("clock: Clock", "outputs, news", "gossip(Change)", "confirmed()"))
   cell(2, 3, "Links", ("any_holds()", "holds(peer, id)", "forward(peer, Origin,", "    pieces)"), trait: true)
   cell(3, 3, "Sinks", ("budget, total_budget", "waiting, pauses", "woken: Vec<ClientId>", "take_load(client, ..)"))
   cell(0, 4, "Claim", ("stamp: Stamp", "name, publisher", "owner: u64", "memory: Option<..>"))
   cell(1, 4, "Peer", ("address: Address", "link: Option<LinkId>", "heard_at: Duration"))
-  cell(2, 4, "mesh::Session", ("queue, queue_bytes", "applied, received", "report(number, ..)", "rewind(received, ..)"))
+  cell(2, 4, "PeerSession", ("queue, queue_bytes", "applied, received", "report(number, ..)", "rewind(received, ..)"))
   cell(3, 4, "Sink", ("outbox: Outbox", "pace: Pace", "arrears: Option<..>", "report_missed()"))
 
   arrow(east(0, 0), west(1, 0))
@@ -109,7 +109,7 @@
 
   client(0, 5, "Client", ("create(id, name)", "subscribe(..)", "publish(topic, data)"))
   client(1, 5, "Outbox", ("state: Mutex<State>", "room: Notify", "work: Notify"))
-  client(2, 5, "connection::Session", ("in_flight", "events: EventSink", "reconnected(..)"))
+  client(2, 5, "Correlator", ("in_flight", "events: EventSink", "reconnected(..)"))
   client(3, 5, "Holdings", ("publications", "subscriptions", "retry_at"))
   client(0, 6, "Dialer", ("given, learned", "first(), again(..)"))
   client(1, 6, "Endpoint", ("tcp(..), udp(..)", "unix(..), shm(..)", "new(connector)"))
@@ -139,14 +139,14 @@
   phase[Publishing],
   send(0, 1)[many `PubData`],
   send(1, 2, `publish(Batch)`),
-  act(2, lines: 2)[find the `Route`; encode once; \ queue in B's `Session`],
+  act(2, lines: 2)[find the `Route`; encode once; \ queue in B's `PeerSession`],
   answer(1, 0)[`Ack`, if asked for],
   send(2, 3)[`Batch`, numbered],
   act(3, lines: 2)[`Router::deliver`: encode once; \ fill each sink's outbox],
   send(3, 4)[wake; `take_load`],
   send(4, 5)[many `SubData`],
   answer(3, 2)[`received`],
-  act(2)[the `Session` frees the frame],
+  act(2)[the `PeerSession` frees the frame],
 )
 
 #let crash = sequence(
@@ -160,7 +160,7 @@
   send(2, 1)[`Changes`: interest 0; `applied`],
   phase[Or broker A is killed],
   send(2, 1)[redial: refused, or 5 s of silence],
-  act(2)[`News::Lost`: undo A's whole `Table`],
+  act(2)[`MeshEvent::Lost`: undo A's whole `Table`],
   send(2, 3, `BROKER_LOST`),
   send(0, 2)[`Handshake` with the same `instance`; `CREATE_TOPICS`],
   send(3, 2)[`SUB_TOPICS`, for the same owner],

@@ -77,7 +77,7 @@ write a protocol that it does not know; `Links` is all that the router sees of t
 client library.
 
 #figure(diagrams.classes, placement: top, caption: [
-  The main types and traits, with selected members and shortened signatures. `Hub` holds `Node` inside `State`, and `Client`
+  The main types and traits, with selected members and shortened signatures. `Hub` holds `Node` inside `State` and `Engine`, `Node` holds its parts in `NodeState`, and `Client`
   reaches its `Outbox` through a shared `Handle`.
 ]) <classes>
 
@@ -89,9 +89,9 @@ the client protocol apart.
 and writes what the core has queued. It keeps no topics and routes nothing, and neither do those for HTTP, MQTT, AMQP and Hop. An exchange is an open
 topic, and a queue or a persistent MQTT session is a stored one, fed by _bindings_ that every broker applies where a message is published.
 
-*The node* joins the parts of the core. It checks a command whole before changing anything, applies it to its own table, and keeps it
-as `Pending` until every peer has applied that version. It also holds the logs of memory topics. Their consumers read through cursors,
-under credit, so a slow consumer's backlog stays in the log.
+*The node* joins the parts of the core. It checks a command whole before changing anything, applies it to its own table, and answers
+once every peer has applied that version. It knows live topics only. *The engine* around it adds stored ones. Memory and durable topics share one
+`Log` trait, and every reader has a `Cursor`, so a slow reader's backlog stays in the log.
 
 *The catalogue* derives one view from all the tables. The view depends on their contents and not on the order in which changes came, so
 brokers with equal tables agree. An owned topic is a `Claim`, and the claim with the lowest `Stamp` holds the id. The stamp also yields
@@ -100,7 +100,7 @@ the topic's _incarnation_, which keeps messages and subscriptions meant for an e
 *The router* caches a `Route` for each topic: the local subscriptions, peers and group members that want it. A change drops the routes
 that it outdates. Each connection is a `Sink` with an outbox and a `Pace`, which says whether it keeps up.
 
-*The mesh* decides whom to dial and when a peer is lost. It keeps a `Session` with each peer: a numbered, reliable channel that outlives
+*The mesh* decides whom to dial and when a peer is lost. It keeps a `PeerSession` with each peer: a numbered, reliable channel that outlives
 the link carrying it. Brokers pass on each other's addresses, so naming one broker is enough to join.
 
 *The directory* is an optional server at which brokers hold leases of 4 s, renewed every second. It refers a client to the least
@@ -147,7 +147,7 @@ accepted, not delivered. It keeps the batch until B reports it, which B does aft
 = Concurrency
 
 Each client connection is one task that reads, serves and writes in turns; each link has tasks for its two streams; and one task ticks the
-node every 100 ms. They share a single mutex. `Hub::visit` takes it, runs a closure on the `Node`, lets the node settle the consequences, and
+node every 100 ms. They share a single mutex. `Hub::visit` takes it, runs a closure on the `Engine`, lets it settle the consequences, and
 wakes whoever now has work. The closure is synchronous, so the lock cannot be held across a wait, and with one lock in the core there is
 no lock order to get wrong. Reading, parsing a client's frames and writing happen outside it. Routing, numbering and encoding happen inside,
 once for each batch, and that is what gives all of a broker's subscribers one order. By default a broker uses half the cores, from one to
