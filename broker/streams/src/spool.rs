@@ -8,7 +8,12 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
-use memmap2::MmapMut;
+
+#[cfg(feature = "network")]
+type Mapping = memmap2::MmapMut;
+/// A broker with no port has only its own machine's clients, and keeps to the heap.
+#[cfg(not(feature = "network"))]
+type Mapping = Box<[u8]>;
 
 /// A smaller buffer is always on the heap.
 pub const LARGE_BYTES: usize = 32 * 1024;
@@ -50,7 +55,7 @@ pub struct Spool(Memory);
 enum Memory {
     Heap(Vec<u8>, HeapClaim),
     /// And how much of it is filled.
-    Mapped(MmapMut, usize),
+    Mapped(Mapping, usize),
 }
 
 impl Default for Spool {
@@ -85,16 +90,13 @@ impl Spool {
                 }
             }
         }
-        self.0 = match MmapMut::map_anon(capacity) {
-            Ok(mut map) => {
-                // A huge page would take memory for what has not come.
-                #[cfg(target_os = "linux")]
-                drop(map.advise(memmap2::Advice::NoHugePage));
+        self.0 = match map(capacity) {
+            Some(mut map) => {
                 map[..self.len()].copy_from_slice(self);
                 Memory::Mapped(map, self.len())
             }
             // A process may have only so many mappings.
-            Err(_) => {
+            None => {
                 let mut bytes = Vec::with_capacity(capacity);
                 bytes.extend_from_slice(self);
                 Memory::Heap(bytes, HeapClaim::default())
@@ -109,6 +111,20 @@ impl Spool {
             Memory::Mapped(map, filled) => Bytes::from_owner(map).slice(..filled),
         }
     }
+}
+
+#[cfg(feature = "network")]
+fn map(bytes: usize) -> Option<Mapping> {
+    let map = Mapping::map_anon(bytes).ok()?;
+    // A huge page would take memory for what has not come.
+    #[cfg(target_os = "linux")]
+    drop(map.advise(memmap2::Advice::NoHugePage));
+    Some(map)
+}
+
+#[cfg(not(feature = "network"))]
+fn map(_: usize) -> Option<Mapping> {
+    None
 }
 
 impl Deref for Spool {
