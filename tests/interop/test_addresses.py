@@ -36,13 +36,18 @@ class Namespace:
         self._stack, self._folder = stack, folder
         as_user = ["--map-root-user"] if os.geteuid() else []
         holder = ["unshare", "--net", *as_user, "sh", "-c", "echo; exec cat"]
-        holder = stack.enter_context(running(*holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        holder = stack.enter_context(
+            running(*holder, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        )
         assert holder.stdout.readline(), "it needs root, or user namespaces"
         self._enter = ["nsenter", f"--target={holder.pid}", "--net"]
         self._enter += ["--user", "--preserve-credentials"] if as_user else []
         lines = ["link set lo up"]
         for dialled, source in SOURCES.items():
-            lines += [f"address add {source} dev lo", f"route add local {dialled} dev lo src {source}"]
+            lines += [
+                f"address add {source} dev lo",
+                f"route add local {dialled} dev lo src {source}",
+            ]
         ip = shutil.which("ip", path=f"{os.environ['PATH']}:/usr/sbin:/sbin")
         assert self.run(ip, "-batch", "-", text="\n".join(lines)).returncode == 0
 
