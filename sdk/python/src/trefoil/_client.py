@@ -37,8 +37,8 @@ async def connect(
 
     `tls=True` trusts the system's authorities, and `tls_ca` only those in a PEM file; either checks
     the broker's name. A broker with users needs `user` and `password`, and shows the user in the
-    place of `name`. A refused login is a `RefusedError` with the code `NOT_ALLOWED`. With a password
-    and no TLS, only loopback is dialled, unless `allow_plaintext_password` is true.
+    place of `name`. A refused login is a `RefusedError` with the code `NOT_ALLOWED`. With a
+    password and no TLS, only loopback is dialled, unless `allow_plaintext_password` is true.
     """
     addresses = [address, *others]
     for each in addresses:
