@@ -49,6 +49,11 @@ def refusal(call, *arguments, **options):
     return caught.value
 
 
+def without_mask(data):
+    """The same under any WebSocket mask, whose key repeats after four bytes."""
+    return bytes(a ^ b for a, b in zip(data, data[4:], strict=False))
+
+
 def test_a_user_publishes_and_subscribes_unheard(log_in, library, user, proxy, b, topic):
     publisher, subscriber = log_in(user, proxy.address), log_in(user, b)
     publisher.call("declare", topic=topic)
@@ -78,7 +83,7 @@ def test_a_password_goes_further_unencrypted_only_if_that_is_allowed(connect, us
     assert not proxy.overheard
     client = connect(far, **user._asdict(), allow_plaintext_password=True)
     client.call("subscribe", topic=f"{name}/#")
-    assert user.password.encode() in proxy.overheard
+    assert without_mask(user.password.encode()) in without_mask(proxy.overheard)
 
 
 @pytest.mark.needs("directory")
