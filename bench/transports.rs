@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use trefoil::load::{Checker, Payload, next_message, quantile};
+use trefoil::load::{OrderCheck, Payload, next_message, quantile};
 use trefoil::{Client, Endpoint, Events, Options};
 
 use brokers::Broker;
@@ -115,7 +115,7 @@ async fn flood(publisher: &Client, bytes: usize, end: Instant) -> Result<u64> {
 }
 
 async fn count(events: &mut Events, bytes: usize) -> Result<u64> {
-    let (payload, mut checker) = (Payload::new(bytes), Checker::new(1));
+    let (payload, mut checker) = (Payload::new(bytes), OrderCheck::new(1));
     loop {
         match next_message(events).await?.data() {
             [] => return Ok(checker.received),

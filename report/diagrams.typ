@@ -54,7 +54,7 @@
   let count((x, y), body) = tag(x + 3.6, y - 2, body)
 
   edge(0, 0, "Broker", ("start(Config)", "listen(Listen)", "connect(name)"))
-  edge(1, 0, "Admission", ("seats: Arc<Semaphore>", "admit(stream, Arrival)", "refuse(stream, Refusal)"))
+  edge(1, 0, "Admission", ("permits: Arc<Semaphore>", "admit(stream, Arrival)", "refuse(stream, Refusal)"))
   edge(2, 0, "Native", ("hub: Arc<Hub>", "encoding: EncodingId", "run(stream, Arrival)"))
   edge(3, 0, "Connection", ("client: Client", "reader, writer", "run(stream)"))
   edge(0, 1, "grpc::lanes::Link", ("read_ordered(frames)", "read_control(frames)", "ordered_frames()"))

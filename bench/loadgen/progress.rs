@@ -1,7 +1,7 @@
 //! The markers around a run, and the check that all between them has arrived.
 
 use anyhow::{Result, ensure};
-use trefoil::load::{Checker, Payload, Stamp};
+use trefoil::load::{OrderCheck, Payload, Sequence};
 
 /// Sent before the run, until every subscription is known to work.
 pub const PROBE: u64 = u64::MAX;
@@ -12,7 +12,7 @@ pub const END: u64 = u64::MAX - 1;
 pub struct Progress {
     payload: Payload,
     count: u64,
-    pub order: Checker,
+    pub order: OrderCheck,
     pub probed: bool,
     pub ended: bool,
 }
@@ -22,14 +22,14 @@ impl Progress {
         Self {
             payload: Payload::new(size),
             count,
-            order: Checker::new(1),
+            order: OrderCheck::new(1),
             probed: false,
             ended: false,
         }
     }
 
     pub fn check(&mut self, data: &[u8]) -> Result<()> {
-        let Stamp { number, .. } = self.payload.read(data, false)?;
+        let Sequence { number, .. } = self.payload.read(data, false)?;
         let (received, count) = (self.order.received, self.count);
         ensure!(!self.ended, "a message arrived after the last");
         match number {

@@ -9,7 +9,7 @@ use trefoil_proto::bus::{self, request::Payload};
 use trefoil_proto::frame;
 
 use crate::connection::{self, Handle};
-use crate::outbox::{Action, Answer};
+use crate::outbox::{Answer, CallKind};
 use crate::topic::command;
 use crate::{
     Endpoint, Error, Events, Metrics, NewTopic, Options, Result, Select, Subscription, Topic,
@@ -63,19 +63,19 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub async fn add_topic(&self, topic: NewTopic) -> Result<Topic> {
-        let answer = self.command(topic.command(), Action::Add(topic)).await?;
+        let answer = self.command(topic.command(), CallKind::Add(topic)).await?;
         let added = answer.topics.into_iter().next();
         added.ok_or_else(|| Error::protocol("the answer names no topic"))
     }
 
     /// Deletes topics that this client owns, or stored topics, and returns them.
     pub async fn delete(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
-        self.about(DeleteTopics, select, Action::Remove).await
+        self.about(DeleteTopics, select, CallKind::Remove).await
     }
 
     /// Stops being a publisher of open topics, and returns them.
     pub async fn undeclare(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
-        self.about(UnpubTopics, select, Action::Remove).await
+        self.about(UnpubTopics, select, CallKind::Remove).await
     }
 
     /// Subscribes, and returns the topics or the pattern. Once this has answered, a publish at any
@@ -83,7 +83,7 @@ impl Client {
     pub async fn subscribe(&self, subscription: impl Into<Subscription>) -> Result<Vec<Topic>> {
         let subscription = subscription.into();
         let command = subscription.command(CommandType::SubTopics, 0);
-        let answer = self.command(command, Action::Subscribe(subscription));
+        let answer = self.command(command, CallKind::Subscribe(subscription));
         Ok(answer.await?.topics)
     }
 
@@ -92,13 +92,13 @@ impl Client {
     pub async fn unsubscribe(&self, subscription: impl Into<Subscription>) -> Result<Vec<Topic>> {
         let subscription = subscription.into();
         let command = subscription.command(CommandType::UnsubTopics, 0);
-        let answer = self.command(command, Action::Unsubscribe(subscription));
+        let answer = self.command(command, CallKind::Unsubscribe(subscription));
         Ok(answer.await?.topics)
     }
 
     /// Describes the selected topics.
     pub async fn get_topics(&self, select: impl Into<Select>) -> Result<Vec<Topic>> {
-        self.about(GetTopics, select, Action::Ask).await
+        self.about(GetTopics, select, CallKind::Ask).await
     }
 
     /// Every topic in the network, sorted by id.
@@ -126,7 +126,8 @@ impl Client {
     /// Measures a round trip to the broker, behind all that was sent before.
     pub async fn ping(&self) -> Result<Duration> {
         let start = Instant::now();
-        self.call(Payload::Ping(bus::Ping {}), Action::Ask).await?;
+        self.call(Payload::Ping(bus::Ping {}), CallKind::Ask)
+            .await?;
         Ok(start.elapsed())
     }
 
@@ -136,7 +137,7 @@ impl Client {
     /// messages under way. A message that the broker refused is reported as an event, or here if
     /// the [`Events`] were dropped.
     pub async fn flush(&self) -> Result<()> {
-        let answer = self.call(Payload::Ping(bus::Ping {}), Action::Flush);
+        let answer = self.call(Payload::Ping(bus::Ping {}), CallKind::Flush);
         answer.await.map(drop)
     }
 
@@ -161,20 +162,20 @@ impl Client {
         &self,
         kind: CommandType,
         select: impl Into<Select>,
-        action: Action,
+        action: CallKind,
     ) -> Result<Vec<Topic>> {
         let command = command(kind, Some(select.into().to_wire()));
         Ok(self.command(command, action).await?.topics)
     }
 
     async fn ask(&self, kind: CommandType) -> Result<Answer> {
-        self.command(command(kind, None), Action::Ask).await
+        self.command(command(kind, None), CallKind::Ask).await
     }
 
     fn command(
         &self,
         command: bus::Command,
-        action: Action,
+        action: CallKind,
     ) -> impl Future<Output = Result<Answer>> {
         self.call(Payload::Command(command), action)
     }
@@ -183,7 +184,7 @@ impl Client {
     pub(crate) fn call(
         &self,
         payload: Payload,
-        action: Action,
+        action: CallKind,
     ) -> impl Future<Output = Result<Answer>> {
         Box::pin(self.handle.outbox.call(action, |id, terms, out| {
             match &payload {

@@ -20,7 +20,7 @@ const STALL: Duration = Duration::from_secs(2);
 /// What an entry is charged beyond its frames.
 const ENTRY_BYTES: usize = 256;
 
-enum Entry {
+enum QueuedEvent {
     /// Whole frames, each of which parses as a delivery.
     Deliveries(Bytes),
     /// Boxed, since every client has room for dozens of entries from its start.
@@ -36,7 +36,7 @@ enum Entry {
 #[derive(derive_more::Debug)]
 #[debug("Events {{ .. }}")]
 pub struct Events {
-    entries: mpsc::UnboundedReceiver<(Entry, usize)>,
+    entries: mpsc::UnboundedReceiver<(QueuedEvent, usize)>,
     queued_bytes: Arc<AtomicUsize>,
     limit_bytes: usize,
     batch: Bytes,
@@ -87,13 +87,13 @@ impl Events {
         (self.batch, self.position) = (Bytes::new(), 0);
     }
 
-    fn open(&mut self, (entry, bytes): (Entry, usize)) -> Option<Event> {
+    fn open(&mut self, (entry, bytes): (QueuedEvent, usize)) -> Option<Event> {
         if self.queued_bytes.fetch_sub(bytes, Relaxed) >= self.limit_bytes {
             self.outbox.0.wake();
         }
         match entry {
-            Entry::Event(event) => Some(*event),
-            Entry::Deliveries(batch) => {
+            QueuedEvent::Event(event) => Some(*event),
+            QueuedEvent::Deliveries(batch) => {
                 (self.batch, self.position) = (batch, 0);
                 None
             }
@@ -110,7 +110,7 @@ impl Drop for Events {
 
 /// The connection's end of the queue.
 pub(crate) struct EventSink {
-    entries: mpsc::UnboundedSender<(Entry, usize)>,
+    entries: mpsc::UnboundedSender<(QueuedEvent, usize)>,
     queued_bytes: Arc<AtomicUsize>,
     limit_bytes: usize,
     /// Since when the overdrawn queue has not shrunk, and its size then.
@@ -186,7 +186,7 @@ impl EventSink {
             }
         } else if !frames.is_empty() {
             let bytes = frames.len();
-            self.send(Entry::Deliveries(frames), bytes);
+            self.send(QueuedEvent::Deliveries(frames), bytes);
         }
     }
 
@@ -195,13 +195,13 @@ impl EventSink {
         if self.skipping {
             self.skip(&message);
         } else {
-            self.send(Entry::Event(Event::Message(message).into()), bytes);
+            self.send(QueuedEvent::Event(Event::Message(message).into()), bytes);
         }
     }
 
     pub fn event(&mut self, event: Event) {
         self.report_skipped();
-        self.send(Entry::Event(event.into()), 0);
+        self.send(QueuedEvent::Event(event.into()), 0);
     }
 
     fn skip(&mut self, message: &Message) {
@@ -221,11 +221,11 @@ impl EventSink {
 
     pub fn report_skipped(&mut self) {
         while let Some((_, notice)) = self.skipped.pop_first() {
-            self.send(Entry::Event(Event::Notice(notice).into()), 0);
+            self.send(QueuedEvent::Event(Event::Notice(notice).into()), 0);
         }
     }
 
-    fn send(&self, entry: Entry, bytes: usize) {
+    fn send(&self, entry: QueuedEvent, bytes: usize) {
         let bytes = bytes + ENTRY_BYTES;
         self.queued_bytes.fetch_add(bytes, Relaxed);
         if self.entries.send((entry, bytes)).is_err() {

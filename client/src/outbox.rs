@@ -23,7 +23,7 @@ const LIMIT_BYTES: usize = 512 << 10;
 pub(crate) const PATIENCE: Duration = Duration::from_millis(5800);
 
 /// What a call means for the things that the client holds, and for repeating it.
-pub(crate) enum Action {
+pub(crate) enum CallKind {
     Ask,
     /// Changes a stored topic or a group.
     Administer,
@@ -44,10 +44,10 @@ pub(crate) struct Answer {
 }
 
 /// A request whose answer the program awaits.
-pub(crate) struct Call {
+pub(crate) struct PendingRequest {
     pub id: u64,
     pub frame: Bytes,
-    pub action: Action,
+    pub action: CallKind,
     /// Whether an earlier sending may have taken effect.
     pub repeated: bool,
     /// For an unsubscribe: the awaited topics that it has given up.
@@ -56,7 +56,7 @@ pub(crate) struct Call {
     caller: oneshot::Sender<Result<Answer>>,
 }
 
-impl Call {
+impl PendingRequest {
     /// The wait for a broker that turns out to be dead counts against the call's patience.
     pub fn sent(&mut self, now: Instant) {
         self.deadline.get_or_insert(now + PATIENCE);
@@ -77,14 +77,14 @@ impl Call {
     }
 }
 
-enum Item {
+enum Unsent {
     Publishes(Bytes),
-    Call(Call),
+    Call(PendingRequest),
 }
 
-struct State {
+struct OutboxState {
     /// Older than everything in `open`.
-    sealed: VecDeque<Item>,
+    sealed: VecDeque<Unsent>,
     sealed_bytes: usize,
     open: BytesMut,
     last_id: u64,
@@ -95,7 +95,7 @@ struct State {
     shut: Option<Error>,
 }
 
-impl State {
+impl OutboxState {
     #[inline]
     fn bytes(&self) -> usize {
         self.sealed_bytes + self.open.len()
@@ -103,7 +103,7 @@ impl State {
 }
 
 pub(crate) struct Outbox {
-    state: Mutex<State>,
+    state: Mutex<OutboxState>,
     room: Notify,
     work: Notify,
 }
@@ -120,7 +120,7 @@ impl Drop for ShutOnDrop {
 impl Outbox {
     pub fn new(terms: Terms) -> Self {
         Self {
-            state: Mutex::new(State {
+            state: Mutex::new(OutboxState {
                 sealed: VecDeque::new(),
                 sealed_bytes: 0,
                 open: BytesMut::new(),
@@ -148,7 +148,7 @@ impl Outbox {
     /// Queues the frame that `encode` writes for a request id, and awaits its answer.
     pub async fn call(
         &self,
-        action: Action,
+        action: CallKind,
         encode: impl FnOnce(u64, &Terms, &mut BytesMut) -> Result<()>,
     ) -> Result<Answer> {
         let (caller, answer) = oneshot::channel();
@@ -159,9 +159,9 @@ impl Outbox {
             state.sealed_bytes += state.open.len() + frame.len();
             if !state.open.is_empty() {
                 let publishes = state.open.split().freeze();
-                state.sealed.push_back(Item::Publishes(publishes));
+                state.sealed.push_back(Unsent::Publishes(publishes));
             }
-            state.sealed.push_back(Item::Call(Call {
+            state.sealed.push_back(Unsent::Call(PendingRequest {
                 id: state.last_id,
                 frame: frame.freeze(),
                 action,
@@ -177,7 +177,7 @@ impl Outbox {
     }
 
     #[inline]
-    async fn put(&self, add: impl FnOnce(&mut State) -> Result<()>) -> Result<()> {
+    async fn put(&self, add: impl FnOnce(&mut OutboxState) -> Result<()>) -> Result<()> {
         let mut deadline = None;
         loop {
             let (room, held) = {
@@ -207,7 +207,7 @@ impl Outbox {
     }
 
     /// Moves everything to `out`. `passed` sees each call, and `None` for each run of publishes.
-    pub fn take(&self, out: &mut BytesMut, mut passed: impl FnMut(Option<Call>)) {
+    pub fn take(&self, out: &mut BytesMut, mut passed: impl FnMut(Option<PendingRequest>)) {
         let mut state = self.state.lock();
         if state.bytes() == 0 {
             return;
@@ -215,8 +215,8 @@ impl Outbox {
         state.sealed_bytes = 0;
         for item in state.sealed.drain(..) {
             let (frames, call) = match item {
-                Item::Publishes(frames) => (frames, None),
-                Item::Call(call) => (call.frame.clone(), Some(call)),
+                Unsent::Publishes(frames) => (frames, None),
+                Unsent::Call(call) => (call.frame.clone(), Some(call)),
             };
             out.extend_from_slice(&frames);
             passed(call);
@@ -243,11 +243,11 @@ impl Outbox {
     }
 
     /// Puts calls back, ahead of all that is queued.
-    pub fn put_back(&self, calls: Vec<Call>) {
+    pub fn put_back(&self, calls: Vec<PendingRequest>) {
         let mut state = self.state.lock();
         for call in calls.into_iter().rev() {
             state.sealed_bytes += call.frame.len();
-            state.sealed.push_front(Item::Call(call));
+            state.sealed.push_front(Unsent::Call(call));
         }
     }
 
@@ -256,13 +256,13 @@ impl Outbox {
         let mut state = self.state.lock();
         for mut item in mem::take(&mut state.sealed) {
             let overdue = match &mut item {
-                Item::Call(call) => *call.deadline.get_or_insert(now + PATIENCE) <= now,
-                Item::Publishes(_) => false,
+                Unsent::Call(call) => *call.deadline.get_or_insert(now + PATIENCE) <= now,
+                Unsent::Publishes(_) => false,
             };
             match item {
-                Item::Call(call) if overdue => {
+                Unsent::Call(call) if overdue => {
                     state.sealed_bytes -= call.frame.len();
-                    let error = if call.repeated && !matches!(call.action, Action::Ask) {
+                    let error = if call.repeated && !matches!(call.action, CallKind::Ask) {
                         Error::Interrupted
                     } else {
                         Error::Unavailable

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use trefoil_proto::{bus, data};
 
-use crate::outbox::Action;
+use crate::outbox::CallKind;
 use crate::{Client, Result};
 
 /// A message to publish, with options.
@@ -123,12 +123,15 @@ impl Client {
 
     /// As [`Client::publish_acked`], with options.
     pub async fn send_acked(&self, message: &Publish<'_>) -> Result<()> {
-        let answer = self.handle.outbox.call(Action::Publish, |id, terms, out| {
-            let message = message.to_wire(id);
-            terms.check_publish(&message)?;
-            message.put(out);
-            Ok(())
-        });
+        let answer = self
+            .handle
+            .outbox
+            .call(CallKind::Publish, |id, terms, out| {
+                let message = message.to_wire(id);
+                terms.check_publish(&message)?;
+                message.put(out);
+                Ok(())
+            });
         answer.await.map(drop)
     }
 }

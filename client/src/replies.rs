@@ -29,12 +29,12 @@ struct Waiting {
 }
 
 /// A place among the waiting, given up when dropped.
-pub(crate) struct Ticket<'a> {
+pub(crate) struct ReplySlot<'a> {
     replies: &'a Replies,
     pub number: u64,
 }
 
-impl Drop for Ticket<'_> {
+impl Drop for ReplySlot<'_> {
     fn drop(&mut self) {
         self.replies.waiting.lock().by_number.remove(&self.number);
     }
@@ -76,7 +76,7 @@ impl Replies {
         waiting.by_number.clear();
     }
 
-    pub fn expect(&self) -> (Ticket<'_>, oneshot::Receiver<Message>) {
+    pub fn expect(&self) -> (ReplySlot<'_>, oneshot::Receiver<Message>) {
         let (sender, receiver) = oneshot::channel();
         let mut waiting = self.waiting.lock();
         waiting.last_number += 1;
@@ -85,6 +85,6 @@ impl Replies {
             waiting.by_number.insert(number, sender);
         }
         let replies = self;
-        (Ticket { replies, number }, receiver)
+        (ReplySlot { replies, number }, receiver)
     }
 }

@@ -5,7 +5,7 @@ use trefoil_client::Topic;
 use crate::command::{self, Command, Parsed, Spec};
 use crate::input::Input;
 use crate::lines::Line;
-use crate::output::{LastColumn, Record};
+use crate::output::{LastColumn, Report};
 use crate::session::Console;
 use crate::stop::Stop;
 use crate::terminal::Typed;
@@ -95,20 +95,20 @@ impl Console {
         command: impl Future<Output = Result<Reply, Refusal>>,
     ) -> Result<(), Stop> {
         match self.while_printing(command).await? {
-            Ok(Reply::Success) => self.output.push(Record::Success { id: None }),
-            Ok(Reply::NewId(id)) => self.output.push(Record::Success { id: Some(&id) }),
+            Ok(Reply::Success) => self.output.push(Report::Success { id: None }),
+            Ok(Reply::NewId(id)) => self.output.push(Report::Success { id: Some(&id) }),
             Ok(Reply::SuccessThenNotices) => {
-                self.output.push(Record::Success { id: None });
+                self.output.push(Report::Success { id: None });
                 // Whatever the broker sent with its reply is here once it has answered again.
                 let client = self.client();
                 let _ = self.while_printing(client.ping()).await?;
                 self.print_ready().await?;
             }
-            Ok(Reply::Rows(topics, _)) if topics.is_empty() => self.output.push(Record::NoTopics),
+            Ok(Reply::Rows(topics, _)) if topics.is_empty() => self.output.push(Report::NoTopics),
             Ok(Reply::Rows(mut topics, last)) => {
                 topics.sort_unstable_by(|a, b| a.id.cmp(&b.id));
                 for topic in &topics {
-                    self.output.push(Record::Row(topic, last));
+                    self.output.push(Report::Row(topic, last));
                 }
             }
             Err(Refusal(cause)) => self.error(cause),
@@ -123,6 +123,6 @@ impl Console {
             ("quit", "Leave; exit and Ctrl-D do the same"),
         ];
         self.output
-            .push(Record::Help(&own.chain(common).collect::<Vec<_>>()));
+            .push(Report::Help(&own.chain(common).collect::<Vec<_>>()));
     }
 }

@@ -9,11 +9,11 @@ use crate::lines::{Line, Lines};
 use crate::terminal::{self, Completions, Screen, Terminal, Typed};
 
 pub(crate) struct Input {
-    source: Source,
+    source: InputSource,
     ready: VecDeque<Line>,
 }
 
-enum Source {
+enum InputSource {
     Terminal(Terminal),
     Stream(Lines),
 }
@@ -25,9 +25,9 @@ impl Input {
         max_line_bytes: usize,
     ) -> io::Result<Self> {
         let source = if terminal::is_present() {
-            Source::Terminal(Terminal::start(Completions::new(specs), screen)?)
+            InputSource::Terminal(Terminal::start(Completions::new(specs), screen)?)
         } else {
-            Source::Stream(Lines::from_stdin(max_line_bytes))
+            InputSource::Stream(Lines::from_stdin(max_line_bytes))
         };
         Ok(Self {
             source,
@@ -42,11 +42,11 @@ impl Input {
                 return Ok(Typed::Line(line));
             }
             self.ready = match &mut self.source {
-                Source::Stream(lines) => match lines.next_batch().await? {
+                InputSource::Stream(lines) => match lines.next_batch().await? {
                     Some(batch) => batch.into(),
                     None => return Ok(Typed::End),
                 },
-                Source::Terminal(terminal) => match terminal.next().await? {
+                InputSource::Terminal(terminal) => match terminal.next().await? {
                     Typed::Line(Line::Whole(text)) => {
                         let lines = text.split(|&byte| byte == b'\n');
                         lines.map(|it| Line::Whole(text.slice_ref(it))).collect()

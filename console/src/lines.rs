@@ -30,7 +30,7 @@ impl Lines {
     pub fn from_stdin(max_line_bytes: usize) -> Self {
         let (batches, receiver) = mpsc::channel(QUEUED_BATCHES);
         thread::spawn(move || {
-            let mut reader = Reader::new(io::stdin().lock(), max_line_bytes);
+            let mut reader = LineSplitter::new(io::stdin().lock(), max_line_bytes);
             while let Some(batch) = reader.next_batch().transpose() {
                 if batches.blocking_send(batch).is_err() {
                     break;
@@ -46,7 +46,7 @@ impl Lines {
     }
 }
 
-struct Reader<R> {
+struct LineSplitter<R> {
     source: R,
     max_line_bytes: usize,
     chunk: Vec<u8>,
@@ -57,7 +57,7 @@ struct Reader<R> {
     ended: bool,
 }
 
-impl<R: Read> Reader<R> {
+impl<R: Read> LineSplitter<R> {
     fn new(source: R, max_line_bytes: usize) -> Self {
         Self {
             source,
@@ -125,7 +125,7 @@ mod tests {
     use super::*;
 
     fn all(source: impl Read, max_line_bytes: usize) -> Vec<Line> {
-        let mut reader = Reader::new(source, max_line_bytes);
+        let mut reader = LineSplitter::new(source, max_line_bytes);
         std::iter::from_fn(|| reader.next_batch().unwrap())
             .flatten()
             .collect()
@@ -153,7 +153,7 @@ mod tests {
 
     #[test]
     fn an_endless_line_is_not_kept() {
-        let mut reader = Reader::new(io::repeat(b'x').take(4 << 20), 100);
+        let mut reader = LineSplitter::new(io::repeat(b'x').take(4 << 20), 100);
         assert_eq!(reader.next_batch().unwrap(), Some(vec![Line::TooLong]));
         assert!(reader.pending.capacity() <= 2 * READ_BYTES);
         assert_eq!(reader.next_batch().unwrap(), None);

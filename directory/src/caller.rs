@@ -10,12 +10,12 @@ pub(crate) const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
 
 /// The two ends of an accepted connection.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Caller {
+pub(crate) struct SocketEnds {
     pub theirs: IpAddr,
     pub ours: IpAddr,
 }
 
-impl Caller {
+impl SocketEnds {
     /// An address that the caller gave, as this machine must spell it.
     pub fn gave(self, address: Address) -> Address {
         self.translate(address, self.theirs)
@@ -40,8 +40,8 @@ impl Caller {
 mod tests {
     use super::*;
 
-    fn caller(theirs: &str, ours: &str) -> Caller {
-        Caller {
+    fn caller(theirs: &str, ours: &str) -> SocketEnds {
+        SocketEnds {
             theirs: theirs.parse().unwrap(),
             ours: ours.parse().unwrap(),
         }

@@ -14,7 +14,7 @@ const MAX_LEASES: usize = 1024;
 
 /// What a broker says about itself.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Broker {
+pub(crate) struct BrokerInfo {
     pub id: u64,
     pub network: String,
     pub address: Address,
@@ -38,8 +38,8 @@ pub(crate) enum NoBroker {
     OtherNetworks(String),
 }
 
-struct Lease {
-    broker: Broker,
+struct Registration {
+    broker: BrokerInfo,
     expires: Instant,
     /// Clients referred to it since its last renewal.
     referred: u32,
@@ -47,8 +47,8 @@ struct Lease {
     on_their_way: u32,
 }
 
-impl Lease {
-    fn new(broker: Broker, now: Instant) -> Self {
+impl Registration {
+    fn new(broker: BrokerInfo, now: Instant) -> Self {
         Self {
             broker,
             expires: now + LEASE,
@@ -57,7 +57,7 @@ impl Lease {
         }
     }
 
-    fn renew(&mut self, broker: Broker, now: Instant) {
+    fn renew(&mut self, broker: BrokerInfo, now: Instant) {
         let arrived = broker.clients.saturating_sub(self.broker.clients);
         let on_their_way = self.referred.saturating_sub(arrived);
         *self = Self {
@@ -73,15 +73,15 @@ impl Lease {
 
 /// Every lease, by address: a restarted broker takes the place of its former self at once.
 #[derive(Default)]
-pub(crate) struct Leases {
-    by_address: DashMap<Address, Lease>,
+pub(crate) struct Registrations {
+    by_address: DashMap<Address, Registration>,
     /// Held by the two steps that read the whole map and then act on it: admitting and referring.
     turn: Mutex<()>,
 }
 
-impl Leases {
+impl Registrations {
     /// Starts or renews a lease.
-    pub fn register(&self, broker: Broker, now: Instant) -> Result<(), Full> {
+    pub fn register(&self, broker: BrokerInfo, now: Instant) -> Result<(), Full> {
         if let Some(mut lease) = self.by_address.get_mut(&broker.address)
             && lease.broker.id == broker.id
         {
@@ -99,7 +99,7 @@ impl Leases {
             broker.id, broker.address, broker.network
         );
         self.by_address
-            .insert(broker.address.clone(), Lease::new(broker, now));
+            .insert(broker.address.clone(), Registration::new(broker, now));
         Ok(())
     }
 
@@ -114,7 +114,7 @@ impl Leases {
     }
 
     /// The live brokers of one network, least loaded first.
-    pub fn of(&self, network: &str, now: Instant) -> Vec<Broker> {
+    pub fn of(&self, network: &str, now: Instant) -> Vec<BrokerInfo> {
         let mut ranked: Vec<_> = (self.by_address.iter())
             .filter(|lease| lease.expires > now && lease.broker.network == network)
             .map(|lease| (lease.load(), lease.broker.clone()))
@@ -125,7 +125,7 @@ impl Leases {
 
     /// The brokers for one client, best first: those of `preferred`, or of the only network there
     /// is. The client counts toward the first one's load, so that a burst of clients is spread.
-    pub fn refer(&self, preferred: &str, now: Instant) -> Result<Vec<Broker>, NoBroker> {
+    pub fn refer(&self, preferred: &str, now: Instant) -> Result<Vec<BrokerInfo>, NoBroker> {
         let _turn = self.turn.lock();
         let mut brokers = self.of(preferred, now);
         if brokers.is_empty() {
@@ -145,7 +145,7 @@ impl Leases {
         Ok(brokers)
     }
 
-    fn remove(&self, reason: &str, is_over: impl Fn(&Lease) -> bool) {
+    fn remove(&self, reason: &str, is_over: impl Fn(&Registration) -> bool) {
         self.by_address.retain(|address, lease| {
             let over = is_over(lease);
             if over {
@@ -160,8 +160,8 @@ impl Leases {
 mod tests {
     use super::*;
 
-    fn broker(id: u64, network: &str, clients: u32) -> Broker {
-        Broker {
+    fn broker(id: u64, network: &str, clients: u32) -> BrokerInfo {
+        BrokerInfo {
             id,
             network: network.into(),
             address: Address::new("127.0.0.1", id as u16).unwrap(),
@@ -169,15 +169,15 @@ mod tests {
         }
     }
 
-    fn holding(brokers: impl IntoIterator<Item = Broker>) -> (Leases, Instant) {
-        let (leases, now) = (Leases::default(), Instant::now());
+    fn holding(brokers: impl IntoIterator<Item = BrokerInfo>) -> (Registrations, Instant) {
+        let (leases, now) = (Registrations::default(), Instant::now());
         for broker in brokers {
             leases.register(broker, now).unwrap();
         }
         (leases, now)
     }
 
-    fn ids(brokers: Vec<Broker>) -> Vec<u64> {
+    fn ids(brokers: Vec<BrokerInfo>) -> Vec<u64> {
         brokers.iter().map(|broker| broker.id).collect()
     }
 
@@ -193,7 +193,7 @@ mod tests {
 
     #[test]
     fn a_restarted_broker_replaces_its_former_self_whose_leaving_changes_nothing() {
-        let restarted = Broker {
+        let restarted = BrokerInfo {
             id: 9,
             ..broker(1, "n", 0)
         };
@@ -204,7 +204,7 @@ mod tests {
 
     #[test]
     fn a_broker_whose_address_changes_is_listed_once() {
-        let moved = Broker {
+        let moved = BrokerInfo {
             id: 1,
             ..broker(2, "n", 0)
         };

@@ -12,8 +12,8 @@ use trefoil_proto::bus::{
 };
 use trefoil_proto::frame::{self, MAX_HANDSHAKE_BYTES};
 
-use crate::caller::Caller;
-use crate::leases::Leases;
+use crate::caller::SocketEnds;
+use crate::leases::Registrations;
 
 const MAX_BROKERS_NAMED: usize = 64;
 const FAREWELL_LIMIT: Duration = Duration::from_secs(2);
@@ -21,9 +21,9 @@ const FAREWELL_LIMIT: Duration = Duration::from_secs(2);
 /// Answers one client, whose Handshake is due by `deadline`, and closes.
 pub(crate) async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    caller: Caller,
+    caller: SocketEnds,
     deadline: Instant,
-    leases: &Leases,
+    leases: &Registrations,
     network: &str,
 ) -> io::Result<()> {
     let refer = |handshake: &Handshake| answer(handshake, caller, leases, network);
@@ -74,7 +74,12 @@ async fn converse(
     timeout(FAREWELL_LIMIT, farewell).await?.map(drop)
 }
 
-fn answer(handshake: &Handshake, caller: Caller, leases: &Leases, network: &str) -> Shakehand {
+fn answer(
+    handshake: &Handshake,
+    caller: SocketEnds,
+    leases: &Registrations,
+    network: &str,
+) -> Shakehand {
     let referral = check(handshake).and_then(|()| {
         let brokers = leases.refer(network, Instant::now());
         brokers.map_err(|cause| Error::new(ErrorCode::Unavailable, cause))
@@ -127,11 +132,11 @@ mod tests {
             .unwrap();
         let ip = [127, 0, 0, 1].into();
         let (caller, leases) = (
-            Caller {
+            SocketEnds {
                 theirs: ip,
                 ours: ip,
             },
-            Leases::default(),
+            Registrations::default(),
         );
         trefoil_fuzz::run(
             Shape::Frames,

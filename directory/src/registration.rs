@@ -14,8 +14,8 @@ use trefoil_proto::directory::{Brokers, Registration};
 use trefoil_proto::grpc;
 use trefoil_proto::security::{Security, Socket};
 
-use crate::caller::{Caller, HANDSHAKE_LIMIT};
-use crate::leases::{Broker, Leases};
+use crate::caller::{HANDSHAKE_LIMIT, SocketEnds};
+use crate::leases::{BrokerInfo, Registrations};
 
 const MAX_REQUEST_BYTES: usize = 4096;
 const MAX_NETWORK_BYTES: usize = 255;
@@ -25,7 +25,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(60);
 /// What each request knows of its connection.
 #[derive(Clone)]
 struct Connection {
-    caller: Caller,
+    caller: SocketEnds,
     renewed: Arc<Notify>,
     /// Whether it may register and leave.
     is_member: bool,
@@ -33,16 +33,16 @@ struct Connection {
 
 /// The directory's service, with health and reflection beside it.
 pub(crate) async fn routes(
-    leases: Arc<Leases>,
+    leases: Arc<Registrations>,
     security: Arc<Security>,
 ) -> std::io::Result<Routes> {
-    let directory = DirectoryServer::new(Service { leases, security })
+    let directory = DirectoryServer::new(DirectoryService { leases, security })
         .max_decoding_message_size(MAX_REQUEST_BYTES);
     trefoil_proto::grpc::routes(directory).await
 }
 
 /// Serves one gRPC connection until it ends or falls idle.
-pub(crate) async fn serve(stream: Socket, caller: Caller, is_member: bool, routes: Routes) {
+pub(crate) async fn serve(stream: Socket, caller: SocketEnds, is_member: bool, routes: Routes) {
     let renewed = Arc::new(Notify::new());
     let connection = Connection {
         caller,
@@ -58,13 +58,13 @@ pub(crate) async fn serve(stream: Socket, caller: Caller, is_member: bool, route
     }
 }
 
-struct Service {
-    leases: Arc<Leases>,
+struct DirectoryService {
+    leases: Arc<Registrations>,
     security: Arc<Security>,
 }
 
 #[tonic::async_trait]
-impl Directory for Service {
+impl Directory for DirectoryService {
     async fn register(&self, request: Request<Registration>) -> Result<Response<Brokers>, Status> {
         let connection = self.member_of(&request)?;
         let broker = checked(request.get_ref(), connection.caller)?;
@@ -82,7 +82,7 @@ impl Directory for Service {
     }
 }
 
-impl Service {
+impl DirectoryService {
     /// The request's connection, unless that is a stranger's.
     fn member_of<'a, T>(&self, request: &'a Request<T>) -> Result<&'a Connection, Status> {
         match request.extensions().get::<Connection>() {
@@ -92,7 +92,7 @@ impl Service {
         }
     }
 
-    fn listing(&self, network: &str, caller: Caller) -> Response<Brokers> {
+    fn listing(&self, network: &str, caller: SocketEnds) -> Response<Brokers> {
         let brokers = self.leases.of(network, Instant::now()).into_iter();
         let all = brokers.map(|broker| Registration {
             id: broker.id,
@@ -104,7 +104,7 @@ impl Service {
     }
 }
 
-fn checked(registration: &Registration, caller: Caller) -> Result<Broker, Status> {
+fn checked(registration: &Registration, caller: SocketEnds) -> Result<BrokerInfo, Status> {
     if registration.network.len() > MAX_NETWORK_BYTES {
         return Err(Status::invalid_argument(format!(
             "a network's name has at most {MAX_NETWORK_BYTES} bytes"
@@ -117,7 +117,7 @@ fn checked(registration: &Registration, caller: Caller) -> Result<Broker, Status
             "{address} is a wildcard, which nobody can dial; give the broker --advertise"
         )));
     }
-    Ok(Broker {
+    Ok(BrokerInfo {
         id: registration.id,
         network: registration.network.clone(),
         address: caller.gave(address),

@@ -16,8 +16,8 @@ use trefoil_proto::security::{
 };
 use trefoil_proto::{grpc, listen};
 
-use crate::caller::{Caller, HANDSHAKE_LIMIT};
-use crate::leases::Leases;
+use crate::caller::{HANDSHAKE_LIMIT, SocketEnds};
+use crate::leases::Registrations;
 use crate::{referral, registration};
 
 /// Further connections wait in the listener's backlog.
@@ -91,7 +91,7 @@ impl Directory {
         };
         let listener = listen::bind(config.bind, config.port).map_err(cannot_listen)?;
         let address = listener.local_addr().map_err(cannot_listen)?;
-        let leases = Arc::<Leases>::default();
+        let leases = Arc::<Registrations>::default();
         let mut security = Security::new(config.tls, config.cluster_secret);
         // Brokers dial whatever registers, which would let a stranger into their mesh.
         if !security.has_secret() {
@@ -136,7 +136,7 @@ impl Directory {
 }
 
 struct Server {
-    leases: Arc<Leases>,
+    leases: Arc<Registrations>,
     routes: Routes,
     security: Arc<Security>,
     network: String,
@@ -173,48 +173,48 @@ impl Server {
     async fn serve(&self, stream: TcpStream, from: SocketAddr) -> io::Result<()> {
         let deadline = Instant::now() + HANDSHAKE_LIMIT;
         listen::tune(&stream)?;
-        let caller = Caller {
+        let caller = SocketEnds {
             theirs: from.ip(),
             ours: stream.local_addr()?.ip(),
         };
         let opening = self.open(Socket::new(stream)?);
         let (mut socket, start) = timeout_at(deadline.into(), opening).await??;
-        if start == Start::Proof {
+        if start == Preface::Proof {
             timeout_at(deadline.into(), self.security.accept_proof(&mut socket)).await??;
         } else if let Err(why) = self.security.check(&socket).await {
             match start {
-                Start::Grpc => grpc::refuse(socket, why).await,
+                Preface::Grpc => grpc::refuse(socket, why).await,
                 _ => referral::refuse(socket, deadline, why).await?,
             }
             return Ok(());
-        } else if start != Start::Grpc {
+        } else if start != Preface::Grpc {
             return referral::serve(socket, caller, deadline, &self.leases, &self.network).await;
         }
-        let is_member = start == Start::Proof || !self.security.has_secret();
+        let is_member = start == Preface::Proof || !self.security.has_secret();
         registration::serve(socket, caller, is_member, self.routes.clone()).await;
         Ok(())
     }
 
     /// Answers a TLS handshake if there is one, and finds out what comes next.
-    async fn open(&self, mut socket: Socket) -> io::Result<(Socket, Start)> {
-        let mut start = socket.recognise(Start::of).await?;
-        if start == Start::Tls && self.security.has_tls() {
+    async fn open(&self, mut socket: Socket) -> io::Result<(Socket, Preface)> {
+        let mut start = socket.recognise(Preface::of).await?;
+        if start == Preface::Tls && self.security.has_tls() {
             socket = self.security.accept_tls(socket).await?;
-            start = socket.recognise(Start::of).await?;
+            start = socket.recognise(Preface::of).await?;
         }
         Ok((socket, start))
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Start {
+enum Preface {
     Tls,
     Grpc,
     Proof,
     Client,
 }
 
-impl Start {
+impl Preface {
     /// HTTP/2 opens with "PRI". What is unknown goes to the clients' side, which can explain a refusal.
     fn of(first: &[u8]) -> Option<Self> {
         match first {

@@ -1,4 +1,4 @@
-//! What a durable topic is created with.
+//! What a durable topic is created with, and how safely it is written.
 
 use std::num::NonZero;
 use std::time::Duration;
@@ -69,6 +69,34 @@ impl From<DurableSettings> for bus::DurableSettings {
             retention_ms: Some(settings.retention.map_or(0, millis)),
             retention_bytes: settings.retention_bytes.unwrap_or(0),
         }
+    }
+}
+
+/// When a message counts as written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Acks {
+    /// The producer's broker has it. There is no offset, and a failure may lose, repeat or reorder it.
+    Arrival,
+    /// The partition's leader has it, in memory. Otherwise as [`Acks::Arrival`].
+    Leader,
+    /// It is synced on a majority of the replicas.
+    #[default]
+    Quorum,
+    /// It is synced on every replica.
+    All,
+}
+
+impl Acks {
+    /// Whether the answer says that the message is on disk.
+    pub fn promises_storage(self) -> bool {
+        matches!(self, Self::Quorum | Self::All)
+    }
+}
+
+impl From<Acks> for bus::Acks {
+    fn from(acks: Acks) -> Self {
+        [Self::Arrival, Self::Leader, Self::Quorum, Self::All][acks as usize]
     }
 }
 

@@ -6,8 +6,8 @@ mod window;
 use anyhow::{Context, Result, bail};
 use tokio::task::JoinSet;
 
-pub use payload::{Checker, Payload, STAMP_BYTES, Stamp, now_ns};
-pub use window::{Pace, Window};
+pub use payload::{OrderCheck, Payload, STAMP_BYTES, Sequence, now_ns};
+pub use window::{ReceiveWindow, RunSizes};
 
 use crate::{Client, Event, Events, Message};
 

@@ -39,19 +39,19 @@ impl Payload {
 
     /// The stamp of a message that has this size, and if `every_byte` is set this filling.
     #[inline]
-    pub fn read(&self, data: &[u8], every_byte: bool) -> Result<Stamp> {
+    pub fn read(&self, data: &[u8], every_byte: bool) -> Result<Sequence> {
         let is_whole = data.len() == self.0.len()
             && (!every_byte || data[STAMP_BYTES..] == self.0[STAMP_BYTES..]);
         let ([number, sent_ns, ..], true) = (data.as_chunks().0, is_whole) else {
             bail!("a message arrived damaged, with {} bytes", data.len());
         };
         let [number, sent_ns] = [*number, *sent_ns].map(u64::from_le_bytes);
-        Ok(Stamp { number, sent_ns })
+        Ok(Sequence { number, sent_ns })
     }
 }
 
 /// What tells one message from another.
-pub struct Stamp {
+pub struct Sequence {
     /// From 0.
     pub number: u64,
     /// By [`now_ns`].
@@ -59,14 +59,14 @@ pub struct Stamp {
 }
 
 /// One subscriber's view of the order.
-pub struct Checker {
+pub struct OrderCheck {
     /// The number that is due on each topic.
     due: Vec<u64>,
     /// How many messages have passed.
     pub received: u64,
 }
 
-impl Checker {
+impl OrderCheck {
     /// For messages that go on so many topics in turn.
     pub fn new(topics: usize) -> Self {
         let due = (0..topics as u64).collect();
@@ -92,7 +92,7 @@ mod tests {
     use super::*;
 
     fn verdict(deliveries: &[(u64, usize)]) -> Result<Vec<usize>> {
-        let (sound, mut checker) = (Payload::new(20), Checker::new(2));
+        let (sound, mut checker) = (Payload::new(20), OrderCheck::new(2));
         let check = |&(number, size)| {
             checker.check(
                 sound

@@ -10,7 +10,7 @@ const WINDOW_MESSAGES: u64 = 16 << 10;
 const BATCH_BYTES: u64 = 64 << 10;
 
 /// A run's sizes, in messages.
-pub struct Pace {
+pub struct RunSizes {
     /// In all.
     pub count: u64,
     /// The most in flight.
@@ -19,7 +19,7 @@ pub struct Pace {
     pub batch: u64,
 }
 
-impl Pace {
+impl RunSizes {
     /// What is not given follows from the `size` of a message.
     pub fn new(size: u64, count: u64, window: Option<u64>, batch: Option<u64>) -> Self {
         let window = window.unwrap_or((WINDOW_BYTES / size).clamp(1, WINDOW_MESSAGES));
@@ -40,14 +40,14 @@ impl Pace {
 }
 
 /// How far each subscriber has got.
-pub struct Window {
+pub struct ReceiveWindow {
     received: Vec<AtomicU64>,
     /// The count that the publisher last waited for.
     wanted: AtomicU64,
     reached: Notify,
 }
 
-impl Window {
+impl ReceiveWindow {
     /// For so many subscribers.
     pub fn new(subscribers: usize) -> Self {
         Self {

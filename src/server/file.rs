@@ -10,13 +10,13 @@ use toml::de::{DeTable, DeValue};
 const MAX_BYTES: usize = 64 << 10;
 const MAX_ECHOED_CHARS: usize = 60;
 
-pub(super) struct Entry {
+pub(super) struct Setting {
     pub(super) key: String,
     pub(super) line: usize,
-    pub(super) value: Value,
+    pub(super) value: SettingValue,
 }
 
-pub(super) enum Value {
+pub(super) enum SettingValue {
     /// A string or a number, as it would be typed after a flag.
     Text(String),
     Boolean(bool),
@@ -39,7 +39,7 @@ pub(super) enum FileError {
 }
 
 /// The file's entries, in its own order.
-pub(super) fn read(path: &Path) -> Result<Vec<Entry>, FileError> {
+pub(super) fn read(path: &Path) -> Result<Vec<Setting>, FileError> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
@@ -55,10 +55,10 @@ pub(super) fn read(path: &Path) -> Result<Vec<Entry>, FileError> {
         let written = text.lines().nth(line - 1).unwrap_or_default();
         FileError::NotToml(path.into(), line, explain(error.message(), written))
     })?;
-    let entries = table.get_ref().iter().map(|(key, value)| Entry {
+    let entries = table.get_ref().iter().map(|(key, value)| Setting {
         key: key.get_ref().to_string(),
         line: line_at(key.span().start),
-        value: Value::of(value.get_ref()),
+        value: SettingValue::of(value.get_ref()),
     });
     let mut entries: Vec<_> = entries.collect();
     entries.sort_by_key(|entry| entry.line);
@@ -79,7 +79,7 @@ fn explain(message: &str, line: &str) -> String {
     format!("{message} (in {start:?}){advice}")
 }
 
-impl Value {
+impl SettingValue {
     fn of(value: &DeValue) -> Self {
         match value {
             DeValue::Boolean(on) => Self::Boolean(*on),

@@ -11,7 +11,7 @@ use clap::builder::{BoolishValueParser, Resettable};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, Parser, value_parser};
 
-use super::file::{self, Entry, Value};
+use super::file::{self, Setting, SettingValue};
 
 const CONFIG: &str = "config";
 const CONFIG_HELP: &str = "A TOML file with these options as keys, such as port = 7000. \
@@ -115,9 +115,9 @@ impl Flags {
         Ok(filed)
     }
 
-    fn find(&self, entry: &Entry) -> Result<&Arg, String> {
+    fn find(&self, entry: &Setting) -> Result<&Arg, String> {
         let written = &entry.key;
-        if matches!(entry.value, Value::Table) {
+        if matches!(entry.value, SettingValue::Table) {
             return Err(format!(
                 "{written:?} is a table; write each option at the top level, as key = value"
             ));
@@ -136,15 +136,17 @@ impl Flags {
         })
     }
 
-    fn values(&self, flag: &Arg, value: &Value) -> Result<Vec<OsString>, String> {
+    fn values(&self, flag: &Arg, value: &SettingValue) -> Result<Vec<OsString>, String> {
         let key = key(flag);
         let texts = match value {
-            Value::Text(text) => vec![text.clone()],
-            Value::Boolean(on) if is_switch(flag) => vec![on.to_string()],
-            Value::List(texts) if matches!(flag.get_action(), ArgAction::Append) => texts.clone(),
-            Value::Boolean(on) => return Err(format!("{key} takes a value, not {on}")),
-            Value::List(_) => return Err(format!("{key} takes one value, not a list")),
-            Value::Table | Value::Nested => {
+            SettingValue::Text(text) => vec![text.clone()],
+            SettingValue::Boolean(on) if is_switch(flag) => vec![on.to_string()],
+            SettingValue::List(texts) if matches!(flag.get_action(), ArgAction::Append) => {
+                texts.clone()
+            }
+            SettingValue::Boolean(on) => return Err(format!("{key} takes a value, not {on}")),
+            SettingValue::List(_) => return Err(format!("{key} takes one value, not a list")),
+            SettingValue::Table | SettingValue::Nested => {
                 return Err(format!("a list for {key} may hold only plain values"));
             }
         };

@@ -15,7 +15,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 use trefoil_proto::data::wire::{Fields, put_small};
 
-use crate::{Acks, Append, Batch, Bounds, Limits, Mark, Page, Producer, Records, Start};
+use crate::{Acks, Append, Batch, Bounds, Epoch, Limits, Mark, Page, Producer, Records, Start};
 
 /// Shorter blobs cost less to copy than to keep as pieces.
 const SHARED_BYTES: usize = 2048;
@@ -42,9 +42,21 @@ impl Writer {
     }
 
     pub fn blob(&mut self, bytes: &[u8]) -> &mut Self {
-        self.number(bytes.len() as u64);
+        self.number(bytes.len() as u64).raw(bytes)
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) -> &mut Self {
         self.open.extend_from_slice(bytes);
         self
+    }
+
+    /// As [`Self::raw`], without a copy if they are many.
+    pub fn share(&mut self, bytes: &Bytes) {
+        if bytes.len() < SHARED_BYTES {
+            return self.open.extend_from_slice(bytes);
+        }
+        self.close_piece();
+        self.pieces.push(bytes.clone());
     }
 
     pub fn finish(&mut self) -> Vec<Bytes> {
@@ -194,7 +206,8 @@ wire_as! { Records, Bytes, |it| it.bytes().clone(), Records::parse }
 wire_as! { Mark, Bytes, |it| it.encode().into(), |it| Mark::decode(&it) }
 wire_as! { String, Arc<str>, |it| it.as_str().into(), |it| Some(it.to_string()) }
 wire_as!(&'static str, Arc<str>, |it| (*it).into(), phrase);
-wire_enum!(Acks: 0 => Arrival {}, 1 => Leader {}, 2 => Quorum {}, 3 => All {});
+wire_as!(Epoch, u64, |epoch| epoch.0, |term| Some(Epoch(term)));
+wire_enum!(Acks: 0 => Arrival {}, 1 => Leader {}, 2 => Quorum {}, 3 => All {} else |_| Acks::All);
 wire_struct!(Append: publisher, records, acks, producer, patience);
 wire_struct!(Producer: id, sequence);
 wire_struct!(Limits: records, bytes);
@@ -274,12 +287,7 @@ impl Wire for u64 {
 
 impl Wire for Bytes {
     fn put(&self, out: &mut Writer) {
-        if self.len() < SHARED_BYTES {
-            out.blob(self);
-        } else {
-            out.number(self.len() as u64).close_piece();
-            out.pieces.push(self.clone());
-        }
+        out.number(self.len() as u64).share(self);
     }
 
     fn get(from: &mut Reader) -> Option<Self> {

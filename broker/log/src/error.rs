@@ -60,14 +60,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the disk or the quota is full.
-    #[cfg(test)]
-    pub fn is_full(&self) -> bool {
-        use io::ErrorKind::{QuotaExceeded, StorageFull};
-        matches!(self.kind(), StorageFull | QuotaExceeded)
-    }
-
-    fn kind(&self) -> io::ErrorKind {
+    pub(crate) fn kind(&self) -> io::ErrorKind {
         match self {
             Self::Io { source, .. } | Self::SyncFailed { source, .. } => source.kind(),
             _ => io::ErrorKind::InvalidData,

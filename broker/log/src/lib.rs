@@ -13,10 +13,11 @@ mod small_file;
 
 #[cfg(any(test, feature = "sim"))]
 pub use disk::SimDisk;
-pub use disk::{Disk, File, FileSystem, Lock, RealDisk, Room, create_dir_synced};
+pub use disk::{Disk, DiskSpace, File, FileSystem, Lock, RealDisk, create_dir_synced};
 pub use error::Error;
 pub use model::{
-    Acks, Append, Batch, Bounds, Limits, Page, PageRoom, Producer, Start, partition_of,
+    Acks, Append, Batch, Bounds, Edit, Epoch, Limits, Page, PageRoom, Producer, Start, Wanted,
+    partition_of,
 };
 pub use producers::Producers;
 pub use records::{Message, Messages, Records, RecordsBuilder};

@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+pub use trefoil_proto::settings::Acks;
+
 use crate::Records;
 
 /// The partition of a key. Clients compute this too, so it can never change.
@@ -143,20 +146,6 @@ pub struct Page {
     pub bounds: Bounds,
 }
 
-/// How safe messages are when their writer is answered.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Acks {
-    /// The first broker has them.
-    Arrival,
-    /// The partition's leader has them, in memory.
-    Leader,
-    /// They are synced on a majority of the replicas.
-    #[default]
-    Quorum,
-    /// They are synced on every replica.
-    All,
-}
-
 /// What makes the repeat of an append harmless.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Producer {
@@ -180,3 +169,13 @@ pub struct Append {
     /// How long to keep trying while the partition has no leader.
     pub patience: Duration,
 }
+
+/// One unbroken time in which this broker is a topic's home. Later ones are greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Epoch(pub u64);
+
+/// Sets a row of a table, or without a value removes it.
+pub type Edit = (Bytes, Option<Bytes>);
+
+/// From where to read, how much, and how long to wait while there is nothing.
+pub type Wanted = (Start, (Limits, Duration));

@@ -44,13 +44,13 @@ impl<K: Ord, V> Generations<K, V> {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Stream {
+struct ProducerState {
     next: u64,
     /// Those of the batches just before `next`.
     offsets: Vec<u64>,
 }
 
-wire_struct!(Stream: next, offsets);
+wire_struct!(ProducerState: next, offsets);
 
 /// The producers of the partitions that `K` names. Each is remembered for at least a day, unless
 /// `SIZE` others of its kind write.
@@ -59,7 +59,7 @@ pub struct Producers<K, const SIZE: usize> {
     /// The offsets of those that wrote once, as idempotency keys do. A flood of them costs little,
     /// and crowds out no stream.
     singles: Generations<K, u64>,
-    streams: Generations<K, Stream>,
+    streams: Generations<K, ProducerState>,
 }
 
 impl<K: Ord, const SIZE: usize> Default for Producers<K, SIZE> {

@@ -29,7 +29,7 @@ pub struct Admission {
     #[cfg(feature = "listen")]
     adapters: std::sync::OnceLock<Adapters>,
     pub stored: Arc<Stored>,
-    seats: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     refusing: Arc<Semaphore>,
     /// The tasks that a stopping broker waits for.
     pub finishing: TaskTracker,
@@ -37,7 +37,7 @@ pub struct Admission {
 
 impl Admission {
     pub fn new(hub: Arc<Hub>) -> Arc<Self> {
-        let seats = hub.config.max_connections.min(Semaphore::MAX_PERMITS);
+        let permits = hub.config.max_connections.min(Semaphore::MAX_PERMITS);
         let backend = Backend::new(hub.clone());
         Arc::new(Self {
             hub,
@@ -45,7 +45,7 @@ impl Admission {
             #[cfg(feature = "listen")]
             adapters: std::sync::OnceLock::new(),
             stored: backend.stored.clone(),
-            seats: Arc::new(Semaphore::new(seats)),
+            permits: Arc::new(Semaphore::new(permits)),
             refusing: Arc::new(Semaphore::new(MAX_REFUSING)),
             finishing: backend.finishing.clone(),
             #[cfg(feature = "listen")]
@@ -61,12 +61,12 @@ impl Admission {
 
     /// Serves a client of the native protocol, or tells it that there is no room.
     pub fn admit(&self, stream: impl Stream, arrival: Arrival) {
-        let (native, seat) = match self.seat() {
-            Ok(seat) => (self.native.clone(), seat),
+        let (native, permit) = match self.permit() {
+            Ok(permit) => (self.native.clone(), permit),
             Err(refusal) => return self.refuse(stream, refusal),
         };
         self.spawn(async move {
-            let _seat = seat;
+            let _permit = permit;
             native.run(stream, arrival).await;
         });
     }
@@ -74,23 +74,23 @@ impl Admission {
     /// Likewise for a client of HTTP.
     #[cfg(feature = "http")]
     pub fn admit_http(&self, stream: impl Stream, arrival: Arrival) {
-        let (http, seat) = match self.seat() {
-            Ok(seat) => (self.adapters().http.clone(), seat),
+        let (http, permit) = match self.permit() {
+            Ok(permit) => (self.adapters().http.clone(), permit),
             Err(refusal) => return self.refuse_http(stream, refusal),
         };
-        self.spawn(async move { http.serve(stream, arrival, seat).await });
+        self.spawn(async move { http.serve(stream, arrival, permit).await });
     }
 
     /// Likewise for a client of MQTT, AMQP or Hop.
     #[cfg(feature = "listen")]
     pub fn admit_stream(&self, protocol: StreamProtocol, stream: BoxStream, arrival: Arrival) {
-        let (hub, seat) = match self.seat() {
-            Ok(seat) => (self.hub.clone(), seat),
+        let (hub, permit) = match self.permit() {
+            Ok(permit) => (self.hub.clone(), permit),
             Err(refusal) => return self.refuse_stream(protocol, stream, refusal),
         };
         let serving = self.adapters().of(protocol).serve(stream, arrival);
         self.spawn(async move {
-            let _seat = seat;
+            let _permit = permit;
             Box::pin(hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))).await;
             serving.await;
         });
@@ -100,9 +100,9 @@ impl Admission {
         (self.hub).spawn_connection(self.finishing.track_future(serving));
     }
 
-    fn seat(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        let seat = self.seats.clone().try_acquire_owned();
-        seat.map_err(|_| Refusal::TooMany {
+    fn permit(&self) -> Result<OwnedSemaphorePermit, Refusal> {
+        let permit = self.permits.clone().try_acquire_owned();
+        permit.map_err(|_| Refusal::TooMany {
             what: "connections",
             limit: self.hub.config.max_connections,
             flag: "--max-connections",

@@ -15,7 +15,7 @@ const CAPACITY_BYTES: usize = 64 * 1024;
 
 /// One direction.
 #[derive(Default)]
-struct Flow {
+struct PipeBuffer {
     bytes: VecDeque<u8>,
     is_closed: bool,
     reader: Option<Waker>,
@@ -24,14 +24,14 @@ struct Flow {
 
 /// One end of a pipe.
 pub struct Pipe {
-    flows: Arc<[Mutex<Flow>; 2]>,
+    flows: Arc<[Mutex<PipeBuffer>; 2]>,
     /// The flow that this end reads. It writes the other.
     side: usize,
 }
 
 impl Pipe {
     pub fn pair() -> (Self, Self) {
-        let flows = Arc::<[Mutex<Flow>; 2]>::default();
+        let flows = Arc::<[Mutex<PipeBuffer>; 2]>::default();
         let end = |side| Self {
             flows: flows.clone(),
             side,
@@ -39,11 +39,11 @@ impl Pipe {
         (end(0), end(1))
     }
 
-    fn incoming(&self) -> MutexGuard<'_, Flow> {
+    fn incoming(&self) -> MutexGuard<'_, PipeBuffer> {
         lock(&self.flows[self.side])
     }
 
-    fn outgoing(&self) -> MutexGuard<'_, Flow> {
+    fn outgoing(&self) -> MutexGuard<'_, PipeBuffer> {
         lock(&self.flows[1 - self.side])
     }
 }
@@ -128,12 +128,12 @@ impl Drop for Pipe {
 }
 
 /// Unlocks first, so that the woken task does not run into the lock.
-fn wake(tasks: impl IntoIterator<Item = Waker>, flow: MutexGuard<Flow>) {
+fn wake(tasks: impl IntoIterator<Item = Waker>, flow: MutexGuard<PipeBuffer>) {
     drop(flow);
     tasks.into_iter().for_each(Waker::wake);
 }
 
-fn close(mut flow: MutexGuard<Flow>) {
+fn close(mut flow: MutexGuard<PipeBuffer>) {
     flow.is_closed = true;
     let (reader, writer) = (flow.reader.take(), flow.writer.take());
     wake(reader.into_iter().chain(writer), flow);

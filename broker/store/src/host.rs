@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::{Definition, Peer, PeerId, Topic};
+use crate::{Definition, Lane, Peer, PeerId, Topic};
 
 /// The network as the mesh sees it. It says where to call, and never who votes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,15 +22,6 @@ pub struct Peers {
 
 /// The parts of one message, which are sent without being copied together.
 pub type Pieces = Vec<Bytes>;
-
-/// Calls on one lane never wait behind those on another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Lane {
-    /// Small and urgent: votes and heartbeats.
-    Control,
-    /// Appends, replication and reads.
-    Data,
-}
 
 /// A call got no answer. It may or may not have been acted on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

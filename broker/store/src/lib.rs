@@ -23,12 +23,15 @@ mod supervisor;
 pub use cluster::{MAX_PARTITIONS, MAX_TOPICS, shows_founding};
 pub use config::Config;
 pub use error::Error;
-pub use host::{Host, Lane, Lease, Peers, Pieces, Unreachable};
+pub use host::{Host, Lease, Peers, Pieces, Unreachable};
 pub use model::{
-    Cluster, Definition, Edit, Epoch, MemberStatus, Partition, Peer, PeerId, Placement, Settings,
-    ShardStatus, StoreId, Topic, TopicKey,
+    Cluster, Definition, MemberStatus, Partition, Peer, PeerId, Placement, ShardStatus, StoreId,
+    Topic, TopicKey,
 };
 pub use store::Store;
+use trefoil_log::{Edit, Epoch};
+use trefoil_proto::mesh::CallLane as Lane;
+use trefoil_proto::settings::DurableSettings as Settings;
 
 /// An answer that is on its way. The work goes on whether or not this is polled.
 pub type Pending<T> = futures_util::future::BoxFuture<'static, Result<T, Error>>;

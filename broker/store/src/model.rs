@@ -1,10 +1,10 @@
 //! The words of the store's interface.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use trefoil_log::{wire_as, wire_struct};
+use trefoil_proto::settings::DurableSettings as Settings;
 
 /// One run of a broker. It is new at each start, unlike a [`StoreId`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,17 +27,6 @@ pub struct StoreId(pub u64);
 /// One durable topic. A later topic with the same id has another key. Never 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicKey(pub u64);
-
-/// What a durable topic is created with.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Settings {
-    /// At least 1.
-    pub partitions: u32,
-    /// Older messages are removed.
-    pub retention: Option<Duration>,
-    /// Beyond this, a partition's oldest messages are removed.
-    pub retention_bytes: Option<u64>,
-}
 
 /// A durable topic.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -79,19 +68,6 @@ pub struct Placement {
     pub replicas: Vec<Arc<str>>,
 }
 
-/// One unbroken time in which this broker is a topic's home. Later ones are greater.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Epoch(pub u64);
-
-/// A change of a topic's table.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Edit {
-    /// The row.
-    pub key: Bytes,
-    /// `None` removes it.
-    pub value: Option<Bytes>,
-}
-
 /// The storage cluster as one broker sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cluster {
@@ -129,6 +105,4 @@ pub struct ShardStatus {
 
 wire_as!(StoreId, u64, |id| id.0, |id| Some(StoreId(id)));
 wire_as!(TopicKey, u64, |key| key.0, |key| Some(TopicKey(key)));
-wire_as!(Epoch, u64, |epoch| epoch.0, |term| Some(Epoch(term)));
 wire_struct!(Partition: topic, number);
-wire_struct!(Edit: key, value);

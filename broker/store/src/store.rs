@@ -81,18 +81,14 @@ impl Store {
     ///
     /// It is queued before this returns. Appends to one partition are stored in that order, and once
     /// each, even if the store has to try again with a new leader. The caller bounds what is queued.
-    pub fn append(&self, partition: Partition, append: Append) -> Pending<Option<u64>> {
-        self.in_shards(|shards| shards.append(partition, append, None))
-    }
-
-    /// Likewise, and gives the error to `on_loss` if the append fails after it has been answered.
-    pub fn append_watched(
+    /// `on_loss` gets the error if the append fails after it has been answered.
+    pub fn append(
         &self,
-        partition: Partition,
+        to: Partition,
         append: Append,
-        on_loss: OnLoss,
+        on_loss: Option<OnLoss>,
     ) -> Pending<Option<u64>> {
-        self.in_shards(|shards| shards.append(partition, append, Some(on_loss)))
+        self.in_shards(|shards| shards.append(to, append, on_loss))
     }
 
     /// Reads committed messages, waiting up to `wait` while there are none. A read that gives
@@ -105,7 +101,7 @@ impl Store {
         limits: Limits,
         wait: Duration,
     ) -> Pending<Page> {
-        self.in_shards(|shards| shards.read(partition, start, limits, wait))
+        self.in_shards(|shards| shards.read(partition, (start, (limits, wait))))
     }
 
     /// Removes the messages before `offset`.

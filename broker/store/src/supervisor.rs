@@ -19,9 +19,9 @@ tokio::task_local! {
 
 /// One store's. Tasks inherit it from the task that starts them.
 #[derive(Clone, Default)]
-pub struct Supervisor(Option<Arc<Inner>>);
+pub struct Supervisor(Option<Arc<SupervisorState>>);
 
-struct Inner {
+struct SupervisorState {
     host: Arc<dyn Host>,
     has_failed: AtomicBool,
 }
@@ -29,7 +29,7 @@ struct Inner {
 impl Supervisor {
     pub fn new(host: Arc<dyn Host>) -> Self {
         let has_failed = AtomicBool::new(false);
-        Self(Some(Arc::new(Inner { host, has_failed })))
+        Self(Some(Arc::new(SupervisorState { host, has_failed })))
     }
 
     /// That of the running task, to keep for work that the host or Raft starts.
@@ -143,11 +143,7 @@ mod tests {
         let (disk, mut config) = (SimDisk::new(1), Config::new("/data".into()));
         (config.disk, config.is_inline) = (disk.handle(), true);
         let store = Store::open(config, host.clone()).await.unwrap();
-        let settings = Settings {
-            partitions: 1,
-            retention: None,
-            retention_bytes: None,
-        };
+        let settings = Settings::default().partitions(1);
         store.create("t", settings).await.unwrap();
 
         host.is_broken.store(true, Relaxed);

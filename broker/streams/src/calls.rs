@@ -1,6 +1,6 @@
 //! Calls between two linked brokers: many requests and answers at once, over one connection a lane.
 //!
-//! A [`Line`] lasts as long as its session, so a call outlives a broken link: frames are kept until
+//! A [`CallChannel`] lasts as long as its session, so a call outlives a broken link: frames are kept until
 //! the peer reports them, and each new connection starts with those. The first connection is made
 //! when either side first calls.
 
@@ -28,7 +28,7 @@ const REPORT_BYTES: usize = 256 << 10;
 const REPORT_FRAMES: usize = 64;
 
 /// Those of one session, by lane.
-pub type Lines = [Arc<Line>; 2];
+pub type CallChannels = [Arc<CallChannel>; 2];
 type ByNumber<T> = HashMap<u64, T, foldhash::fast::RandomState>;
 
 /// A call got no answer. It may or may not have been acted on.
@@ -40,18 +40,18 @@ pub struct Unreachable;
 pub struct Broken;
 
 #[derive(Debug, Clone)]
-pub struct Frame<Body = Vec<Bytes>> {
+pub struct ChannelFrame<Body = Vec<Bytes>> {
     pub kind: Kind,
     pub number: u64,
     /// It leaves in pieces, which are not copied together, and arrives whole.
     pub body: Body,
-    /// Its place among the line's frames. A mere report has 0.
+    /// Its place among the channel's frames. A mere report has 0.
     pub sequence: u64,
     /// The sequence of the last frame that its sender has received.
     pub received: u64,
 }
 
-impl Frame {
+impl ChannelFrame {
     fn size(&self) -> usize {
         FRAME_BYTES + self.body.iter().map(Bytes::len).sum::<usize>()
     }
@@ -59,18 +59,18 @@ impl Frame {
 
 /// One lane of one session, in both directions.
 #[derive(Debug, Default)]
-pub struct Line {
-    state: Mutex<LineState>,
-    /// Cancelled once the line needs a connection.
+pub struct CallChannel {
+    state: Mutex<ChannelState>,
+    /// Cancelled once the channel needs a connection.
     pub wanted: CancellationToken,
     /// Held by the reader of a connection, so that two never overlap and requests keep their order.
     pub reading: tokio::sync::Mutex<()>,
 }
 
 #[derive(Debug, Default)]
-struct LineState {
+struct ChannelState {
     /// The frames that the peer has not reported. The first is `reported + 1`.
-    kept: VecDeque<Frame>,
+    kept: VecDeque<ChannelFrame>,
     kept_bytes: usize,
     reported: u64,
     /// The last frame written to the current connection.
@@ -88,12 +88,12 @@ struct LineState {
     is_closed: bool,
 }
 
-impl LineState {
+impl ChannelState {
     fn push(&mut self, kind: Kind, number: u64, body: Vec<Bytes>) {
         if self.is_closed {
             return;
         }
-        let frame = Frame {
+        let frame = ChannelFrame {
             kind,
             number,
             body,
@@ -118,8 +118,8 @@ impl LineState {
     }
 }
 
-impl Line {
-    fn lock(&self) -> MutexGuard<'_, LineState> {
+impl CallChannel {
+    fn lock(&self) -> MutexGuard<'_, ChannelState> {
         lock(&self.state)
     }
 
@@ -142,7 +142,10 @@ impl Line {
     }
 
     /// Takes a frame from the peer, and passes on a request that has not come before.
-    pub fn receive(&self, frame: Frame<Bytes>) -> Result<Option<Frame<Bytes>>, Broken> {
+    pub fn receive(
+        &self,
+        frame: ChannelFrame<Bytes>,
+    ) -> Result<Option<ChannelFrame<Bytes>>, Broken> {
         let mut state = self.lock();
         state.release(frame.received);
         if frame.sequence <= state.received || state.is_closed {
@@ -175,7 +178,7 @@ impl Line {
         Ok(None)
     }
 
-    /// The work on the peer's call has begun. It is aborted if the peer cancels, or the line closes.
+    /// The work on the peer's call has begun. It is aborted if the peer cancels, or the channel closes.
     pub fn serve(&self, number: u64, work: AbortHandle) {
         let mut state = self.lock();
         match state.is_closed {
@@ -201,16 +204,16 @@ impl Line {
         let connection = state.connection;
         drop(state);
         LineWriter {
-            line: self,
+            channel: self,
             connection,
         }
     }
 
     /// Fails every call, now and later.
     pub fn close(&self) {
-        let closed = LineState {
+        let closed = ChannelState {
             is_closed: true,
-            ..LineState::default()
+            ..ChannelState::default()
         };
         let mut last = std::mem::replace(&mut *self.lock(), closed);
         last.wake_writer();
@@ -218,17 +221,17 @@ impl Line {
     }
 }
 
-/// What a line has to send on one connection.
+/// What a channel has to send on one connection.
 pub struct LineWriter {
-    line: Arc<Line>,
+    channel: Arc<CallChannel>,
     connection: u64,
 }
 
 impl LineWriter {
-    /// The next frames, within `bytes` unless one alone is larger. `None` once the line is closed,
+    /// The next frames, within `bytes` unless one alone is larger. `None` once the channel is closed,
     /// or has a later connection.
-    pub fn poll_frames(&self, cx: &Context, bytes: usize) -> Poll<Option<Vec<Frame>>> {
-        let mut state = self.line.lock();
+    pub fn poll_frames(&self, cx: &Context, bytes: usize) -> Poll<Option<Vec<ChannelFrame>>> {
+        let mut state = self.channel.lock();
         if state.is_closed || state.connection != self.connection {
             return Poll::Ready(None);
         }
@@ -238,7 +241,7 @@ impl LineWriter {
             if size > bytes && !frames.is_empty() {
                 break;
             }
-            frames.push(Frame {
+            frames.push(ChannelFrame {
                 received,
                 ..frame.clone()
             });
@@ -249,7 +252,7 @@ impl LineWriter {
                 state.writer = Some(cx.waker().clone());
                 return Poll::Pending;
             }
-            frames.push(Frame {
+            frames.push(ChannelFrame {
                 kind: Kind::Report,
                 number: 0,
                 body: Vec::new(),
@@ -264,7 +267,7 @@ impl LineWriter {
 
 /// The answer to a call. Dropping it tells the peer, which ends any wait there.
 #[derive(Debug, Default)]
-pub struct Call(Option<(Arc<Line>, u64, oneshot::Receiver<Bytes>)>);
+pub struct Call(Option<(Arc<CallChannel>, u64, oneshot::Receiver<Bytes>)>);
 
 impl Future for Call {
     type Output = Result<Bytes, Unreachable>;
@@ -281,8 +284,8 @@ impl Future for Call {
 
 impl Drop for Call {
     fn drop(&mut self) {
-        if let Some((line, number, _)) = self.0.take() {
-            let mut state = line.lock();
+        if let Some((channel, number, _)) = self.0.take() {
+            let mut state = channel.lock();
             if state.callers.remove(&number).is_some() {
                 state.push(Kind::Cancel, number, Vec::new());
             }
@@ -296,12 +299,12 @@ mod tests {
 
     use super::*;
 
-    fn written(writer: &LineWriter) -> Vec<Frame<Bytes>> {
+    fn written(writer: &LineWriter) -> Vec<ChannelFrame<Bytes>> {
         let frames = match writer.poll_frames(&Context::from_waker(Waker::noop()), usize::MAX) {
-            Poll::Ready(frames) => frames.expect("the writer is the line's latest"),
+            Poll::Ready(frames) => frames.expect("the writer is the channel's latest"),
             Poll::Pending => Vec::new(),
         };
-        let whole = |frame: Frame| Frame {
+        let whole = |frame: ChannelFrame| ChannelFrame {
             kind: frame.kind,
             number: frame.number,
             body: frame.body.concat().into(),
@@ -312,36 +315,36 @@ mod tests {
     }
 
     /// The numbers of the requests that `to` passes on.
-    fn deliver(frames: Vec<Frame<Bytes>>, to: &Line) -> Vec<u64> {
+    fn deliver(frames: Vec<ChannelFrame<Bytes>>, to: &CallChannel) -> Vec<u64> {
         let requests = (frames.into_iter()).filter_map(|frame| to.receive(frame).unwrap());
         requests.map(|request| request.number).collect()
     }
 
-    fn call(line: &Arc<Line>) -> Call {
-        line.clone().call(Kind::Request, Vec::new())
+    fn call(channel: &Arc<CallChannel>) -> Call {
+        channel.clone().call(Kind::Request, Vec::new())
     }
 
     #[test]
     fn calls_leave_in_order_and_each_ends_with_its_answer_a_cancel_or_the_line() {
-        let [line, far] = Lines::default();
-        let [first, dropped, last] = [(); 3].map(|()| call(&line));
+        let [channel, far] = CallChannels::default();
+        let [first, dropped, last] = [(); 3].map(|()| call(&channel));
         drop(dropped);
-        let frames = written(&line.clone().connect());
+        let frames = written(&channel.clone().connect());
         let sent: Vec<_> = frames.iter().map(|it| (it.kind, it.number)).collect();
         let (home, cancel) = (Kind::Request, Kind::Cancel);
         assert_eq!(sent, [(home, 1), (home, 2), (home, 3), (cancel, 2)]);
 
         far.answer(1, Some(vec!["yes".into()]));
-        deliver(written(&far.connect()), &line);
-        line.close();
+        deliver(written(&far.connect()), &channel);
+        channel.close();
         assert_eq!(first.now_or_never(), Some(Ok("yes".into())));
         assert_eq!(last.now_or_never(), Some(Err(Unreachable)));
-        assert_eq!(call(&line).now_or_never(), Some(Err(Unreachable)));
+        assert_eq!(call(&channel).now_or_never(), Some(Err(Unreachable)));
     }
 
     #[test]
     fn a_new_connection_brings_each_request_and_answer_that_the_last_one_lost_once() {
-        let [near, far] = Lines::default();
+        let [near, far] = CallChannels::default();
         let (old, first) = (near.clone().connect(), call(&near));
         assert_eq!(deliver(written(&old), &far), [1]);
         far.answer(1, Some(vec!["one".into()]));
@@ -360,7 +363,7 @@ mod tests {
 
     #[test]
     fn a_side_with_nothing_to_say_still_reports_and_a_gap_is_noticed() {
-        let [near, far] = Lines::default();
+        let [near, far] = CallChannels::default();
         let (out, back) = (near.clone().connect(), far.clone().connect());
         let _large = (near.clone()).call(Kind::Request, vec![vec![0; REPORT_BYTES].into()]);
         deliver(written(&out), &far);

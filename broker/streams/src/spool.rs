@@ -50,9 +50,9 @@ impl Drop for HeapClaim {
 }
 
 /// Bytes that are being gathered. It grows with what has come, and not with what is announced.
-pub struct Spool(Memory);
+pub struct Spool(Allocation);
 
-enum Memory {
+enum Allocation {
     Heap(Vec<u8>, HeapClaim),
     /// And how much of it is filled.
     Mapped(Mapping, usize),
@@ -60,7 +60,7 @@ enum Memory {
 
 impl Default for Spool {
     fn default() -> Self {
-        Self(Memory::Heap(Vec::new(), HeapClaim::default()))
+        Self(Allocation::Heap(Vec::new(), HeapClaim::default()))
     }
 }
 
@@ -68,8 +68,8 @@ impl Spool {
     pub fn extend(&mut self, more: &[u8]) {
         self.reserve(self.len() + more.len());
         match &mut self.0 {
-            Memory::Heap(bytes, _) => bytes.extend_from_slice(more),
-            Memory::Mapped(map, filled) => {
+            Allocation::Heap(bytes, _) => bytes.extend_from_slice(more),
+            Allocation::Mapped(map, filled) => {
                 map[*filled..][..more.len()].copy_from_slice(more);
                 *filled += more.len();
             }
@@ -79,9 +79,9 @@ impl Spool {
     fn reserve(&mut self, total: usize) {
         let capacity = total.next_power_of_two();
         match &mut self.0 {
-            Memory::Mapped(map, _) if total <= map.len() => return,
-            Memory::Mapped(..) => {}
-            Memory::Heap(bytes, claim) => {
+            Allocation::Mapped(map, _) if total <= map.len() => return,
+            Allocation::Mapped(..) => {}
+            Allocation::Heap(bytes, claim) => {
                 if total < LARGE_BYTES || total <= bytes.capacity() {
                     return;
                 }
@@ -93,13 +93,13 @@ impl Spool {
         self.0 = match map(capacity) {
             Some(mut map) => {
                 map[..self.len()].copy_from_slice(self);
-                Memory::Mapped(map, self.len())
+                Allocation::Mapped(map, self.len())
             }
             // A process may have only so many mappings.
             None => {
                 let mut bytes = Vec::with_capacity(capacity);
                 bytes.extend_from_slice(self);
-                Memory::Heap(bytes, HeapClaim::default())
+                Allocation::Heap(bytes, HeapClaim::default())
             }
         };
     }
@@ -107,8 +107,8 @@ impl Spool {
     /// Takes all that was gathered, without a copy.
     pub fn take(&mut self) -> Bytes {
         match std::mem::take(self).0 {
-            Memory::Heap(bytes, _) => bytes.into(),
-            Memory::Mapped(map, filled) => Bytes::from_owner(map).slice(..filled),
+            Allocation::Heap(bytes, _) => bytes.into(),
+            Allocation::Mapped(map, filled) => Bytes::from_owner(map).slice(..filled),
         }
     }
 }
@@ -132,8 +132,8 @@ impl Deref for Spool {
 
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Memory::Heap(bytes, _) => bytes,
-            Memory::Mapped(map, filled) => &map[..*filled],
+            Allocation::Heap(bytes, _) => bytes,
+            Allocation::Mapped(map, filled) => &map[..*filled],
         }
     }
 }

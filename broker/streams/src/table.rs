@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use trefoil_core::model::{DurableSettings, Principal, Refusal, StoredTopic, TopicId};
 
-use crate::homes::{Answered, HomeClient, Homes, Machine, Reply, Retry};
+use crate::homes::{Answered, HomeClient, Homes, Machine, Responder, Retry};
 use crate::hub::{Pending, Service};
 use crate::stored::{Edit, Epoch, Stored, after};
 
@@ -53,11 +53,11 @@ impl Rows {
     }
 }
 
-type Work = Box<dyn FnOnce(&mut Rows) -> Result<Bytes, Refusal> + Send>;
+type RowsJob = Box<dyn FnOnce(&mut Rows) -> Result<Bytes, Refusal> + Send>;
 
 impl Machine for Rows {
     type Shared = ();
-    type Request = Work;
+    type Request = RowsJob;
     type Answer = Bytes;
 
     fn load((): &(), _: &StoredTopic, rows: Vec<(Bytes, Bytes)>) -> Result<Self, Refusal> {
@@ -68,7 +68,7 @@ impl Machine for Rows {
         })
     }
 
-    fn request(&mut self, work: Work, reply: Reply<Bytes>) {
+    fn request(&mut self, work: RowsJob, reply: Responder<Bytes>) {
         // A caller that has given up must not overwrite what came since.
         if !reply.is_closed() {
             let answer = work(self);
@@ -170,7 +170,7 @@ impl Table {
     }
 
     /// At the home: runs `work` in its turn, and answers once all that it changed or saw is stored.
-    pub fn submit(&self, work: Work) -> Pending<Bytes> {
+    pub fn submit(&self, work: RowsJob) -> Pending<Bytes> {
         after(self.topic().ok_or(Refusal::Deposed), |it| {
             self.homes.submit(&it, work)
         })

@@ -30,7 +30,7 @@ const PLAINTEXT_PASSWORD: &str = "the password would go there unencrypted; use T
     allow_plaintext_password, which in a command is --allow-plaintext-password";
 
 /// A connection that a broker has accepted.
-pub(super) struct Link {
+pub(super) struct Dialled {
     pub stream: Box<dyn Stream>,
     pub broker: String,
 }
@@ -82,7 +82,7 @@ impl Dialer {
     }
 
     /// Tries each given endpoint once.
-    pub async fn first(&mut self) -> Result<(Link, Terms)> {
+    pub async fn first(&mut self) -> Result<(Dialled, Terms)> {
         if self.given.is_empty() {
             return Err(Error::Unreachable("no endpoint was given".to_owned()));
         }
@@ -91,7 +91,7 @@ impl Dialer {
 
     /// Tries every known place until one accepts, or none does and one has refused the login.
     /// After an `orderly` end it starts at once.
-    pub async fn again(&mut self, orderly: bool) -> Result<(Link, Terms)> {
+    pub async fn again(&mut self, orderly: bool) -> Result<(Dialled, Terms)> {
         let steady = self.connected_at.elapsed() >= STEADY;
         if steady {
             self.backoff = Backoff::jittered(MIN_BACKOFF, MAX_BACKOFF);
@@ -129,7 +129,7 @@ impl Dialer {
         Error::Unreachable(self.failures.join("; "))
     }
 
-    async fn round(&mut self, places: Vec<Endpoint>, limit: Duration) -> Result<(Link, Terms)> {
+    async fn round(&mut self, places: Vec<Endpoint>, limit: Duration) -> Result<(Dialled, Terms)> {
         let mut places = VecDeque::from(places);
         let (mut tried, mut failures, mut refusal) = (HashSet::new(), Vec::new(), None);
         while let Some(place) = places.pop_front() {
@@ -169,7 +169,7 @@ impl Dialer {
         Err(refusal.unwrap_or_else(|| self.failure()))
     }
 
-    async fn attempt(&self, place: &Endpoint) -> Result<(Link, bus::Shakehand), String> {
+    async fn attempt(&self, place: &Endpoint) -> Result<(Dialled, bus::Shakehand), String> {
         let stream = self.open(place).await.map_err(|error| error.to_string())?;
         shake_hands(stream, place, &self.handshake).await
     }
@@ -219,7 +219,7 @@ async fn shake_hands(
     mut stream: Box<dyn Stream>,
     place: &Endpoint,
     handshake: &[u8],
-) -> Result<(Link, bus::Shakehand), String> {
+) -> Result<(Dialled, bus::Shakehand), String> {
     const STRANGER: &str = "what answers there is not a Trefoil broker";
     let io = |error: io::Error| match error.kind() {
         io::ErrorKind::UnexpectedEof => "it closed the connection without an answer".to_owned(),
@@ -242,5 +242,5 @@ async fn shake_hands(
         }
     };
     let broker = place.to_string();
-    Ok((Link { stream, broker }, shakehand))
+    Ok((Dialled { stream, broker }, shakehand))
 }

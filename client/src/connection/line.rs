@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, timeout};
 use trefoil_proto::bus::{self, request, response::Payload, stored_request, stored_response};
 use trefoil_proto::frame;
 
-use super::dial::{Dialer, Link};
-use super::stream::{self, Conversation, End, put_request};
-use super::{HELD_TICK, Origin, disconnected};
+use super::dial::{Dialer, Dialled};
+use super::stream::{self, Conversation, Disconnect, put_request};
+use super::{Endpoints, HELD_TICK, disconnected};
 use crate::terms::Terms;
 use crate::{Error, ErrorCode, Result};
 
@@ -25,7 +25,7 @@ const CATCH_UP: Duration = Duration::from_secs(10);
 pub(crate) type Reply = Result<Option<stored_response::Answer>>;
 
 /// The state of a producer or a consumer. It does no I/O.
-pub(crate) trait Machine: Send + 'static {
+pub(crate) trait ClientMachine: Send + 'static {
     fn connected(&mut self, terms: Terms);
     fn disconnected(&mut self, reason: &Error);
     /// Does what is due with or without a connection, and says when to look again.
@@ -50,10 +50,10 @@ pub(crate) struct Shared<M> {
     changed: Notify,
 }
 
-impl<M: Machine> Shared<M> {
+impl<M: ClientMachine> Shared<M> {
     /// Connects, and looks for another broker for up to `patience` whenever that breaks.
     pub async fn open(
-        origin: &Arc<Origin>,
+        origin: &Arc<Endpoints>,
         mut machine: M,
         patience: Duration,
     ) -> Result<Arc<Self>> {
@@ -70,7 +70,7 @@ impl<M: Machine> Shared<M> {
             work: Notify::new(),
             changed: Notify::new(),
         });
-        let mut line = Line {
+        let mut line = Redialler {
             shared: shared.clone(),
             brokers: Vec::new(),
             farewell: None,
@@ -127,7 +127,7 @@ impl<M: Machine> Shared<M> {
     }
 }
 
-struct Line<M: Machine> {
+struct Redialler<M: ClientMachine> {
     shared: Arc<Shared<M>>,
     brokers: Vec<String>,
     farewell: Option<Error>,
@@ -135,17 +135,17 @@ struct Line<M: Machine> {
     reconnected_at: Option<Instant>,
 }
 
-impl<M: Machine> Line<M> {
+impl<M: ClientMachine> Redialler<M> {
     /// Runs one connection after another, and says why there are no more.
     async fn run(
         &mut self,
         mut dialer: Dialer,
-        mut link: Link,
-        origin: &Origin,
+        mut link: Dialled,
+        origin: &Endpoints,
         patience: Duration,
     ) -> Error {
         loop {
-            let End::Lost { reason, orderly } =
+            let Disconnect::Lost { reason, orderly } =
                 stream::run(link, self, origin.options.timeout).await
             else {
                 return Error::Closed;
@@ -192,7 +192,7 @@ impl<M: Machine> Line<M> {
     }
 }
 
-impl<M: Machine> Conversation for Line<M> {
+impl<M: ClientMachine> Conversation for Redialler<M> {
     fn work(&self) -> &Notify {
         &self.shared.work
     }
@@ -216,7 +216,7 @@ impl<M: Machine> Conversation for Line<M> {
         self.shared.lock().is_done()
     }
 
-    fn receive(&mut self, frames: Bytes) -> Result<(), End> {
+    fn receive(&mut self, frames: Bytes) -> Result<(), Disconnect> {
         let now = Instant::now();
         for body in frame::bodies(&frames) {
             let bus::Response { id, payload, .. } =
@@ -247,7 +247,7 @@ impl<M: Machine> Conversation for Line<M> {
     }
 }
 
-impl<M: Machine> Drop for Line<M> {
+impl<M: ClientMachine> Drop for Redialler<M> {
     /// Nobody waits for ever, even if the runtime stops first.
     fn drop(&mut self) {
         self.shared.lock().end(Error::Closed);

@@ -15,11 +15,11 @@ use std::{pin::pin, sync::Arc, time::Duration};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::dial::{Dialer, Link};
-pub(crate) use self::line::{Machine, Reply, Shared, put_stored};
-pub(crate) use self::origin::Origin;
+use self::dial::{Dialer, Dialled};
+pub(crate) use self::line::{ClientMachine, Reply, Shared, put_stored};
+pub(crate) use self::origin::Endpoints;
 use self::session::Correlator;
-use self::stream::End;
+use self::stream::Disconnect;
 use crate::outbox::{Outbox, PATIENCE, ShutOnDrop};
 use crate::replies::Replies;
 use crate::{Error, Event, Events, Options, Result, events};
@@ -31,7 +31,7 @@ const HELD_TICK: Duration = Duration::from_millis(100);
 pub(crate) struct Handle {
     pub outbox: Arc<Outbox>,
     pub replies: Arc<Replies>,
-    pub origin: Arc<Origin>,
+    pub origin: Arc<Endpoints>,
     /// Set when the connection has ended for good.
     pub outcome: watch::Receiver<Option<Result<()>>>,
     _open: Arc<ShutOnDrop>,
@@ -42,7 +42,7 @@ pub(crate) async fn start(options: Options) -> Result<(Arc<Handle>, Events)> {
     let (link, terms) = Box::pin(dialer.first()).await?;
     let outbox = Arc::new(Outbox::new(terms));
     let replies = Arc::new(Replies::new(&options.login.user));
-    let origin = Arc::new(Origin::new(options, dialer.learned()));
+    let origin = Arc::new(Endpoints::new(options, dialer.learned()));
     let (report, outcome) = watch::channel(None);
     let open = Arc::new(ShutOnDrop(outbox.clone()));
     let handle = Arc::new(Handle {
@@ -65,12 +65,13 @@ pub(crate) async fn start(options: Options) -> Result<(Arc<Handle>, Events)> {
 async fn supervise(
     session: &mut Correlator,
     dialer: &mut Dialer,
-    mut link: Link,
-    origin: &Origin,
+    mut link: Dialled,
+    origin: &Endpoints,
 ) -> Result<()> {
     let options = &origin.options;
     loop {
-        let End::Lost { reason, orderly } = stream::run(link, session, options.timeout).await
+        let Disconnect::Lost { reason, orderly } =
+            stream::run(link, session, options.timeout).await
         else {
             return Ok(());
         };

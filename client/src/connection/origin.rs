@@ -5,26 +5,26 @@ use tokio::sync::watch;
 
 use crate::{Endpoint, Error, Options, Result};
 
-pub(crate) struct Origin {
+pub(crate) struct Endpoints {
     pub options: Options,
-    state: Mutex<State>,
+    state: Mutex<EndpointsState>,
     /// Each running line holds a receiver.
     closing: watch::Sender<bool>,
 }
 
-struct State {
+struct EndpointsState {
     /// The client's present broker comes first.
     brokers: Vec<Endpoint>,
     /// The first failure that a line could tell nobody else.
     failure: Option<Error>,
 }
 
-impl Origin {
+impl Endpoints {
     pub fn new(options: Options, brokers: Vec<Endpoint>) -> Self {
         let failure = None;
         Self {
             options,
-            state: Mutex::new(State { brokers, failure }),
+            state: Mutex::new(EndpointsState { brokers, failure }),
             closing: watch::Sender::new(false),
         }
     }

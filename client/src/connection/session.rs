@@ -10,11 +10,11 @@ use trefoil_proto::bus::{self, request, response::Payload};
 use trefoil_proto::{data::Delivery, frame};
 
 use super::confirmation::Confirmation;
-use super::holdings::{Claim, Holdings};
-use super::stream::{Conversation, End, put_request};
+use super::holdings::{Holdings, Reclaimed};
+use super::stream::{Conversation, Disconnect, put_request};
 use super::{HELD_TICK, disconnected};
 use crate::events::EventSink;
-use crate::outbox::{Action, Answer, Call, Outbox};
+use crate::outbox::{Answer, CallKind, Outbox, PendingRequest};
 use crate::replies::Replies;
 use crate::{Error, ErrorCode, Event, Message, Metrics, Notice, NoticeKind, Result, Topic};
 
@@ -22,9 +22,9 @@ use crate::{Error, ErrorCode, Event, Message, Metrics, Notice, NoticeKind, Resul
 const FIRST_OWN_ID: u64 = 1 << 62;
 
 enum Purpose {
-    Call(Call),
+    Call(PendingRequest),
     Confirm,
-    Reclaim(Claim),
+    Reclaim(Reclaimed),
 }
 
 struct InFlight {
@@ -92,7 +92,7 @@ impl Correlator {
         self.in_flight.insert(self.last_own_id, entry);
     }
 
-    fn response(&mut self, body: Bytes) -> Result<(), End> {
+    fn response(&mut self, body: Bytes) -> Result<(), Disconnect> {
         let (bytes, empty) = (body.len(), Answer::default());
         let bus::Response { id, payload, .. } =
             bus::Response::decode(body).map_err(Error::protocol)?;
@@ -111,7 +111,7 @@ impl Correlator {
             Some(Payload::Err(error)) if id == 0 => match Error::refused(error) {
                 error if error.code() == Some(ErrorCode::Unavailable) => {
                     let (reason, orderly) = (disconnected(error), true);
-                    return Err(End::Lost { reason, orderly });
+                    return Err(Disconnect::Lost { reason, orderly });
                 }
                 error if self.confirmation.runs_sent() == 0 => self.farewell = Some(error),
                 error if self.events.is_ignored() => self.confirmation.failed(error),
@@ -161,7 +161,7 @@ impl Correlator {
                 }
             }
             Purpose::Call(mut call) => {
-                if matches!(call.action, Action::Flush) && outcome.is_ok() {
+                if matches!(call.action, CallKind::Flush) && outcome.is_ok() {
                     self.confirmation.confirm(entry.runs_before);
                 }
                 let outcome = self.apply(&mut call, outcome);
@@ -171,9 +171,9 @@ impl Correlator {
     }
 
     /// Records what a call has changed, and gives the answer that its caller is to see.
-    fn apply(&mut self, call: &mut Call, outcome: Result<Answer>) -> Result<Answer> {
+    fn apply(&mut self, call: &mut PendingRequest, outcome: Result<Answer>) -> Result<Answer> {
         let code = outcome.as_ref().err().and_then(Error::code);
-        if let Action::Unsubscribe(subscription) = &call.action {
+        if let CallKind::Unsubscribe(subscription) = &call.action {
             self.unsubscribing -= 1;
             let mut cancelled = mem::take(&mut call.cancelled);
             cancelled.extend(self.holdings.stop_awaiting(subscription));
@@ -193,7 +193,7 @@ impl Correlator {
             return Err(Error::Interrupted);
         }
         let answer = outcome?;
-        if matches!(call.action, Action::Flush) {
+        if matches!(call.action, CallKind::Flush) {
             self.confirmation.take_failure()?;
         }
         self.holdings.record(&call.action, &answer.topics);
@@ -218,7 +218,7 @@ impl Correlator {
             let Purpose::Call(mut call) = entry.purpose else {
                 continue;
             };
-            if !orderly && matches!(call.action, Action::Publish) {
+            if !orderly && matches!(call.action, CallKind::Publish) {
                 call.finish(Err(Error::Interrupted));
             } else {
                 call.unanswered(orderly);
@@ -279,7 +279,7 @@ impl Conversation for Correlator {
             let Some(mut call) = call else {
                 return self.confirmation.run_sent(now);
             };
-            if let Action::Unsubscribe(subscription) = &call.action {
+            if let CallKind::Unsubscribe(subscription) = &call.action {
                 self.unsubscribing += 1;
                 let cancelled = self.holdings.stop_awaiting(subscription);
                 call.cancelled.extend(cancelled);
@@ -310,7 +310,7 @@ impl Conversation for Correlator {
         self.events.limit_bytes()
     }
 
-    fn receive(&mut self, frames: Bytes) -> Result<(), End> {
+    fn receive(&mut self, frames: Bytes) -> Result<(), Disconnect> {
         let (mut run_start, mut position) = (0, 0);
         for body in frame::bodies(&frames) {
             let start = position;

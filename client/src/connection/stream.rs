@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep_until};
 use trefoil_proto::bus::{self, request::Payload};
 use trefoil_proto::frame;
 
-use super::dial::Link;
+use super::dial::Dialled;
 use super::disconnected;
 use crate::Error;
 
@@ -28,7 +28,7 @@ const LAST_CHANCE: Duration = Duration::from_millis(50);
 const IDLE: Duration = Duration::from_secs(3600);
 
 /// How a connection ended.
-pub(super) enum End {
+pub(super) enum Disconnect {
     Closed,
     Lost {
         reason: Error,
@@ -37,7 +37,7 @@ pub(super) enum End {
     },
 }
 
-impl From<Error> for End {
+impl From<Error> for Disconnect {
     fn from(reason: Error) -> Self {
         let orderly = false;
         Self::Lost { reason, orderly }
@@ -57,7 +57,7 @@ pub(super) trait Conversation {
     /// Whether the program has closed it, and all that was sent is answered.
     fn is_done(&self) -> bool;
     /// Takes whole frames.
-    fn receive(&mut self, frames: Bytes) -> Result<(), End>;
+    fn receive(&mut self, frames: Bytes) -> Result<(), Disconnect>;
     /// Why the broker has closed the connection.
     fn hung_up(&mut self) -> Error;
 
@@ -84,15 +84,19 @@ pub(super) fn put_request(id: u64, payload: Payload, out: &mut BytesMut) {
     frame::put(&bus::Request::new(id, payload), out);
 }
 
-pub(super) async fn run(link: Link, session: &mut impl Conversation, timeout: Duration) -> End {
+pub(super) async fn run(
+    link: Dialled,
+    session: &mut impl Conversation,
+    timeout: Duration,
+) -> Disconnect {
     let (mut reader, writer) = tokio::io::split(link.stream);
-    let mut input = Input::new(BytesMut::new());
-    let mut output = Output::new(writer);
+    let mut input = ReadBuffer::new(BytesMut::new());
+    let mut output = WriteBuffer::new(writer);
     let mut now = Instant::now();
     let mut pulse = Pulse::new(timeout, now);
     let mut timer = pin!(sleep_until(now));
     // Once writing is over: until when to read on, and how the connection has ended.
-    let mut ending: Option<(Instant, End)> = None;
+    let mut ending: Option<(Instant, Disconnect)> = None;
     let mut trim_at = None;
     loop {
         let mut due = session.tick(now).unwrap_or(now + IDLE);
@@ -106,7 +110,7 @@ pub(super) async fn run(link: Link, session: &mut impl Conversation, timeout: Du
             session.fill(&mut output.buffer, now);
             if session.is_done() {
                 put_request(0, Payload::Goodbye(bus::Goodbye {}), &mut output.buffer);
-                ending = Some((now + LINGER, End::Closed));
+                ending = Some((now + LINGER, Disconnect::Closed));
             } else if output.is_idle() && pulse.beat_due().is_some_and(|due| due <= now) {
                 put_request(0, Payload::Heartbeat(bus::Heartbeat {}), &mut output.buffer);
             }
@@ -133,51 +137,51 @@ pub(super) async fn run(link: Link, session: &mut impl Conversation, timeout: Du
             timer.as_mut().reset(due);
         }
         let turn = tokio::select! {
-            read = reader.read_buf(input.room()), if reading => Turn::Read(read),
-            written = output.write(), if !output.is_idle() => Turn::Written(written),
-            () = session.work().notified() => Turn::Other,
-            () = &mut timer => Turn::Other,
+            read = reader.read_buf(input.room()), if reading => Wakeup::Read(read),
+            written = output.write(), if !output.is_idle() => Wakeup::Written(written),
+            () = session.work().notified() => Wakeup::Other,
+            () = &mut timer => Wakeup::Other,
         };
         now = Instant::now();
         if !reading {
             // The silence is of our own making.
             pulse.heard(now);
         }
-        if !matches!(turn, Turn::Other) {
+        if !matches!(turn, Wakeup::Other) {
             trim_at.get_or_insert(now + TRIM_AFTER);
         }
         let ended = match turn {
-            Turn::Read(Ok(0)) => Err(session.hung_up().into()),
+            Wakeup::Read(Ok(0)) => Err(session.hung_up().into()),
             // TLS without its closing alert. Frames have lengths, so a cut one is never taken.
-            Turn::Read(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+            Wakeup::Read(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 Err(session.hung_up().into())
             }
-            Turn::Read(Err(error)) => Err(disconnected(error).into()),
-            Turn::Read(Ok(_)) => {
+            Wakeup::Read(Err(error)) => Err(disconnected(error).into()),
+            Wakeup::Read(Ok(_)) => {
                 pulse.heard(now);
                 input.dispatch(session)
             }
-            Turn::Written(Ok(())) => {
+            Wakeup::Written(Ok(())) => {
                 pulse.spoke_at = now;
                 Ok(())
             }
-            Turn::Written(Err(error)) => {
+            Wakeup::Written(Err(error)) => {
                 // What the broker sent before it closed is still to be read.
                 output.discard();
                 ending.get_or_insert((now + LINGER, disconnected(error).into()));
                 Ok(())
             }
-            Turn::Other => Ok(()),
+            Wakeup::Other => Ok(()),
         };
         match (ended, &ending) {
             (Ok(()), _) => {}
-            (Err(_), Some((_, End::Closed))) => return End::Closed,
+            (Err(_), Some((_, Disconnect::Closed))) => return Disconnect::Closed,
             (Err(end), _) => return end,
         }
     }
 }
 
-enum Turn {
+enum Wakeup {
     Read(io::Result<usize>),
     Written(io::Result<()>),
     Other,
@@ -221,12 +225,12 @@ impl Pulse {
     }
 }
 
-struct Input {
+struct ReadBuffer {
     buffer: BytesMut,
     read_bytes: usize,
 }
 
-impl Input {
+impl ReadBuffer {
     fn new(buffer: BytesMut) -> Self {
         let read_bytes = MIN_READ_BYTES;
         Self { buffer, read_bytes }
@@ -247,7 +251,7 @@ impl Input {
     }
 
     /// Hands every whole frame to the session.
-    fn dispatch(&mut self, session: &mut impl Conversation) -> Result<(), End> {
+    fn dispatch(&mut self, session: &mut impl Conversation) -> Result<(), Disconnect> {
         if self.buffer.len() >= self.read_bytes / 2 {
             let limit = session.read_limit().clamp(MIN_READ_BYTES, MAX_READ_BYTES);
             self.read_bytes = limit.min(self.read_bytes * 2);
@@ -267,13 +271,13 @@ impl Input {
     }
 }
 
-struct Output<W> {
+struct WriteBuffer<W> {
     writer: W,
     buffer: BytesMut,
     written: usize,
 }
 
-impl<W: AsyncWrite + Unpin> Output<W> {
+impl<W: AsyncWrite + Unpin> WriteBuffer<W> {
     fn new(writer: W) -> Self {
         Self {
             writer,

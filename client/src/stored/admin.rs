@@ -5,7 +5,7 @@ use trefoil_proto::bus::stored_response::Answer;
 use trefoil_proto::bus::{self, request::Payload};
 
 use super::{Fetch, Group, GroupSettings, Page, Start, TopicDetails};
-use crate::outbox::Action;
+use crate::outbox::CallKind;
 use crate::{Client, DurableSettings, Error, ErrorCode, Result};
 
 impl Client {
@@ -99,8 +99,8 @@ impl Client {
 
     async fn stored(&self, topic: &str, ask: Ask) -> Result<Option<Answer>> {
         let action = match ask {
-            Ask::Describe(_) | Ask::Fetch(_) | Ask::GetGroups(_) => Action::Ask,
-            _ => Action::Administer,
+            Ask::Describe(_) | Ask::Fetch(_) | Ask::GetGroups(_) => CallKind::Ask,
+            _ => CallKind::Administer,
         };
         let request = bus::StoredRequest {
             topic: topic.to_owned(),

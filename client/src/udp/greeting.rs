@@ -57,19 +57,22 @@ pub async fn greet(
     let mut handshake = handshake.clone();
     loop {
         handshake.cookie = match answer {
-            Answer::Cookie(cookie) => cookie,
-            Answer::Segment(segment) => return Ok(Greeted::Session(socket, segment)),
+            GreetingReply::Cookie(cookie) => cookie,
+            GreetingReply::Segment(segment) => return Ok(Greeted::Session(socket, segment)),
         };
         answer = exchange(&socket, &handshake).await?;
     }
 }
 
-enum Answer {
+enum GreetingReply {
     Cookie(Bytes),
     Segment(bus::Segment),
 }
 
-async fn try_address(to: SocketAddr, handshake: bus::Handshake) -> io::Result<(UdpSocket, Answer)> {
+async fn try_address(
+    to: SocketAddr,
+    handshake: bus::Handshake,
+) -> io::Result<(UdpSocket, GreetingReply)> {
     let any: IpAddr = match to {
         SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
@@ -81,7 +84,7 @@ async fn try_address(to: SocketAddr, handshake: bus::Handshake) -> io::Result<(U
 }
 
 /// Repeats the Handshake until it is answered.
-async fn exchange(socket: &UdpSocket, handshake: &bus::Handshake) -> io::Result<Answer> {
+async fn exchange(socket: &UdpSocket, handshake: &bus::Handshake) -> io::Result<GreetingReply> {
     let datagram = framed(bus::Handshake {
         padding: vec![0; MIN_FIRST_BYTES].into(),
         ..handshake.clone()
@@ -98,7 +101,7 @@ async fn exchange(socket: &UdpSocket, handshake: &bus::Handshake) -> io::Result<
             let received = received?;
             let segment = udp::segment(received);
             if let Some(segment) = segment.filter(|it| it.session == handshake.udp_session) {
-                return Ok(Answer::Segment(segment));
+                return Ok(GreetingReply::Segment(segment));
             }
             let Some(response::Payload::Shakehand(shakehand)) = response(received).payload else {
                 continue;
@@ -108,7 +111,7 @@ async fn exchange(socket: &UdpSocket, handshake: &bus::Handshake) -> io::Result<
                 let refusal = shakehand.error.map(|error| error.description);
                 return Err(io::Error::other(refusal.unwrap_or(lack)));
             } else if shakehand.cookie != handshake.cookie {
-                return Ok(Answer::Cookie(shakehand.cookie));
+                return Ok(GreetingReply::Cookie(shakehand.cookie));
             }
         }
     }

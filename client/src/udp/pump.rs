@@ -9,7 +9,7 @@ use tokio::net::UdpSocket;
 use tokio::time::{Instant, sleep_until};
 use trefoil_proto::bus::{self, ErrorCode, request, response::Payload};
 use trefoil_proto::frame::{self, PREFIX_BYTES};
-use trefoil_proto::udp::{self, Channel, MAX_DATAGRAM_BYTES, PipeEnd};
+use trefoil_proto::udp::{self, MAX_DATAGRAM_BYTES, PipeEnd, Reliable};
 
 use super::greeting::{receive, response};
 
@@ -24,7 +24,7 @@ const BATCH_DATAGRAMS: usize = 16;
 struct Pump<'a> {
     socket: &'a UdpSocket,
     session: u32,
-    channel: Channel,
+    channel: Reliable,
     started: Instant,
     /// What the client has yet to read.
     responses: BytesMut,
@@ -35,7 +35,7 @@ pub async fn run(socket: &UdpSocket, first: bus::Segment, pipe: &mut PipeEnd) ->
     let mut pump = Pump {
         socket,
         session: first.session,
-        channel: Channel::new(first.session, None),
+        channel: Reliable::new(first.session, None),
         started: Instant::now(),
         responses: BytesMut::new(),
     };
@@ -185,7 +185,7 @@ mod tests {
         );
         trefoil_fuzz::run(Shape::Frames, &[sample], |mut input| {
             let session = samples::UDP_SESSION;
-            let (channel, started) = (Channel::new(session, None), Instant::now());
+            let (channel, started) = (Reliable::new(session, None), Instant::now());
             let mut pump = Pump {
                 socket: &socket,
                 session,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use trefoil_client::{Message, NoticeKind};
 
-use super::record::{self, News, Record};
+use super::record::{self, News, Report};
 use crate::text::steers_display;
 
 #[derive(Serialize)]
@@ -76,25 +76,25 @@ impl Serialize for Data<'_> {
 }
 
 /// Appends a record, without its line feed.
-pub(super) fn push(out: &mut String, record: Record<'_>) {
+pub(super) fn push(out: &mut String, record: Report<'_>) {
     let object = match record {
-        Record::Success { id } => Object::Success { id },
-        Record::NoTopics => Object::NoTopics { text: "no topics" },
-        Record::Error(text) => Object::Error { text },
-        Record::Help(commands) => Object::Help {
+        Report::Success { id } => Object::Success { id },
+        Report::NoTopics => Object::NoTopics { text: "no topics" },
+        Report::Error(text) => Object::Error { text },
+        Report::Help(commands) => Object::Help {
             commands: commands
                 .iter()
                 .map(|&(usage, about)| Usage { usage, about })
                 .collect(),
         },
-        Record::Row(topic, _) => Object::Topic {
+        Report::Row(topic, _) => Object::Topic {
             id: &topic.id,
             name: &topic.name,
             publisher: Some(topic.publisher.as_str()).filter(|name| !name.is_empty()),
             subscribers: topic.subscribers,
         },
-        Record::Message(message) => return push_message(out, message),
-        Record::Notice(topic, news) => {
+        Report::Message(message) => return push_message(out, message),
+        Report::Notice(topic, news) => {
             let (kind, missed, ends_subscription) = match news {
                 News::Notice(notice) => (
                     kind_name(notice.kind),
@@ -171,7 +171,7 @@ mod tests {
     #[test]
     fn what_json_leaves_bare_is_still_escaped_for_a_terminal() {
         let mut out = String::new();
-        push(&mut out, Record::Error("\x1b\x7f\u{9b}é"));
+        push(&mut out, Report::Error("\x1b\x7f\u{9b}é"));
         assert_eq!(out, r#"{"type":"error","text":"\u001b\u007f\u009bé"}"#);
     }
 }

@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::record::LastColumn;
-pub(crate) use self::record::{News, Record};
+pub(crate) use self::record::{News, Report};
 use crate::stop::Stop;
 use crate::terminal::{self, Screen};
 use crate::text::escaped;
@@ -22,7 +22,7 @@ use crate::text::escaped;
 const BATCH_BYTES: usize = 64 * 1024;
 const QUEUED_BATCHES: usize = 2;
 
-enum Job {
+enum PrintJob {
     Print(String),
     Log(String),
     Confirm(oneshot::Sender<()>),
@@ -36,7 +36,7 @@ pub(crate) struct Output {
     /// The local time, read once for each batch; empty until it is needed.
     stamp: String,
     screen: Arc<Screen>,
-    jobs: mpsc::Sender<Job>,
+    jobs: mpsc::Sender<PrintJob>,
     fail: mpsc::Sender<Stop>,
     failures: mpsc::Receiver<Stop>,
 }
@@ -96,11 +96,11 @@ impl Output {
         }
     }
 
-    pub(crate) fn push(&mut self, record: Record<'_>) {
+    pub(crate) fn push(&mut self, record: Report<'_>) {
         if self.json {
             json::push(&mut self.batch, record);
         } else {
-            if matches!(record, Record::Message(_) | Record::Notice(..)) {
+            if matches!(record, Report::Message(_) | Report::Notice(..)) {
                 if self.stamp.is_empty() {
                     self.stamp = Zoned::now().strftime("%d/%m %H:%M:%S ").to_string();
                 }
@@ -124,11 +124,11 @@ impl Output {
     pub(crate) async fn flush(&mut self) -> Result<(), Stop> {
         self.stamp.clear();
         if !self.logs.is_empty() {
-            self.send(|this| Job::Log(std::mem::take(&mut this.logs)))
+            self.send(|this| PrintJob::Log(std::mem::take(&mut this.logs)))
                 .await?;
         }
         if !self.batch.is_empty() {
-            self.send(|this| Job::Print(std::mem::take(&mut this.batch)))
+            self.send(|this| PrintJob::Print(std::mem::take(&mut this.batch)))
                 .await?;
         }
         Ok(())
@@ -138,7 +138,7 @@ impl Output {
     pub(crate) async fn drain(&mut self) -> Result<(), Stop> {
         self.flush().await?;
         let (confirm, confirmed) = oneshot::channel();
-        self.send(|_| Job::Confirm(confirm)).await?;
+        self.send(|_| PrintJob::Confirm(confirm)).await?;
         confirmed.await.map_err(|_| self.failure())
     }
 
@@ -156,7 +156,7 @@ impl Output {
         self.failures.recv().await.unwrap_or(Stop::OutputClosed)
     }
 
-    async fn send(&mut self, job: impl FnOnce(&mut Self) -> Job) -> Result<(), Stop> {
+    async fn send(&mut self, job: impl FnOnce(&mut Self) -> PrintJob) -> Result<(), Stop> {
         let place = self.jobs.clone().reserve_owned().await;
         place.map_err(|_| self.failure())?.send(job(self));
         Ok(())
@@ -167,12 +167,12 @@ impl Output {
     }
 }
 
-fn write(queue: &mut mpsc::Receiver<Job>, screen: &Screen) -> io::Result<()> {
+fn write(queue: &mut mpsc::Receiver<PrintJob>, screen: &Screen) -> io::Result<()> {
     while let Some(job) = queue.blocking_recv() {
         match job {
-            Job::Print(text) => screen.print(&text, io::stdout())?,
-            Job::Log(text) => drop(screen.print(&text, io::stderr())),
-            Job::Confirm(confirm) => drop(confirm.send(())),
+            PrintJob::Print(text) => screen.print(&text, io::stdout())?,
+            PrintJob::Log(text) => drop(screen.print(&text, io::stderr())),
+            PrintJob::Confirm(confirm) => drop(confirm.send(())),
         }
     }
     Ok(())

@@ -4,17 +4,17 @@ use std::fmt::Write;
 
 use trefoil_client::Message;
 
-use super::record::{self, LastColumn, Record};
+use super::record::{self, LastColumn, Report};
 use crate::text::{push_escaped, quoted};
 
 /// Appends a record, without its stamp and its last line feed.
-pub(super) fn push(out: &mut String, record: Record<'_>) {
+pub(super) fn push(out: &mut String, record: Report<'_>) {
     match record {
-        Record::Success { id: None } => out.push_str("success"),
-        Record::Success { id: Some(id) } => push_all(out, ["success ", &quoted(id)]),
-        Record::NoTopics => out.push_str("success no topics"),
-        Record::Error(cause) => push_all(out, ["error ", cause]),
-        Record::Help(commands) => {
+        Report::Success { id: None } => out.push_str("success"),
+        Report::Success { id: Some(id) } => push_all(out, ["success ", &quoted(id)]),
+        Report::NoTopics => out.push_str("success no topics"),
+        Report::Error(cause) => push_all(out, ["error ", cause]),
+        Report::Help(commands) => {
             let width = commands.iter().map(|(usage, _)| usage.len()).max();
             let width = width.unwrap_or(0);
             let lines = commands
@@ -22,7 +22,7 @@ pub(super) fn push(out: &mut String, record: Record<'_>) {
                 .map(|(usage, about)| format!("{usage:width$}  {about}"));
             out.push_str(&lines.collect::<Vec<_>>().join("\n"));
         }
-        Record::Row(topic, last) => {
+        Report::Row(topic, last) => {
             let last = match last {
                 LastColumn::Owner if topic.publisher.is_empty() => "-",
                 LastColumn::Owner => &topic.publisher,
@@ -30,8 +30,8 @@ pub(super) fn push(out: &mut String, record: Record<'_>) {
             };
             push_all(out, [&quoted(&topic.id), " ", &topic.name, " ", last]);
         }
-        Record::Message(message) => push_message(out, message),
-        Record::Notice(topic, news) => push_all(
+        Report::Message(message) => push_message(out, message),
+        Report::Notice(topic, news) => push_all(
             out,
             [&quoted(&topic.id), ":", &topic.name, ": ", &news.text()],
         ),

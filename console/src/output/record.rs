@@ -12,7 +12,7 @@ pub enum LastColumn {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Record<'a> {
+pub(crate) enum Report<'a> {
     Success {
         id: Option<&'a str>,
     },

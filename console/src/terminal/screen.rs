@@ -32,13 +32,13 @@ const HANDOVER: Duration = Duration::from_millis(500);
 /// What the editor has on the screen, shared with the thread that prints.
 #[derive(Default)]
 pub(crate) struct Screen {
-    state: Mutex<State>,
+    state: Mutex<ScreenState>,
     settled: Condvar,
 }
 
 #[derive(Default)]
-struct State {
-    phase: Phase,
+struct ScreenState {
+    phase: EditorPhase,
     closed: bool,
     /// The terminal's modes while the editor has it.
     modes: Option<Termios>,
@@ -48,7 +48,7 @@ struct State {
 }
 
 #[derive(Default, PartialEq, Clone, Copy)]
-enum Phase {
+enum EditorPhase {
     #[default]
     Idle,
     Starting,
@@ -56,9 +56,9 @@ enum Phase {
     Entering,
 }
 
-impl State {
+impl ScreenState {
     fn is_changing(&mut self) -> bool {
-        matches!(self.phase, Phase::Starting | Phase::Entering)
+        matches!(self.phase, EditorPhase::Starting | EditorPhase::Entering)
     }
 
     /// `text`, between what erases the typed line and what draws it again.
@@ -85,8 +85,9 @@ impl Screen {
     /// Writes whole lines to `stream`, above the typed line if there is one.
     pub(crate) fn print(&self, text: &str, stream: impl AsFd + IsTerminal) -> io::Result<()> {
         let mut state = self.state.lock();
-        self.settled.wait_while(&mut state, State::is_changing);
-        if state.phase == Phase::Editing && stream.is_terminal() {
+        self.settled
+            .wait_while(&mut state, ScreenState::is_changing);
+        if state.phase == EditorPhase::Editing && stream.is_terminal() {
             write_all(stream, &state.around(text, columns()))
         } else {
             write_all(stream, text)
@@ -97,10 +98,10 @@ impl Screen {
     pub(super) fn begin_line(&self) -> bool {
         let mut state = self.state.lock();
         if !state.closed {
-            *state = State {
-                phase: Phase::Starting,
+            *state = ScreenState {
+                phase: EditorPhase::Starting,
                 prompt: PROMPT.into(),
-                ..State::default()
+                ..ScreenState::default()
             };
         }
         !state.closed
@@ -109,7 +110,7 @@ impl Screen {
     /// Returns whether anything had been typed.
     pub(super) fn end_line(&self) -> bool {
         let mut state = self.state.lock();
-        state.phase = Phase::Idle;
+        state.phase = EditorPhase::Idle;
         self.settled.notify_all();
         !(state.before_cursor.is_empty() && state.after_cursor.is_empty())
     }
@@ -117,7 +118,7 @@ impl Screen {
     /// Takes the terminal back from the shell that had it while the console was suspended.
     pub(super) fn resume(&self) {
         let state = self.state.lock();
-        if let (Phase::Editing, Some(modes)) = (state.phase, &state.modes) {
+        if let (EditorPhase::Editing, Some(modes)) = (state.phase, &state.modes) {
             let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, modes);
             let _ = write_all(io::stdout(), &state.around("", columns()));
         }
@@ -129,9 +130,10 @@ impl Screen {
         let (closed, wait) = std::sync::mpsc::sync_channel(1);
         std::thread::spawn(move || {
             let mut state = self.state.lock();
-            self.settled.wait_while(&mut state, State::is_changing);
+            self.settled
+                .wait_while(&mut state, ScreenState::is_changing);
             state.closed = true;
-            if std::mem::take(&mut state.phase) == Phase::Editing {
+            if std::mem::take(&mut state.phase) == EditorPhase::Editing {
                 let _ = write_all(io::stdout(), &format!("{}\n", state.after_cursor));
             }
             let _ = closed.send(());
@@ -202,8 +204,8 @@ impl Highlighter for Hooks {
         let (before, after) = line.split_at_checked(cursor).unwrap_or((line, ""));
         let mut state = self.screen.state.lock();
         (state.before_cursor, state.after_cursor) = (before.into(), after.into());
-        if state.phase == Phase::Starting {
-            state.phase = Phase::Editing;
+        if state.phase == EditorPhase::Starting {
+            state.phase = EditorPhase::Editing;
             state.modes = termios::tcgetattr(io::stdin()).ok();
             self.screen.settled.notify_all();
         }
@@ -223,7 +225,7 @@ impl Highlighter for Hooks {
 
 impl Validator for Hooks {
     fn validate(&self, _: &mut ValidationContext<'_>) -> rustyline::Result<ValidationResult> {
-        self.screen.state.lock().phase = Phase::Entering;
+        self.screen.state.lock().phase = EditorPhase::Entering;
         Ok(ValidationResult::Valid(None))
     }
 }
@@ -263,11 +265,11 @@ mod tests {
 
     #[test]
     fn a_wrapped_line_is_erased_whole_and_gets_its_cursor_back() {
-        let state = State {
+        let state = ScreenState {
             prompt: "> ".into(),
             before_cursor: "abcd".into(),
             after_cursor: "efgh".into(),
-            ..State::default()
+            ..ScreenState::default()
         };
         assert_eq!(
             state.around("hi\n", 4),

@@ -30,14 +30,14 @@ pub fn prefix(length: usize) -> [u8; PREFIX_BYTES] {
 }
 
 /// Gives the next whole messages of a call, each behind its [`prefix`].
-pub type Source = Box<dyn FnMut(&mut Context) -> Poll<Option<Rope>> + Send>;
+pub type MessageSource = Box<dyn FnMut(&mut Context) -> Poll<Option<Rope>> + Send>;
 
 /// Starts the call `path` on a connection of its own, which lasts as long as the answer.
 pub async fn call(
     stream: impl Stream,
     address: &Address,
     path: &str,
-    source: Source,
+    source: MessageSource,
     limit: usize,
 ) -> io::Result<Messages> {
     let (mut sender, driver) = super::connect(stream).await.map_err(io::Error::other)?;
@@ -61,14 +61,14 @@ pub async fn call(
 
 /// What one side of any call sends.
 pub(super) enum Outbound {
-    Request(Source),
+    Request(MessageSource),
     /// Empty once the status has been sent.
-    Response(Option<Source>),
+    Response(Option<MessageSource>),
     Tonic(tonic::body::Body),
 }
 
 impl Outbound {
-    pub fn respond(answer: Result<Source, Status>) -> Response<Self> {
+    pub fn respond(answer: Result<MessageSource, Status>) -> Response<Self> {
         match answer {
             Ok(source) => {
                 let mut response = Response::new(Self::Response(Some(source)));

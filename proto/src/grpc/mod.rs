@@ -87,7 +87,7 @@ pub async fn serve_with_bulk<F>(
     answer: impl Fn(&'static str, bulk::Messages) -> F + Clone + Send + 'static,
 ) -> hyper::Result<()>
 where
-    F: Future<Output = Result<bulk::Source, Status>> + Send + 'static,
+    F: Future<Output = Result<bulk::MessageSource, Status>> + Send + 'static,
 {
     serve_calls(stream, patience, move |request| {
         let (routes, extension, answer) = (routes.clone(), extension.clone(), answer.clone());

@@ -28,9 +28,9 @@ const CROWDED_PATIENCE: Duration = Duration::from_secs(1);
 /// A server's certificate and key, and whom it believes among its peers. Clones share a reload.
 #[derive(Clone, derive_more::Debug)]
 #[debug("Tls({:?})", _0.paths)]
-pub struct Tls(Arc<Shared>);
+pub struct Tls(Arc<CertificateState>);
 
-struct Shared {
+struct CertificateState {
     paths: Paths,
     current: RwLock<Arc<Loaded>>,
     handshakes: Semaphore,
@@ -63,7 +63,7 @@ impl Tls {
             key: key.into(),
             authority,
         };
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(Arc::new(CertificateState {
             current: RwLock::new(paths.load()?),
             paths,
             handshakes: Semaphore::new(MAX_HANDSHAKES),

@@ -24,7 +24,7 @@ use super::invalid;
 pub const RING_BYTES: usize = 256 * 1024;
 const CONTROLS_BYTES: usize = 4096;
 pub const FILE_BYTES: usize = CONTROLS_BYTES + 2 * RING_BYTES;
-const _: () = assert!(2 * size_of::<Control>() <= CONTROLS_BYTES);
+const _: () = assert!(2 * size_of::<RingHeader>() <= CONTROLS_BYTES);
 
 /// One of the two rings.
 #[derive(Clone, Copy)]
@@ -49,7 +49,7 @@ pub struct Word(AtomicU64);
 
 /// What a ring's two ends tell each other.
 #[repr(C)]
-pub struct Control {
+pub struct RingHeader {
     /// How many bytes have ever been written.
     pub written: Word,
     /// How many bytes have ever been read.
@@ -83,8 +83,8 @@ impl Region {
         MmapOptions::new().len(FILE_BYTES).map_raw(file).map(Self)
     }
 
-    pub fn control(&self, direction: Direction) -> &Control {
-        let controls = self.0.as_mut_ptr().cast::<Control>();
+    pub fn control(&self, direction: Direction) -> &RingHeader {
+        let controls = self.0.as_mut_ptr().cast::<RingHeader>();
         // SAFETY: The mapping starts on a page and has room for two controls, so this one is
         // aligned and in bounds, and it lives as long as `self`. It holds only atomics and padding,
         // for which any bits are valid and others' writes are allowed.

@@ -12,13 +12,13 @@ const FULL_SEGMENTS: usize = 16;
 
 /// One end of a connection in segments. It has no socket and no clock: times are given to it.
 #[derive(Debug)]
-pub struct Channel {
+pub struct Reliable {
     session: u32,
     sender: Sender,
     receiver: Receiver,
 }
 
-impl Channel {
+impl Reliable {
     /// With `lighten`, a segment's messages are sent only once.
     pub fn new(session: u32, lighten: Option<Lighten>) -> Self {
         Self {

@@ -9,7 +9,7 @@ mod tests;
 
 use prost::Message;
 
-pub use channel::Channel;
+pub use channel::Reliable;
 pub use pipe::{Pipe, PipeEnd, pipe};
 pub use sender::Lighten;
 

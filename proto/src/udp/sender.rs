@@ -22,7 +22,7 @@ const MAX_BACKOFF: Duration = Duration::from_millis(400);
 const REORDERING: Duration = Duration::from_millis(3);
 
 #[derive(Debug, Default)]
-struct Queued {
+struct Unsent {
     frames: BytesMut,
     /// Whether this is part of a frame that needs several segments.
     is_part: bool,
@@ -42,7 +42,7 @@ struct Flight {
 #[derive(Debug, Default)]
 pub struct Sender {
     lighten: Option<Lighten>,
-    queued: VecDeque<Queued>,
+    queued: VecDeque<Unsent>,
     flights: VecDeque<Flight>,
     is_finished: bool,
     next_number: u64,
@@ -81,7 +81,7 @@ impl Sender {
             }
             _ => self
                 .queued
-                .extend(frame.chunks(ROOM_BYTES).map(|part| Queued {
+                .extend(frame.chunks(ROOM_BYTES).map(|part| Unsent {
                     frames: part.into(),
                     is_part: frame.len() > ROOM_BYTES,
                     is_last: false,
@@ -95,9 +95,9 @@ impl Sender {
 
     pub fn finish(&mut self) {
         if !std::mem::replace(&mut self.is_finished, true) {
-            self.queued.push_back(Queued {
+            self.queued.push_back(Unsent {
                 is_last: true,
-                ..Queued::default()
+                ..Unsent::default()
             });
         }
     }

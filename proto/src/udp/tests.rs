@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use proptest::prelude::*;
 
-use super::{Channel, MAX_DATAGRAM_BYTES, ROOM_BYTES, WINDOW, segment};
+use super::{MAX_DATAGRAM_BYTES, ROOM_BYTES, Reliable, WINDOW, segment};
 use crate::{bus, frame};
 
 const STEP: Duration = Duration::from_millis(5);
@@ -13,7 +13,7 @@ const STEP: Duration = Duration::from_millis(5);
 /// Sends `frames` one way. Each datagram meets the next of `fates`: the delays of its copies, in
 /// steps. The reader rests at first. Gives the bytes that came out.
 fn carry(frames: &[Vec<u8>], fates: Vec<Vec<u32>>, rest: u32) -> Vec<u8> {
-    let mut ends = [Channel::new(7, None), Channel::new(7, None)];
+    let mut ends = [Reliable::new(7, None), Reliable::new(7, None)];
     frames.iter().for_each(|frame| ends[0].push(frame));
     ends[0].finish();
     let mut fates = fates.into_iter();
@@ -77,7 +77,7 @@ fn the_largest_segment_fits_a_datagram() {
 
 #[test]
 fn a_receiver_holds_one_window_and_believes_no_impossible_receipt() {
-    let mut channel = Channel::new(7, None);
+    let mut channel = Reliable::new(7, None);
     for number in (1..1000).chain([u64::MAX]) {
         let segment = bus::Segment {
             session: 7,
@@ -98,7 +98,7 @@ fn fuzz_channel() {
     use trefoil_fuzz::{Shape, samples};
     let sample = samples::framed(samples::segments(&[1; 300]));
     trefoil_fuzz::run(Shape::Frames, &[sample], |mut input| {
-        let mut channel = Channel::new(samples::UDP_SESSION, Some(|_| (Bytes::new(), 1)));
+        let mut channel = Reliable::new(samples::UDP_SESSION, Some(|_| (Bytes::new(), 1)));
         (0..6).for_each(|_| channel.push(&[0; ROOM_BYTES]));
         channel.finish();
         let (mut now, mut firsts, mut popped) =

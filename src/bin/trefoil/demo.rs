@@ -40,7 +40,7 @@ pub struct Options {
 #[tokio::main]
 pub async fn run(options: &Options) -> Result<()> {
     let stop = server::stop_signal()?;
-    let mut network = Network::start().await?;
+    let mut network = DemoNetwork::start().await?;
     let outcome = tokio::select! {
         () = stop => Ok(()),
         outcome = present(&mut network, options) => outcome,
@@ -57,14 +57,14 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
-struct Network {
+struct DemoNetwork {
     directory: Directory,
     brokers: Vec<Broker>,
     /// Holds the brokers' data folders, and goes with them.
     folder: TempDir,
 }
 
-impl Network {
+impl DemoNetwork {
     async fn start() -> Result<Self> {
         Ok(Self {
             directory: Directory::start(trefoil_directory::Config::new(0)).await?,
@@ -95,7 +95,7 @@ impl Network {
     }
 }
 
-async fn present(network: &mut Network, options: &Options) -> Result<()> {
+async fn present(network: &mut DemoNetwork, options: &Options) -> Result<()> {
     let directory = network.directory.address();
     say!("A directory, and three brokers that find each other through it:\n")?;
     say!("  directory  {directory}")?;
@@ -122,8 +122,8 @@ async fn show([first, second, third]: [SocketAddr; 3]) -> Result<()> {
     alice.create(TOPIC_ID, TOPIC_NAME).await?;
     say!("\nalice, on broker 1, creates the topic {TOPIC_ID} ({TOPIC_NAME})")?;
     let mut readers = [
-        Reader::subscribe("bob", 2, second).await?,
-        Reader::subscribe("carol", 3, third).await?,
+        DemoSubscriber::subscribe("bob", 2, second).await?,
+        DemoSubscriber::subscribe("carol", 3, third).await?,
     ];
     for text in MESSAGES {
         say!("\nalice publishes: {text}")?;
@@ -139,13 +139,13 @@ async fn show([first, second, third]: [SocketAddr; 3]) -> Result<()> {
     Ok(alice.close().await?)
 }
 
-struct Reader {
+struct DemoSubscriber {
     label: String,
     client: Client,
     events: Events,
 }
 
-impl Reader {
+impl DemoSubscriber {
     async fn subscribe(name: &str, broker: u8, address: SocketAddr) -> Result<Self> {
         let (client, events) = Client::connect(&address.to_string(), name).await?;
         client.subscribe(TOPIC_ID).await?;

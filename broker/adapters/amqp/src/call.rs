@@ -7,14 +7,14 @@ use trefoil_adapter::queues::{Consumer, Got, Outcome, QueueStatus};
 use super::exception::{COMMAND_INVALID, Exception, MethodId};
 
 /// A method that the queues are working on.
-pub struct Call {
+pub struct InProgress {
     pub channel: u16,
     pub method: MethodId,
-    pub outcome: Outcome<Done>,
+    pub outcome: Outcome<Completion>,
 }
 
 /// What is left to do for a method that has succeeded.
-pub enum Done {
+pub enum Completion {
     /// None with `no-wait`.
     Reply(Option<AMQPClass>),
     Declared {
@@ -29,7 +29,7 @@ pub enum Done {
     Closed,
 }
 
-impl Done {
+impl Completion {
     pub fn unless(nowait: bool, reply: AMQPClass) -> Self {
         Self::Reply((!nowait).then_some(reply))
     }
@@ -38,13 +38,13 @@ impl Done {
 /// Goes on to `done` once `outcome` has succeeded.
 pub fn then<T: 'static>(
     outcome: Outcome<T>,
-    done: impl FnOnce(T) -> Done + Send + 'static,
-) -> Outcome<Done> {
+    done: impl FnOnce(T) -> Completion + Send + 'static,
+) -> Outcome<Completion> {
     outcome.map_ok(done).boxed()
 }
 
 /// Waits for clean-ups that are under way. One that fails is finished by the queue's own timeouts.
-pub fn after(clean_ups: Vec<Outcome<()>>, done: Done) -> Outcome<Done> {
+pub fn after(clean_ups: Vec<Outcome<()>>, done: Completion) -> Outcome<Completion> {
     Box::pin(async move {
         for clean_up in clean_ups {
             let _ = clean_up.await;
@@ -53,12 +53,12 @@ pub fn after(clean_ups: Vec<Outcome<()>>, done: Done) -> Outcome<Done> {
     })
 }
 
-pub fn at_once(done: Done) -> Outcome<Done> {
+pub fn at_once(done: Completion) -> Outcome<Completion> {
     after(Vec::new(), done)
 }
 
-pub fn reply(method: AMQPClass) -> Outcome<Done> {
-    at_once(Done::Reply(Some(method)))
+pub fn reply(method: AMQPClass) -> Outcome<Completion> {
+    at_once(Completion::Reply(Some(method)))
 }
 
 pub fn not_for_servers() -> Exception {

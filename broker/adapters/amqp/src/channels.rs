@@ -7,15 +7,15 @@ use trefoil_adapter::model::Map;
 use trefoil_adapter::queues::Session;
 use trefoil_adapter::{Backend, Client, Step};
 
-use super::call::Call;
+use super::call::InProgress;
 use super::confirms::Confirms;
-use super::consumers::{Consumers, Room};
-use super::content::Output;
+use super::consumers::{Allowance, Consumers};
+use super::content::FrameWriter;
 use super::exception::{
     CHANNEL_ERROR, Exception, NOT_ALLOWED, PRECONDITION_FAILED, UNEXPECTED_FRAME,
 };
 use super::frame::{self, Frame, Settle, method, put_method};
-use super::handshake::{Ending, Terms};
+use super::handshake::{HangUp, Negotiated};
 use super::partial::Partial;
 
 /// What a connection's consumers fetch at once: together, and each at the least.
@@ -34,25 +34,25 @@ pub struct Channel {
 pub struct Channels<'a> {
     pub backend: &'a Backend,
     pub client: Client,
-    pub terms: Terms,
-    pub out: Output,
+    pub terms: Negotiated,
+    pub out: FrameWriter,
     pub open: Map<u16, Channel>,
     pub session: Session,
     /// Those that an exception has ended, whose frames are dropped until the client agrees.
     closing: Vec<u16>,
     /// A method that is under way. All later frames wait for it.
-    pub call: Option<Call>,
+    pub call: Option<InProgress>,
     /// A message that is whole, and waits to be published. Likewise.
     pub assembled: Option<(u16, Box<Partial>)>,
     /// How many messages all channels have published.
     pub published: u64,
     /// A client that has gone cannot wait for room.
     pub is_patient: bool,
-    pub ending: Option<Ending>,
+    pub ending: Option<HangUp>,
 }
 
 impl<'a> Channels<'a> {
-    pub fn new(backend: &'a Backend, client: Client, terms: Terms, out: Output) -> Self {
+    pub fn new(backend: &'a Backend, client: Client, terms: Negotiated, out: FrameWriter) -> Self {
         Self {
             backend,
             client,
@@ -208,7 +208,7 @@ impl<'a> Channels<'a> {
     /// Writes the messages that have come for consumers. Answers whether to poll again.
     pub fn deliver(&mut self, cx: &mut Context, has_room: bool) -> bool {
         let share = (FETCH_BYTES / self.consumer_count().max(1)).max(MIN_FETCH_BYTES);
-        let room = Room {
+        let room = Allowance {
             bytes: if has_room { share } else { 0 },
             takes_cancels: self.terms.takes_cancels,
         };

@@ -11,10 +11,10 @@ use trefoil_adapter::{
 };
 
 use super::channels::Channels;
-use super::content::Output;
+use super::content::FrameWriter;
 use super::exception::{CONNECTION_FORCED, RESOURCE_ERROR};
 use super::frame::{self, Frame, measure, method, put_method};
-use super::handshake::{Ending, Framed, Terms};
+use super::handshake::{Framed, HangUp, Negotiated};
 
 /// With this much unwritten, no more messages are fetched.
 const FETCHING_BYTES: usize = 256 * 1024;
@@ -41,8 +41,13 @@ pub struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    pub fn new(backend: &'a Backend, client: Client, terms: Terms, framed: &'a mut Framed) -> Self {
-        let (hub, mut out) = (&*backend.hub, Output::new(terms.frame_max));
+    pub fn new(
+        backend: &'a Backend,
+        client: Client,
+        terms: Negotiated,
+        framed: &'a mut Framed,
+    ) -> Self {
+        let (hub, mut out) = (&*backend.hub, FrameWriter::new(terms.frame_max));
         put_method(0, method!(Connection.connection.OpenOk {}), out.tail());
         Self {
             hub,
@@ -59,18 +64,18 @@ impl<'a> Connection<'a> {
     }
 
     /// What was delivered and not acknowledged goes back to its queue when this ends.
-    pub async fn run(mut self) -> Ending {
+    pub async fn run(mut self) -> HangUp {
         let ending = poll_fn(|cx| self.turn(cx)).await;
         self.channels.release();
         self.framed.reader = self.input.reader;
         self.framed.writer = self.channels.out.writer;
         match self.is_broken {
-            true => Ending::Quiet,
+            true => HangUp::Quiet,
             false => ending,
         }
     }
 
-    fn turn(&mut self, cx: &mut Context) -> Poll<Ending> {
+    fn turn(&mut self, cx: &mut Context) -> Poll<HangUp> {
         let (now, was_reading) = (self.hub.uptime(), self.is_reading());
         let mut is_busy = was_reading && self.read(cx, now);
         self.channels.take_answers();
@@ -82,7 +87,7 @@ impl<'a> Connection<'a> {
             return Poll::Ready(ending);
         }
         if self.has_input_ended && !self.has_unserved && self.channels.is_idle() {
-            return Poll::Ready(Ending::Quiet);
+            return Poll::Ready(HangUp::Quiet);
         }
 
         let is_listening = !self.has_input_ended && !self.is_broken;
@@ -101,7 +106,7 @@ impl<'a> Connection<'a> {
         }
         let is_unread = !self.has_input_ended && !self.is_reading();
         match self.liveness.poll(cx, self.hub, !is_unread, now) {
-            Some(Due::End) => return Poll::Ready(Ending::Quiet),
+            Some(Due::End) => return Poll::Ready(HangUp::Quiet),
             Some(Due::Silence(limit)) => {
                 let why = format!("missed heartbeats: nothing came from the client for {limit:?}");
                 return Poll::Ready(CONNECTION_FORCED.because(why).into());

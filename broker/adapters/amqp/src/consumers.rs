@@ -9,7 +9,7 @@ use trefoil_adapter::model::Map;
 use trefoil_adapter::queues::{Consumer, Delivery, Error, Got, Outcome, Verdict};
 use trefoil_log::Limits;
 
-use super::content::{Envelope, FRAMING_BYTES, Occasion, Output};
+use super::content::{DeliveryHead, FRAMING_BYTES, FrameWriter, Occasion};
 use super::exception::{CONNECTION_FORCED, Exception};
 use super::frame::{Settle, method, put_method};
 use super::unacked::{Serial, Unacked};
@@ -17,7 +17,7 @@ use super::unacked::{Serial, Unacked};
 const VERDICTS: [Verdict; 3] = [Verdict::Ack, Verdict::Requeue, Verdict::Reject];
 
 /// What messages have come through: a `basic.consume`, or the `basic.get`s on one queue.
-struct Holder {
+struct Supplier {
     consumer: Consumer,
     acknowledges: bool,
     is_getter: bool,
@@ -53,7 +53,7 @@ pub struct Consumers {
 
 #[derive(Default)]
 struct Holders {
-    holders: Map<Serial, Holder>,
+    holders: Map<Serial, Supplier>,
     last_serial: Serial,
     last_tag: u64,
     unacked: Unacked,
@@ -63,7 +63,7 @@ struct Holders {
 
 /// What the connection can take from each consumer now.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct Allowance {
     /// With 0, no more is asked for.
     pub bytes: usize,
     pub takes_cancels: bool,
@@ -116,7 +116,13 @@ impl Consumers {
         found.map(|holder| holder.consumer.clone())
     }
 
-    pub fn deliver_got(&mut self, channel: u16, got: Got, acknowledges: bool, out: &mut Output) {
+    pub fn deliver_got(
+        &mut self,
+        channel: u16,
+        got: Got,
+        acknowledges: bool,
+        out: &mut FrameWriter,
+    ) {
         let held = &mut self.held;
         let known = (held.holders.iter()).find(|(_, it)| it.consumer.is_same(&got.consumer));
         let serial = (known.map(|(&serial, _)| serial))
@@ -168,7 +174,7 @@ impl Consumers {
     }
 
     fn forget_if_unused(&mut self, serial: Serial) {
-        let is_done = |it: &Holder| it.unacked == 0 && it.settled.iter().all(Vec::is_empty);
+        let is_done = |it: &Supplier| it.unacked == 0 && it.settled.iter().all(Vec::is_empty);
         if self.held.holders.get(&serial).is_some_and(is_done)
             && serial != self.last_getter
             && !self.subscriptions.iter().any(|it| it.holder == serial)
@@ -185,8 +191,8 @@ impl Consumers {
         &mut self,
         cx: &mut Context,
         channel: u16,
-        room: Room,
-        out: &mut Output,
+        room: Allowance,
+        out: &mut FrameWriter,
     ) -> Result<bool, Exception> {
         let (mut first_served, mut ended) = (None, Vec::new());
         for (index, subscription) in self.subscriptions.iter_mut().enumerate() {
@@ -246,7 +252,7 @@ impl Consumers {
 impl Holders {
     fn add(&mut self, consumer: Consumer, acknowledges: bool, is_getter: bool) -> Serial {
         self.last_serial += 1;
-        let holder = Holder {
+        let holder = Supplier {
             consumer,
             acknowledges,
             is_getter,
@@ -263,12 +269,12 @@ impl Holders {
         serial: Serial,
         occasion: Occasion,
         Delivery { batch, tries, .. }: &Delivery,
-        out: &mut Output,
+        out: &mut FrameWriter,
     ) {
         let (count, Some(holder)) = (batch.records.count(), self.holders.get_mut(&serial)) else {
             return;
         };
-        let envelope = Envelope {
+        let envelope = DeliveryHead {
             channel,
             occasion,
             first_tag: self.last_tag + 1,

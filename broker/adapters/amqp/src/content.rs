@@ -16,7 +16,7 @@ pub const FRAMING_BYTES: usize = 64;
 const SIZE_AT: usize = HEAD_BYTES + 4;
 
 /// All that goes to the client.
-pub struct Output {
+pub struct FrameWriter {
     pub writer: Writer,
     /// The largest payload of a frame.
     max_payload: usize,
@@ -30,14 +30,14 @@ pub enum Occasion<'a> {
 }
 
 /// What consecutive deliveries have in common.
-pub struct Envelope<'a> {
+pub struct DeliveryHead<'a> {
     pub channel: u16,
     pub occasion: Occasion<'a>,
     pub first_tag: u64,
     pub redelivered: bool,
 }
 
-impl Output {
+impl FrameWriter {
     pub fn new(frame_max: usize) -> Self {
         Self {
             writer: Writer::default(),
@@ -52,7 +52,7 @@ impl Output {
     /// `address` gets a message's source topic and its key.
     pub fn put_deliveries(
         &mut self,
-        envelope: &Envelope,
+        envelope: &DeliveryHead,
         records: &Records,
         mut address: impl FnMut(Option<&[u8]>, &[u8]) -> Address,
     ) {
@@ -120,7 +120,7 @@ impl Output {
     }
 }
 
-impl Envelope<'_> {
+impl DeliveryHead<'_> {
     /// Answers where in `out` the delivery tag goes.
     fn put_method(&self, address: &Address, out: &mut BytesMut) -> usize {
         let method = match self.occasion {

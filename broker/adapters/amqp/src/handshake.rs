@@ -25,7 +25,7 @@ const MAX_NAME_CHARS: usize = 64;
 const CANCEL_NOTIFY: &str = "consumer_cancel_notify";
 
 /// What the two sides have agreed on.
-pub struct Terms {
+pub struct Negotiated {
     pub principal: Principal,
     pub channel_max: u16,
     pub frame_max: usize,
@@ -35,13 +35,13 @@ pub struct Terms {
 }
 
 /// How a connection ends.
-pub enum Ending {
+pub enum HangUp {
     /// After what is in the writer.
     Quiet,
     Exception(Exception),
 }
 
-impl From<Exception> for Ending {
+impl From<Exception> for HangUp {
     fn from(exception: Exception) -> Self {
         Self::Exception(exception)
     }
@@ -70,13 +70,13 @@ impl Framed {
     pub async fn shake_hands(
         &mut self,
         check: Option<(&Access, Arrival)>,
-    ) -> Result<Terms, Ending> {
+    ) -> Result<Negotiated, HangUp> {
         let mut header = [0; 8];
-        (self.stream.read_exact(&mut header).await).map_err(|_| Ending::Quiet)?;
+        (self.stream.read_exact(&mut header).await).map_err(|_| HangUp::Quiet)?;
         // The second is what old clients of 0-9-1 send.
         if ![PROTOCOL_HEADER, b"AMQP\x01\x01\0\x09"].contains(&&header) {
             self.writer.tail().extend_from_slice(PROTOCOL_HEADER);
-            return Err(Ending::Quiet);
+            return Err(HangUp::Quiet);
         }
         self.send(method!(Connection.connection.Start {
             version_major: 0,
@@ -112,7 +112,7 @@ impl Framed {
             let why = format!("vhost {host:?} not found; the only one is \"/\"");
             return Err(NOT_ALLOWED.because(why).during((10, 40)).into());
         }
-        Ok(Terms {
+        Ok(Negotiated {
             principal,
             channel_max: channel_max as u16,
             frame_max: frame_max as usize,
@@ -131,12 +131,12 @@ impl Framed {
         self.reader.frame(&mut self.stream, share, measure).await
     }
 
-    async fn receive(&mut self) -> Result<AMQPMethod, Ending> {
-        (self.writer.drain(&mut self.stream).await).map_err(|_| Ending::Quiet)?;
+    async fn receive(&mut self) -> Result<AMQPMethod, HangUp> {
+        (self.writer.drain(&mut self.stream).await).map_err(|_| HangUp::Quiet)?;
         loop {
             let bytes = self.read_frame().await?;
             let frame = bytes.as_deref().and_then(|mut it| Frame::take(&mut it));
-            let frame = frame.ok_or(Ending::Quiet)?;
+            let frame = frame.ok_or(HangUp::Quiet)?;
             let method = match (frame.kind, frame.channel) {
                 (frame::HEARTBEAT, 0) => continue,
                 (frame::METHOD, 0) => Some(frame.parse_method()?),
@@ -145,7 +145,7 @@ impl Framed {
             return match method {
                 Some(AMQPClass::Connection(AMQPMethod::Close(_))) => {
                     self.send(method!(Connection.connection.CloseOk {}));
-                    Err(Ending::Quiet)
+                    Err(HangUp::Quiet)
                 }
                 Some(AMQPClass::Connection(method)) => Ok(method),
                 _ => Err((UNEXPECTED_FRAME.because("the connection is not open yet")).into()),
@@ -167,7 +167,7 @@ impl Framed {
     }
 }
 
-fn expected(method: &str) -> Ending {
+fn expected(method: &str) -> HangUp {
     (COMMAND_INVALID.because(format_args!("expected connection.{method}"))).into()
 }
 

@@ -34,7 +34,7 @@ use trefoil_adapter::{Adapter, Arrival, Backend, BoxStream, Client};
 
 use self::connection::Connection;
 use self::exception::{CONNECTION_FORCED, NOT_ALLOWED};
-use self::handshake::{Ending, Framed, Terms};
+use self::handshake::{Framed, HangUp, Negotiated};
 
 /// How long a client has to read the last frames, and to answer `connection.close`.
 const FAREWELL: Duration = Duration::from_secs(2);
@@ -80,7 +80,7 @@ impl Amqp {
         &self,
         framed: &mut Framed,
         arrival: Arrival,
-    ) -> Result<(Terms, Client), Ending> {
+    ) -> Result<(Negotiated, Client), HangUp> {
         let limit = self.backend.hub.config.handshake_timeout;
         let shaking = framed.shake_hands(Some((&self.backend.hub.access, arrival)));
         let terms = timeout(limit, shaking).await.map_err(|_| {
@@ -104,13 +104,13 @@ async fn refuse(stream: BoxStream, refusal: Refusal) {
     finish(framed, ending).await;
 }
 
-async fn finish(mut framed: Framed, ending: Ending) {
+async fn finish(mut framed: Framed, ending: HangUp) {
     let limit = match ending {
-        Ending::Quiet => ASKED_FAREWELL,
-        Ending::Exception(_) => FAREWELL,
+        HangUp::Quiet => ASKED_FAREWELL,
+        HangUp::Exception(_) => FAREWELL,
     };
     let farewell = async {
-        if let Ending::Exception(exception) = ending {
+        if let HangUp::Exception(exception) = ending {
             debug!("closing an AMQP connection: {:?}", exception.text);
             frame::put_close(0, &exception, framed.writer.tail());
             framed.writer.drain(&mut framed.stream).await?;

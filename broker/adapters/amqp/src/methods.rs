@@ -6,20 +6,20 @@ use amq_protocol::types::ShortString;
 use trefoil_adapter::queues::{ConsumeOptions, Outcome, Verdict};
 
 use super::arguments::refuse_others;
-use super::call::{Call, Done, after, at_once, not_for_servers, reply, then};
+use super::call::{Completion, InProgress, after, at_once, not_for_servers, reply, then};
 use super::channels::Channels;
 use super::content::count;
 use super::exception::{CHANNEL_ERROR, Exception, NOT_ALLOWED, NOT_IMPLEMENTED, SYNTAX_ERROR};
 use super::frame::{self, Frame, Settle, method, put_method};
-use super::handshake::Ending;
+use super::handshake::HangUp;
 use super::topology::queue_name;
 
 /// For one connection.
 const MAX_CONSUMERS: usize = 4096;
 
 impl Channels<'_> {
-    fn start(&mut self, frame: &Frame, outcome: Outcome<Done>) {
-        self.call = Some(Call {
+    fn start(&mut self, frame: &Frame, outcome: Outcome<Completion>) {
+        self.call = Some(InProgress {
             channel: frame.channel,
             method: frame.method_id(),
             outcome,
@@ -35,7 +35,7 @@ impl Channels<'_> {
                     .flat_map(|(_, mut it)| it.consumers.close())
                     .collect();
                 all.push(self.session.close());
-                after(all, Done::Closed)
+                after(all, Completion::Closed)
             }
             AMQPClass::Connection(connection::AMQPMethod::UpdateSecret(_)) => {
                 reply(method!(Connection.connection.UpdateSecretOk {}))
@@ -71,13 +71,16 @@ impl Channels<'_> {
                 self.open.swap_remove(&number);
                 after(
                     clean_ups,
-                    Done::Reply(Some(method!(Channel.channel.CloseOk {}))),
+                    Completion::Reply(Some(method!(Channel.channel.CloseOk {}))),
                 )
             }
             AMQPClass::Channel(channel::AMQPMethod::CloseOk(_)) => return Ok(()),
             AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select { nowait })) => {
                 channel.confirms.select();
-                at_once(Done::unless(nowait, method!(Confirm.confirm.SelectOk {})))
+                at_once(Completion::unless(
+                    nowait,
+                    method!(Confirm.confirm.SelectOk {}),
+                ))
             }
             AMQPClass::Access(_) => reply(method!(Access.access.RequestOk {})),
             AMQPClass::Exchange(method) => super::topology::exchange(&self.session, method)?,
@@ -96,7 +99,7 @@ impl Channels<'_> {
         &mut self,
         number: u16,
         method: basic::AMQPMethod,
-    ) -> Result<Outcome<Done>, Exception> {
+    ) -> Result<Outcome<Completion>, Exception> {
         use basic::AMQPMethod::*;
         let is_full = self.consumer_count() >= MAX_CONSUMERS;
         let channel = self.open.get_mut(&number).ok_or_else(not_for_servers)?;
@@ -139,7 +142,7 @@ impl Channels<'_> {
                     exclusive: consume.exclusive,
                 };
                 let started = (self.session).consume(queue_name(channel, &consume.queue)?, options);
-                then(started, |consumer| Done::Consuming(consumer, consume))
+                then(started, |consumer| Completion::Consuming(consumer, consume))
             }
             Cancel(basic::Cancel {
                 consumer_tag,
@@ -148,16 +151,16 @@ impl Channels<'_> {
                 let clean_up = Vec::from_iter(consumers.cancel(&consumer_tag));
                 after(
                     clean_up,
-                    Done::unless(nowait, method!(Basic.basic.CancelOk { consumer_tag })),
+                    Completion::unless(nowait, method!(Basic.basic.CancelOk { consumer_tag })),
                 )
             }
             // Some clients answer the server's cancel.
-            CancelOk(_) => at_once(Done::Reply(None)),
+            CancelOk(_) => at_once(Completion::Reply(None)),
             Get(get) => {
                 let (queue, acknowledges) = (queue_name(channel, &get.queue)?, !get.no_ack);
                 let earlier = channel.consumers.getter(queue, acknowledges);
                 let got = self.session.get(queue, acknowledges, earlier);
-                then(got, move |got| Done::Got { got, acknowledges })
+                then(got, move |got| Completion::Got { got, acknowledges })
             }
             Recover(basic::Recover { requeue: true })
             | RecoverAsync(basic::RecoverAsync { requeue: true }) => {
@@ -168,23 +171,26 @@ impl Channels<'_> {
                 });
                 consumers.tell_queues();
                 let nowait = matches!(method, RecoverAsync(_));
-                at_once(Done::unless(nowait, method!(Basic.basic.RecoverOk {})))
+                at_once(Completion::unless(
+                    nowait,
+                    method!(Basic.basic.RecoverOk {}),
+                ))
             }
             Recover(_) | RecoverAsync(_) => return Err(NOT_IMPLEMENTED.because("requeue=false")),
             _ => return Err(not_for_servers()),
         })
     }
 
-    pub fn finish_call(&mut self, number: u16, done: Done) {
+    pub fn finish_call(&mut self, number: u16, done: Completion) {
         let answer = match (done, self.open.get_mut(&number)) {
-            (Done::Closed, _) => {
-                self.ending.get_or_insert(Ending::Quiet);
+            (Completion::Closed, _) => {
+                self.ending.get_or_insert(HangUp::Quiet);
                 Some(method!(Connection.connection.CloseOk {}))
             }
-            (Done::Reply(answer), _) => answer,
+            (Completion::Reply(answer), _) => answer,
             // An exception has ended the channel meanwhile.
             (_, None) => None,
-            (Done::Declared { status, nowait }, Some(channel)) => {
+            (Completion::Declared { status, nowait }, Some(channel)) => {
                 channel.last_queue = Some(status.name.to_string());
                 (!nowait).then(|| {
                     method!(Queue.queue.DeclareOk {
@@ -194,12 +200,12 @@ impl Channels<'_> {
                     })
                 })
             }
-            (Done::Consuming(consumer, asked), Some(channel)) => {
+            (Completion::Consuming(consumer, asked), Some(channel)) => {
                 let consumer_tag = asked.consumer_tag;
                 (channel.consumers).add(consumer_tag.clone(), consumer, !asked.no_ack);
                 (!asked.nowait).then_some(method!(Basic.basic.ConsumeOk { consumer_tag }))
             }
-            (Done::Got { got, acknowledges }, Some(channel)) => match got {
+            (Completion::Got { got, acknowledges }, Some(channel)) => match got {
                 Some(got) => {
                     (channel.consumers).deliver_got(number, got, acknowledges, &mut self.out);
                     None

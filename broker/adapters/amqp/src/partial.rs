@@ -8,7 +8,7 @@ use super::exception::{Exception, FRAME_ERROR, UNEXPECTED_FRAME};
 use super::frame::{BODY, Frame, HEADER, Publish};
 
 /// A published message.
-pub struct Letter<'a> {
+pub struct Incoming<'a> {
     pub publish: Publish<'a>,
     /// The properties, not checked yet.
     pub list: &'a [u8],
@@ -17,7 +17,7 @@ pub struct Letter<'a> {
     pub rest: usize,
 }
 
-impl<'a> Letter<'a> {
+impl<'a> Incoming<'a> {
     /// Takes a message whose frames come next, if its body has at most one.
     #[inline(always)]
     pub fn take(channel: u16, frames: &mut &'a [u8]) -> Option<Self> {
@@ -89,8 +89,8 @@ impl Partial {
         Ok(is_whole)
     }
 
-    pub fn letter(&self) -> Option<Letter<'_>> {
-        Some(Letter {
+    pub fn incoming(&self) -> Option<Incoming<'_>> {
+        Some(Incoming {
             publish: Publish::parse(&Frame::take(&mut &self.method[..])?)?,
             list: &self.header.as_ref()?.1,
             body: &self.body,

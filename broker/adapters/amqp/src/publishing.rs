@@ -7,7 +7,7 @@ use trefoil_adapter::model::Batch;
 use super::channels::Channels;
 use super::exception::{Exception, UNEXPECTED_FRAME};
 use super::frame::{Frame, METHOD, PUBLISH, Publish};
-use super::partial::{Letter, Partial};
+use super::partial::{Incoming, Partial};
 
 /// The frames of a message with nothing in it.
 const LEAST_BYTES: usize = 39;
@@ -16,21 +16,22 @@ impl Channels<'_> {
     /// Publishes the whole messages that `frames` starts with, if there are any.
     pub fn publish_run(&mut self, number: u16, frames: &Bytes) -> Option<Step> {
         let mut rest = &frames[..];
-        let first = Letter::take(number, &mut rest)?;
+        let first = Incoming::take(number, &mut rest)?;
         self.open.get(&number).filter(|it| it.partial.is_none())?;
         if self.is_patient && self.client.is_held() {
             return Some(Step::Waiting(0));
         }
-        let mut letters = Vec::with_capacity((frames.len() / LEAST_BYTES).min(Batch::MAX_MESSAGES));
-        letters.push(first);
-        while letters.len() < Batch::MAX_MESSAGES
-            && let Some(letter) = Letter::take(number, &mut rest)
+        let mut messages =
+            Vec::with_capacity((frames.len() / LEAST_BYTES).min(Batch::MAX_MESSAGES));
+        messages.push(first);
+        while messages.len() < Batch::MAX_MESSAGES
+            && let Some(incoming) = Incoming::take(number, &mut rest)
         {
-            letters.push(letter);
+            messages.push(incoming);
         }
-        let count = self.publish(number, frames, &letters);
-        let served = (letters[..count].last()).map_or(0, |last| frames.len() - last.rest);
-        Some(match count == letters.len() {
+        let count = self.publish(number, frames, &messages);
+        let served = (messages[..count].last()).map_or(0, |last| frames.len() - last.rest);
+        Some(match count == messages.len() {
             true => Step::Served(served),
             false => Step::Waiting(served),
         })
@@ -59,8 +60,8 @@ impl Channels<'_> {
     /// Answers whether no message that was put together is left waiting.
     pub fn publish_assembled(&mut self) -> bool {
         if let Some((number, partial)) = self.assembled.take()
-            && let Some(letter) = partial.letter()
-            && self.publish(number, &partial.body, &[letter]) == 0
+            && let Some(incoming) = partial.incoming()
+            && self.publish(number, &partial.body, &[incoming]) == 0
         {
             self.assembled = Some((number, partial));
         }

@@ -14,7 +14,7 @@ use super::channels::Channels;
 use super::content::is_same;
 use super::exception::{ACCESS_REFUSED, Exception, FRAME_ERROR, NOT_FOUND, NOT_IMPLEMENTED};
 use super::frame::PUBLISH;
-use super::partial::Letter;
+use super::partial::Incoming;
 use super::properties;
 
 /// A request id is a publish's number, above its channel's.
@@ -43,9 +43,9 @@ impl<'u> Plan<'u> {
         queues: &Queues,
         principal: &'u Principal,
         max_body: usize,
-        letters: &[Letter],
+        messages: &[Incoming],
     ) -> Result<Self, Exception> {
-        let name = letters.first().map_or(&[][..], |it| it.publish.exchange);
+        let name = messages.first().map_or(&[][..], |it| it.publish.exchange);
         let text = str::from_utf8(name)
             .map_err(|_| NOT_FOUND.because("no exchange has a name that is not UTF-8"))?;
         let mut plan = Self {
@@ -55,9 +55,9 @@ impl<'u> Plan<'u> {
             headers: BytesMut::new(),
         };
         let mut last = None;
-        for letter in (letters.iter()).take_while(|it| is_same(it.publish.exchange, name)) {
-            match plan.add(queues, max_body, letter, last) {
-                Ok(true) => last = Some(letter),
+        for it in (messages.iter()).take_while(|it| is_same(it.publish.exchange, name)) {
+            match plan.add(queues, max_body, it, last) {
+                Ok(true) => last = Some(it),
                 Err(exception) if last.is_none() => return Err(exception),
                 _ => break,
             }
@@ -71,22 +71,22 @@ impl<'u> Plan<'u> {
         &mut self,
         queues: &Queues,
         max_body: usize,
-        letter: &Letter,
-        last: Option<&Letter>,
+        message: &Incoming,
+        last: Option<&Incoming>,
     ) -> Result<bool, Exception> {
-        if letter.publish.immediate {
+        if message.publish.immediate {
             return Err(NOT_IMPLEMENTED.because("immediate=true"));
         }
         let (key, earlier) = (
-            letter.publish.routing_key,
+            message.publish.routing_key,
             last.zip(self.stretches.last_mut()),
         );
-        let same_headers = (earlier.as_ref()).filter(|(last, _)| last.list == letter.list);
+        let same_headers = (earlier.as_ref()).filter(|(last, _)| last.list == message.list);
         let headers = match same_headers {
             Some((_, stretch)) => stretch.headers.clone(),
             None => {
                 let start = self.headers.len();
-                properties::put_headers(letter.list, &mut self.headers)
+                properties::put_headers(message.list, &mut self.headers)
                     .ok_or_else(|| {
                         FRAME_ERROR
                             .because("a message's properties are malformed or nested too deep")
@@ -96,7 +96,7 @@ impl<'u> Plan<'u> {
             }
         };
         let message = Message {
-            data: letter.body,
+            data: message.body,
             key,
             headers: &self.headers[headers.clone()],
         };
@@ -124,13 +124,14 @@ impl<'u> Plan<'u> {
     fn batch<'a>(
         &'a self,
         source: &'a Bytes,
-        mut letters: &[Letter<'a>],
+        mut messages: &[Incoming<'a>],
         promises_storage: bool,
     ) -> Batch<'a> {
         let mut batch = Batch::new(source);
         for stretch in &self.stretches {
             let headers = &self.headers[stretch.headers.clone()];
-            for Letter { publish, body, .. } in letters.split_off(..stretch.count).unwrap_or(&[]) {
+            for Incoming { publish, body, .. } in messages.split_off(..stretch.count).unwrap_or(&[])
+            {
                 let wishes = Wishes {
                     undeclared: true,
                     // The default exchange's topic is the queue itself.
@@ -147,34 +148,34 @@ impl<'u> Plan<'u> {
 }
 
 impl Channels<'_> {
-    /// Answers how many of `letters` are dealt with. The task is woken when the others can be.
-    pub fn publish(&mut self, number: u16, source: &Bytes, letters: &[Letter]) -> usize {
-        let mut rest = letters;
+    /// Answers how many of `messages` are dealt with. The task is woken when the others can be.
+    pub fn publish(&mut self, number: u16, source: &Bytes, messages: &[Incoming]) -> usize {
+        let mut rest = messages;
         while !rest.is_empty() && self.ending.is_none() && self.open.contains_key(&number) {
             match self.publish_some(number, source, rest) {
-                Ok(0) => return letters.len() - rest.len(),
+                Ok(0) => return messages.len() - rest.len(),
                 Ok(count) => rest = &rest[count..],
                 Err(exception) => self.fail(number, exception.during(PUBLISH)),
             }
         }
-        letters.len()
+        messages.len()
     }
 
     fn publish_some(
         &mut self,
         number: u16,
         source: &Bytes,
-        letters: &[Letter],
+        messages: &[Incoming],
     ) -> Result<usize, Exception> {
         let max_body = self.backend.hub.config.max_message_bytes;
         let (queues, principal) = (&self.backend.queues, &self.terms.principal);
-        let plan = Plan::new(queues, principal, max_body, letters)?;
+        let plan = Plan::new(queues, principal, max_body, messages)?;
         let Some(channel) = self.open.get_mut(&number) else {
-            return Ok(letters.len());
+            return Ok(messages.len());
         };
         let (first, is_confirmed) = (channel.confirms.next(), channel.confirms.is_selected());
         if plan.stretches.is_empty() {
-            let queue = str::from_utf8(letters[0].publish.routing_key).ok();
+            let queue = str::from_utf8(messages[0].publish.routing_key).ok();
             let dropped = match queue.and_then(|name| topic_of(name).ok()) {
                 Some(id) => self.client.drop_unroutable(&id, is_confirmed),
                 None => Ok(true),
@@ -185,12 +186,12 @@ impl Channels<'_> {
             channel.confirms.advance(1);
             self.published += 1;
             match dropped {
-                Ok(_) => self.give_back(number, source, &letters[..1]),
+                Ok(_) => self.give_back(number, source, &messages[..1]),
                 Err(_) => _ = channel.confirms.fail(first..first + 1),
             }
             return Ok(1);
         }
-        let mut batch = plan.batch(source, letters, is_confirmed);
+        let mut batch = plan.batch(source, messages, is_confirmed);
         let requests = (first..).map(|it| it << CHANNEL_BITS | u64::from(number));
         batch.asking = (0..batch.messages.len()).zip(requests).collect();
         batch.awaits_peers = true;
@@ -205,16 +206,16 @@ impl Channels<'_> {
         }
         for (range, refusal) in published.refused {
             if is_unroutable(&refusal) && self.open.contains_key(&number) {
-                self.give_back(number, source, &letters[range.clone()]);
+                self.give_back(number, source, &messages[range.clone()]);
             }
             self.refuse(number, numbers(&range), refusal);
         }
         Ok(published.count)
     }
 
-    fn give_back(&mut self, number: u16, source: &Bytes, letters: &[Letter]) {
-        for letter in letters.iter().filter(|it| it.publish.mandatory) {
-            (self.out).put_return(number, &letter.publish, letter.list, source, letter.body);
+    fn give_back(&mut self, number: u16, source: &Bytes, messages: &[Incoming]) {
+        for it in messages.iter().filter(|it| it.publish.mandatory) {
+            (self.out).put_return(number, &it.publish, it.list, source, it.body);
         }
     }
 

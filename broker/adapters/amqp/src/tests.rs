@@ -16,7 +16,7 @@ use trefoil_fuzz::Shape;
 use trefoil_log::{Message, Records};
 
 use super::confirms::Confirms;
-use super::content::{Envelope, Occasion, Output};
+use super::content::{DeliveryHead, FrameWriter, Occasion};
 use super::frame::{self, Frame, Publish, Settle, method};
 use super::unacked::Unacked;
 use super::{Amqp, properties};
@@ -144,8 +144,8 @@ proptest! {
             expected.extend(data.chunks(8184).map(|part| AMQPFrame::Body(channel, part.to_vec())));
         }
         let occasion = Occasion::Deliver { consumer_tag: "c" };
-        let envelope = Envelope { channel, occasion, first_tag: 5, redelivered };
-        let (mut out, mut written) = (Output::new(8192), Vec::new());
+        let envelope = DeliveryHead { channel, occasion, first_tag: 5, redelivered };
+        let (mut out, mut written) = (FrameWriter::new(8192), Vec::new());
         out.put_deliveries(&envelope, &Records::of(&messages), |_, key| Address {
             exchange: "x".into(),
             routing_key: key.to_vec(),

@@ -8,7 +8,7 @@ use trefoil_adapter::queues::{
 };
 
 use super::arguments::{argument, as_integer, as_text, refuse_all, refuse_others};
-use super::call::{Done, not_for_servers, then};
+use super::call::{Completion, not_for_servers, then};
 use super::channels::Channel;
 use super::content::count;
 use super::exception::{Exception, NOT_FOUND, NOT_IMPLEMENTED, PRECONDITION_FAILED};
@@ -35,7 +35,7 @@ const QUEUE_ARGUMENTS: [&str; 14] = [
 pub fn exchange(
     session: &Session,
     method: exchange::AMQPMethod,
-) -> Result<Outcome<Done>, Exception> {
+) -> Result<Outcome<Completion>, Exception> {
     use exchange::AMQPMethod::*;
     Ok(match method {
         Declare(declare) => {
@@ -44,12 +44,12 @@ pub fn exchange(
                 true => std::future::ready(session.inspect_exchange(name)).boxed(),
                 false => session.declare_exchange(name, exchange_settings(&declare)?),
             };
-            let done = Done::unless(declare.nowait, method!(Exchange.exchange.DeclareOk {}));
+            let done = Completion::unless(declare.nowait, method!(Exchange.exchange.DeclareOk {}));
             then(declared, |()| done)
         }
         Delete(delete) => {
             let deleted = session.delete_exchange(delete.exchange.as_str(), delete.if_unused);
-            let done = Done::unless(delete.nowait, method!(Exchange.exchange.DeleteOk {}));
+            let done = Completion::unless(delete.nowait, method!(Exchange.exchange.DeleteOk {}));
             then(deleted, |()| done)
         }
         Bind(_) | Unbind(_) => return Err(NOT_IMPLEMENTED.because("bindings between exchanges")),
@@ -76,7 +76,7 @@ pub fn queue(
     session: &Session,
     channel: &Channel,
     method: queue::AMQPMethod,
-) -> Result<Outcome<Done>, Exception> {
+) -> Result<Outcome<Completion>, Exception> {
     use queue::AMQPMethod::*;
     Ok(match method {
         Declare(declare) => {
@@ -85,18 +85,21 @@ pub fn queue(
                 false => session.declare_queue(declare.queue.as_str(), queue_settings(&declare)?),
             };
             let nowait = declare.nowait;
-            then(declared, move |status| Done::Declared { status, nowait })
+            then(declared, move |status| Completion::Declared {
+                status,
+                nowait,
+            })
         }
         Bind(bind) => {
             refuse_all(&bind.arguments)?;
             let (queue, key) = binding(channel, &bind.queue, &bind.routing_key)?;
-            let done = Done::unless(bind.nowait, method!(Queue.queue.BindOk {}));
+            let done = Completion::unless(bind.nowait, method!(Queue.queue.BindOk {}));
             then(session.bind(queue, bind.exchange.as_str(), key), |()| done)
         }
         Unbind(unbind) => {
             refuse_all(&unbind.arguments)?;
             let (queue, key) = binding(channel, &unbind.queue, &unbind.routing_key)?;
-            let done = Done::Reply(Some(method!(Queue.queue.UnbindOk {})));
+            let done = Completion::Reply(Some(method!(Queue.queue.UnbindOk {})));
             then(session.unbind(queue, unbind.exchange.as_str(), key), |()| {
                 done
             })
@@ -105,7 +108,7 @@ pub fn queue(
             session.purge(queue_name(channel, &queue)?),
             move |messages| {
                 let message_count = count(messages);
-                Done::unless(nowait, method!(Queue.queue.PurgeOk { message_count }))
+                Completion::unless(nowait, method!(Queue.queue.PurgeOk { message_count }))
             },
         ),
         Delete(delete) => {
@@ -113,7 +116,7 @@ pub fn queue(
             let deleted = session.delete_queue(queue, delete.if_unused, delete.if_empty);
             then(deleted, move |messages| {
                 let message_count = count(messages);
-                Done::unless(nowait, method!(Queue.queue.DeleteOk { message_count }))
+                Completion::unless(nowait, method!(Queue.queue.DeleteOk { message_count }))
             })
         }
         _ => return Err(not_for_servers()),

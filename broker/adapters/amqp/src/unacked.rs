@@ -6,7 +6,7 @@ use std::ops::Range;
 /// Tells a channel's consumers apart, also after they are cancelled.
 pub type Serial = u64;
 
-struct Run {
+struct TagRange {
     holder: Serial,
     first_tag: u64,
     first_offset: u64,
@@ -15,7 +15,7 @@ struct Run {
 #[derive(Default)]
 pub struct Unacked {
     /// By last tag, so that acknowledging in order changes no key.
-    runs: BTreeMap<u64, Run>,
+    runs: BTreeMap<u64, TagRange>,
 }
 
 impl Unacked {
@@ -25,7 +25,7 @@ impl Unacked {
 
     /// `offsets` is not empty.
     pub fn add(&mut self, holder: Serial, first_tag: u64, offsets: Range<u64>) {
-        let run = Run {
+        let run = TagRange {
             holder,
             first_tag,
             first_offset: offsets.start,
@@ -51,7 +51,7 @@ impl Unacked {
             return false;
         };
         let (holder, offset) = (run.holder, run.first_offset + (tag - run.first_tag));
-        let before = Run { ..*run };
+        let before = TagRange { ..*run };
         (run.first_tag, run.first_offset) = (tag + 1, offset + 1);
         if tag == last {
             self.runs.remove(&last);

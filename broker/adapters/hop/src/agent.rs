@@ -7,7 +7,7 @@ use trefoil_adapter::model::{BrokerId, Map, Message, Principal, Refusal};
 use trefoil_adapter::{Publisher, Service};
 
 use super::forms::{self, Form, ReplyTo};
-use super::nodes::{self, Node};
+use super::nodes::{self, Named};
 use super::sexp::Value;
 use super::{Hop, bodies, factory, invalid};
 
@@ -24,7 +24,7 @@ pub struct Agent {
     /// Posts that have gathered for one other broker.
     outgoing: Option<(BrokerId, Vec<u8>)>,
     /// The nodes that the gathered posts went to.
-    known: Map<Vec<u8>, Node>,
+    known: Map<Vec<u8>, Named>,
 }
 
 impl Agent {
@@ -40,7 +40,7 @@ impl Agent {
         })
     }
 
-    fn find(&mut self, name: &[u8]) -> Result<Node, Refusal> {
+    fn find(&mut self, name: &[u8]) -> Result<Named, Refusal> {
         if let Some(node) = self.known.get(name) {
             return Ok(node.clone());
         }
@@ -56,8 +56,10 @@ impl Agent {
     pub async fn hand(&mut self, name: Value<'_>, form: Value<'_>) -> Result<(), Refusal> {
         let node = self.find(name.text())?;
         match node {
-            Node::RemoteRelay(_) if self.is_for_peer => return Err(nodes::unknown(name.text())),
-            Node::Relay(_) | Node::RemoteRelay(_) => return self.post(&node, name, form).await,
+            Named::RemoteRelay(_) if self.is_for_peer => return Err(nodes::unknown(name.text())),
+            Named::Relay(_) | Named::RemoteRelay(_) => {
+                return self.post(&node, name, form).await;
+            }
             _ => {}
         }
         match Form::parse(form)? {
@@ -68,7 +70,7 @@ impl Agent {
 
     async fn request(
         &mut self,
-        node: &Node,
+        node: &Named,
         name: Value<'_>,
         request: Form<'_>,
         form: Value<'_>,
@@ -76,7 +78,7 @@ impl Agent {
         self.flush().await;
         match (node, request) {
             (
-                Node::Factory,
+                Named::Factory,
                 Form::Create {
                     class,
                     arguments,
@@ -86,7 +88,7 @@ impl Agent {
                 let answer = factory::create(&self.hop, &self.principal, class, arguments).await;
                 self.reply(reply, &answer).await
             }
-            (Node::Factory, _) => Err(forms::not_understood()),
+            (Named::Factory, _) => Err(forms::not_understood()),
             (_, Form::Subscribe(terms)) => self.subscribe(node, name, terms, form).await,
             (_, Form::Unsubscribe(token)) => self.unsubscribe(node, name, token, form).await,
             _ => Err(forms::not_understood()),
@@ -94,13 +96,18 @@ impl Agent {
     }
 
     /// Hands over a form that no node answers.
-    async fn post(&mut self, node: &Node, name: Value<'_>, form: Value<'_>) -> Result<(), Refusal> {
+    async fn post(
+        &mut self,
+        node: &Named,
+        name: Value<'_>,
+        form: Value<'_>,
+    ) -> Result<(), Refusal> {
         match node {
-            Node::Relay(relay) => {
+            Named::Relay(relay) => {
                 self.send().await;
                 relay.outlet.post(form.bytes()).await;
             }
-            Node::RemoteRelay(broker) => self.pass_on(*broker, name, form).await,
+            Named::RemoteRelay(broker) => self.pass_on(*broker, name, form).await,
             _ => match Form::parse(form)? {
                 Form::Post { name: key, body } => self.publish(node, key, body).await?,
                 _ => return Err(forms::not_understood()),
@@ -111,7 +118,7 @@ impl Agent {
 
     async fn publish(
         &mut self,
-        node: &Node,
+        node: &Named,
         key: Value<'_>,
         body: Value<'_>,
     ) -> Result<(), Refusal> {

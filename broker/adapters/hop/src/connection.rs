@@ -15,7 +15,7 @@ use trefoil_adapter::{Arrival, BoxStream, Reader, close, lock, next_load};
 
 use super::agent::Agent;
 use super::forms::{self, Form, Subscribe};
-use super::nodes::{Node, Relay, relay_topic};
+use super::nodes::{Named, Relay, relay_topic};
 use super::outlet::Outlet;
 use super::sexp::{self, Scanner, Value, measure, skip_blanks};
 use super::subscriptions::ENDING_TIMEOUT;
@@ -205,7 +205,7 @@ impl Connection {
             for _ in 0..NAME_GRACE.0 {
                 if !matches!(
                     hop.node(&principal, name),
-                    Some(Node::Relay(_) | Node::RemoteRelay(_))
+                    Some(Named::Relay(_) | Named::RemoteRelay(_))
                 ) {
                     break;
                 }
@@ -213,7 +213,7 @@ impl Connection {
             }
             match hop.node(&principal, name) {
                 None => {}
-                Some(Node::Topic(topic)) if !hop.has_topic(&principal, &topic) => {}
+                Some(Named::Topic(topic)) if !hop.has_topic(&principal, &topic) => {}
                 Some(_) => return Err(taken(name)),
             }
             let topics = vec![NewTopic {

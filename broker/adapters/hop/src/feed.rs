@@ -14,8 +14,8 @@ use trefoil_adapter::{Client, Config, Delivered, Event, Publisher, lock, next_lo
 use trefoil_log::Limits;
 
 use super::meta::{SUBSCRIBED, UNSUBSCRIBED};
-use super::nodes::{Node, Selection};
-use super::sinks::Sink;
+use super::nodes::{Named, Tap};
+use super::sinks::HopSink;
 use super::{Hop, invalid};
 
 /// For one connection, and for all other nodes together.
@@ -38,7 +38,7 @@ fn most_per_sink(config: &Config) -> usize {
 
 pub enum FeedSource {
     Queue,
-    Live(Selection),
+    Live(Tap),
 }
 
 pub struct Feed {
@@ -47,13 +47,13 @@ pub struct Feed {
     pub source: FeedSource,
     pub source_name: Vec<u8>,
     pub is_from_exchange: bool,
-    pub sink: Sink,
+    pub sink: HopSink,
     /// Its filter, sink and name, encoded.
     pub terms: Vec<u8>,
 }
 
 #[derive(Clone)]
-pub struct Handle {
+pub struct FeedHandle {
     /// The name of who asked for it.
     pub asker: Arc<str>,
     pub source_name: Vec<u8>,
@@ -71,16 +71,16 @@ impl PausedFeed {
     }
 }
 
-type Taking = MaybeDone<Outcome<Vec<Delivery>>>;
+type PendingTake = MaybeDone<Outcome<Vec<Delivery>>>;
 
-enum Reading {
-    Queue(Consumer, Taking),
+enum FeedInput {
+    Queue(Consumer, PendingTake),
     /// With the command that ends the subscription.
     Live(Client, Command),
 }
 
 /// Asks at once, since a queue takes turns only among those that are asking.
-async fn take(consumer: &Consumer) -> Taking {
+async fn take(consumer: &Consumer) -> PendingTake {
     let mut taking = maybe_done(consumer.next(TAKE));
     poll_immediate(&mut taking).await;
     taking
@@ -90,7 +90,7 @@ impl Feed {
     pub async fn start(self) -> Result<PausedFeed, Refusal> {
         let hop = self.hop.clone();
         let (places, stop, tracked) = match &self.sink.node {
-            Node::Relay(relay) => {
+            Named::Relay(relay) => {
                 let (stop, tracked) = (relay.unbound.child_token(), relay.feeds.token());
                 (&relay.outlet.places, stop, Some(tracked))
             }
@@ -100,7 +100,7 @@ impl Feed {
         let limit = most_per_sink(&hop.backend.hub.config);
         let place = places.clone().try_acquire_owned();
         let place = place.map_err(|_| full("subscriptions for this sink", limit))?;
-        let handle = Handle {
+        let handle = FeedHandle {
             asker: self.principal.name.clone(),
             source_name: self.source_name.clone(),
             stop: stop.clone(),
@@ -138,8 +138,10 @@ impl Feed {
         }
         let carrying = async {
             match reading {
-                Reading::Live(client, end) => self.follow(client, end, &mut publisher, stop).await,
-                Reading::Queue(consumer, taking) => {
+                FeedInput::Live(client, end) => {
+                    self.follow(client, end, &mut publisher, stop).await
+                }
+                FeedInput::Queue(consumer, taking) => {
                     self.consume(&consumer, taking, &mut publisher, stop).await;
                     // What was not settled is back in the queue before the feed has ended.
                     drop(consumer.close().await);
@@ -158,7 +160,7 @@ impl Feed {
         hop.announce(UNSUBSCRIBED, source, &self.terms).await;
     }
 
-    async fn open(&self) -> Result<(Reading, Option<Publisher>), Refusal> {
+    async fn open(&self) -> Result<(FeedInput, Option<Publisher>), Refusal> {
         let (backend, principal) = (&self.hop.backend, &self.principal);
         let mut publisher = None;
         if self.sink.outlet().is_none() {
@@ -178,9 +180,9 @@ impl Feed {
                 let taking = take(&consumer).await;
                 // A round trip to the queue's home, so that it has its turn before the reply.
                 drop(session.inspect_queue(consumer.queue()).await);
-                Reading::Queue(consumer, taking)
+                FeedInput::Queue(consumer, taking)
             }
-            FeedSource::Live(Selection { id, key }) => {
+            FeedSource::Live(Tap { id, key }) => {
                 let (id, owner) = (id.clone(), None);
                 let all = vec![model::Selection::Id { id, owner }];
                 let options = SubscribeOptions {
@@ -191,7 +193,7 @@ impl Feed {
                 let mut client = backend.client(principal.clone(), false).await?;
                 client.introduce("hop", None);
                 (client.ask(&Command::Subscribe(all.clone(), options.clone()))).await?;
-                Reading::Live(client, Command::Unsubscribe(all, options))
+                FeedInput::Live(client, Command::Unsubscribe(all, options))
             }
         };
         Ok((reading, publisher))
@@ -296,7 +298,7 @@ impl Feed {
     async fn consume(
         &self,
         consumer: &Consumer,
-        mut taking: Taking,
+        mut taking: PendingTake,
         publisher: &mut Option<Publisher>,
         stop: &CancellationToken,
     ) {

@@ -33,7 +33,7 @@ pub struct Hop {
     backend: Arc<Backend>,
     /// The names of this broker's connections, by the topics that claim them.
     relays: Mutex<Map<TopicId, nodes::Relay>>,
-    feeds: Mutex<Map<token::Token, feed::Handle>>,
+    feeds: Mutex<Map<token::Token, feed::FeedHandle>>,
     /// How many feeds lead to a queue, an exchange or a topic.
     node_feeds: Arc<tokio::sync::Semaphore>,
 }

@@ -26,7 +26,7 @@ pub struct Relay {
 }
 
 #[derive(Clone)]
-pub enum Node {
+pub enum Named {
     Factory,
     Meta,
     Relay(Relay),
@@ -38,7 +38,7 @@ pub enum Node {
 }
 
 /// The live messages that a subscription asks for.
-pub struct Selection {
+pub struct Tap {
     pub id: TopicId,
     pub key: Option<Bytes>,
 }
@@ -78,18 +78,18 @@ pub fn unknown(name: &[u8]) -> Refusal {
 }
 
 impl Hop {
-    pub(super) fn node(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
+    pub(super) fn node(&self, principal: &Principal, name: &[u8]) -> Option<Named> {
         match name {
             b"" => None,
-            b"factory" => Some(Node::Factory),
-            b"meta" => Some(Node::Meta),
+            b"factory" => Some(Named::Factory),
+            b"meta" => Some(Named::Meta),
             _ => (self.relay(principal, name))
                 .or_else(|| self.queue_or_exchange(principal, str::from_utf8(name).ok()?))
                 .or_else(|| self.topic(principal, name)),
         }
     }
 
-    fn relay(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
+    fn relay(&self, principal: &Principal, name: &[u8]) -> Option<Named> {
         let find = |id: TopicId| {
             let relay = self.relay_at(&id)?;
             Some(self.ahead_of_relay(principal, name, &id).unwrap_or(relay))
@@ -107,7 +107,7 @@ impl Hop {
 
     /// What comes before another user's relay, whose user may have been unable to see that the
     /// name was taken.
-    fn ahead_of_relay(&self, principal: &Principal, name: &[u8], relay: &TopicId) -> Option<Node> {
+    fn ahead_of_relay(&self, principal: &Principal, name: &[u8], relay: &TopicId) -> Option<Named> {
         let hub = &self.backend.hub;
         if !hub.access.has_users() {
             return None;
@@ -119,48 +119,48 @@ impl Hop {
         let is_reader =
             || (hub.access.principal_of(&user)).is_ok_and(|it| may_read_namesake(&it, name));
         // A topic that only has subscribers may share its name with one of its readers.
-        let is_ahead = |node: &Node| {
-            matches!(node, Node::Topic(id)
+        let is_ahead = |node: &Named| {
+            matches!(node, Named::Topic(id)
                 if self.has_topic(principal, id) || (principal.may_list(id) && !is_reader()))
         };
         self.queue_or_exchange(principal, str::from_utf8(name).ok()?)
             .or_else(|| self.topic(principal, name).filter(is_ahead))
     }
 
-    fn relay_at(&self, id: &TopicId) -> Option<Node> {
+    fn relay_at(&self, id: &TopicId) -> Option<Named> {
         let hub = &self.backend.hub;
         if let Some(relay) = lock(&self.relays).get(id) {
-            return Some(Node::Relay(relay.clone()));
+            return Some(Named::Relay(relay.clone()));
         }
         let Holder::Claimed(claim) = hub.holder(id)? else {
             return None;
         };
         let broker = claim.stamp.broker;
-        (broker != hub.id).then_some(Node::RemoteRelay(broker))
+        (broker != hub.id).then_some(Named::RemoteRelay(broker))
     }
 
-    fn queue_or_exchange(&self, principal: &Principal, name: &str) -> Option<Node> {
+    fn queue_or_exchange(&self, principal: &Principal, name: &str) -> Option<Named> {
         let queues = &self.backend.queues;
         if queues.has_queue(name)
             && let Ok(id) = queues::topic_of(name)
             && principal.may_list(&id)
         {
-            return Some(Node::Queue(id));
+            return Some(Named::Queue(id));
         }
         queues::may_know_exchange(principal, name).ok()?;
-        Some(Node::Exchange(Arc::new(queues.exchange(name).ok()?)))
+        Some(Named::Exchange(Arc::new(queues.exchange(name).ok()?)))
     }
 
     /// An MQTT sensor's topic is in no table, so every name with levels counts as a topic. A name
     /// without them has to be known, or no node could ever be unknown. A forbidden name counts too,
     /// and so is refused alike whether or not it exists.
-    fn topic(&self, principal: &Principal, name: &[u8]) -> Option<Node> {
+    fn topic(&self, principal: &Principal, name: &[u8]) -> Option<Named> {
         let id = TopicId::or_pattern(name).ok()?;
         let exists = name.contains(&b'/')
             || id.is_pattern()
             || !principal.may_list(&id)
             || self.backend.hub.is_in_use(&id);
-        exists.then_some(Node::Topic(id))
+        exists.then_some(Named::Topic(id))
     }
 
     pub(super) fn has_topic(&self, principal: &Principal, id: &TopicId) -> bool {
@@ -171,26 +171,26 @@ impl Hop {
     pub(super) fn route<'k>(
         &self,
         principal: &Principal,
-        node: &Node,
+        node: &Named,
         key: &'k [u8],
     ) -> Result<Option<(TopicId, &'k [u8])>, Refusal> {
         match node {
-            Node::Queue(id) => Ok(Some((id.clone(), &[]))),
-            Node::Topic(id) => Ok(Some((id.clone(), key))),
-            Node::Exchange(exchange) => {
+            Named::Queue(id) => Ok(Some((id.clone(), &[]))),
+            Named::Topic(id) => Ok(Some((id.clone(), key))),
+            Named::Exchange(exchange) => {
                 let id = self.backend.queues.route(principal, exchange, key);
                 let id = id.map_err(invalid)?;
                 Ok(id.map(|id| (id, key)))
             }
-            Node::Meta => Err(invalid("only the broker posts to meta")),
+            Named::Meta => Err(invalid("only the broker posts to meta")),
             _ => Err(invalid("this node takes no messages")),
         }
     }
 }
 
-impl Node {
+impl Named {
     /// What `filter` selects of this node's messages, unless it is a queue.
-    pub fn select(&self, name: &[u8], filter: &[u8]) -> Result<Selection, Refusal> {
+    pub fn select(&self, name: &[u8], filter: &[u8]) -> Result<Tap, Refusal> {
         let key = Some(Bytes::copy_from_slice(filter));
         let (id, key) = match self {
             Self::Meta => (TopicId::meta(), key),
@@ -207,6 +207,6 @@ impl Node {
             },
             _ => return Err(invalid("this node cannot be subscribed to")),
         };
-        Ok(Selection { id, key })
+        Ok(Tap { id, key })
     }
 }

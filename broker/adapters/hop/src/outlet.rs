@@ -19,7 +19,7 @@ const BUDGET_BYTES: u64 = 1 << 20;
 const PACE: (u64, Duration) = (64 * 1024, Duration::from_secs(5));
 
 #[derive(Default)]
-struct Buffer {
+struct SendBuffer {
     bytes: Vec<u8>,
     /// How many bytes were ever added.
     added: u64,
@@ -27,16 +27,16 @@ struct Buffer {
 }
 
 #[derive(Default, Clone, Copy)]
-struct Written {
+struct OutletProgress {
     /// It stops rising when the client has gone: what is written then may not be read.
     written: u64,
     has_gone: bool,
 }
 
 pub struct Outlet {
-    buffer: Mutex<Buffer>,
+    buffer: Mutex<SendBuffer>,
     filled: Notify,
-    progress: watch::Sender<Written>,
+    progress: watch::Sender<OutletProgress>,
     /// Cancelled once the connection has to be closed.
     pub failed: CancellationToken,
     /// One for each feed that may still lead here.
@@ -79,7 +79,7 @@ impl Outlet {
     pub async fn post(&self, forms: &[u8]) {
         let needed = self.push(forms).saturating_sub(BUDGET_BYTES);
         loop {
-            let Written { written, has_gone } = *self.progress.borrow();
+            let OutletProgress { written, has_gone } = *self.progress.borrow();
             if written >= needed || has_gone {
                 return;
             }

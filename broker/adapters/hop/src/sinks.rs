@@ -8,7 +8,7 @@ use siphasher::sip::SipHasher13;
 use trefoil_adapter::model::{Message, Principal, Refusal, TOPIC_HEADER};
 use trefoil_adapter::{Publisher, headers};
 
-use super::nodes::{self, Node};
+use super::nodes::{self, Named};
 use super::outlet::Outlet;
 use super::sexp::Value;
 use super::token::Token;
@@ -21,8 +21,8 @@ const TRAIL_HEADER: &str = ":hop-via";
 const MARK_BYTES: usize = 16;
 const MAX_MARKS: usize = 16;
 
-pub struct Sink {
-    pub node: Node,
+pub struct HopSink {
+    pub node: Named,
     pub node_name: Vec<u8>,
     /// The subscription's name, encoded.
     pub name: Vec<u8>,
@@ -35,10 +35,10 @@ fn mark(topic: &[u8]) -> String {
     format!("{:016x}", hasher.finish())
 }
 
-impl Sink {
+impl HopSink {
     pub fn outlet(&self) -> Option<&Outlet> {
         match &self.node {
-            Node::Relay(relay) => Some(&relay.outlet),
+            Named::Relay(relay) => Some(&relay.outlet),
             _ => None,
         }
     }
@@ -58,8 +58,8 @@ impl Sink {
     pub fn exists(&self, hop: &Hop) -> bool {
         let name = String::from_utf8_lossy(&self.node_name);
         match self.node {
-            Node::Queue(_) => hop.backend.queues.has_queue(&name),
-            Node::Exchange(_) => hop.backend.queues.exchange(&name).is_ok(),
+            Named::Queue(_) => hop.backend.queues.has_queue(&name),
+            Named::Exchange(_) => hop.backend.queues.exchange(&name).is_ok(),
             _ => true,
         }
     }

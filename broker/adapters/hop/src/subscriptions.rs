@@ -15,9 +15,9 @@ use super::feed::{Feed, FeedSource};
 use super::forms::Subscribe;
 use super::invalid;
 use super::meta::{SUBSCRIBED, UNSUBSCRIBED};
-use super::nodes::{self, Node, Selection};
+use super::nodes::{self, Named, Tap};
 use super::sexp::Value;
-use super::sinks::Sink;
+use super::sinks::HopSink;
 use super::token::Token;
 
 /// A filter, a sink and a name together.
@@ -28,7 +28,7 @@ pub const ENDING_TIMEOUT: Duration = Duration::from_secs(6);
 impl Agent {
     pub async fn subscribe(
         &mut self,
-        node: &Node,
+        node: &Named,
         name: Value<'_>,
         asked: Subscribe<'_>,
         form: Value<'_>,
@@ -39,11 +39,11 @@ impl Agent {
         Refusal::check_length("a filter with sink and name", terms.len(), MAX_TERMS_BYTES)?;
         let (hop, source_name, sink_name) = (self.hop.clone(), name.text(), asked.sink.text());
         let source = match node {
-            Node::Queue(_) => FeedSource::Queue,
+            Named::Queue(_) => FeedSource::Queue,
             _ => FeedSource::Live(node.select(source_name, asked.filter.text())?),
         };
         match (node, &source) {
-            (Node::Queue(id), _) | (_, FeedSource::Live(Selection { id, .. })) => {
+            (Named::Queue(id), _) | (_, FeedSource::Live(Tap { id, .. })) => {
                 self.principal.may_read(id)?
             }
             _ => {}
@@ -59,17 +59,21 @@ impl Agent {
         }
         let (sink, source) = match (find(sink_name)?, source) {
             _ if sink_name == source_name => return Err(invalid("a node cannot be its own sink")),
-            (Node::Factory | Node::Meta, _) => return Err(invalid("this node cannot be a sink")),
-            (Node::Topic(id), _) if id.is_pattern() => {
+            (Named::Factory | Named::Meta, _) => {
+                return Err(invalid("this node cannot be a sink"));
+            }
+            (Named::Topic(id), _) if id.is_pattern() => {
                 return Err(invalid("a pattern cannot be a sink"));
             }
-            (Node::RemoteRelay(_), _) if self.is_for_peer => return Err(nodes::unknown(sink_name)),
-            (Node::RemoteRelay(broker), _) => {
+            (Named::RemoteRelay(_), _) if self.is_for_peer => {
+                return Err(nodes::unknown(sink_name));
+            }
+            (Named::RemoteRelay(broker), _) => {
                 self.pass_on(broker, name, form).await;
                 self.flush().await;
                 return Ok(());
             }
-            (Node::Queue(target), FeedSource::Live(selection)) if !selection.id.is_reserved() => {
+            (Named::Queue(target), FeedSource::Live(selection)) if !selection.id.is_reserved() => {
                 let token = self.bind(selection, target, &terms).await?;
                 hop.announce(SUBSCRIBED, source_name, &terms).await;
                 return self.reply(asked.reply, &token.reply()).await;
@@ -78,14 +82,14 @@ impl Agent {
         };
         // Otherwise the refusals would come with each message, and to nobody.
         if principal.is_confined()
-            && !matches!(sink, Node::Relay(_))
+            && !matches!(sink, Named::Relay(_))
             && let Some((target, _)) = hop.route(&principal, &sink, asked.name.text())?
         {
             principal.may_write(&target)?;
         }
         let token = Token::for_feed(hop.backend.hub.id);
         let feed = Feed {
-            sink: Sink {
+            sink: HopSink {
                 node: sink,
                 node_name: sink_name.to_vec(),
                 name: asked.name.bytes().to_vec(),
@@ -95,7 +99,7 @@ impl Agent {
             principal,
             source,
             source_name: source_name.to_vec(),
-            is_from_exchange: matches!(node, Node::Exchange(_)),
+            is_from_exchange: matches!(node, Named::Exchange(_)),
             terms,
         };
         let waiting = feed.start().await?;
@@ -104,7 +108,7 @@ impl Agent {
         Ok(())
     }
 
-    async fn bind(&self, from: Selection, target: TopicId, terms: &[u8]) -> Result<Token, Refusal> {
+    async fn bind(&self, from: Tap, target: TopicId, terms: &[u8]) -> Result<Token, Refusal> {
         let (token, principal) = (Token::for_binding(), self.binder_of(&target)?);
         let binding = Binding {
             target,
@@ -131,7 +135,7 @@ impl Agent {
     /// A token that the node does not know is passed over, since no `unsubscribe` is answered.
     pub async fn unsubscribe(
         &mut self,
-        node: &Node,
+        node: &Named,
         name: Value<'_>,
         token: &[u8],
         form: Value<'_>,

@@ -12,7 +12,7 @@ use trefoil_adapter::access::Access;
 use trefoil_adapter::lock;
 use trefoil_adapter::model::{Map, Principal, Refusal};
 
-use crate::{Api, Caller, origin};
+use crate::{Api, HttpConnection, origin};
 
 const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
 /// A further login ends the user's oldest.
@@ -20,10 +20,10 @@ const MAX_SESSIONS_PER_USER: usize = 64;
 pub const ENDED: Refusal = Refusal::BadLogin("this session has ended; log in again");
 
 /// A token's hash, so that the time a look-up takes says nothing about the token.
-type Key = Box<[u8]>;
+type TokenHash = Box<[u8]>;
 
 #[derive(Default)]
-pub struct Logins(Mutex<Table>);
+pub struct Logins(Mutex<LoginIndex>);
 
 #[derive(Clone)]
 pub struct CookieLogin {
@@ -41,16 +41,16 @@ impl CookieLogin {
 }
 
 #[derive(Default)]
-struct Table {
-    by_key: Map<Key, (CookieLogin, DropGuard)>,
+struct LoginIndex {
+    by_key: Map<TokenHash, (CookieLogin, DropGuard)>,
     /// Oldest first.
-    by_user: Map<Arc<str>, VecDeque<Key>>,
+    by_user: Map<Arc<str>, VecDeque<TokenHash>>,
 }
 
 impl Logins {
     pub fn open(&self, principal: Principal) -> String {
         let token = uuid::Uuid::new_v4().simple().to_string();
-        let Table { by_key, by_user } = &mut *lock(&self.0);
+        let LoginIndex { by_key, by_user } = &mut *lock(&self.0);
         let keys = by_user.entry(principal.name.clone()).or_default();
         keys.retain(|key| by_key.contains_key(key));
         if keys.len() >= MAX_SESSIONS_PER_USER
@@ -83,7 +83,7 @@ impl Logins {
     }
 }
 
-fn key(token: &str) -> Key {
+fn key(token: &str) -> TokenHash {
     digest(&SHA256, token.as_bytes()).as_ref().into()
 }
 
@@ -105,7 +105,7 @@ pub fn token<'a>(api: &Api, headers: &'a HeaderMap) -> Option<&'a str> {
     origin::is_own(headers).then_some(token)
 }
 
-pub fn cookie(api: &Api, caller: &Caller, token: &str) -> String {
+pub fn cookie(api: &Api, caller: &HttpConnection, token: &str) -> String {
     let secure = if caller.arrival.is_tls {
         "; Secure"
     } else {

@@ -12,7 +12,7 @@ use trefoil_adapter::stored::{Right, StoredTopic};
 
 use super::Api;
 use super::failure::{Answer, Failure};
-use super::login::Identity;
+use super::login::Authenticated;
 
 /// The API, and who is using it, as [`super::login::guard`] has found.
 pub struct Actor(pub Arc<Api>, pub Principal);
@@ -24,7 +24,7 @@ impl FromRequestParts<Arc<Api>> for Actor {
         if !api.hub.access.has_users() {
             return Ok(Self(api.clone(), Principal::trusted("http")));
         }
-        let identity: &Identity = parts.extensions.get().ok_or(NO_LOGIN)?;
+        let identity: &Authenticated = parts.extensions.get().ok_or(NO_LOGIN)?;
         Ok(Self(api.clone(), identity.principal.clone()))
     }
 }
@@ -51,16 +51,16 @@ impl FromRequestParts<Arc<Api>> for Target {
             name: String,
         }
         let Actor(api, principal) = Actor::from_request_parts(parts, api).await?;
-        let Segments(Named { name }) = Segments::from_request_parts(parts, &api).await?;
+        let PathParts(Named { name }) = PathParts::from_request_parts(parts, &api).await?;
         let id = TopicId::plain(name.as_bytes())?;
         Ok(Self { api, principal, id })
     }
 }
 
 /// The variable parts of the path, decoded.
-pub struct Segments<T>(pub T);
+pub struct PathParts<T>(pub T);
 
-impl<T: DeserializeOwned + Send> FromRequestParts<Arc<Api>> for Segments<T> {
+impl<T: DeserializeOwned + Send> FromRequestParts<Arc<Api>> for PathParts<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answer<Self> {

@@ -16,7 +16,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::body::Body;
 use super::cursor::{self, Offset};
-use super::extract::{NoParameters, Parameters, Segments, Target};
+use super::extract::{NoParameters, Parameters, PathParts, Target};
 use super::failure::{Answer, DONE, Done, Failure, in_time};
 use super::read;
 use super::time::Limit;
@@ -303,7 +303,7 @@ pub struct NamedGroup {
 )]
 pub async fn delete(
     target: Target,
-    Segments(NamedGroup { group }): Segments<NamedGroup>,
+    PathParts(NamedGroup { group }): PathParts<NamedGroup>,
     _: Parameters,
 ) -> Answer<Json<Done>> {
     let topic = target.find(Right::Read)?;

@@ -65,11 +65,11 @@ struct Api {
     outbound_bytes: Arc<AtomicUsize>,
 }
 
-/// The connection that a request came on. An upgraded one keeps this, and so keeps its seat.
-struct Caller {
+/// The connection that a request came on. An upgraded one keeps this, and so keeps its permit.
+struct HttpConnection {
     arrival: Arrival,
     has_asked: AtomicBool,
-    _seat: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 /// One broker's adapter.
@@ -103,13 +103,13 @@ impl Http {
     }
 
     /// Serves one connection until it ends, or until the broker stops and it has been answered.
-    pub async fn serve(&self, stream: impl Stream, arrival: Arrival, seat: OwnedSemaphorePermit) {
+    pub async fn serve(&self, stream: impl Stream, arrival: Arrival, permit: OwnedSemaphorePermit) {
         let hub = &self.api.hub;
         let router = self.router.get_or_init(|| routes::router(&self.api));
-        let caller = Arc::new(Caller {
+        let caller = Arc::new(HttpConnection {
             arrival,
             has_asked: AtomicBool::new(false),
-            _seat: seat,
+            _permit: permit,
         });
         let service = service_fn(|mut request| {
             caller.has_asked.store(true, Relaxed);

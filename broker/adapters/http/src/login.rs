@@ -14,18 +14,18 @@ use trefoil_adapter::model::{Principal, Refusal};
 
 use super::cookies::{self, CookieLogin, ENDED};
 use super::failure::Failure;
-use super::{Api, Caller, body};
+use super::{Api, HttpConnection, body};
 
 const CHALLENGE: &str = "Basic realm=\"Trefoil\", charset=\"UTF-8\"";
 
 /// Who has sent a request, and by which session.
 #[derive(Clone)]
-pub struct Identity {
+pub struct Authenticated {
     pub principal: Principal,
     session: Option<CookieLogin>,
 }
 
-impl Identity {
+impl Authenticated {
     /// Completes, with the reason, once the login no longer holds.
     pub fn lapsed(&self, access: &Access) -> impl Future<Output = Refusal> + use<> {
         let (revoked, session) = (access.revoked(&self.principal), self.session.clone());
@@ -41,7 +41,7 @@ impl Identity {
 /// Stands before every route of a broker with users, and ends the requests whose login lapses.
 pub async fn guard(
     State(api): State<Arc<Api>>,
-    Extension(caller): Extension<Arc<Caller>>,
+    Extension(caller): Extension<Arc<HttpConnection>>,
     mut request: Request,
     next: Next,
 ) -> Response {
@@ -74,9 +74,9 @@ pub async fn guard(
 
 pub async fn identify(
     api: &Api,
-    caller: &Caller,
+    caller: &HttpConnection,
     headers: &HeaderMap,
-) -> Result<Identity, Refusal> {
+) -> Result<Authenticated, Refusal> {
     let authorization = headers.get(AUTHORIZATION).map(HeaderValue::as_bytes);
     let (access, from) = (&api.hub.access, caller.arrival.remote_ip());
     let (principal, session) = match cookies::token(api, headers) {
@@ -86,7 +86,7 @@ pub async fn identify(
         }
         _ => (access.log_in_basic(authorization, from).await?, None),
     };
-    Ok(Identity { principal, session })
+    Ok(Authenticated { principal, session })
 }
 
 /// The two WebSockets log in inside their protocols.

@@ -12,7 +12,7 @@ use axum::response::{IntoResponse, Response};
 use trefoil_adapter::model::Refusal;
 
 use super::failure::{Answer, Failure};
-use super::{Api, Caller, body};
+use super::{Api, HttpConnection, body};
 
 const PREFLIGHT: [(HeaderName, &str); 2] = [
     (
@@ -25,7 +25,7 @@ const PREFLIGHT: [(HeaderName, &str); 2] = [
 /// Stands before every route.
 pub async fn guard(
     State(api): State<Arc<Api>>,
-    Extension(caller): Extension<Arc<Caller>>,
+    Extension(caller): Extension<Arc<HttpConnection>>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -69,7 +69,7 @@ fn preflight(asked: &HeaderMap) -> Response {
 }
 
 /// A page can point its own name at loopback, and would then be of the same origin.
-fn check_host(api: &Api, caller: &Caller, headers: &HeaderMap) -> Answer<()> {
+fn check_host(api: &Api, caller: &HttpConnection, headers: &HeaderMap) -> Answer<()> {
     let is_loopback = |ip: IpAddr| ip.to_canonical().is_loopback();
     // With TLS the browser has checked the name against the certificate.
     let is_at_risk = !caller.arrival.is_tls && caller.arrival.local_ip.is_none_or(is_loopback);

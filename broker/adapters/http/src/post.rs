@@ -250,9 +250,9 @@ fn answer(placed: Vec<Placed>, is_batch: bool, acks: Acks) -> Answer<Response> {
         }
         return Err(failure);
     }
-    let status = match acks {
-        Acks::Arrival | Acks::Leader => StatusCode::ACCEPTED,
-        Acks::Quorum | Acks::All => StatusCode::OK,
+    let status = match acks.promises_storage() {
+        true => StatusCode::OK,
+        false => StatusCode::ACCEPTED,
     };
     let published = match results.pop_if(|_| !is_batch) {
         Some(only) => Published::One(only),

@@ -31,7 +31,7 @@ const MAX_FETCH: Limits = Limits {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Asked {
+pub struct ReadQuery {
     /// A number, which applies to each partition read; an earlier `next`; `earliest`, which is the
     /// default; or `latest`.
     offset: Option<String>,
@@ -80,7 +80,7 @@ struct Fetched {
     unfinished: Vec<u32>,
 }
 
-struct Reader<'a> {
+struct PageFetcher<'a> {
     api: &'a Api,
     principal: &'a Principal,
     topic: &'a StoredTopic,
@@ -90,7 +90,7 @@ struct Reader<'a> {
 
 /// Read a durable or memory topic
 #[utoipa::path(get, path = "/topics/{name}", tag = "topics", operation_id = "read",
-    params(("name" = String, Path, description = "The topic"), Asked),
+    params(("name" = String, Path, description = "The topic"), ReadQuery),
     responses(
         (status = 200, description = "Messages, which may be none", body = Page),
         (status = 404, description = "There is no such topic or consumer", body = Failure),
@@ -100,7 +100,7 @@ struct Reader<'a> {
 pub async fn read(
     target: Target,
     method: Method,
-    Parameters(asked): Parameters<Asked>,
+    Parameters(asked): Parameters<ReadQuery>,
 ) -> Answer<Response> {
     let (api, topic) = (&*target.api, &target.find(Right::Read)?);
     let wait = asked.wait.as_deref().map(wait).transpose()?;
@@ -110,7 +110,7 @@ pub async fn read(
         _ => asked.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT),
     };
     outbound::check_room(api)?;
-    let reader = Reader {
+    let reader = PageFetcher {
         api,
         principal: &target.principal,
         topic,
@@ -180,8 +180,8 @@ pub fn origin(
     Ok(Some(starting(topic, partition, start)?))
 }
 
-impl Reader<'_> {
-    async fn read(&self, asked: &Asked) -> Answer<Fetched> {
+impl PageFetcher<'_> {
+    async fn read(&self, asked: &ReadQuery) -> Answer<Fetched> {
         let (topic, partition) = (self.topic, asked.partition);
         let mut from = starting(topic, partition, Start::Earliest)?;
         if let Some(consumer) = &asked.consumer {

@@ -12,14 +12,14 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use trefoil_adapter::Adapter;
 
 use super::failure::Failure;
-use super::{Api, Caller, websocket};
+use super::{Api, HttpConnection, websocket};
 
 const VERSION: &str = "13";
 /// Sixteen bytes in Base64.
 const KEY_BYTES: usize = 24;
 
 /// What a path speaks.
-struct Terms {
+struct SocketProtocol {
     subprotocols: &'static [&'static str],
     needs_subprotocol: bool,
     lossy: bool,
@@ -32,10 +32,10 @@ struct Terms {
 ))]
 pub async fn native(
     State(api): State<Arc<Api>>,
-    Extension(caller): Extension<Arc<Caller>>,
+    Extension(caller): Extension<Arc<HttpConnection>>,
     request: Request,
 ) -> Response {
-    let terms = Terms {
+    let terms = SocketProtocol {
         subprotocols: &["trefoil"],
         needs_subprotocol: false,
         // A browser may freeze a page at any time, which must not hold publishers up.
@@ -46,14 +46,14 @@ pub async fn native(
 
 pub async fn mqtt(
     State(api): State<Arc<Api>>,
-    Extension(caller): Extension<Arc<Caller>>,
+    Extension(caller): Extension<Arc<HttpConnection>>,
     request: Request,
 ) -> Response {
     let Some(mqtt) = api.mqtt.clone() else {
         let why = "this broker was built without MQTT";
         return Failure::new(StatusCode::NOT_FOUND, why).into_response();
     };
-    let terms = Terms {
+    let terms = SocketProtocol {
         // The second is what clients of MQTT 3.1 offer.
         subprotocols: &["mqtt", "mqttv3.1"],
         needs_subprotocol: true,
@@ -65,9 +65,9 @@ pub async fn mqtt(
 /// Answers the handshake, and has the adapter speak on the connection.
 fn upgrade(
     api: &Api,
-    caller: Arc<Caller>,
+    caller: Arc<HttpConnection>,
     mut request: Request,
-    terms: Terms,
+    terms: SocketProtocol,
     adapter: Arc<dyn Adapter>,
 ) -> Response {
     let headers = request.headers();

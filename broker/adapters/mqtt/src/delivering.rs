@@ -231,7 +231,7 @@ impl Deliverer {
     }
 
     pub fn send_queued(&mut self, queued: &Queued, common: &mut Common) -> Result<(), Fault> {
-        let (letter, message) = (&queued.letter, message_of(&queued.letter));
+        let (publication, message) = (&queued.publication, message_of(&queued.publication));
         // Version 3 has no property for the count. The next connection gets the message as a repeat.
         if !common.dialect.is_v5
             && !queued.dup
@@ -241,7 +241,7 @@ impl Deliverer {
             return Err(Fault::new(code::QUOTA_EXCEEDED, reason));
         }
         let envelope = Envelope {
-            topic: letter.topic.as_bytes(),
+            topic: publication.topic.as_bytes(),
             qos: queued.qos,
             packet_id: queued.packet_id,
             retain: queued.retain,
@@ -250,7 +250,7 @@ impl Deliverer {
         };
         let has_name = as_text(envelope.topic).is_some_and(|topic| !has_wildcard(topic));
         self.drops += u64::from(!has_name);
-        let (marks, share) = (Marks::of(&message), || letter.payload.clone());
+        let (marks, share) = (Marks::of(&message), || publication.payload.clone());
         if !(has_name && self.put(&envelope, &message, &marks, share, common)) && queued.qos > 0 {
             common.session.acknowledge(queued.packet_id, Ack::Done);
         }
@@ -278,11 +278,11 @@ impl Deliverer {
             return true;
         };
         let (mut room, before) = (self.window.room(&common.session), replay.page.len());
-        while let Some(letter) = replay.page.front() {
-            let (message, share) = (message_of(letter), || letter.payload.clone());
+        while let Some(publication) = replay.page.front() {
+            let (message, share) = (message_of(publication), || publication.payload.clone());
             let marks = Marks::of(&message);
             let envelope = Envelope {
-                topic: letter.topic.as_bytes(),
+                topic: publication.topic.as_bytes(),
                 qos: marks.qos.min(subscribed.asked.qos),
                 packet_id: 0,
                 retain: true,
@@ -310,7 +310,7 @@ impl Replay {
         match self.fetching.as_mut().map(|it| it.poll_unpin(cx)) {
             Some(Poll::Pending) => return false,
             Some(Poll::Ready(Ok(page))) => {
-                (self.page, self.next) = (page.letters.into(), page.next.map(Some));
+                (self.page, self.next) = (page.publications.into(), page.next.map(Some));
             }
             // Live messages need no majority, so the subscription goes on without.
             Some(Poll::Ready(Err(why))) => tracing::debug!("no retained messages: {why}"),
@@ -353,10 +353,10 @@ fn grant_for(topic: &str, group: Option<&[u8]>, is_own: bool, common: &Common) -
     })
 }
 
-fn message_of(letter: &Publication) -> Message<'_> {
+fn message_of(publication: &Publication) -> Message<'_> {
     Message {
-        data: &letter.payload,
+        data: &publication.payload,
         key: &[],
-        headers: &letter.headers,
+        headers: &publication.headers,
     }
 }

@@ -7,13 +7,13 @@ const SHARED: &str = "$share/";
 
 /// A filter as the core takes it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Filter {
+pub struct MqttFilter {
     pub pattern: TopicId,
     /// The live group of a shared subscription.
     pub group: Option<Group>,
 }
 
-impl Filter {
+impl MqttFilter {
     /// Also refuses what the principal may not read. A session's queue and retained messages do not
     /// pass through a subscription in the core, so this is their check.
     pub fn parse_for(stored: &Stored, principal: &Principal, text: &str) -> Result<Self, Refusal> {

@@ -35,8 +35,8 @@ const MAX_PACKET_PROPERTY: u8 = 0x27;
 const NAME_BYTES: usize = 255;
 
 /// What a CONNECT asks for.
-pub struct Hello {
-    /// Its principal is only a name until [`Hello::log_in`].
+pub struct ConnectRequest {
+    /// Its principal is only a name until [`ConnectRequest::log_in`].
     pub opening: Opening,
     user: String,
     password: Vec<u8>,
@@ -44,7 +44,7 @@ pub struct Hello {
     pub receive_maximum: u16,
 }
 
-impl Hello {
+impl ConnectRequest {
     pub async fn log_in(&mut self, access: &Access, from: Option<IpAddr>) -> Result<(), Refusal> {
         let login = Login {
             label: &self.opening.principal.name,
@@ -54,7 +54,7 @@ impl Hello {
         };
         let principal = access.log_in(login).await?;
         if let Some(will) = &self.opening.will {
-            principal.may_write(&will.letter.topic)?;
+            principal.may_write(&will.publication.topic)?;
         }
         self.opening.principal = principal;
         Ok(())
@@ -122,7 +122,7 @@ pub fn dialect_of(start: &[u8]) -> Dialect {
 }
 
 /// Reads a connection's first packet. `dialect` learns the client's limits even if it is refused.
-pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<Hello, Fault> {
+pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<ConnectRequest, Fault> {
     let packet = packets(frame).next().filter(|it| it.first == kind::CONNECT);
     let packet = packet.ok_or_else(|| Fault::protocol("the first packet must be CONNECT"))?;
     let mut fields = Fields(packet.body);
@@ -170,7 +170,7 @@ pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<Hell
         clean_start: is_clean || is_assigned,
         expiry_s,
     };
-    Ok(Hello {
+    Ok(ConnectRequest {
         opening,
         user: layout.user_name.unwrap_or_default().to_owned(),
         password: layout.password.to_vec(),
@@ -220,7 +220,7 @@ fn will(layout: &Layout, principal: &Principal, max_data: usize) -> Result<Optio
     let (key, headers) = (&[][..], &encoded[..]);
     check_sizes(&Message { data, key, headers }, max_data)?;
     Ok(Some(Will {
-        letter: Publication {
+        publication: Publication {
             topic,
             headers: encoded.freeze(),
             payload: Bytes::copy_from_slice(data),

@@ -39,7 +39,7 @@ use self::common::Common;
 use self::connection::Connection;
 use self::dialect::Dialect;
 use self::fault::Fault;
-use self::handshake::Hello;
+use self::handshake::ConnectRequest;
 use self::state::Sessions;
 
 /// How many messages at QoS 1 and 2 a client of version 5 is told that it may have under way.
@@ -133,7 +133,7 @@ impl Mqtt {
 
     async fn open(
         &self,
-        mut hello: Hello,
+        mut hello: ConnectRequest,
         dialect: Dialect,
         inbox: Inbox,
         arrival: Arrival,

@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use trefoil_adapter::headers;
 use trefoil_adapter::model::Message;
 
-use super::repeats::Identity;
+use super::repeats::MessageIdentity;
 
 const NAME: &str = ":mqtt";
 /// The whole headers of a message that has nothing but its QoS.
@@ -30,7 +30,7 @@ pub struct Marks {
     pub expires_ms: Option<u64>,
     /// Who published it, if that client has a No Local subscription.
     pub origin: Option<u64>,
-    pub identity: Option<Identity>,
+    pub identity: Option<MessageIdentity>,
 }
 
 impl Marks {
@@ -81,7 +81,7 @@ impl Marks {
             match part.split_at_checked(1)? {
                 ("e", number) => marks.expires_ms = Some(number.parse().ok()?),
                 ("o", number) => marks.origin = Some(number.parse().ok()?),
-                ("i", text) => marks.identity = Identity::parse(text),
+                ("i", text) => marks.identity = MessageIdentity::parse(text),
                 _ => {}
             }
         }
@@ -151,7 +151,7 @@ mod tests {
             utf8: true,
             expires_ms: Some(u64::MAX),
             origin: Some(u64::MAX),
-            identity: Identity::parse(&["ffffffffffffffff"; 5].join(".")),
+            identity: MessageIdentity::parse(&["ffffffffffffffff"; 5].join(".")),
         };
         assert!(full.identity.is_some_and(|it| it.answered.is_some()));
         for marks in [Marks::at(0), Marks::at(1), Marks::at(2), full] {

@@ -39,7 +39,7 @@ enum Part<'a> {
     Made(Range<usize>),
 }
 
-struct Item<'a> {
+struct Batched<'a> {
     topic: Part<'a>,
     headers: Part<'a>,
     data: &'a [u8],
@@ -51,7 +51,7 @@ struct Item<'a> {
 
 #[derive(Default)]
 struct Gathered<'a> {
-    items: Vec<Item<'a>>,
+    items: Vec<Batched<'a>>,
     made: BytesMut,
     /// The last topic that was found good.
     checked: Option<&'a [u8]>,
@@ -79,7 +79,7 @@ impl Gathered<'_> {
 }
 
 /// Why a packet does not join the batch. It is acted on only when the packet comes first.
-enum Stop {
+enum NotBatched {
     Later,
     /// It gets no answer, and the client will send it again on its next connection.
     Skip,
@@ -88,13 +88,13 @@ enum Stop {
     Fault(Box<Fault>),
 }
 
-impl From<Fault> for Stop {
+impl From<Fault> for NotBatched {
     fn from(fault: Fault) -> Self {
         Self::Fault(Box::new(fault))
     }
 }
 
-impl From<Refusal> for Stop {
+impl From<Refusal> for NotBatched {
     fn from(refusal: Refusal) -> Self {
         Self::Answer(refusal.into())
     }
@@ -126,13 +126,13 @@ impl Publisher {
             match self.gather(&publish, packet.whole.len(), &mut gathered, common) {
                 Ok(()) => {}
                 Err(_) if !is_first => break,
-                Err(Stop::Later) => return Ok(Step::Waiting(0)),
-                Err(Stop::Skip) => {
+                Err(NotBatched::Later) => return Ok(Step::Waiting(0)),
+                Err(NotBatched::Skip) => {
                     self.pass(1);
                     return Ok(Step::Served(packet.whole.len()));
                 }
-                Err(Stop::Fault(fault)) => return Err(*fault),
-                Err(Stop::Answer(outcome)) => {
+                Err(NotBatched::Fault(fault)) => return Err(*fault),
+                Err(NotBatched::Answer(outcome)) => {
                     let Publish { qos, packet_id, .. } = publish;
                     (self.receipts).add(qos, packet_id, outcome, &mut common.session);
                     self.pass(1);
@@ -185,10 +185,10 @@ impl Publisher {
         packet_bytes: usize,
         gathered: &mut Gathered<'a>,
         common: &Common,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), NotBatched> {
         let (qos, retain) = (publish.qos, publish.retain);
         if qos > 0 && self.receipts.is_closing() {
-            return Err(Stop::Skip);
+            return Err(NotBatched::Skip);
         }
         let origin = common.subscriptions.has_no_local().then_some(common.origin);
         let (mut topic, mut headers) = (Part::Found(publish.topic), Part::Found(Marks::bare(qos)));
@@ -230,7 +230,7 @@ impl Publisher {
         if retain && let Some(refusal) = self.retaining.as_ref().and_then(|it| it.failure.clone()) {
             return Err(refusal.into());
         }
-        gathered.items.push(Item {
+        gathered.items.push(Batched {
             topic,
             headers,
             data: publish.payload,
@@ -247,7 +247,7 @@ impl Publisher {
         alias: u16,
         topic: &'a [u8],
         gathered: &mut Gathered<'a>,
-    ) -> Result<Part<'a>, Stop> {
+    ) -> Result<Part<'a>, NotBatched> {
         if !(1..=MAX_ALIASES).contains(&alias) {
             let reason = format!("a topic alias is from 1 to {MAX_ALIASES}");
             return Err(Fault::new(code::BAD_ALIAS, reason).into());
@@ -262,7 +262,7 @@ impl Publisher {
         if known != Some(topic) {
             // The packets before it may be offered again, and need the alias as it was.
             if !gathered.items.is_empty() {
-                return Err(Stop::Later);
+                return Err(NotBatched::Later);
             }
             self.aliases.swap_remove(&alias);
             check_topic(topic)?;
@@ -276,11 +276,11 @@ impl Publisher {
         id: u16,
         in_batch: &mut Set<u16>,
         common: &Common,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), NotBatched> {
         if self.receipts.is_unsettled(id) || !in_batch.insert(id) {
-            Err(Stop::Later)
+            Err(NotBatched::Later)
         } else if common.session.has_received(id) {
-            Err(Stop::Answer(Outcome::Code(code::SUCCESS)))
+            Err(NotBatched::Answer(Outcome::Code(code::SUCCESS)))
         } else if common.dialect.is_v5
             && self.receipts.unfinished() + in_batch.len() > RECEIVE_MAXIMUM.into()
         {
@@ -327,7 +327,7 @@ impl Publisher {
         published.count
     }
 
-    fn add_receipts(&mut self, items: &[Item], published: &Published, common: &mut Common) {
+    fn add_receipts(&mut self, items: &[Batched], published: &Published, common: &mut Common) {
         let mut refused = published.refused.iter().peekable();
         let mut deferred = published.deferred.iter().peekable();
         let mut fatal = None;
@@ -358,7 +358,7 @@ impl Publisher {
 }
 
 /// What MQTT asks of a topic name. The core has rules of its own.
-fn check_topic(topic: &[u8]) -> Result<(), Stop> {
+fn check_topic(topic: &[u8]) -> Result<(), NotBatched> {
     let fault = match as_text(topic) {
         None => Fault::malformed("a topic name is not UTF-8, or has a control character"),
         Some("") => Fault::protocol("a PUBLISH has no topic name"),
@@ -371,7 +371,7 @@ fn check_topic(topic: &[u8]) -> Result<(), Stop> {
 /// Stores the retained messages of a batch, but for those that the core is going to refuse.
 fn retain(gathered: &Gathered, common: &Common) -> Pending<()> {
     let retained = gathered.items.iter().filter(|item| item.retain);
-    let letters = retained.filter_map(|item| {
+    let publications = retained.filter_map(|item| {
         Some(Publication {
             topic: TopicId::plain(gathered.get(&item.topic)).ok()?,
             headers: Bytes::copy_from_slice(gathered.get(&item.headers)),
@@ -387,5 +387,5 @@ fn retain(gathered: &Gathered, common: &Common) -> Pending<()> {
     common
         .mqtt
         .sessions
-        .retain(letters.filter(may_write).collect())
+        .retain(publications.filter(may_write).collect())
 }

@@ -17,7 +17,7 @@ const REMEMBERED: usize = 4096;
 
 /// What a persistent session's QoS 2 message carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Identity {
+pub struct MessageIdentity {
     /// Of the session, the packet id and the payload.
     pub digest: u64,
     pub serial: Serial,
@@ -30,7 +30,7 @@ pub fn digest(session: u64, packet_id: u16, payload: &[u8]) -> u64 {
     SipHasher13::new_with_keys(session, packet_id.into()).hash(payload)
 }
 
-impl Identity {
+impl MessageIdentity {
     /// Reads what [`fmt::Display`] writes.
     pub fn parse(text: &str) -> Option<Self> {
         let mut numbers = text.split('.').map(|it| u64::from_str_radix(it, 16).ok());
@@ -57,7 +57,7 @@ impl Identity {
     }
 }
 
-impl fmt::Display for Identity {
+impl fmt::Display for MessageIdentity {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{:x}", self.digest)?;
         let mut serials = [self.serial].into_iter().chain(self.answered);
@@ -71,24 +71,24 @@ pub struct Seen(Option<Box<Generations>>);
 
 #[derive(Default)]
 struct Generations {
-    young: HashMap<u64, Identity>,
-    old: HashMap<u64, Identity>,
+    young: HashMap<u64, MessageIdentity>,
+    old: HashMap<u64, MessageIdentity>,
 }
 
 impl Seen {
-    fn get(&self, key: u64) -> Option<&Identity> {
+    fn get(&self, key: u64) -> Option<&MessageIdentity> {
         let all = self.0.as_ref()?;
         all.young.get(&key).or_else(|| all.old.get(&key))
     }
 
     /// The first copy may also come second, from a broker that was only slow.
-    pub fn has(&self, topic: &str, identity: &Identity) -> bool {
+    pub fn has(&self, topic: &str, identity: &MessageIdentity) -> bool {
         let had = self.get(identity.key(topic));
         had.is_some_and(|had| identity.is_resend_of(had) || had.is_resend_of(identity))
     }
 
     /// Also for a copy that was dropped, since the next resend is compared with that.
-    pub fn note(&mut self, topic: &str, identity: Identity) {
+    pub fn note(&mut self, topic: &str, identity: MessageIdentity) {
         let key = identity.key(topic);
         if self.get(key).is_some_and(|it| it.serial > identity.serial) {
             return;
@@ -105,9 +105,9 @@ impl Seen {
 mod tests {
     use super::*;
 
-    fn copy(serial: (u64, u64), answered: Option<(u64, u64)>) -> Identity {
+    fn copy(serial: (u64, u64), answered: Option<(u64, u64)>) -> MessageIdentity {
         let at = |(connection, number)| Serial { connection, number };
-        Identity {
+        MessageIdentity {
             digest: 7,
             serial: at(serial),
             answered: answered.map(at),

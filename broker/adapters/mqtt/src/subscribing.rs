@@ -9,7 +9,7 @@ use trefoil_adapter::stored::Pending;
 
 use super::common::Common;
 use super::fault::{Fault, code};
-use super::filter::Filter;
+use super::filter::MqttFilter;
 use super::requests::RetainHandling;
 use super::state::Subscription;
 use super::subscriptions::Subscribed;
@@ -209,7 +209,7 @@ impl FilterChange {
 fn resolve(asked: Subscription, common: &Common) -> Result<Arc<Subscribed>, Refusal> {
     let (stored, principal) = (&common.mqtt.backend.stored, common.session.principal());
     Ok(Arc::new(Subscribed {
-        filter: Filter::parse_for(stored, principal, &asked.filter)?,
+        filter: MqttFilter::parse_for(stored, principal, &asked.filter)?,
         is_live: !common.session.is_queued(&asked),
         asked,
     }))

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use trefoil_adapter::model::{Command, Map, Patterns, Selection, SubscribeOptions};
 
-use super::filter::Filter;
+use super::filter::MqttFilter;
 use super::state::Subscription;
 
 pub struct Subscribed {
     pub asked: Subscription,
-    pub filter: Filter,
+    pub filter: MqttFilter,
     /// Whether the core delivers it, and not the session's queue.
     pub is_live: bool,
 }

@@ -15,8 +15,8 @@ use trefoil_proto::bus::{self, ErrorCode};
 use trefoil_proto::frame::{self, FRAME_SLACK_BYTES, PREFIX_BYTES, TooLarge};
 
 use super::handshake::Accepted;
-use super::roster::Roster;
-use super::serving::{Server, Step};
+use super::roster::BrokerNews;
+use super::serving::{RequestHandler, Step};
 use super::stored::StoredRequests;
 use super::{Native, Stream, WINDOW_BYTES, responses};
 
@@ -24,7 +24,7 @@ use super::{Native, Stream, WINDOW_BYTES, responses};
 const MAX_OWED_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Input {
+enum InputState {
     Open,
     /// Nothing more will come, and what has come is being served.
     Ended,
@@ -39,10 +39,10 @@ pub struct Connection<'a> {
     reader: Reader,
     writer: Writer,
     liveness: Liveness,
-    roster: Option<Roster>,
+    roster: Option<BrokerNews>,
     /// Set once the client has used a stored topic.
     stored: Option<Box<StoredRequests>>,
-    input: Input,
+    input: InputState,
     /// Whether the next request has to wait.
     is_waiting: bool,
     /// Whether the last turn ended before it had served all that was read.
@@ -71,7 +71,7 @@ impl<'a> Connection<'a> {
             writer,
             liveness: Liveness::new(accepted.timeout, hub.uptime()),
             stored: None,
-            input: Input::Open,
+            input: InputState::Open,
             is_waiting: false,
             is_behind: false,
             has_load: false,
@@ -106,7 +106,7 @@ impl<'a> Connection<'a> {
         self.account_input(cx);
         // A stream that was not polled wakes nobody.
         is_busy |= self.is_behind || (!was_reading && self.is_reading());
-        if self.input == Input::Ended && !is_busy && !self.is_waiting {
+        if self.input == InputState::Ended && !is_busy && !self.is_waiting {
             self.hang_up();
         }
         match self.write(cx, stream, now) {
@@ -123,10 +123,10 @@ impl<'a> Connection<'a> {
             debug!("closing a connection: {why}");
             return Poll::Ready(None);
         }
-        if self.input != Input::Open {
+        if self.input != InputState::Open {
             self.liveness.start_ending(now);
         }
-        let is_unread = self.input == Input::Open && !self.is_reading();
+        let is_unread = self.input == InputState::Open && !self.is_reading();
         if let Some(due) = self.liveness.poll(cx, self.hub, !is_unread, now) {
             is_busy = true;
             match due {
@@ -154,7 +154,7 @@ impl<'a> Connection<'a> {
     }
 
     fn is_reading(&self) -> bool {
-        self.input == Input::Open
+        self.input == InputState::Open
             && !(self.has_unserved()
                 && (self.reader.held_bytes() >= WINDOW_BYTES || self.inbound.is_over_budget()))
     }
@@ -167,7 +167,7 @@ impl<'a> Connection<'a> {
     fn read(&mut self, cx: &mut Context, stream: &mut impl Stream, now: Duration) -> bool {
         match self.reader.poll_read(cx, stream) {
             Poll::Pending => return false,
-            Poll::Ready(Ok(0) | Err(_)) => self.input = Input::Ended,
+            Poll::Ready(Ok(0) | Err(_)) => self.input = InputState::Ended,
             Poll::Ready(Ok(_)) => self.liveness.heard_at = now,
         }
         true
@@ -175,7 +175,7 @@ impl<'a> Connection<'a> {
 
     /// Serves what has been read, and answers whether some of it is left for the next turn.
     fn serve(&mut self) -> bool {
-        let (hub, patient) = (self.hub, self.input == Input::Open && !self.is_broken);
+        let (hub, patient) = (self.hub, self.input == InputState::Open && !self.is_broken);
         if self.is_waiting && patient && self.client.is_held() {
             return false;
         }
@@ -184,7 +184,7 @@ impl<'a> Connection<'a> {
             let step = match self.reader.frames(measure(hub)) {
                 Ok(frames) if frames.is_empty() => return false,
                 Ok(_) if self.writer.tail().len() > MAX_OWED_BYTES => Step::Waiting(0),
-                Ok(frames) => Server {
+                Ok(frames) => RequestHandler {
                     hub,
                     client: &self.client,
                     patient,
@@ -228,7 +228,7 @@ impl<'a> Connection<'a> {
                 });
         }
         let has_progressed = session.poll(cx, out, MAX_OWED_BYTES);
-        if self.input != Input::Open && !self.is_behind {
+        if self.input != InputState::Open && !self.is_behind {
             session.dismiss_consumers();
         }
         self.is_waiting && (has_progressed || self.reader.held_bytes() < held)
@@ -249,8 +249,8 @@ impl<'a> Connection<'a> {
     fn stop_reading(&mut self) {
         (self.reader, self.is_waiting) = (Reader::default(), false);
         self.inbound.release();
-        if self.input == Input::Open {
-            self.input = Input::Ended;
+        if self.input == InputState::Open {
+            self.input = InputState::Ended;
         }
     }
 
@@ -260,7 +260,7 @@ impl<'a> Connection<'a> {
             return;
         }
         if self.client.hang_up_if_idle() {
-            self.input = Input::HungUp;
+            self.input = InputState::HungUp;
         }
     }
 

@@ -14,7 +14,7 @@ use trefoil_proto::bus::{self, ErrorCode, request, response};
 use trefoil_proto::{PROTO_VERSION, frame};
 
 use super::responses;
-use super::roster::Roster;
+use super::roster::BrokerNews;
 use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
 
 /// What this broker offers beyond the first version of the protocol.
@@ -36,7 +36,7 @@ pub struct Accepted {
     pub timeout: Option<Duration>,
     pub shakehand: Bytes,
     /// For a client that means to reconnect.
-    pub roster: Option<Roster>,
+    pub roster: Option<BrokerNews>,
 }
 
 /// Reads the handshake and connects the client. An error holds the last words for it, if any.
@@ -90,7 +90,7 @@ pub async fn accept(
         encoding: native.encoding,
         lossy: arrival.lossy,
     };
-    let roster = Roster::new(native, arrival);
+    let roster = BrokerNews::new(native, arrival);
     let client = Client::connect_as(hub, new).await;
     let client = client.map_err(|refusal| refuse(responses::error_of(&refusal)))?;
     client.introduce("native", arrival.remote);

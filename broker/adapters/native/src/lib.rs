@@ -27,7 +27,7 @@ use trefoil_proto::bus::{self, ErrorCode, response::Payload};
 pub struct Native {
     hub: Arc<Hub>,
     encoding: EncodingId,
-    services: Arc<stored::Services>,
+    services: Arc<stored::StoredServices>,
 }
 
 impl Adapter for Native {
@@ -50,7 +50,7 @@ impl Native {
             ..
         } = backend;
         Arc::new(Self {
-            services: stored::Services::new(hub.clone(), stored.clone(), groups.clone()),
+            services: stored::StoredServices::new(hub.clone(), stored.clone(), groups.clone()),
             encoding: hub.add_encoding(NativeEncoding::default()),
             hub: hub.clone(),
         })

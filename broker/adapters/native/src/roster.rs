@@ -9,13 +9,13 @@ use trefoil_proto::bus::{self, response::Payload};
 use super::{Arrival, Native, responses};
 
 /// Keeps one client's list of brokers up to date.
-pub struct Roster {
+pub struct BrokerNews {
     arrival: Arrival,
     /// The hub's `peer_changes` when the client was last told.
     told_at: usize,
 }
 
-impl Roster {
+impl BrokerNews {
     pub fn new(native: &Native, arrival: Arrival) -> Self {
         let told_at = native.hub.peer_changes.load(Relaxed);
         Self { arrival, told_at }

@@ -12,7 +12,7 @@ use trefoil_proto::bus::{self, request, response};
 use trefoil_proto::data::Publish;
 use trefoil_proto::frame::{PREFIX_BYTES, bodies};
 
-use super::stored::{Services, StoredRequests};
+use super::stored::{StoredRequests, StoredServices};
 use super::{bad_request, requests, responses};
 
 /// How far one step got.
@@ -25,18 +25,18 @@ pub enum Step {
     Unreadable(bus::Error),
 }
 
-pub struct Server<'a> {
+pub struct RequestHandler<'a> {
     pub hub: &'a Hub,
     pub client: &'a Client,
     /// Whether the client is still there to be held back.
     pub patient: bool,
-    pub services: &'a Arc<Services>,
+    pub services: &'a Arc<StoredServices>,
     pub stored: &'a mut Option<Box<StoredRequests>>,
     /// For the answers that do not come from the core.
     pub out: &'a mut BytesMut,
 }
 
-impl Server<'_> {
+impl RequestHandler<'_> {
     /// Serves the front of `frames`, which are whole.
     pub fn step(&mut self, frames: &Bytes) -> Step {
         self.publish(frames).unwrap_or_else(|| {

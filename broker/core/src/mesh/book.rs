@@ -19,7 +19,7 @@ const MAX_LEARNED: usize = 1024;
 
 /// How much the broker at an address needs a dial.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Need {
+pub enum DialNeed {
     None,
     Normal,
     Urgent,
@@ -113,16 +113,16 @@ impl Book {
     }
 
     /// The addresses to dial now.
-    pub fn due(&mut self, now: Duration, need: impl Fn(BrokerId) -> Need) -> Vec<Address> {
+    pub fn due(&mut self, now: Duration, need: impl Fn(BrokerId) -> DialNeed) -> Vec<Address> {
         let mut due = Vec::new();
         self.0.retain(|address, entry| {
-            let longest = match entry.broker.map_or(Need::Normal, &need) {
-                Need::None => {
+            let longest = match entry.broker.map_or(DialNeed::Normal, &need) {
+                DialNeed::None => {
                     (entry.alive_at, entry.interval, entry.backoff) = (now, Duration::ZERO, None);
                     return true;
                 }
-                Need::Normal => MAX_INTERVAL,
-                Need::Urgent => URGENT_INTERVAL,
+                DialNeed::Normal => MAX_INTERVAL,
+                DialNeed::Urgent => URGENT_INTERVAL,
             };
             if entry
                 .dialled_at

@@ -8,9 +8,11 @@ use std::time::Duration;
 use tracing::{debug, info, warn};
 use trefoil_proto::address::Address;
 
-use super::book::Need;
+use super::book::DialNeed;
 use super::frames::{Brokers, Control, Hello, Open};
-use super::{Failure, Lane, Link, LinkId, Mesh, MeshEvent, MeshOutput, Peer, PeerSession, Target};
+use super::{
+    Failure, Lane, LinkId, LinkState, Mesh, MeshEvent, MeshOutput, Peer, PeerSession, Target,
+};
 use crate::model::{BrokerId, Patterns};
 
 impl Mesh {
@@ -21,13 +23,13 @@ impl Mesh {
         }
         let (me, peers, links, awake) = (&self.me, &self.peers, &self.links, &self.awake);
         let need = |id| match peers.get(&id) {
-            _ if id == *me => Need::None,
-            None => Need::Normal,
+            _ if id == *me => DialNeed::None,
+            None => DialNeed::Normal,
             Some(peer) => match peer.link.and_then(|link| links.get(link)) {
-                Some(link) if link.is_stale(peer.session.as_ref(), *awake) => Need::Urgent,
-                Some(link) if link.via.is_some() => Need::Normal,
-                Some(_) => Need::None,
-                None => Need::Urgent,
+                Some(link) if link.is_stale(peer.session.as_ref(), *awake) => DialNeed::Urgent,
+                Some(link) if link.via.is_some() => DialNeed::Normal,
+                Some(_) => DialNeed::None,
+                None => DialNeed::Urgent,
             },
         };
         let direct = self.book.due(*awake, need).into_iter().map(Target::Address);
@@ -169,7 +171,7 @@ impl Mesh {
         dialler: BrokerId,
         serial: u64,
     ) -> LinkId {
-        self.links.insert(Link {
+        self.links.insert(LinkState {
             peer: hello.id,
             address: hello.address,
             via,
@@ -234,7 +236,7 @@ impl Mesh {
     }
 
     /// Whether a link that the peer has dialled and opened takes the place of the one we have.
-    fn prefers(&self, new: &Link, open: &Open) -> bool {
+    fn prefers(&self, new: &LinkState, open: &Open) -> bool {
         let Some((peer, old)) = self
             .peers
             .get(&new.peer)

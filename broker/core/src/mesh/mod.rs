@@ -24,7 +24,7 @@ use detours::Detours;
 use frames::{Brokers, Neighbour};
 pub use parting::Parting;
 pub use peer::LinkId;
-use peer::{Link, Peer};
+use peer::{LinkState, Peer};
 use session::PeerSession;
 use slotmap::SlotMap;
 pub use traffic::Closed;
@@ -83,7 +83,7 @@ pub struct Mesh {
     clock: Clock,
     book: Book,
     peers: BTreeMap<BrokerId, Peer>,
-    links: SlotMap<LinkId, Link>,
+    links: SlotMap<LinkId, LinkState>,
     detours: Detours,
     /// What the peers were last told of our links.
     announced: Vec<Neighbour>,
@@ -233,13 +233,13 @@ impl Mesh {
     }
 
     /// The link to a peer, if it is open and in no doubt.
-    fn sound_link(&self, peer: &Peer) -> Option<&Link> {
+    fn sound_link(&self, peer: &Peer) -> Option<&LinkState> {
         let link = self.links.get(peer.link?)?;
         (link.is_open && !link.is_stale(peer.session.as_ref(), self.awake)).then_some(link)
     }
 
     /// The sound links to peers that are staying.
-    fn lasting_links(&self) -> impl Iterator<Item = &Link> {
+    fn lasting_links(&self) -> impl Iterator<Item = &LinkState> {
         let peers = self.peers.values().filter(|peer| {
             !peer.is_displaced && peer.session.as_ref().is_some_and(|it| !it.leaving)
         });
@@ -247,7 +247,7 @@ impl Mesh {
     }
 
     fn neighbours(&self) -> Vec<Neighbour> {
-        let neighbour = |link: &Link| Neighbour {
+        let neighbour = |link: &LinkState| Neighbour {
             id: link.peer,
             address: link.address.clone(),
             via: link.via,

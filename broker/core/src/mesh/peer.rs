@@ -20,7 +20,7 @@ slotmap::new_key_type! {
 }
 
 #[derive(Debug)]
-pub struct Link {
+pub struct LinkState {
     pub peer: BrokerId,
     pub address: Address,
     /// The broker that it passes through, if it is a detour.
@@ -39,7 +39,7 @@ pub struct Link {
     pub neighbours: Option<Vec<Neighbour>>,
 }
 
-impl Link {
+impl LinkState {
     /// The link's name, which is the same at both ends.
     pub fn token(&self) -> u64 {
         self.dialler.0.wrapping_add(self.serial)

@@ -53,7 +53,7 @@ pub struct Activity {
 }
 
 #[derive(Debug)]
-pub(super) struct Client {
+pub(super) struct ClientState {
     pub principal: Principal,
     contact: Contact,
     since: Duration,
@@ -71,7 +71,7 @@ pub(super) struct Client {
 
 #[derive(Debug, Default)]
 pub struct Clients {
-    pub(super) all: SecondaryMap<ClientId, Client>,
+    pub(super) all: SecondaryMap<ClientId, ClientState>,
     pub(super) by_instance: Map<Vec<u8>, ClientId>,
 }
 
@@ -88,7 +88,7 @@ impl Clients {
         }
         // An adapter introduces its own.
         let (protocol, address) = ("internal", None);
-        let client = Client {
+        let client = ClientState {
             principal: new.principal,
             contact: Contact { protocol, address },
             since: now,

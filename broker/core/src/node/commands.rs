@@ -135,7 +135,7 @@ fn start(
 }
 
 #[derive(Debug)]
-struct Pending {
+struct AwaitingPeers {
     /// Of our table.
     version: u64,
     deadline: Duration,
@@ -144,11 +144,11 @@ struct Pending {
 
 /// Those that wait for the peers, by version.
 #[derive(Debug, Default)]
-pub struct Commands(VecDeque<Pending>);
+pub struct PendingCommands(VecDeque<AwaitingPeers>);
 
-impl Commands {
+impl PendingCommands {
     pub fn push(&mut self, ticket: Ticket, version: u64, now: Duration) {
-        self.0.push_back(Pending {
+        self.0.push_back(AwaitingPeers {
             version,
             deadline: now + PATIENCE,
             ticket,
@@ -174,7 +174,7 @@ impl Commands {
         &mut self,
         state: &mut NodeState,
         outages: &Outages,
-        mut pending: Pending,
+        mut pending: AwaitingPeers,
         confirmed: bool,
     ) {
         let (client, version) = (pending.ticket.client, state.mesh.version());

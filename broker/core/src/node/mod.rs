@@ -30,7 +30,7 @@ use std::mem::take;
 use std::time::Duration;
 
 pub use clients::{Activity, Clients, Contact, Identity, NewClient};
-use commands::Commands;
+use commands::PendingCommands;
 pub use commands::Ticket;
 pub use definitions::Definitions;
 use departures::Departures;
@@ -38,7 +38,7 @@ use losses::Losses;
 use metrics::{Fans, Figures, Metrics};
 use outages::Outages;
 pub use output::{Event, Output, Stage};
-pub use requests::Terms;
+pub use requests::PublishContext;
 use state::NodeState;
 use status::Status;
 pub use suspects::Suspects;
@@ -59,7 +59,7 @@ const STAGE_LIMIT: Duration = Duration::from_secs(4);
 
 pub struct Node {
     state: NodeState,
-    commands: Commands,
+    commands: PendingCommands,
     departures: Departures,
     outages: Outages,
     losses: Losses,
@@ -72,7 +72,7 @@ impl Node {
     pub fn new(me: BrokerId, limits: Limits, now: Now) -> Self {
         Self {
             state: NodeState::new(me, limits, now),
-            commands: Commands::default(),
+            commands: PendingCommands::default(),
             departures: Departures::default(),
             outages: Outages::default(),
             losses: Losses::default(),

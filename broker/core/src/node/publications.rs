@@ -7,7 +7,7 @@ use crate::model::{
 };
 
 #[derive(Debug)]
-pub struct Publication {
+pub struct DeclaredTopic {
     pub incarnation: Incarnation,
     /// Whether the client has been told that it has the topic.
     pub confirmed: bool,
@@ -17,7 +17,7 @@ pub struct Publication {
 
 #[derive(Debug, Default)]
 pub struct Publications {
-    by_client: BTreeMap<(ClientId, TopicId), Publication>,
+    by_client: BTreeMap<(ClientId, TopicId), DeclaredTopic>,
     by_topic: Map<TopicId, Vec<ClientId>>,
     watched: Set<TopicId>,
     /// Watched topics whose counts may have changed.
@@ -25,11 +25,11 @@ pub struct Publications {
 }
 
 impl Publications {
-    pub fn get(&self, client: ClientId, id: &TopicId) -> Option<&Publication> {
+    pub fn get(&self, client: ClientId, id: &TopicId) -> Option<&DeclaredTopic> {
         self.by_client.get(&(client, id.clone()))
     }
 
-    pub fn get_mut(&mut self, client: ClientId, id: &TopicId) -> Option<&mut Publication> {
+    pub fn get_mut(&mut self, client: ClientId, id: &TopicId) -> Option<&mut DeclaredTopic> {
         self.by_client.get_mut(&(client, id.clone()))
     }
 
@@ -44,7 +44,7 @@ impl Publications {
     }
 
     pub fn insert(&mut self, client: ClientId, id: &TopicId, incarnation: Incarnation) {
-        let publication = Publication {
+        let publication = DeclaredTopic {
             incarnation,
             confirmed: false,
             told: None,
@@ -53,7 +53,7 @@ impl Publications {
         insert_sorted(self.by_topic.entry(id.clone()).or_default(), client);
     }
 
-    pub fn remove(&mut self, client: ClientId, id: &TopicId) -> Option<Publication> {
+    pub fn remove(&mut self, client: ClientId, id: &TopicId) -> Option<DeclaredTopic> {
         let publication = self.by_client.remove(&(client, id.clone()))?;
         let publishers = self.by_topic.get_mut(id)?;
         remove_sorted(publishers, &client);

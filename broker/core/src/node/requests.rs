@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use trefoil_log::Records;
 
-use super::clients::{Activity, Client, NewClient};
+use super::clients::{Activity, ClientState, NewClient};
 use super::commands::Ticket;
 use super::{Node, losses};
 use crate::model::{
     Batch, ClientId, Command, Ending, Incarnation, Now, Origin, Principal, Refusal, StoredTopic,
     TopicId,
 };
-use crate::router::{Context, Published, Publisher, Route, Spans, Storage};
+use crate::router::{Published, Publisher, Route, RouteContext, Spans, Storage};
 
 const MAX_NAME_BYTES: usize = 255;
 /// How many of one client's commands may wait for the peers together.
 const MAX_PENDING: u32 = 4096;
 
 /// On which terms a client's messages are routed.
-pub struct Terms<'a> {
+pub struct PublishContext<'a> {
     pub client: ClientId,
     pub origin: &'a Origin,
     /// Whether to wait for full sinks, peers and logs. A client that has gone cannot.
@@ -89,7 +89,7 @@ impl Node {
     }
 
     /// The client, if it can be served now.
-    fn attentive(&self, id: ClientId) -> Option<&Client> {
+    fn attentive(&self, id: ClientId) -> Option<&ClientState> {
         let is_served = self.sinks().is_open(id) && !self.sinks().owes_reading(id);
         let client = self.clients().all.get(id);
         client.filter(|it| is_served && it.replaces.is_none() && !self.stage().is_stopping())
@@ -136,7 +136,7 @@ impl Node {
     #[inline]
     pub fn route(
         &mut self,
-        terms: Terms,
+        terms: PublishContext,
         batch: &Batch,
         published: &mut Published,
         now: Duration,
@@ -163,7 +163,7 @@ impl Node {
             storage: terms.storage,
             authorize,
         };
-        let context = Context::here(catalogue, terms.origin, state.mesh.version(), now);
+        let context = RouteContext::here(catalogue, terms.origin, state.mesh.version(), now);
         let goes_on = (state.router).publish(publisher, context, batch, published, &mut state.mesh);
         if let Some(reports) = published.reports.take() {
             losses::report_relayed(state, client, &batch.messages[reports]);

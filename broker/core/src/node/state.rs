@@ -15,7 +15,7 @@ use crate::model::{
     Batch, BrokerId, ClientId, Ending, Incarnation, Interest, Map, NoticeKind, Now, Origin,
     TopicId, TopicInfo,
 };
-use crate::router::{Context, Phase, Router, Source, Subscription, SubscriptionId};
+use crate::router::{Phase, RouteContext, Router, Source, Subscription, SubscriptionId};
 
 pub struct NodeState {
     pub me: BrokerId,
@@ -74,9 +74,9 @@ impl NodeState {
         peer: Option<BrokerId>,
         origin: &'a Origin,
         now: Duration,
-    ) -> (&'a mut Router, Context<'a>, &'a mut Mesh) {
+    ) -> (&'a mut Router, RouteContext<'a>, &'a mut Mesh) {
         let applied = peer.map_or(self.mesh.version(), |peer| self.mesh.applied_by(peer));
-        let context = Context {
+        let context = RouteContext {
             catalogue: &self.catalogue,
             origin,
             source: Source { peer, applied },

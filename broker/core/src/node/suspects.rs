@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::catalogue::Catalogue;
 use crate::model::{Filter, Patterns, TopicId};
-use crate::router::Written;
+use crate::router::LastWrites;
 
 /// Each comes with the latest time that a message can have.
 #[derive(Debug, Default)]
@@ -35,7 +35,7 @@ impl Suspects {
                 None => &mut suspects.live,
             };
             match id.as_str() {
-                Written::ANY => suspects.any = Some(at),
+                LastWrites::ANY => suspects.any = Some(at),
                 text => topics.edit(text, |list| list.push((id.clone(), at))),
             }
         }

@@ -89,11 +89,11 @@ impl Bound {
 }
 
 /// Messages of one run: its index, and their positions in the batch.
-pub type Span = (usize, Range<usize>);
+pub type RunPart = (usize, Range<usize>);
 
 /// What each stored topic gets of a batch, in the publisher's order.
 #[derive(Debug, Default)]
-pub struct Spans(Map<TopicId, (StoredTopic, Vec<Span>)>);
+pub struct Spans(Map<TopicId, (StoredTopic, Vec<RunPart>)>);
 
 impl Spans {
     #[inline]
@@ -101,7 +101,7 @@ impl Spans {
         self.0.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&StoredTopic, &[Span])> {
+    pub fn iter(&self) -> impl Iterator<Item = (&StoredTopic, &[RunPart])> {
         self.0.values().map(|(topic, spans)| (topic, &spans[..]))
     }
 

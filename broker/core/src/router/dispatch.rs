@@ -8,7 +8,7 @@ use bytes::{Bytes, BytesMut};
 
 use super::arena::{Arena, SHARE_BYTES, Share};
 use super::records;
-use super::route::{GroupMember, Links, Receiver, Route, Target};
+use super::route::{GroupMember, Links, LocalTarget, NextHop, Route};
 use super::sink::Pace;
 use super::sinks::Sinks;
 use super::subscriptions::Subscriptions;
@@ -27,14 +27,14 @@ pub struct Source {
 
 /// What a batch is routed with.
 #[derive(Clone, Copy)]
-pub struct Context<'a> {
+pub struct RouteContext<'a> {
     pub catalogue: &'a Catalogue,
     pub origin: &'a Origin,
     pub source: Source,
     pub now: Duration,
 }
 
-impl<'a> Context<'a> {
+impl<'a> RouteContext<'a> {
     /// For a batch that is published here, while our table has the version `applied`.
     pub fn here(catalogue: &'a Catalogue, origin: &'a Origin, applied: u64, now: Duration) -> Self {
         Self {
@@ -53,7 +53,7 @@ pub(super) struct Dispatch<'a> {
     workspace: &'a mut Workspace,
     pub sinks: &'a mut Sinks,
     subscriptions: &'a Subscriptions,
-    context: Context<'a>,
+    context: RouteContext<'a>,
     batch: &'a Batch<'a>,
     /// Of a batch that is published here.
     acked: Acked,
@@ -77,7 +77,7 @@ impl<'a> Dispatch<'a> {
         workspace: &'a mut Workspace,
         sinks: &'a mut Sinks,
         subscriptions: &'a Subscriptions,
-        context: Context<'a>,
+        context: RouteContext<'a>,
         batch: &'a Batch<'a>,
     ) -> Self {
         Self {
@@ -175,12 +175,12 @@ impl<'a> Dispatch<'a> {
         let is_chosen = |group: &Group| records::groups(groups).any(|it| it == group.as_bytes());
         let all = audiences.clone().flat_map(|audience| &audience.members);
         members.extend(all.filter(|member| match member.place {
-            Receiver::Here(target) => {
+            NextHop::Here(target) => {
                 (target.since..target.until).contains(&applied)
                     && self.sinks.is_open(target.sink)
                     && (from.is_none() || is_chosen(&member.group))
             }
-            Receiver::Peer(_) => from.is_none(),
+            NextHop::Peer(_) => from.is_none(),
         }));
         members.sort_by(|a, b| a.group.cmp(&b.group));
         let mut chosen = Vec::new();
@@ -188,10 +188,10 @@ impl<'a> Dispatch<'a> {
         for group in members.chunk_by(|a, b| a.group == b.group) {
             served += 1;
             match self.workspace.turns.pick(group) {
-                Some(Receiver::Here(target)) => {
+                Some(NextHop::Here(target)) => {
                     taken |= self.offer_to_member(&target, group[0], unit)
                 }
-                Some(Receiver::Peer(peer)) => chosen.push((peer, Some(&group[0].group))),
+                Some(NextHop::Peer(peer)) => chosen.push((peer, Some(&group[0].group))),
                 None => {}
             }
         }
@@ -227,7 +227,7 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    fn offer_to_member(&mut self, target: &Target, member: &GroupMember, unit: Unit) -> bool {
+    fn offer_to_member(&mut self, target: &LocalTarget, member: &GroupMember, unit: Unit) -> bool {
         let encoding = self.sinks.all[target.sink].encoding;
         if !self.workspace.formats[encoding.0].encoding.names_groups() {
             return self.offer(target, unit);
@@ -241,7 +241,7 @@ impl<'a> Dispatch<'a> {
 
     /// Gives the unit to a subscription's sink, or counts it as missed there.
     #[inline]
-    fn offer(&mut self, target: &Target, unit: Unit) -> bool {
+    fn offer(&mut self, target: &LocalTarget, unit: Unit) -> bool {
         let budget = self.sinks.budget;
         let Some(sink) = self.sinks.all.get_mut(target.sink) else {
             return false;
@@ -334,7 +334,7 @@ impl<'a> Dispatch<'a> {
 
     /// Makes the publishers of a sink that is over its budget wait.
     #[cold]
-    fn fill(&mut self, target: &Target) {
+    fn fill(&mut self, target: &LocalTarget) {
         let sink = &self.sinks.all[target.sink];
         if !sink.is_full() {
             let (since, written) = (self.context.now, sink.outbox.written());
@@ -348,7 +348,7 @@ impl<'a> Dispatch<'a> {
     }
 
     #[cold]
-    fn skip(&mut self, target: &Target, unit: Unit, backlog: usize) {
+    fn skip(&mut self, target: &LocalTarget, unit: Unit, backlog: usize) {
         let (id, count) = (&unit.route.id, unit.messages.len() as u64);
         self.workspace.counters.drops += count;
         let sink = &mut self.sinks.all[target.sink];

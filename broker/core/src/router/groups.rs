@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::route::{GroupMember, Receiver};
+use super::route::{GroupMember, NextHop};
 
 const MAX_KEPT: usize = 1 << 16;
 
@@ -17,7 +17,7 @@ pub struct Turns {
 
 impl Turns {
     /// Picks among the members of one group, in turn and by weight.
-    pub fn pick(&mut self, members: &[&GroupMember]) -> Option<Receiver> {
+    pub fn pick(&mut self, members: &[&GroupMember]) -> Option<NextHop> {
         let total: u64 = members.iter().map(|member| u64::from(member.weight)).sum();
         let set = members
             .iter()

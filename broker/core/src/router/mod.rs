@@ -22,9 +22,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use arena::{Arena, SHARE_BYTES};
-pub use bound::{Span, Spans};
+pub use bound::{RunPart, Spans};
 use dispatch::Dispatch;
-pub use dispatch::{Context, Source};
+pub use dispatch::{RouteContext, Source};
 pub use encoding::Encoding;
 pub use outbox::Output;
 pub use publishing::{Promise, Published, Publisher, Storage};
@@ -37,7 +37,7 @@ pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
 use trefoil_log::Records;
 pub use workspace::Counters;
 use workspace::{Format, Workspace};
-pub use written::Written;
+pub use written::LastWrites;
 
 use crate::Limits;
 use crate::catalogue::{Catalogue, Change};
@@ -128,7 +128,7 @@ impl Router {
     }
 
     /// The topics of the messages published here that are never acknowledged, or else of the others.
-    pub fn written(&mut self, acked: Acked) -> &mut Written {
+    pub fn written(&mut self, acked: Acked) -> &mut LastWrites {
         &mut self.workspace.written[usize::from(acked > Acked::Never)]
     }
 
@@ -200,7 +200,7 @@ impl Router {
     /// memory topics whose home is here also go to `store`.
     pub fn deliver(
         &mut self,
-        context: Context,
+        context: RouteContext,
         batch: &Batch,
         links: &mut impl Links,
         mut store: impl FnMut(&StoredTopic, &[Message]),
@@ -233,7 +233,13 @@ impl Router {
     }
 
     /// Passes stored messages to the subscriptions of `route`.
-    pub fn feed(&mut self, context: Context, route: &Route, batch: &Batch, links: &mut impl Links) {
+    pub fn feed(
+        &mut self,
+        context: RouteContext,
+        route: &Route,
+        batch: &Batch,
+        links: &mut impl Links,
+    ) {
         let all = &self.subscriptions;
         let mut dispatch = Dispatch::new(&mut self.workspace, &mut self.sinks, all, context, batch);
         for (run, messages) in batch.runs() {
@@ -245,7 +251,7 @@ impl Router {
     /// Passes messages for a memory topic to its home, if that is a peer, and to its live readers.
     pub fn relay(
         &mut self,
-        context: Context,
+        context: RouteContext,
         topic: &StoredTopic,
         records: &Records,
         links: &mut impl Links,

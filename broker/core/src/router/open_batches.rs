@@ -11,7 +11,7 @@ slotmap::new_key_type! {
 }
 
 #[derive(Debug)]
-struct InFlight {
+struct OpenBatch {
     arrived: Duration,
     messages: u64,
     sinks: u32,
@@ -31,11 +31,11 @@ pub struct BatchPart {
 }
 
 /// What it costs to keep track of a part.
-const MARK_BYTES: usize = size_of::<BatchPart>() + size_of::<InFlight>();
+const MARK_BYTES: usize = size_of::<BatchPart>() + size_of::<OpenBatch>();
 
 #[derive(Debug, Default)]
 pub struct OpenBatches {
-    batches: SlotMap<BatchId, InFlight>,
+    batches: SlotMap<BatchId, OpenBatch>,
     /// Shared bytes count once, however many sinks wait for them.
     held_bytes: usize,
     /// Seconds from arrival to the last write, for each message.
@@ -49,7 +49,7 @@ impl OpenBatches {
 
     /// Starts a batch, of which at least one [`Self::mark`] must follow.
     pub fn open(&mut self, arrived: Duration, messages: u64, shared_bytes: usize) -> BatchId {
-        self.batches.insert(InFlight {
+        self.batches.insert(OpenBatch {
             arrived,
             messages,
             sinks: 0,

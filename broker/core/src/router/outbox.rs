@@ -23,7 +23,7 @@ pub enum Output {
 }
 
 #[derive(Debug)]
-struct Item {
+struct OutboxItem {
     output: Output,
     size: usize,
     ends_frame: bool,
@@ -31,7 +31,7 @@ struct Item {
 
 #[derive(Debug, Default)]
 pub struct Outbox {
-    queue: VecDeque<Item>,
+    queue: VecDeque<OutboxItem>,
     /// Copied deliveries, which come after the queue.
     tail: BytesMut,
     /// Bytes of deliveries since the start: put in, taken by the adapter, and written by it.
@@ -87,7 +87,7 @@ impl Outbox {
         for (piece, range) in arena.slices(&share.ranges) {
             let size = range.len();
             rest -= size;
-            self.queue.push_back(Item {
+            self.queue.push_back(OutboxItem {
                 output: Output::Deliveries(piece.slice(range)),
                 size,
                 ends_frame: rest == 0,
@@ -164,10 +164,10 @@ impl Outbox {
         };
     }
 
-    fn talk(&mut self, text_bytes: usize, output: Output) -> Item {
+    fn talk(&mut self, text_bytes: usize, output: Output) -> OutboxItem {
         let size = ITEM_BYTES + text_bytes;
         self.talk_bytes += size;
-        Item {
+        OutboxItem {
             output,
             size,
             ends_frame: true,
@@ -177,7 +177,7 @@ impl Outbox {
     fn seal_tail(&mut self) {
         if !self.tail.is_empty() {
             let bytes = std::mem::take(&mut self.tail).freeze();
-            self.queue.push_back(Item {
+            self.queue.push_back(OutboxItem {
                 size: bytes.len(),
                 output: Output::Deliveries(bytes),
                 ends_frame: true,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Router;
 use super::bound::{Pick, Spans};
-use super::dispatch::{Context, Dispatch};
+use super::dispatch::{Dispatch, RouteContext};
 use super::route::{Links, Route, Routes};
 use super::sinks::{Hold, Sinks};
 use crate::model::{Batch, ClientId, Incarnation, Loss, Message, Refusal, StoredTopic, TopicId};
@@ -74,7 +74,7 @@ impl Router {
     pub fn publish(
         &mut self,
         publisher: Publisher<impl Fn(&TopicId, bool) -> Result<Incarnation, Refusal>>,
-        context: Context,
+        context: RouteContext,
         batch: &Batch,
         published: &mut Published,
         links: &mut impl Links,
@@ -122,7 +122,7 @@ impl Router {
                         bound.pick(positions.start, messages, &mut picks);
                     }
                     let sinks = &mut *dispatch.sinks;
-                    let room = Room(sinks, links, storage);
+                    let room = Backpressure(sinks, links, storage);
                     if may_wait
                         && let Some(hold) = (room.hold_on(route, messages))
                             .or_else(|| room.hold_on_copies(route, &picks, batch, routes))
@@ -198,9 +198,9 @@ fn run_or_refuse(
 }
 
 /// All that can be full.
-struct Room<'a, L>(&'a Sinks, &'a L, Storage<'a>);
+struct Backpressure<'a, L>(&'a Sinks, &'a L, Storage<'a>);
 
-impl<L: Links> Room<'_, L> {
+impl<L: Links> Backpressure<'_, L> {
     /// What a publisher of these messages has to wait for, if anything.
     fn hold_on(&self, route: &Route, messages: &[Message]) -> Option<Hold> {
         let hold = route.hold(messages.iter().copied(), self.0, self.1);

@@ -30,7 +30,7 @@ pub trait Links {
 
 /// A subscription, as delivering needs it.
 #[derive(Debug, Clone, Copy)]
-pub struct Target {
+pub struct LocalTarget {
     pub sink: ClientId,
     pub subscription: SubscriptionId,
     pub lossy: bool,
@@ -46,15 +46,15 @@ pub struct Target {
 #[derive(Debug)]
 pub struct GroupMember {
     pub group: Group,
-    pub place: Receiver,
+    pub place: NextHop,
     pub weight: u32,
     /// The same in every route that has this member.
     pub fingerprint: u64,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub enum Receiver {
-    Here(Target),
+pub enum NextHop {
+    Here(LocalTarget),
     Peer(BrokerId),
 }
 
@@ -62,16 +62,16 @@ pub enum Receiver {
 #[derive(Debug, Default)]
 pub struct Audience {
     /// Lossy ones last, so that a sink with both kinds of subscription loses nothing.
-    pub targets: Vec<Target>,
+    pub targets: Vec<LocalTarget>,
     pub peers: Vec<BrokerId>,
     /// Sorted by group.
     pub members: Vec<GroupMember>,
 }
 
 impl Audience {
-    fn places(&self) -> impl Iterator<Item = Receiver> {
-        let here = self.targets.iter().copied().map(Receiver::Here);
-        let peers = self.peers.iter().copied().map(Receiver::Peer);
+    fn places(&self) -> impl Iterator<Item = NextHop> {
+        let here = self.targets.iter().copied().map(NextHop::Here);
+        let peers = self.peers.iter().copied().map(NextHop::Peer);
         (here.chain(peers)).chain(self.members.iter().map(|member| member.place))
     }
 }
@@ -93,7 +93,7 @@ pub struct Route {
     pub(super) tally: Option<Tally>,
     /// The peers that have sent messages along it, which its subscriptions have been marked with.
     fed_by: Vec<(BrokerId, Acked)>,
-    /// For each [`super::Written`], the round in which that last heard of this topic.
+    /// For each [`super::LastWrites`], the round in which that last heard of this topic.
     pub(super) noted: [Cell<Option<u64>>; 2],
 }
 
@@ -139,7 +139,7 @@ impl Route {
                 Phase::Active => (0, u64::MAX),
                 Phase::Leaving(version) => (0, version),
             };
-            let target = Target {
+            let target = LocalTarget {
                 sink: found.sink,
                 subscription,
                 lossy: found.lossy,
@@ -147,7 +147,7 @@ impl Route {
                 until,
                 since,
             };
-            route.add(&found.interest, Receiver::Here(target), 1);
+            route.add(&found.interest, NextHop::Here(target), 1);
         }
         // The broker's own topics stay at the broker, but for `_meta`.
         if !id.is_local() {
@@ -157,7 +157,7 @@ impl Route {
                         || demand.interest.selector.scope == Scope::Pattern
                         || demand.interest.group.is_some())
                 {
-                    let peer = Receiver::Peer(demand.broker);
+                    let peer = NextHop::Peer(demand.broker);
                     route.add(&demand.interest, peer, demand.count);
                 }
             });
@@ -175,7 +175,7 @@ impl Route {
     pub fn from_log(topic: &StoredTopic, ids: &[SubscriptionId], all: &Subscriptions) -> Self {
         let mut route = Self::empty(topic.id.clone(), topic.incarnation);
         for (id, subscription) in ids.iter().filter_map(|&id| Some((id, all.get(id)?))) {
-            let target = Target {
+            let target = LocalTarget {
                 sink: subscription.sink,
                 subscription: id,
                 lossy: false,
@@ -183,7 +183,7 @@ impl Route {
                 until: u64::MAX,
                 since: 0,
             };
-            route.add(&subscription.interest, Receiver::Here(target), 1);
+            route.add(&subscription.interest, NextHop::Here(target), 1);
         }
         route
     }
@@ -204,18 +204,18 @@ impl Route {
         }
     }
 
-    fn add(&mut self, interest: &Interest, place: Receiver, weight: u32) {
+    fn add(&mut self, interest: &Interest, place: NextHop, weight: u32) {
         let audience = match &interest.filter {
             Some(key) => self.by_key.entry(key.clone()).or_default(),
             None => &mut self.everyone,
         };
         match (&interest.group, place) {
-            (None, Receiver::Here(target)) => audience.targets.push(target),
-            (None, Receiver::Peer(peer)) => insert_sorted(&mut audience.peers, peer),
+            (None, NextHop::Here(target)) => audience.targets.push(target),
+            (None, NextHop::Peer(peer)) => insert_sorted(&mut audience.peers, peer),
             (Some(group), _) => {
                 let fingerprint = match place {
-                    Receiver::Here(target) => FixedState::default().hash_one(target.subscription),
-                    Receiver::Peer(peer) => FixedState::default().hash_one((peer, interest)),
+                    NextHop::Here(target) => FixedState::default().hash_one(target.subscription),
+                    NextHop::Peer(peer) => FixedState::default().hash_one((peer, interest)),
                 };
                 audience.members.push(GroupMember {
                     group: group.clone(),
@@ -249,9 +249,9 @@ impl Route {
         let keyed = messages.filter_map(|message| self.by_key.get(message.key));
         let audiences = [&self.everyone].into_iter().chain(keyed);
         (audiences.flat_map(Audience::places)).find_map(|place| match place {
-            Receiver::Here(target) => (!target.lossy && sinks.all.get(target.sink)?.is_full())
+            NextHop::Here(target) => (!target.lossy && sinks.all.get(target.sink)?.is_full())
                 .then_some(Hold::Sink(target.sink)),
-            Receiver::Peer(peer) => links.holds(peer, &self.id).then_some(Hold::Peer(peer)),
+            NextHop::Peer(peer) => links.holds(peer, &self.id).then_some(Hold::Peer(peer)),
         })
     }
 
@@ -268,8 +268,8 @@ impl Route {
     pub(super) fn subscriptions(&self) -> impl Iterator<Item = SubscriptionId> {
         let audiences = self.by_key.values().chain([&self.everyone]);
         (audiences.flat_map(Audience::places)).filter_map(|place| match place {
-            Receiver::Here(target) => Some(target.subscription),
-            Receiver::Peer(_) => None,
+            NextHop::Here(target) => Some(target.subscription),
+            NextHop::Peer(_) => None,
         })
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::arena::{Arena, Share};
 use super::encoding::Encoding;
 use super::groups::Turns;
-use super::written::Written;
+use super::written::LastWrites;
 use crate::model::{BrokerId, ClientId, Loss, Set};
 
 /// What the router counts. The broker's own topics are left out of the first two.
@@ -37,7 +37,7 @@ pub(super) struct Workspace {
     pub turns: Turns,
     pub last_number: u64,
     /// Of messages that are never acknowledged, and of the others.
-    pub written: [Written; 2],
+    pub written: [LastWrites; 2],
     /// Shares that came for groups with no member left here.
     pub unserved: Set<Loss>,
 }

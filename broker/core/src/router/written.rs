@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use crate::model::{Map, Set, TopicId};
 
-/// With more entries than this, ids give way to their first levels, and those to [`Written::ANY`].
+/// With more entries than this, ids give way to their first levels, and those to [`LastWrites::ANY`].
 const MAX_ENTRIES: usize = 2048;
 /// With more topics than this between two ticks, any topic counts as written.
 const MAX_FRESH: usize = 4 * MAX_ENTRIES;
 
 #[derive(Debug, Default)]
-pub struct Written {
+pub struct LastWrites {
     /// By id or pattern: a time that no message is later than.
     times: Map<TopicId, Duration>,
     /// Those of this round, which get their time at its end.
@@ -20,7 +20,7 @@ pub struct Written {
     round: u64,
 }
 
-impl Written {
+impl LastWrites {
     /// The entry that stands for every topic, also for those that `#` leaves out.
     pub const ANY: &str = "";
 
@@ -81,7 +81,7 @@ mod tests {
     use super::*;
 
     fn entries_after(ids: impl Iterator<Item = String>) -> Vec<(String, u64)> {
-        let mut written = Written::default();
+        let mut written = LastWrites::default();
         written.note(&TopicId::plain(b"old/a").unwrap());
         written.stamp(Duration::from_secs(1));
         ids.for_each(|id| written.note(&TopicId::plain(id.as_bytes()).unwrap()));
@@ -98,11 +98,11 @@ mod tests {
         );
         assert_eq!(
             entries_after((0..MAX_ENTRIES).map(|n| n.to_string())),
-            [(Written::ANY.into(), 0)]
+            [(LastWrites::ANY.into(), 0)]
         );
         assert_eq!(
             entries_after(below(2 * MAX_FRESH)),
-            [("old/a".into(), 8), (Written::ANY.into(), 0)]
+            [("old/a".into(), 8), (LastWrites::ANY.into(), 0)]
         );
     }
 }

@@ -63,7 +63,7 @@ struct Detour {
     is_broken: bool,
 }
 
-pub struct Link {
+pub struct LinkState {
     sides: [Side; 2],
     serial: u64,
     detour: Option<Detour>,
@@ -71,7 +71,7 @@ pub struct Link {
     pub is_mute: [bool; 2],
 }
 
-impl Link {
+impl LinkState {
     pub fn machines(&self) -> [usize; 2] {
         [self.sides[0].machine, self.sides[1].machine]
     }
@@ -108,7 +108,7 @@ impl World {
         for pipe in sides.iter_mut().flat_map(|side| &mut side.pipes) {
             pipe.longest_delay = [1, 5, 20, 60][self.rng.usize(..4)];
         }
-        self.links.push(Link {
+        self.links.push(LinkState {
             sides,
             serial,
             detour,
@@ -354,7 +354,7 @@ impl World {
     }
 
     fn take_answer(&mut self, link: usize, hello: Hello) {
-        let Link { sides, serial, .. } = &self.links[link];
+        let LinkState { sides, serial, .. } = &self.links[link];
         let (broker, target, serial) =
             (sides[0].broker.unwrap(), address(sides[1].machine), *serial);
         let via = self.via(link);

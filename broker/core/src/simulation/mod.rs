@@ -20,7 +20,7 @@ use agenda::{Agenda, Event, Millis};
 use brokers::{Broker, Machine};
 use clients::Client;
 use fastrand::Rng;
-use links::Link;
+use links::LinkState;
 use model::{Model, Verdict};
 use trace::Trace;
 
@@ -37,7 +37,7 @@ struct World {
     config: Limits,
     machines: Vec<Machine>,
     brokers: Vec<Broker>,
-    links: Vec<Link>,
+    links: Vec<LinkState>,
     clients: Vec<Client>,
     model: Model,
     trace: Trace,

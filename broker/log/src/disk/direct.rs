@@ -18,12 +18,12 @@ const BUFFER_BYTES: usize = 2 << 20;
 const MAX_IDLE_BUFFERS: usize = 4;
 
 /// Shared by all threads, since a huge page is resident in full however little of it is used.
-static IDLE_BUFFERS: Mutex<Vec<Buffer>> = Mutex::new(Vec::new());
+static IDLE_BUFFERS: Mutex<Vec<AlignedBuffer>> = Mutex::new(Vec::new());
 
 /// Twice the size, so that an aligned part fits. The rest is never touched.
-struct Buffer(MmapMut);
+struct AlignedBuffer(MmapMut);
 
-impl Buffer {
+impl AlignedBuffer {
     fn take() -> io::Result<Self> {
         if let Some(idle) = IDLE_BUFFERS.lock().pop() {
             return Ok(idle);
@@ -60,7 +60,7 @@ pub(super) fn reopen(file: &fs::File) -> Option<fs::File> {
 
 /// The position and the length must be aligned as the device needs, or this is `InvalidInput`.
 pub(super) fn write(file: &fs::File, pieces: &[&[u8]], position: u64) -> io::Result<()> {
-    let mut buffer = Buffer::take()?;
+    let mut buffer = AlignedBuffer::take()?;
     let outcome = write_through(buffer.aligned(), file, pieces, position);
     buffer.give_back();
     outcome

@@ -56,7 +56,7 @@ pub trait Disk: Debug + Send + Sync + 'static {
     fn file_system(&self, dir: &Path) -> Option<Box<dyn FileSystem>>;
 
     /// The room on the file system that holds `dir`, if this system can tell.
-    fn room(&self, dir: &Path) -> Option<Room>;
+    fn room(&self, dir: &Path) -> Option<DiskSpace>;
 
     /// Locks a folder through the file `lock` in it. Fails as `WouldBlock` if it is held.
     fn lock(&self, dir: &Path) -> io::Result<Lock>;
@@ -73,7 +73,7 @@ pub trait FileSystem: Debug + Send {
 
 /// A file system's size, in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Room {
+pub struct DiskSpace {
     /// What an ordinary user may still fill.
     pub free: u64,
     /// Used or not.

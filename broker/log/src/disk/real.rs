@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Disk, File, FileSystem, Lock, Room, if_present};
+use super::{Disk, DiskSpace, File, FileSystem, Lock, if_present};
 
 /// The most that every system takes in one call.
 const MAX_PIECES: usize = 1024;
@@ -108,16 +108,16 @@ impl Disk for RealDisk {
     }
 
     #[cfg(unix)]
-    fn room(&self, dir: &Path) -> Option<Room> {
+    fn room(&self, dir: &Path) -> Option<DiskSpace> {
         let system = rustix::fs::statvfs(dir).ok()?;
-        Some(Room {
+        Some(DiskSpace {
             free: system.f_bavail.saturating_mul(system.f_frsize),
             total: system.f_blocks.saturating_mul(system.f_frsize),
         })
     }
 
     #[cfg(not(unix))]
-    fn room(&self, _: &Path) -> Option<Room> {
+    fn room(&self, _: &Path) -> Option<DiskSpace> {
         None
     }
 

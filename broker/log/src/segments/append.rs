@@ -2,9 +2,9 @@
 
 use std::io;
 
-use super::files::Files;
-use super::format::{self, Anchor, FRAMES, HEAD, Head, Place, STRIDE};
-use super::{Mark, SegmentLog, Writer};
+use super::files::SegmentFiles;
+use super::format::{self, Anchor, FRAMES, FramePosition, HEAD, Head, STRIDE};
+use super::{Mark, SegmentLog, WriterState};
 use crate::error::at;
 use crate::{Batch, Error};
 
@@ -16,8 +16,8 @@ const UNCACHED_BYTES: usize = 256 << 10;
 const PAGE_BYTES: u64 = 4096;
 
 /// Frames that follow each other in one segment.
-struct Run<'a> {
-    start: Place,
+struct FrameGroup<'a> {
+    start: FramePosition,
     frames: Vec<([u8; HEAD], &'a Batch)>,
     anchors: Vec<Anchor>,
 }
@@ -39,7 +39,7 @@ impl SegmentLog {
         if mark.is_empty() && (first.offset..first.end()).contains(&mark.earliest) {
             (mark.head.offset, mark.tail.offset) = (first.offset, first.offset);
         }
-        let (mut runs, mut last_position) = (Vec::<Run>::new(), writer.last_position);
+        let (mut runs, mut last_position) = (Vec::<FrameGroup>::new(), writer.last_position);
         for batch in batches {
             let head = head_at(self.files(), batch, mark.tail.offset)?;
             if is_closed(&mark, segment_bytes) || damaged == Some(mark.tail.segment) {
@@ -47,7 +47,7 @@ impl SegmentLog {
             }
             let place = mark.tail;
             let mut run = (runs.pop_if(|run| run.start.segment == place.segment))
-                .unwrap_or_else(|| Run::at(place, batches.len()));
+                .unwrap_or_else(|| FrameGroup::at(place, batches.len()));
             if place.position == 0
                 || last_position.is_none_or(|last| last / STRIDE != place.position / STRIDE)
             {
@@ -71,7 +71,7 @@ impl SegmentLog {
     }
 
     /// Removes the frames, anchors and files beyond the tail.
-    pub(super) fn tidy(&self, writer: &mut Writer) -> Result<(), Error> {
+    pub(super) fn tidy(&self, writer: &mut WriterState) -> Result<(), Error> {
         if writer.is_tidy {
             return Ok(());
         }
@@ -90,7 +90,7 @@ impl SegmentLog {
     }
 
     /// Cuts the tail's segment, and answers with the position of its last anchor.
-    fn cut(&self, tail: Place) -> Result<Option<u64>, Error> {
+    fn cut(&self, tail: FramePosition) -> Result<Option<u64>, Error> {
         let (files, length) = (self.files(), FRAMES + tail.position);
         // This comes first, because it refuses a file of another format.
         let anchors = files.anchors(tail.segment)?;
@@ -103,7 +103,7 @@ impl SegmentLog {
         let (kept, beyond): (Vec<_>, Vec<_>) =
             places.partition(|place| place.position < tail.position);
         if let Some(file) = files.open(tail.segment)? {
-            for slot in beyond.iter().filter_map(Place::slot) {
+            for slot in beyond.iter().filter_map(FramePosition::slot) {
                 let cleared = file.write_at(&[&Anchor::NONE], slot);
                 cleared.map_err(files.at(tail.segment))?;
             }
@@ -121,7 +121,7 @@ fn is_closed(mark: &Mark, segment_bytes: u64) -> bool {
 }
 
 /// The head of a batch that has to begin at `expected`.
-pub fn head_at(files: &Files, batch: &Batch, expected: u64) -> Result<Head, Error> {
+pub fn head_at(files: &SegmentFiles, batch: &Batch, expected: u64) -> Result<Head, Error> {
     let offset = batch.offset;
     if offset != expected {
         return Err(Error::Misplaced { offset, expected });
@@ -132,8 +132,8 @@ pub fn head_at(files: &Files, batch: &Batch, expected: u64) -> Result<Head, Erro
     })
 }
 
-impl Run<'_> {
-    fn at(start: Place, frames: usize) -> Self {
+impl FrameGroup<'_> {
+    fn at(start: FramePosition, frames: usize) -> Self {
         Self {
             start,
             frames: Vec::with_capacity(frames),
@@ -141,7 +141,7 @@ impl Run<'_> {
         }
     }
 
-    fn write(&self, files: &Files) -> Result<(), Error> {
+    fn write(&self, files: &SegmentFiles) -> Result<(), Error> {
         let (segment, position) = (self.start.segment, self.start.position);
         let file = match position {
             0 => files.create(segment)?,

@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::Mark;
-use super::files::Files;
-use super::format::{Anchor, FRAMES, HEAD, Head, Place};
+use super::files::SegmentFiles;
+use super::format::{Anchor, FRAMES, FramePosition, HEAD, Head};
 use crate::{Batch, Error};
 
 /// Reads start small, for those who want one message, and grow.
@@ -31,7 +31,7 @@ impl Goal {
         }
     }
 
-    fn is_after(self, place: &Place, head: &Head, mark: &Mark) -> bool {
+    fn is_after(self, place: &FramePosition, head: &Head, mark: &Mark) -> bool {
         match self {
             Self::Offset(offset) => head.end() <= offset,
             Self::Time(time) => head.timestamp < time,
@@ -43,17 +43,17 @@ impl Goal {
 }
 
 /// A place in a log as it was at one mark, whatever is appended meanwhile.
-pub struct Cursor<'a> {
-    files: &'a Files,
+pub struct FrameReader<'a> {
+    files: &'a SegmentFiles,
     mark: Mark,
-    pub place: Place,
+    pub place: FramePosition,
     /// Bytes from `place` on.
     ahead: Bytes,
     read_size: u64,
 }
 
-impl<'a> Cursor<'a> {
-    pub fn new(files: &'a Files, mark: Mark, place: Place) -> Self {
+impl<'a> FrameReader<'a> {
+    pub fn new(files: &'a SegmentFiles, mark: Mark, place: FramePosition) -> Self {
         Self {
             files,
             mark,
@@ -63,7 +63,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    pub fn jump(&mut self, place: Place) {
+    pub fn jump(&mut self, place: FramePosition) {
         (self.place, self.ahead) = (place, Bytes::new());
     }
 
@@ -164,7 +164,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The next place that can be found without the frame here.
-    pub fn next_known(&self) -> Result<Place, Error> {
+    pub fn next_known(&self) -> Result<FramePosition, Error> {
         let end = self.mark.tail.segment + 1;
         for segment in self.place.segment..end {
             let anchors = self.anchors_in(segment..segment + 1)?;

@@ -31,12 +31,12 @@ pub struct Pool {
 }
 
 /// A log and one of its segments.
-type Key = (u64, u64);
+type SegmentKey = (u64, u64);
 
 #[derive(Debug, Default)]
 struct Cache {
-    files: BTreeMap<Key, Arc<dyn File>>,
-    oldest_first: VecDeque<Key>,
+    files: BTreeMap<SegmentKey, Arc<dyn File>>,
+    oldest_first: VecDeque<SegmentKey>,
     /// A file that was opened during a removal is not kept, since it would hold on to its room.
     removals: u64,
 }
@@ -54,7 +54,7 @@ impl Pool {
         }
     }
 
-    fn keep(&self, key: Key, file: &Arc<dyn File>, removals: u64) {
+    fn keep(&self, key: SegmentKey, file: &Arc<dyn File>, removals: u64) {
         let mut cache = self.cache.lock();
         if cache.removals != removals {
             self.has_closed_files.store(true, Ordering::Relaxed);
@@ -86,13 +86,13 @@ impl Pool {
 
 /// The folder of one log.
 #[derive(Debug)]
-pub struct Files {
+pub struct SegmentFiles {
     pub pool: Arc<Pool>,
     pub dir: PathBuf,
     pub id: u64,
 }
 
-impl Files {
+impl SegmentFiles {
     pub fn new(pool: Arc<Pool>, dir: PathBuf) -> Self {
         let id = pool.opened.fetch_add(1, Ordering::Relaxed);
         Self { pool, dir, id }
@@ -180,7 +180,7 @@ impl Files {
     }
 }
 
-impl Drop for Files {
+impl Drop for SegmentFiles {
     fn drop(&mut self) {
         self.pool.close(self.id, 0..=u64::MAX);
     }

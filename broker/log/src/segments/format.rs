@@ -34,14 +34,14 @@ pub const HEAD: usize = 36;
 
 /// Where a frame begins, or the next one will.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Place {
+pub struct FramePosition {
     pub segment: u64,
     pub position: u64,
     pub passed: u64,
     pub offset: u64,
 }
 
-impl Place {
+impl FramePosition {
     pub fn after(self, head: &Head) -> Self {
         Self {
             segment: self.segment,
@@ -69,7 +69,7 @@ impl Place {
 /// An entry of a segment's index.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Anchor {
-    pub place: Place,
+    pub place: FramePosition,
     pub timestamp: i64,
 }
 
@@ -88,7 +88,7 @@ impl Anchor {
     fn decode(segment: u64, bytes: &[u8]) -> Option<Self> {
         let mut fields = checked(bytes.get(..ANCHOR).filter(|bytes| **bytes != Self::NONE)?)?;
         let (offset, timestamp) = (fields.get_u64_le(), fields.get_i64_le());
-        let place = Place {
+        let place = FramePosition {
             segment,
             passed: fields.get_u64_le(),
             position: fields.get_u32_le().into(),

@@ -7,7 +7,7 @@
 
 use bytes::Buf;
 
-use super::format::Place;
+use super::format::FramePosition;
 use crate::Bounds;
 
 const SIZE: usize = 80;
@@ -18,8 +18,8 @@ pub struct Mark {
     pub(super) earliest: u64,
     pub(super) timestamp: i64,
     /// The frame that holds `earliest`. In an empty log it is the tail, in a segment yet to be made.
-    pub(super) head: Place,
-    pub(super) tail: Place,
+    pub(super) head: FramePosition,
+    pub(super) tail: FramePosition,
 }
 
 impl Mark {
@@ -38,7 +38,7 @@ impl Mark {
             return None;
         }
         let (earliest, timestamp) = (bytes.get_u64_le(), bytes.get_i64_le());
-        let [head, tail] = [(); 2].map(|()| Place {
+        let [head, tail] = [(); 2].map(|()| FramePosition {
             segment: bytes.get_u64_le(),
             position: bytes.get_u64_le(),
             passed: bytes.get_u64_le(),
@@ -74,7 +74,7 @@ impl Mark {
 
     /// With nothing in it, and `offset` next. Segments' numbers only rise, so no file is mistaken.
     pub(super) fn emptied(&self, offset: u64) -> Self {
-        let place = Place {
+        let place = FramePosition {
             offset,
             ..self.tail.in_next_segment()
         };

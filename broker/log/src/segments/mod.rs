@@ -21,8 +21,8 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use self::files::{Files, Pool};
-use self::format::Place;
+use self::files::{Pool, SegmentFiles};
+use self::format::FramePosition;
 pub use self::mark::Mark;
 pub use self::trim::Retention;
 use crate::{Bounds, Disk, Error};
@@ -33,19 +33,19 @@ pub struct Segments(Arc<Pool>);
 
 /// A handle to one partition. Changes take turns, and reads wait for none of them.
 #[derive(Debug, Clone)]
-pub struct SegmentLog(Arc<Log>);
+pub struct SegmentLog(Arc<LogShared>);
 
 #[derive(Debug)]
-struct Log {
-    files: Files,
+struct LogShared {
+    files: SegmentFiles,
     /// Never held during I/O.
-    state: Mutex<State>,
+    state: Mutex<LogState>,
     /// Held for the whole of a change.
-    writer: Mutex<Writer>,
+    writer: Mutex<WriterState>,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct LogState {
     mark: Mark,
     synced: Mark,
     has_failed_sync: bool,
@@ -53,11 +53,11 @@ struct State {
     /// Damage hides the frames behind it, so appends leave this segment.
     damaged_segment: Option<u64>,
     /// Where the latest reads will go on, newest first, with the frames of those offsets.
-    bookmarks: [(u64, Place); 4],
+    bookmarks: [(u64, FramePosition); 4],
 }
 
 #[derive(Debug, Default)]
-struct Writer {
+struct WriterState {
     /// Nothing lies beyond the tail.
     is_tidy: bool,
     /// Segments from here to the head are still to be removed.
@@ -80,12 +80,12 @@ impl Segments {
     ///
     /// The parent of `dir` must already be safe from a loss of power.
     pub fn empty(&self, dir: PathBuf) -> SegmentLog {
-        let writer = Writer {
+        let writer = WriterState {
             oldest_timestamp: i64::MIN,
-            ..Writer::default()
+            ..WriterState::default()
         };
-        SegmentLog(Arc::new(Log {
-            files: Files::new(self.0.clone(), dir),
+        SegmentLog(Arc::new(LogShared {
+            files: SegmentFiles::new(self.0.clone(), dir),
             state: Mutex::default(),
             writer: Mutex::new(writer),
         }))
@@ -96,10 +96,10 @@ impl Segments {
         let log = self.empty(dir);
         let (files, mut writer) = (log.files(), log.writer());
         let present = without_trimmed(files, mark)?;
-        *log.state() = State {
+        *log.state() = LogState {
             mark: present,
             synced: mark,
-            ..State::default()
+            ..LogState::default()
         };
         writer.oldest_file = present.head.segment;
         while writer.oldest_file > 0 && files.open(writer.oldest_file - 1)?.is_some() {
@@ -115,7 +115,7 @@ impl Segments {
     }
 }
 
-fn without_trimmed(files: &Files, mark: Mark) -> Result<Mark, Error> {
+fn without_trimmed(files: &SegmentFiles, mark: Mark) -> Result<Mark, Error> {
     if mark.is_empty() || files.open(mark.head.segment)?.is_some() {
         return Ok(mark);
     }
@@ -145,22 +145,15 @@ impl SegmentLog {
         self.state().mark
     }
 
-    /// Whether its mark has changed since the last sync.
-    #[cfg(test)]
-    pub fn is_dirty(&self) -> bool {
-        let state = self.state();
-        state.mark != state.synced
-    }
-
-    fn files(&self) -> &Files {
+    fn files(&self) -> &SegmentFiles {
         &self.0.files
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, LogState> {
         self.0.state.lock()
     }
 
-    fn writer(&self) -> MutexGuard<'_, Writer> {
+    fn writer(&self) -> MutexGuard<'_, WriterState> {
         self.0.writer.lock()
     }
 }

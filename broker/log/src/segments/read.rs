@@ -1,7 +1,7 @@
 //! Makes pages out of frames.
 
-use super::cursor::{Cursor, Goal};
-use super::format::Place;
+use super::cursor::{FrameReader, Goal};
+use super::format::FramePosition;
 use super::{Mark, SegmentLog};
 use crate::{Batch, Error, Limits, Page, PageRoom, Start};
 
@@ -45,7 +45,7 @@ impl SegmentLog {
 
     fn page_at(&self, mark: Mark, start: Start, records: u64, take: Take) -> Result<Page, Error> {
         let bounds = mark.bounds();
-        let mut cursor = Cursor::new(self.files(), mark, mark.head);
+        let mut cursor = FrameReader::new(self.files(), mark, mark.head);
         let first = match start {
             Start::Earliest => bounds.earliest,
             Start::Latest => bounds.latest,
@@ -81,7 +81,7 @@ impl SegmentLog {
         &self,
         page: &mut Page,
         end: u64,
-        cursor: &mut Cursor,
+        cursor: &mut FrameReader,
         take: Take,
     ) -> Result<(), Error> {
         match self.bookmark(page.next, &cursor.place) {
@@ -110,7 +110,7 @@ impl SegmentLog {
     }
 
     /// The frame of `offset`, if a recent read ended there and it is not before `earliest`.
-    fn bookmark(&self, offset: u64, earliest: &Place) -> Option<Place> {
+    fn bookmark(&self, offset: u64, earliest: &FramePosition) -> Option<FramePosition> {
         let mut bookmarks = self.state().bookmarks.into_iter();
         let found = bookmarks.find(|(next, place)| {
             *next == offset && place.segment >= earliest.segment && place.passed >= earliest.passed
@@ -118,7 +118,7 @@ impl SegmentLog {
         found.map(|(_, place)| place)
     }
 
-    fn keep_bookmark(&self, first: u64, next: u64, place: Place) {
+    fn keep_bookmark(&self, first: u64, next: u64, place: FramePosition) {
         let bookmarks = &mut self.state().bookmarks;
         let used = bookmarks.iter().position(|(offset, _)| *offset == first);
         let replaced = used.unwrap_or(bookmarks.len() - 1);

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::SegmentLog;
 use super::append::{head_at, write_anchor};
-use super::cursor::{Cursor, Goal};
-use super::format::{self, Anchor, FRAMES, Head, Place};
+use super::cursor::{FrameReader, Goal};
+use super::format::{self, Anchor, FRAMES, FramePosition, Head};
 use crate::disk::folder_of;
 use crate::error::at;
 use crate::{Batch, Error};
@@ -18,7 +18,7 @@ impl SegmentLog {
     pub fn repair(&self, batches: &[Batch]) -> Result<(), Error> {
         let (_writer, files, mark) = (self.writer(), self.files(), self.mark());
         let held = mark.head.offset..mark.tail.offset;
-        let mut cursor = Cursor::new(files, mark, mark.head);
+        let mut cursor = FrameReader::new(files, mark, mark.head);
         let mut written = BTreeSet::new();
         for batch in batches.iter().filter(|batch| held.contains(&batch.offset)) {
             let found = unless_damaged(cursor.seek(Goal::Offset(batch.offset)))?.flatten();
@@ -56,7 +56,11 @@ impl SegmentLog {
     }
 
     /// Where the first batch lies, going by the next known place, if the batches reach that.
-    fn count_back(&self, batches: &[Batch], cursor: &Cursor) -> Result<Option<Place>, Error> {
+    fn count_back(
+        &self,
+        batches: &[Batch],
+        cursor: &FrameReader,
+    ) -> Result<Option<FramePosition>, Error> {
         let (here, known) = (cursor.place, cursor.next_known()?);
         let before = &batches[..batches.partition_point(|it| it.offset < known.offset)];
         let (Some(first), Some(last)) = (before.first(), before.last()) else {
@@ -75,7 +79,7 @@ impl SegmentLog {
             }
             None => return Ok(None),
         };
-        Ok(Some(Place {
+        Ok(Some(FramePosition {
             segment,
             position,
             passed,
@@ -83,7 +87,7 @@ impl SegmentLog {
         }))
     }
 
-    fn overwrite(&self, place: Place, head: &Head, batch: &Batch) -> Result<(), Error> {
+    fn overwrite(&self, place: FramePosition, head: &Head, batch: &Batch) -> Result<(), Error> {
         let (files, segment) = (self.files(), place.segment);
         let anchors = files.anchors(segment)?;
         let is_indexed = (anchors.iter()).any(|anchor| anchor.place.slot() == place.slot());
@@ -104,7 +108,7 @@ impl SegmentLog {
 }
 
 /// Whether frames can go on from `place` and arrive at `known`.
-fn leads_to(place: Place, known: Place) -> bool {
+fn leads_to(place: FramePosition, known: FramePosition) -> bool {
     let order = place.offset.cmp(&known.offset);
     order.is_le() && order == place.passed.cmp(&known.passed)
 }

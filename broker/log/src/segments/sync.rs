@@ -71,14 +71,6 @@ impl Segments {
 }
 
 impl SegmentLog {
-    /// Syncs this log alone, and answers with the mark to store.
-    #[cfg(test)]
-    pub fn sync(&self) -> Result<Mark, Error> {
-        let mark = self.mark();
-        Segments(self.files().pool.clone()).sync(&[(self.clone(), mark)])?;
-        Ok(mark)
-    }
-
     fn unsynced(&self, mark: &Mark) -> Result<Option<Unsynced<'_>>, Error> {
         let (files, state) = (self.files(), self.state());
         let synced = &state.synced;

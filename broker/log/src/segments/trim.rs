@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::cursor::{Cursor, Goal};
+use super::cursor::{FrameReader, Goal};
 use super::format::{FRAMES, SEGMENT_BYTES};
-use super::{Mark, SegmentLog, Writer};
+use super::{Mark, SegmentLog, WriterState};
 use crate::Error;
 
 const MIN_SEGMENT_BYTES: u64 = 64 << 10;
@@ -94,7 +94,7 @@ impl SegmentLog {
         if mark.is_empty() {
             return Ok(None);
         }
-        let mut cursor = Cursor::new(self.files(), mark, mark.head);
+        let mut cursor = FrameReader::new(self.files(), mark, mark.head);
         let head = match cursor.seek(goal) {
             Err(Error::Damaged { .. }) => None,
             other => other?,
@@ -112,7 +112,7 @@ impl SegmentLog {
     }
 
     /// Removes the segments before the head, oldest first, and with the last of them the folder.
-    pub(super) fn remove_trimmed(&self, writer: &mut Writer) -> Result<(), Error> {
+    pub(super) fn remove_trimmed(&self, writer: &mut WriterState) -> Result<(), Error> {
         let mark = self.mark();
         while writer.oldest_file < mark.head.segment {
             self.files().remove(writer.oldest_file)?;

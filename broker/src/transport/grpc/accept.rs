@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use trefoil_core::mesh::wire::{self as convert, Sender};
+use trefoil_core::mesh::wire::{self as convert, LinkPeer};
 use trefoil_core::model::BrokerId;
 use trefoil_proto::grpc::bulk;
 use trefoil_proto::mesh::{Attach, CallFrame, ControlFrame, control_frame};
@@ -78,7 +78,7 @@ pub async fn answer(
     connection: Connection,
     path: impl AsRef<str>,
     frames: bulk::Messages,
-) -> Result<bulk::Source, Status> {
+) -> Result<bulk::MessageSource, Status> {
     connection.caller.may_link(&member)?;
     match path.as_ref() {
         ORDERED_PATH => accept_ordered(&member, &connection, frames).await,
@@ -92,14 +92,14 @@ async fn accept_ordered(
     member: &LocalBroker,
     connection: &Connection,
     mut frames: bulk::Messages,
-) -> Result<bulk::Source, Status> {
+) -> Result<bulk::MessageSource, Status> {
     let first = first_of(&mut frames).await;
     if convert::is_of_other_protocol(&first) {
         return Err(Status::permission_denied(super::OTHER_PROTOCOL));
     }
     let hello = convert::hello_from_wire(first, connection.caller.ip);
     let hello = hello.ok_or_else(|| Status::invalid_argument("the first frame must be a Hello"))?;
-    let sender = Sender {
+    let sender = LinkPeer {
         id: hello.id,
         ip: connection.caller.ip,
     };
@@ -129,7 +129,7 @@ async fn accept_control(
     member: &LocalBroker,
     connection: &Connection,
     mut frames: bulk::Messages,
-) -> Result<bulk::Source, Status> {
+) -> Result<bulk::MessageSource, Status> {
     let first: ControlFrame = first_of(&mut frames).await;
     let Some(control_frame::Body::Attach(attach)) = first.body else {
         return Err(Status::invalid_argument(
@@ -141,7 +141,7 @@ async fn accept_control(
     let ask = |lane: Lane| {
         let link = link.clone();
         async move {
-            link.wanted_line(lane).await;
+            link.wanted_channel(lane).await;
             let body = Some(control_frame::Body::Dial(lane.into()));
             Load::of(&ControlFrame { body })
         }
@@ -159,7 +159,7 @@ async fn accept_calls(
     member: &LocalBroker,
     connection: &Connection,
     mut frames: bulk::Messages,
-) -> Result<bulk::Source, Status> {
+) -> Result<bulk::MessageSource, Status> {
     let first: CallFrame = first_of(&mut frames).await;
     let (Some(attach), Ok(lane)) = (first.attach, Lane::try_from(first.lane)) else {
         return Err(Status::invalid_argument(
@@ -167,10 +167,10 @@ async fn accept_calls(
         ));
     };
     let link = attach_to(member, connection, attach)?;
-    let line = timeout(STEP_TIMEOUT, link.line(lane)).await;
-    let line = line.map_err(|_| Status::failed_precondition("the link is not open"))?;
+    let channel = timeout(STEP_TIMEOUT, link.channel(lane)).await;
+    let channel = channel.map_err(|_| Status::failed_precondition("the link is not open"))?;
     (member.hub).spawn(calls::serve(link, member.clone(), lane, frames));
-    Ok(calls::frames_of(line))
+    Ok(calls::frames_of(channel))
 }
 
 /// Empty if none comes in time.
@@ -185,7 +185,7 @@ fn attach_to(
     connection: &Connection,
     attach: Attach,
 ) -> Result<Link, Status> {
-    let sender = Sender {
+    let sender = LinkPeer {
         id: BrokerId(attach.id),
         ip: connection.caller.ip,
     };

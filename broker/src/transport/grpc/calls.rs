@@ -1,4 +1,4 @@
-//! A session's lines on the connections of a link. Every call between brokers passes through here.
+//! A session's channels on the connections of a link. Every call between brokers passes through here.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use futures_util::future::{OptionFuture, abortable};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use trefoil_proto::grpc::bulk;
 use trefoil_proto::mesh::CallFrame;
-use trefoil_streams::calls::{Broken, Frame, Kind, Lane, Line};
+use trefoil_streams::calls::{Broken, CallChannel, ChannelFrame, Kind, Lane};
 
 use super::lanes::Link;
 use super::ordered::{Load, read};
@@ -17,9 +17,9 @@ use super::{LocalBroker, detour};
 /// This much fits one HTTP/2 frame, so the receiver need not copy it together.
 const LOAD_BYTES: usize = 1 << 20;
 
-/// What a line has to send on a new connection, with all that has gathered in one write.
-pub fn frames_of(line: Arc<Line>) -> bulk::Source {
-    let writer = line.connect();
+/// What a channel has to send on a new connection, with all that has gathered in one write.
+pub fn frames_of(channel: Arc<CallChannel>) -> bulk::MessageSource {
+    let writer = channel.connect();
     Box::new(move |cx| {
         writer.poll_frames(cx, LOAD_BYTES).map(|frames| {
             let mut load = Load::default();
@@ -32,22 +32,25 @@ pub fn frames_of(line: Arc<Line>) -> bulk::Source {
 /// Takes the peer's answers and calls while the link lasts, and then finishes the work on those
 /// calls, whose answers the next link carries.
 pub async fn serve(link: Link, member: LocalBroker, lane: Lane, mut messages: bulk::Messages) {
-    let (mut answers, mut line) = (FuturesUnordered::new(), None);
+    let (mut answers, mut channel) = (FuturesUnordered::new(), None);
     let reading = async {
-        let line = &*line.insert(link.line(lane).await);
-        let _turn = line.reading.lock().await;
+        let channel = &*channel.insert(link.channel(lane).await);
+        let _turn = channel.reading.lock().await;
         loop {
             let frame = tokio::select! {
                 biased;
                 Some(answer) = answers.next() => {
                     if let Ok((number, body)) = answer {
-                        line.answer(number, body);
+                        channel.answer(number, body);
                     }
                     continue;
                 }
                 frame = read(&mut messages) => frame,
             };
-            match frame.and_then(from_wire).map(|frame| line.receive(frame)) {
+            match frame
+                .and_then(from_wire)
+                .map(|frame| channel.receive(frame))
+            {
                 None => return,
                 Some(Err(Broken)) => {
                     return link.lose_peer("its calls are too many, or have a gap");
@@ -56,7 +59,7 @@ pub async fn serve(link: Link, member: LocalBroker, lane: Lane, mut messages: bu
                 Some(Ok(Some(request))) => {
                     let number = request.number;
                     let (answer, work) = abortable(start(&link, &member, lane, request));
-                    line.serve(number, work);
+                    channel.serve(number, work);
                     answers.push(answer);
                 }
             }
@@ -66,9 +69,9 @@ pub async fn serve(link: Link, member: LocalBroker, lane: Lane, mut messages: bu
     };
     link.live_with(reading).await;
     drop(messages);
-    while let Some((line, answer)) = line.as_ref().zip(answers.next().await) {
+    while let Some((channel, answer)) = channel.as_ref().zip(answers.next().await) {
         if let Ok((number, body)) = answer {
-            line.answer(number, body);
+            channel.answer(number, body);
         }
     }
 }
@@ -78,9 +81,9 @@ fn start(
     link: &Link,
     member: &LocalBroker,
     lane: Lane,
-    Frame {
+    ChannelFrame {
         kind, number, body, ..
-    }: Frame<Bytes>,
+    }: ChannelFrame<Bytes>,
 ) -> impl Future<Output = (u64, Option<Vec<Bytes>>)> + use<> {
     let answer = match kind {
         Kind::Detour => {
@@ -96,8 +99,8 @@ fn start(
     answer.map(move |body| (number, body))
 }
 
-fn from_wire(frame: CallFrame) -> Option<Frame<Bytes>> {
-    Some(Frame {
+fn from_wire(frame: CallFrame) -> Option<ChannelFrame<Bytes>> {
+    Some(ChannelFrame {
         kind: Kind::try_from(frame.kind).ok()?,
         number: frame.number,
         body: frame.body,

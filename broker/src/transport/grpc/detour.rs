@@ -32,18 +32,18 @@ const WINDOW_PIECES: usize = 64;
 const MAX_CONNECTIONS: usize = 4096;
 
 /// The broker at a connection's other end, and its number.
-type Key = (BrokerId, u64);
+type Id = (BrokerId, u64);
 
 /// The connections that end at this broker.
 #[derive(Default)]
 pub struct DetourEnds {
-    inboxes: Mutex<HashMap<Key, Inbox>>,
+    inboxes: Mutex<HashMap<Id, DetourIn>>,
     dialled: AtomicU64,
     /// Takes each call that a peer starts: its path, what arrives, and the way back.
-    pub(super) listener: OnceLock<mpsc::UnboundedSender<(String, bulk::Messages, Outlet)>>,
+    pub(super) listener: OnceLock<mpsc::UnboundedSender<(String, bulk::Messages, DetourOut)>>,
 }
 
-struct Inbox {
+struct DetourIn {
     next_index: u64,
     /// The bytes of each piece, and whom to tell when they are read.
     pieces: mpsc::Sender<(Bytes, oneshot::Sender<()>)>,
@@ -54,13 +54,13 @@ pub fn call(
     member: &LocalBroker,
     [peer, via]: [BrokerId; 2],
     (path, lane): (&str, Lane),
-    frames: bulk::Source,
+    frames: bulk::MessageSource,
 ) -> bulk::Messages {
     // As in a link's token, the id keeps the numbers of the two ends apart.
     let number = (member.hub.id.0).wrapping_add(member.detours.dialled.fetch_add(1, Relaxed));
     let (key, hang_up) = ((peer, number), CancellationToken::new());
     let answers = open_inbox(&member.detours, key, Some(hang_up.clone().drop_guard()));
-    let mut outlet = Outlet::new(member, key, via, lane);
+    let mut outlet = DetourOut::new(member, key, via, lane);
     path.clone_into(&mut outlet.next.path);
     member.hub.spawn(async move {
         hang_up.run_until_cancelled(outlet.send_all(frames)).await;
@@ -102,22 +102,22 @@ pub fn take(
     Some(read.map(|read| read.is_ok()).boxed())
 }
 
-fn accept(member: &LocalBroker, key: Key, via: BrokerId, lane: Lane, path: String) -> Option<()> {
+fn accept(member: &LocalBroker, key: Id, via: BrokerId, lane: Lane, path: String) -> Option<()> {
     if lock(&member.detours.inboxes).len() >= MAX_CONNECTIONS {
         return None;
     }
     let frames = open_inbox(&member.detours, key, None);
-    let outlet = Outlet::new(member, key, via, lane);
+    let outlet = DetourOut::new(member, key, via, lane);
     (member.detours.listener.get()?)
         .send((path, frames, outlet))
         .ok()
 }
 
 /// What arrives on a connection. Dropping it refuses further pieces, and drops `guard`.
-fn open_inbox(detours: &Arc<DetourEnds>, key: Key, guard: Option<DropGuard>) -> bulk::Messages {
+fn open_inbox(detours: &Arc<DetourEnds>, key: Id, guard: Option<DropGuard>) -> bulk::Messages {
     let (pieces, arrivals) = mpsc::channel(WINDOW_PIECES);
     let next_index = 0;
-    lock(&detours.inboxes).insert(key, Inbox { next_index, pieces });
+    lock(&detours.inboxes).insert(key, DetourIn { next_index, pieces });
     let mut reader = PieceReader {
         detours: detours.clone(),
         key,
@@ -129,7 +129,7 @@ fn open_inbox(detours: &Arc<DetourEnds>, key: Key, guard: Option<DropGuard>) -> 
 
 struct PieceReader {
     detours: Arc<DetourEnds>,
-    key: Key,
+    key: Id,
     arrivals: mpsc::Receiver<(Bytes, oneshot::Sender<()>)>,
     _guard: Option<DropGuard>,
 }
@@ -152,15 +152,15 @@ impl Drop for PieceReader {
 }
 
 /// The sending side of a connection. Dropping it ends the connection at both ends.
-pub struct Outlet {
+pub struct DetourOut {
     member: LocalBroker,
     pub via: BrokerId,
     lane: Lane,
     next: Piece,
 }
 
-impl Outlet {
-    fn new(member: &LocalBroker, (peer, connection): Key, via: BrokerId, lane: Lane) -> Self {
+impl DetourOut {
+    fn new(member: &LocalBroker, (peer, connection): Id, via: BrokerId, lane: Lane) -> Self {
         let next = Piece {
             from: member.hub.id.0,
             to: peer.0,
@@ -177,7 +177,7 @@ impl Outlet {
     }
 
     /// Until the frames end, or a piece does not arrive.
-    pub async fn send_all(&mut self, mut frames: bulk::Source) {
+    pub async fn send_all(&mut self, mut frames: bulk::MessageSource) {
         let (mut unread, mut rest) = (FuturesOrdered::<Call>::new(), Rope::default());
         loop {
             while rest.has_remaining() && unread.len() < WINDOW_PIECES {
@@ -201,7 +201,7 @@ impl Outlet {
     }
 }
 
-impl Drop for Outlet {
+impl Drop for DetourOut {
     fn drop(&mut self) {
         let key = (BrokerId(self.next.to), self.next.connection);
         lock(&self.member.detours.inboxes).remove(&key);

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tracing::debug;
-use trefoil_core::mesh::wire::{self as convert, Sender};
+use trefoil_core::mesh::wire::{self as convert, LinkPeer};
 use trefoil_core::mesh::{Failure, Target};
 use trefoil_core::model::BrokerId;
 use trefoil_proto::address::Address;
@@ -72,7 +72,7 @@ async fn introduce(
     target: &Target,
     serial: u64,
 ) -> Result<Option<(Link, bulk::Messages)>, Failure> {
-    let carrier = Carrier::open(member, target).await?;
+    let carrier = LinkPath::open(member, target).await?;
     let [local_ip, ip] = carrier.ips();
 
     let (go_on, rest) = oneshot::channel();
@@ -91,7 +91,7 @@ async fn introduce(
     let hello = convert::hello_from_wire(first, ip);
     let hello = hello.ok_or_else(not_a_broker)?;
 
-    let (sender, now) = (Sender { id: hello.id, ip }, member.hub.uptime());
+    let (sender, now) = (LinkPeer { id: hello.id, ip }, member.hub.uptime());
     let link = Link::join(&member.hub, sender, |mesh| match target {
         Target::Address(address) => mesh.answered(address, serial, hello, now),
         Target::Detour { via, .. } => mesh.answered_via(*via, serial, hello, now),
@@ -113,7 +113,7 @@ async fn control(
         body: Some(control_frame::Body::Attach(attach)),
     });
     let frames = Outgoing::after(attach, std::future::ready(Some(link.control_frames())));
-    let carrier = Carrier::open(member, target).await?;
+    let carrier = LinkPath::open(member, target).await?;
     let answers = carrier.call(member, (CONTROL_PATH, Lane::Urgent), frames);
     link.read_control(answers.await?).await;
     Ok(())
@@ -127,7 +127,7 @@ async fn calls(
     attach: Attach,
     lane: Lane,
 ) -> io::Result<()> {
-    let rest = Outgoing(calls::frames_of(link.wanted_line(lane).await));
+    let rest = Outgoing(calls::frames_of(link.wanted_channel(lane).await));
     let first = Load::of(&CallFrame {
         attach: Some(attach),
         lane: lane.into(),
@@ -135,7 +135,7 @@ async fn calls(
     });
     let frames = Outgoing::after(first, std::future::ready(Some(rest)));
     let connect = async {
-        let carrier = Carrier::open(member, target).await?;
+        let carrier = LinkPath::open(member, target).await?;
         carrier.call(member, (CALLS_PATH, lane), frames).await
     };
     let answers = timeout(STEP_TIMEOUT, connect).await??;
@@ -145,12 +145,12 @@ async fn calls(
 }
 
 /// What one connection of a link runs on.
-enum Carrier<'a> {
+enum LinkPath<'a> {
     Socket(Box<Socket>, &'a Address),
     Detour { peer: BrokerId, via: BrokerId },
 }
 
-impl<'a> Carrier<'a> {
+impl<'a> LinkPath<'a> {
     async fn open(member: &LocalBroker, target: &'a Target) -> io::Result<Self> {
         Ok(match target {
             Target::Address(address) => {

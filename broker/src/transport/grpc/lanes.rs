@@ -6,12 +6,12 @@ use std::task::{Context, Poll};
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
 use trefoil_core::mesh::frames::{Frame, Ordered};
-use trefoil_core::mesh::wire::{self as convert, Sender};
+use trefoil_core::mesh::wire::{self as convert, LinkPeer};
 use trefoil_core::mesh::{Closed, Lane, LinkId, Mesh};
 use trefoil_core::model::BrokerId;
 use trefoil_proto::grpc::{Rope, bulk};
 use trefoil_proto::mesh::{ControlFrame, control_frame};
-use trefoil_streams::calls::{self, Line, Lines};
+use trefoil_streams::calls::{self, CallChannel, CallChannels};
 use trefoil_streams::hub::{Hub, LinkTasks, NodeLock};
 
 use super::ordered::{self, Load};
@@ -27,8 +27,8 @@ const MANY_CHANGES: usize = 128;
 pub struct Link {
     hub: Arc<Hub>,
     id: LinkId,
-    sender: Sender,
-    lines: Arc<SetOnce<Lines>>,
+    sender: LinkPeer,
+    channels: Arc<SetOnce<CallChannels>>,
     /// By lane of calls: cancelled once the peer has asked for its connection.
     asked: [CancellationToken; 2],
     closed: CancellationToken,
@@ -38,7 +38,7 @@ impl Link {
     /// Joins the link that `find` makes or finds, if it does.
     pub fn join(
         hub: &Arc<Hub>,
-        sender: Sender,
+        sender: LinkPeer,
         find: impl FnOnce(&mut Mesh) -> Option<LinkId>,
     ) -> Option<Self> {
         hub.visit_state(|state| {
@@ -48,7 +48,7 @@ impl Link {
                 hub: hub.clone(),
                 id,
                 sender,
-                lines: tasks.lines.clone(),
+                channels: tasks.channels.clone(),
                 asked: Default::default(),
                 closed: tasks.closed.clone(),
             })
@@ -59,17 +59,17 @@ impl Link {
         self.sender.id
     }
 
-    /// A line of the link's session, once it is agreed which session that is.
-    pub async fn line(&self, lane: calls::Lane) -> Arc<Line> {
-        self.lines.wait().await[lane as usize].clone()
+    /// A channel of the link's session, once it is agreed which session that is.
+    pub async fn channel(&self, lane: calls::Lane) -> Arc<CallChannel> {
+        self.channels.wait().await[lane as usize].clone()
     }
 
     /// The same, once either side needs its connection.
-    pub async fn wanted_line(&self, lane: calls::Lane) -> Arc<Line> {
-        let line = self.line(lane).await;
+    pub async fn wanted_channel(&self, lane: calls::Lane) -> Arc<CallChannel> {
+        let channel = self.channel(lane).await;
         let asked = &self.asked[lane as usize];
-        asked.run_until_cancelled(line.wanted.cancelled()).await;
-        line
+        asked.run_until_cancelled(channel.wanted.cancelled()).await;
+        channel
     }
 
     /// Gives the peer up, unless the link has been closed already.
@@ -172,7 +172,7 @@ impl Link {
 }
 
 /// The frames that the mesh has for one lane of a link, until the link is closed.
-pub struct Outgoing(pub bulk::Source);
+pub struct Outgoing(pub bulk::MessageSource);
 
 impl Outgoing {
     /// `first`, and then the frames of `rest` if that comes to be.

@@ -53,7 +53,7 @@ impl Load {
         self.put_pieces(pieces);
     }
 
-    pub fn push_call(&mut self, call: calls::Frame) {
+    pub fn push_call(&mut self, call: calls::ChannelFrame) {
         let body = call.body;
         let frame = CallFrame {
             kind: call.kind.into(),

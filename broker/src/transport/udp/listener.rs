@@ -34,7 +34,7 @@ const SPARE_SESSIONS: usize = 256;
 const REMEMBERED_ENDS: usize = 4096;
 const FAILURE_PAUSE: Duration = Duration::from_millis(10);
 
-struct Client {
+struct UdpClient {
     inbox: mpsc::Sender<Bytes>,
     /// Without its cookie and padding.
     handshake: bus::Handshake,
@@ -46,7 +46,7 @@ struct Listener {
     admission: Arc<Admission>,
     security: Arc<Security>,
     cookies: Cookies,
-    sessions: HashMap<SocketAddr, Client>,
+    sessions: HashMap<SocketAddr, UdpClient>,
     tasks: JoinSet<SocketAddr>,
     /// The latest sessions to end. A late copy of a Handshake must not bring one back, because it
     /// would replace the same client's new connection.
@@ -207,7 +207,7 @@ impl Listener {
                 .admission
                 .refuse(stream, Refusal::Forbidden(why.into())),
         }
-        let entry = Client {
+        let entry = UdpClient {
             inbox,
             handshake,
             began_at: now,

@@ -11,7 +11,7 @@ use trefoil_proto::bus::{self, CommandType, ErrorCode, request, response::Payloa
 use trefoil_proto::udp::{MAX_DATAGRAM_BYTES, ROOM_BYTES};
 
 use super::fitting::{self, body, error, response};
-use super::replies::{Known, Replies};
+use super::replies::{ReplyCache, RequestState};
 use super::session::Rules;
 
 /// With so many bytes of requests that the adapter has not taken, further ones are refused.
@@ -28,7 +28,7 @@ const BURST: u32 = 32;
 pub struct Plain {
     requests: BytesMut,
     has_ended: bool,
-    replies: Replies,
+    replies: ReplyCache,
     hasher: RandomState,
     shakehand: Option<Bytes>,
     /// Frames that have no `seq` yet.
@@ -65,13 +65,13 @@ impl Plain {
         }
         let hash = self.hasher.hash_one(frame);
         match self.replies.look_up(id, hash) {
-            Known::Unanswered => return,
-            Known::Answered(frames) => return self.answer(frames.to_vec()),
-            Known::Forgotten if !payload.as_ref().is_some_and(changes_nothing) => {
+            RequestState::Unanswered => return,
+            RequestState::Answered(frames) => return self.answer(frames.to_vec()),
+            RequestState::Forgotten if !payload.as_ref().is_some_and(changes_nothing) => {
                 let text = "this request was served before, and its reply is no longer kept";
                 return self.answer([response(id, error(ErrorCode::LimitExceeded, text))]);
             }
-            Known::New | Known::Forgotten => {}
+            RequestState::New | RequestState::Forgotten => {}
         }
         if let Some(refusal) = fitting::refusal(frame) {
             self.answer([refusal]);

@@ -9,7 +9,7 @@ const MAX_REPLY_BYTES: usize = 256 * 1024;
 
 /// What is known of a request.
 #[derive(Debug, PartialEq)]
-pub enum Known<'a> {
+pub enum RequestState<'a> {
     New,
     Unanswered,
     Answered(&'a [Bytes]),
@@ -18,7 +18,7 @@ pub enum Known<'a> {
 }
 
 #[derive(Default)]
-struct Exchange {
+struct RoundTrip {
     /// Tells a repeat from another request that uses the id again.
     hash: u64,
     /// `None` once they are forgotten.
@@ -27,24 +27,26 @@ struct Exchange {
 }
 
 #[derive(Default)]
-pub struct Replies {
-    entries: HashMap<u64, Exchange>,
+pub struct ReplyCache {
+    entries: HashMap<u64, RoundTrip>,
     /// Ids, oldest first.
     order: VecDeque<u64>,
     bytes: usize,
 }
 
-impl Replies {
-    pub fn look_up(&self, id: u64, hash: u64) -> Known<'_> {
+impl ReplyCache {
+    pub fn look_up(&self, id: u64, hash: u64) -> RequestState<'_> {
         match self.entries.get(&id).filter(|entry| entry.hash == hash) {
-            None => Known::New,
-            Some(entry) if !entry.is_answered => Known::Unanswered,
-            Some(entry) => (entry.frames.as_deref()).map_or(Known::Forgotten, Known::Answered),
+            None => RequestState::New,
+            Some(entry) if !entry.is_answered => RequestState::Unanswered,
+            Some(entry) => {
+                (entry.frames.as_deref()).map_or(RequestState::Forgotten, RequestState::Answered)
+            }
         }
     }
 
     pub fn asked(&mut self, id: u64, hash: u64) {
-        let entry = Exchange {
+        let entry = RoundTrip {
             hash,
             frames: Some(Vec::new()),
             is_answered: false,
@@ -72,13 +74,13 @@ impl Replies {
             while self.bytes > MAX_REPLY_BYTES / 2
                 && let Some(id) = oldest.next()
             {
-                self.bytes -= self.entries.get_mut(id).map_or(0, Exchange::forget);
+                self.bytes -= self.entries.get_mut(id).map_or(0, RoundTrip::forget);
             }
         }
     }
 }
 
-impl Exchange {
+impl RoundTrip {
     /// Answers how many bytes that frees.
     fn forget(&mut self) -> usize {
         let frames = self.frames.take_if(|frames| !frames.is_empty());
@@ -92,16 +94,16 @@ mod tests {
 
     #[test]
     fn the_oldest_replies_go_first_and_then_their_ids() {
-        let (mut replies, reply) = (Replies::default(), [Bytes::from(vec![0; 1000])]);
+        let (mut replies, reply) = (ReplyCache::default(), [Bytes::from(vec![0; 1000])]);
         for id in 1..=5000 {
             replies.asked(id, 7);
-            assert_eq!(replies.look_up(id, 7), Known::Unanswered);
+            assert_eq!(replies.look_up(id, 7), RequestState::Unanswered);
             replies.answered(id, &reply, true);
             assert!(replies.bytes <= MAX_REPLY_BYTES && replies.entries.len() <= MAX_REQUESTS);
         }
-        assert_eq!(replies.look_up(5000, 7), Known::Answered(&reply));
-        assert_eq!(replies.look_up(5000, 8), Known::New);
-        assert_eq!(replies.look_up(2000, 7), Known::Forgotten);
-        assert_eq!(replies.look_up(1, 7), Known::New);
+        assert_eq!(replies.look_up(5000, 7), RequestState::Answered(&reply));
+        assert_eq!(replies.look_up(5000, 8), RequestState::New);
+        assert_eq!(replies.look_up(2000, 7), RequestState::Forgotten);
+        assert_eq!(replies.look_up(1, 7), RequestState::New);
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes, BytesMut};
 use trefoil_proto::bus::ErrorCode;
 use trefoil_proto::frame::{self, FRAME_SLACK_BYTES};
-use trefoil_proto::udp::{self, Channel};
+use trefoil_proto::udp::{self, Reliable};
 
 use super::fitting::{self, MAX_DATA_BYTES};
 use super::session::Rules;
@@ -14,7 +14,7 @@ use super::session::Rules;
 const MAX_WAITING_BYTES: usize = 16 * 1024;
 
 pub struct Segmented {
-    channel: Channel,
+    channel: Reliable,
     /// The start of a frame that goes on in the next segment.
     partial: BytesMut,
     is_unreadable: bool,
@@ -23,7 +23,7 @@ pub struct Segmented {
 impl Segmented {
     pub fn new(session: u32) -> Self {
         Self {
-            channel: Channel::new(session, Some(fitting::lighten)),
+            channel: Reliable::new(session, Some(fitting::lighten)),
             partial: BytesMut::new(),
             is_unreadable: false,
         }

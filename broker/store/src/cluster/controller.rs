@@ -6,13 +6,13 @@ use tokio::time::timeout;
 use tracing::info;
 
 use super::layout::ids;
-use super::member::Member;
+use super::member::ClusterNode;
 use super::plan::{self, Up};
 use super::{PATIENCE, ROUND_INTERVAL};
 use crate::StoreId;
-use crate::schema::{Admit, Change, Command, Replace, Request, Seat};
+use crate::schema::{Admit, Change, Command, MemberRow, Replace, Request};
 
-impl Member {
+impl ClusterNode {
     pub(super) async fn control(self: Arc<Self>) {
         self.open_election(&self.group, &self.charter.founders())
             .await;
@@ -52,14 +52,14 @@ impl Member {
 
         let (layout, now) = (self.layout(), self.group.status().borrow().voters.clone());
         let voters = plan::voters(&layout, &now, &self.up(), self.id);
-        let (needed, done): (Vec<_>, Vec<_>) = layout.members.iter().partition(|seat| {
-            let votes = voters.contains(&StoreId(seat.store));
-            !seat.is_leaving || layout.holds_anything(seat.store) || votes
+        let (needed, done): (Vec<_>, Vec<_>) = layout.members.iter().partition(|member| {
+            let votes = voters.contains(&StoreId(member.store));
+            !member.is_leaving || layout.holds_anything(member.store) || votes
         });
-        let needed: Vec<_> = needed.iter().map(|seat| seat.store).collect();
+        let needed: Vec<_> = needed.iter().map(|member| member.store).collect();
         self.group.conform(&voters, &ids(&needed)).await?;
-        for seat in done {
-            self.decide(Change::Retire(seat.store)).await?;
+        for member in done {
+            self.decide(Change::Retire(member.store)).await?;
         }
         if !self.roster.view().me.can_lead {
             self.abdicate(&self.group).await;
@@ -77,18 +77,18 @@ impl Member {
         let reply = self.lead(Request::Propose(command)).await?;
         (reply.disk_fault.is_none() && reply.outcome.refusal.is_none()).then_some(())?;
         self.reach(reply.index).await.ok()?;
-        let name = |seat: &Seat| {
-            let (store, address) = (StoreId(seat.store), seat.address.escape_debug());
+        let name = |member: &MemberRow| {
+            let (store, address) = (StoreId(member.store), member.address.escape_debug());
             format!("store {store} at {address}")
         };
         match change {
-            Change::Admit(Admit { seat, .. }) if before.seat(seat.store).is_none() => {
-                info!("{} has joined the storage cluster", name(&seat));
+            Change::Admit(Admit { member, .. }) if before.member(member.store).is_none() => {
+                info!("{} has joined the storage cluster", name(&member));
             }
-            Change::Replace(Replace { seat, former }) => {
-                match before.seat(seat.store) {
-                    None => info!("{} has joined the storage cluster", name(&seat)),
-                    Some(_) => info!("{} is back, and stays", name(&seat)),
+            Change::Replace(Replace { member, former }) => {
+                match before.member(member.store) {
+                    None => info!("{} has joined the storage cluster", name(&member)),
+                    Some(_) => info!("{} is back, and stays", name(&member)),
                 }
                 if let Some(former) = former.map(StoreId) {
                     info!("store {former} is gone from there, and is retired once it is replaced");

@@ -11,11 +11,11 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{error, info};
 
 use super::folder::Folder;
-use super::local::{Local, LockedFolder, Stage};
-use super::member::Member;
+use super::local::{Local, LocalState, LockedFolder};
+use super::member::ClusterNode;
 use super::{RETRY_INTERVAL, is_majority};
 use crate::Error;
-use crate::schema::{Charter, Identity, Seat};
+use crate::schema::{Charter, Identity, MemberRow};
 
 /// A wiped broker that was told of no others is alone only until its old peers dial it again,
 /// which they do every second.
@@ -84,13 +84,14 @@ impl Local {
     }
 
     /// This store, and the others that have an id and no cluster.
-    fn founders(&self) -> Vec<Seat> {
+    fn founders(&self) -> Vec<MemberRow> {
         let me = self.roster.me();
         let view = self.roster.view();
-        let mut founders = vec![Seat::new(view.me.store, &me.address)];
+        let mut founders = vec![MemberRow::new(view.me.store, &me.address)];
         for other in view.others.iter().rev() {
-            let new = Seat::new(other.card.store, &other.peer.address);
-            let is_twin = |seat: &Seat| seat.store == new.store || seat.address == new.address;
+            let new = MemberRow::new(other.card.store, &other.peer.address);
+            let is_twin =
+                |member: &MemberRow| member.store == new.store || member.address == new.address;
             let is_free = new.store != 0 && other.card.charter.is_none() && !other.card.is_out;
             if is_free && !founders.iter().any(is_twin) {
                 founders.push(new);
@@ -161,11 +162,12 @@ impl Local {
             charter.cluster,
             (self.end.child_token(), self.leaders.clone()),
         );
-        let starting = Member::start(&self.folder, &self.roster, (store, charter.clone()), life);
+        let starting =
+            ClusterNode::start(&self.folder, &self.roster, (store, charter.clone()), life);
         let member = Box::pin(starting).await?;
         info!("store {store:016x} of storage cluster {cluster:016x}");
         let opened_at = member.consensus.opened_at();
-        self.stage.send_replace(Stage::Member(member));
+        self.stage.send_replace(LocalState::Member(member));
         self.roster.edit_card(|card| {
             (card.store, card.charter, card.opened_at) = (store, Some(charter), opened_at);
             (card.is_out, card.fault) = (false, None);

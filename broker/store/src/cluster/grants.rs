@@ -13,7 +13,7 @@ pub const DURATION: Duration = Duration::from_secs(4);
 pub const WAITED_OUT: Duration = DURATION.saturating_add(Duration::from_millis(100));
 
 #[derive(Default)]
-pub struct Leases {
+pub struct LeaseGrants {
     pub granted: Mutex<Granted>,
     /// Locked while the host is told, so that no renewal overtakes the release.
     pub is_released: Mutex<bool>,
@@ -30,7 +30,7 @@ pub struct Granted {
     pub retired_end: Option<Instant>,
 }
 
-impl Leases {
+impl LeaseGrants {
     pub fn note_retirement(&self) {
         // Twice, since the leader may learn of it later than this store.
         self.granted.lock().retired_end = Some(Instant::now() + 2 * WAITED_OUT);

@@ -17,7 +17,7 @@ use crate::{Lane, Peer, PeerId};
 impl Roster {
     /// Calls a linked broker, whether or not it is a member.
     pub async fn ask(&self, peer: PeerId, request: Request) -> Option<Reply> {
-        let answer = self.host.call(peer, Lane::Control, request.into_pieces());
+        let answer = self.host.call(peer, Lane::Urgent, request.into_pieces());
         Reply::parse(wire::accepted(answer.await).ok()?)
     }
 

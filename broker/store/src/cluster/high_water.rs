@@ -15,10 +15,10 @@ use crate::schema::{Card, Marks};
 const SAVE_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
-pub struct HighWater(Arc<Mutex<State>>);
+pub struct HighWater(Arc<Mutex<HighWaterState>>);
 
 #[derive(Default)]
-struct State {
+struct HighWaterState {
     marks: Marks,
     is_unsaved: bool,
 }

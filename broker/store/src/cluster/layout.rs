@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use crate::StoreId;
-use crate::schema::{Charter, Layout, Seat, ShardLayout};
+use crate::schema::{Charter, Layout, MemberRow, ShardLayout};
 
 pub const REPLICAS: usize = 3;
 
-impl Seat {
+impl MemberRow {
     pub fn new(store: u64, address: &str) -> Self {
         Self {
             store,
@@ -25,11 +25,11 @@ impl ShardLayout {
 
 impl Charter {
     /// Deals the shards and their leaders out evenly.
-    pub fn new(cluster: u64, founders: Vec<Seat>, shards: u32) -> Self {
+    pub fn new(cluster: u64, founders: Vec<MemberRow>, shards: u32) -> Self {
         let shard = |number: usize| {
             let round = founders.iter().cycle().skip(number);
             let chosen = round.take(REPLICAS.min(founders.len()));
-            let replicas: Vec<_> = chosen.map(|seat| seat.store).collect();
+            let replicas: Vec<_> = chosen.map(|member| member.store).collect();
             ShardLayout {
                 holders: replicas.clone(),
                 replicas,
@@ -45,19 +45,23 @@ impl Charter {
     }
 
     pub fn founders(&self) -> Vec<u64> {
-        self.layout.members.iter().map(|seat| seat.store).collect()
+        self.layout
+            .members
+            .iter()
+            .map(|member| member.store)
+            .collect()
     }
 }
 
 impl Layout {
-    pub fn seat(&self, store: u64) -> Option<&Seat> {
-        self.members.iter().find(|seat| seat.store == store)
+    pub fn member(&self, store: u64) -> Option<&MemberRow> {
+        self.members.iter().find(|member| member.store == store)
     }
 
     /// The members that are not leaving, oldest first.
     pub fn staying(&self) -> Vec<u64> {
-        let staying = self.members.iter().filter(|seat| !seat.is_leaving);
-        staying.map(|seat| seat.store).collect()
+        let staying = self.members.iter().filter(|member| !member.is_leaving);
+        staying.map(|member| member.store).collect()
     }
 
     pub fn holds_anything(&self, store: u64) -> bool {

@@ -15,8 +15,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use super::founding::REDIAL_TIME;
 use super::grants::{DURATION, WAITED_OUT};
 use super::is_majority;
-use super::local::{Local, Stage};
-use super::member::Member;
+use super::local::{Local, LocalState};
+use super::member::ClusterNode;
 use super::roster::View;
 use crate::Lease;
 use crate::schema::{Holder, Reply, Request};
@@ -34,9 +34,9 @@ impl Local {
             let now = stage.borrow_and_update().clone();
             let keeping = async {
                 match now {
-                    Stage::Dormant => self.do_without_lease().await,
-                    Stage::Member(member) => member.keep_renewing().await,
-                    Stage::Out(why) => host.lease_changed(Lease::Denied(why)),
+                    LocalState::Dormant => self.do_without_lease().await,
+                    LocalState::Member(member) => member.keep_renewing().await,
+                    LocalState::Out(why) => host.lease_changed(Lease::Denied(why)),
                 }
                 std::future::pending().await
             };
@@ -85,7 +85,7 @@ impl Local {
     }
 }
 
-impl Member {
+impl ClusterNode {
     async fn keep_renewing(&self) {
         let mut view = self.roster.view.subscribe();
         loop {
@@ -133,7 +133,7 @@ impl Member {
 
     /// As the leader, notes a lease that starts with the next read index. Only members get one.
     pub(super) fn grant_lease(&self, store: u64) -> Option<()> {
-        self.layout.borrow().seat(store)?;
+        self.layout.borrow().member(store)?;
         self.with_grants(|ends| ends.insert(store, Instant::now() + WAITED_OUT));
         Some(())
     }
@@ -167,7 +167,7 @@ impl Member {
     fn possible_holders(&self) -> Vec<u64> {
         let layout = self.layout.borrow();
         let is_recent = self.leases.granted.lock().retired_end > Some(Instant::now());
-        let members = layout.members.iter().map(|seat| seat.store);
+        let members = layout.members.iter().map(|member| member.store);
         let retired = layout.retired.iter().copied().filter(|_| is_recent);
         members.chain(retired).collect()
     }

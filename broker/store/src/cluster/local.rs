@@ -14,7 +14,7 @@ use tracing::{error, info, warn};
 use trefoil_log::Lock;
 
 use super::folder::Folder;
-use super::member::Member;
+use super::member::ClusterNode;
 use super::roster::{Roster, View};
 use super::wire::{self};
 use super::{PATIENCE, is_majority, spawn_until, stopping};
@@ -30,9 +30,9 @@ const RETIRED: &str = "this broker has been removed from the storage cluster; \
     empty its data folder and restart it to let it join again";
 
 #[derive(Clone)]
-pub enum Stage {
+pub enum LocalState {
     Dormant,
-    Member(Arc<Member>),
+    Member(Arc<ClusterNode>),
     /// For the rest of this run, and why.
     Out(String),
 }
@@ -45,7 +45,7 @@ pub struct Local {
     pub(super) opened: Instant,
     pub(super) folder: Folder,
     pub(super) roster: Arc<Roster>,
-    pub(super) stage: watch::Sender<Stage>,
+    pub(super) stage: watch::Sender<LocalState>,
     pub(super) locked: tokio::sync::Mutex<LockedFolder>,
     /// Lets one of many first creates do the founding.
     pub(super) founder: tokio::sync::Mutex<()>,
@@ -57,7 +57,7 @@ pub struct Local {
 }
 
 /// What the other stores' cards call for.
-enum Turn {
+enum NextStep {
     Join(Charter),
     Abandon,
     Retire,
@@ -86,7 +86,7 @@ impl Local {
             info!("the data folder {path} holds store {store:016x}");
         }
         let local = Arc::new(Self {
-            stage: watch::Sender::new(Stage::Dormant),
+            stage: watch::Sender::new(LocalState::Dormant),
             locked: locked.into(),
             founder: ().into(),
             supervisor: Supervisor::current(),
@@ -122,20 +122,20 @@ impl Local {
         self.random.lock().u64(1..)
     }
 
-    pub fn member(&self) -> Result<Arc<Member>, Error> {
+    pub fn member(&self) -> Result<Arc<ClusterNode>, Error> {
         match &*self.stage.borrow() {
-            Stage::Member(member) => Ok(member.clone()),
-            Stage::Dormant => Err(Error::Unavailable("storage has not been founded".into())),
-            Stage::Out(reason) => Err(Error::Unavailable(reason.clone())),
+            LocalState::Member(member) => Ok(member.clone()),
+            LocalState::Dormant => Err(Error::Unavailable("storage has not been founded".into())),
+            LocalState::Out(reason) => Err(Error::Unavailable(reason.clone())),
         }
     }
 
     pub fn is_dormant(&self) -> bool {
-        matches!(*self.stage.borrow(), Stage::Dormant)
+        matches!(*self.stage.borrow(), LocalState::Dormant)
     }
 
     /// Waits while the store is about to join.
-    async fn joined(&self) -> Option<Arc<Member>> {
+    async fn joined(&self) -> Option<Arc<ClusterNode>> {
         let mut view = self.roster.view.subscribe();
         let is_decided =
             |View { me, .. }: &View| me.charter.is_some() || me.fault.is_some() || me.is_out;
@@ -192,7 +192,7 @@ impl Local {
         self: Arc<Self>,
         from: PeerId,
         request: &[u8],
-        member: Option<Arc<Member>>,
+        member: Option<Arc<ClusterNode>>,
     ) -> Option<Reply> {
         match Request::parse(request)? {
             Request::Greet(greeting) => {
@@ -247,41 +247,41 @@ impl Local {
         }
     }
 
-    fn next_turn(&self, view: &View) -> Option<Turn> {
+    fn next_turn(&self, view: &View) -> Option<NextStep> {
         let me = self.roster.peers.borrow().me.id;
         match &view.me.charter {
-            _ if view.dismissal > Some(Dismissal::Removed) => view.dismissal.map(Turn::Rejoin),
+            _ if view.dismissal > Some(Dismissal::Removed) => view.dismissal.map(NextStep::Rejoin),
             _ if view.me.is_out => None,
-            None => view.invitation().cloned().map(Turn::Join),
-            Some(_) if view.dismissal.is_some() => Some(Turn::Retire),
-            Some(charter) if view.never_had_majority(charter) => Some(Turn::Abandon),
-            Some(_) => (view.original(me)).map(|peer| Turn::YieldTo(peer.address.clone())),
+            None => view.invitation().cloned().map(NextStep::Join),
+            Some(_) if view.dismissal.is_some() => Some(NextStep::Retire),
+            Some(charter) if view.never_had_majority(charter) => Some(NextStep::Abandon),
+            Some(_) => (view.original(me)).map(|peer| NextStep::YieldTo(peer.address.clone())),
         }
     }
 
-    async fn take(&self, turn: Turn) -> Result<(), Error> {
-        if let Turn::Join(charter) = turn {
+    async fn take(&self, turn: NextStep) -> Result<(), Error> {
+        if let NextStep::Join(charter) = turn {
             return self.join(charter).await;
         }
         let mut locked = self.locked.lock().await;
         match turn {
-            Turn::Abandon => {
+            NextStep::Abandon => {
                 self.record(&mut locked, |identity| identity.charter = None)
                     .await?;
                 warn!("the founding of storage was cut short, and others have done it since");
                 self.roster.edit_card(|card| card.charter = None);
-                self.leave(Stage::Dormant).await;
+                self.leave(LocalState::Dormant).await;
             }
-            Turn::Retire => {
+            NextStep::Retire => {
                 self.stand_down(RETIRED.to_owned()).await;
                 self.record(&mut locked, |identity| identity.is_retired = true)
                     .await?;
             }
-            Turn::Rejoin(why) => {
+            NextStep::Rejoin(why) => {
                 let rejoined = self.rejoin(&mut locked, why).await;
                 rejoined.inspect_err(|fault| self.report(fault))?;
             }
-            Turn::YieldTo(address) => {
+            NextStep::YieldTo(address) => {
                 let reason = format!(
                     "this broker's data folder is a copy of that of the broker at {}; \
                      empty it and restart this broker to let it join",
@@ -289,7 +289,7 @@ impl Local {
                 );
                 self.stand_down(reason).await;
             }
-            Turn::Join(_) => {}
+            NextStep::Join(_) => {}
         }
         Ok(())
     }
@@ -301,14 +301,14 @@ impl Local {
 
     pub(super) async fn step_out(&self, reason: String) {
         self.roster.edit_card(|card| card.is_out = true);
-        self.leave(Stage::Out(reason)).await;
+        self.leave(LocalState::Out(reason)).await;
     }
 
-    async fn leave(&self, next: Stage) {
-        if let Stage::Member(member) = self.stage.send_replace(next.clone()) {
+    async fn leave(&self, next: LocalState) {
+        if let LocalState::Member(member) = self.stage.send_replace(next.clone()) {
             member.stop().await;
             // Ahead of the topics, so that the host does not take them for deleted.
-            if let Stage::Out(why) = next {
+            if let LocalState::Out(why) = next {
                 self.roster.host.lease_changed(Lease::Denied(why));
             }
             member.withdraw_topics();
@@ -321,12 +321,14 @@ impl Local {
         if let Ok(member) = self.member() {
             member.hand_over().await;
             member.release_lease().await;
-            self.stage.send_replace(Stage::Out(stopping().to_string()));
+            self.stage
+                .send_replace(LocalState::Out(stopping().to_string()));
             member.stop().await;
             let high_water = self.roster.view().high_water.clone();
             high_water.save(&self.folder).await;
         }
-        self.stage.send_replace(Stage::Out(stopping().to_string()));
+        self.stage
+            .send_replace(LocalState::Out(stopping().to_string()));
         self.end.cancel();
         *locked = None;
     }

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use super::folder::Folder;
 use super::metadata::Metadata;
 use crate::StoreId;
-use crate::consensus::{Entry, Machine};
+use crate::consensus::{Entry, StateMachine};
 use crate::schema::{Checkpoint, Command, Snapshot};
 
 /// The state, and where its checkpoint goes.
@@ -22,7 +22,7 @@ impl MetadataMachine {
     }
 }
 
-impl Machine for MetadataMachine {
+impl StateMachine for MetadataMachine {
     fn apply<'a>(
         &'a mut self,
         entries: &'a [Entry],

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::definitions::Definitions;
 use super::folder::Folder;
-use super::grants::Leases;
+use super::grants::LeaseGrants;
 use super::layout::ids;
 use super::machine::MetadataMachine;
 use super::metadata::Metadata;
@@ -20,14 +20,14 @@ use super::roster::Roster;
 use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, is_majority, spawn_until, stopping};
 use crate::consensus::{Consensus, Group, GroupId, Refusal};
 use crate::schema::{Change, Charter, Command, Layout, Outcome, Reply, Request, ShardLayout};
-use crate::shard::{Parts, Route, Shards};
+use crate::shard::{ShardContext, Shards, TopicShards};
 use crate::{
     Cluster, Error, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic, TopicKey,
 };
 
 const METADATA_GROUP: GroupId = 0;
 
-pub struct Member {
+pub struct ClusterNode {
     pub(super) id: StoreId,
     pub(super) charter: Charter,
     pub(super) roster: Arc<Roster>,
@@ -40,7 +40,7 @@ pub struct Member {
     pub(super) is_stopping: AtomicBool,
     /// Why brokers with empty folders are kept waiting.
     pub(super) hindrance: watch::Sender<Option<String>>,
-    pub(super) leases: Leases,
+    pub(super) leases: LeaseGrants,
     has_caught_up: AtomicBool,
     metadata: watch::Receiver<Metadata>,
     /// The version of the metadata that the shards and the host have been told of.
@@ -50,7 +50,7 @@ pub struct Member {
     end: CancellationToken,
 }
 
-impl Member {
+impl ClusterNode {
     pub(super) async fn start(
         folder: &Folder,
         roster: &Arc<Roster>,
@@ -72,21 +72,15 @@ impl Member {
         let machine = Box::new(MetadataMachine(state, folder.clone()));
         let group = consensus.start(METADATA_GROUP, machine, mark).await?;
         let count = charter.layout.shards.len() as u32;
-        let parts = Parts {
-            consensus: consensus.clone(),
-            transport: roster.clone(),
-            host: roster.host.clone(),
-            disk: folder.disk.clone(),
-            runner: runner.clone(),
-            folder: folder.path.clone(),
-        };
+        let (host, disk) = (roster.host.clone(), folder.disk.clone());
+        let context = ShardContext::new(host, disk, runner.clone(), folder.path.clone());
         let member = Arc::new(Self {
-            shards: Shards::new(parts, count),
+            shards: Shards::new(consensus.clone(), roster.clone(), context, count),
             roster: roster.clone(),
             layout: watch::Sender::default(),
             is_stopping: false.into(),
             hindrance: watch::Sender::default(),
-            leases: Leases::default(),
+            leases: LeaseGrants::default(),
             has_caught_up: false.into(),
             announced: watch::Sender::new(0),
             topics: Mutex::default(),
@@ -160,7 +154,7 @@ impl Member {
         let metadata = self.metadata.borrow();
         let (version, layout) = (metadata.version, metadata.layout.clone());
         let routes = metadata.topics.values().map(|row| {
-            let route = Route {
+            let route = TopicShards {
                 first_shard: row.first_shard,
                 settings: row.settings(),
             };
@@ -371,20 +365,22 @@ impl Member {
         let leader = (self.shards.leader(number)).and_then(|leader| self.roster.peer_of(leader));
         let layout = self.layout.borrow();
         let holders = layout.shards.get(number as usize)?.holders.iter();
-        let seats = holders.filter_map(|&store| layout.seat(store));
+        let members = holders.filter_map(|&store| layout.member(store));
         Some(Placement {
             leader,
-            replicas: seats.map(|seat| seat.address.as_str().into()).collect(),
+            replicas: members
+                .map(|member| member.address.as_str().into())
+                .collect(),
         })
     }
 
     pub fn status(&self) -> Cluster {
         let (layout, up) = (self.layout(), self.roster.view().up());
-        let members = layout.members.iter().map(|seat| MemberStatus {
-            id: StoreId(seat.store),
-            address: seat.address.as_str().into(),
-            is_up: up.contains(&StoreId(seat.store)),
-            is_leaving: seat.is_leaving,
+        let members = layout.members.iter().map(|member| MemberStatus {
+            id: StoreId(member.store),
+            address: member.address.as_str().into(),
+            is_up: up.contains(&StoreId(member.store)),
+            is_leaving: member.is_leaving,
         });
         let shard = |(number, shard): (_, &ShardLayout)| ShardStatus {
             leader: self.shards.leader(number).filter(|it| up.contains(it)),

@@ -45,11 +45,9 @@ impl TopicRow {
     }
 
     pub fn settings(&self) -> Settings {
-        Settings {
-            partitions: self.partitions,
-            retention: self.retention_ms.map(Duration::from_millis),
-            retention_bytes: self.retention_bytes,
-        }
+        (Settings::default().partitions(self.partitions))
+            .retention(self.retention_ms.map(Duration::from_millis))
+            .retention_bytes(self.retention_bytes)
     }
 
     pub fn topic(&self) -> Arc<Topic> {
@@ -156,23 +154,23 @@ impl Metadata {
 /// A change that was decided on an outdated layout does nothing, and is decided afresh.
 pub fn rearrange(layout: &mut Layout, change: Change) -> Result<(), String> {
     match change {
-        Change::Admit(Admit { seat, replaces }) if !layout.retired.contains(&seat.store) => {
+        Change::Admit(Admit { member, replaces }) if !layout.retired.contains(&member.store) => {
             let mut members = layout.members.iter_mut();
-            if let Some(known) = members.find(|known| known.store == seat.store) {
-                known.address = seat.address;
+            if let Some(known) = members.find(|known| known.store == member.store) {
+                known.address = member.address;
             } else {
                 for member in &mut layout.members {
                     member.is_leaving |= replaces.contains(&member.store);
                 }
-                layout.members.push(seat);
+                layout.members.push(member);
             }
         }
-        Change::Replace(Replace { seat, former }) if !layout.retired.contains(&seat.store) => {
-            let store = seat.store;
+        Change::Replace(Replace { member, former }) if !layout.retired.contains(&member.store) => {
+            let store = member.store;
             match layout.members.iter_mut().find(|it| it.store == store) {
-                Some(known) if known.is_replaced => *known = seat,
+                Some(known) if known.is_replaced => *known = member,
                 Some(_) => return Ok(()),
-                None => layout.members.push(seat),
+                None => layout.members.push(member),
             }
             for member in &mut layout.members {
                 if Some(member.store) == former && member.store != store && !member.is_leaving {
@@ -189,17 +187,20 @@ pub fn rearrange(layout: &mut Layout, change: Change) -> Result<(), String> {
             }
         }
         Change::Retire(store) => {
-            let is_leaving = layout.seat(store).is_some_and(|seat| seat.is_leaving);
+            let is_leaving = layout.member(store).is_some_and(|member| member.is_leaving);
             if is_leaving && !layout.holds_anything(store) {
-                if layout.seat(store).is_some_and(|seat| seat.is_replaced) {
+                if layout
+                    .member(store)
+                    .is_some_and(|member| member.is_replaced)
+                {
                     layout.replaced.push(store);
                 }
-                layout.members.retain(|seat| seat.store != store);
+                layout.members.retain(|member| member.store != store);
                 layout.retired.push(store);
             }
         }
         Change::Place(Place { shard, replicas }) => {
-            let are_members = replicas.iter().all(|&store| layout.seat(store).is_some());
+            let are_members = replicas.iter().all(|&store| layout.member(store).is_some());
             let shard = layout.shards.get_mut(shard as usize);
             if let Some(shard) = shard.filter(|_| are_members && !replicas.is_empty()) {
                 shard.moves += u64::from(ids(&replicas) != ids(&shard.replicas));

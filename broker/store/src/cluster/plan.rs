@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::layout::{REPLICAS, ids};
 use crate::StoreId;
-use crate::schema::{Admit, Change, Layout, Place, Replace, Seat, ShardLayout};
+use crate::schema::{Admit, Change, Layout, MemberRow, Place, Replace, ShardLayout};
 
 /// From this size on, the metadata outlasts two failures.
 const MANY_VOTERS: usize = 5;
@@ -22,17 +22,21 @@ pub fn next(layout: &Layout, up: &Up) -> Option<Change> {
 }
 
 /// The members that are to stay, were last at `address`, and are gone.
-fn gone_from<'a>(layout: &'a Layout, up: &Up, address: &str) -> impl Iterator<Item = &'a Seat> {
-    let staying = layout.members.iter().filter(|seat| !seat.is_leaving);
-    staying.filter(move |seat| seat.address == address && !up.contains_key(&seat.store))
+fn gone_from<'a>(
+    layout: &'a Layout,
+    up: &Up,
+    address: &str,
+) -> impl Iterator<Item = &'a MemberRow> {
+    let staying = layout.members.iter().filter(|it| !it.is_leaving);
+    staying.filter(move |it| it.address == address && !up.contains_key(&it.store))
 }
 
 fn is_new(layout: &Layout, store: u64) -> bool {
-    layout.seat(store).is_none() && !layout.retired.contains(&store)
+    layout.member(store).is_none() && !layout.retired.contains(&store)
 }
 
 /// The members whose brokers have come back with another folder.
-pub fn displaced<'a>(layout: &'a Layout, up: &Up) -> Vec<&'a Seat> {
+pub fn displaced<'a>(layout: &'a Layout, up: &Up) -> Vec<&'a MemberRow> {
     let newcomers = up.iter().filter(|(store, _)| is_new(layout, **store));
     let gone = newcomers.flat_map(|(_, address)| gone_from(layout, up, address));
     gone.collect()
@@ -44,18 +48,21 @@ pub fn may_replace(layout: &Layout, up: &Up) -> bool {
     let [former] = displaced(layout, up)[..] else {
         return false;
     };
-    layout.members.iter().all(|seat| match seat.is_replaced {
-        true => seat.address == former.address,
-        false => seat == former || seat.is_leaving || up.contains_key(&seat.store),
-    })
+    layout
+        .members
+        .iter()
+        .all(|member| match member.is_replaced {
+            true => member.address == former.address,
+            false => member == former || member.is_leaving || up.contains_key(&member.store),
+        })
 }
 
 /// A store that returns while it is being replaced stays, and its replacement leaves.
 fn take_back(layout: &Layout, up: &Up) -> Option<Change> {
-    let mut replaced = layout.members.iter().filter(|seat| seat.is_replaced);
-    let (&store, address) = replaced.find_map(|seat| up.get_key_value(&seat.store))?;
+    let mut replaced = layout.members.iter().filter(|it| it.is_replaced);
+    let (&store, address) = replaced.find_map(|it| up.get_key_value(&it.store))?;
     Some(Change::Replace(Replace {
-        seat: Seat::new(store, address),
+        member: MemberRow::new(store, address),
         former: gone_from(layout, up, address).next().map(|it| it.store),
     }))
 }
@@ -63,18 +70,18 @@ fn take_back(layout: &Layout, up: &Up) -> Option<Change> {
 /// A new store at the address of a member that is gone is that broker with an empty folder.
 fn admit(layout: &Layout, up: &Up) -> Option<Change> {
     up.iter().find_map(|(&store, address)| {
-        let is_known = (layout.seat(store)).is_some_and(|seat| *seat.address == **address);
+        let is_known = (layout.member(store)).is_some_and(|it| *it.address == **address);
         if is_known || layout.retired.contains(&store) {
             return None;
         }
-        let seat = Seat::new(store, address);
+        let member = MemberRow::new(store, address);
         match gone_from(layout, up, address).next() {
             Some(former) if is_new(layout, store) => {
                 let former = Some(former.store);
-                may_replace(layout, up).then_some(Change::Replace(Replace { seat, former }))
+                may_replace(layout, up).then_some(Change::Replace(Replace { member, former }))
             }
             _ => Some(Change::Admit(Admit {
-                seat,
+                member,
                 replaces: Vec::new(),
             })),
         }
@@ -183,16 +190,16 @@ pub fn voters(layout: &Layout, now: &BTreeSet<StoreId>, up: &Up, me: StoreId) ->
         fewer => fewer.min(REPLICAS),
     };
     let votes = |store: u64| now.contains(&StoreId(store));
-    let leaving = (layout.members.iter()).filter(|seat| seat.is_leaving && votes(seat.store));
+    let leaving = (layout.members.iter()).filter(|it| it.is_leaving && votes(it.store));
     // Until its data has been copied, a store that is being replaced may yet be the one that stays.
     let (awaited, others): (Vec<_>, Vec<_>) =
-        leaving.partition(|seat| seat.is_replaced && layout.holds_anything(seat.store));
+        leaving.partition(|it| it.is_replaced && layout.holds_anything(it.store));
     let mut ready = staying;
     ready.retain(|&store| votes(store) || up.contains_key(&store));
     ready.sort_by_key(|&store| (!votes(store), !up.contains_key(&store), store != me.0));
-    let mut stores: Vec<_> = awaited.iter().map(|seat| seat.store).chain(ready).collect();
+    let mut stores: Vec<_> = awaited.iter().map(|it| it.store).chain(ready).collect();
     let vacant = wanted.min(now.len()).saturating_sub(stores.len());
-    stores.extend(others.iter().map(|seat| seat.store).take(vacant));
+    stores.extend(others.iter().map(|it| it.store).take(vacant));
     stores.truncate(wanted);
     ids(&stores)
 }

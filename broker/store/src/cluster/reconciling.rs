@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 use tracing::error;
 
 use super::layout::ids;
-use super::member::Member;
+use super::member::ClusterNode;
 use super::{CALL_TIMEOUT, PATIENCE, ROUND_INTERVAL, is_majority};
 use crate::consensus::Group;
 use crate::schema::{Change, Settle, ShardLayout};
@@ -17,7 +17,7 @@ use crate::{Error, StoreId};
 
 type Stores = BTreeSet<StoreId>;
 
-impl Member {
+impl ClusterNode {
     /// Gives a new group its founding voters. Every founder does so before it takes a call: one that
     /// had voted first could not, and the group would be lost with the founder that it voted for.
     pub(super) async fn initialize(&self, group: &Group, founders: &[u64]) -> Result<(), Error> {

@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tracing::{error, warn};
 
 use super::local::{Local, LockedFolder};
-use super::member::Member;
+use super::member::ClusterNode;
 use super::{is_majority, plan, stopping};
 use crate::schema::{Dismissal, Identity};
 use crate::{Error, StoreId};
@@ -60,13 +60,13 @@ impl Local {
     }
 }
 
-impl Member {
+impl ClusterNode {
     /// Says why brokers with empty folders are kept waiting: at the members, and at those brokers.
     pub(super) async fn report_waiting(self: Arc<Self>) {
         let mut last = None;
         loop {
             sleep(LOOK_INTERVAL).await;
-            let is_admitted = self.layout.borrow().seat(self.id.0).is_some();
+            let is_admitted = self.layout.borrow().member(self.id.0).is_some();
             let now = match is_admitted {
                 true => self.find_hindrance(),
                 false => {

@@ -23,8 +23,8 @@ impl Local {
             return Ok(());
         }
         if !layout
-            .seat(store.0)
-            .is_some_and(|seat| seat.is_leaving && !seat.is_replaced)
+            .member(store.0)
+            .is_some_and(|member| member.is_leaving && !member.is_replaced)
         {
             check(layout, &member.up(), store).map_err(Error::Invalid)?;
             member.change(Change::Leave(store.0)).await?;
@@ -55,7 +55,7 @@ impl Local {
 
 /// Plays the retirement through, and refuses one that leaves a group without a majority that is up.
 fn check(mut layout: Layout, up: &Up, store: StoreId) -> Result<(), String> {
-    if layout.seat(store.0).is_none() {
+    if layout.member(store.0).is_none() {
         return Err(format!(
             "store {store} is not a member of the storage cluster"
         ));

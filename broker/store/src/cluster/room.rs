@@ -6,12 +6,12 @@
 use std::collections::BTreeSet;
 
 use super::is_majority;
-use super::member::Member;
+use super::member::ClusterNode;
 use crate::StoreId;
 use crate::consensus::Group;
 use crate::schema::Room;
 
-impl Member {
+impl ClusterNode {
     /// `None` for a store that is down.
     fn room_of(&self, store: StoreId) -> Option<Room> {
         if store == self.id {

@@ -216,8 +216,8 @@ impl View {
         let (store, layout) = (other.card.store, &self.layout);
         if layout.retired.contains(&store) {
             // Whatever became of this store, the cluster counts on its broker.
-            let mut staying = layout.members.iter().filter(|seat| !seat.is_leaving);
-            let is_awaited = staying.any(|seat| *seat.address == *other.peer.address);
+            let mut staying = layout.members.iter().filter(|member| !member.is_leaving);
+            let is_awaited = staying.any(|member| *member.address == *other.peer.address);
             return Some(match is_awaited || layout.replaced.contains(&store) {
                 true => Dismissal::Replaced,
                 false => Dismissal::Removed,
@@ -252,7 +252,7 @@ impl View {
     /// The cluster for a dormant store to join: one that counts on it, or else the largest.
     pub fn invitation(&self) -> Option<&Charter> {
         let rank = |charter: &&Charter| {
-            let is_founder = charter.layout.seat(self.me.store).is_some();
+            let is_founder = charter.layout.member(self.me.store).is_some();
             (is_founder, self.size_of(charter.cluster), charter.cluster)
         };
         (self.charters().filter(|it| !self.never_had_majority(it))).max_by_key(rank)
@@ -303,8 +303,8 @@ impl View {
                 && !self.layout.retired.contains(&card.store)
                 && later.all(|other| other.peer.address != peer.address);
             if is_member {
-                let seat = self.members_up.entry(StoreId(card.store));
-                seat.or_insert_with(|| peer.clone());
+                let member = self.members_up.entry(StoreId(card.store));
+                member.or_insert_with(|| peer.clone());
             }
         }
     }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::founding::Quorum;
 use super::local::Local;
-use super::member::Member;
+use super::member::ClusterNode;
 use super::{PATIENCE, RETRY_INTERVAL};
 use crate::schema::{Change, DefinitionRows, MetadataIndex, Reply, Request, TopicRow};
 use crate::{Definition, Error, Peer, PeerId, Settings, Topic, TopicKey};
@@ -75,7 +75,7 @@ impl Local {
     }
 }
 
-impl Member {
+impl ClusterNode {
     /// Waits until every linked broker has come as far as `index`, and gives the stores that have.
     pub(super) async fn spread(&self, index: u64) -> BTreeSet<u64> {
         let linked = self.roster.peers.borrow().linked.clone();

@@ -15,37 +15,37 @@ use tokio::sync::watch;
 use super::codec::encode_mark;
 use super::log_store::LogStore;
 use super::types::{
-    DISK_RETRY, LogEntry, LogId, Position, RUN_BYTES, Snapshot, Types, log_id, stand_in, weight,
+    AppliedState, DISK_RETRY, LogEntry, LogId, RUN_BYTES, Snapshot, Types, log_id, stand_in, weight,
 };
-use super::{Entry, Machine};
+use super::{Entry, StateMachine};
 use crate::StoreId;
 use crate::supervisor::Supervisor;
 
 #[derive(Clone)]
-pub(super) struct Applier(Arc<Inner>);
+pub(super) struct Applier(Arc<ApplierShared>);
 
-struct Inner {
+struct ApplierShared {
     /// `None` once the group has stopped.
-    machine: tokio::sync::Mutex<Option<Box<dyn Machine>>>,
+    machine: tokio::sync::Mutex<Option<Box<dyn StateMachine>>>,
     /// Held through a checkpoint or an install, and taken before `machine`.
     saving: tokio::sync::Mutex<()>,
-    state: Mutex<State>,
+    state: Mutex<ApplierState>,
     applied: watch::Sender<u64>,
     log: LogStore,
     supervisor: Supervisor,
 }
 
-struct State {
+struct ApplierState {
     /// Where Raft believes the machine to be. An install puts `actual` ahead of it.
-    told: Position,
-    actual: Position,
+    told: AppliedState,
+    actual: AppliedState,
     durable: Option<LogId>,
     trouble: Option<String>,
 }
 
 /// Commands that go to the machine together.
 #[derive(Default)]
-struct Run {
+struct ApplyBatch {
     entries: Vec<Entry>,
     responders: Vec<Option<ApplyResponder<Types>>>,
     bytes: usize,
@@ -55,18 +55,18 @@ fn stopped() -> io::Error {
     io::Error::other("the group has stopped")
 }
 
-fn index_of(position: &Position) -> u64 {
+fn index_of(position: &AppliedState) -> u64 {
     position.last_log_id.map_or(0, |id| id.index)
 }
 
 impl Applier {
-    pub fn new(machine: Box<dyn Machine>, position: Position, log: LogStore) -> Self {
-        Self(Arc::new(Inner {
+    pub fn new(machine: Box<dyn StateMachine>, position: AppliedState, log: LogStore) -> Self {
+        Self(Arc::new(ApplierShared {
             machine: Some(machine).into(),
             saving: tokio::sync::Mutex::default(),
             supervisor: Supervisor::current(),
             applied: watch::Sender::new(index_of(&position)),
-            state: Mutex::new(State {
+            state: Mutex::new(ApplierState {
                 durable: position.last_log_id,
                 told: position.clone(),
                 actual: position,
@@ -113,7 +113,7 @@ impl Applier {
         Ok(())
     }
 
-    pub async fn manifest(&self) -> Option<(Position, Bytes)> {
+    pub async fn manifest(&self) -> Option<(AppliedState, Bytes)> {
         let mut machine = self.0.machine.lock().await;
         let manifest = machine.as_mut()?.manifest();
         Some((self.0.state.lock().actual.clone(), manifest))
@@ -123,7 +123,7 @@ impl Applier {
     pub async fn install(
         &self,
         from: StoreId,
-        position: &Position,
+        position: &AppliedState,
         manifest: Bytes,
     ) -> io::Result<()> {
         let saving = self.0.saving.lock().await;
@@ -182,7 +182,7 @@ impl Applier {
     }
 
     /// Outlasts a failing disk, because Raft would take an error as fatal.
-    async fn apply_run(&self, run: Run) -> io::Result<()> {
+    async fn apply_run(&self, run: ApplyBatch) -> io::Result<()> {
         let id_of = |entry: &Entry| log_id(entry.term, entry.index);
         let mut rest = run.entries.as_slice();
         let mut responders = run.responders.into_iter();
@@ -255,7 +255,7 @@ impl RaftStateMachine<Types> for Applier {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let (mut run, mut ahead) = (Run::default(), VecDeque::new());
+        let (mut run, mut ahead) = (ApplyBatch::default(), VecDeque::new());
         while let Some((mut entry, responder)) = entries.next().await.transpose()? {
             let id = entry.log_id;
             if entry == stand_in(id) {
@@ -293,7 +293,7 @@ impl RaftStateMachine<Types> for Applier {
     }
 
     /// Raft hears of a snapshot only after [`Applier::install`] has brought the machine there.
-    async fn install_snapshot(&mut self, position: &Position, (): ()) -> io::Result<()> {
+    async fn install_snapshot(&mut self, position: &AppliedState, (): ()) -> io::Result<()> {
         self.0.state.lock().told = position.clone();
         Ok(())
     }

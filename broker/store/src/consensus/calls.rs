@@ -7,12 +7,12 @@ use bytes::Bytes;
 use openraft::LogIdOptionExt;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest, VoteResponse};
 
-use super::codec::{Counter, Encoder, Wire, decode, fields, take, variants};
-use super::types::{LogId, Position, Types, Vote};
+use super::codec::{Counter, Encoder, RaftWire, decode, fields, take, variants};
+use super::types::{AppliedState, LogId, Types, Vote};
 use super::{CALL, GroupId};
 use crate::Pieces;
 
-pub(super) enum Call {
+pub(super) enum RaftCall {
     Append(AppendEntriesRequest<Types>),
     /// An empty append whose answer does not wait for the disk.
     Heartbeat(AppendEntriesRequest<Types>),
@@ -20,10 +20,10 @@ pub(super) enum Call {
     PreVote(VoteRequest<Types>),
     Transfer(TransferLeaderRequest<Types>),
     /// With the manifest of a snapshot.
-    Install(Vote, Position, Bytes),
+    Install(Vote, AppliedState, Bytes),
 }
 
-pub(super) enum Reply {
+pub(super) enum RaftReply {
     /// With the reason, if the store cannot take entries just now.
     Done(Option<String>),
     Conflict,
@@ -36,7 +36,7 @@ pub(super) enum Reply {
     Emptied(Counter),
 }
 
-impl Call {
+impl RaftCall {
     pub fn encode(&self, group: GroupId, generation: u64) -> Pieces {
         let mut out = Encoder::default();
         out.put(&CALL).put(&group).put(&generation);
@@ -79,11 +79,11 @@ pub(super) fn empty_append(vote: Vote) -> AppendEntriesRequest<Types> {
     }
 }
 
-variants!(Call:
+variants!(RaftCall:
     0 => Append(request), 1 => Heartbeat(request), 2 => Vote(request), 3 => PreVote(request),
     4 => Transfer(request), 5 => Install(vote, position, manifest)
 );
-variants!(Reply:
+variants!(RaftReply:
     0 => Done(trouble), 1 => Conflict, 2 => HigherVote(vote), 3 => Voted(response),
     4 => Disk(text), 5 => Failed(text), 6 => Emptied(generation)
 );
@@ -91,7 +91,7 @@ fields!(AppendEntriesRequest<Types>: vote, prev_log_id, leader_commit, entries);
 fields!(VoteRequest<Types>: vote, last_log_id, leadership_transfer_from);
 fields!(VoteResponse<Types>: vote, last_log_id, vote_granted);
 
-impl Wire for TransferLeaderRequest<Types> {
+impl RaftWire for TransferLeaderRequest<Types> {
     fn put(&self, out: &mut Encoder) {
         let last = self.last_log_id().copied();
         (out.put(self.from_leader()).put(self.to_node_id())).put(&last);

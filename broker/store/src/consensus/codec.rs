@@ -16,74 +16,63 @@
 
 use std::collections::BTreeSet;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, Bytes};
 use openraft::{EntryPayload, StoredMembership};
+use trefoil_log::codec::Writer;
 
 use super::replica_id::ReplicaId;
-use super::types::{Command, LogEntry, LogId, Membership, Position, Vote, log_id};
+use super::types::{AppliedState, LogEntry, LogId, Membership, Proposal, Vote, log_id};
 use crate::{Pieces, StoreId};
 
-/// Smaller pieces cost less to copy than to keep apart.
-const SHARE_FROM: usize = 2048;
 const MARK_VERSION: u8 = 1;
 /// Far beyond any real term or index, and far enough from the end that sums cannot overflow.
 const MAX_COUNTER: u64 = 1 << 62;
 
 /// Builds a message that shares the large pieces put in it.
 #[derive(Default)]
-pub(super) struct Encoder {
-    pieces: Pieces,
-    tail: BytesMut,
-}
+pub(super) struct Encoder(Writer);
 
 impl Encoder {
-    pub fn put(&mut self, value: &impl Wire) -> &mut Self {
+    pub fn put(&mut self, value: &impl RaftWire) -> &mut Self {
         value.put(self);
         self
     }
 
-    pub fn put_list<'a, T: Wire + 'a>(&mut self, values: impl ExactSizeIterator<Item = &'a T>) {
+    pub fn put_list<'a, T: RaftWire + 'a>(&mut self, values: impl ExactSizeIterator<Item = &'a T>) {
         self.put(&(values.len() as u32));
         values.for_each(|value| value.put(self));
     }
 
-    fn cut(&mut self) {
-        if !self.tail.is_empty() {
-            self.pieces.push(self.tail.split().freeze());
-        }
-    }
-
     pub fn finish(&mut self) -> Pieces {
-        self.cut();
-        std::mem::take(&mut self.pieces)
+        self.0.finish()
     }
 }
 
-pub(super) trait Wire: Sized {
+pub(super) trait RaftWire: Sized {
     fn put(&self, out: &mut Encoder);
     /// `None` if the input is malformed.
     fn take(input: &mut Bytes) -> Option<Self>;
 }
 
-pub(super) fn take<T: Wire>(input: &mut Bytes) -> Option<T> {
+pub(super) fn take<T: RaftWire>(input: &mut Bytes) -> Option<T> {
     T::take(input)
 }
 
-pub(super) fn encode(value: &impl Wire) -> Pieces {
+pub(super) fn encode(value: &impl RaftWire) -> Pieces {
     Encoder::default().put(value).finish()
 }
 
 /// Reads a value that fills `input`.
-pub(super) fn decode<T: Wire>(mut input: Bytes) -> Option<T> {
+pub(super) fn decode<T: RaftWire>(mut input: Bytes) -> Option<T> {
     take(&mut input).filter(|_| input.is_empty())
 }
 
-pub(super) fn encode_mark(position: &Position) -> Bytes {
+pub(super) fn encode_mark(position: &AppliedState) -> Bytes {
     let pieces = Encoder::default().put(&MARK_VERSION).put(position).finish();
     pieces.concat().into()
 }
 
-pub(super) fn decode_mark(mut mark: Bytes) -> Option<Position> {
+pub(super) fn decode_mark(mut mark: Bytes) -> Option<AppliedState> {
     take::<u8>(&mut mark).filter(|version| *version == MARK_VERSION)?;
     decode(mark)
 }
@@ -91,7 +80,7 @@ pub(super) fn decode_mark(mut mark: Bytes) -> Option<Position> {
 /// Encodes a struct as these fields, in this order.
 macro_rules! fields {
     ($type:ty: $($field:tt),+) => {
-        impl Wire for $type {
+        impl RaftWire for $type {
             fn put(&self, out: &mut Encoder) {
                 $(out.put(&self.$field);)+
             }
@@ -106,7 +95,7 @@ macro_rules! fields {
 /// Encodes an enum as a byte for its variant, and then that variant's values.
 macro_rules! variants {
     ($type:ty: $($tag:literal => $variant:ident $(($($value:ident),+))?),+) => {
-        impl Wire for $type {
+        impl RaftWire for $type {
             fn put(&self, out: &mut Encoder) {
                 match self {
                     $(Self::$variant $(($($value),+))? => out.put(&($tag as u8)) $($(.put($value))+)?,)+
@@ -126,10 +115,10 @@ macro_rules! variants {
 pub(super) use {fields, variants};
 
 macro_rules! integer {
-    ($type:ty, $put:ident, $get:ident) => {
-        impl Wire for $type {
+    ($type:ty, $get:ident) => {
+        impl RaftWire for $type {
             fn put(&self, out: &mut Encoder) {
-                out.tail.$put(*self);
+                out.0.raw(&self.to_le_bytes());
             }
 
             fn take(input: &mut Bytes) -> Option<Self> {
@@ -139,9 +128,9 @@ macro_rules! integer {
     };
 }
 
-integer!(u8, put_u8, try_get_u8);
-integer!(u32, put_u32_le, try_get_u32_le);
-integer!(u64, put_u64_le, try_get_u64_le);
+integer!(u8, try_get_u8);
+integer!(u32, try_get_u32_le);
+integer!(u64, try_get_u64_le);
 
 fn take_counter(input: &mut Bytes) -> Option<u64> {
     take(input).filter(|counter| *counter < MAX_COUNTER)
@@ -151,7 +140,7 @@ fn take_counter(input: &mut Bytes) -> Option<u64> {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Counter(pub u64);
 
-impl Wire for Counter {
+impl RaftWire for Counter {
     fn put(&self, out: &mut Encoder) {
         out.put(&self.0);
     }
@@ -161,7 +150,7 @@ impl Wire for Counter {
     }
 }
 
-impl Wire for bool {
+impl RaftWire for bool {
     fn put(&self, out: &mut Encoder) {
         out.put(&u8::from(*self));
     }
@@ -173,7 +162,7 @@ impl Wire for bool {
     }
 }
 
-impl<T: Wire> Wire for Option<T> {
+impl<T: RaftWire> RaftWire for Option<T> {
     fn put(&self, out: &mut Encoder) {
         out.put(&self.is_some());
         if let Some(value) = self {
@@ -190,7 +179,7 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
-impl<T: Wire> Wire for Vec<T> {
+impl<T: RaftWire> RaftWire for Vec<T> {
     fn put(&self, out: &mut Encoder) {
         out.put_list(self.iter());
     }
@@ -201,7 +190,7 @@ impl<T: Wire> Wire for Vec<T> {
     }
 }
 
-impl Wire for BTreeSet<ReplicaId> {
+impl RaftWire for BTreeSet<ReplicaId> {
     fn put(&self, out: &mut Encoder) {
         out.put_list(self.iter());
     }
@@ -211,15 +200,9 @@ impl Wire for BTreeSet<ReplicaId> {
     }
 }
 
-impl Wire for Bytes {
+impl RaftWire for Bytes {
     fn put(&self, out: &mut Encoder) {
-        out.put(&(self.len() as u32));
-        if self.len() < SHARE_FROM {
-            out.tail.put_slice(self);
-        } else {
-            out.cut();
-            out.pieces.push(self.clone());
-        }
+        out.put(&(self.len() as u32)).0.share(self);
     }
 
     fn take(input: &mut Bytes) -> Option<Self> {
@@ -228,7 +211,7 @@ impl Wire for Bytes {
     }
 }
 
-impl Wire for String {
+impl RaftWire for String {
     fn put(&self, out: &mut Encoder) {
         out.put(&Bytes::from(self.clone()));
     }
@@ -238,7 +221,7 @@ impl Wire for String {
     }
 }
 
-impl Wire for LogId {
+impl RaftWire for LogId {
     fn put(&self, out: &mut Encoder) {
         out.put(&self.leader_id.term).put(&self.index);
     }
@@ -253,7 +236,7 @@ fn is_short(id: &ReplicaId) -> bool {
     id.generation == 0 && id.store.0 != 0
 }
 
-impl Wire for ReplicaId {
+impl RaftWire for ReplicaId {
     fn put(&self, out: &mut Encoder) {
         match is_short(self) {
             true => out.put(&self.store.0),
@@ -273,7 +256,7 @@ impl Wire for ReplicaId {
     }
 }
 
-impl Wire for Vote {
+impl RaftWire for Vote {
     fn put(&self, out: &mut Encoder) {
         let leader = &self.leader_id;
         out.put(&leader.term)
@@ -288,7 +271,7 @@ impl Wire for Vote {
     }
 }
 
-impl Wire for Membership {
+impl RaftWire for Membership {
     fn put(&self, out: &mut Encoder) {
         let members: Vec<_> = self.nodes().map(|(id, _)| *id).collect();
         out.put(self.get_joint_config()).put(&members);
@@ -302,11 +285,11 @@ impl Wire for Membership {
     }
 }
 
-fields!(Command: 0);
+fields!(Proposal: 0);
 fields!(LogEntry: log_id, payload);
-variants!(EntryPayload<Command, Membership>: 0 => Blank, 1 => Normal(command), 2 => Membership(it));
+variants!(EntryPayload<Proposal, Membership>: 0 => Blank, 1 => Normal(command), 2 => Membership(it));
 
-impl Wire for Position {
+impl RaftWire for AppliedState {
     fn put(&self, out: &mut Encoder) {
         let stored = &self.last_membership;
         out.put(&self.last_log_id)

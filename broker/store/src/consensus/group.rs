@@ -18,24 +18,24 @@ use tokio_util::sync::CancellationToken;
 use super::applier::Applier;
 use super::codec::decode_mark;
 use super::log_store::LogStore;
-use super::network::{Generations, Network, Troubles};
+use super::network::{KnownGenerations, RaftPeers, Troubles};
 use super::replica_id::ReplicaId;
-use super::types::{Command, DISK_RETRY, Position, Runtime, Types, config};
+use super::types::{AppliedState, DISK_RETRY, Proposal, Runtime, Types, config};
 use super::wal::Wal;
-use super::{Applied, GroupId, MAX_COMMAND, Machine, Refusal, Status};
+use super::{Applied, GroupId, MAX_COMMAND, RaftStatus, Refusal, StateMachine};
 use crate::{Error, Pieces, StoreId};
 
 /// An install can hold up a checkpoint for hours.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
 
 type Raft = openraft::Raft<Types, Applier>;
-pub(super) type Proposal = (Command, ProgressResponder<Types, ClientWriteResult<Types>>);
+pub(super) type Proposed = (Proposal, ProgressResponder<Types, ClientWriteResult<Types>>);
 
 /// Nothing here has a deadline, and every future may be dropped.
 #[derive(Clone)]
-pub(crate) struct Group(Arc<Inner>);
+pub(crate) struct Group(Arc<RaftGroup>);
 
-pub(crate) struct Inner {
+pub(crate) struct RaftGroup {
     id: GroupId,
     pub(super) me: StoreId,
     generation: u64,
@@ -43,30 +43,30 @@ pub(crate) struct Inner {
     pub(super) wal: Wal,
     pub(super) applier: Applier,
     pub(super) troubles: Troubles,
-    pub(super) generations: Generations,
-    pub(super) status: watch::Sender<Status>,
-    proposals: mpsc::UnboundedSender<Proposal>,
+    pub(super) generations: KnownGenerations,
+    pub(super) status: watch::Sender<RaftStatus>,
+    proposals: mpsc::UnboundedSender<Proposed>,
     pub(super) stop: CancellationToken,
 }
 
 impl std::ops::Deref for Group {
-    type Target = Inner;
+    type Target = RaftGroup;
 
-    fn deref(&self) -> &Inner {
+    fn deref(&self) -> &RaftGroup {
         &self.0
     }
 }
 
 impl Group {
     pub(super) async fn start(
-        store: &super::Inner,
+        store: &super::ConsensusState,
         id: GroupId,
-        machine: Box<dyn Machine>,
+        machine: Box<dyn StateMachine>,
         mark: Option<Bytes>,
-    ) -> Result<(Self, mpsc::UnboundedReceiver<Proposal>), Error> {
+    ) -> Result<(Self, mpsc::UnboundedReceiver<Proposed>), Error> {
         let failed = |cause: String| Error::Disk(format!("cannot start group {id}: {cause}"));
         let position = mark
-            .map_or(Some(Position::default()), decode_mark)
+            .map_or(Some(AppliedState::default()), decode_mark)
             .ok_or_else(|| failed("its checkpoint has an unknown format".into()))?;
         let me = ReplicaId {
             store: store.me,
@@ -80,8 +80,8 @@ impl Group {
             stop: stop.clone(),
         };
         let applier = Applier::new(machine, position, log.clone());
-        let (troubles, generations) = (Troubles::default(), Generations::default());
-        let network = Network {
+        let (troubles, generations) = (Troubles::default(), KnownGenerations::default());
+        let network = RaftPeers {
             group: id,
             transport: store.transport.clone(),
             applier: applier.clone(),
@@ -93,7 +93,7 @@ impl Group {
             .await
             .map_err(|error| failed(error.to_string()))?;
         let (proposals, queue) = mpsc::unbounded_channel();
-        let group = Self(Arc::new(Inner {
+        let group = Self(Arc::new(RaftGroup {
             id,
             me: store.me,
             generation: me.generation,
@@ -136,7 +136,7 @@ impl Group {
     /// Queues a command before it returns, and answers once that has been applied here.
     /// The caller bounds what it has in flight.
     pub fn propose(&self, command: Pieces) -> BoxFuture<'static, Result<Applied, Refusal>> {
-        let command = Command(command);
+        let command = Proposal(command);
         if let Err(refusal) = self.admit(&command) {
             return future::ready(Err(refusal)).boxed();
         }
@@ -156,7 +156,7 @@ impl Group {
         })
     }
 
-    fn admit(&self, command: &Command) -> Result<(), Refusal> {
+    fn admit(&self, command: &Proposal) -> Result<(), Refusal> {
         let size: usize = command.0.iter().map(Bytes::len).sum();
         if size > MAX_COMMAND {
             return Err(Refusal::Invalid(format!(
@@ -215,7 +215,7 @@ impl Group {
         self.applied(index).await.map(|()| index)
     }
 
-    pub fn status(&self) -> watch::Receiver<Status> {
+    pub fn status(&self) -> watch::Receiver<RaftStatus> {
         self.status.subscribe()
     }
 

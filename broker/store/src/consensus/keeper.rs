@@ -9,9 +9,9 @@ use openraft::errors::Fatal;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::group::Proposal;
+use super::group::Proposed;
 use super::replica_id::ReplicaId;
-use super::{Group, Status};
+use super::{Group, RaftStatus};
 use crate::StoreId;
 
 pub(super) const TICK: Duration = Duration::from_millis(500);
@@ -44,7 +44,7 @@ const TROUBLED_TICKS: u32 = 3;
 const LATELY: Duration = Duration::from_secs(1);
 
 /// Returns once the status tells what was recovered.
-pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Proposal>) {
+pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Proposed>) {
     // Raft reports before it takes its first request.
     group.raft.with_raft_state(|_| ()).await.ok();
     publish(&group);
@@ -79,7 +79,7 @@ pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Propo
     });
 }
 
-async fn feed(group: &Group, mut proposals: mpsc::UnboundedReceiver<Proposal>) {
+async fn feed(group: &Group, mut proposals: mpsc::UnboundedReceiver<Proposed>) {
     while let Some((command, responder)) = proposals.recv().await {
         // Followers can commit without the leader's disk, which must not fall behind for ever.
         while group.wal.is_backed_up() {
@@ -118,7 +118,7 @@ fn publish(group: &Group) -> bool {
     // A vote that was kept from an emptied replica may name that one.
     let is_former_self = |id: &ReplicaId| id.store == group.me && *id != group.replica();
     let leader = metrics.current_leader.filter(|id| !is_former_self(id));
-    let status = Status {
+    let status = RaftStatus {
         leader: leader.map(|id| id.store),
         term,
         leading: leads && applied.is_some_and(|id| id.leader_id.term == term),

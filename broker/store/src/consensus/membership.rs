@@ -12,7 +12,7 @@ use openraft::{ChangeMembers, EmptyNode, Instant, ServerState};
 use tokio::time::{sleep, timeout};
 
 use super::replica_id::ReplicaId;
-use super::{Follower, Group, Progress, Refusal};
+use super::{FollowerProgress, Group, Refusal, Replication};
 use crate::StoreId;
 
 /// A follower keeps up if it gets within this long what the leader has now.
@@ -25,7 +25,7 @@ type Stores = BTreeSet<StoreId>;
 type Replicas = BTreeSet<ReplicaId>;
 
 /// The latest membership in the log.
-struct Members {
+struct LatestMembership {
     /// Of both sets during a change.
     voters: Replicas,
     all: Replicas,
@@ -33,11 +33,11 @@ struct Members {
 }
 
 impl Group {
-    fn members(&self) -> Members {
+    fn members(&self) -> LatestMembership {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let membership = metrics.membership_config.membership();
-        Members {
+        LatestMembership {
             voters: membership.voter_ids().collect(),
             all: membership.nodes().map(|(id, _)| *id).collect(),
             is_joint: membership.get_joint_config().len() > 1,
@@ -45,7 +45,7 @@ impl Group {
     }
 
     /// The newest replica that is known of each store. A wrong guess is put right by its answer.
-    fn newest(&self, members: &Members, stores: &Stores) -> Replicas {
+    fn newest(&self, members: &LatestMembership, stores: &Stores) -> Replicas {
         let heard = self.generations.lock();
         let newest = |&store: &StoreId| {
             let listed = members.all.iter().filter(|id| id.store == store);
@@ -66,7 +66,7 @@ impl Group {
     }
 
     /// `None` unless this store leads.
-    pub fn progress(&self) -> Option<Progress> {
+    pub fn progress(&self) -> Option<Replication> {
         let (last_index, replicas) = self.followers()?;
         let mut followers = BTreeMap::new();
         for (id, follower) in replicas {
@@ -75,14 +75,14 @@ impl Group {
                 followers.insert(id.store, follower);
             }
         }
-        Some(Progress {
+        Some(Replication {
             last_index,
             followers,
         })
     }
 
     /// The leader's last index, and how far the others have come.
-    fn followers(&self) -> Option<(u64, Vec<(ReplicaId, Follower)>)> {
+    fn followers(&self) -> Option<(u64, Vec<(ReplicaId, FollowerProgress)>)> {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
         let heard =
@@ -91,7 +91,7 @@ impl Group {
         let others = all.filter(|(id, _)| id.store != self.me);
         let followers = others.map(|(id, matched)| {
             let heard = heard.get(id).and_then(Option::as_ref);
-            let follower = Follower {
+            let follower = FollowerProgress {
                 matched: matched.map(|id| id.index),
                 silent_for: heard.map(|at| at.elapsed()),
             };

@@ -29,16 +29,16 @@ use trefoil_log::Disk;
 use self::codec::decode_mark;
 pub(crate) use self::group::Group;
 pub(crate) use self::model::*;
-use self::types::Position;
+use self::types::AppliedState;
 use self::wal::Wal;
 pub(crate) use crate::runner::Runner;
 use crate::{Error, Pieces, StoreId};
 
 /// A store's Raft groups. Dropping the last handle stops them as a crash would.
 #[derive(Clone)]
-pub(crate) struct Consensus(Arc<Inner>);
+pub(crate) struct Consensus(Arc<ConsensusState>);
 
-struct Inner {
+struct ConsensusState {
     me: StoreId,
     wal: Wal,
     opened_at: u64,
@@ -61,7 +61,7 @@ impl Consensus {
     ) -> Result<Self, Error> {
         let stop = CancellationToken::new();
         let wal = Wal::open(disk, runner, folder, stop.clone()).await?;
-        Ok(Self(Arc::new(Inner {
+        Ok(Self(Arc::new(ConsensusState {
             me,
             opened_at: wal.synced_to().get(),
             wal,
@@ -90,7 +90,7 @@ impl Consensus {
     pub async fn start(
         &self,
         id: GroupId,
-        machine: Box<dyn Machine>,
+        machine: Box<dyn StateMachine>,
         mark: Option<Bytes>,
     ) -> Result<Group, Error> {
         let mut have_run = self.0.changing.lock().await;
@@ -122,7 +122,7 @@ impl Consensus {
 
     /// Whether a group's log has let go of entries that the checkpoint with `mark` lacks.
     pub fn has_passed(&self, id: GroupId, mark: Option<Bytes>) -> bool {
-        let position = mark.map_or(Some(Position::default()), decode_mark);
+        let position = mark.map_or(Some(AppliedState::default()), decode_mark);
         position.is_some_and(|position| self.0.wal.head(id).purged > position.last_log_id)
     }
 

@@ -76,7 +76,7 @@ pub(crate) struct Applied {
 
 /// A group as this store knows it. It does not change with each entry.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Status {
+pub(crate) struct RaftStatus {
     pub leader: Option<StoreId>,
     /// A term has at most one leader.
     pub term: u64,
@@ -89,13 +89,13 @@ pub(crate) struct Status {
 
 /// How far a leader's followers have come.
 #[derive(Debug, Clone)]
-pub(crate) struct Progress {
+pub(crate) struct Replication {
     pub last_index: u64,
-    pub followers: BTreeMap<StoreId, Follower>,
+    pub followers: BTreeMap<StoreId, FollowerProgress>,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Follower {
+pub(crate) struct FollowerProgress {
     /// The last index that it has synced.
     pub matched: Option<u64>,
     /// `None` if this leader has never heard from it.
@@ -111,7 +111,7 @@ pub(crate) struct Entry {
 }
 
 /// What a group replicates. Calls come one at a time, on the runtime's thread.
-pub(crate) trait Machine: Send + 'static {
+pub(crate) trait StateMachine: Send + 'static {
     /// Pushes one answer for each entry applied, and need not sync. After an error it is called
     /// again with the entries that have no answer. Indexes have gaps, for Raft's own entries.
     fn apply<'a>(

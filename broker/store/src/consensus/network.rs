@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::applier::Applier;
-use super::calls::{Call, Reply, can_hold, empty_append};
+use super::calls::{RaftCall, RaftReply, can_hold, empty_append};
 use super::codec::decode;
 use super::replica_id::ReplicaId;
 use super::types::{Snapshot, Types, Vote};
@@ -36,34 +36,34 @@ const CONTROL_PATIENCE: Duration = Duration::from_secs(2);
 const COMMIT_LINGER: Duration = Duration::from_millis(1);
 const VOTE_RETRY: Duration = Duration::from_millis(40);
 
-type Append = AppendEntriesRequest<Types>;
-type Outcome<T> = Result<T, RPCError<Types>>;
+type AppendEntries = AppendEntriesRequest<Types>;
+type RpcResult<T> = Result<T, RPCError<Types>>;
 
 /// What followers last said was wrong with their disks.
 pub(super) type Troubles = Arc<Mutex<BTreeMap<u64, String>>>;
 
 /// The generations that stores have named, when a replica was called that they had emptied.
-pub(super) type Generations = Arc<Mutex<BTreeMap<StoreId, u64>>>;
+pub(super) type KnownGenerations = Arc<Mutex<BTreeMap<StoreId, u64>>>;
 
 /// One group's way to its peers.
 #[derive(Clone)]
-pub(super) struct Network {
+pub(super) struct RaftPeers {
     pub group: GroupId,
     pub transport: Arc<dyn Transport>,
     pub applier: Applier,
     pub troubles: Troubles,
-    pub generations: Generations,
+    pub generations: KnownGenerations,
 }
 
 /// One group's way to one peer.
 pub(super) struct ReplicaClient {
-    network: Network,
+    network: RaftPeers,
     to: ReplicaId,
     /// Heartbeats have a link of their own.
     lane: Lane,
 }
 
-impl RaftNetworkFactory<Types> for Network {
+impl RaftNetworkFactory<Types> for RaftPeers {
     type Network = ReplicaClient;
 
     async fn new_client(&mut self, to: ReplicaId, _: &EmptyNode) -> ReplicaClient {
@@ -72,7 +72,7 @@ impl RaftNetworkFactory<Types> for Network {
     }
 
     async fn new_heartbeat_client(&mut self, to: ReplicaId, _: &EmptyNode) -> ReplicaClient {
-        let (network, lane) = (self.clone(), Lane::Control);
+        let (network, lane) = (self.clone(), Lane::Urgent);
         ReplicaClient { network, to, lane }
     }
 }
@@ -85,17 +85,17 @@ fn silence() -> RPCError<Types> {
     failure("the store did not answer in time").into()
 }
 
-fn unwanted(reply: Reply) -> Unreachable<Types> {
+fn unwanted(reply: RaftReply) -> Unreachable<Types> {
     match reply {
-        Reply::Disk(text) | Reply::Failed(text) => failure(text),
-        Reply::Emptied(_) => failure("the replica has been emptied"),
+        RaftReply::Disk(text) | RaftReply::Failed(text) => failure(text),
+        RaftReply::Emptied(_) => failure("the replica has been emptied"),
         _ => failure("the reply does not fit the call"),
     }
 }
 
 impl ReplicaClient {
     /// Queued before it returns.
-    fn call(&self, lane: Lane, call: &Call) -> impl Future<Output = Reply> + use<> {
+    fn call(&self, lane: Lane, call: &RaftCall) -> impl Future<Output = RaftReply> + use<> {
         let (network, to) = (&self.network, self.to.store);
         let (troubles, generations) = (network.troubles.clone(), network.generations.clone());
         let request = call.encode(network.group, self.to.generation);
@@ -105,14 +105,16 @@ impl ReplicaClient {
             .map(move |answer| {
                 let reply = match answer.map(decode) {
                     Ok(Some(reply)) => reply,
-                    Ok(None) => Reply::Failed("the reply is malformed".into()),
-                    Err(_) => Reply::Failed("the store cannot be reached".into()),
+                    Ok(None) => RaftReply::Failed("the reply is malformed".into()),
+                    Err(_) => RaftReply::Failed("the store cannot be reached".into()),
                 };
                 match &reply {
-                    Reply::Done(Some(why)) | Reply::Disk(why) => {
+                    RaftReply::Done(Some(why)) | RaftReply::Disk(why) => {
                         _ = troubles.lock().insert(to.0, why.clone())
                     }
-                    Reply::Emptied(generation) => _ = generations.lock().insert(to, generation.0),
+                    RaftReply::Emptied(generation) => {
+                        _ = generations.lock().insert(to, generation.0)
+                    }
                     _ => _ = troubles.lock().remove(&to.0),
                 }
                 reply
@@ -121,32 +123,36 @@ impl ReplicaClient {
 
     fn append(
         &self,
-        request: Append,
-    ) -> impl Future<Output = Outcome<AppendResult<Types>>> + use<> {
+        request: AppendEntries,
+    ) -> impl Future<Output = RpcResult<AppendResult<Types>>> + use<> {
         let previous = request.prev_log_id;
         let last = (request.entries.last()).map_or(previous, |entry| Some(entry.log_id));
         let (call, patience) = match self.lane {
-            Lane::Control => (Call::Heartbeat(request), CONTROL_PATIENCE),
-            Lane::Data => (Call::Append(request), APPEND_PATIENCE),
+            Lane::Urgent => (RaftCall::Heartbeat(request), CONTROL_PATIENCE),
+            Lane::Data => (RaftCall::Append(request), APPEND_PATIENCE),
         };
         let reply = self.call(self.lane, &call);
         timeout(patience, reply).map(move |reply| match (reply, previous) {
-            (Ok(Reply::Done(_)), _) => Ok(Ok(last)),
-            (Ok(Reply::Conflict), Some(log_id)) => {
+            (Ok(RaftReply::Done(_)), _) => Ok(Ok(last)),
+            (Ok(RaftReply::Conflict), Some(log_id)) => {
                 Ok(Err(AppendError::Conflict { log_id, hint: None }))
             }
-            (Ok(Reply::HigherVote(vote)), _) => Ok(Err(AppendError::HigherVote(vote))),
+            (Ok(RaftReply::HigherVote(vote)), _) => Ok(Err(AppendError::HigherVote(vote))),
             (Ok(other), _) => Err(unwanted(other).into()),
             (Err(_), _) => Err(silence()),
         })
     }
 
     /// Keeps asking until Raft gives up, since a new group starts on each store at its own time.
-    async fn ask_for_vote(&self, call: Call, option: RPCOption) -> Outcome<VoteResponse<Types>> {
+    async fn ask_for_vote(
+        &self,
+        call: RaftCall,
+        option: RPCOption,
+    ) -> RpcResult<VoteResponse<Types>> {
         let asking = async {
             loop {
-                match self.call(Lane::Control, &call).await {
-                    Reply::Voted(response) => return response,
+                match self.call(Lane::Urgent, &call).await {
+                    RaftReply::Voted(response) => return response,
                     _ => sleep(VOTE_RETRY).await,
                 }
             }
@@ -160,32 +166,32 @@ impl ReplicaClient {
         vote: Vote,
     ) -> Result<SnapshotResponse<Types>, Unreachable<Types>> {
         // A manifest takes work, which is wasted on a store that is down or full.
-        let greeted = self.call(Lane::Control, &Call::Heartbeat(empty_append(vote)));
+        let greeted = self.call(Lane::Urgent, &RaftCall::Heartbeat(empty_append(vote)));
         let mut reply = timeout(APPEND_PATIENCE, greeted)
             .await
             .map_err(|_| failure("the store is silent"))?;
-        if matches!(reply, Reply::Done(None)) {
+        if matches!(reply, RaftReply::Done(None)) {
             let manifest = self.network.applier.manifest().await;
             let (position, manifest) = manifest
                 .filter(|(position, _)| can_hold(&vote, position.last_log_id))
                 .ok_or_else(|| failure("this store no longer leads"))?;
-            let install = Call::Install(vote, position, manifest);
+            let install = RaftCall::Install(vote, position, manifest);
             reply = self.call(Lane::Data, &install).await;
-            if matches!(reply, Reply::Done(_)) {
+            if matches!(reply, RaftReply::Done(_)) {
                 return Ok(SnapshotResponse::new(vote));
             }
         }
         match reply {
-            Reply::HigherVote(higher) => Ok(SnapshotResponse::new(higher)),
+            RaftReply::HigherVote(higher) => Ok(SnapshotResponse::new(higher)),
             other => Err(unwanted(other)),
         }
     }
 }
 
 /// Drops an append that only tells of a commit if another follows at once, which tells it too.
-fn without_needless<S>(requests: S) -> impl Stream<Item = Append> + Send
+fn without_needless<S>(requests: S) -> impl Stream<Item = AppendEntries> + Send
 where
-    S: Stream<Item = Append> + Send + Unpin,
+    S: Stream<Item = AppendEntries> + Send + Unpin,
 {
     stream::unfold(requests.fuse(), |mut requests| async move {
         let mut request = requests.next().await?;
@@ -211,9 +217,9 @@ impl RaftNetworkV2<Types> for ReplicaClient {
 
     async fn append_entries(
         &mut self,
-        request: Append,
+        request: AppendEntries,
         _: RPCOption,
-    ) -> Outcome<AppendResult<Types>> {
+    ) -> RpcResult<AppendResult<Types>> {
         self.append(request).await
     }
 
@@ -221,9 +227,9 @@ impl RaftNetworkV2<Types> for ReplicaClient {
         &'s mut self,
         requests: S,
         _: RPCOption,
-    ) -> BoxFuture<'s, Outcome<BoxStream<'s, Outcome<AppendResult<Types>>>>>
+    ) -> BoxFuture<'s, RpcResult<BoxStream<'s, RpcResult<AppendResult<Types>>>>>
     where
-        S: Stream<Item = Append> + Send + Unpin + 'static,
+        S: Stream<Item = AppendEntries> + Send + Unpin + 'static,
     {
         let results = without_needless(requests).map(move |request| self.append(request));
         future::ready(Ok(results.buffered(WINDOW).boxed())).boxed()
@@ -233,16 +239,16 @@ impl RaftNetworkV2<Types> for ReplicaClient {
         &mut self,
         request: VoteRequest<Types>,
         option: RPCOption,
-    ) -> Outcome<VoteResponse<Types>> {
-        self.ask_for_vote(Call::Vote(request), option).await
+    ) -> RpcResult<VoteResponse<Types>> {
+        self.ask_for_vote(RaftCall::Vote(request), option).await
     }
 
     async fn pre_vote(
         &mut self,
         request: VoteRequest<Types>,
         option: RPCOption,
-    ) -> Outcome<VoteResponse<Types>> {
-        self.ask_for_vote(Call::PreVote(request), option).await
+    ) -> RpcResult<VoteResponse<Types>> {
+        self.ask_for_vote(RaftCall::PreVote(request), option).await
     }
 
     async fn full_snapshot(
@@ -263,10 +269,10 @@ impl RaftNetworkV2<Types> for ReplicaClient {
         &mut self,
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
-    ) -> Outcome<TransferLeaderResponse<Types>> {
-        let reply = self.call(Lane::Control, &Call::Transfer(request));
+    ) -> RpcResult<TransferLeaderResponse<Types>> {
+        let reply = self.call(Lane::Urgent, &RaftCall::Transfer(request));
         match (timeout(CONTROL_PATIENCE, reply).await).map_err(|_| silence())? {
-            Reply::Done(_) => Ok(Ok(())),
+            RaftReply::Done(_) => Ok(Ok(())),
             other => Err(unwanted(other).into()),
         }
     }

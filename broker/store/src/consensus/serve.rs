@@ -7,15 +7,15 @@ use futures_util::FutureExt;
 use futures_util::future::{self, BoxFuture};
 use openraft::raft::{AppendEntriesRequest, AppendError};
 
-use super::calls::{Call, Reply, empty_append};
+use super::calls::{RaftCall, RaftReply, empty_append};
 use super::codec::{Counter, encode};
-use super::types::{Position, Snapshot, Types, Vote};
+use super::types::{AppliedState, Snapshot, Types, Vote};
 use super::{Consensus, Group};
 use crate::Pieces;
 
 pub(super) fn answer(consensus: &Consensus, request: Bytes) -> BoxFuture<'static, Pieces> {
-    let failed = |text: String| future::ready(encode(&Reply::Failed(text))).boxed();
-    let Some((id, generation, call)) = Call::decode(request) else {
+    let failed = |text: String| future::ready(encode(&RaftReply::Failed(text))).boxed();
+    let Some((id, generation, call)) = RaftCall::decode(request) else {
         return failed("the call is malformed".into());
     };
     let Some(group) = consensus.group(id) else {
@@ -23,11 +23,11 @@ pub(super) fn answer(consensus: &Consensus, request: Bytes) -> BoxFuture<'static
     };
     let present = group.replica().generation;
     if generation != present {
-        return future::ready(encode(&Reply::Emptied(Counter(present)))).boxed();
+        return future::ready(encode(&RaftReply::Emptied(Counter(present)))).boxed();
     }
     let mut answer = Box::pin(async move {
         let reply = group.stop.run_until_cancelled(serve(&group, call)).await;
-        let stopped = || Reply::Failed(format!("group {id} has stopped"));
+        let stopped = || RaftReply::Failed(format!("group {id} has stopped"));
         encode(&reply.flatten().unwrap_or_else(stopped))
     });
     // The first poll puts the call in Raft's queue, which keeps the order without another task.
@@ -40,26 +40,28 @@ pub(super) fn answer(consensus: &Consensus, request: Bytes) -> BoxFuture<'static
 }
 
 /// `None` if Raft has stopped.
-async fn serve(group: &Group, call: Call) -> Option<Reply> {
+async fn serve(group: &Group, call: RaftCall) -> Option<RaftReply> {
     let raft = &group.raft;
     match call {
-        Call::Append(request) => match group.own_trouble() {
+        RaftCall::Append(request) => match group.own_trouble() {
             // Entries that cannot be written would pile up in memory.
-            Some(trouble) => Some(Reply::Disk(trouble)),
+            Some(trouble) => Some(RaftReply::Disk(trouble)),
             None => append(group, request).await,
         },
-        Call::Heartbeat(request) => heartbeat(group, request).await,
+        RaftCall::Heartbeat(request) => heartbeat(group, request).await,
         // Saving a vote would hold up the group until the disk is back.
-        Call::Vote(_) | Call::PreVote(_) if group.wal.trouble().is_some() => {
-            group.wal.trouble().map(Reply::Disk)
+        RaftCall::Vote(_) | RaftCall::PreVote(_) if group.wal.trouble().is_some() => {
+            group.wal.trouble().map(RaftReply::Disk)
         }
-        Call::Vote(request) => raft.vote(request).await.ok().map(Reply::Voted),
-        Call::PreVote(request) => raft.pre_vote(request).await.ok().map(Reply::Voted),
-        Call::Transfer(request) => Some(match raft.handle_transfer_leader(request).await.ok()? {
-            Ok(()) => done(group),
-            Err(error) => Reply::Failed(error.to_string()),
-        }),
-        Call::Install(vote, position, manifest) => {
+        RaftCall::Vote(request) => raft.vote(request).await.ok().map(RaftReply::Voted),
+        RaftCall::PreVote(request) => raft.pre_vote(request).await.ok().map(RaftReply::Voted),
+        RaftCall::Transfer(request) => {
+            Some(match raft.handle_transfer_leader(request).await.ok()? {
+                Ok(()) => done(group),
+                Err(error) => RaftReply::Failed(error.to_string()),
+            })
+        }
+        RaftCall::Install(vote, position, manifest) => {
             // In a task, so that the machine is not cut short when the caller gives up.
             let group = group.clone();
             let task = tokio::spawn(async move {
@@ -71,21 +73,21 @@ async fn serve(group: &Group, call: Call) -> Option<Reply> {
     }
 }
 
-fn done(group: &Group) -> Reply {
-    Reply::Done(group.own_trouble())
+fn done(group: &Group) -> RaftReply {
+    RaftReply::Done(group.own_trouble())
 }
 
-async fn append(group: &Group, request: AppendEntriesRequest<Types>) -> Option<Reply> {
+async fn append(group: &Group, request: AppendEntriesRequest<Types>) -> Option<RaftReply> {
     Some(match group.raft.append_entries(request).await.ok()? {
         Ok(_) => done(group),
-        Err(AppendError::Conflict { .. }) => Reply::Conflict,
-        Err(AppendError::HigherVote(vote)) => Reply::HigherVote(vote),
+        Err(AppendError::Conflict { .. }) => RaftReply::Conflict,
+        Err(AppendError::HigherVote(vote)) => RaftReply::HigherVote(vote),
     })
 }
 
 /// Raft answers only once earlier entries are synced, so a slow disk would cost the leader its
 /// lease. A heartbeat acknowledges no entry: it only asks whether this store still follows.
-async fn heartbeat(group: &Group, request: AppendEntriesRequest<Types>) -> Option<Reply> {
+async fn heartbeat(group: &Group, request: AppendEntriesRequest<Types>) -> Option<RaftReply> {
     let vote = request.vote;
     let follows = group
         .raft
@@ -99,15 +101,20 @@ async fn heartbeat(group: &Group, request: AppendEntriesRequest<Types>) -> Optio
 
 /// The machine goes first, because Raft takes a failed install as fatal. That is safe whoever
 /// leads by then, since a snapshot holds only what was committed.
-async fn install(group: &Group, vote: Vote, position: Position, manifest: Bytes) -> Option<Reply> {
+async fn install(
+    group: &Group,
+    vote: Vote,
+    position: AppliedState,
+    manifest: Bytes,
+) -> Option<RaftReply> {
     match append(group, empty_append(vote)).await? {
-        Reply::Done(_) => {}
+        RaftReply::Done(_) => {}
         refusal => return Some(refusal),
     }
     let from = vote.leader_id.voted_for.store;
     if let Err(error) = group.applier.install(from, &position, manifest).await {
         tracing::warn!("cannot copy group {} from its leader: {error}", group.id());
-        return Some(Reply::Failed(error.to_string()));
+        return Some(RaftReply::Failed(error.to_string()));
     }
     let snapshot = Snapshot {
         meta: position,
@@ -118,6 +125,6 @@ async fn install(group: &Group, vote: Vote, position: Position, manifest: Bytes)
     Some(if response.vote == vote {
         done(group)
     } else {
-        Reply::HigherVote(response.vote)
+        RaftReply::HigherVote(response.vote)
     })
 }

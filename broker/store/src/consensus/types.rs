@@ -14,7 +14,7 @@ use crate::Pieces;
 
 openraft::declare_raft_types!(
     pub(super) Types:
-        D = Command,
+        D = Proposal,
         R = Bytes,
         NodeId = ReplicaId,
         Node = EmptyNode,
@@ -27,10 +27,10 @@ pub(super) type Runtime = DeterministicRng<openraft::TokioRuntime>;
 type Term = CommittedLeaderId<u64>;
 pub(super) type LogId = openraft::LogId<Term>;
 pub(super) type Vote = openraft::Vote<LeaderId<u64, ReplicaId>>;
-pub(super) type LogEntry = openraft::Entry<Term, EntryPayload<Command, Membership>>;
+pub(super) type LogEntry = openraft::Entry<Term, EntryPayload<Proposal, Membership>>;
 pub(super) type Membership = openraft::Membership<ReplicaId, EmptyNode>;
 /// The last entry applied, and the membership at that point.
-pub(super) type Position = openraft::SnapshotMeta<Term, Membership>;
+pub(super) type AppliedState = openraft::SnapshotMeta<Term, Membership>;
 /// It holds no data: the machine is asked for a manifest only when one is sent.
 pub(super) type Snapshot = alias::SnapshotOf<Types, ()>;
 
@@ -43,9 +43,9 @@ pub(super) const RUN_BYTES: usize = 4 << 20;
 #[derive(Clone, PartialEq, Eq, derive_more::Display, derive_more::Debug)]
 #[display("{} bytes", self.size())]
 #[debug("{self}")]
-pub(super) struct Command(pub Pieces);
+pub(super) struct Proposal(pub Pieces);
 
-impl Command {
+impl Proposal {
     pub fn size(&self) -> usize {
         self.0.iter().map(|piece| 4 + piece.len()).sum()
     }
@@ -58,7 +58,7 @@ pub(super) fn log_id(term: u64, index: u64) -> LogId {
 
 /// Stands for an entry whose command has been left in the log.
 pub(super) fn stand_in(log_id: LogId) -> LogEntry {
-    let payload = EntryPayload::Normal(Command(Vec::new()));
+    let payload = EntryPayload::Normal(Proposal(Vec::new()));
     LogEntry { log_id, payload }
 }
 

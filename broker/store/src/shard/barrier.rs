@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::peers::Call;
+use super::peers::ShardCall;
 use super::state::Freshness;
 use super::{LEADER_TIME, RETRY_TIME, Shard};
 
@@ -60,7 +60,11 @@ impl Shard {
                 .await
                 .ok()
                 .and_then(Result::ok),
-            Some(leader) => self.peers.ask(leader, Call::ReadIndex, ASK_TIME).await.ok(),
+            Some(leader) => self
+                .peers
+                .ask(leader, ShardCall::ReadIndex, ASK_TIME)
+                .await
+                .ok(),
         };
         let Some(index) = index else {
             return Freshness::Unknown;

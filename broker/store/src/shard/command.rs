@@ -7,7 +7,7 @@
 //!           | 1 topic partition publisher records option(producer)      append
 //!           | 2 topic partition offset                                  trim
 //!           | 3 topic epoch list(key option(value))                    edit
-//!           | 4 list(first-key last-key)                                bury
+//!           | 4 list(first-key last-key)                                tombstones
 //! producer  = id-high id-low sequence
 //! ```
 
@@ -58,8 +58,8 @@ impl Operation {
     }
 
     pub fn size(&self) -> usize {
-        let row = |edit: &Edit| {
-            OVERHEAD_BYTES + edit.key.len() + edit.value.as_ref().map_or(0, |value| value.len())
+        let row = |(key, value): &Edit| {
+            OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, |value| value.len())
         };
         let data = match self {
             Self::Append {

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use trefoil_log::{Disk, Retention};
 
 use super::tombstones::Tombstones;
-use super::{Route, stopped};
+use super::{TopicShards, stopped};
 use crate::runner::{self, Runner};
 use crate::schema::Room;
 use crate::supervisor::Supervisor;
@@ -22,19 +22,19 @@ const RESERVE_BYTES: u64 = 256 << 20;
 
 /// The topics, as of the metadata that this store has applied.
 #[derive(Default)]
-pub(super) struct Routes {
-    pub routes: BTreeMap<TopicKey, Route>,
-    pub deleted: Tombstones,
+pub(crate) struct TopicMap {
+    pub routes: BTreeMap<TopicKey, TopicShards>,
+    pub(super) deleted: Tombstones,
 }
 
-pub(super) struct Context {
+pub(crate) struct ShardContext {
     pub host: Arc<dyn Host>,
     pub disk: Arc<dyn Disk>,
     pub runner: Runner,
     /// The data folder.
     pub folder: PathBuf,
     /// Readers are woken only by deletions.
-    pub topics: watch::Sender<Routes>,
+    pub topics: watch::Sender<TopicMap>,
     /// Counts changes of leader and of epoch.
     pub leaders: watch::Sender<u64>,
     /// The last measurement found the disk down to its reserve, and the log says so.
@@ -48,8 +48,24 @@ pub(super) struct Context {
     pub stop: CancellationToken,
 }
 
-impl Context {
-    pub fn route(&self, topic: TopicKey) -> Option<Route> {
+impl ShardContext {
+    pub fn new(host: Arc<dyn Host>, disk: Arc<dyn Disk>, runner: Runner, folder: PathBuf) -> Self {
+        Self {
+            host,
+            disk,
+            runner,
+            folder,
+            topics: watch::Sender::default(),
+            leaders: watch::Sender::new(0),
+            has_warned: false.into(),
+            spare_bytes: i64::MAX.into(),
+            reserve_bytes: 0.into(),
+            supervisor: Supervisor::current(),
+            stop: CancellationToken::new(),
+        }
+    }
+
+    pub fn route(&self, topic: TopicKey) -> Option<TopicShards> {
         self.topics.borrow().routes.get(&topic).copied()
     }
 

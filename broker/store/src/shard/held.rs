@@ -8,7 +8,7 @@ use trefoil_log::{Batch, Limits, Page, PageRoom, Start};
 const BATCH_BYTES: usize = 512;
 
 #[derive(Debug, Default)]
-pub(super) struct Held {
+pub(super) struct Unwritten {
     /// Consecutive.
     batches: Vec<Batch>,
     bytes: usize,
@@ -18,7 +18,7 @@ fn weight(batch: &Batch) -> usize {
     BATCH_BYTES + batch.records.bytes().len()
 }
 
-impl Held {
+impl Unwritten {
     pub fn bytes(&self) -> usize {
         self.bytes
     }

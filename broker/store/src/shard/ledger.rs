@@ -15,8 +15,8 @@ use bytes::Bytes;
 use trefoil_log::{Batch, wire_struct};
 
 use super::command::{Bundle, Operation, Outcomes};
-use super::sessions::Senders;
-use super::table::Table;
+use super::sessions::Proposers;
+use super::table::TableRows;
 use super::tombstones::Tombstones;
 use crate::consensus::Entry;
 use crate::{Error, Partition, TopicKey};
@@ -24,7 +24,7 @@ use trefoil_log::codec::{Reader, Writer};
 
 /// How far a partition has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct End {
+pub(super) struct PartitionEnd {
     /// By request. Retention is each replica's own business.
     pub trimmed: u64,
     pub latest: u64,
@@ -33,16 +33,16 @@ pub(super) struct End {
 
 /// What has been decided for a partition, and is yet to be done to its files.
 #[derive(Debug, Default)]
-pub(super) struct Change {
+pub(super) struct LogChanges {
     pub batches: Vec<Batch>,
     pub trim: u64,
 }
 
-pub(super) type Changes = BTreeMap<Partition, Change>;
+pub(super) type Changes = BTreeMap<Partition, LogChanges>;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Ledger {
-    sessions: Senders,
+    sessions: Proposers,
     pub topics: Topics,
 }
 
@@ -50,11 +50,11 @@ pub(super) struct Ledger {
 pub(super) struct Topics {
     producers: trefoil_log::Producers<Partition, 32_768>,
     pub deleted: Tombstones,
-    pub ends: BTreeMap<Partition, End>,
-    pub tables: BTreeMap<TopicKey, Table>,
+    pub ends: BTreeMap<Partition, PartitionEnd>,
+    pub tables: BTreeMap<TopicKey, TableRows>,
 }
 
-wire_struct!(End: trimmed, latest, timestamp);
+wire_struct!(PartitionEnd: trimmed, latest, timestamp);
 wire_struct!(Ledger: sessions, topics);
 wire_struct!(Topics: producers, deleted, ends, tables);
 

@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 use trefoil_log::Error as LogError;
 
 use super::checkpoint::Checkpoint;
-use super::peers::Call;
+use super::peers::ShardCall;
 use super::replica::{Replica, ShardMachine};
-use super::{LEADER_TIME, Running, Shard, disk_error};
+use super::{LEADER_TIME, RunningReplica, Shard, disk_error};
 use crate::Error;
 use crate::consensus::{Consensus, Group, GroupId};
 use crate::supervisor::spawn_until;
@@ -90,7 +90,7 @@ impl Shard {
         let replica = self.open(checkpoint).await?;
         let machine = Box::new(ShardMachine::new(replica.clone()));
         let group = consensus.start(self.group_id(), machine, mark).await?;
-        let local = Running {
+        let local = RunningReplica {
             replica,
             group: group.clone(),
             stop: self.context.stop.child_token(),
@@ -115,7 +115,9 @@ impl Shard {
     /// majority without it. That leader then fills the new one.
     async fn start_over(&self, consensus: &Consensus, damage: String) -> Result<(), Error> {
         for store in self.peers.others(None) {
-            let confirmed = self.peers.ask::<u64>(store, Call::ReadIndex, LEADER_TIME);
+            let confirmed = self
+                .peers
+                .ask::<u64>(store, ShardCall::ReadIndex, LEADER_TIME);
             if confirmed.await.is_ok() {
                 tracing::warn!("{damage}, so the replica is replaced from another broker");
                 return self.erase(consensus).await;

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use trefoil_log::{Bounds, Error as LogError, Mark, SegmentLog, Segments};
 
-use super::Context;
-use super::held::Held;
+use super::ShardContext;
+use super::held::Unwritten;
 use super::ledger::Changes;
 use super::tombstones::Tombstones;
 use crate::{Error, Partition, TopicKey};
@@ -25,22 +25,22 @@ const MAX_HELD_BYTES: usize = 8 << 20;
 
 /// Whether files have to be written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Due {
+pub(super) enum Urgency {
     No,
     /// Later entries need not wait for it.
     Soon,
     Now,
 }
 
-pub(super) struct Log {
+pub(super) struct PartitionLog {
     pub segments: SegmentLog,
     /// Wakes readers when it has grown, or is gone.
     pub changed: Notify,
     /// What follows the segments. A batch leaves only after it has been written.
-    pub held: Mutex<Held>,
+    pub held: Mutex<Unwritten>,
 }
 
-impl Log {
+impl PartitionLog {
     /// Held batches included.
     pub fn bounds(&self) -> Bounds {
         let held = self.held.lock();
@@ -52,10 +52,10 @@ impl Log {
 }
 
 pub(super) struct Logs {
-    context: Arc<Context>,
+    context: Arc<ShardContext>,
     folder: PathBuf,
     pub segments: Segments,
-    index: Mutex<Index>,
+    index: Mutex<LogsState>,
     held_bytes: AtomicUsize,
     /// Held around every change of files, so that none follows their removal. Never taken on the
     /// runtime's thread.
@@ -65,8 +65,8 @@ pub(super) struct Logs {
 }
 
 #[derive(Default)]
-struct Index {
-    logs: BTreeMap<Partition, Arc<Log>>,
+struct LogsState {
+    logs: BTreeMap<Partition, Arc<PartitionLog>>,
     /// From every source, so that a full disk is freed without waiting for the shard's own log.
     deleted: Tombstones,
     has_leftovers: bool,
@@ -76,7 +76,7 @@ struct Index {
 impl Logs {
     /// Blocks.
     pub fn open(
-        context: Arc<Context>,
+        context: Arc<ShardContext>,
         folder: PathBuf,
         marks: &BTreeMap<Partition, Mark>,
         mut deleted: Tombstones,
@@ -92,10 +92,10 @@ impl Logs {
             writing: Mutex::default(),
             storing: Mutex::default(),
         };
-        let mut index = Index {
+        let mut index = LogsState {
             deleted,
             has_leftovers: true,
-            ..Index::default()
+            ..LogsState::default()
         };
         for (&partition, &mark) in marks {
             if !index.deleted.holds(partition.topic) {
@@ -112,9 +112,9 @@ impl Logs {
             .join(format!("{}-{}", partition.topic.0, partition.number))
     }
 
-    fn wrap(&self, partition: Partition, segments: SegmentLog) -> Arc<Log> {
+    fn wrap(&self, partition: Partition, segments: SegmentLog) -> Arc<PartitionLog> {
         segments.set_retention(self.context.retention(partition.topic));
-        Arc::new(Log {
+        Arc::new(PartitionLog {
             segments,
             changed: Notify::new(),
             held: Mutex::default(),
@@ -122,7 +122,7 @@ impl Logs {
     }
 
     /// A partition that has not been written has an empty log, and no file.
-    pub fn get(&self, partition: Partition) -> Result<Arc<Log>, Error> {
+    pub fn get(&self, partition: Partition) -> Result<Arc<PartitionLog>, Error> {
         let mut index = self.index.lock();
         if index.is_closed {
             return Err(super::stopped());
@@ -134,7 +134,7 @@ impl Logs {
         Ok(index.logs.entry(partition).or_insert_with(empty).clone())
     }
 
-    pub fn all(&self) -> Vec<(Partition, Arc<Log>)> {
+    pub fn all(&self) -> Vec<(Partition, Arc<PartitionLog>)> {
         let index = self.index.lock();
         index.logs.clone().into_iter().collect()
     }
@@ -179,12 +179,12 @@ impl Logs {
 
     /// Makes new batches readable, and says how soon [`Self::write`] is needed for them.
     /// Both can be repeated after a failure.
-    pub fn hold(&self, changes: &Changes) -> Due {
-        let mut due = Due::No;
+    pub fn hold(&self, changes: &Changes) -> Urgency {
+        let mut due = Urgency::No;
         for (partition, change) in changes {
             let Ok(log) = self.get(*partition) else {
                 // `write` knows which of the causes is a failure.
-                due = Due::Now;
+                due = Urgency::Now;
                 continue;
             };
             let latest = log.bounds().latest;
@@ -195,15 +195,15 @@ impl Logs {
             self.held_bytes.fetch_add(held.bytes() - before, Relaxed);
             self.context.use_room(held.bytes() - before);
             if change.trim > 0 || self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES {
-                due = Due::Now;
+                due = Urgency::Now;
             } else if held.bytes() >= WRITE_BYTES {
-                due = due.max(Due::Soon);
+                due = due.max(Urgency::Soon);
             }
         }
         due
     }
 
-    fn release(&self, log: &Log, offset: u64) {
+    fn release(&self, log: &PartitionLog, offset: u64) {
         let mut held = log.held.lock();
         let before = held.bytes();
         held.release(offset);
@@ -216,7 +216,7 @@ impl Logs {
             self.write_held()?;
         }
         for (partition, change) in changes {
-            let can_wait = |log: Arc<Log>| log.held.lock().bytes() < WRITE_BYTES;
+            let can_wait = |log: Arc<PartitionLog>| log.held.lock().bytes() < WRITE_BYTES;
             if change.trim > 0 || !self.get(*partition).is_ok_and(can_wait) {
                 self.change(*partition, |log| {
                     match change.trim > log.bounds().earliest {

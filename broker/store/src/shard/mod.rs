@@ -32,7 +32,6 @@ mod write;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::future::ready;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,25 +39,22 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
-use tokio_util::sync::{CancellationToken, DropGuard};
-use trefoil_log::{Append, Disk, Limits, Page, Start};
+use tokio_util::sync::DropGuard;
+use trefoil_log::{Append, Page, Wanted};
 
 use self::command::Operation;
-use self::context::Context;
+pub(crate) use self::context::ShardContext;
 pub(crate) use self::lifecycle::FOLDER_PREFIX;
-use self::outbox::Outbox;
+use self::outbox::Proposer;
 pub(crate) use self::peers::CALL;
-use self::peers::Replicas;
+use self::peers::ShardPeers;
 use self::read::Read;
-use self::state::{Running, Shard};
-use self::table::Table;
+use self::state::{RunningReplica, Shard};
+use self::table::TableRows;
 use self::tombstones::Tombstones;
 use crate::consensus::{Consensus, Group, Transport};
-use crate::runner::Runner;
 use crate::schema::Room;
-use crate::{
-    Edit, Epoch, Error, Host, OnLoss, Partition, Pending, Pieces, Settings, StoreId, TopicKey,
-};
+use crate::{Edit, Epoch, Error, OnLoss, Partition, Pending, Pieces, Settings, StoreId, TopicKey};
 
 /// Spans an election. A leader that is silent for so long is taken for lost.
 const LEADER_TIME: Duration = Duration::from_secs(5);
@@ -68,59 +64,40 @@ const PATIENCE: Duration = Duration::from_secs(8);
 
 /// Where a topic's partitions lie, and what they keep.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Route {
+pub(crate) struct TopicShards {
     /// Partition p lies in shard `(first_shard + p) % shards`.
     pub first_shard: u32,
     pub settings: Settings,
 }
 
-/// What the shards are built on.
-pub(crate) struct Parts {
-    pub consensus: Consensus,
-    pub transport: Arc<dyn Transport>,
-    pub host: Arc<dyn Host>,
-    pub disk: Arc<dyn Disk>,
-    pub runner: Runner,
-    /// The data folder.
-    pub folder: PathBuf,
-}
-
 /// All the shards, as one store sees them. Its tasks end with its last clone.
 #[derive(Clone)]
-pub(crate) struct Shards(Arc<Inner>);
+pub(crate) struct Shards(Arc<ShardsState>);
 
-struct Inner {
+struct ShardsState {
     consensus: Consensus,
-    context: Arc<Context>,
+    context: Arc<ShardContext>,
     shards: Vec<Arc<Shard>>,
     _stop: DropGuard,
 }
 
 impl Shards {
-    pub fn new(parts: Parts, shards: u32) -> Self {
-        let consensus = parts.consensus;
-        let context = Arc::new(Context {
-            host: parts.host,
-            disk: parts.disk,
-            runner: parts.runner,
-            folder: parts.folder,
-            topics: watch::Sender::default(),
-            leaders: watch::Sender::new(0),
-            has_warned: false.into(),
-            spare_bytes: i64::MAX.into(),
-            reserve_bytes: 0.into(),
-            supervisor: crate::supervisor::Supervisor::current(),
-            stop: CancellationToken::new(),
-        });
+    pub fn new(
+        consensus: Consensus,
+        transport: Arc<dyn Transport>,
+        context: ShardContext,
+        shards: u32,
+    ) -> Self {
+        let context = Arc::new(context);
         let shard = |number| {
             let (writes, queued_writes) = mpsc::unbounded_channel();
             let (readers, queued_readers) = mpsc::unbounded_channel();
             let shard = Arc::new(Shard {
                 context: context.clone(),
-                peers: Arc::new(Replicas {
+                peers: Arc::new(ShardPeers {
                     me: consensus.me(),
                     shard: number,
-                    transport: parts.transport.clone(),
+                    transport: transport.clone(),
                     replicas: Default::default(),
                 }),
                 local: watch::Sender::new(None),
@@ -132,13 +109,13 @@ impl Shards {
                 is_majority_full: false.into(),
                 readers,
             });
-            context.spawn(Outbox::new(shard.clone()).run(queued_writes));
+            context.spawn(Proposer::new(shard.clone()).run(queued_writes));
             context.spawn(shard.clone().serve_barriers(queued_readers));
             context.spawn(shard.clone().follow_leader());
             context.spawn(shard.clone().replay_after_failed_syncs(consensus.clone()));
             shard
         };
-        Self(Arc::new(Inner {
+        Self(Arc::new(ShardsState {
             shards: (0..shards).map(shard).collect(),
             _stop: context.stop.clone().drop_guard(),
             consensus,
@@ -150,7 +127,7 @@ impl Shards {
     pub fn set_topics(
         &self,
         highest: TopicKey,
-        topics: impl IntoIterator<Item = (TopicKey, Route)>,
+        topics: impl IntoIterator<Item = (TopicKey, TopicShards)>,
     ) {
         let routes: BTreeMap<_, _> = topics.into_iter().collect();
         let deleted = Tombstones::around(routes.keys().copied(), highest);
@@ -254,15 +231,9 @@ impl Shards {
         })
     }
 
-    pub fn read(
-        &self,
-        partition: Partition,
-        start: Start,
-        limits: Limits,
-        wait: Duration,
-    ) -> Pending<Page> {
+    pub fn read(&self, partition: Partition, wanted: Wanted) -> Pending<Page> {
         self.at(partition, |shard| {
-            let (shard, read) = (shard.clone(), Read::new(partition, start, limits, wait));
+            let (shard, read) = (shard.clone(), Read::new(partition, wanted));
             Box::pin(async move {
                 let page = shard.context.stop.run_until_cancelled(shard.read(read));
                 page.await.unwrap_or_else(|| Err(stopped()))
@@ -293,7 +264,7 @@ impl Shards {
                 let ledger = local.replica.ledger.lock();
                 ledger.topics.check(topic)?;
                 let table = ledger.topics.tables.get(&topic);
-                Ok((epoch, table.map(Table::rows).unwrap_or_default()))
+                Ok((epoch, table.map(TableRows::rows).unwrap_or_default()))
             })
         })
     }

@@ -14,8 +14,8 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::command::{BundleId, Operation, Outcomes};
-use super::peers::Call;
-use super::queued::{Committed, Write};
+use super::peers::ShardCall;
+use super::queued::{Committed, QueuedWrite};
 use super::sessions::MAX_FLIGHTS;
 use super::{LEADER_TIME, Shard, no_majority, no_room};
 use crate::{Error, Lane, Pending, StoreId};
@@ -29,22 +29,22 @@ const EAGER_FLIGHTS: usize = 2;
 const TICK: Duration = Duration::from_millis(50);
 
 /// A bundle that has not been answered.
-struct Flight {
+struct SentBundle {
     sequence: u64,
-    writes: Vec<Write>,
+    writes: Vec<QueuedWrite>,
     /// Absent while it has to be sent.
     reply: Option<Pending<(u64, Bytes)>>,
     /// Asked for behind the bundle, on the same lane.
     receipt: Option<Pending<()>>,
 }
 
-pub(super) struct Outbox {
+pub(super) struct Proposer {
     shard: Arc<Shard>,
     session: u64,
     next_sequence: u64,
-    waiting: VecDeque<Write>,
+    waiting: VecDeque<QueuedWrite>,
     waiting_bytes: usize,
-    flights: VecDeque<Flight>,
+    flights: VecDeque<SentBundle>,
     leader: Option<StoreId>,
     /// A send has failed, and the next waits for a tick or another leader.
     is_resting: bool,
@@ -54,7 +54,7 @@ pub(super) struct Outbox {
     full_until: Option<Instant>,
 }
 
-impl Outbox {
+impl Proposer {
     pub fn new(shard: Arc<Shard>) -> Self {
         Self {
             shard,
@@ -70,7 +70,7 @@ impl Outbox {
         }
     }
 
-    pub async fn run(mut self, mut writes: mpsc::UnboundedReceiver<Write>) {
+    pub async fn run(mut self, mut writes: mpsc::UnboundedReceiver<QueuedWrite>) {
         let mut leaders = self.shard.leader.subscribe();
         leaders.mark_changed();
         let mut tick = pin!(sleep(TICK));
@@ -120,14 +120,14 @@ impl Outbox {
             && (self.flights.len() < EAGER_FLIGHTS || self.waiting_bytes >= BUNDLE_BYTES)
         {
             let mut bytes = 0;
-            let has_room = |write: &&Write| {
+            let has_room = |write: &&QueuedWrite| {
                 let has_room = bytes < BUNDLE_BYTES;
                 bytes += if has_room { write.charge.bytes } else { 0 };
                 has_room
             };
             let count = self.waiting.iter().take_while(has_room).count();
             self.waiting_bytes -= bytes;
-            self.flights.push_back(Flight {
+            self.flights.push_back(SentBundle {
                 sequence: self.next_sequence,
                 writes: self.waiting.drain(..count).collect(),
                 reply: None,
@@ -156,16 +156,17 @@ impl Outbox {
                 flight.reply = Some(shard.propose(bundle.finish()));
                 flight.receipt = is_hasty.then(|| std::future::ready(shard.receipt()).boxed());
             } else {
-                flight.reply = Some(peers.send(leader, Lane::Data, Call::Propose, bundle.finish()));
-                flight.receipt =
-                    is_hasty.then(|| peers.send(leader, Lane::Data, Call::Receipt, Vec::new()));
+                flight.reply =
+                    Some(peers.send(leader, Lane::Data, ShardCall::Propose, bundle.finish()));
+                flight.receipt = is_hasty
+                    .then(|| peers.send(leader, Lane::Data, ShardCall::Receipt, Vec::new()));
             }
         }
     }
 
     /// Waits for the oldest bundle's reply, and passes receipts on meanwhile.
     fn poll_reply(&mut self, task: &mut task::Context) -> Poll<Result<(u64, Bytes), Error>> {
-        if let Some(Flight {
+        if let Some(SentBundle {
             reply: Some(reply), ..
         }) = self.flights.front_mut()
             && let Poll::Ready(reply) = reply.poll_unpin(task)
@@ -237,7 +238,7 @@ impl Outbox {
         }
         self.waiting.retain(|write| !write.is_given_up());
         self.waiting_bytes = self.waiting.iter().map(|write| write.charge.bytes).sum();
-        let is_over = |flight: &mut Flight| flight.writes.iter().all(Write::is_given_up);
+        let is_over = |flight: &mut SentBundle| flight.writes.iter().all(QueuedWrite::is_given_up);
         while self.flights.pop_front_if(is_over).is_some() {}
     }
 }

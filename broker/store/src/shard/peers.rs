@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use trefoil_log::{Limits, Start, wire_enum};
+use trefoil_log::{Wanted, wire_enum};
 
 use crate::consensus::Transport;
 use crate::{Error, Lane, Partition, Pending, Pieces, StoreId};
@@ -22,7 +22,7 @@ pub(super) const PIECE_BYTES: usize = 1 << 20;
 pub(super) const FETCH_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Call {
+pub(super) enum ShardCall {
     /// A bundle follows. Gives the index of its entry, and the ledger's answer.
     Propose,
     /// Gives the leader that the peer knows.
@@ -32,12 +32,7 @@ pub(super) enum Call {
     /// Answers once every replica has synced this index.
     Synced(u64),
     /// Gives a page.
-    Read {
-        partition: Partition,
-        start: Start,
-        limits: Limits,
-        wait: Duration,
-    },
+    Read(Partition, Wanted),
     /// Gives a page of uncut batches.
     Pull { partition: Partition, offset: u64 },
     /// Gives a piece of a ledger that was offered.
@@ -46,26 +41,26 @@ pub(super) enum Call {
     Receipt,
 }
 
-wire_enum!(Call:
+wire_enum!(ShardCall:
     0 => Propose {},
     1 => Leader {},
     2 => ReadIndex {},
     3 => Synced { 0: index },
-    4 => Read { partition: partition, start: start, limits: limits, wait: wait },
+    4 => Read { 0: partition, 1: wanted },
     5 => Pull { partition: partition, offset: offset },
     6 => Ledger { offer: offer, position: position },
     7 => Receipt {},
 );
 
 /// The way to a shard's replicas.
-pub(super) struct Replicas {
+pub(super) struct ShardPeers {
     pub me: StoreId,
     pub shard: u32,
     pub transport: Arc<dyn Transport>,
     pub replicas: Mutex<Vec<StoreId>>,
 }
 
-impl Replicas {
+impl ShardPeers {
     /// The replicas at other stores, beginning with `first`.
     pub fn others(&self, first: Option<StoreId>) -> Vec<StoreId> {
         let replicas = self.replicas.lock();
@@ -78,7 +73,13 @@ impl Replicas {
     }
 
     /// Queued before this returns.
-    pub fn send<T: Wire>(&self, to: StoreId, lane: Lane, call: Call, body: Pieces) -> Pending<T> {
+    pub fn send<T: Wire>(
+        &self,
+        to: StoreId,
+        lane: Lane,
+        call: ShardCall,
+        body: Pieces,
+    ) -> Pending<T> {
         let mut request = Writer::default()
             .number(CALL.into())
             .put(&self.shard)
@@ -100,11 +101,11 @@ impl Replicas {
     pub async fn ask<T: Wire>(
         &self,
         to: StoreId,
-        call: Call,
+        call: ShardCall,
         within: Duration,
     ) -> Result<T, Error> {
         let lane = match call {
-            Call::Leader | Call::ReadIndex => Lane::Control,
+            ShardCall::Leader | ShardCall::ReadIndex => Lane::Urgent,
             _ => Lane::Data,
         };
         let answer = tokio::time::timeout(within, self.send(to, lane, call, Vec::new()));

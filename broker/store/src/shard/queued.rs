@@ -20,7 +20,7 @@ pub(super) struct Committed {
 /// `None` if the writer did not want to wait for the commit.
 pub(super) type Answer = Result<Option<Committed>, Error>;
 
-pub(super) struct Write {
+pub(super) struct QueuedWrite {
     pub operation: Operation,
     pub charge: Charge,
     pub queued: Instant,
@@ -54,7 +54,7 @@ impl Drop for Charge {
     }
 }
 
-impl Write {
+impl QueuedWrite {
     pub fn answer(&mut self, answer: Answer) {
         if let Some(writer) = self.answer.take() {
             // The writer need not listen.

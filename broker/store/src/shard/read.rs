@@ -4,9 +4,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
-use trefoil_log::{Bounds, Limits, Page, Start};
+use trefoil_log::{Bounds, Limits, Page, Start, Wanted};
 
-use super::peers::{Call, FETCH_TIME, unreachable};
+use super::peers::{FETCH_TIME, ShardCall, unreachable};
 use super::state::Freshness;
 use super::{LEADER_TIME, RETRY_TIME, Shard};
 use crate::{Error, Partition};
@@ -26,7 +26,7 @@ pub(super) struct Read {
 }
 
 impl Read {
-    pub fn new(partition: Partition, start: Start, limits: Limits, wait: Duration) -> Self {
+    pub fn new(partition: Partition, (start, (limits, wait)): Wanted) -> Self {
         Self {
             partition,
             start,
@@ -140,15 +140,9 @@ impl Shard {
                     .saturating_duration_since(Instant::now())
                     .min(MAX_REMOTE_WAIT),
             };
-            let call = Call::Read {
-                partition: read.partition,
-                start: read.start,
-                limits: Limits {
-                    bytes: read.limits.bytes.min(MAX_REMOTE_BYTES),
-                    ..read.limits
-                },
-                wait,
-            };
+            let mut limits = read.limits;
+            limits.bytes = limits.bytes.min(MAX_REMOTE_BYTES);
+            let call = ShardCall::Read(read.partition, (read.start, (limits, wait)));
             match self.peers.ask(store, call, wait + FETCH_TIME).await {
                 Err(error @ (Error::Unavailable(_) | Error::Disk(_))) => failure = error,
                 answer => return answer,

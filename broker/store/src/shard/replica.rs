@@ -12,22 +12,22 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use trefoil_log::{Error as LogError, Mark};
 
-use super::Context;
+use super::ShardContext;
 use super::checkpoint::Checkpoint;
 use super::ledger::{Changes, Ledger};
-use super::logs::{Due, Logs};
+use super::logs::{Logs, Urgency};
 use super::offers::Offers;
-use super::peers::Replicas;
+use super::peers::ShardPeers;
 use crate::StoreId;
-use crate::consensus::{Entry, Machine};
+use crate::consensus::{Entry, StateMachine};
 use trefoil_log::codec::{Reader, Writer};
 
 /// A checkpoint of more takes long, and the log would grow for as long as it gave way.
 const FEW_PARTITIONS: usize = 32;
 
 pub(super) struct Replica {
-    pub context: Arc<Context>,
-    pub peers: Arc<Replicas>,
+    pub context: Arc<ShardContext>,
+    pub peers: Arc<ShardPeers>,
     pub folder: PathBuf,
     pub ledger: Mutex<Ledger>,
     pub logs: Logs,
@@ -41,8 +41,8 @@ pub(super) struct Replica {
 impl Replica {
     /// As of `checkpoint`, or empty. Blocks.
     pub fn open(
-        context: Arc<Context>,
-        peers: Arc<Replicas>,
+        context: Arc<ShardContext>,
+        peers: Arc<ShardPeers>,
         folder: PathBuf,
         checkpoint: Option<Checkpoint>,
     ) -> io::Result<Arc<Self>> {
@@ -174,13 +174,13 @@ impl ShardMachine {
         let due = self.replica.logs.hold(&changes);
         self.replica.logs.wake(changes.keys().copied());
         self.writing.take_if(|write| write.now_or_never().is_some());
-        if due == Due::Soon && self.writing.is_none() {
+        if due == Urgency::Soon && self.writing.is_none() {
             let replica = self.replica.clone();
             let write = move || drop(replica.logs.write(&changes));
             self.writing = Some(self.replica.context.runner.run_in_background(write));
             return Ok(());
         }
-        if due < Due::Now {
+        if due < Urgency::Now {
             return Ok(());
         }
         let write = move |replica: &Replica| (replica.logs.write(&changes), changes);
@@ -189,7 +189,7 @@ impl ShardMachine {
     }
 }
 
-impl Machine for ShardMachine {
+impl StateMachine for ShardMachine {
     fn apply<'a>(
         &'a mut self,
         entries: &'a [Entry],

@@ -8,22 +8,22 @@ use futures_util::future::BoxFuture;
 use tokio::time::timeout;
 
 use super::command::Bundle;
-use super::peers::{CALL, Call};
+use super::peers::{CALL, ShardCall};
 use super::read::{MAX_REMOTE_WAIT, Read};
-use super::{LEADER_TIME, Running, Shard, no_majority};
+use super::{LEADER_TIME, RunningReplica, Shard, no_majority};
 use crate::consensus::Refusal;
 use crate::{Error, Pieces};
 use trefoil_log::codec::{Reader, Wire, Writer};
 
 /// The shard, the call, and a proposal's bundle.
-pub(super) fn parse(request: Bytes) -> Option<(usize, Call, Bytes)> {
+pub(super) fn parse(request: Bytes) -> Option<(usize, ShardCall, Bytes)> {
     let mut reader = Reader::new(request);
     reader.number().filter(|first| *first == u64::from(CALL))?;
     let (shard, call) = reader.get()?;
     let rest = reader.rest();
     // An entry that cannot be read would stop every replica.
     let is_whole = match call {
-        Call::Propose => Reader::new(rest.clone()).last::<Bundle>().is_some(),
+        ShardCall::Propose => Reader::new(rest.clone()).last::<Bundle>().is_some(),
         _ => rest.is_empty(),
     };
     is_whole.then_some((shard, call, rest))
@@ -51,34 +51,29 @@ async fn bounded<T>(wait: impl Future<Output = Result<T, Refusal>>) -> Result<T,
 
 impl Shard {
     /// A proposal takes its place in order before this returns.
-    pub fn serve(self: &Arc<Self>, call: Call, bundle: Bytes) -> BoxFuture<'static, Pieces> {
-        let Running { replica, group, .. } = match self.local() {
+    pub fn serve(self: &Arc<Self>, call: ShardCall, bundle: Bytes) -> BoxFuture<'static, Pieces> {
+        let RunningReplica { replica, group, .. } = match self.local() {
             Ok(local) => local,
             Err(error) => return refuse(error),
         };
         let shard = self.clone();
         match call {
-            Call::Propose => reply(self.propose(vec![bundle])),
-            Call::Leader => reply(ready(Ok(self.known_leader()))),
-            Call::Receipt => reply(ready(self.receipt())),
-            Call::ReadIndex => reply(async move { bounded(group.read_index()).await }),
-            Call::Synced(index) => {
+            ShardCall::Propose => reply(self.propose(vec![bundle])),
+            ShardCall::Leader => reply(ready(Ok(self.known_leader()))),
+            ShardCall::Receipt => reply(ready(self.receipt())),
+            ShardCall::ReadIndex => reply(async move { bounded(group.read_index()).await }),
+            ShardCall::Synced(index) => {
                 reply(async move { bounded(group.synced_everywhere(index)).await })
             }
-            Call::Read {
-                partition,
-                start,
-                limits,
-                wait,
-            } => reply(async move {
-                let mut read = Read::new(partition, start, limits, wait.min(MAX_REMOTE_WAIT));
+            ShardCall::Read(partition, (start, (limits, wait))) => reply(async move {
+                let mut read = Read::new(partition, (start, (limits, wait.min(MAX_REMOTE_WAIT))));
                 let is_leader = shard.known_leader() == Some(shard.peers.me);
                 shard.read_here(&mut read, is_leader).await
             }),
-            Call::Pull { partition, offset } => {
+            ShardCall::Pull { partition, offset } => {
                 reply(async move { replica.read_whole(partition, offset).await })
             }
-            Call::Ledger { offer, position } => {
+            ShardCall::Ledger { offer, position } => {
                 reply(ready(replica.offers.lock().piece(offer, position)))
             }
         }

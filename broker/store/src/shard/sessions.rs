@@ -13,12 +13,12 @@ const MAX_SESSIONS: usize = 256;
 pub(super) const MAX_FLIGHTS: usize = 8;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Senders {
-    by_id: BTreeMap<u64, Sender>,
+pub(super) struct Proposers {
+    by_id: BTreeMap<u64, ProposerState>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-struct Sender {
+struct ProposerState {
     next: u64,
     /// The index of its last entry.
     used: u64,
@@ -26,10 +26,10 @@ struct Sender {
     answers: BTreeMap<u64, Bytes>,
 }
 
-wire_struct!(Senders: by_id);
-wire_struct!(Sender: next, used, answers);
+wire_struct!(Proposers: by_id);
+wire_struct!(ProposerState: next, used, answers);
 
-impl Senders {
+impl Proposers {
     /// Runs `apply` if it is this bundle's turn. A repeat gets the first answer, and a bundle that
     /// has overtaken another or has been given up gets none.
     pub fn once(
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_bundle_is_applied_once_in_its_turn_and_never_after_it_was_given_up() {
-        let mut sessions = Senders::default();
+        let mut sessions = Proposers::default();
         let mut send = |sequence, floor, answer: &'static str| {
             let id = BundleId {
                 session: 7,
@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn the_idlest_session_makes_room() {
-        let mut sessions = Senders::default();
+        let mut sessions = Proposers::default();
         for index in 0..1000 {
             for session in [0, index] {
                 let id = BundleId {

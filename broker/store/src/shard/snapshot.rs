@@ -9,9 +9,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trefoil_log::Page;
 
-use super::ledger::End;
+use super::ledger::PartitionEnd;
 use super::offers::Manifest;
-use super::peers::{Call, FETCH_TIME, unreachable};
+use super::peers::{FETCH_TIME, ShardCall, unreachable};
 use super::replica::{Replica, decode_ledger};
 use super::tombstones::Tombstones;
 use crate::{Error, Partition, StoreId};
@@ -41,7 +41,7 @@ impl Replica {
     async fn pull_ledger(&self, from: StoreId, manifest: Manifest) -> Result<Bytes, Error> {
         let mut ledger = Vec::new();
         while ledger.len() < manifest.length {
-            let call = Call::Ledger {
+            let call = ShardCall::Ledger {
                 offer: manifest.offer,
                 position: ledger.len(),
             };
@@ -58,7 +58,7 @@ impl Replica {
         self: &Arc<Self>,
         from: StoreId,
         partition: Partition,
-        end: End,
+        end: PartitionEnd,
     ) -> io::Result<()> {
         while let Ok(log) = self.logs.get(partition) {
             let bounds = log.segments.bounds();
@@ -99,7 +99,7 @@ impl Replica {
     ) -> Result<Page, Error> {
         let mut failure = unreachable();
         for store in self.peers.others(first) {
-            let call = Call::Pull { partition, offset };
+            let call = ShardCall::Pull { partition, offset };
             match self.peers.ask::<Page>(store, call, FETCH_TIME).await {
                 Ok(page) if page.bounds.earliest > offset || !page.batches.is_empty() => {
                     return Ok(page);

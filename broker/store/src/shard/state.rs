@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::Context;
-use super::peers::{Replicas, unreachable};
-use super::queued::Write;
+use super::ShardContext;
+use super::peers::{ShardPeers, unreachable};
+use super::queued::QueuedWrite;
 use super::replica::Replica;
 use crate::consensus::Group;
 use crate::{Epoch, Error, StoreId};
@@ -27,7 +27,7 @@ pub(super) enum Freshness {
 
 /// A replica that is running.
 #[derive(Clone)]
-pub(super) struct Running {
+pub(super) struct RunningReplica {
     pub replica: Arc<Replica>,
     pub group: Group,
     /// Ends its tasks.
@@ -35,15 +35,15 @@ pub(super) struct Running {
 }
 
 pub(super) struct Shard {
-    pub context: Arc<Context>,
-    pub peers: Arc<Replicas>,
-    pub local: watch::Sender<Option<Running>>,
+    pub context: Arc<ShardContext>,
+    pub peers: Arc<ShardPeers>,
+    pub local: watch::Sender<Option<RunningReplica>>,
     /// Held while the replica starts or stops.
     pub lifecycle: tokio::sync::Mutex<()>,
     pub leader: watch::Sender<Option<StoreId>>,
     /// Says that `leader` may be wrong.
     pub doubt: Notify,
-    pub writes: mpsc::UnboundedSender<Write>,
+    pub writes: mpsc::UnboundedSender<QueuedWrite>,
     /// Bounds `writes`.
     pub queued_bytes: Arc<AtomicUsize>,
     /// Full disks leave no majority with room for messages.
@@ -53,7 +53,7 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub fn local(&self) -> Result<Running, Error> {
+    pub fn local(&self) -> Result<RunningReplica, Error> {
         self.local.borrow().clone().ok_or_else(unreachable)
     }
 

@@ -11,7 +11,7 @@ use trefoil_log::codec::{Reader, Wire, Writer};
 const MAX_MIB: usize = 256;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Table {
+pub(super) struct TableRows {
     rows: BTreeMap<Bytes, Bytes>,
     bytes: usize,
 }
@@ -20,7 +20,7 @@ fn row_bytes(key: &[u8], value: &[u8]) -> usize {
     OVERHEAD_BYTES + key.len() + value.len()
 }
 
-impl Table {
+impl TableRows {
     pub fn rows(&self) -> Vec<(Bytes, Bytes)> {
         self.rows
             .iter()
@@ -29,10 +29,7 @@ impl Table {
     }
 
     pub fn edit(&mut self, edits: &[Edit]) -> Result<(), Error> {
-        let last: BTreeMap<_, _> = edits
-            .iter()
-            .map(|edit| (&edit.key, edit.value.as_ref()))
-            .collect();
+        let last: BTreeMap<_, _> = edits.iter().map(|it| (&it.0, it.1.as_ref())).collect();
         let mut bytes = self.bytes;
         for (&key, value) in &last {
             bytes += value.map_or(0, |value| row_bytes(key, value));
@@ -55,7 +52,7 @@ impl Table {
     }
 }
 
-impl Wire for Table {
+impl Wire for TableRows {
     fn put(&self, out: &mut Writer) {
         out.put(&self.rows);
     }

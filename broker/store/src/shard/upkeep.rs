@@ -8,9 +8,9 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::command::Operation;
-use super::peers::Call;
+use super::peers::ShardCall;
 use super::replica::Replica;
-use super::{LEADER_TIME, RETRY_TIME, Running, Shard};
+use super::{LEADER_TIME, RETRY_TIME, RunningReplica, Shard};
 use crate::StoreId;
 
 /// How often a store without a replica asks who leads, and how long it waits for the answer.
@@ -65,7 +65,7 @@ impl Shard {
     /// Only a replica's word about itself counts, since that shows that it can be reached.
     async fn ask_for_leader(&self) -> Option<StoreId> {
         let ask = |store| async move {
-            (self.peers.ask(store, Call::Leader, ASK_TIME).await == Ok(Some(store)))
+            (self.peers.ask(store, ShardCall::Leader, ASK_TIME).await == Ok(Some(store)))
                 .then_some(store)
         };
         let mut answers: FuturesUnordered<_> =
@@ -79,7 +79,7 @@ impl Shard {
     }
 
     /// Removes deleted topics at once, and messages beyond their retention every few seconds.
-    pub async fn sweep(self: Arc<Self>, Running { replica, group, .. }: Running) {
+    pub async fn sweep(self: Arc<Self>, RunningReplica { replica, group, .. }: RunningReplica) {
         let mut topics = self.context.topics.subscribe();
         let mut next_retention = Instant::now();
         loop {

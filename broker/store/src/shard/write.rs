@@ -12,8 +12,8 @@ use tokio::time::{Instant, sleep, timeout};
 use trefoil_log::Acks;
 
 use super::command::{Bundle, Operation};
-use super::peers::Call;
-use super::queued::{Charge, Write};
+use super::peers::ShardCall;
+use super::queued::{Charge, QueuedWrite};
 use super::{LEADER_TIME, RETRY_TIME, Room, Shard, no_majority, stopped};
 use crate::consensus::MAX_COMMAND;
 use crate::{Error, OnLoss, Pending, Pieces};
@@ -52,12 +52,12 @@ impl Shard {
         let is_answered =
             acks == Acks::Arrival && queued_bytes < ARRIVAL_BYTES && self.has_leader();
         let (answer, answered) = oneshot::channel();
-        let write = Write {
+        let write = QueuedWrite {
             operation,
             charge: Charge::new(bytes, &self.queued_bytes),
             queued: Instant::now(),
             patience,
-            is_hasty: matches!(acks, Acks::Arrival | Acks::Leader),
+            is_hasty: !acks.promises_storage(),
             answer: (!is_answered).then_some(answer),
             on_loss,
         };
@@ -106,7 +106,7 @@ impl Shard {
             let synced = match (leader, self.local()) {
                 (Some(leader), _) if leader != self.peers.me => self
                     .peers
-                    .ask::<()>(leader, Call::Synced(index), LEADER_TIME)
+                    .ask::<()>(leader, ShardCall::Synced(index), LEADER_TIME)
                     .await
                     .is_ok(),
                 (_, Ok(local)) => local.group.synced_everywhere(index).await.is_ok(),

@@ -8,7 +8,7 @@ use trefoil_log::{Acks, Append, Limits, Producer, Start};
 
 use super::model::{Table, Verdict, demand, records};
 use super::world::{World, pause};
-use crate::{Edit, Error, Partition, Settings};
+use crate::{Error, Partition, Settings};
 
 /// How many batches a producer sends without waiting.
 const WINDOW: u16 = 4;
@@ -27,11 +27,7 @@ pub fn append(writer: u8, batch: u16, acks: Acks, is_idempotent: bool) -> Append
 }
 
 pub fn settings(partitions: u32) -> Settings {
-    Settings {
-        partitions,
-        retention: None,
-        retention_bytes: None,
-    }
+    Settings::default().partitions(partitions).retention(None)
 }
 
 /// The failures that faults explain.
@@ -58,7 +54,7 @@ impl World {
             let asked = self.at_any(&mut rng, partition.topic, |store| {
                 let send = |batch| {
                     self.model().logs[partition.number as usize].sending(writer, batch);
-                    store.append(partition, append(writer, batch, acks, is_idempotent))
+                    store.append(partition, append(writer, batch, acks, is_idempotent), None)
                 };
                 join_all(batches.clone().map(send))
             });
@@ -148,10 +144,7 @@ impl World {
             };
             self.model().edits += 1;
             let edit = self.model().edits;
-            let rows = Table::keys(edit).map(|key| Edit {
-                value: Some(key.clone()),
-                key,
-            });
+            let rows = Table::keys(edit).map(|key| (key.clone(), Some(key)));
             match self
                 .at(broker, topic, |store| {
                     store.edit_table(topic, epoch, rows.into())
@@ -229,7 +222,7 @@ impl World {
             );
             match self
                 .at_any(&mut rng, partition.topic, |store| {
-                    store.append(partition, first)
+                    store.append(partition, first, None)
                 })
                 .await?
             {

@@ -9,7 +9,7 @@ use trefoil_log::{Limits, Start};
 use super::clients::excuse;
 use super::model::{Verdict, demand};
 use super::world::World;
-use crate::{Edit, Epoch, Error};
+use crate::{Epoch, Error};
 
 const ROW: Bytes = Bytes::from_static(b"group");
 
@@ -112,10 +112,7 @@ impl World {
             position: page.next,
         };
         self.model().group.asked.push(commit);
-        let edits = vec![Edit {
-            key: ROW,
-            value: Some(commit.encode()),
-        }];
+        let edits = vec![(ROW, Some(commit.encode()))];
         let edited = self.at(home, topic, |it| it.edit_table(topic, epoch, edits));
         match edited.await? {
             Some(Ok(())) => {

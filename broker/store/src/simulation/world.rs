@@ -220,7 +220,7 @@ impl World {
                     || RefMut::map(self.model(), |it| &mut it.logs[partition.number as usize]);
                 log().sending(writer, round);
                 match store
-                    .append(partition, append(writer, round, Acks::All, false))
+                    .append(partition, append(writer, round, Acks::All, false), None)
                     .await
                 {
                     Ok(offset) => log().acknowledged(writer, round, offset.ok_or("no offset")?)?,

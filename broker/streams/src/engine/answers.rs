@@ -15,7 +15,7 @@ slotmap::new_key_type! {
 
 /// Whom an append is answered to.
 #[derive(Debug)]
-pub struct Receipt {
+pub struct AppendOrigin {
     pub topic: StoredTopic,
     pub partition: u32,
     pub(super) client: ClientId,
@@ -30,7 +30,7 @@ pub struct Receipt {
     pub(super) answer: Option<AnswerId>,
 }
 
-impl Receipt {
+impl AppendOrigin {
     pub(super) fn is_awaited(&self) -> bool {
         self.requests.iter().any(|&request| request != 0)
     }
@@ -49,19 +49,19 @@ pub fn no_room_to_store() -> Refusal {
 }
 
 #[derive(Debug)]
-struct Answer {
+struct OwedAnswer {
     client: ClientId,
     requests: Vec<u64>,
     /// How many appends and peers it still waits for.
     awaited: usize,
     failed: Map<u64, Refusal>,
     /// What was published on a durable topic itself, with its offset.
-    stored: Vec<(Receipt, u64)>,
+    stored: Vec<(AppendOrigin, u64)>,
 }
 
 #[derive(Debug, Default)]
 pub struct Answers {
-    all: SlotMap<AnswerId, Answer>,
+    all: SlotMap<AnswerId, OwedAnswer>,
     /// How many each client waits for.
     by_client: Map<ClientId, usize>,
     /// Those that wait for a peer to receive the frames with these numbers. No queue is empty.
@@ -84,10 +84,10 @@ impl Answers {
         node: &mut Node,
         (client, requests): (ClientId, Vec<u64>),
         lost: &[u64],
-        receipts: Vec<&mut Receipt>,
+        receipts: Vec<&mut AppendOrigin>,
         frames: Vec<(BrokerId, RangeInclusive<u64>)>,
     ) {
-        let id = self.all.insert(Answer {
+        let id = self.all.insert(OwedAnswer {
             client,
             requests,
             awaited: 1 + receipts.len() + frames.len(),
@@ -108,7 +108,7 @@ impl Answers {
     pub fn note_append(
         &mut self,
         node: &mut Node,
-        receipt: Receipt,
+        receipt: AppendOrigin,
         outcome: Result<u64, Refusal>,
     ) {
         let (client, id) = (receipt.client, receipt.answer);
@@ -175,7 +175,7 @@ impl Answers {
     }
 }
 
-impl Answer {
+impl OwedAnswer {
     fn give(mut self, node: &mut Node) {
         let (sinks, client, mut placed) = (node.sinks_mut(), self.client, Set::default());
         for (mut receipt, offset) in self.stored {

@@ -8,10 +8,10 @@ use trefoil_core::model::{
     Acked, Batch, BrokerId, ClientId, Map, Message, Origin, Refusal, StoredTopic, TopicId,
 };
 use trefoil_core::node::Node;
-use trefoil_core::router::{Hold, Published, Span};
+use trefoil_core::router::{Hold, Published, RunPart};
 use trefoil_log::{Records, RecordsBuilder, partition_of};
 
-use super::answers::{Answers, Receipt, no_room_to_store};
+use super::answers::{Answers, AppendOrigin, no_room_to_store};
 use super::copies::{self, HEAD_BYTES};
 use super::held::HeldLogs;
 use super::jobs::Job;
@@ -54,7 +54,7 @@ pub struct Appends {
 }
 
 /// One client's batch, while it is routed.
-pub struct Turn<'a> {
+pub struct Routing<'a> {
     appends: &'a mut Appends,
     client: ClientId,
     origin: &'a Origin,
@@ -106,8 +106,8 @@ impl Appends {
         origin: &'a Origin,
         batch: &'a Batch,
         doubt: Option<&'a Doubt>,
-    ) -> Turn<'a> {
-        Turn {
+    ) -> Routing<'a> {
+        Routing {
             queued_before: self.queued.len(),
             frames_before: match batch.acked() {
                 Acked::OnReceipt => node.mesh().queued().collect(),
@@ -195,7 +195,12 @@ impl Appends {
         self.missed.add(target, untold.count() as u64);
     }
 
-    pub fn finish(&mut self, node: &mut Node, receipt: Receipt, outcome: Result<u64, Refusal>) {
+    pub fn finish(
+        &mut self,
+        node: &mut Node,
+        receipt: AppendOrigin,
+        outcome: Result<u64, Refusal>,
+    ) {
         self.unstored_bytes -= receipt.cost;
         self.unstored[&receipt.client] -= receipt.cost;
         if self.unstored[&receipt.client] == 0 {
@@ -218,7 +223,7 @@ impl Appends {
     }
 }
 
-impl Turn<'_> {
+impl Routing<'_> {
     /// Whether the client may write to a durable topic now.
     #[inline]
     pub fn has_room(&self) -> bool {
@@ -297,7 +302,7 @@ impl Turn<'_> {
     }
 
     /// For each of these messages, the request that it answers, or 0.
-    fn requests(&self, spans: &[Span]) -> Vec<u64> {
+    fn requests(&self, spans: &[RunPart]) -> Vec<u64> {
         let mut requests = Vec::new();
         for (_, positions) in spans {
             let start = requests.len();
@@ -311,7 +316,7 @@ impl Turn<'_> {
 
     fn queue(&mut self, mut write: Write, is_copy: bool) {
         let (appends, records) = (&mut *self.appends, &mut write.records);
-        let receipt = Receipt {
+        let receipt = AppendOrigin {
             client: self.client,
             cost: APPEND_BYTES + records.count() * MESSAGE_BYTES + records.bytes().len(),
             is_copy,

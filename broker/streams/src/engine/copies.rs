@@ -2,7 +2,7 @@
 
 use bytes::BytesMut;
 use trefoil_core::model::{Batch, Map, Message, StoredTopic, TOPIC_HEADER, headers};
-use trefoil_core::router::{Span, Spans};
+use trefoil_core::router::{RunPart, Spans};
 use trefoil_log::{Records, RecordsBuilder};
 
 /// The most that the numbers in front of a message take.
@@ -12,15 +12,15 @@ pub const HEAD_BYTES: usize = 10;
 pub fn encode<'a>(
     all: &'a Spans,
     batch: &'a Batch,
-) -> impl Iterator<Item = (&'a StoredTopic, &'a [Span], Records)> {
-    let mut encoded = Map::<&[Span], Records>::default();
+) -> impl Iterator<Item = (&'a StoredTopic, &'a [RunPart], Records)> {
+    let mut encoded = Map::<&[RunPart], Records>::default();
     all.iter().map(move |(topic, spans)| {
         let records = encoded.entry(spans).or_insert_with(|| copy(batch, spans));
         (topic, spans, records.clone())
     })
 }
 
-fn copy(batch: &Batch, spans: &[Span]) -> Records {
+fn copy(batch: &Batch, spans: &[RunPart]) -> Records {
     let parts =
         (spans.iter()).map(|(run, at)| (batch.runs[*run].topic, &batch.messages[at.clone()]));
     let room = parts.clone().map(|(topic, messages)| {

@@ -17,13 +17,13 @@ use super::tails::Tails;
 const AGREEMENT_TIME: Duration = Duration::from_secs(6);
 
 /// Stored messages, and the subscriptions that get them.
-pub struct Feed<'a> {
+pub struct Handout<'a> {
     pub topic: &'a StoredTopic,
     pub batches: &'a [trefoil_log::Batch],
     pub to: &'a [SubscriptionId],
 }
 
-impl Feed<'_> {
+impl Handout<'_> {
     pub fn deliver(&self, node: &mut Node, now: Duration) {
         self.deliver_some(node, &[], |_, _| true, now);
     }
@@ -64,7 +64,7 @@ impl Divisions {
     pub fn divide(
         &mut self,
         node: &mut Node,
-        (spot, feed): (&Spot, Feed),
+        (spot, feed): (&Spot, Handout),
         (name, filter): (&Group, &Option<Bytes>),
         now: Duration,
     ) {

@@ -13,9 +13,9 @@ use trefoil_core::node::Node;
 use trefoil_core::router::SubscriptionId;
 use trefoil_log::{Page, Start};
 
-use super::divisions::{Divisions, Feed};
+use super::divisions::{Divisions, Handout};
 use super::jobs::{Ends, Job, Spot};
-use super::tails::{Reader, Tails};
+use super::tails::{Recipient, Tails};
 use crate::cursor::Cursor;
 
 /// How far the clock of a new topic's leader may be behind ours without a pattern missing a message.
@@ -41,8 +41,8 @@ struct Beginning {
 #[derive(Debug, Default)]
 pub struct Following {
     beginnings: Map<SubscriptionId, Beginning>,
-    followed: Map<SubscriptionId, Map<StoredTopic, Reader>>,
-    followers: Map<StoredTopic, Map<Reader, Follower>>,
+    followed: Map<SubscriptionId, Map<StoredTopic, Recipient>>,
+    followers: Map<StoredTopic, Map<Recipient, Follower>>,
     /// What the home of each memory topic was last asked to keep.
     holds: Map<StoredTopic, u64>,
     tails: Tails,
@@ -135,8 +135,10 @@ impl Following {
             return;
         };
         let reader = match &it.interest.group {
-            Some(name) => Reader::Group(topic.id.clone(), name.clone(), it.interest.filter.clone()),
-            None => Reader::Client(it.sink),
+            Some(name) => {
+                Recipient::Group(topic.id.clone(), name.clone(), it.interest.filter.clone())
+            }
+            None => Recipient::Client(it.sink),
         };
         let followed = self.followed.entry(id).or_default();
         if followed.insert(topic.clone(), reader.clone()).is_some() {
@@ -262,16 +264,16 @@ impl Following {
             follower.report_missed(node, topic, missed);
             follower.cursors[spot.cursor.partition as usize] = next.cursor;
             match &reader {
-                Reader::Client(_) => alone.extend(to),
-                Reader::Group(_, name, filter) => {
-                    let feed = (spot, Feed { topic, batches, to });
+                Recipient::Client(_) => alone.extend(to),
+                Recipient::Group(_, name, filter) => {
+                    let feed = (spot, Handout { topic, batches, to });
                     self.divisions.divide(node, feed, (name, filter), now)
                 }
             }
             served.push(reader);
         }
         let to = &alone;
-        Feed { topic, batches, to }.deliver(node, now);
+        Handout { topic, batches, to }.deliver(node, now);
 
         let has_more = page.next < page.bounds.latest && !batches.is_empty();
         for reader in served {
@@ -303,7 +305,7 @@ impl Following {
             let gap = follower.cursors[0].advance(&mut page);
             follower.report_missed(node, topic, gap.map_or(0, |it| it.earliest - it.asked));
             let (batches, to) = (&page.batches[..], &follower.subscriptions);
-            Feed { topic, batches, to }.deliver(node, now);
+            Handout { topic, batches, to }.deliver(node, now);
         }
     }
 }

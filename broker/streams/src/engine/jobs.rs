@@ -6,7 +6,7 @@ use trefoil_core::model::{Map, Refusal, StoredTopic};
 use trefoil_core::node::Ticket;
 use trefoil_log::{Page, Records};
 
-use super::answers::Receipt;
+use super::answers::AppendOrigin;
 use crate::cursor::Cursor;
 
 /// One place in one topic.
@@ -22,7 +22,7 @@ pub type Ends = Map<StoredTopic, Vec<Option<u64>>>;
 #[derive(Debug)]
 pub enum Job {
     /// In the name of this publisher.
-    Append(Arc<str>, Records, Receipt),
+    Append(Arc<str>, Records, AppendOrigin),
     /// Delete the ticket's topics, and fail it if that fails.
     Delete(Ticket),
     /// Find where these topics end.
@@ -40,7 +40,7 @@ pub enum Job {
 /// What became of a [`Job`].
 #[derive(Debug)]
 pub enum Done {
-    Appended(Receipt, Result<u64, Refusal>),
+    Appended(AppendOrigin, Result<u64, Refusal>),
     Deleted(Ticket),
     Located(Ticket, Ends),
     /// None if the partition cannot be read for now.

@@ -36,7 +36,7 @@ use trefoil_core::model::{
     Acked, Batch, ClientId, Command, Ending, Loss, MemoryLimits, Now, Refusal, Statement,
     StoredTopic, TopicId,
 };
-use trefoil_core::node::{Event, Node, Stage, Terms};
+use trefoil_core::node::{Event, Node, PublishContext, Stage};
 use trefoil_core::router::{Hold, Promise, Published, Storage};
 use trefoil_log::Records;
 
@@ -131,7 +131,7 @@ impl Engine {
                 false => logs.is_full(topic),
             };
             let is_full = (is_store_full || !logs.is_empty()).then_some(&is_full as _);
-            let terms = Terms {
+            let terms = PublishContext {
                 client,
                 origin,
                 patient,

@@ -13,7 +13,7 @@ use super::jobs::{Job, Spot};
 
 /// Who gets each message once.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Reader {
+pub enum Recipient {
     /// With all its subscriptions that are in no group.
     Client(ClientId),
     /// A group's members here that read this topic with this key filter.
@@ -24,27 +24,28 @@ pub enum Reader {
 #[derive(Debug, Default)]
 pub struct Tails {
     /// The reads under way, and who waits for each.
-    reads: Map<Spot, Set<Reader>>,
+    reads: Map<Spot, Set<Recipient>>,
     /// Where a reader has messages to take, once it has room. It resumes them one by one.
-    starved: Map<Reader, VecDeque<Spot>>,
+    starved: Map<Recipient, VecDeque<Spot>>,
     /// The readers that wait for a client's outbox to drain.
-    draining: Map<ClientId, Set<Reader>>,
+    draining: Map<ClientId, Set<Recipient>>,
     pub jobs: Vec<Job>,
 }
 
 impl Tails {
     /// Whether a reader has left messages of a topic in its log for want of room.
-    pub fn is_behind(&self, reader: &Reader, topic: &StoredTopic) -> bool {
+    pub fn is_behind(&self, reader: &Recipient, topic: &StoredTopic) -> bool {
         (self.starved.get(reader).into_iter().flatten()).any(|spot| spot.topic == *topic)
     }
 
     /// Likewise for any of a group's members here.
     pub fn is_lagging(&self, id: &TopicId, group: &Group) -> bool {
-        (self.starved.keys())
-            .any(|it| matches!(it, Reader::Group(topic, name, _) if topic == id && name == group))
+        (self.starved.keys()).any(
+            |it| matches!(it, Recipient::Group(topic, name, _) if topic == id && name == group),
+        )
     }
 
-    pub fn join(&mut self, spot: Spot, reader: Reader, may_wait: bool) {
+    pub fn join(&mut self, spot: Spot, reader: Recipient, may_wait: bool) {
         let readers = self.reads.entry(spot).or_insert_with_key(|spot| {
             let spot = spot.clone();
             self.jobs.push(Job::Read { spot, may_wait });
@@ -54,14 +55,14 @@ impl Tails {
     }
 
     /// Who has waited for a read that has ended.
-    pub fn take_readers(&mut self, spot: &Spot) -> Set<Reader> {
+    pub fn take_readers(&mut self, spot: &Spot) -> Set<Recipient> {
         self.reads.swap_remove(spot).unwrap_or_default()
     }
 
     /// A reader no longer reads a topic, in which it is at these spots.
     pub fn leave(
         &mut self,
-        reader: &Reader,
+        reader: &Recipient,
         topic: &StoredTopic,
         spots: impl Iterator<Item = Spot>,
     ) {
@@ -82,7 +83,7 @@ impl Tails {
     }
 
     /// A reader waits at a spot until one of these clients has drained.
-    pub fn starve(&mut self, reader: &Reader, spot: Spot, clients: &[ClientId]) {
+    pub fn starve(&mut self, reader: &Recipient, spot: Spot, clients: &[ClientId]) {
         (self.starved.entry(reader.clone()).or_default()).push_back(spot);
         for &client in clients {
             (self.draining.entry(client).or_default()).insert(reader.clone());
@@ -90,7 +91,7 @@ impl Tails {
     }
 
     /// Reads on in the partition that has waited longest. The end of that read resumes the next.
-    pub fn resume(&mut self, reader: &Reader) {
+    pub fn resume(&mut self, reader: &Recipient) {
         let Some(starved) = self.starved.get_mut(reader) else {
             return;
         };

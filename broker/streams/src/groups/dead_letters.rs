@@ -12,7 +12,7 @@ use trefoil_log::{Acks, Append, Limits, Message, Page, RecordsBuilder};
 use trefoil_proto::bus::{Header, Headers};
 
 use super::identity::creator_named;
-use super::model::{Burial, Cause};
+use super::model::{Cause, DeadBatch};
 use crate::cursor::Cursor;
 use crate::hub::PATIENCE;
 use crate::stored::{Right, Stored, StoredTopic};
@@ -26,16 +26,16 @@ const READ_BYTES: usize = 1 << 20;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// What the groups of queues need done at their topic's home.
-pub enum Handover {
+pub enum DeadLetterRoute {
     /// The messages are settled once the answer is a success, and else handed over again.
     Dead(StoredTopic, Dead, oneshot::Sender<Result<(), Refusal>>),
     /// The last consumer has gone, so the topic is to be deleted.
     Deserted(StoredTopic),
 }
 
-/// A burial, and a page that begins with its first message.
+/// A batch, and a page that begins with its first message.
 pub struct Dead {
-    pub burial: Burial,
+    pub batch: DeadBatch,
     page: Page,
 }
 
@@ -68,14 +68,19 @@ impl DeadLetter<'_> {
 #[derive(Clone)]
 pub struct Outlets {
     pub stored: Arc<Stored>,
-    pub handovers: mpsc::UnboundedSender<Handover>,
+    pub handovers: mpsc::UnboundedSender<DeadLetterRoute>,
 }
 
-/// Keeps trying until the burial's first messages are written, and answers with the offset after them.
-pub async fn bury(outlets: &Outlets, topic: &StoredTopic, group: &str, burial: &Burial) -> u64 {
+/// Keeps trying until the batch's first messages are written, and answers with the offset after them.
+pub async fn dead_letter(
+    outlets: &Outlets,
+    topic: &StoredTopic,
+    group: &str,
+    batch: &DeadBatch,
+) -> u64 {
     let mut has_warned = false;
     loop {
-        match attempt(outlets, topic, group, burial).await {
+        match attempt(outlets, topic, group, batch).await {
             Ok(end) => return end,
             Err(why) if !std::mem::replace(&mut has_warned, true) => tracing::warn!(
                 "group {group:?} of topic {:?} keeps its dead messages until they can be written: {why}",
@@ -91,22 +96,22 @@ async fn attempt(
     outlets: &Outlets,
     topic: &StoredTopic,
     group: &str,
-    burial: &Burial,
+    batch: &DeadBatch,
 ) -> Result<u64, Refusal> {
     let stored = &outlets.stored;
     let find = |target| {
-        let creator = creator_named(&stored.hub, &burial.creator)?;
+        let creator = creator_named(&stored.hub, &batch.creator)?;
         creator.may_read(&topic.id)?;
         stored.find(&creator, target, Right::Write)
     };
-    let target = burial.target.as_ref().map(find).transpose()?;
-    let start = burial.dead.first().map_or(0, |(range, ..)| range.start);
-    let end = burial.dead.last().map_or(0, |(range, ..)| range.end);
+    let target = batch.target.as_ref().map(find).transpose()?;
+    let start = batch.dead.first().map_or(0, |(range, ..)| range.start);
+    let end = batch.dead.last().map_or(0, |(range, ..)| range.end);
     let limits = Limits {
         records: (end - start) as usize,
         bytes: READ_BYTES,
     };
-    let from = Cursor::at((burial.partition, start));
+    let from = Cursor::at((batch.partition, start));
     let page = (stored.read(topic, from, limits, PATIENCE)).await?;
     if start < page.bounds.earliest {
         tracing::warn!(
@@ -114,13 +119,13 @@ async fn attempt(
             topic.id
         );
     }
-    let (next, burial) = (page.next, burial.clone());
-    let dead = Dead { burial, page };
+    let (next, batch) = (page.next, batch.clone());
+    let dead = Dead { batch, page };
     if let Some(target) = target {
         copy(stored, (topic, group), &dead, &target).await?;
     } else {
         let (reply, answer) = oneshot::channel();
-        drop((outlets.handovers).send(Handover::Dead(topic.clone(), dead, reply)));
+        drop((outlets.handovers).send(DeadLetterRoute::Dead(topic.clone(), dead, reply)));
         answer.await.unwrap_or(Err(Refusal::ShuttingDown))?;
     }
     Ok(next)
@@ -128,7 +133,7 @@ async fn attempt(
 
 impl Dead {
     pub fn letters(&self) -> impl Iterator<Item = DeadLetter<'_>> {
-        let mut dead = self.burial.dead.iter().peekable();
+        let mut dead = self.batch.dead.iter().peekable();
         let messages = self.page.batches.iter().flat_map(|batch| {
             let numbered = (batch.offset..).zip(batch.records.iter());
             numbered.map(|(offset, message)| (offset, &batch.publisher, message))
@@ -153,7 +158,7 @@ async fn copy(
     dead: &Dead,
     target: &StoredTopic,
 ) -> Result<(), Refusal> {
-    let (burial, for_keyless) = (&dead.burial, stored.partition_for(target, &[]));
+    let (batch, for_keyless) = (&dead.batch, stored.partition_for(target, &[]));
     let mut letters = BTreeMap::<u32, RecordsBuilder>::new();
     for letter in dead.letters() {
         let message = letter.message;
@@ -165,14 +170,14 @@ async fn copy(
         let facts = [
             ("topic", topic.id.as_str().to_owned()),
             ("group", group.to_owned()),
-            ("partition", burial.partition.to_string()),
+            ("partition", batch.partition.to_string()),
             ("offset", letter.offset.to_string()),
             ("tries", letter.tries.to_string()),
             ("reason", reason.to_owned()),
         ];
         let mut headers = BytesMut::from(&*with_facts(message.headers, facts));
         if stored.hub.access.has_users() {
-            letter.put_key_author(&burial.creator, &mut headers);
+            letter.put_key_author(&batch.creator, &mut headers);
         }
         let headers = &headers;
         let partition = match message.key {
@@ -185,7 +190,7 @@ async fn copy(
 
     let append = |(partition, letters): (u32, RecordsBuilder)| {
         let append = Append {
-            publisher: burial.creator.clone(),
+            publisher: batch.creator.clone(),
             records: letters.finish(),
             acks: Acks::Quorum,
             producer: None,

@@ -12,19 +12,19 @@ use trefoil_core::model::{BrokerId, Map, Refusal};
 use trefoil_log::Page;
 use trefoil_proto::groups::Request;
 
-use super::dead_letters::{self, Handover, Outlets};
-use super::model::{Answer, Burial};
-use super::rules::{Ticket, TopicGroups, Work, Worker};
+use super::dead_letters::{self, DeadLetterRoute, Outlets};
+use super::model::{Answer, DeadBatch};
+use super::rules::{RequestId, TopicGroups, Work, Worker};
 use crate::cursor::Cursor;
-use crate::homes::{Answered, Machine, Reply};
+use crate::homes::{Answered, Machine, Responder};
 use crate::stored::{Edit, Stored, StoredTopic};
 
 /// A durable topic is trimmed at most this often, since each trim is a write.
 const TRIM_INTERVAL: Duration = Duration::from_millis(250);
 
-enum Report {
+enum WorkResult {
     Fetched(Result<Vec<Page>, Refusal>),
-    Buried(Burial, u64),
+    DeadLettered(DeadBatch, u64),
 }
 
 pub struct Home {
@@ -32,9 +32,9 @@ pub struct Home {
     stored: Arc<Stored>,
     topic: StoredTopic,
     rules: TopicGroups,
-    last_ticket: Ticket,
-    replies: Map<Ticket, Reply<Answer>>,
-    work: FuturesUnordered<Abortable<BoxFuture<'static, (Worker, Report)>>>,
+    last_ticket: RequestId,
+    replies: Map<RequestId, Responder<Answer>>,
+    work: FuturesUnordered<Abortable<BoxFuture<'static, (Worker, WorkResult)>>>,
     workers: Map<Worker, AbortHandle>,
     /// By partition, if the topic is trimmed: how far the table allows, and how far it has been.
     trimmable: Vec<u64>,
@@ -72,7 +72,7 @@ impl Machine for Home {
         })
     }
 
-    fn request(&mut self, request: Request, reply: Reply<Answer>) {
+    fn request(&mut self, request: Request, reply: Responder<Answer>) {
         self.last_ticket += 1;
         self.replies.insert(self.last_ticket, reply);
         (self.rules).request(self.last_ticket, request, self.stored.hub.uptime());
@@ -138,7 +138,7 @@ impl Machine for Home {
         if edits.is_empty() {
             self.start_trim();
             if self.rules.is_deserted() && !std::mem::replace(&mut self.is_ending, true) {
-                drop((self.outlets.handovers).send(Handover::Deserted(self.topic.clone())));
+                drop((self.outlets.handovers).send(DeadLetterRoute::Deserted(self.topic.clone())));
             }
         }
         edits
@@ -154,43 +154,43 @@ impl Machine for Home {
 }
 
 impl Home {
-    fn take_report(&mut self, worker: Worker, report: Report) {
+    fn take_report(&mut self, worker: Worker, report: WorkResult) {
         self.workers.swap_remove(&worker);
         match (report, &worker) {
-            (Report::Fetched(pages), _) => {
+            (WorkResult::Fetched(pages), _) => {
                 let now = self.stored.hub.now();
                 self.rules.unix_time = Duration::from_nanos(now.unix_ns.try_into().unwrap_or(0));
                 self.rules.fetched(&worker, pages, now.uptime);
             }
-            (Report::Buried(burial, end), Worker::DeadLetters(group)) => {
-                self.rules.buried(group, burial, end);
+            (WorkResult::DeadLettered(batch, end), Worker::DeadLetters(group)) => {
+                self.rules.dead_lettered(group, batch, end);
             }
-            (Report::Buried(..), _) => {}
+            (WorkResult::DeadLettered(..), _) => {}
         }
     }
 
     fn start(&mut self, worker: Worker, work: Work) {
-        let report: BoxFuture<'static, Report> = match (work, &worker) {
+        let report: BoxFuture<'static, WorkResult> = match (work, &worker) {
             (Work::Fetch { from, wait, .. }, _) if from.is_empty() => Box::pin(async move {
                 if !wait.is_zero() {
                     tokio::time::sleep(wait).await;
                 }
-                Report::Fetched(Ok(Vec::new()))
+                WorkResult::Fetched(Ok(Vec::new()))
             }),
             (Work::Fetch { from, limits, wait }, _) => {
                 let from = Vec::from_iter(from.into_iter().map(Cursor::at));
                 let pages = self.stored.fetch(&self.topic, &from, limits, wait);
-                Box::pin(pages.map(Report::Fetched))
+                Box::pin(pages.map(WorkResult::Fetched))
             }
-            (Work::Bury(burial), Worker::DeadLetters(group)) => {
+            (Work::DeadLetter(batch), Worker::DeadLetters(group)) => {
                 let (outlets, topic, group) =
                     (self.outlets.clone(), self.topic.clone(), group.clone());
                 Box::pin(async move {
-                    let end = dead_letters::bury(&outlets, &topic, &group, &burial).await;
-                    Report::Buried(burial, end)
+                    let end = dead_letters::dead_letter(&outlets, &topic, &group, &batch).await;
+                    WorkResult::DeadLettered(batch, end)
                 })
             }
-            (Work::Bury(_), _) => return,
+            (Work::DeadLetter(_), _) => return,
         };
         let (handle, registration) = AbortHandle::new_pair();
         self.workers.insert(worker.clone(), handle);

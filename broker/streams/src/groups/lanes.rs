@@ -25,10 +25,10 @@ const MAX_QUEUED: usize = 2 * 65_536;
 const ROUND_OPERATIONS: usize = 4096;
 const LEAVE_PAUSE: Duration = Duration::from_secs(1);
 
-type Span = (u32, Range<u64>);
+type OffsetRange = (u32, Range<u64>);
 type Outcome = Result<Vec<u32>, Refusal>;
 
-pub enum Operation {
+pub enum MemberRequest {
     Commit(Vec<Position>),
     Settle(Settlement),
     StandBy,
@@ -37,8 +37,8 @@ pub enum Operation {
     Mark,
 }
 
-pub struct Queued {
-    operation: Operation,
+pub struct QueuedRequest {
+    operation: MemberRequest,
     deadline: Instant,
     reply: oneshot::Sender<Outcome>,
 }
@@ -51,19 +51,19 @@ impl Groups {
     pub(super) fn enqueue(
         self: &Arc<Self>,
         key: LaneKey,
-        operation: Operation,
+        operation: MemberRequest,
     ) -> Pending<Vec<u32>> {
         let (reply, outcome) = oneshot::channel();
         let mut members = self.members();
         let is_running = members.lanes.contains_key(&key);
         let lane = members.lanes.entry(key.clone()).or_default();
-        if lane.len() >= MAX_QUEUED && !matches!(operation, Operation::Leave) {
+        if lane.len() >= MAX_QUEUED && !matches!(operation, MemberRequest::Leave) {
             return ready(Err(Refusal::Full {
                 what: "unanswered requests of one consumer",
                 limit: MAX_QUEUED,
             }));
         }
-        lane.push_back(Queued {
+        lane.push_back(QueuedRequest {
             operation,
             deadline: Instant::now() + PATIENCE,
             reply,
@@ -78,20 +78,20 @@ impl Groups {
     async fn run_lane(self: Arc<Self>, key: LaneKey) {
         while let Some(round) = self.next_round(&key) {
             match round[0].operation {
-                Operation::Commit(_) => self.commit_all(&key, round).await,
-                Operation::Settle(_) => self.settle_all(&key, round).await,
-                Operation::StandBy => self.stand_by_once(&key, round).await,
-                Operation::Leave => self.leave_once(&key, round).await,
-                Operation::Mark => answer_all(round, &Ok(Vec::new())),
+                MemberRequest::Commit(_) => self.commit_all(&key, round).await,
+                MemberRequest::Settle(_) => self.settle_all(&key, round).await,
+                MemberRequest::StandBy => self.stand_by_once(&key, round).await,
+                MemberRequest::Leave => self.leave_once(&key, round).await,
+                MemberRequest::Mark => answer_all(round, &Ok(Vec::new())),
             }
         }
     }
 
     /// The operations of one kind at the front of a lane. With none, the lane ends.
-    fn next_round(&self, key: &LaneKey) -> Option<Vec<Queued>> {
+    fn next_round(&self, key: &LaneKey) -> Option<Vec<QueuedRequest>> {
         let mut members = self.members();
-        let lane: &mut VecDeque<Queued> = members.lanes.get_mut(key)?;
-        let kind = |queued: &Queued| std::mem::discriminant(&queued.operation);
+        let lane: &mut VecDeque<QueuedRequest> = members.lanes.get_mut(key)?;
+        let kind = |queued: &QueuedRequest| std::mem::discriminant(&queued.operation);
         let Some(first) = lane.front().map(kind) else {
             members.lanes.swap_remove(key);
             return None;
@@ -101,16 +101,16 @@ impl Groups {
         Some(lane.drain(..count).collect())
     }
 
-    async fn commit_all(&self, key: &LaneKey, round: Vec<Queued>) {
+    async fn commit_all(&self, key: &LaneKey, round: Vec<QueuedRequest>) {
         let deadline = round[0].deadline;
         let (mut requests, mut replies) = (Vec::new(), Vec::new());
         // Once one check has waited in vain, the others do not wait as well.
         let mut outage: Option<Refusal> = None;
-        for Queued {
+        for QueuedRequest {
             operation, reply, ..
         } in round
         {
-            let Operation::Commit(next) = operation else {
+            let MemberRequest::Commit(next) = operation else {
                 continue;
             };
             let unread = self.unread(&key.1, &next);
@@ -147,10 +147,10 @@ impl Groups {
         Vec::from_iter(positions.iter().copied().filter(|it| !is_read(it)))
     }
 
-    async fn settle_all(&self, (topic, consumer): &LaneKey, round: Vec<Queued>) {
-        let merged = |part: fn(&Settlement) -> &Vec<Span>| {
+    async fn settle_all(&self, (topic, consumer): &LaneKey, round: Vec<QueuedRequest>) {
+        let merged = |part: fn(&Settlement) -> &Vec<OffsetRange>| {
             merge(round.iter().flat_map(|queued| match &queued.operation {
-                Operation::Settle(settlement) => part(settlement).as_slice(),
+                MemberRequest::Settle(settlement) => part(settlement).as_slice(),
                 _ => &[],
             }))
         };
@@ -167,13 +167,13 @@ impl Groups {
         }
     }
 
-    async fn stand_by_once(&self, (topic, consumer): &LaneKey, round: Vec<Queued>) {
+    async fn stand_by_once(&self, (topic, consumer): &LaneKey, round: Vec<QueuedRequest>) {
         let request = about_member(consumer, Action::StandBy(pb::Nothing {}));
         let outcome = self.ask(topic, request).await;
         answer_all(round, &outcome.map(|_| Vec::new()));
     }
 
-    async fn leave_once(self: &Arc<Self>, (topic, consumer): &LaneKey, round: Vec<Queued>) {
+    async fn leave_once(self: &Arc<Self>, (topic, consumer): &LaneKey, round: Vec<QueuedRequest>) {
         let request = about_member(consumer, Action::Leave(pb::Nothing {}));
         let outcome = self.ask(topic, request.clone()).await;
         let outcome = outcome.map(|_| Vec::new());
@@ -220,14 +220,14 @@ impl Groups {
     }
 }
 
-fn answer_all(round: Vec<Queued>, outcome: &Outcome) {
+fn answer_all(round: Vec<QueuedRequest>, outcome: &Outcome) {
     for queued in round {
         let _ = queued.reply.send(outcome.clone());
     }
 }
 
 /// The fewest spans that cover these.
-fn merge<'a>(spans: impl Iterator<Item = &'a Span>) -> Vec<pb::Span> {
+fn merge<'a>(spans: impl Iterator<Item = &'a OffsetRange>) -> Vec<pb::Span> {
     let mut merged = BTreeMap::<u32, RangeSet<u64>>::new();
     for (partition, range) in spans.filter(|(_, range)| !range.is_empty()) {
         merged.entry(*partition).or_default().insert(range.clone());

@@ -21,13 +21,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use dead_letters::Outlets;
-pub use dead_letters::{Dead, DeadLetter, Handover, KEY_AUTHOR_HEADER};
+pub use dead_letters::{Dead, DeadLetter, DeadLetterRoute, KEY_AUTHOR_HEADER};
 use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use home::Home;
 pub use identity::{consumer_of, creator_named};
 pub use internal::{QUEUE_GROUP, QUEUE_PREFIX, check_is_clients};
-use lanes::{LaneKey, Operation, Queued};
+use lanes::{LaneKey, MemberRequest, QueuedRequest};
 use model::Answer;
 pub use model::{
     Cause, Committer, ConsumerId, Delivery, GroupSettings, GroupStatus, Joined, MAX_TTL_MS,
@@ -62,13 +62,13 @@ pub struct Groups {
     homes: Arc<Homes<Home>>,
     /// Of a poll or a settlement. Brokers count from their own random ids, and so do not meet.
     last_id: AtomicU64,
-    members: Mutex<Members>,
+    members: Mutex<LocalMembers>,
 }
 
 #[derive(Default)]
-struct Members {
+struct LocalMembers {
     connected: Map<ConsumerId, Connected>,
-    lanes: Map<LaneKey, VecDeque<Queued>>,
+    lanes: Map<LaneKey, VecDeque<QueuedRequest>>,
 }
 
 /// Takes a member out again if nobody learns of its join.
@@ -79,14 +79,14 @@ impl Drop for Unclaimed {
         if let Some((groups, key)) = self.0.take()
             && !groups.stored.hub.stopped.is_cancelled()
         {
-            drop(groups.enqueue(key, Operation::Leave));
+            drop(groups.enqueue(key, MemberRequest::Leave));
         }
     }
 }
 
 impl Groups {
     /// Whoever runs queues takes the handovers.
-    pub fn new(stored: Arc<Stored>) -> (Arc<Self>, mpsc::UnboundedReceiver<Handover>) {
+    pub fn new(stored: Arc<Stored>) -> (Arc<Self>, mpsc::UnboundedReceiver<DeadLetterRoute>) {
         let (handovers, receiver) = mpsc::unbounded_channel();
         let outlets = Outlets {
             stored: stored.clone(),
@@ -177,7 +177,7 @@ impl Groups {
         let group = match committer {
             Committer::Outsider(group) => group,
             Committer::Member(consumer) => {
-                return self.enqueue((topic.clone(), consumer), Operation::Commit(next));
+                return self.enqueue((topic.clone(), consumer), MemberRequest::Commit(next));
             }
         };
         let principal = principal.clone();
@@ -204,24 +204,24 @@ impl Groups {
         let highest = parts.into_iter().flatten().map(|span| span.0).max();
         let checked = check_partition(topic, highest.unwrap_or(0));
         after(checked, |_| {
-            self.tell(topic, consumer, Operation::Settle(settlement))
+            self.tell(topic, consumer, MemberRequest::Settle(settlement))
         })
     }
 
     pub fn leave(self: &Arc<Self>, topic: &StoredTopic, consumer: &ConsumerId) -> Pending<()> {
-        self.tell(topic, consumer, Operation::Leave)
+        self.tell(topic, consumer, MemberRequest::Leave)
     }
 
     /// The member no longer counts as a consumer, and keeps what it holds.
     pub fn stand_by(self: &Arc<Self>, topic: &StoredTopic, consumer: &ConsumerId) -> Pending<()> {
-        self.tell(topic, consumer, Operation::StandBy)
+        self.tell(topic, consumer, MemberRequest::StandBy)
     }
 
     fn tell(
         self: &Arc<Self>,
         topic: &StoredTopic,
         consumer: &ConsumerId,
-        operation: Operation,
+        operation: MemberRequest,
     ) -> Pending<()> {
         Box::pin((self.enqueue((topic.clone(), consumer.clone()), operation)).map_ok(drop))
     }
@@ -230,7 +230,7 @@ impl Groups {
     pub async fn catch_up(self: &Arc<Self>, topic: &StoredTopic) {
         let is_here = |key: &&LaneKey| key.0 == *topic;
         let busy = Vec::from_iter(self.members().lanes.keys().filter(is_here).cloned());
-        let mark = |key| self.enqueue(key, Operation::Mark);
+        let mark = |key| self.enqueue(key, MemberRequest::Mark);
         join_all(busy.into_iter().map(mark)).await;
     }
 
@@ -385,7 +385,7 @@ impl Groups {
         self.last_id.fetch_add(1, Relaxed)
     }
 
-    fn members(&self) -> MutexGuard<'_, Members> {
+    fn members(&self) -> MutexGuard<'_, LocalMembers> {
         lock(&self.members)
     }
 }

@@ -54,7 +54,7 @@ pub struct WorkQueue {
 
 impl WorkQueue {
     /// Whether a dead message is written somewhere before it is settled.
-    pub fn buries(&self) -> bool {
+    pub fn dead_letters_work(&self) -> bool {
         self.hands_over_dead || self.dead_letter_topic.is_some()
     }
 }
@@ -176,7 +176,7 @@ pub enum Cause {
 
 /// Dead messages of one partition, to be written to a dead-letter topic.
 #[derive(Debug, Clone)]
-pub struct Burial {
+pub struct DeadBatch {
     /// Without one they are handed over.
     pub target: Option<TopicId>,
     pub creator: Arc<str>,

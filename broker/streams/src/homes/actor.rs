@@ -22,9 +22,9 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// A broker that has just started may not be linked yet to all that are alive.
 const LINKING_TIME: Duration = Duration::from_secs(2);
 
-pub type Reply<A> = oneshot::Sender<Result<A, Refusal>>;
+pub type Responder<A> = oneshot::Sender<Result<A, Refusal>>;
 /// Answers that wait for the edits made so far.
-pub type Answered<A> = Vec<(Reply<A>, Result<A, Refusal>)>;
+pub type Answered<A> = Vec<(Responder<A>, Result<A, Refusal>)>;
 
 /// One topic's state, for one epoch.
 pub trait Machine: Sized + Send + 'static {
@@ -39,7 +39,7 @@ pub trait Machine: Sized + Send + 'static {
         rows: Vec<(Bytes, Bytes)>,
     ) -> Result<Self, Refusal>;
 
-    fn request(&mut self, request: Self::Request, reply: Reply<Self::Answer>);
+    fn request(&mut self, request: Self::Request, reply: Responder<Self::Answer>);
 
     /// Called after any input.
     fn take_answers(&mut self) -> Answered<Self::Answer>;
@@ -70,12 +70,12 @@ pub trait Machine: Sized + Send + 'static {
 }
 
 enum Event<M: Machine> {
-    Request(Box<M::Request>, Reply<M::Answer>),
+    Request(Box<M::Request>, Responder<M::Answer>),
     /// The epoch may have ended. These brokers are alive, if that is known.
     Check(Option<Arc<[BrokerId]>>),
 }
 
-type Inbox<M> = mpsc::UnboundedReceiver<Event<M>>;
+type Mailbox<M> = mpsc::UnboundedReceiver<Event<M>>;
 
 struct Task<M: Machine> {
     events: mpsc::UnboundedSender<Event<M>>,
@@ -137,7 +137,7 @@ impl<M: Machine> Homes<M> {
     }
 
     /// Runs until the machine is empty, or this broker can no longer be sure that it is the home.
-    async fn run(self: Arc<Self>, topic: StoredTopic, mut inbox: Inbox<M>) {
+    async fn run(self: Arc<Self>, topic: StoredTopic, mut inbox: Mailbox<M>) {
         let mut waiting = Vec::new();
         let Err(why) = self.serve(&topic, &mut inbox, &mut waiting).await else {
             return;
@@ -154,7 +154,7 @@ impl<M: Machine> Homes<M> {
     async fn serve(
         &self,
         topic: &StoredTopic,
-        inbox: &mut Inbox<M>,
+        inbox: &mut Mailbox<M>,
         waiting: &mut Answered<M::Answer>,
     ) -> Result<(), Refusal> {
         let log = self.stored.log(topic);
@@ -227,7 +227,7 @@ impl<M: Machine> Homes<M> {
     }
 }
 
-async fn take_turn<M: Machine>(machine: &mut M, first: Event<M>, inbox: &mut Inbox<M>) {
+async fn take_turn<M: Machine>(machine: &mut M, first: Event<M>, inbox: &mut Mailbox<M>) {
     let (mut next, mut count) = (Some(first), 0);
     while let Some(event) = next.take() {
         match event {

@@ -3,5 +3,5 @@
 mod actor;
 mod client;
 
-pub use actor::{Answered, Homes, Machine, Reply};
+pub use actor::{Answered, Homes, Machine, Responder};
 pub use client::{HomeClient, Retry, is_passing};

@@ -24,7 +24,7 @@ use trefoil_core::model::{BrokerId, ClientId, Map, Now, Refusal, Whereabouts};
 use trefoil_core::node::{Node, Output, Stage, TICK};
 
 use crate::access::Access;
-use crate::calls::{self, Call, Lines};
+use crate::calls::{self, Call, CallChannels};
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::inbound::InboundBudget;
@@ -44,7 +44,7 @@ pub struct LinkTasks {
     /// By lane: the writer, while it waits for frames.
     writers: [Option<Waker>; 2],
     /// Those of the session that it carries, once it is open.
-    pub lines: Arc<SetOnce<Lines>>,
+    pub channels: Arc<SetOnce<CallChannels>>,
     /// Ends them all.
     pub closed: CancellationToken,
 }
@@ -83,7 +83,7 @@ pub struct Hub {
     pub access: Access,
     state: Mutex<State>,
     /// For each peer with which there is a session. Apart, so that a call does not wait for the node.
-    lines: Mutex<Map<BrokerId, Lines>>,
+    channels: Mutex<Map<BrokerId, CallChannels>>,
     services: services::Registry,
     started: Instant,
     stage: watch::Sender<Stage>,
@@ -108,7 +108,7 @@ pub struct Hub {
     pub peer_changes: AtomicUsize,
     /// Cancelled when the broker has stopped, which ends every task that is left.
     pub stopped: CancellationToken,
-    pub failure: tasks::Failure,
+    pub failure: tasks::StopReason,
 }
 
 impl Hub {
@@ -128,7 +128,7 @@ impl Hub {
                 links: SecondaryMap::new(),
             }),
             config,
-            lines: Mutex::default(),
+            channels: Mutex::default(),
             services: Default::default(),
             started: Instant::now(),
             stage: watch::Sender::new(stage),
@@ -189,8 +189,9 @@ impl Hub {
         kind: calls::Kind,
         body: Vec<Bytes>,
     ) -> Call {
-        let line = (lock(&self.lines).get(&peer)).map(|lines| lines[lane as usize].clone());
-        line.map_or_else(Call::default, |line| line.call(kind, body))
+        let channel =
+            (lock(&self.channels).get(&peer)).map(|channels| channels[lane as usize].clone());
+        channel.map_or_else(Call::default, |channel| channel.call(kind, body))
     }
 
     /// Gives `visit` the engine, and then wakes whoever has something to do.
@@ -243,15 +244,18 @@ impl Hub {
                 drop(self.dials.get().map(|dials| dials.send((target, serial))))
             }
             MeshOutput::Attach(link, peer) => {
-                let lines = lock(&self.lines).entry(peer).or_default().clone();
+                let channels = lock(&self.channels).entry(peer).or_default().clone();
                 if let Some(tasks) = links.get(link) {
                     // A link opens only once.
-                    let _ = tasks.lines.set(lines);
+                    let _ = tasks.channels.set(channels);
                 }
             }
             MeshOutput::EndCalls(peer) => {
-                let ended = lock(&self.lines).swap_remove(&peer);
-                ended.into_iter().flatten().for_each(|line| line.close());
+                let ended = lock(&self.channels).swap_remove(&peer);
+                ended
+                    .into_iter()
+                    .flatten()
+                    .for_each(|channel| channel.close());
             }
         }
     }

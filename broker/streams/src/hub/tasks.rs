@@ -17,7 +17,7 @@ use trefoil_core::model::Refusal;
 use super::Hub;
 
 /// Why the broker has stopped by itself, if it has.
-pub type Failure = Arc<OnceLock<String>>;
+pub type StopReason = Arc<OnceLock<String>>;
 
 /// An answer that is on its way. A write goes on whether or not this is polled.
 pub type Pending<T> = BoxFuture<'static, Result<T, Refusal>>;
@@ -69,7 +69,7 @@ impl Hub {
     }
 }
 
-fn note(failure: &Failure, why: String) {
+fn note(failure: &StopReason, why: String) {
     failure.get_or_init(|| {
         error!("stopping at once, because {why}");
         why

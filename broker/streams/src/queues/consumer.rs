@@ -49,9 +49,9 @@ pub struct Got {
 
 /// With its last clone it leaves, and what it has not settled is requeued.
 #[derive(Clone)]
-pub struct Consumer(Arc<Membership>);
+pub struct Consumer(Arc<ConsumerState>);
 
-struct Membership {
+struct ConsumerState {
     queues: Arc<Queues>,
     queue: Queue,
     principal: Principal,
@@ -83,7 +83,7 @@ impl Queues {
             (news, state.gaps.told(id)).into()
         };
         let id = self.enter_group(principal, &queue, role).await;
-        Ok(Consumer(Arc::new(Membership {
+        Ok(Consumer(Arc::new(ConsumerState {
             id: id.map_err(|why| queue.explain(why))?.into(),
             home: home.filter(|_| !queue.topic.is_durable),
             queues: self.clone(),
@@ -109,7 +109,7 @@ impl Queues {
     }
 }
 
-impl Membership {
+impl ConsumerState {
     fn id(&self) -> ConsumerId {
         lock(&self.id).clone()
     }
@@ -187,7 +187,7 @@ impl Membership {
     }
 }
 
-impl Drop for Membership {
+impl Drop for ConsumerState {
     fn drop(&mut self) {
         drop(self.leave());
     }
@@ -280,7 +280,7 @@ impl Consumer {
         principal: &Principal,
         acknowledges: bool,
     ) -> Result<Option<Got>, Error> {
-        let Membership { queues, queue, .. } = &*self.0;
+        let ConsumerState { queues, queue, .. } = &*self.0;
         if let Some(gap) = tokio::task::unconstrained(self.0.next_gap()).now_or_never() {
             return Err(gap);
         }

@@ -71,7 +71,7 @@ pub(super) fn may_pass_on_dead(
 
 /// Messages, each with its topic.
 #[derive(Default)]
-struct Letters {
+struct DeadLetters {
     topics: Vec<TopicId>,
     records: Records,
 }
@@ -82,7 +82,7 @@ impl Queues {
         let queue = name_of(id).and_then(|name| self.find(name).ok());
         let queue = queue.ok_or_else(|| Refusal::NoSuchTopic(id.clone()))?;
         let declarer = queue.attributes.declarer.as_deref().map(Arc::from);
-        let sender = creator_named(hub, declarer.as_ref().unwrap_or(&dead.burial.creator))?;
+        let sender = creator_named(hub, declarer.as_ref().unwrap_or(&dead.batch.creator))?;
         may_pass_on_dead(&sender, id, &queue.attributes)?;
         let letters = self.letters(&sender, &queue, dead);
         let dropped = dead.letters().count() - letters.topics.len();
@@ -95,10 +95,10 @@ impl Queues {
     }
 
     /// Those that have no exchange or no queue to go to are dropped, as any unroutable message is.
-    fn letters(&self, sender: &Principal, queue: &Queue, dead: &Dead) -> Letters {
+    fn letters(&self, sender: &Principal, queue: &Queue, dead: &Dead) -> DeadLetters {
         let attributes = &queue.attributes;
         let Ok(exchange) = self.exchange(attributes.dead_letter_exchange()) else {
-            return Letters::default();
+            return DeadLetters::default();
         };
         let unix_seconds =
             u64::try_from(self.stored.hub.now().unix_ns / 1_000_000_000).unwrap_or(0);
@@ -174,11 +174,11 @@ impl Queues {
             tracing::warn!("queue {:?} has dropped dead letters: {why}", queue.name);
         }
         let records = records.finish();
-        Letters { topics, records }
+        DeadLetters { topics, records }
     }
 
     /// Answers once every queue that takes the letters has them, as a confirmed publish does.
-    async fn publish(&self, principal: Principal, letters: Letters) -> Result<(), Refusal> {
+    async fn publish(&self, principal: Principal, letters: DeadLetters) -> Result<(), Refusal> {
         let mut publisher = Publisher::new(Client::publisher(&self.stored.hub, principal).await?);
         publisher.awaits_peers = true;
         for (topic, message) in letters.topics.into_iter().zip(letters.records.iter()) {

@@ -23,7 +23,7 @@ pub enum Error {
 }
 
 /// Each setting's name, and its value as text.
-type Settings = [(&'static str, String)];
+type NamedValues = [(&'static str, String)];
 
 impl Error {
     pub(super) fn missing(what: &str, name: &str) -> Self {
@@ -35,8 +35,8 @@ impl Error {
     pub(super) fn compare(
         what: &str,
         name: &str,
-        old: &Settings,
-        new: &Settings,
+        old: &NamedValues,
+        new: &NamedValues,
     ) -> Result<(), Self> {
         for ((setting, current), (_, asked)) in old.iter().zip(new) {
             if current != asked {

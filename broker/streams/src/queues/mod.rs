@@ -31,8 +31,8 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use trefoil_core::model::Principal;
 pub use trefoil_proto::queues::Death;
 
+use crate::groups::{DeadLetterRoute, Groups};
 pub use crate::groups::{Delivery, MAX_TTL_MS, TTL_HEADER, parse_ttl};
-use crate::groups::{Groups, Handover};
 use crate::stored::Stored;
 
 /// Nothing happens until this is awaited, unless its function says otherwise.
@@ -47,7 +47,7 @@ impl Queues {
     pub fn new(
         stored: Arc<Stored>,
         groups: Arc<Groups>,
-        handovers: UnboundedReceiver<Handover>,
+        handovers: UnboundedReceiver<DeadLetterRoute>,
     ) -> Arc<Self> {
         let queues = Arc::new(Self { stored, groups });
         let hub = &queues.stored.hub;
@@ -57,13 +57,13 @@ impl Queues {
         queues
     }
 
-    async fn take_handovers(self: Arc<Self>, mut handovers: UnboundedReceiver<Handover>) {
+    async fn take_handovers(self: Arc<Self>, mut handovers: UnboundedReceiver<DeadLetterRoute>) {
         while let Some(handover) = handovers.recv().await {
             let this = self.clone();
             self.stored.hub.spawn(async move {
                 match handover {
-                    Handover::Deserted(topic) => this.remove_at_last(&topic).await,
-                    Handover::Dead(topic, dead, mut reply) => tokio::select! {
+                    DeadLetterRoute::Deserted(topic) => this.remove_at_last(&topic).await,
+                    DeadLetterRoute::Dead(topic, dead, mut reply) => tokio::select! {
                         outcome = this.pass_on(&topic, &dead) => drop(reply.send(outcome)),
                         () = reply.closed() => {}
                     },

@@ -20,13 +20,13 @@ use crate::groups::Role;
 const PRUNING_STEP: usize = 1024;
 
 /// The right that a request needs on its queue's topic.
-type Need = fn(&Principal, &TopicId) -> Result<(), Refusal>;
+type RequiredRight = fn(&Principal, &TopicId) -> Result<(), Refusal>;
 
 /// Its exclusive queues go with its last clone.
 #[derive(Clone)]
-pub struct Session(Arc<Connection>);
+pub struct Session(Arc<SessionState>);
 
-struct Connection {
+struct SessionState {
     queues: Arc<Queues>,
     principal: Principal,
     /// What its exclusive queues give as their owner.
@@ -37,7 +37,7 @@ struct Connection {
 
 impl Queues {
     pub fn session(self: &Arc<Self>, principal: Principal) -> Session {
-        Session(Arc::new(Connection {
+        Session(Arc::new(SessionState {
             queues: self.clone(),
             principal,
             id: random(),
@@ -46,9 +46,9 @@ impl Queues {
     }
 }
 
-impl Connection {
+impl SessionState {
     /// The queue, if this connection may use it.
-    fn find(&self, name: &str, need: Need) -> Result<Queue, Error> {
+    fn find(&self, name: &str, need: RequiredRight) -> Result<Queue, Error> {
         if let Ok(id) = topic_of(name) {
             need(&self.principal, &id)?;
         }
@@ -101,7 +101,7 @@ impl Connection {
     }
 }
 
-impl Drop for Connection {
+impl Drop for SessionState {
     fn drop(&mut self) {
         drop(self.delete_exclusive());
     }

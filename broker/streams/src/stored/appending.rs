@@ -37,7 +37,7 @@ impl Stored {
             return ready(Err(refusal));
         }
         let (now, count) = (self.hub.now(), append.records.count());
-        let promises_storage = matches!(append.acks, Acks::Quorum | Acks::All);
+        let promises_storage = append.acks.promises_storage();
         let mut state = self.hub.lock();
         let needs_lease = match state.doubt(now) {
             None => false,

@@ -26,10 +26,10 @@ const PAGE: Limits = Limits {
 const MAX_OUTCOMES: usize = 64;
 
 /// Some come to nothing, as a read that was cancelled does.
-type Running = BoxFuture<'static, Option<Done>>;
+type RunningJob = BoxFuture<'static, Option<Done>>;
 
 pub async fn run(stored: Arc<Stored>) {
-    let (mut running, mut reads) = (FuturesUnordered::<Running>::new(), Map::default());
+    let (mut running, mut reads) = (FuturesUnordered::<RunningJob>::new(), Map::default());
     let hub = &stored.hub;
     loop {
         let mut outcomes = Vec::new();
@@ -57,7 +57,7 @@ pub async fn run(stored: Arc<Stored>) {
     }
 }
 
-fn start(stored: &Arc<Stored>, job: Job, reads: &mut Map<Spot, AbortHandle>) -> Option<Running> {
+fn start(stored: &Arc<Stored>, job: Job, reads: &mut Map<Spot, AbortHandle>) -> Option<RunningJob> {
     Some(match job {
         Job::Append(publisher, records, receipt) => {
             let append = Append {
@@ -86,7 +86,7 @@ fn start(stored: &Arc<Stored>, job: Job, reads: &mut Map<Spot, AbortHandle>) -> 
         }
         Job::Read { spot, may_wait } => {
             let wait = if may_wait { READ_WAIT } else { Duration::ZERO };
-            let page = (stored.log(&spot.topic)).read(&spot.topic, spot.cursor, PAGE, wait);
+            let page = stored.read(&spot.topic, spot.cursor, PAGE, wait);
             let (page, handle) = abortable(async {
                 let page = page.await.ok();
                 if page.is_none() {

@@ -6,18 +6,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use trefoil_core::model::{BrokerId, DurableSettings, Refusal, Statement, StoredTopic, TopicId};
-use trefoil_log::{Append, Bounds, Limits, Page};
+use trefoil_log::{Append, Bounds, Edit, Epoch, Page, Wanted};
 
-use crate::cursor::Cursor;
 use crate::hub::Pending;
 
 /// How long a description waits for a partition's leader.
 pub const BOUNDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub type OnLoss = Box<dyn FnOnce(Refusal) + Send + Sync>;
-/// Sets a row of a table, or without a value removes it.
-pub type Edit = (Bytes, Option<Bytes>);
-
 #[derive(Debug, Clone, Default)]
 pub struct PartitionDetails {
     /// HOST:PORT. While there is none, the bounds are 0.
@@ -25,10 +21,6 @@ pub struct PartitionDetails {
     pub replicas: Vec<Arc<str>>,
     pub bounds: Bounds,
 }
-
-/// One unbroken time in which this broker is a topic's home. Later ones are greater.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Epoch(pub u64);
 
 /// Each request is queued before its call returns.
 pub trait Log: Send + Sync {
@@ -41,14 +33,8 @@ pub trait Log: Send + Sync {
         on_loss: Option<OnLoss>,
     ) -> Pending<Option<u64>>;
 
-    /// Waits up to `wait` while there is nothing. Dropping the answer ends the wait.
-    fn read(
-        &self,
-        topic: &StoredTopic,
-        from: Cursor,
-        limits: Limits,
-        wait: Duration,
-    ) -> Pending<Page>;
+    /// Dropping the answer ends the wait.
+    fn read(&self, topic: &StoredTopic, partition: u32, wanted: Wanted) -> Pending<Page>;
 
     /// Removes the messages before `offset`.
     fn trim(&self, topic: &StoredTopic, partition: u32, offset: u64) -> Pending<()>;
@@ -72,7 +58,7 @@ pub trait Log: Send + Sync {
 }
 
 /// What only a data folder can do. A trait, so that a program that opens none does not link the store.
-pub trait Storage: Log + std::any::Any {
+pub trait DataFolder: Log + std::any::Any {
     /// Fails while the cluster may have topics that the catalogue lacks, as a minority's may.
     fn check_current(&self, id: &TopicId) -> Result<(), Refusal>;
     fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool>;

@@ -7,16 +7,15 @@ use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::timeout;
 use trefoil_core::model::{BrokerId, Refusal, StoredTopic};
-use trefoil_log::{Acks, Append, Limits, Page, Start, wire_enum};
+use trefoil_log::{Acks, Append, Edit, Epoch, Limits, Page, Start, Wanted, wire_enum};
 
-use super::log::{Edit, Epoch, Log, OnLoss, PartitionDetails};
+use super::log::{Log, OnLoss, PartitionDetails};
 use super::parked::Parked;
-use crate::cursor::Cursor;
 use crate::hub::{Body, Hub, Pending, Service, ready};
 
 const HOME: &str = "the topic's home";
 const APPEND: Service<(StoredTopic, Append), u64> = Service::new("append", HOME);
-const READ: Service<(StoredTopic, Read), Page> = Service::new("read", HOME);
+const READ: Service<(StoredTopic, Wanted), Page> = Service::new("read", HOME);
 const CHANGE: Service<(StoredTopic, LogChange), ()> = Service::new("log", HOME);
 /// A memory topic's home is never replaced.
 const EPOCH: Epoch = Epoch(1);
@@ -27,9 +26,6 @@ const MAX_PAGE: Limits = Limits {
 };
 /// A read that waits looks again this often, which keeps an empty topic in use.
 const TOUCH_INTERVAL: Duration = Duration::from_secs(20);
-
-/// From where, how much, and how long to wait.
-type Read = (Start, (Limits, Duration));
 
 #[derive(Debug)]
 enum LogChange {
@@ -91,14 +87,8 @@ impl Log for Memory {
         answer.map_ok(move |it| has_offset.then_some(it)).boxed()
     }
 
-    fn read(
-        &self,
-        topic: &StoredTopic,
-        from: Cursor,
-        limits: Limits,
-        wait: Duration,
-    ) -> Pending<Page> {
-        self.ask(&READ, topic, (from.start, (limits, wait)))
+    fn read(&self, topic: &StoredTopic, _: u32, wanted: Wanted) -> Pending<Page> {
+        self.ask(&READ, topic, wanted)
     }
 
     fn trim(&self, topic: &StoredTopic, _: u32, offset: u64) -> Pending<()> {
@@ -150,7 +140,7 @@ impl Log for Memory {
 }
 
 /// At the home.
-fn read(hub: Arc<Hub>, from: BrokerId, (topic, read): (StoredTopic, Read)) -> Pending<Page> {
+fn read(hub: Arc<Hub>, from: BrokerId, (topic, read): (StoredTopic, Wanted)) -> Pending<Page> {
     let (start, (mut limits, wait)) = read;
     if from != hub.id {
         limits.records = limits.records.min(MAX_PAGE.records);

@@ -16,11 +16,12 @@ use std::time::Duration;
 
 use arrival::Arrivals;
 use futures_util::{FutureExt, TryFutureExt};
-pub use log::{Edit, Epoch, PartitionDetails};
-use log::{Log, Storage};
+pub use log::PartitionDetails;
+use log::{DataFolder, Log};
 use memory::Memory;
 pub use trefoil_core::model::StoredTopic;
 use trefoil_core::model::{BrokerId, DurableSettings, Principal, Refusal, TopicId, TopicInfo};
+pub use trefoil_log::{Edit, Epoch};
 use trefoil_log::{Limits, Page};
 
 use crate::cursor::Cursor;
@@ -46,7 +47,7 @@ pub struct Stored {
     pub hub: Arc<Hub>,
     memory: Arc<Memory>,
     /// Empty until the broker is given a folder.
-    storage: OnceLock<Arc<dyn Storage>>,
+    storage: OnceLock<Arc<dyn DataFolder>>,
     /// Held while that folder is opened.
     opening: tokio::sync::Mutex<()>,
     arrivals: Arc<Arrivals>,
@@ -78,7 +79,7 @@ impl Stored {
     /// Starts a request that needs a data folder.
     fn in_storage<T: Send + 'static>(
         &self,
-        start: impl FnOnce(&dyn Storage) -> Pending<T>,
+        start: impl FnOnce(&dyn DataFolder) -> Pending<T>,
     ) -> Pending<T> {
         let why = match self.storage.get() {
             Some(storage) => return start(&**storage),
@@ -166,8 +167,11 @@ impl Stored {
         limits: Limits,
         wait: Duration,
     ) -> Pending<Page> {
-        let checked = check_partition(topic, from.partition);
-        after(checked, |_| self.log(topic).read(topic, from, limits, wait))
+        let read = |it| {
+            self.log(topic)
+                .read(topic, it, (from.start, (limits, wait)))
+        };
+        after(check_partition(topic, from.partition), read)
     }
 
     /// Counts in the metrics the messages that were read and given to a client.

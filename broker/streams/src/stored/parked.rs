@@ -21,10 +21,10 @@ const APPEND_BYTES: usize = 1024;
 
 /// In order for each topic.
 #[derive(Default)]
-pub struct Parked(Mutex<Queues>);
+pub struct Parked(Mutex<ParkedAppends>);
 
 #[derive(Default)]
-struct Queues {
+struct ParkedAppends {
     by_topic: Map<StoredTopic, VecDeque<ParkedAppend>>,
     bytes: usize,
 }
@@ -36,7 +36,7 @@ struct ParkedAppend {
 }
 
 impl Parked {
-    fn lock(&self) -> MutexGuard<'_, Queues> {
+    fn lock(&self) -> MutexGuard<'_, ParkedAppends> {
         lock(&self.0)
     }
 
@@ -70,7 +70,7 @@ impl Parked {
     async fn keep_trying(self: Arc<Self>, hub: Arc<Hub>, topic: StoredTopic) {
         loop {
             sleep(RETRY_INTERVAL).await;
-            let Queues { by_topic, bytes } = &mut *self.lock();
+            let ParkedAppends { by_topic, bytes } = &mut *self.lock();
             let queue = by_topic.entry(topic.clone()).or_default();
             while let Some(waiting) = queue.pop_front() {
                 let outcome = match try_append(&hub, &topic, &waiting.append) {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio::time::Instant;
 use trefoil_proto::bus::{self, CommandType};
 
-use crate::outbox::Action;
+use crate::outbox::CallKind;
 use crate::{
     Error, ErrorCode, Event, NewTopic, Notice, NoticeKind, Result, Select, Subscription, Topic,
 };
@@ -22,16 +22,16 @@ const RETRY_PAUSE_PER_CLAIM: Duration = Duration::from_micros(100);
 
 /// What tells one subscription of a connection from another.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key {
+pub(super) struct SubscriptionKey {
     id: String,
     key_filter: Option<Bytes>,
     group: String,
 }
 
 /// Something that is being asked for again.
-pub(super) enum Claim {
+pub(super) enum Reclaimed {
     Publication(String),
-    Subscription(Key),
+    Subscription(SubscriptionKey),
 }
 
 struct Held<T> {
@@ -52,7 +52,7 @@ struct Wanted {
 pub(super) struct Holdings {
     /// Boxed, since a map has room for eleven from its first, and most clients have one.
     publications: BTreeMap<String, Box<Held<NewTopic>>>,
-    subscriptions: BTreeMap<Key, Held<Subscription>>,
+    subscriptions: BTreeMap<SubscriptionKey, Held<Subscription>>,
     blocking: usize,
     retry_at: Option<Instant>,
     claims_last_round: u32,
@@ -60,18 +60,18 @@ pub(super) struct Holdings {
 
 impl Holdings {
     /// Notes the effect of a call that succeeded on `topics`.
-    pub fn record(&mut self, action: &Action, topics: &[Topic]) {
+    pub fn record(&mut self, action: &CallKind, topics: &[Topic]) {
         for topic in topics {
             match action {
-                Action::Add(request) => self.add_publication(request, topic),
-                Action::Remove => drop(self.publications.remove(&topic.id)),
-                Action::Subscribe(request) => self.add_subscription(request, topic),
-                Action::Unsubscribe(request) => {
+                CallKind::Add(request) => self.add_publication(request, topic),
+                CallKind::Remove => drop(self.publications.remove(&topic.id)),
+                CallKind::Subscribe(request) => self.add_subscription(request, topic),
+                CallKind::Unsubscribe(request) => {
                     for key in self.keys_of(&topic.id, |key, _| key.is_covered_by(request)) {
                         self.subscriptions.remove(&key);
                     }
                 }
-                Action::Ask | Action::Administer | Action::Publish | Action::Flush => {}
+                CallKind::Ask | CallKind::Administer | CallKind::Publish | CallKind::Flush => {}
             }
         }
     }
@@ -90,7 +90,7 @@ impl Holdings {
     }
 
     fn add_subscription(&mut self, request: &Subscription, topic: &Topic) {
-        let key = Key {
+        let key = SubscriptionKey {
             id: topic.id.clone(),
             key_filter: request.key_filter.clone(),
             group: request.group.clone(),
@@ -109,7 +109,7 @@ impl Holdings {
 
     /// Gives up the awaited subscriptions that `request` covers, and returns their topics.
     pub fn stop_awaiting(&mut self, request: &Subscription) -> Vec<Topic> {
-        let covered = |key: &Key, held: &Held<Subscription>| {
+        let covered = |key: &SubscriptionKey, held: &Held<Subscription>| {
             held.wanted.is_some()
                 && key.is_covered_by(request)
                 && request.select.matches(&held.topic)
@@ -197,14 +197,14 @@ impl Holdings {
     }
 
     /// The commands to send now. Each names one topic, because a command fails as a whole.
-    pub fn claims_due(&mut self, now: Instant) -> Vec<(Claim, bus::Command)> {
+    pub fn claims_due(&mut self, now: Instant) -> Vec<(Reclaimed, bus::Command)> {
         let mut claims = Vec::new();
         if self.retry_at.take_if(|due| *due <= now).is_none() {
             return claims;
         }
         for (id, held) in &mut self.publications {
             if held.ask() {
-                claims.push((Claim::Publication(id.clone()), held.request.command()));
+                claims.push((Reclaimed::Publication(id.clone()), held.request.command()));
             }
         }
         for (key, held) in &mut self.subscriptions {
@@ -215,7 +215,7 @@ impl Holdings {
                     held.topic.owner
                 };
                 let command = held.request.command(CommandType::SubTopics, owner);
-                claims.push((Claim::Subscription(key.clone()), command));
+                claims.push((Reclaimed::Subscription(key.clone()), command));
             }
         }
         self.claims_last_round = claims.len() as u32;
@@ -225,14 +225,14 @@ impl Holdings {
     /// Takes the answer to a claim, and gives what the program is to be told.
     pub fn reclaimed(
         &mut self,
-        claim: Claim,
+        claim: Reclaimed,
         outcome: Result<Vec<Topic>>,
         now: Instant,
     ) -> Option<Event> {
         let outcome = outcome.map(|topics| topics.into_iter().next());
         match claim {
-            Claim::Publication(id) => self.publication_reclaimed(&id, outcome, now),
-            Claim::Subscription(key) => self.subscription_reclaimed(&key, outcome, now),
+            Reclaimed::Publication(id) => self.publication_reclaimed(&id, outcome, now),
+            Reclaimed::Subscription(key) => self.subscription_reclaimed(&key, outcome, now),
         }
     }
 
@@ -267,7 +267,7 @@ impl Holdings {
 
     fn subscription_reclaimed(
         &mut self,
-        key: &Key,
+        key: &SubscriptionKey,
         outcome: Result<Option<Topic>>,
         now: Instant,
     ) -> Option<Event> {
@@ -317,10 +317,14 @@ impl Holdings {
     }
 
     /// The subscriptions to `id` that pass `test`.
-    fn keys_of(&self, id: &str, test: impl Fn(&Key, &Held<Subscription>) -> bool) -> Vec<Key> {
-        let first = Key {
+    fn keys_of(
+        &self,
+        id: &str,
+        test: impl Fn(&SubscriptionKey, &Held<Subscription>) -> bool,
+    ) -> Vec<SubscriptionKey> {
+        let first = SubscriptionKey {
             id: id.to_owned(),
-            ..Key::default()
+            ..SubscriptionKey::default()
         };
         (self.subscriptions.range(first..))
             .take_while(|(key, _)| key.id == id)
@@ -334,7 +338,7 @@ fn has_code(error: &Error, codes: &[ErrorCode]) -> bool {
     error.code().is_some_and(|code| codes.contains(&code))
 }
 
-impl Key {
+impl SubscriptionKey {
     fn is_covered_by(&self, unsubscribe: &Subscription) -> bool {
         (unsubscribe.key_filter.is_none() || unsubscribe.key_filter == self.key_filter)
             && (unsubscribe.group.is_empty() || unsubscribe.group == self.group)

@@ -31,7 +31,7 @@ fn refuse_all(holdings: &mut Holdings, start: Instant, code: ErrorCode) -> (u64,
 #[test]
 fn a_missing_topic_is_reported_once_and_awaited_for_a_minute() {
     let (mut holdings, now) = (Holdings::default(), Instant::now());
-    holdings.record(&Action::Subscribe("t".into()), &[topic(7)]);
+    holdings.record(&CallKind::Subscribe("t".into()), &[topic(7)]);
     holdings.reclaim_all(now, Duration::from_secs(6));
     let (seconds, events) = refuse_all(&mut holdings, now, ErrorCode::TopicDoesNotExist);
     assert_eq!(seconds, 60);
@@ -42,7 +42,7 @@ fn a_missing_topic_is_reported_once_and_awaited_for_a_minute() {
 #[test]
 fn a_taken_id_is_given_up_once_the_old_connection_must_be_gone() {
     let (mut holdings, now) = (Holdings::default(), Instant::now());
-    holdings.record(&Action::Add(NewTopic::owned("t", "News")), &[topic(7)]);
+    holdings.record(&CallKind::Add(NewTopic::owned("t", "News")), &[topic(7)]);
     holdings.reclaim_all(now, Duration::from_secs(6));
     let (seconds, events) = refuse_all(&mut holdings, now, ErrorCode::TopicExists);
     assert_eq!(seconds, 12);
@@ -52,7 +52,7 @@ fn a_taken_id_is_given_up_once_the_old_connection_must_be_gone() {
 #[test]
 fn a_missing_open_topic_is_subscribed_to_with_wait() {
     let (mut holdings, now) = (Holdings::default(), Instant::now());
-    holdings.record(&Action::Subscribe("t".into()), &[topic(0)]);
+    holdings.record(&CallKind::Subscribe("t".into()), &[topic(0)]);
     holdings.reclaim_all(now, Duration::ZERO);
     let (claim, first) = holdings.claims_due(now).remove(0);
     let (code, description) = (ErrorCode::TopicDoesNotExist, String::new());

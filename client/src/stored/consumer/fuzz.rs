@@ -7,13 +7,13 @@ use trefoil_fuzz::{Shape, samples};
 use trefoil_proto::bus::{self, response::Payload, stored_response::Answer};
 use trefoil_proto::frame;
 
-use super::{ConsumerOptions, Guarantee, Member, Repeats};
+use super::{ConsumerOptions, GroupClient, Guarantee, Repeats};
 use crate::Error;
-use crate::connection::Machine;
+use crate::connection::ClientMachine;
 
 /// Answers how many messages the program was given.
 fn converse(options: ConsumerOptions, mut script: &[u8]) -> usize {
-    let (mut member, now, mut given) = (Member::new(options), Instant::now(), 0);
+    let (mut member, now, mut given) = (GroupClient::new(options), Instant::now(), 0);
     while let Ok(Some(body)) = frame::peek(script, usize::MAX) {
         script = &script[frame::PREFIX_BYTES + body.len()..];
         member.fill(&mut BytesMut::new(), now);

@@ -6,12 +6,12 @@ use trefoil_proto::bus;
 
 use crate::{Gap, Position, Record};
 
-pub(super) enum Entry {
+pub(super) enum Prefetch {
     Record(Record),
     Gap(Gap),
 }
 
-impl Entry {
+impl Prefetch {
     /// Where reading goes on after it.
     pub fn next(&self) -> Position {
         match self {
@@ -32,7 +32,7 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct PartitionProgress {
     /// The offset after all that was received.
     pub received: u64,
     /// The offset after all that the program was given, until a commit takes it.
@@ -47,8 +47,8 @@ pub(super) struct Credit {
 }
 
 impl Credit {
-    fn add(&mut self, entry: &Entry) {
-        if let Entry::Record(record) = entry {
+    fn add(&mut self, entry: &Prefetch) {
+        if let Prefetch::Record(record) = entry {
             self.records += 1;
             self.bytes += record.credit_bytes();
         }
@@ -56,14 +56,14 @@ impl Credit {
 }
 
 #[derive(Default)]
-pub(super) struct Inbox {
-    pub entries: VecDeque<Entry>,
+pub(super) struct Prefetched {
+    pub entries: VecDeque<Prefetch>,
     /// The partitions being read. A work queue has none.
-    pub held: BTreeMap<u32, Progress>,
+    pub held: BTreeMap<u32, PartitionProgress>,
     pub owed: Credit,
 }
 
-impl Inbox {
+impl Prefetched {
     /// Takes a page. Answers whether a partition went away with messages that were not committed.
     pub fn receive(&mut self, page: bus::Page, membership: u64, is_queue: bool) -> bool {
         let next = BTreeMap::from_iter(page.next.iter().map(|it| (it.partition, it.offset)));
@@ -81,11 +81,11 @@ impl Inbox {
                 is_kept
             });
         }
-        let gaps = page.gaps.into_iter().map(Gap::from_wire).map(Entry::Gap);
+        let gaps = page.gaps.into_iter().map(Gap::from_wire).map(Prefetch::Gap);
         let records = page
             .records
             .into_iter()
-            .map(|record| Entry::Record(Record::from_wire(record, membership)));
+            .map(|record| Prefetch::Record(Record::from_wire(record, membership)));
         for entry in gaps.chain(records) {
             let Position { partition, offset } = entry.next();
             // A group's new home reads on from the commits, and so may repeat what is here already.
@@ -106,7 +106,7 @@ impl Inbox {
         lost_progress
     }
 
-    pub fn pop(&mut self) -> Option<Entry> {
+    pub fn pop(&mut self) -> Option<Prefetch> {
         let entry = self.entries.pop_front()?;
         self.owed.add(&entry);
         Some(entry)
@@ -130,7 +130,7 @@ impl Inbox {
 
     /// Where a reader on its own resumes.
     pub fn received(&self) -> Vec<bus::Position> {
-        let position = |(partition, progress): (&u32, &Progress)| bus::Position {
+        let position = |(partition, progress): (&u32, &PartitionProgress)| bus::Position {
             partition: *partition,
             offset: progress.received,
         };

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use tokio::time::Instant;
 use trefoil_proto::bus;
 
-use super::inbox::{Credit, Entry, Inbox};
+use super::inbox::{Credit, Prefetch, Prefetched};
 use super::reports::Reports;
 use super::seen::Seen;
 use super::{ConsumerOptions, Guarantee};
@@ -26,7 +26,7 @@ pub(super) enum Standing {
     Finished,
 }
 
-pub(super) struct Member {
+pub(super) struct GroupClient {
     pub options: ConsumerOptions,
     pub standing: Standing,
     /// Counts the joins that succeeded.
@@ -35,11 +35,11 @@ pub(super) struct Member {
     pub former: Option<String>,
     pub is_queue: bool,
     pub last_request: u64,
-    pub inbox: Inbox,
+    pub inbox: Prefetched,
     pub reports: Reports,
     /// At-most-once: entries whose commit is under way, and those that are committed.
-    pub claimed: Vec<Entry>,
-    pub cleared: VecDeque<Entry>,
+    pub claimed: Vec<Prefetch>,
+    pub cleared: VecDeque<Prefetch>,
     /// The position after the entry that the program is working on.
     pub in_hand: Option<Position>,
     /// Credit to send.
@@ -53,7 +53,7 @@ pub(super) struct Member {
     pub ended: Option<Error>,
 }
 
-impl Member {
+impl GroupClient {
     pub fn new(options: ConsumerOptions) -> Self {
         let seen = match options.guarantee {
             Guarantee::EffectivelyOnce(repeats) => Some(Seen::new(repeats, options.remembered)),
@@ -66,7 +66,7 @@ impl Member {
             former: None,
             is_queue: false,
             last_request: 0,
-            inbox: Inbox::default(),
+            inbox: Prefetched::default(),
             reports: Reports::default(),
             claimed: Vec::new(),
             cleared: VecDeque::new(),
@@ -99,8 +99,8 @@ impl Member {
             };
             self.in_hand = Some(entry.next());
             let record = match entry {
-                Entry::Gap(gap) => return Some(Err(Error::Gap(gap))),
-                Entry::Record(record) => record,
+                Prefetch::Gap(gap) => return Some(Err(Error::Gap(gap))),
+                Prefetch::Record(record) => record,
             };
             let is_new = match &mut self.seen {
                 None => true,
@@ -135,7 +135,7 @@ impl Member {
         interval.is_some()
     }
 
-    fn next_cleared(&mut self, wake: impl Fn()) -> Option<Entry> {
+    fn next_cleared(&mut self, wake: impl Fn()) -> Option<Prefetch> {
         if self.cleared.is_empty() && self.claimed.is_empty() && !self.inbox.entries.is_empty() {
             while self.claimed.len() < CLAIM_RECORDS
                 && let Some(entry) = self.inbox.pop()

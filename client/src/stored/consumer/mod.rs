@@ -16,9 +16,9 @@ use trefoil_proto::bus;
 
 pub use options::{ConsumerOptions, Guarantee, Repeats};
 
-use self::member::{Member, Standing};
+use self::member::{GroupClient, Standing};
 use super::admin::named;
-use crate::connection::{Machine, Shared};
+use crate::connection::{ClientMachine, Shared};
 use crate::{Client, Error, Fetch, Position, Record, Result, Start};
 
 /// How long a commit is tried before the program hears that it is not stored yet.
@@ -41,7 +41,7 @@ const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
 /// Dropping it is like [`Consumer::close`], except that the last message does not count as handled.
 #[derive(derive_more::Debug)]
 #[debug("Consumer {{ .. }}")]
-pub struct Consumer(Arc<Shared<Member>>);
+pub struct Consumer(Arc<Shared<GroupClient>>);
 
 impl Client {
     /// Starts to read a stored topic, and returns once the broker has accepted the consumer.
@@ -56,7 +56,7 @@ impl Client {
             options.from = self.latest(&options.topic, options.partition).await?;
         }
         let patience = origin.options.give_up_after;
-        let consumer = Consumer(Shared::open(origin, Member::new(options), patience).await?);
+        let consumer = Consumer(Shared::open(origin, GroupClient::new(options), patience).await?);
         let joined = consumer.0.until(|member| match &member.ended {
             Some(error) => Some(Err(error.clone())),
             None => (member.membership > 0).then_some(Ok(())),
@@ -172,11 +172,11 @@ impl Consumer {
     pub async fn close(self) -> Result<()> {
         self.0.lock().finish_in_hand();
         self.0.close();
-        let left = |member: &mut Member| member.is_done().then(|| member.unstored.take());
+        let left = |member: &mut GroupClient| member.is_done().then(|| member.unstored.take());
         self.0.until(left).await.map_or(Ok(()), Err)
     }
 
-    async fn report(&self, prepare: impl FnOnce(&mut Member) -> Result<()>) -> Result<()> {
+    async fn report(&self, prepare: impl FnOnce(&mut GroupClient) -> Result<()>) -> Result<()> {
         {
             let mut member = self.0.lock();
             if member.options.group.is_none() {

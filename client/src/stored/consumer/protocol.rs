@@ -7,10 +7,10 @@ use bytes::BytesMut;
 use tokio::time::Instant;
 use trefoil_proto::bus::{self, stored_request::Action, stored_response::Answer};
 
-use super::inbox::{Credit, Inbox};
-use super::member::{Member, Standing};
+use super::inbox::{Credit, Prefetched};
+use super::member::{GroupClient, Standing};
 use super::options::QUEUE_REDELIVERS;
-use crate::connection::{Machine, Reply, put_stored};
+use crate::connection::{ClientMachine, Reply, put_stored};
 use crate::stored::{RETRY_PAUSE, saturated};
 use crate::terms::Terms;
 use crate::{Error, ErrorCode, GroupSettings, Position};
@@ -18,7 +18,7 @@ use crate::{Error, ErrorCode, GroupSettings, Position};
 /// How long closing waits for the last commit. It spans an election.
 const CLOSE_PATIENCE: Duration = Duration::from_secs(15);
 
-impl Member {
+impl GroupClient {
     fn send(&mut self, action: Action, out: &mut BytesMut) -> u64 {
         self.last_request += 1;
         put_stored(self.last_request, &self.options.topic, action, out);
@@ -143,7 +143,7 @@ impl Member {
         }
         self.drop_in_hand();
         self.claimed.clear();
-        (self.inbox, self.reports) = (Inbox::default(), Default::default());
+        (self.inbox, self.reports) = (Prefetched::default(), Default::default());
     }
 
     fn drop_in_hand(&mut self) {
@@ -200,7 +200,7 @@ impl Member {
     }
 }
 
-impl Machine for Member {
+impl ClientMachine for GroupClient {
     fn connected(&mut self, _: Terms) {}
 
     fn disconnected(&mut self, _: &Error) {

@@ -25,7 +25,7 @@ const BATCH_OVERHEAD_BYTES: usize = 256;
 
 /// What all lanes account for together.
 #[derive(Default)]
-pub(super) struct Totals {
+pub(super) struct ProducerTotals {
     pub buffered_bytes: usize,
     pub last_batch: u64,
     /// Batches up to this one do not linger.
@@ -35,7 +35,7 @@ pub(super) struct Totals {
     pub failed: Option<(u64, Error)>,
 }
 
-struct Batch {
+struct ProducerBatch {
     number: u64,
     records: BytesMut,
     count: u64,
@@ -55,8 +55,8 @@ struct Request {
     was_oldest: bool,
 }
 
-impl Batch {
-    fn decide(&mut self, outcome: Result<Option<u64>>, totals: &mut Totals) {
+impl ProducerBatch {
+    fn decide(&mut self, outcome: Result<Option<u64>>, totals: &mut ProducerTotals) {
         let Some(fate) = self.fate.take() else {
             return;
         };
@@ -73,17 +73,17 @@ impl Batch {
     }
 }
 
-pub(super) struct Partition {
+pub(super) struct PartitionQueue {
     partition: u32,
     producer: Uuid,
     next_sequence: u64,
-    batches: VecDeque<Batch>,
+    batches: VecDeque<ProducerBatch>,
     /// After a failure nothing goes out until then, and until all that is under way is answered.
     retry_at: Option<Instant>,
     obstacle: Option<Error>,
 }
 
-impl Partition {
+impl PartitionQueue {
     pub fn new(partition: u32) -> Self {
         Self {
             partition,
@@ -105,7 +105,7 @@ impl Partition {
         &mut self,
         record: &NewRecord,
         limit: usize,
-        totals: &mut Totals,
+        totals: &mut ProducerTotals,
     ) -> (Receipt, bool) {
         let bytes = record.encoded_len();
         totals.buffered_bytes += bytes;
@@ -125,7 +125,7 @@ impl Partition {
         let (fate, mut records) = (Arc::new(Fate::default()), BytesMut::new());
         let receipt = fate.receipt(self.partition, 0);
         record.put(&mut records);
-        self.batches.push_back(Batch {
+        self.batches.push_back(ProducerBatch {
             number: totals.last_batch,
             records,
             count: 1,
@@ -149,7 +149,7 @@ impl Partition {
     pub fn fill(
         &mut self,
         options: &ProducerOptions,
-        totals: &mut Totals,
+        totals: &mut ProducerTotals,
         out: &mut BytesMut,
         now: Instant,
     ) -> Option<Instant> {
@@ -179,10 +179,12 @@ impl Partition {
             }
             let mut produce = bus::Produce {
                 partition: Some(self.partition),
-                acks: options.acks.to_wire().into(),
+                acks: bus::Acks::from(options.acks).into(),
                 ..Default::default()
             };
-            if options.acks.is_idempotent() {
+            // The lower levels answer before a sequence is checked, so one lost batch would
+            // silently doom all that follow.
+            if options.acks.promises_storage() {
                 produce.producer = Bytes::copy_from_slice(self.producer.as_bytes());
                 produce.sequence = *batch.sequence.get_or_insert_with(|| {
                     self.next_sequence += 1;
@@ -205,7 +207,7 @@ impl Partition {
         &mut self,
         id: u64,
         outcome: Result<Option<u64>>,
-        totals: &mut Totals,
+        totals: &mut ProducerTotals,
         now: Instant,
     ) {
         let mut window = self.batches.iter_mut().take(WINDOW);
@@ -248,7 +250,7 @@ impl Partition {
         &mut self,
         options: &ProducerOptions,
         offline: Option<&Error>,
-        totals: &mut Totals,
+        totals: &mut ProducerTotals,
         now: Instant,
     ) -> Option<Instant> {
         let deadline = self.batches.front()?.deadline(options);
@@ -258,7 +260,7 @@ impl Partition {
         let cause = offline.or(self.obstacle.as_ref());
         let cause = cause.map_or("the broker has not answered".to_owned(), Error::to_string);
         // Whatever was sent behind it may be stored too, so it cannot go out again under a new id.
-        let is_lost = |batch: &&mut Batch| batch.was_sent || batch.deadline(options) <= now;
+        let is_lost = |batch: &&mut ProducerBatch| batch.was_sent || batch.deadline(options) <= now;
         for batch in self.batches.iter_mut().take_while(is_lost) {
             let (may_be_stored, cause) = (batch.was_sent, cause.clone());
             let error = Error::DeliveryTimedOut {
@@ -272,7 +274,7 @@ impl Partition {
         Some(self.batches.front()?.deadline(options))
     }
 
-    pub fn abandon(&mut self, reason: &Error, totals: &mut Totals) {
+    pub fn abandon(&mut self, reason: &Error, totals: &mut ProducerTotals) {
         for mut batch in self.batches.drain(..) {
             // Any other refusal is of a later connection, and says nothing of what was sent.
             let is_unknown = batch.was_sent && reason.code() != Some(ErrorCode::TopicDoesNotExist);

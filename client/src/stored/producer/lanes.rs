@@ -4,19 +4,19 @@ use bytes::BytesMut;
 use tokio::time::Instant;
 use trefoil_proto::bus::stored_response::Answer;
 
-use super::lane::{Partition, Totals};
+use super::lane::{PartitionQueue, ProducerTotals};
 use super::{NewRecord, ProducerOptions, Receipt};
-use crate::connection::{Machine, Reply};
+use crate::connection::{ClientMachine, Reply};
 use crate::terms::{Terms, within};
 use crate::{Error, ErrorCode, Result};
 
 pub(super) struct Accumulator {
     options: ProducerOptions,
     /// One for each partition; never empty.
-    lanes: Vec<Partition>,
+    lanes: Vec<PartitionQueue>,
     /// Where the next keyless message goes.
     turn: usize,
-    totals: Totals,
+    totals: ProducerTotals,
     terms: Terms,
     offline: Option<Error>,
     /// Why nothing more is accepted.
@@ -25,13 +25,13 @@ pub(super) struct Accumulator {
 
 impl Accumulator {
     pub fn new(options: ProducerOptions, partitions: u32) -> Self {
-        let lanes: Vec<_> = (0..partitions.max(1)).map(Partition::new).collect();
+        let lanes: Vec<_> = (0..partitions.max(1)).map(PartitionQueue::new).collect();
         Self {
             options,
             // Short-lived producers would otherwise all write to the first partition.
             turn: fastrand::usize(..lanes.len()),
             lanes,
-            totals: Totals::default(),
+            totals: ProducerTotals::default(),
             terms: Terms::of(&Default::default()),
             offline: None,
             shut: None,
@@ -95,7 +95,7 @@ impl Accumulator {
     }
 }
 
-impl Machine for Accumulator {
+impl ClientMachine for Accumulator {
     fn connected(&mut self, terms: Terms) {
         (self.terms, self.offline) = (terms, None);
     }
@@ -131,7 +131,7 @@ impl Machine for Accumulator {
             }
             Err(error) => Err(error),
         };
-        if let Some(lane) = self.lanes.get_mut(Partition::of_request(id)) {
+        if let Some(lane) = self.lanes.get_mut(PartitionQueue::of_request(id)) {
             lane.answered(id, outcome, &mut self.totals, now);
         }
     }

@@ -2,41 +2,9 @@
 
 use std::time::Duration;
 
-use trefoil_proto::bus;
+pub use trefoil_proto::settings::Acks;
 
 use crate::options::LONGEST;
-
-/// When a message counts as written.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Acks {
-    /// The producer's broker has it. There is no offset, and a failure may lose, repeat or reorder it.
-    Arrival,
-    /// The partition's leader has it, in memory. Otherwise as [`Acks::Arrival`].
-    Leader,
-    /// It is synced on a majority of the replicas.
-    #[default]
-    Quorum,
-    /// It is synced on every replica.
-    All,
-}
-
-impl Acks {
-    /// The lower levels answer before a sequence is checked, so one lost batch would silently
-    /// doom all that follow.
-    pub(super) fn is_idempotent(self) -> bool {
-        matches!(self, Self::Quorum | Self::All)
-    }
-
-    pub(super) fn to_wire(self) -> bus::Acks {
-        match self {
-            Self::Arrival => bus::Acks::Arrival,
-            Self::Leader => bus::Acks::Leader,
-            Self::Quorum => bus::Acks::Quorum,
-            Self::All => bus::Acks::All,
-        }
-    }
-}
 
 /// A topic to write, with options. Plain text converts to one with the defaults.
 #[derive(Debug, Clone)]

@@ -29,10 +29,10 @@ pub struct Receipt {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Fate(Mutex<State>);
+pub(super) struct Fate(Mutex<FateState>);
 
 #[derive(Debug, Default)]
-struct State {
+struct FateState {
     first_offset: Option<Result<Option<u64>>>,
     wakers: Vec<Waker>,
 }

@@ -10,18 +10,18 @@ use trefoil_proto::bus::{self, request::Payload, stored_request::Action, stored_
 use trefoil_proto::frame;
 
 use super::{Accumulator, NewRecord, ProducerOptions};
-use crate::connection::{Machine, Reply};
+use crate::connection::{ClientMachine, Reply};
 use crate::terms::Terms;
 use crate::{Error, ErrorCode};
 
 #[derive(Default)]
-struct Partition {
+struct PartitionQueue {
     log: Vec<Bytes>,
     /// Each producer's first offsets, by sequence.
     producers: HashMap<Bytes, Vec<u64>>,
 }
 
-impl Partition {
+impl PartitionQueue {
     fn append(&mut self, produce: bus::Produce) -> Reply {
         let offsets = self.producers.entry(produce.producer).or_default();
         let sequence = produce.sequence as usize;
@@ -72,7 +72,7 @@ async fn whatever_fails_a_message_is_stored_once_at_its_receipts_offset_or_repor
         let options = ProducerOptions::new("t")
             .batch_bytes(20)
             .delivery_timeout(patience);
-        let (mut lanes, mut partition) = (Accumulator::new(options, 1), Partition::default());
+        let (mut lanes, mut partition) = (Accumulator::new(options, 1), PartitionQueue::default());
         let (mut receipts, mut replies, mut now) = (Vec::new(), Vec::new(), Instant::now());
         while !lanes.is_done() {
             for _ in 0..random.usize(..6) {

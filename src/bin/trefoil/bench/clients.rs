@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use tokio::sync::{Barrier, mpsc, watch};
 use tokio::task::yield_now;
 use tokio::time::timeout;
-use trefoil::load::{Checker, Payload, Stamp, Window, for_each_topic, now_ns};
+use trefoil::load::{OrderCheck, Payload, ReceiveWindow, Sequence, for_each_topic, now_ns};
 use trefoil::{Client, Endpoint, ErrorCode, Event, Events, NoticeKind, server};
 use trefoil_console::{Access, escaped};
 
@@ -25,7 +25,7 @@ pub enum Role {
 /// What the clients of one run share.
 pub struct Run {
     pub plan: Plan,
-    pub window: Window,
+    pub window: ReceiveWindow,
     access: Access,
     /// All pass it twice: when the topics exist, and when they are subscribed to.
     stage: Barrier,
@@ -37,7 +37,7 @@ pub struct Run {
 impl Run {
     pub fn new(plan: Plan, access: Access) -> Self {
         Self {
-            window: Window::new(plan.subscribers),
+            window: ReceiveWindow::new(plan.subscribers),
             stage: Barrier::new(plan.subscribers + 1),
             payload: OnceLock::new(),
             stopped: watch::Sender::new(false),
@@ -144,7 +144,7 @@ impl Run {
                 _ => "cannot subscribe; is this broker in the publisher's network?",
             }));
         }
-        let (mut checker, payload) = (Checker::new(self.plan.topics.len()), self.payload());
+        let (mut checker, payload) = (OrderCheck::new(self.plan.topics.len()), self.payload());
         let mut figures = Figures::default();
         self.stage.wait().await;
 
@@ -158,7 +158,7 @@ impl Run {
             }
             match event {
                 Some(Event::Message(message)) => {
-                    let Stamp { number, sent_ns } = payload.read(message.data(), true)?;
+                    let Sequence { number, sent_ns } = payload.read(message.data(), true)?;
                     let is_right = message.topic_id() == self.plan.topics[checker.check(number)?];
                     ensure!(is_right, "message {number} arrived on the wrong topic");
                     if self.plan.latency {

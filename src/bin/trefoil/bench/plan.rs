@@ -1,7 +1,7 @@
 //! The options, and the run that they ask for.
 
 use clap::value_parser;
-use trefoil::load::{Pace, STAMP_BYTES};
+use trefoil::load::{RunSizes, STAMP_BYTES};
 use trefoil_console::{Access, AccessOptions};
 use trefoil_proto::address::Address;
 
@@ -62,7 +62,7 @@ pub struct Plan {
     pub topics: Vec<String>,
     pub size: usize,
     pub latency: bool,
-    pub pace: Pace,
+    pub pace: RunSizes,
 }
 
 impl Plan {
@@ -83,7 +83,7 @@ impl Plan {
             topics: (0..options.topics).map(|n| format!("{name}-{n}")).collect(),
             size: size as usize,
             latency: options.latency,
-            pace: Pace::new(size, count, window, None),
+            pace: RunSizes::new(size, count, window, None),
         }
     }
 

@@ -17,7 +17,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 
 use super::hex;
-use super::host::Host;
+use super::host::CertHost;
 
 const AUTHORITY_YEARS: i32 = 20;
 /// Apple's systems refuse a certificate that lasts over 825 days.
@@ -61,7 +61,7 @@ impl Authority {
     }
 
     /// What it gives has passed a client's check against the authority's certificate.
-    pub fn issue(&self, host: &Host) -> Result<Issued> {
+    pub fn issue(&self, host: &CertHost) -> Result<Issued> {
         let mut params = CertificateParams::new(host.names())?;
         let name: String = host.name().chars().take(MAX_COMMON_NAME).collect();
         params.distinguished_name = common_name(name);

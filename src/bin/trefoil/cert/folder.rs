@@ -14,9 +14,9 @@ pub enum Readers {
     All,
 }
 
-pub struct Folder<'a>(&'a Path);
+pub struct CertFolder<'a>(&'a Path);
 
-impl<'a> Folder<'a> {
+impl<'a> CertFolder<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         fs::create_dir_all(path).with_context(|| format!("cannot make the folder {path:?}"))?;
         Ok(Self(path))

@@ -9,12 +9,12 @@ const LOOPBACK: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
 
 /// Each name is an IP address or a DNS name, so none has a path's separator or starts with a dot.
 #[derive(Clone)]
-pub struct Host {
+pub struct CertHost {
     name: String,
     aliases: Vec<String>,
 }
 
-impl Host {
+impl CertHost {
     /// What its files are called.
     pub fn name(&self) -> &str {
         &self.name
@@ -34,7 +34,7 @@ impl Host {
     }
 }
 
-impl FromStr for Host {
+impl FromStr for CertHost {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {

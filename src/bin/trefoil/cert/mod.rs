@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 
 use authority::Authority;
-use folder::{Folder, Readers};
-use host::Host;
+use folder::{CertFolder, Readers};
+use host::CertHost;
 
 const HELP: &str = "\
 Examples:
@@ -35,17 +35,17 @@ pub struct Options {
     out: PathBuf,
     /// A name or an IP address, which gets HOST.pem and HOST.key; more for it may follow commas
     #[arg(value_name = "HOST", default_value = "localhost")]
-    hosts: Vec<Host>,
+    hosts: Vec<CertHost>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     for (index, host) in options.hosts.iter().enumerate() {
-        let is_same = |other: &Host| other.name().eq_ignore_ascii_case(host.name());
+        let is_same = |other: &CertHost| other.name().eq_ignore_ascii_case(host.name());
         if options.hosts.iter().take(index).any(is_same) {
             bail!("{} is given twice, and has only one file", host.name());
         }
     }
-    let folder = Folder::open(&options.out)?;
+    let folder = CertFolder::open(&options.out)?;
     let authority = authority(&folder)?;
     for host in &options.hosts {
         let issued = authority.issue(host).with_context(|| {
@@ -69,7 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn authority(folder: &Folder) -> Result<Authority> {
+fn authority(folder: &CertFolder) -> Result<Authority> {
     let is_new = !folder.has(CA_CERTIFICATE) && !folder.has(CA_KEY);
     if is_new {
         let (certificate, key) = Authority::generate()?;
@@ -107,7 +107,7 @@ fn verb(is_new: bool) -> &'static str {
     if is_new { "made" } else { "kept" }
 }
 
-fn say(verb: &str, folder: &Folder, name: &str, what: &str) {
+fn say(verb: &str, folder: &CertFolder, name: &str, what: &str) {
     // The files matter, even if nobody reads this.
     let _ = writeln!(io::stdout(), "{verb} {}: {what}", folder.show(name));
 }

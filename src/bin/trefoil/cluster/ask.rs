@@ -11,16 +11,16 @@ use trefoil_proto::bus::{self, ErrorCode, request, response};
 use trefoil_proto::mesh::{NetworkStatus, StatusRequest};
 use trefoil_proto::{PROTO_VERSION, frame};
 
-use super::target::Target;
+use super::target::AdminClient;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_SHAKEHAND_BYTES: usize = 1 << 20;
 
-pub async fn status(target: &Target) -> Result<NetworkStatus> {
+pub async fn status(target: &AdminClient) -> Result<NetworkStatus> {
     target.within(PATIENCE, call(target)).await
 }
 
-async fn call(target: &Target) -> Result<NetworkStatus> {
+async fn call(target: &AdminClient) -> Result<NetworkStatus> {
     let address = &target.address;
     let mut is_unknown_call = false;
     if let Some(mut client) = target.client().await? {
@@ -49,7 +49,7 @@ async fn call(target: &Target) -> Result<NetworkStatus> {
     }
 }
 
-async fn shake_hands(target: &Target) -> Option<bus::Shakehand> {
+async fn shake_hands(target: &AdminClient) -> Option<bus::Shakehand> {
     let payload = request::Payload::Handshake(bus::Handshake {
         proto_version: PROTO_VERSION,
         client_version: env!("CARGO_PKG_VERSION").to_owned(),

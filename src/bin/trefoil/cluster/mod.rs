@@ -15,7 +15,7 @@ use trefoil_proto::address::Address;
 use trefoil_proto::mesh::BrokerStatus;
 use trefoil_proto::mesh::broker_status::State;
 
-use target::{Credentials, Target};
+use target::{AdminClient, Credentials};
 
 use crate::output::print;
 
@@ -62,14 +62,14 @@ pub fn run(options: &Options) -> ExitCode {
 }
 
 fn execute(options: &Options, address: Address) -> Result<()> {
-    let target = Target::new(address, &options.credentials)?;
+    let target = AdminClient::new(address, &options.credentials)?;
     print(&match &options.command {
         Some(command) => server::run(command.run(&target))?,
         None => server::run(show(&target, options.json))?,
     })
 }
 
-async fn show(target: &Target, as_json: bool) -> Result<String> {
+async fn show(target: &AdminClient, as_json: bool) -> Result<String> {
     let mut status = ask::status(target).await?;
     let place = |address: &str| address.parse::<Address>().ok();
     (status.brokers).sort_by_cached_key(|broker| place(&broker.address));

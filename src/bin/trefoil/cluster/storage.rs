@@ -13,7 +13,7 @@ use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::mesh::storage_status::Member;
 use trefoil_proto::mesh::{InitRequest, RetireRequest};
 
-use super::target::Target;
+use super::target::AdminClient;
 use super::{ask, id};
 use crate::output::counted;
 
@@ -35,7 +35,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(&self, asked: &Target) -> Result<String> {
+    pub async fn run(&self, asked: &AdminClient) -> Result<String> {
         match self {
             Self::Init => init(asked).await,
             Self::Remove { member } => remove(asked, member).await,
@@ -43,7 +43,7 @@ impl Command {
     }
 }
 
-async fn init(asked: &Target) -> Result<String> {
+async fn init(asked: &AdminClient) -> Result<String> {
     let verb = match ask::status(asked).await?.storage {
         Some(_) => "already exists",
         None => "is founded",
@@ -56,7 +56,7 @@ async fn init(asked: &Target) -> Result<String> {
     ))
 }
 
-async fn remove(asked: &Target, name: &str) -> Result<String> {
+async fn remove(asked: &AdminClient, name: &str) -> Result<String> {
     let storage = ask::status(asked).await?.storage;
     let storage = storage
         .with_context(|| format!("the broker at {} is in no storage cluster", asked.address))?;
@@ -93,7 +93,7 @@ async fn find<'a>(members: &'a [Member], name: &str) -> Result<&'a Member> {
 }
 
 async fn call<T>(
-    target: &Target,
+    target: &AdminClient,
     request: impl AsyncFnOnce(MeshClient<Channel>) -> Result<Response<T>, Status>,
 ) -> Result<T> {
     let asked = &target.address;

@@ -22,14 +22,14 @@ pub struct Credentials {
     cluster_secret_file: Option<PathBuf>,
 }
 
-pub struct Target {
+pub struct AdminClient {
     pub address: Address,
     access: Access,
     trust: Option<Trust>,
     secret: Option<ClusterSecret>,
 }
 
-impl Target {
+impl AdminClient {
     /// It may ask for a password.
     pub fn new(address: Address, credentials: &Credentials) -> Result<Self> {
         let (options, secret) = (&credentials.access, &credentials.cluster_secret_file);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::NonEmptyStringValueParser;
 use trefoil_console::{AccessOptions, Login};
 
-use super::side::{Brokers, Side};
+use super::side::{BrokerList, Side};
 
 const ONE_SIDE: &str = "Security of one side, in place of the above";
 
@@ -36,9 +36,9 @@ pub struct SideOptions {
 
 impl SideOptions {
     /// Reads the authorities and the passwords. The shared one is asked for at most once.
-    pub fn resolve(&self, from: &Brokers, to: &Brokers) -> io::Result<[Side; 2]> {
+    pub fn resolve(&self, from: &BrokerList, to: &BrokerList) -> io::Result<[Side; 2]> {
         let mut shared_login = None;
-        let mut side = |brokers: &Brokers, name, own: AccessOptions| {
+        let mut side = |brokers: &BrokerList, name, own: AccessOptions| {
             let trust = match own.trust()? {
                 None => self.shared.trust()?,
                 trust => trust,

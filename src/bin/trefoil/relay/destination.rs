@@ -8,9 +8,9 @@ use tracing::{info, warn};
 use trefoil::{Client, Error, ErrorCode, Event, Events, Publish, Subscription};
 use trefoil_console::escaped;
 
-use super::marks::{self, Known, Mark, Marks, VIA};
+use super::marks::{self, KnownMarks, RelayMark, RelayMarks, VIA};
 use super::side::{Side, persist};
-use super::tally::Tally;
+use super::tally::RelayCounts;
 use crate::output::counted;
 
 /// Where the relay says what did not reach the destination, whose brokers then tell the subscribers.
@@ -20,14 +20,14 @@ const RIGHTS: &str = "--publish for each pattern, --publish '$relay/missed', and
 pub struct Destination<'a> {
     side: &'a Side,
     client: Client,
-    pub news: News<'a>,
+    pub news: Receiving<'a>,
 }
 
 /// The receiving half, which is attended to during every wait.
-pub struct News<'a> {
+pub struct Receiving<'a> {
     events: Events,
-    known: Known,
-    pub marks: &'a Marks,
+    known: KnownMarks,
+    pub marks: &'a RelayMarks,
     /// Whether the source is this same network, and whether that has to be asked again.
     is_source: bool,
     is_in_doubt: bool,
@@ -36,19 +36,19 @@ pub struct News<'a> {
     is_subscribed: bool,
     /// What ends the relay, such as the removal of its user.
     pub refusal: Option<Error>,
-    pub tally: &'a mut Tally,
+    pub tally: &'a mut RelayCounts,
 }
 
 impl<'a> Destination<'a> {
     pub async fn open(
         side: &'a Side,
-        marks: &'a Marks,
-        tally: &'a mut Tally,
+        marks: &'a RelayMarks,
+        tally: &'a mut RelayCounts,
     ) -> anyhow::Result<Self> {
         let (client, events) = side.connect(&tally.label).await?;
-        let news = News {
+        let news = Receiving {
             events,
-            known: Known::default(),
+            known: KnownMarks::default(),
             marks,
             is_source: false,
             is_in_doubt: true,
@@ -104,7 +104,7 @@ impl<'a> Destination<'a> {
     }
 
     /// Whether a message with this mark has been in this network.
-    pub async fn holds(&mut self, mark: Mark) -> bool {
+    pub async fn holds(&mut self, mark: RelayMark) -> bool {
         if let Some(is_held) = self.news.known.is_held(mark) {
             return is_held;
         }
@@ -114,7 +114,7 @@ impl<'a> Destination<'a> {
         self.news.known.is_held(mark).unwrap_or(is_held)
     }
 
-    async fn ask(&mut self, mark: Mark) -> bool {
+    async fn ask(&mut self, mark: RelayMark) -> bool {
         let (topic, label) = (mark.topic(), self.news.tally.label.clone());
         let asking = persist(&label, async || {
             match self.client.get_topics(&topic).await {
@@ -213,7 +213,7 @@ async fn prove_rights(client: &Client) -> Result<(), Error> {
     }
 }
 
-impl News<'_> {
+impl Receiving<'_> {
     async fn during<T>(&mut self, call: impl Future<Output = T>) -> T {
         let mut call = pin!(call);
         loop {
@@ -258,7 +258,7 @@ impl News<'_> {
     fn hear(&mut self, event: Event) {
         let label = &self.tally.label;
         match event {
-            Event::Message(message) => match Mark::of_topic(message.topic_id()) {
+            Event::Message(message) => match RelayMark::of_topic(message.topic_id()) {
                 Some(mark) if mark == self.marks.own => self.suspect_merge(),
                 Some(mark) => self.known.learn(mark, true),
                 None => {}

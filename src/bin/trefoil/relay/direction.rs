@@ -10,21 +10,21 @@ use trefoil_console::escaped;
 
 use super::Options;
 use super::destination::Destination;
-use super::marks::{Mark, Marks, VIA};
+use super::marks::{RelayMark, RelayMarks, VIA};
 use super::side::{Side, persist};
-use super::tally::Tally;
+use super::tally::RelayCounts;
 
 const RIGHTS: &str =
     "--subscribe for each pattern, and --publish '$relay/mark/+' --publish '$relay/network/+'";
 
-pub struct Direction<'a> {
+pub struct Leg<'a> {
     from: &'a Side,
     to: &'a Side,
     options: &'a Options,
     label: String,
 }
 
-impl<'a> Direction<'a> {
+impl<'a> Leg<'a> {
     pub fn new(from: &'a Side, to: &'a Side, options: &'a Options) -> Self {
         Self {
             from,
@@ -37,7 +37,7 @@ impl<'a> Direction<'a> {
     /// Runs until it is stopped, and then passes on what it has taken.
     pub async fn run(&self, stopping: &watch::Receiver<bool>) -> Result<()> {
         let stopped = async || drop(stopping.clone().wait_for(|&stop| stop).await);
-        let mut tally = Tally::new(&self.label);
+        let mut tally = RelayCounts::new(&self.label);
         let (source, mut events, marks, was_relayed) = tokio::select! {
             source = self.open_source() => source?,
             () = stopped() => return Ok(()),
@@ -72,11 +72,11 @@ impl<'a> Direction<'a> {
     }
 
     /// Also answers whether a relay has read this network before.
-    async fn open_source(&self) -> Result<(Client, Events, Marks, bool)> {
+    async fn open_source(&self) -> Result<(Client, Events, RelayMarks, bool)> {
         let (source, events) = self.from.connect(&self.label).await?;
         let topics = persist(&self.label, async || source.list().await).await;
         let topics = topics.map_err(|error| self.from.refused(&error))?;
-        let marks = Marks::new(Mark::of_network(&topics));
+        let marks = RelayMarks::new(RelayMark::of_network(&topics));
         self.attach(&source, &marks).await?;
         info!("{}: subscribed to {:?}", self.label, self.options.patterns);
         let was_relayed = topics.iter().any(|it| it.id == marks.network.topic());
@@ -84,7 +84,7 @@ impl<'a> Direction<'a> {
     }
 
     /// The whole network knows the marks before any message can bear them.
-    async fn attach(&self, source: &Client, marks: &Marks) -> Result<()> {
+    async fn attach(&self, source: &Client, marks: &RelayMarks) -> Result<()> {
         let topic = marks.own.topic();
         persist(&self.label, async || {
             source.declare(&marks.network.topic()).await?;
@@ -141,7 +141,7 @@ impl<'a> Direction<'a> {
     }
 
     async fn carry(&self, message: &Message, to: &mut Destination<'_>) {
-        if Mark::of_topic(message.topic_id()).is_some() {
+        if RelayMark::of_topic(message.topic_id()).is_some() {
             return;
         }
         if !self.may_cross(message, to).await {
@@ -156,11 +156,11 @@ impl<'a> Direction<'a> {
     }
 
     async fn may_cross(&self, message: &Message, to: &mut Destination<'_>) -> bool {
-        let hops = Mark::hops_of(message);
+        let hops = RelayMark::hops_of(message);
         if hops >= self.options.max_hops.into() || to.is_source().await {
             return false;
         }
-        for mark in Mark::all_of(message) {
+        for mark in RelayMark::all_of(message) {
             if mark == to.news.marks.own || to.holds(mark).await {
                 return false;
             }

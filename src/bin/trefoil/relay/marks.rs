@@ -23,14 +23,14 @@ const REMEMBERED: usize = 16 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, derive_more::Display)]
 #[display("{_0:016x}")]
-pub enum Mark {
+pub enum RelayMark {
     /// One direction's own. It ends with the connection, so it tells where the relay reads now.
     Relay(u64),
     /// Shared by a network's relays. The brokers keep it, so it is there for late messages.
     Network(u64),
 }
 
-impl Mark {
+impl RelayMark {
     /// The mark of the network that has these topics, or a new one.
     pub fn of_network(topics: &[Topic]) -> Self {
         let numbers = topics.iter().filter_map(|topic| {
@@ -80,16 +80,16 @@ fn parse(text: &str) -> Option<u64> {
 }
 
 /// The marks that one direction puts on what it carries.
-pub struct Marks {
-    pub own: Mark,
-    pub network: Mark,
+pub struct RelayMarks {
+    pub own: RelayMark,
+    pub network: RelayMark,
     /// The value of the header.
     pub via: String,
 }
 
-impl Marks {
-    pub fn new(network: Mark) -> Self {
-        let own = Mark::Relay(random());
+impl RelayMarks {
+    pub fn new(network: RelayMark) -> Self {
+        let own = RelayMark::Relay(random());
         let via = format!("{own} {network}");
         Self { own, network, via }
     }
@@ -97,21 +97,21 @@ impl Marks {
 
 /// What is known of marks, for one network.
 #[derive(Default)]
-pub struct Known {
+pub struct KnownMarks {
     /// In two generations. These outlast their relays, whose messages may still be under way.
-    held: [HashSet<Mark>; 2],
-    foreign: HashSet<Mark>,
+    held: [HashSet<RelayMark>; 2],
+    foreign: HashSet<RelayMark>,
 }
 
-impl Known {
-    pub fn is_held(&self, mark: Mark) -> Option<bool> {
+impl KnownMarks {
+    pub fn is_held(&self, mark: RelayMark) -> Option<bool> {
         if self.held.iter().any(|marks| marks.contains(&mark)) {
             return Some(true);
         }
         self.foreign.contains(&mark).then_some(false)
     }
 
-    pub fn learn(&mut self, mark: Mark, is_held: bool) {
+    pub fn learn(&mut self, mark: RelayMark, is_held: bool) {
         let [new, old] = &mut self.held;
         if new.len() >= REMEMBERED {
             *old = mem::take(new);

@@ -16,8 +16,8 @@ use tracing::{Level, info};
 use trefoil::server;
 
 use access::SideOptions;
-use direction::Direction;
-use side::Brokers;
+use direction::Leg;
+use side::BrokerList;
 
 const HELP: &str = "\
 Examples:
@@ -36,9 +36,9 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 #[command(after_help = HELP)]
 pub struct Options {
     /// The network to read: HOST:PORT of one or more of its brokers, divided by commas
-    from: Brokers,
+    from: BrokerList,
     /// The network to write to, likewise
-    to: Brokers,
+    to: BrokerList,
     /// The topic ids or patterns to carry
     #[arg(required = true, value_name = "PATTERN", value_parser = pattern)]
     patterns: Vec<String>,
@@ -63,7 +63,7 @@ async fn relay(options: &Options) -> Result<()> {
     let signal = server::stop_signal()?;
     let (stop, stopping) = watch::channel(false);
     // The two directions share nothing, so neither can hold the other up.
-    let carry = async |from, to| Direction::new(from, to, options).run(&stopping).await;
+    let carry = async |from, to| Leg::new(from, to, options).run(&stopping).await;
     let back = async {
         match options.both {
             true => carry(&to, &from).await,

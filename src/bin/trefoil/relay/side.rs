@@ -20,15 +20,15 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 #[derive(derive_more::Display)]
 #[display("{}", itertools::join(&brokers.0, ","))]
 pub struct Side {
-    brokers: Brokers,
+    brokers: BrokerList,
     access: Access,
 }
 
 #[derive(Clone)]
-pub struct Brokers(pub Vec<Address>);
+pub struct BrokerList(pub Vec<Address>);
 
 impl Side {
-    pub fn new(brokers: Brokers, access: Access) -> Self {
+    pub fn new(brokers: BrokerList, access: Access) -> Self {
         Self { brokers, access }
     }
 
@@ -63,7 +63,7 @@ impl Side {
     }
 }
 
-impl FromStr for Brokers {
+impl FromStr for BrokerList {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {

@@ -14,7 +14,7 @@ const REFUSAL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// It logs the totals when it is dropped, so however the relay stops.
 #[derive(Default)]
-pub struct Tally {
+pub struct RelayCounts {
     pub label: String,
     pub sent: u64,
     /// Those that had been in the destination, or had made enough hops.
@@ -30,7 +30,7 @@ pub struct Tally {
     logged_at: Option<Instant>,
 }
 
-impl Tally {
+impl RelayCounts {
     pub fn new(label: &str) -> Self {
         let mut tally = Self::default();
         label.clone_into(&mut tally.label);
@@ -62,7 +62,7 @@ impl Tally {
     }
 }
 
-impl Drop for Tally {
+impl Drop for RelayCounts {
     fn drop(&mut self) {
         self.log_refusals();
         let label = &self.label;

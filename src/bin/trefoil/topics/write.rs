@@ -31,11 +31,11 @@ pub struct Options {
     key: Option<OsString>,
     /// When a message counts as written
     #[arg(long, value_name = "LEVEL", default_value = "quorum")]
-    acks: Level,
+    acks: AckLevel,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Level {
+enum AckLevel {
     Arrival,
     Leader,
     Quorum,
@@ -44,10 +44,10 @@ enum Level {
 
 pub async fn run(client: &Client, options: &Options, remote: &Remote) -> Result<()> {
     let acks = match options.acks {
-        Level::Arrival => Acks::Arrival,
-        Level::Leader => Acks::Leader,
-        Level::Quorum => Acks::Quorum,
-        Level::All => Acks::All,
+        AckLevel::Arrival => Acks::Arrival,
+        AckLevel::Leader => Acks::Leader,
+        AckLevel::Quorum => Acks::Quorum,
+        AckLevel::All => Acks::All,
     };
     let producer = client
         .producer(ProducerOptions::new(&options.topic).acks(acks))

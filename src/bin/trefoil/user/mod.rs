@@ -38,7 +38,7 @@ enum Action {
         /// The name to log in with, which others see as the publisher's
         name: String,
         #[command(flatten)]
-        place: Place,
+        place: FileOption,
         #[command(flatten)]
         grants: Grants,
     },
@@ -47,12 +47,12 @@ enum Action {
         /// The user's name
         name: String,
         #[command(flatten)]
-        place: Place,
+        place: FileOption,
     },
     /// List the users and their rights
     List {
         #[command(flatten)]
-        place: Place,
+        place: FileOption,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -60,7 +60,7 @@ enum Action {
 }
 
 #[derive(Args)]
-struct Place {
+struct FileOption {
     /// The users file, which the first `add` makes
     #[arg(short, long, value_name = "FILE")]
     file: PathBuf,
@@ -81,7 +81,7 @@ pub fn run(options: &Options) -> ExitCode {
     server::exit("trefoil", outcome)
 }
 
-fn add(name: &str, place: &Place, grants: &Grants) -> Result<String> {
+fn add(name: &str, place: &FileOption, grants: &Grants) -> Result<String> {
     file::check(name, grants)?;
     let hash = Users::hash_password(password::read(name)?.as_bytes())?;
     let is_new = UsersFile::edit(&place.file, |file| file.set(name, &hash, grants))?;
@@ -94,14 +94,14 @@ fn add(name: &str, place: &Place, grants: &Grants) -> Result<String> {
     Ok(format!("{verb} user {name:?}{remark}\n"))
 }
 
-fn remove(name: &str, place: &Place) -> Result<String> {
+fn remove(name: &str, place: &FileOption) -> Result<String> {
     UsersFile::edit(&place.file, |file| match file.remove(name) {
         true => Ok(format!("removed user {name:?}\n")),
         false => bail!("{} has no user {name:?}", place.file.display()),
     })
 }
 
-fn list(place: &Place, as_json: bool) -> Result<String> {
+fn list(place: &FileOption, as_json: bool) -> Result<String> {
     Users::read(&place.file)?;
     let users = UsersFile::read(&place.file)?.users().into_iter();
     if as_json {

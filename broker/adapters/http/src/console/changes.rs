@@ -13,7 +13,7 @@ use trefoil_adapter::queues::{
 };
 
 use crate::body::Body;
-use crate::extract::{Actor, Parameters, Segments, Target};
+use crate::extract::{Actor, Parameters, PathParts, Target};
 use crate::failure::{Answer, DONE, Done, Failure, in_time};
 use crate::time::Limit;
 
@@ -72,7 +72,7 @@ pub async fn create_memory_topic(target: Target, _: Parameters, body: Body) -> C
 
 pub async fn declare_exchange(
     actor: Actor,
-    Segments(name): Segments<String>,
+    PathParts(name): PathParts<String>,
     _: Parameters,
     body: Body,
 ) -> Changed {
@@ -89,7 +89,7 @@ pub async fn declare_exchange(
 
 pub async fn delete_exchange(
     actor: Actor,
-    Segments(name): Segments<String>,
+    PathParts(name): PathParts<String>,
     _: Parameters,
 ) -> Changed {
     change(actor, |it| it.delete_exchange(&name, false)).await
@@ -97,7 +97,7 @@ pub async fn delete_exchange(
 
 pub async fn declare_queue(
     actor: Actor,
-    Segments(name): Segments<String>,
+    PathParts(name): PathParts<String>,
     _: Parameters,
     body: Body,
 ) -> Changed {
@@ -111,7 +111,7 @@ pub async fn declare_queue(
 
 pub async fn delete_queue(
     actor: Actor,
-    Segments(name): Segments<String>,
+    PathParts(name): PathParts<String>,
     _: Parameters,
 ) -> Changed {
     change(actor, |it| it.delete_queue(&name, false, false)).await

@@ -4,11 +4,14 @@ use serde_json::json;
 use slotmap::Key;
 use trefoil_adapter::Pace;
 
-use super::listing::{Listed, Paging, listed};
+use super::listing::{JsonAnswer, Paging, listed};
 use crate::extract::{Actor, Parameters};
 use crate::failure::in_time;
 
-pub async fn list(Actor(api, principal): Actor, Parameters(paging): Parameters<Paging>) -> Listed {
+pub async fn list(
+    Actor(api, principal): Actor,
+    Parameters(paging): Parameters<Paging>,
+) -> JsonAnswer {
     let page = in_time(api.inspector.clients(&principal, paging.query()?)).await?;
     let now = api.hub.uptime();
     let clients = page.items.iter().map(|(identity, activity)| {

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use rust_embed::Embed;
 use trefoil_adapter::model::Refusal;
 
-use crate::extract::Segments;
+use crate::extract::PathParts;
 use crate::failure::{Answer, Failure};
 
 /// With no policy of Trusted Types allowed, no text can ever become markup or code.
@@ -18,18 +18,18 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 #[derive(Embed)]
 #[folder = "web/"]
-struct Files;
+struct Assets;
 
 pub async fn index(asked: HeaderMap) -> Answer<Response> {
     serve("index.html", &asked)
 }
 
-pub async fn named(Segments(path): Segments<String>, asked: HeaderMap) -> Answer<Response> {
+pub async fn named(PathParts(path): PathParts<String>, asked: HeaderMap) -> Answer<Response> {
     serve(&path, &asked)
 }
 
 fn serve(path: &str, asked: &HeaderMap) -> Answer<Response> {
-    let Some((file, content_type)) = Files::get(path).zip(content_type(path)) else {
+    let Some((file, content_type)) = Assets::get(path).zip(content_type(path)) else {
         let path = Refusal::excerpt(path.as_bytes());
         let why = format!("the web console has no file {path:?}");
         return Err(Failure::new(StatusCode::NOT_FOUND, why));

@@ -23,7 +23,7 @@ pub struct Paging {
     limit: Option<usize>,
 }
 
-pub type Listed = Answer<Json<Value>>;
+pub type JsonAnswer = Answer<Json<Value>>;
 
 impl Paging {
     pub fn query(self) -> Answer<Query> {
@@ -40,7 +40,7 @@ pub fn query(search: Option<String>, offset: Option<usize>, limit: Option<usize>
     Ok(Query::new(&search, offset.unwrap_or(0), limit))
 }
 
-pub fn listed(api: &Api, page: Page<Value>) -> Listed {
+pub fn listed(api: &Api, page: Page<Value>) -> JsonAnswer {
     // The clock for rates.
     let now = api.hub.uptime().as_millis();
     let Page { total, matched, .. } = page;

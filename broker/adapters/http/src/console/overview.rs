@@ -7,13 +7,13 @@ use serde_json::{Map, Value, json};
 use trefoil_adapter::peers::State;
 use trefoil_proto::address::Reachable;
 
-use crate::Caller;
+use crate::HttpConnection;
 use crate::extract::{Actor, Parameters};
 use crate::failure::{Answer, in_time};
 
 pub async fn show(
     Actor(api, principal): Actor,
-    Extension(caller): Extension<Arc<Caller>>,
+    Extension(caller): Extension<Arc<HttpConnection>>,
     _: Parameters,
 ) -> Answer<Json<Value>> {
     let metrics = in_time(api.inspector.metrics(&principal)).await?;

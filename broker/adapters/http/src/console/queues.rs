@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use trefoil_adapter::queues::{self, QueueBinding};
 
-use super::listing::{self, Listed, Paging, briefly, listed};
+use super::listing::{self, JsonAnswer, Paging, briefly, listed};
 use crate::Api;
 use crate::extract::{Actor, Parameters};
 use crate::failure::in_time;
@@ -23,7 +23,7 @@ pub struct AskedBindings {
 pub async fn exchanges(
     Actor(api, principal): Actor,
     Parameters(paging): Parameters<Paging>,
-) -> Listed {
+) -> JsonAnswer {
     let page = in_time(api.inspector.exchanges(&principal, paging.query()?)).await?;
     let exchanges = page.items.iter().map(|(name, it, bindings)| {
         json!({
@@ -43,7 +43,7 @@ pub async fn exchanges(
 pub async fn queues(
     Actor(api, principal): Actor,
     Parameters(paging): Parameters<Paging>,
-) -> Listed {
+) -> JsonAnswer {
     let page = in_time(api.inspector.queues(&principal, paging.query()?)).await?;
     let queues = page.items.iter();
     let queues = join_all(queues.map(|(queue, bindings)| describe(&api, queue, *bindings))).await;
@@ -75,7 +75,7 @@ async fn describe(api: &Api, queue: &queues::Queue, bindings: usize) -> Value {
 pub async fn bindings(
     Actor(api, principal): Actor,
     Parameters(asked): Parameters<AskedBindings>,
-) -> Listed {
+) -> JsonAnswer {
     let query = listing::query(asked.search, asked.offset, asked.limit)?;
     let is_wanted = move |it: &QueueBinding| {
         (asked.exchange.as_deref()).is_none_or(|name| *name == *it.exchange)

@@ -15,7 +15,7 @@ use trefoil_adapter::model::Principal;
 
 use crate::cookies::{cookie, token};
 use crate::failure::{Answer, DEADLINE, DONE, Failure};
-use crate::{Api, Caller, login};
+use crate::{Api, HttpConnection, login};
 
 const MAX_BODY_BYTES: usize = 8 * 1024;
 
@@ -30,7 +30,7 @@ fn standing(api: &Api, principal: Option<&Principal>) -> Json<Value> {
 
 pub async fn show(
     State(api): State<Arc<Api>>,
-    Extension(caller): Extension<Arc<Caller>>,
+    Extension(caller): Extension<Arc<HttpConnection>>,
     headers: HeaderMap,
 ) -> Json<Value> {
     let identity = login::identify(&api, &caller, &headers).await.ok();
@@ -45,7 +45,7 @@ struct Credentials {
 
 pub async fn log_in(
     State(api): State<Arc<Api>>,
-    Extension(caller): Extension<Arc<Caller>>,
+    Extension(caller): Extension<Arc<HttpConnection>>,
     request: Request,
 ) -> Answer<Response> {
     let replaced = token(&api, request.headers()).map(str::to_owned);
@@ -71,7 +71,7 @@ pub async fn log_in(
 
 pub async fn log_out(
     State(api): State<Arc<Api>>,
-    Extension(caller): Extension<Arc<Caller>>,
+    Extension(caller): Extension<Arc<HttpConnection>>,
     headers: HeaderMap,
 ) -> Response {
     api.sessions.close(token(&api, &headers));

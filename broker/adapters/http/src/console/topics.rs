@@ -7,7 +7,7 @@ use trefoil_adapter::inspection::{Storage, TopicFilter};
 use trefoil_adapter::model::{Principal, TopicId, TopicInfo};
 use trefoil_adapter::stored::Right;
 
-use super::listing::{self, Listed, Paging, briefly, listed};
+use super::listing::{self, JsonAnswer, Paging, briefly, listed};
 use crate::Api;
 use crate::extract::{Actor, Parameters};
 use crate::failure::{Failure, in_time};
@@ -16,7 +16,7 @@ use crate::topics::{Details, Topic};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Asked {
+pub struct TopicsQuery {
     search: Option<String>,
     offset: Option<usize>,
     limit: Option<usize>,
@@ -24,7 +24,10 @@ pub struct Asked {
     id: Option<String>,
 }
 
-pub async fn list(Actor(api, principal): Actor, Parameters(asked): Parameters<Asked>) -> Listed {
+pub async fn list(
+    Actor(api, principal): Actor,
+    Parameters(asked): Parameters<TopicsQuery>,
+) -> JsonAnswer {
     let filter = match (asked.id, asked.storage.as_deref().unwrap_or("")) {
         (None, "") => TopicFilter::All,
         (None, "live") => TopicFilter::Storage(Storage::Live),
@@ -50,7 +53,7 @@ pub async fn list(Actor(api, principal): Actor, Parameters(asked): Parameters<As
 pub async fn stored(
     Actor(api, principal): Actor,
     Parameters(paging): Parameters<Paging>,
-) -> Listed {
+) -> JsonAnswer {
     let page = (api.inspector).topics(&principal, TopicFilter::Stored, paging.query()?);
     let page = in_time(page).await?;
     let topics = page.items.iter().map(|it| describe(&api, &principal, it));

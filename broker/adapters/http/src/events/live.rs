@@ -8,7 +8,7 @@ use trefoil_adapter::model::{Command, Principal, Refusal, Selection, SubscribeOp
 use trefoil_adapter::{Client, Delivered, Event};
 
 use super::text::{EventMessage, EventNotice, Text};
-use super::{Api, Events};
+use super::{Api, EventStream};
 
 /// A client that reconnects by itself sends this back, and so can be told of the gap.
 pub const EVENT_ID: &str = "live";
@@ -26,7 +26,7 @@ pub async fn open(
     principal: Principal,
     id: TopicId,
     is_resumed: bool,
-) -> Result<Events, Refusal> {
+) -> Result<EventStream, Refusal> {
     let mut client = api.watcher(principal).await?;
     client.introduce("sse", None);
     let selection = Selection::Id {

@@ -21,9 +21,9 @@ use trefoil_adapter::model::{Principal, Refusal, TopicId};
 use trefoil_adapter::stored::Right;
 use utoipa::IntoParams;
 
-use super::extract::{Parameters, Segments};
+use super::extract::{Parameters, PathParts};
 use super::failure::{Answer, Failure};
-use super::login::Identity;
+use super::login::Authenticated;
 use super::{Api, outbound};
 use crate::extract::Actor;
 
@@ -36,12 +36,12 @@ const HEADERS: [(&str, &str); 2] = [
 ];
 
 /// Whole events, which are made only as fast as the connection takes them.
-type Events = BoxStream<'static, Text>;
+type EventStream = BoxStream<'static, Text>;
 
 #[derive(Default, PartialEq, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Asked {
+pub struct EventsQuery {
     /// Of a stored topic: an event's id or a read's `next`; a number, which applies to each
     /// partition; `earliest`; or `latest`, which is the default.
     offset: Option<String>,
@@ -58,7 +58,7 @@ pub struct Asked {
         ("Last-Event-ID" = Option<String>, Header, nullable = false,
             description = "Go on after this event of a stored topic, whatever offset or since say. \
                 After a live stream it makes the first event a `missed` notice."),
-        Asked,
+        EventsQuery,
     ),
     responses(
         (status = 200, content_type = "text/event-stream", body = String,
@@ -70,9 +70,9 @@ pub struct Asked {
 )]
 pub async fn watch(
     Actor(api, principal): Actor,
-    identity: Option<Extension<Identity>>,
-    Segments(name): Segments<String>,
-    Parameters(mut asked): Parameters<Asked>,
+    identity: Option<Extension<Authenticated>>,
+    PathParts(name): PathParts<String>,
+    Parameters(mut asked): Parameters<EventsQuery>,
     headers: HeaderMap,
 ) -> Answer<Response> {
     let id = TopicId::or_pattern(name.as_bytes())?;
@@ -104,10 +104,10 @@ pub async fn watch(
 }
 
 fn until_lapsed(
-    events: Events,
+    events: EventStream,
     lapsed: impl Future<Output = Refusal> + Send + 'static,
     id: TopicId,
-) -> Events {
+) -> EventStream {
     let start = Some((events.take_until(Box::pin(lapsed)), id));
     let events = stream::unfold(start, async |state| {
         let (mut events, id) = state?;
@@ -125,14 +125,14 @@ async fn open(
     api: &Arc<Api>,
     principal: Principal,
     id: &TopicId,
-    asked: &Asked,
+    asked: &EventsQuery,
     was_live: bool,
-) -> Answer<Events> {
+) -> Answer<EventStream> {
     outbound::check_room(api)?;
     if was_live {
         return Ok(live::open(api, principal, id.clone(), true).await?);
     }
-    let has_start = *asked != Asked::default();
+    let has_start = *asked != EventsQuery::default();
     if has_start && id.is_pattern() {
         let why = "a pattern is watched from now on, so it takes no offset, since, partition \
             or Last-Event-ID";

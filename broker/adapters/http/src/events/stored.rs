@@ -15,7 +15,7 @@ use trefoil_adapter::stored::StoredTopic;
 use trefoil_log::{Limits, Start};
 
 use super::text::{EventMessage, EventNotice, Text};
-use super::{Api, Asked, Events};
+use super::{Api, EventStream, EventsQuery};
 use crate::failure::{Answer, DEADLINE, Failure, in_time};
 use crate::{cursor, merge, outbound, read};
 
@@ -27,7 +27,7 @@ const PAGE: Limits = Limits {
 const WAIT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-struct Follower {
+struct StoredStream {
     api: Arc<Api>,
     topic: StoredTopic,
     /// Where the client stands, sorted.
@@ -38,7 +38,7 @@ struct Follower {
     untold: VecDeque<(Position, Bytes)>,
 }
 
-pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &Asked) -> Answer<Events> {
+pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &EventsQuery) -> Answer<EventStream> {
     let ends = starting(&topic, asked.partition, Start::Latest)?;
     let given = read::origin(&api, &topic, asked.partition, [&asked.offset, &asked.since])?;
     let from = given.unwrap_or(ends);
@@ -54,7 +54,7 @@ pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &Asked) -> Answer<Ev
     // A client that loses its connection before the first message must not skip any either.
     let mut first = Text::default();
     first.identified(&cursor::encode(&topic, &next), None);
-    let follower = Follower {
+    let follower = StoredStream {
         api,
         topic,
         told: next.clone(),
@@ -71,7 +71,7 @@ pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &Asked) -> Answer<Ev
     Ok(stream::iter([first]).chain(events).boxed())
 }
 
-impl Follower {
+impl StoredStream {
     async fn text(&mut self) -> Result<Text, Refusal> {
         while self.untold.is_empty() {
             let reading = tokio::select! {

@@ -11,10 +11,10 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Control
 use trefoil_adapter::Spool;
 
 const MAX_CONTROL_BYTES: usize = 125;
-const MALFORMED: Ending = (CloseCode::Protocol, "a frame is malformed");
+const MALFORMED: CloseReason = (CloseCode::Protocol, "a frame is malformed");
 
 /// What our Close frame says.
-pub type Ending = (CloseCode, &'static str);
+pub type CloseReason = (CloseCode, &'static str);
 
 #[derive(Debug, PartialEq)]
 pub enum Received {
@@ -29,10 +29,10 @@ pub struct Decoder {
     /// Whether a message has begun and not ended.
     is_midway: bool,
     /// The data frame whose header has been read.
-    frame: Option<Frame>,
+    frame: Option<FrameHead>,
 }
 
-struct Frame {
+struct FrameHead {
     left: usize,
     mask: [u8; 4],
     is_final: bool,
@@ -53,7 +53,7 @@ impl Decoder {
     }
 
     /// Takes from `input` until something is whole. At most a control frame's start stays behind.
-    pub fn next(&mut self, input: &mut BytesMut) -> Result<Option<Received>, Ending> {
+    pub fn next(&mut self, input: &mut BytesMut) -> Result<Option<Received>, CloseReason> {
         loop {
             if let Some(frame) = &mut self.frame {
                 let mut piece = input.split_to(frame.left.min(input.len()));
@@ -84,7 +84,7 @@ impl Decoder {
                         return Err((CloseCode::Size, "the message is too large"));
                     }
                     input.advance(header_bytes);
-                    self.frame = Some(Frame {
+                    self.frame = Some(FrameHead {
                         left,
                         mask,
                         is_final,
@@ -108,7 +108,7 @@ impl Decoder {
     }
 }
 
-fn control(kind: Control, payload: Bytes) -> Result<Received, Ending> {
+fn control(kind: Control, payload: Bytes) -> Result<Received, CloseReason> {
     match (kind, &payload[..]) {
         (Control::Ping, _) => Ok(Received::Ping(payload)),
         (Control::Pong, _) => Ok(Received::Pong),

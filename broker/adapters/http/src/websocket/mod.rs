@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
-use decoder::{Decoder, Ending, Received};
+use decoder::{CloseReason, Decoder, Received};
 use futures_util::SinkExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_tungstenite::WebSocketStream;
@@ -27,7 +27,7 @@ const WRITE_BYTES: usize = 64 * 1024;
 const LEAST_LIMIT_BYTES: usize = 1 << 20;
 /// After so many frames and reads in one call, other connections get a turn.
 const STEPS_PER_READ: usize = 1024;
-const NO_ROOM: Ending = (CloseCode::Again, "the broker can take no more input");
+const NO_ROOM: CloseReason = (CloseCode::Again, "the broker can take no more input");
 
 /// The server's side of a connection whose handshake is done.
 pub async fn open(stream: BoxStream, hub: Arc<Hub>) -> BoxStream {
@@ -66,12 +66,12 @@ struct WebSocket {
     after_login: Option<InboundShare>,
     owes_pong: bool,
     /// What our Close frame will say, until it has been sent.
-    farewell: Option<Ending>,
+    farewell: Option<CloseReason>,
 }
 
 impl WebSocket {
     /// Decodes the next thing that has come, or else reads.
-    fn poll_step(&mut self, cx: &mut Context) -> Poll<Result<(), Ending>> {
+    fn poll_step(&mut self, cx: &mut Context) -> Poll<Result<(), CloseReason>> {
         let Some(decoder) = &mut self.decoder else {
             return Poll::Ready(Ok(()));
         };

@@ -201,8 +201,8 @@ impl QueueReader {
             self.note_loss(gap.earliest);
         }
         for batch in &page.batches {
-            let letter = |message| letter_of(batch.records.bytes(), message);
-            (self.unsent).extend((batch.offset..).zip(batch.records.iter().map(letter)));
+            let publication = |message| publication_of(batch.records.bytes(), message);
+            (self.unsent).extend((batch.offset..).zip(batch.records.iter().map(publication)));
         }
         Poll::Ready(Ok(()))
     }
@@ -227,9 +227,9 @@ impl QueueReader {
         let (saver, before) = (self.saver.clone(), self.unsent.len());
         let (mut row, mut all) = (saver.row(), Vec::new());
         let (me, now) = (origin_of(&self.client_id), now_ms());
-        while let Some((offset, letter)) = self.unsent.pop_front() {
-            let marks = letter.marks();
-            let (mut qos, retain, subscription_ids) = terms(&row, &letter.topic, &marks, me);
+        while let Some((offset, publication)) = self.unsent.pop_front() {
+            let marks = publication.marks();
+            let (mut qos, retain, subscription_ids) = terms(&row, &publication.topic, &marks, me);
             let is_repeat = offset < row.next;
             let mut packet_id = 0;
             let identity = (marks.identity).filter(|_| qos == Some(2) && !marks.expired(now));
@@ -238,20 +238,20 @@ impl QueueReader {
                 let flight = row.flights.iter().find(is_owed);
                 packet_id = flight.map_or(0, |flight| flight.packet_id);
                 qos = flight.map(|flight| flight.qos as u8);
-                if qos.is_some() && !self.may_read(&letter.topic) {
+                if qos.is_some() && !self.may_read(&publication.topic) {
                     row.flights.retain(|flight| flight.packet_id != packet_id);
                     self.owed.retain(|&owed| owed != packet_id);
                     qos = None;
                 }
             } else if marks.expired(now)
                 || (qos == Some(0) && offset < self.backlog_end)
-                || identity.is_some_and(|it| self.seen.has(&letter.topic, &it))
+                || identity.is_some_and(|it| self.seen.has(&publication.topic, &it))
             {
                 qos = None;
             }
             if let Some(qos @ 1..) = qos {
                 if room == 0 || (!is_repeat && row.flights.len() >= MAX_FLIGHTS) {
-                    self.unsent.push_front((offset, letter));
+                    self.unsent.push_front((offset, publication));
                     break;
                 }
                 room -= 1;
@@ -269,20 +269,20 @@ impl QueueReader {
             }
             row.next = row.next.max(offset + 1);
             if let Some(identity) = identity {
-                self.seen.note(&letter.topic, identity);
+                self.seen.note(&publication.topic, identity);
                 row.last_identified = row.last_identified.max(Some(offset));
             }
             // The count must not go with a message that is skipped.
             if qos.is_none() && !is_repeat {
-                let count = headers::find(&letter.headers, MISSED_HEADER);
+                let count = headers::find(&publication.headers, MISSED_HEADER);
                 let count = count.and_then(|it| str::from_utf8(it).ok()?.parse::<u64>().ok());
                 self.missed = self.missed.saturating_add(count.unwrap_or(0));
             }
             if let Some(qos) = qos
-                && let Ok(letter) = Publication::try_from(self.with_missed(letter))
+                && let Ok(publication) = Publication::try_from(self.with_missed(publication))
             {
                 all.push(Queued {
-                    letter,
+                    publication,
                     qos,
                     packet_id: packet_id as u16,
                     dup: is_repeat,
@@ -303,14 +303,14 @@ impl QueueReader {
         TopicId::plain(topic.as_bytes()).is_ok_and(|id| self.principal.may_read(&id).is_ok())
     }
 
-    fn with_missed(&mut self, mut letter: wire::Publication) -> wire::Publication {
+    fn with_missed(&mut self, mut publication: wire::Publication) -> wire::Publication {
         if self.missed > 0 {
             let count = std::mem::take(&mut self.missed).to_string();
-            let mut all = BytesMut::from(&letter.headers[..]);
+            let mut all = BytesMut::from(&publication.headers[..]);
             headers::put(MISSED_HEADER, count.as_bytes(), &mut all);
-            letter.headers = all.freeze();
+            publication.headers = all.freeze();
         }
-        letter
+        publication
     }
 
     fn free_packet_id(&mut self, row: &Row) -> u32 {
@@ -338,7 +338,7 @@ fn terms(row: &Row, topic: &str, marks: &Marks, me: u64) -> (Option<u8>, bool, V
 }
 
 /// A bound copy as it was published: without the header that names its topic.
-fn letter_of(source: &Bytes, message: Message) -> wire::Publication {
+fn publication_of(source: &Bytes, message: Message) -> wire::Publication {
     let (mut topic, mut rest) = (String::new(), BytesMut::new());
     for (name, value) in headers::iter(message.headers) {
         match name {

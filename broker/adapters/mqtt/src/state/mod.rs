@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use model::{Ack, Event, LAST_QUEUED_ID, Opening, Publication, Queued, Subscription, Will};
-use presence::Presence;
+use presence::ClientSlots;
 pub use retained::RetainedPage;
 pub use session::Session;
 use tokio::sync::{Semaphore, watch};
@@ -39,7 +39,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// One broker's part in it.
 pub struct Sessions {
     backend: Arc<Backend>,
-    presence: Mutex<Presence>,
+    presence: Mutex<ClientSlots>,
     /// The peers that know of every connection here.
     introduced: Arc<Mutex<Vec<BrokerId>>>,
     /// Changes when a peer is met, which may be the end of a split.
@@ -91,7 +91,7 @@ impl Sessions {
         }
     }
 
-    fn presence(&self) -> MutexGuard<'_, Presence> {
+    fn presence(&self) -> MutexGuard<'_, ClientSlots> {
         lock(&self.presence)
     }
 

@@ -21,7 +21,7 @@ pub struct Publication {
 }
 
 pub struct Will {
-    pub letter: Publication,
+    pub publication: Publication,
     pub retain: bool,
     pub delay_s: u32,
 }
@@ -67,7 +67,7 @@ pub enum Event {
 
 /// A message from the queue, with the subscriptions' options applied.
 pub struct Queued {
-    pub letter: Publication,
+    pub publication: Publication,
     pub qos: u8,
     /// 0 at QoS 0.
     pub packet_id: u16,
@@ -91,11 +91,11 @@ impl wire::Publication {
 }
 
 impl From<Publication> for wire::Publication {
-    fn from(letter: Publication) -> Self {
+    fn from(publication: Publication) -> Self {
         Self {
-            topic: letter.topic.as_str().to_owned(),
-            headers: letter.headers,
-            payload: letter.payload,
+            topic: publication.topic.as_str().to_owned(),
+            headers: publication.headers,
+            payload: publication.payload,
         }
     }
 }
@@ -103,11 +103,11 @@ impl From<Publication> for wire::Publication {
 impl TryFrom<wire::Publication> for Publication {
     type Error = Refusal;
 
-    fn try_from(letter: wire::Publication) -> Result<Self, Refusal> {
+    fn try_from(publication: wire::Publication) -> Result<Self, Refusal> {
         Ok(Self {
-            topic: TopicId::plain(letter.topic.as_bytes())?,
-            headers: letter.headers,
-            payload: letter.payload,
+            topic: TopicId::plain(publication.topic.as_bytes())?,
+            headers: publication.headers,
+            payload: publication.payload,
         })
     }
 }
@@ -140,10 +140,10 @@ impl From<&Opening> for wire::Claim {
     fn from(opening: &Opening) -> Self {
         let will = |will: &Will| wire::Will {
             // Copies, so that a will does not keep the buffer that it came in alive.
-            letter: wire::Publication {
-                topic: will.letter.topic.as_str().to_owned(),
-                headers: Bytes::copy_from_slice(&will.letter.headers),
-                payload: Bytes::copy_from_slice(&will.letter.payload),
+            publication: wire::Publication {
+                topic: will.publication.topic.as_str().to_owned(),
+                headers: Bytes::copy_from_slice(&will.publication.headers),
+                payload: Bytes::copy_from_slice(&will.publication.payload),
             },
             retain: will.retain,
             delay_s: will.delay_s.min(opening.expiry_s),

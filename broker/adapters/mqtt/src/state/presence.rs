@@ -27,16 +27,16 @@ const CLAIMS_BYTES: usize = 256 * 1024;
 const OUTRANKED: Bytes = Bytes::from_static(&[1]);
 
 #[derive(Default)]
-pub struct Presence {
+pub struct ClientSlots {
     /// A connection is here until its session is saved and its will is dealt with.
-    pub seats: HashMap<String, Arc<Seat>>,
+    pub slots: HashMap<String, Arc<ClientSlot>>,
     pub peer_wills: PeerWills,
     /// Until a client has connected here, peers need to be told nothing.
     has_had_clients: bool,
 }
 
 /// One connection's hold on its client id.
-pub struct Seat {
+pub struct ClientSlot {
     pub claim: std::sync::Mutex<Claim>,
     pub owner: Owner,
     /// Set before `ousted` is cancelled.
@@ -52,7 +52,7 @@ pub struct Successor {
     pub has_settled_will: bool,
 }
 
-impl Seat {
+impl ClientSlot {
     pub fn claim(&self) -> std::sync::MutexGuard<'_, Claim> {
         lock(&self.claim)
     }
@@ -70,27 +70,27 @@ impl Seat {
 
 impl Sessions {
     /// Takes the client id here. The future ends the earlier connections, here and at the peers.
-    pub(super) fn seat(&self, mut claim: Claim, is_new_id: bool) -> (Arc<Seat>, Pending<()>) {
+    pub(super) fn slot(&self, mut claim: Claim, is_new_id: bool) -> (Arc<ClientSlot>, Pending<()>) {
         let (hub, mut presence) = (&self.backend.hub, self.presence());
         claim.owner = hub.stamp().into();
         presence.has_had_clients = true;
         let peers = self.peers();
         claim.settled = presence.peer_wills.supersede(&claim);
-        let seat = Arc::new(Seat {
+        let slot = Arc::new(ClientSlot {
             claim: claim.clone().into(),
             owner: claim.owner,
             successor: Default::default(),
             ousted: CancellationToken::new(),
             vacated: CancellationToken::new(),
         });
-        let earlier = presence.seats.insert(claim.client_id.clone(), seat.clone());
+        let earlier = presence.slots.insert(claim.client_id.clone(), slot.clone());
         let earlier = earlier.map(|earlier| earlier.oust(&claim));
         let calls = match is_new_id && claim.will.is_none() {
             true => Vec::new(),
             false => self.tell(&peers, claim.into()),
         };
         drop(presence);
-        let this = seat.clone();
+        let this = slot.clone();
         let taking = async move {
             let here = timeout(TAKEOVER_PATIENCE, vacated(earlier.into_iter().collect()));
             let there = calls.into_iter().map(|it| timeout(TAKEOVER_PATIENCE, it));
@@ -101,16 +101,16 @@ impl Sessions {
                 false => Ok(()),
             }
         };
-        (seat, taking.boxed())
+        (slot, taking.boxed())
     }
 
-    pub(super) fn vacate(&self, seat: &Seat) {
-        let client_id = seat.claim().client_id.clone();
-        let seats = &mut self.presence().seats;
-        if seats.get(&client_id).map(|it| it.owner) == Some(seat.owner) {
-            seats.remove(&client_id);
+    pub(super) fn vacate(&self, slot: &ClientSlot) {
+        let client_id = slot.claim().client_id.clone();
+        let slots = &mut self.presence().slots;
+        if slots.get(&client_id).map(|it| it.owner) == Some(slot.owner) {
+            slots.remove(&client_id);
         }
-        seat.vacated.cancel();
+        slot.vacated.cancel();
     }
 
     /// Ends the connections that a peer's outrank, and answers once they have gone.
@@ -125,12 +125,12 @@ impl Sessions {
         }
         for claim in claims.all {
             hub.observe(claim.owner.into());
-            match presence.seats.get(&claim.client_id) {
-                Some(seat) if seat.owner > claim.owner => {
+            match presence.slots.get(&claim.client_id) {
+                Some(slot) if slot.owner > claim.owner => {
                     answer = OUTRANKED;
                     continue;
                 }
-                Some(seat) => leaving.push(seat.oust(&claim)),
+                Some(slot) => leaving.push(slot.oust(&claim)),
                 None => {}
             }
             presence.peer_wills.keep(claim);
@@ -155,8 +155,8 @@ impl Sessions {
             wants_all,
         };
         let mut bytes = 0;
-        for seat in presence.seats.values() {
-            let claim = seat.claim().clone();
+        for slot in presence.slots.values() {
+            let claim = slot.claim().clone();
             bytes += claim.encoded_len();
             claims.all.push(claim);
             if bytes >= CLAIMS_BYTES {
@@ -183,8 +183,8 @@ impl Sessions {
     }
 }
 
-async fn vacated(seats: Vec<CancellationToken>) {
-    for seat in seats {
-        seat.cancelled().await;
+async fn vacated(slots: Vec<CancellationToken>) {
+    for slot in slots {
+        slot.cancelled().await;
     }
 }

@@ -19,14 +19,14 @@ use super::{Publication, Sessions};
 const MAX_MIB: usize = 128;
 /// Spans an election. A subscriber's deliveries wait this long at most.
 const SCAN_PATIENCE: Duration = Duration::from_secs(4);
-const PAGE_LETTERS: usize = 512;
+const PAGE_MESSAGES: usize = 512;
 const PAGE_BYTES: usize = 256 * 1024;
 /// So many rows are looked at for one page, or removed by one sweep.
 const PAGE_ROWS: usize = 16 * 1024;
 
 #[derive(Default)]
 pub struct RetainedPage {
-    pub letters: Vec<Publication>,
+    pub publications: Vec<Publication>,
     /// What to pass as `after` for the next page, if there may be one.
     pub next: Option<TopicId>,
 }
@@ -35,20 +35,20 @@ impl Sessions {
     /// Sets the topics' retained messages in order, all or none. An empty payload clears one.
     ///
     /// They are published only after this, so that a new subscriber cannot miss both copies.
-    pub fn retain(self: &Arc<Self>, letters: Vec<Publication>) -> Pending<()> {
-        self.retain_all(letters.into_iter().map(Into::into).collect())
+    pub fn retain(self: &Arc<Self>, publications: Vec<Publication>) -> Pending<()> {
+        self.retain_all(publications.into_iter().map(Into::into).collect())
     }
 
     pub(super) fn retain_all(self: &Arc<Self>, mut all: Vec<wire::Publication>) -> Pending<()> {
-        for letter in &all {
-            let id = TopicId::plain(letter.topic.as_bytes());
+        for publication in &all {
+            let id = TopicId::plain(publication.topic.as_bytes());
             if let Err(refusal) = id.and_then(|id| refuse_reserved(&id)) {
                 return ready(Err(refusal));
             }
         }
         // The core is going to refuse a publish on a topic that has an owner.
-        all.retain(|letter| {
-            let id = TopicId::plain(letter.topic.as_bytes()).ok();
+        all.retain(|publication| {
+            let id = TopicId::plain(publication.topic.as_bytes()).ok();
             let holder = id.and_then(|id| self.backend.hub.holder(&id));
             !holder.is_some_and(|it| it.is_owned())
         });
@@ -85,9 +85,9 @@ impl Sessions {
         Box::pin(async move {
             let page: Publications =
                 wire::decode(this.retained.ask(scan.into_bytes(), SCAN_PATIENCE).await?)?;
-            let letters = page.all.into_iter().map(Publication::try_from);
+            let publications = page.all.into_iter().map(Publication::try_from);
             Ok(RetainedPage {
-                letters: letters.collect::<Result<_, _>>()?,
+                publications: publications.collect::<Result<_, _>>()?,
                 next: (page.next.map(|id| TopicId::plain(id.as_bytes()))).transpose()?,
             })
         })
@@ -101,11 +101,11 @@ fn refuse_reserved(id: &TopicId) -> Result<(), Refusal> {
     }
 }
 
-pub fn put(rows: &mut Rows, letters: Publications) -> Result<Bytes, Refusal> {
+pub fn put(rows: &mut Rows, publications: Publications) -> Result<Bytes, Refusal> {
     let mut last = BTreeMap::new();
-    for mut letter in letters.all {
-        let topic = std::mem::take(&mut letter.topic).into_bytes();
-        let row = (!letter.payload.is_empty()).then(|| wire::encode(&letter));
+    for mut publication in publications.all {
+        let topic = std::mem::take(&mut publication.topic).into_bytes();
+        let row = (!publication.payload.is_empty()).then(|| wire::encode(&publication));
         last.insert(topic, row);
     }
     let mut bytes = rows.bytes;
@@ -144,13 +144,13 @@ pub fn scan(rows: &Rows, Scan { filter, after }: &Scan) -> Bytes {
     for (seen, (topic, row)) in candidates.enumerate() {
         let topic = String::from_utf8_lossy(topic);
         if matches(filter, &topic)
-            && let Some(mut letter) = unexpired(row, now)
+            && let Some(mut publication) = unexpired(row, now)
         {
-            letter.topic = topic.to_string();
+            publication.topic = topic.to_string();
             bytes += row.len();
-            page.all.push(letter);
+            page.all.push(publication);
         }
-        if seen >= PAGE_ROWS || bytes >= PAGE_BYTES || page.all.len() >= PAGE_LETTERS {
+        if seen >= PAGE_ROWS || bytes >= PAGE_BYTES || page.all.len() >= PAGE_MESSAGES {
             page.next = Some(topic.into_owned());
             break;
         }
@@ -170,6 +170,6 @@ pub fn sweep(rows: &mut Rows, start: Bytes) -> Bytes {
 }
 
 fn unexpired(row: &Bytes, now_ms: u64) -> Option<wire::Publication> {
-    let letter = wire::decode::<wire::Publication>(row.clone()).ok();
-    letter.filter(|letter| !letter.marks().expired(now_ms))
+    let publication = wire::decode::<wire::Publication>(row.clone()).ok();
+    publication.filter(|publication| !publication.marks().expired(now_ms))
 }

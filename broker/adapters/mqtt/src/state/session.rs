@@ -13,12 +13,12 @@ use trefoil_adapter::stored::{Pending, ready};
 use trefoil_adapter::{Cursor, PATIENCE};
 use trefoil_log::Start;
 
-use super::super::filter::Filter;
-use super::super::repeats::{Identity, Serial, digest};
+use super::super::filter::MqttFilter;
+use super::super::repeats::{MessageIdentity, Serial, digest};
 use super::super::wire::Publish;
 use super::bindings::bind;
 use super::feed::{self, QueueReader};
-use super::presence::Seat;
+use super::presence::ClientSlot;
 use super::saver::RowSaver;
 use super::wire::{self, Action, Change, Claim, Row, SessionHead};
 use super::{Ack, Event, Opening, Sessions};
@@ -31,7 +31,7 @@ const DISCARD_PATIENCE: Duration = Duration::from_secs(300);
 pub struct Session {
     pub(super) sessions: Arc<Sessions>,
     principal: Principal,
-    seat: Arc<Seat>,
+    slot: Arc<ClientSlot>,
     ousted: Fuse<BoxFuture<'static, ()>>,
     wants_will: bool,
     is_present: bool,
@@ -59,12 +59,12 @@ pub(super) struct Persistent {
 impl Sessions {
     /// Ends the client id's earlier connection, wherever it is, and begins or resumes its session.
     pub fn open(self: &Arc<Self>, opening: Opening) -> Pending<Session> {
-        let (seat, taking) = self.seat(Claim::from(&opening), opening.is_assigned);
+        let (slot, taking) = self.slot(Claim::from(&opening), opening.is_assigned);
         let mut session = Session {
             sessions: self.clone(),
             principal: opening.principal.clone(),
-            ousted: seat.ousted.clone().cancelled_owned().boxed().fuse(),
-            seat,
+            ousted: slot.ousted.clone().cancelled_owned().boxed().fuse(),
+            slot,
             wants_will: false,
             is_present: false,
             received: BTreeSet::new(),
@@ -87,7 +87,7 @@ impl Session {
             return Ok(());
         }
         let lease = SessionHead {
-            owner: self.seat.owner,
+            owner: self.slot.owner,
             version: 0,
             expiry_s: opening.expiry_s,
             ended_ms: None,
@@ -116,7 +116,7 @@ impl Session {
         let asking = sessions
             .rows
             .ask(Action::Open(change).into_bytes(), PATIENCE);
-        let row = self.seat.ousted.run_until_cancelled(asking).await;
+        let row = self.slot.ousted.run_until_cancelled(asking).await;
         let row = row.ok_or(Refusal::Replaced)??;
         if row.is_empty() {
             return Ok(());
@@ -124,7 +124,8 @@ impl Session {
         let mut row: Row = wire::decode(row)?;
         // The user's rights may have shrunk. What is queued for no subscription is passed over.
         row.subscriptions.retain(|it| {
-            let checked = Filter::parse_for(&sessions.backend.stored, &self.principal, &it.filter);
+            let checked =
+                MqttFilter::parse_for(&sessions.backend.stored, &self.principal, &it.filter);
             let warn = |why| tracing::warn!("an MQTT session loses a subscription: {why}");
             checked.map_err(warn).is_ok()
         });
@@ -169,7 +170,7 @@ impl Session {
 
     /// `room` is how many more messages above QoS 0 the client takes. With `None`, only an end is told.
     pub fn poll_event(&mut self, cx: &mut Context, room: Option<usize>) -> Poll<Event> {
-        if self.ousted.poll_unpin(cx).is_ready() || self.seat.ousted.is_cancelled() {
+        if self.ousted.poll_unpin(cx).is_ready() || self.slot.ousted.is_cancelled() {
             return Poll::Ready(Event::TakenOver);
         }
         let Some(kept) = &mut self.kept else {
@@ -223,10 +224,10 @@ impl Session {
     }
 
     /// The identity of this connection's QoS 2 message whose receipt has this number.
-    pub fn identify(&self, publish: &Publish, number: u64) -> Option<Identity> {
+    pub fn identify(&self, publish: &Publish, number: u64) -> Option<MessageIdentity> {
         let kept = self.kept.as_ref()?;
         let connection = kept.connection;
-        Some(Identity {
+        Some(MessageIdentity {
             digest: digest(kept.nonce, publish.packet_id, publish.payload),
             serial: Serial { connection, number },
             answered: publish.is_repeated.then_some(kept.answered_before),
@@ -259,7 +260,7 @@ impl Session {
         self.wants_will = keeps_will;
         if let (Some(kept), Some(expiry_s)) = (&self.kept, expiry_s) {
             kept.saver.row().lease.expiry_s = expiry_s;
-            if let Some(will) = &mut self.seat.claim().will {
+            if let Some(will) = &mut self.slot.claim().will {
                 will.delay_s = will.delay_s.min(expiry_s);
             }
         }
@@ -273,10 +274,10 @@ impl Drop for Session {
             let finished = feed::finished(&kept.saver.row());
             Some((kept.queue.get()?.clone(), finished)).filter(|_| finished > 0)
         });
-        let (sessions, seat) = (self.sessions.clone(), self.seat.clone());
+        let (sessions, slot) = (self.sessions.clone(), self.slot.clone());
         let wants_will = self.wants_will;
-        if closing.is_none() && seat.claim().will.is_none() {
-            return sessions.vacate(&seat);
+        if closing.is_none() && slot.claim().will.is_none() {
+            return sessions.vacate(&slot);
         }
         // A runtime that is being dropped takes no more tasks.
         if tokio::runtime::Handle::try_current().is_err() {
@@ -291,8 +292,8 @@ impl Drop for Session {
                     drop(sessions.backend.stored.trim(&queue, 0, finished));
                 }
             };
-            tokio::join!(saving, sessions.execute_will(&seat, wants_will));
-            sessions.vacate(&seat);
+            tokio::join!(saving, sessions.execute_will(&slot, wants_will));
+            sessions.vacate(&slot);
         });
     }
 }

@@ -10,7 +10,7 @@ use trefoil_adapter::model::{Batch, Principal, Refusal, TopicId, Wishes};
 
 use super::super::marks::{now_ms, start_expiry};
 use super::Sessions;
-use super::presence::Seat;
+use super::presence::ClientSlot;
 use super::wire::{Action, Will};
 
 /// A will is published even if it cannot be retained in this time.
@@ -22,22 +22,22 @@ const WAITING_BYTES: usize = 2048;
 
 impl Sessions {
     /// A connection has ended: publishes its will when that is due, unless the client returns first.
-    pub(super) async fn execute_will(self: &Arc<Self>, seat: &Seat, is_wanted: bool) {
-        let mut claim = seat.claim().clone();
+    pub(super) async fn execute_will(self: &Arc<Self>, slot: &ClientSlot, is_wanted: bool) {
+        let mut claim = slot.claim().clone();
         let Some(will) = claim.will.take() else {
             return;
         };
         let cost = u32::try_from(WAITING_BYTES + will.encoded_len()).unwrap_or(u32::MAX);
         if is_wanted
             && will.delay_s > 0
-            && !seat.ousted.is_cancelled()
+            && !slot.ousted.is_cancelled()
             && let Ok(_room) = self.room_for_wills.try_acquire_many(cost)
         {
             let delay = Duration::from_secs(will.delay_s.into());
-            self.announce_due(seat, now_ms() + delay.as_millis() as u64);
-            seat.ousted.run_until_cancelled(sleep(delay)).await;
+            self.announce_due(slot, now_ms() + delay.as_millis() as u64);
+            slot.ousted.run_until_cancelled(sleep(delay)).await;
         }
-        let is_cancelled = (seat.successor.get())
+        let is_cancelled = (slot.successor.get())
             .is_some_and(|next| next.has_settled_will || (will.delay_s > 0 && !next.clean_start));
         let is_due = is_wanted && !is_cancelled;
         // A stopping broker leaves it to the others, so that a client that moves in time has none.
@@ -49,14 +49,14 @@ impl Sessions {
             self.publish_will(*will).await;
         }
         let _order = self.presence();
-        seat.claim().will = None;
+        slot.claim().will = None;
         claim.settled = None;
         self.tell(&self.peers(), Action::Settle(claim));
     }
 
-    fn announce_due(&self, seat: &Seat, due_ms: u64) {
+    fn announce_due(&self, slot: &ClientSlot, due_ms: u64) {
         let _order = self.presence();
-        let mut claim = seat.claim();
+        let mut claim = slot.claim();
         (claim.will.iter_mut()).for_each(|will| will.due_ms = Some(due_ms));
         self.tell(&self.peers(), claim.clone().into());
     }
@@ -85,15 +85,15 @@ impl Sessions {
     }
 
     async fn publish_will(self: &Arc<Self>, will: Will) {
-        let mut letter = will.letter;
-        let principal = match self.will_author(will.publisher.into(), &letter.topic) {
+        let mut publication = will.publication;
+        let principal = match self.will_author(will.publisher.into(), &publication.topic) {
             Ok(principal) => principal,
-            Err(why) => return warn!("a will on {:?} was not published: {why}", letter.topic),
+            Err(why) => return warn!("a will on {:?} was not published: {why}", publication.topic),
         };
-        letter.headers = start_expiry(&letter.headers);
+        publication.headers = start_expiry(&publication.headers);
         if will.retain {
-            let retaining = self.retain_all(vec![letter.clone()]);
-            let topic = letter.topic.clone();
+            let retaining = self.retain_all(vec![publication.clone()]);
+            let topic = publication.topic.clone();
             let retaining = self.backend.hub.detach(Box::pin(async move {
                 (retaining.await)
                     .inspect_err(|why| warn!("a will on {topic:?} was not retained: {why}"))
@@ -106,15 +106,15 @@ impl Sessions {
                 undeclared: true,
                 ..Wishes::default()
             };
-            let mut batch = Batch::new(&letter.payload);
-            batch.push(letter.topic.as_bytes(), wishes, letter.message());
+            let mut batch = Batch::new(&publication.payload);
+            batch.push(publication.topic.as_bytes(), wishes, publication.message());
             match client.publish(&batch, false).refused.pop() {
                 Some((_, refusal)) => Err(refusal),
                 None => Ok::<_, Refusal>(()),
             }
         };
         if let Err(why) = publishing.await {
-            warn!("a will on {:?} was not published: {why}", letter.topic);
+            warn!("a will on {:?} was not published: {why}", publication.topic);
         }
     }
 }

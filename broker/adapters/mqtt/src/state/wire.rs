@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn fuzz_mqtt_state_requests() {
-        let letter = Publication {
+        let publication = Publication {
             topic: "a/b".into(),
             headers: Bytes::new(),
             payload: "on".into(),
@@ -71,7 +71,7 @@ mod tests {
         (change.row.lease.expiry_s, change.row.lease.version) = (1, 1);
         let samples = [
             Action::Retain(Publications {
-                all: vec![letter],
+                all: vec![publication],
                 next: None,
             }),
             Action::Open(change.clone()),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use trefoil_adapter::model::Refusal;
 
-use super::Services;
+use super::StoredServices;
 
 /// With this much unanswered, a connection's requests wait.
 const MAX_REQUEST_BYTES: usize = 16 << 20;
@@ -27,8 +27,8 @@ pub struct Totals {
 }
 
 /// One connection's part of the broker's totals.
-pub struct Account {
-    services: Arc<Services>,
+pub struct Budget {
+    services: Arc<StoredServices>,
     own: Arc<Totals>,
 }
 
@@ -39,8 +39,8 @@ pub struct Charge {
     readers: usize,
 }
 
-impl Account {
-    pub fn new(services: &Arc<Services>) -> Self {
+impl Budget {
+    pub fn new(services: &Arc<StoredServices>) -> Self {
         Self {
             services: services.clone(),
             own: Arc::default(),
@@ -120,7 +120,7 @@ impl Account {
     }
 }
 
-impl Drop for Account {
+impl Drop for Budget {
     fn drop(&mut self) {
         let all = &self.services.totals.unwritten_bytes;
         all.fetch_sub(self.own.unwritten_bytes.load(Relaxed), Relaxed);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use budget::{Account, Charge, Totals};
+use budget::{Budget, Charge, Totals};
 use bytes::BytesMut;
 use consumers::{Consumer, ReadEvent};
 use futures_util::StreamExt;
@@ -32,14 +32,14 @@ use super::responses;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// What all connections share.
-pub struct Services {
+pub struct StoredServices {
     hub: Arc<Hub>,
     stored: Arc<Stored>,
     groups: Arc<Groups>,
     totals: Arc<Totals>,
 }
 
-impl Services {
+impl StoredServices {
     pub fn new(hub: Arc<Hub>, stored: Arc<Stored>, groups: Arc<Groups>) -> Arc<Self> {
         Arc::new(Self {
             hub,
@@ -89,11 +89,11 @@ enum Event {
 
 /// Made at a connection's first request for a stored topic.
 pub struct StoredRequests {
-    services: Arc<Services>,
+    services: Arc<StoredServices>,
     client: ClientId,
     principal: Principal,
     events: FuturesUnordered<BoxFuture<'static, Event>>,
-    account: Account,
+    account: Budget,
     consumers: Map<ConsumerId, Consumer>,
     /// Unanswered requests, of all kinds and of some.
     unanswered: usize,
@@ -110,13 +110,17 @@ pub struct StoredRequests {
 }
 
 impl StoredRequests {
-    pub fn new(services: &Arc<Services>, client: ClientId, principal: Principal) -> Box<Self> {
+    pub fn new(
+        services: &Arc<StoredServices>,
+        client: ClientId,
+        principal: Principal,
+    ) -> Box<Self> {
         Box::new(Self {
             services: services.clone(),
             client,
             principal,
             events: FuturesUnordered::new(),
-            account: Account::new(services),
+            account: Budget::new(services),
             consumers: Map::default(),
             unanswered: 0,
             creates: 0,

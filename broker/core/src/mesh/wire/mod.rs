@@ -22,7 +22,7 @@ const PROTOCOL: u32 = 3;
 
 /// The broker at the other end of a link, whose loopback addresses are at `ip`.
 #[derive(Debug, Clone, Copy)]
-pub struct Sender {
+pub struct LinkPeer {
     pub id: BrokerId,
     pub ip: IpAddr,
 }
@@ -103,7 +103,7 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
     wire::OrderedFrame { body, number }
 }
 
-pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: Sender) -> Ordered {
+pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: LinkPeer) -> Ordered {
     use ordered_frame::Body;
     let known = match frame.body {
         Some(Body::Open(open)) => {

@@ -11,13 +11,13 @@ use trefoil_proto::mesh::{self as wire, change, control_frame, ordered_frame::Bo
 use crate::Limits;
 use crate::mesh::LinkId;
 use crate::mesh::frames::{Frame, Ordered};
-use crate::mesh::wire::{self as convert, Sender};
+use crate::mesh::wire::{self as convert, LinkPeer};
 use crate::model::*;
 use crate::node::{NewClient, Node, TICK};
 use crate::rig::{Runner, by_id, create, declare, id, subscribe};
 use crate::router::{Arena, Encoding, Route, records};
 
-const PEER: Sender = Sender {
+const PEER: LinkPeer = LinkPeer {
     id: BrokerId(2 << 32),
     ip: IpAddr::V4(Ipv4Addr::LOCALHOST),
 };

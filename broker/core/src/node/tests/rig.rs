@@ -9,7 +9,7 @@ use crate::Limits;
 use crate::mesh::frames::Hello;
 use crate::mesh::{LinkId, MeshOutput, Target};
 use crate::model::*;
-use crate::node::{NewClient, Node, TICK, Terms};
+use crate::node::{NewClient, Node, PublishContext, TICK};
 use crate::router::{
     Arena, Encoding, EncodingId, Links, Output, Promise, Published, Route, Storage,
 };
@@ -63,7 +63,7 @@ impl Runner for Node {
     fn publish(&mut self, client: ClientId, batch: &Batch, now: Now) -> Published {
         let mut published = Published::default();
         if let Some(origin) = &self.origin(client, true, now) {
-            let terms = || Terms {
+            let terms = || PublishContext {
                 client,
                 origin,
                 patient: true,

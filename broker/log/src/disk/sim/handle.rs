@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::losses::Losses;
 use super::node::{Contents, Node, Write};
 use super::{Machine, SimDisk};
-use crate::disk::{Disk, File, FileSystem, Lock, Room, folder_of, if_present};
+use crate::disk::{Disk, DiskSpace, File, FileSystem, Lock, folder_of, if_present};
 
 #[derive(Debug, Clone)]
 pub struct Handle {
@@ -163,11 +163,11 @@ impl Disk for Handle {
         }))
     }
 
-    fn room(&self, _: &Path) -> Option<Room> {
+    fn room(&self, _: &Path) -> Option<DiskSpace> {
         let machine = self.to_read().ok()?;
         let total = machine.capacity?;
         let free = total.saturating_sub(machine.used());
-        Some(Room { free, total })
+        Some(DiskSpace { free, total })
     }
 
     fn lock(&self, dir: &Path) -> io::Result<Lock> {

@@ -104,3 +104,26 @@ fn between(batches: &[Batch], start: u64, end: u64) -> Vec<Batch> {
     });
     cut.collect()
 }
+
+impl SegmentLog {
+    /// Whether its mark has changed since the last sync.
+    fn is_dirty(&self) -> bool {
+        let state = self.state();
+        state.mark != state.synced
+    }
+
+    /// Syncs this log alone, and answers with the mark to store.
+    fn sync(&self) -> Result<Mark, Error> {
+        let mark = self.mark();
+        super::Segments(self.files().pool.clone()).sync(&[(self.clone(), mark)])?;
+        Ok(mark)
+    }
+}
+
+impl crate::Error {
+    /// Whether the disk or the quota is full.
+    fn is_full(&self) -> bool {
+        use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self.kind(), StorageFull | QuotaExceeded)
+    }
+}

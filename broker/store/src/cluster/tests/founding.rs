@@ -58,7 +58,7 @@ async fn a_founder_may_lose_power_at_any_step() {
     for step in (0..90).step_by(3) {
         let rig = Rig::new(step, 3, 1).await;
         rig.disk(0).fail_after(step);
-        drop(rig.store(0).create("first", SETTINGS));
+        drop(rig.store(0).create("first", settings()));
         sleep(Duration::from_millis(100)).await;
         rig.lose_power(0);
         sleep(Duration::from_secs(6)).await;

@@ -4,26 +4,26 @@ use prost::Message;
 use trefoil_fuzz::Shape;
 
 use super::super::metadata::Metadata;
-use super::SETTINGS;
+use super::settings;
 use crate::schema::{
-    Admit, Change, Charter, Command, Place, Replace, Request, Seat, Settle, TopicRow,
+    Admit, Change, Charter, Command, MemberRow, Place, Replace, Request, Settle, TopicRow,
 };
 
 #[test]
 fn fuzz_any_command_leaves_metadata_that_survives_a_snapshot() {
-    let seat = |store| Seat {
+    let member = |store| MemberRow {
         store,
-        ..Seat::default()
+        ..MemberRow::default()
     };
     let changes = [
-        Change::Create(TopicRow::wanted("t", SETTINGS, 1)),
+        Change::Create(TopicRow::wanted("t", settings(), 1)),
         Change::Delete(1),
         Change::Admit(Admit {
-            seat: seat(3),
+            member: member(3),
             replaces: vec![1],
         }),
         Change::Replace(Replace {
-            seat: seat(3),
+            member: member(3),
             former: Some(1),
         }),
         Change::Leave(2),
@@ -40,7 +40,7 @@ fn fuzz_any_command_leaves_metadata_that_survives_a_snapshot() {
         let Some(Request::Propose(command)) = Request::parse(input) else {
             return false;
         };
-        let mut metadata = Metadata::new(Charter::new(1, vec![seat(1), seat(2)], 2).layout);
+        let mut metadata = Metadata::new(Charter::new(1, vec![member(1), member(2)], 2).layout);
         metadata.apply(1, command);
         let snapshot = Message::decode(&metadata.snapshot().encode_to_vec()[..]).unwrap();
         assert_eq!(Metadata::restore(snapshot), metadata);

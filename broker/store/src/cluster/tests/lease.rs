@@ -31,7 +31,7 @@ async fn one_who_finds_a_change_made_waits_as_its_maker_does() {
     let rig = filled(3).await;
     sleep(Duration::from_secs(5)).await;
     rig.isolate(2);
-    drop(rig.store(0).create("u", SETTINGS));
+    drop(rig.store(0).create("u", settings()));
     let is_listed = || (listed(&rig, 1) == ["t", "u"]).then_some(());
     assert!(rig.until(10, is_listed).await.is_some() && rig.has_lease(2));
     rig.store(1).enforce().await;

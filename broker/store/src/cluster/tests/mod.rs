@@ -17,15 +17,14 @@ use crate::simulation::Rig;
 use crate::{Cluster, Error, Partition, Settings, StoreId, TopicKey};
 
 const SHARDS: u32 = 6;
+
 /// One partition in each shard.
-const SETTINGS: Settings = Settings {
-    partitions: SHARDS,
-    retention: None,
-    retention_bytes: None,
-};
+fn settings() -> Settings {
+    Settings::default().partitions(SHARDS).retention(None)
+}
 
 async fn create(rig: &Rig, broker: usize, id: &str) -> Result<bool, Error> {
-    let created = rig.store(broker).create(id, SETTINGS);
+    let created = rig.store(broker).create(id, settings());
     Ok(created.await?.1)
 }
 
@@ -66,7 +65,7 @@ async fn write(rig: &Rig, broker: usize, offset: u64) {
             producer: None,
             patience: Duration::from_secs(8),
         };
-        let stored = rig.store(broker).append(partition, append);
+        let stored = rig.store(broker).append(partition, append, None);
         assert_eq!(stored.await, Ok(Some(offset)), "{partition:?}");
     }
 }

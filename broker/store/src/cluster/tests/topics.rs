@@ -13,14 +13,11 @@ async fn every_broker_agrees_as_soon_as_a_change_has_answered() {
     let everywhere = |ids: &[&str]| rig.brokers().all(|broker| listed(&rig, broker) == ids);
     for broker in rig.brokers() {
         let store = rig.store(broker);
-        let (topic, is_new) = store.create("u", SETTINGS).await.unwrap();
+        let (topic, is_new) = store.create("u", settings()).await.unwrap();
         assert!(is_new && everywhere(&["t", "u"]));
         assert_eq!(topic.key, TopicKey(broker as u64 + 2));
         assert_eq!(create(&rig, 0, "u").await, Ok(false));
-        let other = Settings {
-            partitions: 1,
-            ..SETTINGS
-        };
+        let other = settings().partitions(1);
         assert_eq!(store.create("u", other).await, Err(Error::Exists));
         assert_eq!(store.delete(topic.key).await, Ok(()));
         assert!(everywhere(&["t"]));
@@ -31,10 +28,7 @@ async fn every_broker_agrees_as_soon_as_a_change_has_answered() {
 #[tokio::test(start_paused = true)]
 async fn many_topics_are_made_at_once_up_to_the_limits() {
     let rig = Rig::new(5, 3, SHARDS).await;
-    let with = |partitions| Settings {
-        partitions,
-        ..SETTINGS
-    };
+    let with = |partitions| settings().partitions(partitions);
     for partitions in [0, MAX_PARTITIONS + 1] {
         let refusal = rig
             .store(0)

@@ -13,12 +13,12 @@ use trefoil_log::SimDisk;
 use super::rig::List;
 use crate::consensus::Runner;
 use crate::consensus::applier::Applier;
-use crate::consensus::calls::{Call, Reply};
+use crate::consensus::calls::{RaftCall, RaftReply};
 use crate::consensus::codec::{decode, decode_mark, encode, encode_mark};
 use crate::consensus::log_store::LogStore;
 use crate::consensus::replica_id::ReplicaId;
 use crate::consensus::types::{
-    Command, LogEntry, Membership, Position, RUN_BYTES, Runtime, Types, Vote, log_id, weight,
+    AppliedState, LogEntry, Membership, Proposal, RUN_BYTES, Runtime, Types, Vote, log_id, weight,
 };
 use crate::consensus::wal::Wal;
 
@@ -40,7 +40,7 @@ impl StoreBuilder<Types, LogStore, Applier, DropGuard> for Builder {
             group: 1,
             stop,
         };
-        let applier = Applier::new(machine, Position::default(), log.clone());
+        let applier = Applier::new(machine, AppliedState::default(), log.clone());
         Ok((guard, log, applier))
     }
 }
@@ -57,7 +57,7 @@ async fn only_a_run_of_a_long_backlog_is_in_memory_before_it_is_applied() {
         log_id: log_id(1, index),
         payload: match index {
             10 => EntryPayload::Membership(membership()),
-            _ => EntryPayload::Normal(Command(vec![vec![1; 1 << 20].into()])),
+            _ => EntryPayload::Normal(Proposal(vec![vec![1; 1 << 20].into()])),
         },
     });
     log.wal.append(1, entries, IOFlushed::noop());
@@ -76,8 +76,8 @@ fn membership() -> Membership {
     Membership::new_with_defaults(voters, [4.into()])
 }
 
-fn position() -> Position {
-    Position {
+fn position() -> AppliedState {
+    AppliedState {
         last_log_id: Some(log_id(2, 9)),
         last_membership: openraft::StoredMembership::new(Some(log_id(1, 3)), membership()),
     }
@@ -88,7 +88,7 @@ fn fuzz_raft_calls() {
     let vote = Vote::new_committed(3, 1.into());
     let payloads = [
         EntryPayload::Blank,
-        EntryPayload::Normal(Command(vec![
+        EntryPayload::Normal(Proposal(vec![
             "head".into(),
             Bytes::new(),
             vec![1; 3000].into(),
@@ -107,16 +107,16 @@ fn fuzz_raft_calls() {
         entries,
     };
     let calls = [
-        Call::Append(append(entries.collect())),
-        Call::Heartbeat(append(Vec::new())),
-        Call::Vote(VoteRequest::new(Vote::new(4, 2.into()), last)),
-        Call::PreVote(VoteRequest::new(Vote::new(4, 2.into()), None)),
-        Call::Transfer(TransferLeaderRequest::new(vote, 2.into(), last)),
-        Call::Install(vote, position(), "manifest".into()),
+        RaftCall::Append(append(entries.collect())),
+        RaftCall::Heartbeat(append(Vec::new())),
+        RaftCall::Vote(VoteRequest::new(Vote::new(4, 2.into()), last)),
+        RaftCall::PreVote(VoteRequest::new(Vote::new(4, 2.into()), None)),
+        RaftCall::Transfer(TransferLeaderRequest::new(vote, 2.into(), last)),
+        RaftCall::Install(vote, position(), "manifest".into()),
     ];
     let samples = calls.map(|call| call.encode(7, 1).concat());
     let again = |input: &[u8]| {
-        Call::decode(Bytes::copy_from_slice(input))
+        RaftCall::decode(Bytes::copy_from_slice(input))
             .map(|(group, generation, call)| call.encode(group, generation).concat())
     };
     assert!(
@@ -134,23 +134,23 @@ fn fuzz_raft_calls() {
 #[test]
 fn fuzz_raft_replies() {
     let replies = [
-        Reply::Done(Some("full".into())),
-        Reply::Conflict,
-        Reply::Emptied(super::super::codec::Counter(2)),
-        Reply::HigherVote(Vote::new(4, 2.into())),
-        Reply::Voted(VoteResponse::new(
+        RaftReply::Done(Some("full".into())),
+        RaftReply::Conflict,
+        RaftReply::Emptied(super::super::codec::Counter(2)),
+        RaftReply::HigherVote(Vote::new(4, 2.into())),
+        RaftReply::Voted(VoteResponse::new(
             Vote::new(4, 2.into()),
             Some(log_id(2, 4)),
             true,
         )),
-        Reply::Disk("full".into()),
-        Reply::Failed("stopped".into()),
+        RaftReply::Disk("full".into()),
+        RaftReply::Failed("stopped".into()),
     ];
     trefoil_fuzz::run(
         Shape::Raw,
         &replies.map(|reply| encode(&reply).concat()),
         |input| {
-            let reply = decode::<Reply>(Bytes::copy_from_slice(input));
+            let reply = decode::<RaftReply>(Bytes::copy_from_slice(input));
             reply
                 .inspect(|reply| assert_eq!(encode(reply).concat(), input))
                 .is_some()

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use trefoil_log::{Disk, SimDisk, read_file, write_file};
 
 use crate::consensus::codec::{decode, encode};
-use crate::consensus::{Consensus, Entry, Group, Machine, Runner, Transport};
+use crate::consensus::{Consensus, Entry, Group, Runner, StateMachine, Transport};
 use crate::{Error, Lane, Pieces, StoreId, Unreachable};
 
 const STATE: &str = "/data/state";
@@ -41,7 +41,7 @@ impl List {
     }
 }
 
-impl Machine for List {
+impl StateMachine for List {
     fn apply<'a>(
         &'a mut self,
         entries: &'a [Entry],

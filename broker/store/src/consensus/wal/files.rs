@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use trefoil_log::{Disk, File};
 
-use super::format::{Batch, Change, Header, Record, SECTOR, VERSION, encode_batch};
-use super::index::{Head, Place};
+use super::format::{EncodedBatch, Header, SECTOR, VERSION, WalChange, WalRecord, encode_batch};
+use super::index::{Head, Location};
 use crate::consensus::GroupId;
 use crate::consensus::codec::Counter;
 
@@ -41,7 +41,7 @@ pub(super) struct LogFile {
 }
 
 /// All of this blocks.
-pub(super) struct Files {
+pub(super) struct WalFiles {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
     pub open: BTreeMap<u64, LogFile>,
@@ -56,7 +56,7 @@ pub(super) struct Files {
     random: fastrand::Rng,
 }
 
-impl Files {
+impl WalFiles {
     pub fn new(
         disk: Arc<dyn Disk>,
         folder: PathBuf,
@@ -81,9 +81,9 @@ impl Files {
     /// are then written again in full, since a failed sync may have dropped them.
     pub fn write<'a>(
         &mut self,
-        records: impl Iterator<Item = &'a Record> + Clone,
+        records: impl Iterator<Item = &'a WalRecord> + Clone,
         wants_new_file: bool,
-    ) -> io::Result<Vec<Place>> {
+    ) -> io::Result<Vec<Location>> {
         let end = self.end();
         if self.size.is_none() || (!self.is_torn && (wants_new_file || end >= FILE_BYTES)) {
             // On a full disk the old file may still have room.
@@ -113,7 +113,7 @@ impl Files {
                 .or_default()
                 .apply(&record.change);
         }
-        let place = |span| Place { file: number, span };
+        let place = |span| Location { file: number, span };
         Ok(batch.spans.into_iter().map(place).collect())
     }
 
@@ -155,14 +155,14 @@ impl Files {
         };
         let restated = self.heads.iter().flat_map(|(&group, head)| {
             let changes = [
-                head.vote.map(Change::Vote),
-                head.purged.map(Change::Purge),
-                (head.generation > 0).then_some(Change::Generation(Counter(head.generation))),
+                head.vote.map(WalChange::Vote),
+                head.purged.map(WalChange::Purge),
+                (head.generation > 0).then_some(WalChange::Generation(Counter(head.generation))),
             ];
             changes
                 .into_iter()
                 .flatten()
-                .map(move |change| Record { group, change })
+                .map(move |change| WalRecord { group, change })
         });
         let batch = encode_batch(header.salt, SECTOR, restated.collect::<Vec<_>>().iter());
         write_batch(&*file, &header.encode(), &batch, &[], 0)?;
@@ -226,7 +226,7 @@ impl Files {
 fn write_batch(
     file: &dyn File,
     before: &[u8],
-    batch: &Batch,
+    batch: &EncodedBatch,
     after: &[&[u8]],
     position: u64,
 ) -> io::Result<()> {

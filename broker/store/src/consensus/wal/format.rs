@@ -22,7 +22,7 @@ use bytes::{Buf, Bytes};
 
 use crate::Pieces;
 use crate::consensus::GroupId;
-use crate::consensus::codec::{Counter, Encoder, Wire, decode, fields, take, variants};
+use crate::consensus::codec::{Counter, Encoder, RaftWire, decode, fields, take, variants};
 use crate::consensus::types::{LogEntry, LogId, Vote};
 
 const MAGIC: &[u8; 8] = b"TREFWAL\n";
@@ -32,13 +32,13 @@ pub(super) const BATCH_HEADER: usize = 20;
 const RECORD_HEADER: usize = 8;
 
 #[derive(Debug, Clone)]
-pub(super) struct Record {
+pub(super) struct WalRecord {
     pub group: GroupId,
-    pub change: Change,
+    pub change: WalChange,
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Change {
+pub(super) enum WalChange {
     Entry(LogEntry),
     Vote(Vote),
     Purge(LogId),
@@ -109,7 +109,7 @@ impl Header {
 }
 
 /// A batch that is ready to be written at the position it was made for.
-pub(super) struct Batch {
+pub(super) struct EncodedBatch {
     pub pieces: Pieces,
     pub spans: Vec<Span>,
     /// Where the next one starts.
@@ -119,8 +119,8 @@ pub(super) struct Batch {
 pub(super) fn encode_batch<'a>(
     salt: u32,
     start: u64,
-    records: impl Iterator<Item = &'a Record>,
-) -> Batch {
+    records: impl Iterator<Item = &'a WalRecord>,
+) -> EncodedBatch {
     static PADDING: [u8; SECTOR as usize] = [0; SECTOR as usize];
     let (mut pieces, mut spans) = (vec![Bytes::new()], Vec::new());
     let first = start + BATCH_HEADER as u64;
@@ -139,7 +139,7 @@ pub(super) fn encode_batch<'a>(
     pieces[0] = with_checksum(salt, &[&start, &length]).into();
     let end = position.next_multiple_of(SECTOR);
     pieces.push(Bytes::from_static(&PADDING[..(end - position) as usize]));
-    Batch { pieces, spans, end }
+    EncodedBatch { pieces, spans, end }
 }
 
 /// The length of the records of a batch that was written at `position`.
@@ -150,14 +150,14 @@ pub(super) fn batch_length(salt: u32, position: u64, bytes: &[u8]) -> Option<u64
     (written_at == position && crc == checksum(salt, &[&bytes[..16]])).then_some(length)
 }
 
-pub(super) fn take_record(salt: u32, input: &mut Bytes) -> Option<Record> {
+pub(super) fn take_record(salt: u32, input: &mut Bytes) -> Option<WalRecord> {
     let (length, crc) = (take::<u32>(input)? as usize, take::<u32>(input)?);
     let body = (length <= input.len()).then(|| input.split_to(length))?;
     (checksum(salt, &[&body]) == crc).then(|| decode(body))?
 }
 
-fields!(Record: group, change);
-variants!(Change:
+fields!(WalRecord: group, change);
+variants!(WalChange:
     0 => Entry(entry), 1 => Vote(vote), 2 => Purge(last), 3 => Truncate(first), 4 => Erase,
     5 => Generation(generation)
 );

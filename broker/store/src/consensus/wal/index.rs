@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::format::{Change, Record, Span};
+use super::format::{Span, WalChange, WalRecord};
 use crate::consensus::GroupId;
 use crate::consensus::types::{LogEntry, LogId, Vote, weight};
 
@@ -18,19 +18,19 @@ pub(in crate::consensus) struct Head {
 }
 
 impl Head {
-    pub(super) fn apply(&mut self, change: &Change) {
+    pub(super) fn apply(&mut self, change: &WalChange) {
         match change {
-            Change::Vote(vote) => self.vote = Some(*vote),
-            Change::Purge(last) => self.purged = self.purged.max(Some(*last)),
-            Change::Erase => self.purged = None,
-            Change::Generation(generation) => self.generation = generation.0,
-            Change::Entry(_) | Change::Truncate(_) => {}
+            WalChange::Vote(vote) => self.vote = Some(*vote),
+            WalChange::Purge(last) => self.purged = self.purged.max(Some(*last)),
+            WalChange::Erase => self.purged = None,
+            WalChange::Generation(generation) => self.generation = generation.0,
+            WalChange::Entry(_) | WalChange::Truncate(_) => {}
         }
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub file: u64,
     pub span: Span,
 }
@@ -43,7 +43,7 @@ pub(super) struct Slot {
     pub serial: u64,
     pub weight: usize,
     pub cached: Option<LogEntry>,
-    pub place: Option<Place>,
+    pub place: Option<Location>,
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl GroupLog {
 }
 
 #[derive(Default)]
-pub(super) struct Index {
+pub(super) struct WalIndex {
     pub groups: BTreeMap<GroupId, GroupLog>,
     /// The bytes of entries in each file that still has some.
     pub live: BTreeMap<u64, u64>,
@@ -73,14 +73,14 @@ pub(super) struct Index {
     recent_bytes: usize,
 }
 
-impl Index {
+impl WalIndex {
     /// Returns the record's serial number.
-    pub fn apply(&mut self, record: &Record) -> u64 {
+    pub fn apply(&mut self, record: &WalRecord) -> u64 {
         self.serial += 1;
         let log = self.groups.entry(record.group).or_default();
         log.head.apply(&record.change);
         let gone = match &record.change {
-            Change::Entry(entry) => {
+            WalChange::Entry(entry) => {
                 let slot = Slot {
                     id: entry.log_id,
                     serial: self.serial,
@@ -92,21 +92,21 @@ impl Index {
                 self.release(replaced.and_then(|slot| slot.place));
                 return self.serial;
             }
-            Change::Vote(_) | Change::Generation(_) => return self.serial,
-            Change::Purge(last) => {
+            WalChange::Vote(_) | WalChange::Generation(_) => return self.serial,
+            WalChange::Purge(last) => {
                 let kept = log.slots.split_off(&(last.index + 1));
                 std::mem::replace(&mut log.slots, kept)
             }
-            Change::Truncate(first) => log.slots.split_off(first),
-            Change::Erase => std::mem::take(&mut log.slots),
+            WalChange::Truncate(first) => log.slots.split_off(first),
+            WalChange::Erase => std::mem::take(&mut log.slots),
         };
         gone.into_values().for_each(|slot| self.release(slot.place));
         self.serial
     }
 
     /// Notes where a record was written, after which it may leave the cache.
-    pub fn place(&mut self, record: &Record, serial: u64, place: Place) {
-        let Change::Entry(entry) = &record.change else {
+    pub fn place(&mut self, record: &WalRecord, serial: u64, place: Location) {
+        let WalChange::Entry(entry) = &record.change else {
             return;
         };
         let index = entry.log_id.index;
@@ -139,7 +139,7 @@ impl Index {
         self.groups.get_mut(&group)?.slots.get_mut(&index)
     }
 
-    fn release(&mut self, place: Option<Place>) {
+    fn release(&mut self, place: Option<Location>) {
         if let Some(place) = place
             && let Some(bytes) = self.live.get_mut(&place.file)
         {

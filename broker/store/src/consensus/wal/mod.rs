@@ -27,10 +27,10 @@ use tokio_util::sync::CancellationToken;
 use trefoil_log::Disk;
 
 use self::files::LogFile;
-use self::format::{Change, Record, take_record};
-use self::index::{GroupLog, Head, Index, Slot};
+use self::format::{WalChange, WalRecord, take_record};
+use self::index::{GroupLog, Head, Slot, WalIndex};
 use self::recover::CURE;
-use self::writer::{Job, Queue, Writer};
+use self::writer::{JobQueue, WalJob, WalWriter};
 use super::replica_id::ReplicaId;
 use super::types::{DISK_RETRY, LogEntry, LogId, Types, Vote};
 use super::{GroupId, Runner, Synced};
@@ -43,32 +43,32 @@ const MAX_BACKLOG: usize = 128 << 20;
 const READ_ATTEMPTS: u32 = 8;
 
 #[derive(Clone)]
-pub(super) struct Wal(Arc<Shared>);
+pub(super) struct Wal(Arc<WalShared>);
 
-struct Shared {
+struct WalShared {
     folder: PathBuf,
     runner: Runner,
-    state: Mutex<State>,
+    state: Mutex<WalState>,
     trouble: Mutex<Option<String>>,
     file_started: Notify,
     synced_to: Synced,
     stop: CancellationToken,
 }
 
-struct State {
-    index: Index,
-    queue: Queue,
+struct WalState {
+    index: WalIndex,
+    queue: JobQueue,
     files: BTreeMap<u64, LogFile>,
     has_spare_room: bool,
     /// `None` while it is at work.
-    writer: Option<Writer>,
+    writer: Option<WalWriter>,
 }
 
-impl State {
-    fn push(&mut self, group: GroupId, change: Change) {
-        let record = Record { group, change };
+impl WalState {
+    fn push(&mut self, group: GroupId, change: WalChange) {
+        let record = WalRecord { group, change };
         let serial = self.index.apply(&record);
-        self.queue.push(Job::Write { record, serial });
+        self.queue.push(WalJob::Write { record, serial });
     }
 
     fn last_file_behind(&self, bytes: u64) -> Option<u64> {
@@ -94,14 +94,14 @@ impl Wal {
         let recovered = runner.run(move || recover::recover(disk, &path)).await;
         let (index, files) = recovered.map_err(Error::Disk)?;
         let synced_to = Synced(Arc::new(files.extent().into()));
-        let state = State {
+        let state = WalState {
             index,
-            queue: Queue::default(),
+            queue: JobQueue::default(),
             files: files.open.clone(),
             has_spare_room: false,
-            writer: Some(Writer::new(files)),
+            writer: Some(WalWriter::new(files)),
         };
-        let wal = Self(Arc::new(Shared {
+        let wal = Self(Arc::new(WalShared {
             folder,
             runner,
             state: Mutex::new(state),
@@ -149,7 +149,7 @@ impl Wal {
         if let (Some(last), Some(vote)) = (checkpoint, head.vote)
             && vote.leader_id.term < last.leader_id.term
         {
-            self.change(group, Change::Vote(Vote::new(last.leader_id.term, me)));
+            self.change(group, WalChange::Vote(Vote::new(last.leader_id.term, me)));
         }
         if let Some(last) = checkpoint.filter(|_| head.purged < checkpoint) {
             // A crash just after an install leaves the log that the snapshot replaced.
@@ -236,37 +236,37 @@ impl Wal {
         let mut state = self.0.state.lock();
         entries
             .into_iter()
-            .for_each(|entry| state.push(group, Change::Entry(entry)));
-        state.queue.push(Job::Flushed(flushed));
+            .for_each(|entry| state.push(group, WalChange::Entry(entry)));
+        state.queue.push(WalJob::Flushed(flushed));
         drop(state);
         self.kick(false);
     }
 
     pub fn truncate(&self, group: GroupId, first: u64) {
-        self.change(group, Change::Truncate(first));
+        self.change(group, WalChange::Truncate(first));
     }
 
     pub fn purge(&self, group: GroupId, last: LogId) {
-        self.change(group, Change::Purge(last));
+        self.change(group, WalChange::Purge(last));
     }
 
     /// Empties a replica. The new generation goes first, so that no crash leaves the old one empty.
     pub fn erase(&self, group: GroupId) {
         self.change(
             group,
-            Change::Generation(Counter(self.head(group).generation + 1)),
+            WalChange::Generation(Counter(self.head(group).generation + 1)),
         );
-        self.change(group, Change::Erase);
+        self.change(group, WalChange::Erase);
     }
 
-    fn change(&self, group: GroupId, change: Change) {
+    fn change(&self, group: GroupId, change: WalChange) {
         self.0.state.lock().push(group, change);
         self.kick(false);
     }
 
     /// Waits for as long as the disk takes.
     pub async fn save_vote(&self, group: GroupId, vote: Vote) -> io::Result<()> {
-        self.0.state.lock().push(group, Change::Vote(vote));
+        self.0.state.lock().push(group, WalChange::Vote(vote));
         self.synced().await.map_err(io::Error::other)
     }
 
@@ -288,7 +288,7 @@ impl Wal {
 
     fn synced(&self) -> oneshot::Receiver<()> {
         let (waiter, synced) = oneshot::channel();
-        self.0.state.lock().queue.push(Job::Wake(waiter));
+        self.0.state.lock().queue.push(WalJob::Wake(waiter));
         self.kick(false);
         synced
     }
@@ -344,7 +344,7 @@ impl Wal {
             let mut bytes =
                 recover::read(&*file.file, place.span.position, place.span.length as usize)?;
             match take_record(file.salt, &mut bytes).map(|record| record.change) {
-                Some(Change::Entry(entry)) if entry.log_id == slot.id => Ok(entry),
+                Some(WalChange::Entry(entry)) if entry.log_id == slot.id => Ok(entry),
                 _ => Err(damaged()),
             }
         };

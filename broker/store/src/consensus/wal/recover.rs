@@ -8,9 +8,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trefoil_log::{Disk, File};
 
-use super::files::{Files, LIVE, LogFile, SPARE, path_of};
-use super::format::{BATCH_HEADER, Header, Record, SECTOR, Span, batch_length, take_record};
-use super::index::{Index, Place};
+use super::files::{LIVE, LogFile, SPARE, WalFiles, path_of};
+use super::format::{BATCH_HEADER, Header, SECTOR, Span, WalRecord, batch_length, take_record};
+use super::index::{Location, WalIndex};
 
 /// The only safe cure, since a store that forgot what it acknowledged must not vote.
 pub(super) const CURE: &str =
@@ -20,7 +20,7 @@ fn damaged(what: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("{what}; {CURE}"))
 }
 
-pub(super) fn recover(disk: Arc<dyn Disk>, folder: &Path) -> Result<(Index, Files), String> {
+pub(super) fn recover(disk: Arc<dyn Disk>, folder: &Path) -> Result<(WalIndex, WalFiles), String> {
     let at = |path: &Path, error: io::Error| {
         format!(
             "cannot open the write-ahead log {}: {error}",
@@ -28,7 +28,7 @@ pub(super) fn recover(disk: Arc<dyn Disk>, folder: &Path) -> Result<(Index, File
         )
     };
     let numbers = list(&*disk, folder).map_err(|error| at(folder, error))?;
-    let (mut index, mut open) = (Index::default(), BTreeMap::<u64, LogFile>::new());
+    let (mut index, mut open) = (WalIndex::default(), BTreeMap::<u64, LogFile>::new());
     for &number in &numbers {
         let path = path_of(folder, number, LIVE);
         let is_newest = Some(&number) == numbers.last();
@@ -50,12 +50,12 @@ pub(super) fn recover(disk: Arc<dyn Disk>, folder: &Path) -> Result<(Index, File
     }
     let heads = index.groups.iter().map(|(group, log)| (*group, log.head));
     let heads = heads.collect();
-    Ok((index, Files::new(disk, folder.into(), open, heads)))
+    Ok((index, WalFiles::new(disk, folder.into(), open, heads)))
 }
 
 /// Format 1 did not count generations, but a replica that it emptied shows by a vote without a log.
 /// The next file restates the result, and until then every start comes to the same one.
-fn renew_emptied(index: &mut Index) {
+fn renew_emptied(index: &mut WalIndex) {
     for log in index.groups.values_mut() {
         // A founder may vote in the first election before it has a log.
         let has_run = (log.head.vote).is_some_and(|vote| vote.committed || vote.leader_id.term > 1);
@@ -93,7 +93,7 @@ fn replay(
     path: &Path,
     number: u64,
     is_newest: bool,
-    index: &mut Index,
+    index: &mut WalIndex,
 ) -> io::Result<(Header, LogFile)> {
     let file = disk.open(path)?;
     let size = usize::try_from(file.size()?).map_err(io::Error::other)?;
@@ -106,7 +106,7 @@ fn replay(
     while let Some((records, next)) = parse_batch(header.salt, &bytes, end) {
         for (record, span) in records {
             let serial = index.apply(&record);
-            index.place(&record, serial, Place { file: number, span });
+            index.place(&record, serial, Location { file: number, span });
         }
         (last, end) = (end, next);
     }
@@ -134,7 +134,7 @@ pub(super) fn parse_batch(
     salt: u32,
     file: &Bytes,
     start: u64,
-) -> Option<(Vec<(Record, Span)>, u64)> {
+) -> Option<(Vec<(WalRecord, Span)>, u64)> {
     let length = batch_length(salt, start, file.get(start as usize..)?)?;
     let first = start + BATCH_HEADER as u64;
     let end = first

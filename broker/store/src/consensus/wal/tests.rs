@@ -11,12 +11,12 @@ use tokio_util::sync::CancellationToken;
 use trefoil_log::SimDisk;
 
 use super::Wal;
-use super::format::{Change, Header, Record, SECTOR, VERSION, encode_batch};
+use super::format::{Header, SECTOR, VERSION, WalChange, WalRecord, encode_batch};
 use super::recover::parse_batch;
 use crate::Error;
 use crate::consensus::Runner;
 use crate::consensus::codec::{Counter, decode, encode};
-use crate::consensus::types::{Command, LogEntry, Vote, log_id};
+use crate::consensus::types::{LogEntry, Proposal, Vote, log_id};
 
 async fn restart(disk: &SimDisk) -> Result<Wal, Error> {
     disk.lose_power();
@@ -30,7 +30,7 @@ async fn restart(disk: &SimDisk) -> Result<Wal, Error> {
 }
 
 fn entry(term: u64, index: u64, size: usize) -> LogEntry {
-    let payload = EntryPayload::Normal(Command(vec![vec![index as u8; size].into()]));
+    let payload = EntryPayload::Normal(Proposal(vec![vec![index as u8; size].into()]));
     LogEntry {
         log_id: log_id(term, index),
         payload,
@@ -240,17 +240,17 @@ async fn a_full_disk_gets_back_the_files_that_were_purged() {
 
 #[tokio::test(start_paused = true)]
 async fn a_replica_that_format_1_emptied_is_a_new_one_and_stays_that() {
-    let vote = Change::Vote(Vote::new_committed(1, 9.into()));
-    let logged = [vote.clone(), Change::Entry(entry(1, 0, 10))];
+    let vote = WalChange::Vote(Vote::new_committed(1, 9.into()));
+    let logged = [vote.clone(), WalChange::Entry(entry(1, 0, 10))];
     let groups = [
         logged.to_vec(),
-        [&logged[..], &[Change::Erase]].concat(),
-        [&logged[..], &[Change::Purge(log_id(1, 0))]].concat(),
+        [&logged[..], &[WalChange::Erase]].concat(),
+        [&logged[..], &[WalChange::Purge(log_id(1, 0))]].concat(),
         // What is left of an emptied replica once the file with its end has gone.
         vec![vote],
     ];
     let records = (0..).zip(groups).flat_map(|(group, changes)| {
-        (changes.into_iter()).map(move |change| Record { group, change })
+        (changes.into_iter()).map(move |change| WalRecord { group, change })
     });
     let header = Header {
         version: 1,
@@ -282,14 +282,14 @@ async fn a_replica_that_format_1_emptied_is_a_new_one_and_stays_that() {
 #[test]
 fn fuzz_write_ahead_log() {
     let changes = [
-        Change::Entry(entry(1, 2, 30)),
-        Change::Vote(Vote::new(1, 2.into())),
-        Change::Purge(log_id(1, 2)),
-        Change::Truncate(3),
-        Change::Erase,
-        Change::Generation(Counter(1)),
+        WalChange::Entry(entry(1, 2, 30)),
+        WalChange::Vote(Vote::new(1, 2.into())),
+        WalChange::Purge(log_id(1, 2)),
+        WalChange::Truncate(3),
+        WalChange::Erase,
+        WalChange::Generation(Counter(1)),
     ];
-    let records = changes.map(|change| Record { group: 1, change });
+    let records = changes.map(|change| WalRecord { group: 1, change });
     let mut samples: Vec<_> = records
         .iter()
         .map(|record| encode(record).concat())
@@ -308,6 +308,6 @@ fn fuzz_write_ahead_log() {
         let input = Bytes::copy_from_slice(input);
         let batch =
             parse_batch(5, &input, 0).inspect(|(read, _)| assert_eq!(read.len(), records.len()));
-        batch.is_some() || Header::decode(&input).is_ok() || decode::<Record>(input).is_some()
+        batch.is_some() || Header::decode(&input).is_ok() || decode::<WalRecord>(input).is_some()
     });
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use openraft::storage::IOFlushed;
 use tokio::sync::oneshot;
 
-use super::files::{Files, SMALL_FILE};
-use super::format::{Change, Record};
+use super::files::{SMALL_FILE, WalFiles};
+use super::format::{WalChange, WalRecord};
 use super::index::Slot;
-use super::{State, Wal};
+use super::{Wal, WalState};
 use crate::consensus::GroupId;
 use crate::consensus::types::{DISK_RETRY, RUN_BYTES, Types, weight};
 
@@ -20,9 +20,9 @@ const FILE_LIFE: Duration = Duration::from_secs(8);
 /// Entries that have held the oldest file for this long are written again.
 const PINNED_FOR: Duration = Duration::from_secs(35);
 
-pub(super) enum Job {
+pub(super) enum WalJob {
     Write {
-        record: Record,
+        record: WalRecord,
         serial: u64,
     },
     /// These two are told when all before them has been synced.
@@ -30,29 +30,29 @@ pub(super) enum Job {
     Wake(oneshot::Sender<()>),
 }
 
-impl Job {
-    fn record(&self) -> Option<&Record> {
+impl WalJob {
+    fn record(&self) -> Option<&WalRecord> {
         match self {
             Self::Write { record, .. } => Some(record),
             _ => None,
         }
     }
 
-    fn change(&self) -> Option<&Change> {
+    fn change(&self) -> Option<&WalChange> {
         self.record().map(|record| &record.change)
     }
 
     fn weight(&self) -> usize {
         match self.change() {
-            Some(Change::Entry(entry)) => weight(entry),
+            Some(WalChange::Entry(entry)) => weight(entry),
             _ => 0,
         }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
-    jobs: VecDeque<Job>,
+pub(super) struct JobQueue {
+    jobs: VecDeque<WalJob>,
     /// Of the entries that have not been synced.
     pub bytes: usize,
     /// Whether a batch is wanted even if it is empty.
@@ -63,36 +63,36 @@ pub(super) struct Queue {
     batches: u64,
 }
 
-impl Queue {
-    pub fn push(&mut self, job: Job) {
+impl JobQueue {
+    pub fn push(&mut self, job: WalJob) {
         self.bytes += job.weight();
         self.jobs.push_back(job);
     }
 }
 
 /// Whoever takes this out of the state is the one writer.
-pub(super) struct Writer {
-    files: Files,
+pub(super) struct WalWriter {
+    files: WalFiles,
     /// Stays the same until it has been synced.
-    batch: Option<Batch>,
+    batch: Option<JobGroup>,
 }
 
-struct Batch {
-    jobs: Vec<Job>,
+struct JobGroup {
+    jobs: Vec<WalJob>,
     bytes: usize,
     wants_new_file: bool,
     /// Once this batch is synced, nothing in files before this one matters.
     needed: u64,
 }
 
-impl Writer {
-    pub fn new(files: Files) -> Self {
+impl WalWriter {
+    pub fn new(files: WalFiles) -> Self {
         Self { files, batch: None }
     }
 }
 
-impl State {
-    fn next_batch(&mut self) -> Option<Batch> {
+impl WalState {
+    fn next_batch(&mut self) -> Option<JobGroup> {
         let queue = &mut self.queue;
         if !std::mem::take(&mut queue.is_nudged) && queue.jobs.is_empty() {
             return None;
@@ -107,10 +107,10 @@ impl State {
         }
         let wants_new_file = std::mem::take(&mut queue.wants_new_file);
         // The index runs ahead of the disk by whatever stays queued.
-        let mut queued = queue.jobs.iter().filter_map(Job::change);
-        let only_adds = queued.all(|it| matches!(it, Change::Entry(_) | Change::Vote(_)));
+        let mut queued = queue.jobs.iter().filter_map(WalJob::change);
+        let only_adds = queued.all(|it| matches!(it, WalChange::Entry(_) | WalChange::Vote(_)));
         let needed = if only_adds { self.oldest_needed() } else { 0 };
-        Some(Batch {
+        Some(JobGroup {
             jobs,
             bytes,
             wants_new_file,
@@ -119,7 +119,7 @@ impl State {
     }
 
     /// Shows readers and the janitor what the writer has.
-    fn see(&mut self, files: &Files) {
+    fn see(&mut self, files: &WalFiles) {
         self.files
             .retain(|number, _| files.open.contains_key(number));
         if let Some((number, newest)) = files.open.last_key_value() {
@@ -147,7 +147,7 @@ impl Wal {
         }
     }
 
-    fn drain(&self, mut writer: Writer) {
+    fn drain(&self, mut writer: WalWriter) {
         loop {
             let mut state = self.0.state.lock();
             let batch = writer.batch.take().or_else(|| state.next_batch());
@@ -165,9 +165,9 @@ impl Wal {
         }
     }
 
-    fn write(&self, files: &mut Files, batch: Batch) -> Result<(), Batch> {
+    fn write(&self, files: &mut WalFiles, batch: JobGroup) -> Result<(), JobGroup> {
         let written = files.write(
-            batch.jobs.iter().filter_map(Job::record),
+            batch.jobs.iter().filter_map(WalJob::record),
             batch.wants_new_file,
         );
         self.set_trouble(written.as_ref().err());
@@ -184,7 +184,7 @@ impl Wal {
         state.see(files);
         let mut places = places.into_iter();
         for job in &batch.jobs {
-            if let Job::Write { record, serial } = job
+            if let WalJob::Write { record, serial } = job
                 && let Some(place) = places.next()
             {
                 state.index.place(record, *serial, place);
@@ -196,9 +196,9 @@ impl Wal {
         }
         for job in batch.jobs {
             match job {
-                Job::Write { .. } => {}
-                Job::Flushed(flushed) => flushed.io_completed(Ok(())),
-                Job::Wake(waiter) => drop(waiter.send(())),
+                WalJob::Write { .. } => {}
+                WalJob::Flushed(flushed) => flushed.io_completed(Ok(())),
+                WalJob::Wake(waiter) => drop(waiter.send(())),
             }
         }
         let count = files.open.len();
@@ -217,8 +217,13 @@ impl Wal {
 
     /// Gives up purged files although the purge could not be written. A purge lies behind a
     /// checkpoint, from which the next start makes up for it.
-    fn make_room(&self, files: &mut Files, failed: &Batch) {
-        let cuts = |job: &Job| matches!(job.change(), Some(Change::Truncate(_) | Change::Erase));
+    fn make_room(&self, files: &mut WalFiles, failed: &JobGroup) {
+        let cuts = |job: &WalJob| {
+            matches!(
+                job.change(),
+                Some(WalChange::Truncate(_) | WalChange::Erase)
+            )
+        };
         let state = self.0.state.lock();
         let has_cuts = failed.jobs.iter().chain(&state.queue.jobs).any(cuts);
         let needed = if has_cuts { 0 } else { state.oldest_needed() };
@@ -301,9 +306,9 @@ impl Wal {
         let mut state = self.0.state.lock();
         for ((group, Slot { id, serial, .. }), entry) in wanted.into_iter().zip(entries) {
             if (state.index.slot(group, id.index)).is_some_and(|now| now.serial == serial) {
-                let change = Change::Entry(entry);
-                let record = Record { group, change };
-                state.queue.push(Job::Write { record, serial });
+                let change = WalChange::Entry(entry);
+                let record = WalRecord { group, change };
+                state.queue.push(WalJob::Write { record, serial });
             }
         }
         drop(state);

@@ -18,7 +18,7 @@ fn files(rig: &Rig, broker: usize, part: &str) -> Vec<(PathBuf, u64)> {
 #[tokio::test(start_paused = true)]
 async fn a_replica_that_was_long_away_pulls_what_it_lacks_through_losses_of_power() {
     let (rig, partition) = founded(3).await;
-    let trimmed = create(&rig, "trimmed", FOR_EVER).await;
+    let trimmed = create(&rig, "trimmed", for_ever()).await;
     for partition in [partition, trimmed] {
         fill(&rig.store(0), partition, 0..5, LARGE).await;
     }
@@ -105,31 +105,15 @@ async fn damage_is_repaired_by_a_read_by_the_scrub_and_at_the_start() {
 #[tokio::test(start_paused = true)]
 async fn retention_and_deletion_free_every_disk_within_a_minute() {
     let (rig, doomed) = founded(3).await;
-    let brief = create(
-        &rig,
-        "brief",
-        Settings {
-            retention: Some(10 * SECOND),
-            ..FOR_EVER
-        },
-    )
-    .await;
-    let small = create(
-        &rig,
-        "small",
-        Settings {
-            retention_bytes: Some(200_000),
-            ..FOR_EVER
-        },
-    )
-    .await;
+    let brief = create(&rig, "brief", for_ever().retention(10 * SECOND)).await;
+    let small = create(&rig, "small", for_ever().retention_bytes(200_000)).await;
     for partition in [doomed, brief, small] {
         fill(&rig.store(0), partition, 0..40, LARGE).await;
     }
     rig.stop(2).await;
     rig.store(0).delete(doomed.topic).await.unwrap();
     assert_eq!(
-        rig.store(1).append(doomed, numbered(40, 8)).await,
+        rig.store(1).append(doomed, numbered(40, 8), None).await,
         Err(Error::NoSuchTopic)
     );
     rig.start(2).await.unwrap();
@@ -152,7 +136,7 @@ async fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_it_
     // Another program takes all the room at once, or else messages take it by and by.
     for (brokers, is_sudden) in [(1, false), (1, true), (3, false), (3, true)] {
         let (rig, partition) = founded(brokers).await;
-        let ballast = create(&rig, "ballast", FOR_EVER).await;
+        let ballast = create(&rig, "ballast", for_ever()).await;
         let store = rig.store(0);
         fill(&store, ballast, 0..100, LARGE).await;
         fill(&store, partition, 0..1, LARGE).await;
@@ -162,7 +146,7 @@ async fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_it_
         disks().for_each(|disk| disk.set_capacity(Some(disk.used() + room)));
         let mut stored = 1;
         let refusal = loop {
-            match store.append(partition, numbered(stored, LARGE)).await {
+            match store.append(partition, numbered(stored, LARGE), None).await {
                 Ok(offset) => assert_eq!(offset, Some(stored)),
                 Err(refusal) => break refusal,
             }
@@ -180,7 +164,7 @@ async fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_it_
         }
         sleep(10 * SECOND).await;
         let offset = store
-            .append(partition, numbered(999, 8))
+            .append(partition, numbered(999, 8), None)
             .await
             .expect(&case)
             .unwrap();
@@ -211,10 +195,10 @@ async fn on_a_nearly_full_disk_only_the_appends_of_a_bundle_are_refused() {
     let epoch = store.epoch(partition.topic).unwrap();
     let (key, value) = ("commit".into(), Some("2".into()));
     let (before, edited, trimmed, after) = tokio::join!(
-        store.append(partition, numbered(4, 8)),
-        store.edit_table(partition.topic, epoch, vec![crate::Edit { key, value }]),
+        store.append(partition, numbered(4, 8), None),
+        store.edit_table(partition.topic, epoch, vec![(key, value)]),
         store.trim(partition, 2),
-        store.append(partition, numbered(5, 8)),
+        store.append(partition, numbered(5, 8), None),
     );
     assert!(matches!(
         (before, after),
@@ -242,7 +226,7 @@ async fn a_full_leader_hands_over_while_a_majority_has_room_and_returns_with_ple
     let third = 3 - first - second;
     leave_free(&rig, third, 8 << 20);
     sleep(8 * SECOND).await;
-    let refused = store.append(partition, numbered(3, 8)).await;
+    let refused = store.append(partition, numbered(3, 8), None).await;
     assert!(matches!(refused, Err(Error::Disk(_))), "{refused:?}");
     store.trim(partition, 1).await.unwrap();
 

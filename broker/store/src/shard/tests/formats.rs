@@ -8,10 +8,10 @@ use crate::consensus::Entry;
 use crate::shard::checkpoint::Checkpoint;
 use crate::shard::command::{Bundle, BundleId, Operation, Outcomes};
 use crate::shard::ledger::{Changes, Ledger};
-use crate::shard::peers::{CALL, Call};
+use crate::shard::peers::{CALL, ShardCall};
 use crate::shard::serve;
 use crate::shard::tombstones::Tombstones;
-use crate::{Edit, Epoch, Error, Partition, TopicKey};
+use crate::{Epoch, Error, Partition, TopicKey};
 use trefoil_log::codec::{Reader, Wire, Writer};
 
 const TOPIC: TopicKey = TopicKey(1);
@@ -39,10 +39,7 @@ fn append(data: &[u8], sequence: Option<u64>) -> Operation {
 }
 
 fn edit(term: u64, value: Option<&'static str>) -> Operation {
-    let edits = vec![Edit {
-        key: "k".into(),
-        value: value.map(Bytes::from),
-    }];
+    let edits = vec![("k".into(), value.map(Bytes::from))];
     Operation::Edit {
         topic: TOPIC,
         epoch: Epoch(term),
@@ -66,13 +63,13 @@ fn every_operation() -> Bundle {
         partition: PARTITION,
         before: 1,
     };
-    let bury = Operation::AddTombstones(Tombstones::of(TopicKey(5)));
+    let tombstones = Operation::AddTombstones(Tombstones::of(TopicKey(5)));
     let appends = [append(b"a", Some(0)), append(b"b", Some(1))];
     bundle(
         0,
         [
             &appends[..],
-            &[Operation::Skip, trim, edit(TERM, Some("v")), bury],
+            &[Operation::Skip, trim, edit(TERM, Some("v")), tombstones],
         ]
         .concat(),
     )
@@ -144,8 +141,11 @@ fn an_edit_needs_its_epoch_and_nothing_revives_a_deleted_topic() {
         [("k".into(), "v".into())]
     );
 
-    let bury = Operation::AddTombstones(Tombstones::of(TOPIC));
-    let late = bundle(1, vec![bury, append(b"b", None), edit(TERM, Some("w"))]);
+    let tombstones = Operation::AddTombstones(Tombstones::of(TOPIC));
+    let late = bundle(
+        1,
+        vec![tombstones, append(b"b", None), edit(TERM, Some("w"))],
+    );
     let gone = Err(Error::NoSuchTopic);
     assert_eq!(
         apply(&mut ledger, &mut changes, 0, late),
@@ -168,24 +168,28 @@ fn large_payloads_are_shared_and_read_back_alike_in_pieces_or_joined() {
 
 #[test]
 fn fuzz_a_proposal_that_is_let_in_can_be_applied() {
-    let read = Call::Read {
-        partition: PARTITION,
-        start: Start::Time(-1),
-        limits: Limits {
-            records: usize::MAX,
-            bytes: 1,
-        },
-        wait: std::time::Duration::from_secs(1),
-    };
+    let read = ShardCall::Read(
+        PARTITION,
+        (
+            Start::Time(-1),
+            (
+                Limits {
+                    records: usize::MAX,
+                    bytes: 1,
+                },
+                std::time::Duration::from_secs(1),
+            ),
+        ),
+    );
     let head = (u64::from(CALL), 0u64);
     let samples = [
-        encode(&(head, (Call::Propose, every_operation()))),
+        encode(&(head, (ShardCall::Propose, every_operation()))),
         encode(&(head, read)),
     ];
     let mut ledger = Ledger::default();
     trefoil_fuzz::run(Shape::Raw, &samples, |input| {
         let parsed = serve::parse(Bytes::copy_from_slice(input));
-        if let Some((_, Call::Propose, bundle)) = &parsed {
+        if let Some((_, ShardCall::Propose, bundle)) = &parsed {
             let entry = Entry {
                 index: 1,
                 term: TERM,

@@ -17,16 +17,15 @@ const ALL: Limits = Limits {
     records: usize::MAX,
     bytes: usize::MAX,
 };
-const FOR_EVER: Settings = Settings {
-    partitions: 1,
-    retention: None,
-    retention_bytes: None,
-};
+
+fn for_ever() -> Settings {
+    Settings::default().partitions(1).retention(None)
+}
 
 /// Brokers with one shard, and a topic of one partition that has a leader.
 async fn founded(brokers: usize) -> (Rig, Partition) {
     let rig = Rig::new(1, brokers, 1).await;
-    let partition = create(&rig, "t", FOR_EVER).await;
+    let partition = create(&rig, "t", for_ever()).await;
     tokio::time::sleep(5 * SECOND).await;
     (rig, partition)
 }
@@ -69,7 +68,7 @@ fn numbered(number: u64, bytes: usize) -> Append {
 async fn fill(store: &Store, partition: Partition, numbers: std::ops::Range<u64>, bytes: usize) {
     for number in numbers {
         assert_eq!(
-            store.append(partition, numbered(number, bytes)).await,
+            store.append(partition, numbered(number, bytes), None).await,
             Ok(Some(number))
         );
     }

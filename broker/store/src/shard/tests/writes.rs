@@ -5,7 +5,7 @@ use tokio::time::{Instant, sleep};
 use trefoil_log::Producer;
 
 use super::*;
-use crate::{Edit, Error};
+use crate::Error;
 
 #[tokio::test(start_paused = true)]
 async fn pipelined_appends_are_stored_once_and_in_order_while_leaders_die() {
@@ -18,7 +18,7 @@ async fn pipelined_appends_are_stored_once_and_in_order_while_leaders_die() {
     rig.set_delay(Duration::from_millis(5));
     let (mut answers, mut victim) = (Vec::new(), 0);
     for number in 0..3000 {
-        answers.push(store.append(partition, numbered(number, 8)));
+        answers.push(store.append(partition, numbered(number, 8), None));
         sleep(Duration::from_millis(if number % 100 < 50 {
             1
         } else {
@@ -58,6 +58,7 @@ async fn a_producer_s_repeat_gets_its_first_offset_at_another_broker_after_all_r
                 producer,
                 ..numbered(sequence, 8)
             },
+            None,
         )
     };
     for sequence in 0..4 {
@@ -92,6 +93,7 @@ async fn each_level_waits_for_what_it_promises_and_a_refused_write_never_turns_u
                 acks,
                 ..numbered(number, 8)
             },
+            None,
         )
     };
     for (broker, base) in [(first, 0), (second, 4)] {
@@ -108,7 +110,7 @@ async fn each_level_waits_for_what_it_promises_and_a_refused_write_never_turns_u
         ..numbered(8, 8)
     };
     assert_eq!(
-        rig.store(second).append(partition, impatient).await,
+        rig.store(second).append(partition, impatient, None).await,
         Ok(Some(8))
     );
 
@@ -150,20 +152,14 @@ async fn a_large_table_passes_to_the_next_home_and_the_former_one_is_fenced() {
         )
     };
     let rows: Vec<_> = (0..100_000).map(row).collect();
-    let edits = rows.iter().cloned().map(|(key, value)| Edit {
-        key,
-        value: Some(value),
-    });
+    let edits = rows.iter().cloned().map(|(key, value)| (key, Some(value)));
     rig.store(first)
         .edit_table(topic, epoch, edits.collect())
         .await
         .unwrap();
 
     rig.isolate(first);
-    let removal = vec![Edit {
-        key: row(0).0,
-        value: None,
-    }];
+    let removal = vec![(row(0).0, None)];
     let stale = rig.store(first).edit_table(topic, epoch, removal.clone());
     let leads = |broker: &usize| *broker != first && rig.store(*broker).epoch(topic).is_some();
     let second = rig.until(10, || rig.brokers().find(leads)).await.unwrap();

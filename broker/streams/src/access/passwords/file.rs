@@ -19,9 +19,9 @@ pub struct User {
 }
 
 /// An offset in the text, and what is wrong there.
-pub type Fault = (usize, String);
+pub type SyntaxError = (usize, String);
 
-pub fn users(text: &str) -> Result<Vec<User>, Fault> {
+pub fn users(text: &str) -> Result<Vec<User>, SyntaxError> {
     let top = DeTable::parse(text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         (offset, format!("this is not TOML: {}", error.message()))
@@ -51,7 +51,7 @@ fn check_name(name: &str) -> Result<(), &'static str> {
     }
 }
 
-fn user(name: &Spanned<impl AsRef<str>>, fields: &DeTable) -> Result<User, Fault> {
+fn user(name: &Spanned<impl AsRef<str>>, fields: &DeTable) -> Result<User, SyntaxError> {
     let (mut hash, mut rights) = (None, Rights::default());
     for (key, value) in fields {
         match (&**key.get_ref(), value.get_ref()) {
@@ -80,7 +80,7 @@ fn user(name: &Spanned<impl AsRef<str>>, fields: &DeTable) -> Result<User, Fault
     })
 }
 
-fn patterns(list: &Spanned<DeValue>) -> Result<Vec<TopicId>, Fault> {
+fn patterns(list: &Spanned<DeValue>) -> Result<Vec<TopicId>, SyntaxError> {
     const FORM: &str = "rights are a list of patterns in quotes, such as [\"oven/#\"]";
     let items = list.get_ref().as_array().ok_or_else(|| fault(list, FORM))?;
     let pattern = |item: &Spanned<DeValue>| {
@@ -90,6 +90,6 @@ fn patterns(list: &Spanned<DeValue>) -> Result<Vec<TopicId>, Fault> {
     items.iter().map(pattern).collect()
 }
 
-fn fault<T>(place: &Spanned<T>, why: impl ToString) -> Fault {
+fn fault<T>(place: &Spanned<T>, why: impl ToString) -> SyntaxError {
     (place.span().start, why.to_string())
 }

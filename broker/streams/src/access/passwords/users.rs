@@ -7,7 +7,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::file::{Fault, User, users};
+use super::file::{SyntaxError, User, users};
 use super::gate::Gate;
 use super::password;
 use crate::access::{Access, Checker};
@@ -107,7 +107,7 @@ impl UsersError {
         }
     }
 
-    fn at(text: &[u8], (offset, cause): Fault) -> Self {
+    fn at(text: &[u8], (offset, cause): SyntaxError) -> Self {
         let before = text.iter().take(offset);
         Self {
             line: Some(1 + before.filter(|&&byte| byte == b'\n').count()),

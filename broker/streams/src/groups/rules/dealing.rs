@@ -10,12 +10,12 @@ use super::backlog::{Backlog, Disposition, length};
 use super::group::GroupState;
 use super::member::Waiter;
 use super::reads::PendingRead;
-use super::{Burial, Effects, LARGEST_READ, Work, Worker};
+use super::{DeadBatch, Effects, LARGEST_READ, Work, Worker};
 use crate::cursor::Cursor;
 use crate::groups::{ConsumerId, Delivery, Reading};
 
-/// How far apart the messages of one burial may be.
-const BURIAL_SPAN: u64 = 1024;
+/// How far apart the messages of one batch may be.
+const DEAD_BATCH_SPAN: u64 = 1024;
 
 /// Up to so many messages go round one by one, and more in equal runs.
 const SMALL_BURST: usize = 64;
@@ -24,12 +24,12 @@ impl GroupState {
     /// Starts and stops a work queue's work, after anything has happened to it.
     pub fn stir(&mut self, now: Duration, out: &mut Effects) {
         self.order_messages(now, out);
-        if !self.is_burying
-            && let Some(burial) = self.next_burial()
+        if !self.is_dead_lettering
+            && let Some(batch) = self.next_burial()
         {
-            self.is_burying = true;
+            self.is_dead_lettering = true;
             let worker = Worker::DeadLetters(self.name.clone());
-            out.work.push((worker, Some(Work::Bury(burial))));
+            out.work.push((worker, Some(Work::DeadLetter(batch))));
         }
     }
 
@@ -220,16 +220,19 @@ impl GroupState {
         deliveries
     }
 
-    fn next_burial(&self) -> Option<Burial> {
-        let queue = self.queue.as_ref().filter(|it| it.settings.buries())?;
+    fn next_burial(&self) -> Option<DeadBatch> {
+        let queue = self
+            .queue
+            .as_ref()
+            .filter(|it| it.settings.dead_letters_work())?;
         (0..).zip(&queue.backlogs).find_map(|(partition, backlog)| {
             let first = backlog.first_dying()?;
-            let near = backlog.within(first..first + BURIAL_SPAN).into_iter();
+            let near = backlog.within(first..first + DEAD_BATCH_SPAN).into_iter();
             let dead = near.filter_map(|(range, state)| match state.fate {
                 Disposition::Dying(cause) => Some((range, state.tries, cause)),
                 _ => None,
             });
-            Some(Burial {
+            Some(DeadBatch {
                 target: queue.settings.dead_letter_topic.clone(),
                 creator: self.creator.clone(),
                 partition,
@@ -238,13 +241,13 @@ impl GroupState {
         })
     }
 
-    /// Settles the part of a burial that lies before `end`.
-    pub fn buried(&mut self, burial: Burial, end: u64) {
-        self.is_burying = false;
+    /// Settles the part of a batch that lies before `end`.
+    pub fn dead_lettered(&mut self, batch: DeadBatch, end: u64) {
+        self.is_dead_lettering = false;
         self.is_changed = true;
         if let Some(queue) = &mut self.queue {
-            for (range, ..) in burial.dead {
-                queue.buried(burial.partition, range.start..range.end.min(end));
+            for (range, ..) in batch.dead {
+                queue.dead_lettered(batch.partition, range.start..range.end.min(end));
             }
         }
     }

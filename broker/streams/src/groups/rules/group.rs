@@ -8,7 +8,7 @@ use std::time::Duration;
 use trefoil_core::model::{BrokerId, Group, Map, Refusal};
 
 use super::backlog::{Backlog, length};
-use super::member::{Liveness, Member};
+use super::member::{Member, MemberPresence};
 use super::queue::QueueState;
 use super::reads::{Expiry, PendingRead};
 use super::{Effects, HAS_MEMBERS, Worker, assignment, ring_by};
@@ -33,7 +33,7 @@ pub struct GroupState {
     pub orders_made: usize,
     /// What the work queue has still to tell some member.
     pub gaps: Vec<Gap>,
-    pub is_burying: bool,
+    pub is_dead_lettering: bool,
     pub expiry: Expiry,
     /// Noted only if the topic ends with the last consumer.
     pub had_consumer: bool,
@@ -187,7 +187,7 @@ impl GroupState {
             }
             self.gaps.retain(|gap| gap.partition != partition);
         }
-        if std::mem::take(&mut self.is_burying) {
+        if std::mem::take(&mut self.is_dead_lettering) {
             out.work
                 .push((Worker::DeadLetters(self.name.clone()), None));
         }
@@ -237,7 +237,7 @@ impl GroupState {
     /// Removes the members of all brokers but these.
     pub fn keep_brokers(&mut self, alive: &[BrokerId], now: Duration, out: &mut Effects) {
         let orphans = self.members_that(
-            |member| matches!(member.liveness, Liveness::Broker(broker) if !alive.contains(&broker)),
+            |member| matches!(member.liveness, MemberPresence::Broker(broker) if !alive.contains(&broker)),
         );
         self.remove(&orphans, now, out);
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use trefoil_core::model::BrokerId;
 use trefoil_log::Limits;
 
-use super::{PollId, Ticket};
+use super::{PollId, RequestId};
 use crate::groups::{Gap, Position, Role};
 
 /// How long a poll waits for another broker to say whether the reading before it arrived.
@@ -15,7 +15,7 @@ const RECEIPT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What keeps a member in its group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Liveness {
+pub enum MemberPresence {
     Broker(BrokerId),
     Requests(Duration),
 }
@@ -23,7 +23,7 @@ pub enum Liveness {
 /// A poll that has not been answered.
 #[derive(Debug)]
 pub struct Waiter {
-    pub ticket: Ticket,
+    pub ticket: RequestId,
     pub poll: PollId,
     pub limits: Limits,
     pub until: Duration,
@@ -55,7 +55,7 @@ impl Unconfirmed {
 #[derive(Debug)]
 pub struct Member {
     pub name: Arc<str>,
-    pub liveness: Liveness,
+    pub liveness: MemberPresence,
     pub role: Role,
     pub seen_at: Duration,
     /// Its partitions, each with the offset after what it is known to have got.
@@ -71,7 +71,7 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(name: Arc<str>, liveness: Liveness, role: Role, now: Duration) -> Self {
+    pub fn new(name: Arc<str>, liveness: MemberPresence, role: Role, now: Duration) -> Self {
         Self {
             name,
             liveness,
@@ -97,7 +97,7 @@ impl Member {
     /// When it has been silent for too long.
     pub fn expires_at(&self) -> Option<Duration> {
         match self.liveness {
-            Liveness::Requests(time) if self.waiter.is_none() => Some(self.seen_at + time),
+            MemberPresence::Requests(time) if self.waiter.is_none() => Some(self.seen_at + time),
             _ => None,
         }
     }

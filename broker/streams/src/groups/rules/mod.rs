@@ -24,7 +24,7 @@ pub use topic::TopicGroups;
 use trefoil_core::model::{Group, Refusal};
 use trefoil_log::Limits;
 
-use super::model::{Answer, Burial, Cause, ConsumerId, Position};
+use super::model::{Answer, Cause, ConsumerId, DeadBatch, Position};
 use crate::stored::Edit;
 
 pub const OTHER_SETTINGS: &str = "already exists with other settings";
@@ -38,7 +38,7 @@ pub const LARGEST_READ: Limits = Limits {
 };
 
 /// Names a request until it is answered.
-pub type Ticket = u64;
+pub type RequestId = u64;
 
 /// Names one poll and its repeats, and the lease on what it took from a work queue.
 pub type PollId = u64;
@@ -60,15 +60,15 @@ pub enum Work {
         limits: Limits,
         wait: Duration,
     },
-    Bury(Burial),
+    DeadLetter(DeadBatch),
 }
 
 #[derive(Debug, Default)]
 pub struct Effects {
     /// Those that may be given only once the edits made so far are stored.
-    pub answers: Vec<(Ticket, Result<Answer, Refusal>)>,
+    pub answers: Vec<(RequestId, Result<Answer, Refusal>)>,
     /// Those that depend on no edit.
-    pub prompt_answers: Vec<(Ticket, Result<Answer, Refusal>)>,
+    pub prompt_answers: Vec<(RequestId, Result<Answer, Refusal>)>,
     /// Each ends the worker's earlier work, whose result must not be reported.
     pub work: Vec<(Worker, Option<Work>)>,
 }

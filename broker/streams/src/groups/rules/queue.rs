@@ -204,7 +204,7 @@ impl QueueState {
     }
 
     /// Settles dead messages that have been written to the dead-letter topic.
-    pub fn buried(&mut self, partition: u32, range: Range<u64>) {
+    pub fn dead_lettered(&mut self, partition: u32, range: Range<u64>) {
         if let Some(backlog) = self.backlogs.get_mut(partition as usize) {
             self.dead += length(&range);
             backlog.set(range, None);
@@ -270,7 +270,7 @@ impl QueueState {
                 Some(Disposition::Waiting)
             }
         };
-        if matches!(fate, Some(Disposition::Dying(_))) && !self.settings.buries() {
+        if matches!(fate, Some(Disposition::Dying(_))) && !self.settings.dead_letters_work() {
             self.dead += length(&range);
             fate = None;
         }

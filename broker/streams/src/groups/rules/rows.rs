@@ -17,7 +17,7 @@ use trefoil_proto::groups::unsettled_row as row;
 
 use super::backlog::{Disposition, Unsettled};
 use super::group::GroupState;
-use super::member::{Liveness, Member, Unconfirmed};
+use super::member::{Member, MemberPresence, Unconfirmed};
 use super::queue::QueueState;
 use super::{Cause, Edit, ring_by};
 use crate::groups::wire;
@@ -41,8 +41,8 @@ pub fn split_key(key: &[u8]) -> Option<(&str, &[u8])> {
 
 pub fn member_of(presence: pb::Presence, now: Duration) -> Member {
     let liveness = match presence.broker {
-        Some(broker) => Liveness::Broker(BrokerId(broker)),
-        None => Liveness::Requests(Duration::from_millis(presence.timeout_ms)),
+        Some(broker) => MemberPresence::Broker(BrokerId(broker)),
+        None => MemberPresence::Requests(Duration::from_millis(presence.timeout_ms)),
     };
     let role = presence.role();
     Member::new(presence.name.into(), liveness, role, now)
@@ -50,8 +50,8 @@ pub fn member_of(presence: pb::Presence, now: Duration) -> Member {
 
 fn member_row(member: &Member) -> pb::MemberRow {
     let (broker, timeout_ms) = match member.liveness {
-        Liveness::Broker(broker) => (Some(broker.0), 0),
-        Liveness::Requests(time) => (None, wire::millis(time)),
+        MemberPresence::Broker(broker) => (Some(broker.0), 0),
+        MemberPresence::Requests(time) => (None, wire::millis(time)),
     };
     pb::MemberRow {
         presence: Some(pb::Presence {

@@ -14,7 +14,8 @@ use super::group::GroupState;
 use super::member::Waiter;
 use super::polling::Resume;
 use super::{
-    Answer, Burial, Edit, Effects, LARGEST_READ, OTHER_SETTINGS, Ticket, Worker, ring_by, rows,
+    Answer, DeadBatch, Edit, Effects, LARGEST_READ, OTHER_SETTINGS, RequestId, Worker, ring_by,
+    rows,
 };
 use crate::groups::{ConsumerId, Settlement, group_name, wire};
 use crate::stored::StoredTopic;
@@ -95,7 +96,7 @@ impl TopicGroups {
         self.groups.is_empty()
     }
 
-    pub fn request(&mut self, ticket: Ticket, request: Request, now: Duration) {
+    pub fn request(&mut self, ticket: RequestId, request: Request, now: Duration) {
         if let Some(answer) = self.act(ticket, request, now).transpose() {
             self.effects.answers.push((ticket, answer));
         }
@@ -104,7 +105,7 @@ impl TopicGroups {
     /// A poll's answer comes later.
     fn act(
         &mut self,
-        ticket: Ticket,
+        ticket: RequestId,
         mut request: Request,
         now: Duration,
     ) -> Result<Option<Answer>, Refusal> {
@@ -258,10 +259,10 @@ impl TopicGroups {
         }
     }
 
-    /// Takes word that a burial's messages before `end` are in the dead-letter topic.
-    pub fn buried(&mut self, name: &Group, burial: Burial, end: u64) {
+    /// Takes word that a batch's messages before `end` are in the dead-letter topic.
+    pub fn dead_lettered(&mut self, name: &Group, batch: DeadBatch, end: u64) {
         if let Some(group) = self.groups.get_mut(name) {
-            group.buried(burial, end);
+            group.dead_lettered(batch, end);
             self.stirred.insert(name.clone());
         }
     }
@@ -331,7 +332,7 @@ impl TopicGroups {
 
     /// Whether the topic is to be deleted, which waits for its dead messages to be written.
     pub fn is_deserted(&self) -> bool {
-        (self.groups.values()).any(|group| group.is_deserted() && !group.is_burying)
+        (self.groups.values()).any(|group| group.is_deserted() && !group.is_dead_lettering)
     }
 
     /// Whether the topic is to lose what all its groups have finished.
@@ -340,7 +341,7 @@ impl TopicGroups {
     }
 }
 
-fn read_poll(ticket: Ticket, poll: pb::Poll, now: Duration) -> (Waiter, Option<Resume>) {
+fn read_poll(ticket: RequestId, poll: pb::Poll, now: Duration) -> (Waiter, Option<Resume>) {
     let waiter = Waiter {
         ticket,
         poll: poll.id,

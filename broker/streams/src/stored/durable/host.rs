@@ -10,12 +10,13 @@ use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use trefoil_core::catalogue::{Durable, Holder};
-use trefoil_core::model::{BrokerId, DurableSettings, Incarnation, Statement, Subject, TopicId};
+use trefoil_core::model::{BrokerId, Incarnation, Statement, Subject, TopicId};
 use trefoil_log::codec::Pieces;
-use trefoil_store::{Definition, Host, Lane, Lease, Peer, PeerId, Peers, Topic, Unreachable};
+use trefoil_store::{Definition, Host, Lease, Peer, PeerId, Peers, Topic, Unreachable};
 
+use crate::calls::Lane;
+use crate::engine;
 use crate::hub::{Hub, Service};
-use crate::{calls, engine};
 
 pub const SERVICE: Service<Pieces, Pieces> = Service::new("store", "that store");
 /// Addresses are learned and forgotten without news.
@@ -92,10 +93,6 @@ impl Host for BrokerHost {
         lane: Lane,
         request: Vec<Bytes>,
     ) -> BoxFuture<'static, Result<Bytes, Unreachable>> {
-        let lane = match lane {
-            Lane::Control => calls::Lane::Urgent,
-            Lane::Data => calls::Lane::Data,
-        };
         let call = (self.hub).ask_on(lane, BrokerId(peer.0), &SERVICE, Pieces(request));
         call.map_ok(Pieces::join).map_err(|_| Unreachable).boxed()
     }
@@ -133,9 +130,7 @@ impl Host for BrokerHost {
             for (topic, id) in created.iter().filter_map(|it| Some((it, id_of(it)?))) {
                 let durable = Durable {
                     incarnation: Incarnation(topic.key.0),
-                    settings: (DurableSettings::default().partitions(topic.settings.partitions))
-                        .retention(topic.settings.retention)
-                        .retention_bytes(topic.settings.retention_bytes),
+                    settings: topic.settings,
                 };
                 engine.set_durable(&id, Some(durable));
             }

@@ -16,13 +16,12 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 use trefoil_core::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
 use trefoil_log::codec::Pieces;
-use trefoil_log::{Append, Limits, Page, Start};
+use trefoil_log::{Append, Edit, Epoch, Limits, Page, Start, Wanted};
 use trefoil_proto::address::Address;
-use trefoil_store::{self as store, Error, Partition, PeerId, Settings, Store, TopicKey};
+use trefoil_store::{self as store, Error, Partition, PeerId, Store, TopicKey};
 
-use super::log::{BOUNDS_TIMEOUT, Edit, Epoch, Log, OnLoss, PartitionDetails, Storage};
+use super::log::{BOUNDS_TIMEOUT, DataFolder, Log, OnLoss, PartitionDetails};
 use super::{Stored, StoredTopic};
-use crate::cursor::Cursor;
 use crate::engine::Lease;
 use crate::hub::{Pending, ready};
 
@@ -127,7 +126,7 @@ impl Durable {
     }
 }
 
-impl Storage for Durable {
+impl DataFolder for Durable {
     fn check_current(&self, id: &TopicId) -> Result<(), Refusal> {
         self.store.check_current().map_err(|it| refusal_of(id, it))
     }
@@ -135,11 +134,6 @@ impl Storage for Durable {
     fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool> {
         // Whether storage may be founded depends on who is known now.
         self.host.refresh();
-        let settings = Settings {
-            partitions: settings.partitions,
-            retention: settings.retention,
-            retention_bytes: settings.retention_bytes,
-        };
         let created = self.ask(id, |store| store.create(id.as_str(), settings));
         created.map_ok(|(_, is_new)| is_new).boxed()
     }
@@ -205,26 +199,18 @@ impl Log for Durable {
         append: Append,
         on_loss: Option<OnLoss>,
     ) -> Pending<Option<u64>> {
-        self.ask(&topic.id, |store| {
-            let Some(on_loss) = on_loss else {
-                return store.append(partition(topic, number), append);
-            };
+        let on_loss = on_loss.map(|on_loss| -> store::OnLoss {
             let id = topic.id.clone();
-            let on_loss = Box::new(move |error| on_loss(refusal_of(&id, error)));
-            store.append_watched(partition(topic, number), append, on_loss)
+            Box::new(move |error| on_loss(refusal_of(&id, error)))
+        });
+        self.ask(&topic.id, |store| {
+            store.append(partition(topic, number), append, on_loss)
         })
     }
 
-    fn read(
-        &self,
-        topic: &StoredTopic,
-        from: Cursor,
-        limits: Limits,
-        wait: Duration,
-    ) -> Pending<Page> {
-        self.ask(&topic.id, |store| {
-            store.read(partition(topic, from.partition), from.start, limits, wait)
-        })
+    fn read(&self, topic: &StoredTopic, number: u32, wanted: Wanted) -> Pending<Page> {
+        let (from, (start, (limits, wait))) = (partition(topic, number), wanted);
+        self.ask(&topic.id, |store| store.read(from, start, limits, wait))
     }
 
     fn trim(&self, topic: &StoredTopic, number: u32, offset: u64) -> Pending<()> {
@@ -239,20 +225,16 @@ impl Log for Durable {
     }
 
     fn epoch(&self, topic: &StoredTopic) -> Option<Epoch> {
-        Some(Epoch(self.store.epoch(key_of(topic))?.0))
+        self.store.epoch(key_of(topic))
     }
 
     fn load_table(&self, topic: &StoredTopic) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
-        let table = self.ask(&topic.id, |store| store.load_table(key_of(topic)));
-        table.map_ok(|(epoch, rows)| (Epoch(epoch.0), rows)).boxed()
+        self.ask(&topic.id, |store| store.load_table(key_of(topic)))
     }
 
     fn edit_table(&self, topic: &StoredTopic, epoch: Epoch, edits: Vec<Edit>) -> Pending<()> {
-        let edits = edits
-            .into_iter()
-            .map(|(key, value)| store::Edit { key, value });
         self.ask(&topic.id, |store| {
-            store.edit_table(key_of(topic), store::Epoch(epoch.0), edits.collect())
+            store.edit_table(key_of(topic), epoch, edits)
         })
     }
 }

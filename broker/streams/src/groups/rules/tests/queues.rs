@@ -70,13 +70,13 @@ fn a_retry_a_leave_and_a_timeout_each_count_a_try_until_the_message_is_dead() {
 #[test]
 fn a_dead_message_is_settled_only_once_it_is_written() {
     let mut rig = with_members(&[3], None, None);
-    rig.buries = false;
+    rig.dead_letters_work = false;
     rig.poll("a", 9);
     rig.settle("a", [0..1, 0..0, 1..3]);
     rig.change_home();
     assert_eq!(messages(&rig.poll("a", 9)), []);
     assert_eq!((rig.status().dead, rig.rules.floor(0)), (0, Some(1)));
-    rig.buries = true;
+    rig.dead_letters_work = true;
     rig.run();
     let rejected = [1, 2].map(|offset| ((0, offset), 1, Cause::Rejected));
     assert_eq!(rig.dead_letters, rejected);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::rig::{Rig, SECOND, messages, queue};
-use crate::groups::rules::Ticket;
+use crate::groups::rules::RequestId;
 use crate::groups::{Position, Reading, Settlement};
 
 const SEEDS: u64 = 40;
@@ -18,7 +18,7 @@ struct World {
     rig: Rig,
     random: Rng,
     /// Each member, with its poll that is under way.
-    members: BTreeMap<String, Option<Ticket>>,
+    members: BTreeMap<String, Option<RequestId>>,
     joins: usize,
 }
 
@@ -185,10 +185,10 @@ fn every_message_of_a_work_queue_has_one_holder_at_a_time_and_ends_done_or_dead(
                 false
             });
             world.rig.ask(world.rig.settling(&id, settlement)).unwrap();
-            world.rig.buries = world.random.bool();
+            world.rig.dead_letters_work = world.random.bool();
         }
 
-        world.rig.buries = true;
+        world.rig.dead_letters_work = true;
         let id = world.calm();
         let rig = &mut world.rig;
         loop {

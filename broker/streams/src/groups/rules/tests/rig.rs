@@ -11,7 +11,7 @@ use trefoil_log::{Batch, Bounds, Limits, Message, Page, Records};
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
-use crate::groups::rules::{Answer, Cause, Ticket, TopicGroups, Work, Worker};
+use crate::groups::rules::{Answer, Cause, RequestId, TopicGroups, Work, Worker};
 use crate::groups::{
     GroupSettings, GroupStatus, Position, Reading, Settlement, WorkQueue, about_group,
     about_member, wire,
@@ -32,14 +32,14 @@ pub struct Rig {
     pub table: BTreeMap<Bytes, Bytes>,
     /// While this is off, edits gather and the answers behind them wait.
     pub stores: bool,
-    pub buries: bool,
+    pub dead_letters_work: bool,
     pub dead_letters: Vec<(Position, u32, Cause)>,
     pub work: BTreeMap<Worker, (Work, Duration)>,
-    pub answers: BTreeMap<Ticket, Result<Answer, Refusal>>,
-    unstored: Vec<(Ticket, Result<Answer, Refusal>)>,
+    pub answers: BTreeMap<RequestId, Result<Answer, Refusal>>,
+    unstored: Vec<(RequestId, Result<Answer, Refusal>)>,
     /// By member: the last poll that its broker has seen answered, and its `next`.
     received: BTreeMap<String, (u64, Vec<Position>)>,
-    last_ticket: Ticket,
+    last_ticket: RequestId,
 }
 
 pub fn queue(ack_timeout: Option<Duration>, max_tries: Option<u32>) -> Option<WorkQueue> {
@@ -87,7 +87,7 @@ impl Rig {
             kept: ends.iter().map(|&end| 0..end).collect(),
             table: BTreeMap::new(),
             stores: true,
-            buries: true,
+            dead_letters_work: true,
             dead_letters: Vec::new(),
             work: BTreeMap::new(),
             answers: BTreeMap::new(),
@@ -161,12 +161,12 @@ impl Rig {
                 let pages = from.iter().map(|&at| self.read(at, &mut limits)).collect();
                 self.rules.fetched(&worker, Ok(pages), self.now);
             }
-            (Work::Bury(burial), Worker::DeadLetters(group)) if self.buries => {
-                for (range, tries, cause) in burial.dead.clone() {
-                    let letters = range.map(|offset| ((burial.partition, offset), tries, cause));
+            (Work::DeadLetter(batch), Worker::DeadLetters(group)) if self.dead_letters_work => {
+                for (range, tries, cause) in batch.dead.clone() {
+                    let letters = range.map(|offset| ((batch.partition, offset), tries, cause));
                     self.dead_letters.extend(letters);
                 }
-                self.rules.buried(group, burial, u64::MAX);
+                self.rules.dead_lettered(group, batch, u64::MAX);
             }
             _ => return false,
         }
@@ -206,7 +206,7 @@ impl Rig {
         page
     }
 
-    pub fn send(&mut self, request: Request) -> Ticket {
+    pub fn send(&mut self, request: Request) -> RequestId {
         self.last_ticket += 1;
         self.rules.request(self.last_ticket, request, self.now);
         self.run();
@@ -214,7 +214,7 @@ impl Rig {
     }
 
     /// A ticket's answer, as another broker would get it.
-    pub fn answer(&mut self, ticket: Ticket) -> Option<Result<Answer, Refusal>> {
+    pub fn answer(&mut self, ticket: RequestId) -> Option<Result<Answer, Refusal>> {
         let sent = Writer::default().put(&self.answers.remove(&ticket)?).join();
         Some(Reader::new(sent).last().unwrap())
     }
@@ -259,12 +259,12 @@ impl Rig {
         self.ask(request).unwrap();
     }
 
-    pub fn leave(&mut self, id: &str) -> Ticket {
+    pub fn leave(&mut self, id: &str) -> RequestId {
         self.send(about_member(id, Action::Leave(pb::Nothing {})))
     }
 
     /// The poll's id is its ticket.
-    pub fn start_poll(&mut self, id: &str, records: u64, wait: Duration) -> Ticket {
+    pub fn start_poll(&mut self, id: &str, records: u64, wait: Duration) -> RequestId {
         let request = self.polling(id, records, wait);
         self.send(about_member(id, Action::Poll(request)))
     }
@@ -282,7 +282,7 @@ impl Rig {
     }
 
     /// Takes a poll's reading, if it has come, as the member's broker does.
-    pub fn take(&mut self, id: &str, poll: Ticket) -> Option<Reading> {
+    pub fn take(&mut self, id: &str, poll: RequestId) -> Option<Reading> {
         let Answer::Reading(reading) = self.answer(poll)?.unwrap() else {
             panic!("a poll gives a reading");
         };
