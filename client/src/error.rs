@@ -177,6 +177,8 @@ pub enum ErrorCode {
     GroupDoesNotExist,
     /// The group has other settings, or has members and so cannot be changed.
     GroupConflict,
+    /// The key is not as a conditional write required.
+    ConditionFailed,
 }
 
 impl ErrorCode {
@@ -203,6 +205,7 @@ impl ErrorCode {
             Wire::StorageFailed => Self::StorageFailed,
             Wire::GroupDoesNotExist => Self::GroupDoesNotExist,
             Wire::GroupConflict => Self::GroupConflict,
+            Wire::ConditionFailed => Self::ConditionFailed,
         }
     }
 }

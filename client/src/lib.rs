@@ -26,6 +26,7 @@
 //!
 //! [`Client::create_durable`] makes a topic that is kept on disk. A [`Producer`] writes to it, and
 //! a [`Consumer`] reads it, on its own or in a group. Both work on memory topics too.
+//! A compacted topic is also a store of keys and values: see [`Keys`].
 //!
 //! # TLS and logins
 //!
@@ -76,12 +77,12 @@ pub use options::Options;
 pub use publish::Publish;
 pub use settings::MemoryLimits;
 pub use stored::{
-    Acks, Consumer, ConsumerOptions, Fetch, Group, GroupMember, GroupPartition, GroupSettings,
-    Guarantee, NewRecord, Page, PartitionDetails, Position, Producer, ProducerOptions, Receipt,
-    Record, Repeats, Start, TopicDetails, WorkQueue, Written,
+    Acks, Condition, Consumer, ConsumerOptions, Fetch, Group, GroupMember, GroupPartition,
+    GroupSettings, Guarantee, Keys, NewRecord, Page, PartitionDetails, Position, Producer,
+    ProducerOptions, Receipt, Record, Repeats, Start, TopicDetails, WorkQueue, Written,
 };
 #[cfg(feature = "tls")]
 pub use tls::Trust;
 pub use topic::{NewTopic, Select, Subscription, Topic};
 pub use trefoil_proto::address::{Address, AddressError};
-pub use trefoil_proto::settings::DurableSettings;
+pub use trefoil_proto::settings::{DurableSettings, Partitioner, SettingsChange};

@@ -15,7 +15,10 @@ use bytes::{Buf, Bytes, BytesMut};
 use parking_lot::Mutex;
 use trefoil_proto::data::wire::{Fields, put_small};
 
-use crate::{Acks, Append, Batch, Bounds, Epoch, Limits, Mark, Page, Producer, Records, Start};
+use crate::{
+    Acks, Append, Batch, Bounds, Epoch, FORMAT, Found, Limits, Lookup, Page, Producer, Records,
+    Start,
+};
 
 /// Shorter blobs cost less to copy than to keep as pieces.
 const SHARED_BYTES: usize = 2048;
@@ -80,13 +83,20 @@ impl Writer {
 pub struct Reader<'a> {
     current: Bytes,
     later: &'a [Bytes],
+    /// That of the file which the bytes are from.
+    pub format: u32,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(bytes: Bytes) -> Self {
+        Self::of_format(FORMAT, bytes)
+    }
+
+    pub fn of_format(format: u32, bytes: Bytes) -> Self {
         Self {
             current: bytes,
             later: &[],
+            format,
         }
     }
 
@@ -94,11 +104,21 @@ impl<'a> Reader<'a> {
         Self {
             current: Bytes::new(),
             later: pieces,
+            format: FORMAT,
         }
     }
 
     pub fn get<T: Wire>(&mut self) -> Option<T> {
         T::get(self)
+    }
+
+    /// A value that format 2 has added.
+    pub fn added<T: Wire + Default>(&mut self) -> Option<T> {
+        if self.format == 1 {
+            Some(T::default())
+        } else {
+            self.get()
+        }
     }
 
     /// A value behind which nothing may follow.
@@ -137,17 +157,18 @@ pub trait Wire: Sized {
     fn get(from: &mut Reader) -> Option<Self>;
 }
 
-/// Encodes a struct as these fields, in this order.
+/// Encodes a struct as these fields, in this order. Format 1 lacks those after a semicolon.
 #[macro_export]
 macro_rules! wire_struct {
-    ($name:ty: $($field:tt),+) => {
+    ($name:ty: $($field:tt),+ $(; $($added:tt),+)?) => {
         impl $crate::codec::Wire for $name {
             fn put(&self, out: &mut $crate::codec::Writer) {
                 $(out.put(&self.$field);)+
+                $($(out.put(&self.$added);)+)?
             }
 
             fn get(from: &mut $crate::codec::Reader) -> Option<Self> {
-                Some(Self { $($field: from.get()?),+ })
+                Some(Self { $($field: from.get()?),+ $(, $($added: from.added()?),+)? })
             }
         }
     };
@@ -203,16 +224,23 @@ wire_as!(i64, u64, |n| *n as u64, |n| Some(n as i64));
 wire_as! { u128, (u64, u64), |n| ((n >> 64) as u64, *n as u64), |(a, b)| Some(u128::from(a) << 64 | u128::from(b)) }
 wire_as! { Duration, u64, |it| it.as_millis().try_into().unwrap_or(u64::MAX), |ms| Some(Duration::from_millis(ms)) }
 wire_as! { Records, Bytes, |it| it.bytes().clone(), Records::parse }
-wire_as! { Mark, Bytes, |it| it.encode().into(), |it| Mark::decode(&it) }
 wire_as! { String, Arc<str>, |it| it.as_str().into(), |it| Some(it.to_string()) }
 wire_as!(&'static str, Arc<str>, |it| (*it).into(), phrase);
 wire_as!(Epoch, u64, |epoch| epoch.0, |term| Some(Epoch(term)));
+wire_as!(
+    trefoil_proto::settings::Partitioner,
+    u32,
+    |it| *it as u32,
+    |number| Self::numbered(number as i32)
+);
 wire_enum!(Acks: 0 => Arrival {}, 1 => Leader {}, 2 => Quorum {}, 3 => All {} else |_| Acks::All);
-wire_struct!(Append: publisher, records, acks, producer, patience);
-wire_struct!(Producer: id, sequence);
+wire_struct!(Append: publisher, records, acks, producer, patience, if_unchanged_since);
+wire_struct!(Producer: id, sequence, epoch, counts_messages);
+wire_struct!(Lookup: found, latest);
+wire_struct!(Found: offset, is_null);
 wire_struct!(Limits: records, bytes);
 wire_struct!(Bounds: earliest, latest, bytes);
-wire_struct!(Page: batches, next, bounds);
+wire_struct!(Page: from, batches, next, bounds);
 wire_enum!(Start: 0 => Earliest {}, 1 => Latest {}, 2 => Offset { 0: offset }, 3 => Time { 0: time });
 
 /// A fixed phrase of the sender's, which is kept for good the first time that it comes.

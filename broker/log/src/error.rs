@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 /// The format of every file that this release writes.
-pub(crate) const VERSION: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// Its text is one sentence for an operator.
 #[derive(Debug, thiserror::Error)]
@@ -42,7 +42,9 @@ pub enum Error {
         path: PathBuf,
     },
     /// Another release wrote the file.
-    #[error("{path:?} has format {version}, but this release of Trefoil reads only format 1")]
+    #[error(
+        "{path:?} has format {version}, but this release of Trefoil reads up to format {FORMAT}"
+    )]
     Version {
         /// The file.
         path: PathBuf,

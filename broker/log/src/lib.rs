@@ -2,24 +2,28 @@
 //!
 //! This crate is a part of the broker. Programs use `trefoil`.
 
+mod bulk;
 pub mod codec;
 mod disk;
 mod error;
+mod files;
+mod keys;
 mod model;
 mod producers;
 mod records;
 mod segments;
 mod small_file;
 
+pub use bulk::{Bulk, Extent, ExtentId};
 #[cfg(any(test, feature = "sim"))]
 pub use disk::SimDisk;
-pub use disk::{Disk, DiskSpace, File, FileSystem, Lock, RealDisk, create_dir_synced};
-pub use error::Error;
+pub use disk::{Disk, DiskSpace, File, FileSystem, Lock, RealDisk, SECTOR, create_dir_synced};
+pub use error::{Error, FORMAT};
+pub use keys::{Cleaning, Found, Keys, Lookup, Superseded};
 pub use model::{
     Acks, Append, Batch, Bounds, Edit, Epoch, Limits, Page, PageRoom, Producer, Start, Wanted,
-    partition_of,
 };
-pub use producers::Producers;
+pub use producers::{Misfit, Producers};
 pub use records::{Message, Messages, Records, RecordsBuilder};
-pub use segments::{Mark, Retention, SegmentLog, Segments};
-pub use small_file::{read_file, write_file};
+pub use segments::{Extents, Mark, Retention, SegmentLog, Segments};
+pub use small_file::{copy_file, read_file, write_file};

@@ -4,14 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use itertools::Itertools;
 pub use trefoil_proto::settings::Acks;
 
-use crate::Records;
-
-/// The partition of a key. Clients compute this too, so it can never change.
-pub fn partition_of(key: &[u8], partitions: u32) -> u32 {
-    crc32fast::hash(key) % partitions.max(1)
-}
+use crate::{Message, Records};
 
 /// Messages that one publisher stored together, at consecutive offsets.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,6 +26,41 @@ impl Batch {
     /// The offset after the last message.
     pub fn end(&self) -> u64 {
         self.offset + self.records.count() as u64
+    }
+
+    /// Its messages, each with its offset.
+    pub fn messages(&self) -> impl Iterator<Item = (u64, Message<'_>)> {
+        (self.offset..).zip(self.records.iter())
+    }
+
+    /// Those of its messages that have these offsets, if there are any.
+    pub fn part(&self, offsets: std::ops::Range<u64>) -> Option<Self> {
+        let (start, end) = (offsets.start.max(self.offset), offsets.end.min(self.end()));
+        let position = |offset| (offset - self.offset) as usize;
+        (start < end).then(|| Self {
+            offset: start,
+            timestamp: self.timestamp,
+            publisher: self.publisher.clone(),
+            records: self.records.slice(position(start)..position(end)),
+        })
+    }
+
+    /// Its messages at these rising offsets, as runs.
+    pub fn parts(&self, offsets: impl Iterator<Item = u64>) -> Vec<Self> {
+        let single = offsets.map(|offset| offset..offset + 1);
+        let runs = single.coalesce(|a, b| {
+            if a.end == b.start {
+                Ok(a.start..b.end)
+            } else {
+                Err((a, b))
+            }
+        });
+        let mut rest = self.clone();
+        let take = |run: std::ops::Range<u64>| {
+            rest.cut_to(run.start);
+            rest.part(run)
+        };
+        runs.filter_map(take).collect()
     }
 
     /// Drops the messages before `offset`.
@@ -138,21 +169,44 @@ impl PageRoom {
 /// What one read of a partition gave.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Page {
-    /// Consecutive, and cut to begin at the start and to keep the limits.
+    /// Where reading began. If that is after the offset asked for, messages have been missed.
+    pub from: u64,
+    /// In order, and cut to keep the limits. An offset that they pass over was compacted away.
     pub batches: Vec<Batch>,
     /// Where to read on.
     pub next: u64,
-    /// An offset below `earliest` was asked for if messages have been missed.
+    /// They may be newer than the batches.
     pub bounds: Bounds,
 }
 
+impl Page {
+    /// With no messages, at `offset`.
+    pub fn empty(offset: u64, bounds: Bounds) -> Self {
+        Self {
+            from: offset,
+            batches: Vec::new(),
+            next: offset,
+            bounds,
+        }
+    }
+
+    /// Its messages, each with its offset.
+    pub fn messages(&self) -> impl Iterator<Item = (u64, Message<'_>)> {
+        self.batches.iter().flat_map(Batch::messages)
+    }
+}
+
 /// What makes the repeat of an append harmless.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Producer {
     /// Random, or the hash of an idempotency key.
     pub id: u128,
     /// Counts its appends to one partition, from 0.
     pub sequence: u64,
+    /// A higher one starts the sequence afresh, and shuts the lower ones out.
+    pub epoch: u32,
+    /// The sequence is Kafka's: it counts messages, wraps at 2^31, and may begin anywhere.
+    pub counts_messages: bool,
 }
 
 /// Messages for one partition, to be stored all or none.
@@ -168,6 +222,22 @@ pub struct Append {
     pub producer: Option<Producer>,
     /// How long to keep trying while the partition has no leader.
     pub patience: Duration,
+    /// It is stored only if its first message's key has not been written at or after this offset.
+    pub if_unchanged_since: Option<u64>,
+}
+
+impl Append {
+    /// Unconditional, and answered once it is synced on a majority.
+    pub fn new(publisher: Arc<str>, records: Records, patience: Duration) -> Self {
+        Self {
+            publisher,
+            records,
+            acks: Acks::Quorum,
+            producer: None,
+            patience,
+            if_unchanged_since: None,
+        }
+    }
 }
 
 /// One unbroken time in which this broker is a topic's home. Later ones are greater.

@@ -1,12 +1,15 @@
 //! Remembers where producers' latest batches were stored, so that a repeat writes nothing.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::codec::{Reader, Wire, Writer};
 use crate::{Producer, wire_struct};
 
 /// How many of a producer's batches a repeat may reach back.
 const WINDOW: usize = 16;
+const MESSAGE_SEQUENCES: u64 = 1 << 31;
 const GENERATION_NS: i64 = 24 * 3600 * 1_000_000_000;
 
 /// By partition and producer.
@@ -48,9 +51,21 @@ struct ProducerState {
     next: u64,
     /// Those of the batches just before `next`.
     offsets: Vec<u64>,
+    epoch: u32,
+    /// The sequences of those batches, if they count messages.
+    sequences: Vec<u64>,
 }
 
-wire_struct!(ProducerState: next, offsets);
+wire_struct!(ProducerState: next, offsets; epoch, sequences);
+
+/// Why a producer's batch cannot be stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Misfit {
+    /// This sequence has to come first.
+    Expected(u64),
+    /// The producer has written in a later epoch.
+    OldEpoch,
+}
 
 /// The producers of the partitions that `K` names. Each is remembered for at least a day, unless
 /// `SIZE` others of its kind write.
@@ -91,38 +106,57 @@ impl<K: Wire + Ord, const SIZE: usize> Wire for Producers<K, SIZE> {
 }
 
 impl<K: Ord, const SIZE: usize> Producers<K, SIZE> {
-    /// The offset at which a batch is stored already, or none if it is the next. An error is the
-    /// sequence that has to come first.
+    /// The offset at which a batch is stored already, or none if it is the next.
     ///
-    /// An unknown producer must begin at 0. Were it let in anywhere, a batch could pass a lost one.
-    pub fn find(&self, partition: K, producer: Producer) -> Result<Option<u64>, u64> {
+    /// An unknown producer that counts batches must begin at 0. Were it let in anywhere, a batch
+    /// could pass a lost one.
+    pub fn find(&self, partition: K, producer: Producer) -> Result<Option<u64>, Misfit> {
         let key = (partition, producer.id);
-        let (expected, offsets) = match (self.streams.get(&key), self.singles.get(&key)) {
-            (Some(stream), _) => (stream.next, &stream.offsets[..]),
-            (None, Some(offset)) => (1, std::slice::from_ref(offset)),
-            (None, None) => (0, &[][..]),
+        let stream = self.streams.get(&key);
+        let (epoch, expected, offsets) = match (stream, self.singles.get(&key)) {
+            (Some(stream), _) => (stream.epoch, stream.next, &stream.offsets[..]),
+            (None, Some(offset)) => (0, 1, std::slice::from_ref(offset)),
+            (None, None) if producer.counts_messages => return Ok(None),
+            (None, None) => (0, 0, &[][..]),
+        };
+        let (expected, offsets) = match producer.epoch.cmp(&epoch) {
+            Ordering::Less => return Err(Misfit::OldEpoch),
+            Ordering::Equal => (expected, offsets),
+            Ordering::Greater => (0, &[][..]),
         };
         if producer.sequence == expected {
             return Ok(None);
         }
-        let mut recent = (0..expected).rev().zip(offsets.iter().rev());
-        let first = recent.find(|(sequence, _)| *sequence == producer.sequence);
-        first.map(|(_, offset)| Some(*offset)).ok_or(expected)
+        let mut counted = stream.into_iter().flat_map(|it| it.sequences.iter().rev());
+        let back = match producer.counts_messages {
+            true => counted.position(|it| *it == producer.sequence),
+            false => (expected.checked_sub(producer.sequence)).map(|back| back as usize - 1),
+        };
+        let first = back.and_then(|back| offsets.iter().rev().nth(back));
+        first.map(|it| Some(*it)).ok_or(Misfit::Expected(expected))
     }
 
-    /// Notes that the next batch has gone to `offset`.
-    pub fn record(&mut self, partition: K, producer: Producer, offset: u64, now: i64) {
+    /// Notes that the next batch has gone to these offsets.
+    pub fn record(&mut self, partition: K, producer: Producer, offsets: Range<u64>, now: i64) {
         let key = (partition, producer.id);
-        if producer.sequence == 0 {
-            return self.singles.insert(key, offset, SIZE, now);
+        if (producer.sequence, producer.epoch, producer.counts_messages) == (0, 0, false) {
+            return self.singles.insert(key, offsets.start, SIZE, now);
         }
         let mut stream = self.streams.take(&key).unwrap_or_default();
         stream.offsets.extend(self.singles.take(&key));
-        if stream.offsets.len() >= WINDOW {
-            stream.offsets.remove(0);
+        if std::mem::replace(&mut stream.epoch, producer.epoch) != producer.epoch {
+            (stream.offsets, stream.sequences) = Default::default();
         }
-        stream.offsets.push(offset);
+        stream.offsets.push(offsets.start);
         stream.next = producer.sequence.saturating_add(1);
+        if producer.counts_messages {
+            stream.sequences.push(producer.sequence);
+            let count = offsets.end - offsets.start;
+            stream.next = producer.sequence.wrapping_add(count) % MESSAGE_SEQUENCES;
+        }
+        for recent in [&mut stream.offsets, &mut stream.sequences] {
+            recent.drain(..recent.len().saturating_sub(WINDOW));
+        }
         self.streams.insert(key, stream, SIZE, now);
     }
 }
@@ -134,20 +168,81 @@ mod tests {
     const GENERATION_SIZE: usize = 1000;
     type Producers = super::Producers<(), GENERATION_SIZE>;
 
-    fn admit(all: &mut Producers, id: u128, sequence: u64, now: i64) -> Result<Option<u64>, u64> {
-        let producer = Producer { id, sequence };
-        let found = all.find((), producer);
+    fn admit(
+        all: &mut Producers,
+        id: u128,
+        sequence: u64,
+        now: i64,
+    ) -> Result<Option<u64>, Misfit> {
+        offer(
+            all,
+            Producer {
+                id,
+                sequence,
+                ..Producer::default()
+            },
+            now,
+        )
+    }
+
+    /// A batch of ten messages.
+    fn offer(all: &mut Producers, producer: Producer, now: i64) -> Result<Option<u64>, Misfit> {
+        let (found, first) = (all.find((), producer), producer.sequence * 10);
         if found == Ok(None) {
-            all.record((), producer, sequence * 10, now);
+            all.record((), producer, first..first + 10, now);
         }
         found
+    }
+
+    #[test]
+    fn a_later_epoch_starts_afresh_and_shuts_the_earlier_ones_out() {
+        let mut all = Producers::default();
+        let mut send = |epoch, sequence| {
+            offer(
+                &mut all,
+                Producer {
+                    id: 1,
+                    sequence,
+                    epoch,
+                    counts_messages: false,
+                },
+                0,
+            )
+        };
+        assert_eq!([send(0, 0), send(0, 1)], [Ok(None); 2]);
+        assert_eq!(send(1, 1), Err(Misfit::Expected(0)));
+        assert_eq!([send(1, 0), send(1, 0)], [Ok(None), Ok(Some(0))]);
+        assert_eq!([send(0, 0), send(0, 2)], [Err(Misfit::OldEpoch); 2]);
+    }
+
+    #[test]
+    fn a_sequence_that_counts_messages_begins_anywhere_and_wraps() {
+        let mut all = Producers::default();
+        let mut send = |sequence| {
+            offer(
+                &mut all,
+                Producer {
+                    id: 1,
+                    sequence,
+                    epoch: 0,
+                    counts_messages: true,
+                },
+                0,
+            )
+        };
+        let first = MESSAGE_SEQUENCES - 4;
+        assert_eq!(
+            [send(first), send(6), send(first)],
+            [Ok(None), Ok(None), Ok(Some(first * 10))]
+        );
+        assert_eq!([send(7), send(17)], [Err(Misfit::Expected(16)); 2]);
     }
 
     #[test]
     fn the_last_sixteen_batches_may_be_repeated_and_none_may_be_skipped() {
         let mut all = Producers::default();
         for next in 0..40u64 {
-            let refusal = Err(next);
+            let refusal = Err(Misfit::Expected(next));
             assert_eq!(admit(&mut all, 1, next + 1, 0), refusal);
             for earlier in 0..next {
                 let answer = admit(&mut all, 1, earlier, 0);
@@ -184,7 +279,7 @@ mod tests {
         }
         let now = 2 * GENERATION_NS;
         assert_eq!(admit(&mut all, 2, 2, now), Ok(None));
-        assert_eq!(admit(&mut all, 1, 2, now), Err(0));
+        assert_eq!(admit(&mut all, 1, 2, now), Err(Misfit::Expected(0)));
         assert_eq!(admit(&mut all, 1, 0, now), Ok(None));
     }
 }

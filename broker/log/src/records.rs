@@ -7,9 +7,11 @@
 use std::ops::Range;
 
 use bytes::{Bytes, BytesMut};
+use trefoil_proto::data::attributes;
 use trefoil_proto::data::wire::{Fields, put_small};
 
-/// Data, a key and headers. Empty stands for none.
+/// Data, a key and headers. Empty stands for none, unless a header says otherwise: see
+/// [`trefoil_proto::data::attributes`].
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Message<'a> {
     /// The payload.
@@ -24,6 +26,16 @@ impl<'a> Message<'a> {
     /// The bytes of its three parts.
     pub fn size(&self) -> usize {
         self.data.len() + self.key.len() + self.headers.len()
+    }
+
+    /// Whether its value is null, which in a compacted log deletes its key.
+    pub fn is_null(&self) -> bool {
+        self.data.is_empty() && attributes::has(self.headers, attributes::NULL)
+    }
+
+    /// Whether it has a key, even an empty one.
+    pub fn has_key(&self) -> bool {
+        !self.key.is_empty() || attributes::has(self.headers, attributes::EMPTY_KEY)
     }
 
     /// Takes one encoded message from the front of `fields`.
@@ -95,6 +107,25 @@ impl Records {
     /// The messages, as slices of [`Self::bytes`].
     pub fn iter(&self) -> Messages<'_> {
         Messages(Fields(&self.bytes))
+    }
+
+    /// Those for which `keep` says so, given their positions, as runs with their first positions.
+    pub fn runs(&self, mut keep: impl FnMut(usize, &Message) -> bool) -> Vec<(usize, Self)> {
+        let (mut messages, mut runs) = (self.iter(), Vec::<(Range<usize>, Range<usize>)>::new());
+        let passed = |messages: &Messages| self.bytes.len() - messages.0.0.len();
+        for position in 0..self.count {
+            let start = passed(&messages);
+            if messages.next().is_some_and(|it| keep(position, &it)) {
+                let (at, bytes) = (runs.pop_if(|(at, _)| at.end == position))
+                    .unwrap_or((position..position, start..start));
+                runs.push((at.start..position + 1, bytes.start..passed(&messages)));
+            }
+        }
+        let run = |(at, bytes): (Range<usize>, _)| {
+            let (count, bytes) = (at.len(), self.bytes.slice(bytes));
+            (at.start, Self { count, bytes })
+        };
+        runs.into_iter().map(run).collect()
     }
 
     /// Those at these positions, as far as there are any, without a copy.

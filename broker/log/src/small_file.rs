@@ -12,15 +12,29 @@ use std::path::Path;
 use bytes::Bytes;
 
 use crate::disk::{folder_of, if_present};
-use crate::error::{VERSION, at};
+use crate::error::{FORMAT, at};
 use crate::{Disk, Error};
 
 /// Replaces a file, so that after a loss of power it is the old one or the new one.
 pub fn write_file(disk: &dyn Disk, path: &Path, magic: &[u8; 8], body: &[u8]) -> Result<(), Error> {
+    replace(disk, path, &seal(magic, body))
+}
+
+/// Likewise with what [`read_file`] gave, which keeps its format.
+pub fn copy_file(
+    disk: &dyn Disk,
+    path: &Path,
+    magic: &[u8; 8],
+    (format, body): &(u32, Bytes),
+) -> Result<(), Error> {
+    replace(disk, path, &seal_as(*format, magic, body))
+}
+
+fn replace(disk: &dyn Disk, path: &Path, sealed: &[u8]) -> Result<(), Error> {
     let draft = path.with_added_extension("new");
     let write = || -> io::Result<()> {
         let file = disk.create(&draft)?;
-        file.write_at(&[&seal(magic, body)], 0)?;
+        file.write_at(&[sealed], 0)?;
         file.sync_data()?;
         disk.rename(&draft, path)?;
         disk.sync_dir(folder_of(path))
@@ -31,8 +45,12 @@ pub fn write_file(disk: &dyn Disk, path: &Path, magic: &[u8; 8], body: &[u8]) ->
     })
 }
 
-/// The body that [`write_file`] was given, if the file exists.
-pub fn read_file(disk: &dyn Disk, path: &Path, magic: &[u8; 8]) -> Result<Option<Bytes>, Error> {
+/// The format of a file that exists, and the body that [`write_file`] was given.
+pub fn read_file(
+    disk: &dyn Disk,
+    path: &Path,
+    magic: &[u8; 8],
+) -> Result<Option<(u32, Bytes)>, Error> {
     let Some(file) = if_present(disk.open(path)).map_err(at(path))? else {
         return Ok(None);
     };
@@ -45,20 +63,29 @@ pub fn read_file(disk: &dyn Disk, path: &Path, magic: &[u8; 8]) -> Result<Option
         Ok(Bytes::from(bytes).slice(..count))
     };
     let bytes = read().map_err(at(path))?;
-    Ok(Some(bytes.slice_ref(unseal(path, magic, &bytes)?)))
+    let (format, body) = unseal(path, magic, &bytes)?;
+    Ok(Some((format, bytes.slice_ref(body))))
 }
 
 pub(crate) fn seal(magic: &[u8; 8], body: &[u8]) -> Vec<u8> {
-    let mut bytes = [magic, &VERSION.to_le_bytes()[..], body].concat();
+    seal_as(FORMAT, magic, body)
+}
+
+fn seal_as(format: u32, magic: &[u8; 8], body: &[u8]) -> Vec<u8> {
+    let mut bytes = [magic, &format.to_le_bytes()[..], body].concat();
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes
 }
 
-pub(crate) fn unseal<'a>(path: &Path, magic: &[u8; 8], bytes: &'a [u8]) -> Result<&'a [u8], Error> {
+pub(crate) fn unseal<'a>(
+    path: &Path,
+    magic: &[u8; 8],
+    bytes: &'a [u8],
+) -> Result<(u32, &'a [u8]), Error> {
     let parts = checked(bytes).and_then(|bytes| bytes.strip_prefix(magic)?.split_first_chunk());
     let path = || path.to_owned();
     match parts.map(|(version, body)| (u32::from_le_bytes(*version), body)) {
-        Some((VERSION, body)) => Ok(body),
+        Some((format @ 1..=FORMAT, body)) => Ok((format, body)),
         Some((version, _)) => Err(Error::Version {
             path: path(),
             version,
@@ -90,7 +117,7 @@ mod tests {
             disk.fail_after(steps);
             let is_written = write_file(&*disk.handle(), path, MAGIC, &[7; 2000]).is_ok();
             disk.lose_power();
-            let body = read_file(&*disk.handle(), path, MAGIC).unwrap().unwrap();
+            let (_, body) = read_file(&*disk.handle(), path, MAGIC).unwrap().unwrap();
             assert!(body == [7; 2000][..] || body == "old" && !is_written);
         }
     }
@@ -107,10 +134,10 @@ mod tests {
             ));
         }
         assert!(unseal(path, b"TREF-XYZ", &sealed).is_err());
-        let mut later = b"TREF-TST\x02\0\0\0".to_vec();
+        let mut later = b"TREF-TST\x03\0\0\0".to_vec();
         later.extend(crc32fast::hash(&later).to_le_bytes());
         let refused = unseal(path, MAGIC, &later).unwrap_err().to_string();
-        assert!(refused.starts_with("\"file\" has format 2"), "{refused}");
+        assert!(refused.starts_with("\"file\" has format 3"), "{refused}");
     }
 
     #[test]
@@ -120,7 +147,10 @@ mod tests {
         assert_eq!(read_file(&RealDisk, &path, MAGIC).unwrap(), None);
         create_dir_synced(&RealDisk, &dir).unwrap();
         write_file(&RealDisk, &path, MAGIC, b"body").unwrap();
-        assert_eq!(read_file(&RealDisk, &path, MAGIC).unwrap().unwrap(), "body");
+        assert_eq!(
+            read_file(&RealDisk, &path, MAGIC).unwrap().unwrap().1,
+            "body"
+        );
         let lock = RealDisk.lock(&dir).unwrap();
         let refused = RealDisk.lock(&dir).unwrap_err();
         assert_eq!(refused.kind(), io::ErrorKind::WouldBlock);
@@ -131,11 +161,11 @@ mod tests {
 
     #[test]
     fn fuzz_small_files() {
-        let sample = [&MAGIC[..], b"\x01\0\0\0some body"].concat();
+        let sample = [&MAGIC[..], b"\x02\0\0\0some body"].concat();
         trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &[sample], |bytes| {
             let bytes = [bytes, &crc32fast::hash(bytes).to_le_bytes()].concat();
             let body = unseal(Path::new("file"), MAGIC, &bytes);
-            body.inspect(|body| assert_eq!(seal(MAGIC, body), bytes))
+            body.inspect(|(format, body)| assert!(*format < FORMAT || seal(MAGIC, body) == bytes))
                 .is_ok()
         });
     }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use trefoil_log::{Disk, RealDisk};
 
@@ -19,6 +20,18 @@ pub struct Config {
     pub is_inline: bool,
     /// Makes the random choices repeatable.
     pub seed: Option<u64>,
+    pub(crate) thresholds: Thresholds,
+}
+
+/// When the shards turn to what pays only at scale. A simulation lowers these.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Thresholds {
+    /// A batch of this size is written once, at the price of a sync of its own.
+    pub bulk_bytes: usize,
+    /// A compacted partition is cleaned only to free this much.
+    pub cleaned_bytes: u64,
+    /// How long readers have to see that a key was deleted, once its value has been cleaned away.
+    pub null_time: Duration,
 }
 
 impl Config {
@@ -30,6 +43,11 @@ impl Config {
             disk: Arc::new(RealDisk),
             is_inline: false,
             seed: None,
+            thresholds: Thresholds {
+                bulk_bytes: 32 << 10,
+                cleaned_bytes: 16 << 20,
+                null_time: Duration::from_secs(24 * 3600),
+            },
         }
     }
 }

@@ -24,6 +24,12 @@ pub enum Error {
     /// This broker is no longer the topic's home.
     #[error("another broker has become the topic's home")]
     Deposed,
+    /// The producer has written in a later epoch.
+    #[error("this producer has written in a later epoch")]
+    OldEpoch,
+    /// A conditional append's key may have been written since. Look it up again.
+    #[error("the key may have been written meanwhile")]
+    Conflict,
     /// The request can never succeed as it is.
     #[error("{0}")]
     Invalid(String),
@@ -37,4 +43,6 @@ trefoil_log::wire_enum!(Error:
     5 => OutOfSequence { expected: expected },
     6 => Deposed {},
     7 => Invalid { 0: text },
+    8 => OldEpoch {},
+    9 => Conflict {},
 );

@@ -63,7 +63,7 @@ pub trait Host: Send + Sync + 'static {
     /// another linked broker has it.
     fn claim_founding(&self) -> BoxFuture<'static, Option<Box<dyn Send>>>;
 
-    /// Durable topics have gone and come, in that order. The store holds no lock during this.
+    /// Durable topics have gone, and then come or changed. The store holds no lock during this.
     fn topics_changed(&self, deleted: &[Arc<Topic>], created: &[Arc<Topic>]);
 
     /// Definitions have been set or removed. The topics of new ones have been told of already.

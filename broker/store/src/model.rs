@@ -35,8 +35,10 @@ pub struct Topic {
     pub id: Arc<str>,
     /// Its name in the store.
     pub key: TopicKey,
-    /// As created.
+    /// As they are now.
     pub settings: Settings,
+    /// How many partitions it had before each growth.
+    pub former_partitions: Vec<u32>,
 }
 
 /// A small record that every broker has.
@@ -57,6 +59,18 @@ pub struct Partition {
     pub topic: TopicKey,
     /// From 0.
     pub number: u32,
+}
+
+impl Partition {
+    /// The compacted log that holds a topic's table. It lies with partition 0.
+    pub(crate) fn table(topic: TopicKey) -> Self {
+        let number = u32::MAX;
+        Self { topic, number }
+    }
+
+    pub(crate) fn is_table(self) -> bool {
+        self == Self::table(self.topic)
+    }
 }
 
 /// Where a partition is.

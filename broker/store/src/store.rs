@@ -8,7 +8,8 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
-use trefoil_log::{Append, Limits, Page, Start};
+use trefoil_log::{Append, Limits, Lookup, Page, Start};
+use trefoil_proto::settings::SettingsChange;
 
 use crate::cluster::Local;
 use crate::shard::Shards;
@@ -53,6 +54,11 @@ impl Store {
     pub fn create(&self, id: &str, settings: Settings) -> Pending<(Arc<Topic>, bool)> {
         let id = id.to_owned();
         self.detach(|local| async move { local.create(&id, settings).await })
+    }
+
+    /// Changes a topic's settings. It answers once every reachable broker's host has been told.
+    pub fn alter(&self, topic: TopicKey, change: SettingsChange) -> Pending<()> {
+        self.detach(|local| async move { local.alter(topic, change).await })
     }
 
     /// Deletes a topic with its table. It answers once every reachable broker's host has been told.
@@ -104,6 +110,11 @@ impl Store {
         self.in_shards(|shards| shards.read(partition, (start, (limits, wait))))
     }
 
+    /// Where these keys were last written in a partition, counting all that was acknowledged before.
+    pub fn find(&self, partition: Partition, keys: Vec<Bytes>) -> Pending<Lookup> {
+        self.in_shards(|shards| shards.find(partition, keys))
+    }
+
     /// Removes the messages before `offset`.
     pub fn trim(&self, partition: Partition, offset: u64) -> Pending<()> {
         self.in_shards(|shards| shards.trim(partition, offset))
@@ -127,8 +138,8 @@ impl Store {
         self.local.member().ok()?.shards.epoch(topic)
     }
 
-    /// At the topic's home: its table, sorted, with every edit of earlier epochs. A table is small
-    /// state that is as safe as the messages, and is held in memory.
+    /// At the topic's home: its table, sorted, with every edit of earlier epochs. A table is a
+    /// compacted log of its own, and so as safe as the messages.
     pub fn load_table(&self, topic: TopicKey) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
         self.in_shards(|shards| shards.load_table(topic))
     }

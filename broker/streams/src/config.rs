@@ -27,6 +27,8 @@ pub struct Config {
     pub total_inbound_bytes: usize,
     /// What the caps of the memory topics held here may add up to.
     pub total_memory_topic_bytes: usize,
+    /// What MQTT's retained messages may take together, at the broker that is their home.
+    pub total_retained_bytes: usize,
     /// How many connections this broker holds at once.
     pub max_connections: usize,
     /// How many topics the network may have before this broker refuses to add more.
@@ -58,6 +60,7 @@ impl Default for Config {
             total_outbound_bytes: core.total_outbound_bytes,
             total_inbound_bytes: 1 << 30,
             total_memory_topic_bytes: 1 << 30,
+            total_retained_bytes: 1 << 30,
             max_connections: 65_536,
             max_topics: core.max_topics,
             max_topics_per_client: core.max_topics_per_client,

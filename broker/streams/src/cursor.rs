@@ -1,6 +1,6 @@
 //! A reader's place in one partition of a log, and how a page moves it on.
 
-use trefoil_log::{Batch, Page, Start, wire_struct};
+use trefoil_log::{Page, Start, wire_struct};
 
 /// Retention has removed messages that had not been read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -52,10 +52,12 @@ impl Cursor {
             }
             Start::Earliest | Start::Latest => {}
         }
-        // The bounds may be newer than the batches.
-        let end = page.batches.last().map(Batch::end);
-        let end = end.unwrap_or(page.next.max(page.bounds.earliest));
-        let earliest = page.batches.first().map_or(end, |batch| batch.offset);
+        let earliest = match page.batches.is_empty() {
+            // The bounds may be newer than the batches.
+            true => page.from.max(page.bounds.earliest),
+            false => page.from,
+        };
+        let end = page.next.max(earliest);
         self.start = Start::Offset(end.max(asked.unwrap_or(0)));
         asked.filter(|&it| it < earliest).map(|asked| Gap {
             partition: self.partition,
@@ -68,7 +70,7 @@ impl Cursor {
 
 #[cfg(test)]
 mod tests {
-    use trefoil_log::{Message, Records};
+    use trefoil_log::{Batch, Message, Records};
 
     use super::*;
 
@@ -81,6 +83,7 @@ mod tests {
         };
         Page {
             batches: Vec::from_iter((!offsets.is_empty()).then_some(batch)),
+            from: offsets.start,
             next: offsets.end,
             ..Page::default()
         }
@@ -96,6 +99,25 @@ mod tests {
         assert_eq!((gap.asked, gap.earliest), (6, 9));
         assert_eq!(cursor.advance(&mut page(3..3)), None);
         assert_eq!(cursor.offset(), Some(10));
+    }
+
+    #[test]
+    fn holes_before_and_behind_the_messages_are_no_gap() {
+        let mut cursor = Cursor::at((0, 4));
+        assert_eq!(
+            cursor.advance(&mut Page {
+                from: 4,
+                next: 12,
+                ..page(9..10)
+            }),
+            None
+        );
+        assert_eq!(cursor.offset(), Some(12));
+        let gap = cursor.advance(&mut Page {
+            from: 14,
+            ..page(20..21)
+        });
+        assert_eq!(gap.map(|it| it.asked..it.earliest), Some(12..14));
     }
 
     #[test]

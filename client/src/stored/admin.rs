@@ -6,7 +6,7 @@ use trefoil_proto::bus::{self, request::Payload};
 
 use super::{Fetch, Group, GroupSettings, Page, Start, TopicDetails};
 use crate::outbox::CallKind;
-use crate::{Client, DurableSettings, Error, ErrorCode, Result};
+use crate::{Client, DurableSettings, Error, ErrorCode, Result, SettingsChange};
 
 impl Client {
     /// Creates a durable topic, which [`Client::delete`] removes. It succeeds if the topic exists
@@ -25,6 +25,25 @@ impl Client {
     /// Describes a stored topic and its partitions.
     pub async fn details(&self, topic: &str) -> Result<TopicDetails> {
         details(self.stored(topic, Ask::Describe(bus::Describe {})).await?)
+    }
+
+    /// Changes a durable topic's settings. Producers and consumers follow by themselves.
+    pub async fn alter(&self, topic: &str, change: SettingsChange) -> Result<TopicDetails> {
+        details(self.stored(topic, Ask::Alter(change.into())).await?)
+    }
+
+    /// Removes a stored topic's messages before a place, in one partition or in all.
+    pub async fn trim(
+        &self,
+        topic: &str,
+        before: Start,
+        partition: Option<u32>,
+    ) -> Result<TopicDetails> {
+        let before = Some(before.to_wire());
+        details(
+            self.stored(topic, Ask::Trim(bus::Trim { before, partition }))
+                .await?,
+        )
     }
 
     /// Reads one page of a stored topic, outside any group.
@@ -97,9 +116,11 @@ impl Client {
         self.stored(topic, ask).await.map(drop)
     }
 
-    async fn stored(&self, topic: &str, ask: Ask) -> Result<Option<Answer>> {
+    pub(super) async fn stored(&self, topic: &str, ask: Ask) -> Result<Option<Answer>> {
         let action = match ask {
-            Ask::Describe(_) | Ask::Fetch(_) | Ask::GetGroups(_) => CallKind::Ask,
+            Ask::Describe(_) | Ask::Fetch(_) | Ask::GetGroups(_) | Ask::GetKey(_) => CallKind::Ask,
+            // Like a publish, it must not be repeated.
+            Ask::PutKey(_) => CallKind::Publish,
             _ => CallKind::Administer,
         };
         let request = bus::StoredRequest {

@@ -4,6 +4,7 @@ mod admin;
 mod consumer;
 mod details;
 mod group;
+mod keys;
 mod producer;
 mod record;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use consumer::{Consumer, ConsumerOptions, Guarantee, Repeats};
 pub use details::{PartitionDetails, TopicDetails};
 pub use group::{Group, GroupMember, GroupPartition, GroupSettings, WorkQueue};
+pub use keys::{Condition, Keys};
 pub use producer::{Acks, NewRecord, Producer, ProducerOptions, Receipt, Written};
 pub use record::{Fetch, Page, Position, Record, Start};
 

@@ -8,6 +8,7 @@ use trefoil_proto::bus::{self, start::At};
 
 use super::{MESSAGE_ID, saturated};
 use crate::Gap;
+use trefoil_proto::data::attributes;
 use trefoil_proto::settings::millis;
 
 /// An offset in a partition.
@@ -15,7 +16,7 @@ use trefoil_proto::settings::millis;
 pub struct Position {
     /// The partition's number.
     pub partition: u32,
-    /// Counts the partition's messages from 0.
+    /// Counts the partition's messages from 0. Compaction leaves holes.
     pub offset: u64,
 }
 
@@ -120,6 +121,24 @@ impl Record {
         &self.wire.key
     }
 
+    /// Whether it has a key, even an empty one.
+    pub fn has_key(&self) -> bool {
+        !self.key().is_empty() || self.header(attributes::EMPTY_KEY).is_some()
+    }
+
+    /// Whether its payload is null, and not merely empty. In a compacted topic that deletes the key.
+    pub fn is_null(&self) -> bool {
+        self.data().is_empty() && self.header(attributes::NULL).is_some()
+    }
+
+    /// Its writer's own timestamp, in Unix nanoseconds.
+    pub fn created(&self) -> Option<i64> {
+        str::from_utf8(self.header(attributes::CREATED)?)
+            .ok()?
+            .parse()
+            .ok()
+    }
+
     /// The `message-id` header, or without one `PARTITION:OFFSET`.
     pub fn id(&self) -> Cow<'_, [u8]> {
         let position = || {
@@ -186,6 +205,12 @@ impl Fetch {
             from,
             ..Default::default()
         })
+    }
+
+    /// With [`Fetch::positions`] of all partitions, also reads those that have been added since.
+    pub fn all_partitions(mut self) -> Self {
+        self.0.all_partitions = true;
+        self
     }
 
     /// With [`Fetch::start`], reads only this partition.

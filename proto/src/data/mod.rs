@@ -3,6 +3,7 @@
 //! A parser answers `None` for a frame of another kind, and for one that is malformed or oddly
 //! encoded. The caller then decodes it with prost, which names the fault if there is one.
 
+pub mod attributes;
 mod delivery;
 mod publish;
 #[cfg(test)]

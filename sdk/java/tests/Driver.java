@@ -22,6 +22,7 @@ import trefoil.ConsumerOptions;
 import trefoil.DurableSettings;
 import trefoil.ErrorCode;
 import trefoil.Event;
+import trefoil.Keys;
 import trefoil.Message;
 import trefoil.Notice;
 import trefoil.Options;
@@ -72,8 +73,8 @@ final class Driver {
       case "subscribe" -> client.subscribe(subscription(request));
       case "unsubscribe" -> client.unsubscribe(topic);
       case "publish" -> publish(client, topic, payloads(request));
-      case "create_durable" -> client.createDurable(
-          topic, DurableSettings.defaults().withPartitions(request.get("partitions").getAsInt()));
+      case "create_durable" -> client.createDurable(topic, durableSettings(request));
+      case "watch" -> consumers.put(text(request, "consumer"), client.keys(topic).watch());
       case "join" -> consumers.put(
           text(request, "consumer"),
           client.consumer(
@@ -88,6 +89,13 @@ final class Driver {
       }
       case "produce" -> {
         return Map.of("positions", produce(client, topic, payloads(request)));
+      }
+      case "put_key" -> {
+        return Map.of("offset", put(client.keys(topic), request).offset());
+      }
+      case "get_key" -> {
+        Optional<StoredMessage> found = client.keys(topic).get(HEX.parseHex(text(request, "key")));
+        return Map.of("records", found.stream().map(Driver::describe).toList());
       }
       case "take" -> {
         return Map.of("records", take(consumer, request));
@@ -128,6 +136,22 @@ final class Driver {
     }
   }
 
+  private static DurableSettings durableSettings(JsonObject request) {
+    DurableSettings settings =
+        DurableSettings.defaults().withPartitions(request.get("partitions").getAsInt());
+    return request.has("compact") ? settings.withCompaction() : settings;
+  }
+
+  private static Position put(Keys keys, JsonObject request) {
+    Payload value =
+        request.has("data") ? Payload.of(HEX.parseHex(text(request, "data"))) : Payload.ofNull();
+    Payload payload = value.withKey(HEX.parseHex(text(request, "key")));
+    if (request.has("if_offset")) {
+      return keys.putIfOffset(payload, request.get("if_offset").getAsLong());
+    }
+    return request.has("if_absent") ? keys.putIfAbsent(payload) : keys.put(payload);
+  }
+
   private static Subscription subscription(JsonObject request) {
     Subscription subscription = Subscription.to(text(request, "topic"));
     if (request.has("key")) {
@@ -164,10 +188,7 @@ final class Driver {
       if (next.isEmpty()) {
         break;
       }
-      Map<String, Object> fields = describe(next.get().payload());
-      fields.put("partition", next.get().position().partition());
-      fields.put("offset", next.get().position().offset());
-      records.add(fields);
+      records.add(describe(next.get()));
     }
     return records;
   }
@@ -204,6 +225,14 @@ final class Driver {
       return Map.of("event", "restored", "broker", restored.broker());
     }
     return Map.of("event", event instanceof Event.ConnectionLost ? "lost" : event.toString());
+  }
+
+  private static Map<String, Object> describe(StoredMessage message) {
+    Map<String, Object> fields = describe(message.payload());
+    fields.put("partition", message.position().partition());
+    fields.put("offset", message.position().offset());
+    fields.put("null", message.payload().isNull());
+    return fields;
   }
 
   private static Map<String, ?> describe(Topic topic) {

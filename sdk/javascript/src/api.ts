@@ -9,6 +9,7 @@ export type {
 } from "./client.js";
 export type { Consumer, ConsumerEvent, ConsumerOptions, StoredRecord } from "./consumer.js";
 export { TrefoilError, type ErrorCode } from "./errors.js";
+export type { Keys, PutOptions } from "./keys.js";
 export type {
   Bytes,
   ClientEvent,

@@ -1,12 +1,13 @@
 /** A program's connection to the network: topics, publishing and subscribing. */
 
-import { Consumer, type ConsumerOptions } from "./consumer.js";
+import { Consumer, toJoin, type ConsumerOptions } from "./consumer.js";
 import type { Dialer } from "./dialer.js";
 import { hasCode, TrefoilError, unexpectedAnswer } from "./errors.js";
 import { frame, storedAnswer, storedFrame, type Answer } from "./frames.js";
 import * as bus from "./generated/bus_pb.js";
 import { commandFrame, Holdings, type Command } from "./holdings.js";
 import { Inbox } from "./inbox.js";
+import { Keys } from "./keys.js";
 import { Link } from "./link.js";
 import { Message, toBytes, toNotice, topicId, toTopic, toWire } from "./messages.js";
 import type { Bytes, ClientEvent, MessageOptions, Topic } from "./messages.js";
@@ -41,10 +42,12 @@ export interface PublishOptions extends MessageOptions {
 export interface DurableOptions {
   /** Default: 3. */
   partitions?: number;
-  /** Default: 30 days. 0 is no limit. */
+  /** Default: 30 days, or if compacted no limit. 0 is no limit. */
   retentionMs?: number;
   /** For each partition. Default: no limit. */
   retentionBytes?: number;
+  /** Keeps only each key's last message for sure. */
+  compact?: boolean;
 }
 
 /** Made by `connect`. Its calls take effect in the order made, whether or not each is awaited. */
@@ -170,7 +173,7 @@ export class Client implements AsyncIterable<ClientEvent> {
   /** Creates a durable topic. It succeeds too if the topic exists with the same settings. */
   async createDurable(
     id: string,
-    { partitions, retentionMs, retentionBytes }: DurableOptions = {},
+    { partitions, retentionMs, retentionBytes, compact }: DurableOptions = {},
   ): Promise<Topic> {
     this.#link.require("stored");
     const amount = (name: string, given?: number): bigint | undefined =>
@@ -179,6 +182,7 @@ export class Client implements AsyncIterable<ClientEvent> {
       partitions: partitions === undefined ? undefined : whole("partitions", partitions, 1),
       retentionMs: amount("retentionMs", retentionMs),
       retentionBytes: amount("retentionBytes", retentionBytes),
+      compact,
     };
     const answer = await this.#link.request(storedFrame(topicId(id), { case: "create", value }), {
       repeatable: true,
@@ -193,7 +197,18 @@ export class Client implements AsyncIterable<ClientEvent> {
 
   /** Joins a group of a stored topic, which is created if it is missing, on a connection of its own. */
   async consumer(id: string, options: ConsumerOptions): Promise<Consumer> {
-    return this.#adopt((forget) => Consumer.open(this.#dialer, topicId(id), options, forget));
+    return this.#adopt((forget) =>
+      Consumer.open(this.#dialer, topicId(id), [toJoin(options), options.prefetch], forget),
+    );
+  }
+
+  /** A compacted topic as a store of keys and values. */
+  keys(id: string): Keys {
+    this.#link.require("keys");
+    const join = { watch: true, allPartitions: true };
+    return new Keys(this.#link, topicId(id), () =>
+      this.#adopt((forget) => Consumer.open(this.#dialer, id, [join], forget)),
+    );
   }
 
   /** The next event, or `undefined` if none comes in time or the client is closed. */

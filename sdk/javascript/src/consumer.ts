@@ -1,4 +1,4 @@
-/** A member of a stored topic's group, which joins again whenever it has lost its place. */
+/** A member of a stored topic's group, or a watch, which joins again whenever it has lost its place. */
 
 import type { MessageInitShape } from "@bufbuild/protobuf";
 
@@ -46,10 +46,13 @@ export type ConsumerEvent =
   /** The member has joined again, so what was not committed or settled comes again. */
   | { readonly type: "rejoined" };
 
-/** Made by `Client.consumer`. */
+type Join = MessageInitShape<typeof bus.JoinSchema>;
+type Joining = [join: Join, prefetch?: number | undefined];
+
+/** Made by `Client.consumer` or `Keys.watch`. */
 export class Consumer implements AsyncIterable<ConsumerEvent> {
   readonly #link: Link;
-  readonly #join: MessageInitShape<typeof bus.JoinSchema>;
+  readonly #join: Join;
   readonly #prefetch: number | undefined;
   readonly #unread = new Queue<{ event: ConsumerEvent; bytes: number }>();
   /** For each partition, the offset after what the program has taken and not committed. */
@@ -66,17 +69,18 @@ export class Consumer implements AsyncIterable<ConsumerEvent> {
   private constructor(
     dialer: Dialer,
     readonly topic: string,
-    options: ConsumerOptions,
+    [join, prefetch]: Joining,
     ended: () => void,
   ) {
-    this.#join = toJoin(options);
-    this.#prefetch =
-      options.prefetch === undefined ? undefined : whole("prefetch", options.prefetch, 1);
+    this.#join = join;
+    this.#prefetch = prefetch === undefined ? undefined : whole("prefetch", prefetch, 1);
     this.#window = { records: 0, bytes: dialer.settings.maxUnreadBytes };
     this.#link = new Link(dialer, {
       prepare: (connection) => this.#enter(connection),
       pushed: (answer) => this.#pushed(answer),
       lost: () => {
+        // A watch keeps what it has, and resumes behind it.
+        if (!this.#join.group) return;
         this.#arrived.clear();
         this.#keepOnly(new Set());
       },
@@ -92,7 +96,7 @@ export class Consumer implements AsyncIterable<ConsumerEvent> {
   static async open(
     dialer: Dialer,
     topic: string,
-    options: ConsumerOptions,
+    options: Joining,
     ended: () => void,
   ): Promise<Consumer> {
     const consumer = new Consumer(dialer, topic, options, ended);
@@ -181,13 +185,15 @@ export class Consumer implements AsyncIterable<ConsumerEvent> {
   }
 
   async #enter(connection: Connection): Promise<void> {
+    const from = [...this.#arrived].map(([partition, offset]) => ({ partition, offset }));
+    const value = { ...this.#join, from } as Join;
     const answer = await new Promise<Answer>((resolve, reject) => {
-      connection.send(storedFrame(this.topic, { case: "join", value: this.#join }), (outcome) =>
+      connection.send(storedFrame(this.topic, { case: "join", value }), (outcome) =>
         outcome instanceof TrefoilError ? reject(outcome) : resolve(outcome),
       );
     });
     const { consumer, settings } = storedAnswer(answer, "joined");
-    if (this.#member) {
+    if (this.#member && this.#join.group) {
       this.#unread.remove(({ event }) => event.type === "rejoined");
       this.#unread.push({ event: { type: "rejoined" }, bytes: 0 });
     }
@@ -259,7 +265,7 @@ export class Consumer implements AsyncIterable<ConsumerEvent> {
   }
 }
 
-function toJoin({ group, start, queue }: ConsumerOptions): MessageInitShape<typeof bus.JoinSchema> {
+export function toJoin({ group, start, queue }: ConsumerOptions): Join {
   if (typeof group !== "string" || group === "")
     throw new TypeError("a consumer needs the name of a group");
   if (start === undefined && queue === undefined) return { group };

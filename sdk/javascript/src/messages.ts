@@ -57,6 +57,9 @@ export type ClientEvent =
       readonly error: TrefoilError;
     };
 
+/** The header that marks a null. */
+const NULL = ":null";
+
 const encoder = new TextEncoder();
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 
@@ -84,6 +87,11 @@ export abstract class Content {
 
   get time(): Date {
     return new Date(Number(this.timestampNs / 1_000_000n));
+  }
+
+  /** Whether the data is null and not merely empty, as that of a deleted key is. */
+  get isNull(): boolean {
+    return this.data.length === 0 && this.header(NULL) !== undefined;
   }
 
   /** The data as UTF-8. */
@@ -127,14 +135,19 @@ export interface WireContent {
   headers?: { all: { name: string; value: Uint8Array }[] };
 }
 
-export function toWire(data: Bytes, { key = "", headers }: MessageOptions): WireContent {
-  const content: WireContent = { data: toBytes("data", data), key: toBytes("key", key) };
+export function toWire(data: Bytes | null, { key = "", headers }: MessageOptions): WireContent {
+  const content: WireContent = {
+    data: toBytes("data", data === null ? "" : data),
+    key: toBytes("key", key),
+  };
   if (headers) {
     const pairs = Symbol.iterator in headers ? [...headers] : Object.entries(headers);
     content.headers = {
       all: pairs.map(([name, value]) => ({ name, value: toBytes("a header", value) })),
     };
   }
+  if (data === null)
+    (content.headers ??= { all: [] }).all.push({ name: NULL, value: new Uint8Array() });
   return content;
 }
 

@@ -3,6 +3,7 @@
 import type { Dialer } from "./dialer.js";
 import { describe, hasCode, isTransient, TrefoilError } from "./errors.js";
 import { storedAnswer, storedFrame } from "./frames.js";
+import { Partitioner } from "./generated/bus_pb.js";
 import { closed, Link, sleep, tooMuchPending } from "./link.js";
 import {
   toWire,
@@ -13,6 +14,7 @@ import {
   type WireContent,
 } from "./messages.js";
 import { whole, type Settings } from "./options.js";
+import { hashOf } from "./partitioners.js";
 
 const MAX_BATCH_BYTES = 256 * 1024;
 /** What a record is charged beyond its content. It covers the encoding, and so bounds a batch's frame. */
@@ -48,6 +50,9 @@ export class Producer {
   readonly #settings: Settings;
   readonly #lanes = new Map<number, Lane>();
   #partitions = 1;
+  #partitioner = Partitioner.CRC32;
+  /** Resolves when all is decided that was sent before the topic last grew. */
+  #grown: Promise<unknown> = Promise.resolve();
   #turn = 0;
   #pendingBytes = 0;
   #isClosed = false;
@@ -68,7 +73,9 @@ export class Producer {
     try {
       const request = storedFrame(topic, { case: "describe", value: {} });
       const answer = await producer.#link.request(request, { repeatable: true });
-      producer.#partitions = storedAnswer(answer, "details").partitions.length || 1;
+      const details = storedAnswer(answer, "details");
+      producer.#partitions = details.partitions.length || 1;
+      producer.#partitioner = details.topic?.durable?.partitioner ?? Partitioner.CRC32;
       producer.#turn = Math.floor(Math.random() * producer.#partitions);
       return producer;
     } catch (error) {
@@ -78,7 +85,7 @@ export class Producer {
   }
 
   /** Resolves once the message is synced on a majority. For speed, send many and then await them all. */
-  async send(data: Bytes, options: SendOptions = {}): Promise<Position> {
+  async send(data: Bytes | null, options: SendOptions = {}): Promise<Position> {
     if (this.#isClosed) throw closed();
     if (this.#pendingBytes >= this.#settings.maxPendingBytes) throw tooMuchPending();
     const record = toWire(data, options);
@@ -108,15 +115,23 @@ export class Producer {
   #laneFor(key: Uint8Array, chosen: number | undefined): Lane {
     const partition =
       chosen === undefined
-        ? (key.length > 0 ? crc32(key) : this.#turn++) % this.#partitions
+        ? (key.length > 0 ? hashOf(this.#partitioner, key) : this.#turn++) % this.#partitions
         : whole("partition", chosen, 0, this.#partitions - 1);
     const lane = this.#lanes.get(partition) ?? {
       partition,
       ...newIdentity(),
-      idle: Promise.resolve(),
+      idle: this.#grown,
     };
     this.#lanes.set(partition, lane);
     return lane;
+  }
+
+  /** A key moves to its new partition only behind its earlier messages. */
+  #grow(partitions: number): void {
+    const lanes = [...this.#lanes.values()];
+    this.#partitions = partitions;
+    this.#grown = Promise.all(lanes.map((lane) => lane.idle));
+    for (const lane of lanes) Object.assign(lane, { filling: undefined, idle: this.#grown });
   }
 
   #openBatch(lane: Lane): Batch {
@@ -143,7 +158,8 @@ export class Producer {
         const answer = await this.#link.request(
           storedFrame(this.topic, { case: "produce", value }),
         );
-        const { offset } = storedAnswer(answer, "produced");
+        const { offset, partitions } = storedAnswer(answer, "produced");
+        if (partitions > this.#partitions) this.#grow(partitions);
         lane.sequence++;
         return Number(offset);
       } catch (error) {
@@ -168,14 +184,4 @@ export class Producer {
 
 function newIdentity(): Pick<Lane, "producer" | "sequence"> {
   return { producer: crypto.getRandomValues(new Uint8Array(16)), sequence: 0n };
-}
-
-/** CRC-32 (IEEE), which browsers do not offer. Keys are short, so it needs no table. */
-function crc32(bytes: Uint8Array): number {
-  let crc = ~0;
-  for (const byte of bytes) {
-    crc ^= byte;
-    for (let bit = 0; bit < 8; bit++) crc = (crc >>> 1) ^ (crc & 1 ? 0xedb88320 : 0);
-  }
-  return ~crc >>> 0;
 }

@@ -27,6 +27,11 @@ function contentOf({ data, key, headers }) {
   };
 }
 
+function recordOf(record) {
+  const { partition, offset, isNull } = record;
+  return { ...contentOf(record), partition, offset, null: isNull };
+}
+
 function fieldsOf(event) {
   switch (event.type) {
     case "message":
@@ -66,8 +71,8 @@ const operations = {
       messages.map((message) => client.publish(topic, fromHex(message.data), optionsOf(message))),
     );
   },
-  create_durable: ({ client }, { topic, partitions }) =>
-    client.createDurable(topic, { partitions }).then(() => {}),
+  create_durable: ({ client }, { topic, partitions, compact }) =>
+    client.createDurable(topic, { partitions, compact }).then(() => {}),
   async produce({ client, producers }, { topic, messages }) {
     if (!producers.has(topic)) producers.set(topic, await client.producer(topic));
     const sent = messages.map((message) =>
@@ -86,10 +91,20 @@ const operations = {
       let event;
       records.length < max && (event = await consumers.get(consumer).receive({ timeoutMs }));
     ) {
-      if (event.type === "record")
-        records.push({ ...contentOf(event), partition: event.partition, offset: event.offset });
+      if (event.type === "record") records.push(recordOf(event));
     }
     return { records };
+  },
+  put_key: ({ client }, { topic, key, data, if_offset: ifOffset, if_absent: ifAbsent }) =>
+    data === undefined
+      ? client.keys(topic).delete(fromHex(key), { ifOffset })
+      : client.keys(topic).put(fromHex(key), fromHex(data), { ifOffset, ifAbsent }),
+  async get_key({ client }, { topic, key }) {
+    const record = await client.keys(topic).get(fromHex(key));
+    return { records: record ? [recordOf(record)] : [] };
+  },
+  async watch({ client, consumers }, { topic, consumer }) {
+    consumers.set(consumer, await client.keys(topic).watch());
   },
   commit: ({ consumers }, { consumer }) => consumers.get(consumer).commit(),
   leave: ({ consumers }, { consumer }) => consumers.get(consumer).close(),

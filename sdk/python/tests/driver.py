@@ -41,6 +41,11 @@ def encode(message):
     return {"data": message.data.hex(), "key": message.key.hex(), "headers": headers}
 
 
+def encode_record(record):
+    place = {"partition": record.partition, "offset": record.offset}
+    return {**place, "null": record.is_null, **encode(record)}
+
+
 def report(client, event):
     match event:
         case trefoil.Message():
@@ -113,10 +118,7 @@ async def take(consumer, most, wait_ms):
     records = []
     with contextlib.suppress(TimeoutError):
         while len(records) < most:
-            record = await done(consumer.receive(wait_ms / 1000))
-            records.append(
-                {"partition": record.partition, "offset": record.offset, **encode(record)}
-            )
+            records.append(encode_record(await done(consumer.receive(wait_ms / 1000))))
     return {"records": records}
 
 
@@ -147,6 +149,18 @@ async def serve(request):
             consumers[request["consumer"]] = await done(joining)
         case "take":
             return await take(consumer, request["max"], request["wait_ms"])
+        case "put_key":
+            keys, key = client.keys(request.pop("topic")), request.pop("key")
+            if "data" in request:
+                writing = keys.put(key, bytes.fromhex(request.pop("data")), **request)
+            else:
+                writing = keys.delete(key, **request)
+            return {"offset": (await done(writing)).offset}
+        case "get_key":
+            record = await done(client.keys(request["topic"]).get(request["key"]))
+            return {"records": [encode_record(record)] if record else []}
+        case "watch":
+            consumers[request["consumer"]] = await done(client.keys(request["topic"]).watch())
         case "commit":
             if not await done(consumer.commit()):
                 raise trefoil.Error("not all was committed")

@@ -37,6 +37,9 @@ pub struct Limits {
     /// What the caps of the memory topics held at this broker may add up to
     #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().total_memory_topic_bytes))]
     max_memory_topics: Size,
+    /// What MQTT's retained messages may take together
+    #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().total_retained_bytes))]
+    max_retained: Size,
     /// How long a new connection has to introduce itself
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     handshake_timeout: Duration,
@@ -47,6 +50,7 @@ impl Limits {
         config.max_connections = self.max_connections;
         config.max_topics = self.max_topics;
         config.total_memory_topic_bytes = self.max_memory_topics.0;
+        config.total_retained_bytes = self.max_retained.0;
         config.handshake_timeout = self.handshake_timeout;
         config.max_topics_per_client = self.max_topics_per_client;
         config.max_subscriptions = self.max_subscriptions;

@@ -6,6 +6,7 @@ mod cluster;
 mod demo;
 mod groups;
 mod invocation;
+mod kv;
 mod output;
 mod relay;
 mod remote;
@@ -45,8 +46,10 @@ enum Command {
     Demo(demo::Options),
     /// Show the brokers, links, loads and storage; found storage, or remove a broker from it
     Cluster(cluster::Options),
-    /// List, create, describe, read, write and delete stored topics
+    /// List, create, describe, read, write, alter, trim and delete stored topics
     Topics(topics::Options),
+    /// Get, put, delete and watch the keys of a compacted topic
+    Kv(kv::Options),
     /// List, create, describe, read, reset and delete consumer groups, and show their lag
     Groups(groups::Options),
     /// Add, remove and list the users in a broker's users file
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
         }
         Command::Cluster(options) => cluster::run(&options),
         Command::Topics(options) => topics::run(&options),
+        Command::Kv(options) => kv::run(&options),
         Command::Groups(options) => groups::run(&options),
         Command::User(options) => user::run(&options),
         Command::Relay(options) => relay::run(&options),

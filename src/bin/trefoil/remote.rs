@@ -1,4 +1,4 @@
-//! What `trefoil topics` and `trefoil groups` share: reaching a broker, printing, and ending.
+//! What `trefoil topics`, `kv` and `groups` share: reaching a broker, printing, and ending.
 
 use std::io::{self, Write};
 use std::process::ExitCode;

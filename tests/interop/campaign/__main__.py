@@ -15,7 +15,7 @@ from pathlib import Path
 from campaign import clients, faults, machines, report, topics
 from campaign.brokers import RECOVERY, Brokers, StuckError, within_recovery
 from campaign.checker import Checker
-from campaign.clients import amqp, rest, roles
+from campaign.clients import amqp, keys, rest, roles
 from campaign.history import Finding, History
 from cluster import programs
 
@@ -99,6 +99,7 @@ def settle(stage: roles.Stage, brokers: Brokers, everyone: list[roles.Client]) -
             history.logs[topic] = {it.host: rest.read_log(it, topic) for it in brokers.nodes()}
 
     persist("read the durable topics", read_logs)
+    persist("read the keys", lambda: keys.check(history, brokers.nodes()))
 
 
 @contextlib.contextmanager

@@ -118,6 +118,8 @@ class History:
     healed: float = math.inf
     # What a durable topic holds in the end, by topic and then by the broker that was asked.
     logs: dict[str, dict[str, dict[Position, str]]] = field(default_factory=dict)
+    # The offset at which a counter of the compacted topic got each count.
+    counts: dict[tuple[str, int], int] = field(default_factory=dict)
     # What needs no checker to be seen, such as a crash.
     incidents: list[Finding] = field(default_factory=list)
 

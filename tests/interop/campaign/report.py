@@ -17,6 +17,7 @@ def print_work(history: History) -> None:
         print(f"{count:9}  {kind}")
     answers = collections.Counter(message.ack.name.lower() for message in history.messages)
     print(f"\nAcknowledgements of {len(history.messages)} messages: {dict(answers)}")
+    print(f"Counters were raised {len(history.counts)} times by conditional writes.")
     for promise in (Promise.LIVE, Promise.DURABLE):
         made = [it for it in history.subscriptions if it.promise is promise and it.broker]
         in_faults = sum(history.is_during_fault(it.since) for it in made)

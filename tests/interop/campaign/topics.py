@@ -8,6 +8,8 @@ UNDECLARED = "live/undeclared"
 NARROW = "log/narrow"
 # Durable, with a partition in each shard. Its publishers give their names as keys.
 WIDE = "log/wide"
+# Compacted. No pattern that is subscribed to covers it.
+KEYED = "keyed"
 
 PARTITIONS = {NARROW: 1, WIDE: 6}
 LIVE = [EXCHANGE, UNDECLARED]

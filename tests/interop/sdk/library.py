@@ -16,7 +16,7 @@ FEATURES = {
     "groups": "subscribers share a live topic",
     "directory": "a directory names the broker",
     "discovery": "a broker names the others",
-    "durable": "durable topics, acknowledged producing and committing groups",
+    "durable": "durable topics, acknowledged producing, committing groups and keys",
     "authority": "the program chooses the certificate authorities that it trusts",
 }
 

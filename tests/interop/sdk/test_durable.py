@@ -1,24 +1,19 @@
 """Producing to durable topics, and consuming them in groups."""
 
-import json
-import urllib.parse
-import urllib.request
 import zlib
 
 import pytest
 
-from cluster import PATIENCE, eventually
+from cluster import eventually
 from sdk.driver import Refused, data_of, message, numbered
+from sdk.rest import call
 
 pytestmark = pytest.mark.needs("durable")
 
 
 def stored(node, topic):
-    """The topic's data as the REST API gives it, which owes nothing to the library."""
-    url = f"http://{node.address}/topics/{urllib.parse.quote(topic, safe='')}?limit=10000"
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(url, timeout=PATIENCE) as answer:
-        return [each["message"].encode() for each in json.load(answer)["messages"]]
+    page = call(node, "GET", topic, "?limit=10000")
+    return [each["message"].encode() for each in page["messages"]]
 
 
 def test_a_key_picks_the_partition_and_a_record_comes_back_whole(connect, a, b, topic):

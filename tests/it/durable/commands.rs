@@ -168,3 +168,48 @@ fn groups_read_show_lag_and_are_reset_and_deleted() {
     assert_eq!(tool.messages("groups read t q"), ["d"]);
     assert_eq!(tool.json("groups list")[0]["lag"], 0);
 }
+
+#[test]
+fn a_topic_is_altered_and_trimmed() {
+    let tool = Tool(Server::broker(&[]));
+    tool.lines("topics create t --partitions 1 --retention-bytes 1MiB");
+    tool.lines("topics write t a b c");
+    assert_eq!(
+        tool.json("topics trim t --before 2")["logs"][0]["earliest"],
+        2
+    );
+    assert_eq!(tool.messages("topics read t"), ["c"]);
+    let altered = tool.lines("topics alter t --partitions 2 --compact --retention-bytes none");
+    assert_eq!(
+        altered[0],
+        "A durable topic \"t\": 2 partitions, no age limit, compacted"
+    );
+    tool.fails("topics alter t --partitions 1", 1, "fewer");
+    tool.fails("topics alter t", 1, "give a setting");
+    tool.fails("topics trim t", 2, "--before");
+}
+
+#[test]
+fn keys_are_put_got_watched_and_deleted() {
+    let tool = Tool(Server::broker(&[]));
+    tool.lines("topics create t --partitions 1 --compact");
+    assert_eq!(
+        tool.lines("kv put t a one --if-absent"),
+        ["Put \"a\" at offset 0 of partition 0"]
+    );
+    tool.fails("kv put t a two --if-offset 5", 1, "at offset 0");
+    tool.lines("kv put t a two --if-offset 0");
+    let mut piped = tool.start("kv put t b");
+    piped.write("two\nlines\n");
+    piped.close_input();
+    assert_eq!(piped.finish().code, Some(0));
+    assert_eq!(tool.lines("kv get t b"), ["two", "lines"]);
+    assert_eq!(tool.json("kv get t a")["offset"], 1);
+
+    let watch = tool.start("kv watch t --json");
+    watch.stdout.wait_for("lines");
+    tool.lines("kv delete t a");
+    watch.stdout.wait_for("\"message\":null");
+    assert_eq!(watch.stdout.lines().len(), 3);
+    tool.fails("kv get t a", 1, "no value");
+}

@@ -27,8 +27,12 @@ fn segments(broker: &Server) -> Vec<PathBuf> {
     files(&broker.data_dir(), ".seg")
 }
 
-fn room_of_segments(broker: &Server) -> u64 {
-    let sizes = segments(broker).into_iter().flat_map(fs::metadata);
+fn files_of_messages(broker: &Server) -> Vec<PathBuf> {
+    [segments(broker), files(&broker.data_dir(), ".bulk")].concat()
+}
+
+fn room_of_messages(broker: &Server) -> u64 {
+    let sizes = files_of_messages(broker).into_iter().flat_map(fs::metadata);
     sizes.map(|file| file.blocks() * 512).sum()
 }
 
@@ -127,20 +131,29 @@ fn damage_to_one_replica_is_never_served_and_is_repaired_from_a_peer() {
         segment().is_some_and(|path| position_of(&all[19], &path).is_some())
     });
     let segment = segment().unwrap();
-    let intact = fs::read(&segment).unwrap();
 
     flip_bit(&segment, position_of(&all[7], &segment).unwrap());
     assert_eq!(texts(&network[2], "t"), all);
     network[2].stderr.wait_for("has been repaired");
-    assert!(fs::read(&segment).unwrap() == intact);
+    let holds = |broker: &Server, text: &str| {
+        segments(broker)
+            .iter()
+            .any(|path| position_of(text, path).is_some())
+    };
+    assert!(holds(&network[2], &all[7]));
 
     assert!(network[2].terminate().success());
-    fs::write(&segment, &intact[..intact.len() - 9]).unwrap();
+    let end = position_of(&all[19], &segment).unwrap() as u64 + 9;
+    fs::File::options()
+        .write(true)
+        .open(&segment)
+        .unwrap()
+        .set_len(end)
+        .unwrap();
+    assert!(!holds(&network[2], &all[19]));
     network.restart(2);
     assert_eq!(texts(&network[2], "t"), all);
-    eventually("the lost end is back", || {
-        fs::read(&segment).unwrap() == intact
-    });
+    eventually("the lost end is back", || holds(&network[2], &all[19]));
 
     let shard = segment.ancestors().nth(3).unwrap();
     for (copies, cure) in [
@@ -170,14 +183,14 @@ fn retention_and_deletion_free_the_disk_even_of_a_broker_that_was_down() {
     (0..9).for_each(|_| post(&network[0], "doomed", &large));
     for index in 0..3 {
         eventually("the messages are on disk", || {
-            room_of_segments(&network[index]) >= 900_000
+            room_of_messages(&network[index]) >= 900_000
         });
     }
     network[2].kill();
     network[0].http("DELETE /topics/doomed", "").expect(200);
     network.restart(2);
     for index in 0..3 {
-        eventually_eq(|| segments(&network[index]).len(), 0);
+        eventually_eq(|| files_of_messages(&network[index]).len(), 0);
     }
 
     network[0]
@@ -186,7 +199,7 @@ fn retention_and_deletion_free_the_disk_even_of_a_broker_that_was_down() {
     (0..9).for_each(|_| post(&network[0], "brief", &large));
     for index in 0..3 {
         eventually_eq(|| texts(&network[index], "brief").len(), 0);
-        eventually_eq(|| room_of_segments(&network[index]), 0);
+        eventually_eq(|| room_of_messages(&network[index]), 0);
     }
     let answer = network[1].http("POST /topics/brief", r#"{"message":"next"}"#);
     assert_eq!(answer.expect(200)["offset"], 9);

@@ -20,7 +20,7 @@ fn every_mistake_gets_a_json_error_that_names_it() {
         ("GET /topics/a/b", "", 404, "%2F"),
         ("GET /topics/none", "", 404, "none"),
         ("POST /subscriptions/none", "", 404, "none"),
-        ("PATCH /topics/t", "{}", 405, "PATCH"),
+        ("PUT /topics/t", "{}", 405, "PUT"),
         ("GET /topics/%FF", "", 400, "UTF-8"),
         ("POST /topics/%23", "", 400, "pattern"),
         ("POST /topics/_own", "", 403, "reserved"),
@@ -54,7 +54,7 @@ fn every_mistake_gets_a_json_error_that_names_it() {
         assert_eq!(json["ok"], false);
     }
     let answer = broker.http("PUT /topics/t/", "");
-    assert_eq!(answer.header("allow"), Some("GET,HEAD,POST,DELETE"));
+    assert_eq!(answer.header("allow"), Some("GET,HEAD,POST,PATCH,DELETE"));
     assert_eq!(broker.http("GET /topics", "").json, json!(["t"]));
     assert_eq!(broker.http("GET /topics/t", "").json["messages"], json!([]));
 }
@@ -171,9 +171,9 @@ fn the_description_is_complete_and_all_that_it_names_is_served() {
         assert!(target.is_some(), "{reference}");
     }
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 14);
+    assert_eq!(paths.len(), 16);
     for (path, operations) in paths {
-        let line = format!("PATCH {}", path.replace(['{', '}'], ""));
+        let line = format!("TRACE {}", path.replace(['{', '}'], ""));
         let answer = broker.http(&line, "");
         let served = answer.header("allow").unwrap().to_lowercase();
         let mut served: Vec<_> = served.split(',').filter(|it| *it != "head").collect();

@@ -1,5 +1,6 @@
 //! Durable topics, their groups and their clients.
 
+mod altering;
 mod catalogue;
 mod commands;
 mod consumer;
@@ -9,6 +10,7 @@ mod format_1;
 mod format_1_cluster;
 mod groups;
 mod http;
+mod keys;
 pub mod library;
 mod load;
 mod members;

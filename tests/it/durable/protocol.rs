@@ -103,7 +103,11 @@ fn requests_take_effect_in_order_and_a_ping_comes_after_the_writes() {
     for (id, offset) in produced.into_iter().zip([0, 500, 0]) {
         let frame = frames.iter().find(|frame| frame.id == id).unwrap();
         let (partition, offset) = (0, Some(offset));
-        let expected = Answer::Produced(bus::Produced { partition, offset });
+        let expected = Answer::Produced(bus::Produced {
+            partition,
+            offset,
+            partitions: 2,
+        });
         assert_eq!(answer(frame.payload.clone().unwrap()), expected);
     }
 

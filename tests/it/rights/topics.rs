@@ -110,3 +110,27 @@ fn a_groups_dead_letters_wait_while_its_creator_may_not_write_them() {
     eventually_eq(|| count(&site), Some(1));
     drop(rejecting.join().unwrap());
 }
+
+#[test]
+fn keys_take_the_topics_rights_and_altering_or_trimming_takes_an_admin() {
+    let site = Site::start(1, &[("ada", "t", ""), ("bo", "", "t")]);
+    site.http(ADMIN, "POST /topics/t", r#"{"compact":true}"#)
+        .expect(201);
+    for (line, body, statuses) in [
+        (
+            "PUT /topics/t/keys/k",
+            r#"{"message":"m"}"#,
+            [200, 403, 200],
+        ),
+        ("GET /topics/t/keys/k", "", [403, 200, 200]),
+        ("DELETE /topics/t/keys/k", "", [200, 403, 200]),
+        ("PATCH /topics/t", r#"{"retention":"1h"}"#, [403, 403, 200]),
+        ("POST /topics/t/trim", r#"{"offset":1}"#, [403, 403, 200]),
+    ] {
+        assert_eq!(
+            ["ada", "bo", ADMIN].map(|user| site.http(user, line, body).status),
+            statuses,
+            "{line}"
+        );
+    }
+}

@@ -4,4 +4,4 @@ mod live_events;
 mod monitoring;
 mod native;
 mod stored_events;
-mod stream;
+pub mod stream;

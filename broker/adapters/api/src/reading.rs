@@ -4,45 +4,105 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
+use futures_util::{FutureExt, TryFutureExt};
 use trefoil_core::model::Refusal;
-use trefoil_log::{Limits, Start};
+use trefoil_log::{Limits, Page, Start};
 use trefoil_streams::cursor::Cursor;
 use trefoil_streams::groups::{Position, Reading};
-use trefoil_streams::stored::{Stored, StoredTopic, check_partition};
+use trefoil_streams::stored::{
+    Pending, Stored, StoredTopic, Watch, check_partition, chosen_partitions,
+};
 
 /// The longest that a read waits for a message.
 pub const MAX_WAIT: Duration = Duration::from_secs(60);
 /// A work queue's, unless it is given another.
 pub const ACK_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Reads without a group, and gives the pages in the form in which a member gets them.
-pub fn fetch(
-    stored: &Arc<Stored>,
-    topic: &StoredTopic,
-    from: Vec<Cursor>,
-    limits: Limits,
-    wait: Duration,
-) -> impl Future<Output = Result<Reading, Refusal>> + use<> {
-    let pages = stored.fetch(topic, &from, limits, wait);
-    async move { Ok(Reading::of(from, pages.await?)) }
+/// A reader without a group.
+#[derive(Debug, Clone)]
+pub struct LoneReader {
+    topic: StoredTopic,
+    /// Where it reads next.
+    pub from: Vec<Cursor>,
+    /// Whether it has asked for single partitions, and so gets none that the topic gains.
+    is_narrowed: bool,
+    /// Set if it wants each key's present value, and then the changes.
+    pub watch: Option<Watch>,
+}
+
+impl LoneReader {
+    /// One that begins at these cursors.
+    pub fn new(topic: &StoredTopic, from: Vec<Cursor>, is_narrowed: bool) -> Self {
+        Self {
+            topic: topic.clone(),
+            from,
+            is_narrowed,
+            watch: None,
+        }
+    }
+
+    /// One that begins at `start`, in one partition or else in all.
+    pub fn starting(topic: &StoredTopic, only: Option<u32>, start: Start) -> Result<Self, Refusal> {
+        let from = chosen_partitions(topic, only)?.map(|partition| Cursor { partition, start });
+        Ok(Self::new(topic, from.collect(), only.is_some()))
+    }
+
+    /// Reads, and gives the pages in the form in which a member gets them.
+    pub fn read(&self, stored: &Arc<Stored>, limits: Limits, wait: Duration) -> Pending<Reading> {
+        let pages = self.pages(stored, limits, wait);
+        pages
+            .map_ok(|(from, pages)| Reading::of(from, pages))
+            .boxed()
+    }
+
+    /// Reads a page for each cursor, among which are those of new partitions.
+    pub fn pages(
+        &self,
+        stored: &Arc<Stored>,
+        limits: Limits,
+        wait: Duration,
+    ) -> Pending<(Vec<Cursor>, Vec<Page>)> {
+        let Self {
+            mut topic,
+            from,
+            is_narrowed,
+            watch,
+        } = self.clone();
+        stored.refresh(&mut topic);
+        let read = match is_narrowed {
+            true => stored
+                .fetch(&topic, &from, limits, wait)
+                .map_ok(|pages| (from, pages))
+                .boxed(),
+            false => stored.fetch_growing(&topic, from, limits, wait),
+        };
+        let Some(watch) = watch else {
+            return read;
+        };
+        let stored = stored.clone();
+        Box::pin(async move {
+            let (from, mut pages) = read.await?;
+            stored.refresh(&mut topic);
+            let all = from.iter().map(|it| it.partition).zip(&mut pages);
+            try_join_all(
+                all.map(|page| stored.keep_watched(&topic, &watch, page))
+                    .collect::<Vec<_>>(),
+            )
+            .await?;
+            Ok((from, pages))
+        })
+    }
+
+    /// Moves it behind a reading.
+    pub fn go_on(&mut self, next: &[Position]) {
+        self.from = going_on(next);
+    }
 }
 
 /// The cursors of a read that goes on from these positions.
 pub fn going_on(next: &[Position]) -> Vec<Cursor> {
     next.iter().copied().map(Cursor::at).collect()
-}
-
-/// Those of a read that begins at `start`, in one partition or else in all.
-pub fn starting(
-    topic: &StoredTopic,
-    only: Option<u32>,
-    start: Start,
-) -> Result<Vec<Cursor>, Refusal> {
-    only.map(|it| check_partition(topic, it)).transpose()?;
-    let partitions = (0..topic.partitions).filter(|&at| only.is_none_or(|it| it == at));
-    Ok(partitions
-        .map(|partition| Cursor { partition, start })
-        .collect())
 }
 
 /// Sorts positions, which must be in the topic and in different partitions.

@@ -1,8 +1,11 @@
 //! The text of `next`: positions in one holder of a topic's id.
 //!
 //! ```text
-//! cursor = "t" check *("_" partition "-" offset)      all in hexadecimal
+//! cursor = "t" check *("_" partition "-" offset) ["_"]      all in hexadecimal
 //! ```
+//!
+//! The last mark says that the partitions were picked, where they could be taken for all that the
+//! topic once had.
 
 use std::fmt::Write;
 use std::hash::Hasher;
@@ -19,7 +22,8 @@ use super::failure::{Answer, Failure};
 #[derive(Debug, PartialEq, Eq)]
 pub enum Offset {
     Number(u64),
-    Cursor(Vec<Position>),
+    /// With whether it is narrowed to these partitions.
+    Cursor(Vec<Position>, bool),
 }
 
 pub fn encode(topic: &StoredTopic, next: &[Position]) -> String {
@@ -27,6 +31,9 @@ pub fn encode(topic: &StoredTopic, next: &[Position]) -> String {
     for (partition, offset) in next {
         // A string takes all that is written.
         let _ = write!(text, "_{partition:x}-{offset:x}");
+    }
+    if topic.has_outgrown(next.iter().map(|it| it.0)) {
+        text.push('_');
     }
     text
 }
@@ -37,7 +44,7 @@ pub fn offset(topic: &StoredTopic, text: &str, partition: Option<u32>) -> Answer
         return Ok(Offset::Number(number));
     }
     let shown = Refusal::excerpt(text.as_bytes());
-    let (given, next) = decode(text).ok_or_else(|| {
+    let (given, next) = decode(text.strip_suffix('_').unwrap_or(text)).ok_or_else(|| {
         Failure::bad(format!(
             "the offset {shown:?} is neither a whole number from 0 nor an earlier answer's next"
         ))
@@ -55,7 +62,10 @@ pub fn offset(topic: &StoredTopic, text: &str, partition: Option<u32>) -> Answer
             return Err(Failure::bad(why));
         }
     }
-    Ok(Offset::Cursor(next))
+    Ok(Offset::Cursor(
+        next,
+        partition.is_some() || text.ends_with('_'),
+    ))
 }
 
 fn decode(text: &str) -> Option<(u32, Vec<Position>)> {
@@ -79,25 +89,21 @@ fn check(topic: &StoredTopic) -> u32 {
 
 #[cfg(test)]
 mod tests {
-    use trefoil_adapter::model::{Incarnation, TopicId};
+    use trefoil_adapter::model::{DurableSettings, Incarnation, TopicId};
 
     use super::*;
 
     #[test]
     fn fuzz_cursors() {
-        let topic = StoredTopic {
-            id: TopicId::plain(b"t").unwrap(),
-            incarnation: Incarnation(7),
-            partitions: 20,
-            is_durable: true,
-        };
+        let settings = DurableSettings::default().partitions(20);
+        let topic = StoredTopic::durable(&TopicId::plain(b"t").unwrap(), Incarnation(7), settings);
         let samples = [encode(&topic, &[(0, 41), (19, u64::MAX)]), "41".to_owned()];
         trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |input| {
             let parsed = offset(&topic, &String::from_utf8_lossy(input), None);
-            if let Ok(Offset::Cursor(next)) = &parsed {
+            if let Ok(Offset::Cursor(next, _)) = &parsed {
                 assert!(next.iter().all(|&(partition, _)| partition < 20));
                 let again = offset(&topic, &encode(&topic, next), None);
-                assert_eq!(again.unwrap(), Offset::Cursor(next.clone()));
+                assert_eq!(again.unwrap(), Offset::Cursor(next.clone(), false));
             }
             parsed.is_ok()
         });

@@ -89,8 +89,13 @@ impl From<Refusal> for Failure {
             NoSuchTopic(_) | NoSuchName(_) | NoSuchGroup(..) | NotSubscribed(_) => {
                 StatusCode::NOT_FOUND
             }
-            Exists(_) | ExistsLive(_) | OpenTopic(_) | NotStored(_) => StatusCode::CONFLICT,
-            GroupConflict { .. } | Fenced | OutOfSequence { .. } | Replaced => StatusCode::CONFLICT,
+            Exists(_) | ExistsLive(_) | OpenTopic(_) | NotStored(_) | NotCompacted(_) => {
+                StatusCode::CONFLICT
+            }
+            GroupConflict { .. } | Fenced | OutOfSequence { .. } | OldEpoch | Replaced => {
+                StatusCode::CONFLICT
+            }
+            ConditionFailed(_) => StatusCode::PRECONDITION_FAILED,
             TooLong { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Disk(_) => StatusCode::INSUFFICIENT_STORAGE,
             TooMany { .. } | Full { .. } | OutOfDescriptors(_) | Backlog | NoSubscribers(_) => {

@@ -219,7 +219,7 @@ pub async fn commit(
     let partition = asked.partition.or((topic.partitions == 1).then_some(0));
     let offset = cursor::offset(&topic, &asked.offset, asked.partition)?;
     let next = match (offset, partition) {
-        (Offset::Cursor(next), _) => next,
+        (Offset::Cursor(next, _), _) => next,
         (Offset::Number(offset), Some(at)) => vec![(check_partition(&topic, at)?, offset)],
         (Offset::Number(_), None) => {
             let why = "an offset that is a number needs a partition; a next does not";

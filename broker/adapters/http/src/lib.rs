@@ -10,6 +10,7 @@ mod extract;
 mod failure;
 mod groups;
 mod health;
+mod keys;
 mod live;
 mod login;
 mod merge;

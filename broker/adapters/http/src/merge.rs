@@ -27,7 +27,7 @@ pub fn by_time<'a>(
         .collect();
     let fronts = queues.iter_mut().enumerate();
     let mut fronts: BinaryHeap<_> = fronts
-        .filter_map(|(index, queue)| Some(Reverse((queue.peek()?.timestamp, index))))
+        .filter_map(|(index, queue)| Some(Reverse((queue.peek()?.content.timestamp, index))))
         .collect();
     let mut messages = Vec::new();
     while messages.len() < limit
@@ -37,7 +37,7 @@ pub fn by_time<'a>(
         let partition = message.partition;
         messages.push(message);
         match queues[index].peek() {
-            Some(next) => fronts.push(Reverse((next.timestamp, index))),
+            Some(next) => fronts.push(Reverse((next.content.timestamp, index))),
             None if unfinished.contains(&partition) => break,
             None => {}
         }

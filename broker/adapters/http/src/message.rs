@@ -2,15 +2,22 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::time::Duration;
 
-use prost::Message as _;
+use bytes::BytesMut;
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use trefoil_adapter::groups::Delivery;
 use trefoil_adapter::model::{Message, Set};
-use trefoil_proto::bus;
+use trefoil_adapter::{PATIENCE, headers};
+use trefoil_proto::data::attributes::{self, CREATED, EMPTY_KEY, NULL, NULL_HEADER};
 use utoipa::openapi::{ArrayBuilder, ObjectBuilder, OneOfBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
+
+use super::failure::{Answer, Failure};
+
+/// How long each try waits for a leader.
+const TRY_TIME: Duration = Duration::from_secs(2);
 
 /// Bytes: text if they are UTF-8, and otherwise an array of numbers.
 #[derive(Default)]
@@ -21,28 +28,134 @@ pub struct Data<'a>(Cow<'a, [u8]>);
 pub struct Headers<'a>(Cow<'a, [u8]>);
 
 /// A message to publish.
-#[derive(Deserialize, ToSchema)]
+#[derive(Deserialize)]
+#[serde(from = "MessageFields")]
+pub struct NewMessage {
+    data: Vec<u8>,
+    key: Option<Vec<u8>>,
+    headers: BytesMut,
+    retry_count: Option<u32>,
+}
+
+/// A message to publish.
+#[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 #[serde(expecting = "an object with a \"message\"")]
-pub struct NewMessage {
-    #[schema(value_type = Data)]
-    message: Data<'static>,
-    /// The same key always picks the same partition.
+struct MessageFields {
+    /// In a compacted topic, null deletes the key.
+    #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(value_type = Option<Data>, required)]
+    message: Option<Data<'static>>,
+    /// The same key picks the same partition, until partitions are added.
     #[schema(value_type = Option<Data>)]
     key: Option<Data<'static>>,
     #[schema(value_type = Option<Headers>)]
     headers: Option<Headers<'static>>,
+    /// The writer's own timestamp, in Unix nanoseconds.
+    created: Option<i64>,
     /// How often the broker tries again, 2 s apart, while the partition has no leader.
     #[schema(default = 3)]
-    pub retry_count: Option<u32>,
+    retry_count: Option<u32>,
+}
+
+impl From<MessageFields> for NewMessage {
+    fn from(given: MessageFields) -> Self {
+        let mut all = BytesMut::from(&*given.headers.unwrap_or_default().0);
+        if given.message.is_none() {
+            headers::put(NULL, b"", &mut all);
+        }
+        if given.key.as_ref().is_some_and(|key| key.0.is_empty()) {
+            headers::put(EMPTY_KEY, b"", &mut all);
+        }
+        if let Some(time) = given.created {
+            headers::put(CREATED, time.to_string().as_bytes(), &mut all);
+        }
+        Self {
+            data: given.message.unwrap_or_default().0.into_owned(),
+            key: given.key.map(|key| key.0.into_owned()),
+            headers: all,
+            retry_count: given.retry_count,
+        }
+    }
+}
+
+impl ToSchema for NewMessage {
+    fn schemas(all: &mut Vec<(String, RefOr<Schema>)>) {
+        MessageFields::schemas(all);
+    }
+}
+
+impl PartialSchema for NewMessage {
+    fn schema() -> RefOr<Schema> {
+        MessageFields::schema()
+    }
 }
 
 impl NewMessage {
+    pub fn null() -> Self {
+        MessageFields::default().into()
+    }
+
+    /// Gives it the key that the path names.
+    pub fn keyed(mut self, key: String) -> Answer<Self> {
+        match self.key.replace(key.into_bytes()) {
+            Some(own) if self.key.as_ref() != Some(&own) => {
+                Err(Failure::bad("the body's key is not the one in the path"))
+            }
+            _ => Ok(self),
+        }
+    }
+
     pub fn parts(&self) -> Message<'_> {
         Message {
-            data: &self.message.0,
-            key: self.key.as_ref().map_or(&[], |key| &key.0),
-            headers: self.headers.as_ref().map_or(&[], |headers| &headers.0),
+            data: &self.data,
+            key: self.key.as_deref().unwrap_or_default(),
+            headers: &self.headers,
+        }
+    }
+
+    /// How long it waits for a leader.
+    pub fn patience(&self) -> Duration {
+        let time = |count: u32| {
+            TRY_TIME
+                .saturating_mul(count.saturating_add(1))
+                .min(PATIENCE)
+        };
+        self.retry_count.map_or(PATIENCE, time)
+    }
+}
+
+/// What a message's writer gave.
+#[derive(Serialize, ToSchema)]
+pub struct Content<'a> {
+    /// Null if it has none.
+    #[schema(required)]
+    key: Option<Data<'a>>,
+    /// Null if it was written so.
+    #[schema(required)]
+    message: Option<Data<'a>>,
+    /// Unix nanoseconds, as the broker saw it. Within a partition it never falls.
+    pub timestamp: i64,
+    publisher: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers: Option<Headers<'a>>,
+    /// The writer's own timestamp, in Unix nanoseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    created: Option<i64>,
+}
+
+impl<'a> Content<'a> {
+    pub fn new((publisher, timestamp): (&'a str, i64), message: Message<'a>) -> Self {
+        let headers = message.headers;
+        Self {
+            key: message.has_key().then(|| message.key.into()),
+            message: (!message.is_null()).then(|| message.data.into()),
+            timestamp,
+            publisher,
+            headers: attributes::others(headers)
+                .next()
+                .map(|_| Headers(headers.into())),
+            created: attributes::created(headers),
         }
     }
 }
@@ -52,15 +165,8 @@ impl NewMessage {
 pub struct StoredMessage<'a> {
     pub partition: u32,
     pub offset: u64,
-    /// Null if it has none.
-    #[schema(required)]
-    pub key: Option<Data<'a>>,
-    pub message: Data<'a>,
-    /// Unix nanoseconds. Within a partition it never falls.
-    pub timestamp: i64,
-    pub publisher: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub headers: Option<Headers<'a>>,
+    #[serde(flatten)]
+    pub content: Content<'a>,
     /// In a work queue: 1 on the first delivery.
     #[serde(skip_serializing_if = "Option::is_none")]
     tries: Option<u32>,
@@ -69,23 +175,12 @@ pub struct StoredMessage<'a> {
 impl<'a> StoredMessage<'a> {
     pub fn all(delivery: &'a Delivery) -> impl Iterator<Item = Self> {
         let batch = &delivery.batch;
-        let messages = batch.records.iter().zip(batch.offset..);
-        messages.map(|(Message { data, key, headers }, offset)| Self {
+        batch.messages().map(|(offset, message)| Self {
             partition: delivery.partition,
             offset,
-            key: Data::unless_empty(key),
-            message: data.into(),
-            timestamp: batch.timestamp,
-            publisher: &batch.publisher,
-            headers: Headers::unless_empty(headers),
+            content: Content::new((&batch.publisher, batch.timestamp), message),
             tries: (delivery.tries > 0).then_some(delivery.tries),
         })
-    }
-}
-
-impl<'a> Data<'a> {
-    pub fn unless_empty(bytes: &'a [u8]) -> Option<Self> {
-        (!bytes.is_empty()).then_some(bytes.into())
     }
 }
 
@@ -129,10 +224,11 @@ impl<'de> Visitor<'de> for Data<'_> {
 
 impl Serialize for Headers<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // Brokers pass headers on unread, so a publisher can have stored some that are not any.
-        let all = bus::Headers::decode(&*self.0).unwrap_or_default().all;
-        let names: Set<_> = all.iter().map(|header| &header.name).collect();
-        let pairs = all.iter().map(|it| (&it.name, Data(it.value[..].into())));
+        let all = Vec::from_iter(attributes::others(&self.0));
+        let names: Set<_> = all.iter().map(|(name, _)| name).collect();
+        let pairs = all
+            .iter()
+            .map(|(name, value)| (name, value.map(Data::from)));
         if names.len() == all.len() {
             serializer.collect_map(pairs)
         } else {
@@ -147,16 +243,15 @@ impl<'de> Deserialize<'de> for Headers<'_> {
     }
 }
 
-impl<'a> Headers<'a> {
-    pub fn unless_empty(encoded: &'a [u8]) -> Option<Self> {
-        (!encoded.is_empty()).then_some(Self(encoded.into()))
-    }
-
+impl Headers<'_> {
     /// Encoded lists that follow one another are one list.
-    fn push(&mut self, (name, value): (String, Data)) {
-        let value = value.0.into_owned().into();
-        let all = vec![bus::Header { name, value }];
-        bus::Headers { all }.encode_raw(self.0.to_mut());
+    fn push(&mut self, (name, value): (String, Option<Data>)) {
+        let mut encoded = BytesMut::new();
+        if value.is_none() {
+            headers::put(NULL_HEADER, b"", &mut encoded);
+        }
+        headers::put(&name, &value.unwrap_or_default().0, &mut encoded);
+        self.0.to_mut().extend_from_slice(&encoded);
     }
 }
 
@@ -199,12 +294,17 @@ impl ToSchema for Headers<'_> {}
 
 impl PartialSchema for Headers<'_> {
     fn schema() -> RefOr<Schema> {
-        let pair = ArrayBuilder::new().items(Data::schema());
+        let value = || {
+            OneOfBuilder::new()
+                .item(Data::schema())
+                .item(ObjectBuilder::new().schema_type(Type::Null))
+        };
+        let pair = ArrayBuilder::new().items(value());
         OneOfBuilder::new()
-            .item(ObjectBuilder::new().additional_properties(Some(Data::schema())))
+            .item(ObjectBuilder::new().additional_properties(Some(RefOr::T(value().into()))))
             .item(ArrayBuilder::new().items(pair.min_items(Some(2)).max_items(Some(2))))
             .description(Some(
-                "Names and values; [name, value] pairs if a name repeats.",
+                "Names and values, which may be null; [name, value] pairs if a name repeats.",
             ))
             .into()
     }

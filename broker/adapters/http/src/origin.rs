@@ -17,7 +17,7 @@ use super::{Api, HttpConnection, body};
 const PREFLIGHT: [(HeaderName, &str); 2] = [
     (
         header::ACCESS_CONTROL_ALLOW_METHODS,
-        "GET, HEAD, POST, PUT, DELETE",
+        "GET, HEAD, POST, PUT, PATCH, DELETE",
     ),
     (header::ACCESS_CONTROL_MAX_AGE, "600"),
 ];
@@ -47,6 +47,12 @@ pub async fn guard(
     let headers = response.headers_mut();
     if let Some(origin) = origin.flatten() {
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        if headers.contains_key(header::ETAG) {
+            headers.insert(
+                header::ACCESS_CONTROL_EXPOSE_HEADERS,
+                HeaderValue::from_static("ETag"),
+            );
+        }
     }
     headers.append(header::VARY, HeaderValue::from_static("Origin"));
     for (name, value) in [

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use trefoil_adapter::PATIENCE;
 use trefoil_adapter::model::{Map, Refusal, check_sizes};
 use trefoil_adapter::stored::{Right, StoredTopic};
-use trefoil_log::{Acks, Append, Producer, RecordsBuilder};
+use trefoil_log::{Acks, Append, Producer, Records, RecordsBuilder};
 use utoipa::{IntoParams, ToSchema};
 
 use super::body::{self, Body, Charge};
@@ -26,8 +26,6 @@ use super::posted::{Placed, Posted};
 use super::topics::{self, Settings};
 
 const MAX_BATCH_MESSAGES: usize = 10_000;
-/// How long each try waits for a leader.
-const TRY_TIME: Duration = Duration::from_secs(2);
 /// What an unanswered append costs besides its messages.
 const APPEND_BYTES: usize = 512;
 
@@ -46,6 +44,17 @@ pub enum Post {
 pub struct Publishing {
     /// When to answer. By default, quorum.
     acks: Option<Level>,
+}
+
+impl Publishing {
+    pub fn acks(&self) -> Acks {
+        match self.acks.unwrap_or(Level::Quorum) {
+            Level::Arrival => Acks::Arrival,
+            Level::Leader => Acks::Leader,
+            Level::Quorum => Acks::Quorum,
+            Level::All => Acks::All,
+        }
+    }
 }
 
 /// When this broker has the message, the leader has it, a majority has synced it, or all have.
@@ -89,12 +98,12 @@ enum Published {
 )]
 pub async fn post(
     target: Target,
-    Parameters(Publishing { acks }): Parameters<Publishing>,
+    Parameters(publishing): Parameters<Publishing>,
     headers: HeaderMap,
     body: Body,
 ) -> Answer<Response> {
     let (messages, is_batch) = match parse(body.text())? {
-        Post::Settings(_) if acks.is_some() => {
+        Post::Settings(_) if publishing.acks.is_some() => {
             let why = "acks is for publishing, and the body has no \"message\"";
             return Err(Failure::bad(why));
         }
@@ -112,12 +121,7 @@ pub async fn post(
             return Err(failure);
         }
     }
-    let acks = match acks.unwrap_or(Level::Quorum) {
-        Level::Arrival => Acks::Arrival,
-        Level::Leader => Acks::Leader,
-        Level::Quorum => Acks::Quorum,
-        Level::All => Acks::All,
-    };
+    let acks = publishing.acks();
     let (key, charge) = (idempotency_key(&target, &headers)?, body.into_charge());
     let placed = match target.find(Right::Write) {
         Ok(topic) => store(&target, &topic, messages, acks, key, charge).await?,
@@ -136,6 +140,8 @@ fn parse(text: &[u8]) -> Answer<Post> {
         partitions: Option<IgnoredAny>,
         retention: Option<IgnoredAny>,
         retention_bytes: Option<IgnoredAny>,
+        compact: Option<IgnoredAny>,
+        partitioner: Option<IgnoredAny>,
     }
     match text {
         [] => Ok(Post::Settings(Settings::default())),
@@ -151,7 +157,7 @@ fn parse(text: &[u8]) -> Answer<Post> {
             let settings = body::json(text).map(Post::Settings);
             let is_meant = |it: Hints| {
                 let setting = it.partitions.or(it.retention).or(it.retention_bytes);
-                setting.is_some() && it.message.is_none()
+                setting.or(it.compact).or(it.partitioner).is_some() && it.message.is_none()
             };
             if settings.is_ok() || serde_json::from_slice(text).is_ok_and(is_meant) {
                 settings
@@ -163,7 +169,7 @@ fn parse(text: &[u8]) -> Answer<Post> {
 }
 
 /// Logs keep this, so every release must compute it alike.
-fn idempotency_key(target: &Target, headers: &HeaderMap) -> Answer<Option<u128>> {
+pub fn idempotency_key(target: &Target, headers: &HeaderMap) -> Answer<Option<u128>> {
     let Some(key) = headers.get("idempotency-key") else {
         return Ok(None);
     };
@@ -179,20 +185,37 @@ fn idempotency_key(target: &Target, headers: &HeaderMap) -> Answer<Option<u128>>
     Ok(Some(hasher.finish128().as_u128()))
 }
 
+/// An append that an idempotency `key` makes safe to repeat.
+pub fn append(
+    target: &Target,
+    records: Records,
+    (acks, patience): (Acks, Duration),
+    key: Option<u128>,
+) -> Append {
+    Append {
+        acks,
+        producer: key.map(|id| Producer {
+            id,
+            ..Producer::default()
+        }),
+        ..Append::new(target.principal.name.clone(), records, patience)
+    }
+}
+
 /// Makes one append for each partition that gets a message.
 async fn store(
-    Target { api, principal, .. }: &Target,
+    target @ Target { api, .. }: &Target,
     topic: &StoredTopic,
     messages: Vec<NewMessage>,
     acks: Acks,
     key: Option<u128>,
     mut charge: Charge,
 ) -> Answer<Vec<Placed>> {
-    let patience = messages.iter().map(|message| match message.retry_count {
-        Some(count) => (TRY_TIME.saturating_mul(count.saturating_add(1))).min(PATIENCE),
-        None => PATIENCE,
-    });
-    let patience = patience.max().unwrap_or(PATIENCE);
+    let patience = messages
+        .iter()
+        .map(NewMessage::patience)
+        .max()
+        .unwrap_or(PATIENCE);
     // A repeat has to pick the same partitions at any broker, so its key says whose turn it is.
     let mut turn = key.map(|key| key >> 1);
     let (mut appends, mut places) = (Map::<u32, RecordsBuilder>::default(), Vec::new());
@@ -214,13 +237,7 @@ async fn store(
     let (answers, answered): (Vec<_>, Vec<_>) = appends.iter().map(|_| oneshot::channel()).unzip();
     let appends = appends.into_iter().zip(answers);
     let appends = join_all(appends.map(|((partition, records), answer)| {
-        let append = Append {
-            publisher: principal.name.clone(),
-            records: records.finish(),
-            acks,
-            producer: key.map(|id| Producer { id, sequence: 0 }),
-            patience,
-        };
+        let append = append(target, records.finish(), (acks, patience), key);
         let appended = api.stored.append(None, topic, partition, append);
         async { drop(answer.send(appended.await)) }
     }));
@@ -240,7 +257,7 @@ async fn store(
     Ok(placed.collect())
 }
 
-fn answer(placed: Vec<Placed>, is_batch: bool, acks: Acks) -> Answer<Response> {
+pub fn answer(placed: Vec<Placed>, is_batch: bool, acks: Acks) -> Answer<Response> {
     let refusal = placed.iter().find_map(|placed| placed.clone().err());
     let mut results = Vec::from_iter(placed.into_iter().map(Posted::from));
     if let Some(refusal) = refusal {

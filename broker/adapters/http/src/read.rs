@@ -5,10 +5,9 @@ use std::time::Duration;
 use axum::http::{Method, StatusCode, header::CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use trefoil_adapter::Cursor;
 use trefoil_adapter::groups::{ConsumerId, Position, Reading, consumer_of, group_name};
 use trefoil_adapter::model::{Map, Principal, Refusal};
-use trefoil_adapter::reading::{MAX_WAIT, going_on, starting};
+use trefoil_adapter::reading::{LoneReader, MAX_WAIT, going_on};
 use trefoil_adapter::stored::{Right, StoredTopic};
 use trefoil_log::{Limits, Start};
 use trefoil_proto::durations;
@@ -167,23 +166,25 @@ pub fn origin(
     topic: &StoredTopic,
     partition: Option<u32>,
     [offset, since]: [&Option<String>; 2],
-) -> Answer<Option<Vec<Cursor>>> {
+) -> Answer<Option<LoneReader>> {
     let start = match (offset.as_deref(), since.as_deref()) {
         (None, None) => return Ok(None),
         (Some(_), Some(_)) => return Err(Failure::bad("give offset or since, not both")),
         (Some(text @ ("earliest" | "latest")), _) | (_, Some(text)) => start(api, text)?,
         (Some(text), _) => match cursor::offset(topic, text, partition)? {
             Offset::Number(offset) => Start::Offset(offset),
-            Offset::Cursor(next) => return Ok(Some(going_on(&next))),
+            Offset::Cursor(next, is_narrowed) => {
+                return Ok(Some(LoneReader::new(topic, going_on(&next), is_narrowed)));
+            }
         },
     };
-    Ok(Some(starting(topic, partition, start)?))
+    Ok(Some(LoneReader::starting(topic, partition, start)?))
 }
 
 impl PageFetcher<'_> {
     async fn read(&self, asked: &ReadQuery) -> Answer<Fetched> {
         let (topic, partition) = (self.topic, asked.partition);
-        let mut from = starting(topic, partition, Start::Earliest)?;
+        let mut reader = LoneReader::starting(topic, partition, Start::Earliest)?;
         if let Some(consumer) = &asked.consumer {
             if partition.is_some() || asked.since.is_some() {
                 let why =
@@ -196,15 +197,15 @@ impl PageFetcher<'_> {
             return read.await.map_err(Failure::of_member);
         }
         if let Some(given) = origin(self.api, topic, partition, [&asked.offset, &asked.since])? {
-            from = given;
+            reader = given;
         } else if let Some(group) = &asked.group {
             let commits = self.commits(group).await?;
-            for cursor in &mut from {
+            for cursor in &mut reader.from {
                 let commit = commits.get(cursor.partition as usize);
                 cursor.start = commit.copied().unwrap_or_default();
             }
         }
-        Ok(self.fetch(from, self.wait).await?)
+        Ok(self.fetch(&reader, self.wait).await?)
     }
 
     /// By partition. A group that does not exist yet has none.
@@ -218,13 +219,13 @@ impl PageFetcher<'_> {
         Ok(progress.map(|it| Start::Offset(it.committed)).collect())
     }
 
-    async fn fetch(&self, from: Vec<Cursor>, wait: Duration) -> Result<Fetched, Refusal> {
+    async fn fetch(&self, reader: &LoneReader, wait: Duration) -> Result<Fetched, Refusal> {
         // The oldest messages may all be in one partition.
         let limits = Limits {
-            records: (self.limit * from.len()).min(MAX_FETCH.records),
+            records: (self.limit * reader.from.len()).min(MAX_FETCH.records),
             ..MAX_FETCH
         };
-        let pages = (self.api.stored.fetch(self.topic, &from, limits, wait)).await?;
+        let (from, pages) = reader.pages(&self.api.stored, limits, wait).await?;
         let unfinished =
             (from.iter().zip(&pages)).filter(|(_, page)| page.next < page.bounds.latest);
         Ok(Fetched {
@@ -268,14 +269,15 @@ impl PageFetcher<'_> {
     ) -> Result<Option<Fetched>, Refusal> {
         let given: Map<_, _> = match offset {
             Offset::Number(offset) => stand.iter().map(|&(at, _)| (at, offset)).collect(),
-            Offset::Cursor(next) => next.into_iter().collect(),
+            Offset::Cursor(next, _) => next.into_iter().collect(),
         };
         let earlier = |&(at, end): &Position| Some((at, *given.get(&at).filter(|it| **it < end)?));
         let behind = Vec::from_iter(stand.iter().filter_map(earlier));
         if behind.is_empty() {
             return Ok(None);
         }
-        let mut again = self.fetch(going_on(&behind), Duration::ZERO).await?;
+        let reader = LoneReader::new(self.topic, going_on(&behind), true);
+        let mut again = self.fetch(&reader, Duration::ZERO).await?;
         // What lies beyond comes from the group, at a later read.
         let mut next: Map<_, _> = stand.iter().copied().collect();
         for delivery in &mut again.reading.deliveries {

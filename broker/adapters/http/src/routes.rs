@@ -12,10 +12,16 @@ use utoipa::openapi::{ContentBuilder, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
 use super::failure::Failure;
-use super::{Api, body, events, groups, health, origin, post, prometheus, read, topics, upgrade};
+use super::{
+    Api, body, events, groups, health, keys, origin, post, prometheus, read, topics, upgrade,
+};
 
 pub fn router(api: &Arc<Api>) -> Router {
-    let topic = get(read::read).post(post::post).delete(topics::delete);
+    let topic = get(read::read)
+        .post(post::post)
+        .patch(topics::alter)
+        .delete(topics::delete);
+    let key = get(keys::get).put(keys::put).delete(keys::delete);
     let membership = post(groups::join).delete(groups::leave);
     let routes = [
         ("/openapi.json", get(describe)),
@@ -24,6 +30,8 @@ pub fn router(api: &Arc<Api>) -> Router {
         ("/topics", get(topics::list)),
         ("/topics/{name}", topic),
         ("/topics/{name}/details", get(topics::details)),
+        ("/topics/{name}/trim", post(topics::trim)),
+        ("/topics/{name}/keys/{key}", key),
         ("/topics/{name}/events", get(events::watch)),
         ("/topics/{name}/commit", put(groups::commit)),
         ("/topics/{name}/ack", put(groups::ack)),
@@ -85,6 +93,7 @@ async fn describe() -> Json<utoipa::openapi::OpenApi> {
     ),
     paths(
         topics::list, post::post, read::read, topics::delete, topics::details,
+        topics::alter, topics::trim, keys::get, keys::put, keys::delete,
         groups::join, groups::leave, groups::commit, groups::ack, groups::list, groups::delete,
         events::watch, upgrade::native, prometheus::scrape, health::health, health::readiness,
         describe,
@@ -116,6 +125,7 @@ impl Modify for AnyFailure {
                 &mut path.get,
                 &mut path.post,
                 &mut path.put,
+                &mut path.patch,
                 &mut path.delete,
             ];
             for operation in all.into_iter().flatten() {

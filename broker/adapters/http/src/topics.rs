@@ -1,15 +1,18 @@
-//! Creating, listing, describing and deleting topics.
+//! Creating, listing, describing, altering, trimming and deleting topics.
 
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
-use trefoil_adapter::model::{DurableSettings, Refusal, TopicInfo};
+use trefoil_adapter::model::{DurableSettings, Partitioner, Refusal, SettingsChange, TopicInfo};
 use trefoil_adapter::stored::{self, Right};
+use trefoil_log::Start;
 use utoipa::{IntoParams, ToSchema};
 
+use super::body::Body;
 use super::extract::{Parameters, Target};
 use super::failure::{Answer, DONE, Done, Failure, in_time};
+use super::read;
 use super::time::Limit;
 use crate::extract::Actor;
 
@@ -19,11 +22,29 @@ use crate::extract::Actor;
 pub struct Settings {
     #[schema(default = 3, minimum = 1)]
     partitions: Option<u32>,
-    /// How long messages are kept: a duration, or `forever`.
+    /// How long messages are kept: a duration, or `forever`, which is a compacted topic's default.
     #[schema(value_type = Option<String>, default = "30d")]
     retention: Option<Limit>,
     /// Beyond this, a partition's oldest messages are removed. By default there is no limit.
     retention_bytes: Option<u64>,
+    /// Keep only each key's last message for sure.
+    #[schema(default = false)]
+    compact: Option<bool>,
+    /// How a key picks its partition: `crc32`, or `murmur2` as in Kafka. It cannot be altered.
+    #[schema(default = "crc32")]
+    partitioner: Option<String>,
+}
+
+/// Where a topic is to begin. Give an offset or a time.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Trimming {
+    /// The first to keep.
+    offset: Option<u64>,
+    /// A time in RFC 3339 or Unix nanoseconds, a duration before now, or `latest`.
+    before: Option<String>,
+    /// By default, all.
+    partition: Option<u32>,
 }
 
 /// A topic of any kind.
@@ -46,6 +67,12 @@ pub struct Topic {
     /// For each partition of a durable topic. A memory topic makes its publishers wait at this.
     #[serde(skip_serializing_if = "Option::is_none")]
     retention_bytes: Option<u64>,
+    /// Present if it is compacted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    compact: Option<bool>,
+    /// Present unless it is `crc32`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partitioner: Option<&'static str>,
 }
 
 /// Ids, or with `detail=true` objects.
@@ -106,6 +133,11 @@ impl From<TopicInfo> for Topic {
             partitions: settings.map(|it| it.partitions),
             retention: settings.map(|it| Limit(it.retention)),
             retention_bytes: settings.and_then(|it| it.retention_bytes),
+            compact: settings.and_then(|it| it.compact.then_some(true)),
+            partitioner: settings
+                .map(|it| it.partitioner)
+                .filter(|it| *it != Partitioner::default())
+                .map(Partitioner::name),
         }
     }
 }
@@ -128,14 +160,30 @@ impl From<stored::Details> for Details {
     }
 }
 
-pub async fn create(Target { api, principal, id }: &Target, given: Settings) -> Answer<Response> {
-    if given.partitions == Some(0) {
-        return Err(Failure::bad("partitions: a topic has at least 1"));
+impl Settings {
+    fn change(&self) -> Answer<SettingsChange> {
+        if self.partitions == Some(0) {
+            return Err(Failure::bad("partitions: a topic has at least 1"));
+        }
+        let mut change = SettingsChange::default();
+        (change.partitions, change.compact) = (self.partitions, self.compact);
+        change.retention = self.retention.map(|limit| limit.0);
+        change.retention_bytes = self.retention_bytes.map(Some);
+        Ok(change)
     }
-    let default = DurableSettings::default();
-    let settings = (default.partitions(given.partitions.unwrap_or(default.partitions)))
-        .retention(given.retention.map_or(default.retention, |limit| limit.0))
-        .retention_bytes(given.retention_bytes.filter(|&bytes| bytes > 0));
+
+    fn partitioner(&self) -> Answer<Option<Partitioner>> {
+        self.partitioner
+            .as_deref()
+            .map(str::parse)
+            .transpose()
+            .map_err(|why: String| Failure::bad(why))
+    }
+}
+
+pub async fn create(Target { api, principal, id }: &Target, given: Settings) -> Answer<Response> {
+    let default = DurableSettings::default().partitioner(given.partitioner()?.unwrap_or_default());
+    let settings = given.change()?.apply(default);
     match in_time(api.stored.create(principal, id, settings)).await {
         Ok(true) => Ok((StatusCode::CREATED, DONE).into_response()),
         Ok(false) => Ok(DONE.into_response()),
@@ -178,6 +226,59 @@ pub async fn list(
 pub async fn details(target: Target, _: Parameters) -> Answer<Json<Details>> {
     let details = in_time(target.api.stored.details(&target.find(Right::Describe)?)).await?;
     Ok(Json(details.into()))
+}
+
+/// Change a durable topic's settings
+///
+/// What is not given stays as it is. Partitions can be added, and not taken away.
+#[utoipa::path(patch, path = "/topics/{name}", tag = "topics", operation_id = "alterTopic",
+    params(("name" = String, Path, description = "The topic")),
+    request_body(content = Settings),
+    responses(
+        (status = 200, description = "The topic as it is now", body = Details),
+        (status = 404, description = "There is no such topic", body = Failure),
+    ),
+)]
+pub async fn alter(target: Target, _: Parameters, body: Body) -> Answer<Json<Details>> {
+    let given: Settings = body.object()?;
+    if let Some(wanted) = given.partitioner()?
+        && wanted != target.find(Right::Write)?.partitioner
+    {
+        return Err(Failure::bad(
+            "partitioner: a topic keeps the one that it was created with",
+        ));
+    }
+    let altered = target
+        .api
+        .stored
+        .alter(&target.principal, &target.id, given.change()?);
+    Ok(Json(in_time(altered).await?.into()))
+}
+
+/// Remove a stored topic's messages before an offset or a time
+#[utoipa::path(post, path = "/topics/{name}/trim", tag = "topics", operation_id = "trimTopic",
+    params(("name" = String, Path, description = "The topic")),
+    request_body(content = Trimming),
+    responses(
+        (status = 200, description = "The topic as it is now", body = Details),
+        (status = 404, description = "There is no such topic", body = Failure),
+    ),
+)]
+pub async fn trim(
+    Target { api, principal, id }: Target,
+    _: Parameters,
+    body: Body,
+) -> Answer<Json<Details>> {
+    let asked: Trimming = body.object()?;
+    let start = match (asked.offset, asked.before) {
+        (Some(offset), None) => Start::Offset(offset),
+        (None, Some(time)) => read::start(&api, &time)?,
+        _ => return Err(Failure::bad("give either \"offset\" or \"before\"")),
+    };
+    let trimmed = api
+        .stored
+        .trim_before(&principal, &id, asked.partition, start);
+    Ok(Json(in_time(trimmed).await?.into()))
 }
 
 /// Delete a stored topic, with its messages and groups

@@ -18,7 +18,7 @@ use super::roster::BrokerNews;
 use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
 
 /// What this broker offers beyond the first version of the protocol.
-const FEATURES: [&str; 9] = [
+const FEATURES: [&str; 11] = [
     "headers",
     "key-filter",
     "groups",
@@ -28,6 +28,8 @@ const FEATURES: [&str; 9] = [
     "unpub",
     "memory",
     "stored",
+    "keys",
+    "alter",
 ];
 
 pub struct Accepted {

@@ -135,10 +135,13 @@ pub fn error_of(refusal: &Refusal) -> bus::Error {
         | Refusal::Full { .. }
         | Refusal::OutOfDescriptors(_)
         | Refusal::Backlog => ErrorCode::LimitExceeded,
-        Refusal::NotStored(_) | Refusal::Invalid(_) => ErrorCode::BadRequest,
+        Refusal::NotStored(_) | Refusal::NotCompacted(_) | Refusal::Invalid(_) => {
+            ErrorCode::BadRequest
+        }
         Refusal::NoSuchGroup(..) => ErrorCode::GroupDoesNotExist,
         Refusal::GroupConflict { .. } => ErrorCode::GroupConflict,
-        Refusal::Fenced => ErrorCode::Fenced,
+        Refusal::Fenced | Refusal::OldEpoch => ErrorCode::Fenced,
+        Refusal::ConditionFailed(_) => ErrorCode::ConditionFailed,
         Refusal::OutOfSequence { .. } => ErrorCode::OutOfSequence,
         Refusal::Disk(_) => ErrorCode::StorageFailed,
         Refusal::Deposed

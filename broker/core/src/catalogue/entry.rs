@@ -32,10 +32,12 @@ impl Demand {
 }
 
 /// A durable topic. No table has it: each broker learns of it from its own store.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Durable {
     pub incarnation: Incarnation,
     pub settings: DurableSettings,
+    /// How many partitions it had before each growth.
+    pub former_partitions: Vec<u32>,
 }
 
 /// Who has an id.
@@ -57,16 +59,15 @@ impl Holder {
 
     /// The topic that this is under `id`, if it stores its messages.
     pub fn as_stored(&self, id: &TopicId) -> Option<StoredTopic> {
-        let partitions = match self {
-            Self::Durable(durable) => durable.settings.partitions,
-            _ => self.stored().map(|_| 1)?,
-        };
-        Some(StoredTopic {
-            id: id.clone(),
-            incarnation: self.incarnation(),
-            partitions,
-            is_durable: self.is_durable(),
-        })
+        match self {
+            Self::Durable(it) => Some(StoredTopic {
+                former_partitions: it.former_partitions.clone(),
+                ..StoredTopic::durable(id, it.incarnation, it.settings)
+            }),
+            _ => self
+                .stored()
+                .map(|_| StoredTopic::in_memory(id, self.incarnation())),
+        }
     }
 
     pub fn is_durable(&self) -> bool {

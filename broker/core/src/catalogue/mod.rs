@@ -80,7 +80,7 @@ impl Catalogue {
         }
     }
 
-    /// Adds or removes a durable topic.
+    /// Adds, alters or removes a durable topic.
     pub fn set_durable(&mut self, id: &TopicId, durable: Option<Durable>) -> Option<Ended> {
         self.changes += 1;
         let is_free = self.durable.swap_remove(id).is_none();
@@ -91,6 +91,12 @@ impl Catalogue {
         };
         let ended = self.edit(id, ending, |entry| entry.durable = durable.map(Arc::new));
         let topic = self.stored(id).filter(|topic| topic.is_durable);
+        let is_altered = |it: &Ended| {
+            it.holder
+                .as_stored(id)
+                .is_some_and(|old| Some(&old) == topic.as_ref())
+        };
+        let ended = ended.filter(|it| !is_altered(it));
         self.durable.extend(topic.map(|topic| (id.clone(), topic)));
         ended
     }

@@ -10,7 +10,7 @@ use super::{Incarnation, Refusal, Statement, StoredTopic, TopicId};
 
 wire_as! { TopicId, Arc<str>, TopicId::to_name, |text| TopicId::plain(text.as_bytes()).ok() }
 wire_as!(Incarnation, u64, |it| it.0, |it| Some(Incarnation(it)));
-wire_struct!(StoredTopic: id, incarnation, partitions, is_durable);
+wire_struct!(StoredTopic: id, incarnation, partitions, is_durable, is_compacted, partitioner, former_partitions);
 wire_as! {
     Statement,
     Bytes,
@@ -34,6 +34,7 @@ wire_enum!(Refusal:
     14 => Disk { 0: text },
     15 => Invalid { 0: text },
     16 => Unavailable { 0: text },
+    17 => OldEpoch {},
     else coarser
 );
 

@@ -33,7 +33,8 @@ pub use private::PrivateArea;
 pub use refusal::Refusal;
 pub use selector::{Group, Interest, Scope, Selector};
 pub use topic::{
-    DurableSettings, Ending, MemoryLimits, Notice, NoticeKind, StoredTopic, TopicInfo,
+    DurableSettings, Ending, MemoryLimits, Notice, NoticeKind, Partitioner, SettingsChange,
+    StoredTopic, TopicInfo,
 };
 pub use trefoil_log::Message;
 pub use whereabouts::Whereabouts;

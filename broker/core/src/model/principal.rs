@@ -169,10 +169,10 @@ impl Principal {
         }
     }
 
-    /// What deleting takes besides the right to make the topic.
-    pub fn may_delete(&self, id: &TopicId, is_durable: bool) -> Result<(), Refusal> {
+    /// What deleting a topic or its messages takes, besides the right to make it.
+    pub fn may_remove(&self, verb: &str, id: &TopicId, is_durable: bool) -> Result<(), Refusal> {
         if is_durable {
-            self.may_administer(&format!("delete {id:?}, which is durable"))
+            self.may_administer(&format!("{verb} {id:?}, which is durable"))
         } else if PrivateArea::is_reached_by(id) {
             self.may_read(id)
         } else {

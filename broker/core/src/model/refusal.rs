@@ -63,6 +63,11 @@ pub enum Refusal {
     ShuttingDown,
     #[error("topic {0:?} is live, so it has no stored messages")]
     NotStored(TopicId),
+    #[error("topic {0:?} is not compacted, so it does not keep values by key")]
+    NotCompacted(TopicId),
+    /// What a conditional write has found instead.
+    #[error("the condition does not hold: {0}")]
+    ConditionFailed(String),
     #[error("topic {0:?} has no group {1:?}")]
     NoSuchGroup(TopicId, String),
     #[error("group {group:?} {why}")]
@@ -71,6 +76,8 @@ pub enum Refusal {
     Fenced,
     #[error("this producer's batch {expected} has not been stored; send again from there")]
     OutOfSequence { expected: u64 },
+    #[error("this producer has written in a later epoch")]
+    OldEpoch,
     #[error("another broker has become the topic's home; try again")]
     Deposed,
     /// There is no leader or no majority, or a broker cannot be reached.

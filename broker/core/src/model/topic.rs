@@ -1,9 +1,10 @@
 //! What clients are told about topics.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use trefoil_proto::settings::DurableSettings;
+pub use trefoil_proto::settings::{DurableSettings, Partitioner, SettingsChange};
 
 use super::{Incarnation, TopicId};
 
@@ -24,14 +25,32 @@ pub struct TopicInfo {
     pub durable: Option<DurableSettings>,
 }
 
-/// One holder of an id that stores its messages.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+/// One holder of an id that stores its messages. It equals itself whatever settings it had when
+/// it was found.
+#[derive(Debug, Clone, Eq)]
 pub struct StoredTopic {
     pub id: TopicId,
     pub incarnation: Incarnation,
     /// 1 for a memory topic.
     pub partitions: u32,
     pub is_durable: bool,
+    pub is_compacted: bool,
+    pub partitioner: Partitioner,
+    /// How many partitions it had before each growth.
+    pub former_partitions: Vec<u32>,
+}
+
+impl PartialEq for StoredTopic {
+    fn eq(&self, other: &Self) -> bool {
+        (self.incarnation, self.is_durable, &self.id)
+            == (other.incarnation, other.is_durable, &other.id)
+    }
+}
+
+impl Hash for StoredTopic {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.id, self.incarnation).hash(state);
+    }
 }
 
 impl StoredTopic {
@@ -41,7 +60,37 @@ impl StoredTopic {
             incarnation,
             partitions: 1,
             is_durable: false,
+            is_compacted: false,
+            partitioner: Partitioner::default(),
+            former_partitions: Vec::new(),
         }
+    }
+
+    pub fn durable(id: &TopicId, incarnation: Incarnation, settings: DurableSettings) -> Self {
+        Self {
+            partitions: settings.partitions,
+            is_durable: true,
+            is_compacted: settings.compact,
+            partitioner: settings.partitioner,
+            ..Self::in_memory(id, incarnation)
+        }
+    }
+
+    #[inline]
+    pub fn partition_of(&self, key: &[u8]) -> u32 {
+        self.partitioner.partition_of(key, self.partitions)
+    }
+
+    /// Each partition that a key has had. Some may repeat.
+    pub fn partitions_of(&self, key: &[u8]) -> impl Iterator<Item = u32> {
+        let counts = self.former_partitions.iter().chain([&self.partitions]);
+        counts.map(|&count| self.partitioner.partition_of(key, count))
+    }
+
+    /// Whether these sorted partitions are all that it had before some growth.
+    pub fn has_outgrown(&self, partitions: impl ExactSizeIterator<Item = u32>) -> bool {
+        let count = partitions.len() as u32;
+        self.former_partitions.contains(&count) && partitions.eq(0..count)
     }
 }
 

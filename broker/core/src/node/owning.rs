@@ -156,7 +156,9 @@ pub fn delete(
     for id in &ids {
         let holder = state.catalogue.holder(id).unwrap_or(Holder::Open);
         selecting.principal.may_write(id)?;
-        selecting.principal.may_delete(id, holder.is_durable())?;
+        selecting
+            .principal
+            .may_remove("delete", id, holder.is_durable())?;
         match holder.as_stored(id) {
             Some(topic) => stored.push(topic),
             None if !holder.is_owned() => return Err(Refusal::OpenTopic(id.clone())),

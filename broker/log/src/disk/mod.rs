@@ -18,6 +18,10 @@ pub use real::RealDisk;
 #[cfg(any(test, feature = "sim"))]
 pub use sim::SimDisk;
 
+/// A loss of power may destroy all of a sector that is being written, so none is written again
+/// while it holds anything that is relied on.
+pub const SECTOR: u64 = 4096;
+
 /// Holds a folder until it is dropped.
 pub type Lock = Box<dyn Debug + Send + Sync>;
 
@@ -91,9 +95,9 @@ pub trait File: Debug + Send + Sync {
     /// Writes the pieces one after another. After an error, some may have been written.
     fn write_at(&self, pieces: &[&[u8]], position: u64) -> io::Result<()>;
 
-    /// As [`Self::write_at`], for bytes that will not be read soon: the whole `block`s among them
+    /// As [`Self::write_at`], for bytes that will not be read soon: the whole sectors among them
     /// may go past the system's cache. They still need a sync.
-    fn write_uncached(&self, pieces: &[&[u8]], position: u64, _block: u64) -> io::Result<()> {
+    fn write_uncached(&self, pieces: &[&[u8]], position: u64) -> io::Result<()> {
         self.write_at(pieces, position)
     }
 

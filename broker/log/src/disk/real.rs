@@ -188,11 +188,11 @@ impl File for RealFile {
     }
 
     #[cfg(all(target_os = "linux", feature = "direct"))]
-    fn write_uncached(&self, pieces: &[&[u8]], position: u64, block: u64) -> io::Result<()> {
-        use super::direct;
+    fn write_uncached(&self, pieces: &[&[u8]], position: u64) -> io::Result<()> {
+        use super::{SECTOR, direct};
         let length: usize = pieces.iter().map(|piece| piece.len()).sum();
-        let start = (position.next_multiple_of(block) - position) as usize;
-        let end = length.saturating_sub(((position + length as u64) % block) as usize);
+        let start = (position.next_multiple_of(SECTOR) - position) as usize;
+        let end = length.saturating_sub(((position + length as u64) % SECTOR) as usize);
         let bypass = self.bypass.get_or_init(|| direct::reopen(&self.file));
         let Some(bypass) = bypass.as_ref().filter(|_| start < end) else {
             return self.write_at(pieces, position);
@@ -248,9 +248,8 @@ mod tests {
             let mut bytes = vec![0; length];
             rng.fill(&mut bytes);
             let (front, back) = bytes.split_at(length / 3);
-            let (position, block) = (expected.len() as u64, [512, 4096][length % 2]);
-            file.write_uncached(&[front, &[], back], position, block)
-                .unwrap();
+            let position = expected.len() as u64;
+            file.write_uncached(&[front, &[], back], position).unwrap();
             expected.extend(bytes);
             let mut found = vec![0; expected.len() + 1];
             assert_eq!(file.read_at(&mut found, 0).unwrap(), expected.len());
@@ -268,7 +267,7 @@ mod tests {
                     let (file, bytes) = (file.unwrap(), vec![writer; 64 << 10]);
                     let mut found = vec![0; bytes.len()];
                     for position in (0..16).map(|round| round * bytes.len() as u64) {
-                        file.write_uncached(&[&bytes], position, 4096).unwrap();
+                        file.write_uncached(&[&bytes], position).unwrap();
                         file.read_at(&mut found, position).unwrap();
                         assert!(found == bytes, "writer {writer} at {position}");
                     }

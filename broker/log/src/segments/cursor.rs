@@ -1,11 +1,11 @@
-//! Finds a frame by bisecting segments and anchors, and walks on from it, checking all that it reads.
+//! Finds a frame by its segment and an anchor, and walks on from it, checking all that it reads.
 
 use bytes::Bytes;
 
-use super::Mark;
-use super::files::SegmentFiles;
-use super::format::{Anchor, FRAMES, FramePosition, HEAD, Head};
-use crate::{Batch, Error};
+use super::format::{self, Head, MAX_HEAD, MAX_INDEX};
+use super::mark::{Anchor, Place, Segment};
+use super::{Mark, SegmentLog, format_1};
+use crate::{Batch, Error, SECTOR};
 
 /// Reads start small, for those who want one message, and grow.
 const FIRST_READ: u64 = 16 << 10;
@@ -14,7 +14,7 @@ const LARGEST_READ: u64 = 512 << 10;
 /// The frame to find.
 #[derive(Debug, Clone, Copy)]
 pub enum Goal {
-    /// The one that holds this offset.
+    /// The one that covers this offset.
     Offset(u64),
     /// The first at or after this time.
     Time(i64),
@@ -22,195 +22,199 @@ pub enum Goal {
     Keeping(u64),
 }
 
-impl Goal {
-    fn is_at_or_after(self, anchor: &Anchor, mark: &Mark) -> bool {
-        match self {
-            Self::Offset(offset) => anchor.place.offset <= offset,
-            Self::Time(time) => anchor.timestamp < time,
-            Self::Keeping(bytes) => mark.tail.passed - anchor.place.passed >= bytes,
-        }
-    }
-
-    fn is_after(self, place: &FramePosition, head: &Head, mark: &Mark) -> bool {
-        match self {
-            Self::Offset(offset) => head.end() <= offset,
-            Self::Time(time) => head.timestamp < time,
-            Self::Keeping(bytes) => {
-                mark.tail.passed - place.passed > bytes && head.end() < mark.tail.offset
-            }
-        }
-    }
-}
-
 /// A place in a log as it was at one mark, whatever is appended meanwhile.
 pub struct FrameReader<'a> {
-    files: &'a SegmentFiles,
-    mark: Mark,
-    pub place: FramePosition,
+    log: &'a SegmentLog,
+    mark: &'a Mark,
+    /// Which of the mark's segments `place` is in.
+    pub index: usize,
+    pub segment: Segment,
+    pub place: Place,
     /// Bytes from `place` on.
     ahead: Bytes,
     read_size: u64,
 }
 
 impl<'a> FrameReader<'a> {
-    pub fn new(files: &'a SegmentFiles, mark: Mark, place: FramePosition) -> Self {
+    /// At the start of a segment, or beyond the last at the end of the log.
+    pub fn new(log: &'a SegmentLog, mark: &'a Mark, index: usize) -> Self {
+        let segment = mark.segment(index).unwrap_or_else(|| {
+            let end = Place {
+                offset: mark.latest,
+                ..Place::default()
+            };
+            Segment {
+                start: end,
+                end,
+                ..Segment::default()
+            }
+        });
         Self {
-            files,
+            log,
             mark,
-            place,
+            index,
+            segment,
+            place: segment.start,
             ahead: Bytes::new(),
             read_size: FIRST_READ,
         }
     }
 
-    pub fn jump(&mut self, place: FramePosition) {
+    fn enter(&mut self, index: usize) {
+        *self = Self::new(self.log, self.mark, index);
+    }
+
+    pub fn jump(&mut self, place: Place) {
         (self.place, self.ahead) = (place, Bytes::new());
     }
 
-    /// Goes forward to the goal or the tail. On damage it stays where that begins.
+    /// Goes to the goal or the end. On damage it stays where that begins.
     pub fn seek(&mut self, goal: Goal) -> Result<Option<Head>, Error> {
-        let is_past_all = match goal {
-            Goal::Offset(offset) => offset >= self.mark.tail.offset,
-            Goal::Time(time) => time > self.mark.timestamp,
-            Goal::Keeping(_) => false,
+        let mark = self.mark;
+        // The bytes from the start of the segment to the end of the log.
+        let mut left = mark.bounds().bytes;
+        self.enter(match goal {
+            Goal::Offset(offset) if offset >= mark.latest => mark.closed.len() + 1,
+            Goal::Time(time) if time > mark.timestamp => mark.closed.len() + 1,
+            Goal::Offset(offset) => mark.index_of(offset),
+            Goal::Time(time) => mark.closed.partition_point(|it| it.timestamp < time),
+            Goal::Keeping(bytes) => {
+                let is_surplus = |it: &Segment| {
+                    let is_surplus = left - it.bytes() >= bytes && it.end.offset < mark.latest;
+                    left -= if is_surplus { it.bytes() } else { 0 };
+                    is_surplus
+                };
+                mark.segments().take_while(is_surplus).count()
+            }
+        });
+        let start = self.place.passed;
+        let is_before = |anchor: &&Anchor| match goal {
+            Goal::Offset(offset) => anchor.place.offset <= offset,
+            Goal::Time(time) => anchor.timestamp < time,
+            Goal::Keeping(bytes) => left - (anchor.place.passed - start) >= bytes,
         };
-        if is_past_all || self.mark.is_empty() {
-            self.place = self.mark.tail;
-            return Ok(None);
+        if let Some(anchor) = self.anchors()?.iter().rfind(is_before) {
+            self.jump(anchor.place);
+            left -= anchor.place.passed - start;
         }
-        self.leap(goal)?;
         while let Some(head) = self.head()? {
-            if !goal.is_after(&self.place, &head, &self.mark) {
+            let is_passed = match goal {
+                Goal::Offset(offset) => head.end <= offset,
+                Goal::Time(time) => head.timestamp < time,
+                Goal::Keeping(bytes) => left > bytes && head.end < mark.latest,
+            };
+            if !is_passed {
                 return Ok(Some(head));
             }
+            left = left.saturating_sub(head.size());
             self.pass(&head);
         }
         Ok(None)
     }
 
-    /// Goes to the last anchor that is not beyond the goal.
-    fn leap(&mut self, goal: Goal) -> Result<(), Error> {
-        let (mut low, mut high) = (self.place.segment, self.mark.tail.segment + 1);
-        // Most readers are near the tail.
-        let mut middle = high - 1;
-        while low < high {
-            let anchors = self.anchors_in(middle..high)?;
-            match anchors
-                .iter()
-                .rposition(|anchor| goal.is_at_or_after(anchor, &self.mark))
-            {
-                Some(last) => {
-                    self.jump(anchors[last].place);
-                    if last + 1 < anchors.len() {
-                        break;
-                    }
-                    low = self.place.segment + 1;
-                }
-                None => high = middle,
+    /// Those between here and the end of the segment.
+    fn anchors(&self) -> Result<Vec<Anchor>, Error> {
+        let Segment {
+            file, index, end, ..
+        } = self.segment;
+        let files = self.log.files();
+        let mut anchors = match &self.mark.open {
+            Some(open) if self.index == self.mark.closed.len() => open.anchors.clone(),
+            _ if self.segment.is_format_1 => {
+                format_1::anchors(&files.read(file, 0, format_1::FRAMES)?)
             }
-            middle = low.midpoint(high);
-        }
-        Ok(())
+            _ if index == 0 => Vec::new(),
+            _ => {
+                format::decode_index(files.read(file, index, MAX_INDEX)?.into()).unwrap_or_default()
+            }
+        };
+        anchors.retain(|Anchor { place, .. }| {
+            let is_within = (self.place.offset + 1..end.offset).contains(&place.offset);
+            is_within && self.place.leads_to(place) && place.leads_to(&end)
+        });
+        Ok(anchors)
     }
 
-    /// The anchors between here and the tail, of the first of these segments that has any.
-    fn anchors_in(&self, segments: std::ops::Range<u64>) -> Result<Vec<Anchor>, Error> {
-        let (here, tail) = (&self.place, &self.mark.tail);
-        for segment in segments {
-            let mut anchors = self.files.anchors(segment)?;
-            anchors.retain(|anchor| {
-                (here.passed..tail.passed).contains(&anchor.place.passed)
-                    && (here.offset..tail.offset).contains(&anchor.place.offset)
-            });
-            if !anchors.is_empty() {
-                return Ok(anchors);
-            }
-        }
-        Ok(Vec::new())
-    }
-
-    /// The head of the frame here, or `None` at the tail.
+    /// The head of the frame here, or `None` at the end.
     pub fn head(&mut self) -> Result<Option<Head>, Error> {
-        while self.place.offset < self.mark.tail.offset {
-            self.fill(HEAD as u64)?;
-            let head = Head::decode(&self.ahead).filter(|head| {
-                head.offset == self.place.offset
-                    && head.end() <= self.mark.tail.offset
-                    && head.frame_size() <= self.bytes_left()
-            });
-            if head.is_some() {
-                return Ok(head);
+        while self.place.offset < self.mark.latest {
+            if self.place.offset == self.segment.end.offset {
+                self.enter(self.index + 1);
+                continue;
             }
-            if !self.is_at_end_of_segment()? {
-                return Err(self.damage(self.next_known()?.offset));
-            }
-            self.jump(self.place.in_next_segment());
+            self.fill(MAX_HEAD)?;
+            let (position, end) = (self.place.position, self.segment.end);
+            let padding = position.next_multiple_of(SECTOR).min(end.position) - position;
+            let head = match self.ahead.first() {
+                _ if self.segment.is_format_1 => format_1::head(&self.ahead),
+                Some(0) if padding > 0 => {
+                    self.skip(padding);
+                    self.place.position += padding;
+                    continue;
+                }
+                _ => Head::decode(&self.ahead),
+            };
+            return match head {
+                Some(it)
+                    if it.offset == self.place.offset && it.after(self.place).leads_to(&end) =>
+                {
+                    Ok(head)
+                }
+                _ => Err(self.damage(false, self.next_known()?.offset)),
+            };
         }
         Ok(None)
     }
 
-    /// The batch of the frame here.
-    pub fn batch(&mut self, head: &Head) -> Result<Batch, Error> {
+    /// The batches of the frame here.
+    pub fn batches(&mut self, head: &Head) -> Result<Vec<Batch>, Error> {
         self.fill(head.frame_size())?;
-        head.batch(&self.ahead)
-            .ok_or_else(|| self.damage(head.end()))
+        let (bulk, length) = (&self.log.0.bulk, head.records.into());
+        let from_bulk = (head.bulk > 0).then(|| bulk.read(self.segment.bulk, head.bulk, length));
+        let batches = head.batches(&self.ahead, from_bulk.transpose()?);
+        batches.ok_or_else(|| self.damage(head.bulk > 0, head.end))
     }
 
     /// Goes to the next frame.
     pub fn pass(&mut self, head: &Head) {
-        let read = head.frame_size().min(self.ahead.len() as u64);
-        self.ahead = self.ahead.slice(read as usize..);
-        self.place = self.place.after(head);
+        self.skip(head.frame_size());
+        self.place = head.after(self.place);
     }
 
-    /// The next place that can be found without the frame here.
-    pub fn next_known(&self) -> Result<FramePosition, Error> {
-        let end = self.mark.tail.segment + 1;
-        for segment in self.place.segment..end {
-            let anchors = self.anchors_in(segment..segment + 1)?;
-            let mut places = anchors.iter().map(|anchor| anchor.place);
-            if let Some(place) = places.find(|place| place.offset > self.place.offset) {
-                return Ok(place);
-            }
-        }
-        Ok(self.mark.tail)
+    fn skip(&mut self, bytes: u64) {
+        self.ahead = self
+            .ahead
+            .slice(bytes.min(self.ahead.len() as u64) as usize..);
     }
 
-    /// A file that was cut short must not pass for one that has ended.
-    fn is_at_end_of_segment(&self) -> Result<bool, Error> {
-        let (here, tail) = (&self.place, &self.mark.tail);
-        if here.segment >= tail.segment || here.position == 0 {
-            return Ok(false);
-        }
-        let in_next = if here.segment + 1 == tail.segment {
-            Some(*tail)
-        } else {
-            let anchors = self.files.anchors(here.segment + 1)?;
-            anchors.first().map(|anchor| anchor.place)
-        };
-        Ok(match in_next {
-            Some(next) => next.passed == here.passed + next.position,
-            None => self.files.size(here.segment)? == FRAMES + here.position,
-        })
-    }
-
-    fn bytes_left(&self) -> u64 {
-        self.mark.tail.passed - self.place.passed
+    /// The next place of the segment that can be found without the frame here.
+    pub fn next_known(&self) -> Result<Place, Error> {
+        Ok(self
+            .anchors()?
+            .first()
+            .map_or(self.segment.end, |it| it.place))
     }
 
     fn fill(&mut self, needed: u64) -> Result<(), Error> {
-        if (self.ahead.len() as u64) < needed {
-            let length = (needed + HEAD as u64).max(self.read_size);
-            let (length, from) = (length.min(self.bytes_left()), FRAMES + self.place.position);
-            self.ahead = self.files.read(self.place.segment, from, length)?.into();
+        let left = self.segment.end.position - self.place.position;
+        if (self.ahead.len() as u64) < needed.min(left) {
+            let length = (needed + MAX_HEAD).max(self.read_size).min(left);
+            let read = self
+                .log
+                .files()
+                .read(self.segment.file, self.place.position, length);
+            self.ahead = read?.into();
             self.read_size = (self.read_size * 4).min(LARGEST_READ);
         }
         Ok(())
     }
 
-    fn damage(&self, end: u64) -> Error {
+    fn damage(&self, is_in_bulk: bool, end: u64) -> Error {
         Error::Damaged {
-            path: self.files.path(self.place.segment),
+            path: match is_in_bulk {
+                true => self.log.0.bulk.path(self.segment.bulk),
+                false => self.log.files().path(self.segment.file),
+            },
             offsets: self.place.offset..end,
         }
     }

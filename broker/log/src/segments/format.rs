@@ -1,213 +1,196 @@
-//! The bytes of a segment file. Numbers are little-endian, and every checksum is a CRC-32.
+//! The bytes of a segment file. Checksums are CRC-32s, little-endian, and other numbers are varints.
 //!
 //! ```text
-//! segment = header:64  anchor:32 x 126  frame...
-//! header  = "TREF-SEG"  version:4  first-anchor:32  crc:4  zeros:16
-//! anchor  = offset:8  timestamp:8  passed:8  position:4  crc:4
-//! frame   = head  publisher  records
-//! head    = offset:8  timestamp:8  count:4  publisher-length:4  records-length:4  body-crc:4  crc:4
+//! file   = "TREF-SEG"  version:4  zeros:32  crc:4  (frame | zeros-to-a-sector)...  [index]
+//! frame  = head  publisher  runs  [records]
+//! head   = 1  offset  span  timestamp  publisher-length  runs-length  records-length
+//!          bulk-position  body-crc:4  crc:4
+//! runs   = (offsets-passed-over  records-length)...
+//! index  = length  list(anchor)  crc:4
 //! ```
 //!
-//! A frame holds one batch, and is the same on every replica. Anchor `n` is the first frame that
-//! begins in the `n`th 256 KiB of frames, or zeros. `position` counts from the segment's first
-//! frame, and `passed` from the log's. Frames check themselves, so a damaged header or anchor only
-//! makes a search longer.
+//! Frames cover the offsets without a gap, so none can go missing unnoticed. A frame without runs
+//! has a record for each of its offsets. Its records lie in the segment's bulk file unless that
+//! position is 0. The body's checksum is of the records, the publisher and the runs, in that order.
+//! The index has a frame of each 256 KiB. Damage to it only makes a search longer.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{BufMut, Bytes, BytesMut};
+use trefoil_proto::data::wire::{Fields, put_small};
 
+use super::mark::{Anchor, Place};
+use crate::codec::{Reader, Writer};
 use crate::small_file::{checked, seal, unseal};
 use crate::{Batch, Error, Records};
 
-const MAGIC: &[u8; 8] = b"TREF-SEG";
-const SEALED_HEADER: usize = 48;
-const HEADER: usize = 64;
-const ANCHOR: usize = 32;
-const ANCHORS: u64 = 126;
-pub const STRIDE: u64 = 256 << 10;
+pub const MAGIC: &[u8; 8] = b"TREF-SEG";
 /// Where the first frame lies in the file.
-pub const FRAMES: u64 = 4096;
-/// No frame begins at or after this position.
-pub const SEGMENT_BYTES: u64 = ANCHORS * STRIDE;
-pub const HEAD: usize = 36;
+pub const HEADER: u64 = 48;
+pub const STRIDE: u64 = 256 << 10;
+pub const MAX_HEAD: u64 = 80;
+pub const MAX_INDEX: u64 = 16 << 10;
+/// Padding is told from a frame by its first byte.
+const FRAME: u8 = 1;
 
-/// Where a frame begins, or the next one will.
+pub fn header() -> Vec<u8> {
+    seal(MAGIC, &[0; 32])
+}
+
+/// Refuses a file of a later format. Frames check themselves, so other damage here is harmless.
+pub fn check_header(path: &Path, header: &[u8]) -> Result<(), Error> {
+    match unseal(path, MAGIC, header) {
+        Err(error @ Error::Version { .. }) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+pub fn encode_index(anchors: &Vec<Anchor>) -> Bytes {
+    let mut list = Writer::default().put(anchors).join().to_vec();
+    list.extend(crc32fast::hash(&list).to_le_bytes());
+    Writer::default().blob(&list).join()
+}
+
+pub fn decode_index(bytes: Bytes) -> Option<Vec<Anchor>> {
+    let list: Bytes = Reader::new(bytes).get()?;
+    Reader::new(list.slice_ref(checked(&list)?)).last()
+}
+
+pub fn put_number(number: u64, out: &mut BytesMut) {
+    put_small::<10>(out, |small| small.varint(number));
+}
+
+/// What a frame says of itself.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct FramePosition {
-    pub segment: u64,
-    pub position: u64,
-    pub passed: u64,
-    pub offset: u64,
-}
-
-impl FramePosition {
-    pub fn after(self, head: &Head) -> Self {
-        Self {
-            segment: self.segment,
-            position: self.position + head.frame_size(),
-            passed: self.passed + head.frame_size(),
-            offset: head.end(),
-        }
-    }
-
-    pub fn in_next_segment(self) -> Self {
-        Self {
-            segment: self.segment + 1,
-            position: 0,
-            ..self
-        }
-    }
-
-    /// Where in the file the anchor of its stride lies.
-    pub fn slot(&self) -> Option<u64> {
-        (self.position < SEGMENT_BYTES)
-            .then(|| HEADER as u64 + self.position / STRIDE * ANCHOR as u64)
-    }
-}
-
-/// An entry of a segment's index.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Anchor {
-    pub place: FramePosition,
-    pub timestamp: i64,
-}
-
-impl Anchor {
-    pub const NONE: [u8; ANCHOR] = [0; ANCHOR];
-
-    pub fn encode(&self) -> [u8; ANCHOR] {
-        with_checksum(|out| {
-            out.put_u64_le(self.place.offset);
-            out.put_i64_le(self.timestamp);
-            out.put_u64_le(self.place.passed);
-            out.put_u32_le(self.place.position as u32);
-        })
-    }
-
-    fn decode(segment: u64, bytes: &[u8]) -> Option<Self> {
-        let mut fields = checked(bytes.get(..ANCHOR).filter(|bytes| **bytes != Self::NONE)?)?;
-        let (offset, timestamp) = (fields.get_u64_le(), fields.get_i64_le());
-        let place = FramePosition {
-            segment,
-            passed: fields.get_u64_le(),
-            position: fields.get_u32_le().into(),
-            offset,
-        };
-        Some(Self { place, timestamp })
-    }
-
-    /// The header of the segment that begins here.
-    pub fn header(&self) -> Vec<u8> {
-        seal(MAGIC, &self.encode())
-    }
-}
-
-/// The intact anchors in the bytes before a segment's frames, in order.
-pub fn anchors(path: &Path, segment: u64, front: &[u8]) -> Result<Vec<Anchor>, Error> {
-    let first = match unseal(path, MAGIC, front.get(..SEALED_HEADER).unwrap_or_default()) {
-        Ok(body) => Anchor::decode(segment, body),
-        Err(Error::Corrupt { .. }) => {
-            tracing::warn!(?path, "passing over a segment's damaged header");
-            None
-        }
-        Err(error) => return Err(error),
-    };
-    let slots = front.get(HEADER..).unwrap_or_default().chunks(ANCHOR);
-    let indexed = slots.filter_map(|slot| Anchor::decode(segment, slot));
-    let mut anchors: Vec<_> = first.into_iter().chain(indexed).collect();
-    anchors.dedup();
-    Ok(anchors)
-}
-
-/// What a frame says of its batch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Head {
     pub offset: u64,
+    pub end: u64,
     pub timestamp: i64,
-    count: u32,
-    publisher: u32,
-    records: u32,
-    checksum: u32,
+    /// The lengths of this head and of the parts that follow it.
+    pub own: u32,
+    pub publisher: u32,
+    pub runs: u32,
+    pub records: u32,
+    pub bulk: u64,
+    pub checksum: u32,
+    /// Format 1 has the publisher in its checksum before the records.
+    pub is_format_1: bool,
 }
 
 impl Head {
-    /// `None` for a batch that is empty, or too large for a frame.
-    pub fn of(batch: &Batch) -> Option<Self> {
-        let mut checksum = crc32fast::Hasher::new();
-        body(batch).iter().for_each(|part| checksum.update(part));
-        Self {
-            offset: batch.offset,
-            timestamp: batch.timestamp,
-            count: batch.records.count().try_into().ok()?,
-            publisher: batch.publisher.len().try_into().ok()?,
-            records: batch.records.bytes().len().try_into().ok()?,
-            checksum: checksum.finalize(),
-        }
-        .if_possible()
-    }
-
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut fields = checked(bytes.get(..HEAD)?)?;
-        Self {
-            offset: fields.get_u64_le(),
-            timestamp: fields.get_i64_le(),
-            count: fields.get_u32_le(),
-            publisher: fields.get_u32_le(),
-            records: fields.get_u32_le(),
-            checksum: fields.get_u32_le(),
-        }
-        .if_possible()
-    }
-
-    fn if_possible(self) -> Option<Self> {
-        (self.offset.checked_add(self.count.into())? > self.offset).then_some(self)
-    }
-
-    pub fn encode(&self) -> [u8; HEAD] {
-        with_checksum(|out| {
-            out.put_u64_le(self.offset);
-            out.put_i64_le(self.timestamp);
-            for number in [self.count, self.publisher, self.records, self.checksum] {
-                out.put_u32_le(number);
-            }
-        })
-    }
-
-    pub fn end(&self) -> u64 {
-        self.offset + u64::from(self.count)
-    }
-
-    pub fn frame_size(&self) -> u64 {
-        HEAD as u64 + u64::from(self.publisher) + u64::from(self.records)
-    }
-
-    /// The batch in the frame that begins with this head, if it is intact.
-    pub fn batch(&self, frame: &Bytes) -> Option<Batch> {
-        let body = frame.get(HEAD..usize::try_from(self.frame_size()).ok()?)?;
-        let (publisher, records) = body.split_at_checked(self.publisher as usize)?;
-        if crc32fast::hash(body) != self.checksum {
-            return None;
-        }
-        let records = Records::parse(frame.slice_ref(records))?;
-        (records.count() == self.count as usize).then_some(Batch {
-            offset: self.offset,
-            timestamp: self.timestamp,
-            publisher: str::from_utf8(publisher).ok()?.into(),
+        let mut fields = Fields(bytes.strip_prefix(&[FRAME])?);
+        let offset = fields.varint()?;
+        let end = offset.checked_add(fields.varint().filter(|span| *span > 0)?)?;
+        let timestamp = fields.varint()?.cast_signed();
+        let mut length = || u32::try_from(fields.varint()?).ok();
+        let (publisher, runs, records) = (length()?, length()?, length()?);
+        let bulk = fields.varint().filter(|it| *it < 1 << 62)?;
+        let checksum = u32::from_le_bytes(*fields.take(8)?.first_chunk()?);
+        let own = bytes.len() - fields.0.len();
+        checked(&bytes[..own])?;
+        Some(Self {
+            offset,
+            end,
+            timestamp,
+            own: own as u32,
+            publisher,
+            runs,
             records,
+            bulk,
+            checksum,
+            is_format_1: false,
         })
+    }
+
+    /// Appends it, and notes its length.
+    pub fn put(&mut self, out: &mut BytesMut) {
+        let start = out.len();
+        out.put_u8(FRAME);
+        let place = [
+            self.offset,
+            self.end - self.offset,
+            self.timestamp.cast_unsigned(),
+        ];
+        let lengths = [self.publisher, self.runs, self.records].map(u64::from);
+        for number in place.into_iter().chain(lengths).chain([self.bulk]) {
+            put_number(number, out);
+        }
+        out.put_u32_le(self.checksum);
+        out.put_u32_le(crc32fast::hash(&out[start..]));
+        self.own = (out.len() - start) as u32;
+    }
+
+    /// With its records, wherever they lie.
+    pub fn size(&self) -> u64 {
+        [self.own, self.publisher, self.runs, self.records]
+            .map(u64::from)
+            .iter()
+            .sum()
+    }
+
+    /// What it takes in the segment's own file.
+    pub fn frame_size(&self) -> u64 {
+        self.size()
+            - if self.bulk == 0 {
+                0
+            } else {
+                self.records.into()
+            }
+    }
+
+    /// Where the next frame begins, if this one does at `place`.
+    pub fn after(&self, place: Place) -> Place {
+        Place {
+            position: place.position + self.frame_size(),
+            offset: self.end,
+            passed: place.passed + self.size(),
+            bulk: if self.bulk == 0 {
+                place.bulk
+            } else {
+                self.bulk + u64::from(self.records)
+            },
+        }
+    }
+
+    /// The batches of the frame that begins with this head, if it is intact.
+    pub fn batches(&self, frame: &Bytes, from_bulk: Option<Bytes>) -> Option<Vec<Batch>> {
+        let body = frame.get(self.own as usize..usize::try_from(self.frame_size()).ok()?)?;
+        let (prefix, rest) = body.split_at(self.publisher as usize + self.runs as usize);
+        let mut records = from_bulk.unwrap_or_else(|| frame.slice_ref(rest));
+        let checksum = match self.is_format_1 {
+            true => crc32fast::hash(body),
+            false => body_checksum(crc32fast::hash(&records), prefix),
+        };
+        (checksum == self.checksum).then_some(())?;
+        let (publisher, runs) = prefix.split_at(self.publisher as usize);
+        let publisher = Arc::<str>::from(str::from_utf8(publisher).ok()?);
+        let (mut runs, mut batches, mut next) = (Fields(runs), Vec::new(), self.offset);
+        while !records.is_empty() {
+            let (passed_over, length) = match self.runs {
+                0 => (0, records.len()),
+                _ => (runs.varint()?, usize::try_from(runs.varint()?).ok()?),
+            };
+            let run = (1..=records.len())
+                .contains(&length)
+                .then(|| records.split_to(length))?;
+            let batch = Batch {
+                offset: next.checked_add(passed_over).filter(|it| *it < self.end)?,
+                timestamp: self.timestamp,
+                publisher: publisher.clone(),
+                records: Records::parse(run)?,
+            };
+            next = batch.offset.checked_add(batch.records.count() as u64)?;
+            batches.push(batch);
+        }
+        (next == self.end || self.runs > 0 && next < self.end).then_some(batches)
     }
 }
 
-/// What follows the head in a batch's frame.
-pub fn body(batch: &Batch) -> [&[u8]; 2] {
-    [batch.publisher.as_bytes(), batch.records.bytes()]
-}
-
-fn with_checksum<const N: usize>(write: impl FnOnce(&mut &mut [u8])) -> [u8; N] {
-    let mut bytes = [0; N];
-    let (fields, checksum) = bytes.split_at_mut(N - 4);
-    write(&mut &mut *fields);
-    checksum.copy_from_slice(&crc32fast::hash(fields).to_le_bytes());
-    bytes
+/// Goes on from the checksum of the records, which for those in a bulk file is known already.
+pub fn body_checksum(of_records: u32, prefix: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(of_records);
+    hasher.update(prefix);
+    hasher.finalize()
 }

@@ -1,35 +1,45 @@
-//! A partition's messages, in a folder of consecutively numbered segment files.
+//! A partition's messages, in a folder of segment files.
 //!
 //! Appends are not synced. The owner keeps its own write-ahead log, and at a checkpoint syncs a
-//! [`Mark`] and stores it. Opening cuts back to that mark, so nothing is ever scanned or guessed,
-//! and a log's memory is its mark whatever it holds.
+//! [`Mark`] and stores it. Opening cuts back to that mark, so nothing is ever scanned or guessed.
+//! A file is only added to: whatever else changes is written to a new one, and counts from the
+//! next mark on.
 
 mod append;
 mod cursor;
-mod files;
 mod format;
+mod format_1;
 mod mark;
 mod read;
 mod repair;
+mod rewrite;
 mod sync;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod trim;
+mod write;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 
-use self::files::{Pool, SegmentFiles};
-use self::format::FramePosition;
 pub use self::mark::Mark;
+use self::mark::{Place, Segment};
 pub use self::trim::Retention;
-use crate::{Bounds, Disk, Error};
+pub use self::write::Extents;
+use crate::files::{NumberedFiles, Pool};
+use crate::{Bounds, Bulk, Cleaning, Disk, Error};
 
-/// What the logs on one file system share: the disk, and a bounded cache of open files.
+/// What the logs of one shard share: the disk, a bounded cache of open files, and the bulk files.
 #[derive(Debug, Clone)]
-pub struct Segments(Arc<Pool>);
+pub struct Segments {
+    pool: Arc<Pool>,
+    bulk: Bulk,
+}
 
 /// A handle to one partition. Changes take turns, and reads wait for none of them.
 #[derive(Debug, Clone)]
@@ -37,7 +47,9 @@ pub struct SegmentLog(Arc<LogShared>);
 
 #[derive(Debug)]
 struct LogShared {
-    files: SegmentFiles,
+    files: NumberedFiles,
+    bulk: Bulk,
+    next_file: AtomicU64,
     /// Never held during I/O.
     state: Mutex<LogState>,
     /// Held for the whole of a change.
@@ -48,104 +60,124 @@ struct LogShared {
 struct LogState {
     mark: Mark,
     synced: Mark,
+    /// Segments that have left the log, whose files a stored mark may still need.
+    retired: Vec<Segment>,
+    /// The first segment of the mark that was stored last, and how far that mark was cleaned.
+    stored_head: Option<Segment>,
+    stored_cleaned: Cleaning,
     has_failed_sync: bool,
     retention: Retention,
-    /// Damage hides the frames behind it, so appends leave this segment.
-    damaged_segment: Option<u64>,
-    /// Where the latest reads will go on, newest first, with the frames of those offsets.
-    bookmarks: [(u64, FramePosition); 4],
+    /// Damage hides the frames behind it, so appends leave this file.
+    damaged_file: Option<u64>,
+    /// Where the latest reads will go on, newest first, with the files and frames of those offsets.
+    bookmarks: [(u64, u64, Place); 4],
 }
 
 #[derive(Debug, Default)]
 struct WriterState {
+    /// The files that the mark does not name have been removed since the log was opened.
+    is_swept: bool,
     /// Nothing lies beyond the tail.
     is_tidy: bool,
-    /// Segments from here to the head are still to be removed.
-    oldest_file: u64,
     /// No batch is older.
-    oldest_timestamp: i64,
-    /// The `passed` up to which room has been given back.
-    released: u64,
-    /// Where the last frame began, if that is known.
-    last_position: Option<u64>,
+    oldest_timestamp: Option<i64>,
 }
 
 impl Segments {
     /// For logs below `dir`. Keeps at most `open_files` open, beside those that calls are using.
-    pub fn new(disk: Arc<dyn Disk>, dir: &Path, open_files: usize) -> Self {
-        Self(Arc::new(Pool::new(disk, dir, open_files)))
+    pub fn new(disk: Arc<dyn Disk>, dir: &Path, bulk: Bulk, open_files: usize) -> Self {
+        let pool = Arc::new(Pool::new(disk, open_files));
+        *pool.file_system.lock() = pool.disk.file_system(dir);
+        Self { pool, bulk }
     }
 
     /// A new log, without any I/O. Its first append replaces whatever is in `dir`.
     ///
     /// The parent of `dir` must already be safe from a loss of power.
     pub fn empty(&self, dir: PathBuf) -> SegmentLog {
-        let writer = WriterState {
-            oldest_timestamp: i64::MIN,
-            ..WriterState::default()
-        };
         SegmentLog(Arc::new(LogShared {
-            files: SegmentFiles::new(self.0.clone(), dir),
+            files: NumberedFiles::new(self.pool.clone(), dir, ".seg"),
+            bulk: self.bulk.clone(),
+            next_file: AtomicU64::new(0),
             state: Mutex::default(),
-            writer: Mutex::new(writer),
+            writer: Mutex::default(),
         }))
     }
 
-    /// Opens a log as it was at a mark that was synced, less the segments trimmed since.
-    pub fn open(&self, dir: PathBuf, mark: Mark) -> Result<SegmentLog, Error> {
+    /// Opens a log as it was at a mark that was synced and stored in this `format`. If it
+    /// `is_trimmed` at times, missing files at its front are taken for trimmed since.
+    pub fn open(
+        &self,
+        dir: PathBuf,
+        (format, mark): (u32, Bytes),
+        is_trimmed: bool,
+    ) -> Result<SegmentLog, Error> {
         let log = self.empty(dir);
-        let (files, mut writer) = (log.files(), log.writer());
-        let present = without_trimmed(files, mark)?;
+        let files = log.files();
+        let synced = match format {
+            1 => format_1::convert(files, &mark)?,
+            _ => Mark::decode(mark),
+        };
+        let path = files.dir.clone();
+        let synced = synced.ok_or(Error::Corrupt { path })?;
+        let mut mark = synced.clone();
+        while let Some(first) = mark.segment(0).filter(|_| is_trimmed)
+            && files.open(first.file)?.is_none()
+        {
+            mark.drop_before(first.end.offset);
+        }
+        mark.segments().for_each(|it| self.bulk.reserve(it.bulk));
+        let next_file = &log.0.next_file;
+        next_file.store(mark.next_file, Relaxed);
         *log.state() = LogState {
-            mark: present,
-            synced: mark,
+            stored_cleaned: mark.cleaned,
+            mark,
+            synced,
             ..LogState::default()
         };
-        writer.oldest_file = present.head.segment;
-        while writer.oldest_file > 0 && files.open(writer.oldest_file - 1)?.is_some() {
-            writer.oldest_file -= 1;
-        }
-        match log.tidy(&mut writer) {
+        match log.tidy(&mut log.writer()) {
             // Reads work regardless, and the next append tries again.
             Err(error @ Error::Io { .. }) => tracing::warn!(%error, "cannot cut a log back yet"),
             other => other?,
         }
-        drop(writer);
         Ok(log)
     }
-}
 
-fn without_trimmed(files: &SegmentFiles, mark: Mark) -> Result<Mark, Error> {
-    if mark.is_empty() || files.open(mark.head.segment)?.is_some() {
-        return Ok(mark);
+    /// Frees what none of these logs, which must be all of the shard's, needs of the bulk files.
+    pub fn collect_bulk(&self, logs: impl FnOnce() -> Vec<SegmentLog>) -> Result<(), Error> {
+        self.bulk.collect(|| {
+            let mut needed = BTreeMap::new();
+            for log in logs() {
+                let state = log.state();
+                for segment in state.mark.segments().chain(state.retired.iter().copied()) {
+                    let head = state.stored_head.filter(|it| it.bulk == segment.bulk);
+                    needed.insert(segment.bulk, head.map_or(0, |it| it.start.bulk));
+                }
+            }
+            needed
+        })
     }
-    for segment in mark.head.segment + 1..=mark.tail.segment {
-        if let Some(first) = files.anchors(segment)?.first()
-            && first.place.passed < mark.tail.passed
-            && first.place.offset < mark.tail.offset
-        {
-            return Ok(Mark {
-                earliest: mark.earliest.max(first.place.offset),
-                head: first.place,
-                ..mark
-            });
-        }
-    }
-    Ok(mark.emptied(mark.tail.offset))
 }
 
 impl SegmentLog {
     /// What it holds, without any I/O.
     pub fn bounds(&self) -> Bounds {
-        self.mark().bounds()
+        self.state().mark.bounds()
     }
 
-    /// Its present extent, without any I/O. Sync it before storing it.
-    pub fn mark(&self) -> Mark {
-        self.state().mark
+    /// Whether it has been cleaned, repaired or packed since a mark was stored.
+    pub fn awaits_checkpoint(&self) -> bool {
+        let state = self.state();
+        !state.retired.is_empty() || state.stored_cleaned < state.mark.cleaned
     }
 
-    fn files(&self) -> &SegmentFiles {
+    fn mark(&self) -> Mark {
+        let mut mark = self.state().mark.clone();
+        mark.next_file = self.0.next_file.load(Relaxed);
+        mark
+    }
+
+    pub(crate) fn files(&self) -> &NumberedFiles {
         &self.0.files
     }
 

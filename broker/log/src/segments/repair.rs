@@ -1,121 +1,89 @@
-//! Writes a peer's batches over damaged frames. Frames are the same on every replica, so they fit.
+//! Puts a peer's batches in the place of damaged frames: in a new file, between what is left of
+//! the old one on either side.
 
-use std::collections::BTreeSet;
-
-use super::SegmentLog;
-use super::append::{head_at, write_anchor};
 use super::cursor::{FrameReader, Goal};
-use super::format::{self, Anchor, FRAMES, FramePosition, Head};
-use crate::disk::folder_of;
-use crate::error::at;
-use crate::{Batch, Error};
+use super::mark::{Place, Segment};
+use super::write::{Draft, Extents};
+use super::{Mark, SegmentLog};
+use crate::{Error, Page};
 
 impl SegmentLog {
-    /// Repairs and syncs frames from what a peer's [`Self::read_whole`] gave.
-    ///
-    /// The batches begin where the damage does, or before. Those that are intact here, or are not
-    /// held here, are passed over.
-    pub fn repair(&self, batches: &[Batch]) -> Result<(), Error> {
-        let (_writer, files, mark) = (self.writer(), self.files(), self.mark());
-        let held = mark.head.offset..mark.tail.offset;
-        let mut cursor = FrameReader::new(files, mark, mark.head);
-        let mut written = BTreeSet::new();
-        for batch in batches.iter().filter(|batch| held.contains(&batch.offset)) {
-            let found = unless_damaged(cursor.seek(Goal::Offset(batch.offset)))?.flatten();
-            // The damage begins in frames that are trimmed, so no peer can give them.
-            if (cursor.place.offset + 1..=mark.earliest).contains(&batch.offset)
-                && let Some(place) = self.count_back(batches, &cursor)?
-            {
-                self.state().mark.head = place;
-                cursor.jump(place);
-            }
-            let (place, head) = (cursor.place, head_at(files, batch, cursor.place.offset)?);
-            let fits = match found {
-                Some(found) => found == head,
-                None => leads_to(place.after(&head), cursor.next_known()?),
-            };
-            if !fits {
-                let (offset, expected) = (batch.offset, place.offset);
-                return Err(Error::Misplaced { offset, expected });
-            }
-            if found.is_none() || unless_damaged(cursor.batch(&head))?.is_none() {
-                self.overwrite(place, &head, batch)?;
-                written.insert(place.segment);
-                cursor.jump(place);
-            }
-            cursor.pass(&head);
-        }
-        if written.is_empty() {
+    /// Repairs the damage that a read from `offset` meets, as far as a peer's page from that offset
+    /// goes. What the peer no longer keeps is trimmed. It lasts from the next stored mark on.
+    pub fn repair(&self, offset: u64, page: &Page) -> Result<(), Error> {
+        let mut writer = self.writer();
+        self.close_tail(&mut writer)?;
+        let mark = self.mark();
+        let mut cursor = FrameReader::new(self, &mark, 0);
+        let Some((start, end)) = damage_at(&mut cursor, offset.max(mark.earliest), page.next)?
+        else {
             return Ok(());
-        }
-        let _syncing = files.pool.file_system.lock();
-        (written.iter()).try_for_each(|segment| self.sync_segment(*segment))?;
-        files.sync_names()?;
-        let parent = folder_of(&files.dir);
-        files.pool.disk.sync_dir(parent).map_err(at(parent))
-    }
-
-    /// Where the first batch lies, going by the next known place, if the batches reach that.
-    fn count_back(
-        &self,
-        batches: &[Batch],
-        cursor: &FrameReader,
-    ) -> Result<Option<FramePosition>, Error> {
-        let (here, known) = (cursor.place, cursor.next_known()?);
-        let before = &batches[..batches.partition_point(|it| it.offset < known.offset)];
-        let (Some(first), Some(last)) = (before.first(), before.last()) else {
-            return Ok(None);
         };
-        let size = |it: &Batch| Ok(head_at(self.files(), it, it.offset)?.frame_size());
-        let bytes = before.iter().map(size).sum::<Result<u64, Error>>()?;
-        let passed = known.passed.saturating_sub(bytes);
-        if last.end() != known.offset || passed <= here.passed {
-            return Ok(None);
+        let old = cursor.segment;
+        let is_trimmed = page.from > start.offset;
+        if is_trimmed && page.from > mark.earliest.max(page.bounds.earliest) {
+            let (offset, expected) = (page.from, start.offset);
+            return Err(Error::Misplaced { offset, expected });
         }
-        let (segment, position) = match known.position.checked_sub(bytes) {
-            Some(position) => (known.segment, position),
-            None if known.segment == here.segment + 1 => {
-                (here.segment, here.position + passed - here.passed)
+        let first = page.from.clamp(start.offset, end.offset);
+        let offsets = first..page.next.clamp(first, end.offset);
+        let parts = page
+            .batches
+            .iter()
+            .filter_map(|it| it.part(offsets.clone()));
+        let mut draft = Draft::new(self, Mark::at(first, old.timestamp));
+        draft.add(&Vec::from_iter(parts), &Extents::new(), offsets.end)?;
+        draft.close();
+        let at = |offset| Place { offset, ..end };
+        // Those without frames are still damaged.
+        let before = [(old.start, start), (at(start.offset), at(first))];
+        let after = [(at(offsets.end), end), (end, old.end)];
+        let part = |(start, end)| Segment { start, end, ..old };
+        let mut new = [
+            &before.map(part)[..],
+            &draft.finish().closed,
+            &after.map(part),
+        ]
+        .concat();
+        new.retain(|it| it.start.offset < it.end.offset);
+        // Searches by time need their bounds in order.
+        let mut bound = i64::MAX;
+        for segment in new.iter_mut().rev() {
+            bound = bound.min(segment.timestamp);
+            segment.timestamp = bound;
+        }
+        self.replace(old.start.offset..old.end.offset, &new);
+        match is_trimmed {
+            true => self.trim_to(&mut writer, Goal::Offset(page.from)),
+            false => Ok(()),
+        }
+    }
+}
+
+/// The places between which frames are damaged, in the segment at which the cursor stays. It looks
+/// for no further damaged frames from `until` on.
+fn damage_at(
+    cursor: &mut FrameReader,
+    offset: u64,
+    until: u64,
+) -> Result<Option<(Place, Place)>, Error> {
+    let (mut found, mut start) = (cursor.seek(Goal::Offset(offset)), None);
+    loop {
+        let here = cursor.place;
+        match found {
+            Err(Error::Damaged { .. }) => {
+                return Ok(Some((start.unwrap_or(here), cursor.next_known()?)));
             }
-            None => return Ok(None),
-        };
-        Ok(Some(FramePosition {
-            segment,
-            position,
-            passed,
-            offset: first.offset,
-        }))
-    }
-
-    fn overwrite(&self, place: FramePosition, head: &Head, batch: &Batch) -> Result<(), Error> {
-        let (files, segment) = (self.files(), place.segment);
-        let anchors = files.anchors(segment)?;
-        let is_indexed = (anchors.iter()).any(|anchor| anchor.place.slot() == place.slot());
-        let file = files
-            .open(segment)?
-            .map_or_else(|| files.create(segment), Ok)?;
-        let [publisher, records] = format::body(batch);
-        let mut written = file.write_at(
-            &[&head.encode(), publisher, records],
-            FRAMES + place.position,
-        );
-        if !is_indexed || place.position == 0 {
-            let timestamp = batch.timestamp;
-            written = written.and_then(|()| write_anchor(&*file, &Anchor { place, timestamp }));
+            Ok(Some(head)) => match cursor.batches(&head) {
+                Err(Error::Damaged { .. }) => cursor.pass(&head),
+                read => return read.map(|_| start.map(|start| (start, here))),
+            },
+            other => return other.map(|_| None),
         }
-        written.map_err(files.at(segment))
-    }
-}
-
-/// Whether frames can go on from `place` and arrive at `known`.
-fn leads_to(place: FramePosition, known: FramePosition) -> bool {
-    let order = place.offset.cmp(&known.offset);
-    order.is_le() && order == place.passed.cmp(&known.passed)
-}
-
-fn unless_damaged<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    match result {
-        Err(Error::Damaged { .. }) => Ok(None),
-        other => other.map(Some),
+        let start = *start.get_or_insert(here);
+        if cursor.place.offset >= until.min(cursor.segment.end.offset) {
+            return Ok(Some((start, cursor.place)));
+        }
+        found = cursor.head();
     }
 }

@@ -1,11 +1,10 @@
 //! Makes marks survive a loss of power.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 
-use super::{Mark, SegmentLog, Segments};
+use super::{Mark, Segment, SegmentLog, Segments};
 use crate::disk::folder_of;
 use crate::error::at;
 use crate::{Error, FileSystem};
@@ -16,14 +15,15 @@ const FEW_LOGS: usize = 32;
 /// What one log has written since its last sync.
 struct Unsynced<'a> {
     log: &'a SegmentLog,
-    segments: RangeInclusive<u64>,
+    files: BTreeSet<u64>,
     has_new_names: bool,
 }
 
 impl Segments {
-    /// Makes these marks safe to store. Appends and reads go on meanwhile.
+    /// Makes these marks safe to store. Appends and reads go on meanwhile. Calls must come in the
+    /// order of their marks.
     pub fn sync(&self, logs: &[(SegmentLog, Mark)]) -> Result<(), Error> {
-        let mut file_system = self.0.file_system.lock();
+        let mut file_system = self.pool.file_system.lock();
         let mut all = Vec::new();
         for (log, mark) in logs {
             all.extend(log.unsynced(mark)?);
@@ -33,21 +33,18 @@ impl Segments {
             self.sync_each(&all)?;
         }
         if let (Some(file_system), Some(first)) = (&mut *file_system, all.first())
-            && (self.0.has_closed_files.swap(false, Ordering::Relaxed) || !is_few)
+            && (self.pool.has_closed_files.swap(false, Ordering::Relaxed) || !is_few)
         {
             self.sync_file_system(&mut **file_system, first.log)?;
         }
         for (log, mark) in logs {
-            let mut state = log.state();
-            if mark.tail.passed >= state.synced.tail.passed {
-                state.synced = *mark;
-            }
+            log.state().synced = mark.clone();
         }
         Ok(())
     }
 
     fn sync_file_system(&self, whole: &mut dyn FileSystem, of: &SegmentLog) -> Result<(), Error> {
-        let (pool, parent) = (&self.0, folder_of(&of.files().dir));
+        let (pool, parent) = (&self.pool, folder_of(&of.files().dir));
         whole.sync().map_err(|source| {
             let opened = pool.opened.load(Ordering::Relaxed);
             pool.trusted_from.fetch_max(opened, Ordering::Relaxed);
@@ -60,13 +57,13 @@ impl Segments {
         let mut parents = BTreeSet::new();
         for unsynced in all {
             let log = unsynced.log;
-            (unsynced.segments.clone()).try_for_each(|segment| log.sync_segment(segment))?;
+            (unsynced.files.iter()).try_for_each(|file| log.sync_file(*file))?;
             if unsynced.has_new_names {
                 log.files().sync_names()?;
                 parents.insert(folder_of(&log.files().dir));
             }
         }
-        (parents.iter()).try_for_each(|parent| self.0.disk.sync_dir(parent).map_err(at(parent)))
+        (parents.iter()).try_for_each(|parent| self.pool.disk.sync_dir(parent).map_err(at(parent)))
     }
 }
 
@@ -74,7 +71,20 @@ impl SegmentLog {
     fn unsynced(&self, mark: &Mark) -> Result<Option<Unsynced<'_>>, Error> {
         let (files, state) = (self.files(), self.state());
         let synced = &state.synced;
-        if mark.is_empty() || mark.tail.passed <= synced.tail.passed {
+        if (&mark.closed, &mark.open) == (&synced.closed, &synced.open) {
+            return Ok(None);
+        }
+        let ends: BTreeMap<_, _> = synced
+            .segments()
+            .map(|it| (it.file, it.end.position))
+            .collect();
+        let has_grown = |it: &Segment| ends.get(&it.file).is_none_or(|end| it.end.position > *end);
+        let grown: BTreeSet<_> = mark
+            .segments()
+            .filter(has_grown)
+            .map(|it| it.file)
+            .collect();
+        if grown.is_empty() {
             return Ok(None);
         }
         if state.has_failed_sync || files.id < files.pool.trusted_from.load(Ordering::Relaxed) {
@@ -85,18 +95,18 @@ impl SegmentLog {
         }
         Ok(Some(Unsynced {
             log: self,
-            segments: synced.tail.segment.max(mark.head.segment)..=mark.tail.segment,
-            has_new_names: synced.is_empty() || synced.tail.segment != mark.tail.segment,
+            has_new_names: grown.iter().any(|file| !ends.contains_key(file)),
+            files: grown,
         }))
     }
 
-    /// Syncs a segment, unless it has been trimmed away. The caller holds the pool's file system.
-    pub(super) fn sync_segment(&self, segment: u64) -> Result<(), Error> {
-        let file = self.files().open(segment)?;
+    /// Syncs a file, unless it has been trimmed away. The caller holds the pool's file system.
+    fn sync_file(&self, number: u64) -> Result<(), Error> {
+        let file = self.files().open(number)?;
         file.map_or(Ok(()), |file| file.sync_data())
             .map_err(|source| {
                 self.state().has_failed_sync = true;
-                let path = self.files().path(segment);
+                let path = self.files().path(number);
                 Error::SyncFailed { path, source }
             })
     }

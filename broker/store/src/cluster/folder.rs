@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use prost::Message;
 use trefoil_log::{Disk, Lock, create_dir_synced, read_file, write_file};
 
+use crate::consensus::BULK;
 use crate::runner::Runner;
 use crate::schema::{Checkpoint, Identity, Marks};
 use crate::{Error, shard};
@@ -155,7 +156,7 @@ impl Folder {
         (name, magic): (&str, &[u8; 8]),
     ) -> Result<Option<T>, Error> {
         let body = read_file(&*self.disk, &self.path.join(name), magic).map_err(disk_error)?;
-        let decoded = body.map(T::decode).transpose();
+        let decoded = body.map(|(_, body)| T::decode(body)).transpose();
         decoded.map_err(|_| self.fault(&format!("has a damaged file {name:?}")))
     }
 
@@ -182,7 +183,7 @@ impl Folder {
 fn is_state(name: &str) -> bool {
     let is_shard =
         (name.strip_prefix(shard::FOLDER_PREFIX)).is_some_and(|rest| rest.parse::<u32>().is_ok());
-    is_shard || [WAL, METADATA.0, PEERS.0].contains(&name)
+    is_shard || [WAL, BULK, METADATA.0, PEERS.0].contains(&name)
 }
 
 fn disk_error(error: trefoil_log::Error) -> Error {

@@ -162,8 +162,12 @@ impl Local {
             charter.cluster,
             (self.end.child_token(), self.leaders.clone()),
         );
-        let starting =
-            ClusterNode::start(&self.folder, &self.roster, (store, charter.clone()), life);
+        let starting = ClusterNode::start(
+            (&self.folder, self.config.thresholds),
+            &self.roster,
+            (store, charter.clone()),
+            life,
+        );
         let member = Box::pin(starting).await?;
         info!("store {store:016x} of storage cluster {cluster:016x}");
         let opened_at = member.consensus.opened_at();

@@ -106,6 +106,7 @@ impl ClusterNode {
             let asked = Instant::now();
             let is_wanted = !*self.leases.is_released.lock();
             if is_wanted && self.consult(Request::Lease(self.id.0)).await.is_ok() {
+                self.shards.note_current(asked + DURATION);
                 self.tell_host(Lease::Held(asked + DURATION));
             }
             sleep_until(asked + RENEWAL_INTERVAL).await;

@@ -18,8 +18,11 @@ use super::machine::MetadataMachine;
 use super::metadata::Metadata;
 use super::roster::Roster;
 use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, is_majority, spawn_until, stopping};
+use crate::config::Thresholds;
 use crate::consensus::{Consensus, Group, GroupId, Refusal};
-use crate::schema::{Change, Charter, Command, Layout, Outcome, Reply, Request, ShardLayout};
+use crate::schema::{
+    Change, Charter, Command, Layout, Outcome, Reply, Request, ShardLayout, TopicRow,
+};
 use crate::shard::{ShardContext, Shards, TopicShards};
 use crate::{
     Cluster, Error, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic, TopicKey,
@@ -52,7 +55,7 @@ pub struct ClusterNode {
 
 impl ClusterNode {
     pub(super) async fn start(
-        folder: &Folder,
+        (folder, thresholds): (&Folder, Thresholds),
         roster: &Arc<Roster>,
         (store, charter): (u64, Charter),
         (end, leaders): (CancellationToken, watch::Sender<u64>),
@@ -73,7 +76,8 @@ impl ClusterNode {
         let group = consensus.start(METADATA_GROUP, machine, mark).await?;
         let count = charter.layout.shards.len() as u32;
         let (host, disk) = (roster.host.clone(), folder.disk.clone());
-        let context = ShardContext::new(host, disk, runner.clone(), folder.path.clone());
+        let context =
+            ShardContext::new(host, disk, runner.clone(), folder.path.clone(), thresholds);
         let member = Arc::new(Self {
             shards: Shards::new(consensus.clone(), roster.clone(), context, count),
             roster: roster.clone(),
@@ -157,6 +161,7 @@ impl ClusterNode {
             let route = TopicShards {
                 first_shard: row.first_shard,
                 settings: row.settings(),
+                has_grown: !row.former_partitions.is_empty(),
             };
             (TopicKey(row.key), route)
         });
@@ -164,12 +169,18 @@ impl ClusterNode {
             .set_topics(TopicKey(metadata.highest_key), routes);
 
         let mut told = self.topics.lock();
-        // Keys only rise, so the new topics are those after the last one told.
-        let first_new = told.keys().next_back().map_or(0, |key| key + 1);
+        let is_told = |row: &&TopicRow| {
+            told.get(&row.key)
+                .is_some_and(|it| it.settings == row.settings())
+        };
+        let created: Vec<_> = (metadata
+            .topics
+            .values()
+            .filter(|it| !is_told(it))
+            .map(TopicRow::topic))
+        .collect();
         let gone = told.extract_if(.., |key, _| !metadata.topics.contains_key(key));
         let deleted: Vec<_> = gone.map(|(_, topic)| topic).collect();
-        let new = metadata.topics.range(first_new..);
-        let created: Vec<_> = new.map(|(_, row)| row.topic()).collect();
         told.extend(created.iter().map(|topic| (topic.key.0, topic.clone())));
         let defined = self.definitions.lock().follow(&metadata.definitions);
         drop((told, metadata));

@@ -5,11 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use trefoil_proto::bus;
+use trefoil_proto::settings::{Partitioner, SettingsChange};
+
 use super::definitions::Definitions;
 use super::layout::ids;
 use crate::schema::{
-    Admit, Change, Command, DefinitionRows, Layout, Outcome, Place, Replace, Settle, Snapshot,
-    TopicRow,
+    Admit, Alter, Change, Command, DefinitionRows, Layout, Outcome, Place, Replace, Settle,
+    Snapshot, TopicRow,
 };
 use crate::{Settings, Topic, TopicKey};
 
@@ -39,15 +42,20 @@ impl TopicRow {
             partitions: settings.partitions,
             retention_ms: settings.retention.map(millis),
             retention_bytes: settings.retention_bytes,
+            compact: settings.compact,
+            partitioner: settings.partitioner as i32,
             nonce,
             ..Self::default()
         }
     }
 
     pub fn settings(&self) -> Settings {
-        (Settings::default().partitions(self.partitions))
-            .retention(self.retention_ms.map(Duration::from_millis))
-            .retention_bytes(self.retention_bytes)
+        (Settings::default()
+            .partitions(self.partitions)
+            .compact(self.compact))
+        .partitioner(Partitioner::numbered(self.partitioner).unwrap_or_default())
+        .retention(self.retention_ms.map(Duration::from_millis))
+        .retention_bytes(self.retention_bytes)
     }
 
     pub fn topic(&self) -> Arc<Topic> {
@@ -55,6 +63,7 @@ impl TopicRow {
             id: self.id.as_str().into(),
             key: TopicKey(self.key),
             settings: self.settings(),
+            former_partitions: self.former_partitions.clone(),
         })
     }
 
@@ -98,6 +107,7 @@ impl Metadata {
         self.version = index;
         let result = match command.change {
             Some(Change::Create(row)) => self.create(row).map(Some),
+            Some(Change::Alter(alter)) => self.alter(alter),
             Some(Change::Delete(key)) => Ok(self.delete(key)),
             Some(Change::Define(DefinitionRows { mut all })) => {
                 // One whose topic has gone would have ended with it.
@@ -123,17 +133,50 @@ impl Metadata {
                 "there are {MAX_TOPICS} durable topics, which is the limit"
             ));
         }
-        if self.partitions + u64::from(row.partitions) > MAX_ALL_PARTITIONS {
-            return Err(format!(
-                "all durable topics together cannot have more than {MAX_ALL_PARTITIONS} partitions"
-            ));
-        }
+        self.check_room(row.partitions)?;
         // Taking turns spreads both the partitions and the homes.
         row.first_shard = (self.highest_key % self.layout.shards.len().max(1) as u64) as u32;
         self.highest_key += 1;
         row.key = self.highest_key;
         self.insert(row.clone());
         Ok(row)
+    }
+
+    fn check_room(&self, partitions: u32) -> Result<(), String> {
+        match self.partitions + u64::from(partitions) {
+            ..=MAX_ALL_PARTITIONS => Ok(()),
+            _ => Err(format!(
+                "all durable topics together cannot have more than {MAX_ALL_PARTITIONS} partitions"
+            )),
+        }
+    }
+
+    fn alter(&mut self, alter: Alter) -> Result<Option<TopicRow>, String> {
+        let Some(old) = self.topics.get(&alter.key).cloned() else {
+            return Ok(None);
+        };
+        let change = SettingsChange::from(bus::Alter {
+            partitions: alter.partitions,
+            retention_ms: alter.retention_ms,
+            retention_bytes: alter.retention_bytes,
+            compact: alter.compact,
+        });
+        let mut row = TopicRow {
+            key: old.key,
+            first_shard: old.first_shard,
+            former_partitions: old.former_partitions.clone(),
+            ..TopicRow::wanted(&old.id, change.apply(old.settings()), old.nonce)
+        };
+        let added = row.partitions.checked_sub(old.partitions).ok_or_else(|| {
+            let (id, count) = (&old.id, old.partitions);
+            format!("topic {id:?} has {count} partitions, and cannot be given fewer")
+        })?;
+        row.check().and_then(|()| self.check_room(added))?;
+        row.former_partitions
+            .extend((added > 0).then_some(old.partitions));
+        self.partitions -= u64::from(old.partitions);
+        self.insert(row.clone());
+        Ok(Some(row))
     }
 
     fn insert(&mut self, row: TopicRow) {
@@ -219,7 +262,7 @@ pub fn rearrange(layout: &mut Layout, change: Change) -> Result<(), String> {
             }
         }
         Change::Admit(_) | Change::Replace(_) => {}
-        Change::Create(_) | Change::Delete(_) | Change::Define(_) => {}
+        Change::Create(_) | Change::Alter(_) | Change::Delete(_) | Change::Define(_) => {}
     }
     Ok(())
 }

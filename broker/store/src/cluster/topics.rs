@@ -1,4 +1,4 @@
-//! Creating and deleting topics, so that every reachable broker agrees by the time of the answer.
+//! Creating, altering and deleting topics, so that every reachable broker agrees by the time of the answer.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
+use trefoil_proto::bus;
+use trefoil_proto::settings::SettingsChange;
 
 use super::founding::Quorum;
 use super::local::Local;
 use super::member::ClusterNode;
 use super::{PATIENCE, RETRY_INTERVAL};
-use crate::schema::{Change, DefinitionRows, MetadataIndex, Reply, Request, TopicRow};
+use crate::schema::{Alter, Change, DefinitionRows, MetadataIndex, Reply, Request, TopicRow};
 use crate::{Definition, Error, Peer, PeerId, Settings, Topic, TopicKey};
 
 /// A broker that is silent for this long is not reachable, whatever the mesh says.
@@ -30,6 +32,20 @@ impl Local {
             }
             _ => Err(Error::Exists),
         }
+    }
+
+    pub async fn alter(&self, topic: TopicKey, change: SettingsChange) -> Result<(), Error> {
+        let (member, change) = (self.member()?, bus::Alter::from(change));
+        let alter = Alter {
+            key: topic.0,
+            partitions: change.partitions,
+            retention_ms: change.retention_ms,
+            retention_bytes: change.retention_bytes,
+            compact: change.compact,
+        };
+        let reply = member.change(Change::Alter(alter)).await?;
+        member.enforce(reply.index).await;
+        reply.outcome.topic.map(drop).ok_or(Error::NoSuchTopic)
     }
 
     pub async fn define(&self, definitions: Vec<Definition>) -> Result<(), Error> {

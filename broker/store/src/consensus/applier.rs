@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use openraft::storage::{ApplyResponder, EntryResponder, RaftStateMachine};
 use openraft::type_config::alias;
-use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use openraft::{EntryPayload, LogIdOptionExt, RaftSnapshotBuilder, StoredMembership};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -40,6 +41,7 @@ struct ApplierState {
     told: AppliedState,
     actual: AppliedState,
     durable: Option<LogId>,
+    has_failed_to_save: bool,
     trouble: Option<String>,
 }
 
@@ -70,6 +72,7 @@ impl Applier {
                 durable: position.last_log_id,
                 told: position.clone(),
                 actual: position,
+                has_failed_to_save: false,
                 trouble: None,
             }),
             log,
@@ -83,6 +86,13 @@ impl Applier {
     /// The last entry in a checkpoint.
     pub fn durable(&self) -> Option<u64> {
         self.0.state.lock().durable.map(|id| id.index)
+    }
+
+    /// The entries that are applied and in no checkpoint, unless the last one failed.
+    pub fn unsaved(&self) -> Option<Range<u64>> {
+        let state = self.0.state.lock();
+        let entries = state.durable.next_index()..state.actual.last_log_id.next_index();
+        (!state.has_failed_to_save).then_some(entries)
     }
 
     /// Why entries cannot be applied just now.
@@ -108,9 +118,10 @@ impl Applier {
             .ok_or_else(stopped)?
             .checkpoint(encode_mark(&position));
         drop(machine);
-        saved.await?;
-        self.0.state.lock().durable = position.last_log_id;
-        Ok(())
+        let saved = saved.await;
+        let mut state = self.0.state.lock();
+        state.has_failed_to_save = saved.is_err();
+        saved.map(|()| state.durable = position.last_log_id)
     }
 
     pub async fn manifest(&self) -> Option<(AppliedState, Bytes)> {
@@ -265,10 +276,22 @@ impl RaftStateMachine<Types> for Applier {
             let membership = match entry.payload {
                 EntryPayload::Normal(command) => {
                     let (index, term) = (id.index, id.leader_id.term);
+                    let LogStore { wal, group, .. } = &self.0.log;
+                    let extents = match command.large.is_empty() {
+                        true => Vec::new(),
+                        false => match wal.extents(*group, id) {
+                            Some(extents) => extents,
+                            None => {
+                                self.apply_run(std::mem::take(&mut run)).await?;
+                                wal.until_written(*group, id).await
+                            }
+                        },
+                    };
                     run.entries.push(Entry {
                         index,
                         term,
-                        command: command.0,
+                        command: command.pieces,
+                        extents,
                     });
                     run.responders.push(responder);
                     if run.bytes >= RUN_BYTES {

@@ -10,6 +10,7 @@
 //! vote        term u64, replica, committed u8
 //! membership  list of lists of replicas that vote, list of all replicas
 //! entry       log id, then 0 (blank) | 1, list of bytes | 2, membership
+//!             | 3, list of bytes, list of (position u32, topic u64, partition u32) of the large ones
 //! position    option of log id, option of the membership's log id, membership
 //! mark        version u8 = 1, position
 //! ```
@@ -18,8 +19,10 @@ use std::collections::BTreeSet;
 
 use bytes::{Buf, Bytes};
 use openraft::{EntryPayload, StoredMembership};
+use trefoil_log::ExtentId;
 use trefoil_log::codec::Writer;
 
+use super::model::LargePiece;
 use super::replica_id::ReplicaId;
 use super::types::{AppliedState, LogEntry, LogId, Membership, Proposal, Vote, log_id};
 use crate::{Pieces, StoreId};
@@ -285,9 +288,46 @@ impl RaftWire for Membership {
     }
 }
 
-fields!(Proposal: 0);
 fields!(LogEntry: log_id, payload);
-variants!(EntryPayload<Proposal, Membership>: 0 => Blank, 1 => Normal(command), 2 => Membership(it));
+fields!(LargePiece: position, owner);
+fields!(ExtentId: file, position, length, checksum);
+
+impl<A: RaftWire, B: RaftWire> RaftWire for (A, B) {
+    fn put(&self, out: &mut Encoder) {
+        out.put(&self.0).put(&self.1);
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        Some((take(input)?, take(input)?))
+    }
+}
+
+impl RaftWire for EntryPayload<Proposal, Membership> {
+    fn put(&self, out: &mut Encoder) {
+        match self {
+            Self::Blank => out.put(&0u8),
+            Self::Normal(it) if it.large.is_empty() => out.put(&1u8).put(&it.pieces),
+            Self::Membership(it) => out.put(&2u8).put(it),
+            Self::Normal(it) => out.put(&3u8).put(&it.pieces).put(&it.large),
+        };
+    }
+
+    fn take(input: &mut Bytes) -> Option<Self> {
+        Some(match u8::take(input)? {
+            0 => Self::Blank,
+            1 => Self::Normal(take::<Pieces>(input)?.into()),
+            2 => Self::Membership(take(input)?),
+            3 => {
+                let (pieces, large): (Pieces, Vec<LargePiece>) = take(input)?;
+                let positions = large.iter().map(|it| it.position as usize);
+                let are_sound = positions.chain([pieces.len()]).is_sorted_by(|a, b| a < b);
+                (are_sound && !large.is_empty())
+                    .then_some(Self::Normal(Proposal { pieces, large }))?
+            }
+            _ => return None,
+        })
+    }
+}
 
 impl RaftWire for AppliedState {
     fn put(&self, out: &mut Encoder) {

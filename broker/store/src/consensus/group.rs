@@ -22,11 +22,13 @@ use super::network::{KnownGenerations, RaftPeers, Troubles};
 use super::replica_id::ReplicaId;
 use super::types::{AppliedState, DISK_RETRY, Proposal, Runtime, Types, config};
 use super::wal::Wal;
-use super::{Applied, GroupId, MAX_COMMAND, RaftStatus, Refusal, StateMachine};
+use super::{Applied, GroupId, LargePiece, MAX_COMMAND, RaftStatus, Refusal, StateMachine};
 use crate::{Error, Pieces, StoreId};
 
 /// An install can hold up a checkpoint for hours.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
+const MAX_UNSAVED: u64 = 256 << 20;
+pub(super) const PACE: Duration = Duration::from_millis(2);
 
 type Raft = openraft::Raft<Types, Applier>;
 pub(super) type Proposed = (Proposal, ProgressResponder<Types, ClientWriteResult<Types>>);
@@ -136,7 +138,16 @@ impl Group {
     /// Queues a command before it returns, and answers once that has been applied here.
     /// The caller bounds what it has in flight.
     pub fn propose(&self, command: Pieces) -> BoxFuture<'static, Result<Applied, Refusal>> {
-        let command = Proposal(command);
+        self.propose_large(command, Vec::new())
+    }
+
+    /// Likewise, with these pieces written where the machine can leave them.
+    pub fn propose_large(
+        &self,
+        pieces: Pieces,
+        large: Vec<LargePiece>,
+    ) -> BoxFuture<'static, Result<Applied, Refusal>> {
+        let command = Proposal { pieces, large };
         if let Err(refusal) = self.admit(&command) {
             return future::ready(Err(refusal)).boxed();
         }
@@ -157,7 +168,7 @@ impl Group {
     }
 
     fn admit(&self, command: &Proposal) -> Result<(), Refusal> {
-        let size: usize = command.0.iter().map(Bytes::len).sum();
+        let size: usize = command.pieces.iter().map(Bytes::len).sum();
         if size > MAX_COMMAND {
             return Err(Refusal::Invalid(format!(
                 "a write of {size} bytes exceeds the limit of {MAX_COMMAND}"
@@ -262,6 +273,16 @@ impl Group {
     pub(super) async fn stop(&self) {
         self.stop.cancel();
         self.status().wait_for(|status| status.stopped).await.ok();
+    }
+
+    /// Waits while checkpoints are far behind, so that the log does not outgrow the disk or the
+    /// patience of the next start. One that fails holds nobody up: deleting may be the cure.
+    pub(super) async fn pace(&self) {
+        while let Some(entries) = self.applier.unsaved()
+            && self.wal.cost(self.id, entries) > MAX_UNSAVED
+        {
+            tokio::time::sleep(PACE).await;
+        }
     }
 
     /// Why this store cannot take entries just now.

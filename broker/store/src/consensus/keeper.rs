@@ -9,7 +9,7 @@ use openraft::errors::Fatal;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::group::Proposed;
+use super::group::{PACE, Proposed};
 use super::replica_id::ReplicaId;
 use super::{Group, RaftStatus};
 use crate::StoreId;
@@ -65,10 +65,7 @@ pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Propo
         if let Err(error) = &group.raft.metrics().borrow_watched().running_state
             && !group.stop.is_cancelled()
         {
-            tracing::error!(
-                "group {} has stopped until this broker restarts: {error}",
-                group.id()
-            );
+            tracing::error!("group {} has stopped: {error}", group.id());
         }
         group.stop.cancel();
         group.raft.shutdown().await.ok();
@@ -83,8 +80,9 @@ async fn feed(group: &Group, mut proposals: mpsc::UnboundedReceiver<Proposed>) {
     while let Some((command, responder)) = proposals.recv().await {
         // Followers can commit without the leader's disk, which must not fall behind for ever.
         while group.wal.is_backed_up() {
-            sleep(Duration::from_millis(2)).await;
+            sleep(PACE).await;
         }
+        group.pace().await;
         let queued = group.raft.client_write_ff(command, Some(responder));
         if queued.await.is_err() {
             return;
@@ -150,7 +148,7 @@ async fn shorten_log(group: &Group) {
                 history.truncate(FOR_A_FOLLOWER.ticks + 1);
             }
             // A busy log fills many files in a tick, and syncs faster in those that it uses again.
-            () = group.wal.next_file() => {}
+            () = group.wal.grown() => {}
         }
         let now = *applied.borrow();
         // Frees what is applied and has reached all followers. The next entries then arrive in

@@ -24,12 +24,13 @@ use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use trefoil_log::Disk;
+use trefoil_log::{Bulk, Disk};
 
 use self::codec::decode_mark;
 pub(crate) use self::group::Group;
 pub(crate) use self::model::*;
 use self::types::AppliedState;
+pub(crate) use self::wal::BULK;
 use self::wal::Wal;
 pub(crate) use crate::runner::Runner;
 use crate::{Error, Pieces, StoreId};
@@ -41,7 +42,6 @@ pub(crate) struct Consensus(Arc<ConsensusState>);
 struct ConsensusState {
     me: StoreId,
     wal: Wal,
-    opened_at: u64,
     transport: Arc<dyn Transport>,
     groups: Mutex<BTreeMap<GroupId, Group>>,
     /// The groups that have run before. Held while one starts or stops.
@@ -63,7 +63,6 @@ impl Consensus {
         let wal = Wal::open(disk, runner, folder, stop.clone()).await?;
         Ok(Self(Arc::new(ConsensusState {
             me,
-            opened_at: wal.synced_to().get(),
             wal,
             transport,
             groups: Mutex::default(),
@@ -83,7 +82,7 @@ impl Consensus {
 
     /// What [`Self::synced`] was at first.
     pub fn opened_at(&self) -> u64 {
-        self.0.opened_at
+        self.0.wal.opened_at()
     }
 
     /// Starts a group whose machine was restored from the checkpoint that holds `mark`.
@@ -124,6 +123,17 @@ impl Consensus {
     pub fn has_passed(&self, id: GroupId, mark: Option<Bytes>) -> bool {
         let position = mark.map_or(Some(AppliedState::default()), decode_mark);
         position.is_some_and(|position| self.0.wal.head(id).purged > position.last_log_id)
+    }
+
+    /// The files that hold the large pieces of a group's commands.
+    pub async fn bulk(&self, id: GroupId) -> Result<Bulk, Error> {
+        self.0.wal.bulk(id).await
+    }
+
+    /// Whether the large pieces are intact of all entries that follow the checkpoint with `mark`.
+    pub async fn can_replay(&self, id: GroupId, mark: Option<Bytes>) -> Result<bool, Error> {
+        let checkpoint = mark.and_then(decode_mark).and_then(|it| it.last_log_id);
+        self.0.wal.check_extents(id, checkpoint).await
     }
 
     /// Stops a group and forgets its log. If it is started again, it is as a new replica.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use trefoil_log::Extent;
 
 use crate::{Error, Lane, Pieces, StoreId, Unreachable};
 
@@ -108,6 +109,26 @@ pub(crate) struct Entry {
     pub index: u64,
     pub term: u64,
     pub command: Pieces,
+    /// The large pieces that lie in a bulk file here, by their positions.
+    pub extents: Vec<(u32, Extent)>,
+}
+
+impl Entry {
+    /// Where these very bytes of the command are on the disk, unless that is in the write-ahead log.
+    pub fn extent_of(&self, bytes: &Bytes) -> Option<&Extent> {
+        let is_same = |piece: &Bytes| std::ptr::eq(&**piece, &**bytes);
+        let mut all = self.extents.iter();
+        let found = all.find(|(at, _)| self.command.get(*at as usize).is_some_and(is_same));
+        found.map(|(_, extent)| extent)
+    }
+}
+
+/// A piece of a command that is worth writing to a bulk file, where it can stay.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LargePiece {
+    pub position: u32,
+    /// Pieces of one owner share a file.
+    pub owner: (u64, u32),
 }
 
 /// What a group replicates. Calls come one at a time, on the runtime's thread.

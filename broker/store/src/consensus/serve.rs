@@ -46,7 +46,11 @@ async fn serve(group: &Group, call: RaftCall) -> Option<RaftReply> {
         RaftCall::Append(request) => match group.own_trouble() {
             // Entries that cannot be written would pile up in memory.
             Some(trouble) => Some(RaftReply::Disk(trouble)),
-            None => append(group, request).await,
+            None => {
+                let reply = append(group, request).await;
+                group.pace().await;
+                reply
+            }
         },
         RaftCall::Heartbeat(request) => heartbeat(group, request).await,
         // Saving a vote would hold up the group until the disk is back.

@@ -9,6 +9,7 @@ use openraft::vote::leader_id_std::CommittedLeaderId;
 use openraft::{EmptyNode, EntryPayload, SnapshotPolicy};
 use openraft_rt::deterministic_rng::DeterministicRng;
 
+use super::model::LargePiece;
 use super::replica_id::ReplicaId;
 use crate::Pieces;
 
@@ -40,25 +41,35 @@ pub(super) const DISK_RETRY: Duration = Duration::from_millis(250);
 /// Entries are read, sent and applied in runs of about this many bytes.
 pub(super) const RUN_BYTES: usize = 4 << 20;
 
+// Users' payloads stay out of the broker's log.
 #[derive(Clone, PartialEq, Eq, derive_more::Display, derive_more::Debug)]
 #[display("{} bytes", self.size())]
 #[debug("{self}")]
-pub(super) struct Proposal(pub Pieces);
+pub(super) struct Proposal {
+    pub pieces: Pieces,
+    pub large: Vec<LargePiece>,
+}
 
-impl Proposal {
-    pub fn size(&self) -> usize {
-        self.0.iter().map(|piece| 4 + piece.len()).sum()
+impl From<Pieces> for Proposal {
+    fn from(pieces: Pieces) -> Self {
+        let large = Vec::new();
+        Self { pieces, large }
     }
 }
 
-// Users' payloads stay out of the broker's log.
+impl Proposal {
+    pub fn size(&self) -> usize {
+        self.pieces.iter().map(|piece| 4 + piece.len()).sum()
+    }
+}
+
 pub(super) fn log_id(term: u64, index: u64) -> LogId {
     LogId::new(CommittedLeaderId::new(term), index)
 }
 
 /// Stands for an entry whose command has been left in the log.
 pub(super) fn stand_in(log_id: LogId) -> LogEntry {
-    let payload = EntryPayload::Normal(Proposal(Vec::new()));
+    let payload = EntryPayload::Normal(Vec::new().into());
     LogEntry { log_id, payload }
 }
 

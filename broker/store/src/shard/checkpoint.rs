@@ -10,7 +10,7 @@ use std::io;
 use std::path::Path;
 
 use bytes::Bytes;
-use trefoil_log::{Disk, Error as LogError, Mark, read_file, wire_struct, write_file};
+use trefoil_log::{Disk, Error as LogError, copy_file, read_file, wire_struct, write_file};
 
 use super::tombstones::Tombstones;
 use crate::Partition;
@@ -25,7 +25,7 @@ pub(super) struct Checkpoint {
     /// Where Raft's log goes on.
     pub mark: Bytes,
     pub ledger: Bytes,
-    pub logs: BTreeMap<Partition, Mark>,
+    pub logs: BTreeMap<Partition, Bytes>,
     /// The topics whose logs are left out.
     pub deleted: Tombstones,
 }
@@ -52,8 +52,8 @@ impl Checkpoint {
         }
     }
 
-    /// `None` if there has never been one. Blocks.
-    pub fn load(disk: &dyn Disk, folder: &Path) -> Result<Option<Self>, LogError> {
+    /// With the format of its ledger and its logs' marks. `None` if there has never been one. Blocks.
+    pub fn load(disk: &dyn Disk, folder: &Path) -> Result<Option<(u32, Self)>, LogError> {
         let paths = COPIES.map(|name| folder.join(name));
         let [first, second] = paths.each_ref().map(|path| read_file(disk, path, MAGIC));
         let (body, other, path) = match (first, second) {
@@ -66,7 +66,7 @@ impl Checkpoint {
             tracing::warn!("{error}; its copy is used");
         }
         if other.ok().flatten().as_ref() != Some(&body)
-            && let Err(error) = write_file(disk, path, MAGIC, &body)
+            && let Err(error) = copy_file(disk, path, MAGIC, &body)
         {
             // A stale copy must not be taken for the checkpoint later.
             tracing::warn!("{error}");
@@ -75,6 +75,9 @@ impl Checkpoint {
         let corrupt = || LogError::Corrupt {
             path: paths[0].clone(),
         };
-        Reader::new(body).last().map(Some).ok_or_else(corrupt)
+        Reader::new(body.1)
+            .last()
+            .map(|it| Some((body.0, it)))
+            .ok_or_else(corrupt)
     }
 }

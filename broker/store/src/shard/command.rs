@@ -3,12 +3,16 @@
 //! ```text
 //! entry     = unix-ns bundle
 //! bundle    = session sequence floor list(operation)
-//! operation = 0                                                         skip
-//!           | 1 topic partition publisher records option(producer)      append
-//!           | 2 topic partition offset                                  trim
-//!           | 3 topic epoch list(key option(value))                    edit
-//!           | 4 list(first-key last-key)                                tombstones
-//! producer  = id-high id-low sequence
+//! operation = 0                                                          skip
+//!           | 2 topic partition offset                                   trim
+//!           | 4 list(first-key last-key)                                 tombstones
+//!           | 5 topic partition publisher records option(producer) guard append
+//!           | 6 topic partition epoch nulls-before                       clean
+//!           | 7                                                          move tables
+//!           | 1 topic partition publisher records option(id-high id-low sequence)   format 1: append
+//!           | 3 topic epoch list(key option(value))                                 format 1: edit
+//! producer  = id-high id-low sequence epoch counts-messages
+//! guard     = 0 | 1 epoch | 2 unchanged-since
 //! ```
 
 use std::sync::Arc;
@@ -26,49 +30,67 @@ pub(super) enum Operation {
     /// Keeps the place of an append for which there was no room, which is then its outcome, or of
     /// an operation that was given up, whose outcome nobody reads.
     Skip,
-    Append {
-        partition: Partition,
-        publisher: Arc<str>,
-        records: Records,
-        producer: Option<Producer>,
-    },
+    Append(Addition),
     Trim {
         partition: Partition,
         before: u64,
     },
-    Edit {
-        topic: TopicKey,
-        epoch: Epoch,
-        edits: Vec<Edit>,
-    },
     AddTombstones(Tombstones),
+    /// Has every replica clean all that the partition has at this point.
+    Clean {
+        partition: Partition,
+        epoch: Epoch,
+        nulls_before: u64,
+    },
+    /// Turns the tables of format 1 into logs.
+    MoveTables,
+    Format1Append(Partition, Arc<str>, Records, Option<(u128, u64)>),
+    Format1Edit(TopicKey, Epoch, Vec<Edit>),
 }
 
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Addition {
+    pub partition: Partition,
+    pub publisher: Arc<str>,
+    pub records: Records,
+    pub producer: Option<Producer>,
+    pub guard: Guard,
+}
+
+/// What must hold for an append to be stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Guard {
+    None,
+    /// The shard's leader is still that of this epoch.
+    Epoch(Epoch),
+    /// The first record's key has not been written at or after this offset.
+    UnchangedSince(u64),
+}
+
+wire_struct!(Addition: partition, publisher, records, producer, guard);
+wire_enum!(Guard: 0 => None {}, 1 => Epoch { 0: epoch }, 2 => UnchangedSince { 0: offset });
 wire_enum!(Operation:
     0 => Skip {},
-    1 => Append { partition: partition, publisher: publisher, records: records, producer: producer },
+    1 => Format1Append { 0: partition, 1: publisher, 2: records, 3: producer },
     2 => Trim { partition: partition, before: before },
-    3 => Edit { topic: topic, epoch: epoch, edits: edits },
+    3 => Format1Edit { 0: topic, 1: epoch, 2: edits },
     4 => AddTombstones { 0: tombstones },
+    5 => Append { 0: addition },
+    6 => Clean { partition: partition, epoch: epoch, nulls_before: nulls_before },
+    7 => MoveTables {},
 );
 
 impl Operation {
+    /// Whether it adds messages. A table may use a disk's reserve, since commits free room.
     pub fn is_append(&self) -> bool {
-        matches!(self, Self::Append { .. })
+        matches!(self, Self::Append(it) if !it.partition.is_table())
     }
 
     pub fn size(&self) -> usize {
-        let row = |(key, value): &Edit| {
-            OVERHEAD_BYTES + key.len() + value.as_ref().map_or(0, |value| value.len())
-        };
-        let data = match self {
-            Self::Append {
-                publisher, records, ..
-            } => publisher.len() + records.bytes().len(),
-            Self::Edit { edits, .. } => edits.iter().map(row).sum(),
-            Self::Skip | Self::Trim { .. } | Self::AddTombstones(_) => 0,
-        };
-        OVERHEAD_BYTES + data
+        match self {
+            Self::Append(it) => OVERHEAD_BYTES + it.publisher.len() + it.records.bytes().len(),
+            _ => OVERHEAD_BYTES,
+        }
     }
 }
 

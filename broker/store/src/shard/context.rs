@@ -5,16 +5,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
+use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use trefoil_log::{Disk, Retention};
 
 use super::tombstones::Tombstones;
 use super::{TopicShards, stopped};
+use crate::config::Thresholds;
 use crate::runner::{self, Runner};
 use crate::schema::Room;
 use crate::supervisor::Supervisor;
-use crate::{Error, Host, Pending, TopicKey};
+use crate::{Error, Host, Partition, Pending, TopicKey};
 
 /// Messages leave an eighth of a disk free, or this if it is less. A deletion has to be written
 /// before it frees anything, and so do votes and checkpoints.
@@ -33,6 +36,9 @@ pub(crate) struct ShardContext {
     pub runner: Runner,
     /// The data folder.
     pub folder: PathBuf,
+    pub thresholds: Thresholds,
+    /// Until then, no change of a topic's settings has been answered that `topics` lacks.
+    pub current_until: Mutex<Option<Instant>>,
     /// Readers are woken only by deletions.
     pub topics: watch::Sender<TopicMap>,
     /// Counts changes of leader and of epoch.
@@ -49,12 +55,20 @@ pub(crate) struct ShardContext {
 }
 
 impl ShardContext {
-    pub fn new(host: Arc<dyn Host>, disk: Arc<dyn Disk>, runner: Runner, folder: PathBuf) -> Self {
+    pub fn new(
+        host: Arc<dyn Host>,
+        disk: Arc<dyn Disk>,
+        runner: Runner,
+        folder: PathBuf,
+        thresholds: Thresholds,
+    ) -> Self {
         Self {
             host,
             disk,
             runner,
             folder,
+            thresholds,
+            current_until: Mutex::default(),
             topics: watch::Sender::default(),
             leaders: watch::Sender::new(0),
             has_warned: false.into(),
@@ -69,9 +83,17 @@ impl ShardContext {
         self.topics.borrow().routes.get(&topic).copied()
     }
 
-    /// A topic that is not known here yet keeps everything.
-    pub fn retention(&self, topic: TopicKey) -> Retention {
-        let settings = self.route(topic).map(|route| route.settings);
+    /// Nothing is removed by settings that may have changed while this broker was away.
+    pub fn is_current(&self) -> bool {
+        *self.current_until.lock() > Some(Instant::now())
+    }
+
+    /// A table keeps everything, and so does a topic that is not known here yet.
+    pub fn retention(&self, partition: Partition) -> Retention {
+        let route = self
+            .route(partition.topic)
+            .filter(|_| !partition.is_table());
+        let settings = route.map(|route| route.settings);
         Retention {
             age: settings.and_then(|settings| settings.retention),
             bytes: settings.and_then(|settings| settings.retention_bytes),

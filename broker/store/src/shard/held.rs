@@ -2,7 +2,7 @@
 //!
 //! The write-ahead log has them until a checkpoint, which writes them out first.
 
-use trefoil_log::{Batch, Limits, Page, PageRoom, Start};
+use trefoil_log::{Batch, Extents, Limits, Page, PageRoom, Start};
 
 /// Counted for each batch, since a small one may keep a larger buffer alive.
 const BATCH_BYTES: usize = 512;
@@ -11,6 +11,7 @@ const BATCH_BYTES: usize = 512;
 pub(super) struct Unwritten {
     /// Consecutive.
     batches: Vec<Batch>,
+    pub extents: Extents,
     bytes: usize,
 }
 
@@ -41,6 +42,7 @@ impl Unwritten {
         let count = self.batches.partition_point(|batch| batch.end() <= offset);
         let released = self.batches.drain(..count);
         self.bytes -= released.map(|batch| weight(&batch)).sum::<usize>();
+        self.extents = self.extents.split_off(&offset);
         if self.batches.is_empty() {
             self.batches = Vec::new();
         }

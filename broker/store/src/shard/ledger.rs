@@ -1,25 +1,30 @@
 //! All that the replicas of a shard agree on, but for the messages themselves. It does no I/O.
 //!
 //! ```text
-//! ledger    = list(session) singles streams list(first-key last-key) list(end) list(table)
-//! session   = id next last-index list(sequence answer)
-//! singles   = began 2 * list(topic partition id-high id-low offset)
-//! streams   = began 2 * list(topic partition id-high id-low next list(offset))
-//! end       = topic partition trimmed latest timestamp
-//! table     = topic list(key value)
+//! ledger   = list(session) singles streams list(first-key last-key) list(end) list(old-table)
+//!            list(cleaning) watched
+//! session  = id next last-index list(sequence answer)
+//! singles  = began 2 * list(topic partition id-high id-low offset)
+//! streams  = began 2 * list(topic partition id-high id-low next list(offset) epoch list(sequence))
+//! end      = topic partition trimmed latest timestamp
+//! cleaning = topic partition before nulls-before aging-before aging-since
+//! watched  = list(topic partition list(key offset)) bytes time
 //! ```
+//!
+//! Format 1 ends after the tables, and its streams after their offsets.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use trefoil_log::{Batch, wire_struct};
+use trefoil_log::{Batch, Cleaning, Extents, Misfit, Producer, wire_struct};
 
-use super::command::{Bundle, Operation, Outcomes};
+use super::command::{Addition, Bundle, Guard, Operation, Outcomes};
+use super::old_tables::OldTable;
 use super::sessions::Proposers;
-use super::table::TableRows;
 use super::tombstones::Tombstones;
+use super::watched::WatchedKeys;
 use crate::consensus::Entry;
-use crate::{Error, Partition, TopicKey};
+use crate::{Epoch, Error, Partition, TopicKey};
 use trefoil_log::codec::{Reader, Writer};
 
 /// How far a partition has come.
@@ -35,6 +40,7 @@ pub(super) struct PartitionEnd {
 #[derive(Debug, Default)]
 pub(super) struct LogChanges {
     pub batches: Vec<Batch>,
+    pub extents: Extents,
     pub trim: u64,
 }
 
@@ -51,12 +57,32 @@ pub(super) struct Topics {
     producers: trefoil_log::Producers<Partition, 32_768>,
     pub deleted: Tombstones,
     pub ends: BTreeMap<Partition, PartitionEnd>,
-    pub tables: BTreeMap<TopicKey, TableRows>,
+    pub old_tables: BTreeMap<TopicKey, OldTable>,
+    cleanings: BTreeMap<Partition, Cleanings>,
+    watched: WatchedKeys,
+}
+
+/// What has been decided about cleaning a partition.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Cleanings {
+    /// The latest, which includes all earlier ones.
+    pub ordered: Cleaning,
+    /// The nulls before this offset are the next to go. Their keys' values were ordered away then.
+    pub aging_before: u64,
+    pub aging_since: i64,
+}
+
+/// The entry that is being applied.
+struct Applying<'a> {
+    entry: &'a Entry,
+    now: i64,
+    changes: &'a mut Changes,
 }
 
 wire_struct!(PartitionEnd: trimmed, latest, timestamp);
 wire_struct!(Ledger: sessions, topics);
-wire_struct!(Topics: producers, deleted, ends, tables);
+wire_struct!(Topics: producers, deleted, ends, old_tables; cleanings, watched);
+wire_struct!(Cleanings: ordered, aging_before, aging_since);
 
 impl Ledger {
     /// Answers with encoded [`Outcomes`], or with no bytes if it is not the bundle's turn.
@@ -64,7 +90,12 @@ impl Ledger {
     pub fn apply(&mut self, entry: &Entry, changes: &mut Changes) -> Option<Bytes> {
         let (now, bundle): (i64, Bundle) = Reader::of_pieces(&entry.command).last()?;
         let answer = self.sessions.once(bundle.id, entry.index, || {
-            let apply = |operation| self.topics.apply(operation, now, entry.term, changes);
+            let mut turn = Applying {
+                entry,
+                now,
+                changes,
+            };
+            let apply = |operation| self.topics.apply(operation, &mut turn);
             let outcomes: Outcomes = bundle.operations.into_iter().map(apply).collect();
             Writer::default().put(&outcomes).join()
         });
@@ -72,71 +103,140 @@ impl Ledger {
     }
 }
 
+impl Applying<'_> {
+    fn check(&self, epoch: Epoch) -> Result<(), Error> {
+        (epoch.0 == self.entry.term)
+            .then_some(())
+            .ok_or(Error::Deposed)
+    }
+}
+
 impl Topics {
-    fn apply(
-        &mut self,
-        operation: Operation,
-        now: i64,
-        term: u64,
-        changes: &mut Changes,
-    ) -> Result<u64, Error> {
+    fn apply(&mut self, operation: Operation, turn: &mut Applying) -> Result<u64, Error> {
+        let plain = |partition, publisher, records, producer| Addition {
+            partition,
+            publisher,
+            records,
+            producer,
+            guard: Guard::None,
+        };
         match operation {
             Operation::Skip => return Err(super::no_room()),
-            Operation::Append {
-                partition,
-                publisher,
-                records,
-                producer,
-            } => {
-                self.check(partition.topic)?;
-                let end = self.ends.entry(partition).or_default();
-                let offset = end.latest;
-                if let Some(producer) = producer {
-                    match self.producers.find(partition, producer) {
-                        Ok(Some(first)) => return Ok(first),
-                        Ok(None) => self.producers.record(partition, producer, offset, now),
-                        Err(expected) => return Err(Error::OutOfSequence { expected }),
-                    }
-                }
-                if records.count() > 0 {
-                    let timestamp = end.timestamp.max(now);
-                    let batch = Batch {
-                        offset,
-                        timestamp,
-                        publisher,
-                        records,
-                    };
-                    (end.latest, end.timestamp) = (batch.end(), timestamp);
-                    changes.entry(partition).or_default().batches.push(batch);
-                }
-                return Ok(offset);
-            }
+            Operation::Append(addition) => return self.append(addition, turn),
             Operation::Trim { partition, before } => {
                 self.check(partition.topic)?;
                 if let Some(end) = self.ends.get_mut(&partition) {
                     end.trimmed = before.min(end.latest).max(end.trimmed);
-                    changes.entry(partition).or_default().trim = end.trimmed;
+                    turn.changes.entry(partition).or_default().trim = end.trimmed;
                 }
-            }
-            Operation::Edit {
-                topic,
-                epoch,
-                edits,
-            } => {
-                self.check(topic)?;
-                if epoch.0 != term {
-                    return Err(Error::Deposed);
-                }
-                self.tables.entry(topic).or_default().edit(&edits)?;
             }
             Operation::AddTombstones(deleted) => {
                 self.deleted.add(&deleted);
-                self.ends
-                    .retain(|partition, _| !deleted.holds(partition.topic));
-                self.tables.retain(|topic, _| !deleted.holds(*topic));
+                self.ends.retain(|it, _| !deleted.holds(it.topic));
+                self.cleanings.retain(|it, _| !deleted.holds(it.topic));
+                self.old_tables.retain(|topic, _| !deleted.holds(*topic));
+            }
+            Operation::Clean {
+                partition,
+                epoch,
+                nulls_before,
+            } => {
+                self.check(partition.topic)
+                    .and_then(|()| turn.check(epoch))?;
+                let it = self.cleanings.entry(partition).or_default();
+                it.ordered.before = self.ends.get(&partition).map_or(0, |end| end.latest);
+                it.ordered.nulls_before = nulls_before
+                    .min(it.aging_before)
+                    .max(it.ordered.nulls_before);
+                if it.aging_before <= it.ordered.nulls_before {
+                    (it.aging_before, it.aging_since) = (it.ordered.before, turn.now);
+                }
+            }
+            Operation::MoveTables => {
+                for (topic, table) in std::mem::take(&mut self.old_tables) {
+                    for records in table.into_batches() {
+                        self.append(
+                            plain(Partition::table(topic), "".into(), records, None),
+                            turn,
+                        )?;
+                    }
+                }
+            }
+            Operation::Format1Append(partition, publisher, records, producer) => {
+                let producer = producer.map(|(id, sequence)| Producer {
+                    id,
+                    sequence,
+                    ..Producer::default()
+                });
+                return self.append(plain(partition, publisher, records, producer), turn);
+            }
+            Operation::Format1Edit(topic, epoch, edits) => {
+                self.check(topic).and_then(|()| turn.check(epoch))?;
+                if !self.old_tables.entry(topic).or_default().edit(edits) {
+                    return Err(super::no_room());
+                }
             }
         }
         Ok(0)
+    }
+
+    fn append(&mut self, addition: Addition, turn: &mut Applying) -> Result<u64, Error> {
+        let Addition {
+            partition,
+            publisher,
+            records,
+            producer,
+            guard,
+        } = addition;
+        self.check(partition.topic)?;
+        let offset = self.ends.get(&partition).map_or(0, |end| end.latest);
+        match producer.map(|it| self.producers.find(partition, it)) {
+            Some(Ok(Some(first))) => return Ok(first),
+            Some(Err(Misfit::Expected(expected))) => return Err(Error::OutOfSequence { expected }),
+            Some(Err(Misfit::OldEpoch)) => return Err(Error::OldEpoch),
+            Some(Ok(None)) | None => {}
+        }
+        match guard {
+            Guard::None => {}
+            Guard::Epoch(epoch) => turn.check(epoch)?,
+            Guard::UnchangedSince(since) => {
+                let key = records.iter().next().map_or(&[][..], |it| it.key);
+                if !self
+                    .watched
+                    .is_unchanged(partition, key, since..offset, turn.now)
+                {
+                    return Err(Error::Conflict);
+                }
+            }
+        }
+        let offsets = offset..offset + records.count() as u64;
+        if let Some(producer) = producer {
+            self.producers
+                .record(partition, producer, offsets.clone(), turn.now);
+        }
+        if !offsets.is_empty() {
+            let (end, change) = (
+                self.ends.entry(partition).or_default(),
+                turn.changes.entry(partition).or_default(),
+            );
+            let timestamp = end.timestamp.max(turn.now);
+            (end.latest, end.timestamp) = (offsets.end, timestamp);
+            let extent = turn.entry.extent_of(records.bytes());
+            change.extents.extend(extent.map(|it| (offset, it.clone())));
+            let batch = Batch {
+                offset,
+                timestamp,
+                publisher,
+                records,
+            };
+            self.watched.note(partition, &batch, turn.now);
+            change.batches.push(batch);
+        }
+        Ok(offset)
+    }
+
+    pub fn cleaning(&self, partition: Partition) -> Cleanings {
+        self.cleanings.get(&partition).copied().unwrap_or_default()
     }
 
     pub fn check(&self, topic: TopicKey) -> Result<(), Error> {

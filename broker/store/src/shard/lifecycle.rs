@@ -1,11 +1,12 @@
 //! Starts and stops the local replica of a shard.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
-use trefoil_log::Error as LogError;
+use trefoil_log::{Bulk, Error as LogError};
 
 use super::checkpoint::Checkpoint;
 use super::peers::ShardCall;
@@ -59,7 +60,7 @@ impl Shard {
             {
                 let shard = self.peers.shard;
                 tracing::warn!(
-                    "shard {shard} could not be synced, and starts again from its checkpoint"
+                    "shard {shard} could not be synced or read, and starts again from its checkpoint"
                 );
                 consensus.stop(self.group_id()).await;
                 self.close().await;
@@ -73,8 +74,9 @@ impl Shard {
     async fn resume(self: &Arc<Self>, consensus: &Consensus) -> Result<Group, Error> {
         let (disk, folder) = (self.context.disk.clone(), self.folder());
         let load = move || Checkpoint::load(&*disk, &folder);
-        let mark_of = |checkpoint: &Option<Checkpoint>| Some(checkpoint.as_ref()?.mark.clone());
-        let checkpoint = match self.context.runner.run(load).await {
+        let mark_of =
+            |checkpoint: &Option<(_, Checkpoint)>| Some(checkpoint.as_ref()?.1.mark.clone());
+        let mut checkpoint = match self.context.runner.run(load).await {
             Ok(found) if !consensus.has_passed(self.group_id(), mark_of(&found)) => found,
             Ok(_) => {
                 let damage = format!("the latest checkpoint in {:?} is missing", self.folder());
@@ -86,8 +88,18 @@ impl Shard {
             }
             Err(error) => return Err(disk_error(error)),
         };
-        let mark = mark_of(&checkpoint);
-        let replica = self.open(checkpoint).await?;
+        if !consensus
+            .can_replay(self.group_id(), mark_of(&checkpoint))
+            .await?
+        {
+            let damage = format!(
+                "a batch that shard {} has yet to apply is damaged",
+                self.peers.shard
+            );
+            checkpoint = self.start_over(consensus, damage).await.map(|()| None)?;
+        }
+        let (mark, bulk) = (mark_of(&checkpoint), consensus.bulk(self.group_id()).await?);
+        let replica = self.open(bulk, checkpoint).await?;
         let machine = Box::new(ShardMachine::new(replica.clone()));
         let group = consensus.start(self.group_id(), machine, mark).await?;
         let local = RunningReplica {
@@ -101,13 +113,19 @@ impl Shard {
         );
         spawn_until(&local.stop, sweeping);
         spawn_until(&local.stop, scrubbing);
+        spawn_until(&local.stop, self.clone().keep_compact(local.clone()));
+        spawn_until(&local.stop, distrust_once_stopped(local.clone()));
         self.local.send_replace(Some(local));
         Ok(group)
     }
 
-    async fn open(&self, checkpoint: Option<Checkpoint>) -> Result<Arc<Replica>, Error> {
+    async fn open(
+        &self,
+        bulk: Bulk,
+        checkpoint: Option<(u32, Checkpoint)>,
+    ) -> Result<Arc<Replica>, Error> {
         let (context, peers, folder) = (self.context.clone(), self.peers.clone(), self.folder());
-        let open = move || Replica::open(context, peers, folder, checkpoint);
+        let open = move || Replica::open(context, peers, folder, bulk, checkpoint);
         self.context.runner.run(open).await.map_err(disk_error)
     }
 
@@ -145,11 +163,20 @@ impl Shard {
         consensus.erase(self.group_id()).await?;
         self.close().await;
         let (context, folder) = (self.context.clone(), self.folder());
+        let bulk = consensus.bulk(self.group_id()).await?;
         let remove = move || {
             Checkpoint::remove(&*context.disk, &folder)?;
+            bulk.collect(BTreeMap::new)?;
             context.disk.remove_dir(&folder)?;
             context.disk.sync_dir(&context.folder)
         };
         self.context.runner.run(remove).await.map_err(disk_error)
     }
+}
+
+/// Raft stops at an entry that it cannot read. A start finds the damage, and has it mended.
+async fn distrust_once_stopped(local: RunningReplica) {
+    local.group.status().wait_for(|it| it.stopped).await.ok();
+    tokio::time::sleep(LEADER_TIME).await;
+    local.replica.trust.cancel();
 }

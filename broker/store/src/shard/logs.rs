@@ -1,4 +1,5 @@
-//! A replica's segment logs, one for each partition, in folders named `TOPIC-PARTITION` by number.
+//! A replica's segment logs, one for each partition, in folders named `TOPIC-PARTITION` by number,
+//! or `TOPIC-table`.
 //!
 //! A log holds only committed batches. It may be ahead of the ledger, after a snapshot was pulled.
 
@@ -8,9 +9,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
-use trefoil_log::{Bounds, Error as LogError, Mark, SegmentLog, Segments};
+use trefoil_log::{Bounds, Bulk, Error as LogError, Keys, SegmentLog, Segments};
 
 use super::ShardContext;
 use super::held::Unwritten;
@@ -38,9 +40,26 @@ pub(super) struct PartitionLog {
     pub changed: Notify,
     /// What follows the segments. A batch leaves only after it has been written.
     pub held: Mutex<Unwritten>,
+    pub keys: Keys,
+    /// Shared by work that is too long to hold appends up, and taken to end it for good.
+    is_closed: RwLock<bool>,
 }
 
 impl PartitionLog {
+    /// Does work on its files beside the appends, unless they are removed or another run's. Blocks.
+    pub fn beside<T>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, LogError>,
+    ) -> Result<T, LogError> {
+        match *self.is_closed.read() {
+            false => work(self),
+            true => Err(LogError::Io {
+                path: PathBuf::new(),
+                source: io::Error::other(super::stopped()),
+            }),
+        }
+    }
+
     /// Held batches included.
     pub fn bounds(&self) -> Bounds {
         let held = self.held.lock();
@@ -78,13 +97,14 @@ impl Logs {
     pub fn open(
         context: Arc<ShardContext>,
         folder: PathBuf,
-        marks: &BTreeMap<Partition, Mark>,
+        bulk: Bulk,
+        (format, marks): (u32, BTreeMap<Partition, Bytes>),
         mut deleted: Tombstones,
     ) -> io::Result<Self> {
         trefoil_log::create_dir_synced(&*context.disk, &folder)?;
         deleted.add(&context.topics.borrow().deleted);
         let logs = Self {
-            segments: Segments::new(context.disk.clone(), &folder, OPEN_FILES),
+            segments: Segments::new(context.disk.clone(), &folder, bulk, OPEN_FILES),
             context,
             folder,
             index: Mutex::default(),
@@ -97,9 +117,13 @@ impl Logs {
             has_leftovers: true,
             ..LogsState::default()
         };
-        for (&partition, &mark) in marks {
+        for (partition, mark) in marks {
             if !index.deleted.holds(partition.topic) {
-                let segments = logs.segments.open(logs.folder_of(partition), mark)?;
+                let segments = logs.segments.open(
+                    logs.folder_of(partition),
+                    (format, mark),
+                    !partition.is_table(),
+                )?;
                 index.logs.insert(partition, logs.wrap(partition, segments));
             }
         }
@@ -108,13 +132,17 @@ impl Logs {
     }
 
     fn folder_of(&self, partition: Partition) -> PathBuf {
-        self.folder
-            .join(format!("{}-{}", partition.topic.0, partition.number))
+        self.folder.join(match partition.is_table() {
+            true => format!("{}-table", partition.topic.0),
+            false => format!("{}-{}", partition.topic.0, partition.number),
+        })
     }
 
     fn wrap(&self, partition: Partition, segments: SegmentLog) -> Arc<PartitionLog> {
-        segments.set_retention(self.context.retention(partition.topic));
+        segments.set_retention(self.context.retention(partition));
         Arc::new(PartitionLog {
+            keys: Keys::new(segments.clone()),
+            is_closed: false.into(),
             segments,
             changed: Notify::new(),
             held: Mutex::default(),
@@ -156,9 +184,11 @@ impl Logs {
         let _writing = self.writing.lock();
         match self.get(partition) {
             Ok(log) => {
-                let batches = log.held.lock().batches().to_vec();
+                let held = log.held.lock();
+                let (batches, extents) = (held.batches().to_vec(), held.extents.clone());
+                drop(held);
                 // Without room for them, the change may be the very one that makes some.
-                let written = log.segments.append(&batches);
+                let written = log.segments.append(&batches, &extents);
                 self.release(&log, log.segments.bounds().latest);
                 change(&log.segments)?;
                 Ok(written?)
@@ -191,7 +221,11 @@ impl Logs {
             let mut held = log.held.lock();
             let before = held.bytes();
             let new = change.batches.iter().filter(|batch| batch.end() > latest);
-            new.for_each(|batch| held.push(batch.clone()));
+            new.filter_map(|it| it.part(latest..u64::MAX))
+                .for_each(|it| held.push(it));
+            let extents = change.extents.range(latest..);
+            held.extents
+                .extend(extents.map(|(offset, it)| (*offset, it.clone())));
             self.held_bytes.fetch_add(held.bytes() - before, Relaxed);
             self.context.use_room(held.bytes() - before);
             if change.trim > 0 || self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES {
@@ -273,6 +307,7 @@ impl Logs {
     fn remove_files_of(&self, deleted: &Tombstones) -> io::Result<()> {
         for (partition, log) in self.all() {
             if deleted.holds(partition.topic) {
+                *log.is_closed.write() = true;
                 let _writing = self.writing.lock();
                 log.segments.destroy()?;
                 self.release(&log, u64::MAX);
@@ -286,7 +321,13 @@ impl Logs {
                 self.context.disk.remove_dir(&self.folder.join(name))?;
             }
         }
-        Ok(())
+        self.collect_bulk()
+    }
+
+    /// Frees the large batches that neither a log nor Raft needs any more. Blocks.
+    pub fn collect_bulk(&self) -> io::Result<()> {
+        let logs = || Vec::from_iter(self.all().into_iter().map(|(_, it)| it.segments.clone()));
+        self.while_open(|| Ok(self.segments.collect_bulk(logs)?))
     }
 
     /// Sends readers away, and waits for the change that is under way, which is the last. Blocks.
@@ -295,8 +336,11 @@ impl Logs {
         let _writing = self.writing.lock();
         let mut index = self.index.lock();
         index.is_closed = true;
-        std::mem::take(&mut index.logs)
-            .values()
-            .for_each(|log| log.changed.notify_waiters());
+        let logs = std::mem::take(&mut index.logs);
+        drop(index);
+        for log in logs.values() {
+            log.changed.notify_waiters();
+            *log.is_closed.write() = true;
+        }
     }
 }

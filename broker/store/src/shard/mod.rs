@@ -6,12 +6,14 @@
 mod barrier;
 mod checkpoint;
 mod command;
+mod compaction;
 mod context;
 mod held;
 mod ledger;
 mod lifecycle;
 mod logs;
 mod offers;
+mod old_tables;
 mod outbox;
 mod peers;
 mod queued;
@@ -27,6 +29,7 @@ mod table;
 mod tests;
 mod tombstones;
 mod upkeep;
+mod watched;
 mod write;
 
 use std::collections::BTreeMap;
@@ -38,11 +41,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
-use trefoil_log::{Append, Page, Wanted};
+use trefoil_log::{Append, Lookup, Page, Wanted};
 
-use self::command::Operation;
+use self::command::{Addition, Guard, Operation};
 pub(crate) use self::context::ShardContext;
 pub(crate) use self::lifecycle::FOLDER_PREFIX;
 use self::outbox::Proposer;
@@ -50,7 +53,8 @@ pub(crate) use self::peers::CALL;
 use self::peers::ShardPeers;
 use self::read::Read;
 use self::state::{RunningReplica, Shard};
-use self::table::TableRows;
+#[cfg(test)]
+pub(crate) use self::table::records as keyed_records;
 use self::tombstones::Tombstones;
 use crate::consensus::{Consensus, Group, Transport};
 use crate::schema::Room;
@@ -68,6 +72,7 @@ pub(crate) struct TopicShards {
     /// Partition p lies in shard `(first_shard + p) % shards`.
     pub first_shard: u32,
     pub settings: Settings,
+    pub has_grown: bool,
 }
 
 /// All the shards, as one store sees them. Its tasks end with its last clone.
@@ -135,6 +140,11 @@ impl Shards {
             topics.routes = routes;
             topics.deleted.add(&deleted)
         });
+    }
+
+    /// Until then, the topics' settings are known to be current.
+    pub fn note_current(&self, until: Instant) {
+        *self.0.context.current_until.lock() = Some(until);
     }
 
     /// Whom to ask for what the local replica cannot give.
@@ -220,12 +230,15 @@ impl Shards {
             let why = "there is no message to store";
             return Box::pin(ready(Err(Error::Invalid(why.into()))));
         }
-        let operation = Operation::Append {
+        let operation = Operation::Append(Addition {
             partition,
             publisher: append.publisher,
             records: append.records,
             producer: append.producer,
-        };
+            guard: append
+                .if_unchanged_since
+                .map_or(Guard::None, Guard::UnchangedSince),
+        });
         self.at(partition, |shard| {
             shard.write(operation, append.acks, append.patience, on_loss)
         })
@@ -241,6 +254,19 @@ impl Shards {
         })
     }
 
+    pub fn find(&self, partition: Partition, keys: Vec<Bytes>) -> Pending<Lookup> {
+        self.at(partition, |shard| {
+            let shard = shard.clone();
+            Box::pin(async move {
+                let found = shard
+                    .context
+                    .stop
+                    .run_until_cancelled(shard.find(partition, keys));
+                found.await.unwrap_or_else(|| Err(stopped()))
+            })
+        })
+    }
+
     pub fn trim(&self, partition: Partition, before: u64) -> Pending<()> {
         let operation = Operation::Trim { partition, before };
         self.at(partition, |shard| shard.commit(operation, PATIENCE))
@@ -252,20 +278,7 @@ impl Shards {
 
     pub fn load_table(&self, topic: TopicKey) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
         self.at(home(topic), |shard| {
-            let shard = shard.clone();
-            Box::pin(async move {
-                let epoch = shard.epoch().ok_or(Error::Deposed)?;
-                let local = shard.local()?;
-                let barrier = timeout(PATIENCE, local.group.read_barrier()).await;
-                if shard.epoch() != Some(epoch) {
-                    return Err(Error::Deposed);
-                }
-                barrier.map_err(|_| no_majority())??;
-                let ledger = local.replica.ledger.lock();
-                ledger.topics.check(topic)?;
-                let table = ledger.topics.tables.get(&topic);
-                Ok((epoch, table.map(TableRows::rows).unwrap_or_default()))
-            })
+            Box::pin(shard.clone().load_table(topic))
         })
     }
 
@@ -274,11 +287,13 @@ impl Shards {
             if shard.epoch() != Some(epoch) {
                 return Box::pin(ready(Err(Error::Deposed)));
             }
-            let operation = Operation::Edit {
-                topic,
-                epoch,
-                edits,
-            };
+            let operation = Operation::Append(Addition {
+                partition: Partition::table(topic),
+                publisher: Arc::default(),
+                records: table::records(edits.iter().map(|(key, value)| (key, value.as_ref()))),
+                producer: None,
+                guard: Guard::Epoch(epoch),
+            });
             shard.commit(operation, PATIENCE)
         })
     }

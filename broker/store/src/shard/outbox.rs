@@ -13,7 +13,7 @@ use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
-use super::command::{BundleId, Operation, Outcomes};
+use super::command::{Bundle, BundleId, Operation, Outcomes};
 use super::peers::ShardCall;
 use super::queued::{Committed, QueuedWrite};
 use super::sessions::MAX_FLIGHTS;
@@ -146,18 +146,23 @@ impl Proposer {
                 sequence: flight.sequence,
                 floor,
             };
-            let mut bundle = Writer::default();
-            bundle.put(&id).put(&flight.writes.len());
-            for write in &flight.writes {
-                bundle.put(&write.operation);
-            }
+            let operations = flight
+                .writes
+                .iter()
+                .map(|it| it.operation.clone())
+                .collect();
+            let bundle = Bundle { id, operations };
             let is_hasty = (flight.writes.iter()).any(|it| it.is_hasty && it.answer.is_some());
             if leader == peers.me {
-                flight.reply = Some(shard.propose(bundle.finish()));
+                flight.reply = Some(shard.propose(bundle));
                 flight.receipt = is_hasty.then(|| std::future::ready(shard.receipt()).boxed());
             } else {
-                flight.reply =
-                    Some(peers.send(leader, Lane::Data, ShardCall::Propose, bundle.finish()));
+                flight.reply = Some(peers.send(
+                    leader,
+                    Lane::Data,
+                    ShardCall::Propose,
+                    Writer::default().put(&bundle).finish(),
+                ));
                 flight.receipt = is_hasty
                     .then(|| peers.send(leader, Lane::Data, ShardCall::Receipt, Vec::new()));
             }

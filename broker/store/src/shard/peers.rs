@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use trefoil_log::{Wanted, wire_enum};
 
@@ -21,7 +22,7 @@ pub(super) const PIECE_BYTES: usize = 1 << 20;
 /// How long a peer may take to read from its disk and answer.
 pub(super) const FETCH_TIME: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum ShardCall {
     /// A bundle follows. Gives the index of its entry, and the ledger's answer.
     Propose,
@@ -33,12 +34,20 @@ pub(super) enum ShardCall {
     Synced(u64),
     /// Gives a page.
     Read(Partition, Wanted),
-    /// Gives a page of uncut batches.
-    Pull { partition: Partition, offset: u64 },
+    /// Gives a page of uncut batches, unless the asker has cleaned away what it could hold.
+    Pull {
+        partition: Partition,
+        offset: u64,
+        cleaned: u64,
+    },
     /// Gives a piece of a ledger that was offered.
     Ledger { offer: u64, position: usize },
     /// Succeeds if the peer takes writes, and so has taken the bundle sent just before.
     Receipt,
+    /// Gives a lookup of these keys.
+    Find(Partition, Vec<Bytes>),
+    /// Gives the offset before which the partition is cleaned for good.
+    Cleaned(Partition),
 }
 
 wire_enum!(ShardCall:
@@ -47,9 +56,11 @@ wire_enum!(ShardCall:
     2 => ReadIndex {},
     3 => Synced { 0: index },
     4 => Read { 0: partition, 1: wanted },
-    5 => Pull { partition: partition, offset: offset },
+    5 => Pull { partition: partition, offset: offset, cleaned: cleaned },
     6 => Ledger { offer: offer, position: position },
     7 => Receipt {},
+    8 => Find { 0: partition, 1: keys },
+    9 => Cleaned { 0: partition },
 );
 
 /// The way to a shard's replicas.

@@ -4,17 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::MutexGuard;
 use tokio::time::sleep;
-use trefoil_log::{Batch, Error as LogError, Limits, Page, SegmentLog, Start};
+use trefoil_log::{Error as LogError, Limits, Page, SegmentLog, Start};
 
 use super::disk_error;
 use super::held::continue_page;
+use super::logs::PartitionLog;
 use super::peers::PIECE_BYTES;
 use super::replica::Replica;
 use crate::{Error, Partition};
 
 /// One read gives up after mending this many ranges.
-const MAX_REPAIRS: usize = 16;
+const MAX_REPAIRS: usize = 64;
 const FIRST_SCRUB: Duration = Duration::from_secs(60);
 const BETWEEN_SCRUBS: Duration = Duration::from_secs(6 * 3600);
 const BETWEEN_PIECES: Duration = Duration::from_millis(500);
@@ -35,13 +37,10 @@ impl Replica {
                 && offset >= log.segments.bounds().earliest
         };
         let mut page = match start {
-            Start::Offset(next) if is_held(next) => Page {
-                next,
-                ..Page::default()
-            },
+            Start::Offset(next) if is_held(next) => Page::empty(next, log.bounds()),
             _ => {
-                let read = move |log: &SegmentLog| read_past_damage(log, start, limits);
-                self.read_mending(partition, read).await?
+                let read = move |log: &PartitionLog| read_past_damage(&log.segments, start, limits);
+                self.mending(partition, read).await?
             }
         };
         if let Start::Time(_) = start
@@ -51,6 +50,7 @@ impl Replica {
             // Nothing in the segments is that late.
             let first = held.first().map(|first| first.offset);
             page.next = page.next.max(first.unwrap_or(latest));
+            page.from = page.next;
         }
         continue_page(&mut page, held, limits);
         page.bounds = log.bounds();
@@ -61,9 +61,14 @@ impl Replica {
     pub async fn read_whole(
         self: &Arc<Self>,
         partition: Partition,
-        offset: u64,
+        (offset, cleaned): (u64, u64),
     ) -> Result<Page, Error> {
         let log = self.logs.get(partition)?;
+        if offset < cleaned && log.segments.cleaned().0.before < cleaned {
+            return Err(Error::Unavailable(
+                "no other replica has been cleaned as far".into(),
+            ));
+        }
         let page = self
             .run(move |replica| {
                 // If this fails, the peer gets less than it needs, and asks another.
@@ -80,20 +85,23 @@ impl Replica {
     }
 
     async fn check(self: &Arc<Self>, partition: Partition, offset: u64) -> Result<Page, Error> {
-        self.read_mending(partition, move |log| log.read_whole(offset, PIECE_BYTES))
-            .await
+        self.mending(partition, move |log| {
+            log.segments.read_whole(offset, PIECE_BYTES)
+        })
+        .await
     }
 
-    async fn read_mending(
+    /// Does blocking work that reads a log, again after each repair that it needs.
+    pub async fn mending<T: Send + 'static>(
         self: &Arc<Self>,
         partition: Partition,
-        read: impl Fn(&SegmentLog) -> Result<Page, LogError> + Copy + Send + 'static,
-    ) -> Result<Page, Error> {
-        let (mut turn, mut repairs) = (None, 0);
+        work: impl Fn(&PartitionLog) -> Result<T, LogError> + Send + Sync + 'static,
+    ) -> Result<T, Error> {
+        let (mut turn, mut repairs, work) = (None::<MutexGuard<u64>>, 0, Arc::new(work));
         loop {
-            let log = self.logs.get(partition)?;
-            let error = match self.run(move |_| read(&log.segments)).await {
-                Ok(page) => return Ok(page),
+            let (log, work) = (self.logs.get(partition)?, work.clone());
+            let error = match self.run(move |_| work(&log)).await {
+                Ok(value) => return Ok(value),
                 Err(error) => error,
             };
             // A topic's files may be removed under a read.
@@ -101,11 +109,12 @@ impl Replica {
             let LogError::Damaged { offsets, .. } = &error else {
                 return Err(disk_error(error));
             };
-            if turn.is_none() {
+            let Some(count) = turn.as_deref_mut() else {
                 // It may have been mended by the time that it is this reader's turn.
                 turn = Some(self.repairing.lock().await);
                 continue;
-            }
+            };
+            *count += 1;
             repairs += 1;
             if repairs > MAX_REPAIRS {
                 return Err(disk_error(error));
@@ -124,17 +133,13 @@ impl Replica {
         mut offsets: Range<u64>,
     ) -> Result<(), Error> {
         while !offsets.is_empty() {
-            let mut page = self.pull(None, partition, offsets.start).await?;
-            let (earliest, is_kept) = (page.bounds.earliest, page.bounds.earliest <= offsets.start);
-            page.batches.retain(|batch| batch.offset < offsets.end);
-            let last = page.batches.last().filter(|_| is_kept);
-            let reached = last.map_or(earliest, Batch::end);
-            offsets.start = reached.max(offsets.start + 1);
+            let start = offsets.start;
+            let page = self.pull(None, partition, start).await?;
+            offsets.start = page.next.max(start + 1);
             let write = move |replica: &Self| {
-                replica.logs.change(partition, |log| match is_kept {
-                    true => log.repair(&page.batches),
-                    false => log.trim(earliest),
-                })
+                replica
+                    .logs
+                    .change(partition, |log| log.repair(start, &page))
             };
             self.run(write).await.map_err(disk_error)?;
         }

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture, Shared};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use trefoil_log::{Error as LogError, Mark};
+use trefoil_log::{Bulk, Error as LogError, Mark};
 
 use super::ShardContext;
 use super::checkpoint::Checkpoint;
@@ -18,8 +18,8 @@ use super::ledger::{Changes, Ledger};
 use super::logs::{Logs, Urgency};
 use super::offers::Offers;
 use super::peers::ShardPeers;
-use crate::StoreId;
 use crate::consensus::{Entry, StateMachine};
+use crate::{Error, Partition, StoreId};
 use trefoil_log::codec::{Reader, Writer};
 
 /// A checkpoint of more takes long, and the log would grow for as long as it gave way.
@@ -32,8 +32,8 @@ pub(super) struct Replica {
     pub ledger: Mutex<Ledger>,
     pub logs: Logs,
     pub offers: Mutex<Offers>,
-    /// Repairs take turns, so that many readers of one damaged range fetch it once.
-    pub repairing: tokio::sync::Mutex<()>,
+    /// Counts repairs. They take turns, so that many readers of one damaged range fetch it once.
+    pub repairing: tokio::sync::Mutex<u64>,
     /// Cancelled when a sync fails: what was written since the checkpoint must be written again.
     pub trust: CancellationToken,
 }
@@ -44,15 +44,22 @@ impl Replica {
         context: Arc<ShardContext>,
         peers: Arc<ShardPeers>,
         folder: PathBuf,
-        checkpoint: Option<Checkpoint>,
+        bulk: Bulk,
+        checkpoint: Option<(u32, Checkpoint)>,
     ) -> io::Result<Arc<Self>> {
         let ledger = match &checkpoint {
-            Some(checkpoint) => decode_ledger(checkpoint.ledger.clone())?,
+            Some((format, checkpoint)) => decode_ledger(*format, checkpoint.ledger.clone())?,
             None => Ledger::default(),
         };
-        let Checkpoint { logs, deleted, .. } = checkpoint.unwrap_or_default();
+        let (format, Checkpoint { logs, deleted, .. }) = checkpoint.unwrap_or_default();
         Ok(Arc::new(Self {
-            logs: Logs::open(context.clone(), folder.join("logs"), &logs, deleted)?,
+            logs: Logs::open(
+                context.clone(),
+                folder.join("logs"),
+                bulk,
+                (format, logs),
+                deleted,
+            )?,
             context,
             peers,
             folder,
@@ -93,13 +100,21 @@ impl Replica {
     pub fn save(&self, mark: Bytes, ledger: Bytes) -> io::Result<()> {
         self.logs.write_held()?;
         let mut all = self.logs.all();
-        let deleted = self.logs.deleted();
+        let mut deleted = self.logs.deleted();
         all.retain(|(partition, _)| !deleted.holds(partition.topic));
         let (mut logs, mut marked) = (BTreeMap::new(), Vec::new());
         for (partition, log) in all {
-            let mark = log.segments.mark();
-            if mark != Mark::default() {
-                logs.insert(partition, mark);
+            let mark = log.beside(|it| it.segments.seal());
+            if self
+                .logs
+                .get(partition)
+                .is_err_and(|it| it == Error::NoSuchTopic)
+            {
+                deleted = self.logs.deleted();
+                continue;
+            }
+            if let Some(mark) = Some(mark?).filter(|it| *it != Mark::default()) {
+                logs.insert(partition, mark.encode());
                 marked.push((log.segments.clone(), mark));
             }
         }
@@ -116,17 +131,25 @@ impl Replica {
         })?;
         self.logs
             .while_open(|| Ok(checkpoint.store(&*self.context.disk, &self.folder)?))?;
-        for (partition, mark) in &checkpoint.logs {
-            if let Err(error) = self.logs.change(*partition, |log| log.release(mark)) {
-                tracing::warn!("cannot free the room of removed messages: {error}");
-            }
+        let release = |(partition, (_, mark)): (&Partition, &(_, Mark))| {
+            self.logs.change(*partition, |log| log.release(mark))
+        };
+        let released = Vec::from_iter(checkpoint.logs.keys().zip(&marked).map(release));
+        for error in released
+            .into_iter()
+            .chain([self.logs.collect_bulk()])
+            .filter_map(Result::err)
+        {
+            tracing::warn!("cannot free the room of removed messages: {error}");
         }
         Ok(())
     }
 }
 
-pub(super) fn decode_ledger(bytes: Bytes) -> io::Result<Ledger> {
-    Reader::new(bytes).last().ok_or_else(|| unreadable("state"))
+pub(super) fn decode_ledger(format: u32, bytes: Bytes) -> io::Result<Ledger> {
+    Reader::of_format(format, bytes)
+        .last()
+        .ok_or_else(|| unreadable("state"))
 }
 
 fn unreadable(what: &str) -> io::Error {
@@ -142,6 +165,8 @@ pub(super) struct ShardMachine {
     unwritten: Changes,
     /// A write that nothing waits for. If it fails, batches pile up until one has to.
     writing: Option<BoxFuture<'static, ()>>,
+    /// The ledger is being encoded for a checkpoint, away from live traffic, and must not change.
+    encoding: Option<Shared<BoxFuture<'static, Bytes>>>,
 }
 
 impl ShardMachine {
@@ -151,6 +176,7 @@ impl ShardMachine {
             decided: BTreeMap::new(),
             unwritten: Changes::new(),
             writing: None,
+            encoding: None,
         }
     }
 
@@ -196,6 +222,8 @@ impl StateMachine for ShardMachine {
         answers: &'a mut Vec<Bytes>,
     ) -> BoxFuture<'a, io::Result<()>> {
         Box::pin(async move {
+            OptionFuture::from(self.encoding.clone()).await;
+            self.encoding = None;
             self.decide(entries)?;
             self.write().await?;
             let decided = |entry: &Entry| self.decided.remove(&entry.index);
@@ -208,7 +236,12 @@ impl StateMachine for ShardMachine {
         if !self.decided.is_empty() {
             return Box::pin(async { Err(io::Error::other("entries are waiting for the disk")) });
         }
-        self.replica.checkpoint(mark, self.replica.encode_ledger())
+        let (replica, ledger) = (
+            self.replica.clone(),
+            self.replica.run(Replica::encode_ledger).shared(),
+        );
+        self.encoding = Some(ledger.clone());
+        Box::pin(async move { replica.checkpoint(mark, ledger.await).await })
     }
 
     fn manifest(&mut self) -> Bytes {

@@ -16,17 +16,15 @@ use crate::{Error, Pieces};
 use trefoil_log::codec::{Reader, Wire, Writer};
 
 /// The shard, the call, and a proposal's bundle.
-pub(super) fn parse(request: Bytes) -> Option<(usize, ShardCall, Bytes)> {
+pub(super) fn parse(request: Bytes) -> Option<(usize, ShardCall, Option<Bundle>)> {
     let mut reader = Reader::new(request);
     reader.number().filter(|first| *first == u64::from(CALL))?;
     let (shard, call) = reader.get()?;
-    let rest = reader.rest();
-    // An entry that cannot be read would stop every replica.
-    let is_whole = match call {
-        ShardCall::Propose => Reader::new(rest.clone()).last::<Bundle>().is_some(),
-        _ => rest.is_empty(),
+    let bundle = match call {
+        ShardCall::Propose => Some(reader.last()?),
+        _ => reader.last().map(|()| None)?,
     };
-    is_whole.then_some((shard, call, rest))
+    Some((shard, call, bundle))
 }
 
 pub(super) fn refuse(error: Error) -> BoxFuture<'static, Pieces> {
@@ -51,14 +49,20 @@ async fn bounded<T>(wait: impl Future<Output = Result<T, Refusal>>) -> Result<T,
 
 impl Shard {
     /// A proposal takes its place in order before this returns.
-    pub fn serve(self: &Arc<Self>, call: ShardCall, bundle: Bytes) -> BoxFuture<'static, Pieces> {
+    pub fn serve(
+        self: &Arc<Self>,
+        call: ShardCall,
+        bundle: Option<Bundle>,
+    ) -> BoxFuture<'static, Pieces> {
         let RunningReplica { replica, group, .. } = match self.local() {
             Ok(local) => local,
             Err(error) => return refuse(error),
         };
         let shard = self.clone();
         match call {
-            ShardCall::Propose => reply(self.propose(vec![bundle])),
+            ShardCall::Propose => {
+                bundle.map_or_else(|| refuse(no_majority()), |it| reply(self.propose(it)))
+            }
             ShardCall::Leader => reply(ready(Ok(self.known_leader()))),
             ShardCall::Receipt => reply(ready(self.receipt())),
             ShardCall::ReadIndex => reply(async move { bounded(group.read_index()).await }),
@@ -70,9 +74,20 @@ impl Shard {
                 let is_leader = shard.known_leader() == Some(shard.peers.me);
                 shard.read_here(&mut read, is_leader).await
             }),
-            ShardCall::Pull { partition, offset } => {
-                reply(async move { replica.read_whole(partition, offset).await })
+            ShardCall::Find(partition, keys) => {
+                reply(async move { shard.find_here(partition, keys).await })
             }
+            ShardCall::Cleaned(partition) => reply(ready(
+                replica
+                    .logs
+                    .get(partition)
+                    .map(|it| it.segments.cleaned().1.before),
+            )),
+            ShardCall::Pull {
+                partition,
+                offset,
+                cleaned,
+            } => reply(async move { replica.read_whole(partition, (offset, cleaned)).await }),
             ShardCall::Ledger { offer, position } => {
                 reply(ready(replica.offers.lock().piece(offer, position)))
             }

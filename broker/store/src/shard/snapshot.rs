@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use trefoil_log::Page;
+use trefoil_log::{FORMAT, Page};
 
 use super::ledger::PartitionEnd;
 use super::offers::Manifest;
@@ -27,7 +27,7 @@ impl Replica {
             .pull_ledger(from, manifest)
             .await
             .map_err(io::Error::other)?;
-        let ledger = decode_ledger(encoded.clone())?;
+        let ledger = decode_ledger(FORMAT, encoded.clone())?;
         self.logs.add_tombstones(&ledger.topics.deleted);
         self.run(|replica| replica.logs.write_held()).await?;
         for (partition, end) in &ledger.topics.ends {
@@ -77,10 +77,10 @@ impl Replica {
             };
             let write = move |replica: &Self| {
                 replica.logs.change(partition, |log| {
-                    if page.bounds.earliest > bounds.latest {
-                        log.reset(page.bounds.earliest)?;
+                    if page.from > bounds.latest {
+                        log.reset(page.from)?;
                     }
-                    log.append(&page.batches)
+                    log.append_page(&page)
                 })
             };
             self.run(write).await?;
@@ -89,8 +89,7 @@ impl Replica {
         Ok(())
     }
 
-    /// From any peer that can give them, uncut batches beginning with the one that holds `offset`,
-    /// or word that it is no longer kept.
+    /// From any peer that can give them, a page from `offset` on, or from where it is kept.
     pub async fn pull(
         &self,
         first: Option<StoreId>,
@@ -98,10 +97,15 @@ impl Replica {
         offset: u64,
     ) -> Result<Page, Error> {
         let mut failure = unreachable();
+        let cleaned = self.logs.get(partition)?.segments.cleaned().0.before;
         for store in self.peers.others(first) {
-            let call = ShardCall::Pull { partition, offset };
+            let call = ShardCall::Pull {
+                partition,
+                offset,
+                cleaned,
+            };
             match self.peers.ask::<Page>(store, call, FETCH_TIME).await {
-                Ok(page) if page.bounds.earliest > offset || !page.batches.is_empty() => {
+                Ok(page) if page.next > offset => {
                     return Ok(page);
                 }
                 Ok(_) => {}

@@ -1,65 +1,103 @@
-//! A topic's table: sorted rows in memory.
+//! A topic's table: rows that its home keeps, as the keyed records of a compacted log.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use prost::Message as _;
+use tokio::time::timeout;
+use trefoil_log::{Limits, Message, Records, RecordsBuilder, Start};
+use trefoil_proto::bus::{Header, Headers};
+use trefoil_proto::data::attributes::NULL;
 
-use super::command::OVERHEAD_BYTES;
-use crate::{Edit, Error};
-use trefoil_log::codec::{Reader, Wire, Writer};
+use super::command::Operation;
+use super::replica::Replica;
+use super::{PATIENCE, Shard, no_majority};
+use crate::{Epoch, Error, Partition, TopicKey};
 
-const MAX_MIB: usize = 256;
+const PAGE: Limits = Limits {
+    records: 4096,
+    bytes: 1 << 20,
+};
 
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct TableRows {
-    rows: BTreeMap<Bytes, Bytes>,
-    bytes: usize,
+/// The records that set and remove these rows. One without a key changes nothing.
+pub(crate) fn records<'a>(edits: impl Iterator<Item = (&'a Bytes, Option<&'a Bytes>)>) -> Records {
+    static NULL_HEADERS: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let all = vec![Header {
+            name: NULL.into(),
+            value: Bytes::new(),
+        }];
+        Headers { all }.encode_to_vec()
+    });
+    let mut records = RecordsBuilder::default();
+    for (key, value) in edits.filter(|(key, _)| !key.is_empty()) {
+        let (data, headers) = value.map_or((&[][..], &NULL_HEADERS[..]), |data| (data, &[]));
+        records.push(&Message { data, key, headers });
+    }
+    records.finish()
 }
 
-fn row_bytes(key: &[u8], value: &[u8]) -> usize {
-    OVERHEAD_BYTES + key.len() + value.len()
-}
-
-impl TableRows {
-    pub fn rows(&self) -> Vec<(Bytes, Bytes)> {
-        self.rows
-            .iter()
-            .map(|(key, value)| (key.clone(), value.clone()))
-            .collect()
+impl Shard {
+    pub async fn load_table(
+        self: Arc<Self>,
+        topic: TopicKey,
+    ) -> Result<(Epoch, Vec<(Bytes, Bytes)>), Error> {
+        let epoch = self.epoch().ok_or(Error::Deposed)?;
+        let local = self.local()?;
+        self.move_tables(&local.replica).await?;
+        let barrier = timeout(PATIENCE, local.group.read_barrier()).await;
+        if self.epoch() != Some(epoch) {
+            return Err(Error::Deposed);
+        }
+        barrier.map_err(|_| no_majority())??;
+        local.replica.ledger.lock().topics.check(topic)?;
+        Ok((
+            epoch,
+            local.replica.read_table(Partition::table(topic)).await?,
+        ))
     }
 
-    pub fn edit(&mut self, edits: &[Edit]) -> Result<(), Error> {
-        let last: BTreeMap<_, _> = edits.iter().map(|it| (&it.0, it.1.as_ref())).collect();
-        let mut bytes = self.bytes;
-        for (&key, value) in &last {
-            bytes += value.map_or(0, |value| row_bytes(key, value));
-            bytes -= self.rows.get(key).map_or(0, |value| row_bytes(key, value));
+    /// As the leader, which has applied all that format 1 left in the log.
+    pub async fn move_tables(self: &Arc<Self>, replica: &Replica) -> Result<(), Error> {
+        if replica.ledger.lock().topics.old_tables.is_empty() {
+            return Ok(());
         }
-        if bytes > MAX_MIB << 20 {
-            let text = format!("the state kept with a topic may take at most {MAX_MIB} MiB");
-            return Err(Error::Invalid(text));
-        }
-        self.bytes = bytes;
-        // Copies, so that a row does not keep the buffer that it came in alive.
-        let copy = Bytes::copy_from_slice;
-        for (key, value) in last {
-            match value {
-                Some(value) => self.rows.insert(copy(key), copy(value)),
-                None => self.rows.remove(key),
-            };
-        }
-        Ok(())
+        self.commit(Operation::MoveTables, PATIENCE).await
     }
 }
 
-impl Wire for TableRows {
-    fn put(&self, out: &mut Writer) {
-        out.put(&self.rows);
-    }
-
-    fn get(from: &mut Reader) -> Option<Self> {
-        let rows: BTreeMap<Bytes, Bytes> = from.get()?;
-        let bytes = rows.iter().map(|(key, value)| row_bytes(key, value)).sum();
-        Some(Self { rows, bytes })
+impl Replica {
+    async fn read_table(self: &Arc<Self>, table: Partition) -> Result<Vec<(Bytes, Bytes)>, Error> {
+        let log = self.logs.get(table)?;
+        loop {
+            let (cleaned, _) = log.segments.cleaned();
+            let (mut rows, mut next, end) = (BTreeMap::new(), 0, log.bounds().latest);
+            while next < end {
+                let page = self.read(table, Start::Offset(next), PAGE).await?;
+                for (_, message) in page.messages() {
+                    // Copies, so that a row does not keep the buffer that it came in alive.
+                    let copy = Bytes::copy_from_slice;
+                    match message.is_null() {
+                        true => rows.remove(message.key),
+                        false => rows.insert(copy(message.key), copy(message.data)),
+                    };
+                }
+                next = page.next;
+                tokio::task::coop::consume_budget().await;
+            }
+            // Else a row may have been read, and its removal cleaned away before that was.
+            if self
+                .ledger
+                .lock()
+                .topics
+                .cleaning(table)
+                .ordered
+                .nulls_before
+                <= cleaned.before
+            {
+                return Ok(rows.into_iter().collect());
+            }
+            tokio::time::sleep(super::RETRY_TIME).await;
+        }
     }
 }

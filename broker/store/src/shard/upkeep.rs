@@ -15,7 +15,7 @@ use crate::StoreId;
 
 /// How often a store without a replica asks who leads, and how long it waits for the answer.
 const ASK_TIME: Duration = Duration::from_secs(1);
-const SWEEP_TIME: Duration = Duration::from_secs(5);
+pub(super) const SWEEP_TIME: Duration = Duration::from_secs(5);
 
 impl Shard {
     /// Keeps [`Shard::leader`] true, and counts changes of leader and of epoch.
@@ -94,6 +94,10 @@ impl Shard {
                 // If it fails, the next round tries again.
                 let _ = (self.commit(Operation::AddTombstones(deleted), Duration::ZERO)).await;
             }
+            if self.epoch().is_some() {
+                // Likewise.
+                let _ = self.move_tables(&replica).await;
+            }
             if Instant::now() >= next_retention {
                 next_retention = Instant::now() + SWEEP_TIME;
                 replica.offers.lock().expire();
@@ -108,18 +112,27 @@ impl Shard {
 }
 
 impl Replica {
-    /// Applies each topic's retention, and says whether anything was removed. Blocks.
+    /// Applies each topic's retention, and says whether a checkpoint would free or save anything. Blocks.
     fn retain(&self) -> bool {
         let now = self.context.host.unix_ns();
-        let mut has_removed = false;
+        let (is_current, mut has_removed) = (self.context.is_current(), false);
         for (partition, log) in self.logs.all() {
             let earliest = log.segments.bounds().earliest;
             log.segments
-                .set_retention(self.context.retention(partition.topic));
-            if let Err(error) = self.logs.change(partition, |log| log.retain(now)) {
+                .set_retention(self.context.retention(partition));
+            if let Err(error) =
+                self.logs.change(
+                    partition,
+                    |log| if is_current { log.retain(now) } else { Ok(()) },
+                )
+            {
                 tracing::warn!("cannot remove old messages: {error}");
             }
-            has_removed |= log.segments.bounds().earliest > earliest;
+            has_removed |=
+                log.segments.bounds().earliest > earliest || log.segments.awaits_checkpoint();
+        }
+        if let Err(error) = self.logs.collect_bulk() {
+            tracing::warn!("cannot free the room of removed messages: {error}");
         }
         self.context.measure_room();
         has_removed

@@ -15,9 +15,9 @@ use super::command::{Bundle, Operation};
 use super::peers::ShardCall;
 use super::queued::{Charge, QueuedWrite};
 use super::{LEADER_TIME, RETRY_TIME, Room, Shard, no_majority, stopped};
-use crate::consensus::MAX_COMMAND;
-use crate::{Error, OnLoss, Pending, Pieces};
-use trefoil_log::codec::{Reader, Writer};
+use crate::consensus::{LargePiece, MAX_COMMAND};
+use crate::{Error, OnLoss, Pending};
+use trefoil_log::codec::Writer;
 
 /// Leaves room for the rest of a bundle.
 const MAX_WRITE_BYTES: usize = MAX_COMMAND - (2 << 20);
@@ -119,17 +119,23 @@ impl Shard {
         }
     }
 
-    /// At the leader: stamps an encoded bundle with the time, and queues it in Raft's log.
-    pub fn propose(&self, mut bundle: Pieces) -> Pending<(u64, Bytes)> {
+    /// At the leader: stamps a bundle with the time, and queues it in Raft's log.
+    pub fn propose(&self, mut bundle: Bundle) -> Pending<(u64, Bytes)> {
         let Ok(local) = self.local() else {
             return Box::pin(ready(Err(no_majority())));
         };
         if !self.has_room() {
-            bundle = without_messages(&bundle).unwrap_or(bundle);
+            // The bundle still goes into the log: it keeps its turn, its other operations take
+            // effect, and if it is a repeat it gets its first answer.
+            let appends = bundle.operations.iter_mut().filter(|it| it.is_append());
+            appends.for_each(|it| *it = Operation::Skip);
         }
-        let time = Writer::default().put(&self.context.host.unix_ns()).join();
-        bundle.insert(0, time);
-        let applied = local.group.propose(bundle);
+        let pieces = Writer::default()
+            .put(&self.context.host.unix_ns())
+            .put(&bundle)
+            .finish();
+        let large = large_pieces(&bundle, &pieces, self.context.thresholds.bulk_bytes);
+        let applied = local.group.propose_large(pieces, large);
         Box::pin(async {
             let applied = applied.await?;
             Ok((applied.index, applied.answer))
@@ -137,12 +143,20 @@ impl Shard {
     }
 }
 
-/// The bundle still goes into the log: it keeps its turn, its other operations take effect, and if it
-/// is a repeat it gets its first answer.
-fn without_messages(bundle: &[Bytes]) -> Option<Pieces> {
-    let mut bundle = Reader::of_pieces(bundle).last::<Bundle>()?;
-    for operation in bundle.operations.iter_mut().filter(|it| it.is_append()) {
-        *operation = Operation::Skip;
-    }
-    Some(Writer::default().put(&bundle).finish())
+/// The pieces of an encoded bundle that are the records of a large append.
+fn large_pieces(bundle: &Bundle, pieces: &[Bytes], least_bytes: usize) -> Vec<LargePiece> {
+    let mut pieces = (0..).zip(pieces);
+    let large = bundle
+        .operations
+        .iter()
+        .filter_map(|operation| match operation {
+            Operation::Append(it) if it.records.bytes().len() >= least_bytes => {
+                let (position, _) =
+                    pieces.find(|(_, piece)| std::ptr::eq(&***piece, &**it.records.bytes()))?;
+                let owner = (it.partition.topic.0, it.partition.number);
+                Some(LargePiece { position, owner })
+            }
+            _ => None,
+        });
+    large.collect()
 }

@@ -14,15 +14,19 @@ use crate::{Error, Partition, Settings};
 const WINDOW: u16 = 4;
 
 pub fn append(writer: u8, batch: u16, acks: Acks, is_idempotent: bool) -> Append {
+    let producer = Producer {
+        id: writer.into(),
+        sequence: batch.into(),
+        ..Producer::default()
+    };
     Append {
-        publisher: format!("writer-{writer}").into(),
-        records: records(writer, batch),
         acks,
-        producer: is_idempotent.then_some(Producer {
-            id: writer.into(),
-            sequence: batch.into(),
-        }),
-        patience: Duration::from_secs(4),
+        producer: is_idempotent.then_some(producer),
+        ..Append::new(
+            format!("writer-{writer}").into(),
+            records(writer, batch),
+            Duration::from_secs(4),
+        )
     }
 }
 

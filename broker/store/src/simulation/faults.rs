@@ -149,7 +149,10 @@ impl World {
             Fault::FailingDisk => disk.set_error_rate([0.02, 0.2, 1.0][rng.usize(..3)]),
             Fault::FlipBit => {
                 let mut files = disk.files();
-                files.retain(|(path, _)| path.extension().is_some_and(|it| it == "seg"));
+                files.retain(|(path, _)| {
+                    path.extension()
+                        .is_some_and(|it| ["seg", "bulk", "keys"].map(Some).contains(&it.to_str()))
+                });
                 if let Some((path, length)) = rng.choice(files) {
                     disk.flip_bit(path, rng.u64(..=length * 8));
                 }

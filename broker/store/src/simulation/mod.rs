@@ -3,6 +3,8 @@
 mod clients;
 mod faults;
 mod groups;
+mod keyed;
+mod migration;
 mod model;
 mod network;
 mod operator;

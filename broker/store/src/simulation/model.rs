@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use trefoil_log::{Message, Page, Records, Retention};
 
 use super::groups::Group;
+use super::keyed::KeyedModel;
 use crate::{Epoch, Settings, TopicKey};
 
 /// Between any two brokers.
@@ -248,6 +249,7 @@ pub struct Model {
     pub table: Table,
     pub edits: u16,
     pub group: Group,
+    pub keyed: KeyedModel,
     /// Other topics, which were created and which nobody has tried to delete.
     pub present: BTreeSet<TopicKey>,
     pub deleted: BTreeSet<TopicKey>,

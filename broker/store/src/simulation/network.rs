@@ -267,9 +267,9 @@ impl Host for SimHost {
                 assert_eq!(topics.remove(&topic.id).as_ref(), Some(topic), "deleted");
             }
             for topic in created {
-                assert_eq!(
-                    topics.insert(topic.id.clone(), topic.clone()),
-                    None,
+                let old = topics.insert(topic.id.clone(), topic.clone());
+                assert!(
+                    old.is_none_or(|old| old.key == topic.key && old != *topic),
                     "created"
                 );
             }

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use trefoil_log::{SimDisk, create_dir_synced};
 
 use super::network::{Network, Run, SimHost, TICK, Wire, pair};
+use crate::config::Thresholds;
 use crate::{Config, Error, Lease, Peer, PeerId, Store, Topic};
 
 /// Brokers, numbered from 0. Each keeps its data in `/data` on a disk of its own.
@@ -81,6 +82,11 @@ impl Rig {
         let mut config = Config::new("/data".into());
         (config.shards, config.disk) = (self.shards, self.disk(broker).handle());
         (config.is_inline, config.seed) = (true, Some(self.seed));
+        config.thresholds = Thresholds {
+            bulk_bytes: 4000,
+            cleaned_bytes: 10_000,
+            null_time: Duration::from_secs(5),
+        };
         let store = Store::open(config, Arc::new(host)).await;
         let store = store.inspect_err(|_| self.kill(broker))?;
         self.change(|network| {

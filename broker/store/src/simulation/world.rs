@@ -153,21 +153,31 @@ impl World {
         Ok(stored)
     }
 
-    async fn serve(&self, mut rng: Rng) -> Verdict {
-        let wanted = self.plan.topic;
-        while self.topic.get().is_none() {
-            pause(&mut rng, 500).await;
-            if let Some(Ok((topic, _))) = self
-                .ask(rng.usize(self.rig.brokers()), |store| {
-                    store.create("lasting", wanted)
-                })
-                .await?
+    async fn create(&self, rng: &mut Rng, id: &str, wanted: Settings) -> Result<TopicKey, String> {
+        loop {
+            pause(rng, 500).await;
+            let broker = rng.usize(self.rig.brokers());
+            if let Some(Ok((topic, _))) = self.ask(broker, |store| store.create(id, wanted)).await?
             {
-                self.topic.get_or_init(|| topic.key);
+                return Ok(topic.key);
             }
         }
+    }
+
+    async fn serve(&self, mut rng: Rng) -> Verdict {
+        let keyed = self
+            .create(&mut rng, "keyed", settings(1).compact(true))
+            .await?;
+        self.model().keyed.topic = Some(keyed);
+        self.model().present.insert(keyed);
+        let lasting = self.create(&mut rng, "lasting", self.plan.topic).await?;
+        self.topic.get_or_init(|| lasting);
         let mut clients = vec![
             self.edit_table(rng.fork()).boxed_local(),
+            self.count_up(rng.fork()).boxed_local(),
+            self.count_up(rng.fork()).boxed_local(),
+            self.come_and_go(rng.fork()).boxed_local(),
+            self.alter(rng.fork()).boxed_local(),
             self.administer(rng.fork()).boxed_local(),
             self.coordinate(rng.fork()).boxed_local(),
             self.coordinate(rng.fork()).boxed_local(),
@@ -235,7 +245,7 @@ impl World {
                 return Ok(Some(format!("{partition:?} is kept by {holders:?}")));
             }
             for &broker in &brokers {
-                if let Some(lag) = self.read_back(broker, partition).await? {
+                if let Some(lag) = self.read_back(broker, partition, false).await? {
                     return Ok(Some(lag));
                 }
                 replicas.extend(
@@ -245,13 +255,24 @@ impl World {
                 );
             }
         }
+        let keepers = self.keyed_replicas(brokers[0]);
+        for &broker in &keepers {
+            if let Some(lag) = self.read_keys_back(broker).await? {
+                return Ok(Some(lag));
+            }
+        }
         // With no peer to ask, each replica has to answer from its own disk.
         sleep(Duration::from_secs(1)).await;
         self.rig
             .brokers()
             .for_each(|broker| self.rig.isolate(broker));
         for (broker, partition) in replicas {
-            if let Some(lag) = self.read_back(broker, partition).await? {
+            if let Some(lag) = self.read_back(broker, partition, true).await? {
+                return Ok(Some(format!("alone, {lag}")));
+            }
+        }
+        for broker in keepers {
+            if let Some(lag) = self.read_keys_back(broker).await? {
                 return Ok(Some(format!("alone, {lag}")));
             }
         }
@@ -279,6 +300,7 @@ impl World {
         &self,
         broker: usize,
         partition: Partition,
+        is_alone: bool,
     ) -> Result<Option<String>, String> {
         let (mut next, number) = (0, partition.number as usize);
         let end = self.model().logs[number].end();
@@ -295,7 +317,8 @@ impl World {
                 .await;
             let log = &mut self.model().logs[number];
             match read {
-                Ok(page) if page.next > next && !log.keeps_too_much(&page) => {
+                // A broker that is alone removes nothing, since the retention may have been lengthened.
+                Ok(page) if page.next > next && (is_alone || !log.keeps_too_much(&page)) => {
                     log.read(next, &page)?;
                     next = page.next;
                 }

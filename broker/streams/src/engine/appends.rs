@@ -9,7 +9,7 @@ use trefoil_core::model::{
 };
 use trefoil_core::node::Node;
 use trefoil_core::router::{Hold, Published, RunPart};
-use trefoil_log::{Records, RecordsBuilder, partition_of};
+use trefoil_log::{Records, RecordsBuilder};
 
 use super::answers::{Answers, AppendOrigin, no_room_to_store};
 use super::copies::{self, HEAD_BYTES};
@@ -166,7 +166,7 @@ impl Appends {
             places.extend(messages.iter().map(|message| {
                 let entry = sizes.entry(match message.key {
                     [] => stint.unwrap_or_else(|| take_turn(turn, topic)),
-                    key => partition_of(key, topic.partitions),
+                    key => topic.partition_of(key),
                 });
                 let place = entry.index();
                 *entry.or_default() += HEAD_BYTES + message.size();

@@ -122,6 +122,18 @@ impl Following {
         }
     }
 
+    /// A topic's followers read what it has gained from the start.
+    pub fn add_partitions(&mut self, topic: &StoredTopic) {
+        for (reader, follower) in self.followers.get_mut(topic).into_iter().flatten() {
+            let known = follower.cursors.len();
+            follower
+                .cursors
+                .extend(cursors(topic, |_| Start::Earliest).into_iter().skip(known));
+            let added = spots(topic, follower).skip(known);
+            added.for_each(|spot| self.tails.join(spot, reader.clone(), true));
+        }
+    }
+
     /// A reader that follows the topic already goes on from where it is, unless it `rewinds`.
     fn follow(
         &mut self,

@@ -12,7 +12,7 @@ use trefoil_core::model::{
 };
 use trefoil_core::node::{Node, Suspects};
 use trefoil_core::router::Hold;
-use trefoil_log::{Append, Limits, Page, Producers, Records, Start};
+use trefoil_log::{Append, Limits, Misfit, Page, Producers, Records, Start};
 
 use super::memory_log::MemoryLog;
 
@@ -102,7 +102,7 @@ impl HeldLog {
         }
         if let Some(producer) = append.producer {
             let known = self.producers.find((), producer);
-            if let Some(offset) = known.map_err(|expected| Refusal::OutOfSequence { expected })? {
+            if let Some(offset) = known.map_err(refusal_of)? {
                 return Ok(Some(offset));
             }
         }
@@ -116,7 +116,8 @@ impl HeldLog {
         let own = Records::parse(Bytes::copy_from_slice(append.records.bytes()));
         self.push(origin, own.unwrap_or_default(), now.uptime);
         if let Some(producer) = append.producer {
-            self.producers.record((), producer, offset, unix_ns);
+            self.producers
+                .record((), producer, offset..self.log.end(), unix_ns);
         }
         if !self.topic.id.is_reserved() {
             node.router().count_stored(self.end() - offset, 0);
@@ -169,6 +170,13 @@ impl HeldLog {
 
     fn selector(&self) -> Selector {
         Selector::topic(self.topic.id.clone(), self.topic.incarnation)
+    }
+}
+
+fn refusal_of(misfit: Misfit) -> Refusal {
+    match misfit {
+        Misfit::Expected(expected) => Refusal::OutOfSequence { expected },
+        Misfit::OldEpoch => Refusal::OldEpoch,
     }
 }
 

@@ -93,6 +93,7 @@ impl MemoryLog {
             .map_while(|batch| room.take(batch))
             .collect();
         Page {
+            from: offset.max(self.start),
             next: batches.last().map_or(offset.max(self.start), Batch::end),
             batches,
             bounds: Bounds {

@@ -222,6 +222,14 @@ impl Engine {
         self.node.sinks_mut().release(Hold::Storage);
     }
 
+    /// The store has given a durable topic other settings.
+    pub fn alter_durable(&mut self, id: &TopicId, durable: Durable) {
+        self.node.set_durable(id, Some(durable), None);
+        if let Some(topic) = self.node.catalogue().durable(id.as_bytes()) {
+            self.following.add_partitions(&topic);
+        }
+    }
+
     /// The store has made a durable topic known, or with none has removed it.
     pub fn set_durable(&mut self, id: &TopicId, durable: Option<Durable>) {
         let is_cut_off = self.doubt(self.node.clock()).is_some();

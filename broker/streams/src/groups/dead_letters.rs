@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use prost::Message as _;
 use tokio::sync::{mpsc, oneshot};
 use trefoil_core::model::{Refusal, headers};
-use trefoil_log::{Acks, Append, Limits, Message, Page, RecordsBuilder};
+use trefoil_log::{Append, Limits, Message, Page, RecordsBuilder};
 use trefoil_proto::bus::{Header, Headers};
 
 use super::identity::creator_named;
@@ -68,7 +68,7 @@ impl DeadLetter<'_> {
 #[derive(Clone)]
 pub struct Outlets {
     pub stored: Arc<Stored>,
-    pub handovers: mpsc::UnboundedSender<DeadLetterRoute>,
+    pub routes: mpsc::UnboundedSender<DeadLetterRoute>,
 }
 
 /// Keeps trying until the batch's first messages are written, and answers with the offset after them.
@@ -125,7 +125,7 @@ async fn attempt(
         copy(stored, (topic, group), &dead, &target).await?;
     } else {
         let (reply, answer) = oneshot::channel();
-        drop((outlets.handovers).send(DeadLetterRoute::Dead(topic.clone(), dead, reply)));
+        drop((outlets.routes).send(DeadLetterRoute::Dead(topic.clone(), dead, reply)));
         answer.await.unwrap_or(Err(Refusal::ShuttingDown))?;
     }
     Ok(next)
@@ -159,7 +159,7 @@ async fn copy(
     target: &StoredTopic,
 ) -> Result<(), Refusal> {
     let (batch, for_keyless) = (&dead.batch, stored.partition_for(target, &[]));
-    let mut letters = BTreeMap::<u32, RecordsBuilder>::new();
+    let mut copies = BTreeMap::<u32, RecordsBuilder>::new();
     for letter in dead.letters() {
         let message = letter.message;
         let reason = match letter.cause {
@@ -185,20 +185,14 @@ async fn copy(
             key => stored.partition_for(target, key),
         };
         let letter = Message { headers, ..message };
-        letters.entry(partition).or_default().push(&letter);
+        copies.entry(partition).or_default().push(&letter);
     }
 
-    let append = |(partition, letters): (u32, RecordsBuilder)| {
-        let append = Append {
-            publisher: batch.creator.clone(),
-            records: letters.finish(),
-            acks: Acks::Quorum,
-            producer: None,
-            patience: PATIENCE,
-        };
+    let append = |(partition, records): (u32, RecordsBuilder)| {
+        let append = Append::new(batch.creator.clone(), records.finish(), PATIENCE);
         stored.append(None, target, partition, append)
     };
-    for written in letters.into_iter().map(append).collect::<Vec<_>>() {
+    for written in copies.into_iter().map(append).collect::<Vec<_>>() {
         written.await?;
     }
     Ok(())

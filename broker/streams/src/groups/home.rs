@@ -10,11 +10,11 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use trefoil_core::model::{BrokerId, Map, Refusal};
 use trefoil_log::Page;
-use trefoil_proto::groups::Request;
 
 use super::dead_letters::{self, DeadLetterRoute, Outlets};
 use super::model::{Answer, DeadBatch};
 use super::rules::{RequestId, TopicGroups, Work, Worker};
+use super::wire::GroupCall;
 use crate::cursor::Cursor;
 use crate::homes::{Answered, Machine, Responder};
 use crate::stored::{Edit, Stored, StoredTopic};
@@ -31,6 +31,7 @@ pub struct Home {
     outlets: Outlets,
     stored: Arc<Stored>,
     topic: StoredTopic,
+    growth: BoxFuture<'static, StoredTopic>,
     rules: TopicGroups,
     last_ticket: RequestId,
     replies: Map<RequestId, Responder<Answer>>,
@@ -47,7 +48,7 @@ pub struct Home {
 
 impl Machine for Home {
     type Shared = Outlets;
-    type Request = Request;
+    type Request = GroupCall;
     type Answer = Answer;
 
     fn load(
@@ -55,7 +56,15 @@ impl Machine for Home {
         topic: &StoredTopic,
         rows: Vec<(Bytes, Bytes)>,
     ) -> Result<Self, Refusal> {
+        // As this broker knows it, and not the one that has asked first.
+        let topic = &outlets
+            .stored
+            .hub
+            .stored_topic(&topic.id)
+            .filter(|it| it == topic)
+            .ok_or(Refusal::Deposed)?;
         Ok(Self {
+            growth: outlets.stored.growth(topic).boxed(),
             rules: TopicGroups::load(topic.clone(), rows, outlets.stored.hub.uptime())?,
             outlets: outlets.clone(),
             stored: outlets.stored.clone(),
@@ -72,7 +81,11 @@ impl Machine for Home {
         })
     }
 
-    fn request(&mut self, request: Request, reply: Responder<Answer>) {
+    fn request(&mut self, GroupCall(topic, request): GroupCall, reply: Responder<Answer>) {
+        // It is sent again, and by then this broker will have heard of the growth.
+        if topic.partitions > self.topic.partitions {
+            return drop(reply.send(Err(Refusal::Deposed)));
+        }
         self.last_ticket += 1;
         self.replies.insert(self.last_ticket, reply);
         (self.rules).request(self.last_ticket, request, self.stored.hub.uptime());
@@ -99,7 +112,11 @@ impl Machine for Home {
                 (self.trim, self.trimmed) = (None, trimmed);
             }
             Some(()) = OptionFuture::from(due.map(tokio::time::sleep)) => self.rules.tick(hub.uptime()),
-            else => std::future::pending().await,
+            grown = &mut self.growth => {
+                self.growth = self.stored.growth(&grown).boxed();
+                self.rules.grow(&grown, hub.uptime());
+                self.topic = grown;
+            }
         }
     }
 
@@ -138,7 +155,7 @@ impl Machine for Home {
         if edits.is_empty() {
             self.start_trim();
             if self.rules.is_deserted() && !std::mem::replace(&mut self.is_ending, true) {
-                drop((self.outlets.handovers).send(DeadLetterRoute::Deserted(self.topic.clone())));
+                drop((self.outlets.routes).send(DeadLetterRoute::Deserted(self.topic.clone())));
             }
         }
         edits

@@ -48,7 +48,9 @@ use wire::GroupCall;
 pub use crate::cursor::Gap;
 use crate::homes::{HomeClient, Homes};
 use crate::hub::{PATIENCE, Service};
-use crate::stored::{Pending, Right, Stored, StoredTopic, after, check_partition, ready};
+use crate::stored::{
+    Pending, Right, Stored, StoredTopic, after, check_partition, chosen_partitions, ready,
+};
 
 const SERVICE: Service<GroupCall, Answer> =
     Service::new("groups", "the broker that runs the topic's groups");
@@ -85,12 +87,12 @@ impl Drop for Unclaimed {
 }
 
 impl Groups {
-    /// Whoever runs queues takes the handovers.
+    /// Whoever runs queues takes what comes through the receiver.
     pub fn new(stored: Arc<Stored>) -> (Arc<Self>, mpsc::UnboundedReceiver<DeadLetterRoute>) {
-        let (handovers, receiver) = mpsc::unbounded_channel();
+        let (routes, receiver) = mpsc::unbounded_channel();
         let outlets = Outlets {
             stored: stored.clone(),
-            handovers,
+            routes,
         };
         let this = Arc::new(Self {
             client: HomeClient {
@@ -109,11 +111,9 @@ impl Groups {
             stored,
         });
         let hub = &this.stored.hub;
-        hub.serve(
-            &SERVICE,
-            &this.homes,
-            |homes, _, GroupCall(topic, request)| homes.submit(&topic, request),
-        );
+        hub.serve(&SERVICE, &this.homes, |homes, _, call| {
+            homes.submit(&call.0.clone(), call)
+        });
         (this, receiver)
     }
 
@@ -286,10 +286,7 @@ impl Groups {
         self.detach(topic, move |groups, topic| async move {
             check_is_clients(&topic.id, &group)?;
             let stored = &groups.stored;
-            let partitions: Vec<_> = match partition {
-                Some(one) => vec![check_partition(&topic, one)?],
-                None => (0..topic.partitions).collect(),
-            };
+            let partitions = Vec::from_iter(chosen_partitions(&topic, partition)?);
             let found = offsets::resolve(stored, &topic, &partitions, to).await?;
             let all = wire::positions(&partitions.into_iter().zip(found).collect::<Vec<_>>());
             let request = about_group(&group, Action::Reset(pb::Positions { all }))?;

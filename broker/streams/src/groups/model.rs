@@ -34,7 +34,7 @@ pub struct GroupSettings {
     pub queue: Option<WorkQueue>,
     /// Removes from the topic what all its groups have finished. Clients cannot set this.
     pub trims: bool,
-    /// Has whoever takes the handovers delete the topic once the last consumer has gone. Likewise.
+    /// Has whoever runs queues delete the topic once the last consumer has gone. Likewise.
     pub ends_topic: bool,
 }
 

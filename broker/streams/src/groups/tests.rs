@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use trefoil_core::model::{Command, MemoryLimits, TopicId};
-use trefoil_log::{Acks, Append, Limits, Message, Records};
+use trefoil_log::{Append, Limits, Message, Records};
 
 use super::*;
 use crate::client::Client;
@@ -70,13 +70,7 @@ impl Queue {
             data: &[7; 100],
             ..Message::default()
         };
-        let append = Append {
-            publisher: "al".into(),
-            records: Records::of(&vec![message; count]),
-            acks: Acks::Quorum,
-            producer: None,
-            patience: DEADLINE,
-        };
+        let append = Append::new("al".into(), Records::of(&vec![message; count]), DEADLINE);
         (self.stored.append(None, &self.topic, 0, append).await).unwrap();
     }
 

@@ -94,6 +94,8 @@ pub struct Hub {
     pub(crate) peer_news: Notify,
     /// Rises when a definition or a stored topic comes, changes or goes.
     pub(crate) definition_news: watch::Sender<u64>,
+    /// Tells of a durable topic that has got other settings.
+    pub(crate) alterations: Notify,
     /// HOST:PORT as the store names this broker, once it listens.
     pub(crate) address: OnceLock<Arc<str>>,
     /// Where the broker listens, once it does.
@@ -136,6 +138,7 @@ impl Hub {
             jobs: Notify::new(),
             peer_news: Notify::new(),
             definition_news: watch::Sender::new(0),
+            alterations: Notify::new(),
             address: OnceLock::new(),
             whereabouts: OnceLock::new(),
             dials: OnceLock::new(),

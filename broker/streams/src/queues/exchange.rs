@@ -230,7 +230,7 @@ impl Queues {
         let Ok(exchange) = self.exchange(name) else {
             return Ok(());
         };
-        principal.may_delete(&id, exchange.settings.durable)?;
+        principal.may_remove("delete", &id, exchange.settings.durable)?;
         let mut edits = self.unbind_all(&id);
         if if_unused && !edits.is_empty() {
             return Err(Error::Precondition(format!("exchange {name:?} in use")));

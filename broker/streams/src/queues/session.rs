@@ -185,7 +185,7 @@ impl Session {
         let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_describe));
         let deleted = async move {
             let queue = queue?;
-            who.may_delete(&queue.topic.id, queue.topic.is_durable)?;
+            who.may_remove("delete", &queue.topic.id, queue.topic.is_durable)?;
             let status = queues.status(&who, &queue).await?;
             let refuse = |why| Err(Error::Precondition(format!("queue {:?} {why}", queue.name)));
             if if_unused && status.consumers > 0 {

@@ -36,6 +36,18 @@ impl Stored {
         if let Err(refusal) = check_partition(topic, partition) {
             return ready(Err(refusal));
         }
+        self.with_copies(topic, append, |append| {
+            self.append_alone(writer, topic, partition, append)
+        })
+    }
+
+    /// Has `store` append, and makes the copies.
+    pub(super) fn with_copies(
+        &self,
+        topic: &StoredTopic,
+        append: Append,
+        store: impl FnOnce(Append) -> Pending<Option<u64>>,
+    ) -> Pending<Option<u64>> {
         let (now, count) = (self.hub.now(), append.records.count());
         let promises_storage = append.acks.promises_storage();
         let mut state = self.hub.lock();
@@ -60,9 +72,9 @@ impl Stored {
             check_later(self.hub.clone(), topic.clone(), records, tally(&copies))
         });
         if copies.is_empty() && later.is_none() {
-            return self.append_alone(writer, topic, partition, append);
+            return store(append);
         }
-        let appended = self.append_alone(writer, topic, partition, append.clone());
+        let appended = store(append.clone());
         let copied = join_all(copies.into_iter().map(|copy| {
             let mut append = append.clone();
             (append.records, append.producer) = (copy.records, None);
@@ -78,7 +90,7 @@ impl Stored {
         })
     }
 
-    fn append_alone(
+    pub(super) fn append_alone(
         &self,
         writer: Option<ClientId>,
         topic: &StoredTopic,

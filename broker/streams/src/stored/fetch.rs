@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use futures_util::{FutureExt, TryFutureExt};
+use tokio::time::Instant;
 use trefoil_core::model::Refusal;
-use trefoil_log::{Batch, Limits, Page, PageRoom};
+use trefoil_log::{Batch, Limits, Page, PageRoom, Start};
 
 use super::{Stored, StoredTopic};
 use crate::cursor::Cursor;
@@ -55,6 +56,37 @@ impl Stored {
             Ok(fetch.pages)
         })
     }
+
+    /// Likewise, but a reader that has all partitions also gets those that were added since, or
+    /// are while it waits. Answers with the cursors that were read at, too.
+    pub fn fetch_growing(
+        self: &Arc<Self>,
+        topic: &StoredTopic,
+        mut from: Vec<Cursor>,
+        limits: Limits,
+        wait: Duration,
+    ) -> Pending<(Vec<Cursor>, Vec<Page>)> {
+        if topic.has_outgrown(from.iter().map(|it| it.partition)) {
+            let start = Start::Earliest;
+            from.extend(
+                (from.len() as u32..topic.partitions).map(|partition| Cursor { partition, start }),
+            );
+        }
+        let pages = self.fetch(topic, &from, limits, wait);
+        // A second read from the latest would begin later than this one.
+        let may_restart =
+            topic.is_durable && !wait.is_zero() && from.iter().all(|it| it.start != Start::Latest);
+        let (this, growth, began) = (self.clone(), self.growth(topic), Instant::now());
+        Box::pin(async move {
+            tokio::select! {
+                biased;
+                pages = pages => Ok((from, pages?)),
+                topic = growth, if may_restart => {
+                    this.fetch_growing(&topic, from, limits, wait.saturating_sub(began.elapsed())).await
+                }
+            }
+        })
+    }
 }
 
 impl Fetch {
@@ -70,16 +102,26 @@ impl Fetch {
         let mut has_taken = false;
         for (index, more) in read {
             let page = &mut self.pages[index];
-            let first = more.batches.first().map_or(more.next, |batch| batch.offset);
-            // Retention has struck between two rounds, which the next fetch finds out.
-            if !page.batches.is_empty() && first != page.next {
-                continue;
+            if more.from != page.next {
+                // Retention has struck between two rounds, which the next fetch finds out.
+                if !page.batches.is_empty() {
+                    continue;
+                }
+                page.from = more.from;
             }
+            let (first, end) = (
+                more.batches.first().map(|it| it.offset),
+                more.batches.last().map(Batch::end),
+            );
             let before = page.batches.len();
             let fitting = (more.batches.into_iter()).map_while(|batch| self.room.take(batch));
             page.batches.extend(fitting);
-            has_taken |= page.batches.len() > before;
-            page.next = page.batches.last().map_or(first, Batch::end);
+            let taken = page.batches[before..].last().map(Batch::end);
+            has_taken |= taken.is_some();
+            page.next = taken
+                .or(first)
+                .filter(|_| taken != end)
+                .unwrap_or(more.next);
             page.bounds = more.bounds;
         }
         has_taken

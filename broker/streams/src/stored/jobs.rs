@@ -8,7 +8,7 @@ use futures_util::future::{AbortHandle, BoxFuture, abortable, join_all};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::{sleep, timeout};
 use trefoil_core::model::{Map, Refusal, StoredTopic};
-use trefoil_log::{Acks, Append, Limits};
+use trefoil_log::{Append, Limits};
 
 use super::Stored;
 use super::log::BOUNDS_TIMEOUT;
@@ -60,13 +60,7 @@ pub async fn run(stored: Arc<Stored>) {
 fn start(stored: &Arc<Stored>, job: Job, reads: &mut Map<Spot, AbortHandle>) -> Option<RunningJob> {
     Some(match job {
         Job::Append(publisher, records, receipt) => {
-            let append = Append {
-                publisher,
-                records,
-                acks: Acks::Quorum,
-                producer: None,
-                patience: PATIENCE,
-            };
+            let append = Append::new(publisher, records, PATIENCE);
             let topic = &receipt.topic;
             let offset = (stored.log(topic)).append((topic, receipt.partition), append, None);
             let unplaced = || Refusal::Unavailable("the store gave no offset".into());

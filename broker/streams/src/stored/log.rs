@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use trefoil_core::model::{BrokerId, DurableSettings, Refusal, Statement, StoredTopic, TopicId};
-use trefoil_log::{Append, Bounds, Edit, Epoch, Page, Wanted};
+use trefoil_core::model::{
+    BrokerId, DurableSettings, Refusal, SettingsChange, Statement, StoredTopic, TopicId,
+};
+use trefoil_log::{Append, Bounds, Edit, Epoch, Lookup, Page, Wanted};
 
 use crate::hub::Pending;
 
@@ -62,6 +64,9 @@ pub trait DataFolder: Log + std::any::Any {
     /// Fails while the cluster may have topics that the catalogue lacks, as a minority's may.
     fn check_current(&self, id: &TopicId) -> Result<(), Refusal>;
     fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool>;
+    fn alter(&self, topic: &StoredTopic, change: SettingsChange) -> Pending<()>;
+    /// Where these keys were last written in a partition, counting all that was acknowledged.
+    fn find(&self, topic: &StoredTopic, partition: u32, keys: Vec<Bytes>) -> Pending<Lookup>;
     fn define(&self, statements: &[Statement]) -> Pending<()>;
     fn enforce(&self) -> BoxFuture<'static, ()>;
     fn shutdown(&self) -> BoxFuture<'static, ()>;

@@ -224,11 +224,15 @@ mod tests {
             max_bytes,
         };
         let append = Append {
-            publisher: "p".into(),
-            records: Records::of(&[Default::default()]),
-            acks: Acks::Quorum,
-            producer: Some(Producer { id: 1, sequence: 0 }),
-            patience: Duration::from_secs(1),
+            producer: Some(Producer {
+                id: 1,
+                ..Producer::default()
+            }),
+            ..Append::new(
+                "p".into(),
+                Records::of(&[Default::default()]),
+                Duration::from_secs(1),
+            )
         };
         let samples = [
             call("append", &topic, append),

@@ -1,5 +1,6 @@
 //! Stored topics: finding, making and deleting them, and reaching their logs.
 
+mod altering;
 mod appending;
 mod arrival;
 mod definitions;
@@ -7,15 +8,18 @@ mod definitions;
 mod durable;
 mod fetch;
 mod jobs;
+mod keys;
 mod log;
 mod memory;
 mod parked;
 
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arrival::Arrivals;
 use futures_util::{FutureExt, TryFutureExt};
+pub use keys::{Condition, Watch};
 pub use log::PartitionDetails;
 use log::{DataFolder, Log};
 use memory::Memory;
@@ -138,7 +142,11 @@ impl Stored {
     /// Deletes a stored topic of either kind, with its groups.
     pub fn delete(&self, principal: &Principal, id: &TopicId) -> Pending<()> {
         let found = self.find(principal, id, Right::Write);
-        let found = found.and_then(|it| principal.may_delete(id, it.is_durable).map(|()| it));
+        let found = found.and_then(|it| {
+            principal
+                .may_remove("delete", id, it.is_durable)
+                .map(|()| it)
+        });
         after(found, |topic| self.log(&topic).delete(&topic))
     }
 
@@ -155,7 +163,7 @@ impl Stored {
     pub fn partition_for(&self, topic: &StoredTopic, key: &[u8]) -> u32 {
         match key.is_empty() && topic.partitions > 1 {
             true => self.hub.lock().next_partition(topic),
-            false => trefoil_log::partition_of(key, topic.partitions),
+            false => topic.partition_of(key),
         }
     }
 
@@ -227,6 +235,14 @@ pub fn after<C, T: Send + 'static>(
     start: impl FnOnce(C) -> Pending<T>,
 ) -> Pending<T> {
     checked.map_or_else(|why| ready(Err(why)), start)
+}
+
+/// One partition, which the topic must have, or else all.
+pub fn chosen_partitions(topic: &StoredTopic, only: Option<u32>) -> Result<Range<u32>, Refusal> {
+    match only {
+        Some(one) => check_partition(topic, one).map(|_| one..one + 1),
+        None => Ok(0..topic.partitions),
+    }
 }
 
 /// Refuses a partition that the topic lacks.

@@ -50,6 +50,7 @@ impl Client {
         options
             .misuse()
             .map_or(Ok(()), |cause| Err(Error::Misuse(cause)))?;
+        options.is_narrowed = options.partition.is_some() || !options.from.is_empty();
         if let Some(group) = &options.group {
             named(group)?;
         } else if options.start == Some(Start::Latest) && options.from.is_empty() {

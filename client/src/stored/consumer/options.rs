@@ -41,6 +41,9 @@ pub struct ConsumerOptions {
     pub(super) queue: Option<WorkQueue>,
     pub(super) from: Vec<Position>,
     pub(super) partition: Option<u32>,
+    /// It has chosen its partitions, and so gets none that the topic gains.
+    pub(super) is_narrowed: bool,
+    pub(in crate::stored) is_watch: bool,
     pub(super) guarantee: Guarantee,
     pub(super) commit_interval: Option<Duration>,
     pub(super) prefetch: Option<u32>,
@@ -58,6 +61,8 @@ impl ConsumerOptions {
             queue: None,
             from: Vec::new(),
             partition: None,
+            is_narrowed: false,
+            is_watch: false,
             guarantee: Guarantee::default(),
             commit_interval: Some(Duration::from_millis(100)),
             prefetch: None,

@@ -41,6 +41,8 @@ impl GroupClient {
                 .then(|| settings.to_wire()),
             partition: options.partition.filter(|_| from.is_empty()),
             from,
+            all_partitions: !options.is_narrowed,
+            watch: options.is_watch,
         }
     }
 

@@ -3,6 +3,7 @@
 use bytes::{BufMut, BytesMut};
 use prost::{Message, length_delimiter_len};
 use trefoil_proto::bus;
+use trefoil_proto::data::attributes;
 
 use crate::publish::put_header;
 use crate::stored::MESSAGE_ID;
@@ -11,10 +12,10 @@ use crate::stored::MESSAGE_ID;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct NewRecord<'a> {
-    pub(super) data: &'a [u8],
+    pub(in crate::stored) data: &'a [u8],
     pub(super) key: &'a [u8],
     /// An encoded `Headers` message.
-    headers: Vec<u8>,
+    pub(in crate::stored) headers: Vec<u8>,
 }
 
 impl<'a> NewRecord<'a> {
@@ -25,6 +26,16 @@ impl<'a> NewRecord<'a> {
             key: &[],
             headers: Vec::new(),
         }
+    }
+
+    /// A message whose payload is null. In a compacted topic it deletes its key.
+    pub fn null() -> Self {
+        Self::new("").header(attributes::NULL, "")
+    }
+
+    /// Sets its writer's own timestamp, in Unix nanoseconds.
+    pub fn created(self, unix_ns: i64) -> Self {
+        self.header(attributes::CREATED, unix_ns.to_string())
     }
 
     /// Sets the key. Messages with one key share a partition, and so keep their order.

@@ -8,12 +8,15 @@ use super::lane::{PartitionQueue, ProducerTotals};
 use super::{NewRecord, ProducerOptions, Receipt};
 use crate::connection::{ClientMachine, Reply};
 use crate::terms::{Terms, within};
-use crate::{Error, ErrorCode, Result};
+use crate::{Error, ErrorCode, Partitioner, Result};
 
 pub(super) struct Accumulator {
     options: ProducerOptions,
     /// One for each partition; never empty.
     lanes: Vec<PartitionQueue>,
+    /// How many partitions the topic is known to have.
+    partitions: usize,
+    partitioner: Partitioner,
     /// Where the next keyless message goes.
     turn: usize,
     totals: ProducerTotals,
@@ -24,12 +27,14 @@ pub(super) struct Accumulator {
 }
 
 impl Accumulator {
-    pub fn new(options: ProducerOptions, partitions: u32) -> Self {
+    pub fn new(options: ProducerOptions, partitions: u32, partitioner: Partitioner) -> Self {
         let lanes: Vec<_> = (0..partitions.max(1)).map(PartitionQueue::new).collect();
         Self {
             options,
             // Short-lived producers would otherwise all write to the first partition.
             turn: fastrand::usize(..lanes.len()),
+            partitions: lanes.len(),
+            partitioner,
             lanes,
             totals: ProducerTotals::default(),
             terms: Terms::of(&Default::default()),
@@ -43,7 +48,14 @@ impl Accumulator {
         if let Err(error) = self.check(record) {
             return Some(Err(error));
         }
-        if self.totals.buffered_bytes >= self.options.buffer_bytes {
+        // A key moves to another partition only behind its earlier messages.
+        if self.totals.buffered_bytes == 0 {
+            self.lanes
+                .extend((self.lanes.len() as u32..self.partitions as u32).map(PartitionQueue::new));
+        }
+        if self.totals.buffered_bytes >= self.options.buffer_bytes
+            || self.lanes.len() < self.partitions
+        {
             if self.totals.hurried < self.totals.last_batch {
                 self.hurry();
                 wake();
@@ -54,7 +66,8 @@ impl Accumulator {
             self.turn = (self.turn + 1) % self.lanes.len();
             self.turn
         } else {
-            crc32fast::hash(record.key) as usize % self.lanes.len()
+            self.partitioner
+                .partition_of(record.key, self.lanes.len() as u32) as usize
         };
         let limit = self.options.batch_bytes.min(self.terms.max_data_bytes);
         let (receipt, is_news) = self.lanes[index].add(record, limit, &mut self.totals);
@@ -123,7 +136,10 @@ impl ClientMachine for Accumulator {
 
     fn receive(&mut self, id: u64, reply: Reply, now: Instant) {
         let outcome = match reply {
-            Ok(Some(Answer::Produced(produced))) => Ok(produced.offset),
+            Ok(Some(Answer::Produced(produced))) => {
+                self.partitions = self.partitions.max(produced.partitions as usize);
+                Ok(produced.offset)
+            }
             Ok(_) => Err(Error::unexpected_answer()),
             // A later topic with this id may have other partitions.
             Err(error) if error.code() == Some(ErrorCode::TopicDoesNotExist) => {

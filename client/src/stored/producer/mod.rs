@@ -53,16 +53,25 @@ impl Client {
     /// Makes a producer for a stored topic that exists.
     pub async fn producer(&self, options: impl Into<ProducerOptions>) -> Result<Producer> {
         let (options, origin) = (options.into(), &self.handle.origin);
-        let partitions = saturated(self.details(&options.topic).await?.partitions.len());
+        let details = self.details(&options.topic).await?;
+        let (partitions, settings) = (
+            saturated(details.partitions.len()),
+            details.topic.durable.unwrap_or_default(),
+        );
         let patience = origin.options.give_up_after.max(options.delivery_timeout);
-        let shared = Shared::open(origin, Accumulator::new(options, partitions), patience).await?;
+        let shared = Shared::open(
+            origin,
+            Accumulator::new(options, partitions, settings.partitioner),
+            patience,
+        )
+        .await?;
         Ok(Producer(Arc::new(Owner(shared))))
     }
 }
 
 impl Producer {
-    /// Adds a message to its partition's batch. It waits only while the buffer is full; if it
-    /// fails or is cancelled, nothing is sent.
+    /// Adds a message to its partition's batch. It waits while the buffer is full, and once for it to
+    /// drain when the topic has grown; if it fails or is cancelled, nothing is sent.
     pub async fn send<'a>(&self, record: impl Into<NewRecord<'a>>) -> Result<Receipt> {
         let (record, shared) = (record.into(), self.shared());
         shared

@@ -37,6 +37,7 @@ impl PartitionQueue {
         let produced = offset.map(|_| {
             Some(Answer::Produced(bus::Produced {
                 partition: 0,
+                partitions: 1,
                 offset,
             }))
         });
@@ -72,7 +73,10 @@ async fn whatever_fails_a_message_is_stored_once_at_its_receipts_offset_or_repor
         let options = ProducerOptions::new("t")
             .batch_bytes(20)
             .delivery_timeout(patience);
-        let (mut lanes, mut partition) = (Accumulator::new(options, 1), PartitionQueue::default());
+        let (mut lanes, mut partition) = (
+            Accumulator::new(options, 1, Default::default()),
+            PartitionQueue::default(),
+        );
         let (mut receipts, mut replies, mut now) = (Vec::new(), Vec::new(), Instant::now());
         while !lanes.is_done() {
             for _ in 0..random.usize(..6) {
@@ -130,7 +134,7 @@ async fn whatever_fails_a_message_is_stored_once_at_its_receipts_offset_or_repor
 
 #[tokio::test]
 async fn a_refused_reconnection_does_not_call_what_was_sent_refused() {
-    let mut lanes = Accumulator::new(ProducerOptions::new("t"), 1);
+    let mut lanes = Accumulator::new(ProducerOptions::new("t"), 1, Default::default());
     let add = |lanes: &mut Accumulator| lanes.add(&NewRecord::new("m"), || ()).unwrap().unwrap();
     let sent = add(&mut lanes);
     let later = Instant::now() + Duration::from_secs(1);

@@ -161,6 +161,11 @@ public final class Client implements AutoCloseable {
     return new Consumer(options, session.nearestBrokers(), what, children);
   }
 
+  /** A compacted topic as a store of keys and values. */
+  public Keys keys(String topic) {
+    return new Keys(this, session, topic);
+  }
+
   /** Closes its producers and consumers, flushes, and leaves. It throws if something was lost. */
   @Override
   public void close() {

@@ -18,7 +18,11 @@ public final class ConsumerOptions {
 
   /** All partitions of a stored topic, from the oldest message, in no group. */
   public static ConsumerOptions of(String topic) {
-    return new ConsumerOptions(topic, Bus.Join.newBuilder(), false);
+    return new ConsumerOptions(topic, Bus.Join.newBuilder().setAllPartitions(true), false);
+  }
+
+  static ConsumerOptions watching(String topic) {
+    return new ConsumerOptions(topic, of(topic).join.toBuilder().setWatch(true), false);
   }
 
   /** Shares the partitions with this group's other members, and resumes at its commits. */

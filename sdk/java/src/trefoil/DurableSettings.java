@@ -34,6 +34,11 @@ public final class DurableSettings {
     return new DurableSettings(wire.toBuilder().setRetentionBytes(bytes));
   }
 
+  /** Only each key's last message is kept for sure, and for ever unless a retention is given. */
+  public DurableSettings withCompaction() {
+    return new DurableSettings(wire.toBuilder().setCompact(true));
+  }
+
   private static void require(boolean condition, String otherwise) {
     if (!condition) {
       throw new IllegalArgumentException(otherwise);

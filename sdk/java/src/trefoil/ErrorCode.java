@@ -40,6 +40,8 @@ public enum ErrorCode {
   GROUP_DOES_NOT_EXIST,
   /** The group has other settings. */
   GROUP_CONFLICT,
+  /** The key is not as a conditional write required. */
+  CONDITION_FAILED,
   /** The connection broke. A request under way may have taken effect. */
   CONNECTION_LOST,
   /** No answer came in time. The request may still take effect. */

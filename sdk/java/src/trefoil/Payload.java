@@ -7,6 +7,8 @@ import trefoil.bus.v1.Bus;
 
 /** The data, key and headers of a message. It is immutable: arrays are copied in and out. */
 public final class Payload {
+  private static final String NULL = ":null";
+
   final Bus.NewRecord wire;
 
   Payload(ByteString data, ByteString key, Bus.Headers headers) {
@@ -23,6 +25,11 @@ public final class Payload {
   /** This text, in UTF-8. */
   public static Payload of(String text) {
     return of(text.getBytes(StandardCharsets.UTF_8));
+  }
+
+  /** No data at all, which in a compacted topic deletes the key. */
+  public static Payload ofNull() {
+    return of("").withHeader(NULL, "");
   }
 
   /** A copy with this key. */
@@ -51,6 +58,11 @@ public final class Payload {
   /** The data. */
   public byte[] data() {
     return wire.getData().toByteArray();
+  }
+
+  /** Whether the data is null and not merely empty, as that of a deleted key is. */
+  public boolean isNull() {
+    return wire.getData().isEmpty() && headers().stream().anyMatch(h -> h.name().equals(NULL));
   }
 
   /** The data, read as UTF-8. */

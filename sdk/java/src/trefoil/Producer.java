@@ -8,7 +8,6 @@ import java.util.List;
 import java.util.Set;
 import java.util.TreeSet;
 import java.util.concurrent.CompletableFuture;
-import java.util.zip.CRC32;
 import trefoil.bus.v1.Bus;
 
 /**
@@ -31,6 +30,9 @@ public final class Producer implements AutoCloseable {
   private boolean announcing;
   private long lastBatch;
   private long bufferedBytes;
+  private final Bus.Partitioner partitioner;
+  /** How many the topic is known to have. */
+  private int partitions;
   private int turn;
   private long failed;
   private TrefoilException firstFailure;
@@ -49,11 +51,10 @@ public final class Producer implements AutoCloseable {
           Requests.stored(topic).setDescribe(Bus.Describe.getDefaultInstance());
       Bus.Response answer =
           session.call(Requests.of(describe), Session.Retry.ON_THE_NEXT_CONNECTION);
-      int partitions = Math.max(1, answer.getStored().getDetails().getPartitionsCount());
+      Bus.TopicDetails details = answer.getStored().getDetails();
+      partitioner = details.getTopic().getDurable().getPartitioner();
       synchronized (lock) {
-        while (lanes.size() < partitions) {
-          lanes.add(new Lane(lanes.size(), this::decided));
-        }
+        partitions = Math.max(1, details.getPartitionsCount());
       }
     } catch (TrefoilException e) {
       session.close();
@@ -74,13 +75,18 @@ public final class Producer implements AutoCloseable {
     Deadline deadline = Deadline.after(timeout);
     CompletableFuture<Position> receipt = new CompletableFuture<>();
     synchronized (lock) {
-      while (ended == null && bufferedBytes >= MAX_BUFFERED_BYTES) {
+      // When the topic grows, a key moves to its new partition only behind its earlier messages.
+      while (ended == null
+          && bufferedBytes >= (lanes.size() < partitions ? 1 : MAX_BUFFERED_BYTES)) {
         if (!deadline.await(lock)) {
           throw new TrefoilException(ErrorCode.TIMED_OUT, "the buffer is full; this was not sent");
         }
       }
       if (ended != null) {
         throw ended.here();
+      }
+      while (lanes.size() < partitions) {
+        lanes.add(new Lane(lanes.size(), this::decided));
       }
       Lane lane = lanes.get(partitionOf(payload));
       Lane.Batch batch = lane.add(payload, session.current().maxDataBytes(), timeout);
@@ -127,9 +133,7 @@ public final class Producer implements AutoCloseable {
       turn = (turn + 1) % lanes.size();
       return turn;
     }
-    CRC32 checksum = new CRC32();
-    checksum.update(payload.wire.getKey().asReadOnlyByteBuffer());
-    return (int) (checksum.getValue() % lanes.size());
+    return (int) (Partitioners.hash(partitioner, payload.wire.getKey()) % lanes.size());
   }
 
   private void fill(Lane lane, Connection connection) {
@@ -139,6 +143,10 @@ public final class Producer implements AutoCloseable {
                 Requests.of(Requests.stored(topic).setProduce(produce)),
                 (answer, failure) -> {
                   synchronized (lock) {
+                    if (failure == null) {
+                      int count = answer.getStored().getProduced().getPartitions();
+                      partitions = Math.max(partitions, count);
+                    }
                     lane.answered(batch, answer, failure);
                     fill(lane, connection);
                   }

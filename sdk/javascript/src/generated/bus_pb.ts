@@ -22,7 +22,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file bus.proto.
  */
 export const file_bus: GenFile = /*@__PURE__*/
-  fileDesc("CglidXMucHJvdG8SDnRyZWZvaWwuYnVzLnYxIt4CCgdSZXF1ZXN0EioKB2NvbW1hbmQYASABKAsyFy50cmVmb2lsLmJ1cy52MS5Db21tYW5kSAASLgoJaGFuZHNoYWtlGAIgASgLMhkudHJlZm9pbC5idXMudjEuSGFuZHNoYWtlSAASJwoEZGF0YRgDIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlB1YkRhdGFIABIkCgRwaW5nGAQgASgLMhQudHJlZm9pbC5idXMudjEuUGluZ0gAEi4KCWhlYXJ0YmVhdBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2dvb2RieWUYBiABKAsyFy50cmVmb2lsLmJ1cy52MS5Hb29kYnllSAASLwoGc3RvcmVkGAcgASgLMh0udHJlZm9pbC5idXMudjEuU3RvcmVkUmVxdWVzdEgAEgoKAmlkGA8gASgEQgkKB3BheWxvYWRKBAgNEA4i5QMKCFJlc3BvbnNlEiIKA2FjaxgBIAEoCzITLnRyZWZvaWwuYnVzLnYxLkFja0gAEicKBGRhdGEYAiABKAsyFy50cmVmb2lsLmJ1cy52MS5TdWJEYXRhSAASJAoDZXJyGAMgASgLMhUudHJlZm9pbC5idXMudjEuRXJyb3JIABIuCglzaGFrZWhhbmQYBCABKAsyGS50cmVmb2lsLmJ1cy52MS5TaGFrZWhhbmRIABIoCgZ0b3BpY3MYBSABKAsyFi50cmVmb2lsLmJ1cy52MS5Ub3BpY3NIABIqCgdtZXRyaWNzGAYgASgLMhcudHJlZm9pbC5idXMudjEuTWV0cmljc0gAEigKBm5vdGljZRgHIAEoCzIWLnRyZWZvaWwuYnVzLnYxLk5vdGljZUgAEi4KCWhlYXJ0YmVhdBgIIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2Jyb2tlcnMYCSABKAsyFy50cmVmb2lsLmJ1cy52MS5Ccm9rZXJzSAASMAoGc3RvcmVkGAogASgLMh4udHJlZm9pbC5idXMudjEuU3RvcmVkUmVzcG9uc2VIABILCgNzZXEYDiABKAQSCgoCaWQYDyABKARCCQoHcGF5bG9hZEoECA0QDiLJAQoJSGFuZHNoYWtlEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOY2xpZW50X3ZlcnNpb24YAiABKAkSEQoJcGVlcl9uYW1lGAMgASgJEhIKCnRpbWVvdXRfbXMYBCABKA0SDgoGY29va2llGAUgASgMEg8KB3BhZGRpbmcYBiABKAwSEAoIaW5zdGFuY2UYByABKAwSEwoLdWRwX3Nlc3Npb24YCCABKAcSDAoEdXNlchgJIAEoCRIQCghwYXNzd29yZBgKIAEoCSL2AQoJU2hha2VoYW5kEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOc2VydmVyX3ZlcnNpb24YAiABKAkSFgoJY2xpZW50X2lkGAMgASgESACIAQESKQoFZXJyb3IYBCABKAsyFS50cmVmb2lsLmJ1cy52MS5FcnJvckgBiAEBEg8KB2Jyb2tlcnMYBSADKAkSDgoGY29va2llGAYgASgMEhAKCGZlYXR1cmVzGAcgAygJEhYKDm1heF9kYXRhX2J5dGVzGAggASgNEhQKDHdpbmRvd19ieXRlcxgJIAEoDUIMCgpfY2xpZW50X2lkQggKBl9lcnJvciIaCgdCcm9rZXJzEg8KB2Jyb2tlcnMYASADKAkiBgoEUGluZyIxCgNBY2sSKgoIcG9zaXRpb24YASABKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiILCglIZWFydGJlYXQiCQoHR29vZGJ5ZSK4AQoFVG9waWMSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglwdWJsaXNoZXIYAyABKAkSEwoLc3Vic2NyaWJlcnMYBCABKA0SDQoFb3duZXIYBSABKAYSLAoGbWVtb3J5GAYgASgLMhwudHJlZm9pbC5idXMudjEuTWVtb3J5TGltaXRzEjAKB2R1cmFibGUYByABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3MiNwoMTWVtb3J5TGltaXRzEhQKDHJldGVudGlvbl9tcxgBIAEoBBIRCgltYXhfYnl0ZXMYAiABKAQiPQoGVG9waWNzEiUKBnRvcGljcxgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBG1vcmUYAiABKAgijQIKB0NvbW1hbmQSKAoDY21kGAEgASgOMhsudHJlZm9pbC5idXMudjEuQ29tbWFuZFR5cGUSJgoGdG9waWNzGAIgASgLMhYudHJlZm9pbC5idXMudjEuVG9waWNzEgwKBHdhaXQYAyABKAgSDQoFbG9zc3kYBCABKAgSFwoKa2V5X2ZpbHRlchgFIAEoDEgAiAEBEg0KBWdyb3VwGAYgASgJEhkKEXdhdGNoX3N1YnNjcmliZXJzGAcgASgIEiwKBm1lbW9yeRgIIAEoCzIcLnRyZWZvaWwuYnVzLnYxLk1lbW9yeUxpbWl0cxITCgtmcm9tX29sZGVzdBgJIAEoCEINCgtfa2V5X2ZpbHRlciIlCgZIZWFkZXISDAoEbmFtZRgBIAEoCRINCgV2YWx1ZRgCIAEoDCIuCgdIZWFkZXJzEiMKA2FsbBgBIAMoCzIWLnRyZWZvaWwuYnVzLnYxLkhlYWRlciKkAQoHUHViRGF0YRIkCgV0b3BpYxgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBGRhdGEYAiABKAwSCwoDa2V5GAMgASgMEigKB2hlYWRlcnMYBCABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzEhIKCnVuZGVjbGFyZWQYBSABKAgSGgoScmVxdWlyZV9zdWJzY3JpYmVyGAYgASgIIq4BCgdTdWJEYXRhEiQKBXRvcGljGAEgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSEgoKdXBkYXRlX251bRgCIAEoAxIRCgl0aW1lc3RhbXAYAyABKAMSDAoEZGF0YRgEIAEoDBILCgNrZXkYBSABKAwSEQoJcHVibGlzaGVyGAYgASgJEigKB2hlYWRlcnMYByABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzIqsCCgZOb3RpY2USKQoEa2luZBgBIAEoDjIbLnRyZWZvaWwuYnVzLnYxLk5vdGljZS5LaW5kEiQKBXRvcGljGAIgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSDgoGbWlzc2VkGAMgASgEEhkKEWVuZHNfc3Vic2NyaXB0aW9uGAQgASgIEhIKCm1heV9yZXR1cm4YBSABKAgikAEKBEtpbmQSEAoMS0lORF9VTktOT1dOEAASEAoMVU5TVUJTQ1JJQkVEEAESEQoNVE9QSUNfREVMRVRFRBACEhIKDlBVQkxJU0hFUl9HT05FEAMSDwoLQlJPS0VSX0xPU1QQBBIPCgtJRF9DT05GTElDVBAFEgoKBk1JU1NFRBAGEg8KC1NVQlNDUklCRVJTEAciJQoGTWV0cmljEgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAEiLgoHTWV0cmljcxIjCgNhbGwYASADKAsyFi50cmVmb2lsLmJ1cy52MS5NZXRyaWMiRQoFRXJyb3ISJwoEY29kZRgBIAEoDjIZLnRyZWZvaWwuYnVzLnYxLkVycm9yQ29kZRITCgtkZXNjcmlwdGlvbhgCIAEoCSL3BAoNU3RvcmVkUmVxdWVzdBINCgV0b3BpYxgBIAEoCRIxCgZjcmVhdGUYAiABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3NIABIsCghkZXNjcmliZRgDIAEoCzIYLnRyZWZvaWwuYnVzLnYxLkRlc2NyaWJlSAASKgoHcHJvZHVjZRgEIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlByb2R1Y2VIABImCgVmZXRjaBgFIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkZldGNoSAASJAoEam9pbhgGIAEoCzIULnRyZWZvaWwuYnVzLnYxLkpvaW5IABIoCgZjcmVkaXQYByABKAsyFi50cmVmb2lsLmJ1cy52MS5DcmVkaXRIABIoCgZjb21taXQYCCABKAsyFi50cmVmb2lsLmJ1cy52MS5Db21taXRIABIoCgZzZXR0bGUYCSABKAsyFi50cmVmb2lsLmJ1cy52MS5TZXR0bGVIABImCgVsZWF2ZRgKIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkxlYXZlSAASLwoKZ2V0X2dyb3VwcxgLIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkdldEdyb3Vwc0gAEjMKDGNyZWF0ZV9ncm91cBgMIAEoCzIbLnRyZWZvaWwuYnVzLnYxLkNyZWF0ZUdyb3VwSAASMQoLcmVzZXRfZ3JvdXAYDSABKAsyGi50cmVmb2lsLmJ1cy52MS5SZXNldEdyb3VwSAASMwoMZGVsZXRlX2dyb3VwGA4gASgLMhsudHJlZm9pbC5idXMudjEuRGVsZXRlR3JvdXBIAEIICgZhY3Rpb24iowIKDlN0b3JlZFJlc3BvbnNlEi8KB2RldGFpbHMYASABKAsyHC50cmVmb2lsLmJ1cy52MS5Ub3BpY0RldGFpbHNIABIsCghwcm9kdWNlZBgCIAEoCzIYLnRyZWZvaWwuYnVzLnYxLlByb2R1Y2VkSAASJAoEcGFnZRgDIAEoCzIULnRyZWZvaWwuYnVzLnYxLlBhZ2VIABIoCgZqb2luZWQYBCABKAsyFi50cmVmb2lsLmJ1cy52MS5Kb2luZWRIABIuCgljb21taXR0ZWQYBSABKAsyGS50cmVmb2lsLmJ1cy52MS5Db21taXR0ZWRIABIoCgZncm91cHMYBiABKAsyFi50cmVmb2lsLmJ1cy52MS5Hcm91cHNIAEIICgZhbnN3ZXIiagoPRHVyYWJsZVNldHRpbmdzEhIKCnBhcnRpdGlvbnMYASABKA0SGQoMcmV0ZW50aW9uX21zGAIgASgESACIAQESFwoPcmV0ZW50aW9uX2J5dGVzGAMgASgEQg8KDV9yZXRlbnRpb25fbXMiCgoIRGVzY3JpYmUiewoMVG9waWNEZXRhaWxzEiQKBXRvcGljGAEgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSNAoKcGFydGl0aW9ucxgCIAMoCzIgLnRyZWZvaWwuYnVzLnYxLlBhcnRpdGlvbkRldGFpbHMSDwoHY3JlYXRlZBgDIAEoCCJ4ChBQYXJ0aXRpb25EZXRhaWxzEhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZsZWFkZXIYAiABKAkSEAoIcmVwbGljYXMYAyADKAkSEAoIZWFybGllc3QYBCABKAQSDgoGbGF0ZXN0GAUgASgEEg0KBWJ5dGVzGAYgASgEIi0KCFBvc2l0aW9uEhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZvZmZzZXQYAiABKAQiUAoJTmV3UmVjb3JkEgwKBGRhdGEYASABKAwSCwoDa2V5GAIgASgMEigKB2hlYWRlcnMYAyABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzIqMBCgdQcm9kdWNlEhYKCXBhcnRpdGlvbhgBIAEoDUgAiAEBEioKB3JlY29yZHMYAiADKAsyGS50cmVmb2lsLmJ1cy52MS5OZXdSZWNvcmQSIgoEYWNrcxgDIAEoDjIULnRyZWZvaWwuYnVzLnYxLkFja3MSEAoIcHJvZHVjZXIYBCABKAwSEAoIc2VxdWVuY2UYBSABKARCDAoKX3BhcnRpdGlvbiI9CghQcm9kdWNlZBIRCglwYXJ0aXRpb24YASABKA0SEwoGb2Zmc2V0GAIgASgESACIAQFCCQoHX29mZnNldCJGCgVTdGFydBIQCgZvZmZzZXQYASABKARIABITCgl0aW1lc3RhbXAYAiABKANIABIQCgZsYXRlc3QYAyABKAhIAEIECgJhdCK0AQoFRmV0Y2gSJgoEZnJvbRgBIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEiQKBXN0YXJ0GAIgASgLMhUudHJlZm9pbC5idXMudjEuU3RhcnQSFgoJcGFydGl0aW9uGAMgASgNSACIAQESEwoLbWF4X3JlY29yZHMYBCABKA0SEQoJbWF4X2J5dGVzGAUgASgNEg8KB3dhaXRfbXMYBiABKA1CDAoKX3BhcnRpdGlvbiKlAQoGUmVjb3JkEhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZvZmZzZXQYAiABKAQSEQoJdGltZXN0YW1wGAMgASgDEgwKBGRhdGEYBCABKAwSCwoDa2V5GAUgASgMEigKB2hlYWRlcnMYBiABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzEhEKCXB1Ymxpc2hlchgHIAEoCRINCgV0cmllcxgIIAEoDSJJCgNHYXASEQoJcGFydGl0aW9uGAEgASgNEg0KBWFza2VkGAIgASgEEhAKCGVhcmxpZXN0GAMgASgEEg4KBmxhdGVzdBgEIAEoBCKyAQoEUGFnZRInCgdyZWNvcmRzGAEgAygLMhYudHJlZm9pbC5idXMudjEuUmVjb3JkEiEKBGdhcHMYAiADKAsyEy50cmVmb2lsLmJ1cy52MS5HYXASJgoEbmV4dBgDIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEhAKCGNvbnN1bWVyGAQgASgJEiQKBWVuZGVkGAUgASgLMhUudHJlZm9pbC5idXMudjEuRXJyb3IiXwoNR3JvdXBTZXR0aW5ncxIkCgVzdGFydBgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EigKBXF1ZXVlGAIgASgLMhkudHJlZm9pbC5idXMudjEuV29ya1F1ZXVlImkKCVdvcmtRdWV1ZRIbCg5hY2tfdGltZW91dF9tcxgBIAEoDUgAiAEBEhEKCW1heF90cmllcxgCIAEoDRIZChFkZWFkX2xldHRlcl90b3BpYxgDIAEoCUIRCg9fYWNrX3RpbWVvdXRfbXMilAEKBEpvaW4SDQoFZ3JvdXAYASABKAkSLwoIc2V0dGluZ3MYAiABKAsyHS50cmVmb2lsLmJ1cy52MS5Hcm91cFNldHRpbmdzEiYKBGZyb20YAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhIWCglwYXJ0aXRpb24YBCABKA1IAIgBAUIMCgpfcGFydGl0aW9uIksKBkpvaW5lZBIQCghjb25zdW1lchgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiOgoGQ3JlZGl0EhAKCGNvbnN1bWVyGAEgASgJEg8KB3JlY29yZHMYAiABKA0SDQoFYnl0ZXMYAyABKA0iUQoGQ29tbWl0EhAKCGNvbnN1bWVyGAEgASgJEg0KBWdyb3VwGAIgASgJEiYKBG5leHQYAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiIcCglDb21taXR0ZWQSDwoHcmVmdXNlZBgBIAMoDSKVAQoGU2V0dGxlEhAKCGNvbnN1bWVyGAEgASgJEiYKBGRvbmUYAiADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhInCgVyZXRyeRgDIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEigKBnJlamVjdBgEIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uIhkKBUxlYXZlEhAKCGNvbnN1bWVyGAEgASgJIhoKCUdldEdyb3VwcxINCgVncm91cBgBIAEoCSJNCgtDcmVhdGVHcm91cBINCgVncm91cBgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiZAoKUmVzZXRHcm91cBINCgVncm91cBgBIAEoCRIhCgJ0bxgCIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EhYKCXBhcnRpdGlvbhgDIAEoDUgAiAEBQgwKCl9wYXJ0aXRpb24iHAoLRGVsZXRlR3JvdXASDQoFZ3JvdXAYASABKAkiLAoGR3JvdXBzEiIKA2FsbBgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLkdyb3VwIogCCgVHcm91cBIMCgRuYW1lGAEgASgJEi8KCHNldHRpbmdzGAIgASgLMh0udHJlZm9pbC5idXMudjEuR3JvdXBTZXR0aW5ncxItCgdtZW1iZXJzGAMgAygLMhwudHJlZm9pbC5idXMudjEuR3JvdXAuTWVtYmVyEjIKCnBhcnRpdGlvbnMYBCADKAsyHi50cmVmb2lsLmJ1cy52MS5Hcm91cFBhcnRpdGlvbhIMCgRkZWFkGAUgASgEGk8KBk1lbWJlchIQCghjb25zdW1lchgBIAEoCRIMCgRuYW1lGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKA0SEQoJdW5zZXR0bGVkGAQgASgEIlMKDkdyb3VwUGFydGl0aW9uEhEKCXBhcnRpdGlvbhgBIAEoDRIRCgljb21taXR0ZWQYAiABKAQSDgoGbGF0ZXN0GAMgASgEEgsKA2xhZxgEIAEoBCI4CgxTZWdtZW50RnJhbWUSKAoHc2VnbWVudBgNIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlNlZ21lbnQitQEKB1NlZ21lbnQSDwoHc2Vzc2lvbhgBIAEoBxIOCgZudW1iZXIYAiABKAQSDgoGZnJhbWVzGAMgASgMEgwKBGxhc3QYBCABKAgSEAoIcmVwbGFjZWQYBSABKA0SDQoFc3RhbXAYBiABKAcSEAoIZXhwZWN0ZWQYByABKAQSDAoEaGVsZBgIIAEoBhIMCgRyb29tGAkgASgNEgwKBGVjaG8YCiABKAcSDgoGbWlzc2VkGAsgASgEKuYBCgtDb21tYW5kVHlwZRILCgdVTktOT1dOEAASDgoKUFVCX1RPUElDUxABEg4KClNVQl9UT1BJQ1MQAhIOCgpHRVRfVE9QSUNTEAMSEgoOR0VUX0FMTF9UT1BJQ1MQBBIQCgxVTlNVQl9UT1BJQ1MQBRIPCgtHRVRfTUVUUklDUxAGEhEKDUNSRUFURV9UT1BJQ1MQBxIRCg1ERUxFVEVfVE9QSUNTEAgSFQoRR0VUX1NVQlNDUklQVElPTlMQCRIUChBHRVRfUFVCTElDQVRJT05TEAoSEAoMVU5QVUJfVE9QSUNTEAsqnQMKCUVycm9yQ29kZRIRCg1VTktOT1dOX0VSUk9SEAASFQoRQkFEX1BST1RPX1ZFUlNJT04QARIUChBCQURfUEVFUl9WRVJTSU9OEAISFwoTUkVTRVJWRURfVE9QSUNfTkFNRRADEhgKFFRPUElDX0RPRVNfTk9UX0VYSVNUEAQSEAoMVE9QSUNfRVhJU1RTEAUSEwoPTk9UX0FfUFVCTElTSEVSEAYSEgoOTk9UX1NVQlNDUklCRUQQBxIPCgtCQURfUkVRVUVTVBAIEhIKDkxJTUlUX0VYQ0VFREVEEAkSDwoLVU5BVkFJTEFCTEUQChIQCgxVU0VfQV9CUk9LRVIQCxIPCgtOT1RfQUxMT1dFRBAMEhIKDlVOS05PV05fQ0xJRU5UEA0SEgoOTk9fU1VCU0NSSUJFUlMQDhIKCgZGRU5DRUQQDxITCg9PVVRfT0ZfU0VRVUVOQ0UQEBISCg5TVE9SQUdFX0ZBSUxFRBAREhgKFEdST1VQX0RPRVNfTk9UX0VYSVNUEBISEgoOR1JPVVBfQ09ORkxJQ1QQEyo0CgRBY2tzEgoKBlFVT1JVTRAAEgsKB0FSUklWQUwQARIKCgZMRUFERVIQAhIHCgNBTEwQA2IGcHJvdG8z");
+  fileDesc("CglidXMucHJvdG8SDnRyZWZvaWwuYnVzLnYxIt4CCgdSZXF1ZXN0EioKB2NvbW1hbmQYASABKAsyFy50cmVmb2lsLmJ1cy52MS5Db21tYW5kSAASLgoJaGFuZHNoYWtlGAIgASgLMhkudHJlZm9pbC5idXMudjEuSGFuZHNoYWtlSAASJwoEZGF0YRgDIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlB1YkRhdGFIABIkCgRwaW5nGAQgASgLMhQudHJlZm9pbC5idXMudjEuUGluZ0gAEi4KCWhlYXJ0YmVhdBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2dvb2RieWUYBiABKAsyFy50cmVmb2lsLmJ1cy52MS5Hb29kYnllSAASLwoGc3RvcmVkGAcgASgLMh0udHJlZm9pbC5idXMudjEuU3RvcmVkUmVxdWVzdEgAEgoKAmlkGA8gASgEQgkKB3BheWxvYWRKBAgNEA4i5QMKCFJlc3BvbnNlEiIKA2FjaxgBIAEoCzITLnRyZWZvaWwuYnVzLnYxLkFja0gAEicKBGRhdGEYAiABKAsyFy50cmVmb2lsLmJ1cy52MS5TdWJEYXRhSAASJAoDZXJyGAMgASgLMhUudHJlZm9pbC5idXMudjEuRXJyb3JIABIuCglzaGFrZWhhbmQYBCABKAsyGS50cmVmb2lsLmJ1cy52MS5TaGFrZWhhbmRIABIoCgZ0b3BpY3MYBSABKAsyFi50cmVmb2lsLmJ1cy52MS5Ub3BpY3NIABIqCgdtZXRyaWNzGAYgASgLMhcudHJlZm9pbC5idXMudjEuTWV0cmljc0gAEigKBm5vdGljZRgHIAEoCzIWLnRyZWZvaWwuYnVzLnYxLk5vdGljZUgAEi4KCWhlYXJ0YmVhdBgIIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2Jyb2tlcnMYCSABKAsyFy50cmVmb2lsLmJ1cy52MS5Ccm9rZXJzSAASMAoGc3RvcmVkGAogASgLMh4udHJlZm9pbC5idXMudjEuU3RvcmVkUmVzcG9uc2VIABILCgNzZXEYDiABKAQSCgoCaWQYDyABKARCCQoHcGF5bG9hZEoECA0QDiLJAQoJSGFuZHNoYWtlEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOY2xpZW50X3ZlcnNpb24YAiABKAkSEQoJcGVlcl9uYW1lGAMgASgJEhIKCnRpbWVvdXRfbXMYBCABKA0SDgoGY29va2llGAUgASgMEg8KB3BhZGRpbmcYBiABKAwSEAoIaW5zdGFuY2UYByABKAwSEwoLdWRwX3Nlc3Npb24YCCABKAcSDAoEdXNlchgJIAEoCRIQCghwYXNzd29yZBgKIAEoCSL2AQoJU2hha2VoYW5kEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOc2VydmVyX3ZlcnNpb24YAiABKAkSFgoJY2xpZW50X2lkGAMgASgESACIAQESKQoFZXJyb3IYBCABKAsyFS50cmVmb2lsLmJ1cy52MS5FcnJvckgBiAEBEg8KB2Jyb2tlcnMYBSADKAkSDgoGY29va2llGAYgASgMEhAKCGZlYXR1cmVzGAcgAygJEhYKDm1heF9kYXRhX2J5dGVzGAggASgNEhQKDHdpbmRvd19ieXRlcxgJIAEoDUIMCgpfY2xpZW50X2lkQggKBl9lcnJvciIaCgdCcm9rZXJzEg8KB2Jyb2tlcnMYASADKAkiBgoEUGluZyIxCgNBY2sSKgoIcG9zaXRpb24YASABKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiILCglIZWFydGJlYXQiCQoHR29vZGJ5ZSK4AQoFVG9waWMSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglwdWJsaXNoZXIYAyABKAkSEwoLc3Vic2NyaWJlcnMYBCABKA0SDQoFb3duZXIYBSABKAYSLAoGbWVtb3J5GAYgASgLMhwudHJlZm9pbC5idXMudjEuTWVtb3J5TGltaXRzEjAKB2R1cmFibGUYByABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3MiNwoMTWVtb3J5TGltaXRzEhQKDHJldGVudGlvbl9tcxgBIAEoBBIRCgltYXhfYnl0ZXMYAiABKAQiPQoGVG9waWNzEiUKBnRvcGljcxgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBG1vcmUYAiABKAgijQIKB0NvbW1hbmQSKAoDY21kGAEgASgOMhsudHJlZm9pbC5idXMudjEuQ29tbWFuZFR5cGUSJgoGdG9waWNzGAIgASgLMhYudHJlZm9pbC5idXMudjEuVG9waWNzEgwKBHdhaXQYAyABKAgSDQoFbG9zc3kYBCABKAgSFwoKa2V5X2ZpbHRlchgFIAEoDEgAiAEBEg0KBWdyb3VwGAYgASgJEhkKEXdhdGNoX3N1YnNjcmliZXJzGAcgASgIEiwKBm1lbW9yeRgIIAEoCzIcLnRyZWZvaWwuYnVzLnYxLk1lbW9yeUxpbWl0cxITCgtmcm9tX29sZGVzdBgJIAEoCEINCgtfa2V5X2ZpbHRlciIlCgZIZWFkZXISDAoEbmFtZRgBIAEoCRINCgV2YWx1ZRgCIAEoDCIuCgdIZWFkZXJzEiMKA2FsbBgBIAMoCzIWLnRyZWZvaWwuYnVzLnYxLkhlYWRlciKkAQoHUHViRGF0YRIkCgV0b3BpYxgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBGRhdGEYAiABKAwSCwoDa2V5GAMgASgMEigKB2hlYWRlcnMYBCABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzEhIKCnVuZGVjbGFyZWQYBSABKAgSGgoScmVxdWlyZV9zdWJzY3JpYmVyGAYgASgIIq4BCgdTdWJEYXRhEiQKBXRvcGljGAEgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSEgoKdXBkYXRlX251bRgCIAEoAxIRCgl0aW1lc3RhbXAYAyABKAMSDAoEZGF0YRgEIAEoDBILCgNrZXkYBSABKAwSEQoJcHVibGlzaGVyGAYgASgJEigKB2hlYWRlcnMYByABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzIqsCCgZOb3RpY2USKQoEa2luZBgBIAEoDjIbLnRyZWZvaWwuYnVzLnYxLk5vdGljZS5LaW5kEiQKBXRvcGljGAIgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSDgoGbWlzc2VkGAMgASgEEhkKEWVuZHNfc3Vic2NyaXB0aW9uGAQgASgIEhIKCm1heV9yZXR1cm4YBSABKAgikAEKBEtpbmQSEAoMS0lORF9VTktOT1dOEAASEAoMVU5TVUJTQ1JJQkVEEAESEQoNVE9QSUNfREVMRVRFRBACEhIKDlBVQkxJU0hFUl9HT05FEAMSDwoLQlJPS0VSX0xPU1QQBBIPCgtJRF9DT05GTElDVBAFEgoKBk1JU1NFRBAGEg8KC1NVQlNDUklCRVJTEAciJQoGTWV0cmljEgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAEiLgoHTWV0cmljcxIjCgNhbGwYASADKAsyFi50cmVmb2lsLmJ1cy52MS5NZXRyaWMiRQoFRXJyb3ISJwoEY29kZRgBIAEoDjIZLnRyZWZvaWwuYnVzLnYxLkVycm9yQ29kZRITCgtkZXNjcmlwdGlvbhgCIAEoCSKbBgoNU3RvcmVkUmVxdWVzdBINCgV0b3BpYxgBIAEoCRIxCgZjcmVhdGUYAiABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3NIABIsCghkZXNjcmliZRgDIAEoCzIYLnRyZWZvaWwuYnVzLnYxLkRlc2NyaWJlSAASKgoHcHJvZHVjZRgEIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlByb2R1Y2VIABImCgVmZXRjaBgFIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkZldGNoSAASJAoEam9pbhgGIAEoCzIULnRyZWZvaWwuYnVzLnYxLkpvaW5IABIoCgZjcmVkaXQYByABKAsyFi50cmVmb2lsLmJ1cy52MS5DcmVkaXRIABIoCgZjb21taXQYCCABKAsyFi50cmVmb2lsLmJ1cy52MS5Db21taXRIABIoCgZzZXR0bGUYCSABKAsyFi50cmVmb2lsLmJ1cy52MS5TZXR0bGVIABImCgVsZWF2ZRgKIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkxlYXZlSAASLwoKZ2V0X2dyb3VwcxgLIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkdldEdyb3Vwc0gAEjMKDGNyZWF0ZV9ncm91cBgMIAEoCzIbLnRyZWZvaWwuYnVzLnYxLkNyZWF0ZUdyb3VwSAASMQoLcmVzZXRfZ3JvdXAYDSABKAsyGi50cmVmb2lsLmJ1cy52MS5SZXNldEdyb3VwSAASMwoMZGVsZXRlX2dyb3VwGA4gASgLMhsudHJlZm9pbC5idXMudjEuRGVsZXRlR3JvdXBIABImCgVhbHRlchgPIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkFsdGVySAASJAoEdHJpbRgQIAEoCzIULnRyZWZvaWwuYnVzLnYxLlRyaW1IABIpCgdnZXRfa2V5GBEgASgLMhYudHJlZm9pbC5idXMudjEuR2V0S2V5SAASKQoHcHV0X2tleRgSIAEoCzIWLnRyZWZvaWwuYnVzLnYxLlB1dEtleUgAQggKBmFjdGlvbiKjAgoOU3RvcmVkUmVzcG9uc2USLwoHZGV0YWlscxgBIAEoCzIcLnRyZWZvaWwuYnVzLnYxLlRvcGljRGV0YWlsc0gAEiwKCHByb2R1Y2VkGAIgASgLMhgudHJlZm9pbC5idXMudjEuUHJvZHVjZWRIABIkCgRwYWdlGAMgASgLMhQudHJlZm9pbC5idXMudjEuUGFnZUgAEigKBmpvaW5lZBgEIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkpvaW5lZEgAEi4KCWNvbW1pdHRlZBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkNvbW1pdHRlZEgAEigKBmdyb3VwcxgGIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkdyb3Vwc0gAQggKBmFuc3dlciKtAQoPRHVyYWJsZVNldHRpbmdzEhIKCnBhcnRpdGlvbnMYASABKA0SGQoMcmV0ZW50aW9uX21zGAIgASgESACIAQESFwoPcmV0ZW50aW9uX2J5dGVzGAMgASgEEg8KB2NvbXBhY3QYBCABKAgSMAoLcGFydGl0aW9uZXIYBSABKA4yGy50cmVmb2lsLmJ1cy52MS5QYXJ0aXRpb25lckIPCg1fcmV0ZW50aW9uX21zIq8BCgVBbHRlchIXCgpwYXJ0aXRpb25zGAEgASgNSACIAQESGQoMcmV0ZW50aW9uX21zGAIgASgESAGIAQESHAoPcmV0ZW50aW9uX2J5dGVzGAMgASgESAKIAQESFAoHY29tcGFjdBgEIAEoCEgDiAEBQg0KC19wYXJ0aXRpb25zQg8KDV9yZXRlbnRpb25fbXNCEgoQX3JldGVudGlvbl9ieXRlc0IKCghfY29tcGFjdCJTCgRUcmltEiUKBmJlZm9yZRgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EhYKCXBhcnRpdGlvbhgCIAEoDUgAiAEBQgwKCl9wYXJ0aXRpb24iFQoGR2V0S2V5EgsKA2tleRgBIAEoDCJsCgZQdXRLZXkSKQoGcmVjb3JkGAEgASgLMhkudHJlZm9pbC5idXMudjEuTmV3UmVjb3JkEhYKCWlmX29mZnNldBgCIAEoBEgAiAEBEhEKCWlmX2Fic2VudBgDIAEoCEIMCgpfaWZfb2Zmc2V0IgoKCERlc2NyaWJlInsKDFRvcGljRGV0YWlscxIkCgV0b3BpYxgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEjQKCnBhcnRpdGlvbnMYAiADKAsyIC50cmVmb2lsLmJ1cy52MS5QYXJ0aXRpb25EZXRhaWxzEg8KB2NyZWF0ZWQYAyABKAgieAoQUGFydGl0aW9uRGV0YWlscxIRCglwYXJ0aXRpb24YASABKA0SDgoGbGVhZGVyGAIgASgJEhAKCHJlcGxpY2FzGAMgAygJEhAKCGVhcmxpZXN0GAQgASgEEg4KBmxhdGVzdBgFIAEoBBINCgVieXRlcxgGIAEoBCItCghQb3NpdGlvbhIRCglwYXJ0aXRpb24YASABKA0SDgoGb2Zmc2V0GAIgASgEIlAKCU5ld1JlY29yZBIMCgRkYXRhGAEgASgMEgsKA2tleRgCIAEoDBIoCgdoZWFkZXJzGAMgASgLMhcudHJlZm9pbC5idXMudjEuSGVhZGVycyKyAQoHUHJvZHVjZRIWCglwYXJ0aXRpb24YASABKA1IAIgBARIqCgdyZWNvcmRzGAIgAygLMhkudHJlZm9pbC5idXMudjEuTmV3UmVjb3JkEiIKBGFja3MYAyABKA4yFC50cmVmb2lsLmJ1cy52MS5BY2tzEhAKCHByb2R1Y2VyGAQgASgMEhAKCHNlcXVlbmNlGAUgASgEEg0KBWVwb2NoGAYgASgNQgwKCl9wYXJ0aXRpb24iUQoIUHJvZHVjZWQSEQoJcGFydGl0aW9uGAEgASgNEhMKBm9mZnNldBgCIAEoBEgAiAEBEhIKCnBhcnRpdGlvbnMYAyABKA1CCQoHX29mZnNldCJGCgVTdGFydBIQCgZvZmZzZXQYASABKARIABITCgl0aW1lc3RhbXAYAiABKANIABIQCgZsYXRlc3QYAyABKAhIAEIECgJhdCLMAQoFRmV0Y2gSJgoEZnJvbRgBIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEiQKBXN0YXJ0GAIgASgLMhUudHJlZm9pbC5idXMudjEuU3RhcnQSFgoJcGFydGl0aW9uGAMgASgNSACIAQESEwoLbWF4X3JlY29yZHMYBCABKA0SEQoJbWF4X2J5dGVzGAUgASgNEg8KB3dhaXRfbXMYBiABKA0SFgoOYWxsX3BhcnRpdGlvbnMYByABKAhCDAoKX3BhcnRpdGlvbiKlAQoGUmVjb3JkEhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZvZmZzZXQYAiABKAQSEQoJdGltZXN0YW1wGAMgASgDEgwKBGRhdGEYBCABKAwSCwoDa2V5GAUgASgMEigKB2hlYWRlcnMYBiABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzEhEKCXB1Ymxpc2hlchgHIAEoCRINCgV0cmllcxgIIAEoDSJJCgNHYXASEQoJcGFydGl0aW9uGAEgASgNEg0KBWFza2VkGAIgASgEEhAKCGVhcmxpZXN0GAMgASgEEg4KBmxhdGVzdBgEIAEoBCKyAQoEUGFnZRInCgdyZWNvcmRzGAEgAygLMhYudHJlZm9pbC5idXMudjEuUmVjb3JkEiEKBGdhcHMYAiADKAsyEy50cmVmb2lsLmJ1cy52MS5HYXASJgoEbmV4dBgDIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEhAKCGNvbnN1bWVyGAQgASgJEiQKBWVuZGVkGAUgASgLMhUudHJlZm9pbC5idXMudjEuRXJyb3IiXwoNR3JvdXBTZXR0aW5ncxIkCgVzdGFydBgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EigKBXF1ZXVlGAIgASgLMhkudHJlZm9pbC5idXMudjEuV29ya1F1ZXVlImkKCVdvcmtRdWV1ZRIbCg5hY2tfdGltZW91dF9tcxgBIAEoDUgAiAEBEhEKCW1heF90cmllcxgCIAEoDRIZChFkZWFkX2xldHRlcl90b3BpYxgDIAEoCUIRCg9fYWNrX3RpbWVvdXRfbXMiuwEKBEpvaW4SDQoFZ3JvdXAYASABKAkSLwoIc2V0dGluZ3MYAiABKAsyHS50cmVmb2lsLmJ1cy52MS5Hcm91cFNldHRpbmdzEiYKBGZyb20YAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhIWCglwYXJ0aXRpb24YBCABKA1IAIgBARINCgV3YXRjaBgFIAEoCBIWCg5hbGxfcGFydGl0aW9ucxgGIAEoCEIMCgpfcGFydGl0aW9uIksKBkpvaW5lZBIQCghjb25zdW1lchgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiOgoGQ3JlZGl0EhAKCGNvbnN1bWVyGAEgASgJEg8KB3JlY29yZHMYAiABKA0SDQoFYnl0ZXMYAyABKA0iUQoGQ29tbWl0EhAKCGNvbnN1bWVyGAEgASgJEg0KBWdyb3VwGAIgASgJEiYKBG5leHQYAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiIcCglDb21taXR0ZWQSDwoHcmVmdXNlZBgBIAMoDSKVAQoGU2V0dGxlEhAKCGNvbnN1bWVyGAEgASgJEiYKBGRvbmUYAiADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhInCgVyZXRyeRgDIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEigKBnJlamVjdBgEIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uIhkKBUxlYXZlEhAKCGNvbnN1bWVyGAEgASgJIhoKCUdldEdyb3VwcxINCgVncm91cBgBIAEoCSJNCgtDcmVhdGVHcm91cBINCgVncm91cBgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiZAoKUmVzZXRHcm91cBINCgVncm91cBgBIAEoCRIhCgJ0bxgCIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EhYKCXBhcnRpdGlvbhgDIAEoDUgAiAEBQgwKCl9wYXJ0aXRpb24iHAoLRGVsZXRlR3JvdXASDQoFZ3JvdXAYASABKAkiLAoGR3JvdXBzEiIKA2FsbBgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLkdyb3VwIogCCgVHcm91cBIMCgRuYW1lGAEgASgJEi8KCHNldHRpbmdzGAIgASgLMh0udHJlZm9pbC5idXMudjEuR3JvdXBTZXR0aW5ncxItCgdtZW1iZXJzGAMgAygLMhwudHJlZm9pbC5idXMudjEuR3JvdXAuTWVtYmVyEjIKCnBhcnRpdGlvbnMYBCADKAsyHi50cmVmb2lsLmJ1cy52MS5Hcm91cFBhcnRpdGlvbhIMCgRkZWFkGAUgASgEGk8KBk1lbWJlchIQCghjb25zdW1lchgBIAEoCRIMCgRuYW1lGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKA0SEQoJdW5zZXR0bGVkGAQgASgEIlMKDkdyb3VwUGFydGl0aW9uEhEKCXBhcnRpdGlvbhgBIAEoDRIRCgljb21taXR0ZWQYAiABKAQSDgoGbGF0ZXN0GAMgASgEEgsKA2xhZxgEIAEoBCI4CgxTZWdtZW50RnJhbWUSKAoHc2VnbWVudBgNIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlNlZ21lbnQitQEKB1NlZ21lbnQSDwoHc2Vzc2lvbhgBIAEoBxIOCgZudW1iZXIYAiABKAQSDgoGZnJhbWVzGAMgASgMEgwKBGxhc3QYBCABKAgSEAoIcmVwbGFjZWQYBSABKA0SDQoFc3RhbXAYBiABKAcSEAoIZXhwZWN0ZWQYByABKAQSDAoEaGVsZBgIIAEoBhIMCgRyb29tGAkgASgNEgwKBGVjaG8YCiABKAcSDgoGbWlzc2VkGAsgASgEKuYBCgtDb21tYW5kVHlwZRILCgdVTktOT1dOEAASDgoKUFVCX1RPUElDUxABEg4KClNVQl9UT1BJQ1MQAhIOCgpHRVRfVE9QSUNTEAMSEgoOR0VUX0FMTF9UT1BJQ1MQBBIQCgxVTlNVQl9UT1BJQ1MQBRIPCgtHRVRfTUVUUklDUxAGEhEKDUNSRUFURV9UT1BJQ1MQBxIRCg1ERUxFVEVfVE9QSUNTEAgSFQoRR0VUX1NVQlNDUklQVElPTlMQCRIUChBHRVRfUFVCTElDQVRJT05TEAoSEAoMVU5QVUJfVE9QSUNTEAsqswMKCUVycm9yQ29kZRIRCg1VTktOT1dOX0VSUk9SEAASFQoRQkFEX1BST1RPX1ZFUlNJT04QARIUChBCQURfUEVFUl9WRVJTSU9OEAISFwoTUkVTRVJWRURfVE9QSUNfTkFNRRADEhgKFFRPUElDX0RPRVNfTk9UX0VYSVNUEAQSEAoMVE9QSUNfRVhJU1RTEAUSEwoPTk9UX0FfUFVCTElTSEVSEAYSEgoOTk9UX1NVQlNDUklCRUQQBxIPCgtCQURfUkVRVUVTVBAIEhIKDkxJTUlUX0VYQ0VFREVEEAkSDwoLVU5BVkFJTEFCTEUQChIQCgxVU0VfQV9CUk9LRVIQCxIPCgtOT1RfQUxMT1dFRBAMEhIKDlVOS05PV05fQ0xJRU5UEA0SEgoOTk9fU1VCU0NSSUJFUlMQDhIKCgZGRU5DRUQQDxITCg9PVVRfT0ZfU0VRVUVOQ0UQEBISCg5TVE9SQUdFX0ZBSUxFRBAREhgKFEdST1VQX0RPRVNfTk9UX0VYSVNUEBISEgoOR1JPVVBfQ09ORkxJQ1QQExIUChBDT05ESVRJT05fRkFJTEVEEBQqJQoLUGFydGl0aW9uZXISCQoFQ1JDMzIQABILCgdNVVJNVVIyEAEqNAoEQWNrcxIKCgZRVU9SVU0QABILCgdBUlJJVkFMEAESCgoGTEVBREVSEAISBwoDQUxMEANiBnByb3RvMw");
 
 /**
  * @generated from message trefoil.bus.v1.Request
@@ -631,7 +631,11 @@ export const HeaderSchema: GenMessage<Header> = /*@__PURE__*/
   messageDesc(file_bus, 13);
 
 /**
- * Kept in order; a name may repeat.
+ * Kept in order; a name may repeat. Four names say more of the message itself:
+ *   ":null"         its value is null, and not merely empty
+ *   ":empty-key"    its key is empty, and not absent
+ *   ":null-header"  the value of the header that follows is null
+ *   ":created"      its writer's timestamp, in decimal Unix nanoseconds
  *
  * @generated from message trefoil.bus.v1.Headers
  */
@@ -1048,6 +1052,38 @@ export type StoredRequest = Message<"trefoil.bus.v1.StoredRequest"> & {
      */
     value: DeleteGroup;
     case: "deleteGroup";
+  } | {
+    /**
+     * TopicDetails.
+     *
+     * @generated from field: trefoil.bus.v1.Alter alter = 15;
+     */
+    value: Alter;
+    case: "alter";
+  } | {
+    /**
+     * TopicDetails.
+     *
+     * @generated from field: trefoil.bus.v1.Trim trim = 16;
+     */
+    value: Trim;
+    case: "trim";
+  } | {
+    /**
+     * Page, with the key's record if it has a value. It sees all that was acknowledged.
+     *
+     * @generated from field: trefoil.bus.v1.GetKey get_key = 17;
+     */
+    value: GetKey;
+    case: "getKey";
+  } | {
+    /**
+     * Produced.
+     *
+     * @generated from field: trefoil.bus.v1.PutKey put_key = 18;
+     */
+    value: PutKey;
+    case: "putKey";
   } | { case: undefined; value?: undefined };
 };
 
@@ -1125,7 +1161,7 @@ export type DurableSettings = Message<"trefoil.bus.v1.DurableSettings"> & {
   partitions: number;
 
   /**
-   * Absent: 30 days. 0: no limit.
+   * Absent: 30 days, or if compacted no limit. 0: no limit.
    *
    * @generated from field: optional uint64 retention_ms = 2;
    */
@@ -1137,6 +1173,18 @@ export type DurableSettings = Message<"trefoil.bus.v1.DurableSettings"> & {
    * @generated from field: uint64 retention_bytes = 3;
    */
   retentionBytes: bigint;
+
+  /**
+   * Only each key's last record has to be kept. Feature "keys".
+   *
+   * @generated from field: bool compact = 4;
+   */
+  compact: boolean;
+
+  /**
+   * @generated from field: trefoil.bus.v1.Partitioner partitioner = 5;
+   */
+  partitioner: Partitioner;
 };
 
 /**
@@ -1145,6 +1193,126 @@ export type DurableSettings = Message<"trefoil.bus.v1.DurableSettings"> & {
  */
 export const DurableSettingsSchema: GenMessage<DurableSettings> = /*@__PURE__*/
   messageDesc(file_bus, 23);
+
+/**
+ * What is absent stays as it is. Feature "alter".
+ *
+ * @generated from message trefoil.bus.v1.Alter
+ */
+export type Alter = Message<"trefoil.bus.v1.Alter"> & {
+  /**
+   * No fewer than the topic has.
+   *
+   * @generated from field: optional uint32 partitions = 1;
+   */
+  partitions?: number | undefined;
+
+  /**
+   * 0: no limit.
+   *
+   * @generated from field: optional uint64 retention_ms = 2;
+   */
+  retentionMs?: bigint | undefined;
+
+  /**
+   * 0: no limit.
+   *
+   * @generated from field: optional uint64 retention_bytes = 3;
+   */
+  retentionBytes?: bigint | undefined;
+
+  /**
+   * Turning it on lifts a retention of 30 days, unless one is given.
+   *
+   * @generated from field: optional bool compact = 4;
+   */
+  compact?: boolean | undefined;
+};
+
+/**
+ * Describes the message trefoil.bus.v1.Alter.
+ * Use `create(AlterSchema)` to create a new message.
+ */
+export const AlterSchema: GenMessage<Alter> = /*@__PURE__*/
+  messageDesc(file_bus, 24);
+
+/**
+ * Removes the messages before a place. Feature "alter".
+ *
+ * @generated from message trefoil.bus.v1.Trim
+ */
+export type Trim = Message<"trefoil.bus.v1.Trim"> & {
+  /**
+   * @generated from field: trefoil.bus.v1.Start before = 1;
+   */
+  before?: Start | undefined;
+
+  /**
+   * Absent: in all.
+   *
+   * @generated from field: optional uint32 partition = 2;
+   */
+  partition?: number | undefined;
+};
+
+/**
+ * Describes the message trefoil.bus.v1.Trim.
+ * Use `create(TrimSchema)` to create a new message.
+ */
+export const TrimSchema: GenMessage<Trim> = /*@__PURE__*/
+  messageDesc(file_bus, 25);
+
+/**
+ * A compacted topic is a store of keys and values. Feature "keys".
+ *
+ * @generated from message trefoil.bus.v1.GetKey
+ */
+export type GetKey = Message<"trefoil.bus.v1.GetKey"> & {
+  /**
+   * @generated from field: bytes key = 1;
+   */
+  key: Uint8Array;
+};
+
+/**
+ * Describes the message trefoil.bus.v1.GetKey.
+ * Use `create(GetKeySchema)` to create a new message.
+ */
+export const GetKeySchema: GenMessage<GetKey> = /*@__PURE__*/
+  messageDesc(file_bus, 26);
+
+/**
+ * With the header ":null", it deletes the key. A condition that does not hold: CONDITION_FAILED.
+ *
+ * @generated from message trefoil.bus.v1.PutKey
+ */
+export type PutKey = Message<"trefoil.bus.v1.PutKey"> & {
+  /**
+   * @generated from field: trefoil.bus.v1.NewRecord record = 1;
+   */
+  record?: NewRecord | undefined;
+
+  /**
+   * Only if the key has a value, and that is the one at this offset.
+   *
+   * @generated from field: optional uint64 if_offset = 2;
+   */
+  ifOffset?: bigint | undefined;
+
+  /**
+   * Only if the key has no value.
+   *
+   * @generated from field: bool if_absent = 3;
+   */
+  ifAbsent: boolean;
+};
+
+/**
+ * Describes the message trefoil.bus.v1.PutKey.
+ * Use `create(PutKeySchema)` to create a new message.
+ */
+export const PutKeySchema: GenMessage<PutKey> = /*@__PURE__*/
+  messageDesc(file_bus, 27);
 
 /**
  * @generated from message trefoil.bus.v1.Describe
@@ -1157,7 +1325,7 @@ export type Describe = Message<"trefoil.bus.v1.Describe"> & {
  * Use `create(DescribeSchema)` to create a new message.
  */
 export const DescribeSchema: GenMessage<Describe> = /*@__PURE__*/
-  messageDesc(file_bus, 24);
+  messageDesc(file_bus, 28);
 
 /**
  * @generated from message trefoil.bus.v1.TopicDetails
@@ -1188,7 +1356,7 @@ export type TopicDetails = Message<"trefoil.bus.v1.TopicDetails"> & {
  * Use `create(TopicDetailsSchema)` to create a new message.
  */
 export const TopicDetailsSchema: GenMessage<TopicDetails> = /*@__PURE__*/
-  messageDesc(file_bus, 25);
+  messageDesc(file_bus, 29);
 
 /**
  * @generated from message trefoil.bus.v1.PartitionDetails
@@ -1236,7 +1404,7 @@ export type PartitionDetails = Message<"trefoil.bus.v1.PartitionDetails"> & {
  * Use `create(PartitionDetailsSchema)` to create a new message.
  */
 export const PartitionDetailsSchema: GenMessage<PartitionDetails> = /*@__PURE__*/
-  messageDesc(file_bus, 26);
+  messageDesc(file_bus, 30);
 
 /**
  * @generated from message trefoil.bus.v1.Position
@@ -1258,7 +1426,7 @@ export type Position = Message<"trefoil.bus.v1.Position"> & {
  * Use `create(PositionSchema)` to create a new message.
  */
 export const PositionSchema: GenMessage<Position> = /*@__PURE__*/
-  messageDesc(file_bus, 27);
+  messageDesc(file_bus, 31);
 
 /**
  * @generated from message trefoil.bus.v1.NewRecord
@@ -1285,7 +1453,7 @@ export type NewRecord = Message<"trefoil.bus.v1.NewRecord"> & {
  * Use `create(NewRecordSchema)` to create a new message.
  */
 export const NewRecordSchema: GenMessage<NewRecord> = /*@__PURE__*/
-  messageDesc(file_bus, 28);
+  messageDesc(file_bus, 32);
 
 /**
  * Messages for one partition, which are stored all or none, at consecutive offsets. The frame may be
@@ -1295,8 +1463,8 @@ export const NewRecordSchema: GenMessage<NewRecord> = /*@__PURE__*/
  */
 export type Produce = Message<"trefoil.bus.v1.Produce"> & {
   /**
-   * A key's partition is the CRC-32 (IEEE) of its bytes, modulo the number of partitions. Absent: that
-   * of the first record's key, or the next in turn.
+   * A key's is given by the topic's Partitioner. Absent: that of the first record's key, or the next
+   * in turn.
    *
    * @generated from field: optional uint32 partition = 1;
    */
@@ -1326,6 +1494,13 @@ export type Produce = Message<"trefoil.bus.v1.Produce"> & {
    * @generated from field: uint64 sequence = 5;
    */
   sequence: bigint;
+
+  /**
+   * A higher one starts the sequence afresh, and has the lower ones FENCED.
+   *
+   * @generated from field: uint32 epoch = 6;
+   */
+  epoch: number;
 };
 
 /**
@@ -1333,7 +1508,7 @@ export type Produce = Message<"trefoil.bus.v1.Produce"> & {
  * Use `create(ProduceSchema)` to create a new message.
  */
 export const ProduceSchema: GenMessage<Produce> = /*@__PURE__*/
-  messageDesc(file_bus, 29);
+  messageDesc(file_bus, 33);
 
 /**
  * @generated from message trefoil.bus.v1.Produced
@@ -1350,6 +1525,13 @@ export type Produced = Message<"trefoil.bus.v1.Produced"> & {
    * @generated from field: optional uint64 offset = 2;
    */
   offset?: bigint | undefined;
+
+  /**
+   * How many the topic has now.
+   *
+   * @generated from field: uint32 partitions = 3;
+   */
+  partitions: number;
 };
 
 /**
@@ -1357,7 +1539,7 @@ export type Produced = Message<"trefoil.bus.v1.Produced"> & {
  * Use `create(ProducedSchema)` to create a new message.
  */
 export const ProducedSchema: GenMessage<Produced> = /*@__PURE__*/
-  messageDesc(file_bus, 30);
+  messageDesc(file_bus, 34);
 
 /**
  * Where reading begins.
@@ -1398,7 +1580,7 @@ export type Start = Message<"trefoil.bus.v1.Start"> & {
  * Use `create(StartSchema)` to create a new message.
  */
 export const StartSchema: GenMessage<Start> = /*@__PURE__*/
-  messageDesc(file_bus, 31);
+  messageDesc(file_bus, 35);
 
 /**
  * Reads without a group.
@@ -1445,6 +1627,14 @@ export type Fetch = Message<"trefoil.bus.v1.Fetch"> & {
    * @generated from field: uint32 wait_ms = 6;
    */
   waitMs: number;
+
+  /**
+   * `from` was all partitions, so those that have been added are read too, from the oldest. Without
+   * `from` and `partition` that is always so. Feature "alter".
+   *
+   * @generated from field: bool all_partitions = 7;
+   */
+  allPartitions: boolean;
 };
 
 /**
@@ -1452,7 +1642,7 @@ export type Fetch = Message<"trefoil.bus.v1.Fetch"> & {
  * Use `create(FetchSchema)` to create a new message.
  */
 export const FetchSchema: GenMessage<Fetch> = /*@__PURE__*/
-  messageDesc(file_bus, 32);
+  messageDesc(file_bus, 36);
 
 /**
  * @generated from message trefoil.bus.v1.Record
@@ -1508,7 +1698,7 @@ export type Record = Message<"trefoil.bus.v1.Record"> & {
  * Use `create(RecordSchema)` to create a new message.
  */
 export const RecordSchema: GenMessage<Record> = /*@__PURE__*/
-  messageDesc(file_bus, 33);
+  messageDesc(file_bus, 37);
 
 /**
  * Retention has removed messages that were asked for. Reading goes on at `earliest`.
@@ -1542,14 +1732,14 @@ export type Gap = Message<"trefoil.bus.v1.Gap"> & {
  * Use `create(GapSchema)` to create a new message.
  */
 export const GapSchema: GenMessage<Gap> = /*@__PURE__*/
-  messageDesc(file_bus, 34);
+  messageDesc(file_bus, 38);
 
 /**
  * @generated from message trefoil.bus.v1.Page
  */
 export type Page = Message<"trefoil.bus.v1.Page"> & {
   /**
-   * In order within each partition.
+   * In order within each partition. Offsets that compaction has removed are passed over, with no gap.
    *
    * @generated from field: repeated trefoil.bus.v1.Record records = 1;
    */
@@ -1589,7 +1779,7 @@ export type Page = Message<"trefoil.bus.v1.Page"> & {
  * Use `create(PageSchema)` to create a new message.
  */
 export const PageSchema: GenMessage<Page> = /*@__PURE__*/
-  messageDesc(file_bus, 35);
+  messageDesc(file_bus, 39);
 
 /**
  * @generated from message trefoil.bus.v1.GroupSettings
@@ -1615,7 +1805,7 @@ export type GroupSettings = Message<"trefoil.bus.v1.GroupSettings"> & {
  * Use `create(GroupSettingsSchema)` to create a new message.
  */
 export const GroupSettingsSchema: GenMessage<GroupSettings> = /*@__PURE__*/
-  messageDesc(file_bus, 36);
+  messageDesc(file_bus, 40);
 
 /**
  * @generated from message trefoil.bus.v1.WorkQueue
@@ -1648,7 +1838,7 @@ export type WorkQueue = Message<"trefoil.bus.v1.WorkQueue"> & {
  * Use `create(WorkQueueSchema)` to create a new message.
  */
 export const WorkQueueSchema: GenMessage<WorkQueue> = /*@__PURE__*/
-  messageDesc(file_bus, 37);
+  messageDesc(file_bus, 41);
 
 /**
  * Makes a consumer that lasts as long as this connection, and is pushed pages under credit.
@@ -1683,6 +1873,21 @@ export type Join = Message<"trefoil.bus.v1.Join"> & {
    * @generated from field: optional uint32 partition = 4;
    */
   partition?: number | undefined;
+
+  /**
+   * A reader on its own, of a compacted topic, from the oldest: of the records that there are when
+   * it joins, it gets only each key's present value. Feature "keys".
+   *
+   * @generated from field: bool watch = 5;
+   */
+  watch: boolean;
+
+  /**
+   * As in Fetch.
+   *
+   * @generated from field: bool all_partitions = 6;
+   */
+  allPartitions: boolean;
 };
 
 /**
@@ -1690,7 +1895,7 @@ export type Join = Message<"trefoil.bus.v1.Join"> & {
  * Use `create(JoinSchema)` to create a new message.
  */
 export const JoinSchema: GenMessage<Join> = /*@__PURE__*/
-  messageDesc(file_bus, 38);
+  messageDesc(file_bus, 42);
 
 /**
  * @generated from message trefoil.bus.v1.Joined
@@ -1712,7 +1917,7 @@ export type Joined = Message<"trefoil.bus.v1.Joined"> & {
  * Use `create(JoinedSchema)` to create a new message.
  */
 export const JoinedSchema: GenMessage<Joined> = /*@__PURE__*/
-  messageDesc(file_bus, 39);
+  messageDesc(file_bus, 43);
 
 /**
  * Adds to what may be pushed. A page is sent while both sums are above 0, and may overdraw the bytes
@@ -1742,7 +1947,7 @@ export type Credit = Message<"trefoil.bus.v1.Credit"> & {
  * Use `create(CreditSchema)` to create a new message.
  */
 export const CreditSchema: GenMessage<Credit> = /*@__PURE__*/
-  messageDesc(file_bus, 40);
+  messageDesc(file_bus, 44);
 
 /**
  * @generated from message trefoil.bus.v1.Commit
@@ -1773,7 +1978,7 @@ export type Commit = Message<"trefoil.bus.v1.Commit"> & {
  * Use `create(CommitSchema)` to create a new message.
  */
 export const CommitSchema: GenMessage<Commit> = /*@__PURE__*/
-  messageDesc(file_bus, 41);
+  messageDesc(file_bus, 45);
 
 /**
  * Answered once the commit is as safe as the topic's messages.
@@ -1794,7 +1999,7 @@ export type Committed = Message<"trefoil.bus.v1.Committed"> & {
  * Use `create(CommittedSchema)` to create a new message.
  */
 export const CommittedSchema: GenMessage<Committed> = /*@__PURE__*/
-  messageDesc(file_bus, 42);
+  messageDesc(file_bus, 46);
 
 /**
  * Ends a work-queue member's hold on messages.
@@ -1832,7 +2037,7 @@ export type Settle = Message<"trefoil.bus.v1.Settle"> & {
  * Use `create(SettleSchema)` to create a new message.
  */
 export const SettleSchema: GenMessage<Settle> = /*@__PURE__*/
-  messageDesc(file_bus, 43);
+  messageDesc(file_bus, 47);
 
 /**
  * @generated from message trefoil.bus.v1.Leave
@@ -1849,7 +2054,7 @@ export type Leave = Message<"trefoil.bus.v1.Leave"> & {
  * Use `create(LeaveSchema)` to create a new message.
  */
 export const LeaveSchema: GenMessage<Leave> = /*@__PURE__*/
-  messageDesc(file_bus, 44);
+  messageDesc(file_bus, 48);
 
 /**
  * @generated from message trefoil.bus.v1.GetGroups
@@ -1868,7 +2073,7 @@ export type GetGroups = Message<"trefoil.bus.v1.GetGroups"> & {
  * Use `create(GetGroupsSchema)` to create a new message.
  */
 export const GetGroupsSchema: GenMessage<GetGroups> = /*@__PURE__*/
-  messageDesc(file_bus, 45);
+  messageDesc(file_bus, 49);
 
 /**
  * @generated from message trefoil.bus.v1.CreateGroup
@@ -1890,7 +2095,7 @@ export type CreateGroup = Message<"trefoil.bus.v1.CreateGroup"> & {
  * Use `create(CreateGroupSchema)` to create a new message.
  */
 export const CreateGroupSchema: GenMessage<CreateGroup> = /*@__PURE__*/
-  messageDesc(file_bus, 46);
+  messageDesc(file_bus, 50);
 
 /**
  * Moves the commits of a group that has no members.
@@ -1919,7 +2124,7 @@ export type ResetGroup = Message<"trefoil.bus.v1.ResetGroup"> & {
  * Use `create(ResetGroupSchema)` to create a new message.
  */
 export const ResetGroupSchema: GenMessage<ResetGroup> = /*@__PURE__*/
-  messageDesc(file_bus, 47);
+  messageDesc(file_bus, 51);
 
 /**
  * Of a group that has no members.
@@ -1938,7 +2143,7 @@ export type DeleteGroup = Message<"trefoil.bus.v1.DeleteGroup"> & {
  * Use `create(DeleteGroupSchema)` to create a new message.
  */
 export const DeleteGroupSchema: GenMessage<DeleteGroup> = /*@__PURE__*/
-  messageDesc(file_bus, 48);
+  messageDesc(file_bus, 52);
 
 /**
  * @generated from message trefoil.bus.v1.Groups
@@ -1955,7 +2160,7 @@ export type Groups = Message<"trefoil.bus.v1.Groups"> & {
  * Use `create(GroupsSchema)` to create a new message.
  */
 export const GroupsSchema: GenMessage<Groups> = /*@__PURE__*/
-  messageDesc(file_bus, 49);
+  messageDesc(file_bus, 53);
 
 /**
  * @generated from message trefoil.bus.v1.Group
@@ -1994,7 +2199,7 @@ export type Group = Message<"trefoil.bus.v1.Group"> & {
  * Use `create(GroupSchema)` to create a new message.
  */
 export const GroupSchema: GenMessage<Group> = /*@__PURE__*/
-  messageDesc(file_bus, 50);
+  messageDesc(file_bus, 54);
 
 /**
  * @generated from message trefoil.bus.v1.Group.Member
@@ -2026,7 +2231,7 @@ export type Group_Member = Message<"trefoil.bus.v1.Group.Member"> & {
  * Use `create(Group_MemberSchema)` to create a new message.
  */
 export const Group_MemberSchema: GenMessage<Group_Member> = /*@__PURE__*/
-  messageDesc(file_bus, 50, 0);
+  messageDesc(file_bus, 54, 0);
 
 /**
  * @generated from message trefoil.bus.v1.GroupPartition
@@ -2062,7 +2267,7 @@ export type GroupPartition = Message<"trefoil.bus.v1.GroupPartition"> & {
  * Use `create(GroupPartitionSchema)` to create a new message.
  */
 export const GroupPartitionSchema: GenMessage<GroupPartition> = /*@__PURE__*/
-  messageDesc(file_bus, 51);
+  messageDesc(file_bus, 55);
 
 /**
  * UDP: the one frame of each datagram, either way, after a Handshake with a udp_session.
@@ -2081,7 +2286,7 @@ export type SegmentFrame = Message<"trefoil.bus.v1.SegmentFrame"> & {
  * Use `create(SegmentFrameSchema)` to create a new message.
  */
 export const SegmentFrameSchema: GenMessage<SegmentFrame> = /*@__PURE__*/
-  messageDesc(file_bus, 52);
+  messageDesc(file_bus, 56);
 
 /**
  * A piece of one side's stream of frames, and a receipt for the other side's.
@@ -2170,7 +2375,7 @@ export type Segment = Message<"trefoil.bus.v1.Segment"> & {
  * Use `create(SegmentSchema)` to create a new message.
  */
 export const SegmentSchema: GenMessage<Segment> = /*@__PURE__*/
-  messageDesc(file_bus, 53);
+  messageDesc(file_bus, 57);
 
 /**
  * A Topic in a command selects by id if it has one, else every topic of that name; one with neither
@@ -2387,6 +2592,13 @@ export enum ErrorCode {
    * @generated from enum value: GROUP_CONFLICT = 19;
    */
   GROUP_CONFLICT = 19,
+
+  /**
+   * The key is not as a conditional write required.
+   *
+   * @generated from enum value: CONDITION_FAILED = 20;
+   */
+  CONDITION_FAILED = 20,
 }
 
 /**
@@ -2394,6 +2606,33 @@ export enum ErrorCode {
  */
 export const ErrorCodeSchema: GenEnum<ErrorCode> = /*@__PURE__*/
   enumDesc(file_bus, 1);
+
+/**
+ * A key's partition is this hash of its bytes, modulo the number of partitions.
+ *
+ * @generated from enum trefoil.bus.v1.Partitioner
+ */
+export enum Partitioner {
+  /**
+   * IEEE.
+   *
+   * @generated from enum value: CRC32 = 0;
+   */
+  CRC32 = 0,
+
+  /**
+   * Kafka's: with the seed 0x9747b28c, and without the highest bit.
+   *
+   * @generated from enum value: MURMUR2 = 1;
+   */
+  MURMUR2 = 1,
+}
+
+/**
+ * Describes the enum trefoil.bus.v1.Partitioner.
+ */
+export const PartitionerSchema: GenEnum<Partitioner> = /*@__PURE__*/
+  enumDesc(file_bus, 2);
 
 /**
  * @generated from enum trefoil.bus.v1.Acks
@@ -2432,5 +2671,5 @@ export enum Acks {
  * Describes the enum trefoil.bus.v1.Acks.
  */
 export const AcksSchema: GenEnum<Acks> = /*@__PURE__*/
-  enumDesc(file_bus, 2);
+  enumDesc(file_bus, 3);
 

@@ -11,6 +11,7 @@ from ._errors import (
     GapError,
     RefusedError,
 )
+from ._keys import Keys
 from ._producer import Producer
 from ._values import (
     ConnectionLost,
@@ -45,6 +46,7 @@ __all__ = [
     "Event",
     "GapError",
     "Headers",
+    "Keys",
     "Message",
     "Notice",
     "NoticeKind",

@@ -43,6 +43,12 @@ class ErrorCode(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STORAGE_FAILED: _ClassVar[ErrorCode]
     GROUP_DOES_NOT_EXIST: _ClassVar[ErrorCode]
     GROUP_CONFLICT: _ClassVar[ErrorCode]
+    CONDITION_FAILED: _ClassVar[ErrorCode]
+
+class Partitioner(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CRC32: _ClassVar[Partitioner]
+    MURMUR2: _ClassVar[Partitioner]
 
 class Acks(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -82,6 +88,9 @@ OUT_OF_SEQUENCE: ErrorCode
 STORAGE_FAILED: ErrorCode
 GROUP_DOES_NOT_EXIST: ErrorCode
 GROUP_CONFLICT: ErrorCode
+CONDITION_FAILED: ErrorCode
+CRC32: Partitioner
+MURMUR2: Partitioner
 QUORUM: Acks
 ARRIVAL: Acks
 LEADER: Acks
@@ -364,7 +373,7 @@ class Error(_message.Message):
     def __init__(self, code: _Optional[_Union[ErrorCode, str]] = ..., description: _Optional[str] = ...) -> None: ...
 
 class StoredRequest(_message.Message):
-    __slots__ = ("topic", "create", "describe", "produce", "fetch", "join", "credit", "commit", "settle", "leave", "get_groups", "create_group", "reset_group", "delete_group")
+    __slots__ = ("topic", "create", "describe", "produce", "fetch", "join", "credit", "commit", "settle", "leave", "get_groups", "create_group", "reset_group", "delete_group", "alter", "trim", "get_key", "put_key")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     CREATE_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -379,6 +388,10 @@ class StoredRequest(_message.Message):
     CREATE_GROUP_FIELD_NUMBER: _ClassVar[int]
     RESET_GROUP_FIELD_NUMBER: _ClassVar[int]
     DELETE_GROUP_FIELD_NUMBER: _ClassVar[int]
+    ALTER_FIELD_NUMBER: _ClassVar[int]
+    TRIM_FIELD_NUMBER: _ClassVar[int]
+    GET_KEY_FIELD_NUMBER: _ClassVar[int]
+    PUT_KEY_FIELD_NUMBER: _ClassVar[int]
     topic: str
     create: DurableSettings
     describe: Describe
@@ -393,7 +406,11 @@ class StoredRequest(_message.Message):
     create_group: CreateGroup
     reset_group: ResetGroup
     delete_group: DeleteGroup
-    def __init__(self, topic: _Optional[str] = ..., create: _Optional[_Union[DurableSettings, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., produce: _Optional[_Union[Produce, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., leave: _Optional[_Union[Leave, _Mapping]] = ..., get_groups: _Optional[_Union[GetGroups, _Mapping]] = ..., create_group: _Optional[_Union[CreateGroup, _Mapping]] = ..., reset_group: _Optional[_Union[ResetGroup, _Mapping]] = ..., delete_group: _Optional[_Union[DeleteGroup, _Mapping]] = ...) -> None: ...
+    alter: Alter
+    trim: Trim
+    get_key: GetKey
+    put_key: PutKey
+    def __init__(self, topic: _Optional[str] = ..., create: _Optional[_Union[DurableSettings, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., produce: _Optional[_Union[Produce, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., leave: _Optional[_Union[Leave, _Mapping]] = ..., get_groups: _Optional[_Union[GetGroups, _Mapping]] = ..., create_group: _Optional[_Union[CreateGroup, _Mapping]] = ..., reset_group: _Optional[_Union[ResetGroup, _Mapping]] = ..., delete_group: _Optional[_Union[DeleteGroup, _Mapping]] = ..., alter: _Optional[_Union[Alter, _Mapping]] = ..., trim: _Optional[_Union[Trim, _Mapping]] = ..., get_key: _Optional[_Union[GetKey, _Mapping]] = ..., put_key: _Optional[_Union[PutKey, _Mapping]] = ...) -> None: ...
 
 class StoredResponse(_message.Message):
     __slots__ = ("details", "produced", "page", "joined", "committed", "groups")
@@ -412,14 +429,54 @@ class StoredResponse(_message.Message):
     def __init__(self, details: _Optional[_Union[TopicDetails, _Mapping]] = ..., produced: _Optional[_Union[Produced, _Mapping]] = ..., page: _Optional[_Union[Page, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., groups: _Optional[_Union[Groups, _Mapping]] = ...) -> None: ...
 
 class DurableSettings(_message.Message):
-    __slots__ = ("partitions", "retention_ms", "retention_bytes")
+    __slots__ = ("partitions", "retention_ms", "retention_bytes", "compact", "partitioner")
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     RETENTION_MS_FIELD_NUMBER: _ClassVar[int]
     RETENTION_BYTES_FIELD_NUMBER: _ClassVar[int]
+    COMPACT_FIELD_NUMBER: _ClassVar[int]
+    PARTITIONER_FIELD_NUMBER: _ClassVar[int]
     partitions: int
     retention_ms: int
     retention_bytes: int
-    def __init__(self, partitions: _Optional[int] = ..., retention_ms: _Optional[int] = ..., retention_bytes: _Optional[int] = ...) -> None: ...
+    compact: bool
+    partitioner: Partitioner
+    def __init__(self, partitions: _Optional[int] = ..., retention_ms: _Optional[int] = ..., retention_bytes: _Optional[int] = ..., compact: bool = ..., partitioner: _Optional[_Union[Partitioner, str]] = ...) -> None: ...
+
+class Alter(_message.Message):
+    __slots__ = ("partitions", "retention_ms", "retention_bytes", "compact")
+    PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    RETENTION_MS_FIELD_NUMBER: _ClassVar[int]
+    RETENTION_BYTES_FIELD_NUMBER: _ClassVar[int]
+    COMPACT_FIELD_NUMBER: _ClassVar[int]
+    partitions: int
+    retention_ms: int
+    retention_bytes: int
+    compact: bool
+    def __init__(self, partitions: _Optional[int] = ..., retention_ms: _Optional[int] = ..., retention_bytes: _Optional[int] = ..., compact: bool = ...) -> None: ...
+
+class Trim(_message.Message):
+    __slots__ = ("before", "partition")
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    PARTITION_FIELD_NUMBER: _ClassVar[int]
+    before: Start
+    partition: int
+    def __init__(self, before: _Optional[_Union[Start, _Mapping]] = ..., partition: _Optional[int] = ...) -> None: ...
+
+class GetKey(_message.Message):
+    __slots__ = ("key",)
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    def __init__(self, key: _Optional[bytes] = ...) -> None: ...
+
+class PutKey(_message.Message):
+    __slots__ = ("record", "if_offset", "if_absent")
+    RECORD_FIELD_NUMBER: _ClassVar[int]
+    IF_OFFSET_FIELD_NUMBER: _ClassVar[int]
+    IF_ABSENT_FIELD_NUMBER: _ClassVar[int]
+    record: NewRecord
+    if_offset: int
+    if_absent: bool
+    def __init__(self, record: _Optional[_Union[NewRecord, _Mapping]] = ..., if_offset: _Optional[int] = ..., if_absent: bool = ...) -> None: ...
 
 class Describe(_message.Message):
     __slots__ = ()
@@ -470,26 +527,30 @@ class NewRecord(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., key: _Optional[bytes] = ..., headers: _Optional[_Union[Headers, _Mapping]] = ...) -> None: ...
 
 class Produce(_message.Message):
-    __slots__ = ("partition", "records", "acks", "producer", "sequence")
+    __slots__ = ("partition", "records", "acks", "producer", "sequence", "epoch")
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     ACKS_FIELD_NUMBER: _ClassVar[int]
     PRODUCER_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
     partition: int
     records: _containers.RepeatedCompositeFieldContainer[NewRecord]
     acks: Acks
     producer: bytes
     sequence: int
-    def __init__(self, partition: _Optional[int] = ..., records: _Optional[_Iterable[_Union[NewRecord, _Mapping]]] = ..., acks: _Optional[_Union[Acks, str]] = ..., producer: _Optional[bytes] = ..., sequence: _Optional[int] = ...) -> None: ...
+    epoch: int
+    def __init__(self, partition: _Optional[int] = ..., records: _Optional[_Iterable[_Union[NewRecord, _Mapping]]] = ..., acks: _Optional[_Union[Acks, str]] = ..., producer: _Optional[bytes] = ..., sequence: _Optional[int] = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class Produced(_message.Message):
-    __slots__ = ("partition", "offset")
+    __slots__ = ("partition", "offset", "partitions")
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
+    PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     partition: int
     offset: int
-    def __init__(self, partition: _Optional[int] = ..., offset: _Optional[int] = ...) -> None: ...
+    partitions: int
+    def __init__(self, partition: _Optional[int] = ..., offset: _Optional[int] = ..., partitions: _Optional[int] = ...) -> None: ...
 
 class Start(_message.Message):
     __slots__ = ("offset", "timestamp", "latest")
@@ -502,19 +563,21 @@ class Start(_message.Message):
     def __init__(self, offset: _Optional[int] = ..., timestamp: _Optional[int] = ..., latest: bool = ...) -> None: ...
 
 class Fetch(_message.Message):
-    __slots__ = ("start", "partition", "max_records", "max_bytes", "wait_ms")
+    __slots__ = ("start", "partition", "max_records", "max_bytes", "wait_ms", "all_partitions")
     FROM_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     MAX_RECORDS_FIELD_NUMBER: _ClassVar[int]
     MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
     WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    ALL_PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     start: Start
     partition: int
     max_records: int
     max_bytes: int
     wait_ms: int
-    def __init__(self, start: _Optional[_Union[Start, _Mapping]] = ..., partition: _Optional[int] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., wait_ms: _Optional[int] = ..., **kwargs) -> None: ...
+    all_partitions: bool
+    def __init__(self, start: _Optional[_Union[Start, _Mapping]] = ..., partition: _Optional[int] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., wait_ms: _Optional[int] = ..., all_partitions: bool = ..., **kwargs) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ("partition", "offset", "timestamp", "data", "key", "headers", "publisher", "tries")
@@ -581,15 +644,19 @@ class WorkQueue(_message.Message):
     def __init__(self, ack_timeout_ms: _Optional[int] = ..., max_tries: _Optional[int] = ..., dead_letter_topic: _Optional[str] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("group", "settings", "partition")
+    __slots__ = ("group", "settings", "partition", "watch", "all_partitions")
     GROUP_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     FROM_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
+    WATCH_FIELD_NUMBER: _ClassVar[int]
+    ALL_PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     group: str
     settings: GroupSettings
     partition: int
-    def __init__(self, group: _Optional[str] = ..., settings: _Optional[_Union[GroupSettings, _Mapping]] = ..., partition: _Optional[int] = ..., **kwargs) -> None: ...
+    watch: bool
+    all_partitions: bool
+    def __init__(self, group: _Optional[str] = ..., settings: _Optional[_Union[GroupSettings, _Mapping]] = ..., partition: _Optional[int] = ..., watch: bool = ..., all_partitions: bool = ..., **kwargs) -> None: ...
 
 class Joined(_message.Message):
     __slots__ = ("consumer", "settings")

@@ -5,12 +5,14 @@ import math
 import ssl
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
+from types import EllipsisType
 
 from . import _bus_pb2 as bus
 from . import _tls, _wire
 from ._consumer import Consumer, Member
 from ._dial import Options, split
 from ._errors import ClosedError, ErrorCode, RefusedError
+from ._keys import Keys
 from ._link import Link
 from ._producer import Producer
 from ._session import Selection, Session
@@ -186,16 +188,24 @@ class Client:
         topic: str,
         *,
         partitions: int = 3,
-        retention: timedelta | None = timedelta(days=30),
+        retention: timedelta | EllipsisType | None = ...,
         retention_bytes: int | None = None,
+        compact: bool = False,
     ) -> Topic:
-        """Makes a topic that is kept on disk, unless it exists just so. `None` is no limit."""
+        """Makes a topic that is kept on disk, unless it exists just so. `None` is no limit.
+
+        Unless a `retention` is given it keeps messages for 30 days, or if it is `compact` each
+        key's last for ever.
+        """
+        if retention is ...:
+            retention = None if compact else timedelta(days=30)
         if partitions < 1 or (retention is not None and retention < timedelta(milliseconds=1)):
             raise ValueError("partitions and retention must be positive")
         settings = bus.DurableSettings(
             partitions=partitions,
             retention_ms=retention // timedelta(milliseconds=1) if retention else 0,
             retention_bytes=retention_bytes,
+            compact=compact,
         )
         details = await self._details(bus.StoredRequest(topic=topic, create=settings))
         return _wire.topic(details.topic)
@@ -204,7 +214,7 @@ class Client:
         """A writer of a stored topic, which retries a message for `delivery_timeout` seconds."""
         details = await self._details(bus.StoredRequest(topic=topic, describe=bus.Describe()))
         link = Link(self._addresses(), self._session.options)
-        producer = Producer(link, topic, len(details.partitions), delivery_timeout)
+        producer = Producer(link, topic, details, delivery_timeout)
         await self._adopt(link, producer.close)
         return producer
 
@@ -212,13 +222,14 @@ class Client:
         """Joins a group. A new one begins at the oldest record, or `from_latest` at the next."""
         if not group:
             raise ValueError("a group's name must not be empty")
-        await self._session.ready()
         join = bus.Join(group=group)
         if from_latest:
             join.settings.start.latest = True
-        member = Member(self._addresses(), self._session.options, topic, join)
-        await self._adopt(member, member.leave)
-        return Consumer(member)
+        return await self._join(topic, join)
+
+    def keys(self, topic: str) -> Keys:
+        """A compacted topic as a store of keys and values."""
+        return Keys(self._session, topic, self._join)
 
     async def close(self) -> None:
         """Flushes and closes this client, its producers and its consumers."""
@@ -226,6 +237,12 @@ class Client:
             for step in self._session.close, self.flush, *self._children.values():
                 steps.push_async_callback(step)
             self._children.clear()
+
+    async def _join(self, topic: str, join: bus.Join) -> Consumer:
+        await self._session.ready()
+        member = Member(self._addresses(), self._session.options, topic, join)
+        await self._adopt(member, member.leave)
+        return Consumer(member)
 
     async def _become_publisher(self, kind: bus.CommandType, topic: str, watch: bool) -> Topic:
         command = _wire.command(kind, topic)

@@ -1,4 +1,4 @@
-"""Reads a stored topic as a member of a group."""
+"""Reads a stored topic as a member of a group, or for a watch."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -43,16 +43,22 @@ class Member(Link):
     async def prepare(self) -> None:
         self._id = ""
         request = bus.StoredRequest(topic=self._topic, join=self._join)
+        for partition, offset in self._arrived.items():
+            getattr(request.join, "from").add(partition=partition, offset=offset)
         joined = (await self.connection.ask(bus.Request(stored=request))).stored.joined
         if joined.settings.HasField("queue"):
             text = f"the group {self._join.group!r} is a work queue, which this library cannot read"
             raise RefusedError(ErrorCode.GROUP_CONFLICT, text)
         self._id = joined.consumer
-        self._owed_records, self._owed_bytes = PREFETCH_RECORDS, PREFETCH_BYTES
+        kept = [item for item in self.buffer if isinstance(item, Record)]
+        self._owed_records = PREFETCH_RECORDS - len(kept)
+        self._owed_bytes = PREFETCH_BYTES - sum(map(_wire.size, kept))
         self._give_credit()
 
     def on_lost(self, reason: Error) -> None:
-        self._hold({})
+        # A watch keeps what it has, and resumes behind it.
+        if self._join.group:
+            self._hold({})
 
     def on_push(self, response: bus.Response) -> None:
         if not response.stored.HasField("page"):
@@ -140,7 +146,7 @@ class Member(Link):
         due = 2 * self._owed_records >= PREFETCH_RECORDS or 2 * self._owed_bytes >= PREFETCH_BYTES
         if due and self._id and not self.connection.broken:
             credit = bus.Credit(
-                consumer=self._id, records=self._owed_records, bytes=self._owed_bytes
+                consumer=self._id, records=self._owed_records, bytes=max(self._owed_bytes, 0)
             )
             request = bus.StoredRequest(topic=self._topic, credit=credit)
             self.connection.write(bus.Request(stored=request))
@@ -148,7 +154,7 @@ class Member(Link):
 
 
 class Consumer:
-    """Made by `Client.consumer`. Iterating gives its records until it is closed."""
+    """Made by `Client.consumer` or `Keys.watch`. Iterating gives its records until it is closed."""
 
     def __init__(self, member: Member) -> None:
         self._member = member

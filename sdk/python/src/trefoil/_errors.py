@@ -28,6 +28,7 @@ class ErrorCode(enum.Enum):
     STORAGE_FAILED = 17
     GROUP_DOES_NOT_EXIST = 18
     GROUP_CONFLICT = 19
+    CONDITION_FAILED = 20
 
     @classmethod
     def _missing_(cls, value: object) -> "ErrorCode":

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import time
-import zlib
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -12,6 +11,7 @@ from . import _bus_pb2 as bus
 from . import _wire
 from ._errors import ClosedError, DeliveryTimeoutError, Error, ErrorCode, RefusedError, is_transient
 from ._link import Link
+from ._partitioners import hash_of
 from ._values import Data, Headers, Position
 from ._waiting import pauses
 
@@ -46,11 +46,15 @@ class _Lane:
 class Producer:
     """Made by `Client.producer`."""
 
-    def __init__(self, link: Link, topic: str, partitions: int, delivery_timeout: float) -> None:
+    def __init__(
+        self, link: Link, topic: str, details: bus.TopicDetails, delivery_timeout: float
+    ) -> None:
         self._link = link
         self._topic = topic
         self._delivery_timeout = delivery_timeout
-        self._lanes = [_Lane(partition) for partition in range(partitions)]
+        self._partitioner = details.topic.durable.partitioner
+        self._partitions = len(details.partitions)
+        self._lanes: list[_Lane] = []
         self._turn = 0
         self._buffered = 0
         self._failure: Error | None = None
@@ -62,7 +66,9 @@ class Producer:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def publish(self, data: Data, *, key: Data = b"", headers: Headers = ()) -> Position:
+    async def publish(
+        self, data: Data | None, *, key: Data = b"", headers: Headers = ()
+    ) -> Position:
         """Returns once the message is synced on a majority of its replicas."""
         receipt = await self.send(data, key=key, headers=headers)
         try:
@@ -73,20 +79,20 @@ class Producer:
             raise
 
     async def send(
-        self, data: Data, *, key: Data = b"", headers: Headers = ()
+        self, data: Data | None, *, key: Data = b"", headers: Headers = ()
     ) -> asyncio.Future[Position]:
         """Waits only for room in the buffer. Await the receipt, or leave failures to `flush`."""
         record = bus.NewRecord()
         _wire.fill(record, data, key, headers, self._link.connection.max_data_bytes)
-        await self._link.changed.until(lambda: self._buffered < BUFFER_BYTES)
+        await self._link.changed.until(self._has_room)
         self._link.check()
         if self._closing:
             raise ClosedError("the producer was closed")
+        self._lanes.extend(map(_Lane, range(len(self._lanes), self._partitions)))
         if not record.key:
             self._turn += 1
-        lane = self._lanes[
-            (zlib.crc32(record.key) if record.key else self._turn) % len(self._lanes)
-        ]
+        number = hash_of(self._partitioner, record.key) if record.key else self._turn
+        lane = self._lanes[number % len(self._lanes)]
         pending = _Pending(
             record,
             record.ByteSize() + _wire.OVERHEAD,
@@ -114,6 +120,10 @@ class Producer:
             await self.flush()
         finally:
             await self._link.close()
+
+    def _has_room(self) -> bool:
+        # When the topic grows, a key moves to its new partition only behind its earlier messages.
+        return self._buffered < (BUFFER_BYTES if len(self._lanes) == self._partitions else 1)
 
     async def _drain(self, lane: _Lane) -> None:
         while lane.queue:
@@ -176,4 +186,6 @@ class Producer:
         )
         request = bus.Request(stored=bus.StoredRequest(topic=self._topic, produce=produce))
         connection = await self._link.ready()
-        return (await connection.ask(request)).stored.produced.offset
+        produced = (await connection.ask(request)).stored.produced
+        self._partitions = max(self._partitions, produced.partitions)
+        return produced.offset

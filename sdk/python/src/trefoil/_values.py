@@ -7,6 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 from ._errors import Error
 
+NULL = ":null"
+"""The header that marks a null."""
+
 Data: TypeAlias = bytes | bytearray | memoryview | str
 """Text is sent as UTF-8."""
 
@@ -35,6 +38,11 @@ class Message:
     headers: tuple[tuple[str, bytes], ...]
     publisher: str
     timestamp_ns: int
+
+    @property
+    def is_null(self) -> bool:
+        """Whether its data is null and not merely empty, as that of a deleted key is."""
+        return not self.data and any(name == NULL for name, _ in self.headers)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

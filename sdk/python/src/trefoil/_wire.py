@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from . import _bus_pb2 as bus
 from ._errors import ErrorCode, RefusedError
-from ._values import Data, Headers, Message, Notice, NoticeKind, Record, Topic
+from ._values import NULL, Data, Headers, Message, Notice, NoticeKind, Record, Topic
 
 MAX_KEY_AND_HEADERS = 60 * 1024
 # What an object is taken to cost in a buffer, besides its bytes.
@@ -20,10 +20,12 @@ def to_bytes(data: Data) -> bytes:
 
 
 def fill(
-    target: bus.PubData | bus.NewRecord, data: Data, key: Data, headers: Headers, limit: int
+    target: bus.PubData | bus.NewRecord, data: Data | None, key: Data, headers: Headers, limit: int
 ) -> None:
     """Puts a message in `target`, unless the broker would refuse it for its size."""
-    target.data = data = to_bytes(data)
+    if data is None:
+        target.headers.all.add(name=NULL)
+    target.data = data = b"" if data is None else to_bytes(data)
     target.key = key = to_bytes(key)
     for name, value in headers.items() if isinstance(headers, Mapping) else headers:
         target.headers.all.add(name=name, value=to_bytes(value))

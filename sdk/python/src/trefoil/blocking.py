@@ -14,11 +14,11 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
-from . import _client, _consumer, _producer, _tls
+from . import _client, _consumer, _keys, _producer, _tls
 from ._errors import ClosedError
 from ._values import Data, Event, Headers, Position, Record
 
-__all__ = ["Client", "Consumer", "Producer", "connect"]
+__all__ = ["Client", "Consumer", "Keys", "Producer", "connect"]
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -64,7 +64,7 @@ class Producer(_Wrapper[_producer.Producer]):
     close = _blocking(_producer.Producer.close)
 
     def send(
-        self, data: Data, *, key: Data = b"", headers: Headers = ()
+        self, data: Data | None, *, key: Data = b"", headers: Headers = ()
     ) -> concurrent.futures.Future[Position]:
         """Waits only for room in the buffer. The receipt's callbacks must not call the library."""
         receipt: concurrent.futures.Future[Position] = concurrent.futures.Future()
@@ -108,6 +108,18 @@ class Consumer(_Wrapper[_consumer.Consumer]):
         self.close()
 
 
+class Keys(_Wrapper[_keys.Keys]):
+    """Made by `Client.keys`."""
+
+    get = _blocking(_keys.Keys.get)
+    put = _blocking(_keys.Keys.put)
+    delete = _blocking(_keys.Keys.delete)
+
+    def watch(self) -> Consumer:
+        """See `trefoil.Keys.watch`."""
+        return Consumer(_run(self._inner.watch()))
+
+
 class Client(_Wrapper[_client.Client]):
     """Made by `connect`. Iterating gives its events until it is closed."""
 
@@ -137,6 +149,10 @@ class Client(_Wrapper[_client.Client]):
     def consumer(self, topic: str, group: str, *, from_latest: bool = False) -> Consumer:
         """See `trefoil.Client.consumer`."""
         return Consumer(_run(self._inner.consumer(topic, group, from_latest=from_latest)))
+
+    def keys(self, topic: str) -> Keys:
+        """See `trefoil.Client.keys`."""
+        return Keys(self._inner.keys(topic))
 
     def __iter__(self) -> Iterator[Event]:
         with contextlib.suppress(ClosedError):

@@ -2,25 +2,28 @@
 
 mod read;
 pub mod records;
+mod settings;
 mod show;
 mod write;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
-use trefoil::server::Size;
-use trefoil::{Client, DurableSettings};
+use settings::SettingsOptions;
+use trefoil::{Client, DurableSettings, Partitioner, SettingsChange, Start};
 use trefoil_console::escaped;
 
 use crate::remote::{EXIT_STATUS_HELP, Remote};
-use crate::times::Limit;
+use crate::times::parse_start;
 
 const EXAMPLES: &str = "\
 Examples:
   trefoil topics create orders --partitions 6 --retention 7d
   trefoil topics write orders --key ada '2 pumps'
-  trefoil topics read orders --from 10m --follow";
+  trefoil topics read orders --from 10m --follow
+  trefoil topics alter orders --partitions 12 --retention 30d
+  trefoil topics trim orders --before 2026-03-01T00:00:00Z";
 
 #[derive(clap::Args)]
 #[command(after_help = format!("{EXAMPLES}\n\n{EXIT_STATUS_HELP}"))]
@@ -39,15 +42,29 @@ enum Command {
     Create {
         /// The topic's id
         topic: String,
-        /// How many partitions it has
-        #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
-        partitions: u32,
-        /// How long a message is kept, or `none` for ever
-        #[arg(long, value_name = "TIME", default_value = "30d")]
-        retention: Limit,
-        /// How much each partition keeps, such as 10GiB [default: no limit]
-        #[arg(long, value_name = "SIZE")]
-        retention_bytes: Option<Size>,
+        #[command(flatten)]
+        settings: SettingsOptions,
+        /// How a key picks its partition: crc32, or murmur2 as in Kafka
+        #[arg(long, value_name = "NAME", default_value = "crc32")]
+        partitioner: Partitioner,
+    },
+    /// Change a durable topic's settings; what is not given stays
+    Alter {
+        /// The topic's id
+        topic: String,
+        #[command(flatten)]
+        settings: SettingsOptions,
+    },
+    /// Remove a stored topic's messages before an offset or a time
+    Trim {
+        /// The topic's id
+        topic: String,
+        /// An offset, a time (2026-03-01T08:00:00Z), an age (10m), or latest
+        #[arg(long, value_name = "START", value_parser = parse_start)]
+        before: Start,
+        /// Trim only this partition
+        #[arg(short, long, value_name = "N")]
+        partition: Option<u32>,
     },
     /// Show a stored topic's settings and partitions
     Describe {
@@ -72,6 +89,8 @@ pub fn run(Options { command, remote }: &Options) -> ExitCode {
 
 impl Command {
     async fn run(&self, client: &Client, remote: &Remote) -> Result<()> {
+        let describe =
+            |details| remote.print(show::details(&details), show::details_json(&details));
         match self {
             Self::List => {
                 let topics = client.list().await?;
@@ -80,24 +99,31 @@ impl Command {
             }
             Self::Create {
                 topic,
-                partitions,
-                retention,
-                retention_bytes,
+                settings,
+                partitioner,
             } => {
-                let settings = DurableSettings::default()
-                    .partitions(*partitions)
-                    .retention(retention.0)
-                    .retention_bytes(retention_bytes.map(|size| size.0 as u64));
+                let settings = settings
+                    .change()
+                    .apply(DurableSettings::default().partitioner(*partitioner));
                 let details = client.create_durable(topic, settings).await?;
                 let verb = if details.created { "Created" } else { "Found" };
                 let mut json = show::topic_json(&details.topic);
                 json["created"] = details.created.into();
                 remote.print(format!("{verb} {}\n", show::summary(&details.topic)), json)
             }
-            Self::Describe { topic } => {
-                let details = client.details(topic).await?;
-                remote.print(show::details(&details), show::details_json(&details))
+            Self::Alter { topic, settings } => {
+                ensure!(
+                    settings.change() != SettingsChange::default(),
+                    "give a setting to change; see --help"
+                );
+                describe(client.alter(topic, settings.change()).await?)
             }
+            Self::Trim {
+                topic,
+                before,
+                partition,
+            } => describe(client.trim(topic, *before, *partition).await?),
+            Self::Describe { topic } => describe(client.details(topic).await?),
             Self::Read(options) => read::run(client, options, remote.json).await,
             Self::Write(options) => write::run(client, options, remote).await,
             Self::Delete { topic } => {

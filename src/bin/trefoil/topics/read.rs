@@ -27,12 +27,15 @@ pub struct Options {
 }
 
 pub async fn run(client: &Client, options: &Options, as_json: bool) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout());
     if options.follow {
-        follow(client, options, as_json, &mut out).await?;
-    } else {
-        read_kept(client, options, as_json, &mut out).await?;
+        let mut reading = ConsumerOptions::new(&options.topic).start(options.from);
+        if let Some(partition) = options.partition {
+            reading = reading.partition(partition);
+        }
+        return records::follow(client.consumer(reading).await?, options.limit, as_json).await;
     }
+    let mut out = BufWriter::new(io::stdout());
+    read_kept(client, options, as_json, &mut out).await?;
     Ok(out.flush()?)
 }
 
@@ -67,29 +70,6 @@ async fn read_kept(
             break;
         }
         fetch = Fetch::positions(page.next);
-    }
-    Ok(())
-}
-
-async fn follow(
-    client: &Client,
-    options: &Options,
-    as_json: bool,
-    out: &mut impl Write,
-) -> Result<()> {
-    let mut reading = ConsumerOptions::new(&options.topic).start(options.from);
-    if let Some(partition) = options.partition {
-        reading = reading.partition(partition);
-    }
-    let mut consumer = client.consumer(reading).await?;
-    for _ in 0..options.limit.unwrap_or(usize::MAX) {
-        let record = tokio::select! {
-            biased;
-            record = records::next(&mut consumer) => record?,
-            // Reached only when there is nothing to print at once.
-            Err(error) = async { out.flush() } => return Err(error.into()),
-        };
-        out.write_all(records::line(&record, as_json).as_bytes())?;
     }
     Ok(())
 }

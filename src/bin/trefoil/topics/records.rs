@@ -1,6 +1,6 @@
 //! Stored messages as lines of text or of JSON.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -16,7 +16,8 @@ pub fn line(record: &Record, as_json: bool) -> String {
     let time = Timestamp::from_nanosecond(record.timestamp().into()).unwrap_or_default();
     let mut line = format!("{}:{}\t{time:.3}\t", record.partition(), record.offset());
     push_escaped(&mut line, record.key());
-    line.push('\t');
+    // A null has no column, which tells it from an empty value.
+    line.extend((!record.is_null()).then_some('\t'));
     push_escaped(&mut line, record.data());
     line + "\n"
 }
@@ -29,8 +30,8 @@ fn json(record: &Record) -> Value {
         "partition": record.partition(),
         "offset": record.offset(),
         "timestamp": record.timestamp(),
-        "key": Some(record.key()).filter(|key| !key.is_empty()).map(text_or_bytes),
-        "message": text_or_bytes(record.data()),
+        "key": record.has_key().then(|| text_or_bytes(record.key())),
+        "message": (!record.is_null()).then(|| text_or_bytes(record.data())),
         "headers": headers.collect::<Value>(),
         "publisher": record.publisher(),
     });
@@ -47,6 +48,25 @@ fn text_or_bytes(bytes: &[u8]) -> Value {
 pub fn warn_of(gap: Gap) {
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(io::stderr(), "trefoil: {}", Error::Gap(gap));
+}
+
+/// Prints what a consumer gets, until so many have come.
+pub async fn follow(
+    mut consumer: Consumer,
+    limit: Option<usize>,
+    as_json: bool,
+) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(io::stdout());
+    for _ in 0..limit.unwrap_or(usize::MAX) {
+        let record = tokio::select! {
+            biased;
+            record = next(&mut consumer) => record?,
+            // Reached only when there is nothing to print at once.
+            Err(error) = async { out.flush() } => return Err(error.into()),
+        };
+        out.write_all(line(&record, as_json).as_bytes())?;
+    }
+    Ok(out.flush()?)
 }
 
 /// The next message, after a warning for each gap before it. Safe to cancel.

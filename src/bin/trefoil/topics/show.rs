@@ -1,7 +1,7 @@
 //! Topics and their partitions, as text and as JSON.
 
 use serde_json::{Value, json};
-use trefoil::{DurableSettings, PartitionDetails, Topic, TopicDetails};
+use trefoil::{DurableSettings, PartitionDetails, Partitioner, Topic, TopicDetails};
 use trefoil_console::escaped;
 
 use crate::output::{counted, size, table};
@@ -47,6 +47,12 @@ pub fn summary(topic: &Topic) -> String {
         if let Some(bytes) = keeping.retention_bytes {
             text += &format!(", up to {} a partition", size(bytes));
         }
+        if keeping.compact {
+            text += ", compacted";
+        }
+        if keeping.partitioner != Partitioner::default() {
+            text += &format!(", keys by {}", keeping.partitioner.name());
+        }
     }
     text
 }
@@ -84,6 +90,8 @@ pub fn topic_json(topic: &Topic) -> Value {
         "partitions": keeping.map(|keeping| keeping.partitions),
         "retention_ms": keeping.and_then(|keeping| millis(keeping.retention)),
         "retention_bytes": keeping.and_then(|keeping| keeping.retention_bytes),
+        "compact": keeping.map(|keeping| keeping.compact),
+        "partitioner": keeping.map(|keeping| keeping.partitioner.name()),
     })
 }
 

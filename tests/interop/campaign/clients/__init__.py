@@ -1,6 +1,6 @@
 """Every kind of client that takes part."""
 
-from campaign.clients import amqp, mqtt, native, rest, roles
+from campaign.clients import amqp, keys, mqtt, native, rest, roles
 
 KINDS: list[type[roles.Client]] = [
     native.Publisher,
@@ -25,4 +25,7 @@ KINDS: list[type[roles.Client]] = [
     rest.Worker,
     rest.Watcher,
     rest.Follower,
+    keys.Counter,
+    keys.Overwriter,
+    keys.Alterer,
 ]

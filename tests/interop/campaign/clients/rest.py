@@ -48,6 +48,7 @@ def position(item: dict[str, Any]) -> Position | None:
 def create_topics(node: Node) -> None:
     for topic, partitions in topics.PARTITIONS.items():
         call(node, "POST", path(topic), {"partitions": partitions})
+    call(node, "POST", path(topics.KEYED), {"partitions": 1, "compact": True})
 
 
 def read_log(node: Node, topic: str) -> dict[Position, str]:

@@ -128,7 +128,7 @@ fn a_new_subscriber_misses_nothing_between_the_retained_message_and_the_live_one
 
 #[test]
 fn retained_messages_are_bounded_until_some_are_cleared() {
-    let broker = Server::broker(&[]);
+    let broker = Server::broker(&["--max-retained", "128MiB"]);
     let (mut writer, large) = (anonymous(&broker), vec![7; 1 << 20]);
     (0..127).for_each(|number| put(&mut writer, kept(&format!("large/{number}"), &large)));
     assert_eq!(writer.publish_with(kept("one/more", &large)), 0x97);

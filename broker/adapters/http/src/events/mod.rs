@@ -43,12 +43,16 @@ type EventStream = BoxStream<'static, Text>;
 #[into_params(parameter_in = Query)]
 pub struct EventsQuery {
     /// Of a stored topic: an event's id or a read's `next`; a number, which applies to each
-    /// partition; `earliest`; or `latest`, which is the default.
+    /// partition; `earliest`; or `latest`, which is the default. Of a compacted topic also
+    /// `present`: each key's present value, and then the changes.
     offset: Option<String>,
     /// Instead of an offset: a time in RFC 3339 or Unix nanoseconds, or a duration before now.
     since: Option<String>,
     /// Of a stored topic: only this partition.
     partition: Option<u32>,
+    /// Whether the offset was `present`.
+    #[serde(skip)]
+    is_watch: bool,
 }
 
 /// Watch a topic or a pattern
@@ -76,6 +80,7 @@ pub async fn watch(
     headers: HeaderMap,
 ) -> Answer<Response> {
     let id = TopicId::or_pattern(name.as_bytes())?;
+    asked.is_watch = asked.offset.take_if(|it| it == "present").is_some();
     let last_id = headers.get("last-event-id").filter(|id| !id.is_empty());
     let was_live = last_id.is_some_and(|id| id == live::EVENT_ID);
     if let Some(last_id) = last_id.filter(|_| !was_live) {

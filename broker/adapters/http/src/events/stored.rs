@@ -10,7 +10,7 @@ use futures_util::stream::{self, StreamExt};
 use tokio::time::{Instant, sleep};
 use trefoil_adapter::groups::{Position, Reading};
 use trefoil_adapter::model::{Ending, Refusal};
-use trefoil_adapter::reading::{self, going_on, starting};
+use trefoil_adapter::reading::LoneReader;
 use trefoil_adapter::stored::StoredTopic;
 use trefoil_log::{Limits, Start};
 
@@ -32,20 +32,28 @@ struct StoredStream {
     topic: StoredTopic,
     /// Where the client stands, sorted.
     told: Vec<Position>,
-    /// Where reading goes on.
-    next: Vec<Position>,
+    reader: LoneReader,
     /// Each event with the position behind it. Ids can be long, so they are added late.
     untold: VecDeque<(Position, Bytes)>,
 }
 
 pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &EventsQuery) -> Answer<EventStream> {
-    let ends = starting(&topic, asked.partition, Start::Latest)?;
+    let start = if asked.is_watch {
+        Start::Earliest
+    } else {
+        Start::Latest
+    };
     let given = read::origin(&api, &topic, asked.partition, [&asked.offset, &asked.since])?;
-    let from = given.unwrap_or(ends);
-    if from.is_empty() {
+    let is_resumed = given.is_some();
+    let mut reader =
+        given.map_or_else(|| LoneReader::starting(&topic, asked.partition, start), Ok)?;
+    if reader.from.is_empty() {
         return Err(Failure::bad("the offset has no position in any partition"));
     }
-    let found = reading::fetch(&api.stored, &topic, from, Limits::NOTHING, Duration::ZERO);
+    if asked.is_watch {
+        reader.watch = Some(in_time(api.stored.watch(&topic, is_resumed)).await?);
+    }
+    let found = reader.read(&api.stored, Limits::NOTHING, Duration::ZERO);
     let Reading { mut next, gaps, .. } = in_time(found).await?;
     // The first read finds these again, and they become events.
     for gap in gaps {
@@ -54,11 +62,12 @@ pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &EventsQuery) -> Ans
     // A client that loses its connection before the first message must not skip any either.
     let mut first = Text::default();
     first.identified(&cursor::encode(&topic, &next), None);
+    reader.go_on(&next);
     let follower = StoredStream {
         api,
         topic,
-        told: next.clone(),
-        next,
+        told: next,
+        reader,
         untold: VecDeque::new(),
     };
     let events = stream::unfold(Some(follower), async |follower| {
@@ -95,10 +104,9 @@ impl StoredStream {
     async fn read(&self) -> Result<Reading, Refusal> {
         let mut give_up_at = None;
         loop {
-            let from = going_on(&self.next);
             // A retry that succeeds returns at once, so that the next failure gets its own time.
             let wait = give_up_at.map_or(WAIT, |_| Duration::ZERO);
-            match reading::fetch(&self.api.stored, &self.topic, from, PAGE, wait).await {
+            match self.reader.read(&self.api.stored, PAGE, wait).await {
                 Err(Refusal::Unavailable(_) | Refusal::Deposed)
                     if Instant::now() < *give_up_at.get_or_insert(Instant::now() + DEADLINE) =>
                 {
@@ -116,7 +124,10 @@ impl StoredStream {
         }
         let (messages, next) = merge::by_time(reading, usize::MAX, &[]);
         self.api.stored.count_sent(messages.len());
-        self.next = next;
+        let added = next.iter().skip(self.told.len());
+        self.told
+            .extend(added.map(|&(partition, _)| (partition, 0)));
+        self.reader.go_on(&next);
         for message in messages {
             let (position, mut event) = ((message.partition, message.offset + 1), Text::default());
             event.message(&EventMessage::stored(self.topic.id.as_str(), message));

@@ -5,7 +5,7 @@ use trefoil_adapter::groups::Gap;
 use trefoil_adapter::model::{Ending, Message, Notice, NoticeKind, TopicId};
 use utoipa::ToSchema;
 
-use crate::message::{Data, Headers, StoredMessage};
+use crate::message::{Content, StoredMessage};
 
 /// About so much is handed to the connection at a time.
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -20,29 +20,17 @@ pub struct EventMessage<'a> {
     /// Likewise.
     #[serde(skip_serializing_if = "Option::is_none")]
     offset: Option<u64>,
-    /// Null if it has none.
-    #[schema(required)]
-    key: Option<Data<'a>>,
-    message: Data<'a>,
-    /// Unix nanoseconds.
-    timestamp: i64,
-    publisher: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    headers: Option<Headers<'a>>,
+    #[serde(flatten)]
+    content: Content<'a>,
 }
 
 impl<'a> EventMessage<'a> {
     pub fn live(topic: &'a str, origin: (&'a str, i64), message: Message<'a>) -> Self {
-        let (publisher, timestamp) = origin;
         Self {
             topic,
             partition: None,
             offset: None,
-            key: Data::unless_empty(message.key),
-            message: message.data.into(),
-            timestamp,
-            publisher,
-            headers: Headers::unless_empty(message.headers),
+            content: Content::new(origin, message),
         }
     }
 
@@ -51,11 +39,7 @@ impl<'a> EventMessage<'a> {
             topic,
             partition: Some(read.partition),
             offset: Some(read.offset),
-            key: read.key,
-            message: read.message,
-            timestamp: read.timestamp,
-            publisher: read.publisher,
-            headers: read.headers,
+            content: read.content,
         }
     }
 }

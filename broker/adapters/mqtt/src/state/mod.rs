@@ -79,7 +79,10 @@ impl Sessions {
                 self.presence().peer_wills.settle(&claim);
                 ready(Ok(Bytes::new()))
             }
-            Action::Retain(it) => retained.submit(Box::new(|rows| retained::put(rows, it))),
+            Action::Retain(it) => {
+                let limit = self.backend.hub.config.total_retained_bytes;
+                retained.submit(Box::new(move |rows| retained::put(rows, it, limit)))
+            }
             Action::Scan(it) => {
                 retained.submit(Box::new(move |rows| Ok(retained::scan(rows, &it))))
             }

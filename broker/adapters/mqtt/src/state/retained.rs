@@ -16,7 +16,6 @@ use super::super::marks::now_ms;
 use super::wire::{self, Action, Publications, Scan};
 use super::{Publication, Sessions};
 
-const MAX_MIB: usize = 128;
 /// Spans an election. A subscriber's deliveries wait this long at most.
 const SCAN_PATIENCE: Duration = Duration::from_secs(4);
 const PAGE_MESSAGES: usize = 512;
@@ -101,7 +100,7 @@ fn refuse_reserved(id: &TopicId) -> Result<(), Refusal> {
     }
 }
 
-pub fn put(rows: &mut Rows, publications: Publications) -> Result<Bytes, Refusal> {
+pub fn put(rows: &mut Rows, publications: Publications, limit: usize) -> Result<Bytes, Refusal> {
     let mut last = BTreeMap::new();
     for mut publication in publications.all {
         let topic = std::mem::take(&mut publication.topic).into_bytes();
@@ -113,12 +112,14 @@ pub fn put(rows: &mut Rows, publications: Publications) -> Result<Bytes, Refusal
         bytes += row.as_ref().map_or(0, |row| Rows::cost(topic, row));
         bytes -= rows.cost_of(topic);
     }
-    if bytes > MAX_MIB << 20 {
-        return Err(Refusal::Full {
-            what: "MiB of retained messages",
-            limit: MAX_MIB,
-        });
-    }
+    let more = bytes.saturating_sub(rows.bytes);
+    Refusal::check_room(
+        rows.bytes,
+        more,
+        limit,
+        "bytes of retained messages",
+        "--max-retained",
+    )?;
     for (topic, row) in last {
         if rows.all.get(&topic[..]) != row.as_ref() {
             rows.set(&topic, row);

@@ -83,7 +83,7 @@ mod tests {
             }),
         ];
         let serve = |rows: &mut Rows, action| match action {
-            Action::Retain(it) => drop(retained::put(rows, it)),
+            Action::Retain(it) => drop(retained::put(rows, it, 1 << 20)),
             Action::Scan(it) => drop(decode::<Publications>(retained::scan(rows, &it)).unwrap()),
             Action::Open(it) => drop(registry::open(rows, it)),
             Action::Save(it) => drop(registry::save(rows, it)),

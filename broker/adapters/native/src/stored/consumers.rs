@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use futures_util::future::{AbortHandle, BoxFuture, abortable};
+use futures_util::future::{AbortHandle, BoxFuture, OptionFuture, abortable};
 use futures_util::{FutureExt, TryFutureExt};
+use trefoil_adapter::Cursor;
 use trefoil_adapter::groups::{
     ConsumerId, Groups, Presence, Reading, Role, consumer_of, group_name,
 };
 use trefoil_adapter::model::Refusal;
+use trefoil_adapter::reading::LoneReader;
 use trefoil_adapter::stored::{Pending, StoredTopic};
-use trefoil_adapter::{Cursor, reading};
 use trefoil_log::{Limits, Start};
 use trefoil_proto::bus::{self, response::Payload, stored_response::Answer};
 
@@ -44,7 +45,7 @@ pub struct Consumer {
 enum ReadFrom {
     /// A group, until the member has left it.
     Member(Option<Arc<Groups>>),
-    Alone(Vec<Cursor>),
+    Alone(LoneReader),
 }
 
 pub enum ReadEvent {
@@ -87,8 +88,8 @@ impl Consumer {
             self.records = self.records.saturating_sub(batch.records.count() as u64);
             self.bytes -= bytes as i64;
         }
-        if let ReadFrom::Alone(from) = &mut self.source {
-            *from = reading::going_on(&reading.next);
+        if let ReadFrom::Alone(reader) = &mut self.source {
+            reader.go_on(&reading.next);
         }
         let partitions = reading.next.iter().map(|&(partition, _)| partition);
         let before = std::mem::replace(&mut self.partitions, partitions.collect());
@@ -123,22 +124,36 @@ impl StoredRequests {
             if settings.queue.is_some() {
                 return Err(Refusal::Invalid("a work queue needs a group".into()));
             }
-            let mut from = convert::origins(&topic, &join.from, settings.start, join.partition)?;
+            let mut reader = convert::reader(
+                &topic,
+                (&join.from, join.all_partitions),
+                settings.start,
+                join.partition,
+            )?;
             let stored = &self.services.stored;
-            let (limits, wait) = (Limits::NOTHING, Duration::ZERO);
-            let found = reading::fetch(stored, &topic, from.clone(), limits, wait);
+            let is_resumed = !join.from.is_empty() || settings.start != Start::Earliest;
+            let watch = join.watch.then(|| stored.watch(&topic, is_resumed));
+            let found = reader.read(stored, Limits::NOTHING, Duration::ZERO);
             return Ok(Box::pin(async move {
                 // "Latest" means as of the answer. An offset stays, so that a gap before it is told.
-                for (Cursor { start, .. }, (_, offset)) in from.iter_mut().zip(found.await?.next) {
+                for (Cursor { start, .. }, (_, offset)) in
+                    reader.from.iter_mut().zip(found.await?.next)
+                {
                     if !matches!(start, Start::Offset(_)) {
                         *start = Start::Offset(offset);
                     }
                 }
+                reader.watch = OptionFuture::from(watch).await.transpose()?;
                 let id = uuid::Uuid::new_v4().simple().to_string().into();
-                let consumer = Consumer::new(id, topic, ReadFrom::Alone(from), charge);
+                let consumer = Consumer::new(id, topic, ReadFrom::Alone(reader), charge);
                 let settings = convert::wire_settings(&settings);
                 Ok(Outcome::Joined(consumer, Some(settings)))
             }));
+        }
+        if join.watch {
+            return Err(Refusal::Invalid(
+                "a watch reads on its own, without a group".into(),
+            ));
         }
         if !join.from.is_empty() || join.partition.is_some() {
             let why =
@@ -206,9 +221,7 @@ impl StoredRequests {
         let (services, topic) = (&self.services, &consumer.topic);
         let read = match &consumer.source {
             ReadFrom::Member(_) => services.groups.poll(topic, &consumer.id, limits, wait),
-            ReadFrom::Alone(from) => {
-                reading::fetch(&services.stored, topic, from.clone(), limits, wait).boxed()
-            }
+            ReadFrom::Alone(reader) => reader.read(&services.stored, limits, wait),
         };
         consumer.awaits_credit = false;
         self.events

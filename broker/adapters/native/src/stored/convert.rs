@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use trefoil_adapter::Cursor;
+use prost::Message as _;
 use trefoil_adapter::groups::{GroupSettings, GroupStatus, Position, WorkQueue};
-use trefoil_adapter::model::{Refusal, TopicId};
-use trefoil_adapter::reading::{self, ACK_TIMEOUT};
+use trefoil_adapter::model::{
+    DurableSettings, Message, Partitioner, Refusal, TopicId, check_sizes,
+};
+use trefoil_adapter::reading::{self, ACK_TIMEOUT, LoneReader};
 use trefoil_adapter::stored::{Details, StoredTopic};
-use trefoil_log::{Acks, Start};
+use trefoil_log::{Acks, Records, RecordsBuilder, Start};
 use trefoil_proto::bus::{self, start::At, stored_response::Answer};
 
 use crate::responses;
@@ -53,17 +55,52 @@ pub fn ranges(
     reading::ranges(topic, all)
 }
 
-/// Where a reader without a group begins.
-pub fn origins(
+/// A reader without a group, at its beginning.
+pub fn reader(
     topic: &StoredTopic,
-    from: &[bus::Position],
+    (from, is_all): (&[bus::Position], bool),
     start: Start,
     partition: Option<u32>,
-) -> Result<Vec<Cursor>, Refusal> {
-    match from {
-        [] => reading::starting(topic, partition, start),
-        _ => Ok(reading::going_on(&positions(topic, from)?)),
+) -> Result<LoneReader, Refusal> {
+    if from.is_empty() {
+        return LoneReader::starting(topic, partition, start);
     }
+    let from = reading::going_on(&positions(topic, from)?);
+    Ok(LoneReader::new(topic, from, !is_all))
+}
+
+pub fn settings(given: bus::DurableSettings) -> Result<DurableSettings, Refusal> {
+    let unknown = || {
+        Refusal::Invalid(format!(
+            "partitioner {} is not known to this broker",
+            given.partitioner
+        ))
+    };
+    Partitioner::numbered(given.partitioner).ok_or_else(unknown)?;
+    Ok(given.into())
+}
+
+/// The messages of a frame of about so many `bytes`, if none is too large.
+pub fn records(
+    given: &[bus::NewRecord],
+    bytes: usize,
+    max_data: usize,
+) -> Result<Records, Refusal> {
+    let (mut records, mut headers) = (RecordsBuilder::with_capacity(bytes), Vec::new());
+    for record in given {
+        headers.clear();
+        if let Some(given) = &record.headers {
+            given.encode_raw(&mut headers);
+        }
+        let message = Message {
+            data: &record.data,
+            key: &record.key,
+            headers: &headers,
+        };
+        check_sizes(&message, max_data)?;
+        records.push(&message);
+    }
+    Ok(records.finish())
 }
 
 pub fn group_settings(given: bus::GroupSettings) -> Result<GroupSettings, Refusal> {

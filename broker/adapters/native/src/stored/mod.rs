@@ -69,7 +69,7 @@ enum Outcome {
 enum Kind {
     /// A later Ping does. It came after so many Pings.
     Write(u64),
-    /// Every later request of another kind does, since it may need the topic.
+    /// Every later request of another kind does, since it may need the topic or its new settings.
     Create,
     /// Nobody does, not even the end of the connection.
     LongPoll,

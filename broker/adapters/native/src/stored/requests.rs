@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::TryFutureExt;
-use prost::Message as _;
 use trefoil_adapter::PATIENCE;
-use trefoil_adapter::groups::{Committer, GroupStatus, Settlement, group_name};
-use trefoil_adapter::model::{Message, Refusal, TopicId, check_sizes};
-use trefoil_adapter::reading::{self, MAX_WAIT};
-use trefoil_adapter::stored::{Right, StoredTopic, check_partition};
-use trefoil_log::{Append, Limits, Producer, RecordsBuilder};
+use trefoil_adapter::groups::{Committer, Delivery, GroupStatus, Reading, Settlement, group_name};
+use trefoil_adapter::model::{Refusal, TopicId};
+use trefoil_adapter::reading::MAX_WAIT;
+use trefoil_adapter::stored::{Condition, Details, Right, StoredTopic, check_partition};
+use trefoil_log::{Append, Limits, Producer};
 use trefoil_proto::bus::{self, stored_request::Action, stored_response::Answer};
 
 use super::{Kind, Outcome, StoredRequests, convert};
@@ -33,12 +32,13 @@ impl StoredRequests {
         let principal = self.principal.clone();
         let find = |access| stored.find(&principal, &name()?, access);
         let one_group = |status: GroupStatus| Outcome::Answer(convert::groups([status]));
+        let described = |details: Details| Outcome::Answer(convert::details(&details, false));
         let (charge, write) = (self.account.charge(bytes), Kind::Write(self.pings));
         let unknown = "the StoredRequest has no action, or one that this broker does not know";
         match action.ok_or_else(|| invalid(unknown))? {
             Action::Create(settings) => {
                 let (name, stored) = (name()?, stored.clone());
-                let created = stored.create(&principal, &name, settings.into());
+                let created = stored.create(&principal, &name, convert::settings(settings)?);
                 self.expect(id, Kind::Create, charge, async move {
                     let created = created.await?;
                     let topic = stored.find(&principal, &name, Right::Write)?;
@@ -48,8 +48,40 @@ impl StoredRequests {
             }
             Action::Describe(_) => {
                 let details = stored.details(&find(Right::Describe)?);
-                let work = details.map_ok(|it| Outcome::Answer(convert::details(&it, false)));
-                self.expect(id, Kind::Other, charge, work);
+                self.expect(id, Kind::Other, charge, details.map_ok(described));
+            }
+            Action::Alter(change) => {
+                let details = stored.alter(&principal, &name()?, change.into());
+                self.expect(id, Kind::Create, charge, details.map_ok(described));
+            }
+            Action::Trim(bus::Trim { before, partition }) => {
+                let details =
+                    stored.trim_before(&principal, &name()?, partition, convert::start(before));
+                self.expect(id, write, charge, details.map_ok(described));
+            }
+            Action::GetKey(bus::GetKey { key }) => {
+                let found = stored.get_key(&find(Right::Read)?, key);
+                let charge = self.account.charge_reader()?;
+                self.expect(
+                    id,
+                    Kind::Other,
+                    charge,
+                    found.map_ok(|found| {
+                        let found = found.map(|(partition, batch)| Delivery {
+                            partition,
+                            batch,
+                            tries: 0,
+                        });
+                        Outcome::Page(Reading {
+                            deliveries: Vec::from_iter(found),
+                            ..Reading::default()
+                        })
+                    }),
+                );
+            }
+            Action::PutKey(put) => {
+                let work = self.put_key(&find(Right::Write)?, put, bytes)?;
+                self.expect(id, write, charge, work);
             }
             Action::Produce(produce) => {
                 let work = self.produce(&find(Right::Write)?, &produce, bytes)?;
@@ -140,43 +172,62 @@ impl StoredRequests {
             Ok(id) => Some(Producer {
                 id: u128::from_be_bytes(id),
                 sequence: produce.sequence,
+                epoch: produce.epoch,
+                counts_messages: false,
             }),
         };
         let acks = convert::acks(produce.acks)?;
-        let (mut records, mut headers) = (RecordsBuilder::with_capacity(bytes), Vec::new());
-        for record in &produce.records {
-            headers.clear();
-            if let Some(given) = &record.headers {
-                given.encode_raw(&mut headers);
-            }
-            let message = Message {
-                data: &record.data,
-                key: &record.key,
-                headers: &headers,
-            };
-            check_sizes(&message, config.max_message_bytes)?;
-            records.push(&message);
-        }
+        let records = convert::records(&produce.records, bytes, config.max_message_bytes)?;
         let partition = match produce.partition {
             Some(partition) => check_partition(topic, partition)?,
             None => stored.partition_for(topic, &first.key),
         };
         let append = Append {
-            publisher: self.principal.name.clone(),
-            records: records.finish(),
             acks,
             producer,
-            patience: PATIENCE,
+            ..Append::new(self.principal.name.clone(), records, PATIENCE)
         };
         let appended = stored.append(Some(self.client), topic, partition, append);
-        Ok(appended.map_ok(move |offset| {
-            Outcome::Answer(Answer::Produced(bus::Produced { partition, offset }))
-        }))
+        let partitions = topic.partitions;
+        Ok(appended.map_ok(move |offset| produced((partition, offset), partitions)))
+    }
+
+    fn put_key(
+        &self,
+        topic: &StoredTopic,
+        put: bus::PutKey,
+        bytes: usize,
+    ) -> Result<impl Future<Output = Result<Outcome, Refusal>> + use<>, Refusal> {
+        let (stored, config) = (&self.services.stored, &self.services.hub.config);
+        let condition = match (put.if_offset, put.if_absent) {
+            (Some(_), true) => {
+                return Err(invalid("a PutKey takes if_offset or if_absent, not both"));
+            }
+            (offset, false) => offset.map(Condition::At),
+            (None, true) => Some(Condition::Absent),
+        };
+        let records = convert::records(
+            &[put.record.unwrap_or_default()],
+            bytes,
+            config.max_message_bytes,
+        )?;
+        let (append, partitions) = (
+            Append::new(self.principal.name.clone(), records, PATIENCE),
+            topic.partitions,
+        );
+        Ok(stored
+            .put_key(topic, append, condition)
+            .map_ok(move |place| produced(place, partitions)))
     }
 
     fn fetch(&mut self, id: u64, topic: &StoredTopic, fetch: bus::Fetch) -> Started {
         let start = convert::start(fetch.start);
-        let from = convert::origins(topic, &fetch.from, start, fetch.partition)?;
+        let reader = convert::reader(
+            topic,
+            (&fetch.from, fetch.all_partitions),
+            start,
+            fetch.partition,
+        )?;
         let charge = self.account.charge_reader()?;
         let or = |given: u32, default| if given == 0 { default } else { given as usize };
         let limits = Limits {
@@ -189,10 +240,18 @@ impl StoredRequests {
         } else {
             Kind::LongPoll
         };
-        let read = reading::fetch(&self.services.stored, topic, from, limits, wait);
+        let read = reader.read(&self.services.stored, limits, wait);
         self.expect(id, kind, charge, read.map_ok(Outcome::Page));
         Ok(())
     }
+}
+
+fn produced((partition, offset): (u32, Option<u64>), partitions: u32) -> Outcome {
+    Outcome::Answer(Answer::Produced(bus::Produced {
+        partition,
+        offset,
+        partitions,
+    }))
 }
 
 fn invalid(why: &str) -> Refusal {

@@ -9,8 +9,7 @@ use parking_lot::Mutex;
 
 use super::losses::Losses;
 
-/// A write is torn only at multiples of this.
-const SECTOR: usize = 512;
+const SECTOR: usize = crate::SECTOR as usize;
 
 /// Something whose changes are seen at once, and last once they are synced.
 #[derive(Debug)]
@@ -115,8 +114,15 @@ impl Medium for Vec<u8> {
                 let (mut position, mut rest) = (*position, &bytes[..]);
                 while !rest.is_empty() {
                     let (sector, later) = rest.split_at(rest.len().min(SECTOR - position % SECTOR));
-                    if rng.bool() {
-                        put(self, position, sector);
+                    match rng.u8(..5) {
+                        0 | 1 => put(self, position, sector),
+                        2 | 3 => {}
+                        // The power failed in this sector, and what it held before is gone too.
+                        _ => {
+                            let start = (position / SECTOR * SECTOR).min(self.len());
+                            let end = (position / SECTOR * SECTOR + SECTOR).min(self.len());
+                            rng.fill(&mut self[start..end]);
+                        }
                     }
                     (position, rest) = (position + sector.len(), later);
                 }

@@ -11,14 +11,14 @@ fn a_full_disk_fails_appends_cleanly_while_reads_go_on_and_writes_resume() {
     let used = disk.used();
     disk.set_capacity(Some(used + 30_000));
     let more: Vec<_> = (15..30).map(|n| batch(n * 4, 4, 1000)).collect();
-    assert!(log.append(&more).unwrap_err().is_full());
+    assert!(log.add(&more).unwrap_err().is_full());
     assert_eq!((read_all(&log), disk.used()), (all.clone(), used));
     disk.set_capacity(None);
-    log.append(&more).unwrap();
+    log.add(&more).unwrap();
     all.extend(more);
     let mark = log.sync().unwrap();
     disk.lose_power();
-    assert_eq!(read_all(&open(&disk, mark)), all);
+    assert_eq!(read_all(&open(&disk, &mark)), all);
 }
 
 #[test]
@@ -32,13 +32,13 @@ fn a_sync_that_failed_never_succeeds_until_the_log_is_opened_again() {
         let marks: Vec<_> = (others
             .chain([log.clone()])
             .inspect(|log| drop(fill(log, 1, 8))))
-        .map(|log| (log.clone(), log.mark()))
+        .map(|log| (log.clone(), log.seal().unwrap()))
         .collect();
         disk.set_error_rate(1.0);
         assert!(matches!(shared.sync(&marks), Err(Error::SyncFailed { .. })));
         disk.set_error_rate(0.0);
         assert!(matches!(log.sync(), Err(Error::SyncFailed { .. })));
-        let log = shared.open(DIR.into(), stored).unwrap();
+        let log = reopen(&shared, DIR.into(), &stored).unwrap();
         assert_eq!(read_all(&log), all);
         fill(&log, 1, 8);
         log.sync().unwrap();
@@ -53,10 +53,10 @@ fn a_loss_that_was_reported_to_another_shard_fails_this_ones_sync_too() {
         let shard = |name, count| {
             let dir = PathBuf::from(name);
             create_dir_synced(&*disk.handle(), &dir).unwrap();
-            let shared = Segments::new(disk.handle(), &dir, open_files);
+            let shared = segments_in(disk.handle(), &dir, open_files);
             let logs = (0..count).map(|n| shared.empty(dir.join(format!("{n}"))));
             let logs = logs.inspect(|log| drop(fill(log, 1, 8)));
-            let marks: Vec<_> = logs.map(|log| (log.clone(), log.mark())).collect();
+            let marks: Vec<_> = logs.map(|log| (log.clone(), log.seal().unwrap())).collect();
             move || shared.sync(&marks)
         };
         let (sync_other, sync_own) = (shard("/other", 40), shard("/own", count));
@@ -76,7 +76,7 @@ fn a_loss_that_was_reported_to_another_shard_fails_this_ones_sync_too() {
 /// Uses a log at random under faults, and answers with the first thing that is wrong with it.
 fn exercise(seed: u64, ignores_syncs: bool) -> Result<(), String> {
     let (mut rng, disk) = (Rng::with_seed(seed), SimDisk::new(seed));
-    let (mut stored, mut log) = (Mark::default(), open(&disk, Mark::default()));
+    let (mut stored, mut log) = (Mark::default(), open(&disk, &Mark::default()));
     let (mut all, mut trimmed) = (Vec::new(), 0);
     let retention = [SMALL, Retention::default()][rng.usize(..2)];
     disk.ignore_syncs(ignores_syncs);
@@ -99,7 +99,7 @@ fn exercise(seed: u64, ignores_syncs: bool) -> Result<(), String> {
                 _ => {
                     let size = [8, 800, 8000, 40_000][rng.usize(..4)];
                     let batches = [batch(latest, 3, size), batch(latest + 3, 1, 80)];
-                    if log.append(&batches).is_ok() {
+                    if log.add(&batches).is_ok() {
                         all.extend(batches);
                     }
                 }
@@ -110,7 +110,7 @@ fn exercise(seed: u64, ignores_syncs: bool) -> Result<(), String> {
             false => disk.lose_power(),
         }
         disk.set_error_rate(0.0);
-        log = open(&disk, stored);
+        log = open(&disk, &stored);
         let (bounds, latest) = (log.bounds(), stored.bounds().latest);
         all.retain(|batch: &Batch| batch.offset < latest);
         let read = try_read_all(&log).map_err(|error| error.to_string())?;

@@ -3,7 +3,6 @@
 use trefoil_fuzz::Shape;
 
 use super::*;
-use crate::segments::format::FRAMES;
 
 #[test]
 fn fuzz_marks() {
@@ -13,28 +12,25 @@ fn fuzz_marks() {
     log.trim(5).unwrap();
     let samples = [empty.encode(), log.mark().encode()];
     trefoil_fuzz::run(Shape::Raw, &samples, |bytes| {
-        let mark = Mark::decode(bytes).inspect(|mark| {
-            assert_eq!(mark.encode(), bytes);
+        let mark = Mark::decode(bytes.to_vec().into()).inspect(|mark| {
+            assert_eq!(Mark::decode(mark.encode()).as_ref(), Some(mark));
             assert!(mark.bounds().earliest <= mark.bounds().latest);
         });
         mark.is_some()
     });
-    assert_eq!(read_all(&open(&disk, log.mark())).len(), 2);
+    assert_eq!(read_all(&open(&disk, &log.mark())).len(), 2);
 }
 
 #[test]
 fn fuzz_segments() {
-    const FRONT: usize = 96;
     let (disk, log) = new_log();
-    let (all, mark) = (fill(&log, 3, 16), log.mark());
-    let mut bytes = log.files().read(0, 0, 1 << 20).unwrap();
-    bytes.drain(FRONT..FRAMES as usize);
+    let ((all, mark), (_, peer)) = ((fill(&log, 3, 16), log.mark()), new_log());
+    peer.add(&all).unwrap();
+    let bytes = log.files().read(0, 0, 1 << 20).unwrap();
     trefoil_fuzz::run(Shape::Raw, &[bytes], |bytes| {
-        let (front, frames) = bytes.split_at(bytes.len().min(FRONT));
         let file = disk.handle().create(&segment(0)).unwrap();
-        file.write_at(&[front], 0).unwrap();
-        file.write_at(&[frames], FRAMES).unwrap();
-        let log = open(&disk, mark);
+        file.write_at(&[bytes], 0).unwrap();
+        let log = open(&disk, &mark);
         let pages =
             [Start::Earliest, Start::Offset(6), Start::Time(80)].map(|start| log.read(start, ALL));
         for (page, first) in pages.iter().zip([0, 6, 8]) {
@@ -43,8 +39,7 @@ fn fuzz_segments() {
                 Err(error) => assert!(matches!(error, Error::Damaged { .. })),
             }
         }
-        log.repair(&all).unwrap();
-        assert_eq!(read_all(&log), all);
+        super::damage::heal(&log, &peer);
         pages[0].is_ok()
     });
 }

@@ -1,15 +1,17 @@
 //! Segment logs on real and simulated disks.
 
+mod bulk;
 mod damage;
 mod faults;
 mod fuzz;
 mod usual;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::{
-    Batch, Error, Limits, Mark, Message, Records, Retention, SegmentLog, Segments, SimDisk, Start,
-    create_dir_synced,
+    Batch, Bulk, Disk, Error, Extents, FORMAT, Limits, Mark, Message, Records, Retention,
+    SegmentLog, Segments, SimDisk, Start, create_dir_synced,
 };
 
 const DIR: &str = "/data/1-0";
@@ -46,25 +48,33 @@ fn fill(log: &SegmentLog, batches: u64, size: usize) -> Vec<Batch> {
     let batches: Vec<_> = (0..batches)
         .map(|n| batch(first + n * 4, 4, size))
         .collect();
-    batches.chunks(7).for_each(|some| log.append(some).unwrap());
+    batches.chunks(7).for_each(|some| log.add(some).unwrap());
     batches
 }
 
 fn segments(disk: &SimDisk) -> Segments {
     create_dir_synced(&*disk.handle(), "/data".as_ref()).unwrap();
-    Segments::new(disk.handle(), "/data".as_ref(), 4)
+    segments_in(disk.handle(), "/data".as_ref(), 4)
 }
 
-fn open(disk: &SimDisk, mark: Mark) -> SegmentLog {
-    let mark = Mark::decode(&mark.encode()).unwrap();
-    let log = segments(disk).open(DIR.into(), mark).unwrap();
+fn segments_in(disk: Arc<dyn Disk>, dir: &Path, open_files: usize) -> Segments {
+    let bulk = Bulk::open(disk.clone(), dir.join("bulk")).unwrap();
+    Segments::new(disk, dir, bulk, open_files)
+}
+
+fn reopen(shared: &Segments, dir: PathBuf, mark: &Mark) -> Result<SegmentLog, Error> {
+    shared.open(dir, (FORMAT, mark.encode()), true)
+}
+
+pub fn open(disk: &SimDisk, mark: &Mark) -> SegmentLog {
+    let log = reopen(&segments(disk), DIR.into(), mark).unwrap();
     log.set_retention(SMALL);
     log
 }
 
-fn new_log() -> (SimDisk, SegmentLog) {
+pub fn new_log() -> (SimDisk, SegmentLog) {
     let disk = SimDisk::new(1);
-    let log = open(&disk, Mark::default());
+    let log = open(&disk, &Mark::default());
     (disk, log)
 }
 
@@ -72,7 +82,7 @@ fn segment(number: u64) -> PathBuf {
     format!("{DIR}/{number:012}.seg").into()
 }
 
-fn try_read_all(log: &SegmentLog) -> Result<Vec<Batch>, Error> {
+pub fn try_read_all(log: &SegmentLog) -> Result<Vec<Batch>, Error> {
     let (mut batches, mut next) = (Vec::new(), 0);
     loop {
         let page = log.read(Start::Offset(next), ALL)?;
@@ -86,6 +96,13 @@ fn try_read_all(log: &SegmentLog) -> Result<Vec<Batch>, Error> {
 
 fn read_all(log: &SegmentLog) -> Vec<Batch> {
     try_read_all(log).unwrap()
+}
+
+/// A copy lacks only the trimmed part of its source's first batch.
+fn assert_has_no_more(copy: &SegmentLog, source: &SegmentLog) {
+    let (copy, source) = (copy.bounds(), source.bounds());
+    assert_eq!(copy.earliest..copy.latest, source.earliest..source.latest);
+    assert!(source.bytes - copy.bytes < source.bytes / (source.latest - source.earliest) * 4);
 }
 
 /// The messages of `batches` at these offsets.
@@ -109,14 +126,18 @@ impl SegmentLog {
     /// Whether its mark has changed since the last sync.
     fn is_dirty(&self) -> bool {
         let state = self.state();
-        state.mark != state.synced
+        state.mark.open != state.synced.open
     }
 
     /// Syncs this log alone, and answers with the mark to store.
-    fn sync(&self) -> Result<Mark, Error> {
-        let mark = self.mark();
-        super::Segments(self.files().pool.clone()).sync(&[(self.clone(), mark)])?;
+    pub(crate) fn sync(&self) -> Result<Mark, Error> {
+        let (mark, pool, bulk) = (self.seal()?, self.files().pool.clone(), self.0.bulk.clone());
+        Segments { pool, bulk }.sync(&[(self.clone(), mark.clone())])?;
         Ok(mark)
+    }
+
+    fn add(&self, batches: &[Batch]) -> Result<(), Error> {
+        self.append(batches, &Extents::new())
     }
 }
 

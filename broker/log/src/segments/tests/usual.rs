@@ -1,6 +1,5 @@
 //! Appending, reading and trimming on a disk that works.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::*;
@@ -47,10 +46,10 @@ fn a_page_keeps_its_byte_limit_but_always_gives_one_message() {
 fn batches_that_do_not_follow_on_are_refused_together() {
     let (_, log) = new_log();
     let all = fill(&log, 1, 8);
-    let refused = log.append(&[batch(4, 1, 8), batch(6, 1, 8)]).unwrap_err();
+    let refused = log.add(&[batch(4, 1, 8), batch(6, 1, 8)]).unwrap_err();
     let expected = "a batch at offset 6 does not fit the log at offset 5";
     assert_eq!(refused.to_string(), expected);
-    assert!(log.append(&[batch(4, 0, 8)]).is_err());
+    assert!(log.add(&[batch(4, 0, 8)]).is_err());
     assert_eq!(read_all(&log), all);
 }
 
@@ -63,7 +62,7 @@ fn a_trim_is_exact_and_a_reader_below_it_is_told_the_bounds() {
     assert!(disk.used() < 200_000);
     let mark = log.sync().unwrap();
     log.release(&mark).unwrap();
-    let page = open(&disk, mark).read(Start::Offset(7), ALL).unwrap();
+    let page = open(&disk, &mark).read(Start::Offset(7), ALL).unwrap();
     assert_eq!((page.bounds.earliest, page.bounds.latest), (301, 400));
     assert_eq!(page.batches, between(&all, 301, 400));
 }
@@ -106,7 +105,7 @@ fn opening_costs_the_same_whatever_is_stored_and_a_search_little_more() {
         let (disk, log) = new_log();
         fill(&log, batches, 1000);
         let (mark, before) = (log.sync().unwrap(), disk.operations());
-        let log = open(&disk, mark);
+        let log = open(&disk, &mark);
         let opened = disk.operations();
         log.read(Start::Offset(batches), limits(1, 1)).unwrap();
         assert!(disk.operations() - opened < 30);
@@ -123,7 +122,7 @@ fn thousands_of_logs_are_synced_in_one_call_and_empty_ones_have_no_file() {
     let logs: Vec<_> = (0..3000).map(|number| shared.empty(dir(number))).collect();
     assert_eq!(disk.files(), []);
     let marks: Vec<_> = (logs.iter().inspect(|log| drop(fill(log, 1, 8))))
-        .map(|log| (log.clone(), log.mark()))
+        .map(|log| (log.clone(), log.seal().unwrap()))
         .collect();
     let before = disk.operations();
     shared.sync(&marks).unwrap();
@@ -132,7 +131,7 @@ fn thousands_of_logs_are_synced_in_one_call_and_empty_ones_have_no_file() {
     disk.lose_power();
     let shared = segments(&disk);
     for (number, (_, mark)) in marks.iter().enumerate() {
-        let log = shared.open(dir(number), *mark).unwrap();
+        let log = reopen(&shared, dir(number), mark).unwrap();
         assert_eq!(read_all(&log), [batch(0, 4, 8)]);
     }
 }
@@ -147,10 +146,10 @@ fn a_log_is_copied_in_pieces_from_the_middle_of_a_batch() {
     while copy.bounds().latest < 240 {
         let piece = source.read_whole(copy.bounds().latest, 10_000).unwrap();
         assert!(piece.batches.len() <= 2);
-        copy.append(&piece.batches).unwrap();
+        copy.append_page(&piece).unwrap();
     }
-    let copy = open(&disk, copy.sync().unwrap());
-    assert_eq!(copy.bounds(), source.bounds());
+    let copy = open(&disk, &copy.sync().unwrap());
+    assert_has_no_more(&copy, &source);
     assert_eq!(read_all(&copy), read_all(&source));
     copy.destroy().unwrap();
     assert_eq!(disk.files(), []);
@@ -159,13 +158,13 @@ fn a_log_is_copied_in_pieces_from_the_middle_of_a_batch() {
 #[test]
 fn a_reader_beside_appends_and_trims_sees_only_whole_messages() {
     let folder = tempfile::tempdir().unwrap();
-    let log = Segments::new(Arc::new(RealDisk), folder.path(), 2).empty(folder.path().join("log"));
+    let log = segments_in(Arc::new(RealDisk), folder.path(), 2).empty(folder.path().join("log"));
     log.set_retention(SMALL);
     let all: Vec<_> = (0..1500).map(|n| batch(n * 4, 4, 400)).collect();
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             for some in all.chunks(3) {
-                log.append(some).unwrap();
+                log.add(some).unwrap();
                 log.retain(0).unwrap();
             }
         });
@@ -182,7 +181,7 @@ fn a_reader_beside_appends_and_trims_sees_only_whole_messages() {
 fn real_files_are_private_few_are_open_and_a_trimmed_front_is_given_back() {
     use std::os::unix::fs::MetadataExt;
     let folder = tempfile::tempdir().unwrap();
-    let shared = Segments::new(Arc::new(RealDisk), folder.path(), 8);
+    let shared = segments_in(Arc::new(RealDisk), folder.path(), 8);
     let logs: Vec<_> = (0..30)
         .map(|n| shared.empty(folder.path().join(n.to_string())))
         .collect();
@@ -196,7 +195,7 @@ fn real_files_are_private_few_are_open_and_a_trimmed_front_is_given_back() {
 
     // More pieces than one system call takes.
     let all: Vec<_> = (1..1000).map(|n| batch(n * 4, 4, 250)).collect();
-    logs[0].append(&all).unwrap();
+    logs[0].add(&all).unwrap();
     logs[0].trim(3900).unwrap();
     logs[0].release(&logs[0].sync().unwrap()).unwrap();
     assert_eq!(read_all(&logs[0]), between(&all, 3900, 4000));

@@ -130,7 +130,11 @@ async fn an_older_copy_of_a_folder_does_not_vote_and_is_set_aside() {
     rig.start(0).await.unwrap();
     restart_on(&rig, 2, copy).await;
     sleep(10 * SECOND).await;
-    assert!(cluster(&rig, 0).shards.iter().all(|it| it.leader.is_none()));
+    let status = cluster(&rig, 0);
+    assert!(
+        status.shards.iter().all(|it| it.leader.is_none()),
+        "{status:?}"
+    );
     assert!(set_aside(&rig, 2).contains(&"identity".to_owned()));
 
     rig.start(1).await.unwrap();

@@ -9,7 +9,7 @@ mod topics;
 
 use std::time::Duration;
 
-use trefoil_log::{Acks, Append, Limits, Message, Records, Start};
+use trefoil_log::{Append, Limits, Message, Records, Start};
 
 use super::Local;
 use crate::schema::{Change, Place};
@@ -58,13 +58,11 @@ fn partitions() -> impl Iterator<Item = Partition> {
 
 async fn write(rig: &Rig, broker: usize, offset: u64) {
     for partition in partitions() {
-        let append = Append {
-            publisher: "p".into(),
-            records: Records::of(&[Message::default()]),
-            acks: Acks::Quorum,
-            producer: None,
-            patience: Duration::from_secs(8),
-        };
+        let append = Append::new(
+            "p".into(),
+            Records::of(&[Message::default()]),
+            Duration::from_secs(8),
+        );
         let stored = rig.store(broker).append(partition, append, None);
         assert_eq!(stored.await, Ok(Some(offset)), "{partition:?}");
     }

@@ -57,7 +57,7 @@ async fn only_a_run_of_a_long_backlog_is_in_memory_before_it_is_applied() {
         log_id: log_id(1, index),
         payload: match index {
             10 => EntryPayload::Membership(membership()),
-            _ => EntryPayload::Normal(Proposal(vec![vec![1; 1 << 20].into()])),
+            _ => EntryPayload::Normal(Proposal::from(vec![vec![1; 1 << 20].into()])),
         },
     });
     log.wal.append(1, entries, IOFlushed::noop());
@@ -88,7 +88,7 @@ fn fuzz_raft_calls() {
     let vote = Vote::new_committed(3, 1.into());
     let payloads = [
         EntryPayload::Blank,
-        EntryPayload::Normal(Proposal(vec![
+        EntryPayload::Normal(Proposal::from(vec![
             "head".into(),
             Bytes::new(),
             vec![1; 3000].into(),

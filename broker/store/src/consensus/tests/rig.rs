@@ -169,7 +169,7 @@ impl Rig {
         let consensus =
             Consensus::open(id, disk.clone(), Runner::inline(), "/data/wal".into(), port).await?;
         let saved = read_file(&*disk, Path::new(STATE), MAGIC).unwrap();
-        let saved: Option<Vec<Bytes>> = saved.map(|body| decode(body).unwrap());
+        let saved: Option<Vec<Bytes>> = saved.map(|(_, body)| decode(body).unwrap());
         let commands = saved
             .as_ref()
             .map(|saved| decode(saved[1].clone()).unwrap());

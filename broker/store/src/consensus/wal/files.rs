@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use trefoil_log::{Disk, File};
 
-use super::format::{EncodedBatch, Header, SECTOR, VERSION, WalChange, WalRecord, encode_batch};
+use super::format::{
+    EncodedBatch, Header, OLD_SECTOR, SECTOR, Span, VERSION, WalChange, WalRecord, encode_batch,
+};
 use super::index::{Head, Location};
 use crate::consensus::GroupId;
 use crate::consensus::codec::Counter;
@@ -21,7 +23,7 @@ pub(super) const SMALL_FILE: u64 = 256 << 10;
 const MAX_SPARES: usize = 16;
 /// Syncing an overwrite costs half as much as syncing an append. So a small batch that makes the
 /// file grow takes zeros along for those that follow it: as many as the file has bytes, roughly.
-const SMALL_BATCH: u64 = 16 << 10;
+const SMALL_BATCH: u64 = 20 << 10;
 const MAX_ZEROS: u64 = 256 << 10;
 static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
 
@@ -51,6 +53,9 @@ pub(super) struct WalFiles {
     size: Option<u64>,
     /// The last write failed, and may have left a part of its batch.
     is_torn: bool,
+    /// Where the last batch of the run before begins, until the next write has restated it. Its
+    /// sync may have failed or never begun, and writing over it could destroy what was promised.
+    restated_from: Option<u64>,
     spares: Vec<u64>,
     has_unsynced_names: bool,
     random: fastrand::Rng,
@@ -62,6 +67,7 @@ impl WalFiles {
         folder: PathBuf,
         open: BTreeMap<u64, LogFile>,
         heads: BTreeMap<GroupId, Head>,
+        restated_from: Option<u64>,
     ) -> Self {
         Self {
             disk,
@@ -71,6 +77,7 @@ impl WalFiles {
             // Whatever a crash tore lies behind the newest file's end, so that file is closed.
             size: None,
             is_torn: false,
+            restated_from,
             spares: Vec::new(),
             has_unsynced_names: false,
             random: fastrand::Rng::new(),
@@ -83,21 +90,46 @@ impl WalFiles {
         &mut self,
         records: impl Iterator<Item = &'a WalRecord> + Clone,
         wants_new_file: bool,
+        may_add_zeros: bool,
     ) -> io::Result<Vec<Location>> {
         let end = self.end();
-        if self.size.is_none() || (!self.is_torn && (wants_new_file || end >= FILE_BYTES)) {
-            // On a full disk the old file may still have room.
-            if let (Err(error), None) = (self.start_file(!wants_new_file), self.size) {
-                return Err(error);
+        let spans = if self.restated_from.is_some() {
+            self.start_file(false, records.clone().collect())?
+        } else {
+            if self.size.is_none() || (!self.is_torn && (wants_new_file || end >= FILE_BYTES)) {
+                // On a full disk the old file may still have room.
+                if let (Err(error), None) =
+                    (self.start_file(!wants_new_file, Vec::new()), self.size)
+                {
+                    return Err(error);
+                }
             }
+            self.add(records.clone(), may_add_zeros)?
+        };
+        for record in records {
+            self.heads
+                .entry(record.group)
+                .or_default()
+                .apply(&record.change);
         }
-        let (Some((&number, newest)), Some(size)) = (self.open.iter_mut().next_back(), self.size)
-        else {
+        let file = self.open.last_key_value().map_or(0, |(number, _)| *number);
+        Ok(spans
+            .into_iter()
+            .map(|span| Location { file, span })
+            .collect())
+    }
+
+    fn add<'a>(
+        &mut self,
+        records: impl Iterator<Item = &'a WalRecord>,
+        may_add_zeros: bool,
+    ) -> io::Result<Vec<Span>> {
+        let (Some(newest), Some(size)) = (self.open.values_mut().next_back(), self.size) else {
             return Err(io::Error::other("no file is open"));
         };
-        let batch = encode_batch(newest.salt, newest.end, records.clone());
+        let batch = encode_batch(newest.salt, newest.end, records);
         let is_small = batch.end - newest.end < SMALL_BATCH;
-        let zeros = if batch.end > size && is_small && !self.is_torn {
+        let zeros = if batch.end > size && is_small && may_add_zeros && !self.is_torn {
             vec![&ZEROS[..]; (size.min(MAX_ZEROS) as usize / ZEROS.len()).max(1)]
         } else {
             Vec::new()
@@ -107,20 +139,13 @@ impl WalFiles {
         self.is_torn = false;
         self.size = Some(size.max(batch.end + (zeros.len() * ZEROS.len()) as u64));
         newest.end = batch.end;
-        for record in records {
-            self.heads
-                .entry(record.group)
-                .or_default()
-                .apply(&record.change);
-        }
-        let place = |span| Location { file: number, span };
-        Ok(batch.spans.into_iter().map(place).collect())
+        Ok(batch.spans)
     }
 
     /// Rises with each batch that is synced.
     pub fn extent(&self) -> u64 {
         let newest = self.open.last_key_value();
-        newest.map_or(0, |(number, file)| (number << 24) + file.end / SECTOR)
+        newest.map_or(0, |(number, file)| (number << 24) + file.end / OLD_SECTOR)
     }
 
     fn end(&self) -> u64 {
@@ -129,25 +154,31 @@ impl WalFiles {
 
     /// A file gets its name only when its header and first batch are synced. A log that is
     /// not busy takes no spare, whose room it would hold for long.
-    fn start_file(&mut self, is_busy: bool) -> io::Result<()> {
+    fn start_file(&mut self, is_busy: bool, records: Vec<&WalRecord>) -> io::Result<Vec<Span>> {
         let newest = self.open.last_key_value();
         let header = Header {
             version: VERSION,
             salt: self.random.u32(..),
             number: newest.map_or(1, |(number, _)| number + 1),
-            previous_end: newest.map_or(0, |(_, file)| file.end),
+            previous_end: self.restated_from.unwrap_or(self.end()),
         };
         self.sync_names()?;
         let spare = self.spares.pop_if(|_| is_busy);
         let path = path_of(&self.folder, spare.unwrap_or(header.number), SPARE);
-        let started = self.start_at(&path, spare.is_some(), header);
+        let started = self.start_at(&path, spare.is_some(), header, records);
         if started.is_err() {
             self.disk.remove(&path).ok();
         }
         started
     }
 
-    fn start_at(&mut self, path: &Path, exists: bool, header: Header) -> io::Result<()> {
+    fn start_at(
+        &mut self,
+        path: &Path,
+        exists: bool,
+        header: Header,
+        records: Vec<&WalRecord>,
+    ) -> io::Result<Vec<Span>> {
         let file = if exists {
             self.disk.open(path)?
         } else {
@@ -164,7 +195,8 @@ impl WalFiles {
                 .flatten()
                 .map(move |change| WalRecord { group, change })
         });
-        let batch = encode_batch(header.salt, SECTOR, restated.collect::<Vec<_>>().iter());
+        let restated = Vec::from_iter(restated);
+        let mut batch = encode_batch(header.salt, SECTOR, restated.iter().chain(records));
         write_batch(&*file, &header.encode(), &batch, &[], 0)?;
         let size = file.size()?;
         // From here on a header may say where the old file ends, so that one must not grow.
@@ -174,8 +206,8 @@ impl WalFiles {
         self.disk.sync_dir(&self.folder)?;
         let (salt, end) = (header.salt, batch.end);
         self.open.insert(header.number, LogFile { file, salt, end });
-        self.size = Some(size);
-        Ok(())
+        (self.size, self.restated_from) = (Some(size), None);
+        Ok(batch.spans.split_off(restated.len()))
     }
 
     /// Gives up the files before `needed`, one by one, so that a crash leaves no gap.
@@ -234,6 +266,6 @@ fn write_batch(
     pieces.extend(batch.pieces.iter().map(|piece| &piece[..]));
     pieces.extend(after);
     pieces.retain(|piece| !piece.is_empty());
-    file.write_uncached(&pieces, position, SECTOR)?;
+    file.write_uncached(&pieces, position)?;
     file.sync_data()
 }

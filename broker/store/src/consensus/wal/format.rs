@@ -1,24 +1,29 @@
 //! The bytes of the write-ahead log's files.
 //!
 //! ```text
-//! file    header, batches; each starts at a multiple of 512 and is padded with zeros
-//! header  "TREFWAL\n" | version u32 = 2 | salt u32 | number u64 | previous end u64 | crc u32
+//! file    header, batches; each starts at a multiple of 4,096 and is padded with zeros
+//! header  "TREFWAL\n" | version u32 = 3 | salt u32 | number u64 | previous end u64 | crc u32
 //! batch   position u64 | length of its records u64 | crc u32 | records
 //! record  length u32 | crc u32 | group u32 | kind u8 | fields
 //!
 //! kind 0  an entry              2  purge: log id of the last to go     4  erase
 //!      1  a vote                3  truncate: first index to go u64  5  generation u64
+//!      6  an entry whose large pieces are empty, and a list of where they are in the group's bulk
+//!         files: position u32, file u64, position in it u64, length u32, crc u32
 //! ```
 //!
 //! A file is named after its number, and its header says where the one before it ends. Its first
-//! batch restates each group's vote, purge and generation, so that older files can go. Files are
+//! batch restates each group's vote, purge and generation, so that older files can go, and
+//! after a start also the last batch of the file before, which then ends ahead of that. Files are
 //! recycled: the checksums of batches and records start from the salt, which is new each time, so neither
 //! a stale batch nor a user's payload passes for a batch. A batch is written only after the one
 //! before it was synced, so a bad batch with a good one behind it is damage, not a torn write.
 //!
-//! Version 1 has no generations, and is the same otherwise.
+//! Versions 1 and 2 align to 512 bytes and lack kind 6, and version 1 has no generations.
 
 use bytes::{Buf, Bytes};
+use trefoil_log::ExtentId;
+pub(super) use trefoil_log::SECTOR;
 
 use crate::Pieces;
 use crate::consensus::GroupId;
@@ -26,8 +31,8 @@ use crate::consensus::codec::{Counter, Encoder, RaftWire, decode, fields, take, 
 use crate::consensus::types::{LogEntry, LogId, Vote};
 
 const MAGIC: &[u8; 8] = b"TREFWAL\n";
-pub(super) const VERSION: u32 = 2;
-pub(super) const SECTOR: u64 = 512;
+pub(super) const VERSION: u32 = 3;
+pub(super) const OLD_SECTOR: u64 = 512;
 pub(super) const BATCH_HEADER: usize = 20;
 const RECORD_HEADER: usize = 8;
 
@@ -46,6 +51,7 @@ pub(super) enum WalChange {
     Erase,
     /// The replica is of this generation from here on.
     Generation(Counter),
+    Referring(LogEntry, Vec<(u32, ExtentId)>),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -75,12 +81,25 @@ fn with_checksum(salt: u32, fields: &[&[u8]]) -> Vec<u8> {
     [&fields.concat()[..], &checksum(salt, fields).to_le_bytes()].concat()
 }
 
+impl WalChange {
+    pub fn entry(&self) -> Option<&LogEntry> {
+        match self {
+            Self::Entry(entry) | Self::Referring(entry, _) => Some(entry),
+            _ => None,
+        }
+    }
+}
+
 impl Header {
+    pub fn sector(&self) -> u64 {
+        if self.version < 3 { OLD_SECTOR } else { SECTOR }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let (version, salt) = (self.version.to_le_bytes(), self.salt.to_le_bytes());
         let (number, end) = (self.number.to_le_bytes(), self.previous_end.to_le_bytes());
         let mut bytes = with_checksum(0, &[MAGIC, &version, &salt, &number, &end]);
-        bytes.resize(SECTOR as usize, 0);
+        bytes.resize(self.sector() as usize, 0);
         bytes
     }
 
@@ -159,5 +178,5 @@ pub(super) fn take_record(salt: u32, input: &mut Bytes) -> Option<WalRecord> {
 fields!(WalRecord: group, change);
 variants!(WalChange:
     0 => Entry(entry), 1 => Vote(vote), 2 => Purge(last), 3 => Truncate(first), 4 => Erase,
-    5 => Generation(generation)
+    5 => Generation(generation), 6 => Referring(entry, extents)
 );

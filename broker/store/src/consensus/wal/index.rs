@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use trefoil_log::Extent;
+
+use super::bulk::weights;
 use super::format::{Span, WalChange, WalRecord};
 use crate::consensus::GroupId;
-use crate::consensus::types::{LogEntry, LogId, Vote, weight};
+use crate::consensus::types::{LogEntry, LogId, Vote};
 
 const CACHE_BYTES: usize = 24 << 20;
 
@@ -24,7 +27,7 @@ impl Head {
             WalChange::Purge(last) => self.purged = self.purged.max(Some(*last)),
             WalChange::Erase => self.purged = None,
             WalChange::Generation(generation) => self.generation = generation.0,
-            WalChange::Entry(_) | WalChange::Truncate(_) => {}
+            WalChange::Entry(_) | WalChange::Referring(..) | WalChange::Truncate(_) => {}
         }
     }
 }
@@ -44,6 +47,15 @@ pub(super) struct Slot {
     pub weight: usize,
     pub cached: Option<LogEntry>,
     pub place: Option<Location>,
+    pub extents: Vec<(u32, Extent)>,
+    /// What the group's entries up to this one cost, in [`cost`]'s terms.
+    pub passed: u64,
+}
+
+/// How much an entry presses for a checkpoint. Its large pieces are only read again at a start,
+/// and take no room of their own.
+fn cost(weight: usize, large: usize) -> u64 {
+    (weight - large + large / 4) as u64
 }
 
 #[derive(Default)]
@@ -67,6 +79,8 @@ pub(super) struct WalIndex {
     pub groups: BTreeMap<GroupId, GroupLog>,
     /// The bytes of entries in each file that still has some.
     pub live: BTreeMap<u64, u64>,
+    /// Those of entries that have gone, which must stay on the disk until that is synced.
+    pub released: Vec<(u32, Extent)>,
     serial: u64,
     /// The group, index and weight of what was written lately, oldest first.
     recent: VecDeque<(GroupId, u64, usize)>,
@@ -80,17 +94,19 @@ impl WalIndex {
         let log = self.groups.entry(record.group).or_default();
         log.head.apply(&record.change);
         let gone = match &record.change {
-            WalChange::Entry(entry) => {
+            change @ (WalChange::Entry(entry) | WalChange::Referring(entry, _)) => {
+                let (index, (weight, large)) = (entry.log_id.index, weights(change));
+                let before = log.slots.range(..index).next_back();
                 let slot = Slot {
                     id: entry.log_id,
                     serial: self.serial,
-                    weight: weight(entry),
-                    cached: Some(entry.clone()),
+                    weight,
+                    cached: matches!(change, WalChange::Entry(_)).then(|| entry.clone()),
                     place: None,
+                    extents: Vec::new(),
+                    passed: before.map_or(0, |(_, it)| it.passed) + cost(weight, large),
                 };
-                let replaced = log.slots.insert(entry.log_id.index, slot);
-                self.release(replaced.and_then(|slot| slot.place));
-                return self.serial;
+                BTreeMap::from_iter(log.slots.insert(index, slot).map(|old| (index, old)))
             }
             WalChange::Vote(_) | WalChange::Generation(_) => return self.serial,
             WalChange::Purge(last) => {
@@ -100,13 +116,22 @@ impl WalIndex {
             WalChange::Truncate(first) => log.slots.split_off(first),
             WalChange::Erase => std::mem::take(&mut log.slots),
         };
-        gone.into_values().for_each(|slot| self.release(slot.place));
+        for slot in gone.into_values() {
+            self.release(slot.place);
+            self.released.extend(slot.extents);
+        }
         self.serial
     }
 
     /// Notes where a record was written, after which it may leave the cache.
-    pub fn place(&mut self, record: &WalRecord, serial: u64, place: Location) {
-        let WalChange::Entry(entry) = &record.change else {
+    pub fn place(
+        &mut self,
+        record: &WalRecord,
+        serial: u64,
+        place: Location,
+        extents: Vec<(u32, Extent)>,
+    ) {
+        let Some(entry) = record.change.entry() else {
             return;
         };
         let index = entry.log_id.index;
@@ -114,8 +139,9 @@ impl WalIndex {
             .slot(record.group, index)
             .filter(|slot| slot.serial == serial)
         else {
-            return;
+            return self.released.extend(extents);
         };
+        slot.extents = extents;
         let (earlier, weight) = (slot.place.replace(place), slot.weight);
         self.release(earlier);
         *self.live.entry(place.file).or_default() += u64::from(place.span.length);

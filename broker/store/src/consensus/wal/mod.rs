@@ -3,6 +3,7 @@
 //! A change shows in the index at once and reaches the disk in order. A write that fails is
 //! repeated until it works, and is never reported to Raft, which would stop for good.
 
+mod bulk;
 mod files;
 mod format;
 mod index;
@@ -24,12 +25,14 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
-use trefoil_log::Disk;
+use trefoil_log::{Bulk, Disk};
 
+pub(crate) use self::bulk::BULK;
+use self::bulk::{BulkFolders, Extents};
 use self::files::LogFile;
 use self::format::{WalChange, WalRecord, take_record};
 use self::index::{GroupLog, Head, Slot, WalIndex};
-use self::recover::CURE;
+use self::recover::{CURE, Recovered};
 use self::writer::{JobQueue, WalJob, WalWriter};
 use super::replica_id::ReplicaId;
 use super::types::{DISK_RETRY, LogEntry, LogId, Types, Vote};
@@ -50,8 +53,12 @@ struct WalShared {
     runner: Runner,
     state: Mutex<WalState>,
     trouble: Mutex<Option<String>>,
-    file_started: Notify,
+    bulk: Arc<BulkFolders>,
+    /// Tells of each batch, and of every few megabytes.
+    written: Notify,
+    grown: Notify,
     synced_to: Synced,
+    opened_at: u64,
     stop: CancellationToken,
 }
 
@@ -68,7 +75,21 @@ impl WalState {
     fn push(&mut self, group: GroupId, change: WalChange) {
         let record = WalRecord { group, change };
         let serial = self.index.apply(&record);
-        self.queue.push(WalJob::Write { record, serial });
+        let extents = Vec::new();
+        self.queue.push(WalJob::Write {
+            record,
+            serial,
+            extents,
+        });
+        self.release_later();
+    }
+
+    /// A crash could bring back the entries that have gone, until all that is queued is synced.
+    fn release_later(&mut self) {
+        if !self.index.released.is_empty() {
+            self.queue
+                .push(WalJob::Release(std::mem::take(&mut self.index.released)));
+        }
     }
 
     fn last_file_behind(&self, bytes: u64) -> Option<u64> {
@@ -90,27 +111,43 @@ impl Wal {
         folder: PathBuf,
         stop: CancellationToken,
     ) -> Result<Self, Error> {
-        let path = folder.clone();
-        let recovered = runner.run(move || recover::recover(disk, &path)).await;
-        let (index, files) = recovered.map_err(Error::Disk)?;
-        let synced_to = Synced(Arc::new(files.extent().into()));
+        let bulk = Arc::new(BulkFolders::new(disk.clone(), folder.with_file_name(BULK)));
+        let (path, folders) = (folder.clone(), bulk.clone());
+        let recovered = runner
+            .run(move || recover::recover(disk, &path, &folders))
+            .await;
+        let Recovered {
+            index,
+            files,
+            last_batch,
+        } = recovered.map_err(Error::Disk)?;
+        let has_last_batch = !last_batch.is_empty();
+        let opened_at = files.extent();
+        let synced_to = Synced(Arc::new(opened_at.into()));
         let state = WalState {
             index,
             queue: JobQueue::default(),
             files: files.open.clone(),
             has_spare_room: false,
-            writer: Some(WalWriter::new(files)),
+            writer: Some(WalWriter::new(files, last_batch)),
         };
         let wal = Self(Arc::new(WalShared {
             folder,
             runner,
             state: Mutex::new(state),
             trouble: Mutex::default(),
-            file_started: Notify::new(),
+            bulk,
+            written: Notify::new(),
+            grown: Notify::new(),
             synced_to,
+            opened_at,
             stop: stop.clone(),
         }));
         crate::supervisor::spawn(stop.run_until_cancelled_owned(wal.clone().janitor()));
+        if has_last_batch {
+            // Raft takes what it finds as synced. While this fails, the store confirms nothing.
+            wal.flush().await.ok();
+        }
         Ok(wal)
     }
 
@@ -168,6 +205,11 @@ impl Wal {
         self.0.synced_to.clone()
     }
 
+    /// How far it went before this run wrote anything.
+    pub fn opened_at(&self) -> u64 {
+        self.0.opened_at
+    }
+
     /// After the stop, waits for the last write, so that the folder can be given to another log.
     pub async fn come_to_rest(&self) {
         while self.0.state.lock().writer.is_none() {
@@ -183,9 +225,79 @@ impl Wal {
         self.0.state.lock().queue.bytes > MAX_BACKLOG
     }
 
-    /// Waits until the next file is started.
-    pub async fn next_file(&self) {
-        self.0.file_started.notified().await;
+    /// Waits until a file's worth has been written.
+    pub async fn grown(&self) {
+        self.0.grown.notified().await;
+    }
+
+    /// How much these entries press for a checkpoint, in bytes.
+    pub fn cost(&self, group: GroupId, entries: Range<u64>) -> u64 {
+        self.with_group(group, |log| {
+            let passed = |end| {
+                log.slots
+                    .range(..end)
+                    .next_back()
+                    .or(log.slots.first_key_value())
+                    .map_or(0, |it| it.1.passed)
+            };
+            passed(entries.end).saturating_sub(passed(entries.start))
+        })
+    }
+
+    pub async fn bulk(&self, group: GroupId) -> Result<Bulk, Error> {
+        let folders = self.0.bulk.clone();
+        let bulk = self.0.runner.run(move || folders.of(group)).await;
+        bulk.map_err(|error| Error::Disk(error.to_string()))
+    }
+
+    /// Where an entry's large pieces are. `None` while it is yet to be written.
+    pub fn extents(&self, group: GroupId, id: LogId) -> Option<Extents> {
+        self.with_group(group, |log| match log.slots.get(&id.index) {
+            Some(slot) if slot.id == id => slot.place.map(|_| slot.extents.clone()),
+            _ => Some(Vec::new()),
+        })
+    }
+
+    /// Waits for those, unless the disk fails.
+    pub async fn until_written(&self, group: GroupId, id: LogId) -> Extents {
+        loop {
+            let written = self.0.written.notified();
+            match self.extents(group, id) {
+                None if self.trouble().is_none() && !self.0.stop.is_cancelled() => {}
+                extents => return extents.unwrap_or_default(),
+            }
+            timeout(DISK_RETRY, written).await.ok();
+        }
+    }
+
+    /// Whether the large pieces of the entries after a checkpoint are intact. If one before it is
+    /// not, those entries are purged, and a follower that lacks them gets a snapshot.
+    pub async fn check_extents(
+        &self,
+        group: GroupId,
+        checkpoint: Option<LogId>,
+    ) -> Result<bool, Error> {
+        let all: Vec<_> = self.with_group(group, |log| {
+            let slots = log.slots.values().rev();
+            slots
+                .flat_map(|it| it.extents.iter().map(|(_, extent)| (it.id, extent.clone())))
+                .collect()
+        });
+        let last_damaged = self.0.runner.run(move || {
+            let mut read = all
+                .iter()
+                .map(|(id, it)| it.read().map(|read| read.is_none().then_some(*id)));
+            read.find_map(Result::transpose).transpose()
+        });
+        match last_damaged
+            .await
+            .map_err(|error| Error::Disk(error.to_string()))?
+        {
+            Some(id) if Some(id.index) > checkpoint.map(|it| it.index) => return Ok(false),
+            Some(id) if Some(id) <= checkpoint => self.purge(group, id),
+            _ => {}
+        }
+        Ok(true)
     }
 
     pub fn head(&self, group: GroupId) -> Head {
@@ -198,11 +310,17 @@ impl Wal {
         })
     }
 
-    /// The last of the group's entries that lie in a file with `bytes` or more in later files.
+    /// The last of the group's entries that has `bytes` or more behind it: in later files, or in the
+    /// [`Self::cost`] of the group's own.
     pub fn last_behind(&self, group: GroupId, bytes: u64) -> Option<u64> {
-        let last = self.0.state.lock().last_file_behind(bytes)?;
-        let is_behind = |slot: &&Slot| slot.place.is_some_and(|place| place.file <= last);
+        let last = self.0.state.lock().last_file_behind(bytes);
         self.with_group(group, |log| {
+            let end = log.slots.values().next_back()?.passed;
+            let is_behind = |slot: &&Slot| {
+                let has_enough = end.saturating_sub(slot.passed) >= bytes;
+                slot.place
+                    .is_some_and(|place| Some(place.file) <= last || has_enough)
+            };
             let last = log.slots.values().take_while(is_behind).last();
             last.map(|slot| slot.id.index)
         })
@@ -343,10 +461,12 @@ impl Wal {
             let file = files.get(&place.file).ok_or_else(damaged)?;
             let mut bytes =
                 recover::read(&*file.file, place.span.position, place.span.length as usize)?;
-            match take_record(file.salt, &mut bytes).map(|record| record.change) {
-                Some(WalChange::Entry(entry)) if entry.log_id == slot.id => Ok(entry),
-                _ => Err(damaged()),
-            }
+            let entry =
+                take_record(file.salt, &mut bytes).and_then(|it| it.change.entry().cloned());
+            let entry = entry
+                .filter(|it| it.log_id == slot.id)
+                .ok_or_else(damaged)?;
+            bulk::whole(entry, &slot.extents)?.ok_or_else(damaged)
         };
         self.0
             .runner

@@ -8,9 +8,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trefoil_log::{Disk, File};
 
+use super::bulk::BulkFolders;
 use super::files::{LIVE, LogFile, SPARE, WalFiles, path_of};
-use super::format::{BATCH_HEADER, Header, SECTOR, Span, WalRecord, batch_length, take_record};
+use super::format::{BATCH_HEADER, Header, OLD_SECTOR, Span, WalRecord, batch_length, take_record};
 use super::index::{Location, WalIndex};
+use super::writer::WalJob;
 
 /// The only safe cure, since a store that forgot what it acknowledged must not vote.
 pub(super) const CURE: &str =
@@ -20,7 +22,19 @@ fn damaged(what: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("{what}; {CURE}"))
 }
 
-pub(super) fn recover(disk: Arc<dyn Disk>, folder: &Path) -> Result<(WalIndex, WalFiles), String> {
+/// What a start finds.
+pub(super) struct Recovered {
+    pub index: WalIndex,
+    pub files: WalFiles,
+    /// The records of the last batch, which have to be written again before any other.
+    pub last_batch: Vec<WalJob>,
+}
+
+pub(super) fn recover(
+    disk: Arc<dyn Disk>,
+    folder: &Path,
+    bulk: &BulkFolders,
+) -> Result<Recovered, String> {
     let at = |path: &Path, error: io::Error| {
         format!(
             "cannot open the write-ahead log {}: {error}",
@@ -28,29 +42,50 @@ pub(super) fn recover(disk: Arc<dyn Disk>, folder: &Path) -> Result<(WalIndex, W
         )
     };
     let numbers = list(&*disk, folder).map_err(|error| at(folder, error))?;
-    let (mut index, mut open) = (WalIndex::default(), BTreeMap::<u64, LogFile>::new());
+    let path = |number| path_of(folder, number, LIVE);
+    let mut all = Vec::new();
     for &number in &numbers {
-        let path = path_of(folder, number, LIVE);
-        let is_newest = Some(&number) == numbers.last();
-        let (header, file) = replay(&*disk, &path, number, is_newest, &mut index)
-            .map_err(|error| at(&path, error))?;
-        if let Some((&previous, before)) = open.last_key_value() {
-            let fault = |what| Err(at(&path_of(folder, previous, LIVE), damaged(what)));
-            if previous + 1 != number {
-                return fault("the file after it is missing".to_owned());
-            }
-            if before.end != header.previous_end {
-                return fault(format!("it is damaged at byte {}", before.end));
-            }
-        }
-        open.insert(number, file);
-        if is_newest && header.version == 1 {
-            renew_emptied(&mut index);
+        all.push(open(&*disk, &path(number), number).map_err(|error| at(&path(number), error))?);
+    }
+    let (mut replay, mut files) = (
+        Replay {
+            bulk,
+            index: WalIndex::default(),
+            last: None,
+        },
+        BTreeMap::new(),
+    );
+    for (position, (header, file)) in all.iter().enumerate() {
+        let (number, next) = (header.number, all.get(position + 1).map(|(next, _)| next));
+        let end = match next {
+            Some(next) if next.number != number + 1 => Err(damaged("the file after it is missing")),
+            _ => replay.file(header, &**file, next.map(|it| it.previous_end)),
+        };
+        let (file, salt, end) = (
+            file.clone(),
+            header.salt,
+            end.map_err(|error| at(&path(number), error))?,
+        );
+        files.insert(number, LogFile { file, salt, end });
+        if next.is_none() && header.version == 1 {
+            renew_emptied(&mut replay.index);
         }
     }
+    let Replay {
+        mut index, last, ..
+    } = replay;
+    let (restated_from, mut last_batch) = last.unzip();
+    let released = WalJob::Release(std::mem::take(&mut index.released));
+    last_batch
+        .iter_mut()
+        .zip([released])
+        .for_each(|(jobs, released)| jobs.push(released));
     let heads = index.groups.iter().map(|(group, log)| (*group, log.head));
-    let heads = heads.collect();
-    Ok((index, WalFiles::new(disk, folder.into(), open, heads)))
+    Ok(Recovered {
+        files: WalFiles::new(disk, folder.into(), files, heads.collect(), restated_from),
+        index,
+        last_batch: last_batch.unwrap_or_default(),
+    })
 }
 
 /// Format 1 did not count generations, but a replica that it emptied shows by a vote without a log.
@@ -88,48 +123,69 @@ pub(super) fn read(file: &dyn File, position: u64, length: usize) -> io::Result<
     Ok(buffer.into())
 }
 
-fn replay(
-    disk: &dyn Disk,
-    path: &Path,
-    number: u64,
-    is_newest: bool,
-    index: &mut WalIndex,
-) -> io::Result<(Header, LogFile)> {
+fn open(disk: &dyn Disk, path: &Path, number: u64) -> io::Result<(Header, Arc<dyn File>)> {
     let file = disk.open(path)?;
-    let size = usize::try_from(file.size()?).map_err(io::Error::other)?;
-    let bytes = read(&*file, 0, size)?;
-    let header = Header::decode(&bytes).map_err(io::Error::other)?;
-    if header.number != number {
-        return Err(damaged("it has been renamed"));
+    let header =
+        Header::decode(&read(&*file, 0, OLD_SECTOR as usize)?).map_err(io::Error::other)?;
+    match header.number == number {
+        true => Ok((header, file)),
+        false => Err(damaged("it has been renamed")),
     }
-    let (mut last, mut end) = (SECTOR, SECTOR);
-    while let Some((records, next)) = parse_batch(header.salt, &bytes, end) {
-        for (record, span) in records {
-            let serial = index.apply(&record);
-            index.place(&record, serial, Location { file: number, span });
-        }
-        (last, end) = (end, next);
-    }
-    // Cached entries would keep all of the file in memory.
-    index.shrink_cache(0);
-    let mut later = (end + SECTOR..bytes.len() as u64).step_by(SECTOR as usize);
-    let starts_batch = |at: u64| batch_length(header.salt, at, &bytes[at as usize..]).is_some();
-    if end == SECTOR || later.any(starts_batch) {
-        return Err(damaged(format_args!("it is damaged at byte {end}")));
-    }
-    if is_newest {
-        // The last batch counts from now on, though its sync may have failed or never begun.
-        file.write_at(
-            &[&bytes[last as usize..bytes.len().min(end as usize)]],
-            last,
-        )?;
-        file.sync_data()?;
-    }
-    let salt = header.salt;
-    Ok((header, LogFile { file, salt, end }))
 }
 
-/// The records of the batch at `start` if all are sound, and where the next batch starts.
+struct Replay<'a> {
+    bulk: &'a BulkFolders,
+    index: WalIndex,
+    /// The last batch and where it begins, unless it is its file's first, which was synced before
+    /// that file had its name.
+    last: Option<(u64, Vec<WalJob>)>,
+}
+
+impl Replay<'_> {
+    /// Applies a file's batches, up to the end that the next file gives. Answers with that end.
+    fn file(
+        &mut self,
+        header: &Header,
+        file: &dyn File,
+        known_end: Option<u64>,
+    ) -> io::Result<u64> {
+        let size = usize::try_from(file.size()?).map_err(io::Error::other)?;
+        let (bytes, sector) = (read(file, 0, size)?, header.sector());
+        let mut end = sector;
+        while Some(end) != known_end
+            && let Some((records, next)) = parse_batch(header.salt, &bytes, end)
+        {
+            let mut jobs = Vec::new();
+            self.index.released.clear();
+            for (record, span) in records {
+                let (serial, extents) = (self.index.apply(&record), self.bulk.pin(&record)?);
+                let place = Location {
+                    file: header.number,
+                    span,
+                };
+                self.index.place(&record, serial, place, extents.clone());
+                jobs.push(WalJob::Write {
+                    record,
+                    serial,
+                    extents,
+                });
+            }
+            self.last = (end > sector).then_some((end, jobs));
+            end = next.next_multiple_of(sector);
+        }
+        // Cached entries would keep all of the file in memory.
+        self.index.shrink_cache(0);
+        let mut later = (end + sector..bytes.len() as u64).step_by(sector as usize);
+        let starts_batch = |at: u64| batch_length(header.salt, at, &bytes[at as usize..]).is_some();
+        if end == sector || known_end.map_or_else(|| later.any(starts_batch), |known| known != end)
+        {
+            return Err(damaged(format_args!("it is damaged at byte {end}")));
+        }
+        Ok(end)
+    }
+}
+
+/// The records of the batch at `start` if all are sound, and where they end.
 pub(super) fn parse_batch(
     salt: u32,
     file: &Bytes,
@@ -151,5 +207,5 @@ pub(super) fn parse_batch(
         };
         records.push((record, span));
     }
-    Some((records, end.next_multiple_of(SECTOR)))
+    Some((records, end))
 }

@@ -12,7 +12,7 @@ use trefoil_log::SimDisk;
 
 use super::Wal;
 use super::format::{Header, SECTOR, VERSION, WalChange, WalRecord, encode_batch};
-use super::recover::parse_batch;
+use super::recover::{parse_batch, read};
 use crate::Error;
 use crate::consensus::Runner;
 use crate::consensus::codec::{Counter, decode, encode};
@@ -30,7 +30,7 @@ async fn restart(disk: &SimDisk) -> Result<Wal, Error> {
 }
 
 fn entry(term: u64, index: u64, size: usize) -> LogEntry {
-    let payload = EntryPayload::Normal(Proposal(vec![vec![index as u8; size].into()]));
+    let payload = EntryPayload::Normal(Proposal::from(vec![vec![index as u8; size].into()]));
     LogEntry {
         log_id: log_id(term, index),
         payload,
@@ -79,7 +79,7 @@ async fn a_torn_tail_is_cut_and_all_before_it_is_kept() {
     }
 }
 
-/// Three files, with two entries in each, which lie at bytes 1024 and 2048.
+/// Three files, with two entries in each.
 async fn three_files() -> SimDisk {
     let disk = SimDisk::new(1);
     for first in [0, 2, 4] {
@@ -93,10 +93,28 @@ async fn three_files() -> SimDisk {
 #[tokio::test(start_paused = true)]
 async fn damage_to_what_was_synced_is_refused_wherever_it_lies() {
     for number in 1..=3 {
-        for byte in [0, 13, 20, 515, 1024, 1035, 1045, 1500, 2050, 2500] {
+        let bytes = read(
+            &*three_files().await.handle().open(&file(number)).unwrap(),
+            0,
+            1 << 20,
+        )
+        .unwrap();
+        let sectors = (0..).zip(bytes.chunks(SECTOR as usize));
+        let has_entry =
+            |sector: &[u8]| (700..800).contains(&u16::from_le_bytes([sector[8], sector[9]]));
+        let found = sectors.filter_map(|(number, it)| has_entry(it).then_some(number * SECTOR));
+        let [first, second] = Vec::from_iter(found).try_into().unwrap();
+        let in_first = [0, 11, 21, 476].map(|byte| first + byte);
+        for byte in [[0, 13, 20, SECTOR + 3], in_first]
+            .concat()
+            .into_iter()
+            .chain([second + 2, second + 452])
+        {
             let disk = three_files().await;
             disk.flip_bit(file(number), byte * 8);
-            let text = restart(&disk).await.err().unwrap().to_string();
+            let text = restart(&disk).await.err().map(|it| it.to_string());
+            let text =
+                text.unwrap_or_else(|| panic!("byte {byte} of file {number} goes unnoticed"));
             assert!(
                 text.contains("damaged") && text.contains(&format!("{number}.wal")),
                 "{text}"
@@ -104,14 +122,14 @@ async fn damage_to_what_was_synced_is_refused_wherever_it_lies() {
         }
     }
     let disk = three_files().await;
-    disk.flip_bit(file(3), 8 * 8);
+    disk.flip_bit(file(3), 8 * 8 + 2);
     assert!(
         restart(&disk)
             .await
             .err()
             .unwrap()
             .to_string()
-            .contains("format version 3")
+            .contains("format version 7")
     );
 
     let disk = three_files().await;
@@ -258,11 +276,11 @@ async fn a_replica_that_format_1_emptied_is_a_new_one_and_stays_that() {
         number: 1,
         previous_end: 0,
     };
-    let batch = encode_batch(5, SECTOR, records.collect::<Vec<_>>().iter());
+    let batch = encode_batch(5, 512, records.collect::<Vec<_>>().iter());
     let disk = SimDisk::new(1);
     trefoil_log::create_dir_synced(&*disk.handle(), "/wal".as_ref()).unwrap();
     let old = disk.handle().create(&file(1)).unwrap();
-    old.write_at(&[&header.encode(), &batch.pieces.concat()], 0)
+    old.write_at(&[&header.encode()[..512], &batch.pieces.concat()], 0)
         .unwrap();
     disk.handle().sync_dir("/wal".as_ref()).unwrap();
     old.sync_data().unwrap();

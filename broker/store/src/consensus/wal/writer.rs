@@ -7,14 +7,17 @@ use std::time::Duration;
 use openraft::storage::IOFlushed;
 use tokio::sync::oneshot;
 
+use super::bulk::{Extents, referring, weights};
 use super::files::{SMALL_FILE, WalFiles};
 use super::format::{WalChange, WalRecord};
-use super::index::Slot;
+use super::index::{Location, Slot};
 use super::{Wal, WalState};
 use crate::consensus::GroupId;
 use crate::consensus::types::{DISK_RETRY, RUN_BYTES, Types, weight};
 
 const BATCH_BYTES: usize = 16 << 20;
+const GROWTH: usize = 8 << 20;
+const AMPLE_BULK: usize = 96 << 10;
 /// A file that fills more slowly than this is closed, so that it can go, and the spares go too.
 const FILE_LIFE: Duration = Duration::from_secs(8);
 /// Entries that have held the oldest file for this long are written again.
@@ -24,7 +27,10 @@ pub(super) enum WalJob {
     Write {
         record: WalRecord,
         serial: u64,
+        extents: Extents,
     },
+    /// Lets go of these once all before it has been synced.
+    Release(#[expect(dead_code, reason = "it is only held")] Extents),
     /// These two are told when all before them has been synced.
     Flushed(IOFlushed<Types>),
     Wake(oneshot::Sender<()>),
@@ -61,6 +67,8 @@ pub(super) struct JobQueue {
     /// The last batch held records, and nothing behind it shows yet that it was synced.
     is_unsealed: bool,
     batches: u64,
+    /// What has gone to bulk files since [`Wal::grown`] was last told.
+    bulk_bytes: usize,
 }
 
 impl JobQueue {
@@ -86,8 +94,15 @@ struct JobGroup {
 }
 
 impl WalWriter {
-    pub fn new(files: WalFiles) -> Self {
-        Self { files, batch: None }
+    /// Its first batch is `restated`, unless that is empty.
+    pub fn new(files: WalFiles, restated: Vec<WalJob>) -> Self {
+        let batch = (!restated.is_empty()).then_some(JobGroup {
+            jobs: restated,
+            bytes: 0,
+            wants_new_file: false,
+            needed: 0,
+        });
+        Self { files, batch }
     }
 }
 
@@ -108,7 +123,7 @@ impl WalState {
         let wants_new_file = std::mem::take(&mut queue.wants_new_file);
         // The index runs ahead of the disk by whatever stays queued.
         let mut queued = queue.jobs.iter().filter_map(WalJob::change);
-        let only_adds = queued.all(|it| matches!(it, WalChange::Entry(_) | WalChange::Vote(_)));
+        let only_adds = queued.all(|it| it.entry().is_some() || matches!(it, WalChange::Vote(_)));
         let needed = if only_adds { self.oldest_needed() } else { 0 };
         Some(JobGroup {
             jobs,
@@ -165,11 +180,8 @@ impl Wal {
         }
     }
 
-    fn write(&self, files: &mut WalFiles, batch: JobGroup) -> Result<(), JobGroup> {
-        let written = files.write(
-            batch.jobs.iter().filter_map(WalJob::record),
-            batch.wants_new_file,
-        );
+    fn write(&self, files: &mut WalFiles, mut batch: JobGroup) -> Result<(), JobGroup> {
+        let (written, bulk_bytes) = self.write_records(files, &mut batch);
         self.set_trouble(written.as_ref().err());
         let Ok(places) = written else {
             return Err(batch);
@@ -180,23 +192,35 @@ impl Wal {
         state.queue.bytes -= batch.bytes;
         state.queue.is_unsealed = !places.is_empty();
         state.queue.batches += 1;
-        let is_new_file = !state.files.contains_key(&newest);
+        state.queue.bulk_bytes += bulk_bytes;
+        let has_grown = !state.files.contains_key(&newest) || state.queue.bulk_bytes >= GROWTH;
+        if has_grown {
+            state.queue.bulk_bytes = 0;
+        }
         state.see(files);
         let mut places = places.into_iter();
-        for job in &batch.jobs {
-            if let WalJob::Write { record, serial } = job
+        for job in &mut batch.jobs {
+            if let WalJob::Write {
+                record,
+                serial,
+                extents,
+            } = job
                 && let Some(place) = places.next()
             {
-                state.index.place(record, *serial, place);
+                state
+                    .index
+                    .place(record, *serial, place, std::mem::take(extents));
             }
         }
+        state.release_later();
         drop(state);
-        if is_new_file {
-            self.0.file_started.notify_waiters();
+        self.0.written.notify_waiters();
+        if has_grown {
+            self.0.grown.notify_waiters();
         }
         for job in batch.jobs {
             match job {
-                WalJob::Write { .. } => {}
+                WalJob::Write { .. } | WalJob::Release(_) => {}
                 WalJob::Flushed(flushed) => flushed.io_completed(Ok(())),
                 WalJob::Wake(waiter) => drop(waiter.send(())),
             }
@@ -213,6 +237,34 @@ impl Wal {
             self.0.state.lock().see(files);
         }
         Ok(())
+    }
+
+    /// The large pieces are synced first, so that no record refers to what a crash has torn.
+    /// Also answers with their size.
+    fn write_records(
+        &self,
+        files: &mut WalFiles,
+        batch: &mut JobGroup,
+    ) -> (std::io::Result<Vec<Location>>, usize) {
+        let records = batch.jobs.iter_mut().filter_map(|job| match job {
+            // What is restated has been applied without extents, perhaps.
+            WalJob::Write {
+                record, extents, ..
+            } if batch.bytes > 0 => Some((record, extents)),
+            _ => None,
+        });
+        let written = self.0.bulk.write(records.collect());
+        let records = batch.jobs.iter().filter_map(WalJob::record);
+        let referring = records
+            .clone()
+            .filter(|it| matches!(it.change, WalChange::Referring(..)));
+        let bytes = referring.map(|it| weights(&it.change).1).sum();
+        // Zeros ahead would be a tenth of all that is written for a lone large message.
+        let may_add_zeros = bytes == 0 || bytes >= AMPLE_BULK;
+        (
+            written.and_then(|()| files.write(records, batch.wants_new_file, may_add_zeros)),
+            bytes,
+        )
     }
 
     /// Gives up purged files although the purge could not be written. A purge lies behind a
@@ -304,11 +356,27 @@ impl Wal {
             return;
         };
         let mut state = self.0.state.lock();
-        for ((group, Slot { id, serial, .. }), entry) in wanted.into_iter().zip(entries) {
+        for (
+            (
+                group,
+                Slot {
+                    id,
+                    serial,
+                    extents,
+                    ..
+                },
+            ),
+            entry,
+        ) in wanted.into_iter().zip(entries)
+        {
             if (state.index.slot(group, id.index)).is_some_and(|now| now.serial == serial) {
-                let change = WalChange::Entry(entry);
+                let change = referring(entry, &extents);
                 let record = WalRecord { group, change };
-                state.queue.push(WalJob::Write { record, serial });
+                state.queue.push(WalJob::Write {
+                    record,
+                    serial,
+                    extents,
+                });
             }
         }
         drop(state);

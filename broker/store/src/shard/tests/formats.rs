@@ -6,11 +6,11 @@ use trefoil_log::{Limits, Message, Page, Producer, Records, Start};
 
 use crate::consensus::Entry;
 use crate::shard::checkpoint::Checkpoint;
-use crate::shard::command::{Bundle, BundleId, Operation, Outcomes};
+use crate::shard::command::{Addition, Bundle, BundleId, Guard, Operation, Outcomes};
 use crate::shard::ledger::{Changes, Ledger};
 use crate::shard::peers::{CALL, ShardCall};
-use crate::shard::serve;
 use crate::shard::tombstones::Tombstones;
+use crate::shard::{keyed_records, serve};
 use crate::{Epoch, Error, Partition, TopicKey};
 use trefoil_log::codec::{Reader, Wire, Writer};
 
@@ -22,7 +22,8 @@ const PARTITION: Partition = Partition {
 const TERM: u64 = 3;
 
 fn append(data: &[u8], sequence: Option<u64>) -> Operation {
-    Operation::Append {
+    Operation::Append(Addition {
+        guard: Guard::None,
         partition: PARTITION,
         publisher: "p".into(),
         records: Records::of(
@@ -34,17 +35,32 @@ fn append(data: &[u8], sequence: Option<u64>) -> Operation {
         producer: sequence.map(|sequence| Producer {
             id: u128::MAX,
             sequence,
+            ..Producer::default()
         }),
-    }
+    })
 }
 
 fn edit(term: u64, value: Option<&'static str>) -> Operation {
-    let edits = vec![("k".into(), value.map(Bytes::from))];
-    Operation::Edit {
-        topic: TOPIC,
-        epoch: Epoch(term),
-        edits,
-    }
+    keyed(
+        Partition::table(TOPIC),
+        ("k", value),
+        Guard::Epoch(Epoch(term)),
+    )
+}
+
+fn keyed(
+    partition: Partition,
+    (key, value): (&'static str, Option<&'static str>),
+    guard: Guard,
+) -> Operation {
+    let records = keyed_records([(&key.into(), value.map(Bytes::from).as_ref())].into_iter());
+    Operation::Append(Addition {
+        partition,
+        publisher: "p".into(),
+        records,
+        producer: None,
+        guard,
+    })
 }
 
 fn bundle(sequence: u64, operations: Vec<Operation>) -> Bundle {
@@ -84,6 +100,7 @@ fn apply(ledger: &mut Ledger, changes: &mut Changes, now: i64, bundle: Bundle) -
         index: 1,
         term: TERM,
         command: Writer::default().put(&(now, bundle)).finish(),
+        extents: Vec::new(),
     };
     Reader::new(ledger.apply(&entry, changes).unwrap())
         .last()
@@ -136,9 +153,13 @@ fn an_edit_needs_its_epoch_and_nothing_revives_a_deleted_topic() {
         apply(&mut ledger, &mut changes, 0, edits),
         [Ok(0), Err(Error::Deposed), Ok(0)]
     );
-    assert_eq!(
-        ledger.topics.tables[&TOPIC].rows(),
-        [("k".into(), "v".into())]
+    let rows = changes[&Partition::table(TOPIC)]
+        .batches
+        .iter()
+        .flat_map(|it| it.records.iter());
+    assert!(
+        rows.map(|it| (it.key, it.data))
+            .eq([(&b"k"[..], &b"v"[..])])
     );
 
     let tombstones = Operation::AddTombstones(Tombstones::of(TOPIC));
@@ -151,14 +172,42 @@ fn an_edit_needs_its_epoch_and_nothing_revives_a_deleted_topic() {
         apply(&mut ledger, &mut changes, 0, late),
         [Ok(0), gone.clone(), gone]
     );
-    assert!(ledger.topics.tables.is_empty() && ledger.topics.ends.is_empty());
+    assert!(ledger.topics.ends.is_empty());
+}
+
+#[test]
+fn a_conditional_append_fails_if_its_key_was_written_and_at_most_once_for_others() {
+    let (mut ledger, mut changes) = (Ledger::default(), Changes::new());
+    let put = |key, since| keyed(PARTITION, (key, Some("v")), Guard::UnchangedSince(since));
+    let all = vec![
+        put("a", 0),
+        put("b", 0),
+        put("a", 1),
+        put("b", 1),
+        put("a", 1),
+        put("a", 1),
+        put("b", 2),
+    ];
+    let conflict = || Err(Error::Conflict);
+    assert_eq!(
+        apply(&mut ledger, &mut changes, 0, bundle(0, all)),
+        [
+            Ok(0),
+            conflict(),
+            Ok(1),
+            Ok(2),
+            conflict(),
+            conflict(),
+            conflict()
+        ]
+    );
 }
 
 #[test]
 fn large_payloads_are_shared_and_read_back_alike_in_pieces_or_joined() {
     let bundle = bundle(0, vec![append(&[7; 5000], None), append(b"small", None)]);
     let pieces = Writer::default().put(&bundle).finish();
-    let Operation::Append { records, .. } = &bundle.operations[0] else {
+    let Operation::Append(Addition { records, .. }) = &bundle.operations[0] else {
         unreachable!()
     };
     assert_eq!(pieces[1].as_ptr(), records.bytes().as_ptr());
@@ -189,11 +238,12 @@ fn fuzz_a_proposal_that_is_let_in_can_be_applied() {
     let mut ledger = Ledger::default();
     trefoil_fuzz::run(Shape::Raw, &samples, |input| {
         let parsed = serve::parse(Bytes::copy_from_slice(input));
-        if let Some((_, ShardCall::Propose, bundle)) = &parsed {
+        if let Some((_, ShardCall::Propose, Some(bundle))) = &parsed {
             let entry = Entry {
                 index: 1,
                 term: TERM,
-                command: vec![encode(&0i64), bundle.clone()],
+                command: vec![encode(&0i64), encode(bundle)],
+                extents: Vec::new(),
             };
             assert!(ledger.apply(&entry, &mut Changes::new()).is_some());
         }

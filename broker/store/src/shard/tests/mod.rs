@@ -7,7 +7,7 @@ mod writes;
 
 use std::time::Duration;
 
-use trefoil_log::{Acks, Append, Limits, Message, Records, Start};
+use trefoil_log::{Append, Limits, Message, Records, Start};
 
 use crate::simulation::Rig;
 use crate::{Partition, Settings, Store};
@@ -52,16 +52,14 @@ async fn leader(rig: &Rig, partition: Partition) -> usize {
 fn numbered(number: u64, bytes: usize) -> Append {
     let mut data = number.to_le_bytes().to_vec();
     data.resize(bytes.max(8), b'.');
-    Append {
-        publisher: "test".into(),
-        records: Records::of(&[Message {
+    Append::new(
+        "test".into(),
+        Records::of(&[Message {
             data: &data,
             ..Message::default()
         }]),
-        acks: Acks::Quorum,
-        producer: None,
-        patience: 8 * SECOND,
-    }
+        8 * SECOND,
+    )
 }
 
 /// Appends messages whose numbers must turn out to be their offsets.

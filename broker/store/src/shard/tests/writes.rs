@@ -4,6 +4,8 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep};
 use trefoil_log::Producer;
 
+use trefoil_log::Acks;
+
 use super::*;
 use crate::Error;
 
@@ -51,7 +53,11 @@ async fn pipelined_appends_are_stored_once_and_in_order_while_leaders_die() {
 async fn a_producer_s_repeat_gets_its_first_offset_at_another_broker_after_all_restart() {
     let (rig, partition) = founded(3).await;
     let send = |broker, sequence| {
-        let producer = Some(Producer { id: 5, sequence });
+        let producer = Some(Producer {
+            id: 5,
+            sequence,
+            ..Producer::default()
+        });
         rig.store(broker).append(
             partition,
             Append {

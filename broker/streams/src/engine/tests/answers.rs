@@ -17,6 +17,7 @@ fn add_durable(rig: &mut Rig, name: &str, key: u64) -> StoredTopic {
     let durable = Durable {
         incarnation: Incarnation(key),
         settings: DurableSettings::default().partitions(1),
+        former_partitions: Vec::new(),
     };
     rig.nodes[0].set_durable(&id(name), Some(durable));
     rig.nodes[0].node.catalogue().stored(&id(name)).unwrap()

@@ -150,12 +150,7 @@ fn fuzz_stored_frames() {
         StoredFrame::Outsider,
         StoredFrame::DurableIds(vec![id("a/b")], true),
     ];
-    let topic = StoredTopic {
-        id: id("m"),
-        incarnation: Incarnation(7),
-        partitions: 1,
-        is_durable: false,
-    };
+    let topic = StoredTopic::in_memory(&id("m"), Incarnation(7));
     let frames = frames
         .into_iter()
         .chain([StoredFrame::Rest(topic, Default::default())]);

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
 
+use trefoil_log::{Batch, Page};
+
 use super::{Cause, PollId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub struct Backlog {
     /// The ranges as the table has them, and where that may be out of date.
     saved: RangeMap<u64, Unsettled>,
     changed: RangeSet<u64>,
+    /// The offsets that the last read has found compacted away.
+    holes: RangeSet<u64>,
 }
 
 impl Backlog {
@@ -92,6 +96,33 @@ impl Backlog {
         let start = self.waiting.overlapping(span).next()?.start.max(span.start);
         let (range, state) = self.unsettled.get_key_value(&start)?;
         Some((overlap(range, span), state.tries))
+    }
+
+    /// Nothing before `offset` is fresh any longer.
+    pub fn pass(&mut self, offset: u64) {
+        self.fresh = self.fresh.max(offset);
+        self.fresh = self
+            .holes
+            .get(&self.fresh)
+            .map_or(self.fresh, |hole| hole.end);
+    }
+
+    /// Stops waiting for the messages that a page lacks, and says whether there are any.
+    pub fn note_holes(&mut self, from: u64, page: &Page) -> bool {
+        let starts = [from]
+            .into_iter()
+            .chain(page.batches.iter().map(Batch::end));
+        let ends = page.batches.iter().map(|it| it.offset).chain([page.next]);
+        self.holes = starts
+            .zip(ends)
+            .filter(|(start, end)| start < end)
+            .map(|(start, end)| start..end)
+            .collect();
+        for gone in Vec::from_iter(self.waiting.intersection(&self.holes)) {
+            self.set(gone, None);
+        }
+        self.pass(0);
+        !self.holes.is_empty()
     }
 
     /// Gives a range a state, or settles it.

@@ -25,7 +25,7 @@ impl GroupState {
     pub fn stir(&mut self, now: Duration, out: &mut Effects) {
         self.order_messages(now, out);
         if !self.is_dead_lettering
-            && let Some(batch) = self.next_burial()
+            && let Some(batch) = self.next_dead_batch()
         {
             self.is_dead_lettering = true;
             let worker = Worker::DeadLetters(self.name.clone());
@@ -110,6 +110,9 @@ impl GroupState {
                 queue.skip_to(gap.partition, gap.earliest);
                 self.gaps.push(gap);
                 self.is_changed = true;
+            }
+            if let Some(backlog) = queue.backlogs.get_mut(position.0 as usize) {
+                self.is_changed |= backlog.note_holes(page.from.max(needed), &page);
             }
             stock.extend(page.batches.into_iter().map(|batch| (position.0, batch)));
         }
@@ -220,7 +223,7 @@ impl GroupState {
         deliveries
     }
 
-    fn next_burial(&self) -> Option<DeadBatch> {
+    fn next_dead_batch(&self) -> Option<DeadBatch> {
         let queue = self
             .queue
             .as_ref()

@@ -96,6 +96,19 @@ impl GroupState {
         }
     }
 
+    pub fn grow(&mut self, partitions: u32, now: Duration, out: &mut Effects) {
+        let count = partitions as usize;
+        if self.floor(count - 1).is_some() {
+            return;
+        }
+        match &mut self.queue {
+            Some(queue) => queue.backlogs.resize_with(count, Backlog::default),
+            None => self.commits.resize(count, 0),
+        }
+        self.is_changed = true;
+        self.rebalance(now, out);
+    }
+
     fn rebalance(&mut self, now: Duration, out: &mut Effects) {
         if self.queue.is_some() {
             return;

@@ -98,7 +98,7 @@ impl QueueState {
         };
         let fate = Disposition::Held(poll);
         backlog.set(range.clone(), Some(Unsettled { tries, fate }));
-        backlog.fresh = backlog.fresh.max(range.end);
+        backlog.pass(range.end);
         let lease = self.leases.entry(poll).or_insert_with(|| {
             let due = self.settings.ack_timeout.map(|time| now + time);
             self.by_due.extend(due.map(|due| (due, poll)));
@@ -120,7 +120,7 @@ impl QueueState {
     /// Ends a range that was offered, and whose time to live is over.
     pub fn give_up(&mut self, partition: u32, range: Range<u64>, tries: u32) {
         if let Some(backlog) = self.backlogs.get_mut(partition as usize) {
-            backlog.fresh = backlog.fresh.max(range.end);
+            backlog.pass(range.end);
         }
         let fate = Disposition::Waiting;
         let state = Unsettled { tries, fate };

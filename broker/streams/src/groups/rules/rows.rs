@@ -84,9 +84,9 @@ fn unsettled_row(queue: &QueueState, end: u64, state: Unsettled) -> pb::Unsettle
 }
 
 impl GroupState {
-    pub fn from_row(name: Group, row: pb::GroupRow, partitions: u32) -> Option<Self> {
+    pub fn from_row(name: Group, row: pb::GroupRow) -> Option<Self> {
         let settings = wire::settings_from(row.settings?)?;
-        (row.offsets.len() == partitions as usize).then(|| Self {
+        Some(Self {
             had_consumer: row.had_consumer,
             ..Self::new(name, settings, row.creator.into(), row.offsets, row.dead)
         })

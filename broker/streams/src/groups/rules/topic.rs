@@ -54,14 +54,15 @@ impl TopicGroups {
         table: Vec<(Bytes, Bytes)>,
         now: Duration,
     ) -> Result<Self, Refusal> {
-        let mut groups = BTreeMap::<Group, GroupState>::new();
+        let (mut groups, mut is_behind) = (BTreeMap::<Group, GroupState>::new(), false);
         let mut restore = |key: &[u8], value: Bytes| {
             let (name, rest) = rows::split_key(key)?;
             if !rows::is_own_row(rest) {
                 return groups.get_mut(name)?.restore(rest, value, now);
             }
             let row = pb::GroupRow::decode(value).ok()?;
-            let group = GroupState::from_row(name.into(), row, topic.partitions)?;
+            is_behind |= row.offsets.len() > topic.partitions as usize;
+            let group = GroupState::from_row(name.into(), row)?;
             groups.insert(group.name.clone(), group);
             Some(())
         };
@@ -73,14 +74,18 @@ impl TopicGroups {
                 )));
             }
         }
+        if is_behind {
+            // The last home knew of partitions that this broker has yet to hear of.
+            return Err(Refusal::Deposed);
+        }
         let mut group_of = Map::default();
         for (name, group) in &mut groups {
             // The table has these rows already.
             group.save(&mut Vec::new());
             group_of.extend(group.members.keys().map(|id| (id.clone(), name.clone())));
         }
-        Ok(Self {
-            topic,
+        let mut this = Self {
+            topic: topic.clone(),
             stirred: groups.keys().cloned().collect(),
             groups,
             group_of,
@@ -89,7 +94,18 @@ impl TopicGroups {
             alarm: None,
             effects: Effects::default(),
             unix_time: Duration::ZERO,
-        })
+        };
+        this.grow(&topic, now);
+        Ok(this)
+    }
+
+    /// Every group begins the partitions that the topic has gained at their first message.
+    pub fn grow(&mut self, topic: &StoredTopic, now: Duration) {
+        self.topic = topic.clone();
+        for (name, group) in &mut self.groups {
+            group.grow(topic.partitions, now, &mut self.effects);
+            self.stirred.insert(name.clone());
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -213,12 +229,14 @@ impl TopicGroups {
         if let Some(group) = self.groups.get(name) {
             return Ok(group.name.clone());
         }
-        let row = row.ok_or_else(|| Refusal::NoSuchGroup(self.topic.id.clone(), name.into()))?;
+        let mut row =
+            row.ok_or_else(|| Refusal::NoSuchGroup(self.topic.id.clone(), name.into()))?;
+        row.offsets.resize(self.topic.partitions as usize, 0);
         if self.groups.len() >= MAX_GROUPS {
             return Err(TOO_MANY_GROUPS);
         }
         let name = group_name(name)?;
-        let group = GroupState::from_row(name.clone(), row, self.topic.partitions);
+        let group = GroupState::from_row(name.clone(), row);
         self.groups
             .insert(name.clone(), group.ok_or_else(wire::unreadable)?);
         Ok(name)

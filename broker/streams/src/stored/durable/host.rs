@@ -15,7 +15,7 @@ use trefoil_log::codec::Pieces;
 use trefoil_store::{Definition, Host, Lease, Peer, PeerId, Peers, Topic, Unreachable};
 
 use crate::calls::Lane;
-use crate::engine;
+use crate::engine::{self, Engine};
 use crate::hub::{Hub, Service};
 
 pub const SERVICE: Service<Pieces, Pieces> = Service::new("store", "that store");
@@ -120,10 +120,14 @@ impl Host for BrokerHost {
 
     fn topics_changed(&self, deleted: &[Arc<Topic>], created: &[Arc<Topic>]) {
         let id_of = |topic: &Topic| TopicId::plain(topic.id.as_bytes()).ok();
+        let is_known = |engine: &Engine, id: &TopicId, topic: &Topic| {
+            let known = engine.node.catalogue().durable(id.as_bytes());
+            known.is_some_and(|it| it.incarnation.0 == topic.key.0)
+        };
+        let mut has_altered = false;
         self.hub.visit(|engine| {
             for (topic, id) in deleted.iter().filter_map(|it| Some((it, id_of(it)?))) {
-                let known = engine.node.catalogue().durable(id.as_bytes());
-                if known.is_some_and(|it| it.incarnation.0 == topic.key.0) {
+                if is_known(engine, &id, topic) {
                     engine.set_durable(&id, None);
                 }
             }
@@ -131,10 +135,19 @@ impl Host for BrokerHost {
                 let durable = Durable {
                     incarnation: Incarnation(topic.key.0),
                     settings: topic.settings,
+                    former_partitions: topic.former_partitions.clone(),
                 };
-                engine.set_durable(&id, Some(durable));
+                if is_known(engine, &id, topic) {
+                    has_altered = true;
+                    engine.alter_durable(&id, durable);
+                } else {
+                    engine.set_durable(&id, Some(durable));
+                }
             }
         });
+        if has_altered {
+            self.hub.alterations.notify_waiters();
+        }
     }
 
     fn definitions_changed(&self, changes: &[Definition]) {

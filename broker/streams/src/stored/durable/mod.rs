@@ -14,9 +14,9 @@ use host::{BrokerHost, SERVICE};
 use prost::Message;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
-use trefoil_core::model::{BrokerId, DurableSettings, Refusal, Statement, TopicId};
+use trefoil_core::model::{BrokerId, DurableSettings, Refusal, SettingsChange, Statement, TopicId};
 use trefoil_log::codec::Pieces;
-use trefoil_log::{Append, Edit, Epoch, Limits, Page, Start, Wanted};
+use trefoil_log::{Append, Edit, Epoch, Limits, Lookup, Page, Start, Wanted};
 use trefoil_proto::address::Address;
 use trefoil_store::{self as store, Error, Partition, PeerId, Store, TopicKey};
 
@@ -138,6 +138,16 @@ impl DataFolder for Durable {
         created.map_ok(|(_, is_new)| is_new).boxed()
     }
 
+    fn alter(&self, topic: &StoredTopic, change: SettingsChange) -> Pending<()> {
+        self.ask(&topic.id, |store| store.alter(key_of(topic), change))
+    }
+
+    fn find(&self, topic: &StoredTopic, number: u32, keys: Vec<Bytes>) -> Pending<Lookup> {
+        self.ask(&topic.id, |store| {
+            store.find(partition(topic, number), keys)
+        })
+    }
+
     fn define(&self, statements: &[Statement]) -> Pending<()> {
         let Some(first) = statements.first() else {
             return ready(Ok(()));
@@ -256,6 +266,8 @@ fn refusal_of(id: &TopicId, error: Error) -> Refusal {
         Error::Disk(why) => Refusal::Disk(why),
         Error::OutOfSequence { expected } => Refusal::OutOfSequence { expected },
         Error::Deposed => Refusal::Deposed,
+        Error::OldEpoch => Refusal::OldEpoch,
+        Error::Conflict => Refusal::ConditionFailed(error.to_string()),
         Error::Invalid(why) => Refusal::Invalid(why),
     }
 }

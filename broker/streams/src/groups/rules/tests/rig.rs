@@ -70,12 +70,9 @@ pub fn offsets(reading: &Reading) -> Vec<u64> {
 
 impl Rig {
     pub fn new(ends: &[u64], queue: Option<WorkQueue>) -> Self {
-        let topic = StoredTopic {
-            id: TopicId::plain(b"t").unwrap(),
-            incarnation: Incarnation(1),
-            partitions: ends.len() as u32,
-            is_durable: true,
-        };
+        let settings =
+            trefoil_core::model::DurableSettings::default().partitions(ends.len() as u32);
+        let topic = StoredTopic::durable(&TopicId::plain(b"t").unwrap(), Incarnation(1), settings);
         Self {
             rules: TopicGroups::load(topic.clone(), Vec::new(), Duration::ZERO).unwrap(),
             topic,
@@ -178,6 +175,7 @@ impl Rig {
         let kept = &self.kept[partition as usize];
         let mut page = Page {
             batches: Vec::new(),
+            from: asked.max(kept.start),
             next: asked.max(kept.start),
             bounds: Bounds {
                 earliest: kept.start,

@@ -1,19 +1,18 @@
-//! One log's segment files, reached through a cache of open files that all logs share.
+//! Folders of numbered files, reached through a cache of open files that they share.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
-use super::format::{self, Anchor, FRAMES};
 use crate::disk::if_present;
 use crate::error::at;
-use crate::{Disk, Error, File, FileSystem};
+use crate::{Disk, Error, File, FileSystem, SECTOR};
 
-/// What logs share.
+/// What folders share.
 #[derive(Debug)]
 pub struct Pool {
     pub disk: Arc<dyn Disk>,
@@ -30,21 +29,21 @@ pub struct Pool {
     cache: Mutex<Cache>,
 }
 
-/// A log and one of its segments.
-type SegmentKey = (u64, u64);
+/// A folder and one of its files.
+type FileKey = (u64, u64);
 
 #[derive(Debug, Default)]
 struct Cache {
-    files: BTreeMap<SegmentKey, Arc<dyn File>>,
-    oldest_first: VecDeque<SegmentKey>,
+    files: BTreeMap<FileKey, Arc<dyn File>>,
+    oldest_first: VecDeque<FileKey>,
     /// A file that was opened during a removal is not kept, since it would hold on to its room.
     removals: u64,
 }
 
 impl Pool {
-    pub fn new(disk: Arc<dyn Disk>, dir: &Path, capacity: usize) -> Self {
+    pub fn new(disk: Arc<dyn Disk>, capacity: usize) -> Self {
         Self {
-            file_system: Mutex::new(disk.file_system(dir)),
+            file_system: Mutex::default(),
             has_closed_files: AtomicBool::new(false),
             disk,
             opened: AtomicU64::new(0),
@@ -54,7 +53,7 @@ impl Pool {
         }
     }
 
-    fn keep(&self, key: SegmentKey, file: &Arc<dyn File>, removals: u64) {
+    fn keep(&self, key: FileKey, file: &Arc<dyn File>, removals: u64) {
         let mut cache = self.cache.lock();
         if cache.removals != removals {
             self.has_closed_files.store(true, Ordering::Relaxed);
@@ -71,8 +70,8 @@ impl Pool {
         }
     }
 
-    fn close(&self, log: u64, segments: std::ops::RangeInclusive<u64>) {
-        let keys = (log, *segments.start())..=(log, *segments.end());
+    fn close(&self, folder: u64, numbers: std::ops::RangeInclusive<u64>) {
+        let keys = (folder, *numbers.start())..=(folder, *numbers.end());
         let mut cache = self.cache.lock();
         cache.removals += 1;
         let closing: Vec<_> = cache.files.extract_if(keys.clone(), |_, _| true).collect();
@@ -84,88 +83,94 @@ impl Pool {
     }
 }
 
-/// The folder of one log.
+/// One folder.
 #[derive(Debug)]
-pub struct SegmentFiles {
+pub struct NumberedFiles {
     pub pool: Arc<Pool>,
     pub dir: PathBuf,
     pub id: u64,
+    suffix: &'static str,
 }
 
-impl SegmentFiles {
-    pub fn new(pool: Arc<Pool>, dir: PathBuf) -> Self {
+impl NumberedFiles {
+    pub fn new(pool: Arc<Pool>, dir: PathBuf, suffix: &'static str) -> Self {
         let id = pool.opened.fetch_add(1, Ordering::Relaxed);
-        Self { pool, dir, id }
+        Self {
+            pool,
+            dir,
+            id,
+            suffix,
+        }
     }
 
-    pub fn path(&self, segment: u64) -> PathBuf {
-        self.dir.join(format!("{segment:012}.seg"))
+    pub fn path(&self, number: u64) -> PathBuf {
+        self.dir.join(format!("{number:012}{}", self.suffix))
     }
 
-    /// Names a segment in the system's error.
-    pub fn at(&self, segment: u64) -> impl FnOnce(std::io::Error) -> Error {
-        move |source| at(&self.path(segment))(source)
+    /// Names a file in the system's error.
+    pub fn at(&self, number: u64) -> impl FnOnce(std::io::Error) -> Error {
+        move |source| at(&self.path(number))(source)
     }
 
-    pub fn open(&self, segment: u64) -> Result<Option<Arc<dyn File>>, Error> {
+    pub fn open(&self, number: u64) -> Result<Option<Arc<dyn File>>, Error> {
         let cache = self.pool.cache.lock();
-        if let Some(file) = cache.files.get(&(self.id, segment)) {
+        if let Some(file) = cache.files.get(&(self.id, number)) {
             return Ok(Some(file.clone()));
         }
         let removals = cache.removals;
         drop(cache);
-        let file = if_present(self.pool.disk.open(&self.path(segment)));
-        let file = file.map_err(self.at(segment))?;
-        Ok(file.inspect(|file| self.pool.keep((self.id, segment), file, removals)))
+        let file = if_present(self.pool.disk.open(&self.path(number)));
+        let file = file.map_err(self.at(number))?;
+        Ok(file.inspect(|file| self.pool.keep((self.id, number), file, removals)))
     }
 
-    pub fn create(&self, segment: u64) -> Result<Arc<dyn File>, Error> {
+    pub fn create(&self, number: u64) -> Result<Arc<dyn File>, Error> {
         let disk = &self.pool.disk;
         disk.create_dir(&self.dir).map_err(at(&self.dir))?;
         let removals = self.pool.cache.lock().removals;
-        let file = disk.create(&self.path(segment)).map_err(self.at(segment))?;
-        self.pool.keep((self.id, segment), &file, removals);
+        let file = disk.create(&self.path(number)).map_err(self.at(number))?;
+        self.pool.keep((self.id, number), &file, removals);
         Ok(file)
     }
 
-    /// Bytes of a segment, as far as there are any.
-    pub fn read(&self, segment: u64, from: u64, length: u64) -> Result<Vec<u8>, Error> {
-        let Some(file) = self.open(segment)? else {
+    /// Bytes of a file, as far as there are any.
+    pub fn read(&self, number: u64, from: u64, length: u64) -> Result<Vec<u8>, Error> {
+        let Some(file) = self.open(number)? else {
             return Ok(Vec::new());
         };
         let mut bytes = vec![0; length as usize];
-        let count = file.read_at(&mut bytes, from).map_err(self.at(segment))?;
+        let count = file.read_at(&mut bytes, from).map_err(self.at(number))?;
         bytes.truncate(count);
         Ok(bytes)
     }
 
-    /// The length of a segment's file, or 0.
-    pub fn size(&self, segment: u64) -> Result<u64, Error> {
-        let size = self.open(segment)?.map_or(Ok(0), |file| file.size());
-        size.map_err(self.at(segment))
+    /// A file's length, or 0.
+    pub fn size(&self, number: u64) -> Result<u64, Error> {
+        let size = self.open(number)?.map_or(Ok(0), |file| file.size());
+        size.map_err(self.at(number))
     }
 
-    pub fn anchors(&self, segment: u64) -> Result<Vec<Anchor>, Error> {
-        match self.read(segment, 0, FRAMES)? {
-            front if front.is_empty() => Ok(Vec::new()),
-            front => format::anchors(&self.path(segment), segment, &front),
+    /// It may be back after a loss of power, until the names are synced.
+    pub fn remove(&self, number: u64) -> Result<(), Error> {
+        let removed = self.pool.disk.remove(&self.path(number));
+        self.pool.close(self.id, number..=number);
+        removed.map_err(self.at(number))
+    }
+
+    /// The numbers of the files that there are, in order.
+    pub fn list(&self) -> Result<Vec<u64>, Error> {
+        let names = if_present(self.pool.disk.list(&self.dir)).map_err(at(&self.dir))?;
+        let number = |name: String| name.strip_suffix(self.suffix)?.parse().ok();
+        Ok(names.into_iter().flatten().filter_map(number).collect())
+    }
+
+    /// Gives back the room of the whole sectors before `position`, but for the first.
+    pub fn discard_front(&self, number: u64, position: u64) -> Result<(), Error> {
+        let range = SECTOR..position / SECTOR * SECTOR;
+        match self.open(number)?.filter(|_| !range.is_empty()) {
+            Some(file) => file.discard(range).map_err(self.at(number)),
+            None => Ok(()),
         }
-    }
-
-    /// Removes a segment for good, so that no loss of power leaves a gap between two others.
-    pub fn remove(&self, segment: u64) -> Result<(), Error> {
-        let removed = self.pool.disk.remove(&self.path(segment));
-        self.pool.close(self.id, segment..=segment);
-        removed.map_err(self.at(segment))?;
-        self.sync_names()
-    }
-
-    pub fn remove_after(&self, segment: u64) -> Result<(), Error> {
-        let names = self.pool.disk.list(&self.dir).map_err(at(&self.dir))?;
-        let numbers = names.iter().rev();
-        let numbers = numbers.filter_map(|name| name.strip_suffix(".seg")?.parse().ok());
-        let mut later = numbers.filter(|number| *number > segment);
-        later.try_for_each(|number| self.remove(number))
     }
 
     pub fn remove_all(&self) -> Result<(), Error> {
@@ -180,7 +185,7 @@ impl SegmentFiles {
     }
 }
 
-impl Drop for SegmentFiles {
+impl Drop for NumberedFiles {
     fn drop(&mut self) {
         self.pool.close(self.id, 0..=u64::MAX);
     }

@@ -1,0 +1,32 @@
+//! What a message may say of itself besides its data, key and headers. Each is a header with a
+//! reserved name, so it passes through every broker, log and copy that headers do.
+
+/// The value is null, and not merely empty. In a compacted topic this deletes the key.
+pub const NULL: &str = ":null";
+/// The key is empty, and not absent.
+pub const EMPTY_KEY: &str = ":empty-key";
+/// The value of the header that follows is null, and not merely empty.
+pub const NULL_HEADER: &str = ":null-header";
+/// When its writer says that it was made, in decimal Unix nanoseconds.
+pub const CREATED: &str = ":created";
+
+/// Whether these encoded headers have one of this name.
+pub fn has(headers: &[u8], name: &str) -> bool {
+    super::headers(headers).any(|(other, _)| other == name)
+}
+
+/// The writer's timestamp in these encoded headers.
+pub fn created(headers: &[u8]) -> Option<i64> {
+    let (_, text) = super::headers(headers).find(|(name, _)| *name == CREATED)?;
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+/// The headers that are not attributes, each with its value or null.
+pub fn others(headers: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
+    let mut is_null = false;
+    super::headers(headers).filter_map(move |(name, value)| {
+        let has_value = !std::mem::replace(&mut is_null, name == NULL_HEADER);
+        let is_attribute = [NULL, EMPTY_KEY, NULL_HEADER, CREATED].contains(&name);
+        (!is_attribute).then_some((name, has_value.then_some(value)))
+    })
+}
