@@ -4,6 +4,7 @@
 //! `cargo build --release --bin broker --example scale && target/release/examples/scale`
 
 mod brokers;
+mod storage;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -25,12 +26,25 @@ struct Arguments {
     /// The broker to start [default: the one built beside this program]
     #[arg(long, value_name = "PATH")]
     broker: Option<PathBuf>,
+    /// Measure what replicas write and what compaction costs instead
+    #[arg(long)]
+    storage: bool,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let binary = &brokers::binary(Arguments::parse().broker)?;
+    let arguments = Arguments::parse();
+    let binary = &brokers::binary(arguments.broker)?;
     let all = async {
+        if arguments.storage {
+            for (size, window) in [(50_000, 256), (50_000, 1), (1000, 256)] {
+                storage::written(binary, size, window).await?;
+            }
+            for count in [1_000_000, 10_000_000] {
+                storage::compacted(binary, count).await?;
+            }
+            return Ok(());
+        }
         for count in [1_000, 10_000] {
             clients(binary, count).await?;
         }

@@ -187,7 +187,7 @@ processes cover the edge, and the parsers are fuzzed. This is evidence and not p
 Durable topics choose consistency: a minority refuses writes. One Raft group holds the topics and the members, and six more, the _shards_, hold all the
 partitions, with three replicas each. Any broker bundles its waiting writes and sends them to a shard's leader. The replicas sync the bundle in a
 write-ahead log that all of a broker's shards share. Once a majority has it, each drops a producer's repeats, assigns offsets and appends to the partition's
-segment files, which are synced only at checkpoints. Readers see only what is committed. A topic's consumer groups live in one shard, so a commit and the
+segment files, which are synced only at checkpoints. A large batch is synced to a file of its partition first, to which log and segment only refer. Readers see only what is committed. A topic's consumer groups live in one shard, so a commit and the
 check of its member are in one log. A second simulation runs the production store on disks that tear, fill and lose power, and a campaign accounts for every acknowledged message while real brokers fail.
 
 A broker copies a message to its durable queues and sessions, so it acknowledges only under a _lease_ from the first group's leader, which a new subscription waits out.
@@ -196,7 +196,8 @@ A broker copies a message to its durable queues and sessions, so it acknowledges
 *A Raft group for each partition* would spread leaders more finely and isolate topics, but 3,000 partitions would need 3,000 heartbeats. With shards an idle
 partition costs no traffic; in exchange, a busy topic delays its neighbours, and at most six brokers lead. *Replicating without syncing,* as Kafka does by default,
 is faster, but a power cut that takes every broker can lose what was acknowledged. Here one sync serves all that is waiting, and a writer may ask for a weaker level.
-*Keeping messages in the Raft log alone* would write each byte once instead of twice, but one topic with a long retention would pin the space of all the others.
+*Keeping messages in the Raft log alone* would write small batches once too, but one topic with a long retention would pin the space of all the others.
+Compaction is ordered through Raft. *Letting each replica clean by itself,* as Kafka does, needs no agreement, but replicas that differ cannot mend each other.
 *A consensus of our own* could fit the batches more closely, but its mistakes would lose data, so Trefoil uses the openraft library.
 
 = The web <web>

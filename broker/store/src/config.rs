@@ -26,7 +26,7 @@ pub struct Config {
 /// When the shards turn to what pays only at scale. A simulation lowers these.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Thresholds {
-    /// A batch of this size is written once, at the price of a sync of its own.
+    /// From this size on, a batch of large messages is written once.
     pub bulk_bytes: usize,
     /// A compacted partition is cleaned only to free this much.
     pub cleaned_bytes: u64,

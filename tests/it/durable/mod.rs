@@ -8,6 +8,7 @@ mod crashes;
 mod files;
 mod format_1;
 mod format_1_cluster;
+mod format_2;
 mod groups;
 mod http;
 mod keys;

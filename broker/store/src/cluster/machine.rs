@@ -3,9 +3,9 @@
 use std::io;
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use prost::Message;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
 use super::folder::Folder;
 use super::metadata::Metadata;
@@ -13,12 +13,26 @@ use crate::StoreId;
 use crate::consensus::{Entry, StateMachine};
 use crate::schema::{Checkpoint, Command, Snapshot};
 
-/// The state, and where its checkpoint goes.
-pub struct MetadataMachine(pub watch::Sender<Metadata>, pub Folder);
+pub struct MetadataMachine {
+    state: watch::Sender<Metadata>,
+    /// Where its checkpoint goes.
+    folder: Folder,
+    /// Ends once a checkpoint has its copy of the state, which must not change before.
+    copying: Option<oneshot::Receiver<()>>,
+}
 
 impl MetadataMachine {
-    fn save(&self, snapshot: Snapshot, mark: Bytes) -> BoxFuture<'static, io::Result<()>> {
-        (self.1).run(move |folder| folder.write_checkpoint(&Checkpoint { mark, snapshot }))
+    pub fn new(state: watch::Sender<Metadata>, folder: Folder) -> Self {
+        Self {
+            state,
+            folder,
+            copying: None,
+        }
+    }
+
+    async fn await_copy(&mut self) {
+        OptionFuture::from(self.copying.as_mut()).await;
+        self.copying = None;
     }
 }
 
@@ -28,22 +42,31 @@ impl StateMachine for MetadataMachine {
         entries: &'a [Entry],
         answers: &'a mut Vec<Bytes>,
     ) -> BoxFuture<'a, io::Result<()>> {
-        self.0.send_modify(|metadata| {
-            for entry in entries {
-                let command = Command::decode(&entry.command.concat()[..]).unwrap_or_default();
-                answers.push(metadata.apply(entry.index, command).encode_to_vec().into());
-            }
-        });
-        Box::pin(async { Ok(()) })
+        Box::pin(async move {
+            self.await_copy().await;
+            self.state.send_modify(|metadata| {
+                for entry in entries {
+                    let command = Command::decode(&entry.command.concat()[..]).unwrap_or_default();
+                    answers.push(metadata.apply(entry.index, command).encode_to_vec().into());
+                }
+            });
+            Ok(())
+        })
     }
 
     fn checkpoint(&mut self, mark: Bytes) -> BoxFuture<'static, io::Result<()>> {
-        let snapshot = self.0.borrow().snapshot();
-        self.save(snapshot, mark)
+        // Copying much of it here would hold live traffic up.
+        let (state, (copied, copying)) = (self.state.subscribe(), oneshot::channel());
+        self.copying = Some(copying);
+        self.folder.run(move |folder| {
+            let snapshot = state.borrow().snapshot();
+            drop(copied);
+            folder.write_checkpoint(&Checkpoint { mark, snapshot })
+        })
     }
 
     fn manifest(&mut self) -> Bytes {
-        self.0.borrow().snapshot().encode_to_vec().into()
+        self.state.borrow().snapshot().encode_to_vec().into()
     }
 
     fn install(
@@ -54,8 +77,16 @@ impl StateMachine for MetadataMachine {
     ) -> BoxFuture<'_, io::Result<()>> {
         Box::pin(async move {
             let snapshot = Snapshot::decode(manifest).map_err(io::Error::other)?;
-            self.save(snapshot.clone(), mark).await?;
-            self.0.send_replace(Metadata::restore(snapshot));
+            let checkpoint = Checkpoint {
+                mark,
+                snapshot: snapshot.clone(),
+            };
+            self.await_copy().await;
+            (self
+                .folder
+                .run(move |folder| folder.write_checkpoint(&checkpoint)))
+            .await?;
+            self.state.send_replace(Metadata::restore(snapshot));
             Ok(())
         })
     }

@@ -72,7 +72,7 @@ impl ClusterNode {
         let high_water = roster.view().high_water.clone();
         high_water.load(folder).await;
         let (state, metadata) = watch::channel(metadata);
-        let machine = Box::new(MetadataMachine(state, folder.clone()));
+        let machine = Box::new(MetadataMachine::new(state, folder.clone()));
         let group = consensus.start(METADATA_GROUP, machine, mark).await?;
         let count = charter.layout.shards.len() as u32;
         let (host, disk) = (roster.host.clone(), folder.disk.clone());

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use bytes::Bytes;
 use prost::Message as _;
 use tokio::time::timeout;
-use trefoil_log::{Limits, Message, Records, RecordsBuilder, Start};
+use trefoil_log::{Limits, Message, Page, Records, RecordsBuilder, Start};
 use trefoil_proto::bus::{Header, Headers};
 use trefoil_proto::data::attributes::NULL;
 
@@ -35,6 +35,18 @@ pub(crate) fn records<'a>(edits: impl Iterator<Item = (&'a Bytes, Option<&'a Byt
         records.push(&Message { data, key, headers });
     }
     records.finish()
+}
+
+fn with_page(mut rows: BTreeMap<Bytes, Bytes>, page: &Page) -> BTreeMap<Bytes, Bytes> {
+    for (_, message) in page.messages() {
+        // Copies, so that a row does not keep the buffer that it came in alive.
+        let copy = Bytes::copy_from_slice;
+        match message.is_null() {
+            true => rows.remove(message.key),
+            false => rows.insert(copy(message.key), copy(message.data)),
+        };
+    }
+    rows
 }
 
 impl Shard {
@@ -74,16 +86,8 @@ impl Replica {
             let (mut rows, mut next, end) = (BTreeMap::new(), 0, log.bounds().latest);
             while next < end {
                 let page = self.read(table, Start::Offset(next), PAGE).await?;
-                for (_, message) in page.messages() {
-                    // Copies, so that a row does not keep the buffer that it came in alive.
-                    let copy = Bytes::copy_from_slice;
-                    match message.is_null() {
-                        true => rows.remove(message.key),
-                        false => rows.insert(copy(message.key), copy(message.data)),
-                    };
-                }
                 next = page.next;
-                tokio::task::coop::consume_budget().await;
+                rows = self.run(move |_| with_page(rows, &page)).await;
             }
             // Else a row may have been read, and its removal cleaned away before that was.
             if self
@@ -95,7 +99,7 @@ impl Replica {
                 .nulls_before
                 <= cleaned.before
             {
-                return Ok(rows.into_iter().collect());
+                return Ok(self.run(|_| rows.into_iter().collect()).await);
             }
             tokio::time::sleep(super::RETRY_TIME).await;
         }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::TryFutureExt;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
-use trefoil_log::Acks;
+use trefoil_log::{Acks, Records};
 
 use super::command::{Bundle, Operation};
 use super::peers::ShardCall;
@@ -143,6 +143,14 @@ impl Shard {
     }
 }
 
+/// Writing once costs a second sync. A writer of small messages, which has few bytes in flight,
+/// loses more by that wait than by the second write, unless its batch is several times as large.
+fn is_bulky(records: &Records, least_bytes: usize) -> bool {
+    let bytes = records.bytes().len();
+    bytes >= least_bytes
+        && (bytes / records.count().max(1) >= least_bytes / 4 || bytes >= 8 * least_bytes)
+}
+
 /// The pieces of an encoded bundle that are the records of a large append.
 fn large_pieces(bundle: &Bundle, pieces: &[Bytes], least_bytes: usize) -> Vec<LargePiece> {
     let mut pieces = (0..).zip(pieces);
@@ -150,7 +158,7 @@ fn large_pieces(bundle: &Bundle, pieces: &[Bytes], least_bytes: usize) -> Vec<La
         .operations
         .iter()
         .filter_map(|operation| match operation {
-            Operation::Append(it) if it.records.bytes().len() >= least_bytes => {
+            Operation::Append(it) if is_bulky(&it.records, least_bytes) => {
                 let (position, _) =
                     pieces.find(|(_, piece)| std::ptr::eq(&***piece, &**it.records.bytes()))?;
                 let owner = (it.partition.topic.0, it.partition.number);
