@@ -23,6 +23,8 @@ pub struct Topic {
     pub memory: Option<MemoryLimits>,
     /// Set for a durable topic.
     pub durable: Option<DurableSettings>,
+    /// The ids and patterns whose messages it keeps.
+    pub capture: Vec<String>,
     /// Tells the owner from a stranger who uses the same id later.
     pub(crate) owner: u64,
 }
@@ -40,6 +42,11 @@ impl Topic {
             subscribers: topic.subscribers,
             owner: topic.owner,
             memory: topic.memory.map(MemoryLimits::from_wire),
+            capture: topic
+                .durable
+                .iter()
+                .flat_map(|it| it.capture.clone())
+                .collect(),
             durable: topic.durable.map(DurableSettings::from),
         }
     }

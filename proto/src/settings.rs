@@ -137,6 +137,7 @@ impl From<SettingsChange> for bus::Alter {
             retention_ms: change.retention.map(|it| it.map_or(0, millis)),
             retention_bytes: change.retention_bytes.map(|it| it.unwrap_or(0)),
             compact: change.compact,
+            capture: None,
         }
     }
 }
@@ -213,6 +214,7 @@ impl From<DurableSettings> for bus::DurableSettings {
             retention_bytes: settings.retention_bytes.unwrap_or(0),
             compact: settings.compact,
             partitioner: settings.partitioner as i32,
+            capture: Vec::new(),
         }
     }
 }

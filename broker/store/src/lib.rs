@@ -25,8 +25,8 @@ pub use config::Config;
 pub use error::Error;
 pub use host::{Host, Lease, Peers, Pieces, Unreachable};
 pub use model::{
-    Cluster, Definition, MemberStatus, Partition, Peer, PeerId, Placement, ShardStatus, StoreId,
-    Topic, TopicKey,
+    Capture, Cluster, Definition, MemberStatus, Partition, Peer, PeerId, Placement, ShardStatus,
+    StoreId, Topic, TopicKey,
 };
 pub use store::Store;
 use trefoil_log::{Edit, Epoch};

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use trefoil_log::{wire_as, wire_struct};
 use trefoil_proto::settings::DurableSettings as Settings;
 
+pub use crate::schema::Capture;
+
 /// One run of a broker. It is new at each start, unlike a [`StoreId`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId(pub u64);
@@ -39,6 +41,8 @@ pub struct Topic {
     pub settings: Settings,
     /// How many partitions it had before each growth.
     pub former_partitions: Vec<u32>,
+    /// What brokers copy to it.
+    pub capture: Capture,
 }
 
 /// A small record that every broker has.

@@ -15,8 +15,8 @@ use crate::cluster::Local;
 use crate::shard::Shards;
 use crate::supervisor::Supervisor;
 use crate::{
-    Cluster, Config, Definition, Edit, Epoch, Error, Host, OnLoss, Partition, PeerId, Pending,
-    Pieces, Placement, Settings, StoreId, Topic, TopicKey,
+    Capture, Cluster, Config, Definition, Edit, Epoch, Error, Host, OnLoss, Partition, PeerId,
+    Pending, Pieces, Placement, Settings, StoreId, Topic, TopicKey,
 };
 
 /// A handle, cheap to clone. Until storage is founded or joined it has no file and no thread.
@@ -51,14 +51,29 @@ impl Store {
 
     /// Creates a topic, founding storage if need be, and says whether it is new. It answers once
     /// every reachable broker's host has been told.
-    pub fn create(&self, id: &str, settings: Settings) -> Pending<(Arc<Topic>, bool)> {
+    pub fn create_capturing(
+        &self,
+        id: &str,
+        settings: Settings,
+        capture: Capture,
+    ) -> Pending<(Arc<Topic>, bool)> {
         let id = id.to_owned();
-        self.detach(|local| async move { local.create(&id, settings).await })
+        self.detach(|local| async move { local.create(&id, settings, capture).await })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn create(&self, id: &str, settings: Settings) -> Pending<(Arc<Topic>, bool)> {
+        self.create_capturing(id, settings, Capture::default())
     }
 
     /// Changes a topic's settings. It answers once every reachable broker's host has been told.
-    pub fn alter(&self, topic: TopicKey, change: SettingsChange) -> Pending<()> {
-        self.detach(|local| async move { local.alter(topic, change).await })
+    pub fn alter(
+        &self,
+        topic: TopicKey,
+        change: SettingsChange,
+        capture: Option<Capture>,
+    ) -> Pending<()> {
+        self.detach(|local| async move { local.alter(topic, change, capture).await })
     }
 
     /// Deletes a topic with its table. It answers once every reachable broker's host has been told.

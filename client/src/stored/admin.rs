@@ -16,10 +16,25 @@ impl Client {
         id: &str,
         settings: DurableSettings,
     ) -> Result<TopicDetails> {
+        self.create_capture(id, settings, [""; 0]).await
+    }
+
+    /// Likewise, for one that keeps every message of these other ids or patterns.
+    pub async fn create_capture(
+        &self,
+        id: &str,
+        settings: DurableSettings,
+        sources: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<TopicDetails> {
         if settings.partitions == 0 {
             return Err(bad("a topic needs at least one partition"));
         }
-        details(self.stored(id, Ask::Create(settings.into())).await?)
+        let capture = sources.into_iter().map(Into::into).collect();
+        let settings = bus::DurableSettings {
+            capture,
+            ..settings.into()
+        };
+        details(self.stored(id, Ask::Create(settings)).await?)
     }
 
     /// Describes a stored topic and its partitions.
@@ -30,6 +45,20 @@ impl Client {
     /// Changes a durable topic's settings. Producers and consumers follow by themselves.
     pub async fn alter(&self, topic: &str, change: SettingsChange) -> Result<TopicDetails> {
         details(self.stored(topic, Ask::Alter(change.into())).await?)
+    }
+
+    /// Has a durable topic capture exactly these ids or patterns from now on.
+    pub async fn set_capture(
+        &self,
+        topic: &str,
+        sources: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<TopicDetails> {
+        let all = sources.into_iter().map(Into::into).collect();
+        let change = bus::Alter {
+            capture: Some(bus::Sources { all }),
+            ..Default::default()
+        };
+        details(self.stored(topic, Ask::Alter(change)).await?)
     }
 
     /// Removes a stored topic's messages before a place, in one partition or in all.

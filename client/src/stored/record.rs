@@ -63,13 +63,15 @@ impl Start {
             Self::Oldest => At::Latest(false),
             Self::Latest => At::Latest(true),
             Self::Offset(offset) => At::Offset(offset),
-            Self::Time(time) => {
-                let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
-                At::Timestamp(since.as_nanos().try_into().unwrap_or(i64::MAX))
-            }
+            Self::Time(time) => At::Timestamp(unix_ns(time)),
         };
         bus::Start { at: Some(at) }
     }
+}
+
+fn unix_ns(time: SystemTime) -> i64 {
+    let since = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    since.as_nanos().try_into().unwrap_or(i64::MAX)
 }
 
 /// A message of a stored topic.
@@ -119,6 +121,11 @@ impl Record {
     /// The key; empty for none.
     pub fn key(&self) -> &[u8] {
         &self.wire.key
+    }
+
+    /// If it was captured, the topic that it was published on.
+    pub fn topic(&self) -> Option<&str> {
+        str::from_utf8(self.header(attributes::SOURCE)?).ok()
     }
 
     /// Whether it has a key, even an empty one.
@@ -216,6 +223,18 @@ impl Fetch {
     /// With [`Fetch::start`], reads only this partition.
     pub fn partition(mut self, partition: u32) -> Self {
         self.0.partition = Some(partition);
+        self
+    }
+
+    /// Only the messages with this key. A page is then empty only if there are no more.
+    pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.0.key = Some(Bytes::copy_from_slice(key.as_ref()));
+        self
+    }
+
+    /// Only the messages that were stored before this time.
+    pub fn until(mut self, time: SystemTime) -> Self {
+        self.0.until = Some(unix_ns(time));
         self
     }
 

@@ -9,6 +9,8 @@ pub const EMPTY_KEY: &str = ":empty-key";
 pub const NULL_HEADER: &str = ":null-header";
 /// When its writer says that it was made, in decimal Unix nanoseconds.
 pub const CREATED: &str = ":created";
+/// The topic that it was published on, if it is a copy. Unlike those above it is shown as a header.
+pub const SOURCE: &str = ":topic";
 
 /// Whether these encoded headers have one of this name.
 pub fn has(headers: &[u8], name: &str) -> bool {

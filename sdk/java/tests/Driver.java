@@ -139,6 +139,9 @@ final class Driver {
   private static DurableSettings durableSettings(JsonObject request) {
     DurableSettings settings =
         DurableSettings.defaults().withPartitions(request.get("partitions").getAsInt());
+    if (request.has("capture")) {
+      settings = settings.withCapture(text(request, "capture"));
+    }
     return request.has("compact") ? settings.withCompaction() : settings;
   }
 
@@ -232,6 +235,7 @@ final class Driver {
     fields.put("partition", message.position().partition());
     fields.put("offset", message.position().offset());
     fields.put("null", message.payload().isNull());
+    message.topic().ifPresent(source -> fields.put("topic", source));
     return fields;
   }
 

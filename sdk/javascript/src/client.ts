@@ -48,6 +48,8 @@ export interface DurableOptions {
   retentionBytes?: number;
   /** Keeps only each key's last message for sure. */
   compact?: boolean;
+  /** Ids or patterns whose messages it keeps. Their records have the source as their `topic`. */
+  capture?: string[];
 }
 
 /** Made by `connect`. Its calls take effect in the order made, whether or not each is awaited. */
@@ -173,7 +175,7 @@ export class Client implements AsyncIterable<ClientEvent> {
   /** Creates a durable topic. It succeeds too if the topic exists with the same settings. */
   async createDurable(
     id: string,
-    { partitions, retentionMs, retentionBytes, compact }: DurableOptions = {},
+    { partitions, retentionMs, retentionBytes, compact, capture }: DurableOptions = {},
   ): Promise<Topic> {
     this.#link.require("stored");
     const amount = (name: string, given?: number): bigint | undefined =>
@@ -183,6 +185,7 @@ export class Client implements AsyncIterable<ClientEvent> {
       retentionMs: amount("retentionMs", retentionMs),
       retentionBytes: amount("retentionBytes", retentionBytes),
       compact,
+      capture,
     };
     const answer = await this.#link.request(storedFrame(topicId(id), { case: "create", value }), {
       repeatable: true,

@@ -31,7 +31,8 @@ export class StoredRecord extends Content implements Position {
 
   /** @internal */
   constructor(topic: string, wire: bus.Record) {
-    super(topic, wire);
+    const source = wire.headers?.all.find(({ name }) => name === ":topic");
+    super(source ? new TextDecoder().decode(source.value) : topic, wire);
     this.partition = wire.partition;
     this.offset = Number(wire.offset);
     this.tries = wire.tries;

@@ -28,8 +28,8 @@ function contentOf({ data, key, headers }) {
 }
 
 function recordOf(record) {
-  const { partition, offset, isNull } = record;
-  return { ...contentOf(record), partition, offset, null: isNull };
+  const { topic, partition, offset, isNull } = record;
+  return { ...contentOf(record), topic, partition, offset, null: isNull };
 }
 
 function fieldsOf(event) {
@@ -71,8 +71,8 @@ const operations = {
       messages.map((message) => client.publish(topic, fromHex(message.data), optionsOf(message))),
     );
   },
-  create_durable: ({ client }, { topic, partitions, compact }) =>
-    client.createDurable(topic, { partitions, compact }).then(() => {}),
+  create_durable: ({ client }, { topic, partitions, compact, capture }) =>
+    client.createDurable(topic, { partitions, compact, capture: capture && [capture] }).then(() => {}),
   async produce({ client, producers }, { topic, messages }) {
     if (!producers.has(topic)) producers.set(topic, await client.producer(topic));
     const sent = messages.map((message) =>

@@ -42,7 +42,7 @@ def encode(message):
 
 
 def encode_record(record):
-    place = {"partition": record.partition, "offset": record.offset}
+    place = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
     return {**place, "null": record.is_null, **encode(record)}
 
 

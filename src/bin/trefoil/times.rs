@@ -24,14 +24,19 @@ impl FromStr for Limit {
     }
 }
 
-pub fn parse_start(text: &str) -> Result<Start, &'static str> {
-    let time = || text.parse::<Timestamp>().ok().map(SystemTime::from);
+pub fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
+    let time = text.parse::<Timestamp>().ok().map(SystemTime::from);
     let ago = || SystemTime::now().checked_sub(duration(text)?);
+    time.or_else(ago)
+        .ok_or("give a time such as 2026-03-01T08:00:00Z, or an age such as 10m")
+}
+
+pub fn parse_start(text: &str) -> Result<Start, &'static str> {
     match (text, text.parse()) {
         ("oldest", _) => Ok(Start::Oldest),
         ("latest", _) => Ok(Start::Latest),
         (_, Ok(offset)) => Ok(Start::Offset(offset)),
-        _ => time().or_else(ago).map(Start::Time).ok_or(
+        _ => parse_time(text).ok().map(Start::Time).ok_or(
             "give oldest, latest, an offset, a time such as 2026-03-01T08:00:00Z, or an age such as 10m",
         ),
     }

@@ -50,7 +50,7 @@ class Message:
     ack: Ack = Ack.NONE
     acked: float = math.inf
     position: Position | None = None
-    # An idempotent write may be sent again, and a binding then copies it again.
+    # A refused write may be sent again under a new id, and a binding then copies it again.
     may_be_resent: bool = False
 
 

@@ -115,3 +115,14 @@ def test_a_producer_and_a_consumer_outlive_their_broker(connect, own_cluster, to
     assert sorted(data_of(reader.take(consumer, 30)), key=int) == numbered(30, 60)
     reader.call("commit", consumer=consumer)
     assert sorted(stored(c, topic), key=int) == numbered(0, 60)
+
+
+def test_a_captured_record_names_its_source(connect, a, b, topic):
+    writer, reader = connect(a), connect(b)
+    reader.call("create_durable", topic=topic, partitions=1, capture=f"from/{topic}/#")
+    source = f"from/{topic}/heat"
+    call(a, "POST", source, body={"message": "231"})
+    writer.call("produce", topic=topic, messages=[message(b"its own")])
+    captured, own = reader.take(reader.join(topic), 2)
+    assert (captured["topic"], captured["key"]) == (source, source.encode().hex())
+    assert own.get("topic", topic) == topic

@@ -19,7 +19,7 @@ fn a_durable_topic_holds_its_id_at_every_broker_until_it_is_deleted() {
     for client in [&mut first, &mut second, &mut third] {
         let topics = client.list();
         assert_eq!(wire::ids(&topics), ["open", "orders", "owned"]);
-        assert_eq!(topics[1].durable.unwrap().partitions, 2);
+        assert_eq!(topics[1].durable.as_ref().unwrap().partitions, 2);
         let refused = client.create("orders", "Mine").unwrap_err();
         assert_eq!(refused.code(), ErrorCode::TopicExists);
     }

@@ -213,3 +213,22 @@ fn keys_are_put_got_watched_and_deleted() {
     assert_eq!(watch.stdout.lines().len(), 3);
     tool.fails("kv get t a", 1, "no value");
 }
+
+#[test]
+fn a_capture_is_made_read_by_key_and_ended() {
+    let tool = Tool(Server::broker(&[]));
+    let created = tool.lines("topics create archive --capture plant/# --capture office");
+    assert!(created[0].ends_with(r#"capturing "office" and "plant/#""#));
+    for source in ["plant/oven", "plant/pump"] {
+        tool.lines(&format!("topics create {source}"));
+        tool.lines(&format!("topics write {source} of-{source}"));
+    }
+    let lines = tool.lines("topics read archive --key plant/oven");
+    let columns = Vec::from_iter(lines.iter().flat_map(|line| line.split('\t').skip(2)));
+    assert_eq!(columns, ["plant/oven", "plant/oven", "of-plant/oven"]);
+    assert_eq!(tool.lines("topics read archive --until 1h"), [""; 0]);
+    tool.lines("topics alter archive --no-capture");
+    tool.lines("topics write plant/oven later");
+    assert_eq!(tool.lines("topics read archive").len(), 2);
+    tool.fails("topics alter archive --capture archive", 1, "itself");
+}

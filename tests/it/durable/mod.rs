@@ -1,6 +1,7 @@
 //! Durable topics, their groups and their clients.
 
 mod altering;
+mod capturing;
 mod catalogue;
 mod commands;
 mod consumer;

@@ -17,31 +17,30 @@ fn count(client: &mut RawClient, id: &str) -> u64 {
 fn a_publish_is_answered_with_its_position_once_stored_or_else_with_an_error() {
     let mut network = Network::start(3);
     let (mut client, mut reader) = (network[1].client("c"), network[2].client("reader"));
-    for id in ["turns", "keys", "fired"] {
+    for id in ["keyless", "keys", "fired"] {
         create(&mut client, id, 3).unwrap();
     }
-    let refused = client.publish("turns", "undeclared").unwrap_err();
+    let refused = client.publish("keyless", "undeclared").unwrap_err();
     assert_eq!(refused.code(), ErrorCode::NotAPublisher);
 
     // In one write, with live messages in between.
-    let topic = |number: u64| if number % 2 == 1 { "turns" } else { "live" };
+    let topic = |number: u64| if number % 2 == 1 { "keyless" } else { "live" };
     let frame = |n: u64| wire::request(100 + n, message(topic(n), "", n.to_string()));
     client.write(&(0..18).flat_map(frame).collect::<Vec<_>>());
-    for turn in 0..9 {
+    let mut partition = None;
+    for offset in 0..9 {
         assert_eq!(
-            client.reply(100 + 2 * turn),
+            client.reply(100 + 2 * offset),
             Answer::Ack(Default::default())
         );
-        assert_eq!(
-            position(&mut client, 101 + 2 * turn),
-            (turn as u32 % 3, turn / 3)
-        );
+        let stored = position(&mut client, 101 + 2 * offset);
+        assert_eq!(stored, (*partition.get_or_insert(stored.0), offset));
     }
-    let records = fetch(&mut reader, "turns");
+    let records = fetch(&mut reader, "keyless");
     assert_eq!(records.len(), 9);
     for record in records {
-        let turn = record.offset * 3 + u64::from(record.partition);
-        assert_eq!(record.data, (2 * turn + 1).to_string());
+        assert_eq!(Some(record.partition), partition);
+        assert_eq!(record.data, (2 * record.offset + 1).to_string());
     }
 
     // The CRC-32 of this key is 0xcbf43926.

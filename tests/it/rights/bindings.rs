@@ -103,3 +103,26 @@ fn a_binding_without_a_maker_copies_until_a_user_makes_it_its_own() {
     site.reload("ada", &[]);
     assert_eq!(copied(&site), [""; 0]);
 }
+
+#[test]
+fn a_capture_needs_the_right_to_read_its_sources_and_ends_with_that_right() {
+    let ada = ("ada", "archive", "a/# archive");
+    let mut site = Site::start(1, &[ada]);
+    let capture = |site: &Site, method, source| {
+        let body = format!(r#"{{"partitions":1,"capture":["{source}"]}}"#);
+        (site.http("ada", &format!("{method} /topics/archive"), &body)).status
+    };
+    assert_eq!(capture(&site, "POST", "#"), 403);
+    assert_eq!(capture(&site, "POST", "a/#"), 201);
+    assert_eq!(capture(&site, "PATCH", "secret"), 403);
+    let kept_after_one_more = |site: &Site| {
+        site.http(ADMIN, "POST /topics/a%2F1", r#"{"message":"m"}"#);
+        let page = site.http(ADMIN, "GET /topics/archive", "");
+        page.expect(200)["messages"].as_array().unwrap().len()
+    };
+    assert_eq!(kept_after_one_more(&site), 1);
+    site.reload("ada", &[("ada", "archive", "archive")]);
+    assert_eq!(kept_after_one_more(&site), 1);
+    site.reload("ada", &[ada]);
+    assert_eq!(kept_after_one_more(&site), 2);
+}

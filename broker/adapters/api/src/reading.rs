@@ -11,7 +11,7 @@ use trefoil_log::{Limits, Page, Start};
 use trefoil_streams::cursor::Cursor;
 use trefoil_streams::groups::{Position, Reading};
 use trefoil_streams::stored::{
-    Pending, Stored, StoredTopic, Watch, check_partition, chosen_partitions,
+    Pending, Selection, Stored, StoredTopic, Watch, check_partition, chosen_partitions,
 };
 
 /// The longest that a read waits for a message.
@@ -29,6 +29,7 @@ pub struct LoneReader {
     is_narrowed: bool,
     /// Set if it wants each key's present value, and then the changes.
     pub watch: Option<Watch>,
+    selection: Selection,
 }
 
 impl LoneReader {
@@ -39,6 +40,7 @@ impl LoneReader {
             from,
             is_narrowed,
             watch: None,
+            selection: Selection::default(),
         }
     }
 
@@ -46,6 +48,18 @@ impl LoneReader {
     pub fn starting(topic: &StoredTopic, only: Option<u32>, start: Start) -> Result<Self, Refusal> {
         let from = chosen_partitions(topic, only)?.map(|partition| Cursor { partition, start });
         Ok(Self::new(topic, from.collect(), only.is_some()))
+    }
+
+    /// Has it read only these messages, and so only the partitions that can have any.
+    pub fn select(mut self, selection: Selection) -> Self {
+        if let Some(key) = selection.key.as_ref().filter(|_| !self.is_narrowed) {
+            (self.from).retain(|cursor| {
+                self.topic
+                    .partitions_of(key)
+                    .any(|it| it == cursor.partition)
+            });
+        }
+        Self { selection, ..self }
     }
 
     /// Reads, and gives the pages in the form in which a member gets them.
@@ -65,12 +79,34 @@ impl LoneReader {
     ) -> Pending<(Vec<Cursor>, Vec<Page>)> {
         let Self {
             mut topic,
-            from,
+            mut from,
             is_narrowed,
             watch,
+            selection,
         } = self.clone();
         stored.refresh(&mut topic);
+        // A growth may have given the key another partition.
+        for partition in selection
+            .key
+            .iter()
+            .filter(|_| !is_narrowed)
+            .flat_map(|key| topic.partitions_of(key))
+        {
+            if let Err(place) = from.binary_search_by_key(&partition, |it| it.partition) {
+                from.insert(
+                    place,
+                    Cursor {
+                        partition,
+                        start: Start::Earliest,
+                    },
+                );
+            }
+        }
         let read = match is_narrowed {
+            _ if selection != Selection::default() => stored
+                .scan(&topic, from.clone(), selection, (limits, wait))
+                .map_ok(|pages| (from, pages))
+                .boxed(),
             true => stored
                 .fetch(&topic, &from, limits, wait)
                 .map_ok(|pages| (from, pages))

@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use trefoil_adapter::groups::Delivery;
-use trefoil_adapter::model::{Message, Set};
+use trefoil_adapter::model::{Message, Set, TOPIC_HEADER};
 use trefoil_adapter::{PATIENCE, headers};
 use trefoil_proto::data::attributes::{self, CREATED, EMPTY_KEY, NULL, NULL_HEADER};
 use utoipa::openapi::{ArrayBuilder, ObjectBuilder, OneOfBuilder, RefOr, Schema, Type};
@@ -158,11 +158,28 @@ impl<'a> Content<'a> {
             created: attributes::created(headers),
         }
     }
+
+    fn without_source(mut self) -> Self {
+        if let Some(Headers(all)) = self
+            .headers
+            .take_if(|it| headers::find(&it.0, TOPIC_HEADER).is_some())
+        {
+            let mut rest = BytesMut::new();
+            headers::put_all_but(TOPIC_HEADER, &all, &mut rest);
+            self.headers = attributes::others(&rest)
+                .next()
+                .map(|_| Headers(rest.to_vec().into()));
+        }
+        self
+    }
 }
 
 /// A message that was read.
 #[derive(Serialize, ToSchema)]
 pub struct StoredMessage<'a> {
+    /// Of a message that was captured: the topic that it was published on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic: Option<&'a str>,
     pub partition: u32,
     pub offset: u64,
     #[serde(flatten)]
@@ -176,9 +193,11 @@ impl<'a> StoredMessage<'a> {
     pub fn all(delivery: &'a Delivery) -> impl Iterator<Item = Self> {
         let batch = &delivery.batch;
         batch.messages().map(|(offset, message)| Self {
+            topic: headers::find(message.headers, TOPIC_HEADER)
+                .and_then(|it| str::from_utf8(it).ok()),
             partition: delivery.partition,
             offset,
-            content: Content::new((&batch.publisher, batch.timestamp), message),
+            content: Content::new((&batch.publisher, batch.timestamp), message).without_source(),
             tries: (delivery.tries > 0).then_some(delivery.tries),
         })
     }

@@ -126,6 +126,9 @@ pub async fn post(
     let placed = match target.find(Right::Write) {
         Ok(topic) => store(&target, &topic, messages, acks, key, charge).await?,
         Err(Refusal::NotStored(_)) => live::publish(&target, &messages, key).await?,
+        Err(Refusal::NoSuchTopic(id)) if target.api.stored.is_captured(&id) => {
+            live::publish(&target, &messages, key).await?
+        }
         Err(refusal) => return Err(refusal.into()),
     };
     answer(placed, is_batch, acks)
@@ -142,6 +145,7 @@ fn parse(text: &[u8]) -> Answer<Post> {
         retention_bytes: Option<IgnoredAny>,
         compact: Option<IgnoredAny>,
         partitioner: Option<IgnoredAny>,
+        capture: Option<IgnoredAny>,
     }
     match text {
         [] => Ok(Post::Settings(Settings::default())),
@@ -157,7 +161,12 @@ fn parse(text: &[u8]) -> Answer<Post> {
             let settings = body::json(text).map(Post::Settings);
             let is_meant = |it: Hints| {
                 let setting = it.partitions.or(it.retention).or(it.retention_bytes);
-                setting.or(it.compact).or(it.partitioner).is_some() && it.message.is_none()
+                setting
+                    .or(it.compact)
+                    .or(it.partitioner)
+                    .or(it.capture)
+                    .is_some()
+                    && it.message.is_none()
             };
             if settings.is_ok() || serde_json::from_slice(text).is_ok_and(is_meant) {
                 settings

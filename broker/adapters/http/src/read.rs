@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use trefoil_adapter::groups::{ConsumerId, Position, Reading, consumer_of, group_name};
 use trefoil_adapter::model::{Map, Principal, Refusal};
 use trefoil_adapter::reading::{LoneReader, MAX_WAIT, going_on};
-use trefoil_adapter::stored::{Right, StoredTopic};
+use trefoil_adapter::stored::{Right, Selection, StoredTopic};
 use trefoil_log::{Limits, Start};
 use trefoil_proto::durations;
 use utoipa::{IntoParams, ToSchema};
@@ -36,6 +36,10 @@ pub struct ReadQuery {
     offset: Option<String>,
     /// Instead of an offset: a time in RFC 3339 or Unix nanoseconds, or a duration before now.
     since: Option<String>,
+    /// Only the messages that were stored before this time, which is written as `since` is.
+    until: Option<String>,
+    /// Only the messages with this key.
+    key: Option<String>,
     /// The most messages to give, up to 10,000. With 0, only `next` is found.
     #[param(default = 100)]
     limit: Option<usize>,
@@ -151,13 +155,17 @@ pub fn start(api: &Api, text: &str) -> Answer<Start> {
     match text {
         "earliest" => Ok(Start::Earliest),
         "latest" => Ok(Start::Latest),
-        _ => (time::moment(text, api.hub.now().unix_ns).map(Start::Time)).ok_or_else(|| {
-            Failure::bad(format!(
-                "{text:?} is not a time: write 2026-01-31T12:00:00Z, Unix nanoseconds, \
-                 or a duration before now such as 10m"
-            ))
-        }),
+        _ => moment(api, text).map(Start::Time),
     }
+}
+
+fn moment(api: &Api, text: &str) -> Answer<i64> {
+    time::moment(text, api.hub.now().unix_ns).ok_or_else(|| {
+        Failure::bad(format!(
+            "{text:?} is not a time: write 2026-01-31T12:00:00Z, Unix nanoseconds, \
+             or a duration before now such as 10m"
+        ))
+    })
 }
 
 /// Where the parameters `offset` and `since` have a read begin, if either is given.
@@ -186,9 +194,12 @@ impl PageFetcher<'_> {
         let (topic, partition) = (self.topic, asked.partition);
         let mut reader = LoneReader::starting(topic, partition, Start::Earliest)?;
         if let Some(consumer) = &asked.consumer {
-            if partition.is_some() || asked.since.is_some() {
-                let why =
-                    "a consumer reads what its group gives it, so it takes no partition or since";
+            if partition.is_some()
+                || [&asked.since, &asked.until, &asked.key]
+                    .iter()
+                    .any(|it| it.is_some())
+            {
+                let why = "a consumer reads what its group gives it, so it takes no partition, since, until or key";
                 return Err(Failure::bad(why));
             }
             let offset = asked.offset.as_ref();
@@ -205,7 +216,15 @@ impl PageFetcher<'_> {
                 cursor.start = commit.copied().unwrap_or_default();
             }
         }
-        Ok(self.fetch(&reader, self.wait).await?)
+        let until = asked
+            .until
+            .as_deref()
+            .map(|text| moment(self.api, text))
+            .transpose()?;
+        let key = asked.key.clone().map(Into::into);
+        Ok(self
+            .fetch(&reader.select(Selection { key, until }), self.wait)
+            .await?)
     }
 
     /// By partition. A group that does not exist yet has none.

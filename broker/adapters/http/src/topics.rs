@@ -33,6 +33,8 @@ pub struct Settings {
     /// How a key picks its partition: `crc32`, or `murmur2` as in Kafka. It cannot be altered.
     #[schema(default = "crc32")]
     partitioner: Option<String>,
+    /// Ids or patterns whose messages it keeps.
+    capture: Option<Vec<String>>,
 }
 
 /// Where a topic is to begin. Give an offset or a time.
@@ -73,6 +75,9 @@ pub struct Topic {
     /// Present unless it is `crc32`.
     #[serde(skip_serializing_if = "Option::is_none")]
     partitioner: Option<&'static str>,
+    /// The ids and patterns whose messages it keeps.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    capture: Vec<String>,
 }
 
 /// Ids, or with `detail=true` objects.
@@ -133,6 +138,11 @@ impl From<TopicInfo> for Topic {
             partitions: settings.map(|it| it.partitions),
             retention: settings.map(|it| Limit(it.retention)),
             retention_bytes: settings.and_then(|it| it.retention_bytes),
+            capture: topic
+                .capture
+                .iter()
+                .map(|it| it.as_str().to_owned())
+                .collect(),
             compact: settings.and_then(|it| it.compact.then_some(true)),
             partitioner: settings
                 .map(|it| it.partitioner)
@@ -184,7 +194,13 @@ impl Settings {
 pub async fn create(Target { api, principal, id }: &Target, given: Settings) -> Answer<Response> {
     let default = DurableSettings::default().partitioner(given.partitioner()?.unwrap_or_default());
     let settings = given.change()?.apply(default);
-    match in_time(api.stored.create(principal, id, settings)).await {
+    let capture = given.capture.unwrap_or_default();
+    match in_time(
+        api.stored
+            .create_capturing(principal, id, settings, &capture),
+    )
+    .await
+    {
         Ok(true) => Ok((StatusCode::CREATED, DONE).into_response()),
         Ok(false) => Ok(DONE.into_response()),
         Err(refusal @ Refusal::Exists(_)) => Err(Failure::new(
@@ -248,10 +264,12 @@ pub async fn alter(target: Target, _: Parameters, body: Body) -> Answer<Json<Det
             "partitioner: a topic keeps the one that it was created with",
         ));
     }
-    let altered = target
-        .api
-        .stored
-        .alter(&target.principal, &target.id, given.change()?);
+    let altered = target.api.stored.alter(
+        &target.principal,
+        &target.id,
+        given.change()?,
+        given.capture.as_deref(),
+    );
     Ok(Json(in_time(altered).await?.into()))
 }
 

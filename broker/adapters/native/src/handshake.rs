@@ -18,7 +18,7 @@ use super::roster::BrokerNews;
 use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
 
 /// What this broker offers beyond the first version of the protocol.
-const FEATURES: [&str; 11] = [
+const FEATURES: [&str; 12] = [
     "headers",
     "key-filter",
     "groups",
@@ -30,6 +30,7 @@ const FEATURES: [&str; 11] = [
     "stored",
     "keys",
     "alter",
+    "capture",
 ];
 
 pub struct Accepted {

@@ -100,7 +100,14 @@ pub fn topic(topic: &TopicInfo) -> bus::Topic {
             retention_ms: limits.retention.as_millis() as u64,
             max_bytes: limits.max_bytes as u64,
         }),
-        durable: topic.durable.map(Into::into),
+        durable: topic.durable.map(|settings| bus::DurableSettings {
+            capture: topic
+                .capture
+                .iter()
+                .map(|it| it.as_str().to_owned())
+                .collect(),
+            ..settings.into()
+        }),
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{Claim, Mention};
-use crate::model::{BrokerId, DurableSettings, Incarnation, Interest, Scope, StoredTopic, TopicId};
+use crate::model::{
+    BrokerId, Capture, DurableSettings, Incarnation, Interest, Scope, StoredTopic, TopicId,
+};
 
 /// One broker's count of subscriptions with one interest.
 #[derive(Debug)]
@@ -38,6 +40,7 @@ pub struct Durable {
     pub settings: DurableSettings,
     /// How many partitions it had before each growth.
     pub former_partitions: Vec<u32>,
+    pub capture: Capture,
 }
 
 /// Who has an id.
@@ -62,6 +65,7 @@ impl Holder {
         match self {
             Self::Durable(it) => Some(StoredTopic {
                 former_partitions: it.former_partitions.clone(),
+                is_capturing: !it.capture.sources.is_empty(),
                 ..StoredTopic::durable(id, it.incarnation, it.settings)
             }),
             _ => self

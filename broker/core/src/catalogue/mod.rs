@@ -246,7 +246,10 @@ impl Catalogue {
         topic.subscribers = self.subscribers(id, holder.incarnation());
         match holder {
             Holder::Open => {}
-            Holder::Durable(durable) => topic.durable = Some(durable.settings),
+            Holder::Durable(durable) => {
+                (topic.durable, topic.capture) =
+                    (Some(durable.settings), durable.capture.sources.clone())
+            }
             Holder::Claimed(claim) => {
                 topic.publisher = holder.is_owned().then(|| claim.publisher.clone());
                 (topic.name, topic.owner) = (claim.name.clone(), claim.owner);

@@ -10,7 +10,7 @@ use super::{Incarnation, Refusal, Statement, StoredTopic, TopicId};
 
 wire_as! { TopicId, Arc<str>, TopicId::to_name, |text| TopicId::plain(text.as_bytes()).ok() }
 wire_as!(Incarnation, u64, |it| it.0, |it| Some(Incarnation(it)));
-wire_struct!(StoredTopic: id, incarnation, partitions, is_durable, is_compacted, partitioner, former_partitions);
+wire_struct!(StoredTopic: id, incarnation, partitions, is_durable, is_compacted, is_capturing, partitioner, former_partitions);
 wire_as! {
     Statement,
     Bytes,

@@ -8,7 +8,7 @@ use trefoil_proto::mesh::{self as wire, subject::Kind};
 use super::{Incarnation, Refusal, TopicId, wildcards};
 
 /// The header in which a bound copy names the topic that it was published on.
-pub const TOPIC_HEADER: &str = ":topic";
+pub const TOPIC_HEADER: &str = trefoil_proto::data::attributes::SOURCE;
 /// On a durable subscriber's first message after a loss: how many it may have missed.
 pub const MISSED_HEADER: &str = "trefoil-missed";
 const MAX_VALUE_BYTES: usize = 16 * 1024;

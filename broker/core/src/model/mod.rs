@@ -1,5 +1,6 @@
 //! The words that every layer shares: ids, topics, selectors, messages, commands and notices.
 
+mod capture;
 mod checks;
 mod codec;
 mod command;
@@ -19,6 +20,7 @@ pub mod wildcards;
 
 use std::time::Duration;
 
+pub use capture::Capture;
 pub use checks::{MAX_EXTRAS_BYTES, check_sizes};
 pub use command::{Command, NewTopic, Reply, Selection, SubscribeOptions};
 pub use definition::{

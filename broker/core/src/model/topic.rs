@@ -23,6 +23,8 @@ pub struct TopicInfo {
     pub memory: Option<MemoryLimits>,
     /// Set for a durable topic.
     pub durable: Option<DurableSettings>,
+    /// The ids and patterns whose messages it keeps.
+    pub capture: Vec<TopicId>,
 }
 
 /// One holder of an id that stores its messages. It equals itself whatever settings it had when
@@ -35,6 +37,7 @@ pub struct StoredTopic {
     pub partitions: u32,
     pub is_durable: bool,
     pub is_compacted: bool,
+    pub is_capturing: bool,
     pub partitioner: Partitioner,
     /// How many partitions it had before each growth.
     pub former_partitions: Vec<u32>,
@@ -61,6 +64,7 @@ impl StoredTopic {
             partitions: 1,
             is_durable: false,
             is_compacted: false,
+            is_capturing: false,
             partitioner: Partitioner::default(),
             former_partitions: Vec::new(),
         }

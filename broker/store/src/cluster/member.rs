@@ -21,7 +21,7 @@ use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, is_majority, spawn_until, 
 use crate::config::Thresholds;
 use crate::consensus::{Consensus, Group, GroupId, Refusal};
 use crate::schema::{
-    Change, Charter, Command, Layout, Outcome, Reply, Request, ShardLayout, TopicRow,
+    Capture, Change, Charter, Command, Layout, Outcome, Reply, Request, ShardLayout, TopicRow,
 };
 use crate::shard::{ShardContext, Shards, TopicShards};
 use crate::{
@@ -170,8 +170,9 @@ impl ClusterNode {
 
         let mut told = self.topics.lock();
         let is_told = |row: &&TopicRow| {
-            told.get(&row.key)
-                .is_some_and(|it| it.settings == row.settings())
+            let none = Capture::default();
+            let now = (row.settings(), row.capture.as_ref().unwrap_or(&none));
+            (told.get(&row.key)).is_some_and(|it| (it.settings, &it.capture) == now)
         };
         let created: Vec<_> = (metadata
             .topics

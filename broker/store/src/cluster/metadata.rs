@@ -64,6 +64,7 @@ impl TopicRow {
             key: TopicKey(self.key),
             settings: self.settings(),
             former_partitions: self.former_partitions.clone(),
+            capture: self.capture.clone().unwrap_or_default(),
         })
     }
 
@@ -160,11 +161,13 @@ impl Metadata {
             retention_ms: alter.retention_ms,
             retention_bytes: alter.retention_bytes,
             compact: alter.compact,
+            capture: None,
         });
         let mut row = TopicRow {
             key: old.key,
             first_shard: old.first_shard,
             former_partitions: old.former_partitions.clone(),
+            capture: alter.capture.or(old.capture.clone()),
             ..TopicRow::wanted(&old.id, change.apply(old.settings()), old.nonce)
         };
         let added = row.partitions.checked_sub(old.partitions).ok_or_else(|| {

@@ -13,28 +13,44 @@ use super::founding::Quorum;
 use super::local::Local;
 use super::member::ClusterNode;
 use super::{PATIENCE, RETRY_INTERVAL};
-use crate::schema::{Alter, Change, DefinitionRows, MetadataIndex, Reply, Request, TopicRow};
+use crate::schema::{
+    Alter, Capture, Change, DefinitionRows, MetadataIndex, Reply, Request, TopicRow,
+};
 use crate::{Definition, Error, Peer, PeerId, Settings, Topic, TopicKey};
 
 /// A broker that is silent for this long is not reachable, whatever the mesh says.
 const SPREAD_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Local {
-    pub async fn create(&self, id: &str, settings: Settings) -> Result<(Arc<Topic>, bool), Error> {
-        let wanted = TopicRow::wanted(id, settings, self.random_id());
+    pub async fn create(
+        &self,
+        id: &str,
+        settings: Settings,
+        capture: Capture,
+    ) -> Result<(Arc<Topic>, bool), Error> {
+        let mut wanted = TopicRow::wanted(id, settings, self.random_id());
+        wanted.capture = Some(capture).filter(|it| !it.sources.is_empty());
         wanted.check().map_err(Error::Invalid)?;
         let reply = self
             .found_and_change(Change::Create(wanted.clone()))
             .await?;
         match reply.outcome.topic {
-            Some(row) if row.settings() == wanted.settings() => {
+            Some(row)
+                if row.settings() == wanted.settings()
+                    && row.topic().capture.sources == wanted.topic().capture.sources =>
+            {
                 Ok((row.topic(), row.nonce == wanted.nonce))
             }
             _ => Err(Error::Exists),
         }
     }
 
-    pub async fn alter(&self, topic: TopicKey, change: SettingsChange) -> Result<(), Error> {
+    pub async fn alter(
+        &self,
+        topic: TopicKey,
+        change: SettingsChange,
+        capture: Option<Capture>,
+    ) -> Result<(), Error> {
         let (member, change) = (self.member()?, bus::Alter::from(change));
         let alter = Alter {
             key: topic.0,
@@ -42,6 +58,7 @@ impl Local {
             retention_ms: change.retention_ms,
             retention_bytes: change.retention_bytes,
             compact: change.compact,
+            capture,
         };
         let reply = member.change(Change::Alter(alter)).await?;
         member.enforce(reply.index).await;

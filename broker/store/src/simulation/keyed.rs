@@ -159,7 +159,7 @@ impl World {
             change.partitions = Some(number + 1);
             let broker = rng.usize(self.rig.brokers());
             match self
-                .at(broker, topic, |store| store.alter(topic, change))
+                .at(broker, topic, |store| store.alter(topic, change, None))
                 .await?
             {
                 Some(Ok(())) => {}

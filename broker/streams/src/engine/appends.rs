@@ -4,6 +4,7 @@
 use std::mem::take;
 use std::time::Duration;
 
+use slotmap::Key;
 use trefoil_core::model::{
     Acked, Batch, BrokerId, ClientId, Map, Message, Origin, Refusal, StoredTopic, TopicId,
 };
@@ -27,9 +28,6 @@ const REFUSING_BYTES: usize = 2 * TOTAL_BYTES;
 /// What an append and a message cost besides their bytes.
 const APPEND_BYTES: usize = 1024;
 const MESSAGE_BYTES: usize = 64;
-/// Keyless messages that come together in at least this many bytes take one turn together, so
-/// that they make one append rather than one for each partition.
-const STINT_BYTES: usize = 32 * 1024;
 
 /// Messages for one partition.
 #[derive(Debug)]
@@ -43,7 +41,7 @@ pub struct Write {
 
 #[derive(Debug, Default)]
 pub struct Appends {
-    /// The partition that each durable topic's next keyless message goes to.
+    /// The partition that each durable topic's next keyless append goes to.
     turns: Map<TopicId, u32>,
     /// What clients have published on durable topics and is not stored yet, in all and by client.
     unstored_bytes: usize,
@@ -95,7 +93,10 @@ impl Appends {
     }
 
     pub fn next_partition(&mut self, topic: &StoredTopic) -> u32 {
-        take_turn(self.turns.entry(topic.id.clone()).or_default(), topic)
+        let turn = self.turns.entry(topic.id.clone()).or_default();
+        let partition = *turn % topic.partitions.max(1);
+        *turn = partition + 1;
+        partition
     }
 
     #[inline]
@@ -123,7 +124,7 @@ impl Appends {
     }
 
     /// What bindings add to an append by offset.
-    pub fn copies_of(&mut self, node: &mut Node, topic: &StoredTopic, all: &Records) -> Vec<Write> {
+    pub fn copies_of(node: &mut Node, topic: &StoredTopic, all: &Records) -> Vec<Write> {
         // A queue that is out of reach may be bound to it.
         node.router().written(Acked::AtOnce).note(&topic.id);
         let catalogue = node.catalogue();
@@ -133,59 +134,8 @@ impl Appends {
         let batch = Batch::of_stored(&topic.id, topic.incarnation, all);
         let spans = node.copies_of(topic, &batch);
         let copies = copies::encode(&spans, &batch);
-        (copies.flat_map(|(target, _, records)| self.split_copies(target, records, Vec::new())))
+        (copies.flat_map(|(target, _, records)| split_copies(target, records, Vec::new())))
             .collect()
-    }
-
-    fn split_copies(
-        &mut self,
-        topic: &StoredTopic,
-        all: Records,
-        requests: Vec<u64>,
-    ) -> Vec<Write> {
-        if topic.partitions > 1 {
-            return self.split(topic, &[&Vec::from_iter(all.iter())], &requests);
-        }
-        vec![Write {
-            topic: topic.clone(),
-            partition: 0,
-            records: all,
-            requests,
-        }]
-    }
-
-    /// One write for each partition that gets any of these runs of messages.
-    fn split(&mut self, topic: &StoredTopic, runs: &[&[Message]], requests: &[u64]) -> Vec<Write> {
-        let turn = self.turns.entry(topic.id.clone()).or_default();
-        // Sized first, so that each payload is copied once.
-        let (mut sizes, mut places) = (Map::<u32, usize>::default(), Vec::new());
-        for messages in runs {
-            let keyless = messages.iter().filter(|it| it.key.is_empty());
-            let is_stint = keyless.map(Message::size).sum::<usize>() >= STINT_BYTES;
-            let stint = is_stint.then(|| take_turn(turn, topic));
-            places.extend(messages.iter().map(|message| {
-                let entry = sizes.entry(match message.key {
-                    [] => stint.unwrap_or_else(|| take_turn(turn, topic)),
-                    key => topic.partition_of(key),
-                });
-                let place = entry.index();
-                *entry.or_default() += HEAD_BYTES + message.size();
-                (message, place)
-            }));
-        }
-        let start = |&bytes| (RecordsBuilder::with_capacity(bytes), Vec::new());
-        let mut shares: Vec<_> = sizes.values().map(start).collect();
-        for (index, (message, place)) in places.into_iter().enumerate() {
-            shares[place].0.push(message);
-            shares[place].1.extend(requests.get(index));
-        }
-        let write = |(partition, (records, requests)): (_, (RecordsBuilder, _))| Write {
-            topic: topic.clone(),
-            partition,
-            records: records.finish(),
-            requests,
-        };
-        sizes.into_keys().zip(shares).map(write).collect()
     }
 
     /// These copies were not stored. Of those whose publisher is not told, their subscriber is.
@@ -244,14 +194,22 @@ impl Routing<'_> {
         now: Duration,
     ) {
         if !it.stored.is_empty() {
-            self.store_own(logs, it, now);
+            self.store_own(node.id(), logs, it, now);
         }
         if !it.copies.is_empty() {
             self.store_copies(node, logs, it, now);
         }
     }
 
-    fn store_own(&mut self, logs: &mut HeldLogs, published: &mut Published, now: Duration) {
+    fn store_own(
+        &mut self,
+        broker: BrokerId,
+        logs: &mut HeldLogs,
+        published: &mut Published,
+        now: Duration,
+    ) {
+        // A broker's connections take the partitions in turn.
+        let lane = (broker.0 as u32).wrapping_add(self.client.data().as_ffi() as u32);
         for (topic, spans) in take(&mut published.stored).iter() {
             let positions = spans.iter().map(|(_, at)| at.clone());
             let runs = Vec::from_iter(positions.clone().map(|at| &self.batch.messages[at]));
@@ -261,7 +219,7 @@ impl Routing<'_> {
                 (published.refused).extend(positions.map(|at| (at, no_room_to_store())));
             } else {
                 published.deferred.extend(positions);
-                let writes = self.appends.split(topic, &runs, &self.requests(spans));
+                let writes = split(topic, &runs, &self.requests(spans), lane);
                 writes
                     .into_iter()
                     .for_each(|write| self.queue(write, false));
@@ -295,7 +253,7 @@ impl Routing<'_> {
                 self.appends.lose_copies(node, &topic.id, &requests);
                 self.lost.extend(requests.into_iter().filter(|&id| id != 0));
             } else {
-                let writes = self.appends.split_copies(topic, records, requests);
+                let writes = split_copies(topic, records, requests);
                 writes.into_iter().for_each(|write| self.queue(write, true));
             }
         }
@@ -362,9 +320,43 @@ impl Routing<'_> {
     }
 }
 
-#[inline]
-fn take_turn(turn: &mut u32, topic: &StoredTopic) -> u32 {
-    let partition = *turn % topic.partitions.max(1);
-    *turn = partition + 1;
-    partition
+fn split_copies(topic: &StoredTopic, all: Records, requests: Vec<u64>) -> Vec<Write> {
+    if topic.partitions > 1 {
+        return split(topic, &[&Vec::from_iter(all.iter())], &requests, 0);
+    }
+    vec![Write {
+        topic: topic.clone(),
+        partition: 0,
+        records: all,
+        requests,
+    }]
+}
+
+/// One write for each partition that gets any of these runs of messages. Those without a key all
+/// go to the one that `lane` picks, and so keep their order.
+fn split(topic: &StoredTopic, runs: &[&[Message]], requests: &[u64], lane: u32) -> Vec<Write> {
+    // Sized first, so that each payload is copied once.
+    let mut sizes = Map::<u32, usize>::default();
+    let places = Vec::from_iter(runs.iter().copied().flatten().map(|message| {
+        let entry = sizes.entry(match message.key {
+            [] => lane % topic.partitions.max(1),
+            key => topic.partition_of(key),
+        });
+        let place = entry.index();
+        *entry.or_default() += HEAD_BYTES + message.size();
+        (message, place)
+    }));
+    let start = |&bytes| (RecordsBuilder::with_capacity(bytes), Vec::new());
+    let mut shares: Vec<_> = sizes.values().map(start).collect();
+    for (index, (message, place)) in places.into_iter().enumerate() {
+        shares[place].0.push(message);
+        shares[place].1.extend(requests.get(index));
+    }
+    let write = |(partition, (records, requests)): (_, (RecordsBuilder, _))| Write {
+        topic: topic.clone(),
+        partition,
+        records: records.finish(),
+        requests,
+    };
+    sizes.into_keys().zip(shares).map(write).collect()
 }

@@ -13,18 +13,21 @@ pub fn encode<'a>(
     all: &'a Spans,
     batch: &'a Batch,
 ) -> impl Iterator<Item = (&'a StoredTopic, &'a [RunPart], Records)> {
-    let mut encoded = Map::<&[RunPart], Records>::default();
+    let mut encoded = Map::<(&[RunPart], bool), Records>::default();
     all.iter().map(move |(topic, spans)| {
-        let records = encoded.entry(spans).or_insert_with(|| copy(batch, spans));
+        let records = encoded.entry((spans, topic.is_capturing));
+        let records = records.or_insert_with(|| copy(batch, spans, topic.is_capturing));
         (topic, spans, records.clone())
     })
 }
 
-fn copy(batch: &Batch, spans: &[RunPart]) -> Records {
+/// In a capture, a message that has no key gets its source as that.
+fn copy(batch: &Batch, spans: &[RunPart], is_capture: bool) -> Records {
     let parts =
         (spans.iter()).map(|(run, at)| (batch.runs[*run].topic, &batch.messages[at.clone()]));
     let room = parts.clone().map(|(topic, messages)| {
-        let extra = HEAD_BYTES + 8 + TOPIC_HEADER.len() + topic.len();
+        let extra =
+            HEAD_BYTES + 8 + TOPIC_HEADER.len() + topic.len() * (1 + usize::from(is_capture));
         messages.iter().map(|it| it.size() + extra).sum::<usize>()
     });
     let (mut records, mut all) = (RecordsBuilder::with_capacity(room.sum()), BytesMut::new());
@@ -36,7 +39,13 @@ fn copy(batch: &Batch, spans: &[RunPart]) -> Records {
             all.truncate(own);
             headers::put_all_but(TOPIC_HEADER, message.headers, &mut all);
             let headers = &all;
+            let key = if is_capture && !message.has_key() {
+                topic
+            } else {
+                message.key
+            };
             records.push(&Message {
+                key,
                 headers,
                 ..*message
             });

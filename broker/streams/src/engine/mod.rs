@@ -31,7 +31,7 @@ pub use jobs::{Done, Job, Spot};
 use lease::LeaseState;
 pub use lease::{Doubt, LEASE_PATIENCE, Lease};
 use outsider::Outsider;
-use trefoil_core::catalogue::Durable;
+use trefoil_core::catalogue::{Durable, Holder};
 use trefoil_core::model::{
     Acked, Batch, ClientId, Command, Ending, Loss, MemoryLimits, Now, Refusal, Statement,
     StoredTopic, TopicId,
@@ -146,7 +146,7 @@ impl Engine {
 
     /// What bindings add to an append by offset.
     pub fn copies_of(&mut self, topic: &StoredTopic, records: &Records) -> Vec<Write> {
-        self.appends.copies_of(&mut self.node, topic, records)
+        Appends::copies_of(&mut self.node, topic, records)
     }
 
     /// The partition for a message that has no key.
@@ -224,6 +224,7 @@ impl Engine {
 
     /// The store has given a durable topic other settings.
     pub fn alter_durable(&mut self, id: &TopicId, durable: Durable) {
+        self.set_capture(id, Some(&durable));
         self.node.set_durable(id, Some(durable), None);
         if let Some(topic) = self.node.catalogue().durable(id.as_bytes()) {
             self.following.add_partitions(&topic);
@@ -233,6 +234,7 @@ impl Engine {
     /// The store has made a durable topic known, or with none has removed it.
     pub fn set_durable(&mut self, id: &TopicId, durable: Option<Durable>) {
         let is_cut_off = self.doubt(self.node.clock()).is_some();
+        self.set_capture(id, durable.as_ref());
         let (node, lost) = (
             &mut self.node,
             self.lease.denial().map(|_| Ending::BrokerLost),
@@ -247,6 +249,22 @@ impl Engine {
             self.appends.missed.learn_topic(id);
             self.following.add_topic(node, &topic);
         }
+    }
+
+    /// Makes the bindings of a topic's capture those of `new`, before that takes its place.
+    fn set_capture(&mut self, id: &TopicId, new: Option<&Durable>) {
+        let statements = |it: &Durable| it.capture.statements(id, it.incarnation);
+        let old = match self.node.catalogue().holder(id) {
+            Some(Holder::Durable(old)) => statements(&old),
+            _ => Vec::new(),
+        };
+        let new = new.map(statements).unwrap_or_default();
+        let ended = old
+            .iter()
+            .filter(|it| !new.contains(it))
+            .map(Statement::removal);
+        let begun = new.iter().filter(|it| !old.contains(it)).cloned();
+        ended.chain(begun).for_each(|it| self.define_durably(&it));
     }
 
     /// The store has set or removed a definition.

@@ -11,16 +11,21 @@ use crate::cursor::Cursor;
 use crate::groups::QUEUE_PREFIX;
 
 impl Stored {
-    /// Changes a durable topic's settings, and answers once every reachable broker has them.
+    /// Changes a durable topic's settings and what it captures, and answers once every reachable
+    /// broker has them.
     pub fn alter(
         self: &Arc<Self>,
         principal: &Principal,
         id: &TopicId,
         change: SettingsChange,
+        capture: Option<&[String]>,
     ) -> Pending<Details> {
         let (this, found) = (self.clone(), self.find_to_change(principal, id, "alter"));
+        let capture = capture
+            .map(|it| self.capture(principal, id, it))
+            .transpose();
         self.hub.detach(async move {
-            let mut topic = found?;
+            let (mut topic, capture) = (found?, capture?);
             if !topic.is_durable {
                 let why = format!(
                     "topic {:?} is in memory, and keeps the limits that it was declared with",
@@ -28,7 +33,8 @@ impl Stored {
                 );
                 return Err(Refusal::Invalid(why));
             }
-            this.in_storage(|it| it.alter(&topic, change)).await?;
+            this.in_storage(|it| it.alter(&topic, change, capture))
+                .await?;
             this.refresh(&mut topic);
             this.details(&topic).await
         })

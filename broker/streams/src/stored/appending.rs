@@ -1,12 +1,14 @@
 //! Appending to a stored topic, with the copies that its bindings make.
 
+use std::hash::Hasher;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join_all};
+use siphasher::sip128::{Hasher128, SipHasher13};
 use tokio::time::{Instant, sleep};
 use trefoil_core::model::{ClientId, Map, Refusal};
-use trefoil_log::{Acks, Append, Records};
+use trefoil_log::{Acks, Append, Producer, Records};
 
 use super::log::OnLoss;
 use super::{Stored, StoredTopic, check_partition};
@@ -23,7 +25,7 @@ impl Stored {
     /// holds too much that is not stored yet.
     ///
     /// The answer also waits for the copies that bindings make. These do not wait for the append, so
-    /// one that is refused or repeated is copied all the same.
+    /// one that is refused is copied all the same. One that its producer repeats is copied once.
     ///
     /// If messages are lost after an early answer, `writer` and the subscribers are told.
     pub fn append(
@@ -36,7 +38,7 @@ impl Stored {
         if let Err(refusal) = check_partition(topic, partition) {
             return ready(Err(refusal));
         }
-        self.with_copies(topic, append, |append| {
+        self.with_copies((topic, partition), append, |append| {
             self.append_alone(writer, topic, partition, append)
         })
     }
@@ -44,7 +46,7 @@ impl Stored {
     /// Has `store` append, and makes the copies.
     pub(super) fn with_copies(
         &self,
-        topic: &StoredTopic,
+        (topic, partition): (&StoredTopic, u32),
         append: Append,
         store: impl FnOnce(Append) -> Pending<Option<u64>>,
     ) -> Pending<Option<u64>> {
@@ -75,9 +77,10 @@ impl Stored {
             return store(append);
         }
         let appended = store(append.clone());
+        let producer = producer_of_copies(&append, (topic, partition));
         let copied = join_all(copies.into_iter().map(|copy| {
             let mut append = append.clone();
-            (append.records, append.producer) = (copy.records, None);
+            (append.records, append.producer) = (copy.records, producer);
             self.append_alone(None, &copy.topic, copy.partition, append)
         }));
         Box::pin(async move {
@@ -123,6 +126,35 @@ impl Stored {
             _ => start(),
         }
     }
+}
+
+/// Each append's copies have a producer of their own, since a target gets only some of a sequence.
+/// It depends on the messages, so that others under the number of a refused append are copied too.
+fn producer_of_copies(
+    append: &Append,
+    (topic, partition): (&StoredTopic, u32),
+) -> Option<Producer> {
+    let Producer {
+        id,
+        sequence,
+        epoch,
+        ..
+    } = append.producer?;
+    let (mut hasher, messages) = (SipHasher13::new(), crc32fast::hash(append.records.bytes()));
+    hasher.write(&id.to_le_bytes());
+    for number in [
+        sequence,
+        epoch.into(),
+        topic.incarnation.0,
+        partition.into(),
+        messages.into(),
+    ] {
+        hasher.write(&number.to_le_bytes());
+    }
+    Some(Producer {
+        id: hasher.finish128().as_u128(),
+        ..Producer::default()
+    })
 }
 
 /// How many messages each target gets.

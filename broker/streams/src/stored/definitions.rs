@@ -3,7 +3,7 @@
 //! The store keeps what is durable, a memory topic's home keeps that topic's, and a transient pin is
 //! kept where it was made, or by those that have outlived that broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter::repeat;
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 use trefoil_core::catalogue::{Catalogue, Keeper};
 use trefoil_core::model::{
-    Definition, Edit, Incarnation, Map, MemoryLimits, Principal, Refusal, Statement, Subject,
-    TopicId,
+    Capture, Definition, Edit, Incarnation, Map, MemoryLimits, Principal, Refusal, Statement,
+    Subject, TopicId,
 };
 
 use super::{Stored, after};
@@ -103,9 +103,55 @@ impl Stored {
         self.hub.lock().node.catalogue().bindings()
     }
 
-    /// Those whose source is exactly this id or pattern.
+    /// Those that clients have made, and whose source is exactly this id or pattern.
     pub fn bindings_from(&self, source: &TopicId) -> Vec<Definition> {
-        self.hub.lock().node.catalogue().bindings_from(source)
+        let mut all = self.hub.lock().node.catalogue().bindings_from(source);
+        all.retain(|it| it.binding().is_some_and(|it| !it.is_capture()));
+        all
+    }
+
+    /// Whether some topic captures this id.
+    pub fn is_captured(&self, id: &TopicId) -> bool {
+        let mut is_captured = false;
+        self.hub
+            .catalogue(|it| it.bindings_covering(id, |it| is_captured |= it.is_capture()));
+        is_captured
+    }
+
+    /// Checks that a principal may have `target` capture these ids or patterns.
+    pub(super) fn capture(
+        &self,
+        principal: &Principal,
+        target: &TopicId,
+        sources: &[String],
+    ) -> Result<Capture, Refusal> {
+        if sources.len() > Capture::MAX_SOURCES {
+            return Err(Refusal::Invalid(format!(
+                "a topic captures at most {} ids or patterns",
+                Capture::MAX_SOURCES
+            )));
+        }
+        let check = |text: &String| {
+            let source = TopicId::or_pattern(text.as_bytes())?;
+            if source.is_reserved() {
+                return Err(Refusal::Reserved(source));
+            }
+            if source == *target {
+                return Err(Refusal::Invalid(format!(
+                    "topic {target:?} cannot capture itself"
+                )));
+            }
+            principal.may_read(target)?;
+            self.may_read(principal, &source).map(|()| source)
+        };
+        let sources = sources
+            .iter()
+            .map(check)
+            .collect::<Result<BTreeSet<_>, _>>()?;
+        Ok(Capture {
+            sources: Vec::from_iter(sources),
+            maker: principal.maker(),
+        })
     }
 
     pub fn bindings_to(&self, target: &TopicId) -> Vec<Definition> {

@@ -154,7 +154,7 @@ impl Fetch {
     }
 }
 
-fn share(limits: Limits, partitions: usize) -> Limits {
+pub(super) fn share(limits: Limits, partitions: usize) -> Limits {
     Limits {
         records: limits.records.div_ceil(partitions.max(1)),
         bytes: limits.bytes.div_ceil(partitions.max(1)),

@@ -125,7 +125,7 @@ impl Stored {
                     outcome => outcome?,
                 };
                 append.if_unchanged_since = None;
-                let copied = this.with_copies(&topic, append, |_| ready(Ok(offset)));
+                let copied = this.with_copies((&topic, partition), append, |_| ready(Ok(offset)));
                 return Ok((partition, copied.await?));
             }
             Err(too_busy())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use trefoil_core::model::{
-    BrokerId, DurableSettings, Refusal, SettingsChange, Statement, StoredTopic, TopicId,
+    BrokerId, Capture, DurableSettings, Refusal, SettingsChange, Statement, StoredTopic, TopicId,
 };
 use trefoil_log::{Append, Bounds, Edit, Epoch, Lookup, Page, Wanted};
 
@@ -63,8 +63,13 @@ pub trait Log: Send + Sync {
 pub trait DataFolder: Log + std::any::Any {
     /// Fails while the cluster may have topics that the catalogue lacks, as a minority's may.
     fn check_current(&self, id: &TopicId) -> Result<(), Refusal>;
-    fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool>;
-    fn alter(&self, topic: &StoredTopic, change: SettingsChange) -> Pending<()>;
+    fn create(&self, id: &TopicId, settings: DurableSettings, capture: Capture) -> Pending<bool>;
+    fn alter(
+        &self,
+        topic: &StoredTopic,
+        change: SettingsChange,
+        capture: Option<Capture>,
+    ) -> Pending<()>;
     /// Where these keys were last written in a partition, counting all that was acknowledged.
     fn find(&self, topic: &StoredTopic, partition: u32, keys: Vec<Bytes>) -> Pending<Lookup>;
     fn define(&self, statements: &[Statement]) -> Pending<()>;

@@ -12,6 +12,7 @@ mod keys;
 mod log;
 mod memory;
 mod parked;
+mod scanning;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -23,6 +24,7 @@ pub use keys::{Condition, Watch};
 pub use log::PartitionDetails;
 use log::{DataFolder, Log};
 use memory::Memory;
+pub use scanning::Selection;
 pub use trefoil_core::model::StoredTopic;
 use trefoil_core::model::{BrokerId, DurableSettings, Principal, Refusal, TopicId, TopicInfo};
 pub use trefoil_log::{Edit, Epoch};
@@ -128,6 +130,17 @@ impl Stored {
         id: &TopicId,
         settings: DurableSettings,
     ) -> Pending<bool> {
+        self.create_capturing(principal, id, settings, &[])
+    }
+
+    /// Likewise, for one that also keeps the messages of these ids or patterns.
+    pub fn create_capturing(
+        &self,
+        principal: &Principal,
+        id: &TopicId,
+        settings: DurableSettings,
+        sources: &[String],
+    ) -> Pending<bool> {
         let checked = principal.may_write(id).and_then(|()| {
             TopicId::plain(id.as_bytes())?;
             self.hub.catalogue(|catalogue| match catalogue.holder(id) {
@@ -136,7 +149,10 @@ impl Stored {
                 None => catalogue.check_topic_room(1, self.hub.config.max_topics),
             })
         });
-        after(checked, |()| self.in_storage(|it| it.create(id, settings)))
+        let capture = checked.and_then(|()| self.capture(principal, id, sources));
+        after(capture, |capture| {
+            self.in_storage(|it| it.create(id, settings, capture))
+        })
     }
 
     /// Deletes a stored topic of either kind, with its groups.

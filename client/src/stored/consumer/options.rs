@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use crate::options::LONGEST;
 use crate::{Position, Start, WorkQueue};
 
@@ -44,6 +46,7 @@ pub struct ConsumerOptions {
     /// It has chosen its partitions, and so gets none that the topic gains.
     pub(super) is_narrowed: bool,
     pub(in crate::stored) is_watch: bool,
+    pub(super) key: Option<Bytes>,
     pub(super) guarantee: Guarantee,
     pub(super) commit_interval: Option<Duration>,
     pub(super) prefetch: Option<u32>,
@@ -63,6 +66,7 @@ impl ConsumerOptions {
             partition: None,
             is_narrowed: false,
             is_watch: false,
+            key: None,
             guarantee: Guarantee::default(),
             commit_interval: Some(Duration::from_millis(100)),
             prefetch: None,
@@ -99,6 +103,12 @@ impl ConsumerOptions {
     /// On its own: reads only this partition.
     pub fn partition(mut self, partition: u32) -> Self {
         self.partition = Some(partition);
+        self
+    }
+
+    /// On its own: reads only the messages with this key.
+    pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
+        self.key = Some(Bytes::copy_from_slice(key.as_ref()));
         self
     }
 

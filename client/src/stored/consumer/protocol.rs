@@ -43,6 +43,7 @@ impl GroupClient {
             from,
             all_partitions: !options.is_narrowed,
             watch: options.is_watch,
+            key: options.key.clone(),
         }
     }
 

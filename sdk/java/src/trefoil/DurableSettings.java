@@ -39,6 +39,11 @@ public final class DurableSettings {
     return new DurableSettings(wire.toBuilder().setCompact(true));
   }
 
+  /** It also keeps the messages of this id or pattern. */
+  public DurableSettings withCapture(String source) {
+    return new DurableSettings(wire.toBuilder().addCapture(source));
+  }
+
   private static void require(boolean condition, String otherwise) {
     if (!condition) {
       throw new IllegalArgumentException(otherwise);

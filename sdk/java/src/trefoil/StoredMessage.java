@@ -1,6 +1,7 @@
 package trefoil;
 
 import java.time.Instant;
+import java.util.Optional;
 import trefoil.bus.v1.Bus;
 
 /** A message that a {@link Consumer} has read from a stored topic. */
@@ -14,6 +15,12 @@ public final class StoredMessage {
   /** Where it is stored. */
   public Position position() {
     return new Position(wire.getPartition(), wire.getOffset());
+  }
+
+  /** If it was captured, the topic that it was published on. */
+  public Optional<String> topic() {
+    var sources = payload().headers().stream().filter(header -> header.name().equals(":topic"));
+    return sources.findFirst().map(Header::text);
   }
 
   /** Its data, key and headers. */

@@ -22,7 +22,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file bus.proto.
  */
 export const file_bus: GenFile = /*@__PURE__*/
-  fileDesc("CglidXMucHJvdG8SDnRyZWZvaWwuYnVzLnYxIt4CCgdSZXF1ZXN0EioKB2NvbW1hbmQYASABKAsyFy50cmVmb2lsLmJ1cy52MS5Db21tYW5kSAASLgoJaGFuZHNoYWtlGAIgASgLMhkudHJlZm9pbC5idXMudjEuSGFuZHNoYWtlSAASJwoEZGF0YRgDIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlB1YkRhdGFIABIkCgRwaW5nGAQgASgLMhQudHJlZm9pbC5idXMudjEuUGluZ0gAEi4KCWhlYXJ0YmVhdBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2dvb2RieWUYBiABKAsyFy50cmVmb2lsLmJ1cy52MS5Hb29kYnllSAASLwoGc3RvcmVkGAcgASgLMh0udHJlZm9pbC5idXMudjEuU3RvcmVkUmVxdWVzdEgAEgoKAmlkGA8gASgEQgkKB3BheWxvYWRKBAgNEA4i5QMKCFJlc3BvbnNlEiIKA2FjaxgBIAEoCzITLnRyZWZvaWwuYnVzLnYxLkFja0gAEicKBGRhdGEYAiABKAsyFy50cmVmb2lsLmJ1cy52MS5TdWJEYXRhSAASJAoDZXJyGAMgASgLMhUudHJlZm9pbC5idXMudjEuRXJyb3JIABIuCglzaGFrZWhhbmQYBCABKAsyGS50cmVmb2lsLmJ1cy52MS5TaGFrZWhhbmRIABIoCgZ0b3BpY3MYBSABKAsyFi50cmVmb2lsLmJ1cy52MS5Ub3BpY3NIABIqCgdtZXRyaWNzGAYgASgLMhcudHJlZm9pbC5idXMudjEuTWV0cmljc0gAEigKBm5vdGljZRgHIAEoCzIWLnRyZWZvaWwuYnVzLnYxLk5vdGljZUgAEi4KCWhlYXJ0YmVhdBgIIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2Jyb2tlcnMYCSABKAsyFy50cmVmb2lsLmJ1cy52MS5Ccm9rZXJzSAASMAoGc3RvcmVkGAogASgLMh4udHJlZm9pbC5idXMudjEuU3RvcmVkUmVzcG9uc2VIABILCgNzZXEYDiABKAQSCgoCaWQYDyABKARCCQoHcGF5bG9hZEoECA0QDiLJAQoJSGFuZHNoYWtlEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOY2xpZW50X3ZlcnNpb24YAiABKAkSEQoJcGVlcl9uYW1lGAMgASgJEhIKCnRpbWVvdXRfbXMYBCABKA0SDgoGY29va2llGAUgASgMEg8KB3BhZGRpbmcYBiABKAwSEAoIaW5zdGFuY2UYByABKAwSEwoLdWRwX3Nlc3Npb24YCCABKAcSDAoEdXNlchgJIAEoCRIQCghwYXNzd29yZBgKIAEoCSL2AQoJU2hha2VoYW5kEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOc2VydmVyX3ZlcnNpb24YAiABKAkSFgoJY2xpZW50X2lkGAMgASgESACIAQESKQoFZXJyb3IYBCABKAsyFS50cmVmb2lsLmJ1cy52MS5FcnJvckgBiAEBEg8KB2Jyb2tlcnMYBSADKAkSDgoGY29va2llGAYgASgMEhAKCGZlYXR1cmVzGAcgAygJEhYKDm1heF9kYXRhX2J5dGVzGAggASgNEhQKDHdpbmRvd19ieXRlcxgJIAEoDUIMCgpfY2xpZW50X2lkQggKBl9lcnJvciIaCgdCcm9rZXJzEg8KB2Jyb2tlcnMYASADKAkiBgoEUGluZyIxCgNBY2sSKgoIcG9zaXRpb24YASABKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiILCglIZWFydGJlYXQiCQoHR29vZGJ5ZSK4AQoFVG9waWMSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglwdWJsaXNoZXIYAyABKAkSEwoLc3Vic2NyaWJlcnMYBCABKA0SDQoFb3duZXIYBSABKAYSLAoGbWVtb3J5GAYgASgLMhwudHJlZm9pbC5idXMudjEuTWVtb3J5TGltaXRzEjAKB2R1cmFibGUYByABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3MiNwoMTWVtb3J5TGltaXRzEhQKDHJldGVudGlvbl9tcxgBIAEoBBIRCgltYXhfYnl0ZXMYAiABKAQiPQoGVG9waWNzEiUKBnRvcGljcxgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBG1vcmUYAiABKAgijQIKB0NvbW1hbmQSKAoDY21kGAEgASgOMhsudHJlZm9pbC5idXMudjEuQ29tbWFuZFR5cGUSJgoGdG9waWNzGAIgASgLMhYudHJlZm9pbC5idXMudjEuVG9waWNzEgwKBHdhaXQYAyABKAgSDQoFbG9zc3kYBCABKAgSFwoKa2V5X2ZpbHRlchgFIAEoDEgAiAEBEg0KBWdyb3VwGAYgASgJEhkKEXdhdGNoX3N1YnNjcmliZXJzGAcgASgIEiwKBm1lbW9yeRgIIAEoCzIcLnRyZWZvaWwuYnVzLnYxLk1lbW9yeUxpbWl0cxITCgtmcm9tX29sZGVzdBgJIAEoCEINCgtfa2V5X2ZpbHRlciIlCgZIZWFkZXISDAoEbmFtZRgBIAEoCRINCgV2YWx1ZRgCIAEoDCIuCgdIZWFkZXJzEiMKA2FsbBgBIAMoCzIWLnRyZWZvaWwuYnVzLnYxLkhlYWRlciKkAQoHUHViRGF0YRIkCgV0b3BpYxgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBGRhdGEYAiABKAwSCwoDa2V5GAMgASgMEigKB2hlYWRlcnMYBCABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzEhIKCnVuZGVjbGFyZWQYBSABKAgSGgoScmVxdWlyZV9zdWJzY3JpYmVyGAYgASgIIq4BCgdTdWJEYXRhEiQKBXRvcGljGAEgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSEgoKdXBkYXRlX251bRgCIAEoAxIRCgl0aW1lc3RhbXAYAyABKAMSDAoEZGF0YRgEIAEoDBILCgNrZXkYBSABKAwSEQoJcHVibGlzaGVyGAYgASgJEigKB2hlYWRlcnMYByABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzIqsCCgZOb3RpY2USKQoEa2luZBgBIAEoDjIbLnRyZWZvaWwuYnVzLnYxLk5vdGljZS5LaW5kEiQKBXRvcGljGAIgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSDgoGbWlzc2VkGAMgASgEEhkKEWVuZHNfc3Vic2NyaXB0aW9uGAQgASgIEhIKCm1heV9yZXR1cm4YBSABKAgikAEKBEtpbmQSEAoMS0lORF9VTktOT1dOEAASEAoMVU5TVUJTQ1JJQkVEEAESEQoNVE9QSUNfREVMRVRFRBACEhIKDlBVQkxJU0hFUl9HT05FEAMSDwoLQlJPS0VSX0xPU1QQBBIPCgtJRF9DT05GTElDVBAFEgoKBk1JU1NFRBAGEg8KC1NVQlNDUklCRVJTEAciJQoGTWV0cmljEgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAEiLgoHTWV0cmljcxIjCgNhbGwYASADKAsyFi50cmVmb2lsLmJ1cy52MS5NZXRyaWMiRQoFRXJyb3ISJwoEY29kZRgBIAEoDjIZLnRyZWZvaWwuYnVzLnYxLkVycm9yQ29kZRITCgtkZXNjcmlwdGlvbhgCIAEoCSKbBgoNU3RvcmVkUmVxdWVzdBINCgV0b3BpYxgBIAEoCRIxCgZjcmVhdGUYAiABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3NIABIsCghkZXNjcmliZRgDIAEoCzIYLnRyZWZvaWwuYnVzLnYxLkRlc2NyaWJlSAASKgoHcHJvZHVjZRgEIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlByb2R1Y2VIABImCgVmZXRjaBgFIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkZldGNoSAASJAoEam9pbhgGIAEoCzIULnRyZWZvaWwuYnVzLnYxLkpvaW5IABIoCgZjcmVkaXQYByABKAsyFi50cmVmb2lsLmJ1cy52MS5DcmVkaXRIABIoCgZjb21taXQYCCABKAsyFi50cmVmb2lsLmJ1cy52MS5Db21taXRIABIoCgZzZXR0bGUYCSABKAsyFi50cmVmb2lsLmJ1cy52MS5TZXR0bGVIABImCgVsZWF2ZRgKIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkxlYXZlSAASLwoKZ2V0X2dyb3VwcxgLIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkdldEdyb3Vwc0gAEjMKDGNyZWF0ZV9ncm91cBgMIAEoCzIbLnRyZWZvaWwuYnVzLnYxLkNyZWF0ZUdyb3VwSAASMQoLcmVzZXRfZ3JvdXAYDSABKAsyGi50cmVmb2lsLmJ1cy52MS5SZXNldEdyb3VwSAASMwoMZGVsZXRlX2dyb3VwGA4gASgLMhsudHJlZm9pbC5idXMudjEuRGVsZXRlR3JvdXBIABImCgVhbHRlchgPIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkFsdGVySAASJAoEdHJpbRgQIAEoCzIULnRyZWZvaWwuYnVzLnYxLlRyaW1IABIpCgdnZXRfa2V5GBEgASgLMhYudHJlZm9pbC5idXMudjEuR2V0S2V5SAASKQoHcHV0X2tleRgSIAEoCzIWLnRyZWZvaWwuYnVzLnYxLlB1dEtleUgAQggKBmFjdGlvbiKjAgoOU3RvcmVkUmVzcG9uc2USLwoHZGV0YWlscxgBIAEoCzIcLnRyZWZvaWwuYnVzLnYxLlRvcGljRGV0YWlsc0gAEiwKCHByb2R1Y2VkGAIgASgLMhgudHJlZm9pbC5idXMudjEuUHJvZHVjZWRIABIkCgRwYWdlGAMgASgLMhQudHJlZm9pbC5idXMudjEuUGFnZUgAEigKBmpvaW5lZBgEIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkpvaW5lZEgAEi4KCWNvbW1pdHRlZBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkNvbW1pdHRlZEgAEigKBmdyb3VwcxgGIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkdyb3Vwc0gAQggKBmFuc3dlciKtAQoPRHVyYWJsZVNldHRpbmdzEhIKCnBhcnRpdGlvbnMYASABKA0SGQoMcmV0ZW50aW9uX21zGAIgASgESACIAQESFwoPcmV0ZW50aW9uX2J5dGVzGAMgASgEEg8KB2NvbXBhY3QYBCABKAgSMAoLcGFydGl0aW9uZXIYBSABKA4yGy50cmVmb2lsLmJ1cy52MS5QYXJ0aXRpb25lckIPCg1fcmV0ZW50aW9uX21zIq8BCgVBbHRlchIXCgpwYXJ0aXRpb25zGAEgASgNSACIAQESGQoMcmV0ZW50aW9uX21zGAIgASgESAGIAQESHAoPcmV0ZW50aW9uX2J5dGVzGAMgASgESAKIAQESFAoHY29tcGFjdBgEIAEoCEgDiAEBQg0KC19wYXJ0aXRpb25zQg8KDV9yZXRlbnRpb25fbXNCEgoQX3JldGVudGlvbl9ieXRlc0IKCghfY29tcGFjdCJTCgRUcmltEiUKBmJlZm9yZRgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EhYKCXBhcnRpdGlvbhgCIAEoDUgAiAEBQgwKCl9wYXJ0aXRpb24iFQoGR2V0S2V5EgsKA2tleRgBIAEoDCJsCgZQdXRLZXkSKQoGcmVjb3JkGAEgASgLMhkudHJlZm9pbC5idXMudjEuTmV3UmVjb3JkEhYKCWlmX29mZnNldBgCIAEoBEgAiAEBEhEKCWlmX2Fic2VudBgDIAEoCEIMCgpfaWZfb2Zmc2V0IgoKCERlc2NyaWJlInsKDFRvcGljRGV0YWlscxIkCgV0b3BpYxgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEjQKCnBhcnRpdGlvbnMYAiADKAsyIC50cmVmb2lsLmJ1cy52MS5QYXJ0aXRpb25EZXRhaWxzEg8KB2NyZWF0ZWQYAyABKAgieAoQUGFydGl0aW9uRGV0YWlscxIRCglwYXJ0aXRpb24YASABKA0SDgoGbGVhZGVyGAIgASgJEhAKCHJlcGxpY2FzGAMgAygJEhAKCGVhcmxpZXN0GAQgASgEEg4KBmxhdGVzdBgFIAEoBBINCgVieXRlcxgGIAEoBCItCghQb3NpdGlvbhIRCglwYXJ0aXRpb24YASABKA0SDgoGb2Zmc2V0GAIgASgEIlAKCU5ld1JlY29yZBIMCgRkYXRhGAEgASgMEgsKA2tleRgCIAEoDBIoCgdoZWFkZXJzGAMgASgLMhcudHJlZm9pbC5idXMudjEuSGVhZGVycyKyAQoHUHJvZHVjZRIWCglwYXJ0aXRpb24YASABKA1IAIgBARIqCgdyZWNvcmRzGAIgAygLMhkudHJlZm9pbC5idXMudjEuTmV3UmVjb3JkEiIKBGFja3MYAyABKA4yFC50cmVmb2lsLmJ1cy52MS5BY2tzEhAKCHByb2R1Y2VyGAQgASgMEhAKCHNlcXVlbmNlGAUgASgEEg0KBWVwb2NoGAYgASgNQgwKCl9wYXJ0aXRpb24iUQoIUHJvZHVjZWQSEQoJcGFydGl0aW9uGAEgASgNEhMKBm9mZnNldBgCIAEoBEgAiAEBEhIKCnBhcnRpdGlvbnMYAyABKA1CCQoHX29mZnNldCJGCgVTdGFydBIQCgZvZmZzZXQYASABKARIABITCgl0aW1lc3RhbXAYAiABKANIABIQCgZsYXRlc3QYAyABKAhIAEIECgJhdCLMAQoFRmV0Y2gSJgoEZnJvbRgBIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEiQKBXN0YXJ0GAIgASgLMhUudHJlZm9pbC5idXMudjEuU3RhcnQSFgoJcGFydGl0aW9uGAMgASgNSACIAQESEwoLbWF4X3JlY29yZHMYBCABKA0SEQoJbWF4X2J5dGVzGAUgASgNEg8KB3dhaXRfbXMYBiABKA0SFgoOYWxsX3BhcnRpdGlvbnMYByABKAhCDAoKX3BhcnRpdGlvbiKlAQoGUmVjb3JkEhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZvZmZzZXQYAiABKAQSEQoJdGltZXN0YW1wGAMgASgDEgwKBGRhdGEYBCABKAwSCwoDa2V5GAUgASgMEigKB2hlYWRlcnMYBiABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzEhEKCXB1Ymxpc2hlchgHIAEoCRINCgV0cmllcxgIIAEoDSJJCgNHYXASEQoJcGFydGl0aW9uGAEgASgNEg0KBWFza2VkGAIgASgEEhAKCGVhcmxpZXN0GAMgASgEEg4KBmxhdGVzdBgEIAEoBCKyAQoEUGFnZRInCgdyZWNvcmRzGAEgAygLMhYudHJlZm9pbC5idXMudjEuUmVjb3JkEiEKBGdhcHMYAiADKAsyEy50cmVmb2lsLmJ1cy52MS5HYXASJgoEbmV4dBgDIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEhAKCGNvbnN1bWVyGAQgASgJEiQKBWVuZGVkGAUgASgLMhUudHJlZm9pbC5idXMudjEuRXJyb3IiXwoNR3JvdXBTZXR0aW5ncxIkCgVzdGFydBgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EigKBXF1ZXVlGAIgASgLMhkudHJlZm9pbC5idXMudjEuV29ya1F1ZXVlImkKCVdvcmtRdWV1ZRIbCg5hY2tfdGltZW91dF9tcxgBIAEoDUgAiAEBEhEKCW1heF90cmllcxgCIAEoDRIZChFkZWFkX2xldHRlcl90b3BpYxgDIAEoCUIRCg9fYWNrX3RpbWVvdXRfbXMiuwEKBEpvaW4SDQoFZ3JvdXAYASABKAkSLwoIc2V0dGluZ3MYAiABKAsyHS50cmVmb2lsLmJ1cy52MS5Hcm91cFNldHRpbmdzEiYKBGZyb20YAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhIWCglwYXJ0aXRpb24YBCABKA1IAIgBARINCgV3YXRjaBgFIAEoCBIWCg5hbGxfcGFydGl0aW9ucxgGIAEoCEIMCgpfcGFydGl0aW9uIksKBkpvaW5lZBIQCghjb25zdW1lchgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiOgoGQ3JlZGl0EhAKCGNvbnN1bWVyGAEgASgJEg8KB3JlY29yZHMYAiABKA0SDQoFYnl0ZXMYAyABKA0iUQoGQ29tbWl0EhAKCGNvbnN1bWVyGAEgASgJEg0KBWdyb3VwGAIgASgJEiYKBG5leHQYAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiIcCglDb21taXR0ZWQSDwoHcmVmdXNlZBgBIAMoDSKVAQoGU2V0dGxlEhAKCGNvbnN1bWVyGAEgASgJEiYKBGRvbmUYAiADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhInCgVyZXRyeRgDIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEigKBnJlamVjdBgEIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uIhkKBUxlYXZlEhAKCGNvbnN1bWVyGAEgASgJIhoKCUdldEdyb3VwcxINCgVncm91cBgBIAEoCSJNCgtDcmVhdGVHcm91cBINCgVncm91cBgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiZAoKUmVzZXRHcm91cBINCgVncm91cBgBIAEoCRIhCgJ0bxgCIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EhYKCXBhcnRpdGlvbhgDIAEoDUgAiAEBQgwKCl9wYXJ0aXRpb24iHAoLRGVsZXRlR3JvdXASDQoFZ3JvdXAYASABKAkiLAoGR3JvdXBzEiIKA2FsbBgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLkdyb3VwIogCCgVHcm91cBIMCgRuYW1lGAEgASgJEi8KCHNldHRpbmdzGAIgASgLMh0udHJlZm9pbC5idXMudjEuR3JvdXBTZXR0aW5ncxItCgdtZW1iZXJzGAMgAygLMhwudHJlZm9pbC5idXMudjEuR3JvdXAuTWVtYmVyEjIKCnBhcnRpdGlvbnMYBCADKAsyHi50cmVmb2lsLmJ1cy52MS5Hcm91cFBhcnRpdGlvbhIMCgRkZWFkGAUgASgEGk8KBk1lbWJlchIQCghjb25zdW1lchgBIAEoCRIMCgRuYW1lGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKA0SEQoJdW5zZXR0bGVkGAQgASgEIlMKDkdyb3VwUGFydGl0aW9uEhEKCXBhcnRpdGlvbhgBIAEoDRIRCgljb21taXR0ZWQYAiABKAQSDgoGbGF0ZXN0GAMgASgEEgsKA2xhZxgEIAEoBCI4CgxTZWdtZW50RnJhbWUSKAoHc2VnbWVudBgNIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlNlZ21lbnQitQEKB1NlZ21lbnQSDwoHc2Vzc2lvbhgBIAEoBxIOCgZudW1iZXIYAiABKAQSDgoGZnJhbWVzGAMgASgMEgwKBGxhc3QYBCABKAgSEAoIcmVwbGFjZWQYBSABKA0SDQoFc3RhbXAYBiABKAcSEAoIZXhwZWN0ZWQYByABKAQSDAoEaGVsZBgIIAEoBhIMCgRyb29tGAkgASgNEgwKBGVjaG8YCiABKAcSDgoGbWlzc2VkGAsgASgEKuYBCgtDb21tYW5kVHlwZRILCgdVTktOT1dOEAASDgoKUFVCX1RPUElDUxABEg4KClNVQl9UT1BJQ1MQAhIOCgpHRVRfVE9QSUNTEAMSEgoOR0VUX0FMTF9UT1BJQ1MQBBIQCgxVTlNVQl9UT1BJQ1MQBRIPCgtHRVRfTUVUUklDUxAGEhEKDUNSRUFURV9UT1BJQ1MQBxIRCg1ERUxFVEVfVE9QSUNTEAgSFQoRR0VUX1NVQlNDUklQVElPTlMQCRIUChBHRVRfUFVCTElDQVRJT05TEAoSEAoMVU5QVUJfVE9QSUNTEAsqswMKCUVycm9yQ29kZRIRCg1VTktOT1dOX0VSUk9SEAASFQoRQkFEX1BST1RPX1ZFUlNJT04QARIUChBCQURfUEVFUl9WRVJTSU9OEAISFwoTUkVTRVJWRURfVE9QSUNfTkFNRRADEhgKFFRPUElDX0RPRVNfTk9UX0VYSVNUEAQSEAoMVE9QSUNfRVhJU1RTEAUSEwoPTk9UX0FfUFVCTElTSEVSEAYSEgoOTk9UX1NVQlNDUklCRUQQBxIPCgtCQURfUkVRVUVTVBAIEhIKDkxJTUlUX0VYQ0VFREVEEAkSDwoLVU5BVkFJTEFCTEUQChIQCgxVU0VfQV9CUk9LRVIQCxIPCgtOT1RfQUxMT1dFRBAMEhIKDlVOS05PV05fQ0xJRU5UEA0SEgoOTk9fU1VCU0NSSUJFUlMQDhIKCgZGRU5DRUQQDxITCg9PVVRfT0ZfU0VRVUVOQ0UQEBISCg5TVE9SQUdFX0ZBSUxFRBAREhgKFEdST1VQX0RPRVNfTk9UX0VYSVNUEBISEgoOR1JPVVBfQ09ORkxJQ1QQExIUChBDT05ESVRJT05fRkFJTEVEEBQqJQoLUGFydGl0aW9uZXISCQoFQ1JDMzIQABILCgdNVVJNVVIyEAEqNAoEQWNrcxIKCgZRVU9SVU0QABILCgdBUlJJVkFMEAESCgoGTEVBREVSEAISBwoDQUxMEANiBnByb3RvMw");
+  fileDesc("CglidXMucHJvdG8SDnRyZWZvaWwuYnVzLnYxIt4CCgdSZXF1ZXN0EioKB2NvbW1hbmQYASABKAsyFy50cmVmb2lsLmJ1cy52MS5Db21tYW5kSAASLgoJaGFuZHNoYWtlGAIgASgLMhkudHJlZm9pbC5idXMudjEuSGFuZHNoYWtlSAASJwoEZGF0YRgDIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlB1YkRhdGFIABIkCgRwaW5nGAQgASgLMhQudHJlZm9pbC5idXMudjEuUGluZ0gAEi4KCWhlYXJ0YmVhdBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2dvb2RieWUYBiABKAsyFy50cmVmb2lsLmJ1cy52MS5Hb29kYnllSAASLwoGc3RvcmVkGAcgASgLMh0udHJlZm9pbC5idXMudjEuU3RvcmVkUmVxdWVzdEgAEgoKAmlkGA8gASgEQgkKB3BheWxvYWRKBAgNEA4i5QMKCFJlc3BvbnNlEiIKA2FjaxgBIAEoCzITLnRyZWZvaWwuYnVzLnYxLkFja0gAEicKBGRhdGEYAiABKAsyFy50cmVmb2lsLmJ1cy52MS5TdWJEYXRhSAASJAoDZXJyGAMgASgLMhUudHJlZm9pbC5idXMudjEuRXJyb3JIABIuCglzaGFrZWhhbmQYBCABKAsyGS50cmVmb2lsLmJ1cy52MS5TaGFrZWhhbmRIABIoCgZ0b3BpY3MYBSABKAsyFi50cmVmb2lsLmJ1cy52MS5Ub3BpY3NIABIqCgdtZXRyaWNzGAYgASgLMhcudHJlZm9pbC5idXMudjEuTWV0cmljc0gAEigKBm5vdGljZRgHIAEoCzIWLnRyZWZvaWwuYnVzLnYxLk5vdGljZUgAEi4KCWhlYXJ0YmVhdBgIIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2Jyb2tlcnMYCSABKAsyFy50cmVmb2lsLmJ1cy52MS5Ccm9rZXJzSAASMAoGc3RvcmVkGAogASgLMh4udHJlZm9pbC5idXMudjEuU3RvcmVkUmVzcG9uc2VIABILCgNzZXEYDiABKAQSCgoCaWQYDyABKARCCQoHcGF5bG9hZEoECA0QDiLJAQoJSGFuZHNoYWtlEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOY2xpZW50X3ZlcnNpb24YAiABKAkSEQoJcGVlcl9uYW1lGAMgASgJEhIKCnRpbWVvdXRfbXMYBCABKA0SDgoGY29va2llGAUgASgMEg8KB3BhZGRpbmcYBiABKAwSEAoIaW5zdGFuY2UYByABKAwSEwoLdWRwX3Nlc3Npb24YCCABKAcSDAoEdXNlchgJIAEoCRIQCghwYXNzd29yZBgKIAEoCSL2AQoJU2hha2VoYW5kEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOc2VydmVyX3ZlcnNpb24YAiABKAkSFgoJY2xpZW50X2lkGAMgASgESACIAQESKQoFZXJyb3IYBCABKAsyFS50cmVmb2lsLmJ1cy52MS5FcnJvckgBiAEBEg8KB2Jyb2tlcnMYBSADKAkSDgoGY29va2llGAYgASgMEhAKCGZlYXR1cmVzGAcgAygJEhYKDm1heF9kYXRhX2J5dGVzGAggASgNEhQKDHdpbmRvd19ieXRlcxgJIAEoDUIMCgpfY2xpZW50X2lkQggKBl9lcnJvciIaCgdCcm9rZXJzEg8KB2Jyb2tlcnMYASADKAkiBgoEUGluZyIxCgNBY2sSKgoIcG9zaXRpb24YASABKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiILCglIZWFydGJlYXQiCQoHR29vZGJ5ZSK4AQoFVG9waWMSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglwdWJsaXNoZXIYAyABKAkSEwoLc3Vic2NyaWJlcnMYBCABKA0SDQoFb3duZXIYBSABKAYSLAoGbWVtb3J5GAYgASgLMhwudHJlZm9pbC5idXMudjEuTWVtb3J5TGltaXRzEjAKB2R1cmFibGUYByABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3MiNwoMTWVtb3J5TGltaXRzEhQKDHJldGVudGlvbl9tcxgBIAEoBBIRCgltYXhfYnl0ZXMYAiABKAQiPQoGVG9waWNzEiUKBnRvcGljcxgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBG1vcmUYAiABKAgijQIKB0NvbW1hbmQSKAoDY21kGAEgASgOMhsudHJlZm9pbC5idXMudjEuQ29tbWFuZFR5cGUSJgoGdG9waWNzGAIgASgLMhYudHJlZm9pbC5idXMudjEuVG9waWNzEgwKBHdhaXQYAyABKAgSDQoFbG9zc3kYBCABKAgSFwoKa2V5X2ZpbHRlchgFIAEoDEgAiAEBEg0KBWdyb3VwGAYgASgJEhkKEXdhdGNoX3N1YnNjcmliZXJzGAcgASgIEiwKBm1lbW9yeRgIIAEoCzIcLnRyZWZvaWwuYnVzLnYxLk1lbW9yeUxpbWl0cxITCgtmcm9tX29sZGVzdBgJIAEoCEINCgtfa2V5X2ZpbHRlciIlCgZIZWFkZXISDAoEbmFtZRgBIAEoCRINCgV2YWx1ZRgCIAEoDCIuCgdIZWFkZXJzEiMKA2FsbBgBIAMoCzIWLnRyZWZvaWwuYnVzLnYxLkhlYWRlciKkAQoHUHViRGF0YRIkCgV0b3BpYxgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBGRhdGEYAiABKAwSCwoDa2V5GAMgASgMEigKB2hlYWRlcnMYBCABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzEhIKCnVuZGVjbGFyZWQYBSABKAgSGgoScmVxdWlyZV9zdWJzY3JpYmVyGAYgASgIIq4BCgdTdWJEYXRhEiQKBXRvcGljGAEgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSEgoKdXBkYXRlX251bRgCIAEoAxIRCgl0aW1lc3RhbXAYAyABKAMSDAoEZGF0YRgEIAEoDBILCgNrZXkYBSABKAwSEQoJcHVibGlzaGVyGAYgASgJEigKB2hlYWRlcnMYByABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzIqsCCgZOb3RpY2USKQoEa2luZBgBIAEoDjIbLnRyZWZvaWwuYnVzLnYxLk5vdGljZS5LaW5kEiQKBXRvcGljGAIgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSDgoGbWlzc2VkGAMgASgEEhkKEWVuZHNfc3Vic2NyaXB0aW9uGAQgASgIEhIKCm1heV9yZXR1cm4YBSABKAgikAEKBEtpbmQSEAoMS0lORF9VTktOT1dOEAASEAoMVU5TVUJTQ1JJQkVEEAESEQoNVE9QSUNfREVMRVRFRBACEhIKDlBVQkxJU0hFUl9HT05FEAMSDwoLQlJPS0VSX0xPU1QQBBIPCgtJRF9DT05GTElDVBAFEgoKBk1JU1NFRBAGEg8KC1NVQlNDUklCRVJTEAciJQoGTWV0cmljEgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAEiLgoHTWV0cmljcxIjCgNhbGwYASADKAsyFi50cmVmb2lsLmJ1cy52MS5NZXRyaWMiRQoFRXJyb3ISJwoEY29kZRgBIAEoDjIZLnRyZWZvaWwuYnVzLnYxLkVycm9yQ29kZRITCgtkZXNjcmlwdGlvbhgCIAEoCSKbBgoNU3RvcmVkUmVxdWVzdBINCgV0b3BpYxgBIAEoCRIxCgZjcmVhdGUYAiABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3NIABIsCghkZXNjcmliZRgDIAEoCzIYLnRyZWZvaWwuYnVzLnYxLkRlc2NyaWJlSAASKgoHcHJvZHVjZRgEIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlByb2R1Y2VIABImCgVmZXRjaBgFIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkZldGNoSAASJAoEam9pbhgGIAEoCzIULnRyZWZvaWwuYnVzLnYxLkpvaW5IABIoCgZjcmVkaXQYByABKAsyFi50cmVmb2lsLmJ1cy52MS5DcmVkaXRIABIoCgZjb21taXQYCCABKAsyFi50cmVmb2lsLmJ1cy52MS5Db21taXRIABIoCgZzZXR0bGUYCSABKAsyFi50cmVmb2lsLmJ1cy52MS5TZXR0bGVIABImCgVsZWF2ZRgKIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkxlYXZlSAASLwoKZ2V0X2dyb3VwcxgLIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkdldEdyb3Vwc0gAEjMKDGNyZWF0ZV9ncm91cBgMIAEoCzIbLnRyZWZvaWwuYnVzLnYxLkNyZWF0ZUdyb3VwSAASMQoLcmVzZXRfZ3JvdXAYDSABKAsyGi50cmVmb2lsLmJ1cy52MS5SZXNldEdyb3VwSAASMwoMZGVsZXRlX2dyb3VwGA4gASgLMhsudHJlZm9pbC5idXMudjEuRGVsZXRlR3JvdXBIABImCgVhbHRlchgPIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkFsdGVySAASJAoEdHJpbRgQIAEoCzIULnRyZWZvaWwuYnVzLnYxLlRyaW1IABIpCgdnZXRfa2V5GBEgASgLMhYudHJlZm9pbC5idXMudjEuR2V0S2V5SAASKQoHcHV0X2tleRgSIAEoCzIWLnRyZWZvaWwuYnVzLnYxLlB1dEtleUgAQggKBmFjdGlvbiKjAgoOU3RvcmVkUmVzcG9uc2USLwoHZGV0YWlscxgBIAEoCzIcLnRyZWZvaWwuYnVzLnYxLlRvcGljRGV0YWlsc0gAEiwKCHByb2R1Y2VkGAIgASgLMhgudHJlZm9pbC5idXMudjEuUHJvZHVjZWRIABIkCgRwYWdlGAMgASgLMhQudHJlZm9pbC5idXMudjEuUGFnZUgAEigKBmpvaW5lZBgEIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkpvaW5lZEgAEi4KCWNvbW1pdHRlZBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkNvbW1pdHRlZEgAEigKBmdyb3VwcxgGIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkdyb3Vwc0gAQggKBmFuc3dlciK+AQoPRHVyYWJsZVNldHRpbmdzEhIKCnBhcnRpdGlvbnMYASABKA0SGQoMcmV0ZW50aW9uX21zGAIgASgESACIAQESFwoPcmV0ZW50aW9uX2J5dGVzGAMgASgEEg8KB2NvbXBhY3QYBCABKAgSMAoLcGFydGl0aW9uZXIYBSABKA4yGy50cmVmb2lsLmJ1cy52MS5QYXJ0aXRpb25lchIPCgdjYXB0dXJlGAYgAygJQg8KDV9yZXRlbnRpb25fbXMi2QEKBUFsdGVyEhcKCnBhcnRpdGlvbnMYASABKA1IAIgBARIZCgxyZXRlbnRpb25fbXMYAiABKARIAYgBARIcCg9yZXRlbnRpb25fYnl0ZXMYAyABKARIAogBARIUCgdjb21wYWN0GAQgASgISAOIAQESKAoHY2FwdHVyZRgFIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlNvdXJjZXNCDQoLX3BhcnRpdGlvbnNCDwoNX3JldGVudGlvbl9tc0ISChBfcmV0ZW50aW9uX2J5dGVzQgoKCF9jb21wYWN0IhYKB1NvdXJjZXMSCwoDYWxsGAEgAygJIlMKBFRyaW0SJQoGYmVmb3JlGAEgASgLMhUudHJlZm9pbC5idXMudjEuU3RhcnQSFgoJcGFydGl0aW9uGAIgASgNSACIAQFCDAoKX3BhcnRpdGlvbiIVCgZHZXRLZXkSCwoDa2V5GAEgASgMImwKBlB1dEtleRIpCgZyZWNvcmQYASABKAsyGS50cmVmb2lsLmJ1cy52MS5OZXdSZWNvcmQSFgoJaWZfb2Zmc2V0GAIgASgESACIAQESEQoJaWZfYWJzZW50GAMgASgIQgwKCl9pZl9vZmZzZXQiCgoIRGVzY3JpYmUiewoMVG9waWNEZXRhaWxzEiQKBXRvcGljGAEgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSNAoKcGFydGl0aW9ucxgCIAMoCzIgLnRyZWZvaWwuYnVzLnYxLlBhcnRpdGlvbkRldGFpbHMSDwoHY3JlYXRlZBgDIAEoCCJ4ChBQYXJ0aXRpb25EZXRhaWxzEhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZsZWFkZXIYAiABKAkSEAoIcmVwbGljYXMYAyADKAkSEAoIZWFybGllc3QYBCABKAQSDgoGbGF0ZXN0GAUgASgEEg0KBWJ5dGVzGAYgASgEIi0KCFBvc2l0aW9uEhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZvZmZzZXQYAiABKAQiUAoJTmV3UmVjb3JkEgwKBGRhdGEYASABKAwSCwoDa2V5GAIgASgMEigKB2hlYWRlcnMYAyABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzIrIBCgdQcm9kdWNlEhYKCXBhcnRpdGlvbhgBIAEoDUgAiAEBEioKB3JlY29yZHMYAiADKAsyGS50cmVmb2lsLmJ1cy52MS5OZXdSZWNvcmQSIgoEYWNrcxgDIAEoDjIULnRyZWZvaWwuYnVzLnYxLkFja3MSEAoIcHJvZHVjZXIYBCABKAwSEAoIc2VxdWVuY2UYBSABKAQSDQoFZXBvY2gYBiABKA1CDAoKX3BhcnRpdGlvbiJRCghQcm9kdWNlZBIRCglwYXJ0aXRpb24YASABKA0SEwoGb2Zmc2V0GAIgASgESACIAQESEgoKcGFydGl0aW9ucxgDIAEoDUIJCgdfb2Zmc2V0IkYKBVN0YXJ0EhAKBm9mZnNldBgBIAEoBEgAEhMKCXRpbWVzdGFtcBgCIAEoA0gAEhAKBmxhdGVzdBgDIAEoCEgAQgQKAmF0IoQCCgVGZXRjaBImCgRmcm9tGAEgAygLMhgudHJlZm9pbC5idXMudjEuUG9zaXRpb24SJAoFc3RhcnQYAiABKAsyFS50cmVmb2lsLmJ1cy52MS5TdGFydBIWCglwYXJ0aXRpb24YAyABKA1IAIgBARITCgttYXhfcmVjb3JkcxgEIAEoDRIRCgltYXhfYnl0ZXMYBSABKA0SDwoHd2FpdF9tcxgGIAEoDRIWCg5hbGxfcGFydGl0aW9ucxgHIAEoCBIQCgNrZXkYCCABKAxIAYgBARISCgV1bnRpbBgJIAEoA0gCiAEBQgwKCl9wYXJ0aXRpb25CBgoEX2tleUIICgZfdW50aWwipQEKBlJlY29yZBIRCglwYXJ0aXRpb24YASABKA0SDgoGb2Zmc2V0GAIgASgEEhEKCXRpbWVzdGFtcBgDIAEoAxIMCgRkYXRhGAQgASgMEgsKA2tleRgFIAEoDBIoCgdoZWFkZXJzGAYgASgLMhcudHJlZm9pbC5idXMudjEuSGVhZGVycxIRCglwdWJsaXNoZXIYByABKAkSDQoFdHJpZXMYCCABKA0iSQoDR2FwEhEKCXBhcnRpdGlvbhgBIAEoDRINCgVhc2tlZBgCIAEoBBIQCghlYXJsaWVzdBgDIAEoBBIOCgZsYXRlc3QYBCABKAQisgEKBFBhZ2USJwoHcmVjb3JkcxgBIAMoCzIWLnRyZWZvaWwuYnVzLnYxLlJlY29yZBIhCgRnYXBzGAIgAygLMhMudHJlZm9pbC5idXMudjEuR2FwEiYKBG5leHQYAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhIQCghjb25zdW1lchgEIAEoCRIkCgVlbmRlZBgFIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkVycm9yIl8KDUdyb3VwU2V0dGluZ3MSJAoFc3RhcnQYASABKAsyFS50cmVmb2lsLmJ1cy52MS5TdGFydBIoCgVxdWV1ZRgCIAEoCzIZLnRyZWZvaWwuYnVzLnYxLldvcmtRdWV1ZSJpCglXb3JrUXVldWUSGwoOYWNrX3RpbWVvdXRfbXMYASABKA1IAIgBARIRCgltYXhfdHJpZXMYAiABKA0SGQoRZGVhZF9sZXR0ZXJfdG9waWMYAyABKAlCEQoPX2Fja190aW1lb3V0X21zItUBCgRKb2luEg0KBWdyb3VwGAEgASgJEi8KCHNldHRpbmdzGAIgASgLMh0udHJlZm9pbC5idXMudjEuR3JvdXBTZXR0aW5ncxImCgRmcm9tGAMgAygLMhgudHJlZm9pbC5idXMudjEuUG9zaXRpb24SFgoJcGFydGl0aW9uGAQgASgNSACIAQESDQoFd2F0Y2gYBSABKAgSFgoOYWxsX3BhcnRpdGlvbnMYBiABKAgSEAoDa2V5GAcgASgMSAGIAQFCDAoKX3BhcnRpdGlvbkIGCgRfa2V5IksKBkpvaW5lZBIQCghjb25zdW1lchgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiOgoGQ3JlZGl0EhAKCGNvbnN1bWVyGAEgASgJEg8KB3JlY29yZHMYAiABKA0SDQoFYnl0ZXMYAyABKA0iUQoGQ29tbWl0EhAKCGNvbnN1bWVyGAEgASgJEg0KBWdyb3VwGAIgASgJEiYKBG5leHQYAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiIcCglDb21taXR0ZWQSDwoHcmVmdXNlZBgBIAMoDSKVAQoGU2V0dGxlEhAKCGNvbnN1bWVyGAEgASgJEiYKBGRvbmUYAiADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhInCgVyZXRyeRgDIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEigKBnJlamVjdBgEIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uIhkKBUxlYXZlEhAKCGNvbnN1bWVyGAEgASgJIhoKCUdldEdyb3VwcxINCgVncm91cBgBIAEoCSJNCgtDcmVhdGVHcm91cBINCgVncm91cBgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiZAoKUmVzZXRHcm91cBINCgVncm91cBgBIAEoCRIhCgJ0bxgCIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EhYKCXBhcnRpdGlvbhgDIAEoDUgAiAEBQgwKCl9wYXJ0aXRpb24iHAoLRGVsZXRlR3JvdXASDQoFZ3JvdXAYASABKAkiLAoGR3JvdXBzEiIKA2FsbBgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLkdyb3VwIogCCgVHcm91cBIMCgRuYW1lGAEgASgJEi8KCHNldHRpbmdzGAIgASgLMh0udHJlZm9pbC5idXMudjEuR3JvdXBTZXR0aW5ncxItCgdtZW1iZXJzGAMgAygLMhwudHJlZm9pbC5idXMudjEuR3JvdXAuTWVtYmVyEjIKCnBhcnRpdGlvbnMYBCADKAsyHi50cmVmb2lsLmJ1cy52MS5Hcm91cFBhcnRpdGlvbhIMCgRkZWFkGAUgASgEGk8KBk1lbWJlchIQCghjb25zdW1lchgBIAEoCRIMCgRuYW1lGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKA0SEQoJdW5zZXR0bGVkGAQgASgEIlMKDkdyb3VwUGFydGl0aW9uEhEKCXBhcnRpdGlvbhgBIAEoDRIRCgljb21taXR0ZWQYAiABKAQSDgoGbGF0ZXN0GAMgASgEEgsKA2xhZxgEIAEoBCI4CgxTZWdtZW50RnJhbWUSKAoHc2VnbWVudBgNIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlNlZ21lbnQitQEKB1NlZ21lbnQSDwoHc2Vzc2lvbhgBIAEoBxIOCgZudW1iZXIYAiABKAQSDgoGZnJhbWVzGAMgASgMEgwKBGxhc3QYBCABKAgSEAoIcmVwbGFjZWQYBSABKA0SDQoFc3RhbXAYBiABKAcSEAoIZXhwZWN0ZWQYByABKAQSDAoEaGVsZBgIIAEoBhIMCgRyb29tGAkgASgNEgwKBGVjaG8YCiABKAcSDgoGbWlzc2VkGAsgASgEKuYBCgtDb21tYW5kVHlwZRILCgdVTktOT1dOEAASDgoKUFVCX1RPUElDUxABEg4KClNVQl9UT1BJQ1MQAhIOCgpHRVRfVE9QSUNTEAMSEgoOR0VUX0FMTF9UT1BJQ1MQBBIQCgxVTlNVQl9UT1BJQ1MQBRIPCgtHRVRfTUVUUklDUxAGEhEKDUNSRUFURV9UT1BJQ1MQBxIRCg1ERUxFVEVfVE9QSUNTEAgSFQoRR0VUX1NVQlNDUklQVElPTlMQCRIUChBHRVRfUFVCTElDQVRJT05TEAoSEAoMVU5QVUJfVE9QSUNTEAsqswMKCUVycm9yQ29kZRIRCg1VTktOT1dOX0VSUk9SEAASFQoRQkFEX1BST1RPX1ZFUlNJT04QARIUChBCQURfUEVFUl9WRVJTSU9OEAISFwoTUkVTRVJWRURfVE9QSUNfTkFNRRADEhgKFFRPUElDX0RPRVNfTk9UX0VYSVNUEAQSEAoMVE9QSUNfRVhJU1RTEAUSEwoPTk9UX0FfUFVCTElTSEVSEAYSEgoOTk9UX1NVQlNDUklCRUQQBxIPCgtCQURfUkVRVUVTVBAIEhIKDkxJTUlUX0VYQ0VFREVEEAkSDwoLVU5BVkFJTEFCTEUQChIQCgxVU0VfQV9CUk9LRVIQCxIPCgtOT1RfQUxMT1dFRBAMEhIKDlVOS05PV05fQ0xJRU5UEA0SEgoOTk9fU1VCU0NSSUJFUlMQDhIKCgZGRU5DRUQQDxITCg9PVVRfT0ZfU0VRVUVOQ0UQEBISCg5TVE9SQUdFX0ZBSUxFRBAREhgKFEdST1VQX0RPRVNfTk9UX0VYSVNUEBISEgoOR1JPVVBfQ09ORkxJQ1QQExIUChBDT05ESVRJT05fRkFJTEVEEBQqJQoLUGFydGl0aW9uZXISCQoFQ1JDMzIQABILCgdNVVJNVVIyEAEqNAoEQWNrcxIKCgZRVU9SVU0QABILCgdBUlJJVkFMEAESCgoGTEVBREVSEAISBwoDQUxMEANiBnByb3RvMw");
 
 /**
  * @generated from message trefoil.bus.v1.Request
@@ -1185,6 +1185,13 @@ export type DurableSettings = Message<"trefoil.bus.v1.DurableSettings"> & {
    * @generated from field: trefoil.bus.v1.Partitioner partitioner = 5;
    */
   partitioner: Partitioner;
+
+  /**
+   * Ids or patterns whose messages it keeps, each with its source in the header ":topic". Feature "capture".
+   *
+   * @generated from field: repeated string capture = 6;
+   */
+  capture: string[];
 };
 
 /**
@@ -1227,6 +1234,13 @@ export type Alter = Message<"trefoil.bus.v1.Alter"> & {
    * @generated from field: optional bool compact = 4;
    */
   compact?: boolean | undefined;
+
+  /**
+   * In the place of those that it has.
+   *
+   * @generated from field: trefoil.bus.v1.Sources capture = 5;
+   */
+  capture?: Sources | undefined;
 };
 
 /**
@@ -1235,6 +1249,23 @@ export type Alter = Message<"trefoil.bus.v1.Alter"> & {
  */
 export const AlterSchema: GenMessage<Alter> = /*@__PURE__*/
   messageDesc(file_bus, 24);
+
+/**
+ * @generated from message trefoil.bus.v1.Sources
+ */
+export type Sources = Message<"trefoil.bus.v1.Sources"> & {
+  /**
+   * @generated from field: repeated string all = 1;
+   */
+  all: string[];
+};
+
+/**
+ * Describes the message trefoil.bus.v1.Sources.
+ * Use `create(SourcesSchema)` to create a new message.
+ */
+export const SourcesSchema: GenMessage<Sources> = /*@__PURE__*/
+  messageDesc(file_bus, 25);
 
 /**
  * Removes the messages before a place. Feature "alter".
@@ -1260,7 +1291,7 @@ export type Trim = Message<"trefoil.bus.v1.Trim"> & {
  * Use `create(TrimSchema)` to create a new message.
  */
 export const TrimSchema: GenMessage<Trim> = /*@__PURE__*/
-  messageDesc(file_bus, 25);
+  messageDesc(file_bus, 26);
 
 /**
  * A compacted topic is a store of keys and values. Feature "keys".
@@ -1279,7 +1310,7 @@ export type GetKey = Message<"trefoil.bus.v1.GetKey"> & {
  * Use `create(GetKeySchema)` to create a new message.
  */
 export const GetKeySchema: GenMessage<GetKey> = /*@__PURE__*/
-  messageDesc(file_bus, 26);
+  messageDesc(file_bus, 27);
 
 /**
  * With the header ":null", it deletes the key. A condition that does not hold: CONDITION_FAILED.
@@ -1312,7 +1343,7 @@ export type PutKey = Message<"trefoil.bus.v1.PutKey"> & {
  * Use `create(PutKeySchema)` to create a new message.
  */
 export const PutKeySchema: GenMessage<PutKey> = /*@__PURE__*/
-  messageDesc(file_bus, 27);
+  messageDesc(file_bus, 28);
 
 /**
  * @generated from message trefoil.bus.v1.Describe
@@ -1325,7 +1356,7 @@ export type Describe = Message<"trefoil.bus.v1.Describe"> & {
  * Use `create(DescribeSchema)` to create a new message.
  */
 export const DescribeSchema: GenMessage<Describe> = /*@__PURE__*/
-  messageDesc(file_bus, 28);
+  messageDesc(file_bus, 29);
 
 /**
  * @generated from message trefoil.bus.v1.TopicDetails
@@ -1356,7 +1387,7 @@ export type TopicDetails = Message<"trefoil.bus.v1.TopicDetails"> & {
  * Use `create(TopicDetailsSchema)` to create a new message.
  */
 export const TopicDetailsSchema: GenMessage<TopicDetails> = /*@__PURE__*/
-  messageDesc(file_bus, 29);
+  messageDesc(file_bus, 30);
 
 /**
  * @generated from message trefoil.bus.v1.PartitionDetails
@@ -1404,7 +1435,7 @@ export type PartitionDetails = Message<"trefoil.bus.v1.PartitionDetails"> & {
  * Use `create(PartitionDetailsSchema)` to create a new message.
  */
 export const PartitionDetailsSchema: GenMessage<PartitionDetails> = /*@__PURE__*/
-  messageDesc(file_bus, 30);
+  messageDesc(file_bus, 31);
 
 /**
  * @generated from message trefoil.bus.v1.Position
@@ -1426,7 +1457,7 @@ export type Position = Message<"trefoil.bus.v1.Position"> & {
  * Use `create(PositionSchema)` to create a new message.
  */
 export const PositionSchema: GenMessage<Position> = /*@__PURE__*/
-  messageDesc(file_bus, 31);
+  messageDesc(file_bus, 32);
 
 /**
  * @generated from message trefoil.bus.v1.NewRecord
@@ -1453,7 +1484,7 @@ export type NewRecord = Message<"trefoil.bus.v1.NewRecord"> & {
  * Use `create(NewRecordSchema)` to create a new message.
  */
 export const NewRecordSchema: GenMessage<NewRecord> = /*@__PURE__*/
-  messageDesc(file_bus, 32);
+  messageDesc(file_bus, 33);
 
 /**
  * Messages for one partition, which are stored all or none, at consecutive offsets. The frame may be
@@ -1508,7 +1539,7 @@ export type Produce = Message<"trefoil.bus.v1.Produce"> & {
  * Use `create(ProduceSchema)` to create a new message.
  */
 export const ProduceSchema: GenMessage<Produce> = /*@__PURE__*/
-  messageDesc(file_bus, 33);
+  messageDesc(file_bus, 34);
 
 /**
  * @generated from message trefoil.bus.v1.Produced
@@ -1539,7 +1570,7 @@ export type Produced = Message<"trefoil.bus.v1.Produced"> & {
  * Use `create(ProducedSchema)` to create a new message.
  */
 export const ProducedSchema: GenMessage<Produced> = /*@__PURE__*/
-  messageDesc(file_bus, 34);
+  messageDesc(file_bus, 35);
 
 /**
  * Where reading begins.
@@ -1580,7 +1611,7 @@ export type Start = Message<"trefoil.bus.v1.Start"> & {
  * Use `create(StartSchema)` to create a new message.
  */
 export const StartSchema: GenMessage<Start> = /*@__PURE__*/
-  messageDesc(file_bus, 35);
+  messageDesc(file_bus, 36);
 
 /**
  * Reads without a group.
@@ -1635,6 +1666,19 @@ export type Fetch = Message<"trefoil.bus.v1.Fetch"> & {
    * @generated from field: bool all_partitions = 7;
    */
   allPartitions: boolean;
+
+  /**
+   * Only the messages with this key, or stored before these Unix nanoseconds. The page is then empty
+   * only if there are no more. Feature "capture".
+   *
+   * @generated from field: optional bytes key = 8;
+   */
+  key?: Uint8Array | undefined;
+
+  /**
+   * @generated from field: optional int64 until = 9;
+   */
+  until?: bigint | undefined;
 };
 
 /**
@@ -1642,7 +1686,7 @@ export type Fetch = Message<"trefoil.bus.v1.Fetch"> & {
  * Use `create(FetchSchema)` to create a new message.
  */
 export const FetchSchema: GenMessage<Fetch> = /*@__PURE__*/
-  messageDesc(file_bus, 36);
+  messageDesc(file_bus, 37);
 
 /**
  * @generated from message trefoil.bus.v1.Record
@@ -1698,7 +1742,7 @@ export type Record = Message<"trefoil.bus.v1.Record"> & {
  * Use `create(RecordSchema)` to create a new message.
  */
 export const RecordSchema: GenMessage<Record> = /*@__PURE__*/
-  messageDesc(file_bus, 37);
+  messageDesc(file_bus, 38);
 
 /**
  * Retention has removed messages that were asked for. Reading goes on at `earliest`.
@@ -1732,7 +1776,7 @@ export type Gap = Message<"trefoil.bus.v1.Gap"> & {
  * Use `create(GapSchema)` to create a new message.
  */
 export const GapSchema: GenMessage<Gap> = /*@__PURE__*/
-  messageDesc(file_bus, 38);
+  messageDesc(file_bus, 39);
 
 /**
  * @generated from message trefoil.bus.v1.Page
@@ -1779,7 +1823,7 @@ export type Page = Message<"trefoil.bus.v1.Page"> & {
  * Use `create(PageSchema)` to create a new message.
  */
 export const PageSchema: GenMessage<Page> = /*@__PURE__*/
-  messageDesc(file_bus, 39);
+  messageDesc(file_bus, 40);
 
 /**
  * @generated from message trefoil.bus.v1.GroupSettings
@@ -1805,7 +1849,7 @@ export type GroupSettings = Message<"trefoil.bus.v1.GroupSettings"> & {
  * Use `create(GroupSettingsSchema)` to create a new message.
  */
 export const GroupSettingsSchema: GenMessage<GroupSettings> = /*@__PURE__*/
-  messageDesc(file_bus, 40);
+  messageDesc(file_bus, 41);
 
 /**
  * @generated from message trefoil.bus.v1.WorkQueue
@@ -1838,7 +1882,7 @@ export type WorkQueue = Message<"trefoil.bus.v1.WorkQueue"> & {
  * Use `create(WorkQueueSchema)` to create a new message.
  */
 export const WorkQueueSchema: GenMessage<WorkQueue> = /*@__PURE__*/
-  messageDesc(file_bus, 41);
+  messageDesc(file_bus, 42);
 
 /**
  * Makes a consumer that lasts as long as this connection, and is pushed pages under credit.
@@ -1888,6 +1932,13 @@ export type Join = Message<"trefoil.bus.v1.Join"> & {
    * @generated from field: bool all_partitions = 6;
    */
   allPartitions: boolean;
+
+  /**
+   * Likewise.
+   *
+   * @generated from field: optional bytes key = 7;
+   */
+  key?: Uint8Array | undefined;
 };
 
 /**
@@ -1895,7 +1946,7 @@ export type Join = Message<"trefoil.bus.v1.Join"> & {
  * Use `create(JoinSchema)` to create a new message.
  */
 export const JoinSchema: GenMessage<Join> = /*@__PURE__*/
-  messageDesc(file_bus, 42);
+  messageDesc(file_bus, 43);
 
 /**
  * @generated from message trefoil.bus.v1.Joined
@@ -1917,7 +1968,7 @@ export type Joined = Message<"trefoil.bus.v1.Joined"> & {
  * Use `create(JoinedSchema)` to create a new message.
  */
 export const JoinedSchema: GenMessage<Joined> = /*@__PURE__*/
-  messageDesc(file_bus, 43);
+  messageDesc(file_bus, 44);
 
 /**
  * Adds to what may be pushed. A page is sent while both sums are above 0, and may overdraw the bytes
@@ -1947,7 +1998,7 @@ export type Credit = Message<"trefoil.bus.v1.Credit"> & {
  * Use `create(CreditSchema)` to create a new message.
  */
 export const CreditSchema: GenMessage<Credit> = /*@__PURE__*/
-  messageDesc(file_bus, 44);
+  messageDesc(file_bus, 45);
 
 /**
  * @generated from message trefoil.bus.v1.Commit
@@ -1978,7 +2029,7 @@ export type Commit = Message<"trefoil.bus.v1.Commit"> & {
  * Use `create(CommitSchema)` to create a new message.
  */
 export const CommitSchema: GenMessage<Commit> = /*@__PURE__*/
-  messageDesc(file_bus, 45);
+  messageDesc(file_bus, 46);
 
 /**
  * Answered once the commit is as safe as the topic's messages.
@@ -1999,7 +2050,7 @@ export type Committed = Message<"trefoil.bus.v1.Committed"> & {
  * Use `create(CommittedSchema)` to create a new message.
  */
 export const CommittedSchema: GenMessage<Committed> = /*@__PURE__*/
-  messageDesc(file_bus, 46);
+  messageDesc(file_bus, 47);
 
 /**
  * Ends a work-queue member's hold on messages.
@@ -2037,7 +2088,7 @@ export type Settle = Message<"trefoil.bus.v1.Settle"> & {
  * Use `create(SettleSchema)` to create a new message.
  */
 export const SettleSchema: GenMessage<Settle> = /*@__PURE__*/
-  messageDesc(file_bus, 47);
+  messageDesc(file_bus, 48);
 
 /**
  * @generated from message trefoil.bus.v1.Leave
@@ -2054,7 +2105,7 @@ export type Leave = Message<"trefoil.bus.v1.Leave"> & {
  * Use `create(LeaveSchema)` to create a new message.
  */
 export const LeaveSchema: GenMessage<Leave> = /*@__PURE__*/
-  messageDesc(file_bus, 48);
+  messageDesc(file_bus, 49);
 
 /**
  * @generated from message trefoil.bus.v1.GetGroups
@@ -2073,7 +2124,7 @@ export type GetGroups = Message<"trefoil.bus.v1.GetGroups"> & {
  * Use `create(GetGroupsSchema)` to create a new message.
  */
 export const GetGroupsSchema: GenMessage<GetGroups> = /*@__PURE__*/
-  messageDesc(file_bus, 49);
+  messageDesc(file_bus, 50);
 
 /**
  * @generated from message trefoil.bus.v1.CreateGroup
@@ -2095,7 +2146,7 @@ export type CreateGroup = Message<"trefoil.bus.v1.CreateGroup"> & {
  * Use `create(CreateGroupSchema)` to create a new message.
  */
 export const CreateGroupSchema: GenMessage<CreateGroup> = /*@__PURE__*/
-  messageDesc(file_bus, 50);
+  messageDesc(file_bus, 51);
 
 /**
  * Moves the commits of a group that has no members.
@@ -2124,7 +2175,7 @@ export type ResetGroup = Message<"trefoil.bus.v1.ResetGroup"> & {
  * Use `create(ResetGroupSchema)` to create a new message.
  */
 export const ResetGroupSchema: GenMessage<ResetGroup> = /*@__PURE__*/
-  messageDesc(file_bus, 51);
+  messageDesc(file_bus, 52);
 
 /**
  * Of a group that has no members.
@@ -2143,7 +2194,7 @@ export type DeleteGroup = Message<"trefoil.bus.v1.DeleteGroup"> & {
  * Use `create(DeleteGroupSchema)` to create a new message.
  */
 export const DeleteGroupSchema: GenMessage<DeleteGroup> = /*@__PURE__*/
-  messageDesc(file_bus, 52);
+  messageDesc(file_bus, 53);
 
 /**
  * @generated from message trefoil.bus.v1.Groups
@@ -2160,7 +2211,7 @@ export type Groups = Message<"trefoil.bus.v1.Groups"> & {
  * Use `create(GroupsSchema)` to create a new message.
  */
 export const GroupsSchema: GenMessage<Groups> = /*@__PURE__*/
-  messageDesc(file_bus, 53);
+  messageDesc(file_bus, 54);
 
 /**
  * @generated from message trefoil.bus.v1.Group
@@ -2199,7 +2250,7 @@ export type Group = Message<"trefoil.bus.v1.Group"> & {
  * Use `create(GroupSchema)` to create a new message.
  */
 export const GroupSchema: GenMessage<Group> = /*@__PURE__*/
-  messageDesc(file_bus, 54);
+  messageDesc(file_bus, 55);
 
 /**
  * @generated from message trefoil.bus.v1.Group.Member
@@ -2231,7 +2282,7 @@ export type Group_Member = Message<"trefoil.bus.v1.Group.Member"> & {
  * Use `create(Group_MemberSchema)` to create a new message.
  */
 export const Group_MemberSchema: GenMessage<Group_Member> = /*@__PURE__*/
-  messageDesc(file_bus, 54, 0);
+  messageDesc(file_bus, 55, 0);
 
 /**
  * @generated from message trefoil.bus.v1.GroupPartition
@@ -2267,7 +2318,7 @@ export type GroupPartition = Message<"trefoil.bus.v1.GroupPartition"> & {
  * Use `create(GroupPartitionSchema)` to create a new message.
  */
 export const GroupPartitionSchema: GenMessage<GroupPartition> = /*@__PURE__*/
-  messageDesc(file_bus, 55);
+  messageDesc(file_bus, 56);
 
 /**
  * UDP: the one frame of each datagram, either way, after a Handshake with a udp_session.
@@ -2286,7 +2337,7 @@ export type SegmentFrame = Message<"trefoil.bus.v1.SegmentFrame"> & {
  * Use `create(SegmentFrameSchema)` to create a new message.
  */
 export const SegmentFrameSchema: GenMessage<SegmentFrame> = /*@__PURE__*/
-  messageDesc(file_bus, 56);
+  messageDesc(file_bus, 57);
 
 /**
  * A piece of one side's stream of frames, and a receipt for the other side's.
@@ -2375,7 +2426,7 @@ export type Segment = Message<"trefoil.bus.v1.Segment"> & {
  * Use `create(SegmentSchema)` to create a new message.
  */
 export const SegmentSchema: GenMessage<Segment> = /*@__PURE__*/
-  messageDesc(file_bus, 57);
+  messageDesc(file_bus, 58);
 
 /**
  * A Topic in a command selects by id if it has one, else every topic of that name; one with neither

@@ -429,30 +429,40 @@ class StoredResponse(_message.Message):
     def __init__(self, details: _Optional[_Union[TopicDetails, _Mapping]] = ..., produced: _Optional[_Union[Produced, _Mapping]] = ..., page: _Optional[_Union[Page, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., groups: _Optional[_Union[Groups, _Mapping]] = ...) -> None: ...
 
 class DurableSettings(_message.Message):
-    __slots__ = ("partitions", "retention_ms", "retention_bytes", "compact", "partitioner")
+    __slots__ = ("partitions", "retention_ms", "retention_bytes", "compact", "partitioner", "capture")
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     RETENTION_MS_FIELD_NUMBER: _ClassVar[int]
     RETENTION_BYTES_FIELD_NUMBER: _ClassVar[int]
     COMPACT_FIELD_NUMBER: _ClassVar[int]
     PARTITIONER_FIELD_NUMBER: _ClassVar[int]
+    CAPTURE_FIELD_NUMBER: _ClassVar[int]
     partitions: int
     retention_ms: int
     retention_bytes: int
     compact: bool
     partitioner: Partitioner
-    def __init__(self, partitions: _Optional[int] = ..., retention_ms: _Optional[int] = ..., retention_bytes: _Optional[int] = ..., compact: bool = ..., partitioner: _Optional[_Union[Partitioner, str]] = ...) -> None: ...
+    capture: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, partitions: _Optional[int] = ..., retention_ms: _Optional[int] = ..., retention_bytes: _Optional[int] = ..., compact: bool = ..., partitioner: _Optional[_Union[Partitioner, str]] = ..., capture: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Alter(_message.Message):
-    __slots__ = ("partitions", "retention_ms", "retention_bytes", "compact")
+    __slots__ = ("partitions", "retention_ms", "retention_bytes", "compact", "capture")
     PARTITIONS_FIELD_NUMBER: _ClassVar[int]
     RETENTION_MS_FIELD_NUMBER: _ClassVar[int]
     RETENTION_BYTES_FIELD_NUMBER: _ClassVar[int]
     COMPACT_FIELD_NUMBER: _ClassVar[int]
+    CAPTURE_FIELD_NUMBER: _ClassVar[int]
     partitions: int
     retention_ms: int
     retention_bytes: int
     compact: bool
-    def __init__(self, partitions: _Optional[int] = ..., retention_ms: _Optional[int] = ..., retention_bytes: _Optional[int] = ..., compact: bool = ...) -> None: ...
+    capture: Sources
+    def __init__(self, partitions: _Optional[int] = ..., retention_ms: _Optional[int] = ..., retention_bytes: _Optional[int] = ..., compact: bool = ..., capture: _Optional[_Union[Sources, _Mapping]] = ...) -> None: ...
+
+class Sources(_message.Message):
+    __slots__ = ("all",)
+    ALL_FIELD_NUMBER: _ClassVar[int]
+    all: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, all: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Trim(_message.Message):
     __slots__ = ("before", "partition")
@@ -563,7 +573,7 @@ class Start(_message.Message):
     def __init__(self, offset: _Optional[int] = ..., timestamp: _Optional[int] = ..., latest: bool = ...) -> None: ...
 
 class Fetch(_message.Message):
-    __slots__ = ("start", "partition", "max_records", "max_bytes", "wait_ms", "all_partitions")
+    __slots__ = ("start", "partition", "max_records", "max_bytes", "wait_ms", "all_partitions", "key", "until")
     FROM_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
@@ -571,13 +581,17 @@ class Fetch(_message.Message):
     MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
     WAIT_MS_FIELD_NUMBER: _ClassVar[int]
     ALL_PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
     start: Start
     partition: int
     max_records: int
     max_bytes: int
     wait_ms: int
     all_partitions: bool
-    def __init__(self, start: _Optional[_Union[Start, _Mapping]] = ..., partition: _Optional[int] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., wait_ms: _Optional[int] = ..., all_partitions: bool = ..., **kwargs) -> None: ...
+    key: bytes
+    until: int
+    def __init__(self, start: _Optional[_Union[Start, _Mapping]] = ..., partition: _Optional[int] = ..., max_records: _Optional[int] = ..., max_bytes: _Optional[int] = ..., wait_ms: _Optional[int] = ..., all_partitions: bool = ..., key: _Optional[bytes] = ..., until: _Optional[int] = ..., **kwargs) -> None: ...
 
 class Record(_message.Message):
     __slots__ = ("partition", "offset", "timestamp", "data", "key", "headers", "publisher", "tries")
@@ -644,19 +658,21 @@ class WorkQueue(_message.Message):
     def __init__(self, ack_timeout_ms: _Optional[int] = ..., max_tries: _Optional[int] = ..., dead_letter_topic: _Optional[str] = ...) -> None: ...
 
 class Join(_message.Message):
-    __slots__ = ("group", "settings", "partition", "watch", "all_partitions")
+    __slots__ = ("group", "settings", "partition", "watch", "all_partitions", "key")
     GROUP_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     FROM_FIELD_NUMBER: _ClassVar[int]
     PARTITION_FIELD_NUMBER: _ClassVar[int]
     WATCH_FIELD_NUMBER: _ClassVar[int]
     ALL_PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
     group: str
     settings: GroupSettings
     partition: int
     watch: bool
     all_partitions: bool
-    def __init__(self, group: _Optional[str] = ..., settings: _Optional[_Union[GroupSettings, _Mapping]] = ..., partition: _Optional[int] = ..., watch: bool = ..., all_partitions: bool = ..., **kwargs) -> None: ...
+    key: bytes
+    def __init__(self, group: _Optional[str] = ..., settings: _Optional[_Union[GroupSettings, _Mapping]] = ..., partition: _Optional[int] = ..., watch: bool = ..., all_partitions: bool = ..., key: _Optional[bytes] = ..., **kwargs) -> None: ...
 
 class Joined(_message.Message):
     __slots__ = ("consumer", "settings")

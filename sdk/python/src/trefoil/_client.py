@@ -3,7 +3,7 @@
 import contextlib
 import math
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from datetime import timedelta
 from types import EllipsisType
 
@@ -191,11 +191,12 @@ class Client:
         retention: timedelta | EllipsisType | None = ...,
         retention_bytes: int | None = None,
         compact: bool = False,
+        capture: str | Sequence[str] = (),
     ) -> Topic:
         """Makes a topic that is kept on disk, unless it exists just so. `None` is no limit.
 
         Unless a `retention` is given it keeps messages for 30 days, or if it is `compact` each
-        key's last for ever.
+        key's last for ever. It also keeps those of the ids or patterns that it is to `capture`.
         """
         if retention is ...:
             retention = None if compact else timedelta(days=30)
@@ -206,6 +207,7 @@ class Client:
             retention_ms=retention // timedelta(milliseconds=1) if retention else 0,
             retention_bytes=retention_bytes,
             compact=compact,
+            capture=[capture] if isinstance(capture, str) else capture,
         )
         details = await self._details(bus.StoredRequest(topic=topic, create=settings))
         return _wire.topic(details.topic)

@@ -47,7 +47,7 @@ class Message:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Record(Message):
-    """A message of a stored topic, with its place there."""
+    """A message of a stored topic, with its place there. If captured, `topic` is its source."""
 
     partition: int
     offset: int

@@ -9,6 +9,7 @@ from ._values import NULL, Data, Headers, Message, Notice, NoticeKind, Record, T
 MAX_KEY_AND_HEADERS = 60 * 1024
 # What an object is taken to cost in a buffer, besides its bytes.
 OVERHEAD = 256
+_SOURCE = ":topic"
 
 
 def to_bytes(data: Data) -> bytes:
@@ -69,11 +70,13 @@ def message(wire: bus.SubData) -> Message:
 
 
 def record(topic: str, wire: bus.Record) -> Record:
+    headers = _headers(wire)
+    sources = (value.decode(errors="replace") for name, value in headers if name == _SOURCE)
     return Record(
-        topic=topic,
+        topic=next(sources, topic),
         data=wire.data,
         key=wire.key,
-        headers=_headers(wire),
+        headers=headers,
         publisher=wire.publisher,
         timestamp_ns=wire.timestamp,
         partition=wire.partition,

@@ -102,10 +102,11 @@ impl Command {
                 settings,
                 partitioner,
             } => {
+                let capture = settings.capture().unwrap_or_default();
                 let settings = settings
                     .change()
                     .apply(DurableSettings::default().partitioner(*partitioner));
-                let details = client.create_durable(topic, settings).await?;
+                let details = client.create_capture(topic, settings, capture).await?;
                 let verb = if details.created { "Created" } else { "Found" };
                 let mut json = show::topic_json(&details.topic);
                 json["created"] = details.created.into();
@@ -113,10 +114,14 @@ impl Command {
             }
             Self::Alter { topic, settings } => {
                 ensure!(
-                    settings.change() != SettingsChange::default(),
+                    settings.change() != SettingsChange::default() || settings.capture().is_some(),
                     "give a setting to change; see --help"
                 );
-                describe(client.alter(topic, settings.change()).await?)
+                let altered = client.alter(topic, settings.change()).await?;
+                match settings.capture() {
+                    Some(sources) => describe(client.set_capture(topic, sources).await?),
+                    None => describe(altered),
+                }
             }
             Self::Trim {
                 topic,

@@ -1,12 +1,14 @@
 //! `trefoil topics read`: what a topic holds now, and with `--follow` what comes later.
 
+use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use trefoil::{Client, ConsumerOptions, Fetch, Position, Start};
 
 use super::records;
-use crate::times::parse_start;
+use crate::times::{parse_start, parse_time};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -15,6 +17,12 @@ pub struct Options {
     /// oldest, latest, an offset, a time (2026-03-01T08:00:00Z) or an age (10m)
     #[arg(long, value_name = "START", default_value = "oldest", value_parser = parse_start)]
     from: Start,
+    /// Stop at this time or age
+    #[arg(long, value_name = "TIME", value_parser = parse_time, conflicts_with = "follow")]
+    until: Option<SystemTime>,
+    /// Read only the messages with this key
+    #[arg(short, long)]
+    key: Option<OsString>,
     /// Read only this partition
     #[arg(short, long, value_name = "N")]
     partition: Option<u32>,
@@ -31,6 +39,9 @@ pub async fn run(client: &Client, options: &Options, as_json: bool) -> Result<()
         let mut reading = ConsumerOptions::new(&options.topic).start(options.from);
         if let Some(partition) = options.partition {
             reading = reading.partition(partition);
+        }
+        if let Some(key) = &options.key {
+            reading = reading.key(key.as_encoded_bytes());
         }
         return records::follow(client.consumer(reading).await?, options.limit, as_json).await;
     }
@@ -57,6 +68,12 @@ async fn read_kept(
     }
     let mut left = options.limit.unwrap_or(usize::MAX);
     while left > 0 {
+        if let Some(key) = &options.key {
+            fetch = fetch.key(key.as_encoded_bytes());
+        }
+        if let Some(time) = options.until {
+            fetch = fetch.until(time);
+        }
         let mut page = client
             .fetch(&options.topic, fetch.max_records(left.min(10_000)))
             .await?;

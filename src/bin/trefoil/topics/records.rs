@@ -15,6 +15,10 @@ pub fn line(record: &Record, as_json: bool) -> String {
     }
     let time = Timestamp::from_nanosecond(record.timestamp().into()).unwrap_or_default();
     let mut line = format!("{}:{}\t{time:.3}\t", record.partition(), record.offset());
+    if let Some(source) = record.topic() {
+        push_escaped(&mut line, source.as_bytes());
+        line.push('\t');
+    }
     push_escaped(&mut line, record.key());
     // A null has no column, which tells it from an empty value.
     line.extend((!record.is_null()).then_some('\t'));
@@ -35,6 +39,9 @@ fn json(record: &Record) -> Value {
         "headers": headers.collect::<Value>(),
         "publisher": record.publisher(),
     });
+    if let Some(source) = record.topic() {
+        json["topic"] = source.into();
+    }
     if record.tries() > 0 {
         json["tries"] = record.tries().into();
     }

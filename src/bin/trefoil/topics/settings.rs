@@ -22,9 +22,19 @@ pub struct SettingsOptions {
     /// Keep every message
     #[arg(long, conflicts_with = "compact")]
     no_compact: bool,
+    /// Keep the messages of this topic or pattern; repeat it for more
+    #[arg(long, value_name = "PATTERN")]
+    capture: Vec<String>,
+    /// Keep no other topic's messages
+    #[arg(long, conflicts_with = "capture")]
+    no_capture: bool,
 }
 
 impl SettingsOptions {
+    pub fn capture(&self) -> Option<&[String]> {
+        (self.no_capture || !self.capture.is_empty()).then_some(&self.capture)
+    }
+
     pub fn change(&self) -> SettingsChange {
         let mut change = SettingsChange::default();
         change.partitions = self.partitions;

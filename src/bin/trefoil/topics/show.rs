@@ -54,6 +54,13 @@ pub fn summary(topic: &Topic) -> String {
             text += &format!(", keys by {}", keeping.partitioner.name());
         }
     }
+    for (index, source) in topic.capture.iter().enumerate() {
+        text += &format!(
+            "{} \"{}\"",
+            if index == 0 { ", capturing" } else { " and" },
+            escaped(source)
+        );
+    }
     text
 }
 
@@ -92,6 +99,7 @@ pub fn topic_json(topic: &Topic) -> Value {
         "retention_bytes": keeping.and_then(|keeping| keeping.retention_bytes),
         "compact": keeping.map(|keeping| keeping.compact),
         "partitioner": keeping.map(|keeping| keeping.partitioner.name()),
+        "capture": topic.capture,
     })
 }
 

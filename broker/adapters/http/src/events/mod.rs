@@ -50,6 +50,8 @@ pub struct EventsQuery {
     since: Option<String>,
     /// Of a stored topic: only this partition.
     partition: Option<u32>,
+    /// Of a stored topic: only the messages with this key.
+    key: Option<String>,
     /// Whether the offset was `present`.
     #[serde(skip)]
     is_watch: bool,
@@ -139,7 +141,7 @@ async fn open(
     }
     let has_start = *asked != EventsQuery::default();
     if has_start && id.is_pattern() {
-        let why = "a pattern is watched from now on, so it takes no offset, since, partition \
+        let why = "a pattern is watched from now on, so it takes no offset, since, partition, key \
             or Last-Event-ID";
         return Err(Failure::bad(why));
     }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use trefoil_adapter::groups::{Position, Reading};
 use trefoil_adapter::model::{Ending, Refusal};
 use trefoil_adapter::reading::LoneReader;
-use trefoil_adapter::stored::StoredTopic;
+use trefoil_adapter::stored::{Selection, StoredTopic};
 use trefoil_log::{Limits, Start};
 
 use super::text::{EventMessage, EventNotice, Text};
@@ -47,6 +47,8 @@ pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &EventsQuery) -> Ans
     let is_resumed = given.is_some();
     let mut reader =
         given.map_or_else(|| LoneReader::starting(&topic, asked.partition, start), Ok)?;
+    let key = asked.key.clone().map(Bytes::from);
+    reader = reader.select(Selection { key, until: None });
     if reader.from.is_empty() {
         return Err(Failure::bad("the offset has no position in any partition"));
     }
@@ -124,9 +126,12 @@ impl StoredStream {
         }
         let (messages, next) = merge::by_time(reading, usize::MAX, &[]);
         self.api.stored.count_sent(messages.len());
-        let added = next.iter().skip(self.told.len());
-        self.told
-            .extend(added.map(|&(partition, _)| (partition, 0)));
+        // A partition that the topic has gained is read from its start.
+        for &(partition, _) in &next {
+            if let Err(place) = self.told.binary_search_by_key(&partition, |told| told.0) {
+                self.told.insert(place, (partition, 0));
+            }
+        }
         self.reader.go_on(&next);
         for message in messages {
             let (position, mut event) = ((message.partition, message.offset + 1), Text::default());

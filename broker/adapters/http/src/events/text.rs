@@ -36,7 +36,7 @@ impl<'a> EventMessage<'a> {
 
     pub fn stored(topic: &'a str, read: StoredMessage<'a>) -> Self {
         Self {
-            topic,
+            topic: read.topic.unwrap_or(topic),
             partition: Some(read.partition),
             offset: Some(read.offset),
             content: read.content,

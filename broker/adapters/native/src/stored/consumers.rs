@@ -12,7 +12,7 @@ use trefoil_adapter::groups::{
 };
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::reading::LoneReader;
-use trefoil_adapter::stored::{Pending, StoredTopic};
+use trefoil_adapter::stored::{Pending, Selection, StoredTopic};
 use trefoil_log::{Limits, Start};
 use trefoil_proto::bus::{self, response::Payload, stored_response::Answer};
 
@@ -129,7 +129,11 @@ impl StoredRequests {
                 (&join.from, join.all_partitions),
                 settings.start,
                 join.partition,
-            )?;
+            )?
+            .select(Selection {
+                key: join.key,
+                until: None,
+            });
             let stored = &self.services.stored;
             let is_resumed = !join.from.is_empty() || settings.start != Start::Earliest;
             let watch = join.watch.then(|| stored.watch(&topic, is_resumed));
@@ -150,9 +154,9 @@ impl StoredRequests {
                 Ok(Outcome::Joined(consumer, Some(settings)))
             }));
         }
-        if join.watch {
+        if join.watch || join.key.is_some() {
             return Err(Refusal::Invalid(
-                "a watch reads on its own, without a group".into(),
+                "a watch or a reader of one key reads on its own, without a group".into(),
             ));
         }
         if !join.from.is_empty() || join.partition.is_some() {

@@ -8,7 +8,7 @@ use trefoil_adapter::PATIENCE;
 use trefoil_adapter::groups::{Committer, Delivery, GroupStatus, Reading, Settlement, group_name};
 use trefoil_adapter::model::{Refusal, TopicId};
 use trefoil_adapter::reading::MAX_WAIT;
-use trefoil_adapter::stored::{Condition, Details, Right, StoredTopic, check_partition};
+use trefoil_adapter::stored::{Condition, Details, Right, Selection, StoredTopic, check_partition};
 use trefoil_log::{Append, Limits, Producer};
 use trefoil_proto::bus::{self, stored_request::Action, stored_response::Answer};
 
@@ -36,9 +36,15 @@ impl StoredRequests {
         let (charge, write) = (self.account.charge(bytes), Kind::Write(self.pings));
         let unknown = "the StoredRequest has no action, or one that this broker does not know";
         match action.ok_or_else(|| invalid(unknown))? {
-            Action::Create(settings) => {
+            Action::Create(mut settings) => {
+                let capture = std::mem::take(&mut settings.capture);
                 let (name, stored) = (name()?, stored.clone());
-                let created = stored.create(&principal, &name, convert::settings(settings)?);
+                let created = stored.create_capturing(
+                    &principal,
+                    &name,
+                    convert::settings(settings)?,
+                    &capture,
+                );
                 self.expect(id, Kind::Create, charge, async move {
                     let created = created.await?;
                     let topic = stored.find(&principal, &name, Right::Write)?;
@@ -50,8 +56,9 @@ impl StoredRequests {
                 let details = stored.details(&find(Right::Describe)?);
                 self.expect(id, Kind::Other, charge, details.map_ok(described));
             }
-            Action::Alter(change) => {
-                let details = stored.alter(&principal, &name()?, change.into());
+            Action::Alter(mut change) => {
+                let capture = change.capture.take().map(|it| it.all);
+                let details = stored.alter(&principal, &name()?, change.into(), capture.as_deref());
                 self.expect(id, Kind::Create, charge, details.map_ok(described));
             }
             Action::Trim(bus::Trim { before, partition }) => {
@@ -240,7 +247,12 @@ impl StoredRequests {
         } else {
             Kind::LongPoll
         };
-        let read = reader.read(&self.services.stored, limits, wait);
+        let read = reader
+            .select(Selection {
+                key: fetch.key,
+                until: fetch.until,
+            })
+            .read(&self.services.stored, limits, wait);
         self.expect(id, kind, charge, read.map_ok(Outcome::Page));
         Ok(())
     }

@@ -18,6 +18,7 @@ fn add_durable(rig: &mut Rig, name: &str, key: u64) -> StoredTopic {
         incarnation: Incarnation(key),
         settings: DurableSettings::default().partitions(1),
         former_partitions: Vec::new(),
+        capture: Default::default(),
     };
     rig.nodes[0].set_durable(&id(name), Some(durable));
     rig.nodes[0].node.catalogue().stored(&id(name)).unwrap()

@@ -10,7 +10,7 @@ use prost::Message;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use trefoil_core::catalogue::{Durable, Holder};
-use trefoil_core::model::{BrokerId, Incarnation, Statement, Subject, TopicId};
+use trefoil_core::model::{BrokerId, Capture, Incarnation, Statement, Subject, TopicId};
 use trefoil_log::codec::Pieces;
 use trefoil_store::{Definition, Host, Lease, Peer, PeerId, Peers, Topic, Unreachable};
 
@@ -132,10 +132,17 @@ impl Host for BrokerHost {
                 }
             }
             for (topic, id) in created.iter().filter_map(|it| Some((it, id_of(it)?))) {
+                let sources = topic.capture.sources.iter();
                 let durable = Durable {
                     incarnation: Incarnation(topic.key.0),
                     settings: topic.settings,
                     former_partitions: topic.former_partitions.clone(),
+                    capture: Capture {
+                        sources: sources
+                            .flat_map(|it| TopicId::or_pattern(it.as_bytes()))
+                            .collect(),
+                        maker: topic.capture.maker.as_deref().map(Into::into),
+                    },
                 };
                 if is_known(engine, &id, topic) {
                     has_altered = true;

@@ -14,7 +14,9 @@ use host::{BrokerHost, SERVICE};
 use prost::Message;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
-use trefoil_core::model::{BrokerId, DurableSettings, Refusal, SettingsChange, Statement, TopicId};
+use trefoil_core::model::{
+    BrokerId, Capture, DurableSettings, Refusal, SettingsChange, Statement, TopicId,
+};
 use trefoil_log::codec::Pieces;
 use trefoil_log::{Append, Edit, Epoch, Limits, Lookup, Page, Start, Wanted};
 use trefoil_proto::address::Address;
@@ -131,15 +133,24 @@ impl DataFolder for Durable {
         self.store.check_current().map_err(|it| refusal_of(id, it))
     }
 
-    fn create(&self, id: &TopicId, settings: DurableSettings) -> Pending<bool> {
+    fn create(&self, id: &TopicId, settings: DurableSettings, capture: Capture) -> Pending<bool> {
         // Whether storage may be founded depends on who is known now.
         self.host.refresh();
-        let created = self.ask(id, |store| store.create(id.as_str(), settings));
+        let created = self.ask(id, |store| {
+            store.create_capturing(id.as_str(), settings, stored_capture(capture))
+        });
         created.map_ok(|(_, is_new)| is_new).boxed()
     }
 
-    fn alter(&self, topic: &StoredTopic, change: SettingsChange) -> Pending<()> {
-        self.ask(&topic.id, |store| store.alter(key_of(topic), change))
+    fn alter(
+        &self,
+        topic: &StoredTopic,
+        change: SettingsChange,
+        capture: Option<Capture>,
+    ) -> Pending<()> {
+        self.ask(&topic.id, |store| {
+            store.alter(key_of(topic), change, capture.map(stored_capture))
+        })
     }
 
     fn find(&self, topic: &StoredTopic, number: u32, keys: Vec<Bytes>) -> Pending<Lookup> {
@@ -246,6 +257,13 @@ impl Log for Durable {
         self.ask(&topic.id, |store| {
             store.edit_table(key_of(topic), epoch, edits)
         })
+    }
+}
+
+fn stored_capture(Capture { sources, maker }: Capture) -> store::Capture {
+    store::Capture {
+        sources: sources.iter().map(|it| it.as_str().to_owned()).collect(),
+        maker: maker.as_deref().map(str::to_owned),
     }
 }
 
