@@ -21,6 +21,7 @@ KINDS: list[type[roles.Client]] = [
     amqp.Listener,
     amqp.Worker,
     rest.Reader,
+    rest.Archivist,
     rest.Member,
     rest.Worker,
     rest.Watcher,

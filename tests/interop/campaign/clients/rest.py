@@ -115,6 +115,32 @@ class Reader(Reading, roles.DurableSubscriber):
         self.next = self.read(offset=self.next)["next"]
 
 
+class Archivist(Rest, roles.DurableSubscriber):
+    """Makes a topic that captures its selector, and reads that."""
+
+    kind = "http-capture"
+    is_bound = True
+    subscriptions_per_identity = 1
+
+    def subscribe(self) -> None:
+        call(self.node, "POST", path(self.identity), {"partitions": 1, "capture": [self.selector]})
+        self.next = "earliest"
+
+    def poll(self) -> None:
+        page = call(self.node, "GET", path(self.identity, wait="1s", offset=self.next))
+        for item in page["messages"]:
+            self.delivered(item["message"])
+        self.next = page["next"]
+        self.stage.ended.wait(roles.POLL)
+
+    def discard(self) -> None:
+        try:
+            call(self.node, "DELETE", path(self.identity))
+        except StatusError as error:
+            if error.status != 404:
+                raise
+
+
 class Joining(Reading, roles.GroupMember):
     settings: ClassVar[dict[str, object] | None] = None
     consumer = ""
