@@ -3,6 +3,7 @@
 //! This crate is a part of the broker. Programs use `trefoil`.
 
 mod bulk;
+mod cleaning;
 pub mod codec;
 mod disk;
 mod error;
@@ -15,13 +16,15 @@ mod segments;
 mod small_file;
 
 pub use bulk::{Bulk, Extent, ExtentId};
+pub use cleaning::{Cleaning, Superseded};
 #[cfg(any(test, feature = "sim"))]
 pub use disk::SimDisk;
 pub use disk::{Disk, DiskSpace, File, FileSystem, Lock, RealDisk, SECTOR, create_dir_synced};
 pub use error::{Error, FORMAT};
-pub use keys::{Cleaning, Found, Keys, Lookup, Superseded};
+pub use keys::Keys;
 pub use model::{
-    Acks, Append, Batch, Bounds, Edit, Epoch, Limits, Page, PageRoom, Producer, Start, Wanted,
+    Acks, Append, Batch, Bounds, Edit, Epoch, Found, Limits, Lookup, Page, PageRoom, Producer,
+    Start, Wanted,
 };
 pub use producers::{Misfit, Producers};
 pub use records::{Message, Messages, Records, RecordsBuilder};

@@ -249,3 +249,21 @@ pub type Edit = (Bytes, Option<Bytes>);
 
 /// From where to read, how much, and how long to wait while there is nothing.
 pub type Wanted = (Start, (Limits, Duration));
+
+/// A key's last record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Found {
+    /// Where it is.
+    pub offset: u64,
+    /// Whether it deletes the key.
+    pub is_null: bool,
+}
+
+/// Where some keys of a partition were last written.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Lookup {
+    /// For each key.
+    pub found: Vec<Option<Found>>,
+    /// All before this offset has been looked at.
+    pub latest: u64,
+}

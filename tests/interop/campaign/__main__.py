@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from campaign import clients, faults, machines, report, topics
+from campaign import clients, faults, machines, report, topics, upgrade
 from campaign.brokers import RECOVERY, Brokers, StuckError, within_recovery
 from campaign.checker import Checker
 from campaign.clients import amqp, keys, rest, roles
@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rate", type=float, default=20, help="messages a second, of all publishers (20)")
     names = list(faults.KINDS)
     add("--faults", nargs="+", choices=names, default=names, help="each comes at least once (all)")
+    add("--upgrade", action="store_true", help="begin with data folders in format 1")
     add("--keep", action="store_true", help="keep the logs of a run that passes")
     return parser.parse_args()
 
@@ -114,9 +115,12 @@ def unless_stuck(history: History) -> Iterator[None]:
 def run(arguments: argparse.Namespace, history: History, folder: Path) -> list[Finding]:
     writers = sum(kind.count for kind in clients.KINDS if issubclass(kind, roles.Publisher))
     with contextlib.ExitStack() as stack:
-        brokers = Brokers(folder, arguments.threads, stack)
+        data = upgrade.FOLDERS if arguments.upgrade else []
+        brokers = Brokers(folder, arguments.threads, stack, data)
         stage = roles.Stage(history, arguments.seed, brokers.nodes, writers / arguments.rate)
         with unless_stuck(history):
+            if arguments.upgrade:
+                upgrade.interrupt(brokers, arguments.seed)
             brokers.await_links()
             persist("create the topics", lambda: rest.create_topics(brokers.nodes()[0]))
             persist("declare the exchange", lambda: amqp.declare_exchange(brokers.nodes()[0]))
@@ -128,6 +132,8 @@ def run(arguments: argparse.Namespace, history: History, folder: Path) -> list[F
                 brokers.await_links()
                 brokers.await_whole()
             settle(stage, brokers, everyone)
+            if arguments.upgrade:
+                persist("read the old topics", lambda: upgrade.check(history, brokers.nodes()))
         stage.publishing_ended.set()
         stage.ended.set()
         brokers.shut_down(history)
@@ -146,7 +152,7 @@ def main() -> int:
     options = (
         f"--seed {arguments.seed} --seconds {arguments.seconds:g} --threads {arguments.threads} "
         f"--rate {arguments.rate:g} --faults {' '.join(arguments.faults)}"
-    )
+    ) + " --upgrade" * arguments.upgrade
     print(f"campaign {options}\nThe logs are in {folder}")
     history = History()
     start_log(history, folder)

@@ -71,11 +71,16 @@ class Broker:
 
 
 class Brokers:
-    def __init__(self, folder: Path, threads: int, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, folder: Path, threads: int, stack: contextlib.ExitStack, data: list[Path]
+    ) -> None:
+        """They begin with copies of these data folders, or else with none."""
         self._folder, self._stack = folder, stack
         self._options = ["--threads", str(threads)]
         self._all: list[Broker] = []
         self.members = [self._make() for _ in range(3)]
+        for broker, source in zip(self.members, data, strict=False):
+            shutil.copytree(source, broker.data)
         for broker in self.members:
             self.start(broker)
 

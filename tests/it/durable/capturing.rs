@@ -205,7 +205,7 @@ fn one_connections_keyless_publishes_stay_in_one_partition() {
     assert_eq!(post(&network[0], "readings", json!({"partitions": 5})), 201);
     let mut sensor = Mqtt::new(&network[0], Version::V5);
     for number in 0..20 {
-        assert_eq!(sensor.publish("readings", &number.to_string(), 1), 0);
+        assert_eq!(sensor.publish("readings", number.to_string(), 1), 0);
     }
     let offsets = Vec::from_iter((0..20).map(|offset| [offset]));
     assert_eq!(read(&network[0], "/readings", &["offset"]), json!(offsets));

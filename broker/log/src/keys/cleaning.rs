@@ -6,43 +6,10 @@ use roaring::RoaringTreemap;
 
 use super::Keys;
 use super::run::{Entries, IndexEntry};
-use crate::{Error, wire_struct};
+use crate::{Cleaning, Error, Superseded};
 
 /// One pass over the index notes no more offsets, which take at most two bytes each.
 const MAX_OFFSETS: u64 = if cfg!(test) { 1 << 10 } else { 1 << 24 };
-
-/// One cleaning of a log. Replicas that carry out the same one hold the same records.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Cleaning {
-    /// Of the records before this offset, only each key's last stays.
-    pub before: u64,
-    /// Before this offset, that one goes too if it deletes its key.
-    pub nulls_before: u64,
-}
-
-wire_struct!(Cleaning: before, nulls_before);
-
-/// The offsets of records that can go.
-#[derive(Debug, Default)]
-pub struct Superseded {
-    offsets: RoaringTreemap,
-    /// None is known from here on.
-    pub end: u64,
-}
-
-impl Superseded {
-    pub(crate) fn contains(&self, offset: u64) -> bool {
-        self.offsets.contains(offset)
-    }
-
-    /// The first at or after this offset.
-    pub fn first_from(&self, offset: u64) -> Option<u64> {
-        let before = offset
-            .checked_sub(1)
-            .map_or(0, |last| self.offsets.rank(last));
-        self.offsets.select(before)
-    }
-}
 
 /// What the last count found, and how that may have changed.
 #[derive(Debug, Clone, Copy, Default)]

@@ -16,10 +16,9 @@ use parking_lot::{Mutex, MutexGuard};
 use siphasher::sip128::SipHasher13;
 
 use self::cleaning::Survey;
-pub use self::cleaning::{Cleaning, Superseded};
 use self::run::{Entries, IndexEntry, KeyHash, SortedRun};
 use crate::files::NumberedFiles;
-use crate::{Batch, Error, SegmentLog};
+use crate::{Batch, Error, Found, SegmentLog};
 
 /// The entries in memory go to a file when they are so many, or at the next upkeep when so many.
 const MAX_RECENT: usize = 1 << 18;
@@ -29,24 +28,6 @@ const MAX_RUNS: usize = 6;
 const READ_BYTES: usize = 1 << 20;
 /// About what a frame takes besides its publisher and records.
 const FRAME_BYTES: usize = 28;
-
-/// A key's last record.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Found {
-    /// Where it is.
-    pub offset: u64,
-    /// Whether it deletes the key.
-    pub is_null: bool,
-}
-
-/// Where some keys of a partition were last written.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Lookup {
-    /// For each key.
-    pub found: Vec<Option<Found>>,
-    /// All before this offset has been looked at.
-    pub latest: u64,
-}
 
 /// The index of one log. Only [`Keys::find`] may be called beside another of its methods.
 #[derive(Debug)]

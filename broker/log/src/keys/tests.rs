@@ -7,7 +7,7 @@ use trefoil_proto::data::attributes::NULL;
 
 use super::*;
 use crate::segments::tests::{new_log, open, try_read_all};
-use crate::{Extents, Message, Records, SimDisk};
+use crate::{Cleaning, Extents, Message, Records, SimDisk};
 
 /// By offset: a key, which may be empty, and whether the value is null.
 type Model = BTreeMap<u64, (String, bool)>;

@@ -20,6 +20,7 @@ mod queued;
 mod read;
 mod repair;
 mod replica;
+mod rows;
 mod serve;
 mod sessions;
 mod snapshot;
@@ -52,9 +53,9 @@ use self::outbox::Proposer;
 pub(crate) use self::peers::CALL;
 use self::peers::ShardPeers;
 use self::read::Read;
-use self::state::{RunningReplica, Shard};
 #[cfg(test)]
-pub(crate) use self::table::records as keyed_records;
+pub(crate) use self::rows::records as keyed_records;
+use self::state::{RunningReplica, Shard};
 use self::tombstones::Tombstones;
 use crate::consensus::{Consensus, Group, Transport};
 use crate::schema::Room;
@@ -290,7 +291,7 @@ impl Shards {
             let operation = Operation::Append(Addition {
                 partition: Partition::table(topic),
                 publisher: Arc::default(),
-                records: table::records(edits.iter().map(|(key, value)| (key, value.as_ref()))),
+                records: rows::records(edits.iter().map(|(key, value)| (key, value.as_ref()))),
                 producer: None,
                 guard: Guard::Epoch(epoch),
             });

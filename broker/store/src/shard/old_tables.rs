@@ -56,7 +56,7 @@ impl OldTable {
                 rows.next_if(|_| bytes < BATCH_BYTES)
                     .inspect(|it| bytes += row_bytes(*it))
             };
-            batches.push(super::table::records(
+            batches.push(super::rows::records(
                 std::iter::from_fn(next).map(|(key, value)| (key, Some(value))),
             ));
         }

@@ -1,14 +1,11 @@
 //! A topic's table: rows that its home keeps, as the keyed records of a compacted log.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use prost::Message as _;
 use tokio::time::timeout;
-use trefoil_log::{Limits, Message, Page, Records, RecordsBuilder, Start};
-use trefoil_proto::bus::{Header, Headers};
-use trefoil_proto::data::attributes::NULL;
+use trefoil_log::{Limits, Page, Start};
 
 use super::command::Operation;
 use super::replica::Replica;
@@ -19,23 +16,6 @@ const PAGE: Limits = Limits {
     records: 4096,
     bytes: 1 << 20,
 };
-
-/// The records that set and remove these rows. One without a key changes nothing.
-pub(crate) fn records<'a>(edits: impl Iterator<Item = (&'a Bytes, Option<&'a Bytes>)>) -> Records {
-    static NULL_HEADERS: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let all = vec![Header {
-            name: NULL.into(),
-            value: Bytes::new(),
-        }];
-        Headers { all }.encode_to_vec()
-    });
-    let mut records = RecordsBuilder::default();
-    for (key, value) in edits.filter(|(key, _)| !key.is_empty()) {
-        let (data, headers) = value.map_or((&[][..], &NULL_HEADERS[..]), |data| (data, &[]));
-        records.push(&Message { data, key, headers });
-    }
-    records.finish()
-}
 
 fn with_page(mut rows: BTreeMap<Bytes, Bytes>, page: &Page) -> BTreeMap<Bytes, Bytes> {
     for (_, message) in page.messages() {

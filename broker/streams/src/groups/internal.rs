@@ -2,8 +2,8 @@
 
 use trefoil_core::model::{Refusal, TopicId};
 
-/// What the ids of queues' topics start with.
-pub const QUEUE_PREFIX: &str = "$queue/";
+use crate::stored::QUEUE_PREFIX;
+
 /// The group that knows which of a queue's messages are acknowledged.
 pub const QUEUE_GROUP: &str = "queue";
 

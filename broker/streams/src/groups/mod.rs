@@ -26,7 +26,7 @@ use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use home::Home;
 pub use identity::{consumer_of, creator_named};
-pub use internal::{QUEUE_GROUP, QUEUE_PREFIX, check_is_clients};
+pub use internal::{QUEUE_GROUP, check_is_clients};
 use lanes::{LaneKey, MemberRequest, QueuedRequest};
 use model::Answer;
 pub use model::{

@@ -11,8 +11,9 @@ use trefoil_log::Start;
 use trefoil_proto::queues as pb;
 
 use super::{Error, Queues};
+pub use crate::groups::QUEUE_GROUP as GROUP;
 use crate::groups::{GroupSettings, GroupStatus, NOT_SHARED, WorkQueue};
-pub use crate::groups::{QUEUE_GROUP as GROUP, QUEUE_PREFIX as TOPIC_PREFIX};
+pub use crate::stored::QUEUE_PREFIX as TOPIC_PREFIX;
 use crate::stored::StoredTopic;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -6,9 +6,8 @@ use futures_util::future::try_join_all;
 use trefoil_core::model::{Principal, Refusal, SettingsChange, TopicId};
 use trefoil_log::Start;
 
-use super::{Details, Pending, Right, Stored, StoredTopic, chosen_partitions};
+use super::{Details, Pending, QUEUE_PREFIX, Right, Stored, StoredTopic, chosen_partitions};
 use crate::cursor::Cursor;
-use crate::groups::QUEUE_PREFIX;
 
 impl Stored {
     /// Changes a durable topic's settings and what it captures, and answers once every reachable

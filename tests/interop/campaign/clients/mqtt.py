@@ -135,7 +135,9 @@ class Subscribing(Mqtt, roles.Subscriber):
         self.expect(self.paho.subscribe(self.selector, self.qos)[1])
 
     def _on_message(self, _client: object, _data: object, message: paho.MQTTMessage) -> None:
-        self.delivered(bytes(message.payload), is_redelivery=message.dup and message.qos == 1)
+        # Only the folders that `--upgrade` begins with have retained messages.
+        if not (message.retain and message.topic.startswith("kept/")):
+            self.delivered(bytes(message.payload), is_redelivery=message.dup and message.qos == 1)
 
 
 class Clean0(Subscribing, roles.LiveSubscriber):
