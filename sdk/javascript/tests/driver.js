@@ -72,7 +72,9 @@ const operations = {
     );
   },
   create_durable: ({ client }, { topic, partitions, compact, capture }) =>
-    client.createDurable(topic, { partitions, compact, capture: capture && [capture] }).then(() => {}),
+    client
+      .createDurable(topic, { partitions, compact, capture: capture && [capture] })
+      .then(() => {}),
   async produce({ client, producers }, { topic, messages }) {
     if (!producers.has(topic)) producers.set(topic, await client.producer(topic));
     const sent = messages.map((message) =>
