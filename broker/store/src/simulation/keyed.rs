@@ -157,7 +157,8 @@ impl World {
             change.compact = Some(is_last || rng.u8(..4) > 0);
             number += u32::from(grows);
             change.partitions = Some(number + 1);
-            let broker = rng.usize(self.rig.brokers());
+            // A removed broker always refuses, and the last change has to get through in time.
+            let broker = rng.choice(self.staying()).expect("one always stays");
             match self
                 .at(broker, topic, |store| store.alter(topic, change, None))
                 .await?
