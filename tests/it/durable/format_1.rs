@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use trefoil_proto::bus::request::Payload as Ask;
 use trefoil_proto::bus::response::Payload;
 use trefoil_proto::bus::stored_request::Action;
@@ -154,15 +155,21 @@ pub(super) fn finish_jobs(broker: &Server, topic: &str) -> Value {
     columns(&jobs.into(), &["message", "tries"])
 }
 
-#[test]
-fn a_folder_in_format_1_opens_with_all_that_it_held_and_takes_more() {
+/// A broker on a copy of this fixture, with the empty folders that git does not keep.
+pub fn open(fixture: &str) -> (TempDir, Server) {
     let folder = tempfile::tempdir().unwrap();
     let data = folder.path().join("data");
-    copy(Path::new(FIXTURE), &data);
+    copy(Path::new(fixture), &data);
     for empty in ["shard-4/logs", "shard-5/logs"] {
         fs::create_dir(data.join(empty)).unwrap();
     }
-    let mut broker = Server::broker(&["--data-dir", data.to_str().unwrap()]);
+    let broker = Server::broker(&["--data-dir", data.to_str().unwrap()]);
+    (folder, broker)
+}
+
+#[test]
+fn a_folder_in_format_1_opens_with_all_that_it_held_and_takes_more() {
+    let (_folder, mut broker) = open(FIXTURE);
     check_all(&broker);
 
     let left = json!([["job 3", 2], ["job 4", 1], ["job 5", 1]]);

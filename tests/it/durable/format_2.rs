@@ -1,11 +1,8 @@
 //! A data folder in format 2 opens with all that it held. The fixture's README lists that.
 
-use std::fs;
-use std::path::Path;
-
 use serde_json::json;
 
-use super::format_1::{columns, copy, get, read};
+use super::format_1::{columns, get, open, read};
 use crate::harness::Server;
 use crate::mqtt::client::{Mqtt, Version};
 
@@ -68,13 +65,7 @@ fn check_all(broker: &Server) {
 
 #[test]
 fn a_folder_in_format_2_opens_with_all_that_it_held_and_takes_more() {
-    let folder = tempfile::tempdir().unwrap();
-    let data = folder.path().join("data");
-    copy(Path::new(FIXTURE), &data);
-    for empty in ["shard-4/logs", "shard-5/logs"] {
-        fs::create_dir(data.join(empty)).unwrap();
-    }
-    let mut broker = Server::broker(&["--data-dir", data.to_str().unwrap()]);
+    let (_folder, mut broker) = open(FIXTURE);
     check_all(&broker);
     broker
         .http("PUT /topics/plant/keys/new", r#"{"message":"new"}"#)
