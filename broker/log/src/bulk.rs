@@ -5,7 +5,8 @@
 //! ```
 //!
 //! The write-ahead log refers to them first, and then the frames of a segment. Whatever refers to
-//! them has their checksum. A file holds one partition's, so that its room goes with that.
+//! them has their checksum. A file holds those of one partition, or those that one set of partitions
+//! shares, so that its room goes with them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -25,7 +26,7 @@ const FILE_BYTES: u64 = 32 << 20;
 const OPEN_FILES: usize = 64;
 static ZEROS: [u8; SECTOR as usize] = [0; SECTOR as usize];
 
-/// Tells one partition from another.
+/// Tells one partition, or set of them, from another.
 type Owner = (u64, u32);
 
 /// Where a batch's records lie.

@@ -66,6 +66,12 @@ pub struct Partition {
 }
 
 impl Partition {
+    /// Of no topic.
+    pub(crate) const NONE: Self = Self {
+        topic: TopicKey(0),
+        number: 0,
+    };
+
     /// The compacted log that holds a topic's table. It lies with partition 0.
     pub(crate) fn table(topic: TopicKey) -> Self {
         let number = u32::MAX;

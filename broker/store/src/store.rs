@@ -112,6 +112,22 @@ impl Store {
         self.in_shards(|shards| shards.append(to, append, on_loss))
     }
 
+    /// Likewise for several partitions, of which those in one shard share one copy of large records.
+    /// Each shard stores them in all of its partitions or none, and knows a repeat by its producer alone.
+    pub fn copy(
+        &self,
+        to: &[Partition],
+        append: &Append,
+        on_loss: impl Fn() -> Option<OnLoss>,
+    ) -> Pending<()> {
+        self.in_shards(|shards| shards.copy(to, append, on_loss))
+    }
+
+    /// Fails if an append of so many bytes is known to fail.
+    pub fn check_writable(&self, partition: Partition, bytes: usize) -> Result<(), Error> {
+        self.local.member()?.shards.check_writable(partition, bytes)
+    }
+
     /// Reads committed messages, waiting up to `wait` while there are none. A read that gives
     /// fewer than its limits allow, or finds `Latest`, has seen all that was acknowledged before it
     /// began, as long as a leader can be reached. Dropping the answer ends the wait.
@@ -123,6 +139,11 @@ impl Store {
         wait: Duration,
     ) -> Pending<Page> {
         self.in_shards(|shards| shards.read(partition, (start, (limits, wait))))
+    }
+
+    /// Waits a few seconds for messages. It is cheaper than a read, and may lack the newest.
+    pub fn follow(&self, partition: Partition, offset: u64, limits: Limits) -> Pending<Page> {
+        self.in_shards(|shards| shards.follow(partition, offset, limits))
     }
 
     /// Where these keys were last written in a partition, counting all that was acknowledged before.
@@ -170,6 +191,11 @@ impl Store {
             return Ok(());
         }
         self.local.member()?.check_current()
+    }
+
+    /// Whether this broker belongs to a cluster.
+    pub fn is_member(&self) -> bool {
+        self.local.member().is_ok()
     }
 
     /// The cluster, once this broker belongs to one.

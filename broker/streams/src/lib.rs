@@ -1,6 +1,6 @@
 //! A running broker, short of its sockets: the core behind its lock, stored topics, groups and queues.
 //!
-//! Imports point down this list: `inspection`, `queues`, `table` and [`groups`], `homes`, [`stored`],
+//! Imports point down this list: `inspection`, `queues`, `mailboxes`, `retained`, `table` and [`groups`], `homes`, [`stored`],
 //! [`client`], [`hub`], [`engine`], [`cursor`].
 //! This crate is a part of `trefoil`, and may change in any release.
 
@@ -21,8 +21,13 @@ pub mod hub;
 pub mod inbound;
 #[cfg(feature = "network")]
 pub mod inspection;
+mod mailbox_notes;
+#[cfg(feature = "network")]
+pub mod mailboxes;
 #[cfg(feature = "network")]
 pub mod queues;
+#[cfg(feature = "network")]
+pub mod retained;
 pub mod spool;
 pub mod stored;
 #[cfg(feature = "network")]

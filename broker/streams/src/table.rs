@@ -1,11 +1,12 @@
 //! Replicated keys and values, as the table of one internal durable topic. It is asked from any broker, and kept in memory at its home.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::Instant;
 use trefoil_core::model::{DurableSettings, Principal, Refusal, StoredTopic, TopicId};
 
@@ -26,6 +27,8 @@ const ROW_BYTES: usize = 64;
 pub struct Rows {
     pub all: BTreeMap<Bytes, Bytes>,
     pub bytes: usize,
+    /// Rises with each change.
+    pub version: u64,
     edits: Vec<Edit>,
     edit_bytes: usize,
     answers: Answered<Bytes>,
@@ -40,11 +43,20 @@ impl Rows {
         self.all.get(key).map_or(0, |value| Self::cost(key, value))
     }
 
+    /// The rows whose keys start so, with the rest of each key.
+    pub fn below<'a>(&'a self, prefix: &'a [u8]) -> impl Iterator<Item = (&'a [u8], &'a Bytes)> {
+        let from = self
+            .all
+            .range::<[u8], _>((Bound::Included(prefix), Bound::Unbounded));
+        from.map_while(move |(key, value)| Some((key.strip_prefix(prefix)?, value)))
+    }
+
     pub fn set(&mut self, key: &[u8], value: Option<Bytes>) {
         let key = Bytes::copy_from_slice(key);
         let cost = value.as_ref().map_or(0, |value| Self::cost(&key, value));
         self.bytes = self.bytes - self.cost_of(&key) + cost;
         self.edit_bytes += cost + key.len();
+        self.version += 1;
         match value.clone() {
             Some(value) => self.all.insert(key.clone(), value),
             None => self.all.remove(&key),
@@ -174,6 +186,20 @@ impl Table {
         after(self.topic().ok_or(Refusal::Deposed), |it| {
             self.homes.submit(&it, work)
         })
+    }
+
+    /// Likewise, for work whose answer stays at the home.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Rows) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let (reply, answer) = oneshot::channel();
+        self.submit(Box::new(|rows| {
+            drop(reply.send(work(rows)));
+            Ok(Bytes::new())
+        }))
+        .await?;
+        answer.await.map_err(|_| Refusal::Deposed)
     }
 
     /// Fails unless this broker is the home even now, which only a write can prove.

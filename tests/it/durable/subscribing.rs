@@ -87,10 +87,6 @@ fn every_kind_of_subscription_gets_each_new_message_once() {
             "{all:?}"
         );
         members[0].unsub("jobs/#").unwrap();
-        if id == "jobs/disk" {
-            // The brokers may each have left a message to the other while they counted differently.
-            assert_eq!(members[1].notice().kind(), Kind::Missed);
-        }
     }
 }
 

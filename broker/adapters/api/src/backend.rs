@@ -13,6 +13,8 @@ use trefoil_streams::groups::Groups;
 use trefoil_streams::hub::Hub;
 #[cfg(feature = "network")]
 use trefoil_streams::queues::Queues;
+#[cfg(feature = "network")]
+use trefoil_streams::retained::Retained;
 use trefoil_streams::stored::Stored;
 
 /// What an adapter is given.
@@ -26,6 +28,9 @@ pub struct Backend {
     /// Exchanges and queues.
     #[cfg(feature = "network")]
     pub queues: Arc<Queues>,
+    /// Each topic's retained message.
+    #[cfg(feature = "network")]
+    pub retained: Arc<Retained>,
     /// The tasks that a stopping broker waits for.
     pub finishing: TaskTracker,
     /// What every [`Client`] takes its deliveries in.
@@ -46,6 +51,8 @@ impl Backend {
         Arc::new(Self {
             #[cfg(feature = "network")]
             queues: Queues::new(stored.clone(), groups.clone(), handovers),
+            #[cfg(feature = "network")]
+            retained: Retained::new(stored.clone()),
             hub,
             stored,
             groups,

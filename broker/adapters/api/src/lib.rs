@@ -10,6 +10,7 @@
 //! | Publish and subscribe | A [`Client`], or a [`Publisher`] that waits for its answers |
 //! | Append and read by offset, consume in groups, use queues | [`stored`] and [`reading`], [`groups`], [`queues`] |
 //! | Keep replicated state | A [`table`] |
+//! | Queue messages for clients that are away, or keep a topic's last | [`mailboxes`], [`retained`] |
 //! | Learn of topics and brokers, or ask another broker | The [`Hub`]'s methods, and a [`Service`] |
 //!
 //! The lock of the broker's state cannot be named from here. This crate is a part of `trefoil`,
@@ -46,12 +47,13 @@ pub use trefoil_streams::client::{Client, Delivered, Event};
 pub use trefoil_streams::client::{Publisher, next_load};
 pub use trefoil_streams::config::Config;
 pub use trefoil_streams::cursor::Cursor;
+pub use trefoil_streams::engine::Doubt;
 pub use trefoil_streams::hub::{Hub, PATIENCE, Service};
 pub use trefoil_streams::inbound::{InboundBudget, InboundShare};
 pub use trefoil_streams::spool::{HeapClaim, LARGE_BYTES, Spool};
 pub use trefoil_streams::{access, groups, stored};
 #[cfg(feature = "network")]
-pub use trefoil_streams::{inspection, queues, table};
+pub use trefoil_streams::{inspection, mailboxes, queues, retained, table};
 pub use writer::{Writer, close};
 
 /// One protocol of one broker.

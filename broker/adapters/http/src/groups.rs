@@ -168,6 +168,7 @@ pub async fn join(
         start: start.unwrap_or_default(),
         trims: false,
         ends_topic: false,
+        is_live: false,
         queue,
     });
     let joined = (api.groups).join(&target.principal, &topic, group, settings, PRESENCE);

@@ -16,12 +16,13 @@ use super::fault::{Fault, code};
 use super::publishing::Publisher;
 use super::receipts::Outcome;
 use super::requests::{self, Request};
-use super::state;
+use super::state::{self, Flow};
 use super::subscribing::{FIRST_COMMAND, FilterChange};
 use super::window::Window;
 use super::wire::{Packet, kind, measure, packets};
 
 const ROUNDS_PER_TURN: usize = 8;
+const MAX_JOINED_PACKETS: usize = 4096;
 /// With this much unwritten, further packets wait.
 const MAX_OWED_BYTES: usize = 1 << 20;
 /// How long the last packets of a client that has gone may take, which spans an election.
@@ -220,7 +221,18 @@ impl<'a> Connection<'a> {
         if packet.is_publish() {
             return self.publisher.step(cx, frames, patient, common).map(Some);
         }
-        self.change = Some(match requests::decode(packet, common.dialect.is_v5)? {
+        // Those of a kind that follow it share one change, and so one write to storage.
+        let (is_v5, mut bytes) = (common.dialect.is_v5, packet.whole.len());
+        let alike = packets(frames)
+            .skip(1)
+            .take(MAX_JOINED_PACKETS)
+            .take_while(|it| it.first == packet.first);
+        let alike = alike.map_while(|it| {
+            requests::decode(it, is_v5)
+                .inspect(|_| bytes += it.whole.len())
+                .ok()
+        });
+        let change = match requests::decode(packet, is_v5)? {
             Request::Disconnect {
                 expiry_s: Some(1..),
                 ..
@@ -237,10 +249,28 @@ impl<'a> Connection<'a> {
                 return Ok(None);
             }
             _ if is_replaying => return Ok(Some(Step::Waiting(0))),
-            Request::Subscribe(id, wanted) => FilterChange::subscribe(id, wanted, common),
-            Request::Unsubscribe(id, filters) => FilterChange::unsubscribe(id, filters, common),
-        });
-        Ok(Some(Step::Served(packet.whole.len())))
+            Request::Subscribe(id, wanted) => {
+                let mut all = vec![(id, wanted)];
+                all.extend(alike.filter_map(|it| match it {
+                    Request::Subscribe(id, wanted) => Some((id, wanted)),
+                    _ => None,
+                }));
+                FilterChange::subscribe(all, common)
+            }
+            Request::Unsubscribe(id, filters) => {
+                let mut all = vec![(id, filters)];
+                all.extend(alike.filter_map(|it| match it {
+                    Request::Unsubscribe(id, filters) => Some((id, filters)),
+                    _ => None,
+                }));
+                FilterChange::unsubscribe(all, common)
+            }
+        };
+        if change.moves_to_mailbox {
+            deliverer.overlap = Some(Box::default());
+        }
+        self.change = Some(change);
+        Ok(Some(Step::Served(bytes)))
     }
 
     /// Writes what there is, and answers whether anything happened. `None` ends the connection.
@@ -311,10 +341,15 @@ impl<'a> Connection<'a> {
         if self.is_taken_over {
             return Ok(has_progressed);
         }
-        let is_paused = is_deaf || self.is_blocked || self.change.is_some();
-        let is_ready = !is_paused && !deliverer.is_replaying();
-        let room = is_ready.then(|| deliverer.window.room(&common.session));
-        match common.session.poll_event(cx, room) {
+        let flow = if is_deaf || self.is_blocked {
+            Flow::Stopped
+        } else if self.change.is_some() || deliverer.comes_first() {
+            Flow::Draining
+        } else {
+            deliverer.overlap.take_if(|it| it.is_over(now));
+            Flow::Open(deliverer.window.room(&common.session))
+        };
+        match common.session.poll_event(cx, flow) {
             Poll::Pending => return Ok(has_progressed),
             Poll::Ready(state::Event::Publish(all)) => {
                 all.iter()

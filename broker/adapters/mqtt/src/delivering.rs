@@ -1,4 +1,4 @@
-//! Messages on their way to a client: live ones, retained ones and those of its session's queue.
+//! Messages on their way to a client: live ones, retained ones and those that its session has stored.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use trefoil_adapter::model::{MISSED_HEADER, Message, TopicId};
+use trefoil_adapter::retained::{RetainedMessage, RetainedPage};
 use trefoil_adapter::stored::Pending;
 use trefoil_adapter::{Delivered, SHARE_BYTES, headers};
 
@@ -16,8 +17,9 @@ use super::dialect::Envelope;
 use super::fault::{Fault, code};
 use super::filter::has_wildcard;
 use super::marks::{Marks, now_ms};
+use super::overlap::Overlap;
 use super::repeats::Seen;
-use super::state::{Ack, Publication, Queued, RetainedPage};
+use super::state::{Ack, Queued};
 use super::subscriptions::{Grant, Subscribed};
 use super::window::Window;
 use super::wire::as_text;
@@ -28,20 +30,23 @@ const FILL_BYTES: usize = 512 * 1024;
 const BACKLOG_BYTES: usize = 256 * 1024;
 /// What a run and a message in the backlog cost besides their bytes.
 const ITEM_BYTES: usize = 64;
+/// The retained messages of so many filters are asked for together.
+const REPLAY_FILTERS: usize = 1024;
 
 /// The retained messages that new subscriptions are owed.
+#[derive(Default)]
 struct Replay {
-    /// The first is being served.
+    /// The first may have had those up to `after`.
     owed: VecDeque<Arc<Subscribed>>,
-    page: VecDeque<Publication>,
-    /// Where the first one's next page starts, unless it has had its last.
-    next: Option<Option<TopicId>>,
+    after: Option<TopicId>,
+    page: VecDeque<(Arc<Subscribed>, RetainedMessage)>,
     fetching: Option<Pending<RetainedPage>>,
 }
 
 #[derive(Default)]
 pub struct Deliverer {
     pub window: Window,
+    pub overlap: Option<Box<Overlap>>,
     /// Runs that wait, each with its cost.
     backlog: VecDeque<(Delivered, usize)>,
     backlog_bytes: usize,
@@ -70,6 +75,11 @@ impl Deliverer {
 
     pub fn is_replaying(&self) -> bool {
         self.replay.is_some()
+    }
+
+    /// Whether it has something that must go ahead of the session's next messages.
+    pub fn comes_first(&self) -> bool {
+        self.is_replaying() || (self.overlap.is_some() && self.has_backlog())
     }
 
     /// The client will read no more.
@@ -170,6 +180,9 @@ impl Deliverer {
                 {
                     self.seen.note(topic, *identity);
                 }
+                if let (Some(overlap), None) = (&mut self.overlap, run.group()) {
+                    overlap.note(topic.as_bytes(), message.data);
+                }
             }
             count += 1;
         }
@@ -231,7 +244,24 @@ impl Deliverer {
     }
 
     pub fn send_queued(&mut self, queued: &Queued, common: &mut Common) -> Result<(), Fault> {
-        let (publication, message) = (&queued.publication, message_of(&queued.publication));
+        let ((topic, mut message), mut all) = (queued.mail.open(), BytesMut::new());
+        if queued.qos == 0
+            && self
+                .overlap
+                .as_mut()
+                .is_some_and(|it| it.take(topic, message.data))
+        {
+            return Ok(());
+        }
+        if queued.missed > 0 {
+            all.extend_from_slice(message.headers);
+            headers::put(
+                MISSED_HEADER,
+                queued.missed.to_string().as_bytes(),
+                &mut all,
+            );
+            message.headers = &all;
+        }
         // Version 3 has no property for the count. The next connection gets the message as a repeat.
         if !common.dialect.is_v5
             && !queued.dup
@@ -241,7 +271,7 @@ impl Deliverer {
             return Err(Fault::new(code::QUOTA_EXCEEDED, reason));
         }
         let envelope = Envelope {
-            topic: publication.topic.as_bytes(),
+            topic,
             qos: queued.qos,
             packet_id: queued.packet_id,
             retain: queued.retain,
@@ -250,7 +280,7 @@ impl Deliverer {
         };
         let has_name = as_text(envelope.topic).is_some_and(|topic| !has_wildcard(topic));
         self.drops += u64::from(!has_name);
-        let (marks, share) = (Marks::of(&message), || publication.payload.clone());
+        let (marks, share) = (Marks::of(&message), || queued.mail.share(message.data));
         if !(has_name && self.put(&envelope, &message, &marks, share, common)) && queued.qos > 0 {
             common.session.acknowledge(queued.packet_id, Ack::Done);
         }
@@ -262,9 +292,7 @@ impl Deliverer {
         if !owed.is_empty() {
             self.replay = Some(Box::new(Replay {
                 owed: owed.into(),
-                page: VecDeque::new(),
-                next: Some(None),
-                fetching: None,
+                ..Replay::default()
             }));
         }
     }
@@ -274,12 +302,12 @@ impl Deliverer {
         let Some(mut replay) = self.replay.take() else {
             return false;
         };
-        let Some(subscribed) = replay.owed.front().cloned() else {
+        if replay.owed.is_empty() && replay.page.is_empty() {
             return true;
-        };
+        }
         let (mut room, before) = (self.window.room(&common.session), replay.page.len());
-        while let Some(publication) = replay.page.front() {
-            let (message, share) = (message_of(publication), || publication.payload.clone());
+        while let Some((subscribed, publication)) = replay.page.front() {
+            let (message, share) = (publication.message(), || publication.data.clone());
             let marks = Marks::of(&message);
             let envelope = Envelope {
                 topic: publication.topic.as_bytes(),
@@ -289,34 +317,48 @@ impl Deliverer {
                 dup: false,
                 subscription_ids: subscribed.asked.id.as_slice(),
             };
-            if !self.send(envelope, &message, &marks, share, &mut room, common) {
+            let has_name = as_text(envelope.topic).is_some_and(|topic| !has_wildcard(topic));
+            self.drops += u64::from(!has_name);
+            if has_name && !self.send(envelope, &message, &marks, share, &mut room, common) {
                 break;
             }
             replay.page.pop_front();
         }
-        let has_progressed = replay.page.len() < before
-            || (before == 0 && replay.turn_page(cx, &subscribed, common));
+        let has_progressed =
+            replay.page.len() < before || (before == 0 && replay.turn_page(cx, common));
         self.replay = Some(replay);
         has_progressed
     }
 }
 
 impl Replay {
-    fn turn_page(&mut self, cx: &mut Context, subscribed: &Subscribed, common: &Common) -> bool {
-        if let Some(after) = self.next.take() {
-            let sessions = &common.mqtt.sessions;
-            self.fetching = Some(sessions.retained(&subscribed.filter.pattern, after));
-        }
-        match self.fetching.as_mut().map(|it| it.poll_unpin(cx)) {
-            Some(Poll::Pending) => return false,
-            Some(Poll::Ready(Ok(page))) => {
-                (self.page, self.next) = (page.publications.into(), page.next.map(Some));
+    fn turn_page(&mut self, cx: &mut Context, common: &Common) -> bool {
+        let fetching = self.fetching.get_or_insert_with(|| {
+            let filters = self
+                .owed
+                .iter()
+                .take(REPLAY_FILTERS)
+                .map(|it| &it.filter.pattern);
+            common
+                .mqtt
+                .backend
+                .retained
+                .page(&Vec::from_iter(filters), self.after.take())
+        });
+        match fetching.poll_unpin(cx) {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(page)) => {
+                let with_owner =
+                    |(index, message)| Some((self.owed.get(index as usize)?.clone(), message));
+                self.page = page.messages.into_iter().filter_map(with_owner).collect();
+                self.owed
+                    .drain(..self.owed.len().min(page.finished as usize));
+                self.after = page.after;
             }
-            // Live messages need no majority, so the subscription goes on without.
-            Some(Poll::Ready(Err(why))) => tracing::debug!("no retained messages: {why}"),
-            None => {
-                self.owed.pop_front();
-                self.next = Some(None);
+            // Live messages need no majority, so the subscriptions go on without.
+            Poll::Ready(Err(why)) => {
+                tracing::debug!("no retained messages: {why}");
+                self.owed.clear();
             }
         }
         self.fetching = None;
@@ -335,9 +377,7 @@ pub fn check_missed(topic: &TopicId, count: u64, common: &Common) -> Result<(), 
         let reason = format!("this client may have missed messages of {topic:?}");
         return Err(Fault::new(code::UNSPECIFIED, reason));
     }
-    let is_queued = common.session.queues(topic.as_bytes());
-    let is_promised =
-        |it: &Subscribed| it.asked.qos > 0 && (it.filter.group.is_some() || !is_queued);
+    let is_promised = |it: &Subscribed| it.asked.qos > 0;
     if (common.subscriptions.grant(topic.as_str(), is_promised)).is_none() {
         return Ok(());
     }
@@ -346,17 +386,8 @@ pub fn check_missed(topic: &TopicId, count: u64, common: &Common) -> Result<(), 
 }
 
 fn grant_for(topic: &str, group: Option<&[u8]>, is_own: bool, common: &Common) -> Option<Grant> {
-    let is_queued = common.session.queues(topic.as_bytes());
     common.subscriptions.grant(topic, |found| {
         found.filter.group.as_deref().map(str::as_bytes) == group
-            && (group.is_some() || !(is_queued || is_own && found.asked.no_local))
+            && (group.is_some() || !(is_own && found.asked.no_local))
     })
-}
-
-fn message_of(publication: &Publication) -> Message<'_> {
-    Message {
-        data: &publication.payload,
-        key: &[],
-        headers: &publication.headers,
-    }
 }

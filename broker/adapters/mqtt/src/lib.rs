@@ -11,6 +11,7 @@ mod filter;
 mod fuzz;
 mod handshake;
 mod marks;
+mod overlap;
 mod properties;
 mod publishing;
 mod receipts;

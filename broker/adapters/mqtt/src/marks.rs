@@ -13,7 +13,7 @@ use trefoil_adapter::model::Message;
 
 use super::repeats::MessageIdentity;
 
-const NAME: &str = ":mqtt";
+const NAME: &str = trefoil_adapter::retained::MQTT_HEADER;
 /// The whole headers of a message that has nothing but its QoS.
 const BARE: [&[u8; 12]; 3] = [
     b"\x0a\x0a\x0a\x05:mqtt\x12\x010",

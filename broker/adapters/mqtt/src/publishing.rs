@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
 use trefoil_adapter::model::{Batch, Map, Message, Refusal, Set, TopicId, Wishes, check_sizes};
+use trefoil_adapter::retained::RetainedMessage;
 use trefoil_adapter::stored::Pending;
 use trefoil_adapter::{Published, Step};
 
@@ -15,7 +16,6 @@ use super::filter::{check_writable, has_wildcard};
 use super::marks::{Marks, now_ms};
 use super::properties::Properties;
 use super::receipts::{Outcome, Receipts};
-use super::state::Publication;
 use super::wire::{Packet, Publish, as_text, packets};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
 
@@ -24,6 +24,8 @@ pub struct Publisher {
     pub receipts: Receipts,
     aliases: Map<u16, TopicId>,
     retaining: Option<Box<Retaining>>,
+    /// Whether the log says that this client's messages are not retained.
+    has_warned: bool,
 }
 
 /// The next `count` packets, whose retained messages are stored before any of them is published.
@@ -228,7 +230,14 @@ impl Publisher {
         };
         check_sizes(&message, common.mqtt.backend.hub.config.max_message_bytes)?;
         if retain && let Some(refusal) = self.retaining.as_ref().and_then(|it| it.failure.clone()) {
-            return Err(refusal.into());
+            // At QoS 0 only closing could refuse it, and the next connection would fare no better.
+            if qos > 0 || !matches!(refusal, Refusal::Unavailable(_)) {
+                return Err(refusal.into());
+            }
+            if !std::mem::replace(&mut self.has_warned, true) {
+                let topic = Refusal::excerpt(gathered.get(&topic));
+                tracing::warn!("a message on {topic:?} is delivered, but not retained: {refusal}");
+            }
         }
         gathered.items.push(Batched {
             topic,
@@ -335,12 +344,7 @@ impl Publisher {
             while refused.next_if(|(it, _)| it.end <= position).is_some() {}
             while deferred.next_if(|it| it.end <= position).is_some() {}
             let outcome = match (refused.peek(), deferred.peek()) {
-                (Some((range, why)), _) if range.start <= position => match why {
-                    Refusal::Unavailable(_) if item.qos > 0 && !common.dialect.is_v5 => {
-                        Outcome::Withheld(Box::new(why.clone().into()))
-                    }
-                    _ => why.clone().into(),
-                },
+                (Some((range, why)), _) if range.start <= position => why.clone().into(),
                 (_, Some(range)) if range.start <= position => Outcome::Unknown,
                 _ => Outcome::Code(code::SUCCESS),
             };
@@ -348,6 +352,8 @@ impl Publisher {
                 (self.receipts).add(item.qos, item.packet_id, outcome, &mut common.session);
             } else if matches!(outcome, Outcome::Refused(_)) {
                 fatal.get_or_insert(outcome);
+            } else if matches!(outcome, Outcome::Unavailable(_)) {
+                common.mqtt.backend.hub.count_drops(1);
             }
         }
         // Last, since the others' places are the requests that the core has been given.
@@ -370,22 +376,20 @@ fn check_topic(topic: &[u8]) -> Result<(), NotBatched> {
 
 /// Stores the retained messages of a batch, but for those that the core is going to refuse.
 fn retain(gathered: &Gathered, common: &Common) -> Pending<()> {
-    let retained = gathered.items.iter().filter(|item| item.retain);
-    let publications = retained.filter_map(|item| {
-        Some(Publication {
-            topic: TopicId::plain(gathered.get(&item.topic)).ok()?,
-            headers: Bytes::copy_from_slice(gathered.get(&item.headers)),
-            payload: Bytes::copy_from_slice(item.data),
-        })
-    });
-    let principal = common.client.principal();
-    let may_write = |it: &Publication| {
-        principal
-            .as_ref()
-            .is_some_and(|by| by.may_write(&it.topic).is_ok())
-    };
-    common
-        .mqtt
-        .sessions
-        .retain(publications.filter(may_write).collect())
+    let (retained, principal) = (&common.mqtt.backend.retained, common.client.principal());
+    let all = gathered
+        .items
+        .iter()
+        .filter(|item| item.retain)
+        .filter_map(|item| {
+            let topic = TopicId::plain(gathered.get(&item.topic)).ok()?;
+            retained.check(principal.as_ref()?, &topic).ok()?;
+            let message = Message {
+                data: item.data,
+                key: &[],
+                headers: gathered.get(&item.headers),
+            };
+            Some(RetainedMessage::new(topic, &message))
+        });
+    retained.set(all.collect())
 }

@@ -3,13 +3,15 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
-use tokio::time::{Sleep, sleep};
+use futures_util::future::BoxFuture;
+use tokio::time::{Instant, sleep};
+use trefoil_adapter::Hub;
 use trefoil_adapter::model::{Refusal, Set};
 use trefoil_adapter::stored::Pending;
 
@@ -21,22 +23,25 @@ use super::wire::kind;
 /// With this many owed, publishes wait.
 const MAX_OWED: usize = 16 * 1024;
 
-/// Version 3 can refuse only by closing. While storage is out of reach a new connection would
-/// fare no better, so this one keeps its deliveries and its messages at QoS 0 for a while.
+/// Version 3 can refuse only by closing. While storage is out of reach a new connection would fare
+/// no better, so this one keeps its deliveries and its messages at QoS 0: until storage is back, or
+/// for this long if it cannot be seen to be away.
 const CLOSING_DELAY: Duration = Duration::from_secs(10);
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub enum Outcome {
     Unknown,
     Code(u8),
     Refused(Box<Fault>),
-    /// Refused in version 3, with [`CLOSING_DELAY`].
-    Withheld(Box<Fault>),
+    /// Refused for now. That is not worth closing for at QoS 0, nor at once in version 3.
+    Unavailable(Box<Fault>),
 }
 
 impl From<Refusal> for Outcome {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::NoSubscribers(_) => Self::Code(code::NO_MATCHING_SUBSCRIBERS),
+            Refusal::Unavailable(_) => Self::Unavailable(Box::new(refusal.into())),
             refusal => Self::Refused(Box::new(refusal.into())),
         }
     }
@@ -61,7 +66,7 @@ pub struct Receipts {
     /// Acknowledgements that wait until the session has stored what they say.
     syncing: Option<(Pending<()>, BytesMut)>,
     /// A refusal that will close the connection, and the wait for that.
-    closing: Option<(Box<Fault>, Pin<Box<Sleep>>)>,
+    closing: Option<(Box<Fault>, BoxFuture<'static, ()>)>,
 }
 
 impl Receipts {
@@ -179,7 +184,9 @@ impl Receipts {
                 match receipt.outcome {
                     Outcome::Unknown => {}
                     Outcome::Code(code) => dialect.put_ack(first, packet_id, code, out),
-                    Outcome::Refused(why) if dialect.is_v5 && first != kind::DISCONNECT => {
+                    Outcome::Refused(why) | Outcome::Unavailable(why)
+                        if dialect.is_v5 && first != kind::DISCONNECT =>
+                    {
                         dialect.put_refusal(first, packet_id, &why, out);
                     }
                     Outcome::Refused(why) => {
@@ -187,8 +194,9 @@ impl Receipts {
                         self.abandon();
                         break;
                     }
-                    Outcome::Withheld(why) => {
-                        self.closing = Some((why, Box::pin(sleep(CLOSING_DELAY))));
+                    Outcome::Unavailable(why) => {
+                        self.closing =
+                            Some((why, Box::pin(recovery(common.mqtt.backend.hub.clone()))));
                         self.abandon();
                         break;
                     }
@@ -217,5 +225,17 @@ impl Receipts {
     fn abandon(&mut self) {
         self.gone += self.owed.len() as u64;
         self.owed.clear();
+    }
+}
+
+async fn recovery(hub: Arc<Hub>) {
+    let (end, mut was_away) = (Instant::now() + CLOSING_DELAY, false);
+    loop {
+        match hub.doubt() {
+            Some(_) => was_away = true,
+            None if was_away || Instant::now() >= end => return,
+            None => {}
+        }
+        sleep(LOOK_INTERVAL).await;
     }
 }

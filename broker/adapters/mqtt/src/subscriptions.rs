@@ -12,7 +12,7 @@ use super::state::Subscription;
 pub struct Subscribed {
     pub asked: Subscription,
     pub filter: MqttFilter,
-    /// Whether the core delivers it, and not the session's queue.
+    /// Whether the core delivers it, and not a mailbox or a share's queue.
     pub is_live: bool,
 }
 
@@ -59,6 +59,10 @@ pub struct Subscriptions {
 impl Subscriptions {
     pub fn get(&self, text: &str) -> Option<&Arc<Subscribed>> {
         self.by_text.get(text)
+    }
+
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &Arc<Subscribed>> {
+        self.by_text.values()
     }
 
     #[inline]

@@ -6,10 +6,10 @@ use std::collections::HashMap;
 
 use super::common::Common;
 use super::fault::{Fault, code};
-use super::state::{Ack, LAST_QUEUED_ID, Session};
+use super::state::{Ack, QUEUED_IDS, SHARED_IDS, Session};
 use super::wire::kind;
 
-/// Half of the ids that a persistent session leaves, so that a free one is soon found.
+/// Well below the ids that a persistent session leaves, so that a free one is soon found.
 const MAX_IN_FLIGHT: u16 = 16 * 1024;
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub struct Window {
     /// The first byte of the packet that each id waits for.
     awaited: HashMap<u16, u8, foldhash::fast::RandomState>,
     size: u16,
-    /// Lower ids belong to the session's queue.
+    /// Lower ids belong to the session's mailbox.
     first_id: u16,
     next_id: u16,
 }
@@ -25,7 +25,7 @@ pub struct Window {
 impl Window {
     pub fn new(receive_maximum: u16, session: &Session) -> Self {
         let first_id = if session.is_persistent() {
-            LAST_QUEUED_ID
+            *QUEUED_IDS.end()
         } else {
             0
         } + 1;
@@ -60,14 +60,16 @@ impl Window {
     }
 
     fn advance(&mut self) {
-        self.next_id = self.next_id.checked_add(1).unwrap_or(self.first_id);
+        self.next_id = Some(self.next_id + 1)
+            .filter(|id| !SHARED_IDS.contains(id))
+            .unwrap_or(self.first_id);
     }
 
     /// Takes a PUBACK, PUBREC or PUBCOMP. One for an unknown id does no harm, as in Mosquitto.
     #[inline]
     pub fn hear(&mut self, first: u8, id: u16, code: u8, common: &mut Common) -> Result<(), Fault> {
         let goes_on = first == kind::PUBREC && code < code::UNSPECIFIED;
-        if id < self.first_id {
+        if id < self.first_id || SHARED_IDS.contains(&id) {
             let ack = if goes_on { Ack::Received } else { Ack::Done };
             common.session.acknowledge(id, ack);
             return Ok(());

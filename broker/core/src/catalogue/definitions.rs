@@ -8,11 +8,12 @@ use bytes::Bytes;
 
 use super::{Catalogue, Ended};
 use crate::model::{
-    Binding, BrokerId, Definition, Ending, Incarnation, Map, Patterns, Refusal, Statement, Subject,
-    TopicId, insert_sorted, remove_sorted,
+    Binding, BrokerId, Definition, Ending, Incarnation, Map, Patterns, Refusal, Statement,
+    StoredTopic, Subject, TopicId, insert_sorted, remove_sorted,
 };
 
 const MAX_DEFINITIONS: usize = 100_000;
+const MAX_MAILBOX_BINDINGS: usize = 400_000;
 const MAX_BYTES: usize = 64 << 20;
 
 /// Where a definition is kept. Of several, the lowest counts.
@@ -34,6 +35,13 @@ pub(super) struct Definitions {
     /// Each list is sorted by keeper.
     by_topic: Map<TopicId, BTreeMap<Subject, Vec<Kept>>>,
     by_source: Patterns<Arc<Binding>>,
+    /// The bindings of mailboxes are counted apart, so that a fleet leaves room for queues.
+    general: Usage,
+    of_mailboxes: Usage,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Usage {
     count: usize,
     bytes: usize,
 }
@@ -57,8 +65,12 @@ impl Definitions {
             all.insert(all.partition_point(|other| other.keeper < keeper), kept);
         }
         let after = size(all);
-        self.bytes = self.bytes + after - before;
-        self.count = self.count + usize::from(after > 0) - usize::from(before > 0);
+        let usage = match subject.topic().is_mailboxes() {
+            true => &mut self.of_mailboxes,
+            false => &mut self.general,
+        };
+        usage.bytes = usage.bytes + after - before;
+        usage.count = usage.count + usize::from(after > 0) - usize::from(before > 0);
         if after == 0 {
             of_topic.remove(subject);
         }
@@ -95,22 +107,42 @@ impl Catalogue {
         &self,
         statements: impl Iterator<Item = &'a Statement>,
     ) -> Result<(), Refusal> {
-        let Definitions { count, bytes, .. } = self.definitions;
-        let (mut more, mut more_bytes) = (0, 0);
+        let (mut general, mut of_mailboxes) =
+            (self.definitions.general, self.definitions.of_mailboxes);
         for statement in statements.filter(|it| it.value.is_some()) {
+            let (usage, most, what) = match statement.subject.topic().is_mailboxes() {
+                true => (
+                    &mut of_mailboxes,
+                    MAX_MAILBOX_BINDINGS,
+                    [
+                        "different filters of persistent sessions",
+                        "bytes for the filters of persistent sessions",
+                    ],
+                ),
+                false => (
+                    &mut general,
+                    MAX_DEFINITIONS,
+                    [
+                        "exchanges, queues and bindings",
+                        "bytes for exchanges, queues and bindings",
+                    ],
+                ),
+            };
             let old = self.definitions.kept(&statement.subject).first();
             let old = old.map_or(0, |kept| statement.subject.size_with(&kept.value));
-            more += usize::from(old == 0);
-            more_bytes += statement.size().saturating_sub(old);
+            let more_bytes = statement.size().saturating_sub(old);
+            usage.count += usize::from(old == 0);
+            usage.bytes += more_bytes;
+            let (what, limit) = if old == 0 && usage.count > most {
+                (what[0], most)
+            } else if more_bytes > 0 && usage.bytes > MAX_BYTES {
+                (what[1], MAX_BYTES)
+            } else {
+                continue;
+            };
+            return Err(Refusal::Full { what, limit });
         }
-        let (what, limit) = if more > 0 && count + more > MAX_DEFINITIONS {
-            ("exchanges, queues and bindings", MAX_DEFINITIONS)
-        } else if more_bytes > 0 && bytes + more_bytes > MAX_BYTES {
-            ("bytes for exchanges, queues and bindings", MAX_BYTES)
-        } else {
-            return Ok(());
-        };
-        Err(Refusal::Full { what, limit })
+        Ok(())
     }
 
     /// The definition in force. That of a stored topic counts only while the topic holds its id.
@@ -153,10 +185,14 @@ impl Catalogue {
         self.definitions.by_topic.len()
     }
 
-    /// Those in force about the topics at some of the positions below that count.
+    /// Those in force about the listed topics at some of the positions below that count.
     pub fn definitions_in(&self, slice: Range<usize>) -> impl Iterator<Item = Definition> {
         let topics = self.definitions.by_topic.get_range(slice);
-        let subjects = topics.unwrap_or_default().values().flat_map(BTreeMap::keys);
+        let listed = topics
+            .unwrap_or_default()
+            .iter()
+            .filter(|(id, _)| !id.is_reserved());
+        let subjects = listed.flat_map(|(_, all)| all.keys());
         subjects.filter_map(|subject| self.definition(subject))
     }
 
@@ -201,6 +237,27 @@ impl Catalogue {
             .filter(|it| self.definition(it).is_some())
             .cloned()
             .collect()
+    }
+
+    /// The topic that a binding copies to.
+    pub fn target_of(&self, binding: &Binding) -> Option<StoredTopic> {
+        let is_former = binding.target.is_former_mailbox();
+        let mailboxes = is_former.then(|| self.stored(&TopicId::mailboxes()));
+        mailboxes.flatten().or_else(|| self.stored(&binding.target))
+    }
+
+    /// The filters by which mailboxes take a topic's messages.
+    pub fn mailbox_filters(&self, id: &TopicId) -> Vec<&TopicId> {
+        let mut filters = Vec::new();
+        self.definitions
+            .by_source
+            .matching_lists(id.as_str(), |bindings| {
+                let first = bindings
+                    .iter()
+                    .find(|it| it.target.is_mailboxes() || it.target.is_former_mailbox());
+                filters.extend(first.map(|it| &it.source));
+            });
+        filters
     }
 
     pub fn has_bindings(&self) -> bool {

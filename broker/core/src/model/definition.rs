@@ -25,6 +25,8 @@ pub enum Filter {
     KeyWords(Bytes),
     /// The words are those of the topic's id, with `.` for `/`.
     TopicWords(Bytes),
+    /// Those whose turn it is, if the live group of this name has members, and else all.
+    Share(Bytes),
 }
 
 /// Has what is published on `source`, an id or a pattern, copied to the stored topic `target`.
@@ -102,6 +104,7 @@ impl Filter {
             Self::Key(text) => (Kind::BindingByKey, text),
             Self::KeyWords(text) => (Kind::BindingByKeyWords, text),
             Self::TopicWords(text) => (Kind::BindingByTopicWords, text),
+            Self::Share(text) => (Kind::BindingByShare, text),
         }
     }
 }
@@ -164,6 +167,7 @@ impl Subject {
             Kind::BindingByKey => Filter::Key(own(&subject.filter)),
             Kind::BindingByKeyWords => Filter::KeyWords(own(&subject.filter)),
             Kind::BindingByTopicWords => Filter::TopicWords(own(&subject.filter)),
+            Kind::BindingByShare => Filter::Share(own(&subject.filter)),
         };
         Some(Self::Binding(Arc::new(Binding {
             target: id,

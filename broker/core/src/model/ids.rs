@@ -46,6 +46,7 @@ pub struct TopicId(pub(super) Arc<str>);
 
 impl TopicId {
     pub(super) const METRICS: &str = "_metrics";
+    const MAILBOXES: &str = "_mailboxes";
 
     /// The topic on which each broker reports to its own subscribers.
     pub fn metrics() -> Self {
@@ -70,6 +71,20 @@ impl TopicId {
     /// What a broker claims while it founds storage.
     pub fn storage() -> Self {
         Self("_storage".into())
+    }
+
+    /// The log that all mailboxes share.
+    pub fn mailboxes() -> Self {
+        Self(Self::MAILBOXES.into())
+    }
+
+    pub fn is_mailboxes(&self) -> bool {
+        self.as_str() == Self::MAILBOXES
+    }
+
+    /// Whether it is the topic that format 1 had for one MQTT session, and that has yet to be migrated.
+    pub fn is_former_mailbox(&self) -> bool {
+        self.as_str().starts_with("_mqtt/queue/")
     }
 
     /// An id of the broker's own, below `_`.

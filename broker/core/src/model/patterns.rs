@@ -63,6 +63,11 @@ impl<T> Patterns<T> {
 
     /// Visits the items of every pattern that matches `id`, in an order that depends on `id` alone.
     pub fn matching<'a>(&'a self, id: &str, mut visit: impl FnMut(&'a T)) {
+        self.matching_lists(id, |list| list.iter().for_each(&mut visit));
+    }
+
+    /// Likewise, a pattern at a time. A list may be empty.
+    pub fn matching_lists<'a>(&'a self, id: &str, mut visit: impl FnMut(&'a [T])) {
         if !self.is_empty() {
             self.walk(id.split('/'), !id.starts_with(['_', '$']), &mut visit);
         }
@@ -116,13 +121,13 @@ impl<T> Patterns<T> {
         &'a self,
         mut levels: Split<'_, char>,
         wildcards: bool,
-        visit: &mut impl FnMut(&'a T),
+        visit: &mut impl FnMut(&'a [T]),
     ) {
         if wildcards {
-            self.below.iter().for_each(&mut *visit);
+            visit(&self.below);
         }
         let Some(level) = levels.next() else {
-            return self.here.iter().for_each(visit);
+            return visit(&self.here);
         };
         if let Some(child) = self.children.get(level) {
             child.walk(levels.clone(), true, visit);

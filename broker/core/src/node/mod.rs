@@ -159,7 +159,11 @@ impl Node {
     pub fn set_durable(&mut self, id: &TopicId, durable: Option<Durable>, ending: Option<Ending>) {
         let state = &mut self.state;
         state.router.forget_route(id);
-        state.outdate_bindings_to(id);
+        match id.is_mailboxes() {
+            // See `Catalogue::target_of`.
+            true => state.router.forget_routes(),
+            false => state.outdate_bindings_to(id),
+        }
         state.has_definition_news = true;
         if let Some(mut ended) = state.catalogue.set_durable(id, durable) {
             ended.ending = ending.unwrap_or(ended.ending);

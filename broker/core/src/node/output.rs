@@ -7,7 +7,7 @@ use trefoil_log::Records;
 
 use super::Suspects;
 use crate::mesh::MeshOutput;
-use crate::model::{BrokerId, ClientId, Group, Loss, MemoryLimits, Origin, StoredTopic};
+use crate::model::{BrokerId, ClientId, Loss, MemoryLimits, Origin, StoredTopic};
 use crate::router::SubscriptionId;
 
 /// Where a broker is in its life.
@@ -63,8 +63,7 @@ pub enum Event {
     Unsubscribed(SubscriptionId),
     /// A client's outbox has room again, or the client has gone.
     Drained(ClientId),
-    /// A broker's count of a group's members has changed.
-    GroupChanged(BrokerId, Group),
+
     /// A loss that concerns a stored topic, whichever broker has found it.
     Loss(Loss),
     /// A peer that was out of reach may have taken messages for these.

@@ -100,11 +100,7 @@ impl NodeState {
     pub fn apply(&mut self, broker: BrokerId, change: &Change) {
         self.router.outdate(change);
         match change {
-            Change::Interest(interest, _) => {
-                self.publications.stir(&interest.selector);
-                let group = interest.group.clone();
-                (self.events).extend(group.map(|name| Event::GroupChanged(broker, name)));
-            }
+            Change::Interest(interest, _) => self.publications.stir(&interest.selector),
             Change::Definition(_) => self.has_definition_news = true,
             Change::Topic(id, mention) => {
                 self.has_definition_news |= mention.claim().is_some_and(|it| it.memory.is_some());

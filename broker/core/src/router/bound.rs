@@ -7,7 +7,9 @@ use bytes::Bytes;
 use foldhash::fast::RandomState;
 
 use crate::catalogue::Catalogue;
-use crate::model::{BrokerId, Filter, Map, Message, Set, StoredTopic, Subject, TopicId, wildcards};
+use crate::model::{
+    BrokerId, Filter, Group, Map, Message, Set, StoredTopic, Subject, TopicId, wildcards,
+};
 
 #[derive(Debug)]
 pub struct Bound {
@@ -17,6 +19,8 @@ pub struct Bound {
     everything: Set<usize>,
     by_key: HashMap<Bytes, Vec<usize>, RandomState>,
     by_words: Vec<(Bytes, usize)>,
+    /// The targets that stand for a group's stored members, each with that group.
+    shares: Map<usize, Group>,
 }
 
 /// A target, by its index, and the positions of messages that go to it.
@@ -27,7 +31,7 @@ impl Bound {
         if !catalogue.has_bindings() {
             return None;
         }
-        let mut targets = Map::default();
+        let (mut targets, mut shares) = (Map::default(), Map::default());
         let (mut everything, mut by_words) = (Set::default(), Vec::new());
         let mut by_key = HashMap::<_, Vec<_>, _>::default();
         catalogue.bindings_covering(id, |binding| {
@@ -38,7 +42,7 @@ impl Bound {
             {
                 return;
             }
-            let Some(topic) = catalogue.stored(&binding.target) else {
+            let Some(topic) = catalogue.target_of(binding) else {
                 return;
             };
             let claim = catalogue.claim(&topic.id, topic.incarnation);
@@ -46,6 +50,10 @@ impl Bound {
             let (index, _) = targets.insert_full(topic, home);
             match &binding.filter {
                 Filter::All | Filter::TopicWords(_) => _ = everything.insert(index),
+                Filter::Share(group) => {
+                    everything.insert(index);
+                    shares.insert(index, String::from_utf8_lossy(group).into());
+                }
                 Filter::KeyWords(words) if *words == "#" => _ = everything.insert(index),
                 Filter::KeyWords(words) if words.iter().any(|byte| b"*#".contains(byte)) => {
                     by_words.push((words.clone(), index))
@@ -61,8 +69,18 @@ impl Bound {
                 everything,
                 by_key,
                 by_words,
+                shares,
             })
         })
+    }
+
+    /// Leaves to the turns of live groups the targets that stand for those which `has_members`.
+    pub fn take_shares(&mut self, has_members: impl Fn(&Group) -> bool) -> Vec<(usize, Group)> {
+        let taken = Vec::from_iter(self.shares.extract_if(.., |_, group| has_members(group)));
+        taken
+            .iter()
+            .for_each(|(target, _)| _ = self.everything.swap_remove(target));
+        taken
     }
 
     /// Where a run goes, whose first message is at `first`. No message goes to a target twice.

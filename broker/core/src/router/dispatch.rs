@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 
 use super::arena::{Arena, SHARE_BYTES, Share};
+use super::bound::Pick;
 use super::records;
 use super::route::{GroupMember, Links, LocalTarget, NextHop, Route};
 use super::sink::Pace;
@@ -60,6 +61,10 @@ pub(super) struct Dispatch<'a> {
     fair_share: usize,
     /// Messages that count in the metrics and went to a sink.
     delivered: u64,
+    /// The bound targets whose turn in a group it was, each with a position in the batch.
+    pub turns: Vec<Pick>,
+    /// Of the next message, for those.
+    pub position: usize,
 }
 
 /// Messages that go to the same places, and the update number of the first.
@@ -89,6 +94,8 @@ impl<'a> Dispatch<'a> {
             batch,
             acked: batch.acked(),
             delivered: 0,
+            turns: Vec::new(),
+            position: 0,
         }
     }
 
@@ -162,6 +169,8 @@ impl<'a> Dispatch<'a> {
         members: &mut Vec<&'r GroupMember>,
     ) -> bool {
         let unit = self.unit(route, message);
+        let position = self.position;
+        self.position += 1;
         let audiences = route.audiences(message.first().map_or(&[], |message| message.key));
         let (from, applied) = (self.context.source.peer, self.context.source.applied);
         let mut taken = false;
@@ -180,7 +189,7 @@ impl<'a> Dispatch<'a> {
                     && self.sinks.is_open(target.sink)
                     && (from.is_none() || is_chosen(&member.group))
             }
-            NextHop::Peer(_) => from.is_none(),
+            NextHop::Peer(_) | NextHop::Bound(_) => from.is_none(),
         }));
         members.sort_by(|a, b| a.group.cmp(&b.group));
         let mut chosen = Vec::new();
@@ -192,6 +201,10 @@ impl<'a> Dispatch<'a> {
                     taken |= self.offer_to_member(&target, group[0], unit)
                 }
                 Some(NextHop::Peer(peer)) => chosen.push((peer, Some(&group[0].group))),
+                Some(NextHop::Bound(target)) => {
+                    self.turns.push((target, position..position + 1));
+                    taken = true;
+                }
                 None => {}
             }
         }

@@ -130,6 +130,7 @@ impl Router {
                         sinks.hold(publisher.client, hold);
                         break;
                     }
+                    dispatch.position = positions.start;
                     if run.wishes.require_subscriber && route.log.is_none() {
                         run_or_refuse(&mut dispatch, route, messages, &picks, published);
                     } else {
@@ -142,6 +143,7 @@ impl Router {
                         published.stored.add(topic, index, positions.clone());
                     }
                     if let Some(bound) = &route.bound {
+                        picks.append(&mut dispatch.turns);
                         published.copies.add_picks(bound, index, &picks);
                     }
                 }

@@ -56,6 +56,8 @@ pub struct GroupMember {
 pub enum NextHop {
     Here(LocalTarget),
     Peer(BrokerId),
+    /// One of the route's bound targets, by its index.
+    Bound(usize),
 }
 
 /// Those who want the same keys of a topic.
@@ -162,6 +164,9 @@ impl Route {
                 }
             });
         }
+        if home.is_none() && !id.is_reserved() {
+            route.add_bound_members();
+        }
         for audience in route.by_key.values_mut().chain([&mut route.everyone]) {
             audience
                 .targets
@@ -169,6 +174,25 @@ impl Route {
             audience.members.sort_by(|a, b| a.group.cmp(&b.group));
         }
         route
+    }
+
+    /// A group's stored members take turns with its live ones, as one more.
+    fn add_bound_members(&mut self) {
+        let audiences = || self.by_key.values().chain([&self.everyone]);
+        let has_members = |group: &Group| {
+            audiences()
+                .flat_map(|it| &it.members)
+                .any(|it| it.group == *group)
+        };
+        let shares = self.bound.as_mut().map(|it| it.take_shares(has_members));
+        for (target, group) in shares.unwrap_or_default() {
+            self.everyone.members.push(GroupMember {
+                fingerprint: FixedState::default().hash_one(&group),
+                group,
+                place: NextHop::Bound(target),
+                weight: 1,
+            });
+        }
     }
 
     /// The route from a log to these subscriptions.
@@ -209,22 +233,21 @@ impl Route {
             Some(key) => self.by_key.entry(key.clone()).or_default(),
             None => &mut self.everyone,
         };
-        match (&interest.group, place) {
-            (None, NextHop::Here(target)) => audience.targets.push(target),
-            (None, NextHop::Peer(peer)) => insert_sorted(&mut audience.peers, peer),
-            (Some(group), _) => {
-                let fingerprint = match place {
-                    NextHop::Here(target) => FixedState::default().hash_one(target.subscription),
-                    NextHop::Peer(peer) => FixedState::default().hash_one((peer, interest)),
-                };
-                audience.members.push(GroupMember {
-                    group: group.clone(),
-                    place,
-                    weight,
-                    fingerprint,
-                });
-            }
-        }
+        let fingerprint = match (&interest.group, place) {
+            (None, NextHop::Here(target)) => return audience.targets.push(target),
+            (None, NextHop::Peer(peer)) => return insert_sorted(&mut audience.peers, peer),
+            (_, NextHop::Here(target)) => FixedState::default().hash_one(target.subscription),
+            (_, NextHop::Peer(peer)) => FixedState::default().hash_one((peer, interest)),
+            (_, NextHop::Bound(_)) => return,
+        };
+        audience
+            .members
+            .extend(interest.group.clone().map(|group| GroupMember {
+                group,
+                place,
+                weight,
+                fingerprint,
+            }));
     }
 
     /// Whether messages of one run can go to different places.
@@ -252,6 +275,7 @@ impl Route {
             NextHop::Here(target) => (!target.lossy && sinks.all.get(target.sink)?.is_full())
                 .then_some(Hold::Sink(target.sink)),
             NextHop::Peer(peer) => links.holds(peer, &self.id).then_some(Hold::Peer(peer)),
+            NextHop::Bound(_) => None,
         })
     }
 
@@ -269,7 +293,7 @@ impl Route {
         let audiences = self.by_key.values().chain([&self.everyone]);
         (audiences.flat_map(Audience::places)).filter_map(|place| match place {
             NextHop::Here(target) => Some(target.subscription),
-            NextHop::Peer(_) => None,
+            NextHop::Peer(_) | NextHop::Bound(_) => None,
         })
     }
 

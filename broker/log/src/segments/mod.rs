@@ -151,7 +151,8 @@ impl Segments {
                 let state = log.state();
                 for segment in state.mark.segments().chain(state.retired.iter().copied()) {
                     let head = state.stored_head.filter(|it| it.bulk == segment.bulk);
-                    needed.insert(segment.bulk, head.map_or(0, |it| it.start.bulk));
+                    let first = needed.entry(segment.bulk).or_insert(u64::MAX);
+                    *first = head.map_or(0, |it| it.start.bulk).min(*first);
                 }
             }
             needed

@@ -1,6 +1,6 @@
 //! The definitions in the metadata: small named records, which may end with a topic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
@@ -8,7 +8,7 @@ use crate::schema::DefinitionRow;
 use crate::{Definition, TopicKey};
 
 /// All of them travel in one snapshot.
-const MAX_BYTES: usize = 16 << 20;
+pub const MAX_BYTES: usize = 48 << 20;
 const ROW_BYTES: usize = 32;
 
 impl From<Definition> for DefinitionRow {
@@ -18,9 +18,15 @@ impl From<Definition> for DefinitionRow {
     }
 }
 
+/// A topic, or 0, and a name.
+type Key = (u64, Bytes);
+
+/// Those that have changed since they were last followed. With none, any may have.
+pub type Touched = Option<BTreeSet<Key>>;
+
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Definitions {
-    values: BTreeMap<(u64, Bytes), Bytes>,
+    values: BTreeMap<Key, Bytes>,
     bytes: usize,
 }
 
@@ -29,6 +35,10 @@ fn cost(name: &Bytes, value: Option<&Bytes>) -> usize {
 }
 
 impl Definitions {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn rows(&self) -> Vec<DefinitionRow> {
         let row = |((topic, name), value): (&(u64, Bytes), &Bytes)| DefinitionRow {
             topic: *topic,
@@ -39,14 +49,14 @@ impl Definitions {
     }
 
     /// Makes all of the changes, or none if there is no room for them.
-    pub fn edit(&mut self, rows: Vec<DefinitionRow>) -> Result<(), String> {
+    pub fn edit(&mut self, rows: Vec<DefinitionRow>, max_bytes: usize) -> Result<(), String> {
         let growth = rows.iter().map(|row| {
             let old = self.values.get(&(row.topic, row.name.clone()));
             cost(&row.name, row.value.as_ref()).saturating_sub(cost(&row.name, old))
         });
-        if self.bytes + growth.sum::<usize>() > MAX_BYTES {
+        if self.bytes + growth.sum::<usize>() > max_bytes {
             return Err(format!(
-                "durable exchanges, queues and bindings cannot take more than {MAX_BYTES} bytes together"
+                "durable exchanges, queues, bindings and subscriptions cannot take more than {max_bytes} bytes together"
             ));
         }
         rows.into_iter().for_each(|row| self.set(row));
@@ -70,18 +80,28 @@ impl Definitions {
     }
 
     /// Becomes like `newer`, and gives the changes that this took, removals first.
-    pub fn follow(&mut self, newer: &Self) -> Vec<Definition> {
+    pub fn follow(&mut self, newer: &Self, touched: Touched) -> Vec<Definition> {
         let (mut removed, mut set) = (Vec::new(), Vec::new());
-        let mut old = self.values.iter().peekable();
-        for (key, value) in &newer.values {
-            while let Some((gone, _)) = old.next_if(|(other, _)| *other < key) {
-                removed.push((gone, None));
+        if let Some(touched) = &touched {
+            for key in touched {
+                match newer.values.get(key) {
+                    value if value == self.values.get(key) => {}
+                    None => removed.push((key, None)),
+                    value => set.push((key, value.cloned())),
+                }
             }
-            if old.next_if(|(other, _)| *other == key) != Some((key, value)) {
-                set.push((key, Some(value.clone())));
+        } else {
+            let mut old = self.values.iter().peekable();
+            for (key, value) in &newer.values {
+                while let Some((gone, _)) = old.next_if(|(other, _)| *other < key) {
+                    removed.push((gone, None));
+                }
+                if old.next_if(|(other, _)| *other == key) != Some((key, value)) {
+                    set.push((key, Some(value.clone())));
+                }
             }
+            removed.extend(old.map(|(gone, _)| (gone, None)));
         }
-        removed.extend(old.map(|(gone, _)| (gone, None)));
         let changes = removed.into_iter().chain(set);
         let changes: Vec<_> = changes
             .map(|((topic, name), value)| Definition {
@@ -112,9 +132,9 @@ mod tests {
         let (mut all, mut told) = (Definitions::default(), Definitions::default());
         let first = [(1, "a"), (2, "a"), (2, "b"), (3, "a")];
         let first = first.map(|(topic, name)| definition(topic, name, Some("x")));
-        all.edit(first.clone().map(DefinitionRow::from).into())
+        all.edit(first.clone().map(DefinitionRow::from).into(), MAX_BYTES)
             .unwrap();
-        assert_eq!(told.follow(&all), first);
+        assert_eq!(told.follow(&all, None), first);
         all.end_with(2);
         all.set(definition(1, "a", Some("y")).into());
         let expected = [
@@ -122,7 +142,12 @@ mod tests {
             definition(2, "b", None),
             definition(1, "a", Some("y")),
         ];
-        assert_eq!(told.follow(&all), expected);
+        assert_eq!(told.follow(&all, None), expected);
+        assert_eq!(told, all);
+        let changes = [definition(3, "a", None), definition(1, "c", Some("z"))];
+        changes.iter().for_each(|it| all.set(it.clone().into()));
+        let touched = [(1, "a"), (1, "c"), (3, "a")].map(|(topic, name)| (topic, name.into()));
+        assert_eq!(told.follow(&all, Some(touched.into())), changes);
         assert_eq!(told, all);
     }
 
@@ -132,7 +157,7 @@ mod tests {
         large.value = Some(vec![0; MAX_BYTES].into());
         let mut all = Definitions::default();
         let rows = vec![definition(1, "a", Some("x")).into(), large.into()];
-        assert!(all.edit(rows).is_err());
+        assert!(all.edit(rows, MAX_BYTES).is_err());
         assert_eq!(all, Definitions::default());
     }
 }

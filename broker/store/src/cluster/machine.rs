@@ -1,20 +1,25 @@
 //! The metadata as the state machine of a Raft group.
 
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, OptionFuture};
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::{oneshot, watch};
 
+use super::definitions::Touched;
 use super::folder::Folder;
 use super::metadata::Metadata;
 use crate::StoreId;
 use crate::consensus::{Entry, StateMachine};
-use crate::schema::{Checkpoint, Command, Snapshot};
+use crate::schema::{Change, Checkpoint, Command, Snapshot};
 
 pub struct MetadataMachine {
     state: watch::Sender<Metadata>,
+    /// Changed only together with the state.
+    touched: Arc<Mutex<Touched>>,
     /// Where its checkpoint goes.
     folder: Folder,
     /// Ends once a checkpoint has its copy of the state, which must not change before.
@@ -22,9 +27,14 @@ pub struct MetadataMachine {
 }
 
 impl MetadataMachine {
-    pub fn new(state: watch::Sender<Metadata>, folder: Folder) -> Self {
+    pub fn new(
+        state: watch::Sender<Metadata>,
+        touched: Arc<Mutex<Touched>>,
+        folder: Folder,
+    ) -> Self {
         Self {
             state,
+            touched,
             folder,
             copying: None,
         }
@@ -47,6 +57,13 @@ impl StateMachine for MetadataMachine {
             self.state.send_modify(|metadata| {
                 for entry in entries {
                     let command = Command::decode(&entry.command.concat()[..]).unwrap_or_default();
+                    match (&command.change, &mut *self.touched.lock()) {
+                        (Some(Change::Define(rows)), Some(touched)) => {
+                            touched.extend(rows.all.iter().map(|it| (it.topic, it.name.clone())))
+                        }
+                        (Some(Change::Delete(_)), touched) => *touched = None,
+                        _ => {}
+                    }
                     answers.push(metadata.apply(entry.index, command).encode_to_vec().into());
                 }
             });
@@ -86,7 +103,9 @@ impl StateMachine for MetadataMachine {
                 .folder
                 .run(move |folder| folder.write_checkpoint(&checkpoint)))
             .await?;
-            self.state.send_replace(Metadata::restore(snapshot));
+            let restored = Metadata::restore(snapshot);
+            self.state
+                .send_modify(|metadata| (*metadata, *self.touched.lock()) = (restored, None));
             Ok(())
         })
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use prost::Message;
@@ -10,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::definitions::Definitions;
+use super::definitions::{Definitions, Touched};
 use super::folder::Folder;
 use super::grants::LeaseGrants;
 use super::layout::ids;
@@ -50,6 +51,7 @@ pub struct ClusterNode {
     announced: watch::Sender<u64>,
     topics: Mutex<BTreeMap<u64, Arc<Topic>>>,
     definitions: Mutex<Definitions>,
+    touched: Arc<Mutex<Touched>>,
     end: CancellationToken,
 }
 
@@ -72,7 +74,8 @@ impl ClusterNode {
         let high_water = roster.view().high_water.clone();
         high_water.load(folder).await;
         let (state, metadata) = watch::channel(metadata);
-        let machine = Box::new(MetadataMachine::new(state, folder.clone()));
+        let touched = Arc::<Mutex<_>>::default();
+        let machine = Box::new(MetadataMachine::new(state, touched.clone(), folder.clone()));
         let group = consensus.start(METADATA_GROUP, machine, mark).await?;
         let count = charter.layout.shards.len() as u32;
         let (host, disk) = (roster.host.clone(), folder.disk.clone());
@@ -89,6 +92,7 @@ impl ClusterNode {
             announced: watch::Sender::new(0),
             topics: Mutex::default(),
             definitions: Mutex::default(),
+            touched,
             end,
             id,
             charter,
@@ -183,7 +187,11 @@ impl ClusterNode {
         let gone = told.extract_if(.., |key, _| !metadata.topics.contains_key(key));
         let deleted: Vec<_> = gone.map(|(_, topic)| topic).collect();
         told.extend(created.iter().map(|topic| (topic.key.0, topic.clone())));
-        let defined = self.definitions.lock().follow(&metadata.definitions);
+        let touched = self.touched.lock().replace(Default::default());
+        let defined = self
+            .definitions
+            .lock()
+            .follow(&metadata.definitions, touched);
         drop((told, metadata));
 
         if *self.layout.borrow() != layout {
@@ -209,7 +217,10 @@ impl ClusterNode {
         let told = std::mem::take(&mut *self.topics.lock());
         let deleted: Vec<_> = told.into_values().collect();
         self.roster.host.topics_changed(&deleted, &[]);
-        let removed = self.definitions.lock().follow(&Definitions::default());
+        let removed = self
+            .definitions
+            .lock()
+            .follow(&Definitions::default(), None);
         self.roster.host.definitions_changed(&removed);
     }
 
@@ -218,7 +229,9 @@ impl ClusterNode {
         let mut metadata = self.metadata.clone();
         while metadata.changed().await.is_ok() {
             self.group.checkpoint().await.ok();
-            sleep(ROUND_INTERVAL).await;
+            // It is written whole, so a large one is written less often.
+            let mebibytes = metadata.borrow().definitions.bytes() >> 20;
+            sleep(ROUND_INTERVAL + Duration::from_secs(mebibytes as u64)).await;
         }
     }
 

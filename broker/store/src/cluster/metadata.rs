@@ -11,8 +11,7 @@ use trefoil_proto::settings::{Partitioner, SettingsChange};
 use super::definitions::Definitions;
 use super::layout::ids;
 use crate::schema::{
-    Admit, Alter, Change, Command, DefinitionRows, Layout, Outcome, Place, Replace, Settle,
-    Snapshot, TopicRow,
+    Admit, Alter, Change, Command, Layout, Outcome, Place, Replace, Settle, Snapshot, TopicRow,
 };
 use crate::{Settings, Topic, TopicKey};
 
@@ -110,10 +109,11 @@ impl Metadata {
             Some(Change::Create(row)) => self.create(row).map(Some),
             Some(Change::Alter(alter)) => self.alter(alter),
             Some(Change::Delete(key)) => Ok(self.delete(key)),
-            Some(Change::Define(DefinitionRows { mut all })) => {
+            Some(Change::Define(rows)) => {
+                let (max_bytes, mut all) = (rows.max_bytes() as usize, rows.all);
                 // One whose topic has gone would have ended with it.
                 all.retain(|row| row.topic == 0 || self.topics.contains_key(&row.topic));
-                self.definitions.edit(all).map(|()| None)
+                self.definitions.edit(all, max_bytes).map(|()| None)
             }
             Some(change) => rearrange(&mut self.layout, change).map(|()| None),
             None => Err("a broker is too old to know this change".to_owned()),

@@ -67,7 +67,8 @@ impl Local {
 
     pub async fn define(&self, definitions: Vec<Definition>) -> Result<(), Error> {
         let all = definitions.into_iter().map(Into::into).collect();
-        let change = Change::Define(DefinitionRows { all });
+        let max_bytes = Some(super::definitions::MAX_BYTES as u64);
+        let change = Change::Define(DefinitionRows { all, max_bytes });
         self.found_and_change(change).await.map(drop)
     }
 

@@ -9,6 +9,7 @@
 //!           | 5 topic partition publisher records option(producer) guard append
 //!           | 6 topic partition epoch nulls-before                       clean
 //!           | 7                                                          move tables
+//!           | 8 list(topic partition) publisher records option(producer)  copies
 //!           | 1 topic partition publisher records option(id-high id-low sequence)   format 1: append
 //!           | 3 topic epoch list(key option(value))                                 format 1: edit
 //! producer  = id-high id-low sequence epoch counts-messages
@@ -31,6 +32,7 @@ pub(super) enum Operation {
     /// an operation that was given up, whose outcome nobody reads.
     Skip,
     Append(Addition),
+    Copy(Copies),
     Trim {
         partition: Partition,
         before: u64,
@@ -57,6 +59,16 @@ pub(super) struct Addition {
     pub guard: Guard,
 }
 
+/// The same records for several partitions. Those of deleted topics are passed over.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Copies {
+    pub partitions: Vec<Partition>,
+    pub publisher: Arc<str>,
+    pub records: Records,
+    /// It is remembered once for all of them.
+    pub producer: Option<Producer>,
+}
+
 /// What must hold for an append to be stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Guard {
@@ -68,6 +80,7 @@ pub(super) enum Guard {
 }
 
 wire_struct!(Addition: partition, publisher, records, producer, guard);
+wire_struct!(Copies: partitions, publisher, records, producer);
 wire_enum!(Guard: 0 => None {}, 1 => Epoch { 0: epoch }, 2 => UnchangedSince { 0: offset });
 wire_enum!(Operation:
     0 => Skip {},
@@ -78,17 +91,24 @@ wire_enum!(Operation:
     5 => Append { 0: addition },
     6 => Clean { partition: partition, epoch: epoch, nulls_before: nulls_before },
     7 => MoveTables {},
+    8 => Copy { 0: copies },
 );
 
 impl Operation {
     /// Whether it adds messages. A table may use a disk's reserve, since commits free room.
     pub fn is_append(&self) -> bool {
-        matches!(self, Self::Append(it) if !it.partition.is_table())
+        match self {
+            Self::Append(it) => !it.partition.is_table(),
+            other => matches!(other, Self::Copy(_)),
+        }
     }
 
     pub fn size(&self) -> usize {
         match self {
             Self::Append(it) => OVERHEAD_BYTES + it.publisher.len() + it.records.bytes().len(),
+            Self::Copy(it) => {
+                OVERHEAD_BYTES * it.partitions.len() + it.publisher.len() + it.records.bytes().len()
+            }
             _ => OVERHEAD_BYTES,
         }
     }

@@ -14,11 +14,12 @@
 //! Format 1 ends after the tables, and its streams after their offsets.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use trefoil_log::{Batch, Cleaning, Extents, Misfit, Producer, wire_struct};
+use trefoil_log::{Batch, Cleaning, Extents, Misfit, Producer, Records, wire_struct};
 
-use super::command::{Addition, Bundle, Guard, Operation, Outcomes};
+use super::command::{Addition, Bundle, Copies, Guard, Operation, Outcomes};
 use super::old_tables::OldTable;
 use super::sessions::Proposers;
 use super::tombstones::Tombstones;
@@ -123,6 +124,7 @@ impl Topics {
         match operation {
             Operation::Skip => return Err(super::no_room()),
             Operation::Append(addition) => return self.append(addition, turn),
+            Operation::Copy(copies) => self.copy(copies, turn),
             Operation::Trim { partition, before } => {
                 self.check(partition.topic)?;
                 if let Some(end) = self.ends.get_mut(&partition) {
@@ -180,6 +182,26 @@ impl Topics {
         Ok(0)
     }
 
+    fn copy(&mut self, copies: Copies, turn: &mut Applying) {
+        if let Some(producer) = copies.producer {
+            if self.producers.find(Partition::NONE, producer) != Ok(None) {
+                return;
+            }
+            self.producers
+                .record(Partition::NONE, producer, 0..0, turn.now);
+        }
+        for partition in copies.partitions {
+            if self.check(partition.topic).is_ok() {
+                self.add(
+                    partition,
+                    copies.publisher.clone(),
+                    copies.records.clone(),
+                    turn,
+                );
+            }
+        }
+    }
+
     fn append(&mut self, addition: Addition, turn: &mut Applying) -> Result<u64, Error> {
         let Addition {
             partition,
@@ -209,30 +231,39 @@ impl Topics {
                 }
             }
         }
-        let offsets = offset..offset + records.count() as u64;
         if let Some(producer) = producer {
+            let offsets = offset..offset + records.count() as u64;
             self.producers
-                .record(partition, producer, offsets.clone(), turn.now);
+                .record(partition, producer, offsets, turn.now);
         }
-        if !offsets.is_empty() {
-            let (end, change) = (
-                self.ends.entry(partition).or_default(),
-                turn.changes.entry(partition).or_default(),
-            );
-            let timestamp = end.timestamp.max(turn.now);
-            (end.latest, end.timestamp) = (offsets.end, timestamp);
-            let extent = turn.entry.extent_of(records.bytes());
-            change.extents.extend(extent.map(|it| (offset, it.clone())));
-            let batch = Batch {
-                offset,
-                timestamp,
-                publisher,
-                records,
-            };
-            self.watched.note(partition, &batch, turn.now);
-            change.batches.push(batch);
-        }
+        self.add(partition, publisher, records, turn);
         Ok(offset)
+    }
+
+    fn add(
+        &mut self,
+        partition: Partition,
+        publisher: Arc<str>,
+        records: Records,
+        turn: &mut Applying,
+    ) {
+        if records.count() == 0 {
+            return;
+        }
+        let end = self.ends.entry(partition).or_default();
+        let change = turn.changes.entry(partition).or_default();
+        let (offset, timestamp) = (end.latest, end.timestamp.max(turn.now));
+        (end.latest, end.timestamp) = (offset + records.count() as u64, timestamp);
+        let extent = turn.entry.extent_of(records.bytes());
+        change.extents.extend(extent.map(|it| (offset, it.clone())));
+        let batch = Batch {
+            offset,
+            timestamp,
+            publisher,
+            records,
+        };
+        self.watched.note(partition, &batch, turn.now);
+        change.batches.push(batch);
     }
 
     pub fn cleaning(&self, partition: Partition) -> Cleanings {

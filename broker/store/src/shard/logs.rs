@@ -3,7 +3,7 @@
 //!
 //! A log holds only committed batches. It may be ahead of the ledger, after a snapshot was pulled.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -210,7 +210,7 @@ impl Logs {
     /// Makes new batches readable, and says how soon [`Self::write`] is needed for them.
     /// Both can be repeated after a failure.
     pub fn hold(&self, changes: &Changes) -> Urgency {
-        let mut due = Urgency::No;
+        let (mut due, mut counted) = (Urgency::No, BTreeSet::new());
         for (partition, change) in changes {
             let Ok(log) = self.get(*partition) else {
                 // `write` knows which of the causes is a failure.
@@ -227,7 +227,12 @@ impl Logs {
             held.extents
                 .extend(extents.map(|(offset, it)| (*offset, it.clone())));
             self.held_bytes.fetch_add(held.bytes() - before, Relaxed);
-            self.context.use_room(held.bytes() - before);
+            // Partitions can share an extent.
+            let ids = change.extents.range(latest..).map(|(_, it)| it.id());
+            let shared = ids.filter(|it| !counted.insert((it.file, it.position)));
+            let shared: usize = shared.map(|it| it.length as usize).sum();
+            self.context
+                .use_room((held.bytes() - before).saturating_sub(shared));
             if change.trim > 0 || self.held_bytes.load(Relaxed) >= MAX_HELD_BYTES {
                 due = Urgency::Now;
             } else if held.bytes() >= WRITE_BYTES {

@@ -41,12 +41,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
-use trefoil_log::{Append, Lookup, Page, Wanted};
+use trefoil_log::{Append, Limits, Lookup, Page, Wanted};
 
-use self::command::{Addition, Guard, Operation};
+use self::command::{Addition, Copies, Guard, Operation};
 pub(crate) use self::context::ShardContext;
 pub(crate) use self::lifecycle::FOLDER_PREFIX;
 use self::outbox::Proposer;
@@ -113,6 +114,7 @@ impl Shards {
                 writes,
                 queued_bytes: Arc::default(),
                 is_majority_full: false.into(),
+                has_given_up: false.into(),
                 readers,
             });
             context.spawn(Proposer::new(shard.clone()).run(queued_writes));
@@ -245,26 +247,53 @@ impl Shards {
         })
     }
 
+    pub fn copy(
+        &self,
+        partitions: &[Partition],
+        append: &Append,
+        on_loss: impl Fn() -> Option<OnLoss>,
+    ) -> Pending<()> {
+        let mut by_shard = BTreeMap::new();
+        for &partition in partitions {
+            if let Ok(shard) = self.route(partition) {
+                let (_, some) = by_shard
+                    .entry(shard.peers.shard)
+                    .or_insert((shard, Vec::new()));
+                some.push(partition);
+            }
+        }
+        let writes = by_shard.into_values().map(|(shard, mut partitions)| {
+            partitions.sort_unstable();
+            let operation = Operation::Copy(Copies {
+                partitions,
+                publisher: append.publisher.clone(),
+                records: append.records.clone(),
+                producer: append.producer,
+            });
+            shard.write(operation, append.acks, append.patience, on_loss())
+        });
+        let writes = join_all(writes);
+        Box::pin(async { writes.await.into_iter().try_for_each(|it| it.map(drop)) })
+    }
+
+    pub fn check_writable(&self, partition: Partition, bytes: usize) -> Result<(), Error> {
+        self.route(partition)?.check_writable(bytes)
+    }
+
     pub fn read(&self, partition: Partition, wanted: Wanted) -> Pending<Page> {
-        self.at(partition, |shard| {
-            let (shard, read) = (shard.clone(), Read::new(partition, wanted));
-            Box::pin(async move {
-                let page = shard.context.stop.run_until_cancelled(shard.read(read));
-                page.await.unwrap_or_else(|| Err(stopped()))
-            })
+        let read = Read::new(partition, wanted);
+        self.until_stopped(partition, |shard| async move { shard.read(read).await })
+    }
+
+    pub fn follow(&self, partition: Partition, offset: u64, limits: Limits) -> Pending<Page> {
+        self.until_stopped(partition, |shard| async move {
+            shard.follow(partition, offset, limits).await
         })
     }
 
     pub fn find(&self, partition: Partition, keys: Vec<Bytes>) -> Pending<Lookup> {
-        self.at(partition, |shard| {
-            let shard = shard.clone();
-            Box::pin(async move {
-                let found = shard
-                    .context
-                    .stop
-                    .run_until_cancelled(shard.find(partition, keys));
-                found.await.unwrap_or_else(|| Err(stopped()))
-            })
+        self.until_stopped(partition, |shard| async move {
+            shard.find(partition, keys).await
         })
     }
 
@@ -313,6 +342,24 @@ impl Shards {
         }
         let shards = self.0.shards.len().max(1) as u64;
         self.shard(((u64::from(route.first_shard) + u64::from(number)) % shards) as u32)
+    }
+
+    fn until_stopped<T: Send + 'static, F>(
+        &self,
+        partition: Partition,
+        ask: impl FnOnce(Arc<Shard>) -> F,
+    ) -> Pending<T>
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        self.at(partition, |shard| {
+            let answer = shard
+                .context
+                .stop
+                .clone()
+                .run_until_cancelled_owned(ask(shard.clone()));
+            Box::pin(async { answer.await.unwrap_or_else(|| Err(stopped())) })
+        })
     }
 
     fn at<T: Send + 'static>(

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll};
 use std::time::Duration;
 
@@ -207,6 +208,7 @@ impl Proposer {
         match outcomes {
             Ok((index, outcomes)) => {
                 self.last_commit = Instant::now();
+                self.shard.has_given_up.store(false, Relaxed);
                 for (mut write, outcome) in writes.zip(outcomes) {
                     if write.operation.is_append() && matches!(outcome, Err(Error::Disk(_))) {
                         self.full_until = Some(self.last_commit + TICK);
@@ -238,6 +240,7 @@ impl Proposer {
                 || (is_leaderless && now - write.queued >= write.patience)
             {
                 write.operation = Operation::Skip;
+                self.shard.has_given_up.store(true, Relaxed);
                 write.answer(Err(no_majority()));
             }
         }

@@ -17,6 +17,9 @@ use crate::{Error, Partition};
 pub(super) const MAX_REMOTE_WAIT: Duration = Duration::from_secs(5);
 /// Keeps a peer's page well within what one call carries.
 const MAX_REMOTE_BYTES: usize = 8 << 20;
+/// A replica that has had nothing new for so long may be behind.
+const FOLLOWING_TIME: Duration = Duration::from_secs(1);
+const IDLE_WAIT: Duration = Duration::from_secs(5);
 const MAX_WAIT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub(super) struct Read {
@@ -89,6 +92,31 @@ impl Shard {
                 }
             }
         }
+    }
+
+    /// While messages keep coming, it takes what the local replica has without asking the leader.
+    pub async fn follow(
+        &self,
+        partition: Partition,
+        offset: u64,
+        limits: Limits,
+    ) -> Result<Page, Error> {
+        let start = Start::Offset(offset);
+        if let Ok(local) = self.local()
+            && let Ok(log) = local.replica.logs.get(partition)
+        {
+            let changed = pin!(log.changed.notified());
+            if log.bounds().latest <= offset {
+                let _ = timeout_at(Instant::now() + FOLLOWING_TIME, changed).await;
+            }
+            if log.bounds().latest > offset
+                && let Ok(page) = local.replica.read(partition, start, limits).await
+            {
+                return Ok(page);
+            }
+        }
+        self.read(Read::new(partition, (start, (limits, IDLE_WAIT))))
+            .await
     }
 
     pub async fn read_here(&self, read: &mut Read, may_be_behind: bool) -> Result<Page, Error> {

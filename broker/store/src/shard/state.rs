@@ -48,6 +48,8 @@ pub(super) struct Shard {
     pub queued_bytes: Arc<AtomicUsize>,
     /// Full disks leave no majority with room for messages.
     pub is_majority_full: AtomicBool,
+    /// A write has waited for a leader in vain, and none has been committed since.
+    pub has_given_up: AtomicBool,
     /// Those who wait for a barrier, each with one read.
     pub readers: mpsc::UnboundedSender<oneshot::Sender<Freshness>>,
 }

@@ -1,6 +1,7 @@
 //! The way in for every change of a shard, and the levels of acknowledgement.
 
 use std::future::ready;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use trefoil_log::{Acks, Records};
 use super::command::{Bundle, Operation};
 use super::peers::ShardCall;
 use super::queued::{Charge, QueuedWrite};
-use super::{LEADER_TIME, RETRY_TIME, Room, Shard, no_majority, stopped};
+use super::{LEADER_TIME, RETRY_TIME, Room, Shard, no_majority, no_room, stopped};
 use crate::consensus::{LargePiece, MAX_COMMAND};
 use crate::{Error, OnLoss, Pending};
 use trefoil_log::codec::Writer;
@@ -41,13 +42,8 @@ impl Shard {
         on_loss: Option<OnLoss>,
     ) -> Pending<Option<u64>> {
         let (bytes, queued_bytes) = (operation.size(), self.queued_bytes.load(Ordering::Relaxed));
-        if bytes > MAX_WRITE_BYTES {
-            let text = format!("one write may take at most {} MiB", MAX_WRITE_BYTES >> 20);
-            return Box::pin(ready(Err(Error::Invalid(text))));
-        }
-        if queued_bytes + bytes > MAX_QUEUED_BYTES {
-            let text = "too many writes are waiting for the partition's leader";
-            return Box::pin(ready(Err(Error::Unavailable(text.into()))));
+        if let Err(error) = self.check_size(bytes) {
+            return Box::pin(ready(Err(error)));
         }
         let is_answered =
             acks == Acks::Arrival && queued_bytes < ARRIVAL_BYTES && self.has_leader();
@@ -82,6 +78,29 @@ impl Shard {
             synced.await.map_err(|_| Error::Unavailable(text.into()))?;
             Ok(Some(committed.offset))
         })
+    }
+
+    fn check_size(&self, bytes: usize) -> Result<(), Error> {
+        if bytes > MAX_WRITE_BYTES {
+            let text = format!("one write may take at most {} MiB", MAX_WRITE_BYTES >> 20);
+            return Err(Error::Invalid(text));
+        }
+        if self.queued_bytes.load(Ordering::Relaxed) + bytes > MAX_QUEUED_BYTES {
+            let text = "too many writes are waiting for the partition's leader";
+            return Err(Error::Unavailable(text.into()));
+        }
+        Ok(())
+    }
+
+    /// Fails if an append of this size is bound to.
+    pub fn check_writable(&self, bytes: usize) -> Result<(), Error> {
+        if self.is_majority_full.load(Ordering::Relaxed) {
+            return Err(no_room());
+        }
+        if self.has_given_up.load(Ordering::Relaxed) && self.leader.borrow().is_none() {
+            return Err(no_majority());
+        }
+        self.check_size(bytes)
     }
 
     fn has_leader(&self) -> bool {
@@ -151,20 +170,32 @@ fn is_bulky(records: &Records, least_bytes: usize) -> bool {
         && (bytes / records.count().max(1) >= least_bytes / 4 || bytes >= 8 * least_bytes)
 }
 
+/// The bulk file for an operation's records, if they are worth one.
+fn bulk_owner(operation: &Operation, least_bytes: usize) -> Option<((u64, u32), &Records)> {
+    let (partitions, records) = match operation {
+        Operation::Append(it) => (std::slice::from_ref(&it.partition), &it.records),
+        Operation::Copy(it) => (&it.partitions[..], &it.records),
+        _ => return None,
+    };
+    if let [only] = partitions {
+        return is_bulky(records, least_bytes).then_some(((only.topic.0, only.number), records));
+    }
+    let bytes = records.bytes().len();
+    let saves_much = bytes >= least_bytes / 8 && bytes * partitions.len() >= 8 * least_bytes;
+    // A file for each set of partitions, so that one which is not read keeps no others' messages.
+    let set = || BuildHasherDefault::<DefaultHasher>::default().hash_one(partitions);
+    (saves_much || is_bulky(records, least_bytes)).then(|| ((set(), u32::MAX - 1), records))
+}
+
 /// The pieces of an encoded bundle that are the records of a large append.
 fn large_pieces(bundle: &Bundle, pieces: &[Bytes], least_bytes: usize) -> Vec<LargePiece> {
     let mut pieces = (0..).zip(pieces);
-    let large = bundle
-        .operations
-        .iter()
-        .filter_map(|operation| match operation {
-            Operation::Append(it) if is_bulky(&it.records, least_bytes) => {
-                let (position, _) =
-                    pieces.find(|(_, piece)| std::ptr::eq(&***piece, &**it.records.bytes()))?;
-                let owner = (it.partition.topic.0, it.partition.number);
-                Some(LargePiece { position, owner })
-            }
-            _ => None,
-        });
+    let large = bundle.operations.iter().filter_map(|operation| {
+        let (owner, records) = bulk_owner(operation, least_bytes)?;
+        let mut rest = pieces.clone();
+        let (position, _) = rest.find(|(_, piece)| std::ptr::eq(&***piece, &**records.bytes()))?;
+        pieces = rest;
+        Some(LargePiece { position, owner })
+    });
     large.collect()
 }

@@ -8,23 +8,25 @@ use slotmap::SlotMap;
 use trefoil_core::mesh::frames::Frame;
 use trefoil_core::model::{BrokerId, ClientId, Map, Refusal, Reply, Set, StoredTopic};
 use trefoil_core::node::Node;
+use trefoil_log::Records;
 
 slotmap::new_key_type! {
     pub struct AnswerId;
 }
 
-/// Whom an append is answered to.
+/// An append, and whom it is answered to.
 #[derive(Debug)]
 pub struct AppendOrigin {
-    pub topic: StoredTopic,
-    pub partition: u32,
+    /// Each with its partition. Only copies have more than one.
+    pub targets: Vec<(StoredTopic, u32)>,
+    pub records: Records,
     pub(super) client: ClientId,
     /// One for each message; 0 if it wants to hear only of a failure.
     pub(super) requests: Vec<u64>,
     pub(super) cost: usize,
     /// Whether a binding has made the messages.
-    pub(super) is_copy: bool,
-    /// How many the first of them says that the topic has missed.
+    pub is_copy: bool,
+    /// How many the first of them says that each target has missed.
     pub(super) missed: u64,
     /// Set if the requests wait for more than this append.
     pub(super) answer: Option<AnswerId>,
@@ -37,7 +39,7 @@ impl AppendOrigin {
 
     fn stored_at(self, offset: u64) -> Reply {
         Reply::Stored {
-            partition: self.partition,
+            partition: self.targets[0].1,
             offset,
             requests: self.requests,
         }

@@ -1,9 +1,11 @@
 //! The one way from messages to appends: sorted into partitions, copied by bindings, and answered
 //! once they are stored.
 
+use std::hash::Hasher;
 use std::mem::take;
 use std::time::Duration;
 
+use siphasher::sip::SipHasher13;
 use slotmap::Key;
 use trefoil_core::model::{
     Acked, Batch, BrokerId, ClientId, Map, Message, Origin, Refusal, StoredTopic, TopicId,
@@ -13,11 +15,11 @@ use trefoil_core::router::{Hold, Published, RunPart};
 use trefoil_log::{Records, RecordsBuilder};
 
 use super::answers::{Answers, AppendOrigin, no_room_to_store};
-use super::copies::{self, HEAD_BYTES};
+use super::copies::{self, Copies, HEAD_BYTES};
 use super::held::HeldLogs;
 use super::jobs::Job;
 use super::lease::Doubt;
-use super::missed::Missed;
+use super::missed::{self, Missed};
 
 /// With this much unanswered, a client's publishes on durable topics wait.
 const CLIENT_BYTES: usize = 16 << 20;
@@ -29,12 +31,13 @@ const REFUSING_BYTES: usize = 2 * TOTAL_BYTES;
 const APPEND_BYTES: usize = 1024;
 const MESSAGE_BYTES: usize = 64;
 
-/// Messages for one partition.
+/// Messages for one partition, or copies for several.
 #[derive(Debug)]
 pub struct Write {
-    pub topic: StoredTopic,
-    pub partition: u32,
+    pub targets: Vec<(StoredTopic, u32)>,
     pub records: Records,
+    /// Tells the copies of one append apart, alike each time that it is repeated.
+    pub part: u64,
     /// For each, the request that it answers, or 0.
     requests: Vec<u64>,
 }
@@ -58,8 +61,10 @@ pub struct Routing<'a> {
     origin: &'a Origin,
     batch: &'a Batch<'a>,
     doubt: Option<&'a Doubt>,
-    /// How many appends were queued before it, and if it waits for peers, how many frames.
-    queued_before: usize,
+    appended: Vec<AppendOrigin>,
+    /// Decided once, so that a message reaches all of its logs or none.
+    is_refused: bool,
+    /// If it waits for peers: how many frames were queued before it.
     frames_before: Vec<(BrokerId, u64)>,
     /// The requests of messages whose copies found no room.
     lost: Vec<u64>,
@@ -109,7 +114,8 @@ impl Appends {
         doubt: Option<&'a Doubt>,
     ) -> Routing<'a> {
         Routing {
-            queued_before: self.queued.len(),
+            appended: Vec::new(),
+            is_refused: self.unstored_bytes >= REFUSING_BYTES,
             frames_before: match batch.acked() {
                 Acked::OnReceipt => node.mesh().queued().collect(),
                 _ => Vec::new(),
@@ -133,16 +139,48 @@ impl Appends {
         }
         let batch = Batch::of_stored(&topic.id, topic.incarnation, all);
         let spans = node.copies_of(topic, &batch);
-        let copies = copies::encode(&spans, &batch);
-        (copies.flat_map(|(target, _, records)| split_copies(target, records, Vec::new())))
-            .collect()
+        let mut writes = Vec::new();
+        for copies in copies::encode(&spans, &batch) {
+            let mut hasher = SipHasher13::new();
+            for (_, at) in &copies.spans {
+                hasher.write(&((at.start as u64) << 32 | at.end as u64).to_le_bytes());
+            }
+            let of_copies = split_copies(&copies.targets, &copies.records, &[]);
+            writes.extend(of_copies.into_iter().map(|mut write| {
+                let mut hasher = hasher;
+                hasher.write(&write.part.to_le_bytes());
+                write.part = hasher.finish();
+                write
+            }));
+        }
+        writes
     }
 
     /// These copies were not stored. Of those whose publisher is not told, their subscriber is.
-    fn lose_copies(&mut self, node: &mut Node, target: &TopicId, requests: &[u64]) {
-        node.router().count_drops(requests.len() as u64);
-        let untold = requests.iter().filter(|&&request| request == 0);
-        self.missed.add(target, untold.count() as u64);
+    pub fn lose_copies(
+        &mut self,
+        node: &mut Node,
+        target: &TopicId,
+        records: &Records,
+        requests: &[u64],
+    ) {
+        node.router().count_drops(records.count() as u64);
+        let requests = requests.iter().chain(std::iter::repeat(&0));
+        let untold = records
+            .iter()
+            .zip(requests)
+            .filter(|(_, request)| **request == 0);
+        self.missed
+            .add_copies(node.catalogue(), target, untold.map(|(message, _)| message));
+    }
+
+    /// Has the mailboxes told of what they may have missed, ahead of their next messages.
+    pub fn tell_mailboxes(&mut self, node: &Node) {
+        if let Some(untold) = self.missed.take_filters()
+            && let Some(topic) = node.catalogue().stored(&TopicId::mailboxes())
+        {
+            self.queued.push(Job::TellMailboxes(topic, untold));
+        }
     }
 
     pub fn finish(
@@ -158,14 +196,12 @@ impl Appends {
             node.sinks_mut().rouse(receipt.client);
         }
         node.sinks_mut().release(Hold::Storage);
-        let outcome = match outcome {
-            // The binding has ended with its target, a moment after it made the copies.
-            Err(Refusal::NoSuchTopic(_)) if receipt.is_copy => Ok(0),
-            outcome => outcome,
-        };
+
         if outcome.is_err() && receipt.is_copy {
-            self.lose_copies(node, &receipt.topic.id, &receipt.requests);
-            self.missed.put_back(&receipt.topic.id, receipt.missed);
+            for (target, _) in &receipt.targets {
+                self.lose_copies(node, &target.id, &receipt.records, &receipt.requests);
+                self.missed.put_back(&target.id, receipt.missed);
+            }
         } else if outcome.is_err() {
             node.router().count_drops(receipt.requests.len() as u64);
         }
@@ -215,14 +251,12 @@ impl Routing<'_> {
             let runs = Vec::from_iter(positions.clone().map(|at| &self.batch.messages[at]));
             if !topic.is_durable {
                 logs.append(topic, self.origin, Records::of(&runs.concat()), now);
-            } else if self.appends.unstored_bytes >= REFUSING_BYTES {
+            } else if self.is_refused {
                 (published.refused).extend(positions.map(|at| (at, no_room_to_store())));
             } else {
                 published.deferred.extend(positions);
                 let writes = split(topic, &runs, &self.requests(spans), lane);
-                writes
-                    .into_iter()
-                    .for_each(|write| self.queue(write, false));
+                writes.into_iter().for_each(|write| self.queue(write, None));
             }
         }
         published.deferred.sort_by_key(|positions| positions.start);
@@ -236,25 +270,46 @@ impl Routing<'_> {
         it: &mut Published,
         now: Duration,
     ) {
-        for (topic, spans, records) in copies::encode(&take(&mut it.copies), self.batch) {
-            if !topic.is_durable {
+        for Copies {
+            targets,
+            spans,
+            records,
+        } in copies::encode(&take(&mut it.copies), self.batch)
+        {
+            let (durable, in_memory): (Vec<_>, Vec<_>) =
+                targets.into_iter().partition(|it| it.is_durable);
+            for topic in in_memory {
                 node.relay(topic, self.origin, &records, now);
-                logs.append(topic, self.origin, records, now);
-                continue;
+                logs.append(topic, self.origin, records.clone(), now);
             }
             // Without a lease only live traffic is routed, which is not to wait for the store.
             let requests = match self.doubt {
-                None | Some(Doubt::Slight) => self.requests(spans),
+                _ if durable.is_empty() => continue,
+                None | Some(Doubt::Slight) => self.requests(&spans),
                 Some(_) => vec![0; records.count()],
             };
-            if self.appends.unstored_bytes >= REFUSING_BYTES
-                || matches!(self.doubt, Some(Doubt::Lasting(_)))
-            {
-                self.appends.lose_copies(node, &topic.id, &requests);
+            if self.is_refused || matches!(self.doubt, Some(Doubt::Lasting(_))) {
+                for topic in durable {
+                    self.appends
+                        .lose_copies(node, &topic.id, &records, &requests);
+                }
                 self.lost.extend(requests.into_iter().filter(|&id| id != 0));
-            } else {
-                let writes = split_copies(topic, records, requests);
-                writes.into_iter().for_each(|write| self.queue(write, true));
+                continue;
+            }
+            self.appends.tell_mailboxes(node);
+            let mut by_missed = Map::<_, Vec<_>>::default();
+            for topic in durable {
+                by_missed
+                    .entry(self.appends.missed.take(&topic.id))
+                    .or_default()
+                    .push(topic);
+            }
+            for (missed, targets) in by_missed {
+                let marked = (missed > 0).then(|| missed::mark(&records, missed));
+                let writes = split_copies(&targets, marked.as_ref().unwrap_or(&records), &requests);
+                writes
+                    .into_iter()
+                    .for_each(|write| self.queue(write, Some(missed)));
             }
         }
     }
@@ -272,45 +327,57 @@ impl Routing<'_> {
         requests
     }
 
-    fn queue(&mut self, mut write: Write, is_copy: bool) {
-        let (appends, records) = (&mut *self.appends, &mut write.records);
-        let receipt = AppendOrigin {
+    /// Copies have a count of those that were `missed` before them.
+    fn queue(
+        &mut self,
+        Write {
+            targets,
+            records,
+            requests,
+            ..
+        }: Write,
+        missed: Option<u64>,
+    ) {
+        let cost = APPEND_BYTES
+            + (records.count() + targets.len()) * MESSAGE_BYTES
+            + records.bytes().len();
+        self.appends.unstored_bytes += cost;
+        *self.appends.unstored.entry(self.client).or_default() += cost;
+        self.appended.push(AppendOrigin {
+            targets,
+            records,
             client: self.client,
-            cost: APPEND_BYTES + records.count() * MESSAGE_BYTES + records.bytes().len(),
-            is_copy,
-            missed: match is_copy {
-                true => appends.missed.mark(&write.topic.id, records),
-                false => 0,
-            },
-            topic: write.topic,
-            partition: write.partition,
-            requests: write.requests,
+            requests,
+            cost,
+            is_copy: missed.is_some(),
+            missed: missed.unwrap_or(0),
             answer: None,
-        };
-        appends.unstored_bytes += receipt.cost;
-        *appends.unstored.entry(self.client).or_default() += receipt.cost;
-        let publisher = self.origin.publisher.clone();
-        (appends.queued).push(Job::Append(publisher, write.records, receipt));
+        });
     }
 
-    /// Takes over the batch's answers, if it has made durable copies or has to reach peers.
     #[inline]
-    pub fn end(self, node: &mut Node, published: &mut Published) {
+    pub fn end(mut self, node: &mut Node, published: &mut Published) {
         if self.doubt.is_some() {
             self.appends.missed.note_routed(self.batch, published);
         }
-        if self.batch.asking.is_empty() {
-            return;
+        if !self.batch.asking.is_empty() {
+            self.take_answers(node, published);
         }
-        let now = node.mesh().queued().zip(self.frames_before);
+        if !self.appended.is_empty() {
+            let publisher = self.origin.publisher.clone();
+            self.appends
+                .queued
+                .push(Job::Append(publisher, self.appended));
+        }
+    }
+
+    /// Takes over the batch's answers, if it has made durable copies or has to reach peers.
+    fn take_answers(&mut self, node: &mut Node, published: &mut Published) {
+        let now = node.mesh().queued().zip(take(&mut self.frames_before));
         let frames = now.filter(|(now, then)| now != then);
         let frames =
             Vec::from_iter(frames.map(|((peer, last), (_, then))| (peer, then + 1..=last)));
-        let jobs = self.appends.queued[self.queued_before..].iter_mut();
-        let receipts = Vec::from_iter(jobs.filter_map(|job| match job {
-            Job::Append(.., receipt) if receipt.is_awaited() => Some(receipt),
-            _ => None,
-        }));
+        let receipts = Vec::from_iter(self.appended.iter_mut().filter(|it| it.is_awaited()));
         if !frames.is_empty() || !self.lost.is_empty() || receipts.iter().any(|it| it.is_copy) {
             published.defer_all();
             let asking = (published.deferred.iter()).flat_map(|at| self.batch.asking_in(at));
@@ -320,16 +387,21 @@ impl Routing<'_> {
     }
 }
 
-fn split_copies(topic: &StoredTopic, all: Records, requests: Vec<u64>) -> Vec<Write> {
-    if topic.partitions > 1 {
-        return split(topic, &[&Vec::from_iter(all.iter())], &requests, 0);
-    }
-    vec![Write {
-        topic: topic.clone(),
-        partition: 0,
-        records: all,
-        requests,
-    }]
+/// One write for all the durable targets that have one partition, and others for each of the rest.
+fn split_copies(targets: &[&StoredTopic], all: &Records, requests: &[u64]) -> Vec<Write> {
+    let (together, apart): (Vec<&StoredTopic>, Vec<_>) = targets
+        .iter()
+        .partition(|it| it.is_durable && it.partitions == 1);
+    let shared = together.first().map(|first| Write {
+        part: first.is_capturing.into(),
+        targets: together.iter().map(|&topic| (topic.clone(), 0)).collect(),
+        records: all.clone(),
+        requests: requests.to_vec(),
+    });
+    let apart = apart
+        .into_iter()
+        .flat_map(|topic| split(topic, &[&Vec::from_iter(all.iter())], requests, 0));
+    shared.into_iter().chain(apart).collect()
 }
 
 /// One write for each partition that gets any of these runs of messages. Those without a key all
@@ -353,8 +425,8 @@ fn split(topic: &StoredTopic, runs: &[&[Message]], requests: &[u64], lane: u32) 
         shares[place].1.extend(requests.get(index));
     }
     let write = |(partition, (records, requests)): (_, (RecordsBuilder, _))| Write {
-        topic: topic.clone(),
-        partition,
+        targets: vec![(topic.clone(), partition)],
+        part: topic.incarnation.0.rotate_left(32) ^ u64::from(partition),
         records: records.finish(),
         requests,
     };

@@ -1,27 +1,26 @@
 //! Which of this broker's subscriptions follow which logs, and where each has got to.
 //!
-//! Every subscription that covers a durable topic follows it. Of a memory topic only the direct
-//! ones in no group do, since the others get its messages live.
+//! Every subscription that covers a durable topic follows it, by itself or in its live group. Of a
+//! memory topic only the direct ones in no group do, since the others get its messages live.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use trefoil_core::model::{
-    BrokerId, ClientId, Group, Map, NoticeKind, Patterns, Scope, Set, StoredTopic,
-};
+use trefoil_core::model::{ClientId, Map, NoticeKind, Patterns, Scope, Set, StoredTopic};
 use trefoil_core::node::Node;
 use trefoil_core::router::SubscriptionId;
 use trefoil_log::{Page, Start};
 
-use super::divisions::{Divisions, Handout};
+use super::handout::Handout;
 use super::jobs::{Ends, Job, Spot};
-use super::tails::{Recipient, Tails};
+use super::live_groups::{LiveGroup, LiveGroups};
+use super::tails::Tails;
 use crate::cursor::Cursor;
 
 /// How far the clock of a new topic's leader may be behind ours without a pattern missing a message.
 const SKEW_NS: i64 = 250_000_000;
 
-/// One reader of one topic.
+/// One client's subscriptions to one topic.
 #[derive(Debug, Default)]
 struct Follower {
     subscriptions: Vec<SubscriptionId>,
@@ -41,12 +40,12 @@ struct Beginning {
 #[derive(Debug, Default)]
 pub struct Following {
     beginnings: Map<SubscriptionId, Beginning>,
-    followed: Map<SubscriptionId, Map<StoredTopic, Recipient>>,
-    followers: Map<StoredTopic, Map<Recipient, Follower>>,
+    followed: Map<SubscriptionId, Map<StoredTopic, ClientId>>,
+    followers: Map<StoredTopic, Map<ClientId, Follower>>,
     /// What the home of each memory topic was last asked to keep.
     holds: Map<StoredTopic, u64>,
     tails: Tails,
-    divisions: Divisions,
+    pub live_groups: LiveGroups,
 }
 
 impl Following {
@@ -58,15 +57,25 @@ impl Following {
         jobs.append(&mut self.tails.jobs);
     }
 
-    /// Takes a command's new subscriptions, and answers with the topics to locate before it is granted.
+    /// Takes a command's new subscriptions, and answers with what to wait for before it is granted:
+    /// the topics to locate, and the groups to join.
     pub fn prepare(
         &mut self,
         node: &Node,
         ids: &[SubscriptionId],
         from_oldest: bool,
-    ) -> Vec<StoredTopic> {
-        let mut topics = Set::default();
+    ) -> (Vec<StoredTopic>, Vec<LiveGroup>) {
+        let (mut topics, mut groups) = (Set::default(), Set::default());
         for (id, topic) in covered(node, ids) {
+            let start = if from_oldest {
+                Start::Earliest
+            } else {
+                Start::Latest
+            };
+            if let Some(group) = self.live_groups.add(node, id, &topic, start) {
+                groups.insert(group);
+                continue;
+            }
             let beginning = self.beginnings.entry(id).or_default();
             beginning.from_oldest = from_oldest;
             if !topic.is_durable {
@@ -76,7 +85,7 @@ impl Following {
             // A home has taken the hold once it has answered a later request.
             topics.extend((!from_oldest || !topic.is_durable).then_some(topic));
         }
-        topics.into_iter().collect()
+        (topics.into_iter().collect(), groups.into_iter().collect())
     }
 
     pub fn note_ends(&mut self, ids: &[SubscriptionId], ends: Ends) {
@@ -93,6 +102,13 @@ impl Following {
                 .subscriptions()
                 .get(id)
                 .map_or(0, |it| it.asked_at.unix_ns);
+            if self
+                .live_groups
+                .add(node, id, &topic, Start::Time(asked_ns - SKEW_NS))
+                .is_some()
+            {
+                continue;
+            }
             let beginning = self.beginnings.get(&id);
             let rewinds = beginning.is_some_and(|it| it.from_oldest);
             let ends = beginning.and_then(|it| it.ends.get(&topic));
@@ -118,7 +134,9 @@ impl Following {
         started.sort_unstable();
         for (asked_ns, id) in started {
             let start = Start::Time(asked_ns.min(node.clock().unix_ns - SKEW_NS));
-            self.follow(node, id, topic, cursors(topic, |_| start), false);
+            if self.live_groups.add(node, id, topic, start).is_none() {
+                self.follow(node, id, topic, cursors(topic, |_| start), false);
+            }
         }
     }
 
@@ -130,7 +148,7 @@ impl Following {
                 .cursors
                 .extend(cursors(topic, |_| Start::Earliest).into_iter().skip(known));
             let added = spots(topic, follower).skip(known);
-            added.for_each(|spot| self.tails.join(spot, reader.clone(), true));
+            added.for_each(|spot| self.tails.join(spot, *reader, true));
         }
     }
 
@@ -143,34 +161,28 @@ impl Following {
         cursors: Vec<Cursor>,
         rewinds: bool,
     ) {
-        let Some(it) = node.subscriptions().get(id) else {
+        let Some(reader) = node.subscriptions().get(id).map(|it| it.sink) else {
             return;
         };
-        let reader = match &it.interest.group {
-            Some(name) => {
-                Recipient::Group(topic.id.clone(), name.clone(), it.interest.filter.clone())
-            }
-            None => Recipient::Client(it.sink),
-        };
         let followed = self.followed.entry(id).or_default();
-        if followed.insert(topic.clone(), reader.clone()).is_some() {
+        if followed.insert(topic.clone(), reader).is_some() {
             return;
         }
         let followers = self.followers.entry(topic.clone()).or_default();
-        let follower = followers.entry(reader.clone()).or_default();
+        let follower = followers.entry(reader).or_default();
         follower.subscriptions.push(id);
         if follower.subscriptions.len() > 1 && !rewinds {
-            // A group's new member has room.
-            return self.tails.resume(&reader);
+            return;
         }
         self.tails.leave(&reader, topic, spots(topic, follower));
         follower.cursors = cursors;
-        spots(topic, follower).for_each(|spot| self.tails.join(spot, reader.clone(), true));
+        spots(topic, follower).for_each(|spot| self.tails.join(spot, reader, true));
     }
 
     /// A subscription has been removed.
     pub fn stop(&mut self, id: SubscriptionId) {
         self.beginnings.swap_remove(&id);
+        self.live_groups.remove(id);
         for (topic, reader) in self.followed.swap_remove(&id).unwrap_or_default() {
             let Some(followers) = self.followers.get_mut(&topic) else {
                 continue;
@@ -203,6 +215,7 @@ impl Following {
     }
 
     pub fn end_topic(&mut self, topic: &StoredTopic) {
+        self.live_groups.end_topic(topic);
         self.holds.swap_remove(topic);
         for (reader, follower) in self.followers.swap_remove(topic).unwrap_or_default() {
             self.tails.leave(&reader, topic, spots(topic, &follower));
@@ -212,17 +225,13 @@ impl Following {
         }
     }
 
-    pub fn resume_readers_of(&mut self, client: ClientId) {
-        self.tails.resume_readers_of(client);
-    }
-
-    pub fn note_new_count(&self, node: &mut Node, broker: BrokerId, name: &Group) {
-        self.divisions.note_new_count(node, broker, name);
+    /// A client's outbox has drained.
+    pub fn resume(&mut self, client: ClientId) {
+        self.tails.resume_drained(client);
     }
 
     /// Tells the homes of memory topics how far their subscribers here have read.
-    pub fn tick(&mut self, now: Duration) {
-        self.divisions.tick(&self.tails, now);
+    pub fn tick(&mut self) {
         let beginning = Set::from_iter(self.beginnings.values().filter_map(|it| it.memory.clone()));
         for topic in Vec::from_iter(
             self.holds
@@ -267,21 +276,13 @@ impl Following {
             let Some(follower) = followers.get_mut(&reader) else {
                 continue;
             };
-            let to = &follower.with_room(node, topic);
-            if to.is_empty() && !batches.is_empty() {
-                self.tails
-                    .starve(&reader, spot.clone(), &follower.await_room(node));
+            if !node.sinks().has_room_for_stored(reader, topic) && !batches.is_empty() {
+                self.tails.starve(node, reader, spot.clone());
                 continue;
             }
-            follower.report_missed(node, topic, missed);
+            report_missed(node, reader, topic, missed);
             follower.cursors[spot.cursor.partition as usize] = next.cursor;
-            match &reader {
-                Recipient::Client(_) => alone.extend(to),
-                Recipient::Group(_, name, filter) => {
-                    let feed = (spot, Handout { topic, batches, to });
-                    self.divisions.divide(node, feed, (name, filter), now)
-                }
-            }
+            alone.extend(&follower.subscriptions);
             served.push(reader);
         }
         let to = &alone;
@@ -289,10 +290,8 @@ impl Following {
 
         let has_more = page.next < page.bounds.latest && !batches.is_empty();
         for reader in served {
-            let follower = &followers[&reader];
-            if has_more && follower.with_room(node, topic).is_empty() {
-                self.tails
-                    .starve(&reader, next.clone(), &follower.await_room(node));
+            if has_more && !node.sinks().has_room_for_stored(reader, topic) {
+                self.tails.starve(node, reader, next.clone());
             } else {
                 self.tails.resume(&reader);
                 self.tails.join(next.clone(), reader, !has_more);
@@ -315,42 +314,23 @@ impl Following {
             self.tails.leave(reader, topic, spots(topic, follower));
             let mut page = page.clone();
             let gap = follower.cursors[0].advance(&mut page);
-            follower.report_missed(node, topic, gap.map_or(0, |it| it.earliest - it.asked));
+            report_missed(
+                node,
+                *reader,
+                topic,
+                gap.map_or(0, |it| it.earliest - it.asked),
+            );
             let (batches, to) = (&page.batches[..], &follower.subscriptions);
             Handout { topic, batches, to }.deliver(node, now);
         }
     }
 }
 
-impl Follower {
-    /// Its subscriptions, each with its client.
-    fn members(&self, node: &Node) -> impl Iterator<Item = (SubscriptionId, ClientId)> {
-        (self.subscriptions.iter()).filter_map(|&id| Some((id, node.subscriptions().get(id)?.sink)))
-    }
-
-    fn with_room(&self, node: &Node, topic: &StoredTopic) -> Vec<SubscriptionId> {
-        let ready =
-            (self.members(node)).filter(|&(_, it)| node.sinks().has_room_for_stored(it, topic));
-        ready.map(|(id, _)| id).collect()
-    }
-
-    /// Has the core say when its clients have drained, and answers with them. One that is closing
-    /// has no room however little it holds.
-    fn await_room(&self, node: &mut Node) -> Vec<ClientId> {
-        let clients = self.members(node).map(|(_, client)| client);
-        let open = Vec::from_iter(clients.filter(|&client| node.sinks().is_open(client)));
-        open.iter()
-            .for_each(|&it| node.sinks_mut().report_when_drained(it));
-        open
-    }
-
-    /// Retention has removed so many messages before they were read.
-    fn report_missed(&self, node: &mut Node, topic: &StoredTopic, count: u64) {
-        let first = self.members(node).next().filter(|_| count > 0);
-        if let Some((_, client)) = first {
-            node.router().count_drops(count);
-            node.tell(client, &topic.id, NoticeKind::Missed(count));
-        }
+/// Retention has removed so many messages before they were read.
+fn report_missed(node: &mut Node, client: ClientId, topic: &StoredTopic, count: u64) {
+    if count > 0 {
+        node.router().count_drops(count);
+        node.tell(client, &topic.id, NoticeKind::Missed(count));
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use trefoil_core::model::{Map, Refusal, StoredTopic};
+use trefoil_core::model::{Map, Refusal, StoredTopic, TopicId};
 use trefoil_core::node::Ticket;
-use trefoil_log::{Page, Records};
+use trefoil_log::Page;
 
 use super::answers::AppendOrigin;
 use crate::cursor::Cursor;
@@ -21,8 +21,10 @@ pub type Ends = Map<StoredTopic, Vec<Option<u64>>>;
 
 #[derive(Debug)]
 pub enum Job {
-    /// In the name of this publisher.
-    Append(Arc<str>, Records, AppendOrigin),
+    /// All that one batch of this publisher has caused. If one is bound to fail, none is made.
+    Append(Arc<str>, Vec<AppendOrigin>),
+    /// Tell the mailboxes with these filters how many messages they may have missed.
+    TellMailboxes(StoredTopic, Map<TopicId, u64>),
     /// Delete the ticket's topics, and fail it if that fails.
     Delete(Ticket),
     /// Find where these topics end.
@@ -41,6 +43,8 @@ pub enum Job {
 #[derive(Debug)]
 pub enum Done {
     Appended(AppendOrigin, Result<u64, Refusal>),
+    /// The mailboxes could not be told of these.
+    Untold(Map<TopicId, u64>),
     Deleted(Ticket),
     Located(Ticket, Ends),
     /// None if the partition cannot be read for now.

@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use tracing::warn;
 use trefoil_core::catalogue::Catalogue;
 use trefoil_core::model::{
-    Batch, Binding, Loss, MISSED_HEADER, Map, Message, Refusal, Set, TopicId, headers,
+    Batch, Binding, Loss, MISSED_HEADER, Map, Message, Refusal, Set, TOPIC_HEADER, TopicId, headers,
 };
 use trefoil_core::router::Published;
 use trefoil_log::{Records, RecordsBuilder};
@@ -16,6 +16,22 @@ use trefoil_log::{Records, RecordsBuilder};
 /// Messages on any further topics count against every new subscriber.
 const MAX_TOPICS: usize = 65_536;
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Subscriber<'a> {
+    Topic(&'a TopicId),
+    /// The mailboxes that have it.
+    Filter(&'a TopicId),
+}
+
+impl<'a> Subscriber<'a> {
+    fn of(binding: &'a Binding) -> Self {
+        match binding.target.is_mailboxes() {
+            true => Self::Filter(&binding.source),
+            false => Self::Topic(&binding.target),
+        }
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Missed {
@@ -27,6 +43,8 @@ pub struct Missed {
     new_topics: Set<TopicId>,
     /// By durable topic: what its next copy is to say.
     untold: Map<TopicId, u64>,
+    /// The same for mailboxes, by filter.
+    untold_filters: Map<TopicId, u64>,
     /// By how much that has changed here since the peers last heard.
     unshared: Map<TopicId, i64>,
     unlogged: Map<TopicId, u64>,
@@ -81,32 +99,72 @@ impl Missed {
         let elsewhere = std::mem::take(&mut self.doubtful_elsewhere);
         let bindings = std::mem::take(&mut self.new_bindings);
         let topics = std::mem::take(&mut self.new_topics);
-        let everyone = bindings.iter().map(|it| &it.target).chain(&topics);
-        let mut counts: Map<_, _> = everyone.map(|target| (target, elsewhere)).collect();
+        let everyone = bindings.iter().map(|it| Subscriber::of(it));
+        let everyone = everyone.chain(topics.iter().map(Subscriber::Topic));
+        let mut counts: Map<_, _> = everyone.map(|it| (it, elsewhere)).collect();
         for (id, count) in &doubtful {
-            let mut targets = Set::default();
-            targets.extend(topics.get(id));
+            let mut subscribers = Set::default();
+            subscribers.extend(topics.get(id).map(Subscriber::Topic));
             catalogue.bindings_covering(id, |binding| {
                 if bindings.contains(binding) && binding.filter.admits_topic(id) {
-                    targets.insert(&binding.target);
+                    subscribers.insert(Subscriber::of(binding));
                 }
             });
-            (targets.into_iter()).for_each(|target| *counts.entry(target).or_default() += count);
+            (subscribers.into_iter()).for_each(|it| *counts.entry(it).or_default() += count);
         }
-        counts.retain(|target, count| *count > 0 && catalogue.durable(target.as_bytes()).is_some());
-        (counts.iter()).for_each(|(target, count)| self.add(target, *count));
+        counts.retain(|it, _| match it {
+            Subscriber::Topic(id) => {
+                !id.is_mailboxes() && catalogue.durable(id.as_bytes()).is_some()
+            }
+            Subscriber::Filter(_) => true,
+        });
+        counts.iter().for_each(|(it, count)| self.add(*it, *count));
         counts.values().sum()
     }
 
-    /// So many copies have not reached a durable topic, and their publisher is not told.
-    pub fn add(&mut self, target: &TopicId, count: u64) {
-        if count > 0 {
-            self.put_back(target, count);
-            *self.unlogged.entry(target.clone()).or_default() += count;
+    /// These copies have not reached a durable topic, and their publisher is not told.
+    pub fn add_copies<'a>(
+        &mut self,
+        catalogue: &Catalogue,
+        target: &TopicId,
+        copies: impl Iterator<Item = Message<'a>>,
+    ) {
+        if !target.is_mailboxes() {
+            return self.add(Subscriber::Topic(target), copies.count() as u64);
+        }
+        let sources = copies.filter_map(|it| headers::find(it.headers, TOPIC_HEADER));
+        for id in sources.flat_map(TopicId::plain) {
+            for filter in catalogue.mailbox_filters(&id) {
+                self.add(Subscriber::Filter(filter), 1);
+            }
         }
     }
 
-    /// The copies that [`Self::mark`] gave this count with were not stored either.
+    fn add(&mut self, subscriber: Subscriber, count: u64) {
+        let id = match subscriber {
+            _ if count == 0 => return,
+            Subscriber::Topic(id) => {
+                self.put_back(id, count);
+                id
+            }
+            Subscriber::Filter(filter) => {
+                self.put_back_filter(filter, count);
+                filter
+            }
+        };
+        *self.unlogged.entry(id.clone()).or_default() += count;
+    }
+
+    #[inline]
+    pub fn take_filters(&mut self) -> Option<Map<TopicId, u64>> {
+        (!self.untold_filters.is_empty()).then(|| std::mem::take(&mut self.untold_filters))
+    }
+
+    pub fn put_back_filter(&mut self, filter: &TopicId, count: u64) {
+        *self.untold_filters.entry(filter.clone()).or_default() += count;
+    }
+
+    /// The copies that had this count from [`Self::take`] were not stored either.
     pub fn put_back(&mut self, target: &TopicId, count: u64) {
         if count > 0 {
             *self.untold.entry(target.clone()).or_default() += count;
@@ -133,23 +191,13 @@ impl Missed {
         };
     }
 
-    /// Has the first of these copies say how many its target may have missed, and answers that.
+    /// How many copies a target may have missed, which the next is about to say.
     #[inline]
-    pub fn mark(&mut self, target: &TopicId, copies: &mut Records) -> u64 {
+    pub fn take(&mut self, target: &TopicId) -> u64 {
         let Some(count) = self.untold.swap_remove(target) else {
             return 0;
         };
         self.share(target, count.cast_signed().wrapping_neg());
-        let (mut marked, mut rest) = (RecordsBuilder::default(), copies.iter());
-        if let Some(first) = rest.next() {
-            let mut all = BytesMut::new();
-            headers::put(MISSED_HEADER, count.to_string().as_bytes(), &mut all);
-            all.extend_from_slice(first.headers);
-            let headers = &all;
-            marked.push(&Message { headers, ..first });
-        }
-        rest.for_each(|message| marked.push(&message));
-        *copies = marked.finish();
         count
     }
 
@@ -167,4 +215,18 @@ impl Missed {
             );
         }
     }
+}
+
+/// Has the first of these copies say that so many were missed.
+pub fn mark(copies: &Records, count: u64) -> Records {
+    let (mut marked, mut rest) = (RecordsBuilder::default(), copies.iter());
+    if let Some(first) = rest.next() {
+        let mut all = BytesMut::new();
+        headers::put_all_but(MISSED_HEADER, first.headers, &mut all);
+        headers::put(MISSED_HEADER, count.to_string().as_bytes(), &mut all);
+        let headers = &all;
+        marked.push(&Message { headers, ..first });
+    }
+    rest.for_each(|message| marked.push(&message));
+    marked.finish()
 }

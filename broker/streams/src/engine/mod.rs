@@ -4,13 +4,14 @@
 mod answers;
 mod appends;
 mod copies;
-mod divisions;
 mod following;
 mod frames;
 mod gaps;
+mod handout;
 mod held;
 mod jobs;
 mod lease;
+mod live_groups;
 mod memory_log;
 mod missed;
 mod outsider;
@@ -20,7 +21,7 @@ mod tests;
 
 use std::time::Duration;
 
-pub use answers::no_room_to_store;
+pub use answers::{AppendOrigin, no_room_to_store};
 use appends::Appends;
 pub use appends::Write;
 use following::Following;
@@ -30,6 +31,7 @@ pub use held::HeldLogs;
 pub use jobs::{Done, Job, Spot};
 use lease::LeaseState;
 pub use lease::{Doubt, LEASE_PATIENCE, Lease};
+pub use live_groups::{LiveGroup, LiveGroupChange, LiveGroups, Taker};
 use outsider::Outsider;
 use trefoil_core::catalogue::{Durable, Holder};
 use trefoil_core::model::{
@@ -87,9 +89,15 @@ impl Engine {
             node.sinks_mut().refuse(id, request, why);
         } else if let Some(ticket) = node.start(id, request, command, now) {
             let from_oldest = matches!(command, Command::Subscribe(_, it) if it.from_oldest);
-            let topics = (self.following).prepare(node, ticket.subscriptions(), from_oldest);
+            let (topics, groups) =
+                (self.following).prepare(node, ticket.subscriptions(), from_oldest);
             if !ticket.deletions().is_empty() {
                 self.jobs.push(Job::Delete(ticket));
+            } else if !groups.is_empty() {
+                self.following
+                    .live_groups
+                    .changes
+                    .push(LiveGroupChange::Await(ticket, groups));
             } else if !topics.is_empty() {
                 self.jobs.push(Job::Locate(ticket, topics));
             } else {
@@ -147,6 +155,23 @@ impl Engine {
     /// What bindings add to an append by offset.
     pub fn copies_of(&mut self, topic: &StoredTopic, records: &Records) -> Vec<Write> {
         Appends::copies_of(&mut self.node, topic, records)
+    }
+
+    /// Messages that were acknowledged before they were stored have failed.
+    pub fn lose_accepted(
+        &mut self,
+        writer: Option<ClientId>,
+        id: &TopicId,
+        records: &Records,
+        why: &Refusal,
+    ) {
+        match id.is_mailboxes() {
+            true => self.appends.lose_copies(&mut self.node, id, records, &[]),
+            false => {
+                self.gaps
+                    .lose_accepted(&mut self.node, writer, (id, records.count() as u64), why)
+            }
+        }
     }
 
     /// The partition for a message that has no key.
@@ -218,6 +243,7 @@ impl Engine {
         if self.doubt(now).is_none() {
             let count = self.appends.missed.reckon(self.node.catalogue());
             self.node.router().count_drops(count);
+            self.appends.tell_mailboxes(&self.node);
         }
         self.node.sinks_mut().release(Hold::Storage);
     }
@@ -319,7 +345,7 @@ impl Engine {
     pub fn tick(&mut self, now: Now) {
         self.node.tick(now);
         self.settle(now.uptime);
-        self.following.tick(now.uptime);
+        self.following.tick();
         for topic in self.logs.collect(&mut self.node, now.uptime) {
             drop(self.delete_log(&topic, now.uptime));
         }
@@ -384,8 +410,8 @@ impl Engine {
             },
             Event::Subscribed(ids) => following.start(node, &ids),
             Event::Unsubscribed(id) => following.stop(id),
-            Event::Drained(client) => following.resume_readers_of(client),
-            Event::GroupChanged(broker, name) => following.note_new_count(node, broker, &name),
+            Event::Drained(client) => following.resume(client),
+
             Event::Loss(Loss::Copies(id, change)) => {
                 if node.catalogue().durable(id.as_bytes()).is_some() {
                     self.appends.missed.hear(&id, change);
@@ -400,6 +426,11 @@ impl Engine {
                 self.outsider.forget_peer(peer);
             }
         }
+    }
+
+    #[inline]
+    pub(crate) fn live_groups(&mut self) -> (&mut LiveGroups, &mut Node) {
+        (&mut self.following.live_groups, &mut self.node)
     }
 
     #[inline]
@@ -419,6 +450,9 @@ impl Engine {
         let node = &mut self.node;
         match done {
             Done::Appended(receipt, outcome) => self.appends.finish(node, receipt, outcome),
+            Done::Untold(all) => all
+                .iter()
+                .for_each(|(filter, count)| self.appends.missed.put_back_filter(filter, *count)),
             Done::Read(spot, page) => self.following.finish_read(node, &spot, page, now),
             Done::Deleted(ticket) => node.await_peers(ticket, now),
             Done::Located(ticket, ends) => {

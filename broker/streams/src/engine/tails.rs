@@ -6,46 +6,30 @@
 
 use std::collections::VecDeque;
 
-use bytes::Bytes;
-use trefoil_core::model::{ClientId, Group, Map, Set, StoredTopic, TopicId};
+use trefoil_core::model::{ClientId, Map, Set, StoredTopic};
+use trefoil_core::node::Node;
 
 use super::jobs::{Job, Spot};
-
-/// Who gets each message once.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Recipient {
-    /// With all its subscriptions that are in no group.
-    Client(ClientId),
-    /// A group's members here that read this topic with this key filter.
-    Group(TopicId, Group, Option<Bytes>),
-}
 
 /// Each spot of each reader is either in `reads` or in `starved`.
 #[derive(Debug, Default)]
 pub struct Tails {
     /// The reads under way, and who waits for each.
-    reads: Map<Spot, Set<Recipient>>,
+    reads: Map<Spot, Set<ClientId>>,
     /// Where a reader has messages to take, once it has room. It resumes them one by one.
-    starved: Map<Recipient, VecDeque<Spot>>,
-    /// The readers that wait for a client's outbox to drain.
-    draining: Map<ClientId, Set<Recipient>>,
+    starved: Map<ClientId, VecDeque<Spot>>,
+    /// Those that wait for their outboxes to drain.
+    draining: Set<ClientId>,
     pub jobs: Vec<Job>,
 }
 
 impl Tails {
     /// Whether a reader has left messages of a topic in its log for want of room.
-    pub fn is_behind(&self, reader: &Recipient, topic: &StoredTopic) -> bool {
+    pub fn is_behind(&self, reader: &ClientId, topic: &StoredTopic) -> bool {
         (self.starved.get(reader).into_iter().flatten()).any(|spot| spot.topic == *topic)
     }
 
-    /// Likewise for any of a group's members here.
-    pub fn is_lagging(&self, id: &TopicId, group: &Group) -> bool {
-        (self.starved.keys()).any(
-            |it| matches!(it, Recipient::Group(topic, name, _) if topic == id && name == group),
-        )
-    }
-
-    pub fn join(&mut self, spot: Spot, reader: Recipient, may_wait: bool) {
+    pub fn join(&mut self, spot: Spot, reader: ClientId, may_wait: bool) {
         let readers = self.reads.entry(spot).or_insert_with_key(|spot| {
             let spot = spot.clone();
             self.jobs.push(Job::Read { spot, may_wait });
@@ -55,14 +39,14 @@ impl Tails {
     }
 
     /// Who has waited for a read that has ended.
-    pub fn take_readers(&mut self, spot: &Spot) -> Set<Recipient> {
+    pub fn take_readers(&mut self, spot: &Spot) -> Set<ClientId> {
         self.reads.swap_remove(spot).unwrap_or_default()
     }
 
     /// A reader no longer reads a topic, in which it is at these spots.
     pub fn leave(
         &mut self,
-        reader: &Recipient,
+        reader: &ClientId,
         topic: &StoredTopic,
         spots: impl Iterator<Item = Spot>,
     ) {
@@ -82,16 +66,17 @@ impl Tails {
         }
     }
 
-    /// A reader waits at a spot until one of these clients has drained.
-    pub fn starve(&mut self, reader: &Recipient, spot: Spot, clients: &[ClientId]) {
-        (self.starved.entry(reader.clone()).or_default()).push_back(spot);
-        for &client in clients {
-            (self.draining.entry(client).or_default()).insert(reader.clone());
+    /// A reader waits at a spot until it has drained. One that is closing has no room however little it holds.
+    pub fn starve(&mut self, node: &mut Node, reader: ClientId, spot: Spot) {
+        self.starved.entry(reader).or_default().push_back(spot);
+        if node.sinks().is_open(reader) {
+            node.sinks_mut().report_when_drained(reader);
+            self.draining.insert(reader);
         }
     }
 
     /// Reads on in the partition that has waited longest. The end of that read resumes the next.
-    pub fn resume(&mut self, reader: &Recipient) {
+    pub fn resume(&mut self, reader: &ClientId) {
         let Some(starved) = self.starved.get_mut(reader) else {
             return;
         };
@@ -99,12 +84,13 @@ impl Tails {
         if starved.is_empty() {
             self.starved.swap_remove(reader);
         }
-        (spot.into_iter()).for_each(|spot| self.join(spot, reader.clone(), false));
+        (spot.into_iter()).for_each(|spot| self.join(spot, *reader, false));
     }
 
     /// A client's outbox has drained, or the client has gone.
-    pub fn resume_readers_of(&mut self, client: ClientId) {
-        let readers = self.draining.swap_remove(&client).unwrap_or_default();
-        readers.iter().for_each(|reader| self.resume(reader));
+    pub fn resume_drained(&mut self, client: ClientId) {
+        if self.draining.swap_remove(&client) {
+            self.resume(&client);
+        }
     }
 }

@@ -153,7 +153,7 @@ impl Dead {
 }
 
 async fn copy(
-    stored: &Stored,
+    stored: &Arc<Stored>,
     (topic, group): (&StoredTopic, &str),
     dead: &Dead,
     target: &StoredTopic,

@@ -8,6 +8,7 @@ mod home;
 mod identity;
 mod internal;
 mod lanes;
+mod live;
 mod model;
 mod offsets;
 mod polls;
@@ -114,6 +115,10 @@ impl Groups {
         hub.serve(&SERVICE, &this.homes, |homes, _, call| {
             homes.submit(&call.0.clone(), call)
         });
+        // Live groups need it only for durable topics.
+        if cfg!(feature = "network") {
+            hub.spawn(live::run(this.clone()));
+        }
         (this, receiver)
     }
 
@@ -310,12 +315,14 @@ impl Groups {
         mut request: Request,
         (creator, settings): (&Principal, GroupSettings),
     ) -> Result<Answer, Refusal> {
-        internal::check_topic(&topic.id)?;
+        // Only a queue asks for a group that trims.
+        if !settings.trims {
+            internal::check_topic(&topic.id)?;
+        }
         match self.ask(topic, request.clone()).await {
             Err(Refusal::NoSuchGroup(..)) => {}
             answer => return answer,
         }
-        // Only a queue asks for a group that trims.
         if !settings.trims {
             check_is_clients(&topic.id, &request.group)?;
         }

@@ -36,9 +36,11 @@ pub struct GroupSettings {
     pub trims: bool,
     /// Has whoever runs queues delete the topic once the last consumer has gone. Likewise.
     pub ends_topic: bool,
+    /// It keeps the place of a live group: it is not listed, serves only its first member, and ends with its last. Likewise.
+    pub is_live: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct WorkQueue {
     /// After this, a message that is not settled goes out again.
     pub ack_timeout: Option<Duration>,

@@ -54,6 +54,7 @@ impl Queue {
             }),
             trims: true,
             ends_topic: false,
+            is_live: false,
         };
         let groups = &self.groups;
         groups.join(

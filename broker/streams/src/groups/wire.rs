@@ -58,6 +58,7 @@ pub fn settings(settings: &GroupSettings) -> pb::Settings {
         }),
         trims: settings.trims,
         ends_topic: settings.ends_topic,
+        is_live: settings.is_live,
     }
 }
 
@@ -82,6 +83,7 @@ pub fn settings_from(settings: pb::Settings) -> Option<GroupSettings> {
         queue: settings.queue.map(queue).transpose().ok()?,
         trims: settings.trims,
         ends_topic: settings.ends_topic,
+        is_live: settings.is_live,
     })
 }
 

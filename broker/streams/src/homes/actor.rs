@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use trefoil_core::locking::lock;
 use trefoil_core::model::{BrokerId, Map, Refusal, StoredTopic};
 
-use crate::hub::{Pending, ready};
+use crate::hub::{Hub, Pending, ready};
 use crate::stored::{Edit, Epoch, Stored};
 
 /// How many requests are taken in before their effects are carried out.
@@ -75,7 +75,7 @@ enum Event<M: Machine> {
     Check(Option<Arc<[BrokerId]>>),
 }
 
-type Mailbox<M> = mpsc::UnboundedReceiver<Event<M>>;
+type Inbox<M> = mpsc::UnboundedReceiver<Event<M>>;
 
 struct Task<M: Machine> {
     events: mpsc::UnboundedSender<Event<M>>,
@@ -137,7 +137,7 @@ impl<M: Machine> Homes<M> {
     }
 
     /// Runs until the machine is empty, or this broker can no longer be sure that it is the home.
-    async fn run(self: Arc<Self>, topic: StoredTopic, mut inbox: Mailbox<M>) {
+    async fn run(self: Arc<Self>, topic: StoredTopic, mut inbox: Inbox<M>) {
         let mut waiting = Vec::new();
         let Err(why) = self.serve(&topic, &mut inbox, &mut waiting).await else {
             return;
@@ -154,12 +154,16 @@ impl<M: Machine> Homes<M> {
     async fn serve(
         &self,
         topic: &StoredTopic,
-        inbox: &mut Mailbox<M>,
+        inbox: &mut Inbox<M>,
         waiting: &mut Answered<M::Answer>,
     ) -> Result<(), Refusal> {
         let log = self.stored.log(topic);
         let (epoch, rows) = log.load_table(topic).await?;
         let mut machine = M::load(&self.shared, topic, rows)?;
+        // Or else the first request could find what only the lost have kept in being.
+        alive(&self.stored.hub)
+            .iter()
+            .for_each(|it| machine.keep_brokers(it));
         // The first `behind_edit` of those that wait need only the edit under way.
         let (mut edit, mut behind_edit) = (None::<Pending<()>>, 0);
         let release = |all: &mut Answered<_>, count| {
@@ -212,8 +216,7 @@ impl<M: Machine> Homes<M> {
                 return;
             }
             // Under the lock, so that every request in a task's queue is older than this list.
-            let alive = (hub.uptime() >= LINKING_TIME)
-                .then(|| hub.members().peers().chain([hub.id]).collect::<Arc<[_]>>());
+            let alive = alive(hub);
             for (topic, task) in tasks.iter_mut().flatten() {
                 let epoch = self.stored.epoch(topic);
                 let is_over = epoch != Some(task.epoch);
@@ -227,7 +230,7 @@ impl<M: Machine> Homes<M> {
     }
 }
 
-async fn take_turn<M: Machine>(machine: &mut M, first: Event<M>, inbox: &mut Mailbox<M>) {
+async fn take_turn<M: Machine>(machine: &mut M, first: Event<M>, inbox: &mut Inbox<M>) {
     let (mut next, mut count) = (Some(first), 0);
     while let Some(event) = next.take() {
         match event {
@@ -240,4 +243,9 @@ async fn take_turn<M: Machine>(machine: &mut M, first: Event<M>, inbox: &mut Mai
             next = inbox.try_recv().ok();
         }
     }
+}
+
+/// None while this broker may not know them all.
+fn alive(hub: &Hub) -> Option<Arc<[BrokerId]>> {
+    (hub.uptime() >= LINKING_TIME).then(|| hub.members().peers().chain([hub.id]).collect())
 }

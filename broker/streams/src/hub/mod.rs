@@ -90,6 +90,8 @@ pub struct Hub {
     chores: Notify,
     /// The engine has jobs.
     pub(crate) jobs: Notify,
+    /// Its live groups on durable topics have changed.
+    pub(crate) live_group_news: Notify,
     /// A peer has come or gone.
     pub(crate) peer_news: Notify,
     /// Rises when a definition or a stored topic comes, changes or goes.
@@ -136,6 +138,7 @@ impl Hub {
             stage: watch::Sender::new(stage),
             chores: Notify::new(),
             jobs: Notify::new(),
+            live_group_news: Notify::new(),
             peer_news: Notify::new(),
             definition_news: watch::Sender::new(0),
             alterations: Notify::new(),
@@ -218,6 +221,9 @@ impl Hub {
     fn wake(&self, state: &mut State) {
         if state.has_jobs() {
             self.jobs.notify_one();
+        }
+        if !state.live_groups().0.changes.is_empty() {
+            self.live_group_news.notify_one();
         }
         let (clients, links) = (&state.clients, &mut state.links);
         state.engine.node.drain_outputs(|output| match output {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use trefoil_core::catalogue::{Catalogue, Holder};
 use trefoil_core::mesh::status::{PeerStatus, State};
 use trefoil_core::model::{
-    BrokerId, ClientId, Incarnation, Principal, Stamp, StoredTopic, TopicId, TopicInfo,
-    insert_sorted,
+    BrokerId, ClientId, Group, Incarnation, Loss, Principal, Stamp, StoredTopic, TopicId,
+    TopicInfo, insert_sorted,
 };
 use trefoil_core::node::Stage;
 use trefoil_core::node::status::Status;
@@ -14,6 +14,7 @@ use trefoil_core::router::{Encoding, EncodingId};
 use trefoil_proto::address::Address;
 
 use super::Hub;
+use crate::engine::Doubt;
 
 /// The network's brokers, as this one saw them at one moment.
 pub struct Members {
@@ -138,6 +139,16 @@ impl Hub {
     pub fn may_publish(&self, client: ClientId) -> bool {
         let now = Default::default();
         self.lock().node.origin(client, false, now).is_some()
+    }
+
+    /// How it stands with this broker, unless it is in touch with storage or needs none.
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.lock().doubt(self.now())
+    }
+
+    /// Tells a live group's members that messages which were not their turn may have reached nobody.
+    pub fn report_lost_share(&self, selector: TopicId, group: Group) {
+        self.visit(|engine| engine.node.report_loss(Loss::Share(selector, group)));
     }
 
     pub fn count_drops(&self, count: u64) {

@@ -26,6 +26,7 @@ impl QueueBinding {
             Filter::TopicWords(key) => (ALL_TOPICS_NAME.into(), key),
             Filter::Key(key) | Filter::KeyWords(key) => (binding.source.to_name(), key),
             Filter::All => (binding.source.to_name(), &binding.label),
+            Filter::Share(_) => return None,
         };
         Some(Self {
             exchange,

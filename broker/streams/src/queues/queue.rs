@@ -128,6 +128,7 @@ impl Queue {
             }),
             trims: true,
             ends_topic: attributes.auto_delete,
+            is_live: false,
         }
     }
 

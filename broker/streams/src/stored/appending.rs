@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join_all};
+use futures_util::{FutureExt, TryFutureExt};
 use siphasher::sip128::{Hasher128, SipHasher13};
 use tokio::time::{Instant, sleep};
-use trefoil_core::model::{ClientId, Map, Refusal};
+use trefoil_core::model::{ClientId, Map, Refusal, TopicId};
 use trefoil_log::{Acks, Append, Producer, Records};
 
-use super::log::OnLoss;
+use super::log::{OnEachLoss, OnLoss};
 use super::{Stored, StoredTopic, check_partition};
 use crate::engine::{Doubt, LEASE_PATIENCE, Write};
 use crate::hub::{Hub, Pending, ready};
@@ -24,12 +25,12 @@ impl Stored {
     /// bounds what it has unanswered; at `Acks::Arrival` the answer waits only while this broker
     /// holds too much that is not stored yet.
     ///
-    /// The answer also waits for the copies that bindings make. These do not wait for the append, so
-    /// one that is refused is copied all the same. One that its producer repeats is copied once.
+    /// The answer also waits for the copies that bindings make. These are made once the append has
+    /// succeeded, in the order of their publisher's appends. One that its producer repeats is copied once.
     ///
     /// If messages are lost after an early answer, `writer` and the subscribers are told.
     pub fn append(
-        &self,
+        self: &Arc<Self>,
         writer: Option<ClientId>,
         topic: &StoredTopic,
         partition: u32,
@@ -45,7 +46,7 @@ impl Stored {
 
     /// Has `store` append, and makes the copies.
     pub(super) fn with_copies(
-        &self,
+        self: &Arc<Self>,
         (topic, partition): (&StoredTopic, u32),
         append: Append,
         store: impl FnOnce(Append) -> Pending<Option<u64>>,
@@ -76,21 +77,76 @@ impl Stored {
         if copies.is_empty() && later.is_none() {
             return store(append);
         }
-        let appended = store(append.clone());
-        let producer = producer_of_copies(&append, (topic, partition));
-        let copied = join_all(copies.into_iter().map(|copy| {
-            let mut append = append.clone();
-            (append.records, append.producer) = (copy.records, producer);
-            self.append_alone(None, &copy.topic, copy.partition, append)
-        }));
-        Box::pin(async move {
-            let offset = appended.await?;
-            // A binding ends with its target.
-            let mut failures = copied.await.into_iter().filter_map(Result::err);
-            (failures.find(|why| !matches!(why, Refusal::NoSuchTopic(_)))).map_or(Ok(()), Err)?;
+        let writes = copies.iter().map(|it| (&it.targets[..], &it.records));
+        if let Err(why) = self.check_writable(writes) {
+            return ready(Err(why));
+        }
+        let (appended, turn) = (
+            store(append.clone()),
+            self.copying.take_turn(&append.publisher, topic),
+        );
+        let (this, topic) = (self.clone(), topic.clone());
+        self.hub.detach(async move {
+            let (offset, turn) = (appended.await, turn.await);
+            let offset = offset?;
+            let copied = join_all(copies.into_iter().map(|copy| {
+                let producer = append
+                    .producer
+                    .map(|it| producer_of_copy(it, (&topic, partition), copy.part));
+                this.copy(
+                    &copy.targets,
+                    Append {
+                        records: copy.records,
+                        producer,
+                        ..append.clone()
+                    },
+                )
+            }));
+            drop(turn);
+            copied.await.into_iter().collect::<Result<(), _>>()?;
             OptionFuture::from(later).await.transpose()?;
             Ok(offset)
         })
+    }
+
+    /// Fails if one of these writes is bound to.
+    pub(super) fn check_writable<'a>(
+        &self,
+        writes: impl Iterator<Item = (&'a [(StoredTopic, u32)], &'a Records)>,
+    ) -> Result<(), Refusal> {
+        let Some(storage) = self.storage.get() else {
+            return Ok(());
+        };
+        for (targets, records) in writes {
+            let mut durable = targets.iter().filter(|(topic, _)| topic.is_durable);
+            durable.try_for_each(|it| storage.check_writable(it, records.bytes().len()))?;
+        }
+        Ok(())
+    }
+
+    /// Stores what bindings have copied: for one memory topic, or for any number of durable ones.
+    pub(super) fn copy(&self, targets: &[(StoredTopic, u32)], append: Append) -> Pending<()> {
+        let ids = targets.iter().map(|(topic, _)| &topic.id);
+        let copied = match targets {
+            [(topic, _)] if !topic.is_durable => self.append_alone(None, topic, 0, append),
+            _ => self.accept(None, ids.clone(), append, |append, on_loss| {
+                let copied = self.in_storage(|storage| storage.copy(targets, &append, on_loss));
+                copied.map_ok(|()| None).boxed()
+            }),
+        };
+        let hub = ids
+            .into_iter()
+            .any(TopicId::is_former_mailbox)
+            .then(|| self.hub.clone());
+        Box::pin(copied.map(|copied| match copied {
+            // What it held may have been moved before this was added.
+            Ok(_) if hub.is_some_and(|it| it.stored_topic(&TopicId::mailboxes()).is_some()) => Err(
+                Refusal::Unavailable("sessions are being migrated; send it again".into()),
+            ),
+            // A binding ends with its target.
+            Ok(_) | Err(Refusal::NoSuchTopic(_)) => Ok(()),
+            Err(why) => Err(why),
+        }))
     }
 
     pub(super) fn append_alone(
@@ -98,70 +154,87 @@ impl Stored {
         writer: Option<ClientId>,
         topic: &StoredTopic,
         partition: u32,
-        mut append: Append,
+        append: Append,
     ) -> Pending<Option<u64>> {
-        let (acks, records) = (append.acks, append.records.clone());
-        if records.count() == 0 {
+        if append.records.count() == 0 {
             return ready(Err(Refusal::Invalid("there is no message to store".into())));
         }
-        if acks == Acks::Arrival {
-            if !self.exists(topic) {
-                return ready(Err(self.gone(topic)));
-            }
-            // Only then does the answer say that the messages are off our hands.
-            append.acks = Acks::Quorum;
+        if append.acks == Acks::Arrival && !self.exists(topic) {
+            return ready(Err(self.gone(topic)));
         }
+        self.accept(
+            writer,
+            [&topic.id].into_iter(),
+            append,
+            |append, on_loss| {
+                self.log(topic)
+                    .append((topic, partition), append, on_loss())
+            },
+        )
+    }
+
+    /// Has `start` store for these topics, and sees to the levels that are answered before that is done.
+    fn accept<'a>(
+        &self,
+        writer: Option<ClientId>,
+        ids: impl Iterator<Item = &'a TopicId> + Clone,
+        mut append: Append,
+        start: impl FnOnce(Append, OnEachLoss) -> Pending<Option<u64>>,
+    ) -> Pending<Option<u64>> {
+        let (acks, records) = (append.acks, append.records.clone());
         let on_loss = || -> OnLoss {
-            let (hub, id, count) = (self.hub.clone(), topic.id.clone(), records.count() as u64);
+            let (hub, ids, records) = (
+                self.hub.clone(),
+                Vec::from_iter(ids.clone().cloned()),
+                records.clone(),
+            );
             Box::new(move |why| {
-                hub.visit(|it| (it.gaps).lose_accepted(&mut it.node, writer, (&id, count), &why))
+                hub.visit(|it| {
+                    ids.iter()
+                        .for_each(|id| it.lose_accepted(writer, id, &records, &why))
+                })
             })
         };
-        let start = || {
-            let on_loss = (acks == Acks::Leader).then(on_loss);
-            self.log(topic).append((topic, partition), append, on_loss)
-        };
-        match acks {
-            Acks::Arrival => self.arrivals.accept(&self.hub, &records, start, on_loss()),
-            _ => start(),
+        if acks != Acks::Arrival {
+            return start(append, &|| (acks == Acks::Leader).then(on_loss));
         }
+        // Only then does the answer say that the messages are off our hands.
+        append.acks = Acks::Quorum;
+        self.arrivals
+            .accept(&self.hub, &records, || start(append, &|| None), on_loss())
     }
 }
 
-/// Each append's copies have a producer of their own, since a target gets only some of a sequence.
-/// It depends on the messages, so that others under the number of a refused append are copied too.
-fn producer_of_copies(
-    append: &Append,
+/// Each copy has a producer of its own, since a target gets only some of a sequence.
+fn producer_of_copy(
+    producer: Producer,
     (topic, partition): (&StoredTopic, u32),
-) -> Option<Producer> {
-    let Producer {
-        id,
-        sequence,
-        epoch,
-        ..
-    } = append.producer?;
-    let (mut hasher, messages) = (SipHasher13::new(), crc32fast::hash(append.records.bytes()));
-    hasher.write(&id.to_le_bytes());
+    part: u64,
+) -> Producer {
+    let mut hasher = SipHasher13::new();
+    hasher.write(&producer.id.to_le_bytes());
     for number in [
-        sequence,
-        epoch.into(),
+        producer.sequence,
+        producer.epoch.into(),
         topic.incarnation.0,
         partition.into(),
-        messages.into(),
+        part,
     ] {
         hasher.write(&number.to_le_bytes());
     }
-    Some(Producer {
+    Producer {
         id: hasher.finish128().as_u128(),
         ..Producer::default()
-    })
+    }
 }
 
 /// How many messages each target gets.
 fn tally(copies: &[Write]) -> Map<StoredTopic, usize> {
     let mut counts = Map::default();
     for copy in copies {
-        *counts.entry(copy.topic.clone()).or_default() += copy.records.count();
+        for (topic, _) in &copy.targets {
+            *counts.entry(topic.clone()).or_default() += copy.records.count();
+        }
     }
     counts
 }

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, BoxFuture, abortable, join_all};
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::{sleep, timeout};
 use trefoil_core::model::{Map, Refusal, StoredTopic};
 use trefoil_log::{Append, Limits};
 
-use super::Stored;
 use super::log::BOUNDS_TIMEOUT;
-use crate::engine::{Done, Job, Spot};
+use super::{Pending, Stored, after};
+use crate::engine::{AppendOrigin, Done, Job, Spot};
 use crate::hub::PATIENCE;
+use crate::mailbox_notes::Note;
 
 /// Long, so that idle partitions cost next to nothing.
 const READ_WAIT: Duration = Duration::from_secs(60);
@@ -53,19 +54,35 @@ pub async fn run(stored: Arc<Stored>) {
         });
         // A store lists its topics before it can be asked about them.
         drop(stored.opening.lock().await);
-        running.extend((jobs.into_iter()).filter_map(|job| start(&stored, job, &mut reads)));
+        for job in jobs {
+            start(&stored, job, &mut reads, &mut running);
+        }
     }
 }
 
-fn start(stored: &Arc<Stored>, job: Job, reads: &mut Map<Spot, AbortHandle>) -> Option<RunningJob> {
-    Some(match job {
-        Job::Append(publisher, records, receipt) => {
-            let append = Append::new(publisher, records, PATIENCE);
-            let topic = &receipt.topic;
-            let offset = (stored.log(topic)).append((topic, receipt.partition), append, None);
-            let unplaced = || Refusal::Unavailable("the store gave no offset".into());
-            let offset = offset.map(move |offset| offset?.ok_or_else(unplaced));
-            Box::pin(offset.map(|offset| Some(Done::Appended(receipt, offset))))
+fn start(
+    stored: &Arc<Stored>,
+    job: Job,
+    reads: &mut Map<Spot, AbortHandle>,
+    running: &mut FuturesUnordered<RunningJob>,
+) {
+    running.push(match job {
+        Job::Append(publisher, all) => {
+            let writes = all.iter().map(|it| (&it.targets[..], &it.records));
+            let checked = stored.check_writable(writes);
+            let start = |it: AppendOrigin| -> RunningJob {
+                let offset = after(checked.clone(), |()| append(stored, &publisher, &it));
+                Box::pin(offset.map(|offset| Some(Done::Appended(it, offset))))
+            };
+            return running.extend(all.into_iter().map(start));
+        }
+        Job::TellMailboxes(topic, untold) => {
+            let notes = untold
+                .iter()
+                .map(|(filter, count)| Note::Missed(filter.to_name(), *count));
+            let append = Append::new(Arc::default(), Note::records(notes), PATIENCE);
+            let told = stored.log(&topic).append((&topic, 0), append, None);
+            Box::pin(told.map(|told| told.err().map(|_| Done::Untold(untold))))
         }
         Job::Delete(mut ticket) => {
             let stored = stored.clone();
@@ -91,10 +108,24 @@ fn start(stored: &Arc<Stored>, job: Job, reads: &mut Map<Spot, AbortHandle>) -> 
             (reads.insert(spot.clone(), handle).iter()).for_each(AbortHandle::abort);
             Box::pin(page.map(|page| Some(Done::Read(spot, page.ok()?))))
         }
-        Job::CancelRead(spot) => return reads.swap_remove(&spot).map(|it| it.abort()).and(None),
+        Job::CancelRead(spot) => {
+            return reads.swap_remove(&spot).iter().for_each(AbortHandle::abort);
+        }
         // If this fails, so has the topic's home.
         Job::Hold(topic, from) => Box::pin(stored.memory.hold(&topic, from).map(|_| None)),
-    })
+    });
+}
+
+/// Answers with the first offset, or for copies with 0.
+fn append(stored: &Stored, publisher: &Arc<str>, it: &AppendOrigin) -> Pending<u64> {
+    let append = Append::new(publisher.clone(), it.records.clone(), PATIENCE);
+    if it.is_copy {
+        return Box::pin(stored.copy(&it.targets, append).map_ok(|()| 0));
+    }
+    let (topic, partition) = &it.targets[0];
+    let offset = stored.log(topic).append((topic, *partition), append, None);
+    let unplaced = || Refusal::Unavailable("the store gave no offset".into());
+    Box::pin(offset.map(move |offset| offset?.ok_or_else(unplaced)))
 }
 
 /// The durable ones go first, since deleting those can be refused.

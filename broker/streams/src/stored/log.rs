@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use trefoil_core::model::{
     BrokerId, Capture, DurableSettings, Refusal, SettingsChange, Statement, StoredTopic, TopicId,
 };
-use trefoil_log::{Append, Bounds, Edit, Epoch, Lookup, Page, Wanted};
+use trefoil_log::{Append, Bounds, Edit, Epoch, Limits, Lookup, Page, Wanted};
 
 use crate::hub::Pending;
 
@@ -16,6 +16,8 @@ use crate::hub::Pending;
 pub const BOUNDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub type OnLoss = Box<dyn FnOnce(Refusal) + Send + Sync>;
+/// Makes one for each write that may fail by itself, if anyone is to hear of that.
+pub type OnEachLoss<'a> = &'a dyn Fn() -> Option<OnLoss>;
 #[derive(Debug, Clone, Default)]
 pub struct PartitionDetails {
     /// HOST:PORT. While there is none, the bounds are 0.
@@ -70,6 +72,13 @@ pub trait DataFolder: Log + std::any::Any {
         change: SettingsChange,
         capture: Option<Capture>,
     ) -> Pending<()>;
+    /// Appends to several partitions, which share what is large. Those of deleted topics are passed over.
+    fn copy(&self, to: &[(StoredTopic, u32)], append: &Append, on_loss: OnEachLoss) -> Pending<()>;
+    /// Fails if an append of so many bytes is known to fail.
+    fn check_writable(&self, to: &(StoredTopic, u32), bytes: usize) -> Result<(), Refusal>;
+    /// Waits a few seconds for messages of partition 0. It is cheaper than a read, and may lack the newest.
+    fn follow(&self, topic: &StoredTopic, offset: u64, limits: Limits) -> Pending<Page>;
+    fn is_founded(&self) -> bool;
     /// Where these keys were last written in a partition, counting all that was acknowledged.
     fn find(&self, topic: &StoredTopic, partition: u32, keys: Vec<Bytes>) -> Pending<Lookup>;
     fn define(&self, statements: &[Statement]) -> Pending<()>;

@@ -13,6 +13,7 @@ mod log;
 mod memory;
 mod parked;
 mod scanning;
+mod turns;
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
@@ -60,6 +61,7 @@ pub struct Stored {
     /// Held while that folder is opened.
     opening: tokio::sync::Mutex<()>,
     arrivals: Arc<Arrivals>,
+    copying: turns::Turns,
 }
 
 impl Stored {
@@ -69,6 +71,7 @@ impl Stored {
             storage: OnceLock::new(),
             opening: Default::default(),
             arrivals: Arc::default(),
+            copying: Default::default(),
             hub,
         });
         definitions::serve(&this.hub);
@@ -199,6 +202,22 @@ impl Stored {
                 .read(topic, it, (from.start, (limits, wait)))
         };
         after(check_partition(topic, from.partition), read)
+    }
+
+    /// Waits a few seconds for the messages of a durable topic's partition 0. It may lack the newest.
+    #[cfg(feature = "network")]
+    pub(crate) fn follow(&self, topic: &StoredTopic, offset: u64, limits: Limits) -> Pending<Page> {
+        self.in_storage(|storage| storage.follow(topic, offset, limits))
+    }
+
+    /// Whether this broker has a data folder.
+    pub fn has_folder(&self) -> bool {
+        self.storage.get().is_some()
+    }
+
+    /// Whether it belongs to a storage cluster.
+    pub fn is_founded(&self) -> bool {
+        self.storage.get().is_some_and(|it| it.is_founded())
     }
 
     /// Counts in the metrics the messages that were read and given to a client.

@@ -1,139 +1,154 @@
-//! Reads a persistent session's queue for its client.
+//! Reads a persistent session's mailbox for its client.
 //!
 //! A packet id is stored before its PUBLISH is sent, and a PUBREC before its PUBREL, so that the
 //! next broker repeats exactly what the client may have seen.
 
 use std::collections::VecDeque;
+use std::mem::take;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
-use tracing::warn;
-use trefoil_adapter::model::wildcards::matches;
-use trefoil_adapter::model::{
-    MISSED_HEADER, Principal, Refusal, StoredTopic, TOPIC_HEADER, TopicId,
-};
-use trefoil_adapter::stored::{Pending, Stored};
-use trefoil_adapter::{Cursor, headers};
-use trefoil_log::{Limits, Message, Page};
+use trefoil_adapter::mailboxes::{FIRST_NUMBER, Item, Mail, MailboxReader, Mailboxes};
+use trefoil_adapter::model::{Patterns, Principal, Refusal, TopicId};
+use trefoil_adapter::stored::{Pending, ready};
 
-use super::super::filter::is_shared;
-use super::super::marks::{Marks, now_ms, origin_of};
+use super::super::marks::{Marks, now_ms};
 use super::super::repeats::Seen;
+use super::flights::Flights;
 use super::saver::RowSaver;
-use super::wire::{self, Flight, Row};
-use super::{Ack, Event, LAST_QUEUED_ID, Publication, Queued};
+use super::survey::former_queue;
+use super::wire::{self, Flight, LOOKBACK_MESSAGES};
+use super::{Ack, Event, Flow, Queued};
 
 const MAX_FLIGHTS: usize = 512;
-const PAGE: Limits = Limits {
-    records: 512,
-    bytes: 256 * 1024,
-};
-const READ_WAIT: Duration = Duration::from_secs(60);
-/// The queue is trimmed once the client is done with so many messages.
-const TRIM_MESSAGES: u64 = 256;
-/// So many finished messages stay in the queue, from which the next connection learns their identities.
-const LOOKBACK_MESSAGES: u64 = 1024;
+/// So many events wait for their saves before no more messages are dealt.
+const MAX_STAGED: usize = 2;
+/// Messages that leave nothing in flight are not worth a save until they come to this.
+const UNSAVED_BYTES: usize = 256 * 1024;
 
-pub struct QueueReader {
-    stored: Arc<Stored>,
+pub struct Feed {
     saver: Arc<RowSaver>,
-    queue: StoredTopic,
     principal: Principal,
-    client_id: Arc<str>,
+    /// What marks the client's own messages.
+    origin: u64,
+    /// None while no subscription has needed it.
+    reader: Option<MailboxReader>,
+    subscriptions: Patterns<wire::Subscription>,
     /// What lies before this came while the client was away.
     backlog_end: u64,
-    cursor: Cursor,
-    reading: Option<Pending<Page>>,
-    unsent: VecDeque<(u64, wire::Publication)>,
-    /// What may be sent once its save is done, with the offset below which all is then finished.
-    staged: VecDeque<(Pending<()>, Event, u64)>,
+    next: u64,
+    unsent: VecDeque<Item>,
+    flights: Flights,
+    /// What may be sent once its save is done.
+    staged: VecDeque<(Pending<()>, Event)>,
     releases: Vec<u16>,
     has_acks: bool,
-    /// Flights of an earlier connection that this one has not repeated yet.
-    owed: Vec<u32>,
-    sendable: VecDeque<Queued>,
-    /// Flights that are staged or sendable.
-    held: usize,
-    last_packet_id: u32,
-    trimmed: u64,
+    unsaved_bytes: usize,
     missed: u64,
+    told: u64,
     seen: Seen,
+    /// How many messages it has had, and the latest with an identity: each one's count and number.
+    count: u64,
+    identified: VecDeque<(u64, u64)>,
 }
 
-/// The offset before which the session needs nothing more.
-pub fn finished(row: &Row) -> u64 {
-    let unreceived = row.flights.iter().find(|flight| !flight.is_received);
-    let delivered = unreceived.map_or(row.next, |flight| flight.offset);
-    let lookback = delivered.saturating_sub(LOOKBACK_MESSAGES);
-    match row.last_identified {
-        Some(offset) if offset >= lookback => lookback,
-        _ => delivered,
-    }
+/// What the subscriptions give a message.
+#[derive(Default)]
+struct Terms {
+    /// None if none takes it.
+    qos: Option<u8>,
+    retain: bool,
+    ids: Vec<NonZeroU32>,
 }
 
-pub fn is_queued(subscription: &wire::Subscription) -> bool {
-    subscription.qos > 0 && !is_shared(&subscription.filter)
-}
-
-impl QueueReader {
-    pub fn new(
-        stored: Arc<Stored>,
-        saver: Arc<RowSaver>,
-        queue: StoredTopic,
-        (principal, client_id): (Principal, Arc<str>),
-        backlog_end: u64,
-    ) -> Self {
+impl Feed {
+    pub fn new(saver: Arc<RowSaver>, principal: Principal, origin: u64) -> Self {
         let row = saver.row().clone();
-        let ids = |is_received: bool| {
-            let some = (row.flights.iter()).filter(move |it| it.is_received == is_received);
-            some.map(|flight| flight.packet_id)
-        };
+        let (flights, progress) = (Flights::restore(&row.flights), row.progress());
         Self {
-            stored,
             saver,
-            queue,
             principal,
-            client_id,
-            backlog_end,
-            cursor: Cursor::at((0, finished(&row))),
-            reading: None,
+            origin,
+            reader: None,
+            subscriptions: Patterns::default(),
+            backlog_end: 0,
+            next: row.next,
             unsent: VecDeque::new(),
+            releases: flights.received(),
+            flights,
             staged: VecDeque::new(),
-            releases: ids(true).map(|id| id as u16).collect(),
             has_acks: false,
-            owed: ids(false).collect(),
-            sendable: VecDeque::new(),
-            held: 0,
-            last_packet_id: row.flights.last().map_or(0, |flight| flight.packet_id),
-            trimmed: finished(&row),
-            missed: 0,
+            unsaved_bytes: 0,
+            missed: row.missed(),
+            told: row.told(),
             seen: Seen::default(),
+            count: 0,
+            identified: (progress.from < progress.unread)
+                .then_some((0, progress.from))
+                .into_iter()
+                .collect(),
         }
     }
 
-    /// How many messages this connection has been given and not finished with.
+    pub fn has_mailbox(&self) -> bool {
+        self.reader.is_some()
+    }
+
+    /// Opens the mailbox, unless it is open. `end` is where it ended when the client came.
+    pub fn open(&mut self, mailboxes: &Arc<Mailboxes>, end: u64) {
+        if self.reader.is_none() {
+            let row = self.saver.row();
+            let reader = self.reader.insert(mailboxes.reader(row.progress(), end));
+            if row.progress().from < FIRST_NUMBER {
+                reader.subscribe(former_queue(row.lease.queue).to_name(), 0, true);
+            }
+            self.backlog_end = end;
+        }
+    }
+
+    pub fn subscribe(&mut self, subscription: wire::Subscription) {
+        if let (Some(reader), Some(since)) = (&self.reader, subscription.since) {
+            let (filter, is_kept) = (
+                Arc::<str>::from(&*subscription.filter),
+                subscription.is_kept(),
+            );
+            self.subscriptions
+                .edit(&filter, |list| *list = vec![subscription]);
+            reader.subscribe(
+                filter,
+                if is_kept {
+                    since
+                } else {
+                    since.max(self.backlog_end)
+                },
+                is_kept,
+            );
+        }
+    }
+
+    pub fn unsubscribe(&mut self, filter: &str) {
+        if let Some(reader) = &self.reader {
+            self.subscriptions.edit(filter, Vec::clear);
+            reader.unsubscribe(filter);
+        }
+    }
+
+    /// How many messages this connection has been dealt and not finished with.
     pub fn in_flight(&self) -> usize {
-        (self.saver.row().flights.len()).saturating_sub(self.owed.len() + self.held)
+        self.flights.sent()
+    }
+
+    pub fn has_flight(&self, packet_id: u16) -> bool {
+        self.flights.has(packet_id)
     }
 
     pub fn acknowledge(&mut self, packet_id: u16, ack: Ack) {
-        let (flights, id) = (&mut self.saver.row().flights, u32::from(packet_id));
-        let at = flights.iter().position(|flight| flight.packet_id == id);
-        self.owed.retain(|&owed| owed != id);
-        match (ack, at) {
-            (Ack::Done, Some(at)) => {
-                flights.remove(at);
-                self.has_acks = true;
-            }
-            (Ack::Done, None) => {}
-            (Ack::Received, at) => {
-                if let Some(flight) = at.and_then(|at| flights.get_mut(at)) {
-                    flight.is_received = true;
-                }
+        match ack {
+            Ack::Done => self.has_acks |= self.flights.finish(packet_id),
+            Ack::Received => {
+                self.flights.receive(packet_id);
                 if !self.releases.contains(&packet_id) {
                     self.releases.push(packet_id);
                 }
@@ -141,214 +156,216 @@ impl QueueReader {
         }
     }
 
-    /// Starts to store the acknowledgements so far.
-    pub fn flush(&mut self) {
+    /// Sends a share's messages in their turn. The next connection releases their ids at QoS 2,
+    /// since a client that still held one would drop the next message with it.
+    pub fn pass(&mut self, all: Vec<Queued>) {
+        let before = self.flights.count();
+        for it in all.iter().filter(|it| it.qos == 2) {
+            self.flights.add(Flight {
+                packet_id: it.packet_id.into(),
+                qos: 2,
+                is_received: true,
+                ..Flight::default()
+            });
+        }
+        self.stage(Event::Publish(all), self.flights.count() > before);
+    }
+
+    /// Brings the row up to date, for its next save.
+    pub fn write_row(&mut self) {
+        let mut row = self.saver.row();
+        (row.next, row.flights) = (self.next, self.flights.runs());
+        (row.last_identified, row.first_identified) =
+            (None, self.identified.front().map(|(_, number)| *number));
+        [row.told, row.missed] = [self.told, self.missed].map(|it| Some(it).filter(|it| *it > 0));
+        (self.has_acks, self.unsaved_bytes) = (false, 0);
+    }
+
+    pub fn poll(&mut self, cx: &mut Context, flow: Flow) -> Poll<Result<Event, Refusal>> {
         if !self.releases.is_empty() && self.staged.len() < MAX_FLIGHTS {
-            let releases = std::mem::take(&mut self.releases);
-            self.stage(Event::Release(releases));
-        } else if self.has_acks {
+            let releases = take(&mut self.releases);
+            self.stage(Event::Release(releases), true);
+        }
+        let polled = self.poll_staged(cx, flow);
+        // Only now, so that these share a save with the messages that they have made room for.
+        if self.has_acks || self.unsaved_bytes >= UNSAVED_BYTES {
+            self.write_row();
             self.saver.touch();
         }
-        self.has_acks = false;
+        polled
     }
 
-    pub fn poll(&mut self, cx: &mut Context, room: usize) -> Poll<Result<Event, Refusal>> {
+    fn poll_staged(&mut self, cx: &mut Context, flow: Flow) -> Poll<Result<Event, Refusal>> {
+        let sent = self.flights.sent();
         loop {
-            while let Some((saving, ..)) = self.staged.front_mut()
+            if flow != Flow::Stopped
+                && let Some((saving, _)) = self.staged.front_mut()
                 && saving.poll_unpin(cx)?.is_ready()
-                && let Some((_, event, finished)) = self.staged.pop_front()
+                && let Some((_, event)) = self.staged.pop_front()
             {
-                if finished >= self.trimmed + TRIM_MESSAGES {
-                    self.trimmed = finished;
-                    drop(self.stored.trim(&self.queue, 0, finished));
-                }
-                match event {
-                    Event::Publish(all) => self.sendable.extend(all),
-                    event => return Poll::Ready(Ok(event)),
-                }
+                return Poll::Ready(Ok(event));
             }
-            let (mut left, mut all) = (room, Vec::new());
-            while let Some(next) = self.sendable.pop_front_if(|it| it.qos == 0 || left > 0) {
-                left -= usize::from(next.qos > 0);
-                all.push(next);
-            }
-            if !all.is_empty() {
-                self.held -= room - left;
-                return Poll::Ready(Ok(Event::Publish(all)));
-            }
-            if !self.staged.is_empty() || !self.sendable.is_empty() {
+            let (Flow::Open(room), Some(reader), ..MAX_STAGED) =
+                (flow, &mut self.reader, self.staged.len())
+            else {
                 return Poll::Pending;
-            }
+            };
             if self.unsent.is_empty() {
-                ready!(self.poll_read(cx))?;
-            } else if !self.deal(room) {
+                ready!(reader.poll_items(cx, &mut self.unsent))?;
+            } else if !self.deal((room + sent).saturating_sub(self.flights.sent())) {
                 return Poll::Pending;
             }
         }
     }
 
-    fn stage(&mut self, event: Event) {
-        let finished = finished(&self.saver.row());
-        (self.staged).push_back((self.saver.save(), event, finished));
-    }
-
-    fn poll_read(&mut self, cx: &mut Context) -> Poll<Result<(), Refusal>> {
-        let read = || self.stored.read(&self.queue, self.cursor, PAGE, READ_WAIT);
-        let page = ready!(self.reading.get_or_insert_with(read).poll_unpin(cx));
-        self.reading = None;
-        let mut page = page?;
-        if let Some(gap) = self.cursor.advance(&mut page) {
-            self.note_loss(gap.earliest);
-        }
-        for batch in &page.batches {
-            let publication = |message| publication_of(batch.records.bytes(), message);
-            (self.unsent).extend((batch.offset..).zip(batch.records.iter().map(publication)));
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    /// The queue's bound has removed what lay before `first`.
-    fn note_loss(&mut self, first: u64) {
-        let mut row = self.saver.row();
-        let is_lost = |it: &mut Flight| it.offset < first && self.owed.contains(&it.packet_id);
-        let lost: Vec<_> = row.flights.extract_if(.., is_lost).collect();
-        (self.owed).retain(|&id| lost.iter().all(|flight| flight.packet_id != id));
-        let count = lost.len() as u64 + first.saturating_sub(row.next);
-        row.next = row.next.max(first);
-        self.missed += count;
-        if count > 0 {
-            let client = &self.client_id;
-            warn!("the full queue of MQTT client {client:?} has dropped {count} messages");
-        }
+    fn stage(&mut self, event: Event, needs_save: bool) {
+        let saving = needs_save.then(|| {
+            self.write_row();
+            self.saver.save()
+        });
+        self.staged
+            .push_back((saving.unwrap_or_else(|| ready(Ok(()))), event));
     }
 
     /// Stages as many unsent messages as there is room for, and says whether any was dealt with.
-    fn deal(&mut self, mut room: usize) -> bool {
-        let (saver, before) = (self.saver.clone(), self.unsent.len());
-        let (mut row, mut all) = (saver.row(), Vec::new());
-        let (me, now) = (origin_of(&self.client_id), now_ms());
-        while let Some((offset, publication)) = self.unsent.pop_front() {
-            let marks = publication.marks();
-            let (mut qos, retain, subscription_ids) = terms(&row, &publication.topic, &marks, me);
-            let is_repeat = offset < row.next;
-            let mut packet_id = 0;
-            let identity = (marks.identity).filter(|_| qos == Some(2) && !marks.expired(now));
-            if is_repeat {
-                let is_owed = |it: &&Flight| it.offset == offset && !it.is_received;
-                let flight = row.flights.iter().find(is_owed);
-                packet_id = flight.map_or(0, |flight| flight.packet_id);
-                qos = flight.map(|flight| flight.qos as u8);
-                if qos.is_some() && !self.may_read(&publication.topic) {
-                    row.flights.retain(|flight| flight.packet_id != packet_id);
-                    self.owed.retain(|&owed| owed != packet_id);
-                    qos = None;
+    fn deal(&mut self, room: usize) -> bool {
+        let (before, now) = (
+            (self.unsent.len(), self.flights.sent(), self.missed),
+            now_ms(),
+        );
+        let mut all = Vec::with_capacity(self.unsent.len().min(room));
+        while let Some(item) = self.unsent.pop_front() {
+            match item {
+                Item::Dropped(told, count) => {
+                    (self.told, self.missed) = (told, self.missed.saturating_add(count))
                 }
-            } else if marks.expired(now)
-                || (qos == Some(0) && offset < self.backlog_end)
-                || identity.is_some_and(|it| self.seen.has(&publication.topic, &it))
-            {
-                qos = None;
-            }
-            if let Some(qos @ 1..) = qos {
-                if room == 0 || (!is_repeat && row.flights.len() >= MAX_FLIGHTS) {
-                    self.unsent.push_front((offset, publication));
-                    break;
+                Item::Missed(number, count) if number >= self.next => {
+                    (self.next, self.missed) = (number + 1, self.missed.saturating_add(count))
                 }
-                room -= 1;
-                self.held += 1;
-                self.owed.retain(|&owed| owed != packet_id);
-                if !is_repeat {
-                    packet_id = self.free_packet_id(&row);
-                    row.flights.push(Flight {
-                        offset,
-                        packet_id,
-                        qos: qos.into(),
-                        is_received: false,
-                    });
+                Item::Missed(..) => {}
+                Item::Mail(number, mail) => {
+                    let has_room = self.flights.sent() < before.1 + room;
+                    if let Err(mail) = self.deal_one((number, mail), has_room, now, &mut all) {
+                        self.unsent.push_front(Item::Mail(number, mail));
+                        break;
+                    }
                 }
             }
-            row.next = row.next.max(offset + 1);
-            if let Some(identity) = identity {
-                self.seen.note(&publication.topic, identity);
-                row.last_identified = row.last_identified.max(Some(offset));
+        }
+        let needs_save =
+            self.missed != before.2 || all.iter().any(|it| it.qos > 0 || it.missed > 0);
+        if needs_save || !all.is_empty() || !self.releases.is_empty() {
+            self.stage(Event::Publish(all), needs_save);
+        }
+        self.unsent.len() < before.0
+    }
+
+    /// Gives the message back if it has to wait.
+    fn deal_one(
+        &mut self,
+        (number, mail): (u64, Mail),
+        has_room: bool,
+        now_ms: u64,
+        all: &mut Vec<Queued>,
+    ) -> Result<(), Mail> {
+        let (topic, message) = mail.open();
+        let (topic, marks) = (
+            str::from_utf8(topic).unwrap_or_default(),
+            Marks::of(&message),
+        );
+        let Terms {
+            mut qos,
+            retain,
+            ids,
+        } = self.terms(number, topic, &marks);
+        let identity = (marks.identity).filter(|_| qos == Some(2) && !marks.expired(now_ms));
+        let owed = self.owed_at(number, topic);
+        if number < self.next {
+            qos = owed.map(|flight| flight.qos as u8);
+        } else if marks.expired(now_ms)
+            || (qos == Some(0) && number < self.backlog_end)
+            || identity.is_some_and(|it| self.seen.has(topic, &it))
+        {
+            qos = None;
+        }
+        if qos > Some(0) && !(has_room && (owed.is_some() || self.flights.count() < MAX_FLIGHTS)) {
+            return Err(mail);
+        }
+        self.next = self.next.max(number + 1);
+        self.unsaved_bytes += mail.size();
+        self.count += 1;
+        self.identified
+            .pop_front_if(|(count, _)| *count + LOOKBACK_MESSAGES < self.count);
+        if let Some(identity) = identity {
+            self.seen.note(topic, identity);
+            self.identified.push_back((self.count, number));
+        }
+        let Some(qos) = qos else {
+            return Ok(());
+        };
+        let (mut packet_id, missed) = (
+            0,
+            owed.map_or_else(|| take(&mut self.missed), |it| it.missed()),
+        );
+        if let Some(flight) = owed {
+            self.flights.note_repeated();
+            packet_id = flight.packet_id as u16;
+        } else if qos > 0 {
+            packet_id = self.flights.free_id();
+            let missed = (missed > 0).then_some(missed);
+            self.flights.add(Flight {
+                offset: number,
+                packet_id: packet_id.into(),
+                qos: qos.into(),
+                missed,
+                ..Flight::default()
+            });
+        }
+        all.push(Queued {
+            mail,
+            missed,
+            qos,
+            packet_id,
+            dup: owed.is_some(),
+            retain,
+            subscription_ids: ids,
+        });
+        Ok(())
+    }
+
+    /// The flight that this message is to repeat. It ends those that cannot be repeated any more:
+    /// their messages were dropped or unsubscribed from, or the user may no longer read them.
+    fn owed_at(&mut self, number: u64, topic: &str) -> Option<Flight> {
+        while let Some(flight) = self.flights.first_owed().filter(|it| it.offset <= number) {
+            let may_read = || {
+                TopicId::plain(topic.as_bytes())
+                    .is_ok_and(|id| self.principal.may_read(&id).is_ok())
+            };
+            if flight.offset == number && may_read() {
+                return Some(flight);
             }
-            // The count must not go with a message that is skipped.
-            if qos.is_none() && !is_repeat {
-                let count = headers::find(&publication.headers, MISSED_HEADER);
-                let count = count.and_then(|it| str::from_utf8(it).ok()?.parse::<u64>().ok());
-                self.missed = self.missed.saturating_add(count.unwrap_or(0));
+            // A client that still held the id would drop the next message with it.
+            self.acknowledge(
+                flight.packet_id as u16,
+                if flight.qos == 2 {
+                    Ack::Received
+                } else {
+                    Ack::Done
+                },
+            );
+        }
+        None
+    }
+
+    fn terms(&self, number: u64, topic: &str, marks: &Marks) -> Terms {
+        let mut terms = Terms::default();
+        self.subscriptions.matching(topic, |it| {
+            if it.since() <= number && !(it.no_local && marks.origin == Some(self.origin)) {
+                terms.qos = terms.qos.max(Some(marks.qos.min(it.qos as u8)));
+                terms.retain |= marks.retain && it.retain_as_published;
+                terms.ids.extend(NonZeroU32::new(it.id));
             }
-            if let Some(qos) = qos
-                && let Ok(publication) = Publication::try_from(self.with_missed(publication))
-            {
-                all.push(Queued {
-                    publication,
-                    qos,
-                    packet_id: packet_id as u16,
-                    dup: is_repeat,
-                    retain,
-                    subscription_ids,
-                });
-            }
-        }
-        drop(row);
-        let has_dealt = self.unsent.len() < before;
-        if has_dealt {
-            self.stage(Event::Publish(all));
-        }
-        has_dealt
-    }
-
-    fn may_read(&self, topic: &str) -> bool {
-        TopicId::plain(topic.as_bytes()).is_ok_and(|id| self.principal.may_read(&id).is_ok())
-    }
-
-    fn with_missed(&mut self, mut publication: wire::Publication) -> wire::Publication {
-        if self.missed > 0 {
-            let count = std::mem::take(&mut self.missed).to_string();
-            let mut all = BytesMut::from(&publication.headers[..]);
-            headers::put(MISSED_HEADER, count.as_bytes(), &mut all);
-            publication.headers = all.freeze();
-        }
-        publication
-    }
-
-    fn free_packet_id(&mut self, row: &Row) -> u32 {
-        loop {
-            self.last_packet_id = self.last_packet_id % u32::from(LAST_QUEUED_ID) + 1;
-            if (row.flights.iter()).all(|flight| flight.packet_id != self.last_packet_id) {
-                return self.last_packet_id;
-            }
-        }
-    }
-}
-
-/// The QoS, retain flag and identifiers that the subscriptions give a message. No QoS: none takes it.
-fn terms(row: &Row, topic: &str, marks: &Marks, me: u64) -> (Option<u8>, bool, Vec<NonZeroU32>) {
-    let (mut qos, mut retain, mut ids) = (None, false, Vec::new());
-    let matching = (row.subscriptions.iter()).filter(|it| matches(&it.filter, topic));
-    for it in matching.filter(|it| !(it.no_local && marks.origin == Some(me))) {
-        if !is_shared(&it.filter) {
-            qos = qos.max(Some(marks.qos.min(it.qos as u8)));
-            retain |= marks.retain && it.retain_as_published;
-            ids.extend(NonZeroU32::new(it.id));
-        }
-    }
-    (qos, retain, ids)
-}
-
-/// A bound copy as it was published: without the header that names its topic.
-fn publication_of(source: &Bytes, message: Message) -> wire::Publication {
-    let (mut topic, mut rest) = (String::new(), BytesMut::new());
-    for (name, value) in headers::iter(message.headers) {
-        match name {
-            TOPIC_HEADER => topic = String::from_utf8_lossy(value).into_owned(),
-            _ => headers::put(name, value, &mut rest),
-        }
-    }
-    wire::Publication {
-        topic,
-        headers: rest.freeze(),
-        payload: source.slice_ref(message.data),
+        });
+        terms
     }
 }

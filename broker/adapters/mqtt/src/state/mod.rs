@@ -1,16 +1,19 @@
-//! All of MQTT that outlives a connection or spans brokers: takeover, wills, retained messages and
-//! persistent sessions.
+//! All of MQTT that outlives a connection or spans brokers: takeover, wills, persistent sessions and
+//! shared subscriptions.
 
-mod bindings;
 mod feed;
+mod flights;
 mod model;
 mod peer_wills;
 mod presence;
 mod registry;
-mod retained;
+mod rows;
 mod saver;
 mod session;
+mod shares;
 mod subscribing;
+mod survey;
+mod sweeping;
 mod wills;
 mod wire;
 
@@ -18,23 +21,24 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-pub use model::{Ack, Event, LAST_QUEUED_ID, Opening, Publication, Queued, Subscription, Will};
+pub use model::{
+    Ack, Event, Flow, Opening, Publication, QUEUED_IDS, Queued, SHARED_IDS, Subscription, Will,
+};
 use presence::ClientSlots;
-pub use retained::RetainedPage;
+use rows::SweepNotes;
 pub use session::Session;
+pub use subscribing::Granted;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::sleep;
-use tracing::debug;
-use trefoil_adapter::model::BrokerId;
+use trefoil_adapter::mailboxes::Mailboxes;
+use trefoil_adapter::model::{BrokerId, Refusal};
 use trefoil_adapter::stored::{Pending, after, ready};
-use trefoil_adapter::table::{self, Rows, Table};
+use trefoil_adapter::table::{Rows, Table};
 use trefoil_adapter::{Backend, Service, lock};
 use wire::{Action, Request};
 
 const SERVICE: Service<Bytes, Bytes> = Service::new("mqtt", "that broker");
 const WATCH_INTERVAL: Duration = Duration::from_millis(250);
-/// Also long enough for a broker that has just started to link to all that are alive.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 
 /// One broker's part in it.
 pub struct Sessions {
@@ -45,20 +49,29 @@ pub struct Sessions {
     /// Changes when a peer is met, which may be the end of a split.
     reunions: watch::Sender<()>,
     room_for_wills: Semaphore,
-    retained: Table,
+    /// Whether storage is known to be founded.
+    founded: watch::Sender<bool>,
+    mailboxes: Arc<Mailboxes>,
     rows: Table,
+    notes: Arc<Mutex<SweepNotes>>,
 }
 
 impl Sessions {
     pub fn new(backend: Arc<Backend>) -> Arc<Self> {
-        let table = |name, what| Table::new(backend.stored.clone(), &SERVICE, name, what);
         let this = Arc::new(Self {
             presence: Mutex::default(),
             introduced: Arc::default(),
             reunions: watch::Sender::new(()),
             room_for_wills: Semaphore::new(wills::ALL_WAITING_BYTES),
-            retained: table("mqtt/retained", "retained messages"),
-            rows: table("mqtt/sessions", "persistent sessions"),
+            founded: watch::Sender::new(false),
+            mailboxes: Mailboxes::new(backend.stored.clone()),
+            rows: Table::new(
+                backend.stored.clone(),
+                &SERVICE,
+                "mqtt/sessions",
+                "persistent sessions",
+            ),
+            notes: Arc::default(),
             backend,
         });
         this.backend.hub.serve(&SERVICE, &this, |this, _, request| {
@@ -67,31 +80,37 @@ impl Sessions {
             after(action, |it| this.answer(it))
         });
         this.backend.hub.spawn(this.clone().watch_peers());
-        this.backend.hub.spawn(this.clone().sweep());
+        this.backend.hub.spawn(this.clone().keep_sweeping());
         this
     }
 
     fn answer(&self, action: Action) -> Pending<Bytes> {
-        let (retained, sessions) = (&self.retained, &self.rows);
         match action {
             Action::Claim(claims) => self.hear_claims(claims),
             Action::Settle(claim) => {
                 self.presence().peer_wills.settle(&claim);
                 ready(Ok(Bytes::new()))
             }
-            Action::Retain(it) => {
-                let limit = self.backend.hub.config.total_retained_bytes;
-                retained.submit(Box::new(move |rows| retained::put(rows, it, limit)))
-            }
-            Action::Scan(it) => {
-                retained.submit(Box::new(move |rows| Ok(retained::scan(rows, &it))))
-            }
-            Action::Open(it) => sessions.submit(Box::new(|rows| registry::open(rows, it))),
-            Action::Save(it) => sessions.submit(Box::new(|rows| registry::save(rows, it))),
+            Action::Open(it) => self.submit(|rows, notes| registry::open(rows, notes, it)),
+            Action::Save(it) => self.submit(|rows, _| registry::save(rows, it)),
             Action::Discard(it) => {
-                sessions.submit(Box::new(move |rows| Ok(registry::discard(rows, &it))))
+                self.submit(move |rows, notes| Ok(registry::discard(rows, notes, &it)))
+            }
+            Action::Edit(it) => self.submit(|rows, notes| registry::edit(rows, notes, it)),
+            Action::KeepWill(it) => self.submit(move |rows, _| registry::keep_will(rows, &it)),
+            Action::ForgetWill(it) => {
+                self.submit(move |rows, _| Ok(registry::forget_will(rows, &it)))
             }
         }
+    }
+
+    fn submit(
+        &self,
+        work: impl FnOnce(&mut Rows, &mut SweepNotes) -> Result<Bytes, Refusal> + Send + 'static,
+    ) -> Pending<Bytes> {
+        let notes = self.notes.clone();
+        self.rows
+            .submit(Box::new(move |rows| work(rows, &mut lock(&notes))))
     }
 
     fn presence(&self) -> MutexGuard<'_, ClientSlots> {
@@ -115,22 +134,8 @@ impl Sessions {
                 }
             }
             self.inherit_wills();
-        }
-    }
-
-    /// Removes what has expired from the tables whose home is here.
-    async fn sweep(self: Arc<Self>) {
-        let mut start = Bytes::new();
-        loop {
-            sleep(SWEEP_INTERVAL).await;
-            if self.retained.epoch().is_some() {
-                let work = move |rows: &mut Rows| Ok(retained::sweep(rows, start));
-                start = (self.retained.submit(Box::new(work)).await).unwrap_or_default();
-            }
-            if self.rows.epoch().is_some()
-                && let Err(why) = Box::pin(self.sweep_sessions()).await
-            {
-                debug!("expired MQTT sessions stay for now: {why}");
+            if !*self.founded.borrow() && self.backend.stored.is_founded() {
+                self.founded.send_replace(true);
             }
         }
     }

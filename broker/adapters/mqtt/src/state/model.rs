@@ -1,16 +1,18 @@
 //! What a connection and its session say to each other, and how that is stored.
 
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use trefoil_adapter::mailboxes::Mail;
 use trefoil_adapter::model::{Message, Principal, Refusal, TopicId};
 
-use super::super::marks::Marks;
 use super::wire;
 
-/// A persistent session's queue uses the packet ids up to this, and its connection those above.
-pub const LAST_QUEUED_ID: u16 = 0x7fff;
+/// The packet ids of a persistent session's mailbox, and those of any session's shares.
+pub const QUEUED_IDS: RangeInclusive<u16> = 1..=0x7fff;
+pub const SHARED_IDS: RangeInclusive<u16> = 0xe000..=0xffff;
 
 /// A message in the broker's own form.
 #[derive(Clone)]
@@ -65,9 +67,21 @@ pub enum Event {
     Release(Vec<u16>),
 }
 
-/// A message from the queue, with the subscriptions' options applied.
+/// What a connection takes from its session, besides its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    Stopped,
+    /// Only what has been dealt already, and so takes room in the client's window.
+    Draining,
+    /// With room for so many more messages above QoS 0.
+    Open(usize),
+}
+
+/// A stored message, with the subscriptions' options applied.
 pub struct Queued {
-    pub publication: Publication,
+    pub mail: Mail,
+    /// How many the client may have missed before it.
+    pub missed: u64,
     pub qos: u8,
     /// 0 at QoS 0.
     pub packet_id: u16,
@@ -84,32 +98,6 @@ impl wire::Publication {
             headers: &self.headers,
         }
     }
-
-    pub fn marks(&self) -> Marks {
-        Marks::of(&self.message())
-    }
-}
-
-impl From<Publication> for wire::Publication {
-    fn from(publication: Publication) -> Self {
-        Self {
-            topic: publication.topic.as_str().to_owned(),
-            headers: publication.headers,
-            payload: publication.payload,
-        }
-    }
-}
-
-impl TryFrom<wire::Publication> for Publication {
-    type Error = Refusal;
-
-    fn try_from(publication: wire::Publication) -> Result<Self, Refusal> {
-        Ok(Self {
-            topic: TopicId::plain(publication.topic.as_bytes())?,
-            headers: publication.headers,
-            payload: publication.payload,
-        })
-    }
 }
 
 impl From<&Subscription> for wire::Subscription {
@@ -120,6 +108,7 @@ impl From<&Subscription> for wire::Subscription {
             no_local: it.no_local,
             retain_as_published: it.retain_as_published,
             id: it.id.map_or(0, NonZeroU32::get),
+            since: None,
         }
     }
 }

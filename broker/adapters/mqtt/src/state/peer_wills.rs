@@ -39,6 +39,17 @@ impl PeerWills {
         };
     }
 
+    /// Notes a stored will of a lost broker's client, unless this broker knows better.
+    pub fn adopt(&mut self, claim: Claim) {
+        if self
+            .0
+            .get(&claim.client_id)
+            .is_none_or(|kept| kept.owner < claim.owner)
+        {
+            self.keep(claim);
+        }
+    }
+
     pub fn forget(&mut self, broker: u64) {
         self.0.retain(|_, kept| kept.owner.broker != broker);
     }

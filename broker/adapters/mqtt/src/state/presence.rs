@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -43,6 +44,9 @@ pub struct ClientSlot {
     pub successor: std::sync::OnceLock<Successor>,
     pub ousted: CancellationToken,
     pub vacated: CancellationToken,
+    /// Set once its will may be in storage, and cancelled once that is not to be stored any more.
+    pub has_stored_will: AtomicBool,
+    pub will_settled: CancellationToken,
 }
 
 /// What the connection that takes over means for the will.
@@ -82,6 +86,8 @@ impl Sessions {
             successor: Default::default(),
             ousted: CancellationToken::new(),
             vacated: CancellationToken::new(),
+            has_stored_will: false.into(),
+            will_settled: CancellationToken::new(),
         });
         let earlier = presence.slots.insert(claim.client_id.clone(), slot.clone());
         let earlier = earlier.map(|earlier| earlier.oust(&claim));

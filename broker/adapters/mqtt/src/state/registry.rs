@@ -1,40 +1,47 @@
-//! The rules at the home of `_mqtt/sessions`, which has one row for each persistent session.
-
-use std::collections::HashSet;
+//! The rules at the home of the [rows](super::rows).
 
 use bytes::Bytes;
-use tracing::info;
-use trefoil_adapter::model::{BrokerId, Principal, Refusal, TopicId};
+use trefoil_adapter::mailboxes::FIRST_NUMBER;
+use trefoil_adapter::model::Refusal;
 use trefoil_adapter::table::Rows;
 
+use super::super::filter::is_shared;
 use super::super::marks::now_ms;
-use super::Sessions;
-use super::wire::{self, Change, Row, RowHead, SessionHead};
+use super::rows::{Holder, SweepNotes, WILLS, put, subscriptions_of};
+use super::wire::{
+    self, Change, Claim, Edited, FilterEdit, Opened, Owner, Row, RowHead, SessionHead,
+};
 
-/// Half of what a table may hold, which leaves the sessions room to grow.
-const MAX_MIB: usize = 128;
-const QUEUE_PREFIX: &str = "mqtt/queue/";
-/// One sweep changes so many rows at most.
-const SWEEP_ROWS: usize = 4096;
+/// Beyond this there are no new sessions, subscriptions or wills. Sessions that exist may grow by half.
+const MAX_MIB: usize = 256;
 
-pub fn queue_id(number: u64) -> TopicId {
-    TopicId::reserved(&format!("{QUEUE_PREFIX}{number:016x}"))
+fn lease_of(rows: &Rows, client_id: &str) -> Option<SessionHead> {
+    Some(
+        wire::decode::<RowHead>(rows.all.get(client_id.as_bytes())?.clone())
+            .ok()?
+            .lease,
+    )
 }
 
-fn queue_number(id: &TopicId) -> Option<u64> {
-    let digits = id.as_str().strip_prefix('_')?.strip_prefix(QUEUE_PREFIX)?;
-    u64::from_str_radix(digits, 16).ok()
-}
-
-fn lease_of(row: &Bytes) -> Option<SessionHead> {
-    Some(wire::decode::<RowHead>(row.clone()).ok()?.lease)
+fn check_room(bytes: usize, limit_mib: usize) -> Result<(), Refusal> {
+    let full = Refusal::Full {
+        what: "MiB of MQTT sessions, subscriptions and wills",
+        limit: MAX_MIB,
+    };
+    (bytes <= limit_mib << 20).then_some(()).ok_or(full)
 }
 
 /// Gives the session to a new connection. The answer is empty if there is none and none is wanted.
-pub fn open(rows: &mut Rows, change: Change) -> Result<Bytes, Refusal> {
-    let (key, asked) = (change.client_id.as_bytes(), change.row.lease);
-    let old = rows.all.get(key).cloned().map(wire::decode::<Row>);
-    let row = match old.transpose()? {
+pub fn open(rows: &mut Rows, notes: &mut SweepNotes, change: Change) -> Result<Bytes, Refusal> {
+    let (client_id, asked) = (change.client_id.as_str(), change.row.lease);
+    forget_wills_before(rows, client_id, asked.owner);
+    let old = rows
+        .all
+        .get(client_id.as_bytes())
+        .cloned()
+        .map(wire::decode::<Row>)
+        .transpose()?;
+    let mut row = match old {
         Some(old) if old.lease.owner == asked.owner => old,
         Some(old) if !change.clean_start && !old.lease.has_expired(now_ms()) => Row {
             lease: SessionHead {
@@ -44,96 +51,206 @@ pub fn open(rows: &mut Rows, change: Change) -> Result<Bytes, Refusal> {
             },
             ..old
         },
-        _ if asked.expiry_s == 0 => return Ok(Bytes::new()),
-        None if rows.bytes > MAX_MIB << 20 => return Err(full()),
-        _ => change.row,
+        _ => {
+            if old.is_none() && asked.expiry_s > 0 {
+                check_room(rows.bytes, MAX_MIB)?;
+            }
+            end(rows, notes, client_id);
+            if asked.expiry_s == 0 {
+                return Ok(Bytes::new());
+            }
+            Row {
+                next: FIRST_NUMBER,
+                ..change.row
+            }
+        }
     };
-    let row = wire::encode(&row);
-    rows.set(key, Some(row.clone()));
-    Ok(row)
+    let subscriptions = route(rows, notes, client_id, &mut row);
+    rows.set(client_id.as_bytes(), Some(wire::encode(&row)));
+    Ok(wire::encode(&Opened { row, subscriptions }))
+}
+
+/// Gives each subscription its row and its route, also those that format 1 kept in the session's row.
+/// If any needs the mailbox, those at QoS 0 use it too, and so keep their order with the others.
+pub fn route(
+    rows: &mut Rows,
+    notes: &mut SweepNotes,
+    client_id: &str,
+    row: &mut Row,
+) -> Vec<wire::Routed> {
+    let queue = row.lease.queue;
+    let mut all = subscriptions_of(rows, queue);
+    all.append(&mut row.subscriptions);
+    let has_mailbox = all.iter().any(wire::Subscription::is_kept);
+    let add = |mut it: wire::Subscription| {
+        it.since = (has_mailbox && !is_shared(&it.filter)).then_some(it.since());
+        Holder::Persistent { queue, client_id }
+            .add(rows, notes, it)
+            .0
+    };
+    all.into_iter().map(add).collect()
+}
+
+/// Removes a session. The sweep removes the bindings and queues that nobody else needs.
+pub fn end(rows: &mut Rows, notes: &mut SweepNotes, client_id: &str) {
+    let Some(SessionHead { queue, .. }) = lease_of(rows, client_id) else {
+        return;
+    };
+    let all = subscriptions_of(rows, queue);
+    notes.ended_queues += usize::from(all.iter().any(wire::Subscription::is_kept));
+    for subscription in all {
+        Holder::Persistent { queue, client_id }.remove(rows, &subscription.filter);
+    }
+    rows.set(client_id.as_bytes(), None);
 }
 
 pub fn save(rows: &mut Rows, Change { client_id, row, .. }: Change) -> Result<Bytes, Refusal> {
-    let key = client_id.as_bytes();
-    let old = rows.all.get(key).and_then(lease_of);
+    let (key, old) = (client_id.as_bytes(), lease_of(rows, &client_id));
     let old = (old.filter(|old| old.owner == row.lease.owner)).ok_or(Refusal::Fenced)?;
     if row.lease.version > old.version {
         let row = wire::encode(&row);
-        // Beyond this, the store would refuse the whole edit, and others' changes with it.
-        if rows.bytes + Rows::cost(key, &row) - rows.cost_of(key) > (MAX_MIB * 3 / 2) << 20 {
-            return Err(full());
-        }
+        check_room(
+            rows.bytes + Rows::cost(key, &row) - rows.cost_of(key),
+            MAX_MIB * 3 / 2,
+        )?;
         rows.set(key, Some(row));
     }
     Ok(Bytes::new())
 }
 
-pub fn discard(rows: &mut Rows, change: &Change) -> Bytes {
-    let key = change.client_id.as_bytes();
-    let old = rows.all.get(key).and_then(lease_of);
-    if old.is_some_and(|old| old.owner < change.row.lease.owner) {
-        rows.set(key, None);
+pub fn discard(
+    rows: &mut Rows,
+    notes: &mut SweepNotes,
+    Change { client_id, row, .. }: &Change,
+) -> Bytes {
+    forget_wills_before(rows, client_id, row.lease.owner);
+    if lease_of(rows, client_id).is_some_and(|old| old.owner < row.lease.owner) {
+        end(rows, notes, client_id);
     }
     Bytes::new()
 }
 
-fn full() -> Refusal {
-    Refusal::Full {
-        what: "MiB of persistent MQTT sessions",
-        limit: MAX_MIB,
+pub fn edit(rows: &mut Rows, notes: &mut SweepNotes, edit: FilterEdit) -> Result<Bytes, Refusal> {
+    let client_id = edit.client_id.as_str();
+    let holder = match edit.queue {
+        None => Holder::Clean(edit.owner),
+        Some(queue) if lease_of(rows, client_id).is_some_and(|it| it.owner == edit.owner) => {
+            Holder::Persistent { queue, client_id }
+        }
+        Some(_) => return Err(Refusal::Fenced),
+    };
+    if edit.remove.is_empty() {
+        let more: usize = edit
+            .add
+            .iter()
+            .map(|it| 2 * Rows::cost(it.filter.as_bytes(), it.filter.as_bytes()))
+            .sum();
+        check_room(rows.bytes + more, MAX_MIB)?;
+    }
+    let mut edited = Edited::default();
+    for filter in &edit.remove {
+        edited.ended_shares.extend(holder.remove(rows, filter));
+    }
+    for mut subscription in edit.add {
+        if let Some(old) = holder.find(rows, &subscription.filter) {
+            subscription.since = old.since.or(subscription.since);
+            edited.replaced.push(old);
+        }
+        let (routed, ended) = holder.add(rows, notes, subscription);
+        edited.added.push(routed);
+        edited.ended_shares.extend(ended);
+    }
+    Ok(wire::encode(&edited))
+}
+
+fn will_of(rows: &Rows, client_id: &str) -> (Vec<u8>, Option<Owner>) {
+    let key = [WILLS, client_id.as_bytes()].concat();
+    let claim = rows
+        .all
+        .get(&key[..])
+        .and_then(|it| wire::decode::<Claim>(it.clone()).ok());
+    (key, claim.map(|it| it.owner))
+}
+
+pub fn keep_will(rows: &mut Rows, claim: &Claim) -> Result<Bytes, Refusal> {
+    let ((key, owner), row) = (will_of(rows, &claim.client_id), wire::encode(claim));
+    if owner <= Some(claim.owner) {
+        check_room(
+            rows.bytes + Rows::cost(&key, &row) - rows.cost_of(&key),
+            MAX_MIB,
+        )?;
+        put(rows, &key, Some(row));
+    }
+    Ok(Bytes::new())
+}
+
+pub fn forget_will(rows: &mut Rows, claim: &Claim) -> Bytes {
+    let (key, owner) = will_of(rows, &claim.client_id);
+    if owner != Some(claim.owner) {
+        return Bytes::new();
+    }
+    rows.set(&key, None);
+    Bytes::from_static(&[1])
+}
+
+/// The client has returned. The broker of its earlier connection deals with that one's will, if it is alive.
+fn forget_wills_before(rows: &mut Rows, client_id: &str, owner: Owner) {
+    if let (key, Some(earlier)) = will_of(rows, client_id)
+        && earlier < owner
+    {
+        rows.set(&key, None);
     }
 }
 
-/// Starts the expiry of the sessions of lost brokers, and removes the expired.
-/// Answers those of `queues` that no session has, as 8 bytes each.
-fn sweep(rows: &mut Rows, alive: &[BrokerId], mut queues: HashSet<u64>) -> Bytes {
-    let (now, mut changes) = (now_ms(), Vec::new());
-    for (key, row) in &rows.all {
-        let Some(lease) = lease_of(row) else {
-            continue;
+#[cfg(test)]
+mod tests {
+    use super::super::wire::{Action, Request, Subscription};
+    use super::*;
+
+    #[test]
+    fn fuzz_mqtt_state_requests() {
+        let mut change = Change::default();
+        (change.row.lease.expiry_s, change.row.lease.version) = (1, 1);
+        let subscription = |filter: &str| Subscription {
+            filter: filter.into(),
+            qos: 1,
+            since: Some(7),
+            ..Subscription::default()
         };
-        let has_room = changes.len() < SWEEP_ROWS;
-        if has_room && lease.has_expired(now) {
-            changes.push((key.clone(), None));
-            continue;
-        }
-        queues.remove(&lease.queue);
-        if has_room
-            && lease.ended_ms.is_none()
-            && !alive.contains(&BrokerId(lease.owner.broker))
-            && let Ok(mut row) = wire::decode::<Row>(row.clone())
-        {
-            row.lease.ended_ms = Some(now);
-            changes.push((key.clone(), Some(wire::encode(&row))));
-        }
-    }
-    (changes.into_iter()).for_each(|(key, row)| rows.set(&key, row));
-    queues.into_iter().flat_map(u64::to_le_bytes).collect()
-}
-
-impl Sessions {
-    /// At the home: removes expired sessions, and the queues that have no session, with their bindings.
-    pub(super) async fn sweep_sessions(&self) -> Result<(), Refusal> {
-        let stored = &self.backend.stored;
-        let epoch = self.rows.epoch().ok_or(Refusal::Deposed)?;
-        // A row is older than its queue, so the queues are listed first.
-        let queues = stored.hub.own_topics(queue_number).into_iter().collect();
-        let alive = stored.hub.members().alive();
-        let work = move |rows: &mut Rows| Ok(sweep(rows, &alive, queues));
-        let unused = self.rows.submit(Box::new(work)).await?;
-        let unused = unused.as_chunks().0;
-        if unused.is_empty() {
-            return Ok(());
-        }
-        self.rows.prove_home(epoch).await?;
-        for number in unused {
-            let id = queue_id(u64::from_le_bytes(*number));
-            match stored.delete(&Principal::own(), &id).await {
-                Ok(()) | Err(Refusal::NoSuchTopic(_) | Refusal::NotStored(_)) => {}
-                Err(refusal) => return Err(refusal),
+        let samples = [
+            Action::Open(change.clone()),
+            Action::Edit(FilterEdit {
+                queue: Some(0),
+                add: ["a/#", "$share/g/a"].map(subscription).into(),
+                ..FilterEdit::default()
+            }),
+            Action::Save(change.clone()),
+            Action::Discard(change),
+            Action::KeepWill(Claim::default()),
+            Action::ForgetWill(Claim::default()),
+        ];
+        let serve = |rows: &mut Rows, notes: &mut SweepNotes, action| match action {
+            Action::Open(it) => drop(open(rows, notes, it)),
+            Action::Edit(it) => drop(edit(rows, notes, it)),
+            Action::Save(it) => drop(save(rows, it)),
+            Action::Discard(it) => drop(discard(rows, notes, &it)),
+            Action::KeepWill(it) => drop(keep_will(rows, &it)),
+            Action::ForgetWill(it) => drop(forget_will(rows, &it)),
+            Action::Claim(_) | Action::Settle(_) => {}
+        };
+        let inputs = samples.clone().map(|it| it.into_bytes().to_vec());
+        trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &inputs, |input| {
+            let Ok(Request { action: Some(it) }) = wire::decode(Bytes::copy_from_slice(input))
+            else {
+                return false;
+            };
+            let (mut rows, mut notes) = Default::default();
+            for action in samples.iter().take(2).cloned().chain([it]) {
+                serve(&mut rows, &mut notes, action);
             }
-        }
-        info!("queues of ended MQTT sessions removed: {}", unused.len());
-        Ok(())
+            let costs = rows.all.iter().map(|(key, row)| Rows::cost(key, row));
+            assert_eq!(rows.bytes, costs.sum::<usize>());
+            true
+        });
     }
 }

@@ -10,7 +10,7 @@ use trefoil_adapter::{PATIENCE, lock};
 
 use super::super::marks::now_ms;
 use super::Sessions;
-use super::wire::{Action, Change, Row};
+use super::wire::{Action, Change, Row, unless_replaced};
 
 /// Until the last save is stored, the session does not begin to expire.
 const LAST_PATIENCE: Duration = Duration::from_secs(3600);
@@ -63,6 +63,12 @@ impl RowSaver {
         self.until_saved(row.lease.version)
     }
 
+    /// Ends the connection.
+    pub fn fail(&self, why: Refusal) {
+        self.saved
+            .send_modify(|saved| *saved = saved.clone().and(Err(why)));
+    }
+
     /// Completes only if saving fails.
     pub fn failure(&self) -> Pending<()> {
         self.until_saved(u64::MAX)
@@ -106,9 +112,9 @@ impl RowSaver {
                 .rows
                 .ask(Action::Save(change).into_bytes(), patience);
             let outcome = match Box::pin(saving).await {
-                Ok(_) => Ok(lease.version),
-                Err(Refusal::Fenced) => Err(Refusal::Replaced),
-                Err(refusal) => Err(refusal),
+                // Nothing waits for this one, and the next reunion repeats it.
+                Err(Refusal::Unavailable(_)) if !is_wanted => continue,
+                outcome => outcome.map(|_| lease.version).map_err(unless_replaced),
             };
             self.saved.send_modify(|saved| {
                 if saved.is_ok() {

@@ -1,27 +1,30 @@
 //! A connection's hold on its client id and its session, from CONNECT until its will is dealt with.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Fuse};
-use tokio::time::timeout;
-use trefoil_adapter::model::{Principal, Refusal, StoredTopic};
+use futures_util::future::{BoxFuture, Fuse, OptionFuture};
+use futures_util::{FutureExt, TryFutureExt};
+use tokio::time::{sleep, timeout};
+use trefoil_adapter::mailboxes::FIRST_NUMBER;
+use trefoil_adapter::model::{Principal, Refusal};
 use trefoil_adapter::stored::{Pending, ready};
-use trefoil_adapter::{Cursor, PATIENCE};
-use trefoil_log::Start;
+use trefoil_adapter::{Doubt, PATIENCE};
 
-use super::super::filter::MqttFilter;
+use super::super::filter::{MqttFilter, is_shared};
+use super::super::marks::origin_of;
 use super::super::repeats::{MessageIdentity, Serial, digest};
 use super::super::wire::Publish;
-use super::bindings::bind;
-use super::feed::{self, QueueReader};
+use super::feed::Feed;
 use super::presence::ClientSlot;
 use super::saver::RowSaver;
-use super::wire::{self, Action, Change, Claim, Row, SessionHead};
-use super::{Ack, Event, Opening, Sessions};
+use super::shares::Shares;
+use super::subscribing::{EditFailure, Granted};
+use super::survey::former_queue;
+use super::wire::{self, Action, Change, Claim, FilterEdit, Opened, Row, SessionHead};
+use super::{Ack, Event, Flow, Opening, SHARED_IDS, Sessions, Subscription, rows};
 
 /// A clean session needs no majority, so it waits only so long for the end of a stored one.
 const DISCARD_WAIT: Duration = Duration::from_secs(2);
@@ -29,31 +32,41 @@ const DISCARD_PATIENCE: Duration = Duration::from_secs(300);
 
 /// Dropping it says that the connection has ended.
 pub struct Session {
-    pub(super) sessions: Arc<Sessions>,
+    sessions: Arc<Sessions>,
     principal: Principal,
     slot: Arc<ClientSlot>,
     ousted: Fuse<BoxFuture<'static, ()>>,
     wants_will: bool,
     is_present: bool,
     received: BTreeSet<u16>,
-    pub(super) kept: Option<Box<Persistent>>,
+    kept: Option<Box<Persistent>>,
+    shared: Option<Box<Shared>>,
+    waker: Option<Waker>,
+}
+
+/// What only a session with shares has.
+#[derive(Default)]
+struct Shared {
+    shares: Shares,
+    /// The filters that a clean session may hold at the home.
+    held: BTreeSet<String>,
+    /// They take turns with the mailbox.
+    goes_first: bool,
 }
 
 /// What only a persistent session has.
-pub(super) struct Persistent {
-    pub saver: Arc<RowSaver>,
-    pub queue: Arc<OnceLock<StoredTopic>>,
-    client_id: Arc<str>,
-    backlog_end: u64,
+struct Persistent {
+    saver: Arc<RowSaver>,
+    /// As they were found, until the connection takes them.
+    restored: Vec<Subscription>,
     /// Tells this session from others, also of the same client id.
     nonce: u64,
     connection: u64,
     /// How far the client's QoS 2 messages were answered before this connection, and are by now.
     answered_before: Serial,
     answered: Option<Serial>,
-    feed: Option<QueueReader>,
+    feed: Feed,
     failure: Fuse<Pending<()>>,
-    waker: Option<Waker>,
 }
 
 impl Sessions {
@@ -69,10 +82,13 @@ impl Sessions {
             is_present: false,
             received: BTreeSet::new(),
             kept: None,
+            shared: None,
+            waker: None,
         };
         self.backend.hub.detach(async move {
             taking.await?;
-            session.restore(&opening).await?;
+            let (sessions, slot) = (session.sessions.clone(), session.slot.clone());
+            tokio::try_join!(session.restore(&opening), sessions.keep_will(&slot))?;
             session.wants_will = true;
             Ok(session)
         })
@@ -91,7 +107,7 @@ impl Session {
             version: 0,
             expiry_s: opening.expiry_s,
             ended_ms: None,
-            queue: uuid::Uuid::new_v4().as_u64_pair().1,
+            queue: rows::random(),
         };
         let change = Change {
             client_id: opening.client_id.to_string(),
@@ -109,7 +125,11 @@ impl Session {
                     .ask(action.into_bytes(), DISCARD_PATIENCE)
                     .await
             };
-            let _ = timeout(DISCARD_WAIT, self.sessions.backend.hub.detach(discarding)).await;
+            let hub = &self.sessions.backend.hub;
+            let discarding = hub.detach(discarding);
+            if !matches!(hub.doubt(), Some(Doubt::Lasting(_))) {
+                let _ = timeout(DISCARD_WAIT, discarding).await;
+            }
             return Ok(());
         }
         // Retried any longer, it could land behind its successor's, and take the session back.
@@ -121,39 +141,169 @@ impl Session {
         if row.is_empty() {
             return Ok(());
         }
-        let mut row: Row = wire::decode(row)?;
-        // The user's rights may have shrunk. What is queued for no subscription is passed over.
-        row.subscriptions.retain(|it| {
-            let checked =
-                MqttFilter::parse_for(&sessions.backend.stored, &self.principal, &it.filter);
+        let Opened { row, subscriptions } = wire::decode(row)?;
+        self.is_present = row.lease.version > 0;
+        self.received = row.received.iter().map(|&id| id as u16).collect();
+        let (lease, answered, progress) = (row.lease, row.answered, row.progress());
+        // The user's rights may have shrunk.
+        let (allowed, refused): (Vec<_>, Vec<_>) = subscriptions.into_iter().partition(|it| {
+            let checked = MqttFilter::parse_for(
+                &sessions.backend.stored,
+                &self.principal,
+                &it.subscription.filter,
+            );
             let warn = |why| tracing::warn!("an MQTT session loses a subscription: {why}");
             checked.map_err(warn).is_ok()
         });
-        self.is_present = row.lease.version > 0;
-        self.received = row.received.iter().map(|&id| id as u16).collect();
-        let (lease, answered) = (row.lease, row.answered);
         let saver = RowSaver::start(&sessions, opening.client_id.to_string(), row);
-        let kept = self.kept.insert(Box::new(Persistent {
+        self.kept = Some(Box::new(Persistent {
             failure: saver.failure().fuse(),
+            feed: Feed::new(
+                saver.clone(),
+                self.principal.clone(),
+                origin_of(&opening.client_id),
+            ),
             saver,
-            queue: Arc::default(),
-            client_id: opening.client_id.clone(),
-            backlog_end: 0,
+            restored: allowed.iter().map(|it| (&it.subscription).into()).collect(),
             nonce: lease.queue,
             connection: lease.version,
             answered_before: answered.unwrap_or_default(),
             answered,
-            feed: None,
-            waker: None,
         }));
-        let stored = &sessions.backend.stored;
-        if let Some(queue) = bind(stored, &kept.saver, self.principal.maker()).await? {
-            let (partition, start) = (0, Start::Latest);
-            let end = stored.locate(&queue, Cursor { partition, start });
-            kept.backlog_end = end.await?.next;
-            kept.queue.get_or_init(|| queue);
+        if !refused.is_empty() {
+            let remove = refused
+                .into_iter()
+                .map(|it| it.subscription.filter)
+                .collect();
+            sessions.store_edit(self.edit(Vec::new(), remove)).await?;
         }
+        let (mailboxes, mut granted) = (&sessions.mailboxes, Granted::default());
+        if allowed.iter().any(|it| it.subscription.since.is_some()) {
+            granted.mailbox_end = Some(mailboxes.end().await?);
+        }
+        granted.added = sessions
+            .route(allowed, self.principal.maker(), false)
+            .await?;
+        if granted.mailbox_end.is_some() && progress.from < FIRST_NUMBER {
+            mailboxes
+                .migrate(&former_queue(lease.queue), progress)
+                .await?;
+            granted.mailbox_end = Some(mailboxes.end().await?);
+        }
+        self.take_up(granted);
         Ok(())
+    }
+
+    /// The subscriptions of a session that was present, once.
+    pub fn take_restored(&mut self) -> Vec<Subscription> {
+        self.kept
+            .as_mut()
+            .map(|it| std::mem::take(&mut it.restored))
+            .unwrap_or_default()
+    }
+
+    /// Whether its unshared subscriptions go through its mailbox, or will once it has these too.
+    pub fn uses_mailbox<'a>(&self, mut more: impl Iterator<Item = &'a Subscription>) -> bool {
+        self.kept.as_ref().is_some_and(|it| {
+            it.feed.has_mailbox() || more.any(|it| it.qos > 0 && !is_shared(&it.filter))
+        })
+    }
+
+    /// Whether a shared subscription's messages come from a queue.
+    pub fn is_queued_share(&self, subscription: &Subscription) -> bool {
+        subscription.qos > 0
+            && is_shared(&subscription.filter)
+            && self.sessions.backend.stored.has_folder()
+    }
+
+    /// Stores a change of subscriptions. Once it is answered, every broker queues their messages.
+    pub fn change(
+        &mut self,
+        mut add: Vec<Subscription>,
+        mut remove: Vec<String>,
+    ) -> Pending<Granted> {
+        let uses_mailbox = self.uses_mailbox(add.iter());
+        if !self.is_persistent() {
+            remove.extend(
+                add.extract_if(.., |it| !self.is_queued_share(it))
+                    .filter(|it| is_shared(&it.filter))
+                    .map(|it| it.filter.to_string()),
+            );
+            remove.retain(|filter| {
+                self.shared
+                    .as_ref()
+                    .is_some_and(|it| it.held.contains(filter))
+            });
+            for it in &add {
+                self.shared
+                    .get_or_insert_default()
+                    .held
+                    .insert(it.filter.to_string());
+            }
+        }
+        if add.is_empty() && remove.is_empty() {
+            return ready(Ok(Granted::default()));
+        }
+        let (edit, saver) = (
+            self.edit(add.iter().map(Into::into).collect(), remove),
+            self.kept.as_ref().map(|it| it.saver.clone()),
+        );
+        let editing = self
+            .sessions
+            .clone()
+            .edit(edit, self.principal.maker(), uses_mailbox);
+        self.sessions
+            .backend
+            .hub
+            .detach(editing.map_err(|EditFailure { why, is_in_doubt }| {
+                saver
+                    .filter(|_| is_in_doubt)
+                    .inspect(|it| it.fail(why.clone()));
+                why
+            }))
+    }
+
+    fn edit(&self, add: Vec<wire::Subscription>, remove: Vec<String>) -> FilterEdit {
+        let (client_id, queue) = (
+            self.slot.claim().client_id.clone(),
+            self.kept.as_ref().map(|it| it.nonce),
+        );
+        FilterEdit {
+            client_id,
+            owner: self.slot.owner,
+            queue,
+            remove,
+            add,
+        }
+    }
+
+    /// Begins and ends taking messages, as a change calls for.
+    pub fn take_up(&mut self, granted: Granted) {
+        let mut feed = self.kept.as_mut().map(|it| &mut it.feed);
+        if let (Some(feed), Some(end)) = (&mut feed, granted.mailbox_end) {
+            feed.open(&self.sessions.mailboxes, end);
+        }
+        for filter in &granted.removed {
+            feed.iter_mut().for_each(|it| it.unsubscribe(filter));
+            if let Some(shared) = &mut self.shared {
+                shared.shares.unsubscribe(filter);
+                shared.held.remove(filter);
+            }
+        }
+        for (subscription, membership) in granted.added {
+            match (membership, &mut self.shared) {
+                (Some(it), shared) => shared
+                    .get_or_insert_default()
+                    .shares
+                    .subscribe((&subscription).into(), it),
+                (None, Some(shared)) if is_shared(&subscription.filter) => {
+                    shared.shares.unsubscribe(&subscription.filter)
+                }
+                (None, _) => feed
+                    .iter_mut()
+                    .for_each(|it| it.subscribe(subscription.clone())),
+            }
+        }
     }
 
     pub fn principal(&self) -> &Principal {
@@ -168,46 +318,84 @@ impl Session {
         self.kept.is_some()
     }
 
-    /// `room` is how many more messages above QoS 0 the client takes. With `None`, only an end is told.
-    pub fn poll_event(&mut self, cx: &mut Context, room: Option<usize>) -> Poll<Event> {
+    pub fn poll_event(&mut self, cx: &mut Context, flow: Flow) -> Poll<Event> {
         if self.ousted.poll_unpin(cx).is_ready() || self.slot.ousted.is_cancelled() {
             return Poll::Ready(Event::TakenOver);
         }
-        let Some(kept) = &mut self.kept else {
+        if self.kept.is_none() && self.shared.is_none() {
             return Poll::Pending;
-        };
-        match kept.failure.poll_unpin(cx) {
-            Poll::Ready(Err(Refusal::Replaced)) => return Poll::Ready(Event::TakenOver),
-            Poll::Ready(Err(refusal)) => return Poll::Ready(Event::Failed(refusal)),
-            _ => {}
         }
-        let Some(queue) = kept.queue.get() else {
-            return Poll::Pending;
-        };
-        let feed = kept.feed.get_or_insert_with(|| {
-            let (stored, saver) = (self.sessions.backend.stored.clone(), kept.saver.clone());
-            let client = (self.principal.clone(), kept.client_id.clone());
-            QueueReader::new(stored, saver, queue.clone(), client, kept.backlog_end)
-        });
-        feed.flush();
-        kept.waker = Some(cx.waker().clone());
-        let event = room.map_or(Poll::Pending, |room| feed.poll(cx, room));
-        event.map(|event| event.unwrap_or_else(Event::Failed))
+        self.waker = Some(cx.waker().clone());
+        self.poll_stored(cx, flow).map(|event| match event {
+            Ok(event) => event,
+            Err(Refusal::Replaced) => Event::TakenOver,
+            Err(why) => Event::Failed(why),
+        })
     }
 
-    /// How many queued messages the client has been given and has not finished with.
+    fn poll_stored(&mut self, cx: &mut Context, mut flow: Flow) -> Poll<Result<Event, Refusal>> {
+        if let Some(kept) = &mut self.kept {
+            let _ = kept.failure.poll_unpin(cx)?;
+        }
+        let in_flight = self.in_flight();
+        let turns = match &mut self.shared {
+            Some(shared) => {
+                shared.goes_first = !shared.goes_first;
+                &[shared.goes_first, !shared.goes_first][..]
+            }
+            None => &[false],
+        };
+        let room = if let Flow::Open(room) = flow {
+            Some(room)
+        } else {
+            None
+        };
+        for &is_shares_turn in turns {
+            if let Some(room) = room {
+                flow = Flow::Open((room + in_flight).saturating_sub(self.in_flight()));
+            }
+            let feed = self.kept.as_mut().map(|it| &mut it.feed);
+            let polled = match (self.shared.as_mut().filter(|_| is_shares_turn), feed) {
+                (Some(shared), None) => shared.shares.poll(cx, flow, |_| false),
+                (Some(shared), Some(feed)) => {
+                    match shared.shares.poll(cx, flow, |id| feed.has_flight(id)) {
+                        Poll::Ready(Ok(Event::Publish(all))) => {
+                            feed.pass(all);
+                            cx.waker().wake_by_ref();
+                            feed.poll(cx, Flow::Draining)
+                        }
+                        polled => polled,
+                    }
+                }
+                (None, Some(feed)) => feed.poll(cx, flow),
+                (None, None) => Poll::Pending,
+            };
+            if polled.is_ready() {
+                return polled;
+            }
+        }
+        Poll::Pending
+    }
+
+    /// How many stored messages the client has been dealt and has not finished with.
     pub fn in_flight(&self) -> usize {
-        let feed = self.kept.as_ref().and_then(|kept| kept.feed.as_ref());
-        feed.map_or(0, QueueReader::in_flight)
+        let shared = self.shared.as_ref().map_or(0, |it| it.shares.in_flight());
+        shared + self.kept.as_ref().map_or(0, |it| it.feed.in_flight())
     }
 
     pub fn acknowledge(&mut self, packet_id: u16, ack: Ack) {
-        if let Some(kept) = &mut self.kept
-            && let Some(feed) = &mut kept.feed
-        {
-            feed.acknowledge(packet_id, ack);
-            kept.waker.take().into_iter().for_each(Waker::wake);
+        let is_shared = SHARED_IDS.contains(&packet_id);
+        if let Some(shared) = self.shared.as_mut().filter(|_| is_shared) {
+            shared.shares.acknowledge(packet_id, ack);
         }
+        if let Some(kept) = self
+            .kept
+            .as_mut()
+            .filter(|_| !is_shared || matches!(ack, Ack::Done))
+        {
+            kept.feed.acknowledge(packet_id, ack);
+        }
+        self.waker.take().into_iter().for_each(Waker::wake);
     }
 
     /// Whether the client's QoS 2 message with this id is published, and not yet released.
@@ -269,30 +457,31 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.kept.iter_mut().for_each(|it| it.feed.write_row());
         let closing = self.copy_received().map(RowSaver::close);
-        let trim = self.kept.as_ref().and_then(|kept| {
-            let finished = feed::finished(&kept.saver.row());
-            Some((kept.queue.get()?.clone(), finished)).filter(|_| finished > 0)
-        });
+        let held = self.shared.take().map(|it| it.held).unwrap_or_default();
+        let leaving = (!held.is_empty()).then(|| self.edit(Vec::new(), held.into_iter().collect()));
         let (sessions, slot) = (self.sessions.clone(), self.slot.clone());
         let wants_will = self.wants_will;
-        if closing.is_none() && slot.claim().will.is_none() {
+        if closing.is_none() && leaving.is_none() && slot.claim().will.is_none() {
             return sessions.vacate(&slot);
         }
         // A runtime that is being dropped takes no more tasks.
         if tokio::runtime::Handle::try_current().is_err() {
             return;
         }
-        self.sessions.backend.hub.spawn(async move {
-            let saving = async {
-                if let Some(closing) = closing
-                    && let Ok(Ok(())) = timeout(PATIENCE, closing).await
-                    && let Some((queue, finished)) = trim
-                {
-                    drop(sessions.backend.stored.trim(&queue, 0, finished));
+        if let Some(edit) = leaving {
+            let sessions = sessions.clone();
+            self.sessions.backend.hub.spawn(async move {
+                // Nothing else ends a clean session's hold while its broker lives.
+                while sessions.store_edit(edit.clone()).await.is_err() {
+                    sleep(PATIENCE).await;
                 }
-            };
-            tokio::join!(saving, sessions.execute_will(&slot, wants_will));
+            });
+        }
+        self.sessions.backend.hub.spawn(async move {
+            let saving = timeout(PATIENCE, OptionFuture::from(closing));
+            let _ = tokio::join!(saving, sessions.execute_will(&slot, wants_will));
             sessions.vacate(&slot);
         });
     }

@@ -1,111 +1,151 @@
-//! A persistent session's subscriptions: kept in its row, and bound to its queue.
+//! The subscriptions that are stored: all of a persistent session's, and any session's shares above QoS 0.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use futures_util::{FutureExt, TryFutureExt};
-use trefoil_adapter::model::Refusal;
-use trefoil_adapter::model::wildcards::matches;
-use trefoil_adapter::stored::{Pending, ready};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use trefoil_adapter::PATIENCE;
+use trefoil_adapter::model::{Binding, Filter, Refusal};
 
-use super::bindings::bind;
-use super::feed::is_queued;
-use super::{Session, Subscription, wire};
+use super::super::filter::{MqttFilter, is_shared};
+use super::Sessions;
+use super::rows::mailbox_binding;
+use super::shares::{self, Membership};
+use super::wire::{self, Action, Edited, FilterEdit, Routed};
 
-/// The whole row is written at each change, so it has to stay small.
-const MAX_SUBSCRIPTIONS: usize = 1024;
-impl Session {
-    /// Those of a persistent session.
-    pub fn subscriptions(&self) -> Vec<Subscription> {
-        let Some(kept) = &self.kept else {
-            return Vec::new();
+/// Subscriptions that every broker acts on, and that a connection has yet to take messages for.
+#[derive(Default)]
+pub struct Granted {
+    pub(super) removed: Vec<String>,
+    pub(super) added: Vec<(wire::Subscription, Option<Membership>)>,
+    /// Where the mailbox ended before, if any of them uses it.
+    pub(super) mailbox_end: Option<u64>,
+}
+
+/// An edit has failed.
+pub struct EditFailure {
+    pub why: Refusal,
+    /// Whether the stored session may differ from what its client is told.
+    pub is_in_doubt: bool,
+}
+
+impl Sessions {
+    /// Stores an edit, and gives its subscriptions their routes. If `uses_mailbox`, unshared ones go through that.
+    pub(super) async fn edit(
+        self: Arc<Self>,
+        mut edit: FilterEdit,
+        maker: Option<Arc<str>>,
+        uses_mailbox: bool,
+    ) -> Result<Granted, EditFailure> {
+        let certain = |why| EditFailure {
+            why,
+            is_in_doubt: false,
         };
-        let row = kept.saver.row();
-        row.subscriptions.iter().map(Into::into).collect()
-    }
-
-    /// Whether its messages come from the queue, so that it must not be subscribed live.
-    pub fn is_queued(&self, subscription: &Subscription) -> bool {
-        self.is_persistent() && is_queued(&subscription.into())
-    }
-
-    /// Whether this topic's messages come from the queue.
-    pub fn queues(&self, topic: &[u8]) -> bool {
-        self.kept.as_ref().is_some_and(|kept| {
-            let (row, topic) = (kept.saver.row(), String::from_utf8_lossy(topic));
-            (row.subscriptions.iter()).any(|it| is_queued(it) && matches(&it.filter, &topic))
-        })
-    }
-
-    /// Once this is answered, every broker queues the messages.
-    pub fn subscribe(&mut self, all: Vec<Subscription>) -> Pending<()> {
-        let mut is_repeat = false;
-        let changed = self.change_subscriptions(|kept| {
-            for new in all.iter().map(wire::Subscription::from) {
-                match kept.iter_mut().find(|old| old.filter == new.filter) {
-                    Some(old) => {
-                        is_repeat |= is_queued(&new);
-                        *old = new;
-                    }
-                    None => kept.push(new),
-                }
-                if kept.len() > MAX_SUBSCRIPTIONS {
-                    break;
-                }
+        let mut mailbox_end = None;
+        if uses_mailbox && edit.add.iter().any(|it| !is_shared(&it.filter)) {
+            mailbox_end = Some(self.mailboxes.end().await.map_err(certain)?);
+        }
+        for it in edit.add.iter_mut().filter(|it| !is_shared(&it.filter)) {
+            it.since = mailbox_end;
+        }
+        let edited = self
+            .store_edit(edit.clone())
+            .await
+            .map_err(|why| EditFailure {
+                is_in_doubt: !matches!(why, Refusal::Full { .. }),
+                why,
+            })?;
+        let is_promise =
+            edit.add.len() > edited.replaced.len() || edit.add.iter().any(|it| it.qos > 0);
+        let why = match self.route(edited.added, maker, is_promise).await {
+            Ok(added) => {
+                return Ok(Granted {
+                    removed: edit.remove,
+                    added,
+                    mailbox_end,
+                });
             }
-        });
-        if !is_repeat {
-            return changed;
-        }
-        // Its binding exists, but the request that made it may never have been answered.
-        let stored = self.sessions.backend.stored.clone();
-        Box::pin(changed.and_then(async move |()| stored.enforce().map(Ok).await))
-    }
-
-    pub fn unsubscribe(&mut self, filters: Vec<Arc<str>>) -> Pending<()> {
-        let filters: BTreeSet<_> = filters.iter().map(|filter| &**filter).collect();
-        self.change_subscriptions(|kept| kept.retain(|it| !filters.contains(&*it.filter)))
-    }
-
-    fn change_subscriptions(
-        &self,
-        change: impl FnOnce(&mut Vec<wire::Subscription>),
-    ) -> Pending<()> {
-        let Some(kept) = &self.kept else {
-            return ready(Ok(()));
+            Err(why) => why,
         };
-        let (saver, queue) = (kept.saver.clone(), kept.queue.clone());
-        let before = saver.row().subscriptions.clone();
-        let mut after = before.clone();
-        change(&mut after);
-        if after.len() > MAX_SUBSCRIPTIONS {
-            return ready(Err(Refusal::Full {
-                what: "subscriptions of a persistent session",
-                limit: MAX_SUBSCRIPTIONS,
-            }));
-        }
-        if after == before {
-            return ready(Ok(()));
-        }
-        // Before the bindings, so that their first messages find their subscription.
-        saver.row().subscriptions = after;
-        let (stored, maker) = (
-            self.sessions.backend.stored.clone(),
-            self.principal().maker(),
-        );
-        self.sessions.backend.hub.detach(async move {
-            let changing = async {
-                // This also proves that no later connection has the session and its bindings.
-                saver.save().await?;
-                if let Some(topic) = bind(&stored, &saver, maker).await? {
-                    queue.get_or_init(|| topic);
-                }
-                Ok(())
-            };
-            changing.await.inspect_err(|_: &Refusal| {
-                saver.row().subscriptions = before;
-                saver.touch();
+        let remove = edit.add.iter().map(|it| it.filter.clone()).collect();
+        let undone = self
+            .store_edit(FilterEdit {
+                remove,
+                add: edited.replaced,
+                ..edit
             })
+            .await;
+        Err(EditFailure {
+            why,
+            is_in_doubt: undone.is_err(),
         })
     }
+
+    pub(super) async fn store_edit(&self, edit: FilterEdit) -> Result<Edited, Refusal> {
+        let answer = self
+            .rows
+            .ask(Action::Edit(edit).into_bytes(), PATIENCE)
+            .await;
+        let mut edited: Edited = wire::decode(answer.map_err(wire::unless_replaced)?)?;
+        if !edited.ended_shares.is_empty() {
+            let (stored, ended) = (
+                self.backend.stored.clone(),
+                std::mem::take(&mut edited.ended_shares),
+            );
+            self.backend
+                .hub
+                .spawn(async move { shares::end_all(&stored, ended).await });
+        }
+        Ok(edited)
+    }
+
+    /// Joins the shares, and makes the bindings that are missing. For a promise it waits for the others
+    /// too, since whoever made them may never have been answered.
+    pub(super) async fn route(
+        &self,
+        all: Vec<Routed>,
+        maker: Option<Arc<str>>,
+        is_promise: bool,
+    ) -> Result<Vec<(wire::Subscription, Option<Membership>)>, Refusal> {
+        let bindings = all
+            .iter()
+            .filter_map(|it| Some(binding_of(&it.subscription, it.number?, maker.clone())));
+        let bindings = bindings.collect::<Result<Vec<_>, _>>()?;
+        let (shared, others): (Vec<_>, Vec<_>) = all
+            .into_iter()
+            .partition(|it| it.subscription.is_kept_share());
+        let backend = self.backend.clone();
+        let join = move |it: Routed| {
+            let joining = Membership::join(backend.clone(), it.number());
+            async { Ok::<_, Refusal>((it.subscription, Some(joining.await?))) }
+        };
+        let mut routed: Vec<_> = stream::iter(shared)
+            .map(join)
+            .buffered(shares::AT_ONCE)
+            .try_collect()
+            .await?;
+        routed.extend(others.into_iter().map(|it| (it.subscription, None)));
+        if !bindings.is_empty() && !self.mailboxes.bind(bindings).await? && is_promise {
+            self.backend.stored.enforce().await;
+        }
+        Ok(routed)
+    }
+}
+
+fn binding_of(
+    subscription: &wire::Subscription,
+    number: u64,
+    maker: Option<Arc<str>>,
+) -> Result<Binding, Refusal> {
+    let MqttFilter { pattern, group } = MqttFilter::parse(&subscription.filter)?;
+    let Some(group) = group else {
+        return mailbox_binding(&subscription.filter, maker, number);
+    };
+    Ok(Binding {
+        target: shares::queue_id(number),
+        source: pattern,
+        filter: Filter::Share(Bytes::copy_from_slice(group.as_bytes())),
+        label: Bytes::new(),
+        maker,
+    })
 }

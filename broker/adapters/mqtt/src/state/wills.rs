@@ -1,26 +1,110 @@
 //! Publishing wills: those of this broker's clients, and those that a lost broker has left.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::{FutureExt, TryFutureExt};
 use prost::Message;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
-use trefoil_adapter::model::{Batch, Principal, Refusal, TopicId, Wishes};
+use trefoil_adapter::PATIENCE;
+use trefoil_adapter::model::{Batch, Refusal, TopicId, Wishes};
+use trefoil_adapter::retained::RetainedMessage;
 
 use super::super::marks::{now_ms, start_expiry};
 use super::Sessions;
 use super::presence::ClientSlot;
-use super::wire::{Action, Will};
+use super::wire::{Action, Claim, Will};
 
 /// A will is published even if it cannot be retained in this time.
 const RETAIN_PATIENCE: Duration = Duration::from_secs(2);
+/// A CONNACK waits so long for its will to be stored, and a stopping broker for one to be removed.
+const KEEPING_PATIENCE: Duration = Duration::from_secs(3);
+const FORGETTING_PATIENCE: Duration = Duration::from_secs(1);
 /// For the wills that wait out their delays. One that finds no room is published at once.
 pub const ALL_WAITING_BYTES: usize = 64 << 20;
 /// What a waiting will costs besides its own bytes.
 const WAITING_BYTES: usize = 2048;
 
 impl Sessions {
+    /// Stores a connection's will, once storage is founded. One that is to be retained founds it.
+    /// The connection waits for that only if it can be done now.
+    pub(super) async fn keep_will(self: &Arc<Self>, slot: &Arc<ClientSlot>) -> Result<(), Refusal> {
+        let (stored, hub) = (&self.backend.stored, &self.backend.hub);
+        let Some(is_retained) = slot
+            .claim()
+            .will
+            .as_ref()
+            .map(|it| it.retain)
+            .filter(|_| stored.has_folder())
+        else {
+            return Ok(());
+        };
+        let (this, slot, is_due) = (
+            self.clone(),
+            slot.clone(),
+            is_retained || stored.is_founded(),
+        );
+        let settled = slot.will_settled.clone();
+        let keeping = settled.run_until_cancelled_owned(async move {
+            if !is_due {
+                let _ = this.founded.subscribe().wait_for(|it| *it).await;
+            }
+            slot.has_stored_will.store(true, Relaxed);
+            let request = Action::KeepWill(slot.claim().clone()).into_bytes();
+            Box::pin(this.insist(request)).await.map(drop)
+        });
+        let keeping = hub.detach(keeping.map(|it| it.unwrap_or(Ok(()))));
+        match is_due && hub.doubt().is_none() {
+            true => timeout(KEEPING_PATIENCE, keeping).await.unwrap_or(Ok(())),
+            false => Ok(()),
+        }
+    }
+
+    /// Asks the home until it answers.
+    async fn insist(&self, request: Bytes) -> Result<Bytes, Refusal> {
+        loop {
+            match self.rows.ask(request.clone(), PATIENCE).await {
+                Err(Refusal::Unavailable(_) | Refusal::Disk(_)) => sleep(PATIENCE).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    /// Removes a will from storage. If it is still there, its client has not returned, and so what could not be
+    /// retained at the time is retained now.
+    fn forget_will(self: &Arc<Self>, claim: Claim, unretained: Option<RetainedMessage>) {
+        let this = self.clone();
+        let forgetting = self.backend.hub.detach(async move {
+            let was_there = !this
+                .insist(Action::ForgetWill(claim).into_bytes())
+                .await?
+                .is_empty();
+            this.backend
+                .retained
+                .set(unretained.filter(|_| was_there).into_iter().collect())
+                .await
+        });
+        // Or else a client that has just said goodbye would have its will published after a restart.
+        let waiting = timeout(FORGETTING_PATIENCE, forgetting).map(drop);
+        self.backend
+            .hub
+            .spawn(self.backend.finishing.track_future(waiting));
+    }
+
+    /// Takes over the stored wills that no broker may remember, as after a stop of all.
+    pub(super) fn adopt_wills(&self, claims: Vec<Claim>) {
+        let presence = &mut *self.presence();
+        for claim in claims
+            .into_iter()
+            .filter(|it| !presence.slots.contains_key(&it.client_id))
+        {
+            presence.peer_wills.adopt(claim);
+        }
+    }
+
     /// A connection has ended: publishes its will when that is due, unless the client returns first.
     pub(super) async fn execute_will(self: &Arc<Self>, slot: &ClientSlot, is_wanted: bool) {
         let mut claim = slot.claim().clone();
@@ -45,8 +129,14 @@ impl Sessions {
         if is_due && stage.is_stopping() {
             return;
         }
-        if is_due {
-            self.publish_will(*will).await;
+        slot.will_settled.cancel();
+        let unretained = if is_due {
+            self.publish_will(*will).await
+        } else {
+            None
+        };
+        if slot.has_stored_will.load(Relaxed) {
+            self.forget_will(claim.clone(), unretained);
         }
         let _order = self.presence();
         slot.claim().will = None;
@@ -70,35 +160,46 @@ impl Sessions {
         let peers = self.peers();
         for mut claim in due {
             let (this, will) = (self.clone(), claim.will.take());
-            self.tell(&peers, Action::Settle(claim));
+            self.tell(&peers, Action::Settle(claim.clone()));
             if let Some(will) = will {
-                (self.backend.hub).spawn(async move { this.publish_will(*will).await });
+                self.backend.hub.spawn(async move {
+                    let unretained = this.publish_will(*will).await;
+                    if this.rows.topic().is_some() {
+                        this.forget_will(claim, unretained);
+                    }
+                });
             }
         }
     }
 
-    /// Whose will it is, if that user may still publish there.
-    fn will_author(&self, name: Arc<str>, topic: &str) -> Result<Principal, Refusal> {
-        let principal = self.backend.hub.access.principal_of(&name)?;
-        principal.may_write(&TopicId::plain(topic.as_bytes())?)?;
-        Ok(principal)
-    }
-
-    async fn publish_will(self: &Arc<Self>, will: Will) {
-        let mut publication = will.publication;
-        let principal = match self.will_author(will.publisher.into(), &publication.topic) {
-            Ok(principal) => principal,
-            Err(why) => return warn!("a will on {:?} was not published: {why}", publication.topic),
-        };
+    /// Answers with what could not be retained for now.
+    async fn publish_will(self: &Arc<Self>, will: Will) -> Option<RetainedMessage> {
+        let (mut publication, mut unretained) = (will.publication, None);
+        // Its user may have lost the right.
+        let allowed = TopicId::plain(publication.topic.as_bytes()).and_then(|topic| {
+            let principal = self
+                .backend
+                .hub
+                .access
+                .principal_of(&will.publisher.into())?;
+            self.backend.retained.check(&principal, &topic)?;
+            Ok((principal, topic))
+        });
+        let warn =
+            |why: &Refusal| warn!("a will on {:?} was not published: {why}", publication.topic);
+        let (principal, topic) = allowed.inspect_err(warn).ok()?;
         publication.headers = start_expiry(&publication.headers);
         if will.retain {
-            let retaining = self.retain_all(vec![publication.clone()]);
-            let topic = publication.topic.clone();
-            let retaining = self.backend.hub.detach(Box::pin(async move {
-                (retaining.await)
-                    .inspect_err(|why| warn!("a will on {topic:?} was not retained: {why}"))
-            }));
-            let _ = timeout(RETAIN_PATIENCE, retaining).await;
+            let message = RetainedMessage::new(topic.clone(), &publication.message());
+            let retaining = self.backend.retained.set(vec![message.clone()]);
+            let retaining = retaining
+                .inspect_err(move |why| warn!("a will on {topic:?} was not retained: {why}"));
+            if !matches!(
+                timeout(RETAIN_PATIENCE, self.backend.hub.detach(retaining)).await,
+                Ok(Ok(()))
+            ) {
+                unretained = Some(message);
+            }
         }
         let publishing = async {
             let client = self.backend.client(principal, false).await?;
@@ -116,5 +217,6 @@ impl Sessions {
         if let Err(why) = publishing.await {
             warn!("a will on {:?} was not published: {why}", publication.topic);
         }
+        unretained
     }
 }

@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 use prost::Message;
+use trefoil_adapter::mailboxes::Progress;
 use trefoil_adapter::model::{BrokerId, Refusal, Stamp};
+
+use super::super::filter::is_shared;
 
 pub use crate::schema::*;
 
@@ -36,9 +39,48 @@ impl From<Owner> for Stamp {
 }
 
 impl SessionHead {
+    pub fn expiry_ms(&self) -> Option<u64> {
+        let ended = self.ended_ms.filter(|_| self.expiry_s != u32::MAX)?;
+        Some(ended.saturating_add(u64::from(self.expiry_s) * 1000))
+    }
+
     pub fn has_expired(&self, now_ms: u64) -> bool {
-        let end = |ended: u64| ended.saturating_add(u64::from(self.expiry_s) * 1000);
-        self.expiry_s != u32::MAX && self.ended_ms.is_some_and(|ended| end(ended) <= now_ms)
+        self.expiry_ms().is_some_and(|at| at <= now_ms)
+    }
+}
+
+/// So many finished messages are read again, from which the next connection learns their identities.
+pub const LOOKBACK_MESSAGES: u64 = 1024;
+
+impl Row {
+    pub fn progress(&self) -> Progress {
+        let unreceived = self.flights.iter().find(|flight| !flight.is_received);
+        let unread = unreceived.map_or(self.next, |flight| flight.offset);
+        let lookback = unread.saturating_sub(LOOKBACK_MESSAGES);
+        let in_format_1 = self
+            .last_identified
+            .filter(|it| *it >= lookback)
+            .map(|_| lookback);
+        Progress {
+            from: self
+                .first_identified
+                .or(in_format_1)
+                .map_or(unread, |it| it.min(unread)),
+            unread,
+            told: self.told(),
+        }
+    }
+}
+
+impl Subscription {
+    /// Whether its messages wait in the session's mailbox while the client is away.
+    pub fn is_kept(&self) -> bool {
+        self.qos > 0 && !is_shared(&self.filter)
+    }
+
+    /// Whether they wait in its share's queue.
+    pub fn is_kept_share(&self) -> bool {
+        self.qos > 0 && is_shared(&self.filter)
     }
 }
 
@@ -50,58 +92,14 @@ pub fn decode<M: Message + Default>(bytes: Bytes) -> Result<M, Refusal> {
     M::decode(bytes).map_err(|_| unreadable())
 }
 
-pub fn unreadable() -> Refusal {
-    Refusal::Invalid("MQTT state from another broker cannot be read".into())
+/// The home fences a connection whose session another has taken.
+pub fn unless_replaced(why: Refusal) -> Refusal {
+    match why {
+        Refusal::Fenced => Refusal::Replaced,
+        other => other,
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::super::table::Rows;
-    use super::super::{registry, retained};
-    use super::*;
-
-    #[test]
-    fn fuzz_mqtt_state_requests() {
-        let publication = Publication {
-            topic: "a/b".into(),
-            headers: Bytes::new(),
-            payload: "on".into(),
-        };
-        let mut change = Change::default();
-        (change.row.lease.expiry_s, change.row.lease.version) = (1, 1);
-        let samples = [
-            Action::Retain(Publications {
-                all: vec![publication],
-                next: None,
-            }),
-            Action::Open(change.clone()),
-            Action::Save(change.clone()),
-            Action::Discard(change),
-            Action::Scan(Scan {
-                filter: "a/#".into(),
-                after: Some("a".into()),
-            }),
-        ];
-        let serve = |rows: &mut Rows, action| match action {
-            Action::Retain(it) => drop(retained::put(rows, it, 1 << 20)),
-            Action::Scan(it) => drop(decode::<Publications>(retained::scan(rows, &it)).unwrap()),
-            Action::Open(it) => drop(registry::open(rows, it)),
-            Action::Save(it) => drop(registry::save(rows, it)),
-            Action::Discard(it) => drop(registry::discard(rows, &it)),
-            Action::Claim(_) | Action::Settle(_) => {}
-        };
-        let inputs = samples.clone().map(|it| it.into_bytes().to_vec());
-        trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &inputs, |input| {
-            let Ok(Request { action: Some(it) }) = decode(Bytes::copy_from_slice(input)) else {
-                return false;
-            };
-            let mut rows = Rows::default();
-            for action in samples.iter().take(2).cloned().chain([it]) {
-                serve(&mut rows, action);
-            }
-            let costs = rows.all.iter().map(|(key, row)| Rows::cost(key, row));
-            assert_eq!(rows.bytes, costs.sum::<usize>());
-            true
-        });
-    }
+pub fn unreadable() -> Refusal {
+    Refusal::Invalid("MQTT state from another broker cannot be read".into())
 }

@@ -122,6 +122,7 @@ pub fn group_settings(given: bus::GroupSettings) -> Result<GroupSettings, Refusa
         queue: queue.transpose()?,
         trims: false,
         ends_topic: false,
+        is_live: false,
     })
 }
 

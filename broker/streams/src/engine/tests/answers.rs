@@ -26,12 +26,13 @@ fn add_durable(rig: &mut Rig, name: &str, key: u64) -> StoredTopic {
 
 fn finish(rig: &mut Rig, topic: &StoredTopic, outcome: Result<u64, Refusal>) {
     let node = &mut rig.nodes[0];
-    let is_for_topic =
-        |job: &Job| matches!(job, Job::Append(.., receipt) if receipt.topic == *topic);
-    let position = node.waiting.iter().position(is_for_topic).unwrap();
-    if let Job::Append(.., receipt) = node.waiting.remove(position) {
-        node.finish_job(Done::Appended(receipt, outcome), rig.now.uptime);
-    }
+    let receipt = node.waiting.iter_mut().find_map(|job| match job {
+        Job::Append(_, all) => all.extract_if(.., |it| it.targets[0].0 == *topic).next(),
+        _ => None,
+    });
+    node.waiting
+        .retain(|job| !matches!(job, Job::Append(_, all) if all.is_empty()));
+    node.finish_job(Done::Appended(receipt.unwrap(), outcome), rig.now.uptime);
 }
 
 #[test]

@@ -112,7 +112,7 @@ fn work_on(rig: &mut Rig, asker: usize, job: Job) -> Result<Option<Done>, Box<Jo
     let (now, broker) = (rig.now.uptime, rig.nodes[asker].node.id());
     Ok(match job {
         Job::Append(..) => return Err(job.into()),
-        Job::CancelRead(_) => None,
+        Job::CancelRead(_) | Job::TellMailboxes(..) => None,
         Job::Hold(topic, from) => {
             if let Some(Engine { logs, node, .. }) = home(rig, &topic) {
                 logs.get(&topic).unwrap().hold(node, broker, from, now);

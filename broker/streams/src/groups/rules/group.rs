@@ -76,6 +76,10 @@ impl GroupState {
     }
 
     pub fn remove(&mut self, ids: &[ConsumerId], now: Duration, out: &mut Effects) {
+        let loses_first = self
+            .members
+            .first()
+            .is_some_and(|(first, _)| ids.contains(first));
         for id in ids {
             if let Some(waiter) = self.end_wait(id, now, out) {
                 out.answers.push((waiter.ticket, Err(Refusal::Fenced)));
@@ -93,6 +97,13 @@ impl GroupState {
         }
         if !ids.is_empty() {
             self.rebalance(now, out);
+        }
+        if let Some((next, _)) = self
+            .members
+            .first()
+            .filter(|_| self.settings.is_live && loses_first)
+        {
+            self.serve(&next.clone(), now, out);
         }
     }
 

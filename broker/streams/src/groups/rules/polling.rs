@@ -111,6 +111,9 @@ impl GroupState {
         if member.unconfirmed.is_some() {
             return ring_by(&mut self.alarm, member.doubt_ends_at());
         }
+        if self.settings.is_live && self.members.get_index_of(id) != Some(0) {
+            return;
+        }
         let reads = waiter.limits.records > 0;
         if reads && self.queue.is_some() {
             return self.line.push_back(id.clone());

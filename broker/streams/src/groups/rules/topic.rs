@@ -132,7 +132,8 @@ impl TopicGroups {
         let name = match (&action, &member) {
             (_, Some((_, name))) => name.clone(),
             (Action::Describe(_), _) if request.group.is_empty() => {
-                let all = self.groups.values().map(|group| group.status(&kept));
+                let listed = self.groups.values().filter(|it| !it.settings.is_live);
+                let all = listed.map(|group| group.status(&kept));
                 return Ok(Some(Answer::Statuses(all.collect())));
             }
             _ if request.group.is_empty() => return Err(Refusal::Fenced),
@@ -195,6 +196,7 @@ impl TopicGroups {
             (Action::Leave(_), Some(id)) => {
                 group.remove(std::slice::from_ref(&id), now, out);
                 self.group_of.swap_remove(&id);
+                self.end_live_groups();
                 Answer::Done
             }
             (Action::StandBy(_), Some(id)) => {
@@ -240,6 +242,16 @@ impl TopicGroups {
         self.groups
             .insert(name.clone(), group.ok_or_else(wire::unreadable)?);
         Ok(name)
+    }
+
+    fn end_live_groups(&mut self) {
+        let ended = self
+            .groups
+            .values()
+            .filter(|it| it.settings.is_live && it.members.is_empty());
+        for name in Vec::from_iter(ended.map(|it| it.name.clone())) {
+            self.delete(&name);
+        }
     }
 
     fn delete(&mut self, name: &Group) {
@@ -307,6 +319,7 @@ impl TopicGroups {
             group.keep_brokers(alive, now, &mut self.effects);
             self.stirred.insert(name.clone());
         }
+        self.end_live_groups();
     }
 
     /// To be called after any input, and carried out before the next result of work is reported.

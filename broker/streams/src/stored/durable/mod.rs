@@ -22,7 +22,7 @@ use trefoil_log::{Append, Edit, Epoch, Limits, Lookup, Page, Start, Wanted};
 use trefoil_proto::address::Address;
 use trefoil_store::{self as store, Error, Partition, PeerId, Store, TopicKey};
 
-use super::log::{BOUNDS_TIMEOUT, DataFolder, Log, OnLoss, PartitionDetails};
+use super::log::{BOUNDS_TIMEOUT, DataFolder, Log, OnEachLoss, OnLoss, PartitionDetails};
 use super::{Stored, StoredTopic};
 use crate::engine::Lease;
 use crate::hub::{Pending, ready};
@@ -153,6 +153,39 @@ impl DataFolder for Durable {
         })
     }
 
+    fn copy(&self, to: &[(StoredTopic, u32)], append: &Append, on_loss: OnEachLoss) -> Pending<()> {
+        let id = to
+            .first()
+            .map(|(topic, _)| topic.id.clone())
+            .unwrap_or_default();
+        let to = Vec::from_iter(to.iter().map(|(topic, number)| partition(topic, *number)));
+        self.ask(&id, |store| {
+            store.copy(&to, append, || on_loss().map(|it| in_our_words(&id, it)))
+        })
+    }
+
+    fn check_writable(
+        &self,
+        (topic, number): &(StoredTopic, u32),
+        bytes: usize,
+    ) -> Result<(), Refusal> {
+        match self.store.check_writable(partition(topic, *number), bytes) {
+            // A binding ends with its target.
+            Err(Error::NoSuchTopic) => Ok(()),
+            checked => checked.map_err(|it| refusal_of(&topic.id, it)),
+        }
+    }
+
+    fn follow(&self, topic: &StoredTopic, offset: u64, limits: Limits) -> Pending<Page> {
+        self.ask(&topic.id, |store| {
+            store.follow(partition(topic, 0), offset, limits)
+        })
+    }
+
+    fn is_founded(&self) -> bool {
+        self.store.is_member()
+    }
+
     fn find(&self, topic: &StoredTopic, number: u32, keys: Vec<Bytes>) -> Pending<Lookup> {
         self.ask(&topic.id, |store| {
             store.find(partition(topic, number), keys)
@@ -220,10 +253,7 @@ impl Log for Durable {
         append: Append,
         on_loss: Option<OnLoss>,
     ) -> Pending<Option<u64>> {
-        let on_loss = on_loss.map(|on_loss| -> store::OnLoss {
-            let id = topic.id.clone();
-            Box::new(move |error| on_loss(refusal_of(&id, error)))
-        });
+        let on_loss = on_loss.map(|it| in_our_words(&topic.id, it));
         self.ask(&topic.id, |store| {
             store.append(partition(topic, number), append, on_loss)
         })
@@ -258,6 +288,11 @@ impl Log for Durable {
             store.edit_table(key_of(topic), epoch, edits)
         })
     }
+}
+
+fn in_our_words(id: &TopicId, on_loss: OnLoss) -> store::OnLoss {
+    let id = id.clone();
+    Box::new(move |error| on_loss(refusal_of(&id, error)))
 }
 
 fn stored_capture(Capture { sources, maker }: Capture) -> store::Capture {

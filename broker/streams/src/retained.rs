@@ -1,0 +1,354 @@
+//! Retained messages: the one that a topic keeps for later subscribers, as a row under its id.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use prost::Message as _;
+use trefoil_core::model::wildcards::matches;
+use trefoil_core::model::{Message, Principal, Refusal, TopicId, headers};
+use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::{wire_enum, wire_struct};
+
+use crate::engine::Doubt;
+use crate::hub::{PATIENCE, Pending, Service, ready, unreadable};
+use crate::stored::{Stored, after};
+use crate::table::{Rows, Table};
+
+/// The header of MQTT's own facts about a message, which are separated by commas.
+pub const MQTT_HEADER: &str = ":mqtt";
+
+const SERVICE: Service<Bytes, Bytes> = Service::new("retained", "that broker");
+/// Spans an election. A subscriber's deliveries wait this long at most.
+const SCAN_PATIENCE: Duration = Duration::from_secs(4);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
+const PAGE_MESSAGES: usize = 512;
+const PAGE_BYTES: usize = 256 * 1024;
+/// So many rows are looked at for one page, or by one sweep.
+const PAGE_ROWS: usize = 16 * 1024;
+
+#[derive(Debug, Clone)]
+pub struct RetainedMessage {
+    pub topic: TopicId,
+    pub key: Bytes,
+    pub headers: Bytes,
+    /// Without any, it clears the topic's.
+    pub data: Bytes,
+}
+
+#[derive(Default)]
+pub struct RetainedPage {
+    /// Each with the position of the filter that it matches. A filter's are sorted by topic.
+    pub messages: Vec<(u32, RetainedMessage)>,
+    /// How many of the filters have had all of theirs.
+    pub finished: u32,
+    /// Where the next of them goes on.
+    pub after: Option<TopicId>,
+}
+
+#[derive(prost::Message)]
+struct Row {
+    #[prost(bytes = "bytes", tag = "2")]
+    headers: Bytes,
+    #[prost(bytes = "bytes", tag = "3")]
+    data: Bytes,
+    #[prost(bytes = "bytes", tag = "4")]
+    key: Bytes,
+}
+
+enum Request {
+    Set(Vec<RetainedMessage>),
+    Scan(Vec<Arc<str>>, Option<TopicId>),
+}
+
+wire_struct!(RetainedMessage: topic, key, headers, data);
+wire_struct!(RetainedPage: messages, finished, after);
+wire_enum!(Request: 0 => Set { 0: all }, 1 => Scan { 0: filters, 1: after });
+
+impl RetainedMessage {
+    /// A copy, which keeps no larger buffer alive.
+    pub fn new(topic: TopicId, message: &Message) -> Self {
+        let [key, headers, data] =
+            [message.key, message.headers, message.data].map(Bytes::copy_from_slice);
+        Self {
+            topic,
+            key,
+            headers,
+            data,
+        }
+    }
+
+    pub fn message(&self) -> Message<'_> {
+        Message {
+            data: &self.data,
+            key: &self.key,
+            headers: &self.headers,
+        }
+    }
+}
+
+pub struct Retained {
+    stored: Arc<Stored>,
+    table: Table,
+    /// Whether the last request has found no majority.
+    has_failed: AtomicBool,
+}
+
+impl Retained {
+    pub fn new(stored: Arc<Stored>) -> Arc<Self> {
+        let table = Table::new(
+            stored.clone(),
+            &SERVICE,
+            "mqtt/retained",
+            "retained messages",
+        );
+        let this = Arc::new(Self {
+            stored,
+            table,
+            has_failed: false.into(),
+        });
+        this.stored.hub.serve(&SERVICE, &this, |this, _, request| {
+            let (limit, now_ms) = (this.stored.hub.config.total_retained_bytes, this.now_ms());
+            this.table
+                .submit(Box::new(move |rows| answer(rows, request, limit, now_ms)))
+        });
+        this.stored.hub.spawn(this.clone().sweep());
+        this
+    }
+
+    /// Refuses a topic on which the principal could not publish.
+    pub fn check(&self, principal: &Principal, topic: &TopicId) -> Result<(), Refusal> {
+        principal.may_write(topic)?;
+        match self
+            .stored
+            .hub
+            .holder(topic)
+            .is_some_and(|it| it.is_owned())
+        {
+            true => Err(Refusal::NotOwner(topic.clone())),
+            false => Ok(()),
+        }
+    }
+
+    /// Sets and clears [checked](Self::check) topics' messages in order, all or none.
+    ///
+    /// Publish them only after this, so that a new subscriber cannot miss both copies.
+    pub fn set(self: &Arc<Self>, all: Vec<RetainedMessage>) -> Pending<()> {
+        if all.is_empty()
+            || (all.iter().all(|it| it.data.is_empty()) && self.table.topic().is_none())
+        {
+            return ready(Ok(()));
+        }
+        self.stored.hub.detach(
+            self.ask(&Request::Set(all), PATIENCE)
+                .map(|it| it.map(drop)),
+        )
+    }
+
+    /// One page of those that match some filters, of which the first goes on `after` a topic.
+    pub fn page(
+        self: &Arc<Self>,
+        filters: &[&TopicId],
+        after: Option<TopicId>,
+    ) -> Pending<RetainedPage> {
+        if self.table.topic().is_none() {
+            return ready(Ok(RetainedPage {
+                finished: filters.len() as u32,
+                ..RetainedPage::default()
+            }));
+        }
+        let request = Request::Scan(filters.iter().map(|it| it.to_name()).collect(), after);
+        let page = self.ask(&request, SCAN_PATIENCE);
+        Box::pin(page.map(|page| Reader::new(page?).last().ok_or_else(unreadable)))
+    }
+
+    /// While storage is known to be out of reach it fails at once, so that nothing waits behind it.
+    fn ask(self: &Arc<Self>, request: &Request, patience: Duration) -> Pending<Bytes> {
+        let checked = match self.stored.hub.doubt() {
+            Some(Doubt::Lasting(why)) => Err(why),
+            Some(_) if self.has_failed.load(Relaxed) => Err(Refusal::Unavailable(
+                "retained messages are unavailable: a majority of the brokers cannot be reached"
+                    .into(),
+            )),
+            _ => Ok(()),
+        };
+        let (this, request) = (self.clone(), Writer::default().put(request).join());
+        after(checked, |()| {
+            Box::pin(async move {
+                let answer = this.table.ask(request, patience).await;
+                this.has_failed
+                    .store(matches!(answer, Err(Refusal::Unavailable(_))), Relaxed);
+                answer
+            })
+        })
+    }
+
+    fn now_ms(&self) -> u64 {
+        (self.stored.hub.now().unix_ns / 1_000_000).cast_unsigned()
+    }
+
+    /// At the home: removes those that have expired, among some rows at a time.
+    async fn sweep(self: Arc<Self>) {
+        let mut start = Bytes::new();
+        loop {
+            tokio::time::sleep(SWEEP_INTERVAL).await;
+            let (from, now_ms) = (std::mem::take(&mut start), self.now_ms());
+            let sweeping = self.table.run(move |rows| {
+                let mut range = rows.all.range(from..);
+                let expired = range
+                    .by_ref()
+                    .take(PAGE_ROWS)
+                    .filter(|(_, row)| unexpired(row, now_ms).is_none());
+                let expired = Vec::from_iter(expired.map(|(topic, _)| topic.clone()));
+                let next = range.next().map(|(topic, _)| topic.clone());
+                expired.iter().for_each(|topic| rows.set(topic, None));
+                next.unwrap_or_default()
+            });
+            start = sweeping.await.unwrap_or_default();
+        }
+    }
+}
+
+fn answer(rows: &mut Rows, request: Bytes, limit: usize, now_ms: u64) -> Result<Bytes, Refusal> {
+    match Reader::new(request).last().ok_or_else(unreadable)? {
+        Request::Set(all) => set(rows, all, limit).map(|()| Bytes::new()),
+        Request::Scan(filters, after) => Ok(Writer::default()
+            .put(&scan(rows, &filters, after, now_ms))
+            .join()),
+    }
+}
+
+fn set(rows: &mut Rows, all: Vec<RetainedMessage>, limit: usize) -> Result<(), Refusal> {
+    let last = BTreeMap::from_iter(all.into_iter().map(
+        |RetainedMessage {
+             topic,
+             key,
+             headers,
+             data,
+         }| {
+            (
+                topic,
+                (!data.is_empty()).then(|| Bytes::from(Row { headers, data, key }.encode_to_vec())),
+            )
+        },
+    ));
+    let mut bytes = rows.bytes;
+    for (topic, row) in &last {
+        bytes += row
+            .as_ref()
+            .map_or(0, |row| Rows::cost(topic.as_bytes(), row));
+        bytes -= rows.cost_of(topic.as_bytes());
+    }
+    let more = bytes.saturating_sub(rows.bytes);
+    Refusal::check_room(
+        rows.bytes,
+        more,
+        limit,
+        "bytes of retained messages",
+        "--max-retained",
+    )?;
+    for (topic, row) in last {
+        if rows.all.get(topic.as_bytes()) != row.as_ref() {
+            rows.set(topic.as_bytes(), row);
+        }
+    }
+    Ok(())
+}
+
+fn scan(
+    rows: &Rows,
+    filters: &[Arc<str>],
+    mut after: Option<TopicId>,
+    now_ms: u64,
+) -> RetainedPage {
+    let (mut page, mut seen, mut bytes) = (RetainedPage::default(), 0, 0);
+    for filter in filters {
+        // `a/#` also matches `a`, so the prefix ends before the slash.
+        let fixed = filter
+            .split('/')
+            .take_while(|level| !matches!(*level, "+" | "#"));
+        let (prefix, after) = (fixed.collect::<Vec<_>>().join("/"), after.take());
+        let start = match after.as_ref().filter(|it| *it.as_str() >= *prefix) {
+            Some(after) => Bound::Excluded(after.as_bytes()),
+            None => Bound::Included(prefix.as_bytes()),
+        };
+        let candidates = rows
+            .all
+            .range::<[u8], _>((start, Bound::Unbounded))
+            .take_while(|(topic, _)| match *prefix == **filter {
+                true => topic[..] == *prefix.as_bytes(),
+                false => topic.starts_with(prefix.as_bytes()),
+            });
+        for (topic, row) in candidates {
+            if matches(filter, &String::from_utf8_lossy(topic))
+                && let (Ok(topic), Some(Row { headers, data, key })) =
+                    (TopicId::plain(topic), unexpired(row, now_ms))
+            {
+                bytes += row.len();
+                page.messages.push((
+                    page.finished,
+                    RetainedMessage {
+                        topic,
+                        key,
+                        headers,
+                        data,
+                    },
+                ));
+            }
+            seen += 1;
+            if seen >= PAGE_ROWS || bytes >= PAGE_BYTES || page.messages.len() >= PAGE_MESSAGES {
+                page.after = TopicId::plain(topic).ok();
+                return page;
+            }
+        }
+        page.finished += 1;
+    }
+    page
+}
+
+/// Only MQTT gives a message an expiry.
+fn unexpired(row: &Bytes, now_ms: u64) -> Option<Row> {
+    let row = Row::decode(row.clone()).ok()?;
+    let facts = headers::find(&row.headers, MQTT_HEADER).and_then(|it| str::from_utf8(it).ok());
+    let expiry = facts.and_then(|it| {
+        it.split(',')
+            .find_map(|it| it.strip_prefix('e')?.parse::<u64>().ok())
+    });
+    expiry.is_none_or(|at| at > now_ms).then_some(row)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_retained_requests() {
+        let id = |text: &str| TopicId::plain(text.as_bytes()).unwrap();
+        let message = RetainedMessage::new(
+            id("a/b"),
+            &Message {
+                data: b"on",
+                ..Message::default()
+            },
+        );
+        let samples = [
+            Request::Set(vec![message]),
+            Request::Scan(vec!["a/#".into()], Some(id("a"))),
+        ];
+        let samples = samples.map(|it| Writer::default().put(&it).join().to_vec());
+        trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |input| {
+            let mut rows = Rows::default();
+            answer(&mut rows, samples[0].clone().into(), 1 << 20, 0).unwrap();
+            let answered = answer(&mut rows, input.to_vec().into(), 1 << 20, 0);
+            let costs = rows.all.iter().map(|(key, row)| Rows::cost(key, row));
+            assert_eq!(rows.bytes, costs.sum::<usize>());
+            let page = answered.clone().ok().filter(|it| !it.is_empty());
+            assert!(page.is_none_or(|it| Reader::new(it).last::<RetainedPage>().is_some()));
+            answered.is_ok()
+        });
+    }
+}
