@@ -87,7 +87,7 @@ the client protocol apart.
 
 *The native adapter* runs one `Connection` for each client. It checks frames, translates them into the core's `Command` and `Batch`,
 and writes what the core has queued. It keeps no topics and routes nothing, and neither do those for HTTP, MQTT, AMQP and Hop. An exchange is an open
-topic, and a queue or a persistent MQTT session is a stored one, fed by _bindings_ that every broker applies where a message is published.
+topic, and a queue is a stored one, fed by _bindings_ that every broker applies where a message is published. MQTT's persistent sessions share one log, which every broker indexes by filter.
 
 *The node* joins the parts of the core. It checks a command whole before changing anything, applies it to its own table, and answers
 once every peer has applied that version. It knows live topics only. *The engine* around it adds stored ones. Memory and durable topics share one
@@ -306,7 +306,7 @@ These are the main ones; `docs/guarantees.md` has the rest.
   broker from starting, and no command revives a cluster that has lost a majority of its disks.
 - *A durable write that fails may still be stored,* and a retry is harmless only while its producer is remembered: a day, or less among very many.
   Loss of power is tested only in simulation.
-- *A broker can report only what it can know.* One with an empty folder that reaches no peer cannot tell that storage exists. MQTT's shared subscriptions and QoS 0 are not told of losses.
+- *A broker can report only what it can know.* One with an empty folder that reaches no peer cannot tell that storage exists. MQTT's QoS 0 is not told of losses.
 - *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was. For an MQTT subscriber it costs the connection.
 - *The Rust client is slower than the load generator.* It reaches 3.2 million messages a second across brokers.
 - *Memory topics die with their home,* and the simulation does not cover them, the wire formats or the client library.

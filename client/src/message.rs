@@ -98,6 +98,11 @@ impl Message {
             .find_map(|(found, value)| (found == name).then_some(value))
     }
 
+    /// Whether it is not new, but what its topic had retained. Then it has no time, number or publisher.
+    pub fn is_retained(&self) -> bool {
+        self.header(data::attributes::RETAINED).is_some()
+    }
+
     /// Unix nanoseconds at which the publisher's broker took the message.
     #[inline]
     pub fn timestamp(&self) -> i64 {

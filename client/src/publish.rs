@@ -52,6 +52,12 @@ impl<'a> Publish<'a> {
         self
     }
 
+    /// Has the topic keep the message for later subscribers, or, if it is empty, keep none. The
+    /// topic need not be declared, and cannot be an owned one.
+    pub fn retain(self) -> Self {
+        self.header(data::attributes::RETAIN, "")
+    }
+
     /// Has the broker refuse the message if no subscription takes it.
     pub fn require_subscriber(mut self) -> Self {
         self.plain.require_subscriber = true;

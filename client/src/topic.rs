@@ -135,6 +135,7 @@ pub struct Subscription {
     pub(crate) wait: bool,
     pub(crate) lossy: bool,
     pub(crate) from_oldest: bool,
+    pub(crate) retained: bool,
     pub(crate) key_filter: Option<Bytes>,
     pub(crate) group: String,
 }
@@ -147,6 +148,7 @@ impl Subscription {
             wait: false,
             lossy: false,
             from_oldest: false,
+            retained: false,
             key_filter: None,
             group: String::new(),
         }
@@ -170,6 +172,13 @@ impl Subscription {
         self
     }
 
+    /// Begins with the [retained](crate::Publish::retain) messages that match, and does so again
+    /// after each reconnection. It implies [`Self::wait`].
+    pub fn retained(mut self) -> Self {
+        self.retained = true;
+        self.wait()
+    }
+
     /// Takes only messages with exactly this key.
     pub fn key(mut self, key: impl AsRef<[u8]>) -> Self {
         self.key_filter = Some(Bytes::copy_from_slice(key.as_ref()));
@@ -191,6 +200,7 @@ impl Subscription {
             wait: self.wait,
             lossy: self.lossy,
             from_oldest: self.from_oldest,
+            retained: self.retained,
             key_filter: self.key_filter.clone(),
             group: self.group.clone(),
             ..command(kind, Some(topic))

@@ -1,6 +1,6 @@
 //! The publisher's commands: create, publish, show and delete.
 
-use trefoil_client::{Client, ErrorCode, Topic};
+use trefoil_client::{Client, ErrorCode, Publish, Topic};
 use trefoil_console::{Command, Commands, LastColumn, Refusal, Reply, Spec, Takes, quoted};
 use unicode_segmentation::UnicodeSegmentation;
 
@@ -15,6 +15,7 @@ pub(crate) enum Verb {
 pub(crate) struct Publisher {
     client: Client,
     max_chars: usize,
+    retains: bool,
 }
 
 impl Commands for Publisher {
@@ -80,13 +81,17 @@ impl Commands for Publisher {
 }
 
 impl Publisher {
-    pub(crate) fn new(client: Client, max_chars: usize) -> Self {
-        Self { client, max_chars }
+    pub(crate) fn new(client: Client, max_chars: usize, retains: bool) -> Self {
+        Self {
+            client,
+            max_chars,
+            retains,
+        }
     }
 
     async fn publish(&self, id: &str, text: &str) -> Result<(), Refusal> {
         let (length, limit) = (text.graphemes(true).count(), self.max_chars);
-        if length == 0 {
+        if length == 0 && !self.retains {
             return Err(Refusal(
                 "the message is empty; usage: publish ID MESSAGE".into(),
             ));
@@ -95,6 +100,12 @@ impl Publisher {
             return Err(Refusal(format!(
                 "the message has {length} characters, and the limit is {limit}"
             )));
+        }
+        if self.retains {
+            return Ok(self
+                .client
+                .send_acked(&Publish::new(id, text).retain())
+                .await?);
         }
         match self.client.publish_acked(id, text).await {
             Err(error) if error.code() == Some(ErrorCode::NotAPublisher) => {

@@ -24,15 +24,23 @@ pub struct Options {
     /// Publish each line of the input on this open topic, and print only errors
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pipe: Option<String>,
+
+    /// Have each message retained for later subscribers; an empty one clears
+    #[arg(long)]
+    retain: bool,
 }
 
 /// Runs the console to its end.
 pub fn run(options: &Options) -> ExitCode {
     trefoil_console::run(&options.common, async |session| match &options.pipe {
-        Some(id) => pipe::publish_lines(session, id).await,
+        Some(id) => pipe::publish_lines(session, id, options.retain).await,
         None => {
             session.stop_with_reader();
-            let publisher = Publisher::new(session.client(), options.common.max_chars.get());
+            let publisher = Publisher::new(
+                session.client(),
+                options.common.max_chars.get(),
+                options.retain,
+            );
             session.converse(publisher).await
         }
     })

@@ -1,9 +1,13 @@
 //! `--pipe`: publishes each line of the input on an open topic, without waiting for answers.
 
-use trefoil_client::Error;
+use trefoil_client::{Client, Error, Publish};
 use trefoil_console::{Console, Line, Lines, Stop};
 
-pub(crate) async fn publish_lines(session: &mut Console, id: &str) -> Result<(), Stop> {
+pub(crate) async fn publish_lines(
+    session: &mut Console,
+    id: &str,
+    retains: bool,
+) -> Result<(), Stop> {
     let client = session.client();
     client.declare(id).await?;
     let limit = client.max_data_bytes();
@@ -19,11 +23,13 @@ pub(crate) async fn publish_lines(session: &mut Console, id: &str) -> Result<(),
             for line in batch {
                 line_number += 1;
                 let cause = match line {
-                    Line::Whole(data) => match patiently(|| client.publish(id, &data)).await {
-                        Ok(()) => continue,
-                        Err(error @ Error::TooLarge { .. }) => error.to_string(),
-                        Err(error) => return Err(error),
-                    },
+                    Line::Whole(data) => {
+                        match publish(&client, Publish::new(id, &data), retains).await {
+                            Ok(()) => continue,
+                            Err(error @ Error::TooLarge { .. }) => error.to_string(),
+                            Err(error) => return Err(error),
+                        }
+                    }
                     Line::TooLong => format!("it is over the broker's limit of {limit} bytes"),
                 };
                 errors.push(format!("line {line_number} was not published: {cause}"));
@@ -42,6 +48,11 @@ pub(crate) async fn publish_lines(session: &mut Console, id: &str) -> Result<(),
         return Err(Error::PublishesLost.into());
     }
     Ok(flushed?)
+}
+
+async fn publish(client: &Client, message: Publish<'_>, retains: bool) -> Result<(), Error> {
+    let message = if retains { message.retain() } else { message };
+    patiently(|| client.send(&message)).await
 }
 
 /// Repeats a call while there is no broker, until the client itself gives up.

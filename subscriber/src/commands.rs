@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use trefoil_client::{Client, Topic};
+use trefoil_client::{Client, Subscription, Topic};
 use trefoil_console::{Command, Commands, LastColumn, Refusal, Reply, Spec, Takes, quoted};
 
 #[derive(Clone, Copy)]
@@ -17,6 +17,7 @@ pub(crate) struct Subscriber {
     client: Client,
     /// What `sub` took and `unsub` has not. The broker may have ended some of these since.
     taken: HashSet<String>,
+    retained: bool,
 }
 
 impl Commands for Subscriber {
@@ -60,7 +61,9 @@ impl Commands for Subscriber {
                 if self.is_subscribed(&id).await? {
                     return Err(Refusal(format!("already subscribed to {}", quoted(&id))));
                 }
-                self.client.subscribe(&id).await?;
+                self.client
+                    .subscribe(subscription(&id, self.retained))
+                    .await?;
                 self.taken.insert(id);
                 Ok(Reply::Success)
             }
@@ -81,9 +84,10 @@ impl Commands for Subscriber {
 }
 
 impl Subscriber {
-    pub(crate) fn new(client: Client) -> Self {
+    pub(crate) fn new(client: Client, retained: bool) -> Self {
         Self {
             client,
+            retained,
             taken: HashSet::new(),
         }
     }
@@ -96,5 +100,12 @@ impl Subscriber {
                 .await?
                 .iter()
                 .any(|topic| topic.id == id))
+    }
+}
+
+pub(crate) fn subscription(id: &str, retained: bool) -> Subscription {
+    match retained {
+        true => Subscription::new(id).retained(),
+        false => Subscription::new(id),
     }
 }

@@ -4,10 +4,9 @@ mod commands;
 
 use std::process::ExitCode;
 
-use trefoil_client::Subscription;
 use trefoil_console::{CommonOptions, Console, EXIT_STATUS_HELP, Stop};
 
-use crate::commands::Subscriber;
+use crate::commands::{Subscriber, subscription};
 
 const EXAMPLES: &str = "Examples:
   subscriber bob 127.0.0.1 7001                  then: list, sub t1
@@ -25,6 +24,10 @@ pub struct Options {
     /// Print these topics or patterns until interrupted, and wait for those that do not exist yet
     #[arg(long, value_name = "ID", num_args = 1.., value_parser = clap::builder::NonEmptyStringValueParser::new())]
     follow: Vec<String>,
+
+    /// Begin each subscription with the retained messages that match
+    #[arg(long)]
+    retained: bool,
 }
 
 /// Runs the console to its end.
@@ -32,18 +35,20 @@ pub fn run(options: &Options) -> ExitCode {
     trefoil_console::run(&options.common, async |session| {
         session.stop_with_reader();
         if options.follow.is_empty() {
-            session.converse(Subscriber::new(session.client())).await
+            session
+                .converse(Subscriber::new(session.client(), options.retained))
+                .await
         } else {
-            follow(session, &options.follow).await
+            follow(session, options).await
         }
     })
 }
 
-async fn follow(session: &mut Console, ids: &[String]) -> Result<(), Stop> {
+async fn follow(session: &mut Console, options: &Options) -> Result<(), Stop> {
     let client = session.client();
-    for id in ids {
+    for id in &options.follow {
         session
-            .while_printing(client.subscribe(Subscription::new(id).wait()))
+            .while_printing(client.subscribe(subscription(id, options.retained).wait()))
             .await??;
     }
     session.while_printing(std::future::pending()).await

@@ -179,10 +179,14 @@ def test_any_login_passes_and_clients_need_no_id(mqtt, a, b, name):
 
 @both_versions
 def test_each_shared_subscription_of_a_client_gets_its_own_copy(mqtt, a, b, name):
-    reader = mqtt(b)
+    reader, assured = mqtt(b), mqtt(b)
     for prefix in ("$share/g/", "$share/h/", ""):
-        reader.subscribe(f"{prefix}{name}/+")
+        reader.subscribe(f"{prefix}{name}/+", 0)
+    for prefix in ("$share/i/", "$share/j/", ""):
+        assured.subscribe(f"{prefix}{name}/+")
     writer = mqtt(a)
     writer.publish(f"{name}/job", b"first")
     writer.publish(f"{name}/job", b"second")
     assert reader.payloads(6) == [b"first"] * 3 + [b"second"] * 3
+    # Above QoS 0 each group has a queue of its own, and the queues keep no order between them.
+    assert sorted(assured.payloads(6)) == [b"first"] * 3 + [b"second"] * 3

@@ -27,6 +27,7 @@ mod memory;
 mod mqtt;
 mod ports;
 mod relay;
+mod retained;
 mod rights;
 mod secured_ports;
 mod secured_tools;

@@ -33,6 +33,12 @@ impl<'a> Message<'a> {
         self.data.is_empty() && attributes::has(self.headers, attributes::NULL)
     }
 
+    /// Whether its topic is to keep it for later subscribers.
+    #[inline]
+    pub fn asks_retention(&self) -> bool {
+        !self.headers.is_empty() && attributes::has(self.headers, attributes::RETAIN)
+    }
+
     /// Whether it has a key, even an empty one.
     pub fn has_key(&self) -> bool {
         !self.key.is_empty() || attributes::has(self.headers, attributes::EMPTY_KEY)

@@ -26,9 +26,7 @@ mod mailbox_notes;
 pub mod mailboxes;
 #[cfg(feature = "network")]
 pub mod queues;
-#[cfg(feature = "network")]
 pub mod retained;
 pub mod spool;
 pub mod stored;
-#[cfg(feature = "network")]
 pub mod table;

@@ -7,12 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use prost::Message as _;
 use trefoil_core::model::wildcards::matches;
 use trefoil_core::model::{Message, Principal, Refusal, TopicId, headers};
 use trefoil_log::codec::{Reader, Writer};
 use trefoil_log::{wire_enum, wire_struct};
+
+pub use trefoil_proto::data::attributes::RETAIN;
 
 use crate::engine::Doubt;
 use crate::hub::{PATIENCE, Pending, Service, ready, unreadable};
@@ -31,7 +34,7 @@ const PAGE_BYTES: usize = 256 * 1024;
 /// So many rows are looked at for one page, or by one sweep.
 const PAGE_ROWS: usize = 16 * 1024;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RetainedMessage {
     pub topic: TopicId,
     pub key: Bytes,
@@ -129,7 +132,9 @@ impl Retained {
             .holder(topic)
             .is_some_and(|it| it.is_owned())
         {
-            true => Err(Refusal::NotOwner(topic.clone())),
+            true => Err(Refusal::Invalid(
+                format!("topic {topic:?} ends with its owner, and so retains no message").into(),
+            )),
             false => Ok(()),
         }
     }
@@ -164,6 +169,25 @@ impl Retained {
         let request = Request::Scan(filters.iter().map(|it| it.to_name()).collect(), after);
         let page = self.ask(&request, SCAN_PATIENCE);
         Box::pin(page.map(|page| Reader::new(page?).last().ok_or_else(unreadable)))
+    }
+
+    /// All that match some filters, a page at a time. It ends after a failure.
+    pub fn pages(
+        self: &Arc<Self>,
+        filters: Vec<TopicId>,
+    ) -> BoxStream<'static, Result<Vec<RetainedMessage>, Refusal>> {
+        let start = (self.clone(), filters, None);
+        let pages = stream::try_unfold(start, async |(this, mut filters, after)| {
+            if filters.is_empty() {
+                return Ok(None);
+            }
+            let next = Vec::from_iter(filters.iter().take(PAGE_MESSAGES));
+            let page = this.page(&next, after).await?;
+            filters.drain(..filters.len().min(page.finished as usize));
+            let messages = page.messages.into_iter().map(|(_, it)| it).collect();
+            Ok(Some((messages, (this, filters, page.after))))
+        });
+        pages.boxed()
     }
 
     /// While storage is known to be out of reach it fails at once, so that nothing waits behind it.

@@ -38,7 +38,10 @@ enum Object<'a> {
         id: &'a str,
         name: &'a str,
         publisher: &'a str,
-        time: String,
+        /// A retained message has none.
+        time: Option<String>,
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        retained: bool,
         data: Data<'a>,
         #[serde(skip_serializing_if = "Option::is_none")]
         key: Option<Data<'a>>,
@@ -125,7 +128,10 @@ fn push_message(out: &mut String, message: &Message) {
         id: message.topic_id(),
         name: message.topic_name(),
         publisher: message.publisher(),
-        time: rfc_3339(Timestamp::from_nanosecond(message.timestamp().into()).unwrap_or_default()),
+        time: (!message.is_retained()).then(|| {
+            rfc_3339(Timestamp::from_nanosecond(message.timestamp().into()).unwrap_or_default())
+        }),
+        retained: message.is_retained(),
         data: Data(message.data()),
         key: (!message.key().is_empty()).then(|| Data(message.key())),
         metrics: metrics.as_ref().map(|metrics| metrics.iter().collect()),

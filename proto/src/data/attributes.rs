@@ -9,7 +9,11 @@ pub const EMPTY_KEY: &str = ":empty-key";
 pub const NULL_HEADER: &str = ":null-header";
 /// When its writer says that it was made, in decimal Unix nanoseconds.
 pub const CREATED: &str = ":created";
-/// The topic that it was published on, if it is a copy. Unlike those above it is shown as a header.
+/// Its topic is to keep it for later subscribers, or, if it is empty, to keep none.
+pub const RETAIN: &str = ":retain";
+/// It is not new, but what its topic had retained. Like the next, it is shown as a header.
+pub const RETAINED: &str = ":retained";
+/// The topic that it was published on, if it is a copy.
 pub const SOURCE: &str = ":topic";
 
 /// Whether these encoded headers have one of this name.
@@ -28,7 +32,7 @@ pub fn others(headers: &[u8]) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
     let mut is_null = false;
     super::headers(headers).filter_map(move |(name, value)| {
         let has_value = !std::mem::replace(&mut is_null, name == NULL_HEADER);
-        let is_attribute = [NULL, EMPTY_KEY, NULL_HEADER, CREATED].contains(&name);
+        let is_attribute = [NULL, EMPTY_KEY, NULL_HEADER, CREATED, RETAIN].contains(&name);
         (!is_attribute).then_some((name, has_value.then_some(value)))
     })
 }

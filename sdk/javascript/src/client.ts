@@ -30,6 +30,8 @@ export interface SubscribeOptions {
   group?: string;
   /** Of a stored topic: begins at the oldest message kept. */
   fromOldest?: boolean;
+  /** Begins with the retained messages that match, each with the header `:retained`. */
+  retained?: boolean;
 }
 
 export interface PublishOptions extends MessageOptions {
@@ -130,12 +132,21 @@ export class Client implements AsyncIterable<ClientEvent> {
   /** Subscribes to an id or a pattern. Whatever is published after this has resolved arrives as an event. */
   async subscribe(
     id: string,
-    { key, group = "", wait, lossy, fromOldest }: SubscribeOptions = {},
+    { key, group = "", wait, lossy, fromOldest, retained }: SubscribeOptions = {},
   ): Promise<void> {
     if (key !== undefined) this.#link.require("key-filter");
     if (group) this.#link.require("groups");
+    if (retained) this.#link.require("retained");
     const keyFilter = key === undefined ? undefined : toBytes("key", key);
-    const command = { cmd: bus.CommandType.SUB_TOPICS, keyFilter, group, wait, lossy, fromOldest };
+    const command = {
+      cmd: bus.CommandType.SUB_TOPICS,
+      keyFilter,
+      group,
+      wait,
+      lossy,
+      fromOldest,
+      retained,
+    };
     await this.#link.request(commandFrame(command, { id: topicId(id) }), {
       repeatable: true,
       onAnswer: (answer) =>
@@ -170,6 +181,12 @@ export class Client implements AsyncIterable<ClientEvent> {
       requireSubscriber,
     };
     await this.#link.request(frame({ case: "data", value }));
+  }
+
+  /** Publishes on an open id, which keeps the message for later subscribers. No data clears it. */
+  async retain(id: string, data: Bytes = ""): Promise<void> {
+    this.#link.require("retained");
+    await this.publish(id, data, { headers: { ":retain": "" } });
   }
 
   /** Creates a durable topic. It succeeds too if the topic exists with the same settings. */

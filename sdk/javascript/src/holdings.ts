@@ -22,6 +22,7 @@ export interface Command {
   group?: string;
   watchSubscribers?: boolean;
   fromOldest?: boolean;
+  retained?: boolean;
   memory?: bus.MemoryLimits | undefined;
 }
 

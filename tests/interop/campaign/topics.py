@@ -10,10 +10,12 @@ NARROW = "log/narrow"
 WIDE = "log/wide"
 # Compacted. No pattern that is subscribed to covers it.
 KEYED = "keyed"
+# Every message on it is a will. No pattern covers it either.
+WILLS = "wills"
 
 PARTITIONS = {NARROW: 1, WIDE: 6}
 LIVE = [EXCHANGE, UNDECLARED]
 DURABLE = list(PARTITIONS)
 ALL = LIVE + DURABLE
 # What each topic id or pattern that is subscribed to covers.
-SELECTORS = {"+/+": ALL, "live/+": LIVE} | {topic: [topic] for topic in ALL}
+SELECTORS = {"+/+": ALL, "live/+": LIVE} | {topic: [topic] for topic in [*ALL, WILLS]}

@@ -102,3 +102,23 @@ fn a_will_is_neither_published_nor_retained_once_its_right_has_gone() {
     root.subscribe("a", 0);
     root.ping();
 }
+
+#[test]
+fn other_protocols_need_the_same_rights_to_retained_messages() {
+    let site = Site::start(1, &[("ada", "a", "a")]);
+    let body = r#"{"message":"root's"}"#;
+    site.http(ADMIN, "PUT /retained/b", body).expect(200);
+    for line in [
+        "GET /retained/b",
+        "GET /retained/%23",
+        "DELETE /retained/b",
+        "GET /topics/b/events?retained=true",
+    ] {
+        site.http("ada", line, "").expect(403);
+    }
+    site.http("ada", "PUT /retained/b", r#"{"message":"ada's"}"#)
+        .expect(403);
+    site.http("ada", "PUT /retained/a", body).expect(200);
+    let kept = site.http(ADMIN, "GET /retained/b", "").expect(200);
+    assert_eq!(kept["messages"][0]["message"], "root's");
+}

@@ -4,6 +4,7 @@ use bytes::{BufMut, BytesMut};
 use trefoil_adapter::headers;
 use trefoil_adapter::model::MISSED_HEADER;
 use trefoil_adapter::queues::{self, Death};
+use trefoil_adapter::retained::RETAIN;
 
 use super::exception::{Exception, PRECONDITION_FAILED};
 use super::fields::{FieldReader, Value, entries, put_long_string, put_short_string};
@@ -111,7 +112,7 @@ pub fn put_headers<'a>(list: &'a [u8], out: &mut BytesMut) -> Option<Properties<
     }
     for (name, value) in entries(all.0[TABLE].unwrap_or_default()) {
         if let Ok(name) = str::from_utf8(name)
-            && !name.starts_with(':')
+            && (!name.starts_with(':') || name == RETAIN)
             && let Some(text) = value.text()
         {
             headers::put(name, &text, out);

@@ -130,6 +130,11 @@ impl<'u> Plan<'u> {
         let mut batch = Batch::new(source);
         for stretch in &self.stretches {
             let headers = &self.headers[stretch.headers.clone()];
+            batch.retains |= Message {
+                headers,
+                ..Message::default()
+            }
+            .asks_retention();
             for Incoming { publish, body, .. } in messages.split_off(..stretch.count).unwrap_or(&[])
             {
                 let wishes = Wishes {

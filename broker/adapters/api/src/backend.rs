@@ -13,7 +13,6 @@ use trefoil_streams::groups::Groups;
 use trefoil_streams::hub::Hub;
 #[cfg(feature = "network")]
 use trefoil_streams::queues::Queues;
-#[cfg(feature = "network")]
 use trefoil_streams::retained::Retained;
 use trefoil_streams::stored::Stored;
 
@@ -29,7 +28,6 @@ pub struct Backend {
     #[cfg(feature = "network")]
     pub queues: Arc<Queues>,
     /// Each topic's retained message.
-    #[cfg(feature = "network")]
     pub retained: Arc<Retained>,
     /// The tasks that a stopping broker waits for.
     pub finishing: TaskTracker,
@@ -51,7 +49,6 @@ impl Backend {
         Arc::new(Self {
             #[cfg(feature = "network")]
             queues: Queues::new(stored.clone(), groups.clone(), handovers),
-            #[cfg(feature = "network")]
             retained: Retained::new(stored.clone()),
             hub,
             stored,
@@ -69,7 +66,8 @@ impl Backend {
 
     /// A client for one of an adapter's connections.
     pub async fn client(&self, principal: Principal, lossy: bool) -> Result<Client, Refusal> {
-        Client::connect_with(&self.hub, self.encoding, principal, lossy).await
+        let client = Client::connect_with(&self.hub, self.encoding, principal, lossy).await?;
+        Ok(client.retaining_in(self.retained.clone()))
     }
 
     /// Likewise, for a lossy client that is in no group, and is told each message's origin.

@@ -53,7 +53,8 @@ pub use trefoil_streams::inbound::{InboundBudget, InboundShare};
 pub use trefoil_streams::spool::{HeapClaim, LARGE_BYTES, Spool};
 pub use trefoil_streams::{access, groups, stored};
 #[cfg(feature = "network")]
-pub use trefoil_streams::{inspection, mailboxes, queues, retained, table};
+pub use trefoil_streams::{inspection, mailboxes, queues};
+pub use trefoil_streams::{retained, table};
 pub use writer::{Writer, close};
 
 /// One protocol of one broker.

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use trefoil_adapter::model::{BrokerId, Map, Message, Principal, Refusal};
-use trefoil_adapter::{Publisher, Service};
+use trefoil_adapter::retained::RETAIN;
+use trefoil_adapter::{Publisher, Service, headers};
 
-use super::forms::{self, Form, ReplyTo};
+use super::forms::{self, Form, Post, ReplyTo};
 use super::nodes::{self, Named};
 use super::sexp::Value;
 use super::{Hop, bodies, factory, invalid};
@@ -63,7 +64,7 @@ impl Agent {
             _ => {}
         }
         match Form::parse(form)? {
-            Form::Post { name: key, body } => self.publish(&node, key, body).await,
+            Form::Post(post) => self.publish(&node, post).await,
             other => Box::pin(self.request(&node, name, other, form)).await,
         }
     }
@@ -109,7 +110,7 @@ impl Agent {
             }
             Named::RemoteRelay(broker) => self.pass_on(*broker, name, form).await,
             _ => match Form::parse(form)? {
-                Form::Post { name: key, body } => self.publish(node, key, body).await?,
+                Form::Post(post) => self.publish(node, post).await?,
                 _ => return Err(forms::not_understood()),
             },
         }
@@ -119,8 +120,11 @@ impl Agent {
     async fn publish(
         &mut self,
         node: &Named,
-        key: Value<'_>,
-        body: Value<'_>,
+        Post {
+            name: key,
+            body,
+            retains,
+        }: Post<'_>,
     ) -> Result<(), Refusal> {
         if self.outgoing.is_some() {
             self.send().await;
@@ -129,6 +133,10 @@ impl Agent {
             return Ok(());
         };
         let mut headers = BytesMut::new();
+        if retains {
+            headers::put(RETAIN, b"", &mut headers);
+            self.publisher.retains = true;
+        }
         let message = Message {
             data: bodies::to_data(body, &mut headers),
             key,

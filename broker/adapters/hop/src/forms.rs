@@ -13,10 +13,7 @@ const MAX_DETAILS_BYTES: usize = 1024;
 const MAX_ITEMS: usize = 6;
 
 pub enum Form<'a> {
-    Post {
-        name: Value<'a>,
-        body: Value<'a>,
-    },
+    Post(Post<'a>),
     Subscribe(Subscribe<'a>),
     Unsubscribe(&'a [u8]),
     Create {
@@ -30,6 +27,13 @@ pub enum Form<'a> {
     },
     /// The other end's `hop` or `error`, to which an answer could start an endless exchange.
     Remark,
+}
+
+pub struct Post<'a> {
+    pub name: Value<'a>,
+    pub body: Value<'a>,
+    /// Whether it came as `retain`, which is our addition to Hop.
+    pub retains: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -55,10 +59,11 @@ impl<'a> Form<'a> {
         let [verb, first, second, third, fourth, fifth, _] = items;
         let reply = |sink, name| ReplyTo { sink, name };
         Ok(match (verb.atom().unwrap_or_default(), count) {
-            (b"post", 4) => Self::Post {
+            (verb @ (b"post" | b"retain"), 4) => Self::Post(Post {
                 name: first,
                 body: second,
-            },
+                retains: verb == b"retain",
+            }),
             (b"subscribe", 6) => Self::Subscribe(Subscribe {
                 filter: first,
                 sink: second,

@@ -22,6 +22,7 @@ mod posted;
 mod prometheus;
 mod read;
 mod reads;
+mod retained;
 mod routes;
 mod time;
 mod topics;

@@ -62,6 +62,7 @@ impl Visitor {
             let position = batch.messages.len();
             batch.asking.push((position, (first + position) as u64 + 1));
             batch.push(topic, wishes, message);
+            batch.retains |= message.asks_retention();
         }
         let mut published = self.client.publish(&batch, true);
         let deferred = published.deferred.into_iter().flatten();

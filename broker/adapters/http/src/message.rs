@@ -9,8 +9,9 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use trefoil_adapter::groups::Delivery;
 use trefoil_adapter::model::{Message, Set, TOPIC_HEADER};
+use trefoil_adapter::retained::RetainedMessage;
 use trefoil_adapter::{PATIENCE, headers};
-use trefoil_proto::data::attributes::{self, CREATED, EMPTY_KEY, NULL, NULL_HEADER};
+use trefoil_proto::data::attributes::{self, CREATED, EMPTY_KEY, NULL, NULL_HEADER, RETAIN};
 use utoipa::openapi::{ArrayBuilder, ObjectBuilder, OneOfBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
@@ -28,7 +29,7 @@ pub struct Data<'a>(Cow<'a, [u8]>);
 pub struct Headers<'a>(Cow<'a, [u8]>);
 
 /// A message to publish.
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(from = "MessageFields")]
 pub struct NewMessage {
     data: Vec<u8>,
@@ -94,6 +95,11 @@ impl PartialSchema for NewMessage {
 impl NewMessage {
     pub fn null() -> Self {
         MessageFields::default().into()
+    }
+
+    pub fn retained(mut self) -> Self {
+        headers::put(RETAIN, b"", &mut self.headers);
+        self
     }
 
     /// Gives it the key that the path names.
@@ -171,6 +177,34 @@ impl<'a> Content<'a> {
                 .map(|_| Headers(rest.to_vec().into()));
         }
         self
+    }
+}
+
+/// What a topic retains.
+#[derive(Serialize, ToSchema)]
+pub struct RetainedValue<'a> {
+    topic: &'a str,
+    message: Data<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<Data<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    headers: Option<Headers<'a>>,
+    /// True in an event stream, where it tells it from a new message.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[schema(required = false)]
+    pub retained: bool,
+}
+
+impl<'a> From<&'a RetainedMessage> for RetainedValue<'a> {
+    fn from(it: &'a RetainedMessage) -> Self {
+        let Content { key, headers, .. } = Content::new(("", 0), it.message());
+        Self {
+            topic: it.topic.as_str(),
+            message: it.data[..].into(),
+            key,
+            headers,
+            retained: false,
+        }
     }
 }
 

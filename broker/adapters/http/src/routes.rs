@@ -13,7 +13,8 @@ use utoipa::{Modify, OpenApi};
 
 use super::failure::Failure;
 use super::{
-    Api, body, events, groups, health, keys, origin, post, prometheus, read, topics, upgrade,
+    Api, body, events, groups, health, keys, origin, post, prometheus, read, retained, topics,
+    upgrade,
 };
 
 pub fn router(api: &Arc<Api>) -> Router {
@@ -22,6 +23,9 @@ pub fn router(api: &Arc<Api>) -> Router {
         .patch(topics::alter)
         .delete(topics::delete);
     let key = get(keys::get).put(keys::put).delete(keys::delete);
+    let latest = get(retained::list)
+        .put(retained::put)
+        .delete(retained::delete);
     let membership = post(groups::join).delete(groups::leave);
     let routes = [
         ("/openapi.json", get(describe)),
@@ -46,11 +50,13 @@ pub fn router(api: &Arc<Api>) -> Router {
     ];
     let joined = from_fn_with_state(api.clone(), health::await_joined);
     let routes = routes.map(|(path, methods)| (path, methods.route_layer(joined.clone())));
-    let mut router = super::console::routes().route_layer(joined);
+    let mut router = super::console::routes().route_layer(joined.clone());
     for (path, methods) in routes.into_iter().chain(monitoring) {
         router = router.route(&format!("{path}/"), methods.clone());
         router = router.route(path, methods);
     }
+    // The rest of the path is the name, so its slashes need no encoding.
+    router = router.route("/retained/{*name}", latest.route_layer(joined));
     router = (router.fallback(no_such_path)).method_not_allowed_fallback(no_such_method);
     if api.hub.access.has_users() {
         router = router.layer(from_fn_with_state(api.clone(), super::login::guard));

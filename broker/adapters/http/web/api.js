@@ -131,9 +131,9 @@ export const groups = (id, signal) => get(`${topicPath(id)}/groups`, {}, signal)
 /** @type {(id: string, query: Query, signal: AbortSignal) => Promise<Reading>} */
 export const read = (id, query, signal) => get(topicPath(id), query, signal);
 
-/** @type {(selector: string, lastId: string, signal: AbortSignal) => Promise<Response>} */
-export const events = (selector, lastId, signal) =>
-  send(`${topicPath(selector)}/events`, {
+/** @type {(selector: string, retained: boolean, lastId: string, signal: AbortSignal) => Promise<Response>} */
+export const events = (selector, retained, lastId, signal) =>
+  send(`${topicPath(selector)}/events?retained=${retained}`, {
     signal,
     headers: lastId ? { "Last-Event-ID": lastId } : {},
   });
@@ -150,6 +150,11 @@ export async function publish(id, message, idempotencyKey) {
   });
   return response.json().catch(silence);
 }
+
+/** @type {(id: string, message: object) => Promise<unknown>} */
+export const retain = (id, message) => change("PUT", `/retained/${segment(id)}`, message);
+/** @param {string} id */
+export const clearRetained = (id) => change("DELETE", `/retained/${segment(id)}`);
 
 /**
  * @param {string} id

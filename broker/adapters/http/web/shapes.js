@@ -119,6 +119,7 @@
  * @property {number} timestamp
  * @property {string} publisher
  * @property {Record<string, Data> | [string, Data][]} [headers]
+ * @property {boolean} [retained] Then it has no timestamp or publisher.
  */
 
 /** @typedef {{ messages: Message[], next: string, gaps?: { partition: number, earliest: number }[] }} Reading */

@@ -74,15 +74,16 @@ async function drain(response, parser, signal) {
 /**
  * Streams a topic or pattern until `signal` ends it, connecting again when it breaks.
  * @param {string} selector
+ * @param {boolean} retained Whether retained messages come first.
  * @param {Listener} listener
  * @param {AbortSignal} signal
  */
-export async function stream(selector, listener, signal) {
+export async function stream(selector, retained, listener, signal) {
   let lastId = "";
   while (!signal.aborted) {
     const parser = new Parser(listener);
     try {
-      const response = await api.events(selector, lastId, signal);
+      const response = await api.events(selector, retained, lastId, signal);
       listener.opened();
       await drain(response, parser, signal);
     } catch (error) {

@@ -10,6 +10,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bytes::{Bytes, BytesMut};
 use trefoil_adapter::headers;
 use trefoil_adapter::model::Message;
+use trefoil_adapter::retained::RETAIN;
 
 use super::repeats::MessageIdentity;
 
@@ -46,7 +47,10 @@ impl Marks {
             Some(qos) => return Self::at(qos),
             None => headers::find(encoded, NAME).and_then(Self::parse),
         };
-        marks.unwrap_or(Self::at(2))
+        marks.unwrap_or_else(|| Self {
+            retain: headers::find(encoded, RETAIN).is_some(),
+            ..Self::at(2)
+        })
     }
 
     pub fn at(qos: u8) -> Self {

@@ -15,6 +15,7 @@ use trefoil_proto::bus::{self, ErrorCode};
 use trefoil_proto::frame::{self, FRAME_SLACK_BYTES, PREFIX_BYTES, TooLarge};
 
 use super::handshake::Accepted;
+use super::retained::RetainedFirst;
 use super::roster::BrokerNews;
 use super::serving::{RequestHandler, Step};
 use super::stored::StoredRequests;
@@ -42,6 +43,8 @@ pub struct Connection<'a> {
     roster: Option<BrokerNews>,
     /// Set once the client has used a stored topic.
     stored: Option<Box<StoredRequests>>,
+    /// Set once it has asked for retained messages.
+    retained: Option<Box<RetainedFirst>>,
     input: InputState,
     /// Whether the next request has to wait.
     is_waiting: bool,
@@ -71,6 +74,7 @@ impl<'a> Connection<'a> {
             writer,
             liveness: Liveness::new(accepted.timeout, hub.uptime()),
             stored: None,
+            retained: None,
             input: InputState::Open,
             is_waiting: false,
             is_behind: false,
@@ -190,6 +194,7 @@ impl<'a> Connection<'a> {
                     patient,
                     services: &self.native.services,
                     stored: &mut self.stored,
+                    retained: &mut self.retained,
                     out: self.writer.tail(),
                 }
                 .step(&frames),
@@ -275,17 +280,16 @@ impl<'a> Connection<'a> {
         loop {
             if !self.has_load {
                 let now = if has_written { self.hub.uptime() } else { now };
-                let taken = self.client.take_outputs(now, &mut self.load);
-                if self.writer.is_empty() {
-                    taken?;
-                    if self.load.is_empty() {
-                        return Ok(has_written);
-                    }
+                let retained = self
+                    .retained
+                    .as_mut()
+                    .map(|it| it.poll_page(cx, self.writer.tail()));
+                match retained {
+                    Some(Poll::Pending) if self.writer.is_empty() => return Ok(has_written),
+                    Some(Poll::Pending | Poll::Ready(true)) => {}
+                    _ if self.take_load(now)? => {}
+                    _ => return Ok(has_written),
                 }
-                for output in self.load.drain(..) {
-                    put(output, &mut self.writer);
-                }
-                self.load.shrink_to(16);
                 self.has_load = true;
             }
             let drained = if self.is_broken {
@@ -309,6 +313,30 @@ impl<'a> Connection<'a> {
             }
             (self.has_load, has_written, self.liveness.sent_at) = (false, true, now);
         }
+    }
+
+    /// Gives the writer the core's next outputs, and answers whether there is anything to write.
+    fn take_load(&mut self, now: Duration) -> Result<bool, Refusal> {
+        if self.load.is_empty() {
+            let taken = self.client.take_outputs(now, &mut self.load);
+            if self.writer.is_empty() {
+                taken?;
+            }
+        }
+        let has_output = !(self.load.is_empty() && self.writer.is_empty());
+        let pause = self.retained.as_mut().and_then(|first| {
+            self.load
+                .iter()
+                .position(|it| first.begins_after(it, &self.native.retained))
+        });
+        for output in self
+            .load
+            .drain(..pause.map_or(self.load.len(), |at| at + 1))
+        {
+            put(output, &mut self.writer);
+        }
+        self.load.shrink_to(16);
+        Ok(has_output)
     }
 
     fn last_words(&mut self, why: &Refusal) -> Option<Bytes> {

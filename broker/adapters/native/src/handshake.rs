@@ -18,7 +18,7 @@ use super::roster::BrokerNews;
 use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
 
 /// What this broker offers beyond the first version of the protocol.
-const FEATURES: [&str; 12] = [
+const FEATURES: [&str; 13] = [
     "headers",
     "key-filter",
     "groups",
@@ -31,6 +31,7 @@ const FEATURES: [&str; 12] = [
     "keys",
     "alter",
     "capture",
+    "retained",
 ];
 
 pub struct Accepted {
@@ -96,6 +97,7 @@ pub async fn accept(
     let roster = BrokerNews::new(native, arrival);
     let client = Client::connect_as(hub, new).await;
     let client = client.map_err(|refusal| refuse(responses::error_of(&refusal)))?;
+    let client = client.retaining_in(native.retained.clone());
     client.introduce("native", arrival.remote);
     let shakehand = bus::Shakehand {
         client_id: Some(client.id().data().as_ffi()),

@@ -7,6 +7,7 @@ mod fuzz;
 mod handshake;
 mod requests;
 mod responses;
+mod retained;
 mod roster;
 mod serving;
 mod stored;
@@ -18,6 +19,7 @@ use connection::Connection;
 use encoding::NativeEncoding;
 use futures_util::future::BoxFuture;
 use trefoil_adapter::model::Refusal;
+use trefoil_adapter::retained::Retained;
 use trefoil_adapter::{
     Adapter, Arrival, Backend, BoxStream, EncodingId, Hub, Stream, WINDOW_BYTES, close,
 };
@@ -27,6 +29,7 @@ use trefoil_proto::bus::{self, ErrorCode, response::Payload};
 pub struct Native {
     hub: Arc<Hub>,
     encoding: EncodingId,
+    retained: Arc<Retained>,
     services: Arc<stored::StoredServices>,
 }
 
@@ -53,6 +56,7 @@ impl Native {
             services: stored::StoredServices::new(hub.clone(), stored.clone(), groups.clone()),
             encoding: hub.add_encoding(NativeEncoding::default()),
             hub: hub.clone(),
+            retained: backend.retained.clone(),
         })
     }
 

@@ -11,6 +11,11 @@ use super::bad_request;
 use super::responses::error_of;
 
 pub fn command(command: bus::Command) -> Result<Command, bus::Error> {
+    if command.retained && !command.group.is_empty() {
+        return Err(bad_request(
+            "a member of a group cannot ask for retained messages",
+        ));
+    }
     let number = command.cmd;
     let unknown = || bad_request(format!("command {number} is not known to this broker"));
     translate(command)
@@ -23,7 +28,8 @@ fn translate(command: bus::Command) -> Result<Option<Command>, Refusal> {
     let topics = command.topics.unwrap_or_default().topics.into_iter();
     let topics = topics.filter(|topic| !(topic.id.is_empty() && topic.name.is_empty()));
     let options = SubscribeOptions {
-        wait: command.wait,
+        // A topic that retains a message need not exist.
+        wait: command.wait || command.retained,
         lossy: command.lossy,
         from_oldest: command.from_oldest,
         // A copy, since a slice would keep the read buffer alive.

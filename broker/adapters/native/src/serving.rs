@@ -12,6 +12,7 @@ use trefoil_proto::bus::{self, request, response};
 use trefoil_proto::data::Publish;
 use trefoil_proto::frame::{PREFIX_BYTES, bodies};
 
+use super::retained::RetainedFirst;
 use super::stored::{StoredRequests, StoredServices};
 use super::{bad_request, requests, responses};
 
@@ -32,6 +33,7 @@ pub struct RequestHandler<'a> {
     pub patient: bool,
     pub services: &'a Arc<StoredServices>,
     pub stored: &'a mut Option<Box<StoredRequests>>,
+    pub retained: &'a mut Option<Box<RetainedFirst>>,
     /// For the answers that do not come from the core.
     pub out: &'a mut BytesMut,
 }
@@ -83,7 +85,9 @@ impl RequestHandler<'_> {
                 require_subscriber,
                 promises_storage: false,
             };
-            batch.push(topic, wishes, Message { data, key, headers });
+            let message = Message { data, key, headers };
+            batch.retains |= message.asks_retention();
+            batch.push(topic, wishes, message);
             length += PREFIX_BYTES + body.len();
         }
 
@@ -124,7 +128,18 @@ impl RequestHandler<'_> {
     fn request(&mut self, bus::Request { payload, id }: bus::Request, length: usize) -> Step {
         let done = match payload {
             Some(request::Payload::Command(command)) => {
-                requests::command(command).map(|command| self.command(id, &command))
+                let retained = command
+                    .retained
+                    .then(|| command.key_filter.as_deref().map(Bytes::copy_from_slice));
+                requests::command(command).map(|command| {
+                    let is_started = self.command(id, &command);
+                    if let Some(key) =
+                        retained.filter(|_| is_started && matches!(command, Command::Subscribe(..)))
+                    {
+                        self.retained.get_or_insert_default().expect(id, key);
+                    }
+                    is_started
+                })
             }
             Some(request::Payload::Ping(_)) => {
                 Ok(self.stored.as_mut().is_none_or(|it| it.admits_ping())

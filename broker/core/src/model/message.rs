@@ -55,6 +55,8 @@ pub struct Batch<'a> {
     pub asking: Vec<(usize, u64)>,
     /// Whether those answers also wait until the peers that the batch goes to have received it.
     pub awaits_peers: bool,
+    /// Whether some message [asks to be retained](Message::asks_retention).
+    pub retains: bool,
 }
 
 impl<'a> Batch<'a> {
@@ -69,6 +71,7 @@ impl<'a> Batch<'a> {
             messages,
             asking: Vec::new(),
             awaits_peers: false,
+            retains: false,
         }
     }
 
@@ -89,6 +92,7 @@ impl<'a> Batch<'a> {
             messages,
             asking: Vec::new(),
             awaits_peers: false,
+            retains: false,
         }
     }
 

@@ -56,6 +56,15 @@ pub struct Published {
 }
 
 impl Published {
+    /// The first `count` messages are refused, without the router.
+    pub fn refusing(count: usize, refusal: Refusal) -> Self {
+        Self {
+            count,
+            refused: vec![(0..count, refusal)],
+            ..Self::default()
+        }
+    }
+
     /// All that were taken and not refused are answered later.
     pub fn defer_all(&mut self) {
         self.deferred.clear();

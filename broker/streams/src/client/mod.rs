@@ -3,23 +3,27 @@
 mod deliveries;
 #[cfg(feature = "network")]
 mod publisher;
+mod retaining;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
 
 pub use deliveries::{Delivered, RunEncoding};
 #[cfg(feature = "network")]
 pub use publisher::{Publisher, next_load};
+use retaining::Retainer;
+use trefoil_core::locking::lock;
 use trefoil_core::model::{Batch, ClientId, Command, Notice, Principal, Refusal, Reply};
 use trefoil_core::node::{Contact, NewClient};
 use trefoil_core::router::{EncodingId, Output, Published};
 
 use crate::engine::Engine;
 use crate::hub::Hub;
+use crate::retained::Retained;
 
 /// How many outputs an idle client keeps room for.
 const KEPT_OUTPUTS: usize = 16;
@@ -38,6 +42,9 @@ pub struct Client {
     load: VecDeque<Output>,
     /// Counts down from the top, away from the ids that adapters choose.
     last_asked: u64,
+    retained: Option<Arc<Retained>>,
+    /// Made at the first publish that asks to be retained.
+    retainer: Mutex<Option<Box<Retainer>>>,
 }
 
 impl Client {
@@ -76,7 +83,16 @@ impl Client {
             id,
             load: VecDeque::new(),
             last_asked: u64::MAX,
+            retained: None,
+            retainer: Mutex::default(),
         })
+    }
+
+    /// Lets its publishes ask to be retained.
+    #[must_use]
+    pub fn retaining_in(mut self, retained: Arc<Retained>) -> Self {
+        self.retained = Some(retained);
+        self
     }
 
     /// Says how it came, for the list of clients. Without this it is shown as the broker's own.
@@ -90,8 +106,20 @@ impl Client {
 
     /// Routes what does not have to wait. The task is woken for the rest.
     pub fn publish(&self, batch: &Batch, patient: bool) -> Published {
-        let now = self.hub.now();
-        (self.hub).visit(|engine| engine.publish(self.id, batch, patient, now))
+        let publish = |batch: &Batch| {
+            let now = self.hub.now();
+            (self.hub).visit(|engine| engine.publish(self.id, batch, patient, now))
+        };
+        if batch.retains
+            && let (Some(retained), Some(principal)) = (&self.retained, self.principal())
+            && let Some(waker) = self.hub.visit_state(|it| it.clients.get(self.id).cloned())
+        {
+            let new = || Box::new(Retainer::new(retained.clone(), waker));
+            return lock(&self.retainer)
+                .get_or_insert_with(new)
+                .publish(batch, &principal, publish);
+        }
+        publish(batch)
     }
 
     /// Drops a message for a stored topic that is not known here. After `false`, offer it again when woken.

@@ -15,6 +15,8 @@ pub struct Publisher {
     pub client: Client,
     /// Whether a flush also waits for other brokers and every durable subscriber to have the messages.
     pub awaits_peers: bool,
+    /// Whether a message that was added asks to be retained.
+    pub retains: bool,
     records: RecordsBuilder,
     /// Each with its count of consecutive messages.
     topics: Vec<(TopicId, usize)>,
@@ -36,6 +38,7 @@ impl Publisher {
         Self {
             client,
             awaits_peers: false,
+            retains: false,
             records: RecordsBuilder::default(),
             topics: Vec::new(),
             lost: Vec::new(),
@@ -87,6 +90,7 @@ impl Publisher {
                 };
                 let mut batch = Batch::new(records.bytes());
                 batch.awaits_peers = self.awaits_peers;
+                batch.retains = self.retains;
                 for (index, (id, message)) in rest.iter().take(Batch::MAX_MESSAGES).enumerate() {
                     batch.push(id.as_bytes(), wishes, *message);
                     batch.asking.push((index, (done + index + 1) as u64));
@@ -103,6 +107,7 @@ impl Publisher {
             }
         });
         let closed: Result<(), Refusal> = flushing.await;
+        self.retains = false;
         refusals.extend(closed.err());
         refusals
     }

@@ -55,6 +55,11 @@ public final class Payload {
     return withHeader(name, value.getBytes(StandardCharsets.UTF_8));
   }
 
+  /** A copy that its open topic keeps for later subscribers. One with no data clears that. */
+  public Payload retained() {
+    return withHeader(":retain", "");
+  }
+
   /** The data. */
   public byte[] data() {
     return wire.getData().toByteArray();

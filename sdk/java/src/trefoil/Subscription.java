@@ -42,6 +42,11 @@ public final class Subscription {
     return new Subscription(command.toBuilder().setLossy(true));
   }
 
+  /** Begins with the retained messages that match, each with the header {@code :retained}. */
+  public Subscription retained() {
+    return new Subscription(command.toBuilder().setRetained(true));
+  }
+
   /** Begins a stored topic at its oldest message. */
   public Subscription fromOldest() {
     return new Subscription(command.toBuilder().setFromOldest(true));

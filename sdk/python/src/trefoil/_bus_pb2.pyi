@@ -249,7 +249,7 @@ class Topics(_message.Message):
     def __init__(self, topics: _Optional[_Iterable[_Union[Topic, _Mapping]]] = ..., more: bool = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("cmd", "topics", "wait", "lossy", "key_filter", "group", "watch_subscribers", "memory", "from_oldest")
+    __slots__ = ("cmd", "topics", "wait", "lossy", "key_filter", "group", "watch_subscribers", "memory", "from_oldest", "retained")
     CMD_FIELD_NUMBER: _ClassVar[int]
     TOPICS_FIELD_NUMBER: _ClassVar[int]
     WAIT_FIELD_NUMBER: _ClassVar[int]
@@ -259,6 +259,7 @@ class Command(_message.Message):
     WATCH_SUBSCRIBERS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     FROM_OLDEST_FIELD_NUMBER: _ClassVar[int]
+    RETAINED_FIELD_NUMBER: _ClassVar[int]
     cmd: CommandType
     topics: Topics
     wait: bool
@@ -268,7 +269,8 @@ class Command(_message.Message):
     watch_subscribers: bool
     memory: MemoryLimits
     from_oldest: bool
-    def __init__(self, cmd: _Optional[_Union[CommandType, str]] = ..., topics: _Optional[_Union[Topics, _Mapping]] = ..., wait: bool = ..., lossy: bool = ..., key_filter: _Optional[bytes] = ..., group: _Optional[str] = ..., watch_subscribers: bool = ..., memory: _Optional[_Union[MemoryLimits, _Mapping]] = ..., from_oldest: bool = ...) -> None: ...
+    retained: bool
+    def __init__(self, cmd: _Optional[_Union[CommandType, str]] = ..., topics: _Optional[_Union[Topics, _Mapping]] = ..., wait: bool = ..., lossy: bool = ..., key_filter: _Optional[bytes] = ..., group: _Optional[str] = ..., watch_subscribers: bool = ..., memory: _Optional[_Union[MemoryLimits, _Mapping]] = ..., from_oldest: bool = ..., retained: bool = ...) -> None: ...
 
 class Header(_message.Message):
     __slots__ = ("name", "value")

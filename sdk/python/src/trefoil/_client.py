@@ -123,16 +123,20 @@ class Client:
         group: str = "",
         wait: bool = False,
         lossy: bool = False,
+        retained: bool = False,
     ) -> None:
         """Subscribes to an id, or a pattern with `+` or `#`. What is published next arrives.
 
         `key` selects messages, and a `group` shares them. With `wait` the topic may come and go.
-        `lossy` skips messages rather than make a publisher wait.
+        `lossy` skips messages rather than make a publisher wait. With `retained` the retained
+        messages that match come first, each with the header `:retained`.
         """
         selection = Selection(topic, None if key is None else _wire.to_bytes(key), group)
         command = _wire.command(bus.SUB_TOPICS, topic)
         command.MergeFrom(
-            bus.Command(key_filter=selection.key, group=group, wait=wait, lossy=lossy)
+            bus.Command(
+                key_filter=selection.key, group=group, wait=wait, lossy=lossy, retained=retained
+            )
         )
         await self._session.command(
             command, lambda answer: self._session.subscribed(selection, command, answer.topics)
@@ -167,6 +171,10 @@ class Client:
         await (await self._session.ready()).room()
         (await self._session.ready()).write(request)
         self._session.sent += 1
+
+    async def retain(self, topic: str, data: Data = b"") -> None:
+        """Publishes on an open id, which keeps the message for later subscribers. No data clears it."""
+        await self.publish(topic, data, headers={":retain": b""})
 
     async def flush(self) -> None:
         """Waits until all of `send` is accepted, and raises if any since the last flush is not."""

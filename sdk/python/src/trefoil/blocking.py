@@ -132,6 +132,7 @@ class Client(_Wrapper[_client.Client]):
     unsubscribe = _blocking(_client.Client.unsubscribe)
     publish = _blocking(_client.Client.publish)
     send = _blocking(_client.Client.send)
+    retain = _blocking(_client.Client.retain)
     flush = _blocking(_client.Client.flush)
     receive = _blocking(_client.Client.receive)
     create_durable = _blocking(_client.Client.create_durable)

@@ -1,6 +1,7 @@
 """MQTT clients. They drive paho in their own thread, so that all is recorded in its order."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -35,6 +36,11 @@ class Mqtt(roles.Client):
         self.paho.on_publish = self._on_answer
 
     def dial(self, stack: contextlib.ExitStack) -> None:
+        self.greet()
+        stack.callback(self.paho.disconnect)
+        self.expect(0)
+
+    def greet(self) -> None:
         # By packet id, and 0 for the CONNACK.
         self.answers: dict[int, ReasonCode | None] = {}
         self._ending = ""
@@ -44,8 +50,6 @@ class Mqtt(roles.Client):
             options["properties"] = properties(PacketTypes.CONNECT, expiry)
             options["clean_start"] = not self.is_persistent
         self.paho.connect(self.node.host, self.node.port, roles.TIMEOUT, **options)
-        stack.callback(self.paho.disconnect)
-        self.expect(0)
 
     def connect(self, stack: contextlib.ExitStack) -> None:
         self.make(f"{self.name}-{self.visits}", is_persistent=False)
@@ -126,6 +130,28 @@ class Publisher2(Publishing):
     kind, qos, is_version_5 = "mqtt-publisher-qos2", 2, False
 
 
+class Mortal(Mqtt, roles.Publisher):
+    """Each message is the will of a connection, which a fault or a later burst breaks."""
+
+    kind, qos, is_version_5 = "mqtt-will", 1, False
+    count = 2
+    writes = [topics.WILLS]
+
+    def connect(self, stack: contextlib.ExitStack) -> None:
+        self._living = stack.enter_context(contextlib.ExitStack())
+
+    def publish(self, topic: str, burst: list[Message]) -> None:
+        self._living.close()
+        for message in burst:
+            self.make(f"{self.name}-{message.body}", is_persistent=False)
+            self.paho.will_set(topic, message.body, self.qos)
+            self.greet()
+            if socket := self.paho.socket():
+                self._living.callback(socket.close)
+            self.expect(0)
+            self.acknowledged(message, Ack.STORED)
+
+
 class Subscribing(Mqtt, roles.Subscriber):
     def make(self, client_id: str, is_persistent: bool) -> None:
         super().make(client_id, is_persistent)
@@ -191,3 +217,34 @@ class Session1(Session):
 
 class Session2(Session):
     kind, qos, is_version_5 = "mqtt-session-qos2", 2, True
+
+
+class Mourner(Session):
+    """A will may be published again by the broker that takes it over, and at any time."""
+
+    kind, qos, is_version_5 = "mqtt-will-session", 1, True
+    count = 1
+    selectors = [topics.WILLS]
+    may_repeat, is_ordered = True, False
+
+
+class Sharer(Subscribing, roles.GroupMember):
+    """The first has a persistent session, for which messages wait. The others leave for good."""
+
+    kind, qos, is_version_5 = "mqtt-shared", 1, True
+    count = 3
+    selectors = ["live/+"]
+    is_ordered = False
+
+    def connect(self, stack: contextlib.ExitStack) -> None:
+        self.make(self.name, is_persistent=self.is_steady)
+        self.dial(stack)
+
+    def __init__(self, stage: roles.Stage, number: int) -> None:
+        super().__init__(stage, number)
+        self.subscription.broker, self.subscription.since = "", math.inf
+
+    def subscribe(self) -> None:
+        self.expect(self.paho.subscribe(f"$share/campaign/{self.selector}", self.qos)[1])
+        if self.is_steady and not self.subscription.broker:
+            self.subscription.broker, self.subscription.since = "any broker", self.history.now()

@@ -144,7 +144,7 @@ class Publisher(Client):
 class Subscriber(Client):
     promise: ClassVar[Promise]
     # The first is the steady client's.
-    selectors: ClassVar[list[str]] = list(topics.SELECTORS)
+    selectors: ClassVar[list[str]] = [it for it in topics.SELECTORS if it != topics.WILLS]
     may_repeat: ClassVar[bool] = False
     is_ordered: ClassVar[bool] = True
     is_bound: ClassVar[bool] = False

@@ -1,8 +1,10 @@
 //! What outlives an MQTT connection or spans brokers.
 
+mod fleets;
 mod repeats;
 mod retained;
 mod sessions;
+mod shares;
 mod takeover;
 
 use super::client::{Mqtt, Publish, Version, hello, message, v5};

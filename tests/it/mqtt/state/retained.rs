@@ -149,3 +149,18 @@ fn a_will_is_not_retained_on_a_topic_that_has_an_owner() {
     broker.stderr.wait_for("was not published");
     assert!(retained_at(&broker, "#").is_empty());
 }
+
+#[test]
+fn without_a_majority_a_device_that_retains_keeps_its_connection_and_its_qos_0() {
+    let mut network = Network::start(3);
+    put(&mut anonymous(&network[0]), kept("status", "on"));
+    let mut watcher = reader(&network[0], "data");
+    (1..3).for_each(|at| network[at].kill());
+    let mut device = Mqtt::new(&network[0], Version::V3);
+    for number in 0..5 {
+        device.fire(kept("status", "unanswered"));
+        device.fire(message("data", number.to_string(), 0));
+        assert_eq!(watcher.text(), number.to_string());
+    }
+    device.ping();
+}

@@ -165,3 +165,31 @@ fn a_will_that_finds_no_room_to_wait_is_published_at_once() {
     }
     assert_eq!(watcher.text(), text);
 }
+
+#[test]
+fn wills_outlast_a_stop_and_a_power_cut_of_every_broker() {
+    let stops: [fn(&mut Server); 2] = [|it| it.kill(), |it| _ = it.terminate()];
+    for stop in stops {
+        let mut network = Network::start(3);
+        let mut watcher = join(&network[0], returning("watcher"), false);
+        watcher.subscribe("wills", 1);
+        watcher.disconnect();
+        let assured = |client_id| {
+            let mut hello = mortal(client_id, client_id);
+            hello.last_will.as_mut().unwrap().qos = v5::QoS::AtLeastOnce;
+            hello
+        };
+        join(&network[0], assured("polite"), false).disconnect();
+        let _devices =
+            [(0, "a"), (1, "b"), (2, "c")].map(|(at, id)| join(&network[at], assured(id), false));
+        network.brokers.iter_mut().for_each(stop);
+        network.brokers.iter_mut().for_each(Server::restart);
+        network.wait_for_mesh();
+        let mut watcher = join(&network[1], returning("watcher"), true);
+        let mut wills = std::collections::BTreeSet::new();
+        while wills.len() < 3 {
+            wills.insert(watcher.text());
+        }
+        assert_eq!(Vec::from_iter(wills), ["a", "b", "c"]);
+    }
+}

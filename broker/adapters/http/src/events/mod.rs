@@ -52,6 +52,9 @@ pub struct EventsQuery {
     partition: Option<u32>,
     /// Of a stored topic: only the messages with this key.
     key: Option<String>,
+    /// First the retained messages that match. A stream that resumes a stored topic has had them.
+    #[serde(default)]
+    retained: bool,
     /// Whether the offset was `present`.
     #[serde(skip)]
     is_watch: bool,
@@ -68,7 +71,7 @@ pub struct EventsQuery {
     ),
     responses(
         (status = 200, content_type = "text/event-stream", body = String,
-            description = "Server-sent events. The data of an unnamed one is an EventMessage, \
+            description = "Server-sent events. The data of an unnamed one is an EventMessage or a RetainedValue, \
                 and that of one named `notice` an EventNotice."),
         (status = 404, description = "A start was given, and there is no such topic", body = Failure),
         (status = 409, description = "A start was given, and the topic is live", body = Failure),
@@ -83,6 +86,7 @@ pub async fn watch(
 ) -> Answer<Response> {
     let id = TopicId::or_pattern(name.as_bytes())?;
     asked.is_watch = asked.offset.take_if(|it| it == "present").is_some();
+    let wants_retained = std::mem::take(&mut asked.retained);
     let last_id = headers.get("last-event-id").filter(|id| !id.is_empty());
     let was_live = last_id.is_some_and(|id| id == live::EVENT_ID);
     if let Some(last_id) = last_id.filter(|_| !was_live) {
@@ -94,6 +98,9 @@ pub async fn watch(
         // An EventSource gives up for good at an error, but comes back after an end.
         Err(failure) if last_id.is_some() && failure.status == StatusCode::SERVICE_UNAVAILABLE => {
             stream::iter([Text::of(&EventNotice::closing(&id, failure.error))]).boxed()
+        }
+        Ok(events) if wants_retained && (was_live || last_id.is_none()) => {
+            retained(&api, &id).chain(events).boxed()
         }
         events => events?,
     };
@@ -108,6 +115,22 @@ pub async fn watch(
     let body = stream::iter([Text::opening()]).chain(kept_alive);
     let body = body.map(move |text| Ok::<_, Infallible>(outbound::counted(&api, text.into())));
     Ok((HEADERS, Body::from_stream(body)).into_response())
+}
+
+/// They are read after the subscription is made, so that no change falls in between.
+fn retained(api: &Api, id: &TopicId) -> EventStream {
+    let (pages, id) = (api.retained.pages(vec![id.clone()]), id.clone());
+    let texts = pages.map(move |page| {
+        let mut text = Text::default();
+        match page {
+            Ok(all) => all.iter().for_each(|it| text.retained(it.into())),
+            Err(why) => text.notice(&EventNotice::unreadable(&id, &why)),
+        }
+        text
+    });
+    texts
+        .filter(|it| std::future::ready(!it.is_empty()))
+        .boxed()
 }
 
 fn until_lapsed(

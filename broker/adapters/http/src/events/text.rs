@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 use trefoil_adapter::groups::Gap;
-use trefoil_adapter::model::{Ending, Message, Notice, NoticeKind, TopicId};
+use trefoil_adapter::model::{Ending, Message, Notice, NoticeKind, Refusal, TopicId};
 use utoipa::ToSchema;
 
-use crate::message::{Content, StoredMessage};
+use crate::message::{Content, RetainedValue, StoredMessage};
 
 /// About so much is handed to the connection at a time.
 const CHUNK_BYTES: usize = 64 * 1024;
@@ -101,6 +101,14 @@ impl<'a> EventNotice<'a> {
         }
     }
 
+    pub fn unreadable(topic: &'a TopicId, why: &Refusal) -> Self {
+        let text = format!("retained messages could not be read: {why}");
+        Self {
+            missed: Some(None),
+            ..Self::new("missed", topic, text)
+        }
+    }
+
     pub fn ended(topic: &'a TopicId, ending: Ending) -> Self {
         let (kind, text) = match ending {
             Ending::Deleted => ("topicDeleted", "the topic was deleted"),
@@ -157,6 +165,11 @@ impl Text {
 
     pub fn message(&mut self, message: &EventMessage) {
         self.data(message);
+    }
+
+    pub fn retained(&mut self, mut value: RetainedValue) {
+        value.retained = true;
+        self.data(&value);
     }
 
     pub fn notice(&mut self, notice: &EventNotice) {

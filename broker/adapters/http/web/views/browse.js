@@ -94,7 +94,7 @@ export function browse({ id, partitions = 1 }, signal) {
         ? h(
             "ol",
             { class: "messages", "aria-label": "Messages, oldest first" },
-            ...messages.map((each) => messageLine(each)),
+            ...messages.map((each) => messageLine(each, Boolean(each.topic))),
           )
         : empty(
             "storage",

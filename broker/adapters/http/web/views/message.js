@@ -4,6 +4,7 @@ import { bytes, count, moment, visible } from "../format.js";
 import { inform } from "../ui/dialog.js";
 import { h, patch } from "../ui/dom.js";
 import { badge, button, facts, muted } from "../ui/parts.js";
+import { askToClearRetained } from "./topic-dialogs.js";
 
 /** @import { Data, Message } from "../shapes.js" */
 
@@ -63,12 +64,13 @@ function showInFull({
   timestamp,
   publisher,
   headers = [],
+  retained,
 }) {
   const pairs = Array.isArray(headers) ? headers : Object.entries(headers);
   const about = facts([
     ["Topic", topic && visible(topic)],
-    ["Time", moment(timestamp)],
-    ["Publisher", visible(publisher)],
+    ["Time", !retained && moment(timestamp)],
+    ["Publisher", !retained && visible(publisher)],
     ["Position", offset !== undefined && `Partition ${partition}, offset ${count(offset)}`],
     ["Key", key && h("code", {}, excerpt(key, 1000))],
     [
@@ -93,6 +95,7 @@ function showInFull({
       h("h3", { class: "grow" }, "Data"),
       pretty && button(raw ? "Indent" : "Show as sent", () => show(!raw), { style: "quiet" }),
       button("Save", () => save(message), { style: "quiet" }),
+      retained && topic && button("Clear retained", () => askToClearRetained(topic), { style: "quiet" }),
     );
   }
 
@@ -115,10 +118,10 @@ function showInFull({
  * @param {boolean} [withTopic]
  */
 export function messageLine(message, withTopic = false) {
-  const { topic = "", partition, offset, key, message: data, timestamp, publisher } = message;
+  const { topic = "", partition, offset, key, message: data, timestamp, publisher = "" } = message;
   const position = { class: "position", title: `Partition ${partition}, offset ${offset}` };
   const parts = [
-    h("time", {}, moment(timestamp)),
+    message.retained ? badge("retained") : h("time", {}, moment(timestamp)),
     offset !== undefined && h("span", position, `${partition}:${offset}`),
     withTopic && h("bdi", { class: "topic" }, visible(topic)),
     key && badge(excerpt(key, 40), "info"),

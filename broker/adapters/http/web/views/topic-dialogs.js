@@ -60,6 +60,36 @@ export function askToDeleteTopic(id) {
   });
 }
 
+/** @param {string} id */
+export function askToClearRetained(id) {
+  ask({
+    title: `Clear the retained message of ${visible(id)}`,
+    verb: "Clear",
+    body: [h("p", {}, "Present subscribers get an empty message, and later ones get none.")],
+    async action() {
+      await api.clearRetained(id);
+      return "Cleared";
+    },
+  });
+}
+
+export function askToRetain() {
+  const id = input({ required: true, placeholder: "plant/oven/mode" });
+  const text = textarea({ rows: 5 });
+  ask({
+    title: "Retain a message",
+    verb: "Retain",
+    body: [
+      field("Topic", id),
+      field("Message", text, "It is published, and kept for later subscribers. An empty one clears."),
+    ],
+    async action() {
+      await api.retain(id.value.trim(), { message: text.value });
+      return text.value ? "Retained" : "Cleared";
+    },
+  });
+}
+
 export function askForPattern() {
   const pattern = input({ required: true, value: isConfined() ? "" : "#" });
   ask({

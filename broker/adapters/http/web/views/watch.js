@@ -7,7 +7,7 @@ import { stream } from "../stream.js";
 import { h, patch } from "../ui/dom.js";
 import { banner, button, empty, failure, heading, muted } from "../ui/parts.js";
 import { messageLine } from "./message.js";
-import { askForPattern } from "./topic-dialogs.js";
+import { askForPattern, askToRetain } from "./topic-dialogs.js";
 
 const MOST_LINES = 100;
 const MOST_CHARACTERS = 16_000_000;
@@ -49,7 +49,6 @@ class Newest {
 
 class Watch {
   #selector;
-  #withTopic;
   #signal;
   #connection = new AbortController();
   /** @type {Newest<{ json: string } | { notice: string }>} */
@@ -61,6 +60,7 @@ class Watch {
   /** @type {unknown} */
   #error = null;
   #paused = false;
+  #retained = false;
   #received = 0;
   #missed = 0;
   /** How old a message is when it is drawn. The least ever seen is put down to the clocks. */
@@ -74,12 +74,10 @@ class Watch {
 
   /**
    * @param {string} selector
-   * @param {boolean} withTopic
    * @param {AbortSignal} signal
    */
-  constructor(selector, withTopic, signal) {
+  constructor(selector, signal) {
     this.#selector = selector;
-    this.#withTopic = withTopic;
     this.#signal = signal;
     // The line that has the focus must not move away.
     this.#lines.addEventListener("focusin", () => this.#pause(true));
@@ -109,7 +107,7 @@ class Watch {
       },
       refused: (error) => ([this.#state, this.#error] = ["Stopped", error]),
     };
-    stream(this.#selector, listener, AbortSignal.any([this.#signal, this.#connection.signal]));
+    stream(this.#selector, this.#retained, listener, AbortSignal.any([this.#signal, this.#connection.signal]));
     this.#draw();
   }
 
@@ -129,6 +127,12 @@ class Watch {
     this.#shown.take().forEach((line) => line.remove());
     this.#received = this.#missed = 0;
     this.#draw();
+  }
+
+  #showRetained() {
+    this.#retained = true;
+    this.#note("The retained messages follow, and then what is published next.");
+    this.#connect();
   }
 
   #skip() {
@@ -156,7 +160,7 @@ class Watch {
       const last = Date.now() - message.timestamp / 1e6;
       this.#ageMs = { last, least: Math.min(last, this.#ageMs.least) };
     }
-    return messageLine(message, this.#withTopic);
+    return messageLine(message, message.topic !== this.#selector);
   }
 
   #draw() {
@@ -180,6 +184,7 @@ class Watch {
         button(paused ? "Resume" : "Pause", () => this.#pause(!paused), {
           icon: paused ? "play" : "pause",
         }),
+        button("Show retained", () => this.#showRetained()),
         button("Clear", () => this.#clear()),
         behind && button("Skip to the newest", () => this.#skip()),
         Boolean(this.#error) && button("Try again", () => this.#connect()),
@@ -202,7 +207,7 @@ class Watch {
 }
 
 /** @type {(id: string, signal: AbortSignal) => HTMLElement} */
-export const watchTopic = (id, signal) => new Watch(id, false, signal).element;
+export const watchTopic = (id, signal) => new Watch(id, signal).element;
 
 /** @type {import("../route.js").View} */
 export function watchView(main, parameters, signal) {
@@ -212,7 +217,8 @@ export function watchView(main, parameters, signal) {
       `Watching ${visible(pattern)}`,
       "Messages of every topic that matches, now or later.",
       button("Another pattern", askForPattern, { icon: "live" }),
+      button("Retain a message", askToRetain),
     ),
-    new Watch(pattern, true, signal).element,
+    new Watch(pattern, signal).element,
   );
 }

@@ -294,3 +294,68 @@ async fn a_read_goes_on_from_the_segments_into_what_is_still_held() {
     }
     assert_eq!(read(Start::Time(i64::MAX), 100).await.next, 6);
 }
+
+#[tokio::test(start_paused = true)]
+async fn copies_share_their_bytes_through_losses_of_power_until_the_last_reader_is_done() {
+    let (rig, first) = founded(3).await;
+    let mut all = vec![first];
+    for number in 1..20 {
+        all.push(create(&rig, &format!("t{number}"), for_ever()).await);
+    }
+    let used = |broker| {
+        files(&rig, broker, ".seg")
+            .iter()
+            .map(|it| it.1)
+            .sum::<u64>()
+    };
+    for number in 0..40 {
+        let mut append = numbered(number, 4 * LARGE);
+        append.producer = Some(trefoil_log::Producer {
+            id: (number + 1).into(),
+            ..Default::default()
+        });
+        for broker in [0, 1] {
+            rig.store(broker)
+                .copy(&all, &append, || None)
+                .await
+                .unwrap();
+        }
+        if number % 10 == 5 {
+            let broker = number as usize % 3;
+            rig.lose_power(broker);
+            rig.start(broker).await.unwrap();
+            sleep(5 * SECOND).await;
+        }
+    }
+    let once = 40 * 4 * LARGE as u64;
+    let last = all.pop().unwrap();
+    rig.store(0).delete(first.topic).await.unwrap();
+    for &partition in &all[1..] {
+        assert!(
+            numbers(&rig.store(1), partition)
+                .await
+                .into_iter()
+                .eq(0..40)
+        );
+        rig.store(0).trim(partition, 40).await.unwrap();
+    }
+    sleep(60 * SECOND).await;
+    rig.brokers().for_each(|broker| rig.lose_power(broker));
+    for broker in rig.brokers() {
+        rig.start(broker).await.unwrap();
+    }
+    sleep(10 * SECOND).await;
+    for broker in rig.brokers() {
+        assert!(
+            numbers_alone(&rig, broker, last)
+                .await
+                .into_iter()
+                .eq(0..40)
+        );
+        assert!((once..2 * once).contains(&used(broker)), "{}", used(broker));
+    }
+    sleep(10 * SECOND).await;
+    rig.store(0).trim(last, 40).await.unwrap();
+    sleep(120 * SECOND).await;
+    assert!(rig.brokers().all(|broker| used(broker) < once / 4));
+}
