@@ -58,6 +58,11 @@ impl<'a> Publish<'a> {
         self.header(data::attributes::RETAIN, "")
     }
 
+    /// Has work queues hold it back for so long from when it is stored, up to ten years.
+    pub fn delay(self, time: std::time::Duration) -> Self {
+        self.header(data::attributes::DELAY, data::attributes::delay_text(time))
+    }
+
     /// Has the broker refuse the message if no subscription takes it.
     pub fn require_subscriber(mut self) -> Self {
         self.plain.require_subscriber = true;

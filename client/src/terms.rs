@@ -5,7 +5,7 @@ use trefoil_proto::{bus, data, frame};
 use crate::{Error, Result};
 
 /// Assumed of a broker that states no limit.
-const USUAL_MAX_DATA_BYTES: usize = 1 << 20;
+const USUAL_MAX_DATA_BYTES: usize = 16 << 20;
 /// More than the tags, lengths and request id of any frame.
 const ENVELOPE_BYTES: usize = 64;
 

@@ -87,6 +87,16 @@ class Channel:
 
         return eventually(attempt, f"a message in {queue}")
 
+    def drain(self, queue):
+        """The bodies of all that waits in a queue."""
+        return list(iter(lambda: self.basic_get(queue, auto_ack=True)[2], None))
+
+    def bound(self, exchange, key="", arguments=None):
+        """The name of a new private queue with this binding."""
+        queue = self.queue_declare("", exclusive=True).method.queue
+        self.queue_bind(queue, exchange, key, arguments)
+        return queue
+
     def state(self, queue):
         """The queue's counts of ready messages and of consumers."""
         answer = self.queue_declare(queue, passive=True).method

@@ -5,7 +5,7 @@ module.exports = [
   {
     languageOptions: {
       sourceType: "commonjs",
-      globals: { Buffer: "readonly", process: "readonly" },
+      globals: { Buffer: "readonly", console: "readonly", process: "readonly" },
     },
   },
 ];

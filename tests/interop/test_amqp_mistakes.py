@@ -1,4 +1,4 @@
-"""The reply codes of the usual mistakes, and of what Trefoil does not do."""
+"""The reply codes of the usual mistakes."""
 
 import pika
 import pytest
@@ -34,6 +34,29 @@ MISTAKES = {
     "delete a used queue": (406, lambda ch, it: ch.queue_delete(it, if_unused=True)),
     "delete a filled queue": (406, lambda ch, it: ch.queue_delete(it, if_empty=True)),
     "delete a used exchange": (406, lambda ch, it: ch.exchange_delete(it, if_unused=True)),
+    "change an exchange's alternate": (
+        406,
+        lambda ch, it: ch.exchange_declare(it, arguments={"alternate-exchange": "other"}),
+    ),
+    "change a queue's length": (
+        406,
+        lambda ch, it: ch.queue_declare(it, arguments={"x-max-length": 1}),
+    ),
+    "match headers in an unknown way": (
+        406,
+        lambda ch, it: ch.queue_bind(it, "amq.headers", "", {"x-match": "some"}),
+    ),
+    "copy by a CC that is no array": (
+        406,
+        lambda ch, it: ch.send("", it, b"x", headers={"CC": it}),
+    ),
+    "acknowledge direct replies": (406, lambda ch, it: ch.listen("amq.rabbitmq.reply-to")),
+    "ask for replies that nobody takes": (
+        406,
+        lambda ch, it: ch.send("", it, b"x", reply_to="amq.rabbitmq.reply-to"),
+    ),
+    "mix confirms and transactions": (406, lambda ch, it: ch.tx_select()),
+    "commit without a transaction": (406, lambda ch, it: ch.tx_commit()),
     "ack an unknown tag": (406, lambda ch, it: (ch.basic_ack(9), ch.state(it))),
     "ack twice": (406, lambda ch, it: (ch.get(it), ch.basic_ack(1), ch.basic_ack(1), ch.state(it))),
 }
@@ -60,25 +83,9 @@ def test_a_prefetch_in_bytes_is_not_implemented(amqp, a):
         amqp(a).basic_qos(prefetch_size=1000)
 
 
-@pytest.mark.trefoil_only("RabbitMQ has these")
-@pytest.mark.parametrize(
-    "act",
-    [
-        lambda channel, name: channel.tx_select(),
-        lambda channel, name: channel.exchange_declare(name, "headers"),
-        lambda channel, name: channel.exchange_bind("amq.direct", "amq.fanout"),
-    ],
-    ids=["transactions", "headers exchanges", "bindings between exchanges"],
-)
-def test_what_is_not_supported_is_refused(amqp, a, name, act):
-    with connection_refused(540):
-        act(amqp(a, confirms=False), name)
-
-
-@pytest.mark.trefoil_only("RabbitMQ's limit is higher")
 def test_a_body_over_the_limit_closes_the_channel(amqp, a, name):
     with refused(406):
-        amqp(a).send("amq.direct", name, bytes(2**20 + 1))
+        amqp(a).send("amq.direct", name, bytes(2**24 + 1))
 
 
 @pytest.mark.trefoil_only("RabbitMQ always has users")

@@ -241,7 +241,7 @@ impl Append {
 }
 
 /// One unbroken time in which this broker is a topic's home. Later ones are greater.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Epoch(pub u64);
 
 /// Sets a row of a table, or without a value removes it.

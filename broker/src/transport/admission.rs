@@ -1,5 +1,6 @@
 //! What every transport passes its connections through: the limit on their number, and the end.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -63,7 +64,7 @@ impl Admission {
     pub fn admit(&self, stream: impl Stream, arrival: Arrival) {
         let (native, permit) = match self.permit() {
             Ok(permit) => (self.native.clone(), permit),
-            Err(refusal) => return self.refuse(stream, refusal),
+            Err(refusal) => return self.refuse(stream, arrival.remote, refusal),
         };
         self.spawn(async move {
             let _permit = permit;
@@ -76,7 +77,7 @@ impl Admission {
     pub fn admit_http(&self, stream: impl Stream, arrival: Arrival) {
         let (http, permit) = match self.permit() {
             Ok(permit) => (self.adapters().http.clone(), permit),
-            Err(refusal) => return self.refuse_http(stream, refusal),
+            Err(refusal) => return self.refuse_http(stream, arrival.remote, refusal),
         };
         self.spawn(async move { http.serve(stream, arrival, permit).await });
     }
@@ -86,7 +87,7 @@ impl Admission {
     pub fn admit_stream(&self, protocol: StreamProtocol, stream: BoxStream, arrival: Arrival) {
         let (hub, permit) = match self.permit() {
             Ok(permit) => (self.hub.clone(), permit),
-            Err(refusal) => return self.refuse_stream(protocol, stream, refusal),
+            Err(refusal) => return self.refuse_stream(protocol, stream, arrival.remote, refusal),
         };
         let serving = self.adapters().of(protocol).serve(stream, arrival);
         self.spawn(async move {
@@ -109,17 +110,29 @@ impl Admission {
         })
     }
 
-    pub fn refuse(&self, stream: impl Stream, refusal: Refusal) {
+    pub fn refuse(&self, stream: impl Stream, from: Option<SocketAddr>, refusal: Refusal) {
+        self.hub
+            .log_closing("refused the connection", None, from, &refusal);
         self.turn_away(async move { native::refuse(stream, &refusal).await });
     }
 
     #[cfg(feature = "http")]
-    pub fn refuse_http(&self, stream: impl Stream, refusal: Refusal) {
+    pub fn refuse_http(&self, stream: impl Stream, from: Option<SocketAddr>, refusal: Refusal) {
+        self.hub
+            .log_closing("refused the connection", None, from, &refusal);
         self.turn_away(async move { http::refuse(stream, &refusal).await });
     }
 
     #[cfg(feature = "listen")]
-    pub fn refuse_stream(&self, protocol: StreamProtocol, stream: BoxStream, refusal: Refusal) {
+    pub fn refuse_stream(
+        &self,
+        protocol: StreamProtocol,
+        stream: BoxStream,
+        from: Option<SocketAddr>,
+        refusal: Refusal,
+    ) {
+        self.hub
+            .log_closing("refused the connection", None, from, &refusal);
         const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
         let telling = self.adapters().of(protocol).refuse(stream, refusal);
         // The connection ends either way.

@@ -102,7 +102,16 @@ impl Acceptor {
             Ok(Ok(protocol)) => protocol,
             Ok(Err(_)) => return,
             Err(_) if scarcity.is_some() => Protocol::Native,
-            Err(_) => return Box::pin(native::refuse_silent(boxed(socket), patience)).await,
+            Err(_) => {
+                let why = format!("it has said nothing for {patience:?}");
+                (self.admission.hub).log_closing(
+                    "closed the connection",
+                    None,
+                    Some(socket.remote()),
+                    &why,
+                );
+                return Box::pin(native::refuse_silent(boxed(socket), patience)).await;
+            }
         };
         let services = || self.services.clone();
         if let Protocol::Proof = protocol {
@@ -191,14 +200,15 @@ impl Acceptor {
     }
 
     fn refuse(&self, protocol: Protocol, socket: Socket, refusal: Refusal) {
+        let from = Some(socket.remote());
         match protocol {
             Protocol::Stream(protocol) => {
                 self.admission
-                    .refuse_stream(protocol, boxed(socket), refusal)
+                    .refuse_stream(protocol, boxed(socket), from, refusal)
             }
             #[cfg(feature = "http")]
-            Protocol::Http => self.admission.refuse_http(boxed(socket), refusal),
-            _ => self.admission.refuse(boxed(socket), refusal),
+            Protocol::Http => self.admission.refuse_http(boxed(socket), from, refusal),
+            _ => self.admission.refuse(boxed(socket), from, refusal),
         }
     }
 }

@@ -45,7 +45,7 @@ impl Listener {
             let (stream, _) = trefoil_proto::listen::next(|| self.socket.accept()).await;
             match descriptors::check(&stream) {
                 Ok(()) => welcome(&admission, stream),
-                Err(refusal) => admission.refuse(stream, refusal),
+                Err(refusal) => admission.refuse(stream, None, refusal),
             }
         }
     }

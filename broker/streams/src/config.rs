@@ -55,7 +55,7 @@ impl Default for Config {
         Self {
             network: core.network,
             lossy: core.lossy,
-            max_message_bytes: 1 << 20,
+            max_message_bytes: 16 << 20,
             outbound_bytes: core.outbound_bytes,
             total_outbound_bytes: core.total_outbound_bytes,
             total_inbound_bytes: 1 << 30,

@@ -21,6 +21,7 @@ pub mod hub;
 pub mod inbound;
 #[cfg(feature = "network")]
 pub mod inspection;
+mod journal;
 mod mailbox_notes;
 #[cfg(feature = "network")]
 pub mod mailboxes;

@@ -132,9 +132,9 @@ impl Retained {
             .holder(topic)
             .is_some_and(|it| it.is_owned())
         {
-            true => Err(Refusal::Invalid(
-                format!("topic {topic:?} ends with its owner, and so retains no message").into(),
-            )),
+            true => Err(Refusal::Invalid(format!(
+                "topic {topic:?} ends with its owner, and so retains no message"
+            ))),
             false => Ok(()),
         }
     }

@@ -11,6 +11,21 @@ pub const NULL_HEADER: &str = ":null-header";
 pub const CREATED: &str = ":created";
 /// Its topic is to keep it for later subscribers, or, if it is empty, to keep none.
 pub const RETAIN: &str = ":retain";
+/// Work queues hold it back for so many decimal milliseconds from when it is stored.
+pub const DELAY: &str = ":delay";
+/// The longest delay or time to live: ten years.
+pub const MAX_MILLIS: u64 = 315_360_000_000;
+
+/// The value of [`DELAY`] for this time, or for the longest.
+pub fn delay_text(time: std::time::Duration) -> String {
+    time.as_nanos()
+        .div_ceil(1_000_000)
+        .min(MAX_MILLIS.into())
+        .to_string()
+}
+
+/// Its decimal priority, in a queue that has priorities.
+pub const PRIORITY: &str = ":priority";
 /// It is not new, but what its topic had retained. Like the next, it is shown as a header.
 pub const RETAINED: &str = ":retained";
 /// The topic that it was published on, if it is a copy.

@@ -266,6 +266,9 @@ final class Driver {
           payload = payload.withHeader(header[0], HEX.parseHex(header[1]));
         }
       }
+      if (message.has("delay_ms")) {
+        payload = payload.delayed(java.time.Duration.ofMillis(message.get("delay_ms").getAsLong()));
+      }
       payloads.add(payload);
     }
     return payloads;

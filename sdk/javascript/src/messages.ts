@@ -12,6 +12,8 @@ export interface MessageOptions {
   key?: Bytes;
   /** As pairs, a name may repeat. */
   headers?: Readonly<Record<string, Bytes>> | Iterable<readonly [string, Bytes]>;
+  /** Work queues hold it back for so many milliseconds from when it is stored. */
+  delayMs?: number;
 }
 
 export interface Topic {
@@ -135,7 +137,12 @@ export interface WireContent {
   headers?: { all: { name: string; value: Uint8Array }[] };
 }
 
-export function toWire(data: Bytes | null, { key = "", headers }: MessageOptions): WireContent {
+const MAX_DELAY_MS = 315_360_000_000;
+
+export function toWire(data: Bytes | null, options: MessageOptions): WireContent {
+  const { key = "", headers, delayMs = 0 } = options;
+  if (!(delayMs >= 0 && delayMs <= MAX_DELAY_MS))
+    throw new RangeError(`delayMs is from 0 to ten years, not ${String(delayMs)}`);
   const content: WireContent = {
     data: toBytes("data", data === null ? "" : data),
     key: toBytes("key", key),
@@ -145,6 +152,10 @@ export function toWire(data: Bytes | null, { key = "", headers }: MessageOptions
     content.headers = {
       all: pairs.map(([name, value]) => ({ name, value: toBytes("a header", value) })),
     };
+  }
+  if (delayMs > 0) {
+    const value = toBytes("a header", String(Math.ceil(delayMs)));
+    (content.headers ??= { all: [] }).all.push({ name: ":delay", value });
   }
   if (data === null)
     (content.headers ??= { all: [] }).all.push({ name: NULL, value: new Uint8Array() });

@@ -12,8 +12,9 @@ function fromHex(text) {
   return bytes;
 }
 
-function optionsOf({ key, headers }) {
+function optionsOf({ key, headers, delay_ms }) {
   return {
+    delayMs: delay_ms,
     key: fromHex(key ?? ""),
     headers: headers?.map(([name, value]) => [name, fromHex(value)]),
   };

@@ -176,7 +176,7 @@ test("a record that is refused fails alone", async (t) => {
   const [, producer] = await durable(await client(t));
   const sent = await Promise.allSettled([
     producer.send("a"),
-    producer.send(new Uint8Array(1024 * 1024 + 1)),
+    producer.send(new Uint8Array(16 * 1024 * 1024 + 1)),
     producer.send("b"),
     producer.send("", { key: new Uint8Array(63 * 1024) }),
     producer.send("c"),

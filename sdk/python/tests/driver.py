@@ -33,7 +33,7 @@ def decode(message):
         "data": bytes.fromhex(message["data"]),
         "key": bytes.fromhex(message.get("key", "")),
         "headers": [(name, bytes.fromhex(value)) for name, value in message.get("headers", [])],
-    }
+    } | ({"delay": message["delay_ms"] / 1000} if "delay_ms" in message else {})
 
 
 def encode(message):

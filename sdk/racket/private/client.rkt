@@ -54,7 +54,7 @@
                  #:allow-plaintext-password? [allow-plaintext-password? #f]
                  #:reconnect? [reconnect? #t]
                  #:timeout [timeout 15]
-                 #:max-message [max-message (* 1024 1024)]
+                 #:max-message [max-message (* 16 1024 1024)]
                  #:buffer [buffer (* 16 1024 1024)])
   (unless (eq? (not user) (not password))
     (raise-arguments-error 'connect "#:user and #:password go together"))

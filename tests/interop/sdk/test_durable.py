@@ -6,7 +6,7 @@ import pytest
 
 from cluster import eventually
 from sdk.driver import Refused, data_of, message, numbered
-from sdk.rest import call
+from sdk.rest import call, join_work_queue
 
 pytestmark = pytest.mark.needs("durable")
 
@@ -126,3 +126,14 @@ def test_a_captured_record_names_its_source(connect, a, b, topic):
     captured, own = reader.take(reader.join(topic), 2)
     assert (captured["topic"], captured["key"]) == (source, source.encode().hex())
     assert own.get("topic", topic) == topic
+
+
+def test_a_work_queue_holds_a_delayed_message_back(connect, a, b, topic):
+    producer = connect(a)
+    producer.call("create_durable", topic=topic, partitions=1)
+    sent = [message(b"late") | {"delay_ms": 1500}, message(b"now")]
+    producer.call("produce", topic=topic, messages=sent)
+    member = join_work_queue(b, topic)
+    pages = [call(b, "GET", topic, f"?wait=25s&limit=1&consumer={member}") for _ in sent]
+    assert [page["messages"][0]["message"] for page in pages] == ["now", "late"]
+    assert pages[1]["messages"][0]["headers"] == {":delay": "1500"}

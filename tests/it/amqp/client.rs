@@ -96,9 +96,21 @@ impl Amqp {
 
     #[track_caller]
     pub fn log_in(&mut self, mechanism: &str, response: &[u8]) -> Result<AMQPClass, Closed> {
+        self.log_in_with(mechanism, response, false)
+    }
+
+    pub fn log_in_with(
+        &mut self,
+        mechanism: &str,
+        response: &[u8],
+        takes_blocks: bool,
+    ) -> Result<AMQPClass, Closed> {
         self.write(b"AMQP\0\0\x09\x01");
         self.reply()?;
-        let capabilities = table([("consumer_cancel_notify", AMQPValue::Boolean(true))]);
+        let capabilities = table([
+            ("consumer_cancel_notify", AMQPValue::Boolean(true)),
+            ("connection.blocked", AMQPValue::Boolean(takes_blocks)),
+        ]);
         self.call(method!(Connection.connection.StartOk {
             client_properties: table([("capabilities", AMQPValue::FieldTable(capabilities))]),
             mechanism: mechanism.into(),

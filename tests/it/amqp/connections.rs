@@ -26,7 +26,7 @@ fn the_handshake_takes_any_login_and_names_what_it_refuses() {
     ada.tune("/", 4096, 0).unwrap();
     ada.close();
     assert_eq!(code(dial().log_in("EXTERNAL", b"")), 403);
-    for (host, frame_max) in [("other", 4096), ("/", 4095), ("/", 131_073)] {
+    for (host, frame_max) in [("/", 4095), ("other", 131_073)] {
         let mut client = dial();
         client.log_in("PLAIN", b"\0ada\0").unwrap();
         assert_eq!(code(client.tune(host, frame_max, 0)), 530);

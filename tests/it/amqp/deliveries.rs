@@ -223,6 +223,7 @@ fn properties_are_plain_headers_to_other_protocols() {
     assert_eq!(
         plain,
         [
+            ":priority=3",
             "content-type=text/plain",
             "correlation-id=c1",
             "reply-to=answers",

@@ -85,35 +85,35 @@ fn each_mistake_gets_its_code_on_the_channel_or_the_connection() {
         (
             406,
             "x-expires",
-            declare("x-expires", AMQPValue::LongInt(5)),
+            declare("x-expires", AMQPValue::LongInt(0)),
         ),
         (
             406,
-            "x-unheard-of",
-            declare("x-unheard-of", AMQPValue::LongInt(5)),
+            "x-max-length",
+            declare("x-max-length", AMQPValue::LongInt(-1)),
         ),
         (
             406,
-            "x-delayed-type",
-            on(
-                1,
-                method!(Exchange.exchange.Declare { exchange: "x".into(), kind: "direct".into(), arguments: one("x-delayed-type") }),
-            ),
+            "x-max-priority",
+            declare("x-max-priority", AMQPValue::LongInt(256)),
         ),
+        (
+            406,
+            "reject-publish",
+            declare("x-overflow", AMQPValue::LongString("spill".into())),
+        ),
+        (
+            406,
+            "a boolean",
+            declare("x-single-active-consumer", AMQPValue::LongInt(1)),
+        ),
+        (406, "x-delayed-type", of_kind("x-delayed-message")),
         (
             406,
             "x-match",
             on(
                 1,
-                method!(Queue.queue.Bind { queue: "q".into(), arguments: one("x-match") }),
-            ),
-        ),
-        (
-            406,
-            "colour",
-            on(
-                1,
-                method!(Queue.queue.Unbind { queue: "q".into(), arguments: one("colour") }),
+                method!(Queue.queue.Bind { queue: "q".into(), exchange: "amq.match".into(), arguments: one("x-match") }),
             ),
         ),
         (
@@ -121,15 +121,7 @@ fn each_mistake_gets_its_code_on_the_channel_or_the_connection() {
             "x-priority",
             on(
                 1,
-                method!(Basic.basic.Consume { queue: "q".into(), arguments: one("x-priority") }),
-            ),
-        ),
-        (
-            540,
-            "no_local",
-            on(
-                1,
-                method!(Basic.basic.Consume { queue: "q".into(), no_local: true }),
+                method!(Basic.basic.Consume { queue: "q".into(), arguments: table([("x-priority", AMQPValue::Boolean(true))]) }),
             ),
         ),
         (
@@ -180,9 +172,12 @@ fn each_mistake_gets_its_code_on_the_channel_or_the_connection() {
             on(2048, method!(Channel.channel.Open {})),
         ),
         (530, "reuse", consume.repeat(2)),
-        (540, "transactions", on(1, method!(Tx.tx.Select {}))),
-        (540, "headers", of_kind("headers")),
-        (540, "between", on(1, method!(Exchange.exchange.Bind {}))),
+        (406, "not transactional", on(1, method!(Tx.tx.Rollback {}))),
+        (
+            403,
+            "default exchange",
+            on(1, method!(Exchange.exchange.Bind {})),
+        ),
         (540, "requeue", on(1, method!(Basic.basic.Recover {}))),
         (
             540,
@@ -211,7 +206,13 @@ fn each_mistake_gets_its_code_on_the_channel_or_the_connection() {
             channel => client.open(channel),
         }
     }
+    broker
+        .stderr
+        .wait_for("closed an AMQP channel of \"guest\" at 127.0.0.1:");
     assert_eq!(owner.counts("q"), (0, 0));
+    owner
+        .call(method!(Basic.basic.Consume { queue: "q".into(), no_local: true }))
+        .unwrap();
 }
 
 #[test]

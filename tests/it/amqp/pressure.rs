@@ -4,8 +4,9 @@ use std::io::Write;
 use std::thread;
 
 use amq_protocol::frame::AMQPFrame;
+use amq_protocol::protocol::connection::AMQPMethod::{Blocked, Unblocked};
 
-use super::client::{Amqp, Properties};
+use super::client::{AMQPClass, Amqp, Properties};
 use super::verbs::publish;
 use crate::harness::{Server, eventually};
 
@@ -50,5 +51,29 @@ fn a_consumer_that_does_not_read_holds_up_its_publisher_whose_heartbeats_go_on()
     for tag in 1..=COUNT {
         assert_eq!(sink.letter().tag, tag);
     }
+    writing.join().unwrap();
+}
+
+#[test]
+fn a_publisher_that_waits_for_a_full_queue_is_told_so_and_when_it_may_go_on() {
+    let broker = Server::broker(&SMALL_QUEUES);
+    let (mut sink, mut source) = (Amqp::connect(&broker), Amqp::dial(&broker.address()));
+    sink.queue("q");
+    source.log_in_with("PLAIN", b"\0ada\0", true).unwrap();
+    source.tune("/", 131_072, 0).unwrap();
+    source.open(1);
+    let message = source.publication(publish("", "q"), &Properties::default(), &BODY);
+    let mut socket = source.socket().try_clone().unwrap();
+    let writing = thread::spawn(move || socket.write_all(&message.repeat(600)).unwrap());
+    assert!(matches!(
+        source.reply(),
+        Ok(AMQPClass::Connection(Blocked(_)))
+    ));
+    sink.consume("q", false);
+    assert!(matches!(
+        source.reply(),
+        Ok(AMQPClass::Connection(Unblocked(_)))
+    ));
+    (1..=600).for_each(|tag| assert_eq!(sink.letter().tag, tag));
     writing.join().unwrap();
 }

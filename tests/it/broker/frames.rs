@@ -17,7 +17,7 @@ fn an_accepted_client_learns_its_id_the_limits_and_the_brokers() {
     assert_eq!((answer.proto_version, answer.error), (1, None));
     assert_eq!(answer.server_version, env!("CARGO_PKG_VERSION"));
     assert_ne!(answer.client_id.unwrap(), shake().client_id.unwrap());
-    assert_eq!(answer.max_data_bytes as usize, MIB);
+    assert_eq!(answer.max_data_bytes as usize, 16 * MIB);
     assert!(answer.window_bytes > 0);
     answer.brokers.sort();
     let mut addresses = [0, 1, 2].map(|at| network[at].address());
@@ -137,8 +137,8 @@ fn a_message_may_be_as_large_as(limit: usize, args: &[&str]) {
 }
 
 #[test]
-fn a_message_has_at_most_one_mebibyte() {
-    a_message_may_be_as_large_as(MIB, &[]);
+fn a_message_has_at_most_sixteen_mebibytes() {
+    a_message_may_be_as_large_as(16 * MIB, &[]);
 }
 
 #[test]

@@ -88,7 +88,8 @@ fn an_id_that_breaks_the_rules_is_refused() {
         "+",
         "a/+/b",
         "a/#",
-        &"x".repeat(256),
+        &"x".repeat(8193),
+        &"/".repeat(256),
     ] {
         let code = refusal(alice.create(id, "News"));
         assert_eq!(code, ErrorCode::BadRequest, "{id:?}");

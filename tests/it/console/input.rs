@@ -33,7 +33,7 @@ fn untidy_input_gives_the_same_result_as_clean_input() {
 
 #[test]
 fn a_bad_line_gets_one_error_and_the_console_goes_on() {
-    let broker = Server::broker(&[]);
+    let broker = Server::broker(&["--max-message", "1MiB"]);
     let endless = "x".repeat(3 << 20);
     let input = [
         b"create caf\xe9 X\npubish t1 hi\ndelete\n",

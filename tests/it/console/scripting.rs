@@ -89,7 +89,7 @@ fn a_pipe_and_json_keep_the_exact_bytes() {
 
 #[test]
 fn a_pipe_takes_the_longest_message_and_names_a_longer_line() {
-    let broker = Server::broker(&[]);
+    let broker = Server::broker(&["--max-message", "1MiB"]);
     let bob = follower(&broker, &["--json"], &["big"]);
     let longest = "x".repeat(1 << 20);
     let errors = script(

@@ -106,7 +106,7 @@ fn topics_are_created_written_read_and_deleted() {
     assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
 
     let mut writer = tool.start("topics write t");
-    writer.write([&b"fits\n"[..], &vec![b'x'; (1 << 20) + 2]].concat());
+    writer.write([&b"fits\n"[..], &vec![b'x'; (16 << 20) + 2]].concat());
     writer.close_input();
     let Finished { code, stderr, .. } = writer.finish();
     assert_eq!(code, Some(1));

@@ -202,6 +202,44 @@ fn a_work_queue_gives_again_what_is_retried() {
 }
 
 #[test]
+fn a_work_queue_gives_delayed_messages_by_their_time() {
+    let broker = Server::broker(&[]);
+    broker
+        .http("POST /topics/t", r#"{"partitions":1}"#)
+        .expect(201);
+    let started = std::time::Instant::now();
+    for (message, delay) in [
+        ("never", "1d"),
+        ("late", "1.5s"),
+        ("soon", "700ms"),
+        ("now", "0s"),
+    ] {
+        post(
+            &broker,
+            "/topics/t",
+            json!({"message": message, "delay": delay}),
+        );
+    }
+    let joined = post(&broker, "/subscriptions/t", json!({"queue": {}}));
+    let path = format!(
+        "/topics/t?wait=25s&limit=1&consumer={}",
+        text(&joined["consumer"])
+    );
+    for message in ["now", "soon", "late"] {
+        assert_eq!(each(&get(&broker, &path), "message"), [message]);
+    }
+    assert!(started.elapsed().as_millis() >= 1500);
+    for wrong in ["soon", "-1s", "4000d"] {
+        let body = json!({"message": "x", "delay": wrong}).to_string();
+        let refusal = broker.http("POST /topics/t", &body).expect(400);
+        assert!(
+            text(&refusal["error"]).contains("a delay is a duration"),
+            "{refusal}"
+        );
+    }
+}
+
+#[test]
 fn what_retention_has_removed_is_reported_as_a_gap() {
     let broker = Server::broker(&[]);
     let settings = r#"{"partitions":1,"retention":"100ms"}"#;

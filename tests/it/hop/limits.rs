@@ -21,7 +21,7 @@ fn only_bad_syntax_and_excess_close_the_connection() {
         hop.send(form);
         hop.error(words);
     }
-    hop.publish("amq.fanout", NONE, &"x".repeat((1 << 20) + 1));
+    hop.publish("amq.fanout", NONE, &"x".repeat((16 << 20) + 1));
     hop.error("over the limit");
     for byte in "\n ( 4:post\t1:c (01:a 1: ) 0: )\r\n".bytes() {
         hop.write([byte]);

@@ -66,7 +66,7 @@ fn what_the_broker_cannot_do_is_refused_and_version_3_is_closed_instead() {
     let broker = Server::broker(&limits);
     let mut owner = broker.client("owner");
     owner.create("owned", "Owned").unwrap();
-    let (mut client, long) = (Mqtt::new(&broker, V5), "x".repeat(256));
+    let (mut client, long) = (Mqtt::new(&broker, V5), "x".repeat(8193));
     let cases = [
         ("owned", 1, 0x87),
         ("_metrics", 1, 0x87),
@@ -84,6 +84,7 @@ fn what_the_broker_cannot_do_is_refused_and_version_3_is_closed_instead() {
             other.expect_end(if size > 1 { 0x95 } else { code });
         }
     }
+    broker.stderr.wait_for("closed the MQTT connection of \"");
     let mut retained = message("owned", "forged", 1);
     retained.retain = true;
     client.fire(retained);

@@ -232,3 +232,49 @@ fn a_reader_may_declare_only_an_exchange_that_exists() {
     site.amqp(ADMIN).exchange("news", "fanout");
     site.amqp("ada").exchange("news", "fanout");
 }
+
+#[test]
+fn a_virtual_host_takes_a_right_in_it_and_gives_no_other() {
+    let shop = "$vhost/shop/#";
+    let site = Site::start(1, &[("ada", shop, shop), ("bo", "#", "#")]);
+    let enter = |user: &str, host| {
+        let mut client = Amqp::dial(&site.broker().address());
+        client
+            .log_in("PLAIN", format!("\0{user}\0{PASSWORD}").as_bytes())
+            .unwrap();
+        client.tune(host, 131_072, 0).map_err(|it| it.code)?;
+        client.open(1);
+        Ok::<_, u16>(client)
+    };
+    assert_eq!(enter("bo", "shop").err(), Some(530));
+    assert_eq!(enter("ada", "other").err(), Some(530));
+    site.broker()
+        .stderr
+        .wait_for("access to vhost \"other\" refused for user \"ada\"");
+    site.refuses("ada", method!(Queue.queue.Declare { queue: "jobs".into() }));
+
+    let mut ada = enter("ada", "shop").unwrap();
+    let queue = ada.queue("");
+    ada.bind(&queue, "amq.topic", "#");
+    ada.publish("amq.topic", "a.b", "x");
+    assert_eq!(ada.get(&queue).unwrap().text(), "x");
+}
+
+#[test]
+fn an_exchange_is_bound_to_another_by_the_rights_to_read_one_and_write_the_other() {
+    let site = Site::start(1, &[("ada", "mine", "open")]);
+    let mut root = site.amqp(ADMIN);
+    for name in ["mine", "open", "secret"] {
+        root.exchange(name, "fanout");
+    }
+    let link = |source: &str, destination: &str| method!(Exchange.exchange.Bind { source: source.into(), destination: destination.into() });
+    for (source, destination) in [
+        ("secret", "mine"),
+        ("amq.topic", "mine"),
+        ("open", "secret"),
+        ("open", "amq.topic"),
+    ] {
+        site.refuses("ada", link(source, destination));
+    }
+    assert!(site.amqp("ada").call(link("open", "mine")).is_ok());
+}

@@ -20,7 +20,11 @@ fn unfinished(length: usize) -> Vec<u8> {
 
 #[test]
 fn strangers_have_a_budget_of_their_own() {
-    let site = Site::start_with(1, &[], &["--max-inbound-total", "512KiB"]);
+    let site = Site::start_with(
+        1,
+        &[],
+        &["--max-inbound-total", "512KiB", "--max-message", "1MiB"],
+    );
     let stranger = |_| {
         let mut socket = upgrade(site.broker(), &[]).unwrap();
         socket.get_mut().write_all(&unfinished(1000 << 10)).unwrap();

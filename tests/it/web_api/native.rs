@@ -104,7 +104,8 @@ fn the_subprotocol_is_optional_and_the_origin_is_checked() {
     let offer = |names| chosen(&[("sec-websocket-protocol", names)]);
     assert_eq!(chosen(&[]), Ok(None));
     assert_eq!(offer("chat, trefoil"), Ok(Some("trefoil".into())));
-    assert_eq!(offer("mqtt"), Err(400));
+    assert_eq!(offer("chat"), Err(400));
+    assert_eq!(offer("mqtt"), Ok(Some("mqtt".into())));
     assert_eq!(chosen(&[("origin", "https://app.test")]), Ok(None));
     assert_eq!(chosen(&[("origin", "https://other.test")]), Err(403));
     assert_eq!(broker.http("GET /ws", "").status, 426);

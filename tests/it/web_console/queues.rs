@@ -6,7 +6,14 @@ use super::{each, get, only};
 use crate::amqp::client::Amqp;
 use crate::harness::{Network, Server, eventually_eq};
 
-const BUILT_IN: [&str; 4] = ["", "amq.direct", "amq.fanout", "amq.topic"];
+const BUILT_IN: [&str; 4] = [
+    "",
+    "amq.direct",
+    "amq.fanout",
+    "amq.headers",
+    "amq.match",
+    "amq.topic",
+];
 
 #[test]
 fn what_an_amqp_client_has_declared_is_shown_at_another_broker() {
@@ -27,7 +34,7 @@ fn what_an_amqp_client_has_declared_is_shown_at_another_broker() {
         json!({"name": "logs", "type": "fanout", "durable": false, "autoDelete": false,
             "internal": false, "builtIn": false, "topic": "logs", "bindings": 1})
     );
-    assert_eq!(each(other, "exchanges", "bindings"), [0, 0, 0, 1, 1]);
+    assert_eq!(each(other, "exchanges", "bindings"), [0, 0, 0, 0, 0, 1, 1]);
     eventually_eq(
         || only(other, "queues"),
         json!({"name": "jobs", "topic": "$queue/jobs", "durable": false, "exclusive": false,
@@ -55,7 +62,7 @@ fn what_the_console_makes_routes_messages_until_it_is_deleted() {
     change("POST", "bindings", binding).expect(404);
     change("PUT", "exchanges/a%2Fb", r#"{"type":"topic"}"#).expect(200);
     change("PUT", "exchanges/a%2Fb", r#"{"type":"fanout"}"#).expect(409);
-    change("PUT", "exchanges/c", r#"{"type":"headers"}"#).expect(400);
+    change("PUT", "exchanges/c", r#"{"type":"other"}"#).expect(400);
     change("DELETE", "exchanges/amq.topic", "").expect(403);
     change("PUT", "queues/jobs", "").expect(200);
     change("POST", "bindings", binding).expect(200);

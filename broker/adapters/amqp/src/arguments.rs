@@ -1,28 +1,28 @@
-//! The tables of arguments that methods carry: reading those that we act on, and refusing the rest.
+//! The tables of arguments that methods carry. As in RabbitMQ, unknown names do nothing.
 
+use std::ops::RangeInclusive;
+
+use amq_protocol::types::generation::gen_value;
 use amq_protocol::types::{AMQPValue, FieldTable};
+use trefoil_adapter::queues::Terms;
 
 use super::exception::{Exception, PRECONDITION_FAILED};
+use super::fields::FieldReader;
 
-/// Refuses the names that RabbitMQ or its plugins may act on, except the `known` ones.
-pub fn refuse_others(all: &FieldTable, known: &[&str]) -> Result<(), Exception> {
-    refuse(all, |name| {
-        (name.starts_with("x-") || name == "alternate-exchange") && !known.contains(&name)
-    })
-}
-
-/// RabbitMQ tells bindings apart by their arguments, whatever their names.
-pub fn refuse_all(all: &FieldTable) -> Result<(), Exception> {
-    refuse(all, |_| true)
-}
-
-fn refuse(all: &FieldTable, is_refused: impl Fn(&str) -> bool) -> Result<(), Exception> {
-    let mut names = all.inner().keys().map(|name| name.as_str());
-    match names.find(|name| is_refused(name) && value_of(all, name).is_some()) {
-        Some(name) => {
-            Err(PRECONDITION_FAILED.because(format_args!("the argument {name:?} is not supported")))
-        }
-        None => Ok(()),
+/// A binding's terms. Its arguments become text as a message's headers do.
+pub fn terms(exchange: &str, key: &[u8], all: &FieldTable) -> Terms {
+    let text = |value: &AMQPValue| {
+        let encoded = gen_value(value)(Vec::new().into()).ok()?.write;
+        let value = FieldReader(&encoded).value().filter(|it| it.kind != b'V')?;
+        Some(value.text().unwrap_or(value.bytes.into()).into_owned())
+    };
+    let arguments = all
+        .inner()
+        .iter()
+        .map(|(name, value)| (name.to_string(), text(value)));
+    Terms {
+        arguments: arguments.collect(),
+        ..Terms::new(exchange, key)
     }
 }
 
@@ -34,18 +34,54 @@ pub fn argument<T>(
     all: &FieldTable,
     name: &str,
     kind: &str,
-    convert: fn(&AMQPValue) -> Option<T>,
+    convert: impl Fn(&AMQPValue) -> Option<T>,
 ) -> Result<Option<T>, Exception> {
     let invalid = || PRECONDITION_FAILED.because(format_args!("{name} must be {kind}"));
     (value_of(all, name).map(|value| convert(value).ok_or_else(invalid))).transpose()
 }
 
-pub fn as_text(value: &AMQPValue) -> Option<String> {
-    let text = str::from_utf8(value.as_long_string()?.as_bytes());
-    text.ok().map(str::to_owned)
+pub fn text(all: &FieldTable, name: &str) -> Result<Option<String>, Exception> {
+    let as_text =
+        |value: &AMQPValue| String::from_utf8(value.as_long_string()?.as_bytes().into()).ok();
+    argument(all, name, "a string", as_text)
 }
 
-pub fn as_integer(value: &AMQPValue) -> Option<i64> {
+pub fn integer<T>(
+    all: &FieldTable,
+    name: &str,
+    range: RangeInclusive<T>,
+) -> Result<Option<T>, Exception>
+where
+    T: TryFrom<i64> + PartialOrd + std::fmt::Display,
+{
+    let kind = format!("an integer from {} to {}", range.start(), range.end());
+    argument(all, name, &kind, |value| {
+        T::try_from(as_integer(value)?)
+            .ok()
+            .filter(|it| range.contains(it))
+    })
+}
+
+/// What the argument's word stands for, among these.
+pub fn choice<T: Copy>(
+    all: &FieldTable,
+    name: &str,
+    words: &[(&str, T)],
+) -> Result<Option<T>, Exception> {
+    let kind = format!(
+        "one of {:?}",
+        Vec::from_iter(words.iter().map(|(word, _)| word))
+    );
+    argument(all, name, &kind, |value| {
+        let given = value.as_long_string()?.as_bytes();
+        words
+            .iter()
+            .find(|(word, _)| word.as_bytes() == given)
+            .map(|(_, meaning)| *meaning)
+    })
+}
+
+fn as_integer(value: &AMQPValue) -> Option<i64> {
     Some(match *value {
         AMQPValue::ShortShortInt(number) => number.into(),
         AMQPValue::ShortShortUInt(number) => number.into(),

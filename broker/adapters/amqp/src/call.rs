@@ -2,6 +2,7 @@
 
 use amq_protocol::protocol::{AMQPClass, basic};
 use futures_util::{FutureExt, TryFutureExt};
+use trefoil_adapter::model::{Room, TopicId};
 use trefoil_adapter::queues::{Consumer, Got, Outcome, QueueStatus};
 
 use super::exception::{COMMAND_INVALID, Exception, MethodId};
@@ -26,6 +27,10 @@ pub enum Completion {
         got: Option<Got>,
         acknowledges: bool,
     },
+    /// What the channel's next publish has to know: the room of the queues that may refuse it.
+    Rooms(Vec<(TopicId, Room)>),
+    /// Likewise: its copies for further queues are stored, if there were any.
+    Copied(bool),
     Closed,
 }
 

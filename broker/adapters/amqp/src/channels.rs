@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use trefoil_adapter::model::Map;
 use trefoil_adapter::queues::Session;
-use trefoil_adapter::{Backend, Client, Step};
+use trefoil_adapter::{Arrival, Backend, Client, Step};
 
 use super::call::InProgress;
 use super::confirms::Confirms;
@@ -17,6 +17,8 @@ use super::exception::{
 use super::frame::{self, Frame, Settle, method, put_method};
 use super::handshake::{HangUp, Negotiated};
 use super::partial::Partial;
+use super::routing::Prepared;
+use super::transaction::{Commit, Transaction};
 
 /// What a connection's consumers fetch at once: together, and each at the least.
 const FETCH_BYTES: usize = 512 * 1024;
@@ -29,11 +31,15 @@ pub struct Channel {
     pub partial: Option<Box<Partial>>,
     /// What an empty queue name stands for.
     pub last_queue: Option<String>,
+    pub prepared: Prepared,
+    /// Set from `tx.select` on.
+    pub transaction: Option<Transaction>,
 }
 
 pub struct Channels<'a> {
     pub backend: &'a Backend,
     pub client: Client,
+    pub arrival: Arrival,
     pub terms: Negotiated,
     pub out: FrameWriter,
     pub open: Map<u16, Channel>,
@@ -42,6 +48,10 @@ pub struct Channels<'a> {
     closing: Vec<u16>,
     /// A method that is under way. All later frames wait for it.
     pub call: Option<InProgress>,
+    /// Whether a publish has just started that.
+    pub has_new_call: bool,
+    /// A transaction whose messages are being published. Likewise.
+    pub commit: Option<Commit>,
     /// A message that is whole, and waits to be published. Likewise.
     pub assembled: Option<(u16, Box<Partial>)>,
     /// How many messages all channels have published.
@@ -52,16 +62,26 @@ pub struct Channels<'a> {
 }
 
 impl<'a> Channels<'a> {
-    pub fn new(backend: &'a Backend, client: Client, terms: Negotiated, out: FrameWriter) -> Self {
+    pub fn new(
+        backend: &'a Backend,
+        (client, arrival): (Client, Arrival),
+        terms: Negotiated,
+        out: FrameWriter,
+    ) -> Self {
         Self {
             backend,
             client,
-            session: backend.queues.session(terms.principal.clone()),
+            session: backend
+                .queues
+                .session(terms.host.clone(), terms.principal.clone()),
             terms,
             out,
             open: Map::default(),
             closing: Vec::new(),
             call: None,
+            has_new_call: false,
+            commit: None,
+            arrival,
             assembled: None,
             published: 0,
             is_patient: true,
@@ -82,7 +102,7 @@ impl<'a> Channels<'a> {
                 Err(error) => self.fail(number, Exception::from(error).during(method)),
             }
         }
-        self.publish_assembled()
+        self.publish_assembled() && self.go_on_committing() && self.call.is_none()
     }
 
     /// Serves the first of `frames`, or a run of publishes.
@@ -123,7 +143,10 @@ impl<'a> Channels<'a> {
     /// Serves a frame if it is a valid acknowledgement, which depends on no frame before it.
     pub fn settle_early(&mut self, frame: &Frame) -> bool {
         Settle::parse(frame).is_some_and(|settle| {
-            (self.open.get_mut(&frame.channel)).is_some_and(|it| it.consumers.settle(settle))
+            (self.open.get_mut(&frame.channel)).is_some_and(|it| match it.transaction {
+                Some(_) => it.consumers.stage(settle),
+                None => it.consumers.settle(settle),
+            })
         })
     }
 
@@ -173,6 +196,8 @@ impl<'a> Channels<'a> {
                     consumers: Consumers::default(),
                     partial: None,
                     last_queue: None,
+                    prepared: Prepared::default(),
+                    transaction: None,
                 };
                 self.open.insert(number, channel);
                 put_method(number, method!(Channel.channel.OpenOk {}), self.out.tail());
@@ -193,8 +218,18 @@ impl<'a> Channels<'a> {
             channel.confirms.tell(number, self.out.tail());
             drop(channel.consumers.close());
             frame::put_close(number, &exception, self.out.tail());
+            self.log("closed an AMQP channel", &exception.text);
             self.closing.push(number);
         }
+    }
+
+    fn log(&self, what: &str, cause: &dyn std::fmt::Display) {
+        (self.backend.hub).log_closing(
+            what,
+            Some(&self.terms.principal.name),
+            self.arrival.remote,
+            cause,
+        );
     }
 
     /// Passes on what has been gathered: confirms to the client, and acknowledgements to queues.
@@ -247,6 +282,10 @@ impl<'a> Channels<'a> {
     pub fn partial_bytes(&self) -> usize {
         let partials = self.open.values().filter_map(|it| it.partial.as_ref());
         let all = partials.chain(self.assembled.as_ref().map(|(_, it)| it));
-        all.map(|partial| partial.size()).sum()
+        let transactions = self.open.values().filter_map(|it| it.transaction.as_ref());
+        all.map(|partial| partial.size())
+            .chain(transactions.map(Transaction::size))
+            .chain(self.commit.as_ref().map(Commit::size))
+            .sum()
     }
 }

@@ -6,8 +6,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use trefoil_adapter::{
-    Backend, Client, Due, Hub, InboundShare, Inbox, Liveness, STEPS_PER_TURN, Step, WINDOW_BYTES,
-    Writer,
+    Alarm, Arrival, Backend, Client, Due, Hub, InboundShare, Inbox, Liveness, STEPS_PER_TURN, Step,
+    WINDOW_BYTES, Writer,
 };
 
 use super::channels::Channels;
@@ -22,6 +22,8 @@ const FETCHING_BYTES: usize = 256 * 1024;
 const MAX_OWED_BYTES: usize = 4 << 20;
 /// How far behind a publish that waits an acknowledgement is still found.
 const SIFTING_BYTES: usize = 16 << 20;
+/// A publisher is told that it is blocked once it has got nowhere for so long.
+const BLOCKING_TIME: Duration = Duration::from_secs(1);
 
 pub struct Connection<'a> {
     hub: &'a Hub,
@@ -38,12 +40,17 @@ pub struct Connection<'a> {
     has_input_ended: bool,
     /// Whether a write has failed, after which output is thrown away.
     is_broken: bool,
+    /// Since when a publish has waited for room, and how many had gone before it.
+    held_since: Option<(Duration, u64)>,
+    /// Whether the client has been told so.
+    is_blocked: bool,
+    alarm: Alarm,
 }
 
 impl<'a> Connection<'a> {
     pub fn new(
         backend: &'a Backend,
-        client: Client,
+        client: (Client, Arrival),
         terms: Negotiated,
         framed: &'a mut Framed,
     ) -> Self {
@@ -60,6 +67,9 @@ impl<'a> Connection<'a> {
             has_unserved: false,
             has_input_ended: false,
             is_broken: false,
+            held_since: None,
+            is_blocked: false,
+            alarm: Alarm::default(),
         }
     }
 
@@ -83,6 +93,7 @@ impl<'a> Connection<'a> {
         is_busy |= self.serve(cx);
         self.channels.tell();
         self.account_input(cx);
+        self.tell_blocking(cx, now);
         if let Some(ending) = self.channels.ending.take() {
             return Poll::Ready(ending);
         }
@@ -123,6 +134,29 @@ impl<'a> Connection<'a> {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    fn tell_blocking(&mut self, cx: &mut Context, now: Duration) {
+        let channels = &mut self.channels;
+        let is_held = self.has_unserved && channels.terms.takes_blocks && channels.client.is_held();
+        self.held_since
+            .take_if(|(_, published)| !is_held || *published != channels.published);
+        let due = is_held
+            .then(|| self.held_since.get_or_insert((now, channels.published)).0 + BLOCKING_TIME);
+        let is_blocked = due.is_some_and(|due| due <= now);
+        if let Some(due) = due.filter(|_| !is_blocked) {
+            self.alarm.take_lateness(now);
+            self.alarm.wake_by(cx, self.hub, due);
+        }
+        if mem::replace(&mut self.is_blocked, is_blocked) != is_blocked {
+            let news = match is_blocked {
+                true => {
+                    method!(Connection.connection.Blocked { reason: "a queue or a subscriber has no room".into() })
+                }
+                false => method!(Connection.connection.Unblocked {}),
+            };
+            put_method(0, news, channels.out.tail());
+        }
     }
 
     fn unwritten_bytes(&self) -> usize {
@@ -189,12 +223,16 @@ impl<'a> Connection<'a> {
     fn wait(&mut self) -> bool {
         if self.channels.has_unacked() {
             let settle = |mut whole: &[u8]| {
-                Frame::take(&mut whole).is_some_and(|frame| self.channels.settle_early(&frame))
+                Frame::take(&mut whole).is_some_and(|frame| {
+                    !self.channels.is_transactional(frame.channel)
+                        && self.channels.settle_early(&frame)
+                })
             };
             (self.input).sift(|input| measure(input, self.frame_max), settle);
         }
         self.input.reader.park();
-        false
+        // A call that has not been polled wakes nobody.
+        mem::take(&mut self.channels.has_new_call)
     }
 
     fn account_input(&mut self, cx: &Context) {

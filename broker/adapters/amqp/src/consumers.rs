@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use amq_protocol::types::ShortString;
 use trefoil_adapter::model::Map;
-use trefoil_adapter::queues::{Consumer, Delivery, Error, Got, Outcome, Verdict};
+use trefoil_adapter::queues::{Consumer, Delivery, Error, Got, Outcome, REPLY_TO, Verdict};
 use trefoil_log::Limits;
 
 use super::content::{DeliveryHead, FRAMING_BYTES, FrameWriter, Occasion};
@@ -49,6 +49,8 @@ pub struct Consumers {
     untold: Vec<Serial>,
     /// The last `basic.get`'s holder is kept for the next, even with nothing unacknowledged.
     last_getter: Serial,
+    /// What a transaction settles once it is committed, each with its first tag.
+    staged: Vec<(Verdict, Serial, u64, Range<u64>)>,
 }
 
 #[derive(Default)]
@@ -76,6 +78,24 @@ impl Consumers {
 
     pub fn has_tag(&self, tag: &ShortString) -> bool {
         self.subscriptions.iter().any(|it| it.tag == *tag)
+    }
+
+    /// Where replies reach this channel's consumer of them, if it has one.
+    pub fn reply_address(&self) -> Option<&str> {
+        let holders = self
+            .subscriptions
+            .iter()
+            .filter_map(|it| self.held.holders.get(&it.holder));
+        holders
+            .map(|it| &**it.consumer.queue())
+            .find(|name| name.starts_with(REPLY_TO))
+    }
+
+    /// Gives the consumers that there are the prefetch of those that start from now on.
+    pub fn revise_prefetch(&mut self) {
+        self.subscriptions
+            .iter_mut()
+            .for_each(|it| it.prefetch = self.prefetch.into());
     }
 
     pub fn has_unacked(&self) -> bool {
@@ -135,38 +155,68 @@ impl Consumers {
 
     /// Answers false for an unknown tag. [`Self::tell_queues`] must follow.
     pub fn settle(&mut self, settle: Settle) -> bool {
-        let (held, untold) = (&mut self.held, &mut self.untold);
-        let place = match settle.verdict {
-            Verdict::Ack => 0,
-            Verdict::Requeue => 1,
-            Verdict::Reject => 2,
-        };
-        (held.unacked).remove(settle.tag, settle.multiple, |serial, offsets| {
-            let Some(holder) = held.holders.get_mut(&serial) else {
-                return;
-            };
-            let count = (offsets.end - offsets.start) as usize;
-            holder.unacked -= count;
-            held.pushed -= if holder.is_getter { 0 } else { count };
-            if holder.settled.iter().all(Vec::is_empty) {
-                untold.push(serial);
-            }
-            match holder.settled[place].last_mut() {
-                Some(last) if last.end == offsets.start => last.end = offsets.end,
-                _ => holder.settled[place].push(offsets),
+        let Holders {
+            unacked,
+            holders,
+            pushed,
+            ..
+        } = &mut self.held;
+        unacked.remove(settle.tag, settle.multiple, |serial, _, offsets| {
+            if let Some(holder) = holders.get_mut(&serial) {
+                self.untold
+                    .extend(holder.settled.iter().all(Vec::is_empty).then_some(serial));
+                *pushed -= holder.settle(settle.verdict, offsets);
             }
         })
     }
 
+    /// Likewise in a transaction, where it takes effect with the commit.
+    pub fn stage(
+        &mut self,
+        Settle {
+            tag,
+            multiple,
+            verdict,
+        }: Settle,
+    ) -> bool {
+        (self.held.unacked).remove(tag, multiple, |serial, tag, offsets| {
+            self.staged.push((verdict, serial, tag, offsets))
+        })
+    }
+
+    pub fn roll_back(&mut self) {
+        for (_, serial, tag, offsets) in self.staged.drain(..) {
+            self.held.unacked.add(serial, tag, offsets);
+        }
+    }
+
+    /// Gives the queues' answers.
+    pub fn commit(&mut self) -> Vec<Outcome<()>> {
+        for (verdict, serial, _, offsets) in self.staged.drain(..) {
+            if let Some(holder) = self.held.holders.get_mut(&serial) {
+                self.untold
+                    .extend(holder.settled.iter().all(Vec::is_empty).then_some(serial));
+                self.held.pushed -= holder.settle(verdict, offsets);
+            }
+        }
+        let mut answers = Vec::new();
+        self.tell_queues_with(|answer| answers.push(answer));
+        answers
+    }
+
+    /// AMQP has no answer to these: what is not settled is delivered again.
     pub fn tell_queues(&mut self) {
+        self.tell_queues_with(drop);
+    }
+
+    fn tell_queues_with(&mut self, mut keep: impl FnMut(Outcome<()>)) {
         while let Some(serial) = self.untold.pop() {
             let Some(holder) = self.held.holders.get_mut(&serial) else {
                 continue;
             };
             for (verdict, offsets) in VERDICTS.into_iter().zip(mem::take(&mut holder.settled)) {
                 if !offsets.is_empty() {
-                    // AMQP has no answer to these: what is not settled is delivered again.
-                    drop(holder.consumer.settle(verdict, offsets));
+                    keep(holder.consumer.settle(verdict, offsets));
                 }
             }
             self.forget_if_unused(serial);
@@ -249,6 +299,20 @@ impl Consumers {
     }
 }
 
+impl Supplier {
+    /// Answers how many of them counted against the shared prefetch.
+    fn settle(&mut self, verdict: Verdict, offsets: Range<u64>) -> usize {
+        let count = (offsets.end - offsets.start) as usize;
+        self.unacked -= count;
+        let settled = &mut self.settled[verdict as usize];
+        match settled.last_mut() {
+            Some(last) if last.end == offsets.start => last.end = offsets.end,
+            _ => settled.push(offsets),
+        }
+        if self.is_getter { 0 } else { count }
+    }
+}
+
 impl Holders {
     fn add(&mut self, consumer: Consumer, acknowledges: bool, is_getter: bool) -> Serial {
         self.last_serial += 1;
@@ -279,6 +343,11 @@ impl Holders {
             occasion,
             first_tag: self.last_tag + 1,
             redelivered: *tries > 1,
+            returns: if holder.consumer.counts_deliveries() {
+                tries.saturating_sub(1)
+            } else {
+                0
+            },
         };
         self.last_tag += count as u64;
         if holder.acknowledges && count > 0 {

@@ -35,6 +35,8 @@ pub struct DeliveryHead<'a> {
     pub occasion: Occasion<'a>,
     pub first_tag: u64,
     pub redelivered: bool,
+    /// How often they have come back to their queue, if that is to be said.
+    pub returns: u32,
 }
 
 impl FrameWriter {
@@ -72,7 +74,7 @@ impl FrameWriter {
                 }
                 template.truncate(size_at - SIZE_AT);
                 put_header(envelope.channel, 0, &mut template, |out| {
-                    properties::put_list(message.headers, out);
+                    properties::put_list(message.headers, envelope.returns, out);
                 });
                 (last, last_topic) = (Some(message), topic);
             }
@@ -147,7 +149,7 @@ impl DeliveryHead<'_> {
     }
 }
 
-fn put_header(channel: u16, size: usize, out: &mut BytesMut, list: impl FnOnce(&mut BytesMut)) {
+pub fn put_header(channel: u16, size: usize, out: &mut BytesMut, list: impl FnOnce(&mut BytesMut)) {
     frame::put_frame(HEADER, channel, out, |out| {
         out.extend_from_slice(&[0, 60, 0, 0]);
         out.put_u64(size as u64);

@@ -36,7 +36,7 @@ impl<'a> FieldReader<'a> {
     }
 
     /// The types are those of the errata, which every client follows.
-    fn value(&mut self) -> Option<Value<'a>> {
+    pub fn value(&mut self) -> Option<Value<'a>> {
         let [kind] = self.array()?;
         let bytes = match kind {
             b'V' => self.take(0),

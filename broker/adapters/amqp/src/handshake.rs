@@ -10,6 +10,7 @@ use bytes::Bytes;
 use tokio::io::AsyncReadExt;
 use trefoil_adapter::access::{Access, Login};
 use trefoil_adapter::model::Principal;
+use trefoil_adapter::queues::Host;
 use trefoil_adapter::{Arrival, BoxStream, InboundBudget, Reader, Writer};
 
 use super::exception::{ACCESS_REFUSED, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
@@ -23,15 +24,22 @@ pub const FRAME_MAX: u32 = 128 * 1024;
 const HEARTBEAT_SECONDS: u16 = 60;
 const MAX_NAME_CHARS: usize = 64;
 const CANCEL_NOTIFY: &str = "consumer_cancel_notify";
+const BLOCKED: &str = "connection.blocked";
 
 /// What the two sides have agreed on.
 pub struct Negotiated {
     pub principal: Principal,
+    pub host: Host,
     pub channel_max: u16,
     pub frame_max: usize,
     pub heartbeat: Option<Duration>,
     /// Whether the client understands `basic.cancel` from the server.
     pub takes_cancels: bool,
+    /// Likewise `connection.blocked`.
+    pub takes_blocks: bool,
+    /// Whether its `basic.qos` is meant for the consumers that it has already. Celery takes that
+    /// for granted at any server that is not called RabbitMQ, and stalls otherwise.
+    pub revises_prefetch: bool,
 }
 
 /// How a connection ends.
@@ -90,6 +98,13 @@ impl Framed {
         };
         let principal = log_in(&start, check).await?;
         let takes_cancels = has_capability(&start, CANCEL_NOTIFY);
+        let takes_blocks = has_capability(&start, BLOCKED);
+        let product = start
+            .client_properties
+            .inner()
+            .get("product")
+            .and_then(AMQPValue::as_long_string);
+        let revises_prefetch = product.is_some_and(|it| it.as_bytes() == b"py-amqp");
         drop(start);
 
         self.send(method!(Connection.connection.Tune {
@@ -107,13 +122,21 @@ impl Framed {
         let AMQPMethod::Open(open) = self.receive().await? else {
             return Err(expected("open"));
         };
-        let host = open.virtual_host.as_str();
-        if host != "/" {
-            let why = format!("vhost {host:?} not found; the only one is \"/\"");
+        let name = open.virtual_host.as_str();
+        let host = Host::named(name);
+        if !principal.may_enter(host.prefix()) {
+            let why = format!(
+                "access to vhost {name:?} refused for user {:?}, who has no right below {:?}",
+                principal.name,
+                host.prefix()
+            );
             return Err(NOT_ALLOWED.because(why).during((10, 40)).into());
         }
         Ok(Negotiated {
             principal,
+            host,
+            takes_blocks,
+            revises_prefetch,
             channel_max: channel_max as u16,
             frame_max: frame_max as usize,
             heartbeat: (tune.heartbeat > 0).then(|| Duration::from_secs(tune.heartbeat.into())),
@@ -185,18 +208,18 @@ fn agree(what: &str, wish: u32, least: u32, most: u32) -> Result<u32, Exception>
 
 fn server_properties() -> FieldTable {
     let mut capabilities = FieldTable::default();
-    for (name, is_there) in [
-        ("authentication_failure_close", true),
-        ("basic.nack", true),
-        (CANCEL_NOTIFY, true),
-        ("per_consumer_qos", true),
-        ("publisher_confirms", true),
-        ("connection.blocked", false),
-        ("consumer_priorities", false),
-        ("direct_reply_to", false),
-        ("exchange_exchange_bindings", false),
+    for name in [
+        "authentication_failure_close",
+        "basic.nack",
+        BLOCKED,
+        CANCEL_NOTIFY,
+        "consumer_priorities",
+        "direct_reply_to",
+        "exchange_exchange_bindings",
+        "per_consumer_qos",
+        "publisher_confirms",
     ] {
-        capabilities.insert(name.into(), AMQPValue::Boolean(is_there));
+        capabilities.insert(name.into(), AMQPValue::Boolean(true));
     }
     let mut all = FieldTable::default();
     all.insert("capabilities".into(), AMQPValue::FieldTable(capabilities));

@@ -14,12 +14,14 @@ mod frame;
 mod handshake;
 mod methods;
 mod partial;
+mod plan;
 mod properties;
 mod publishing;
 mod routing;
 #[cfg(test)]
 mod tests;
 mod topology;
+mod transaction;
 mod unacked;
 
 use std::sync::Arc;
@@ -28,7 +30,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::time::timeout;
-use tracing::debug;
+
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{Adapter, Arrival, Backend, BoxStream, Client};
 
@@ -65,14 +67,24 @@ impl Amqp {
     async fn run(self: Arc<Self>, stream: BoxStream, arrival: Arrival) {
         let mut framed = Framed::new(stream);
         framed.budget = Some(self.backend.hub.strangers_inbound.clone());
+        let mut name = None;
         let ending = match self.admit(&mut framed, arrival).await {
             Ok((terms, client)) => {
-                (Connection::new(&self.backend, client, terms, &mut framed))
+                name = Some(terms.principal.name.clone());
+                Connection::new(&self.backend, (client, arrival), terms, &mut framed)
                     .run()
                     .await
             }
             Err(ending) => ending,
         };
+        if let HangUp::Exception(exception) = &ending {
+            (self.backend.hub).log_closing(
+                "closed the AMQP connection",
+                name.as_deref(),
+                arrival.remote,
+                &exception.text,
+            );
+        }
         finish(framed, ending).await;
     }
 
@@ -111,7 +123,6 @@ async fn finish(mut framed: Framed, ending: HangUp) {
     };
     let farewell = async {
         if let HangUp::Exception(exception) = ending {
-            debug!("closing an AMQP connection: {:?}", exception.text);
             frame::put_close(0, &exception, framed.writer.tail());
             framed.writer.drain(&mut framed.stream).await?;
             framed.await_close_ok().await;

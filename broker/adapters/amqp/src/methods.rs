@@ -3,13 +3,15 @@
 
 use amq_protocol::protocol::{AMQPClass, basic, channel, confirm, connection};
 use amq_protocol::types::ShortString;
-use trefoil_adapter::queues::{ConsumeOptions, Outcome, Verdict};
+use trefoil_adapter::queues::{ConsumeOptions, Outcome, REPLY_TO, Verdict};
 
-use super::arguments::refuse_others;
+use super::arguments::integer;
 use super::call::{Completion, InProgress, after, at_once, not_for_servers, reply, then};
 use super::channels::Channels;
 use super::content::count;
-use super::exception::{CHANNEL_ERROR, Exception, NOT_ALLOWED, NOT_IMPLEMENTED, SYNTAX_ERROR};
+use super::exception::{
+    CHANNEL_ERROR, Exception, NOT_ALLOWED, NOT_IMPLEMENTED, PRECONDITION_FAILED, SYNTAX_ERROR,
+};
 use super::frame::{self, Frame, Settle, method, put_method};
 use super::handshake::HangUp;
 use super::topology::queue_name;
@@ -75,6 +77,9 @@ impl Channels<'_> {
                 )
             }
             AMQPClass::Channel(channel::AMQPMethod::CloseOk(_)) => return Ok(()),
+            AMQPClass::Confirm(_) if channel.transaction.is_some() => {
+                return Err(PRECONDITION_FAILED.because("cannot switch from tx to confirm mode"));
+            }
             AMQPClass::Confirm(confirm::AMQPMethod::Select(confirm::Select { nowait })) => {
                 channel.confirms.select();
                 at_once(Completion::unless(
@@ -86,9 +91,7 @@ impl Channels<'_> {
             AMQPClass::Exchange(method) => super::topology::exchange(&self.session, method)?,
             AMQPClass::Queue(method) => super::topology::queue(&self.session, channel, method)?,
             AMQPClass::Basic(method) => self.basic(number, method)?,
-            AMQPClass::Tx(_) => {
-                return Err(NOT_IMPLEMENTED.because("transactions; use publisher confirms"));
-            }
+            AMQPClass::Tx(method) => return self.serve_transaction(number, &method),
             _ => return Err(not_for_servers()),
         };
         self.start(frame, outcome);
@@ -110,6 +113,9 @@ impl Channels<'_> {
                     true => consumers.shared_prefetch = qos.prefetch_count,
                     false => consumers.prefetch = qos.prefetch_count,
                 }
+                if !qos.global && self.terms.revises_prefetch {
+                    consumers.revise_prefetch();
+                }
                 reply(method!(Basic.basic.QosOk {}))
             }
             // It could not be written in the answer.
@@ -128,11 +134,8 @@ impl Channels<'_> {
                 let why = format!("attempt to reuse consumer tag {:?}", consumer_tag.as_str());
                 return Err(NOT_ALLOWED.because(why));
             }
-            Consume(basic::Consume { no_local: true, .. }) => {
-                return Err(NOT_IMPLEMENTED.because("no_local=true"));
-            }
+
             Consume(mut consume) => {
-                refuse_others(&consume.arguments, &[])?;
                 if consume.consumer_tag.is_empty() {
                     let tag = format!("amq.ctag-{}", uuid::Uuid::new_v4().simple());
                     consume.consumer_tag = tag.into();
@@ -140,8 +143,21 @@ impl Channels<'_> {
                 let options = ConsumeOptions {
                     acknowledges: !consume.no_ack,
                     exclusive: consume.exclusive,
+                    priority: integer(&consume.arguments, "x-priority", i32::MIN..=i32::MAX)?
+                        .unwrap_or(0),
                 };
-                let started = (self.session).consume(queue_name(channel, &consume.queue)?, options);
+                let started = match queue_name(channel, &consume.queue)? {
+                    REPLY_TO if options.acknowledges => {
+                        return Err(
+                            PRECONDITION_FAILED.because("reply consumer cannot acknowledge")
+                        );
+                    }
+                    REPLY_TO if channel.consumers.reply_address().is_some() => {
+                        return Err(PRECONDITION_FAILED.because("reply consumer already set"));
+                    }
+                    REPLY_TO => self.session.consume_replies(),
+                    queue => self.session.consume(queue, options),
+                };
                 then(started, |consumer| Completion::Consuming(consumer, consume))
             }
             Cancel(basic::Cancel {
@@ -190,6 +206,14 @@ impl Channels<'_> {
             (Completion::Reply(answer), _) => answer,
             // An exception has ended the channel meanwhile.
             (_, None) => None,
+            (Completion::Rooms(rooms), Some(channel)) => {
+                channel.prepared.rooms = rooms;
+                None
+            }
+            (Completion::Copied(any), Some(channel)) => {
+                channel.prepared.copied = Some(any);
+                None
+            }
             (Completion::Declared { status, nowait }, Some(channel)) => {
                 channel.last_queue = Some(status.name.to_string());
                 (!nowait).then(|| {

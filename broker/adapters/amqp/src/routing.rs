@@ -3,153 +3,57 @@
 
 use std::ops::Range;
 
-use bytes::{Bytes, BytesMut};
-use trefoil_adapter::Event;
-use trefoil_adapter::model::{
-    Batch, Message, Principal, Refusal, Reply, TopicId, Wishes, check_sizes,
-};
-use trefoil_adapter::queues::{Exchange, Queues, topic_of};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{join_all, try_join_all};
+use trefoil_adapter::model::{Batch, Message, Refusal, Reply, Room, Set, TopicId};
+use trefoil_adapter::queues::Outcome;
+use trefoil_adapter::{Backend, Event};
 
+use super::call::{Completion, InProgress, then};
 use super::channels::Channels;
-use super::content::is_same;
-use super::exception::{ACCESS_REFUSED, Exception, FRAME_ERROR, NOT_FOUND, NOT_IMPLEMENTED};
+use super::exception::{ACCESS_REFUSED, Exception};
 use super::frame::PUBLISH;
+use super::handshake::Negotiated;
 use super::partial::Incoming;
-use super::properties;
+use super::plan::{Origin, Plan};
 
 /// A request id is a publish's number, above its channel's.
 const CHANNEL_BITS: u32 = 16;
 
-/// Consecutive messages with the same exchange, topic and properties.
-struct Stretch {
-    count: usize,
-    topic: TopicId,
-    /// In the plan's `headers`.
-    headers: Range<usize>,
+/// With each queue whose room a channel needs, it asks so many of those that it needed before.
+const REMEMBERED_QUEUES: usize = 16;
+
+/// What a channel has found out for its next publish.
+#[derive(Default)]
+pub struct Prepared {
+    pub rooms: Vec<(TopicId, Room)>,
+    /// The queues whose room it has asked for, the latest first.
+    asked: Set<TopicId>,
+    pub copied: Option<bool>,
 }
 
-/// Where the first few of some messages go, all through one exchange.
-struct Plan<'u> {
-    exchange: Exchange,
-    principal: &'u Principal,
-    /// None: the first message has nowhere to go.
-    stretches: Vec<Stretch>,
-    headers: BytesMut,
-}
-
-impl<'u> Plan<'u> {
-    /// It ends before the first message that is unroutable or bad, or fails if that is the first.
-    fn new(
-        queues: &Queues,
-        principal: &'u Principal,
-        max_body: usize,
-        messages: &[Incoming],
-    ) -> Result<Self, Exception> {
-        let name = messages.first().map_or(&[][..], |it| it.publish.exchange);
-        let text = str::from_utf8(name)
-            .map_err(|_| NOT_FOUND.because("no exchange has a name that is not UTF-8"))?;
-        let mut plan = Self {
-            exchange: queues.exchange_to_write(principal, text)?,
-            principal,
-            stretches: Vec::new(),
-            headers: BytesMut::new(),
+/// How many messages may be offered with these rooms. A queue refuses only what does not fit
+/// right after it was asked, since its consumers may take the others meanwhile.
+fn count_within(rooms: &[(TopicId, Room)], messages: &[Incoming]) -> usize {
+    let fitting = |(_, room): &(TopicId, Room)| {
+        let mut left = Some(room.bytes);
+        let fits = |it: &&Incoming| {
+            left = left.and_then(|left| left.checked_sub(it.body.len() as u64));
+            left.is_some()
         };
-        let mut last = None;
-        for it in (messages.iter()).take_while(|it| is_same(it.publish.exchange, name)) {
-            match plan.add(queues, max_body, it, last) {
-                Ok(true) => last = Some(it),
-                Err(exception) if last.is_none() => return Err(exception),
-                _ => break,
-            }
-        }
-        Ok(plan)
-    }
-
-    /// Answers false if the message has nowhere to go.
-    #[inline(always)]
-    fn add(
-        &mut self,
-        queues: &Queues,
-        max_body: usize,
-        message: &Incoming,
-        last: Option<&Incoming>,
-    ) -> Result<bool, Exception> {
-        if message.publish.immediate {
-            return Err(NOT_IMPLEMENTED.because("immediate=true"));
-        }
-        let (key, earlier) = (
-            message.publish.routing_key,
-            last.zip(self.stretches.last_mut()),
-        );
-        let same_headers = (earlier.as_ref()).filter(|(last, _)| last.list == message.list);
-        let headers = match same_headers {
-            Some((_, stretch)) => stretch.headers.clone(),
-            None => {
-                let start = self.headers.len();
-                properties::put_headers(message.list, &mut self.headers)
-                    .ok_or_else(|| {
-                        FRAME_ERROR
-                            .because("a message's properties are malformed or nested too deep")
-                    })?
-                    .check(&self.principal.name)?;
-                start..self.headers.len()
-            }
-        };
-        let message = Message {
-            data: message.body,
-            key,
-            headers: &self.headers[headers.clone()],
-        };
-        check_sizes(&message, max_body)?;
-        let is_fixed = self.exchange.fixed_topic().is_some();
-        let topic = match earlier {
-            Some((last, stretch)) if is_fixed || is_same(last.publish.routing_key, key) => {
-                if stretch.headers == headers {
-                    stretch.count += 1;
-                    return Ok(true);
-                }
-                Some(stretch.topic.clone())
-            }
-            _ => queues.route(self.principal, &self.exchange, key)?,
-        };
-        let Some(topic) = topic else { return Ok(false) };
-        self.stretches.push(Stretch {
-            count: 1,
-            topic,
-            headers,
-        });
-        Ok(true)
-    }
-
-    fn batch<'a>(
-        &'a self,
-        source: &'a Bytes,
-        mut messages: &[Incoming<'a>],
-        promises_storage: bool,
-    ) -> Batch<'a> {
-        let mut batch = Batch::new(source);
-        for stretch in &self.stretches {
-            let headers = &self.headers[stretch.headers.clone()];
-            batch.retains |= Message {
-                headers,
-                ..Message::default()
-            }
-            .asks_retention();
-            for Incoming { publish, body, .. } in messages.split_off(..stretch.count).unwrap_or(&[])
-            {
-                let wishes = Wishes {
-                    undeclared: true,
-                    // The default exchange's topic is the queue itself.
-                    require_subscriber: publish.mandatory && !publish.exchange.is_empty(),
-                    promises_storage,
-                };
-                let (data, key) = (*body, self.exchange.key(publish.routing_key));
-                let message = Message { data, key, headers };
-                batch.push(stretch.topic.as_bytes(), wishes, message);
-            }
-        }
-        batch
-    }
+        messages
+            .iter()
+            .take(room.messages.try_into().unwrap_or(usize::MAX))
+            .take_while(fits)
+            .count()
+    };
+    rooms
+        .iter()
+        .map(fitting)
+        .filter(|&count| count > 0)
+        .min()
+        .unwrap_or(messages.len())
 }
 
 impl Channels<'_> {
@@ -157,7 +61,12 @@ impl Channels<'_> {
     pub fn publish(&mut self, number: u16, source: &Bytes, messages: &[Incoming]) -> usize {
         let mut rest = messages;
         while !rest.is_empty() && self.ending.is_none() && self.open.contains_key(&number) {
-            match self.publish_some(number, source, rest) {
+            let outcome = match self.commit.is_none() && self.is_transactional(number) {
+                _ if self.call.is_some() => Ok(0),
+                true => self.hold_back(number, rest),
+                false => self.publish_some(number, source, rest),
+            };
+            match outcome {
                 Ok(0) => return messages.len() - rest.len(),
                 Ok(count) => rest = &rest[count..],
                 Err(exception) => self.fail(number, exception.during(PUBLISH)),
@@ -166,42 +75,84 @@ impl Channels<'_> {
         messages.len()
     }
 
+    pub fn plan(&self, number: u16, messages: &[Incoming]) -> Result<Plan, Exception> {
+        let (backend, terms, consumers) =
+            (self.backend, &self.terms, &self.open[&number].consumers);
+        Plan::new(
+            Origin {
+                backend,
+                terms,
+                consumers,
+            },
+            messages,
+        )
+    }
+
+    /// Has all later frames wait for this, and the publish that is not dealt with too.
+    fn wait_for(&mut self, channel: u16, outcome: Outcome<Completion>) {
+        (self.call, self.has_new_call) = (
+            Some(InProgress {
+                channel,
+                method: PUBLISH,
+                outcome,
+            }),
+            true,
+        );
+    }
+
     fn publish_some(
         &mut self,
         number: u16,
         source: &Bytes,
         messages: &[Incoming],
     ) -> Result<usize, Exception> {
-        let max_body = self.backend.hub.config.max_message_bytes;
-        let (queues, principal) = (&self.backend.queues, &self.terms.principal);
-        let plan = Plan::new(queues, principal, max_body, messages)?;
-        let Some(channel) = self.open.get_mut(&number) else {
-            return Ok(messages.len());
-        };
-        let (first, is_confirmed) = (channel.confirms.next(), channel.confirms.is_selected());
-        if plan.stretches.is_empty() {
-            let queue = str::from_utf8(messages[0].publish.routing_key).ok();
-            let dropped = match queue.and_then(|name| topic_of(name).ok()) {
-                Some(id) => self.client.drop_unroutable(&id, is_confirmed),
-                None => Ok(true),
-            };
-            if dropped == Ok(false) {
-                return Ok(0);
+        let plan = self.plan(number, messages)?;
+        let channel = &mut self.open[&number];
+        if plan.needs_copies && channel.prepared.copied.is_none() {
+            // The copies must not overtake earlier messages.
+            if channel.confirms.is_idle() {
+                let Incoming { publish, body, .. } = &messages[0];
+                let message = Message {
+                    data: body,
+                    key: publish.routing_key,
+                    headers: plan.only_headers(),
+                };
+                let copying =
+                    (self.backend.queues).copy(&self.terms.principal, &plan.exchange, &message)?;
+                self.wait_for(number, then(copying, Completion::Copied));
             }
-            channel.confirms.advance(1);
-            self.published += 1;
-            match dropped {
-                Ok(_) => self.give_back(number, source, &messages[..1]),
-                Err(_) => _ = channel.confirms.fail(first..first + 1),
-            }
-            return Ok(1);
+            return Ok(0);
         }
-        let mut batch = plan.batch(source, messages, is_confirmed);
+        let first = channel.confirms.next();
+        let promises_storage = channel.confirms.is_selected() || channel.transaction.is_some();
+        if plan.count() == 0 {
+            return self.drop_unroutable(number, source, &messages[..1], promises_storage);
+        }
+        let rooms = &channel.prepared.rooms;
+        let mut batch = plan.batch(
+            source,
+            &messages[..count_within(rooms, messages)],
+            promises_storage,
+        );
         let requests = (first..).map(|it| it << CHANNEL_BITS | u64::from(number));
         batch.asking = (0..batch.messages.len()).zip(requests).collect();
-        batch.awaits_peers = true;
+        (batch.awaits_peers, batch.rooms) = (true, Some(&rooms[..]));
+        if !rooms.is_empty() {
+            batch.split_runs();
+        }
         let published = self.client.publish(&batch, self.is_patient);
-
+        let dying = dead_letters(
+            self.backend,
+            &self.terms,
+            &batch,
+            &published.overflow.refused,
+        );
+        if published.count == 0 {
+            self.ask_rooms(number, published.overflow.unknown);
+            return Ok(0);
+        }
+        channel.prepared.rooms.clear();
+        channel.prepared.copied = None;
         let numbers = |range: &Range<usize>| first + range.start as u64..first + range.end as u64;
         channel.confirms.advance(published.count);
         self.published += published.count as u64;
@@ -215,7 +166,64 @@ impl Channels<'_> {
             }
             self.refuse(number, numbers(&range), refusal);
         }
+        if !dying.is_empty() {
+            self.wait_for(
+                number,
+                then(try_join_all(dying).boxed(), |_| Completion::Reply(None)),
+            );
+        }
         Ok(published.count)
+    }
+
+    /// A queue counts only what it has stored, so this waits for the channel's earlier messages.
+    fn ask_rooms(&mut self, number: u16, unknown: Vec<TopicId>) {
+        let channel = &mut self.open[&number];
+        if unknown.is_empty() || !channel.confirms.is_idle() {
+            return;
+        }
+        let Prepared { rooms, asked, .. } = &mut channel.prepared;
+        let needed = unknown.into_iter().chain(rooms.drain(..).map(|(id, _)| id));
+        *asked = needed
+            .chain(std::mem::take(asked).into_iter().take(REMEMBERED_QUEUES))
+            .collect();
+        let (queues, ids) = (self.backend.queues.clone(), asked.clone());
+        let asking = async move {
+            let rooms = join_all(ids.iter().map(|id| queues.room(id))).await;
+            Ok(Completion::Rooms(ids.into_iter().zip(rooms).collect()))
+        };
+        self.wait_for(number, asking.boxed());
+    }
+
+    /// For a message whose key names no queue.
+    fn drop_unroutable(
+        &mut self,
+        number: u16,
+        source: &Bytes,
+        one: &[Incoming],
+        promises_storage: bool,
+    ) -> Result<usize, Exception> {
+        let queue = str::from_utf8(one[0].publish.routing_key).ok();
+        let dropped = match queue.and_then(|name| self.terms.host.queue_topic(name).ok()) {
+            Some(id) => self.client.drop_unroutable(&id, promises_storage),
+            None => Ok(true),
+        };
+        if dropped == Ok(false) {
+            return Ok(0);
+        }
+        let channel = &mut self.open[&number];
+        let (first, has_copies) = (
+            channel.confirms.next(),
+            channel.prepared.copied.take() == Some(true),
+        );
+        channel.confirms.advance(1);
+        self.published += 1;
+        match dropped {
+            Ok(_) if has_copies => {}
+            Ok(_) => self.give_back(number, source, one),
+            Err(_) if channel.confirms.fail(first..first + 1) => {}
+            Err(why) => return Err(why.into()),
+        }
+        Ok(1)
     }
 
     fn give_back(&mut self, number: u16, source: &Bytes, messages: &[Incoming]) {
@@ -230,7 +238,21 @@ impl Channels<'_> {
         let Some(channel) = channel.filter(|it| it.confirms.is_waiting_for(publishes.start)) else {
             return;
         };
-        if !is_unroutable(&refusal) {
+        if refusal == Refusal::QueueFull
+            && !channel.confirms.is_selected()
+            && channel.transaction.is_none()
+        {
+            // The queue's declarer has asked for this, and RabbitMQ's publishers go on.
+            self.backend
+                .hub
+                .count_drops(publishes.end - publishes.start);
+            self.backend.hub.log_closing(
+                "dropped an AMQP message",
+                Some(&self.terms.principal.name),
+                self.arrival.remote,
+                &refusal,
+            );
+        } else if !is_unroutable(&refusal) {
             let exception = Exception::from(refusal).during(PUBLISH);
             if exception.code == ACCESS_REFUSED || !channel.confirms.fail(publishes.clone()) {
                 return self.fail(number, exception);
@@ -278,4 +300,33 @@ impl Channels<'_> {
 /// Whether no queue is there for the message, which is no failure.
 fn is_unroutable(refusal: &Refusal) -> bool {
     matches!(refusal, Refusal::NoSubscribers(_) | Refusal::NoSuchTopic(_))
+}
+
+/// Starts dead letters for the messages of a batch that full queues have refused.
+fn dead_letters(
+    backend: &Backend,
+    terms: &Negotiated,
+    batch: &Batch,
+    refused: &[(usize, TopicId)],
+) -> Vec<Outcome<()>> {
+    if refused.is_empty() {
+        return Vec::new();
+    }
+    let topics = batch
+        .runs()
+        .flat_map(|(run, all)| all.iter().map(move |it| (run.topic, *it)));
+    let (all, full) = (
+        Vec::from_iter(topics),
+        Set::from_iter(refused.iter().map(|(_, id)| id)),
+    );
+    let pass_on = |id: &TopicId| {
+        let own = refused
+            .iter()
+            .filter(|(_, other)| other == id)
+            .map(|(position, _)| all[*position]);
+        backend
+            .queues
+            .pass_on_refused(id, terms.principal.name.clone(), own)
+    };
+    full.into_iter().filter_map(pass_on).collect()
 }

@@ -144,7 +144,7 @@ proptest! {
             expected.extend(data.chunks(8184).map(|part| AMQPFrame::Body(channel, part.to_vec())));
         }
         let occasion = Occasion::Deliver { consumer_tag: "c" };
-        let envelope = DeliveryHead { channel, occasion, first_tag: 5, redelivered };
+        let envelope = DeliveryHead { channel, occasion, first_tag: 5, redelivered, returns: 0 };
         let (mut out, mut written) = (FrameWriter::new(8192), Vec::new());
         out.put_deliveries(&envelope, &Records::of(&messages), |_, key| Address {
             exchange: "x".into(),
@@ -173,7 +173,7 @@ proptest! {
             let is_meant = |&it: &u64| is_all || is_known && (it == tag || multiple && it < tag);
             let expected: Vec<_> = model.extract_if(.., |it, _| is_meant(it)).map(|it| it.1).collect();
             let mut settled = Vec::new();
-            let answer = unacked.remove(tag, multiple, |holder, offsets| {
+            let answer = unacked.remove(tag, multiple, |holder, _, offsets| {
                 settled.extend(offsets.map(|offset| (holder, offset)));
             });
             prop_assert_eq!((answer, settled), (is_known, expected));
@@ -225,12 +225,12 @@ fn fuzz_properties() {
         headers::put(":amqp", input, &mut encoded);
         headers::put(":deaths", input, &mut encoded);
         encoded.extend_from_slice(input);
-        properties::put_list(&encoded.split(), &mut list);
+        properties::put_list(&encoded.split(), 1, &mut list);
         assert!(properties::put_headers(&list.split(), &mut encoded).is_some());
 
         encoded.clear();
         properties::put_headers(input, &mut encoded).is_some() && {
-            properties::put_list(&encoded, &mut list);
+            properties::put_list(&encoded, 0, &mut list);
             assert_eq!(list, input);
             true
         }

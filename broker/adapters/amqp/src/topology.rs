@@ -1,36 +1,18 @@
 //! The methods of the classes exchange and queue.
 
 use amq_protocol::protocol::{exchange, queue};
-use amq_protocol::types::ShortString;
+use amq_protocol::types::{AMQPValue, ShortString};
 use futures_util::FutureExt;
 use trefoil_adapter::queues::{
-    ExchangeKind, ExchangeSettings, MAX_TTL_MS, Outcome, QueueSettings, Session,
+    ExchangeKind, ExchangeSettings, MAX_TTL_MS, Outcome, Overflow, QueueSettings, Session,
 };
 
-use super::arguments::{argument, as_integer, as_text, refuse_all, refuse_others};
+use super::arguments::{argument, choice, integer, terms, text};
 use super::call::{Completion, not_for_servers, then};
 use super::channels::Channel;
 use super::content::count;
-use super::exception::{Exception, NOT_FOUND, NOT_IMPLEMENTED, PRECONDITION_FAILED};
+use super::exception::{Exception, NOT_FOUND, PRECONDITION_FAILED};
 use super::frame::method;
-
-const QUEUE_ARGUMENTS: [&str; 14] = [
-    "x-dead-letter-exchange",
-    "x-dead-letter-routing-key",
-    "x-delivery-limit",
-    "x-message-ttl",
-    "x-queue-type",
-    // These only say where and how RabbitMQ keeps a queue, which no client can see.
-    "x-ha-policy",
-    "x-max-in-memory-bytes",
-    "x-max-in-memory-length",
-    "x-queue-leader-locator",
-    "x-queue-master-locator",
-    "x-queue-mode",
-    "x-queue-version",
-    "x-quorum-initial-group-size",
-    "x-quorum-target-group-size",
-];
 
 pub fn exchange(
     session: &Session,
@@ -52,23 +34,51 @@ pub fn exchange(
             let done = Completion::unless(delete.nowait, method!(Exchange.exchange.DeleteOk {}));
             then(deleted, |()| done)
         }
-        Bind(_) | Unbind(_) => return Err(NOT_IMPLEMENTED.because("bindings between exchanges")),
+        Bind(bind) => {
+            let terms = terms(
+                bind.source.as_str(),
+                bind.routing_key.as_str().as_bytes(),
+                &bind.arguments,
+            );
+            let done = Completion::unless(bind.nowait, method!(Exchange.exchange.BindOk {}));
+            then(session.link(bind.destination.as_str(), terms), |()| done)
+        }
+        Unbind(unbind) => {
+            let terms = terms(
+                unbind.source.as_str(),
+                unbind.routing_key.as_str().as_bytes(),
+                &unbind.arguments,
+            );
+            let done = Completion::unless(unbind.nowait, method!(Exchange.exchange.UnbindOk {}));
+            then(session.unlink(unbind.destination.as_str(), terms), |()| {
+                done
+            })
+        }
         _ => return Err(not_for_servers()),
     })
 }
 
 fn exchange_settings(declare: &exchange::Declare) -> Result<ExchangeSettings, Exception> {
-    refuse_others(&declare.arguments, &[])?;
-    let name = declare.kind.as_str();
-    let kind = ExchangeKind::parse(name).ok_or_else(|| match name {
-        "headers" => NOT_IMPLEMENTED.because("exchanges of type headers"),
-        _ => PRECONDITION_FAILED.because(format_args!("unknown exchange type {name:?}")),
+    let (all, delayed) = (
+        &declare.arguments,
+        declare.kind.as_str() == "x-delayed-message",
+    );
+    let name = match delayed {
+        true => text(all, "x-delayed-type")?.ok_or_else(|| {
+            PRECONDITION_FAILED.because("a delayed exchange needs the argument x-delayed-type")
+        })?,
+        false => declare.kind.to_string(),
+    };
+    let kind = ExchangeKind::parse(&name).ok_or_else(|| {
+        PRECONDITION_FAILED.because(format_args!("unknown exchange type {name:?}"))
     })?;
     Ok(ExchangeSettings {
         kind,
         durable: declare.durable,
         auto_delete: declare.auto_delete,
         internal: declare.internal,
+        alternate: text(all, "alternate-exchange")?,
+        delayed,
     })
 }
 
@@ -91,18 +101,18 @@ pub fn queue(
             })
         }
         Bind(bind) => {
-            refuse_all(&bind.arguments)?;
             let (queue, key) = binding(channel, &bind.queue, &bind.routing_key)?;
             let done = Completion::unless(bind.nowait, method!(Queue.queue.BindOk {}));
-            then(session.bind(queue, bind.exchange.as_str(), key), |()| done)
+            then(
+                session.bind(queue, terms(bind.exchange.as_str(), key, &bind.arguments)),
+                |()| done,
+            )
         }
         Unbind(unbind) => {
-            refuse_all(&unbind.arguments)?;
             let (queue, key) = binding(channel, &unbind.queue, &unbind.routing_key)?;
             let done = Completion::Reply(Some(method!(Queue.queue.UnbindOk {})));
-            then(session.unbind(queue, unbind.exchange.as_str(), key), |()| {
-                done
-            })
+            let terms = terms(unbind.exchange.as_str(), key, &unbind.arguments);
+            then(session.unbind(queue, terms, false), |()| done)
         }
         Purge(queue::Purge { queue, nowait }) => then(
             session.purge(queue_name(channel, &queue)?),
@@ -148,23 +158,36 @@ fn binding<'a>(
 
 fn queue_settings(declare: &queue::Declare) -> Result<QueueSettings, Exception> {
     let all = &declare.arguments;
-    refuse_others(all, &QUEUE_ARGUMENTS)?;
-    let as_ttl = |value: &_| {
-        u64::try_from(as_integer(value)?)
-            .ok()
-            .filter(|&ttl| ttl <= MAX_TTL_MS)
-    };
-    let text = |name| argument(all, name, "a string", as_text);
+    let overflows = [
+        ("drop-head", Overflow::DropHead),
+        ("reject-publish", Overflow::RejectPublish),
+        ("reject-publish-dlx", Overflow::RejectPublishDlx),
+    ];
+    let strategies = [("at-most-once", false), ("at-least-once", true)];
+    let limit = |name| integer(all, name, 0..=i64::MAX as u64);
     Ok(QueueSettings {
         durable: declare.durable,
         exclusive: declare.exclusive,
         auto_delete: declare.auto_delete,
-        queue_type: text("x-queue-type")?,
-        dead_letter_exchange: text("x-dead-letter-exchange")?,
-        dead_letter_key: text("x-dead-letter-routing-key")?.map(String::into_bytes),
-        message_ttl_ms: argument(all, "x-message-ttl", "from 0 ms to ten years", as_ttl)?,
+        queue_type: text(all, "x-queue-type")?,
+        dead_letter_exchange: text(all, "x-dead-letter-exchange")?,
+        dead_letter_key: text(all, "x-dead-letter-routing-key")?.map(String::into_bytes),
+        message_ttl_ms: integer(all, "x-message-ttl", 0..=MAX_TTL_MS)?,
         // A negative limit is none.
-        delivery_limit: argument(all, "x-delivery-limit", "an integer", as_integer)?
+        delivery_limit: integer(all, "x-delivery-limit", i64::MIN..=i64::MAX)?
             .and_then(|limit| limit.try_into().ok()),
+        expires_ms: integer(all, "x-expires", 1..=MAX_TTL_MS)?,
+        max_messages: limit("x-max-length")?,
+        max_bytes: limit("x-max-length-bytes")?,
+        overflow: choice(all, "x-overflow", &overflows)?.unwrap_or_default(),
+        max_priority: integer(all, "x-max-priority", 0..=u8::MAX)?.unwrap_or(0),
+        single_consumer: argument(
+            all,
+            "x-single-active-consumer",
+            "a boolean",
+            AMQPValue::as_bool,
+        )?
+        .unwrap_or(false),
+        keeps_unroutable_dead: choice(all, "x-dead-letter-strategy", &strategies)?.unwrap_or(false),
     })
 }

@@ -33,13 +33,13 @@ impl Unacked {
         (self.runs).insert(first_tag + (offsets.end - offsets.start) - 1, run);
     }
 
-    /// Gives `settle` the offsets of this tag, or of all up to it, where 0 stands for the last.
+    /// Gives `settle` the runs of this tag, or of all up to it, where 0 stands for the last: each with its first tag.
     /// If the tag is not outstanding, it changes nothing and answers false.
     pub fn remove(
         &mut self,
         tag: u64,
         multiple: bool,
-        mut settle: impl FnMut(Serial, Range<u64>),
+        mut settle: impl FnMut(Serial, u64, Range<u64>),
     ) -> bool {
         let tag = match (tag, multiple, self.runs.last_key_value()) {
             (0, true, None) => return true,
@@ -62,9 +62,13 @@ impl Unacked {
         while multiple && let Some(first) = self.runs.first_entry().filter(|it| *it.key() < tag) {
             let (last, run) = first.remove_entry();
             let count = last + 1 - run.first_tag;
-            settle(run.holder, run.first_offset..run.first_offset + count);
+            settle(
+                run.holder,
+                run.first_tag,
+                run.first_offset..run.first_offset + count,
+            );
         }
-        settle(holder, offset..offset + 1);
+        settle(holder, tag, offset..offset + 1);
         true
     }
 }

@@ -44,7 +44,10 @@ pub async fn serve(hop: Arc<Hop>, mut stream: BoxStream, arrival: Arrival) {
         };
         Agent::new(hop, principal).await
     };
-    let agent = match admitting.await {
+    let log = |name: Option<&str>, why: &Refusal| {
+        hub.log_closing("closed the Hop connection", name, arrival.remote, why)
+    };
+    let agent = match admitting.await.inspect_err(|why| log(None, why)) {
         Ok(agent) => agent,
         Err(why) if has_users => return close(stream, forms::error(&why, None).into()).await,
         Err(why) => return super::refuse(stream, why).await,
@@ -70,6 +73,9 @@ pub async fn serve(hop: Arc<Hop>, mut stream: BoxStream, arrival: Arrival) {
             () = revoked => Some(REVOKED),
             outcome = reading => outcome.and_then(Result::err),
         };
+        failure
+            .iter()
+            .for_each(|why| log(Some(&connection.agent.principal.name), why));
         if failure != Some(Refusal::ShuttingDown) {
             outlet.leave();
         }

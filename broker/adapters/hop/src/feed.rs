@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use trefoil_adapter::model::{self, Command, NoticeKind, Principal, Refusal, SubscribeOptions};
-use trefoil_adapter::queues::{self, ConsumeOptions, Consumer, Delivery, Outcome, Verdict};
+use trefoil_adapter::queues::{self, ConsumeOptions, Consumer, Delivery, Host, Outcome, Verdict};
 use trefoil_adapter::{Client, Config, Delivered, Event, Publisher, lock, next_load};
 use trefoil_log::Limits;
 
@@ -171,9 +171,9 @@ impl Feed {
             FeedSource::Queue => {
                 let options = ConsumeOptions {
                     acknowledges: true,
-                    exclusive: false,
+                    ..ConsumeOptions::default()
                 };
-                let session = backend.queues.session(principal.clone());
+                let session = backend.queues.session(Host::ROOT, principal.clone());
                 let consuming =
                     session.consume(&String::from_utf8_lossy(&self.source_name), options);
                 let consumer = consuming.await.map_err(invalid)?;
@@ -208,7 +208,7 @@ impl Feed {
         if self.is_from_exchange || self.sink.outlet().is_none() {
             let mut changes = backend.stored.watch_definitions();
             while self.sink.exists(&self.hop)
-                && (!self.is_from_exchange || backend.queues.exchange(&name).is_ok())
+                && (!self.is_from_exchange || backend.queues.exchange(&Host::ROOT, &name).is_ok())
             {
                 sleep(PAUSE).await;
                 let _ = changes.changed().await;
@@ -302,7 +302,7 @@ impl Feed {
         publisher: &mut Option<Publisher>,
         stop: &CancellationToken,
     ) {
-        let topic = queues::topic_of(consumer.queue()).unwrap_or_default();
+        let topic = consumer.topic();
         loop {
             tokio::select! {
                 biased;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use trefoil_adapter::model::{BrokerId, Principal, PrivateArea, Refusal, TopicId};
-use trefoil_adapter::queues::{self, Exchange, ExchangeKind};
+use trefoil_adapter::queues::{self, Exchange, ExchangeKind, Host};
 use trefoil_adapter::{Holder, lock};
 
 use super::outlet::Outlet;
@@ -141,14 +141,16 @@ impl Hop {
 
     fn queue_or_exchange(&self, principal: &Principal, name: &str) -> Option<Named> {
         let queues = &self.backend.queues;
-        if queues.has_queue(name)
-            && let Ok(id) = queues::topic_of(name)
+        if queues.has_queue(&Host::ROOT, name)
+            && let Ok(id) = Host::ROOT.queue_topic(name)
             && principal.may_list(&id)
         {
             return Some(Named::Queue(id));
         }
-        queues::may_know_exchange(principal, name).ok()?;
-        Some(Named::Exchange(Arc::new(queues.exchange(name).ok()?)))
+        queues::may_know_exchange(&Host::ROOT, principal, name).ok()?;
+        Some(Named::Exchange(Arc::new(
+            queues.exchange(&Host::ROOT, name).ok()?,
+        )))
     }
 
     /// An MQTT sensor's topic is in no table, so every name with levels counts as a topic. A name
@@ -178,7 +180,7 @@ impl Hop {
             Named::Queue(id) => Ok(Some((id.clone(), &[]))),
             Named::Topic(id) => Ok(Some((id.clone(), key))),
             Named::Exchange(exchange) => {
-                let id = self.backend.queues.route(principal, exchange, key);
+                let id = self.backend.queues.route(principal, exchange, key, &[]);
                 let id = id.map_err(invalid)?;
                 Ok(id.map(|id| (id, key)))
             }
@@ -192,15 +194,20 @@ impl Named {
     /// What `filter` selects of this node's messages, unless it is a queue.
     pub fn select(&self, name: &[u8], filter: &[u8]) -> Result<Tap, Refusal> {
         let key = Some(Bytes::copy_from_slice(filter));
+        let topic = || {
+            Host::ROOT
+                .exchange_topic(&String::from_utf8_lossy(name))
+                .map_err(invalid)
+        };
         let (id, key) = match self {
             Self::Meta => (TopicId::meta(), key),
             Self::Topic(id) => (id.clone(), key.filter(|key| !key.is_empty())),
             Self::Exchange(exchange) => match exchange.settings.kind {
-                ExchangeKind::Fanout => (TopicId::plain(name)?, None),
-                ExchangeKind::Direct => (TopicId::plain(name)?, key),
-                ExchangeKind::Topic => {
+                ExchangeKind::Fanout => (topic()?, None),
+                ExchangeKind::Direct => (topic()?, key),
+                ExchangeKind::Topic | ExchangeKind::Headers => {
                     return Err(invalid(
-                        "a topic exchange cannot be subscribed to; \
+                        "a topic or headers exchange cannot be subscribed to; \
                          subscribe to a pattern such as a/+, or to a queue that is bound to it",
                     ));
                 }

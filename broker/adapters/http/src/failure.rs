@@ -98,9 +98,12 @@ impl From<Refusal> for Failure {
             ConditionFailed(_) => StatusCode::PRECONDITION_FAILED,
             TooLong { .. } => StatusCode::PAYLOAD_TOO_LARGE,
             Disk(_) => StatusCode::INSUFFICIENT_STORAGE,
-            TooMany { .. } | Full { .. } | OutOfDescriptors(_) | Backlog | NoSubscribers(_) => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
+            TooMany { .. }
+            | Full { .. }
+            | OutOfDescriptors(_)
+            | Backlog
+            | QueueFull
+            | NoSubscribers(_) => StatusCode::SERVICE_UNAVAILABLE,
             Deposed | Unavailable(_) | Unconfirmed | ShuttingDown | Left => {
                 StatusCode::SERVICE_UNAVAILABLE
             }

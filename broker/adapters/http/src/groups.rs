@@ -166,10 +166,8 @@ pub async fn join(
     let queue = queue.map(work_queue).transpose()?;
     let settings = (start.is_some() || queue.is_some()).then(|| GroupSettings {
         start: start.unwrap_or_default(),
-        trims: false,
-        ends_topic: false,
-        is_live: false,
         queue,
+        ..GroupSettings::default()
     });
     let joined = (api.groups).join(&target.principal, &topic, group, settings, PRESENCE);
     Ok(Json(Joined {
@@ -184,8 +182,7 @@ fn work_queue(queue: Queue) -> Answer<WorkQueue> {
         ack_timeout: queue.ack_timeout.map_or(Some(ACK_TIMEOUT), |limit| limit.0),
         max_tries: queue.max_tries.filter(|&tries| tries > 0),
         dead_letter_topic: dead.transpose()?,
-        hands_over_dead: false,
-        message_ttl: None,
+        ..WorkQueue::default()
     })
 }
 

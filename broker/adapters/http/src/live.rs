@@ -55,6 +55,7 @@ impl Visitor {
             undeclared: true,
             require_subscriber: false,
             promises_storage: true,
+            ..Wishes::default()
         };
         let mut batch = Batch::new(source);
         batch.awaits_peers = true;

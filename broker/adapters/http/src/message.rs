@@ -11,11 +11,12 @@ use trefoil_adapter::groups::Delivery;
 use trefoil_adapter::model::{Message, Set, TOPIC_HEADER};
 use trefoil_adapter::retained::RetainedMessage;
 use trefoil_adapter::{PATIENCE, headers};
-use trefoil_proto::data::attributes::{self, CREATED, EMPTY_KEY, NULL, NULL_HEADER, RETAIN};
+use trefoil_proto::data::attributes::{self, CREATED, DELAY, EMPTY_KEY, NULL, NULL_HEADER, RETAIN};
 use utoipa::openapi::{ArrayBuilder, ObjectBuilder, OneOfBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
 use super::failure::{Answer, Failure};
+use super::time::Delay;
 
 /// How long each try waits for a leader.
 const TRY_TIME: Duration = Duration::from_secs(2);
@@ -54,6 +55,9 @@ struct MessageFields {
     headers: Option<Headers<'static>>,
     /// The writer's own timestamp, in Unix nanoseconds.
     created: Option<i64>,
+    /// Work queues hold it back for so long: a duration such as "30s", of up to ten years.
+    #[schema(value_type = Option<String>)]
+    delay: Option<Delay>,
     /// How often the broker tries again, 2 s apart, while the partition has no leader.
     #[schema(default = 3)]
     retry_count: Option<u32>,
@@ -67,6 +71,9 @@ impl From<MessageFields> for NewMessage {
         }
         if given.key.as_ref().is_some_and(|key| key.0.is_empty()) {
             headers::put(EMPTY_KEY, b"", &mut all);
+        }
+        if let Some(Delay(ms)) = given.delay {
+            headers::put(DELAY, ms.to_string().as_bytes(), &mut all);
         }
         if let Some(time) = given.created {
             headers::put(CREATED, time.to_string().as_bytes(), &mut all);

@@ -62,6 +62,7 @@ pub fn router(api: &Arc<Api>) -> Router {
         router = router.layer(from_fn_with_state(api.clone(), super::login::guard));
     }
     router
+        .layer(from_fn_with_state(api.clone(), upgrade::divert_mqtt))
         .layer(from_fn_with_state(api.clone(), origin::guard))
         .with_state(api.clone())
 }

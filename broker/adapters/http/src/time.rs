@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::de::{self, Deserialize, Deserializer, Visitor};
 use serde::{Serialize, Serializer};
+use trefoil_adapter::groups::MAX_TTL_MS;
 use trefoil_proto::durations::{parse as duration, spell};
 
 const NO_LIMIT: &str = "forever";
@@ -15,6 +16,22 @@ const MIN_UNIX_NS: i64 = 100_000_000_000_000_000;
 /// A duration of whole milliseconds, or none, which is written `forever` or 0.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Limit(pub Option<Duration>);
+
+/// Whole milliseconds, written as a duration.
+#[derive(serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Delay(pub u64);
+
+impl TryFrom<String> for Delay {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let ms = duration(&text).map(|it| it.as_nanos().div_ceil(1_000_000));
+        let ms = ms.filter(|&ms| ms <= MAX_TTL_MS.into());
+        ms.map(|ms| Self(ms as u64))
+            .ok_or("a delay is a duration such as \"30s\", of up to ten years")
+    }
+}
 
 /// Unix nanoseconds, from those, from RFC 3339, or from a duration before now.
 pub fn moment(text: &str, now_ns: i64) -> Option<i64> {

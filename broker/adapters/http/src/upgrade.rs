@@ -6,10 +6,11 @@ use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::header::{self, HeaderMap, HeaderName};
 use axum::http::{StatusCode, Version};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use hyper_util::rt::TokioIo;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
-use trefoil_adapter::Adapter;
+use trefoil_adapter::{Adapter, Stage};
 
 use super::failure::Failure;
 use super::{Api, HttpConnection, websocket};
@@ -44,6 +45,23 @@ pub async fn native(
     upgrade(&api, caller, request, terms, api.native.clone())
 }
 
+/// The second is what clients of MQTT 3.1 offer.
+const MQTT_SUBPROTOCOLS: [&str; 2] = ["mqtt", "mqttv3.1"];
+
+/// Stands before the routes and the login, since MQTT's clients come at any path.
+pub async fn divert_mqtt(
+    api: State<Arc<Api>>,
+    caller: Extension<Arc<HttpConnection>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let is_offered = |name: &&str| lists(request.headers(), header::SEC_WEBSOCKET_PROTOCOL, name);
+    match MQTT_SUBPROTOCOLS.iter().any(is_offered) {
+        true => mqtt(api, caller, request).await,
+        false => next.run(request).await,
+    }
+}
+
 pub async fn mqtt(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Arc<HttpConnection>>,
@@ -53,9 +71,11 @@ pub async fn mqtt(
         let why = "this broker was built without MQTT";
         return Failure::new(StatusCode::NOT_FOUND, why).into_response();
     };
+    api.hub
+        .reach(|stage| !matches!(stage, Stage::Joining { .. }))
+        .await;
     let terms = SocketProtocol {
-        // The second is what clients of MQTT 3.1 offer.
-        subprotocols: &["mqtt", "mqttv3.1"],
+        subprotocols: &MQTT_SUBPROTOCOLS,
         needs_subprotocol: true,
         lossy: false,
     };

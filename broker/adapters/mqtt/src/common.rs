@@ -1,9 +1,13 @@
 //! What the parts of one connection share.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+
 use trefoil_adapter::{Client, Writer};
 
 use super::Mqtt;
 use super::dialect::Dialect;
+use super::fault::Fault;
 use super::state::Session;
 use super::subscriptions::Subscriptions;
 
@@ -18,4 +22,12 @@ pub struct Common<'a> {
     pub origin: u64,
     /// Whether CONNECT asked for the session to outlast the connection.
     pub has_expiry: bool,
+    /// Its client id and address, for the log.
+    pub who: (Arc<str>, Option<SocketAddr>),
+}
+
+impl Common<'_> {
+    pub fn log(&self, what: &str, fault: &Fault) {
+        (self.mqtt.backend.hub).log_closing(what, Some(&self.who.0), self.who.1, &fault.reason);
+    }
 }

@@ -328,13 +328,14 @@ impl<'a> Connection<'a> {
         if let Some(change) = &mut self.change
             && let Poll::Ready(outcome) = change.poll(cx, common)
         {
-            deliverer.start_replay(std::mem::take(&mut change.replays));
+            deliverer.start_replay(std::mem::take(&mut change.replays), common);
             (self.change, has_progressed) = (None, true);
             outcome?;
         }
         if is_deaf {
             deliverer.discard();
         } else if !self.is_blocked {
+            deliverer.send_figures(cx, common);
             has_progressed |= deliverer.poll_replay(cx, common);
             has_progressed |= !is_held(&self.change, deliverer) && deliverer.send_backlog(common);
         }

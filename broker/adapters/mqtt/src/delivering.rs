@@ -7,22 +7,22 @@ use std::task::{Context, Poll};
 
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
-use trefoil_adapter::model::{MISSED_HEADER, Message, TopicId};
+use trefoil_adapter::model::{MISSED_HEADER, Map, Message, TopicId};
 use trefoil_adapter::retained::{RetainedMessage, RetainedPage};
 use trefoil_adapter::stored::Pending;
 use trefoil_adapter::{Delivered, SHARE_BYTES, headers};
 
 use super::common::Common;
-use super::dialect::Envelope;
+use super::dialect::{Dialect, Envelope};
 use super::fault::{Fault, code};
-use super::filter::has_wildcard;
+use super::figures::{self, Figures};
+use super::filter::name_of;
 use super::marks::{Marks, now_ms};
 use super::overlap::Overlap;
 use super::repeats::Seen;
 use super::state::{Ack, Queued};
 use super::subscriptions::{Grant, Subscribed};
 use super::window::Window;
-use super::wire::as_text;
 
 /// So much is encoded before it is written.
 const FILL_BYTES: usize = 512 * 1024;
@@ -53,6 +53,9 @@ pub struct Deliverer {
     replay: Option<Box<Replay>>,
     scratch: BytesMut,
     seen: Seen,
+    /// The topics that the client knows by an alias. The first to come get them.
+    aliases: Option<Box<Map<Box<[u8]>, u16>>>,
+    figures: Option<Box<Figures>>,
     /// Messages that this client cannot be sent, and that the core has not been told of.
     drops: u64,
 }
@@ -129,8 +132,7 @@ impl Deliverer {
 
     /// Takes from `run` as much as can be sent, and answers whether that was all.
     fn send_run(&mut self, run: &mut Delivered, common: &mut Common) -> bool {
-        let Some(topic) = as_text(run.topic()).filter(|topic| !has_wildcard(topic)) else {
-            // An id may be `a+b`, which MQTT cannot name.
+        let (Some(name), Ok(topic)) = (name_of(run.topic()), str::from_utf8(run.topic())) else {
             self.drops += run.count() as u64;
             return true;
         };
@@ -161,7 +163,7 @@ impl Deliverer {
             };
             if let Some(grant) = grant {
                 let envelope = Envelope {
-                    topic: topic.as_bytes(),
+                    topic: name,
                     qos: marks.qos.min(grant.qos),
                     packet_id: 0,
                     retain: marks.retain && grant.retain_as_published,
@@ -231,8 +233,10 @@ impl Deliverer {
         common: &mut Common,
     ) -> bool {
         let out = common.writer.tail();
-        let fits =
-            (common.dialect).put_publish_head(envelope, message, marks, &mut self.scratch, out);
+        let dialect = &common.dialect;
+        let fits = dialect.max_aliases > 0
+            && self.put_aliased(dialect, envelope, message, marks, out)
+            || dialect.put_publish_head(envelope, None, message, marks, &mut self.scratch, out);
         if !fits {
             self.drops += 1;
         } else if message.data.len() < SHARE_BYTES {
@@ -241,6 +245,71 @@ impl Deliverer {
             common.writer.push(share());
         }
         fits
+    }
+
+    /// Answers false if the topic gets no alias, or the packet would be too large with it.
+    fn put_aliased(
+        &mut self,
+        dialect: &Dialect,
+        envelope: &Envelope,
+        message: &Message,
+        marks: &Marks,
+        out: &mut BytesMut,
+    ) -> bool {
+        let (aliases, mut envelope) = (self.aliases.get_or_insert_default(), *envelope);
+        if let Some(&alias) = aliases.get(envelope.topic) {
+            envelope.topic = &[];
+            return dialect.put_publish_head(
+                &envelope,
+                Some(alias),
+                message,
+                marks,
+                &mut self.scratch,
+                out,
+            );
+        }
+        let next = aliases.len() as u16 + 1;
+        next <= dialect.max_aliases
+            && dialect.put_publish_head(
+                &envelope,
+                Some(next),
+                message,
+                marks,
+                &mut self.scratch,
+                out,
+            )
+            && aliases.insert(envelope.topic.into(), next).is_none()
+    }
+
+    /// Sends the broker's figures that have changed, to a client that has subscribed to them.
+    pub fn send_figures(&mut self, cx: &mut Context, common: &mut Common) {
+        if common.subscriptions.of_figures.is_empty() {
+            self.figures = None;
+            return;
+        }
+        let hub = &common.mqtt.backend.hub;
+        for figure in (self.figures.get_or_insert_with(|| Figures::new(hub).into())).poll(cx, hub) {
+            let all = common.subscriptions.of_figures.iter();
+            let matching =
+                Vec::from_iter(all.filter(|it| it.filter.pattern.matches(&figure.topic)));
+            if !matching.is_empty() {
+                let envelope = Envelope {
+                    topic: figure.topic.as_bytes(),
+                    qos: 0,
+                    packet_id: 0,
+                    retain: matching.iter().any(|it| it.asked.retain_as_published),
+                    dup: false,
+                    subscription_ids: &Vec::from_iter(matching.iter().filter_map(|it| it.asked.id)),
+                };
+                self.put(
+                    &envelope,
+                    &figure.message(),
+                    &Marks::at(0),
+                    || figure.data.clone(),
+                    common,
+                );
+            }
+        }
     }
 
     pub fn send_queued(&mut self, queued: &Queued, common: &mut Common) -> Result<(), Fault> {
@@ -270,15 +339,16 @@ impl Deliverer {
             let reason = "this client's session has missed messages";
             return Err(Fault::new(code::QUOTA_EXCEEDED, reason));
         }
+        let name = name_of(topic);
         let envelope = Envelope {
-            topic,
+            topic: name.unwrap_or_default(),
             qos: queued.qos,
             packet_id: queued.packet_id,
             retain: queued.retain,
             dup: queued.dup,
             subscription_ids: &queued.subscription_ids,
         };
-        let has_name = as_text(envelope.topic).is_some_and(|topic| !has_wildcard(topic));
+        let has_name = name.is_some();
         self.drops += u64::from(!has_name);
         let (marks, share) = (Marks::of(&message), || queued.mail.share(message.data));
         if !(has_name && self.put(&envelope, &message, &marks, share, common)) && queued.qos > 0 {
@@ -288,10 +358,20 @@ impl Deliverer {
     }
 
     /// No other message is sent until these have had their retained ones.
-    pub fn start_replay(&mut self, owed: Vec<Arc<Subscribed>>) {
+    pub fn start_replay(&mut self, owed: Vec<Arc<Subscribed>>, common: &Common) {
+        let mut page = VecDeque::new();
+        if !common.subscriptions.of_figures.is_empty() {
+            for figure in figures::now(&common.mqtt.backend.hub) {
+                let matching = owed
+                    .iter()
+                    .filter(|it| it.filter.pattern.matches(&figure.topic));
+                page.extend(matching.map(|it| (it.clone(), figure.clone())));
+            }
+        }
         if !owed.is_empty() {
             self.replay = Some(Box::new(Replay {
                 owed: owed.into(),
+                page,
                 ..Replay::default()
             }));
         }
@@ -309,17 +389,22 @@ impl Deliverer {
         while let Some((subscribed, publication)) = replay.page.front() {
             let (message, share) = (publication.message(), || publication.data.clone());
             let marks = Marks::of(&message);
+            let name = name_of(publication.topic.as_bytes());
+            let is_own = subscribed.asked.no_local && marks.origin == Some(common.origin);
             let envelope = Envelope {
-                topic: publication.topic.as_bytes(),
+                topic: name.unwrap_or_default(),
                 qos: marks.qos.min(subscribed.asked.qos),
                 packet_id: 0,
                 retain: true,
                 dup: false,
                 subscription_ids: subscribed.asked.id.as_slice(),
             };
-            let has_name = as_text(envelope.topic).is_some_and(|topic| !has_wildcard(topic));
+            let has_name = name.is_some();
             self.drops += u64::from(!has_name);
-            if has_name && !self.send(envelope, &message, &marks, share, &mut room, common) {
+            if has_name
+                && !is_own
+                && !self.send(envelope, &message, &marks, share, &mut room, common)
+            {
                 break;
             }
             replay.page.pop_front();
@@ -357,7 +442,7 @@ impl Replay {
             }
             // Live messages need no majority, so the subscriptions go on without.
             Poll::Ready(Err(why)) => {
-                tracing::debug!("no retained messages: {why}");
+                common.log("could not read the retained messages", &why.into());
                 self.owed.clear();
             }
         }

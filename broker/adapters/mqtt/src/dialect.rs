@@ -12,6 +12,7 @@ use super::properties;
 use super::wire::{kind, put_varint, varint_len};
 
 const REASON_STRING: u8 = 0x1f;
+const TOPIC_ALIAS: u8 = 0x23;
 /// A first byte, and the longest length with all that it can count.
 pub const LARGEST_PACKET_BYTES: usize = 5 + 0x0fff_ffff;
 
@@ -22,6 +23,10 @@ pub struct Dialect {
     pub max_packet_bytes: usize,
     /// The client's Request Problem Information.
     pub wants_reasons: bool,
+    /// How many topic aliases the client is given.
+    pub max_aliases: u16,
+    /// A bridge of version 3, whose subscriptions are No Local and Retain As Published.
+    pub is_bridge: bool,
 }
 
 /// How a message goes to one client.
@@ -41,6 +46,8 @@ impl Dialect {
             is_v5,
             max_packet_bytes: LARGEST_PACKET_BYTES,
             wants_reasons: true,
+            max_aliases: 0,
+            is_bridge: false,
         }
     }
 
@@ -49,6 +56,7 @@ impl Dialect {
     pub fn put_publish_head(
         &self,
         envelope: &Envelope,
+        alias: Option<u16>,
         message: &Message,
         marks: &Marks,
         scratch: &mut BytesMut,
@@ -61,6 +69,10 @@ impl Dialect {
             let ids = envelope.subscription_ids;
             if !ids.is_empty() || Marks::bare_qos(message.headers).is_none() {
                 properties::put(message.headers, marks, ids, scratch);
+            }
+            if let Some(alias) = alias {
+                scratch.put_u8(TOPIC_ALIAS);
+                scratch.put_u16(alias);
             }
             remaining += varint_len(scratch.len()) + scratch.len();
         }

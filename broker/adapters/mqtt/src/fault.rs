@@ -70,6 +70,7 @@ impl From<Refusal> for Fault {
             Refusal::TooMany { .. }
             | Refusal::Full { .. }
             | Refusal::OutOfDescriptors(_)
+            | Refusal::QueueFull
             | Refusal::Backlog => code::QUOTA_EXCEEDED,
             Refusal::Replaced => code::TAKEN_OVER,
             Refusal::ShuttingDown => code::SHUTTING_DOWN,

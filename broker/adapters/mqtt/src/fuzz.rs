@@ -104,7 +104,9 @@ fn round_trip(packet: Packet, is_v5: bool) -> Option<()> {
         subscription_ids: &[],
     };
     let (marks, scratch) = (Marks::of(&message), &mut BytesMut::new());
-    assert!(Dialect::new(is_v5).put_publish_head(&envelope, &message, &marks, scratch, &mut out));
+    assert!(
+        Dialect::new(is_v5).put_publish_head(&envelope, None, &message, &marks, scratch, &mut out)
+    );
     out.extend_from_slice(message.data);
     assert_eq!(
         by_library(packets(&out).next().unwrap(), is_v5),

@@ -10,7 +10,7 @@ use trefoil_adapter::model::{Message, Principal, Refusal, TopicId, check_sizes};
 
 use super::dialect::{Dialect, put_packet};
 use super::fault::{Fault, code};
-use super::filter::{check_writable, has_wildcard};
+use super::filter::{check_writable, has_wildcard, id_of};
 use super::marks::Marks;
 use super::properties::Properties;
 use super::requests::{decode_v3, decode_v5, unreadable};
@@ -25,6 +25,8 @@ const WILL_RETAIN: u8 = 0x20;
 const PASSWORD: u8 = 0x40;
 const USER_NAME: u8 = 0x80;
 const RESERVED: u8 = 0x01;
+/// In the protocol level of version 3, where Mosquitto sets it.
+const BRIDGE: u8 = 0x80;
 
 const ASSIGNED_ID_PROPERTY: u8 = 0x12;
 const RECEIVE_MAXIMUM_PROPERTY: u8 = 0x21;
@@ -121,13 +123,18 @@ pub fn dialect_of(start: &[u8]) -> Dialect {
     Dialect::new(name == Some(b"MQTT") && fields.byte() == Some(5))
 }
 
+/// The client id of a CONNECT that is refused, if it can be read.
+pub fn client_id(frame: &[u8]) -> Option<&str> {
+    Some(Layout::parse(packets(frame).next()?.body)?.client_id)
+}
+
 /// Reads a connection's first packet. `dialect` learns the client's limits even if it is refused.
 pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<ConnectRequest, Fault> {
     let packet = packets(frame).next().filter(|it| it.first == kind::CONNECT);
     let packet = packet.ok_or_else(|| Fault::protocol("the first packet must be CONNECT"))?;
     let mut fields = Fields(packet.body);
     match (fields.binary(), fields.byte()) {
-        (Some(b"MQTT"), Some(4 | 5)) | (Some(b"MQIsdp"), Some(3)) => {}
+        (Some(b"MQTT"), Some(4 | 5 | 0x84)) | (Some(b"MQIsdp"), Some(3 | 0x83)) => {}
         (Some(b"MQTT" | b"MQIsdp"), Some(_)) => {
             let reason = "the versions of MQTT here are 3.1, 3.1.1 and 5";
             return Err(Fault::new(code::UNSUPPORTED_VERSION, reason));
@@ -135,6 +142,7 @@ pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<Conn
         _ => return Err(Fault::protocol("the protocol's name is not MQTT")),
     }
     let layout = Layout::parse(packet.body).ok_or_else(unreadable)?;
+    dialect.is_bridge = layout.level & BRIDGE != 0;
     let (is_clean, is_assigned) = (layout.flags & CLEAN != 0, layout.client_id.is_empty());
     let (mut expiry_s, mut receive_maximum) = (if is_clean { 0 } else { u32::MAX }, u16::MAX);
     if layout.level == 5 {
@@ -142,6 +150,7 @@ pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<Conn
         expiry_s = connect.session_expiry_interval_secs;
         receive_maximum = connect.receive_max.map_or(u16::MAX, |it| it.get());
         dialect.wants_reasons = connect.request_problem_info;
+        dialect.max_aliases = connect.topic_alias_max.min(MAX_ALIASES);
         if let Some(limit) = connect.max_packet_size {
             dialect.max_packet_bytes = dialect.max_packet_bytes.min(limit.get() as usize);
         }
@@ -151,9 +160,9 @@ pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<Conn
         } else if connect.auth_data.is_some() {
             return Err(Fault::protocol("authentication data needs a method"));
         }
-    } else if layout.level == 3 && is_assigned {
+    } else if layout.level & !BRIDGE == 3 && is_assigned {
         return Err(Fault::new(code::BAD_CLIENT_ID, "3.1 needs a client id"));
-    } else if !matches!(decode_v3(packet)?, v3::Packet::Connect(_)) {
+    } else if !dialect.is_bridge && !matches!(decode_v3(packet)?, v3::Packet::Connect(_)) {
         return Err(unreadable());
     }
 
@@ -206,7 +215,7 @@ fn will(layout: &Layout, principal: &Principal, max_data: usize) -> Result<Optio
     if has_wildcard(topic) {
         return Err(Fault::new(code::BAD_TOPIC, "a will's topic has a wildcard"));
     }
-    let topic = TopicId::plain(topic.as_bytes())?;
+    let topic = TopicId::plain(&id_of(topic.as_bytes()))?;
     principal.may_write(&topic)?;
     check_writable(topic.as_bytes())?;
     let properties = Properties::parse(properties)?;

@@ -6,6 +6,7 @@ mod deadlines;
 mod delivering;
 mod dialect;
 mod fault;
+mod figures;
 mod filter;
 #[cfg(test)]
 mod fuzz;
@@ -32,7 +33,7 @@ use bytes::{Bytes, BytesMut};
 use futures_util::future::BoxFuture;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
-use tracing::debug;
+
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{Adapter, Arrival, Backend, BoxStream, Inbox, Writer, close};
 
@@ -81,14 +82,12 @@ impl Mqtt {
         let writer = match Box::pin(self.accept(&mut stream, arrival)).await {
             Ok(mut connection) => {
                 poll_fn(|cx| connection.turn(cx, &mut stream)).await;
-                let Common {
-                    dialect, writer, ..
-                } = &mut connection.common;
+                let common = &mut connection.common;
                 if let Some(fault) = &connection.fault {
-                    debug!("closing an MQTT connection: {}", fault.reason);
-                    dialect.put_disconnect(fault, writer.tail());
+                    common.log("closed the MQTT connection", fault);
+                    common.dialect.put_disconnect(fault, common.writer.tail());
                 }
-                std::mem::take(writer)
+                std::mem::take(&mut common.writer)
             }
             Err(writer) => writer,
         };
@@ -115,21 +114,29 @@ impl Mqtt {
             read = timeout(config.handshake_timeout, reading) => read.unwrap_or(Ok(None)),
             () = self.backend.stopping() => Ok(None),
         };
-        let refusal = |(fault, dialect): (Fault, Dialect)| {
-            debug!("refusing an MQTT connection: {}", fault.reason);
+        let refusal = |name: Option<&str>, fault: Fault, dialect: Dialect| {
+            (self.backend.hub).log_closing(
+                "refused the MQTT connection",
+                name,
+                arrival.remote,
+                &fault.reason,
+            );
             let mut writer = Writer::default();
             dialect.put_connect_refusal(&fault, writer.tail());
             writer
         };
-        let frame = read.map_err(refusal)?.ok_or_else(Writer::default)?;
+        let frame = read
+            .map_err(|(fault, dialect)| refusal(None, fault, dialect))?
+            .ok_or_else(Writer::default)?;
         let mut dialect = handshake::dialect_of(&frame);
         let hello = handshake::read(&frame, config.max_message_bytes, &mut dialect);
-        let hello = hello.map_err(|fault| refusal((fault, dialect)))?;
+        let hello = hello.map_err(|fault| refusal(handshake::client_id(&frame), fault, dialect))?;
         // Opening a session can take a while, and a crowd must not hold a block each meanwhile.
         drop(frame);
         inbox.reader.park();
+        let name = hello.opening.client_id.clone();
         let opened = self.open(hello, dialect, inbox, arrival).await;
-        opened.map_err(|why| refusal((why.into(), dialect)))
+        opened.map_err(|why| refusal(Some(&name), why.into(), dialect))
     }
 
     async fn open(
@@ -141,6 +148,7 @@ impl Mqtt {
     ) -> Result<Box<Connection<'_>>, Refusal> {
         (hello.log_in(&self.backend.hub.access, arrival.remote_ip())).await?;
         let mut opening = hello.opening;
+        let who = (opening.client_id.clone(), arrival.remote);
         let assigned_id = opening.is_assigned.then(|| opening.client_id.clone());
         opening.client_id = (opening.principal.namespace() + &opening.client_id).into();
         let client = self
@@ -151,6 +159,7 @@ impl Mqtt {
         let mut common = Common {
             mqtt: self,
             client,
+            who,
             origin: marks::origin_of(&opening.client_id),
             has_expiry: opening.expiry_s > 0,
             session: tokio::select! {

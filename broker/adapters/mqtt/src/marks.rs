@@ -29,7 +29,7 @@ pub struct Marks {
     pub utf8: bool,
     /// In Unix milliseconds.
     pub expires_ms: Option<u64>,
-    /// Who published it, if that client has a No Local subscription.
+    /// Who published it, if a No Local subscription of that client may meet it.
     pub origin: Option<u64>,
     pub identity: Option<MessageIdentity>,
 }

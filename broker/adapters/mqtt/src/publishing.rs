@@ -12,7 +12,7 @@ use trefoil_adapter::{Published, Step};
 
 use super::common::Common;
 use super::fault::{Fault, code};
-use super::filter::{check_writable, has_wildcard};
+use super::filter::{check_writable, has_wildcard, id_of, needs_escape};
 use super::marks::{Marks, now_ms};
 use super::properties::Properties;
 use super::receipts::{Outcome, Receipts};
@@ -192,7 +192,9 @@ impl Publisher {
         if qos > 0 && self.receipts.is_closing() {
             return Err(NotBatched::Skip);
         }
-        let origin = common.subscriptions.has_no_local().then_some(common.origin);
+        // A retained message and a bridge's may meet a No Local subscription that is made later.
+        let is_marked = retain || common.dialect.is_bridge || common.subscriptions.has_no_local();
+        let origin = is_marked.then_some(common.origin);
         let (mut topic, mut headers) = (Part::Found(publish.topic), Part::Found(Marks::bare(qos)));
         let mut alias = None;
         let is_identified = qos == 2 && common.session.is_persistent();
@@ -219,6 +221,14 @@ impl Publisher {
         } else if gathered.checked != Some(publish.topic) {
             check_topic(publish.topic)?;
             gathered.checked = Some(publish.topic);
+        }
+        if needs_escape(gathered.get(&topic)) {
+            let (id, start) = (
+                id_of(gathered.get(&topic)).into_owned(),
+                gathered.made.len(),
+            );
+            gathered.made.extend_from_slice(&id);
+            topic = Part::Made(start..gathered.made.len());
         }
         if qos == 2 {
             self.admit_exactly_once(publish.packet_id, &mut gathered.exactly_once, common)?;
@@ -321,6 +331,7 @@ impl Publisher {
                 // As in Mosquitto, only a PUBACK says that nobody listens.
                 require_subscriber: common.dialect.is_v5 && item.qos == 1,
                 promises_storage: item.qos > 0,
+                ..Wishes::default()
             };
             let message = Message {
                 data: item.data,

@@ -62,7 +62,11 @@ impl FilterChange {
     ) -> Box<Self> {
         let (mut change, mut valid) = (Self::new(kind::SUBACK, &packets), Vec::new());
         let mut count = common.subscriptions.all().len();
-        for (index, (asked, handling)) in packets.into_iter().flat_map(|(_, all)| all).enumerate() {
+        for (index, (mut asked, handling)) in
+            packets.into_iter().flat_map(|(_, all)| all).enumerate()
+        {
+            asked.no_local |= common.dialect.is_bridge;
+            asked.retain_as_published |= common.dialect.is_bridge;
             change.entries.push(FilterEntry {
                 subscribed: None,
                 handling,
@@ -172,6 +176,9 @@ impl FilterChange {
         let can_refuse = common.dialect.is_v5 || self.answer == kind::SUBACK;
         if let Some(fault) = self.failure.take_if(|_| !can_refuse) {
             return Poll::Ready(Err(fault));
+        }
+        if let Some(fault) = &self.failure {
+            common.log("refused an MQTT filter", fault);
         }
         let mut all = self.entries.iter().map(|entry| entry.code);
         for &(packet_id, count) in &self.packets {

@@ -54,6 +54,8 @@ pub struct Subscriptions {
     by_text: Map<Arc<str>, Arc<Subscribed>>,
     live: Patterns<Arc<Subscribed>>,
     no_local_count: usize,
+    /// Those that can match the broker's figures.
+    pub of_figures: Vec<Arc<Subscribed>>,
 }
 
 impl Subscriptions {
@@ -77,6 +79,9 @@ impl Subscriptions {
         if new.is_live {
             (self.live).edit(new.filter.pattern.as_str(), |list| list.push(new.clone()));
         }
+        if new.filter.pattern.as_str().starts_with("$SYS/") {
+            self.of_figures.push(new.clone());
+        }
         self.by_text.insert(new.asked.filter.clone(), new);
         replaces
     }
@@ -86,6 +91,7 @@ impl Subscriptions {
         let Some(old) = self.by_text.swap_remove(text) else {
             return false;
         };
+        self.of_figures.retain(|other| !Arc::ptr_eq(other, &old));
         self.no_local_count -= usize::from(old.asked.no_local);
         self.live.edit(old.filter.pattern.as_str(), |list| {
             list.retain(|other| !Arc::ptr_eq(other, &old));

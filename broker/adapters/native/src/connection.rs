@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tracing::debug;
+
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{
     Client, Due, Hub, InboundShare, Liveness, Output, Reader, STEPS_PER_TURN, Sifted, Writer,
@@ -37,6 +37,7 @@ pub struct Connection<'a> {
     native: &'a Native,
     hub: &'a Hub,
     client: Client,
+    who: (std::sync::Arc<str>, Option<std::net::SocketAddr>),
     reader: Reader,
     writer: Writer,
     liveness: Liveness,
@@ -70,6 +71,7 @@ impl<'a> Connection<'a> {
             hub,
             roster: accepted.roster,
             client: accepted.client,
+            who: accepted.who,
             reader: Reader::default(),
             writer,
             liveness: Liveness::new(accepted.timeout, hub.uptime()),
@@ -124,7 +126,7 @@ impl<'a> Connection<'a> {
         if let Some(session) = &mut self.stored
             && let Err(why) = session.account_output(self.writer.unwritten_bytes())
         {
-            debug!("closing a connection: {why}");
+            self.log_closing(&why);
             return Poll::Ready(None);
         }
         if self.input != InputState::Open {
@@ -339,11 +341,20 @@ impl<'a> Connection<'a> {
         Ok(has_output)
     }
 
+    fn log_closing(&self, cause: &dyn std::fmt::Display) {
+        self.hub.log_closing(
+            "closed the connection",
+            Some(&self.who.0),
+            self.who.1,
+            cause,
+        );
+    }
+
     fn last_words(&mut self, why: &Refusal) -> Option<Bytes> {
         let fault = self.fault.take().map(|fault| *fault);
         let error = fault.or_else(|| (*why != Refusal::Left).then(|| responses::error_of(why)));
         if let Some(error) = &error {
-            debug!("closing a connection: {}", error.description);
+            self.log_closing(&error.description);
         }
         (!self.is_broken).then(|| {
             error

@@ -36,6 +36,8 @@ const FEATURES: [&str; 13] = [
 
 pub struct Accepted {
     pub client: Client,
+    /// Its name and address, for the log.
+    pub who: (std::sync::Arc<str>, Option<std::net::SocketAddr>),
     /// Each side promises a frame within this time.
     pub timeout: Option<Duration>,
     pub shakehand: Bytes,
@@ -51,12 +53,27 @@ pub async fn accept(
 ) -> Result<Accepted, Option<Bytes>> {
     let hub = &native.hub;
     let patience = hub.config.handshake_timeout;
+    let log = |fault: &bus::Error| {
+        hub.log_closing(
+            "refused the connection",
+            None,
+            arrival.remote,
+            &fault.description,
+        )
+    };
     let late = |_| Err(Some(too_late(patience)));
     let (id, handshake) = timeout(patience, read(stream))
         .await
         .unwrap_or_else(late)
-        .map_err(|fault| fault.map(|fault| responses::frame(0, response::Payload::Err(fault))))?;
-    let refuse = |fault| Some(responses::refused_handshake(id, fault));
+        .map_err(|fault| {
+            fault
+                .inspect(log)
+                .map(|fault| responses::frame(0, response::Payload::Err(fault)))
+        })?;
+    let refuse = |fault| {
+        log(&fault);
+        Some(responses::refused_handshake(id, fault))
+    };
     if handshake.proto_version != PROTO_VERSION {
         let description = format!(
             "protocol version {} is not spoken here; use version {PROTO_VERSION}",
@@ -88,6 +105,7 @@ pub async fn accept(
 
     hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))
         .await;
+    let who = (principal.name.clone(), arrival.remote);
     let new = NewClient {
         principal,
         instance: handshake.instance.to_vec(),
@@ -109,6 +127,7 @@ pub async fn accept(
     };
     Ok(Accepted {
         client,
+        who,
         timeout: (handshake.timeout_ms > 0)
             .then(|| Duration::from_millis(handshake.timeout_ms.into())),
         roster: (!handshake.instance.is_empty()).then_some(roster),

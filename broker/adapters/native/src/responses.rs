@@ -141,6 +141,7 @@ pub fn error_of(refusal: &Refusal) -> bus::Error {
         | Refusal::TooMany { .. }
         | Refusal::Full { .. }
         | Refusal::OutOfDescriptors(_)
+        | Refusal::QueueFull
         | Refusal::Backlog => ErrorCode::LimitExceeded,
         Refusal::NotStored(_) | Refusal::NotCompacted(_) | Refusal::Invalid(_) => {
             ErrorCode::BadRequest

@@ -84,6 +84,7 @@ impl RequestHandler<'_> {
                 undeclared,
                 require_subscriber,
                 promises_storage: false,
+                ..Wishes::default()
             };
             let message = Message { data, key, headers };
             batch.retains |= message.asks_retention();

@@ -5,6 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use prost::Message;
+use trefoil_proto::queues::Queue;
+use trefoil_proto::queues::queue::Overflow;
 
 use super::{Catalogue, Ended};
 use crate::model::{
@@ -35,6 +38,7 @@ pub(super) struct Definitions {
     /// Each list is sorted by keeper.
     by_topic: Map<TopicId, BTreeMap<Subject, Vec<Kept>>>,
     by_source: Patterns<Arc<Binding>>,
+    links: Patterns<Arc<Binding>>,
     /// The bindings of mailboxes are counted apart, so that a fleet leaves room for queues.
     general: Usage,
     of_mailboxes: Usage,
@@ -77,8 +81,13 @@ impl Definitions {
         if of_topic.is_empty() {
             self.by_topic.swap_remove(subject.topic());
         }
-        if let Some(binding) = subject.binding() {
-            (self.by_source).edit(binding.source.as_str(), |list| match after {
+        let index = if subject.link().is_some() {
+            &mut self.links
+        } else {
+            &mut self.by_source
+        };
+        if let Some(binding) = subject.binding().or(subject.link()) {
+            index.edit(binding.source.as_str(), |list| match after {
                 0 => remove_sorted(list, binding),
                 _ => insert_sorted(list, binding.clone()),
             });
@@ -148,7 +157,7 @@ impl Catalogue {
     /// The definition in force. That of a stored topic counts only while the topic holds its id.
     pub fn definition(&self, subject: &Subject) -> Option<Definition> {
         let mut all = self.definitions.kept(subject).iter();
-        let kept = if subject.is_pin() {
+        let kept = if subject.stands_alone() {
             all.next()?
         } else {
             let topic = self.stored(subject.topic())?;
@@ -165,12 +174,12 @@ impl Catalogue {
         (self.definitions.kept(subject).iter()).map(|kept| kept.keeper)
     }
 
-    /// The pins for which a broker's table is the one that counts.
+    /// The pins and links for which a broker's table is the one that counts.
     pub fn pins_in_force_at(&self, broker: BrokerId) -> Vec<Statement> {
         let all = self.table(broker).into_iter();
         let counts = |it: &Subject| self.keepers(it).next() == Some(Keeper::Broker(broker));
         let all = all.flat_map(|table| table.definitions.values());
-        (all.filter(|it| it.subject.is_pin() && counts(&it.subject))
+        (all.filter(|it| it.subject.stands_alone() && counts(&it.subject))
             .cloned())
         .collect()
     }
@@ -261,7 +270,28 @@ impl Catalogue {
     }
 
     pub fn has_bindings(&self) -> bool {
-        !self.definitions.by_source.is_empty()
+        !self.definitions.by_source.is_empty() || !self.definitions.links.is_empty()
+    }
+
+    /// The links whose source is exactly this id or pattern.
+    pub fn links_from(&self, source: &TopicId) -> &[Arc<Binding>] {
+        self.definitions.links.get(source.as_str())
+    }
+
+    /// Visits the links whose source covers a topic.
+    pub fn links_covering<'a>(&'a self, id: &TopicId, visit: impl FnMut(&'a Arc<Binding>)) {
+        self.definitions.links.matching(id.as_str(), visit);
+    }
+
+    /// Whether the topic is a queue that refuses messages beyond its limits.
+    pub fn refuses_overflow(&self, id: &TopicId) -> bool {
+        let noted = id
+            .is_queue()
+            .then(|| self.definition(&Subject::Attributes(id.clone())));
+        let queue = noted.flatten().and_then(|it| Queue::decode(it.value).ok());
+        queue.is_some_and(|it| {
+            it.overflow() != Overflow::DropHead && it.max_messages.or(it.max_bytes).is_some()
+        })
     }
 
     /// Visits the bindings whose source covers a topic, in force or not.

@@ -2,7 +2,9 @@
 
 use super::{Message, Refusal, TopicId};
 
-const MAX_ID_BYTES: usize = 255;
+const MAX_ID_BYTES: usize = 8192;
+/// Patterns are matched by recursion, a level at a time.
+const MAX_LEVELS: usize = 256;
 /// A key and headers together. The rest of a frame's slack is for the topic and the publisher.
 pub const MAX_EXTRAS_BYTES: usize = 60 * 1024;
 
@@ -27,7 +29,9 @@ impl TopicId {
     pub fn or_pattern(bytes: &[u8]) -> Result<Self, Refusal> {
         let text = str::from_utf8(bytes).map_err(|_| bad_id(bytes, "it is not UTF-8"))?;
         if !(1..=MAX_ID_BYTES).contains(&text.len()) {
-            Err(bad_id(bytes, "an id has 1 to 255 bytes"))
+            Err(bad_id(bytes, "an id has 1 to 8,192 bytes"))
+        } else if text.len() >= MAX_LEVELS && text.split('/').count() > MAX_LEVELS {
+            Err(bad_id(bytes, "an id has at most 256 levels"))
         } else if text.chars().any(char::is_control) {
             Err(bad_id(bytes, "it has a control character"))
         } else if text.rsplit('/').skip(1).any(|level| level == "#") {

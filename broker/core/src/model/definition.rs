@@ -5,14 +5,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trefoil_proto::mesh::{self as wire, subject::Kind};
 
-use super::{Incarnation, Refusal, TopicId, wildcards};
+use super::{Incarnation, Refusal, TopicId, headers, wildcards};
 
 /// The header in which a bound copy names the topic that it was published on.
 pub const TOPIC_HEADER: &str = trefoil_proto::data::attributes::SOURCE;
 /// On a durable subscriber's first message after a loss: how many it may have missed.
 pub const MISSED_HEADER: &str = "trefoil-missed";
+/// Each header of this name is one more key by which bindings take the message.
+pub const MORE_KEYS_HEADER: &str = ":cc";
 const MAX_VALUE_BYTES: usize = 16 * 1024;
-const MAX_TEXT_BYTES: usize = 1024;
+const MAX_TEXT_BYTES: usize = 32 * 1024;
 /// What a definition costs besides its texts.
 const DEFINITION_BYTES: usize = 128;
 
@@ -27,6 +29,10 @@ pub enum Filter {
     TopicWords(Bytes),
     /// Those whose turn it is, if the live group of this name has members, and else all.
     Share(Bytes),
+    /// See [`Self::by_headers`].
+    Headers(Bytes),
+    /// Those that no other binding of the exchange takes.
+    Otherwise,
 }
 
 /// Has what is published on `source`, an id or a pattern, copied to the stored topic `target`.
@@ -58,6 +64,8 @@ pub enum Subject {
     /// Of a stored topic.
     Attributes(TopicId),
     Binding(Arc<Binding>),
+    /// Has one exchange's messages go on through another's bindings. Neither topic need be stored.
+    Link(Arc<Binding>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,7 +73,7 @@ pub struct Definition {
     pub subject: Subject,
     /// Means nothing to the core.
     pub value: Bytes,
-    /// Only a pin can choose. The others are as durable as their topic.
+    /// Only a pin or a link can choose. The others are as durable as their topic.
     pub is_durable: bool,
 }
 
@@ -92,10 +100,40 @@ impl Definition {
 }
 
 impl Filter {
+    /// Takes the messages that have all of these headers, or any. One without a value fits any value.
+    pub fn by_headers<'a>(
+        needs_all: bool,
+        wanted: impl Iterator<Item = (&'a str, Option<&'a [u8]>)>,
+    ) -> Self {
+        let mut encoded = bytes::BytesMut::from(&[u8::from(needs_all)][..]);
+        for (name, value) in wanted {
+            let value = value.map(|it| [b"=", it].concat());
+            headers::put(name, &value.unwrap_or_default(), &mut encoded);
+        }
+        Self::Headers(encoded.freeze())
+    }
+
+    /// Whether a message's headers fit what [`Self::Headers`] holds.
+    pub fn fits_headers(wanted: &[u8], given: &[u8]) -> bool {
+        let (needs_all, wanted) = wanted.split_first().unwrap_or((&0, &[]));
+        let is_there = |(name, value): (&str, &[u8])| {
+            headers::find(given, name)
+                .is_some_and(|it| value.get(1..).is_none_or(|value| value == it))
+        };
+        match needs_all {
+            0 => headers::iter(wanted).any(is_there),
+            _ => headers::iter(wanted).all(is_there),
+        }
+    }
+
     /// Whether it can take messages of this topic.
     pub fn admits_topic(&self, id: &TopicId) -> bool {
-        let dotted = || id.as_str().replace('/', ".");
-        !matches!(self, Self::TopicWords(words) if !wildcards::matches_words(words, dotted().as_bytes()))
+        let Self::TopicWords(words) = self else {
+            return true;
+        };
+        let (_, own) = id.split_host();
+        !own.starts_with(['_', '$'])
+            && wildcards::matches_words(words, own.replace('/', ".").as_bytes())
     }
 
     fn parts(&self) -> (Kind, &[u8]) {
@@ -105,6 +143,8 @@ impl Filter {
             Self::KeyWords(text) => (Kind::BindingByKeyWords, text),
             Self::TopicWords(text) => (Kind::BindingByTopicWords, text),
             Self::Share(text) => (Kind::BindingByShare, text),
+            Self::Headers(text) => (Kind::BindingByHeaders, text),
+            Self::Otherwise => (Kind::BindingOtherwise, &[]),
         }
     }
 }
@@ -114,7 +154,7 @@ impl Subject {
     pub fn topic(&self) -> &TopicId {
         match self {
             Self::Pin(id) | Self::Attributes(id) => id,
-            Self::Binding(binding) => &binding.target,
+            Self::Binding(binding) | Self::Link(binding) => &binding.target,
         }
     }
 
@@ -125,13 +165,21 @@ impl Subject {
         }
     }
 
-    pub fn is_pin(&self) -> bool {
-        matches!(self, Self::Pin(_))
+    pub fn link(&self) -> Option<&Arc<Binding>> {
+        match self {
+            Self::Link(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    /// Whether it lasts by itself, and not as long as a stored topic.
+    pub fn stands_alone(&self) -> bool {
+        matches!(self, Self::Pin(_) | Self::Link(_))
     }
 
     /// About how much memory it takes with this value.
     pub fn size_with(&self, value: &[u8]) -> usize {
-        let binding = self.binding().map_or(0, |it| {
+        let binding = self.binding().or(self.link()).map_or(0, |it| {
             let maker = it.maker.as_deref().map_or(0, str::len);
             it.source.as_str().len() + it.filter.parts().1.len() + it.label.len() + maker
         });
@@ -146,7 +194,8 @@ impl Subject {
         let kind = match self {
             Self::Pin(_) => Kind::Pin,
             Self::Attributes(_) => Kind::Attributes,
-            Self::Binding(binding) => {
+            Self::Binding(binding) | Self::Link(binding) => {
+                subject.is_link = self.link().is_some();
                 let (kind, filter) = binding.filter.parts();
                 subject.source = binding.source.as_str().to_owned();
                 (subject.filter, subject.label) = (own(filter), binding.label.clone());
@@ -168,8 +217,15 @@ impl Subject {
             Kind::BindingByKeyWords => Filter::KeyWords(own(&subject.filter)),
             Kind::BindingByTopicWords => Filter::TopicWords(own(&subject.filter)),
             Kind::BindingByShare => Filter::Share(own(&subject.filter)),
+            Kind::BindingByHeaders => Filter::Headers(own(&subject.filter)),
+            Kind::BindingOtherwise => Filter::Otherwise,
         };
-        Some(Self::Binding(Arc::new(Binding {
+        let of_kind = if subject.is_link {
+            Self::Link
+        } else {
+            Self::Binding
+        };
+        Some(of_kind(Arc::new(Binding {
             target: id,
             source: TopicId::or_pattern(subject.source.as_bytes()).ok()?,
             filter,

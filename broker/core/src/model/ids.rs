@@ -163,7 +163,8 @@ mod tests {
             b"\xff",
             b"#/a",
             "\u{9b}".as_bytes(),
-            &[b'a'; 256],
+            &[b'a'; 8193],
+            &[b'/'; 256],
         ] {
             assert!(TopicId::or_pattern(id).is_err(), "{id:?}");
         }

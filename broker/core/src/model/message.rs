@@ -17,6 +17,26 @@ pub struct Wishes {
     pub require_subscriber: bool,
     /// Its answer tells the publisher that every durable subscriber has the message.
     pub promises_storage: bool,
+    pub via: Via,
+}
+
+/// How an AMQP client has reached a topic. Each way leads only to the queues that are bound that way.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Via {
+    /// Other protocols reach them all.
+    #[default]
+    Any,
+    /// By the exchange that has the topic's name.
+    Exchange,
+    /// By `amq.topic`.
+    AllTopics,
+}
+
+/// How much more a queue takes before it refuses messages.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Room {
+    pub messages: u64,
+    pub bytes: u64,
 }
 
 /// When a publisher may take it that its message is accepted. A later one puts more at stake.
@@ -57,6 +77,8 @@ pub struct Batch<'a> {
     pub awaits_peers: bool,
     /// Whether some message [asks to be retained](Message::asks_retention).
     pub retains: bool,
+    /// Set if queues that refuse their overflow may do so, with the room of those that were asked.
+    pub rooms: Option<&'a [(TopicId, Room)]>,
 }
 
 impl<'a> Batch<'a> {
@@ -72,6 +94,7 @@ impl<'a> Batch<'a> {
             asking: Vec::new(),
             awaits_peers: false,
             retains: false,
+            rooms: None,
         }
     }
 
@@ -93,6 +116,7 @@ impl<'a> Batch<'a> {
             asking: Vec::new(),
             awaits_peers: false,
             retains: false,
+            rooms: None,
         }
     }
 
@@ -111,6 +135,12 @@ impl<'a> Batch<'a> {
                 count: 1,
             }),
         }
+    }
+
+    /// Makes each message a run, so that each can be refused by itself.
+    pub fn split_runs(&mut self) {
+        let singles = |run: &Run<'a>| std::iter::repeat_n(Run { count: 1, ..*run }, run.count);
+        self.runs = self.runs.iter().flat_map(singles).collect();
     }
 
     /// Those of `asking` at these positions.

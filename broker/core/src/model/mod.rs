@@ -1,5 +1,6 @@
 //! The words that every layer shares: ids, topics, selectors, messages, commands and notices.
 
+mod areas;
 mod capture;
 mod checks;
 mod codec;
@@ -20,15 +21,17 @@ pub mod wildcards;
 
 use std::time::Duration;
 
+pub use areas::{DELAYED_PREFIX, HOST_PREFIX, QUEUE_PREFIX};
 pub use capture::Capture;
 pub use checks::{MAX_EXTRAS_BYTES, check_sizes};
 pub use command::{Command, NewTopic, Reply, Selection, SubscribeOptions};
 pub use definition::{
-    Binding, Definition, Edit, Filter, MISSED_HEADER, Statement, Subject, TOPIC_HEADER,
+    Binding, Definition, Edit, Filter, MISSED_HEADER, MORE_KEYS_HEADER, Statement, Subject,
+    TOPIC_HEADER,
 };
 pub use ids::{BrokerId, ClientId, Incarnation, Stamp, TopicId};
 pub use loss::Loss;
-pub use message::{Acked, Batch, Origin, Run, Wishes};
+pub use message::{Acked, Batch, Origin, Room, Run, Via, Wishes};
 pub use patterns::Patterns;
 pub use principal::{Principal, Rights};
 pub use private::PrivateArea;

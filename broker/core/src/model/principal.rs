@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use trefoil_proto::reply;
 
-use super::{PrivateArea, Refusal, TopicId, wildcards};
+use super::{HOST_PREFIX, PrivateArea, Refusal, TopicId, wildcards};
 
 /// The one right that reads other users' replies, as a relay has to.
 const ALL_REPLIES: &str = "$reply/#";
@@ -96,7 +96,8 @@ impl Principal {
 
     /// Whether it needs no right for this.
     fn has(&self, selector: &TopicId) -> bool {
-        self.entrusted.as_ref() == Some(selector) || PrivateArea::is_of(&self.name, selector)
+        self.entrusted.as_ref() == Some(selector)
+            || PrivateArea::is_of(&self.name, selector) && self.may_enter(selector.split_host().0)
     }
 
     /// Whether both are one user, as of one version of its entry in the users file.
@@ -118,6 +119,9 @@ impl Principal {
         if id.is_reserved() && !matches!(self.standing, Role::Broker) {
             return Err(Refusal::Reserved(id.clone()));
         }
+        if id.is_brokers_figure() {
+            return Err(Refusal::Forbidden(format!("only the broker writes {id:?}")));
+        }
         match self.confined_to() {
             Some(rights) if !any_covers(&rights.publish, id) && !self.has(id) => {
                 Err(self.refused(format_args!("publish to {id:?}")))
@@ -138,6 +142,20 @@ impl Principal {
                 ))),
             _ => Ok(()),
         }
+    }
+
+    /// Whether it has any right in the virtual host whose ids have this prefix.
+    pub fn may_enter(&self, prefix: &str) -> bool {
+        let reaches = |right: &TopicId| {
+            let own = right
+                .as_str()
+                .strip_prefix(HOST_PREFIX)
+                .and_then(|it| it.split('/').next());
+            matches!(own, Some("+" | "#")) || right.split_host().0 == prefix
+        };
+        let is_granted =
+            |rights: &Rights| rights.publish.iter().chain(&rights.subscribe).any(reaches);
+        prefix.is_empty() || self.confined_to().is_none_or(is_granted)
     }
 
     /// Whether this principal may read the replies to others' requests.
@@ -200,14 +218,18 @@ impl Rights {
     }
 }
 
+/// A right to an exchange also covers its delayed messages.
 fn any_covers(rights: &[TopicId], selector: &TopicId) -> bool {
-    rights.iter().any(|right| covers(right, selector))
+    let is_covered = |selector: &TopicId| rights.iter().any(|right| covers(right, selector));
+    is_covered(selector) || selector.delayed_for().is_some_and(|it| is_covered(&it))
 }
 
 /// Whether `right` matches all that `selector` does. Unlike a subscription's, its first wildcard
-/// reaches ids that start with `$`, so that `#` grants queues too.
+/// reaches ids that start with `$`, so that `#` grants queues too. It reaches no other virtual host.
 fn covers(right: &TopicId, selector: &TopicId) -> bool {
+    let names_host = |id: &TopicId| id.as_str().starts_with(HOST_PREFIX);
     (right.is_reserved() || !selector.is_reserved())
+        && (names_host(right) || !names_host(selector))
         && wildcards::covers(right.as_str(), selector.as_str())
 }
 

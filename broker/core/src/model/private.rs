@@ -33,8 +33,8 @@ impl PrivateArea {
 
     /// Whether all that a selector can match is this user's.
     pub(super) fn is_of(user: &str, selector: &TopicId) -> bool {
-        let is_within = |area: Self| selector.as_str().starts_with(&area.prefix(user));
-        Self::is_reached_by(selector) && Self::ALL.into_iter().any(is_within)
+        let is_within = |area: Self| selector.split_host().1.starts_with(&area.prefix(user));
+        selector.split_host().1.starts_with('$') && Self::ALL.into_iter().any(is_within)
     }
 
     /// Whether a selector can match an id of any user's. A leading wildcard matches none.

@@ -51,6 +51,8 @@ pub enum Refusal {
     },
     #[error("the limit of {limit} {what} is reached")]
     Full { what: &'static str, limit: usize },
+    #[error("a queue is at its limit, and refuses more")]
+    QueueFull,
     #[error("the broker has used up its {0} file descriptors; raise its ulimit -n")]
     OutOfDescriptors(u64),
     #[error("this connection left too much unread, and the broker can hold no more for it")]

@@ -25,7 +25,8 @@ impl Definitions<'_> {
         if state.stage.is_stopping() {
             return Err(Refusal::ShuttingDown);
         }
-        for it in (statements.iter()).filter(|it| !it.subject.is_pin() && it.value.is_some()) {
+        for it in (statements.iter()).filter(|it| !it.subject.stands_alone() && it.value.is_some())
+        {
             let log = state.own_log(it.subject.topic());
             if log.is_none_or(|claim| claim.stamp.incarnation() != it.incarnation) {
                 return Err(Refusal::NoSuchTopic(it.subject.topic().clone()));

@@ -132,7 +132,10 @@ impl NodeState {
 
     /// Removes the attributes and bindings of a memory topic whose home was here.
     pub fn end_definitions_of(&mut self, id: &TopicId) {
-        let subjects = self.catalogue.subjects_of(id).filter(|it| !it.is_pin());
+        let subjects = self
+            .catalogue
+            .subjects_of(id)
+            .filter(|it| !it.stands_alone());
         let ours = subjects.filter_map(|it| self.own_table()?.definitions.get(it));
         for removal in ours.map(|it| it.removal()).collect::<Vec<_>>() {
             self.change(&Change::Definition(removal));

@@ -7,6 +7,7 @@ mod encoding;
 mod groups;
 mod open_batches;
 mod outbox;
+mod overflow;
 mod publishing;
 pub mod records;
 mod route;
@@ -14,6 +15,7 @@ mod sink;
 mod sinks;
 mod spread;
 mod subscriptions;
+mod tables;
 mod tallies;
 mod workspace;
 mod written;
@@ -42,7 +44,7 @@ pub use written::LastWrites;
 use crate::Limits;
 use crate::catalogue::{Catalogue, Change};
 use crate::model::{
-    Acked, Batch, BrokerId, Loss, Message, Selector, Set, StoredTopic, Subject, TopicId,
+    Acked, Batch, BrokerId, Loss, Message, Selector, Set, StoredTopic, Subject, TopicId, Via,
     insert_sorted,
 };
 
@@ -166,11 +168,16 @@ impl Router {
         }
     }
 
-    /// Drops the routes that a binding could be part of.
+    /// Drops the routes that a definition could be part of.
     pub fn forget_routes_of(&mut self, subject: &Subject) {
-        if let Some(binding) = subject.binding() {
-            self.routes
-                .drop_selected(&Selector::pattern(binding.source.clone()));
+        match subject {
+            Subject::Binding(binding) | Subject::Link(binding) => {
+                self.routes
+                    .drop_selected(&Selector::pattern(binding.source.clone()));
+                self.routes.drop_linked();
+            }
+            Subject::Attributes(id) => self.routes.drop_topic(id),
+            Subject::Pin(_) => {}
         }
     }
 
@@ -274,7 +281,7 @@ impl Router {
         let route = (self.routes).of_stored(topic, self.me, catalogue, &self.subscriptions);
         let (mut picks, mut copies) = (Vec::new(), Spans::default());
         if let Some(bound) = &route.bound {
-            bound.pick(0, &batch.messages, &mut picks);
+            bound.pick(Via::Any, 0, &batch.messages, &mut picks);
             copies.add_picks(bound, 0, &picks);
         }
         copies

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Router;
 use super::bound::{Pick, Spans};
 use super::dispatch::{Dispatch, RouteContext};
+use super::overflow::{Admission, Overflow};
 use super::route::{Links, Route, Routes};
 use super::sinks::{Hold, Sinks};
 use crate::model::{Batch, ClientId, Incarnation, Loss, Message, Refusal, StoredTopic, TopicId};
@@ -49,6 +50,8 @@ pub struct Published {
     pub stored: Spans,
     /// Likewise those that bindings copy.
     pub copies: Spans,
+    /// What full queues have done, if the batch heeds them.
+    pub overflow: Overflow,
     /// A relay's reports, behind which the router has stopped.
     pub(crate) reports: Option<Range<usize>>,
     /// How many runs were dealt with.
@@ -128,7 +131,7 @@ impl Router {
                     }
                     picks.clear();
                     if let Some(bound) = &route.bound {
-                        bound.pick(positions.start, messages, &mut picks);
+                        bound.pick(run.wishes.via, positions.start, messages, &mut picks);
                     }
                     let sinks = &mut *dispatch.sinks;
                     let room = Backpressure(sinks, links, storage);
@@ -139,8 +142,34 @@ impl Router {
                         sinks.hold(publisher.client, hold);
                         break;
                     }
+                    let admission = match batch.rooms.filter(|_| route.meets_guards()) {
+                        Some(rooms) => published.overflow.admit(
+                            rooms,
+                            route,
+                            (positions.start, &messages[0]),
+                            &mut picks,
+                        ),
+                        None => Admission::Granted,
+                    };
+                    let is_whole = match admission {
+                        Admission::Granted => true,
+                        Admission::Partial => false,
+                        Admission::Unknown => break,
+                        Admission::Refused => {
+                            published
+                                .refused
+                                .push((positions.clone(), Refusal::QueueFull));
+                            (published.count, published.runs) = (positions.end, index + 1);
+                            continue;
+                        }
+                    };
+                    if !is_whole {
+                        published
+                            .refused
+                            .push((positions.clone(), Refusal::QueueFull));
+                    }
                     dispatch.position = positions.start;
-                    if run.wishes.require_subscriber && route.log.is_none() {
+                    if is_whole && run.wishes.require_subscriber && route.log.is_none() {
                         run_or_refuse(&mut dispatch, route, messages, &picks, published);
                     } else {
                         dispatch.run(route, &[], messages);
@@ -233,8 +262,8 @@ impl<L: Links> Backpressure<'_, L> {
     ) -> Option<Hold> {
         let bound = route.bound.as_ref()?;
         picks.iter().find_map(|(target, positions)| {
-            let (topic, home) = &bound.targets[*target];
-            match (routes.get(topic.id.as_bytes()), *home) {
+            let (topic, home) = bound.target(*target);
+            match (routes.get(topic.id.as_bytes()), home) {
                 (Some(route), _) if route.incarnation == topic.incarnation => {
                     self.hold_on(route, &batch.messages[positions.clone()])
                 }

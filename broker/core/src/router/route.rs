@@ -92,6 +92,8 @@ pub struct Route {
     pub(super) everyone: Audience,
     pub(super) by_key: HashMap<Bytes, Audience, RandomState>,
     pub(super) bound: Option<Box<Bound>>,
+    /// Whether the topic is a queue that refuses its overflow.
+    pub(super) is_guarded: bool,
     pub(super) tally: Option<Tally>,
     /// The peers that have sent messages along it, which its subscriptions have been marked with.
     fed_by: Vec<(BrokerId, Acked)>,
@@ -110,6 +112,7 @@ impl Route {
         let claim = catalogue.claim(&id, incarnation);
         let mut route = Self::empty(id.clone(), incarnation);
         route.bound = Bound::build(&id, me, catalogue);
+        route.is_guarded = catalogue.refuses_overflow(&id);
         // Its readers get it from the log, once it is stored.
         if let Some(topic) =
             (catalogue.durable(id.as_bytes())).filter(|it| it.incarnation == incarnation)
@@ -222,6 +225,7 @@ impl Route {
             everyone: Audience::default(),
             by_key: HashMap::default(),
             bound: None,
+            is_guarded: false,
             tally: None,
             fed_by: Vec::new(),
             noted: Default::default(),
@@ -248,6 +252,12 @@ impl Route {
                 weight,
                 fingerprint,
             }));
+    }
+
+    /// Whether its messages can reach a queue that refuses its overflow.
+    #[inline]
+    pub(super) fn meets_guards(&self) -> bool {
+        self.is_guarded || self.bound.as_ref().is_some_and(|it| !it.guarded.is_empty())
     }
 
     /// Whether messages of one run can go to different places.
@@ -309,6 +319,8 @@ impl Route {
 #[derive(Debug, Default)]
 pub struct Routes {
     kept: HashMap<TopicId, Route, RandomState>,
+    /// Those that rest on other topics' bindings.
+    linked: Set<TopicId>,
     tallies: Tallies,
 }
 
@@ -336,13 +348,16 @@ impl Routes {
         subscriptions: &Subscriptions,
     ) -> &mut Route {
         if self.kept.len() >= Self::MAX_KEPT {
-            self.kept.clear();
+            self.drop_all();
         }
         match self.kept.entry(id.clone()) {
             Entry::Occupied(kept) if kept.get().incarnation == incarnation => kept.into_mut(),
             entry => {
                 let tally = self.tallies.get(&id);
                 let route = Route::build(id, incarnation, me, catalogue, subscriptions);
+                if route.bound.as_ref().is_some_and(|it| it.has_links) {
+                    self.linked.insert(route.id.clone());
+                }
                 entry.insert_entry(Route { tally, ..route }).into_mut()
             }
         }
@@ -368,7 +383,13 @@ impl Routes {
     }
 
     pub fn drop_all(&mut self) {
-        self.kept = HashMap::default();
+        (self.kept, self.linked) = Default::default();
+    }
+
+    pub fn drop_linked(&mut self) {
+        self.linked
+            .drain(..)
+            .for_each(|id| drop(self.kept.remove(&id)));
     }
 
     pub fn drop_topic(&mut self, id: &TopicId) {

@@ -203,9 +203,10 @@ impl Listener {
         };
         match checked {
             Ok(()) => self.admission.admit(stream, arrival),
-            Err(why) => self
-                .admission
-                .refuse(stream, Refusal::Forbidden(why.into())),
+            Err(why) => {
+                self.admission
+                    .refuse(stream, arrival.remote, Refusal::Forbidden(why.into()))
+            }
         }
         let entry = UdpClient {
             inbox,

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 
 use trefoil_core::model::{
-    Batch, Message, NoticeKind, Refusal, Reply, TopicId, Wishes, check_sizes,
+    Batch, Message, NoticeKind, Refusal, Reply, TopicId, Via, Wishes, check_sizes,
 };
 use trefoil_log::RecordsBuilder;
 
@@ -17,9 +17,15 @@ pub struct Publisher {
     pub awaits_peers: bool,
     /// Whether a message that was added asks to be retained.
     pub retains: bool,
+    /// Whether a message that nobody takes is refused.
+    pub requires_subscriber: bool,
+    /// Which of a topic's queues the messages reach that are added from now on.
+    pub via: Via,
     records: RecordsBuilder,
     /// Each with its count of consecutive messages.
-    topics: Vec<(TopicId, usize)>,
+    topics: Vec<((TopicId, Via), usize)>,
+    /// The positions of the messages of the last flush that nobody took.
+    pub unrouted: Vec<usize>,
     /// The topics that the client owned, and has lost to another.
     pub lost: Vec<TopicId>,
 }
@@ -39,8 +45,11 @@ impl Publisher {
             client,
             awaits_peers: false,
             retains: false,
+            requires_subscriber: false,
+            via: Via::Any,
             records: RecordsBuilder::default(),
             topics: Vec::new(),
+            unrouted: Vec::new(),
             lost: Vec::new(),
         }
     }
@@ -54,6 +63,7 @@ impl Publisher {
     /// For a message that a broker has taken before, and so must not refuse for its size.
     pub fn add_again(&mut self, topic: TopicId, message: &Message) {
         self.records.push(message);
+        let topic = (topic, self.via);
         match self.topics.last_mut() {
             Some((last, count)) if *last == topic => *count += 1,
             _ => self.topics.push((topic, 1)),
@@ -64,6 +74,7 @@ impl Publisher {
     /// refusal for each message that failed, or one for all that remain if the client is closed.
     pub async fn flush(&mut self) -> Vec<Refusal> {
         let mut refusals = Vec::new();
+        self.unrouted.clear();
         if self.topics.is_empty() {
             return refusals;
         }
@@ -73,7 +84,8 @@ impl Publisher {
         let all: Vec<_> = ids.zip(records.iter()).collect();
         let wishes = Wishes {
             undeclared: true,
-            require_subscriber: false,
+            require_subscriber: self.requires_subscriber,
+            via: Via::Any,
             promises_storage: self.awaits_peers,
         };
         let (mut done, mut unanswered) = (0, 0_usize);
@@ -91,12 +103,24 @@ impl Publisher {
                 let mut batch = Batch::new(records.bytes());
                 batch.awaits_peers = self.awaits_peers;
                 batch.retains = self.retains;
-                for (index, (id, message)) in rest.iter().take(Batch::MAX_MESSAGES).enumerate() {
-                    batch.push(id.as_bytes(), wishes, *message);
+                for (index, ((id, via), message)) in
+                    rest.iter().take(Batch::MAX_MESSAGES).enumerate()
+                {
+                    batch.push(
+                        id.as_bytes(),
+                        Wishes {
+                            via: *via,
+                            ..wishes
+                        },
+                        *message,
+                    );
                     batch.asking.push((index, (done + index + 1) as u64));
                 }
                 let published = self.client.publish(&batch, true);
                 for (range, refusal) in published.refused {
+                    if matches!(refusal, Refusal::NoSubscribers(_)) {
+                        self.unrouted.extend(done + range.start..done + range.end);
+                    }
                     refusals.extend(std::iter::repeat_n(refusal, range.len()));
                 }
                 unanswered += published.deferred.into_iter().flatten().count();

@@ -118,5 +118,9 @@ fn front<'a>(batch: &Batch<'a>, count: usize, wishes: impl Fn(Wishes) -> Wishes)
         .for_each(|(run, it)| front.push(run.topic, wishes(run.wishes), *it));
     front.asking = batch.asking_in(&(0..count)).to_vec();
     front.awaits_peers = batch.awaits_peers;
+    front.rooms = batch.rooms;
+    if batch.rooms.is_some_and(|it| !it.is_empty()) {
+        front.split_runs();
+    }
     front
 }

@@ -166,6 +166,7 @@ async fn copy(
             Cause::OutOfTries => "max-tries",
             Cause::Rejected => "rejected",
             Cause::Expired => "expired",
+            Cause::Overflow => "overflow",
         };
         let facts = [
             ("topic", topic.id.as_str().to_owned()),

@@ -121,7 +121,8 @@ impl Machine for Home {
     }
 
     fn take_answers(&mut self) -> Answered<Answer> {
-        let effects = self.rules.take_effects(self.stored.hub.uptime());
+        let now = self.read_clocks();
+        let effects = self.rules.take_effects(now);
         for (worker, work) in effects.work {
             (self.workers.swap_remove(&worker).iter()).for_each(AbortHandle::abort);
             work.into_iter()
@@ -171,13 +172,19 @@ impl Machine for Home {
 }
 
 impl Home {
+    /// Gives the rules the time of day, and answers with the uptime.
+    fn read_clocks(&mut self) -> Duration {
+        let now = self.stored.hub.now();
+        self.rules.unix_time = Duration::from_nanos(now.unix_ns.try_into().unwrap_or(0));
+        now.uptime
+    }
+
     fn take_report(&mut self, worker: Worker, report: WorkResult) {
         self.workers.swap_remove(&worker);
         match (report, &worker) {
             (WorkResult::Fetched(pages), _) => {
-                let now = self.stored.hub.now();
-                self.rules.unix_time = Duration::from_nanos(now.unix_ns.try_into().unwrap_or(0));
-                self.rules.fetched(&worker, pages, now.uptime);
+                let now = self.read_clocks();
+                self.rules.fetched(&worker, pages, now);
             }
             (WorkResult::DeadLettered(batch, end), Worker::DeadLetters(group)) => {
                 self.rules.dead_lettered(group, batch, end);
@@ -199,6 +206,11 @@ impl Home {
                 let pages = self.stored.fetch(&self.topic, &from, limits, wait);
                 Box::pin(pages.map(WorkResult::Fetched))
             }
+            (Work::Gather { spans, bytes }, _) => Box::pin(
+                self.stored
+                    .gather(&self.topic, spans, bytes)
+                    .map(WorkResult::Fetched),
+            ),
             (Work::DeadLetter(batch), Worker::DeadLetters(group)) => {
                 let (outlets, topic, group) =
                     (self.outlets.clone(), self.topic.clone(), group.clone());

@@ -1,8 +1,6 @@
 //! The groups that are the broker's own, which clients may not make, move or delete.
 
-use trefoil_core::model::{Refusal, TopicId};
-
-use crate::stored::QUEUE_PREFIX;
+use trefoil_core::model::{QUEUE_PREFIX, Refusal, TopicId};
 
 /// The group that knows which of a queue's messages are acknowledged.
 pub const QUEUE_GROUP: &str = "queue";
@@ -21,10 +19,11 @@ pub(super) fn check_topic(topic: &TopicId) -> Result<(), Refusal> {
 /// Whether a client may make, reset or delete this group.
 pub fn check_is_clients(topic: &TopicId, group: &str) -> Result<(), Refusal> {
     check_topic(topic)?;
-    match topic.as_str().strip_prefix(QUEUE_PREFIX) {
-        Some(queue) if group == QUEUE_GROUP => Err(Refusal::Forbidden(format!(
-            "group {group:?} is part of the queue {queue:?}, and cannot be made, reset or deleted \
-             by itself; declare, purge or delete the queue instead"
+    match topic.is_queue() || topic.delayed_for().is_some() {
+        true if group == QUEUE_GROUP => Err(Refusal::Forbidden(format!(
+            "group {group:?} is part of the queue {:?}, and cannot be made, reset or deleted \
+             by itself; declare, purge or delete the queue instead",
+            topic.as_str().trim_start_matches(QUEUE_PREFIX)
         ))),
         _ => Ok(()),
     }

@@ -130,7 +130,20 @@ impl Groups {
         topic: &StoredTopic,
         group: Group,
         settings: Option<GroupSettings>,
+        presence: (Presence, Role),
+    ) -> Pending<Joined> {
+        self.join_with_priority(principal, topic, group, settings, presence, 0)
+    }
+
+    /// Likewise. A work queue serves a member only while it can serve none with a higher priority.
+    pub fn join_with_priority(
+        self: &Arc<Self>,
+        principal: &Principal,
+        topic: &StoredTopic,
+        group: Group,
+        settings: Option<GroupSettings>,
         (presence, role): (Presence, Role),
+        priority: i32,
     ) -> Pending<Joined> {
         let principal = principal.clone();
         let joined = self.detach(topic, |groups, topic| async move {
@@ -145,6 +158,7 @@ impl Groups {
                 broker,
                 timeout_ms,
                 role: role.into(),
+                priority,
             });
             let request = Request {
                 consumer: consumer.to_string(),

@@ -12,7 +12,7 @@ use crate::cursor::{Cursor, Gap};
 /// How long a message may wait in a group that trims, as [`parse_ttl`] reads it.
 pub const TTL_HEADER: &str = ":ttl";
 /// Ten years, as in RabbitMQ.
-pub const MAX_TTL_MS: u64 = 315_360_000_000;
+pub const MAX_TTL_MS: u64 = trefoil_proto::data::attributes::MAX_MILLIS;
 
 /// Reads decimal milliseconds.
 pub fn parse_ttl(text: &[u8]) -> Option<Duration> {
@@ -38,6 +38,8 @@ pub struct GroupSettings {
     pub ends_topic: bool,
     /// It keeps the place of a live group: it is not listed, serves only its first member, and ends with its last. Likewise.
     pub is_live: bool,
+    /// Has the topic deleted once the group has been unused for so long. Likewise.
+    pub expires: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -52,9 +54,26 @@ pub struct WorkQueue {
     pub hands_over_dead: bool,
     /// The longest that a message waits, in a group that trims. Likewise.
     pub message_ttl: Option<Duration>,
+    /// Its messages are only on their way to the queues in which their time runs. Likewise.
+    pub ignores_ttl: bool,
+    /// Higher priorities go out first, and those above this count as this. Likewise.
+    pub max_priority: u8,
+    /// How many messages may wait. Likewise.
+    pub max_messages: Option<u64>,
+    /// How many bytes of data may. Likewise.
+    pub max_bytes: Option<u64>,
+    /// Beyond these the next to go out is dead. Otherwise publishers heed them. Likewise.
+    pub drops_head: bool,
+    /// Only one consumer is served at a time. Likewise.
+    pub single_consumer: bool,
 }
 
 impl WorkQueue {
+    /// Whether it has to know all the messages that wait, and not only the next.
+    pub fn weighs_all(&self) -> bool {
+        self.max_priority > 0 || self.max_messages.or(self.max_bytes).is_some()
+    }
+
     /// Whether a dead message is written somewhere before it is settled.
     pub fn dead_letters_work(&self) -> bool {
         self.hands_over_dead || self.dead_letter_topic.is_some()
@@ -137,6 +156,8 @@ pub struct GroupStatus {
     pub dead: u64,
     /// In a work queue: how many messages wait to go out.
     pub ready: u64,
+    /// Their data, if the queue limits that.
+    pub ready_bytes: u64,
     /// The members that do not stand by.
     pub consumers: u32,
 }
@@ -174,6 +195,7 @@ pub enum Cause {
     OutOfTries,
     Rejected,
     Expired,
+    Overflow,
 }
 
 /// Dead messages of one partition, to be written to a dead-letter topic.

@@ -45,16 +45,11 @@ impl Queue {
     fn join(&self) -> Pending<Joined> {
         let settings = GroupSettings {
             start: Start::Earliest,
-            queue: Some(WorkQueue {
-                ack_timeout: None,
-                max_tries: None,
-                dead_letter_topic: None,
-                hands_over_dead: false,
-                message_ttl: None,
-            }),
+            queue: Some(WorkQueue::default()),
             trims: true,
             ends_topic: false,
             is_live: false,
+            expires: None,
         };
         let groups = &self.groups;
         groups.join(

@@ -55,10 +55,17 @@ pub fn settings(settings: &GroupSettings) -> pb::Settings {
             dead_letter_topic: (queue.dead_letter_topic.as_ref()).map(|id| id.as_str().into()),
             hands_over_dead: queue.hands_over_dead,
             message_ttl_ms: queue.message_ttl.map(millis),
+            ignores_ttl: queue.ignores_ttl,
+            max_priority: queue.max_priority.into(),
+            max_messages: queue.max_messages,
+            max_bytes: queue.max_bytes,
+            drops_head: queue.drops_head,
+            single_consumer: queue.single_consumer,
         }),
         trims: settings.trims,
         ends_topic: settings.ends_topic,
         is_live: settings.is_live,
+        expires_ms: settings.expires.map(millis),
     }
 }
 
@@ -71,6 +78,12 @@ pub fn settings_from(settings: pb::Settings) -> Option<GroupSettings> {
             dead_letter_topic,
             hands_over_dead: queue.hands_over_dead,
             message_ttl: queue.message_ttl_ms.map(Duration::from_millis),
+            ignores_ttl: queue.ignores_ttl,
+            max_priority: queue.max_priority.try_into().unwrap_or(u8::MAX),
+            max_messages: queue.max_messages,
+            max_bytes: queue.max_bytes,
+            drops_head: queue.drops_head,
+            single_consumer: queue.single_consumer,
         })
     };
     Some(GroupSettings {
@@ -84,6 +97,7 @@ pub fn settings_from(settings: pb::Settings) -> Option<GroupSettings> {
         trims: settings.trims,
         ends_topic: settings.ends_topic,
         is_live: settings.is_live,
+        expires: settings.expires_ms.map(Duration::from_millis),
     })
 }
 
@@ -97,7 +111,7 @@ wire_struct!(Delivery: partition, batch, tries);
 wire_struct!(Reading: gaps, deliveries, next);
 wire_struct!(MemberStatus: consumer, name, partitions, unsettled);
 wire_struct!(Progress: committed, latest, lag);
-wire_struct!(GroupStatus: name, settings, members, progress, dead, ready, consumers);
+wire_struct!(GroupStatus: name, settings, members, progress, dead, ready, ready_bytes, consumers);
 wire_enum!(Answer:
     0 => Done {},
     1 => Joined { 0: settings },

@@ -28,6 +28,7 @@ use crate::calls::{self, Call, CallChannels};
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::inbound::InboundBudget;
+use crate::journal::Journal;
 
 /// Long enough for a silent peer to be given up first.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(5600);
@@ -81,6 +82,7 @@ pub struct Hub {
     pub id: BrokerId,
     pub config: Config,
     pub access: Access,
+    closings: Journal,
     state: Mutex<State>,
     /// For each peer with which there is a session. Apart, so that a call does not wait for the node.
     channels: Mutex<Map<BrokerId, CallChannels>>,
@@ -124,6 +126,7 @@ impl Hub {
         let hub = Arc::new(Self {
             id,
             access: config.access(),
+            closings: Journal::new("clients were closed or refused"),
             inbound: InboundBudget::new(config.total_inbound_bytes),
             strangers_inbound: InboundBudget::new(STRANGERS_BYTES + config.max_message_bytes),
             state: Mutex::new(State {

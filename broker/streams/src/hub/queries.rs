@@ -151,6 +151,20 @@ impl Hub {
         self.visit(|engine| engine.node.report_loss(Loss::Share(selector, group)));
     }
 
+    /// Logs, at a bounded rate, that the broker has done `what` to a client, such as "closed the
+    /// connection". That it is stopping needs no line for each.
+    pub fn log_closing(
+        &self,
+        what: &str,
+        name: Option<&str>,
+        from: Option<std::net::SocketAddr>,
+        cause: &dyn std::fmt::Display,
+    ) {
+        if !self.stage().is_stopping() {
+            self.closings.closing(what, name, from, &cause.to_string());
+        }
+    }
+
     pub fn count_drops(&self, count: u64) {
         self.lock().node.router().count_drops(count);
     }

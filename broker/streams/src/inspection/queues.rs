@@ -7,9 +7,9 @@ use trefoil_core::model::{Definition, Map, Principal, Refusal, Set, Subject};
 
 use super::{Inspector, Page, Query, scan};
 use crate::hub::Hub;
-use crate::queues::{self, Exchange, Queue, QueueBinding};
+use crate::queues::{self, Exchange, Host, Queue, QueueBinding};
 
-/// Visits those that name only topics which the principal may list. A binding that several users
+/// Visits those of the host `/` that name only topics which the principal may list. A binding that several users
 /// have made comes once.
 fn definitions(hub: &Hub, principal: &Principal, mut visit: impl FnMut(Definition)) {
     let mut seen = Set::default();
@@ -20,7 +20,8 @@ fn definitions(hub: &Hub, principal: &Principal, mut visit: impl FnMut(Definitio
         read,
         |it: Definition| {
             let source = it.binding().map(|binding| &binding.source);
-            if principal.may_list(it.subject.topic())
+            if Host::of(it.subject.topic()) == Host::ROOT
+                && principal.may_list(it.subject.topic())
                 && source.is_none_or(|id| principal.may_list(id))
                 && QueueBinding::of(&it)
                     .is_none_or(|asked| !it.value.is_empty() || seen.insert(asked))
@@ -39,11 +40,14 @@ impl Inspector {
         query: Query,
     ) -> Result<Page<(Arc<str>, Exchange, usize)>, Refusal> {
         let list = move |hub: &Hub, principal: &Principal| {
-            let mut all: Vec<_> = Exchange::all_built_in().collect();
+            let mut all: Vec<_> = Exchange::all_built_in(&Host::ROOT).collect();
             let mut bindings = Map::<_, usize>::default();
             definitions(hub, principal, |definition| {
                 if let Subject::Pin(id) = &definition.subject {
-                    all.extend(Exchange::of_pin(&definition).map(|it| (id.to_name(), it)));
+                    all.extend(
+                        Exchange::of_pin(&definition)
+                            .map(|it| (queues::exchange_name(id).into(), it)),
+                    );
                 } else if let Some(binding) = QueueBinding::of(&definition) {
                     *bindings.entry(binding.exchange).or_default() += 1;
                 }
@@ -69,7 +73,7 @@ impl Inspector {
             let (mut all, mut bindings) = (Vec::new(), Map::<_, usize>::default());
             definitions(hub, principal, |definition| {
                 if let Subject::Attributes(id) = &definition.subject {
-                    all.extend(queues::name_of(id).map(Arc::<str>::from));
+                    all.extend(queues::queue_name(id).map(Arc::<str>::from));
                 } else if let Some(binding) = QueueBinding::of(&definition) {
                     *bindings.entry(binding.queue).or_default() += 1;
                 }
@@ -79,7 +83,7 @@ impl Inspector {
             let page = query.page(total, all, Arc::cmp);
             let state = hub.lock();
             page.with(page.items.iter().filter_map(|name| {
-                let queue = Queue::find(state.node.catalogue(), name)?;
+                let queue = Queue::at(state.node.catalogue(), &Host::ROOT.queue_topic(name).ok()?)?;
                 Some((queue, bindings.get(name).copied().unwrap_or(0)))
             }))
         };

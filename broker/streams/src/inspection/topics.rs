@@ -5,7 +5,6 @@ use trefoil_core::model::{Principal, Refusal, TopicId, TopicInfo};
 
 use super::{Inspector, Page, Query, scan};
 use crate::hub::Hub;
-use crate::queues;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Storage {
@@ -33,7 +32,7 @@ impl TopicFilter {
         match self {
             Self::All => true,
             Self::Storage(wanted) => storage == *wanted,
-            Self::Stored => storage != Storage::Live && queues::name_of(id).is_none(),
+            Self::Stored => storage != Storage::Live && !id.is_queue(),
             Self::Id(wanted) => id == wanted,
         }
     }

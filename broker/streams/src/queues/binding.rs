@@ -5,10 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use trefoil_core::model::{Binding, Definition, Edit, Filter, Principal, Subject, TopicId};
 
-use super::addresses::{pattern_for, topic_written};
-use super::exchange::{ALL_TOPICS_NAME, NOT_THE_DEFAULT, OTHER_KEYS, Reach};
-use super::queue::{Queue, name_of};
-use super::{Error, Exchange, ExchangeKind, Queues};
+use super::addresses::topic_written;
+use super::exchange::{ALL_TOPICS_NAME, Reach};
+use super::host::{Host, OTHER_KEYS, exchange_name, queue_name};
+use super::queue::Queue;
+use super::terms::{Terms, key_in, permitted};
+use super::{Error, Queues};
 
 /// One binding of a queue to an exchange, as it was asked for.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,70 +21,28 @@ pub struct QueueBinding {
 }
 
 impl QueueBinding {
-    /// The reverse of `subjects`. Of the two that stand for one of `amq.topic`, the first gives it.
+    /// Of the two definitions that stand for a binding to `amq.topic`, the first gives it.
     pub fn of(definition: &Definition) -> Option<Self> {
-        let binding = definition.binding().filter(|it| it.source != *OTHER_KEYS)?;
+        let binding = definition
+            .binding()
+            .filter(|it| it.source.split_host().1 != OTHER_KEYS)?;
+        let named = || exchange_name(&binding.source).into();
         let (exchange, key) = match &binding.filter {
-            Filter::TopicWords(key) => (ALL_TOPICS_NAME.into(), key),
-            Filter::Key(key) | Filter::KeyWords(key) => (binding.source.to_name(), key),
-            Filter::All => (binding.source.to_name(), &binding.label),
-            Filter::Share(_) => return None,
+            Filter::TopicWords(key) => (ALL_TOPICS_NAME.into(), key.clone()),
+            Filter::Key(key) | Filter::KeyWords(key) => (named(), key.clone()),
+            Filter::All | Filter::Headers(_) => (named(), key_in(&binding.label)),
+            Filter::Share(_) | Filter::Otherwise => return None,
         };
         Some(Self {
             exchange,
-            queue: name_of(&binding.target)?.into(),
-            key: key.clone(),
+            queue: queue_name(&binding.target)?.into(),
+            key,
         })
     }
 }
 
-/// What may stand for one binding of a queue to an exchange, as yet without a maker.
-fn subjects(queue: &Queue, exchange: &Exchange, key: &[u8]) -> Result<Vec<Subject>, Error> {
-    let key = Bytes::copy_from_slice(key);
-    let from = |source: &TopicId, filter, label| {
-        Subject::Binding(Arc::new(Binding {
-            target: queue.topic.id.clone(),
-            source: source.clone(),
-            filter,
-            label,
-            maker: None,
-        }))
-    };
-    let none = Bytes::new;
-    Ok(match (&exchange.reach, exchange.settings.kind) {
-        (Reach::Queues, _) => return Err(Error::Denied(NOT_THE_DEFAULT.into())),
-        (Reach::AllTopics, _) => {
-            let sources = [Some(TopicId::or_pattern(b"#")?), pattern_for(&key)];
-            let by_topic = |source| from(source, Filter::TopicWords(key.clone()), none());
-            let by_key = from(&OTHER_KEYS, Filter::KeyWords(key.clone()), none());
-            (sources.iter().flatten().map(by_topic).chain([by_key])).collect()
-        }
-        (Reach::Topic(id), ExchangeKind::Direct) => vec![from(id, Filter::Key(key), none())],
-        (Reach::Topic(id), ExchangeKind::Topic) => vec![from(id, Filter::KeyWords(key), none())],
-        (Reach::Topic(id), ExchangeKind::Fanout) => vec![from(id, Filter::All, key)],
-    })
-}
-
-/// Those of [`subjects`] that a principal gets. A key's words also fit ids that have dots of their
-/// own, so whoever may not read all topics is bound to just the pattern that the key stands for.
-fn permitted(principal: &Principal, subjects: Vec<Subject>) -> Result<Vec<Subject>, Error> {
-    let (mut kept, mut refusals, mut has_topics) = (Vec::new(), Vec::new(), false);
-    for binding in subjects.iter().filter_map(Subject::binding) {
-        let is_by_topic = matches!(binding.filter, Filter::TopicWords(_));
-        match principal.may_read(&binding.source) {
-            Ok(()) if is_by_topic && has_topics => {}
-            Ok(()) => {
-                has_topics |= is_by_topic;
-                kept.push(Subject::Binding(binding.made_by(principal.maker()).into()));
-            }
-            Err(why) => refusals.push(why),
-        }
-    }
-    // The second names what the key asks for, if there are that many.
-    match refusals.into_iter().take(2).next_back() {
-        Some(why) if kept.is_empty() => Err(why.into()),
-        _ => Ok(kept),
-    }
+fn subject(binding: &Binding, maker: Option<Arc<str>>) -> Subject {
+    Subject::Binding(binding.made_by(maker).into())
 }
 
 impl Queues {
@@ -90,52 +50,82 @@ impl Queues {
         &self,
         principal: &Principal,
         queue: &Queue,
-        exchange: &str,
-        key: &[u8],
+        terms: &Terms,
     ) -> Result<(), Error> {
-        if let Some(source) = topic_written(exchange, None) {
+        let host = &Host::of(&queue.topic.id);
+        if let Some(source) = topic_written(host, &terms.exchange, None) {
             principal.may_read(&source)?;
         }
-        let unowned = subjects(queue, &self.exchange(exchange)?, key)?;
-        let subjects = permitted(principal, unowned.clone())?;
+        let all = terms.bindings(&self.exchange(host, &terms.exchange)?, &queue.topic.id)?;
         // A binding from before there were users, or before makers were noted, becomes this user's.
         let is_adopted =
             |old: &Subject| principal.is_user() && self.stored.definition(old).is_some();
-        let removals: Vec<_> = (unowned.into_iter().filter(is_adopted).map(Edit::Remove)).collect();
-        let principal = &principal.entrusted_with(&queue.topic.id);
-        let set = |subject| {
+        let unowned = all.iter().map(|it| subject(it, None));
+        let removals: Vec<_> = unowned.filter(is_adopted).map(Edit::Remove).collect();
+        let set = |binding| {
             Edit::Set(Definition {
-                subject,
+                subject: subject(&binding, principal.maker()),
                 value: Bytes::new(),
                 is_durable: queue.topic.is_durable,
             })
         };
-        let edits = subjects.into_iter().map(set).chain(removals);
-        let bound = self.stored.define(principal, edits.collect());
+        let edits = permitted(principal, all)?
+            .into_iter()
+            .map(set)
+            .chain(removals)
+            .collect();
+        let bound = self
+            .stored
+            .define(&principal.entrusted_with(&queue.topic.id), edits);
         bound.await.map_err(|why| queue.explain(why))
     }
 
+    /// With `any_arguments`, it also removes the bindings that differ only in those.
     pub(super) async fn unbind(
         &self,
         principal: &Principal,
         queue: &Queue,
-        exchange: &str,
-        key: &[u8],
+        terms: &Terms,
+        any_arguments: bool,
     ) -> Result<(), Error> {
-        let Ok(exchange) = self.exchange(exchange) else {
+        let id = &queue.topic.id;
+        let Ok(exchange) = self.exchange(&Host::of(id), &terms.exchange) else {
             return Ok(());
         };
-        let mut subjects = subjects(queue, &exchange, key)?;
-        let made = self.made_alike(&subjects);
-        let was_bound = !made.is_empty();
+        let all = terms.bindings(&exchange, id)?;
+        let mut subjects = self.made_alike(&all);
+        if any_arguments {
+            let is_alike = |made: &Binding, asked: &Binding| {
+                let by_headers = matches!(
+                    (&made.filter, &asked.filter),
+                    (Filter::Headers(_), Filter::Headers(_))
+                );
+                made.source == asked.source
+                    && key_in(&made.label) == asked.label
+                    && (by_headers || made.filter == asked.filter)
+            };
+            let is_meant = |made: &Subject| {
+                made.binding()
+                    .is_some_and(|made| all.iter().any(|it| is_alike(made, it)))
+            };
+            subjects.extend(
+                self.stored
+                    .bindings_to(id)
+                    .into_iter()
+                    .map(|it| it.subject)
+                    .filter(is_meant),
+            );
+        }
+        let was_bound = !subjects.is_empty();
         // Its own too, in case this broker has not heard of them.
-        let own = subjects.iter().filter_map(Subject::binding);
-        let own = own.map(|it| Subject::Binding(it.made_by(principal.maker()).into()));
-        let own: Vec<_> = own.collect();
-        subjects.extend(own.into_iter().chain(made));
+        subjects.extend(
+            all.iter()
+                .flat_map(|it| [subject(it, None), subject(it, principal.maker())]),
+        );
         let edits = subjects.into_iter().map(Edit::Remove).collect();
-        let principal = &principal.entrusted_with(&queue.topic.id);
-        self.stored.define(principal, edits).await?;
+        self.stored
+            .define(&principal.entrusted_with(id), edits)
+            .await?;
         if let (true, Reach::Topic(id)) = (was_bound, &exchange.reach) {
             self.end_if_unbound(id).await;
         }
@@ -143,10 +133,12 @@ impl Queues {
     }
 
     /// The bindings in force that are one of these, whoever has made them.
-    fn made_alike(&self, subjects: &[Subject]) -> Vec<Subject> {
-        let state = self.stored.hub.lock();
-        let bindings = subjects.iter().filter_map(Subject::binding);
-        (bindings.flat_map(|it| state.node.catalogue().bindings_like(it))).collect()
+    fn made_alike(&self, all: &[Binding]) -> Vec<Subject> {
+        (self.stored.hub).catalogue(|catalogue| {
+            all.iter()
+                .flat_map(|it| catalogue.bindings_like(it))
+                .collect()
+        })
     }
 
     /// The edits that unbind every queue from an exchange. Others' bindings from its topic stay.
@@ -168,7 +160,7 @@ impl Queues {
         let all = self.stored.bindings_from(exchange).into_iter();
         all.filter(|definition| {
             definition.binding().is_some_and(|it| {
-                name_of(&it.target).is_some() && !matches!(it.filter, Filter::TopicWords(_))
+                it.target.is_queue() && !matches!(it.filter, Filter::TopicWords(_))
             })
         })
     }

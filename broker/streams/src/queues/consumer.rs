@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::watch;
 use trefoil_core::locking::lock;
-use trefoil_core::model::{BrokerId, Principal, Refusal};
+use trefoil_core::model::{BrokerId, Principal, Refusal, TopicId};
 use trefoil_log::Limits;
 
 use super::queue::{GROUP, Queue};
@@ -28,6 +28,8 @@ pub struct ConsumeOptions {
     /// Without this, a message is settled as it is taken.
     pub acknowledges: bool,
     pub exclusive: bool,
+    /// It is served only while no consumer with a higher one can be.
+    pub priority: i32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,7 +64,7 @@ struct ConsumerState {
     home: Option<BrokerId>,
     /// News of gaps in any log, and how many it has been told of in its queue's.
     gaps: tokio::sync::Mutex<(watch::Receiver<()>, u64)>,
-    acknowledges: bool,
+    options: ConsumeOptions,
     has_left: AtomicBool,
 }
 
@@ -72,7 +74,7 @@ impl Queues {
         principal: &Principal,
         queue: Queue,
         role: Role,
-        acknowledges: bool,
+        options: ConsumeOptions,
     ) -> Result<Consumer, Error> {
         let home = self.stored.home(&queue.topic);
         let gaps = {
@@ -82,7 +84,9 @@ impl Queues {
             news.mark_changed();
             (news, state.gaps.told(id)).into()
         };
-        let id = self.enter_group(principal, &queue, role).await;
+        let id = self
+            .enter_group(principal, &queue, role, options.priority)
+            .await;
         Ok(Consumer(Arc::new(ConsumerState {
             id: id.map_err(|why| queue.explain(why))?.into(),
             home: home.filter(|_| !queue.topic.is_durable),
@@ -91,7 +95,7 @@ impl Queues {
             queue,
             role,
             gaps,
-            acknowledges,
+            options,
             has_left: AtomicBool::new(false),
         })))
     }
@@ -101,10 +105,18 @@ impl Queues {
         principal: &Principal,
         queue: &Queue,
         role: Role,
+        priority: i32,
     ) -> Result<ConsumerId, Refusal> {
         self.groups.catch_up(&queue.topic).await;
         let (settings, presence) = (Some(queue.group_settings()), (Presence::Connection, role));
-        let joined = (self.groups).join(principal, &queue.topic, GROUP.into(), settings, presence);
+        let joined = (self.groups).join_with_priority(
+            principal,
+            &queue.topic,
+            GROUP.into(),
+            settings,
+            presence,
+            priority,
+        );
         Ok(joined.await?.consumer)
     }
 }
@@ -116,7 +128,12 @@ impl ConsumerState {
 
     /// The queue gives up the consumers of a broker that it has lost touch with.
     async fn join_again(&self) -> Result<(), Refusal> {
-        let id = (self.queues).enter_group(&self.principal, &self.queue, self.role);
+        let id = (self.queues).enter_group(
+            &self.principal,
+            &self.queue,
+            self.role,
+            self.options.priority,
+        );
         *lock(&self.id) = id.await?;
         Ok(())
     }
@@ -206,6 +223,15 @@ impl Consumer {
         &self.0.queue.name
     }
 
+    pub fn topic(&self) -> &TopicId {
+        &self.0.queue.topic.id
+    }
+
+    /// Whether its queue says how often a message has come back, as RabbitMQ's quorum queues do.
+    pub fn counts_deliveries(&self) -> bool {
+        self.0.queue.attributes.quorum
+    }
+
     pub fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -219,7 +245,7 @@ impl Consumer {
             loop {
                 let taken = tokio::select! {
                     biased;
-                    taken = this.take(limits, POLL_TIME, this.acknowledges) => taken,
+                    taken = this.take(limits, POLL_TIME, this.options.acknowledges) => taken,
                     gap = this.next_gap() => return Err(gap),
                 };
                 let why = match taken {

@@ -1,17 +1,20 @@
 //! Publishes a queue's dead messages to its dead-letter exchange, each with the story of its deaths.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use prost::Message as _;
-use trefoil_core::model::{Message, Principal, Refusal, TOPIC_HEADER, TopicId, headers};
-use trefoil_log::{Records, RecordsBuilder};
+use trefoil_core::model::{
+    MORE_KEYS_HEADER, Message, Principal, Refusal, TOPIC_HEADER, TopicId, headers,
+};
+use trefoil_proto::data::attributes::DELAY;
 use trefoil_proto::queues::{self as pb, Death, Deaths};
 
-use super::Queues;
 use super::addresses::topic_written;
 use super::exchange::Reach;
-use super::queue::{Queue, name_of};
+use super::queue::{Overflow, Queue};
+use super::{Exchange, Host, Queues};
 use crate::client::{Client, Publisher};
 use crate::groups::{
     Cause, Dead, DeadLetter, KEY_AUTHOR_HEADER, TTL_HEADER, creator_named, parse_ttl,
@@ -24,6 +27,7 @@ const MAX_DEATHS: usize = 16;
 /// All that AMQP can name. Another protocol's key, told twice in full, could outgrow a frame.
 const MAX_KEY_BYTES: usize = 255;
 const REJECTED: &str = "rejected";
+const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// Reads the header [`DEATHS_HEADER`]: the latest first, and one for each queue and reason.
 pub fn deaths(header: &[u8]) -> Vec<Death> {
@@ -65,126 +69,199 @@ pub(super) fn may_pass_on_dead(
         return Ok(());
     };
     principal.may_read(queue)?;
-    let target = topic_written(exchange, attributes.dead_letter_key.as_deref());
+    let target = topic_written(
+        &Host::of(queue),
+        exchange,
+        attributes.dead_letter_key.as_deref(),
+    );
     (target.filter(|_| principal.is_confined())).map_or(Ok(()), |id| principal.may_write(&id))
 }
 
-/// Messages, each with its topic.
-#[derive(Default)]
-struct DeadLetters {
-    topics: Vec<TopicId>,
-    records: Records,
+/// Why a dead letter does not go on.
+enum Stop {
+    Unroutable,
+    Forbidden(Refusal),
+    GoesRound,
 }
 
 impl Queues {
     pub(super) async fn pass_on(&self, topic: &StoredTopic, dead: &Dead) -> Result<(), Refusal> {
-        let (id, hub) = (&topic.id, &self.stored.hub);
-        let queue = name_of(id).and_then(|name| self.find(name).ok());
-        let queue = queue.ok_or_else(|| Refusal::NoSuchTopic(id.clone()))?;
-        let declarer = queue.attributes.declarer.as_deref().map(Arc::from);
-        let sender = creator_named(hub, declarer.as_ref().unwrap_or(&dead.batch.creator))?;
-        may_pass_on_dead(&sender, id, &queue.attributes)?;
-        let letters = self.letters(&sender, &queue, dead);
-        let dropped = dead.letters().count() - letters.topics.len();
-        self.publish(sender, letters).await?;
-        if dropped > 0 {
-            tracing::warn!("{dropped} dead letters of {id:?} had nowhere to go, and are dropped");
-            hub.count_drops(dropped as u64);
+        let mut left: Vec<_> = dead.letters().collect();
+        loop {
+            let queue = self
+                .queue_at(&topic.id)
+                .ok_or_else(|| Refusal::NoSuchTopic(topic.id.clone()))?;
+            left = self.send_dead(&queue, &dead.batch.creator, left).await?;
+            if left.is_empty() || !queue.attributes.keeps_unroutable_dead {
+                self.count_unroutable("dead letters", &topic.id, left.len());
+                return Ok(());
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
-        Ok(())
     }
 
-    /// Those that have no exchange or no queue to go to are dropped, as any unroutable message is.
-    fn letters(&self, sender: &Principal, queue: &Queue, dead: &Dead) -> DeadLetters {
-        let attributes = &queue.attributes;
-        let Ok(exchange) = self.exchange(attributes.dead_letter_exchange()) else {
-            return DeadLetters::default();
-        };
-        let unix_seconds =
-            u64::try_from(self.stored.hub.now().unix_ns / 1_000_000_000).unwrap_or(0);
-        let (mut topics, mut records) = (Vec::new(), RecordsBuilder::default());
-        let mut forbidden = None;
-        let access = &self.stored.hub.access;
-        let keeps_key = attributes.dead_letter_key.is_none();
-        let message_picks_topic = keeps_key && !matches!(exchange.reach, Reach::Topic(_));
-        for letter in dead.letters() {
-            let DeadLetter { message, cause, .. } = letter;
-            let source = headers::find(message.headers, TOPIC_HEADER);
-            let address = self.address(queue, source, message.key);
-            let routing_key = attributes
-                .dead_letter_key
-                .as_deref()
-                .unwrap_or(&address.routing_key);
-            let Some(topic) = self.destination(&exchange, routing_key) else {
-                continue;
-            };
-            let mut allowed = sender.may_write(&topic);
-            // Otherwise whoever may write the queue would borrow all the declarer's rights.
-            if message_picks_topic {
-                let earlier = letter.earlier_key_authors();
-                let authors = earlier.map(|name| String::from_utf8_lossy(name).into());
-                let mut others =
-                    (authors.chain([letter.publisher.clone()])).filter(|it| *it != sender.name);
-                allowed = allowed.and_then(|()| {
-                    others.try_for_each(|name| access.principal_of(&name)?.may_write(&topic))
-                });
+    /// Makes dead letters of what a full queue has refused, if it asks for that. Each message
+    /// comes with the topic that it was published on.
+    pub fn pass_on_refused<'a>(
+        self: &Arc<Self>,
+        id: &TopicId,
+        publisher: Arc<str>,
+        refused: impl Iterator<Item = (&'a [u8], Message<'a>)>,
+    ) -> Option<super::Outcome<()>> {
+        let queue = self.queue_at(id).filter(|it| {
+            it.attributes.overflow() == Overflow::RejectPublishDlx
+                && it.attributes.dead_letter_exchange.is_some()
+        })?;
+        let (this, mut records) = (self.clone(), trefoil_log::RecordsBuilder::default());
+        for (source, message) in refused {
+            let mut all = BytesMut::from(message.headers);
+            if source != id.as_bytes() {
+                headers::put(TOPIC_HEADER, source, &mut all);
             }
-            // If it stayed, one message could hold up all dead letters behind it.
-            if let Err(why) = allowed {
-                forbidden = Some(why);
-                continue;
-            }
-            let earlier = headers::find(message.headers, DEATHS_HEADER).unwrap_or_default();
-            if cause == Cause::Expired && goes_round(earlier, &queue.name) {
-                continue;
-            }
-            let ttl = headers::find(message.headers, TTL_HEADER)
-                .filter(|it| it.len() <= 255 && parse_ttl(it).is_some());
-            let reason = match cause {
-                Cause::Rejected => REJECTED,
-                Cause::Expired => "expired",
-                Cause::OutOfTries => "delivery_limit",
-            };
-            let death = Death {
-                queue: queue.name.to_string(),
-                reason: reason.into(),
-                count: 0,
-                unix_seconds,
-                exchange: address.exchange.to_string(),
-                routing_key: address.routing_key.clone().into(),
-                original_expiration: ttl.map(Bytes::copy_from_slice),
-            };
-            let mut encoded = BytesMut::new();
-            headers::iter(message.headers)
-                .filter(|(name, _)| ![TOPIC_HEADER, DEATHS_HEADER, TTL_HEADER].contains(name))
-                .filter(|(name, _)| keeps_key || *name != KEY_AUTHOR_HEADER)
-                .for_each(|(name, value)| headers::put(name, value, &mut encoded));
-            if keeps_key && access.has_users() {
-                letter.put_key_author(&sender.name, &mut encoded);
-            }
-            headers::put(DEATHS_HEADER, &add_death(earlier, death), &mut encoded);
-            topics.push(topic);
             records.push(&Message {
-                data: message.data,
-                key: exchange.key(routing_key),
-                headers: &encoded,
+                headers: &all,
+                ..message
             });
+        }
+        let records = records.finish();
+        Some(Box::pin(async move {
+            let letter = |message| DeadLetter {
+                offset: 0,
+                publisher: &publisher,
+                message,
+                tries: 0,
+                cause: Cause::Overflow,
+            };
+            let left = this
+                .send_dead(&queue, &"".into(), records.iter().map(letter).collect())
+                .await?;
+            this.count_unroutable("dead letters", &queue.topic.id, left.len());
+            Ok(())
+        }))
+    }
+
+    pub(super) fn count_unroutable(&self, what: &str, id: &TopicId, count: usize) {
+        if count > 0 {
+            tracing::warn!("{count} {what} of {id:?} had nowhere to go, and are dropped");
+            self.stored.hub.count_drops(count as u64);
+        }
+    }
+
+    /// Answers, with those that no queue takes, once the others are as safe as a confirmed publish.
+    async fn send_dead<'a>(
+        &self,
+        queue: &Queue,
+        creator: &Arc<str>,
+        letters: Vec<DeadLetter<'a>>,
+    ) -> Result<Vec<DeadLetter<'a>>, Refusal> {
+        let (id, hub) = (&queue.topic.id, &self.stored.hub);
+        let declarer = queue.attributes.declarer.as_deref().map(Arc::from);
+        let sender = creator_named(hub, declarer.as_ref().unwrap_or(creator))?;
+        may_pass_on_dead(&sender, id, &queue.attributes)?;
+        let Ok(exchange) = self.exchange(&Host::of(id), queue.attributes.dead_letter_exchange())
+        else {
+            return Ok(letters);
+        };
+        let mut publisher = Publisher::new(Client::publisher(hub, sender.clone()).await?);
+        (publisher.awaits_peers, publisher.requires_subscriber) = (true, !exchange.is_default());
+        let (mut sent, mut unrouted, mut dropped, mut forbidden) =
+            (Vec::new(), Vec::new(), 0, None);
+        for letter in letters {
+            match self.add_dead(&mut publisher, &sender, (queue, &exchange), &letter) {
+                Ok(()) => sent.push(letter),
+                Err(Stop::Unroutable) => unrouted.push(letter),
+                Err(Stop::GoesRound) => dropped += 1,
+                // If it stayed, one message could hold up all dead letters behind it.
+                Err(Stop::Forbidden(why)) => (dropped, forbidden) = (dropped + 1, Some(why)),
+            }
+        }
+        let mut refusals = publisher.flush().await.into_iter();
+        if let Some(why) = refusals.find(|it| !matches!(it, Refusal::NoSubscribers(_))) {
+            return Err(why);
         }
         if let Some(why) = forbidden {
             tracing::warn!("queue {:?} has dropped dead letters: {why}", queue.name);
         }
-        let records = records.finish();
-        DeadLetters { topics, records }
+        self.count_unroutable("dead letters", id, dropped);
+        unrouted.extend(publisher.unrouted.iter().map(|&position| sent[position]));
+        Ok(unrouted)
     }
 
-    /// Answers once every queue that takes the letters has them, as a confirmed publish does.
-    async fn publish(&self, principal: Principal, letters: DeadLetters) -> Result<(), Refusal> {
-        let mut publisher = Publisher::new(Client::publisher(&self.stored.hub, principal).await?);
-        publisher.awaits_peers = true;
-        for (topic, message) in letters.topics.into_iter().zip(letters.records.iter()) {
-            publisher.add_again(topic, &message);
+    fn add_dead(
+        &self,
+        publisher: &mut Publisher,
+        sender: &Principal,
+        (queue, exchange): (&Queue, &Exchange),
+        letter: &DeadLetter,
+    ) -> Result<(), Stop> {
+        let (hub, &DeadLetter { message, cause, .. }) = (&self.stored.hub, letter);
+        let new_key = queue.attributes.dead_letter_key.as_deref();
+        let address = self.address(
+            queue,
+            headers::find(message.headers, TOPIC_HEADER),
+            message.key,
+        );
+        let routing_key = new_key.unwrap_or(&address.routing_key);
+        let mut encoded = BytesMut::new();
+        headers::iter(message.headers)
+            .filter(|(name, _)| ![TOPIC_HEADER, DEATHS_HEADER, TTL_HEADER, DELAY].contains(name))
+            .filter(|(name, _)| {
+                new_key.is_none() || ![KEY_AUTHOR_HEADER, MORE_KEYS_HEADER].contains(name)
+            })
+            .for_each(|(name, value)| headers::put(name, value, &mut encoded));
+        exchange.put_delay(&mut encoded, 0);
+        let topic = self
+            .destination(exchange, routing_key, &encoded)
+            .ok()
+            .flatten()
+            .ok_or(Stop::Unroutable)?;
+        sender.may_write(&topic).map_err(Stop::Forbidden)?;
+        // Otherwise whoever may write the queue would borrow all the declarer's rights.
+        if new_key.is_none() && !matches!(exchange.reach, Reach::Topic(_)) {
+            let authors = letter
+                .earlier_key_authors()
+                .map(|name| String::from_utf8_lossy(name).into());
+            let mut others =
+                (authors.chain([letter.publisher.clone()])).filter(|it| *it != sender.name);
+            others
+                .try_for_each(|name| hub.access.principal_of(&name)?.may_write(&topic))
+                .map_err(Stop::Forbidden)?;
         }
-        publisher.flush().await.pop().map_or(Ok(()), Err)
+        let earlier = headers::find(message.headers, DEATHS_HEADER).unwrap_or_default();
+        if matches!(cause, Cause::Expired | Cause::Overflow) && goes_round(earlier, &queue.name) {
+            return Err(Stop::GoesRound);
+        }
+        let ttl = headers::find(message.headers, TTL_HEADER)
+            .filter(|it| it.len() <= 255 && parse_ttl(it).is_some());
+        let reason = match cause {
+            Cause::Rejected => REJECTED,
+            Cause::Expired => "expired",
+            Cause::OutOfTries => "delivery_limit",
+            Cause::Overflow => "maxlen",
+        };
+        let death = Death {
+            queue: queue.name.to_string(),
+            reason: reason.into(),
+            count: 0,
+            unix_seconds: u64::try_from(hub.now().unix_ns / 1_000_000_000).unwrap_or(0),
+            exchange: address.exchange.to_string(),
+            routing_key: address.routing_key.clone().into(),
+            original_expiration: ttl.map(Bytes::copy_from_slice),
+        };
+        if new_key.is_none() && hub.access.has_users() {
+            letter.put_key_author(&sender.name, &mut encoded);
+        }
+        headers::put(DEATHS_HEADER, &add_death(earlier, death), &mut encoded);
+        publisher.via = exchange.via(&topic);
+        publisher.add_again(
+            topic,
+            &Message {
+                data: message.data,
+                key: exchange.key(routing_key),
+                headers: &encoded,
+            },
+        );
+        Ok(())
     }
 }
 

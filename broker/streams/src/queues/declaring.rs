@@ -11,7 +11,7 @@ use trefoil_core::model::{
 use trefoil_proto::queues as pb;
 
 use super::dead_letters::may_pass_on_dead;
-use super::{Error, QueueStatus, Queues, topic_of};
+use super::{Error, QueueStatus, Queues};
 
 /// How long a topic without attributes is taken for a queue that another broker is making.
 const MAKING_TIME: Duration = Duration::from_secs(2);
@@ -29,23 +29,21 @@ impl Queues {
     pub(super) async fn declare_queue(
         &self,
         principal: &Principal,
-        name: &str,
+        id: &TopicId,
         asked: &pb::Queue,
     ) -> Result<QueueStatus, Error> {
-        let id = topic_of(name)?;
-        principal.may_describe(&id)?;
+        principal.may_describe(id)?;
         for _ in 0..ATTEMPTS {
-            if !self.has_queue(name) {
-                may_pass_on_dead(principal, &id, asked)?;
-                self.make(&principal.entrusted_with(&id), name, &id, asked)
-                    .await?;
+            if self.queue_at(id).is_none() {
+                may_pass_on_dead(principal, id, asked)?;
+                self.make(&principal.entrusted_with(id), id, asked).await?;
             }
-            let Ok(queue) = self.find(name) else {
+            let Some(queue) = self.queue_at(id) else {
                 continue;
             };
             let fit = queue.check_is_like(asked);
-            // One that does not fit may yet be on its way out.
-            if fit.is_err() && !queue.attributes.auto_delete {
+            // One that does not fit may yet be on its way out, by itself or with its broker.
+            if queue.topic.is_durable && !queue.attributes.auto_delete {
                 fit.clone()?;
             }
             if queue.topic.is_durable {
@@ -56,14 +54,13 @@ impl Queues {
                 status => return fit.and(status),
             }
         }
-        let why = format!("queue {name:?} is deleted as fast as it is declared; try again");
+        let why = format!("queue {id:?} is deleted as fast as it is declared; try again");
         Err(Refusal::Unavailable(why).into())
     }
 
     async fn make(
         &self,
         principal: &Principal,
-        name: &str,
         id: &TopicId,
         asked: &pb::Queue,
     ) -> Result<(), Error> {
@@ -82,7 +79,7 @@ impl Queues {
             Ok(true) if is_durable => {}
             Ok(true) | Err(Refusal::NoSuchTopic(_)) => return Ok(()),
             Ok(false) | Err(Refusal::Exists(_)) => {
-                if self.await_other_maker(name, id).await {
+                if self.await_other_maker(id).await {
                     return Ok(());
                 }
                 let topic = self.stored.hub.lock().node.catalogue().describe(id);
@@ -114,9 +111,9 @@ impl Queues {
     }
 
     /// Answers whether the topic has become a queue.
-    async fn await_other_maker(&self, name: &str, id: &TopicId) -> bool {
+    async fn await_other_maker(&self, id: &TopicId) -> bool {
         let deadline = Instant::now() + MAKING_TIME;
-        while !self.has_queue(name) {
+        while self.queue_at(id).is_none() {
             if self.stored_topic(id).is_none() || Instant::now() >= deadline {
                 return false;
             }

@@ -6,14 +6,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use trefoil_core::catalogue::Catalogue;
-use trefoil_core::model::{Principal, Refusal, Subject, TopicId};
+use trefoil_core::model::{Principal, Refusal, Room, Subject, TopicId};
 use trefoil_log::Start;
 use trefoil_proto::queues as pb;
+pub use trefoil_proto::queues::queue::Overflow;
 
-use super::{Error, Queues};
+use super::host::queue_name;
+use super::{Error, Host, Queues};
 pub use crate::groups::QUEUE_GROUP as GROUP;
 use crate::groups::{GroupSettings, GroupStatus, NOT_SHARED, WorkQueue};
-pub use crate::stored::QUEUE_PREFIX as TOPIC_PREFIX;
+
 use crate::stored::StoredTopic;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -32,6 +34,20 @@ pub struct QueueSettings {
     pub delivery_limit: Option<u32>,
     /// How long a message may wait.
     pub message_ttl_ms: Option<u64>,
+    /// It goes once it has been unused for so long.
+    pub expires_ms: Option<u64>,
+    /// How many messages may wait.
+    pub max_messages: Option<u64>,
+    /// How many bytes of their bodies may.
+    pub max_bytes: Option<u64>,
+    /// What happens beyond those.
+    pub overflow: Overflow,
+    /// Higher priorities go out first, up to this one.
+    pub max_priority: u8,
+    /// Only one consumer is served at a time.
+    pub single_consumer: bool,
+    /// A dead letter that no queue takes waits until one does.
+    pub keeps_unroutable_dead: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,18 +63,6 @@ pub struct Queue {
     pub name: Arc<str>,
     pub topic: StoredTopic,
     pub attributes: pb::Queue,
-}
-
-pub fn topic_of(queue: &str) -> Result<TopicId, Error> {
-    TopicId::plain(format!("{TOPIC_PREFIX}{queue}").as_bytes()).map_err(|why| {
-        Error::Precondition(format!(
-            "a queue's name is part of its topic's id, and {why}"
-        ))
-    })
-}
-
-pub fn name_of(topic: &TopicId) -> Option<&str> {
-    topic.as_str().strip_prefix(TOPIC_PREFIX)
 }
 
 impl QueueSettings {
@@ -99,17 +103,24 @@ impl QueueSettings {
             dead_letter_key: self.dead_letter_key.map(Bytes::from),
             delivery_limit: self.delivery_limit,
             message_ttl_ms: self.message_ttl_ms,
+            expires_ms: self.expires_ms,
+            max_messages: self.max_messages,
+            max_bytes: self.max_bytes,
+            overflow: self.overflow.into(),
+            max_priority: self.max_priority.into(),
+            single_consumer: self.single_consumer,
+            keeps_unroutable_dead: self.keeps_unroutable_dead,
         })
     }
 }
 
 impl Queue {
-    pub fn find(catalogue: &Catalogue, name: &str) -> Option<Self> {
-        let id = topic_of(name).ok()?;
-        let topic = catalogue.stored(&id)?;
-        let noted = catalogue.definition(&Subject::Attributes(id))?;
+    /// The queue whose topic this is. An exchange's delayed messages are one too.
+    pub fn at(catalogue: &Catalogue, id: &TopicId) -> Option<Self> {
+        let topic = catalogue.stored(id)?;
+        let noted = catalogue.definition(&Subject::Attributes(id.clone()))?;
         Some(Self {
-            name: name.into(),
+            name: queue_name(id).map_or_else(|| id.to_name(), Arc::from),
             topic,
             attributes: pb::Queue::decode(&noted.value[..]).ok()?,
         })
@@ -125,10 +136,18 @@ impl Queue {
                 dead_letter_topic: None,
                 hands_over_dead: attributes.dead_letter_exchange.is_some(),
                 message_ttl: attributes.message_ttl_ms.map(Duration::from_millis),
+                ignores_ttl: !self.topic.id.is_queue(),
+                max_priority: attributes.max_priority.try_into().unwrap_or(u8::MAX),
+                max_messages: attributes.max_messages,
+                max_bytes: attributes.max_bytes,
+                drops_head: attributes.overflow() == Overflow::DropHead
+                    && attributes.max_messages.or(attributes.max_bytes).is_some(),
+                single_consumer: attributes.single_consumer,
             }),
             trims: true,
             ends_topic: attributes.auto_delete,
             is_live: false,
+            expires: attributes.expires_ms.map(Duration::from_millis),
         }
     }
 
@@ -155,6 +174,21 @@ impl Queue {
                 ("x-dead-letter-routing-key", format!("{key:?}")),
                 ("x-delivery-limit", format!("{:?}", it.delivery_limit)),
                 ("x-message-ttl", format!("{:?}", it.message_ttl_ms)),
+                ("x-expires", format!("{:?}", it.expires_ms)),
+                ("x-max-length", format!("{:?}", it.max_messages)),
+                ("x-max-length-bytes", format!("{:?}", it.max_bytes)),
+                ("x-overflow", format!("{:?}", it.overflow())),
+                ("x-max-priority", it.max_priority.to_string()),
+                ("x-single-active-consumer", it.single_consumer.to_string()),
+                (
+                    "x-dead-letter-strategy",
+                    if it.keeps_unroutable_dead {
+                        "at-least-once"
+                    } else {
+                        "at-most-once"
+                    }
+                    .into(),
+                ),
             ]
         });
         Error::compare("queue", &self.name, &current, &asked)
@@ -185,17 +219,41 @@ impl Queue {
 }
 
 impl Queues {
-    pub fn has_queue(&self, name: &str) -> bool {
-        self.find(name).is_ok()
+    pub fn has_queue(&self, host: &Host, name: &str) -> bool {
+        host.queue_topic(name)
+            .is_ok_and(|id| self.queue_at(&id).is_some())
     }
 
     pub(super) fn stored_topic(&self, id: &TopicId) -> Option<StoredTopic> {
         self.stored.hub.lock().node.catalogue().stored(id)
     }
 
-    pub(super) fn find(&self, name: &str) -> Result<Queue, Error> {
-        let found = Queue::find(self.stored.hub.lock().node.catalogue(), name);
-        found.ok_or_else(|| Error::missing("queue", name))
+    pub(super) fn queue_at(&self, id: &TopicId) -> Option<Queue> {
+        self.stored.hub.catalogue(|it| Queue::at(it, id))
+    }
+
+    /// How much more a queue takes. One that cannot say leaves the refusing to its topic.
+    pub async fn room(&self, id: &TopicId) -> Room {
+        let asking = async {
+            let queue = self.queue_at(id)?;
+            self.groups.catch_up(&queue.topic).await;
+            let status = self
+                .groups
+                .describe(&queue.topic, Some(GROUP.into()))
+                .await
+                .ok()?
+                .pop()?;
+            let left =
+                |most: Option<u64>, used| most.map_or(u64::MAX, |it| it.saturating_sub(used));
+            Some(Room {
+                messages: left(queue.attributes.max_messages, status.ready),
+                bytes: left(queue.attributes.max_bytes, status.ready_bytes),
+            })
+        };
+        asking.await.unwrap_or(Room {
+            messages: u64::MAX,
+            bytes: u64::MAX,
+        })
     }
 
     /// It counts what consumers here have settled so far, and makes the group if that is missing.

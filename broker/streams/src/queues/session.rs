@@ -1,23 +1,30 @@
 //! What one connection asks about exchanges and queues, and the exclusive queues that it has.
 
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep};
 use trefoil_core::locking::lock;
-use trefoil_core::model::{Principal, PrivateArea, Refusal, Set, TopicId};
+use trefoil_core::model::{Principal, PrivateArea, QUEUE_PREFIX, Refusal, Set, TopicId};
 
-use super::exchange::{RESERVED_PREFIX, may_know};
-use super::queue::{GROUP, Queue, TOPIC_PREFIX, topic_of};
+use super::exchange::RESERVED_PREFIX;
+use super::exchanges::may_know;
+use super::host::{GENERATED_PREFIX, REPLY_TO, reply_queue};
+use super::queue::{GROUP, Queue};
 use super::{
-    ConsumeOptions, Consumer, Error, ExchangeSettings, Got, Outcome, QueueSettings, QueueStatus,
-    Queues, random,
+    ConsumeOptions, Consumer, Error, ExchangeSettings, Got, Host, Outcome, QueueSettings,
+    QueueStatus, Queues, Terms, random,
 };
 use crate::groups::Role;
 
 /// The names of exclusive queues that have gone are forgotten whenever there are this many more.
 const PRUNING_STEP: usize = 1024;
+/// A silent broker is given up within this time, and what it had in memory with it.
+const TAKEOVER_TIME: Duration = Duration::from_secs(15);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// The right that a request needs on its queue's topic.
 type RequiredRight = fn(&Principal, &TopicId) -> Result<(), Refusal>;
@@ -28,17 +35,19 @@ pub struct Session(Arc<SessionState>);
 
 struct SessionState {
     queues: Arc<Queues>,
+    host: Host,
     principal: Principal,
     /// What its exclusive queues give as their owner.
     id: u64,
-    /// The names that it has tried to declare as exclusive.
-    exclusive: Mutex<Set<String>>,
+    /// The queues that it has tried to declare as exclusive.
+    exclusive: Mutex<Set<TopicId>>,
 }
 
 impl Queues {
-    pub fn session(self: &Arc<Self>, principal: Principal) -> Session {
+    pub fn session(self: &Arc<Self>, host: Host, principal: Principal) -> Session {
         Session(Arc::new(SessionState {
             queues: self.clone(),
+            host,
             principal,
             id: random(),
             exclusive: Mutex::default(),
@@ -49,10 +58,10 @@ impl Queues {
 impl SessionState {
     /// The queue, if this connection may use it.
     fn find(&self, name: &str, need: RequiredRight) -> Result<Queue, Error> {
-        if let Ok(id) = topic_of(name) {
-            need(&self.principal, &id)?;
-        }
-        let queue = self.queues.find(name)?;
+        let missing = || Error::missing("queue", name);
+        let id = self.host.queue_topic(name).map_err(|_| missing())?;
+        need(&self.principal, &id)?;
+        let queue = self.queues.queue_at(&id).ok_or_else(missing)?;
         match queue.attributes.owner {
             Some(owner) if owner != self.id => Err(queue.locked()),
             _ => Ok(queue),
@@ -62,27 +71,27 @@ impl SessionState {
     fn make_up_name(&self) -> String {
         let random = uuid::Uuid::new_v4().simple();
         let Some(user) = self.principal.user_name() else {
-            return format!("{RESERVED_PREFIX}gen-{random}");
+            return format!("{GENERATED_PREFIX}-{random}");
         };
         let prefix = PrivateArea::Queues.prefix(user);
-        format!("{}{random}", prefix.trim_start_matches(TOPIC_PREFIX))
+        format!("{}{random}", prefix.trim_start_matches(QUEUE_PREFIX))
     }
 
-    fn owned(&self, name: &str) -> Option<Queue> {
-        let queue = self.queues.find(name).ok();
+    fn owned(&self, id: &TopicId) -> Option<Queue> {
+        let queue = self.queues.queue_at(id);
         queue.filter(|queue| queue.attributes.owner == Some(self.id))
     }
 
-    fn exclusive(&self) -> MutexGuard<'_, Set<String>> {
+    fn exclusive(&self) -> MutexGuard<'_, Set<TopicId>> {
         lock(&self.exclusive)
     }
 
-    fn note_exclusive(&self, name: &str) {
+    fn note_exclusive(&self, id: &TopicId) {
         let mut names = self.exclusive();
         if names.len() % PRUNING_STEP == PRUNING_STEP - 1 {
             names.retain(|name| self.owned(name).is_some());
         }
-        names.insert(name.into());
+        names.insert(id.clone());
     }
 
     /// The answer comes, or is dropped, once the queues have gone.
@@ -101,6 +110,22 @@ impl SessionState {
     }
 }
 
+/// Repeats a change of something transient while the broker that kept it may be found dead.
+async fn outlast_keeper<T, F>(is_durable: bool, change: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let deadline = Instant::now() + TAKEOVER_TIME;
+    loop {
+        match change().await {
+            Err(Error::Core(Refusal::Unavailable(_) | Refusal::Unconfirmed | Refusal::Deposed))
+                if !is_durable && Instant::now() < deadline => {}
+            outcome => return outcome,
+        }
+        sleep(RETRY_PAUSE).await;
+    }
+}
+
 impl Drop for SessionState {
     fn drop(&mut self) {
         drop(self.delete_exclusive());
@@ -109,23 +134,56 @@ impl Drop for SessionState {
 
 impl Session {
     pub fn declare_exchange(&self, name: &str, settings: ExchangeSettings) -> Outcome<()> {
-        let ((queues, who), name) = (self.parts(), name.to_owned());
-        Box::pin(async move { queues.declare_exchange(&who, &name, settings).await })
+        let (this, name) = (self.0.clone(), name.to_owned());
+        Box::pin(async move {
+            let declare = || {
+                this.queues
+                    .declare_exchange(&this.host, &this.principal, &name, &settings)
+            };
+            outlast_keeper(settings.durable, declare).await
+        })
     }
 
     pub fn inspect_exchange(&self, name: &str) -> Result<(), Error> {
-        may_know(&self.0.principal, name)?;
-        self.0.queues.exchange(name).map(drop)
+        may_know(&self.0.host, &self.0.principal, name)?;
+        self.0.queues.exchange(&self.0.host, name).map(drop)
     }
 
     /// Succeeds if there is none.
     pub fn delete_exchange(&self, name: &str, if_unused: bool) -> Outcome<()> {
-        let ((queues, who), name) = (self.parts(), name.to_owned());
-        Box::pin(async move { queues.delete_exchange(&who, &name, if_unused).await })
+        let (this, name) = (self.0.clone(), name.to_owned());
+        Box::pin(async move {
+            this.queues
+                .delete_exchange(&this.host, &this.principal, &name, if_unused)
+                .await
+        })
+    }
+
+    /// Has what these terms select go on through the exchange `destination`.
+    pub fn link(&self, destination: &str, terms: Terms) -> Outcome<()> {
+        let (this, name) = (self.0.clone(), destination.to_owned());
+        Box::pin(async move {
+            this.queues
+                .link(&this.host, &this.principal, &name, &terms)
+                .await
+        })
+    }
+
+    /// Succeeds if there is no such binding or exchange.
+    pub fn unlink(&self, destination: &str, terms: Terms) -> Outcome<()> {
+        let (this, name) = (self.0.clone(), destination.to_owned());
+        Box::pin(async move {
+            this.queues
+                .unlink(&this.host, &this.principal, &name, &terms)
+                .await
+        })
     }
 
     /// With an empty name, the broker makes one up.
     pub fn declare_queue(&self, name: &str, settings: QueueSettings) -> Outcome<QueueStatus> {
+        if name == REPLY_TO || reply_queue(name).is_some() {
+            return self.inspect_queue(name);
+        }
         let (this, mut name) = (self.0.clone(), name.to_owned());
         Box::pin(async move {
             if name.starts_with(RESERVED_PREFIX) {
@@ -136,35 +194,52 @@ impl Session {
             if name.is_empty() {
                 name = this.make_up_name();
             }
-            let asked = settings.attributes(&this.principal, this.id)?;
+            let (id, asked) = (
+                this.host.queue_topic(&name)?,
+                settings.attributes(&this.principal, this.id)?,
+            );
             if asked.owner.is_some() {
-                this.note_exclusive(&name);
+                this.note_exclusive(&id);
             }
-            (this.queues)
-                .declare_queue(&this.principal, &name, &asked)
-                .await
+            let declare = || this.queues.declare_queue(&this.principal, &id, &asked);
+            outlast_keeper(asked.durable && asked.owner.is_none(), declare).await
         })
     }
 
+    /// An address for direct replies counts as an empty queue while its consumer is there.
     pub fn inspect_queue(&self, name: &str) -> Outcome<QueueStatus> {
+        if name == REPLY_TO || reply_queue(name).is_some() {
+            let status = QueueStatus {
+                name: name.into(),
+                messages: 0,
+                consumers: 1,
+            };
+            let is_there = name == REPLY_TO || self.0.queues.has_queue(&self.0.host, name);
+            let found = is_there
+                .then_some(status)
+                .ok_or_else(|| Error::missing("queue", name));
+            return Box::pin(std::future::ready(found));
+        }
         let ((queues, who), queue) = (self.parts(), self.0.find(name, Principal::may_describe));
         Box::pin(async move { queues.status(&who, &queue?).await })
     }
 
-    pub fn bind(&self, queue: &str, exchange: &str, key: &[u8]) -> Outcome<()> {
+    pub fn bind(&self, queue: &str, terms: Terms) -> Outcome<()> {
         let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_read));
-        let (exchange, key) = (exchange.to_owned(), key.to_vec());
-        Box::pin(async move { queues.bind(&who, &queue?, &exchange, &key).await })
+        Box::pin(async move {
+            let queue = queue?;
+            outlast_keeper(queue.topic.is_durable, || queues.bind(&who, &queue, &terms)).await
+        })
     }
 
-    /// Succeeds if there is no such binding, queue or exchange.
-    pub fn unbind(&self, queue: &str, exchange: &str, key: &[u8]) -> Outcome<()> {
+    /// Succeeds if there is no such binding, queue or exchange. With `any_arguments`, it also
+    /// removes the bindings that differ only in those.
+    pub fn unbind(&self, queue: &str, terms: Terms, any_arguments: bool) -> Outcome<()> {
         let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_read));
-        let (exchange, key) = (exchange.to_owned(), key.to_vec());
         Box::pin(async move {
             match queue {
                 Err(Error::NotFound(_)) => Ok(()),
-                queue => queues.unbind(&who, &queue?, &exchange, &key).await,
+                queue => queues.unbind(&who, &queue?, &terms, any_arguments).await,
             }
         })
     }
@@ -210,7 +285,29 @@ impl Session {
         } else {
             Role::Shared
         };
-        Box::pin(async move { queues.join(&who, queue?, role, options.acknowledges).await })
+        Box::pin(async move { queues.join(&who, queue?, role, options).await })
+    }
+
+    /// A consumer of direct replies, on a queue that goes with it. Its queue's name is their address.
+    pub fn consume_replies(&self) -> Outcome<Consumer> {
+        let settings = QueueSettings {
+            exclusive: true,
+            auto_delete: true,
+            ..QueueSettings::default()
+        };
+        let (this, declared) = (self.0.clone(), self.declare_queue("", settings));
+        Box::pin(async move {
+            let mut queue = this.find(&declared.await?.name, Principal::may_read)?;
+            queue.name = format!("{REPLY_TO}.{}", queue.name).into();
+            (this.queues)
+                .join(
+                    &this.principal,
+                    queue,
+                    Role::Sole,
+                    ConsumeOptions::default(),
+                )
+                .await
+        })
     }
 
     /// Takes one message, if there is one. The consumer of an `earlier` get is used again if it fits.
@@ -230,7 +327,7 @@ impl Session {
                     got => return got,
                 }
             }
-            let consumer = queues.join(&who, queue, Role::Standby, true);
+            let consumer = queues.join(&who, queue, Role::Standby, ConsumeOptions::default());
             consumer.await?.get(&who, acknowledges).await
         })
     }

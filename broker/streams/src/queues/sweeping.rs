@@ -43,9 +43,11 @@ impl Queues {
 
     /// An exchange has lost a binding. If it cannot be deleted now, the sweep tries again.
     pub(super) async fn end_if_unbound(&self, exchange: &TopicId) {
-        let name = exchange.as_str();
-        if self.exchange(name).is_ok_and(|it| it.settings.auto_delete) {
-            let _ = self.delete_exchange(&the_broker(), name, true).await;
+        if self
+            .exchange_at(exchange)
+            .is_some_and(|it| it.settings.auto_delete)
+        {
+            let _ = self.remove_exchange(exchange, true).await;
         }
     }
 
@@ -68,7 +70,7 @@ impl Queues {
                     continue;
                 }
                 let id = pin.subject.topic();
-                if !self.unbind_all(id).is_empty() {
+                if self.is_bound(id) {
                     watched.insert(pin.value, None);
                 } else if let Some(since) = before.get(&pin.value) {
                     let since = since.unwrap_or(now);

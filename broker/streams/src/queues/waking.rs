@@ -1,16 +1,17 @@
-//! Starts a durable queue's group at its next home, so that messages go on expiring into the
-//! dead-letter exchange though no client asks for the queue.
+//! Starts, at each queue's home, what has to go on though no client asks for the queue: its group,
+//! which ends messages and the queue itself in time, and the release of delayed messages.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 use trefoil_core::model::Map;
 
 use super::Queues;
-use super::queue::{Queue, name_of};
+use super::queue::Queue;
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
 impl Queues {
     pub(super) async fn keep_awake(self: Arc<Self>) {
@@ -18,20 +19,30 @@ impl Queues {
         let (mut queues, mut woken) = (Vec::new(), Map::default());
         changes.mark_changed();
         loop {
-            if queues.is_empty() || changes.has_changed().unwrap_or(true) {
+            if queues.is_empty() && woken.is_empty() || changes.has_changed().unwrap_or(true) {
                 let Ok(()) = changes.changed().await else {
                     return;
                 };
-                queues = self.with_dead_letters();
+                queues = self.self_acting();
             }
-            let before = std::mem::take(&mut woken);
+            let mut before = std::mem::take(&mut woken);
             for queue in &queues {
-                if let Some(epoch) = self.stored.epoch(&queue.topic)
-                    && (before.get(&queue.topic) == Some(&epoch) || self.wake(queue).await)
-                {
-                    woken.insert(queue.topic.clone(), epoch);
+                let Some(epoch) = self.stored.epoch(&queue.topic) else {
+                    continue;
+                };
+                let key = (queue.topic.clone(), epoch);
+                if let Some(running) = before.swap_remove(&key) {
+                    woken.insert(key, running);
+                } else if let Some(exchange) = queue.topic.id.delayed_for() {
+                    let stop = CancellationToken::new();
+                    let releasing = self.clone().release(queue.clone(), exchange, stop.clone());
+                    self.stored.hub.spawn(releasing);
+                    woken.insert(key, Some(stop.drop_guard()));
+                } else if self.wake(queue).await {
+                    woken.insert(key, None);
                 }
             }
+            drop(before);
             sleep(LOOK_INTERVAL).await;
         }
     }
@@ -41,11 +52,17 @@ impl Queues {
         self.groups.describe(&queue.topic, None).await.is_ok()
     }
 
-    fn with_dead_letters(&self) -> Vec<Queue> {
+    fn self_acting(&self) -> Vec<Queue> {
+        let acts = |queue: &Queue| {
+            let it = &queue.attributes;
+            let has_limit = it.expires_ms.or(it.max_messages).or(it.max_bytes).is_some();
+            queue.topic.is_durable && (has_limit || it.dead_letter_exchange.is_some())
+                || queue.topic.id.delayed_for().is_some()
+        };
         let all = self.stored.all_attributes();
-        let names = all.iter().filter_map(|it| name_of(it.subject.topic()));
-        (names.filter_map(|name| self.find(name).ok()))
-            .filter(|it| it.topic.is_durable && it.attributes.dead_letter_exchange.is_some())
-            .collect()
+        (all.iter()
+            .filter_map(|it| self.queue_at(it.subject.topic())))
+        .filter(acts)
+        .collect()
     }
 }

@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use trefoil_core::model::{Principal, Refusal, SettingsChange, TopicId};
 use trefoil_log::Start;
 
-use super::{Details, Pending, QUEUE_PREFIX, Right, Stored, StoredTopic, chosen_partitions};
+use super::{Details, Pending, Right, Stored, StoredTopic, chosen_partitions};
 use crate::cursor::Cursor;
 
 impl Stored {
@@ -69,7 +69,11 @@ impl Stored {
         verb: &str,
     ) -> Result<StoredTopic, Refusal> {
         let topic = self.find(principal, id, Right::Write)?;
-        if let Some(queue) = id.as_str().strip_prefix(QUEUE_PREFIX) {
+        if let Some(queue) = id
+            .split_host()
+            .1
+            .strip_prefix(trefoil_core::model::QUEUE_PREFIX)
+        {
             return Err(Refusal::Forbidden(format!(
                 "cannot {verb} topic {id:?}, which is part of the queue {queue:?}; purge or delete the queue instead"
             )));

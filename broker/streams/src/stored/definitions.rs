@@ -183,7 +183,7 @@ impl Stored {
             }
             let mut keepers: Vec<_> = catalogue.keepers(subject).collect();
             let incarnation = match (wanted, catalogue.stored(id)) {
-                (Some(pin), _) if subject.is_pin() => {
+                (Some(pin), _) if subject.stands_alone() => {
                     if pin.is_durable {
                         keepers = vec![Keeper::Store];
                     } else if keepers.is_empty() {
@@ -191,7 +191,7 @@ impl Stored {
                     }
                     Incarnation::OPEN
                 }
-                (None, _) if subject.is_pin() => Incarnation::OPEN,
+                (None, _) if subject.stands_alone() => Incarnation::OPEN,
                 (_, Some(topic)) => {
                     let home = catalogue.claim(id, topic.incarnation);
                     keepers =

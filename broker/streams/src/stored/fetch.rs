@@ -1,10 +1,11 @@
 //! Reading several partitions under one set of limits.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use futures_util::stream::{FuturesUnordered, StreamExt};
+use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::Instant;
 use trefoil_core::model::Refusal;
@@ -13,6 +14,9 @@ use trefoil_log::{Batch, Limits, Page, PageRoom, Start};
 use super::{Stored, StoredTopic};
 use crate::cursor::Cursor;
 use crate::hub::Pending;
+
+/// So many reads of scattered spans are under way at once.
+const GATHERING_READS: usize = 16;
 
 struct Fetch {
     stored: Arc<Stored>,
@@ -23,6 +27,46 @@ struct Fetch {
 }
 
 impl Stored {
+    /// Reads scattered spans, each a partition and offsets in it. There is a page for each of the
+    /// first few: up to about `bytes` in all, and up to the first that is not read whole.
+    pub fn gather(
+        self: &Arc<Self>,
+        topic: &StoredTopic,
+        spans: Vec<(u32, Range<u64>)>,
+        bytes: usize,
+    ) -> Pending<Vec<Page>> {
+        let (this, topic) = (self.clone(), topic.clone());
+        let read = move |(partition, span): (u32, Range<u64>)| {
+            let limits = Limits {
+                records: (span.end - span.start) as usize,
+                bytes,
+            };
+            let page = this.read(
+                &topic,
+                Cursor::at((partition, span.start)),
+                limits,
+                Duration::ZERO,
+            );
+            page.map_ok(move |page| (page.next >= span.end, page))
+        };
+        let mut reads = stream::iter(spans).map(read).buffered(GATHERING_READS);
+        Box::pin(async move {
+            let (mut pages, mut total) = (Vec::new(), 0);
+            while let Some((is_whole, page)) = reads.next().await.transpose()? {
+                total += page
+                    .batches
+                    .iter()
+                    .map(|it| it.records.bytes().len())
+                    .sum::<usize>();
+                pages.push(page);
+                if !is_whole || total >= bytes {
+                    break;
+                }
+            }
+            Ok(pages)
+        })
+    }
+
     /// Reads several partitions, which share the limits fairly, waiting while all are empty.
     /// There is a page for each of `from`, in that order.
     pub fn fetch(

@@ -35,9 +35,6 @@ use crate::cursor::Cursor;
 use crate::hub::Hub;
 pub use crate::hub::{Pending, ready};
 
-/// What the ids of queues' topics start with.
-pub const QUEUE_PREFIX: &str = "$queue/";
-
 /// What a principal is about to do with a topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Right {

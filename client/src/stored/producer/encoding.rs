@@ -38,6 +38,11 @@ impl<'a> NewRecord<'a> {
         self.header(attributes::CREATED, unix_ns.to_string())
     }
 
+    /// Has work queues hold it back for so long from when it is stored, up to ten years.
+    pub fn delay(self, time: std::time::Duration) -> Self {
+        self.header(attributes::DELAY, attributes::delay_text(time))
+    }
+
     /// Sets the key. Messages with one key share a partition, and so keep their order.
     pub fn key(mut self, key: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         self.key = key.as_ref();

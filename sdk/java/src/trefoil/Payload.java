@@ -2,6 +2,7 @@ package trefoil;
 
 import com.google.protobuf.ByteString;
 import java.nio.charset.StandardCharsets;
+import java.time.Duration;
 import java.util.List;
 import trefoil.bus.v1.Bus;
 
@@ -58,6 +59,14 @@ public final class Payload {
   /** A copy that its open topic keeps for later subscribers. One with no data clears that. */
   public Payload retained() {
     return withHeader(":retain", "");
+  }
+
+  /** A copy that work queues hold back for so long from when it is stored, up to ten years. */
+  public Payload delayed(Duration delay) {
+    if (delay.isNegative() || delay.toDays() >= 3650) {
+      throw new IllegalArgumentException("a delay is from zero to ten years, not " + delay);
+    }
+    return withHeader(":delay", Long.toString(delay.plusNanos(999_999).toMillis()));
   }
 
   /** The data. */

@@ -424,7 +424,7 @@ export const GoodbyeSchema: GenMessage<Goodbye> = /*@__PURE__*/
  */
 export type Topic = Message<"trefoil.bus.v1.Topic"> & {
   /**
-   * Unique in the network: 1 to 255 bytes, no control characters. "/" divides it into levels, none
+   * Unique in the network: 1 to 8,192 bytes, no control characters. "/" divides it into levels, none
    * of which is "+" or "#". Ids that start with "_" are the broker's own.
    *
    * @generated from field: string id = 1;

@@ -173,7 +173,7 @@ class Client:
         self._session.sent += 1
 
     async def retain(self, topic: str, data: Data = b"") -> None:
-        """Publishes on an open id, which keeps the message for later subscribers. No data clears it."""
+        """Publishes on an open id, which keeps it for later subscribers. No data clears it."""
         await self.publish(topic, data, headers={":retain": b""})
 
     async def flush(self) -> None:

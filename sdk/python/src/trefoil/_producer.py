@@ -67,10 +67,13 @@ class Producer:
         await self.close()
 
     async def publish(
-        self, data: Data | None, *, key: Data = b"", headers: Headers = ()
+        self, data: Data | None, *, key: Data = b"", headers: Headers = (), delay: float = 0
     ) -> Position:
-        """Returns once the message is synced on a majority of its replicas."""
-        receipt = await self.send(data, key=key, headers=headers)
+        """Returns once the message is synced on a majority of its replicas.
+
+        Work queues hold it back for `delay` seconds from then.
+        """
+        receipt = await self.send(data, key=key, headers=headers, delay=delay)
         try:
             return await receipt
         except Error as error:
@@ -79,10 +82,12 @@ class Producer:
             raise
 
     async def send(
-        self, data: Data | None, *, key: Data = b"", headers: Headers = ()
+        self, data: Data | None, *, key: Data = b"", headers: Headers = (), delay: float = 0
     ) -> asyncio.Future[Position]:
         """Waits only for room in the buffer. Await the receipt, or leave failures to `flush`."""
         record = bus.NewRecord()
+        if delay:
+            _wire.put_delay(record, delay)
         _wire.fill(record, data, key, headers, self._link.connection.max_data_bytes)
         await self._link.changed.until(self._has_room)
         self._link.check()

@@ -1,5 +1,6 @@
 """Translates between the library's values and protobuf's."""
 
+import math
 from collections.abc import Mapping
 
 from . import _bus_pb2 as bus
@@ -10,6 +11,7 @@ MAX_KEY_AND_HEADERS = 60 * 1024
 # What an object is taken to cost in a buffer, besides its bytes.
 OVERHEAD = 256
 _SOURCE = ":topic"
+_MAX_DELAY = 315_360_000
 
 
 def to_bytes(data: Data) -> bytes:
@@ -33,6 +35,12 @@ def fill(
     check_size("the message", len(data), limit)
     extras = len(key) + (target.headers.ByteSize() if headers else 0)
     check_size("the key with the headers", extras, MAX_KEY_AND_HEADERS)
+
+
+def put_delay(target: bus.NewRecord, seconds: float) -> None:
+    if not 0 <= seconds <= _MAX_DELAY:
+        raise ValueError(f"a delay is from 0 seconds to ten years, not {seconds!r}")
+    target.headers.all.add(name=":delay", value=b"%d" % math.ceil(seconds * 1000))
 
 
 def check_size(what: str, size: int, limit: int) -> None:

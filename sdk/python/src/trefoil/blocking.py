@@ -64,7 +64,7 @@ class Producer(_Wrapper[_producer.Producer]):
     close = _blocking(_producer.Producer.close)
 
     def send(
-        self, data: Data | None, *, key: Data = b"", headers: Headers = ()
+        self, data: Data | None, *, key: Data = b"", headers: Headers = (), delay: float = 0
     ) -> concurrent.futures.Future[Position]:
         """Waits only for room in the buffer. The receipt's callbacks must not call the library."""
         receipt: concurrent.futures.Future[Position] = concurrent.futures.Future()
@@ -77,7 +77,7 @@ class Producer(_Wrapper[_producer.Producer]):
                 receipt.set_result(inner.result())
 
         async def send() -> None:
-            (await self._inner.send(data, key=key, headers=headers)).add_done_callback(settle)
+            (await self._inner.send(data, key=key, headers=headers, delay=delay)).add_done_callback(settle)
 
         _run(send())
         return receipt

@@ -28,7 +28,7 @@ Examples:
 It runs until SIGINT or SIGTERM, and then ends with status 0. It logs to standard error.
 A refused login or a missing right ends it with status 1.";
 
-const MAX_PATTERN_BYTES: usize = 255;
+const MAX_PATTERN_BYTES: usize = 8192;
 /// How long a stopping relay tries to pass on what it has taken.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -87,7 +87,7 @@ async fn relay(options: &Options) -> Result<()> {
 /// Checked here, because the relay may run for long before a broker sees it.
 fn pattern(text: &str) -> Result<String, &'static str> {
     if !(1..=MAX_PATTERN_BYTES).contains(&text.len()) || text.contains(char::is_control) {
-        Err("a pattern has 1 to 255 bytes, and no control character")
+        Err("a pattern has 1 to 8,192 bytes, and no control character")
     } else if text.rsplit('/').skip(1).any(|level| level == "#") {
         Err("# must be the last level")
     } else if text.starts_with('_') {

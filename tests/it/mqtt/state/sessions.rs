@@ -171,7 +171,13 @@ fn a_queue_goes_with_its_session_and_is_out_of_clients_reach() {
     });
     let listed = broker.client("lister").list();
     assert!(listed.iter().all(|it| !it.id.contains("mqtt")));
-    assert!(anonymous(&broker).publish("_mqtt/sessions", "forged", 1) >= 0x80);
+    let mut watcher = broker.client("watcher");
+    watcher.create("+_mqtt/sessions", "Escaped").unwrap();
+    assert_eq!(
+        anonymous(&broker).publish("_mqtt/sessions", "forged", 1),
+        0x87,
+        "it goes to the escaped id, which has an owner"
+    );
 
     drop((reset, brief, stays));
     join(&broker, hello("reset"), false).disconnect();

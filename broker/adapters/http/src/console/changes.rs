@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use serde::Deserialize;
 use trefoil_adapter::model::{MemoryLimits, Refusal};
 use trefoil_adapter::queues::{
-    Error, ExchangeKind, ExchangeSettings, Outcome, QueueSettings, Session,
+    Error, ExchangeKind, ExchangeSettings, Host, Outcome, QueueSettings, Session, Terms,
 };
 
 use crate::body::Body;
@@ -79,10 +79,9 @@ pub async fn declare_exchange(
     let NewExchange { kind, durable } = body.object()?;
     let kind = ExchangeKind::parse(kind.as_deref().unwrap_or("direct"));
     let settings = ExchangeSettings {
-        kind: kind.ok_or_else(|| Failure::bad("type is direct, fanout or topic"))?,
+        kind: kind.ok_or_else(|| Failure::bad("type is direct, fanout, topic or headers"))?,
         durable: durable.unwrap_or(true),
-        auto_delete: false,
-        internal: false,
+        ..ExchangeSettings::default()
     };
     change(actor, |it| it.declare_exchange(&name, settings)).await
 }
@@ -123,12 +122,23 @@ pub async fn bind(actor: Actor, _: Parameters, body: Body) -> Changed {
         let why = format!("key: a binding's key has at most {MAX_KEY_BYTES} bytes");
         return Err(Failure::bad(why));
     }
-    let bind = |it: Session| it.bind(&given.queue, &given.exchange, given.key.as_bytes());
+    let bind = |it: Session| {
+        it.bind(
+            &given.queue,
+            Terms::new(&given.exchange, given.key.as_bytes()),
+        )
+    };
     change(actor, bind).await
 }
 
 pub async fn unbind(actor: Actor, Parameters(given): Parameters<Binding>) -> Changed {
-    let unbind = |it: Session| it.unbind(&given.queue, &given.exchange, given.key.as_bytes());
+    let unbind = |it: Session| {
+        it.unbind(
+            &given.queue,
+            Terms::new(&given.exchange, given.key.as_bytes()),
+            true,
+        )
+    };
     change(actor, unbind).await
 }
 
@@ -137,7 +147,7 @@ async fn change<T: Send + 'static>(
     Actor(api, principal): Actor,
     start: impl FnOnce(Session) -> Outcome<T>,
 ) -> Changed {
-    let changing = start(api.queues.session(principal));
+    let changing = start(api.queues.session(Host::ROOT, principal));
     let changing = tokio::spawn(api.hub.stopped.clone().run_until_cancelled_owned(changing));
     let outcome = changing.map(|outcome| outcome.ok().flatten().ok_or(Refusal::ShuttingDown));
     in_time(outcome).await?.map_err(|error| match error {

@@ -32,7 +32,7 @@ pub async fn exchanges(
             "durable": it.settings.durable,
             "autoDelete": it.settings.auto_delete,
             "internal": it.settings.internal,
-            "builtIn": queues::Exchange::built_in(name).is_some(),
+            "builtIn": queues::Exchange::built_in(&queues::Host::ROOT, name).is_some(),
             "topic": it.fixed_topic().map(|id| id.as_str()),
             "bindings": *bindings,
         })

@@ -14,6 +14,7 @@ use trefoil_adapter::mailboxes::{FIRST_NUMBER, Item, Mail, MailboxReader, Mailbo
 use trefoil_adapter::model::{Patterns, Principal, Refusal, TopicId};
 use trefoil_adapter::stored::{Pending, ready};
 
+use super::super::filter::id_of;
 use super::super::marks::{Marks, now_ms};
 use super::super::repeats::Seen;
 use super::flights::Flights;
@@ -111,7 +112,9 @@ impl Feed {
     pub fn subscribe(&mut self, subscription: wire::Subscription) {
         if let (Some(reader), Some(since)) = (&self.reader, subscription.since) {
             let (filter, is_kept) = (
-                Arc::<str>::from(&*subscription.filter),
+                Arc::<str>::from(String::from_utf8_lossy(&id_of(
+                    subscription.filter.as_bytes(),
+                ))),
                 subscription.is_kept(),
             );
             self.subscriptions
@@ -130,8 +133,9 @@ impl Feed {
 
     pub fn unsubscribe(&mut self, filter: &str) {
         if let Some(reader) = &self.reader {
-            self.subscriptions.edit(filter, Vec::clear);
-            reader.unsubscribe(filter);
+            let pattern = String::from_utf8_lossy(&id_of(filter.as_bytes())).into_owned();
+            self.subscriptions.edit(&pattern, Vec::clear);
+            reader.unsubscribe(&pattern);
         }
     }
 

@@ -65,7 +65,7 @@ pub fn mailbox_binding(
 ) -> Result<Binding, Refusal> {
     Ok(Binding {
         target: TopicId::mailboxes(),
-        source: TopicId::or_pattern(filter.as_bytes())?,
+        source: TopicId::or_pattern(&super::super::filter::id_of(filter.as_bytes()))?,
         filter: Filter::All,
         label: Bytes::copy_from_slice(&label.to_be_bytes()),
         maker,

@@ -231,9 +231,8 @@ impl Shares {
                 },
                 settlement,
             ) = (&member.membership, take(&mut member.settlement));
-            if !(settlement.done.is_empty() && settlement.retry.is_empty())
-                && !backend.hub.stopped.is_cancelled()
-            {
+            let is_empty = settlement.done.is_empty() && settlement.retry.is_empty();
+            if !is_empty && !backend.hub.stopped.is_cancelled() {
                 // If it fails, the messages go out again once this member has left.
                 drop(backend.groups.settle(queue, consumer, settlement));
             }

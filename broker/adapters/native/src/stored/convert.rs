@@ -113,16 +113,13 @@ pub fn group_settings(given: bus::GroupSettings) -> Result<GroupSettings, Refusa
             dead_letter_topic: (!dead.is_empty())
                 .then(|| TopicId::plain(dead))
                 .transpose()?,
-            hands_over_dead: false,
-            message_ttl: None,
+            ..WorkQueue::default()
         })
     });
     Ok(GroupSettings {
         start: start(given.start),
         queue: queue.transpose()?,
-        trims: false,
-        ends_topic: false,
-        is_live: false,
+        ..GroupSettings::default()
     })
 }
 

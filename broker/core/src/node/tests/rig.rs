@@ -15,6 +15,7 @@ use crate::router::{
 };
 
 pub const UNDECLARED: Wishes = Wishes {
+    via: crate::model::Via::Any,
     undeclared: true,
     require_subscriber: false,
     promises_storage: false,

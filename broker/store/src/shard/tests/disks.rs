@@ -302,12 +302,7 @@ async fn copies_share_their_bytes_through_losses_of_power_until_the_last_reader_
     for number in 1..20 {
         all.push(create(&rig, &format!("t{number}"), for_ever()).await);
     }
-    let used = |broker| {
-        files(&rig, broker, ".seg")
-            .iter()
-            .map(|it| it.1)
-            .sum::<u64>()
-    };
+    let used = |broker| files(&rig, broker, "").iter().map(|it| it.1).sum::<u64>();
     for number in 0..40 {
         let mut append = numbered(number, 4 * LARGE);
         append.producer = Some(trefoil_log::Producer {
@@ -352,7 +347,8 @@ async fn copies_share_their_bytes_through_losses_of_power_until_the_last_reader_
                 .into_iter()
                 .eq(0..40)
         );
-        assert!((once..2 * once).contains(&used(broker)), "{}", used(broker));
+        // The repeats are in the log too, but the twenty topics share one copy.
+        assert!((once..3 * once).contains(&used(broker)), "{}", used(broker));
     }
     sleep(10 * SECOND).await;
     rig.store(0).trim(last, 40).await.unwrap();

@@ -18,10 +18,10 @@ use trefoil_core::model::{Principal, Refusal};
 
 use super::accounts::{Account, Accounts};
 use super::file::{MAX_NAME_BYTES, User};
-use super::journal::Journal;
 use super::lines::{LoginQueue, LoginQueues, LoginSource};
 use super::password::{Hash, MAX_PASSWORD_BYTES};
 use crate::access::{Checker, Login, NO_LOGIN, WRONG_LOGIN};
+use crate::journal::Journal;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_HASHERS: usize = 4;
@@ -71,7 +71,7 @@ impl Gate {
         Arc::new(Self {
             accounts,
             lines: LoginQueues::default(),
-            journal: Journal::default(),
+            journal: Journal::new("logins failed or were turned away"),
             digests: RandomState::new(),
             hashers: Semaphore::new((cores / 2).clamp(1, MAX_HASHERS)),
             suspects: Semaphore::new(1),
@@ -84,7 +84,7 @@ impl Gate {
         }
         let checked = timeout(PATIENCE, self.take_turn(&login)).await;
         checked.ok().flatten().unwrap_or_else(|| {
-            self.journal.turned_away();
+            self.journal.count(false);
             let why = "too many logins are waiting to be checked; try again";
             Err(Refusal::Unavailable(why.into()))
         })
@@ -139,7 +139,7 @@ impl Gate {
     fn count_failure(&self, attempt: &Attempt, line: &LoginQueue) -> Duration {
         let pause = line.fail();
         let user = attempt.account.as_ref().map(|_| &*attempt.user);
-        (self.journal).failed(user, attempt.from, line.failures());
+        log_failure(&self.journal, user, attempt.from, line.failures());
         pause
     }
 
@@ -166,5 +166,17 @@ impl Gate {
         let password = attempt.password.clone();
         let hashing = move || password.len() <= MAX_PASSWORD_BYTES && hash.matches(&password);
         spawn_blocking(hashing).await.unwrap_or(false)
+    }
+}
+
+/// `user` is given only if there is one of that name: any other may be a password typed in the
+/// wrong place. `failures` counts those of this address.
+fn log_failure(journal: &Journal, user: Option<&str>, from: Option<IpAddr>, failures: u32) {
+    /// Beyond so many failures of one address only a few are logged, which leaves room for others'.
+    const LINES_PER_ADDRESS: u32 = 10;
+    if journal.count(failures <= LINES_PER_ADDRESS || failures.is_multiple_of(100)) {
+        let user = user.map_or("an unknown user".into(), |name| format!("{name:?}"));
+        let from = from.map_or("a socket file".into(), |ip| ip.to_canonical().to_string());
+        tracing::warn!("failed login as {user} from {from} (failure {failures} from there)");
     }
 }

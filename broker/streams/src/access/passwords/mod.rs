@@ -3,7 +3,6 @@
 mod accounts;
 mod file;
 mod gate;
-mod journal;
 mod lines;
 mod password;
 #[cfg(test)]

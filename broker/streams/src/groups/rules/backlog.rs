@@ -1,27 +1,30 @@
 //! What a work queue knows of one partition, as ranges of offsets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
 
 use trefoil_log::{Batch, Page};
 
+use super::index::{Index, Weight};
 use super::{Cause, PollId};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Disposition {
-    /// To go out again.
+    /// To go out again, or next.
+    #[default]
     Waiting,
     Held(PollId),
     /// To be written to the dead-letter topic.
     Dying(Cause),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Unsettled {
     pub tries: u32,
     pub fate: Disposition,
+    pub weight: Weight,
 }
 
 pub fn length(range: &Range<u64>) -> u64 {
@@ -32,16 +35,21 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> Range<u64> {
     a.start.max(b.start)..a.end.min(b.end)
 }
 
-/// Below `fresh`, whatever is in no range is settled.
+/// Below `fresh`, whatever is in no range and not in the index is settled.
 #[derive(Debug, Default)]
 pub struct Backlog {
     /// The first offset that has never gone out.
     pub fresh: u64,
+    /// Set if messages do not go out in the log's order. Then they all go by way of this.
+    pub index: Option<Box<Index>>,
     unsettled: RangeMap<u64, Unsettled>,
     count: u64,
     /// Indexes of `unsettled`, so that finding these passes over nothing that is held.
-    waiting: RangeSet<u64>,
+    waiting: BTreeMap<u8, RangeSet<u64>>,
     dying: RangeSet<u64>,
+    /// How many messages and bytes are in `waiting`, which is by priority.
+    waiting_count: u64,
+    waiting_bytes: u64,
     /// The ranges as the table has them, and where that may be out of date.
     saved: RangeMap<u64, Unsettled>,
     changed: RangeSet<u64>,
@@ -58,11 +66,15 @@ impl Backlog {
     /// The oldest offset that is not settled.
     pub fn floor(&self) -> u64 {
         let first = self.unsettled.first_range_value();
-        first.map_or(self.fresh, |(range, _)| range.start)
+        let floor = first.map_or(self.fresh, |(range, _)| range.start);
+        self.index
+            .as_ref()
+            .map_or(floor, |index| floor.min(index.from))
     }
 
     pub fn first_waiting(&self) -> Option<Range<u64>> {
-        self.waiting.first().cloned()
+        let firsts = self.waiting.values().filter_map(RangeSet::first);
+        firsts.min_by_key(|range| range.start).cloned()
     }
 
     /// The oldest offset that has yet to go out, for the first time or again.
@@ -73,7 +85,11 @@ impl Backlog {
     /// How many messages from `start` on wait to go out again.
     pub fn waiting_from(&self, start: u64) -> u64 {
         let kept = |range: &Range<u64>| length(&(range.start.max(start)..range.end));
-        self.waiting.iter().map(kept).sum()
+        self.waiting
+            .values()
+            .flat_map(RangeSet::iter)
+            .map(kept)
+            .sum()
     }
 
     pub fn first_dying(&self) -> Option<u64> {
@@ -91,11 +107,85 @@ impl Backlog {
             .collect()
     }
 
-    /// The first part of `span` that waits to go out again, with its tries.
-    pub fn waiting_in(&self, span: &Range<u64>) -> Option<(Range<u64>, u32)> {
-        let start = self.waiting.overlapping(span).next()?.start.max(span.start);
+    /// The first part of `span` that waits to go out again.
+    pub fn waiting_in(&self, span: &Range<u64>) -> Option<(Range<u64>, Unsettled)> {
+        let firsts = self
+            .waiting
+            .values()
+            .filter_map(|it| it.overlapping(span).next());
+        let start = firsts.map(|range| range.start).min()?.max(span.start);
         let (range, state) = self.unsettled.get_key_value(&start)?;
-        Some((overlap(range, span), state.tries))
+        Some((overlap(range, span), *state))
+    }
+
+    /// How many messages and bytes are known to be ready to go out.
+    pub fn known_ready(&self) -> (u64, u64) {
+        let (count, bytes) = self
+            .index
+            .as_ref()
+            .map_or((0, 0), |it| (it.count, it.bytes));
+        (count + self.waiting_count, bytes + self.waiting_bytes)
+    }
+
+    /// The first offset that it knows nothing of.
+    pub fn unread(&self) -> u64 {
+        self.index
+            .as_ref()
+            .map_or(self.fresh, |index| index.scanned)
+    }
+
+    /// Has messages wait that have not gone out before.
+    pub fn admit(&mut self, range: Range<u64>, weight: Weight) {
+        self.set(
+            range,
+            Some(Unsettled {
+                weight,
+                ..Unsettled::default()
+            }),
+        );
+    }
+
+    /// The next `wanted` messages in the order in which they go out. Up to `room` of them move here
+    /// from the index.
+    pub fn line_up(&mut self, wanted: u64, mut room: u64, now_ms: u64) -> Vec<Range<u64>> {
+        let (mut spans, mut left) = (Vec::new(), wanted);
+        let Some(mut index) = self.index.take() else {
+            return spans;
+        };
+        // Until all that an earlier home had read is known again, an earlier time may be among it.
+        while index.scanned >= self.fresh
+            && self.waiting_count < wanted
+            && room > 0
+            && let Some((offset, weight)) = index.pop_due(now_ms)
+        {
+            self.admit(offset..offset + 1, weight);
+            room -= 1;
+        }
+        let priorities =
+            BTreeSet::from_iter(index.priorities().chain(self.waiting.keys().copied()));
+        for priority in priorities.into_iter().rev() {
+            for range in self
+                .waiting
+                .get(&priority)
+                .into_iter()
+                .flat_map(RangeSet::iter)
+            {
+                match length(range).min(left) {
+                    0 => break,
+                    count => {
+                        spans.push(range.start..range.start + count);
+                        left -= count;
+                    }
+                }
+            }
+            while let Some((range, weight)) = index.pop(priority, left.min(room)) {
+                (left, room) = (left - length(&range), room - length(&range));
+                self.admit(range.clone(), weight);
+                spans.push(range);
+            }
+        }
+        self.index = Some(index);
+        spans
     }
 
     /// Nothing before `offset` is fresh any longer.
@@ -118,7 +208,11 @@ impl Backlog {
             .filter(|(start, end)| start < end)
             .map(|(start, end)| start..end)
             .collect();
-        for gone in Vec::from_iter(self.waiting.intersection(&self.holes)) {
+        for gone in Vec::from_iter(
+            self.waiting
+                .values()
+                .flat_map(|it| it.intersection(&self.holes)),
+        ) {
             self.set(gone, None);
         }
         self.pass(0);
@@ -130,11 +224,18 @@ impl Backlog {
         if range.is_empty() {
             return;
         }
-        let before = self.unsettled.overlapping(&range);
-        self.count -= before
-            .map(|(old, _)| length(&overlap(old, &range)))
-            .sum::<u64>();
-        self.waiting.remove(range.clone());
+        for (old, state) in self.unsettled.overlapping(&range) {
+            let old = overlap(old, &range);
+            self.count -= length(&old);
+            if state.fate == Disposition::Waiting {
+                self.waiting_count -= length(&old);
+                self.waiting_bytes -= length(&old) * u64::from(state.weight.bytes);
+                self.waiting
+                    .entry(state.weight.priority)
+                    .or_default()
+                    .remove(old);
+            }
+        }
         self.dying.remove(range.clone());
         // Its neighbours may be split from it or merged with it.
         self.changed
@@ -143,7 +244,14 @@ impl Backlog {
             return self.unsettled.remove(range);
         };
         match state.fate {
-            Disposition::Waiting => self.waiting.insert(range.clone()),
+            Disposition::Waiting => {
+                self.waiting_count += length(&range);
+                self.waiting_bytes += length(&range) * u64::from(state.weight.bytes);
+                self.waiting
+                    .entry(state.weight.priority)
+                    .or_default()
+                    .insert(range.clone());
+            }
             Disposition::Dying(_) => self.dying.insert(range.clone()),
             Disposition::Held(_) => {}
         }

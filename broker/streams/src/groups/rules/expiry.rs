@@ -6,13 +6,18 @@ use std::time::Duration;
 use trefoil_log::{Batch, Limits, Message, Page};
 
 use super::group::GroupState;
-use super::{Effects, Work, Worker};
+use super::scanning::delay_of;
+use super::{Cause, Effects, Work, Worker};
 use crate::groups::{TTL_HEADER, parse_ttl};
 
 /// The head is read only once it has stood this long, so a queue that flows pays no extra read.
 const STANDSTILL: Duration = Duration::from_millis(50);
 const ERROR_PAUSE: Duration = Duration::from_secs(1);
 const WATCH_TIME: Duration = Duration::from_secs(3600);
+const ONE_MESSAGE: Limits = Limits {
+    records: 1,
+    bytes: 0,
+};
 /// Up to so much of a read's time is not held against a message. Else one with no time to live
 /// would never reach a consumer that waits for it.
 const READ_GRACE: Duration = Duration::from_millis(250);
@@ -20,7 +25,9 @@ const READ_GRACE: Duration = Duration::from_millis(250);
 impl GroupState {
     /// Only a group that removes what it has finished may give messages up.
     fn expires(&self) -> bool {
-        self.settings.trims && (self.queue.as_ref()).is_some_and(|it| it.backlogs.len() == 1)
+        self.settings.trims
+            && (self.queue.as_ref())
+                .is_some_and(|it| it.backlogs.len() == 1 && !it.settings.ignores_ttl)
     }
 
     /// When a message's time is over, since the Unix epoch.
@@ -31,7 +38,8 @@ impl GroupState {
         let own = own.and_then(|(_, text)| parse_ttl(text));
         let common = self.queue.as_ref()?.settings.message_ttl;
         let ttl = own.into_iter().chain(common).min()?;
-        Some(Duration::from_nanos(batch.timestamp.try_into().ok()?).saturating_add(ttl))
+        let stored_at = Duration::from_nanos(batch.timestamp.try_into().ok()?);
+        Some(stored_at.saturating_add(ttl + delay_of(message).unwrap_or_default()))
     }
 
     /// Notes what is expired in a read that took the time `waited`.
@@ -52,6 +60,9 @@ impl GroupState {
 
     /// Has the head read when that is due. For a queue where nobody waits.
     pub fn watch_head(&mut self, now: Duration, out: &mut Effects) {
+        if self.expires() {
+            self.line_up(self.expiry.widen(ONE_MESSAGE).records);
+        }
         let (true, Some(queue)) = (self.expires(), &self.queue) else {
             return;
         };
@@ -67,10 +78,7 @@ impl GroupState {
             expiry.is_watching = true;
             let fetch = Work::Fetch {
                 from: head,
-                limits: expiry.widen(Limits {
-                    records: 1,
-                    bytes: 0,
-                }),
+                limits: expiry.widen(ONE_MESSAGE),
                 wait: WATCH_TIME,
             };
             out.work.push((worker, Some(fetch)));
@@ -82,10 +90,11 @@ impl GroupState {
         self.expiry.is_watching = false;
         let pages = pages.unwrap_or_default();
         self.find_expired(&pages, unix_time, Duration::ZERO);
+        self.look_for_delays(&pages);
         let mut batches = pages.iter().flat_map(|page| &page.batches).peekable();
         let mut pause = Some(batches.peek().map_or(ERROR_PAUSE, |_| Duration::ZERO));
         while let (Some(&batch), Some(queue)) = (batches.peek(), &mut self.queue) {
-            let Some((range, tries)) = queue.offer(0, batch.offset..batch.end(), queue.room())
+            let Some((range, state)) = queue.offer(0, batch.offset..batch.end(), queue.room())
             else {
                 batches.next();
                 continue;
@@ -97,7 +106,7 @@ impl GroupState {
                 pause = deadline.map(|it| it.saturating_sub(unix_time).min(WATCH_TIME));
                 break;
             }
-            queue.give_up(0, run, tries);
+            queue.give_up(0, run, state, Cause::Expired);
             self.is_changed = true;
         }
         let head = (self.queue.as_ref()).map_or_else(Vec::new, |it| it.next_positions());

@@ -8,9 +8,10 @@ use std::time::Duration;
 use trefoil_core::model::{BrokerId, Group, Map, Refusal};
 
 use super::backlog::{Backlog, length};
+use super::index::Index;
 use super::member::{Member, MemberPresence};
 use super::queue::QueueState;
-use super::reads::{Expiry, PendingRead};
+use super::reads::{Expiry, PendingRead, Scan};
 use super::{Effects, HAS_MEMBERS, Worker, assignment, ring_by};
 use crate::groups::{
     ConsumerId, Gap, GroupSettings, GroupStatus, MemberStatus, Position, Progress, Settlement,
@@ -35,7 +36,19 @@ pub struct GroupState {
     pub gaps: Vec<Gap>,
     pub is_dead_lettering: bool,
     pub expiry: Expiry,
-    /// Noted only if the topic ends with the last consumer.
+    pub scan: Scan,
+    /// Whether messages have left the indexes since the table was written, which is in no hurry.
+    pub has_lined_up: bool,
+    /// The time of day, as of the last stir.
+    pub unix_time: Duration,
+    /// When the work queue has to be stirred though nothing has happened.
+    pub stir_at: Option<Duration>,
+    /// When the queue's surplus ends, unless a consumer asks for it.
+    pub shed_at: Option<Duration>,
+    pub unused_since: Option<Duration>,
+    /// Whether any member has had a priority.
+    pub has_priorities: bool,
+    /// Noted only if the topic ends with the last consumer, or has expired.
     pub had_consumer: bool,
     /// No member's time runs out before this.
     pub alarm: Option<Duration>,
@@ -67,7 +80,16 @@ impl GroupState {
         }
     }
 
-    pub fn join(&mut self, id: ConsumerId, member: Member, now: Duration, out: &mut Effects) {
+    pub fn join(&mut self, id: ConsumerId, mut member: Member, now: Duration, out: &mut Effects) {
+        if self.queue.is_some() {
+            member.seniority = self
+                .members
+                .values()
+                .map(|it| it.seniority + 1)
+                .max()
+                .unwrap_or(0);
+        }
+        self.has_priorities |= member.priority != 0;
         ring_by(&mut self.alarm, member.next_due());
         self.changed_members.insert(id.clone());
         self.note_consumer(member.role);
@@ -116,6 +138,7 @@ impl GroupState {
             Some(queue) => queue.backlogs.resize_with(count, Backlog::default),
             None => self.commits.resize(count, 0),
         }
+        self.scan.from.clear();
         self.is_changed = true;
         self.rebalance(now, out);
     }
@@ -208,6 +231,11 @@ impl GroupState {
             {
                 backlog.set(0..backlog.fresh, None);
                 backlog.fresh = offset;
+                backlog
+                    .index
+                    .iter_mut()
+                    .for_each(|it| **it = Index::starting_at(offset));
+                self.scan = Scan::default();
             }
             self.gaps.retain(|gap| gap.partition != partition);
         }
@@ -234,6 +262,7 @@ impl GroupState {
     pub fn next_due(&self) -> Option<Duration> {
         let mut due = self.alarm;
         ring_by(&mut due, self.expiry.due);
+        ring_by(&mut due, self.stir_at);
         ring_by(&mut due, self.queue.as_ref().and_then(QueueState::next_due));
         due
     }
@@ -306,6 +335,11 @@ impl GroupState {
             progress: (0..).zip(kept).map(progress).collect(),
             dead: queue.map_or(0, |queue| queue.dead),
             ready: queue.map_or(0, |queue| queue.ready(kept)),
+            ready_bytes: queue
+                .iter()
+                .flat_map(|it| &it.backlogs)
+                .map(|it| it.known_ready().1)
+                .sum(),
             consumers: self.consumers().count() as u32,
         }
     }

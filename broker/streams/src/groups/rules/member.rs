@@ -57,6 +57,10 @@ pub struct Member {
     pub name: Arc<str>,
     pub liveness: MemberPresence,
     pub role: Role,
+    pub priority: i32,
+    pub seniority: u64,
+    /// Until then its next poll is awaited, since its last reading left it room.
+    pub expected_until: Duration,
     pub seen_at: Duration,
     /// Its partitions, each with the offset after what it is known to have got.
     pub cursors: BTreeMap<u32, u64>,
@@ -76,6 +80,9 @@ impl Member {
             name,
             liveness,
             role,
+            priority: 0,
+            seniority: 0,
+            expected_until: Duration::ZERO,
             seen_at: now,
             cursors: BTreeMap::new(),
             has_news: false,

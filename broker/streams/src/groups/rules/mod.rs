@@ -6,16 +6,20 @@ mod backlog;
 mod dealing;
 mod expiry;
 mod group;
+mod index;
+mod limits;
 mod member;
 mod polling;
 mod queue;
 mod reads;
 mod roles;
 mod rows;
+mod scanning;
 #[cfg(test)]
 mod tests;
 mod topic;
 
+use std::ops::Range;
 use std::time::Duration;
 
 #[cfg(test)]
@@ -49,6 +53,8 @@ pub enum Worker {
     Member(ConsumerId),
     /// Reads for all the waiting members of a work queue.
     Dealer(Group),
+    /// Reads ahead, for a work queue that does not deal in the log's order.
+    Scanner(Group),
     DeadLetters(Group),
 }
 
@@ -59,6 +65,11 @@ pub enum Work {
         from: Vec<Position>,
         limits: Limits,
         wait: Duration,
+    },
+    /// See [`crate::stored::Stored::gather`].
+    Gather {
+        spans: Vec<(u32, Range<u64>)>,
+        bytes: usize,
     },
     DeadLetter(DeadBatch),
 }

@@ -12,6 +12,9 @@ use super::{Answer, Effects, PollId, Work, Worker, ring_by};
 use crate::cursor::Cursor;
 use crate::groups::{ConsumerId, Position, Reading};
 
+/// How long members of a lower priority wait for the next poll of one that has room.
+const RETURN_TIME: Duration = Duration::from_millis(250);
+
 /// What the broker that a member is connected to knows of it.
 pub struct Resume {
     /// The last poll whose reading it took.
@@ -157,6 +160,13 @@ impl GroupState {
         // Even an empty reading of a work queue, after which its broker no longer vouches for the
         // one before.
         let needs_table = member.has_news || self.queue.is_some();
+        let count: usize = reading
+            .deliveries
+            .iter()
+            .map(|it| it.batch.records.count())
+            .sum();
+        let has_room = is_telling && count < waiter.limits.records;
+        member.expected_until = if has_room { now + RETURN_TIME } else { now };
         if is_telling {
             member.unconfirmed = Some(Unconfirmed {
                 next: reading.next.iter().copied().collect(),
@@ -182,6 +192,13 @@ impl GroupState {
     pub fn fail(&mut self, id: &ConsumerId, why: Refusal, now: Duration, out: &mut Effects) {
         if let Some(waiter) = self.end_wait(id, now, out) {
             out.prompt_answers.push((waiter.ticket, Err(why)));
+        }
+    }
+
+    /// Fails the polls of all who wait for a work queue's messages.
+    pub fn fail_all(&mut self, why: &Refusal, now: Duration, out: &mut Effects) {
+        for id in self.line.clone() {
+            self.fail(&id, why.clone(), now, out);
         }
     }
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::backlog::{Backlog, Disposition, Unsettled, length};
+use super::index::Index;
 use super::{Cause, PollId};
 use crate::groups::{ConsumerId, Position, Progress, Settlement, WorkQueue};
 
@@ -25,8 +26,7 @@ struct PollLease {
 enum Verdict {
     Done,
     Retry,
-    Reject,
-    Expired,
+    Dead(Cause),
     /// The holder never got it, so the try does not count.
     Undelivered,
 }
@@ -69,35 +69,45 @@ impl QueueState {
         let has_room = self.room() > 0;
         let next = |(partition, backlog): (u32, &Backlog)| {
             let waiting = backlog.first_waiting().map(|range| range.start);
-            Some((partition, waiting.or(has_room.then_some(backlog.fresh))?))
+            Some((
+                partition,
+                waiting.or((has_room && backlog.index.is_none()).then_some(backlog.fresh))?,
+            ))
         };
         (0..).zip(&self.backlogs).filter_map(next).collect()
     }
 
-    /// The first part of `span` that may go out while there is this much `room`, with its tries so far.
-    pub fn offer(&self, partition: u32, span: Range<u64>, room: u64) -> Option<(Range<u64>, u32)> {
+    /// The first part of `span` that may go out while there is this much `room`, as it stands.
+    pub fn offer(
+        &self,
+        partition: u32,
+        span: Range<u64>,
+        room: u64,
+    ) -> Option<(Range<u64>, Unsettled)> {
         let backlog = self.backlogs.get(partition as usize)?;
         if span.is_empty() {
             return None;
         }
         let fresh = backlog.fresh..span.end.min(backlog.fresh.saturating_add(room));
-        let is_next = span.contains(&fresh.start) && !fresh.is_empty();
-        backlog.waiting_in(&span).or(is_next.then_some((fresh, 0)))
+        let is_next = span.contains(&fresh.start) && !fresh.is_empty() && backlog.index.is_none();
+        backlog
+            .waiting_in(&span)
+            .or(is_next.then_some((fresh, Unsettled::default())))
     }
 
-    /// Lets `holder` hold a range that was offered, in its delivery number `tries`.
+    /// Lets `holder` hold a range that was offered, with the tries that `state` has.
     pub fn lend(
         &mut self,
         (holder, poll): (&ConsumerId, PollId),
         (partition, range): (u32, Range<u64>),
-        tries: u32,
+        state: Unsettled,
         now: Duration,
     ) {
         let Some(backlog) = self.backlogs.get_mut(partition as usize) else {
             return;
         };
         let fate = Disposition::Held(poll);
-        backlog.set(range.clone(), Some(Unsettled { tries, fate }));
+        backlog.set(range.clone(), Some(Unsettled { fate, ..state }));
         backlog.pass(range.end);
         let lease = self.leases.entry(poll).or_insert_with(|| {
             let due = self.settings.ack_timeout.map(|time| now + time);
@@ -117,14 +127,27 @@ impl QueueState {
         }
     }
 
-    /// Ends a range that was offered, and whose time to live is over.
-    pub fn give_up(&mut self, partition: u32, range: Range<u64>, tries: u32) {
+    /// Ends a range that was offered.
+    pub fn give_up(&mut self, partition: u32, range: Range<u64>, state: Unsettled, cause: Cause) {
         if let Some(backlog) = self.backlogs.get_mut(partition as usize) {
             backlog.pass(range.end);
         }
-        let fate = Disposition::Waiting;
-        let state = Unsettled { tries, fate };
-        self.judge(partition, range, state, Verdict::Expired);
+        self.judge(partition, range, state, Verdict::Dead(cause));
+    }
+
+    /// Whether messages go out in another order than the log's.
+    pub fn is_indexed(&self) -> bool {
+        self.backlogs.first().is_some_and(|it| it.index.is_some())
+    }
+
+    /// From now on they do.
+    pub fn start_index(&mut self) {
+        for backlog in &mut self.backlogs {
+            let from = backlog.fresh;
+            backlog
+                .index
+                .get_or_insert_with(|| Box::new(Index::starting_at(from)));
+        }
     }
 
     pub fn holder(&self, poll: PollId) -> Option<&ConsumerId> {
@@ -147,7 +170,7 @@ impl QueueState {
     pub fn settle(&mut self, holder: &ConsumerId, settlement: Settlement) {
         for (spans, verdict) in [
             (settlement.done, Verdict::Done),
-            (settlement.reject, Verdict::Reject),
+            (settlement.reject, Verdict::Dead(Cause::Rejected)),
             (settlement.retry, Verdict::Retry),
         ] {
             for (partition, span) in spans {
@@ -195,6 +218,10 @@ impl QueueState {
             return;
         };
         backlog.fresh = backlog.fresh.max(earliest);
+        backlog
+            .index
+            .iter_mut()
+            .for_each(|index| index.skip_to(earliest));
         while let Some(range) = backlog
             .first_waiting()
             .filter(|range| range.start < earliest)
@@ -218,18 +245,23 @@ impl QueueState {
         let latest = kept.end.max(backlog.fresh);
         let unsettled = backlog.within(kept.start..latest);
         let out: u64 = unsettled.iter().map(|(range, _)| length(range)).sum();
+        let indexed = backlog
+            .index
+            .as_ref()
+            .map_or(0, |it| it.count + it.delayed_count());
         Progress {
             committed: backlog.floor(),
             latest,
-            lag: out + length(&(backlog.fresh.max(kept.start)..latest)),
+            lag: out + indexed + length(&(backlog.unread().max(kept.start)..latest)),
         }
     }
 
     /// How many messages wait to go out, if the partitions hold `kept`.
     pub fn ready(&self, kept: &[Range<u64>]) -> u64 {
         let ready = |(backlog, kept): (&Backlog, &Range<u64>)| {
-            let fresh = length(&(backlog.fresh.max(kept.start)..kept.end));
-            fresh.saturating_add(backlog.waiting_from(kept.start))
+            let unread = length(&(backlog.unread().max(kept.start)..kept.end));
+            let indexed = backlog.index.as_ref().map_or(0, |it| it.count);
+            unread.saturating_add(indexed + backlog.waiting_from(kept.start))
         };
         let counts = self.backlogs.iter().zip(kept).map(ready);
         counts.fold(0, u64::saturating_add)
@@ -261,8 +293,7 @@ impl QueueState {
         let is_spent = self.settings.max_tries.is_some_and(|most| tries >= most);
         let mut fate = match verdict {
             Verdict::Done => None,
-            Verdict::Reject => Some(Disposition::Dying(Cause::Rejected)),
-            Verdict::Expired => Some(Disposition::Dying(Cause::Expired)),
+            Verdict::Dead(cause) => Some(Disposition::Dying(cause)),
             Verdict::Retry if is_spent => Some(Disposition::Dying(Cause::OutOfTries)),
             Verdict::Retry => Some(Disposition::Waiting),
             Verdict::Undelivered => {
@@ -275,7 +306,14 @@ impl QueueState {
             fate = None;
         }
         if let Some(backlog) = self.backlogs.get_mut(partition as usize) {
-            backlog.set(range, fate.map(|fate| Unsettled { tries, fate }));
+            backlog.set(
+                range,
+                fate.map(|fate| Unsettled {
+                    tries,
+                    fate,
+                    ..state
+                }),
+            );
         }
     }
 

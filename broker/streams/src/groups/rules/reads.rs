@@ -17,6 +17,8 @@ const LONGEST_REACH: Limits = Limits {
 #[derive(Debug)]
 pub struct PendingRead {
     pub from: Vec<Position>,
+    /// In an indexed queue, for each of those: the offsets that it is for.
+    pub wanted: Vec<RangeSet<u64>>,
     pub made: Duration,
     pub until: Duration,
 }
@@ -31,6 +33,20 @@ impl PendingRead {
         let asked = self.from.iter().filter(|position| is_asked(position));
         self.until <= until && asked.count() == positions.len()
     }
+}
+
+/// How the scanner stands.
+#[derive(Debug, Default)]
+pub struct Scan {
+    /// Of the read that is under way.
+    pub from: Vec<Position>,
+    /// Whether the last read has reached the log's end, and whether any has.
+    pub is_at_end: bool,
+    pub has_reached_end: bool,
+    /// Whether the indexes hold as much as they may.
+    pub is_full: bool,
+    /// Set after a failure.
+    pub paused_until: Option<Duration>,
 }
 
 #[derive(Debug, Default)]

@@ -17,6 +17,7 @@ use trefoil_proto::groups::unsettled_row as row;
 
 use super::backlog::{Disposition, Unsettled};
 use super::group::GroupState;
+use super::index::{Index, Weight};
 use super::member::{Member, MemberPresence, Unconfirmed};
 use super::queue::QueueState;
 use super::{Cause, Edit, ring_by};
@@ -45,7 +46,10 @@ pub fn member_of(presence: pb::Presence, now: Duration) -> Member {
         None => MemberPresence::Requests(Duration::from_millis(presence.timeout_ms)),
     };
     let role = presence.role();
-    Member::new(presence.name.into(), liveness, role, now)
+    Member {
+        priority: presence.priority,
+        ..Member::new(presence.name.into(), liveness, role, now)
+    }
 }
 
 fn member_row(member: &Member) -> pb::MemberRow {
@@ -59,10 +63,12 @@ fn member_row(member: &Member) -> pb::MemberRow {
             broker,
             timeout_ms,
             role: member.role.into(),
+            priority: member.priority,
         }),
         partitions: member.partitions(),
         unconfirmed: member.unconfirmed.as_ref().map(|reading| reading.poll),
         settled: member.settled,
+        seniority: member.seniority,
     }
 }
 
@@ -78,18 +84,27 @@ fn unsettled_row(queue: &QueueState, end: u64, state: Unsettled) -> pb::Unsettle
         }
         Disposition::Dying(Cause::Rejected) => Some(row::Fate::Dying(row::Cause::Rejected.into())),
         Disposition::Dying(Cause::Expired) => Some(row::Fate::Dying(row::Cause::Expired.into())),
+        Disposition::Dying(Cause::Overflow) => Some(row::Fate::Dying(row::Cause::Overflow.into())),
     };
-    let tries = state.tries;
-    pb::UnsettledRow { end, tries, fate }
+    pb::UnsettledRow {
+        end,
+        tries: state.tries,
+        fate,
+        priority: state.weight.priority.into(),
+        bytes: state.weight.bytes,
+    }
 }
 
 impl GroupState {
     pub fn from_row(name: Group, row: pb::GroupRow) -> Option<Self> {
         let settings = wire::settings_from(row.settings?)?;
-        Some(Self {
-            had_consumer: row.had_consumer,
-            ..Self::new(name, settings, row.creator.into(), row.offsets, row.dead)
-        })
+        let mut this = Self::new(name, settings, row.creator.into(), row.offsets, row.dead);
+        this.had_consumer = row.had_consumer;
+        let backlogs = this.queue.iter_mut().flat_map(|it| &mut it.backlogs);
+        for (backlog, row) in backlogs.zip(row.indexes) {
+            backlog.index = Some(Box::new(Index::from_row(row)));
+        }
+        Some(this)
     }
 
     /// Takes in a row other than the group's own, given what follows the name in its key.
@@ -99,7 +114,8 @@ impl GroupState {
                 let row = pb::MemberRow::decode(value).ok()?;
                 let mut member = member_of(row.presence?, now);
                 member.is_restored = true;
-                member.settled = row.settled;
+                (member.settled, member.seniority) = (row.settled, row.seniority);
+                self.has_priorities |= member.priority != 0;
                 if self.queue.is_some() {
                     member.unconfirmed = row.unconfirmed.map(|poll| Unconfirmed::new(poll, now));
                 } else {
@@ -111,7 +127,22 @@ impl GroupState {
             }
             UNSETTLED => {
                 let (partition, start) = (key.try_get_u32().ok()?, key.try_get_u64().ok()?);
-                let pb::UnsettledRow { end, tries, fate } = Message::decode(value).ok()?;
+                let pb::UnsettledRow {
+                    end,
+                    tries,
+                    fate,
+                    priority,
+                    bytes,
+                } = Message::decode(value).ok()?;
+                let weight = Weight {
+                    priority: priority.try_into().ok()?,
+                    bytes,
+                };
+                let state = Unsettled {
+                    tries,
+                    weight,
+                    ..Unsettled::default()
+                };
                 let queue = self.queue.as_mut()?;
                 let fate = match fate {
                     None => Disposition::Waiting,
@@ -120,16 +151,17 @@ impl GroupState {
                             row::Cause::OutOfTries => Cause::OutOfTries,
                             row::Cause::Rejected => Cause::Rejected,
                             row::Cause::Expired => Cause::Expired,
+                            row::Cause::Overflow => Cause::Overflow,
                         })
                     }
                     Some(row::Fate::Held(lease)) => {
                         let (holder, _) = self.members.get_key_value(lease.consumer.as_str())?;
-                        queue.lend((holder, lease.poll), (partition, start..end), tries, now);
+                        queue.lend((holder, lease.poll), (partition, start..end), state, now);
                         return Some(());
                     }
                 };
                 let backlog = queue.backlogs.get_mut(partition as usize)?;
-                backlog.set(start..end, Some(Unsettled { tries, fate }));
+                backlog.set(start..end, Some(Unsettled { fate, ..state }));
             }
             _ => return None,
         }
@@ -138,6 +170,11 @@ impl GroupState {
 
     /// Adds the edits that bring the table up to date.
     pub fn save(&mut self, edits: &mut Vec<Edit>) {
+        // What is lined up is about to be lent, and one edit does for both.
+        if self.has_lined_up && !self.is_changed && self.changed_members.is_empty() {
+            return;
+        }
+        self.is_changed |= std::mem::take(&mut self.has_lined_up) | self.advance_indexes();
         let encoded = |row: Vec<u8>| Bytes::from(row);
         if std::mem::take(&mut self.is_changed) {
             let fresh = |queue: &QueueState| queue.backlogs.iter().map(|it| it.fresh).collect();
@@ -148,6 +185,12 @@ impl GroupState {
                 offsets: queue.map_or_else(|| self.commits.clone(), fresh),
                 dead: queue.map_or(0, |queue| queue.dead),
                 had_consumer: self.had_consumer,
+                indexes: queue
+                    .iter()
+                    .flat_map(|it| &it.backlogs)
+                    .flat_map(|it| &it.index)
+                    .map(|it| it.row())
+                    .collect(),
             };
             edits.push((self.own_key(), Some(encoded(row.encode_to_vec()))));
         }
@@ -174,19 +217,31 @@ impl GroupState {
     pub fn erase(mut self, edits: &mut Vec<Edit>) {
         for backlog in self.queue.iter_mut().flat_map(|queue| &mut queue.backlogs) {
             backlog.set(0..backlog.fresh, None);
+            backlog.index = None;
         }
-        self.is_changed = false;
+        (self.is_changed, self.has_lined_up) = (false, false);
         self.save(edits);
         edits.push((self.own_key(), None));
     }
 
     /// For a topic that has no table.
     pub fn forget_changes(&mut self) {
+        self.advance_indexes();
         self.is_changed = false;
         self.changed_members.clear();
         for backlog in self.queue.iter_mut().flat_map(|queue| &mut queue.backlogs) {
             backlog.forget_changes();
         }
+    }
+
+    fn advance_indexes(&mut self) -> bool {
+        let backlogs = self.queue.iter_mut().flat_map(|it| &mut it.backlogs);
+        backlogs
+            .flat_map(|it| &mut it.index)
+            .map(|it| it.advance())
+            .filter(|&moved| moved)
+            .count()
+            > 0
     }
 
     fn own_key(&self) -> Bytes {

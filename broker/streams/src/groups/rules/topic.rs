@@ -41,9 +41,11 @@ pub struct TopicGroups {
     /// Likewise, since the last [`Self::take_edits`].
     unsaved: BTreeSet<Group>,
     erasures: Vec<Edit>,
+    /// Requests for a status that wait for their group's scanner.
+    parked: Vec<(RequestId, Request)>,
     alarm: Option<Duration>,
     effects: Effects,
-    /// The time of day, by which a read's messages are found expired.
+    /// The time of day, by which messages are found expired or due.
     pub unix_time: Duration,
 }
 
@@ -91,6 +93,7 @@ impl TopicGroups {
             group_of,
             unsaved: BTreeSet::new(),
             erasures: Vec::new(),
+            parked: Vec::new(),
             alarm: None,
             effects: Effects::default(),
             unix_time: Duration::ZERO,
@@ -113,6 +116,11 @@ impl TopicGroups {
     }
 
     pub fn request(&mut self, ticket: RequestId, request: Request, now: Duration) {
+        if let Some(group) = self.groups.get(request.group.as_str())
+            && group.is_behind(&kept_in(&request))
+        {
+            return self.parked.push((ticket, request));
+        }
         if let Some(answer) = self.act(ticket, request, now).transpose() {
             self.effects.answers.push((ticket, answer));
         }
@@ -126,7 +134,7 @@ impl TopicGroups {
         now: Duration,
     ) -> Result<Option<Answer>, Refusal> {
         let action = request.action.take().ok_or_else(wire::unreadable)?;
-        let kept: Vec<_> = request.bounds.iter().map(|it| it.start..it.end).collect();
+        let kept = kept_in(&request);
         let member = self.group_of.get_key_value(request.consumer.as_str());
         let member = member.map(|(id, name)| (id.clone(), name.clone()));
         let name = match (&action, &member) {
@@ -149,6 +157,9 @@ impl TopicGroups {
         let id = member.map(|(id, _)| id);
         if let Some(member) = id.as_ref().and_then(|id| group.members.get_mut(id)) {
             member.seen_at = now;
+        }
+        if matches!(action, Action::Create(_)) {
+            group.unused_since = None;
         }
         let conflict = || Refusal::GroupConflict {
             group: name.to_string(),
@@ -261,7 +272,7 @@ impl TopicGroups {
         for id in &group.departed {
             self.group_of.swap_remove(id);
         }
-        for worker in [Worker::Dealer, Worker::DeadLetters] {
+        for worker in [Worker::Dealer, Worker::Scanner, Worker::DeadLetters] {
             self.effects.work.push((worker(name.clone()), None));
         }
         if self.topic.is_durable {
@@ -273,7 +284,7 @@ impl TopicGroups {
     pub fn fetched(&mut self, worker: &Worker, pages: Result<Vec<Page>, Refusal>, now: Duration) {
         let name = match worker {
             Worker::Member(id) => self.group_of.get(id),
-            Worker::Dealer(name) | Worker::DeadLetters(name) => Some(name),
+            Worker::Dealer(name) | Worker::Scanner(name) | Worker::DeadLetters(name) => Some(name),
         };
         let Some(group) = name.and_then(|name| self.groups.get_mut(name)) else {
             return;
@@ -282,6 +293,12 @@ impl TopicGroups {
         match (worker, pages) {
             (Worker::Member(id), Ok(pages)) => group.fetched(id, pages, now, &mut self.effects),
             (Worker::Member(id), Err(why)) => group.fail(id, why, now, &mut self.effects),
+            (Worker::Scanner(_), pages) => {
+                group.take_scan(pages, now, &mut self.effects);
+                for (ticket, request) in std::mem::take(&mut self.parked) {
+                    self.request(ticket, request, now);
+                }
+            }
             (_, pages) if group.expiry.is_watching => {
                 group.take_head(pages.ok(), now, self.unix_time)
             }
@@ -328,6 +345,7 @@ impl TopicGroups {
             let Some(group) = self.groups.get_mut(&name) else {
                 continue;
             };
+            group.unix_time = self.unix_time;
             group.stir(now, &mut self.effects);
             ring_by(&mut self.alarm, group.next_due());
             for id in group.departed.drain(..) {
@@ -370,6 +388,10 @@ impl TopicGroups {
     pub fn trims(&self) -> bool {
         self.groups.values().any(|group| group.settings.trims)
     }
+}
+
+fn kept_in(request: &Request) -> Vec<std::ops::Range<u64>> {
+    request.bounds.iter().map(|it| it.start..it.end).collect()
 }
 
 fn read_poll(ticket: RequestId, poll: pb::Poll, now: Duration) -> (Waiter, Option<Resume>) {

@@ -198,7 +198,7 @@ impl DataFolder for Durable {
         };
         self.host.refresh();
         let definitions = statements.iter().map(|it| store::Definition {
-            topic: (!it.subject.is_pin()).then_some(TopicKey(it.incarnation.0)),
+            topic: (!it.subject.stands_alone()).then_some(TopicKey(it.incarnation.0)),
             name: it.subject.to_wire().encode_to_vec().into(),
             value: it.value.clone(),
         });

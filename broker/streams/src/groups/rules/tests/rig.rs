@@ -47,8 +47,7 @@ pub fn queue(ack_timeout: Option<Duration>, max_tries: Option<u32>) -> Option<Wo
         ack_timeout,
         max_tries,
         dead_letter_topic: TopicId::plain(b"dead").ok(),
-        hands_over_dead: false,
-        message_ttl: None,
+        ..WorkQueue::default()
     })
 }
 
