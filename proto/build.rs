@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         "bus.proto",
         "directory.proto",
         "groups.proto",
+        "kafka.proto",
         "mesh.proto",
         "queues.proto",
     ];

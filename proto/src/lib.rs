@@ -83,6 +83,12 @@ pub mod groups {
     include!(concat!(env!("OUT_DIR"), "/trefoil.groups.v1.rs"));
 }
 
+/// What brokers note about Kafka's consumer groups.
+#[allow(missing_docs, clippy::all)]
+pub mod kafka {
+    include!(concat!(env!("OUT_DIR"), "/trefoil.kafka.v1.rs"));
+}
+
 /// What brokers note about exchanges and queues.
 #[allow(missing_docs, clippy::all)]
 pub mod queues {

@@ -72,6 +72,7 @@ class Node:
     # The authority of its certificate, if it has one. Clients then connect by TLS.
     ca: Path | None = None
     host: str = HOST
+    folder: str | None = None
 
     @property
     def address(self) -> str:
@@ -88,6 +89,11 @@ class Node:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def restart(self, stack):
+        """Kills it, and starts it again on the same folder until the stack is closed."""
+        self.kill()
+        stack.enter_context(running(*self.process.args, cwd=self.folder))
 
     def report(self):
         """What `trefoil cluster` says here, or nothing while the broker does not answer."""
@@ -115,6 +121,7 @@ def trefoil(*options, hop=False):
                 for node in nodes:
                     command = [programs() / "broker", node.port, *shared]
                     command += ["--hop", node.hop_port] if hop else []
+                    node.folder = scratch
                     node.process = stack.enter_context(running(*command, cwd=scratch, **streams))
                 eventually(lambda: all(node.links() == 2 for node in nodes), "the brokers to link")
                 yield nodes

@@ -7,6 +7,7 @@ import pytest
 
 import browser
 import cluster as servers
+import kafka_client
 import secured_cluster
 import web_page
 from amqp_client import Channel
@@ -109,6 +110,16 @@ def amqp(stack):
 
     def connect(node, **options):
         return stack.enter_context(contextlib.closing(Channel(node, **options)))
+
+    return connect
+
+
+@pytest.fixture
+def kafka(stack):
+    """Starts a consumer of a group."""
+
+    def connect(*arguments, **options):
+        return stack.enter_context(contextlib.closing(kafka_client.Consumer(*arguments, **options)))
 
     return connect
 

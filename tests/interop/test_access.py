@@ -5,10 +5,12 @@ does see the effect of the allowed one.
 """
 
 import pytest
+from confluent_kafka import KafkaException
 
 from access.amqp import Amqp
 from access.commands import Cluster, Consoles, Relay, Tool
 from access.hop import Hop
+from access.kafka import Kafka
 from access.mqtt import Mqtt3, Mqtt5, MqttWebSocket
 from access.native import Native, Unix, WebSocket
 from access.visitor import BAD_LOGIN, FORBIDDEN, SERVED, Refused
@@ -18,7 +20,7 @@ from secured_cluster import WRONG_PASSWORD
 
 WAYS = [
     *(Native, WebSocket, Unix, Rest, Events, Metrics, WebConsole),
-    *(Mqtt5, Mqtt3, MqttWebSocket, Amqp, Hop, Tool, Cluster, Consoles, Relay),
+    *(Mqtt5, Mqtt3, MqttWebSocket, Amqp, Kafka, Hop, Tool, Cluster, Consoles, Relay),
 ]
 
 # The rows work on topics and queues below in/. Every user may do anything below out/.
@@ -391,3 +393,16 @@ def test_change_the_cluster(trial, secured, users, stack, durable):
     member = Cluster(secured, secured.nodes[0], users["member"], stack)
     with pytest.raises(Refused, match=FORBIDDEN):
         member.remove_broker(secured.nodes[2].address)
+
+
+def test_a_kafka_group_is_closed_to_those_who_may_not_read_its_topics(
+    secured, users, durable, stack, name
+):
+    member, stranger = (
+        Kafka(secured, secured.nodes[0], users[it], stack) for it in ("reader", "outsider")
+    )
+    member.consumer(name, durable).take(1)
+    stranger.create_durable(f"out/{name}")
+    with pytest.raises(KafkaException, match="GROUP_AUTHORIZATION_FAILED"):
+        stranger.consumer(name, f"out/{name}").take(1)
+    assert name not in [it.group_id for it in stranger.admin.list_consumer_groups().result().valid]

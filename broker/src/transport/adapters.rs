@@ -14,6 +14,8 @@ pub enum StreamProtocol {
     Amqp,
     #[cfg(feature = "hop")]
     Hop,
+    #[cfg(feature = "kafka")]
+    Kafka,
 }
 
 pub struct Adapters {
@@ -33,6 +35,8 @@ impl Adapters {
             trefoil_amqp::Amqp::new(backend.clone()),
             #[cfg(feature = "hop")]
             trefoil_hop::Hop::new(backend.clone()),
+            #[cfg(feature = "kafka")]
+            trefoil_kafka::Kafka::new(backend.clone()),
         ];
         let mqtt = streams.first().filter(|_| cfg!(feature = "mqtt")).cloned();
         Self {

@@ -58,7 +58,21 @@ impl Protocol {
         match starts.clone().find(|(start, _)| first.starts_with(start)) {
             Some((_, protocol)) => Some(*protocol),
             None if starts.any(|(start, _)| start.starts_with(first)) => None,
-            None => Some(Self::Native),
+            None => Self::of_framed(first),
+        }
+    }
+
+    /// Both start with a length. A Kafka request goes on with the high byte of its API key, which
+    /// is 0, and a native one with a protobuf tag, which never is.
+    fn of_framed(first: &[u8]) -> Option<Self> {
+        match *first {
+            #[cfg(feature = "kafka")]
+            [0, _, _, _, 0, ..] if first[..4] != [0; 4] => {
+                Some(Self::Stream(StreamProtocol::Kafka))
+            }
+            [0] | [0, 0] | [0, 0, _] => None,
+            [0, 0, high, low] if [high, low] != [0, 0] => None,
+            _ => Some(Self::Native),
         }
     }
 }
@@ -174,6 +188,7 @@ impl Acceptor {
     fn admit(&self, protocol: Protocol, socket: Socket) {
         let arrival = Arrival {
             local_ip: Some(socket.local().ip()),
+            local_port: Some(socket.local().port()),
             remote: Some(socket.remote()),
             is_tls: socket.is_tls(),
             ..Arrival::default()

@@ -90,6 +90,8 @@ pub struct Placement {
     pub leader: Option<Peer>,
     /// The last known addresses of the brokers that keep it.
     pub replicas: Vec<Arc<str>>,
+    /// Their lasting ids.
+    pub stores: Vec<StoreId>,
 }
 
 /// The storage cluster as one broker sees it.

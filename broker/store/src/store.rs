@@ -164,6 +164,11 @@ impl Store {
             .unwrap_or_default()
     }
 
+    /// This broker, and then the members of its cluster that it can reach.
+    pub fn reachable(&self) -> Vec<(StoreId, crate::Peer)> {
+        self.local.reachable()
+    }
+
     /// Changes whenever a leader does.
     pub fn leaders(&self) -> watch::Receiver<u64> {
         self.local.leaders.subscribe()

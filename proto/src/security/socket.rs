@@ -76,7 +76,7 @@ impl Socket {
     /// Looks at the first bytes until `judge` knows what they are, which it must after four.
     pub async fn recognise<T>(&mut self, judge: impl Fn(&[u8]) -> Option<T>) -> io::Result<T> {
         const PEEK_PAUSE: std::time::Duration = std::time::Duration::from_millis(10);
-        let mut first = [0; 4];
+        let mut first = [0; 5];
         loop {
             let verdict = match &mut self.carrier {
                 Carrier::Plain(stream) => match stream.peek(&mut first).await? {

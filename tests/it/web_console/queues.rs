@@ -6,7 +6,7 @@ use super::{each, get, only};
 use crate::amqp::client::Amqp;
 use crate::harness::{Network, Server, eventually_eq};
 
-const BUILT_IN: [&str; 4] = [
+const BUILT_IN: [&str; 6] = [
     "",
     "amq.direct",
     "amq.fanout",

@@ -76,6 +76,8 @@ pub const STEPS_PER_TURN: usize = 256;
 pub struct Arrival {
     /// The address at which the client reached this machine, if it came by one.
     pub local_ip: Option<IpAddr>,
+    /// Likewise the TCP port.
+    pub local_port: Option<u16>,
     /// Where it comes from, likewise.
     pub remote: Option<SocketAddr>,
     /// Whether the transport cannot push back on publishers.

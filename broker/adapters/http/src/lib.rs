@@ -11,6 +11,7 @@ mod failure;
 mod groups;
 mod health;
 mod keys;
+mod lag;
 mod live;
 mod login;
 mod merge;

@@ -13,6 +13,7 @@ use trefoil_adapter::Hub;
 use trefoil_adapter::peers::State::{self as PeerState, Joining, Leaving, Relinking, Serving};
 
 use super::failure::{Answer, Failure};
+use super::lag::{self, Lag};
 use crate::extract::Actor;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -44,7 +45,11 @@ pub async fn scrape(Actor(api, principal): Actor, headers: HeaderMap) -> Answer<
     let is_open_metrics = accepted.any(|types| types.contains("application/openmetrics-text"));
     let mut registry = Registry::with_prefix("trefoil");
     let metrics = api.inspector.metrics(&principal).await?;
-    registry.register_collector(Box::new(Figures::of(&api.hub, metrics, is_open_metrics)));
+    let figures = Figures {
+        lags: lag::at_home(&api, &principal).await,
+        ..Figures::of(&api.hub, metrics, is_open_metrics)
+    };
+    registry.register_collector(Box::new(figures));
     let mut body = String::new();
     let (content_type, written) = match is_open_metrics {
         true => (OPEN_METRICS, text::encode(&mut body, &registry)),
@@ -60,6 +65,7 @@ struct Figures {
     is_open_metrics: bool,
     metrics: Vec<(&'static str, f64)>,
     peers: Vec<PeerState>,
+    lags: Vec<Lag>,
     /// Each with its help.
     gauges: Vec<(&'static str, f64, &'static str)>,
 }
@@ -78,6 +84,7 @@ impl Figures {
             is_open_metrics,
             metrics,
             peers: peers.map(|peer| peer.state).collect(),
+            lags: Vec::new(),
             gauges: vec![
                 ("ready", is_ready.into(), "1 while clients are served."),
                 ("uptime_seconds", uptime, "Time since the start."),
@@ -128,6 +135,12 @@ impl Collector for Figures {
         for state in [Serving, Joining, Relinking, Leaving] {
             let count = self.peers.iter().filter(|peer| **peer == state).count() as u64;
             (family.encode_family(&[("state", state.name())])?).encode_gauge(&count)?;
+        }
+        let help = "Messages that a group has yet to finish.";
+        let mut family = encoder.encode_descriptor("group_lag", help, None, MetricType::Gauge)?;
+        for (topic, group, lag) in &self.lags {
+            let labels = [("topic", topic.as_str()), ("group", group)];
+            family.encode_family(&labels)?.encode_gauge(lag)?;
         }
         let help = "The broker's release.";
         let mut family = encoder.encode_descriptor("build_info", help, None, MetricType::Gauge)?;

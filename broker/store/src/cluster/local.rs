@@ -130,6 +130,10 @@ impl Local {
         }
     }
 
+    pub fn reachable(&self) -> Vec<(crate::StoreId, crate::Peer)> {
+        self.roster.reachable()
+    }
+
     pub fn is_dormant(&self) -> bool {
         matches!(*self.stage.borrow(), LocalState::Dormant)
     }

@@ -393,6 +393,10 @@ impl ClusterNode {
         let members = holders.filter_map(|&store| layout.member(store));
         Some(Placement {
             leader,
+            stores: members
+                .clone()
+                .map(|member| StoreId(member.store))
+                .collect(),
             replicas: members
                 .map(|member| member.address.as_str().into())
                 .collect(),

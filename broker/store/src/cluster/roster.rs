@@ -86,6 +86,16 @@ impl Roster {
         self.view().members_up.get(&store).cloned()
     }
 
+    /// This broker, and then the members that it can reach.
+    pub fn reachable(&self) -> Vec<(StoreId, Peer)> {
+        let (me, up) = (
+            StoreId(self.view().me.store),
+            self.view().members_up.clone(),
+        );
+        let others = up.into_iter().filter(|(store, _)| *store != me);
+        [(me, self.me())].into_iter().chain(others).collect()
+    }
+
     pub fn linked(&self, id: PeerId) -> Option<Peer> {
         let peers = self.peers.borrow();
         peers.linked.iter().find(|peer| peer.id == id).cloned()

@@ -212,6 +212,40 @@ impl Groups {
         })
     }
 
+    /// Likewise for members that are coordinated elsewhere, each position with a note. It is
+    /// `Fenced` once a later generation has committed.
+    pub fn commit_marked(
+        self: &Arc<Self>,
+        principal: &Principal,
+        topic: &StoredTopic,
+        (group, generation): (Group, u32),
+        next: Vec<(Position, String)>,
+    ) -> Pending<()> {
+        let (principal, positions) = (
+            principal.clone(),
+            Vec::from_iter(next.iter().map(|(at, _)| *at)),
+        );
+        let notes = next
+            .into_iter()
+            .map(|((partition, _), note)| (partition, note))
+            .collect();
+        self.detach(topic, move |groups, topic| async move {
+            positions
+                .iter()
+                .try_for_each(|it| check_partition(&topic, it.0).map(drop))?;
+            let marked = pb::Marked {
+                positions: wire::positions(&positions),
+                marks: Some(pb::Marks { generation, notes }),
+            };
+            let request = about_group(&group, Action::CommitMarked(marked))?;
+            let founding = (&principal, GroupSettings::default());
+            groups
+                .ask_or_found(&topic, request, founding)
+                .await
+                .map(drop)
+        })
+    }
+
     /// Answers once the group has stored it. What the member does not hold is passed over.
     pub fn settle(
         self: &Arc<Self>,

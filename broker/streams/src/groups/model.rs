@@ -153,6 +153,8 @@ pub struct GroupStatus {
     pub members: Vec<MemberStatus>,
     /// By partition.
     pub progress: Vec<Progress>,
+    /// Set if members that are coordinated elsewhere commit: what they said of each partition that they have committed.
+    pub notes: Option<std::collections::BTreeMap<u32, Arc<str>>>,
     pub dead: u64,
     /// In a work queue: how many messages wait to go out.
     pub ready: u64,

@@ -111,7 +111,7 @@ wire_struct!(Delivery: partition, batch, tries);
 wire_struct!(Reading: gaps, deliveries, next);
 wire_struct!(MemberStatus: consumer, name, partitions, unsettled);
 wire_struct!(Progress: committed, latest, lag);
-wire_struct!(GroupStatus: name, settings, members, progress, dead, ready, ready_bytes, consumers);
+wire_struct!(GroupStatus: name, settings, members, progress, notes, dead, ready, ready_bytes, consumers);
 wire_enum!(Answer:
     0 => Done {},
     1 => Joined { 0: settings },

@@ -20,6 +20,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arrival::Arrivals;
+#[cfg(feature = "network")]
+pub use durable::Site;
 use futures_util::{FutureExt, TryFutureExt};
 pub use keys::{Condition, Watch};
 pub use log::PartitionDetails;
@@ -176,6 +178,14 @@ impl Stored {
             let (partitions, topic) = (self.log(topic).partitions(topic), described);
             (partitions.map_ok(|partitions| Details { topic, partitions })).boxed()
         })
+    }
+
+    /// A durable topic's, as this broker knows them.
+    pub fn settings(&self, topic: &StoredTopic) -> Result<DurableSettings, Refusal> {
+        let described = self.hub.catalogue(|it| it.describe(&topic.id));
+        described
+            .and_then(|it| it.durable)
+            .ok_or_else(|| self.gone(topic))
     }
 
     /// A key's partition, or for no key the next in turn.

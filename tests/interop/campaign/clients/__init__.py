@@ -1,6 +1,6 @@
 """Every kind of client that takes part."""
 
-from campaign.clients import amqp, keys, mqtt, native, rest, roles
+from campaign.clients import amqp, kafka, keys, mqtt, native, rest, roles
 
 KINDS: list[type[roles.Client]] = [
     native.Publisher,
@@ -10,6 +10,7 @@ KINDS: list[type[roles.Client]] = [
     mqtt.Publisher2,
     mqtt.Mortal,
     amqp.Publisher,
+    kafka.Producer,
     rest.Poster,
     native.Subscriber,
     native.Member,
@@ -23,6 +24,7 @@ KINDS: list[type[roles.Client]] = [
     mqtt.Sharer,
     amqp.Listener,
     amqp.Worker,
+    kafka.Member,
     rest.Reader,
     rest.Archivist,
     rest.Member,

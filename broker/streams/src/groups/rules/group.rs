@@ -25,6 +25,8 @@ pub struct GroupState {
     pub members: Map<ConsumerId, Member>,
     /// By partition. A work queue has none.
     pub commits: Vec<u64>,
+    /// Set once members that are coordinated elsewhere have committed.
+    pub marks: Option<trefoil_proto::groups::Marks>,
     pub queue: Option<QueueState>,
     /// The members that wait for the work queue's messages, longest first.
     pub line: VecDeque<ConsumerId>,
@@ -188,6 +190,26 @@ impl GroupState {
         Ok(refused)
     }
 
+    pub fn commit_marked(
+        &mut self,
+        next: Vec<Position>,
+        new: trefoil_proto::groups::Marks,
+    ) -> Result<(), Refusal> {
+        self.check_is_empty()?;
+        if self
+            .marks
+            .as_ref()
+            .is_some_and(|old| old.generation > new.generation)
+        {
+            return Err(Refusal::Fenced);
+        }
+        self.commit(None, next)?;
+        let marks = self.marks.get_or_insert_default();
+        marks.generation = new.generation;
+        marks.notes.extend(new.notes);
+        Ok(())
+    }
+
     pub fn settle(
         &mut self,
         id: &ConsumerId,
@@ -226,6 +248,9 @@ impl GroupState {
         for (partition, offset) in to {
             if let Some(commit) = self.commits.get_mut(partition as usize) {
                 *commit = offset;
+                self.marks
+                    .iter_mut()
+                    .for_each(|it| drop(it.notes.insert(partition, String::new())));
             } else if let Some(queue) = &mut self.queue
                 && let Some(backlog) = queue.backlogs.get_mut(partition as usize)
             {
@@ -333,6 +358,12 @@ impl GroupState {
             settings: self.settings.clone(),
             members: self.members.iter().map(member).collect(),
             progress: (0..).zip(kept).map(progress).collect(),
+            notes: self.marks.as_ref().map(|it| {
+                it.notes
+                    .iter()
+                    .map(|(at, note)| (*at, note.as_str().into()))
+                    .collect()
+            }),
             dead: queue.map_or(0, |queue| queue.dead),
             ready: queue.map_or(0, |queue| queue.ready(kept)),
             ready_bytes: queue

@@ -99,7 +99,7 @@ impl GroupState {
     pub fn from_row(name: Group, row: pb::GroupRow) -> Option<Self> {
         let settings = wire::settings_from(row.settings?)?;
         let mut this = Self::new(name, settings, row.creator.into(), row.offsets, row.dead);
-        this.had_consumer = row.had_consumer;
+        (this.had_consumer, this.marks) = (row.had_consumer, row.marks);
         let backlogs = this.queue.iter_mut().flat_map(|it| &mut it.backlogs);
         for (backlog, row) in backlogs.zip(row.indexes) {
             backlog.index = Some(Box::new(Index::from_row(row)));
@@ -185,6 +185,7 @@ impl GroupState {
                 offsets: queue.map_or_else(|| self.commits.clone(), fresh),
                 dead: queue.map_or(0, |queue| queue.dead),
                 had_consumer: self.had_consumer,
+                marks: self.marks.clone(),
                 indexes: queue
                     .iter()
                     .flat_map(|it| &it.backlogs)

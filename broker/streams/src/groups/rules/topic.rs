@@ -195,6 +195,13 @@ impl TopicGroups {
             (Action::Commit(next), id) => {
                 Answer::Refused(group.commit(id.as_ref(), wire::positions_from(next.all))?)
             }
+            (Action::CommitMarked(it), _) => {
+                group.commit_marked(
+                    wire::positions_from(it.positions),
+                    it.marks.unwrap_or_default(),
+                )?;
+                Answer::Done
+            }
             (Action::Settle(settle), Some(id)) => {
                 let settlement = Settlement {
                     done: wire::spans_from(settle.done),

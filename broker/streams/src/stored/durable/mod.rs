@@ -1,6 +1,9 @@
 //! Durable topics: this broker's store, in the words that the rest of the broker uses.
 
 mod host;
+mod sites;
+
+pub use sites::Site;
 
 use std::any::Any;
 use std::path::PathBuf;

@@ -1,0 +1,155 @@
+//! Kafka's protocol, as a translation onto durable topics and their groups. Any broker takes any
+//! request, so the leaders and coordinators that clients are sent to only save a hop.
+
+mod batches;
+mod codecs;
+mod configs;
+mod connection;
+mod coordinator;
+mod errors;
+mod fetching;
+mod handshake;
+mod membership;
+mod metadata;
+mod offsets;
+mod producing;
+mod requests;
+mod seeking;
+#[cfg(test)]
+mod tests;
+mod topics;
+mod wire;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use trefoil_adapter::model::{Principal, Refusal, TopicId};
+use trefoil_adapter::stored::{Right, StoredTopic};
+use trefoil_adapter::{Adapter, Arrival, Backend, BoxStream, Reader, close};
+
+use self::coordinator::Coordinator;
+
+/// Clients size their requests without asking, so a lower `--max-message` leaves them this much.
+const LEAST_REQUEST_BYTES: usize = 16 << 20;
+const REQUEST_SLACK_BYTES: usize = 1 << 20;
+
+/// One broker's adapter.
+pub struct Kafka {
+    backend: Arc<Backend>,
+    coordinator: Arc<Coordinator>,
+}
+
+/// What the requests of one connection share.
+struct Session {
+    kafka: Arc<Kafka>,
+    principal: Principal,
+    arrival: Arrival,
+}
+
+impl Adapter for Kafka {
+    fn serve(self: Arc<Self>, stream: BoxStream, arrival: Arrival) -> BoxFuture<'static, ()> {
+        Box::pin(self.run(stream, arrival))
+    }
+
+    /// The protocol has no words for it.
+    fn refuse(&self, stream: BoxStream, _: Refusal) -> BoxFuture<'static, ()> {
+        Box::pin(close(stream, Bytes::new()))
+    }
+}
+
+impl Kafka {
+    /// Starts it.
+    pub fn new(backend: Arc<Backend>) -> Arc<Self> {
+        Arc::new(Self {
+            coordinator: Coordinator::new(backend.clone()),
+            backend,
+        })
+    }
+
+    /// Of a request to produce, and of a partition's records once they are decompressed.
+    fn max_request_bytes(&self) -> usize {
+        self.backend
+            .hub
+            .config
+            .max_message_bytes
+            .max(LEAST_REQUEST_BYTES)
+            + REQUEST_SLACK_BYTES
+    }
+
+    async fn run(self: Arc<Self>, mut stream: BoxStream, arrival: Arrival) {
+        let (hub, mut reader, mut name) = (&self.backend.hub, Reader::default(), None);
+        let serving = async {
+            let Some((principal, first)) =
+                handshake::accept(&self, &mut stream, &mut reader, arrival).await?
+            else {
+                return Ok(());
+            };
+            name = Some(principal.name.clone());
+            let client = self.backend.client(principal.clone(), false).await?;
+            client.introduce("kafka", arrival.remote);
+            let revoked = hub.access.revoked(&principal);
+            let session = Arc::new(Session {
+                kafka: self.clone(),
+                principal,
+                arrival,
+            });
+            tokio::select! {
+                ended = connection::run(&session, &mut stream, reader, first) => ended,
+                () = revoked => Err(trefoil_adapter::access::REVOKED),
+            }
+        };
+        let ended = tokio::select! {
+            ended = serving => ended,
+            () = self.backend.stopping() => Ok(()),
+        };
+        if let Err(why) = ended {
+            hub.log_closing(
+                "closed the Kafka connection",
+                name.as_deref(),
+                arrival.remote,
+                &why,
+            );
+        }
+        close(stream, Bytes::new()).await;
+    }
+}
+
+impl Session {
+    fn backend(&self) -> &Backend {
+        &self.kafka.backend
+    }
+
+    /// The durable topic of this name, if the client may use it so.
+    fn topic(&self, name: &str, right: Right) -> Result<StoredTopic, Refusal> {
+        let id = TopicId::plain(name.as_bytes())?;
+        let found = self.backend().stored.find(&self.principal, &id, right)?;
+        Some(found)
+            .filter(|it| it.is_durable && !id.is_reserved())
+            .ok_or(Refusal::NoSuchTopic(id))
+    }
+
+    /// Likewise, with one of its partitions.
+    fn partition(
+        &self,
+        name: &str,
+        index: i32,
+        right: Right,
+    ) -> Result<(StoredTopic, u32), Refusal> {
+        let topic = self.topic(name, right)?;
+        match u32::try_from(index) {
+            Ok(partition) if partition < topic.partitions => Ok((topic, partition)),
+            _ => Err(Refusal::NoSuchTopic(topic.id)),
+        }
+    }
+
+    /// Logs a refusal whose cause the answer has no room for.
+    fn log(&self, what: &str, why: &dyn std::fmt::Display) {
+        (self.backend().hub).log_closing(
+            what,
+            Some(&self.principal.name),
+            self.arrival.remote,
+            why,
+        );
+    }
+}
