@@ -82,12 +82,13 @@ client library.
 ]) <classes>
 
 *Transports* turn TCP, UDP, a unix socket, two rings in shared memory or a queue inside the process into a `Stream`, and hand it to
-`Admission`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell TLS, gRPC, HTTP, MQTT, AMQP and
+`Admission`, which limits the number of connections. One TCP port serves clients and peers: the first bytes tell TLS, gRPC, HTTP, MQTT, AMQP, Kafka and
 the client protocol apart.
 
 *The native adapter* runs one `Connection` for each client. It checks frames, translates them into the core's `Command` and `Batch`,
-and writes what the core has queued. It keeps no topics and routes nothing, and neither do those for HTTP, MQTT, AMQP and Hop. An exchange is an open
+and writes what the core has queued. It keeps no topics and routes nothing, and neither do those for HTTP, MQTT, AMQP, Kafka and Hop. An exchange is an open
 topic, and a queue is a stored one, fed by _bindings_ that every broker applies where a message is published. MQTT's persistent sessions share one log, which every broker indexes by filter.
+Kafka's topics are the durable topics themselves, and the members of its groups are rows of one replicated table.
 
 *The node* joins the parts of the core. It checks a command whole before changing anything, applies it to its own table, and answers
 once every peer has applied that version. It knows live topics only. *The engine* around it adds stored ones. Memory and durable topics share one

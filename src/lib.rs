@@ -37,7 +37,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `listen` | `Broker::listen`: a port, links to other brokers and the directory, and durable topics |
-//! | `amqp`, `hop`, `http`, `mqtt` | That protocol on the port. Each includes `listen` |
+//! | `amqp`, `hop`, `http`, `kafka`, `mqtt` | That protocol on the port. Each includes `listen` |
 //! | `network` | All of these |
 //! | `shm` | `Broker::listen_shm` and `Endpoint::shm`: shared memory, on Linux |
 //! | `tls` | `Options::tls`: clients connect by TLS. `listen` includes it |

@@ -97,9 +97,7 @@ def test_commits_are_fenced_and_shown_with_their_lag_everywhere(kafka, cluster, 
         return [(it.offset, it.metadata) for it in found]
 
     assert committed() == [(3, "note"), (-1001, None)]
-    assert [
-        (it["group"], it["lag"]) for it in json.loads(tool(b, "list", name))
-    ] == [(group, 2)]
+    assert [(it["group"], it["lag"]) for it in json.loads(tool(b, "list", name))] == [(group, 2)]
     (shown,) = json.loads(page(b, f"/console/api/stored?search={name}"))["items"]
     assert [it["lag"] for it in shown["groups"]] == [2]
     series = f'trefoil_group_lag{{topic="{name}",group="{name} \\"g\\""}} 2'

@@ -157,7 +157,7 @@ pub struct Messages<'a>(Fields<'a>);
 impl<'a> Iterator for Messages<'a> {
     type Item = Message<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Message<'a>> {
         Message::parse(&mut self.0)
     }

@@ -82,7 +82,7 @@ impl Admission {
         self.spawn(async move { http.serve(stream, arrival, permit).await });
     }
 
-    /// Likewise for a client of MQTT, AMQP or Hop.
+    /// Likewise for a client of MQTT, AMQP, Kafka or Hop.
     #[cfg(feature = "listen")]
     pub fn admit_stream(&self, protocol: StreamProtocol, stream: BoxStream, arrival: Arrival) {
         let (hub, permit) = match self.permit() {

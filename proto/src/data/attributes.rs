@@ -33,12 +33,12 @@ pub const SOURCE: &str = ":topic";
 
 /// Whether these encoded headers have one of this name.
 pub fn has(headers: &[u8], name: &str) -> bool {
-    super::headers(headers).any(|(other, _)| other == name)
+    super::header(headers, name).is_some()
 }
 
 /// The writer's timestamp in these encoded headers.
 pub fn created(headers: &[u8]) -> Option<i64> {
-    let (_, text) = super::headers(headers).find(|(name, _)| *name == CREATED)?;
+    let text = super::header(headers, CREATED)?;
     str::from_utf8(text).ok()?.parse().ok()
 }
 

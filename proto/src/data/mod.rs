@@ -21,12 +21,25 @@ pub fn headers(encoded: &[u8]) -> impl Iterator<Item = (&str, &[u8])> {
     std::iter::from_fn(move || next_header(&mut fields))
 }
 
+/// The value of the first header of this name. It spares a look at whether the others' are text.
+#[inline]
+pub fn header<'a>(encoded: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let mut fields = Fields(encoded);
+    let mut all = std::iter::from_fn(|| next_pair(&mut fields));
+    all.find_map(|(other, value)| (other == name.as_bytes()).then_some(value))
+}
+
 fn next_header<'a>(fields: &mut Fields<'a>) -> Option<(&'a str, &'a [u8])> {
-    let Field::Bytes(1, header) = fields.next()? else {
-        return None;
-    };
-    let (name, value) = pair(header)?;
+    let (name, value) = next_pair(fields)?;
     Some((str::from_utf8(name).ok()?, value))
+}
+
+#[inline(always)]
+fn next_pair<'a>(fields: &mut Fields<'a>) -> Option<(&'a [u8], &'a [u8])> {
+    match fields.next()? {
+        Field::Bytes(1, header) => pair(header),
+        _ => None,
+    }
 }
 
 fn headers_are_valid(encoded: &[u8]) -> bool {

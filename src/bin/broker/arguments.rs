@@ -25,7 +25,7 @@ TREFOIL_LOG sets the log level: error, warn, info or debug.";
 
 /// One broker of a Trefoil network.
 ///
-/// It serves publishers, subscribers, MQTT, AMQP, HTTP and other brokers on one port.
+/// It serves publishers, subscribers, MQTT, AMQP, Kafka, HTTP and other brokers on one port.
 #[derive(Parser)]
 #[command(name = "broker", version, after_help = EXAMPLES)]
 pub struct Arguments {

@@ -193,7 +193,9 @@ impl Publisher {
             return Err(NotBatched::Skip);
         }
         // A retained message and a bridge's may meet a No Local subscription that is made later.
-        let is_marked = retain || common.dialect.is_bridge || common.subscriptions.has_no_local();
+        let is_marked = retain && common.dialect.is_v5
+            || common.dialect.is_bridge
+            || common.subscriptions.has_no_local();
         let origin = is_marked.then_some(common.origin);
         let (mut topic, mut headers) = (Part::Found(publish.topic), Part::Found(Marks::bare(qos)));
         let mut alias = None;

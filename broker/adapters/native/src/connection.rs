@@ -89,7 +89,10 @@ impl<'a> Connection<'a> {
     }
 
     /// Runs until the connection ends, with its last words if it can still be written to.
-    pub fn run(mut self, stream: &mut impl Stream) -> impl Future<Output = Option<Bytes>> {
+    pub fn run(
+        mut self: Box<Self>,
+        stream: &mut impl Stream,
+    ) -> impl Future<Output = Option<Bytes>> {
         poll_fn(move |cx| self.turn(cx, stream))
     }
 

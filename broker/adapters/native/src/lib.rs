@@ -63,8 +63,14 @@ impl Native {
     /// As [`Adapter::serve`], with code of its own for each kind of stream.
     pub async fn run(&self, mut stream: impl Stream, arrival: Arrival) {
         // The boxes keep the rare states out of the memory of every idle connection.
-        let last_words = match Box::pin(handshake::accept(self, &mut stream, arrival)).await {
-            Ok(accepted) => Connection::new(self, accepted).run(&mut stream).await,
+        let accepting = async {
+            Ok(Box::new(Connection::new(
+                self,
+                handshake::accept(self, &mut stream, arrival).await?,
+            )))
+        };
+        let last_words = match Box::pin(accepting).await {
+            Ok(connection) => connection.run(&mut stream).await,
             Err(last_words) => last_words,
         };
         if let Some(last_words) = last_words {

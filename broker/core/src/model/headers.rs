@@ -16,7 +16,7 @@ pub fn plain(encoded: &[u8]) -> impl Iterator<Item = (&str, &[u8])> {
 /// The value of the first header of this name.
 #[inline]
 pub fn find<'a>(encoded: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    iter(encoded).find_map(|(other, value)| (other == name).then_some(value))
+    trefoil_proto::data::header(encoded, name)
 }
 
 /// Appends one header.

@@ -94,12 +94,27 @@ impl Router {
         let (routes, all, storage) = (&mut self.routes, &self.subscriptions, publisher.storage);
         let may_wait = publisher.patient
             && (storage.is_full.is_some() || self.sinks.any_full() || links.any_holds());
+        let is_unhindered = !may_wait && matches!(storage.promise, Promise::Give);
         let mut dispatch = Dispatch::new(&mut self.workspace, &mut self.sinks, all, context, batch);
         let (mut picks, mut would_overtake) = (Vec::new(), false);
         for (index, (run, messages)) in batch.runs().enumerate().skip(published.runs) {
             let positions = published.count..published.count + messages.len();
             let writer = Some((publisher.client, run.wishes.undeclared));
             let route = match routes.get(run.topic).filter(|route| route.writer == writer) {
+                // Most runs are only delivered, and a batch of many topics has a run for each message.
+                Some(route)
+                    if is_unhindered
+                        && route.log.is_none()
+                        && route.bound.is_none()
+                        && !route.is_guarded
+                        && !run.wishes.require_subscriber
+                        && run.topic != Loss::RELAY_TOPIC
+                        && published.copies.is_empty() =>
+                {
+                    dispatch.run(route, &[], messages);
+                    (published.count, published.runs) = (positions.end, index + 1);
+                    continue;
+                }
                 Some(route) => Ok(route),
                 None => {
                     let allowed = TopicId::plain(run.topic).and_then(|id| {

@@ -333,7 +333,7 @@ impl Routes {
         self.kept.get(id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, id: &[u8]) -> Option<&mut Route> {
         self.kept.get_mut(id)
     }

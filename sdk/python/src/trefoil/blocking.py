@@ -77,7 +77,8 @@ class Producer(_Wrapper[_producer.Producer]):
                 receipt.set_result(inner.result())
 
         async def send() -> None:
-            (await self._inner.send(data, key=key, headers=headers, delay=delay)).add_done_callback(settle)
+            sent = await self._inner.send(data, key=key, headers=headers, delay=delay)
+            sent.add_done_callback(settle)
 
         _run(send())
         return receipt

@@ -165,8 +165,7 @@ impl GroupState {
         out: &mut Effects,
     ) {
         if let (Some(order), Ok(pages)) = (&self.order, &pages) {
-            self.find_expired(pages, unix_time, now.saturating_sub(order.made));
-            self.look_for_delays(pages);
+            self.note_times(pages, unix_time, now.saturating_sub(order.made));
         }
         let (Some(order), Some(queue)) = (self.order.take(), &mut self.queue) else {
             return;

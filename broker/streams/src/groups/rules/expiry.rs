@@ -33,28 +33,47 @@ impl GroupState {
     /// When a message's time is over, since the Unix epoch.
     #[inline]
     fn deadline(&self, batch: &Batch, message: &Message) -> Option<Duration> {
-        let mut headers = trefoil_proto::data::headers(message.headers);
-        let own = headers.find(|(name, _)| *name == TTL_HEADER);
-        let own = own.and_then(|(_, text)| parse_ttl(text));
+        let own = trefoil_proto::data::header(message.headers, TTL_HEADER).and_then(parse_ttl);
         let common = self.queue.as_ref()?.settings.message_ttl;
         let ttl = own.into_iter().chain(common).min()?;
         let stored_at = Duration::from_nanos(batch.timestamp.try_into().ok()?);
         Some(stored_at.saturating_add(ttl + delay_of(message).unwrap_or_default()))
     }
 
-    /// Notes what is expired in a read that took the time `waited`.
-    pub fn find_expired(&mut self, pages: &[Page], unix_time: Duration, waited: Duration) {
+    /// Notes what is expired in a read that took the time `waited`, and starts the indexes if it
+    /// has a delayed message.
+    pub fn note_times(&mut self, pages: &[Page], unix_time: Duration, waited: Duration) {
         self.expiry.offsets.clear();
-        if !self.expires() {
-            return;
-        }
-        let time = unix_time.saturating_sub(waited.min(READ_GRACE));
+        let (expires, time, mut has_delay) = (
+            self.expires(),
+            unix_time.saturating_sub(waited.min(READ_GRACE)),
+            false,
+        );
         for batch in pages.iter().flat_map(|page| &page.batches) {
-            for (offset, message) in (batch.offset..).zip(batch.records.iter()) {
-                if self.deadline(batch, &message).is_some_and(|it| it < time) {
+            // Messages in a row mostly have the same headers.
+            let (mut last, mut is_expired) = (None::<&[u8]>, false);
+            for (offset, message) in batch.messages() {
+                let headers = message.headers;
+                if !last
+                    .replace(headers)
+                    .is_some_and(|it| it.len() == headers.len() && (it.is_empty() || it == headers))
+                {
+                    is_expired =
+                        expires && self.deadline(batch, &message).is_some_and(|it| it < time);
+                    has_delay |= delay_of(&message).is_some();
+                }
+                if is_expired {
                     self.expiry.offsets.insert(offset..offset + 1);
                 }
             }
+        }
+        if let Some(queue) = self
+            .queue
+            .as_mut()
+            .filter(|it| has_delay && !it.is_indexed())
+        {
+            queue.start_index();
+            self.is_changed = true;
         }
     }
 
@@ -89,8 +108,8 @@ impl GroupState {
     pub fn take_head(&mut self, pages: Option<Vec<Page>>, now: Duration, unix_time: Duration) {
         self.expiry.is_watching = false;
         let pages = pages.unwrap_or_default();
-        self.find_expired(&pages, unix_time, Duration::ZERO);
-        self.look_for_delays(&pages);
+        self.note_times(&pages, unix_time, Duration::ZERO);
+
         let mut batches = pages.iter().flat_map(|page| &page.batches).peekable();
         let mut pause = Some(batches.peek().map_or(ERROR_PAUSE, |_| Duration::ZERO));
         while let (Some(&batch), Some(queue)) = (batches.peek(), &mut self.queue) {

@@ -38,20 +38,6 @@ fn weigh(message: &Message, settings: &WorkQueue) -> Weight {
 }
 
 impl GroupState {
-    /// Starts the indexes if these pages have a delayed message.
-    pub fn look_for_delays(&mut self, pages: &[Page]) {
-        let mut messages = pages
-            .iter()
-            .flat_map(|it| &it.batches)
-            .flat_map(|it| it.records.iter());
-        if let Some(queue) = self.queue.as_mut().filter(|it| !it.is_indexed())
-            && messages.any(|it| delay_of(&it).is_some())
-        {
-            queue.start_index();
-            self.is_changed = true;
-        }
-    }
-
     /// Has the scanner read on, if that is due.
     pub fn order_scan(&mut self, now: Duration, out: &mut Effects) {
         let Some(queue) = self
