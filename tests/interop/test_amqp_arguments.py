@@ -203,3 +203,29 @@ def test_a_transient_queue_is_declared_again_right_after_its_broker_died(amqp, o
         channel.queue_declare(f"{name}{number}", **kind)
         channel.send("", f"{name}{number}", b"x")
         assert channel.drain(f"{name}{number}") == [b"x"]
+
+
+def test_a_transaction_may_be_larger_than_one_write(amqp, a, name):
+    channel = amqp(a, confirms=False)
+    channel.queue_declare(name, durable=True)
+    channel.tx_select()
+    channel.send("", name, *[bytes(1 << 20)] * 70)
+    channel.tx_commit()
+    assert channel.queue_delete(name).method.message_count == 70
+
+
+def test_a_queue_refuses_nothing_while_a_consumer_keeps_up(amqp, a, b, name):
+    reader, short = amqp(a), {"x-max-length": 5, "x-overflow": "reject-publish"}
+    reader.queue_declare(name, exclusive=True, arguments=short)
+    consumer = reader.listen(name, auto_ack=True)
+    amqp(b, confirms=False).send("", name, *numbers(300))
+    assert consumer.bodies(300) == numbers(300)
+
+
+def test_a_headers_exchange_routes_a_dead_letter_by_its_death(amqp, a, name):
+    channel = amqp(a)
+    channel.exchange_declare(name, "headers")
+    expired = channel.bound(name, "", {"x-match": "all-with-x", "x-first-death-reason": "expired"})
+    channel.queue_declare(name, durable=True, arguments={"x-dead-letter-exchange": name})
+    channel.send("", name, b"x", expiration="1")
+    assert channel.get(expired).properties.headers["x-first-death-queue"] == name

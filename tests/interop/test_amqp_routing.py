@@ -7,6 +7,7 @@ from pika.exceptions import UnroutableError
 
 from amqp_client import refused
 from cluster import eventually
+from sdk.rest import call
 
 pytestmark = pytest.mark.rabbitmq
 REPLY_TO = "amq.rabbitmq.reply-to"
@@ -166,3 +167,15 @@ def test_delayed_messages_come_by_their_time_and_outlast_a_broker(amqp, own_clus
         assert properties.headers == {"x-delay": -delay}
     with refused(406):
         amqp(c).exchange_declare(name, "direct", durable=True)
+
+
+@pytest.mark.trefoil_only("RabbitMQ needs a plugin")
+def test_a_delayed_message_that_is_stored_again_still_waits_its_time(amqp, a, name):
+    channel = amqp(a)
+    channel.exchange_declare(name, "x-delayed-message", arguments={"x-delayed-type": "fanout"})
+    queue, started = channel.bound(name), time.monotonic()
+    # As after an hour of a longer delay.
+    stay = {"message": "x", "delay": "100ms", "headers": {"x-delay": "1500"}}
+    call(a, "POST", f"$delayed/{name}", body=stay)
+    assert channel.get(queue).properties.headers == {"x-delay": -1500}
+    assert time.monotonic() - started >= 1.5

@@ -168,12 +168,21 @@ def test_topics_are_made_changed_trimmed_and_deleted(a, b, name):
         "60000",
     ]
     assert alter(AlterConfigOpType.SUBTRACT, "cleanup.policy", "delete") == ["compact", "-1", "-1"]
+    with refused("INVALID_CONFIG"):
+        alter(AlterConfigOpType.SET, "retention.ms", "1000")
+    assert alter(AlterConfigOpType.SET, "cleanup.policy", "delete") == [
+        "delete",
+        "2592000000",
+        "-1",
+    ]
     only(client.alter_configs([ConfigResource("topic", name, {"retention.ms": "-1"})]))
     assert configs() == ["delete", "-1", "-1"]
 
     only(client.create_partitions([NewPartitions(name, 4)]))
     with refused("INVALID_PARTITIONS"):
         only(client.create_partitions([NewPartitions(name, 3)]))
+    with refused("INVALID_PARTITIONS"):
+        only(client.create_partitions([NewPartitions(name, 1025)], validate_only=True))
     described = client.list_topics(timeout=PATIENCE)
     assert [set(it.replicas) for it in described.topics[name].partitions.values()] == [
         set(described.brokers)
@@ -197,3 +206,22 @@ def test_node_ids_outlast_a_restart(own_cluster, stack, name):
     assert sorted(before.values()) == sorted(node.port for node in own_cluster)
     a.restart(stack)
     eventually(lambda: ports(a) == before == ports(b), "the same ids")
+
+
+def test_a_first_kafka_commit_keeps_what_other_protocols_have_committed(kafka, a, b, name):
+    create(a, name, 2)
+    Producer(a).send(name, b"x", b"y", partition=1)
+    tool(a, "create", name, name, "--from", "latest")
+    consumer = kafka(b, name)
+    consumer.commit(offsets=[TopicPartition(name, 0, 0)], asynchronous=False)
+    assert consumer.committed([TopicPartition(name, 1)], PATIENCE)[0].offset == 2
+
+
+def test_a_name_with_an_underscore_is_escaped_and_its_group_goes_with_it(kafka, a, name):
+    client = admin(a)
+    Producer(a).send(f"_{name}", b"x")
+    assert f"_{name}" in client.list_topics(timeout=PATIENCE).topics
+    assert call(a, "GET", f"+_{name}")["messages"][0]["message"] == "x"
+    kafka(a, name).commit(offsets=[TopicPartition(f"_{name}", 0, 1)], asynchronous=False)
+    only(client.delete_topics([f"_{name}"]))
+    assert name not in [it.group_id for it in client.list_consumer_groups().result(PATIENCE).valid]

@@ -224,12 +224,7 @@ impl<'a> Channels<'a> {
     }
 
     fn log(&self, what: &str, cause: &dyn std::fmt::Display) {
-        (self.backend.hub).log_closing(
-            what,
-            Some(&self.terms.principal.name),
-            self.arrival.remote,
-            cause,
-        );
+        (self.backend.hub).log_closing(what, Some(&self.terms.name), self.arrival.remote, cause);
     }
 
     /// Passes on what has been gathered: confirms to the client, and acknowledgements to queues.

@@ -9,7 +9,7 @@ use amq_protocol::types::{AMQPValue, FieldTable};
 use bytes::Bytes;
 use tokio::io::AsyncReadExt;
 use trefoil_adapter::access::{Access, Login};
-use trefoil_adapter::model::Principal;
+use trefoil_adapter::model::{Principal, Refusal};
 use trefoil_adapter::queues::Host;
 use trefoil_adapter::{Arrival, BoxStream, InboundBudget, Reader, Writer};
 
@@ -30,6 +30,8 @@ const BLOCKED: &str = "connection.blocked";
 pub struct Negotiated {
     pub principal: Principal,
     pub host: Host,
+    /// For the log: its user, and the name that it has given its connection.
+    pub name: String,
     pub channel_max: u16,
     pub frame_max: usize,
     pub heartbeat: Option<Duration>,
@@ -105,6 +107,12 @@ impl Framed {
             .get("product")
             .and_then(AMQPValue::as_long_string);
         let revises_prefetch = product.is_some_and(|it| it.as_bytes() == b"py-amqp");
+        let own = start
+            .client_properties
+            .inner()
+            .get("connection_name")
+            .and_then(AMQPValue::as_long_string);
+        let own = own.map(|it| format!(" ({})", Refusal::excerpt(it.as_bytes())));
         drop(start);
 
         self.send(method!(Connection.connection.Tune {
@@ -133,6 +141,7 @@ impl Framed {
             return Err(NOT_ALLOWED.because(why).during((10, 40)).into());
         }
         Ok(Negotiated {
+            name: format!("{}{}", principal.name, own.unwrap_or_default()),
             principal,
             host,
             takes_blocks,

@@ -70,7 +70,7 @@ impl Amqp {
         let mut name = None;
         let ending = match self.admit(&mut framed, arrival).await {
             Ok((terms, client)) => {
-                name = Some(terms.principal.name.clone());
+                name = Some(terms.name.clone());
                 Connection::new(&self.backend, (client, arrival), terms, &mut framed)
                     .run()
                     .await

@@ -248,7 +248,7 @@ impl Channels<'_> {
                 .count_drops(publishes.end - publishes.start);
             self.backend.hub.log_closing(
                 "dropped an AMQP message",
-                Some(&self.terms.principal.name),
+                Some(&self.terms.name),
                 self.arrival.remote,
                 &refusal,
             );

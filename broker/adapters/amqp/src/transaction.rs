@@ -16,6 +16,8 @@ use super::frame::{self, method, put_method};
 use super::partial::Incoming;
 
 const COMMIT: MethodId = (90, 20);
+/// A batch ends with the message that passes this, since one write to storage has a limit.
+const BATCH_BYTES: usize = 1 << 20;
 
 /// The frames of the messages that wait for the commit, each with its body in one.
 #[derive(Default)]
@@ -145,7 +147,10 @@ impl Channels<'_> {
                 break;
             }
             let mut rest = &frames[..];
-            let all = std::iter::from_fn(|| Incoming::take(number, &mut rest));
+            let all = std::iter::from_fn(|| {
+                (frames.len() - rest.len() < BATCH_BYTES)
+                    .then(|| Incoming::take(number, &mut rest))?
+            });
             let messages = Vec::from_iter(all.take(Batch::MAX_MESSAGES));
             let count = self.publish(number, &frames, &messages);
             if let (Some(commit), Some(last)) = (&mut self.commit, messages[..count].last()) {

@@ -24,6 +24,7 @@ const TRANSACTIONAL_OR_CONTROL: i16 = 0x30;
 const LENGTH_AT: usize = 8;
 const CRC_AT: usize = 17;
 const MAX_TIME_AT: usize = 35;
+const PRODUCER_AT: usize = 43;
 const COUNT_AT: usize = 57;
 /// In front of a header's name that would be taken for one of the broker's.
 const ESCAPE: &str = ":user:";
@@ -92,6 +93,15 @@ fn read_head<'a>(rest: &mut Cursor<'a>) -> Result<Head<'a>, Fault> {
         })
     };
     read().ok_or_else(malformed)
+}
+
+/// Whether a batch says that it is an idempotent producer's first.
+pub fn begins_sequence(bytes: &[u8]) -> bool {
+    let mut rest = Cursor::new(bytes.get(PRODUCER_AT..).unwrap_or_default());
+    matches!(
+        (rest.i64(), rest.i16(), rest.i32()),
+        (Some(0..), _, Some(0))
+    )
 }
 
 /// Reads the one batch that a request has for a partition.

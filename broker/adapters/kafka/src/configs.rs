@@ -84,8 +84,10 @@ pub fn apply<'a>(
     mut settings: DurableSettings,
     entries: impl Iterator<Item = Entry<'a>>,
 ) -> Result<DurableSettings, Fault> {
-    let mut deletes = policy(&settings) != "compact";
+    let deleted = policy(&settings) != "compact";
+    let (mut deletes, mut has_retention) = (None, false);
     for (name, value) in entries {
+        has_retention |= name == RETENTION;
         // To us 0 is no limit.
         let limit = |text: &str| match text.trim().parse::<i64>() {
             Ok(number @ -1..) => Ok(u64::try_from(number).ok().map(|it| it.max(1))),
@@ -103,7 +105,7 @@ pub fn apply<'a>(
                     return Err(invalid("cleanup.policy is delete, compact or both"));
                 }
                 (settings.compact, deletes) =
-                    (words.contains(&"compact"), words.contains(&"delete"));
+                    (words.contains(&"compact"), Some(words.contains(&"delete")));
             }
             ("message.timestamp.type", None | Some("CreateTime")) => {}
             _ if IGNORED.contains(&name) => {}
@@ -115,11 +117,14 @@ pub fn apply<'a>(
             }
         }
     }
-    Ok(if deletes {
-        settings
-    } else {
-        settings.retention(None).retention_bytes(None)
-    })
+    match deletes {
+        Some(false) => Ok(settings.retention(None).retention_bytes(None)),
+        Some(true) if !deleted && !has_retention => Ok(settings.retention(defaults().retention)),
+        None if !deleted && policy(&settings) != "compact" => Err(invalid(
+            "a compacted topic takes a retention only together with cleanup.policy=compact,delete",
+        )),
+        _ => Ok(settings),
+    }
 }
 
 impl Session {

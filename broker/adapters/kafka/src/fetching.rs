@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use trefoil_adapter::Cursor;
-use trefoil_adapter::model::Refusal;
+use trefoil_adapter::model::{Refusal, Set};
 use trefoil_adapter::reading::MAX_WAIT;
 use trefoil_adapter::stored::{Pending, Right, StoredTopic};
 use trefoil_log::{Limits, Page};
@@ -49,11 +49,22 @@ pub fn error_of(why: Refusal) -> ResponseError {
 impl Session {
     pub async fn fetch(&self, request: &Request) -> Result<Bytes, Refusal> {
         let asked: FetchRequest = request.decode()?;
-        let partitions = asked
-            .topics
+        let partitions = Vec::from_iter(
+            asked
+                .topics
+                .iter()
+                .flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it))),
+        );
+        let mut named = Set::default();
+        if !partitions
             .iter()
-            .flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)));
-        let wanted = Vec::from_iter(partitions.map(|(topic, it)| {
+            .all(|(topic, it)| named.insert((&topic.topic, it.partition)))
+        {
+            return Err(Refusal::Invalid(
+                "a Fetch request names a partition twice".into(),
+            ));
+        }
+        let wanted = Vec::from_iter(partitions.into_iter().map(|(topic, it)| {
             Wanted {
                 place: self
                     .partition(&topic.topic, it.partition, Right::Read)

@@ -115,6 +115,21 @@ impl Kafka {
     }
 }
 
+/// Ids that start with `_` are the broker's own, so such a name gets a `+` in front, as in MQTT.
+fn id_of(name: &str) -> Result<TopicId, Refusal> {
+    match name.starts_with('_') {
+        true => TopicId::plain(format!("+{name}").as_bytes()),
+        false => TopicId::plain(name.as_bytes()),
+    }
+}
+
+fn name_of(id: &TopicId) -> &str {
+    id.as_str()
+        .strip_prefix('+')
+        .filter(|it| it.starts_with('_'))
+        .unwrap_or(id.as_str())
+}
+
 impl Session {
     fn backend(&self) -> &Backend {
         &self.kafka.backend
@@ -122,10 +137,10 @@ impl Session {
 
     /// The durable topic of this name, if the client may use it so.
     fn topic(&self, name: &str, right: Right) -> Result<StoredTopic, Refusal> {
-        let id = TopicId::plain(name.as_bytes())?;
+        let id = id_of(name)?;
         let found = self.backend().stored.find(&self.principal, &id, right)?;
         Some(found)
-            .filter(|it| it.is_durable && !id.is_reserved())
+            .filter(|it| it.is_durable)
             .ok_or(Refusal::NoSuchTopic(id))
     }
 

@@ -13,13 +13,13 @@ use kafka_protocol::messages::{
     LeaveGroupResponse, ListGroupsResponse, SyncGroupRequest, SyncGroupResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use trefoil_adapter::model::{Refusal, TopicId};
+use trefoil_adapter::model::{Refusal, Set};
 use trefoil_adapter::stored::Right;
 use trefoil_proto::kafka::request::Action;
 use trefoil_proto::kafka::{self as pb, Nothing, Phase};
 
 use super::wire::{Cursor, text};
-use super::{Session, errors, metadata};
+use super::{Session, errors, id_of, metadata};
 
 /// In milliseconds. Kafka's least is 6 s.
 const SESSION_TIMEOUTS: std::ops::RangeInclusive<i32> = 1000..=1_800_000;
@@ -91,9 +91,8 @@ impl Session {
             .protocols
             .first()
             .filter(|_| &*asked.protocol_type == "consumer");
-        let may_read = |name: &&str| {
-            TopicId::plain(name.as_bytes()).is_ok_and(|id| self.principal.may_read(&id).is_ok())
-        };
+        let may_read =
+            |name: &&str| id_of(name).is_ok_and(|id| self.principal.may_read(&id).is_ok());
         let member = pb::Member {
             id: id.clone(),
             instance: asked.group_instance_id.as_ref().map(|it| it.to_string()),
@@ -238,7 +237,7 @@ impl Session {
         version: i16,
     ) -> DescribeGroupsResponse {
         let mut response = DescribeGroupsResponse::default();
-        for name in asked.groups {
+        for name in Set::from_iter(asked.groups) {
             let found = self
                 .ask_group(&name, OUTSIDER, Action::Describe(Nothing {}))
                 .await;

@@ -10,13 +10,13 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{
     FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse,
 };
-use trefoil_adapter::model::{BrokerId, Refusal, TopicId, stable_hash};
+use trefoil_adapter::model::{BrokerId, Refusal, Set, TopicId, stable_hash};
 use trefoil_adapter::stored::{Right, StoredTopic};
 use trefoil_proto::address::{Address, Reachable};
 
 use super::errors::Fault;
 use super::wire::text;
-use super::{Session, configs};
+use super::{Session, configs, name_of};
 
 const CREATED_AT_ONCE: usize = 16;
 
@@ -78,11 +78,11 @@ impl Session {
 
     pub async fn metadata(&self, asked: MetadataRequest, version: i16) -> MetadataResponse {
         let names = match asked.topics.filter(|all| version > 0 || !all.is_empty()) {
-            Some(all) => Vec::from_iter(all.into_iter().map(|it| it.name.unwrap_or_default().0)),
+            Some(all) => Set::from_iter(all.into_iter().map(|it| it.name.unwrap_or_default().0)),
             // Queues are left out, or a subscription by pattern would take them.
             None => (self.backend().hub.list_topics(&self.principal).iter())
                 .filter(|it| it.durable.is_some() && !it.id.as_str().starts_with(['_', '$']))
-                .map(|it| text(it.id.as_str()))
+                .map(|it| text(name_of(&it.id)))
                 .collect(),
         };
         let creates = asked.allow_auto_topic_creation || version < 4;

@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest, OffsetFetchResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use trefoil_adapter::model::{Map, Refusal};
+use trefoil_adapter::model::{Map, Refusal, Set};
 use trefoil_adapter::stored::Right;
 use trefoil_proto::kafka::request::Action;
 use trefoil_proto::kafka::{Nothing, Topics};
@@ -137,9 +137,10 @@ impl Session {
     ) -> OffsetFetchResponse {
         let mut response = OffsetFetchResponse::default();
         let wanted = match asked.topics {
-            Some(all) => Vec::from_iter(
+            // Each is answered once, however often it is named.
+            Some(all) => Map::from_iter(
                 all.into_iter()
-                    .map(|it| (it.name.0, Some(it.partition_indexes))),
+                    .map(|it| (it.name.0, Some(Set::from_iter(it.partition_indexes)))),
             ),
             None => {
                 let found = self
@@ -150,12 +151,12 @@ impl Session {
                 topics.into_iter().map(|name| (name.into(), None)).collect()
             }
         };
-        let found = join_all(
+        let asking = Vec::from_iter(
             wanted
-                .iter()
-                .map(|(name, _)| self.commits(&asked.group_id, name)),
-        )
-        .await;
+                .keys()
+                .map(|name| self.commits(&asked.group_id, name)),
+        );
+        let found = join_all(asking).await;
         for ((name, partitions), commits) in wanted.into_iter().zip(found) {
             if commits == Err(ResponseError::CoordinatorNotAvailable) && version >= 2 {
                 return OffsetFetchResponse::default().with_error_code(code(&commits));

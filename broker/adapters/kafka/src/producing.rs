@@ -149,6 +149,7 @@ impl Session {
         batch: &[u8],
         tally: &mut Tally,
     ) -> Result<BoxFuture<'static, Result<i64, Fault>>, Fault> {
+        tally.begins |= batches::begins_sequence(batch);
         let (topic, partition) = self.partition(name, index, Right::Write)?;
         let most = self.kafka.max_request_bytes();
         let limits = Limits {
@@ -169,7 +170,6 @@ impl Session {
             ));
         }
         let producer = produced.producer.map(|(id, epoch, sequence)| {
-            tally.begins |= sequence == 0;
             let user = stable_hash(self.principal.namespace().as_bytes());
             Producer {
                 id: u128::from(user) << 64 | id as u128,

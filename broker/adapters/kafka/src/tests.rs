@@ -202,8 +202,8 @@ fn fuzz_produce() {
     });
 }
 
-/// Answers whether anything came back.
-async fn converse(input: &[u8]) -> bool {
+/// Gives all that came back.
+async fn converse(input: &[u8]) -> Vec<u8> {
     let hub = Hub::start(Config::default());
     let kafka = Kafka::new(Backend::new(hub.clone()));
     let (near, far) = tokio::io::duplex(trefoil_fuzz::read_size(input).max(64));
@@ -220,22 +220,50 @@ async fn converse(input: &[u8]) -> bool {
     );
     assert_eq!(hub.inbound.held_bytes(), 0);
     hub.stopped.cancel();
-    read.unwrap() > 0
+    read.unwrap();
+    output
+}
+
+fn request(key: u8, version: u8, body: &[u8]) -> BytesMut {
+    let mut frame = BytesMut::from(
+        &[
+            &[0, 0, 0, 0, 0, key, 0, version, 0, 0, 0, 1, 0, 1, b'c'],
+            body,
+        ]
+        .concat()[..],
+    );
+    put_length(0, &mut frame);
+    frame
+}
+
+#[tokio::test]
+async fn nothing_is_taken_behind_a_producers_first_batch_that_has_to_be_sent_again() {
+    let mut body = produce();
+    let producer_at = body.len() - packed(0).len() + 43;
+    let plain = converse(&request(0, 3, &body).repeat(2)).await;
+    body[producer_at..][..14].fill(0);
+    assert_eq!(
+        converse(&request(0, 3, &body).repeat(2)).await,
+        plain[..plain.len() / 2]
+    );
+}
+
+#[tokio::test]
+async fn what_is_named_many_times_is_answered_once() {
+    for (key, version) in [(3, 1), (15, 0)] {
+        let naming = |count: u8| {
+            request(
+                key,
+                version,
+                &[&[0, 0, 0, count][..], &b"\0\x01t".repeat(count.into())].concat(),
+            )
+        };
+        assert_eq!(converse(&naming(200)).await, converse(&naming(1)).await);
+    }
 }
 
 #[test]
 fn fuzz_connection() {
-    let request = |key: u8, version: u8, body: &[u8]| {
-        let mut frame = BytesMut::from(
-            &[
-                &[0, 0, 0, 0, 0, key, 0, version, 0, 0, 0, 1, 0, 1, b'c'],
-                body,
-            ]
-            .concat()[..],
-        );
-        put_length(0, &mut frame);
-        frame
-    };
     let fetch = [&[0; 17][..], b"\0\0\0\x01\0\x01t\0\0\0\x01", &[0; 16]].concat();
     let sample = [
         request(18, 9, b"\0"),
@@ -254,6 +282,9 @@ fn fuzz_connection() {
     trefoil_fuzz::run(Shape::Raw, &[sample.concat()], |input| {
         let limited =
             async { tokio::time::timeout(Duration::from_secs(90), converse(input)).await };
-        runtime.block_on(limited).expect("the connection hangs")
+        !runtime
+            .block_on(limited)
+            .expect("the connection hangs")
+            .is_empty()
     });
 }

@@ -13,12 +13,24 @@ use kafka_protocol::messages::{
     CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse,
     DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
-use trefoil_adapter::model::{Refusal, SettingsChange, TopicId};
-use trefoil_adapter::stored::Right;
+use trefoil_adapter::model::{Refusal, SettingsChange};
+use trefoil_adapter::stored::{MAX_PARTITIONS, Right};
 use trefoil_log::Start;
 
 use super::errors::{self, Fault};
-use super::{Session, configs};
+use super::{Session, configs, id_of};
+
+fn check_count(partitions: i32, least: u32) -> Result<u32, Fault> {
+    let count = u32::try_from(partitions)
+        .ok()
+        .filter(|it| (least..=MAX_PARTITIONS).contains(it));
+    count.ok_or_else(|| {
+        Fault::new(
+            ResponseError::InvalidPartitions,
+            format_args!("the partitions have to be from {least} to {MAX_PARTITIONS}"),
+        )
+    })
+}
 
 impl Session {
     pub async fn create_topics(&self, asked: CreateTopicsRequest) -> CreateTopicsResponse {
@@ -37,18 +49,15 @@ impl Session {
 
     /// The broker places replicas itself, so their number and places are not heeded.
     async fn create(&self, asked: &CreatableTopic, is_trial: bool) -> Result<(), Fault> {
-        let id = TopicId::plain(asked.name.as_bytes())?;
+        let id = id_of(&asked.name)?;
         self.principal.may_write(&id)?;
-        let partitions = match asked.num_partitions {
-            -1 => asked.assignments.len().max(1) as u32,
-            count @ 1.. => count as u32,
-            _ => {
-                return Err(Fault::new(
-                    ResponseError::InvalidPartitions,
-                    "a topic has at least one partition",
-                ));
-            }
-        };
+        let partitions = check_count(
+            match asked.num_partitions {
+                -1 => asked.assignments.len().max(1) as i32,
+                count => count,
+            },
+            1,
+        )?;
         let entries = asked
             .configs
             .iter()
@@ -106,15 +115,7 @@ impl Session {
     async fn grow(&self, asked: &CreatePartitionsTopic, is_trial: bool) -> Result<(), Fault> {
         let topic = self.topic(&asked.name, Right::Write)?;
         self.principal.may_remove("alter", &topic.id, true)?;
-        let count = u32::try_from(asked.count)
-            .ok()
-            .filter(|&it| it > topic.partitions)
-            .ok_or_else(|| {
-                Fault::new(
-                    ResponseError::InvalidPartitions,
-                    format_args!("the topic has {} partitions already", topic.partitions),
-                )
-            })?;
+        let count = check_count(asked.count, topic.partitions + 1)?;
         if !is_trial {
             let change = SettingsChange::default().partitions(count);
             let altered = self

@@ -386,6 +386,7 @@ impl Groups {
         }
         let all: Vec<_> = (0..topic.partitions).collect();
         request.founding = Some(pb::GroupRow {
+            marks: matches!(request.action, Some(Action::CommitMarked(_))).then(pb::Marks::default),
             settings: Some(wire::settings(&settings)),
             creator: identity::creator_name(&stored.hub, creator),
             offsets: offsets::resolve(stored, topic, &all, settings.start).await?,

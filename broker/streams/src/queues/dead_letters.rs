@@ -14,7 +14,7 @@ use trefoil_proto::queues::{self as pb, Death, Deaths};
 use super::addresses::topic_written;
 use super::exchange::Reach;
 use super::queue::{Overflow, Queue};
-use super::{Exchange, Host, Queues};
+use super::{Exchange, ExchangeKind, Host, Queues};
 use crate::client::{Client, Publisher};
 use crate::groups::{
     Cause, Dead, DeadLetter, KEY_AUTHOR_HEADER, TTL_HEADER, creator_named, parse_ttl,
@@ -48,6 +48,28 @@ fn add_death(earlier: &[u8], mut death: Death) -> Vec<u8> {
     death.count = death.count.saturating_add(1);
     all.insert(0, death);
     Deaths { all }.encode_to_vec()
+}
+
+/// With the headers that AMQP's consumers get of the first and the last death, for bindings to match.
+fn with_death_headers(encoded: &[u8], deaths: &[Death]) -> BytesMut {
+    const PREFIXES: [&str; 2] = ["x-first-death-", "x-last-death-"];
+    let mut out = BytesMut::new();
+    let others =
+        headers::iter(encoded).filter(|(name, _)| !PREFIXES.iter().any(|it| name.starts_with(it)));
+    others.for_each(|(name, value)| headers::put(name, value, &mut out));
+    for (prefix, death) in PREFIXES
+        .into_iter()
+        .zip(deaths.last().into_iter().chain(deaths.first()))
+    {
+        for (name, text) in [
+            ("exchange", &death.exchange),
+            ("queue", &death.queue),
+            ("reason", &death.reason),
+        ] {
+            headers::put(&format!("{prefix}{name}"), text.as_bytes(), &mut out);
+        }
+    }
+    out
 }
 
 /// Whether a message has died in this queue before, and no consumer has rejected it since.
@@ -251,7 +273,11 @@ impl Queues {
         if new_key.is_none() && hub.access.has_users() {
             letter.put_key_author(&sender.name, &mut encoded);
         }
-        headers::put(DEATHS_HEADER, &add_death(earlier, death), &mut encoded);
+        let all = add_death(earlier, death);
+        if exchange.settings.kind == ExchangeKind::Headers {
+            encoded = with_death_headers(&encoded, &deaths(&all));
+        }
+        headers::put(DEATHS_HEADER, &all, &mut encoded);
         publisher.via = exchange.via(&topic);
         publisher.add_again(
             topic,

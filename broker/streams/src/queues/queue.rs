@@ -18,6 +18,9 @@ use crate::groups::{GroupSettings, GroupStatus, NOT_SHARED, WorkQueue};
 
 use crate::stored::StoredTopic;
 
+/// A queue that looks full is asked again after pauses that double up to this.
+const LONGEST_LOOK: Duration = Duration::from_millis(64);
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct QueueSettings {
     pub durable: bool,
@@ -235,20 +238,35 @@ impl Queues {
     /// How much more a queue takes. One that cannot say leaves the refusing to its topic.
     pub async fn room(&self, id: &TopicId) -> Room {
         let asking = async {
-            let queue = self.queue_at(id)?;
-            self.groups.catch_up(&queue.topic).await;
-            let status = self
-                .groups
-                .describe(&queue.topic, Some(GROUP.into()))
-                .await
-                .ok()?
-                .pop()?;
-            let left =
-                |most: Option<u64>, used| most.map_or(u64::MAX, |it| it.saturating_sub(used));
-            Some(Room {
-                messages: left(queue.attributes.max_messages, status.ready),
-                bytes: left(queue.attributes.max_bytes, status.ready_bytes),
-            })
+            let (queue, mut pause) = (self.queue_at(id)?, Duration::from_millis(1));
+            let pb::Queue {
+                max_messages,
+                max_bytes,
+                ..
+            } = queue.attributes;
+            loop {
+                self.groups.catch_up(&queue.topic).await;
+                let status = self
+                    .groups
+                    .describe(&queue.topic, Some(GROUP.into()))
+                    .await
+                    .ok()?
+                    .pop()?;
+                let left =
+                    |most: Option<u64>, used| most.map_or(u64::MAX, |it| it.saturating_sub(used));
+                let room = Room {
+                    messages: left(max_messages, status.ready),
+                    bytes: left(max_bytes, status.ready_bytes),
+                };
+                // What waits may only be on its way to a consumer that has credit.
+                let is_crowded = room.messages == 0 || room.bytes < status.ready_bytes;
+                if !is_crowded || status.ready == 0 || status.consumers == 0 || pause > LONGEST_LOOK
+                {
+                    return Some(room);
+                }
+                tokio::time::sleep(pause).await;
+                pause *= 2;
+            }
         };
         asking.await.unwrap_or(Room {
             messages: u64::MAX,

@@ -20,8 +20,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arrival::Arrivals;
-#[cfg(feature = "network")]
-pub use durable::Site;
 use futures_util::{FutureExt, TryFutureExt};
 pub use keys::{Condition, Watch};
 pub use log::PartitionDetails;
@@ -32,6 +30,8 @@ pub use trefoil_core::model::StoredTopic;
 use trefoil_core::model::{BrokerId, DurableSettings, Principal, Refusal, TopicId, TopicInfo};
 pub use trefoil_log::{Edit, Epoch};
 use trefoil_log::{Limits, Page};
+#[cfg(feature = "network")]
+pub use {durable::Site, trefoil_store::MAX_PARTITIONS};
 
 use crate::cursor::Cursor;
 use crate::hub::Hub;

@@ -24,6 +24,12 @@ def route(selector: str) -> tuple[str, str]:
     return "amq.topic", selector.replace("/", ".").replace("+", "*")
 
 
+def bindings(selector: str) -> set[tuple[str, str]]:
+    """What AMQP publishes to the named exchange does not reach `amq.topic`."""
+    covers_exchange = topics.EXCHANGE in topics.SELECTORS[selector]
+    return {route(selector), route(topics.EXCHANGE if covers_exchange else selector)}
+
+
 def declare_exchange(node: Node) -> None:
     with open_channel(node) as channel:
         channel.exchange_declare(topics.EXCHANGE, "fanout", durable=True)
@@ -60,7 +66,8 @@ class Consuming(Amqp, roles.Subscriber):
         self.channel.basic_consume(queue, self._on_message)
 
     def subscribe(self) -> None:
-        self.channel.queue_bind(self.queue, *route(self.selector))
+        for binding in bindings(self.selector):
+            self.channel.queue_bind(self.queue, *binding)
 
     def poll(self) -> None:
         self.channel.connection.process_data_events(roles.POLL)
@@ -97,7 +104,8 @@ class Worker(Consuming, roles.DurableSubscriber):
         self.consume(self.identity)
 
     def unsubscribe(self, selector: str) -> None:
-        self.channel.queue_unbind(self.queue, *route(selector))
+        for binding in bindings(selector) - bindings(self.selector):
+            self.channel.queue_unbind(self.queue, *binding)
 
     def discard(self) -> None:
         self.channel.queue_delete(self.queue)

@@ -15,13 +15,24 @@ class Kafka(roles.Client):
     count = 2
     failures = (confluent_kafka.KafkaException,)
 
+    is_lost: bool = False
+
+    def stays(self) -> bool:
+        return not self.is_lost and super().stays()
+
+    def note(self, error: Any) -> None:
+        # The library then goes back to its first address alone, whose broker may have been removed.
+        self.is_lost |= error.name() == "_ALL_BROKERS_DOWN"
+
     def settings(self) -> dict[str, Any]:
+        self.is_lost = False
         return {
             "bootstrap.servers": self.node.address,
             "client.id": self.name,
             "socket.timeout.ms": 1000 * roles.TIMEOUT,
             "socket.connection.setup.timeout.ms": 3000,
             "reconnect.backoff.max.ms": 1000,
+            "error_cb": self.note,
             "logger": self.log,
         }
 

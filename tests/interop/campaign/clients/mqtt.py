@@ -145,11 +145,16 @@ class Mortal(Mqtt, roles.Publisher):
         for message in burst:
             self.make(f"{self.name}-{message.body}", is_persistent=False)
             self.paho.will_set(topic, message.body, self.qos)
+            began = time.monotonic()
             self.greet()
             if socket := self.paho.socket():
                 self._living.callback(socket.close)
             self.expect(0)
-            self.acknowledged(message, Ack.STORED)
+            # A CONNACK says that the will is stored only if it is prompt, and from a broker that
+            # is in touch with storage, which a prompt PUBACK shows.
+            self.expect(self.paho.publish(f"{topic}-probe", qos=1).mid)
+            if time.monotonic() - began < 1:
+                self.acknowledged(message, Ack.STORED)
 
 
 class Subscribing(Mqtt, roles.Subscriber):

@@ -18,7 +18,7 @@ use kafka_protocol::ResponseError;
 use prost::Message;
 use tokio::sync::Notify;
 use trefoil_adapter::groups::group_name;
-use trefoil_adapter::model::{Map, Principal, Refusal, TopicId};
+use trefoil_adapter::model::{Map, Principal, Refusal};
 use trefoil_adapter::stored::{Epoch, Pending};
 use trefoil_adapter::table::{Rows, Table};
 use trefoil_adapter::{Backend, PATIENCE, Service, lock};
@@ -26,9 +26,11 @@ use trefoil_proto::kafka::request::Action;
 use trefoil_proto::kafka::{Answer, Request};
 
 use self::group::Group;
+use super::id_of;
 
 const SERVICE: Service<Bytes, Bytes> = Service::new("kafka", "the coordinator of Kafka's groups");
 const MAX_BYTES: usize = 256 << 20;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// A request that waits for a rebalance looks again this often, which also lets time end it.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -45,6 +47,7 @@ pub struct Coordinator {
 struct Known {
     version: (Option<Epoch>, u64),
     groups: Map<String, Group>,
+    swept_at: Duration,
 }
 
 fn unreadable() -> Refusal {
@@ -109,21 +112,11 @@ impl Coordinator {
             .as_deref()
             .map(|it| hub.access.principal_of(&it.into()))
             .transpose()?;
-        let adds = matches!(&request.action, Some(Action::Join(join)) if join.is_new)
-            || !rows.all.contains_key(&group::key(&request.group, "")[..]);
-        if rows.bytes >= MAX_BYTES
-            && adds
-            && matches!(request.action, Some(Action::Join(_) | Action::Commit(_)))
-        {
-            return Err(Refusal::Full {
-                what: "bytes for Kafka's groups",
-                limit: MAX_BYTES,
-            });
-        }
         // After a failed write or a change of home, the rows have been read again.
         if known.version != (self.table.epoch(), rows.version) {
             known.groups.clear();
         }
+        self.check_room(rows, &mut known, &request)?;
         let answer = match request.action {
             Some(Action::List(_)) => self.list(rows, &mut known, principal.as_ref()),
             _ => self
@@ -147,6 +140,36 @@ impl Coordinator {
         answer
     }
 
+    /// The members that there are may go on for longer than new ones may come.
+    fn check_room(
+        &self,
+        rows: &mut Rows,
+        known: &mut Known,
+        request: &Request,
+    ) -> Result<(), Refusal> {
+        let now = self.backend.hub.uptime();
+        // Nobody else looks at a group whose members have all died.
+        if now >= known.swept_at + SWEEP_INTERVAL && matches!(request.action, Some(Action::Join(_)))
+        {
+            known.swept_at = now;
+            self.list(rows, known, None)?;
+        }
+        let limit = match &request.action {
+            Some(Action::Join(join)) if join.is_new => MAX_BYTES,
+            Some(Action::Commit(_))
+                if !rows.all.contains_key(&group::key(&request.group, "")[..]) =>
+            {
+                MAX_BYTES
+            }
+            Some(Action::Join(_) | Action::Sync(_)) => 2 * MAX_BYTES,
+            _ => usize::MAX,
+        };
+        (rows.bytes < limit).then_some(()).ok_or(Refusal::Full {
+            what: "bytes for Kafka's groups",
+            limit,
+        })
+    }
+
     fn list(
         &self,
         rows: &mut Rows,
@@ -157,10 +180,14 @@ impl Coordinator {
             .all
             .keys()
             .filter_map(|key| String::from_utf8(key.strip_suffix(b"\0")?.into()).ok());
+        let exists = |name: &String| {
+            id_of(name).is_ok_and(|id| self.backend.hub.stored_topic(&id).is_some())
+        };
+        let is_listed = |group: &Group| group.has_members() || group.topics().any(exists);
         let mut answer = Answer::default();
         for name in Vec::from_iter(names) {
             let kind = self.with_group(rows, known, &name, |it| {
-                (it.exists() && may_use(principal, it)).then(|| it.row.protocol_type.clone())
+                (is_listed(it) && may_use(principal, it)).then(|| it.row.protocol_type.clone())
             })?;
             answer.protocol_types.extend(kind.map(|kind| (name, kind)));
         }
@@ -204,6 +231,6 @@ fn may_use(principal: Option<&Principal>, group: &Group) -> bool {
     principal.filter(|it| it.is_confined()).is_none_or(|user| {
         group
             .topics()
-            .all(|name| TopicId::plain(name.as_bytes()).is_ok_and(|id| user.may_read(&id).is_ok()))
+            .all(|name| id_of(name).is_ok_and(|id| user.may_read(&id).is_ok()))
     })
 }

@@ -14,6 +14,7 @@ mod shares;
 mod subscribing;
 mod survey;
 mod sweeping;
+mod will_delivery;
 mod wills;
 mod wire;
 
@@ -98,6 +99,7 @@ impl Sessions {
             }
             Action::Edit(it) => self.submit(|rows, notes| registry::edit(rows, notes, it)),
             Action::KeepWill(it) => self.submit(move |rows, _| registry::keep_will(rows, &it)),
+            Action::FindWill(it) => self.submit(move |rows, _| Ok(registry::find_will(rows, &it))),
             Action::ForgetWill(it) => {
                 self.submit(move |rows, _| Ok(registry::forget_will(rows, &it)))
             }

@@ -184,13 +184,21 @@ pub fn keep_will(rows: &mut Rows, claim: &Claim) -> Result<Bytes, Refusal> {
     Ok(Bytes::new())
 }
 
-pub fn forget_will(rows: &mut Rows, claim: &Claim) -> Bytes {
-    let (key, owner) = will_of(rows, &claim.client_id);
-    if owner != Some(claim.owner) {
-        return Bytes::new();
+/// Empty unless this connection's will is stored.
+pub fn find_will(rows: &Rows, claim: &Claim) -> Bytes {
+    match will_of(rows, &claim.client_id).1 == Some(claim.owner) {
+        true => Bytes::from_static(&[1]),
+        false => Bytes::new(),
     }
-    rows.set(&key, None);
-    Bytes::from_static(&[1])
+}
+
+/// Answers as [`find_will`] did before.
+pub fn forget_will(rows: &mut Rows, claim: &Claim) -> Bytes {
+    let found = find_will(rows, claim);
+    if !found.is_empty() {
+        rows.set(&will_of(rows, &claim.client_id).0, None);
+    }
+    found
 }
 
 /// The client has returned. The broker of its earlier connection deals with that one's will, if it is alive.
@@ -235,6 +243,7 @@ mod tests {
             Action::Save(it) => drop(save(rows, it)),
             Action::Discard(it) => drop(discard(rows, notes, &it)),
             Action::KeepWill(it) => drop(keep_will(rows, &it)),
+            Action::FindWill(it) => drop(find_will(rows, &it)),
             Action::ForgetWill(it) => drop(forget_will(rows, &it)),
             Action::Claim(_) | Action::Settle(_) => {}
         };

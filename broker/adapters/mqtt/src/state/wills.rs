@@ -1,28 +1,24 @@
-//! Publishing wills: those of this broker's clients, and those that a lost broker has left.
+//! Keeping wills, and when they are due: those of this broker's clients, and those that a lost broker has left.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{FutureExt, TryFutureExt};
+use futures_util::FutureExt;
 use prost::Message;
 use tokio::time::{sleep, timeout};
-use tracing::warn;
 use trefoil_adapter::PATIENCE;
-use trefoil_adapter::model::{Batch, Refusal, TopicId, Wishes};
-use trefoil_adapter::retained::RetainedMessage;
+use trefoil_adapter::model::Refusal;
 
-use super::super::marks::{now_ms, start_expiry};
+use super::super::marks::now_ms;
 use super::Sessions;
 use super::presence::ClientSlot;
-use super::wire::{Action, Claim, Will};
+use super::wire::{Action, Claim};
 
-/// A will is published even if it cannot be retained in this time.
-const RETAIN_PATIENCE: Duration = Duration::from_secs(2);
-/// A CONNACK waits so long for its will to be stored, and a stopping broker for one to be removed.
+/// A CONNACK waits so long for its will to be stored.
 const KEEPING_PATIENCE: Duration = Duration::from_secs(3);
-const FORGETTING_PATIENCE: Duration = Duration::from_secs(1);
+
 /// For the wills that wait out their delays. One that finds no room is published at once.
 pub const ALL_WAITING_BYTES: usize = 64 << 20;
 /// What a waiting will costs besides its own bytes.
@@ -64,34 +60,13 @@ impl Sessions {
     }
 
     /// Asks the home until it answers.
-    async fn insist(&self, request: Bytes) -> Result<Bytes, Refusal> {
+    pub(super) async fn insist(&self, request: Bytes) -> Result<Bytes, Refusal> {
         loop {
             match self.rows.ask(request.clone(), PATIENCE).await {
                 Err(Refusal::Unavailable(_) | Refusal::Disk(_)) => sleep(PATIENCE).await,
                 answer => return answer,
             }
         }
-    }
-
-    /// Removes a will from storage. If it is still there, its client has not returned, and so what could not be
-    /// retained at the time is retained now.
-    fn forget_will(self: &Arc<Self>, claim: Claim, unretained: Option<RetainedMessage>) {
-        let this = self.clone();
-        let forgetting = self.backend.hub.detach(async move {
-            let was_there = !this
-                .insist(Action::ForgetWill(claim).into_bytes())
-                .await?
-                .is_empty();
-            this.backend
-                .retained
-                .set(unretained.filter(|_| was_there).into_iter().collect())
-                .await
-        });
-        // Or else a client that has just said goodbye would have its will published after a restart.
-        let waiting = timeout(FORGETTING_PATIENCE, forgetting).map(drop);
-        self.backend
-            .hub
-            .spawn(self.backend.finishing.track_future(waiting));
     }
 
     /// Takes over the stored wills that no broker may remember, as after a stop of all.
@@ -130,13 +105,13 @@ impl Sessions {
             return;
         }
         slot.will_settled.cancel();
-        let unretained = if is_due {
+        let left = if is_due {
             self.publish_will(*will).await
         } else {
-            None
+            Default::default()
         };
         if slot.has_stored_will.load(Relaxed) {
-            self.forget_will(claim.clone(), unretained);
+            self.forget_will(claim.clone(), left);
         }
         let _order = self.presence();
         slot.claim().will = None;
@@ -163,60 +138,12 @@ impl Sessions {
             self.tell(&peers, Action::Settle(claim.clone()));
             if let Some(will) = will {
                 self.backend.hub.spawn(async move {
-                    let unretained = this.publish_will(*will).await;
+                    let left = this.publish_will(*will).await;
                     if this.rows.topic().is_some() {
-                        this.forget_will(claim, unretained);
+                        this.forget_will(claim, left);
                     }
                 });
             }
         }
-    }
-
-    /// Answers with what could not be retained for now.
-    async fn publish_will(self: &Arc<Self>, will: Will) -> Option<RetainedMessage> {
-        let (mut publication, mut unretained) = (will.publication, None);
-        // Its user may have lost the right.
-        let allowed = TopicId::plain(publication.topic.as_bytes()).and_then(|topic| {
-            let principal = self
-                .backend
-                .hub
-                .access
-                .principal_of(&will.publisher.into())?;
-            self.backend.retained.check(&principal, &topic)?;
-            Ok((principal, topic))
-        });
-        let warn =
-            |why: &Refusal| warn!("a will on {:?} was not published: {why}", publication.topic);
-        let (principal, topic) = allowed.inspect_err(warn).ok()?;
-        publication.headers = start_expiry(&publication.headers);
-        if will.retain {
-            let message = RetainedMessage::new(topic.clone(), &publication.message());
-            let retaining = self.backend.retained.set(vec![message.clone()]);
-            let retaining = retaining
-                .inspect_err(move |why| warn!("a will on {topic:?} was not retained: {why}"));
-            if !matches!(
-                timeout(RETAIN_PATIENCE, self.backend.hub.detach(retaining)).await,
-                Ok(Ok(()))
-            ) {
-                unretained = Some(message);
-            }
-        }
-        let publishing = async {
-            let client = self.backend.client(principal, false).await?;
-            let wishes = Wishes {
-                undeclared: true,
-                ..Wishes::default()
-            };
-            let mut batch = Batch::new(&publication.payload);
-            batch.push(publication.topic.as_bytes(), wishes, publication.message());
-            match client.publish(&batch, false).refused.pop() {
-                Some((_, refusal)) => Err(refusal),
-                None => Ok::<_, Refusal>(()),
-            }
-        };
-        if let Err(why) = publishing.await {
-            warn!("a will on {:?} was not published: {why}", publication.topic);
-        }
-        unretained
     }
 }

@@ -181,7 +181,12 @@ impl GroupState {
                 member.cursors.contains_key(&partition)
             });
             match self.commits.get_mut(partition as usize) {
-                Some(commit) if may_commit => *commit = offset,
+                Some(commit) if may_commit => {
+                    *commit = offset;
+                    self.marks
+                        .iter_mut()
+                        .for_each(|it| _ = it.notes.entry(partition).or_default());
+                }
                 _ => refused.push(partition),
             }
         }
@@ -204,7 +209,18 @@ impl GroupState {
             return Err(Refusal::Fenced);
         }
         self.commit(None, next)?;
-        let marks = self.marks.get_or_insert_default();
+        // A group that other protocols have made has a commit in every partition.
+        let notes = || {
+            (0..self.commits.len() as u32)
+                .map(|it| (it, String::new()))
+                .collect()
+        };
+        let marks = self
+            .marks
+            .get_or_insert_with(|| trefoil_proto::groups::Marks {
+                generation: 0,
+                notes: notes(),
+            });
         marks.generation = new.generation;
         marks.notes.extend(new.notes);
         Ok(())
