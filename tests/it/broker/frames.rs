@@ -53,7 +53,8 @@ fn a_bad_first_frame_gets_an_error_and_is_closed() {
         (ping, ErrorCode::BadRequest, "Handshake"),
         (wire::frame(&[]), ErrorCode::BadRequest, "Handshake"),
         (wire::frame(&[0xff; 9]), ErrorCode::BadRequest, "frame"),
-        (vec![0, 0, 0x10, 1], ErrorCode::LimitExceeded, "4097"),
+        // The byte after the length tells it from a Kafka request.
+        (vec![0, 0, 0x10, 1, 8], ErrorCode::LimitExceeded, "4097"),
     ] {
         let mut client = RawClient::dial(&broker.address());
         client.write(&bytes);

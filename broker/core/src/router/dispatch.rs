@@ -277,7 +277,10 @@ impl<'a> Dispatch<'a> {
             (false, true) => budget,
             (false, false) => usize::MAX,
         };
-        if backlog >= limit.min(self.fair_share) && !target.paced {
+        if backlog >= limit.min(self.fair_share)
+            && !target.paced
+            && (backlog >= self.fair_share || sink.beside_large(backlog) >= limit)
+        {
             self.skip(target, unit, backlog);
             return true;
         }
@@ -320,7 +323,12 @@ impl<'a> Dispatch<'a> {
         });
         shares[index].1.add(format.last.1.clone());
         counters.sent += unit.messages.len() as u64;
-        if backlog + format.last.1.len() >= budget && limit == usize::MAX && !target.paced {
+        let bytes = format.last.1.len();
+        if bytes >= budget / 4 && unit.messages.len() == 1 {
+            let start = sink.outbox.written() + backlog as u64;
+            sink.large = start..start + bytes as u64;
+        }
+        if backlog + bytes >= budget && limit == usize::MAX && !target.paced {
             self.fill(target);
         }
         true

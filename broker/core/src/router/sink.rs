@@ -1,6 +1,7 @@
 //! One connection as the router sees it: its outbox, and whether it keeps up.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use super::open_batches::BatchPart;
@@ -50,6 +51,8 @@ pub struct Sink {
     pub share: Option<usize>,
     /// The number of the last message offered to it, which keeps it from getting one twice.
     pub offered: u64,
+    /// Where in the outbox its latest large message lies.
+    pub large: Range<u64>,
     /// The size of the replies and notices in the load that the adapter is writing.
     pub loaded_talk_bytes: usize,
     /// Starting subscriptions that have had a message. Each has closed the outbox's gate once.
@@ -60,6 +63,13 @@ impl Sink {
     /// The size of the replies and notices that have not been written.
     pub fn talk_bytes(&self) -> usize {
         self.outbox.talk_bytes() + self.loaded_talk_bytes
+    }
+
+    /// A backlog without its latest large message, which alone does not show that a reader is behind.
+    #[cold]
+    pub fn beside_large(&self, backlog: usize) -> usize {
+        let start = self.large.start.max(self.outbox.written());
+        backlog.saturating_sub(self.large.end.saturating_sub(start) as usize)
     }
 
     /// Keeps what is queued from now on behind the reply that a subscription still waits for.

@@ -58,20 +58,33 @@ fn a_stalled_reader_is_told_exactly_what_it_missed_and_is_trusted_again_after_a_
     assert_eq!(fill(&mut rig, writer, "t"), 10);
 }
 
+fn subscribe_lossily(topic: &str) -> Command {
+    let options = SubscribeOptions {
+        lossy: true,
+        ..Default::default()
+    };
+    Command::Subscribe(by_id(topic), options)
+}
+
+#[test]
+fn one_large_message_does_not_make_a_lossy_subscription_skip_but_two_do() {
+    static LARGE: [u8; 10_000] = [0; 10_000];
+    let mut rig = small_budget();
+    let writer = rig.client(0, &create("t"));
+    let reader = rig.client(1, &subscribe_lossily("t"));
+    for payload in [&LARGE[..], b"small", &LARGE, b"skipped"] {
+        assert!(rig.publish(writer, "t", "", payload));
+    }
+    let heard = rig.read(reader);
+    assert_eq!(heard[1], data("small"));
+    assert_eq!(heard[3..], [Heard::Notice(NoticeKind::Missed(1), false)]);
+}
+
 #[test]
 fn a_lossy_subscription_holds_nobody_back() {
     let mut rig = small_budget();
     let writer = rig.client(0, &create("t"));
-    let reader = rig.client(
-        1,
-        &Command::Subscribe(
-            by_id("t"),
-            SubscribeOptions {
-                lossy: true,
-                ..Default::default()
-            },
-        ),
-    );
+    let reader = rig.client(1, &subscribe_lossily("t"));
     assert_eq!(fill(&mut rig, writer, "t"), 100);
     rig.ask(writer, &Command::Delete(by_id("t")));
     let notices = [

@@ -65,9 +65,15 @@ fn a_skipped_message_is_reported_ahead_of_the_rest_of_its_batch() {
         };
         rig.ask(reader, &Command::Subscribe(by_id("t"), options));
     }
-    let source = Bytes::from(vec![b'x'; 600]);
+    let source = Bytes::from(vec![b'x'; 200]);
     let mut batch = Batch::new(&source);
-    for (key, length) in [("kept", 600), ("spare", 2), ("kept", 1)] {
+    for (key, length) in [
+        ("kept", 200),
+        ("kept", 200),
+        ("kept", 200),
+        ("spare", 2),
+        ("kept", 1),
+    ] {
         let message = Message {
             data: &source[..length],
             key: key.as_bytes(),
@@ -75,11 +81,12 @@ fn a_skipped_message_is_reported_ahead_of_the_rest_of_its_batch() {
         };
         batch.push(b"t", Wishes::default(), message);
     }
-    assert_eq!(rig.nodes[0].publish(writer, &batch, rig.now).count, 3);
+    assert_eq!(rig.nodes[0].publish(writer, &batch, rig.now).count, 5);
     let missed = Heard::Notice(NoticeKind::Missed(1), false);
+    let long = || Heard::Data(source.clone());
     assert_eq!(
         rig.read(reader),
-        [Heard::Data(source.clone()), missed, data("x")]
+        [long(), long(), long(), missed, data("x")]
     );
 }
 
