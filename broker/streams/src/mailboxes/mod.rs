@@ -1,9 +1,9 @@
 //! Mailboxes: durable queues that are too many to be topics, such as those of MQTT's sessions.
 //!
 //! A mailbox is some filters, and a number up to which its owner has read. Bindings copy each message
-//! that any filter takes to one log, once. Every broker follows that log and keeps an [`index`] of it
+//! that any filter takes to one log, once. Every broker follows that log and keeps an `index` of it
 //! by filter, so a mailbox can be read anywhere, at the cost of its own messages. The owners' protocol
-//! keeps their filters and numbers, and says by those what [`cleaning`] has to keep.
+//! keeps their filters and numbers, and says by those what `cleaning` has to keep.
 
 mod cleaning;
 mod index;

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use trefoil_core::model::{
     BrokerId, Capture, DurableSettings, Refusal, SettingsChange, Statement, StoredTopic, TopicId,
 };
-use trefoil_log::{Append, Bounds, Edit, Epoch, Limits, Lookup, Page, Wanted};
+use trefoil_log::{Append, Bounds, Edit, Epoch, Lookup, Page, Wanted};
 
 use crate::hub::Pending;
 
@@ -77,7 +77,13 @@ pub trait DataFolder: Log + std::any::Any {
     /// Fails if an append of so many bytes is known to fail.
     fn check_writable(&self, to: &(StoredTopic, u32), bytes: usize) -> Result<(), Refusal>;
     /// Waits a few seconds for messages of partition 0. It is cheaper than a read, and may lack the newest.
-    fn follow(&self, topic: &StoredTopic, offset: u64, limits: Limits) -> Pending<Page>;
+    #[cfg(feature = "network")]
+    fn follow(
+        &self,
+        topic: &StoredTopic,
+        offset: u64,
+        limits: trefoil_log::Limits,
+    ) -> Pending<Page>;
     fn is_founded(&self) -> bool;
     /// Where these keys were last written in a partition, counting all that was acknowledged.
     fn find(&self, topic: &StoredTopic, partition: u32, keys: Vec<Bytes>) -> Pending<Lookup>;
