@@ -146,6 +146,25 @@ def test_a_pattern_is_watched_and_paused(web, mqtt, a, b, name):
     assert Path(download.value.path()).read_bytes() == b"\xff\x00"
 
 
+def test_a_message_is_retained_shown_and_cleared(web, a, b, name):
+    def retained():
+        return [it["message"] for it in rest(b, "GET", f"/retained/{name}/%23")["messages"]]
+
+    page = web(a).watch("watch", pattern=f"{name}/#")
+    page.button("Retain a message").click()
+    page.submit("Retain", Topic=f"{name}/mode", Message="eco")
+    expect(page.bodies).to_have_text(["eco"])
+    assert retained() == ["eco"]
+
+    page = web(b).watch("watch", pattern=f"{name}/#")
+    page.button("Show retained").click()
+    expect(page.bodies).to_have_text(["eco"])
+    page.bodies.click()
+    page.button("Clear retained").click()
+    page.submit("Clear")
+    eventually(lambda: retained() == [], "the retained message to go")
+
+
 def test_a_bad_pattern_is_explained(web, a):
     page = web(a).show("watch", pattern="a/#/b")
     expect(page.state).to_have_text("Stopped")
