@@ -43,7 +43,7 @@ def tool(node, *words):
 @pytest.mark.parametrize("assignor", ["range", "cooperative-sticky"])
 @pytest.mark.parametrize("victim", range(3))
 def test_a_group_shares_two_topics_through_the_death_of_any_broker(
-    kafka, own_cluster, name, assignor, victim
+    own_cluster, kafka, name, assignor, victim
 ):
     topics, survivor = [name, f"{name}.more"], own_cluster[victim - 1]
     for topic in topics:

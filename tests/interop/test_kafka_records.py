@@ -20,6 +20,9 @@ def test_a_topic_is_made_on_use_and_keeps_the_order(kafka, a, b, name, codec, ac
     values = [value * 50 for value in numbers(2000)]
     Producer(a, acks=acks, compression_type=codec).send(name, *values)
     reader = kafka(b, name, check_crcs=True)
+    # With acks=0 they may be on their way, and an offset past the end is out of range.
+    whole = TopicPartition(name, 0)
+    eventually(lambda: reader.get_watermark_offsets(whole)[1] == 2000, "all to be stored")
     reader.assign([TopicPartition(name, 0, 7)])
     assert reader.values(1993) == values[7:]
     assert call(b, "GET", name, "/details")["topic"]["partitioner"] == "murmur2"
@@ -124,7 +127,7 @@ def test_an_offset_out_of_range_is_said_to_be(kafka, a, name):
 
 @pytest.mark.parametrize("victim", range(3))
 def test_an_idempotent_producer_writes_once_and_in_order_while_a_broker_dies(
-    kafka, own_cluster, name, victim
+    own_cluster, kafka, name, victim
 ):
     create(own_cluster[0], name, 3)
     producer = Producer(own_cluster[victim], enable_idempotence=True, batch_num_messages=20)

@@ -48,12 +48,12 @@ def test_any_topic_name_is_kept(mqtt, a, b, name):
         assert reader.take().topic == topic
 
 
-@pytest.mark.trefoil_only("Mosquitto takes these names, which Trefoil keeps for its own topics")
+@pytest.mark.trefoil_only("Mosquitto has no such topic")
 @dialects("3-tcp", "5-tcp")
-def test_a_name_with_a_leading_underscore_is_refused(mqtt, a, name):
+def test_a_topic_of_the_brokers_own_cannot_be_written(mqtt, a):
     writer = mqtt(a)
     writer.paho.on_publish = lambda _client, _data, _id, why, _more: writer.answers.put(why)
-    writer.paho.publish(f"_{name}", "x", 1)
+    writer.paho.publish("_metrics", "x", 1)
     refusal = wait(writer.answers, "PUBACK") if writer.v5 else writer.ended()
     assert refusal.is_failure
 

@@ -24,6 +24,8 @@ export class Inbox {
   readonly #source: Source;
   #messageBytes = 0;
   #otherBytes = 0;
+  /** The latest large unread message. It is not held against those that were read with it. */
+  #large: { event: Message; bytes: number } | undefined;
 
   constructor(maxBytes: number, source: Source) {
     this.#maxBytes = maxBytes;
@@ -31,8 +33,10 @@ export class Inbox {
   }
 
   message(message: Message, frameBytes: number): void {
-    if (this.#messageBytes >= this.#maxBytes) return this.#skip(message.topic);
+    const held = this.#messageBytes - (this.#large?.bytes ?? 0);
+    if (held >= this.#maxBytes) return this.#skip(message.topic);
     const bytes = frameBytes + EVENT_OVERHEAD_BYTES;
+    if (bytes >= this.#maxBytes / 4) this.#large = { event: message, bytes };
     this.#messageBytes += bytes;
     this.#tallies.delete(message.topic);
     this.#queue.push({ event: message, bytes });
@@ -58,6 +62,7 @@ export class Inbox {
     return this.#queue.take(({ event, bytes }) => {
       if (event.type === "message") this.#messageBytes -= bytes;
       else this.#otherBytes -= bytes;
+      if (event === this.#large?.event) this.#large = undefined;
       if (event.type === "notice" && this.#tallies.get(event.topic.id) === event)
         this.#tallies.delete(event.topic.id);
       if (this.#messageBytes < this.#maxBytes / 4) this.#source.setPaused(false);

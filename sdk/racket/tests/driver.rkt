@@ -11,8 +11,17 @@
 (define sessions (make-hash))
 (define output-lock (make-semaphore 1))
 
+(define (say-text text)
+  (call-with-semaphore output-lock (λ () (displayln text) (flush-output))))
+
 (define (say line)
-  (call-with-semaphore output-lock (λ () (write-json line) (newline) (flush-output))))
+  (say-text (jsexpr->string line)))
+
+;; The json library takes minutes to write the largest message.
+(define (say-message name body)
+  (say-text (format "{\"client\":~a,\"event\":\"message\",\"data\":\"~a\"}"
+                    (jsexpr->string name)
+                    (bytes->hex-string body))))
 
 ;; The one in file/sha1 takes seconds for each megabyte.
 (define (unhex text)
@@ -29,7 +38,7 @@
     (say (apply hasheq 'client name 'event event fields)))
   (for ([event (in-producer (λ () (sync client)) eof-object?)])
     (match event
-      [(message _ _ body) (report "message" 'data (bytes->hex-string body))]
+      [(message _ _ body) (say-message name body)]
       [(notice 'disconnected _ _) (report "lost")]
       [(notice 'reconnected _ _) (report "restored" 'broker (client-address client))]
       [(notice 'login text _) (report "ended" 'code "NOT_ALLOWED" 'text text)]

@@ -7,7 +7,7 @@ import pytest
 from cluster import eventually
 from sdk.driver import Refused, data_of, message, numbered
 
-LARGEST = 1 << 20
+LARGEST = 16 << 20
 
 
 def test_messages_cross_the_network_once_and_in_order(connect, a, b, c, topic):
@@ -28,6 +28,15 @@ def test_any_bytes_arrive_on_a_topic_in_any_script(connect, a, b, name):
     data = [bytes(range(256)), b"", b"\xff" * LARGEST, b"(3:end)"]
     publisher.publish(topic, *data)
     assert subscriber.received(len(data)) == data
+
+
+def test_the_largest_message_does_not_cost_its_sender_the_next(connect, a, topic):
+    client = connect(a)
+    client.call("declare", topic=topic)
+    client.call("subscribe", topic=topic)
+    data = [bytes(LARGEST), b"next"]
+    client.publish(topic, *data)
+    assert client.received(2) == data
 
 
 @pytest.mark.needs("metadata")

@@ -25,6 +25,8 @@ final class Inbox {
   private final Map<String, Long> skipped = new LinkedHashMap<>();
   private long bytes;
   private long dropped;
+  // The latest large unread message. It is not held against those behind it.
+  private Entry large;
   private TrefoilException ended;
 
   private record Entry(Event event, long bytes) {}
@@ -38,7 +40,7 @@ final class Inbox {
       Deadline.never().await(this);
     }
     String topic = data.getTopic().getId();
-    if (bytes < maxBytes) {
+    if (bytesBesideLarge() < maxBytes) {
       append(new Message(data), data.getSerializedSize());
     } else if (skipped.size() < MAX_SKIPPED_TOPICS || skipped.containsKey(topic)) {
       skipped.merge(topic, 1L, Long::sum);
@@ -49,7 +51,7 @@ final class Inbox {
 
   synchronized void add(Event event) {
     long last = entries.isEmpty() ? 0 : entries.getLast().bytes();
-    if (bytes - last - RESERVE_BYTES < maxBytes) {
+    if (bytesBesideLarge() - last - RESERVE_BYTES < maxBytes) {
       append(event, 0);
     } else {
       dropped++;
@@ -69,6 +71,9 @@ final class Inbox {
     }
     Entry entry = entries.remove();
     bytes -= entry.bytes();
+    if (entry == large) {
+      large = null;
+    }
     notifyAll();
     return Optional.of(entry.event());
   }
@@ -81,6 +86,10 @@ final class Inbox {
   synchronized void end(TrefoilException reason) {
     ended = reason;
     notifyAll();
+  }
+
+  private long bytesBesideLarge() {
+    return bytes - (large == null ? 0 : large.bytes());
   }
 
   private void append(Event event, long size) {
@@ -105,5 +114,8 @@ final class Inbox {
   private void push(Event event, long size) {
     entries.add(new Entry(event, size + EVENT_OVERHEAD_BYTES));
     bytes += size + EVENT_OVERHEAD_BYTES;
+    if (size >= maxBytes / 4) {
+      large = entries.getLast();
+    }
   }
 }
