@@ -176,7 +176,7 @@ def test_a_broken_watch_of_a_stored_topic_goes_on_where_it_stopped(web, a, name)
     page = web(a)
     # The first answer is a stream that ends after the first message.
     first = rest(a, "GET", f"{topic_path(name)}?limit=1")["next"]
-    page.route("**/events", lambda route: route.fulfill(body=f"id: {first}\n\n"), times=1)
+    page.route("**/events?*", lambda route: route.fulfill(body=f"id: {first}\n\n"), times=1)
     page.show("topic", id=name)
     expect(page.bodies).to_have_text(["2", "1"])
     expect(page.locator(".notice")).to_contain_text("go on where it stopped")
