@@ -25,9 +25,8 @@ def test_the_brokers_figures_are_retained_text_and_go_on(mqtt, a):
     first, second = reader.take(), reader.take()
     assert first.payload.endswith(b" seconds")
     assert int(first.payload.split()[0]) < int(second.payload.split()[0])
-    writer = mqtt(a)
-    writer.publish("$SYS/broker/version", b"forged", retain=True)
-    version = writer.subscribe("$SYS/broker/version").take()
+    mqtt(a).publish("$SYS/broker/version", b"forged", retain=True)
+    version = mqtt(a).subscribe("$SYS/broker/version").take()
     assert version.retain
     assert b" version " in version.payload
 
