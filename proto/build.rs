@@ -7,6 +7,7 @@ use prost::Message;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=schema");
     let files = [
+        "admin.proto",
         "bus.proto",
         "directory.proto",
         "groups.proto",
@@ -17,7 +18,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let descriptors = protox::compile(files, ["schema"])?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure()
+    let reports = "Problem Problems Clients Client Subscription Backlog Rights Limits Summary Recovery ShardLoss";
+    let as_json = |builder: tonic_prost_build::Builder, name| {
+        let derive = r#"#[cfg_attr(feature = "json", derive(serde::Serialize))]"#;
+        builder.type_attribute(format!(".trefoil.admin.v1.{name}"), derive)
+    };
+    reports
+        .split(' ')
+        .fold(tonic_prost_build::configure(), as_json)
         .build_transport(false)
         .build_client(cfg!(feature = "grpc"))
         .build_server(cfg!(feature = "grpc"))

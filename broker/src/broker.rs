@@ -140,14 +140,7 @@ impl Broker {
     /// It fails if the broker was started without users, since nobody in it has logged in.
     #[cfg(feature = "listen")]
     pub fn replace_users(&self, users: &crate::Users) -> Result<(), crate::UsersError> {
-        let hub = &self.admission.hub;
-        // Under the lock, so that nothing is copied by the old rights once the new ones are logged.
-        hub.visit(|node| {
-            hub.access.replace(users)?;
-            node.set_users(hub.access.principals().unwrap_or_default());
-            node.dismiss(|principal| hub.access.check_current(principal));
-            Ok(())
-        })
+        self.admission.hub.replace_users(users)
     }
 
     /// Stops in order: delivers what was accepted, tells the peers, and sends the clients on.

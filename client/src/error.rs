@@ -113,7 +113,8 @@ impl Error {
     }
 
     /// A refusal of the client's own making.
-    pub(crate) fn with_code(code: ErrorCode, description: impl ToString) -> Self {
+    #[doc(hidden)]
+    pub fn with_code(code: ErrorCode, description: impl ToString) -> Self {
         let description = description.to_string();
         Self::Refused { code, description }
     }

@@ -42,6 +42,7 @@ impl Terms {
         self.check_frame(prost::Message::encoded_len(command))?;
         self.require(command.cmd() == bus::CommandType::UnpubTopics, "unpub")?;
         self.require(command.memory.is_some() || command.from_oldest, "memory")?;
+        self.require(command.skips_durable, "forward")?;
         self.require(command.retained, "retained")?;
         self.require(command.key_filter.is_some(), "key-filter")?;
         self.require(!command.group.is_empty(), "groups")?;

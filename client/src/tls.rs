@@ -22,6 +22,25 @@ impl Trust {
         Ok(Self(Arc::new(tls::Trust::file(path.as_ref())?)))
     }
 
+    /// Also presents a certificate, which logs the client in at a broker with `--tls-client-ca`. Both files are PEM.
+    pub fn with_certificate(
+        self,
+        certificate: impl AsRef<Path>,
+        key: impl AsRef<Path>,
+    ) -> io::Result<Self> {
+        Ok(Self(Arc::new(
+            self.0
+                .trust()
+                .with_certificate(certificate.as_ref(), key.as_ref())?,
+        )))
+    }
+
+    /// For a connection that is not a client's.
+    #[doc(hidden)]
+    pub fn into_transport(self) -> tls::Trust {
+        self.0.trust()
+    }
+
     pub(crate) fn connect<'a>(&'a self, place: &'a Endpoint) -> Connecting<'a> {
         self.0.connect(place)
     }
@@ -29,10 +48,15 @@ impl Trust {
 
 /// Called through a trait object, so that a program that makes no [`Trust`] links no TLS.
 trait Secure: Send + Sync {
+    fn trust(&self) -> tls::Trust;
     fn connect<'a>(&'a self, place: &'a Endpoint) -> Connecting<'a>;
 }
 
 impl Secure for tls::Trust {
+    fn trust(&self) -> tls::Trust {
+        self.clone()
+    }
+
     fn connect<'a>(&'a self, place: &'a Endpoint) -> Connecting<'a> {
         Box::pin(async move {
             let Some(host) = place.0.tls_host() else {

@@ -135,6 +135,7 @@ pub struct Subscription {
     pub(crate) wait: bool,
     pub(crate) lossy: bool,
     pub(crate) from_oldest: bool,
+    skips_durable: bool,
     pub(crate) retained: bool,
     pub(crate) key_filter: Option<Bytes>,
     pub(crate) group: String,
@@ -148,6 +149,7 @@ impl Subscription {
             wait: false,
             lossy: false,
             from_oldest: false,
+            skips_durable: false,
             retained: false,
             key_filter: None,
             group: String::new(),
@@ -163,6 +165,13 @@ impl Subscription {
     /// Skips messages, with a notice, rather than ever make a publisher wait.
     pub fn lossy(mut self) -> Self {
         self.lossy = true;
+        self
+    }
+
+    /// Gets nothing of durable topics. It is for the relay, which reads their logs.
+    #[doc(hidden)]
+    pub fn skip_durable(mut self) -> Self {
+        self.skips_durable = true;
         self
     }
 
@@ -200,6 +209,7 @@ impl Subscription {
             wait: self.wait,
             lossy: self.lossy,
             from_oldest: self.from_oldest,
+            skips_durable: self.skips_durable,
             retained: self.retained,
             key_filter: self.key_filter.clone(),
             group: self.group.clone(),

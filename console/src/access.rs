@@ -12,8 +12,8 @@ use crate::text::escaped;
 const HEADING: &str = "Security";
 const PASSWORD_VARIABLE: &str = "TREFOIL_PASSWORD";
 
-/// `--tls`, `--tls-ca`, `--user` and `--allow-plaintext-password`.
-#[derive(Debug, clap::Args)]
+/// The options for TLS, and for a login by a password or a certificate.
+#[derive(Debug, Clone, clap::Args)]
 pub struct AccessOptions {
     /// Connect by TLS only, and trust the system's certificate authorities
     #[arg(long, global = true, help_heading = HEADING)]
@@ -22,6 +22,14 @@ pub struct AccessOptions {
     /// Connect by TLS only, and trust just the authorities in this PEM file
     #[arg(long, global = true, help_heading = HEADING, value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
+
+    /// Log in by the certificate in this PEM file
+    #[arg(long, global = true, help_heading = HEADING, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// That certificate's private key
+    #[arg(long, global = true, help_heading = HEADING, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
 
     /// Log in as this user; the password comes from TREFOIL_PASSWORD, or else from a prompt
     #[arg(long, global = true, help_heading = HEADING, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -33,17 +41,22 @@ pub struct AccessOptions {
 }
 
 impl AccessOptions {
-    /// Whether either option asks for TLS.
+    /// Whether any option asks for TLS.
     pub fn wants_tls(&self) -> bool {
-        self.tls || self.tls_ca.is_some()
+        self.tls || self.tls_ca.is_some() || self.tls_cert.is_some()
     }
 
     /// The authorities to believe, if TLS is wanted.
     pub fn trust(&self) -> io::Result<Option<Trust>> {
-        match &self.tls_ca {
-            Some(path) => Trust::file(path).map(Some),
-            None => self.tls.then(Trust::system).transpose(),
-        }
+        let trust = match &self.tls_ca {
+            Some(path) => Some(Trust::file(path)?),
+            None => self.wants_tls().then(Trust::system).transpose()?,
+        };
+        let present = |trust: Trust| match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
+            Some((certificate, key)) => trust.with_certificate(certificate, key),
+            None => Ok(trust),
+        };
+        trust.map(present).transpose()
     }
 
     /// The user, with the password from the environment or the terminal.

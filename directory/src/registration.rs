@@ -38,7 +38,7 @@ pub(crate) async fn routes(
 ) -> std::io::Result<Routes> {
     let directory = DirectoryServer::new(DirectoryService { leases, security })
         .max_decoding_message_size(MAX_REQUEST_BYTES);
-    trefoil_proto::grpc::routes(directory).await
+    trefoil_proto::grpc::routes(directory, []).await
 }
 
 /// Serves one gRPC connection until it ends or falls idle.

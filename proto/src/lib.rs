@@ -3,7 +3,9 @@
 //! This crate is what the broker, the directory and the client share. Programs use `trefoil`.
 
 pub mod address;
+pub mod admin;
 pub mod backoff;
+pub mod certificate;
 pub mod data;
 #[cfg(feature = "durations")]
 pub mod durations;

@@ -73,6 +73,8 @@ class Node:
     ca: Path | None = None
     host: str = HOST
     folder: str | None = None
+    # The files of a certificate and its key, which clients then present.
+    identity: tuple[Path, Path] | None = None
 
     @property
     def address(self) -> str:
@@ -84,7 +86,10 @@ class Node:
 
     def tls(self):
         """A client's TLS settings, or None for plaintext."""
-        return self.ca and ssl.create_default_context(cafile=self.ca)
+        context = self.ca and ssl.create_default_context(cafile=self.ca)
+        if self.identity:
+            context.load_cert_chain(*self.identity)
+        return context
 
     def kill(self):
         self.process.kill()

@@ -12,6 +12,7 @@ import secured_cluster
 import web_page
 from amqp_client import Channel
 from mqtt_client import Client
+from sites import Site
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -91,6 +92,12 @@ def name():
 def stack():
     with contextlib.ExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def site(stack):
+    """Starts a network of so many brokers."""
+    return lambda count=3: Site(stack, count)
 
 
 @pytest.fixture

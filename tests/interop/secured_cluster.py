@@ -28,6 +28,8 @@ def basic(login):
 
 
 def https(node):
+    if not node.ca:
+        return http.client.HTTPConnection(HOST, node.port, timeout=PATIENCE)
     return http.client.HTTPSConnection(HOST, node.port, timeout=PATIENCE, context=node.tls())
 
 
@@ -121,6 +123,7 @@ class Secured:
         streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
         words = [node.port, "--hop", node.hop_port, "--unix", self.unix(node)]
         words += [*self.server_options(), "--users", self.users_file, *self.options]
+        words += ["--tls-client-ca", self.ca] if self.asks_certificates else []
         command = running(programs() / "broker", *words, cwd=self.folder, **streams)
         node.process = self.stack.enter_context(command)
         self.note_command_line(node.process)
@@ -137,13 +140,13 @@ class Secured:
 
 
 @contextlib.contextmanager
-def start(*options):
+def start(*options, asks_certificates=False):
     """The ends of the brokers' logs are printed at last, and a crash is a failure."""
     ports = free_ports(6)
     with tempfile.TemporaryDirectory(prefix="interop-") as scratch, contextlib.ExitStack() as stack:
         secured = Secured(Path(scratch))
         nodes = [Node(ports[i], ports[i], hop_port=ports[i + 3], ca=secured.ca) for i in range(3)]
-        secured.nodes, secured.stack = nodes, stack
+        secured.nodes, secured.stack, secured.asks_certificates = nodes, stack, asks_certificates
         secured.options = [*options, "-b", *(node.address for node in nodes)]
         for node in nodes:
             stack.callback(lambda node=node: print(secured.log(node)[-20_000:]))

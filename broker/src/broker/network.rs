@@ -126,6 +126,10 @@ impl Broker {
         (hub.whereabouts.set(whereabouts.clone())).map_err(|_| ListenError::Already)?;
         // Peers may call on these adapters before any of their own clients comes.
         admission.adapters();
+        if let Some(tls) = options.tls.clone() {
+            hub.certificate_expiry
+                .get_or_init(|| Box::new(move || tls.expires()));
+        }
         let mut security = Security::new(options.tls, options.cluster_secret);
         if !has_users {
             security =
@@ -135,6 +139,7 @@ impl Broker {
         let member = LocalBroker {
             hub: hub.clone(),
             stored: admission.stored.clone(),
+            operations: admission.backend.operations.clone(),
             whereabouts,
             security: security.clone(),
             detours: Arc::default(),

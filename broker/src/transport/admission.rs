@@ -26,11 +26,10 @@ pub struct Admission {
     pub hub: Arc<Hub>,
     pub native: Arc<Native>,
     #[cfg(feature = "listen")]
-    backend: Arc<Backend>,
+    pub backend: Arc<Backend>,
     #[cfg(feature = "listen")]
     adapters: std::sync::OnceLock<Adapters>,
     pub stored: Arc<Stored>,
-    permits: Arc<Semaphore>,
     refusing: Arc<Semaphore>,
     /// The tasks that a stopping broker waits for.
     pub finishing: TaskTracker,
@@ -38,7 +37,6 @@ pub struct Admission {
 
 impl Admission {
     pub fn new(hub: Arc<Hub>) -> Arc<Self> {
-        let permits = hub.config.max_connections.min(Semaphore::MAX_PERMITS);
         let backend = Backend::new(hub.clone());
         Arc::new(Self {
             hub,
@@ -46,7 +44,7 @@ impl Admission {
             #[cfg(feature = "listen")]
             adapters: std::sync::OnceLock::new(),
             stored: backend.stored.clone(),
-            permits: Arc::new(Semaphore::new(permits)),
+
             refusing: Arc::new(Semaphore::new(MAX_REFUSING)),
             finishing: backend.finishing.clone(),
             #[cfg(feature = "listen")]
@@ -102,7 +100,7 @@ impl Admission {
     }
 
     fn permit(&self) -> Result<OwnedSemaphorePermit, Refusal> {
-        let permit = self.permits.clone().try_acquire_owned();
+        let permit = self.hub.permits.clone().try_acquire_owned();
         permit.map_err(|_| Refusal::TooMany {
             what: "connections",
             limit: self.hub.config.max_connections,
@@ -111,15 +109,13 @@ impl Admission {
     }
 
     pub fn refuse(&self, stream: impl Stream, from: Option<SocketAddr>, refusal: Refusal) {
-        self.hub
-            .log_closing("refused the connection", None, from, &refusal);
+        self.note(from, &refusal);
         self.turn_away(async move { native::refuse(stream, &refusal).await });
     }
 
     #[cfg(feature = "http")]
     pub fn refuse_http(&self, stream: impl Stream, from: Option<SocketAddr>, refusal: Refusal) {
-        self.hub
-            .log_closing("refused the connection", None, from, &refusal);
+        self.note(from, &refusal);
         self.turn_away(async move { http::refuse(stream, &refusal).await });
     }
 
@@ -131,12 +127,17 @@ impl Admission {
         from: Option<SocketAddr>,
         refusal: Refusal,
     ) {
-        self.hub
-            .log_closing("refused the connection", None, from, &refusal);
+        self.note(from, &refusal);
         const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
         let telling = self.adapters().of(protocol).refuse(stream, refusal);
         // The connection ends either way.
         self.turn_away(async { _ = tokio::time::timeout(TIMEOUT, telling).await });
+    }
+
+    fn note(&self, from: Option<SocketAddr>, refusal: &Refusal) {
+        self.hub.count_refusals(refusal, 1);
+        self.hub
+            .log_closing("refused the connection", None, from, refusal);
     }
 
     /// Runs a refusal, unless too many do already.

@@ -191,6 +191,7 @@ impl Acceptor {
             local_port: Some(socket.local().port()),
             remote: Some(socket.remote()),
             is_tls: socket.is_tls(),
+            certificate: socket.certificate(),
             ..Arrival::default()
         };
         match protocol {

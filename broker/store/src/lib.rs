@@ -20,13 +20,13 @@ mod simulation;
 mod store;
 mod supervisor;
 
-pub use cluster::{MAX_PARTITIONS, MAX_TOPICS, shows_founding};
+pub use cluster::{MAX_PARTITIONS, MAX_TOPICS, RECOVERY_SEAL, shows_founding};
 pub use config::Config;
 pub use error::Error;
 pub use host::{Host, Lease, Peers, Pieces, Unreachable};
 pub use model::{
-    Capture, Cluster, Definition, MemberStatus, Partition, Peer, PeerId, Placement, ShardStatus,
-    StoreId, Topic, TopicKey,
+    Accounts, Capture, Cluster, Contents, Definition, Health, MemberStatus, Partition, Peer,
+    PeerId, Placement, RecoveryPlan, ShardLoss, ShardStatus, StoreId, Topic, TopicKey,
 };
 pub use store::Store;
 use trefoil_log::{Edit, Epoch};

@@ -1,6 +1,7 @@
 //! The words of the store's interface.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use trefoil_log::{wire_as, wire_struct};
@@ -73,12 +74,13 @@ impl Partition {
     };
 
     /// The compacted log that holds a topic's table. It lies with partition 0.
-    pub(crate) fn table(topic: TopicKey) -> Self {
+    pub fn table(topic: TopicKey) -> Self {
         let number = u32::MAX;
         Self { topic, number }
     }
 
-    pub(crate) fn is_table(self) -> bool {
+    /// Whether it is that log.
+    pub fn is_table(self) -> bool {
         self == Self::table(self.topic)
     }
 }
@@ -129,6 +131,76 @@ pub struct ShardStatus {
     pub is_moving: bool,
 }
 
+/// Rows about who may log in, which every broker has. They mean nothing to the store.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Accounts {
+    /// Changes with them.
+    pub version: u64,
+    /// By name.
+    pub rows: Vec<(Bytes, Bytes)>,
+}
+
+/// All of the metadata that clients have made.
+#[derive(Debug, Clone, Default)]
+pub struct Contents {
+    /// The cluster's id.
+    pub cluster: u64,
+    /// Set while the topics and definitions are hidden.
+    pub seal: Option<Bytes>,
+    /// By key.
+    pub topics: Vec<Arc<Topic>>,
+    /// By topic and name.
+    pub definitions: Vec<Definition>,
+    /// The users.
+    pub accounts: Accounts,
+}
+
+/// How storage stands at one broker.
+#[derive(Debug, Clone, Default)]
+pub struct Health {
+    /// Why some or all writes fail.
+    pub trouble: Option<String>,
+    /// Why this broker's disk cannot be written.
+    pub disk_trouble: Option<String>,
+    /// Whether that disk has less than twice its reserve free.
+    pub is_short_of_room: bool,
+    /// The shards that no majority follows a leader of.
+    pub leaderless: Vec<u32>,
+    /// Those with a replica that is down, or is still being filled.
+    pub under_replicated: Vec<u32>,
+    /// The disk's free and total bytes, once they have been measured.
+    pub disk: Option<(u64, u64)>,
+    /// How often the write-ahead log has been synced, and how long that took in all.
+    pub syncs: (u64, Duration),
+    /// Each limit of the cluster, with its use and its value.
+    pub limits: Vec<(&'static str, u64, u64)>,
+}
+
+/// What going on without a majority gives up.
+#[derive(Debug, Clone)]
+pub struct RecoveryPlan {
+    /// The members that are up.
+    pub survivors: Vec<MemberStatus>,
+    /// The others.
+    pub lost: Vec<MemberStatus>,
+    /// The shards that have no majority.
+    pub shards: Vec<ShardLoss>,
+}
+
+/// What is left of one shard.
+#[derive(Debug, Clone)]
+pub struct ShardLoss {
+    /// From 0.
+    pub shard: u32,
+    /// Who has the most of it, if anybody has any.
+    pub survivor: Option<StoreId>,
+    /// The time of the last message there, or 0.
+    pub last_write_ns: i64,
+    /// The topics that have a partition in it.
+    pub topics: Vec<String>,
+}
+
 wire_as!(StoreId, u64, |id| id.0, |id| Some(StoreId(id)));
 wire_as!(TopicKey, u64, |key| key.0, |key| Some(TopicKey(key)));
 wire_struct!(Partition: topic, number);
+wire_struct!(Definition: topic, name, value);

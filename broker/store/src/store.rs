@@ -15,8 +15,9 @@ use crate::cluster::Local;
 use crate::shard::Shards;
 use crate::supervisor::Supervisor;
 use crate::{
-    Capture, Cluster, Config, Definition, Edit, Epoch, Error, Host, OnLoss, Partition, PeerId,
-    Pending, Pieces, Placement, Settings, StoreId, Topic, TopicKey,
+    Capture, Cluster, Config, Contents, Definition, Edit, Epoch, Error, Health, Host, OnLoss,
+    Partition, PeerId, Pending, Pieces, Placement, RecoveryPlan, Settings, StoreId, Topic,
+    TopicKey,
 };
 
 /// A handle, cheap to clone. Until storage is founded or joined it has no file and no thread.
@@ -216,6 +217,79 @@ impl Store {
     /// Moves a broker's replicas to others, and takes it out of the cluster.
     pub fn retire(&self, member: StoreId) -> Pending<()> {
         self.detach(|local| async move { local.retire(member).await })
+    }
+
+    /// How storage stands, as far as is known here.
+    pub fn health(&self) -> Health {
+        self.local.health()
+    }
+
+    /// The room that each topic takes in the shards that this broker leads.
+    pub fn led_topics(&self) -> Vec<(String, u64)> {
+        self.local
+            .member()
+            .map(|it| it.led_topics())
+            .unwrap_or_default()
+    }
+
+    /// The metadata, with every change that was answered before. A seal hides nothing from this.
+    pub fn contents(&self) -> Pending<Contents> {
+        self.detach(|local| async move { local.contents().await })
+    }
+
+    /// Likewise, only the accounts.
+    pub fn accounts(&self) -> Pending<crate::Accounts> {
+        self.detach(|local| async move {
+            let member = local.member()?;
+            member.catch_up().await?;
+            Ok(member.accounts())
+        })
+    }
+
+    /// Sets and removes accounts, founding storage if need be, and answers once every reachable
+    /// broker's host has been told. It is a `Conflict` if they are no longer of the given `version`.
+    pub fn edit_accounts(&self, edits: Vec<Edit>, version: Option<u64>) -> Pending<()> {
+        self.detach(|local| async move { local.edit_accounts(edits, version).await })
+    }
+
+    /// For so long, this broker orders no cleaning of a compacted log.
+    pub fn pause_cleaning(&self, time: Duration) {
+        self.local
+            .member()
+            .iter()
+            .for_each(|it| it.shards.pause_cleaning(time));
+    }
+
+    /// Begins the restore that `seal` names, or goes on with it. The cluster must have no other data.
+    pub fn seal(&self, seal: Bytes) -> Pending<()> {
+        self.detach(|local| async move { local.seal(seal).await })
+    }
+
+    /// Adds to a sealed cluster. The topics get new keys, which the definitions have to name.
+    pub fn restore(
+        &self,
+        seal: Bytes,
+        topics: Vec<Topic>,
+        definitions: Vec<Definition>,
+    ) -> Pending<()> {
+        self.detach(|local| async move { local.restore(seal, topics, definitions).await })
+    }
+
+    /// Makes a log end at `page.next`, with the batches at their own offsets and times. What it has
+    /// already stays, but for all before `page.bounds.earliest`. Queued before this returns.
+    pub fn restore_page(&self, partition: Partition, page: Page) -> Pending<()> {
+        self.in_shards(|shards| shards.restore(partition, page))
+    }
+
+    /// Shows what is sealed to every broker's host, or `discards` it.
+    pub fn unseal(&self, seal: Bytes, discards: bool) -> Pending<()> {
+        self.detach(|local| async move { local.unseal(seal, discards).await })
+    }
+
+    /// Says what going on without the brokers that are down gives up, and does so if it `is_confirmed`.
+    /// The cluster then has the [`RECOVERY_SEAL`](crate::RECOVERY_SEAL).
+    pub fn recover(&self, is_confirmed: bool) -> Pending<RecoveryPlan> {
+        self.detach(|local| async move { local.recover(is_confirmed).await })
     }
 
     /// Hands leadership on, writes a checkpoint and unlocks the folder.

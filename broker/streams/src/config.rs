@@ -80,7 +80,7 @@ impl Config {
         if let Some(users) = &self.users {
             return users.access();
         }
-        Access(None)
+        Access::new(None)
     }
 
     pub(crate) fn limits(&self) -> Limits {

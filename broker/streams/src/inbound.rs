@@ -42,6 +42,10 @@ impl InboundBudget {
         })
     }
 
+    pub fn used_bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
     pub fn share(self: &Arc<Self>) -> InboundShare {
         InboundShare {
             budget: self.clone(),

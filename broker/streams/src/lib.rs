@@ -1,6 +1,6 @@
 //! A running broker, short of its sockets: the core behind its lock, stored topics, groups and queues.
 //!
-//! Imports point down this list: `inspection`, `queues`, `mailboxes`, `retained`, `table` and [`groups`], `homes`, [`stored`],
+//! Imports point down this list: `operations`, `inspection`, `queues`, `mailboxes`, `retained`, `table` and [`groups`], `homes`, [`stored`],
 //! [`client`], [`hub`], [`engine`], [`cursor`].
 //! This crate is a part of `trefoil`, and may change in any release.
 
@@ -25,6 +25,8 @@ mod journal;
 mod mailbox_notes;
 #[cfg(feature = "network")]
 pub mod mailboxes;
+#[cfg(feature = "network")]
+pub mod operations;
 #[cfg(feature = "network")]
 pub mod queues;
 pub mod retained;

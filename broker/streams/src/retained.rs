@@ -25,6 +25,10 @@ use crate::table::{Rows, Table};
 /// The header of MQTT's own facts about a message, which are separated by commas.
 pub const MQTT_HEADER: &str = ":mqtt";
 
+/// The name of their table.
+pub const TABLE: &str = "mqtt/retained";
+/// The gauge of its size.
+pub const RETAINED_BYTES: &str = "retained_bytes";
 const SERVICE: Service<Bytes, Bytes> = Service::new("retained", "that broker");
 /// Spans an election. A subscriber's deliveries wait this long at most.
 const SCAN_PATIENCE: Duration = Duration::from_secs(4);
@@ -103,12 +107,7 @@ pub struct Retained {
 
 impl Retained {
     pub fn new(stored: Arc<Stored>) -> Arc<Self> {
-        let table = Table::new(
-            stored.clone(),
-            &SERVICE,
-            "mqtt/retained",
-            "retained messages",
-        );
+        let table = Table::new(stored.clone(), &SERVICE, TABLE, "retained messages");
         let this = Arc::new(Self {
             stored,
             table,
@@ -230,9 +229,12 @@ impl Retained {
                 let expired = Vec::from_iter(expired.map(|(topic, _)| topic.clone()));
                 let next = range.next().map(|(topic, _)| topic.clone());
                 expired.iter().for_each(|topic| rows.set(topic, None));
-                next.unwrap_or_default()
+                (next.unwrap_or_default(), rows.bytes)
             });
-            start = sweeping.await.unwrap_or_default();
+            if let Ok((next, bytes)) = sweeping.await {
+                start = next;
+                self.stored.hub.set_gauge(RETAINED_BYTES, bytes as u64);
+            }
         }
     }
 }

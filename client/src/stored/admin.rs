@@ -145,9 +145,32 @@ impl Client {
         self.stored(topic, ask).await.map(drop)
     }
 
+    /// For the relay: the durable topics that an id or a pattern covers.
+    #[doc(hidden)]
+    pub async fn logs(&self, selector: &str) -> Result<bus::Logs> {
+        match self.stored(selector, Ask::GetLogs(bus::GetLogs {})).await? {
+            Some(Answer::Logs(logs)) => Ok(logs),
+            _ => Err(Error::unexpected_answer()),
+        }
+    }
+
+    /// For the relay: passes on records from another network's log of `topic`.
+    #[doc(hidden)]
+    pub async fn forward(&self, topic: &str, forward: bus::Forward) -> Result<bus::Forwarded> {
+        match self.stored(topic, Ask::Forward(forward)).await? {
+            Some(Answer::Forwarded(answer)) => Ok(answer),
+            _ => Err(Error::unexpected_answer()),
+        }
+    }
+
     pub(super) async fn stored(&self, topic: &str, ask: Ask) -> Result<Option<Answer>> {
         let action = match ask {
-            Ask::Describe(_) | Ask::Fetch(_) | Ask::GetGroups(_) | Ask::GetKey(_) => CallKind::Ask,
+            Ask::Describe(_)
+            | Ask::Fetch(_)
+            | Ask::GetGroups(_)
+            | Ask::GetKey(_)
+            | Ask::GetLogs(_)
+            | Ask::Forward(_) => CallKind::Ask,
             // Like a publish, it must not be repeated.
             Ask::PutKey(_) => CallKind::Publish,
             _ => CallKind::Administer,

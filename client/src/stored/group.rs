@@ -138,6 +138,12 @@ pub struct GroupMember {
     pub partitions: Vec<u32>,
     /// How many messages of a work queue it holds.
     pub unsettled: u64,
+    /// Its client's protocol, name and address, if it is connected.
+    pub client: Option<String>,
+    /// The message that it has held longest, or the first that it has not committed.
+    pub oldest: Option<super::Position>,
+    /// When that was stored, in Unix nanoseconds.
+    pub oldest_timestamp: Option<i64>,
 }
 
 /// A group's progress in one partition.
@@ -167,6 +173,12 @@ impl Group {
             name: wire.name,
             partitions: wire.partitions,
             unsettled: wire.unsettled,
+            client: wire.client,
+            oldest: wire.oldest.map(|it| super::Position {
+                partition: it.partition,
+                offset: it.offset,
+            }),
+            oldest_timestamp: wire.oldest.and_then(|it| it.timestamp),
         };
         let partition = |wire: bus::GroupPartition| GroupPartition {
             partition: wire.partition,

@@ -168,6 +168,12 @@ impl Record {
             .find_map(|(found, value)| (found == name).then_some(value))
     }
 
+    /// For the relay.
+    #[doc(hidden)]
+    pub fn to_wire(&self) -> bus::Record {
+        self.wire.clone()
+    }
+
     /// The name of the client that wrote it.
     pub fn publisher(&self) -> &str {
         &self.wire.publisher

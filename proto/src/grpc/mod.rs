@@ -41,8 +41,8 @@ const MAX_HEALTH_REQUEST_BYTES: usize = 4096;
 const MAX_STREAMS: u32 = 16;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// `service`, with gRPC's health and reflection services beside it.
-pub async fn routes<S>(service: S) -> io::Result<Routes>
+/// `service`, with gRPC's health and reflection services beside it. Reflection also lists the `others`.
+pub async fn routes<S, const N: usize>(service: S, others: [&str; N]) -> io::Result<Routes>
 where
     S: Service<Request<Body>, Response = Response<Body>, Error = Infallible, Future: Send>,
     S: NamedService + Clone + Send + Sync + 'static,
@@ -50,7 +50,12 @@ where
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<S>().await;
     let reflection = || {
-        tonic_reflection::server::Builder::configure()
+        others
+            .into_iter()
+            .fold(
+                tonic_reflection::server::Builder::configure(),
+                |it, name| it.with_service_name(name),
+            )
             .register_encoded_file_descriptor_set(crate::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(S::NAME)

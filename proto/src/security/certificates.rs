@@ -1,13 +1,13 @@
 //! A server's certificate and key, which can be read again while it runs.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use rustls::pki_types::PrivateKeyDer;
-use rustls::pki_types::pem::PemObject;
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::{Error, ServerConfig};
 use tokio::sync::Semaphore;
 use tokio::time::sleep;
@@ -15,6 +15,7 @@ use tracing::warn;
 
 use super::peers::{Authorities, PeerCheck};
 use super::{Socket, warn_if_shared};
+use crate::certificate::Certificate;
 use crate::tls::files::{self, certificates, unusable};
 use crate::tls::{Trust, provider};
 
@@ -36,15 +37,18 @@ struct CertificateState {
     handshakes: Semaphore,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Paths {
     certificate: PathBuf,
     key: PathBuf,
     authority: Option<PathBuf>,
+    client_authority: Option<PathBuf>,
 }
 
 struct Loaded {
     server: Arc<ServerConfig>,
+    /// In Unix seconds.
+    expires: Option<u64>,
     of_peers: Trust,
     /// For peers that go on to prove the cluster secret.
     of_proving_peers: Trust,
@@ -58,11 +62,28 @@ impl Tls {
         key: impl Into<PathBuf>,
         authority: Option<PathBuf>,
     ) -> io::Result<Self> {
-        let paths = Paths {
+        Self::of(Paths {
             certificate: certificate.into(),
             key: key.into(),
             authority,
-        };
+            client_authority: None,
+        })
+    }
+
+    /// Also asks clients for a certificate of the authority in this PEM file, which then logs them in.
+    pub fn with_client_authority(self, authority: impl Into<PathBuf>) -> io::Result<Self> {
+        Self::of(Paths {
+            client_authority: Some(authority.into()),
+            ..self.0.paths.clone()
+        })
+    }
+
+    /// When the first certificate of its chain expires, in Unix seconds.
+    pub fn expires(&self) -> Option<u64> {
+        self.current().expires
+    }
+
+    fn of(paths: Paths) -> io::Result<Self> {
         Ok(Self(Arc::new(CertificateState {
             current: RwLock::new(paths.load()?),
             paths,
@@ -110,8 +131,8 @@ impl Paths {
         let mut server = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
-            .with_no_client_auth()
-            .with_single_cert(chain.clone(), key(&self.key)?)
+            .with_client_cert_verifier(self.client_verifier()?)
+            .with_single_cert(chain.clone(), files::key(&self.key)?)
             .map_err(|cause| self.explain(cause))?;
         server.alpn_protocols = PROTOCOLS.map(<[u8]>::to_vec).into();
         warn_if_shared(&self.key);
@@ -137,9 +158,26 @@ impl Paths {
         };
         Ok(Arc::new(Loaded {
             server: Arc::new(server),
+            expires: chain
+                .iter()
+                .filter_map(|it| Some(Certificate::parse(it)?.expires))
+                .min(),
             of_peers,
             of_proving_peers,
         }))
+    }
+
+    /// A client without a certificate can still log in by its password.
+    fn client_verifier(&self) -> io::Result<Arc<dyn ClientCertVerifier>> {
+        let Some(path) = &self.client_authority else {
+            return Ok(WebPkiClientVerifier::no_client_auth());
+        };
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(files::roots(path)?.into(), provider());
+        verifier
+            .allow_unauthenticated()
+            .build()
+            .map_err(|cause| unusable(path, cause))
     }
 
     fn explain(&self, cause: Error) -> io::Error {
@@ -153,15 +191,4 @@ impl Paths {
             cause => unusable(&self.key, cause),
         }
     }
-}
-
-fn key(path: &Path) -> io::Result<PrivateKeyDer<'static>> {
-    let text = files::read(path)?;
-    // The parser's own errors may quote a line of the key.
-    PrivateKeyDer::from_pem_slice(&text).map_err(|_| {
-        match String::from_utf8_lossy(&text).contains("ENCRYPTED") {
-            true => unusable(path, "the key has a passphrase; `openssl pkey` removes it"),
-            false => unusable(path, "it has no private key in PEM form"),
-        }
-    })
 }

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use rustls::Error::InvalidMessage;
@@ -11,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsStream};
 
 use super::denied;
+use crate::certificate::Certificate;
 use crate::tls::Trust;
 
 const EXPORTER_LABEL: &[u8] = b"EXPORTER-trefoil-cluster-secret";
@@ -55,6 +57,14 @@ impl Socket {
     /// Whether it is encrypted.
     pub fn is_tls(&self) -> bool {
         matches!(self.carrier, Carrier::Tls(_))
+    }
+
+    /// The other end's, which has been verified.
+    pub fn certificate(&self) -> Option<Arc<Certificate>> {
+        let Carrier::Tls(stream) = &self.carrier else {
+            return None;
+        };
+        Certificate::parse(stream.get_ref().1.peer_certificates()?.first()?).map(Arc::new)
     }
 
     /// The connection underneath, for its options.

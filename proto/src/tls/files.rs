@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 
 /// Room for a bundle of every public authority. Anything larger is the wrong file.
@@ -42,6 +44,27 @@ pub fn certificates(path: &Path) -> io::Result<Vec<CertificateDer<'static>>> {
         found if found.is_empty() => Err(unusable(path, "it has no certificate in PEM form")),
         found => Ok(found),
     }
+}
+
+pub fn key(path: &Path) -> io::Result<PrivateKeyDer<'static>> {
+    let text = read(path)?;
+    // The parser's own errors may quote a line of the key.
+    PrivateKeyDer::from_pem_slice(&text).map_err(|_| {
+        match String::from_utf8_lossy(&text).contains("ENCRYPTED") {
+            true => unusable(path, "the key has a passphrase; `openssl pkey` removes it"),
+            false => unusable(path, "it has no private key in PEM form"),
+        }
+    })
+}
+
+pub fn roots(path: &Path) -> io::Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(path)? {
+        roots
+            .add(certificate)
+            .map_err(|cause| unusable(path, cause))?;
+    }
+    Ok(roots)
 }
 
 pub fn unusable(path: &Path, cause: impl std::fmt::Display) -> io::Error {

@@ -14,6 +14,7 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
 use files::{certificates, unusable};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 /// The certificate authorities that a dialler believes.
 #[derive(Debug, Clone)]
@@ -33,13 +34,22 @@ impl Trust {
 
     /// Only those in a PEM file.
     pub fn file(path: &Path) -> io::Result<Self> {
-        let mut roots = RootCertStore::empty();
-        for certificate in certificates(path)? {
-            roots
-                .add(certificate)
-                .map_err(|cause| unusable(path, cause))?;
-        }
-        Self::of(roots)
+        Self::of(files::roots(path)?)
+    }
+
+    /// Also presents this certificate, with its chain, to a broker that asks for one. The files are PEM.
+    pub fn with_certificate(self, certificate: &Path, key: &Path) -> io::Result<Self> {
+        let pair =
+            CertifiedKey::from_der(certificates(certificate)?, files::key(key)?, &provider());
+        let pair = pair.map_err(|cause| {
+            unusable(
+                key,
+                format!("it is not the key of {certificate:?} ({cause})"),
+            )
+        })?;
+        let mut config = Arc::unwrap_or_clone(self.0);
+        config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(pair));
+        Ok(Self(Arc::new(config)))
     }
 
     fn of(roots: RootCertStore) -> io::Result<Self> {

@@ -50,7 +50,7 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
     let stop = server::stop_signal()?;
     let (unix, shm) = (arguments.unix.take(), arguments.shm.take());
     let data_dir = std::path::absolute(arguments.data_dir())?;
-    let tls = arguments.security.tls()?;
+    let tls = arguments.users.secure(arguments.security.tls()?)?;
     let cluster_secret = arguments.security.cluster_secret()?;
     let users = arguments.users.clone();
     let (mut config, listen) = arguments.into_settings();

@@ -1,13 +1,18 @@
 //! The `trefoil` command. Each subcommand has a module of its own.
 
+mod admin;
+mod backup;
 mod bench;
 mod cert;
+mod clients;
 mod cluster;
 mod demo;
 mod groups;
+mod import;
 mod invocation;
 mod kv;
 mod output;
+mod progress;
 mod relay;
 mod remote;
 mod sample_traffic;
@@ -44,7 +49,7 @@ struct Arguments {
 enum Command {
     /// Start a directory and three brokers on free ports, and show messages crossing them
     Demo(demo::Options),
-    /// Show the brokers, links, loads and storage; found storage, or remove a broker from it
+    /// Show and check the brokers, links and storage; found or recover storage, or remove a broker
     Cluster(cluster::Options),
     /// List, create, describe, read, write, alter, trim and delete stored topics
     Topics(topics::Options),
@@ -52,13 +57,21 @@ enum Command {
     Kv(kv::Options),
     /// List, create, describe, read, reset and delete consumer groups, and show their lag
     Groups(groups::Options),
-    /// Add, remove and list the users in a broker's users file
+    /// List the network's clients with how far behind they are, or end one's connection
+    Clients(clients::Options),
+    /// Write all that is stored to a file, while the network runs
+    Backup(backup::Options),
+    /// Fill an empty network from a backup
+    Restore(backup::Options),
+    /// Add, change, remove and list users: of a running network, or in a users file
     User(user::Options),
+    /// Take over users and rights from Mosquitto, or those and the queues from RabbitMQ
+    Import(import::Options),
     /// Carry topics between two separate networks, one way or both
     Relay(relay::Options),
     /// Measure the rate or latency of a network, and check every delivery
     Bench(bench::Options),
-    /// Make a certificate authority, certificates for brokers, and a cluster secret
+    /// Make a certificate authority, certificates for brokers and clients, and a cluster secret
     Cert(cert::Options),
     // `cargo run` builds this binary alone, and the demo's user still needs consoles to join with.
     /// Run the publisher console, as the `publisher` command does
@@ -77,6 +90,10 @@ fn main() -> ExitCode {
         Command::Topics(options) => topics::run(&options),
         Command::Kv(options) => kv::run(&options),
         Command::Groups(options) => groups::run(&options),
+        Command::Clients(options) => clients::run(&options),
+        Command::Backup(options) => backup::back_up(&options),
+        Command::Restore(options) => backup::restore(&options),
+        Command::Import(options) => import::run(&options),
         Command::User(options) => user::run(&options),
         Command::Relay(options) => relay::run(&options),
         Command::Bench(options) => bench::run(&options),

@@ -59,3 +59,9 @@ pub fn json_line(value: &Value) -> String {
     }
     line + "\n"
 }
+
+/// Unix nanoseconds, to the second.
+pub fn moment(unix_ns: i64) -> String {
+    let time = jiff::Timestamp::from_second(unix_ns.div_euclid(1_000_000_000));
+    time.map_or_else(|_| unix_ns.to_string(), |it| it.to_string())
+}

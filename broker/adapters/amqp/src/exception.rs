@@ -63,8 +63,8 @@ impl From<Refusal> for Exception {
             Forbidden(_) | BadLogin(_) => ACCESS_REFUSED,
             Reserved(_) | NotOwner(_) | NotDeclared(_) => ACCESS_REFUSED,
             NoSuchTopic(_) | NoSuchGroup(..) => NOT_FOUND,
-            ShuttingDown | Replaced | Left => CONNECTION_FORCED,
-            OutOfDescriptors(_) | Backlog | Disk(_) => RESOURCE_ERROR,
+            ShuttingDown | Replaced | Kicked | Left => CONNECTION_FORCED,
+            OutOfDescriptors(_) | Backlog | OverQuota(_) | Disk(_) => RESOURCE_ERROR,
             Unavailable(_) | Unconfirmed | Deposed | Fenced => INTERNAL_ERROR,
             _ => PRECONDITION_FAILED,
         };

@@ -8,7 +8,7 @@ use amq_protocol::protocol::connection::{AMQPMethod, StartOk};
 use amq_protocol::types::{AMQPValue, FieldTable};
 use bytes::Bytes;
 use tokio::io::AsyncReadExt;
-use trefoil_adapter::access::{Access, Login};
+use trefoil_adapter::access::Access;
 use trefoil_adapter::model::{Principal, Refusal};
 use trefoil_adapter::queues::Host;
 use trefoil_adapter::{Arrival, BoxStream, InboundBudget, Reader, Writer};
@@ -32,6 +32,7 @@ pub struct Negotiated {
     pub host: Host,
     /// For the log: its user, and the name that it has given its connection.
     pub name: String,
+    pub connection_name: Option<Arc<str>>,
     pub channel_max: u16,
     pub frame_max: usize,
     pub heartbeat: Option<Duration>,
@@ -79,7 +80,7 @@ impl Framed {
     /// Leaves `connection.open-ok` to the caller. Only one who will refuse anyway gives no `check`.
     pub async fn shake_hands(
         &mut self,
-        check: Option<(&Access, Arrival)>,
+        check: Option<(&Access, &Arrival)>,
     ) -> Result<Negotiated, HangUp> {
         let mut header = [0; 8];
         (self.stream.read_exact(&mut header).await).map_err(|_| HangUp::Quiet)?;
@@ -89,12 +90,15 @@ impl Framed {
             return Err(HangUp::Quiet);
         }
         self.send(method!(Connection.connection.Start {
-            version_major: 0,
-            version_minor: 9,
-            server_properties: server_properties(),
-            mechanisms: "PLAIN AMQPLAIN".into(),
-            locales: "en_US".into(),
-        }));
+                    version_major: 0,
+                    version_minor: 9,
+                    server_properties: server_properties(),
+                    mechanisms: match check.is_some_and(|(_, it)| it.certificate.is_some()) {
+            true => "PLAIN AMQPLAIN EXTERNAL".into(),
+            false => "PLAIN AMQPLAIN".into(),
+        },
+                    locales: "en_US".into(),
+                }));
         let AMQPMethod::StartOk(start) = self.receive().await? else {
             return Err(expected("start-ok"));
         };
@@ -112,7 +116,8 @@ impl Framed {
             .inner()
             .get("connection_name")
             .and_then(AMQPValue::as_long_string);
-        let own = own.map(|it| format!(" ({})", Refusal::excerpt(it.as_bytes())));
+        let connection_name = own.map(|it| Arc::from(Refusal::excerpt(it.as_bytes())));
+        let own = connection_name.as_ref().map(|it| format!(" ({it})"));
         drop(start);
 
         self.send(method!(Connection.connection.Tune {
@@ -143,6 +148,7 @@ impl Framed {
         Ok(Negotiated {
             name: format!("{}{}", principal.name, own.unwrap_or_default()),
             principal,
+            connection_name,
             host,
             takes_blocks,
             revises_prefetch,
@@ -251,7 +257,7 @@ fn has_capability(start: &StartOk, name: &str) -> bool {
 
 async fn log_in(
     start: &StartOk,
-    check: Option<(&Access, Arrival)>,
+    check: Option<(&Access, &Arrival)>,
 ) -> Result<Principal, Exception> {
     let (mechanism, response) = (start.mechanism.as_str(), start.response.as_bytes());
     let field = |wanted: &[u8]| entries(response).find(|(name, _)| *name == wanted);
@@ -259,6 +265,7 @@ async fn log_in(
     let [user, password] = match mechanism {
         "PLAIN" => [parts.nth(1), parts.next()],
         "AMQPLAIN" => [field(b"LOGIN"), field(b"PASSWORD")].map(|it| Some(it?.1.bytes)),
+        "EXTERNAL" => [Some(&[][..]), None],
         _ => [None, None],
     };
     let user = user.ok_or_else(|| {
@@ -272,11 +279,6 @@ async fn log_in(
     let Some((access, arrival)) = check else {
         return Ok(Principal::trusted(label));
     };
-    let login = Login {
-        label,
-        user: &user,
-        password: password.unwrap_or_default(),
-        from: arrival.remote_ip(),
-    };
+    let login = arrival.login(label, &user, password.unwrap_or_default());
     (access.log_in(login).await).map_err(|refusal| Exception::from(refusal).during((10, 11)))
 }

@@ -68,10 +68,10 @@ impl Amqp {
         let mut framed = Framed::new(stream);
         framed.budget = Some(self.backend.hub.strangers_inbound.clone());
         let mut name = None;
-        let ending = match self.admit(&mut framed, arrival).await {
+        let ending = match self.admit(&mut framed, &arrival).await {
             Ok((terms, client)) => {
                 name = Some(terms.name.clone());
-                Connection::new(&self.backend, (client, arrival), terms, &mut framed)
+                Connection::new(&self.backend, (client, arrival.clone()), terms, &mut framed)
                     .run()
                     .await
             }
@@ -91,7 +91,7 @@ impl Amqp {
     async fn admit(
         &self,
         framed: &mut Framed,
-        arrival: Arrival,
+        arrival: &Arrival,
     ) -> Result<(Negotiated, Client), HangUp> {
         let limit = self.backend.hub.config.handshake_timeout;
         let shaking = framed.shake_hands(Some((&self.backend.hub.access, arrival)));
@@ -103,7 +103,7 @@ impl Amqp {
             .client(terms.principal.clone(), arrival.lossy)
             .await;
         let client = client.map_err(exception::Exception::from)?;
-        client.introduce("amqp", arrival.remote);
+        client.introduce("amqp", arrival.remote, terms.connection_name.clone());
         Ok((terms, client))
     }
 }

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 
 use tokio_util::task::TaskTracker;
+use trefoil_core::model::TopicId;
 use trefoil_core::model::{Principal, Refusal};
 use trefoil_core::node::Stage;
 use trefoil_core::router::EncodingId;
+use trefoil_log::Records;
+use trefoil_proto::bus::{Forward, Forwarded};
 #[cfg(feature = "network")]
 use trefoil_streams::client::Publisher;
 use trefoil_streams::client::{Client, RunEncoding};
 use trefoil_streams::groups::Groups;
 use trefoil_streams::hub::Hub;
-#[cfg(feature = "network")]
-use trefoil_streams::queues::Queues;
+use trefoil_streams::hub::Pending;
 use trefoil_streams::retained::Retained;
 use trefoil_streams::stored::Stored;
+#[cfg(feature = "network")]
+use trefoil_streams::{operations::Operations, queues::Queues};
 
 /// What an adapter is given.
 pub struct Backend {
@@ -27,6 +31,9 @@ pub struct Backend {
     /// Exchanges and queues.
     #[cfg(feature = "network")]
     pub queues: Arc<Queues>,
+    /// What operators and relays ask.
+    #[cfg(feature = "network")]
+    pub operations: Arc<Operations>,
     /// Each topic's retained message.
     pub retained: Arc<Retained>,
     /// The tasks that a stopping broker waits for.
@@ -43,13 +50,16 @@ impl Backend {
         let stored = Stored::new(hub.clone());
         #[cfg_attr(not(feature = "network"), expect(unused_variables))]
         let (groups, handovers) = Groups::new(stored.clone());
+        let retained = Retained::new(stored.clone());
         let add = |encoding| hub.add_encoding(encoding);
         let encoding = add(RunEncoding::default());
         let watcher_encoding = add(RunEncoding::with_origins());
         Arc::new(Self {
             #[cfg(feature = "network")]
             queues: Queues::new(stored.clone(), groups.clone(), handovers),
-            retained: Retained::new(stored.clone()),
+            #[cfg(feature = "network")]
+            operations: Operations::new(groups.clone(), stored.clone(), retained.clone()),
+            retained,
             hub,
             stored,
             groups,
@@ -57,6 +67,23 @@ impl Backend {
             encoding,
             watcher_encoding,
         })
+    }
+
+    /// Takes a relay's records from the log of `topic` in another network.
+    #[cfg_attr(not(feature = "network"), expect(unused_variables))]
+    pub fn forward(
+        &self,
+        principal: Principal,
+        topic: TopicId,
+        forward: Forward,
+        records: Records,
+    ) -> Pending<Forwarded> {
+        #[cfg(feature = "network")]
+        return self.operations.forward(principal, topic, forward, records);
+        #[cfg(not(feature = "network"))]
+        trefoil_streams::hub::ready(Err(Refusal::Invalid(
+            "this broker was built without its network feature".into(),
+        )))
     }
 
     /// Completes when the broker begins to stop.

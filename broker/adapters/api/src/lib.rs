@@ -48,12 +48,12 @@ pub use trefoil_streams::client::{Publisher, next_load};
 pub use trefoil_streams::config::Config;
 pub use trefoil_streams::cursor::Cursor;
 pub use trefoil_streams::engine::Doubt;
-pub use trefoil_streams::hub::{Hub, PATIENCE, Service};
+pub use trefoil_streams::hub::{Hub, PATIENCE, Report, Service};
 pub use trefoil_streams::inbound::{InboundBudget, InboundShare};
 pub use trefoil_streams::spool::{HeapClaim, LARGE_BYTES, Spool};
 pub use trefoil_streams::{access, groups, stored};
 #[cfg(feature = "network")]
-pub use trefoil_streams::{inspection, mailboxes, queues};
+pub use trefoil_streams::{inspection, mailboxes, operations, queues};
 pub use trefoil_streams::{retained, table};
 pub use writer::{Writer, close};
 
@@ -72,8 +72,10 @@ pub const WINDOW_BYTES: usize = 256 * 1024;
 pub const STEPS_PER_TURN: usize = 256;
 
 /// What a transport knows about one of its connections.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Arrival {
+    /// The client's, which TLS has verified.
+    pub certificate: Option<Arc<access::Certificate>>,
     /// The address at which the client reached this machine, if it came by one.
     pub local_ip: Option<IpAddr>,
     /// Likewise the TCP port.
@@ -89,6 +91,23 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    /// The login of a client that has come so. `label` is its name on a broker without users.
+    pub fn login<'a>(
+        &'a self,
+        label: &'a str,
+        user: &'a str,
+        password: &'a [u8],
+    ) -> access::Login<'a> {
+        access::Login {
+            label,
+            user,
+            password,
+            from: self.remote_ip(),
+            certificate: self.certificate.as_deref(),
+            client_id: None,
+        }
+    }
+
     /// Where failed logins are counted.
     pub fn remote_ip(&self) -> Option<IpAddr> {
         self.remote.map(|address| address.ip())

@@ -9,7 +9,6 @@ use tokio::io::{AsyncWriteExt, ReadHalf};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use trefoil_adapter::access::REVOKED;
 use trefoil_adapter::model::{Command, NewTopic, Refusal, Selection, Set, TopicId};
 use trefoil_adapter::{Arrival, BoxStream, Reader, close, lock, next_load};
 
@@ -39,7 +38,7 @@ pub async fn serve(hop: Arc<Hop>, mut stream: BoxStream, arrival: Arrival) {
     let has_users = hub.access.has_users();
     let admitting = async {
         let principal = match has_users {
-            true => Box::pin(login::admit(&hub, &mut stream, &mut reader, arrival)).await?,
+            true => Box::pin(login::admit(&hub, &mut stream, &mut reader, &arrival)).await?,
             false => login::anyone(),
         };
         Agent::new(hop, principal).await
@@ -53,9 +52,12 @@ pub async fn serve(hop: Arc<Hop>, mut stream: BoxStream, arrival: Arrival) {
         Err(why) => return super::refuse(stream, why).await,
     };
     let outlet = Outlet::new(feed::places(&hub.config));
-    let revoked = hub.access.revoked(&agent.principal);
-    agent.publisher.client.introduce("hop", arrival.remote);
-    match has_users {
+    let dismissed = agent.publisher.client.dismissed();
+    agent
+        .publisher
+        .client
+        .introduce("hop", arrival.remote, None);
+    match has_users && arrival.certificate.is_none() {
         true => outlet.push(&login::welcome(agent.principal.name.as_bytes())),
         false => outlet.push(forms::GREETING),
     };
@@ -70,7 +72,7 @@ pub async fn serve(hop: Arc<Hop>, mut stream: BoxStream, arrival: Arrival) {
         let reading = (outlet.failed).run_until_cancelled(connection.read(reader, &mut input));
         let failure = tokio::select! {
             biased;
-            () = revoked => Some(REVOKED),
+            why = dismissed => Some(why),
             outcome = reading => outcome.and_then(Result::err),
         };
         failure

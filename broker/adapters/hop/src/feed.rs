@@ -191,7 +191,7 @@ impl Feed {
                     ..SubscribeOptions::default()
                 };
                 let mut client = backend.client(principal.clone(), false).await?;
-                client.introduce("hop", None);
+                client.introduce("hop", None, None);
                 (client.ask(&Command::Subscribe(all.clone(), options.clone()))).await?;
                 FeedInput::Live(client, Command::Unsubscribe(all, options))
             }

@@ -2,7 +2,6 @@
 
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
-use trefoil_adapter::access::Login;
 use trefoil_adapter::model::{Principal, Refusal};
 use trefoil_adapter::{Arrival, BoxStream, Hub, Reader};
 
@@ -20,8 +19,11 @@ pub async fn admit(
     hub: &Hub,
     stream: &mut BoxStream,
     reader: &mut Reader,
-    arrival: Arrival,
+    arrival: &Arrival,
 ) -> Result<Principal, Refusal> {
+    if arrival.certificate.is_some() {
+        return hub.access.log_in(arrival.login(LABEL, "", &[])).await;
+    }
     let patience = hub.config.handshake_timeout;
     let reading = async {
         stream.write_all(forms::GREETING).await.ok()?;
@@ -29,12 +31,8 @@ pub async fn admit(
         read(stream, reader).await
     };
     let (user, password) = (timeout(patience, reading).await.ok().flatten()).ok_or(MISSING)?;
-    let login = Login {
-        label: LABEL,
-        user: &String::from_utf8_lossy(&user),
-        password: &password,
-        from: arrival.remote_ip(),
-    };
+    let user = String::from_utf8_lossy(&user);
+    let login = arrival.login(LABEL, &user, &password);
     hub.access.log_in(login).await
 }
 

@@ -97,6 +97,7 @@ impl From<Refusal> for Failure {
             }
             ConditionFailed(_) => StatusCode::PRECONDITION_FAILED,
             TooLong { .. } => StatusCode::PAYLOAD_TOO_LARGE,
+            OverQuota(_) => StatusCode::TOO_MANY_REQUESTS,
             Disk(_) => StatusCode::INSUFFICIENT_STORAGE,
             TooMany { .. }
             | Full { .. }
@@ -104,7 +105,7 @@ impl From<Refusal> for Failure {
             | Backlog
             | QueueFull
             | NoSubscribers(_) => StatusCode::SERVICE_UNAVAILABLE,
-            Deposed | Unavailable(_) | Unconfirmed | ShuttingDown | Left => {
+            Deposed | Unavailable(_) | Unconfirmed | ShuttingDown | Kicked | Left => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
         };

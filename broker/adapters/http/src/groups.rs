@@ -133,6 +133,20 @@ struct Member {
     partitions: Vec<u32>,
     /// In a work queue: the messages that it holds.
     unsettled: u64,
+    /// Its protocol, name and address, if it is connected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client: Option<String>,
+    /// The message that it has held longest, or the first that it has not committed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    oldest: Option<Oldest>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Oldest {
+    partition: u32,
+    offset: u64,
+    /// In Unix milliseconds.
+    timestamp: Option<i64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -277,7 +291,7 @@ pub async fn ack(
     responses((status = 200, description = "Sorted by name", body = Vec<Group>)),
 )]
 pub async fn list(target: Target, _: Parameters) -> Answer<Json<Vec<Group>>> {
-    let all = (target.api.groups).describe(&target.find(Right::Read)?, None);
+    let all = (target.api.groups).describe_fully(&target.find(Right::Read)?, None);
     let all = in_time(all).await?;
     Ok(Json(Group::all(&target.id, all)))
 }
@@ -320,6 +334,12 @@ impl Group {
             name: member.name.to_string(),
             partitions: member.partitions,
             unsettled: member.unsettled,
+            client: member.client,
+            oldest: member.oldest.map(|(partition, offset)| Oldest {
+                partition,
+                offset,
+                timestamp: member.oldest_timestamp.map(|it| it / 1_000_000),
+            }),
         });
         let partitions = status.progress.iter().zip(0..);
         let partitions = partitions.map(|(progress, partition)| Progress {

@@ -6,11 +6,14 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use serde::Deserialize;
+use serde_json::{Value, json};
 use trefoil_adapter::Stage;
 use trefoil_adapter::model::Refusal;
 
 use super::Api;
 use super::failure::{Answer, DONE, Done, Failure};
+use crate::extract::Parameters;
 
 /// Whether the broker runs
 #[utoipa::path(get, path = "/healthz", tag = "monitoring", responses(
@@ -22,15 +25,32 @@ pub async fn health(State(api): State<Arc<Api>>) -> Json<Done> {
     DONE
 }
 
+#[derive(Deserialize)]
+pub struct Wanted {
+    storage: Option<String>,
+}
+
 /// Whether the broker serves clients
-#[utoipa::path(get, path = "/readyz", tag = "monitoring", responses(
-    (status = 200, description = "It does", body = Done),
-    (status = 503, description = "It is joining its network, or stopping", body = Failure),
-))]
-pub async fn readiness(State(api): State<Arc<Api>>) -> Answer<Json<Done>> {
+#[utoipa::path(get, path = "/readyz", tag = "monitoring",
+    params(("storage" = Option<String>, Query, description = "If it is there, storage has to take writes too")),
+    responses(
+        (status = 200, description = "It does. If storage takes no writes, `storage` says why", body = Object),
+        (status = 503, description = "It is joining its network, or stopping", body = Failure),
+    ),
+)]
+pub async fn readiness(
+    State(api): State<Arc<Api>>,
+    Parameters(wanted): Parameters<Wanted>,
+) -> Answer<Json<Value>> {
     let stage = api.hub.stage();
     let refusal = match stage {
-        Stage::Serving => return Ok(DONE),
+        Stage::Serving => match api.operations.storage().trouble {
+            None => return Ok(Json(json!({"ok": true}))),
+            Some(why) if wanted.storage.is_none() => {
+                return Ok(Json(json!({"ok": true, "storage": why})));
+            }
+            Some(why) => Refusal::Unavailable(why),
+        },
         Stage::Joining { .. } => Refusal::Unavailable("the broker is joining its network".into()),
         Stage::Leaving { .. } | Stage::Left => Refusal::ShuttingDown,
     };

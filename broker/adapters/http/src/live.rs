@@ -109,7 +109,7 @@ pub async fn publish(
         client: api.client(principal.clone(), false).await?,
         unsettled: Map::default(),
     };
-    visitor.client.introduce("http", None);
+    visitor.client.introduce("http", None, None);
     let (mut done, mut refusal) = (0, None);
     let all = poll_fn(|_| {
         visitor.awaits_answers();

@@ -48,6 +48,12 @@ pub async fn guard(
     if is_public(request.uri().path()) {
         return next.run(request).await;
     }
+    if !request.uri().path().starts_with("/metrics") {
+        // Only then does it know the users that the network stores.
+        api.hub
+            .reach(|stage| !matches!(stage, trefoil_adapter::Stage::Joining { .. }))
+            .await;
+    }
     let is_from_page = is_from_page(&api, &request);
     let refusal = match identify(&api, &caller, request.headers()).await {
         Ok(identity) => {
@@ -84,7 +90,12 @@ pub async fn identify(
             let session = api.sessions.find(access, token)?;
             (session.principal.clone(), Some(session))
         }
-        _ => (access.log_in_basic(authorization, from).await?, None),
+        _ => (
+            access
+                .log_in_basic(authorization, from, caller.arrival.certificate.as_deref())
+                .await?,
+            None,
+        ),
     };
     Ok(Authenticated { principal, session })
 }

@@ -6,10 +6,13 @@ use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use prometheus_client::collector::Collector;
+use prometheus_client::encoding::EncodeGaugeValue;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
+use prometheus_client::encoding::{EncodeCounterValue, MetricEncoder};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use trefoil_adapter::Hub;
+use trefoil_adapter::operations;
 use trefoil_adapter::peers::State::{self as PeerState, Joining, Leaving, Relinking, Serving};
 
 use super::failure::{Answer, Failure};
@@ -47,6 +50,7 @@ pub async fn scrape(Actor(api, principal): Actor, headers: HeaderMap) -> Answer<
     let metrics = api.inspector.metrics(&principal).await?;
     let figures = Figures {
         lags: lag::at_home(&api, &principal).await,
+        operations: api.operations.figures(),
         ..Figures::of(&api.hub, metrics, is_open_metrics)
     };
     registry.register_collector(Box::new(figures));
@@ -66,6 +70,7 @@ struct Figures {
     metrics: Vec<(&'static str, f64)>,
     peers: Vec<PeerState>,
     lags: Vec<Lag>,
+    operations: operations::Figures,
     /// Each with its help.
     gauges: Vec<(&'static str, f64, &'static str)>,
 }
@@ -85,6 +90,7 @@ impl Figures {
             metrics,
             peers: peers.map(|peer| peer.state).collect(),
             lags: Vec::new(),
+            operations: Default::default(),
             gauges: vec![
                 ("ready", is_ready.into(), "1 while clients are served."),
                 ("uptime_seconds", uptime, "Time since the start."),
@@ -104,47 +110,240 @@ impl Figures {
     }
 }
 
+/// A series' labels, each with its value as it is.
+type Labels<'a> = Vec<(&'static str, &'a str)>;
+
+fn gauges<'a, V: EncodeGaugeValue>(
+    out: &mut DescriptorEncoder,
+    (name, help): (&str, &str),
+    all: impl IntoIterator<Item = (Labels<'a>, V)>,
+) -> fmt::Result {
+    let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    all.into_iter()
+        .try_for_each(|(labels, value)| match labels.is_empty() {
+            true => family.encode_gauge(&value),
+            false => family.encode_family(&escaped(labels))?.encode_gauge(&value),
+        })
+}
+
+/// The library writes a value as it is, and one quote in an id would spoil the whole scrape.
+fn escaped(labels: Labels<'_>) -> Vec<(&'static str, String)> {
+    let escape = |value: &str| {
+        value
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n")
+    };
+    labels
+        .into_iter()
+        .map(|(name, value)| (name, escape(value)))
+        .collect()
+}
+
+impl Figures {
+    fn counters<'a, V>(
+        &self,
+        out: &mut DescriptorEncoder,
+        (name, help): (&str, &str),
+        all: impl IntoIterator<Item = (Labels<'a>, V)>,
+    ) -> fmt::Result
+    where
+        V: EncodeGaugeValue + EncodeCounterValue,
+    {
+        // The plain format has the suffix in the description too.
+        let name = if self.is_open_metrics {
+            name.into()
+        } else {
+            format!("{name}_total")
+        };
+        let mut family = out.encode_descriptor(&name, help, None, MetricType::Counter)?;
+        let encode = |series: &mut MetricEncoder, value| match self.is_open_metrics {
+            true => series.encode_counter::<NoLabelSet, _, u64>(&value, None),
+            false => series.encode_gauge(&value),
+        };
+        all.into_iter()
+            .try_for_each(|(labels, value)| match labels.is_empty() {
+                true => encode(&mut family, value),
+                false => encode(&mut family.encode_family(&labels)?, value),
+            })
+    }
+
+    fn encode_storage(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let (storage, alone) = (&self.operations.storage, |value: u64| (Vec::new(), value));
+        for (name, help, value) in [
+            (
+                "storage_writable",
+                "1 while all durable topics take writes through this broker.",
+                Some(storage.trouble.is_none().into()),
+            ),
+            (
+                "shards_leaderless",
+                "Shards without a leader that a majority follows.",
+                Some(storage.leaderless.len() as u64),
+            ),
+            (
+                "shards_under_replicated",
+                "Shards with a replica that is down or being filled.",
+                Some(storage.under_replicated.len() as u64),
+            ),
+            (
+                "disk_failing",
+                "1 while the data folder cannot be written.",
+                Some(storage.disk_trouble.is_some().into()),
+            ),
+            (
+                "disk_free_bytes",
+                "Of the disk that has the data folder.",
+                storage.disk.map(|(free, _)| free),
+            ),
+            (
+                "disk_size_bytes",
+                "Of the disk that has the data folder.",
+                storage.disk.map(|(_, total)| total),
+            ),
+            (
+                "sessions",
+                "Persistent MQTT sessions, at the broker that is their home.",
+                Some(self.operations.sessions),
+            ),
+            (
+                "certificate_expiry_timestamp_seconds",
+                "When this broker's certificate expires.",
+                self.operations.certificate_expiry,
+            ),
+        ] {
+            value.map_or(Ok(()), |it| gauges(out, (name, help), [alone(it)]))?;
+        }
+        let (syncs, time) = storage.syncs;
+        self.counters(
+            out,
+            ("disk_syncs", "Synced writes of the write-ahead log."),
+            [alone(syncs)],
+        )?;
+        self.counters(
+            out,
+            ("disk_sync_seconds", "The time that they took."),
+            [(Vec::new(), time.as_secs_f64())],
+        )
+    }
+
+    fn encode_limits(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let limits = self.operations.limits.iter();
+        gauges(
+            out,
+            ("limit", "The value of each limit."),
+            limits.clone().map(|it| (vec![("limit", it.0)], it.2)),
+        )?;
+        gauges(
+            out,
+            ("limit_used", "How much of each limit is used."),
+            limits.map(|it| (vec![("limit", it.0)], it.1)),
+        )?;
+        let refusals = self
+            .operations
+            .refusals
+            .iter()
+            .map(|(cause, count)| (vec![("cause", *cause)], *count));
+        self.counters(
+            out,
+            (
+                "refusals",
+                "Messages, requests and connections that were refused.",
+            ),
+            refusals,
+        )
+    }
+
+    fn encode_lags(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let all = self.lags.iter().map(|it| {
+            (
+                vec![("topic", it.topic.as_str()), ("group", &*it.group)],
+                it,
+            )
+        });
+        let queues = all
+            .clone()
+            .filter_map(|(labels, it)| Some((labels, it.depth.as_ref()?)));
+        gauges(
+            out,
+            ("group_lag", "Messages that a group has yet to finish."),
+            all.map(|(labels, it)| (labels, it.lag)),
+        )?;
+        gauges(
+            out,
+            ("queue_depth", "Messages that wait in a queue."),
+            queues.clone().map(|(labels, it)| (labels, it.ready)),
+        )?;
+        let unacknowledged = queues
+            .clone()
+            .map(|(labels, it)| (labels, it.unacknowledged));
+        gauges(
+            out,
+            (
+                "queue_unacknowledged",
+                "Messages that a queue's consumers hold.",
+            ),
+            unacknowledged,
+        )?;
+        let ages = queues.map(|(labels, it)| (labels, it.oldest_seconds));
+        gauges(
+            out,
+            (
+                "queue_oldest_message_age_seconds",
+                "Of the oldest message that is not settled.",
+            ),
+            ages,
+        )
+    }
+}
+
 impl Collector for Figures {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let out = &mut encoder;
         for (name, source, help) in COUNTERS {
-            let value = self.metric(source)? as u64;
-            if self.is_open_metrics {
-                let mut counter =
-                    encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
-                counter.encode_counter::<NoLabelSet, _, u64>(&value, None)?;
-            } else {
-                // The plain format has the suffix in the description too.
-                let name = format!("{name}_total");
-                let counter = encoder.encode_descriptor(&name, help, None, MetricType::Counter);
-                counter?.encode_gauge(&value)?;
-            }
+            self.counters(
+                out,
+                (name, help),
+                [(Vec::new(), self.metric(source)? as u64)],
+            )?;
         }
         for (name, value, help) in &self.gauges {
-            let gauge = encoder.encode_descriptor(name, help, None, MetricType::Gauge);
-            gauge?.encode_gauge(value)?;
+            gauges(out, (name, help), [(Vec::new(), *value)])?;
         }
         for (name, source, help) in SPREADS {
-            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for stat in ["min", "max", "mean"] {
-                let value = self.metric(&format!("{source}.{stat}"))?;
-                (family.encode_family(&[("stat", stat)])?).encode_gauge(&value)?;
-            }
+            let stat = |stat| {
+                Ok((
+                    vec![("stat", stat)],
+                    self.metric(&format!("{source}.{stat}"))?,
+                ))
+            };
+            gauges(
+                out,
+                (name, help),
+                ["min", "max", "mean"]
+                    .map(stat)
+                    .into_iter()
+                    .collect::<Result<Vec<_>, _>>()?,
+            )?;
         }
-        let help = "Linked brokers.";
-        let mut family = encoder.encode_descriptor("peers", help, None, MetricType::Gauge)?;
-        for state in [Serving, Joining, Relinking, Leaving] {
-            let count = self.peers.iter().filter(|peer| **peer == state).count() as u64;
-            (family.encode_family(&[("state", state.name())])?).encode_gauge(&count)?;
-        }
-        let help = "Messages that a group has yet to finish.";
-        let mut family = encoder.encode_descriptor("group_lag", help, None, MetricType::Gauge)?;
-        for (topic, group, lag) in &self.lags {
-            let labels = [("topic", topic.as_str()), ("group", group)];
-            family.encode_family(&labels)?.encode_gauge(lag)?;
-        }
-        let help = "The broker's release.";
-        let mut family = encoder.encode_descriptor("build_info", help, None, MetricType::Gauge)?;
-        let version = [("version", env!("CARGO_PKG_VERSION"))];
-        family.encode_family(&version)?.encode_gauge(&1_u64)
+        let count = |state: PeerState| {
+            (
+                vec![("state", state.name())],
+                self.peers.iter().filter(|peer| **peer == state).count() as u64,
+            )
+        };
+        gauges(
+            out,
+            ("peers", "Linked brokers."),
+            [Serving, Joining, Relinking, Leaving].map(count),
+        )?;
+        self.encode_storage(out)?;
+        self.encode_limits(out)?;
+        self.encode_lags(out)?;
+        gauges(
+            out,
+            ("build_info", "The broker's release."),
+            [(vec![("version", env!("CARGO_PKG_VERSION"))], 1_u64)],
+        )
     }
 }

@@ -123,7 +123,7 @@ fn upgrade(
         .spawn_connection(api.finishing.track_future(async move {
             if let Ok(upgraded) = upgrading.await {
                 let stream = Box::pin(websocket::open(Box::new(TokioIo::new(upgraded)), hub)).await;
-                let mut arrival = caller.arrival;
+                let mut arrival = caller.arrival.clone();
                 arrival.lossy = terms.lossy;
                 adapter.serve(stream, arrival).await;
             }

@@ -11,6 +11,7 @@ use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{BoxStream, InboundShare, Reader, STEPS_PER_TURN, WINDOW_BYTES, Writer};
+use trefoil_adapter::{Client, Report, lock};
 
 use super::Session;
 use super::requests::Started;
@@ -25,6 +26,9 @@ const FAREWELL: Duration = Duration::from_secs(2);
 
 struct Connection<'a> {
     session: &'a Arc<Session>,
+    client: &'a Client,
+    /// Whether a request has given the client's id.
+    is_named: bool,
     stream: &'a mut BoxStream,
     reader: Reader,
     writer: Writer,
@@ -39,11 +43,15 @@ struct Connection<'a> {
 /// An error says why the broker ends it.
 pub async fn run(
     session: &Arc<Session>,
+    client: &Client,
     stream: &mut BoxStream,
     reader: Reader,
     next: Option<Request>,
 ) -> Result<(), Refusal> {
+    client.introduce("kafka", session.arrival.remote, None);
     let mut this = Connection {
+        client,
+        is_named: false,
         session,
         stream,
         reader,
@@ -61,6 +69,16 @@ pub async fn run(
 
 impl Connection<'_> {
     fn turn(&mut self, cx: &mut Context) -> Poll<Result<(), Refusal>> {
+        self.client.report(|| {
+            let places = lock(&self.session.places);
+            Report {
+                places: places
+                    .iter()
+                    .map(|((topic, partition), offset)| (topic.clone(), *partition, *offset))
+                    .collect(),
+                ..Report::default()
+            }
+        });
         for _ in 0..STEPS_PER_TURN {
             let mut has_progressed = self.start()? | self.finish(cx)?;
             let was_owing = self.writer.unwritten_bytes() > MAX_OWED_BYTES;
@@ -121,6 +139,11 @@ impl Connection<'_> {
         let Some(request) = self.next.take_if(may_start) else {
             return Ok(false);
         };
+        if !std::mem::replace(&mut self.is_named, true) {
+            let name = Refusal::excerpt(request.client_id.as_bytes());
+            self.client
+                .introduce("kafka", self.session.arrival.remote, Some(name.into()));
+        }
         let started = self.session.start(request)?;
         self.running_bytes += started.bytes;
         self.running.push_back(started);

@@ -40,7 +40,7 @@ impl From<Refusal> for Fault {
             OldEpoch => ResponseError::InvalidProducerEpoch,
             TooLong { .. } => ResponseError::MessageTooLarge,
             Disk(_) => ResponseError::KafkaStorageError,
-            Full { .. } | TooMany { .. } => ResponseError::PolicyViolation,
+            Full { .. } | TooMany { .. } | OverQuota(_) => ResponseError::PolicyViolation,
             // Clients try again, and know that a write may have been stored.
             Unavailable(_) | Unconfirmed | Deposed | ShuttingDown => ResponseError::RequestTimedOut,
             _ => ResponseError::InvalidRequest,

@@ -78,6 +78,10 @@ impl Session {
                 bytes: it.partition_max_bytes.max(0) as usize,
             }
         }));
+        *trefoil_adapter::lock(&self.places) = wanted
+            .iter()
+            .filter_map(|it| Some((it.place.clone().ok()?, it.offset)))
+            .collect();
         let wait = Duration::from_millis(asked.max_wait_ms.max(0) as u64).min(MAX_WAIT);
         let (deadline, most) = (
             Instant::now() + wait,

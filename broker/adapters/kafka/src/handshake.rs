@@ -7,7 +7,6 @@ use kafka_protocol::messages::{
     SaslHandshakeResponse,
 };
 use tokio::io::AsyncWriteExt;
-use trefoil_adapter::access::Login;
 use trefoil_adapter::model::{Principal, Refusal};
 use trefoil_adapter::{Arrival, BoxStream, Reader};
 
@@ -26,7 +25,7 @@ struct Handshake<'a> {
     kafka: &'a Kafka,
     stream: &'a mut BoxStream,
     reader: &'a mut Reader,
-    arrival: Arrival,
+    arrival: &'a Arrival,
 }
 
 /// `None`: the client has gone.
@@ -34,7 +33,7 @@ pub async fn accept(
     kafka: &Kafka,
     stream: &mut BoxStream,
     reader: &mut Reader,
-    arrival: Arrival,
+    arrival: &Arrival,
 ) -> Result<Admitted, Refusal> {
     let (hub, mut this) = (
         &kafka.backend.hub,
@@ -102,6 +101,13 @@ impl Handshake<'_> {
                     self.write(request.answer(&response)?).await;
                     return Ok(Some((admitted?, None)));
                 }
+                _ if self.arrival.certificate.is_some() => {
+                    let login = self.arrival.login(label(&request.client_id), "", &[]);
+                    return Ok(Some((
+                        self.kafka.backend.hub.access.log_in(login).await?,
+                        Some(request),
+                    )));
+                }
                 _ if self.kafka.backend.hub.access.has_users() => {
                     return Err(Refusal::Forbidden(
                         "this broker has users; log in by SASL PLAIN".into(),
@@ -135,12 +141,7 @@ impl Handshake<'_> {
             .zip(parts.next())
             .ok_or_else(|| malformed("a PLAIN login"))?;
         let user = String::from_utf8_lossy(user);
-        let login = Login {
-            label: label(&user),
-            user: &user,
-            password,
-            from: self.arrival.remote_ip(),
-        };
+        let login = self.arrival.login(label(&user), &user, password);
         self.kafka.backend.hub.access.log_in(login).await
     }
 

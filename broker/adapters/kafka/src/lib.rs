@@ -24,6 +24,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use trefoil_adapter::model::Map;
 use trefoil_adapter::model::{Principal, Refusal, TopicId};
 use trefoil_adapter::stored::{Right, StoredTopic};
 use trefoil_adapter::{Adapter, Arrival, Backend, BoxStream, Reader, close};
@@ -45,6 +46,8 @@ struct Session {
     kafka: Arc<Kafka>,
     principal: Principal,
     arrival: Arrival,
+    /// Where it has last fetched from in each partition, for operators.
+    places: std::sync::Mutex<Map<(StoredTopic, u32), u64>>,
 }
 
 impl Adapter for Kafka {
@@ -81,22 +84,22 @@ impl Kafka {
         let (hub, mut reader, mut name) = (&self.backend.hub, Reader::default(), None);
         let serving = async {
             let Some((principal, first)) =
-                handshake::accept(&self, &mut stream, &mut reader, arrival).await?
+                handshake::accept(&self, &mut stream, &mut reader, &arrival).await?
             else {
                 return Ok(());
             };
             name = Some(principal.name.clone());
             let client = self.backend.client(principal.clone(), false).await?;
-            client.introduce("kafka", arrival.remote);
-            let revoked = hub.access.revoked(&principal);
+            let dismissed = client.dismissed();
             let session = Arc::new(Session {
                 kafka: self.clone(),
                 principal,
-                arrival,
+                arrival: arrival.clone(),
+                places: Default::default(),
             });
             tokio::select! {
-                ended = connection::run(&session, &mut stream, reader, first) => ended,
-                () = revoked => Err(trefoil_adapter::access::REVOKED),
+                ended = connection::run(&session, &client, &mut stream, reader, first) => ended,
+                why = dismissed => Err(why),
             }
         };
         let ended = tokio::select! {

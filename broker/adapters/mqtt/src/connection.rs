@@ -4,6 +4,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use trefoil_adapter::Report;
 use trefoil_adapter::model::{NoticeKind, Refusal, Reply};
 use trefoil_adapter::{
     BoxStream, Event, InboundShare, Inbox, STEPS_PER_TURN, Step, WINDOW_BYTES, Writer,
@@ -78,6 +79,7 @@ impl<'a> Connection<'a> {
     /// Ready when the connection has ended. The writer may still hold something.
     pub fn turn(&mut self, cx: &mut Context, stream: &mut BoxStream) -> Poll<()> {
         let hub = &self.common.mqtt.backend.hub;
+        self.common.client.report(|| self.report());
         let (now, was_reading) = (hub.uptime(), self.is_reading());
         let mut is_busy = was_reading && self.read(cx, stream, now);
         if let Err(fault) = self.serve(cx) {
@@ -110,6 +112,15 @@ impl<'a> Connection<'a> {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
+    }
+
+    fn report(&self) -> Report {
+        let (session, mut report) = (&self.common.session, Report::default());
+        report.backlog.unacknowledged = self.deliverer.window.in_flight(session) as u64;
+        report.backlog.queued = (self.deliverer.queued() + session.queued()) as u64;
+        let stored = self.common.subscriptions.all().filter(|it| !it.is_live);
+        report.filters = stored.map(|it| it.asked.filter.to_string()).collect();
+        report
     }
 
     fn has_unserved(&self) -> bool {

@@ -61,6 +61,11 @@ pub struct Deliverer {
 }
 
 impl Deliverer {
+    /// How many messages wait for room in the window.
+    pub fn queued(&self) -> usize {
+        self.backlog.iter().map(|(run, _)| run.count()).sum()
+    }
+
     pub fn new(window: Window) -> Self {
         Self {
             window,

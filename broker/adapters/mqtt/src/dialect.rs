@@ -151,9 +151,10 @@ impl Dialect {
             code::BAD_CLIENT_ID => (fault.code, Some(2)),
             code::QUOTA_EXCEEDED => (fault.code, Some(3)),
             code::NOT_AUTHORIZED => (fault.code, Some(5)),
-            code::UNSPECIFIED | code::SHUTTING_DOWN | code::TAKEN_OVER => {
-                (code::UNAVAILABLE, Some(3))
-            }
+            code::UNSPECIFIED
+            | code::SHUTTING_DOWN
+            | code::TAKEN_OVER
+            | code::ADMINISTRATIVE_ACTION => (code::UNAVAILABLE, Some(3)),
             code => (code, None),
         };
         if self.is_v5 {

@@ -21,6 +21,7 @@ pub mod code {
     pub const BAD_AUTHENTICATION_METHOD: u8 = 0x8c;
     pub const KEEP_ALIVE_TIMEOUT: u8 = 0x8d;
     pub const TAKEN_OVER: u8 = 0x8e;
+    pub const ADMINISTRATIVE_ACTION: u8 = 0x98;
     pub const BAD_FILTER: u8 = 0x8f;
     pub const BAD_TOPIC: u8 = 0x90;
     pub const UNKNOWN_PACKET_ID: u8 = 0x92;
@@ -71,7 +72,9 @@ impl From<Refusal> for Fault {
             | Refusal::Full { .. }
             | Refusal::OutOfDescriptors(_)
             | Refusal::QueueFull
+            | Refusal::OverQuota(_)
             | Refusal::Backlog => code::QUOTA_EXCEEDED,
+            Refusal::Kicked => code::ADMINISTRATIVE_ACTION,
             Refusal::Replaced => code::TAKEN_OVER,
             Refusal::ShuttingDown => code::SHUTTING_DOWN,
             _ => code::UNSPECIFIED,

@@ -1,10 +1,10 @@
 //! CONNECT and CONNACK.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use rmqtt_codec::{v3, v5};
+use trefoil_adapter::Arrival;
 use trefoil_adapter::access::{Access, Login};
 use trefoil_adapter::model::{Message, Principal, Refusal, TopicId, check_sizes};
 
@@ -47,12 +47,10 @@ pub struct ConnectRequest {
 }
 
 impl ConnectRequest {
-    pub async fn log_in(&mut self, access: &Access, from: Option<IpAddr>) -> Result<(), Refusal> {
+    pub async fn log_in(&mut self, access: &Access, arrival: &Arrival) -> Result<(), Refusal> {
         let login = Login {
-            label: &self.opening.principal.name,
-            user: &self.user,
-            password: &self.password,
-            from,
+            client_id: Some(&self.opening.client_id),
+            ..arrival.login(&self.opening.principal.name, &self.user, &self.password)
         };
         let principal = access.log_in(login).await?;
         if let Some(will) = &self.opening.will {

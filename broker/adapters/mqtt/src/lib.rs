@@ -135,7 +135,7 @@ impl Mqtt {
         drop(frame);
         inbox.reader.park();
         let name = hello.opening.client_id.clone();
-        let opened = self.open(hello, dialect, inbox, arrival).await;
+        let opened = self.open(hello, dialect, inbox, &arrival).await;
         opened.map_err(|why| refusal(Some(&name), why.into(), dialect))
     }
 
@@ -144,9 +144,9 @@ impl Mqtt {
         mut hello: ConnectRequest,
         dialect: Dialect,
         inbox: Inbox,
-        arrival: Arrival,
+        arrival: &Arrival,
     ) -> Result<Box<Connection<'_>>, Refusal> {
-        (hello.log_in(&self.backend.hub.access, arrival.remote_ip())).await?;
+        (hello.log_in(&self.backend.hub.access, arrival)).await?;
         let mut opening = hello.opening;
         let who = (opening.client_id.clone(), arrival.remote);
         let assigned_id = opening.is_assigned.then(|| opening.client_id.clone());
@@ -155,7 +155,7 @@ impl Mqtt {
             .backend
             .client(opening.principal.clone(), arrival.lossy)
             .await?;
-        client.introduce("mqtt", arrival.remote);
+        client.introduce("mqtt", arrival.remote, Some(who.0.clone()));
         let mut common = Common {
             mqtt: self,
             client,

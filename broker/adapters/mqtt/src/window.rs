@@ -39,7 +39,11 @@ impl Window {
 
     /// How many more may be sent.
     pub fn room(&self, session: &Session) -> usize {
-        usize::from(self.size).saturating_sub(self.awaited.len() + session.in_flight())
+        usize::from(self.size).saturating_sub(self.in_flight(session))
+    }
+
+    pub fn in_flight(&self, session: &Session) -> usize {
+        self.awaited.len() + session.in_flight()
     }
 
     /// The id for the next message.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use trefoil_adapter::Report;
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{
     Client, Due, Hub, InboundShare, Liveness, Output, Reader, STEPS_PER_TURN, Sifted, Writer,
@@ -98,6 +99,14 @@ impl<'a> Connection<'a> {
 
     fn turn(&mut self, cx: &mut Context, stream: &mut impl Stream) -> Poll<Option<Bytes>> {
         let now = self.hub.uptime();
+        self.client.report(|| Report {
+            places: self
+                .stored
+                .as_ref()
+                .map(|it| it.places())
+                .unwrap_or_default(),
+            ..Report::default()
+        });
         let was_reading = self.is_reading();
         let mut is_busy = was_reading && self.read(cx, stream, now);
         if let Some(roster) = &mut self.roster

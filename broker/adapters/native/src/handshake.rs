@@ -7,8 +7,8 @@ use prost::Message;
 use slotmap::Key;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
-use trefoil_adapter::access::Login;
 use trefoil_adapter::model::Principal;
+use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{Client, NewClient, Stage};
 use trefoil_proto::bus::{self, ErrorCode, request, response};
 use trefoil_proto::{PROTO_VERSION, frame};
@@ -18,7 +18,7 @@ use super::roster::BrokerNews;
 use super::{Arrival, Native, Stream, WINDOW_BYTES, bad_request};
 
 /// What this broker offers beyond the first version of the protocol.
-const FEATURES: [&str; 13] = [
+const FEATURES: [&str; 14] = [
     "headers",
     "key-filter",
     "groups",
@@ -32,6 +32,7 @@ const FEATURES: [&str; 13] = [
     "alter",
     "capture",
     "retained",
+    "forward",
 ];
 
 pub struct Accepted {
@@ -91,20 +92,22 @@ pub async fn accept(
         )));
     }
 
-    let login = Login {
-        label: &handshake.peer_name,
-        user: &handshake.user,
-        password: handshake.password.as_bytes(),
-        from: arrival.remote_ip(),
-    };
+    // Only then does it know the users that the network stores.
+    hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))
+        .await;
+    let login = arrival.login(
+        &handshake.peer_name,
+        &handshake.user,
+        handshake.password.as_bytes(),
+    );
     let principal = match arrival.is_trusted {
         true => Ok(Principal::trusted(login.label)),
         false => hub.access.log_in(login).await,
     };
     let principal = principal.map_err(|refusal| refuse(responses::error_of(&refusal)))?;
 
-    hub.reach(|stage| !matches!(stage, Stage::Joining { .. }))
-        .await;
+    let is_another = !handshake.peer_name.is_empty() && *handshake.peer_name != *principal.name;
+    let own_name = is_another.then(|| Refusal::excerpt(handshake.peer_name.as_bytes()).into());
     let who = (principal.name.clone(), arrival.remote);
     let new = NewClient {
         principal,
@@ -112,11 +115,11 @@ pub async fn accept(
         encoding: native.encoding,
         lossy: arrival.lossy,
     };
-    let roster = BrokerNews::new(native, arrival);
+    let roster = BrokerNews::new(native, arrival.clone());
     let client = Client::connect_as(hub, new).await;
     let client = client.map_err(|refusal| refuse(responses::error_of(&refusal)))?;
     let client = client.retaining_in(native.retained.clone());
-    client.introduce("native", arrival.remote);
+    client.introduce("native", arrival.remote, own_name);
     let shakehand = bus::Shakehand {
         client_id: Some(client.id().data().as_ffi()),
         brokers: roster.brokers(native),

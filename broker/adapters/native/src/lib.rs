@@ -45,15 +45,10 @@ impl Adapter for Native {
 
 impl Native {
     /// Starts it.
-    pub fn new(backend: &Backend) -> Arc<Self> {
-        let Backend {
-            hub,
-            stored,
-            groups,
-            ..
-        } = backend;
+    pub fn new(backend: &Arc<Backend>) -> Arc<Self> {
+        let hub = &backend.hub;
         Arc::new(Self {
-            services: stored::StoredServices::new(hub.clone(), stored.clone(), groups.clone()),
+            services: stored::StoredServices::new(backend.clone()),
             encoding: hub.add_encoding(NativeEncoding::default()),
             hub: hub.clone(),
             retained: backend.retained.clone(),

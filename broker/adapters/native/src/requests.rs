@@ -32,6 +32,7 @@ fn translate(command: bus::Command) -> Result<Option<Command>, Refusal> {
         wait: command.wait || command.retained,
         lossy: command.lossy,
         from_oldest: command.from_oldest,
+        skips_durable: command.skips_durable,
         // A copy, since a slice would keep the read buffer alive.
         filter: command.key_filter.map(|key| key.to_vec().into()),
         group: (!command.group.is_empty()).then(|| command.group.into()),

@@ -142,6 +142,7 @@ pub fn error_of(refusal: &Refusal) -> bus::Error {
         | Refusal::Full { .. }
         | Refusal::OutOfDescriptors(_)
         | Refusal::QueueFull
+        | Refusal::OverQuota(_)
         | Refusal::Backlog => ErrorCode::LimitExceeded,
         Refusal::NotStored(_) | Refusal::NotCompacted(_) | Refusal::Invalid(_) => {
             ErrorCode::BadRequest
@@ -156,6 +157,7 @@ pub fn error_of(refusal: &Refusal) -> bus::Error {
         | Refusal::Unavailable(_)
         | Refusal::Unconfirmed
         | Refusal::ShuttingDown
+        | Refusal::Kicked
         | Refusal::Left => ErrorCode::Unavailable,
     };
     bus::Error::new(code, refusal.to_string())

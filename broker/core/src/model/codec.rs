@@ -8,6 +8,7 @@ use trefoil_log::{wire_as, wire_enum, wire_struct};
 
 use super::{Incarnation, Refusal, Statement, StoredTopic, TopicId};
 
+wire_as!(super::BrokerId, u64, |id| id.0, |id| Some(Self(id)));
 wire_as! { TopicId, Arc<str>, TopicId::to_name, |text| TopicId::plain(text.as_bytes()).ok() }
 wire_as!(Incarnation, u64, |it| it.0, |it| Some(Incarnation(it)));
 wire_struct!(StoredTopic: id, incarnation, partitions, is_durable, is_compacted, is_capturing, partitioner, former_partitions);
@@ -35,6 +36,7 @@ wire_enum!(Refusal:
     15 => Invalid { 0: text },
     16 => Unavailable { 0: text },
     17 => OldEpoch {},
+    18 => OverQuota { 0: text },
     else coarser
 );
 

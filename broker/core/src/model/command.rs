@@ -56,6 +56,8 @@ pub struct SubscribeOptions {
     pub lossy: bool,
     /// Read a stored topic from the oldest message kept.
     pub from_oldest: bool,
+    /// It gets nothing of durable topics, whose logs its client reads itself.
+    pub skips_durable: bool,
     pub filter: Option<Bytes>,
     pub group: Option<Group>,
 }

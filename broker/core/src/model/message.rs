@@ -30,6 +30,8 @@ pub enum Via {
     Exchange,
     /// By `amq.topic`.
     AllTopics,
+    /// None: its copies have been made already.
+    Nothing,
 }
 
 /// How much more a queue takes before it refuses messages.

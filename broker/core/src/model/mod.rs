@@ -33,7 +33,7 @@ pub use ids::{BrokerId, ClientId, Incarnation, Stamp, TopicId};
 pub use loss::Loss;
 pub use message::{Acked, Batch, Origin, Room, Run, Via, Wishes};
 pub use patterns::Patterns;
-pub use principal::{Principal, Rights};
+pub use principal::{Device, Principal, Rights};
 pub use private::PrivateArea;
 pub use refusal::Refusal;
 pub use selector::{Group, Interest, Scope, Selector};

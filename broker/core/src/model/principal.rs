@@ -1,6 +1,7 @@
 //! Who is acting, and the one check of what they may do.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use trefoil_proto::reply;
 
@@ -17,13 +18,15 @@ pub struct Principal {
     standing: Role,
     /// One more topic that it may read and write.
     entrusted: Option<TopicId>,
+    /// Tells one connection's principal from all others in this process. 0 stands for no connection.
+    pub login: u64,
 }
 
 #[derive(Debug, Clone)]
 enum Role {
     /// A client of a broker without users, or one inside the broker's process.
     Trusted,
-    User(Arc<Rights>),
+    User(Arc<Rights>, Option<Arc<Device>>),
     Broker,
 }
 
@@ -35,15 +38,50 @@ pub struct Rights {
     pub admin: bool,
 }
 
+/// One of a user's clients, whose id or certificate sets it apart.
+#[derive(Debug)]
+pub struct Device {
+    /// In place of the user's.
+    pub rights: Option<Rights>,
+    /// The name that its certificate proves, if that is not the user's own.
+    pub name: Option<String>,
+    /// That certificate's serial number.
+    pub certificate: Option<String>,
+}
+
 impl Principal {
     /// A client that may do whatever a client can.
     pub fn trusted(name: impl Into<Arc<str>>) -> Self {
-        Self::new(name, Role::Trusted)
+        Self::new(name, Role::Trusted).logged_in()
     }
 
     /// A client that has logged in.
     pub fn user(name: impl Into<Arc<str>>, rights: Arc<Rights>) -> Self {
-        Self::new(name, Role::User(rights))
+        Self::new(name, Role::User(rights, None))
+    }
+
+    /// The same, for a new connection.
+    #[must_use]
+    pub fn logged_in(mut self) -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        self.login = LAST.fetch_add(1, Relaxed) + 1;
+        self
+    }
+
+    /// The same user, as one of its devices.
+    #[must_use]
+    pub fn on(mut self, device: Device) -> Self {
+        if let Role::User(_, slot) = &mut self.standing {
+            *slot = Some(Arc::new(device));
+        }
+        self
+    }
+
+    pub fn device(&self) -> Option<&Device> {
+        match &self.standing {
+            Role::User(_, device) => device.as_deref(),
+            _ => None,
+        }
     }
 
     /// The broker itself, which may also write reserved topics.
@@ -57,12 +95,13 @@ impl Principal {
             name,
             standing,
             entrusted: None,
+            login: 0,
         }
     }
 
     /// Whether the name was proved by a login.
     pub fn is_user(&self) -> bool {
-        matches!(self.standing, Role::User(_))
+        matches!(self.standing, Role::User(..))
     }
 
     /// The name, if a login has proved it.
@@ -82,7 +121,12 @@ impl Principal {
 
     /// What is put in front of an id that a client chooses, so that users cannot take each other's.
     pub fn namespace(&self) -> String {
-        (self.user_name()).map_or_else(String::new, |name| format!("{name}\0"))
+        let device = self.device().and_then(|it| it.name.as_deref());
+        self.user_name()
+            .into_iter()
+            .chain(device)
+            .flat_map(|name| [name, "\0"])
+            .collect()
     }
 
     /// The same principal for the steps of a request that it was found to have the right for, as
@@ -103,13 +147,17 @@ impl Principal {
     /// Whether both are one user, as of one version of its entry in the users file.
     pub fn is_same_login(&self, other: &Self) -> bool {
         matches!((&self.standing, &other.standing),
-            (Role::User(own), Role::User(others)) if Arc::ptr_eq(own, others))
+            (Role::User(own, _), Role::User(others, _)) if Arc::ptr_eq(own, others))
     }
 
     /// The rights that confine this principal, if any do.
     fn confined_to(&self) -> Option<&Rights> {
         match &self.standing {
-            Role::User(rights) if !rights.admin => Some(rights),
+            Role::User(rights, _) if !rights.admin => Some(
+                self.device()
+                    .and_then(|it| it.rights.as_ref())
+                    .unwrap_or(rights),
+            ),
             _ => None,
         }
     }
@@ -122,12 +170,15 @@ impl Principal {
         if id.is_brokers_figure() {
             return Err(Refusal::Forbidden(format!("only the broker writes {id:?}")));
         }
-        match self.confined_to() {
-            Some(rights) if !any_covers(&rights.publish, id) && !self.has(id) => {
-                Err(self.refused(format_args!("publish to {id:?}")))
-            }
-            _ => Ok(()),
+        match self.has_publish_right(id) {
+            true => Ok(()),
+            false => Err(self.refused(format_args!("publish to {id:?}"))),
         }
+    }
+
+    pub fn has_publish_right(&self, id: &TopicId) -> bool {
+        self.confined_to()
+            .is_none_or(|rights| any_covers(&rights.publish, id) || self.has(id))
     }
 
     /// Whether this principal may read a topic, or all that a pattern can match.

@@ -91,11 +91,53 @@ pub enum Refusal {
     /// The request can never succeed as it is.
     #[error("{0}")]
     Invalid(String),
+    #[error("an admin has ended this connection")]
+    Kicked,
+    /// A user has reached one of its own limits.
+    #[error("{0}")]
+    OverQuota(String),
     #[error("the client has ended the connection")]
     Left,
 }
 
 impl Refusal {
+    /// Its kind, by which refusals are counted.
+    pub fn cause(&self) -> &'static str {
+        match self {
+            Self::BadLogin(_) => "login",
+            Self::Forbidden(_) | Self::Reserved(_) | Self::NotOwner(_) => "forbidden",
+            Self::NoSuchTopic(_) | Self::NoSuchName(_) | Self::NoSuchGroup(..) => "not_found",
+            Self::NoSubscribers(_) => "no_subscribers",
+            Self::TooLong { .. } => "too_large",
+            Self::TooMany { .. }
+            | Self::Full { .. }
+            | Self::OutOfDescriptors(_)
+            | Self::Backlog => "limit",
+            Self::OverQuota(_) => "user_limit",
+            Self::QueueFull => "queue_full",
+            Self::Disk(_) => "disk",
+            Self::Unavailable(_) | Self::Unconfirmed | Self::Deposed | Self::ShuttingDown => {
+                "unavailable"
+            }
+            _ => "invalid",
+        }
+    }
+
+    /// All that [`Self::cause`] gives.
+    pub const CAUSES: [&str; 11] = [
+        "login",
+        "forbidden",
+        "not_found",
+        "no_subscribers",
+        "too_large",
+        "limit",
+        "user_limit",
+        "queue_full",
+        "disk",
+        "unavailable",
+        "invalid",
+    ];
+
     /// The start of some unchecked text, short enough to quote.
     pub fn excerpt(text: &[u8]) -> String {
         String::from_utf8_lossy(text)

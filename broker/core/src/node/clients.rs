@@ -10,9 +10,6 @@ use slotmap::SecondaryMap;
 use crate::model::{ClientId, Command, Map, Principal, TopicId};
 use crate::router::{EncodingId, Pace, Router};
 
-/// So many of a client's subscriptions are named.
-const NAMED_SUBSCRIPTIONS: usize = 10;
-
 /// What an adapter knows of a client that has introduced itself.
 #[derive(Debug, Clone)]
 pub struct NewClient {
@@ -25,18 +22,37 @@ pub struct NewClient {
 }
 
 /// How a client has reached this broker.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Contact {
+    /// What it calls itself, where its protocol has that besides a user.
+    pub name: Option<Arc<str>>,
     pub protocol: &'static str,
     /// Local sockets and shared memory have none.
     pub address: Option<SocketAddr>,
+}
+
+impl Contact {
+    /// The protocol of the broker's own clients.
+    pub const INTERNAL: &str = "internal";
+}
+
+impl std::fmt::Display for Contact {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(self.protocol)?;
+        self.name
+            .iter()
+            .try_for_each(|name| write!(out, " {name}"))?;
+        self.address
+            .iter()
+            .try_for_each(|address| write!(out, " at {address}"))
+    }
 }
 
 /// What it is cheap to say of every client.
 #[derive(Debug, Clone)]
 pub struct Identity {
     pub id: ClientId,
-    pub name: Arc<str>,
+    pub principal: Principal,
     pub contact: Contact,
     /// The broker's uptime when it connected.
     pub since: Duration,
@@ -45,8 +61,8 @@ pub struct Identity {
 #[derive(Debug)]
 pub struct Activity {
     pub subscriptions: usize,
-    /// The first few.
-    pub subscribed_to: Vec<TopicId>,
+    /// The first few, with their groups.
+    pub subscribed_to: Vec<(TopicId, Option<Arc<str>>)>,
     pub publications: usize,
     pub backlog_bytes: usize,
     pub pace: Pace,
@@ -87,10 +103,14 @@ impl Clients {
             self.by_instance.insert(new.instance.clone(), id);
         }
         // An adapter introduces its own.
-        let (protocol, address) = ("internal", None);
+        let (protocol, address) = (Contact::INTERNAL, None);
         let client = ClientState {
             principal: new.principal,
-            contact: Contact { protocol, address },
+            contact: Contact {
+                name: None,
+                protocol,
+                address,
+            },
             since: now,
             instance: new.instance,
             publications: 0,
@@ -132,21 +152,32 @@ impl Clients {
         }
     }
 
+    /// Those that have been introduced, each by its principal's login.
+    pub fn contacts(&self) -> impl Iterator<Item = (u64, &Contact)> {
+        let introduced = self
+            .all
+            .values()
+            .filter(|it| it.contact.protocol != Contact::INTERNAL);
+        introduced.map(|it| (it.principal.login, &it.contact))
+    }
+
     pub fn identity(&self, id: ClientId) -> Option<Identity> {
         self.all.get(id).map(|client| Identity {
             id,
-            name: client.principal.name.clone(),
-            contact: client.contact,
+            principal: client.principal.clone(),
+            contact: client.contact.clone(),
             since: client.since,
         })
     }
 
-    pub(super) fn activity(&self, id: ClientId, router: &Router) -> Option<Activity> {
+    pub(super) fn activity(&self, id: ClientId, named: usize, router: &Router) -> Option<Activity> {
         let (client, (backlog_bytes, pace)) = (self.all.get(id)?, router.sinks.load(id)?);
-        let named = router.subscriptions().of_sink(id).take(NAMED_SUBSCRIPTIONS);
+        let named = router.subscriptions().of_sink(id).take(named);
         Some(Activity {
             subscriptions: client.subscriptions,
-            subscribed_to: named.map(|(it, _)| it.selector.text.clone()).collect(),
+            subscribed_to: named
+                .map(|(it, _)| (it.selector.text.clone(), it.group.clone()))
+                .collect(),
             publications: client.publications,
             backlog_bytes,
             pace,

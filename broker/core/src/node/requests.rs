@@ -58,10 +58,15 @@ impl Node {
     pub fn dismiss(&mut self, check: impl Fn(&Principal) -> Result<(), Refusal>) {
         for id in self.clients().ids() {
             if let Some(Err(why)) = self.clients().principal(id).map(&check) {
-                self.depart(id, Ending::PublisherGone);
-                self.sinks_mut().evict(id, why);
+                self.evict(id, why);
             }
         }
+    }
+
+    /// Ends one connection at once.
+    pub fn evict(&mut self, id: ClientId, why: Refusal) {
+        self.depart(id, Ending::PublisherGone);
+        self.sinks_mut().evict(id, why);
     }
 
     /// The client's connection has ended.
@@ -84,8 +89,9 @@ impl Node {
         is_due
     }
 
-    pub fn activity(&self, id: ClientId) -> Option<Activity> {
-        self.clients().activity(id, &self.state.router)
+    /// It names at most so many subscriptions.
+    pub fn activity(&self, id: ClientId, named: usize) -> Option<Activity> {
+        self.clients().activity(id, named, &self.state.router)
     }
 
     /// The client, if it can be served now.
@@ -184,9 +190,9 @@ impl Node {
         (state.router).would_wait(topic, records, &state.catalogue, &state.mesh)
     }
 
-    /// What bindings make of messages that are appended to a stored topic.
-    pub fn copies_of(&mut self, topic: &StoredTopic, batch: &Batch) -> Spans {
-        (self.state.router).copies_of(topic, batch, &self.state.catalogue)
+    /// What bindings make of messages that are not routed, such as those that are appended by offset.
+    pub fn copies_of(&mut self, batch: &Batch) -> Spans {
+        self.state.router.copies_of(batch, &self.state.catalogue)
     }
 
     /// Passes stored messages to the subscriptions of a [`Route::from_log`].

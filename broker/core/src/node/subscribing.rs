@@ -61,6 +61,7 @@ impl Subscribing {
                     interest: interest.clone(),
                     sink: client,
                     lossy: options.lossy,
+                    skips_durable: options.skips_durable,
                     // The version that counting its interest is about to make.
                     phase: Phase::Starting(state.mesh.version() + 1),
                     asked_at: state.clock.moved_to(now),

@@ -39,6 +39,7 @@ fn tables_of(via: Via) -> &'static [usize] {
         Via::Any => &[COMMON, EXCHANGE, ALL_TOPICS],
         Via::Exchange => &[COMMON, EXCHANGE],
         Via::AllTopics => &[COMMON, ALL_TOPICS],
+        Via::Nothing => &[],
     }
 }
 

@@ -272,17 +272,20 @@ impl Router {
         }
     }
 
-    pub fn copies_of(
-        &mut self,
-        topic: &StoredTopic,
-        batch: &Batch,
-        catalogue: &Catalogue,
-    ) -> Spans {
-        let route = (self.routes).of_stored(topic, self.me, catalogue, &self.subscriptions);
-        let (mut picks, mut copies) = (Vec::new(), Spans::default());
-        if let Some(bound) = &route.bound {
-            bound.pick(Via::Any, 0, &batch.messages, &mut picks);
-            copies.add_picks(bound, 0, &picks);
+    /// What bindings make of a batch that is not routed.
+    pub fn copies_of(&mut self, batch: &Batch, catalogue: &Catalogue) -> Spans {
+        let (mut picks, mut copies, mut start) = (Vec::new(), Spans::default(), 0);
+        for (index, (run, messages)) in batch.runs().enumerate() {
+            let route = TopicId::plain(run.topic).map(|id| {
+                self.routes
+                    .ensure(id, run.incarnation, self.me, catalogue, &self.subscriptions)
+            });
+            if let Some(bound) = route.ok().and_then(|it| it.bound.as_ref()) {
+                picks.clear();
+                bound.pick(Via::Any, start, messages, &mut picks);
+                copies.add_picks(bound, index, &picks);
+            }
+            start += messages.len();
         }
         copies
     }

@@ -69,6 +69,8 @@ pub struct Sinks {
     pub(crate) woken: Vec<ClientId>,
     /// See [`Self::report_when_drained`].
     pub(crate) drained: Vec<ClientId>,
+    /// How many requests and messages have been refused, by cause.
+    pub refusals: Map<&'static str, u64>,
 }
 
 impl Sinks {
@@ -116,7 +118,28 @@ impl Sinks {
     }
 
     pub fn reply(&mut self, id: ClientId, request: u64, reply: Reply) {
+        if let Reply::Refused(why) = &reply {
+            self.count_refusals(why, 1);
+        }
+        self.reply_uncounted(id, request, reply);
+    }
+
+    pub fn reply_uncounted(&mut self, id: ClientId, request: u64, reply: Reply) {
         self.talk(id, |sink| sink.outbox.reply(request, reply));
+    }
+
+    pub fn count_refusals(&mut self, why: &Refusal, count: usize) {
+        *self.refusals.entry(why.cause()).or_default() += count as u64;
+    }
+
+    /// Why the client's connection ends, once it does.
+    pub fn why_closing(&self, id: ClientId) -> Option<Refusal> {
+        self.all.get(id)?.closing.as_deref().cloned()
+    }
+
+    /// What waits for all sockets together. It looks at every client.
+    pub fn total_backlog(&self) -> usize {
+        self.all.values().map(|it| it.outbox.backlog()).sum()
     }
 
     pub fn refuse(&mut self, id: ClientId, request: u64, why: Refusal) {

@@ -18,6 +18,7 @@ pub struct Subscription {
     pub interest: Interest,
     pub sink: ClientId,
     pub lossy: bool,
+    pub skips_durable: bool,
     pub phase: Phase,
     pub asked_at: Now,
 }

@@ -38,6 +38,7 @@ impl Connection {
         Self {
             local_ip: NO_IP,
             caller: Caller {
+                certificate: None,
                 ip: NO_IP,
                 has_secret: true,
             },

@@ -1,6 +1,7 @@
 //! The mesh on real connections: gRPC streams that feed the node and are fed by it.
 
 mod accept;
+mod admin;
 mod callers;
 mod calls;
 mod detour;
@@ -47,6 +48,7 @@ const NO_IP: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 pub struct LocalBroker {
     pub hub: Arc<Hub>,
     pub stored: Arc<Stored>,
+    pub operations: Arc<trefoil_streams::operations::Operations>,
     pub whereabouts: Arc<Whereabouts>,
     pub security: Arc<Security>,
     pub detours: Arc<DetourEnds>,

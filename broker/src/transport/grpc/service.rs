@@ -4,8 +4,10 @@ use std::io;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
+use tonic::server::NamedService;
 use tonic::service::Routes;
 use tonic::{Request, Response, Status};
+use trefoil_proto::admin::admin_server::AdminServer;
 use trefoil_proto::grpc;
 use trefoil_proto::mesh::mesh_server::{Mesh, MeshServer};
 use trefoil_proto::mesh::{
@@ -19,7 +21,7 @@ use super::visitors::Visitors;
 use super::{LINK_PATHS, LocalBroker, MAX_FRAME_BYTES};
 
 impl Connection {
-    fn of<T>(request: &Request<T>) -> Result<Self, Status> {
+    pub(super) fn of<T>(request: &Request<T>) -> Result<Self, Status> {
         let connection = request.extensions().get().cloned();
         connection.ok_or_else(|| Status::internal("the call has no connection"))
     }
@@ -36,7 +38,12 @@ pub struct Services {
 impl Services {
     pub async fn new(member: LocalBroker) -> io::Result<Self> {
         Ok(Self {
-            routes: grpc::routes(MeshServer::new(member.clone())).await?,
+            routes: grpc::routes(
+                MeshServer::new(member.clone()),
+                [AdminServer::<LocalBroker>::NAME],
+            )
+            .await?
+            .add_service(AdminServer::new(member.clone())),
             member,
             visitors: Arc::default(),
         })
@@ -48,7 +55,11 @@ impl Services {
         let hang_up = CancellationToken::new();
         let connection = Connection {
             local_ip: stream.local().ip(),
-            caller: Caller { ip, has_secret },
+            caller: Caller {
+                ip,
+                has_secret,
+                certificate: stream.certificate(),
+            },
             via: None,
             hang_up: hang_up.clone(),
             visit: self.visitors.add(&hang_up),
@@ -73,13 +84,19 @@ impl Mesh for LocalBroker {
         let Connection {
             local_ip, caller, ..
         } = Connection::of(&request)?;
-        caller.may(Intent::Look, self, &request).await?;
+        caller.may(Intent::Look, self, request.metadata()).await?;
         Ok(Response::new(super::status::report(self, local_ip)))
     }
 
     async fn init(&self, request: Request<InitRequest>) -> Result<Response<StorageStatus>, Status> {
         let caller = Connection::of(&request)?.caller;
-        caller.may(Intent::Change, self, &request).await?;
+        caller
+            .may(
+                Intent::Administer("change the cluster"),
+                self,
+                request.metadata(),
+            )
+            .await?;
         super::storage::init(self).await.map(Response::new)
     }
 
@@ -88,7 +105,13 @@ impl Mesh for LocalBroker {
         request: Request<RetireRequest>,
     ) -> Result<Response<RetireAnswer>, Status> {
         let caller = Connection::of(&request)?.caller;
-        caller.may(Intent::Change, self, &request).await?;
+        caller
+            .may(
+                Intent::Administer("change the cluster"),
+                self,
+                request.metadata(),
+            )
+            .await?;
         super::storage::retire(self, request.into_inner().store).await?;
         Ok(Response::new(RetireAnswer {}))
     }

@@ -43,7 +43,17 @@ impl ClusterNode {
         // Whatever the last leader decided counts.
         let applied = *self.group.applied_index().borrow();
         self.reach(applied).await.ok()?;
-        let next = || plan::next(&self.layout(), &self.up());
+        let next = || {
+            let layout = self.layout();
+            let recovery = self
+                .charter
+                .recovery
+                .clone()
+                .filter(|it| it.number > layout.recoveries);
+            recovery
+                .map(Change::Recover)
+                .or_else(|| plan::next(&layout, &self.up()))
+        };
         while next().is_some() {
             // Without a majority a change would lie in the log, and take effect when it is stale.
             self.reach(self.group.read_index().await.ok()?).await.ok()?;

@@ -18,6 +18,13 @@ impl From<Definition> for DefinitionRow {
     }
 }
 
+impl From<DefinitionRow> for Definition {
+    fn from(DefinitionRow { topic, name, value }: DefinitionRow) -> Self {
+        let topic = (topic != 0).then_some(TopicKey(topic));
+        Self { topic, name, value }
+    }
+}
+
 /// A topic, or 0, and a name.
 type Key = (u64, Bytes);
 
@@ -49,18 +56,17 @@ impl Definitions {
     }
 
     /// Makes all of the changes, or none if there is no room for them.
-    pub fn edit(&mut self, rows: Vec<DefinitionRow>, max_bytes: usize) -> Result<(), String> {
+    pub fn edit(&mut self, rows: Vec<DefinitionRow>, max_bytes: usize) -> Option<()> {
         let growth = rows.iter().map(|row| {
             let old = self.values.get(&(row.topic, row.name.clone()));
             cost(&row.name, row.value.as_ref()).saturating_sub(cost(&row.name, old))
         });
-        if self.bytes + growth.sum::<usize>() > max_bytes {
-            return Err(format!(
-                "durable exchanges, queues, bindings and subscriptions cannot take more than {max_bytes} bytes together"
-            ));
-        }
-        rows.into_iter().for_each(|row| self.set(row));
-        Ok(())
+        let fits = self.bytes + growth.sum::<usize>() <= max_bytes;
+        fits.then(|| rows.into_iter().for_each(|row| self.set(row)))
+    }
+
+    pub fn has(&self, row: &DefinitionRow) -> bool {
+        self.values.get(&(row.topic, row.name.clone())) == row.value.as_ref()
     }
 
     pub fn set(&mut self, DefinitionRow { topic, name, value }: DefinitionRow) {
@@ -157,7 +163,7 @@ mod tests {
         large.value = Some(vec![0; MAX_BYTES].into());
         let mut all = Definitions::default();
         let rows = vec![definition(1, "a", Some("x")).into(), large.into()];
-        assert!(all.edit(rows, MAX_BYTES).is_err());
+        assert!(all.edit(rows, MAX_BYTES).is_none());
         assert_eq!(all, Definitions::default());
     }
 }

@@ -21,7 +21,7 @@ use super::roster::View;
 use crate::Lease;
 use crate::schema::{Holder, Reply, Request};
 
-const RIVAL: &str =
+pub(super) const RIVAL: &str =
     "this broker's data folder belongs to another storage cluster than its peers' do";
 const RELEASE_TIMEOUT: Duration = Duration::from_millis(500);
 const RENEWAL_INTERVAL: Duration = Duration::from_millis(500);
@@ -113,8 +113,12 @@ impl ClusterNode {
         }
     }
 
-    fn tell_host(&self, lease: Lease) {
+    pub(super) fn tell_host(&self, lease: Lease) {
         let is_released = self.leases.is_released.lock();
+        let lease = self
+            .sealed
+            .lock()
+            .map_or(lease, |why| Lease::Denied(why.into()));
         if !*is_released {
             self.roster.host.lease_changed(lease);
         }

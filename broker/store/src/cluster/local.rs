@@ -61,6 +61,7 @@ enum NextStep {
     Join(Charter),
     Abandon,
     Retire,
+    Recover(Charter),
     Rejoin(Dismissal),
     YieldTo(Arc<str>),
 }
@@ -257,6 +258,9 @@ impl Local {
             _ if view.dismissal > Some(Dismissal::Removed) => view.dismissal.map(NextStep::Rejoin),
             _ if view.me.is_out => None,
             None => view.invitation().cloned().map(NextStep::Join),
+            Some(_) if view.later_charter().is_some() => {
+                view.later_charter().cloned().map(NextStep::Recover)
+            }
             Some(_) if view.dismissal.is_some() => Some(NextStep::Retire),
             Some(charter) if view.never_had_majority(charter) => Some(NextStep::Abandon),
             Some(_) => (view.original(me)).map(|peer| NextStep::YieldTo(peer.address.clone())),
@@ -293,6 +297,7 @@ impl Local {
                 );
                 self.stand_down(reason).await;
             }
+            NextStep::Recover(charter) => self.adopt(&mut locked, charter).await?,
             NextStep::Join(_) => {}
         }
         Ok(())
@@ -308,7 +313,7 @@ impl Local {
         self.leave(LocalState::Out(reason)).await;
     }
 
-    async fn leave(&self, next: LocalState) {
+    pub(super) async fn leave(&self, next: LocalState) {
         if let LocalState::Member(member) = self.stage.send_replace(next.clone()) {
             member.stop().await;
             // Ahead of the topics, so that the host does not take them for deleted.

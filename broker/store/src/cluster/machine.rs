@@ -61,7 +61,7 @@ impl StateMachine for MetadataMachine {
                         (Some(Change::Define(rows)), Some(touched)) => {
                             touched.extend(rows.all.iter().map(|it| (it.topic, it.name.clone())))
                         }
-                        (Some(Change::Delete(_)), touched) => *touched = None,
+                        (Some(Change::Delete(_) | Change::Unseal(_)), touched) => *touched = None,
                         _ => {}
                     }
                     answers.push(metadata.apply(entry.index, command).encode_to_vec().into());

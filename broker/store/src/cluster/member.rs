@@ -16,7 +16,7 @@ use super::folder::Folder;
 use super::grants::LeaseGrants;
 use super::layout::ids;
 use super::machine::MetadataMachine;
-use super::metadata::Metadata;
+use super::metadata::{ACCOUNTS_CHANGED, Metadata, why_sealed};
 use super::roster::Roster;
 use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, is_majority, spawn_until, stopping};
 use crate::config::Thresholds;
@@ -26,7 +26,8 @@ use crate::schema::{
 };
 use crate::shard::{ShardContext, Shards, TopicShards};
 use crate::{
-    Cluster, Error, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic, TopicKey,
+    Cluster, Error, Lease, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic,
+    TopicKey,
 };
 
 const METADATA_GROUP: GroupId = 0;
@@ -46,7 +47,11 @@ pub struct ClusterNode {
     pub(super) hindrance: watch::Sender<Option<String>>,
     pub(super) leases: LeaseGrants,
     has_caught_up: AtomicBool,
-    metadata: watch::Receiver<Metadata>,
+    pub(super) metadata: watch::Receiver<Metadata>,
+    /// Why the host is not told of the topics, while that is so.
+    pub(super) sealed: Mutex<Option<&'static str>>,
+    /// The version of the accounts that it has.
+    told_accounts: Mutex<Option<u64>>,
     /// The version of the metadata that the shards and the host have been told of.
     announced: watch::Sender<u64>,
     topics: Mutex<BTreeMap<u64, Arc<Topic>>>,
@@ -71,8 +76,13 @@ impl ClusterNode {
         let consensus =
             Consensus::open(id, disk, runner.clone(), folder.wal(), roster.clone()).await?;
         roster.stamp_with(consensus.synced());
+        if let Some(recovery) = &charter.recovery {
+            let own = recovery.kept.iter().filter(|it| it.store == store);
+            consensus.go_on_alone(recovery.number, own.map(|it| (it.group, it.generation)));
+        }
         let high_water = roster.view().high_water.clone();
         high_water.load(folder).await;
+        let has_checkpoint = mark.is_some();
         let (state, metadata) = watch::channel(metadata);
         let touched = Arc::<Mutex<_>>::default();
         let machine = Box::new(MetadataMachine::new(state, touched.clone(), folder.clone()));
@@ -94,6 +104,8 @@ impl ClusterNode {
             definitions: Mutex::default(),
             touched,
             end,
+            sealed: Mutex::default(),
+            told_accounts: Mutex::new(has_checkpoint.then_some(u64::MAX)),
             id,
             charter,
             consensus,
@@ -147,6 +159,10 @@ impl ClusterNode {
         self.metadata.borrow().version
     }
 
+    pub fn accounts(&self) -> crate::Accounts {
+        self.metadata.borrow().accounts()
+    }
+
     pub(super) fn has_topic(&self, topic: TopicKey) -> bool {
         self.metadata.borrow().topics.contains_key(&topic.0)
     }
@@ -171,6 +187,15 @@ impl ClusterNode {
         });
         self.shards
             .set_topics(TopicKey(metadata.highest_key), routes);
+        let is_recovering = layout.recoveries < self.charter.revision().0;
+        let sealed =
+            (is_recovering || metadata.seal.is_some()).then(|| why_sealed(metadata.seal.as_ref()));
+        let hidden = Metadata::default();
+        let shown = if sealed.is_some() {
+            &hidden
+        } else {
+            &*metadata
+        };
 
         let mut told = self.topics.lock();
         let is_told = |row: &&TopicRow| {
@@ -178,21 +203,28 @@ impl ClusterNode {
             let now = (row.settings(), row.capture.as_ref().unwrap_or(&none));
             (told.get(&row.key)).is_some_and(|it| (it.settings, &it.capture) == now)
         };
-        let created: Vec<_> = (metadata
+        let created: Vec<_> = (shown
             .topics
             .values()
             .filter(|it| !is_told(it))
             .map(TopicRow::topic))
         .collect();
-        let gone = told.extract_if(.., |key, _| !metadata.topics.contains_key(key));
+        let gone = told.extract_if(.., |key, _| !shown.topics.contains_key(key));
         let deleted: Vec<_> = gone.map(|(_, topic)| topic).collect();
         told.extend(created.iter().map(|topic| (topic.key.0, topic.clone())));
-        let touched = self.touched.lock().replace(Default::default());
-        let defined = self
-            .definitions
+        let was_sealed = std::mem::replace(&mut *self.sealed.lock(), sealed);
+        let touched = self
+            .touched
             .lock()
-            .follow(&metadata.definitions, touched);
+            .replace(Default::default())
+            .filter(|_| was_sealed == sealed);
+        let defined = self.definitions.lock().follow(&shown.definitions, touched);
         drop((told, metadata));
+        if was_sealed != sealed {
+            // Ahead of the topics, so that the host does not take them for deleted.
+            self.tell_host(Lease::Awaited);
+        }
+        self.announce_accounts();
 
         if *self.layout.borrow() != layout {
             for (number, shard) in (0..).zip(&layout.shards) {
@@ -213,6 +245,19 @@ impl ClusterNode {
         self.announced.send_replace(version);
     }
 
+    /// A store that replays the log from its start would bring back users that have been removed.
+    fn announce_accounts(&self) {
+        let (mut told, metadata) = (self.told_accounts.lock(), self.metadata.borrow());
+        let version = Some(metadata.accounts_version);
+        let is_known = told.is_some() || self.has_caught_up.load(Relaxed);
+        if is_known && *told != version {
+            *told = version;
+            let accounts = metadata.accounts();
+            drop(metadata);
+            self.roster.host.accounts_changed(accounts);
+        }
+    }
+
     pub(super) fn withdraw_topics(&self) {
         let told = std::mem::take(&mut *self.topics.lock());
         let deleted: Vec<_> = told.into_values().collect();
@@ -230,7 +275,10 @@ impl ClusterNode {
         while metadata.changed().await.is_ok() {
             self.group.checkpoint().await.ok();
             // It is written whole, so a large one is written less often.
-            let mebibytes = metadata.borrow().definitions.bytes() >> 20;
+            let mebibytes = {
+                let now = metadata.borrow();
+                (now.definitions.bytes() + now.accounts.bytes()) >> 20
+            };
             sleep(ROUND_INTERVAL + Duration::from_secs(mebibytes as u64)).await;
         }
     }
@@ -260,9 +308,11 @@ impl ClusterNode {
     }
 
     /// Waits for all that was committed before now, and gives its index.
-    pub(super) async fn catch_up(&self) -> Result<u64, Error> {
+    pub async fn catch_up(&self) -> Result<u64, Error> {
         let index = self.consult(Request::ReadIndex(())).await?.index;
-        self.has_caught_up.store(true, Relaxed);
+        if !self.has_caught_up.swap(true, Relaxed) {
+            self.announce_accounts();
+        }
         Ok(index)
     }
 
@@ -274,6 +324,9 @@ impl ClusterNode {
 
     /// Fails while topics may have been created that this store has not heard of.
     pub fn check_current(&self) -> Result<(), Error> {
+        if let Some(why) = *self.sealed.lock() {
+            return Err(Error::Unavailable(why.into()));
+        }
         let up = self.roster.view().up();
         let status = self.group.status().borrow().clone();
         // A leader that is cut off takes itself for the leader still.
@@ -290,6 +343,10 @@ impl ClusterNode {
         let change = Some(change);
         let reply = self.consult(Request::Propose(Command { change })).await?;
         match reply.outcome.refusal {
+            Some(refusal) if refusal == ACCOUNTS_CHANGED => Err(Error::Conflict),
+            Some(refusal) if Some(&*refusal) == *self.sealed.lock() => {
+                Err(Error::Unavailable(refusal))
+            }
             Some(refusal) => Err(Error::Invalid(refusal)),
             None => Ok(reply),
         }
@@ -361,12 +418,13 @@ impl ClusterNode {
                     Err(Refusal::NotLeader(_) | Refusal::Unknown) => return None,
                 }
             }
+            Request::Survey(()) => reply.logs = self.log_ends(),
             Request::Greet(_) | Request::Reach(_) => return None,
         }
         Some(reply)
     }
 
-    fn no_majority(&self) -> Error {
+    pub(super) fn no_majority(&self) -> Error {
         if let Some(fault) = self.consensus.disk_trouble() {
             return Error::Disk(fault);
         }

@@ -5,21 +5,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use trefoil_proto::bus;
 use trefoil_proto::settings::{Partitioner, SettingsChange};
 
 use super::definitions::Definitions;
-use super::layout::ids;
+use super::layout::rearrange;
 use crate::schema::{
-    Admit, Alter, Change, Command, Layout, Outcome, Place, Replace, Settle, Snapshot, TopicRow,
+    AccountRows, Alter, Change, Command, DefinitionRow, Layout, Outcome, Restored, Snapshot,
+    TopicRow, Unseal,
 };
-use crate::{Settings, Topic, TopicKey};
+use crate::{Accounts, Settings, Topic, TopicKey};
 
 /// The most partitions that a durable topic can have.
 pub const MAX_PARTITIONS: u32 = 1024;
 /// The most durable topics that a cluster can have.
 pub const MAX_TOPICS: usize = 10_000;
-const MAX_ALL_PARTITIONS: u64 = 100_000;
+/// The most partitions that they can have together.
+pub const MAX_ALL_PARTITIONS: u64 = 100_000;
+/// The most that the accounts can take together.
+pub const MAX_ACCOUNT_BYTES: usize = 24 << 20;
+/// The seal of a recovery. Any other is a restore's.
+pub const RECOVERY_SEAL: Bytes = Bytes::new();
+pub const ACCOUNTS_CHANGED: &str = "the users have been changed meanwhile; try again";
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Metadata {
@@ -29,6 +37,11 @@ pub struct Metadata {
     pub layout: Layout,
     pub topics: BTreeMap<u64, TopicRow>,
     pub definitions: Definitions,
+    /// While it is set, topics and definitions are hidden from clients.
+    pub seal: Option<Bytes>,
+    pub accounts: Definitions,
+    /// The index of their last change.
+    pub accounts_version: u64,
     keys: BTreeMap<String, u64>,
     partitions: u64,
 }
@@ -90,6 +103,8 @@ impl Metadata {
         (metadata.version, metadata.highest_key) = (snapshot.version, snapshot.highest_key);
         (snapshot.topics.into_iter()).for_each(|row| metadata.insert(row));
         (snapshot.definitions.into_iter()).for_each(|row| metadata.definitions.set(row));
+        (snapshot.accounts.into_iter()).for_each(|row| metadata.accounts.set(row));
+        (metadata.seal, metadata.accounts_version) = (snapshot.seal, snapshot.accounts_version);
         metadata
     }
 
@@ -100,20 +115,34 @@ impl Metadata {
             layout: self.layout.clone(),
             topics: self.topics.values().cloned().collect(),
             definitions: self.definitions.rows(),
+            seal: self.seal.clone(),
+            accounts: self.accounts.rows(),
+            accounts_version: self.accounts_version,
         }
     }
 
     pub fn apply(&mut self, index: u64, command: Command) -> Outcome {
         self.version = index;
         let result = match command.change {
+            Some(Change::Create(_) | Change::Define(_)) if self.seal.is_some() => {
+                Err(why_sealed(self.seal.as_ref()).into())
+            }
             Some(Change::Create(row)) => self.create(row).map(Some),
             Some(Change::Alter(alter)) => self.alter(alter),
             Some(Change::Delete(key)) => Ok(self.delete(key)),
-            Some(Change::Define(rows)) => {
-                let (max_bytes, mut all) = (rows.max_bytes() as usize, rows.all);
-                // One whose topic has gone would have ended with it.
-                all.retain(|row| row.topic == 0 || self.topics.contains_key(&row.topic));
-                self.definitions.edit(all, max_bytes).map(|()| None)
+            Some(Change::Define(rows)) => self
+                .define(rows.max_bytes() as usize, rows.all)
+                .map(|()| None),
+            Some(Change::EditAccounts(rows)) => self.edit_accounts(rows).map(|()| None),
+            Some(Change::Seal(seal)) => self.begin_restore(seal).map(|()| None),
+            Some(Change::Restore(restored)) => self.add_restored(restored).map(|()| None),
+            Some(Change::Unseal(unseal)) => self.unseal(unseal).map(|()| None),
+            Some(Change::Recover(recovery)) => {
+                if recovery.number > self.layout.recoveries {
+                    self.seal.get_or_insert(RECOVERY_SEAL);
+                    self.layout.recover(&recovery);
+                }
+                Ok(None)
             }
             Some(change) => rearrange(&mut self.layout, change).map(|()| None),
             None => Err("a broker is too old to know this change".to_owned()),
@@ -122,6 +151,99 @@ impl Metadata {
             refusal: result.as_ref().err().cloned(),
             topic: result.ok().flatten(),
         }
+    }
+
+    fn define(&mut self, max_bytes: usize, mut all: Vec<DefinitionRow>) -> Result<(), String> {
+        // One whose topic has gone would have ended with it.
+        all.retain(|row| row.topic == 0 || self.topics.contains_key(&row.topic));
+        let too_large = || {
+            format!(
+                "durable exchanges, queues, bindings and subscriptions cannot take more than {max_bytes} bytes together"
+            )
+        };
+        self.definitions.edit(all, max_bytes).ok_or_else(too_large)
+    }
+
+    fn edit_accounts(&mut self, rows: AccountRows) -> Result<(), String> {
+        if rows.all.iter().all(|row| self.accounts.has(row)) {
+            return Ok(());
+        }
+        if rows.version.is_some_and(|it| it != self.accounts_version) {
+            return Err(ACCOUNTS_CHANGED.into());
+        }
+        let too_large =
+            || format!("the users cannot take more than {MAX_ACCOUNT_BYTES} bytes together");
+        self.accounts
+            .edit(rows.all, MAX_ACCOUNT_BYTES)
+            .ok_or_else(too_large)?;
+        self.accounts_version = self.version;
+        Ok(())
+    }
+
+    /// Another restore that is unfinished makes way, since no client has seen its topics.
+    fn begin_restore(&mut self, seal: Bytes) -> Result<(), String> {
+        match &self.seal {
+            Some(known) if *known == seal => return Ok(()),
+            Some(known) if *known == RECOVERY_SEAL => return Err(why_sealed(Some(known)).into()),
+            Some(_) => self.clear(),
+            None if self.topics.is_empty() && self.definitions.bytes() == 0 => {}
+            None => {
+                let example = self
+                    .keys
+                    .keys()
+                    .next()
+                    .map_or("an exchange".into(), |id| format!("topic {id:?}"));
+                return Err(format!(
+                    "this cluster has data, such as {example}; restore into brokers with empty data folders, before clients connect"
+                ));
+            }
+        }
+        self.seal = Some(seal);
+        Ok(())
+    }
+
+    fn add_restored(&mut self, restored: Restored) -> Result<(), String> {
+        self.check_seal(&restored.seal)?;
+        restored
+            .topics
+            .into_iter()
+            .try_for_each(|row| self.create(row).map(drop))?;
+        self.define(super::definitions::MAX_BYTES, restored.definitions)
+    }
+
+    fn unseal(&mut self, unseal: Unseal) -> Result<(), String> {
+        // With none, this is a repeat.
+        if self.seal.is_some() {
+            self.check_seal(&unseal.seal)?;
+            self.seal = None;
+            if unseal.discards {
+                self.clear();
+            }
+        }
+        Ok(())
+    }
+
+    fn check_seal(&self, seal: &Bytes) -> Result<(), String> {
+        let is_own = self.seal.as_ref() == Some(seal);
+        is_own
+            .then_some(())
+            .ok_or_else(|| "another restore has taken this one's place".into())
+    }
+
+    fn clear(&mut self) {
+        (self.topics, self.keys, self.partitions, self.definitions) = Default::default();
+    }
+
+    pub fn accounts(&self) -> Accounts {
+        let rows = self.accounts.rows().into_iter();
+        Accounts {
+            version: self.accounts_version,
+            rows: rows.filter_map(|it| Some((it.name, it.value?))).collect(),
+        }
+    }
+
+    pub fn partitions(&self) -> u64 {
+        self.partitions
     }
 
     fn create(&mut self, mut row: TopicRow) -> Result<TopicRow, String> {
@@ -197,75 +319,13 @@ impl Metadata {
     }
 }
 
-/// A change that was decided on an outdated layout does nothing, and is decided afresh.
-pub fn rearrange(layout: &mut Layout, change: Change) -> Result<(), String> {
-    match change {
-        Change::Admit(Admit { member, replaces }) if !layout.retired.contains(&member.store) => {
-            let mut members = layout.members.iter_mut();
-            if let Some(known) = members.find(|known| known.store == member.store) {
-                known.address = member.address;
-            } else {
-                for member in &mut layout.members {
-                    member.is_leaving |= replaces.contains(&member.store);
-                }
-                layout.members.push(member);
-            }
+pub fn why_sealed(seal: Option<&Bytes>) -> &'static str {
+    match seal {
+        Some(seal) if *seal != RECOVERY_SEAL => {
+            "a backup is being restored; if that has stopped, run `trefoil restore` again"
         }
-        Change::Replace(Replace { member, former }) if !layout.retired.contains(&member.store) => {
-            let store = member.store;
-            match layout.members.iter_mut().find(|it| it.store == store) {
-                Some(known) if known.is_replaced => *known = member,
-                Some(_) => return Ok(()),
-                None => layout.members.push(member),
-            }
-            for member in &mut layout.members {
-                if Some(member.store) == former && member.store != store && !member.is_leaving {
-                    (member.is_leaving, member.is_replaced) = (true, true);
-                }
-            }
+        _ => {
+            "storage is being recovered; if that has stopped, run `trefoil cluster recover --yes` again"
         }
-        Change::Leave(store) => {
-            if layout.staying() == [store] {
-                return Err("the last broker cannot be removed: it has the only copy".to_owned());
-            }
-            if let Some(member) = layout.members.iter_mut().find(|it| it.store == store) {
-                (member.is_leaving, member.is_replaced) = (true, false);
-            }
-        }
-        Change::Retire(store) => {
-            let is_leaving = layout.member(store).is_some_and(|member| member.is_leaving);
-            if is_leaving && !layout.holds_anything(store) {
-                if layout
-                    .member(store)
-                    .is_some_and(|member| member.is_replaced)
-                {
-                    layout.replaced.push(store);
-                }
-                layout.members.retain(|member| member.store != store);
-                layout.retired.push(store);
-            }
-        }
-        Change::Place(Place { shard, replicas }) => {
-            let are_members = replicas.iter().all(|&store| layout.member(store).is_some());
-            let shard = layout.shards.get_mut(shard as usize);
-            if let Some(shard) = shard.filter(|_| are_members && !replicas.is_empty()) {
-                shard.moves += u64::from(ids(&replicas) != ids(&shard.replicas));
-                for &store in &replicas {
-                    if !shard.holders.contains(&store) {
-                        shard.holders.push(store);
-                    }
-                }
-                shard.replicas = replicas;
-            }
-        }
-        Change::Settle(Settle { shard, moves }) => {
-            let shard = layout.shards.get_mut(shard as usize);
-            if let Some(shard) = shard.filter(|shard| shard.moves == moves) {
-                (shard.settled, shard.holders) = (moves, shard.replicas.clone());
-            }
-        }
-        Change::Admit(_) | Change::Replace(_) => {}
-        Change::Create(_) | Change::Alter(_) | Change::Delete(_) | Change::Define(_) => {}
     }
-    Ok(())
 }

@@ -9,13 +9,16 @@
 //! | `lease`, `grants` | How a broker shows that it knows all of the metadata |
 //! | `plan`, `controller`, `retirement` | What the metadata's leader decides |
 //! | `reconciling`, `room` | What each group's leader does about it |
+//! | `health`, `contents`, `recovery` | What operators ask: how it stands, backups, and going on without a majority |
 
+mod contents;
 mod controller;
 mod definitions;
 mod folder;
 mod founding;
 mod grants;
 mod greeting;
+mod health;
 mod high_water;
 mod layout;
 mod lease;
@@ -25,6 +28,7 @@ mod member;
 mod metadata;
 mod plan;
 mod reconciling;
+mod recovery;
 mod rejoining;
 mod retirement;
 mod room;
@@ -37,7 +41,7 @@ mod wire;
 use std::time::Duration;
 
 pub(crate) use local::Local;
-pub use metadata::{MAX_PARTITIONS, MAX_TOPICS};
+pub use metadata::{MAX_PARTITIONS, MAX_TOPICS, RECOVERY_SEAL};
 pub use wire::shows_founding;
 
 use crate::supervisor::spawn_until;

@@ -39,11 +39,14 @@ impl Local {
                 .await?;
             let old = identity(locked)?;
             let aside = self.folder.run(move |it| it.set_aside(&old)).await?;
-            let store = self.random_id();
+            let (store, later) = (
+                self.random_id(),
+                self.roster.view().later_charter().cloned(),
+            );
             let renew = |identity: &mut Identity| {
                 *identity = Identity {
                     store,
-                    charter: identity.charter.take(),
+                    charter: later.or(identity.charter.take()),
                     ..Identity::default()
                 }
             };

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::is_majority;
+use super::layout::rearrange;
 use super::local::Local;
-use super::metadata::rearrange;
 use super::plan::{self, Up};
 use crate::schema::{Change, Layout, ShardLayout};
 use crate::{Error, StoreId};

@@ -161,7 +161,14 @@ impl Roster {
 
     pub fn hear(&self, peer: &Peer, greeting: Greeting) {
         self.view.send_modify(|view| {
-            if greeting.dismissed == Some(view.me.store) {
+            // Those whom a recovery has left behind have no say.
+            let is_behind = greeting
+                .card
+                .charter
+                .as_ref()
+                .zip(view.me.charter.as_ref())
+                .is_some_and(|(theirs, ours)| theirs.revision() < ours.revision());
+            if greeting.dismissed == Some(view.me.store) && !is_behind {
                 view.dismissal = view.dismissal.max(Some(greeting.dismissal()));
             }
             let Greeting { card, .. } = greeting;
@@ -182,6 +189,13 @@ impl Roster {
             match view.others.iter_mut().find(|it| it.peer.id == peer.id) {
                 Some(known) => *known = heard,
                 None => view.others.push(heard),
+            }
+            if !view.me.is_out
+                && view
+                    .later_charter()
+                    .is_some_and(|it| !it.has_survivor(view.me.store))
+            {
+                view.dismissal = view.dismissal.max(Some(Dismissal::Replaced));
             }
             view.find_members_up();
         });
@@ -255,6 +269,15 @@ impl View {
         cards.filter(|it| !it.is_out).flat_map(|it| &it.charter)
     }
 
+    /// This cluster's, if it has been recovered since this store last heard.
+    pub fn later_charter(&self) -> Option<&Charter> {
+        let ours = self.me.charter.as_ref()?;
+        let later = self
+            .charters()
+            .filter(|it| it.cluster == ours.cluster && it.revision() > ours.revision());
+        later.max_by_key(|it| it.revision())
+    }
+
     fn size_of(&self, cluster: u64) -> usize {
         self.charters().filter(|it| it.cluster == cluster).count()
     }
@@ -263,7 +286,12 @@ impl View {
     pub fn invitation(&self) -> Option<&Charter> {
         let rank = |charter: &&Charter| {
             let is_founder = charter.layout.member(self.me.store).is_some();
-            (is_founder, self.size_of(charter.cluster), charter.cluster)
+            (
+                is_founder,
+                self.size_of(charter.cluster),
+                charter.cluster,
+                charter.revision(),
+            )
         };
         (self.charters().filter(|it| !self.never_had_majority(it))).max_by_key(rank)
     }
@@ -305,9 +333,8 @@ impl View {
         for (place, other) in self.others.iter().enumerate() {
             let KnownPeer { peer, card, .. } = other;
             let mut later = self.others.iter().skip(place + 1);
-            let is_member = card
-                .cluster()
-                .is_some_and(|id| Some(id) == self.me.cluster())
+            let version = |card: &Card| card.charter.as_ref().map(|it| (it.cluster, it.revision()));
+            let is_member = version(card).is_some_and(|it| Some(it) == version(&self.me))
                 && !(card.is_out || self.me.is_out || other.is_outdated)
                 && card.store != self.me.store
                 && !self.layout.retired.contains(&card.store)

@@ -72,7 +72,7 @@ impl Local {
         self.found_and_change(change).await.map(drop)
     }
 
-    async fn found_and_change(&self, change: Change) -> Result<Reply, Error> {
+    pub(super) async fn found_and_change(&self, change: Change) -> Result<Reply, Error> {
         let deadline = Instant::now() + PATIENCE;
         let (member, reply) = loop {
             self.found(Quorum::Needed, deadline).await?;

@@ -75,6 +75,14 @@ impl Group {
             generation: store.wal.head(id).generation,
         };
         (store.wal.resume(me, id, position.last_log_id)).map_err(failed)?;
+        let alone = store.alone.lock().get(&(id, me.generation)).copied();
+        if let Some(term) = alone {
+            store
+                .wal
+                .make_only_voter(me, id, term)
+                .await
+                .map_err(failed)?;
+        }
         let stop = store.stop.child_token();
         let log = LogStore {
             wal: store.wal.clone(),

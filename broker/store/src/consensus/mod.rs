@@ -44,6 +44,8 @@ struct ConsensusState {
     wal: Wal,
     transport: Arc<dyn Transport>,
     groups: Mutex<BTreeMap<GroupId, Group>>,
+    /// By group and generation, the replicas that go on alone from a term on.
+    alone: Mutex<BTreeMap<(GroupId, u64), u64>>,
     /// The groups that have run before. Held while one starts or stops.
     changing: tokio::sync::Mutex<BTreeSet<GroupId>>,
     stop: CancellationToken,
@@ -66,6 +68,7 @@ impl Consensus {
             wal,
             transport,
             groups: Mutex::default(),
+            alone: Mutex::default(),
             changing: tokio::sync::Mutex::default(),
             _stop_on_drop: stop.clone().drop_guard(),
             stop,
@@ -83,6 +86,27 @@ impl Consensus {
     /// What [`Self::synced`] was at first.
     pub fn opened_at(&self) -> u64 {
         self.0.wal.opened_at()
+    }
+
+    /// Has these generations of groups start as their only voters, unless they have before.
+    pub fn go_on_alone(&self, recovery: u32, replicas: impl Iterator<Item = (GroupId, u64)>) {
+        // No election reaches such a term, so it also shows whether this has been done.
+        let term = u64::from(recovery) << 32;
+        *self.0.alone.lock() = replicas.map(|it| (it, term)).collect();
+    }
+
+    /// A group's generation here, and the term and index of its last entry.
+    pub fn log_end(&self, id: GroupId) -> (u64, u64, u64) {
+        let head = self.0.wal.head(id);
+        let last = self.0.wal.last_id(id).or(head.purged);
+        last.map_or((head.generation, 0, 0), |it| {
+            (head.generation, it.leader_id.term, it.index)
+        })
+    }
+
+    /// How often the log has been synced, and how long that took in all.
+    pub fn syncs(&self) -> (u64, std::time::Duration) {
+        self.0.wal.syncs()
     }
 
     /// Starts a group whose machine was restored from the checkpoint that holds `mark`.

@@ -10,6 +10,7 @@
 //!           | 6 topic partition epoch nulls-before                       clean
 //!           | 7                                                          move tables
 //!           | 8 list(topic partition) publisher records option(producer)  copies
+//!           | 9 topic partition page                                     restore
 //!           | 1 topic partition publisher records option(id-high id-low sequence)   format 1: append
 //!           | 3 topic epoch list(key option(value))                                 format 1: edit
 //! producer  = id-high id-low sequence epoch counts-messages
@@ -46,6 +47,8 @@ pub(super) enum Operation {
     },
     /// Turns the tables of format 1 into logs.
     MoveTables,
+    /// See [`crate::Store::restore_page`].
+    Restore(Partition, trefoil_log::Page),
     Format1Append(Partition, Arc<str>, Records, Option<(u128, u64)>),
     Format1Edit(TopicKey, Epoch, Vec<Edit>),
 }
@@ -92,6 +95,7 @@ wire_enum!(Operation:
     6 => Clean { partition: partition, epoch: epoch, nulls_before: nulls_before },
     7 => MoveTables {},
     8 => Copy { 0: copies },
+    9 => Restore { 0: partition, 1: page },
 );
 
 impl Operation {
@@ -99,6 +103,7 @@ impl Operation {
     pub fn is_append(&self) -> bool {
         match self {
             Self::Append(it) => !it.partition.is_table(),
+            Self::Restore(_, page) => !page.batches.is_empty(),
             other => matches!(other, Self::Copy(_)),
         }
     }
@@ -108,6 +113,13 @@ impl Operation {
             Self::Append(it) => OVERHEAD_BYTES + it.publisher.len() + it.records.bytes().len(),
             Self::Copy(it) => {
                 OVERHEAD_BYTES * it.partitions.len() + it.publisher.len() + it.records.bytes().len()
+            }
+            Self::Restore(_, page) => {
+                let sizes = page
+                    .batches
+                    .iter()
+                    .map(|it| OVERHEAD_BYTES + it.publisher.len() + it.records.bytes().len());
+                OVERHEAD_BYTES + sizes.sum::<usize>()
             }
             _ => OVERHEAD_BYTES,
         }

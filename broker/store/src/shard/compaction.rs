@@ -136,7 +136,12 @@ impl Shard {
         partition: Partition,
         policy: Policy,
     ) -> Result<(), Error> {
-        let Some(epoch) = self.epoch().filter(|_| self.context.is_current()) else {
+        let is_paused =
+            *self.context.cleaning_paused_until.lock() > Some(tokio::time::Instant::now());
+        let Some(epoch) = self
+            .epoch()
+            .filter(|_| self.context.is_current() && !is_paused)
+        else {
             return Ok(());
         };
         let known = replica.cleanings(partition);

@@ -49,6 +49,10 @@ pub(crate) struct ShardContext {
     pub spare_bytes: AtomicI64,
     /// As last measured.
     pub reserve_bytes: AtomicI64,
+    /// Likewise the disk's free and total bytes.
+    pub disk_bytes: Mutex<Option<(u64, u64)>>,
+    /// Until then a backup is being read, and nothing is cleaned away from under it.
+    pub cleaning_paused_until: Mutex<Option<Instant>>,
     pub supervisor: Supervisor,
     /// Ends every task.
     pub stop: CancellationToken,
@@ -74,6 +78,8 @@ impl ShardContext {
             has_warned: false.into(),
             spare_bytes: i64::MAX.into(),
             reserve_bytes: 0.into(),
+            disk_bytes: Mutex::default(),
+            cleaning_paused_until: Mutex::default(),
             supervisor: Supervisor::current(),
             stop: CancellationToken::new(),
         }
@@ -117,6 +123,7 @@ impl ShardContext {
     /// Blocks.
     pub fn measure_room(&self) {
         let room = self.disk.room(&self.folder);
+        *self.disk_bytes.lock() = room.map(|it| (it.free, it.total));
         let reserve = room.map_or(0, |room| RESERVE_BYTES.min(room.total / 8)) as i64;
         let spare = room.map_or(i64::MAX, |room| room.free.min(i64::MAX as u64) as i64) - reserve;
         self.reserve_bytes.store(reserve, Ordering::Relaxed);

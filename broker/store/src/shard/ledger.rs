@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use trefoil_log::{Batch, Cleaning, Extents, Misfit, Producer, Records, wire_struct};
+use trefoil_log::{Batch, Cleaning, Extents, Misfit, Page, Producer, Records, wire_struct};
 
 use super::command::{Addition, Bundle, Copies, Guard, Operation, Outcomes};
 use super::old_tables::OldTable;
@@ -43,6 +43,8 @@ pub(super) struct LogChanges {
     pub batches: Vec<Batch>,
     pub extents: Extents,
     pub trim: u64,
+    /// Set if the batches leave offsets out, up to this one at most.
+    pub holes_before: Option<u64>,
 }
 
 pub(super) type Changes = BTreeMap<Partition, LogChanges>;
@@ -154,6 +156,7 @@ impl Topics {
                     (it.aging_before, it.aging_since) = (it.ordered.before, turn.now);
                 }
             }
+            Operation::Restore(partition, page) => self.restore(partition, page, turn)?,
             Operation::MoveTables => {
                 for (topic, table) in std::mem::take(&mut self.old_tables) {
                     for records in table.into_batches() {
@@ -264,6 +267,53 @@ impl Topics {
         };
         self.watched.note(partition, &batch, turn.now);
         change.batches.push(batch);
+    }
+
+    fn restore(
+        &mut self,
+        partition: Partition,
+        page: Page,
+        turn: &mut Applying,
+    ) -> Result<(), Error> {
+        self.check(partition.topic)?;
+        let end = self.ends.entry(partition).or_default();
+        if page.from > end.latest.max(page.bounds.earliest) {
+            return Err(Error::OutOfSequence {
+                expected: end.latest,
+            });
+        }
+        if page.next <= end.latest {
+            return Ok(());
+        }
+        let change = turn.changes.entry(partition).or_default();
+        for mut batch in page.batches {
+            if batch.end() <= end.latest || batch.end() > page.next {
+                continue;
+            }
+            batch.cut_to(end.latest);
+            if batch.offset > end.latest {
+                change.holes_before = Some(page.next);
+            }
+            batch.timestamp = batch.timestamp.max(end.timestamp);
+            (end.latest, end.timestamp) = (batch.end(), batch.timestamp);
+            let extent = turn.entry.extent_of(batch.records.bytes());
+            change
+                .extents
+                .extend(extent.map(|it| (batch.offset, it.clone())));
+            change.batches.push(batch);
+        }
+        if std::mem::replace(&mut end.latest, page.next) < page.next {
+            change.holes_before = Some(page.next);
+        }
+        if page.bounds.earliest > end.trimmed {
+            end.trimmed = page.bounds.earliest.min(end.latest);
+            change.trim = end.trimmed;
+        }
+        Ok(())
+    }
+
+    pub fn last_write(&self) -> i64 {
+        self.ends.values().map(|it| it.timestamp).max().unwrap_or(0)
     }
 
     pub fn cleaning(&self, partition: Partition) -> Cleanings {

@@ -12,11 +12,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
-use trefoil_log::{Bounds, Bulk, Error as LogError, Keys, SegmentLog, Segments};
+use trefoil_log::{Batch, Bounds, Bulk, Error as LogError, Keys, Page, SegmentLog, Segments};
 
 use super::ShardContext;
 use super::held::Unwritten;
-use super::ledger::Changes;
+use super::ledger::{Changes, LogChanges};
 use super::tombstones::Tombstones;
 use crate::{Error, Partition, TopicKey};
 
@@ -212,8 +212,12 @@ impl Logs {
     pub fn hold(&self, changes: &Changes) -> Urgency {
         let (mut due, mut counted) = (Urgency::No, BTreeSet::new());
         for (partition, change) in changes {
-            let Ok(log) = self.get(*partition) else {
-                // `write` knows which of the causes is a failure.
+            let Some(log) = self
+                .get(*partition)
+                .ok()
+                .filter(|_| change.holes_before.is_none())
+            else {
+                // `write` knows which of the causes is a failure, and writes what has holes.
                 due = Urgency::Now;
                 continue;
             };
@@ -255,6 +259,10 @@ impl Logs {
             self.write_held()?;
         }
         for (partition, change) in changes {
+            if let Some(end) = change.holes_before {
+                self.change(*partition, |log| write_with_holes(log, change, end))?;
+                self.wake([*partition].into_iter());
+            }
             let can_wait = |log: Arc<PartitionLog>| log.held.lock().bytes() < WRITE_BYTES;
             if change.trim > 0 || !self.get(*partition).is_ok_and(can_wait) {
                 self.change(*partition, |log| {
@@ -348,4 +356,25 @@ impl Logs {
             *log.is_closed.write() = true;
         }
     }
+}
+
+/// It can be repeated, and passes over what the log has.
+fn write_with_holes(log: &SegmentLog, change: &LogChanges, end: u64) -> Result<(), LogError> {
+    if change.trim > log.bounds().latest {
+        log.reset(change.trim)?;
+    }
+    let from = log.bounds().latest;
+    let batches = Vec::from_iter(
+        change
+            .batches
+            .iter()
+            .filter_map(|it| it.part(from..u64::MAX)),
+    );
+    let next = batches.last().map_or(from, Batch::end).max(end);
+    log.append_page(&Page {
+        from,
+        batches,
+        next,
+        ..Page::default()
+    })
 }

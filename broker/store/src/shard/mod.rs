@@ -302,6 +302,53 @@ impl Shards {
         self.at(partition, |shard| shard.commit(operation, PATIENCE))
     }
 
+    pub fn restore(&self, partition: Partition, page: Page) -> Pending<()> {
+        self.at(partition, |shard| {
+            shard.commit(Operation::Restore(partition, page), PATIENCE)
+        })
+    }
+
+    pub fn pause_cleaning(&self, time: Duration) {
+        *self.0.context.cleaning_paused_until.lock() = Some(Instant::now() + time);
+    }
+
+    /// The disk's free and total bytes.
+    pub fn disk(&self) -> Option<(u64, u64)> {
+        *self.0.context.disk_bytes.lock()
+    }
+
+    /// Fails if full disks keep some shard from taking messages.
+    pub fn check_room(&self) -> Result<(), Error> {
+        let is_full = |shard: &Arc<Shard>| {
+            shard
+                .is_majority_full
+                .load(std::sync::atomic::Ordering::Relaxed)
+        };
+        if self.0.shards.iter().any(is_full) {
+            Err(no_room())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The time of the local replica's last message, or 0.
+    pub fn last_write(&self, shard: u32) -> i64 {
+        let local = self.shard(shard).and_then(|it| it.local());
+        local.map_or(0, |it| it.replica.ledger.lock().topics.last_write())
+    }
+
+    pub fn led_bytes(&self) -> BTreeMap<TopicKey, u64> {
+        let led = self.0.shards.iter().filter(|it| it.epoch().is_some());
+        let mut sums = BTreeMap::new();
+        for (partition, log) in led
+            .flat_map(|it| it.local())
+            .flat_map(|it| it.replica.logs.all())
+        {
+            *sums.entry(partition.topic).or_default() += log.bounds().bytes;
+        }
+        sums
+    }
+
     pub fn epoch(&self, topic: TopicKey) -> Option<Epoch> {
         self.route(home(topic)).ok()?.epoch()
     }
@@ -333,7 +380,12 @@ impl Shards {
         shard.ok_or_else(|| Error::Invalid(format!("there is no shard {number}")))
     }
 
-    fn route(&self, Partition { topic, number }: Partition) -> Result<&Arc<Shard>, Error> {
+    fn route(&self, partition: Partition) -> Result<&Arc<Shard>, Error> {
+        let Partition { topic, number } = if partition.is_table() {
+            home(partition.topic)
+        } else {
+            partition
+        };
         let route = self.0.context.route(topic).ok_or(Error::NoSuchTopic)?;
         if number >= route.settings.partitions {
             return Err(Error::Invalid(format!(

@@ -186,7 +186,10 @@ impl Shard {
         let find = move |log: &PartitionLog| {
             // In this order, since batches move from there to the segments and never back.
             let (latest, held) = (log.bounds().latest, log.held.lock().batches().to_vec());
-            let found = log.beside(|it| it.keys.find(&keys, &held))?;
+            let found = match keys.is_empty() {
+                true => Vec::new(),
+                false => log.beside(|it| it.keys.find(&keys, &held))?,
+            };
             Ok(Lookup { found, latest })
         };
         replica.mending(partition, find).await

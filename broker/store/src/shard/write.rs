@@ -2,6 +2,7 @@
 
 use std::future::ready;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::slice::from_ref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -17,7 +18,7 @@ use super::peers::ShardCall;
 use super::queued::{Charge, QueuedWrite};
 use super::{LEADER_TIME, RETRY_TIME, Room, Shard, no_majority, no_room, stopped};
 use crate::consensus::{LargePiece, MAX_COMMAND};
-use crate::{Error, OnLoss, Pending};
+use crate::{Error, OnLoss, Partition, Pending};
 use trefoil_log::codec::Writer;
 
 /// Leaves room for the rest of a bundle.
@@ -170,32 +171,55 @@ fn is_bulky(records: &Records, least_bytes: usize) -> bool {
         && (bytes / records.count().max(1) >= least_bytes / 4 || bytes >= 8 * least_bytes)
 }
 
-/// The bulk file for an operation's records, if they are worth one.
-fn bulk_owner(operation: &Operation, least_bytes: usize) -> Option<((u64, u32), &Records)> {
-    let (partitions, records) = match operation {
-        Operation::Append(it) => (std::slice::from_ref(&it.partition), &it.records),
-        Operation::Copy(it) => (&it.partitions[..], &it.records),
-        _ => return None,
+/// The records that an operation stores, each with its partitions.
+fn records_of(operation: &Operation) -> impl Iterator<Item = (&[Partition], &Records)> {
+    let (whole, restored) = match operation {
+        Operation::Append(it) => (Some((from_ref(&it.partition), &it.records)), None),
+        Operation::Copy(it) => (Some((&it.partitions[..], &it.records)), None),
+        Operation::Restore(partition, page) => (
+            None,
+            Some(
+                page.batches
+                    .iter()
+                    .map(|it| (from_ref(partition), &it.records)),
+            ),
+        ),
+        _ => (None, None),
     };
+    whole.into_iter().chain(restored.into_iter().flatten())
+}
+
+/// The bulk file for these records, if they are worth one.
+fn bulk_owner(
+    partitions: &[Partition],
+    records: &Records,
+    least_bytes: usize,
+) -> Option<(u64, u32)> {
     if let [only] = partitions {
-        return is_bulky(records, least_bytes).then_some(((only.topic.0, only.number), records));
+        return is_bulky(records, least_bytes).then_some((only.topic.0, only.number));
     }
     let bytes = records.bytes().len();
     let saves_much = bytes >= least_bytes / 8 && bytes * partitions.len() >= 8 * least_bytes;
     // A file for each set of partitions, so that one which is not read keeps no others' messages.
     let set = || BuildHasherDefault::<DefaultHasher>::default().hash_one(partitions);
-    (saves_much || is_bulky(records, least_bytes)).then(|| ((set(), u32::MAX - 1), records))
+    (saves_much || is_bulky(records, least_bytes)).then(|| (set(), u32::MAX - 1))
 }
 
 /// The pieces of an encoded bundle that are the records of a large append.
 fn large_pieces(bundle: &Bundle, pieces: &[Bytes], least_bytes: usize) -> Vec<LargePiece> {
     let mut pieces = (0..).zip(pieces);
-    let large = bundle.operations.iter().filter_map(|operation| {
-        let (owner, records) = bulk_owner(operation, least_bytes)?;
-        let mut rest = pieces.clone();
-        let (position, _) = rest.find(|(_, piece)| std::ptr::eq(&***piece, &**records.bytes()))?;
-        pieces = rest;
-        Some(LargePiece { position, owner })
-    });
+    let large =
+        bundle
+            .operations
+            .iter()
+            .flat_map(records_of)
+            .filter_map(|(partitions, records)| {
+                let owner = bulk_owner(partitions, records, least_bytes)?;
+                let mut rest = pieces.clone();
+                let (position, _) =
+                    rest.find(|(_, piece)| std::ptr::eq(&***piece, &**records.bytes()))?;
+                pieces = rest;
+                Some(LargePiece { position, owner })
+            });
     large.collect()
 }

@@ -1,6 +1,7 @@
 //! One client of the core, for as long as this guard lives.
 
 mod deliveries;
+mod meter;
 #[cfg(feature = "network")]
 mod publisher;
 mod retaining;
@@ -8,6 +9,7 @@ mod retaining;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::Duration;
@@ -21,8 +23,10 @@ use trefoil_core::model::{Batch, ClientId, Command, Notice, Principal, Refusal, 
 use trefoil_core::node::{Contact, NewClient};
 use trefoil_core::router::{EncodingId, Output, Published};
 
+use self::meter::Meter;
 use crate::engine::Engine;
 use crate::hub::Hub;
+use crate::hub::Report;
 use crate::retained::Retained;
 
 /// How many outputs an idle client keeps room for.
@@ -45,6 +49,9 @@ pub struct Client {
     retained: Option<Arc<Retained>>,
     /// Made at the first publish that asks to be retained.
     retainer: Mutex<Option<Box<Retainer>>>,
+    meter: Option<Box<Meter>>,
+    /// The last census that it has answered.
+    counted_in: AtomicU32,
 }
 
 impl Client {
@@ -71,6 +78,8 @@ impl Client {
 
     pub async fn connect_as(hub: &Arc<Hub>, new: NewClient) -> Result<Self, Refusal> {
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let meter = Meter::start(hub, &new.principal, &waker)
+            .inspect_err(|why| hub.count_refusals(why, 1))?;
         let id = hub.visit_state(|state| {
             // Under the lock, so that a change of users finds this client or is seen here.
             hub.access.check_current(&new.principal)?;
@@ -85,6 +94,8 @@ impl Client {
             last_asked: u64::MAX,
             retained: None,
             retainer: Mutex::default(),
+            meter,
+            counted_in: hub.census.round().into(),
         })
     }
 
@@ -95,9 +106,41 @@ impl Client {
         self
     }
 
-    /// Says how it came, for the list of clients. Without this it is shown as the broker's own.
-    pub fn introduce(&self, protocol: &'static str, address: Option<SocketAddr>) {
-        (self.hub.lock().node.clients_mut()).introduce(self.id, Contact { protocol, address });
+    /// Says how it came, and what it calls itself. Without this it is the broker's own, and not listed.
+    pub fn introduce(
+        &self,
+        protocol: &'static str,
+        address: Option<SocketAddr>,
+        name: Option<Arc<str>>,
+    ) {
+        (self.hub.lock().node.clients_mut()).introduce(
+            self.id,
+            Contact {
+                protocol,
+                address,
+                name,
+            },
+        );
+    }
+
+    /// Says what only its adapter knows, if an operator has asked since the last call. The task is woken for that.
+    #[inline]
+    pub fn report(&self, report: impl FnOnce() -> Report) {
+        let round = self.hub.census.round();
+        if self.counted_in.load(Relaxed) != round {
+            self.counted_in.store(round, Relaxed);
+            self.hub.census.answer(self.id, report());
+        }
+    }
+
+    /// Completes, with the reason, once the broker ends it. This is for the task of a client that takes no loads.
+    pub fn dismissed(&self) -> impl Future<Output = Refusal> + use<> {
+        let (hub, id) = (self.hub.clone(), self.id);
+        poll_fn(move |_| {
+            let why = hub.lock().node.sinks().why_closing(id);
+            why.filter(|it| matches!(it, Refusal::Kicked | Refusal::BadLogin(_)))
+                .map_or(Poll::Pending, Poll::Ready)
+        })
     }
 
     pub fn id(&self) -> ClientId {
@@ -106,6 +149,17 @@ impl Client {
 
     /// Routes what does not have to wait. The task is woken for the rest.
     pub fn publish(&self, batch: &Batch, patient: bool) -> Published {
+        let published = match &self.meter {
+            None => self.route(batch, patient),
+            Some(meter) => meter.publish(&self.hub, batch, patient, |it| self.route(it, patient)),
+        };
+        for (positions, why) in &published.refused {
+            self.hub.count_refusals(why, positions.len());
+        }
+        published
+    }
+
+    fn route(&self, batch: &Batch, patient: bool) -> Published {
         let publish = |batch: &Batch| {
             let now = self.hub.now();
             (self.hub).visit(|engine| engine.publish(self.id, batch, patient, now))
@@ -135,7 +189,8 @@ impl Client {
 
     /// Whether its publishes have to wait for subscribers.
     pub fn is_held(&self) -> bool {
-        self.hub.lock().node.sinks().is_held(self.id)
+        self.meter.as_ref().is_some_and(|it| it.is_waiting())
+            || self.hub.lock().node.sinks().is_held(self.id)
     }
 
     /// Starts a command, whose reply is an event. After `false`, offer it again when woken.
@@ -199,7 +254,10 @@ impl Client {
     pub fn refuse(&self, all: impl IntoIterator<Item = (u64, Refusal)>) {
         self.hub.visit(|engine| {
             for (request, refusal) in all {
-                engine.node.sinks_mut().refuse(self.id, request, refusal);
+                engine
+                    .node
+                    .sinks_mut()
+                    .reply_uncounted(self.id, request, Reply::Refused(refusal));
             }
         });
     }

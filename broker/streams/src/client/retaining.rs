@@ -109,7 +109,11 @@ fn to_store(topic: &[u8], message: &Message) -> Result<RetainedMessage, Refusal>
     ))
 }
 
-fn front<'a>(batch: &Batch<'a>, count: usize, wishes: impl Fn(Wishes) -> Wishes) -> Batch<'a> {
+pub(super) fn front<'a>(
+    batch: &Batch<'a>,
+    count: usize,
+    wishes: impl Fn(Wishes) -> Wishes,
+) -> Batch<'a> {
     let mut front = Batch::new(batch.source);
     let all = batch
         .runs()
@@ -118,7 +122,7 @@ fn front<'a>(batch: &Batch<'a>, count: usize, wishes: impl Fn(Wishes) -> Wishes)
         .for_each(|(run, it)| front.push(run.topic, wishes(run.wishes), *it));
     front.asking = batch.asking_in(&(0..count)).to_vec();
     front.awaits_peers = batch.awaits_peers;
-    front.rooms = batch.rooms;
+    (front.rooms, front.retains) = (batch.rooms, batch.retains);
     if batch.rooms.is_some_and(|it| !it.is_empty()) {
         front.split_runs();
     }

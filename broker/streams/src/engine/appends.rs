@@ -137,10 +137,13 @@ impl Appends {
         if !catalogue.has_bindings() || catalogue.stored(&topic.id).as_ref() != Some(topic) {
             return Vec::new();
         }
-        let batch = Batch::of_stored(&topic.id, topic.incarnation, all);
-        let spans = node.copies_of(topic, &batch);
+        Self::copies_of_batch(node, &Batch::of_stored(&topic.id, topic.incarnation, all))
+    }
+
+    pub fn copies_of_batch(node: &mut Node, batch: &Batch) -> Vec<Write> {
+        let spans = node.copies_of(batch);
         let mut writes = Vec::new();
-        for copies in copies::encode(&spans, &batch) {
+        for copies in copies::encode(&spans, batch) {
             let mut hasher = SipHasher13::new();
             for (_, at) in &copies.spans {
                 hasher.write(&((at.start as u64) << 32 | at.end as u64).to_le_bytes());

@@ -49,6 +49,18 @@ pub struct Following {
 }
 
 impl Following {
+    /// Where each subscriber is in the logs that it follows.
+    pub fn places(&self) -> impl Iterator<Item = (ClientId, (StoredTopic, u32, u64))> {
+        self.followers.iter().flat_map(|(topic, all)| {
+            let cursors = all
+                .iter()
+                .flat_map(|(client, it)| it.cursors.iter().map(move |it| (*client, it)));
+            cursors.filter_map(|(client, it)| {
+                Some((client, (topic.clone(), it.partition, it.offset()?)))
+            })
+        })
+    }
+
     pub fn has_jobs(&self) -> bool {
         !self.tails.jobs.is_empty()
     }
@@ -161,7 +173,11 @@ impl Following {
         cursors: Vec<Cursor>,
         rewinds: bool,
     ) {
-        let Some(reader) = node.subscriptions().get(id).map(|it| it.sink) else {
+        let subscription = node
+            .subscriptions()
+            .get(id)
+            .filter(|it| !(it.skips_durable && topic.is_durable));
+        let Some(reader) = subscription.map(|it| it.sink) else {
             return;
         };
         let followed = self.followed.entry(id).or_default();

@@ -184,7 +184,7 @@ fn refusal_of(misfit: Misfit) -> Refusal {
 pub struct HeldLogs {
     all: Map<TopicId, HeldLog>,
     /// What the caps add up to, and may.
-    reserved_bytes: usize,
+    pub reserved_bytes: usize,
     budget_bytes: usize,
 }
 

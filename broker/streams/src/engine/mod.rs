@@ -47,7 +47,7 @@ pub struct Engine {
     pub(crate) logs: HeldLogs,
     pub(crate) gaps: Gaps,
     appends: Appends,
-    following: Following,
+    pub(crate) following: Following,
     lease: LeaseState,
     outsider: Outsider,
     jobs: Vec<Job>,
@@ -155,6 +155,11 @@ impl Engine {
     /// What bindings add to an append by offset.
     pub fn copies_of(&mut self, topic: &StoredTopic, records: &Records) -> Vec<Write> {
         Appends::copies_of(&mut self.node, topic, records)
+    }
+
+    /// What bindings add to live messages.
+    pub fn copies_of_batch(&mut self, batch: &Batch) -> Vec<Write> {
+        Appends::copies_of_batch(&mut self.node, batch)
     }
 
     /// Messages that were acknowledged before they were stored have failed.

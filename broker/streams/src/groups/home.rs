@@ -236,6 +236,11 @@ impl Home {
         for (partition, floor) in (0..).zip(&mut self.trimmable) {
             *floor = self.rules.floor(partition).unwrap_or(0).min(*floor);
         }
+        if self.topic.is_durable && self.stored.is_backing_up() && self.trimmable != self.trimmed {
+            let trimmed = self.trimmed.clone();
+            self.trim = Some(tokio::time::sleep(TRIM_INTERVAL).map(|()| trimmed).boxed());
+            return;
+        }
         let behind = (0..).zip(&self.trimmable).zip(&self.trimmed);
         let trims: Vec<_> = behind
             .filter(|((_, floor), trimmed)| floor > trimmed)

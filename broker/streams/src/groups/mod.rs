@@ -4,6 +4,7 @@
 //! a member's requests.
 
 mod dead_letters;
+mod describing;
 mod home;
 mod identity;
 mod internal;
@@ -23,6 +24,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use dead_letters::Outlets;
 pub use dead_letters::{Dead, DeadLetter, DeadLetterRoute, KEY_AUTHOR_HEADER};
+pub use describing::{Membership, OUTSIDE_MEMBERS};
 use futures_util::TryFutureExt;
 use futures_util::future::join_all;
 use home::Home;
@@ -36,7 +38,7 @@ pub use model::{
     parse_ttl,
 };
 use polls::Connected;
-pub use rules::NOT_SHARED;
+pub use rules::{NOT_SHARED, offsets_in_row};
 use tokio::sync::mpsc;
 use trefoil_core::locking::lock;
 use trefoil_core::model::{Group, Map, Principal, Refusal};
@@ -115,6 +117,7 @@ impl Groups {
         hub.serve(&SERVICE, &this.homes, |homes, _, call| {
             homes.submit(&call.0.clone(), call)
         });
+        describing::serve(&this);
         // Live groups need it only for durable topics.
         if cfg!(feature = "network") {
             hub.spawn(live::run(this.clone()));
@@ -167,7 +170,16 @@ impl Groups {
             };
             if broker.is_some() {
                 let mut members = groups.members();
-                (members.connected).insert(consumer.clone(), Connected::default());
+                let membership = Membership {
+                    login: principal.login,
+                    topic: topic.clone(),
+                    group: group.clone(),
+                };
+                members
+                    .connected
+                    .entry(consumer.clone())
+                    .or_default()
+                    .membership = Some(membership);
             }
             let unclaimed = Unclaimed(Some((groups.clone(), (topic.clone(), consumer.clone()))));
             let founding = (&principal, settings.unwrap_or_default());

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use trefoil_core::model::BrokerId;
 use trefoil_core::model::{Group, TopicId};
 use trefoil_log::{Batch, Page, Start};
 
@@ -170,6 +171,14 @@ pub struct MemberStatus {
     pub name: Arc<str>,
     pub partitions: Vec<u32>,
     pub unsettled: u64,
+    /// The broker that it is connected to, if it is.
+    pub broker: Option<BrokerId>,
+    /// The message that it has held longest, or the first that it has not committed.
+    pub oldest: Option<Position>,
+    /// That message's time. Only [`Groups::describe_fully`](super::Groups::describe_fully) gives it.
+    pub oldest_timestamp: Option<i64>,
+    /// Likewise its client's protocol, name and address.
+    pub client: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -9,6 +9,7 @@ use trefoil_log::Limits;
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
+use super::Membership;
 use super::model::{Answer, ConsumerId, Position, Reading};
 use super::{Groups, about_member, wire};
 use crate::homes::Retry;
@@ -25,6 +26,8 @@ pub struct Connected {
     /// The last poll whose reading it took.
     received: u64,
     pub next: Vec<Position>,
+    /// Whose it is and where, for operators.
+    pub membership: Option<Membership>,
 }
 
 struct Poll {

@@ -109,7 +109,7 @@ wire_as! {
 }
 wire_struct!(Delivery: partition, batch, tries);
 wire_struct!(Reading: gaps, deliveries, next);
-wire_struct!(MemberStatus: consumer, name, partitions, unsettled);
+wire_struct!(MemberStatus: consumer, name, partitions, unsettled, broker, oldest, oldest_timestamp, client);
 wire_struct!(Progress: committed, latest, lag);
 wire_struct!(GroupStatus: name, settings, members, progress, notes, dead, ready, ready_bytes, consumers);
 wire_enum!(Answer:

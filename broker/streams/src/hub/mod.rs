@@ -1,8 +1,11 @@
 //! The engine behind its lock, with the clocks that it is fed and the tasks that it wakes.
 
+mod census;
 mod queries;
 mod services;
 mod tasks;
+#[cfg(feature = "network")]
+mod users;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -11,10 +14,12 @@ use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
+pub use census::Report;
 pub use queries::Members;
 pub use services::{Body, Service, unreadable};
 use slotmap::SecondaryMap;
 pub use tasks::{Pending, ready};
+use tokio::sync::Semaphore;
 use tokio::sync::{Notify, SetOnce, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
@@ -83,6 +88,13 @@ pub struct Hub {
     pub config: Config,
     pub access: Access,
     closings: Journal,
+    pub(crate) census: census::Census,
+    /// Figures that are known only at their home, each with when it was last set.
+    gauges: Mutex<Map<&'static str, (u64, Duration)>>,
+    /// One for each connection that there is room for.
+    pub permits: Arc<Semaphore>,
+    /// Gives the Unix second at which the broker's certificate expires, if it has one.
+    pub certificate_expiry: OnceLock<Box<dyn Fn() -> Option<u64> + Send + Sync>>,
     state: Mutex<State>,
     /// For each peer with which there is a session. Apart, so that a call does not wait for the node.
     channels: Mutex<Map<BrokerId, CallChannels>>,
@@ -126,6 +138,12 @@ impl Hub {
         let hub = Arc::new(Self {
             id,
             access: config.access(),
+            census: Default::default(),
+            gauges: Mutex::default(),
+            certificate_expiry: OnceLock::new(),
+            permits: Arc::new(Semaphore::new(
+                config.max_connections.min(Semaphore::MAX_PERMITS),
+            )),
             closings: Journal::new("clients were closed or refused"),
             inbound: InboundBudget::new(config.total_inbound_bytes),
             strangers_inbound: InboundBudget::new(STRANGERS_BYTES + config.max_message_bytes),

@@ -1,9 +1,12 @@
 //! What adapters may ask of the node. Each call takes the lock once, and gives owned data.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use trefoil_core::catalogue::{Catalogue, Holder};
+use trefoil_core::locking::lock;
 use trefoil_core::mesh::status::{PeerStatus, State};
+use trefoil_core::model::Refusal;
 use trefoil_core::model::{
     BrokerId, ClientId, Group, Incarnation, Loss, Principal, Stamp, StoredTopic, TopicId,
     TopicInfo, insert_sorted,
@@ -15,6 +18,8 @@ use trefoil_proto::address::Address;
 
 use super::Hub;
 use crate::engine::Doubt;
+
+const GAUGE_LIFE: Duration = Duration::from_secs(12);
 
 /// The network's brokers, as this one saw them at one moment.
 pub struct Members {
@@ -163,6 +168,34 @@ impl Hub {
         if !self.stage().is_stopping() {
             self.closings.closing(what, name, from, &cause.to_string());
         }
+    }
+
+    pub fn count_refusals(&self, why: &Refusal, count: usize) {
+        self.lock().node.sinks_mut().count_refusals(why, count);
+    }
+
+    /// Sets a figure of the whole network at its home. It lapses unless it is set every few seconds.
+    pub fn set_gauge(&self, name: &'static str, value: u64) {
+        lock(&self.gauges).insert(name, (value, self.uptime()));
+    }
+
+    /// 0 unless this broker is its home.
+    pub fn gauge(&self, name: &str) -> u64 {
+        let known = lock(&self.gauges).get(name).copied();
+        known
+            .filter(|(_, at)| self.uptime() < *at + GAUGE_LIFE)
+            .map_or(0, |(value, _)| value)
+    }
+
+    /// Whether a message of this id is stored: in its own topic, or in a durable one that is bound to it.
+    pub fn is_kept(&self, id: &TopicId) -> bool {
+        self.catalogue(|it| {
+            let mut is_kept = it.durable(id.as_bytes()).is_some();
+            it.bindings_covering(id, |binding| {
+                is_kept |= it.target_of(binding).is_some_and(|it| it.is_durable)
+            });
+            is_kept
+        })
     }
 
     pub fn count_drops(&self, count: u64) {

@@ -1,9 +1,8 @@
-//! The listings of the web console: of topics, clients, exchanges, queues and bindings.
+//! The listings of the web console: of topics, exchanges, queues and bindings.
 //!
 //! A listing is read in slices on a thread of its own, so the core's lock is never held for long.
 //! It is therefore no snapshot: what comes or goes meanwhile may or may not be in it.
 
-mod clients;
 mod counts;
 mod page;
 mod queues;

@@ -128,10 +128,10 @@ impl Cleaning {
 }
 
 impl Mailboxes {
-    /// The offset up to which the log can be cleaned by needs that are found after this call.
+    /// The offset up to which the log can be cleaned by needs that are found after this call. None during a backup.
     pub fn indexed_end(&self) -> Option<u64> {
         let index = self.index();
-        index.is_complete().then_some(index.next)
+        (index.is_complete() && !self.stored.is_backing_up()).then_some(index.next)
     }
 
     /// None if there is nothing to do.

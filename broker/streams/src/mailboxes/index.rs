@@ -259,6 +259,16 @@ impl Index {
         known.is_some_and(|it| it.is_promised)
     }
 
+    /// How many records a reader has yet to take. One that two of its filters match counts twice.
+    pub fn backlog(&self, id: ReaderId) -> usize {
+        let filters = self.readers.get(id).into_iter().flat_map(|it| &it.filters);
+        filters
+            .filter_map(|(filter, it)| {
+                Some(self.filters.get(filter)?.places.range(it.next..).count())
+            })
+            .sum()
+    }
+
     /// A reader's next records, in order and once each. If there are none, it is woken for them.
     pub fn take(&mut self, id: ReaderId, mut room: Limits, waker: &Waker) -> Option<Taken> {
         let (is_complete, mut taken) = (self.is_complete(), Taken::default());

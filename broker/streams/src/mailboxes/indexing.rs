@@ -101,6 +101,10 @@ impl Mailboxes {
             index.forget_recent();
         }
         encoded.into_iter().for_each(|(_, bytes)| index.pass(bytes));
+        // A recovery leaves a hole.
+        if page.next > index.next {
+            index.resume_at(page.next, page.bounds);
+        }
         index.note_bounds(page.bounds);
     }
 

@@ -142,6 +142,11 @@ impl MailboxReader {
             .subscribe(self.id, filter, since, is_promised);
     }
 
+    /// How many messages it has yet to give.
+    pub fn backlog(&self) -> usize {
+        self.mailboxes.index().backlog(self.id)
+    }
+
     pub fn unsubscribe(&self, filter: &str) {
         self.mailboxes.index().unsubscribe(self.id, filter);
     }

@@ -44,8 +44,67 @@ impl Stored {
         })
     }
 
-    /// Has `store` append, and makes the copies.
+    /// Has `store` append within its user's limits, and makes the copies.
     pub(super) fn with_copies(
+        self: &Arc<Self>,
+        to: (&StoredTopic, u32),
+        append: Append,
+        store: impl FnOnce(Append) -> Pending<Option<u64>>,
+    ) -> Pending<Option<u64>> {
+        let (hub, count) = (self.hub.clone(), append.records.count());
+        let quota = hub.access.quota_of(&append.publisher);
+        let admitted = quota
+            .map(|it| it.admit_append(count, hub.uptime()))
+            .transpose();
+        let appended = super::after(admitted, |pause| {
+            let appended = self.store_and_copy(to, append, store);
+            match pause.filter(|it| !it.is_zero()) {
+                Some(pause) => futures_util::future::join(appended, sleep(pause))
+                    .map(|(it, ())| it)
+                    .boxed(),
+                None => appended,
+            }
+        });
+        appended
+            .inspect_err(move |why| hub.count_refusals(why, count))
+            .boxed()
+    }
+
+    /// Makes the copies of live messages, once however often `id` is repeated.
+    #[cfg(feature = "network")]
+    pub(crate) async fn copy_once(
+        &self,
+        publisher: &Arc<str>,
+        batch: &trefoil_core::model::Batch<'_>,
+        id: u128,
+    ) -> Result<(), Refusal> {
+        let copies = {
+            let mut state = self.hub.lock();
+            if let Some(Doubt::Passing | Doubt::Lasting(_)) = state.doubt(self.hub.now()) {
+                return Err(Refusal::Unavailable(
+                    "this broker is out of touch with storage".into(),
+                ));
+            }
+            state.copies_of_batch(batch)
+        };
+        self.check_writable(copies.iter().map(|it| (&it.targets[..], &it.records)))?;
+        let copied = copies.into_iter().map(|copy| {
+            let producer = Some(Producer {
+                id: id ^ u128::from(copy.part),
+                ..Producer::default()
+            });
+            self.copy(
+                &copy.targets,
+                Append {
+                    producer,
+                    ..Append::new(publisher.clone(), copy.records, crate::hub::PATIENCE)
+                },
+            )
+        });
+        join_all(copied).await.into_iter().collect()
+    }
+
+    fn store_and_copy(
         self: &Arc<Self>,
         (topic, partition): (&StoredTopic, u32),
         append: Append,

@@ -110,17 +110,6 @@ impl Stored {
         all
     }
 
-    /// Whether a message of this id is stored: in its own topic, or in a durable one that is bound to it.
-    pub fn is_kept(&self, id: &TopicId) -> bool {
-        self.hub.catalogue(|it| {
-            let mut is_kept = it.durable(id.as_bytes()).is_some();
-            it.bindings_covering(id, |binding| {
-                is_kept |= it.target_of(binding).is_some_and(|it| it.is_durable)
-            });
-            is_kept
-        })
-    }
-
     /// Whether some topic captures this id.
     pub fn is_captured(&self, id: &TopicId) -> bool {
         let mut is_captured = false;

@@ -84,6 +84,9 @@ pub trait DataFolder: Log + std::any::Any {
         offset: u64,
         limits: trefoil_log::Limits,
     ) -> Pending<Page>;
+    /// That of its storage cluster, if it belongs to one.
+    fn cluster_id(&self) -> Option<u64>;
+
     fn is_founded(&self) -> bool;
     /// Where these keys were last written in a partition, counting all that was acknowledged.
     fn find(&self, topic: &StoredTopic, partition: u32, keys: Vec<Bytes>) -> Pending<Lookup>;

@@ -20,13 +20,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arrival::Arrivals;
+#[cfg(feature = "network")]
+pub(crate) use durable::refusal_of;
 use futures_util::{FutureExt, TryFutureExt};
 pub use keys::{Condition, Watch};
 pub use log::PartitionDetails;
 use log::{DataFolder, Log};
 use memory::Memory;
 pub use scanning::Selection;
+use trefoil_core::catalogue::Holder;
 pub use trefoil_core::model::StoredTopic;
+use trefoil_core::model::wildcards;
 use trefoil_core::model::{BrokerId, DurableSettings, Principal, Refusal, TopicId, TopicInfo};
 pub use trefoil_log::{Edit, Epoch};
 use trefoil_log::{Limits, Page};
@@ -61,6 +65,8 @@ pub struct Stored {
     opening: tokio::sync::Mutex<()>,
     arrivals: Arc<Arrivals>,
     copying: turns::Turns,
+    /// Until this uptime a backup is being read.
+    backup_until: std::sync::Mutex<Duration>,
 }
 
 impl Stored {
@@ -71,6 +77,7 @@ impl Stored {
             opening: Default::default(),
             arrivals: Arc::default(),
             copying: Default::default(),
+            backup_until: Default::default(),
             hub,
         });
         definitions::serve(&this.hub);
@@ -116,11 +123,12 @@ impl Stored {
         id: &TopicId,
         access: Right,
     ) -> Result<StoredTopic, Refusal> {
-        match access {
-            Right::Read => self.may_read(principal, id)?,
-            Right::Write => principal.may_write(id)?,
-            Right::Describe => principal.may_describe(id)?,
-        }
+        let allowed = match access {
+            Right::Read => self.may_read(principal, id),
+            Right::Write => principal.may_write(id),
+            Right::Describe => principal.may_describe(id),
+        };
+        allowed.inspect_err(|why| self.hub.count_refusals(why, 1))?;
         let Some(holder) = self.hub.holder(id) else {
             (self.storage.get()).map_or(Ok(()), |storage| storage.check_current(id))?;
             return Err(Refusal::NoSuchTopic(id.clone()));
@@ -227,6 +235,33 @@ impl Stored {
         self.storage.get().is_some_and(|it| it.is_founded())
     }
 
+    /// That of its storage cluster, or 0.
+    pub fn cluster_id(&self) -> u64 {
+        self.storage
+            .get()
+            .and_then(|it| it.cluster_id())
+            .unwrap_or(0)
+    }
+
+    /// The durable topics that a subscription with this id or pattern covers, each with what it captures.
+    pub fn durable_topics(
+        &self,
+        principal: &Principal,
+        selector: &TopicId,
+    ) -> Result<Vec<(StoredTopic, Vec<TopicId>)>, Refusal> {
+        self.may_read(principal, selector)?;
+        Ok(self.hub.catalogue(|catalogue| {
+            let covered = catalogue
+                .durable_topics()
+                .filter(|it| wildcards::matches(selector.as_str(), it.id.as_str()));
+            let sources = |id| match catalogue.holder(id) {
+                Some(Holder::Durable(it)) => it.capture.sources.clone(),
+                _ => Vec::new(),
+            };
+            covered.map(|it| (it.clone(), sources(&it.id))).collect()
+        }))
+    }
+
     /// Counts in the metrics the messages that were read and given to a client.
     pub fn count_sent(&self, messages: usize) {
         (self.hub.lock().node.router()).count_stored(0, messages as u64);
@@ -235,6 +270,11 @@ impl Stored {
     /// An empty page, which says at which offset a cursor is.
     pub fn locate(&self, topic: &StoredTopic, cursor: Cursor) -> Pending<Page> {
         self.read(topic, cursor, Limits::NOTHING, Duration::ZERO)
+    }
+
+    /// Whether a backup is being read. What a durable topic's table no longer needs, the backup's copy of it may.
+    pub(crate) fn is_backing_up(&self) -> bool {
+        self.hub.uptime() < *trefoil_core::locking::lock(&self.backup_until)
     }
 
     /// Removes the messages before `offset`.

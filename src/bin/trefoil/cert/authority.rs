@@ -15,6 +15,8 @@ use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 
 use super::hex;
 use super::host::CertHost;
@@ -28,9 +30,10 @@ pub struct Authority {
     certificate: String,
     issuer: Issuer<'static, KeyPair>,
     verifier: Arc<WebPkiServerVerifier>,
+    client_verifier: Arc<dyn ClientCertVerifier>,
 }
 
-/// A host's files, as PEM.
+/// A host's or a client's files, as PEM.
 pub struct Issued {
     pub chain: String,
     pub key: String,
@@ -52,11 +55,14 @@ impl Authority {
         let root = CertificateDer::from_pem_slice(certificate.as_bytes());
         let mut roots = RootCertStore::empty();
         roots.add(root.ok().context("it has no certificate in PEM form")?)?;
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider());
+        let roots = Arc::new(roots);
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider());
         Ok(Self {
             certificate,
             issuer: Issuer::new(describe(&key)?, key),
             verifier: verifier.build()?,
+            client_verifier: WebPkiClientVerifier::builder_with_provider(roots, provider())
+                .build()?,
         })
     }
 
@@ -65,20 +71,46 @@ impl Authority {
         let mut params = CertificateParams::new(host.names())?;
         let name: String = host.name().chars().take(MAX_COMMON_NAME).collect();
         params.distinguished_name = common_name(name);
+        let (issued, certificate) = self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)?;
+        let (name, now) = (ServerName::try_from(host.name())?, UnixTime::now());
+        self.verifier
+            .verify_server_cert(&certificate, &[], &name, &[], now)?;
+        Ok(issued)
+    }
+
+    /// Likewise for a client, which logs in as `user` if that is given, and else as the user `name`.
+    pub fn issue_to_client(&self, name: &str, user: Option<&str>) -> Result<Issued> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = common_name(name.into());
+        user.iter().for_each(|it| {
+            params
+                .distinguished_name
+                .push(DnType::OrganizationName, *it)
+        });
+        let (issued, certificate) = self.sign(params, ExtendedKeyUsagePurpose::ClientAuth)?;
+        self.client_verifier
+            .verify_client_cert(&certificate, &[], UnixTime::now())?;
+        Ok(issued)
+    }
+
+    fn sign(
+        &self,
+        mut params: CertificateParams,
+        purpose: ExtendedKeyUsagePurpose,
+    ) -> Result<(Issued, CertificateDer<'static>)> {
         params.is_ca = IsCa::ExplicitNoCa;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
         let until = let_last(&mut params, HOST_DAYS.days())?;
         let key = new_key()?;
         let certificate = params.signed_by(&key, &self.issuer)?;
-        let (name, now) = (ServerName::try_from(host.name())?, UnixTime::now());
-        (self.verifier).verify_server_cert(certificate.der(), &[], &name, &[], now)?;
-        Ok(Issued {
+        let issued = Issued {
             chain: certificate.pem() + &self.certificate,
             key: key.serialize_pem(),
             until,
-        })
+        };
+        Ok((issued, certificate.into()))
     }
 }
 

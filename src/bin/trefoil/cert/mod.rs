@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use authority::Authority;
+use authority::{Authority, Issued};
 use folder::{CertFolder, Readers};
 use host::CertHost;
 
@@ -18,6 +18,8 @@ Examples:
   trefoil cert --out certs                           for this machine alone
   trefoil cert --out certs plant-a plant-b           for two brokers
   trefoil cert --out certs plant-c,192.0.2.7         one certificate with two names
+  trefoil cert --out certs --client oven-17 --user sensors
+                                                     for a device, which logs in as that user
 
 A certificate must name every host by which clients and brokers dial its owner. Each is also valid
 for localhost, 127.0.0.1 and ::1. Run it again to add a host or to renew one: ca.pem, ca.key and
@@ -34,8 +36,20 @@ pub struct Options {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// A name or an IP address, which gets HOST.pem and HOST.key; more for it may follow commas
-    #[arg(value_name = "HOST", default_value = "localhost")]
+    #[arg(
+        value_name = "HOST",
+        default_value = "localhost",
+        conflicts_with = "client"
+    )]
     hosts: Vec<CertHost>,
+
+    /// Make client-NAME.pem and client-NAME.key instead, which log a client in; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = client_name)]
+    client: Vec<String>,
+
+    /// The user that those clients log in as, if not the one of their own name
+    #[arg(long, value_name = "NAME", requires = "client")]
+    user: Option<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -47,18 +61,33 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let folder = CertFolder::open(&options.out)?;
     let authority = authority(&folder)?;
+    let cannot_sign = || {
+        format!(
+            "cannot sign with {}; it and its key must both come from `trefoil cert`",
+            folder.show(CA_CERTIFICATE)
+        )
+    };
+    for name in &options.client {
+        let issued = authority
+            .issue_to_client(name, options.user.as_deref())
+            .with_context(cannot_sign)?;
+        keep(
+            &folder,
+            &format!("client-{name}"),
+            &issued,
+            &format!("user {:?}", options.user.as_ref().unwrap_or(name)),
+        )?;
+    }
+    if !options.client.is_empty() {
+        return Ok(());
+    }
     for host in &options.hosts {
-        let issued = authority.issue(host).with_context(|| {
-            let ca = folder.show(CA_CERTIFICATE);
-            format!("cannot sign with {ca}; it and its key must both come from `trefoil cert`")
-        })?;
-        let [certificate, key] = ["pem", "key"].map(|end| format!("{}.{end}", host.name()));
-        folder.replace(&key, &issued.key, Readers::Owner)?;
-        folder.replace(&certificate, &issued.chain, Readers::All)?;
-        let (names, until) = (host.names().join(", "), issued.until);
-        let what = format!("for {names}, until {until} (--tls-cert)");
-        say("made", &folder, &certificate, &what);
-        say("made", &folder, &key, "its key (--tls-key)");
+        keep(
+            &folder,
+            host.name(),
+            &authority.issue(host).with_context(cannot_sign)?,
+            &host.names().join(", "),
+        )?;
     }
     let is_new = !folder.has(SECRET);
     if is_new {
@@ -66,6 +95,31 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let what = "for every broker and directory (--cluster-secret-file)";
     say(verb(is_new), &folder, SECRET, what);
+    Ok(())
+}
+
+/// It becomes a file's name, and a level of topics.
+fn client_name(text: &str) -> Result<String, &'static str> {
+    let is_valid = (1..=64).contains(&text.len())
+        && text
+            .chars()
+            .all(|it| it.is_alphanumeric() || "._-@".contains(it));
+    is_valid
+        .then(|| text.into())
+        .ok_or("a client's name has 1 to 64 letters, digits, dots, dashes, _ and @")
+}
+
+fn keep(folder: &CertFolder, stem: &str, issued: &Issued, whose: &str) -> Result<()> {
+    let [certificate, key] = ["pem", "key"].map(|end| format!("{stem}.{end}"));
+    folder.replace(&key, &issued.key, Readers::Owner)?;
+    folder.replace(&certificate, &issued.chain, Readers::All)?;
+    say(
+        "made",
+        folder,
+        &certificate,
+        &format!("for {whose}, until {} (--tls-cert)", issued.until),
+    );
+    say("made", folder, &key, "its key (--tls-key)");
     Ok(())
 }
 

@@ -11,7 +11,7 @@ use trefoil_proto::bus::{self, ErrorCode, request, response};
 use trefoil_proto::mesh::{NetworkStatus, StatusRequest};
 use trefoil_proto::{PROTO_VERSION, frame};
 
-use super::target::AdminClient;
+use crate::admin::AdminClient;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const MAX_SHAKEHAND_BYTES: usize = 1 << 20;

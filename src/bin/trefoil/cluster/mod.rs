@@ -1,10 +1,11 @@
 //! `trefoil cluster`: the brokers, links, loads and storage as one broker sees them.
 
 mod ask;
+mod check;
 mod json;
+mod recover;
 mod storage;
 mod table;
-mod target;
 
 use std::process::ExitCode;
 
@@ -15,14 +16,15 @@ use trefoil_proto::address::Address;
 use trefoil_proto::mesh::BrokerStatus;
 use trefoil_proto::mesh::broker_status::State;
 
-use target::{AdminClient, Credentials};
+use crate::admin::{AdminClient, Credentials};
 
+use crate::output::json_line;
 use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(subcommand)]
-    command: Option<storage::Command>,
+    command: Option<Command>,
     /// The broker to ask [default: 127.0.0.1:7000]
     #[arg(short, long, value_name = "HOST:PORT", global = true)]
     broker: Option<Address>,
@@ -33,17 +35,37 @@ pub struct Options {
     /// Its port, if only a host came before
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     port: Option<u16>,
-    /// Print one JSON object rather than a table
-    #[arg(long)]
+    /// Print one JSON object
+    #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]
     credentials: Credentials,
 }
 
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Say what is wrong and what to do about it; the exit status is 0 only if all is well
+    Check,
+    /// Found storage with the brokers that are up, even if they are a minority
+    Init,
+    /// Move a broker's replicas to the others, and take it out of the storage cluster for good
+    Remove {
+        /// Its HOST:PORT or its store id, as `trefoil cluster` shows them
+        #[arg(value_name = "BROKER")]
+        member: String,
+    },
+    /// Revive storage from the brokers that are up, when a majority's data folders are lost for good
+    Recover {
+        /// Do it; without this it only says what may be lost
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
 impl Options {
     fn address(&self) -> Result<Address> {
-        if self.command.is_some() && (self.place.is_some() || self.json) {
-            bail!("a subcommand takes its broker as -b HOST:PORT, and has no --json");
+        if self.command.is_some() && self.place.is_some() {
+            bail!("a subcommand takes its broker as -b HOST:PORT");
         }
         Ok(match (&self.broker, self.place.as_deref(), self.port) {
             (Some(_), Some(_), _) => bail!("name the broker once, with -b or without"),
@@ -56,16 +78,33 @@ impl Options {
 
 pub fn run(options: &Options) -> ExitCode {
     match options.address() {
-        Ok(address) => server::exit("trefoil", execute(options, address)),
+        Ok(address) => {
+            execute(options, address).unwrap_or_else(|error| server::exit("trefoil", Err(error)))
+        }
         Err(error) => clap::Error::raw(ErrorKind::InvalidValue, format!("{error}\n")).exit(),
     }
 }
 
-fn execute(options: &Options, address: Address) -> Result<()> {
-    let target = AdminClient::new(address, &options.credentials)?;
-    print(&match &options.command {
-        Some(command) => server::run(command.run(&target))?,
-        None => server::run(show(&target, options.json))?,
+fn execute(options: &Options, address: Address) -> Result<ExitCode> {
+    let (target, mut is_well) = (AdminClient::new(address, &options.credentials)?, true);
+    let (text, json) = match &options.command {
+        Some(Command::Check) => {
+            let problems = server::run(async { Ok(check::problems(&target).await) })?;
+            is_well = problems.is_empty();
+            check::report(&problems)
+        }
+        Some(Command::Init) => server::run(storage::init(&target))?,
+        Some(Command::Remove { member }) => server::run(storage::remove(&target, member))?,
+        Some(Command::Recover { yes }) => server::run(recover::run(&target, *yes))?,
+        None => {
+            return print(&server::run(show(&target, options.json))?).map(|()| ExitCode::SUCCESS);
+        }
+    };
+    print(&if options.json { json_line(&json) } else { text })?;
+    Ok(if is_well {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
     })
 }
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
+use serde_json::json;
 use tokio::time::timeout;
 use tonic::{Response, Status};
 use trefoil_console::escaped;
@@ -13,8 +14,9 @@ use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::mesh::storage_status::Member;
 use trefoil_proto::mesh::{InitRequest, RetireRequest};
 
-use super::target::AdminClient;
 use super::{ask, id};
+use crate::admin::AdminClient;
+use crate::admin::Report;
 use crate::output::counted;
 
 /// Longer than a broker itself waits for replicas to move.
@@ -22,49 +24,32 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// Fewer digits could be a slip.
 const MIN_ID_DIGITS: usize = 8;
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Found storage with the brokers that are up, even if they are a minority
-    Init,
-    /// Move a broker's replicas to the others, and take it out of the storage cluster for good
-    Remove {
-        /// Its HOST:PORT or its store id, as `trefoil cluster` shows them
-        #[arg(value_name = "BROKER")]
-        member: String,
-    },
-}
-
-impl Command {
-    pub async fn run(&self, asked: &AdminClient) -> Result<String> {
-        match self {
-            Self::Init => init(asked).await,
-            Self::Remove { member } => remove(asked, member).await,
-        }
-    }
-}
-
-async fn init(asked: &AdminClient) -> Result<String> {
+pub async fn init(asked: &AdminClient) -> Result<Report> {
     let verb = match ask::status(asked).await?.storage {
         Some(_) => "already exists",
         None => "is founded",
     };
     let storage = call(asked, async |mut client| client.init(InitRequest {}).await).await?;
     let brokers = counted(storage.members.len() as u64, "broker");
-    Ok(format!(
-        "Storage cluster {} {verb}, with {brokers}.\n",
-        id(storage.cluster)
+    let cluster = id(storage.cluster);
+    Ok((
+        format!("Storage cluster {cluster} {verb}, with {brokers}.\n"),
+        json!({"cluster": cluster, "brokers": storage.members.len()}),
     ))
 }
 
-async fn remove(asked: &AdminClient, name: &str) -> Result<String> {
+pub async fn remove(asked: &AdminClient, name: &str) -> Result<Report> {
     let storage = ask::status(asked).await?.storage;
     let storage = storage
         .with_context(|| format!("the broker at {} is in no storage cluster", asked.address))?;
     let Member { store, address, .. } = find(&storage.members, name).await?;
     let request = RetireRequest { store: *store };
     call(asked, async |mut client| client.retire(request).await).await?;
-    let (store, address) = (id(*store), escaped(address));
-    Ok(format!("Store {store} at {address} is removed.\n"))
+    let (store, shown) = (id(*store), escaped(address));
+    Ok((
+        format!("Store {store} at {shown} is removed.\n"),
+        json!({"store": store, "address": address}),
+    ))
 }
 
 async fn find<'a>(members: &'a [Member], name: &str) -> Result<&'a Member> {
@@ -101,9 +86,7 @@ async fn call<T>(
         let client = target.client().await?;
         match request(client.with_context(|| format!("{asked} closed the connection"))?).await {
             Ok(answer) => Ok(answer.into_inner()),
-            Err(fault) => {
-                Err((target.refusal(&fault)).unwrap_or_else(|| anyhow!(escaped(fault.message()))))
-            }
+            Err(fault) => Err(target.failure(&fault)),
         }
     };
     target.within(PATIENCE, calling).await

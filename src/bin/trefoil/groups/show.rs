@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use trefoil::{Group, GroupMember, GroupPartition, WorkQueue};
 use trefoil_console::escaped;
 
+use crate::output::moment;
 use crate::output::{counted, table};
 use crate::times::{millis, spell_limit};
 
@@ -55,9 +56,31 @@ pub fn details(topic: &str, group: &Group) -> String {
         let row = |member: &GroupMember| {
             let [id, name] = [&member.consumer, &member.name].map(escaped);
             let partitions = member.partitions.iter().join(" ");
-            [id, name, member.unsettled.to_string(), partitions]
+            let oldest = member
+                .oldest
+                .map_or("-".into(), |it| format!("{}:{}", it.partition, it.offset));
+            let since = member
+                .oldest_timestamp
+                .map(|it| format!(" of {}", moment(it)))
+                .unwrap_or_default();
+            let client = member.client.as_ref().map_or("-".into(), escaped);
+            [
+                id,
+                name,
+                member.unsettled.to_string(),
+                partitions,
+                oldest + &since,
+                client,
+            ]
         };
-        let headings = ["CONSUMER", "NAME", "UNSETTLED", "PARTITIONS"];
+        let headings = [
+            "CONSUMER",
+            "NAME",
+            "UNSETTLED",
+            "PARTITIONS",
+            "OLDEST",
+            "CLIENT",
+        ];
         text = text + "\n" + &table(headings, 2..3, group.members.iter().map(row));
     }
     text
@@ -90,6 +113,12 @@ pub fn json(topic: &str, group: &Group) -> Value {
             "name": member.name,
             "partitions": member.partitions,
             "unsettled": member.unsettled,
+            "client": member.client,
+            "oldest": member.oldest.map(|it| json!({
+                "partition": it.partition,
+                "offset": it.offset,
+                "time": member.oldest_timestamp.map(moment),
+            })),
         })
     };
     json!({

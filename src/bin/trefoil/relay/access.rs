@@ -39,9 +39,9 @@ impl SideOptions {
     pub fn resolve(&self, from: &BrokerList, to: &BrokerList) -> io::Result<[Side; 2]> {
         let mut shared_login = None;
         let mut side = |brokers: &BrokerList, name, own: AccessOptions| {
-            let trust = match own.trust()? {
-                None => self.shared.trust()?,
-                trust => trust,
+            let trust = match own.tls || own.tls_ca.is_some() {
+                true => own.trust()?,
+                false => self.shared.trust()?,
             };
             if trust.is_none() && (own.user.is_some() || self.shared.user.is_some()) {
                 self.shared.check_plaintext(&brokers.0)?;
@@ -60,7 +60,7 @@ impl SideOptions {
             tls,
             tls_ca: ca.clone(),
             user: user.clone(),
-            ..self.shared
+            ..self.shared.clone()
         };
         let at_from = own(self.from_tls, &self.from_tls_ca, &self.from_user);
         let at_to = own(self.to_tls, &self.to_tls_ca, &self.to_user);

@@ -15,7 +15,7 @@ use crate::output::counted;
 
 /// Where the relay says what did not reach the destination, whose brokers then tell the subscribers.
 const MISSED_TOPIC: &str = "$relay/missed";
-const RIGHTS: &str = "--publish for each pattern, --publish '$relay/missed', and --subscribe '$relay/mark/+' --subscribe '$relay/network/+'";
+pub const RIGHTS: &str = "--publish for each pattern, --publish '$relay/missed', and --subscribe '$relay/mark/+' --subscribe '$relay/network/+'";
 
 pub struct Destination<'a> {
     side: &'a Side,
@@ -115,13 +115,8 @@ impl<'a> Destination<'a> {
     }
 
     async fn ask(&mut self, mark: RelayMark) -> bool {
-        let (topic, label) = (mark.topic(), self.news.tally.label.clone());
-        let asking = persist(&label, async || {
-            match self.client.get_topics(&topic).await {
-                Err(error) if error.code() == Some(ErrorCode::TopicDoesNotExist) => Ok(false),
-                answer => answer.map(|topics| !topics.is_empty()),
-            }
-        });
+        let label = self.news.tally.label.clone();
+        let asking = persist(&label, async || marks::is_held_at(&self.client, mark).await);
         let is_held = self.news.during(asking).await;
         self.news.catch_up();
         is_held.unwrap_or_else(|error| {
@@ -154,6 +149,9 @@ impl<'a> Destination<'a> {
 
     /// Tells the log and the destination's clients. A `count` of 0 is not known.
     pub async fn report_missed(&mut self, topics: &[String], count: u64, why: &str) {
+        if topics.is_empty() {
+            return;
+        }
         let tally = &mut *self.news.tally;
         tally.missed = tally.missed.saturating_add(count);
         tally.gaps += u64::from(count == 0);
@@ -178,10 +176,8 @@ impl<'a> Destination<'a> {
             return;
         }
         for topic in topics {
-            let count = (count > 0).then_some(count);
-            let report = json!({ "topic": topic, "missed": count, "why": why }).to_string();
-            let report = Publish::new(MISSED_TOPIC, &report).key(topic).undeclared();
-            let report = report.header(VIA, self.news.marks.via.as_bytes());
+            let text = missed_text(topic, count, why);
+            let report = missed_report(topic, &text, self.news.marks);
             if let Err(error) = self.send(&report).await {
                 let (label, error) = (&self.news.tally.label, escaped(&error));
                 warn!("{label}: cannot write to {MISSED_TOPIC}: {error}");
@@ -196,6 +192,18 @@ impl<'a> Destination<'a> {
         // What an earlier connection lost has been reported.
         matches!(outcome, Ok(()) | Err(Error::PublishesLost)) && !self.news.has_lost
     }
+}
+
+/// A `count` of 0 is not known.
+pub fn missed_text(topic: &str, count: u64, why: &str) -> String {
+    json!({ "topic": topic, "missed": (count > 0).then_some(count), "why": why }).to_string()
+}
+
+pub fn missed_report<'a>(topic: &'a str, text: &'a str, marks: &'a RelayMarks) -> Publish<'a> {
+    Publish::new(MISSED_TOPIC, text)
+        .key(topic)
+        .undeclared()
+        .header(VIA, marks.via.as_bytes())
 }
 
 /// Tries the rights whose lack would show too late, or never.

@@ -10,6 +10,8 @@ use trefoil_console::escaped;
 
 use super::Options;
 use super::destination::Destination;
+use super::logs::Logs;
+use super::marks::retain_header;
 use super::marks::{RelayMark, RelayMarks, VIA};
 use super::side::{Side, persist};
 use super::tally::RelayCounts;
@@ -22,6 +24,7 @@ pub struct Leg<'a> {
     to: &'a Side,
     options: &'a Options,
     label: String,
+    logs: Logs<'a>,
 }
 
 impl<'a> Leg<'a> {
@@ -31,6 +34,7 @@ impl<'a> Leg<'a> {
             to,
             options,
             label: format!("{from} -> {to}"),
+            logs: Logs::new(from, to, options),
         }
     }
 
@@ -55,14 +59,15 @@ impl<'a> Leg<'a> {
         };
         let carrying = async {
             if was_relayed {
-                destination.announce_start(&self.options.patterns).await;
+                destination.announce_start(&self.logs.live_patterns()).await;
             }
             self.carry_all(&source, &mut events, &mut destination).await
         };
         let carried = tokio::select! {
-            carried = carrying => carried,
-            never = closing => never,
-        };
+                    carried = carrying => carried,
+                    never = closing => never,
+        failure = self.logs.carry(&source, &marks) => Err(failure),
+                };
         destination.news.tally.is_unconfirmed = !destination.close().await;
         carried?;
         if !*stopping.borrow() {
@@ -76,7 +81,12 @@ impl<'a> Leg<'a> {
         let (source, events) = self.from.connect(&self.label).await?;
         let topics = persist(&self.label, async || source.list().await).await;
         let topics = topics.map_err(|error| self.from.refused(&error))?;
-        let marks = RelayMarks::new(RelayMark::of_network(&topics));
+        let storage = self
+            .logs
+            .look(&source)
+            .await
+            .map_err(|error| self.from.lacks(&error, RIGHTS))?;
+        let marks = RelayMarks::new(RelayMark::of_network(&topics), storage);
         self.attach(&source, &marks).await?;
         info!("{}: subscribed to {:?}", self.label, self.options.patterns);
         let was_relayed = topics.iter().any(|it| it.id == marks.network.topic());
@@ -93,7 +103,9 @@ impl<'a> Leg<'a> {
                 .await?;
             source.publish(&topic, "").await?;
             for pattern in &self.options.patterns {
-                source.subscribe(Subscription::new(pattern).wait()).await?;
+                source
+                    .subscribe(Subscription::new(pattern).wait().skip_durable())
+                    .await?;
             }
             Ok(())
         })
@@ -135,13 +147,15 @@ impl<'a> Leg<'a> {
         }
         if to.news.take_loss() {
             let why = "the connection to the destination broke with messages under way";
-            to.report_missed(&self.options.patterns, 0, why).await;
+            to.report_missed(&self.logs.live_patterns(), 0, why).await;
         }
         to.hear_of_marks().await
     }
 
     async fn carry(&self, message: &Message, to: &mut Destination<'_>) {
-        if RelayMark::of_topic(message.topic_id()).is_some() {
+        if RelayMark::of_topic(message.topic_id()).is_some()
+            || self.logs.captures(message.topic_id())
+        {
             return;
         }
         if !self.may_cross(message, to).await {
@@ -150,17 +164,23 @@ impl<'a> Leg<'a> {
         }
         let copy = Publish::new(message.topic_id(), message.data()).key(message.key());
         let marks = to.news.marks;
-        let headers = message.headers().chain([(VIA, marks.via.as_bytes())]);
+        let headers = message
+            .headers()
+            .chain(retain_header(message.headers()))
+            .chain([(VIA, marks.via.as_bytes())]);
         let copy = headers.fold(copy, |copy, (name, value)| copy.header(name, value));
         to.carry(message.topic_id(), &copy.undeclared()).await;
     }
 
     async fn may_cross(&self, message: &Message, to: &mut Destination<'_>) -> bool {
-        let hops = RelayMark::hops_of(message);
+        let hops = RelayMark::hops_of(message.headers());
         if hops >= self.options.max_hops.into() || to.is_source().await {
             return false;
         }
-        for mark in RelayMark::all_of(message) {
+        // What has come by a log also has the marks of the relay that has read it.
+        for mark in
+            RelayMark::all_of(message.headers()).filter(|it| !matches!(it, RelayMark::Storage(_)))
+        {
             if mark == to.news.marks.own || to.holds(mark).await {
                 return false;
             }
@@ -169,7 +189,7 @@ impl<'a> Leg<'a> {
     }
 
     async fn hear(&self, event: Event, source: &Client, to: &mut Destination<'_>) -> Result<()> {
-        let (label, patterns) = (&self.label, &self.options.patterns);
+        let (label, patterns) = (&self.label, &self.logs.live_patterns());
         match event {
             Event::Notice(notice) if notice.kind == NoticeKind::Missed => {
                 let why = "the source could not deliver them to the relay";

@@ -8,7 +8,8 @@ use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 
-use trefoil::{Message, Topic};
+use trefoil::{Client, ErrorCode, Topic};
+use trefoil_streams::retained::{MQTT_HEADER, RETAIN};
 
 /// The header of a relay's marks, divided by blanks. A message has one for each relay that it has crossed.
 pub const VIA: &str = ":via";
@@ -28,6 +29,8 @@ pub enum RelayMark {
     Relay(u64),
     /// Shared by a network's relays. The brokers keep it, so it is there for late messages.
     Network(u64),
+    /// The id of its storage, which outlasts its brokers, as a message in a log does.
+    Storage(u64),
 }
 
 impl RelayMark {
@@ -43,18 +46,21 @@ impl RelayMark {
     }
 
     /// How many relays a message has crossed.
-    pub fn hops_of(message: &Message) -> usize {
-        message.headers().filter(|(name, _)| *name == VIA).count()
+    pub fn hops_of<'a>(headers: impl Iterator<Item = (&'a str, &'a [u8])>) -> usize {
+        headers.filter(|(name, _)| *name == VIA).count()
     }
 
     /// A message's marks. Any client can write the header, so what is unreadable is passed over.
-    pub fn all_of(message: &Message) -> impl Iterator<Item = Self> {
-        let headers = message.headers().filter(|(name, _)| *name == VIA);
+    pub fn all_of<'a>(
+        headers: impl Iterator<Item = (&'a str, &'a [u8])>,
+    ) -> impl Iterator<Item = Self> {
+        let headers = headers.filter(|(name, _)| *name == VIA);
         let texts = headers.filter_map(|(_, value)| str::from_utf8(value).ok());
         texts.flat_map(|text| {
-            let (relay, network) = text.split_once(' ').unwrap_or((text, ""));
-            let relay = parse(relay).map(Self::Relay);
-            relay.into_iter().chain(parse(network).map(Self::Network))
+            let kinds = [Self::Relay, Self::Network, Self::Storage as fn(_) -> _];
+            text.split(' ')
+                .zip(kinds)
+                .filter_map(|(text, kind)| parse(text).map(kind))
         })
     }
 
@@ -66,12 +72,12 @@ impl RelayMark {
     pub fn topic(self) -> String {
         match self {
             Self::Relay(_) => format!("{RELAY_PREFIX}{self}"),
-            Self::Network(_) => format!("{NETWORK_PREFIX}{self}"),
+            Self::Network(_) | Self::Storage(_) => format!("{NETWORK_PREFIX}{self}"),
         }
     }
 }
 
-fn random() -> u64 {
+pub fn random() -> u64 {
     RandomState::new().hash_one(std::process::id())
 }
 
@@ -88,11 +94,54 @@ pub struct RelayMarks {
 }
 
 impl RelayMarks {
-    pub fn new(network: RelayMark) -> Self {
+    pub fn new(network: RelayMark, storage: u64) -> Self {
         let own = RelayMark::Relay(random());
-        let via = format!("{own} {network}");
-        Self { own, network, via }
+        Self {
+            own,
+            network,
+            via: via(own, network, storage),
+        }
     }
+
+    /// The header's value for a network whose storage has this id.
+    pub fn via_with(&self, storage: u64) -> String {
+        via(self.own, self.network, storage)
+    }
+}
+
+fn via(own: RelayMark, network: RelayMark, storage: u64) -> String {
+    match storage {
+        0 => format!("{own} {network}"),
+        _ => format!("{own} {network} {}", RelayMark::Storage(storage)),
+    }
+}
+
+/// Whether this mark is a topic of the client's network.
+pub async fn is_held_at(client: &Client, mark: RelayMark) -> trefoil::Result<bool> {
+    match client.get_topics(&mark.topic()).await {
+        Err(error) if error.code() == Some(ErrorCode::TopicDoesNotExist) => Ok(false),
+        answer => answer.map(|topics| !topics.is_empty()),
+    }
+}
+
+/// The header that has the destination retain a message, if MQTT's retain flag is all that asks for it.
+pub fn retain_header<'a>(
+    headers: impl Iterator<Item = (&'a str, &'a [u8])>,
+) -> Option<(&'static str, &'static [u8])> {
+    let mut has_flag = false;
+    for (name, value) in headers {
+        match name {
+            RETAIN => return None,
+            MQTT_HEADER => {
+                has_flag = value
+                    .iter()
+                    .take_while(|it| **it != b',')
+                    .any(|it| *it == b'r')
+            }
+            _ => {}
+        }
+    }
+    has_flag.then_some((RETAIN, b"1"))
 }
 
 /// What is known of marks, for one network.

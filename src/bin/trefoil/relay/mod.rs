@@ -3,6 +3,8 @@
 mod access;
 mod destination;
 mod direction;
+mod log;
+mod logs;
 mod marks;
 mod side;
 mod tally;
@@ -48,6 +50,10 @@ pub struct Options {
     /// Leave a message that has crossed this many relays; use 1 where all networks are joined directly
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u8).range(1..))]
     max_hops: u8,
+    /// Of the durable topics that there are, and that no relay has carried there yet, leave out what is stored already
+    #[arg(long)]
+    from_now: bool,
+
     #[command(flatten)]
     access: SideOptions,
 }

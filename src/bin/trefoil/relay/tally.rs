@@ -26,7 +26,7 @@ pub struct RelayCounts {
     pub is_unconfirmed: bool,
     refused: u64,
     /// The refusals that are not in the log yet, with the first one's reason.
-    unlogged: Option<(u64, Error)>,
+    unlogged: Option<(u64, String)>,
     logged_at: Option<Instant>,
 }
 
@@ -39,9 +39,15 @@ impl RelayCounts {
 
     /// Moves a message from the sent to the refused.
     pub fn refuse(&mut self, why: Error) {
-        self.sent = self.sent.saturating_sub(1);
-        self.refused += 1;
-        self.unlogged.get_or_insert((0, why)).0 += 1;
+        self.refuse_many(1, why);
+    }
+
+    pub fn refuse_many(&mut self, count: u64, why: impl ToString) {
+        self.sent = self.sent.saturating_sub(count);
+        self.refused += count;
+        if count > 0 {
+            self.unlogged.get_or_insert_with(|| (0, why.to_string())).0 += count;
+        }
         if self.due().is_some_and(|due| due <= Instant::now()) {
             self.log_refusals();
         }

@@ -1,5 +1,6 @@
 //! Edits a users file in place, keeping its comments and its line ends.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
@@ -7,22 +8,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use toml_edit::{Array, DocumentMut, Item, Table, TableLike, Value};
 use trefoil::broker::Users;
-
-/// Well-formed, and no password's.
-const STAND_IN_HASH: &str = "$argon2id$v=19$m=8,t=1,p=1$AAAAAAAAAAA$AAAAAAAAAAAAAAAAAAAAAA";
-
-#[derive(clap::Args)]
-pub struct Grants {
-    /// Topics that the user may create and publish to, such as `oven/#`; may be repeated
-    #[arg(long, value_name = "PATTERN")]
-    pub publish: Vec<String>,
-    /// Topics that the user may read; may be repeated
-    #[arg(long, value_name = "PATTERN")]
-    pub subscribe: Vec<String>,
-    /// The user may do everything, such as delete durable topics and change the cluster
-    #[arg(long)]
-    pub admin: bool,
-}
+use trefoil_proto::admin::user_edit::Action;
+use trefoil_proto::admin::{User, UserEdit};
+use trefoil_streams::access::check_user;
 
 #[derive(Default)]
 pub struct UsersFile {
@@ -30,17 +18,48 @@ pub struct UsersFile {
     has_crlf: bool,
 }
 
-/// Refuses a name or a pattern that a broker would, before anyone has typed a password.
-pub fn check(name: &str, grants: &Grants) -> Result<()> {
-    let mut trial = UsersFile::default();
-    trial.set(name, STAND_IN_HASH, grants)?;
-    Users::parse(&trial.text()).map_err(|error| anyhow!(error.cause))?;
-    Ok(())
-}
-
 impl UsersFile {
+    /// In the file's order.
+    pub fn users(path: &Path) -> Result<Vec<User>> {
+        let (users, document) = (Users::read(path)?, Self::read(path)?.document);
+        let mut by_name = HashMap::<_, _>::from_iter(users.entries().map(|it| (&*it.name, it)));
+        let names = document
+            .get("users")
+            .and_then(Item::as_table_like)
+            .into_iter()
+            .flat_map(TableLike::iter);
+        Ok(names
+            .filter_map(|(name, _)| by_name.remove(name).cloned())
+            .collect())
+    }
+
+    /// Answers whether it has added a user.
+    pub fn apply(path: &Path, edit: &UserEdit) -> Result<bool> {
+        let name = &edit.name;
+        Self::edit(path, |file| {
+            let known = match &edit.action {
+                // These two also mend an entry that a broker would refuse.
+                Some(Action::Set(_)) => None,
+                Some(Action::Remove(_)) if file.remove(name) => return Ok(false),
+                _ => {
+                    let known = Self::users(path)?.into_iter().find(|it| it.name == *name);
+                    Some(
+                        known
+                            .with_context(|| format!("{} has no user {name:?}", path.display()))?,
+                    )
+                }
+            };
+            let user = edit
+                .apply(known)
+                .map_err(|why| anyhow!(why))?
+                .unwrap_or_default();
+            check_user(&user).map_err(|why| anyhow!(why))?;
+            file.set(user)
+        })
+    }
+
     /// A file that does not exist has no users.
-    pub fn read(path: &Path) -> Result<Self> {
+    fn read(path: &Path) -> Result<Self> {
         let text = match fs::read_to_string(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Some(String::new()),
             read => read.ok(),
@@ -59,7 +78,7 @@ impl UsersFile {
     }
 
     /// Writes the file anew if `change` succeeds and a broker would take the result.
-    pub fn edit<T>(given: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn edit<T>(given: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let failed = || format!("cannot write {}", given.display());
         // A link stays a link.
         let path = fs::canonicalize(given).or_else(|_| std::path::absolute(given))?;
@@ -89,7 +108,20 @@ impl UsersFile {
     }
 
     /// Answers whether the user is new.
-    pub fn set(&mut self, name: &str, hash: &str, grants: &Grants) -> Result<bool> {
+    fn set(
+        &mut self,
+        User {
+            name,
+            password,
+            rights,
+            limits,
+        }: User,
+    ) -> Result<bool> {
+        let (name, rights, limits) = (
+            &*name,
+            rights.unwrap_or_default(),
+            limits.unwrap_or_default(),
+        );
         const LAYOUT: &str = "each user must be a table that starts with [users.NAME]";
         // The comments of a file without users would otherwise end up below the first.
         let heading = self.document.trailing().as_str().unwrap_or_default();
@@ -115,16 +147,31 @@ impl UsersFile {
         let user = users.get_mut(name).and_then(Item::as_table_like_mut);
         let user = user.context(LAYOUT)?;
         let list = |all: &[String]| (!all.is_empty()).then(|| Array::from_iter(all).into());
-        put(user, "password", Some(hash.into()));
-        put(user, "publish", list(&grants.publish));
-        put(user, "subscribe", list(&grants.subscribe));
-        put(user, "admin", grants.admin.then(|| true.into()));
+        put(
+            user,
+            "password",
+            Some(password.map_or(false.into(), Value::from)),
+        );
+        put(user, "publish", list(&rights.publish));
+        put(user, "subscribe", list(&rights.subscribe));
+        put(user, "admin", rights.admin.then(|| true.into()));
+        for (key, limit) in [
+            ("max-connections", limits.connections),
+            ("max-rate", limits.rate),
+            ("max-stored", limits.stored_bytes),
+        ] {
+            put(
+                user,
+                key,
+                limit.map(|it| i64::try_from(it).unwrap_or(i64::MAX).into()),
+            );
+        }
         Ok(is_new)
     }
 
     /// Answers whether there was such a user. The comments above it stay, since they may be the
     /// file's own heading.
-    pub fn remove(&mut self, name: &str) -> bool {
+    fn remove(&mut self, name: &str) -> bool {
         let users = self.document.get_mut("users");
         let Some(users) = users.and_then(Item::as_table_like_mut) else {
             return false;
@@ -149,24 +196,6 @@ impl UsersFile {
             }
         }
         true
-    }
-
-    pub fn users(&self) -> Vec<(String, Grants)> {
-        let users = self.document.get("users").and_then(Item::as_table_like);
-        let list = |user: &Item, key| {
-            let items = user.get(key).and_then(Item::as_array).into_iter().flatten();
-            (items.filter_map(Value::as_str).map(str::to_owned)).collect()
-        };
-        let entries = users.into_iter().flat_map(TableLike::iter);
-        let entries = entries.map(|(name, user)| {
-            let grants = Grants {
-                publish: list(user, "publish"),
-                subscribe: list(user, "subscribe"),
-                admin: user.get("admin").and_then(Item::as_bool) == Some(true),
-            };
-            (name.to_owned(), grants)
-        });
-        entries.collect()
     }
 }
 

@@ -1,38 +1,20 @@
-//! This broker's clients.
+//! The network's clients.
 
+use axum::Json;
 use serde_json::json;
-use slotmap::Key;
-use trefoil_adapter::Pace;
+use trefoil_adapter::operations::admin::ClientQuery;
 
-use super::listing::{JsonAnswer, Paging, listed};
+use super::listing::{JsonAnswer, Paging};
 use crate::extract::{Actor, Parameters};
-use crate::failure::in_time;
 
 pub async fn list(
     Actor(api, principal): Actor,
     Parameters(paging): Parameters<Paging>,
 ) -> JsonAnswer {
-    let page = in_time(api.inspector.clients(&principal, paging.query()?)).await?;
-    let now = api.hub.uptime();
-    let clients = page.items.iter().map(|(identity, activity)| {
-        json!({
-            // Text, since JavaScript's numbers are too short.
-            "id": identity.id.data().as_ffi().to_string(),
-            "protocol": identity.contact.protocol,
-            "name": identity.name.to_string(),
-            "address": identity.contact.address.map(|it| it.to_string()),
-            "connectedMs": now.saturating_sub(identity.since).as_millis(),
-            "subscriptions": activity.subscriptions,
-            "subscribedTo": Vec::from_iter(activity.subscribed_to.iter().map(|id| id.as_str())),
-            "publications": activity.publications,
-            "backlogBytes": activity.backlog_bytes,
-            "pace": match activity.pace {
-                Pace::KeepingUp => "keeping up",
-                Pace::Full { .. } => "full",
-                Pace::Stalled { .. } => "stalled",
-                Pace::Lossy => "lossy",
-            },
-        })
-    });
-    listed(&api, page.with(clients))
+    principal.may_administer("list the clients")?;
+    paging.query()?;
+    let clients = api.operations.clients(&ClientQuery::default()).await;
+    Ok(Json(
+        json!({"total": clients.total, "matched": clients.matched, "items": clients.all}),
+    ))
 }

@@ -10,7 +10,6 @@ use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
-use trefoil_adapter::access::Login;
 use trefoil_adapter::model::Principal;
 
 use crate::cookies::{cookie, token};
@@ -54,12 +53,7 @@ pub async fn log_in(
     let read = (body.ok().and_then(Result::ok)).and_then(|body| serde_json::from_slice(&body).ok());
     let Credentials { user, password } =
         read.ok_or_else(|| Failure::bad("the body is JSON with the strings user and password"))?;
-    let login = Login {
-        label: "http",
-        user: &user,
-        password: password.as_bytes(),
-        from: caller.arrival.remote_ip(),
-    };
+    let login = caller.arrival.login("http", &user, password.as_bytes());
     let principal = api.hub.access.log_in(login).await?;
     // The browser is about to lose its cookie, and could then never log it out.
     api.sessions.close(replaced.as_deref());

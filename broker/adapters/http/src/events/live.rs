@@ -28,7 +28,7 @@ pub async fn open(
     is_resumed: bool,
 ) -> Result<EventStream, Refusal> {
     let mut client = api.watcher(principal).await?;
-    client.introduce("sse", None);
+    client.introduce("sse", None, None);
     let selection = Selection::Id {
         id: id.clone(),
         owner: None,

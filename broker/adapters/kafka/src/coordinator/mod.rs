@@ -7,6 +7,7 @@
 //! ```
 
 mod group;
+mod members;
 #[cfg(test)]
 mod tests;
 
@@ -66,6 +67,7 @@ impl Coordinator {
         this.backend
             .hub
             .serve(&SERVICE, &this, |this, _, request| this.serve(request));
+        members::serve(&this);
         this
     }
 

@@ -140,6 +140,10 @@ impl Feed {
     }
 
     /// How many messages this connection has been dealt and not finished with.
+    pub fn queued(&self) -> usize {
+        self.unsent.len() + self.reader.as_ref().map_or(0, MailboxReader::backlog)
+    }
+
     pub fn in_flight(&self) -> usize {
         self.flights.sent()
     }

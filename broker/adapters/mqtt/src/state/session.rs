@@ -378,6 +378,11 @@ impl Session {
     }
 
     /// How many stored messages the client has been dealt and has not finished with.
+    /// How many messages wait in its mailbox.
+    pub fn queued(&self) -> usize {
+        self.kept.as_ref().map_or(0, |it| it.feed.queued())
+    }
+
     pub fn in_flight(&self) -> usize {
         let shared = self.shared.as_ref().map_or(0, |it| it.shares.in_flight());
         shared + self.kept.as_ref().map_or(0, |it| it.feed.in_flight())

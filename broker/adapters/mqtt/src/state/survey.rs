@@ -37,6 +37,8 @@ pub struct Survey {
     pub wills: Vec<Claim>,
     /// When the next session expires.
     pub next_expiry_ms: Option<u64>,
+    /// How many have not expired.
+    pub sessions: u64,
 }
 
 /// The topic that format 1 had for a session.
@@ -91,6 +93,7 @@ impl Survey {
             registry::end(rows, notes, client_id);
             return 1;
         }
+        self.sessions += 1;
         let is_lost =
             row.lease.ended_ms.is_none() && !self.alive.contains(&BrokerId(row.lease.owner.broker));
         if is_lost || !row.subscriptions.is_empty() {

@@ -8,6 +8,7 @@ use tokio::time::sleep;
 use tracing::{debug, info};
 use trefoil_adapter::lock;
 use trefoil_adapter::model::{BrokerId, Edit, Principal, Refusal, Subject, TopicId};
+use trefoil_adapter::operations::SESSIONS;
 use trefoil_adapter::stored::Epoch;
 use trefoil_adapter::table::Rows;
 
@@ -44,10 +45,10 @@ impl Sessions {
         }
     }
 
-    /// `last` has the inputs of the last sweep, if that succeeded, and when the next session expires.
+    /// `last` has the inputs of the last sweep, if that succeeded, when the next session expires, and how many there are.
     async fn sweep_unless_same(
         &self,
-        last: &mut Option<(Inputs, Option<u64>)>,
+        last: &mut Option<(Inputs, Option<u64>, u64)>,
     ) -> Result<(), Refusal> {
         let inputs = Inputs {
             epoch: self.rows.epoch().ok_or(Refusal::Deposed)?,
@@ -56,17 +57,19 @@ impl Sessions {
             log_end: self.mailboxes.indexed_end(),
             alive: self.backend.hub.members().alive(),
         };
-        last.take_if(|(known, expiry_ms)| {
+        last.take_if(|(known, expiry_ms, _)| {
             *known != inputs || expiry_ms.is_some_and(|at| at <= now_ms())
         });
         if last.is_none() {
-            let expiry_ms = self.sweep(&inputs).await?;
-            *last = Some((inputs, expiry_ms));
+            let (expiry_ms, sessions) = self.sweep(&inputs).await?;
+            *last = Some((inputs, expiry_ms, sessions));
         }
+        last.iter()
+            .for_each(|(.., sessions)| self.backend.hub.set_gauge(SESSIONS, *sessions));
         Ok(())
     }
 
-    async fn sweep(&self, inputs: &Inputs) -> Result<Option<u64>, Refusal> {
+    async fn sweep(&self, inputs: &Inputs) -> Result<(Option<u64>, u64), Refusal> {
         let (stored, mailboxes) = (&self.backend.stored, &self.mailboxes);
         // A row is older than what it names, so those are listed first.
         let mut bindings = mailboxes.bindings();
@@ -134,7 +137,7 @@ impl Sessions {
             .buffer_unordered(AT_ONCE)
             .try_collect::<()>()
             .await?;
-        Ok(survey.next_expiry_ms)
+        Ok((survey.next_expiry_ms, survey.sessions))
     }
 
     async fn with_rows<T: Send + 'static>(

@@ -42,14 +42,13 @@ impl Sessions {
             self.backend.retained.check(&principal, &topic)?;
             Ok((principal, topic))
         });
-        let warn =
-            |why: &Refusal| warn!("a will on {:?} was not published: {why}", publication.topic);
+        let warn = |why: &Refusal| warn_of(&publication, "published", why);
         let Ok((principal, topic)) = allowed.inspect_err(warn) else {
             return left;
         };
         publication.headers = start_expiry(&publication.headers);
         let is_copied =
-            Marks::in_headers(&publication.headers).qos > 0 && self.backend.stored.is_kept(&topic);
+            Marks::in_headers(&publication.headers).qos > 0 && self.backend.hub.is_kept(&topic);
         if will.retain {
             let message = RetainedMessage::new(topic.clone(), &publication.message());
             let retaining = self.backend.retained.set(vec![message.clone()]);
@@ -91,7 +90,7 @@ impl Sessions {
         is_copied: bool,
         handed: oneshot::Sender<()>,
     ) -> Result<(), Refusal> {
-        let warn = |why: &Refusal| warn!("a will on {:?} was not published: {why}", will.topic);
+        let warn = |why: &Refusal| warn_of(&will, "published", why);
         let mut client = self
             .backend
             .client(principal, false)
@@ -143,38 +142,46 @@ impl Sessions {
         Ok(())
     }
 
+    async fn is_there(&self, asking: Action) -> Result<bool, Refusal> {
+        Ok(!self.insist(asking.into_bytes()).await?.is_empty())
+    }
+
+    /// Tries until the copies of a will are stored, its client has returned, or no try can succeed.
+    async fn keep_copying(
+        self: &Arc<Self>,
+        claim: &Claim,
+        (principal, will, stored): (Principal, Publication, Pending<()>),
+    ) -> Result<(), Refusal> {
+        let (mut outcome, mut pause) = (stored.await, STORING_PATIENCE);
+        while let Err(Refusal::Unavailable(_) | Refusal::Disk(_) | Refusal::Deposed) = outcome {
+            sleep(pause).await;
+            if !self.is_there(Action::FindWill(claim.clone())).await? {
+                return Ok(());
+            }
+            if self.backend.hub.doubt().is_none() {
+                outcome = self
+                    .clone()
+                    .send_will(principal.clone(), will.clone(), true, oneshot::channel().0)
+                    .await;
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+        }
+        if let Err(why) = &outcome {
+            warn_of(&will, "copied to sessions and queues", why);
+            self.backend.hub.count_drops(1);
+        }
+        Ok(())
+    }
+
     /// Removes a will from storage, once all that is to keep it does. While it is there its client
     /// has not returned, and so it is not stale.
     pub(super) fn forget_will(self: &Arc<Self>, claim: Claim, left: Unfinished) {
         let this = self.clone();
         let forgetting = self.backend.hub.detach(async move {
-            let is_there = async |action: fn(Claim) -> Action| {
-                Ok::<_, Refusal>(
-                    !this
-                        .insist(action(claim.clone()).into_bytes())
-                        .await?
-                        .is_empty(),
-                )
-            };
-            if let Some((principal, will, stored)) = left.copying {
-                let (mut outcome, mut pause) = (stored.await, STORING_PATIENCE);
-                while let Err(Refusal::Unavailable(_) | Refusal::Disk(_) | Refusal::Deposed) =
-                    outcome
-                {
-                    sleep(pause).await;
-                    if !is_there(Action::FindWill).await? {
-                        break;
-                    }
-                    if this.backend.hub.doubt().is_none() {
-                        outcome = this
-                            .clone()
-                            .send_will(principal.clone(), will.clone(), true, oneshot::channel().0)
-                            .await;
-                        pause = LONGEST_PAUSE.min(2 * pause);
-                    }
-                }
+            if let Some(copying) = left.copying {
+                this.keep_copying(&claim, copying).await?;
             }
-            let was_there = is_there(Action::ForgetWill).await?;
+            let was_there = this.is_there(Action::ForgetWill(claim)).await?;
             this.backend
                 .retained
                 .set(left.unretained.filter(|_| was_there).into_iter().collect())
@@ -186,4 +193,8 @@ impl Sessions {
             .hub
             .spawn(self.backend.finishing.track_future(waiting));
     }
+}
+
+fn warn_of(will: &Publication, undone: &str, why: &Refusal) {
+    warn!("a will on {:?} was not {undone}: {why}", will.topic);
 }

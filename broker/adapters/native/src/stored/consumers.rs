@@ -174,6 +174,20 @@ impl StoredRequests {
         })))
     }
 
+    /// Where those read that have no group.
+    pub fn places(&self) -> Vec<(StoredTopic, u32, u64)> {
+        let places = self.consumers.values().flat_map(|consumer| {
+            let cursors = match &consumer.source {
+                ReadFrom::Alone(reader) => &reader.from[..],
+                ReadFrom::Member(_) => &[],
+            };
+            cursors
+                .iter()
+                .filter_map(|it| Some((consumer.topic.clone(), it.partition, it.offset()?)))
+        });
+        places.collect()
+    }
+
     pub(super) fn adopt(&mut self, consumer: Consumer) -> ConsumerId {
         let id = consumer.id.clone();
         self.consumers.insert(id.clone(), consumer);

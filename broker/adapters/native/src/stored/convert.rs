@@ -171,6 +171,12 @@ fn group(status: GroupStatus) -> bus::Group {
         name: member.name.to_string(),
         partitions: member.partitions,
         unsettled: member.unsettled,
+        client: member.client,
+        oldest: member.oldest.map(|(partition, offset)| bus::group::Oldest {
+            partition,
+            offset,
+            timestamp: member.oldest_timestamp,
+        }),
     });
     let partitions = status.progress.iter().zip(0..);
     let partitions = partitions.map(|(progress, partition)| bus::GroupPartition {

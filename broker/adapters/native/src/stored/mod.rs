@@ -18,10 +18,9 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use prost::Message as _;
-use trefoil_adapter::Hub;
-use trefoil_adapter::groups::{ConsumerId, Groups, Reading};
+use trefoil_adapter::Backend;
+use trefoil_adapter::groups::{ConsumerId, Reading};
 use trefoil_adapter::model::{ClientId, Map, Principal, Refusal};
-use trefoil_adapter::stored::Stored;
 use trefoil_proto::bus::response::Payload;
 use trefoil_proto::bus::{self, stored_request::Action, stored_response::Answer};
 use trefoil_proto::frame::FRAME_SLACK_BYTES;
@@ -32,19 +31,17 @@ use super::responses;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 /// What all connections share.
+#[derive(derive_more::Deref)]
 pub struct StoredServices {
-    hub: Arc<Hub>,
-    stored: Arc<Stored>,
-    groups: Arc<Groups>,
+    #[deref]
+    backend: Arc<Backend>,
     totals: Arc<Totals>,
 }
 
 impl StoredServices {
-    pub fn new(hub: Arc<Hub>, stored: Arc<Stored>, groups: Arc<Groups>) -> Arc<Self> {
+    pub fn new(backend: Arc<Backend>) -> Arc<Self> {
         Arc::new(Self {
-            hub,
-            stored,
-            groups,
+            backend,
             totals: Arc::default(),
         })
     }

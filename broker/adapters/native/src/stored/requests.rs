@@ -94,6 +94,32 @@ impl StoredRequests {
                 let work = self.produce(&find(Right::Write)?, &produce, bytes)?;
                 self.expect(id, write, charge, work);
             }
+            Action::Forward(mut forward) => {
+                // One that is too large for this broker is refused by itself.
+                let records =
+                    convert::records(&std::mem::take(&mut forward.records), bytes, usize::MAX)?;
+                let work = services.forward(principal.clone(), name()?, forward, records);
+                self.expect(
+                    id,
+                    Kind::Other,
+                    charge,
+                    work.map_ok(|it| Outcome::Answer(Answer::Forwarded(it))),
+                );
+            }
+            Action::GetLogs(_) => {
+                let all =
+                    stored.durable_topics(&principal, &TopicId::or_pattern(topic.as_bytes())?)?;
+                let all = all.into_iter().map(|(topic, sources)| bus::logs::Log {
+                    id: topic.id.as_str().into(),
+                    partitions: topic.partitions,
+                    capture: sources.iter().map(|it| it.as_str().into()).collect(),
+                });
+                let logs = bus::Logs {
+                    cluster: stored.cluster_id(),
+                    all: all.collect(),
+                };
+                self.answer(id, Ok(Outcome::Answer(Answer::Logs(logs))), out);
+            }
             Action::Fetch(fetch) => self.fetch(id, &find(Right::Read)?, fetch)?,
             Action::Join(join) => {
                 let work = self.join(find(Right::Read)?, join)?;
@@ -136,7 +162,7 @@ impl StoredRequests {
             },
             Action::GetGroups(bus::GetGroups { group }) => {
                 let group = (!group.is_empty()).then(|| group_name(&group));
-                let all = groups.describe(&find(Right::Read)?, group.transpose()?);
+                let all = groups.describe_fully(&find(Right::Read)?, group.transpose()?);
                 let work = all.map_ok(|all| Outcome::Answer(convert::groups(all)));
                 self.expect(id, Kind::Other, charge, work);
             }

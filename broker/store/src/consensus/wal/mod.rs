@@ -201,6 +201,34 @@ impl Wal {
         Ok(())
     }
 
+    /// Appends a membership of `me` alone, which no majority has agreed to, unless the log has reached `term`.
+    pub async fn make_only_voter(
+        &self,
+        me: ReplicaId,
+        group: GroupId,
+        term: u64,
+    ) -> Result<(), String> {
+        let last = self.last_id(group).or(self.head(group).purged);
+        if last.is_some_and(|it| it.leader_id.term >= term) {
+            return Ok(());
+        }
+        let membership = super::types::Membership::new_with_defaults(vec![[me].into()], []);
+        self.change(group, WalChange::Vote(Vote::new(term, me)));
+        self.change(
+            group,
+            WalChange::Entry(LogEntry {
+                log_id: super::types::log_id(term, last.next_index()),
+                payload: openraft::EntryPayload::Membership(membership),
+            }),
+        );
+        self.flush().await
+    }
+
+    pub fn syncs(&self) -> (u64, Duration) {
+        let queue = &self.0.state.lock().queue;
+        (queue.batches, queue.sync_time)
+    }
+
     pub fn synced_to(&self) -> Synced {
         self.0.synced_to.clone()
     }

@@ -66,7 +66,8 @@ pub(super) struct JobQueue {
     wants_new_file: bool,
     /// The last batch held records, and nothing behind it shows yet that it was synced.
     is_unsealed: bool,
-    batches: u64,
+    pub batches: u64,
+    pub sync_time: Duration,
     /// What has gone to bulk files since [`Wal::grown`] was last told.
     bulk_bytes: usize,
 }
@@ -181,6 +182,7 @@ impl Wal {
     }
 
     fn write(&self, files: &mut WalFiles, mut batch: JobGroup) -> Result<(), JobGroup> {
+        let began = std::time::Instant::now();
         let (written, bulk_bytes) = self.write_records(files, &mut batch);
         self.set_trouble(written.as_ref().err());
         let Ok(places) = written else {
@@ -192,6 +194,7 @@ impl Wal {
         state.queue.bytes -= batch.bytes;
         state.queue.is_unsealed = !places.is_empty();
         state.queue.batches += 1;
+        state.queue.sync_time += began.elapsed();
         state.queue.bulk_bytes += bulk_bytes;
         let has_grown = !state.files.contains_key(&newest) || state.queue.bulk_bytes >= GROWTH;
         if has_grown {

@@ -1,22 +1,13 @@
 //! The text of a users file.
 
-use std::sync::Arc;
-
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-use trefoil_core::model::{Rights, TopicId};
+use trefoil_proto::admin::{self, Limits, Rights};
 
 use super::password::Hash;
+use super::user::{User, check_name, check_right};
 
-pub const MAX_NAME_BYTES: usize = 64;
 const LAYOUT: &str = "each user is a table that starts with [users.NAME]";
-
-#[derive(Clone, PartialEq)]
-pub struct User {
-    pub name: Arc<str>,
-    pub hash: Hash,
-    pub rights: Rights,
-}
 
 /// An offset in the text, and what is wrong there.
 pub type SyntaxError = (usize, String);
@@ -40,52 +31,66 @@ pub fn users(text: &str) -> Result<Vec<User>, SyntaxError> {
     Ok(users)
 }
 
-fn check_name(name: &str) -> Result<(), &'static str> {
-    if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
-        Err("a user's name has 1 to 64 bytes")
-    } else if name.contains(|c: char| c == ':' || c.is_control()) || name.trim() != name {
-        // HTTP's login ends the name at a colon.
-        Err("a user's name has no colon, no control character and no space at either end")
-    } else {
-        Ok(())
-    }
-}
-
 fn user(name: &Spanned<impl AsRef<str>>, fields: &DeTable) -> Result<User, SyntaxError> {
-    let (mut hash, mut rights) = (None, Rights::default());
+    let (mut password, mut rights, mut limits) = (None, Rights::default(), Limits::default());
     for (key, value) in fields {
         match (&**key.get_ref(), value.get_ref()) {
-            ("password", password) => {
-                let parsed = Hash::parse(password.as_str().unwrap_or_default().trim());
-                hash = Some(parsed.map_err(|why| fault(key, why))?);
+            ("password", DeValue::Boolean(false)) => password = Some(None),
+            ("password", hash) => {
+                let hash = hash.as_str().unwrap_or_default().trim();
+                Hash::parse(hash).map_err(|why| fault(key, why))?;
+                password = Some(Some(hash.to_owned()));
             }
             ("publish", _) => rights.publish = patterns(value)?,
             ("subscribe", _) => rights.subscribe = patterns(value)?,
             ("admin", DeValue::Boolean(is_admin)) => rights.admin = *is_admin,
             ("admin", _) => return Err(fault(key, "admin is true or false, without quotes")),
+            ("max-connections", _) => limits.connections = limit(value)?,
+            ("max-rate", _) => limits.rate = limit(value)?,
+            ("max-stored", _) => limits.stored_bytes = limit(value)?,
             (_, DeValue::Table(_)) => {
                 let why = "a name with a dot goes in quotes, as in [users.\"ada.l\"]";
                 return Err(fault(key, why));
             }
             _ => {
-                let why = "a user's keys are password, publish, subscribe and admin";
+                let why = "a user's keys are password, publish, subscribe, admin, max-connections, max-rate and max-stored";
                 return Err(fault(key, why));
             }
         }
     }
-    Ok(User {
+    let missing = || {
+        fault(
+            name,
+            "this user has no password; write password = false if it has only certificates",
+        )
+    };
+    let entry = admin::User {
         name: name.get_ref().as_ref().into(),
-        hash: hash.ok_or_else(|| fault(name, "this user has no password"))?,
-        rights,
-    })
+        password: password.ok_or_else(missing)?,
+        rights: Some(rights),
+        limits: Some(limits),
+    };
+    User::new(entry).map_err(|why| fault(name, why))
 }
 
-fn patterns(list: &Spanned<DeValue>) -> Result<Vec<TopicId>, SyntaxError> {
+fn limit(value: &Spanned<DeValue>) -> Result<Option<u64>, SyntaxError> {
+    let number = value
+        .get_ref()
+        .as_integer()
+        .and_then(|it| u64::from_str_radix(it.as_str(), it.radix()).ok());
+    let number = number
+        .ok_or_else(|| fault(value, "a limit is a whole number, without quotes or a unit"))?;
+    Ok(Some(number).filter(|it| *it > 0))
+}
+
+fn patterns(list: &Spanned<DeValue>) -> Result<Vec<String>, SyntaxError> {
     const FORM: &str = "rights are a list of patterns in quotes, such as [\"oven/#\"]";
     let items = list.get_ref().as_array().ok_or_else(|| fault(list, FORM))?;
     let pattern = |item: &Spanned<DeValue>| {
         let text = item.get_ref().as_str().ok_or_else(|| fault(item, FORM))?;
-        TopicId::or_pattern(text.as_bytes()).map_err(|why| fault(item, why))
+        check_right(text)
+            .map(|()| text.to_owned())
+            .map_err(|why| fault(item, why))
     };
     items.iter().map(pattern).collect()
 }

@@ -15,11 +15,13 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use trefoil_core::model::{Principal, Refusal};
+use trefoil_proto::certificate::Certificate;
 
 use super::accounts::{Account, Accounts};
-use super::file::{MAX_NAME_BYTES, User};
 use super::lines::{LoginQueue, LoginQueues, LoginSource};
 use super::password::{Hash, MAX_PASSWORD_BYTES};
+use super::user::{MAX_NAME_BYTES, User};
+use crate::access::Quota;
 use crate::access::{Checker, Login, NO_LOGIN, WRONG_LOGIN};
 use crate::journal::Journal;
 
@@ -47,7 +49,11 @@ struct Attempt {
 
 impl Checker for Gate {
     fn principal_of(&self, name: &str) -> Option<Principal> {
-        Some(self.accounts.named(name)?.principal.clone())
+        Some(self.accounts.named(name)?.widest.clone())
+    }
+
+    fn quota_of(&self, name: &str) -> Option<Arc<Quota>> {
+        self.accounts.quota_of(name)
     }
 
     fn principals(&self) -> Vec<Principal> {
@@ -64,10 +70,10 @@ impl Checker for Gate {
 }
 
 impl Gate {
-    pub fn open(users: &[User]) -> Arc<dyn Checker> {
+    pub fn open(users: Arc<[User]>) -> Arc<dyn Checker> {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let accounts = Accounts::default();
-        accounts.replace(users);
+        accounts.change(|it| it.set_file(users));
         Arc::new(Self {
             accounts,
             lines: LoginQueues::default(),
@@ -79,18 +85,55 @@ impl Gate {
     }
 
     async fn check(self: &Arc<Self>, login: Login<'_>) -> Result<Principal, Refusal> {
+        if let Some(certificate) = login.certificate.filter(|_| login.password.is_empty()) {
+            return self.check_certificate(certificate, &login);
+        }
         if login.user.is_empty() {
             return Err(NO_LOGIN);
         }
         let checked = timeout(PATIENCE, self.take_turn(&login)).await;
-        checked.ok().flatten().unwrap_or_else(|| {
+        let account = checked.ok().flatten().unwrap_or_else(|| {
             self.journal.count(false);
             let why = "too many logins are waiting to be checked; try again";
             Err(Refusal::Unavailable(why.into()))
-        })
+        })?;
+        Ok(account.principal(login.client_id, None))
     }
 
-    async fn take_turn(self: &Arc<Self>, login: &Login<'_>) -> Option<Result<Principal, Refusal>> {
+    /// It logs in the user of its common name, or else that of its organization.
+    fn check_certificate(
+        &self,
+        certificate: &Certificate,
+        login: &Login<'_>,
+    ) -> Result<Principal, Refusal> {
+        let Certificate {
+            name,
+            organization,
+            serial,
+            ..
+        } = certificate;
+        let names = name
+            .iter()
+            .filter(|it| !it.contains(char::is_control))
+            .flat_map(|it| [it].into_iter().chain(organization));
+        let why = match names.filter_map(|it| self.accounts.named(it)).next() {
+            _ if self.accounts.is_revoked(serial) => "this certificate has been revoked",
+            Some(account) => return Ok(account.principal(login.client_id, Some(certificate))),
+            None => "neither the common name nor the organization of this certificate is a user",
+        };
+        if self.journal.count(true) {
+            tracing::warn!(
+                "failed login by the certificate {serial} of {:?}: {why}",
+                name.as_deref().unwrap_or_default()
+            );
+        }
+        Err(Refusal::BadLogin(why))
+    }
+
+    async fn take_turn(
+        self: &Arc<Self>,
+        login: &Login<'_>,
+    ) -> Option<Result<Arc<Account>, Refusal>> {
         let source = LoginSource::of(login.from);
         let own = (self.accounts.named(login.user)).and_then(|account| account.line_at(source));
         let line = own.or_else(|| self.lines.join(source))?;
@@ -99,7 +142,7 @@ impl Gate {
         let account = self.accounts.named(login.user);
         if let Some(account) = account.as_ref().filter(|it| it.remembers(login.password)) {
             account.remember_source(source);
-            return Some(Ok(account.principal.clone()));
+            return Some(Ok(account.clone()));
         }
         // What is too long stays too long, and so wrong.
         let user = &login.user[..login.user.ceil_char_boundary(MAX_NAME_BYTES + 1)];
@@ -122,8 +165,8 @@ impl Gate {
         // A task of its own, so that hanging up spares a guesser neither the count nor the pause.
         let gate = self.clone();
         let judging = tokio::spawn(async move {
-            if let Some(principal) = gate.identify(&attempt, &front.line).await {
-                return Ok(principal);
+            if let Some(account) = gate.identify(&attempt, &front.line).await {
+                return Ok(account);
             }
             front.line.refuse(digest);
             let pause = gate.count_failure(&attempt, &front.line);
@@ -143,17 +186,21 @@ impl Gate {
         pause
     }
 
-    async fn identify(&self, attempt: &Attempt, line: &LoginQueue) -> Option<Principal> {
-        let Some(account) = &attempt.account else {
+    async fn identify(&self, attempt: &Attempt, line: &LoginQueue) -> Option<Arc<Account>> {
+        let Some((account, hash)) = attempt
+            .account
+            .as_ref()
+            .and_then(|it| Some((it, it.hash()?)))
+        else {
             let decoy = self.accounts.decoy(&attempt.user)?;
             self.matches(decoy, attempt, line).await;
             return None;
         };
-        let is_right = self.matches(account.hash().clone(), attempt, line).await;
+        let is_right = self.matches(hash.clone(), attempt, line).await;
         is_right.then(|| {
             account.remember(&attempt.password);
             account.remember_source(LoginSource::of(attempt.from));
-            account.principal.clone()
+            account.clone()
         })
     }
 

@@ -5,8 +5,14 @@ mod file;
 mod gate;
 mod lines;
 mod password;
+mod sources;
 #[cfg(test)]
 mod tests;
+mod user;
 mod users;
 
-pub use users::{Users, UsersError};
+pub use users::{Users, UsersError, check_user};
+pub(crate) use {
+    gate::Gate,
+    sources::{Sources, StoredUsers},
+};

@@ -37,6 +37,8 @@ async fn log_in(
     host: u8,
 ) -> Result<Principal, Refusal> {
     let login = Login {
+        certificate: None,
+        client_id: None,
         label: "label",
         user,
         password: password.as_bytes(),
@@ -176,9 +178,11 @@ async fn a_user_gets_in_behind_more_guesses_than_its_patience_would_last() {
 async fn a_password_that_was_wrong_passes_once_it_is_the_users() {
     let access = access(&entry("ada", ""));
     log_in(&access, "ada", "pw", 1).await.unwrap_err();
-    access
-        .replace(&Users::parse(&format!("[users.ada]\npassword = '{FOREIGN_HASH}'")).unwrap())
-        .unwrap();
+    access.gate().unwrap().accounts.change(|it| {
+        Users::parse(&format!("[users.ada]\npassword = '{FOREIGN_HASH}'"))
+            .unwrap()
+            .put_in(it)
+    });
     assert!(log_in(&access, "ada", "pw", 1).await.is_ok());
 }
 
@@ -214,9 +218,11 @@ async fn replacing_the_users_revokes_only_those_removed_or_changed() {
         );
     }
     let di = format!("[users.di]\npassword = '{FOREIGN_HASH}'");
-    access
-        .replace(&Users::parse(&format!("{ada}{bob}admin = true\n{di}")).unwrap())
-        .unwrap();
+    access.gate().unwrap().accounts.change(|it| {
+        Users::parse(&format!("{ada}{bob}admin = true\n{di}"))
+            .unwrap()
+            .put_in(it)
+    });
     let current = before.iter().map(|it| access.check_current(it).is_ok());
     assert_eq!(current.collect::<Vec<_>>(), [true, false, false, false]);
     assert!(access.principal_of(&"cy".into()).is_err());

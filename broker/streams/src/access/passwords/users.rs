@@ -7,9 +7,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::file::{SyntaxError, User, users};
+use trefoil_proto::admin;
+
+use super::file::{SyntaxError, users};
 use super::gate::Gate;
 use super::password;
+use super::sources::Sources;
+use super::user::User;
 use crate::access::{Access, Checker};
 
 const MAX_FILE_BYTES: usize = 64 << 20;
@@ -28,7 +32,7 @@ const MAX_FILE_BYTES: usize = 64 << 20;
 pub struct Users {
     pub(super) all: Arc<[User]>,
     /// The only way to the hashing, so that a program without users links none of it.
-    open_gate: fn(&[User]) -> Arc<dyn Checker>,
+    open_gate: fn(Arc<[User]>) -> Arc<dyn Checker>,
 }
 
 /// Why users cannot be read or set. It holds no password and no hash.
@@ -76,8 +80,18 @@ impl Users {
         })
     }
 
+    /// As they are written.
+    #[doc(hidden)]
+    pub fn entries(&self) -> impl Iterator<Item = &admin::User> {
+        self.all.iter().map(|it| &it.entry)
+    }
+
+    pub(crate) fn put_in(&self, sources: &mut Sources) {
+        sources.set_file(self.all.clone());
+    }
+
     pub(crate) fn access(&self) -> Access {
-        Access(Some((self.open_gate)(&self.all)))
+        Access::new(Some((self.open_gate)(self.all.clone())))
     }
 
     /// What a users file holds as `password`. This takes tens of milliseconds.
@@ -87,15 +101,14 @@ impl Users {
 }
 
 impl Access {
-    pub fn replace(&self, users: &Users) -> Result<(), UsersError> {
-        let gate = self
-            .0
-            .as_deref()
-            .and_then(|it| (it as &dyn Any).downcast_ref::<Gate>());
-        let gate = gate.ok_or_else(|| UsersError::new("this broker was started without users"))?;
-        gate.accounts.replace(&users.all);
-        Ok(())
+    pub(crate) fn gate(&self) -> Option<&Gate> {
+        (self.checker.as_deref()? as &dyn Any).downcast_ref()
     }
+}
+
+/// Refuses a user that a broker would.
+pub fn check_user(user: &admin::User) -> Result<(), String> {
+    User::new(user.clone()).map(drop)
 }
 
 impl UsersError {

@@ -368,6 +368,13 @@ impl GroupState {
             name: member.name.clone(),
             partitions: member.partitions(),
             unsettled: queue.map_or(0, |queue| queue.held_by(id)),
+            broker: match member.liveness {
+                MemberPresence::Broker(broker) => Some(broker),
+                MemberPresence::Requests(_) => None,
+            },
+            oldest: queue.and_then(|queue| queue.longest_held_by(id)),
+            oldest_timestamp: None,
+            client: None,
         };
         GroupStatus {
             name: self.name.clone(),

@@ -22,6 +22,7 @@ mod topic;
 use std::ops::Range;
 use std::time::Duration;
 
+pub use rows::offsets_in_row;
 #[cfg(test)]
 use topic::TOO_MANY_GROUPS;
 pub use topic::TopicGroups;

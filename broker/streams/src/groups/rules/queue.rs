@@ -166,6 +166,26 @@ impl QueueState {
         leases.map(|lease| lease.held).sum()
     }
 
+    /// The first message that is left of the earliest poll.
+    pub fn longest_held_by(&self, holder: &ConsumerId) -> Option<(u32, u64)> {
+        self.leases_of(holder).find_map(|poll| {
+            self.leases
+                .get(&poll)?
+                .spans
+                .iter()
+                .find_map(|(partition, span)| {
+                    let mut parts = self
+                        .backlogs
+                        .get(*partition as usize)?
+                        .within(span.clone())
+                        .into_iter();
+                    parts
+                        .find(|(_, it)| it.fate == Disposition::Held(poll))
+                        .map(|(part, _)| (*partition, part.start))
+                })
+        })
+    }
+
     /// Acts on what `holder` holds. Work that is done late counts too, unless another has it by now.
     pub fn settle(&mut self, holder: &ConsumerId, settlement: Settlement) {
         for (spans, verdict) in [

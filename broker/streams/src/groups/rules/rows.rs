@@ -254,3 +254,9 @@ impl GroupState {
 pub fn is_own_row(rest: &[u8]) -> bool {
     rest == [GROUP]
 }
+
+/// How far a group has come in each partition, if this is a group's own row.
+pub fn offsets_in_row(key: &[u8], value: &[u8]) -> Option<Vec<u64>> {
+    split_key(key).filter(|(_, rest)| is_own_row(rest))?;
+    Some(pb::GroupRow::decode(value).ok()?.offsets)
+}

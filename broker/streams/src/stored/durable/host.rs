@@ -12,8 +12,10 @@ use tokio::time::{Instant, timeout};
 use trefoil_core::catalogue::{Durable, Holder};
 use trefoil_core::model::{BrokerId, Capture, Incarnation, Statement, Subject, TopicId};
 use trefoil_log::codec::Pieces;
+use trefoil_store::Accounts;
 use trefoil_store::{Definition, Host, Lease, Peer, PeerId, Peers, Topic, Unreachable};
 
+use crate::access::{Gate, StoredUsers};
 use crate::calls::Lane;
 use crate::engine::{self, Engine};
 use crate::hub::{Hub, Service};
@@ -169,6 +171,15 @@ impl Host for BrokerHost {
         });
         let statements: Vec<_> = statements.collect();
         (self.hub).visit(|engine| statements.iter().for_each(|it| engine.define_durably(it)));
+    }
+
+    fn accounts_changed(&self, accounts: Accounts) {
+        let stored = StoredUsers::parse(&accounts.rows);
+        let is_news =
+            |gate: &Gate| !(stored.is_empty() && gate.accounts.sources().stored.is_empty());
+        if self.hub.access.gate().is_some_and(is_news) {
+            self.hub.change_users(|it| it.stored = stored.into());
+        }
     }
 
     fn lease_changed(&self, lease: Lease) {

@@ -92,6 +92,12 @@ impl Stored {
         Some(&durable.store)
     }
 
+    /// For so long, this broker frees no room that is not asked for by retention or an operator.
+    pub(crate) fn hold_for_backup(&self, time: Duration) {
+        *trefoil_core::locking::lock(&self.backup_until) = self.hub.uptime() + time;
+        self.store().iter().for_each(|it| it.pause_cleaning(time));
+    }
+
     /// The broker listens, and has begun to join. Its clients wait until it knows the durable topics.
     pub fn join_at(&self, address: &Address) {
         self.hub.address.get_or_init(|| address.to_string().into());
@@ -183,6 +189,10 @@ impl DataFolder for Durable {
         self.ask(&topic.id, |store| {
             store.follow(partition(topic, 0), offset, limits)
         })
+    }
+
+    fn cluster_id(&self) -> Option<u64> {
+        Some(self.store.cluster()?.id)
     }
 
     fn is_founded(&self) -> bool {
@@ -314,7 +324,7 @@ fn partition(topic: &StoredTopic, number: u32) -> Partition {
     Partition { topic, number }
 }
 
-fn refusal_of(id: &TopicId, error: Error) -> Refusal {
+pub(crate) fn refusal_of(id: &TopicId, error: Error) -> Refusal {
     match error {
         Error::NoSuchTopic => Refusal::NoSuchTopic(id.clone()),
         Error::Exists => Refusal::Exists(id.clone()),

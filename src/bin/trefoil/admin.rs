@@ -1,17 +1,67 @@
 //! The broker that is asked, and the way in: TLS, and a login or the cluster's secret.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
+use tonic::Response;
 use tonic::{Code, Status};
 use trefoil::Stream;
+use trefoil::server;
 use trefoil_console::{Access, AccessOptions, escaped};
 use trefoil_proto::address::{Address, Reachable};
 use trefoil_proto::grpc::Channel;
 use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::security::{self, ClusterSecret};
 use trefoil_proto::tls::{self, Trust};
+
+use crate::output::{json_line, print};
+
+const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+
+pub type Admin = trefoil_proto::admin::admin_client::AdminClient<Channel>;
+
+/// What every command for operators takes.
+#[derive(clap::Args)]
+pub struct AdminOptions {
+    /// Any broker of the network
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "HOST:PORT",
+        default_value = "127.0.0.1:7000"
+    )]
+    broker: Address,
+
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+
+    #[command(flatten)]
+    credentials: Credentials,
+}
+
+/// What a command prints: as text, and as JSON.
+pub type Report = (String, serde_json::Value);
+
+impl AdminOptions {
+    /// It may ask for a password.
+    pub fn connect(&self) -> Result<AdminClient> {
+        AdminClient::new(self.broker.clone(), &self.credentials)
+    }
+
+    /// Prints what a command reports, or why it has failed.
+    pub fn finish(&self, report: Result<Report>) -> ExitCode {
+        let printed =
+            report.and_then(|(text, json)| print(&if self.json { json_line(&json) } else { text }));
+        server::exit(
+            "trefoil",
+            printed.map_err(|error| anyhow!(escaped(&format!("{error:#}")))),
+        )
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Credentials {
@@ -24,7 +74,7 @@ pub struct Credentials {
 
 pub struct AdminClient {
     pub address: Address,
-    access: Access,
+    pub access: Access,
     trust: Option<Trust>,
     secret: Option<ClusterSecret>,
 }
@@ -35,10 +85,7 @@ impl AdminClient {
         let (options, secret) = (&credentials.access, &credentials.cluster_secret_file);
         Ok(Self {
             secret: secret.as_deref().map(ClusterSecret::load).transpose()?,
-            trust: match &options.tls_ca {
-                Some(path) => Some(Trust::file(path)?),
-                None => options.tls.then(Trust::system).transpose()?,
-            },
+            trust: options.trust()?.map(|it| it.into_transport()),
             access: options.resolve([&address])?,
             address,
         })
@@ -46,6 +93,43 @@ impl AdminClient {
 
     /// `None` if what answers does not speak HTTP/2.
     pub async fn client(&self) -> Result<Option<MeshClient<Channel>>> {
+        Ok(self.channel().await?.map(MeshClient::new))
+    }
+
+    /// Makes one call of the Admin service, however long it takes.
+    pub async fn call<T>(
+        &self,
+        call: impl AsyncFnOnce(Admin) -> Result<Response<T>, Status>,
+    ) -> Result<T> {
+        let admin = self.admin().await?.max_decoding_message_size(usize::MAX);
+        call(admin)
+            .await
+            .map(Response::into_inner)
+            .map_err(|fault| self.failure(&fault))
+    }
+
+    async fn admin(&self) -> Result<Admin> {
+        let channel = self.within(CONNECT_PATIENCE, self.channel()).await?;
+        Ok(Admin::new(channel.with_context(|| {
+            format!("what answers at {} is not a Trefoil broker", self.address)
+        })?))
+    }
+
+    /// Why a call has failed.
+    pub fn failure(&self, fault: &Status) -> Error {
+        let (address, why) = (&self.address, escaped(fault.message()));
+        self.refusal(fault).unwrap_or_else(|| match fault.code() {
+            Code::Unimplemented => {
+                anyhow!("{address} is a directory, or a broker of an earlier release")
+            }
+            Code::Unknown | Code::Internal | Code::Cancelled => {
+                anyhow!("the connection to {address} has failed: {why}")
+            }
+            _ => anyhow!(why),
+        })
+    }
+
+    async fn channel(&self) -> Result<Option<Channel>> {
         let address = &self.address;
         let socket = match security::dial(address, self.trust.as_ref(), self.secret.as_ref()).await
         {
@@ -58,8 +142,8 @@ impl AdminClient {
         };
         let channel = Channel::open(socket, address).await.ok();
         Ok(channel.map(|channel| match &self.access.login {
-            Some(login) => MeshClient::new(channel.with_login(&login.user, &login.password)),
-            None => MeshClient::new(channel),
+            Some(login) => channel.with_login(&login.user, &login.password),
+            None => channel,
         }))
     }
 

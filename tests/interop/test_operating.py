@@ -1,0 +1,109 @@
+"""What an operator sees of clients, groups and queues: `trefoil clients`, and Prometheus."""
+
+import contextlib
+
+import pytest
+from pika.exceptions import ConnectionClosedByBroker
+
+import kafka_client
+from cluster import eventually
+from sites import ask, rest, series, tool, write
+
+
+def client(node, name, is_ready=lambda _: True):
+    def look():
+        found = [it for it in ask(node, "clients", "--search", name) if it["name"] == name]
+        return found and is_ready(found[0]) and found[0]
+
+    return eventually(look, f"the client {name} to be listed as expected")
+
+
+def behind(**figures):
+    return lambda it: it["backlog"] == {"unacknowledged": 0, "queued": 0, "lag": 0} | figures
+
+
+def topics(found):
+    return [it["topic"] for it in found["subscriptions"]]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_an_mqtt_client_shows_what_it_has_not_acknowledged_and_is_kicked(
+    a, b, c, mqtt, name, persistent
+):
+    slow = mqtt(b, client_id=name, persistent=persistent, manual_ack=True, ReceiveMaximum=10)
+    slow.subscribe(f"{name}/#")
+    publisher = mqtt(a)
+    for number in range(200):
+        publisher.publish(f"{name}/heat", str(number))
+    found = client(c, name, behind(unacknowledged=10, queued=190))
+    assert (found["protocol"], found["broker"], found["pace"]) == ("mqtt", b.address, "behind")
+    assert topics(found) == [f"{name}/#"]
+    assert ask(a, "clients")[0]["id"] == found["id"]
+    assert ask(a, "clients", "kick", name)["id"] == found["id"]
+    assert slow.ended() == "Administrative action"
+    assert "no client has" in tool("clients", "kick", found["id"], "-b", a.address, status=1).stderr
+
+
+def test_an_amqp_worker_shows_its_queue_and_the_queue_its_depth_and_age(cluster, a, b, amqp, name):
+    worker = amqp(b, client_properties={"connection_name": name})
+    queue = f'{name}"\\'
+    worker.queue_declare(queue, durable=True)
+    worker.send("", queue, *[b"job"] * 25)
+    worker.basic_qos(prefetch_count=3)
+    worker.listen(queue).bodies(3)
+    assert topics(client(a, name, behind(unacknowledged=3, queued=22))) == [f"$queue/{queue}"]
+    (member,) = ask(a, "groups", "describe", f"$queue/{queue}", "queue")["members"]
+    assert member["client"].startswith(f"amqp {name} at 127.0.0.1:")
+    assert member["oldest"]["offset"] == 0 and member["oldest"]["time"]
+    labels = f'{{topic="$queue/{name}\\"\\\\",group="queue"}}'
+    (figures,) = [it for it in map(series, cluster) if f"queue_depth{labels}" in it]
+    assert (figures[f"queue_depth{labels}"], figures[f"queue_unacknowledged{labels}"]) == (22, 3)
+    assert 0 < figures[f"queue_oldest_message_age_seconds{labels}"] < 180
+    ask(a, "clients", "kick", name)
+    with pytest.raises(ConnectionClosedByBroker, match="an admin has ended"):
+        eventually(lambda: worker.connection.process_data_events(0.1), "the close")
+
+
+def test_a_kafka_consumer_shows_its_lag_and_its_group_names_it(a, b, kafka, name):
+    kafka_client.create(a, name, partitions=2)
+    write(a, name, range(10))
+    consumer = kafka(a, name, name, **{"client.id": name, "enable.auto.commit": False})
+    consumer.take(10)
+    consumer.commit(asynchronous=False)
+    consumer.pause(consumer.assignment())
+    write(a, name, range(30))
+    group = ask(b, "groups", "describe", name, name)
+    (member,) = group["members"]
+    assert (group["lag"], sorted(member["partitions"])) == (30, [0, 1])
+    assert member["client"].startswith(f"kafka {name} at ") and member["oldest"]["offset"] == 5
+    listed = ask(b, "clients", "--search", name)
+    assert {it["protocol"] for it in listed} == {"kafka"} and name in sum(map(topics, listed), [])
+    kicked = ask(b, "clients", "kick", listed[0]["id"])["id"]
+    eventually(lambda: kicked not in [it["id"] for it in ask(b, "clients")], "it to be gone")
+
+
+def test_prometheus_has_the_disk_sessions_refusals_and_limits(cluster, a, mqtt, name):
+    with contextlib.closing(mqtt(a, persistent=True)):
+        rest(a, "POST", "/topics/_mqtt%2Fsessions", {"message": name}, status=403)
+    eventually(lambda: sum(series(node)["sessions"] for node in cluster) >= 1, "the session")
+    figures = series(a)
+    assert figures['refusals_total{cause="forbidden"}'] >= 1
+    assert 0 < figures["disk_free_bytes"] <= figures["disk_size_bytes"]
+    assert figures["disk_syncs_total"] > 0 and figures["disk_sync_seconds_total"] > 0
+    assert 1 <= figures['limit_used{limit="connections"}'] < figures['limit{limit="connections"}']
+
+
+def test_the_check_names_a_broker_that_is_down_and_one_that_cannot_be_asked(site):
+    brokers = site()
+    a, _, c = brokers
+    ask(a, "cluster", "init")
+    brokers.await_health()
+    c.kill()
+    eventually(lambda: series(a)["shards_under_replicated"] == 6, "the alarm")
+    found = ask(a, "cluster", "check", status=1)
+    assert any(
+        c.address in it["what"] and "cluster remove" in it["remedy"] for it in found["problems"]
+    )
+    assert not ask(c, "cluster", "check", status=1)["ok"]
+    brokers.start(c)
+    brokers.await_health()
