@@ -12,6 +12,7 @@ from . import _tls, _wire
 from ._consumer import Consumer, Member
 from ._dial import Options, split
 from ._errors import ClosedError, ErrorCode, RefusedError
+from ._frames import checked_frame, publication_head
 from ._keys import Keys
 from ._link import Link
 from ._producer import Producer
@@ -66,6 +67,7 @@ class Client:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._inbox = session.inbox
         self._children: dict[Link, Callable[[], Awaitable[None]]] = {}
 
     async def __aenter__(self) -> "Client":
@@ -78,6 +80,8 @@ class Client:
         return self
 
     async def __anext__(self) -> Event:
+        if self._inbox.events:
+            return self._inbox.take()
         try:
             return await self.receive()
         except ClosedError:
@@ -167,10 +171,20 @@ class Client:
 
     async def send(self, topic: str, data: Data, *, key: Data = b"", headers: Headers = ()) -> None:
         """Like `publish`, but waits only for room. `flush` tells whether all went well."""
-        request = self._publication(topic, data, key, headers)
-        await (await self._session.ready()).room()
-        (await self._session.ready()).write(request)
-        self._session.sent += 1
+        session = self._session
+        connection = session.connection
+        limit = connection.max_data_bytes
+        if key or headers:
+            frame = checked_frame(self._publication(topic, data, key, headers), limit)
+        else:
+            plain = data if type(data) is bytes else _wire.to_bytes(data)
+            frame = publication_head(topic, len(plain), limit) + plain
+        # Calling `ready` and `room` only to learn that all is well would cost more than the rest.
+        if connection.is_full or connection.broken or session.ended or not session.is_prepared:
+            await (await session.ready()).room()
+            connection = await session.ready()
+        connection.write_frame(frame)
+        session.sent += 1
 
     async def retain(self, topic: str, data: Data = b"") -> None:
         """Publishes on an open id, which keeps it for later subscribers. No data clears it."""
@@ -182,14 +196,9 @@ class Client:
 
     async def receive(self, timeout: float | None = None) -> Event:
         """The next event, or `TimeoutError`. After the last, it raises what ended the client."""
-        session = self._session
-        await session.changed.until(lambda: session.inbox or session.ended, timeout)
-        if not session.inbox:
-            session.check()
-        event = session.inbox.take()
-        if session.inbox.has_room():
-            session.connection.changed.fire()
-        return event
+        if not self._inbox.events:
+            await self._await_event(timeout)
+        return self._inbox.take()
 
     async def create_durable(
         self,
@@ -247,6 +256,12 @@ class Client:
             for step in self._session.close, self.flush, *self._children.values():
                 steps.push_async_callback(step)
             self._children.clear()
+
+    async def _await_event(self, timeout: float | None) -> None:
+        session, events = self._session, self._inbox.events
+        await session.changed.until(lambda: events or session.ended, timeout)
+        if not events:
+            session.check()
 
     async def _join(self, topic: str, join: bus.Join) -> Consumer:
         await self._session.ready()

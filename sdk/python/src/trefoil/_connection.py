@@ -3,29 +3,39 @@
 import asyncio
 import contextlib
 import itertools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from google.protobuf.message import DecodeError
 
 from . import _bus_pb2 as bus
+from ._deliveries import DELIVERY_TAG
 from ._errors import DisconnectedError, Error, refusal
+from ._frames import FRAME_OVERHEAD, FrameReader, checked_frame
 from ._waiting import Signal
-from ._wire import check_size
 
-CHUNK = 64 * 1024
-FRAME_OVERHEAD = 64 * 1024
+READ_BYTES = 256 * 1024
+# With this much unwritten, a sender waits for room.
+WRITE_BYTES = 64 * 1024
 # Other brokers of the network may allow larger messages than this one.
 MAX_FRAME = 64 << 20
 TICKS_PER_TIMEOUT = 4
 GOODBYE_SECONDS = 7
+_FIRST_BYTE = operator.itemgetter(slice(1))
 
 Handler = Callable[[bus.Response], None]
 
 
-def frame(request: bus.Request) -> bytes:
-    body = request.SerializeToString()
-    return len(body).to_bytes(4, "big") + body
+class Receiver(Protocol):
+    def on_push(self, response: bus.Response) -> None:
+        """Takes a frame that answers no request."""
+
+    def on_deliveries(self, bodies: list[bytes]) -> None:
+        """Takes a run of frames with messages, unparsed."""
+
+    def has_room(self) -> bool: ...
 
 
 @dataclass
@@ -48,13 +58,15 @@ class Connection:
         self.brokers = list(terms.brokers)
         self.max_data_bytes = terms.max_data_bytes
         self.broken: DisconnectedError | None = None
+        self.is_full = False
         self.changed = Signal()
         self._reader = reader
         self._writer = writer
         self._timeout = timeout
         self._ids = itertools.count(1)
         self._questions: dict[int, _Question] = {}
-        self._unwritten = bytearray()
+        self._unwritten: list[bytes] = []
+        self._unwritten_bytes = 0
         self._draining = asyncio.Lock()
         self._silent_ticks = 0
         self._paused = False
@@ -62,25 +74,29 @@ class Connection:
         self._last_words = ""
         self._tasks: list[asyncio.Task[None]] = []
 
-    def start(self, on_push: Handler, has_room: Callable[[], bool]) -> None:
+    def start(self, receiver: Receiver) -> None:
         """Reads while there is room or an answer is due. Fire `changed` when room is made."""
-        self._tasks.append(asyncio.create_task(self._read(on_push, has_room)))
+        self._tasks.append(asyncio.create_task(self._read(receiver)))
         if self._timeout:
             self._tasks.append(asyncio.create_task(self._beat()))
 
     def write(self, request: bus.Request) -> None:
-        """Whatever is written in one turn of the event loop goes out together."""
         if self.broken:
             raise DisconnectedError(*self.broken.args)
-        data = frame(request)
-        check_size("the request", len(data) - 4, self.max_data_bytes + FRAME_OVERHEAD)
+        self.write_frame(checked_frame(request, self.max_data_bytes))
+
+    def write_frame(self, frame: bytes) -> None:
+        """Whatever is written in one turn of the event loop goes out together."""
         if not self._unwritten:
             asyncio.get_running_loop().call_soon(self._hand_over)
-        self._unwritten += data
+        self._unwritten.append(frame)
+        self._unwritten_bytes += len(frame)
+        if self._unwritten_bytes >= WRITE_BYTES:
+            self.is_full = True
 
     async def room(self) -> None:
         """Waits while the broker does not take what was written."""
-        if len(self._unwritten) + self._backlog() < CHUNK:
+        if not self.is_full:
             return
         await asyncio.sleep(0)
         try:
@@ -88,6 +104,7 @@ class Connection:
                 await self._writer.drain()
         except OSError as error:
             self.abort(str(error))
+        self.is_full = self._unwritten_bytes >= WRITE_BYTES
 
     async def ask(self, request: bus.Request, on_success: Handler | None = None) -> bus.Response:
         """`on_success` runs before any later frame is handled, even if the caller has gone."""
@@ -132,30 +149,25 @@ class Connection:
             return 0
 
     def _hand_over(self) -> None:
-        data, self._unwritten = self._unwritten, bytearray()
+        data = b"".join(self._unwritten)
+        self._unwritten, self._unwritten_bytes = [], 0
         if self._writer.is_closing():
             self.abort(self._last_words or "it broke")
         else:
             self._writer.write(data)
+            self.is_full = self._backlog() >= WRITE_BYTES
 
-    async def _read(self, on_push: Handler, has_room: Callable[[], bool]) -> None:
-        limit = max(MAX_FRAME, self.max_data_bytes + 2 * FRAME_OVERHEAD)
-        buffer = bytearray()
+    async def _read(self, receiver: Receiver) -> None:
+        frames = FrameReader(max(MAX_FRAME, self.max_data_bytes + 2 * FRAME_OVERHEAD))
         cause = "the reader has stopped"
         try:
-            while chunk := await self._reader.read(CHUNK):
+            while chunk := await self._reader.read(READ_BYTES):
                 self._silent_ticks = 0
-                buffer += chunk
-                while len(buffer) >= 4 and not self.broken:
-                    end = 4 + int.from_bytes(buffer[:4], "big")
-                    if end > limit:
-                        raise DecodeError(f"a frame has {end} bytes")
-                    if end > len(buffer):
-                        break
-                    self._handle(bus.Response.FromString(bytes(buffer[4:end])), on_push)
-                    del buffer[:end]
+                self._dispatch(frames.read(chunk), receiver)
                 self._paused = True
-                await self.changed.until(lambda: has_room() or self._questions or self._leaving)
+                await self.changed.until(
+                    lambda: receiver.has_room() or self._questions or self._leaving
+                )
                 self._paused = False
             cause = self._last_words or "the broker closed it"
         except (OSError, DecodeError) as error:
@@ -163,13 +175,25 @@ class Connection:
         finally:
             self.abort(cause)
 
-    def _handle(self, response: bus.Response, on_push: Handler) -> None:
+    def _dispatch(self, bodies: list[bytes], receiver: Receiver) -> None:
+        for tag, run in itertools.groupby(bodies, _FIRST_BYTE):
+            if tag == DELIVERY_TAG and not self.broken:
+                self._last_words = ""
+                receiver.on_deliveries(list(run))
+                continue
+            for body in run:
+                if not self.broken:
+                    self._handle(bus.Response.FromString(body), receiver)
+
+    def _handle(self, response: bus.Response, receiver: Receiver) -> None:
         kind = response.WhichOneof("payload")
         self._last_words = response.err.description if kind == "err" and not response.id else ""
         if kind == "brokers":
             self.brokers = list(response.brokers.brokers)
+        elif kind == "data":  # Its fields may come in any order.
+            receiver.on_deliveries([bus.Response(data=response.data).SerializeToString()])
         elif not response.id:
-            on_push(response)
+            receiver.on_push(response)
         elif question := self._questions.get(response.id):
             if kind == "topics":
                 question.topics.extend(response.topics.topics)

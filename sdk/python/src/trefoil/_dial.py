@@ -12,8 +12,9 @@ from urllib.parse import urlsplit
 from google.protobuf.message import DecodeError
 
 from . import _bus_pb2 as bus
-from ._connection import Connection, frame
+from ._connection import READ_BYTES, Connection
 from ._errors import DisconnectedError, ErrorCode, RefusedError, refusal
+from ._frames import frame
 from ._version import __version__
 
 # A starting broker may take 4 s to answer.
@@ -101,7 +102,7 @@ async def dial(addresses: Iterable[str], options: Options, instance: bytes) -> C
 async def _greet(
     address: str, tls: ssl.SSLContext | None, handshake: bus.Handshake
 ) -> Connection | list[str]:
-    reader, writer = await asyncio.open_connection(*split(address), ssl=tls)
+    reader, writer = await asyncio.open_connection(*split(address), ssl=tls, limit=READ_BYTES)
     connection = None
     try:
         writer.write(frame(bus.Request(handshake=handshake)))

@@ -21,7 +21,7 @@ class Link:
         self.changed = Signal()
         self.ended: Error | None = None
         self.connection: Connection
-        self._prepared = False
+        self.is_prepared = False
         self._instance = os.urandom(16)
         self._keeper: asyncio.Task[None] | None = None
 
@@ -29,6 +29,9 @@ class Link:
         """Sets up a new connection, before anybody else uses it."""
 
     def on_push(self, response: bus.Response) -> None:
+        pass
+
+    def on_deliveries(self, bodies: list[bytes]) -> None:
         pass
 
     def on_lost(self, reason: Error) -> None:
@@ -45,7 +48,7 @@ class Link:
         self._keeper = asyncio.create_task(self._keep())
 
     def is_up(self) -> bool:
-        return self._prepared and not self.connection.broken
+        return self.is_prepared and not self.connection.broken
 
     def check(self) -> None:
         if self.ended:
@@ -80,18 +83,18 @@ class Link:
         self.connection = await dial(addresses, self.options, self._instance)
         try:
             self.check()
-            self.connection.start(self.on_push, self.has_room)
+            self.connection.start(self)
             await self.prepare()
         except BaseException:
             self.connection.abort("it could not be set up")
             raise
-        self._prepared = True
+        self.is_prepared = True
         self.changed.fire()
 
     async def _keep(self) -> None:
         while not self.ended:
             await self.connection.changed.until(lambda: self.connection.broken)
-            self._prepared = False
+            self.is_prepared = False
             reason = self.connection.broken
             assert reason
             self.on_lost(reason)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import _bus_pb2 as bus
-from . import _wire
+from . import _deliveries, _wire
 from ._connection import Handler
 from ._dial import Options
 from ._errors import DisconnectedError, Error, ErrorCode, RefusedError, is_transient, refusal
@@ -41,7 +41,7 @@ class Selection(NamedTuple):
 class Session(Link):
     def __init__(self, addresses: Sequence[str], options: Options) -> None:
         super().__init__(addresses, options)
-        self.inbox = Inbox()
+        self.inbox = Inbox(on_room=lambda: self.connection.changed.fire())
         # Each is kept as the command that gets it back.
         self.publications: dict[str, bus.Command] = {}
         self._subscriptions: dict[str, dict[Selection, bus.Command]] = {}
@@ -86,13 +86,15 @@ class Session(Link):
 
     def on_push(self, response: bus.Response) -> None:
         match response.WhichOneof("payload"):
-            case "data":
-                self._emit(_wire.message(response.data))
             case "notice":
                 self._on_notice(_wire.notice(response.notice))
             case "err" if self.sent > self._confirmed:
                 self._send_failure = self._send_failure or refusal(response.err)
                 self._emit(SendRefused(reason=refusal(response.err)))
+
+    def on_deliveries(self, bodies: list[bytes]) -> None:
+        self.inbox.put_messages(_deliveries.messages(bodies), list(map(len, bodies)))
+        self._announce()
 
     def on_lost(self, reason: Error) -> None:
         self._emit(ConnectionLost(reason=reason, sends_lost=self.sent > self._confirmed))
@@ -118,6 +120,9 @@ class Session(Link):
 
     def _emit(self, event: Event) -> None:
         self.inbox.put(event)
+        self._announce()
+
+    def _announce(self) -> None:
         self.changed.fire()
         if self.inbox.overflows():
             self.end(Error("too many events were left unread"))

@@ -66,19 +66,8 @@ def topic(wire: bus.Topic) -> Topic:
     )
 
 
-def message(wire: bus.SubData) -> Message:
-    return Message(
-        topic=wire.topic.id,
-        data=wire.data,
-        key=wire.key,
-        headers=_headers(wire),
-        publisher=wire.publisher,
-        timestamp_ns=wire.timestamp,
-    )
-
-
 def record(topic: str, wire: bus.Record) -> Record:
-    headers = _headers(wire)
+    headers = headers_of(wire) if wire.HasField("headers") else ()
     sources = (value.decode(errors="replace") for name, value in headers if name == _SOURCE)
     return Record(
         topic=next(sources, topic),
@@ -109,7 +98,5 @@ def size(message: Message) -> int:
     return len(message.data) + len(message.key) + headers
 
 
-def _headers(wire: bus.SubData | bus.Record) -> tuple[tuple[str, bytes], ...]:
-    if not wire.HasField("headers"):
-        return ()
+def headers_of(wire: bus.SubData | bus.Record) -> tuple[tuple[str, bytes], ...]:
     return tuple((header.name, header.value) for header in wire.headers.all)
