@@ -1,7 +1,7 @@
 //! Command-line options.
 
 use std::net::SocketAddr;
-use std::num::NonZeroU64;
+use std::num::{NonZeroU64, NonZeroUsize};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
@@ -17,7 +17,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Publish from one connection and check every delivery.
+    /// Publish, and check every delivery.
     Run(RunArgs),
     /// Measure the servers' memory per idle, subscribed connection.
     Idle(IdleArgs),
@@ -31,6 +31,8 @@ pub enum Mode {
     Throughput,
     /// Keep one message in flight.
     Latency,
+    /// Publish from many connections in turn, one message to a write.
+    Crowd,
 }
 
 #[derive(Args)]
@@ -48,6 +50,9 @@ pub struct RunArgs {
     /// Subscribers; 0 measures publish acknowledgements alone.
     #[arg(long, default_value_t = 1)]
     pub subs: usize,
+    /// Publishers of a crowd.
+    #[arg(long, default_value = "1000")]
+    pub pubs: NonZeroUsize,
     /// Payload bytes, at least 16.
     #[arg(long, default_value_t = 100)]
     pub size: usize,

@@ -1,6 +1,8 @@
 //! The markers around a run, and the check that all between them has arrived.
 
-use anyhow::{Result, ensure};
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
 use trefoil::load::{OrderCheck, Payload, Sequence};
 
 /// Sent before the run, until every subscription is known to work.
@@ -13,6 +15,8 @@ pub struct Progress {
     payload: Payload,
     count: u64,
     pub order: OrderCheck,
+    /// The first number of a round that may come in any order, and which of its messages have.
+    round: Option<(u64, Vec<bool>)>,
     pub probed: bool,
     pub ended: bool,
 }
@@ -23,9 +27,15 @@ impl Progress {
             payload: Payload::new(size),
             count,
             order: OrderCheck::new(1),
+            round: None,
             probed: false,
             ended: false,
         }
+    }
+
+    /// Takes these messages next, each once.
+    pub fn expect_in_any_order(&mut self, numbers: Range<u64>) {
+        self.round = Some((numbers.start, numbers.map(|_| false).collect()));
     }
 
     pub fn check(&mut self, data: &[u8]) -> Result<()> {
@@ -35,7 +45,17 @@ impl Progress {
         match number {
             PROBE => ensure!(received == 0, "a probe arrived during the run"),
             END => ensure!(received == count, "{received} of {count} messages arrived"),
-            _ => _ = self.order.check(number)?,
+            _ => match &mut self.round {
+                None => _ = self.order.check(number)?,
+                Some((first, arrived)) => {
+                    let index = number.checked_sub(*first);
+                    let slot = index.and_then(|index| arrived.get_mut(index as usize));
+                    let slot = slot.with_context(|| format!("message {number} is out of turn"))?;
+                    ensure!(!*slot, "message {number} arrived twice");
+                    *slot = true;
+                    self.order.received += 1;
+                }
+            },
         }
         (self.probed, self.ended) = (true, number == END);
         Ok(())
@@ -67,6 +87,20 @@ mod tests {
             &[0, 2, 1],
             &[0, 1, 2, END, END],
         ] {
+            assert!(!accepts(seqs), "{seqs:?}");
+        }
+    }
+
+    #[test]
+    fn a_round_may_come_in_any_order_but_whole_and_once() {
+        let accepts = |seqs: &[u64]| {
+            let (mut payload, mut checker) = (Payload::new(20), Progress::new(20, 3));
+            checker.expect_in_any_order(0..3);
+            seqs.iter()
+                .all(|&seq| checker.check(payload.stamp(seq, 0)).is_ok())
+        };
+        assert!(accepts(&[2, 0, 1, END]));
+        for seqs in [&[2, 2][..], &[0, 3], &[0, 2, END]] {
             assert!(!accepts(seqs), "{seqs:?}");
         }
     }

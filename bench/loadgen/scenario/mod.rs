@@ -1,5 +1,6 @@
 //! What every publishing run shares: connecting, metering, and the closing checks.
 
+mod crowd;
 pub mod idle;
 mod latency;
 mod throughput;
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use trefoil::load::{Payload, STAMP_BYTES, memory_kib};
 
+use self::crowd::Crowd;
 use crate::cli::{Mode, RunArgs};
 use crate::connection::Connection;
 use crate::procfs::CpuTime;
@@ -58,7 +60,7 @@ impl Clients {
             count => (0..count).map(|n| format!("{}{n}", args.topic)).collect(),
         };
         // An owned topic must exist before its subscribers; the relay needs its subscribers first.
-        let connect_publisher = || Connection::publisher(args.wire, args.pub_addr, &topics);
+        let connect_publisher = || Connection::publisher(args.wire, args.pub_addr, &topics, 0);
         let early_publisher = matches!(args.wire, WireKind::Trefoil).then(connect_publisher);
         let mut subscribers = Vec::new();
         for (index, &addr) in addrs.iter().cycle().take(args.subs).enumerate() {
@@ -128,6 +130,11 @@ pub fn run(args: &RunArgs) -> Result<Report> {
         args.topics.get() == 1 || takes_several,
         "--topics needs a Trefoil or the NATS wire"
     );
+    let is_crowd = matches!(args.mode, Mode::Crowd);
+    ensure!(
+        !is_crowd || (args.topics.get() == 1 && args.subs > 0),
+        "a crowd needs one topic, and a subscriber"
+    );
 
     let mut report = Report::default();
     report.choice("wire", args.wire);
@@ -138,6 +145,10 @@ pub fn run(args: &RunArgs) -> Result<Report> {
 
     let mut clients = Clients::connect(args)?;
     clients.await_routes()?;
+    let mut crowd = match args.mode {
+        Mode::Crowd => Crowd::connect(args)?,
+        Mode::Throughput | Mode::Latency => Crowd::default(),
+    };
 
     let own_pid = [std::process::id()];
     let (servers_before, own_before) = (CpuTime::of(&args.pids)?, CpuTime::of(&own_pid)?);
@@ -145,6 +156,7 @@ pub fn run(args: &RunArgs) -> Result<Report> {
     match args.mode {
         Mode::Throughput => throughput::run(args, &mut clients, &mut report)?,
         Mode::Latency => latency::run(args, &mut clients, &mut report)?,
+        Mode::Crowd => crowd.run(args.count.get(), &mut clients)?,
     }
     let seconds = start.elapsed().as_secs_f64();
     let servers = CpuTime::of(&args.pids)?.since(servers_before);
