@@ -2,17 +2,19 @@
 
 import { Consumer, toJoin, type ConsumerOptions } from "./consumer.js";
 import type { Dialer } from "./dialer.js";
-import { hasCode, TrefoilError, unexpectedAnswer } from "./errors.js";
-import { frame, storedAnswer, storedFrame, type Answer } from "./frames.js";
+import { hasCode, refusal, TrefoilError, unexpectedAnswer } from "./errors.js";
+import { nextId, storedAnswer, storedFrame, type Answer } from "./frames.js";
 import * as bus from "./generated/bus_pb.js";
 import { commandFrame, Holdings, type Command } from "./holdings.js";
 import { Inbox } from "./inbox.js";
 import { Keys } from "./keys.js";
 import { Link } from "./link.js";
-import { Message, toBytes, toNotice, topicId, toTopic, toWire } from "./messages.js";
-import type { Bytes, ClientEvent, MessageOptions, Topic } from "./messages.js";
+import { toBytes, toNotice, topicId, toTopic } from "./messages.js";
+import type { Bytes, ClientEvent, Topic } from "./messages.js";
 import { whole } from "./options.js";
 import { Producer } from "./producer.js";
+import { PublicationWriter, type PublishOptions } from "./publications.js";
+import { Sender } from "./sender.js";
 
 export interface TopicOptions {
   /** Asks for a `SUBSCRIBERS` notice whenever their number changes. */
@@ -32,13 +34,6 @@ export interface SubscribeOptions {
   fromOldest?: boolean;
   /** Begins with the retained messages that match, each with the header `:retained`. */
   retained?: boolean;
-}
-
-export interface PublishOptions extends MessageOptions {
-  /** Writes to an id that nobody owns, without declaring it. */
-  undeclared?: boolean;
-  /** Fails with `NO_SUBSCRIBERS` if nobody takes the message. */
-  requireSubscriber?: boolean;
 }
 
 export interface DurableOptions {
@@ -61,22 +56,30 @@ export class Client implements AsyncIterable<ClientEvent> {
   readonly #inbox: Inbox;
   readonly #holdings: Holdings;
   readonly #children = new Set<Producer | Consumer>();
+  readonly #writer = new PublicationWriter();
+  readonly #sender: Sender;
+  #flushes = 0;
   #isClosed = false;
 
   private constructor(dialer: Dialer) {
     this.#dialer = dialer;
     this.#holdings = new Holdings(dialer.settings.timeoutMs, (event) => this.#inbox.event(event));
     this.#inbox = new Inbox(dialer.settings.maxUnreadBytes, {
-      setPaused: (paused) => this.#link.connection.setPaused(paused),
+      setPaused: (paused) => this.#link.connection.setPaused(paused && this.#flushes === 0),
       fail: (error) => this.#link.end(error),
     });
     this.#link = new Link(dialer, {
       prepare: (connection) => this.#holdings.restore(connection),
-      pushed: (answer, bytes) => this.#pushed(answer, bytes),
+      beforeRequest: () => this.#sender.endBatch(),
+      message: (message, bytes) => this.#inbox.message(message, bytes),
+      pushed: (answer) => this.#pushed(answer),
       lost: (error) => this.#inbox.event({ type: "lost", error }),
       restored: (broker) => this.#inbox.event({ type: "restored", broker }),
       ended: (error) => this.#inbox.end(error),
     });
+    this.#sender = new Sender(this.#link, (error, count) =>
+      this.#inbox.event({ type: "send-failed", count, error }),
+    );
   }
 
   /** @internal */
@@ -168,19 +171,30 @@ export class Client implements AsyncIterable<ClientEvent> {
     }
   }
 
-  /** Resolves once the broker has accepted the message. For speed, publish many and then await them all. */
-  async publish(id: string, data: Bytes, options: PublishOptions = {}): Promise<void> {
-    const { headers, undeclared, requireSubscriber } = options;
-    if (headers) this.#link.require("headers");
-    if (undeclared) this.#link.require("undeclared");
-    if (requireSubscriber) this.#link.require("require-subscriber");
-    const value = {
-      topic: { id: topicId(id) },
-      ...toWire(data, options),
-      undeclared,
-      requireSubscriber,
-    };
-    await this.#link.request(frame({ case: "data", value }));
+  /** Resolves once the broker has accepted the message. `send` is faster. */
+  async publish(id: string, data: Bytes, options?: PublishOptions): Promise<void> {
+    if (options) this.#requireFeatures(options);
+    const request = nextId();
+    this.#writer.publication(id, data, options, request);
+    await this.#link.request({ id: request, bytes: this.#writer.take() });
+  }
+
+  /** Publishes without an answer. A failure is a `send-failed` event, and fails the next `flush`. */
+  send(id: string, data: Bytes, options?: PublishOptions): void {
+    if (options) this.#requireFeatures(options);
+    this.#sender.send(id, data, options);
+  }
+
+  /** Resolves once all of `send` is accepted, and fails if any since the last flush is not. */
+  async flush(): Promise<void> {
+    // The answer may lie behind unread messages.
+    this.#flushes++;
+    this.#link.connection.setPaused(false);
+    try {
+      await this.#sender.flush();
+    } finally {
+      this.#flushes--;
+    }
   }
 
   /** Publishes on an open id, which keeps the message for later subscribers. No data clears it. */
@@ -238,14 +252,34 @@ export class Client implements AsyncIterable<ClientEvent> {
   }
 
   /** Ends when the client is closed. Leaving the loop does not close it. */
-  async *[Symbol.asyncIterator](): AsyncGenerator<ClientEvent, void> {
-    for (let event; (event = await this.receive());) yield event;
+  [Symbol.asyncIterator](): AsyncIterableIterator<ClientEvent> {
+    // An async generator would take several promises for each event.
+    const next = (): Promise<IteratorResult<ClientEvent>> => {
+      const value = this.#inbox.poll();
+      if (!value)
+        return this.receive().then((value) =>
+          value ? { done: false, value } : { done: true, value },
+        );
+      this.#link.connection.keepAlive();
+      return Promise.resolve({ done: false, value });
+    };
+    const iterator = { next, [Symbol.asyncIterator]: () => iterator };
+    return iterator;
   }
 
-  /** Waits until all that was sent is answered, and closes the client with its producers and consumers. */
+  /** Waits until all that was sent is answered, and closes the client with its producers and consumers. It fails as `flush` does. */
   async close(): Promise<void> {
     this.#isClosed = true;
-    await Promise.all([this.#link, ...this.#children].map((each) => each.close()));
+    const flushed = this.flush();
+    const closed = [this.#link, ...this.#children].map((each) => each.close());
+    await Promise.allSettled([flushed, ...closed]);
+    await Promise.all([flushed, ...closed]);
+  }
+
+  #requireFeatures({ headers, undeclared, requireSubscriber }: PublishOptions): void {
+    if (headers) this.#link.require("headers");
+    if (undeclared) this.#link.require("undeclared");
+    if (requireSubscriber) this.#link.require("require-subscriber");
   }
 
   async #adopt<Child extends Producer | Consumer>(
@@ -281,10 +315,8 @@ export class Client implements AsyncIterable<ClientEvent> {
     });
   }
 
-  #pushed(answer: Answer, bytes: number): void {
-    if (answer.case === "data") {
-      return this.#inbox.message(new Message(answer.value.topic?.id ?? "", answer.value), bytes);
-    }
+  #pushed(answer: Answer): void {
+    if (answer.case === "err") return this.#sender.refuse(refusal(answer.value));
     const notice = answer.case === "notice" && toNotice(answer.value);
     if (!notice) return;
     this.#inbox.event(notice);

@@ -1,15 +1,20 @@
 /** One connection to one broker: the handshake, heartbeats, and matching answers to requests. */
 
+import { create, fromBinary } from "@bufbuild/protobuf";
+
+import { DeliveryReader, idOfPlainAck } from "./deliveries.js";
 import { describe, refusal, TrefoilError } from "./errors.js";
 import {
   FRAME_SLACK_BYTES,
   frame,
   FrameReader,
-  joinFrames,
+  PREFIX_BYTES,
+  writeFrames,
   type Answer,
   type Frame,
 } from "./frames.js";
-import type * as bus from "./generated/bus_pb.js";
+import * as bus from "./generated/bus_pb.js";
+import { Message, toHeaders } from "./messages.js";
 import type { Settings } from "./options.js";
 import type { Open, Transport } from "./transport.js";
 
@@ -18,16 +23,25 @@ const VERSION = "0.1.0";
 const HANDSHAKE_MS = 6000;
 /** Silence is counted in ticks, not by the clock, so that a busy event loop is not taken for it. */
 const TICKS_PER_TIMEOUT = 4;
-const HEARTBEAT = frame({ case: "heartbeat", value: {} }, 0n);
-const GOODBYE = frame({ case: "goodbye", value: {} }, 0n);
+const HEARTBEAT = frame({ case: "heartbeat", value: {} }, 0);
+const GOODBYE = frame({ case: "goodbye", value: {} }, 0);
+const ACK: Answer = { case: "ack", value: create(bus.AckSchema) };
 
 /** Called before the next frame is looked at, which a promise would not be. */
 export type Settle = (outcome: Answer | TrefoilError) => void;
 
 export interface Listener {
-  pushed(answer: Answer, bytes: number): void;
+  message(message: Message, bytes: number): void;
+  pushed(answer: Answer): void;
   /** Called before the unanswered requests fail. */
   ended(cause: TrefoilError): void;
+}
+
+interface Pending {
+  settle: Settle;
+  isBatch: boolean;
+  /** What earlier frames of its answer have listed. */
+  topics?: bus.Topic[];
 }
 
 export class Connection {
@@ -40,14 +54,16 @@ export class Connection {
   endedOrderly = false;
 
   readonly #transport: Transport;
-  readonly #reader = new FrameReader();
-  readonly #pending = new Map<bigint, { settle: Settle; topics: bus.Topic[] }>();
+  readonly #reader = new FrameReader((bytes, start, end) => this.#onFrame(bytes, start, end));
+  readonly #deliveries = new DeliveryReader();
+  readonly #pending = new Map<number, Pending>();
   readonly #tickMs: number;
   #greet: { resolve(greeting: bus.Shakehand): void; reject(error: Error): void } | undefined;
   #markEnded!: () => void;
   #timer: ReturnType<typeof setTimeout>;
   #unwritten: Frame[] = [];
   #maxRequestBytes = Infinity;
+  #awaited = 0;
   #writtenAt = 0;
   #silentTicks = 0;
   #farewell: TrefoilError | undefined;
@@ -58,7 +74,17 @@ export class Connection {
   constructor(
     readonly address: string,
     open: Open,
-    { name, timeoutMs, user, password, allowPlaintextPassword, tls, tlsCa }: Settings,
+    {
+      name,
+      timeoutMs,
+      user,
+      password,
+      allowPlaintextPassword,
+      tls,
+      tlsCa,
+      tlsCert,
+      tlsKey,
+    }: Settings,
     instance: Uint8Array,
   ) {
     const handshake = frame({
@@ -75,7 +101,7 @@ export class Connection {
     });
     this.#transport = open(
       address,
-      { tls, tlsCa, guardsPassword: password !== "" && !allowPlaintextPassword },
+      { tls, tlsCa, tlsCert, tlsKey, guardsPassword: password !== "" && !allowPlaintextPassword },
       {
         data: (bytes) => this.#read(bytes),
         ended: (cause) => this.abort(cause),
@@ -92,21 +118,28 @@ export class Connection {
   tell(request: Frame): void {
     if (this.#unwritten.push(request) > 1) return;
     queueMicrotask(() => {
-      if (this.isOpen) this.#transport.write(joinFrames(this.#unwritten));
+      if (this.isOpen) writeFrames(this.#unwritten, (bytes) => this.#transport.write(bytes));
       this.#unwritten = [];
       this.#writtenAt = performance.now();
     });
   }
 
-  send(request: Frame, settle: Settle): void {
+  /** The messages of a batch have had their sizes checked, and reading may pause before its answer. */
+  send(request: Frame, settle: Settle, isBatch = false): void {
     if (!this.isOpen) return settle(new TrefoilError("DISCONNECTED", `${this.address} is gone`));
-    if (request.body.length > this.#maxRequestBytes) {
-      const text = `a request of ${request.body.length} bytes is over the broker's --max-message`;
-      return settle(new TrefoilError("LIMIT_EXCEEDED", text));
-    }
-    this.#pending.set(request.id, { settle, topics: [] });
+    const tooLong = !isBatch && this.sizeError(request.bytes.length - PREFIX_BYTES);
+    if (tooLong) return settle(tooLong);
+    this.#pending.set(request.id, { settle, isBatch });
+    if (!isBatch) this.#awaited++;
     this.tell(request);
     this.#regulate();
+  }
+
+  /** The broker would close the connection at a request that is too long. */
+  sizeError(size: number): TrefoilError | undefined {
+    if (size <= this.#maxRequestBytes) return undefined;
+    const text = `a request of ${size} bytes is over the broker's --max-message`;
+    return new TrefoilError("LIMIT_EXCEEDED", text);
   }
 
   /** Sends a heartbeat if one is due. Timers do not run while a program works off a backlog. */
@@ -150,7 +183,7 @@ export class Connection {
   }
 
   #regulate(): void {
-    const paused = this.#wantsPause && this.#pending.size === 0 && !this.#isLeaving;
+    const paused = this.#wantsPause && this.#awaited === 0 && !this.#isLeaving;
     if (paused === this.#isPaused || !this.#transport.setPaused) return;
     this.#isPaused = paused;
     this.#transport.setPaused(paused);
@@ -168,15 +201,38 @@ export class Connection {
     // A browser slows the timers of a hidden page, but still delivers the broker's heartbeats.
     this.keepAlive();
     try {
-      for (const [response, size] of this.#reader.read(bytes)) {
-        if (!this.isOpen) return;
-        if (this.#greet) this.#greeted(response.payload);
-        else this.#dispatch(response, size);
-      }
+      this.#reader.read(bytes);
     } catch (error) {
       this.abort(`it does not speak Trefoil's protocol (${describe(error)})`);
     }
     this.#regulate();
+  }
+
+  #onFrame(bytes: Uint8Array, start: number, end: number): void {
+    if (!this.isOpen) return;
+    if (!this.#greet) {
+      const message = this.#deliveries.read(bytes, start, end);
+      if (message) return this.#deliver(message, end - start);
+      const id = idOfPlainAck(bytes, start, end);
+      if (id) return this.#answer(id, ACK);
+    }
+    // A copy, so that a record that is kept holds nothing else in memory.
+    const body = start === 0 ? bytes : bytes.slice(start, end);
+    const { id, payload } = fromBinary(bus.ResponseSchema, body);
+    if (this.#greet) this.#greeted(payload);
+    else if (id !== 0n) this.#answer(Number(id), payload);
+    else if (payload.case === "data") {
+      const { topic, headers } = payload.value;
+      this.#deliver(new Message(topic?.id ?? "", payload.value, toHeaders(headers)), body.length);
+    } else {
+      this.#farewell = payload.case === "err" ? refusal(payload.value) : undefined;
+      this.listener?.pushed(payload);
+    }
+  }
+
+  #deliver(message: Message, size: number): void {
+    this.#farewell = undefined;
+    this.listener?.message(message, size);
   }
 
   #greeted(answer: Answer): void {
@@ -195,19 +251,17 @@ export class Connection {
     this.#greet = undefined;
   }
 
-  #dispatch({ id, payload }: bus.Response, size: number): void {
-    if (id === 0n) {
-      this.#farewell = payload.case === "err" ? refusal(payload.value) : undefined;
-      return this.listener?.pushed(payload, size);
-    }
+  #answer(id: number, payload: Answer): void {
     const pending = this.#pending.get(id);
     if (!pending) return;
     if (payload.case === "topics") {
+      pending.topics ??= [];
       for (const topic of payload.value.topics) pending.topics.push(topic);
       if (payload.value.more) return;
       payload.value.topics = pending.topics;
     }
     this.#pending.delete(id);
+    if (!pending.isBatch) this.#awaited--;
     pending.settle(payload.case === "err" ? refusal(payload.value) : payload);
   }
 }

@@ -8,7 +8,7 @@ import { hasCode, isTransient, refusal, TrefoilError } from "./errors.js";
 import { storedAnswer, storedFrame, type Answer } from "./frames.js";
 import type * as bus from "./generated/bus_pb.js";
 import { Link } from "./link.js";
-import { Content, weigh, type Position } from "./messages.js";
+import { Content, toHeaders, weigh, type Position } from "./messages.js";
 import { whole } from "./options.js";
 import { Queue } from "./queue.js";
 
@@ -32,7 +32,7 @@ export class StoredRecord extends Content implements Position {
   /** @internal */
   constructor(topic: string, wire: bus.Record) {
     const source = wire.headers?.all.find(({ name }) => name === ":topic");
-    super(source ? new TextDecoder().decode(source.value) : topic, wire);
+    super(source ? new TextDecoder().decode(source.value) : topic, wire, toHeaders(wire.headers));
     this.partition = wire.partition;
     this.offset = Number(wire.offset);
     this.tries = wire.tries;
@@ -261,7 +261,7 @@ export class Consumer implements AsyncIterable<ConsumerEvent> {
 
   #grant(): void {
     const value = { consumer: this.#member, ...this.#owed };
-    this.#link.connection.tell(storedFrame(this.topic, { case: "credit", value }, 0n));
+    this.#link.connection.tell(storedFrame(this.topic, { case: "credit", value }, 0));
     this.#owed = { records: 0, bytes: 0 };
   }
 }

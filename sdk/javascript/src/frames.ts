@@ -1,11 +1,13 @@
-/** Turns requests into frames, and a stream of bytes into responses. */
+/** Turns requests into frames, and a stream of bytes into frames. */
 
-import { create, fromBinary, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
+import { create, toBinary, type MessageInitShape } from "@bufbuild/protobuf";
 
 import { unexpectedAnswer } from "./errors.js";
 import * as bus from "./generated/bus_pb.js";
 
-const PREFIX_BYTES = 4;
+export const PREFIX_BYTES = 4;
+/** From this size on, copying a frame costs more than a write of its own. */
+const LARGE_BYTES = 16 * 1024;
 /** How much longer than the largest message a frame may be. */
 export const FRAME_SLACK_BYTES = 64 * 1024;
 
@@ -15,17 +17,39 @@ export type StoredAction = MessageInitShape<typeof bus.StoredRequestSchema>["act
 
 /** A request that is ready to be sent, on any connection. */
 export interface Frame {
-  readonly id: bigint;
-  readonly body: Uint8Array;
+  readonly id: number;
+  /** With the prefix. Frames that have no answer may come first. */
+  readonly bytes: Uint8Array;
 }
 
-let lastId = 0n;
+let lastId = 0;
 
-export function frame(payload: Payload, id = ++lastId): Frame {
-  return { id, body: toBinary(bus.RequestSchema, create(bus.RequestSchema, { payload, id })) };
+export function nextId(): number {
+  return ++lastId;
 }
 
-export function storedFrame(topic: string, action: StoredAction, id?: bigint): Frame {
+export function putPrefix(bytes: Uint8Array, at: number, length: number): void {
+  bytes[at] = length >>> 24;
+  bytes[at + 1] = length >>> 16;
+  bytes[at + 2] = length >>> 8;
+  bytes[at + 3] = length;
+}
+
+function prefixAt(bytes: Uint8Array, at: number): number {
+  return (
+    ((bytes[at]! << 24) | (bytes[at + 1]! << 16) | (bytes[at + 2]! << 8) | bytes[at + 3]!) >>> 0
+  );
+}
+
+export function frame(payload: Payload, id = nextId()): Frame {
+  const body = toBinary(bus.RequestSchema, create(bus.RequestSchema, { payload, id: BigInt(id) }));
+  const bytes = new Uint8Array(PREFIX_BYTES + body.length);
+  putPrefix(bytes, 0, body.length);
+  bytes.set(body, PREFIX_BYTES);
+  return { id, bytes };
+}
+
+export function storedFrame(topic: string, action: StoredAction, id?: number): Frame {
   return frame({ case: "stored", value: { topic, action } }, id);
 }
 
@@ -40,48 +64,77 @@ export function storedAnswer<Case extends Stored["case"]>(
   return answer.value.answer.value as StoredValue<Case>;
 }
 
-export function joinFrames(frames: Frame[]): Uint8Array {
-  const bytes = new Uint8Array(
-    frames.reduce((sum, { body }) => sum + PREFIX_BYTES + body.length, 0),
-  );
-  const view = new DataView(bytes.buffer);
+/** Gives the frames to `write` in order, with each run of small ones joined. */
+export function writeFrames(frames: Frame[], write: (bytes: Uint8Array) => void): void {
+  let small: Uint8Array[] = [];
+  const writeSmall = (): void => {
+    if (small.length > 0) write(join(small));
+    small = [];
+  };
+  for (const { bytes } of frames) {
+    if (bytes.length < LARGE_BYTES) small.push(bytes);
+    else {
+      writeSmall();
+      write(bytes);
+    }
+  }
+  writeSmall();
+}
+
+function join(pieces: Uint8Array[]): Uint8Array {
+  if (pieces.length === 1) return pieces[0]!;
+  const bytes = new Uint8Array(pieces.reduce((sum, piece) => sum + piece.length, 0));
   let offset = 0;
-  for (const { body } of frames) {
-    view.setUint32(offset, body.length);
-    bytes.set(body, offset + PREFIX_BYTES);
-    offset += PREFIX_BYTES + body.length;
+  for (const piece of pieces) {
+    bytes.set(piece, offset);
+    offset += piece.length;
   }
   return bytes;
 }
 
+/** Takes a frame's body: the range from `start` up to `end`. Only if `start` is 0 may it keep `bytes`. */
+export type OnFrame = (bytes: Uint8Array, start: number, end: number) => void;
+
 export class FrameReader {
   /** Raised once the broker has named its largest message. */
   maxBytes = 1024 * 1024;
+  readonly #onFrame: OnFrame;
   readonly #prefix = new Uint8Array(PREFIX_BYTES);
-  readonly #length = new DataView(this.#prefix.buffer);
-  /** Each frame has a buffer of its own, so a message that is kept holds nothing else in memory. */
-  #target = this.#prefix;
+  /** Gathers a prefix or a body that spans reads. */
+  #partial = this.#prefix;
   #filled = 0;
 
-  /** Gives the responses that `bytes` completes, each with its size. */
-  *read(bytes: Uint8Array): Generator<[bus.Response, number]> {
-    for (let offset = 0; ;) {
-      const piece = bytes.subarray(offset, offset + this.#target.length - this.#filled);
-      this.#target.set(piece, this.#filled);
-      this.#filled += piece.length;
-      offset += piece.length;
-      if (this.#filled < this.#target.length) return;
+  constructor(onFrame: OnFrame) {
+    this.#onFrame = onFrame;
+  }
 
-      const complete = this.#target;
+  read(chunk: Uint8Array): void {
+    // Node's Buffer is slow to make views of, and its `slice` does not copy.
+    const bytes = new Uint8Array(chunk.buffer, chunk.byteOffset, chunk.length);
+    for (let at = 0; at < bytes.length;) {
+      const start = at + PREFIX_BYTES;
+      const isAtPrefix = this.#filled === 0 && this.#partial === this.#prefix;
+      const end = isAtPrefix && start <= bytes.length ? start + prefixAt(bytes, at) : Infinity;
+      if (end <= bytes.length) this.#onFrame(bytes, start, (at = end));
+      else at += this.#gather(bytes.subarray(at, at + this.#partial.length - this.#filled));
+    }
+  }
+
+  #gather(piece: Uint8Array): number {
+    this.#partial.set(piece, this.#filled);
+    this.#filled += piece.length;
+    while (this.#filled === this.#partial.length) {
+      const complete = this.#partial;
       this.#filled = 0;
       if (complete === this.#prefix) {
-        const length = this.#length.getUint32(0);
+        const length = prefixAt(complete, 0);
         if (length > this.maxBytes) throw new RangeError(`a frame of ${length} bytes is too long`);
-        this.#target = new Uint8Array(length);
+        this.#partial = new Uint8Array(length);
       } else {
-        this.#target = this.#prefix;
-        yield [fromBinary(bus.ResponseSchema, complete), complete.length];
+        this.#partial = this.#prefix;
+        this.#onFrame(complete, 0, complete.length);
       }
     }
+    return piece.length;
   }
 }

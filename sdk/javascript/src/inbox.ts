@@ -16,8 +16,13 @@ export interface Source {
   fail(error: TrefoilError): void;
 }
 
+interface Entry {
+  event: ClientEvent;
+  bytes: number;
+}
+
 export class Inbox {
-  readonly #queue = new Queue<{ event: ClientEvent; bytes: number }>();
+  readonly #queue = new Queue<Entry>();
   /** For each topic, the unread `MISSED` notice that no message follows yet. */
   readonly #tallies = new Map<string, { missed: number }>();
   readonly #maxBytes: number;
@@ -38,7 +43,7 @@ export class Inbox {
     const bytes = frameBytes + EVENT_OVERHEAD_BYTES;
     if (bytes >= this.#maxBytes / 4) this.#large = { event: message, bytes };
     this.#messageBytes += bytes;
-    this.#tallies.delete(message.topic);
+    if (this.#tallies.size > 0) this.#tallies.delete(message.topic);
     this.#queue.push({ event: message, bytes });
     // Early, so that what has been read already still fits.
     if (this.#messageBytes >= this.#maxBytes / 2) this.#source.setPaused(true);
@@ -59,15 +64,23 @@ export class Inbox {
   }
 
   take(timeoutMs?: number): Promise<ClientEvent | undefined> {
-    return this.#queue.take(({ event, bytes }) => {
-      if (event.type === "message") this.#messageBytes -= bytes;
-      else this.#otherBytes -= bytes;
-      if (event === this.#large?.event) this.#large = undefined;
-      if (event.type === "notice" && this.#tallies.get(event.topic.id) === event)
-        this.#tallies.delete(event.topic.id);
-      if (this.#messageBytes < this.#maxBytes / 4) this.#source.setPaused(false);
-      return event;
-    }, timeoutMs);
+    return this.#queue.take((entry) => this.#release(entry), timeoutMs);
+  }
+
+  /** The next event, if it is there already. */
+  poll(): ClientEvent | undefined {
+    const entry = this.#queue.shift();
+    return entry && this.#release(entry);
+  }
+
+  #release({ event, bytes }: Entry): ClientEvent {
+    if (event.type === "message") this.#messageBytes -= bytes;
+    else this.#otherBytes -= bytes;
+    if (event === this.#large?.event) this.#large = undefined;
+    if (event.type === "notice" && this.#tallies.get(event.topic.id) === event)
+      this.#tallies.delete(event.topic.id);
+    if (this.#messageBytes < this.#maxBytes / 4) this.#source.setPaused(false);
+    return event;
   }
 
   #skip(topic: string): void {

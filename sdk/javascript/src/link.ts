@@ -1,10 +1,11 @@
 /** Stays connected to some broker, and holds requests, in order, while there is none. */
 
-import type { Connection } from "./connection.js";
+import type { Connection, Settle } from "./connection.js";
 import type { Dialer } from "./dialer.js";
 import { describe, hasCode, isTransient, TrefoilError } from "./errors.js";
 import type { Answer, Frame } from "./frames.js";
 import type * as bus from "./generated/bus_pb.js";
+import type { Message } from "./messages.js";
 
 const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 2000;
@@ -15,7 +16,10 @@ const CALL_OVERHEAD_BYTES = 128;
 export interface Session {
   /** Sets up a new connection before requests use it. An error that is not transient ends the link. */
   prepare?(connection: Connection): Promise<void>;
-  pushed?(answer: Answer, bytes: number): void;
+  /** A request is about to be made, so what must precede it is due now. */
+  beforeRequest?(): void;
+  message?(message: Message, bytes: number): void;
+  pushed?(answer: Answer): void;
   lost?(cause: TrefoilError): void;
   restored?(broker: string): void;
   /** With no error if the program closed it. */
@@ -25,13 +29,16 @@ export interface Session {
 export interface CallOptions {
   /** Carrying it out twice does no harm, so it is sent again after a broken connection. */
   repeatable?: boolean;
+  /** Messages and a ping. It may take effect in part, so it is never sent twice, and nobody awaits it. */
+  isBatch?: boolean;
   /** Sees the answer before any later frame is handled. */
   onAnswer?(answer: Answer): void;
 }
 
-interface Call extends CallOptions {
+interface Call {
   frame: Frame;
-  timer?: ReturnType<typeof setTimeout>;
+  options: CallOptions | undefined;
+  timer: ReturnType<typeof setTimeout> | undefined;
   resolve(answer: Answer): void;
   reject(error: TrefoilError): void;
 }
@@ -90,13 +97,19 @@ export class Link {
     );
   }
 
+  /** Throws unless a request would be taken now. */
+  admit(): void {
+    if (this.#refusal) throw this.#refusal;
+    if (this.#pendingBytes >= this.#dialer.settings.maxPendingBytes) throw tooMuchPending();
+  }
+
   request(frame: Frame, options?: CallOptions): Promise<Answer> {
+    this.#session.beforeRequest?.();
     return new Promise((resolve, reject) => {
-      if (this.#refusal) throw this.#refusal;
-      if (this.#pendingBytes >= this.#dialer.settings.maxPendingBytes) throw tooMuchPending();
-      const call = { ...options, frame, resolve, reject };
+      this.admit();
+      const call = { frame, options, timer: undefined, resolve, reject };
       this.#calls.add(call);
-      this.#pendingBytes += frame.body.length + CALL_OVERHEAD_BYTES;
+      this.#pendingBytes += frame.bytes.length + CALL_OVERHEAD_BYTES;
       if (this.#isReady) this.#send(call);
       else this.#hold(call);
     });
@@ -134,9 +147,10 @@ export class Link {
     const [connection, terms] = await this.#dialer.dial(this.#instance, this.#stop.signal);
     [this.connection, this.terms] = [connection, terms];
     connection.listener = {
-      pushed: (answer, bytes) => {
+      message: (message, bytes) => this.#session.message?.(message, bytes),
+      pushed: (answer) => {
         if (answer.case === "brokers") this.#dialer.learn(connection.address, answer.value.brokers);
-        else this.#session.pushed?.(answer, bytes);
+        else this.#session.pushed?.(answer);
       },
       ended: (cause) => this.#lost(cause),
     };
@@ -190,11 +204,13 @@ export class Link {
   #send(call: Call): void {
     const { connection } = this;
     clearTimeout(call.timer);
-    connection.send(call.frame, (outcome) => {
+    const { repeatable, isBatch } = call.options ?? {};
+    const settle: Settle = (outcome) => {
       const isCutOff = outcome instanceof TrefoilError && !connection.isOpen;
-      if (isCutOff && (call.repeatable || connection.endedOrderly)) this.#hold(call);
+      if (isCutOff && (repeatable || (connection.endedOrderly && !isBatch))) this.#hold(call);
       else this.#finish(call, outcome);
-    });
+    };
+    connection.send(call.frame, settle, isBatch);
   }
 
   #hold(call: Call): void {
@@ -208,11 +224,11 @@ export class Link {
   #finish(call: Call, outcome: Answer | TrefoilError): void {
     clearTimeout(call.timer);
     this.#calls.delete(call);
-    this.#pendingBytes -= call.frame.body.length + CALL_OVERHEAD_BYTES;
+    this.#pendingBytes -= call.frame.bytes.length + CALL_OVERHEAD_BYTES;
     if (this.#calls.size === 0) this.#drained?.abort();
     if (outcome instanceof TrefoilError) return call.reject(outcome);
     call.resolve(outcome);
-    call.onAnswer?.(outcome);
+    call.options?.onAnswer?.(outcome);
   }
 }
 

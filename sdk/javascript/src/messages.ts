@@ -52,6 +52,8 @@ export type ClientEvent =
   | { readonly type: "restored"; readonly broker: string }
   /** A topic that had gone is back, and subscribed to again. */
   | { readonly type: "resubscribed"; readonly topic: Topic }
+  /** So many messages of `send` were refused, or may be lost. `error` is that of the first. */
+  | { readonly type: "send-failed"; readonly count: number; readonly error: TrefoilError }
   /** A topic or a subscription could not be had again, and is given up. */
   | {
       readonly type: "topic-lost" | "subscription-lost";
@@ -61,6 +63,7 @@ export type ClientEvent =
 
 /** The header that marks a null. */
 const NULL = ":null";
+const NO_HEADERS = Object.freeze([]);
 
 const encoder = new TextEncoder();
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
@@ -78,11 +81,12 @@ export abstract class Content {
   /** @internal */
   constructor(
     readonly topic: string,
-    wire: bus.SubData | bus.Record,
+    wire: Pick<bus.SubData, "data" | "key" | "publisher" | "timestamp">,
+    headers: Content["headers"] = NO_HEADERS,
   ) {
     this.data = wire.data;
     this.key = wire.key;
-    this.headers = wire.headers?.all.map(({ name, value }) => [name, value] as const) ?? [];
+    this.headers = headers;
     this.publisher = wire.publisher;
     this.timestampNs = wire.timestamp;
   }
@@ -114,6 +118,10 @@ export abstract class Content {
 
 export class Message extends Content {
   readonly type = "message";
+}
+
+export function toHeaders(wire: bus.Headers | undefined): Content["headers"] | undefined {
+  return wire?.all.map(({ name, value }) => [name, value] as const);
 }
 
 /** Copies, so that the caller may use its buffer again at once. */

@@ -21,6 +21,9 @@ export interface ConnectOptions {
   tls?: boolean;
   /** The only authorities to trust, as PEM text. It implies `tls`. Not for a WebSocket. */
   tlsCa?: string;
+  /** A certificate to present, and its key, as PEM text. They imply `tls`. Not for a WebSocket. */
+  tlsCert?: string;
+  tlsKey?: string;
   /** For a broker with users, which shows it in the place of `name`. */
   user?: string;
   password?: string;
@@ -28,7 +31,7 @@ export interface ConnectOptions {
   allowPlaintextPassword?: boolean;
 }
 
-export type Settings = Required<Omit<ConnectOptions, "tls" | "tlsCa">> & Encryption;
+export type Settings = Required<Omit<ConnectOptions, keyof Encryption>> & Encryption;
 
 const MIB = 1024 * 1024;
 /** Timers fire at once when given more. */
@@ -49,15 +52,28 @@ export function withDefaults(options: ConnectOptions): Settings {
   };
 }
 
-function encryption({ tlsCa, tls = tlsCa !== undefined }: ConnectOptions): Encryption {
+function encryption({
+  tlsCa,
+  tlsCert,
+  tlsKey,
+  tls = (tlsCa ?? tlsCert) !== undefined,
+}: ConnectOptions): Encryption {
   if (typeof tls !== "boolean") throw new TypeError("tls is true or false; see also tlsCa");
-  if (tlsCa === undefined) return { tls, tlsCa };
-  if (!tls) throw new TypeError("tlsCa is given, but tls is false");
-  // Node would take anything else for an empty list, or for the system's.
-  if (!String(tlsCa).includes("-----BEGIN CERTIFICATE-----")) {
-    throw new TypeError("tlsCa has no certificate: give a PEM file's text, not its path");
+  if ((tlsCert === undefined) !== (tlsKey === undefined))
+    throw new TypeError("tlsCert and tlsKey go together");
+  for (const [name, text, kind] of [
+    ["tlsCa", tlsCa, "certificate"],
+    ["tlsCert", tlsCert, "certificate"],
+    ["tlsKey", tlsKey, "private key"],
+  ] as const) {
+    if (text === undefined) continue;
+    if (!tls) throw new TypeError(`${name} is given, but tls is false`);
+    // Node would take anything else for an empty list, or for the system's.
+    if (!new RegExp(`-----BEGIN (\\w+ )?${kind.toUpperCase()}-----`).test(String(text))) {
+      throw new TypeError(`${name} has no ${kind}: give a PEM file's text, not its path`);
+    }
   }
-  return { tls, tlsCa };
+  return { tls, tlsCa, tlsCert, tlsKey };
 }
 
 function login({ user = "", password = "" }: ConnectOptions): { user: string; password: string } {

@@ -28,6 +28,12 @@ export class Queue<Item> {
     return all.filter(test);
   }
 
+  /** The oldest item, if there is one. */
+  shift(): Item | undefined {
+    if (this.#oldest.length === 0) [this.#oldest, this.#newest] = [this.#newest.reverse(), []];
+    return this.#oldest.pop();
+  }
+
   /** Gives `undefined` after the time or the end. `taken` sees the item before anything else can happen. */
   async take<Result>(
     taken: (item: Item) => Result,
@@ -36,8 +42,7 @@ export class Queue<Item> {
     const deadline =
       performance.now() + (timeoutMs === undefined ? Infinity : whole("timeoutMs", timeoutMs, 0));
     for (;;) {
-      if (this.#oldest.length === 0) [this.#oldest, this.#newest] = [this.#newest.reverse(), []];
-      const item = this.#oldest.pop();
+      const item = this.shift();
       if (item !== undefined) return taken(item);
       if (this.#end?.error) throw this.#end.error;
       const left = deadline - performance.now();
@@ -59,6 +64,6 @@ export class Queue<Item> {
   }
 
   #wake(): void {
-    for (const wake of this.#waiters) wake();
+    if (this.#waiters.size > 0) for (const wake of this.#waiters) wake();
   }
 }

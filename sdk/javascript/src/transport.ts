@@ -9,6 +9,7 @@ export interface Transport {
 }
 
 export interface Receiver {
+  /** The bytes may be overwritten once this returns. */
   data(bytes: Uint8Array): void;
   ended(cause: string): void;
 }
@@ -16,6 +17,8 @@ export interface Receiver {
 export interface Encryption {
   tls: boolean;
   tlsCa: string | undefined;
+  tlsCert: string | undefined;
+  tlsKey: string | undefined;
 }
 
 export interface Privacy extends Encryption {

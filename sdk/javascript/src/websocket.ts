@@ -18,12 +18,15 @@ function urlOf(address: string, tls: boolean): URL {
 }
 
 export const openWebSocket: Open = (address, privacy, receiver) => {
-  const { tls, tlsCa } = privacy;
+  const { tls, tlsCa, tlsCert } = privacy;
   if (typeof WebSocket === "undefined") {
     throw new TypeError("this runtime has no WebSocket: give HOST:PORT, to use TCP");
   }
   if (tlsCa !== undefined) {
     throw new TypeError("a WebSocket trusts what its runtime trusts, so it cannot take tlsCa");
+  }
+  if (tlsCert !== undefined) {
+    throw new TypeError("a WebSocket presents what its runtime has, so it cannot take tlsCert");
   }
   const url = urlOf(address, tls);
   if (url.protocol === "ws:") {

@@ -116,7 +116,7 @@ const operations = {
 const failure = (error) => ({ code: error.code ?? error.name, text: error.message });
 
 /** Gives the function that takes each line of input. `trust` turns a PEM file into options. */
-export function driver(writeLine, { trust, inspect }) {
+export function driver(writeLine, { trust, identify, inspect }) {
   const sessions = new Map();
   const write = (object) => writeLine(JSON.stringify(object));
 
@@ -141,6 +141,7 @@ export function driver(writeLine, { trust, inspect }) {
       password,
       allowPlaintextPassword: request.allow_plaintext_password,
       ...(file && trust(file)),
+      ...(request.tls_cert && identify(request.tls_cert, request.tls_key)),
     });
     sessions.set(request.client, { client, producers: new Map(), consumers: new Map() });
     void forward(request.client, client);

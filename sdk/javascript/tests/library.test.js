@@ -1,7 +1,7 @@
 /** What the shared scenarios leave out. BROKER names a broker, and the package is installed. */
 
 import assert from "node:assert/strict";
-import { randomUUID } from "node:crypto";
+import { randomBytes, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import net from "node:net";
 import { test } from "node:test";
@@ -167,6 +167,117 @@ test("a topic made with no id gets one, and an open one can be given up", async 
   await assert.rejects(own.publish(topic, ""), { name: "TrefoilError" });
 });
 
+async function echo(t, options, address) {
+  const [topic, own] = [randomUUID(), await client(t, options, address)];
+  await own.declare(topic);
+  await own.subscribe(topic);
+  return [topic, own];
+}
+
+test("sends of every size arrive whole, and stay so while more is read", async (t) => {
+  const [topic, own] = await echo(t);
+  const sizes = [...range(400), 8192, 8193, 16_383, 16_384, 65_536, 300_000, 3_000_000, 1];
+  const sent = sizes.map((size) => new Uint8Array(randomBytes(size)));
+  for (const data of sent) own.send(topic, data);
+  await own.flush();
+  const events = [];
+  for await (const event of own) if (events.push(event) === sent.length) break;
+  await own.topics();
+  assert.deepEqual(
+    events.map(({ data }) => data),
+    sent,
+  );
+  for (const { time, publisher } of events) {
+    assert.ok(Math.abs(time - Date.now()) < 3_600_000);
+    assert.equal(publisher, "javascript");
+  }
+});
+
+test("sends keep their order among other calls, and their options and buffers", async (t) => {
+  const [topic, own] = await echo(t);
+  const [other, buffer, long] = [`${topic}/é`, Buffer.from("a"), "€".repeat(6000)];
+  await own.subscribe(other, { wait: true });
+  own.send(topic, buffer);
+  buffer.write("b");
+  const published = own.publish(topic, buffer);
+  own.send(other, "é", { undeclared: true, key: "k", headers: { h: "v" } });
+  assert.throws(() => own.send(topic, {}), TypeError);
+  assert.throws(() => own.send(topic, new Uint8Array(17 << 20)), { code: "LIMIT_EXCEEDED" });
+  own.send(topic, long, { key: "l" });
+  await Promise.all([published, own.undeclare(topic), own.flush()]);
+  for (const due of [
+    [topic, "a", "", undefined],
+    [topic, "b", "", undefined],
+    [other, "é", "k", "v"],
+    [topic, long, "l", undefined],
+  ]) {
+    const got = await next(own, "message");
+    assert.deepEqual(
+      [got.topic, got.text(), Buffer.from(got.key).toString(), got.header("h")],
+      due,
+    );
+  }
+});
+
+test("refused sends are an event, and fail one flush", async (t) => {
+  const [topic, own] = await echo(t);
+  for (const id of [randomUUID(), topic, randomUUID()]) own.send(id, "hi");
+  await assert.rejects(own.flush(), { code: "TOPIC_DOES_NOT_EXIST" });
+  await own.flush();
+  const events = [await own.receive(), await own.receive()];
+  assert.deepEqual(events.map(({ type }) => type).sort(), ["message", "send-failed"]);
+  assert.equal(events.find(({ count }) => count).count, 2);
+});
+
+test("closing delivers what was sent, and fails if it could not", async (t) => {
+  const [[topic, reader], own] = [await echo(t), await connect(BROKER)];
+  own.send(topic, "last", { undeclared: true });
+  own.send(randomUUID(), "refused");
+  await assert.rejects(own.close(), { code: "TOPIC_DOES_NOT_EXIST" });
+  assert.throws(() => own.send(topic, ""), { code: "CLOSED" });
+  assert.equal((await next(reader, "message")).text(), "last");
+});
+
+test("sends that a loss interrupts are reported and not repeated, and later ones wait", async (t) => {
+  const way = await proxy(t);
+  const [[topic, reader], own] = [await echo(t), await client(t, { discover: false }, way.address)];
+  await own.declare(topic);
+  way.isMute = true;
+  own.send(topic, "in doubt");
+  assert.equal((await next(reader, "message")).text(), "in doubt");
+  way.cut();
+  const { count, error } = await next(own, "send-failed");
+  assert.deepEqual([count, error.code], [1, "INTERRUPTED"]);
+  await assert.rejects(own.flush(), { code: "INTERRUPTED" });
+  way.isMute = false;
+  own.send(topic, "held");
+  await own.flush();
+  assert.equal((await next(reader, "message")).text(), "held");
+});
+
+test("with no broker, sends are bounded in size and in time", async (t) => {
+  const way = await proxy(t);
+  const options = { patienceMs: 200, maxPendingBytes: 100_000, discover: false };
+  const own = await client(t, options, way.address);
+  way.isOpen = false;
+  way.cut();
+  await next(own, "lost");
+  own.send("a/b", new Uint8Array(100_000));
+  assert.throws(() => own.send("a/b", "more"), { code: "LIMIT_EXCEEDED" });
+  await assert.rejects(own.flush(), { code: "DISCONNECTED" });
+});
+
+test("a flush is answered behind unread messages", async (t) => {
+  const [topic, own] = await echo(t, { maxUnreadBytes: 100_000 });
+  for (let round = 0; round < 3; round++) {
+    for (let sent = 0; sent < 1000; sent++) own.send(topic, new Uint8Array(1000));
+    await own.flush();
+  }
+  let accounted = 0;
+  while (accounted < 3000) accounted += (await own.receive({ timeoutMs: 30_000 })).missed ?? 1;
+  assert.equal(accounted, 3000);
+});
+
 async function durable(own) {
   const { id } = await own.createDurable(randomUUID(), { partitions: 1 });
   return [id, await own.producer(id)];
@@ -231,6 +342,8 @@ test("unusable security options are named", async () => {
     [{ tlsCa: "ca.pem" }, /not its path/],
     [{ tlsCa: "" }, /no certificate/],
     [{ tlsCa: pem, tls: false }, /tls is false/],
+    [{ tlsCert: pem }, /go together/],
+    [{ tlsCert: pem, tlsKey: "ada.key" }, /tlsKey has no private key/],
   ]) {
     await assert.rejects(connect(BROKER, options), { name: "TypeError", message });
   }

@@ -8,6 +8,10 @@ import { driver } from "./driver.js";
 
 const perform = driver((line) => process.stdout.write(`${line}\n`), {
   trust: (file) => ({ tlsCa: readFileSync(file, "utf8") }),
+  identify: (cert, key) => ({
+    tlsCert: readFileSync(cert, "utf8"),
+    tlsKey: readFileSync(key, "utf8"),
+  }),
   inspect: (value) => inspect(value, { depth: null, showHidden: true, getters: true }),
 });
 createInterface({ input: process.stdin })

@@ -19,6 +19,8 @@ export async function bill(): Promise<Position | ErrorCode> {
     await client.publish("a/b", new Uint8Array(1), { headers: new Map([["unit", "C"]]) });
     // @ts-expect-error Data is text or bytes.
     await client.publish("a/b", { heat: 71 });
+    client.send("a/b", "71", { key: "boiler" });
+    await client.flush();
     // @ts-expect-error A consumer needs a group.
     await client.consumer("orders", {});
     const consumer = await client.consumer("orders", { group: "billing", queue: { maxTries: 3 } });

@@ -2,13 +2,14 @@
 
 import os
 import re
+import shutil
 import subprocess
 
 import pytest
 from playwright.sync_api import expect
 
 import cluster as servers
-from sdk.npm_package import SOURCE, project, serving
+from sdk.npm_package import SOURCE, npm, project, serving
 
 
 def run(*command, **environment):
@@ -18,8 +19,11 @@ def run(*command, **environment):
     return done.stdout
 
 
-def test_the_example_runs_and_exits_by_itself(a):
-    lines = run("node", "tour.js", a.address).splitlines()
+def test_the_example_runs_in_a_new_project_and_exits_by_itself(a, tmp_path):
+    npm("init", "--yes", cwd=tmp_path)
+    npm("install", *project().parent.glob("source/*.tgz"), cwd=tmp_path)
+    example = shutil.copy(SOURCE / "examples/tour.mjs", tmp_path)
+    lines = run("node", example, a.address).splitlines()
     assert lines == ["plant/boiler/heat 71.5 C", 'shop/orders {"item":"tea"}']
 
 
@@ -30,7 +34,7 @@ def test_it_ships_the_licence(licence):
 
 
 def test_the_readme_shows_the_example():
-    assert (SOURCE / "examples/tour.js").read_text() in (SOURCE / "README.md").read_text()
+    assert (SOURCE / "examples/tour.mjs").read_text() in (SOURCE / "README.md").read_text()
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-// A live message and a durable one. Run it with: node tour.js localhost:7000
+// A live message and a durable one. Run it with: node tour.mjs localhost:7000
 import { connect } from "trefoil";
 
 const client = await connect(process.argv[2] ?? "localhost:7000", { name: "tour" });
