@@ -115,6 +115,10 @@ final class Driver {
       boolean allow = request.get("allow_plaintext_password").getAsBoolean();
       options = options.withAllowPlaintextPassword(allow);
     }
+    if (request.has("tls_cert")) {
+      Path key = Path.of(text(request, "tls_key"));
+      options = options.withClientCertificate(Path.of(text(request, "tls_cert")), key);
+    }
     if (request.has("tls_ca")) {
       options = options.withTls(Path.of(text(request, "tls_ca")));
     } else if (request.has("tls") && request.get("tls").getAsBoolean()) {

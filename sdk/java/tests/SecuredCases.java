@@ -9,6 +9,7 @@ import java.security.cert.CertificateFactory;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.Map;
+import java.util.function.Consumer;
 import trefoil.Client;
 import trefoil.ConsumerOptions;
 import trefoil.DurableSettings;
@@ -86,16 +87,25 @@ final class SecuredCases {
   }
 
   public void unusableCaFilesAreNamed() throws IOException {
-    Path file = Files.createTempFile("ca", ".pem");
-    refused(file, IllegalArgumentException.class);
-    refused(Files.writeString(file, "no certificate"), IllegalArgumentException.class);
-    Files.delete(file);
-    refused(file, UncheckedIOException.class);
+    refusesUnusableFiles(plain::withTls);
   }
 
-  private void refused(Path file, Class<?> kind) {
+  public void unusableClientCertificatesAreNamed() throws IOException {
+    refusesUnusableFiles(file -> plain.withClientCertificate(file, ca));
+    refusesUnusableFiles(file -> plain.withClientCertificate(ca, file));
+  }
+
+  private void refusesUnusableFiles(Consumer<Path> use) throws IOException {
+    Path file = Files.createTempFile("ca", ".pem");
+    refused(use, file, IllegalArgumentException.class);
+    refused(use, Files.writeString(file, "no certificate"), IllegalArgumentException.class);
+    Files.delete(file);
+    refused(use, file, UncheckedIOException.class);
+  }
+
+  private void refused(Consumer<Path> use, Path file, Class<?> kind) {
     try {
-      plain.withTls(file);
+      use.accept(file);
     } catch (RuntimeException e) {
       Cases.same(kind, e.getClass());
       Cases.same(true, e.getMessage().contains(file.toString()));

@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import inspect
 import json
+import ssl
 import sys
 import threading
 
@@ -94,7 +95,10 @@ async def listen(label, client):
             report(label, event)
 
 
-async def connect(label, addresses, **options):
+async def connect(label, addresses, tls_cert=None, tls_key=None, **options):
+    if tls_cert:
+        options["tls"] = ssl.create_default_context(cafile=options.pop("tls_ca", None))
+        options["tls"].load_cert_chain(tls_cert, tls_key)
     if BLOCKING:
         client = trefoil.blocking.connect(*addresses, **options)
         threading.Thread(target=listen_blocking, args=(label, client), daemon=True).start()

@@ -18,6 +18,7 @@ FEATURES = {
     "discovery": "a broker names the others",
     "durable": "durable topics, acknowledged producing, committing groups and keys",
     "authority": "the program chooses the certificate authorities that it trusts",
+    "client-certificate": "the program presents a certificate of its own",
 }
 
 

@@ -42,14 +42,24 @@ public final class Options {
   /** Speaks only TLS, to brokers whose certificate for their name this JVM trusts. */
   public Options withTls() {
     Options changed = copy();
-    changed.trust = Trust.system();
+    changed.trust = Trust.of(null, trust == null ? null : trust.identity());
     return changed;
   }
 
   /** Speaks only TLS, and trusts just the authorities in this PEM file, which is read now. */
   public Options withTls(Path caFile) {
     Options changed = copy();
-    changed.trust = Trust.file(caFile);
+    changed.trust =
+        Trust.of(Trust.readAuthorities(caFile), trust == null ? null : trust.identity());
+    return changed;
+  }
+
+  /** Speaks only TLS, and presents this certificate. Both files are PEM, and are read now. */
+  public Options withClientCertificate(Path certificateFile, Path keyFile) {
+    Options changed = copy();
+    changed.trust =
+        Trust.of(
+            trust == null ? null : trust.authorities(), Identity.read(certificateFile, keyFile));
     return changed;
   }
 

@@ -11,22 +11,32 @@ import java.security.KeyStore;
 import java.security.cert.Certificate;
 import java.security.cert.CertificateException;
 import java.security.cert.CertificateFactory;
+import javax.net.ssl.KeyManager;
 import javax.net.ssl.SSLContext;
 import javax.net.ssl.SSLParameters;
 import javax.net.ssl.SSLSocket;
+import javax.net.ssl.TrustManager;
 import javax.net.ssl.TrustManagerFactory;
 
-/** The certificate authorities that a client believes, and starting TLS with them. */
-record Trust(SSLContext context) {
-  static Trust system() {
+/**
+ * The certificate authorities that a client believes, and starting TLS with them. Null {@code
+ * authorities} are the JVM's, and a null {@code identity} is no certificate of the client's own.
+ */
+record Trust(TrustManager[] authorities, KeyManager[] identity, SSLContext context) {
+  static Trust of(TrustManager[] authorities, KeyManager[] identity) {
     try {
-      return new Trust(SSLContext.getDefault());
+      if (authorities == null && identity == null) {
+        return new Trust(null, null, SSLContext.getDefault());
+      }
+      SSLContext context = SSLContext.getInstance("TLS");
+      context.init(identity, authorities, null);
+      return new Trust(authorities, identity, context);
     } catch (GeneralSecurityException e) {
       throw new IllegalStateException("this JVM's TLS settings are unusable", e);
     }
   }
 
-  static Trust file(Path pem) {
+  static TrustManager[] readAuthorities(Path pem) {
     try (InputStream in = Files.newInputStream(pem)) {
       KeyStore roots = KeyStore.getInstance(KeyStore.getDefaultType());
       roots.load(null, null);
@@ -38,9 +48,7 @@ record Trust(SSLContext context) {
       }
       TrustManagerFactory managers = TrustManagerFactory.getInstance("PKIX");
       managers.init(roots);
-      SSLContext context = SSLContext.getInstance("TLS");
-      context.init(null, managers.getTrustManagers(), null);
-      return new Trust(context);
+      return managers.getTrustManagers();
     } catch (IOException e) {
       throw new UncheckedIOException("cannot read the CA file " + pem, e);
     } catch (GeneralSecurityException e) {

@@ -17,6 +17,7 @@ def chromium():
 PAGE_CANNOT = {
     "directory": "a directory has no WebSocket",
     "authority": "the browser checks certificates, not the page",
+    "client-certificate": "the browser presents certificates, not the page",
 }
 
 LIBRARIES = [

@@ -20,6 +20,7 @@ CANNOT = {
     "directory": "a directory does not know the brokers' Hop ports",
     "discovery": "Hop's greeting names no other broker",
     "durable": "Hop has no offsets, acknowledgements or commits",
+    "client-certificate": "it has no option for one",
 }
 
 LIBRARIES = [Library("racket", command, hop=True, cannot=CANNOT)]
