@@ -1,9 +1,13 @@
 """What the Python library promises beyond the shared scenarios."""
 
 import asyncio
+import dataclasses
+import itertools
+import os
 import signal
 import ssl
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -15,6 +19,7 @@ sys.path.insert(0, str(ROOT / "sdk/python/src"))
 
 import trefoil  # noqa: E402
 import trefoil.blocking  # noqa: E402
+from trefoil._frames import FrameReader  # noqa: E402
 
 
 @pytest.fixture
@@ -93,6 +98,67 @@ def test_unread_messages_are_bounded_and_the_skipped_are_counted(client, a, topi
             missed += event.missed
     assert missed > 0
     assert received + missed == 100
+
+
+def test_sends_of_every_size_arrive_whole_and_in_order(a, topic):
+    async def scenario():
+        async with await trefoil.connect(a.address) as client:
+            await client.declare(topic)
+            await client.subscribe(topic)
+            sent = [os.urandom(size) for size in (*range(300), *range(16_300, 16_400), 3 << 20, 1)]
+            for data in sent:
+                await client.send(topic, data, key=data[:1] if len(data) % 7 == 0 else b"")
+            with pytest.raises(trefoil.RefusedError, match="the limit is"):
+                await client.send(topic, bytes(17 << 20))
+            await client.flush()
+            assert [(await client.receive(PATIENCE)).data for _ in sent] == sent
+
+    asyncio.run(scenario())
+
+
+def test_threads_send_and_receive_each_message_once_and_in_order(client, a, topic):
+    sender, reader, count = client(a), client(a), 5000
+    sender.declare(topic)
+    reader.subscribe(topic)
+
+    def send(thread):
+        for number in range(count):
+            call = sender.send if number % 500 else sender.publish
+            call(topic, f"{thread} {number:100}")
+
+    def receive(_):
+        return [tuple(map(int, reader.receive(PATIENCE).data.split())) for _ in range(count)]
+
+    with ThreadPoolExecutor(6) as pool:
+        receiving = pool.map(receive, range(3))
+        list(pool.map(send, range(3)))
+        sender.close()
+        shares = list(receiving)
+    assert sorted(sum(shares, [])) == list(itertools.product(range(3), range(count)))
+    for share, thread in itertools.product(shares, range(3)):
+        numbers = [number for origin, number in share if origin == thread]
+        assert numbers == sorted(numbers)
+
+
+def test_a_message_is_a_frozen_value_of_its_own(client, a, topic):
+    echo, data = client(a, name="ann"), bytearray(b"hi")
+    echo.declare(topic)
+    echo.subscribe(topic)
+    echo.send(topic, data)
+    data[:] = b"no"
+    message = echo.receive(PATIENCE)
+    fields = {"topic": topic, "data": b"hi", "key": b"", "headers": (), "publisher": "ann"}
+    assert message == trefoil.Message(**fields, timestamp_ns=message.timestamp_ns)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        message.data = b""
+
+
+@pytest.mark.parametrize("piece", [1, 3, 4, 5, 11, 1000])
+def test_frames_are_put_together_from_any_pieces(piece):
+    bodies = [b"a", b"", b"b" * 300, b"cd", b""]
+    stream = b"".join(len(body).to_bytes(4, "big") + body for body in bodies)
+    reader, starts = FrameReader(limit=1000), range(0, len(stream), piece)
+    assert [body for at in starts for body in reader.read(stream[at : at + piece])] == bodies
 
 
 def test_a_listing_of_several_frames_comes_whole(a, name):

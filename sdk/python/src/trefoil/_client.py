@@ -171,20 +171,11 @@ class Client:
 
     async def send(self, topic: str, data: Data, *, key: Data = b"", headers: Headers = ()) -> None:
         """Like `publish`, but waits only for room. `flush` tells whether all went well."""
-        session = self._session
-        connection = session.connection
-        limit = connection.max_data_bytes
-        if key or headers:
-            frame = checked_frame(self._publication(topic, data, key, headers), limit)
-        else:
-            plain = data if type(data) is bytes else _wire.to_bytes(data)
-            frame = publication_head(topic, len(plain), limit) + plain
-        # Calling `ready` and `room` only to learn that all is well would cost more than the rest.
-        if connection.is_full or connection.broken or session.ended or not session.is_prepared:
-            await (await session.ready()).room()
-            connection = await session.ready()
-        connection.write_frame(frame)
-        session.sent += 1
+        frame = self._frame(topic, data, key, headers)
+        if not self._session.can_send():
+            await self._await_room()
+        self._session.connection.write_frame(frame)
+        self._session.sent += 1
 
     async def retain(self, topic: str, data: Data = b"") -> None:
         """Publishes on an open id, which keeps it for later subscribers. No data clears it."""
@@ -196,8 +187,11 @@ class Client:
 
     async def receive(self, timeout: float | None = None) -> Event:
         """The next event, or `TimeoutError`. After the last, it raises what ended the client."""
-        if not self._inbox.events:
-            await self._await_event(timeout)
+        session, events = self._session, self._inbox.events
+        if not events:
+            await session.changed.until(lambda: events or session.ended, timeout)
+        if not events:
+            session.check()
         return self._inbox.take()
 
     async def create_durable(
@@ -257,12 +251,6 @@ class Client:
                 steps.push_async_callback(step)
             self._children.clear()
 
-    async def _await_event(self, timeout: float | None) -> None:
-        session, events = self._session, self._inbox.events
-        await session.changed.until(lambda: events or session.ended, timeout)
-        if not events:
-            session.check()
-
     async def _join(self, topic: str, join: bus.Join) -> Consumer:
         await self._session.ready()
         member = Member(self._addresses(), self._session.options, topic, join)
@@ -282,6 +270,17 @@ class Client:
             self._session.publications.pop(topic, None)
 
         await self._session.command(_wire.command(kind, topic), forget)
+
+    async def _await_room(self) -> None:
+        await (await self._session.ready()).room()
+        await self._session.ready()
+
+    def _frame(self, topic: str, data: Data, key: Data, headers: Headers) -> bytes:
+        limit = self._session.connection.max_data_bytes
+        if key or headers:
+            return checked_frame(self._publication(topic, data, key, headers), limit)
+        plain = data if type(data) is bytes else _wire.to_bytes(data)
+        return publication_head(topic, len(plain), limit) + plain
 
     def _publication(self, topic: str, data: Data, key: Data, headers: Headers) -> bus.Request:
         request = bus.Request()

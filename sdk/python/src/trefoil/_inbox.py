@@ -56,6 +56,13 @@ class Inbox:
                 self._on_room()
         return self.events.popleft()
 
+    def take_up_to(self, size: int) -> list[Event]:
+        """As many as fit in `size` bytes."""
+        taken = []
+        while self.events and (size := size - self._sizes[0] - OVERHEAD) >= 0:
+            taken.append(self.take())
+        return taken
+
     def _report_skipped(self) -> None:
         while self._skipped:
             topic, count = self._skipped.popitem()

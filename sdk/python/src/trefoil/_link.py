@@ -21,7 +21,7 @@ class Link:
         self.changed = Signal()
         self.ended: Error | None = None
         self.connection: Connection
-        self.is_prepared = False
+        self._prepared = False
         self._instance = os.urandom(16)
         self._keeper: asyncio.Task[None] | None = None
 
@@ -48,7 +48,7 @@ class Link:
         self._keeper = asyncio.create_task(self._keep())
 
     def is_up(self) -> bool:
-        return self.is_prepared and not self.connection.broken
+        return self._prepared and not self.connection.broken
 
     def check(self) -> None:
         if self.ended:
@@ -88,13 +88,13 @@ class Link:
         except BaseException:
             self.connection.abort("it could not be set up")
             raise
-        self.is_prepared = True
+        self._prepared = True
         self.changed.fire()
 
     async def _keep(self) -> None:
         while not self.ended:
             await self.connection.changed.until(lambda: self.connection.broken)
-            self.is_prepared = False
+            self._prepared = False
             reason = self.connection.broken
             assert reason
             self.on_lost(reason)

@@ -13,6 +13,7 @@ from ._dial import Options
 from ._errors import DisconnectedError, Error, ErrorCode, RefusedError, is_transient, refusal
 from ._inbox import Inbox
 from ._link import Link
+from ._mailbox import Mailbox
 from ._values import (
     ConnectionLost,
     ConnectionRestored,
@@ -42,6 +43,8 @@ class Session(Link):
     def __init__(self, addresses: Sequence[str], options: Options) -> None:
         super().__init__(addresses, options)
         self.inbox = Inbox(on_room=lambda: self.connection.changed.fire())
+        loop = asyncio.get_running_loop()
+        self.mailbox = Mailbox(self.can_send, lambda: loop.call_soon_threadsafe(self._send_posted))
         # Each is kept as the command that gets it back.
         self.publications: dict[str, bus.Command] = {}
         self._subscriptions: dict[str, dict[Selection, bus.Command]] = {}
@@ -53,6 +56,11 @@ class Session(Link):
     async def command(self, command: bus.Command, on_success: Handler | None = None) -> bus.Topics:
         connection = await self.ready()
         return (await connection.ask(bus.Request(command=command), on_success)).topics
+
+    def can_send(self) -> bool:
+        """Whether a message may be written without waiting."""
+        connection = self.connection
+        return self._prepared and not (self.ended or connection.broken or connection.is_full)
 
     async def flush(self) -> None:
         if self.sent > self._confirmed:
@@ -97,6 +105,7 @@ class Session(Link):
         self._announce()
 
     def on_lost(self, reason: Error) -> None:
+        self._send_posted()  # So that they count as in doubt.
         self._emit(ConnectionLost(reason=reason, sends_lost=self.sent > self._confirmed))
         self._doubt_sends(reason)
 
@@ -117,6 +126,15 @@ class Session(Link):
         for selection in list(self._waiting):
             self._stop_waiting(selection)
         await super().close()
+
+    def _stop(self, reason: Error) -> None:
+        super()._stop(reason)
+        self._send_posted()
+
+    def _send_posted(self) -> None:
+        if frames := self.mailbox.take():
+            self.connection.write_frame(b"".join(frames))
+            self.sent += len(frames)
 
     def _emit(self, event: Event) -> None:
         self.inbox.put(event)

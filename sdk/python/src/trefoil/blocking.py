@@ -11,6 +11,8 @@ import functools
 import os
 import ssl
 import threading
+import time
+from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
@@ -23,6 +25,9 @@ __all__ = ["Client", "Consumer", "Keys", "Producer", "connect"]
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 _Inner = TypeVar("_Inner")
+
+# What `receive` brings along from the background thread, to spare later calls the crossing.
+_AHEAD_BYTES = 256 * 1024
 
 _starting = threading.Lock()
 # By process, because the child of a fork has none of its parent's threads.
@@ -132,12 +137,45 @@ class Client(_Wrapper[_client.Client]):
     subscribe = _blocking(_client.Client.subscribe)
     unsubscribe = _blocking(_client.Client.unsubscribe)
     publish = _blocking(_client.Client.publish)
-    send = _blocking(_client.Client.send)
     retain = _blocking(_client.Client.retain)
     flush = _blocking(_client.Client.flush)
-    receive = _blocking(_client.Client.receive)
     create_durable = _blocking(_client.Client.create_durable)
     close = _blocking(_client.Client.close)
+
+    def __init__(self, inner: _client.Client) -> None:
+        super().__init__(inner)
+        self._session = inner._session
+        self._ahead: deque[Event] = deque()
+
+    def send(self, topic: str, data: Data, *, key: Data = b"", headers: Headers = ()) -> None:
+        """See `trefoil.Client.send`."""
+        frame = self._inner._frame(topic, data, key, headers)
+        while not self._session.mailbox.post(frame):
+            _run(self._inner._await_room())
+
+    def receive(self, timeout: float | None = None) -> Event:
+        """See `trefoil.Client.receive`."""
+        try:
+            return self._ahead.popleft()
+        except IndexError:
+            pass
+        return _run(self._receive_ahead(timeout))
+
+    async def _receive_ahead(self, timeout: float | None) -> Event:
+        session, ahead, events = self._session, self._ahead, self._session.inbox.events
+        began, left = time.monotonic(), timeout
+        while True:
+            await session.changed.until(lambda: ahead or events or session.ended, left)
+            # Other threads take from it too.
+            with contextlib.suppress(IndexError):
+                return ahead.popleft()
+            if events:
+                first = session.inbox.take()
+                ahead.extend(session.inbox.take_up_to(_AHEAD_BYTES))
+                return first
+            session.check()
+            if timeout is not None:
+                left = max(0, began + timeout - time.monotonic())
 
     @property
     def broker(self) -> str:
