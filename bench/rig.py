@@ -1,4 +1,4 @@
-"""Servers for `fleet` and `queues`, and what /proc says of them."""
+"""Servers for `fleet`, `queues` and `libraries`, and what /proc says of them."""
 
 import contextlib
 import socket
@@ -30,8 +30,8 @@ class Servers:
 
 @contextlib.contextmanager
 def start(kind: str, nodes: int = 3) -> Iterator[Servers]:
-    """One or three nodes of `trefoil` or `rabbitmq`."""
-    count = nodes if kind == "trefoil" else 2 * nodes + 1
+    """One or three nodes of `trefoil` or `rabbitmq`, or one of `nats`."""
+    count = 2 * nodes + 1 if kind == "rabbitmq" else nodes
     with contextlib.ExitStack() as stack:
         holders = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
         ports = [holder.getsockname()[1] for holder in holders]
