@@ -8,6 +8,9 @@ import { PublicationWriter, type PublishOptions } from "./publications.js";
 
 /** A longer burst is divided, so that the writer seldom has to move what it holds. */
 const BATCH_BYTES = 64 * 1024;
+/** How many microtasks may pass between two messages of a batch, and how long it may stay open. */
+const LINGER_MICROTASKS = 4;
+const LINGER_MS = 1;
 
 export class Sender {
   readonly #link: Link;
@@ -36,7 +39,7 @@ export class Sender {
       this.#writer.truncate(before);
       throw tooLong;
     }
-    if (++this.#count === 1) queueMicrotask(() => this.endBatch());
+    if (++this.#count === 1) void this.#linger();
     if (this.#writer.length >= BATCH_BYTES) this.endBatch();
   }
 
@@ -65,6 +68,19 @@ export class Sender {
     const failure = this.#failure;
     this.#failure = undefined;
     if (failure) throw failure;
+  }
+
+  /** A loop that awaits between its sends, as one that forwards does, still makes one batch. */
+  async #linger(): Promise<void> {
+    const [previous, deadline] = [this.#lastBatch, performance.now() + LINGER_MS];
+    for (let idle = 0; idle < LINGER_MICROTASKS; idle++) {
+      const count = this.#count;
+      await Promise.resolve();
+      if (this.#lastBatch !== previous) return;
+      if (performance.now() >= deadline) break;
+      if (this.#count > count) idle = -1;
+    }
+    this.endBatch();
   }
 
   #settle(failed: { error: TrefoilError; count: number } | undefined): void {

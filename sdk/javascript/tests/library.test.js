@@ -103,6 +103,23 @@ test("frames are put together from any pieces", async (t) => {
   assert.deepEqual([message.json(), message.header("a")], [{ é: 1 }, "b"]);
 });
 
+test("a message's fields may come in any order, and unknown ones are ignored", async (t) => {
+  const [shakehand, topic, data] = ["2200", "0a030a0174", "22026869"];
+  const bodies = [
+    shakehand,
+    `1209${data}${topic}`,
+    `70011209${topic}${data}`,
+    `120b${topic}${data}4001`,
+  ];
+  const frames = bodies.map((hex) => (hex.length / 2).toString(16).padStart(8, "0") + hex);
+  const address = await server(t, (socket) => socket.resume().end(frames.join(""), "hex"));
+  const own = await client(t, { reconnect: false }, address);
+  for (let count = 1; count < bodies.length; count++) {
+    const message = await own.receive();
+    assert.deepEqual([message.topic, message.text()], ["t", "hi"]);
+  }
+});
+
 test("a silent broker is left, and calls wait in order for the next connection", async (t) => {
   const [topic, way] = [randomUUID(), await proxy(t)];
   const own = await client(t, { timeoutMs: 2000, discover: false }, way.address);

@@ -12,13 +12,15 @@ from datetime import timedelta
 
 import pytest
 
-from cluster import PATIENCE, ROOT, eventually
+from cluster import HOST, PATIENCE, ROOT, eventually
 from sdk.test_durable import stored
 
 sys.path.insert(0, str(ROOT / "sdk/python/src"))
 
 import trefoil  # noqa: E402
 import trefoil.blocking  # noqa: E402
+from trefoil import _bus_pb2 as bus  # noqa: E402
+from trefoil._dial import FEATURES  # noqa: E402
 from trefoil._frames import FrameReader  # noqa: E402
 
 
@@ -159,6 +161,27 @@ def test_frames_are_put_together_from_any_pieces(piece):
     stream = b"".join(len(body).to_bytes(4, "big") + body for body in bodies)
     reader, starts = FrameReader(limit=1000), range(0, len(stream), piece)
     assert [body for at in starts for body in reader.read(stream[at : at + piece])] == bodies
+
+
+def test_fields_may_come_in_any_order_and_unknown_ones_are_ignored():
+    topic, data = "0a030a0174", "22026869"
+    odd = [f"1209{data}{topic}", f"70011209{topic}{data}", f"120b{topic}{data}4001"]
+    terms = bus.Shakehand(client_id=1, features=FEATURES)
+
+    async def serve(reader, writer):
+        for body in bus.Response(shakehand=terms).SerializeToString(), *map(bytes.fromhex, odd):
+            writer.write(len(body).to_bytes(4, "big") + body)
+        await reader.read(4096)
+        writer.close()
+
+    async def scenario():
+        async with await asyncio.start_server(serve, HOST, 0) as server:
+            address = f"{HOST}:{server.sockets[0].getsockname()[1]}"
+            async with await trefoil.connect(address, reconnect_for=0) as client:
+                events = [await client.receive(PATIENCE) for _ in odd]
+        assert [(event.topic, event.data) for event in events] == [("t", b"hi")] * len(odd)
+
+    asyncio.run(scenario())
 
 
 def test_a_listing_of_several_frames_comes_whole(a, name):
