@@ -112,8 +112,10 @@ test("a message's fields may come in any order, and unknown ones are ignored", a
     `120b${topic}${data}4001`,
   ];
   const frames = bodies.map((hex) => (hex.length / 2).toString(16).padStart(8, "0") + hex);
-  const address = await server(t, (socket) => socket.resume().end(frames.join(""), "hex"));
+  let far;
+  const address = await server(t, (socket) => (far = socket.resume()).write(frames[0], "hex"));
   const own = await client(t, { reconnect: false }, address);
+  far.end(frames.slice(1).join(""), "hex");
   for (let count = 1; count < bodies.length; count++) {
     const message = await own.receive();
     assert.deepEqual([message.topic, message.text()], ["t", "hi"]);
