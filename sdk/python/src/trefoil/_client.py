@@ -12,6 +12,7 @@ from . import _tls, _wire
 from ._consumer import Consumer, Member
 from ._dial import Options, split
 from ._errors import ClosedError, ErrorCode, RefusedError
+from ._frames import checked_frame, publication_head
 from ._keys import Keys
 from ._link import Link
 from ._producer import Producer
@@ -66,6 +67,7 @@ class Client:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._inbox = session.inbox
         self._children: dict[Link, Callable[[], Awaitable[None]]] = {}
 
     async def __aenter__(self) -> "Client":
@@ -78,6 +80,8 @@ class Client:
         return self
 
     async def __anext__(self) -> Event:
+        if self._inbox.events:
+            return self._inbox.take()
         try:
             return await self.receive()
         except ClosedError:
@@ -167,9 +171,10 @@ class Client:
 
     async def send(self, topic: str, data: Data, *, key: Data = b"", headers: Headers = ()) -> None:
         """Like `publish`, but waits only for room. `flush` tells whether all went well."""
-        request = self._publication(topic, data, key, headers)
-        await (await self._session.ready()).room()
-        (await self._session.ready()).write(request)
+        frame = self._frame(topic, data, key, headers)
+        if not self._session.can_send():
+            await self._await_room()
+        self._session.connection.write_frame(frame)
         self._session.sent += 1
 
     async def retain(self, topic: str, data: Data = b"") -> None:
@@ -182,14 +187,12 @@ class Client:
 
     async def receive(self, timeout: float | None = None) -> Event:
         """The next event, or `TimeoutError`. After the last, it raises what ended the client."""
-        session = self._session
-        await session.changed.until(lambda: session.inbox or session.ended, timeout)
-        if not session.inbox:
+        session, events = self._session, self._inbox.events
+        if not events:
+            await session.changed.until(lambda: events or session.ended, timeout)
+        if not events:
             session.check()
-        event = session.inbox.take()
-        if session.inbox.has_room():
-            session.connection.changed.fire()
-        return event
+        return self._inbox.take()
 
     async def create_durable(
         self,
@@ -267,6 +270,17 @@ class Client:
             self._session.publications.pop(topic, None)
 
         await self._session.command(_wire.command(kind, topic), forget)
+
+    async def _await_room(self) -> None:
+        await (await self._session.ready()).room()
+        await self._session.ready()
+
+    def _frame(self, topic: str, data: Data, key: Data, headers: Headers) -> bytes:
+        limit = self._session.connection.max_data_bytes
+        if key or headers:
+            return checked_frame(self._publication(topic, data, key, headers), limit)
+        plain = data if type(data) is bytes else _wire.to_bytes(data)
+        return publication_head(topic, len(plain), limit) + plain
 
     def _publication(self, topic: str, data: Data, key: Data, headers: Headers) -> bus.Request:
         request = bus.Request()
