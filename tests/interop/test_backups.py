@@ -12,11 +12,11 @@ from sites import ask, rest, stored, tool, write
 
 def fill(node, mqtt, amqp):
     """Something of every kind that is stored."""
-    ask(node, "topics", "create", "orders", "--partitions", "4")
+    ask(node, "topics", "create", "orders", "--partitions", "4", "--retention", "none")
     write(node, "orders", range(300))
     ask(node, "topics", "trim", "orders", "--before", "10")
     ask(node, "groups", "create", "orders", "billing", "--from", "40")
-    ask(node, "topics", "create", "archive", "--capture", "plant/#")
+    ask(node, "topics", "create", "archive", "--capture", "plant/#", "--retention", "none")
     device = mqtt(node, client_id="display", persistent=True).subscribe("plant/#")
     device.close()
     oven = mqtt(node)
@@ -179,5 +179,5 @@ def test_a_backup_under_load_has_all_that_was_acknowledged_though_a_broker_dies(
     ask(target, "restore", tmp_path / "file")
     assert [it for it in stored(target, "large") if it["message"] != "later"] == before
     restored = amqp(target)
-    assert {it.body for queue in ("work", "dead") for it in restored.drain(queue)} == set(jobs)
+    assert {it for queue in ("work", "dead") for it in restored.drain(queue)} == set(jobs)
     assert b.process.poll() is None

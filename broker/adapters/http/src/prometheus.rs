@@ -110,7 +110,6 @@ impl Figures {
     }
 }
 
-/// A series' labels, each with its value as it is.
 type Labels<'a> = Vec<(&'static str, &'a str)>;
 
 fn gauges<'a, V: EncodeGaugeValue>(
@@ -122,22 +121,8 @@ fn gauges<'a, V: EncodeGaugeValue>(
     all.into_iter()
         .try_for_each(|(labels, value)| match labels.is_empty() {
             true => family.encode_gauge(&value),
-            false => family.encode_family(&escaped(labels))?.encode_gauge(&value),
+            false => family.encode_family(&labels)?.encode_gauge(&value),
         })
-}
-
-/// The library writes a value as it is, and one quote in an id would spoil the whole scrape.
-fn escaped(labels: Labels<'_>) -> Vec<(&'static str, String)> {
-    let escape = |value: &str| {
-        value
-            .replace('\\', r"\\")
-            .replace('"', "\\\"")
-            .replace('\n', r"\n")
-    };
-    labels
-        .into_iter()
-        .map(|(name, value)| (name, escape(value)))
-        .collect()
 }
 
 impl Figures {

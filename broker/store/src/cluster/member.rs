@@ -78,7 +78,12 @@ impl ClusterNode {
         roster.stamp_with(consensus.synced());
         if let Some(recovery) = &charter.recovery {
             let own = recovery.kept.iter().filter(|it| it.store == store);
-            consensus.go_on_alone(recovery.number, own.map(|it| (it.group, it.generation)));
+            let replicas = own.flat_map(|it| {
+                // One that was not running may be damaged, and then starts afresh.
+                let last = it.generation + u64::from(it.voters.is_empty());
+                (it.generation..=last).map(|generation| (it.group, generation))
+            });
+            consensus.go_on_alone(recovery.number, replicas);
         }
         let high_water = roster.view().high_water.clone();
         high_water.load(folder).await;

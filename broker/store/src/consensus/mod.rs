@@ -95,6 +95,13 @@ impl Consensus {
         *self.0.alone.lock() = replicas.map(|it| (it, term)).collect();
     }
 
+    /// Whether a recovery has chosen the replica that would replace this one.
+    pub fn is_given_up(&self, id: GroupId) -> bool {
+        let next = self.0.wal.head(id).generation + 1;
+        let term = self.0.alone.lock().get(&(id, next)).copied();
+        term.is_some_and(|term| self.log_end(id).1 < term)
+    }
+
     /// A group's generation here, and the term and index of its last entry.
     pub fn log_end(&self, id: GroupId) -> (u64, u64, u64) {
         let head = self.0.wal.head(id);

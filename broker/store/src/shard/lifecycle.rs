@@ -130,8 +130,12 @@ impl Shard {
     }
 
     /// Empties a replica that cannot be opened, but only once a leader has shown that it has a
-    /// majority without it. That leader then fills the new one.
+    /// majority without it, or a recovery has given it up. A leader then fills the new one.
     async fn start_over(&self, consensus: &Consensus, damage: String) -> Result<(), Error> {
+        if consensus.is_given_up(self.group_id()) {
+            tracing::warn!("{damage}, so the recovery empties the replica");
+            return self.erase(consensus).await;
+        }
         for store in self.peers.others(None) {
             let confirmed = self
                 .peers
