@@ -1,4 +1,4 @@
-"""Brokers that a scenario stops, wipes and starts as an operator would, and the `trefoil` command."""
+"""Brokers that a scenario stops, wipes and starts as an operator would, and `trefoil`."""
 
 import contextlib
 import json

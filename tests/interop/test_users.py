@@ -1,4 +1,4 @@
-"""Users that the network stores, their certificates and limits, and those of other brokers' files."""
+"""Users that the network stores, their certificates and limits, and imported ones."""
 
 import base64
 import dataclasses
