@@ -1,5 +1,6 @@
 //! What the server binaries share: their settings, logging, the stop signal, and how they end.
 
+mod completions;
 mod file;
 mod security;
 mod settings;
@@ -14,6 +15,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
+pub use completions::arguments;
 pub use security::{SecurityFlags, at_hangups};
 pub use settings::settings;
 pub use trefoil_console::{block_on, stop_signal};

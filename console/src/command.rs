@@ -1,6 +1,6 @@
 //! Reads one typed line as a command, by a table of the commands that a console has.
 
-use crate::text::quoted;
+use crate::text::{closing_quote, quoted};
 
 /// How much of a mistyped word an error repeats.
 const MAX_ECHOED_CHARS: usize = 40;
@@ -61,18 +61,18 @@ pub(crate) enum Parsed<V> {
 pub(crate) enum ParseError {
     #[error("the line is not UTF-8 (at byte {0}); save or send the input as UTF-8")]
     NotUtf8(usize),
-    #[error("unknown command \"{typed}\"; did you mean {nearest}? help lists the commands")]
+    #[error("unknown command \"{typed}\"; {}help lists the commands", nearest.map(|it| format!("did you mean {it}? ")).unwrap_or_default())]
     Unknown {
         typed: String,
-        nearest: &'static str,
+        nearest: Option<&'static str>,
     },
     #[error("an argument is missing; usage: {0}")]
     Missing(&'static str),
     #[error("unexpected \"{extra}\"; usage: {usage}")]
     Extra { extra: String, usage: &'static str },
-    #[error("the id has no closing double quote")]
+    #[error("the id has no closing quote")]
     Unclosed,
-    #[error("a blank must follow the closing double quote; inside an id, write \\\"")]
+    #[error("a blank must follow the closing quote; inside an id, put \\ before a quote")]
     AfterQuote,
     #[error("the id is empty")]
     EmptyId,
@@ -149,16 +149,16 @@ pub(crate) fn split_word(text: &str) -> (&str, &str) {
 
 /// The inverse of [`quoted`], and what follows the id.
 pub(crate) fn split_id(text: &str) -> Result<(String, &str), ParseError> {
-    let Some(inside) = text.strip_prefix('"') else {
+    let mut chars = text.chars();
+    let Some(closing) = chars.next().and_then(closing_quote) else {
         let (id, rest) = split_word(text);
         return Ok((id.to_owned(), rest));
     };
     let mut id = String::new();
-    let mut chars = inside.chars();
     loop {
         match chars.next().ok_or(ParseError::Unclosed)? {
-            '"' => break,
-            '\\' if chars.as_str().starts_with(['"', '\\']) => id.extend(chars.next()),
+            quote if quote == closing => break,
+            '\\' if chars.as_str().starts_with([closing, '\\']) => id.extend(chars.next()),
             other => id.push(other),
         }
     }
@@ -177,7 +177,8 @@ fn unknown<V>(specs: &[Spec<V>], word: &str) -> ParseError {
         let shares_start = known.starts_with(&lower) || lower.starts_with(known);
         (!shares_start, strsim::damerau_levenshtein(known, &lower))
     };
-    let nearest = words(specs).min_by_key(distance).unwrap_or("help");
+    let is_near = |known: &&str| distance(known) < (true, known.len().div_ceil(2).max(2));
+    let nearest = words(specs).min_by_key(distance).filter(is_near);
     ParseError::Unknown { typed, nearest }
 }
 

@@ -69,6 +69,7 @@ impl CommonOptions {
     /// It may ask for a password.
     pub(crate) fn client(&self) -> Result<(trefoil_client::Options, Access), Stop> {
         self.check_tls()?;
+        self.check_name()?;
         let addresses = self
             .addresses()
             .map_err(|error| Stop::Usage(error.to_string()))?;
@@ -101,6 +102,25 @@ impl CommonOptions {
                 format!("{error}; a broker with users takes UDP only if it was started with --udp")
             }
             _ => access.explain(error),
+        })
+    }
+
+    /// With the name left out, the address stands in its place.
+    fn check_name(&self) -> Result<(), Stop> {
+        let is_elsewhere = self.directory.is_some()
+            || self.unix.is_some()
+            || self.shm.is_some()
+            || std::env::var_os(BROKER_VARIABLE).is_some();
+        let address = match (&self.host, &self.port) {
+            (Some(port), None) => format!("{}:{port}", self.name),
+            (None, _) if !is_elsewhere => self.name.clone(),
+            _ => return Ok(()),
+        };
+        address.parse().map_or(Ok(()), |address: Address| {
+            let port = address.port();
+            Err(Stop::Usage(format!(
+                "give a name, then the host and the port, as in `alice 127.0.0.1 {port}`"
+            )))
         })
     }
 

@@ -38,9 +38,19 @@ pub fn escaped(text: &(impl ToString + ?Sized)) -> String {
     out
 }
 
+/// What ends an id that starts with this. Text that is pasted from a document has the curled kinds.
+pub(crate) fn closing_quote(opening: char) -> Option<char> {
+    match opening {
+        '"' | '\'' => Some(opening),
+        '“' => Some('”'),
+        '‘' => Some('’'),
+        _ => None,
+    }
+}
+
 /// An id as it is typed: in double quotes if it would not read as one word.
 pub fn quoted(id: &str) -> Cow<'_, str> {
-    if id.starts_with('"') || id.contains(char::is_whitespace) {
+    if id.starts_with(|it| closing_quote(it).is_some()) || id.contains(char::is_whitespace) {
         format!("\"{}\"", id.replace('\\', "\\\\").replace('"', "\\\"")).into()
     } else {
         id.into()

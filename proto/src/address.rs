@@ -24,6 +24,12 @@ pub enum AddressError {
     /// There is only a host.
     #[error("{0:?} has no port; write HOST:PORT, or [HOST]:PORT for IPv6")]
     NoPort(String),
+    /// There is only a port.
+    #[error("\"{0}\" has no host; write HOST:PORT, such as 127.0.0.1:{0}")]
+    NoHost(u16),
+    /// It has a scheme, such as `http://`.
+    #[error("{0:?} is a URL; write only its HOST:PORT")]
+    Url(String),
     /// The port is not a number in range.
     #[error("{0:?} is not a port from 1 to 65535")]
     BadPort(String),
@@ -35,6 +41,7 @@ pub enum AddressError {
 impl Address {
     /// An IPv6 `host` may be in brackets.
     pub fn new(host: &str, port: u16) -> Result<Self, AddressError> {
+        refuse_url(host)?;
         let bare = host
             .strip_prefix('[')
             .and_then(|rest| rest.strip_suffix(']'));
@@ -159,11 +166,22 @@ async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
     Ok(stream)
 }
 
+fn refuse_url(text: &str) -> Result<(), AddressError> {
+    match text.contains("://") {
+        true => Err(AddressError::Url(text.to_owned())),
+        false => Ok(()),
+    }
+}
+
 impl FromStr for Address {
     type Err = AddressError;
 
     fn from_str(text: &str) -> Result<Self, AddressError> {
         let text = text.trim();
+        refuse_url(text)?;
+        if let Ok(port) = text.parse() {
+            return Err(AddressError::NoHost(port));
+        }
         let (host, port) = text
             .rsplit_once(':')
             .filter(|(host, _)| !host.contains(':') || host.ends_with(']'))
@@ -214,6 +232,10 @@ mod tests {
     fn each_mistake_is_named() {
         let error = |text: &str| text.parse::<Address>().unwrap_err();
         assert_eq!(error("host"), AddressError::NoPort("host".into()));
+        assert_eq!(error("7000"), AddressError::NoHost(7000));
+        for url in ["http://host:7000/", "mqtt://host", "tcp://[::1]:7000"] {
+            assert_eq!(error(url), AddressError::Url(url.into()));
+        }
         assert_eq!(error("::1"), AddressError::NoPort("::1".into()));
         assert_eq!(error("host:70000"), AddressError::BadPort("70000".into()));
         assert_eq!(error("host:0"), AddressError::BadPort("0".into()));

@@ -2,8 +2,6 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
-    trefoil_publisher::run(&trefoil_publisher::Options::parse())
+    trefoil_publisher::run(&trefoil::server::arguments())
 }

@@ -2,8 +2,6 @@
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 fn main() -> ExitCode {
-    trefoil_subscriber::run(&trefoil_subscriber::Options::parse())
+    trefoil_subscriber::run(&trefoil::server::arguments())
 }

@@ -23,7 +23,7 @@ const SLIP: usize = 2;
 /// The server's arguments. After `--help` or a mistake it exits, as [`Parser::parse`] does.
 pub fn settings<T: Parser>() -> T {
     let flags = Flags::of(T::command());
-    let given = flags.command.clone().get_matches();
+    let given = super::completions::matches(flags.command.clone());
     flags.warn_of_misspelt_variables();
     match flags.merge(&given) {
         Ok(words) => T::parse_from(words),
@@ -96,6 +96,14 @@ impl Flags {
         let Some(value) = env::var_os(&name).filter(|value| !value.is_empty()) else {
             return Ok(None);
         };
+        // Kubernetes sets NAME_PORT to the URL of each Service, and one may be named as we are.
+        if name.ends_with("_PORT") && value.to_string_lossy().contains("://") {
+            tell(
+                "warning",
+                &format!("{name} is ignored, since it is a Service's URL"),
+            );
+            return Ok(None);
+        }
         self.parse(flag, &value)
             .map_err(|cause| format!("invalid value {value:?} for {name}: {cause}"))?;
         Ok(Some(vec![value]))

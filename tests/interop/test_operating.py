@@ -107,3 +107,12 @@ def test_the_check_names_a_broker_that_is_down_and_one_that_cannot_be_asked(site
     assert not ask(c, "cluster", "check", status=1)["ok"]
     brokers.start(c)
     brokers.await_health()
+
+
+def test_a_queue_in_memory_is_listed_with_no_retention(a, amqp, name):
+    amqp(a).queue_declare(name)
+    (row,) = [
+        it for it in tool("topics", "list", "-b", a.address).stdout.splitlines() if name in it
+    ]
+    assert row.split()[1:4] == ["memory", "1", "none"]
+    assert ask(a, "topics", "describe", f"$queue/{name}")["retention_ms"] is None

@@ -310,3 +310,17 @@ def test_rabbitmqs_definitions_are_imported(net, amqp, name, tmp_path):
     assert reader.listen("jobs").bodies(2) == [b"high", b"low"]
     with pytest.raises(pika.exceptions.ChannelClosedByBroker, match="may not"):
         reader.basic_get("other")
+
+
+@pytest.mark.parametrize(
+    ("words", "content", "cause"),
+    [
+        (["mosquitto", "--acl"], "# rules\ruser a\rtopic b\r", "carriage return"),
+        (["mosquitto"], "# users\ra:$6$b$c\r", "ends with a line feed"),
+        (["mosquitto"], "", "has no users"),
+        (["rabbitmq"], '{"vhosts":[{"name":"a"}],"queues":[{"name":"q","vhost":"A"}]}', 'host "A"'),
+    ],
+)
+def test_a_file_that_would_be_imported_in_part_is_refused(words, content, cause, tmp_path):
+    (tmp_path / "file").write_bytes(content.encode())
+    assert cause in tool("import", *words, tmp_path / "file", "--dry-run", status=1).stderr

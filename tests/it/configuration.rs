@@ -199,3 +199,58 @@ fn help_shows_the_variable_of_every_flag() {
         }
     }
 }
+
+#[test]
+fn the_variable_that_kubernetes_sets_for_a_service_is_not_taken_for_a_port() {
+    let port = free_port();
+    let file = File::new(format!("port = {port}"));
+    let variables = [
+        ("TREFOIL_BROKER_PORT", "tcp://10.96.0.7:80"),
+        ("TREFOIL_BROKER_CONFIG", file.path()),
+    ];
+    let broker = start("broker", &[], &variables);
+    assert!(
+        broker
+            .stderr
+            .next_line()
+            .contains("TREFOIL_BROKER_PORT is ignored")
+    );
+    let listening = broker.stderr.next_line();
+    assert!(
+        listening.contains(&format!("listening on 127.0.0.1:{port}")),
+        "{listening}"
+    );
+}
+
+#[test]
+fn a_console_that_is_given_no_name_or_a_url_says_so() {
+    for (words, cause) in [
+        (&["127.0.0.1", "7000"][..], "give a name"),
+        (&["localhost:7000"], "give a name"),
+        (&["alice", "http://localhost:7000"], "is a URL"),
+        (&["alice", "http://localhost", "7000"], "is a URL"),
+    ] {
+        let error = refusal("publisher", words, &[]);
+        assert!(error.contains(cause), "{words:?}: {error}");
+    }
+}
+
+#[test]
+fn every_command_prints_its_completions() {
+    for (command, flag) in [
+        ("broker", "--config"),
+        ("directory", "--network"),
+        ("publisher", "--pipe"),
+        ("subscriber", "--follow"),
+        ("trefoil", "--dry-run"),
+    ] {
+        for shell in ["bash", "zsh"] {
+            let finished = start(command, &["--completions", shell], &[]).finish();
+            assert_eq!(finished.code, Some(0), "{finished:?}");
+            assert!(
+                finished.stdout.iter().any(|it| it.contains(flag)),
+                "{command} in {shell}"
+            );
+        }
+    }
+}

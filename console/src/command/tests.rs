@@ -53,6 +53,17 @@ fn only_a_leading_hash_starts_a_comment() {
 }
 
 #[test]
+fn an_id_may_be_in_any_kind_of_quotes() {
+    for id in ["\"t 3\"", "'t 3'", "“t 3”", "‘t 3’"] {
+        assert_eq!(
+            read(&format!("publish {id} it's")),
+            command(Takes::IdAndText, "t 3", "it's")
+        );
+    }
+    assert_eq!(read("sub o'clock"), command(Takes::Id, "o'clock", ""));
+}
+
+#[test]
 fn each_mistake_is_named() {
     assert_eq!(read("# news\rlist\r"), Err(ParseError::LoneCarriageReturn));
     assert_eq!(read("sub"), Err(ParseError::Missing("sub ID")));
@@ -79,10 +90,12 @@ fn each_mistake_is_named() {
 #[test]
 fn an_unknown_word_suggests_the_nearest() {
     for (typed, nearest) in [
-        ("lsit", "list"),
-        ("SUBSCRIBE", "sub"),
-        ("pub", "publish"),
-        ("qiut", "quit"),
+        ("lsit", Some("list")),
+        ("SUBSCRIBE", Some("sub")),
+        ("pub", Some("publish")),
+        ("qiut", Some("quit")),
+        ("create", None),
+        ("get", None),
     ] {
         assert_eq!(
             read(typed),
@@ -102,7 +115,7 @@ proptest! {
     })]
 
     #[test]
-    fn a_printed_id_can_be_typed_back(id in r#"[al "\\#/é\u{a0}]{1,8}|all|\PC{1,20}"#) {
+    fn a_printed_id_can_be_typed_back(id in r#"[al "'“\\#/é\u{a0}]{1,8}|all|\PC{1,20}"#) {
         for (word, takes) in [("sub", Takes::Id), ("show", Takes::IdOrAll)] {
             let line = format!("{word} {}", typed_id(&id, takes));
             prop_assert_eq!(read(&line), command(takes, &id, ""));

@@ -81,7 +81,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match Arguments::parse().command {
+    match server::arguments::<Arguments>().command {
         Command::Demo(options) => {
             server::start_logging(Level::WARN);
             server::exit("trefoil", demo::run(&options))

@@ -162,3 +162,16 @@ fn what_a_killed_broker_had_goes_and_what_its_consumers_held_comes_back() {
     let has_folder = |broker: &Server| broker.data_dir().exists();
     assert!(!network.brokers.iter().any(has_folder));
 }
+
+#[test]
+fn a_broker_that_returns_during_an_election_does_not_deny_a_queue_that_it_has_missed() {
+    let mut network = Network::start(3);
+    Amqp::connect(&network[1]).durable_queue("first");
+    home(&network, "first");
+    network[0].kill();
+    Amqp::connect(&network[1]).durable_queue("missed");
+    network[1].kill();
+    network[2].kill();
+    network.brokers.iter_mut().for_each(Server::restart);
+    assert_eq!(Amqp::connect(&network[0]).counts("missed"), (0, 0));
+}

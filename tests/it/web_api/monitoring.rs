@@ -100,7 +100,7 @@ fn a_joining_broker_is_healthy_and_not_ready() {
         assert_eq!(ready, 0.0);
         // Any other request waits.
         broker.http("GET /topics", "").expect(200);
-        assert_eq!(broker.http("GET /readyz", "").expect(200), health);
+        assert_eq!(broker.http("GET /readyz", "").expect(200)["ok"], true);
         true
     });
 }

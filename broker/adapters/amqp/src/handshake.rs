@@ -265,7 +265,9 @@ async fn log_in(
     let [user, password] = match mechanism {
         "PLAIN" => [parts.nth(1), parts.next()],
         "AMQPLAIN" => [field(b"LOGIN"), field(b"PASSWORD")].map(|it| Some(it?.1.bytes)),
-        "EXTERNAL" => [Some(&[][..]), None],
+        "EXTERNAL" if check.is_some_and(|(_, it)| it.certificate.is_some()) => {
+            [Some(&[][..]), None]
+        }
         _ => [None, None],
     };
     let user = user.ok_or_else(|| {

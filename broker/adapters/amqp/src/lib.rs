@@ -98,6 +98,8 @@ impl Amqp {
         let terms = timeout(limit, shaking).await.map_err(|_| {
             CONNECTION_FORCED.because(format_args!("the handshake took more than {limit:?}"))
         })??;
+        // Or else it might be told that a durable queue does not exist.
+        self.backend.hub.await_storage().await;
         let client = self
             .backend
             .client(terms.principal.clone(), arrival.lossy)

@@ -191,7 +191,7 @@ impl Metadata {
                 let example = self
                     .keys
                     .keys()
-                    .next()
+                    .min_by_key(|id| id.starts_with('_'))
                     .map_or("an exchange".into(), |id| format!("topic {id:?}"));
                 return Err(format!(
                     "this cluster has data, such as {example}; restore into brokers with empty data folders, before clients connect"

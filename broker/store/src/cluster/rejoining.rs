@@ -108,7 +108,7 @@ impl ClusterNode {
             "brokers have started without their stores, and wait: {}. A store is replaced only \
              while all others are up, and are a majority. Restart each broker with the data folder \
              that it had before (see its working folder and --data-dir); if that is lost for good, \
-             run `trefoil cluster remove STORE`",
+             run `trefoil cluster remove STORE`, or without a majority `trefoil cluster recover`",
             names.join(", ")
         ))
     }

@@ -151,6 +151,14 @@ impl Hub {
         self.lock().doubt(self.now())
     }
 
+    /// Waits while storage is expected back, for a few seconds at most. Until then a broker that
+    /// has just started may not know the latest durable topics.
+    pub async fn await_storage(&self) {
+        while matches!(self.doubt(), Some(Doubt::Passing)) {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
     /// Tells a live group's members that messages which were not their turn may have reached nobody.
     pub fn report_lost_share(&self, selector: TopicId, group: Group) {
         self.visit(|engine| engine.node.report_loss(Loss::Share(selector, group)));

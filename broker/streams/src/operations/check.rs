@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::sleep;
 use tracing::{error, warn};
+use trefoil_core::mesh::Failure;
 use trefoil_core::mesh::status::State;
 use trefoil_core::model::{Map, Refusal};
 use trefoil_proto::admin::{Nothing, Problem, Problems};
@@ -236,7 +237,7 @@ impl Operations {
         let mut all = Vec::new();
         all.extend(health.trouble.iter().map(|why| {
             let remedy = if health.leaderless.is_empty() {
-                "do as that says, and see the broker's log"
+                "see that broker's log, and the runbook's entry for this message"
             } else {
                 MAJORITY
             };
@@ -258,13 +259,14 @@ impl Operations {
             .into_iter()
             .flat_map(|it| it.members);
         all.extend(members.filter(|it| !it.is_up).map(|it| {
-            problem(
-                format!("store {} at {} is down", it.id, it.address),
-                format!(
+            let remedy = match health.leaderless.is_empty() {
+                true => format!(
                     "start that broker; if it is gone for good, run `trefoil cluster remove {}`",
                     it.id
                 ),
-            )
+                false => MAJORITY.into(),
+            };
+            problem(format!("store {} at {} is down", it.id, it.address), remedy)
         }));
         if !health.under_replicated.is_empty() {
             let what = format!(
@@ -296,7 +298,12 @@ impl Operations {
         let status = self.hub.status();
         let unreachable = status.unreachable.iter().map(|(address, failure)| {
             let what = format!("the broker at {address} cannot be reached: {}", failure.cause());
-            problem(what, "start it or mend the network; if it is gone for good, take it out of the others' -b")
+            let remedy = match failure {
+                Failure::Foreign(_) => "give every broker the same --network",
+                Failure::Untrusted(_) => "give every broker the same cluster secret and authority, and restart it",
+                _ => "start it or mend the network; if it is gone for good, take it out of the others' -b",
+            };
+            problem(what, remedy)
         });
         let unsound = status
             .peers

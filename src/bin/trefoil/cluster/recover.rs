@@ -54,8 +54,12 @@ fn describe(
         topics,
     }: &ShardLoss,
 ) -> String {
+    if topics.is_empty() {
+        return String::new();
+    }
     let named = topics
         .iter()
+        .sorted_by_key(|it| it.starts_with('_'))
         .take(NAMED_TOPICS)
         .map(|it| format!("\"{}\"", escaped(it)))
         .join(", ");
@@ -64,13 +68,10 @@ fn describe(
     } else {
         ""
     };
-    let topics = match topics.len() {
-        0 => "no topic".into(),
-        count => format!(
-            "parts of {} ({named}{more})",
-            counted(count as u64, "topic")
-        ),
-    };
+    let topics = format!(
+        "parts of {} ({named}{more})",
+        counted(topics.len() as u64, "topic")
+    );
     let loss = match (survivor.as_ref().map(escaped), *last_write_ns) {
         (None, _) => "No copy is left: ALL of those messages and commits are lost".into(),
         (Some(broker), 0) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use trefoil_proto::admin::{Rights, User};
 use trefoil_streams::access::check_user;
 
@@ -23,11 +23,12 @@ struct Acl {
     for_all: Vec<Rule>,
 }
 
-/// Each with its number, and without blank lines and comments.
+/// Each with its number, and without blank lines and comments. Where CR alone ends lines, a whole
+/// file would pass for one comment, so that is kept for its reader to refuse.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..)
         .zip(text.lines().map(str::trim))
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+        .filter(|(_, line)| !line.is_empty() && (!line.starts_with('#') || line.contains('\r')))
 }
 
 pub fn read(passwords: Option<&Path>, acl: Option<&Path>) -> Result<Import> {
@@ -97,6 +98,7 @@ fn read_passwords(path: &Path) -> Result<BTreeMap<String, Option<String>>> {
             bail!("{place}: user {:?} has an earlier line too", name.trim());
         }
     }
+    ensure!(!all.is_empty(), "{} has no users", path.display());
     Ok(all)
 }
 
@@ -105,6 +107,10 @@ fn read_acl(path: &Path, left: &mut Vec<String>) -> Result<Acl> {
     let text = read_text(path)?;
     for (number, line) in lines(&text) {
         let place = format!("{}:{number}", path.display());
+        ensure!(
+            !line.contains('\r'),
+            "{place}: a carriage return is inside the line; end lines with LF or CRLF"
+        );
         let (word, rest) = first_word(line);
         let (reads, writes, topic) = match first_word(rest) {
             ("read", topic) if !topic.is_empty() => (true, false, topic),
@@ -128,9 +134,7 @@ fn read_acl(path: &Path, left: &mut Vec<String>) -> Result<Acl> {
             writes,
         };
         match (word, &user) {
-            _ if rest.is_empty() || line.contains('\r') => bail!(
-                "{place}: a line of an ACL file is a word and a name, and ends with a line feed"
-            ),
+            _ if rest.is_empty() => bail!("{place}: a line of an ACL file is a word and a name"),
             ("user", _) => {
                 acl.by_user.entry(rest.into()).or_default();
                 user = Some(rest.to_owned());

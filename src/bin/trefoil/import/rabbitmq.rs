@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -18,6 +18,8 @@ const BUILT_IN_EXCHANGES: [&str; 4] = ["amq.direct", "amq.fanout", "amq.headers"
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Definitions {
+    /// Missing where one virtual host was exported.
+    vhosts: Option<Vec<Named>>,
     users: Vec<RabbitUser>,
     permissions: Vec<Permission>,
     topic_permissions: Vec<Permission>,
@@ -27,6 +29,11 @@ struct Definitions {
     policies: Vec<Map<String, Value>>,
     /// Shovels, federation, limits and operators' policies.
     parameters: Vec<Map<String, Value>>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
 }
 
 #[derive(Deserialize)]
@@ -113,6 +120,17 @@ pub fn read(path: &Path) -> Result<Import> {
             .map(Declaration::Binding),
     );
     import.declarations.sort_by(|a, b| a.vhost().cmp(b.vhost()));
+    if let Some(listed) = &all.vhosts {
+        let listed = BTreeSet::from_iter(listed.iter().map(|it| &*it.name));
+        let mut used = (import.declarations.iter().map(Declaration::vhost))
+            .chain(all.permissions.iter().map(|it| &*it.vhost));
+        if let Some(name) = used.find(|it| !listed.contains(it)) {
+            bail!(
+                "{}: the virtual host {name:?} is used, but is not among its vhosts",
+                path.display()
+            );
+        }
+    }
     Ok(import)
 }
 

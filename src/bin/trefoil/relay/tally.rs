@@ -77,7 +77,7 @@ impl Drop for RelayCounts {
             warn!("{label}: stopped before all was passed on, so messages may have been missed");
         }
         info!(
-            "{label}: in all {} carried, {} refused, {} left, {} missed, and {} of unknown size",
+            "{label}: of live topics, in all {} carried, {} refused, {} left, {} missed, and {} of unknown size",
             self.sent,
             self.refused,
             self.left,

@@ -12,7 +12,9 @@ fn storage(topic: &Topic) -> (&'static str, Option<DurableSettings>) {
     match (topic.durable, topic.memory) {
         (Some(durable), _) => ("durable", Some(durable)),
         (None, Some(memory)) => {
-            let settings = DurableSettings::default().retention(memory.retention);
+            // A queue in memory has no limit, which the wire spells as the longest.
+            let retention = Some(memory.retention).filter(|it| it.as_millis() < u64::MAX.into());
+            let settings = DurableSettings::default().retention(retention);
             let settings = settings.partitions(1).retention_bytes(memory.max_bytes);
             ("memory", Some(settings))
         }

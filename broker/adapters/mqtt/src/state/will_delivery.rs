@@ -10,7 +10,7 @@ use tracing::warn;
 use trefoil_adapter::model::{Batch, Principal, Refusal, Reply, TopicId, Wishes};
 use trefoil_adapter::retained::RetainedMessage;
 use trefoil_adapter::stored::Pending;
-use trefoil_adapter::{Doubt, Event, next_load};
+use trefoil_adapter::{Event, next_load};
 
 use super::super::marks::{Marks, start_expiry};
 use super::Sessions;
@@ -18,7 +18,6 @@ use super::wire::{Action, Claim, Publication, Will};
 
 /// A will is published even if it cannot be retained, or copied to sessions, in this time.
 const STORING_PATIENCE: Duration = Duration::from_secs(2);
-const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 /// A stopping broker waits so long for a will to be removed.
 const FORGETTING_PATIENCE: Duration = Duration::from_secs(1);
 /// Live subscribers may get each try too, so the pauses double up to this.
@@ -61,15 +60,9 @@ impl Sessions {
                 left.unretained = Some(message);
             }
         }
-        let settling = async {
-            while is_copied
-                && left.unretained.is_none()
-                && matches!(hub.doubt(), Some(Doubt::Passing))
-            {
-                sleep(LOOK_INTERVAL).await;
-            }
-        };
-        let _ = timeout(STORING_PATIENCE, settling).await;
+        if is_copied && left.unretained.is_none() {
+            let _ = timeout(STORING_PATIENCE, hub.await_storage()).await;
+        }
         let (handed, is_handed) = oneshot::channel();
         let stored = hub.detach(self.clone().send_will(
             principal.clone(),
