@@ -92,6 +92,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'trefoil_refusals_total{cause="login",instance="a"}', values: 0+5x30}
+      - {series: 'trefoil_refusals_total{cause="no_subscribers",instance="a"}', values: 0+500x30}
       - {series: 'trefoil_refusals_total{cause="login",instance="b"}', values: 0+120x30}
     alert_rule_test:
       - eval_time: 30m

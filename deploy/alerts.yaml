@@ -44,7 +44,8 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} is near its limit on {{ $labels.limit }}"}
       - alert: TrefoilRefusals
-        expr: rate(trefoil_refusals_total[5m]) > 1
+        # A message that nobody subscribes to is no trouble.
+        expr: rate(trefoil_refusals_total{cause!="no_subscribers"}[5m]) > 1
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} keeps refusing clients: {{ $labels.cause }}"}

@@ -1,12 +1,14 @@
 """What an operator sees of clients, groups and queues: `trefoil clients`, and Prometheus."""
 
 import contextlib
+import json
+import subprocess
 
 import pytest
 from pika.exceptions import ConnectionClosedByBroker
 
 import kafka_client
-from cluster import eventually
+from cluster import eventually, programs
 from sites import ask, rest, series, tool, write
 
 
@@ -116,3 +118,32 @@ def test_a_queue_in_memory_is_listed_with_no_retention(a, amqp, name):
     ]
     assert row.split()[1:4] == ["memory", "1", "none"]
     assert ask(a, "topics", "describe", f"$queue/{name}")["retention_ms"] is None
+
+
+def test_what_is_refused_before_it_is_routed_is_counted_too(site):
+    (node,) = site(1)
+    rest(node, "POST", "/topics/t", {"mesage": "x"}, status=400)
+    for topic, payload in [("$share/x", b"x"), ("t", bytes(17 << 20))]:
+        command = ["mosquitto_pub", "-p", str(node.port), "-q", "1", "-t", topic, "-s"]
+        subprocess.run(command, input=payload, capture_output=True, timeout=60, check=False)
+    refused = {it: count for it, count in series(node).items() if "refusals" in it and count}
+    assert sum(refused.values()) == 3 and refused['refusals_total{cause="too_large"}'] == 1
+
+
+def test_brokers_that_listen_everywhere_are_named_as_their_peers_reach_them(tmp_path):
+    script = """
+        ip link set lo up && ip address add 10.9.0.1/32 dev lo
+        for port in 7000 7001; do
+            timeout 60 "$0/broker" $port --bind 0.0.0.0 -b 10.9.0.1:{7000..7002} >&2 &
+        done
+        for _ in $(seq 100); do
+            found=$("$0/trefoil" cluster check --json)
+            [[ $found == *'"10.9.0.1:7000","10.9.0.1:7001"'* ]] && break
+            sleep 0.2
+        done
+        kill $(jobs -p); wait; echo "$found"
+    """
+    command = ["unshare", "--map-root-user", "--net", "bash", "-c", script, programs()]
+    found = json.loads(subprocess.check_output(command, cwd=tmp_path, timeout=90))
+    seen_at = {address for it in found["problems"] for address in it["brokers"]}
+    assert seen_at == {"10.9.0.1:7000", "10.9.0.1:7001"}

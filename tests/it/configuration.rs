@@ -192,8 +192,8 @@ fn help_shows_the_variable_of_every_flag() {
             .filter(|line| line.starts_with("  -") || line.starts_with("      --"));
         let text = help.join("\n");
         let prefix = format!("TREFOIL_{}_", server.to_uppercase());
-        // The port has a variable but no flag; --help and --version are the other way round.
-        assert_eq!(text.matches(&prefix).count(), flags.count() - 1, "{text}");
+        // The port has a variable but no flag; --help, --version and --completions are the other way round.
+        assert_eq!(text.matches(&prefix).count(), flags.count() - 2, "{text}");
         for name in ["PORT", "CONFIG", "NETWORK"] {
             assert!(text.contains(&format!("{prefix}{name}]")), "{text}");
         }

@@ -323,7 +323,10 @@ async fn a_slow_reader_slows_the_publisher_and_a_stuck_destination_is_accounted_
             other => panic!("unexpected {other:?}"),
         }
     }
-    assert!(arrived > 0 && missed > 0 && arrived + missed == u64::from(COUNT));
+    assert!(
+        arrived > 0 && missed > 0 && arrived + missed == u64::from(COUNT),
+        "{arrived} arrived, {missed} missed"
+    );
     relay.stderr.wait_for("the source could not deliver them");
 }
 

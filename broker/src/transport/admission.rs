@@ -73,11 +73,16 @@ impl Admission {
     /// Likewise for a client of HTTP.
     #[cfg(feature = "http")]
     pub fn admit_http(&self, stream: impl Stream, arrival: Arrival) {
-        let (http, permit) = match self.permit() {
-            Ok(permit) => (self.adapters().http.clone(), permit),
-            Err(refusal) => return self.refuse_http(stream, arrival.remote, refusal),
-        };
-        self.spawn(async move { http.serve(stream, arrival, permit).await });
+        let (http, hub) = (self.adapters().http.clone(), self.hub.clone());
+        match self.permit() {
+            Ok(permit) => self.spawn(async move { http.serve(stream, arrival, permit).await }),
+            Err(refusal) => self.turn_away(async move {
+                let from = arrival.remote;
+                if http.serve_when_full(stream, arrival, &refusal).await {
+                    note(&hub, from, &refusal);
+                }
+            }),
+        }
     }
 
     /// Likewise for a client of MQTT, AMQP, Kafka or Hop.
@@ -109,13 +114,13 @@ impl Admission {
     }
 
     pub fn refuse(&self, stream: impl Stream, from: Option<SocketAddr>, refusal: Refusal) {
-        self.note(from, &refusal);
+        note(&self.hub, from, &refusal);
         self.turn_away(async move { native::refuse(stream, &refusal).await });
     }
 
     #[cfg(feature = "http")]
     pub fn refuse_http(&self, stream: impl Stream, from: Option<SocketAddr>, refusal: Refusal) {
-        self.note(from, &refusal);
+        note(&self.hub, from, &refusal);
         self.turn_away(async move { http::refuse(stream, &refusal).await });
     }
 
@@ -127,17 +132,11 @@ impl Admission {
         from: Option<SocketAddr>,
         refusal: Refusal,
     ) {
-        self.note(from, &refusal);
+        note(&self.hub, from, &refusal);
         const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(2);
         let telling = self.adapters().of(protocol).refuse(stream, refusal);
         // The connection ends either way.
         self.turn_away(async { _ = tokio::time::timeout(TIMEOUT, telling).await });
-    }
-
-    fn note(&self, from: Option<SocketAddr>, refusal: &Refusal) {
-        self.hub.count_refusals(refusal, 1);
-        self.hub
-            .log_closing("refused the connection", None, from, refusal);
     }
 
     /// Runs a refusal, unless too many do already.
@@ -160,4 +159,9 @@ impl Admission {
             }
         }));
     }
+}
+
+fn note(hub: &Hub, from: Option<SocketAddr>, refusal: &Refusal) {
+    hub.count_refusals(refusal, 1);
+    hub.log_closing("refused the connection", None, from, refusal);
 }

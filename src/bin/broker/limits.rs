@@ -37,7 +37,7 @@ pub struct Limits {
     /// What the caps of the memory topics held at this broker may add up to
     #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().total_memory_topic_bytes))]
     max_memory_topics: Size,
-    /// What MQTT's retained messages may take together
+    /// What retained messages may take together
     #[arg(long, value_name = "SIZE", default_value_t = Size(Config::default().total_retained_bytes))]
     max_retained: Size,
     /// How long a new connection has to introduce itself

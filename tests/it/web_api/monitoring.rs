@@ -104,3 +104,13 @@ fn a_joining_broker_is_healthy_and_not_ready() {
         true
     });
 }
+
+#[test]
+fn a_full_broker_can_be_monitored_and_is_not_ready() {
+    let broker = Server::broker(&["--max-connections", "1"]);
+    let _client = crate::harness::RawClient::connect(&broker.address(), "only");
+    broker.http("GET /healthz", "").expect(200);
+    assert_eq!(figure(&broker, "trefoil_clients"), 1.0);
+    broker.http("GET /readyz", "").expect(503);
+    broker.http("GET /topics", "").expect(503);
+}

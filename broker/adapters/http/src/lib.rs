@@ -39,6 +39,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::response::IntoResponse;
 use failure::Failure;
+use futures_util::TryFutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -72,7 +73,17 @@ struct Api {
 struct HttpConnection {
     arrival: Arrival,
     has_asked: AtomicBool,
-    _permit: OwnedSemaphorePermit,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl HttpConnection {
+    fn new(arrival: Arrival, permit: Option<OwnedSemaphorePermit>) -> Arc<Self> {
+        Arc::new(Self {
+            arrival,
+            has_asked: AtomicBool::new(false),
+            _permit: permit,
+        })
+    }
 }
 
 /// One broker's adapter.
@@ -105,19 +116,48 @@ impl Http {
         })
     }
 
+    fn router(&self) -> &Router {
+        self.router.get_or_init(|| routes::router(&self.api))
+    }
+
+    /// Answers one request of a connection that there is no room for. A broker that is full must
+    /// not look dead, so it can still be monitored. Says whether it has refused.
+    pub async fn serve_when_full(
+        &self,
+        stream: impl Stream,
+        arrival: Arrival,
+        refusal: &Refusal,
+    ) -> bool {
+        let caller = HttpConnection::new(arrival, None);
+        let service = service_fn(|mut request: hyper::Request<_>| async {
+            let path = request.uri().path().trim_end_matches('/');
+            if !matches!(path, "/healthz" | "/metrics") || request.headers().contains_key("upgrade")
+            {
+                return refuse_request(request, refusal).await;
+            }
+            caller.has_asked.store(true, Relaxed);
+            request.extensions_mut().insert(caller.clone());
+            self.router().clone().call(request).await
+        });
+        let mut builder = builder();
+        let connection =
+            (builder.keep_alive(false)).serve_connection(TokioIo::new(stream), service);
+        drop(timeout(REFUSAL_TIMEOUT, connection).await);
+        !caller.has_asked.load(Relaxed)
+    }
+
     /// Serves one connection until it ends, or until the broker stops and it has been answered.
     pub async fn serve(&self, stream: impl Stream, arrival: Arrival, permit: OwnedSemaphorePermit) {
         let hub = &self.api.hub;
-        let router = self.router.get_or_init(|| routes::router(&self.api));
-        let caller = Arc::new(HttpConnection {
-            arrival,
-            has_asked: AtomicBool::new(false),
-            _permit: permit,
-        });
+        let (router, caller) = (self.router(), HttpConnection::new(arrival, Some(permit)));
         let service = service_fn(|mut request| {
             caller.has_asked.store(true, Relaxed);
             request.extensions_mut().insert(caller.clone());
-            router.clone().call(request)
+            router.clone().call(request).inspect_ok(|answer| {
+                if let status @ (400 | 413 | 415) = answer.status().as_u16() {
+                    hub.count_bad_request(status == 413);
+                }
+            })
         });
         let stream = NarrowReads::new(stream, self.wide_reads.clone());
         let connection = builder().serve_connection(TokioIo::new(stream), service);
@@ -149,13 +189,18 @@ impl std::ops::Deref for Api {
 
 /// Turns a connection away, whatever it asks.
 pub async fn refuse(stream: impl Stream, refusal: &Refusal) {
-    let service = service_fn(|request: hyper::Request<_>| async {
-        body::discard(request.map(axum::body::Body::new)).await;
-        Ok::<_, Infallible>(Failure::from(refusal.clone()).into_response())
-    });
+    let service = service_fn(|request| refuse_request(request, refusal));
     let mut builder = builder();
     let connection = (builder.keep_alive(false)).serve_connection(TokioIo::new(stream), service);
     drop(timeout(REFUSAL_TIMEOUT, connection).await);
+}
+
+async fn refuse_request(
+    request: hyper::Request<hyper::body::Incoming>,
+    refusal: &Refusal,
+) -> Result<axum::response::Response, Infallible> {
+    body::discard(request.map(axum::body::Body::new)).await;
+    Ok(Failure::from(refusal.clone()).into_response())
 }
 
 fn builder() -> http1::Builder {

@@ -103,7 +103,7 @@ async fn describe() -> Json<utoipa::openapi::OpenApi> {
         topics::alter, topics::trim, keys::get, keys::put, keys::delete,
         groups::join, groups::leave, groups::commit, groups::ack, groups::list, groups::delete,
         events::watch, upgrade::native, prometheus::scrape, health::health, health::readiness,
-        describe,
+        retained::list, retained::put, retained::delete, describe,
     ),
     components(schemas(Failure, post::Level, events::EventMessage, events::EventNotice)),
     modifiers(&AnyFailure),
@@ -121,8 +121,9 @@ impl Modify for AnyFailure {
                 "400: the request is wrong. 401: the broker has users, and the login (HTTP Basic) \
                  is missing or wrong. 403: its origin or Host is not allowed, the user lacks the \
                  right, or the topic is not the caller's. \
-                 404: no such topic, group or consumer. 409: a conflict. \
-                 413: too large. 503: no majority, or a limit is reached; try again. \
+                 404: no such topic, group or consumer. 408: the body is too slow. 409: a conflict. \
+                 413: too large. 415: the body is compressed. 429: the user is over a limit. \
+                 503: no majority, or a limit is reached; try again. \
                  507: a disk is full or failing.",
             )
             .content("application/json", schema.build())

@@ -10,6 +10,7 @@ use super::dialect::Dialect;
 use super::fault::Fault;
 use super::state::Session;
 use super::subscriptions::Subscriptions;
+use crate::fault::code;
 
 pub struct Common<'a> {
     pub mqtt: &'a Mqtt,
@@ -28,6 +29,12 @@ pub struct Common<'a> {
 
 impl Common<'_> {
     pub fn log(&self, what: &str, fault: &Fault) {
-        (self.mqtt.backend.hub).log_closing(what, Some(&self.who.0), self.who.1, &fault.reason);
+        let hub = &self.mqtt.backend.hub;
+        if let code::MALFORMED | code::PROTOCOL_ERROR | code::BAD_TOPIC | code::TOO_LARGE =
+            fault.code
+        {
+            hub.count_bad_request(fault.code == code::TOO_LARGE);
+        }
+        hub.log_closing(what, Some(&self.who.0), self.who.1, &fault.reason);
     }
 }

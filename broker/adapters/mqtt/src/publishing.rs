@@ -87,6 +87,7 @@ enum NotBatched {
     Skip,
     /// It is acknowledged or refused, without the core.
     Answer(Outcome),
+    Refused(Box<Refusal>),
     Fault(Box<Fault>),
 }
 
@@ -98,7 +99,7 @@ impl From<Fault> for NotBatched {
 
 impl From<Refusal> for NotBatched {
     fn from(refusal: Refusal) -> Self {
-        Self::Answer(refusal.into())
+        Self::Refused(Box::new(refusal))
     }
 }
 
@@ -125,22 +126,23 @@ impl Publisher {
                 }
                 break;
             };
-            match self.gather(&publish, packet.whole.len(), &mut gathered, common) {
-                Ok(()) => {}
+            let outcome = match self.gather(&publish, packet.whole.len(), &mut gathered, common) {
+                Ok(()) => continue,
                 Err(_) if !is_first => break,
                 Err(NotBatched::Later) => return Ok(Step::Waiting(0)),
-                Err(NotBatched::Skip) => {
-                    self.pass(1);
-                    return Ok(Step::Served(packet.whole.len()));
-                }
+                Err(NotBatched::Skip) => None,
                 Err(NotBatched::Fault(fault)) => return Err(*fault),
-                Err(NotBatched::Answer(outcome)) => {
-                    let Publish { qos, packet_id, .. } = publish;
-                    (self.receipts).add(qos, packet_id, outcome, &mut common.session);
-                    self.pass(1);
-                    return Ok(Step::Served(packet.whole.len()));
+                Err(NotBatched::Answer(outcome)) => Some(outcome),
+                Err(NotBatched::Refused(why)) => {
+                    common.mqtt.backend.hub.count_refusals(&why, 1);
+                    Some((*why).into())
                 }
+            };
+            if let Some(outcome) = outcome {
+                (self.receipts).add(publish.qos, publish.packet_id, outcome, &mut common.session);
             }
+            self.pass(1);
+            return Ok(Step::Served(packet.whole.len()));
         }
         if self.retaining.is_none() && gathered.items.iter().any(|item| item.retain) {
             self.retaining = Some(Box::new(Retaining {

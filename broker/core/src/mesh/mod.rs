@@ -255,6 +255,15 @@ impl Mesh {
         self.lasting_links().map(neighbour).collect()
     }
 
+    /// Where a peer reaches this broker.
+    pub fn own_address(&self) -> Option<&Address> {
+        let mut all = self
+            .lasting_links()
+            .flat_map(|link| link.neighbours.iter().flatten());
+        all.find(|it| it.id == self.me && !it.address.is_loopback())
+            .map(|it| &it.address)
+    }
+
     /// Every detour that could be taken: the peer that it passes through, and its far end.
     fn ways_round(&self) -> impl Iterator<Item = (BrokerId, &Neighbour)> {
         let direct = self.lasting_links().filter(|link| link.via.is_none());

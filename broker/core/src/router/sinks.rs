@@ -119,7 +119,7 @@ impl Sinks {
 
     pub fn reply(&mut self, id: ClientId, request: u64, reply: Reply) {
         if let Reply::Refused(why) = &reply {
-            self.count_refusals(why, 1);
+            self.count_refusals(why.cause(), 1);
         }
         self.reply_uncounted(id, request, reply);
     }
@@ -128,8 +128,8 @@ impl Sinks {
         self.talk(id, |sink| sink.outbox.reply(request, reply));
     }
 
-    pub fn count_refusals(&mut self, why: &Refusal, count: usize) {
-        *self.refusals.entry(why.cause()).or_default() += count as u64;
+    pub fn count_refusals(&mut self, cause: &'static str, count: usize) {
+        *self.refusals.entry(cause).or_default() += count as u64;
     }
 
     /// Why the client's connection ends, once it does.

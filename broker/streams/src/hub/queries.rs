@@ -96,7 +96,14 @@ impl Hub {
     /// HOST:PORT of this broker or a peer.
     pub(crate) fn address_of(&self, broker: BrokerId) -> Option<Arc<str>> {
         if broker == self.id {
-            return Some(self.address.get().map_or("local".into(), Arc::clone));
+            // One that listens on every interface calls itself loopback, as all its peers do.
+            let known = self
+                .lock()
+                .node
+                .mesh()
+                .own_address()
+                .map(|it| it.to_string().into());
+            return known.or_else(|| Some(self.address.get().map_or("local".into(), Arc::clone)));
         }
         let state = self.lock();
         let peer = state.node.mesh().linked_peers().find(|it| it.0 == broker);
@@ -179,7 +186,16 @@ impl Hub {
     }
 
     pub fn count_refusals(&self, why: &Refusal, count: usize) {
-        self.lock().node.sinks_mut().count_refusals(why, count);
+        self.lock()
+            .node
+            .sinks_mut()
+            .count_refusals(why.cause(), count);
+    }
+
+    /// Counts a request that an adapter has refused unread, as too large or else as invalid.
+    pub fn count_bad_request(&self, is_too_large: bool) {
+        let cause = if is_too_large { "too_large" } else { "invalid" };
+        self.lock().node.sinks_mut().count_refusals(cause, 1);
     }
 
     /// Sets a figure of the whole network at its home. It lapses unless it is set every few seconds.

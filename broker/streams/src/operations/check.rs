@@ -256,10 +256,10 @@ impl Operations {
             .stored
             .store()
             .and_then(|it| it.cluster())
-            .into_iter()
-            .flat_map(|it| it.members);
-        all.extend(members.filter(|it| !it.is_up).map(|it| {
-            let remedy = match health.leaderless.is_empty() {
+            .map_or_else(Vec::new, |it| it.members);
+        let has_majority = 2 * members.iter().filter(|it| it.is_up).count() > members.len();
+        all.extend(members.iter().filter(|it| !it.is_up).map(|it| {
+            let remedy = match has_majority {
                 true => format!(
                     "start that broker; if it is gone for good, run `trefoil cluster remove {}`",
                     it.id
@@ -382,7 +382,7 @@ impl Operations {
                 (None, before) => {
                     if before >= LOOKS_TO_OUTAGE {
                         // At the level of the outage, so that whoever filters for that sees its end too.
-                        error!("storage has a majority, and takes writes again");
+                        error!("storage takes writes again");
                     }
                     bad_looks = 0;
                 }

@@ -14,6 +14,7 @@ use trefoil::{Error, ErrorCode, Fetch, GroupSettings, Position, Record, Start};
 use trefoil_console::escaped;
 use trefoil_proto::bus::logs::Log;
 use trefoil_proto::bus::{self, Forward, Forwarded};
+use trefoil_proto::data::attributes::CREATED;
 
 use super::destination::{RIGHTS, missed_report, missed_text};
 use super::logs::{Ends, Logs};
@@ -376,9 +377,13 @@ impl<'a> LogCarrier<'a> {
         for record in offered {
             if self.may_cross(route, record).await? {
                 let mut wire = record.to_wire();
+                // The destination gives it the time of arrival, which may be days later.
+                let has_time = record.headers().any(|(name, _)| name == CREATED);
+                let stored_at = (!has_time).then(|| record.timestamp().to_string());
                 let more = marks::retain_header(record.headers())
                     .into_iter()
-                    .chain([(VIA, route.via.as_bytes())]);
+                    .chain([(VIA, route.via.as_bytes())])
+                    .chain(stored_at.as_ref().map(|it| (CREATED, it.as_bytes())));
                 let more = more.map(|(name, value)| bus::Header {
                     name: name.into(),
                     value: Bytes::copy_from_slice(value),
