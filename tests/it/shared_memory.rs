@@ -13,7 +13,7 @@ use trefoil_proto::frame;
 use crate::harness::{Console, DEADLINE, eventually_eq, wire};
 use crate::local_sockets::{assert_fails, broker, socket_path};
 
-/// Places in the memory, as docs/transports.md gives them.
+/// Places in the memory, as `proto/src/shm/mod.rs` gives them.
 const TO_BROKER_WRITTEN: u64 = 0;
 const TO_CLIENT_READ: u64 = 512 + 128;
 const TO_BROKER_BYTES: u64 = 4096;

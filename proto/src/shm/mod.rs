@@ -3,6 +3,31 @@
 //! The client sends [`GREETING`] on the socket. The broker sends it back, with a sealed memory file
 //! attached. From then on a byte on the socket only means "look at the rings", and its end means
 //! that the peer has gone. Neither side trusts what the other writes to the memory.
+//!
+//! To write a client:
+//!
+//! 1. Connect to the socket and send the 8 bytes `TRFLSHM1`.
+//! 2. Receive the same 8 bytes, with a memfd attached (`SCM_RIGHTS`). Map it shared, for reading
+//!    and writing.
+//! 3. Write the Handshake and all later frames to the ring to the broker, and read the ring to the
+//!    client.
+//!
+//! | To the broker | To the client | Holds | Set by |
+//! |---|---|---|---|
+//! | 0 | 512 | `written`: how many bytes were ever written | The writer |
+//! | 128 | 640 | `read`: how many bytes were ever read | The reader |
+//! | 256 | 768 | `reader_sleeps`: not zero while the reader waits for bytes | The reader |
+//! | 384 | 896 | `writer_sleeps`: not zero while the writer waits for room | The writer |
+//! | 4,096 | 266,240 | The ring: byte *n* of the stream is at *n* mod 262,144 | The writer |
+//!
+//! The first two columns are offsets. The four words are 64-bit integers in the machine's byte
+//! order, accessed atomically with sequential consistency. `written - read` is never more than
+//! 262,144.
+//!
+//! After moving its position, a side looks at the other's flag. If that is set, it clears it and
+//! sends one byte, of any value, on the socket. To sleep, a side sets its own flag, looks at the
+//! other's position once more, and then reads the socket. The end of the socket ends the
+//! connection.
 
 mod bell;
 #[allow(unsafe_code)]

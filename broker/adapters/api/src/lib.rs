@@ -15,6 +15,26 @@
 //!
 //! The lock of the broker's state cannot be named from here. This crate is a part of `trefoil`,
 //! and may change in any release.
+//!
+//! # Adding a protocol
+//!
+//! 1. Make a crate in `broker/adapters/` that implements `Adapter`. Give it a feature in
+//!    `broker/Cargo.toml`, list it in `transport/adapters.rs`, and add its first bytes to
+//!    `transport/tcp.rs`. The broker counts its connections, holds them while it joins, and waits
+//!    for them when it stops.
+//! 2. Read with a `Reader`, which refuses a frame by its announced size, and charge what it holds
+//!    to an `InboundShare`. Limit the handshake to `handshake_timeout`.
+//! 3. Pass the login to `Access::log_in`, get a `Client` from the `Backend`, and `introduce` it. It
+//!    wakes the connection's task, and disconnects when it is dropped.
+//! 4. Parse a whole read into one `Batch`, and call `Client::publish` and `Client::command`. When
+//!    the task is woken, offer again what they did not take.
+//! 5. Turn the client's events into frames in a `Writer`, in order. Take the next load only when
+//!    the last is written, which is what holds publishers back. If the protocol cannot say that
+//!    messages were missed, `close` the connection.
+//! 6. Add it to the access tests and the fault campaign; see `tests/README.md`.
+//!
+//! A protocol whose deliveries are the same bytes for every subscriber can register an `Encoding`,
+//! as `native` does. That runs under the lock, once for each message.
 
 mod alarm;
 mod backend;

@@ -2,6 +2,44 @@
 //!
 //! A write waits in its shard's [`outbox`], goes to the leader in a bundle, is decided in every
 //! replica's [`ledger`] and is then written to its [`logs`]. A [`read`] is served by any replica.
+//!
+//! # From a write to the disk
+//!
+//! 1. The leader adds the time to a bundle, and replicates it as one Raft entry.
+//! 2. Each replica puts the entry in the write-ahead log. A large batch (256 KiB, or 32 KiB of
+//!    messages that average 8 KiB) is first synced to a bulk file, to which the log and the segment
+//!    only refer. Large data for many queues is written once for each shard.
+//! 3. Once a majority has synced it, each replica drops repeats and assigns offsets. The messages
+//!    go to their segments, without a sync, once 512 KiB have gathered or within 5 s. On Linux the
+//!    log and large writes bypass the page cache, and a busy partition's segments are written at
+//!    low priority, so that the log's syncs come first.
+//! 4. A checkpoint syncs the segments and stores where they end, about 10 s after a write or after
+//!    24 MiB of log. A shard that would then spend over a tenth of its time on them waits for up to
+//!    128 MiB. Writers slow down at 256 MiB. Log files before it are reused, since syncing
+//!    an overwrite costs half as much as syncing an append.
+//!
+//! Each sync ends on a sector of 4 KiB, so no later write can tear it. A segment that is mostly
+//! padding is packed. With more than 32 partitions to sync, a shard syncs the whole file system,
+//! and so starts again after a failed write to any file on it. Overlays, FUSE and Linux before 5.8
+//! do not report those failures, so there it syncs each file.
+//!
+//! After a crash, a replica cuts its segments back to the checkpoint and applies the log from
+//! there. A leader keeps its log for a lagging follower for up to 25 s or 512 MiB, and a new leader
+//! has only the last 24 MiB or so. A follower that is further behind copies batches from another
+//! replica's segments. A read that cannot fill its page first asks the leader how far the log is
+//! committed.
+//!
+//! # Reasons
+//!
+//! | Choice | Instead of | Reason |
+//! |---|---|---|
+//! | A few shards | A Raft group for each partition | Thousands of partitions share heartbeats and syncs |
+//! | One write-ahead log | One for each shard | One sync serves them all |
+//! | Segments beside that log | The log alone | Disk is freed by topic, though small batches are written twice |
+//! | Bulk files | Writing large batches twice | They are written once, for a second sync |
+//! | A lagging replica pulls batches | A snapshot of whole files | It copies only what it lacks, and damage is mended the same way |
+//! | Groups in the shard of partition 0 | Commits in each partition's shard | A commit and the check of its member are in one log |
+//! | A minority refuses writes | Both sides of a split go on | An offset never names two messages |
 
 mod barrier;
 mod checkpoint;
