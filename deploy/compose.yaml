@@ -1,5 +1,5 @@
 # Three linked brokers, on ports 7000 to 7002 of the host's loopback.
-# They are open to all. Before you publish their ports further, see docs/security.md.
+# They are open to all. Before you publish their ports further, see docs/reference/security.md.
 # Untested with a Docker engine: only `docker compose config` has checked it.
 name: trefoil
 

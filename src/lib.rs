@@ -66,9 +66,9 @@ pub mod broker {
 struct Readme;
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/embedding.md")]
+#[doc = include_str!("../docs/reference/embedding.md")]
 struct Embedding;
 
 #[cfg(doctest)]
-#[doc = include_str!("../docs/durable-clients.md")]
+#[doc = include_str!("../docs/reference/durable-clients.md")]
 struct DurableClients;

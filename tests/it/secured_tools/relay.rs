@@ -5,7 +5,7 @@ use std::process::Command;
 use super::{Site, fails, password_of};
 use crate::harness::{Process, Server, Signal, binary, eventually};
 
-/// The narrowest rights, as `docs/relay.md` lists them.
+/// The narrowest rights, as `docs/reference/relay.md` lists them.
 const READER: [&str; 3] = [
     "--subscribe=s/#",
     "--publish=$relay/mark/+",

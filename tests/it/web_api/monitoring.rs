@@ -74,7 +74,7 @@ fn the_format_is_the_one_that_is_asked_for_and_the_manual_has_every_name() {
     assert!(plain.contains("Content-Type: text/plain; version=0.0.4"));
     assert!(plain.contains("# TYPE trefoil_drops_total counter\ntrefoil_drops_total 0\n"));
 
-    let manual = include_str!("../../../docs/metrics.md");
+    let manual = include_str!("../../../docs/reference/metrics.md");
     for line in plain.lines().filter_map(|it| it.strip_prefix("# TYPE ")) {
         let (name, _) = line.split_once(' ').unwrap();
         assert!(manual.contains(&format!("`{name}")), "{name}");

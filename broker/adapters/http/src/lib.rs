@@ -1,5 +1,5 @@
-//! HTTP, on any stream of bytes: the REST API of `docs/rest.md`, server-sent events, WebSocket,
-//! Prometheus and the web console.
+//! HTTP, on any stream of bytes: the REST API of `docs/reference/rest.md`, server-sent events,
+//! WebSocket, Prometheus and the web console.
 
 mod body;
 mod console;

@@ -45,7 +45,7 @@ impl Inspector {
         self.stored.hub.lock().node.status()
     }
 
-    /// The figures of `docs/metrics.md`.
+    /// The figures of `docs/reference/metrics.md`.
     pub async fn metrics(&self, principal: &Principal) -> Result<Figures, Refusal> {
         let measure = |hub: &Hub, _: &Principal| {
             let mut fans = hub.lock().node.outdated_fans();

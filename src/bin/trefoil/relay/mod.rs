@@ -1,4 +1,5 @@
-//! `trefoil relay`: carries topics between two separate networks. `docs/relay.md` describes it.
+//! `trefoil relay`: carries topics between two separate networks.
+//! `docs/reference/relay.md` describes it.
 
 mod access;
 mod destination;
