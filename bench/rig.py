@@ -1,4 +1,4 @@
-"""Servers for `fleet`, `queues` and `libraries`, and what /proc says of them."""
+"""Servers for the benchmarks, and what /proc says of them."""
 
 import contextlib
 import socket

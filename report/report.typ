@@ -5,7 +5,7 @@
 
 #set document(title: "Trefoil: design report", date: none)
 #set page(paper: "a4", margin: (x: 20mm, top: 19mm, bottom: 21mm), numbering: "1")
-#set text(font: "Libertinus Serif", size: 11pt, lang: "en", region: "gb")
+#set text(font: "Libertinus Serif", size: 10.5pt, lang: "en", region: "gb")
 #set par(justify: true, leading: 0.55em, spacing: 0.95em)
 #set list(spacing: 0.7em)
 #set enum(spacing: 0.7em)
@@ -72,12 +72,12 @@ another program, and in a simulation with virtual time. `docs/architecture.md` m
 
 = Components
 
-@classes shows the main types. Four traits are the seams. Any `Stream` of bytes can carry a client; an `Encoding` lets the router
+The class diagram, @classes, shows the main types. Four traits are the seams. Any `Stream` of bytes can carry a client; an `Encoding` lets the router
 write a protocol that it does not know; `Links` is all that the router sees of the mesh; and a `Connector` opens a stream for the
 client library.
 
 #figure(diagrams.classes, placement: top, caption: [
-  The main types and traits, with selected members and shortened signatures. `Hub` holds `Node` inside `State` and `Engine`, `Node` holds its parts in `NodeState`, and `Client`
+  Class diagram of the main types and traits, with selected members and shortened signatures. `Hub` holds `Node` inside `State` and `Engine`, `Node` holds its parts in `NodeState`, and `Client`
   reaches its `Outbox` through a shared `Handle`.
 ]) <classes>
 
@@ -127,7 +127,7 @@ messages. The _control_ one carries what must not wait behind data: a heartbeat 
 pause or resume a topic. Heartbeats carry the table's version, so a copy that has drifted is fetched anew.
 
 *To the directory* (`directory.proto`). Brokers call `Register` and `Leave` over gRPC. Clients send their usual `Handshake`, and get a
-refusal that lists brokers. `docs/protocol.md` specifies the client protocol to the byte.
+refusal that lists brokers. `docs/reference/protocol.md` specifies the client protocol to the byte.
 
 == Joining through the directory
 
@@ -135,7 +135,7 @@ A starting broker serves the mesh at once, but holds clients back until it has t
 with those that answered (@join). Otherwise its first client could create an id that exists already, or be shown an empty network. The wait is
 at most 4 s. A client learns every broker's address from its first, so it needs the directory only once.
 
-#figure(diagrams.join, caption: [A broker and then a client join, each knowing only the directory.]) <join>
+#figure(diagrams.join, caption: [Interaction diagram: a broker and then a client join, each knowing only the directory.]) <join>
 
 == A publish across brokers
 
@@ -143,7 +143,7 @@ In @publish, broker B answers a subscription only when every peer has applied th
 therefore finds B in its route. Broker A parses the frames of one read in place and routes them as a batch. Its `Ack` means
 accepted, not delivered. It keeps the batch until B reports it, which B does after each 1 MiB and with each heartbeat.
 
-#figure(diagrams.publish, caption: [A subscription at broker B, and then a publish at broker A. The gRPC tasks between the nodes are left out.]) <publish>
+#figure(diagrams.publish, caption: [Interaction diagram: a subscription at broker B, and then a publish at broker A. The gRPC tasks between the nodes are left out.]) <publish>
 
 = Concurrency
 
@@ -166,7 +166,7 @@ series, which each survivor derives from its copy of the dead broker's table. No
 id is new at each start, a restarted broker cannot be mistaken for its former self. A broker that was itself frozen does not count that time
 against its peers.
 
-#figure(diagrams.crash, caption: [Clean-up after a publisher's crash, and after its broker's. In the second case the client library restores both ends.]) <crash>
+#figure(diagrams.crash, caption: [Interaction diagram: clean-up after a publisher's crash, and after its broker's. In the second case the client library restores both ends.]) <crash>
 
 #table(
   columns: (auto, 1fr, 47mm),
@@ -201,6 +201,9 @@ is faster, but a power cut that takes every broker can lose what was acknowledge
 Compaction is ordered through Raft. *Letting each replica clean by itself,* as Kafka does, needs no agreement, but replicas that differ cannot mend each other.
 *A consensus of our own* could fit the batches more closely, but its mistakes would lose data, so Trefoil uses the openraft library.
 
+A _backup_ reads the logs through the ordinary read path, so it fits a cluster of any size; *copying files* would be faster, but would tie it to one layout. A _recovery_ makes the longest
+surviving replica of each group its only voter, in a term that no election reaches, so members that return cannot outvote it. A _relay_ keeps its place in a log at the destination, with what it has carried.
+
 = The web <web>
 
 A page can watch a topic by server-sent events, or be a full client by sending the native frames over a WebSocket. Events need no library, and on a stored
@@ -209,8 +212,8 @@ to read, but would be a second protocol to keep in step. Both ways are lossy on 
 
 Every broker serves the web console, which is plain ES modules embedded in the binary. *A framework and a bundler* would supply widgets, but would put Node.js in the Rust build,
 and others' code in a page that holds an admin's login. Its strings can only become text, and its content security policy forbids assigning markup. The broker searches
-and pages its lists, in slices between which it lets go of the lock. The page polls for them, which is simpler than having changes pushed, and leaves it a little behind. Prometheus gets a
-fixed set of series: one for each topic would tell more, but would let clients decide the size of a scrape.
+and pages its lists, in slices between which it lets go of the lock. The page polls for them, which is simpler than having changes pushed, and leaves it a little behind. Prometheus gets series
+for groups and queues, up to a bound, so that clients cannot decide the size of a scrape.
 
 = Security <security>
 
@@ -219,8 +222,8 @@ patterns for publishing and for subscribing. Queues and exchanges are topics, so
 leave by the most lenient. The check precedes any lookup, so a refusal does not show what exists. A subscription is checked when it is made, and one wider than the right is refused.
 *Filtering each delivery* would allow that, but at a cost for every message. Checking once means that a user whose rights change must be disconnected.
 
-Users are in a file at each broker, with Argon2id hashes, and SIGHUP reads it again. *Replicating them by Raft* would keep brokers alike, but live topics would then depend on storage,
-and the first user would have to come from elsewhere. Guesses are slowed for each address, since *locking an account* lets a stranger shut its user out.
+Users are replicated by Raft, and a file at each broker gives the first admin. Each broker checks logins against its own copy, so live topics do not depend on a majority.
+A device may log in by a certificate instead of a password. Guesses are slowed for each address, since *locking an account* lets a stranger shut its user out.
 
 Brokers prove a shared secret to each other, by an HMAC of two nonces and a key exported from the TLS session, so a proof cannot be replayed or passed on. *Mutual TLS* would give each broker an identity that could be
 withdrawn, but would need an authority kept for brokers alone. The secret works with any certificate, and at addresses that brokers learn from each other, so a private authority's names are not checked between
@@ -299,12 +302,12 @@ clocks, and one clock far in the future drags network time with it, though order
 
 == Weak points <weak>
 
-These are the main ones; `docs/guarantees.md` has the rest.
+These are the main ones; `docs/reference/guarantees.md` has the rest.
 
-- *Security is off until it is set up,* and has had no outside review. Until then it serves only private addresses. Disks are not encrypted, and users have no quotas.
-  `docs/security.md` has the threat model.
+- *Security is off until it is set up,* and has had no outside review. Until then it serves only private addresses. Disks are not encrypted.
+  `docs/reference/security.md` has the threat model.
 - *Storage needs an operator after a loss.* A dead broker's replicas are not copied again until it is removed or replaced, a damaged write-ahead log stops its
-  broker from starting, and no command revives a cluster that has lost a majority of its disks.
+  broker from starting, and a cluster that has lost a majority of its disks waits to be recovered.
 - *A durable write that fails may still be stored,* and a retry is harmless only while its producer is remembered: a day, or less among very many.
   Loss of power is tested only in simulation.
 - *A broker can report only what it can know.* One with an empty folder that reaches no peer cannot tell that storage exists. MQTT's QoS 0 is not told of losses.

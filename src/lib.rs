@@ -66,6 +66,10 @@ pub mod broker {
 struct Readme;
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/embed.md")]
+struct Embed;
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/reference/embedding.md")]
 struct Embedding;
 

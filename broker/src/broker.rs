@@ -127,6 +127,12 @@ impl Broker {
         in_process::endpoint(&self.admission)
     }
 
+    /// What tells how many messages this broker has taken from its clients.
+    pub fn received_counter(&self) -> impl Fn() -> u64 + Send + Sync + use<> {
+        let hub = self.admission.hub.clone();
+        move || hub.received_count()
+    }
+
     /// Completes once the broker has tried every broker that it knows of, and so serves clients,
     /// or has [failed](Self::failed).
     pub async fn ready(&self) {

@@ -2,12 +2,15 @@
 
 mod arguments;
 mod limits;
+mod moderation;
 mod users;
 
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use arguments::Arguments;
+use moderation::Moderator;
 use tokio::runtime::Builder;
 use tracing::{Level, error, info};
 use trefoil::server;
@@ -23,7 +26,9 @@ fn main() -> ExitCode {
     server::start_logging(Level::INFO);
     server::raise_descriptor_limit();
     keep_freed_memory();
-    let outcome = server::block_on(&mut runtime(arguments.threads), run(arguments));
+    let moderator = Arc::<Moderator>::default();
+    let mut runtime = runtime(arguments.threads, moderator.clone());
+    let outcome = server::block_on(&mut runtime, run(arguments, &moderator));
     server::exit("broker", outcome.unwrap_or_else(|error| Err(error.into())))
 }
 
@@ -33,7 +38,7 @@ fn keep_freed_memory() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(8 << 20)));
 }
 
-fn runtime(threads: Option<NonZeroUsize>) -> Builder {
+fn runtime(threads: Option<NonZeroUsize>, moderator: Arc<Moderator>) -> Builder {
     let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
     // The kernel's half of the work needs cores too.
     let threads = threads.map_or((cores / 2).clamp(1, MAX_DEFAULT_THREADS), NonZeroUsize::get);
@@ -43,10 +48,11 @@ fn runtime(threads: Option<NonZeroUsize>) -> Builder {
         Builder::new_multi_thread()
     };
     (builder.worker_threads(threads)).event_interval(POLLS_BETWEEN_EVENTS);
+    builder.on_thread_park(move || moderator.end_turn());
     builder
 }
 
-async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
+async fn run(mut arguments: Arguments, moderator: &Moderator) -> anyhow::Result<()> {
     let stop = server::stop_signal()?;
     let (unix, shm) = (arguments.unix.take(), arguments.shm.take());
     let data_dir = std::path::absolute(arguments.data_dir())?;
@@ -60,6 +66,7 @@ async fn run(mut arguments: Arguments) -> anyhow::Result<()> {
         return Err(ListenError::NoClusterSecret.into());
     }
     let broker = Broker::start(config);
+    moderator.watch(broker.received_counter());
     let reloading = server::at_hangups(tls.clone(), async || {
         if let Err(error) = users.clone().reload(&broker).await {
             error!("the users stay as they were: {error}");

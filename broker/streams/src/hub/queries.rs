@@ -158,6 +158,11 @@ impl Hub {
         self.lock().doubt(self.now())
     }
 
+    /// The messages that clients have published here.
+    pub fn received_count(&self) -> u64 {
+        self.lock().node.router().counters().received
+    }
+
     /// Waits while storage is expected back, for a few seconds at most. Until then a broker that
     /// has just started may not know the latest durable topics.
     pub async fn await_storage(&self) {

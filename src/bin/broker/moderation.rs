@@ -1,0 +1,179 @@
+//! Rests between turns while small writes come densely, as a network card moderates interrupts.
+//!
+//! A broker that answers each small write at once pays a wake-up, a read and a write to each link
+//! and subscriber for every message. After a short rest one of each serves many. But clients that
+//! wait for each answer would only be slowed, so resting is a trial that has to keep the rate up.
+
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+/// Linux adds up to 50 µs.
+const REST: Duration = Duration::from_micros(50);
+const WINDOW: Duration = Duration::from_millis(10);
+/// Messages a second. A client that waits for each answer stays far below.
+const DENSE_RATE: f64 = 40_000.0;
+/// Turns that have more messages gain little from a rest.
+const SMALL_TURN: u64 = 16;
+const KEPT_SHARE: f64 = 0.93;
+/// After so many windows of rest, the rate without it is measured again.
+const TRIAL_WINDOWS: u32 = 100;
+const MAX_BACKOFF_WINDOWS: u32 = 100;
+
+type Counter = Box<dyn Fn() -> u64 + Send + Sync>;
+
+#[derive(Default)]
+pub struct Moderator {
+    received: OnceLock<Counter>,
+    rules: Mutex<Option<Rules>>,
+}
+
+impl Moderator {
+    /// `received` counts the messages that the broker has taken from its clients.
+    pub fn watch(&self, received: impl Fn() -> u64 + Send + Sync + 'static) {
+        self.received.get_or_init(|| Box::new(received));
+    }
+
+    /// For a thread that has run out of work, and is about to wait for sockets.
+    pub fn end_turn(&self) {
+        let (Some(received), Ok(mut rules)) = (self.received.get(), self.rules.try_lock()) else {
+            return;
+        };
+        let now = Instant::now();
+        let rests = (rules.get_or_insert_with(|| Rules::new(now))).end_turn(now, received);
+        drop(rules);
+        if rests {
+            std::thread::sleep(rest());
+        }
+    }
+}
+
+fn rest() -> Duration {
+    static IT: OnceLock<Duration> = OnceLock::new();
+    *IT.get_or_init(|| {
+        std::env::var("REST").map_or(REST, |it| Duration::from_micros(it.parse().unwrap()))
+    })
+}
+
+/// A time, and how many messages had been received by then.
+#[derive(Clone, Copy)]
+struct Mark(Instant, u64);
+
+impl Mark {
+    fn rate_since(self, earlier: Self) -> f64 {
+        (self.1 - earlier.1) as f64 / (self.0 - earlier.0).as_secs_f64()
+    }
+}
+
+enum Mode {
+    /// With the windows that must pass before the next trial.
+    Prompt(u32),
+    Resting {
+        since: Mark,
+        prompt_rate: f64,
+        windows: u32,
+    },
+}
+
+struct Rules {
+    window: Mark,
+    turns: u64,
+    mode: Mode,
+    backoff: u32,
+}
+
+impl Rules {
+    fn new(now: Instant) -> Self {
+        Self {
+            window: Mark(now, 0),
+            turns: 0,
+            mode: Mode::Prompt(0),
+            backoff: 0,
+        }
+    }
+
+    /// Says whether to rest.
+    fn end_turn(&mut self, now: Instant, received: impl Fn() -> u64) -> bool {
+        self.turns += 1;
+        if now - self.window.0 >= WINDOW {
+            let end = Mark(now, received());
+            self.mode = self.next_mode(end);
+            (self.window, self.turns) = (end, 0);
+        }
+        matches!(self.mode, Mode::Resting { .. })
+    }
+
+    fn next_mode(&mut self, end: Mark) -> Mode {
+        let (rate, count) = (end.rate_since(self.window), end.1 - self.window.1);
+        match self.mode {
+            Mode::Prompt(0)
+                if rate >= DENSE_RATE && count < SMALL_TURN * self.turns && !rest().is_zero() =>
+            {
+                Mode::Resting {
+                    since: end,
+                    prompt_rate: rate,
+                    windows: 1,
+                }
+            }
+            Mode::Prompt(wait) => Mode::Prompt(wait.saturating_sub(1)),
+            Mode::Resting {
+                since, prompt_rate, ..
+            } if rate < DENSE_RATE / 2.0 || end.rate_since(since) < KEPT_SHARE * prompt_rate => {
+                self.backoff = (2 * self.backoff + 1).min(MAX_BACKOFF_WINDOWS);
+                Mode::Prompt(self.backoff / 2)
+            }
+            Mode::Resting {
+                windows: TRIAL_WINDOWS,
+                ..
+            } => Mode::Prompt(0),
+            Mode::Resting {
+                since,
+                prompt_rate,
+                windows,
+            } => {
+                // One good window may be chance, and ten are not.
+                self.backoff = if windows < 10 { self.backoff } else { 0 };
+                Mode::Resting {
+                    since,
+                    prompt_rate,
+                    windows: windows + 1,
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of ten seconds that is spent resting. `turn` gives a turn's microseconds and
+    /// messages, after a rest or without one.
+    fn share_at_rest(turn: impl Fn(bool) -> (u64, u64)) -> f64 {
+        let start = Instant::now();
+        let (mut rules, mut rests) = (Rules::new(start), false);
+        let (mut micros, mut received, mut rested) = (0, 0, 0);
+        while micros < 10_000_000 {
+            let (took, messages) = turn(rests);
+            (micros, received) = (micros + took, received + messages);
+            rested += took * u64::from(rests);
+            rests = rules.end_turn(start + Duration::from_micros(micros), || received);
+        }
+        rested as f64 / micros as f64
+    }
+
+    #[test]
+    fn a_stream_of_small_writes_is_gathered() {
+        assert!(share_at_rest(|rests| if rests { (110, 11) } else { (10, 1) }) > 0.95);
+    }
+
+    #[test]
+    fn lone_messages_and_large_batches_wait_for_nothing() {
+        assert_eq!(share_at_rest(|_| (100, 1)), 0.0);
+        assert_eq!(share_at_rest(|_| (100, 500)), 0.0);
+    }
+
+    #[test]
+    fn clients_that_wait_for_their_answers_are_seldom_tried() {
+        assert!(share_at_rest(|rests| if rests { (150, 8) } else { (25, 2) }) < 0.03);
+    }
+}
