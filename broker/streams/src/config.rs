@@ -41,6 +41,8 @@ pub struct Config {
     pub max_subscriptions_per_client: usize,
     /// How long a new connection has to introduce itself.
     pub handshake_timeout: Duration,
+    /// How long a login to the web console holds.
+    pub console_login_time: Duration,
     /// The origins of other web pages that may use the REST API, such as `https://example.com`.
     /// `*` stands for any.
     pub allowed_origins: Vec<String>,
@@ -67,6 +69,7 @@ impl Default for Config {
             max_subscriptions: core.max_subscriptions,
             max_subscriptions_per_client: core.max_subscriptions_per_client,
             handshake_timeout: Duration::from_secs(5),
+            console_login_time: Duration::from_secs(12 * 60 * 60),
             allowed_origins: Vec::new(),
             #[cfg(feature = "network")]
             users: None,

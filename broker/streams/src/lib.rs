@@ -25,6 +25,7 @@ mod journal;
 mod mailbox_notes;
 #[cfg(feature = "network")]
 pub mod mailboxes;
+pub mod outline;
 #[cfg(feature = "network")]
 pub mod queues;
 pub mod retained;

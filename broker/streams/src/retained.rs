@@ -19,6 +19,7 @@ pub use trefoil_proto::data::attributes::RETAIN;
 
 use crate::engine::Doubt;
 use crate::hub::{PATIENCE, Pending, Service, ready, unreadable};
+use crate::outline::{Outline, Sample};
 use crate::stored::{Stored, after};
 use crate::table::{Rows, Table};
 
@@ -33,6 +34,8 @@ const PAGE_MESSAGES: usize = 512;
 const PAGE_BYTES: usize = 256 * 1024;
 /// So many rows are looked at for one page, or by one sweep.
 const PAGE_ROWS: usize = 16 * 1024;
+/// A sample has so much of each message.
+const EXCERPT_BYTES: usize = 120;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RetainedMessage {
@@ -66,11 +69,12 @@ struct Row {
 enum Request {
     Set(Vec<RetainedMessage>),
     Scan(Vec<Arc<str>>, Option<TopicId>),
+    Sample(Outline),
 }
 
 wire_struct!(RetainedMessage: topic, key, headers, data);
 wire_struct!(RetainedPage: messages, finished, after);
-wire_enum!(Request: 0 => Set { 0: all }, 1 => Scan { 0: filters, 1: after });
+wire_enum!(Request: 0 => Set { 0: all }, 1 => Scan { 0: filters, 1: after }, 2 => Sample { 0: outline });
 
 impl RetainedMessage {
     /// A copy, which keeps no larger buffer alive.
@@ -190,6 +194,15 @@ impl Retained {
         pages.boxed()
     }
 
+    /// Enough topics to show some levels of their tree, each with the beginning of its message.
+    pub fn samples(self: &Arc<Self>, outline: &Outline) -> Pending<Vec<Sample>> {
+        if self.table.topic().is_none() {
+            return ready(Ok(Vec::new()));
+        }
+        let samples = self.ask(&Request::Sample(outline.clone()), SCAN_PATIENCE);
+        Box::pin(samples.map(|it| Reader::new(it?).last().ok_or_else(unreadable)))
+    }
+
     /// While storage is known to be out of reach it fails at once, so that nothing waits behind it.
     fn ask(self: &Arc<Self>, request: &Request, patience: Duration) -> Pending<Bytes> {
         let checked = match self.stored.hub.doubt() {
@@ -243,6 +256,14 @@ fn answer(rows: &mut Rows, request: Bytes, limit: usize, now_ms: u64) -> Result<
         Request::Scan(filters, after) => Ok(Writer::default()
             .put(&scan(rows, &filters, after, now_ms))
             .join()),
+        Request::Sample(outline) => {
+            let excerpt = |row: &Bytes| {
+                unexpired(row, now_ms).map(|it| it.data.slice(..it.data.len().min(EXCERPT_BYTES)))
+            };
+            Ok(Writer::default()
+                .put(&outline.samples(&rows.all, excerpt))
+                .join())
+        }
     }
 }
 
@@ -362,6 +383,11 @@ mod tests {
         let samples = [
             Request::Set(vec![message]),
             Request::Scan(vec!["a/#".into()], Some(id("a"))),
+            Request::Sample(Outline {
+                parents: vec!["".into(), "a/".into()],
+                search: "b".into(),
+                is_exhaustive: false,
+            }),
         ];
         let samples = samples.map(|it| Writer::default().put(&it).join().to_vec());
         trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |input| {
@@ -370,8 +396,12 @@ mod tests {
             let answered = answer(&mut rows, input.to_vec().into(), 1 << 20, 0);
             let costs = rows.all.iter().map(|(key, row)| Rows::cost(key, row));
             assert_eq!(rows.bytes, costs.sum::<usize>());
-            let page = answered.clone().ok().filter(|it| !it.is_empty());
-            assert!(page.is_none_or(|it| Reader::new(it).last::<RetainedPage>().is_some()));
+            let request = Reader::new(input.to_vec().into()).last();
+            let said = answered.clone().ok().filter(|it| !it.is_empty());
+            assert!(said.map(Reader::new).is_none_or(|it| match request {
+                Some(Request::Sample(_)) => it.last::<Vec<Sample>>().is_some(),
+                _ => it.last::<RetainedPage>().is_some(),
+            }));
             answered.is_ok()
         });
     }

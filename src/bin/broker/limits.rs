@@ -43,6 +43,9 @@ pub struct Limits {
     /// How long a new connection has to introduce itself
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = seconds)]
     handshake_timeout: Duration,
+    /// How long a login to the web console holds
+    #[arg(long, value_name = "TIME", default_value = "12h", value_parser = login_time)]
+    console_login_time: Duration,
 }
 
 impl Limits {
@@ -52,6 +55,7 @@ impl Limits {
         config.total_memory_topic_bytes = self.max_memory_topics.0;
         config.total_retained_bytes = self.max_retained.0;
         config.handshake_timeout = self.handshake_timeout;
+        config.console_login_time = self.console_login_time;
         config.max_topics_per_client = self.max_topics_per_client;
         config.max_subscriptions = self.max_subscriptions;
         config.max_subscriptions_per_client = self.max_subscriptions_per_client;
@@ -65,6 +69,12 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     let time = durations::parse_or_seconds(text.trim());
     time.filter(|time| (0.001..=3600.0).contains(&time.as_secs_f64()))
         .ok_or("a time is a number of seconds, from 0.001 to 3600")
+}
+
+fn login_time(text: &str) -> Result<Duration, &'static str> {
+    let time = durations::parse_or_seconds(text.trim());
+    time.filter(|time| (1..=365 * 86_400).contains(&time.as_secs()))
+        .ok_or("a login holds from 1s to 365d")
 }
 
 /// A smaller budget is most likely a number without its unit.

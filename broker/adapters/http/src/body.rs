@@ -77,10 +77,16 @@ pub fn json<T: DeserializeOwned>(text: &[u8]) -> Answer<T> {
         // Keeping track of the path has a cost, so only a second reading does.
         let again = &mut serde_json::Deserializer::from_slice(text);
         match serde_path_to_error::deserialize::<_, T>(again) {
-            Err(located) => Failure::bad(located.to_string()),
+            Err(located) => Failure::bad(without_position(&located.to_string(), located.inner())),
             Ok(_) => Failure::bad(error.to_string()),
         }
     })
+}
+
+/// The field's name says where, and better than a line and a column do.
+fn without_position<'a>(text: &'a str, error: &serde_json::Error) -> &'a str {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    text.strip_suffix(&position).unwrap_or(text)
 }
 
 impl FromRequest<Arc<Api>> for Body {

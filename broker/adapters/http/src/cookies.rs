@@ -14,7 +14,6 @@ use trefoil_adapter::model::{Map, Principal, Refusal};
 
 use crate::{Api, HttpConnection, origin};
 
-const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
 /// A further login ends the user's oldest.
 const MAX_SESSIONS_PER_USER: usize = 64;
 pub const ENDED: Refusal = Refusal::BadLogin("this session has ended; log in again");
@@ -48,7 +47,7 @@ struct LoginIndex {
 }
 
 impl Logins {
-    pub fn open(&self, principal: Principal) -> String {
+    pub fn open(&self, principal: Principal, lifetime: Duration) -> String {
         let token = uuid::Uuid::new_v4().simple().to_string();
         let LoginIndex { by_key, by_user } = &mut *lock(&self.0);
         let keys = by_user.entry(principal.name.clone()).or_default();
@@ -62,7 +61,7 @@ impl Logins {
         let closed = CancellationToken::new();
         let session = CookieLogin {
             principal,
-            ends_at: Instant::now() + LIFETIME,
+            ends_at: Instant::now() + lifetime,
             closed: closed.clone(),
         };
         by_key.insert(key(&token), (session, closed.drop_guard()));

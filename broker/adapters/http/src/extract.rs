@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path, Query};
+use axum::http::Uri;
 use axum::http::request::Parts;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -83,7 +84,13 @@ impl<T: DeserializeOwned> FromRequestParts<Arc<Api>> for Parameters<T> {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> Answer<Self> {
-        match Query::try_from_uri(&parts.uri) {
+        Self::of(&parts.uri)
+    }
+}
+
+impl<T: DeserializeOwned> Parameters<T> {
+    pub fn of(uri: &Uri) -> Answer<Self> {
+        match Query::try_from_uri(uri) {
             Ok(Query(parameters)) => Ok(Self(parameters)),
             Err(rejection) => {
                 let why = std::error::Error::source(&rejection).unwrap_or(&rejection);

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::task::Poll;
 
 use bytes::Bytes;
-use trefoil_adapter::model::{Batch, Map, Message, Refusal, Reply, Wishes};
+use trefoil_adapter::model::{Batch, Map, Message, Refusal, Reply, Via, Wishes};
 use trefoil_adapter::{Client, Event, lock};
 use trefoil_log::RecordsBuilder;
 
@@ -38,6 +38,7 @@ impl Keys {
 
 struct Visitor {
     client: Client,
+    via: Via,
     /// The messages, counted from 1, whose durable copies are on their way or have failed.
     unsettled: Map<u64, Option<Refusal>>,
 }
@@ -55,7 +56,7 @@ impl Visitor {
             undeclared: true,
             require_subscriber: false,
             promises_storage: true,
-            ..Wishes::default()
+            via: self.via,
         };
         let mut batch = Batch::new(source);
         batch.awaits_peers = true;
@@ -96,7 +97,17 @@ impl Visitor {
 }
 
 pub async fn publish(
+    target: &Target,
+    messages: &[NewMessage],
+    key: Option<u128>,
+) -> Result<Vec<Placed>, Failure> {
+    publish_via(target, Via::Any, messages, key).await
+}
+
+/// Likewise, for only some of the topic's queues.
+pub async fn publish_via(
     Target { api, principal, id }: &Target,
+    via: Via,
     messages: &[NewMessage],
     key: Option<u128>,
 ) -> Result<Vec<Placed>, Failure> {
@@ -107,6 +118,7 @@ pub async fn publish(
 
     let mut visitor = Visitor {
         client: api.client(principal.clone(), false).await?,
+        via,
         unsettled: Map::default(),
     };
     visitor.client.introduce("http", None);

@@ -9,6 +9,7 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use trefoil_adapter::groups::Delivery;
 use trefoil_adapter::model::{Message, Set, TOPIC_HEADER};
+use trefoil_adapter::queues::{ASKED_HEADER, Exchange};
 use trefoil_adapter::retained::RetainedMessage;
 use trefoil_adapter::{PATIENCE, headers};
 use trefoil_proto::data::attributes::{self, CREATED, DELAY, EMPTY_KEY, NULL, NULL_HEADER, RETAIN};
@@ -106,6 +107,19 @@ impl NewMessage {
 
     pub fn retained(mut self) -> Self {
         headers::put(RETAIN, b"", &mut self.headers);
+        self
+    }
+
+    /// A delayed exchange takes over its delay, and routes it only afterwards.
+    pub fn through(mut self, exchange: &Exchange) -> Self {
+        if exchange.settings.delayed {
+            let given = self.headers.split();
+            headers::put_all_but(DELAY, &given, &mut self.headers);
+            if let Some(ms) = headers::find(&given, DELAY) {
+                headers::put(ASKED_HEADER, ms, &mut self.headers);
+            }
+            exchange.put_delay(&mut self.headers, 0);
+        }
         self
     }
 

@@ -76,7 +76,8 @@ impl Visitor<'_> for Limit {
         if [NO_LIMIT, "none", "0"].contains(&text) {
             return Ok(Self(None));
         }
-        let time = duration(text).ok_or_else(|| E::invalid_value(de::Unexpected::Str(text), &self));
+        let expected: &dyn de::Expected = &self;
+        let time = duration(text).ok_or_else(|| E::custom(format!("{text:?} is not {expected}")));
         let ms = time?.as_nanos().div_ceil(1_000_000) as u64;
         Ok(Self((ms > 0).then(|| Duration::from_millis(ms))))
     }

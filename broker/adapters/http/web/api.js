@@ -1,7 +1,7 @@
 // Every request that the page makes.
 
-/** @import { Binding, Client, Data, Exchange, Group, Overview, Page, Partition, Queue, Reading, Session, Stored, Topic } from "./shapes.js" */
-/** @typedef {Record<string, string | number | undefined>} Query */
+/** @import { Binding, Client, Exchange, Group, NewMessage, Overview, Page, Partition, Place, Queue, Reading, Rights, Session, Settings, Stored, Topic, Tree } from "./shapes.js" */
+/** @typedef {Record<string, string | number | boolean | undefined>} Query */
 
 /** A little longer than the broker takes to give up. */
 const PATIENCE_MS = 15_000;
@@ -28,8 +28,11 @@ export class Silence extends Error {
   }
 }
 
-/** @param {string} name */
-function segment(name) {
+/**
+ * Refuses a name that the page could never use.
+ * @param {string} name
+ */
+export function segment(name) {
   // A browser resolves these, however they are encoded: deleting the group ".." would delete its topic.
   if (["", ".", ".."].includes(name))
     throw new Refusal(400, `A browser cannot put the name "${name}" in a URL`);
@@ -119,6 +122,16 @@ export const queues = lister("queues");
 /** @type {Lister<Binding>} */
 export const bindings = lister("bindings");
 
+/** @type {(signal: AbortSignal) => Promise<string[]>} */
+export const hosts = (signal) => get(`${CONSOLE}/hosts`, {}, signal);
+
+/** @type {(search: string, open: string[], signal: AbortSignal) => Promise<Tree>} */
+export const tree = (search, open, signal) =>
+  get(`${CONSOLE}/tree`, { search, open: open.join("\n") }, signal);
+
+/** @type {(id: string) => Promise<Rights>} */
+export const rights = async (id) => get(`${CONSOLE}/rights/${segment(id)}`, {});
+
 /** @param {string} id */
 export const topicPath = (id) => `/topics/${segment(id)}`;
 
@@ -131,25 +144,21 @@ export const groups = (id, signal) => get(`${topicPath(id)}/groups`, {}, signal)
 /** @type {(id: string, query: Query, signal: AbortSignal) => Promise<Reading>} */
 export const read = (id, query, signal) => get(topicPath(id), query, signal);
 
-/** @type {(selector: string, retained: boolean, lastId: string, signal: AbortSignal) => Promise<Response>} */
-export const events = (selector, retained, lastId, signal) =>
-  send(`${topicPath(selector)}/events?retained=${retained}`, {
+/** @type {(selector: string, query: Query, lastId: string, signal: AbortSignal) => Promise<Response>} */
+export const events = (selector, query, lastId, signal) =>
+  send(withQuery(`${topicPath(selector)}/events`, query), {
     signal,
     headers: lastId ? { "Last-Event-ID": lastId } : {},
   });
 
-/**
- * @param {string} id
- * @param {{ message: Data, key?: string, headers?: [string, string][] }} message
- * @param {string} idempotencyKey
- * @returns {Promise<{ partition?: number, offset?: number }>}
- */
-export async function publish(id, message, idempotencyKey) {
-  const response = await change("POST", topicPath(id), message, {
-    "Idempotency-Key": idempotencyKey,
-  });
+/** @type {(url: string, message: NewMessage, idempotencyKey: string) => Promise<any>} */
+async function post(url, message, idempotencyKey) {
+  const response = await change("POST", url, message, { "Idempotency-Key": idempotencyKey });
   return response.json().catch(silence);
 }
+
+/** @type {(id: string, message: NewMessage, idempotencyKey: string) => Promise<Partial<Place>>} */
+export const publish = (id, message, idempotencyKey) => post(topicPath(id), message, idempotencyKey);
 
 /** @type {(id: string, message: object) => Promise<unknown>} */
 export const retain = (id, message) => change("PUT", `/retained/${segment(id)}`, message);
@@ -158,7 +167,7 @@ export const clearRetained = (id) => change("DELETE", `/retained/${segment(id)}`
 
 /**
  * @param {string} id
- * @param {{ partitions: number, retention: string }} settings
+ * @param {Settings} settings
  * @returns {Promise<boolean>} Whether it is new.
  */
 export async function createDurableTopic(id, settings) {
@@ -169,6 +178,25 @@ export async function createDurableTopic(id, settings) {
 export const createMemoryTopic = (id, settings) =>
   change("PUT", `${CONSOLE}/memory-topics/${segment(id)}`, settings);
 
+/** @type {(id: string, settings: Settings) => Promise<unknown>} */
+export const alterTopic = (id, settings) => change("PATCH", topicPath(id), settings);
+
+/** @type {(id: string, before: string) => Promise<unknown>} */
+export const trimTopic = (id, before) => change("POST", `${topicPath(id)}/trim`, { before });
+
+/**
+ * Sets a key if its value is the one at this offset, or without an offset if it has none.
+ * @type {(id: string, key: string, message: string, offset?: number) => Promise<unknown>}
+ */
+export function setKey(id, key, message, offset) {
+  /** @type {Record<string, string>} */
+  const condition = offset === undefined ? { "If-None-Match": "*" } : { "If-Match": `"${offset}"` };
+  return change("PUT", `${topicPath(id)}/keys/${segment(key)}`, { message }, condition);
+}
+
+/** @type {(id: string, key: string) => Promise<unknown>} */
+export const deleteKey = (id, key) => change("DELETE", `${topicPath(id)}/keys/${segment(key)}`);
+
 /** @param {string} id */
 export const deleteTopic = (id) => change("DELETE", topicPath(id));
 
@@ -176,23 +204,31 @@ export const deleteTopic = (id) => change("DELETE", topicPath(id));
 export const deleteGroup = (id, group) =>
   change("DELETE", `${topicPath(id)}/groups/${segment(group)}`);
 
-/** @type {(name: string, settings: { type: string, durable: boolean }) => Promise<unknown>} */
-export const createExchange = (name, settings) =>
-  change("PUT", `${CONSOLE}/exchanges/${segment(name)}`, settings);
+/** @type {(host: string, path: string) => string} */
+const inHost = (host, path) => withQuery(`${CONSOLE}/${path}`, { host });
 
-/** @param {string} name */
-export const deleteExchange = (name) => change("DELETE", `${CONSOLE}/exchanges/${segment(name)}`);
+/** @type {(host: string, name: string, settings: { type: string, durable: boolean, delayed: boolean }) => Promise<unknown>} */
+export const createExchange = (host, name, settings) =>
+  change("PUT", inHost(host, `exchanges/${segment(name)}`), settings);
 
-/** @type {(name: string, settings: { durable: boolean }) => Promise<unknown>} */
-export const createQueue = (name, settings) =>
-  change("PUT", `${CONSOLE}/queues/${segment(name)}`, settings);
+/** @type {(host: string, name: string) => Promise<unknown>} */
+export const deleteExchange = (host, name) =>
+  change("DELETE", inHost(host, `exchanges/${segment(name)}`));
 
-/** @param {string} name */
-export const deleteQueue = (name) => change("DELETE", `${CONSOLE}/queues/${segment(name)}`);
+/** @type {(host: string, exchange: string, message: NewMessage, idempotencyKey: string) => Promise<{ queues: number, delayed: boolean }>} */
+export const route = (host, exchange, message, idempotencyKey) =>
+  post(inHost(host, `exchanges/${segment(exchange)}/messages`), message, idempotencyKey);
 
-/** @param {Binding} binding */
-export const bind = (binding) => change("POST", `${CONSOLE}/bindings`, binding);
+/** @type {(host: string, name: string, settings: { durable: boolean }) => Promise<unknown>} */
+export const createQueue = (host, name, settings) =>
+  change("PUT", inHost(host, `queues/${segment(name)}`), settings);
 
-/** @param {Binding} binding */
-export const unbind = ({ exchange, queue, key }) =>
-  change("DELETE", withQuery(`${CONSOLE}/bindings`, { exchange, queue, key }));
+/** @type {(host: string, name: string) => Promise<unknown>} */
+export const deleteQueue = (host, name) => change("DELETE", inHost(host, `queues/${segment(name)}`));
+
+/** @type {(host: string, binding: Omit<Binding, "may">) => Promise<unknown>} */
+export const bind = (host, binding) => change("POST", `${CONSOLE}/bindings`, { host, ...binding });
+
+/** @type {(host: string, binding: Binding) => Promise<unknown>} */
+export const unbind = (host, { exchange, queue, key }) =>
+  change("DELETE", withQuery(`${CONSOLE}/bindings`, { host, exchange, queue, key }));

@@ -40,6 +40,9 @@ export const bytes = (value) =>
 export const delay = (seconds) =>
   seconds
     ? scaled(seconds, [
+        [86_400, "d"],
+        [3600, "h"],
+        [60, "min"],
         [1, "s"],
         [1e-3, "ms"],
         [1e-6, "µs"],
@@ -94,7 +97,7 @@ export function reason(error) {
   const text = visible(error instanceof Error ? error.message : String(error));
   // The broker's sentences have no capital and no full stop.
   return text
-    .replace(/^[a-z]+ /, (word) => word.charAt(0).toUpperCase() + word.slice(1))
+    .replace(/^[a-z]+:? /, (word) => word.charAt(0).toUpperCase() + word.slice(1))
     .replace(/\.?$/, ".");
 }
 

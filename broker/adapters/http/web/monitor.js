@@ -11,6 +11,7 @@ import { isLocked, unlocked } from "./session.js";
 const INTERVAL_MS = 1000;
 const HISTORY_MS = 15 * 60_000;
 const COUNTERS = ["num_msgs.received", "num_msgs.sent", "drops"];
+const DELAYS = ["e2e_time.mean", "e2e_time.max"];
 
 const changes = new EventTarget();
 
@@ -25,6 +26,13 @@ export const network = {
   history: [],
 };
 
+/** @type {number[]} How far the broker's clock was ahead of ours in the last answers. */
+let clockOffsetsMs = [];
+
+/** The time at the broker, once that is known. A late answer gives too small an offset, never too large. */
+export const brokerNowMs = () =>
+  clockOffsetsMs.length ? Date.now() + Math.max(...clockOffsetsMs) : null;
+
 /**
  * Calls `show` now, and after every request.
  * @param {() => void} show
@@ -36,7 +44,7 @@ export function follow(show, signal) {
 }
 
 /** @param {Overview} overview */
-function sample({ uptimeMs, brokers, links, metrics }) {
+function sample({ uptimeMs, brokers, links, metrics, longestWaitSeconds }) {
   /** @type {[string, number | undefined][]} */
   const counters = COUNTERS.map((name) => [name, metrics[name]]);
   for (const { id, received, sent } of brokers)
@@ -53,7 +61,10 @@ function sample({ uptimeMs, brokers, links, metrics }) {
     return known.length ? known.reduce((sum, rate) => sum + rate) : null;
   };
   const own = Object.fromEntries(COUNTERS.map((name) => [name, network.rates.of(name)]));
-  return { ...metrics, ...own, published: total("received"), delivered: total("sent") };
+  // After a second in which no message was written, the broker gives zeros for the delays.
+  const delays = Object.fromEntries(DELAYS.map((name) => [name, metrics[name] || null]));
+  const traffic = { published: total("received"), delivered: total("sent") };
+  return { ...metrics, ...own, ...delays, ...traffic, waiting: longestWaitSeconds };
 }
 
 export async function monitor() {
@@ -63,6 +74,7 @@ export async function monitor() {
     let values = {};
     try {
       network.overview = await api.overview();
+      clockOffsetsMs = [...clockOffsetsMs.slice(-9), network.overview.unixMs - Date.now()];
       values = sample(network.overview);
       if (network.error) refresh();
       network.error = null;

@@ -2,9 +2,19 @@
 
 const INTERVAL_MS = 1500;
 const wakers = new EventTarget();
+let refreshCount = 0;
 
 /** Makes every poll ask now, as after a change. */
-export const refresh = () => void wakers.dispatchEvent(new Event("wake"));
+export function refresh() {
+  refreshCount += 1;
+  wakers.dispatchEvent(new Event("wake"));
+}
+
+/** How often that has happened. */
+export const refreshes = () => refreshCount;
+
+/** @type {(react: () => void, signal: AbortSignal) => void} */
+export const onRefresh = (react, signal) => wakers.addEventListener("wake", react, { signal });
 
 document.addEventListener("visibilitychange", refresh);
 
@@ -44,7 +54,7 @@ export function poll(signal, load, show, fail) {
   }
 
   signal.addEventListener("abort", stop);
-  wakers.addEventListener("wake", ask, { signal });
+  onRefresh(ask, signal);
   queueMicrotask(ask);
   return ask;
 }

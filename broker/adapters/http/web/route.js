@@ -20,8 +20,9 @@ export function current() {
 /**
  * Notes a view's state in the address, without showing the view anew.
  * @param {Record<string, string | number>} changes
+ * @param {object} [state] What only a reload is to know.
  */
-export function remember(changes) {
+export function remember(changes, state) {
   const { path, parameters } = current();
-  history.replaceState(null, "", href(path, { ...Object.fromEntries(parameters), ...changes }));
+  history.replaceState(state, "", href(path, { ...Object.fromEntries(parameters), ...changes }));
 }

@@ -7,7 +7,12 @@ const changes = new EventTarget();
 let lastAsked = 0;
 
 /** @type {import("./shapes.js").Session} */
-export const session = { login_required: false, user: null, admin: false };
+export const session = {
+  login_required: false,
+  user: null,
+  admin: false,
+  may: { publish: true, subscribe: true, declareQueues: true, bind: true },
+};
 
 /** Whether nothing can be shown before a login. */
 export const isLocked = () => session.login_required && session.user === null;
@@ -30,8 +35,8 @@ export async function unlocked() {
 /** Asks the broker. An answer that a later question has overtaken is ignored. */
 async function ask() {
   const turn = ++lastAsked;
-  const { login_required, user, admin } = await api.session();
-  const answer = { login_required, user, admin };
+  const { login_required, user, admin, may } = await api.session();
+  const answer = { login_required, user, admin, may };
   if (turn === lastAsked && JSON.stringify(answer) !== JSON.stringify(session)) {
     Object.assign(session, answer);
     changes.dispatchEvent(new Event("change"));

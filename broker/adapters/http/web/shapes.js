@@ -16,6 +16,8 @@
 /**
  * @typedef {object} Overview
  * @property {number} uptimeMs
+ * @property {number} unixMs
+ * @property {number} longestWaitSeconds
  * @property {string} version
  * @property {string} self
  * @property {Broker[]} brokers
@@ -26,7 +28,7 @@
 
 /**
  * @template T
- * @typedef {{ uptimeMs: number, total: number, matched: number, items: T[] }} Page
+ * @typedef {{ uptimeMs: number, total: number, matched: number, items: T[], missing?: string | null }} Page
  */
 
 /**
@@ -39,11 +41,32 @@
  * @property {number} [partitions]
  * @property {string} [retention]
  * @property {number} [retentionBytes]
+ * @property {boolean} [compact]
+ * @property {string[]} [capture]
  * @property {number | null} [messages]
+ * @property {Exchange} [exchange] If it is one too.
+ * @property {Rights} may
  */
+
+/** @typedef {{ read: boolean, publish: boolean, change: boolean }} Rights */
+
+/** @typedef {Pick<Topic, "partitions" | "retention" | "retentionBytes" | "compact" | "capture">} Settings */
+
+/**
+ * @typedef {object} TreeNode
+ * @property {string} name
+ * @property {boolean} branch
+ * @property {number | null} idleMs
+ * @property {Data | null} retained
+ * @property {boolean} mayRead
+ * @property {boolean} mayReadBelow
+ */
+
+/** @typedef {{ levels: { parent: string, partial: boolean, children: TreeNode[] }[], missing: string | null }} Tree */
 
 /**
  * @typedef {object} Client
+ * @property {string} id
  * @property {string} protocol
  * @property {string} name
  * @property {string | null} address
@@ -65,26 +88,35 @@
  * @property {number} bytes
  */
 
+/** @typedef {{ consumer: string, name: string, partitions: number[], unsettled: number }} Member */
+
+/** @typedef {{ partition: number, committed: number, latest: number, lag: number }} Progress */
+
 /**
  * @typedef {object} Group
  * @property {string} name
  * @property {number} lag
- * @property {{ name: string, partitions: number[], unsettled: number }[]} members
- * @property {{ partition: number, committed: number, latest: number, lag: number }[]} partitions
+ * @property {Member[]} members
+ * @property {Progress[]} partitions
  * @property {object} [queue]
  * @property {number} dead
  * @property {boolean} [internal]
  */
 
-/** @typedef {{ topic: Topic, partitions: Partition[] | null, groups: Group[] | null, error: string | null }} Stored */
+/** @typedef {{ topic: Omit<Topic, "may">, may: Rights, partitions: Partition[] | null, groups: Group[] | null, error: string | null }} Stored */
 
 /**
  * @typedef {object} Exchange
  * @property {string} name
+ * @property {string} host
  * @property {string} type
  * @property {boolean} durable
  * @property {boolean} autoDelete
  * @property {boolean} internal
+ * @property {boolean} delayed
+ * @property {number | null} [waiting]
+ * @property {string} [waitingIn]
+ * @property {{ publish: boolean, delete: boolean }} may
  * @property {boolean} builtIn
  * @property {string | null} topic
  * @property {number} bindings
@@ -100,12 +132,14 @@
  * @property {string | null} deadLetterExchange
  * @property {number | null} ready
  * @property {number | null} unacked
+ * @property {number | null} delayed
+ * @property {{ publish: boolean, delete: boolean }} may
  * @property {number | null} consumers
  * @property {number | null} messages
  * @property {number} bindings
  */
 
-/** @typedef {{ exchange: string, queue: string, key: string }} Binding */
+/** @typedef {{ exchange: string, queue: string, key: string, may: { delete: boolean } }} Binding */
 
 /** @typedef {string | number[]} Data Text, or the bytes of what is not UTF-8. */
 
@@ -115,17 +149,28 @@
  * @property {number} [partition]
  * @property {number} [offset]
  * @property {Data | null} key
- * @property {Data} message
+ * @property {Data | null} message
+ * @property {number} [created]
  * @property {number} timestamp
  * @property {string} publisher
- * @property {Record<string, Data> | [string, Data][]} [headers]
+ * @property {Record<string, Data | null> | [string, Data | null][]} [headers]
  * @property {boolean} [retained] Then it has no timestamp or publisher.
  */
+
+/** @typedef {{ message: string, key?: string, delay?: string, headers?: [string, string][] }} NewMessage */
+
+/** @typedef {{ partition: number, offset: number }} Place */
 
 /** @typedef {{ messages: Message[], next: string, gaps?: { partition: number, earliest: number }[] }} Reading */
 
 /** @typedef {{ kind: string, topic: string, text: string, missed?: number | null }} Notice */
 
-/** @typedef {{ login_required: boolean, user: string | null, admin: boolean }} Session */
+/**
+ * @typedef {object} Session
+ * @property {boolean} login_required
+ * @property {string | null} user
+ * @property {boolean} admin
+ * @property {{ publish: boolean, subscribe: boolean, declareQueues: boolean, bind: boolean }} may With some name or other.
+ */
 
 export {};

@@ -17,11 +17,13 @@ const RETRY_MS = 2000;
  * @property {(notice: import("./shapes.js").Notice) => void} notice
  * @property {(resumes: boolean) => void} broken It is tried again. `resumes` is whether nothing will be lost.
  * @property {(error: unknown) => void} refused It is over.
+ * @property {() => void} ended The stored topic was deleted, so it is over too.
  */
 
 /** Cuts the broker's stream into events, whose data is always one line. */
 class Parser {
   lastId = "";
+  isDeleted = false;
   #rest = "";
   #event = { name: "", data: "", id: "" };
   #listener;
@@ -50,7 +52,10 @@ class Parser {
     // A live stream cannot be resumed, and the page says so itself.
     if (id && id !== "live") this.lastId = id;
     if (data && !name) this.#listener.message(data);
-    if (data && name === "notice") this.#listener.notice(JSON.parse(data));
+    if (!data || name !== "notice") return;
+    const notice = JSON.parse(data);
+    this.isDeleted = notice.kind === "topicDeleted";
+    this.#listener.notice(notice);
   }
 }
 
@@ -74,16 +79,16 @@ async function drain(response, parser, signal) {
 /**
  * Streams a topic or pattern until `signal` ends it, connecting again when it breaks.
  * @param {string} selector
- * @param {boolean} retained Whether retained messages come first.
+ * @param {api.Query} query
  * @param {Listener} listener
  * @param {AbortSignal} signal
  */
-export async function stream(selector, retained, listener, signal) {
+export async function stream(selector, query, listener, signal) {
   let lastId = "";
   while (!signal.aborted) {
     const parser = new Parser(listener);
     try {
-      const response = await api.events(selector, retained, lastId, signal);
+      const response = await api.events(selector, query, lastId, signal);
       listener.opened();
       await drain(response, parser, signal);
     } catch (error) {
@@ -92,6 +97,7 @@ export async function stream(selector, retained, listener, signal) {
     }
     if (signal.aborted) return;
     lastId = parser.lastId || lastId;
+    if (lastId && parser.isDeleted) return listener.ended();
     listener.broken(Boolean(lastId));
     await sleep(RETRY_MS);
   }

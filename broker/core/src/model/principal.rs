@@ -107,7 +107,7 @@ impl Principal {
     }
 
     /// The rights that confine this principal, if any do.
-    fn confined_to(&self) -> Option<&Rights> {
+    pub fn confined_to(&self) -> Option<&Rights> {
         match &self.standing {
             Role::User(rights) if !rights.admin => Some(rights),
             _ => None,

@@ -42,6 +42,22 @@ fn tables_of(via: Via) -> &'static [usize] {
     }
 }
 
+/// The topics to which bindings would copy a message.
+pub fn bound_targets(
+    id: &TopicId,
+    me: BrokerId,
+    catalogue: &Catalogue,
+    via: Via,
+    message: Message,
+) -> Vec<TopicId> {
+    let (mut picks, Some(bound)) = (Vec::new(), Bound::build(id, me, catalogue)) else {
+        return Vec::new();
+    };
+    bound.pick(via, 0, &[message], &mut picks);
+    let targets = picks.iter().map(|(target, _)| bound.target(*target).0);
+    targets.map(|topic| topic.id.clone()).collect()
+}
+
 impl Bound {
     pub fn build(id: &TopicId, me: BrokerId, catalogue: &Catalogue) -> Option<Box<Self>> {
         if !catalogue.has_bindings() {

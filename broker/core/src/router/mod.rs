@@ -9,6 +9,7 @@ mod open_batches;
 mod outbox;
 mod overflow;
 mod publishing;
+mod recent;
 pub mod records;
 mod route;
 mod sink;
@@ -24,12 +25,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use arena::{Arena, SHARE_BYTES};
-pub use bound::{RunPart, Spans};
+pub use bound::{RunPart, Spans, bound_targets};
 use dispatch::Dispatch;
 pub use dispatch::{RouteContext, Source};
 pub use encoding::Encoding;
 pub use outbox::Output;
 pub use publishing::{Promise, Published, Publisher, Storage};
+pub use recent::RecentTopics;
 use route::Routes;
 pub use route::{Links, Route};
 pub use sink::{EncodingId, Pace};
@@ -54,6 +56,7 @@ pub struct Router {
     subscriptions: Subscriptions,
     routes: Routes,
     workspace: Workspace,
+    recent: RecentTopics,
     /// The peers that have brought each subscription messages of publishers that no table shows.
     feeders: BTreeMap<SubscriptionId, Vec<(BrokerId, Acked)>>,
 }
@@ -66,6 +69,7 @@ impl Router {
             subscriptions: Subscriptions::default(),
             routes: Routes::default(),
             workspace: Workspace::default(),
+            recent: RecentTopics::default(),
             feeders: BTreeMap::new(),
         }
     }
@@ -134,8 +138,14 @@ impl Router {
         &mut self.workspace.written[usize::from(acked > Acked::Never)]
     }
 
+    pub fn recent(&self) -> &RecentTopics {
+        &self.recent
+    }
+
     pub fn tick(&mut self, now: Duration) {
         self.sinks.tick(now);
+        let written = self.workspace.written.iter();
+        self.recent.note(written.flat_map(LastWrites::fresh), now);
         (self.workspace.written.iter_mut()).for_each(|written| written.stamp(now));
     }
 

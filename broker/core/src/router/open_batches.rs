@@ -47,6 +47,12 @@ impl OpenBatches {
         self.held_bytes
     }
 
+    /// When a part's messages arrived, unless it has none that count.
+    pub fn arrival(&self, part: &BatchPart) -> Option<Duration> {
+        let batch = self.batches.get(part.batch);
+        batch.filter(|it| it.messages > 0).map(|it| it.arrived)
+    }
+
     /// Starts a batch, of which at least one [`Self::mark`] must follow.
     pub fn open(&mut self, arrived: Duration, messages: u64, shared_bytes: usize) -> BatchId {
         self.batches.insert(OpenBatch {

@@ -300,6 +300,13 @@ impl Sinks {
         sink.is_some_and(|sink| sink.closing.is_none() && sink.outbox.backlog() < room)
     }
 
+    /// When the oldest message arrived that has yet to be written to some sink.
+    pub fn waiting_since(&self) -> Option<Duration> {
+        let oldest = |sink: &Sink| sink.marks.iter().find_map(|it| self.batches.arrival(it));
+        let sinks = self.all.values().filter(|sink| !sink.marks.is_empty());
+        sinks.take(self.busy_count).filter_map(oldest).min()
+    }
+
     /// Judges the sinks that are behind.
     pub fn tick(&mut self, now: Duration) {
         for id in self.behind.clone() {

@@ -38,6 +38,11 @@ impl LastWrites {
         }
     }
 
+    /// The topics of this round.
+    pub(super) fn fresh(&self) -> impl Iterator<Item = &TopicId> {
+        self.fresh.iter()
+    }
+
     /// Ends a round.
     pub fn stamp(&mut self, now: Duration) {
         self.round += 1;

@@ -8,19 +8,23 @@ mod counts;
 mod page;
 mod queues;
 mod topics;
+mod tree;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use page::{Page, Query};
 use tokio::sync::Semaphore;
 pub use topics::{Storage, TopicFilter};
+pub use tree::{Child, Level, Tree};
 use trefoil_core::catalogue::Catalogue;
 use trefoil_core::model::{Principal, Refusal};
 use trefoil_core::node::metrics::Figures;
 use trefoil_core::node::status::Status;
 
 use crate::hub::Hub;
+pub use crate::outline::Outline;
 use crate::stored::Stored;
 
 /// So many entries are read in one hold of the lock.
@@ -35,6 +39,7 @@ pub struct Inspector {
 impl Inspector {
     pub fn new(stored: Arc<Stored>) -> Self {
         counts::serve(&stored);
+        tree::serve(&stored);
         Self {
             stored,
             turn: Arc::new(Semaphore::new(1)),
@@ -44,6 +49,13 @@ impl Inspector {
     /// It names no topic and no client, so any user may see it.
     pub fn network(&self) -> Status {
         self.stored.hub.lock().node.status()
+    }
+
+    /// For how long the oldest message has waited that a client here has yet to be sent.
+    pub fn longest_wait(&self) -> Duration {
+        let hub = &self.stored.hub;
+        let since = hub.lock().node.sinks().waiting_since();
+        since.map_or(Duration::ZERO, |since| hub.uptime().saturating_sub(since))
     }
 
     /// The figures of `docs/metrics.md`.

@@ -8,6 +8,7 @@ pub struct Query {
     search: String,
     offset: usize,
     limit: usize,
+    is_reversed: bool,
 }
 
 #[derive(Debug)]
@@ -19,13 +20,22 @@ pub struct Page<T> {
 }
 
 impl Query {
-    pub const MAX_LIMIT: usize = 200;
+    pub const MAX_LIMIT: usize = 1000;
 
     pub fn new(search: &str, offset: usize, limit: usize) -> Self {
         Self {
             search: search.to_lowercase(),
             offset,
             limit,
+            is_reversed: false,
+        }
+    }
+
+    /// Whether the order is from last to first.
+    pub fn reversed(self, is_reversed: bool) -> Self {
+        Self {
+            is_reversed,
+            ..self
         }
     }
 
@@ -42,6 +52,10 @@ impl Query {
         mut items: Vec<T>,
         order: impl Fn(&T, &T) -> Ordering,
     ) -> Page<T> {
+        let order = |a: &T, b: &T| match self.is_reversed {
+            true => order(b, a),
+            false => order(a, b),
+        };
         let (matched, end) = (items.len(), self.offset.saturating_add(self.limit));
         if end < matched {
             items.select_nth_unstable_by(end, &order);
@@ -84,6 +98,9 @@ mod tests {
             let page = Query::new("", offset, 7).page(100, all.clone(), usize::cmp);
             let expected: Vec<_> = (0..100).skip(offset).take(7).collect();
             assert_eq!((page.matched, page.items), (100, expected));
+            let query = Query::new("", offset, 7).reversed(true);
+            let expected: Vec<_> = (0..100).rev().skip(offset).take(7).collect();
+            assert_eq!(query.page(100, all.clone(), usize::cmp).items, expected);
         }
     }
 }

@@ -1,17 +1,26 @@
 //! Listing exchanges, queues and the bindings between them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use trefoil_core::catalogue::Catalogue;
-use trefoil_core::model::{Definition, Map, Principal, Refusal, Set, Subject};
+use trefoil_core::model::{
+    Definition, Map, Message, Principal, Refusal, Set, Subject, TopicId, Via,
+};
+use trefoil_core::router::bound_targets;
 
 use super::{Inspector, Page, Query, scan};
 use crate::hub::Hub;
 use crate::queues::{self, Exchange, Host, Queue, QueueBinding};
 
-/// Visits those of the host `/` that name only topics which the principal may list. A binding that several users
+/// Visits those of one host, or of all, that name only topics which the principal may list. A binding that several users
 /// have made comes once.
-fn definitions(hub: &Hub, principal: &Principal, mut visit: impl FnMut(Definition)) {
+fn definitions(
+    hub: &Hub,
+    principal: &Principal,
+    host: Option<&Host>,
+    mut visit: impl FnMut(Definition),
+) {
     let mut seen = Set::default();
     let read = |catalogue: &Catalogue, slice| catalogue.definitions_in(slice).collect();
     scan(
@@ -20,7 +29,7 @@ fn definitions(hub: &Hub, principal: &Principal, mut visit: impl FnMut(Definitio
         read,
         |it: Definition| {
             let source = it.binding().map(|binding| &binding.source);
-            if Host::of(it.subject.topic()) == Host::ROOT
+            if host.is_none_or(|host| host.prefix() == it.subject.topic().split_host().0)
                 && principal.may_list(it.subject.topic())
                 && source.is_none_or(|id| principal.may_list(id))
                 && QueueBinding::of(&it)
@@ -33,16 +42,44 @@ fn definitions(hub: &Hub, principal: &Principal, mut visit: impl FnMut(Definitio
 }
 
 impl Inspector {
+    /// The names of the first virtual hosts in which the principal can see something, and `/`.
+    pub async fn hosts(&self, principal: &Principal) -> Result<Vec<String>, Refusal> {
+        let list = |hub: &Hub, principal: &Principal| {
+            let mut names = BTreeSet::new();
+            definitions(hub, principal, None, |definition| {
+                names.insert(Host::of(definition.subject.topic()).name().into_owned());
+            });
+            let others = names.into_iter().filter(|name| name != "/");
+            (["/".to_owned()]
+                .into_iter()
+                .chain(others.take(Query::MAX_LIMIT)))
+            .collect()
+        };
+        self.read(principal, list).await
+    }
+
+    /// How many queues get a message that is published on this topic now.
+    pub fn queues_taking(&self, id: &TopicId, via: Via, message: Message) -> usize {
+        let hub = &self.stored.hub;
+        let targets = hub.catalogue(|it| bound_targets(id, hub.id, it, via, message));
+        targets
+            .iter()
+            .chain([id])
+            .filter(|it| it.is_queue())
+            .count()
+    }
+
     /// By name, each with the number of its bindings.
     pub async fn exchanges(
         &self,
         principal: &Principal,
+        host: Host,
         query: Query,
     ) -> Result<Page<(Arc<str>, Exchange, usize)>, Refusal> {
         let list = move |hub: &Hub, principal: &Principal| {
-            let mut all: Vec<_> = Exchange::all_built_in(&Host::ROOT).collect();
+            let mut all: Vec<_> = Exchange::all_built_in(&host).collect();
             let mut bindings = Map::<_, usize>::default();
-            definitions(hub, principal, |definition| {
+            definitions(hub, principal, Some(&host), |definition| {
                 if let Subject::Pin(id) = &definition.subject {
                     all.extend(
                         Exchange::of_pin(&definition)
@@ -67,11 +104,12 @@ impl Inspector {
     pub async fn queues(
         &self,
         principal: &Principal,
+        host: Host,
         query: Query,
     ) -> Result<Page<(Queue, usize)>, Refusal> {
         let list = move |hub: &Hub, principal: &Principal| {
             let (mut all, mut bindings) = (Vec::new(), Map::<_, usize>::default());
-            definitions(hub, principal, |definition| {
+            definitions(hub, principal, Some(&host), |definition| {
                 if let Subject::Attributes(id) = &definition.subject {
                     all.extend(queues::queue_name(id).map(Arc::<str>::from));
                 } else if let Some(binding) = QueueBinding::of(&definition) {
@@ -83,7 +121,7 @@ impl Inspector {
             let page = query.page(total, all, Arc::cmp);
             let state = hub.lock();
             page.with(page.items.iter().filter_map(|name| {
-                let queue = Queue::at(state.node.catalogue(), &Host::ROOT.queue_topic(name).ok()?)?;
+                let queue = Queue::at(state.node.catalogue(), &host.queue_topic(name).ok()?)?;
                 Some((queue, bindings.get(name).copied().unwrap_or(0)))
             }))
         };
@@ -94,12 +132,13 @@ impl Inspector {
     pub async fn bindings(
         &self,
         principal: &Principal,
+        host: Host,
         is_wanted: impl Fn(&QueueBinding) -> bool + Send + 'static,
         query: Query,
     ) -> Result<Page<QueueBinding>, Refusal> {
         let list = move |hub: &Hub, principal: &Principal| {
             let mut all = Vec::new();
-            definitions(hub, principal, |definition| {
+            definitions(hub, principal, Some(&host), |definition| {
                 all.extend(QueueBinding::of(&definition))
             });
             let total = all.len();

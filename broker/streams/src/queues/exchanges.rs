@@ -34,7 +34,7 @@ impl Queues {
         found.ok_or_else(|| Error::missing("exchange", name))
     }
 
-    pub(super) fn exchange_at(&self, id: &TopicId) -> Option<Exchange> {
+    pub fn exchange_at(&self, id: &TopicId) -> Option<Exchange> {
         Exchange::of_pin(&self.stored.definition(&Subject::Pin(id.clone()))?)
     }
 

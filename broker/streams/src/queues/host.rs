@@ -77,6 +77,10 @@ impl Host {
         )
     }
 
+    pub fn name(&self) -> Cow<'_, str> {
+        (self.prefix().strip_suffix('/')).map_or("/".into(), |it| unescaped(HOST_PREFIX, it))
+    }
+
     pub fn prefix(&self) -> &str {
         self.0.as_deref().unwrap_or_default()
     }
@@ -138,6 +142,7 @@ mod tests {
         ];
         let mut seen = std::collections::BTreeSet::new();
         for host in ["/", "shop", "/shop", "+"].map(Host::named) {
+            assert_eq!(Host::named(&host.name()), host);
             for name in names {
                 let (queue, exchange) = (
                     host.queue_topic(name).unwrap(),

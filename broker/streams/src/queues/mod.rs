@@ -33,7 +33,7 @@ pub use error::Error;
 pub use exchange::{Exchange, ExchangeKind, ExchangeSettings};
 pub use exchanges::may_know as may_know_exchange;
 use futures_util::future::BoxFuture;
-pub use host::{Host, REPLY_TO, exchange_name, queue_name};
+pub use host::{Host, REPLY_TO, delay_topic, exchange_name, queue_name};
 pub use queue::{GROUP, Overflow, Queue, QueueSettings, QueueStatus};
 pub use session::Session;
 pub use terms::Terms;

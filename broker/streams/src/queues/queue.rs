@@ -231,7 +231,7 @@ impl Queues {
         self.stored.hub.lock().node.catalogue().stored(id)
     }
 
-    pub(super) fn queue_at(&self, id: &TopicId) -> Option<Queue> {
+    pub fn queue_at(&self, id: &TopicId) -> Option<Queue> {
         self.stored.hub.catalogue(|it| Queue::at(it, id))
     }
 

@@ -23,6 +23,20 @@ const MAX_KEY_BYTES: usize = 255;
 
 type Changed = Answer<Json<Done>>;
 
+/// The virtual host, which by default is `/`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct InHost {
+    #[serde(default)]
+    host: String,
+}
+
+impl InHost {
+    pub fn host(&self) -> Host {
+        Host::named(&self.host)
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct NewMemoryTopic {
@@ -34,6 +48,8 @@ struct NewMemoryTopic {
 struct NewExchange {
     #[serde(rename = "type")]
     kind: Option<String>,
+    #[serde(default)]
+    delayed: bool,
     durable: Option<bool>,
 }
 
@@ -46,6 +62,8 @@ struct NewQueue {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Binding {
+    #[serde(default)]
+    host: String,
     exchange: String,
     queue: String,
     #[serde(default)]
@@ -73,31 +91,39 @@ pub async fn create_memory_topic(target: Target, _: Parameters, body: Body) -> C
 pub async fn declare_exchange(
     actor: Actor,
     PathParts(name): PathParts<String>,
-    _: Parameters,
+    Parameters(place): Parameters<InHost>,
     body: Body,
 ) -> Changed {
-    let NewExchange { kind, durable } = body.object()?;
+    let NewExchange {
+        kind,
+        delayed,
+        durable,
+    } = body.object()?;
     let kind = ExchangeKind::parse(kind.as_deref().unwrap_or("direct"));
     let settings = ExchangeSettings {
         kind: kind.ok_or_else(|| Failure::bad("type is direct, fanout, topic or headers"))?,
         durable: durable.unwrap_or(true),
+        delayed,
         ..ExchangeSettings::default()
     };
-    change(actor, |it| it.declare_exchange(&name, settings)).await
+    change(actor, place.host(), |it| {
+        it.declare_exchange(&name, settings)
+    })
+    .await
 }
 
 pub async fn delete_exchange(
     actor: Actor,
     PathParts(name): PathParts<String>,
-    _: Parameters,
+    Parameters(place): Parameters<InHost>,
 ) -> Changed {
-    change(actor, |it| it.delete_exchange(&name, false)).await
+    change(actor, place.host(), |it| it.delete_exchange(&name, false)).await
 }
 
 pub async fn declare_queue(
     actor: Actor,
     PathParts(name): PathParts<String>,
-    _: Parameters,
+    Parameters(place): Parameters<InHost>,
     body: Body,
 ) -> Changed {
     let NewQueue { durable } = body.object()?;
@@ -105,15 +131,18 @@ pub async fn declare_queue(
         durable: durable.unwrap_or(true),
         ..QueueSettings::default()
     };
-    change(actor, |it| it.declare_queue(&name, settings)).await
+    change(actor, place.host(), |it| it.declare_queue(&name, settings)).await
 }
 
 pub async fn delete_queue(
     actor: Actor,
     PathParts(name): PathParts<String>,
-    _: Parameters,
+    Parameters(place): Parameters<InHost>,
 ) -> Changed {
-    change(actor, |it| it.delete_queue(&name, false, false)).await
+    change(actor, place.host(), |it| {
+        it.delete_queue(&name, false, false)
+    })
+    .await
 }
 
 pub async fn bind(actor: Actor, _: Parameters, body: Body) -> Changed {
@@ -128,7 +157,7 @@ pub async fn bind(actor: Actor, _: Parameters, body: Body) -> Changed {
             Terms::new(&given.exchange, given.key.as_bytes()),
         )
     };
-    change(actor, bind).await
+    change(actor, Host::named(&given.host), bind).await
 }
 
 pub async fn unbind(actor: Actor, Parameters(given): Parameters<Binding>) -> Changed {
@@ -139,23 +168,28 @@ pub async fn unbind(actor: Actor, Parameters(given): Parameters<Binding>) -> Cha
             true,
         )
     };
-    change(actor, unbind).await
+    change(actor, Host::named(&given.host), unbind).await
 }
 
 /// A change has several steps, so it goes on even if its caller does not wait.
 async fn change<T: Send + 'static>(
     Actor(api, principal): Actor,
+    host: Host,
     start: impl FnOnce(Session) -> Outcome<T>,
 ) -> Changed {
-    let changing = start(api.queues.session(Host::ROOT, principal));
+    let changing = start(api.queues.session(host, principal));
     let changing = tokio::spawn(api.hub.stopped.clone().run_until_cancelled_owned(changing));
     let outcome = changing.map(|outcome| outcome.ok().flatten().ok_or(Refusal::ShuttingDown));
-    in_time(outcome).await?.map_err(|error| match error {
+    in_time(outcome).await?.map_err(failure_of)?;
+    Ok(DONE)
+}
+
+pub fn failure_of(error: Error) -> Failure {
+    match error {
         Error::NotFound(why) => Failure::new(StatusCode::NOT_FOUND, why),
         Error::Locked(why) | Error::Precondition(why) => Failure::new(StatusCode::CONFLICT, why),
         Error::Gap(why) => Refusal::Unavailable(why).into(),
         Error::Denied(why) => Failure::new(StatusCode::FORBIDDEN, why),
         Error::Core(refusal) => refusal.into(),
-    })?;
-    Ok(DONE)
+    }
 }

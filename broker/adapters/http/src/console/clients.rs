@@ -4,15 +4,12 @@ use serde_json::json;
 use slotmap::Key;
 use trefoil_adapter::Pace;
 
-use super::listing::{JsonAnswer, Paging, listed};
-use crate::extract::{Actor, Parameters};
+use super::listing::{JsonAnswer, Listing, listed};
+use crate::extract::Actor;
 use crate::failure::in_time;
 
-pub async fn list(
-    Actor(api, principal): Actor,
-    Parameters(paging): Parameters<Paging>,
-) -> JsonAnswer {
-    let page = in_time(api.inspector.clients(&principal, paging.query()?)).await?;
+pub async fn list(Actor(api, principal): Actor, Listing(query, _): Listing) -> JsonAnswer {
+    let page = in_time(api.inspector.clients(&principal, query)).await?;
     let now = api.hub.uptime();
     let clients = page.items.iter().map(|(identity, activity)| {
         json!({

@@ -7,9 +7,12 @@ mod clients;
 mod files;
 mod listing;
 mod overview;
+mod publishing;
 mod queues;
+mod rights;
 mod session;
 mod topics;
+mod tree;
 
 use std::sync::Arc;
 
@@ -26,10 +29,14 @@ pub fn routes() -> Router<Arc<Api>> {
         ("overview", get(overview::show)),
         ("clients", get(clients::list)),
         ("topics", get(topics::list)),
+        ("tree", get(tree::show)),
+        ("rights/{name}", get(rights::show)),
+        ("hosts", get(queues::hosts)),
         ("stored", get(topics::stored)),
         ("memory-topics/{name}", put(changes::create_memory_topic)),
         ("exchanges", get(queues::exchanges)),
         ("exchanges/{name}", exchange),
+        ("exchanges/{name}/messages", post(publishing::publish)),
         ("queues", get(queues::queues)),
         ("queues/{name}", queue),
         ("bindings", bindings.delete(changes::unbind)),

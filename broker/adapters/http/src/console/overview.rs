@@ -62,6 +62,8 @@ pub async fn show(
     });
     Ok(Json(json!({
         "uptimeMs": api.hub.uptime().as_millis(),
+        "unixMs": api.hub.now().unix_ns / 1_000_000,
+        "longestWaitSeconds": api.inspector.longest_wait().as_secs_f64(),
         "version": env!("CARGO_PKG_VERSION"),
         "self": api.hub.id.to_string(),
         "brokers": brokers,

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use trefoil_adapter::access::Login;
 use trefoil_adapter::model::Principal;
 
+use super::rights::GeneralRights;
 use crate::cookies::{cookie, token};
 use crate::failure::{Answer, DEADLINE, DONE, Failure};
 use crate::{Api, HttpConnection, login};
@@ -25,6 +26,7 @@ fn standing(api: &Api, principal: Option<&Principal>) -> Json<Value> {
         "login_required": api.hub.access.has_users(),
         "user": user.map(|user| user.name.to_string()),
         "admin": principal.is_some_and(|principal| principal.may_administer("").is_ok()),
+        "may": principal.map(GeneralRights::of).unwrap_or_default(),
     }))
 }
 
@@ -64,7 +66,10 @@ pub async fn log_in(
     // The browser is about to lose its cookie, and could then never log it out.
     api.sessions.close(replaced.as_deref());
     let standing = standing(&api, Some(&principal));
-    let token = principal.is_user().then(|| api.sessions.open(principal));
+    let lifetime = api.hub.config.console_login_time;
+    let token = principal
+        .is_user()
+        .then(|| api.sessions.open(principal, lifetime));
     let cookie = token.map(|token| [(SET_COOKIE, cookie(&api, &caller, &token))]);
     Ok((cookie, standing).into_response())
 }

@@ -1,4 +1,4 @@
-// Line charts of the history, which the pointer and the arrow keys read.
+// Line charts of the history, which the pointer, a finger and the arrow keys read.
 
 import { clock } from "../format.js";
 import { h, patch, svg } from "./dom.js";
@@ -113,11 +113,13 @@ export function chart({ title, about, series, format, least = 2 }) {
     draw();
   }
 
-  area.onpointermove = ({ clientX }) => {
+  area.onpointerdown = area.onpointermove = ({ clientX }) => {
     const { left, width } = area.getBoundingClientRect();
     point(((clientX - left) / width) * FULL);
   };
-  area.onpointerleave = area.onblur = () => point(null);
+  // A finger hides what it points at, so its reading stays until something else is touched.
+  area.onpointerleave = ({ pointerType }) => pointerType === "mouse" && point(null);
+  area.onblur = () => point(null);
   area.onkeydown = ({ key }) => {
     if (key === "ArrowLeft") point((cursor ?? FULL) - 2);
     if (key === "ArrowRight") point((cursor ?? FULL) + 2);

@@ -26,11 +26,17 @@ function open(title, ...body) {
   return { dialog, form };
 }
 
-/** @type {(title: string, ...body: Child[]) => void} */
+/**
+ * Gives a signal that ends when it is closed.
+ * @type {(title: string, ...body: Child[]) => AbortSignal}
+ */
 export function inform(title, ...body) {
   const close = button("Close", () => dialog.close());
   close.autofocus = true;
   const { dialog } = open(title, ...body, h("footer", { class: "row" }, close));
+  const shown = new AbortController();
+  dialog.addEventListener("close", () => shown.abort());
+  return shown.signal;
 }
 
 /**

@@ -1,5 +1,6 @@
 // Labelled inputs.
 
+import { segment } from "../api.js";
 import { h } from "./dom.js";
 import { icon } from "./icons.js";
 
@@ -20,6 +21,35 @@ export function field(label, control, hint) {
   const note = hint && h("small", { id: `${control.id}-hint` }, hint);
   return h("div", { class: "field" }, h("label", { for: control.id }, label), control, note);
 }
+
+/** @type {(text: string, checked: boolean) => { box: HTMLInputElement, label: HTMLElement }} */
+export function checkbox(text, checked) {
+  const box = input({ type: "checkbox", checked });
+  return { box, label: h("label", { class: "check" }, box, text) };
+}
+
+/**
+ * The name in a field, without the spaces around it. It refuses one that the page could not then use.
+ * @param {HTMLInputElement} box
+ */
+export function nameIn(box) {
+  const name = box.value.trim();
+  const label = box.labels?.[0]?.textContent;
+  if (!name) throw new Error(`${label}: spaces alone are no name`);
+  if (/[\p{Cc}\p{Cs}]/u.test(name)) throw new Error(`${label}: "${name}" has a control character`);
+  segment(name);
+  return name;
+}
+
+/**
+ * The lines of a field that have any text, without the spaces around them.
+ * @param {HTMLTextAreaElement} box
+ */
+export const linesIn = (box) =>
+  box.value
+    .split("\n")
+    .map((line) => line.trim())
+    .filter(Boolean);
 
 /**
  * @param {string} label
@@ -53,8 +83,8 @@ export function search(label, value, changed) {
   let timer = 0;
   box.oninput = () => {
     clearTimeout(timer);
-    timer = setTimeout(() => box.isConnected && changed(box.value), TYPING_PAUSE_MS);
+    timer = setTimeout(() => box.isConnected && changed(box.value.trim()), TYPING_PAUSE_MS);
   };
-  const hint = h("kbd", { class: "wide", "aria-hidden": "true" }, "/");
+  const hint = h("kbd", { class: "desktop", "aria-hidden": "true" }, "/");
   return h("div", { class: "search" }, icon("search"), box, hint);
 }

@@ -17,6 +17,8 @@ const PATHS = {
   plus: "M12 5v14M5 12h14",
   send: "M21 3L3 10l7 4 4 7zM21 3L10 14",
   trash: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13M10 11v5M14 11v5",
+  edit: "M4 20l1-4L16 5l3 3L8 19zM14 7l3 3",
+  users: `${ring(12, 8, 4)}M4 21a8 7 0 0 1 16 0`,
   pause: "M9 5v14M15 5v14",
   play: "M7 5l12 7-12 7z",
   left: "M14 6l-6 6 6 6",

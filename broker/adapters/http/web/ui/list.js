@@ -1,15 +1,18 @@
 // A searchable table of which the broker sends one page at a time, so its length costs nothing here.
 
 import { Silence } from "../api.js";
-import { plural } from "../format.js";
+import { count, plural } from "../format.js";
 import { poll } from "../poll.js";
 import { remember } from "../route.js";
+import { columnOf, keyOf, sorted } from "./columns.js";
 import { h, patch } from "./dom.js";
 import { search, select } from "./fields.js";
-import { empty, failure, loading } from "./parts.js";
+import { banner, empty, failure, loading } from "./parts.js";
 import { offsetPager, table } from "./table.js";
 
 const PAGE_SIZE = 50;
+/** The broker orders most lists only by name. For another order the page takes so many, and sorts them. */
+const MOST_SORTED = 1000;
 
 /**
  * Shows why a poll failed, unless the whole page already says that the broker is gone.
@@ -24,75 +27,94 @@ export const reportIn = (place) => (error) =>
  * @param {object} options
  * @param {string} options.noun What a row is.
  * @param {import("../api.js").Lister<T>} options.load
- * @param {import("./table.js").Column<T>[]} options.columns
+ * @param {import("./columns.js").Column<T>[]} options.columns The first is the name.
+ * @param {(row: T) => string} options.identify
  * @param {() => HTMLElement} options.none What to show if there are no rows at all.
+ * @param {string} [options.brokersOrder] Set if the broker sorts by every column: the order at first.
  * @param {{ key: string, label: string, choices: [string, string][] }} [options.filter]
  * @param {(page: import("../shapes.js").Page<T>) => void} [options.loaded]
+ * @param {(text: string) => void} [options.searched]
  * @param {URLSearchParams} parameters
  * @param {AbortSignal} signal
  */
-export function list({ noun, load, columns, none, filter, loaded }, parameters, signal) {
-  const query = {
+export function list(options, parameters, signal) {
+  const { noun, load, columns, identify, none, brokersOrder, filter, loaded, searched } = options;
+  const byName = keyOf(columns[0] ?? { title: "" });
+  const narrowing = {
     search: parameters.get("search") ?? "",
-    offset: Math.max(0, Math.floor(Number(parameters.get("offset"))) || 0),
     ...(filter && { [filter.key]: parameters.get(filter.key) ?? "" }),
   };
-  const summary = h("span", { class: "muted total" });
-  const problem = h("div");
-  const body = h("div", {}, loading());
-  const footer = h("div");
+  const askedOrder = parameters.get("sort") ?? "";
+  let order = columnOf(columns, askedOrder) ? askedOrder : (brokersOrder ?? byName);
+  let offset = Math.max(0, Math.floor(Number(parameters.get("offset"))) || 0);
 
-  /** @param {Record<string, string | number>} changes */
-  function change(changes) {
-    Object.assign(query, { offset: 0 }, changes);
-    remember(query);
+  const summary = h("span", { class: "muted total" });
+  const problem = h("div", {}, loading());
+  const body = table({ label: `${noun}s`, columns, identify }, (chosen) => {
+    remember({ sort: (order = chosen) });
+    go(0);
+  });
+  const footer = h("div");
+  const isSortedHere = () => !brokersOrder && columnOf(columns, order) !== columns[0];
+
+  /** @param {number} first */
+  function go(first) {
+    remember({ ...narrowing, offset: (offset = first) });
+    body.release();
     reload();
+  }
+
+  /** @param {AbortSignal} signal */
+  function ask(signal) {
+    const given = Object.fromEntries(Object.entries(narrowing).filter(([, value]) => value));
+    if (isSortedHere()) return load({ ...given, limit: MOST_SORTED }, signal);
+    const sort = brokersOrder && order.replace(/^-/, "");
+    return load({ ...given, sort, reverse: order.startsWith("-"), offset, limit: PAGE_SIZE }, signal);
   }
 
   /** @param {import("../shapes.js").Page<T>} page */
   function show(page) {
     const { items, matched } = page;
-    if (query.offset && query.offset >= matched) {
-      return change({ offset: Math.max(0, Math.ceil(matched / PAGE_SIZE) - 1) * PAGE_SIZE });
-    }
+    const total = isSortedHere() ? items.length : matched;
+    if (offset && offset >= total)
+      return go(Math.max(0, Math.ceil(total / PAGE_SIZE) - 1) * PAGE_SIZE);
     loaded?.(page);
-    const narrowed = Object.values(query).some(Boolean);
+    const rows = isSortedHere()
+      ? sorted(items, columns, order).slice(offset, offset + PAGE_SIZE)
+      : items;
     const unmatched = () =>
       empty("search", `No ${noun} matches`, "Search looks for the text anywhere, in either case.");
-    patch(problem);
-    patch(summary, plural(matched, noun), query.search && " found");
-    patch(body, items.length ? table(`${noun}s`, columns, items) : narrowed ? unmatched() : none());
-    patch(footer, offsetPager({ offset: query.offset, size: PAGE_SIZE, total: matched }, turn));
+    const cut = `Only the first ${count(MOST_SORTED)} by name are in this order. Search to narrow the list.`;
+    patch(
+      problem,
+      isSortedHere() && matched > MOST_SORTED && banner(cut, "warn"),
+      page.missing && banner(`This list is not whole: ${page.missing}.`, "warn"),
+    );
+    patch(summary, plural(matched, noun), narrowing.search && " found");
+    body.show(rows, order, Object.values(narrowing).some(Boolean) ? unmatched() : none());
+    patch(footer, offsetPager({ offset, size: PAGE_SIZE, total }, turn));
   }
 
-  /** @param {number} offset */
-  function turn(offset) {
-    change({ offset });
+  /** @param {number} first */
+  function turn(first) {
+    go(first);
     scrollTo(0, 0);
   }
 
-  /** @param {AbortSignal} signal */
-  function ask(signal) {
-    const given = Object.entries(query).filter(([, value]) => value);
-    return load({ ...Object.fromEntries(given), limit: PAGE_SIZE }, signal);
+  /** @type {(key: string, value: string) => void} */
+  function narrow(key, value) {
+    Object.assign(narrowing, { [key]: value });
+    searched?.(narrowing.search);
+    go(0);
   }
 
-  const reload = poll(signal, ask, show, (error) => {
-    body.querySelector(".loading")?.remove();
-    reportIn(problem)(error);
-  });
-  const box = search(`Search ${noun}s`, query.search, (text) => change({ search: text }));
+  const reload = poll(signal, ask, show, reportIn(problem));
+  const box = search(`Search ${noun}s`, narrowing.search, (text) => narrow("search", text));
   const choice =
     filter &&
     select(filter.label, filter.choices, parameters.get(filter.key) ?? "", (value) =>
-      change({ [filter.key]: value }),
+      narrow(filter.key, value),
     );
-  return h(
-    "section",
-    { class: "card" },
-    h("div", { class: "bar" }, box, choice, summary),
-    problem,
-    body,
-    footer,
-  );
+  const bar = h("div", { class: "bar" }, box, choice, summary);
+  return h("section", { class: "card" }, bar, problem, body.element, footer);
 }

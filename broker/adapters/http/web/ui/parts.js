@@ -15,7 +15,7 @@ import { icon } from "./icons.js";
 export const name = (text, style = "") =>
   h("bdi", { class: `clip ${style}`, title: visible(text) }, visible(text));
 
-/** @param {string} text */
+/** @param {Child} text */
 export const muted = (text) => h("span", { class: "muted" }, text);
 
 /** @type {(text: string, tone?: Tone) => HTMLElement} */
@@ -94,7 +94,7 @@ export function iconButton(label, picture, action) {
 /**
  * A figure that may be unknown. Zero is muted, so that the others stand out.
  * @param {number | null | undefined} value
- * @param {(value: number) => string} format
+ * @param {(value: number) => Child} format
  */
 export function amount(value, format) {
   if (typeof value !== "number") return muted("–");

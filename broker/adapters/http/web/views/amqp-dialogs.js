@@ -2,9 +2,9 @@
 
 import * as api from "../api.js";
 import { visible } from "../format.js";
+import { current, href } from "../route.js";
 import { ask, askToDelete } from "../ui/dialog.js";
-import { h } from "../ui/dom.js";
-import { field, input, select } from "../ui/fields.js";
+import { checkbox, field, input, nameIn, select } from "../ui/fields.js";
 
 /** @type {[string, string][]} */
 const TYPES = [
@@ -12,42 +12,63 @@ const TYPES = [
   ["topic", "Topic: by a pattern of keys"],
   ["fanout", "Fanout: to every bound queue"],
 ];
+const DURABLE = "Durable: it outlasts a restart";
 
-function durability() {
-  const box = input({ type: "checkbox", checked: true });
-  return { box, label: h("label", { class: "row" }, box, "Durable: it outlasts a restart") };
+/** @param {string} shown The virtual host of the list. */
+function hostField(shown) {
+  const box = input({ required: true, value: shown || "/" });
+  const value = () => box.value.trim().replace(/^\/$/, "");
+  return {
+    element: field("Virtual host", box, "One exists as soon as something is declared in it."),
+    value,
+    /** Goes to the list that has what was made. */
+    follow() {
+      if (value() !== shown) location.hash = href(current().path, { host: value() });
+    },
+  };
 }
 
-export function askToCreateQueue() {
-  const name = input({ required: true, placeholder: "jobs" });
-  const durable = durability();
+/** @param {string} shownHost */
+export function askToCreateQueue(shownHost) {
+  const box = input({ required: true, placeholder: "jobs" });
+  const [host, durable] = [hostField(shownHost), checkbox(DURABLE, true)];
   ask({
     title: "New queue",
     verb: "Create",
-    body: [field("Name", name), durable.label],
+    body: [field("Name", box), host.element, durable.label],
     async action() {
-      await api.createQueue(name.value, { durable: durable.box.checked });
-      return `Declared ${visible(name.value)}`;
+      const name = nameIn(box);
+      await api.createQueue(host.value(), name, { durable: durable.box.checked });
+      host.follow();
+      return `Declared ${visible(name)}`;
     },
   });
 }
 
-export function askToCreateExchange() {
-  const name = input({ required: true, placeholder: "events" });
+/** @param {string} shownHost */
+export function askToCreateExchange(shownHost) {
+  const box = input({ required: true, placeholder: "events" });
   const type = select("Type", TYPES, "direct", () => {});
-  const durable = durability();
+  const [host, durable] = [hostField(shownHost), checkbox(DURABLE, true)];
+  const delayed = checkbox("Delayed: it holds a message for the time in x-delay", false);
   ask({
     title: "New exchange",
     verb: "Create",
-    body: [field("Name", name), field("Type", type), durable.label],
+    body: [field("Name", box), field("Type", type), host.element, durable.label, delayed.label],
     async action() {
-      await api.createExchange(name.value, { type: type.value, durable: durable.box.checked });
-      return `Declared ${visible(name.value)}`;
+      const name = nameIn(box);
+      await api.createExchange(host.value(), name, {
+        type: type.value,
+        durable: durable.box.checked,
+        delayed: delayed.box.checked,
+      });
+      host.follow();
+      return `Declared ${visible(name)}`;
     },
   });
 }
 
-/** @param {{ exchange?: string, queue?: string }} given */
+/** @param {{ host: string, exchange?: string, queue?: string }} given */
 export function askToBind(given) {
   const exchange = input({ required: true, value: given.exchange });
   const queue = input({ required: true, value: given.queue });
@@ -61,26 +82,29 @@ export function askToBind(given) {
       field("Routing key", key, "At a topic exchange, * stands for one word and # for any number."),
     ],
     async action() {
-      await api.bind({ exchange: exchange.value, queue: queue.value, key: key.value });
-      return `Bound ${visible(queue.value)} to ${visible(exchange.value)}`;
+      const binding = { exchange: nameIn(exchange), queue: nameIn(queue), key: key.value.trim() };
+      await api.bind(given.host, binding);
+      return `Bound ${visible(binding.queue)} to ${visible(binding.exchange)}`;
     },
   });
 }
 
-/** @param {string} name */
-export const askToDeleteQueue = (name) =>
-  askToDelete("queue", name, "Its messages and bindings go with it.", () => api.deleteQueue(name));
-
-/** @param {string} name */
-export const askToDeleteExchange = (name) =>
-  askToDelete("exchange", name, "Its bindings go with it. The queues stay.", () =>
-    api.deleteExchange(name),
+/** @type {(host: string, name: string) => void} */
+export const askToDeleteQueue = (host, name) =>
+  askToDelete("queue", name, "Its messages and bindings go with it.", () =>
+    api.deleteQueue(host, name),
   );
 
-/** @param {import("../shapes.js").Binding} binding */
-export function askToUnbind(binding) {
+/** @param {import("../shapes.js").Exchange} exchange */
+export function askToDeleteExchange({ host, name, delayed }) {
+  const lost = `Its bindings${delayed ? " and delayed messages" : ""} go with it. The queues stay.`;
+  askToDelete("exchange", name, lost, () => api.deleteExchange(host, name));
+}
+
+/** @type {(host: string, binding: import("../shapes.js").Binding) => void} */
+export function askToUnbind(host, binding) {
   const name = `${binding.exchange} → ${binding.queue}${binding.key && ` (${binding.key})`}`;
   askToDelete("binding", name, "The queue keeps the messages that it has.", () =>
-    api.unbind(binding),
+    api.unbind(host, binding),
   );
 }

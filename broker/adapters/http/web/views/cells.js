@@ -13,11 +13,23 @@ const STORAGE_TONES = /** @type {const} */ ({ live: "", memory: "info", durable:
 export const topicLink = (id, label = id, tab = "") =>
   h("a", { href: href("topic", { id, tab }) }, name(label));
 
-/** @param {Topic} topic */
-export const storageBadge = ({ storage }) => badge(storage, STORAGE_TONES[storage]);
+/** @param {Omit<Topic, "may">} topic */
+export const storageBadges = ({ storage, compact, capture, exchange }) => [
+  badge(storage, STORAGE_TONES[storage]),
+  compact && badge("compacted"),
+  capture && badge("captures"),
+  exchange && badge("exchange"),
+];
 
 /** @param {Topic} topic */
 export const owner = ({ publisher }) => (publisher === null ? muted("open") : name(publisher));
 
-/** @param {number} lag */
-export const lagBadge = (lag) => badge(count(lag), lag ? "warn" : "good");
+/**
+ * @param {number | null} lag
+ * @param {boolean} [isPartial] Whether a partition without a leader may add to it.
+ */
+export function lagBadge(lag, isPartial = false) {
+  if (lag === null) return muted("–");
+  if (isPartial) return lag ? badge(`at least ${count(lag)}`, "warn") : muted("unknown");
+  return badge(count(lag), lag ? "warn" : "good");
+}

@@ -41,27 +41,25 @@ export function clientsView(main, parameters, signal) {
     {
       noun: "client",
       load: api.clients,
+      identify: ({ id }) => id,
       columns: [
-        { title: "Name", cell: (client) => (client.name ? name(client.name) : muted("unnamed")) },
+        { title: "Name", value: ({ name }) => name, cell: (client) => (client.name ? name(client.name) : muted("unnamed")) },
         { title: "Protocol", cell: ({ protocol }) => badge(protocol, "info") },
-        { title: "Address", wide: true, cell: ({ address }) => name(address ?? "–", "muted") },
-        { title: "Subscribes to", wide: true, cell: subscriptions },
+        { title: "Address", cell: ({ address }) => name(address ?? "–", "muted") },
+        { title: "Subscribes to", cell: subscriptions },
         {
           title: "Publishes on",
           number: true,
-          wide: true,
           cell: ({ publications }) => amount(publications, count),
         },
         {
           title: "Connected",
           number: true,
-          wide: true,
           cell: ({ connectedMs }) => age(connectedMs / 1000),
         },
         {
           title: "Backlog",
           number: true,
-          wide: true,
           cell: ({ backlogBytes }) => amount(backlogBytes, bytes),
         },
         { title: "Pace", cell: ({ pace }) => badge(pace, PACE_TONES[pace]) },

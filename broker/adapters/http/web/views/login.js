@@ -46,7 +46,7 @@ export function showLogin(former) {
     if (submit.ariaDisabled) return;
     submit.ariaDisabled = "true";
     try {
-      await logIn(user.value, password.value);
+      await logIn(user.value.trim(), password.value);
     } catch (error) {
       const isWrong = error instanceof Refusal && error.status === 401;
       // A new element, so that a screen reader says it again.

@@ -1,10 +1,12 @@
 // Shows a message: as one line in a list, and in full.
 
+import * as api from "../api.js";
+import { metrics, ownHeader } from "../decoding.js";
 import { bytes, count, moment, visible } from "../format.js";
 import { inform } from "../ui/dialog.js";
 import { h, patch } from "../ui/dom.js";
 import { badge, button, facts, muted } from "../ui/parts.js";
-import { askToClearRetained } from "./topic-dialogs.js";
+import { askToClearRetained } from "./message-dialogs.js";
 
 /** @import { Data, Message } from "../shapes.js" */
 
@@ -17,7 +19,7 @@ const MOST_HEADERS = 100;
 const hex = (data) => data.map((byte) => byte.toString(16).padStart(2, "0")).join(" ");
 
 /** @type {(data: Data, length?: number, kept?: string) => string} */
-function excerpt(data, length = LINE_LENGTH, kept = "") {
+export function excerpt(data, length = LINE_LENGTH, kept = "") {
   const text =
     typeof data === "string" ? visible(data.slice(0, length), kept) : hex(data.slice(0, length));
   return data.length > length ? `${text}…` : text;
@@ -54,58 +56,73 @@ function save(data) {
   URL.revokeObjectURL(url);
 }
 
+/**
+ * The broker's own headers in words, and the others as their writer named them.
+ * @param {Message} message
+ */
+function headersOf({ headers = [] }) {
+  const all = Array.isArray(headers) ? headers : Object.entries(headers);
+  /** @type {[[string, string][], [string, HTMLElement][]]} */
+  const [own, others] = [[], []];
+  for (const [name, value] of all.slice(0, MOST_HEADERS)) {
+    const decoded = ownHeader(name, value);
+    const shown = value === null ? muted("(null)") : h("code", {}, excerpt(value, 1000));
+    if (decoded) own.push([decoded[0], excerpt(decoded[1], 1000)]);
+    else others.push([visible(name.replace(/^:user:/, "")), shown]);
+  }
+  return { own, others, leftOut: all.length - MOST_HEADERS };
+}
+
 /** @param {Message} message */
-function showInFull({
-  topic,
-  partition,
-  offset,
-  key,
-  message,
-  timestamp,
-  publisher,
-  headers = [],
-  retained,
-}) {
-  const pairs = Array.isArray(headers) ? headers : Object.entries(headers);
+const decodedData = ({ topic, message }) => (topic === "_metrics" ? metrics(message ?? "") : null);
+
+/** @param {Message} shown */
+export function showInFull(shown) {
+  const { topic, partition, offset, key, timestamp, created, publisher, retained } = shown;
+  const [message, decoded] = [shown.message ?? "", decodedData(shown)];
+  const { own, others, leftOut } = headersOf(shown);
+  const form = typeof message === "string" || decoded ? "" : ", not UTF-8: shown in hexadecimal";
   const about = facts([
     ["Topic", topic && visible(topic)],
     ["Time", !retained && moment(timestamp)],
+    ["Created", created !== undefined && moment(created)],
     ["Publisher", !retained && visible(publisher)],
     ["Position", offset !== undefined && `Partition ${partition}, offset ${count(offset)}`],
     ["Key", key && h("code", {}, excerpt(key, 1000))],
-    [
-      "Size",
-      `${bytes(blob(message).size)}${typeof message === "string" ? "" : ", not UTF-8: shown in hexadecimal"}`,
-    ],
+    ["Size", shown.message === null ? "None: the value is null" : bytes(blob(message).size) + form],
+    ...own,
   ]);
-  const headerList = facts(
-    pairs
-      .slice(0, MOST_HEADERS)
-      .map(([name, value]) => [visible(name), h("code", {}, excerpt(value, 1000))]),
-  );
   const body = h("pre", { tabindex: 0 });
   const tools = h("div", { class: "row" });
-  const pretty = indented(message);
+  const pretty = indented(decoded ?? message);
+  let [isRaw, mayClear] = [false, false];
 
   /** @param {boolean} raw */
   function show(raw) {
+    isRaw = raw;
     patch(body, excerpt(raw ? message : (pretty ?? message), FULL_LENGTH, "\n\t"));
     patch(
       tools,
       h("h3", { class: "grow" }, "Data"),
       pretty && button(raw ? "Indent" : "Show as sent", () => show(!raw), { style: "quiet" }),
       button("Save", () => save(message), { style: "quiet" }),
-      retained && topic && button("Clear retained", () => askToClearRetained(topic), { style: "quiet" }),
+      mayClear && topic && button("Clear retained", () => askToClearRetained(topic), { style: "quiet" }),
     );
   }
 
   show(false);
+  if (retained && topic) {
+    const offer = (/** @type {import("../shapes.js").Rights} */ { publish }) => {
+      mayClear = publish;
+      show(isRaw);
+    };
+    api.rights(topic).then(offer, () => {});
+  }
   inform(
     "Message",
     about,
-    pairs.length > 0 && h("div", {}, h("h3", {}, "Headers"), headerList),
-    pairs.length > MOST_HEADERS &&
-      muted(`${count(pairs.length - MOST_HEADERS)} more headers are not shown.`),
+    others.length > 0 && h("div", {}, h("h3", {}, "Headers"), facts(others)),
+    leftOut > 0 && muted(`${count(leftOut)} more headers are not shown.`),
     tools,
     body,
     (pretty ?? message).length > FULL_LENGTH &&
@@ -118,16 +135,19 @@ function showInFull({
  * @param {boolean} [withTopic]
  */
 export function messageLine(message, withTopic = false) {
-  const { topic = "", partition, offset, key, message: data, timestamp, publisher = "" } = message;
+  const { topic = "", partition, offset, key, timestamp, publisher = "" } = message;
+  const data = decodedData(message) ?? message.message;
+  const delay = headersOf(message).own.find(([label]) => label === "Delay")?.[1];
   const position = { class: "position", title: `Partition ${partition}, offset ${offset}` };
   const parts = [
     message.retained ? badge("retained") : h("time", {}, moment(timestamp)),
     offset !== undefined && h("span", position, `${partition}:${offset}`),
     withTopic && h("bdi", { class: "topic" }, visible(topic)),
     key && badge(excerpt(key, 40), "info"),
-    typeof data !== "string" && badge("hex"),
-    h("code", { class: "body" }, excerpt(data) || muted("(empty)")),
-    h("bdi", { class: "publisher wide" }, visible(publisher)),
+    delay && badge(`delay ${delay}`, "warn"),
+    Array.isArray(data) && badge("hex"),
+    h("code", { class: "body" }, data === null ? muted("(null)") : excerpt(data) || muted("(empty)")),
+    h("bdi", { class: "publisher desktop" }, visible(publisher)),
   ];
   return h(
     "li",

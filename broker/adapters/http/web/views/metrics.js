@@ -41,8 +41,12 @@ const PLOTS = [
   },
   {
     title: "Delay",
-    about: "From arrival to the last subscriber",
-    series: spread("e2e_time"),
+    about: "From arrival until written to the last subscriber",
+    series: [
+      ["e2e_time.mean", "Mean"],
+      ["e2e_time.max", "Max"],
+      ["waiting", "Still waiting"],
+    ],
     format: delay,
     least: 1e-4,
   },

@@ -3,6 +3,7 @@
 import { brief, bytes, count, rate, visible } from "../format.js";
 import { follow, network } from "../monitor.js";
 import { chart } from "../ui/chart.js";
+import { figure, text } from "../ui/columns.js";
 import { h, patch } from "../ui/dom.js";
 import {
   amount,
@@ -15,7 +16,7 @@ import {
   muted,
   name,
 } from "../ui/parts.js";
-import { table } from "../ui/table.js";
+import { pagedTable } from "../ui/table.js";
 import { mesh } from "./mesh.js";
 import { TRAFFIC } from "./metrics.js";
 
@@ -40,33 +41,42 @@ function totals({ brokers, unreachable }) {
 }
 
 /**
- * @param {Overview} overview
- * @returns {import("../ui/table.js").Column<Broker>[]}
+ * One that cannot be reached has only an address.
+ * @typedef {Partial<Broker> & { address: string, state: string }} Row
  */
-function columns({ self, links }) {
-  /** @type {(counter: string, format: (value: number) => string) => (broker: Broker) => Node | string} */
-  const rateOf = (counter, format) => (broker) =>
-    amount(network.rates.of(`${counter} ${broker.id}`), format);
-  const byteRate = (/** @type {number} */ value) => `${bytes(Math.round(value))}/s`;
-  /** @param {Broker} broker */
-  const address = ({ id, address }) =>
-    id !== self && HOST_AND_PORT.test(address)
-      ? h("a", { href: `${location.protocol}//${address}/`, rel: "noreferrer" }, name(address))
-      : name(address);
-  /** @param {Broker} broker */
-  const backlog = ({ id }) => amount(links.find(({ peer }) => peer === id)?.backlogBytes, bytes);
-  return [
-    { title: "Broker", cell: address },
-    { title: "State", cell: ({ state }) => badge(state, state === "serving" ? "good" : "warn") },
-    { title: "Clients", number: true, wide: true, cell: ({ clients }) => amount(clients, count) },
-    { title: "Topics", number: true, wide: true, cell: ({ topics }) => amount(topics, count) },
-    { title: "In", number: true, cell: rateOf("received", rate) },
-    { title: "Out", number: true, cell: rateOf("sent", rate) },
-    { title: "Link to it", number: true, wide: true, cell: rateOf("to", byteRate) },
-    { title: "Link from it", number: true, wide: true, cell: rateOf("from", byteRate) },
-    { title: "Backlog", number: true, wide: true, cell: backlog },
-  ];
-}
+
+/** @param {Row} broker */
+const address = ({ id, address }) =>
+  id && id !== network.overview?.self && HOST_AND_PORT.test(address)
+    ? h("a", { href: `${location.protocol}//${address}/`, rel: "noreferrer" }, name(address))
+    : name(address);
+
+/** @type {(counter: string) => (broker: Row) => number | null} */
+const rateOf = (counter) => (broker) => network.rates.of(`${counter} ${broker.id}`);
+
+/** @param {number} value */
+const byteRate = (value) => `${bytes(Math.round(value))}/s`;
+
+/** @type {import("../ui/columns.js").Column<Row>[]} */
+const COLUMNS = [
+  text("Broker", (broker) => broker.address, address),
+  text(
+    "State",
+    ({ state }) => state,
+    ({ id, state }) => badge(state, state === "serving" ? "good" : id ? "warn" : "bad"),
+  ),
+  figure("Clients", ({ clients }) => clients),
+  figure("Topics", ({ topics }) => topics),
+  figure("In", rateOf("received"), rate),
+  figure("Out", rateOf("sent"), rate),
+  figure("Link to it", rateOf("to"), byteRate),
+  figure("Link from it", rateOf("from"), byteRate),
+  figure(
+    "Backlog",
+    ({ id }) => network.overview?.links.find(({ peer }) => peer === id)?.backlogBytes,
+    bytes,
+  ),
+];
 
 /** @type {import("../route.js").View} */
 export function networkView(main, _parameters, signal) {
@@ -74,13 +84,14 @@ export function networkView(main, _parameters, signal) {
   const summary = h("div");
   const picture = h("div", { class: "mesh" }, loading());
   const traffic = chart(TRAFFIC);
-  const brokers = h("div");
+  const identify = (/** @type {Row} */ { id, address }) => id ?? address;
+  const brokers = pagedTable({ label: "brokers", columns: COLUMNS, identify });
   main.append(
     heading("Network", "The brokers, their links, and what flows through them."),
     warnings,
     summary,
     h("div", { class: "columns" }, card("Links", null, picture), traffic.element),
-    card("Brokers", muted("Choose one to open its console"), brokers),
+    card("Brokers", muted("Choose one to open its console"), brokers.element),
   );
 
   follow(() => {
@@ -90,9 +101,10 @@ export function networkView(main, _parameters, signal) {
     const lost = overview.unreachable.map(({ address, why }) =>
       visible(`Cannot reach ${address}: ${why}`),
     );
-    patch(warnings, ...lost.map((text) => banner(text, "warn")));
+    patch(warnings, ...lost.map((line) => banner(line, "warn")));
     patch(summary, totals(overview));
     patch(picture, mesh(overview, rates));
-    patch(brokers, table("brokers", columns(overview), overview.brokers));
+    const absent = overview.unreachable.map(({ address }) => ({ address, state: "unreachable" }));
+    brokers.show([...overview.brokers, ...absent]);
   }, signal);
 }

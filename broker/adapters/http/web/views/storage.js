@@ -2,24 +2,30 @@
 
 import * as api from "../api.js";
 import { bytes, count, plural, visible } from "../format.js";
+import { session } from "../session.js";
+import { figure, text } from "../ui/columns.js";
 import { h } from "../ui/dom.js";
 import { list } from "../ui/list.js";
 import { amount, badge, button, empty, heading, muted, name } from "../ui/parts.js";
-import { lagBadge, storageBadge, topicLink } from "./cells.js";
+import { lagBadge, storageBadges, topicLink } from "./cells.js";
 import { askToCreateTopic } from "./topic-dialogs.js";
 
 /** @import { Partition, Stored } from "../shapes.js" */
+/** @import { Column } from "../ui/columns.js" */
 
 /** @param {string | null} error */
-const unknown = (error) =>
+const unavailable = (error) =>
   h("span", { class: "badge bad", title: visible(error ?? "") }, "unavailable");
 
 /** @param {Stored} stored */
-function leaders({ partitions, error }) {
-  if (!partitions) return unknown(error);
-  const leaderless = partitions.filter(({ leader }) => leader === null).length;
-  if (leaderless) return badge(`${count(leaderless)} without a leader`, "bad");
-  const addresses = [...new Set(partitions.map(({ leader }) => leader))].sort();
+const leaderless = ({ partitions }) => partitions?.filter(({ leader }) => leader === null).length;
+
+/** @param {Stored} stored */
+function leaders(stored) {
+  if (!stored.partitions) return unavailable(stored.error);
+  const without = leaderless(stored);
+  if (without) return badge(`${count(without)} without a leader`, "bad");
+  const addresses = [...new Set(stored.partitions.map(({ leader }) => leader))].sort();
   return h(
     "span",
     { class: "dot good", title: visible(addresses.join(", ")) },
@@ -27,23 +33,66 @@ function leaders({ partitions, error }) {
   );
 }
 
-/** @type {(measure: (partition: Partition) => number, format: (value: number) => string) => (stored: Stored) => Node | string} */
-const total = (measure, format) => (stored) =>
-  amount(
-    stored.partitions?.reduce((sum, partition) => sum + measure(partition), 0),
-    format,
-  );
-
-/** @param {Stored} stored */
-function groups({ groups, error }) {
-  if (!groups) return unknown(error);
-  const slowestFirst = groups.toSorted((a, b) => b.lag - a.lag);
-  return groups.length ? name(slowestFirst.map((group) => group.name).join(", ")) : muted("none");
+/**
+ * The broker gives zeros for a partition without a leader, whose messages are still on disk.
+ * @type {(title: string, measure: (partition: Partition) => number, format: (value: number) => string) => Column<Stored>}
+ */
+function total(title, measure, format) {
+  /** @param {Stored} stored */
+  function value(stored) {
+    const sum = stored.partitions?.reduce((sum, partition) => sum + measure(partition), 0);
+    return sum || leaderless(stored) === 0 ? sum : null;
+  }
+  /** @param {Stored} stored */
+  function cell(stored) {
+    const sum = value(stored);
+    if (typeof sum !== "number") return muted("unknown");
+    return leaderless(stored) ? `at least ${format(sum)}` : amount(sum, format);
+  }
+  return { title, number: true, value, cell };
 }
 
 /** @param {Stored} stored */
-const worstLag = ({ groups }) =>
-  groups?.length ? lagBadge(Math.max(...groups.map(({ lag }) => lag))) : muted("–");
+const groupNames = ({ groups }) =>
+  groups
+    ?.toSorted((a, b) => b.lag - a.lag)
+    .map((group) => group.name)
+    .join(", ");
+
+/** @param {Stored} stored */
+function groups(stored) {
+  if (!stored.may.read) return muted("not yours to see");
+  if (!stored.groups) return unavailable(stored.error);
+  return stored.groups.length ? name(groupNames(stored) ?? "") : muted("none");
+}
+
+/** @param {Stored} stored */
+const worstLag = ({ groups }) => (groups?.length ? Math.max(...groups.map(({ lag }) => lag)) : null);
+
+/** @type {Column<Stored>[]} */
+const COLUMNS = [
+  text(
+    "Topic",
+    ({ topic }) => topic.id,
+    ({ topic }) => topicLink(topic.id, topic.id, "partitions"),
+  ),
+  text(
+    "Storage",
+    ({ topic }) => topic.storage,
+    ({ topic }) => storageBadges(topic),
+  ),
+  figure("Partitions", ({ topic }) => topic.partitions ?? 1),
+  { title: "Leaders", value: (stored) => -(leaderless(stored) ?? 1e6), cell: leaders },
+  total("Messages", (each) => each.latest - each.earliest, count),
+  total("Size", (each) => each.bytes, bytes),
+  text("Groups", (stored) => groupNames(stored) || null, groups),
+  {
+    title: "Most lag",
+    number: true,
+    value: worstLag,
+    cell: (stored) => lagBadge(worstLag(stored), leaderless(stored) !== 0),
+  },
+];
 
 /** @type {import("../route.js").View} */
 export function storageView(main, parameters, signal) {
@@ -51,26 +100,8 @@ export function storageView(main, parameters, signal) {
     {
       noun: "stored topic",
       load: api.stored,
-      columns: [
-        { title: "Topic", cell: ({ topic }) => topicLink(topic.id, topic.id, "partitions") },
-        { title: "Storage", wide: true, cell: ({ topic }) => storageBadge(topic) },
-        {
-          title: "Partitions",
-          number: true,
-          wide: true,
-          cell: ({ topic }) => count(topic.partitions ?? 1),
-        },
-        { title: "Leaders", cell: leaders },
-        {
-          title: "Messages",
-          number: true,
-          wide: true,
-          cell: total((each) => each.latest - each.earliest, count),
-        },
-        { title: "Size", number: true, wide: true, cell: total((each) => each.bytes, bytes) },
-        { title: "Groups", wide: true, cell: groups },
-        { title: "Most lag", number: true, cell: worstLag },
-      ],
+      columns: COLUMNS,
+      identify: ({ topic }) => topic.id,
       none: () =>
         empty(
           "storage",
@@ -81,7 +112,8 @@ export function storageView(main, parameters, signal) {
     parameters,
     signal,
   );
-  const create = button("New topic", askToCreateTopic, { icon: "plus", style: "primary" });
+  const create =
+    session.may.publish && button("New topic", askToCreateTopic, { icon: "plus", style: "primary" });
   main.append(
     heading("Storage", "Partitions, their leaders, and how far each group is behind.", create),
     topics,

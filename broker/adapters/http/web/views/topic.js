@@ -4,48 +4,70 @@ import * as api from "../api.js";
 import { brief, bytes, count, visible } from "../format.js";
 import { poll } from "../poll.js";
 import { Rates } from "../rates.js";
-import { href } from "../route.js";
+import { current, href } from "../route.js";
 import { isConfined, session } from "../session.js";
 import { h, patch } from "../ui/dom.js";
 import { reportIn } from "../ui/list.js";
 import { amount, banner, button, empty, figures, heading, loading, tabs } from "../ui/parts.js";
 import { browse } from "./browse.js";
-import { storageBadge } from "./cells.js";
+import { storageBadges } from "./cells.js";
+import { keys } from "./keys.js";
+import { askToPublish, askToRoute } from "./message-dialogs.js";
 import { partitionsAndGroups } from "./partitions.js";
-import { askToDeleteTopic, askToPublish } from "./topic-dialogs.js";
-import { watchTopic } from "./watch.js";
+import { askToAlter, askToDeleteTopic, askToTrim } from "./topic-dialogs.js";
+import { watch } from "./watch.js";
 
 /** @import { Page, Topic } from "../shapes.js" */
 
-/** @type {{ key: string, label: string, panel: (topic: Topic, signal: AbortSignal) => HTMLElement }[]} */
+/**
+ * @typedef {object} Tab
+ * @property {string} key
+ * @property {string} label
+ * @property {(topic: Topic) => boolean | undefined} isFor
+ * @property {(topic: Topic, signal: AbortSignal, parameters: URLSearchParams) => HTMLElement} panel
+ */
+
+/** @param {Topic} topic */
+const isStored = ({ storage }) => storage !== "live";
+
+/** @type {Tab[]} */
 const TABS = [
-  { key: "", label: "Live", panel: ({ id }, signal) => watchTopic(id, signal) },
-  { key: "stored", label: "Stored", panel: browse },
-  { key: "partitions", label: "Partitions and groups", panel: partitionsAndGroups },
+  { key: "", label: "Live", isFor: ({ may }) => may.read, panel: ({ id }, ...rest) => watch(id, ...rest) },
+  { key: "stored", label: "Stored", isFor: (it) => it.may.read && isStored(it), panel: browse },
+  { key: "keys", label: "Keys", isFor: (it) => it.may.read && it.compact, panel: keys },
+  { key: "partitions", label: "Partitions and groups", isFor: isStored, panel: partitionsAndGroups },
 ];
+
+function unreadable() {
+  const advice = "Your rights let you publish on it, and not subscribe.";
+  return h("div", { class: "card" }, empty("lock", "You may not read this topic", advice));
+}
 
 /** @param {Topic} topic */
 function topicHeading(topic) {
-  const { id, name, publisher, storage } = topic;
+  const { id, name, publisher, storage, capture, exchange, may } = topic;
   const access =
     publisher === null
       ? `Anyone ${session.login_required ? "with the right " : ""}may publish`
       : `Only its owner, ${visible(publisher)}, may publish`;
-  // Ids that begin with $ belong to the broker: a queue's topic goes with its queue.
-  const deletable =
-    storage !== "live" && !id.startsWith("$") && !(storage === "durable" && isConfined());
+  const publish = () =>
+    exchange?.may.publish && !isStored(topic)
+      ? askToRoute(exchange)
+      : askToPublish(id, { isStored: isStored(topic) });
   return heading(
     visible(id),
     h(
       "span",
       { class: "row" },
-      storageBadge(topic),
+      ...storageBadges(topic),
       name !== id && h("bdi", {}, `${visible(name)} ·`),
       h("span", {}, access),
+      capture && h("span", {}, visible(`· It keeps the messages of ${capture.join(", ")}`)),
     ),
-    publisher === null &&
-      button("Publish", () => askToPublish(id), { icon: "send", style: "primary" }),
-    deletable && button("Delete", () => askToDeleteTopic(id), { icon: "trash", style: "danger" }),
+    may.publish && button("Publish", publish, { icon: "send", style: "primary" }),
+    may.change && storage === "durable" && button("Settings", () => askToAlter(topic), { icon: "edit" }),
+    may.change && button("Trim", () => askToTrim(id)),
+    may.change && button("Delete", () => askToDeleteTopic(topic), { icon: "trash", style: "danger" }),
   );
 }
 
@@ -67,8 +89,8 @@ function missing(id) {
   const advice = isConfined()
     ? "It does not exist at present, or your rights do not cover it."
     : "It may have been deleted, or its owner may have left. It opens here if it comes back.";
-  const watch = h("a", { href: href("watch", { pattern: id }) }, "Watch this name anyway");
-  return h("div", { class: "card" }, empty("search", "No such topic", advice, watch));
+  const anyway = h("a", { href: href("watch", { pattern: id }) }, "Watch this name anyway");
+  return h("div", { class: "card" }, empty("search", "No such topic", advice, anyway));
 }
 
 /** @type {import("../route.js").View} */
@@ -84,19 +106,20 @@ export function topicView(main, parameters, signal) {
 
   /** @param {Topic} topic */
   function open(topic) {
-    const kind = `${topic.storage} ${topic.partitions}`;
+    const kind = `${topic.storage} ${topic.partitions} ${topic.compact}`;
     if (kind === panel.kind) return;
     panel.end.abort();
     panel = { kind, end: new AbortController() };
-    const offered = topic.storage === "live" ? TABS.slice(0, 1) : TABS;
+    const offered = TABS.filter(({ isFor }) => isFor(topic));
     const chosen = offered.find(({ key }) => key === parameters.get("tab")) ?? offered[0];
     const links = tabs(
       offered.map((tab) => [tab.label, href("topic", { id, tab: tab.key }), tab === chosen]),
     );
-    links.hidden = offered.length === 1;
+    links.hidden = offered.length < 2;
     content.replaceChildren(
       links,
-      chosen?.panel(topic, AbortSignal.any([signal, panel.end.signal])) ?? "",
+      chosen?.panel(topic, AbortSignal.any([signal, panel.end.signal]), current().parameters) ??
+        unreadable(),
     );
   }
 

@@ -1,27 +1,61 @@
-// The table of all topics.
+// The tree of the topics in use, above the table of all that are declared.
 
 import * as api from "../api.js";
-import { count, rate } from "../format.js";
+import { rate } from "../format.js";
 import { Rates } from "../rates.js";
-import { curlLogin, isConfined } from "../session.js";
+import { curlLogin, isConfined, session } from "../session.js";
+import { figure, text } from "../ui/columns.js";
 import { h } from "../ui/dom.js";
 import { list } from "../ui/list.js";
-import { amount, button, empty, heading, name } from "../ui/parts.js";
-import { owner, storageBadge, topicLink } from "./cells.js";
-import { askForPattern, askToCreateTopic } from "./topic-dialogs.js";
+import { button, empty, heading, name } from "../ui/parts.js";
+import { owner, storageBadges, topicLink } from "./cells.js";
+import { askForPattern } from "./message-dialogs.js";
+import { askToCreateTopic } from "./topic-dialogs.js";
+import { topicTree } from "./tree.js";
+
+/** @import { Topic } from "../shapes.js" */
+
+function noTopics() {
+  if (isConfined()) {
+    const advice = "A topic appears here once it exists and your rights cover it. An admin can widen them.";
+    return empty("lock", "No declared topics for you", advice);
+  }
+  return empty(
+    "topics",
+    "No declared topics",
+    "MQTT devices need none. To store messages, make one with New topic, or from a terminal:",
+    h("code", {}, `curl ${curlLogin()}-X POST ${location.origin}/topics/orders`),
+  );
+}
 
 /** @type {import("../route.js").View} */
 export function topicsView(main, parameters, signal) {
   const rates = new Rates();
+  const tree = topicTree(parameters.get("search") ?? "", signal);
+  /** @type {import("../ui/columns.js").Column<Topic>[]} */
+  const columns = [
+    text(
+      "Topic",
+      ({ id }) => id,
+      (topic) => [topicLink(topic.id), topic.name !== topic.id && name(topic.name, "muted")],
+    ),
+    text("Owner", ({ publisher }) => publisher, owner),
+    text("Storage", ({ storage }) => storage, storageBadges),
+    figure("Subscribers", ({ subscribers }) => subscribers),
+    figure("Rate", ({ id }) => rates.of(id), rate),
+  ];
   const topics = list(
     {
       noun: "topic",
       load: api.topics,
+      columns,
+      identify: ({ id }) => id,
       loaded: ({ uptimeMs, items }) =>
         rates.record(
           uptimeMs,
           items.map(({ id, messages }) => [id, messages]),
         ),
+      searched: tree.find,
       filter: {
         key: "storage",
         label: "Storage",
@@ -32,37 +66,7 @@ export function topicsView(main, parameters, signal) {
           ["durable", "Durable"],
         ],
       },
-      columns: [
-        {
-          title: "Topic",
-          cell: (topic) => [
-            topicLink(topic.id),
-            topic.name !== topic.id && name(topic.name, "muted aside wide"),
-          ],
-        },
-        { title: "Owner", wide: true, cell: owner },
-        { title: "Storage", cell: storageBadge },
-        {
-          title: "Subscribers",
-          number: true,
-          wide: true,
-          cell: ({ subscribers }) => amount(subscribers, count),
-        },
-        { title: "Rate", number: true, cell: ({ id }) => amount(rates.of(id), rate) },
-      ],
-      none: () =>
-        isConfined()
-          ? empty(
-              "lock",
-              "No topics for you yet",
-              "A topic appears here once it exists and your rights cover it. An admin can widen them.",
-            )
-          : empty(
-              "topics",
-              "No topics yet",
-              "A topic appears here as soon as a client creates it. Make one with New topic, or from a terminal:",
-              h("code", {}, `curl ${curlLogin()}-X POST ${location.origin}/topics/orders`),
-            ),
+      none: noTopics,
     },
     parameters,
     signal,
@@ -71,9 +75,11 @@ export function topicsView(main, parameters, signal) {
     heading(
       "Topics",
       isConfined() ? "Those that you may publish or subscribe to." : "Every topic in the network.",
-      button("Watch a pattern", askForPattern, { icon: "live" }),
-      button("New topic", askToCreateTopic, { icon: "plus", style: "primary" }),
+      session.may.subscribe && button("Watch a pattern", askForPattern, { icon: "live" }),
+      session.may.publish &&
+        button("New topic", askToCreateTopic, { icon: "plus", style: "primary" }),
     ),
+    tree.element,
     topics,
   );
 }

@@ -1,70 +1,44 @@
 // Messages as they arrive. However fast they come, a bounded few are kept, and drawn a few times a second.
 
 import { topicPath } from "../api.js";
-import { count, moment, plural, quoted, visible } from "../format.js";
-import { curlLogin } from "../session.js";
+import { age, count, moment, plural, quoted, visible } from "../format.js";
+import { brokerNowMs } from "../monitor.js";
+import { Newest } from "../newest.js";
+import { remember } from "../route.js";
+import { curlLogin, session } from "../session.js";
 import { stream } from "../stream.js";
 import { h, patch } from "../ui/dom.js";
 import { banner, button, empty, failure, heading, muted } from "../ui/parts.js";
+import { askForPattern, askToRetain } from "./message-dialogs.js";
 import { messageLine } from "./message.js";
-import { askForPattern, askToRetain } from "./topic-dialogs.js";
 
 const MOST_LINES = 100;
-const MOST_CHARACTERS = 16_000_000;
+const BOUNDS = { items: MOST_LINES, size: 16_000_000 };
 const DRAW_MS = 250;
-const BEHIND_MS = 5000;
-
-/**
- * The newest items that fit both bounds, oldest first.
- * @template T
- */
-class Newest {
-  /** @type {{ item: T, size: number }[]} */
-  #entries = [];
-  #size = 0;
-
-  /**
-   * @param {T} item
-   * @param {number} size
-   * @param {(item: T) => void} [dropped]
-   */
-  add(item, size, dropped) {
-    this.#entries.push({ item, size });
-    this.#size += size;
-    while (
-      this.#entries.length > MOST_LINES ||
-      (this.#size > MOST_CHARACTERS && this.#entries.length > 1)
-    ) {
-      const oldest = this.#entries.shift();
-      this.#size -= oldest?.size ?? 0;
-      if (oldest) dropped?.(oldest.item);
-    }
-  }
-
-  take() {
-    this.#size = 0;
-    return this.#entries.splice(0).map(({ item }) => item);
-  }
-}
+const BEHIND_MS = 2000;
+/** A stream that has brought nothing for so long has caught up. */
+const QUIET_MS = 2000;
 
 class Watch {
   #selector;
   #signal;
   #connection = new AbortController();
   /** @type {Newest<{ json: string } | { notice: string }>} */
-  #waiting = new Newest();
+  #waiting = new Newest(BOUNDS);
   /** @type {Newest<HTMLElement>} */
-  #shown = new Newest();
-  /** @type {"Connecting" | "Live" | "Reconnecting" | "Stopped"} */
+  #shown = new Newest(BOUNDS);
+  /** @type {"Connecting" | "Live" | "Reconnecting" | "Stopped" | "Ended"} */
   #state = "Connecting";
   /** @type {unknown} */
   #error = null;
   #paused = false;
-  #retained = false;
+  /** Whether the mouse is on the list, which then holds still. */
+  #pointedAt = false;
+  #retained;
   #received = 0;
   #missed = 0;
-  /** How old a message is when it is drawn. The least ever seen is put down to the clocks. */
-  #ageMs = { last: 0, least: Infinity };
+  /** @type {{ json: string, atMs: number, timestamp?: number } | null} The last message, and when it came. */
+  #last = null;
 
   #bar = h("div", { class: "bar" });
   #problems = h("div");
@@ -75,12 +49,16 @@ class Watch {
   /**
    * @param {string} selector
    * @param {AbortSignal} signal
+   * @param {boolean} [retained] Whether the retained messages come first.
    */
-  constructor(selector, signal) {
+  constructor(selector, signal, retained = false) {
+    this.#retained = retained;
     this.#selector = selector;
     this.#signal = signal;
     // The line that has the focus must not move away.
     this.#lines.addEventListener("focusin", () => this.#pause(true));
+    this.#lines.onpointermove = ({ pointerType }) => (this.#pointedAt = pointerType === "mouse");
+    this.#lines.onpointerleave = () => (this.#pointedAt = false);
     const timer = setInterval(() => document.hidden || this.#draw(), DRAW_MS);
     signal.addEventListener("abort", () => clearInterval(timer));
     this.#connect();
@@ -89,15 +67,18 @@ class Watch {
   #connect() {
     this.#connection.abort();
     this.#connection = new AbortController();
-    [this.#state, this.#error, this.#ageMs.last] = ["Connecting", null, 0];
+    [this.#state, this.#error, this.#last] = ["Connecting", null, null];
     /** @type {import("../stream.js").Listener} */
     const listener = {
       opened: () => (this.#state = "Live"),
       message: (json) => {
+        // A live topic that has ended may come back.
+        this.#state = "Live";
+        this.#last = { json, atMs: Date.now() };
         this.#received += 1;
         this.#waiting.add({ json }, json.length);
       },
-      notice: ({ missed, text }) => (missed ? (this.#missed += missed) : this.#note(text)),
+      notice: (notice) => this.#notice(notice),
       broken: (resumes) => {
         const outcome = resumes
           ? "It will go on where it stopped."
@@ -106,9 +87,30 @@ class Watch {
         this.#state = "Reconnecting";
       },
       refused: (error) => ([this.#state, this.#error] = ["Stopped", error]),
+      ended: () => (this.#state = "Stopped"),
     };
-    stream(this.#selector, this.#retained, listener, AbortSignal.any([this.#signal, this.#connection.signal]));
+    const signal = AbortSignal.any([this.#signal, this.#connection.signal]);
+    stream(this.#selector, { retained: this.#retained }, listener, signal);
     this.#draw();
+  }
+
+  /** @param {import("../shapes.js").Notice} notice */
+  #notice({ kind, topic, text, missed }) {
+    const isOwn = topic === this.#selector;
+    this.#missed += missed ?? 0;
+    if (isOwn && !["missed", "closing"].includes(kind)) this.#state = "Ended";
+    if (!isOwn) this.#note(`${topic}: ${text}`);
+    else if (!missed) this.#note(text);
+  }
+
+  /** How old the last message was when it came, unless the stream has caught up since. */
+  #behindMs() {
+    const [last, nowMs] = [this.#last, brokerNowMs()];
+    if (!last || nowMs === null) return 0;
+    const sinceMs = Date.now() - last.atMs;
+    // A retained message has no time.
+    last.timestamp ??= JSON.parse(last.json).timestamp ?? Infinity;
+    return sinceMs > QUIET_MS ? 0 : nowMs - sinceMs - (last.timestamp ?? Infinity) / 1e6;
   }
 
   /** @param {string} text */
@@ -131,13 +133,14 @@ class Watch {
 
   #showRetained() {
     this.#retained = true;
+    remember({ retained: 1 });
     this.#note("The retained messages follow, and then what is published next.");
     this.#connect();
   }
 
   #skip() {
     this.#waiting.take();
-    this.#note("Skipped to the newest message. Those between are under Stored.");
+    this.#note("Skipped to the newest message. Those between are not shown.");
     this.#connect();
   }
 
@@ -156,28 +159,23 @@ class Watch {
   #messageLine(json) {
     /** @type {import("../shapes.js").Message} */
     const message = JSON.parse(json);
-    if (message.offset !== undefined) {
-      const last = Date.now() - message.timestamp / 1e6;
-      this.#ageMs = { last, least: Math.min(last, this.#ageMs.least) };
-    }
     return messageLine(message, message.topic !== this.#selector);
   }
 
   #draw() {
-    if (!this.#paused) this.#addLines();
-    const paused = this.#paused;
+    const [paused, held] = [this.#paused, this.#paused || this.#pointedAt];
+    if (!held) this.#addLines();
     const live = this.#state === "Live";
-    const behind = this.#ageMs.last - this.#ageMs.least > BEHIND_MS && this.#received > MOST_LINES;
-    const tone = this.#error ? "bad" : live && !paused ? "good" : "warn";
+    const behindMs = this.#behindMs();
+    const behind = live && behindMs > BEHIND_MS;
+    const state = live && held ? "Paused" : behind ? "Behind" : this.#state;
+    const tone = state === "Stopped" ? "bad" : state === "Live" ? "good" : "warn";
+    const lateness = behind ? ` · ${age(behindMs / 1000)} late` : "";
     const partial = this.#received > MOST_LINES ? ", the newest shown" : "";
     patch(
       this.#bar,
-      h(
-        "strong",
-        { class: `dot ${tone}`, role: "status" },
-        live && paused ? "Paused" : this.#state,
-      ),
-      h("span", { class: "grow" }, muted(plural(this.#received, "message") + partial)),
+      h("strong", { class: `dot ${tone}`, role: "status" }, state),
+      h("span", { class: "grow" }, muted(plural(this.#received, "message") + partial + lateness)),
       h(
         "div",
         { class: "row" },
@@ -186,8 +184,8 @@ class Watch {
         }),
         button("Show retained", () => this.#showRetained()),
         button("Clear", () => this.#clear()),
+        state === "Stopped" && button("Try again", () => this.#connect()),
         behind && button("Skip to the newest", () => this.#skip()),
-        Boolean(this.#error) && button("Try again", () => this.#connect()),
       ),
     );
     const missed =
@@ -195,7 +193,7 @@ class Watch {
       banner(`The broker skipped ${count(this.#missed)} more for this page.`, "warn");
     // A screen reader would read an alert out at each change of the count.
     if (missed) missed.removeAttribute("role");
-    patch(this.#problems, Boolean(this.#error) && failure(this.#error), missed);
+    if (!this.#pointedAt) patch(this.#problems, Boolean(this.#error) && failure(this.#error), missed);
     patch(this.#rest, live && !this.#lines.firstChild && this.#waitingState());
   }
 
@@ -206,8 +204,9 @@ class Watch {
   }
 }
 
-/** @type {(id: string, signal: AbortSignal) => HTMLElement} */
-export const watchTopic = (id, signal) => new Watch(id, signal).element;
+/** @type {(selector: string, signal: AbortSignal, parameters: URLSearchParams) => HTMLElement} */
+export const watch = (selector, signal, parameters) =>
+  new Watch(selector, signal, parameters.has("retained")).element;
 
 /** @type {import("../route.js").View} */
 export function watchView(main, parameters, signal) {
@@ -216,9 +215,10 @@ export function watchView(main, parameters, signal) {
     heading(
       `Watching ${visible(pattern)}`,
       "Messages of every topic that matches, now or later.",
-      button("Another pattern", askForPattern, { icon: "live" }),
-      button("Retain a message", askToRetain),
+      session.may.subscribe && button("Another pattern", askForPattern, { icon: "live" }),
+      session.may.publish &&
+        button("Retain a message", () => askToRetain(pattern.replace(/(?<=^|\/)[+#](\/.*)?$/, ""))),
     ),
-    new Watch(pattern, signal).element,
+    watch(pattern, signal, parameters),
   );
 }
