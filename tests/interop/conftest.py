@@ -125,16 +125,16 @@ def kafka(stack):
 
 
 @pytest.fixture(scope="module")
-def chromium():
-    with browser.chromium() as started:
+def engine():
+    with browser.launched() as started:
         yield started
 
 
 @pytest.fixture
-def web(chromium, stack):
+def web(engine, stack):
     """Opens a broker's web console."""
 
     def connect(node, **options):
-        return stack.enter_context(web_page.console(chromium, node, **options))
+        return stack.enter_context(web_page.console(engine, node, **options))
 
     return connect

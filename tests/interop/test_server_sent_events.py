@@ -37,9 +37,9 @@ def messages(text):
 
 
 @pytest.fixture
-def page(chromium, a):
+def page(engine, a):
     """A page of the first broker's origin."""
-    with chromium.new_page() as page:
+    with engine.new_page() as page:
         page.goto(f"http://{a.address}/healthz")
         yield page
 
@@ -51,7 +51,7 @@ def test_an_event_source_gets_a_topic_that_only_mqtt_uses(page, b, mqtt, name):
     assert eventually(lambda: page.evaluate("seen"), "the message") == [text]
 
 
-def test_an_event_source_resumes_by_itself_when_its_broker_is_back(chromium, tmp_path):
+def test_an_event_source_resumes_by_itself_when_its_broker_is_back(engine, tmp_path):
     options = ["--network", unique(), "--data-dir", tmp_path]
     watched, unwatched = (Node(port, port) for port in free_ports(2))
 
@@ -61,7 +61,7 @@ def test_an_event_source_resumes_by_itself_when_its_broker_is_back(chromium, tmp
             eventually(node.report, "the broker to listen")
             yield
 
-    with chromium.new_page() as page:
+    with engine.new_page() as page:
         with broker(watched):
             post(watched, "t")
             page.goto(f"http://{watched.address}/healthz")

@@ -42,13 +42,22 @@ def test_the_topic_table_has_subscribers_and_rates(web, mqtt, a, b, name):
     eventually(flowing, "the topic's rate")
 
 
-def test_a_lost_peer_and_then_a_lost_broker_are_reported(web, own_cluster):
-    a, _, c = own_cluster
+def test_lost_peers_and_then_a_lost_broker_are_reported(web, own_cluster, name):
+    a, b, c = own_cluster
+    store(a, name, *"abcdef", partitions=3)
+    rest(a, "PUT", f"{topic_path(name)}/commit?group=billing&partition=0&offset=0")
     page = web(a).show("")
     expect(page.rows).to_have_count(3)
     c.kill()
     expect(page.locator(".mesh .lost")).to_contain_text(c.address)
     expect(page.get_by_role("alert")).to_contain_text(f"Cannot reach {c.address}")
+    expect(page.cells("State", c.address)).to_have_text("unreachable")
+
+    expect(page.show("storage").cells("Messages")).to_have_text("6")
+    b.kill()
+    expect(page.cells("Leaders")).to_have_text("3 without a leader")
+    for title in ("Messages", "Size"):
+        expect(page.cells(title)).to_have_text("unknown")
     a.kill()
     expect(page.locator("#offline")).to_contain_text("The broker does not answer")
 
@@ -73,6 +82,18 @@ def test_charts_follow_the_metrics(web, mqtt, a):
     expect(plot.locator(".line")).to_have_attribute("d", re.compile("L.*L"))
     plot.press("ArrowLeft")
     expect(page.locator(".legend time")).to_have_count(1)
+
+
+def test_the_delay_rises_while_a_subscriber_is_stuck(web, mqtt, a, name):
+    stuck = mqtt(a, manual_ack=True, ReceiveMaximum=1).subscribe(name)
+    publisher = mqtt(a)
+    for _ in range(20):
+        publisher.publish(name, "x" * 10_000)
+    page = web(a).show("metrics")
+    waiting = "^Delay: Mean –, Max –, Still waiting "
+    expect(page.get_by_role("img", name=re.compile(rf"{waiting}[2-9][\d.]* s$"))).to_be_visible()
+    stuck.close()
+    expect(page.get_by_role("img", name=re.compile(f"{waiting}0$"))).to_be_visible()
 
 
 def test_a_topic_is_created_written_read_and_deleted(web, a, b, name):

@@ -1,14 +1,20 @@
 """The web console by keyboard, on a phone, in the dark and as an installed app."""
 
 import contextlib
+import re
 
 import pytest
 from playwright.sync_api import expect
 
 import browser
-from web_page import PHONE, VIEWS, rest, store, topic_path
+from web_page import DESKTOP, PHONE, VIEWS, rest, store, topic_path
 
 OVERFLOW = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+# The texts of the cells that are hidden or beyond the edge of the window.
+OUT_OF_VIEW = """[...document.querySelectorAll("td[data-title]:has(> div:not(:empty))")]
+    .filter((cell) => !cell.offsetWidth || cell.getBoundingClientRect().right > innerWidth
+        || cell.closest(".scroll").scrollWidth > cell.closest(".scroll").clientWidth)
+    .map((cell) => cell.dataset.title)"""
 LIGHT, DARK = "rgb(244, 246, 245)", "rgb(14, 20, 19)"
 
 
@@ -36,9 +42,7 @@ def test_the_keyboard_alone_finds_a_topic_and_publishes(web, a, name):
     expect(page.get_by_text("1 topic found")).to_be_visible()
     link = page.get_by_role("link", name=name)
     tab_to(page, link)
-    # The second answer shows that the first has been drawn.
-    for _ in range(2):
-        page.wait_for_event("response", lambda response: "/api/topics" in response.url)
+    page.answers("/api/topics")
     expect(link).to_be_focused()
 
     keys.press("Enter")
@@ -55,13 +59,17 @@ def test_the_keyboard_alone_finds_a_topic_and_publishes(web, a, name):
     expect(page.dialog.locator("pre")).to_have_text("typed 123")
 
 
-def test_every_view_fits_a_phone(web, mqtt, amqp, a, name):
+@pytest.mark.parametrize("size", [PHONE, DESKTOP], ids=["phone", "desktop"])
+def test_every_view_fits_with_all_its_columns(web, mqtt, amqp, a, name, size):
     long = name + "w" * 120
     store(a, long, "m" * 5000)
     rest(a, "PUT", f"{topic_path(long)}/commit?group={long}&partition=0&offset=0")
     mqtt(a, client_id=long).subscribe(long)
-    amqp(a).queue_declare(long, exclusive=True)
-    page = web(a, viewport=PHONE, is_mobile=True, has_touch=True)
+    channel = amqp(a)
+    channel.queue_declare(long, durable=True, arguments={"x-dead-letter-exchange": ""})
+    channel.exchange_declare(f"x{long}", auto_delete=True)
+    channel.queue_bind(long, f"x{long}", long)
+    page = web(a, viewport=size, is_mobile=size == PHONE)
     places = [(view, title, {}) for view, title in VIEWS.items()]
     places += [("topic", long, {"id": long, "tab": tab}) for tab in ("", "partitions", "stored")]
     for view, title, parameters in places:
@@ -69,10 +77,29 @@ def test_every_view_fits_a_phone(web, mqtt, amqp, a, name):
         expect(page.heading).to_have_text(title)
         expect(page.locator(".loading")).to_have_count(0)
         assert page.evaluate(OVERFLOW) == 0, view
+        assert page.evaluate(OUT_OF_VIEW) == [], view
         for link in page.get_by_role("navigation", name="Sections").get_by_role("link").all():
             expect(link).to_be_in_viewport(ratio=1)
-    page.bodies.tap()
+    page.bodies.click()
     expect(page.dialog).to_be_in_viewport(ratio=1)
+
+
+def test_a_phone_shows_an_address_with_its_port(web, a, name):
+    store(a, name)
+    leader = web(a, viewport=PHONE).show("topic", id=name, tab="partitions").cells("Leader")
+    expect(leader).to_have_text(re.compile(r":\d+$"))
+    assert leader.locator("bdi").evaluate("it => it.scrollWidth <= it.clientWidth")
+
+
+@browser.chromium_only("Playwright cannot tap in Firefox")
+def test_a_chart_is_read_by_touch(web, a):
+    page = web(a, viewport=PHONE, is_mobile=True, has_touch=True).show("metrics")
+    page.answers("/api/overview")
+    page.locator(".plot").first.tap()
+    page.answers("/api/overview")
+    expect(page.locator(".legend time")).to_have_count(1)
+    page.heading.tap()
+    expect(page.locator(".legend time")).to_have_count(0)
 
 
 @pytest.mark.parametrize(("scheme", "colour"), [("light", LIGHT), ("dark", DARK)])
@@ -86,10 +113,10 @@ def test_the_theme_follows_the_system_until_one_is_chosen(web, a, scheme, colour
     expect(page.locator("html")).to_have_css("background-color", DARK)
 
 
-def test_chromium_finds_it_installable(a, tmp_path, chromium):
+@browser.chromium_only("it asks Chromium's own tools")
+def test_chromium_finds_it_installable(a, tmp_path, engine):
     # A private window, which the other scenarios use, installs nothing.
-    options = {"executable_path": browser.executable(), "args": browser.QUIET}
-    context = chromium.browser_type.launch_persistent_context(tmp_path, **options)
+    context = engine.browser_type.launch_persistent_context(tmp_path, **browser.options())
     with contextlib.closing(context):
         page = context.new_page()
         page.goto(f"http://{a.address}/")

@@ -7,6 +7,7 @@ import threading
 
 from playwright.sync_api import expect
 
+import browser
 from cluster import HOST, PATIENCE, eventually
 from web_page import rest, store, topic_path
 
@@ -52,6 +53,11 @@ def test_100_000_topics_are_paged_and_searched(web, stack, own_cluster):
     assert elements(page) < MOST_ELEMENTS
     page.button("Next").click()
     expect(page.rows.first).to_contain_text("plant/00050factorylive")
+    page.sort("Topic")
+    expect(page.rows.first).to_contain_text("plant/99999")
+    page.sort("Subscribers")
+    expect(page.get_by_role("alert")).to_contain_text("Only the first 1,000 by name")
+    assert elements(page) < MOST_ELEMENTS
     page.get_by_role("searchbox").fill("PLANT/9999")
     expect(page.rows).to_contain_text([f"plant/9999{digit}" for digit in range(10)])
     page.reload()
@@ -76,7 +82,7 @@ def test_the_page_is_usable_during_a_flood_and_counts_all_of_it(web, mqtt, a, na
     flooding.start()
     try:
         expect(page.get_by_text("the newest shown")).to_be_visible()
-        for label, state in [("Pause", "Paused"), ("Resume", "Live")] * 2:
+        for label, state in [("Pause", "Paused"), ("Resume", re.compile("Live|Behind"))] * 2:
             page.button(label).click()
             expect(page.state).to_have_text(state)
             assert elements(page) < MOST_ELEMENTS
@@ -92,6 +98,7 @@ def test_the_page_is_usable_during_a_flood_and_counts_all_of_it(web, mqtt, a, na
     eventually(lambda: accounted_for() == sent, f"{sent} messages, received or skipped")
 
 
+@browser.chromium_only("it stops the page with Chromium's own tools")
 def test_a_frozen_page_does_not_hold_the_publisher(web, mqtt, a, name):
     page = web(a).watch("watch", pattern=name)
     tools = page.context.new_cdp_session(page.page)

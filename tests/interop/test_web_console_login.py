@@ -134,6 +134,47 @@ def test_a_user_sees_and_does_only_what_the_rights_cover(web, node, user, topics
     expect(page.show("clients").get_by_text("This list is for admins")).to_be_visible()
 
 
+def test_a_publisher_sees_a_healthy_topic_and_nothing_that_takes_reading(
+    web, secured, node, topics, name
+):
+    page = enter(web(node).show("storage", search=name), secured.add_user(publish=[f"{name}/#"]))
+    expect(page.cells("Leaders")).to_have_text("1 broker")
+    expect(page.cells("Groups")).to_have_text("not yours to see")
+    page.show("topic", id=topics[0])
+    expect(page.cells("Next offset")).to_have_text("0")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(page.locator(".heading button")).to_have_text(["Publish"])
+    expect(page.show("topics").locator(".heading button")).to_have_text(["New topic"])
+
+
+def test_a_reader_is_offered_no_change_and_sees_only_its_part_of_the_tree(
+    web, mqtt, amqp, secured, node, topics, name
+):
+    admin, channel = mqtt(node, login=secured.admin), amqp(node, login=secured.admin)
+    for topic in ("a/secret", "b/heat", "b/secret"):
+        admin.publish(f"{name}/{topic}", "20", retain=True)
+    channel.queue_declare(name, durable=True)
+    channel.exchange_declare(name, durable=True)
+    rights = [f"{name}/+/heat", topics[0], name, f"$queue/{name}"]
+    page = enter(web(node).show("topics", search=name), secured.add_user(subscribe=rights))
+    expect(page.locator(".tree li > div")).to_contain_text([name, "b", "heat"])
+    expect(page.locator(".tree li")).to_have_count(3)
+    expect(page.locator(".heading button")).to_have_text(["Watch a pattern"])
+    page.get_by_role("link", name="heat").click()
+    expect(page.locator(".heading button")).to_have_text(["Another pattern"])
+    with page.expect_response("**/api/rights/*"):
+        page.bodies.click()
+    page.answers("/api/overview")
+    expect(page.dialog.get_by_role("button")).to_have_text(["Save", "Close"])
+
+    page.watch("topic", id=topics[0])
+    expect(page.locator(".heading button")).to_have_count(0)
+    for view, offered in [("queues", ["New queue"]), ("exchanges", [])]:
+        expect(page.show(view, search=name).heading).to_have_text(view.title())
+        expect(page.rows).to_have_count(1)
+        expect(page.locator("main :is(.heading, tbody) button")).to_have_text(offered)
+
+
 def test_no_view_fails_for_a_user_without_rights(web, secured, node):
     page = enter(web(node).show(""), secured.add_user())
     for view in VIEWS.keys() - {"watch"}:

@@ -48,9 +48,9 @@ def store(node, topic, *messages, partitions=1):
 class Console:
     """Has every method of Playwright's page too."""
 
-    def __init__(self, page, node):
+    def __init__(self, page, node, origin=None):
         self.page = page
-        self.origin = f"{'https' if node.ca else 'http'}://{node.address}"
+        self.origin = origin or f"{'https' if node.ca else 'http'}://{node.address}"
         self.faults = []
         page.set_default_timeout(PATIENCE * 1000)
         page.add_init_script(REPORT_VIOLATIONS)
@@ -95,6 +95,18 @@ class Console:
     def row(self, text):
         return self.rows.filter(has_text=text)
 
+    def cells(self, title, row=None):
+        """Those of one column, in all rows or in those with some text."""
+        return (self.row(row) if row else self.rows).locator(f'td[data-title="{title}"]')
+
+    def sort(self, title):
+        self.page.locator("main thead").get_by_role("button", name=title, exact=True).click()
+
+    def answers(self, path):
+        """Returns once a further answer has been drawn, which the one after it shows."""
+        for _ in range(2):
+            self.page.wait_for_event("response", lambda response: path in response.url)
+
     def submit(self, verb, **fields):
         """Fills in the open dialog. An underscore in a label stands for a space."""
         for label, value in fields.items():
@@ -114,6 +126,14 @@ class Console:
         return self.page.get_by_role("dialog")
 
     @property
+    def problem(self):
+        return self.dialog.get_by_role("alert")
+
+    @property
+    def toast(self):
+        return self.page.locator("#toasts")
+
+    @property
     def heading(self):
         return self.page.get_by_role("heading", level=1)
 
@@ -123,11 +143,11 @@ class Console:
 
 
 @contextlib.contextmanager
-def console(chromium, node, **options):
+def console(browser, node, origin=None, **options):
     """An exception, a violation of the policy or a request to elsewhere fails the scenario."""
-    # Chromium cannot be given an authority for one context.
+    # A browser cannot be given an authority for one context.
     defaults = {"viewport": DESKTOP, "ignore_https_errors": bool(node.ca)}
-    with contextlib.closing(chromium.new_context(**defaults | options)) as context:
-        opened = Console(context.new_page(), node)
+    with contextlib.closing(browser.new_context(**defaults | options)) as context:
+        opened = Console(context.new_page(), node, origin)
         yield opened
         assert opened.faults == []

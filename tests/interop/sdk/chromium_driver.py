@@ -20,8 +20,8 @@ def read_input(lines):
 def main(folder):
     lines = queue.SimpleQueue()
     threading.Thread(target=read_input, args=[lines], daemon=True).start()
-    with serving(folder) as origin, browser.chromium() as chromium:
-        page = chromium.new_page(ignore_https_errors=True)
+    with serving(folder) as origin, browser.launched() as engine:
+        page = engine.new_page(ignore_https_errors=True)
         page.on("pageerror", lambda error: print(error, file=sys.stderr))
         page.goto(f"{origin}/driver.html")
         while (line := None if lines.empty() else lines.get()) != "":

@@ -49,9 +49,9 @@ def test_its_own_tests_pass(a):
     assert re.search(r"^# pass [1-9]", report, re.MULTILINE)
 
 
-def test_two_pages_chat_through_different_brokers(a, b, chromium, stack):
+def test_two_pages_chat_through_different_brokers(a, b, engine, stack):
     origin = stack.enter_context(serving(project()))
-    context = stack.enter_context(chromium.new_context())
+    context = stack.enter_context(engine.new_context())
     first, second = context.new_page(), context.new_page()
     for page, broker in (first, a.address), (second, f"ws://{b.address}"):
         page.goto(f"{origin}/chat.html?broker={broker}")
@@ -61,9 +61,9 @@ def test_two_pages_chat_through_different_brokers(a, b, chromium, stack):
     expect(second.get_by_role("listitem")).to_have_text("<b>héllo</b>")
 
 
-def test_a_page_of_an_origin_that_is_not_allowed_is_told_the_remedy(chromium, stack):
+def test_a_page_of_an_origin_that_is_not_allowed_is_told_the_remedy(engine, stack):
     broker, *_ = stack.enter_context(servers.trefoil())
     origin = stack.enter_context(serving(project()))
-    page = stack.enter_context(chromium.new_page())
+    page = stack.enter_context(engine.new_page())
     page.goto(f"{origin}/chat.html?broker={broker.address}")
     expect(page.get_by_role("status")).to_contain_text("--allow-origin")

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use axum::http::{HeaderMap, header::COOKIE};
+use axum::http::HeaderMap;
+use axum::http::header::{COOKIE, ORIGIN};
 use ring::digest::{SHA256, digest};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -101,11 +102,15 @@ pub fn token<'a>(api: &Api, headers: &'a HeaderMap) -> Option<&'a str> {
     let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
     let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
     let (_, token) = pairs.find(|(name, _)| *name == cookie_name(api))?;
-    origin::is_own(headers).then_some(token)
+    // A proxy may replace the Host, and then only the browser knows that the page is this one.
+    let is_same_origin = (headers.get("sec-fetch-site")).is_some_and(|it| it == "same-origin");
+    (is_same_origin || origin::is_own(headers)).then_some(token)
 }
 
-pub fn cookie(api: &Api, caller: &HttpConnection, token: &str) -> String {
-    let secure = if caller.arrival.is_tls {
+pub fn cookie(api: &Api, caller: &HttpConnection, asked: &HeaderMap, token: &str) -> String {
+    // A proxy may have ended TLS.
+    let is_https = (asked.get(ORIGIN)).is_some_and(|it| it.as_bytes().starts_with(b"https://"));
+    let secure = if caller.arrival.is_tls || is_https {
         "; Secure"
     } else {
         ""

@@ -71,6 +71,8 @@ async function send(url, options) {
   if (response.ok) return response;
   if (response.status === 401 && url !== SESSION && url !== LOGIN) await unauthorized();
   const body = await response.json().catch(() => null);
+  // That is a proxy's word, since the broker's own errors are JSON.
+  if (!body?.error && [502, 503, 504].includes(response.status)) silence();
   throw new Refusal(
     response.status,
     body?.error ?? `The broker answered with status ${response.status}`,

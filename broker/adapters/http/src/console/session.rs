@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::body::to_bytes;
 use axum::extract::{Request, State};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, header::SET_COOKIE};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
@@ -50,9 +51,9 @@ pub async fn log_in(
     Extension(caller): Extension<Arc<HttpConnection>>,
     request: Request,
 ) -> Answer<Response> {
-    let replaced = token(&api, request.headers()).map(str::to_owned);
+    let (Parts { headers, .. }, body) = request.into_parts();
     // Anyone can send this, so it is small, and takes nothing from the budget of those who are in.
-    let body = timeout(DEADLINE, to_bytes(request.into_body(), MAX_BODY_BYTES)).await;
+    let body = timeout(DEADLINE, to_bytes(body, MAX_BODY_BYTES)).await;
     let read = (body.ok().and_then(Result::ok)).and_then(|body| serde_json::from_slice(&body).ok());
     let Credentials { user, password } =
         read.ok_or_else(|| Failure::bad("the body is JSON with the strings user and password"))?;
@@ -64,13 +65,13 @@ pub async fn log_in(
     };
     let principal = api.hub.access.log_in(login).await?;
     // The browser is about to lose its cookie, and could then never log it out.
-    api.sessions.close(replaced.as_deref());
+    api.sessions.close(token(&api, &headers));
     let standing = standing(&api, Some(&principal));
     let lifetime = api.hub.config.console_login_time;
     let token = principal
         .is_user()
         .then(|| api.sessions.open(principal, lifetime));
-    let cookie = token.map(|token| [(SET_COOKIE, cookie(&api, &caller, &token))]);
+    let cookie = token.map(|token| [(SET_COOKIE, cookie(&api, &caller, &headers, &token))]);
     Ok((cookie, standing).into_response())
 }
 
@@ -80,6 +81,6 @@ pub async fn log_out(
     headers: HeaderMap,
 ) -> Response {
     api.sessions.close(token(&api, &headers));
-    let cookie = cookie(&api, &caller, "") + "; Max-Age=0";
+    let cookie = cookie(&api, &caller, &headers, "") + "; Max-Age=0";
     ([(SET_COOKIE, cookie)], DONE).into_response()
 }
