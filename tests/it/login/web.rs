@@ -68,7 +68,8 @@ fn all_but_a_few_paths_need_a_login() {
 fn a_cookie_lasts_until_the_logout_or_its_users_removal() {
     let users = UsersFile::of(&["ada"]);
     let mut broker = users.broker(&["--allow-origin", "*"]);
-    let nobody = json!({"login_required": true, "user": null, "admin": false});
+    let may = |it| json!({"publish": it, "subscribe": it, "declareQueues": it, "bind": it});
+    let nobody = json!({"login_required": true, "user": null, "admin": false, "may": may(false)});
     assert_eq!(broker.http("GET /console/session", "").expect(200), nobody);
     (broker.http("POST /console/login", r#"{"user":"ada","password":"no"}"#)).expect(401);
 
@@ -77,7 +78,7 @@ fn a_cookie_lasts_until_the_logout_or_its_users_removal() {
     let session = broker.http_with("GET /console/session", &[first], "").json;
     assert_eq!(
         session,
-        json!({"login_required": true, "user": "ada", "admin": true})
+        json!({"login_required": true, "user": "ada", "admin": true, "may": may(true)})
     );
     let foreign = ("Origin", "http://127.0.0.1:1");
     (broker.http_with("GET /topics", &[first, foreign], "")).expect(401);

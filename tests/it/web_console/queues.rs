@@ -32,20 +32,22 @@ fn what_an_amqp_client_has_declared_is_shown_at_another_broker() {
     assert_eq!(
         only(other, "exchanges?search=LOG"),
         json!({"name": "logs", "type": "fanout", "durable": false, "autoDelete": false,
-            "internal": false, "builtIn": false, "topic": "logs", "bindings": 1})
+            "internal": false, "builtIn": false, "topic": "logs", "bindings": 1, "host": "/",
+            "delayed": false, "may": {"publish": true, "delete": true}})
     );
     assert_eq!(each(other, "exchanges", "bindings"), [0, 0, 0, 0, 0, 1, 1]);
     eventually_eq(
         || only(other, "queues"),
         json!({"name": "jobs", "topic": "$queue/jobs", "durable": false, "exclusive": false,
             "autoDelete": false, "deadLetterExchange": null, "ready": 2, "unacked": 1,
-            "consumers": 1, "messages": 3, "bindings": 2}),
+            "consumers": 1, "messages": 3, "bindings": 2, "delayed": 0,
+            "may": {"publish": true, "delete": true}}),
     );
     assert_eq!(
         get(other, "bindings?queue=jobs")["items"],
         json!([
-            {"exchange": "amq.topic", "queue": "jobs", "key": "eu.*"},
-            {"exchange": "logs", "queue": "jobs", "key": "ignored"},
+            {"exchange": "amq.topic", "queue": "jobs", "key": "eu.*", "may": {"delete": true}},
+            {"exchange": "logs", "queue": "jobs", "key": "ignored", "may": {"delete": true}},
         ])
     );
     assert_eq!(only(other, "topics?storage=memory")["retention"], "forever");

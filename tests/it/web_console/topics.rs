@@ -26,6 +26,7 @@ fn a_hundred_thousand_topics_are_paged_and_searched() {
     let ids = |query: &str| each(&broker, &format!("topics?{query}"), "id");
     assert_eq!(ids("").len(), 50);
     assert_eq!(ids("offset=54321&limit=2"), ["t/54321", "t/54322"]);
+    assert_eq!(ids("reverse=true&offset=1&limit=1"), ["t/99998"]);
     assert_eq!(ids("offset=99999"), ["t/99999"]);
     assert_eq!(ids("search=T%2F1234&offset=8"), ["t/12348", "t/12349"]);
     for (search, matched) in [("owner+3", 10_000), ("%C3%A9T%C3%89+7", 10_000), ("x", 0)] {
@@ -35,7 +36,8 @@ fn a_hundred_thousand_topics_are_paged_and_searched() {
     assert_eq!(
         only(&broker, "topics?id=t%2F00012"),
         json!({"id": "t/00012", "name": "Été 1", "storage": "live", "publisher": "Owner 2",
-            "subscribers": 0, "messages": 0})
+            "subscribers": 0, "messages": 0,
+            "may": {"read": true, "publish": false, "change": false}})
     );
     assert_eq!(get(&broker, "overview")["metrics"]["fanin.mean"], 1.0);
 }
@@ -101,9 +103,11 @@ fn a_wrong_query_is_told_why() {
     let broker = Server::broker(&[]);
     for (path, cause) in [
         ("topics?limit=0", "limit"),
-        ("topics?limit=201", "limit"),
+        ("topics?limit=1001", "limit"),
         ("topics?offset=-1", "offset"),
         ("topics?storage=tape", "storage"),
+        ("topics?reverse=1", "reverse"),
+        ("tree?open=plant", "slash"),
         ("clients?sort=name", "sort"),
     ] {
         let answer = broker.http(&format!("GET /console/api/{path}"), "");

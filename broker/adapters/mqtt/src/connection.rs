@@ -79,6 +79,7 @@ impl<'a> Connection<'a> {
     pub fn turn(&mut self, cx: &mut Context, stream: &mut BoxStream) -> Poll<()> {
         let hub = &self.common.mqtt.backend.hub;
         let (now, was_reading) = (hub.uptime(), self.is_reading());
+        self.deliverer.turn_time = now;
         let mut is_busy = was_reading && self.read(cx, stream, now);
         if let Err(fault) = self.serve(cx) {
             self.fail(fault);

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures_util::FutureExt;
@@ -47,8 +48,11 @@ struct Replay {
 pub struct Deliverer {
     pub window: Window,
     pub overlap: Option<Box<Overlap>>,
-    /// Runs that wait, each with its cost.
-    backlog: VecDeque<(Delivered, usize)>,
+    /// Runs that wait, each with its cost and the time of the turn that took it.
+    backlog: VecDeque<(Delivered, (usize, Duration))>,
+    pub turn_time: Duration,
+    /// What the core was last told of the oldest of them.
+    waiting_since: Option<Duration>,
     backlog_bytes: usize,
     replay: Option<Box<Replay>>,
     scratch: BytesMut,
@@ -96,6 +100,10 @@ impl Deliverer {
         if let drops @ 1.. = mem::take(&mut self.drops) {
             common.mqtt.backend.hub.count_drops(drops);
         }
+        let since = self.backlog.front().map(|(_, (_, since))| *since);
+        if mem::replace(&mut self.waiting_since, since) != since {
+            common.client.note_waiting(since);
+        }
         if self.scratch.capacity() > 256 {
             self.scratch = BytesMut::new();
         }
@@ -111,7 +119,7 @@ impl Deliverer {
             let sizes = run.messages().map(|it| ITEM_BYTES + it.size());
             let cost = ITEM_BYTES + run.topic().len() + sizes.sum::<usize>();
             self.backlog_bytes += cost;
-            self.backlog.push_back((run, cost));
+            self.backlog.push_back((run, (cost, self.turn_time)));
         }
     }
 
@@ -125,7 +133,7 @@ impl Deliverer {
                 self.backlog.push_front((run, cost));
                 break;
             }
-            self.backlog_bytes -= cost;
+            self.backlog_bytes -= cost.0;
         }
         self.backlog.len() < before
     }

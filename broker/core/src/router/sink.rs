@@ -40,6 +40,8 @@ pub struct Sink {
     pub outbox: Outbox,
     pub pace: Pace,
     pub marks: VecDeque<BatchPart>,
+    /// Since when the adapter has had a message that it has taken and cannot send yet.
+    pub waiting_since: Option<Duration>,
     pub arrears: Option<Box<Arrears>>,
     /// Why the connection ends once the outbox is empty.
     pub closing: Option<Box<Refusal>>,

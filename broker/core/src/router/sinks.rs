@@ -303,8 +303,18 @@ impl Sinks {
     /// When the oldest message arrived that has yet to be written to some sink.
     pub fn waiting_since(&self) -> Option<Duration> {
         let oldest = |sink: &Sink| sink.marks.iter().find_map(|it| self.batches.arrival(it));
-        let sinks = self.all.values().filter(|sink| !sink.marks.is_empty());
-        sinks.take(self.busy_count).filter_map(oldest).min()
+        let times = self
+            .all
+            .values()
+            .flat_map(|it| [it.waiting_since, oldest(it)]);
+        times.flatten().min()
+    }
+
+    /// Notes since when an adapter has had a message that it cannot send yet.
+    pub fn note_waiting(&mut self, id: ClientId, since: Option<Duration>) {
+        if let Some(sink) = self.all.get_mut(id) {
+            sink.waiting_since = since;
+        }
     }
 
     /// Judges the sinks that are behind.

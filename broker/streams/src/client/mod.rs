@@ -138,6 +138,11 @@ impl Client {
         self.hub.lock().node.sinks().is_held(self.id)
     }
 
+    /// For an adapter that takes messages before it can send them: since when the oldest has waited.
+    pub fn note_waiting(&self, since: Option<std::time::Duration>) {
+        (self.hub.lock().node.sinks_mut()).note_waiting(self.id, since);
+    }
+
     /// Starts a command, whose reply is an event. After `false`, offer it again when woken.
     #[must_use]
     pub fn command(&self, request: u64, command: &Command) -> bool {
