@@ -48,7 +48,9 @@ def test_lost_peers_and_then_a_lost_broker_are_reported(web, own_cluster, name):
     rest(a, "PUT", f"{topic_path(name)}/commit?group=billing&partition=0&offset=0")
     page = web(a).show("")
     expect(page.rows).to_have_count(3)
+    expect(page.get_by_text("All is well")).to_be_visible()
     c.kill()
+    expect(page.locator(".problems")).to_contain_text(c.address)
     expect(page.locator(".mesh .lost")).to_contain_text(c.address)
     expect(page.get_by_role("alert")).to_contain_text(f"Cannot reach {c.address}")
     expect(page.cells("State", c.address)).to_have_text("unreachable")
@@ -228,6 +230,50 @@ def test_clients_come_and_go(web, mqtt, a, name):
     expect(page.rows).to_contain_text([re.compile(f"{name}.*mqtt.*plant/#")])
     client.close()
     expect(page.rows).to_have_count(0)
+
+
+def test_the_slowest_clients_of_every_broker_come_first(web, mqtt, amqp, kafka, a, b, c, name):
+    sensor, worker, reader = (f"{name}-{role}" for role in ("sensor", "worker", "reader"))
+    slow = mqtt(b, client_id=sensor, persistent=True, manual_ack=True, ReceiveMaximum=10)
+    filters = [f"{name}/{number:02}" for number in range(12)]
+    for topic in filters:
+        slow.subscribe(topic)
+    publisher = mqtt(a)
+    for _ in range(120):
+        publisher.publish(filters[0], "x")
+
+    channel = amqp(c, confirms=False, client_properties={"connection_name": worker})
+    channel.queue_declare(name)
+    channel.send("", name, *[b"job"] * 300)
+    channel.basic_qos(prefetch_count=3)
+    channel.listen(name).bodies(3)
+
+    store(a, name, "first")
+    member = kafka(a, name, name, **{"client.id": reader, "enable.auto.commit": False})
+    member.take(1)
+    member.commit(asynchronous=False)
+    member.pause(member.assignment())
+    rest(a, "POST", topic_path(name), [{"message": "x"}] * 200)
+
+    page = web(a).show("clients", search=f"{name}-")
+    expect(page.cells("Behind")).to_contain_text(["300", "200", "120"])
+    expect(page.cells("Subscribes to", worker)).to_have_text(f"$queue/{name}")
+    expect(page.cells("Pace", worker)).to_have_text("behind")
+    expect(page.cells("Broker", sensor)).to_have_text(b.address)
+    page.sort("Client")
+    expect(page.cells("Client")).to_contain_text([reader, sensor, worker])
+
+    page.button(sensor).click()
+    expect(page.dialog.locator('td[data-title="Topic"]')).to_have_text(filters)
+    expect(page.dialog).to_contain_text("10 unacknowledged, 110 queued")
+    page.button("Close").click()
+    page.button(f"Kick {sensor}").click()
+    page.submit("Kick")
+    assert slow.ended() == "Administrative action"
+    expect(page.row(sensor)).to_have_count(0)
+
+    page.show("topic", id=name, tab="partitions").button("Details").click()
+    expect(page.dialog.get_by_role("table", name="members")).to_contain_text(f"kafka {reader} at")
 
 
 def test_an_exchange_is_bound_to_a_queue_that_amqp_reads(web, amqp, a, b, name):

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from secured_cluster import request
+from secured_cluster import Login, request
 from web_page import PHONE, VIEWS, topic_path
 
 
@@ -181,6 +181,34 @@ def test_no_view_fails_for_a_user_without_rights(web, secured, node):
         expect(page.show(view).heading).to_have_text(VIEWS[view])
         expect(page.locator(".loading")).to_have_count(0)
         expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_an_admin_adds_changes_and_removes_a_user(web, secured, node, topics, name):
+    login, other = Login(name, "a new password"), secured.nodes[1]
+
+    def status(method, body=None):
+        return request(other, login, method, topic_path(topics[0]), body).status
+
+    page = enter(web(node).show("users", search=name), secured.admin)
+    page.button("New user").click()
+    page.submit("Create", Name=secured.admin.user)
+    expect(page.problem).to_contain_text("exists already")
+    page.submit("Create", Name=f" {name} ", Password=login.password, May_publish=f"{name}/#")
+    expect(page.cells("May publish")).to_have_text(f"{name}/#")
+    assert (status("POST", '{"message": "x"}'), status("GET")) == (200, 403)
+
+    page.button(f"Change {name}").click()
+    page.submit("Save", May_publish="", May_subscribe=f"{name}/#", Connections="5")
+    expect(page.cells("Limits")).to_have_text("5 connections")
+    assert (status("POST", '{"message": "x"}'), status("GET")) == (403, 200)
+    for line in ("GET users", "POST users", f"DELETE users?name={name}", "DELETE clients/1-1"):
+        method, path = line.split()
+        assert request(other, login, method, f"/console/api/{path}").status == 403, line
+
+    page.button(f"Delete {name}").click()
+    page.submit("Delete")
+    expect(page.rows).to_have_count(0)
+    assert status("GET") == 401
 
 
 def test_a_users_name_stays_text(web, secured, node, name):

@@ -21,6 +21,7 @@ VIEWS = {
     "bindings": "Bindings",
     "clients": "Clients",
     "metrics": "Metrics",
+    "users": "Users",
 }
 REPORT_VIOLATIONS = """addEventListener("securitypolicyviolation", (event) =>
     console.error(`violation of ${event.violatedDirective}: ${event.sample}`))"""

@@ -1,6 +1,6 @@
 // Every request that the page makes.
 
-/** @import { Binding, Client, Exchange, Group, NewMessage, Overview, Page, Partition, Place, Queue, Reading, Rights, Session, Settings, Stored, Topic, Tree } from "./shapes.js" */
+/** @import { Binding, Client, Exchange, Group, NewMessage, Overview, Page, Partition, Place, Problem, Queue, Reading, Rights, Session, Settings, Stored, Topic, Tree, User } from "./shapes.js" */
 /** @typedef {Record<string, string | number | boolean | undefined>} Query */
 
 /** A little longer than the broker takes to give up. */
@@ -115,6 +115,8 @@ export const overview = () => get(`${CONSOLE}/overview`, {});
 export const topics = lister("topics");
 /** @type {Lister<Client>} */
 export const clients = lister("clients");
+/** @type {Lister<User>} */
+export const users = lister("users");
 /** @type {Lister<Stored>} */
 export const stored = lister("stored");
 /** @type {Lister<Exchange>} */
@@ -123,6 +125,19 @@ export const exchanges = lister("exchanges");
 export const queues = lister("queues");
 /** @type {Lister<Binding>} */
 export const bindings = lister("bindings");
+
+/** @type {(signal: AbortSignal) => Promise<Problem[]>} */
+export const check = (signal) => get(`${CONSOLE}/check`, {}, signal);
+
+/** @type {(id: string, signal: AbortSignal) => Promise<Client>} */
+export const client = (id, signal) => get(`${CONSOLE}/clients/${segment(id)}`, {}, signal);
+/** @param {string} id */
+export const kick = (id) => change("DELETE", `${CONSOLE}/clients/${segment(id)}`);
+
+/** @param {object} edit */
+export const changeUser = (edit) => change("POST", `${CONSOLE}/users`, edit);
+/** @param {string} name */
+export const removeUser = (name) => change("DELETE", withQuery(`${CONSOLE}/users`, { name }));
 
 /** @type {(signal: AbortSignal) => Promise<string[]>} */
 export const hosts = (signal) => get(`${CONSOLE}/hosts`, {}, signal);

@@ -18,6 +18,7 @@ import { networkView } from "./views/network.js";
 import { storageView } from "./views/storage.js";
 import { topicView } from "./views/topic.js";
 import { topicsView } from "./views/topics.js";
+import { usersView } from "./views/users.js";
 import { watchView } from "./views/watch.js";
 
 /** @import { View } from "./route.js" */
@@ -40,6 +41,7 @@ const SECTIONS = [
   },
   { title: "Clients", path: "clients", icon: "clients", views: { clients: clientsView } },
   { title: "Metrics", path: "metrics", icon: "metrics", views: { metrics: metricsView } },
+  { title: "Users", path: "users", icon: "users", views: { users: usersView } },
 ];
 
 const main = byId("view");

@@ -28,9 +28,10 @@ export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
  * @param {(signal: AbortSignal) => Promise<T>} load
  * @param {(value: T) => void} show
  * @param {(error: unknown) => void} fail
+ * @param {number} [intervalMs]
  * @returns {() => void} Drops the request in flight, and asks again now.
  */
-export function poll(signal, load, show, fail) {
+export function poll(signal, load, show, fail, intervalMs = INTERVAL_MS) {
   let round = new AbortController();
   let timer = 0;
 
@@ -50,7 +51,7 @@ export function poll(signal, load, show, fail) {
     } catch (error) {
       if (!mine.aborted) fail(error);
     }
-    if (!mine.aborted) timer = setTimeout(ask, INTERVAL_MS);
+    if (!mine.aborted) timer = setTimeout(ask, intervalMs);
   }
 
   signal.addEventListener("abort", stop);

@@ -64,19 +64,40 @@
 
 /** @typedef {{ levels: { parent: string, partial: boolean, children: TreeNode[] }[], missing: string | null }} Tree */
 
+/** @typedef {{ unacked: number, queued: number, lag: number }} Backlog */
+
+/** @typedef {{ topic: string, group: string | null, backlog: Backlog | null }} Subscription */
+
 /**
  * @typedef {object} Client
  * @property {string} id
+ * @property {string} broker
  * @property {string} protocol
- * @property {string} name
  * @property {string | null} address
+ * @property {string} user
+ * @property {string | null} name Its client id or connection name.
+ * @property {string | null} certificate
  * @property {number} connectedMs
- * @property {number} subscriptions
- * @property {string[]} subscribedTo
  * @property {number} publications
- * @property {number} backlogBytes
+ * @property {number} subscriptionCount
+ * @property {Subscription[]} subscriptions In a list, only the first few.
+ * @property {Backlog | null} backlog
+ * @property {number} unwrittenBytes
  * @property {string} pace
  */
+
+/**
+ * @typedef {object} User
+ * @property {string} name
+ * @property {boolean} hasPassword
+ * @property {boolean} fromFile
+ * @property {boolean} admin
+ * @property {string[]} publish
+ * @property {string[]} subscribe
+ * @property {{ connections: number | null, rate: number | null, storedBytes: number | null }} limits
+ */
+
+/** @typedef {{ what: string, remedy: string, brokers: string[] }} Problem */
 
 /**
  * @typedef {object} Partition
@@ -88,7 +109,15 @@
  * @property {number} bytes
  */
 
-/** @typedef {{ consumer: string, name: string, partitions: number[], unsettled: number }} Member */
+/**
+ * @typedef {object} Member
+ * @property {string} consumer
+ * @property {string} name
+ * @property {number[]} partitions
+ * @property {number} unsettled
+ * @property {string} [client]
+ * @property {{ timestamp: number | null }} [oldest] The first message that it has not finished.
+ */
 
 /** @typedef {{ partition: number, committed: number, latest: number, lag: number }} Progress */
 

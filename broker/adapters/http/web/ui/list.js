@@ -11,7 +11,7 @@ import { banner, empty, failure, loading } from "./parts.js";
 import { offsetPager, table } from "./table.js";
 
 const PAGE_SIZE = 50;
-/** The broker orders most lists only by name. For another order the page takes so many, and sorts them. */
+/** The broker has one order for a list. For another the page takes so many rows, and sorts them. */
 const MOST_SORTED = 1000;
 
 /**
@@ -30,7 +30,7 @@ export const reportIn = (place) => (error) =>
  * @param {import("./columns.js").Column<T>[]} options.columns The first is the name.
  * @param {(row: T) => string} options.identify
  * @param {() => HTMLElement} options.none What to show if there are no rows at all.
- * @param {string} [options.brokersOrder] Set if the broker sorts by every column: the order at first.
+ * @param {{ key: string, words: string }} [options.brokersOrder] Unless that is by name, in either direction.
  * @param {{ key: string, label: string, choices: [string, string][] }} [options.filter]
  * @param {(page: import("../shapes.js").Page<T>) => void} [options.loaded]
  * @param {(text: string) => void} [options.searched]
@@ -45,7 +45,7 @@ export function list(options, parameters, signal) {
     ...(filter && { [filter.key]: parameters.get(filter.key) ?? "" }),
   };
   const askedOrder = parameters.get("sort") ?? "";
-  let order = columnOf(columns, askedOrder) ? askedOrder : (brokersOrder ?? byName);
+  let order = columnOf(columns, askedOrder) ? askedOrder : (brokersOrder?.key ?? byName);
   let offset = Math.max(0, Math.floor(Number(parameters.get("offset"))) || 0);
 
   const summary = h("span", { class: "muted total" });
@@ -55,7 +55,8 @@ export function list(options, parameters, signal) {
     go(0);
   });
   const footer = h("div");
-  const isSortedHere = () => !brokersOrder && columnOf(columns, order) !== columns[0];
+  const isSortedHere = () =>
+    brokersOrder ? order !== brokersOrder.key : columnOf(columns, order) !== columns[0];
 
   /** @param {number} first */
   function go(first) {
@@ -68,8 +69,7 @@ export function list(options, parameters, signal) {
   function ask(signal) {
     const given = Object.fromEntries(Object.entries(narrowing).filter(([, value]) => value));
     if (isSortedHere()) return load({ ...given, limit: MOST_SORTED }, signal);
-    const sort = brokersOrder && order.replace(/^-/, "");
-    return load({ ...given, sort, reverse: order.startsWith("-"), offset, limit: PAGE_SIZE }, signal);
+    return load({ ...given, reverse: order === `-${byName}`, offset, limit: PAGE_SIZE }, signal);
   }
 
   /** @param {import("../shapes.js").Page<T>} page */
@@ -84,7 +84,7 @@ export function list(options, parameters, signal) {
       : items;
     const unmatched = () =>
       empty("search", `No ${noun} matches`, "Search looks for the text anywhere, in either case.");
-    const cut = `Only the first ${count(MOST_SORTED)} by name are in this order. Search to narrow the list.`;
+    const cut = `Only the first ${count(MOST_SORTED)} ${brokersOrder?.words ?? "by name"} are in this order. Search to narrow the list.`;
     patch(
       problem,
       isSortedHere() && matched > MOST_SORTED && banner(cut, "warn"),

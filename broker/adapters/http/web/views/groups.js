@@ -1,7 +1,7 @@
 // A stored topic's groups, and the details of one.
 
 import * as api from "../api.js";
-import { visible } from "../format.js";
+import { moment, visible } from "../format.js";
 import { poll } from "../poll.js";
 import { actions, figure, text } from "../ui/columns.js";
 import { askToDelete, inform } from "../ui/dialog.js";
@@ -19,9 +19,14 @@ const names = (members) => members.map((member) => member.name).join(", ");
 
 /** @type {Column<Member>[]} */
 const MEMBER_COLUMNS = [
-  text("Member", (member) => member.name),
+  text("Member", (member) => member.client ?? member.name),
   text("Partitions", ({ partitions }) => partitions.join(", ")),
   figure("Unacked", ({ unsettled }) => unsettled),
+  figure(
+    "Oldest unfinished",
+    ({ oldest }) => oldest?.timestamp,
+    (unixMs) => moment(unixMs * 1e6),
+  ),
 ];
 
 /** @type {(id: string, groupName: string, leaderless: Set<number>) => void} */

@@ -17,6 +17,7 @@ import {
   name,
 } from "../ui/parts.js";
 import { pagedTable } from "../ui/table.js";
+import { checkCard } from "./check.js";
 import { mesh } from "./mesh.js";
 import { TRAFFIC } from "./metrics.js";
 
@@ -48,8 +49,8 @@ function totals({ brokers, unreachable }) {
 /** @param {Row} broker */
 const address = ({ id, address }) =>
   id && id !== network.overview?.self && HOST_AND_PORT.test(address)
-    ? h("a", { href: `${location.protocol}//${address}/`, rel: "noreferrer" }, name(address))
-    : name(address);
+    ? h("a", { href: `${location.protocol}//${address}/`, rel: "noreferrer" }, name(address, "address"))
+    : name(address, "address");
 
 /** @type {(counter: string) => (broker: Row) => number | null} */
 const rateOf = (counter) => (broker) => network.rates.of(`${counter} ${broker.id}`);
@@ -89,6 +90,7 @@ export function networkView(main, _parameters, signal) {
   main.append(
     heading("Network", "The brokers, their links, and what flows through them."),
     warnings,
+    checkCard(signal),
     summary,
     h("div", { class: "columns" }, card("Links", null, picture), traffic.element),
     card("Brokers", muted("Choose one to open its console"), brokers.element),

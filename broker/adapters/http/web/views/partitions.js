@@ -28,9 +28,13 @@ const COLUMNS = [
   text(
     "Leader",
     ({ leader }) => leader ?? "",
-    ({ leader }) => (leader === null ? badge("no leader", "bad") : name(leader)),
+    ({ leader }) => (leader === null ? badge("no leader", "bad") : name(leader, "address")),
   ),
-  text("Replicas", ({ replicas }) => visible(replicas.join(", "))),
+  text(
+    "Replicas",
+    ({ replicas }) => replicas.join(),
+    ({ replicas }) => replicas.map((replica) => badge(visible(replica))),
+  ),
   figure("Oldest offset", known("earliest")),
   figure("Next offset", known("latest")),
   figure("Size", known("bytes"), bytes),
