@@ -1,20 +1,27 @@
 """What the Python library promises beyond the shared scenarios."""
 
 import asyncio
+import dataclasses
+import itertools
+import os
 import signal
 import ssl
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 
-from cluster import PATIENCE, ROOT, eventually
+from cluster import HOST, PATIENCE, ROOT, eventually
 from sdk.test_durable import stored
 
 sys.path.insert(0, str(ROOT / "sdk/python/src"))
 
 import trefoil  # noqa: E402
 import trefoil.blocking  # noqa: E402
+from trefoil import _bus_pb2 as bus  # noqa: E402
+from trefoil._dial import FEATURES  # noqa: E402
+from trefoil._frames import FrameReader  # noqa: E402
 
 
 @pytest.fixture
@@ -93,6 +100,88 @@ def test_unread_messages_are_bounded_and_the_skipped_are_counted(client, a, topi
             missed += event.missed
     assert missed > 0
     assert received + missed == 100
+
+
+def test_sends_of_every_size_arrive_whole_and_in_order(a, topic):
+    async def scenario():
+        async with await trefoil.connect(a.address) as client:
+            await client.declare(topic)
+            await client.subscribe(topic)
+            sent = [os.urandom(size) for size in (*range(300), *range(16_300, 16_400), 3 << 20, 1)]
+            for data in sent:
+                await client.send(topic, data, key=data[:1] if len(data) % 7 == 0 else b"")
+            with pytest.raises(trefoil.RefusedError, match="the limit is"):
+                await client.send(topic, bytes(17 << 20))
+            await client.flush()
+            assert [(await client.receive(PATIENCE)).data for _ in sent] == sent
+
+    asyncio.run(scenario())
+
+
+def test_threads_send_and_receive_each_message_once_and_in_order(client, a, topic):
+    sender, reader, count = client(a), client(a), 5000
+    sender.declare(topic)
+    reader.subscribe(topic)
+
+    def send(thread):
+        for number in range(count):
+            call = sender.send if number % 500 else sender.publish
+            call(topic, f"{thread} {number:100}")
+
+    def receive(_):
+        return [tuple(map(int, reader.receive(PATIENCE).data.split())) for _ in range(count)]
+
+    with ThreadPoolExecutor(6) as pool:
+        receiving = pool.map(receive, range(3))
+        list(pool.map(send, range(3)))
+        sender.close()
+        shares = list(receiving)
+    assert sorted(sum(shares, [])) == list(itertools.product(range(3), range(count)))
+    for share, thread in itertools.product(shares, range(3)):
+        numbers = [number for origin, number in share if origin == thread]
+        assert numbers == sorted(numbers)
+
+
+def test_a_message_is_a_frozen_value_of_its_own(client, a, topic):
+    echo, data = client(a, name="ann"), bytearray(b"hi")
+    echo.declare(topic)
+    echo.subscribe(topic)
+    echo.send(topic, data)
+    data[:] = b"no"
+    message = echo.receive(PATIENCE)
+    fields = {"topic": topic, "data": b"hi", "key": b"", "headers": (), "publisher": "ann"}
+    assert message == trefoil.Message(**fields, timestamp_ns=message.timestamp_ns)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        message.data = b""
+
+
+@pytest.mark.parametrize("piece", [1, 3, 4, 5, 11, 1000])
+def test_frames_are_put_together_from_any_pieces(piece):
+    bodies = [b"a", b"", b"b" * 300, b"cd", b""]
+    stream = b"".join(len(body).to_bytes(4, "big") + body for body in bodies)
+    reader, starts = FrameReader(limit=1000), range(0, len(stream), piece)
+    assert [body for at in starts for body in reader.read(stream[at : at + piece])] == bodies
+
+
+def test_fields_may_come_in_any_order_and_unknown_ones_are_ignored():
+    topic, data = "0a030a0174", "22026869"
+    odd = [f"1209{data}{topic}", f"70011209{topic}{data}", f"120b{topic}{data}4001"]
+    terms = bus.Shakehand(client_id=1, features=FEATURES)
+
+    async def serve(reader, writer):
+        for body in bus.Response(shakehand=terms).SerializeToString(), *map(bytes.fromhex, odd):
+            writer.write(len(body).to_bytes(4, "big") + body)
+        await reader.read(4096)
+        writer.close()
+
+    async def scenario():
+        async with await asyncio.start_server(serve, HOST, 0) as server:
+            address = f"{HOST}:{server.sockets[0].getsockname()[1]}"
+            async with await trefoil.connect(address, reconnect_for=0) as client:
+                events = [await client.receive(PATIENCE) for _ in odd]
+        assert [(event.topic, event.data) for event in events] == [("t", b"hi")] * len(odd)
+
+    asyncio.run(scenario())
 
 
 def test_a_listing_of_several_frames_comes_whole(a, name):

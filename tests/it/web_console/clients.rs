@@ -1,4 +1,4 @@
-//! The list of a broker's clients.
+//! The list of the network's clients.
 
 use serde_json::json;
 
@@ -18,14 +18,25 @@ fn clients_of_every_protocol_are_listed_while_they_are_connected() {
     mqtt.subscribe("a/#", 0);
     let amqp = Amqp::connect(&broker);
     let _hop = Hop::named(&broker, "relay");
-    let protocols = || each(&broker, "clients", "protocol");
-    assert_eq!(protocols(), ["native", "mqtt", "amqp", "hop"]);
-    let second = each(&broker, "clients?offset=1&limit=1", "name");
-    assert_eq!(second, ["sensor"]);
+    let protocols = || {
+        let mut all = each(&broker, "clients", "protocol");
+        all.sort_by_key(ToString::to_string);
+        all
+    };
+    assert_eq!(protocols(), ["amqp", "hop", "mqtt", "native"]);
+    let last = each(&broker, "clients?offset=3&limit=2", "id");
+    assert_eq!(last.len(), 1);
+    assert_eq!(only(&broker, "clients?search=a%2F%23")["name"], "sensor");
 
     let listed = only(&broker, "clients?search=aLiCe");
-    assert_eq!(listed["subscribedTo"], json!(["t"]));
-    assert_eq!([&listed["subscriptions"], &listed["publications"]], [1, 1]);
+    assert_eq!(
+        listed["subscriptions"],
+        json!([{"topic": "t", "group": null, "backlog": null}])
+    );
+    assert_eq!(
+        [&listed["subscriptionCount"], &listed["publications"]],
+        [1, 1]
+    );
     for (socket, protocol) in [
         (alice.socket(), "native"),
         (&mqtt.socket, "mqtt"),
@@ -40,7 +51,7 @@ fn clients_of_every_protocol_are_listed_while_they_are_connected() {
     }
 
     drop((alice, amqp));
-    eventually_eq(protocols, ["mqtt", "hop"]);
+    eventually_eq(protocols, ["hop", "mqtt"]);
 }
 
 #[test]
@@ -51,7 +62,7 @@ fn a_client_that_does_not_read_has_a_backlog() {
     bob.sub("t").unwrap();
     eventually("bob is a megabyte behind", || {
         (0..16).for_each(|_| alice.fire("t", [0; 65_536]));
-        only(&broker, "clients?search=bob")["backlogBytes"].as_u64() > Some(1 << 20)
+        only(&broker, "clients?search=bob")["unwrittenBytes"].as_u64() > Some(1 << 20)
     });
     assert_eq!(only(&broker, "clients?search=bob")["pace"], "lossy");
 }

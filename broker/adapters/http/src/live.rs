@@ -121,7 +121,7 @@ pub async fn publish_via(
         via,
         unsettled: Map::default(),
     };
-    visitor.client.introduce("http", None);
+    visitor.client.introduce("http", None, None);
     let (mut done, mut refusal) = (0, None);
     let all = poll_fn(|_| {
         visitor.awaits_answers();

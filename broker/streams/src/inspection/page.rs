@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 #[derive(Debug, Clone)]
 pub struct Query {
     /// In lower case.
-    search: String,
-    offset: usize,
-    limit: usize,
+    pub search: String,
+    pub offset: usize,
+    pub limit: usize,
     is_reversed: bool,
 }
 
@@ -40,13 +40,13 @@ impl Query {
     }
 
     /// Whether any of the texts contains what is searched for, in either case.
-    pub(super) fn finds<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> bool {
+    pub fn finds<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> bool {
         let contains = |text: &str| text.to_lowercase().contains(&self.search);
         self.search.is_empty() || texts.into_iter().any(contains)
     }
 
     /// Sorts only as far as the page's end. Items that `order` finds equal are shown once.
-    pub(super) fn page<T>(
+    pub fn page<T>(
         &self,
         total: usize,
         mut items: Vec<T>,

@@ -31,6 +31,9 @@ class Link:
     def on_push(self, response: bus.Response) -> None:
         pass
 
+    def on_deliveries(self, bodies: list[bytes]) -> None:
+        pass
+
     def on_lost(self, reason: Error) -> None:
         pass
 
@@ -80,7 +83,7 @@ class Link:
         self.connection = await dial(addresses, self.options, self._instance)
         try:
             self.check()
-            self.connection.start(self.on_push, self.has_room)
+            self.connection.start(self)
             await self.prepare()
         except BaseException:
             self.connection.abort("it could not be set up")

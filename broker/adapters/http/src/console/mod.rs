@@ -3,6 +3,7 @@
 //! What is under `/console/api` ships with the page that reads it, and so may change with any release.
 
 mod changes;
+mod check;
 mod clients;
 mod files;
 mod listing;
@@ -13,6 +14,7 @@ mod rights;
 mod session;
 mod topics;
 mod tree;
+mod users;
 
 use std::sync::Arc;
 
@@ -28,6 +30,12 @@ pub fn routes() -> Router<Arc<Api>> {
     let api = [
         ("overview", get(overview::show)),
         ("clients", get(clients::list)),
+        ("clients/{id}", get(clients::show).delete(clients::kick)),
+        ("check", get(check::show)),
+        (
+            "users",
+            get(users::list).post(users::change).delete(users::remove),
+        ),
         ("topics", get(topics::list)),
         ("tree", get(tree::show)),
         ("rights/{name}", get(rights::show)),
