@@ -48,9 +48,8 @@ def launched():
 
 
 def trusting(browser, authority, home):
-    """A context of another such browser, whose user has imported a certificate authority."""
-    profile = home / "profile"
-    database = profile if FIREFOX else home / ".pki/nssdb"
+    """A context of another Chromium, whose user has imported a certificate authority."""
+    profile, database = home / "profile", home / ".pki/nssdb"
     database.mkdir(parents=True)
     certutil = ["certutil", "-d", f"sql:{database}"]
     subprocess.run([*certutil, "-N", "--empty-password"], check=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+import browser
 from cluster import eventually
 from web_page import rest, store, topic_path
 
@@ -163,7 +164,12 @@ def test_a_pattern_is_watched_and_paused(web, mqtt, a, b, name):
     expect(page.bodies).to_have_text(["ff 00", "first"])
     expect(page.locator(".messages .topic")).to_have_text([f"{name}/y", f"{name}/x"])
 
-    page.bodies.first.click()
+
+@browser.chromium_only("Playwright hears of no download from a script in Firefox")
+def test_a_message_is_saved(web, a, name):
+    store(a, name, [0xFF, 0])
+    page = web(a).show("topic", id=name, tab="stored")
+    page.bodies.click()
     with page.expect_download() as download:
         page.button("Save").click()
     assert Path(download.value.path()).read_bytes() == b"\xff\x00"

@@ -102,7 +102,10 @@ def test_a_chart_is_read_by_touch(web, a):
     expect(page.locator(".legend time")).to_have_count(0)
 
 
-@pytest.mark.parametrize(("scheme", "colour"), [("light", LIGHT), ("dark", DARK)])
+IN_THE_DARK = pytest.param("dark", DARK, marks=browser.chromium_only("Firefox emulates no scheme"))
+
+
+@pytest.mark.parametrize(("scheme", "colour"), [("light", LIGHT), IN_THE_DARK])
 def test_the_theme_follows_the_system_until_one_is_chosen(web, a, scheme, colour):
     page = web(a, color_scheme=scheme).show("")
     expect(page.locator("html")).to_have_css("background-color", colour)

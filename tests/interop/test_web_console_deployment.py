@@ -76,9 +76,10 @@ def test_a_login_expires_and_the_page_asks_again(web, broker, files):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the system keeps the authorities")
+@browser.chromium_only("Playwright hangs on Firefox's page for a bad certificate")
 def test_a_browser_that_trusts_the_authority_needs_no_exception(web, engine, broker, files):
     node = broker(*files.server_options(), "--users", files.users_file, ca=files.ca)
-    with pytest.raises(Error, match="CERT_AUTHORITY_INVALID|SEC_ERROR_UNKNOWN_ISSUER"):
+    with pytest.raises(Error, match="CERT_AUTHORITY_INVALID"):
         web(node, ignore_https_errors=False).show("")
     with contextlib.closing(browser.trusting(engine, files.ca, files.folder / "home")) as context:
         page = web_page.Console(context.new_page(), node).show("watch").log_in(files.admin)

@@ -1,4 +1,4 @@
-"""The web console's topics: the tree, settings, keys, stored messages, watches and forms."""
+"""The web console's topics: the tree, settings, keys, messages, watches, forms and exchanges."""
 
 import re
 import time
@@ -120,7 +120,7 @@ def test_forms_refuse_in_their_own_words(web, a, name):
     page.submit("Create", Retention=" 1h ")
     page.button("Publish").click()
     page.submit("Publish", Delay="later")
-    expect(page.problem).to_have_text(re.compile('^Delay: a delay is .* ten years.$'))
+    expect(page.problem).to_have_text(re.compile("^Delay: a delay is .* ten years.$"))
     page.button("Cancel").click()
     page.show("queues").button("New queue").click()
     page.submit("Create", Name=".")

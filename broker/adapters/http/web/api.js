@@ -175,7 +175,8 @@ async function post(url, message, idempotencyKey) {
 }
 
 /** @type {(id: string, message: NewMessage, idempotencyKey: string) => Promise<Partial<Place>>} */
-export const publish = (id, message, idempotencyKey) => post(topicPath(id), message, idempotencyKey);
+export const publish = (id, message, idempotencyKey) =>
+  post(topicPath(id), message, idempotencyKey);
 
 /** @type {(id: string, message: object) => Promise<unknown>} */
 export const retain = (id, message) => change("PUT", `/retained/${segment(id)}`, message);
@@ -241,7 +242,8 @@ export const createQueue = (host, name, settings) =>
   change("PUT", inHost(host, `queues/${segment(name)}`), settings);
 
 /** @type {(host: string, name: string) => Promise<unknown>} */
-export const deleteQueue = (host, name) => change("DELETE", inHost(host, `queues/${segment(name)}`));
+export const deleteQueue = (host, name) =>
+  change("DELETE", inHost(host, `queues/${segment(name)}`));
 
 /** @type {(host: string, binding: Omit<Binding, "may">) => Promise<unknown>} */
 export const bind = (host, binding) => change("POST", `${CONSOLE}/bindings`, { host, ...binding });

@@ -49,7 +49,7 @@ function protobuf(message) {
   if (typeof message === "number") throw new TypeError("a number is no message");
   /** @type {[number, Uint8Array | number][]} */
   const fields = [];
-  for (const reader = new Reader(message); reader.rest.length; ) {
+  for (const reader = new Reader(message); reader.rest.length;) {
     const tag = reader.varint();
     const [number, kind] = [tag >> 3, tag & 7];
     if (kind === 0) fields.push([number, reader.varint()]);

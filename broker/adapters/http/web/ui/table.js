@@ -61,7 +61,11 @@ export function table({ label, columns, identify }, sort) {
     // Patching takes its nodes apart, and this one may be drawn again.
     if (!shown.length) return patch(element, latest.none?.cloneNode(true));
     const lines = shown.map((row) =>
-      h("tr", { class: !fresh.has(identify(row)) && "stale" }, ...columns.map((it) => cell(it, row))),
+      h(
+        "tr",
+        { class: !fresh.has(identify(row)) && "stale" },
+        ...columns.map((it) => cell(it, row)),
+      ),
     );
     const heads = h("tr", {}, ...columns.map((column) => columnHead(column, latest.order, sort)));
     patch(

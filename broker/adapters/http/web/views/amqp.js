@@ -60,7 +60,8 @@ function top({ title, about, host }, create, signal) {
 /** @type {<T>(flags: (row: T) => Record<string, boolean>) => Column<T>} */
 function features(flags) {
   /** @param {Parameters<typeof flags>[0]} row */
-  const labels = (row) => Object.entries(flags(row)).flatMap(([label, set]) => (set ? [label] : []));
+  const labels = (row) =>
+    Object.entries(flags(row)).flatMap(([label, set]) => (set ? [label] : []));
   return text(
     "Features",
     (row) => labels(row).join(),
@@ -104,7 +105,8 @@ export function queuesView(main, parameters, signal) {
         iconButton(`Publish to ${name}`, "send", () =>
           askToPublish(topic, { target: name, isStored: true }),
         ),
-      may.delete && iconButton(`Delete ${name}`, "trash", () => dialogs.askToDeleteQueue(host, name)),
+      may.delete &&
+        iconButton(`Delete ${name}`, "trash", () => dialogs.askToDeleteQueue(host, name)),
     ]),
   ];
   const queues = list(
@@ -118,7 +120,8 @@ export function queuesView(main, parameters, signal) {
           uptimeMs,
           items.map((queue) => [queue.name, queue.messages]),
         ),
-      none: () => empty("queues", "No queues yet", "AMQP clients declare queues on this same port."),
+      none: () =>
+        empty("queues", "No queues yet", "AMQP clients declare queues on this same port."),
     },
     parameters,
     signal,

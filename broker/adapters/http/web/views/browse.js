@@ -40,11 +40,20 @@ function startFields(partitions, given, changed) {
   ]);
   const value = (/** @type {string} */ name) => given.get(name) ?? "";
   const fields = {
-    partition: select("Partition", [["", "All partitions"], ...numbers], value("partition"), changed),
+    partition: select(
+      "Partition",
+      [["", "All partitions"], ...numbers],
+      value("partition"),
+      changed,
+    ),
     start: select("Start", STARTS, value("start"), changed),
     time: input({ type: "datetime-local", step: 1, "aria-label": "Time", value: value("time") }),
     offset: input({ type: "number", min: 0, "aria-label": "Offset", value: value("offset") || 0 }),
-    key: input({ placeholder: "Only this key", "aria-label": "Only this key", value: value("key") }),
+    key: input({
+      placeholder: "Only this key",
+      "aria-label": "Only this key",
+      value: value("key"),
+    }),
   };
   fields.partition.hidden = partitions === 1;
   fields.time.onchange = fields.offset.onchange = fields.key.onchange = changed;
@@ -59,7 +68,9 @@ function startFields(partitions, given, changed) {
 function firstPage({ start, time, offset }) {
   if (!start.value) return { offset: "earliest" };
   if (start.value === "offset")
-    return /^\d{1,15}$/.test(offset.value) ? { offset: offset.value } : "Give a whole number, from 0";
+    return /^\d{1,15}$/.test(offset.value)
+      ? { offset: offset.value }
+      : "Give a whole number, from 0";
   const sinceMs =
     start.value === "time" ? Date.parse(time.value) : Date.now() - 1000 * Number(start.value);
   if (Number.isNaN(sinceMs)) return "Give the whole date and time";
@@ -119,7 +130,11 @@ export function browse({ id, partitions = 1 }, signal, parameters) {
     /** @param {api.Query} query */
     const read = (query) => {
       const [partition, key] = [fields.partition.value, fields.key.value.trim()];
-      return api.read(id, { ...query, partition: partition || undefined, key: key || undefined }, round);
+      return api.read(
+        id,
+        { ...query, partition: partition || undefined, key: key || undefined },
+        round,
+      );
     };
     // An answer also ends at a size, so only a further read tells whether a page is the last.
     const hasMore = async (/** @type {Reading} */ { next }) =>
@@ -153,7 +168,8 @@ export function browse({ id, partitions = 1 }, signal, parameters) {
    */
   function reveal({ partition, offset }, { messages }) {
     wanted = null;
-    if (messages.some((each) => each.partition === partition && each.offset === offset)) return false;
+    if (messages.some((each) => each.partition === partition && each.offset === offset))
+      return false;
     fields.partition.value = partitions > 1 ? String(partition) : "";
     [fields.start.value, fields.offset.value, fields.key.value] = ["offset", String(offset), ""];
     go([]);
@@ -172,9 +188,10 @@ export function browse({ id, partitions = 1 }, signal, parameters) {
     go(trail);
   }
 
+  // Ahead of the poll, so that it reads the page again after a trim.
+  onRefresh(() => (shown = null), signal);
   const reload = poll(signal, load, show, reportIn(problem));
   publications.addEventListener("published", published, { signal });
-  onRefresh(() => go(trail), signal);
   go(trail);
   const bar = h("div", { class: "bar" }, ...Object.values(fields));
   return h("section", { class: "card" }, bar, problem, body, footer);

@@ -33,7 +33,10 @@ const wording = ({ topic, group }) => (group ? `${topic} (${group})` : topic);
 function subscribedTo({ subscriptions, subscriptionCount }) {
   if (!subscriptionCount) return muted("none");
   const more = subscriptionCount - 1;
-  return [name(subscriptions.slice(0, 1).map(wording).join()), more > 0 && muted(`+${count(more)}`)];
+  return [
+    name(subscriptions.slice(0, 1).map(wording).join()),
+    more > 0 && muted(`+${count(more)}`),
+  ];
 }
 
 /** @type {Column<Subscription>[]} */
@@ -92,7 +95,11 @@ function askToKick(client) {
     danger: true,
     body: [
       h("p", {}, h("code", {}, who)),
-      h("p", { class: "muted" }, "Its connection ends. It may connect again, unless its user is removed."),
+      h(
+        "p",
+        { class: "muted" },
+        "Its connection ends. It may connect again, unless its user is removed.",
+      ),
     ],
     async action() {
       await api.kick(client.id);

@@ -40,7 +40,9 @@ function showDetails(id, groupName, leaderless) {
       ({ partition }) => String(partition),
       ({ partition }) => String(partition),
     ),
-    text("Member", ({ partition }) => names(members.filter((it) => it.partitions.includes(partition)))),
+    text("Member", ({ partition }) =>
+      names(members.filter((it) => it.partitions.includes(partition))),
+    ),
     figure("Committed", ({ committed }) => committed),
     figure("Next", ({ partition, latest }) => (leaderless.has(partition) ? null : latest)),
     {

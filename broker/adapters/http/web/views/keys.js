@@ -36,7 +36,9 @@ function askToSet(id, present) {
       const chosen = given || nameIn(key);
       await api.setKey(id, chosen, value.value, present?.offset).catch((error) => {
         if (!(error instanceof api.Refusal && error.status === 412)) throw error;
-        throw new Error(present ? "Someone else has changed it meanwhile" : "It has a value already");
+        throw new Error(
+          present ? "Someone else has changed it meanwhile" : "It has a value already",
+        );
       });
       return `Set ${visible(chosen)}`;
     },
@@ -119,7 +121,10 @@ export function keys(topic, signal, parameters) {
     if (isDrawn) return;
     isDrawn = true;
     const none = empty("search", "No values", "A key appears here as soon as it has one.");
-    table.show(Array.from(values.values(), ({ message }) => message), none);
+    table.show(
+      Array.from(values.values(), ({ message }) => message),
+      none,
+    );
     patch(summary, plural(values.size, "key"));
   }
 

@@ -35,7 +35,11 @@ export function askToRetain(topic) {
     verb: "Retain",
     body: [
       field("Topic", id),
-      field("Message", text, "It is published, and kept for later subscribers. An empty one clears."),
+      field(
+        "Message",
+        text,
+        "It is published, and kept for later subscribers. An empty one clears.",
+      ),
     ],
     async action() {
       await api.retain(nameIn(id), { message: text.value });
@@ -135,7 +139,8 @@ export function askToRoute({ host, name, delayed }) {
   const delayHint = delayed ? "It is routed after this time." : "The queues hold it back.";
   askForMessage({ target: name, keyLabel: "Routing key", delayHint }, async (message, key) => {
     const routed = await api.route(host, name, message, key);
-    if (routed.delayed) return `${visible(name)} holds the message, and will route it when it is due`;
+    if (routed.delayed)
+      return `${visible(name)} holds the message, and will route it when it is due`;
     if (routed.queues) return `Published to ${plural(routed.queues, "queue")}`;
     return new Error(`No queue took the message, since no binding of ${name} matches it`);
   });

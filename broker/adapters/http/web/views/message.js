@@ -106,7 +106,9 @@ export function showInFull(shown) {
       h("h3", { class: "grow" }, "Data"),
       pretty && button(raw ? "Indent" : "Show as sent", () => show(!raw), { style: "quiet" }),
       button("Save", () => save(message), { style: "quiet" }),
-      mayClear && topic && button("Clear retained", () => askToClearRetained(topic), { style: "quiet" }),
+      mayClear &&
+        topic &&
+        button("Clear retained", () => askToClearRetained(topic), { style: "quiet" }),
     );
   }
 
@@ -146,7 +148,11 @@ export function messageLine(message, withTopic = false) {
     key && badge(excerpt(key, 40), "info"),
     delay && badge(`delay ${delay}`, "warn"),
     Array.isArray(data) && badge("hex"),
-    h("code", { class: "body" }, data === null ? muted("(null)") : excerpt(data) || muted("(empty)")),
+    h(
+      "code",
+      { class: "body" },
+      data === null ? muted("(null)") : excerpt(data) || muted("(empty)"),
+    ),
     h("bdi", { class: "publisher desktop" }, visible(publisher)),
   ];
   return h(

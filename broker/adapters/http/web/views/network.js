@@ -49,7 +49,11 @@ function totals({ brokers, unreachable }) {
 /** @param {Row} broker */
 const address = ({ id, address }) =>
   id && id !== network.overview?.self && HOST_AND_PORT.test(address)
-    ? h("a", { href: `${location.protocol}//${address}/`, rel: "noreferrer" }, name(address, "address"))
+    ? h(
+        "a",
+        { href: `${location.protocol}//${address}/`, rel: "noreferrer" },
+        name(address, "address"),
+      )
     : name(address, "address");
 
 /** @type {(counter: string) => (broker: Row) => number | null} */

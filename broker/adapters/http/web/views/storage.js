@@ -67,7 +67,8 @@ function groups(stored) {
 }
 
 /** @param {Stored} stored */
-const worstLag = ({ groups }) => (groups?.length ? Math.max(...groups.map(({ lag }) => lag)) : null);
+const worstLag = ({ groups }) =>
+  groups?.length ? Math.max(...groups.map(({ lag }) => lag)) : null;
 
 /** @type {Column<Stored>[]} */
 const COLUMNS = [
@@ -113,7 +114,8 @@ export function storageView(main, parameters, signal) {
     signal,
   );
   const create =
-    session.may.publish && button("New topic", askToCreateTopic, { icon: "plus", style: "primary" });
+    session.may.publish &&
+    button("New topic", askToCreateTopic, { icon: "plus", style: "primary" });
   main.append(
     heading("Storage", "Partitions, their leaders, and how far each group is behind.", create),
     topics,

@@ -83,7 +83,9 @@ export function askToCreateTopic() {
         await api.createMemoryTopic(id, { retention: settings.retention });
       else isNew = await api.createDurableTopic(id, settings);
       location.hash = href("topic", { id });
-      return isNew ? `Created ${visible(id)}` : `${visible(id)} already exists, with these settings`;
+      return isNew
+        ? `Created ${visible(id)}`
+        : `${visible(id)} already exists, with these settings`;
     },
   });
 }
@@ -124,7 +126,8 @@ export function askToTrim(id) {
     async action() {
       const before = age.value.trim();
       // The broker would take a bare number for a time in 1970.
-      if (!/^\d.*[a-z]$/i.test(before)) throw new Error(`"${before}" is not a time such as 12h or 7d`);
+      if (!/^\d.*[a-z]$/i.test(before))
+        throw new Error(`"${before}" is not a time such as 12h or 7d`);
       await api.trimTopic(id, before);
       return `Trimmed ${visible(id)}`;
     },

@@ -32,10 +32,20 @@ const isStored = ({ storage }) => storage !== "live";
 
 /** @type {Tab[]} */
 const TABS = [
-  { key: "", label: "Live", isFor: ({ may }) => may.read, panel: ({ id }, ...rest) => watch(id, ...rest) },
+  {
+    key: "",
+    label: "Live",
+    isFor: ({ may }) => may.read,
+    panel: ({ id }, ...rest) => watch(id, ...rest),
+  },
   { key: "stored", label: "Stored", isFor: (it) => it.may.read && isStored(it), panel: browse },
   { key: "keys", label: "Keys", isFor: (it) => it.may.read && it.compact, panel: keys },
-  { key: "partitions", label: "Partitions and groups", isFor: isStored, panel: partitionsAndGroups },
+  {
+    key: "partitions",
+    label: "Partitions and groups",
+    isFor: isStored,
+    panel: partitionsAndGroups,
+  },
 ];
 
 function unreadable() {
@@ -65,9 +75,12 @@ function topicHeading(topic) {
       capture && h("span", {}, visible(`· It keeps the messages of ${capture.join(", ")}`)),
     ),
     may.publish && button("Publish", publish, { icon: "send", style: "primary" }),
-    may.change && storage === "durable" && button("Settings", () => askToAlter(topic), { icon: "edit" }),
+    may.change &&
+      storage === "durable" &&
+      button("Settings", () => askToAlter(topic), { icon: "edit" }),
     may.change && button("Trim", () => askToTrim(id)),
-    may.change && button("Delete", () => askToDeleteTopic(topic), { icon: "trash", style: "danger" }),
+    may.change &&
+      button("Delete", () => askToDeleteTopic(topic), { icon: "trash", style: "danger" }),
   );
 }
 

@@ -17,7 +17,8 @@ import { topicTree } from "./tree.js";
 
 function noTopics() {
   if (isConfined()) {
-    const advice = "A topic appears here once it exists and your rights cover it. An admin can widen them.";
+    const advice =
+      "A topic appears here once it exists and your rights cover it. An admin can widen them.";
     return empty("lock", "No declared topics for you", advice);
   }
   return empty(

@@ -57,7 +57,9 @@ function askToEdit(user) {
   const connections = limitField("Connections", before.limits.connections);
   const speed = limitField("Messages a second", before.limits.rate);
   const stored = limitField("MiB stored", before.limits.storedBytes, MIB);
-  const passwordHint = user ? "Empty keeps it as it is." : "Without one, only a certificate logs in.";
+  const passwordHint = user
+    ? "Empty keeps it as it is."
+    : "Without one, only a certificate logs in.";
   const patternHint = "Topics or patterns, one on each line.";
   ask({
     title: user ? `User ${visible(user.name)}` : "New user",
@@ -154,7 +156,8 @@ function whyNoList() {
 /** @type {import("../route.js").View} */
 export function usersView(main, parameters, signal) {
   const mayEdit = session.login_required && session.admin;
-  const create = mayEdit && button("New user", () => askToEdit(), { icon: "plus", style: "primary" });
+  const create =
+    mayEdit && button("New user", () => askToEdit(), { icon: "plus", style: "primary" });
   main.append(heading("Users", "Who may log in, and what each may do at every broker.", create));
   if (!mayEdit) return main.append(h("div", { class: "card" }, whyNoList()));
   const options = { noun: "user", load: api.users, columns: COLUMNS, none: whyNoList };

@@ -193,7 +193,8 @@ class Watch {
       banner(`The broker skipped ${count(this.#missed)} more for this page.`, "warn");
     // A screen reader would read an alert out at each change of the count.
     if (missed) missed.removeAttribute("role");
-    if (!this.#pointedAt) patch(this.#problems, Boolean(this.#error) && failure(this.#error), missed);
+    if (!this.#pointedAt)
+      patch(this.#problems, Boolean(this.#error) && failure(this.#error), missed);
     patch(this.#rest, live && !this.#lines.firstChild && this.#waitingState());
   }
 
