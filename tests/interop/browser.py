@@ -1,4 +1,4 @@
-"""Starts an installed browser, headless, for Playwright to drive: Chromium, or the one FIREFOX names."""
+"""Starts the installed Chromium, or the Firefox that FIREFOX names, for Playwright to drive."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""The web console as it is deployed: with a trusted authority, behind a proxy, and on a full disk."""
+"""The web console as deployed: with a trusted authority, behind a proxy, and on a full disk."""
 
 import contextlib
 import os
@@ -23,7 +23,8 @@ daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {{}}
 http {{
     access_log off;
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+    uwsgi_temp_path .; scgi_temp_path .;
     server {{
         listen 127.0.0.1:{port} ssl;
         ssl_certificate {files.certificate};

@@ -125,7 +125,12 @@ const COLUMNS = [
     ({ broker }) => name(broker, "address"),
   ),
   text("Subscribes to", ({ subscriptions }) => subscriptions[0]?.topic, subscribedTo),
-  figure("Behind", ({ backlog }) => behind(backlog)),
+  // The messages among the unsent bytes are not counted.
+  figure(
+    "Behind",
+    ({ backlog }) => behind(backlog),
+    (total, { unwrittenBytes }) => count(total) + (unwrittenBytes ? "+" : ""),
+  ),
   figure("Unsent", ({ unwrittenBytes }) => unwrittenBytes, bytes),
   text("Pace", (client) => client.pace, pace),
   actions((client) => {
