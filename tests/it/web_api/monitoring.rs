@@ -74,7 +74,7 @@ fn the_format_is_the_one_that_is_asked_for_and_the_manual_has_every_name() {
     assert!(plain.contains("Content-Type: text/plain; version=0.0.4"));
     assert!(plain.contains("# TYPE trefoil_drops_total counter\ntrefoil_drops_total 0\n"));
 
-    let manual = include_str!("../../../docs/metrics.md");
+    let manual = include_str!("../../../docs/reference/metrics.md");
     for line in plain.lines().filter_map(|it| it.strip_prefix("# TYPE ")) {
         let (name, _) = line.split_once(' ').unwrap();
         assert!(manual.contains(&format!("`{name}")), "{name}");
@@ -103,4 +103,14 @@ fn a_joining_broker_is_healthy_and_not_ready() {
         assert_eq!(broker.http("GET /readyz", "").expect(200)["ok"], true);
         true
     });
+}
+
+#[test]
+fn a_full_broker_can_be_monitored_and_is_not_ready() {
+    let broker = Server::broker(&["--max-connections", "1"]);
+    let _client = crate::harness::RawClient::connect(&broker.address(), "only");
+    broker.http("GET /healthz", "").expect(200);
+    assert_eq!(figure(&broker, "trefoil_clients"), 1.0);
+    broker.http("GET /readyz", "").expect(503);
+    broker.http("GET /topics", "").expect(503);
 }

@@ -57,7 +57,7 @@ impl Inspector {
         since.map_or(Duration::ZERO, |since| hub.uptime().saturating_sub(since))
     }
 
-    /// The figures of `docs/metrics.md`.
+    /// The figures of `docs/reference/metrics.md`.
     pub async fn metrics(&self, principal: &Principal) -> Result<Figures, Refusal> {
         let measure = |hub: &Hub, _: &Principal| {
             let mut fans = hub.lock().node.outdated_fans();
