@@ -5,6 +5,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
+import browser
 from cluster import eventually
 from web_page import rest, store, topic_path
 
@@ -42,13 +43,24 @@ def test_the_topic_table_has_subscribers_and_rates(web, mqtt, a, b, name):
     eventually(flowing, "the topic's rate")
 
 
-def test_a_lost_peer_and_then_a_lost_broker_are_reported(web, own_cluster):
-    a, _, c = own_cluster
+def test_lost_peers_and_then_a_lost_broker_are_reported(web, own_cluster, name):
+    a, b, c = own_cluster
+    store(a, name, *"abcdef", partitions=3)
+    rest(a, "PUT", f"{topic_path(name)}/commit?group=billing&partition=0&offset=0")
     page = web(a).show("")
     expect(page.rows).to_have_count(3)
+    expect(page.get_by_text("All is well")).to_be_visible()
     c.kill()
+    expect(page.locator(".problems")).to_contain_text(c.address)
     expect(page.locator(".mesh .lost")).to_contain_text(c.address)
     expect(page.get_by_role("alert")).to_contain_text(f"Cannot reach {c.address}")
+    expect(page.cells("State", c.address)).to_have_text("unreachable")
+
+    expect(page.show("storage").cells("Messages")).to_have_text("6")
+    b.kill()
+    expect(page.cells("Leaders")).to_have_text("3 without a leader")
+    for title in ("Messages", "Size"):
+        expect(page.cells(title)).to_have_text("unknown")
     a.kill()
     expect(page.locator("#offline")).to_contain_text("The broker does not answer")
 
@@ -73,6 +85,18 @@ def test_charts_follow_the_metrics(web, mqtt, a):
     expect(plot.locator(".line")).to_have_attribute("d", re.compile("L.*L"))
     plot.press("ArrowLeft")
     expect(page.locator(".legend time")).to_have_count(1)
+
+
+def test_the_delay_rises_while_a_subscriber_is_stuck(web, mqtt, a, name):
+    stuck = mqtt(a, manual_ack=True, ReceiveMaximum=1).subscribe(name)
+    publisher = mqtt(a)
+    for _ in range(20):
+        publisher.publish(name, "x" * 10_000)
+    page = web(a).show("metrics")
+    waiting = "^Delay: Mean –, Max –, Still waiting "
+    expect(page.get_by_role("img", name=re.compile(rf"{waiting}[2-9][\d.]* s$"))).to_be_visible()
+    stuck.close()
+    expect(page.get_by_role("img", name=re.compile(f"{waiting}0$"))).to_be_visible()
 
 
 def test_a_topic_is_created_written_read_and_deleted(web, a, b, name):
@@ -140,7 +164,12 @@ def test_a_pattern_is_watched_and_paused(web, mqtt, a, b, name):
     expect(page.bodies).to_have_text(["ff 00", "first"])
     expect(page.locator(".messages .topic")).to_have_text([f"{name}/y", f"{name}/x"])
 
-    page.bodies.first.click()
+
+@browser.chromium_only("Playwright hears of no download from a script in Firefox")
+def test_a_message_is_saved(web, a, name):
+    store(a, name, [0xFF, 0])
+    page = web(a).show("topic", id=name, tab="stored")
+    page.bodies.click()
     with page.expect_download() as download:
         page.button("Save").click()
     assert Path(download.value.path()).read_bytes() == b"\xff\x00"
@@ -207,6 +236,50 @@ def test_clients_come_and_go(web, mqtt, a, name):
     expect(page.rows).to_contain_text([re.compile(f"{name}.*mqtt.*plant/#")])
     client.close()
     expect(page.rows).to_have_count(0)
+
+
+def test_the_slowest_clients_of_every_broker_come_first(web, mqtt, amqp, kafka, a, b, c, name):
+    sensor, worker, reader = (f"{name}-{role}" for role in ("sensor", "worker", "reader"))
+    slow = mqtt(b, client_id=sensor, persistent=True, manual_ack=True, ReceiveMaximum=10)
+    filters = [f"{name}/{number:02}" for number in range(12)]
+    for topic in filters:
+        slow.subscribe(topic)
+    publisher = mqtt(a)
+    for _ in range(120):
+        publisher.publish(filters[0], "x")
+
+    channel = amqp(c, confirms=False, client_properties={"connection_name": worker})
+    channel.queue_declare(name)
+    channel.send("", name, *[b"job"] * 300)
+    channel.basic_qos(prefetch_count=3)
+    channel.listen(name).bodies(3)
+
+    store(a, name, "first")
+    member = kafka(a, name, name, **{"client.id": reader, "enable.auto.commit": False})
+    member.take(1)
+    member.commit(asynchronous=False)
+    member.pause(member.assignment())
+    rest(a, "POST", topic_path(name), [{"message": "x"}] * 200)
+
+    page = web(a).show("clients", search=f"{name}-")
+    expect(page.cells("Behind")).to_contain_text(["300", "200", "120"])
+    expect(page.cells("Subscribes to", worker)).to_have_text(f"$queue/{name}")
+    expect(page.cells("Pace", worker)).to_have_text("behind")
+    expect(page.cells("Broker", sensor)).to_have_text(b.address)
+    page.sort("Client")
+    expect(page.cells("Client")).to_contain_text([reader, sensor, worker])
+
+    page.button(sensor).click()
+    expect(page.dialog.locator('td[data-title="Topic"]')).to_have_text(filters)
+    expect(page.dialog).to_contain_text("10 unacknowledged, 110 queued")
+    page.button("Close").click()
+    page.button(f"Kick {sensor}").click()
+    page.submit("Kick")
+    assert slow.ended() == "Administrative action"
+    expect(page.row(sensor)).to_have_count(0)
+
+    page.show("topic", id=name, tab="partitions").button("Details").click()
+    expect(page.dialog.get_by_role("table", name="members")).to_contain_text(f"kafka {reader} at")
 
 
 def test_an_exchange_is_bound_to_a_queue_that_amqp_reads(web, amqp, a, b, name):

@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from secured_cluster import request
+from secured_cluster import Login, request
 from web_page import PHONE, VIEWS, topic_path
 
 
@@ -134,12 +134,81 @@ def test_a_user_sees_and_does_only_what_the_rights_cover(web, node, user, topics
     expect(page.show("clients").get_by_text("This list is for admins")).to_be_visible()
 
 
+def test_a_publisher_sees_a_healthy_topic_and_nothing_that_takes_reading(
+    web, secured, node, topics, name
+):
+    page = enter(web(node).show("storage", search=name), secured.add_user(publish=[f"{name}/#"]))
+    expect(page.cells("Leaders")).to_have_text("1 broker")
+    expect(page.cells("Groups")).to_have_text("not yours to see")
+    page.show("topic", id=topics[0])
+    expect(page.cells("Next offset")).to_have_text("0")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(page.locator(".heading button")).to_have_text(["Publish"])
+    expect(page.show("topics").locator(".heading button")).to_have_text(["New topic"])
+
+
+def test_a_reader_is_offered_no_change_and_sees_only_its_part_of_the_tree(
+    web, mqtt, amqp, secured, node, topics, name
+):
+    admin, channel = mqtt(node, login=secured.admin), amqp(node, login=secured.admin)
+    for topic in ("a/secret", "b/heat", "b/secret"):
+        admin.publish(f"{name}/{topic}", "20", retain=True)
+    channel.queue_declare(name, durable=True)
+    channel.exchange_declare(name, durable=True)
+    rights = [f"{name}/+/heat", topics[0], name, f"$queue/{name}"]
+    page = enter(web(node).show("topics", search=name), secured.add_user(subscribe=rights))
+    expect(page.locator(".tree li > div")).to_contain_text([name, "b", "heat"])
+    expect(page.locator(".tree li")).to_have_count(3)
+    expect(page.locator(".heading button")).to_have_text(["Watch a pattern"])
+    page.get_by_role("link", name="heat").click()
+    expect(page.locator(".heading button")).to_have_text(["Another pattern"])
+    with page.expect_response("**/api/rights/*"):
+        page.bodies.click()
+    page.answers("/api/overview")
+    expect(page.dialog.get_by_role("button")).to_have_text(["Save", "Close"])
+
+    page.watch("topic", id=topics[0])
+    expect(page.locator(".heading button")).to_have_count(0)
+    for view, offered in [("queues", ["New queue"]), ("exchanges", [])]:
+        expect(page.show(view, search=name).heading).to_have_text(view.title())
+        expect(page.rows).to_have_count(1)
+        expect(page.locator("main :is(.heading, tbody) button")).to_have_text(offered)
+
+
 def test_no_view_fails_for_a_user_without_rights(web, secured, node):
     page = enter(web(node).show(""), secured.add_user())
     for view in VIEWS.keys() - {"watch"}:
         expect(page.show(view).heading).to_have_text(VIEWS[view])
         expect(page.locator(".loading")).to_have_count(0)
         expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_an_admin_adds_changes_and_removes_a_user(web, secured, node, topics, name):
+    login, other = Login(name, "a new password"), secured.nodes[1]
+
+    def status(method, body=None):
+        return request(other, login, method, topic_path(topics[0]), body).status
+
+    page = enter(web(node).show("users", search=name), secured.admin)
+    page.button("New user").click()
+    page.submit("Create", Name=secured.admin.user)
+    expect(page.problem).to_contain_text("exists already")
+    page.submit("Create", Name=f" {name} ", Password=login.password, May_publish=f"{name}/#")
+    expect(page.cells("May publish")).to_have_text(f"{name}/#")
+    assert (status("POST", '{"message": "x"}'), status("GET")) == (200, 403)
+
+    page.button(f"Change {name}").click()
+    page.submit("Save", May_publish="", May_subscribe=f"{name}/#", Connections="5")
+    expect(page.cells("Limits")).to_have_text("5 connections")
+    assert (status("POST", '{"message": "x"}'), status("GET")) == (403, 200)
+    for line in ("GET users", "POST users", f"DELETE users?name={name}", "DELETE clients/1-1"):
+        method, path = line.split()
+        assert request(other, login, method, f"/console/api/{path}").status == 403, line
+
+    page.button(f"Delete {name}").click()
+    page.submit("Delete")
+    expect(page.rows).to_have_count(0)
+    assert status("GET") == 401
 
 
 def test_a_users_name_stays_text(web, secured, node, name):

@@ -27,6 +27,7 @@ mod mailbox_notes;
 pub mod mailboxes;
 #[cfg(feature = "network")]
 pub mod operations;
+pub mod outline;
 #[cfg(feature = "network")]
 pub mod queues;
 pub mod retained;

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use axum::http::{HeaderMap, header::COOKIE};
+use axum::http::HeaderMap;
+use axum::http::header::{COOKIE, ORIGIN};
 use ring::digest::{SHA256, digest};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -14,7 +15,6 @@ use trefoil_adapter::model::{Map, Principal, Refusal};
 
 use crate::{Api, HttpConnection, origin};
 
-const LIFETIME: Duration = Duration::from_secs(12 * 60 * 60);
 /// A further login ends the user's oldest.
 const MAX_SESSIONS_PER_USER: usize = 64;
 pub const ENDED: Refusal = Refusal::BadLogin("this session has ended; log in again");
@@ -48,7 +48,7 @@ struct LoginIndex {
 }
 
 impl Logins {
-    pub fn open(&self, principal: Principal) -> String {
+    pub fn open(&self, principal: Principal, lifetime: Duration) -> String {
         let token = uuid::Uuid::new_v4().simple().to_string();
         let LoginIndex { by_key, by_user } = &mut *lock(&self.0);
         let keys = by_user.entry(principal.name.clone()).or_default();
@@ -62,7 +62,7 @@ impl Logins {
         let closed = CancellationToken::new();
         let session = CookieLogin {
             principal,
-            ends_at: Instant::now() + LIFETIME,
+            ends_at: Instant::now() + lifetime,
             closed: closed.clone(),
         };
         by_key.insert(key(&token), (session, closed.drop_guard()));
@@ -102,11 +102,15 @@ pub fn token<'a>(api: &Api, headers: &'a HeaderMap) -> Option<&'a str> {
     let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
     let mut pairs = pairs.filter_map(|pair| str::from_utf8(pair).ok()?.trim().split_once('='));
     let (_, token) = pairs.find(|(name, _)| *name == cookie_name(api))?;
-    origin::is_own(headers).then_some(token)
+    // A proxy may replace the Host, and then only the browser knows that the page is this one.
+    let is_same_origin = (headers.get("sec-fetch-site")).is_some_and(|it| it == "same-origin");
+    (is_same_origin || origin::is_own(headers)).then_some(token)
 }
 
-pub fn cookie(api: &Api, caller: &HttpConnection, token: &str) -> String {
-    let secure = if caller.arrival.is_tls {
+pub fn cookie(api: &Api, caller: &HttpConnection, asked: &HeaderMap, token: &str) -> String {
+    // A proxy may have ended TLS.
+    let is_https = (asked.get(ORIGIN)).is_some_and(|it| it.as_bytes().starts_with(b"https://"));
+    let secure = if caller.arrival.is_tls || is_https {
         "; Secure"
     } else {
         ""

@@ -2,9 +2,19 @@
 
 const INTERVAL_MS = 1500;
 const wakers = new EventTarget();
+let refreshCount = 0;
 
 /** Makes every poll ask now, as after a change. */
-export const refresh = () => void wakers.dispatchEvent(new Event("wake"));
+export function refresh() {
+  refreshCount += 1;
+  wakers.dispatchEvent(new Event("wake"));
+}
+
+/** How often that has happened. */
+export const refreshes = () => refreshCount;
+
+/** @type {(react: () => void, signal: AbortSignal) => void} */
+export const onRefresh = (react, signal) => wakers.addEventListener("wake", react, { signal });
 
 document.addEventListener("visibilitychange", refresh);
 
@@ -18,9 +28,10 @@ export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
  * @param {(signal: AbortSignal) => Promise<T>} load
  * @param {(value: T) => void} show
  * @param {(error: unknown) => void} fail
+ * @param {number} [intervalMs]
  * @returns {() => void} Drops the request in flight, and asks again now.
  */
-export function poll(signal, load, show, fail) {
+export function poll(signal, load, show, fail, intervalMs = INTERVAL_MS) {
   let round = new AbortController();
   let timer = 0;
 
@@ -40,11 +51,11 @@ export function poll(signal, load, show, fail) {
     } catch (error) {
       if (!mine.aborted) fail(error);
     }
-    if (!mine.aborted) timer = setTimeout(ask, INTERVAL_MS);
+    if (!mine.aborted) timer = setTimeout(ask, intervalMs);
   }
 
   signal.addEventListener("abort", stop);
-  wakers.addEventListener("wake", ask, { signal });
+  onRefresh(ask, signal);
   queueMicrotask(ask);
   return ask;
 }

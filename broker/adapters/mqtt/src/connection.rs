@@ -81,6 +81,7 @@ impl<'a> Connection<'a> {
         let hub = &self.common.mqtt.backend.hub;
         self.common.client.report(|| self.report());
         let (now, was_reading) = (hub.uptime(), self.is_reading());
+        self.deliverer.turn_time = now;
         let mut is_busy = was_reading && self.read(cx, stream, now);
         if let Err(fault) = self.serve(cx) {
             self.fail(fault);

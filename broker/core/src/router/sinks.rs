@@ -323,6 +323,23 @@ impl Sinks {
         sink.is_some_and(|sink| sink.closing.is_none() && sink.outbox.backlog() < room)
     }
 
+    /// When the oldest message arrived that has yet to be written to some sink.
+    pub fn waiting_since(&self) -> Option<Duration> {
+        let oldest = |sink: &Sink| sink.marks.iter().find_map(|it| self.batches.arrival(it));
+        let times = self
+            .all
+            .values()
+            .flat_map(|it| [it.waiting_since, oldest(it)]);
+        times.flatten().min()
+    }
+
+    /// Notes since when an adapter has had a message that it cannot send yet.
+    pub fn note_waiting(&mut self, id: ClientId, since: Option<Duration>) {
+        if let Some(sink) = self.all.get_mut(id) {
+            sink.waiting_since = since;
+        }
+    }
+
     /// Judges the sinks that are behind.
     pub fn tick(&mut self, now: Duration) {
         for id in self.behind.clone() {

@@ -5,9 +5,10 @@ use std::cmp::Ordering;
 #[derive(Debug, Clone)]
 pub struct Query {
     /// In lower case.
-    search: String,
-    offset: usize,
-    limit: usize,
+    pub search: String,
+    pub offset: usize,
+    pub limit: usize,
+    is_reversed: bool,
 }
 
 #[derive(Debug)]
@@ -19,29 +20,42 @@ pub struct Page<T> {
 }
 
 impl Query {
-    pub const MAX_LIMIT: usize = 200;
+    pub const MAX_LIMIT: usize = 1000;
 
     pub fn new(search: &str, offset: usize, limit: usize) -> Self {
         Self {
             search: search.to_lowercase(),
             offset,
             limit,
+            is_reversed: false,
+        }
+    }
+
+    /// Whether the order is from last to first.
+    pub fn reversed(self, is_reversed: bool) -> Self {
+        Self {
+            is_reversed,
+            ..self
         }
     }
 
     /// Whether any of the texts contains what is searched for, in either case.
-    pub(super) fn finds<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> bool {
+    pub fn finds<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> bool {
         let contains = |text: &str| text.to_lowercase().contains(&self.search);
         self.search.is_empty() || texts.into_iter().any(contains)
     }
 
     /// Sorts only as far as the page's end. Items that `order` finds equal are shown once.
-    pub(super) fn page<T>(
+    pub fn page<T>(
         &self,
         total: usize,
         mut items: Vec<T>,
         order: impl Fn(&T, &T) -> Ordering,
     ) -> Page<T> {
+        let order = |a: &T, b: &T| match self.is_reversed {
+            true => order(b, a),
+            false => order(a, b),
+        };
         let (matched, end) = (items.len(), self.offset.saturating_add(self.limit));
         if end < matched {
             items.select_nth_unstable_by(end, &order);
@@ -84,6 +98,9 @@ mod tests {
             let page = Query::new("", offset, 7).page(100, all.clone(), usize::cmp);
             let expected: Vec<_> = (0..100).skip(offset).take(7).collect();
             assert_eq!((page.matched, page.items), (100, expected));
+            let query = Query::new("", offset, 7).reversed(true);
+            let expected: Vec<_> = (0..100).rev().skip(offset).take(7).collect();
+            assert_eq!(query.page(100, all.clone(), usize::cmp).items, expected);
         }
     }
 }

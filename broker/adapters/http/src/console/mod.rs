@@ -3,13 +3,18 @@
 //! What is under `/console/api` ships with the page that reads it, and so may change with any release.
 
 mod changes;
+mod check;
 mod clients;
 mod files;
 mod listing;
 mod overview;
+mod publishing;
 mod queues;
+mod rights;
 mod session;
 mod topics;
+mod tree;
+mod users;
 
 use std::sync::Arc;
 
@@ -25,11 +30,21 @@ pub fn routes() -> Router<Arc<Api>> {
     let api = [
         ("overview", get(overview::show)),
         ("clients", get(clients::list)),
+        ("clients/{id}", get(clients::show).delete(clients::kick)),
+        ("check", get(check::show)),
+        (
+            "users",
+            get(users::list).post(users::change).delete(users::remove),
+        ),
         ("topics", get(topics::list)),
+        ("tree", get(tree::show)),
+        ("rights/{name}", get(rights::show)),
+        ("hosts", get(queues::hosts)),
         ("stored", get(topics::stored)),
         ("memory-topics/{name}", put(changes::create_memory_topic)),
         ("exchanges", get(queues::exchanges)),
         ("exchanges/{name}", exchange),
+        ("exchanges/{name}/messages", post(publishing::publish)),
         ("queues", get(queues::queues)),
         ("queues/{name}", queue),
         ("bindings", bindings.delete(changes::unbind)),
