@@ -46,6 +46,14 @@ def test_an_mqtt_client_shows_what_it_has_not_acknowledged_and_is_kicked(
     assert "no client has" in tool("clients", "kick", found["id"], "-b", a.address, status=1).stderr
 
 
+def test_a_backlog_counts_the_messages_that_wait_in_the_router_too(a, mqtt, name):
+    mqtt(a, client_id=name, manual_ack=True, ReceiveMaximum=10).subscribe(name)
+    publisher = mqtt(a)
+    for _ in range(600):
+        publisher.publish(name, bytes(10_000))
+    client(a, name, behind(unacknowledged=10, queued=590))
+
+
 def test_an_amqp_worker_shows_its_queue_and_the_queue_its_depth_and_age(cluster, a, b, amqp, name):
     worker = amqp(b, client_properties={"connection_name": name})
     queue = f'{name}"\\'

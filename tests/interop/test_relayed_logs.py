@@ -100,7 +100,7 @@ def test_a_capture_is_store_and_forward_for_mqtt_with_retained_flags(site, relay
     expected = ["eco", *map(str, range(300))]
     assert messages(far, "archive") == expected
     times = [it["timestamp"] for it in stored(source, "outbox") if it["topic"].startswith("plant/")]
-    assert [it["created"] for it in stored(far, "archive")] == times
+    assert [int(dict(it["headers"])[":created"]) for it in stored(far, "archive")] == times
     mqtt(far).publish("plant/end", "end")
     display = mqtt(far, client_id="display", persistent=True)
     assert [it.payload.decode() for it in display.until(b"end")] == expected

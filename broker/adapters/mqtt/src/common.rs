@@ -30,9 +30,7 @@ pub struct Common<'a> {
 impl Common<'_> {
     pub fn log(&self, what: &str, fault: &Fault) {
         let hub = &self.mqtt.backend.hub;
-        if let code::MALFORMED | code::PROTOCOL_ERROR | code::BAD_TOPIC | code::TOO_LARGE =
-            fault.code
-        {
+        if let code::MALFORMED | code::PROTOCOL_ERROR | code::TOO_LARGE = fault.code {
             hub.count_bad_request(fault.code == code::TOO_LARGE);
         }
         hub.log_closing(what, Some(&self.who.0), self.who.1, &fault.reason);

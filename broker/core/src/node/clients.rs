@@ -65,6 +65,8 @@ pub struct Activity {
     pub subscribed_to: Vec<(TopicId, Option<Arc<str>>)>,
     pub publications: usize,
     pub backlog_bytes: usize,
+    /// The messages among those that its adapter has yet to take.
+    pub untaken: u64,
     pub pace: Pace,
 }
 
@@ -180,6 +182,7 @@ impl Clients {
                 .collect(),
             publications: client.publications,
             backlog_bytes,
+            untaken: router.sinks.untaken_count(id),
             pace,
         })
     }

@@ -107,6 +107,8 @@ impl Arena {
 pub struct Share {
     pub ranges: Vec<Range<usize>>,
     pub bytes: usize,
+    /// Counted only for sinks.
+    pub messages: u64,
 }
 
 impl Share {
@@ -127,6 +129,7 @@ impl Share {
     }
 
     pub fn clear(&mut self) {
+        self.messages = 0;
         self.ranges.clear();
         self.bytes = 0;
     }

@@ -321,7 +321,9 @@ impl<'a> Dispatch<'a> {
             *staged += 1;
             *staged - 1
         });
-        shares[index].1.add(format.last.1.clone());
+        let share = &mut shares[index].1;
+        share.add(format.last.1.clone());
+        share.messages += unit.messages.len() as u64;
         counters.sent += unit.messages.len() as u64;
         let bytes = format.last.1.len();
         if bytes >= budget / 4 && unit.messages.len() == 1 {
@@ -347,7 +349,7 @@ impl<'a> Dispatch<'a> {
             arena.seal();
             sink.outbox.copy_in(arena, share);
             let batch = self.sinks.batches.open(self.context.now, 0, 0);
-            self.sinks.mark(id, batch, share.bytes);
+            self.sinks.mark(id, batch, share.messages, share.bytes);
             share.clear();
         }
         self.sinks.talk(id, |sink| sink.report_missed());
@@ -440,7 +442,12 @@ impl<'a> Dispatch<'a> {
                 } else {
                     sink.outbox.share_in(arena, share)
                 }
-                (self.sinks).mark(*id, batch, share.bytes * usize::from(copies));
+                (self.sinks).mark(
+                    *id,
+                    batch,
+                    share.messages,
+                    share.bytes * usize::from(copies),
+                );
                 self.sinks.wake(*id);
             }
             share.clear();

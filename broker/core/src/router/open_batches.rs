@@ -25,6 +25,7 @@ struct OpenBatch {
 pub struct BatchPart {
     /// The part is written once the sink's count of written bytes reaches this.
     pub end: u64,
+    pub messages: u64,
     batch: BatchId,
     /// 0 if the sink shares.
     copied_bytes: usize,
@@ -64,7 +65,13 @@ impl OpenBatches {
         })
     }
 
-    pub fn mark(&mut self, batch: BatchId, end: u64, copied_bytes: usize) -> BatchPart {
+    pub fn mark(
+        &mut self,
+        batch: BatchId,
+        end: u64,
+        messages: u64,
+        copied_bytes: usize,
+    ) -> BatchPart {
         let flight = &mut self.batches[batch];
         flight.sinks += 1;
         self.held_bytes += MARK_BYTES + copied_bytes;
@@ -76,6 +83,7 @@ impl OpenBatches {
         }
         BatchPart {
             end,
+            messages,
             batch,
             copied_bytes,
         }

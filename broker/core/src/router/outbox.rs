@@ -56,6 +56,10 @@ impl Outbox {
         self.put
     }
 
+    pub fn taken(&self) -> u64 {
+        self.taken
+    }
+
     pub fn written(&self) -> u64 {
         self.written
     }

@@ -151,10 +151,19 @@ impl Sinks {
         self.woken.push(id);
     }
 
-    pub(super) fn mark(&mut self, id: ClientId, batch: BatchId, copied_bytes: usize) {
+    pub(super) fn mark(
+        &mut self,
+        id: ClientId,
+        batch: BatchId,
+        messages: u64,
+        copied_bytes: usize,
+    ) {
         let sink = &mut self.all[id];
         self.busy_count += usize::from(sink.marks.is_empty());
-        (sink.marks).push_back(self.batches.mark(batch, sink.outbox.put(), copied_bytes));
+        (sink.marks).push_back(
+            self.batches
+                .mark(batch, sink.outbox.put(), messages, copied_bytes),
+        );
     }
 
     pub fn notice(&mut self, id: ClientId, kind: NoticeKind, topic: TopicInfo, ends: bool) {
@@ -321,6 +330,14 @@ impl Sinks {
         let room = room.clamp(DRAINED_BYTES, most);
         let sink = self.all.get(id);
         sink.is_some_and(|sink| sink.closing.is_none() && sink.outbox.backlog() < room)
+    }
+
+    /// How many messages wait for the adapter to take them.
+    pub fn untaken_count(&self, id: ClientId) -> u64 {
+        self.all.get(id).map_or(0, |sink| {
+            let untaken = sink.marks.iter().filter(|it| it.end > sink.outbox.taken());
+            untaken.map(|it| it.messages).sum()
+        })
     }
 
     /// When the oldest message arrived that has yet to be written to some sink.

@@ -50,6 +50,7 @@ pub struct Following {
 
 impl Following {
     /// Where each subscriber is in the logs that it follows.
+    #[cfg(feature = "network")]
     pub fn places(&self) -> impl Iterator<Item = (ClientId, (StoredTopic, u32, u64))> {
         self.followers.iter().flat_map(|(topic, all)| {
             let cursors = all

@@ -110,7 +110,8 @@ impl Operations {
         let (search, mut all) = (query.search.to_lowercase(), Vec::new());
         let broker = self.address_of(self.hub.id);
         for (identity, activity) in found.drain(..) {
-            let report = reports.swap_remove(&identity.id).unwrap_or_default();
+            let mut report = reports.swap_remove(&identity.id).unwrap_or_default();
+            report.backlog.queued += activity.untaken;
             let memberships = memberships
                 .swap_remove(&identity.principal.login)
                 .unwrap_or_default();

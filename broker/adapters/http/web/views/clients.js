@@ -125,7 +125,7 @@ const COLUMNS = [
     ({ broker }) => name(broker, "address"),
   ),
   text("Subscribes to", ({ subscriptions }) => subscriptions[0]?.topic, subscribedTo),
-  // The messages among the unsent bytes are not counted.
+  // The messages that are being written are not counted.
   figure(
     "Behind",
     ({ backlog }) => behind(backlog),
