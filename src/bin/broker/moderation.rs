@@ -42,16 +42,9 @@ impl Moderator {
         let rests = (rules.get_or_insert_with(|| Rules::new(now))).end_turn(now, received);
         drop(rules);
         if rests {
-            std::thread::sleep(rest());
+            std::thread::sleep(REST);
         }
     }
-}
-
-fn rest() -> Duration {
-    static IT: OnceLock<Duration> = OnceLock::new();
-    *IT.get_or_init(|| {
-        std::env::var("REST").map_or(REST, |it| Duration::from_micros(it.parse().unwrap()))
-    })
 }
 
 /// A time, and how many messages had been received by then.
@@ -105,9 +98,7 @@ impl Rules {
     fn next_mode(&mut self, end: Mark) -> Mode {
         let (rate, count) = (end.rate_since(self.window), end.1 - self.window.1);
         match self.mode {
-            Mode::Prompt(0)
-                if rate >= DENSE_RATE && count < SMALL_TURN * self.turns && !rest().is_zero() =>
-            {
+            Mode::Prompt(0) if rate >= DENSE_RATE && count < SMALL_TURN * self.turns => {
                 Mode::Resting {
                     since: end,
                     prompt_rate: rate,

@@ -70,6 +70,8 @@ pub struct Member {
     pub is_restored: bool,
     pub waiter: Option<Waiter>,
     pub unconfirmed: Option<Unconfirmed>,
+    /// The table still has its last reading as unconfirmed.
+    pub is_row_behind: bool,
     /// The id of its last settlement, by which a repeat is known.
     pub settled: u64,
 }
@@ -89,6 +91,7 @@ impl Member {
             is_restored: false,
             waiter: None,
             unconfirmed: None,
+            is_row_behind: false,
             settled: 0,
         }
     }

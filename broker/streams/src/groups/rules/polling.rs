@@ -7,7 +7,7 @@ use trefoil_core::model::Refusal;
 use trefoil_log::Page;
 
 use super::group::GroupState;
-use super::member::{Unconfirmed, Waiter};
+use super::member::{MemberPresence, Unconfirmed, Waiter};
 use super::{Answer, Effects, PollId, Work, Worker, ring_by};
 use crate::cursor::Cursor;
 use crate::groups::{ConsumerId, Position, Reading};
@@ -82,7 +82,12 @@ impl GroupState {
             return;
         };
         if let Some(queue) = &mut self.queue {
-            self.changed_members.insert(id.clone());
+            // Its broker would tell a new home the same, and an edit now would delay the next reading's.
+            member.is_row_behind =
+                has_arrived && matches!(member.liveness, MemberPresence::Broker(_));
+            if !member.is_row_behind {
+                self.changed_members.insert(id.clone());
+            }
             if !has_arrived {
                 queue.take_back(reading.poll);
                 self.gaps.extend(reading.gaps);
@@ -160,6 +165,9 @@ impl GroupState {
         // Even an empty reading of a work queue, after which its broker no longer vouches for the
         // one before.
         let needs_table = member.has_news || self.queue.is_some();
+        if std::mem::take(&mut member.is_row_behind) {
+            self.changed_members.insert(id.clone());
+        }
         let count: usize = reading
             .deliveries
             .iter()

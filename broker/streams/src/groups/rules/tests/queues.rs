@@ -123,6 +123,25 @@ fn a_lost_reading_costs_no_try_even_at_a_new_home() {
 }
 
 #[test]
+fn a_poll_that_only_waits_writes_nothing_and_a_new_home_repeats_nothing() {
+    let mut rig = with_members(&[2], None, None);
+    rig.poll("a", 9);
+    let table = rig.table.clone();
+    rig.start_poll("a", 9, SECOND);
+    assert_eq!(rig.table, table);
+    rig.change_home();
+    assert_eq!(messages(&rig.poll("a", 9)), []);
+
+    // After an empty reading its broker no longer vouches for the one before.
+    rig.append(0, 1);
+    assert_eq!(messages(&rig.poll("a", 9)), [((0, 2), 1)]);
+    assert_eq!(messages(&rig.poll("a", 9)), []);
+    rig.change_home();
+    assert_eq!(messages(&rig.poll("a", 9)), []);
+    assert_eq!(rig.status().members[0].unsettled, 3);
+}
+
+#[test]
 fn retention_gives_one_gap_which_is_not_lost_with_its_reading() {
     let mut rig = with_members(&[10], None, None);
     rig.poll("a", 2);
