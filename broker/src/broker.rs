@@ -127,10 +127,12 @@ impl Broker {
         in_process::endpoint(&self.admission)
     }
 
-    /// What tells how many messages this broker has taken from its clients.
-    pub fn received_counter(&self) -> impl Fn() -> u64 + Send + Sync + use<> {
-        let hub = self.admission.hub.clone();
-        move || hub.received_count()
+    /// What tells how many messages this broker has taken from its clients, and how often it has
+    /// synced its log.
+    #[cfg(feature = "network")]
+    pub fn counters(&self) -> impl Fn() -> (u64, u64) + Send + Sync + use<> {
+        let (hub, stored) = (self.admission.hub.clone(), self.admission.stored.clone());
+        move || (hub.received_count(), stored.sync_count())
     }
 
     /// Completes once the broker has tried every broker that it knows of, and so serves clients,

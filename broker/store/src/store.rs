@@ -99,6 +99,11 @@ impl Store {
         })
     }
 
+    /// How often the write-ahead log has been synced.
+    pub fn sync_count(&self) -> u64 {
+        self.local.member().map_or(0, |it| it.sync_count())
+    }
+
     /// Appends, and answers with the first offset unless the level of acknowledgement gives none.
     ///
     /// It is queued before this returns. Appends to one partition are stored in that order, and once

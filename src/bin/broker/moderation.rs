@@ -14,32 +14,36 @@ const WINDOW: Duration = Duration::from_millis(10);
 const DENSE_RATE: f64 = 40_000.0;
 /// Turns that have more messages gain little from a rest.
 const SMALL_TURN: u64 = 16;
+/// Each step of a commit would wait for a rest, so a window with more syncs has none.
+const MAX_SYNCS: u64 = 2;
+/// Nor have those that follow it, in which a sync may only be slow.
+const STORING_WINDOWS: u32 = 5;
 const KEPT_SHARE: f64 = 0.93;
 /// After so many windows of rest, the rate without it is measured again.
 const TRIAL_WINDOWS: u32 = 100;
 const MAX_BACKOFF_WINDOWS: u32 = 100;
 
-type Counter = Box<dyn Fn() -> u64 + Send + Sync>;
+type Counters = Box<dyn Fn() -> (u64, u64) + Send + Sync>;
 
 #[derive(Default)]
 pub struct Moderator {
-    received: OnceLock<Counter>,
+    counters: OnceLock<Counters>,
     rules: Mutex<Option<Rules>>,
 }
 
 impl Moderator {
-    /// `received` counts the messages that the broker has taken from its clients.
-    pub fn watch(&self, received: impl Fn() -> u64 + Send + Sync + 'static) {
-        self.received.get_or_init(|| Box::new(received));
+    /// `counters` gives the messages that the broker has taken from its clients, and its syncs.
+    pub fn watch(&self, counters: impl Fn() -> (u64, u64) + Send + Sync + 'static) {
+        self.counters.get_or_init(|| Box::new(counters));
     }
 
     /// For a thread that has run out of work, and is about to wait for sockets.
     pub fn end_turn(&self) {
-        let (Some(received), Ok(mut rules)) = (self.received.get(), self.rules.try_lock()) else {
+        let (Some(counters), Ok(mut rules)) = (self.counters.get(), self.rules.try_lock()) else {
             return;
         };
         let now = Instant::now();
-        let rests = (rules.get_or_insert_with(|| Rules::new(now))).end_turn(now, received);
+        let rests = (rules.get_or_insert_with(|| Rules::new(now))).end_turn(now, counters);
         drop(rules);
         if rests {
             std::thread::sleep(REST);
@@ -70,6 +74,7 @@ enum Mode {
 struct Rules {
     window: Mark,
     turns: u64,
+    syncs: u64,
     mode: Mode,
     backoff: u32,
 }
@@ -79,17 +84,23 @@ impl Rules {
         Self {
             window: Mark(now, 0),
             turns: 0,
+            syncs: 0,
             mode: Mode::Prompt(0),
             backoff: 0,
         }
     }
 
     /// Says whether to rest.
-    fn end_turn(&mut self, now: Instant, received: impl Fn() -> u64) -> bool {
+    fn end_turn(&mut self, now: Instant, counters: impl Fn() -> (u64, u64)) -> bool {
         self.turns += 1;
         if now - self.window.0 >= WINDOW {
-            let end = Mark(now, received());
-            self.mode = self.next_mode(end);
+            let (received, syncs) = counters();
+            let end = Mark(now, received);
+            // The count starts again when the store does.
+            self.mode = match syncs.saturating_sub(std::mem::replace(&mut self.syncs, syncs)) {
+                ..=MAX_SYNCS => self.next_mode(end),
+                _ => Mode::Prompt(STORING_WINDOWS),
+            };
             (self.window, self.turns) = (end, 0);
         }
         matches!(self.mode, Mode::Resting { .. })
@@ -139,7 +150,7 @@ mod tests {
 
     /// The share of ten seconds that is spent resting. `turn` gives a turn's microseconds and
     /// messages, after a rest or without one.
-    fn share_at_rest(turn: impl Fn(bool) -> (u64, u64)) -> f64 {
+    fn share_at_rest(syncs_a_milli: u64, turn: impl Fn(bool) -> (u64, u64)) -> f64 {
         let start = Instant::now();
         let (mut rules, mut rests) = (Rules::new(start), false);
         let (mut micros, mut received, mut rested) = (0, 0, 0);
@@ -147,24 +158,31 @@ mod tests {
             let (took, messages) = turn(rests);
             (micros, received) = (micros + took, received + messages);
             rested += took * u64::from(rests);
-            rests = rules.end_turn(start + Duration::from_micros(micros), || received);
+            rests = rules.end_turn(start + Duration::from_micros(micros), || {
+                (received, micros / 1000 * syncs_a_milli)
+            });
         }
         rested as f64 / micros as f64
     }
 
     #[test]
     fn a_stream_of_small_writes_is_gathered() {
-        assert!(share_at_rest(|rests| if rests { (110, 11) } else { (10, 1) }) > 0.95);
+        assert!(share_at_rest(0, |rests| if rests { (110, 11) } else { (10, 1) }) > 0.95);
     }
 
     #[test]
     fn lone_messages_and_large_batches_wait_for_nothing() {
-        assert_eq!(share_at_rest(|_| (100, 1)), 0.0);
-        assert_eq!(share_at_rest(|_| (100, 500)), 0.0);
+        assert_eq!(share_at_rest(0, |_| (100, 1)), 0.0);
+        assert_eq!(share_at_rest(0, |_| (100, 500)), 0.0);
+    }
+
+    #[test]
+    fn commits_wait_for_nothing() {
+        assert_eq!(share_at_rest(1, |_| (10, 1)), 0.0);
     }
 
     #[test]
     fn clients_that_wait_for_their_answers_are_seldom_tried() {
-        assert!(share_at_rest(|rests| if rests { (150, 8) } else { (25, 2) }) < 0.03);
+        assert!(share_at_rest(0, |rests| if rests { (150, 8) } else { (25, 2) }) < 0.03);
     }
 }

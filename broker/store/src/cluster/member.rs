@@ -327,6 +327,10 @@ impl ClusterNode {
         }
     }
 
+    pub fn sync_count(&self) -> u64 {
+        self.consensus.syncs().0
+    }
+
     /// Fails while topics may have been created that this store has not heard of.
     pub fn check_current(&self) -> Result<(), Error> {
         if let Some(why) = *self.sealed.lock() {

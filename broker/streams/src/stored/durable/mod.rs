@@ -85,6 +85,11 @@ impl Stored {
         (&**self.storage.get()? as &dyn Any).downcast_ref()
     }
 
+    /// How often the store has synced its log.
+    pub fn sync_count(&self) -> u64 {
+        self.durable().map_or(0, |it| it.store.sync_count())
+    }
+
     /// The store, if this broker has a data folder.
     pub fn store(&self) -> Option<&Store> {
         let durable = self.durable()?;
