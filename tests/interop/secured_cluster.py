@@ -1,4 +1,4 @@
-"""Starts three brokers with TLS, a cluster secret and users, set up as docs/reference/security.md says."""
+"""Starts three brokers with TLS, a cluster secret and users, as docs/three-machines.md does."""
 
 import base64
 import collections

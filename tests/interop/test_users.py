@@ -318,7 +318,11 @@ def test_rabbitmqs_definitions_are_imported(net, amqp, name, tmp_path):
         (["mosquitto", "--acl"], "# rules\ruser a\rtopic b\r", "carriage return"),
         (["mosquitto"], "# users\ra:$6$b$c\r", "ends with a line feed"),
         (["mosquitto"], "", "has no users"),
-        (["rabbitmq"], '{"vhosts":[{"name":"a"}],"queues":[{"name":"q","vhost":"A","durable":true}]}', 'host "A"'),
+        (
+            ["rabbitmq"],
+            '{"vhosts":[{"name":"a"}],"queues":[{"name":"q","vhost":"A","durable":true}]}',
+            'host "A"',
+        ),
     ],
 )
 def test_a_file_that_would_be_imported_in_part_is_refused(words, content, cause, tmp_path):
