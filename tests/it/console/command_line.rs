@@ -65,7 +65,7 @@ fn a_bad_address_or_an_absent_broker_is_one_line_and_a_status() {
             (&["x", "127.0.0.1"], 2, "no port"),
             (&["x", "127.0.0.1", "70000"], 2, "\"70000\" is not a port"),
             (&["x", "no host", "7000"], 2, "not a host"),
-            (&["x", "-d", "9000"], 2, "no port"),
+            (&["x", "-d", "9000"], 2, "no host"),
         ] {
             let ended = run(console, args);
             assert_eq!(

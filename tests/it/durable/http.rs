@@ -171,7 +171,7 @@ fn the_description_is_complete_and_all_that_it_names_is_served() {
         assert!(target.is_some(), "{reference}");
     }
     let paths = description["paths"].as_object().unwrap();
-    assert_eq!(paths.len(), 16);
+    assert_eq!(paths.len(), 17);
     for (path, operations) in paths {
         let line = format!("TRACE {}", path.replace(['{', '}'], ""));
         let answer = broker.http(&line, "");

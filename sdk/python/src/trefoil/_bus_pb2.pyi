@@ -249,7 +249,7 @@ class Topics(_message.Message):
     def __init__(self, topics: _Optional[_Iterable[_Union[Topic, _Mapping]]] = ..., more: bool = ...) -> None: ...
 
 class Command(_message.Message):
-    __slots__ = ("cmd", "topics", "wait", "lossy", "key_filter", "group", "watch_subscribers", "memory", "from_oldest", "retained")
+    __slots__ = ("cmd", "topics", "wait", "lossy", "key_filter", "group", "watch_subscribers", "memory", "from_oldest", "retained", "skips_durable")
     CMD_FIELD_NUMBER: _ClassVar[int]
     TOPICS_FIELD_NUMBER: _ClassVar[int]
     WAIT_FIELD_NUMBER: _ClassVar[int]
@@ -260,6 +260,7 @@ class Command(_message.Message):
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     FROM_OLDEST_FIELD_NUMBER: _ClassVar[int]
     RETAINED_FIELD_NUMBER: _ClassVar[int]
+    SKIPS_DURABLE_FIELD_NUMBER: _ClassVar[int]
     cmd: CommandType
     topics: Topics
     wait: bool
@@ -270,7 +271,8 @@ class Command(_message.Message):
     memory: MemoryLimits
     from_oldest: bool
     retained: bool
-    def __init__(self, cmd: _Optional[_Union[CommandType, str]] = ..., topics: _Optional[_Union[Topics, _Mapping]] = ..., wait: bool = ..., lossy: bool = ..., key_filter: _Optional[bytes] = ..., group: _Optional[str] = ..., watch_subscribers: bool = ..., memory: _Optional[_Union[MemoryLimits, _Mapping]] = ..., from_oldest: bool = ..., retained: bool = ...) -> None: ...
+    skips_durable: bool
+    def __init__(self, cmd: _Optional[_Union[CommandType, str]] = ..., topics: _Optional[_Union[Topics, _Mapping]] = ..., wait: bool = ..., lossy: bool = ..., key_filter: _Optional[bytes] = ..., group: _Optional[str] = ..., watch_subscribers: bool = ..., memory: _Optional[_Union[MemoryLimits, _Mapping]] = ..., from_oldest: bool = ..., retained: bool = ..., skips_durable: bool = ...) -> None: ...
 
 class Header(_message.Message):
     __slots__ = ("name", "value")
@@ -375,7 +377,7 @@ class Error(_message.Message):
     def __init__(self, code: _Optional[_Union[ErrorCode, str]] = ..., description: _Optional[str] = ...) -> None: ...
 
 class StoredRequest(_message.Message):
-    __slots__ = ("topic", "create", "describe", "produce", "fetch", "join", "credit", "commit", "settle", "leave", "get_groups", "create_group", "reset_group", "delete_group", "alter", "trim", "get_key", "put_key")
+    __slots__ = ("topic", "create", "describe", "produce", "fetch", "join", "credit", "commit", "settle", "leave", "get_groups", "create_group", "reset_group", "delete_group", "alter", "trim", "get_key", "put_key", "forward", "get_logs")
     TOPIC_FIELD_NUMBER: _ClassVar[int]
     CREATE_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -394,6 +396,8 @@ class StoredRequest(_message.Message):
     TRIM_FIELD_NUMBER: _ClassVar[int]
     GET_KEY_FIELD_NUMBER: _ClassVar[int]
     PUT_KEY_FIELD_NUMBER: _ClassVar[int]
+    FORWARD_FIELD_NUMBER: _ClassVar[int]
+    GET_LOGS_FIELD_NUMBER: _ClassVar[int]
     topic: str
     create: DurableSettings
     describe: Describe
@@ -412,23 +416,77 @@ class StoredRequest(_message.Message):
     trim: Trim
     get_key: GetKey
     put_key: PutKey
-    def __init__(self, topic: _Optional[str] = ..., create: _Optional[_Union[DurableSettings, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., produce: _Optional[_Union[Produce, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., leave: _Optional[_Union[Leave, _Mapping]] = ..., get_groups: _Optional[_Union[GetGroups, _Mapping]] = ..., create_group: _Optional[_Union[CreateGroup, _Mapping]] = ..., reset_group: _Optional[_Union[ResetGroup, _Mapping]] = ..., delete_group: _Optional[_Union[DeleteGroup, _Mapping]] = ..., alter: _Optional[_Union[Alter, _Mapping]] = ..., trim: _Optional[_Union[Trim, _Mapping]] = ..., get_key: _Optional[_Union[GetKey, _Mapping]] = ..., put_key: _Optional[_Union[PutKey, _Mapping]] = ...) -> None: ...
+    forward: Forward
+    get_logs: GetLogs
+    def __init__(self, topic: _Optional[str] = ..., create: _Optional[_Union[DurableSettings, _Mapping]] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., produce: _Optional[_Union[Produce, _Mapping]] = ..., fetch: _Optional[_Union[Fetch, _Mapping]] = ..., join: _Optional[_Union[Join, _Mapping]] = ..., credit: _Optional[_Union[Credit, _Mapping]] = ..., commit: _Optional[_Union[Commit, _Mapping]] = ..., settle: _Optional[_Union[Settle, _Mapping]] = ..., leave: _Optional[_Union[Leave, _Mapping]] = ..., get_groups: _Optional[_Union[GetGroups, _Mapping]] = ..., create_group: _Optional[_Union[CreateGroup, _Mapping]] = ..., reset_group: _Optional[_Union[ResetGroup, _Mapping]] = ..., delete_group: _Optional[_Union[DeleteGroup, _Mapping]] = ..., alter: _Optional[_Union[Alter, _Mapping]] = ..., trim: _Optional[_Union[Trim, _Mapping]] = ..., get_key: _Optional[_Union[GetKey, _Mapping]] = ..., put_key: _Optional[_Union[PutKey, _Mapping]] = ..., forward: _Optional[_Union[Forward, _Mapping]] = ..., get_logs: _Optional[_Union[GetLogs, _Mapping]] = ...) -> None: ...
 
 class StoredResponse(_message.Message):
-    __slots__ = ("details", "produced", "page", "joined", "committed", "groups")
+    __slots__ = ("details", "produced", "page", "joined", "committed", "groups", "forwarded", "logs")
     DETAILS_FIELD_NUMBER: _ClassVar[int]
     PRODUCED_FIELD_NUMBER: _ClassVar[int]
     PAGE_FIELD_NUMBER: _ClassVar[int]
     JOINED_FIELD_NUMBER: _ClassVar[int]
     COMMITTED_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
+    FORWARDED_FIELD_NUMBER: _ClassVar[int]
+    LOGS_FIELD_NUMBER: _ClassVar[int]
     details: TopicDetails
     produced: Produced
     page: Page
     joined: Joined
     committed: Committed
     groups: Groups
-    def __init__(self, details: _Optional[_Union[TopicDetails, _Mapping]] = ..., produced: _Optional[_Union[Produced, _Mapping]] = ..., page: _Optional[_Union[Page, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., groups: _Optional[_Union[Groups, _Mapping]] = ...) -> None: ...
+    forwarded: Forwarded
+    logs: Logs
+    def __init__(self, details: _Optional[_Union[TopicDetails, _Mapping]] = ..., produced: _Optional[_Union[Produced, _Mapping]] = ..., page: _Optional[_Union[Page, _Mapping]] = ..., joined: _Optional[_Union[Joined, _Mapping]] = ..., committed: _Optional[_Union[Committed, _Mapping]] = ..., groups: _Optional[_Union[Groups, _Mapping]] = ..., forwarded: _Optional[_Union[Forwarded, _Mapping]] = ..., logs: _Optional[_Union[Logs, _Mapping]] = ...) -> None: ...
+
+class Forward(_message.Message):
+    __slots__ = ("stream", "to", "records", "is_capture")
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    FROM_FIELD_NUMBER: _ClassVar[int]
+    TO_FIELD_NUMBER: _ClassVar[int]
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    IS_CAPTURE_FIELD_NUMBER: _ClassVar[int]
+    stream: str
+    to: bytes
+    records: _containers.RepeatedCompositeFieldContainer[NewRecord]
+    is_capture: bool
+    def __init__(self, stream: _Optional[str] = ..., to: _Optional[bytes] = ..., records: _Optional[_Iterable[_Union[NewRecord, _Mapping]]] = ..., is_capture: bool = ..., **kwargs) -> None: ...
+
+class GetLogs(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Logs(_message.Message):
+    __slots__ = ("cluster", "all")
+    class Log(_message.Message):
+        __slots__ = ("id", "partitions", "capture")
+        ID_FIELD_NUMBER: _ClassVar[int]
+        PARTITIONS_FIELD_NUMBER: _ClassVar[int]
+        CAPTURE_FIELD_NUMBER: _ClassVar[int]
+        id: str
+        partitions: int
+        capture: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, id: _Optional[str] = ..., partitions: _Optional[int] = ..., capture: _Optional[_Iterable[str]] = ...) -> None: ...
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELD_NUMBER: _ClassVar[int]
+    cluster: int
+    all: _containers.RepeatedCompositeFieldContainer[Logs.Log]
+    def __init__(self, cluster: _Optional[int] = ..., all: _Optional[_Iterable[_Union[Logs.Log, _Mapping]]] = ...) -> None: ...
+
+class Forwarded(_message.Message):
+    __slots__ = ("cluster", "done", "unfinished", "refused", "refusal")
+    CLUSTER_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    UNFINISHED_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    cluster: int
+    done: bytes
+    unfinished: bytes
+    refused: int
+    refusal: str
+    def __init__(self, cluster: _Optional[int] = ..., done: _Optional[bytes] = ..., unfinished: _Optional[bytes] = ..., refused: _Optional[int] = ..., refusal: _Optional[str] = ...) -> None: ...
 
 class DurableSettings(_message.Message):
     __slots__ = ("partitions", "retention_ms", "retention_bytes", "compact", "partitioner", "capture")
@@ -767,16 +825,29 @@ class Groups(_message.Message):
 class Group(_message.Message):
     __slots__ = ("name", "settings", "members", "partitions", "dead")
     class Member(_message.Message):
-        __slots__ = ("consumer", "name", "partitions", "unsettled")
+        __slots__ = ("consumer", "name", "partitions", "unsettled", "client", "oldest")
         CONSUMER_FIELD_NUMBER: _ClassVar[int]
         NAME_FIELD_NUMBER: _ClassVar[int]
         PARTITIONS_FIELD_NUMBER: _ClassVar[int]
         UNSETTLED_FIELD_NUMBER: _ClassVar[int]
+        CLIENT_FIELD_NUMBER: _ClassVar[int]
+        OLDEST_FIELD_NUMBER: _ClassVar[int]
         consumer: str
         name: str
         partitions: _containers.RepeatedScalarFieldContainer[int]
         unsettled: int
-        def __init__(self, consumer: _Optional[str] = ..., name: _Optional[str] = ..., partitions: _Optional[_Iterable[int]] = ..., unsettled: _Optional[int] = ...) -> None: ...
+        client: str
+        oldest: Group.Oldest
+        def __init__(self, consumer: _Optional[str] = ..., name: _Optional[str] = ..., partitions: _Optional[_Iterable[int]] = ..., unsettled: _Optional[int] = ..., client: _Optional[str] = ..., oldest: _Optional[_Union[Group.Oldest, _Mapping]] = ...) -> None: ...
+    class Oldest(_message.Message):
+        __slots__ = ("partition", "offset", "timestamp")
+        PARTITION_FIELD_NUMBER: _ClassVar[int]
+        OFFSET_FIELD_NUMBER: _ClassVar[int]
+        TIMESTAMP_FIELD_NUMBER: _ClassVar[int]
+        partition: int
+        offset: int
+        timestamp: int
+        def __init__(self, partition: _Optional[int] = ..., offset: _Optional[int] = ..., timestamp: _Optional[int] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     SETTINGS_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
