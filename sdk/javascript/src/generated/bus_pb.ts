@@ -22,7 +22,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file bus.proto.
  */
 export const file_bus: GenFile = /*@__PURE__*/
-  fileDesc("CglidXMucHJvdG8SDnRyZWZvaWwuYnVzLnYxIt4CCgdSZXF1ZXN0EioKB2NvbW1hbmQYASABKAsyFy50cmVmb2lsLmJ1cy52MS5Db21tYW5kSAASLgoJaGFuZHNoYWtlGAIgASgLMhkudHJlZm9pbC5idXMudjEuSGFuZHNoYWtlSAASJwoEZGF0YRgDIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlB1YkRhdGFIABIkCgRwaW5nGAQgASgLMhQudHJlZm9pbC5idXMudjEuUGluZ0gAEi4KCWhlYXJ0YmVhdBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2dvb2RieWUYBiABKAsyFy50cmVmb2lsLmJ1cy52MS5Hb29kYnllSAASLwoGc3RvcmVkGAcgASgLMh0udHJlZm9pbC5idXMudjEuU3RvcmVkUmVxdWVzdEgAEgoKAmlkGA8gASgEQgkKB3BheWxvYWRKBAgNEA4i5QMKCFJlc3BvbnNlEiIKA2FjaxgBIAEoCzITLnRyZWZvaWwuYnVzLnYxLkFja0gAEicKBGRhdGEYAiABKAsyFy50cmVmb2lsLmJ1cy52MS5TdWJEYXRhSAASJAoDZXJyGAMgASgLMhUudHJlZm9pbC5idXMudjEuRXJyb3JIABIuCglzaGFrZWhhbmQYBCABKAsyGS50cmVmb2lsLmJ1cy52MS5TaGFrZWhhbmRIABIoCgZ0b3BpY3MYBSABKAsyFi50cmVmb2lsLmJ1cy52MS5Ub3BpY3NIABIqCgdtZXRyaWNzGAYgASgLMhcudHJlZm9pbC5idXMudjEuTWV0cmljc0gAEigKBm5vdGljZRgHIAEoCzIWLnRyZWZvaWwuYnVzLnYxLk5vdGljZUgAEi4KCWhlYXJ0YmVhdBgIIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2Jyb2tlcnMYCSABKAsyFy50cmVmb2lsLmJ1cy52MS5Ccm9rZXJzSAASMAoGc3RvcmVkGAogASgLMh4udHJlZm9pbC5idXMudjEuU3RvcmVkUmVzcG9uc2VIABILCgNzZXEYDiABKAQSCgoCaWQYDyABKARCCQoHcGF5bG9hZEoECA0QDiLJAQoJSGFuZHNoYWtlEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOY2xpZW50X3ZlcnNpb24YAiABKAkSEQoJcGVlcl9uYW1lGAMgASgJEhIKCnRpbWVvdXRfbXMYBCABKA0SDgoGY29va2llGAUgASgMEg8KB3BhZGRpbmcYBiABKAwSEAoIaW5zdGFuY2UYByABKAwSEwoLdWRwX3Nlc3Npb24YCCABKAcSDAoEdXNlchgJIAEoCRIQCghwYXNzd29yZBgKIAEoCSL2AQoJU2hha2VoYW5kEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOc2VydmVyX3ZlcnNpb24YAiABKAkSFgoJY2xpZW50X2lkGAMgASgESACIAQESKQoFZXJyb3IYBCABKAsyFS50cmVmb2lsLmJ1cy52MS5FcnJvckgBiAEBEg8KB2Jyb2tlcnMYBSADKAkSDgoGY29va2llGAYgASgMEhAKCGZlYXR1cmVzGAcgAygJEhYKDm1heF9kYXRhX2J5dGVzGAggASgNEhQKDHdpbmRvd19ieXRlcxgJIAEoDUIMCgpfY2xpZW50X2lkQggKBl9lcnJvciIaCgdCcm9rZXJzEg8KB2Jyb2tlcnMYASADKAkiBgoEUGluZyIxCgNBY2sSKgoIcG9zaXRpb24YASABKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiILCglIZWFydGJlYXQiCQoHR29vZGJ5ZSK4AQoFVG9waWMSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglwdWJsaXNoZXIYAyABKAkSEwoLc3Vic2NyaWJlcnMYBCABKA0SDQoFb3duZXIYBSABKAYSLAoGbWVtb3J5GAYgASgLMhwudHJlZm9pbC5idXMudjEuTWVtb3J5TGltaXRzEjAKB2R1cmFibGUYByABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3MiNwoMTWVtb3J5TGltaXRzEhQKDHJldGVudGlvbl9tcxgBIAEoBBIRCgltYXhfYnl0ZXMYAiABKAQiPQoGVG9waWNzEiUKBnRvcGljcxgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBG1vcmUYAiABKAginwIKB0NvbW1hbmQSKAoDY21kGAEgASgOMhsudHJlZm9pbC5idXMudjEuQ29tbWFuZFR5cGUSJgoGdG9waWNzGAIgASgLMhYudHJlZm9pbC5idXMudjEuVG9waWNzEgwKBHdhaXQYAyABKAgSDQoFbG9zc3kYBCABKAgSFwoKa2V5X2ZpbHRlchgFIAEoDEgAiAEBEg0KBWdyb3VwGAYgASgJEhkKEXdhdGNoX3N1YnNjcmliZXJzGAcgASgIEiwKBm1lbW9yeRgIIAEoCzIcLnRyZWZvaWwuYnVzLnYxLk1lbW9yeUxpbWl0cxITCgtmcm9tX29sZGVzdBgJIAEoCBIQCghyZXRhaW5lZBgKIAEoCEINCgtfa2V5X2ZpbHRlciIlCgZIZWFkZXISDAoEbmFtZRgBIAEoCRINCgV2YWx1ZRgCIAEoDCIuCgdIZWFkZXJzEiMKA2FsbBgBIAMoCzIWLnRyZWZvaWwuYnVzLnYxLkhlYWRlciKkAQoHUHViRGF0YRIkCgV0b3BpYxgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBGRhdGEYAiABKAwSCwoDa2V5GAMgASgMEigKB2hlYWRlcnMYBCABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzEhIKCnVuZGVjbGFyZWQYBSABKAgSGgoScmVxdWlyZV9zdWJzY3JpYmVyGAYgASgIIq4BCgdTdWJEYXRhEiQKBXRvcGljGAEgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSEgoKdXBkYXRlX251bRgCIAEoAxIRCgl0aW1lc3RhbXAYAyABKAMSDAoEZGF0YRgEIAEoDBILCgNrZXkYBSABKAwSEQoJcHVibGlzaGVyGAYgASgJEigKB2hlYWRlcnMYByABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzIqsCCgZOb3RpY2USKQoEa2luZBgBIAEoDjIbLnRyZWZvaWwuYnVzLnYxLk5vdGljZS5LaW5kEiQKBXRvcGljGAIgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSDgoGbWlzc2VkGAMgASgEEhkKEWVuZHNfc3Vic2NyaXB0aW9uGAQgASgIEhIKCm1heV9yZXR1cm4YBSABKAgikAEKBEtpbmQSEAoMS0lORF9VTktOT1dOEAASEAoMVU5TVUJTQ1JJQkVEEAESEQoNVE9QSUNfREVMRVRFRBACEhIKDlBVQkxJU0hFUl9HT05FEAMSDwoLQlJPS0VSX0xPU1QQBBIPCgtJRF9DT05GTElDVBAFEgoKBk1JU1NFRBAGEg8KC1NVQlNDUklCRVJTEAciJQoGTWV0cmljEgwKBG5hbWUYASABKAkSDQoFdmFsdWUYAiABKAEiLgoHTWV0cmljcxIjCgNhbGwYASADKAsyFi50cmVmb2lsLmJ1cy52MS5NZXRyaWMiRQoFRXJyb3ISJwoEY29kZRgBIAEoDjIZLnRyZWZvaWwuYnVzLnYxLkVycm9yQ29kZRITCgtkZXNjcmlwdGlvbhgCIAEoCSKbBgoNU3RvcmVkUmVxdWVzdBINCgV0b3BpYxgBIAEoCRIxCgZjcmVhdGUYAiABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3NIABIsCghkZXNjcmliZRgDIAEoCzIYLnRyZWZvaWwuYnVzLnYxLkRlc2NyaWJlSAASKgoHcHJvZHVjZRgEIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlByb2R1Y2VIABImCgVmZXRjaBgFIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkZldGNoSAASJAoEam9pbhgGIAEoCzIULnRyZWZvaWwuYnVzLnYxLkpvaW5IABIoCgZjcmVkaXQYByABKAsyFi50cmVmb2lsLmJ1cy52MS5DcmVkaXRIABIoCgZjb21taXQYCCABKAsyFi50cmVmb2lsLmJ1cy52MS5Db21taXRIABIoCgZzZXR0bGUYCSABKAsyFi50cmVmb2lsLmJ1cy52MS5TZXR0bGVIABImCgVsZWF2ZRgKIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkxlYXZlSAASLwoKZ2V0X2dyb3VwcxgLIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkdldEdyb3Vwc0gAEjMKDGNyZWF0ZV9ncm91cBgMIAEoCzIbLnRyZWZvaWwuYnVzLnYxLkNyZWF0ZUdyb3VwSAASMQoLcmVzZXRfZ3JvdXAYDSABKAsyGi50cmVmb2lsLmJ1cy52MS5SZXNldEdyb3VwSAASMwoMZGVsZXRlX2dyb3VwGA4gASgLMhsudHJlZm9pbC5idXMudjEuRGVsZXRlR3JvdXBIABImCgVhbHRlchgPIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkFsdGVySAASJAoEdHJpbRgQIAEoCzIULnRyZWZvaWwuYnVzLnYxLlRyaW1IABIpCgdnZXRfa2V5GBEgASgLMhYudHJlZm9pbC5idXMudjEuR2V0S2V5SAASKQoHcHV0X2tleRgSIAEoCzIWLnRyZWZvaWwuYnVzLnYxLlB1dEtleUgAQggKBmFjdGlvbiKjAgoOU3RvcmVkUmVzcG9uc2USLwoHZGV0YWlscxgBIAEoCzIcLnRyZWZvaWwuYnVzLnYxLlRvcGljRGV0YWlsc0gAEiwKCHByb2R1Y2VkGAIgASgLMhgudHJlZm9pbC5idXMudjEuUHJvZHVjZWRIABIkCgRwYWdlGAMgASgLMhQudHJlZm9pbC5idXMudjEuUGFnZUgAEigKBmpvaW5lZBgEIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkpvaW5lZEgAEi4KCWNvbW1pdHRlZBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkNvbW1pdHRlZEgAEigKBmdyb3VwcxgGIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkdyb3Vwc0gAQggKBmFuc3dlciK+AQoPRHVyYWJsZVNldHRpbmdzEhIKCnBhcnRpdGlvbnMYASABKA0SGQoMcmV0ZW50aW9uX21zGAIgASgESACIAQESFwoPcmV0ZW50aW9uX2J5dGVzGAMgASgEEg8KB2NvbXBhY3QYBCABKAgSMAoLcGFydGl0aW9uZXIYBSABKA4yGy50cmVmb2lsLmJ1cy52MS5QYXJ0aXRpb25lchIPCgdjYXB0dXJlGAYgAygJQg8KDV9yZXRlbnRpb25fbXMi2QEKBUFsdGVyEhcKCnBhcnRpdGlvbnMYASABKA1IAIgBARIZCgxyZXRlbnRpb25fbXMYAiABKARIAYgBARIcCg9yZXRlbnRpb25fYnl0ZXMYAyABKARIAogBARIUCgdjb21wYWN0GAQgASgISAOIAQESKAoHY2FwdHVyZRgFIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlNvdXJjZXNCDQoLX3BhcnRpdGlvbnNCDwoNX3JldGVudGlvbl9tc0ISChBfcmV0ZW50aW9uX2J5dGVzQgoKCF9jb21wYWN0IhYKB1NvdXJjZXMSCwoDYWxsGAEgAygJIlMKBFRyaW0SJQoGYmVmb3JlGAEgASgLMhUudHJlZm9pbC5idXMudjEuU3RhcnQSFgoJcGFydGl0aW9uGAIgASgNSACIAQFCDAoKX3BhcnRpdGlvbiIVCgZHZXRLZXkSCwoDa2V5GAEgASgMImwKBlB1dEtleRIpCgZyZWNvcmQYASABKAsyGS50cmVmb2lsLmJ1cy52MS5OZXdSZWNvcmQSFgoJaWZfb2Zmc2V0GAIgASgESACIAQESEQoJaWZfYWJzZW50GAMgASgIQgwKCl9pZl9vZmZzZXQiCgoIRGVzY3JpYmUiewoMVG9waWNEZXRhaWxzEiQKBXRvcGljGAEgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSNAoKcGFydGl0aW9ucxgCIAMoCzIgLnRyZWZvaWwuYnVzLnYxLlBhcnRpdGlvbkRldGFpbHMSDwoHY3JlYXRlZBgDIAEoCCJ4ChBQYXJ0aXRpb25EZXRhaWxzEhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZsZWFkZXIYAiABKAkSEAoIcmVwbGljYXMYAyADKAkSEAoIZWFybGllc3QYBCABKAQSDgoGbGF0ZXN0GAUgASgEEg0KBWJ5dGVzGAYgASgEIi0KCFBvc2l0aW9uEhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZvZmZzZXQYAiABKAQiUAoJTmV3UmVjb3JkEgwKBGRhdGEYASABKAwSCwoDa2V5GAIgASgMEigKB2hlYWRlcnMYAyABKAsyFy50cmVmb2lsLmJ1cy52MS5IZWFkZXJzIrIBCgdQcm9kdWNlEhYKCXBhcnRpdGlvbhgBIAEoDUgAiAEBEioKB3JlY29yZHMYAiADKAsyGS50cmVmb2lsLmJ1cy52MS5OZXdSZWNvcmQSIgoEYWNrcxgDIAEoDjIULnRyZWZvaWwuYnVzLnYxLkFja3MSEAoIcHJvZHVjZXIYBCABKAwSEAoIc2VxdWVuY2UYBSABKAQSDQoFZXBvY2gYBiABKA1CDAoKX3BhcnRpdGlvbiJRCghQcm9kdWNlZBIRCglwYXJ0aXRpb24YASABKA0SEwoGb2Zmc2V0GAIgASgESACIAQESEgoKcGFydGl0aW9ucxgDIAEoDUIJCgdfb2Zmc2V0IkYKBVN0YXJ0EhAKBm9mZnNldBgBIAEoBEgAEhMKCXRpbWVzdGFtcBgCIAEoA0gAEhAKBmxhdGVzdBgDIAEoCEgAQgQKAmF0IoQCCgVGZXRjaBImCgRmcm9tGAEgAygLMhgudHJlZm9pbC5idXMudjEuUG9zaXRpb24SJAoFc3RhcnQYAiABKAsyFS50cmVmb2lsLmJ1cy52MS5TdGFydBIWCglwYXJ0aXRpb24YAyABKA1IAIgBARITCgttYXhfcmVjb3JkcxgEIAEoDRIRCgltYXhfYnl0ZXMYBSABKA0SDwoHd2FpdF9tcxgGIAEoDRIWCg5hbGxfcGFydGl0aW9ucxgHIAEoCBIQCgNrZXkYCCABKAxIAYgBARISCgV1bnRpbBgJIAEoA0gCiAEBQgwKCl9wYXJ0aXRpb25CBgoEX2tleUIICgZfdW50aWwipQEKBlJlY29yZBIRCglwYXJ0aXRpb24YASABKA0SDgoGb2Zmc2V0GAIgASgEEhEKCXRpbWVzdGFtcBgDIAEoAxIMCgRkYXRhGAQgASgMEgsKA2tleRgFIAEoDBIoCgdoZWFkZXJzGAYgASgLMhcudHJlZm9pbC5idXMudjEuSGVhZGVycxIRCglwdWJsaXNoZXIYByABKAkSDQoFdHJpZXMYCCABKA0iSQoDR2FwEhEKCXBhcnRpdGlvbhgBIAEoDRINCgVhc2tlZBgCIAEoBBIQCghlYXJsaWVzdBgDIAEoBBIOCgZsYXRlc3QYBCABKAQisgEKBFBhZ2USJwoHcmVjb3JkcxgBIAMoCzIWLnRyZWZvaWwuYnVzLnYxLlJlY29yZBIhCgRnYXBzGAIgAygLMhMudHJlZm9pbC5idXMudjEuR2FwEiYKBG5leHQYAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhIQCghjb25zdW1lchgEIAEoCRIkCgVlbmRlZBgFIAEoCzIVLnRyZWZvaWwuYnVzLnYxLkVycm9yIl8KDUdyb3VwU2V0dGluZ3MSJAoFc3RhcnQYASABKAsyFS50cmVmb2lsLmJ1cy52MS5TdGFydBIoCgVxdWV1ZRgCIAEoCzIZLnRyZWZvaWwuYnVzLnYxLldvcmtRdWV1ZSJpCglXb3JrUXVldWUSGwoOYWNrX3RpbWVvdXRfbXMYASABKA1IAIgBARIRCgltYXhfdHJpZXMYAiABKA0SGQoRZGVhZF9sZXR0ZXJfdG9waWMYAyABKAlCEQoPX2Fja190aW1lb3V0X21zItUBCgRKb2luEg0KBWdyb3VwGAEgASgJEi8KCHNldHRpbmdzGAIgASgLMh0udHJlZm9pbC5idXMudjEuR3JvdXBTZXR0aW5ncxImCgRmcm9tGAMgAygLMhgudHJlZm9pbC5idXMudjEuUG9zaXRpb24SFgoJcGFydGl0aW9uGAQgASgNSACIAQESDQoFd2F0Y2gYBSABKAgSFgoOYWxsX3BhcnRpdGlvbnMYBiABKAgSEAoDa2V5GAcgASgMSAGIAQFCDAoKX3BhcnRpdGlvbkIGCgRfa2V5IksKBkpvaW5lZBIQCghjb25zdW1lchgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiOgoGQ3JlZGl0EhAKCGNvbnN1bWVyGAEgASgJEg8KB3JlY29yZHMYAiABKA0SDQoFYnl0ZXMYAyABKA0iUQoGQ29tbWl0EhAKCGNvbnN1bWVyGAEgASgJEg0KBWdyb3VwGAIgASgJEiYKBG5leHQYAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiIcCglDb21taXR0ZWQSDwoHcmVmdXNlZBgBIAMoDSKVAQoGU2V0dGxlEhAKCGNvbnN1bWVyGAEgASgJEiYKBGRvbmUYAiADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhInCgVyZXRyeRgDIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEigKBnJlamVjdBgEIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uIhkKBUxlYXZlEhAKCGNvbnN1bWVyGAEgASgJIhoKCUdldEdyb3VwcxINCgVncm91cBgBIAEoCSJNCgtDcmVhdGVHcm91cBINCgVncm91cBgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MiZAoKUmVzZXRHcm91cBINCgVncm91cBgBIAEoCRIhCgJ0bxgCIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EhYKCXBhcnRpdGlvbhgDIAEoDUgAiAEBQgwKCl9wYXJ0aXRpb24iHAoLRGVsZXRlR3JvdXASDQoFZ3JvdXAYASABKAkiLAoGR3JvdXBzEiIKA2FsbBgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLkdyb3VwIogCCgVHcm91cBIMCgRuYW1lGAEgASgJEi8KCHNldHRpbmdzGAIgASgLMh0udHJlZm9pbC5idXMudjEuR3JvdXBTZXR0aW5ncxItCgdtZW1iZXJzGAMgAygLMhwudHJlZm9pbC5idXMudjEuR3JvdXAuTWVtYmVyEjIKCnBhcnRpdGlvbnMYBCADKAsyHi50cmVmb2lsLmJ1cy52MS5Hcm91cFBhcnRpdGlvbhIMCgRkZWFkGAUgASgEGk8KBk1lbWJlchIQCghjb25zdW1lchgBIAEoCRIMCgRuYW1lGAIgASgJEhIKCnBhcnRpdGlvbnMYAyADKA0SEQoJdW5zZXR0bGVkGAQgASgEIlMKDkdyb3VwUGFydGl0aW9uEhEKCXBhcnRpdGlvbhgBIAEoDRIRCgljb21taXR0ZWQYAiABKAQSDgoGbGF0ZXN0GAMgASgEEgsKA2xhZxgEIAEoBCI4CgxTZWdtZW50RnJhbWUSKAoHc2VnbWVudBgNIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlNlZ21lbnQitQEKB1NlZ21lbnQSDwoHc2Vzc2lvbhgBIAEoBxIOCgZudW1iZXIYAiABKAQSDgoGZnJhbWVzGAMgASgMEgwKBGxhc3QYBCABKAgSEAoIcmVwbGFjZWQYBSABKA0SDQoFc3RhbXAYBiABKAcSEAoIZXhwZWN0ZWQYByABKAQSDAoEaGVsZBgIIAEoBhIMCgRyb29tGAkgASgNEgwKBGVjaG8YCiABKAcSDgoGbWlzc2VkGAsgASgEKuYBCgtDb21tYW5kVHlwZRILCgdVTktOT1dOEAASDgoKUFVCX1RPUElDUxABEg4KClNVQl9UT1BJQ1MQAhIOCgpHRVRfVE9QSUNTEAMSEgoOR0VUX0FMTF9UT1BJQ1MQBBIQCgxVTlNVQl9UT1BJQ1MQBRIPCgtHRVRfTUVUUklDUxAGEhEKDUNSRUFURV9UT1BJQ1MQBxIRCg1ERUxFVEVfVE9QSUNTEAgSFQoRR0VUX1NVQlNDUklQVElPTlMQCRIUChBHRVRfUFVCTElDQVRJT05TEAoSEAoMVU5QVUJfVE9QSUNTEAsqswMKCUVycm9yQ29kZRIRCg1VTktOT1dOX0VSUk9SEAASFQoRQkFEX1BST1RPX1ZFUlNJT04QARIUChBCQURfUEVFUl9WRVJTSU9OEAISFwoTUkVTRVJWRURfVE9QSUNfTkFNRRADEhgKFFRPUElDX0RPRVNfTk9UX0VYSVNUEAQSEAoMVE9QSUNfRVhJU1RTEAUSEwoPTk9UX0FfUFVCTElTSEVSEAYSEgoOTk9UX1NVQlNDUklCRUQQBxIPCgtCQURfUkVRVUVTVBAIEhIKDkxJTUlUX0VYQ0VFREVEEAkSDwoLVU5BVkFJTEFCTEUQChIQCgxVU0VfQV9CUk9LRVIQCxIPCgtOT1RfQUxMT1dFRBAMEhIKDlVOS05PV05fQ0xJRU5UEA0SEgoOTk9fU1VCU0NSSUJFUlMQDhIKCgZGRU5DRUQQDxITCg9PVVRfT0ZfU0VRVUVOQ0UQEBISCg5TVE9SQUdFX0ZBSUxFRBAREhgKFEdST1VQX0RPRVNfTk9UX0VYSVNUEBISEgoOR1JPVVBfQ09ORkxJQ1QQExIUChBDT05ESVRJT05fRkFJTEVEEBQqJQoLUGFydGl0aW9uZXISCQoFQ1JDMzIQABILCgdNVVJNVVIyEAEqNAoEQWNrcxIKCgZRVU9SVU0QABILCgdBUlJJVkFMEAESCgoGTEVBREVSEAISBwoDQUxMEANiBnByb3RvMw");
+  fileDesc("CglidXMucHJvdG8SDnRyZWZvaWwuYnVzLnYxIt4CCgdSZXF1ZXN0EioKB2NvbW1hbmQYASABKAsyFy50cmVmb2lsLmJ1cy52MS5Db21tYW5kSAASLgoJaGFuZHNoYWtlGAIgASgLMhkudHJlZm9pbC5idXMudjEuSGFuZHNoYWtlSAASJwoEZGF0YRgDIAEoCzIXLnRyZWZvaWwuYnVzLnYxLlB1YkRhdGFIABIkCgRwaW5nGAQgASgLMhQudHJlZm9pbC5idXMudjEuUGluZ0gAEi4KCWhlYXJ0YmVhdBgFIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2dvb2RieWUYBiABKAsyFy50cmVmb2lsLmJ1cy52MS5Hb29kYnllSAASLwoGc3RvcmVkGAcgASgLMh0udHJlZm9pbC5idXMudjEuU3RvcmVkUmVxdWVzdEgAEgoKAmlkGA8gASgEQgkKB3BheWxvYWRKBAgNEA4i5QMKCFJlc3BvbnNlEiIKA2FjaxgBIAEoCzITLnRyZWZvaWwuYnVzLnYxLkFja0gAEicKBGRhdGEYAiABKAsyFy50cmVmb2lsLmJ1cy52MS5TdWJEYXRhSAASJAoDZXJyGAMgASgLMhUudHJlZm9pbC5idXMudjEuRXJyb3JIABIuCglzaGFrZWhhbmQYBCABKAsyGS50cmVmb2lsLmJ1cy52MS5TaGFrZWhhbmRIABIoCgZ0b3BpY3MYBSABKAsyFi50cmVmb2lsLmJ1cy52MS5Ub3BpY3NIABIqCgdtZXRyaWNzGAYgASgLMhcudHJlZm9pbC5idXMudjEuTWV0cmljc0gAEigKBm5vdGljZRgHIAEoCzIWLnRyZWZvaWwuYnVzLnYxLk5vdGljZUgAEi4KCWhlYXJ0YmVhdBgIIAEoCzIZLnRyZWZvaWwuYnVzLnYxLkhlYXJ0YmVhdEgAEioKB2Jyb2tlcnMYCSABKAsyFy50cmVmb2lsLmJ1cy52MS5Ccm9rZXJzSAASMAoGc3RvcmVkGAogASgLMh4udHJlZm9pbC5idXMudjEuU3RvcmVkUmVzcG9uc2VIABILCgNzZXEYDiABKAQSCgoCaWQYDyABKARCCQoHcGF5bG9hZEoECA0QDiLJAQoJSGFuZHNoYWtlEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOY2xpZW50X3ZlcnNpb24YAiABKAkSEQoJcGVlcl9uYW1lGAMgASgJEhIKCnRpbWVvdXRfbXMYBCABKA0SDgoGY29va2llGAUgASgMEg8KB3BhZGRpbmcYBiABKAwSEAoIaW5zdGFuY2UYByABKAwSEwoLdWRwX3Nlc3Npb24YCCABKAcSDAoEdXNlchgJIAEoCRIQCghwYXNzd29yZBgKIAEoCSL2AQoJU2hha2VoYW5kEhUKDXByb3RvX3ZlcnNpb24YASABKA0SFgoOc2VydmVyX3ZlcnNpb24YAiABKAkSFgoJY2xpZW50X2lkGAMgASgESACIAQESKQoFZXJyb3IYBCABKAsyFS50cmVmb2lsLmJ1cy52MS5FcnJvckgBiAEBEg8KB2Jyb2tlcnMYBSADKAkSDgoGY29va2llGAYgASgMEhAKCGZlYXR1cmVzGAcgAygJEhYKDm1heF9kYXRhX2J5dGVzGAggASgNEhQKDHdpbmRvd19ieXRlcxgJIAEoDUIMCgpfY2xpZW50X2lkQggKBl9lcnJvciIaCgdCcm9rZXJzEg8KB2Jyb2tlcnMYASADKAkiBgoEUGluZyIxCgNBY2sSKgoIcG9zaXRpb24YASABKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiILCglIZWFydGJlYXQiCQoHR29vZGJ5ZSK4AQoFVG9waWMSCgoCaWQYASABKAkSDAoEbmFtZRgCIAEoCRIRCglwdWJsaXNoZXIYAyABKAkSEwoLc3Vic2NyaWJlcnMYBCABKA0SDQoFb3duZXIYBSABKAYSLAoGbWVtb3J5GAYgASgLMhwudHJlZm9pbC5idXMudjEuTWVtb3J5TGltaXRzEjAKB2R1cmFibGUYByABKAsyHy50cmVmb2lsLmJ1cy52MS5EdXJhYmxlU2V0dGluZ3MiNwoMTWVtb3J5TGltaXRzEhQKDHJldGVudGlvbl9tcxgBIAEoBBIRCgltYXhfYnl0ZXMYAiABKAQiPQoGVG9waWNzEiUKBnRvcGljcxgBIAMoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEgwKBG1vcmUYAiABKAgitgIKB0NvbW1hbmQSKAoDY21kGAEgASgOMhsudHJlZm9pbC5idXMudjEuQ29tbWFuZFR5cGUSJgoGdG9waWNzGAIgASgLMhYudHJlZm9pbC5idXMudjEuVG9waWNzEgwKBHdhaXQYAyABKAgSDQoFbG9zc3kYBCABKAgSFwoKa2V5X2ZpbHRlchgFIAEoDEgAiAEBEg0KBWdyb3VwGAYgASgJEhkKEXdhdGNoX3N1YnNjcmliZXJzGAcgASgIEiwKBm1lbW9yeRgIIAEoCzIcLnRyZWZvaWwuYnVzLnYxLk1lbW9yeUxpbWl0cxITCgtmcm9tX29sZGVzdBgJIAEoCBIQCghyZXRhaW5lZBgKIAEoCBIVCg1za2lwc19kdXJhYmxlGAsgASgIQg0KC19rZXlfZmlsdGVyIiUKBkhlYWRlchIMCgRuYW1lGAEgASgJEg0KBXZhbHVlGAIgASgMIi4KB0hlYWRlcnMSIwoDYWxsGAEgAygLMhYudHJlZm9pbC5idXMudjEuSGVhZGVyIqQBCgdQdWJEYXRhEiQKBXRvcGljGAEgASgLMhUudHJlZm9pbC5idXMudjEuVG9waWMSDAoEZGF0YRgCIAEoDBILCgNrZXkYAyABKAwSKAoHaGVhZGVycxgEIAEoCzIXLnRyZWZvaWwuYnVzLnYxLkhlYWRlcnMSEgoKdW5kZWNsYXJlZBgFIAEoCBIaChJyZXF1aXJlX3N1YnNjcmliZXIYBiABKAgirgEKB1N1YkRhdGESJAoFdG9waWMYASABKAsyFS50cmVmb2lsLmJ1cy52MS5Ub3BpYxISCgp1cGRhdGVfbnVtGAIgASgDEhEKCXRpbWVzdGFtcBgDIAEoAxIMCgRkYXRhGAQgASgMEgsKA2tleRgFIAEoDBIRCglwdWJsaXNoZXIYBiABKAkSKAoHaGVhZGVycxgHIAEoCzIXLnRyZWZvaWwuYnVzLnYxLkhlYWRlcnMiqwIKBk5vdGljZRIpCgRraW5kGAEgASgOMhsudHJlZm9pbC5idXMudjEuTm90aWNlLktpbmQSJAoFdG9waWMYAiABKAsyFS50cmVmb2lsLmJ1cy52MS5Ub3BpYxIOCgZtaXNzZWQYAyABKAQSGQoRZW5kc19zdWJzY3JpcHRpb24YBCABKAgSEgoKbWF5X3JldHVybhgFIAEoCCKQAQoES2luZBIQCgxLSU5EX1VOS05PV04QABIQCgxVTlNVQlNDUklCRUQQARIRCg1UT1BJQ19ERUxFVEVEEAISEgoOUFVCTElTSEVSX0dPTkUQAxIPCgtCUk9LRVJfTE9TVBAEEg8KC0lEX0NPTkZMSUNUEAUSCgoGTUlTU0VEEAYSDwoLU1VCU0NSSUJFUlMQByIlCgZNZXRyaWMSDAoEbmFtZRgBIAEoCRINCgV2YWx1ZRgCIAEoASIuCgdNZXRyaWNzEiMKA2FsbBgBIAMoCzIWLnRyZWZvaWwuYnVzLnYxLk1ldHJpYyJFCgVFcnJvchInCgRjb2RlGAEgASgOMhkudHJlZm9pbC5idXMudjEuRXJyb3JDb2RlEhMKC2Rlc2NyaXB0aW9uGAIgASgJIvQGCg1TdG9yZWRSZXF1ZXN0Eg0KBXRvcGljGAEgASgJEjEKBmNyZWF0ZRgCIAEoCzIfLnRyZWZvaWwuYnVzLnYxLkR1cmFibGVTZXR0aW5nc0gAEiwKCGRlc2NyaWJlGAMgASgLMhgudHJlZm9pbC5idXMudjEuRGVzY3JpYmVIABIqCgdwcm9kdWNlGAQgASgLMhcudHJlZm9pbC5idXMudjEuUHJvZHVjZUgAEiYKBWZldGNoGAUgASgLMhUudHJlZm9pbC5idXMudjEuRmV0Y2hIABIkCgRqb2luGAYgASgLMhQudHJlZm9pbC5idXMudjEuSm9pbkgAEigKBmNyZWRpdBgHIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkNyZWRpdEgAEigKBmNvbW1pdBgIIAEoCzIWLnRyZWZvaWwuYnVzLnYxLkNvbW1pdEgAEigKBnNldHRsZRgJIAEoCzIWLnRyZWZvaWwuYnVzLnYxLlNldHRsZUgAEiYKBWxlYXZlGAogASgLMhUudHJlZm9pbC5idXMudjEuTGVhdmVIABIvCgpnZXRfZ3JvdXBzGAsgASgLMhkudHJlZm9pbC5idXMudjEuR2V0R3JvdXBzSAASMwoMY3JlYXRlX2dyb3VwGAwgASgLMhsudHJlZm9pbC5idXMudjEuQ3JlYXRlR3JvdXBIABIxCgtyZXNldF9ncm91cBgNIAEoCzIaLnRyZWZvaWwuYnVzLnYxLlJlc2V0R3JvdXBIABIzCgxkZWxldGVfZ3JvdXAYDiABKAsyGy50cmVmb2lsLmJ1cy52MS5EZWxldGVHcm91cEgAEiYKBWFsdGVyGA8gASgLMhUudHJlZm9pbC5idXMudjEuQWx0ZXJIABIkCgR0cmltGBAgASgLMhQudHJlZm9pbC5idXMudjEuVHJpbUgAEikKB2dldF9rZXkYESABKAsyFi50cmVmb2lsLmJ1cy52MS5HZXRLZXlIABIpCgdwdXRfa2V5GBIgASgLMhYudHJlZm9pbC5idXMudjEuUHV0S2V5SAASKgoHZm9yd2FyZBgTIAEoCzIXLnRyZWZvaWwuYnVzLnYxLkZvcndhcmRIABIrCghnZXRfbG9ncxgUIAEoCzIXLnRyZWZvaWwuYnVzLnYxLkdldExvZ3NIAEIICgZhY3Rpb24i+QIKDlN0b3JlZFJlc3BvbnNlEi8KB2RldGFpbHMYASABKAsyHC50cmVmb2lsLmJ1cy52MS5Ub3BpY0RldGFpbHNIABIsCghwcm9kdWNlZBgCIAEoCzIYLnRyZWZvaWwuYnVzLnYxLlByb2R1Y2VkSAASJAoEcGFnZRgDIAEoCzIULnRyZWZvaWwuYnVzLnYxLlBhZ2VIABIoCgZqb2luZWQYBCABKAsyFi50cmVmb2lsLmJ1cy52MS5Kb2luZWRIABIuCgljb21taXR0ZWQYBSABKAsyGS50cmVmb2lsLmJ1cy52MS5Db21taXR0ZWRIABIoCgZncm91cHMYBiABKAsyFi50cmVmb2lsLmJ1cy52MS5Hcm91cHNIABIuCglmb3J3YXJkZWQYByABKAsyGS50cmVmb2lsLmJ1cy52MS5Gb3J3YXJkZWRIABIkCgRsb2dzGAggASgLMhQudHJlZm9pbC5idXMudjEuTG9nc0gAQggKBmFuc3dlciJzCgdGb3J3YXJkEg4KBnN0cmVhbRgBIAEoCRIMCgRmcm9tGAIgASgMEgoKAnRvGAMgASgMEioKB3JlY29yZHMYBCADKAsyGS50cmVmb2lsLmJ1cy52MS5OZXdSZWNvcmQSEgoKaXNfY2FwdHVyZRgFIAEoCCIJCgdHZXRMb2dzInYKBExvZ3MSDwoHY2x1c3RlchgBIAEoBhIlCgNhbGwYAiADKAsyGC50cmVmb2lsLmJ1cy52MS5Mb2dzLkxvZxo2CgNMb2cSCgoCaWQYASABKAkSEgoKcGFydGl0aW9ucxgCIAEoDRIPCgdjYXB0dXJlGAMgAygJImAKCUZvcndhcmRlZBIPCgdjbHVzdGVyGAEgASgGEgwKBGRvbmUYAiABKAwSEgoKdW5maW5pc2hlZBgDIAEoDBIPCgdyZWZ1c2VkGAQgASgEEg8KB3JlZnVzYWwYBSABKAkivgEKD0R1cmFibGVTZXR0aW5ncxISCgpwYXJ0aXRpb25zGAEgASgNEhkKDHJldGVudGlvbl9tcxgCIAEoBEgAiAEBEhcKD3JldGVudGlvbl9ieXRlcxgDIAEoBBIPCgdjb21wYWN0GAQgASgIEjAKC3BhcnRpdGlvbmVyGAUgASgOMhsudHJlZm9pbC5idXMudjEuUGFydGl0aW9uZXISDwoHY2FwdHVyZRgGIAMoCUIPCg1fcmV0ZW50aW9uX21zItkBCgVBbHRlchIXCgpwYXJ0aXRpb25zGAEgASgNSACIAQESGQoMcmV0ZW50aW9uX21zGAIgASgESAGIAQESHAoPcmV0ZW50aW9uX2J5dGVzGAMgASgESAKIAQESFAoHY29tcGFjdBgEIAEoCEgDiAEBEigKB2NhcHR1cmUYBSABKAsyFy50cmVmb2lsLmJ1cy52MS5Tb3VyY2VzQg0KC19wYXJ0aXRpb25zQg8KDV9yZXRlbnRpb25fbXNCEgoQX3JldGVudGlvbl9ieXRlc0IKCghfY29tcGFjdCIWCgdTb3VyY2VzEgsKA2FsbBgBIAMoCSJTCgRUcmltEiUKBmJlZm9yZRgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlN0YXJ0EhYKCXBhcnRpdGlvbhgCIAEoDUgAiAEBQgwKCl9wYXJ0aXRpb24iFQoGR2V0S2V5EgsKA2tleRgBIAEoDCJsCgZQdXRLZXkSKQoGcmVjb3JkGAEgASgLMhkudHJlZm9pbC5idXMudjEuTmV3UmVjb3JkEhYKCWlmX29mZnNldBgCIAEoBEgAiAEBEhEKCWlmX2Fic2VudBgDIAEoCEIMCgpfaWZfb2Zmc2V0IgoKCERlc2NyaWJlInsKDFRvcGljRGV0YWlscxIkCgV0b3BpYxgBIAEoCzIVLnRyZWZvaWwuYnVzLnYxLlRvcGljEjQKCnBhcnRpdGlvbnMYAiADKAsyIC50cmVmb2lsLmJ1cy52MS5QYXJ0aXRpb25EZXRhaWxzEg8KB2NyZWF0ZWQYAyABKAgieAoQUGFydGl0aW9uRGV0YWlscxIRCglwYXJ0aXRpb24YASABKA0SDgoGbGVhZGVyGAIgASgJEhAKCHJlcGxpY2FzGAMgAygJEhAKCGVhcmxpZXN0GAQgASgEEg4KBmxhdGVzdBgFIAEoBBINCgVieXRlcxgGIAEoBCItCghQb3NpdGlvbhIRCglwYXJ0aXRpb24YASABKA0SDgoGb2Zmc2V0GAIgASgEIlAKCU5ld1JlY29yZBIMCgRkYXRhGAEgASgMEgsKA2tleRgCIAEoDBIoCgdoZWFkZXJzGAMgASgLMhcudHJlZm9pbC5idXMudjEuSGVhZGVycyKyAQoHUHJvZHVjZRIWCglwYXJ0aXRpb24YASABKA1IAIgBARIqCgdyZWNvcmRzGAIgAygLMhkudHJlZm9pbC5idXMudjEuTmV3UmVjb3JkEiIKBGFja3MYAyABKA4yFC50cmVmb2lsLmJ1cy52MS5BY2tzEhAKCHByb2R1Y2VyGAQgASgMEhAKCHNlcXVlbmNlGAUgASgEEg0KBWVwb2NoGAYgASgNQgwKCl9wYXJ0aXRpb24iUQoIUHJvZHVjZWQSEQoJcGFydGl0aW9uGAEgASgNEhMKBm9mZnNldBgCIAEoBEgAiAEBEhIKCnBhcnRpdGlvbnMYAyABKA1CCQoHX29mZnNldCJGCgVTdGFydBIQCgZvZmZzZXQYASABKARIABITCgl0aW1lc3RhbXAYAiABKANIABIQCgZsYXRlc3QYAyABKAhIAEIECgJhdCKEAgoFRmV0Y2gSJgoEZnJvbRgBIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEiQKBXN0YXJ0GAIgASgLMhUudHJlZm9pbC5idXMudjEuU3RhcnQSFgoJcGFydGl0aW9uGAMgASgNSACIAQESEwoLbWF4X3JlY29yZHMYBCABKA0SEQoJbWF4X2J5dGVzGAUgASgNEg8KB3dhaXRfbXMYBiABKA0SFgoOYWxsX3BhcnRpdGlvbnMYByABKAgSEAoDa2V5GAggASgMSAGIAQESEgoFdW50aWwYCSABKANIAogBAUIMCgpfcGFydGl0aW9uQgYKBF9rZXlCCAoGX3VudGlsIqUBCgZSZWNvcmQSEQoJcGFydGl0aW9uGAEgASgNEg4KBm9mZnNldBgCIAEoBBIRCgl0aW1lc3RhbXAYAyABKAMSDAoEZGF0YRgEIAEoDBILCgNrZXkYBSABKAwSKAoHaGVhZGVycxgGIAEoCzIXLnRyZWZvaWwuYnVzLnYxLkhlYWRlcnMSEQoJcHVibGlzaGVyGAcgASgJEg0KBXRyaWVzGAggASgNIkkKA0dhcBIRCglwYXJ0aXRpb24YASABKA0SDQoFYXNrZWQYAiABKAQSEAoIZWFybGllc3QYAyABKAQSDgoGbGF0ZXN0GAQgASgEIrIBCgRQYWdlEicKB3JlY29yZHMYASADKAsyFi50cmVmb2lsLmJ1cy52MS5SZWNvcmQSIQoEZ2FwcxgCIAMoCzITLnRyZWZvaWwuYnVzLnYxLkdhcBImCgRuZXh0GAMgAygLMhgudHJlZm9pbC5idXMudjEuUG9zaXRpb24SEAoIY29uc3VtZXIYBCABKAkSJAoFZW5kZWQYBSABKAsyFS50cmVmb2lsLmJ1cy52MS5FcnJvciJfCg1Hcm91cFNldHRpbmdzEiQKBXN0YXJ0GAEgASgLMhUudHJlZm9pbC5idXMudjEuU3RhcnQSKAoFcXVldWUYAiABKAsyGS50cmVmb2lsLmJ1cy52MS5Xb3JrUXVldWUiaQoJV29ya1F1ZXVlEhsKDmFja190aW1lb3V0X21zGAEgASgNSACIAQESEQoJbWF4X3RyaWVzGAIgASgNEhkKEWRlYWRfbGV0dGVyX3RvcGljGAMgASgJQhEKD19hY2tfdGltZW91dF9tcyLVAQoESm9pbhINCgVncm91cBgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MSJgoEZnJvbRgDIAMoCzIYLnRyZWZvaWwuYnVzLnYxLlBvc2l0aW9uEhYKCXBhcnRpdGlvbhgEIAEoDUgAiAEBEg0KBXdhdGNoGAUgASgIEhYKDmFsbF9wYXJ0aXRpb25zGAYgASgIEhAKA2tleRgHIAEoDEgBiAEBQgwKCl9wYXJ0aXRpb25CBgoEX2tleSJLCgZKb2luZWQSEAoIY29uc3VtZXIYASABKAkSLwoIc2V0dGluZ3MYAiABKAsyHS50cmVmb2lsLmJ1cy52MS5Hcm91cFNldHRpbmdzIjoKBkNyZWRpdBIQCghjb25zdW1lchgBIAEoCRIPCgdyZWNvcmRzGAIgASgNEg0KBWJ5dGVzGAMgASgNIlEKBkNvbW1pdBIQCghjb25zdW1lchgBIAEoCRINCgVncm91cBgCIAEoCRImCgRuZXh0GAMgAygLMhgudHJlZm9pbC5idXMudjEuUG9zaXRpb24iHAoJQ29tbWl0dGVkEg8KB3JlZnVzZWQYASADKA0ilQEKBlNldHRsZRIQCghjb25zdW1lchgBIAEoCRImCgRkb25lGAIgAygLMhgudHJlZm9pbC5idXMudjEuUG9zaXRpb24SJwoFcmV0cnkYAyADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbhIoCgZyZWplY3QYBCADKAsyGC50cmVmb2lsLmJ1cy52MS5Qb3NpdGlvbiIZCgVMZWF2ZRIQCghjb25zdW1lchgBIAEoCSIaCglHZXRHcm91cHMSDQoFZ3JvdXAYASABKAkiTQoLQ3JlYXRlR3JvdXASDQoFZ3JvdXAYASABKAkSLwoIc2V0dGluZ3MYAiABKAsyHS50cmVmb2lsLmJ1cy52MS5Hcm91cFNldHRpbmdzImQKClJlc2V0R3JvdXASDQoFZ3JvdXAYASABKAkSIQoCdG8YAiABKAsyFS50cmVmb2lsLmJ1cy52MS5TdGFydBIWCglwYXJ0aXRpb24YAyABKA1IAIgBAUIMCgpfcGFydGl0aW9uIhwKC0RlbGV0ZUdyb3VwEg0KBWdyb3VwGAEgASgJIiwKBkdyb3VwcxIiCgNhbGwYASADKAsyFS50cmVmb2lsLmJ1cy52MS5Hcm91cCKqAwoFR3JvdXASDAoEbmFtZRgBIAEoCRIvCghzZXR0aW5ncxgCIAEoCzIdLnRyZWZvaWwuYnVzLnYxLkdyb3VwU2V0dGluZ3MSLQoHbWVtYmVycxgDIAMoCzIcLnRyZWZvaWwuYnVzLnYxLkdyb3VwLk1lbWJlchIyCgpwYXJ0aXRpb25zGAQgAygLMh4udHJlZm9pbC5idXMudjEuR3JvdXBQYXJ0aXRpb24SDAoEZGVhZBgFIAEoBBqdAQoGTWVtYmVyEhAKCGNvbnN1bWVyGAEgASgJEgwKBG5hbWUYAiABKAkSEgoKcGFydGl0aW9ucxgDIAMoDRIRCgl1bnNldHRsZWQYBCABKAQSEwoGY2xpZW50GAUgASgJSACIAQESLAoGb2xkZXN0GAYgASgLMhwudHJlZm9pbC5idXMudjEuR3JvdXAuT2xkZXN0QgkKB19jbGllbnQaUQoGT2xkZXN0EhEKCXBhcnRpdGlvbhgBIAEoDRIOCgZvZmZzZXQYAiABKAQSFgoJdGltZXN0YW1wGAMgASgDSACIAQFCDAoKX3RpbWVzdGFtcCJTCg5Hcm91cFBhcnRpdGlvbhIRCglwYXJ0aXRpb24YASABKA0SEQoJY29tbWl0dGVkGAIgASgEEg4KBmxhdGVzdBgDIAEoBBILCgNsYWcYBCABKAQiOAoMU2VnbWVudEZyYW1lEigKB3NlZ21lbnQYDSABKAsyFy50cmVmb2lsLmJ1cy52MS5TZWdtZW50IrUBCgdTZWdtZW50Eg8KB3Nlc3Npb24YASABKAcSDgoGbnVtYmVyGAIgASgEEg4KBmZyYW1lcxgDIAEoDBIMCgRsYXN0GAQgASgIEhAKCHJlcGxhY2VkGAUgASgNEg0KBXN0YW1wGAYgASgHEhAKCGV4cGVjdGVkGAcgASgEEgwKBGhlbGQYCCABKAYSDAoEcm9vbRgJIAEoDRIMCgRlY2hvGAogASgHEg4KBm1pc3NlZBgLIAEoBCrmAQoLQ29tbWFuZFR5cGUSCwoHVU5LTk9XThAAEg4KClBVQl9UT1BJQ1MQARIOCgpTVUJfVE9QSUNTEAISDgoKR0VUX1RPUElDUxADEhIKDkdFVF9BTExfVE9QSUNTEAQSEAoMVU5TVUJfVE9QSUNTEAUSDwoLR0VUX01FVFJJQ1MQBhIRCg1DUkVBVEVfVE9QSUNTEAcSEQoNREVMRVRFX1RPUElDUxAIEhUKEUdFVF9TVUJTQ1JJUFRJT05TEAkSFAoQR0VUX1BVQkxJQ0FUSU9OUxAKEhAKDFVOUFVCX1RPUElDUxALKrMDCglFcnJvckNvZGUSEQoNVU5LTk9XTl9FUlJPUhAAEhUKEUJBRF9QUk9UT19WRVJTSU9OEAESFAoQQkFEX1BFRVJfVkVSU0lPThACEhcKE1JFU0VSVkVEX1RPUElDX05BTUUQAxIYChRUT1BJQ19ET0VTX05PVF9FWElTVBAEEhAKDFRPUElDX0VYSVNUUxAFEhMKD05PVF9BX1BVQkxJU0hFUhAGEhIKDk5PVF9TVUJTQ1JJQkVEEAcSDwoLQkFEX1JFUVVFU1QQCBISCg5MSU1JVF9FWENFRURFRBAJEg8KC1VOQVZBSUxBQkxFEAoSEAoMVVNFX0FfQlJPS0VSEAsSDwoLTk9UX0FMTE9XRUQQDBISCg5VTktOT1dOX0NMSUVOVBANEhIKDk5PX1NVQlNDUklCRVJTEA4SCgoGRkVOQ0VEEA8SEwoPT1VUX09GX1NFUVVFTkNFEBASEgoOU1RPUkFHRV9GQUlMRUQQERIYChRHUk9VUF9ET0VTX05PVF9FWElTVBASEhIKDkdST1VQX0NPTkZMSUNUEBMSFAoQQ09ORElUSU9OX0ZBSUxFRBAUKiUKC1BhcnRpdGlvbmVyEgkKBUNSQzMyEAASCwoHTVVSTVVSMhABKjQKBEFja3MSCgoGUVVPUlVNEAASCwoHQVJSSVZBTBABEgoKBkxFQURFUhACEgcKA0FMTBADYgZwcm90bzM");
 
 /**
  * @generated from message trefoil.bus.v1.Request
@@ -608,6 +608,13 @@ export type Command = Message<"trefoil.bus.v1.Command"> & {
    * @generated from field: bool retained = 10;
    */
   retained: boolean;
+
+  /**
+   * SUB_TOPICS, without a group: it gets nothing of durable topics. Feature "forward".
+   *
+   * @generated from field: bool skips_durable = 11;
+   */
+  skipsDurable: boolean;
 };
 
 /**
@@ -1095,6 +1102,22 @@ export type StoredRequest = Message<"trefoil.bus.v1.StoredRequest"> & {
      */
     value: PutKey;
     case: "putKey";
+  } | {
+    /**
+     * Forwarded.
+     *
+     * @generated from field: trefoil.bus.v1.Forward forward = 19;
+     */
+    value: Forward;
+    case: "forward";
+  } | {
+    /**
+     * Logs. The topic may be a pattern.
+     *
+     * @generated from field: trefoil.bus.v1.GetLogs get_logs = 20;
+     */
+    value: GetLogs;
+    case: "getLogs";
   } | { case: undefined; value?: undefined };
 };
 
@@ -1150,6 +1173,18 @@ export type StoredResponse = Message<"trefoil.bus.v1.StoredResponse"> & {
      */
     value: Groups;
     case: "groups";
+  } | {
+    /**
+     * @generated from field: trefoil.bus.v1.Forwarded forwarded = 7;
+     */
+    value: Forwarded;
+    case: "forwarded";
+  } | {
+    /**
+     * @generated from field: trefoil.bus.v1.Logs logs = 8;
+     */
+    value: Logs;
+    case: "logs";
   } | { case: undefined; value?: undefined };
 };
 
@@ -1159,6 +1194,167 @@ export type StoredResponse = Message<"trefoil.bus.v1.StoredResponse"> & {
  */
 export const StoredResponseSchema: GenMessage<StoredResponse> = /*@__PURE__*/
   messageDesc(file_bus, 22);
+
+/**
+ * A relay's next records from another network's log, whose id is `topic`. The network remembers how far
+ * each stream has come, and takes only what follows. Feature "forward".
+ *
+ * @generated from message trefoil.bus.v1.Forward
+ */
+export type Forward = Message<"trefoil.bus.v1.Forward"> & {
+  /**
+   * Each user has its own.
+   *
+   * @generated from field: string stream = 1;
+   */
+  stream: string;
+
+  /**
+   * Where the records begin, in the relay's own terms. Empty at first.
+   *
+   * @generated from field: bytes from = 2;
+   */
+  from: Uint8Array;
+
+  /**
+   * Where they end. Empty: nothing is changed.
+   *
+   * @generated from field: bytes to = 3;
+   */
+  to: Uint8Array;
+
+  /**
+   * @generated from field: repeated trefoil.bus.v1.NewRecord records = 4;
+   */
+  records: NewRecord[];
+
+  /**
+   * Each record names its topic in the header ":topic".
+   *
+   * @generated from field: bool is_capture = 5;
+   */
+  isCapture: boolean;
+};
+
+/**
+ * Describes the message trefoil.bus.v1.Forward.
+ * Use `create(ForwardSchema)` to create a new message.
+ */
+export const ForwardSchema: GenMessage<Forward> = /*@__PURE__*/
+  messageDesc(file_bus, 23);
+
+/**
+ * @generated from message trefoil.bus.v1.GetLogs
+ */
+export type GetLogs = Message<"trefoil.bus.v1.GetLogs"> & {
+};
+
+/**
+ * Describes the message trefoil.bus.v1.GetLogs.
+ * Use `create(GetLogsSchema)` to create a new message.
+ */
+export const GetLogsSchema: GenMessage<GetLogs> = /*@__PURE__*/
+  messageDesc(file_bus, 24);
+
+/**
+ * The durable topics that match.
+ *
+ * @generated from message trefoil.bus.v1.Logs
+ */
+export type Logs = Message<"trefoil.bus.v1.Logs"> & {
+  /**
+   * The id of the network's storage, or 0.
+   *
+   * @generated from field: fixed64 cluster = 1;
+   */
+  cluster: bigint;
+
+  /**
+   * @generated from field: repeated trefoil.bus.v1.Logs.Log all = 2;
+   */
+  all: Logs_Log[];
+};
+
+/**
+ * Describes the message trefoil.bus.v1.Logs.
+ * Use `create(LogsSchema)` to create a new message.
+ */
+export const LogsSchema: GenMessage<Logs> = /*@__PURE__*/
+  messageDesc(file_bus, 25);
+
+/**
+ * @generated from message trefoil.bus.v1.Logs.Log
+ */
+export type Logs_Log = Message<"trefoil.bus.v1.Logs.Log"> & {
+  /**
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * @generated from field: uint32 partitions = 2;
+   */
+  partitions: number;
+
+  /**
+   * @generated from field: repeated string capture = 3;
+   */
+  capture: string[];
+};
+
+/**
+ * Describes the message trefoil.bus.v1.Logs.Log.
+ * Use `create(Logs_LogSchema)` to create a new message.
+ */
+export const Logs_LogSchema: GenMessage<Logs_Log> = /*@__PURE__*/
+  messageDesc(file_bus, 25, 0);
+
+/**
+ * @generated from message trefoil.bus.v1.Forwarded
+ */
+export type Forwarded = Message<"trefoil.bus.v1.Forwarded"> & {
+  /**
+   * The id of the network's storage, which this founds.
+   *
+   * @generated from field: fixed64 cluster = 1;
+   */
+  cluster: bigint;
+
+  /**
+   * How far the stream has come. If that is not `to`, nothing was taken.
+   *
+   * @generated from field: bytes done = 2;
+   */
+  done: Uint8Array;
+
+  /**
+   * If it is not empty, the next Forward has to end there.
+   *
+   * @generated from field: bytes unfinished = 3;
+   */
+  unfinished: Uint8Array;
+
+  /**
+   * So many can never be published here.
+   *
+   * @generated from field: uint64 refused = 4;
+   */
+  refused: bigint;
+
+  /**
+   * Why, for the first.
+   *
+   * @generated from field: string refusal = 5;
+   */
+  refusal: string;
+};
+
+/**
+ * Describes the message trefoil.bus.v1.Forwarded.
+ * Use `create(ForwardedSchema)` to create a new message.
+ */
+export const ForwardedSchema: GenMessage<Forwarded> = /*@__PURE__*/
+  messageDesc(file_bus, 26);
 
 /**
  * @generated from message trefoil.bus.v1.DurableSettings
@@ -1210,7 +1406,7 @@ export type DurableSettings = Message<"trefoil.bus.v1.DurableSettings"> & {
  * Use `create(DurableSettingsSchema)` to create a new message.
  */
 export const DurableSettingsSchema: GenMessage<DurableSettings> = /*@__PURE__*/
-  messageDesc(file_bus, 23);
+  messageDesc(file_bus, 27);
 
 /**
  * What is absent stays as it is. Feature "alter".
@@ -1259,7 +1455,7 @@ export type Alter = Message<"trefoil.bus.v1.Alter"> & {
  * Use `create(AlterSchema)` to create a new message.
  */
 export const AlterSchema: GenMessage<Alter> = /*@__PURE__*/
-  messageDesc(file_bus, 24);
+  messageDesc(file_bus, 28);
 
 /**
  * @generated from message trefoil.bus.v1.Sources
@@ -1276,7 +1472,7 @@ export type Sources = Message<"trefoil.bus.v1.Sources"> & {
  * Use `create(SourcesSchema)` to create a new message.
  */
 export const SourcesSchema: GenMessage<Sources> = /*@__PURE__*/
-  messageDesc(file_bus, 25);
+  messageDesc(file_bus, 29);
 
 /**
  * Removes the messages before a place. Feature "alter".
@@ -1302,7 +1498,7 @@ export type Trim = Message<"trefoil.bus.v1.Trim"> & {
  * Use `create(TrimSchema)` to create a new message.
  */
 export const TrimSchema: GenMessage<Trim> = /*@__PURE__*/
-  messageDesc(file_bus, 26);
+  messageDesc(file_bus, 30);
 
 /**
  * A compacted topic is a store of keys and values. Feature "keys".
@@ -1321,7 +1517,7 @@ export type GetKey = Message<"trefoil.bus.v1.GetKey"> & {
  * Use `create(GetKeySchema)` to create a new message.
  */
 export const GetKeySchema: GenMessage<GetKey> = /*@__PURE__*/
-  messageDesc(file_bus, 27);
+  messageDesc(file_bus, 31);
 
 /**
  * With the header ":null", it deletes the key. A condition that does not hold: CONDITION_FAILED.
@@ -1354,7 +1550,7 @@ export type PutKey = Message<"trefoil.bus.v1.PutKey"> & {
  * Use `create(PutKeySchema)` to create a new message.
  */
 export const PutKeySchema: GenMessage<PutKey> = /*@__PURE__*/
-  messageDesc(file_bus, 28);
+  messageDesc(file_bus, 32);
 
 /**
  * @generated from message trefoil.bus.v1.Describe
@@ -1367,7 +1563,7 @@ export type Describe = Message<"trefoil.bus.v1.Describe"> & {
  * Use `create(DescribeSchema)` to create a new message.
  */
 export const DescribeSchema: GenMessage<Describe> = /*@__PURE__*/
-  messageDesc(file_bus, 29);
+  messageDesc(file_bus, 33);
 
 /**
  * @generated from message trefoil.bus.v1.TopicDetails
@@ -1398,7 +1594,7 @@ export type TopicDetails = Message<"trefoil.bus.v1.TopicDetails"> & {
  * Use `create(TopicDetailsSchema)` to create a new message.
  */
 export const TopicDetailsSchema: GenMessage<TopicDetails> = /*@__PURE__*/
-  messageDesc(file_bus, 30);
+  messageDesc(file_bus, 34);
 
 /**
  * @generated from message trefoil.bus.v1.PartitionDetails
@@ -1446,7 +1642,7 @@ export type PartitionDetails = Message<"trefoil.bus.v1.PartitionDetails"> & {
  * Use `create(PartitionDetailsSchema)` to create a new message.
  */
 export const PartitionDetailsSchema: GenMessage<PartitionDetails> = /*@__PURE__*/
-  messageDesc(file_bus, 31);
+  messageDesc(file_bus, 35);
 
 /**
  * @generated from message trefoil.bus.v1.Position
@@ -1468,7 +1664,7 @@ export type Position = Message<"trefoil.bus.v1.Position"> & {
  * Use `create(PositionSchema)` to create a new message.
  */
 export const PositionSchema: GenMessage<Position> = /*@__PURE__*/
-  messageDesc(file_bus, 32);
+  messageDesc(file_bus, 36);
 
 /**
  * @generated from message trefoil.bus.v1.NewRecord
@@ -1495,7 +1691,7 @@ export type NewRecord = Message<"trefoil.bus.v1.NewRecord"> & {
  * Use `create(NewRecordSchema)` to create a new message.
  */
 export const NewRecordSchema: GenMessage<NewRecord> = /*@__PURE__*/
-  messageDesc(file_bus, 33);
+  messageDesc(file_bus, 37);
 
 /**
  * Messages for one partition, which are stored all or none, at consecutive offsets. The frame may be
@@ -1550,7 +1746,7 @@ export type Produce = Message<"trefoil.bus.v1.Produce"> & {
  * Use `create(ProduceSchema)` to create a new message.
  */
 export const ProduceSchema: GenMessage<Produce> = /*@__PURE__*/
-  messageDesc(file_bus, 34);
+  messageDesc(file_bus, 38);
 
 /**
  * @generated from message trefoil.bus.v1.Produced
@@ -1581,7 +1777,7 @@ export type Produced = Message<"trefoil.bus.v1.Produced"> & {
  * Use `create(ProducedSchema)` to create a new message.
  */
 export const ProducedSchema: GenMessage<Produced> = /*@__PURE__*/
-  messageDesc(file_bus, 35);
+  messageDesc(file_bus, 39);
 
 /**
  * Where reading begins.
@@ -1622,7 +1818,7 @@ export type Start = Message<"trefoil.bus.v1.Start"> & {
  * Use `create(StartSchema)` to create a new message.
  */
 export const StartSchema: GenMessage<Start> = /*@__PURE__*/
-  messageDesc(file_bus, 36);
+  messageDesc(file_bus, 40);
 
 /**
  * Reads without a group.
@@ -1697,7 +1893,7 @@ export type Fetch = Message<"trefoil.bus.v1.Fetch"> & {
  * Use `create(FetchSchema)` to create a new message.
  */
 export const FetchSchema: GenMessage<Fetch> = /*@__PURE__*/
-  messageDesc(file_bus, 37);
+  messageDesc(file_bus, 41);
 
 /**
  * @generated from message trefoil.bus.v1.Record
@@ -1753,7 +1949,7 @@ export type Record = Message<"trefoil.bus.v1.Record"> & {
  * Use `create(RecordSchema)` to create a new message.
  */
 export const RecordSchema: GenMessage<Record> = /*@__PURE__*/
-  messageDesc(file_bus, 38);
+  messageDesc(file_bus, 42);
 
 /**
  * Retention has removed messages that were asked for. Reading goes on at `earliest`.
@@ -1787,7 +1983,7 @@ export type Gap = Message<"trefoil.bus.v1.Gap"> & {
  * Use `create(GapSchema)` to create a new message.
  */
 export const GapSchema: GenMessage<Gap> = /*@__PURE__*/
-  messageDesc(file_bus, 39);
+  messageDesc(file_bus, 43);
 
 /**
  * @generated from message trefoil.bus.v1.Page
@@ -1834,7 +2030,7 @@ export type Page = Message<"trefoil.bus.v1.Page"> & {
  * Use `create(PageSchema)` to create a new message.
  */
 export const PageSchema: GenMessage<Page> = /*@__PURE__*/
-  messageDesc(file_bus, 40);
+  messageDesc(file_bus, 44);
 
 /**
  * @generated from message trefoil.bus.v1.GroupSettings
@@ -1860,7 +2056,7 @@ export type GroupSettings = Message<"trefoil.bus.v1.GroupSettings"> & {
  * Use `create(GroupSettingsSchema)` to create a new message.
  */
 export const GroupSettingsSchema: GenMessage<GroupSettings> = /*@__PURE__*/
-  messageDesc(file_bus, 41);
+  messageDesc(file_bus, 45);
 
 /**
  * @generated from message trefoil.bus.v1.WorkQueue
@@ -1893,7 +2089,7 @@ export type WorkQueue = Message<"trefoil.bus.v1.WorkQueue"> & {
  * Use `create(WorkQueueSchema)` to create a new message.
  */
 export const WorkQueueSchema: GenMessage<WorkQueue> = /*@__PURE__*/
-  messageDesc(file_bus, 42);
+  messageDesc(file_bus, 46);
 
 /**
  * Makes a consumer that lasts as long as this connection, and is pushed pages under credit.
@@ -1957,7 +2153,7 @@ export type Join = Message<"trefoil.bus.v1.Join"> & {
  * Use `create(JoinSchema)` to create a new message.
  */
 export const JoinSchema: GenMessage<Join> = /*@__PURE__*/
-  messageDesc(file_bus, 43);
+  messageDesc(file_bus, 47);
 
 /**
  * @generated from message trefoil.bus.v1.Joined
@@ -1979,7 +2175,7 @@ export type Joined = Message<"trefoil.bus.v1.Joined"> & {
  * Use `create(JoinedSchema)` to create a new message.
  */
 export const JoinedSchema: GenMessage<Joined> = /*@__PURE__*/
-  messageDesc(file_bus, 44);
+  messageDesc(file_bus, 48);
 
 /**
  * Adds to what may be pushed. A page is sent while both sums are above 0, and may overdraw the bytes
@@ -2009,7 +2205,7 @@ export type Credit = Message<"trefoil.bus.v1.Credit"> & {
  * Use `create(CreditSchema)` to create a new message.
  */
 export const CreditSchema: GenMessage<Credit> = /*@__PURE__*/
-  messageDesc(file_bus, 45);
+  messageDesc(file_bus, 49);
 
 /**
  * @generated from message trefoil.bus.v1.Commit
@@ -2040,7 +2236,7 @@ export type Commit = Message<"trefoil.bus.v1.Commit"> & {
  * Use `create(CommitSchema)` to create a new message.
  */
 export const CommitSchema: GenMessage<Commit> = /*@__PURE__*/
-  messageDesc(file_bus, 46);
+  messageDesc(file_bus, 50);
 
 /**
  * Answered once the commit is as safe as the topic's messages.
@@ -2061,7 +2257,7 @@ export type Committed = Message<"trefoil.bus.v1.Committed"> & {
  * Use `create(CommittedSchema)` to create a new message.
  */
 export const CommittedSchema: GenMessage<Committed> = /*@__PURE__*/
-  messageDesc(file_bus, 47);
+  messageDesc(file_bus, 51);
 
 /**
  * Ends a work-queue member's hold on messages.
@@ -2099,7 +2295,7 @@ export type Settle = Message<"trefoil.bus.v1.Settle"> & {
  * Use `create(SettleSchema)` to create a new message.
  */
 export const SettleSchema: GenMessage<Settle> = /*@__PURE__*/
-  messageDesc(file_bus, 48);
+  messageDesc(file_bus, 52);
 
 /**
  * @generated from message trefoil.bus.v1.Leave
@@ -2116,7 +2312,7 @@ export type Leave = Message<"trefoil.bus.v1.Leave"> & {
  * Use `create(LeaveSchema)` to create a new message.
  */
 export const LeaveSchema: GenMessage<Leave> = /*@__PURE__*/
-  messageDesc(file_bus, 49);
+  messageDesc(file_bus, 53);
 
 /**
  * @generated from message trefoil.bus.v1.GetGroups
@@ -2135,7 +2331,7 @@ export type GetGroups = Message<"trefoil.bus.v1.GetGroups"> & {
  * Use `create(GetGroupsSchema)` to create a new message.
  */
 export const GetGroupsSchema: GenMessage<GetGroups> = /*@__PURE__*/
-  messageDesc(file_bus, 50);
+  messageDesc(file_bus, 54);
 
 /**
  * @generated from message trefoil.bus.v1.CreateGroup
@@ -2157,7 +2353,7 @@ export type CreateGroup = Message<"trefoil.bus.v1.CreateGroup"> & {
  * Use `create(CreateGroupSchema)` to create a new message.
  */
 export const CreateGroupSchema: GenMessage<CreateGroup> = /*@__PURE__*/
-  messageDesc(file_bus, 51);
+  messageDesc(file_bus, 55);
 
 /**
  * Moves the commits of a group that has no members.
@@ -2186,7 +2382,7 @@ export type ResetGroup = Message<"trefoil.bus.v1.ResetGroup"> & {
  * Use `create(ResetGroupSchema)` to create a new message.
  */
 export const ResetGroupSchema: GenMessage<ResetGroup> = /*@__PURE__*/
-  messageDesc(file_bus, 52);
+  messageDesc(file_bus, 56);
 
 /**
  * Of a group that has no members.
@@ -2205,7 +2401,7 @@ export type DeleteGroup = Message<"trefoil.bus.v1.DeleteGroup"> & {
  * Use `create(DeleteGroupSchema)` to create a new message.
  */
 export const DeleteGroupSchema: GenMessage<DeleteGroup> = /*@__PURE__*/
-  messageDesc(file_bus, 53);
+  messageDesc(file_bus, 57);
 
 /**
  * @generated from message trefoil.bus.v1.Groups
@@ -2222,7 +2418,7 @@ export type Groups = Message<"trefoil.bus.v1.Groups"> & {
  * Use `create(GroupsSchema)` to create a new message.
  */
 export const GroupsSchema: GenMessage<Groups> = /*@__PURE__*/
-  messageDesc(file_bus, 54);
+  messageDesc(file_bus, 58);
 
 /**
  * @generated from message trefoil.bus.v1.Group
@@ -2261,7 +2457,7 @@ export type Group = Message<"trefoil.bus.v1.Group"> & {
  * Use `create(GroupSchema)` to create a new message.
  */
 export const GroupSchema: GenMessage<Group> = /*@__PURE__*/
-  messageDesc(file_bus, 55);
+  messageDesc(file_bus, 59);
 
 /**
  * @generated from message trefoil.bus.v1.Group.Member
@@ -2286,6 +2482,20 @@ export type Group_Member = Message<"trefoil.bus.v1.Group.Member"> & {
    * @generated from field: uint64 unsettled = 4;
    */
   unsettled: bigint;
+
+  /**
+   * Its protocol, name and address, if it is connected.
+   *
+   * @generated from field: optional string client = 5;
+   */
+  client?: string | undefined;
+
+  /**
+   * The message that it has held longest, or the first that it has not committed.
+   *
+   * @generated from field: trefoil.bus.v1.Group.Oldest oldest = 6;
+   */
+  oldest?: Group_Oldest | undefined;
 };
 
 /**
@@ -2293,7 +2503,36 @@ export type Group_Member = Message<"trefoil.bus.v1.Group.Member"> & {
  * Use `create(Group_MemberSchema)` to create a new message.
  */
 export const Group_MemberSchema: GenMessage<Group_Member> = /*@__PURE__*/
-  messageDesc(file_bus, 55, 0);
+  messageDesc(file_bus, 59, 0);
+
+/**
+ * @generated from message trefoil.bus.v1.Group.Oldest
+ */
+export type Group_Oldest = Message<"trefoil.bus.v1.Group.Oldest"> & {
+  /**
+   * @generated from field: uint32 partition = 1;
+   */
+  partition: number;
+
+  /**
+   * @generated from field: uint64 offset = 2;
+   */
+  offset: bigint;
+
+  /**
+   * Unix nanoseconds.
+   *
+   * @generated from field: optional int64 timestamp = 3;
+   */
+  timestamp?: bigint | undefined;
+};
+
+/**
+ * Describes the message trefoil.bus.v1.Group.Oldest.
+ * Use `create(Group_OldestSchema)` to create a new message.
+ */
+export const Group_OldestSchema: GenMessage<Group_Oldest> = /*@__PURE__*/
+  messageDesc(file_bus, 59, 1);
 
 /**
  * @generated from message trefoil.bus.v1.GroupPartition
@@ -2329,7 +2568,7 @@ export type GroupPartition = Message<"trefoil.bus.v1.GroupPartition"> & {
  * Use `create(GroupPartitionSchema)` to create a new message.
  */
 export const GroupPartitionSchema: GenMessage<GroupPartition> = /*@__PURE__*/
-  messageDesc(file_bus, 56);
+  messageDesc(file_bus, 60);
 
 /**
  * UDP: the one frame of each datagram, either way, after a Handshake with a udp_session.
@@ -2348,7 +2587,7 @@ export type SegmentFrame = Message<"trefoil.bus.v1.SegmentFrame"> & {
  * Use `create(SegmentFrameSchema)` to create a new message.
  */
 export const SegmentFrameSchema: GenMessage<SegmentFrame> = /*@__PURE__*/
-  messageDesc(file_bus, 57);
+  messageDesc(file_bus, 61);
 
 /**
  * A piece of one side's stream of frames, and a receipt for the other side's.
@@ -2437,7 +2676,7 @@ export type Segment = Message<"trefoil.bus.v1.Segment"> & {
  * Use `create(SegmentSchema)` to create a new message.
  */
 export const SegmentSchema: GenMessage<Segment> = /*@__PURE__*/
-  messageDesc(file_bus, 58);
+  messageDesc(file_bus, 62);
 
 /**
  * A Topic in a command selects by id if it has one, else every topic of that name; one with neither
