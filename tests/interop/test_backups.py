@@ -17,8 +17,9 @@ def fill(node, mqtt, amqp):
     ask(node, "topics", "trim", "orders", "--before", "10")
     ask(node, "groups", "create", "orders", "billing", "--from", "40")
     ask(node, "topics", "create", "archive", "--capture", "plant/#", "--retention", "none")
-    device = mqtt(node, client_id="display", persistent=True).subscribe("plant/#")
-    device.close()
+    # Nothing expires, since the file of the first format was made so.
+    device = mqtt(node, client_id="display", persistent=True, SessionExpiryInterval=2**32 - 1)
+    device.subscribe("plant/#").close()
     oven = mqtt(node)
     oven.publish("plant/oven", "hot", retain=True)
     oven.publish("office/door", "shut", retain=True)
