@@ -129,7 +129,7 @@ impl Broker {
 
     /// What tells how many messages this broker has taken from its clients, and how often it has
     /// synced its log.
-    #[cfg(feature = "network")]
+    #[cfg(feature = "listen")]
     pub fn counters(&self) -> impl Fn() -> (u64, u64) + Send + Sync + use<> {
         let (hub, stored) = (self.admission.hub.clone(), self.admission.stored.clone());
         move || (hub.received_count(), stored.sync_count())
