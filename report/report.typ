@@ -232,14 +232,14 @@ them. The price is that whoever has the secret can do everything, and that chang
 = Critical analysis
 
 @measured sets three Trefoil brokers beside a NATS cluster of three, both with default settings, on live topics. With messages of 100 B from one broker to another,
-Trefoil delivers 4.40 million a second against 0.66 million. It is slower when each message is written by itself, and the median trip of a lone
-message takes 145 µs against 124 µs. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
+Trefoil delivers 13.2 million a second against 1.89 million. The median trip of a lone
+message is a little slower, at 79 µs against 75 µs. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
 mostly compare processor time. They do not predict a real network, where the wire may be the limit, or a machine with many cores. `docs/performance.md` has
 all the figures and their method.
 
 // The chart asks for a screen's font, which the build does not have.
 #let chart = read("/docs/performance.svg").replace("font: 14px system-ui, sans-serif", "font-size: 16px; font-family: Libertinus Serif").replace("font-size: 12px", "font-size: 14px")
-#figure(image(bytes(chart), width: 84%), placement: auto, caption: [Trefoil beside NATS 2.15.1, over five rounds. A longer bar is better in every row.]) <measured>
+#figure(image(bytes(chart), width: 84%), placement: auto, caption: [Trefoil beside NATS 2.15.1, over three rounds. A longer bar is better in every row.]) <measured>
 
 == One lock, or shards
 
@@ -256,8 +256,8 @@ The unit of work is whatever one read brought, up to 1,024 messages. The lock, t
 each broker, and payloads of 4 KiB or more are shared rather than copied. No timer waits for a batch to fill, so batches grow under load and a
 lone message leaves at once; a linger timer would save system calls at middling rates, but delay every message. The costs are a hand-written codec
 for two message types, which tests must hold equal to the generated one, and a gain that depends on the traffic. Key filters and groups are routed
-message by message, and when each message is on another of 1,000 topics the rate falls to 3.04 million a second. A client that writes one message at a time
-gets only 0.61 of NATS's rate: a broker that reads promptly makes every write a packet, while one that falls behind lets TCP merge them.
+message by message, and when each message is on another of 1,000 topics the rate falls to 7.8 million a second. A broker that reads promptly makes every small write a packet.
+So while such writes come densely it rests for 0.1 ms between turns, and stops if the rate falls, as it does when clients wait for answers.
 
 == Waiting, dropping or disconnecting
 
@@ -312,7 +312,7 @@ These are the main ones; `docs/reference/guarantees.md` has the rest.
   Loss of power is tested only in simulation.
 - *A broker can report only what it can know.* One with an empty folder that reaches no peer cannot tell that storage exists. MQTT's QoS 0 is not told of losses.
 - *A notice can be a false alarm.* `MISSED` with a count of 0 means that messages may have been lost, and can come when none was. For an MQTT subscriber it costs the connection.
-- *The Rust client is slower than the load generator.* It reaches 3.2 million messages a second across brokers.
+- *The Rust client is slower than the load generator.* It reaches three quarters of its rate across brokers.
 - *Memory topics die with their home,* and the simulation does not cover them, the wire formats or the client library.
 - *Every broker holds the whole catalogue.* More brokers make room for more clients, but not for more topics: with 100,000 topics, each costs
   1.2 KiB at every broker.
