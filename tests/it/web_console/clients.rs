@@ -43,11 +43,11 @@ fn clients_of_every_protocol_are_listed_while_they_are_connected() {
         (amqp.socket(), "amqp"),
     ] {
         let address = socket.local_addr().unwrap().to_string();
-        let listed = only(&broker, &format!("clients?search={address}"));
-        assert_eq!(
-            [&listed["protocol"], &listed["address"]],
-            [protocol, &address]
-        );
+        let found = |field| each(&broker, &format!("clients?search={address}"), field);
+        // The system may give the same address to the connection to Hop's port.
+        let protocols = found("protocol").into_iter().filter(|it| it != "hop");
+        assert_eq!(Vec::from_iter(protocols), [protocol]);
+        assert!(found("address").iter().all(|it| *it == address));
     }
 
     drop((alice, amqp));
