@@ -3,6 +3,7 @@
 import concurrent.futures
 import json
 import random
+import subprocess
 import threading
 import time
 
@@ -14,9 +15,9 @@ from sites import ask, rest, stored, write
 
 @pytest.fixture
 def relay(stack):
-    def start(source, destination, *words):
+    def start(source, destination, *words, **options):
         command = [programs() / "trefoil", "relay", source.addresses, destination.addresses]
-        return stack.enter_context(running(*command, *words))
+        return stack.enter_context(running(*command, *words, **options))
 
     return start
 
@@ -171,3 +172,17 @@ def test_a_source_that_is_restored_from_an_older_backup_goes_on_without_a_gap(
     write(source, "log", ["fourth", "fifth", "sixth"])
     await_carried(source, "log")
     assert messages(far, "log") == ["first", "second", "third", "fourth", "fifth", "sixth"]
+
+
+def test_the_totals_tell_live_topics_from_durable_ones(site, relay):
+    plant, office = site(1), site(1)
+    (source,) = plant
+    ask(source, "topics", "create", "log")
+    write(source, "log", range(7))
+    carrier = relay(plant, office, "log", "--json", stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    await_carried(source, "log")
+    carrier.terminate()
+    printed, logged = carrier.communicate(timeout=30)
+    totals = {it["topics"]: it["carried"] for it in map(json.loads, printed.splitlines())}
+    assert totals == {"live": 0, "durable": 7}
+    assert b"of durable topics, in all 7 carried" in logged

@@ -41,7 +41,7 @@ impl<'a> Leg<'a> {
     /// Runs until it is stopped, and then passes on what it has taken.
     pub async fn run(&self, stopping: &watch::Receiver<bool>) -> Result<()> {
         let stopped = async || drop(stopping.clone().wait_for(|&stop| stop).await);
-        let mut tally = RelayCounts::new(&self.label);
+        let mut tally = RelayCounts::new(&self.label, "live", self.options.json);
         let (source, mut events, marks, was_relayed) = tokio::select! {
             source = self.open_source() => source?,
             () = stopped() => return Ok(()),

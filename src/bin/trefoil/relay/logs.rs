@@ -124,7 +124,7 @@ impl<'a> Logs<'a> {
             source: self.from.connect(&self.label).await?.0,
             destination: self.to.connect(&self.label).await?.0,
             marks,
-            tally: RelayCounts::new(&self.label).into(),
+            tally: RelayCounts::new(&self.label, "durable", self.options.json).into(),
         };
         let (mut running, mut carriers) = (BTreeSet::new(), FuturesUnordered::new());
         loop {

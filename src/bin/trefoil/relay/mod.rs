@@ -54,6 +54,9 @@ pub struct Options {
     /// Of the durable topics that there are, and that no relay has carried there yet, leave out what is stored already
     #[arg(long)]
     from_now: bool,
+    /// Print the totals as JSON when it ends: a line for each direction and kind of topic
+    #[arg(long)]
+    json: bool,
 
     #[command(flatten)]
     access: SideOptions,

@@ -7,7 +7,7 @@ use tracing::{info, warn};
 use trefoil::Error;
 use trefoil_console::escaped;
 
-use crate::output::counted;
+use crate::output::{counted, json_line, print};
 
 /// Refusals can come by the million, so they are logged together.
 const REFUSAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -16,6 +16,9 @@ const REFUSAL_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct RelayCounts {
     pub label: String,
+    /// Of its topics: live or durable.
+    kind: &'static str,
+    prints_json: bool,
     pub sent: u64,
     /// Those that had been in the destination, or had made enough hops.
     pub left: u64,
@@ -31,8 +34,9 @@ pub struct RelayCounts {
 }
 
 impl RelayCounts {
-    pub fn new(label: &str) -> Self {
+    pub fn new(label: &str, kind: &'static str, prints_json: bool) -> Self {
         let mut tally = Self::default();
+        (tally.kind, tally.prints_json) = (kind, prints_json);
         label.clone_into(&mut tally.label);
         tally
     }
@@ -77,12 +81,21 @@ impl Drop for RelayCounts {
             warn!("{label}: stopped before all was passed on, so messages may have been missed");
         }
         info!(
-            "{label}: of live topics, in all {} carried, {} refused, {} left, {} missed, and {} of unknown size",
+            "{label}: of {} topics, in all {} carried, {} refused, {} left, {} missed, and {} of unknown size",
+            self.kind,
             self.sent,
             self.refused,
             self.left,
             self.missed,
             counted(self.gaps, "gap")
         );
+        if self.prints_json {
+            let totals = serde_json::json!({
+                "direction": label, "topics": self.kind, "carried": self.sent,
+                "refused": self.refused, "left": self.left, "missed": self.missed, "gaps": self.gaps,
+            });
+            // The log has them too.
+            let _ = print(&json_line(&totals));
+        }
     }
 }
