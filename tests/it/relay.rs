@@ -288,7 +288,7 @@ async fn a_slow_reader_slows_the_publisher_and_a_stuck_destination_is_accounted_
     let (near, _) = connect(&a, "publisher").await;
     let (_far, mut events) = listen(&b, &["t", "$relay/missed"]).await;
     let flood = async || {
-        let mut data = vec![0; 32 << 10];
+        let mut data = vec![0; 96 << 10];
         for number in 0..COUNT {
             data[..4].copy_from_slice(&number.to_be_bytes());
             near.send(&Publish::new("t", &data).undeclared())
