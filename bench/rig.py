@@ -1,6 +1,7 @@
 """Servers for the benchmarks, and what /proc says of them."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import tempfile
@@ -10,6 +11,12 @@ from pathlib import Path
 
 HOST = "127.0.0.1"
 SCRIPT = Path(__file__).with_name("servers.sh")
+
+
+def command(name: str, *arguments: str | Path) -> list[str]:
+    """A program beside TREFOIL_BROKER, which it must not see: it would take that for an address."""
+    program = Path(os.environ["TREFOIL_BROKER"]).with_name(name)
+    return ["env", "-u", "TREFOIL_BROKER", *map(str, (program, *arguments))]
 
 
 @dataclass
@@ -29,15 +36,16 @@ class Servers:
 
 
 @contextlib.contextmanager
-def start(kind: str, nodes: int = 3) -> Iterator[Servers]:
-    """One or three nodes of `trefoil` or `rabbitmq`, or one of `nats`."""
+def start(kind: str, nodes: int = 3, settings: dict[str, str] | None = None) -> Iterator[Servers]:
+    """One or three nodes of `trefoil` or `rabbitmq`, or one of `nats`, with more environment."""
     count = 2 * nodes + 1 if kind == "rabbitmq" else nodes
     with contextlib.ExitStack() as stack:
         holders = [stack.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
         ports = [holder.getsockname()[1] for holder in holders]
     with tempfile.TemporaryDirectory() as folder:
         try:
-            pids = subprocess.check_output([SCRIPT, "start", folder, kind, *map(str, ports)])
+            starting = [str(SCRIPT), "start", folder, kind, *map(str, ports)]
+            pids = subprocess.check_output(starting, env=os.environ | (settings or {}))
             yield Servers((ports[:nodes] * 3)[:3], [*map(int, pids.split(b","))])
         finally:
             subprocess.run([SCRIPT, "stop", folder], check=True)

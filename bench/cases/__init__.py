@@ -1,0 +1,1 @@
+"""The cases of `bench/interfaces`, and what they share."""
