@@ -4,7 +4,6 @@ mod completions;
 mod file;
 mod security;
 mod settings;
-mod units;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -19,7 +18,7 @@ pub use completions::arguments;
 pub use security::{SecurityFlags, at_hangups};
 pub use settings::settings;
 pub use trefoil_console::{block_on, stop_signal};
-pub use units::Size;
+pub use trefoil_proto::sizes::Size;
 
 /// Logs to standard error, at the level that `TREFOIL_LOG` names or else at `default`.
 pub fn start_logging(default: Level) {

@@ -19,6 +19,8 @@ pub mod security;
 pub mod settings;
 #[cfg(all(feature = "shm", target_os = "linux"))]
 pub mod shm;
+#[cfg(feature = "sizes")]
+pub mod sizes;
 #[cfg(feature = "tls")]
 pub mod tls;
 pub mod udp;

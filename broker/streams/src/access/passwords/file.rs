@@ -3,6 +3,7 @@
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use trefoil_proto::admin::{self, Limits, Rights};
+use trefoil_proto::sizes::Size;
 
 use super::password::Hash;
 use super::user::{User, check_name, check_right};
@@ -47,7 +48,7 @@ fn user(name: &Spanned<impl AsRef<str>>, fields: &DeTable) -> Result<User, Synta
             ("admin", _) => return Err(fault(key, "admin is true or false, without quotes")),
             ("max-connections", _) => limits.connections = limit(value)?,
             ("max-rate", _) => limits.rate = limit(value)?,
-            ("max-stored", _) => limits.stored_bytes = limit(value)?,
+            ("max-stored", _) => limits.stored_bytes = size_limit(value)?,
             (_, DeValue::Table(_)) => {
                 let why = "a name with a dot goes in quotes, as in [users.\"ada.l\"]";
                 return Err(fault(key, why));
@@ -81,6 +82,15 @@ fn limit(value: &Spanned<DeValue>) -> Result<Option<u64>, SyntaxError> {
     let number = number
         .ok_or_else(|| fault(value, "a limit is a whole number, without quotes or a unit"))?;
     Ok(Some(number).filter(|it| *it > 0))
+}
+
+fn size_limit(value: &Spanned<DeValue>) -> Result<Option<u64>, SyntaxError> {
+    const FORM: &str = "max-stored is a number of bytes, or a size in quotes, such as \"10GiB\"";
+    let bytes = match value.get_ref().as_str() {
+        Some(text) => text.parse().ok().map(|Size(bytes)| Some(bytes as u64)),
+        None => limit(value).ok(),
+    };
+    bytes.ok_or_else(|| fault(value, FORM))
 }
 
 fn patterns(list: &Spanned<DeValue>) -> Result<Vec<String>, SyntaxError> {

@@ -60,6 +60,23 @@ async fn a_file_loads_as_editors_and_other_tools_save_it() {
 }
 
 #[test]
+fn max_stored_is_a_number_or_a_size() {
+    for (written, bytes) in [
+        ("'1.5MiB'", Some(3 << 19)),
+        ("1_000", Some(1000)),
+        ("0", None),
+    ] {
+        let text = format!("[users.ada]\npassword = false\nmax-stored = {written}");
+        let users = super::file::users(&text).unwrap();
+        assert_eq!(
+            users[0].entry.limits.unwrap().stored_bytes,
+            bytes,
+            "{written}"
+        );
+    }
+}
+
+#[test]
 fn an_error_names_the_line_and_repeats_no_secret() {
     let costly = FOREIGN_HASH.replace("m=", "m=9999");
     for (rest, line, cause) in [
@@ -73,6 +90,8 @@ fn an_error_names_the_line_and_repeats_no_secret() {
         ("admin = 'hunter2'", 2, "true or false"),
         ("publish = 'hunter2'", 2, "a list"),
         ("subscribe = [\n'a',\n'#/a']", 4, "last level"),
+        ("max-stored = 'hunter2'", 2, "a size in quotes"),
+        ("max-stored = 1.5", 2, "a size in quotes"),
         ("[users.ada.l]", 2, "in quotes"),
         ("[user.bob]", 2, "[users.NAME]"),
         ("[users.'a:hunter2']", 2, "no colon"),

@@ -1,4 +1,4 @@
-//! Amounts as people write them on a command line.
+//! Numbers of bytes, as people write them in options and files.
 
 use std::{fmt, str::FromStr};
 
