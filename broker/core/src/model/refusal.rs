@@ -43,7 +43,7 @@ pub enum Refusal {
         bytes: usize,
         limit: usize,
     },
-    #[error("the limit of {limit} {what} is reached; the broker's {flag} raises it")]
+    #[error("the limit of {} is reached; the broker's {flag} raises it", Self::counted(*limit as u64, what))]
     TooMany {
         what: &'static str,
         limit: usize,
@@ -146,6 +146,13 @@ impl Refusal {
             .collect()
     }
 
+    /// Puts a number before words such as "topics for one client", in the singular if it is 1.
+    pub fn counted(count: u64, plural: &str) -> String {
+        let phrase = format!("{count} {plural} ");
+        let phrase = phrase.replacen("s ", " ", usize::from(count == 1));
+        phrase.trim_end().into()
+    }
+
     /// Refuses to add `more` to `count` things beyond `limit`, which the broker's `flag` sets.
     pub fn check_room(
         count: usize,
@@ -167,5 +174,23 @@ impl Refusal {
         } else {
             Ok(())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_of_one_is_in_the_singular() {
+        let refusal = Refusal::check_room(1, 1, 1, "connections", "--max-connections");
+        let text = refusal.unwrap_err().to_string();
+        assert!(text.starts_with("the limit of 1 connection is"), "{text}");
+        assert_eq!(
+            Refusal::counted(1, "messages a second"),
+            "1 message a second"
+        );
+        assert_eq!(Refusal::counted(1, "stored bytes"), "1 stored byte");
+        assert_eq!(Refusal::counted(2, "stored bytes"), "2 stored bytes");
     }
 }

@@ -71,10 +71,11 @@ impl Quota {
     }
 
     fn over(&self, limit: Option<u64>, what: &str) -> Refusal {
-        let (user, limit) = (&self.user, limit.unwrap_or_default());
-        Refusal::OverQuota(format!(
-            "user {user:?} has reached its limit of {limit} {what}"
-        ))
+        let (user, limit) = (
+            &self.user,
+            Refusal::counted(limit.unwrap_or_default(), what),
+        );
+        Refusal::OverQuota(format!("user {user:?} has reached its limit of {limit}"))
     }
 
     /// Counts one more client of a login.
