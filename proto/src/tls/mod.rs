@@ -84,6 +84,19 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// rustls gives the names that the certificate has as `DnsName("a")` and `IpAddress(10.0.0.1)`.
+fn wrong_name(host: &str, presented: &[String]) -> String {
+    let names = presented.iter().filter_map(|name| {
+        let inner = (name.strip_prefix("DnsName(")).or(name.strip_prefix("IpAddress("))?;
+        Some(inner.strip_suffix(')')?.trim_matches('"'))
+    });
+    let choice = match names.collect::<Vec<_>>().join(", ") {
+        names if names.is_empty() => String::new(),
+        names => format!("dial a name that it has ({names}), or "),
+    };
+    format!("its certificate is not for the name {host}; {choice}make one with `trefoil cert`")
+}
+
 /// Why [`Trust::secure`] failed, and what a client's user can do about it.
 pub fn explain(error: &io::Error, host: &str) -> String {
     use io::ErrorKind::{ConnectionReset, UnexpectedEof};
@@ -96,9 +109,8 @@ pub fn explain(error: &io::Error, host: &str) -> String {
                 "its certificate is from an unknown authority; name the right one with --tls-ca"
                     .into()
             }
-            Fault::NotValidForName | Fault::NotValidForNameContext { .. } => format!(
-                "its certificate is not for the name {host}; dial a name that it has, or make one with `trefoil cert` ({fault})"
-            ),
+            Fault::NotValidForName => wrong_name(host, &[]),
+            Fault::NotValidForNameContext { presented, .. } => wrong_name(host, presented),
             Fault::Expired | Fault::ExpiredContext { .. } => {
                 "its certificate has expired; renew it, or check this machine's clock".into()
             }

@@ -115,6 +115,7 @@ async fn the_name_of_a_broker_that_a_directory_names_is_checked() {
         why.contains("its certificate is not for the name 127.0.0.2"),
         "{why}"
     );
+    assert!(why.contains("(localhost, 127.0.0.1, "), "{why}");
 }
 
 #[tokio::test]
