@@ -50,6 +50,27 @@ impl Tool {
 }
 
 #[test]
+fn a_write_says_that_it_waits_and_where_it_ended() {
+    let mut tool = Tool(Server::broker(&[]));
+    tool.lines("topics create t --partitions 1");
+    assert_eq!(
+        tool.lines("topics write t one"),
+        ["Wrote 1 message to \"t\", at offset 0 of partition 0"]
+    );
+    let mut writer = tool.start("topics write t");
+    writer.write("two\n");
+    tool.lines("topics read t --follow --limit 2");
+    tool.0.freeze();
+    writer.write("three\n");
+    writer.stderr.wait_for("no acknowledgement yet");
+    tool.0.thaw();
+    assert_eq!(
+        writer.finish().stdout,
+        ["Wrote 2 messages to \"t\", the last at offset 2 of partition 0"]
+    );
+}
+
+#[test]
 fn topics_are_created_written_read_and_deleted() {
     let tool = Tool(Server::broker(&[]));
     assert_eq!(tool.lines("topics"), ["No topics"]);

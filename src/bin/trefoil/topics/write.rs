@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::io::{self, BufRead, Read};
-use std::pin::Pin;
+use std::io::{self, BufRead, Read, Write};
+use std::pin::{Pin, pin};
 use std::task::{self, Poll, Waker};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
@@ -18,6 +19,10 @@ use crate::remote::Remote;
 /// Input waits while so many messages are not accounted for.
 const MAX_RECEIPTS: usize = 100_000;
 const MAX_RANGES_SHOWN: usize = 20;
+/// Longer than an election takes.
+const WARN_AFTER: Duration = Duration::from_secs(3);
+const GIVE_UP_AFTER: Duration = Duration::from_secs(30);
+const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -50,12 +55,19 @@ pub async fn run(client: &Client, options: &Options, remote: &Remote) -> Result<
         AckLevel::All => Acks::All,
     };
     let producer = client
-        .producer(ProducerOptions::new(&options.topic).acks(acks))
+        .producer(
+            ProducerOptions::new(&options.topic)
+                .acks(acks)
+                .delivery_timeout(GIVE_UP_AFTER),
+        )
         .await?;
+    // A task of its own, because reading the input blocks this one.
+    let warnings = tokio::spawn(warn_of_stalls(producer.clone()));
     let mut receipts = Receipts::default();
     let sent = send_all(&producer, options, client.max_data_bytes(), &mut receipts).await;
     // The receipts say the same, message by message.
     let _ = producer.close().await;
+    warnings.abort();
     receipts.collect(0).await;
     let written = counted(receipts.written, "message");
     let (count, last) = (receipts.counted, receipts.last);
@@ -67,10 +79,32 @@ pub async fn run(client: &Client, options: &Options, remote: &Remote) -> Result<
     let (partition, offset) = (last.map(|it| it.partition), last.and_then(|it| it.offset));
     let mut text = format!("Wrote {written} to \"{}\"", escaped(&options.topic));
     if let Some((partition, offset)) = partition.zip(offset) {
-        text += &format!(", ending at {partition}:{offset}");
+        let which = if receipts.written > 1 {
+            "the last "
+        } else {
+            ""
+        };
+        text += &format!(", {which}at offset {offset} of partition {partition}");
     }
     let json = json!({"written": receipts.written, "partition": partition, "offset": offset});
     remote.print(text + "\n", json)
+}
+
+/// Warns once each time that messages wait long for their acknowledgement.
+async fn warn_of_stalls(producer: Producer) {
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        let mut flush = pin!(producer.flush());
+        if tokio::time::timeout(WARN_AFTER, &mut flush).await.is_err() {
+            let _ = writeln!(
+                io::stderr(),
+                "trefoil: no acknowledgement yet; trying for up to {} s. Storage may have no \
+                 majority: see `trefoil cluster check`",
+                GIVE_UP_AFTER.as_secs()
+            );
+            let _ = flush.await;
+        }
+    }
 }
 
 /// Stops once a message has failed.
