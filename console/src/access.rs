@@ -21,6 +21,7 @@ pub struct AccessOptions {
 
     /// Connect by TLS only, and trust just the authorities in this PEM file
     #[arg(long, global = true, help_heading = HEADING, value_name = "FILE")]
+    #[arg(env = "TREFOIL_TLS_CA")]
     pub tls_ca: Option<PathBuf>,
 
     /// Log in by the certificate in this PEM file
@@ -33,6 +34,7 @@ pub struct AccessOptions {
 
     /// Log in as this user; the password comes from TREFOIL_PASSWORD, or else from a prompt
     #[arg(long, global = true, help_heading = HEADING, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
+    #[arg(env = "TREFOIL_USER")]
     pub user: Option<String>,
 
     /// Send the password to another machine even without TLS

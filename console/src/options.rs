@@ -126,9 +126,11 @@ impl CommonOptions {
 
     fn check_tls(&self) -> Result<(), Stop> {
         let why = match self.access.wants_tls() {
-            true if self.udp => "UDP cannot be encrypted; leave out --udp, or --tls and --tls-ca",
+            true if self.udp => {
+                "UDP cannot be encrypted; leave out --udp, or --tls, --tls-ca and TREFOIL_TLS_CA"
+            }
             true if self.unix.is_some() || self.shm.is_some() => {
-                "--unix and --shm stay on this machine and have no TLS; leave out --tls and --tls-ca"
+                "--unix and --shm stay on this machine and have no TLS; leave out --tls, --tls-ca and TREFOIL_TLS_CA"
             }
             _ => return Ok(()),
         };

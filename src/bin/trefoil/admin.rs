@@ -17,6 +17,7 @@ use trefoil_proto::security::{self, ClusterSecret};
 use trefoil_proto::tls::{self, Trust};
 
 use crate::output::{json_line, print};
+use crate::remote::{BROKER_VARIABLE, LOCAL_BROKER};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -31,7 +32,8 @@ pub struct AdminOptions {
         long,
         global = true,
         value_name = "HOST:PORT",
-        default_value = "127.0.0.1:7000"
+        env = BROKER_VARIABLE,
+        default_value = LOCAL_BROKER
     )]
     broker: Address,
 
@@ -82,7 +84,9 @@ pub struct AdminClient {
 impl AdminClient {
     /// It may ask for a password.
     pub fn new(address: Address, credentials: &Credentials) -> Result<Self> {
-        let (options, secret) = (&credentials.access, &credentials.cluster_secret_file);
+        let (mut options, secret) = (credentials.access.clone(), &credentials.cluster_secret_file);
+        // TREFOIL_USER may name the very user whose password is lost.
+        options.user.take_if(|_| secret.is_some());
         Ok(Self {
             secret: secret.as_deref().map(ClusterSecret::load).transpose()?,
             trust: options.trust()?.map(|it| it.into_transport()),

@@ -35,6 +35,7 @@ Examples:
   trefoil bench          measure that broker; add --sub HOST:PORT to cross to another
 
 The servers are commands of their own: see `broker --help` and `directory --help`.
+TREFOIL_BROKER, TREFOIL_TLS_CA and TREFOIL_USER stand for -b, --tls-ca and --user.
 TREFOIL_LOG sets the log level: error, warn, info or debug.";
 
 /// The tool for Trefoil, a publish/subscribe network.

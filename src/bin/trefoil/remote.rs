@@ -1,9 +1,10 @@
 //! What `trefoil topics`, `kv` and `groups` share: reaching a broker, printing, and ending.
 
+use std::env;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 use trefoil::{Address, Client, server};
 use trefoil_console::{AccessOptions, escaped};
@@ -13,11 +14,21 @@ use crate::output::json_line;
 pub const EXIT_STATUS_HELP: &str =
     "The exit status is 0 for success, 1 for a failure and 2 for a wrong command line.";
 
+pub const BROKER_VARIABLE: &str = "TREFOIL_BROKER";
+pub const LOCAL_BROKER: &str = "127.0.0.1:7000";
+
+/// For the commands that take their broker in two ways, of which clap would see a conflict with
+/// the variable.
+pub fn default_broker() -> Result<Address> {
+    let text = env::var(BROKER_VARIABLE).unwrap_or_else(|_| LOCAL_BROKER.into());
+    text.parse().context(BROKER_VARIABLE)
+}
+
 #[derive(clap::Args)]
 pub struct Remote {
     /// Any broker of the network, or its directory
     #[arg(short, long, global = true, value_name = "HOST:PORT")]
-    #[arg(default_value = "127.0.0.1:7000")]
+    #[arg(env = BROKER_VARIABLE, default_value = LOCAL_BROKER)]
     broker: Address,
     /// Print JSON: one value, or one line for each message
     #[arg(long, global = true)]

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Site, fails, succeeds};
+use super::{Site, fails, password_of, succeeds};
 use crate::harness::{Process, Server, binary, eventually_eq, run};
 
 const ALLOW: &str = "--allow-plaintext-password";
@@ -38,6 +38,34 @@ fn each_gets_in_with_tls_and_a_login_and_says_what_is_wrong_without() {
             "unknown authority",
         );
     }
+}
+
+#[test]
+fn each_takes_its_broker_authority_and_user_from_the_environment() {
+    let site = Site::new();
+    site.add_user("ada", &["--admin"]);
+    let broker = site.broker(&[]);
+    let address = broker.address();
+    let start = |name, args: &[&str], broker: &str| {
+        let mut command = Command::new(binary(name));
+        command.args(args).envs([
+            ("TREFOIL_BROKER", broker),
+            ("TREFOIL_TLS_CA", &site.file("ca.pem")),
+            ("TREFOIL_USER", "ada"),
+            ("TREFOIL_PASSWORD", &password_of("ada")),
+        ]);
+        Process::spawn(&mut command).finish()
+    };
+    for (name, mut args) in every_command(&address) {
+        // The command line comes first.
+        succeeds(start(name, &args, "127.0.0.1:1"));
+        args.retain(|word| ![&address, "-b"].contains(word));
+        succeeds(start(name, &args, &address));
+    }
+    succeeds(start("trefoil", &["user", "list"], &address));
+    fails(start("trefoil", &["cluster"], "x"), 2, "TREFOIL_BROKER");
+    let relay = start("trefoil", &["relay", &address, &address, "t"], &address);
+    fails(relay, 1, "needs a user name");
 }
 
 #[test]

@@ -32,10 +32,11 @@ pub fn run(options: &Options) -> ExitCode {
 
 #[tokio::main(flavor = "current_thread")]
 async fn bench(options: &Options) -> Result<()> {
+    let broker = options.broker()?;
     // Before signals are caught, so that Ctrl-C ends the prompt for a password.
-    let access = options.access()?;
+    let access = options.access(&broker)?;
     let interrupted = server::stop_signal()?;
-    let run = Arc::new(Run::new(Plan::new(options), access));
+    let run = Arc::new(Run::new(Plan::new(options, broker), access));
     let (sender, outcomes) = mpsc::unbounded_channel();
     let mut threads = Vec::new();
     let subscribers = (0..run.plan.subscribers).map(Role::Subscriber);

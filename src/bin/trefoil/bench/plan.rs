@@ -5,15 +5,17 @@ use trefoil::load::{RunSizes, STAMP_BYTES};
 use trefoil_console::{Access, AccessOptions};
 use trefoil_proto::address::Address;
 
+use crate::remote::default_broker;
+
 const DEFAULT_BYTES: u64 = 1_000_000_000;
 const DEFAULT_MESSAGES: u64 = 5_000_000;
 const DEFAULT_LATENCY_MESSAGES: u64 = 10_000;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The broker to publish at
-    #[arg(value_name = "HOST:PORT", default_value = "127.0.0.1:7000")]
-    place: Address,
+    /// The broker to publish at [env: TREFOIL_BROKER] [default: 127.0.0.1:7000]
+    #[arg(value_name = "HOST:PORT")]
+    place: Option<Address>,
     /// The same, as the other commands take it
     #[arg(short, long, value_name = "HOST:PORT", conflicts_with = "place")]
     broker: Option<Address>,
@@ -45,12 +47,13 @@ pub struct Options {
 }
 
 impl Options {
-    fn broker(&self) -> &Address {
-        self.broker.as_ref().unwrap_or(&self.place)
+    pub fn broker(&self) -> anyhow::Result<Address> {
+        let named = self.broker.as_ref().or(self.place.as_ref());
+        named.cloned().map_or_else(default_broker, Ok)
     }
 
-    pub fn access(&self) -> std::io::Result<Access> {
-        let brokers = self.subscriber_brokers.iter().chain([self.broker()]);
+    pub fn access(&self, broker: &Address) -> std::io::Result<Access> {
+        let brokers = self.subscriber_brokers.iter().chain([broker]);
         self.access.resolve(brokers)
     }
 }
@@ -66,7 +69,7 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &Options, broker: Address) -> Self {
         // Below one level, so that a user can be given the right to all of them.
         let name = format!("bench/{:08x}", fastrand::u32(..));
         let size = u64::from(options.size);
@@ -77,7 +80,7 @@ impl Plan {
         let count = (options.count).unwrap_or((DEFAULT_BYTES / size).clamp(1, most));
         let places = options.subscriber_brokers.len().max(1);
         Self {
-            broker: options.broker().clone(),
+            broker,
             subscriber_brokers: options.subscriber_brokers.clone(),
             subscribers: options.subscribers.map_or(places, usize::from),
             topics: (0..options.topics).map(|n| format!("{name}-{n}")).collect(),

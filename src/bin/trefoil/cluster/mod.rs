@@ -20,12 +20,13 @@ use crate::admin::{AdminClient, Credentials};
 
 use crate::output::json_line;
 use crate::output::print;
+use crate::remote::default_broker;
 
 #[derive(clap::Args)]
 pub struct Options {
     #[command(subcommand)]
     command: Option<Command>,
-    /// The broker to ask [default: 127.0.0.1:7000]
+    /// The broker to ask [env: TREFOIL_BROKER] [default: 127.0.0.1:7000]
     #[arg(short, long, value_name = "HOST:PORT", global = true)]
     broker: Option<Address>,
     /// The same as --broker
@@ -71,7 +72,8 @@ impl Options {
             (Some(_), Some(_), _) => bail!("name the broker once, with -b or without"),
             (Some(broker), None, _) => broker.clone(),
             (None, Some(host), Some(port)) => Address::new(host, port)?,
-            (None, place, _) => place.unwrap_or("127.0.0.1:7000").parse()?,
+            (None, Some(place), None) => place.parse()?,
+            (None, None, _) => default_broker()?,
         })
     }
 }
@@ -81,7 +83,7 @@ pub fn run(options: &Options) -> ExitCode {
         Ok(address) => {
             execute(options, address).unwrap_or_else(|error| server::exit("trefoil", Err(error)))
         }
-        Err(error) => clap::Error::raw(ErrorKind::InvalidValue, format!("{error}\n")).exit(),
+        Err(error) => clap::Error::raw(ErrorKind::InvalidValue, format!("{error:#}\n")).exit(),
     }
 }
 

@@ -10,7 +10,9 @@ use super::side::{BrokerList, Side};
 
 const ONE_SIDE: &str = "Security of one side, in place of the above";
 
+// The environment describes one network, whose password must not go to the other unasked.
 #[derive(clap::Args)]
+#[command(mut_arg("user", |it| it.env(None)), mut_arg("tls_ca", |it| it.env(None)))]
 pub struct SideOptions {
     #[command(flatten)]
     shared: AccessOptions,
