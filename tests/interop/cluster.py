@@ -100,10 +100,10 @@ class Node:
         self.kill()
         stack.enter_context(running(*self.process.args, cwd=self.folder))
 
-    def report(self):
+    def report(self, *options, commands=None):
         """What `trefoil cluster` says here, or nothing while the broker does not answer."""
-        command = [programs() / "trefoil", "cluster", "--json", self.address]
-        done = subprocess.run(command, capture_output=True, timeout=PATIENCE)
+        command = [(commands or programs()) / "trefoil", "cluster", "--json", self.address]
+        done = subprocess.run([*command, *options], capture_output=True, timeout=PATIENCE)
         return json.loads(done.stdout or "{}")
 
     def links(self):

@@ -2,18 +2,18 @@
 
 import argparse
 import contextlib
+import itertools
 import logging
 import random
 import shutil
 import signal
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from campaign import clients, faults, machines, report, topics, upgrade
-from campaign.brokers import RECOVERY, Brokers, StuckError, within_recovery
+from campaign.brokers import Broker, Brokers, StuckError, unless_stuck, within_recovery
 from campaign.checker import Checker
 from campaign.clients import amqp, keys, rest, roles
 from campaign.history import Finding, History
@@ -32,24 +32,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--upgrade", action="store_true", help="begin with data folders in format 1")
     add("--keep", action="store_true", help="keep the logs of a run that passes")
     return parser.parse_args()
-
-
-def start_log(history: History, folder: Path) -> None:
-    """The file has all that the clients do, in the brokers' UTC too. The faults are printed."""
-
-    def stamp(record: logging.LogRecord) -> bool:
-        record.second = history.now()
-        return True
-
-    file, screen = logging.FileHandler(folder / "clients.log"), logging.StreamHandler(sys.stdout)
-    logging.Formatter.converter = time.gmtime
-    file.setFormatter(logging.Formatter("%(asctime)s %(second)8.2f %(name)s %(message)s"))
-    screen.setFormatter(logging.Formatter("%(second)8.2f  %(message)s"))
-    screen.setLevel(logging.WARNING)
-    for handler in (file, screen):
-        handler.addFilter(stamp)
-    logging.basicConfig(level=logging.INFO, handlers=[file, screen])
-    logging.getLogger("pika").setLevel(logging.CRITICAL)
 
 
 def persist(what: str, step: Callable[[], object]) -> None:
@@ -103,20 +85,17 @@ def settle(stage: roles.Stage, brokers: Brokers, everyone: list[roles.Client]) -
     persist("read the keys", lambda: keys.check(history, brokers.nodes()))
 
 
-@contextlib.contextmanager
-def unless_stuck(history: History) -> Iterator[None]:
-    try:
-        yield
-    except StuckError as error:
-        logging.warning("stuck: %s", str(error).partition("\n")[0])
-        history.incidents.append(Finding("stuck", f"for {RECOVERY:g} s", str(error)))
-
-
 def run(arguments: argparse.Namespace, history: History, folder: Path) -> list[Finding]:
     writers = sum(kind.count for kind in clients.KINDS if issubclass(kind, roles.Publisher))
     with contextlib.ExitStack() as stack:
         data = upgrade.FOLDERS if arguments.upgrade else []
-        brokers = Brokers(folder, arguments.threads, stack, data)
+        numbers = itertools.count(1)
+
+        def make() -> Broker:
+            machine = machines.Machine(next(numbers), folder, stack)
+            return Broker(machine, ["--threads", str(arguments.threads)], folder)
+
+        brokers = Brokers(folder, stack, make, data)
         stage = roles.Stage(history, arguments.seed, brokers.nodes, writers / arguments.rate)
         with unless_stuck(history):
             if arguments.upgrade:
@@ -127,8 +106,8 @@ def run(arguments: argparse.Namespace, history: History, folder: Path) -> list[F
             brokers.await_whole()
             everyone = start_clients(stage)
             with unless_stuck(history):
-                schedule = faults.Schedule(brokers, history, arguments.seed, arguments.faults)
-                schedule.run(arguments.seconds)
+                kinds = [faults.KINDS[name] for name in arguments.faults]
+                faults.Schedule(brokers, history, arguments.seed, kinds).run(arguments.seconds)
                 brokers.await_links()
                 brokers.await_whole()
             settle(stage, brokers, everyone)
@@ -155,7 +134,7 @@ def main() -> int:
     ) + " --upgrade" * arguments.upgrade
     print(f"campaign {options}\nThe logs are in {folder}")
     history = History()
-    start_log(history, folder)
+    report.start_log(history, folder)
     findings = run(arguments, history, folder)
     report.print_work(history)
     if findings or arguments.keep:

@@ -1,11 +1,13 @@
 """The brokers of a campaign, and what an operator does with them."""
 
 import contextlib
+import logging
 import shutil
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from campaign.history import Finding, History
 from campaign.machines import Machine
@@ -29,11 +31,23 @@ def within_recovery(condition: Callable[[], object]) -> bool:
     return True
 
 
+@contextlib.contextmanager
+def unless_stuck(history: History) -> Iterator[None]:
+    try:
+        yield
+    except StuckError as error:
+        logging.warning("stuck: %s", str(error).partition("\n")[0])
+        history.incidents.append(Finding("stuck", f"for {RECOVERY:g} s", str(error)))
+
+
 class Broker:
     def __init__(self, machine: Machine, options: list[str], folder: Path) -> None:
         self.machine, self._options = machine, options
         self.node = Node(PORT, PORT, host=machine.host)
         self.data = machine.disk / "data"
+        # The folder of its release's commands, and the options with which `trefoil` logs in.
+        self.programs: Path = programs()
+        self.access: list[str] = []
         self.log = folder / f"broker-{machine.host}.log"
         self.process: subprocess.Popen[bytes] | None = None
         # How it has ended other than by our signals.
@@ -43,9 +57,12 @@ class Broker:
         return self.machine.host
 
     def start(self, peers: list["Broker"]) -> None:
-        command = [str(programs() / "broker"), str(PORT), "--data-dir", str(self.data)]
+        command = [str(self.programs / "broker"), str(PORT), "--data-dir", str(self.data)]
         command += [*self._options, "-b", *(peer.node.address for peer in peers)]
         self.process = self.machine.launch(command, self.log)
+
+    def report(self) -> Any:
+        return self.node.report(*self.access, commands=self.programs)
 
     def signal(self, number: int) -> None:
         assert self.process
@@ -72,21 +89,26 @@ class Broker:
 
 class Brokers:
     def __init__(
-        self, folder: Path, threads: int, stack: contextlib.ExitStack, data: list[Path]
+        self,
+        folder: Path,
+        stack: contextlib.ExitStack,
+        make: Callable[[], Broker],
+        data: Sequence[Path] = (),
+        count: int = 3,
     ) -> None:
         """They begin with copies of these data folders, or else with none."""
-        self._folder, self._stack = folder, stack
-        self._options = ["--threads", str(threads)]
+        self._folder, self._stack, self._make_broker = folder, stack, make
         self._all: list[Broker] = []
-        self.members = [self._make() for _ in range(3)]
+        self.members = [self._make() for _ in range(count)]
+        # No fault strikes this one, except that its links may be cut.
+        self.spared: Broker | None = None
         for broker, source in zip(self.members, data, strict=False):
             shutil.copytree(source, broker.data)
         for broker in self.members:
             self.start(broker)
 
     def _make(self) -> Broker:
-        machine = Machine(len(self._all) + 1, self._folder, self._stack)
-        self._all.append(broker := Broker(machine, self._options, self._folder))
+        self._all.append(broker := self._make_broker())
         self._stack.callback(broker.kill)
         return broker
 
@@ -95,6 +117,10 @@ class Brokers:
 
     def others(self, broker: Broker) -> list[Broker]:
         return [other for other in self.members if other is not broker]
+
+    def exposed(self, besides: Broker | None = None) -> list[Broker]:
+        """Those that a fault may strike."""
+        return [it for it in self.members if it not in (self.spared, besides)]
 
     def start(self, broker: Broker) -> None:
         broker.start(self.others(broker))
@@ -106,7 +132,8 @@ class Brokers:
 
     def command(self, asked: Broker, *words: str) -> subprocess.Popen[bytes]:
         """Starts `trefoil cluster WORDS`."""
-        command = [str(programs() / "trefoil"), "cluster", *words, "-b", asked.node.address]
+        command = [str(asked.programs / "trefoil"), "cluster", *words, "-b", asked.node.address]
+        command += asked.access
         return asked.machine.launch(command, self._folder / "operator.log")
 
     def await_links(self) -> None:
@@ -119,18 +146,18 @@ class Brokers:
         seen = []
         while not within_recovery(lambda: all(self._sees(it, brokers) for it in brokers)):
             # Shards move slowly on a busy machine, so the wait lasts as long as they do move.
-            reports = [broker.node.report().get("storage", {}) for broker in brokers]
+            reports = [broker.report().get("storage", {}) for broker in brokers]
             places = [shard["replicas"] for shard in reports[0].get("shards", [])]
             if places in seen:
                 raise StuckError("\n".join(["storage does not come to rest", *map(str, reports)]))
             seen.append(places)
 
     def _is_linked(self, broker: Broker) -> bool:
-        states = [peer["state"] for peer in broker.node.report().get("brokers", [])]
+        states = [peer["state"] for peer in broker.report().get("brokers", [])]
         return states.count("linked") == len(self.members) - 1
 
     def _sees(self, broker: Broker, storing: list[Broker]) -> bool:
-        if not (storage := broker.node.report().get("storage")):
+        if not (storage := broker.report().get("storage")):
             return False
         members, shards = storage["members"], storage["shards"]
         return (

@@ -71,7 +71,7 @@ def cut(brokers: Brokers, victim: Broker, chance: random.Random) -> Iterator[str
 
 @contextlib.contextmanager
 def fill(brokers: Brokers, victim: Broker, chance: random.Random) -> Iterator[str]:
-    victims = chance.choice([[victim], [victim], brokers.members])
+    victims = chance.choice([[victim], [victim], brokers.exposed()])
     spare_mib = chance.choice([0, 8])
     with contextlib.ExitStack() as stack:
         for broker in victims:
@@ -136,10 +136,16 @@ KINDS = {
 class Schedule:
     """Deals the kinds in rounds. The seed decides their order, victims and lengths."""
 
-    def __init__(self, brokers: Brokers, history: History, seed: int, names: list[str]) -> None:
-        self._brokers, self._history = brokers, history
+    def __init__(
+        self,
+        brokers: Brokers,
+        history: History,
+        seed: int,
+        kinds: list[Kind],
+        rest: tuple[float, float] = REST,
+    ) -> None:
+        self._brokers, self._history, self._kinds, self._rest = brokers, history, kinds, rest
         self._chance = random.Random(seed)
-        self._kinds = [KINDS[name] for name in names]
 
     def run(self, seconds: float) -> None:
         """Always finishes the first round, so that a slow machine leaves no kind out."""
@@ -149,12 +155,12 @@ class Schedule:
             for kind in self._chance.sample(deck, len(deck)):
                 if number and self._history.now() > end:
                     return
-                time.sleep(self._chance.uniform(*REST))
+                time.sleep(self._chance.uniform(*self._rest))
                 self._play(kind, is_long=not number or self._chance.random() < 0.6)
 
     def _play(self, kind: Kind, is_long: bool) -> None:
         chance, brokers = self._chance, self._brokers
-        victim = chance.choice(brokers.members)
+        victim = chance.choice(brokers.exposed())
         seconds = chance.uniform(*(LONG if is_long else SHORT))
         candidates = [it for it in self._kinds if it.may_be_second and kind.begin is not blackout]
         if kind.changes_members:
@@ -164,7 +170,7 @@ class Schedule:
             if candidates and chance.random() < (0.7 if kind.changes_members else 0.25):
                 before = seconds * chance.random() / 2
                 time.sleep(before)
-                with self._fault(chance.choice(candidates), chance.choice(brokers.others(victim))):
+                with self._fault(chance.choice(candidates), chance.choice(brokers.exposed(victim))):
                     time.sleep(seconds - before)
             else:
                 time.sleep(seconds)

@@ -40,8 +40,22 @@ def enter_namespaces(environment: dict[str, str]) -> None:
     run("nft", "-f", "-", text=FIREWALL)
 
 
+def launch(command: list[str], log: Path, **environment: str) -> subprocess.Popen[bytes]:
+    """The process dies with the thread that calls this, even if the campaign is killed."""
+    with log.open("ab") as output:
+        return subprocess.Popen(
+            ["setpriv", "--pdeathsig", "KILL", *command],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=os.environ | environment,
+        )
+
+
 class Machine:
-    def __init__(self, number: int, folder: Path, stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, number: int, folder: Path, stack: contextlib.ExitStack, disk_mib: int = DISK_MIB
+    ) -> None:
         self.host, gateway = f"10.77.{number}.2", f"10.77.{number}.1"
         self.disk = folder / f"disk-{number}"
         namespace = folder / f"namespace-{number}"
@@ -49,7 +63,7 @@ class Machine:
 
         self.disk.mkdir()
         stack.callback(self.disk.rmdir)
-        run("mount", "-t", "tmpfs", "-o", f"size={DISK_MIB}m", "tmpfs", self.disk)
+        run("mount", "-t", "tmpfs", "-o", f"size={disk_mib}m", "tmpfs", self.disk)
         stack.callback(run, "umount", "--lazy", self.disk)
         namespace.touch()
         stack.callback(namespace.unlink)
@@ -63,14 +77,7 @@ class Machine:
         run(*self._enter, "ip", "-batch", "-", text=f"{inside}route add default via {gateway}")
 
     def launch(self, command: list[str], log: Path) -> subprocess.Popen[bytes]:
-        """The process dies with the thread that calls this, even if the campaign is killed."""
-        with log.open("ab") as output:
-            return subprocess.Popen(
-                [*self._enter, "setpriv", "--pdeathsig", "KILL", *command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
+        return launch([*self._enter, *command], log)
 
     @contextlib.contextmanager
     def filled(self, spare_bytes: int) -> Iterator[None]:

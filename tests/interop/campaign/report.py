@@ -3,12 +3,33 @@
 import collections
 import dataclasses
 import json
+import logging
+import sys
+import time
 from pathlib import Path
 
 from campaign.checker import Checker
 from campaign.history import Finding, History, Promise
 
 VICTIMS_SHOWN, DETAILS_SHOWN = 8, 5
+
+
+def start_log(history: History, folder: Path) -> None:
+    """The file has all that the clients do, in the brokers' UTC too. The faults are printed."""
+
+    def stamp(record: logging.LogRecord) -> bool:
+        record.second = history.now()
+        return True
+
+    file, screen = logging.FileHandler(folder / "clients.log"), logging.StreamHandler(sys.stdout)
+    logging.Formatter.converter = time.gmtime
+    file.setFormatter(logging.Formatter("%(asctime)s %(second)8.2f %(name)s %(message)s"))
+    screen.setFormatter(logging.Formatter("%(second)8.2f  %(message)s"))
+    screen.setLevel(logging.WARNING)
+    for handler in (file, screen):
+        handler.addFilter(stamp)
+    logging.basicConfig(level=logging.INFO, handlers=[file, screen])
+    logging.getLogger("pika").setLevel(logging.CRITICAL)
 
 
 def print_work(history: History) -> None:
@@ -51,9 +72,13 @@ def print_failure(history: History, findings: list[Finding]) -> None:
     print(*outline(findings, VICTIMS_SHOWN, DETAILS_SHOWN), sep="\n")
 
 
-def save(history: History, findings: list[Finding], folder: Path) -> None:
+def save_findings(history: History, findings: list[Finding], folder: Path) -> None:
     lines = timeline(history) + outline(findings, None, None)
     (folder / "findings.txt").write_text("\n".join(lines) + "\n")
+
+
+def save(history: History, findings: list[Finding], folder: Path) -> None:
+    save_findings(history, findings, folder)
     for name, records in (("messages", history.messages), ("subscriptions", history.subscriptions)):
         with (folder / f"{name}.jsonl").open("w") as file:
             file.writelines(
