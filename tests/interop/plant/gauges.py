@@ -7,12 +7,20 @@ from pathlib import Path
 HEADING = "second  memory, MiB        descriptors        disk, MiB"
 
 
-def disk_bytes(folder):
+def disk_bytes(folder: Path) -> int:
     total = 0
     for path in folder.rglob("*"):
         with contextlib.suppress(FileNotFoundError):
             total += path.stat().st_blocks * 512
     return total
+
+
+def measure(pid: int, folder: Path) -> tuple[float, int, float]:
+    """A broker's memory in MiB, its descriptors, and its data folder in MiB."""
+    process = Path("/proc", str(pid))
+    status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
+    descriptors = len(list((process / "fd").iterdir()))
+    return int(status["VmRSS"].split()[0]) / 2**10, descriptors, disk_bytes(folder) / 2**20
 
 
 class Gauges:
@@ -27,8 +35,4 @@ class Gauges:
         print(f"{time.monotonic() - self.started:6.0f}", *columns, sep="  ", flush=True)
 
     def _of(self, node):
-        process = Path("/proc", str(node.process.pid))
-        status = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
-        disk = disk_bytes(self.secured.folder / "trefoil-data" / str(node.port))
-        descriptors = len(list((process / "fd").iterdir()))
-        return int(status["VmRSS"].split()[0]) / 2**10, descriptors, disk / 2**20
+        return measure(node.process.pid, self.secured.folder / "trefoil-data" / str(node.port))
