@@ -8,8 +8,9 @@ use bytes::{Bytes, BytesMut};
 
 use super::arena::{Arena, SHARE_BYTES, Share};
 use super::bound::Pick;
+use super::groups::Reach;
 use super::records;
-use super::route::{GroupMember, Links, LocalTarget, NextHop, Route};
+use super::route::{Audience, Links, LocalTarget, NextHop, Route};
 use super::sink::Pace;
 use super::sinks::Sinks;
 use super::subscriptions::Subscriptions;
@@ -77,6 +78,14 @@ struct Unit<'a> {
     group: Option<&'a Group>,
 }
 
+/// Memory that the messages of one run use in turn.
+#[derive(Default)]
+struct Choices<'r> {
+    /// The peers that a message goes to, each with a group whose turn it has.
+    peers: Vec<(BrokerId, Option<&'r Group>)>,
+    names: BytesMut,
+}
+
 impl<'a> Dispatch<'a> {
     pub fn new(
         workspace: &'a mut Workspace,
@@ -105,9 +114,9 @@ impl<'a> Dispatch<'a> {
     pub fn run(&mut self, route: &Route, groups: &[u8], messages: &[Message]) -> bool {
         let sent = self.workspace.counters.sent;
         let taken = if route.is_selective() || !groups.is_empty() {
-            let mut members = Vec::new();
+            let mut choices = Choices::default();
             messages.chunks(1).fold(false, |_, message| {
-                self.select(route, groups, message, &mut members)
+                self.select(route, groups, message, &mut choices)
             })
         } else {
             self.broadcast(route, messages)
@@ -166,13 +175,12 @@ impl<'a> Dispatch<'a> {
         route: &'r Route,
         groups: &[u8],
         message: &[Message],
-        members: &mut Vec<&'r GroupMember>,
+        choices: &mut Choices<'r>,
     ) -> bool {
         let unit = self.unit(route, message);
         let position = self.position;
         self.position += 1;
         let audiences = route.audiences(message.first().map_or(&[], |message| message.key));
-        let (from, applied) = (self.context.source.peer, self.context.source.applied);
         let mut taken = false;
         for lossy in [false, true] {
             for target in audiences.clone().flat_map(|audience| &audience.targets) {
@@ -180,73 +188,86 @@ impl<'a> Dispatch<'a> {
             }
         }
 
-        members.clear();
-        let is_chosen = |group: &Group| records::groups(groups).any(|it| it == group.as_bytes());
-        let all = audiences.clone().flat_map(|audience| &audience.members);
-        members.extend(all.filter(|member| match member.place {
-            NextHop::Here(target) => {
-                (target.since..target.until).contains(&applied)
-                    && self.sinks.is_open(target.sink)
-                    && (from.is_none() || is_chosen(&member.group))
-            }
-            NextHop::Peer(_) | NextHop::Bound(_) => from.is_none(),
-        }));
-        members.sort_by(|a, b| a.group.cmp(&b.group));
-        let mut chosen = Vec::new();
-        let mut served = 0;
-        for group in members.chunk_by(|a, b| a.group == b.group) {
-            served += 1;
-            match self.workspace.turns.pick(group) {
-                Some(NextHop::Here(target)) => {
-                    taken |= self.offer_to_member(&target, group[0], unit)
+        if self.context.source.peer.is_some() {
+            for name in records::groups(groups) {
+                match self.pick(audiences.clone(), name, Reach::Here) {
+                    Some((NextHop::Here(target), group)) => {
+                        taken |= self.offer_to_member(&target, group, unit)
+                    }
+                    _ => self.note_unserved(route, name),
                 }
-                Some(NextHop::Peer(peer)) => chosen.push((peer, Some(&group[0].group))),
-                Some(NextHop::Bound(target)) => {
-                    self.turns.push((target, position..position + 1));
-                    taken = true;
-                }
-                None => {}
-            }
-        }
-        if from.is_some() {
-            if records::groups(groups).count() > served {
-                self.note_unserved(route, groups, members);
             }
             return taken;
         }
 
-        let peers = audiences.flat_map(|audience| &audience.peers);
-        chosen.extend(peers.map(|&peer| (peer, None)));
-        chosen.sort_unstable();
-        for choices in chosen.chunk_by(|a, b| a.0 == b.0) {
-            let mut names = BytesMut::new();
-            for name in choices.iter().filter_map(|(_, group)| *group) {
-                records::put_counted(name.as_bytes(), &mut names);
+        let Choices { peers, names } = choices;
+        peers.clear();
+        for (rank, audience) in audiences.clone().enumerate() {
+            for name in audience.groups.iter().map(|it| it.group.as_bytes()) {
+                if (audiences.clone().take(rank)).any(|earlier| earlier.group(name).is_some()) {
+                    continue;
+                }
+                match self.pick(audiences.clone(), name, Reach::Anywhere) {
+                    Some((NextHop::Here(target), group)) => {
+                        taken |= self.offer_to_member(&target, group, unit)
+                    }
+                    Some((NextHop::Peer(peer), group)) => peers.push((peer, Some(group))),
+                    Some((NextHop::Bound(target), _)) => {
+                        self.turns.push((target, position..position + 1));
+                        taken = true;
+                    }
+                    None => {}
+                }
             }
-            let range = self.encode_for_link(unit, &names);
-            self.link_share(choices[0].0).add(range);
         }
-        taken || !chosen.is_empty()
+        peers.extend(audiences.flat_map(|it| &it.peers).map(|&peer| (peer, None)));
+        peers.sort_unstable();
+        for chosen in peers.chunk_by(|a, b| a.0 == b.0) {
+            names.clear();
+            for name in chosen.iter().filter_map(|(_, group)| *group) {
+                records::put_counted(name.as_bytes(), names);
+            }
+            let range = self.encode_for_link(unit, names);
+            self.link_share(chosen[0].0).add(range);
+        }
+        taken || !peers.is_empty()
     }
 
-    /// The last member here of such a group went while the message was on its way.
+    /// Whose turn it is in one group, which may have members with a key filter and without.
+    fn pick<'r>(
+        &mut self,
+        audiences: impl Iterator<Item = &'r Audience>,
+        name: &[u8],
+        reach: Reach,
+    ) -> Option<(NextHop, &'r Group)> {
+        let mut parts = audiences.filter_map(|audience| audience.group(name));
+        let first = parts.next()?;
+        let parts: &[_] = match parts.next() {
+            Some(second) => &[first, second],
+            None => &[first],
+        };
+        let place = self.workspace.turns.pick(parts, reach, |target| {
+            (target.since..target.until).contains(&self.context.source.applied)
+                && self.sinks.is_open(target.sink)
+        });
+        Some((place?, &first.group))
+    }
+
+    /// The last member here of this group went while the message was on its way.
     #[cold]
-    fn note_unserved(&mut self, route: &Route, groups: &[u8], members: &[&GroupMember]) {
-        let is_served = |name: &[u8]| members.iter().any(|it| it.group.as_bytes() == name);
-        for name in records::groups(groups).filter(|name| !is_served(name)) {
-            self.workspace.counters.drops += 1;
-            let name = String::from_utf8_lossy(name).into();
-            (self.workspace.unserved).insert(Loss::Share(route.id.clone(), name));
-        }
+    fn note_unserved(&mut self, route: &Route, group: &[u8]) {
+        self.workspace.counters.drops += 1;
+        let group = String::from_utf8_lossy(group).into();
+        (self.workspace.unserved).insert(Loss::Share(route.id.clone(), group));
     }
 
-    fn offer_to_member(&mut self, target: &LocalTarget, member: &GroupMember, unit: Unit) -> bool {
+    fn offer_to_member(&mut self, target: &LocalTarget, group: &Group, unit: Unit) -> bool {
         let encoding = self.sinks.all[target.sink].encoding;
         if !self.workspace.formats[encoding.0].encoding.names_groups() {
             return self.offer(target, unit);
         }
         let own_copy = Unit {
-            group: Some(&member.group),
+            group: Some(group),
             ..self.unit(unit.route, unit.messages)
         };
         self.offer(target, own_copy)

@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 use std::collections::hash_map::{Entry, HashMap};
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use foldhash::fast::{FixedState, RandomState};
+use foldhash::fast::RandomState;
 
 use super::bound::Bound;
+use super::groups::Members;
 use super::sinks::{Hold, Sinks};
 use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
 use super::tallies::{Tallies, Tally};
@@ -42,16 +42,6 @@ pub struct LocalTarget {
     pub since: u64,
 }
 
-/// One subscription here, or several at a peer, in a group.
-#[derive(Debug)]
-pub struct GroupMember {
-    pub group: Group,
-    pub place: NextHop,
-    pub weight: u32,
-    /// The same in every route that has this member.
-    pub fingerprint: u64,
-}
-
 #[derive(Debug, Clone, Copy)]
 pub enum NextHop {
     Here(LocalTarget),
@@ -66,15 +56,20 @@ pub struct Audience {
     /// Lossy ones last, so that a sink with both kinds of subscription loses nothing.
     pub targets: Vec<LocalTarget>,
     pub peers: Vec<BrokerId>,
-    /// Sorted by group.
-    pub members: Vec<GroupMember>,
+    /// Sorted by name.
+    pub groups: Vec<Members>,
 }
 
 impl Audience {
     fn places(&self) -> impl Iterator<Item = NextHop> {
         let here = self.targets.iter().copied().map(NextHop::Here);
         let peers = self.peers.iter().copied().map(NextHop::Peer);
-        (here.chain(peers)).chain(self.members.iter().map(|member| member.place))
+        (here.chain(peers)).chain(self.groups.iter().flat_map(Members::places))
+    }
+
+    pub fn group(&self, name: &[u8]) -> Option<&Members> {
+        let found = (self.groups).binary_search_by(|it| it.group.as_bytes().cmp(name));
+        self.groups.get(found.ok()?)
     }
 }
 
@@ -170,13 +165,15 @@ impl Route {
         if home.is_none() && !id.is_reserved() {
             route.add_bound_members();
         }
-        for audience in route.by_key.values_mut().chain([&mut route.everyone]) {
-            audience
-                .targets
-                .sort_by_key(|target| (target.lossy, target.since));
-            audience.members.sort_by(|a, b| a.group.cmp(&b.group));
+        route.sorted()
+    }
+
+    fn sorted(mut self) -> Self {
+        for audience in self.by_key.values_mut().chain([&mut self.everyone]) {
+            (audience.targets).sort_by_key(|target| (target.lossy, target.since));
+            Members::merge(&mut audience.groups);
         }
-        route
+        self
     }
 
     /// A group's stored members take turns with its live ones, as one more.
@@ -184,17 +181,13 @@ impl Route {
         let audiences = || self.by_key.values().chain([&self.everyone]);
         let has_members = |group: &Group| {
             audiences()
-                .flat_map(|it| &it.members)
+                .flat_map(|it| &it.groups)
                 .any(|it| it.group == *group)
         };
         let shares = self.bound.as_mut().map(|it| it.take_shares(has_members));
         for (target, group) in shares.unwrap_or_default() {
-            self.everyone.members.push(GroupMember {
-                fingerprint: FixedState::default().hash_one(&group),
-                group,
-                place: NextHop::Bound(target),
-                weight: 1,
-            });
+            let stored = Members::one(group.clone(), NextHop::Bound(target), 1, group);
+            self.everyone.groups.push(stored);
         }
     }
 
@@ -212,7 +205,7 @@ impl Route {
             };
             route.add(&subscription.interest, NextHop::Here(target), 1);
         }
-        route
+        route.sorted()
     }
 
     fn empty(id: TopicId, incarnation: Incarnation) -> Self {
@@ -237,21 +230,17 @@ impl Route {
             Some(key) => self.by_key.entry(key.clone()).or_default(),
             None => &mut self.everyone,
         };
-        let fingerprint = match (&interest.group, place) {
-            (None, NextHop::Here(target)) => return audience.targets.push(target),
-            (None, NextHop::Peer(peer)) => return insert_sorted(&mut audience.peers, peer),
-            (_, NextHop::Here(target)) => FixedState::default().hash_one(target.subscription),
-            (_, NextHop::Peer(peer)) => FixedState::default().hash_one((peer, interest)),
-            (_, NextHop::Bound(_)) => return,
-        };
-        audience
-            .members
-            .extend(interest.group.clone().map(|group| GroupMember {
-                group,
-                place,
-                weight,
-                fingerprint,
-            }));
+        match (interest.group.clone(), place) {
+            (None, NextHop::Here(target)) => audience.targets.push(target),
+            (None, NextHop::Peer(peer)) => insert_sorted(&mut audience.peers, peer),
+            (Some(group), NextHop::Here(target)) => {
+                (audience.groups).push(Members::one(group, place, weight, target.subscription))
+            }
+            (Some(group), NextHop::Peer(peer)) => {
+                (audience.groups).push(Members::one(group, place, weight, (peer, interest)))
+            }
+            (_, NextHop::Bound(_)) => {}
+        }
     }
 
     /// Whether its messages can reach a queue that refuses its overflow.
@@ -263,7 +252,7 @@ impl Route {
     /// Whether messages of one run can go to different places.
     #[inline]
     pub fn is_selective(&self) -> bool {
-        !self.by_key.is_empty() || !self.everyone.members.is_empty()
+        !self.by_key.is_empty() || !self.everyone.groups.is_empty()
     }
 
     /// Whether a message can go anywhere but to a log here.
