@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use prost::Message as _;
-use trefoil_core::model::wildcards::matches;
+use trefoil_core::model::wildcards::{Seek, matches, seek};
 use trefoil_core::model::{Message, Principal, Refusal, TopicId, headers};
 use trefoil_log::codec::{Reader, Writer};
 use trefoil_log::{wire_enum, wire_struct};
@@ -323,17 +323,18 @@ fn scan(
             Some(after) => Bound::Excluded(after.as_bytes()),
             None => Bound::Included(prefix.as_bytes()),
         };
-        let candidates = rows
-            .all
-            .range::<[u8], _>((start, Bound::Unbounded))
-            .take_while(|(topic, _)| match *prefix == **filter {
-                true => topic[..] == *prefix.as_bytes(),
-                false => topic.starts_with(prefix.as_bytes()),
-            });
-        for (topic, row) in candidates {
-            if matches(filter, &String::from_utf8_lossy(topic))
-                && let (Ok(topic), Some(Row { headers, data, key })) =
-                    (TopicId::plain(topic), unexpired(row, now_ms))
+        let from = |start: Bound<&[u8]>| rows.all.range::<[u8], _>((start, Bound::Unbounded));
+        let mut candidates = from(start);
+        while let Some((topic, row)) = candidates.next() {
+            let id = String::from_utf8_lossy(topic);
+            if !matches(filter, &id) {
+                match seek(filter, &id) {
+                    Seek::Next => {}
+                    Seek::To(start) => candidates = from(Bound::Included(&start)),
+                    Seek::End => break,
+                }
+            } else if let (Ok(topic), Some(Row { headers, data, key })) =
+                (TopicId::plain(topic), unexpired(row, now_ms))
             {
                 bytes += row.len();
                 page.messages.push((

@@ -14,6 +14,39 @@ pub fn matches(pattern: &str, id: &str) -> bool {
     !is_hidden && covers(pattern, id)
 }
 
+/// Where a search through sorted ids goes on, behind one that a pattern does not match.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Seek {
+    Next,
+    /// No id before these bytes matches.
+    To(Vec<u8>),
+    End,
+}
+
+/// So a search costs a look at each branch that a `+` stands for, and not at each id in it.
+pub fn seek(pattern: &str, id: &str) -> Seek {
+    let (mut wanted, mut start) = (pattern.split('/'), 0);
+    for level in id.split('/') {
+        let parent = &id[..start];
+        // `0` follows the slash, and so sorts behind the whole branch.
+        let beyond = || parent.strip_suffix('/').map(|it| format!("{it}0"));
+        let found = match wanted.next() {
+            Some("#") => break,
+            Some(want) if want == "+" || want == level => {
+                start += level.len() + 1;
+                continue;
+            }
+            Some(want) => {
+                let ahead = [format!("{parent}{want}"), format!("{parent}{want}/")];
+                ahead.into_iter().find(|it| **it > *id).or_else(beyond)
+            }
+            None => beyond(),
+        };
+        return found.map_or(Seek::End, |it| Seek::To(it.into_bytes()));
+    }
+    Seek::Next
+}
+
 /// For AMQP's words, between dots, of which `*` stands for any one. An empty text has no words.
 pub fn matches_words(pattern: &[u8], text: &[u8]) -> bool {
     let fits = |want: &[u8], word: &[u8]| want == b"*" || want == word;
@@ -74,6 +107,32 @@ mod tests {
         }
         all.retain(|words| *words != [""]);
         all
+    }
+
+    #[test]
+    fn a_search_moves_on_and_passes_over_no_match() {
+        let join = |all: Vec<Vec<&str>>| Vec::from_iter(all.iter().map(|it| it.join("/")));
+        // `!` sorts before the slash, and `0` right behind it.
+        let mut ids = join(all_of(&["a", "a!", "a0", "$"]));
+        ids.extend(["/", "/a", "a/", "a//a"].map(String::from));
+        ids.sort();
+        for pattern in join(all_of(&["a", "", "+", "#"])) {
+            for (at, id) in ids.iter().enumerate() {
+                let later = &ids[at + 1..];
+                let passed = match seek(&pattern, id) {
+                    Seek::Next => 0,
+                    Seek::To(start) => {
+                        assert!(*start > *id.as_bytes(), "{pattern} at {id}");
+                        later.partition_point(|it| *it.as_bytes() < *start)
+                    }
+                    Seek::End => later.len(),
+                };
+                let missed = later[..passed].iter().find(|it| matches(&pattern, it));
+                assert_eq!(missed, None, "{pattern} at {id}");
+            }
+        }
+        assert_eq!(seek("a/+/c", "a/b/a"), Seek::To(b"a/b/c".into()));
+        assert_eq!(seek("a/+/c", "a/b/d"), Seek::To(b"a/b0".into()));
     }
 
     #[test]
