@@ -15,6 +15,7 @@ use super::handout::Handout;
 use super::jobs::{Ends, Job, Spot};
 use super::live_groups::{LiveGroup, LiveGroups};
 use super::tails::Tails;
+use super::unread::Unread;
 use crate::cursor::Cursor;
 
 /// How far the clock of a new topic's leader may be behind ours without a pattern missing a message.
@@ -44,6 +45,7 @@ pub struct Following {
     followers: Map<StoredTopic, Map<ClientId, Follower>>,
     /// What the home of each memory topic was last asked to keep.
     holds: Map<StoredTopic, u64>,
+    unread: Unread,
     tails: Tails,
     pub live_groups: LiveGroups,
 }
@@ -192,6 +194,7 @@ impl Following {
             return;
         }
         self.tails.leave(&reader, topic, spots(topic, follower));
+        (self.unread).shift(topic, 1, follower.cursors.first(), cursors.first());
         follower.cursors = cursors;
         spots(topic, follower).for_each(|spot| self.tails.join(spot, reader, true));
     }
@@ -208,6 +211,7 @@ impl Following {
                 follower.subscriptions.retain(|other| *other != id);
                 if follower.subscriptions.is_empty() {
                     self.tails.leave(&reader, &topic, spots(&topic, follower));
+                    self.unread.shift(&topic, 1, follower.cursors.first(), None);
                     followers.swap_remove(&reader);
                 }
             }
@@ -234,6 +238,7 @@ impl Following {
     pub fn end_topic(&mut self, topic: &StoredTopic) {
         self.live_groups.end_topic(topic);
         self.holds.swap_remove(topic);
+        self.unread.forget(topic);
         for (reader, follower) in self.followers.swap_remove(topic).unwrap_or_default() {
             self.tails.leave(&reader, topic, spots(topic, &follower));
             for id in &follower.subscriptions {
@@ -256,14 +261,8 @@ impl Following {
                 .filter(|it| !beginning.contains(*it))
                 .cloned(),
         ) {
-            self.hold(&topic, self.first_unread(&topic));
+            self.hold(&topic, self.unread.first(&topic));
         }
-    }
-
-    fn first_unread(&self, topic: &StoredTopic) -> Option<u64> {
-        let followers = self.followers.get(topic).into_iter().flat_map(Map::values);
-        let cursors = followers.flat_map(|follower| &follower.cursors);
-        cursors.map(|it| it.offset().unwrap_or(0)).min()
     }
 
     fn hold(&mut self, topic: &StoredTopic, from: Option<u64>) {
@@ -302,6 +301,7 @@ impl Following {
             alone.extend(&follower.subscriptions);
             served.push(reader);
         }
+        (self.unread).shift(topic, served.len(), Some(&spot.cursor), Some(&next.cursor));
         let to = &alone;
         Handout { topic, batches, to }.deliver(node, now);
 
@@ -320,7 +320,7 @@ impl Following {
             && page.bounds.bytes >= limits.max_bytes as u64 / 2
             && (self.beginnings.values()).all(|it| it.memory.as_ref() != Some(topic))
         {
-            self.hold(topic, self.first_unread(topic));
+            self.hold(topic, self.unread.first(topic));
         }
     }
 
@@ -330,7 +330,9 @@ impl Following {
         for (reader, follower) in self.followers.get_mut(topic).into_iter().flatten() {
             self.tails.leave(reader, topic, spots(topic, follower));
             let mut page = page.clone();
+            let before = follower.cursors[0];
             let gap = follower.cursors[0].advance(&mut page);
+            (self.unread).shift(topic, 1, Some(&before), follower.cursors.first());
             report_missed(
                 node,
                 *reader,

@@ -18,6 +18,7 @@ mod outsider;
 mod tails;
 #[cfg(test)]
 mod tests;
+mod unread;
 
 use std::time::Duration;
 
