@@ -27,9 +27,11 @@ pub enum Offset {
 }
 
 pub fn encode(topic: &StoredTopic, next: &[Position]) -> String {
-    let mut text = format!("t{:08x}", check(topic));
+    // An event stream makes one for each message, so this is allocated only once.
+    let mut text = String::with_capacity(10 + 12 * next.len());
+    // A string takes all that is written.
+    let _ = write!(text, "t{:08x}", check(topic));
     for (partition, offset) in next {
-        // A string takes all that is written.
         let _ = write!(text, "_{partition:x}-{offset:x}");
     }
     if topic.has_outgrown(next.iter().map(|it| it.0)) {

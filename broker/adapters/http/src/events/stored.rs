@@ -2,6 +2,7 @@
 //! cursor behind it.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,8 +34,10 @@ struct StoredStream {
     /// Where the client stands, sorted.
     told: Vec<Position>,
     reader: LoneReader,
-    /// Each event with the position behind it. Ids can be long, so they are added late.
-    untold: VecDeque<(Position, Bytes)>,
+    /// The events of one page. Ids can be long, so they are added late.
+    events: Bytes,
+    /// The position behind each event, and where that lies in `events`.
+    untold: VecDeque<(Position, Range<usize>)>,
 }
 
 pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &EventsQuery) -> Answer<EventStream> {
@@ -70,6 +73,7 @@ pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &EventsQuery) -> Ans
         topic,
         told: next,
         reader,
+        events: Bytes::new(),
         untold: VecDeque::new(),
     };
     let events = stream::unfold(Some(follower), async |follower| {
@@ -97,7 +101,13 @@ impl StoredStream {
             && let Some((position, event)) = self.untold.pop_front()
         {
             advance(&mut self.told, position);
-            text.identified(&cursor::encode(&self.topic, &self.told), Some(&event));
+            text.identified(
+                &cursor::encode(&self.topic, &self.told),
+                Some(&self.events[event]),
+            );
+        }
+        if self.untold.is_empty() {
+            self.events = Bytes::new();
         }
         Ok(text)
     }
@@ -120,9 +130,11 @@ impl StoredStream {
     }
 
     fn take(&mut self, reading: &Reading) {
+        let mut events = Text::default();
         for gap in &reading.gaps {
-            let notice = Text::of(&EventNotice::gap(&self.topic.id, gap));
-            self.queue((gap.partition, gap.earliest), notice);
+            let event = events.span(|it| it.notice(&EventNotice::gap(&self.topic.id, gap)));
+            self.untold
+                .push_back(((gap.partition, gap.earliest), event));
         }
         let (messages, next) = merge::by_time(reading, usize::MAX, &[]);
         self.api.stored.count_sent(messages.len());
@@ -134,15 +146,11 @@ impl StoredStream {
         }
         self.reader.go_on(&next);
         for message in messages {
-            let (position, mut event) = ((message.partition, message.offset + 1), Text::default());
-            event.message(&EventMessage::stored(self.topic.id.as_str(), message));
-            self.queue(position, event);
+            let position = (message.partition, message.offset + 1);
+            let message = EventMessage::stored(self.topic.id.as_str(), message);
+            (self.untold).push_back((position, events.span(|it| it.message(&message))));
         }
-    }
-
-    fn queue(&mut self, position: Position, event: Text) {
-        let event = outbound::counted(&self.api, event.into());
-        self.untold.push_back((position, event));
+        self.events = outbound::counted(&self.api, events.into());
     }
 }
 

@@ -1,5 +1,7 @@
 //! Messages and notices as the text of an event stream.
 
+use std::ops::Range;
+
 use serde::Serialize;
 use trefoil_adapter::groups::Gap;
 use trefoil_adapter::model::{Ending, Message, Notice, NoticeKind, Refusal, TopicId};
@@ -182,6 +184,13 @@ impl Text {
         for part in [b"id: ", id.as_bytes(), b"\n", event.unwrap_or(b"\n")] {
             self.0.extend_from_slice(part);
         }
+    }
+
+    /// Where that lies which `write` adds.
+    pub fn span(&mut self, write: impl FnOnce(&mut Self)) -> Range<usize> {
+        let start = self.0.len();
+        write(self);
+        start..self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {
