@@ -76,7 +76,8 @@ def run(
     logging.warning("%d devices have subscribed", arguments.sessions)
 
     def back_up() -> None:
-        time.sleep(seconds / 2)
+        # Early, so that both of the thirds that are compared have its memory behind them.
+        time.sleep(seconds / 3)
         plant.back_up(spare)
 
     seconds, brokers = 60 * arguments.minutes, site.brokers

@@ -23,8 +23,8 @@ CONTROLLERS = 10
 NOTICE_INTERVAL = 120
 # Most devices move to any broker after a while, or the one that is spared would end up with all.
 STAY, ABSENCE, BACKOFF = (30, 600), (1, 20), (1, 8)
-# At each broker. More would only wait for this process's one thread, and time out.
-HANDSHAKES = 200
+# TLS handshakes with each broker. More would wait for this process's one thread, and time out.
+HANDSHAKES = 20
 
 
 class Fleet:
@@ -88,7 +88,8 @@ class Client:
             connection = mqtt.Connection(self.number % 2 == 1, self._deliver)
             try:
                 async with fleet.handshakes[node.host]:
-                    found = await connection.open(node, fleet.tls, self.name, self.user, password())
+                    await connection.dial(node, fleet.tls)
+                found = await connection.log_in(self.name, self.user, password())
                 fleet.journal.connected(self.name, node.host, self.has_session, found)
                 if self.filters and not (self.has_session and found):
                     await connection.subscribe(*self.filters)

@@ -42,12 +42,12 @@ class Connection(asyncio.Protocol):
         self._cause = ""
         self._has_heard = True
 
-    async def open(
-        self, node: Node, tls: ssl.SSLContext, client: str, user: str, password: str
-    ) -> bool:
-        """Returns whether the broker has the client's session."""
+    async def dial(self, node: Node, tls: ssl.SSLContext) -> None:
         dial = self._loop.create_connection(lambda: self, node.host, node.port, ssl=tls)
         await asyncio.wait_for(dial, PATIENCE)
+
+    async def log_in(self, client: str, user: str, password: str) -> bool:
+        """Returns whether the broker has the client's session."""
         hello = text("MQTT") + struct.pack(">BBH", 4 + self._is_v5, 0xC0, KEEP_ALIVE)
         hello += NEVER_EXPIRES * self._is_v5 + text(client) + text(user) + text(password)
         answer = await asyncio.wait_for(self._ask(CONNECT << 4, hello), PATIENCE)
