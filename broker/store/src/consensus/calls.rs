@@ -34,6 +34,8 @@ pub(super) enum RaftReply {
     Failed(String),
     /// The replica that was meant has been emptied. This is the generation of the present one.
     Emptied(Counter),
+    /// As `Done(None)`, from a replica whose readers wait to hear of commits.
+    Awaited,
 }
 
 impl RaftCall {
@@ -85,7 +87,7 @@ variants!(RaftCall:
 );
 variants!(RaftReply:
     0 => Done(trouble), 1 => Conflict, 2 => HigherVote(vote), 3 => Voted(response),
-    4 => Disk(text), 5 => Failed(text), 6 => Emptied(generation)
+    4 => Disk(text), 5 => Failed(text), 6 => Emptied(generation), 7 => Awaited
 );
 fields!(AppendEntriesRequest<Types>: vote, prev_log_id, leader_commit, entries);
 fields!(VoteRequest<Types>: vote, last_log_id, leadership_transfer_from);

@@ -12,7 +12,9 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, InitializeError, LinearizableReadError, RaftError};
 use openraft::impls::ProgressResponder;
 use openraft::raft::ClientWriteResult;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::applier::Applier;
@@ -27,6 +29,8 @@ use crate::{Error, Pieces, StoreId};
 
 /// An install can hold up a checkpoint for hours.
 const CLOSING_PATIENCE: Duration = Duration::from_secs(3);
+/// Readers count as waiting for this long after a commit has woken one.
+const READERS_TIME: Duration = Duration::from_secs(10);
 const MAX_UNSAVED: u64 = 256 << 20;
 pub(super) const PACE: Duration = Duration::from_millis(2);
 
@@ -49,6 +53,8 @@ pub(crate) struct RaftGroup {
     pub(super) status: watch::Sender<RaftStatus>,
     proposals: mpsc::UnboundedSender<Proposed>,
     pub(super) stop: CancellationToken,
+    /// When a commit last ended a reader's wait here.
+    last_awaited: Mutex<Option<Instant>>,
 }
 
 impl std::ops::Deref for Group {
@@ -115,12 +121,22 @@ impl Group {
             status: watch::Sender::default(),
             proposals,
             stop,
+            last_awaited: Mutex::default(),
         }));
         Ok((group, queue))
     }
 
     pub fn id(&self) -> GroupId {
         self.id
+    }
+
+    /// A reader has waited for a commit, so the leader should tell of the next ones at once.
+    pub fn note_reader(&self) {
+        *self.last_awaited.lock() = Some(Instant::now());
+    }
+
+    pub(super) fn has_readers(&self) -> bool {
+        (self.last_awaited.lock()).is_some_and(|at| at.elapsed() < READERS_TIME)
     }
 
     pub(super) fn replica(&self) -> ReplicaId {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::{self, BoxFuture};
@@ -32,7 +32,7 @@ const WINDOW: usize = 4;
 const APPEND_PATIENCE: Duration = Duration::from_secs(10);
 /// Raft sends no heartbeat while the last one is unanswered.
 const CONTROL_PATIENCE: Duration = Duration::from_secs(2);
-/// How long news of a commit waits for entries to travel with.
+/// How long news of a commit waits for entries to travel with, unless readers wait for it.
 const COMMIT_LINGER: Duration = Duration::from_millis(1);
 const VOTE_RETRY: Duration = Duration::from_millis(40);
 
@@ -61,19 +61,30 @@ pub(super) struct ReplicaClient {
     to: ReplicaId,
     /// Heartbeats have a link of their own.
     lane: Lane,
+    /// Whether the peer last said that it has waiting readers.
+    has_readers: Arc<AtomicBool>,
+}
+
+impl RaftPeers {
+    fn client(&self, to: ReplicaId, lane: Lane) -> ReplicaClient {
+        ReplicaClient {
+            network: self.clone(),
+            to,
+            lane,
+            has_readers: Arc::default(),
+        }
+    }
 }
 
 impl RaftNetworkFactory<Types> for RaftPeers {
     type Network = ReplicaClient;
 
     async fn new_client(&mut self, to: ReplicaId, _: &EmptyNode) -> ReplicaClient {
-        let (network, lane) = (self.clone(), Lane::Data);
-        ReplicaClient { network, to, lane }
+        self.client(to, Lane::Data)
     }
 
     async fn new_heartbeat_client(&mut self, to: ReplicaId, _: &EmptyNode) -> ReplicaClient {
-        let (network, lane) = (self.clone(), Lane::Urgent);
-        ReplicaClient { network, to, lane }
+        self.client(to, Lane::Urgent)
     }
 }
 
@@ -131,9 +142,11 @@ impl ReplicaClient {
             Lane::Urgent => (RaftCall::Heartbeat(request), CONTROL_PATIENCE),
             Lane::Data => (RaftCall::Append(request), APPEND_PATIENCE),
         };
-        let reply = self.call(self.lane, &call);
+        let has_readers = self.has_readers.clone();
+        let reply = (self.call(self.lane, &call))
+            .inspect(move |reply| has_readers.store(matches!(reply, RaftReply::Awaited), Relaxed));
         timeout(patience, reply).map(move |reply| match (reply, previous) {
-            (Ok(RaftReply::Done(_)), _) => Ok(Ok(last)),
+            (Ok(RaftReply::Done(_) | RaftReply::Awaited), _) => Ok(Ok(last)),
             (Ok(RaftReply::Conflict), Some(log_id)) => {
                 Ok(Err(AppendError::Conflict { log_id, hint: None }))
             }
@@ -189,23 +202,31 @@ impl ReplicaClient {
 }
 
 /// Drops an append that only tells of a commit if another follows at once, which tells it too.
-fn without_needless<S>(requests: S) -> impl Stream<Item = AppendEntries> + Send
+fn without_needless<S>(
+    requests: S,
+    is_urgent: &AtomicBool,
+) -> impl Stream<Item = AppendEntries> + Send
 where
     S: Stream<Item = AppendEntries> + Send + Unpin,
 {
-    stream::unfold(requests.fuse(), |mut requests| async move {
+    stream::unfold(requests.fuse(), move |mut requests| async move {
         let mut request = requests.next().await?;
         let mut linger = None;
         while request.entries.is_empty() {
-            let linger: &mut Pin<Box<_>> =
-                linger.get_or_insert_with(|| Box::pin(sleep(COMMIT_LINGER)));
+            let lingering = async {
+                if !is_urgent.load(Relaxed) {
+                    linger
+                        .get_or_insert_with(|| Box::pin(sleep(COMMIT_LINGER)))
+                        .await;
+                }
+            };
             request = tokio::select! {
                 biased;
                 next = requests.next() => match next {
                     Some(next) => next,
                     None => break,
                 },
-                () = linger => break,
+                () = lingering => break,
             };
         }
         Some((request, requests))
@@ -231,7 +252,9 @@ impl RaftNetworkV2<Types> for ReplicaClient {
     where
         S: Stream<Item = AppendEntries> + Send + Unpin + 'static,
     {
-        let results = without_needless(requests).map(move |request| self.append(request));
+        let this = &*self;
+        let results =
+            without_needless(requests, &this.has_readers).map(|request| this.append(request));
         future::ready(Ok(results.buffered(WINDOW).boxed())).boxed()
     }
 

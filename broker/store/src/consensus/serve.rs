@@ -49,7 +49,10 @@ async fn serve(group: &Group, call: RaftCall) -> Option<RaftReply> {
             None => {
                 let reply = append(group, request).await;
                 group.pace().await;
-                reply
+                reply.map(|reply| match reply {
+                    RaftReply::Done(None) if group.has_readers() => RaftReply::Awaited,
+                    other => other,
+                })
             }
         },
         RaftCall::Heartbeat(request) => heartbeat(group, request).await,

@@ -27,7 +27,7 @@
 //! there. A leader keeps its log for a lagging follower for up to 25 s or 512 MiB, and a new leader
 //! has only the last 24 MiB or so. A follower that is further behind copies batches from another
 //! replica's segments. A read that cannot fill its page first asks the leader how far the log is
-//! committed.
+//! committed, unless it is at the leader and waits for more.
 //!
 //! # Reasons
 //!

@@ -58,6 +58,13 @@ impl Read {
         }
     }
 
+    /// Whether it goes on from an offset that this log has reached, and would wait there.
+    fn waits_within(&self, bounds: Bounds) -> bool {
+        matches!(self.start, Start::Offset(offset) if offset <= bounds.latest)
+            && self.limits.records > 0
+            && self.until > Instant::now()
+    }
+
     /// Whether later messages could not change the page.
     fn is_filled_by(&self, bounds: Bounds) -> bool {
         let available = self
@@ -107,7 +114,8 @@ impl Shard {
         {
             let changed = pin!(log.changed.notified());
             if log.bounds().latest <= offset {
-                let _ = timeout_at(Instant::now() + FOLLOWING_TIME, changed).await;
+                let waited = timeout_at(Instant::now() + FOLLOWING_TIME, changed).await;
+                waited.iter().for_each(|()| local.group.note_reader());
             }
             if log.bounds().latest > offset
                 && let Ok(page) = local.replica.read(partition, start, limits).await
@@ -120,10 +128,15 @@ impl Shard {
     }
 
     pub async fn read_here(&self, read: &mut Read, may_be_behind: bool) -> Result<Page, Error> {
-        let replica = self.local()?.replica;
+        let local = self.local()?;
+        let replica = &local.replica;
         let log = replica.logs.get(read.partition)?;
         let mut is_current = true;
-        if !read.is_filled_by(log.bounds()) {
+        // A leader that is still followed has applied all that was acknowledged. Should it have
+        // been replaced just now, a reader that waits only gets its messages later.
+        let is_led_here =
+            || read.waits_within(log.bounds()) && self.epoch().is_some() && self.has_majority();
+        if !read.is_filled_by(log.bounds()) && !is_led_here() {
             match self.barrier().await {
                 Freshness::Current => {}
                 Freshness::Behind if !may_be_behind => return Err(unreachable()),
@@ -152,6 +165,7 @@ impl Shard {
             if read.ends_with(&page) || timeout_at(read.until, changed).await.is_err() {
                 return Ok(page);
             }
+            local.group.note_reader();
         }
     }
 

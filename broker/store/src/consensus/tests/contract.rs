@@ -135,6 +135,7 @@ fn fuzz_raft_calls() {
 fn fuzz_raft_replies() {
     let replies = [
         RaftReply::Done(Some("full".into())),
+        RaftReply::Awaited,
         RaftReply::Conflict,
         RaftReply::Emptied(super::super::codec::Counter(2)),
         RaftReply::HigherVote(Vote::new(4, 2.into())),
