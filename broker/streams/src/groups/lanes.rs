@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use rangemap::RangeSet;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use trefoil_core::model::Refusal;
 use trefoil_proto::groups::request::Action;
@@ -24,6 +24,8 @@ use crate::stored::{Pending, StoredTopic, ready};
 const MAX_QUEUED: usize = 2 * 65_536;
 const ROUND_OPERATIONS: usize = 4096;
 const LEAVE_PAUSE: Duration = Duration::from_secs(1);
+/// Acknowledgements that nobody waits for gather for this long, since each round is a commit.
+const ACK_DELAY: Duration = Duration::from_millis(5);
 
 type OffsetRange = (u32, Range<u64>);
 type Outcome = Result<Vec<u32>, Refusal>;
@@ -43,6 +45,20 @@ pub struct QueuedRequest {
     reply: oneshot::Sender<Outcome>,
 }
 
+impl QueuedRequest {
+    fn is_ack(&self) -> bool {
+        matches!(&self.operation, MemberRequest::Settle(it) if it.retry.is_empty() && it.reject.is_empty())
+    }
+}
+
+/// One member's requests.
+#[derive(Default)]
+pub struct Lane {
+    queue: VecDeque<QueuedRequest>,
+    /// Ends the delay of acknowledgements.
+    hurry: Arc<Notify>,
+}
+
 /// Names a lane. A consumer's id may be given with another topic by mistake.
 pub type LaneKey = (StoredTopic, ConsumerId);
 
@@ -57,17 +73,21 @@ impl Groups {
         let mut members = self.members();
         let is_running = members.lanes.contains_key(&key);
         let lane = members.lanes.entry(key.clone()).or_default();
-        if lane.len() >= MAX_QUEUED && !matches!(operation, MemberRequest::Leave) {
+        if lane.queue.len() >= MAX_QUEUED && !matches!(operation, MemberRequest::Leave) {
             return ready(Err(Refusal::Full {
                 what: "unanswered requests of one consumer",
                 limit: MAX_QUEUED,
             }));
         }
-        lane.push_back(QueuedRequest {
+        let request = QueuedRequest {
             operation,
             deadline: Instant::now() + PATIENCE,
             reply,
-        });
+        };
+        if !request.is_ack() || lane.queue.len() == ROUND_OPERATIONS {
+            lane.hurry.notify_one();
+        }
+        lane.queue.push_back(request);
         drop(members);
         if !is_running {
             self.stored.hub.spawn(self.clone().run_lane(key));
@@ -76,7 +96,7 @@ impl Groups {
     }
 
     async fn run_lane(self: Arc<Self>, key: LaneKey) {
-        while let Some(round) = self.next_round(&key) {
+        while let Some(round) = self.next_round(&key).await {
             match round[0].operation {
                 MemberRequest::Commit(_) => self.commit_all(&key, round).await,
                 MemberRequest::Settle(_) => self.settle_all(&key, round).await,
@@ -88,9 +108,18 @@ impl Groups {
     }
 
     /// The operations of one kind at the front of a lane. With none, the lane ends.
-    fn next_round(&self, key: &LaneKey) -> Option<Vec<QueuedRequest>> {
+    async fn next_round(&self, key: &LaneKey) -> Option<Vec<QueuedRequest>> {
+        let delay = self.members().lanes.get(key).and_then(|lane| {
+            let can_wait = |it: &QueuedRequest| it.is_ack() && it.reply.is_closed();
+            let is_few = (1..ROUND_OPERATIONS).contains(&lane.queue.len());
+            (key.0.is_durable && is_few && lane.queue.iter().all(can_wait))
+                .then(|| lane.hurry.clone())
+        });
+        if let Some(hurry) = delay {
+            let _ = tokio::time::timeout(ACK_DELAY, hurry.notified()).await;
+        }
         let mut members = self.members();
-        let lane: &mut VecDeque<QueuedRequest> = members.lanes.get_mut(key)?;
+        let lane = &mut members.lanes.get_mut(key)?.queue;
         let kind = |queued: &QueuedRequest| std::mem::discriminant(&queued.operation);
         let Some(first) = lane.front().map(kind) else {
             members.lanes.swap_remove(key);

@@ -18,7 +18,6 @@ mod rules;
 mod tests;
 mod wire;
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -30,7 +29,7 @@ use futures_util::future::join_all;
 use home::Home;
 pub use identity::{consumer_of, creator_named};
 pub use internal::{QUEUE_GROUP, check_is_clients};
-use lanes::{LaneKey, MemberRequest, QueuedRequest};
+use lanes::{Lane, LaneKey, MemberRequest};
 use model::Answer;
 pub use model::{
     Cause, Committer, ConsumerId, Delivery, GroupSettings, GroupStatus, Joined, MAX_TTL_MS,
@@ -73,7 +72,7 @@ pub struct Groups {
 #[derive(Default)]
 struct LocalMembers {
     connected: Map<ConsumerId, Connected>,
-    lanes: Map<LaneKey, VecDeque<QueuedRequest>>,
+    lanes: Map<LaneKey, Lane>,
 }
 
 /// Takes a member out again if nobody learns of its join.
