@@ -81,6 +81,45 @@ fn a_session_outlives_its_broker_and_then_all_of_them() {
 }
 
 #[test]
+fn a_dense_stream_is_repeated_under_its_packet_ids_when_its_broker_dies() {
+    const BURST: usize = 200;
+    let mut network = Network::start(3);
+    let mut device = join(&network[0], returning("device"), false);
+    device.subscribe("to", 1);
+    let mut writer = anonymous(&network[2]);
+    let (mut seen, mut last_burst) = (Vec::new(), Vec::new());
+    for _ in 0..30 {
+        last_burst.iter().for_each(|it| device.acknowledge(it));
+        seen.append(&mut last_burst);
+        for number in seen.len()..seen.len() + BURST {
+            writer.fire(message("to", number.to_string(), 1));
+        }
+        last_burst.extend((0..BURST).map(|_| device.delivery()));
+    }
+    network[0].kill();
+    seen.extend(last_burst);
+
+    let mut device = join(&network[1], returning("device"), true);
+    let mut again = device.delivery();
+    let first = seen.iter().position(|it| it.payload == again.payload);
+    let repeats = &seen[first.unwrap()..];
+    assert!(repeats.len() >= BURST);
+    put(&mut anonymous(&network[1]), message("to", "new", 1));
+    for before in repeats {
+        assert_eq!(
+            again,
+            Publish {
+                dup: true,
+                ..before.clone()
+            }
+        );
+        device.acknowledge(&again);
+        again = device.delivery();
+    }
+    assert_eq!((&again.payload[..], again.dup), (&b"new"[..], false));
+}
+
+#[test]
 fn qos_2_stays_exactly_once_across_moves() {
     let mut network = Network::start(3);
     let mut watcher = reader(&network[2], "from");

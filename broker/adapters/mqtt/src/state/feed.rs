@@ -1,15 +1,19 @@
 //! Reads a persistent session's mailbox for its client.
 //!
 //! A packet id is stored before its PUBLISH is sent, and a PUBREC before its PUBREL, so that the
-//! next broker repeats exactly what the client may have seen.
+//! next broker repeats what the client may have seen. A dense stream has its ids
+//! [reserved](super::reservation) ahead.
 
 use std::collections::VecDeque;
-use std::mem::take;
+use std::mem::{replace, take};
 use std::num::NonZeroU32;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::time::{Sleep, sleep};
 use trefoil_adapter::mailboxes::{FIRST_NUMBER, Item, Mail, MailboxReader, Mailboxes};
 use trefoil_adapter::model::{Patterns, Principal, Refusal, TopicId};
 use trefoil_adapter::stored::{Pending, ready};
@@ -18,6 +22,7 @@ use super::super::filter::id_of;
 use super::super::marks::{Marks, now_ms};
 use super::super::repeats::Seen;
 use super::flights::Flights;
+use super::reservation::Reservation;
 use super::saver::RowSaver;
 use super::survey::former_queue;
 use super::wire::{self, Flight, LOOKBACK_MESSAGES};
@@ -28,6 +33,8 @@ const MAX_FLIGHTS: usize = 512;
 const MAX_STAGED: usize = 2;
 /// Messages that leave nothing in flight are not worth a save until they come to this.
 const UNSAVED_BYTES: usize = 256 * 1024;
+/// What nothing waits for, such as an acknowledgement, is saved after this long.
+const SAVE_DELAY: Duration = Duration::from_millis(10);
 
 pub struct Feed {
     saver: Arc<RowSaver>,
@@ -45,7 +52,12 @@ pub struct Feed {
     /// What may be sent once its save is done.
     staged: VecDeque<(Pending<()>, Event)>,
     releases: Vec<u16>,
+    /// Acknowledgements that the row lacks, and that no save has taken yet.
     has_acks: bool,
+    has_unsaved_acks: bool,
+    reservation: Reservation,
+    /// Runs until the next save that nothing waits for.
+    save_timer: Option<Pin<Box<Sleep>>>,
     unsaved_bytes: usize,
     missed: u64,
     told: u64,
@@ -67,7 +79,7 @@ struct Terms {
 impl Feed {
     pub fn new(saver: Arc<RowSaver>, principal: Principal, origin: u64) -> Self {
         let row = saver.row().clone();
-        let (flights, progress) = (Flights::restore(&row.flights), row.progress());
+        let (flights, progress) = (Flights::restore(&row), row.progress());
         Self {
             saver,
             principal,
@@ -81,6 +93,9 @@ impl Feed {
             flights,
             staged: VecDeque::new(),
             has_acks: false,
+            has_unsaved_acks: false,
+            reservation: Reservation::restore(row.reserved),
+            save_timer: None,
             unsaved_bytes: 0,
             missed: row.missed(),
             told: row.told(),
@@ -106,6 +121,7 @@ impl Feed {
                 reader.subscribe(former_queue(row.lease.queue).to_name(), 0, true);
             }
             self.backlog_end = end;
+            self.reservation.note_end(end);
         }
     }
 
@@ -179,9 +195,24 @@ impl Feed {
         self.stage(Event::Publish(all), self.flights.count() > before);
     }
 
-    /// Brings the row up to date, for its next save.
-    pub fn write_row(&mut self) {
+    /// Brings the row up to date, for the connection's last save.
+    pub fn close(&mut self) {
+        self.reservation.give_back();
+        self.write_row();
+    }
+
+    /// Starts a save, and answers with its version.
+    fn save(&mut self) -> u64 {
+        self.write_row();
+        self.has_unsaved_acks = false;
+        let version = self.saver.touch();
+        self.reservation.note_saving(version);
+        version
+    }
+
+    fn write_row(&mut self) {
         let mut row = self.saver.row();
+        row.reserved = self.reservation.row(self.flights.last_id());
         (row.next, row.flights) = (self.next, self.flights.runs());
         (row.last_identified, row.first_identified) =
             (None, self.identified.front().map(|(_, number)| *number));
@@ -195,10 +226,22 @@ impl Feed {
             self.stage(Event::Release(releases), true);
         }
         let polled = self.poll_staged(cx, flow);
-        // Only now, so that these share a save with the messages that they have made room for.
-        if self.has_acks || self.unsaved_bytes >= UNSAVED_BYTES {
+        self.has_unsaved_acks |= self.has_acks;
+        let is_due = self.save_timer.take_if(|it| it.poll_unpin(cx).is_ready());
+        if (is_due.is_some() && (self.reservation.review() || self.has_unsaved_acks))
+            || self.reservation.runs_low()
+            || self.unsaved_bytes >= UNSAVED_BYTES
+        {
+            self.save();
+        }
+        if self.save_timer.is_none() && (self.has_unsaved_acks || self.reservation.needs_review()) {
+            self.save_timer = Some(Box::pin(sleep(SAVE_DELAY)));
+            // It has yet to be polled.
+            cx.waker().wake_by_ref();
+        }
+        if self.has_acks {
+            // So that they go along with any other save.
             self.write_row();
-            self.saver.touch();
         }
         polled
     }
@@ -227,10 +270,9 @@ impl Feed {
     }
 
     fn stage(&mut self, event: Event, needs_save: bool) {
-        let saving = needs_save.then(|| {
-            self.write_row();
-            self.saver.save()
-        });
+        let saving = needs_save
+            .then(|| self.save())
+            .map(|it| self.saver.until_saved(it));
         self.staged
             .push_back((saving.unwrap_or_else(|| ready(Ok(()))), event));
     }
@@ -241,7 +283,10 @@ impl Feed {
             (self.unsent.len(), self.flights.sent(), self.missed),
             now_ms(),
         );
-        let mut all = Vec::with_capacity(self.unsent.len().min(room));
+        let (mut all, mut last_id) = (
+            Vec::with_capacity(self.unsent.len().min(room)),
+            self.flights.last_id(),
+        );
         while let Some(item) = self.unsent.pop_front() {
             match item {
                 Item::Dropped(told, count) => {
@@ -260,8 +305,12 @@ impl Feed {
                 }
             }
         }
-        let needs_save =
-            self.missed != before.2 || all.iter().any(|it| it.qos > 0 || it.missed > 0);
+        let is_covered = self.reservation.covers_all(self.saver.stored());
+        let is_reserved = |it: &Queued| {
+            let follows = it.qos == 0 || it.packet_id == replace(&mut last_id, it.packet_id) + 1;
+            it.missed == 0 && (it.qos == 0 || (it.qos == 1 && is_covered && follows))
+        };
+        let needs_save = self.missed != before.2 || !all.iter().all(is_reserved);
         if needs_save || !all.is_empty() || !self.releases.is_empty() {
             self.stage(Event::Publish(all), needs_save);
         }
@@ -315,11 +364,13 @@ impl Feed {
             0,
             owed.map_or_else(|| take(&mut self.missed), |it| it.missed()),
         );
+        let mut dup = owed.is_some();
         if let Some(flight) = owed {
             self.flights.note_repeated();
             packet_id = flight.packet_id as u16;
         } else if qos > 0 {
             packet_id = self.flights.free_id();
+            dup = self.reservation.deal(number, qos);
             let missed = (missed > 0).then_some(missed);
             self.flights.add(Flight {
                 offset: number,
@@ -334,7 +385,7 @@ impl Feed {
             missed,
             qos,
             packet_id,
-            dup: owed.is_some(),
+            dup,
             retain,
             subscription_ids: ids,
         });

@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use foldhash::fast::RandomState;
 
 use super::QUEUED_IDS;
-use super::wire::Flight;
+use super::wire::{Flight, Row};
 
 #[derive(Default)]
 pub struct Flights {
@@ -18,9 +18,9 @@ pub struct Flights {
 }
 
 impl Flights {
-    pub fn restore(runs: &[Flight]) -> Self {
+    pub fn restore(row: &Row) -> Self {
         let mut this = Self::default();
-        for run in runs {
+        for run in &row.flights {
             for step in 0..=run.more() {
                 let (offset, packet_id) = (run.offset + u64::from(step), run.packet_id + step);
                 this.owed.extend((!run.is_received).then_some(packet_id));
@@ -33,7 +33,12 @@ impl Flights {
                 });
             }
         }
+        this.last_id = row.reserved.map_or(this.last_id, |it| it.last_id as u16);
         this
+    }
+
+    pub fn last_id(&self) -> u16 {
+        self.last_id
     }
 
     /// As they are stored.

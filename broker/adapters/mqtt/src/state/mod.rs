@@ -7,6 +7,7 @@ mod model;
 mod peer_wills;
 mod presence;
 mod registry;
+mod reservation;
 mod rows;
 mod saver;
 mod session;

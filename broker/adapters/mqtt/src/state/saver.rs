@@ -53,6 +53,11 @@ impl RowSaver {
         self.until_saved(self.touch())
     }
 
+    /// The version that is stored, or 0 after a failure.
+    pub fn stored(&self) -> u64 {
+        self.saved.borrow().as_ref().map_or(0, |version| *version)
+    }
+
     /// The last save, from which the session's expiry counts.
     pub fn close(&self) -> Pending<()> {
         // One lock for both, since the first save that has an end is the last.
@@ -74,7 +79,7 @@ impl RowSaver {
         self.until_saved(u64::MAX)
     }
 
-    fn until_saved(&self, version: u64) -> Pending<()> {
+    pub fn until_saved(&self, version: u64) -> Pending<()> {
         let mut saved = self.saved.subscribe();
         Box::pin(async move {
             let saved = saved.wait_for(|it| !it.as_ref().is_ok_and(|&saved| saved < version));

@@ -377,7 +377,6 @@ impl Session {
         Poll::Pending
     }
 
-    /// How many stored messages the client has been dealt and has not finished with.
     /// How many messages wait in its mailbox.
     pub fn queued(&self) -> usize {
         self.kept.as_ref().map_or(0, |it| it.feed.queued())
@@ -462,7 +461,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.kept.iter_mut().for_each(|it| it.feed.write_row());
+        self.kept.iter_mut().for_each(|it| it.feed.close());
         let closing = self.copy_received().map(RowSaver::close);
         let held = self.shared.take().map(|it| it.held).unwrap_or_default();
         let leaving = (!held.is_empty()).then(|| self.edit(Vec::new(), held.into_iter().collect()));
