@@ -18,6 +18,8 @@ use trefoil_streams::spool::{HeapClaim, LARGE_BYTES, Spool};
 const MIN_READ_BYTES: usize = 128 * 1024;
 /// A connection that waits with less than this unfinished keeps a copy, not a block.
 const KEEP_BLOCK_BYTES: usize = 32 * 1024;
+/// A read of less than this has most likely emptied the socket.
+const SHORT_READ_BYTES: usize = 4096;
 
 /// What becomes of a parked frame that is offered out of turn.
 pub enum Sifted {
@@ -39,6 +41,7 @@ pub struct Reader {
     is_block: bool,
     /// Whether `whole` has a buffer of its own.
     is_parked: bool,
+    was_short: bool,
     /// How many bytes at the front [`Self::sift`] has offered and kept.
     sifted: u32,
     /// For the block in which a large frame is unfinished.
@@ -65,10 +68,17 @@ impl Reader {
             self.move_to(blocks::take(MIN_READ_BYTES + 2 * self.input.len()), true);
         }
         let read = tokio_util::io::poll_read_buf(Pin::new(stream), cx, &mut self.input);
+        self.was_short = matches!(read, Poll::Ready(Ok(1..SHORT_READ_BYTES)));
         if read.is_pending() && self.input.len() < KEEP_BLOCK_BYTES {
             self.move_to(BytesMut::new(), false);
         }
         read
+    }
+
+    /// Whether the next read will most likely find nothing. Making it at the end of the same turn
+    /// then saves a turn.
+    pub fn is_likely_drained(&self) -> bool {
+        self.was_short
     }
 
     fn move_to(&mut self, mut buffer: BytesMut, is_block: bool) {

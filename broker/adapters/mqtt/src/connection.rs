@@ -82,7 +82,9 @@ impl<'a> Connection<'a> {
         self.common.client.report(|| self.report());
         let (now, was_reading) = (hub.uptime(), self.is_reading());
         self.deliverer.turn_time = now;
-        let mut is_busy = was_reading && self.read(cx, stream, now);
+        let has_read = was_reading && self.read(cx, stream, now);
+        let may_end = has_read && self.inbox.reader.is_likely_drained();
+        let mut is_busy = has_read && !may_end;
         if let Err(fault) = self.serve(cx) {
             self.fail(fault);
         }
@@ -109,7 +111,7 @@ impl<'a> Connection<'a> {
             }
             return Poll::Ready(());
         }
-        if is_busy {
+        if is_busy || (may_end && (!self.is_reading() || self.read(cx, stream, now))) {
             cx.waker().wake_by_ref();
         }
         Poll::Pending

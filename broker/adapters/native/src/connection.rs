@@ -108,7 +108,9 @@ impl<'a> Connection<'a> {
             ..Report::default()
         });
         let was_reading = self.is_reading();
-        let mut is_busy = was_reading && self.read(cx, stream, now);
+        let has_read = was_reading && self.read(cx, stream, now);
+        let may_end = has_read && self.reader.is_likely_drained();
+        let mut is_busy = has_read && !may_end;
         if let Some(roster) = &mut self.roster
             && self.writer.tail().len() <= MAX_OWED_BYTES
         {
@@ -124,7 +126,7 @@ impl<'a> Connection<'a> {
         self.account_input(cx);
         // A stream that was not polled wakes nobody.
         is_busy |= self.is_behind || (!was_reading && self.is_reading());
-        if self.input == InputState::Ended && !is_busy && !self.is_waiting {
+        if self.input == InputState::Ended && !is_busy && !has_read && !self.is_waiting {
             self.hang_up();
         }
         match self.write(cx, stream, now) {
@@ -165,7 +167,7 @@ impl<'a> Connection<'a> {
                 }
             }
         }
-        if is_busy {
+        if is_busy || (may_end && (!self.is_reading() || self.read(cx, stream, now))) {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
