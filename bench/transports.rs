@@ -11,14 +11,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use trefoil::load::{OrderCheck, Payload, next_message, quantile};
-use trefoil::{Client, Endpoint, Events, Options};
+use trefoil::load::{flood, next_message, quantile};
+use trefoil::{Endpoint, Options};
 
 use brokers::Broker;
 
 const TOPIC: &str = "bench";
-/// The clock is read once for this many messages.
-const BURST: u64 = 64;
 const WARM_UP_TRIPS: usize = 200;
 /// A measurement that overruns by this much has hung.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -79,15 +77,8 @@ async fn measure(endpoint: &Endpoint, bytes: usize, span: Duration) -> Result<(f
     subscriber.subscribe(TOPIC).await?;
 
     let start = Instant::now();
-    let (sent, received) = tokio::try_join!(
-        flood(&publisher, bytes, start + span),
-        count(&mut events, bytes)
-    )?;
+    let received = flood((&publisher, &mut events), TOPIC, bytes, start + span).await?;
     let rate = received as f64 / start.elapsed().as_secs_f64();
-    ensure!(
-        sent == received,
-        "sent {sent} messages, received {received}"
-    );
 
     let (data, mut trips_us) = (vec![0; bytes], Vec::new());
     let end = Instant::now() + span;
@@ -101,27 +92,6 @@ async fn measure(endpoint: &Endpoint, bytes: usize, span: Duration) -> Result<(f
     publisher.close().await?;
     subscriber.close().await?;
     Ok((rate, trips_us.split_off(WARM_UP_TRIPS)))
-}
-
-/// Publishes numbered messages until `end`, and then an empty one.
-async fn flood(publisher: &Client, bytes: usize, end: Instant) -> Result<u64> {
-    let (mut payload, mut sent) = (Payload::new(bytes), 0_u64);
-    while !sent.is_multiple_of(BURST) || Instant::now() < end {
-        publisher.publish(TOPIC, payload.stamp(sent, 0)).await?;
-        sent += 1;
-    }
-    publisher.publish(TOPIC, []).await?;
-    Ok(sent)
-}
-
-async fn count(events: &mut Events, bytes: usize) -> Result<u64> {
-    let (payload, mut checker) = (Payload::new(bytes), OrderCheck::new(1));
-    loop {
-        match next_message(events).await?.data() {
-            [] => return Ok(checker.received),
-            data => checker.check(payload.read(data, false)?.number)?,
-        };
-    }
 }
 
 type Transports = Vec<(&'static str, Endpoint)>;

@@ -135,6 +135,12 @@ impl Broker {
         move || (hub.received_count(), stored.sync_count())
     }
 
+    /// Whether some thread holds the router's lock just now, which a benchmark samples.
+    #[doc(hidden)]
+    pub fn is_locked(&self) -> bool {
+        self.admission.hub.is_locked()
+    }
+
     /// Completes once the broker has tried every broker that it knows of, and so serves clients,
     /// or has [failed](Self::failed).
     pub async fn ready(&self) {

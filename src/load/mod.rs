@@ -3,6 +3,8 @@
 mod payload;
 mod window;
 
+use std::time::Instant;
+
 use anyhow::{Context, Result, bail};
 use tokio::task::JoinSet;
 
@@ -57,4 +59,39 @@ pub fn memory_kib(pids: impl IntoIterator<Item = u32>, field: &str) -> Result<f6
         Ok(words.next().with_context(missing)?.parse::<f64>()?)
     };
     pids.into_iter().map(of_one).sum()
+}
+
+/// Passes numbered messages from one client to another until `end`, checks them, and counts them.
+pub async fn flood(
+    (publisher, events): (&Client, &mut Events),
+    topic: &str,
+    bytes: usize,
+    end: Instant,
+) -> Result<u64> {
+    /// The clock is read once for this many messages.
+    const BURST: u64 = 64;
+    let sending = async {
+        let (mut payload, mut sent) = (Payload::new(bytes), 0_u64);
+        while !sent.is_multiple_of(BURST) || Instant::now() < end {
+            publisher.publish(topic, payload.stamp(sent, 0)).await?;
+            sent += 1;
+        }
+        publisher.publish(topic, []).await?;
+        anyhow::Ok(sent)
+    };
+    let receiving = async {
+        let (payload, mut checker) = (Payload::new(bytes), OrderCheck::new(1));
+        loop {
+            match next_message(events).await?.data() {
+                [] => return Ok(checker.received),
+                data => checker.check(payload.read(data, false)?.number)?,
+            };
+        }
+    };
+    let (sent, received) = tokio::try_join!(sending, receiving)?;
+    anyhow::ensure!(
+        sent == received,
+        "sent {sent} messages, received {received}"
+    );
+    Ok(received)
 }

@@ -7,6 +7,7 @@ mod tasks;
 #[cfg(feature = "network")]
 mod users;
 
+use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -43,6 +44,11 @@ const STRANGERS_BYTES: usize = 16 << 20;
 
 /// How long a request waits for a leader or a home, which spans an election.
 pub const PATIENCE: Duration = Duration::from_secs(8);
+
+thread_local! {
+    /// Room for the tasks that one visit wakes.
+    static WOKEN: Cell<Vec<Waker>> = const { Cell::new(Vec::new()) };
+}
 
 /// The tasks of one link.
 #[derive(Default)]
@@ -227,10 +233,15 @@ impl Hub {
     }
 
     pub(crate) fn visit_state<R>(&self, visit: impl FnOnce(&mut State) -> R) -> R {
+        let mut woken = WOKEN.take();
         let mut state = self.lock();
         let result = visit(&mut state);
         state.settle(self.uptime());
-        self.wake(&mut state);
+        self.wake(&mut state, &mut woken);
+        drop(state);
+        // Waking may take a system call, and the task that it wakes wants the lock.
+        woken.drain(..).for_each(Waker::wake);
+        WOKEN.set(woken);
         result
     }
 
@@ -239,7 +250,12 @@ impl Hub {
         lock(&self.state)
     }
 
-    fn wake(&self, state: &mut State) {
+    /// Whether some thread holds the lock just now.
+    pub fn is_locked(&self) -> bool {
+        self.state.try_lock().is_err()
+    }
+
+    fn wake(&self, state: &mut State, woken: &mut Vec<Waker>) {
         if state.has_jobs() {
             self.jobs.notify_one();
         }
@@ -248,8 +264,8 @@ impl Hub {
         }
         let (clients, links) = (&state.clients, &mut state.links);
         state.engine.node.drain_outputs(|output| match output {
-            Output::Link(output) => self.run_errand(output, links),
-            Output::Wake(client) => clients.get(client).into_iter().for_each(Waker::wake_by_ref),
+            Output::Link(output) => self.run_errand(output, links, woken),
+            Output::Wake(client) => woken.extend(clients.get(client).cloned()),
             Output::Chores => self.chores.notify_one(),
             Output::PeersChanged => self.peer_news.notify_one(),
             Output::DefinitionsChanged => self.definition_news.send_modify(|count| *count += 1),
@@ -257,17 +273,21 @@ impl Hub {
         });
     }
 
-    fn run_errand(&self, output: MeshOutput, links: &mut SecondaryMap<LinkId, LinkTasks>) {
+    fn run_errand(
+        &self,
+        output: MeshOutput,
+        links: &mut SecondaryMap<LinkId, LinkTasks>,
+        woken: &mut Vec<Waker>,
+    ) {
         match output {
             MeshOutput::Write(link, lane) => {
                 let tasks = links.get_mut(link);
-                let writer = tasks.and_then(|tasks| tasks.writers[lane as usize].take());
-                writer.into_iter().for_each(Waker::wake);
+                woken.extend(tasks.and_then(|tasks| tasks.writers[lane as usize].take()));
             }
             MeshOutput::Close(link) => {
                 if let Some(tasks) = links.remove(link) {
                     tasks.closed.cancel();
-                    tasks.writers.into_iter().flatten().for_each(Waker::wake);
+                    woken.extend(tasks.writers.into_iter().flatten());
                 }
             }
             MeshOutput::Dial(target, serial) => {
