@@ -41,7 +41,7 @@ use axum::response::IntoResponse;
 use failure::Failure;
 use futures_util::TryFutureExt;
 use hyper::server::conn::http1;
-use hyper::service::service_fn;
+use hyper::service::{HttpService, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use reads::{NarrowReads, WIDE_CONNECTIONS};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -56,6 +56,8 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A request's line and headers together. It has room for the cursor of many partitions.
 const MAX_HEAD_BYTES: usize = 64 * 1024;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// Metrics may wait a few seconds for groups at other brokers.
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What every request can use.
 struct Api {
@@ -139,10 +141,11 @@ impl Http {
             request.extensions_mut().insert(caller.clone());
             self.router().clone().call(request).await
         });
-        let mut builder = builder();
-        let connection =
-            (builder.keep_alive(false)).serve_connection(TokioIo::new(stream), service);
-        drop(timeout(REFUSAL_TIMEOUT, connection).await);
+        let mut answering = pin!(answer_once(stream, service));
+        if timeout(REFUSAL_TIMEOUT, &mut answering).await.is_err() && caller.has_asked.load(Relaxed)
+        {
+            drop(timeout(SCRAPE_TIMEOUT, answering).await);
+        }
         !caller.has_asked.load(Relaxed)
     }
 
@@ -190,9 +193,16 @@ impl std::ops::Deref for Api {
 /// Turns a connection away, whatever it asks.
 pub async fn refuse(stream: impl Stream, refusal: &Refusal) {
     let service = service_fn(|request| refuse_request(request, refusal));
+    drop(timeout(REFUSAL_TIMEOUT, answer_once(stream, service)).await);
+}
+
+async fn answer_once(
+    stream: impl Stream,
+    service: impl HttpService<hyper::body::Incoming, ResBody = axum::body::Body, Error = Infallible>,
+) {
     let mut builder = builder();
     let connection = (builder.keep_alive(false)).serve_connection(TokioIo::new(stream), service);
-    drop(timeout(REFUSAL_TIMEOUT, connection).await);
+    drop(connection.await);
 }
 
 async fn refuse_request(
