@@ -155,6 +155,14 @@ impl Default for DurableSettings {
 }
 
 impl DurableSettings {
+    /// A memory topic's limits, shown as those of one partition. A queue's retention is the longest
+    /// that the wire can spell, which means no limit.
+    #[doc(hidden)]
+    pub fn of_memory(retention: Duration, max_bytes: u64) -> Self {
+        let retention = Some(retention).filter(|it| it.as_millis() < u64::MAX.into());
+        (Self::default().partitions(1).retention(retention)).retention_bytes(max_bytes)
+    }
+
     /// Sets the number of partitions.
     pub fn partitions(mut self, partitions: u32) -> Self {
         self.partitions = partitions;

@@ -118,12 +118,8 @@ pub struct Listing {
 
 impl From<TopicInfo> for Topic {
     fn from(topic: TopicInfo) -> Self {
-        let in_memory = topic.memory.map(|it| {
-            // A queue has the longest time that can be stated, which means no limit.
-            let retention = Some(it.retention).filter(|time| time.as_millis() < u64::MAX.into());
-            let settings = DurableSettings::default().partitions(1);
-            (settings.retention(retention)).retention_bytes(it.max_bytes as u64)
-        });
+        let in_memory =
+            (topic.memory).map(|it| DurableSettings::of_memory(it.retention, it.max_bytes as u64));
         let (storage, settings) = match (topic.durable, in_memory) {
             (None, None) => ("live", None),
             (None, settings) => ("memory", settings),

@@ -89,14 +89,7 @@ impl Mesh for LocalBroker {
     }
 
     async fn init(&self, request: Request<InitRequest>) -> Result<Response<StorageStatus>, Status> {
-        let caller = Connection::of(&request)?.caller;
-        caller
-            .may(
-                Intent::Administer("change the cluster"),
-                self,
-                request.metadata(),
-            )
-            .await?;
+        may_change_cluster(self, &request).await?;
         super::storage::init(self).await.map(Response::new)
     }
 
@@ -104,15 +97,19 @@ impl Mesh for LocalBroker {
         &self,
         request: Request<RetireRequest>,
     ) -> Result<Response<RetireAnswer>, Status> {
-        let caller = Connection::of(&request)?.caller;
-        caller
-            .may(
-                Intent::Administer("change the cluster"),
-                self,
-                request.metadata(),
-            )
-            .await?;
+        may_change_cluster(self, &request).await?;
         super::storage::retire(self, request.into_inner().store).await?;
         Ok(Response::new(RetireAnswer {}))
     }
+}
+
+async fn may_change_cluster<T>(service: &LocalBroker, request: &Request<T>) -> Result<(), Status> {
+    let (caller, intent) = (
+        Connection::of(request)?.caller,
+        Intent::Administer("change the cluster"),
+    );
+    caller
+        .may(intent, service, request.metadata())
+        .await
+        .map(drop)
 }

@@ -58,21 +58,21 @@ impl Queues {
     pub fn new(
         stored: Arc<Stored>,
         groups: Arc<Groups>,
-        handovers: UnboundedReceiver<DeadLetterRoute>,
+        routes: UnboundedReceiver<DeadLetterRoute>,
     ) -> Arc<Self> {
         let queues = Arc::new(Self { stored, groups });
         let hub = &queues.stored.hub;
-        hub.spawn(queues.clone().take_handovers(handovers));
+        hub.spawn(queues.clone().take_routes(routes));
         hub.spawn(queues.clone().sweep());
         hub.spawn(queues.clone().keep_awake());
         queues
     }
 
-    async fn take_handovers(self: Arc<Self>, mut handovers: UnboundedReceiver<DeadLetterRoute>) {
-        while let Some(handover) = handovers.recv().await {
+    async fn take_routes(self: Arc<Self>, mut routes: UnboundedReceiver<DeadLetterRoute>) {
+        while let Some(route) = routes.recv().await {
             let this = self.clone();
             self.stored.hub.spawn(async move {
-                match handover {
+                match route {
                     DeadLetterRoute::Deserted(topic) => this.remove_at_last(&topic).await,
                     DeadLetterRoute::Dead(topic, dead, mut reply) => tokio::select! {
                         outcome = this.pass_on(&topic, &dead) => drop(reply.send(outcome)),

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use futures_util::future::try_join_all;
 use itertools::Itertools;
 use tracing::warn;
-use trefoil::{Error, ErrorCode, Fetch, GroupSettings, Position, Record, Start};
+use trefoil::{Error, ErrorCode, Fetch, GroupSettings, Page, Position, Record, Start};
 use trefoil_console::escaped;
 use trefoil_proto::bus::logs::Log;
 use trefoil_proto::bus::{self, Forward, Forwarded};
@@ -113,6 +113,10 @@ impl<'a> LogCarrier<'a> {
         self.logs.known.borrow().by_id.get(&self.id).cloned()
     }
 
+    async fn fetch(&self, fetch: Fetch) -> Result<Page, Failure> {
+        (self.ends.source.fetch(&self.id, fetch).await).map_err(Source)
+    }
+
     /// Runs until the topic has been changed or deleted.
     async fn attempt(&self) -> Result<(), Failure> {
         let Some(log) = self.log() else { return Ok(()) };
@@ -147,12 +151,7 @@ impl<'a> LogCarrier<'a> {
                 .max_records(PAGE_RECORDS)
                 .max_bytes(PAGE_BYTES)
                 .wait(FETCH_WAIT);
-            let page = self
-                .ends
-                .source
-                .fetch(&self.id, fetch)
-                .await
-                .map_err(Source)?;
+            let page = self.fetch(fetch).await?;
             for gap in &page.gaps {
                 self.report_missed(
                     &route.log,
@@ -270,14 +269,8 @@ impl<'a> LogCarrier<'a> {
     async fn check_place(&self, partition: u32, offset: u64, time: i64) -> Result<u64, Failure> {
         let first = async |start| {
             let page = self
-                .ends
-                .source
-                .fetch(
-                    &self.id,
-                    Fetch::start(start).partition(partition).max_records(1),
-                )
-                .await
-                .map_err(Source)?;
+                .fetch(Fetch::start(start).partition(partition).max_records(1))
+                .await?;
             let end = page.next.first().map_or(0, |it| it.offset);
             Ok(page
                 .records
@@ -317,12 +310,7 @@ impl<'a> LogCarrier<'a> {
                 offset: next,
             }])
             .max_records((end - next) as usize);
-            let page = self
-                .ends
-                .source
-                .fetch(&self.id, fetch)
-                .await
-                .map_err(Source)?;
+            let page = self.fetch(fetch).await?;
             if page.records.is_empty() {
                 break;
             }

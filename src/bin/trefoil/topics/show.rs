@@ -7,15 +7,11 @@ use trefoil_console::escaped;
 use crate::output::{counted, size, table};
 use crate::times::{millis, spell_limit};
 
-/// A memory topic's limits are given as those of a durable topic with one partition.
 fn storage(topic: &Topic) -> (&'static str, Option<DurableSettings>) {
     match (topic.durable, topic.memory) {
         (Some(durable), _) => ("durable", Some(durable)),
         (None, Some(memory)) => {
-            // A queue in memory has no limit, which the wire spells as the longest.
-            let retention = Some(memory.retention).filter(|it| it.as_millis() < u64::MAX.into());
-            let settings = DurableSettings::default().retention(retention);
-            let settings = settings.partitions(1).retention_bytes(memory.max_bytes);
+            let settings = DurableSettings::of_memory(memory.retention, memory.max_bytes);
             ("memory", Some(settings))
         }
         (None, None) => ("live", None),
