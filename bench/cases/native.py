@@ -8,7 +8,7 @@ from .flow import Source, read_exactly
 from .run import Failure, Run
 
 PUB_TOPICS, SUB_TOPICS, UNSUB_TOPICS = 1, 2, 5
-ACK, ERROR, SHAKEHAND, TOPICS = 1, 3, 4, 5
+ACK, ERROR, SHAKEHAND, TOPICS, STORED = 1, 3, 4, 5, 10
 
 
 class Stream(Source, Protocol):
@@ -64,6 +64,10 @@ def command(kind: int, topic: str, options: bytes = b"") -> bytes:
     return frame(field(1, field(1, kind) + field(2, field(1, named)) + options) + answered())
 
 
+def create_durable(topic: str) -> bytes:
+    return frame(field(7, field(1, topic) + field(2, field(1, 1))) + answered())
+
+
 def publish(topic: str, data: bytes, options: bytes = b"", request: bytes = b"") -> bytes:
     return frame(field(3, field(1, field(1, topic)) + field(2, data) + options) + request)
 
@@ -82,7 +86,7 @@ def ask(stream: Stream, requests: Iterable[bytes]) -> None:
         part = pending[start : start + 1000]
         stream.sendall(b"".join(part))
         for _ in part:
-            while read_frame(stream)[0] >> 3 not in (ACK, SHAKEHAND, TOPICS):
+            while read_frame(stream)[0] >> 3 not in (ACK, SHAKEHAND, TOPICS, STORED):
                 pass
 
 

@@ -29,6 +29,15 @@ def wildcard_subscribe(run: Run) -> None:
         native.ask(reader, requests)
 
 
+@case("durable topics", 100, brokers=1)
+def wildcard_beside_durable(run: Run) -> None:
+    queues = (native.create_durable(f"{run.topic}/queue/{it}") for it in range(run.count))
+    reader = native.connect(run, 0, *queues)
+    requests = [command(SUB_TOPICS, f"{run.topic}/{device}/+") for device in range(10_000)]
+    with run.timed(len(requests)):
+        native.ask(reader, requests)
+
+
 def to_devices(run: Run, devices: range, each: int) -> list[bytes]:
     frames = [publish(heat(run, device), run.data, UNDECLARED) for device in devices]
     return [b"".join(frames[at : at + each]) for at in range(0, len(frames), each)]

@@ -1,7 +1,6 @@
 //! Retained messages: the one that a topic keeps for later subscribers, as a row under its id.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -10,7 +9,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use prost::Message as _;
-use trefoil_core::model::wildcards::{Seek, matches, seek};
+use trefoil_core::model::wildcards::search;
 use trefoil_core::model::{Message, Principal, Refusal, TopicId, headers};
 use trefoil_log::codec::{Reader, Writer};
 use trefoil_log::{wire_enum, wire_struct};
@@ -314,27 +313,11 @@ fn scan(
 ) -> RetainedPage {
     let (mut page, mut seen, mut bytes) = (RetainedPage::default(), 0, 0);
     for filter in filters {
-        // `a/#` also matches `a`, so the prefix ends before the slash.
-        let fixed = filter
-            .split('/')
-            .take_while(|level| !matches!(*level, "+" | "#"));
-        let (prefix, after) = (fixed.collect::<Vec<_>>().join("/"), after.take());
-        let start = match after.as_ref().filter(|it| *it.as_str() >= *prefix) {
-            Some(after) => Bound::Excluded(after.as_bytes()),
-            None => Bound::Included(prefix.as_bytes()),
-        };
-        let from = |start: Bound<&[u8]>| rows.all.range::<[u8], _>((start, Bound::Unbounded));
-        let mut candidates = from(start);
-        while let Some((topic, row)) = candidates.next() {
-            let id = String::from_utf8_lossy(topic);
-            if !matches(filter, &id) {
-                match seek(filter, &id) {
-                    Seek::Next => {}
-                    Seek::To(start) => candidates = from(Bound::Included(&start)),
-                    Seek::End => break,
-                }
-            } else if let (Ok(topic), Some(Row { headers, data, key })) =
-                (TopicId::plain(topic), unexpired(row, now_ms))
+        let after = after.take();
+        for (topic, row) in search(filter, &rows.all, after.as_ref().map(TopicId::as_bytes)) {
+            if let Some(row) = row
+                && let (Ok(topic), Some(Row { headers, data, key })) =
+                    (TopicId::plain(topic), unexpired(row, now_ms))
             {
                 bytes += row.len();
                 page.messages.push((

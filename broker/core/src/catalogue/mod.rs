@@ -19,6 +19,7 @@ pub use entry::{Demand, Durable, Holder};
 use readers::Makers;
 pub use table::{Change, Claim, Mention, Table};
 
+use crate::model::wildcards::search;
 use crate::model::{
     BrokerId, Ending, Incarnation, Map, Patterns, Principal, Refusal, Scope, Set, StoredTopic,
     TopicId, TopicInfo,
@@ -39,7 +40,7 @@ pub struct Catalogue {
     patterns: Patterns<Demand>,
     /// The holders whose name is not their id.
     names: BTreeSet<(Arc<str>, TopicId)>,
-    durable: Map<TopicId, StoredTopic>,
+    durable: BTreeMap<TopicId, StoredTopic>,
     definitions: Definitions,
     /// A broker without users has none.
     makers: Option<Makers>,
@@ -83,7 +84,7 @@ impl Catalogue {
     /// Adds, alters or removes a durable topic.
     pub fn set_durable(&mut self, id: &TopicId, durable: Option<Durable>) -> Option<Ended> {
         self.changes += 1;
-        let is_free = self.durable.swap_remove(id).is_none();
+        let is_free = self.durable.remove(id).is_none();
         let ending = if is_free {
             Ending::IdConflict
         } else {
@@ -107,6 +108,13 @@ impl Catalogue {
 
     pub fn durable_topics(&self) -> impl Iterator<Item = &StoredTopic> {
         self.durable.values()
+    }
+
+    pub fn durable_matching<'a>(
+        &'a self,
+        pattern: &'a TopicId,
+    ) -> impl Iterator<Item = &'a StoredTopic> {
+        search(pattern.as_str(), &self.durable, None).filter_map(|(_, topic)| topic)
     }
 
     /// Answers with those that are newly unavailable.

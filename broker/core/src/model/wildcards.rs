@@ -1,6 +1,10 @@
 //! The one matcher of wildcards: one stands for any single part of a text, and `#` for any number.
 //! [`super::Patterns`] is an index of many patterns for topics.
 
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+
 /// Whether a pattern for topics matches all that `text` does, which is an id or another pattern.
 pub fn covers(pattern: &str, text: &str) -> bool {
     let fits = |want: &str, level: &str| want == level || (want == "+" && level != "#");
@@ -14,17 +18,40 @@ pub fn matches(pattern: &str, id: &str) -> bool {
     !is_hidden && covers(pattern, id)
 }
 
-/// Where a search through sorted ids goes on, behind one that a pattern does not match.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Seek {
+/// Looks through sorted ids, or those `after` one, for a subscription's pattern. It gives each id
+/// that it looks at, so that a caller can bound its work, and the value of each that matches.
+///
+/// It looks at a few ids of each branch that a `+` stands for, however many the branch has.
+pub fn search<'a, K: Borrow<[u8]> + Ord, V>(
+    pattern: &'a str,
+    all: &'a BTreeMap<K, V>,
+    after: Option<&[u8]>,
+) -> impl Iterator<Item = (&'a K, Option<&'a V>)> + use<'a, K, V> {
+    let from = |start: Bound<&[u8]>| Some(all.range::<[u8], _>((start, Unbounded)));
+    let mut rest = from(after.map_or(Unbounded, Excluded));
+    std::iter::from_fn(move || {
+        let (key, value) = rest.as_mut()?.next()?;
+        let id = str::from_utf8(key.borrow()).ok();
+        if id.is_some_and(|id| matches(pattern, id)) {
+            return Some((key, Some(value)));
+        }
+        match id.map_or(Seek::Next, |id| seek(pattern, id)) {
+            Seek::Next => {}
+            Seek::To(start) => rest = from(Included(start.as_bytes())),
+            Seek::End => rest = None,
+        }
+        Some((key, None))
+    })
+}
+
+/// Where a search goes on, behind an id that does not match.
+enum Seek {
     Next,
-    /// No id before these bytes matches.
-    To(Vec<u8>),
+    To(String),
     End,
 }
 
-/// So a search costs a look at each branch that a `+` stands for, and not at each id in it.
-pub fn seek(pattern: &str, id: &str) -> Seek {
+fn seek(pattern: &str, id: &str) -> Seek {
     let (mut wanted, mut start) = (pattern.split('/'), 0);
     for level in id.split('/') {
         let parent = &id[..start];
@@ -42,7 +69,7 @@ pub fn seek(pattern: &str, id: &str) -> Seek {
             }
             None => beyond(),
         };
-        return found.map_or(Seek::End, |it| Seek::To(it.into_bytes()));
+        return found.map_or(Seek::End, Seek::To);
     }
     Seek::Next
 }
@@ -109,30 +136,35 @@ mod tests {
         all
     }
 
+    fn sorted(ids: &[String]) -> BTreeMap<&[u8], &String> {
+        ids.iter().map(|id| (id.as_bytes(), id)).collect()
+    }
+
     #[test]
-    fn a_search_moves_on_and_passes_over_no_match() {
+    fn a_search_finds_every_match_from_wherever_it_begins() {
         let join = |all: Vec<Vec<&str>>| Vec::from_iter(all.iter().map(|it| it.join("/")));
         // `!` sorts before the slash, and `0` right behind it.
         let mut ids = join(all_of(&["a", "a!", "a0", "$"]));
         ids.extend(["/", "/a", "a/", "a//a"].map(String::from));
-        ids.sort();
+        let all = sorted(&ids);
         for pattern in join(all_of(&["a", "", "+", "#"])) {
-            for (at, id) in ids.iter().enumerate() {
-                let later = &ids[at + 1..];
-                let passed = match seek(&pattern, id) {
-                    Seek::Next => 0,
-                    Seek::To(start) => {
-                        assert!(*start > *id.as_bytes(), "{pattern} at {id}");
-                        later.partition_point(|it| *it.as_bytes() < *start)
-                    }
-                    Seek::End => later.len(),
-                };
-                let missed = later[..passed].iter().find(|it| matches(&pattern, it));
-                assert_eq!(missed, None, "{pattern} at {id}");
+            for after in [None]
+                .into_iter()
+                .chain(all.keys().copied().step_by(17).map(Some))
+            {
+                let found = search(&pattern, &all, after).filter_map(|(_, it)| it);
+                let later = all.values().filter(|id| Some(id.as_bytes()) > after);
+                let wanted = later.filter(|id| matches(&pattern, id));
+                assert!(found.eq(wanted), "{pattern} after {after:?}");
             }
         }
-        assert_eq!(seek("a/+/c", "a/b/a"), Seek::To(b"a/b/c".into()));
-        assert_eq!(seek("a/+/c", "a/b/d"), Seek::To(b"a/b0".into()));
+    }
+
+    #[test]
+    fn a_search_looks_at_few_ids_of_a_large_branch() {
+        let ids = Vec::from_iter((0..10_000).map(|it| format!("plant/{}/{}", it % 10, it / 10)));
+        assert!(search("plant/+/7", &sorted(&ids), None).count() <= 30);
+        assert!(search("plant/+", &sorted(&ids), None).count() <= 10);
     }
 
     #[test]

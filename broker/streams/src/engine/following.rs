@@ -371,7 +371,7 @@ fn spots(topic: &StoredTopic, follower: &Follower) -> impl Iterator<Item = Spot>
 
 /// Each of these subscriptions, with each topic that it is to follow.
 fn covered(node: &Node, ids: &[SubscriptionId]) -> Vec<(SubscriptionId, StoredTopic)> {
-    let (catalogue, mut found, mut patterns) = (node.catalogue(), Vec::new(), Patterns::default());
+    let (catalogue, mut found, mut patterns) = (node.catalogue(), Vec::new(), Vec::new());
     let has_durable = catalogue.durable_topics().next().is_some();
     for (id, it) in ids
         .iter()
@@ -388,12 +388,19 @@ fn covered(node: &Node, ids: &[SubscriptionId]) -> Vec<(SubscriptionId, StoredTo
             let topic = catalogue.stored(&selector.text).filter(is_followed);
             found.extend(topic.map(|topic| (id, topic)));
         } else if has_durable {
-            patterns.edit(selector.text.as_str(), |list| list.push(id));
+            patterns.push((id, &selector.text));
         }
     }
-    if !patterns.is_empty() {
+    if let [(id, only)] = patterns[..] {
+        found.extend(catalogue.durable_matching(only).map(|it| (id, it.clone())));
+    } else if !patterns.is_empty() {
+        // Each search could look at every topic, so many patterns share one pass.
+        let mut index = Patterns::default();
+        for (id, pattern) in patterns {
+            index.edit(pattern.as_str(), |list| list.push(id));
+        }
         for topic in catalogue.durable_topics() {
-            patterns.matching(topic.id.as_str(), |&id| found.push((id, topic.clone())));
+            index.matching(topic.id.as_str(), |&id| found.push((id, topic.clone())));
         }
     }
     found

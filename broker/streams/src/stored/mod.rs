@@ -30,7 +30,6 @@ use memory::Memory;
 pub use scanning::Selection;
 use trefoil_core::catalogue::Holder;
 pub use trefoil_core::model::StoredTopic;
-use trefoil_core::model::wildcards;
 use trefoil_core::model::{BrokerId, DurableSettings, Principal, Refusal, TopicId, TopicInfo};
 pub use trefoil_log::{Edit, Epoch};
 use trefoil_log::{Limits, Page};
@@ -251,9 +250,7 @@ impl Stored {
     ) -> Result<Vec<(StoredTopic, Vec<TopicId>)>, Refusal> {
         self.may_read(principal, selector)?;
         Ok(self.hub.catalogue(|catalogue| {
-            let covered = catalogue
-                .durable_topics()
-                .filter(|it| wildcards::matches(selector.as_str(), it.id.as_str()));
+            let covered = catalogue.durable_matching(selector);
             let sources = |id| match catalogue.holder(id) {
                 Some(Holder::Durable(it)) => it.capture.sources.clone(),
                 _ => Vec::new(),
