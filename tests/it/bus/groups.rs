@@ -90,6 +90,32 @@ fn a_message_goes_to_a_member_whose_filter_takes_it() {
 }
 
 #[test]
+fn members_with_a_filter_and_without_take_turns_at_the_same_messages() {
+    let network = Network::start(2);
+    let mut alice = publisher(&network[0], "t");
+    let members = [(0, None), (0, Some("a")), (1, None), (1, Some("a"))].map(|(at, key)| {
+        let filtered = Command {
+            key_filter: key.map(Into::into),
+            ..join("t", "g")
+        };
+        client(&network[at], filtered)
+    });
+    for key in ["a", "a", "b"].repeat(4) {
+        let message = PubData {
+            key: key.into(),
+            ..wire::message("t", key)
+        };
+        send(&mut alice, message).unwrap();
+    }
+    let shares = members.map(|mut member| {
+        let mut share = leave(&mut member, "t");
+        share.sort();
+        share.concat()
+    });
+    assert_eq!(shares, ["aabb", "aa", "aabb", "aa"]);
+}
+
+#[test]
 fn members_that_join_and_leave_under_traffic_lose_and_double_nothing() {
     let network = Network::start(3);
     let mut steady = client(&network[0], join("t", "g"));
