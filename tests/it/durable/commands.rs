@@ -187,6 +187,13 @@ fn groups_read_show_lag_and_are_reset_and_deleted() {
         );
     }
     assert_eq!(tool.messages("groups read t q"), ["d"]);
+    tool.lines("topics write t e f g");
+    tool.fails("groups read t q --prefetch 0", 2, "--prefetch");
+    tool.fails("groups read t q --prefetch 2 -n 1", 2, "--limit");
+    assert_eq!(
+        tool.messages("groups read t q --prefetch 2"),
+        ["e", "f", "g"]
+    );
     assert_eq!(tool.json("groups list")[0]["lag"], 0);
 }
 

@@ -1,7 +1,7 @@
 //! `trefoil groups read`: a member that prints each message, and only then counts it as handled.
 
 use std::io::{self, Write};
-use std::{pin::pin, time::Duration};
+use std::{num::NonZeroU32, pin::pin, time::Duration};
 
 use anyhow::Result;
 use tokio::time::sleep;
@@ -24,6 +24,10 @@ pub struct Options {
     /// Stop after this many messages
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<u64>,
+    /// How many messages may be sent ahead. More is faster, but a work queue's ack timeout runs
+    /// while they wait [default: 4,096, or 16 in a work queue]
+    #[arg(long, value_name = "N", conflicts_with = "limit")]
+    prefetch: Option<NonZeroU32>,
 }
 
 pub async fn run(client: &Client, options: &Options, as_json: bool) -> Result<()> {
@@ -41,6 +45,9 @@ pub async fn run(client: &Client, options: &Options, as_json: bool) -> Result<()
             .is_ok_and(|group| group.settings.queue.is_some())
     {
         reading = reading.prefetch(1);
+    }
+    if let Some(records) = options.prefetch {
+        reading = reading.prefetch(records.get());
     }
     let mut consumer = client.consumer(reading).await?;
     let mut stopped = pin!(server::stop_signal()?);
