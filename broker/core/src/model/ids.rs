@@ -134,17 +134,6 @@ impl Hash for TopicId {
     }
 }
 
-/// Finds an id in a [`Map`](super::Map), comparing short ones without a call.
-#[derive(Hash)]
-pub(crate) struct IdBytes<'a>(pub &'a [u8]);
-
-impl indexmap::Equivalent<TopicId> for IdBytes<'_> {
-    #[inline(always)]
-    fn equivalent(&self, id: &TopicId) -> bool {
-        super::message::is_same(self.0, id.as_bytes())
-    }
-}
-
 impl Borrow<[u8]> for TopicId {
     fn borrow(&self) -> &[u8] {
         self.as_bytes()

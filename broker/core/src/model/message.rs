@@ -171,7 +171,7 @@ impl<'a> Batch<'a> {
 
 /// `a == b`, without a call for the short ids that most topics have.
 #[inline(always)]
-pub(super) fn is_same(a: &[u8], b: &[u8]) -> bool {
+fn is_same(a: &[u8], b: &[u8]) -> bool {
     #[inline(always)]
     fn ends<const N: usize>(bytes: &[u8]) -> Option<([u8; N], [u8; N])> {
         Some((*bytes.first_chunk()?, *bytes.last_chunk()?))

@@ -29,7 +29,6 @@ pub use definition::{
     Binding, Definition, Edit, Filter, MISSED_HEADER, MORE_KEYS_HEADER, Statement, Subject,
     TOPIC_HEADER,
 };
-pub(crate) use ids::IdBytes;
 pub use ids::{BrokerId, ClientId, Incarnation, Stamp, TopicId};
 pub use loss::Loss;
 pub use message::{Acked, Batch, Origin, Room, Run, Via, Wishes};

@@ -1,12 +1,11 @@
 //! Where one topic's messages go, worked out once and kept until something that it rests on changes.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::fast::RandomState;
-use indexmap::map::Entry;
 
 use super::bound::Bound;
 use super::groups::Members;
@@ -15,8 +14,8 @@ use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
 use super::tallies::{Tallies, Tally};
 use crate::catalogue::Catalogue;
 use crate::model::{
-    Acked, BrokerId, ClientId, Group, IdBytes, Incarnation, Interest, Map, Message, Origin, Scope,
-    Selector, Set, StoredTopic, TopicId, insert_sorted,
+    Acked, BrokerId, ClientId, Group, Incarnation, Interest, Message, Origin, Scope, Selector, Set,
+    StoredTopic, TopicId, insert_sorted,
 };
 
 /// The router's view of the mesh.
@@ -308,7 +307,7 @@ impl Route {
 /// The routes in use. Any of them can be dropped at any time.
 #[derive(Debug, Default)]
 pub struct Routes {
-    kept: Map<TopicId, Route>,
+    kept: HashMap<TopicId, Route, RandomState>,
     /// Those that rest on other topics' bindings.
     linked: Set<TopicId>,
     tallies: Tallies,
@@ -320,12 +319,12 @@ impl Routes {
 
     #[inline]
     pub fn get(&self, id: &[u8]) -> Option<&Route> {
-        self.kept.get(&IdBytes(id))
+        self.kept.get(id)
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, id: &[u8]) -> Option<&mut Route> {
-        self.kept.get_mut(&IdBytes(id))
+        self.kept.get_mut(id)
     }
 
     /// The route of this holder of an id, which is made if it is not at hand.
@@ -379,11 +378,11 @@ impl Routes {
     pub fn drop_linked(&mut self) {
         self.linked
             .drain(..)
-            .for_each(|id| drop(self.kept.swap_remove(&id)));
+            .for_each(|id| drop(self.kept.remove(&id)));
     }
 
     pub fn drop_topic(&mut self, id: &TopicId) {
-        self.kept.swap_remove(id);
+        self.kept.remove(id);
     }
 
     /// Drops every route that a subscription with this selector could be part of.
