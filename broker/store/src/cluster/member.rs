@@ -255,7 +255,9 @@ impl ClusterNode {
         let (mut told, metadata) = (self.told_accounts.lock(), self.metadata.borrow());
         let version = Some(metadata.accounts_version);
         let is_known = told.is_some() || self.has_caught_up.load(Relaxed);
-        if is_known && *told != version {
+        if !is_known {
+            self.roster.host.accounts_awaited();
+        } else if *told != version {
             *told = version;
             let accounts = metadata.accounts();
             drop(metadata);

@@ -70,7 +70,7 @@ impl Access {
         self.checker.is_some()
     }
 
-    /// Checks a login. `Unavailable` says that too many are waiting.
+    /// Checks a login. `Unavailable` says that too many are waiting, or that users are missing.
     pub async fn log_in(&self, login: Login<'_>) -> Result<Principal, Refusal> {
         match &self.checker {
             Some(gate) => gate

@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -38,6 +39,8 @@ pub struct Gate {
     hashers: Semaphore,
     /// Addresses with failures wait here first, so that all of them are one in the others' way.
     suspects: Semaphore,
+    /// Whether the users that the network stores have yet to arrive, as on a new disk.
+    is_incomplete: AtomicBool,
 }
 
 struct Attempt {
@@ -65,7 +68,18 @@ impl Checker for Gate {
     }
 
     fn log_in(self: Arc<Self>, login: Login<'_>) -> BoxFuture<'_, Result<Principal, Refusal>> {
-        Box::pin(async move { self.check(login).await })
+        Box::pin(async move {
+            // Read first, because the users may arrive while a refusal waits out its pause.
+            let is_incomplete = self.is_incomplete.load(SeqCst);
+            match self.check(login).await {
+                // Clients give up for good on a wrong password, and this one may be right.
+                Err(refusal @ Refusal::BadLogin(_)) if is_incomplete && refusal != NO_LOGIN => {
+                    let why = "this broker has not learnt the network's users yet; try again";
+                    Err(Refusal::Unavailable(why.into()))
+                }
+                outcome => outcome,
+            }
+        })
     }
 }
 
@@ -81,7 +95,12 @@ impl Gate {
             digests: RandomState::new(),
             hashers: Semaphore::new((cores / 2).clamp(1, MAX_HASHERS)),
             suspects: Semaphore::new(1),
+            is_incomplete: false.into(),
         })
+    }
+
+    pub fn set_incomplete(&self, is_incomplete: bool) {
+        self.is_incomplete.store(is_incomplete, SeqCst);
     }
 
     async fn check(self: &Arc<Self>, login: Login<'_>) -> Result<Principal, Refusal> {

@@ -59,6 +59,20 @@ async fn a_file_loads_as_editors_and_other_tools_save_it() {
     }
 }
 
+#[tokio::test]
+async fn no_login_is_called_wrong_until_the_stored_users_are_known() {
+    let access = access(&entry("ada", ""));
+    access.gate().unwrap().set_incomplete(true);
+    assert!(log_in(&access, "ada", "ada-pw", 1).await.is_ok());
+    for user in ["ada", "bob"] {
+        let refusal = log_in(&access, user, "bob-pw", 2).await.unwrap_err();
+        assert!(matches!(refusal, Refusal::Unavailable(_)), "{refusal}");
+    }
+    access.gate().unwrap().set_incomplete(false);
+    let refusal = log_in(&access, "bob", "bob-pw", 3).await.unwrap_err();
+    assert_eq!(refusal, WRONG_LOGIN);
+}
+
 #[test]
 fn max_stored_is_a_number_or_a_size() {
     for (written, bytes) in [

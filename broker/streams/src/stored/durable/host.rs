@@ -173,12 +173,21 @@ impl Host for BrokerHost {
         (self.hub).visit(|engine| statements.iter().for_each(|it| engine.define_durably(it)));
     }
 
+    fn accounts_awaited(&self) {
+        if let Some(gate) = self.hub.access.gate() {
+            gate.set_incomplete(true);
+        }
+    }
+
     fn accounts_changed(&self, accounts: Accounts) {
         let stored = StoredUsers::parse(&accounts.rows);
         let is_news =
             |gate: &Gate| !(stored.is_empty() && gate.accounts.sources().stored.is_empty());
         if self.hub.access.gate().is_some_and(is_news) {
             self.hub.change_users(|it| it.stored = stored.into());
+        }
+        if let Some(gate) = self.hub.access.gate() {
+            gate.set_incomplete(false);
         }
     }
 
