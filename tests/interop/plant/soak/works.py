@@ -235,7 +235,9 @@ class Plant:
 
     def _kill(self, name: str) -> None:
         process = self._processes.pop(name)
-        if status := process.poll():
+        # Only the caller ends by itself. A Celery worker that gives up does so with status 0.
+        status = process.poll()
+        if status or (status == 0 and name != "caller"):
             self._history.incidents.append(Finding("a program failed", name, f"status {status}"))
         process.kill()
         process.wait()
