@@ -8,6 +8,10 @@ use trefoil_proto::data::{DeliveryEncoder, Template};
 pub struct NativeEncoding(DeliveryEncoder);
 
 impl Encoding for NativeEncoding {
+    fn another(&self) -> Box<dyn Encoding> {
+        Box::new(Self::default())
+    }
+
     fn begin(&mut self, origin: &Origin) {
         self.0.origin(&origin.publisher, origin.unix_ns);
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use bytes::{Bytes, BytesMut};
 
 use crate::blocks;
+use crate::model::Batch;
 
 /// Below this, copying bytes is cheaper than sharing them.
 pub const SHARE_BYTES: usize = 4096;
@@ -30,6 +31,15 @@ impl Arena {
     pub fn open(&mut self, source: &Bytes, expected: usize) {
         self.buffer = blocks::take(expected);
         self.source = Some(source.clone());
+    }
+
+    pub(super) fn open_for(&mut self, batch: &Batch) {
+        let (count, bytes) = (batch.messages.len(), batch.source.len());
+        let is_spliced = bytes / count.max(1) > 2 * SHARE_BYTES;
+        self.open(
+            batch.source,
+            count * 64 + if is_spliced { 0 } else { bytes },
+        );
     }
 
     #[inline]

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 
-use super::arena::{Arena, SHARE_BYTES, Share};
+use super::arena::{Arena, Share};
 use super::bound::Pick;
+use super::draft::Draft;
 use super::groups::Reach;
 use super::records;
 use super::route::{Audience, Links, LocalTarget, NextHop, Route};
@@ -60,6 +61,8 @@ pub(super) struct Dispatch<'a> {
     /// Of a batch that is published here.
     acked: Acked,
     fair_share: usize,
+    /// Those that have been drawn and not used yet.
+    numbers: Range<u64>,
     /// Messages that count in the metrics and went to a sink.
     delivered: u64,
     /// The bound targets whose turn in a group it was, each with a position in the batch.
@@ -102,6 +105,7 @@ impl<'a> Dispatch<'a> {
             context,
             batch,
             acked: batch.acked(),
+            numbers: 0..0,
             delivered: 0,
             turns: Vec::new(),
             position: 0,
@@ -118,8 +122,11 @@ impl<'a> Dispatch<'a> {
             messages.chunks(1).fold(false, |_, message| {
                 self.select(route, groups, message, &mut choices)
             })
+        } else if let Some(draft) = self.workspace.draft.take_if(|it| it.is_for(messages)) {
+            self.broadcast_draft(route, messages, draft)
         } else {
-            self.broadcast(route, messages)
+            let unit = self.unit(route, messages);
+            self.broadcast(unit, None)
         };
         if self.context.source.peer.is_none() {
             let index = usize::from(self.acked > Acked::Never);
@@ -142,8 +149,12 @@ impl<'a> Dispatch<'a> {
 
     #[inline]
     fn unit<'u>(&mut self, route: &'u Route, messages: &'u [Message<'u>]) -> Unit<'u> {
-        let number = self.workspace.last_number + 1;
-        self.workspace.last_number += messages.len() as u64;
+        let count = messages.len() as u64;
+        if self.numbers.end - self.numbers.start < count {
+            self.numbers = self.workspace.numbers.take(self.batch.messages.len());
+        }
+        let number = self.numbers.start;
+        self.numbers.start += count;
         Unit {
             route,
             messages,
@@ -152,15 +163,40 @@ impl<'a> Dispatch<'a> {
         }
     }
 
-    #[inline]
-    fn broadcast(&mut self, route: &Route, messages: &[Message]) -> bool {
-        let unit = self.unit(route, messages);
-        let mut taken = false;
+    #[inline(never)]
+    fn broadcast_draft(
+        &mut self,
+        route: &Route,
+        messages: &[Message],
+        mut draft: Box<Draft>,
+    ) -> bool {
+        let run = (route, self.context.origin);
+        let (unit, for_link) = match draft.hand_over(run, self.sinks, self.workspace) {
+            Some((number, for_link)) => (
+                Unit {
+                    route,
+                    messages,
+                    number,
+                    group: None,
+                },
+                for_link,
+            ),
+            None => (self.unit(route, messages), None),
+        };
+        draft.learn(run, self.workspace, self.sinks);
+        self.workspace.draft = Some(draft);
+        self.broadcast(unit, for_link)
+    }
+
+    /// `for_link` is where the unit is in the arena for links, if it is there already.
+    #[inline(always)]
+    fn broadcast(&mut self, unit: Unit, for_link: Option<Range<usize>>) -> bool {
+        let (route, mut taken) = (unit.route, false);
         for target in &route.everyone.targets {
             taken |= self.offer(target, unit);
         }
         if self.context.source.peer.is_none() && !route.everyone.peers.is_empty() {
-            let range = self.encode_for_link(unit, &[]);
+            let range = for_link.unwrap_or_else(|| self.encode_for_link(unit, &[]));
             for &peer in &route.everyone.peers {
                 self.link_share(peer).add(range.clone());
             }
@@ -320,9 +356,7 @@ impl<'a> Dispatch<'a> {
         let format = &mut formats[sink.encoding.0];
         if format.last.0 != unit.number {
             if !format.arena.is_open() {
-                format
-                    .arena
-                    .open(self.batch.source, expected_bytes(self.batch));
+                format.arena.open_for(self.batch);
                 format.encoding.begin(self.context.origin);
             }
             if let Some(group) = unit.group {
@@ -415,7 +449,7 @@ impl<'a> Dispatch<'a> {
     fn encode_for_link(&mut self, unit: Unit, groups: &[u8]) -> Range<usize> {
         let arena = &mut self.workspace.link_arena;
         if !arena.is_open() {
-            arena.open(self.batch.source, expected_bytes(self.batch));
+            arena.open_for(self.batch);
         }
         let start = arena.position();
         let (id, incarnation) = (&unit.route.id, unit.route.incarnation);
@@ -488,13 +522,6 @@ impl<'a> Dispatch<'a> {
 
 /// Past this, the counts of skipped messages become notices, which have a budget.
 const MAX_MISSED_TOPICS: usize = 1 << 17;
-
-/// About how much an encoding of the batch copies.
-fn expected_bytes(batch: &Batch) -> usize {
-    let count = batch.messages.len();
-    let is_spliced = batch.source.len() / count.max(1) > 2 * SHARE_BYTES;
-    count * 64 + if is_spliced { 0 } else { batch.source.len() }
-}
 
 fn pieces(arena: &Arena, share: &Share) -> Vec<Bytes> {
     if share.is_better_copied(0) {

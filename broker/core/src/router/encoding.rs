@@ -6,6 +6,9 @@ use crate::model::{Group, Message, Origin};
 
 /// Its adapter supplies it.
 pub trait Encoding: Send {
+    /// One of the same kind, for use outside the lock.
+    fn another(&self) -> Box<dyn Encoding>;
+
     /// Starts a batch.
     fn begin(&mut self, origin: &Origin);
 

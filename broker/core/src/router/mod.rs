@@ -3,8 +3,10 @@
 mod arena;
 mod bound;
 mod dispatch;
+mod draft;
 mod encoding;
 mod groups;
+mod numbers;
 mod open_batches;
 mod outbox;
 mod overflow;
@@ -28,6 +30,7 @@ pub use arena::{Arena, SHARE_BYTES};
 pub use bound::{RunPart, Spans, bound_targets};
 use dispatch::Dispatch;
 pub use dispatch::{RouteContext, Source};
+pub use draft::Draft;
 pub use encoding::Encoding;
 pub use outbox::Output;
 pub use publishing::{Promise, Published, Publisher, Storage};
@@ -81,6 +84,11 @@ impl Router {
             last: (0, 0..0),
         });
         EncodingId(self.workspace.formats.len() - 1)
+    }
+
+    /// Where a publisher puts its draft for the time of one publish.
+    pub fn draft(&mut self) -> &mut Option<Box<Draft>> {
+        &mut self.workspace.draft
     }
 
     pub fn subscriptions(&self) -> &Subscriptions {

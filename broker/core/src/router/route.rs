@@ -208,6 +208,14 @@ impl Route {
         route.sorted()
     }
 
+    /// All that an encoding looks at.
+    pub(super) fn without_receivers(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            ..Self::empty(self.id.clone(), self.incarnation)
+        }
+    }
+
     fn empty(id: TopicId, incarnation: Incarnation) -> Self {
         Self {
             id,

@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use super::arena::{Arena, Share};
+use super::draft::Draft;
 use super::encoding::Encoding;
 use super::groups::Turns;
+use super::numbers::Numbers;
 use super::written::LastWrites;
 use crate::model::{BrokerId, ClientId, Loss, Set};
 
@@ -35,7 +37,8 @@ pub(super) struct Workspace {
     pub link_arena: Arena,
     pub link_shares: Vec<(BrokerId, Share)>,
     pub turns: Turns,
-    pub last_number: u64,
+    pub numbers: Numbers,
+    pub draft: Option<Box<Draft>>,
     /// Of messages that are never acknowledged, and of the others.
     pub written: [LastWrites; 2],
     /// Shares that came for groups with no member left here.

@@ -27,6 +27,13 @@ pub struct RunEncoding {
 }
 
 impl Encoding for RunEncoding {
+    fn another(&self) -> Box<dyn Encoding> {
+        Box::new(Self {
+            group: None,
+            origin: self.origin.clone(),
+        })
+    }
+
     fn begin(&mut self, origin: &Origin) {
         if let Some(label) = &mut self.origin {
             label.clear();

@@ -21,7 +21,7 @@ use retaining::Retainer;
 use trefoil_core::locking::lock;
 use trefoil_core::model::{Batch, ClientId, Command, Notice, Principal, Refusal, Reply};
 use trefoil_core::node::{Contact, NewClient};
-use trefoil_core::router::{EncodingId, Output, Published};
+use trefoil_core::router::{Draft, EncodingId, Output, Published};
 
 use self::meter::Meter;
 use crate::engine::Engine;
@@ -49,6 +49,8 @@ pub struct Client {
     retained: Option<Arc<Retained>>,
     /// Made at the first publish that asks to be retained.
     retainer: Mutex<Option<Box<Retainer>>>,
+    /// Made at the first long run.
+    draft: Mutex<Option<Box<Draft>>>,
     meter: Option<Box<Meter>>,
     /// The last census that it has answered.
     counted_in: AtomicU32,
@@ -94,6 +96,7 @@ impl Client {
             last_asked: u64::MAX,
             retained: None,
             retainer: Mutex::default(),
+            draft: Mutex::default(),
             meter,
             counted_in: hub.census.round().into(),
         })
@@ -161,8 +164,18 @@ impl Client {
 
     fn route(&self, batch: &Batch, patient: bool) -> Published {
         let publish = |batch: &Batch| {
-            let now = self.hub.now();
-            (self.hub).visit(|engine| engine.publish(self.id, batch, patient, now))
+            let (now, mut own) = (self.hub.now(), lock(&self.draft));
+            let mut draft = Draft::suits(batch).then(|| own.take().unwrap_or_default());
+            draft.iter_mut().for_each(|it| it.write(batch, now.unix_ns));
+            let (published, draft) = self.hub.visit(|engine| {
+                *engine.node.router().draft() = draft;
+                let published = engine.publish(self.id, batch, patient, now);
+                (published, engine.node.router().draft().take())
+            });
+            if let Some(draft) = draft {
+                own.insert(draft).finish();
+            }
+            published
         };
         if batch.retains
             && let (Some(retained), Some(principal)) = (&self.retained, self.principal())

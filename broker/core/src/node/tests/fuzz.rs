@@ -70,6 +70,10 @@ fn commands() -> [Command; 8] {
 struct Bare;
 
 impl Encoding for Bare {
+    fn another(&self) -> Box<dyn Encoding> {
+        Box::new(Self)
+    }
+
     fn begin(&mut self, _: &Origin) {}
 
     fn encode(&mut self, _: &Route, _: u64, messages: &[Message], out: &mut Arena) {

@@ -1,6 +1,7 @@
 //! The core without sockets: nodes joined by links that deliver when the test says so.
 
 mod backpressure;
+mod drafts;
 mod fuzz;
 mod losses;
 mod outages;

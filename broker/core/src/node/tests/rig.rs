@@ -116,6 +116,10 @@ pub fn leftovers(node: &Node) -> Vec<&'static str> {
 pub struct Plain;
 
 impl Encoding for Plain {
+    fn another(&self) -> Box<dyn Encoding> {
+        Box::new(Self)
+    }
+
     fn begin(&mut self, _: &Origin) {}
 
     fn encode(&mut self, _: &Route, _: u64, messages: &[Message], out: &mut Arena) {
