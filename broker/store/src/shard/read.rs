@@ -65,12 +65,22 @@ impl Read {
             && self.until > Instant::now()
     }
 
+    fn available(&self, bounds: Bounds) -> u64 {
+        (self.offset(bounds)).map_or(0, |offset| bounds.latest.saturating_sub(offset))
+    }
+
     /// Whether later messages could not change the page.
     fn is_filled_by(&self, bounds: Bounds) -> bool {
-        let available = self
-            .offset(bounds)
-            .map_or(0, |offset| bounds.latest.saturating_sub(offset));
-        self.limits.records > 0 && available >= self.limits.records as u64
+        self.limits.records > 0 && self.available(bounds) >= self.limits.records as u64
+    }
+
+    /// Whether messages of the log's average size would be too many bytes for the page.
+    fn may_overflow(&self, bounds: Bounds) -> bool {
+        let average = bounds.bytes / bounds.latest.saturating_sub(bounds.earliest).max(1);
+        let available = self.available(bounds);
+        self.limits.records > 0
+            && available > 1
+            && available.saturating_mul(average) > self.limits.bytes as u64
     }
 }
 
@@ -137,6 +147,15 @@ impl Shard {
         let is_led_here =
             || read.waits_within(log.bounds()) && self.epoch().is_some() && self.has_majority();
         if !read.is_filled_by(log.bounds()) && !is_led_here() {
+            // A page that leaves messages over is full, so the leader need not be asked for more.
+            let known = log.bounds();
+            if read.may_overflow(known) {
+                let page = replica.read(read.partition, read.start, read.limits);
+                let page = page.await?;
+                if !page.batches.is_empty() && page.next < known.latest {
+                    return Ok(page);
+                }
+            }
             match self.barrier().await {
                 Freshness::Current => {}
                 Freshness::Behind if !may_be_behind => return Err(unreachable()),
