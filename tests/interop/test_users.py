@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -109,6 +110,25 @@ def test_brokers_say_that_their_files_differ_and_stored_users_outlast_them_and_a
         admin(other, "restore", tmp_path / "file")
         assert statuses(other, login, "a") == [200] * 3
         assert series(net.nodes[0], login)["certificate_expiry_timestamp_seconds"] > time.time()
+
+
+def test_a_broker_on_a_new_disk_calls_no_stored_user_wrong(name):
+    with secured_cluster.start() as net:
+        login, renewed = add(net, name, "--publish", "#"), net.nodes[2]
+
+        def status(login):
+            return rest(renewed, "GET", "/topics", None, login, None).status
+
+        for node in net.nodes:
+            node.kill()
+        shutil.rmtree(net.folder / "trefoil-data" / str(renewed.port))
+        net.launch(renewed)
+        eventually(lambda: net.log(renewed).count("the data folder is") == 2, "its start")
+        assert status(login) == 503
+        for node in net.nodes[:2]:
+            net.launch(node)
+        eventually(lambda: status(login) == 200, "the stored users")
+        assert status(Login(name, "wrong")) == 401
 
 
 def test_one_rule_with_the_client_id_serves_a_fleet(net, mqtt, name):

@@ -69,8 +69,8 @@ pub trait Host: Send + Sync + 'static {
     /// Definitions have been set or removed. The topics of new ones have been told of already.
     fn definitions_changed(&self, _: &[Definition]) {}
 
-    /// The cluster may have accounts that this store has yet to learn, until `accounts_changed`.
-    fn accounts_awaited(&self) {}
+    /// Whether a cluster may have accounts that this store has yet to learn. `accounts_changed` ends that.
+    fn accounts_awaited(&self, _: bool) {}
 
     /// Replaces the accounts. They outlast the store's part in its cluster.
     fn accounts_changed(&self, _: crate::Accounts) {}

@@ -79,6 +79,8 @@ impl Local {
                     (None, _) => Lease::Presumed(end),
                 }
             };
+            let is_invited = view.borrow().invitation().is_some();
+            host.accounts_awaited(is_invited || (known > 1 && !is_linked));
             host.lease_changed(lease);
             (timeout_at(Instant::now() + RENEWAL_INTERVAL, view.changed()).await).ok();
         }

@@ -256,7 +256,7 @@ impl ClusterNode {
         let version = Some(metadata.accounts_version);
         let is_known = told.is_some() || self.has_caught_up.load(Relaxed);
         if !is_known {
-            self.roster.host.accounts_awaited();
+            self.roster.host.accounts_awaited(true);
         } else if *told != version {
             *told = version;
             let accounts = metadata.accounts();

@@ -173,9 +173,9 @@ impl Host for BrokerHost {
         (self.hub).visit(|engine| statements.iter().for_each(|it| engine.define_durably(it)));
     }
 
-    fn accounts_awaited(&self) {
+    fn accounts_awaited(&self, are_awaited: bool) {
         if let Some(gate) = self.hub.access.gate() {
-            gate.set_incomplete(true);
+            gate.set_incomplete(are_awaited);
         }
     }
 
@@ -186,9 +186,7 @@ impl Host for BrokerHost {
         if self.hub.access.gate().is_some_and(is_news) {
             self.hub.change_users(|it| it.stored = stored.into());
         }
-        if let Some(gate) = self.hub.access.gate() {
-            gate.set_incomplete(false);
-        }
+        self.accounts_awaited(false);
     }
 
     fn lease_changed(&self, lease: Lease) {
