@@ -73,7 +73,7 @@ pub async fn run(client: &Client, options: &Options, remote: &Remote) -> Result<
     let (count, last) = (receipts.counted, receipts.last);
     if let Some(error) = &receipts.first_failure {
         let numbers = receipts.failed_numbers();
-        bail!("wrote {written} of the first {count}, but not number {numbers}: {error}");
+        bail!("wrote {written} of {count}; number {numbers} failed: {error}");
     }
     sent.with_context(|| format!("wrote {written}, and stopped at number {}", count + 1))?;
     let (partition, offset) = (last.map(|it| it.partition), last.and_then(|it| it.offset));
