@@ -22,4 +22,4 @@ pub mod router;
 #[cfg(test)]
 mod simulation;
 
-pub use limits::Limits;
+pub use limits::NodeLimits;

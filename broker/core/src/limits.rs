@@ -1,7 +1,7 @@
 //! The settings that the core goes by. The broker's `Config` explains each.
 
 #[derive(Debug, Clone)]
-pub struct Limits {
+pub struct NodeLimits {
     pub network: String,
     pub lossy: bool,
     pub outbound_bytes: usize,
@@ -12,7 +12,7 @@ pub struct Limits {
     pub max_subscriptions_per_client: usize,
 }
 
-impl Default for Limits {
+impl Default for NodeLimits {
     fn default() -> Self {
         Self {
             network: "default".to_owned(),

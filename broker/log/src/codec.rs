@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use trefoil_proto::data::wire::{Fields, put_small};
 
 use crate::{
-    Acks, Append, Batch, Bounds, Epoch, FORMAT, Found, Limits, Lookup, Page, Producer, Records,
-    Start,
+    Acks, Append, Bounds, Epoch, FORMAT, Found, Limits, Lookup, Page, Producer, Records, Start,
+    StoredBatch,
 };
 
 /// Shorter blobs cost less to copy than to keep as pieces.
@@ -28,12 +28,12 @@ const MAX_PHRASE_BYTES: usize = 256;
 
 /// Encodes into pieces, among which large blobs are shared and not copied.
 #[derive(Default)]
-pub struct Writer {
+pub struct WireWriter {
     pieces: Vec<Bytes>,
     open: BytesMut,
 }
 
-impl Writer {
+impl WireWriter {
     pub fn put(&mut self, value: &impl Wire) -> &mut Self {
         value.put(self);
         self
@@ -69,7 +69,7 @@ impl Writer {
 
     /// All in one buffer.
     pub fn join(&mut self) -> Bytes {
-        Pieces(self.finish()).join()
+        EncodedPieces(self.finish()).join()
     }
 
     fn close_piece(&mut self) {
@@ -79,15 +79,15 @@ impl Writer {
     }
 }
 
-/// Decodes a [`Writer`]'s pieces, whether or not they have been joined since.
-pub struct Reader<'a> {
+/// Decodes a [`WireWriter`]'s pieces, whether or not they have been joined since.
+pub struct WireReader<'a> {
     current: Bytes,
     later: &'a [Bytes],
     /// That of the file which the bytes are from.
     pub format: u32,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> WireReader<'a> {
     pub fn new(bytes: Bytes) -> Self {
         Self::of_format(FORMAT, bytes)
     }
@@ -153,8 +153,8 @@ impl<'a> Reader<'a> {
 
 /// A value with an encoding, which takes at least one byte unless it is `()`.
 pub trait Wire: Sized {
-    fn put(&self, out: &mut Writer);
-    fn get(from: &mut Reader) -> Option<Self>;
+    fn put(&self, out: &mut WireWriter);
+    fn get(from: &mut WireReader) -> Option<Self>;
 }
 
 /// Encodes a struct as these fields, in this order. Format 1 lacks those after a semicolon.
@@ -162,12 +162,12 @@ pub trait Wire: Sized {
 macro_rules! wire_struct {
     ($name:ty: $($field:tt),+ $(; $($added:tt),+)?) => {
         impl $crate::codec::Wire for $name {
-            fn put(&self, out: &mut $crate::codec::Writer) {
+            fn put(&self, out: &mut $crate::codec::WireWriter) {
                 $(out.put(&self.$field);)+
                 $($(out.put(&self.$added);)+)?
             }
 
-            fn get(from: &mut $crate::codec::Reader) -> Option<Self> {
+            fn get(from: &mut $crate::codec::WireReader) -> Option<Self> {
                 Some(Self { $($field: from.get()?),+ $(, $($added: from.added()?),+)? })
             }
         }
@@ -180,14 +180,14 @@ macro_rules! wire_struct {
 macro_rules! wire_enum {
     ($name:ty: $($tag:literal => $variant:ident { $($field:tt: $value:ident),* }),+ $(,)? $(else $other:expr)?) => {
         impl $crate::codec::Wire for $name {
-            fn put(&self, out: &mut $crate::codec::Writer) {
+            fn put(&self, out: &mut $crate::codec::WireWriter) {
                 match self {
                     $(Self::$variant { $($field: $value),* } => out.number($tag)$(.put($value))*,)+
                     $(_ => out.put(&$other(self)),)?
                 };
             }
 
-            fn get(from: &mut $crate::codec::Reader) -> Option<Self> {
+            fn get(from: &mut $crate::codec::WireReader) -> Option<Self> {
                 match from.number()? {
                     $($tag => {
                         $(let $value = from.get()?;)*
@@ -205,12 +205,12 @@ macro_rules! wire_enum {
 macro_rules! wire_as {
     ($name:ty, $other:ty, $into:expr, $from:expr) => {
         impl $crate::codec::Wire for $name {
-            fn put(&self, out: &mut $crate::codec::Writer) {
+            fn put(&self, out: &mut $crate::codec::WireWriter) {
                 let into: fn(&Self) -> $other = $into;
                 out.put(&into(self));
             }
 
-            fn get(from: &mut $crate::codec::Reader) -> Option<Self> {
+            fn get(from: &mut $crate::codec::WireReader) -> Option<Self> {
                 from.get::<$other>().and_then($from)
             }
         }
@@ -253,14 +253,14 @@ fn phrase(text: Arc<str>) -> Option<&'static str> {
     phrases.get(&*text).copied()
 }
 
-impl Wire for Batch {
-    fn put(&self, out: &mut Writer) {
+impl Wire for StoredBatch {
+    fn put(&self, out: &mut WireWriter) {
         (out.put(&self.offset).put(&self.timestamp))
             .put(&self.publisher)
             .put(&self.records);
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         let batch = Self {
             offset: from.get()?,
             timestamp: from.get()?,
@@ -273,21 +273,21 @@ impl Wire for Batch {
 
 /// Bytes that are encoded already. Nothing can follow them.
 #[derive(Debug, Default)]
-pub struct Pieces(pub Vec<Bytes>);
+pub struct EncodedPieces(pub Vec<Bytes>);
 
-impl Pieces {
+impl EncodedPieces {
     pub fn join(self) -> Bytes {
         <[Bytes; 1]>::try_from(self.0).map_or_else(|all| all.concat().into(), |[only]| only)
     }
 }
 
-impl Wire for Pieces {
-    fn put(&self, out: &mut Writer) {
+impl Wire for EncodedPieces {
+    fn put(&self, out: &mut WireWriter) {
         out.close_piece();
         out.pieces.extend_from_slice(&self.0);
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         let first = std::mem::take(&mut from.current);
         Some(Self(
             [&[first][..], std::mem::take(&mut from.later)].concat(),
@@ -296,29 +296,29 @@ impl Wire for Pieces {
 }
 
 impl Wire for () {
-    fn put(&self, _: &mut Writer) {}
+    fn put(&self, _: &mut WireWriter) {}
 
-    fn get(_: &mut Reader) -> Option<Self> {
+    fn get(_: &mut WireReader) -> Option<Self> {
         Some(())
     }
 }
 
 impl Wire for u64 {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         out.number(*self);
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         from.number()
     }
 }
 
 impl Wire for Bytes {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         out.number(self.len() as u64).share(self);
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         let length = from.get()?;
         let piece = from.piece();
         (length <= piece.len()).then(|| piece.split_to(length))
@@ -326,34 +326,34 @@ impl Wire for Bytes {
 }
 
 impl Wire for Arc<str> {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         out.blob(self.as_bytes());
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         str::from_utf8(&from.get::<Bytes>()?).ok().map(Arc::from)
     }
 }
 
 impl<A: Wire, B: Wire> Wire for (A, B) {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         out.put(&self.0).put(&self.1);
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         Some((from.get()?, from.get()?))
     }
 }
 
 impl<T: Wire> Wire for Option<T> {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         match self {
             None => out.number(0),
             Some(value) => out.number(1).put(value),
         };
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         match from.number()? {
             0 => Some(None),
             1 => from.get().map(Some),
@@ -364,14 +364,14 @@ impl<T: Wire> Wire for Option<T> {
 
 /// No error's encoding starts with 0.
 impl<T: Wire, E: Wire> Wire for Result<T, E> {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         match self {
             Ok(value) => out.number(0).put(value),
             Err(error) => out.put(error),
         };
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         if from.piece().first() != Some(&0) {
             return from.get().map(Err);
         }
@@ -381,25 +381,25 @@ impl<T: Wire, E: Wire> Wire for Result<T, E> {
 }
 
 impl<T: Wire> Wire for Vec<T> {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         out.put(&self.len());
         self.iter().for_each(|item| item.put(out));
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         (0..from.number()?).map(|_| from.get()).collect()
     }
 }
 
 impl<K: Wire + Ord, V: Wire> Wire for BTreeMap<K, V> {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         out.put(&self.len());
         for (key, value) in self {
             out.put(key).put(value);
         }
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         (0..from.number()?).map(|_| from.get()).collect()
     }
 }

@@ -23,8 +23,8 @@ pub use disk::{Disk, DiskSpace, File, FileSystem, Lock, RealDisk, SECTOR, create
 pub use error::{Error, FORMAT};
 pub use keys::Keys;
 pub use model::{
-    Acks, Append, Batch, Bounds, Edit, Epoch, Found, Limits, Lookup, Page, PageRoom, Producer,
-    Start, Wanted,
+    Acks, Append, Bounds, Epoch, Found, Limits, Lookup, Page, PageRoom, Producer, RowEdit, Start,
+    StoredBatch, Wanted,
 };
 pub use producers::{Misfit, Producers};
 pub use records::{Message, Messages, Records, RecordsBuilder};

@@ -11,7 +11,7 @@ use crate::{Message, Records};
 
 /// Messages that one publisher stored together, at consecutive offsets.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Batch {
+pub struct StoredBatch {
     /// That of the first message.
     pub offset: u64,
     /// Unix nanoseconds. Within a partition it never falls.
@@ -22,7 +22,7 @@ pub struct Batch {
     pub records: Records,
 }
 
-impl Batch {
+impl StoredBatch {
     /// The offset after the last message.
     pub fn end(&self) -> u64 {
         self.offset + self.records.count() as u64
@@ -136,7 +136,7 @@ impl PageRoom {
 
     /// As much of the front of `batch` as fits. Nothing fits behind a batch that was cut.
     /// One that fits whole is charged its encoded size, which spares a look at each message.
-    pub fn take(&mut self, batch: Batch) -> Option<Batch> {
+    pub fn take(&mut self, batch: StoredBatch) -> Option<StoredBatch> {
         let (count, bytes) = (batch.records.count(), batch.records.bytes().len());
         if count > self.left.records || bytes > self.left.bytes {
             return self.take_exactly(batch);
@@ -148,7 +148,7 @@ impl PageRoom {
     }
 
     /// Likewise, with each message charged its own size.
-    pub fn take_exactly(&mut self, mut batch: Batch) -> Option<Batch> {
+    pub fn take_exactly(&mut self, mut batch: StoredBatch) -> Option<StoredBatch> {
         let (count, offered) = (batch.records.count(), batch.records.iter());
         let fitting = offered.take(self.left.records).take_while(|message| {
             let fits = std::mem::take(&mut self.is_untouched) || message.size() <= self.left.bytes;
@@ -172,7 +172,7 @@ pub struct Page {
     /// Where reading began. If that is after the offset asked for, messages have been missed.
     pub from: u64,
     /// In order, and cut to keep the limits. An offset that they pass over was compacted away.
-    pub batches: Vec<Batch>,
+    pub batches: Vec<StoredBatch>,
     /// Where to read on.
     pub next: u64,
     /// They may be newer than the batches.
@@ -192,7 +192,7 @@ impl Page {
 
     /// Its messages, each with its offset.
     pub fn messages(&self) -> impl Iterator<Item = (u64, Message<'_>)> {
-        self.batches.iter().flat_map(Batch::messages)
+        self.batches.iter().flat_map(StoredBatch::messages)
     }
 }
 
@@ -245,7 +245,7 @@ impl Append {
 pub struct Epoch(pub u64);
 
 /// Sets a row of a table, or without a value removes it.
-pub type Edit = (Bytes, Option<Bytes>);
+pub type RowEdit = (Bytes, Option<Bytes>);
 
 /// From where to read, how much, and how long to wait while there is nothing.
 pub type Wanted = (Start, (Limits, Duration));

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::codec::{Reader, Wire, Writer};
+use crate::codec::{Wire, WireReader, WireWriter};
 use crate::{Producer, wire_struct};
 
 /// How many of a producer's batches a repeat may reach back.
@@ -87,7 +87,7 @@ impl<K: Ord, const SIZE: usize> Default for Producers<K, SIZE> {
 }
 
 impl<K: Wire + Ord, const SIZE: usize> Wire for Producers<K, SIZE> {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         let (singles, streams) = (&self.singles, &self.streams);
         out.put(&singles.began)
             .put(&singles.young)
@@ -97,7 +97,7 @@ impl<K: Wire + Ord, const SIZE: usize> Wire for Producers<K, SIZE> {
             .put(&streams.old);
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         Some(Self {
             singles: Generations::new(from.get()?),
             streams: Generations::new(from.get()?),

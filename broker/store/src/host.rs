@@ -7,15 +7,15 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::{Definition, Lane, Peer, PeerId, Topic};
+use crate::{Definition, Lane, PeerId, RunningStore, Topic};
 
 /// The network as the mesh sees it. It says where to call, and never who votes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Peers {
     /// This broker.
-    pub me: Peer,
+    pub me: RunningStore,
     /// The others that it is linked to.
-    pub linked: Vec<Peer>,
+    pub linked: Vec<RunningStore>,
     /// How many distinct brokers it was told of or has learned of, itself included.
     pub known: usize,
 }

@@ -25,11 +25,11 @@ pub use config::Config;
 pub use error::Error;
 pub use host::{Host, Lease, Peers, Pieces, Unreachable};
 pub use model::{
-    Accounts, Capture, Cluster, Contents, Definition, Health, MemberStatus, Partition, Peer,
-    PeerId, Placement, RecoveryPlan, ShardLoss, ShardStatus, StoreId, Topic, TopicKey,
+    Accounts, Capture, Cluster, Contents, Definition, Health, MemberStatus, Partition, PeerId,
+    Placement, RecoveryPlan, RunningStore, ShardLoss, ShardStatus, StoreId, Topic, TopicKey,
 };
 pub use store::Store;
-use trefoil_log::{Edit, Epoch};
+use trefoil_log::{Epoch, RowEdit};
 use trefoil_proto::mesh::CallLane as Lane;
 use trefoil_proto::settings::DurableSettings as Settings;
 

@@ -15,7 +15,7 @@ pub struct PeerId(pub u64);
 
 /// A broker that is running.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Peer {
+pub struct RunningStore {
     /// Which run.
     pub id: PeerId,
     /// HOST:PORT, to show to people.
@@ -89,7 +89,7 @@ impl Partition {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Placement {
     /// Absent while there is none that this broker can reach.
-    pub leader: Option<Peer>,
+    pub leader: Option<RunningStore>,
     /// The last known addresses of the brokers that keep it.
     pub replicas: Vec<Arc<str>>,
     /// Their lasting ids.

@@ -15,9 +15,8 @@ use crate::cluster::Local;
 use crate::shard::Shards;
 use crate::supervisor::Supervisor;
 use crate::{
-    Capture, Cluster, Config, Contents, Definition, Edit, Epoch, Error, Health, Host, OnLoss,
-    Partition, PeerId, Pending, Pieces, Placement, RecoveryPlan, Settings, StoreId, Topic,
-    TopicKey,
+    Capture, Cluster, Config, Contents, Definition, Epoch, Error, Health, Host, OnLoss, Partition,
+    PeerId, Pending, Pieces, Placement, RecoveryPlan, RowEdit, Settings, StoreId, Topic, TopicKey,
 };
 
 /// A handle, cheap to clone. Until storage is founded or joined it has no file and no thread.
@@ -171,7 +170,7 @@ impl Store {
     }
 
     /// This broker, and then the members of its cluster that it can reach.
-    pub fn reachable(&self) -> Vec<(StoreId, crate::Peer)> {
+    pub fn reachable(&self) -> Vec<(StoreId, crate::RunningStore)> {
         self.local.reachable()
     }
 
@@ -192,7 +191,7 @@ impl Store {
     }
 
     /// Edits the table, all or nothing, unless the epoch has ended. Queued before this returns.
-    pub fn edit_table(&self, topic: TopicKey, epoch: Epoch, edits: Vec<Edit>) -> Pending<()> {
+    pub fn edit_table(&self, topic: TopicKey, epoch: Epoch, edits: Vec<RowEdit>) -> Pending<()> {
         self.in_shards(|shards| shards.edit_table(topic, epoch, edits))
     }
 
@@ -253,7 +252,7 @@ impl Store {
 
     /// Sets and removes accounts, founding storage if need be, and answers once every reachable
     /// broker's host has been told. It is a `Conflict` if they are no longer of the given `version`.
-    pub fn edit_accounts(&self, edits: Vec<Edit>, version: Option<u64>) -> Pending<()> {
+    pub fn edit_accounts(&self, edits: Vec<RowEdit>, version: Option<u64>) -> Pending<()> {
         self.detach(|local| async move { local.edit_accounts(edits, version).await })
     }
 

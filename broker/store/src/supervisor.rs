@@ -89,7 +89,9 @@ mod tests {
     use trefoil_log::SimDisk;
 
     use super::*;
-    use crate::{Config, Lane, Peer, PeerId, Peers, Pieces, Settings, Store, Topic, Unreachable};
+    use crate::{
+        Config, Lane, PeerId, Peers, Pieces, RunningStore, Settings, Store, Topic, Unreachable,
+    };
 
     /// A broker on its own, whose clock can be made to panic.
     struct Alone {
@@ -130,7 +132,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_panic_in_a_task_is_told_and_nothing_touches_the_disk_after_it() {
-        let me = Peer {
+        let me = RunningStore {
             id: PeerId(1),
             address: "here".into(),
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use trefoil_core::Limits;
+use trefoil_core::NodeLimits;
 
 use crate::access::Access;
 
@@ -53,7 +53,7 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        let core = Limits::default();
+        let core = NodeLimits::default();
         Self {
             network: core.network,
             lossy: core.lossy,
@@ -86,8 +86,8 @@ impl Config {
         Access::new(None)
     }
 
-    pub(crate) fn limits(&self) -> Limits {
-        Limits {
+    pub(crate) fn limits(&self) -> NodeLimits {
+        NodeLimits {
             network: self.network.clone(),
             lossy: self.lossy,
             outbound_bytes: self.outbound_bytes,

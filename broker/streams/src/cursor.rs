@@ -70,12 +70,12 @@ impl Cursor {
 
 #[cfg(test)]
 mod tests {
-    use trefoil_log::{Batch, Message, Records};
+    use trefoil_log::{Message, Records, StoredBatch};
 
     use super::*;
 
     fn page(offsets: std::ops::Range<u64>) -> Page {
-        let batch = Batch {
+        let batch = StoredBatch {
             offset: offsets.start,
             timestamp: 5,
             publisher: "p".into(),

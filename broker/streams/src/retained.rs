@@ -11,7 +11,7 @@ use futures_util::{FutureExt, StreamExt};
 use prost::Message as _;
 use trefoil_core::model::wildcards::search;
 use trefoil_core::model::{Message, Principal, Refusal, TopicId, headers};
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 use trefoil_log::{wire_enum, wire_struct};
 
 pub use trefoil_proto::data::attributes::RETAIN;
@@ -20,7 +20,7 @@ use crate::engine::Doubt;
 use crate::hub::{PATIENCE, Pending, Service, ready, unreadable};
 use crate::outline::{Outline, Sample};
 use crate::stored::{Stored, after};
-use crate::table::{Rows, Table};
+use crate::table::{KeyedTable, Rows};
 
 /// The header of MQTT's own facts about a message, which are separated by commas.
 pub const MQTT_HEADER: &str = ":mqtt";
@@ -69,7 +69,7 @@ struct Row {
     key: Bytes,
 }
 
-enum Request {
+enum RetainedRequest {
     Set(Vec<RetainedMessage>),
     Scan(Vec<Arc<str>>, Option<TopicId>),
     Sample(Outline),
@@ -77,7 +77,7 @@ enum Request {
 
 wire_struct!(RetainedMessage: topic, key, headers, data);
 wire_struct!(RetainedPage: messages, finished, after);
-wire_enum!(Request: 0 => Set { 0: all }, 1 => Scan { 0: filters, 1: after }, 2 => Sample { 0: outline });
+wire_enum!(RetainedRequest: 0 => Set { 0: all }, 1 => Scan { 0: filters, 1: after }, 2 => Sample { 0: outline });
 
 impl RetainedMessage {
     /// A copy, which keeps no larger buffer alive.
@@ -103,14 +103,14 @@ impl RetainedMessage {
 
 pub struct Retained {
     stored: Arc<Stored>,
-    table: Table,
+    table: KeyedTable,
     /// Whether the last request has found no majority.
     has_failed: AtomicBool,
 }
 
 impl Retained {
     pub fn new(stored: Arc<Stored>) -> Arc<Self> {
-        let table = Table::new(stored.clone(), &SERVICE, TABLE, "retained messages");
+        let table = KeyedTable::new(stored.clone(), &SERVICE, TABLE, "retained messages");
         let this = Arc::new(Self {
             stored,
             table,
@@ -151,7 +151,7 @@ impl Retained {
             return ready(Ok(()));
         }
         self.stored.hub.detach(
-            self.ask(&Request::Set(all), PATIENCE)
+            self.ask(&RetainedRequest::Set(all), PATIENCE)
                 .map(|it| it.map(drop)),
         )
     }
@@ -168,9 +168,9 @@ impl Retained {
                 ..RetainedPage::default()
             }));
         }
-        let request = Request::Scan(filters.iter().map(|it| it.to_name()).collect(), after);
+        let request = RetainedRequest::Scan(filters.iter().map(|it| it.to_name()).collect(), after);
         let page = self.ask(&request, SCAN_PATIENCE);
-        Box::pin(page.map(|page| Reader::new(page?).last().ok_or_else(unreadable)))
+        Box::pin(page.map(|page| WireReader::new(page?).last().ok_or_else(unreadable)))
     }
 
     /// All that match some filters, a page at a time. It ends after a failure.
@@ -197,12 +197,12 @@ impl Retained {
         if self.table.topic().is_none() {
             return ready(Ok(Vec::new()));
         }
-        let samples = self.ask(&Request::Sample(outline.clone()), SCAN_PATIENCE);
-        Box::pin(samples.map(|it| Reader::new(it?).last().ok_or_else(unreadable)))
+        let samples = self.ask(&RetainedRequest::Sample(outline.clone()), SCAN_PATIENCE);
+        Box::pin(samples.map(|it| WireReader::new(it?).last().ok_or_else(unreadable)))
     }
 
     /// While storage is known to be out of reach it fails at once, so that nothing waits behind it.
-    fn ask(self: &Arc<Self>, request: &Request, patience: Duration) -> Pending<Bytes> {
+    fn ask(self: &Arc<Self>, request: &RetainedRequest, patience: Duration) -> Pending<Bytes> {
         let checked = match self.stored.hub.doubt() {
             Some(Doubt::Lasting(why)) => Err(why),
             Some(_) if self.has_failed.load(Relaxed) => Err(Refusal::Unavailable(
@@ -211,7 +211,7 @@ impl Retained {
             )),
             _ => Ok(()),
         };
-        let (this, request) = (self.clone(), Writer::default().put(request).join());
+        let (this, request) = (self.clone(), WireWriter::default().put(request).join());
         after(checked, |()| {
             Box::pin(async move {
                 let answer = this.table.ask(request, patience).await;
@@ -252,16 +252,16 @@ impl Retained {
 }
 
 fn answer(rows: &mut Rows, request: Bytes, limit: usize, now_ms: u64) -> Result<Bytes, Refusal> {
-    match Reader::new(request).last().ok_or_else(unreadable)? {
-        Request::Set(all) => set(rows, all, limit).map(|()| Bytes::new()),
-        Request::Scan(filters, after) => Ok(Writer::default()
+    match WireReader::new(request).last().ok_or_else(unreadable)? {
+        RetainedRequest::Set(all) => set(rows, all, limit).map(|()| Bytes::new()),
+        RetainedRequest::Scan(filters, after) => Ok(WireWriter::default()
             .put(&scan(rows, &filters, after, now_ms))
             .join()),
-        Request::Sample(outline) => {
+        RetainedRequest::Sample(outline) => {
             let excerpt = |row: &Bytes| {
                 unexpired(row, now_ms).map(|it| it.data.slice(..it.data.len().min(EXCERPT_BYTES)))
             };
-            Ok(Writer::default()
+            Ok(WireWriter::default()
                 .put(&outline.samples(&rows.all, excerpt))
                 .join())
         }
@@ -367,25 +367,25 @@ mod tests {
             },
         );
         let samples = [
-            Request::Set(vec![message]),
-            Request::Scan(vec!["a/#".into()], Some(id("a"))),
-            Request::Sample(Outline {
+            RetainedRequest::Set(vec![message]),
+            RetainedRequest::Scan(vec!["a/#".into()], Some(id("a"))),
+            RetainedRequest::Sample(Outline {
                 parents: vec!["".into(), "a/".into()],
                 search: "b".into(),
                 is_exhaustive: false,
             }),
         ];
-        let samples = samples.map(|it| Writer::default().put(&it).join().to_vec());
+        let samples = samples.map(|it| WireWriter::default().put(&it).join().to_vec());
         trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |input| {
             let mut rows = Rows::default();
             answer(&mut rows, samples[0].clone().into(), 1 << 20, 0).unwrap();
             let answered = answer(&mut rows, input.to_vec().into(), 1 << 20, 0);
             let costs = rows.all.iter().map(|(key, row)| Rows::cost(key, row));
             assert_eq!(rows.bytes, costs.sum::<usize>());
-            let request = Reader::new(input.to_vec().into()).last();
+            let request = WireReader::new(input.to_vec().into()).last();
             let said = answered.clone().ok().filter(|it| !it.is_empty());
-            assert!(said.map(Reader::new).is_none_or(|it| match request {
-                Some(Request::Sample(_)) => it.last::<Vec<Sample>>().is_some(),
+            assert!(said.map(WireReader::new).is_none_or(|it| match request {
+                Some(RetainedRequest::Sample(_)) => it.last::<Vec<Sample>>().is_some(),
                 _ => it.last::<RetainedPage>().is_some(),
             }));
             answered.is_ok()

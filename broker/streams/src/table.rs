@@ -12,7 +12,7 @@ use trefoil_core::model::{DurableSettings, Principal, Refusal, StoredTopic, Topi
 
 use crate::homes::{Answered, HomeClient, Homes, Machine, Responder, Retry};
 use crate::hub::{Pending, Service};
-use crate::stored::{Edit, Epoch, Stored, after};
+use crate::stored::{Epoch, RowEdit, Stored, after};
 
 /// Making a table may found storage, which takes many syncs.
 const FOUNDING_PATIENCE: Duration = Duration::from_secs(20);
@@ -29,7 +29,7 @@ pub struct Rows {
     pub bytes: usize,
     /// Rises with each change.
     pub version: u64,
-    edits: Vec<Edit>,
+    edits: Vec<RowEdit>,
     edit_bytes: usize,
     answers: Answered<Bytes>,
 }
@@ -93,7 +93,7 @@ impl Machine for Rows {
         std::mem::take(&mut self.answers)
     }
 
-    fn take_edits(&mut self) -> Vec<Edit> {
+    fn take_edits(&mut self) -> Vec<RowEdit> {
         self.edit_bytes = 0;
         std::mem::take(&mut self.edits)
     }
@@ -103,7 +103,7 @@ impl Machine for Rows {
     }
 }
 
-pub struct Table {
+pub struct KeyedTable {
     client: HomeClient<Bytes, Bytes>,
     homes: Arc<Homes<Rows>>,
     id: TopicId,
@@ -112,7 +112,7 @@ pub struct Table {
     creating: Mutex<()>,
 }
 
-impl Table {
+impl KeyedTable {
     /// `service` takes the requests at the home, and submits their work.
     pub fn new(
         stored: Arc<Stored>,

@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use trefoil_adapter::model::Map;
-use trefoil_adapter::queues::Session;
+use trefoil_adapter::queues::QueueSession;
 use trefoil_adapter::{Arrival, Backend, Client, Step};
 
 use super::call::InProgress;
@@ -43,7 +43,7 @@ pub struct Channels<'a> {
     pub terms: Negotiated,
     pub out: FrameWriter,
     pub open: Map<u16, Channel>,
-    pub session: Session,
+    pub session: QueueSession,
     /// Those that an exception has ended, whose frames are dropped until the client agrees.
     closing: Vec<u16>,
     /// A method that is under way. All later frames wait for it.

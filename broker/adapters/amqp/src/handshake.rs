@@ -10,7 +10,7 @@ use bytes::Bytes;
 use tokio::io::AsyncReadExt;
 use trefoil_adapter::access::Access;
 use trefoil_adapter::model::{Principal, Refusal};
-use trefoil_adapter::queues::Host;
+use trefoil_adapter::queues::VirtualHost;
 use trefoil_adapter::{Arrival, BoxStream, InboundBudget, Reader, Writer};
 
 use super::exception::{ACCESS_REFUSED, COMMAND_INVALID, Exception, NOT_ALLOWED, UNEXPECTED_FRAME};
@@ -29,7 +29,7 @@ const BLOCKED: &str = "connection.blocked";
 /// What the two sides have agreed on.
 pub struct Negotiated {
     pub principal: Principal,
-    pub host: Host,
+    pub host: VirtualHost,
     /// For the log: its user, and the name that it has given its connection.
     pub name: String,
     pub connection_name: Option<Arc<str>>,
@@ -136,7 +136,7 @@ impl Framed {
             return Err(expected("open"));
         };
         let name = open.virtual_host.as_str();
-        let host = Host::named(name);
+        let host = VirtualHost::named(name);
         if !principal.may_enter(host.prefix()) {
             let why = format!(
                 "access to vhost {name:?} refused for user {:?}, who has no right below {:?}",

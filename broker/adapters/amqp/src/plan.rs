@@ -24,7 +24,7 @@ struct Stretch {
 
 /// Who publishes, and where.
 #[derive(Clone, Copy)]
-pub struct Origin<'a> {
+pub struct PublishSource<'a> {
     pub backend: &'a Backend,
     pub terms: &'a Negotiated,
     pub consumers: &'a Consumers,
@@ -42,7 +42,7 @@ pub struct Plan {
 
 impl Plan {
     /// It ends before the first message that is unroutable or bad, or fails if that is the first.
-    pub fn new(origin: Origin, messages: &[Incoming]) -> Result<Self, Exception> {
+    pub fn new(origin: PublishSource, messages: &[Incoming]) -> Result<Self, Exception> {
         let name = messages.first().map_or(&[][..], |it| it.publish.exchange);
         let text = str::from_utf8(name)
             .map_err(|_| NOT_FOUND.because("no exchange has a name that is not UTF-8"))?;
@@ -83,7 +83,7 @@ impl Plan {
     #[inline(always)]
     fn add(
         &mut self,
-        origin: Origin,
+        origin: PublishSource,
         message: &Incoming,
         last: Option<&Incoming>,
     ) -> Result<bool, Exception> {

@@ -16,7 +16,7 @@ use super::exception::{ACCESS_REFUSED, Exception};
 use super::frame::PUBLISH;
 use super::handshake::Negotiated;
 use super::partial::Incoming;
-use super::plan::{Origin, Plan};
+use super::plan::{Plan, PublishSource};
 
 /// A request id is a publish's number, above its channel's.
 const CHANNEL_BITS: u32 = 16;
@@ -79,7 +79,7 @@ impl Channels<'_> {
         let (backend, terms, consumers) =
             (self.backend, &self.terms, &self.open[&number].consumers);
         Plan::new(
-            Origin {
+            PublishSource {
                 backend,
                 terms,
                 consumers,

@@ -4,7 +4,7 @@ use amq_protocol::protocol::{exchange, queue};
 use amq_protocol::types::{AMQPValue, ShortString};
 use futures_util::FutureExt;
 use trefoil_adapter::queues::{
-    ExchangeKind, ExchangeSettings, MAX_TTL_MS, Outcome, Overflow, QueueSettings, Session,
+    ExchangeKind, ExchangeSettings, MAX_TTL_MS, Outcome, Overflow, QueueSession, QueueSettings,
 };
 
 use super::arguments::{argument, choice, integer, terms, text};
@@ -15,7 +15,7 @@ use super::exception::{Exception, NOT_FOUND, PRECONDITION_FAILED};
 use super::frame::method;
 
 pub fn exchange(
-    session: &Session,
+    session: &QueueSession,
     method: exchange::AMQPMethod,
 ) -> Result<Outcome<Completion>, Exception> {
     use exchange::AMQPMethod::*;
@@ -83,7 +83,7 @@ fn exchange_settings(declare: &exchange::Declare) -> Result<ExchangeSettings, Ex
 }
 
 pub fn queue(
-    session: &Session,
+    session: &QueueSession,
     channel: &Channel,
     method: queue::AMQPMethod,
 ) -> Result<Outcome<Completion>, Exception> {

@@ -11,7 +11,7 @@ use trefoil_log::{Limits, Page, Start};
 use trefoil_streams::cursor::Cursor;
 use trefoil_streams::groups::{Position, Reading};
 use trefoil_streams::stored::{
-    Pending, Selection, Stored, StoredTopic, Watch, check_partition, chosen_partitions,
+    Pending, RecordSelection, Stored, StoredTopic, Watch, check_partition, chosen_partitions,
 };
 
 /// The longest that a read waits for a message.
@@ -29,7 +29,7 @@ pub struct LoneReader {
     is_narrowed: bool,
     /// Set if it wants each key's present value, and then the changes.
     pub watch: Option<Watch>,
-    selection: Selection,
+    selection: RecordSelection,
 }
 
 impl LoneReader {
@@ -40,7 +40,7 @@ impl LoneReader {
             from,
             is_narrowed,
             watch: None,
-            selection: Selection::default(),
+            selection: RecordSelection::default(),
         }
     }
 
@@ -51,7 +51,7 @@ impl LoneReader {
     }
 
     /// Has it read only these messages, and so only the partitions that can have any.
-    pub fn select(mut self, selection: Selection) -> Self {
+    pub fn select(mut self, selection: RecordSelection) -> Self {
         if let Some(key) = selection.key.as_ref().filter(|_| !self.is_narrowed) {
             (self.from).retain(|cursor| {
                 self.topic
@@ -103,7 +103,7 @@ impl LoneReader {
             }
         }
         let read = match is_narrowed {
-            _ if selection != Selection::default() => stored
+            _ if selection != RecordSelection::default() => stored
                 .scan(&topic, from.clone(), selection, (limits, wait))
                 .map_ok(|pages| (from, pages))
                 .boxed(),

@@ -7,7 +7,7 @@ use trefoil_adapter::model::{BrokerId, Map, Message, Principal, Refusal};
 use trefoil_adapter::retained::RETAIN;
 use trefoil_adapter::{Publisher, Service, headers};
 
-use super::forms::{self, Form, Post, ReplyTo};
+use super::forms::{self, Form, HopPost, ReplyTo};
 use super::nodes::{self, Named};
 use super::sexp::Value;
 use super::{Hop, bodies, factory, invalid};
@@ -120,11 +120,11 @@ impl Agent {
     async fn publish(
         &mut self,
         node: &Named,
-        Post {
+        HopPost {
             name: key,
             body,
             retains,
-        }: Post<'_>,
+        }: HopPost<'_>,
     ) -> Result<(), Refusal> {
         if self.outgoing.is_some() {
             self.send().await;

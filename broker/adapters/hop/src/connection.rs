@@ -13,7 +13,7 @@ use trefoil_adapter::model::{Command, NewTopic, Refusal, Selection, Set, TopicId
 use trefoil_adapter::{Arrival, BoxStream, Reader, close, lock, next_load};
 
 use super::agent::Agent;
-use super::forms::{self, Form, Post, Subscribe};
+use super::forms::{self, Form, HopPost, Subscribe};
 use super::nodes::{Named, Relay, relay_topic};
 use super::outlet::Outlet;
 use super::sexp::{self, Scanner, Value, measure, skip_blanks};
@@ -186,10 +186,10 @@ impl Connection {
 
     async fn take(&mut self, form: Value<'_>) -> Result<(), Refusal> {
         match Form::parse(form)? {
-            Form::Post(Post { retains: true, .. }) => {
+            Form::Post(HopPost { retains: true, .. }) => {
                 Err(invalid("a retain has to be posted to its node"))
             }
-            Form::Post(Post { name, body, .. }) => self.agent.hand(name, body).await,
+            Form::Post(HopPost { name, body, .. }) => self.agent.hand(name, body).await,
             Form::Subscribe(asked) => Box::pin(self.bind(asked)).await,
             Form::Unsubscribe(name) => Box::pin(self.unbind(name)).await,
             Form::Create { .. } => Err(invalid("a create has to be posted to the node factory")),

@@ -1,7 +1,7 @@
 //! The node `factory`, which makes queues and exchanges.
 
 use trefoil_adapter::model::{Principal, Refusal, TopicId};
-use trefoil_adapter::queues::{self, ExchangeKind, ExchangeSettings, Host, QueueSettings};
+use trefoil_adapter::queues::{self, ExchangeKind, ExchangeSettings, QueueSettings, VirtualHost};
 
 use super::Hop;
 use super::nodes::Named;
@@ -40,7 +40,7 @@ async fn make<'a>(
         _ => return Err(CLASS_NOT_FOUND),
     };
     let name = only_name(arguments).ok_or(BAD_ARGUMENT)?;
-    if Host::ROOT.queue_topic(name).is_err() {
+    if VirtualHost::ROOT.queue_topic(name).is_err() {
         return Err(BAD_ARGUMENT);
     }
     // An AMQP client may have made it with other settings, which Hop has no words for.
@@ -55,7 +55,10 @@ async fn make<'a>(
     if let Some(outcome) = existing() {
         return outcome;
     }
-    let session = hop.backend.queues.session(Host::ROOT, principal.clone());
+    let session = hop
+        .backend
+        .queues
+        .session(VirtualHost::ROOT, principal.clone());
     let made = match kind {
         None => (session.declare_queue(name, QueueSettings::default()).await).map(drop),
         Some(kind) => {

@@ -9,7 +9,9 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use trefoil_adapter::model::{self, Command, NoticeKind, Principal, Refusal, SubscribeOptions};
-use trefoil_adapter::queues::{self, ConsumeOptions, Consumer, Delivery, Host, Outcome, Verdict};
+use trefoil_adapter::queues::{
+    self, ConsumeOptions, Consumer, Delivery, Outcome, Verdict, VirtualHost,
+};
 use trefoil_adapter::{Client, Config, Delivered, Event, Publisher, lock, next_load};
 use trefoil_log::Limits;
 
@@ -173,7 +175,7 @@ impl Feed {
                     acknowledges: true,
                     ..ConsumeOptions::default()
                 };
-                let session = backend.queues.session(Host::ROOT, principal.clone());
+                let session = backend.queues.session(VirtualHost::ROOT, principal.clone());
                 let consuming =
                     session.consume(&String::from_utf8_lossy(&self.source_name), options);
                 let consumer = consuming.await.map_err(invalid)?;
@@ -208,7 +210,8 @@ impl Feed {
         if self.is_from_exchange || self.sink.outlet().is_none() {
             let mut changes = backend.stored.watch_definitions();
             while self.sink.exists(&self.hop)
-                && (!self.is_from_exchange || backend.queues.exchange(&Host::ROOT, &name).is_ok())
+                && (!self.is_from_exchange
+                    || backend.queues.exchange(&VirtualHost::ROOT, &name).is_ok())
             {
                 sleep(PAUSE).await;
                 let _ = changes.changed().await;

@@ -13,7 +13,7 @@ const MAX_DETAILS_BYTES: usize = 1024;
 const MAX_ITEMS: usize = 6;
 
 pub enum Form<'a> {
-    Post(Post<'a>),
+    Post(HopPost<'a>),
     Subscribe(Subscribe<'a>),
     Unsubscribe(&'a [u8]),
     Create {
@@ -29,7 +29,7 @@ pub enum Form<'a> {
     Remark,
 }
 
-pub struct Post<'a> {
+pub struct HopPost<'a> {
     pub name: Value<'a>,
     pub body: Value<'a>,
     /// Whether it came as `retain`, which is our addition to Hop.
@@ -59,7 +59,7 @@ impl<'a> Form<'a> {
         let [verb, first, second, third, fourth, fifth, _] = items;
         let reply = |sink, name| ReplyTo { sink, name };
         Ok(match (verb.atom().unwrap_or_default(), count) {
-            (verb @ (b"post" | b"retain"), 4) => Self::Post(Post {
+            (verb @ (b"post" | b"retain"), 4) => Self::Post(HopPost {
                 name: first,
                 body: second,
                 retains: verb == b"retain",

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use trefoil_adapter::model::{BrokerId, Principal, PrivateArea, Refusal, TopicId};
-use trefoil_adapter::queues::{self, Exchange, ExchangeKind, Host};
+use trefoil_adapter::queues::{self, Exchange, ExchangeKind, VirtualHost};
 use trefoil_adapter::{Holder, lock};
 
 use super::outlet::Outlet;
@@ -141,15 +141,15 @@ impl Hop {
 
     fn queue_or_exchange(&self, principal: &Principal, name: &str) -> Option<Named> {
         let queues = &self.backend.queues;
-        if queues.has_queue(&Host::ROOT, name)
-            && let Ok(id) = Host::ROOT.queue_topic(name)
+        if queues.has_queue(&VirtualHost::ROOT, name)
+            && let Ok(id) = VirtualHost::ROOT.queue_topic(name)
             && principal.may_list(&id)
         {
             return Some(Named::Queue(id));
         }
-        queues::may_know_exchange(&Host::ROOT, principal, name).ok()?;
+        queues::may_know_exchange(&VirtualHost::ROOT, principal, name).ok()?;
         Some(Named::Exchange(Arc::new(
-            queues.exchange(&Host::ROOT, name).ok()?,
+            queues.exchange(&VirtualHost::ROOT, name).ok()?,
         )))
     }
 
@@ -195,7 +195,7 @@ impl Named {
     pub fn select(&self, name: &[u8], filter: &[u8]) -> Result<Tap, Refusal> {
         let key = Some(Bytes::copy_from_slice(filter));
         let topic = || {
-            Host::ROOT
+            VirtualHost::ROOT
                 .exchange_topic(&String::from_utf8_lossy(name))
                 .map_err(invalid)
         };

@@ -10,7 +10,7 @@ use trefoil_adapter::model::Refusal;
 
 use super::Hop;
 use super::agent::{Agent, SERVICE};
-use super::forms::{self, Form, Post};
+use super::forms::{self, Form, HopPost};
 use super::sexp::values;
 
 pub fn serve(hop: &Arc<Hop>) {
@@ -25,7 +25,7 @@ async fn answer(hop: Arc<Hop>, name: Arc<str>, posts: Bytes) -> Result<Bytes, Re
     let mut agent = Agent::new(hop, principal).await?;
     agent.is_for_peer = true;
     for form in values(&posts) {
-        let Ok(Form::Post(Post { name, body, .. })) = Form::parse(form) else {
+        let Ok(Form::Post(HopPost { name, body, .. })) = Form::parse(form) else {
             return Err(forms::not_understood());
         };
         if let Err(refusal) = agent.hand(name, body).await {

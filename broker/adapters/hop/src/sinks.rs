@@ -6,7 +6,7 @@ use std::hash::Hasher;
 use bytes::BytesMut;
 use siphasher::sip::SipHasher13;
 use trefoil_adapter::model::{Message, Principal, Refusal, TOPIC_HEADER};
-use trefoil_adapter::queues::Host;
+use trefoil_adapter::queues::VirtualHost;
 use trefoil_adapter::{Publisher, headers};
 
 use super::nodes::{self, Named};
@@ -59,8 +59,12 @@ impl HopSink {
     pub fn exists(&self, hop: &Hop) -> bool {
         let name = String::from_utf8_lossy(&self.node_name);
         match self.node {
-            Named::Queue(_) => hop.backend.queues.has_queue(&Host::ROOT, &name),
-            Named::Exchange(_) => hop.backend.queues.exchange(&Host::ROOT, &name).is_ok(),
+            Named::Queue(_) => hop.backend.queues.has_queue(&VirtualHost::ROOT, &name),
+            Named::Exchange(_) => hop
+                .backend
+                .queues
+                .exchange(&VirtualHost::ROOT, &name)
+                .is_ok(),
             _ => true,
         }
     }

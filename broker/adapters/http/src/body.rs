@@ -16,7 +16,7 @@ use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{InboundShare, Spool};
 
 use super::Api;
-use super::failure::{Answer, Failure};
+use super::failure::{Failure, HttpResult};
 
 /// JSON takes up to six characters for a byte, and more if it is indented.
 const BYTES_PER_MESSAGE_BYTE: usize = 8;
@@ -30,16 +30,16 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 /// A body, whatever its `Content-Type`.
 pub struct Body {
     bytes: Bytes,
-    charge: Charge,
+    charge: BodyCharge,
 }
 
 /// A part of the broker's inbound budget, until it is dropped.
-pub struct Charge {
+pub struct BodyCharge {
     share: InboundShare,
     bytes: usize,
 }
 
-impl Charge {
+impl BodyCharge {
     pub fn add(&mut self, bytes: usize) -> Result<(), Refusal> {
         self.bytes += bytes;
         self.share.hold_whole(self.bytes)
@@ -54,7 +54,7 @@ impl Body {
     }
 
     /// Reads it as one object. No body counts as `{}`.
-    pub fn object<T: DeserializeOwned>(&self) -> Answer<T> {
+    pub fn object<T: DeserializeOwned>(&self) -> HttpResult<T> {
         match self.text() {
             [] => json(b"{}"),
             text @ [b'{', ..] => json(text),
@@ -63,13 +63,13 @@ impl Body {
     }
 
     /// Frees the bytes, and keeps their part of the budget for what was made of them.
-    pub fn into_charge(self) -> Charge {
+    pub fn into_charge(self) -> BodyCharge {
         self.charge
     }
 }
 
 /// An error names the field that is wrong.
-pub fn json<T: DeserializeOwned>(text: &[u8]) -> Answer<T> {
+pub fn json<T: DeserializeOwned>(text: &[u8]) -> HttpResult<T> {
     serde_json::from_slice(text).map_err(|error| {
         if !error.is_data() {
             return Failure::bad(format!("the body is not JSON: {error}"));
@@ -92,7 +92,7 @@ fn without_position<'a>(text: &'a str, error: &serde_json::Error) -> &'a str {
 impl FromRequest<Arc<Api>> for Body {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, api: &Arc<Api>) -> Answer<Self> {
+    async fn from_request(request: Request, api: &Arc<Api>) -> HttpResult<Self> {
         let limit = api.hub.config.max_message_bytes * BYTES_PER_MESSAGE_BYTE;
         let limit = limit.max(MIN_LIMIT_BYTES);
         if let Err(failure) = check_head(&request, limit) {
@@ -111,7 +111,7 @@ impl FromRequest<Arc<Api>> for Body {
             let piece = match timeout_at(deadline, next).await {
                 Ok(Err(refusal)) => break refusal,
                 Ok(Ok(None)) => {
-                    let mut charge = Charge { share, bytes: 0 };
+                    let mut charge = BodyCharge { share, bytes: 0 };
                     charge.add(bytes.len())?;
                     let bytes = bytes.take();
                     return Ok(Self { bytes, charge });
@@ -136,7 +136,7 @@ impl FromRequest<Arc<Api>> for Body {
     }
 }
 
-fn check_head(request: &Request, limit: usize) -> Answer<()> {
+fn check_head(request: &Request, limit: usize) -> HttpResult<()> {
     let encoding = request.headers().get(CONTENT_ENCODING);
     if let Some(encoding) = encoding.filter(|encoding| *encoding != "identity") {
         let why = format!("the Content-Encoding {encoding:?} is not taken; send plain JSON");

@@ -16,7 +16,7 @@ use trefoil_adapter::model::Refusal;
 use trefoil_adapter::reading::check_positions;
 use trefoil_adapter::stored::StoredTopic;
 
-use super::failure::{Answer, Failure};
+use super::failure::{Failure, HttpResult};
 
 /// What an `offset` parameter says.
 #[derive(Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub fn encode(topic: &StoredTopic, next: &[Position]) -> String {
 }
 
 /// Reads a number or a cursor. With a `partition`, a cursor is narrowed to that.
-pub fn offset(topic: &StoredTopic, text: &str, partition: Option<u32>) -> Answer<Offset> {
+pub fn offset(topic: &StoredTopic, text: &str, partition: Option<u32>) -> HttpResult<Offset> {
     if let Ok(number) = text.parse() {
         return Ok(Offset::Number(number));
     }

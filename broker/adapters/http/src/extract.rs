@@ -12,7 +12,7 @@ use trefoil_adapter::model::{Principal, Refusal, TopicId};
 use trefoil_adapter::stored::{Right, StoredTopic};
 
 use super::Api;
-use super::failure::{Answer, Failure};
+use super::failure::{Failure, HttpResult};
 use super::login::Authenticated;
 
 /// The API, and who is using it, as [`super::login::guard`] has found.
@@ -21,7 +21,7 @@ pub struct Actor(pub Arc<Api>, pub Principal);
 impl FromRequestParts<Arc<Api>> for Actor {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> HttpResult<Self> {
         if !api.hub.access.has_users() {
             return Ok(Self(api.clone(), Principal::trusted("http")));
         }
@@ -46,7 +46,7 @@ impl Target {
 impl FromRequestParts<Arc<Api>> for Target {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> HttpResult<Self> {
         #[derive(Deserialize)]
         struct Named {
             name: String,
@@ -64,7 +64,7 @@ pub struct PathParts<T>(pub T);
 impl<T: DeserializeOwned + Send> FromRequestParts<Arc<Api>> for PathParts<T> {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> HttpResult<Self> {
         match Path::from_request_parts(parts, api).await {
             Ok(Path(segments)) => Ok(Self(segments)),
             Err(rejection) => Err(Failure::bad(rejection.body_text())),
@@ -83,13 +83,13 @@ pub struct NoParameters {}
 impl<T: DeserializeOwned> FromRequestParts<Arc<Api>> for Parameters<T> {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> HttpResult<Self> {
         Self::of(&parts.uri)
     }
 }
 
 impl<T: DeserializeOwned> Parameters<T> {
-    pub fn of(uri: &Uri) -> Answer<Self> {
+    pub fn of(uri: &Uri) -> HttpResult<Self> {
         match Query::try_from_uri(uri) {
             Ok(Query(parameters)) => Ok(Self(parameters)),
             Err(rejection) => {

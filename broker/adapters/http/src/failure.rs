@@ -16,7 +16,7 @@ pub const DEADLINE: Duration = Duration::from_secs(10);
 /// An error may quote the request, which can be far longer.
 const MAX_ERROR_CHARS: usize = 600;
 
-pub type Answer<T> = Result<T, Failure>;
+pub type HttpResult<T> = Result<T, Failure>;
 
 /// The request has succeeded.
 #[derive(Serialize, ToSchema)]

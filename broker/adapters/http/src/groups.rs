@@ -17,7 +17,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::body::Body;
 use super::cursor::{self, Offset};
 use super::extract::{NoParameters, Parameters, PathParts, Target};
-use super::failure::{Answer, DONE, Done, Failure, in_time};
+use super::failure::{DONE, Done, Failure, HttpResult, in_time};
 use super::read;
 use super::time::Limit;
 
@@ -172,7 +172,7 @@ pub async fn join(
     target: Target,
     Parameters(Joining { group }): Parameters<Joining>,
     body: Body,
-) -> Answer<Json<Joined>> {
+) -> HttpResult<Json<Joined>> {
     let (api, topic) = (&target.api, target.find(Right::Read)?);
     let group = group_name(group.as_deref().unwrap_or(DEFAULT_GROUP))?;
     let NewGroup { start, queue } = body.object()?;
@@ -190,7 +190,7 @@ pub async fn join(
     }))
 }
 
-fn work_queue(queue: Queue) -> Answer<WorkQueue> {
+fn work_queue(queue: Queue) -> HttpResult<WorkQueue> {
     let dead = (queue.dead_letter_topic).map(|id| TopicId::plain(id.as_bytes()));
     Ok(WorkQueue {
         ack_timeout: queue.ack_timeout.map_or(Some(ACK_TIMEOUT), |limit| limit.0),
@@ -205,7 +205,10 @@ fn work_queue(queue: Queue) -> Answer<WorkQueue> {
     params(("name" = String, Path, description = "The topic"), AsMember),
     responses((status = 200, description = "Left", body = Done)),
 )]
-pub async fn leave(target: Target, Parameters(member): Parameters<AsMember>) -> Answer<Json<Done>> {
+pub async fn leave(
+    target: Target,
+    Parameters(member): Parameters<AsMember>,
+) -> HttpResult<Json<Done>> {
     let topic = target.find(Right::Read)?;
     let consumer = consumer_of(&target.principal, &member.consumer)?;
     let left = target.api.groups.leave(&topic, &consumer);
@@ -225,7 +228,7 @@ pub async fn commit(
     target: Target,
     Parameters(asked): Parameters<Committing>,
     body: Body,
-) -> Answer<Json<Done>> {
+) -> HttpResult<Json<Done>> {
     let topic = target.find(Right::Read)?;
     let NoParameters {} = body.object()?;
     let partition = asked.partition.or((topic.partitions == 1).then_some(0));
@@ -268,7 +271,7 @@ pub async fn ack(
     target: Target,
     Parameters(member): Parameters<AsMember>,
     body: Body,
-) -> Answer<Json<Done>> {
+) -> HttpResult<Json<Done>> {
     let topic = target.find(Right::Read)?;
     let given: Acknowledgement = body.object()?;
     let runs = |all: &[Position]| {
@@ -290,7 +293,7 @@ pub async fn ack(
     params(("name" = String, Path, description = "The topic")),
     responses((status = 200, description = "Sorted by name", body = Vec<Group>)),
 )]
-pub async fn list(target: Target, _: Parameters) -> Answer<Json<Vec<Group>>> {
+pub async fn list(target: Target, _: Parameters) -> HttpResult<Json<Vec<Group>>> {
     let all = (target.api.groups).describe_fully(&target.find(Right::Read)?, None);
     let all = in_time(all).await?;
     Ok(Json(Group::all(&target.id, all)))
@@ -317,7 +320,7 @@ pub async fn delete(
     target: Target,
     PathParts(NamedGroup { group }): PathParts<NamedGroup>,
     _: Parameters,
-) -> Answer<Json<Done>> {
+) -> HttpResult<Json<Done>> {
     let topic = target.find(Right::Read)?;
     in_time(target.api.groups.delete(&topic, group_name(&group)?)).await?;
     Ok(DONE)

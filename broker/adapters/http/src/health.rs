@@ -12,7 +12,7 @@ use trefoil_adapter::Stage;
 use trefoil_adapter::model::Refusal;
 
 use super::Api;
-use super::failure::{Answer, DONE, Done, Failure};
+use super::failure::{DONE, Done, Failure, HttpResult};
 use crate::extract::Parameters;
 
 /// Whether the broker runs
@@ -41,7 +41,7 @@ pub struct Wanted {
 pub async fn readiness(
     State(api): State<Arc<Api>>,
     Parameters(wanted): Parameters<Wanted>,
-) -> Answer<Json<Value>> {
+) -> HttpResult<Json<Value>> {
     let stage = api.hub.stage();
     let refusal = match stage {
         Stage::Serving => match api.operations.storage().trouble {

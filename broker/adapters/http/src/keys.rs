@@ -13,7 +13,7 @@ use utoipa::IntoParams;
 
 use super::body::Body;
 use super::extract::{Parameters, PathParts, Target};
-use super::failure::{Answer, Failure, in_time};
+use super::failure::{Failure, HttpResult, in_time};
 use super::message::{NewMessage, StoredMessage};
 use super::post::{self, Publishing};
 use super::posted::Posted;
@@ -43,7 +43,7 @@ pub async fn get(
     target: Target,
     PathParts(KeyPath { name, key }): PathParts<KeyPath>,
     _: Parameters,
-) -> Answer<Response> {
+) -> HttpResult<Response> {
     let (stored, topic) = (&target.api.stored, target.find(Right::Read)?);
     let found = in_time(stored.get_key(&topic, key.clone().into())).await?;
     let delivery = found.map(|(partition, batch)| Delivery {
@@ -86,7 +86,7 @@ pub async fn put(
     Parameters(publishing): Parameters<Publishing>,
     headers: HeaderMap,
     body: Body,
-) -> Answer<Response> {
+) -> HttpResult<Response> {
     let message = body.object::<NewMessage>()?.keyed(key)?;
     let _charge = body.into_charge();
     write(&target, &message, &publishing, &headers).await
@@ -110,7 +110,7 @@ pub async fn delete(
     PathParts(KeyPath { key, .. }): PathParts<KeyPath>,
     Parameters(publishing): Parameters<Publishing>,
     headers: HeaderMap,
-) -> Answer<Response> {
+) -> HttpResult<Response> {
     write(
         &target,
         &NewMessage::null().keyed(key)?,
@@ -125,7 +125,7 @@ async fn write(
     message: &NewMessage,
     publishing: &Publishing,
     headers: &HeaderMap,
-) -> Answer<Response> {
+) -> HttpResult<Response> {
     let (api, topic, acks) = (&target.api, target.find(Right::Write)?, publishing.acks());
     check_sizes(&message.parts(), api.hub.config.max_message_bytes)?;
     let (records, repeat) = (
@@ -149,7 +149,7 @@ fn tagged(offset: Option<u64>, mut response: Response) -> Response {
 }
 
 /// A condition that is not understood is refused, since passing over it would write regardless.
-fn condition(headers: &HeaderMap) -> Answer<Option<Condition>> {
+fn condition(headers: &HeaderMap) -> HttpResult<Option<Condition>> {
     let given = |name| {
         Vec::from_iter(
             headers

@@ -16,7 +16,7 @@ use trefoil_proto::data::attributes::{self, CREATED, DELAY, EMPTY_KEY, NULL, NUL
 use utoipa::openapi::{ArrayBuilder, ObjectBuilder, OneOfBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
-use super::failure::{Answer, Failure};
+use super::failure::{Failure, HttpResult};
 use super::time::Delay;
 
 /// How long each try waits for a leader.
@@ -124,7 +124,7 @@ impl NewMessage {
     }
 
     /// Gives it the key that the path names.
-    pub fn keyed(mut self, key: String) -> Answer<Self> {
+    pub fn keyed(mut self, key: String) -> HttpResult<Self> {
         match self.key.replace(key.into_bytes()) {
             Some(own) if self.key.as_ref() != Some(&own) => {
                 Err(Failure::bad("the body's key is not the one in the path"))

@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use trefoil_adapter::model::Refusal;
 
-use super::failure::{Answer, Failure};
+use super::failure::{Failure, HttpResult};
 use super::{Api, HttpConnection, body};
 
 const PREFLIGHT: [(HeaderName, &str); 2] = [
@@ -75,7 +75,7 @@ fn preflight(asked: &HeaderMap) -> Response {
 }
 
 /// A page can point its own name at loopback, and would then be of the same origin.
-fn check_host(api: &Api, caller: &HttpConnection, headers: &HeaderMap) -> Answer<()> {
+fn check_host(api: &Api, caller: &HttpConnection, headers: &HeaderMap) -> HttpResult<()> {
     let is_loopback = |ip: IpAddr| ip.to_canonical().is_loopback();
     // With TLS the browser has checked the name against the certificate.
     let is_at_risk = !caller.arrival.is_tls && caller.arrival.local_ip.is_none_or(is_loopback);
@@ -101,7 +101,7 @@ fn check_host(api: &Api, caller: &HttpConnection, headers: &HeaderMap) -> Answer
     )))
 }
 
-fn check_origin(allowed: &[String], headers: &HeaderMap) -> Answer<()> {
+fn check_origin(allowed: &[String], headers: &HeaderMap) -> HttpResult<()> {
     let Some(origin) = text(headers, "origin") else {
         // A page that embeds a URL, as an image or a script, sends no Origin.
         let site = text(headers, "sec-fetch-site");

@@ -17,9 +17,9 @@ use trefoil_adapter::stored::{Right, StoredTopic};
 use trefoil_log::{Acks, Append, Producer, Records, RecordsBuilder};
 use utoipa::{IntoParams, ToSchema};
 
-use super::body::{self, Body, Charge};
+use super::body::{self, Body, BodyCharge};
 use super::extract::{Parameters, Target};
-use super::failure::{Answer, Done, Failure, in_time};
+use super::failure::{Done, Failure, HttpResult, in_time};
 use super::live;
 use super::message::NewMessage;
 use super::posted::{Placed, Posted};
@@ -101,7 +101,7 @@ pub async fn post(
     Parameters(publishing): Parameters<Publishing>,
     headers: HeaderMap,
     body: Body,
-) -> Answer<Response> {
+) -> HttpResult<Response> {
     let (messages, is_batch) = match parse(body.text())? {
         Post::Settings(_) if publishing.acks.is_some() => {
             let why = "acks is for publishing, and the body has no \"message\"";
@@ -134,7 +134,7 @@ pub async fn post(
     answer(placed, is_batch, acks)
 }
 
-fn parse(text: &[u8]) -> Answer<Post> {
+fn parse(text: &[u8]) -> HttpResult<Post> {
     /// The fields that show that an object was meant as settings.
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -178,7 +178,7 @@ fn parse(text: &[u8]) -> Answer<Post> {
 }
 
 /// Logs keep this, so every release must compute it alike.
-pub fn idempotency_key(target: &Target, headers: &HeaderMap) -> Answer<Option<u128>> {
+pub fn idempotency_key(target: &Target, headers: &HeaderMap) -> HttpResult<Option<u128>> {
     let Some(key) = headers.get("idempotency-key") else {
         return Ok(None);
     };
@@ -218,8 +218,8 @@ async fn store(
     messages: Vec<NewMessage>,
     acks: Acks,
     key: Option<u128>,
-    mut charge: Charge,
-) -> Answer<Vec<Placed>> {
+    mut charge: BodyCharge,
+) -> HttpResult<Vec<Placed>> {
     let patience = messages
         .iter()
         .map(NewMessage::patience)
@@ -266,7 +266,7 @@ async fn store(
     Ok(placed.collect())
 }
 
-pub fn answer(placed: Vec<Placed>, is_batch: bool, acks: Acks) -> Answer<Response> {
+pub fn answer(placed: Vec<Placed>, is_batch: bool, acks: Acks) -> HttpResult<Response> {
     let refusal = placed.iter().find_map(|placed| placed.clone().err());
     let mut results = Vec::from_iter(placed.into_iter().map(Posted::from));
     if let Some(refusal) = refusal {

@@ -13,9 +13,9 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use trefoil_adapter::Hub;
 use trefoil_adapter::operations;
-use trefoil_adapter::peers::State::{self as PeerState, Joining, Leaving, Relinking, Serving};
+use trefoil_adapter::peers::PeerStage::{self, Joining, Leaving, Relinking, Serving};
 
-use super::failure::{Answer, Failure};
+use super::failure::{Failure, HttpResult};
 use super::lag::{self, Lag};
 use crate::extract::Actor;
 
@@ -43,15 +43,15 @@ const E2E_TIME: &str = "From arrival to the last write, in the last second.";
     (status = 200, description = "OpenMetrics if that is accepted, and else the plain format",
         content((String = "text/plain"), (String = "application/openmetrics-text"))),
 ))]
-pub async fn scrape(Actor(api, principal): Actor, headers: HeaderMap) -> Answer<Response> {
+pub async fn scrape(Actor(api, principal): Actor, headers: HeaderMap) -> HttpResult<Response> {
     let mut accepted = headers.get_all(ACCEPT).iter().flat_map(|it| it.to_str());
     let is_open_metrics = accepted.any(|types| types.contains("application/openmetrics-text"));
     let mut registry = Registry::with_prefix("trefoil");
     let metrics = api.inspector.metrics(&principal).await?;
-    let figures = Figures {
+    let figures = MetricsSnapshot {
         lags: lag::at_home(&api, &principal).await,
         operations: api.operations.figures(),
-        ..Figures::of(&api.hub, metrics, is_open_metrics)
+        ..MetricsSnapshot::of(&api.hub, metrics, is_open_metrics)
     };
     registry.register_collector(Box::new(figures));
     let mut body = String::new();
@@ -65,17 +65,17 @@ pub async fn scrape(Actor(api, principal): Actor, headers: HeaderMap) -> Answer<
 
 /// What the core had counted at one moment. Nothing is counted twice for the sake of a scrape.
 #[derive(Debug)]
-struct Figures {
+struct MetricsSnapshot {
     is_open_metrics: bool,
     metrics: Vec<(&'static str, f64)>,
-    peers: Vec<PeerState>,
+    peers: Vec<PeerStage>,
     lags: Vec<Lag>,
-    operations: operations::Figures,
+    operations: operations::BrokerFigures,
     /// Each with its help.
     gauges: Vec<(&'static str, f64, &'static str)>,
 }
 
-impl Figures {
+impl MetricsSnapshot {
     fn of(hub: &Hub, metrics: Vec<(&'static str, f64)>, is_open_metrics: bool) -> Self {
         let (status, topics) = (hub.status(), hub.topic_count());
         let peers = status.peers.iter().map(|(peer, _)| peer);
@@ -125,7 +125,7 @@ fn gauges<'a, V: EncodeGaugeValue>(
         })
 }
 
-impl Figures {
+impl MetricsSnapshot {
     fn counters<'a, V>(
         &self,
         out: &mut DescriptorEncoder,
@@ -282,7 +282,7 @@ impl Figures {
     }
 }
 
-impl Collector for Figures {
+impl Collector for MetricsSnapshot {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let out = &mut encoder;
         for (name, source, help) in COUNTERS {
@@ -311,7 +311,7 @@ impl Collector for Figures {
                     .collect::<Result<Vec<_>, _>>()?,
             )?;
         }
-        let count = |state: PeerState| {
+        let count = |state: PeerStage| {
             (
                 vec![("state", state.name())],
                 self.peers.iter().filter(|peer| **peer == state).count() as u64,

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 use trefoil_adapter::groups::{ConsumerId, Position, Reading, consumer_of, group_name};
 use trefoil_adapter::model::{Map, Principal, Refusal};
 use trefoil_adapter::reading::{LoneReader, MAX_WAIT, going_on};
-use trefoil_adapter::stored::{Right, Selection, StoredTopic};
+use trefoil_adapter::stored::{RecordSelection, Right, StoredTopic};
 use trefoil_log::{Limits, Start};
 use trefoil_proto::durations;
 use utoipa::{IntoParams, ToSchema};
 
 use super::cursor::{self, Offset};
 use super::extract::{Parameters, Target};
-use super::failure::{Answer, Failure, in_time};
+use super::failure::{Failure, HttpResult, in_time};
 use super::message::StoredMessage;
 use super::{Api, merge, outbound, time};
 
@@ -104,7 +104,7 @@ pub async fn read(
     target: Target,
     method: Method,
     Parameters(asked): Parameters<ReadQuery>,
-) -> Answer<Response> {
+) -> HttpResult<Response> {
     let (api, topic) = (&*target.api, &target.find(Right::Read)?);
     let wait = asked.wait.as_deref().map(wait).transpose()?;
     // A HEAD shows no messages, so it must take none from a group.
@@ -144,14 +144,14 @@ pub async fn read(
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }
 
-fn wait(text: &str) -> Answer<Duration> {
+fn wait(text: &str) -> HttpResult<Duration> {
     let wait = durations::parse_or_seconds(text);
     let wrong = || Failure::bad(format!("wait is a duration such as 5s, not {text:?}"));
     Ok(wait.ok_or_else(wrong)?.min(MAX_WAIT))
 }
 
 /// A start that is a word or a time.
-pub fn start(api: &Api, text: &str) -> Answer<Start> {
+pub fn start(api: &Api, text: &str) -> HttpResult<Start> {
     match text {
         "earliest" => Ok(Start::Earliest),
         "latest" => Ok(Start::Latest),
@@ -159,7 +159,7 @@ pub fn start(api: &Api, text: &str) -> Answer<Start> {
     }
 }
 
-fn moment(api: &Api, text: &str) -> Answer<i64> {
+fn moment(api: &Api, text: &str) -> HttpResult<i64> {
     time::moment(text, api.hub.now().unix_ns).ok_or_else(|| {
         Failure::bad(format!(
             "{text:?} is not a time: write 2026-01-31T12:00:00Z, Unix nanoseconds, \
@@ -174,7 +174,7 @@ pub fn origin(
     topic: &StoredTopic,
     partition: Option<u32>,
     [offset, since]: [&Option<String>; 2],
-) -> Answer<Option<LoneReader>> {
+) -> HttpResult<Option<LoneReader>> {
     let start = match (offset.as_deref(), since.as_deref()) {
         (None, None) => return Ok(None),
         (Some(_), Some(_)) => return Err(Failure::bad("give offset or since, not both")),
@@ -190,7 +190,7 @@ pub fn origin(
 }
 
 impl PageFetcher<'_> {
-    async fn read(&self, asked: &ReadQuery) -> Answer<Fetched> {
+    async fn read(&self, asked: &ReadQuery) -> HttpResult<Fetched> {
         let (topic, partition) = (self.topic, asked.partition);
         let mut reader = LoneReader::starting(topic, partition, Start::Earliest)?;
         if let Some(consumer) = &asked.consumer {
@@ -223,12 +223,12 @@ impl PageFetcher<'_> {
             .transpose()?;
         let key = asked.key.clone().map(Into::into);
         Ok(self
-            .fetch(&reader.select(Selection { key, until }), self.wait)
+            .fetch(&reader.select(RecordSelection { key, until }), self.wait)
             .await?)
     }
 
     /// By partition. A group that does not exist yet has none.
-    async fn commits(&self, group: &str) -> Answer<Vec<Start>> {
+    async fn commits(&self, group: &str) -> HttpResult<Vec<Start>> {
         let found = (self.api.groups).describe(self.topic, Some(group_name(group)?));
         let found = match in_time(found).await {
             Err(Refusal::NoSuchGroup(..)) => Vec::new(),

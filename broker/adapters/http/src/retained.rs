@@ -9,7 +9,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::body::Body;
 use super::extract::{Actor, Parameters, PathParts, Target};
-use super::failure::{Answer, Failure, in_time};
+use super::failure::{Failure, HttpResult, in_time};
 use super::message::{NewMessage, RetainedValue};
 use super::posted::Posted;
 use super::{live, post};
@@ -43,7 +43,7 @@ pub async fn list(
     Actor(api, principal): Actor,
     PathParts(name): PathParts<String>,
     Parameters(paging): Parameters<Paging>,
-) -> Answer<Response> {
+) -> HttpResult<Response> {
     let filter = TopicId::or_pattern(name.as_bytes())?;
     principal.may_read(&filter)?;
     let mut after = paging
@@ -73,7 +73,7 @@ pub async fn list(
     request_body(content = NewMessage),
     responses((status = 200, description = "Retained and published. An empty one clears", body = Posted)),
 )]
-pub async fn put(target: Target, _: Parameters, body: Body) -> Answer<Response> {
+pub async fn put(target: Target, _: Parameters, body: Body) -> HttpResult<Response> {
     let message = body.object()?;
     let _charge = body.into_charge();
     publish(&target, message).await
@@ -89,11 +89,11 @@ pub async fn put(target: Target, _: Parameters, body: Body) -> Answer<Response> 
         (status = 400, description = "The name is a pattern", body = Failure),
     ),
 )]
-pub async fn delete(target: Target, _: Parameters) -> Answer<Response> {
+pub async fn delete(target: Target, _: Parameters) -> HttpResult<Response> {
     publish(&target, NewMessage::default()).await
 }
 
-async fn publish(target: &Target, message: NewMessage) -> Answer<Response> {
+async fn publish(target: &Target, message: NewMessage) -> HttpResult<Response> {
     let message = message.retained();
     check_sizes(&message.parts(), target.api.hub.config.max_message_bytes)?;
     post::answer(

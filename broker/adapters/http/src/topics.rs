@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::body::Body;
 use super::extract::{Parameters, Target};
-use super::failure::{Answer, DONE, Done, Failure, in_time};
+use super::failure::{DONE, Done, Failure, HttpResult, in_time};
 use super::read;
 use super::time::Limit;
 use crate::extract::Actor;
@@ -167,7 +167,7 @@ impl From<stored::Details> for Details {
 }
 
 impl Settings {
-    fn change(&self) -> Answer<SettingsChange> {
+    fn change(&self) -> HttpResult<SettingsChange> {
         if self.partitions == Some(0) {
             return Err(Failure::bad("partitions: a topic has at least 1"));
         }
@@ -178,7 +178,7 @@ impl Settings {
         Ok(change)
     }
 
-    fn partitioner(&self) -> Answer<Option<Partitioner>> {
+    fn partitioner(&self) -> HttpResult<Option<Partitioner>> {
         self.partitioner
             .as_deref()
             .map(str::parse)
@@ -187,7 +187,10 @@ impl Settings {
     }
 }
 
-pub async fn create(Target { api, principal, id }: &Target, given: Settings) -> Answer<Response> {
+pub async fn create(
+    Target { api, principal, id }: &Target,
+    given: Settings,
+) -> HttpResult<Response> {
     let default = DurableSettings::default().partitioner(given.partitioner()?.unwrap_or_default());
     let settings = given.change()?.apply(default);
     let capture = given.capture.unwrap_or_default();
@@ -214,7 +217,7 @@ pub async fn create(Target { api, principal, id }: &Target, given: Settings) -> 
 pub async fn list(
     Actor(api, principal): Actor,
     Parameters(Listing { detail }): Parameters<Listing>,
-) -> Answer<Json<Vec<Listed>>> {
+) -> HttpResult<Json<Vec<Listed>>> {
     // Python writes True.
     let has_detail = match detail.map(|text| text.to_ascii_lowercase()).as_deref() {
         Some("true" | "1" | "") => true,
@@ -235,7 +238,7 @@ pub async fn list(
     params(("name" = String, Path, description = "The topic")),
     responses((status = 200, description = "The topic", body = Details)),
 )]
-pub async fn details(target: Target, _: Parameters) -> Answer<Json<Details>> {
+pub async fn details(target: Target, _: Parameters) -> HttpResult<Json<Details>> {
     let details = in_time(target.api.stored.details(&target.find(Right::Describe)?)).await?;
     Ok(Json(details.into()))
 }
@@ -251,7 +254,7 @@ pub async fn details(target: Target, _: Parameters) -> Answer<Json<Details>> {
         (status = 404, description = "There is no such topic", body = Failure),
     ),
 )]
-pub async fn alter(target: Target, _: Parameters, body: Body) -> Answer<Json<Details>> {
+pub async fn alter(target: Target, _: Parameters, body: Body) -> HttpResult<Json<Details>> {
     let given: Settings = body.object()?;
     if let Some(wanted) = given.partitioner()?
         && wanted != target.find(Right::Write)?.partitioner
@@ -282,7 +285,7 @@ pub async fn trim(
     Target { api, principal, id }: Target,
     _: Parameters,
     body: Body,
-) -> Answer<Json<Details>> {
+) -> HttpResult<Json<Details>> {
     let asked: Trimming = body.object()?;
     let start = match (asked.offset, asked.before) {
         (Some(offset), None) => Start::Offset(offset),
@@ -303,7 +306,7 @@ pub async fn trim(
         (status = 404, description = "There is no such topic", body = Failure),
     ),
 )]
-pub async fn delete(target: Target, _: Parameters) -> Answer<Json<Done>> {
+pub async fn delete(target: Target, _: Parameters) -> HttpResult<Json<Done>> {
     in_time(target.api.stored.delete(&target.principal, &target.id)).await?;
     Ok(DONE)
 }

@@ -16,7 +16,7 @@ use trefoil_proto::data::attributes::{self, CREATED, EMPTY_KEY, NULL, NULL_HEADE
 
 use super::codecs::{decompress, too_large};
 use super::errors::Fault;
-use super::wire::{Cursor, put_length, put_part, put_varint, varint_bytes};
+use super::wire::{SliceReader, put_length, put_part, put_varint, varint_bytes};
 
 const MAGIC: u8 = 2;
 const CODEC: i16 = 0x07;
@@ -41,12 +41,12 @@ pub struct Produced {
 }
 
 #[derive(Clone, Copy)]
-pub struct Limits {
+pub struct BatchLimits {
     pub message_bytes: usize,
     pub batch_bytes: usize,
 }
 
-struct Head<'a> {
+struct BatchHeader<'a> {
     attributes: i16,
     first_time: i64,
     producer: (i64, i16, i32),
@@ -62,12 +62,12 @@ fn malformed() -> Fault {
     invalid("a record batch is malformed")
 }
 
-fn read_head<'a>(rest: &mut Cursor<'a>) -> Result<Head<'a>, Fault> {
+fn read_head<'a>(rest: &mut SliceReader<'a>) -> Result<BatchHeader<'a>, Fault> {
     let batch = rest
         .i64()
         .and(rest.i32())
         .and_then(|length| rest.take(length.into()));
-    let mut batch = Cursor::new(batch.ok_or_else(malformed)?);
+    let mut batch = SliceReader::new(batch.ok_or_else(malformed)?);
     if batch.take(5).ok_or_else(malformed)?[4] != MAGIC {
         return Err(Fault::new(
             ResponseError::UnsupportedForMessageFormat,
@@ -84,7 +84,7 @@ fn read_head<'a>(rest: &mut Cursor<'a>) -> Result<Head<'a>, Fault> {
         let (attributes, _last_delta, first_time, _max_time) =
             (batch.i16()?, batch.i32()?, batch.i64()?, batch.i64()?);
         let (producer, count) = ((batch.i64()?, batch.i16()?, batch.i32()?), batch.i32()?);
-        Some(Head {
+        Some(BatchHeader {
             attributes,
             first_time,
             producer,
@@ -97,7 +97,7 @@ fn read_head<'a>(rest: &mut Cursor<'a>) -> Result<Head<'a>, Fault> {
 
 /// Whether a batch says that it is an idempotent producer's first.
 pub fn begins_sequence(bytes: &[u8]) -> bool {
-    let mut rest = Cursor::new(bytes.get(PRODUCER_AT..).unwrap_or_default());
+    let mut rest = SliceReader::new(bytes.get(PRODUCER_AT..).unwrap_or_default());
     matches!(
         (rest.i64(), rest.i16(), rest.i32()),
         (Some(0..), _, Some(0))
@@ -105,8 +105,8 @@ pub fn begins_sequence(bytes: &[u8]) -> bool {
 }
 
 /// Reads the one batch that a request has for a partition.
-pub fn read(bytes: &[u8], limits: Limits) -> Result<Produced, Fault> {
-    let mut rest = Cursor::new(bytes);
+pub fn read(bytes: &[u8], limits: BatchLimits) -> Result<Produced, Fault> {
+    let mut rest = SliceReader::new(bytes);
     let head = read_head(&mut rest)?;
     if !rest.rest().is_empty() || head.count < 1 {
         return Err(invalid(
@@ -120,10 +120,10 @@ pub fn read(bytes: &[u8], limits: Limits) -> Result<Produced, Fault> {
         0 => None,
         codec => Some(decompress(codec, head.records, limits.batch_bytes)?),
     };
-    let mut rest = Cursor::new(unpacked.as_deref().unwrap_or(head.records));
+    let mut rest = SliceReader::new(unpacked.as_deref().unwrap_or(head.records));
     let room = rest.rest().len() + STAMP_BYTES * rest.rest().len().min(head.count as usize);
     let mut records = RecordsBuilder::with_capacity(room.min(limits.batch_bytes));
-    let (mut stamp, mut size) = (Stamp::default(), 0);
+    let (mut stamp, mut size) = (BatchTrailer::default(), 0);
     for _ in 0..head.count {
         let record = rest.part().flatten().ok_or_else(malformed)?;
         let message = read_record(record, head.first_time, &mut stamp).ok_or_else(malformed)?;
@@ -145,13 +145,13 @@ pub fn read(bytes: &[u8], limits: Limits) -> Result<Produced, Fault> {
 
 /// The last record's headers, which start with its time. Many records in a row have the same.
 #[derive(Default)]
-struct Stamp {
+struct BatchTrailer {
     headers: BytesMut,
     millis: Option<i64>,
     bytes: usize,
 }
 
-impl Stamp {
+impl BatchTrailer {
     #[inline(always)]
     fn begin(&mut self, millis: i64) -> &mut BytesMut {
         if self.millis.replace(millis) != Some(millis) {
@@ -169,8 +169,12 @@ impl Stamp {
 }
 
 #[inline(always)]
-fn read_record<'a>(record: &'a [u8], first_time: i64, stamp: &'a mut Stamp) -> Option<Message<'a>> {
-    let mut rest = Cursor::new(record);
+fn read_record<'a>(
+    record: &'a [u8],
+    first_time: i64,
+    stamp: &'a mut BatchTrailer,
+) -> Option<Message<'a>> {
+    let mut rest = SliceReader::new(record);
     let (_attributes, time_delta, _offset_delta) = (rest.take(1)?, rest.varint()?, rest.varint()?);
     let (key, value, out) = (
         rest.part()?,
@@ -194,7 +198,7 @@ fn read_record<'a>(record: &'a [u8], first_time: i64, stamp: &'a mut Stamp) -> O
         }
         // It is refused for its size, and need not grow further.
         if out.len() > 2 * trefoil_adapter::model::MAX_EXTRAS_BYTES {
-            rest = Cursor::new(&[]);
+            rest = SliceReader::new(&[]);
             break;
         }
     }

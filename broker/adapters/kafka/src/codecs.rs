@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use kafka_protocol::ResponseError;
 
 use super::errors::Fault;
-use super::wire::Cursor;
+use super::wire::SliceReader;
 
 /// What the blocks of Java's snappy come behind, with two versions.
 const XERIAL: &[u8] = b"\x82SNAPPY\0";
@@ -62,7 +62,7 @@ fn snappy(packed: &[u8], limit: usize, out: &mut Vec<u8>) -> io::Result<()> {
     if !packed.starts_with(XERIAL) {
         return add(packed);
     }
-    let mut rest = Cursor::new(packed.get(XERIAL_HEAD_BYTES..).unwrap_or_default());
+    let mut rest = SliceReader::new(packed.get(XERIAL_HEAD_BYTES..).unwrap_or_default());
     while !rest.rest().is_empty() {
         add(rest
             .i32()

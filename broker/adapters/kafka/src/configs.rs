@@ -40,7 +40,7 @@ const IGNORED: [&str; 11] = [
 ];
 
 /// A name, and a value or the wish for its default.
-pub type Entry<'a> = (&'a str, Option<&'a str>);
+pub type ConfigEntry<'a> = (&'a str, Option<&'a str>);
 
 /// One partition, as in Kafka, where programs count on the order that it gives.
 pub fn defaults() -> DurableSettings {
@@ -82,7 +82,7 @@ fn shown(settings: &DurableSettings) -> [(&'static str, String); 3] {
 /// With these entries. As in Kafka, a topic that is only compacted has no retention.
 pub fn apply<'a>(
     mut settings: DurableSettings,
-    entries: impl Iterator<Item = Entry<'a>>,
+    entries: impl Iterator<Item = ConfigEntry<'a>>,
 ) -> Result<DurableSettings, Fault> {
     let deleted = policy(&settings) != "compact";
     let (mut deletes, mut has_retention) = (None, false);
@@ -274,7 +274,7 @@ impl Session {
 /// The value after it is set, deleted, appended to or subtracted from.
 fn operate(
     old: &DurableSettings,
-    (name, value): Entry,
+    (name, value): ConfigEntry,
     operation: i8,
 ) -> Result<Option<String>, Fault> {
     let given = value.unwrap_or_default();

@@ -26,13 +26,13 @@ const READS: usize = 8;
 /// While there is less than the client wants, its wait is spent in so many steps.
 const STEPS: u32 = 8;
 
-struct Wanted {
+struct WantedPartition {
     place: Result<(StoredTopic, u32), ResponseError>,
     offset: u64,
     bytes: usize,
 }
 
-type Outcome = Result<Page, ResponseError>;
+type FetchOutcome = Result<Page, ResponseError>;
 
 fn size(page: &Page) -> usize {
     page.batches.iter().map(|it| it.records.bytes().len()).sum()
@@ -65,7 +65,7 @@ impl Session {
             ));
         }
         let wanted = Vec::from_iter(partitions.into_iter().map(|(topic, it)| {
-            Wanted {
+            WantedPartition {
                 place: self
                     .partition(&topic.topic, it.partition, Right::Read)
                     .map_err(error_of)
@@ -90,7 +90,7 @@ impl Session {
         let outcomes = loop {
             let outcomes = self.read_all(&wanted, most).await;
             let bytes = outcomes.iter().flatten().map(size).sum::<usize>();
-            let has_news = |it: &Outcome| {
+            let has_news = |it: &FetchOutcome| {
                 it.as_ref().map_or(true, |page| {
                     page.batches.is_empty() && page.next > page.from
                 })
@@ -119,7 +119,7 @@ impl Session {
     }
 
     /// Completes when a partition has a message at or after `offset`.
-    fn watch(&self, wanted: &Wanted, offset: u64) -> Option<Pending<Page>> {
+    fn watch(&self, wanted: &WantedPartition, offset: u64) -> Option<Pending<Page>> {
         let ((topic, partition), one) = (
             wanted.place.as_ref().ok()?,
             Limits {
@@ -135,8 +135,8 @@ impl Session {
     }
 
     /// They are served from a random one on, so that none starves.
-    async fn read_all(&self, wanted: &[Wanted], most: usize) -> Vec<Outcome> {
-        let unread = |it: &Wanted| it.place.clone().map(|_| Page::default());
+    async fn read_all(&self, wanted: &[WantedPartition], most: usize) -> Vec<FetchOutcome> {
+        let unread = |it: &WantedPartition| it.place.clone().map(|_| Page::default());
         let (mut outcomes, mut taken) = (Vec::from_iter(wanted.iter().map(unread)), 0);
         let mut order = Vec::from_iter(0..wanted.len());
         order.rotate_left(
@@ -176,7 +176,7 @@ impl Session {
         outcomes
     }
 
-    async fn read(&self, wanted: &Wanted, limits: Limits) -> Outcome {
+    async fn read(&self, wanted: &WantedPartition, limits: Limits) -> FetchOutcome {
         let ((topic, partition), stored) = (
             wanted.place.as_ref().map_err(|it| *it)?,
             &self.backend().stored,
@@ -215,7 +215,11 @@ fn framing(page: &Page) -> usize {
 }
 
 /// Gives the frame, and how many messages it has.
-fn put_answer(request: &Request, asked: &FetchRequest, outcomes: &[Outcome]) -> (Bytes, usize) {
+fn put_answer(
+    request: &Request,
+    asked: &FetchRequest,
+    outcomes: &[FetchOutcome],
+) -> (Bytes, usize) {
     let room = outcomes
         .iter()
         .flatten()

@@ -18,7 +18,7 @@ use trefoil_adapter::stored::Right;
 use trefoil_proto::kafka::request::Action;
 use trefoil_proto::kafka::{self as pb, Nothing, Phase};
 
-use super::wire::{Cursor, text};
+use super::wire::{SliceReader, text};
 use super::{Session, errors, id_of, metadata};
 
 /// In milliseconds. Kafka's least is 6 s.
@@ -35,7 +35,7 @@ pub fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
 
 /// The topics that a consumer's metadata starts with, behind its version.
 fn subscribed(metadata: &[u8]) -> impl Iterator<Item = &str> {
-    let mut rest = Cursor::new(metadata);
+    let mut rest = SliceReader::new(metadata);
     let count = rest.i16().and(rest.i32()).unwrap_or(0);
     (0..count).map_while(move |_| rest.string()?)
 }

@@ -20,7 +20,7 @@ use super::{Session, configs, name_of};
 
 const CREATED_AT_ONCE: usize = 16;
 
-pub struct Node {
+pub struct KafkaBroker {
     pub id: i32,
     broker: BrokerId,
     address: Address,
@@ -32,7 +32,7 @@ fn node_id(site: u64) -> i32 {
 
 /// The node that clients are sent to for a group. Each lists only its own groups, since clients
 /// add up the lists of all.
-pub fn coordinator<'a>(nodes: &'a [Node], group: &str) -> Option<&'a Node> {
+pub fn coordinator<'a>(nodes: &'a [KafkaBroker], group: &str) -> Option<&'a KafkaBroker> {
     nodes
         .iter()
         .max_by_key(|node| stable_hash(&[&node.id.to_be_bytes(), group.as_bytes()].concat()))
@@ -40,7 +40,7 @@ pub fn coordinator<'a>(nodes: &'a [Node], group: &str) -> Option<&'a Node> {
 
 impl Session {
     /// This broker first.
-    pub fn nodes(&self) -> Vec<Node> {
+    pub fn nodes(&self) -> Vec<KafkaBroker> {
         let (hub, sites) = (&self.backend().hub, self.backend().stored.sites());
         let reached = self
             .arrival
@@ -59,7 +59,7 @@ impl Session {
             .filter(|_| main.is_some())
             .filter_map(|site| {
                 let address = site.address.parse::<Address>().ok()?.through(reached);
-                Some(Node {
+                Some(KafkaBroker {
                     id: node_id(site.id),
                     broker: site.broker,
                     address,
@@ -68,7 +68,7 @@ impl Session {
         let address = main.clone().unwrap_or_else(|| {
             SocketAddr::new(reached, self.arrival.local_port.unwrap_or(0)).into()
         });
-        let own = Node {
+        let own = KafkaBroker {
             id: sites.first().map_or(0, |it| node_id(it.id)),
             broker: hub.id,
             address,
@@ -152,7 +152,7 @@ impl Session {
         &self,
         topic: &StoredTopic,
         partition: u32,
-        nodes: &[Node],
+        nodes: &[KafkaBroker],
     ) -> MetadataResponsePartition {
         let (leader, sites) = self.backend().stored.placement(topic, partition);
         let leader = nodes

@@ -11,10 +11,10 @@ use trefoil_adapter::stored::Right;
 use trefoil_log::{Append, Producer};
 
 use super::Session;
-use super::batches::{self, Limits};
+use super::batches::{self, BatchLimits};
 use super::errors::{self, Fault};
-use super::requests::{Reply, Started};
-use super::wire::{Cursor, Request, malformed, text};
+use super::requests::{KafkaReply, Started};
+use super::wire::{Request, SliceReader, malformed, text};
 
 /// Of one request.
 const MAX_PARTITIONS: usize = 20_000;
@@ -30,15 +30,15 @@ pub struct Asked<'a> {
     topics: Vec<(&'a str, Vec<PartitionBatch<'a>>)>,
 }
 
-fn partition<'a>(rest: &mut Cursor<'a>) -> Option<PartitionBatch<'a>> {
+fn partition<'a>(rest: &mut SliceReader<'a>) -> Option<PartitionBatch<'a>> {
     let (index, length) = (rest.i32()?, rest.i32()?);
     Some((index, rest.nullable(length.into())?.unwrap_or_default()))
 }
 
 pub fn parse(body: &[u8]) -> Option<Asked<'_>> {
-    let (mut rest, mut room) = (Cursor::new(body), MAX_PARTITIONS);
+    let (mut rest, mut room) = (SliceReader::new(body), MAX_PARTITIONS);
     let (_transaction, acks, _timeout) = (rest.string()?, rest.i16()?, rest.i32()?);
-    let mut count = |rest: &mut Cursor| {
+    let mut count = |rest: &mut SliceReader| {
         let count = usize::try_from(rest.i32()?).ok()?;
         room = room.checked_sub(count)?;
         Some(count)
@@ -58,7 +58,7 @@ pub fn parse(body: &[u8]) -> Option<Asked<'_>> {
 }
 
 /// What one request has brought so far.
-struct Tally {
+struct ProduceTotals {
     bytes: usize,
     /// Whether it has a producer's first batch for a partition.
     begins: bool,
@@ -74,7 +74,7 @@ impl Session {
         }
         let Asked { acks, topics } =
             parse(&request.body).ok_or_else(|| malformed("a Produce request"))?;
-        let mut tally = Tally {
+        let mut tally = ProduceTotals {
             bytes: 0,
             begins: false,
         };
@@ -132,7 +132,7 @@ impl Session {
             } else {
                 request.answer(&response)?
             };
-            Ok(Reply { frame, ending })
+            Ok(KafkaReply { frame, ending })
         };
         Ok(Started {
             answer: answering.boxed(),
@@ -147,12 +147,12 @@ impl Session {
         name: &str,
         index: i32,
         batch: &[u8],
-        tally: &mut Tally,
+        tally: &mut ProduceTotals,
     ) -> Result<BoxFuture<'static, Result<i64, Fault>>, Fault> {
         tally.begins |= batches::begins_sequence(batch);
         let (topic, partition) = self.partition(name, index, Right::Write)?;
         let most = self.kafka.max_request_bytes();
-        let limits = Limits {
+        let limits = BatchLimits {
             message_bytes: self.backend().hub.config.max_message_bytes,
             batch_bytes: most.min((REQUEST_BATCHES * most).saturating_sub(tally.bytes)),
         };

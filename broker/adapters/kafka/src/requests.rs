@@ -61,7 +61,7 @@ pub fn api_versions(request: &Request) -> Result<Bytes, Refusal> {
     }
 }
 
-pub struct Reply {
+pub struct KafkaReply {
     pub frame: Bytes,
     /// Why the connection ends behind it.
     pub ending: Option<Refusal>,
@@ -69,7 +69,7 @@ pub struct Reply {
 
 /// A request that is under way.
 pub struct Started {
-    pub answer: BoxFuture<'static, Result<Reply, Refusal>>,
+    pub answer: BoxFuture<'static, Result<KafkaReply, Refusal>>,
     /// What it holds until then.
     pub bytes: usize,
     /// Whether later ones have to wait for it.
@@ -96,7 +96,7 @@ impl Session {
                 ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup | ApiKey::ListOffsets
             ),
         );
-        let answer = self.clone().serve(request).map_ok(|frame| Reply {
+        let answer = self.clone().serve(request).map_ok(|frame| KafkaReply {
             frame,
             ending: None,
         });

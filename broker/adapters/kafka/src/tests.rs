@@ -9,14 +9,14 @@ use kafka_protocol::records::RecordBatchDecoder;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use trefoil_adapter::{Adapter, Arrival, Backend, Config, Hub, headers};
 use trefoil_fuzz::Shape;
-use trefoil_log::{Batch, Message, Page, Records};
+use trefoil_log::{Message, Page, Records, StoredBatch};
 use trefoil_proto::data::attributes::{CREATED, EMPTY_KEY, NULL, NULL_HEADER};
 
-use super::batches::{self, Limits};
+use super::batches::{self, BatchLimits};
 use super::wire::put_length;
 use super::{Kafka, codecs, producing};
 
-const LIMITS: Limits = Limits {
+const LIMITS: BatchLimits = BatchLimits {
     message_bytes: 1 << 10,
     batch_bytes: 1 << 16,
 };
@@ -57,7 +57,7 @@ fn sample() -> Records {
 }
 
 fn written(offsets: &[u64], next: u64) -> BytesMut {
-    let batch = |&offset: &u64| Batch {
+    let batch = |&offset: &u64| StoredBatch {
         offset,
         timestamp: 0,
         publisher: "".into(),
@@ -166,7 +166,7 @@ fn fuzz_batches() {
             }
             batches::read(&batch, LIMITS).is_ok_and(|produced| {
                 let (next, mut again) = (produced.records.count() as u64, BytesMut::new());
-                let batches = vec![Batch {
+                let batches = vec![StoredBatch {
                     offset: 0,
                     timestamp: 0,
                     publisher: "".into(),

@@ -55,7 +55,7 @@ impl Request {
     /// Refuses what is not advertised, as Kafka does, but for a later version of ApiVersions.
     pub fn parse(frame: &Bytes) -> Result<Self, Refusal> {
         let mut body = frame.slice(LENGTH_BYTES..);
-        let mut head = Cursor::new(&body);
+        let mut head = SliceReader::new(&body);
         let (number, version) = head
             .i16()
             .zip(head.i16())
@@ -138,9 +138,9 @@ pub fn put_part(part: Option<&[u8]>, out: &mut BytesMut) {
 }
 
 /// Reads from the front of a slice. Each method answers `None` where the bytes do not fit it.
-pub struct Cursor<'a>(Fields<'a>);
+pub struct SliceReader<'a>(Fields<'a>);
 
-impl<'a> Cursor<'a> {
+impl<'a> SliceReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Self {
         Self(Fields(bytes))
     }

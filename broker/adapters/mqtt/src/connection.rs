@@ -15,7 +15,7 @@ use super::deadlines::Deadlines;
 use super::delivering::{Deliverer, check_missed};
 use super::fault::{Fault, code};
 use super::publishing::Publisher;
-use super::receipts::Outcome;
+use super::receipts::PublishOutcome;
 use super::requests::{self, Request};
 use super::state::{self, Flow};
 use super::subscribing::{FIRST_COMMAND, FilterChange};
@@ -366,18 +366,18 @@ impl<'a> Connection<'a> {
         };
         match common.session.poll_event(cx, flow) {
             Poll::Pending => return Ok(has_progressed),
-            Poll::Ready(state::Event::Publish(all)) => {
+            Poll::Ready(state::SessionEvent::Publish(all)) => {
                 all.iter()
                     .try_for_each(|it| deliverer.send_queued(it, common))?;
             }
-            Poll::Ready(state::Event::Release(ids)) => {
+            Poll::Ready(state::SessionEvent::Release(ids)) => {
                 for id in ids {
                     (common.dialect).put_ack(kind::PUBREL, id, code::SUCCESS, common.writer.tail());
                 }
             }
             Poll::Ready(event) => {
                 let why = match event {
-                    state::Event::Failed(refusal) => refusal,
+                    state::SessionEvent::Failed(refusal) => refusal,
                     _ => Refusal::Replaced,
                 };
                 self.fault.get_or_insert(Box::new(why.into()));
@@ -424,7 +424,7 @@ impl<'a> Connection<'a> {
 
     fn hear(&mut self, request: u64, reply: Reply) {
         let (receipts, common) = (&mut self.publisher.receipts, &mut self.common);
-        let done = || Outcome::Code(code::SUCCESS);
+        let done = || PublishOutcome::Code(code::SUCCESS);
         match (reply, &mut self.change) {
             (reply, Some(change)) if request >= FIRST_COMMAND => {
                 change.hear(request, reply, common)

@@ -16,7 +16,7 @@ use trefoil_adapter::{Delivered, SHARE_BYTES, headers};
 use super::common::Common;
 use super::dialect::{Dialect, Envelope};
 use super::fault::{Fault, code};
-use super::figures::{self, Figures};
+use super::figures::{self, SysFigures};
 use super::filter::name_of;
 use super::marks::{Marks, now_ms};
 use super::overlap::Overlap;
@@ -59,7 +59,7 @@ pub struct Deliverer {
     seen: Seen,
     /// The topics that the client knows by an alias. The first to come get them.
     aliases: Option<Box<Map<Box<[u8]>, u16>>>,
-    figures: Option<Box<Figures>>,
+    figures: Option<Box<SysFigures>>,
     /// Messages that this client cannot be sent, and that the core has not been told of.
     drops: u64,
 }
@@ -301,7 +301,11 @@ impl Deliverer {
             return;
         }
         let hub = &common.mqtt.backend.hub;
-        for figure in (self.figures.get_or_insert_with(|| Figures::new(hub).into())).poll(cx, hub) {
+        for figure in (self
+            .figures
+            .get_or_insert_with(|| SysFigures::new(hub).into()))
+        .poll(cx, hub)
+        {
             let all = common.subscriptions.of_figures.iter();
             let matching =
                 Vec::from_iter(all.filter(|it| it.filter.pattern.matches(&figure.topic)));

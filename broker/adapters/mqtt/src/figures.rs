@@ -45,13 +45,13 @@ pub fn now(hub: &Hub) -> Vec<RetainedMessage> {
 }
 
 /// What one connection was last told.
-pub struct Figures {
+pub struct SysFigures {
     known: Vec<RetainedMessage>,
     due: Duration,
     alarm: Alarm,
 }
 
-impl Figures {
+impl SysFigures {
     pub fn new(hub: &Hub) -> Self {
         Self {
             known: now(hub),

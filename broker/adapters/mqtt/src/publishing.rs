@@ -15,7 +15,7 @@ use super::fault::{Fault, code};
 use super::filter::{check_writable, has_wildcard, id_of, needs_escape};
 use super::marks::{Marks, now_ms};
 use super::properties::Properties;
-use super::receipts::{Outcome, Receipts};
+use super::receipts::{PublishOutcome, Receipts};
 use super::wire::{Packet, Publish, as_text, packets};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
 
@@ -86,7 +86,7 @@ enum NotBatched {
     /// It gets no answer, and the client will send it again on its next connection.
     Skip,
     /// It is acknowledged or refused, without the core.
-    Answer(Outcome),
+    Answer(PublishOutcome),
     Refused(Box<Refusal>),
     Fault(Box<Fault>),
 }
@@ -303,7 +303,7 @@ impl Publisher {
         if self.receipts.is_unsettled(id) || !in_batch.insert(id) {
             Err(NotBatched::Later)
         } else if common.session.has_received(id) {
-            Err(NotBatched::Answer(Outcome::Code(code::SUCCESS)))
+            Err(NotBatched::Answer(PublishOutcome::Code(code::SUCCESS)))
         } else if common.dialect.is_v5
             && self.receipts.unfinished() + in_batch.len() > RECEIVE_MAXIMUM.into()
         {
@@ -360,14 +360,14 @@ impl Publisher {
             while deferred.next_if(|it| it.end <= position).is_some() {}
             let outcome = match (refused.peek(), deferred.peek()) {
                 (Some((range, why)), _) if range.start <= position => why.clone().into(),
-                (_, Some(range)) if range.start <= position => Outcome::Unknown,
-                _ => Outcome::Code(code::SUCCESS),
+                (_, Some(range)) if range.start <= position => PublishOutcome::Unknown,
+                _ => PublishOutcome::Code(code::SUCCESS),
             };
             if item.qos > 0 {
                 (self.receipts).add(item.qos, item.packet_id, outcome, &mut common.session);
-            } else if matches!(outcome, Outcome::Refused(_)) {
+            } else if matches!(outcome, PublishOutcome::Refused(_)) {
                 fatal.get_or_insert(outcome);
-            } else if matches!(outcome, Outcome::Unavailable(_)) {
+            } else if matches!(outcome, PublishOutcome::Unavailable(_)) {
                 common.mqtt.backend.hub.count_drops(1);
             }
         }

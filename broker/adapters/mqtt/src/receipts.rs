@@ -29,7 +29,7 @@ const MAX_OWED: usize = 16 * 1024;
 const CLOSING_DELAY: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
-pub enum Outcome {
+pub enum PublishOutcome {
     Unknown,
     Code(u8),
     Refused(Box<Fault>),
@@ -37,7 +37,7 @@ pub enum Outcome {
     Unavailable(Box<Fault>),
 }
 
-impl From<Refusal> for Outcome {
+impl From<Refusal> for PublishOutcome {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::NoSubscribers(_) => Self::Code(code::NO_MATCHING_SUBSCRIBERS),
@@ -51,7 +51,7 @@ struct Receipt {
     /// The acknowledgement's first byte. DISCONNECT is for a refusal at QoS 0.
     first: u8,
     packet_id: u16,
-    outcome: Outcome,
+    outcome: PublishOutcome,
 }
 
 #[derive(Default)]
@@ -93,9 +93,9 @@ impl Receipts {
 
     /// Adds the receipt of a PUBLISH. At QoS 0 only a refusal has one.
     #[inline]
-    pub fn add(&mut self, qos: u8, packet_id: u16, outcome: Outcome, session: &mut Session) {
+    pub fn add(&mut self, qos: u8, packet_id: u16, outcome: PublishOutcome, session: &mut Session) {
         let first = match (qos, &outcome) {
-            (0, Outcome::Refused(_)) => kind::DISCONNECT,
+            (0, PublishOutcome::Refused(_)) => kind::DISCONNECT,
             (0, _) => return,
             (1, _) => kind::PUBACK,
             _ => {
@@ -106,10 +106,15 @@ impl Receipts {
         self.push(first, packet_id, outcome);
     }
 
-    fn note_exactly_once(&mut self, packet_id: u16, outcome: &Outcome, session: &mut Session) {
+    fn note_exactly_once(
+        &mut self,
+        packet_id: u16,
+        outcome: &PublishOutcome,
+        session: &mut Session,
+    ) {
         match outcome {
-            Outcome::Unknown => _ = self.unsettled.insert(packet_id),
-            Outcome::Code(_) if !session.has_received(packet_id) => {
+            PublishOutcome::Unknown => _ = self.unsettled.insert(packet_id),
+            PublishOutcome::Code(_) if !session.has_received(packet_id) => {
                 session.receive(packet_id);
                 self.unreleased += 1;
             }
@@ -118,7 +123,7 @@ impl Receipts {
     }
 
     #[inline]
-    fn push(&mut self, first: u8, packet_id: u16, outcome: Outcome) {
+    fn push(&mut self, first: u8, packet_id: u16, outcome: PublishOutcome) {
         self.owed.push_back(Receipt {
             first,
             packet_id,
@@ -137,18 +142,18 @@ impl Receipts {
         if session.release(packet_id) {
             (code, self.unreleased) = (code::SUCCESS, self.unreleased.saturating_sub(1));
         }
-        self.push(kind::PUBCOMP, packet_id, Outcome::Code(code));
+        self.push(kind::PUBCOMP, packet_id, PublishOutcome::Code(code));
     }
 
     /// Takes the core's later answer. A failure at QoS 0 has request 0, and the core counts it.
-    pub fn settle(&mut self, request: u64, outcome: Outcome, session: &mut Session) {
+    pub fn settle(&mut self, request: u64, outcome: PublishOutcome, session: &mut Session) {
         let Some(index) = request.checked_sub(self.gone + 1).map(|it| it as usize) else {
             return;
         };
         let Some(&Receipt {
             first,
             packet_id,
-            outcome: Outcome::Unknown,
+            outcome: PublishOutcome::Unknown,
         }) = self.owed.get(index)
         else {
             return;
@@ -174,7 +179,7 @@ impl Receipts {
             }
             let (out, dialect) = (common.writer.tail(), &common.dialect);
             let (mut unsynced_from, mut fault) = (None, None);
-            let is_known = |it: &mut Receipt| !matches!(it.outcome, Outcome::Unknown);
+            let is_known = |it: &mut Receipt| !matches!(it.outcome, PublishOutcome::Unknown);
             while let Some(receipt) = self.owed.pop_front_if(is_known) {
                 self.gone += 1;
                 let (first, packet_id) = (receipt.first, receipt.packet_id);
@@ -182,19 +187,19 @@ impl Receipts {
                     unsynced_from.get_or_insert(out.len());
                 }
                 match receipt.outcome {
-                    Outcome::Unknown => {}
-                    Outcome::Code(code) => dialect.put_ack(first, packet_id, code, out),
-                    Outcome::Refused(why) | Outcome::Unavailable(why)
+                    PublishOutcome::Unknown => {}
+                    PublishOutcome::Code(code) => dialect.put_ack(first, packet_id, code, out),
+                    PublishOutcome::Refused(why) | PublishOutcome::Unavailable(why)
                         if dialect.is_v5 && first != kind::DISCONNECT =>
                     {
                         dialect.put_refusal(first, packet_id, &why, out);
                     }
-                    Outcome::Refused(why) => {
+                    PublishOutcome::Refused(why) => {
                         fault = Some(*why);
                         self.abandon();
                         break;
                     }
-                    Outcome::Unavailable(why) => {
+                    PublishOutcome::Unavailable(why) => {
                         self.closing =
                             Some((why, Box::pin(recovery(common.mqtt.backend.hub.clone()))));
                         self.abandon();

@@ -40,12 +40,12 @@ pub(super) struct Definitions {
     by_source: Patterns<Arc<Binding>>,
     links: Patterns<Arc<Binding>>,
     /// The bindings of mailboxes are counted apart, so that a fleet leaves room for queues.
-    general: Usage,
-    of_mailboxes: Usage,
+    general: DefinitionUsage,
+    of_mailboxes: DefinitionUsage,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Usage {
+struct DefinitionUsage {
     count: usize,
     bytes: usize,
 }

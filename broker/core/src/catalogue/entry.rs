@@ -92,7 +92,7 @@ impl Holder {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Entry {
+pub(super) struct CatalogueEntry {
     mentions: Vec<(BrokerId, Mention)>,
     pub durable: Option<Arc<Durable>>,
     pub is_pinned: bool,
@@ -100,7 +100,7 @@ pub(super) struct Entry {
     pub demands: Vec<Demand>,
 }
 
-impl Entry {
+impl CatalogueEntry {
     pub fn is_empty(&self) -> bool {
         self.mentions.is_empty()
             && self.demands.is_empty()

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use definitions::Definitions;
 pub use definitions::Keeper;
-use entry::Entry;
+use entry::CatalogueEntry;
 pub use entry::{Demand, Durable, Holder};
 use readers::Makers;
 pub use table::{Change, Claim, Mention, Table};
@@ -36,7 +36,7 @@ pub struct Ended {
 #[derive(Debug, Default)]
 pub struct Catalogue {
     tables: BTreeMap<BrokerId, Table>,
-    entries: Map<TopicId, Entry>,
+    entries: Map<TopicId, CatalogueEntry>,
     patterns: Patterns<Demand>,
     /// The holders whose name is not their id.
     names: BTreeSet<(Arc<str>, TopicId)>,
@@ -157,7 +157,7 @@ impl Catalogue {
         &mut self,
         id: &TopicId,
         ending: Ending,
-        change: impl FnOnce(&mut Entry),
+        change: impl FnOnce(&mut CatalogueEntry),
     ) -> Option<Ended> {
         let entry = self.entries.entry(id.clone()).or_default();
         let before = entry.holder();
@@ -216,7 +216,7 @@ impl Catalogue {
     }
 
     pub fn holder(&self, id: &TopicId) -> Option<Holder> {
-        let held = self.entries.get(id).and_then(Entry::holder);
+        let held = self.entries.get(id).and_then(CatalogueEntry::holder);
         let is_built_in = || [TopicId::metrics(), TopicId::meta()].contains(id);
         held.or_else(|| (id.is_reserved() && is_built_in()).then_some(Holder::Open))
     }
@@ -334,6 +334,6 @@ impl Catalogue {
 
     /// How many clients in the network own or have declared the id.
     pub fn publishers(&self, id: &TopicId) -> u32 {
-        self.entries.get(id).map_or(0, Entry::publishers)
+        self.entries.get(id).map_or(0, CatalogueEntry::publishers)
     }
 }

@@ -32,7 +32,7 @@ pub struct KnownAddress {
     /// Who was last known to be there.
     pub broker: Option<BrokerId>,
     /// Why the last dial failed, unless one has succeeded since.
-    pub failure: Option<Failure>,
+    pub failure: Option<DialFailure>,
     dialled_at: Option<Duration>,
     interval: Duration,
     backoff: Option<Backoff>,
@@ -40,7 +40,7 @@ pub struct KnownAddress {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Failure {
+pub enum DialFailure {
     /// Nothing listens there.
     Refused,
     /// A broker of the network with this name does.
@@ -50,7 +50,7 @@ pub enum Failure {
     Other(String),
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for DialFailure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::ConnectionRefused => Self::Refused,
@@ -100,7 +100,7 @@ impl Book {
     }
 
     /// Records a failed dial, and answers whether the failure is news.
-    pub fn fail(&mut self, address: &Address, failure: Failure) -> bool {
+    pub fn fail(&mut self, address: &Address, failure: DialFailure) -> bool {
         self.0
             .get_mut(address)
             .is_some_and(|entry| entry.failure.replace(failure.clone()) != Some(failure))
@@ -109,7 +109,12 @@ impl Book {
     /// Whether every address of `broker` shows that it is no longer there.
     pub fn is_gone(&self, broker: BrokerId) -> bool {
         let mut entries = self.0.values().filter(|entry| entry.broker == Some(broker));
-        entries.all(|entry| matches!(entry.failure, Some(Failure::Refused | Failure::Foreign(_))))
+        entries.all(|entry| {
+            matches!(
+                entry.failure,
+                Some(DialFailure::Refused | DialFailure::Foreign(_))
+            )
+        })
     }
 
     /// The addresses to dial now.

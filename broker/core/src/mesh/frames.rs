@@ -7,7 +7,7 @@ use trefoil_proto::address::Address;
 
 use crate::catalogue::Change;
 use crate::model::{BrokerId, Incarnation, Loss, Origin, TopicId};
-use crate::router::Flow;
+use crate::router::FlowRequest;
 
 /// Brokers, and where they can be dialled.
 pub type Brokers = Vec<(BrokerId, Address)>;
@@ -43,12 +43,12 @@ pub struct Neighbour {
 #[derive(Debug, Clone)]
 pub enum Ordered {
     Open(Open),
-    Numbered(u64, Frame),
+    Numbered(u64, SessionFrame),
 }
 
 /// What a session carries, once and in order.
 #[derive(Debug, Clone)]
-pub enum Frame {
+pub enum SessionFrame {
     /// Runs of messages, in pieces that belong end to end.
     Batch(Origin, Vec<Bytes>),
     /// The version is 0 in all but the last part of a whole table.
@@ -58,7 +58,7 @@ pub enum Frame {
     },
     Applied(u64),
     Refused(TopicId, Incarnation),
-    Gap(Gap),
+    Gap(LinkGap),
     Losses(Vec<Loss>),
     Leaving(u64),
     /// From the layer that stores, to the peer's.
@@ -71,7 +71,7 @@ pub enum Frame {
 
 /// What was published at the sender, from which the receiver works out what it has missed.
 #[derive(Debug, Clone, Default)]
-pub struct Gap {
+pub struct LinkGap {
     pub age: Duration,
     /// Ids and patterns, each with the age of its last message.
     pub acked: Vec<(TopicId, Duration)>,
@@ -83,7 +83,7 @@ pub struct Gap {
 pub enum Control {
     Heartbeat(Heartbeat),
     Received(u64),
-    Flow(Flow),
+    Flow(FlowRequest),
     Neighbours(Vec<Neighbour>),
 }
 
@@ -96,13 +96,13 @@ pub struct Heartbeat {
     pub sent_at: Duration,
     pub echo: Duration,
     pub clients: u32,
-    pub messages: Messages,
+    pub messages: MessageCounts,
     pub brokers: Brokers,
 }
 
 /// How many messages a broker has taken from its clients, and sent to them.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Messages {
+pub struct MessageCounts {
     pub received: u64,
     pub sent: u64,
 }

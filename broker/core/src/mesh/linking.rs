@@ -11,7 +11,8 @@ use trefoil_proto::address::Address;
 use super::book::DialNeed;
 use super::frames::{Brokers, Control, Hello, Open};
 use super::{
-    Failure, Lane, LinkId, LinkState, Mesh, MeshEvent, MeshOutput, Peer, PeerSession, Target,
+    DialFailure, DialTarget, Lane, LinkId, LinkState, Mesh, MeshEvent, MeshOutput, Peer,
+    PeerSession,
 };
 use crate::model::{BrokerId, Patterns};
 
@@ -32,12 +33,16 @@ impl Mesh {
                 None => DialNeed::Urgent,
             },
         };
-        let direct = self.book.due(*awake, need).into_iter().map(Target::Address);
+        let direct = self
+            .book
+            .due(*awake, need)
+            .into_iter()
+            .map(DialTarget::Address);
         let is_unlinked = |id| (peers.get(&id).and_then(|it| self.sound_link(it))).is_none();
         let ways = self.ways_round().map(|(via, far)| (via, far.id));
         let ways = ways.filter(|&(_, far)| is_unlinked(far)).collect();
         let detours = self.detours.due(ways, *awake).into_iter();
-        for target in direct.chain(detours.map(|(via, peer)| Target::Detour { peer, via })) {
+        for target in direct.chain(detours.map(|(via, peer)| DialTarget::Detour { peer, via })) {
             self.last_serial += 1;
             self.outputs
                 .push(MeshOutput::Dial(target, self.last_serial));
@@ -55,20 +60,22 @@ impl Mesh {
         }
     }
 
-    pub fn dial_failed(&mut self, address: &Address, failure: Failure) {
+    pub fn dial_failed(&mut self, address: &Address, failure: DialFailure) {
         let is_news = self.book.fail(address, failure.clone());
         match failure {
-            Failure::Foreign(network) if is_news => {
+            DialFailure::Foreign(network) if is_news => {
                 warn!(
                     "not linking to {address}: its network is {network:?} and ours is {:?}",
                     self.network
                 );
             }
-            Failure::Untrusted(cause) if is_news => {
+            DialFailure::Untrusted(cause) if is_news => {
                 warn!("cannot link to {address} ({cause:?}); still trying");
             }
-            Failure::Refused if is_news => info!("no broker at {address} for now; still trying"),
-            Failure::Other(cause) if is_news => {
+            DialFailure::Refused if is_news => {
+                info!("no broker at {address} for now; still trying")
+            }
+            DialFailure::Other(cause) if is_news => {
                 info!("cannot reach a broker at {address} ({cause:?}); still trying")
             }
             _ => {}
@@ -87,7 +94,7 @@ impl Mesh {
         now: Duration,
     ) -> Option<LinkId> {
         if hello.network != self.network {
-            self.dial_failed(address, Failure::Foreign(hello.network));
+            self.dial_failed(address, DialFailure::Foreign(hello.network));
             return None;
         }
         self.place(address, hello.id);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use super::frames::{Control, Heartbeat, Messages};
+use super::frames::{Control, Heartbeat, MessageCounts};
 use super::{Lane, LinkId, Mesh, MeshEvent, MeshOutput};
 use crate::model::BrokerId;
 
@@ -15,7 +15,7 @@ const LONGEST_TICK: Duration = Duration::from_millis(500);
 
 impl Mesh {
     /// Lets time pass. `clients` and `messages` are this broker's, for its heartbeats.
-    pub fn tick(&mut self, now: Duration, clients: u32, messages: Messages) {
+    pub fn tick(&mut self, now: Duration, clients: u32, messages: MessageCounts) {
         self.awake += now
             .saturating_sub(std::mem::replace(&mut self.ticked_at, now))
             .min(LONGEST_TICK);
@@ -48,7 +48,7 @@ impl Mesh {
         self.dial();
     }
 
-    fn beat(&mut self, now: Duration, clients: u32, messages: Messages) {
+    fn beat(&mut self, now: Duration, clients: u32, messages: MessageCounts) {
         let brokers = self.brokers();
         for peer in self.peers.values() {
             if let (Some(id), Some(session)) = (peer.link, &peer.session)

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use book::Book;
-pub use book::Failure;
+pub use book::DialFailure;
 use clock::Clock;
 use detours::Detours;
 use frames::{Brokers, Neighbour};
@@ -41,7 +41,7 @@ pub enum Lane {
 
 /// What a dial is for.
 #[derive(Debug, Clone)]
-pub enum Target {
+pub enum DialTarget {
     /// Whoever listens there.
     Address(Address),
     /// `peer`, through a broker that is linked to both.
@@ -52,7 +52,7 @@ pub enum Target {
 #[derive(Debug)]
 pub enum MeshOutput {
     /// Dial, and say hello with this serial.
-    Dial(Target, u64),
+    Dial(DialTarget, u64),
     /// The link carries the session with this peer from now on.
     Attach(LinkId, BrokerId),
     /// The link has frames to write.
@@ -193,7 +193,7 @@ impl Mesh {
     /// How many brokers this one knows of, itself included. An address that never answered is one.
     pub fn known_count(&self) -> usize {
         let entries = self.book.entries().map(|(_, entry)| entry);
-        let ours = entries.filter(|entry| !matches!(entry.failure, Some(Failure::Foreign(_))));
+        let ours = entries.filter(|entry| !matches!(entry.failure, Some(DialFailure::Foreign(_))));
         let (mut known, mut silent) = (BTreeSet::from([self.me]), 0);
         known.extend(self.peers.keys());
         for entry in ours {
@@ -206,7 +206,7 @@ impl Mesh {
     }
 
     /// The known addresses that have no peer, with why the last dial of each failed.
-    pub fn unreachable(&self) -> Vec<(Address, Failure)> {
+    pub fn unreachable(&self) -> Vec<(Address, DialFailure)> {
         let is_here = |id| id == self.me || self.peers.contains_key(&id);
         let absent = (self.book.entries()).filter(|(_, entry)| !entry.broker.is_some_and(is_here));
         (absent.filter_map(|(at, entry)| Some((at.clone(), entry.failure.clone()?)))).collect()

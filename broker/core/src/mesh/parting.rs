@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::frames::Frame;
+use super::frames::SessionFrame;
 use crate::model::Run;
 use crate::router::records;
 
@@ -19,7 +19,7 @@ pub struct Parting {
     /// When we sent the last heartbeat that the peer echoed.
     pub(super) echoed_at: Duration,
     /// The frames that it may not have received, with their numbers.
-    pub(super) unreported: Vec<(u64, Frame)>,
+    pub(super) unreported: Vec<(u64, SessionFrame)>,
 }
 
 impl Parting {
@@ -30,13 +30,13 @@ impl Parting {
 
     /// Whether our gap is among the frames that it may not have received.
     pub fn lacks_gap(&self) -> bool {
-        (self.unreported.iter()).any(|(_, frame)| matches!(frame, Frame::Gap(_)))
+        (self.unreported.iter()).any(|(_, frame)| matches!(frame, SessionFrame::Gap(_)))
     }
 
     /// Visits the messages among them, by the run and with the number of its frame.
     pub fn visit_runs(&self, mut visit: impl FnMut(u64, &Run)) {
         for (number, frame) in &self.unreported {
-            if let Frame::Batch(_, pieces) = frame {
+            if let SessionFrame::Batch(_, pieces) = frame {
                 let source = pieces.concat().into();
                 let runs = records::parse(&source).into_iter().flat_map(|it| it.runs);
                 runs.for_each(|run| visit(*number, &run));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 use trefoil_proto::address::Address;
 
-use super::frames::{Control, Messages, Neighbour, Open};
+use super::frames::{Control, MessageCounts, Neighbour, Open};
 use super::session::PeerSession;
 use crate::model::{BrokerId, Patterns, Scope};
 
@@ -74,7 +74,7 @@ pub struct Peer {
     pub is_refusing: bool,
     /// The broker that its latest open link passed through.
     pub last_via: Option<BrokerId>,
-    pub messages: Messages,
+    pub messages: MessageCounts,
     /// Whom its last heartbeat named.
     pub linked_to: Vec<BrokerId>,
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::frames::{Frame, Heartbeat};
+use super::frames::{Heartbeat, SessionFrame};
 use super::parting::{ECHO_PROGRESS, Parting};
 use crate::catalogue::Change;
 
@@ -26,7 +26,7 @@ pub struct Carried {
 pub struct PeerSession {
     pub id: u64,
     /// The frames that the peer has not reported, with their sizes. The first is `reported + 1`.
-    queue: VecDeque<(Frame, usize)>,
+    queue: VecDeque<(SessionFrame, usize)>,
     queue_bytes: usize,
     reported: u64,
     /// The last frame written to the current link, and to any link.
@@ -90,7 +90,7 @@ impl PeerSession {
         self.reported
     }
 
-    pub fn push(&mut self, frame: Frame) {
+    pub fn push(&mut self, frame: SessionFrame) {
         let size = size(&frame);
         self.carried.sent_bytes += message_bytes(&frame, size);
         self.queue_bytes += size;
@@ -100,7 +100,7 @@ impl PeerSession {
     /// Adds a change to the last frame where that is still possible, so that they share an answer.
     pub fn push_change(&mut self, change: Change, new_version: u64) {
         if self.queued() > self.sealed
-            && let Some((Frame::Changes { version, changes }, size)) = self.queue.back_mut()
+            && let Some((SessionFrame::Changes { version, changes }, size)) = self.queue.back_mut()
             && changes.len() < MAX_CHANGES
         {
             *size += change.size();
@@ -108,7 +108,7 @@ impl PeerSession {
             *version = new_version;
             return changes.push(change);
         }
-        self.push(Frame::Changes {
+        self.push(SessionFrame::Changes {
             version: new_version,
             changes: vec![change],
         });
@@ -122,11 +122,11 @@ impl PeerSession {
 
     pub fn push_version(&mut self, version: u64) {
         let changes = Vec::new();
-        self.push(Frame::Changes { version, changes });
+        self.push(SessionFrame::Changes { version, changes });
     }
 
     /// The next frame for the current link.
-    pub fn next(&mut self) -> Option<(u64, Frame)> {
+    pub fn next(&mut self) -> Option<(u64, SessionFrame)> {
         let (frame, _) = self.queue.get((self.written - self.reported) as usize)?;
         self.written += 1;
         self.sealed = self.sealed.max(self.written);
@@ -175,12 +175,12 @@ impl PeerSession {
     }
 
     /// Counts the next frame as received, and answers whether it is time to say so.
-    pub fn receive(&mut self, frame: &Frame) -> bool {
+    pub fn receive(&mut self, frame: &SessionFrame) -> bool {
         self.received += 1;
         let size = size(frame);
         self.carried.received_bytes += message_bytes(frame, size);
         self.unreported_bytes += size;
-        let is_due = self.unreported_bytes >= REPORT_BYTES || matches!(frame, Frame::Report);
+        let is_due = self.unreported_bytes >= REPORT_BYTES || matches!(frame, SessionFrame::Report);
         if is_due {
             self.unreported_bytes = 0;
         }
@@ -188,19 +188,19 @@ impl PeerSession {
     }
 }
 
-fn message_bytes(frame: &Frame, size: usize) -> u64 {
+fn message_bytes(frame: &SessionFrame, size: usize) -> u64 {
     match frame {
-        Frame::Batch(..) | Frame::Stored(_) => (size - FRAME_BYTES) as u64,
+        SessionFrame::Batch(..) | SessionFrame::Stored(_) => (size - FRAME_BYTES) as u64,
         _ => 0,
     }
 }
 
-fn size(frame: &Frame) -> usize {
+fn size(frame: &SessionFrame) -> usize {
     FRAME_BYTES
         + match frame {
-            Frame::Batch(_, pieces) => pieces.iter().map(|piece| piece.len()).sum(),
-            Frame::Stored(body) => body.len(),
-            Frame::Changes { changes, .. } => changes.iter().map(Change::size).sum(),
+            SessionFrame::Batch(_, pieces) => pieces.iter().map(|piece| piece.len()).sum(),
+            SessionFrame::Stored(body) => body.len(),
+            SessionFrame::Changes { changes, .. } => changes.iter().map(Change::size).sum(),
             _ => 0,
         }
 }

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use trefoil_proto::address::Address;
 
-use super::frames::{Messages, Neighbour};
+use super::frames::{MessageCounts, Neighbour};
 use super::session::Carried;
-use super::{Failure, Mesh};
+use super::{DialFailure, Mesh};
 use crate::model::BrokerId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum PeerStage {
     Serving,
     Joining,
     /// The link is broken or silent, and the peer is not lost yet.
@@ -18,7 +18,7 @@ pub enum State {
     Leaving,
 }
 
-impl State {
+impl PeerStage {
     pub fn name(self) -> &'static str {
         match self {
             Self::Serving => "serving",
@@ -33,9 +33,9 @@ impl State {
 pub struct PeerStatus {
     pub id: BrokerId,
     pub address: Address,
-    pub state: State,
+    pub state: PeerStage,
     pub clients: u32,
-    pub messages: Messages,
+    pub messages: MessageCounts,
     pub linked_to: Vec<BrokerId>,
     /// The broker that our link to it passes through.
     pub via: Option<BrokerId>,
@@ -46,7 +46,7 @@ pub struct PeerStatus {
     pub silent_for: Duration,
 }
 
-impl Failure {
+impl DialFailure {
     pub fn cause(&self) -> String {
         match self {
             Self::Refused => "nothing listens there".to_owned(),
@@ -64,10 +64,10 @@ impl PeerStatus {
                 id,
                 address: peer.address.clone(),
                 state: match session {
-                    Some(session) if session.leaving => State::Leaving,
-                    Some(_) if link.is_none() => State::Relinking,
-                    Some(session) if session.is_synced() => State::Serving,
-                    _ => State::Joining,
+                    Some(session) if session.leaving => PeerStage::Leaving,
+                    Some(_) if link.is_none() => PeerStage::Relinking,
+                    Some(session) if session.is_synced() => PeerStage::Serving,
+                    _ => PeerStage::Joining,
                 },
                 clients: peer.clients,
                 messages: peer.messages,

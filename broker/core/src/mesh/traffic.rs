@@ -5,11 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tracing::info;
 
-use super::frames::{Control, Frame, Ordered};
+use super::frames::{Control, Ordered, SessionFrame};
 use super::{Lane, LinkId, Mesh, MeshEvent, MeshOutput, PeerSession};
 use crate::catalogue::Change;
 use crate::model::{BrokerId, Loss, Origin, TopicId, insert_sorted, remove_sorted};
-use crate::router::{Flow, Links};
+use crate::router::{FlowRequest, Links};
 
 /// So many losses go in one frame.
 const FRAME_LOSSES: usize = 512;
@@ -54,13 +54,13 @@ impl Mesh {
 
     pub fn send_losses(&mut self, losses: &[Loss]) {
         for some in losses.chunks(FRAME_LOSSES) {
-            (self.sessions()).for_each(|peer| self.send(peer, Frame::Losses(some.to_vec())));
+            (self.sessions()).for_each(|peer| self.send(peer, SessionFrame::Losses(some.to_vec())));
         }
     }
 
     /// Tells every peer that our table is empty for good.
     pub fn leave(&mut self) {
-        self.new_version(|session, version| session.push(Frame::Leaving(version)));
+        self.new_version(|session, version| session.push(SessionFrame::Leaving(version)));
         self.leaving = true;
     }
 
@@ -83,7 +83,7 @@ impl Mesh {
         self.write(peer, |session| session.push_table(table, version));
     }
 
-    pub fn send(&mut self, peer: BrokerId, frame: Frame) {
+    pub fn send(&mut self, peer: BrokerId, frame: SessionFrame) {
         self.write(peer, |session| session.push(frame));
     }
 
@@ -108,7 +108,7 @@ impl Mesh {
         }
         self.write(broker, |session| {
             (session.version, session.leaving) = (version, leaving);
-            session.push(Frame::Applied(version));
+            session.push(SessionFrame::Applied(version));
         });
     }
 
@@ -155,7 +155,7 @@ impl Mesh {
         id: LinkId,
         ordered: Ordered,
         now: Duration,
-    ) -> Option<(BrokerId, Frame)> {
+    ) -> Option<(BrokerId, SessionFrame)> {
         let link = self.links.get(id)?;
         let (is_open, peer) = (link.is_open, link.peer);
         let (number, frame) = match ordered {
@@ -172,7 +172,7 @@ impl Mesh {
             self.closed(id);
             return None;
         };
-        if let Frame::Applied(version) = frame {
+        if let SessionFrame::Applied(version) = frame {
             session.applied = session.applied.max(version);
         }
         if session.receive(&frame) {
@@ -192,12 +192,12 @@ impl Mesh {
         }
         match control {
             // These can overtake the peer's Open, which travels on the other connection.
-            Control::Flow(Flow::Pause(selector)) => {
+            Control::Flow(FlowRequest::Pause(selector)) => {
                 link.paused.edit(selector.text.as_str(), |list| {
                     insert_sorted(list, selector.scope)
                 })
             }
-            Control::Flow(Flow::Resume(selector)) => {
+            Control::Flow(FlowRequest::Resume(selector)) => {
                 link.paused.edit(selector.text.as_str(), |list| {
                     remove_sorted(list, &selector.scope)
                 });
@@ -242,6 +242,6 @@ impl Links for Mesh {
     }
 
     fn forward(&mut self, peer: BrokerId, origin: &Origin, pieces: Vec<Bytes>) {
-        self.send(peer, Frame::Batch(origin.clone(), pieces));
+        self.send(peer, SessionFrame::Batch(origin.clone(), pieces));
     }
 }

@@ -16,9 +16,9 @@ const MAX_NETWORK_MARKS: usize = 1024;
 /// No message of Protocol Buffers, so such a pin is no exchange.
 const NETWORK_MARK_VALUE: &[u8] = b"\0";
 
-pub struct Definitions<'a>(pub(super) &'a mut NodeState);
+pub struct LocalDefinitions<'a>(pub(super) &'a mut NodeState);
 
-impl Definitions<'_> {
+impl LocalDefinitions<'_> {
     /// Changes pins, and the definitions of memory topics whose home is here.
     pub fn define(self, statements: Vec<Statement>) -> Result<(), Refusal> {
         let state = self.0;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::losses::Losses;
-use super::output::Event;
+use super::output::StorageEvent;
 use super::state::NodeState;
 use crate::model::{ClientId, Ending};
 
@@ -37,7 +37,7 @@ impl Departures {
         if !remove_some(state, id, ending) {
             self.unfinished.push_back((id, ending));
         }
-        state.events.push_back(Event::Drained(id));
+        state.events.push_back(StorageEvent::Drained(id));
     }
 
     pub fn has(&self, id: ClientId) -> bool {

@@ -1,6 +1,6 @@
 //! Losses that one broker finds and that concern subscribers at any: see [`Loss`].
 
-use super::output::Event;
+use super::output::StorageEvent;
 use super::state::NodeState;
 use crate::model::{ClientId, Loss, Message, NoticeKind, Patterns, Set, TopicId};
 
@@ -65,7 +65,7 @@ pub fn tell(state: &mut NodeState, losses: &[Loss]) {
     let mut by_selector = Patterns::default();
     for loss in losses {
         if let Loss::Log(_) | Loss::Copies(..) = loss {
-            state.events.push_back(Event::Loss(loss.clone()));
+            state.events.push_back(StorageEvent::Loss(loss.clone()));
         }
         if !matches!(loss, Loss::Copies(..)) {
             by_selector.edit(loss.selector().as_str(), |list| list.push(loss));

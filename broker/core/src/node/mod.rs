@@ -1,7 +1,7 @@
 //! One broker as a state machine: the catalogue, the router and the mesh's rules, joined up.
 //!
 //! It has no socket, clock or random source. Whoever runs it feeds it, calls [`Node::settle`], acts
-//! on each [`Event`], and then carries out each [`Output`].
+//! on each [`StorageEvent`], and then carries out each [`NodeOutput`].
 //!
 //! It keeps no messages. Of a stored topic it knows the id and the home, and it hands what is
 //! published there to the layer above.
@@ -32,18 +32,18 @@ use std::time::Duration;
 pub use clients::{Activity, Clients, Contact, Identity, NewClient};
 use commands::PendingCommands;
 pub use commands::Ticket;
-pub use definitions::Definitions;
+pub use definitions::LocalDefinitions;
 use departures::Departures;
 use losses::Losses;
 use metrics::{Fans, Figures, Metrics};
 use outages::Outages;
-pub use output::{Event, Output, Stage};
+pub use output::{NodeOutput, Stage, StorageEvent};
 pub use requests::PublishContext;
 use state::NodeState;
 use status::Status;
 pub use suspects::Suspects;
 
-use crate::Limits;
+use crate::NodeLimits;
 use crate::catalogue::{Catalogue, Durable};
 use crate::mesh::Mesh;
 use crate::mesh::frames::Control;
@@ -69,7 +69,7 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(me: BrokerId, limits: Limits, now: Now) -> Self {
+    pub fn new(me: BrokerId, limits: NodeLimits, now: Now) -> Self {
         Self {
             state: NodeState::new(me, limits, now),
             commands: PendingCommands::default(),
@@ -131,8 +131,8 @@ impl Node {
         self.state.router.subscriptions()
     }
 
-    pub fn definitions(&mut self) -> Definitions<'_> {
-        Definitions(&mut self.state)
+    pub fn definitions(&mut self) -> LocalDefinitions<'_> {
+        LocalDefinitions(&mut self.state)
     }
 
     pub fn status(&self) -> Status {
@@ -282,29 +282,30 @@ impl Node {
 
     /// Call this after [`Self::settle`], until there is none.
     #[inline]
-    pub fn next_event(&mut self) -> Option<Event> {
+    pub fn next_event(&mut self) -> Option<StorageEvent> {
         let state = &mut self.state;
-        (state.events.pop_front()).or_else(|| state.router.sinks.drained.pop().map(Event::Drained))
+        (state.events.pop_front())
+            .or_else(|| state.router.sinks.drained.pop().map(StorageEvent::Drained))
     }
 
     /// Call this last.
     #[inline]
-    pub fn drain_outputs(&mut self, mut act: impl FnMut(Output)) {
+    pub fn drain_outputs(&mut self, mut act: impl FnMut(NodeOutput)) {
         let state = &mut self.state;
-        (state.mesh.outputs.drain(..)).for_each(|output| act(Output::Link(output)));
-        (state.router.sinks.woken.drain(..)).for_each(|client| act(Output::Wake(client)));
+        (state.mesh.outputs.drain(..)).for_each(|output| act(NodeOutput::Link(output)));
+        (state.router.sinks.woken.drain(..)).for_each(|client| act(NodeOutput::Wake(client)));
         if take(&mut state.has_peer_news) {
-            act(Output::PeersChanged);
+            act(NodeOutput::PeersChanged);
         }
         if take(&mut state.has_definition_news) {
-            act(Output::DefinitionsChanged);
+            act(NodeOutput::DefinitionsChanged);
         }
         if self.departures.is_due(state) {
-            act(Output::Chores);
+            act(NodeOutput::Chores);
         }
         if self.told_stage != state.stage {
             self.told_stage = state.stage;
-            act(Output::Stage(state.stage));
+            act(NodeOutput::Stage(state.stage));
         }
     }
 

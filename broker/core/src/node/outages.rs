@@ -9,11 +9,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::output::Event;
+use super::output::StorageEvent;
 use super::state::NodeState;
 use super::suspects::Suspects;
 use crate::mesh::Parting;
-use crate::mesh::frames::{Frame, Gap};
+use crate::mesh::frames::{LinkGap, SessionFrame};
 use crate::model::{Acked, BrokerId, ClientId, Group, NoticeKind, Scope, Set, TopicId};
 use crate::router::{Subscription, SubscriptionId};
 
@@ -60,15 +60,21 @@ impl Outages {
     pub fn send_gap(&mut self, state: &mut NodeState, peer: BrokerId, now: Duration) {
         let standing = self.0.entry(peer).or_default();
         standing.has_sent_gap = true;
-        let gap = Gap {
+        let gap = LinkGap {
             age: now.saturating_sub(standing.told_until),
             acked: state.router.written(Acked::AtOnce).ages(now),
             unacked: state.router.written(Acked::Never).ages(now),
         };
-        state.mesh.send(peer, Frame::Gap(gap));
+        state.mesh.send(peer, SessionFrame::Gap(gap));
     }
 
-    pub fn receive_gap(&mut self, state: &mut NodeState, peer: BrokerId, gap: Gap, now: Duration) {
+    pub fn receive_gap(
+        &mut self,
+        state: &mut NodeState,
+        peer: BrokerId,
+        gap: LinkGap,
+        now: Duration,
+    ) {
         let standing = self.0.entry(peer).or_default();
         (standing.awaits_gap, standing.absent_since) = (false, None);
         // If we ended the last session first, we took subscriptions that the peer never heard of.
@@ -85,7 +91,9 @@ impl Outages {
         tell(state, &Set::default(), |_, it| {
             notice_for(acked.has_live(&it.interest.selector.text, it.asked_at.uptime))
         });
-        state.events.extend([acked, unacked].map(Event::Outage));
+        state
+            .events
+            .extend([acked, unacked].map(StorageEvent::Outage));
     }
 
     /// A session has ended. This drops the peer's table, whose notices go first.
@@ -152,7 +160,7 @@ impl Outages {
             let was_fed = feeders.get(&id).is_some_and(|&acked| acked >= least);
             notice_for(was_fed || suspects.has_live(&it.interest.selector.text, it.asked_at.uptime))
         });
-        state.events.push_back(Event::Outage(suspects));
+        state.events.push_back(StorageEvent::Outage(suspects));
     }
 
     /// Gives up waiting for the gaps of peers that have died, or that stay away.
@@ -176,7 +184,7 @@ impl Outages {
             tell(state, &Set::default(), |_, it| {
                 (it.asked_at.uptime <= asked_by).then_some(NoticeKind::Missed(0))
             });
-            (state.events).push_back(Event::Outage(Suspects::all(asked_by)));
+            (state.events).push_back(StorageEvent::Outage(Suspects::all(asked_by)));
         }
     }
 

@@ -35,7 +35,7 @@ impl Stage {
 
 /// Work for the tasks around the node.
 #[derive(Debug)]
-pub enum Output {
+pub enum NodeOutput {
     Link(MeshOutput),
     /// The client has something to write, or may offer again what had to wait.
     Wake(ClientId),
@@ -50,7 +50,7 @@ pub enum Output {
 
 /// News for the layer that stores messages.
 #[derive(Debug)]
-pub enum Event {
+pub enum StorageEvent {
     /// A client's declaration has made this broker the home of a memory topic.
     Claimed(StoredTopic, MemoryLimits),
     Ended(StoredTopic),

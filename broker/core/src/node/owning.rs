@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::definitions::Definitions;
-use super::output::Event;
+use super::definitions::LocalDefinitions;
+use super::output::StorageEvent;
 use super::selecting::Selecting;
 use super::state::NodeState;
 use crate::catalogue::{Change, Claim, Holder, Mention};
@@ -93,7 +93,7 @@ impl Taking {
         fresh.retain(|id| state.publications.get(client, id).is_none());
         check_room(state, client, fresh.len(), missing)?;
         if memory.is_none() {
-            Definitions(state).pin_network_marks(&ids)?;
+            LocalDefinitions(state).pin_network_marks(&ids)?;
         }
         for id in &fresh {
             let (mut holder, mut log) = (state.catalogue.holder(id), state.own_log(id));
@@ -101,7 +101,7 @@ impl Taking {
                 log = Some(Claim::of_log(id, state.mesh.stamp(now), limits));
                 holder = log.clone().map(Holder::Claimed);
                 let topic = holder.as_ref().and_then(|it| it.as_stored(id));
-                (state.events).extend(topic.map(|it| Event::Claimed(it, limits)));
+                (state.events).extend(topic.map(|it| StorageEvent::Claimed(it, limits)));
             }
             let incarnation = holder.map_or(Incarnation::OPEN, |it| it.incarnation());
             add_publication(state, client, id, incarnation);

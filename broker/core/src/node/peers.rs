@@ -5,10 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use trefoil_log::Records;
 
-use super::output::Event;
+use super::output::StorageEvent;
 use super::{Node, losses};
 use crate::catalogue::{Change, Holder, Mention, Table};
-use crate::mesh::frames::{Frame, Ordered};
+use crate::mesh::frames::{Ordered, SessionFrame};
 use crate::mesh::{LinkId, MeshEvent, Parting};
 use crate::model::{BrokerId, Ending, Incarnation, Origin, TopicId};
 use crate::router::{Hold, records};
@@ -20,20 +20,20 @@ impl Node {
             return;
         };
         match frame {
-            Frame::Batch(origin, pieces) => self.receive_batch(peer, &origin, &pieces, now),
-            Frame::Changes { version, changes } => {
+            SessionFrame::Batch(origin, pieces) => self.receive_batch(peer, &origin, &pieces, now),
+            SessionFrame::Changes { version, changes } => {
                 self.receive_changes(peer, version, &changes, now)
             }
-            Frame::Refused(id, incarnation) => self.give_way(&id, incarnation),
-            Frame::Gap(gap) => self.outages.receive_gap(state, peer, gap, now),
-            Frame::Losses(all) => losses::tell(state, &all),
-            Frame::Stored(body) => state.events.push_back(Event::Frame(peer, body)),
-            Frame::Leaving(version) => {
+            SessionFrame::Refused(id, incarnation) => self.give_way(&id, incarnation),
+            SessionFrame::Gap(gap) => self.outages.receive_gap(state, peer, gap, now),
+            SessionFrame::Losses(all) => losses::tell(state, &all),
+            SessionFrame::Stored(body) => state.events.push_back(StorageEvent::Frame(peer, body)),
+            SessionFrame::Leaving(version) => {
                 // All that it has accepted has come.
                 state.drop_table(peer);
                 state.mesh.acknowledge(peer, version, true);
             }
-            Frame::Applied(_) | Frame::Report | Frame::Unknown => {}
+            SessionFrame::Applied(_) | SessionFrame::Report | SessionFrame::Unknown => {}
         }
     }
 
@@ -50,7 +50,7 @@ impl Node {
         router.deliver(context, &batch, mesh, |topic, messages| {
             let records = Records::of(messages);
             let (origin, topic) = (origin.clone(), topic.clone());
-            events.push(Event::Forwarded(peer, origin, topic, records));
+            events.push(StorageEvent::Forwarded(peer, origin, topic, records));
         });
         self.state.events.extend(events);
     }
@@ -64,7 +64,10 @@ impl Node {
                 state.mesh.observe(claim.stamp, now);
                 // The holder may be a broker that the claimant cannot reach.
                 if is_synced && state.catalogue.holder(id) != Some(Holder::Claimed(claim.clone())) {
-                    (state.mesh).send(peer, Frame::Refused(id.clone(), claim.stamp.incarnation()));
+                    (state.mesh).send(
+                        peer,
+                        SessionFrame::Refused(id.clone(), claim.stamp.incarnation()),
+                    );
                 }
             }
         }
@@ -100,7 +103,7 @@ impl Node {
                     self.outages.note_session(peer, now);
                     let table = state.catalogue.table(state.me).into_iter();
                     (state.mesh).send_table(peer, table.flat_map(Table::as_changes));
-                    state.events.push_back(Event::PeerJoined(peer));
+                    state.events.push_back(StorageEvent::PeerJoined(peer));
                 }
                 MeshEvent::Linked(peer) => state.router.sinks.repeat_pauses(peer),
                 MeshEvent::Room(peer) => state.router.sinks.release(Hold::Peer(peer)),
@@ -109,7 +112,9 @@ impl Node {
                 }
                 MeshEvent::Lost(peer, parting) => {
                     let unstored = frames_for_logs(state.catalogue.table(peer), &parting);
-                    state.events.push_back(Event::PeerLost(peer, unstored));
+                    state
+                        .events
+                        .push_back(StorageEvent::PeerLost(peer, unstored));
                     self.outages.part_from(state, peer, &parting, now);
                 }
             }

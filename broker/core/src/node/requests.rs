@@ -12,7 +12,7 @@ use crate::model::{
     Batch, ClientId, Command, Ending, Incarnation, Now, Origin, Principal, Refusal, StoredTopic,
     TopicId,
 };
-use crate::router::{Published, Publisher, Route, RouteContext, Spans, Storage};
+use crate::router::{BatchPublisher, Published, Route, RouteContext, Spans, StorageTerms};
 
 const MAX_NAME_BYTES: usize = 255;
 /// How many of one client's commands may wait for the peers together.
@@ -24,7 +24,7 @@ pub struct PublishContext<'a> {
     pub origin: &'a Origin,
     /// Whether to wait for full sinks, peers and logs. A client that has gone cannot.
     pub patient: bool,
-    pub storage: Storage<'a>,
+    pub storage: StorageTerms<'a>,
 }
 
 impl Node {
@@ -163,7 +163,7 @@ impl Node {
                 None => Err(Refusal::NoSuchTopic(id.clone())),
             }
         };
-        let publisher = Publisher {
+        let publisher = BatchPublisher {
             client,
             patient: terms.patient,
             storage: terms.storage,

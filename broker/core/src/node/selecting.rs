@@ -4,7 +4,7 @@ use super::state::NodeState;
 use crate::catalogue::{Catalogue, Holder};
 use crate::model::{ClientId, Patterns, Principal, Refusal, Selection, Set, TopicId};
 
-type Found = Vec<(TopicId, Holder)>;
+type SelectedTopics = Vec<(TopicId, Holder)>;
 
 pub struct Selecting<'a> {
     catalogue: &'a Catalogue,
@@ -38,15 +38,15 @@ impl<'a> Selecting<'a> {
     }
 
     /// Sorted by id.
-    fn matching(&self, matches: impl Fn(&TopicId) -> bool) -> Found {
+    fn matching(&self, matches: impl Fn(&TopicId) -> bool) -> SelectedTopics {
         let topics = self.catalogue.topics();
         let matching = topics.filter(|(id, _)| matches(id) && self.principal.may_list(id));
-        let mut found: Found = matching.map(|(id, holder)| (id.clone(), holder)).collect();
+        let mut found: SelectedTopics = matching.map(|(id, holder)| (id.clone(), holder)).collect();
         found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         found
     }
 
-    pub fn one(&self, selection: &Selection) -> Result<Found, Refusal> {
+    pub fn one(&self, selection: &Selection) -> Result<SelectedTopics, Refusal> {
         match selection {
             Selection::Id { id, .. } if id.is_pattern() => Ok(self.matching(|it| id.matches(it))),
             Selection::Id { id, owner } => {
@@ -59,7 +59,7 @@ impl<'a> Selecting<'a> {
                 Ok(vec![(id.clone(), holder)])
             }
             Selection::Name(name) => {
-                let found: Found = (self.catalogue.named(name).into_iter())
+                let found: SelectedTopics = (self.catalogue.named(name).into_iter())
                     .filter(|id| self.principal.may_list(id))
                     .filter_map(|id| self.catalogue.holder(&id).map(|holder| (id, holder)))
                     .collect();
@@ -72,7 +72,7 @@ impl<'a> Selecting<'a> {
     }
 
     /// Of the topics of a name, those that the client may read. It is refused if that is none.
-    pub fn readable(&self, selection: &Selection) -> Result<Found, Refusal> {
+    pub fn readable(&self, selection: &Selection) -> Result<SelectedTopics, Refusal> {
         let (mut found, mut refusal) = (self.one(selection)?, None);
         found.retain(|(id, _)| {
             let checked = self.catalogue.check_reader(self.principal, id);

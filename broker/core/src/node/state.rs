@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::clients::Clients;
-use super::output::{Event, Stage};
+use super::output::{Stage, StorageEvent};
 use super::publications::Publications;
-use crate::Limits;
+use crate::NodeLimits;
 use crate::catalogue::{Catalogue, Change, Claim, Ended, Holder, Mention, Table};
 use crate::mesh::Mesh;
-use crate::mesh::frames::Messages;
+use crate::mesh::frames::MessageCounts;
 use crate::model::{
     Batch, BrokerId, ClientId, Ending, Incarnation, Interest, Map, NoticeKind, Now, Origin,
     TopicId, TopicInfo,
@@ -19,7 +19,7 @@ use crate::router::{Phase, RouteContext, Router, Source, Subscription, Subscript
 
 pub struct NodeState {
     pub me: BrokerId,
-    pub limits: Limits,
+    pub limits: NodeLimits,
     pub stage: Stage,
     /// The clocks at the last tick.
     pub clock: Now,
@@ -28,13 +28,13 @@ pub struct NodeState {
     pub mesh: Mesh,
     pub clients: Clients,
     pub publications: Publications,
-    pub events: VecDeque<Event>,
+    pub events: VecDeque<StorageEvent>,
     pub has_peer_news: bool,
     pub has_definition_news: bool,
 }
 
 impl NodeState {
-    pub fn new(me: BrokerId, limits: Limits, now: Now) -> Self {
+    pub fn new(me: BrokerId, limits: NodeLimits, now: Now) -> Self {
         Self {
             me,
             stage: Stage::Serving,
@@ -60,9 +60,9 @@ impl NodeState {
         self.own_table()?.log(id.as_bytes()).cloned()
     }
 
-    pub fn messages(&self) -> Messages {
+    pub fn messages(&self) -> MessageCounts {
         let counters = self.router.counters();
-        Messages {
+        MessageCounts {
             received: counters.received,
             sent: counters.sent,
         }
@@ -146,7 +146,8 @@ impl NodeState {
         let (incarnation, topic) = (holder.incarnation(), self.catalogue.describe_as(id, holder));
         let kind = NoticeKind::Ended(*ending);
         self.has_definition_news |= holder.stored().is_some();
-        self.events.extend(holder.as_stored(id).map(Event::Ended));
+        self.events
+            .extend(holder.as_stored(id).map(StorageEvent::Ended));
         let mut log = self.own_log(id);
         let mut has_changed = (log.take_if(|it| it.stamp.incarnation() == incarnation)).is_some();
         if has_changed {
@@ -242,7 +243,7 @@ impl NodeState {
         let Some(subscription) = self.router.unsubscribe(id) else {
             return;
         };
-        self.events.push_back(Event::Unsubscribed(id));
+        self.events.push_back(StorageEvent::Unsubscribed(id));
         if let Some(client) = self.clients.all.get_mut(subscription.sink) {
             client.subscriptions -= 1;
         }

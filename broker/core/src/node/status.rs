@@ -4,18 +4,18 @@ use trefoil_proto::address::Address;
 
 use super::output::Stage;
 use super::state::NodeState;
-use crate::mesh::Failure;
-use crate::mesh::frames::Messages;
-use crate::mesh::status::{PeerStatus, State};
+use crate::mesh::DialFailure;
+use crate::mesh::frames::MessageCounts;
+use crate::mesh::status::{PeerStage, PeerStatus};
 
 #[derive(Debug)]
 pub struct Status {
-    pub state: State,
+    pub state: PeerStage,
     pub clients: u32,
-    pub messages: Messages,
+    pub messages: MessageCounts,
     pub table: TableSize,
     pub peers: Vec<(PeerStatus, TableSize)>,
-    pub unreachable: Vec<(Address, Failure)>,
+    pub unreachable: Vec<(Address, DialFailure)>,
 }
 
 #[derive(Debug, Default)]
@@ -36,9 +36,9 @@ impl Status {
         let peers = PeerStatus::all(&state.mesh).map(|peer| (size(peer.id), peer));
         Self {
             state: match state.stage {
-                Stage::Joining { .. } => State::Joining,
-                Stage::Serving => State::Serving,
-                Stage::Leaving { .. } | Stage::Left => State::Leaving,
+                Stage::Joining { .. } => PeerStage::Joining,
+                Stage::Serving => PeerStage::Serving,
+                Stage::Leaving { .. } | Stage::Left => PeerStage::Leaving,
             },
             clients: state.clients.count(),
             messages: state.messages(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::output::Event;
+use super::output::StorageEvent;
 use super::selecting::Selecting;
 use super::state::NodeState;
 use crate::catalogue::Holder;
@@ -93,7 +93,7 @@ impl Subscribing {
             return Err(missing.unwrap_or(Refusal::Unconfirmed));
         }
         (self.fresh.iter()).for_each(|&id| state.router.set_phase(id, Phase::Active));
-        state.events.push_back(Event::Subscribed(self.fresh));
+        state.events.push_back(StorageEvent::Subscribed(self.fresh));
         // A topic that has ended meanwhile is still the one that its messages and notice speak of.
         let topics = self.all.iter().map(|(_, id, holder)| match holder {
             Some(holder) => state.catalogue.describe_as(id, holder),

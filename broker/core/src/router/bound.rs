@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::tables::{Next, Table};
+use super::tables::{BindingTable, Next};
 use crate::catalogue::Catalogue;
 use crate::model::{
     Binding, BrokerId, Filter, Group, Map, Message, Set, StoredTopic, Subject, TopicId, Via,
@@ -22,7 +22,7 @@ pub struct Bound {
     /// The targets that take every message, each with a bit for every table that says so.
     everything: Map<usize, u8>,
     /// Empty if that is all.
-    tables: Vec<Table>,
+    tables: Vec<BindingTable>,
     /// The targets that stand for a group's stored members, each with that group.
     shares: Map<usize, Group>,
     /// The queues that refuse their overflow.
@@ -66,7 +66,8 @@ impl Bound {
         }
         let (mut this, mut linked, mut done) = (Self::default(), Set::<&TopicId>::default(), 0);
         let (mut source, mut own) = (id, EXCHANGE);
-        this.tables.resize_with(ALL_TOPICS + 1, Table::default);
+        this.tables
+            .resize_with(ALL_TOPICS + 1, BindingTable::default);
         loop {
             let is_first = own == EXCHANGE;
             catalogue.bindings_covering(source, |binding| {
@@ -89,10 +90,10 @@ impl Bound {
                 break;
             };
             (source, own, done) = (next, this.tables.len(), done + 1);
-            this.tables.push(Table::default());
+            this.tables.push(BindingTable::default());
         }
         this.has_links = !linked.is_empty();
-        if !this.has_links && !this.tables.iter().any(Table::is_selective) {
+        if !this.has_links && !this.tables.iter().any(BindingTable::is_selective) {
             this.tables = Vec::new();
         }
         (this.has_links || !this.targets.is_empty()).then(|| Box::new(this))
@@ -111,7 +112,7 @@ impl Bound {
             self.shares
                 .insert(index, String::from_utf8_lossy(group).into());
         }
-        if table <= ALL_TOPICS && Table::takes_all(&binding.filter) {
+        if table <= ALL_TOPICS && BindingTable::takes_all(&binding.filter) {
             *self.everything.entry(index).or_default() |= 1 << table;
             // An exchange has to know that it has taken a message.
             if table != EXCHANGE {

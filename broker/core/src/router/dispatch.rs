@@ -9,7 +9,7 @@ use bytes::{Bytes, BytesMut};
 use super::arena::{Arena, Share};
 use super::bound::Pick;
 use super::draft::Draft;
-use super::groups::Reach;
+use super::groups::Eligibility;
 use super::records;
 use super::route::{Audience, Links, LocalTarget, NextHop, Route};
 use super::sink::Pace;
@@ -226,7 +226,7 @@ impl<'a> Dispatch<'a> {
 
         if self.context.source.peer.is_some() {
             for name in records::groups(groups) {
-                match self.pick(audiences.clone(), name, Reach::Here) {
+                match self.pick(audiences.clone(), name, Eligibility::Here) {
                     Some((NextHop::Here(target), group)) => {
                         taken |= self.offer_to_member(&target, group, unit)
                     }
@@ -243,7 +243,7 @@ impl<'a> Dispatch<'a> {
                 if (audiences.clone().take(rank)).any(|earlier| earlier.group(name).is_some()) {
                     continue;
                 }
-                match self.pick(audiences.clone(), name, Reach::Anywhere) {
+                match self.pick(audiences.clone(), name, Eligibility::Anywhere) {
                     Some((NextHop::Here(target), group)) => {
                         taken |= self.offer_to_member(&target, group, unit)
                     }
@@ -274,7 +274,7 @@ impl<'a> Dispatch<'a> {
         &mut self,
         audiences: impl Iterator<Item = &'r Audience>,
         name: &[u8],
-        reach: Reach,
+        reach: Eligibility,
     ) -> Option<(NextHop, &'r Group)> {
         let mut parts = audiences.filter_map(|audience| audience.group(name));
         let first = parts.next()?;

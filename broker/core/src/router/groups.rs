@@ -12,7 +12,7 @@ const MAX_KEPT: usize = 1 << 16;
 
 /// Some members of one group.
 #[derive(Debug)]
-pub struct Members {
+pub struct MemberSet {
     pub group: Group,
     here: Vec<LocalTarget>,
     /// Each with the number of members that it stands for.
@@ -21,7 +21,7 @@ pub struct Members {
     fingerprints: [u64; 2],
 }
 
-impl Members {
+impl MemberSet {
     /// One subscription here, or `weight` of them elsewhere. `identity` tells it from all others.
     pub fn one(group: Group, place: NextHop, weight: u32, identity: impl Hash) -> Self {
         let fingerprint = FixedState::default().hash_one(identity);
@@ -59,16 +59,19 @@ impl Members {
         here.chain(self.elsewhere.iter().map(|(place, _)| *place))
     }
 
-    fn turns(&self, reach: Reach) -> u64 {
-        let elsewhere = self.elsewhere.iter().filter(|_| reach == Reach::Anywhere);
+    fn turns(&self, reach: Eligibility) -> u64 {
+        let elsewhere = self
+            .elsewhere
+            .iter()
+            .filter(|_| reach == Eligibility::Anywhere);
         self.here.len() as u64 + elsewhere.map(|it| u64::from(it.1)).sum::<u64>()
     }
 
-    fn fingerprint(&self, reach: Reach) -> u64 {
+    fn fingerprint(&self, reach: Eligibility) -> u64 {
         let [here, elsewhere] = self.fingerprints;
         match reach {
-            Reach::Here => here,
-            Reach::Anywhere => here.wrapping_add(elsewhere),
+            Eligibility::Here => here,
+            Eligibility::Anywhere => here.wrapping_add(elsewhere),
         }
     }
 
@@ -87,7 +90,7 @@ impl Members {
 
 /// Which members a message may go to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum Eligibility {
     /// A peer has chosen this broker.
     Here,
     Anywhere,
@@ -107,8 +110,8 @@ impl Turns {
     /// are not ready, and otherwise takes no longer for many members than for few.
     pub fn pick(
         &mut self,
-        parts: &[&Members],
-        reach: Reach,
+        parts: &[&MemberSet],
+        reach: Eligibility,
         is_ready: impl Fn(&LocalTarget) -> bool,
     ) -> Option<NextHop> {
         let total: u64 = parts.iter().map(|part| part.turns(reach)).sum();
@@ -130,7 +133,7 @@ impl Turns {
     }
 }
 
-fn place(parts: &[&Members], reach: Reach, mut turn: u64) -> Option<NextHop> {
+fn place(parts: &[&MemberSet], reach: Eligibility, mut turn: u64) -> Option<NextHop> {
     for part in parts {
         match turn.checked_sub(part.turns(reach)) {
             Some(rest) => turn = rest,

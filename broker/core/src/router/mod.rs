@@ -33,12 +33,12 @@ pub use dispatch::{RouteContext, Source};
 pub use draft::Draft;
 pub use encoding::Encoding;
 pub use outbox::Output;
-pub use publishing::{Promise, Published, Publisher, Storage};
+pub use publishing::{BatchPublisher, Promise, Published, StorageTerms};
 pub use recent::RecentTopics;
 use route::Routes;
 pub use route::{Links, Route};
 pub use sink::{EncodingId, Pace};
-pub use sinks::{Flow, Hold, Sinks};
+pub use sinks::{FlowRequest, Hold, Sinks};
 pub use spread::Spread;
 pub use subscriptions::{Phase, Subscription, SubscriptionId, Subscriptions};
 use trefoil_log::Records;
@@ -46,7 +46,7 @@ pub use workspace::Counters;
 use workspace::{Format, Workspace};
 pub use written::LastWrites;
 
-use crate::Limits;
+use crate::NodeLimits;
 use crate::catalogue::{Catalogue, Change};
 use crate::model::{
     Acked, Batch, BrokerId, Loss, Message, Selector, Set, StoredTopic, Subject, TopicId, Via,
@@ -65,7 +65,7 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn new(me: BrokerId, config: &Limits) -> Self {
+    pub fn new(me: BrokerId, config: &NodeLimits) -> Self {
         Self {
             me,
             sinks: Sinks::new(config),

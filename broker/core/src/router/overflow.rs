@@ -14,7 +14,7 @@ pub struct Overflow {
     used: Map<TopicId, Room>,
 }
 
-pub(super) enum Admission {
+pub(super) enum QueueVerdict {
     Granted,
     /// Some bound queues are left out.
     Partial,
@@ -32,7 +32,7 @@ impl Overflow {
         route: &Route,
         (position, message): (usize, &Message),
         picks: &mut Vec<Pick>,
-    ) -> Admission {
+    ) -> QueueVerdict {
         let own = Some(&route.id).filter(|_| route.is_guarded);
         let guarded = |(target, _): &Pick| {
             let bound = route
@@ -50,7 +50,7 @@ impl Overflow {
         let all = picks.iter().filter_map(guarded).chain(own);
         self.unknown = all.filter(|id| room_of(id).is_none()).cloned().collect();
         if !self.unknown.is_empty() {
-            return Admission::Unknown;
+            return QueueVerdict::Unknown;
         }
         let mut takes = |id: &TopicId| {
             let (room, used) = (
@@ -66,13 +66,13 @@ impl Overflow {
             fits
         };
         if !own.is_none_or(&mut takes) {
-            return Admission::Refused;
+            return QueueVerdict::Refused;
         }
         let before = picks.len();
         picks.retain(|pick| guarded(pick).is_none_or(&mut takes));
         match picks.len() < before {
-            true => Admission::Partial,
-            false => Admission::Granted,
+            true => QueueVerdict::Partial,
+            false => QueueVerdict::Granted,
         }
     }
 }

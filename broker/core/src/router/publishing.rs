@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Router;
 use super::bound::{Pick, Spans};
 use super::dispatch::{Dispatch, RouteContext};
-use super::overflow::{Admission, Overflow};
+use super::overflow::{Overflow, QueueVerdict};
 use super::route::{Links, Route, Routes};
 use super::sinks::{Hold, Sinks};
 use crate::model::{Batch, ClientId, Incarnation, Loss, Message, Refusal, StoredTopic, TopicId};
@@ -20,7 +20,7 @@ pub enum Promise<'a> {
 
 /// What the layer that stores has to say about a client's batch.
 #[derive(Clone, Copy)]
-pub struct Storage<'a> {
+pub struct StorageTerms<'a> {
     pub promise: Promise<'a>,
     /// Whether writers of a durable topic, or of a memory topic whose home is here, have to wait.
     /// With none, they never do.
@@ -28,11 +28,11 @@ pub struct Storage<'a> {
 }
 
 /// Who publishes a batch here.
-pub struct Publisher<'a, F> {
+pub struct BatchPublisher<'a, F> {
     pub client: ClientId,
     /// Whether to wait for full sinks, peers and logs.
     pub patient: bool,
-    pub storage: Storage<'a>,
+    pub storage: StorageTerms<'a>,
     /// Says which incarnation of an id the client may write, as a declared publisher or not.
     pub authorize: F,
 }
@@ -85,7 +85,7 @@ impl Router {
     /// notices that are not sent yet.
     pub fn publish(
         &mut self,
-        publisher: Publisher<impl Fn(&TopicId, bool) -> Result<Incarnation, Refusal>>,
+        publisher: BatchPublisher<impl Fn(&TopicId, bool) -> Result<Incarnation, Refusal>>,
         context: RouteContext,
         batch: &Batch,
         published: &mut Published,
@@ -164,13 +164,13 @@ impl Router {
                             (positions.start, &messages[0]),
                             &mut picks,
                         ),
-                        None => Admission::Granted,
+                        None => QueueVerdict::Granted,
                     };
                     let is_whole = match admission {
-                        Admission::Granted => true,
-                        Admission::Partial => false,
-                        Admission::Unknown => break,
-                        Admission::Refused => {
+                        QueueVerdict::Granted => true,
+                        QueueVerdict::Partial => false,
+                        QueueVerdict::Unknown => break,
+                        QueueVerdict::Refused => {
                             published
                                 .refused
                                 .push((positions.clone(), Refusal::QueueFull));
@@ -253,7 +253,7 @@ fn run_or_refuse(
 }
 
 /// All that can be full.
-struct Backpressure<'a, L>(&'a Sinks, &'a L, Storage<'a>);
+struct Backpressure<'a, L>(&'a Sinks, &'a L, StorageTerms<'a>);
 
 impl<L: Links> Backpressure<'_, L> {
     /// What a publisher of these messages has to wait for, if anything.

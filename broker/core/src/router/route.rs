@@ -8,7 +8,7 @@ use bytes::Bytes;
 use foldhash::fast::RandomState;
 
 use super::bound::Bound;
-use super::groups::Members;
+use super::groups::MemberSet;
 use super::sinks::{Hold, Sinks};
 use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
 use super::tallies::{Tallies, Tally};
@@ -57,17 +57,17 @@ pub struct Audience {
     pub targets: Vec<LocalTarget>,
     pub peers: Vec<BrokerId>,
     /// Sorted by name.
-    pub groups: Vec<Members>,
+    pub groups: Vec<MemberSet>,
 }
 
 impl Audience {
     fn places(&self) -> impl Iterator<Item = NextHop> {
         let here = self.targets.iter().copied().map(NextHop::Here);
         let peers = self.peers.iter().copied().map(NextHop::Peer);
-        (here.chain(peers)).chain(self.groups.iter().flat_map(Members::places))
+        (here.chain(peers)).chain(self.groups.iter().flat_map(MemberSet::places))
     }
 
-    pub fn group(&self, name: &[u8]) -> Option<&Members> {
+    pub fn group(&self, name: &[u8]) -> Option<&MemberSet> {
         let found = (self.groups).binary_search_by(|it| it.group.as_bytes().cmp(name));
         self.groups.get(found.ok()?)
     }
@@ -171,7 +171,7 @@ impl Route {
     fn sorted(mut self) -> Self {
         for audience in self.by_key.values_mut().chain([&mut self.everyone]) {
             (audience.targets).sort_by_key(|target| (target.lossy, target.since));
-            Members::merge(&mut audience.groups);
+            MemberSet::merge(&mut audience.groups);
         }
         self
     }
@@ -186,7 +186,7 @@ impl Route {
         };
         let shares = self.bound.as_mut().map(|it| it.take_shares(has_members));
         for (target, group) in shares.unwrap_or_default() {
-            let stored = Members::one(group.clone(), NextHop::Bound(target), 1, group);
+            let stored = MemberSet::one(group.clone(), NextHop::Bound(target), 1, group);
             self.everyone.groups.push(stored);
         }
     }
@@ -242,10 +242,10 @@ impl Route {
             (None, NextHop::Here(target)) => audience.targets.push(target),
             (None, NextHop::Peer(peer)) => insert_sorted(&mut audience.peers, peer),
             (Some(group), NextHop::Here(target)) => {
-                (audience.groups).push(Members::one(group, place, weight, target.subscription))
+                (audience.groups).push(MemberSet::one(group, place, weight, target.subscription))
             }
             (Some(group), NextHop::Peer(peer)) => {
-                (audience.groups).push(Members::one(group, place, weight, (peer, interest)))
+                (audience.groups).push(MemberSet::one(group, place, weight, (peer, interest)))
             }
             (_, NextHop::Bound(_)) => {}
         }

@@ -8,7 +8,7 @@ use super::open_batches::{BatchId, OpenBatches};
 use super::outbox::Output;
 use super::sink::{EncodingId, Pace, Sink};
 use super::subscriptions::SubscriptionId;
-use crate::Limits;
+use crate::NodeLimits;
 use crate::model::{
     BrokerId, ClientId, Map, Notice, NoticeKind, Refusal, Reply, Selector, Set, StoredTopic,
     TopicInfo,
@@ -42,7 +42,7 @@ pub enum Hold {
 
 /// A request to a peer about the publishers that feed a selector.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Flow {
+pub enum FlowRequest {
     Pause(Selector),
     Resume(Selector),
 }
@@ -64,7 +64,7 @@ pub struct Sinks {
     held: Set<ClientId>,
     /// For how many sinks and logs each peer has been asked to pause each selector.
     pauses: Map<(BrokerId, Selector), u32>,
-    pub(crate) flow: Vec<(BrokerId, Flow)>,
+    pub(crate) flow: Vec<(BrokerId, FlowRequest)>,
     /// The clients whose adapters have something new to do.
     pub(crate) woken: Vec<ClientId>,
     /// See [`Self::report_when_drained`].
@@ -74,7 +74,7 @@ pub struct Sinks {
 }
 
 impl Sinks {
-    pub(super) fn new(config: &Limits) -> Self {
+    pub(super) fn new(config: &NodeLimits) -> Self {
         Self {
             budget: config.outbound_bytes,
             total_budget: config.total_outbound_bytes,
@@ -419,7 +419,7 @@ impl Sinks {
         let wishes = self.pauses.entry((peer, selector.clone())).or_default();
         *wishes += 1;
         if *wishes == 1 {
-            self.flow.push((peer, Flow::Pause(selector)));
+            self.flow.push((peer, FlowRequest::Pause(selector)));
         }
     }
 
@@ -428,7 +428,7 @@ impl Sinks {
             *wishes.get_mut() -= 1;
             if *wishes.get() == 0 {
                 let ((peer, selector), _) = wishes.swap_remove_entry();
-                self.flow.push((peer, Flow::Resume(selector)));
+                self.flow.push((peer, FlowRequest::Resume(selector)));
             }
         }
     }
@@ -449,7 +449,7 @@ impl Sinks {
     pub fn repeat_pauses(&mut self, peer: BrokerId) {
         let asked = self.pauses.keys().filter(|(other, _)| *other == peer);
         self.flow
-            .extend(asked.map(|(_, selector)| (peer, Flow::Pause(selector.clone()))));
+            .extend(asked.map(|(_, selector)| (peer, FlowRequest::Pause(selector.clone()))));
     }
 
     pub(super) fn any_full(&self) -> bool {

@@ -15,7 +15,7 @@ pub enum Next {
 }
 
 #[derive(Debug, Default)]
-pub struct Table {
+pub struct BindingTable {
     everything: Vec<Next>,
     by_key: HashMap<Bytes, Vec<Next>, RandomState>,
     by_words: Vec<(Bytes, Next)>,
@@ -23,7 +23,7 @@ pub struct Table {
     otherwise: Option<Next>,
 }
 
-impl Table {
+impl BindingTable {
     /// Whether a filter takes every message of a topic that it admits.
     pub fn takes_all(filter: &Filter) -> bool {
         match filter {

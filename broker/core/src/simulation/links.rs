@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use super::{Broker, Event, Millis, World};
 use crate::mesh::frames::{Control, Hello, Ordered};
-use crate::mesh::{Failure, Lane, LinkId, Target};
+use crate::mesh::{DialFailure, DialTarget, Lane, LinkId};
 use crate::model::BrokerId;
 use crate::rig::address;
 
@@ -86,10 +86,10 @@ impl LinkState {
 }
 
 impl World {
-    pub(super) fn dial(&mut self, broker: usize, target: &Target, serial: u64) {
+    pub(super) fn dial(&mut self, broker: usize, target: &DialTarget, serial: u64) {
         let (target, detour) = match *target {
-            Target::Address(ref address) => (usize::from(address.port()) - 1, None),
-            Target::Detour { peer, via } => {
+            DialTarget::Address(ref address) => (usize::from(address.port()) - 1, None),
+            DialTarget::Detour { peer, via } => {
                 let [peer, relay] = [peer, via].map(|id| self.broker_with(id));
                 let detour = Detour {
                     relay,
@@ -311,8 +311,10 @@ impl World {
         match (packet, broker.zip(id)) {
             (Packet::Hello(hello), _) if to == 1 => self.greet(link, hello),
             (Packet::Hello(hello), _) => self.take_answer(link, hello),
-            (Packet::Refusal, _) => self.fail_dial(link, Failure::Refused),
-            (Packet::End, None) if to == 0 => self.fail_dial(link, Failure::Other("reset".into())),
+            (Packet::Refusal, _) => self.fail_dial(link, DialFailure::Refused),
+            (Packet::End, None) if to == 0 => {
+                self.fail_dial(link, DialFailure::Other("reset".into()))
+            }
             (_, None) => self.close(link, to),
             (Packet::Attach, _) => {
                 self.links[link].sides[to].has_control = true;
@@ -378,7 +380,7 @@ impl World {
         (side.broker, side.id) = (Some(broker), Some(id));
     }
 
-    fn fail_dial(&mut self, link: usize, failure: Failure) {
+    fn fail_dial(&mut self, link: usize, failure: DialFailure) {
         let [dialler, target] = &self.links[link].sides;
         let (broker, target) = (dialler.broker.unwrap(), address(target.machine));
         if self.links[link].is_direct() {
@@ -400,7 +402,7 @@ impl World {
             return;
         };
         if self.is_running(broker) {
-            self.fail_dial(link, Failure::Other("no answer".into()));
+            self.fail_dial(link, DialFailure::Other("no answer".into()));
         } else if self.is_alive(broker) {
             self.agenda.after(100, Event::DialTimeout(link));
         }

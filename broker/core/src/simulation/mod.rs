@@ -24,17 +24,17 @@ use links::LinkState;
 use model::{Model, Verdict};
 use trace::Trace;
 
-use crate::Limits;
-use crate::mesh::frames::Frame;
+use crate::NodeLimits;
+use crate::mesh::frames::SessionFrame;
 
 /// Changes a frame on its way, to show that the model notices.
-type Tamper = fn(&mut Frame);
+type Tamper = fn(&mut SessionFrame);
 
 /// Brokers, links and clients are known by their positions here, and stay when they have ended.
 struct World {
     rng: Rng,
     agenda: Agenda,
-    config: Limits,
+    config: NodeLimits,
     machines: Vec<Machine>,
     brokers: Vec<Broker>,
     links: Vec<LinkState>,
@@ -53,9 +53,9 @@ struct World {
 impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let config = Limits {
+        let config = NodeLimits {
             outbound_bytes: [1 << 10, 1 << 12, 1 << 20][rng.usize(..3)],
-            ..Limits::default()
+            ..NodeLimits::default()
         };
         let machines = [2, 3, 3, 3, 4][rng.usize(..5)];
         Self {

@@ -8,7 +8,7 @@ use trefoil_fuzz::SEEDS_VARIABLE;
 use super::model::Promise;
 use super::{Tamper, Trace, World};
 use crate::catalogue::Change;
-use crate::mesh::frames::Frame;
+use crate::mesh::frames::SessionFrame;
 use crate::model::Ending;
 
 #[test]
@@ -68,7 +68,7 @@ fn assert_caught(promise: Promise, tamper: Tamper) {
 #[test]
 fn acknowledging_a_change_before_it_has_come_is_caught() {
     assert_caught(Promise::Everywhere, |frame| {
-        if let Frame::Applied(version) = frame {
+        if let SessionFrame::Applied(version) = frame {
             *version += 1;
         }
     });
@@ -77,7 +77,7 @@ fn acknowledging_a_change_before_it_has_come_is_caught() {
 #[test]
 fn a_repeated_batch_is_caught() {
     assert_caught(Promise::OnceInOrder, |frame| {
-        if let Frame::Batch(_, pieces) = frame {
+        if let SessionFrame::Batch(_, pieces) = frame {
             pieces.extend(pieces.clone());
         }
     });
@@ -86,8 +86,8 @@ fn a_repeated_batch_is_caught() {
 #[test]
 fn a_dropped_batch_is_caught() {
     assert_caught(Promise::NoSilentLoss, |frame| {
-        if let Frame::Batch(..) = frame {
-            *frame = Frame::Unknown;
+        if let SessionFrame::Batch(..) = frame {
+            *frame = SessionFrame::Unknown;
         }
     });
 }
@@ -95,8 +95,8 @@ fn a_dropped_batch_is_caught() {
 #[test]
 fn keeping_quiet_about_a_split_is_caught() {
     assert_caught(Promise::NoSilentLoss, |frame| {
-        if let Frame::Gap(_) = frame {
-            *frame = Frame::Unknown;
+        if let SessionFrame::Gap(_) = frame {
+            *frame = SessionFrame::Unknown;
         }
     });
 }
@@ -104,7 +104,7 @@ fn keeping_quiet_about_a_split_is_caught() {
 #[test]
 fn leaving_topics_out_of_a_gap_is_caught() {
     assert_caught(Promise::NoSilentLoss, |frame| {
-        if let Frame::Gap(gap) = frame {
+        if let SessionFrame::Gap(gap) = frame {
             gap.unacked.append(&mut gap.acked);
         }
     });
@@ -113,7 +113,7 @@ fn leaving_topics_out_of_a_gap_is_caught() {
 #[test]
 fn keeping_a_dead_publishers_topic_is_caught() {
     assert_caught(Promise::NothingLeft, |frame| {
-        if let Frame::Changes { changes, .. } = frame {
+        if let SessionFrame::Changes { changes, .. } = frame {
             changes
                 .retain(|change| !matches!(change, Change::TopicEnded(_, Ending::PublisherGone)));
         }

@@ -18,7 +18,7 @@ use siphasher::sip128::SipHasher13;
 use self::cleaning::Survey;
 use self::run::{Entries, IndexEntry, KeyHash, SortedRun};
 use crate::files::NumberedFiles;
-use crate::{Batch, Error, Found, SegmentLog};
+use crate::{Error, Found, SegmentLog, StoredBatch};
 
 /// The entries in memory go to a file when they are so many, or at the next upkeep when so many.
 const MAX_RECENT: usize = 1 << 18;
@@ -56,7 +56,7 @@ impl KeysState {
         (hash.h1, hash.h2 as u32)
     }
 
-    fn add(&mut self, batch: &Batch) {
+    fn add(&mut self, batch: &StoredBatch) {
         let share = (FRAME_BYTES + batch.publisher.len()) / batch.records.count().max(1);
         for (offset, message) in batch.messages() {
             if offset >= self.end && message.has_key() {
@@ -86,7 +86,7 @@ impl Keys {
     pub fn find(
         &self,
         keys: &[impl AsRef<[u8]>],
-        later: &[Batch],
+        later: &[StoredBatch],
     ) -> Result<Vec<Option<Found>>, Error> {
         self.mending(|| {
             let mut state = self.current()?;

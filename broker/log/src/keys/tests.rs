@@ -22,7 +22,7 @@ fn write(log: &SegmentLog, model: &mut Model, all: Vec<(String, bool)>) {
         data: if *is_null { b"" } else { b"some value" },
         headers: if *is_null { &null } else { b"" },
     });
-    let batch = Batch {
+    let batch = StoredBatch {
         offset,
         timestamp: 1,
         publisher: "p".into(),

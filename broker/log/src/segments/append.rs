@@ -5,19 +5,19 @@ use std::collections::BTreeSet;
 use super::format::{self, HEADER};
 use super::write::{Draft, Extents};
 use super::{Mark, SegmentLog, WriterState};
-use crate::{Batch, Error, Page};
+use crate::{Error, Page, StoredBatch};
 
 impl SegmentLog {
     /// Adds consecutive batches, all or none. After an error the call may be repeated.
     ///
     /// The records of a batch whose offset is among `extents` are there already, and stay there.
-    pub fn append(&self, batches: &[Batch], extents: &Extents) -> Result<(), Error> {
+    pub fn append(&self, batches: &[StoredBatch], extents: &Extents) -> Result<(), Error> {
         if batches.is_empty() {
             return Ok(());
         }
         self.change_tail(&mut self.writer(), |draft| {
             let mut expected = self.bounds().latest;
-            for batch @ &Batch { offset, .. } in batches {
+            for batch @ &StoredBatch { offset, .. } in batches {
                 if offset != expected {
                     return Err(Error::Misplaced { offset, expected });
                 }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::format::{self, Head, MAX_HEAD, MAX_INDEX};
 use super::mark::{Anchor, Place, Segment};
 use super::{Mark, SegmentLog, format_1};
-use crate::{Batch, Error, SECTOR};
+use crate::{Error, SECTOR, StoredBatch};
 
 /// Reads start small, for those who want one message, and grow.
 const FIRST_READ: u64 = 16 << 10;
@@ -167,7 +167,7 @@ impl<'a> FrameReader<'a> {
     }
 
     /// The batches of the frame here.
-    pub fn batches(&mut self, head: &Head) -> Result<Vec<Batch>, Error> {
+    pub fn batches(&mut self, head: &Head) -> Result<Vec<StoredBatch>, Error> {
         self.fill(head.frame_size())?;
         let (bulk, length) = (&self.log.0.bulk, head.records.into());
         let from_bulk = (head.bulk > 0).then(|| bulk.read(self.segment.bulk, head.bulk, length));

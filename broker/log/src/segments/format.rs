@@ -21,9 +21,9 @@ use bytes::{BufMut, Bytes, BytesMut};
 use trefoil_proto::data::wire::{Fields, put_small};
 
 use super::mark::{Anchor, Place};
-use crate::codec::{Reader, Writer};
+use crate::codec::{WireReader, WireWriter};
 use crate::small_file::{checked, seal, unseal};
-use crate::{Batch, Error, Records};
+use crate::{Error, Records, StoredBatch};
 
 pub const MAGIC: &[u8; 8] = b"TREF-SEG";
 /// Where the first frame lies in the file.
@@ -47,14 +47,14 @@ pub fn check_header(path: &Path, header: &[u8]) -> Result<(), Error> {
 }
 
 pub fn encode_index(anchors: &Vec<Anchor>) -> Bytes {
-    let mut list = Writer::default().put(anchors).join().to_vec();
+    let mut list = WireWriter::default().put(anchors).join().to_vec();
     list.extend(crc32fast::hash(&list).to_le_bytes());
-    Writer::default().blob(&list).join()
+    WireWriter::default().blob(&list).join()
 }
 
 pub fn decode_index(bytes: Bytes) -> Option<Vec<Anchor>> {
-    let list: Bytes = Reader::new(bytes).get()?;
-    Reader::new(list.slice_ref(checked(&list)?)).last()
+    let list: Bytes = WireReader::new(bytes).get()?;
+    WireReader::new(list.slice_ref(checked(&list)?)).last()
 }
 
 pub fn put_number(number: u64, out: &mut BytesMut) {
@@ -155,7 +155,7 @@ impl Head {
     }
 
     /// The batches of the frame that begins with this head, if it is intact.
-    pub fn batches(&self, frame: &Bytes, from_bulk: Option<Bytes>) -> Option<Vec<Batch>> {
+    pub fn batches(&self, frame: &Bytes, from_bulk: Option<Bytes>) -> Option<Vec<StoredBatch>> {
         let body = frame.get(self.own as usize..usize::try_from(self.frame_size()).ok()?)?;
         let (prefix, rest) = body.split_at(self.publisher as usize + self.runs as usize);
         let mut records = from_bulk.unwrap_or_else(|| frame.slice_ref(rest));
@@ -175,7 +175,7 @@ impl Head {
             let run = (1..=records.len())
                 .contains(&length)
                 .then(|| records.split_to(length))?;
-            let batch = Batch {
+            let batch = StoredBatch {
                 offset: next.checked_add(passed_over).filter(|it| *it < self.end)?,
                 timestamp: self.timestamp,
                 publisher: publisher.clone(),

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::codec::{Reader, Writer};
+use crate::codec::{WireReader, WireWriter};
 use crate::{Bounds, Cleaning, wire_struct};
 
 /// Far enough from the end that sums cannot overflow.
@@ -110,7 +110,7 @@ impl Mark {
 
     /// What [`Segments::open`](crate::Segments::open) takes.
     pub fn encode(&self) -> Bytes {
-        let mut out = Writer::default();
+        let mut out = WireWriter::default();
         out.put(&(self.earliest, self.latest)).put(&self.timestamp);
         out.put(&(self.next_file, self.cleaned)).put(&*self.closed);
         out.put(&self.open.as_deref().cloned()).join()
@@ -118,7 +118,7 @@ impl Mark {
 
     /// Refuses bytes that no log could have given.
     pub(super) fn decode(bytes: Bytes) -> Option<Self> {
-        let mut from = Reader::new(bytes);
+        let mut from = WireReader::new(bytes);
         let mut mark = Self::default();
         ((mark.earliest, mark.latest), mark.timestamp) = from.get()?;
         (mark.next_file, mark.cleaned) = from.get()?;

@@ -6,7 +6,7 @@ use super::cursor::FrameReader;
 use super::mark::Segment;
 use super::write::{Draft, Extents};
 use super::{Mark, SegmentLog};
-use crate::{Batch, Cleaning, Error, Superseded};
+use crate::{Cleaning, Error, StoredBatch, Superseded};
 
 /// One rewrite reads about this much, and so needs no more room before the next checkpoint.
 const STRETCH_BYTES: u64 = 128 << 20;
@@ -104,7 +104,7 @@ impl SegmentLog {
         let offsets = first.start.offset..last.end.offset;
         let mut cursor = FrameReader::new(self, mark, indexes.start);
         let mut draft = Draft::new(self, Mark::at(offsets.start, last.timestamp));
-        let (mut kept, mut bytes) = (Vec::<Batch>::new(), 0);
+        let (mut kept, mut bytes) = (Vec::<StoredBatch>::new(), 0);
         while cursor.place.offset < offsets.end
             && let Some(head) = cursor.head()?
         {
@@ -112,7 +112,7 @@ impl SegmentLog {
                 let runs = batch
                     .records
                     .runs(|position, _| keep(batch.offset + position as u64));
-                kept.extend(runs.into_iter().map(|(position, records)| Batch {
+                kept.extend(runs.into_iter().map(|(position, records)| StoredBatch {
                     offset: batch.offset + position as u64,
                     records,
                     ..batch.clone()
@@ -120,7 +120,11 @@ impl SegmentLog {
             }
             cursor.pass(&head);
             bytes += head.size();
-            if let Some(end) = kept.last().map(Batch::end).filter(|_| bytes >= WRITE_BYTES) {
+            if let Some(end) = kept
+                .last()
+                .map(StoredBatch::end)
+                .filter(|_| bytes >= WRITE_BYTES)
+            {
                 draft.add(&std::mem::take(&mut kept), &Extents::new(), end)?;
                 bytes = 0;
             }

@@ -12,7 +12,7 @@ use super::format::{self, HEADER, Head, STRIDE};
 use super::mark::{Anchor, OpenSegment, Place, Segment};
 use super::{Mark, SegmentLog};
 use crate::error::at;
-use crate::{Batch, Error, Extent, File};
+use crate::{Error, Extent, File, StoredBatch};
 
 /// A segment with this much trimmed takes no more, so that it can be removed before long.
 const MAX_TRIMMED: u64 = 1 << 20;
@@ -58,7 +58,12 @@ impl<'a> Draft<'a> {
     }
 
     /// Adds batches in order, with holes between them and up to `end`.
-    pub fn add(&mut self, batches: &[Batch], extents: &Extents, end: u64) -> Result<(), Error> {
+    pub fn add(
+        &mut self,
+        batches: &[StoredBatch],
+        extents: &Extents,
+        end: u64,
+    ) -> Result<(), Error> {
         let (mut frames, mut rest) = (Frames::default(), batches);
         while self.mark.latest < end || !rest.is_empty() {
             let joined;
@@ -71,7 +76,12 @@ impl<'a> Draft<'a> {
                 self.start_file()?;
             }
             let last = joined.last().filter(|_| !rest.is_empty());
-            self.add_frame(joined, extent, last.map_or(end, Batch::end), &mut frames)?;
+            self.add_frame(
+                joined,
+                extent,
+                last.map_or(end, StoredBatch::end),
+                &mut frames,
+            )?;
         }
         self.write(frames)
     }
@@ -112,7 +122,7 @@ impl<'a> Draft<'a> {
 
     fn add_frame<'b>(
         &mut self,
-        batches: &'b [Batch],
+        batches: &'b [StoredBatch],
         extent: Option<&Extent>,
         end: u64,
         frames: &mut Frames<'b>,
@@ -248,7 +258,7 @@ impl Drop for Draft<'_> {
 }
 
 /// How many batches at the front are what compaction has left of one.
-fn joinable(batches: &[Batch]) -> usize {
+fn joinable(batches: &[StoredBatch]) -> usize {
     let mut bytes = 0;
     let joins = batches.windows(2).take_while(|pair| {
         let (a, b) = (&pair[0], &pair[1]);
@@ -261,7 +271,7 @@ fn joinable(batches: &[Batch]) -> usize {
 }
 
 /// Says where the batches lie among a frame's offsets, unless one has them all.
-fn put_runs(batches: &[Batch], offsets: Range<u64>, out: &mut BytesMut) -> Result<(), Error> {
+fn put_runs(batches: &[StoredBatch], offsets: Range<u64>, out: &mut BytesMut) -> Result<(), Error> {
     let mut expected = offsets.start;
     if !matches!(batches, [only] if (only.offset..only.end()) == offsets) {
         for batch in batches {

@@ -21,7 +21,7 @@ use super::{CALLS_PATH, CONTROL_PATH, LocalBroker, NO_IP, ORDERED_PATH, STEP_TIM
 
 /// The connection that a call came on.
 #[derive(Clone)]
-pub struct Connection {
+pub struct CallOrigin {
     pub local_ip: IpAddr,
     pub caller: Caller,
     /// The broker that it passes through.
@@ -32,7 +32,7 @@ pub struct Connection {
     pub visit: CancellationToken,
 }
 
-impl Connection {
+impl CallOrigin {
     /// One of a detour. The links that carry it have proved the secret, if there is one.
     pub fn via(via: BrokerId) -> Self {
         Self {
@@ -61,7 +61,7 @@ pub fn keep_accepting_detours(member: &LocalBroker) {
     member.detours.listener.get_or_init(|| listener);
     member.hub.clone().spawn(async move {
         while let Some((path, frames, mut outlet)) = calls.recv().await {
-            let connection = Connection::via(outlet.via);
+            let connection = CallOrigin::via(outlet.via);
             let hang_up = connection.hang_up.clone();
             let answering = answer(member.clone(), connection, path, frames);
             member.hub.spawn(async move {
@@ -76,7 +76,7 @@ pub fn keep_accepting_detours(member: &LocalBroker) {
 /// Answers one of the calls that make up a link.
 pub async fn answer(
     member: LocalBroker,
-    connection: Connection,
+    connection: CallOrigin,
     path: impl AsRef<str>,
     frames: bulk::Messages,
 ) -> Result<bulk::MessageSource, Status> {
@@ -91,7 +91,7 @@ pub async fn answer(
 
 async fn accept_ordered(
     member: &LocalBroker,
-    connection: &Connection,
+    connection: &CallOrigin,
     mut frames: bulk::Messages,
 ) -> Result<bulk::MessageSource, Status> {
     let first = first_of(&mut frames).await;
@@ -128,7 +128,7 @@ async fn accept_ordered(
 
 async fn accept_control(
     member: &LocalBroker,
-    connection: &Connection,
+    connection: &CallOrigin,
     mut frames: bulk::Messages,
 ) -> Result<bulk::MessageSource, Status> {
     let first: ControlFrame = first_of(&mut frames).await;
@@ -158,7 +158,7 @@ async fn accept_control(
 
 async fn accept_calls(
     member: &LocalBroker,
-    connection: &Connection,
+    connection: &CallOrigin,
     mut frames: bulk::Messages,
 ) -> Result<bulk::MessageSource, Status> {
     let first: CallFrame = first_of(&mut frames).await;
@@ -183,7 +183,7 @@ async fn first_of<T: prost::Message + Default>(frames: &mut bulk::Messages) -> T
 /// Makes a further connection part of its link.
 fn attach_to(
     member: &LocalBroker,
-    connection: &Connection,
+    connection: &CallOrigin,
     attach: Attach,
 ) -> Result<Link, Status> {
     let sender = LinkPeer {

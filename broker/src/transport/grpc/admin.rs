@@ -11,15 +11,15 @@ use trefoil_proto::admin::{
 };
 
 use super::LocalBroker;
-use super::accept::Connection;
+use super::accept::CallOrigin;
 use super::callers::{Intent, status_of};
 
-type Answer<T> = Result<Response<T>, Status>;
+type GrpcResult<T> = Result<Response<T>, Status>;
 
 impl LocalBroker {
     /// Checks the caller, once the broker has joined and so knows the network and its users.
     async fn admit<T>(&self, intent: Intent, request: Request<T>) -> Result<T, Status> {
-        let connection = Connection::of(&request)?;
+        let connection = CallOrigin::of(&request)?;
         let (metadata, _, body) = request.into_parts();
         self.hub
             .reach(|stage| !matches!(stage, Stage::Joining { .. }))
@@ -33,38 +33,38 @@ impl LocalBroker {
     }
 }
 
-fn answer<T>(outcome: Result<T, trefoil_adapter::model::Refusal>) -> Answer<T> {
+fn answer<T>(outcome: Result<T, trefoil_adapter::model::Refusal>) -> GrpcResult<T> {
     outcome.map(Response::new).map_err(status_of)
 }
 
 #[tonic::async_trait]
 impl Admin for LocalBroker {
-    async fn check(&self, request: Request<Nothing>) -> Answer<Problems> {
+    async fn check(&self, request: Request<Nothing>) -> GrpcResult<Problems> {
         self.admit(Intent::Look, request).await?;
         Ok(Response::new(self.operations.check().await))
     }
 
-    async fn list_clients(&self, request: Request<ClientQuery>) -> Answer<Clients> {
+    async fn list_clients(&self, request: Request<ClientQuery>) -> GrpcResult<Clients> {
         let query = self
             .admit(Intent::Administer("list the clients"), request)
             .await?;
         Ok(Response::new(self.operations.clients(&query).await))
     }
 
-    async fn kick(&self, request: Request<KickRequest>) -> Answer<Client> {
+    async fn kick(&self, request: Request<KickRequest>) -> GrpcResult<Client> {
         let request = self
             .admit(Intent::Administer("kick a client"), request)
             .await?;
         answer(self.operations.kick(&request.id).await)
     }
 
-    async fn list_users(&self, request: Request<Nothing>) -> Answer<Users> {
+    async fn list_users(&self, request: Request<Nothing>) -> GrpcResult<Users> {
         self.admit(Intent::Administer("list the users"), request)
             .await?;
         answer(self.operations.users())
     }
 
-    async fn edit_users(&self, request: Request<UserEdits>) -> Answer<EditedUsers> {
+    async fn edit_users(&self, request: Request<UserEdits>) -> GrpcResult<EditedUsers> {
         let edits = self
             .admit(Intent::Administer("change the users"), request)
             .await?;
@@ -74,7 +74,7 @@ impl Admin for LocalBroker {
     async fn backup(
         &self,
         request: Request<BackupRequest>,
-    ) -> Answer<BoxStream<'static, Result<Chunk, Status>>> {
+    ) -> GrpcResult<BoxStream<'static, Result<Chunk, Status>>> {
         let request = self
             .admit(Intent::Administer("take a backup"), request)
             .await?;
@@ -88,7 +88,7 @@ impl Admin for LocalBroker {
         ))
     }
 
-    async fn restore(&self, request: Request<Streaming<Chunk>>) -> Answer<Summary> {
+    async fn restore(&self, request: Request<Streaming<Chunk>>) -> GrpcResult<Summary> {
         let chunks = self
             .admit(Intent::Administer("restore a backup"), request)
             .await?;
@@ -96,7 +96,7 @@ impl Admin for LocalBroker {
         answer(self.operations.restore(chunks).await)
     }
 
-    async fn recover(&self, request: Request<RecoverRequest>) -> Answer<Recovery> {
+    async fn recover(&self, request: Request<RecoverRequest>) -> GrpcResult<Recovery> {
         let request = self
             .admit(Intent::Administer("recover the cluster"), request)
             .await?;

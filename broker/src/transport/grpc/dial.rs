@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 use tracing::debug;
 use trefoil_core::mesh::wire::{self as convert, LinkPeer};
-use trefoil_core::mesh::{Failure, Target};
+use trefoil_core::mesh::{DialFailure, DialTarget};
 use trefoil_core::model::BrokerId;
 use trefoil_proto::address::Address;
 use trefoil_proto::grpc::bulk;
@@ -36,9 +36,9 @@ pub fn keep_dialling(member: &LocalBroker) {
     }
 }
 
-async fn dial(member: LocalBroker, target: Target, serial: u64) {
+async fn dial(member: LocalBroker, target: DialTarget, serial: u64) {
     let introduced = timeout(STEP_TIMEOUT, introduce(&member, &target, serial)).await;
-    match introduced.unwrap_or_else(|_| Err(Failure::Other("no answer".to_owned()))) {
+    match introduced.unwrap_or_else(|_| Err(DialFailure::Other("no answer".to_owned()))) {
         Ok(Some((link, frames))) => {
             let attach = Attach {
                 id: member.hub.id.0,
@@ -57,10 +57,10 @@ async fn dial(member: LocalBroker, target: Target, serial: u64) {
         }
         Ok(None) => {}
         Err(failure) => match target {
-            Target::Address(address) => {
+            DialTarget::Address(address) => {
                 (member.hub).visit(|node| node.mesh_mut().dial_failed(&address, failure));
             }
-            Target::Detour { peer, via } => {
+            DialTarget::Detour { peer, via } => {
                 debug!("no link to broker {peer} through broker {via}: {failure:?}");
             }
         },
@@ -69,9 +69,9 @@ async fn dial(member: LocalBroker, target: Target, serial: u64) {
 
 async fn introduce(
     member: &LocalBroker,
-    target: &Target,
+    target: &DialTarget,
     serial: u64,
-) -> Result<Option<(Link, bulk::Messages)>, Failure> {
+) -> Result<Option<(Link, bulk::Messages)>, DialFailure> {
     let carrier = LinkPath::open(member, target).await?;
     let [local_ip, ip] = carrier.ips();
 
@@ -86,15 +86,15 @@ async fn introduce(
         })?;
     let first = ordered::read(&mut answers).await.unwrap_or_default();
     if convert::is_of_other_protocol(&first) {
-        return Err(Failure::Untrusted(super::OTHER_PROTOCOL.to_owned()));
+        return Err(DialFailure::Untrusted(super::OTHER_PROTOCOL.to_owned()));
     }
     let hello = convert::hello_from_wire(first, ip);
     let hello = hello.ok_or_else(not_a_broker)?;
 
     let (sender, now) = (LinkPeer { id: hello.id, ip }, member.hub.uptime());
     let link = Link::join(&member.hub, sender, |mesh| match target {
-        Target::Address(address) => mesh.answered(address, serial, hello, now),
-        Target::Detour { via, .. } => mesh.answered_via(*via, serial, hello, now),
+        DialTarget::Address(address) => mesh.answered(address, serial, hello, now),
+        DialTarget::Detour { via, .. } => mesh.answered_via(*via, serial, hello, now),
     });
     Ok(link.map(|link| {
         // If the call has ended already, reading finds that out.
@@ -106,7 +106,7 @@ async fn introduce(
 async fn control(
     link: &Link,
     member: &LocalBroker,
-    target: &Target,
+    target: &DialTarget,
     attach: Attach,
 ) -> io::Result<()> {
     let attach = Load::of(&ControlFrame {
@@ -123,7 +123,7 @@ async fn control(
 async fn calls(
     link: &Link,
     member: &LocalBroker,
-    target: &Target,
+    target: &DialTarget,
     attach: Attach,
     lane: Lane,
 ) -> io::Result<()> {
@@ -151,12 +151,12 @@ enum LinkPath<'a> {
 }
 
 impl<'a> LinkPath<'a> {
-    async fn open(member: &LocalBroker, target: &'a Target) -> io::Result<Self> {
+    async fn open(member: &LocalBroker, target: &'a DialTarget) -> io::Result<Self> {
         Ok(match target {
-            Target::Address(address) => {
+            DialTarget::Address(address) => {
                 Self::Socket(Box::new(member.security.dial(address).await?), address)
             }
-            &Target::Detour { peer, via } => Self::Detour { peer, via },
+            &DialTarget::Detour { peer, via } => Self::Detour { peer, via },
         })
     }
 
@@ -186,6 +186,6 @@ impl<'a> LinkPath<'a> {
     }
 }
 
-fn not_a_broker() -> Failure {
-    Failure::Other("what listens there did not answer as a broker".to_owned())
+fn not_a_broker() -> DialFailure {
+    DialFailure::Other("what listens there did not answer as a broker".to_owned())
 }

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use tokio::sync::SetOnce;
 use tokio_util::sync::CancellationToken;
-use trefoil_core::mesh::frames::{Frame, Ordered};
+use trefoil_core::mesh::frames::{Ordered, SessionFrame};
 use trefoil_core::mesh::wire::{self as convert, LinkPeer};
 use trefoil_core::mesh::{Closed, Lane, LinkId, Mesh};
 use trefoil_core::model::BrokerId;
@@ -102,7 +102,7 @@ impl Link {
                 convert::ordered_from_wire(frame, self.sender),
                 self.hub.uptime(),
             );
-            let is_long = matches!(&ordered, Ordered::Numbered(_, Frame::Changes { changes, .. }) if changes.len() >= MANY_CHANGES);
+            let is_long = matches!(&ordered, Ordered::Numbered(_, SessionFrame::Changes { changes, .. }) if changes.len() >= MANY_CHANGES);
             self.hub
                 .visit(|node| node.receive_ordered(self.id, ordered, now));
             // Frames that are already buffered never make this task yield by themselves.

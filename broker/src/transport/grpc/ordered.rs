@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use prost::Message;
-use trefoil_core::mesh::frames::{Frame, Ordered};
+use trefoil_core::mesh::frames::{Ordered, SessionFrame};
 use trefoil_core::mesh::wire as convert;
 use trefoil_proto::grpc::{Rope, bulk};
 use trefoil_proto::mesh::{Batch, CallFrame, OrderedFrame};
@@ -30,7 +30,7 @@ impl Load {
     }
 
     pub fn push(&mut self, ordered: Ordered) {
-        let Ordered::Numbered(number, Frame::Batch(origin, pieces)) = ordered else {
+        let Ordered::Numbered(number, SessionFrame::Batch(origin, pieces)) = ordered else {
             return self.put(&convert::ordered_to_wire(ordered));
         };
         // Fields may come in any order, so the runs go last, behind what prost makes of the rest.
@@ -126,7 +126,7 @@ mod tests {
                 .collect();
             let ordered = Ordered::Numbered(
                 300,
-                Frame::Batch(
+                SessionFrame::Batch(
                     Origin {
                         publisher: "alice".into(),
                         unix_ns: 7,

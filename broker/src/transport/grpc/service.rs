@@ -15,12 +15,12 @@ use trefoil_proto::mesh::{
 };
 use trefoil_proto::security::Socket;
 
-use super::accept::{self, Connection};
+use super::accept::{self, CallOrigin};
 use super::callers::{Caller, Intent};
 use super::visitors::Visitors;
 use super::{LINK_PATHS, LocalBroker, MAX_FRAME_BYTES};
 
-impl Connection {
+impl CallOrigin {
     pub(super) fn of<T>(request: &Request<T>) -> Result<Self, Status> {
         let connection = request.extensions().get().cloned();
         connection.ok_or_else(|| Status::internal("the call has no connection"))
@@ -53,7 +53,7 @@ impl Services {
     pub async fn serve(self, stream: Socket, has_secret: bool) {
         let ip = stream.remote().ip();
         let hang_up = CancellationToken::new();
-        let connection = Connection {
+        let connection = CallOrigin {
             local_ip: stream.local().ip(),
             caller: Caller {
                 ip,
@@ -81,9 +81,9 @@ impl Mesh for LocalBroker {
         &self,
         request: Request<StatusRequest>,
     ) -> Result<Response<NetworkStatus>, Status> {
-        let Connection {
+        let CallOrigin {
             local_ip, caller, ..
-        } = Connection::of(&request)?;
+        } = CallOrigin::of(&request)?;
         caller.may(Intent::Look, self, request.metadata()).await?;
         Ok(Response::new(super::status::report(self, local_ip)))
     }
@@ -105,7 +105,7 @@ impl Mesh for LocalBroker {
 
 async fn may_change_cluster<T>(service: &LocalBroker, request: &Request<T>) -> Result<(), Status> {
     let (caller, intent) = (
-        Connection::of(request)?.caller,
+        CallOrigin::of(request)?.caller,
         Intent::Administer("change the cluster"),
     );
     caller

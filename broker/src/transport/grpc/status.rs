@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use trefoil_core::mesh::status::State;
+use trefoil_core::mesh::status::PeerStage;
 use trefoil_core::model::BrokerId;
 use trefoil_proto::address::Reachable;
 use trefoil_proto::mesh::{
@@ -16,7 +16,7 @@ use super::LocalBroker;
 pub fn report(member: &LocalBroker, local_ip: IpAddr) -> NetworkStatus {
     let status = member.hub.lock().node.status();
     let peers = status.peers.iter().map(|(peer, _)| peer);
-    let linked = peers.filter(|peer| peer.state == State::Serving);
+    let linked = peers.filter(|peer| peer.state == PeerStage::Serving);
     let this = BrokerStatus {
         id: member.hub.id.0,
         address: member.whereabouts.address(local_ip).to_string(),
@@ -72,11 +72,11 @@ fn detours(links: impl Iterator<Item = (BrokerId, Option<BrokerId>)>) -> Vec<Det
     links.filter_map(detour).collect()
 }
 
-fn state_to_wire(state: State) -> broker_status::State {
+fn state_to_wire(state: PeerStage) -> broker_status::State {
     match state {
-        State::Serving => broker_status::State::Serving,
-        State::Joining => broker_status::State::Joining,
-        State::Relinking => broker_status::State::Relinking,
-        State::Leaving => broker_status::State::Leaving,
+        PeerStage::Serving => broker_status::State::Serving,
+        PeerStage::Joining => broker_status::State::Joining,
+        PeerStage::Relinking => broker_status::State::Relinking,
+        PeerStage::Leaving => broker_status::State::Leaving,
     }
 }

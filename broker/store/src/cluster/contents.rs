@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::local::Local;
 use crate::schema::{AccountRows, Change, DefinitionRow, Restored, TopicRow, Unseal};
-use crate::{Contents, Definition, Edit, Error, Topic};
+use crate::{Contents, Definition, Error, RowEdit, Topic};
 
 impl Local {
     pub async fn contents(&self) -> Result<Contents, Error> {
@@ -25,7 +25,11 @@ impl Local {
         })
     }
 
-    pub async fn edit_accounts(&self, edits: Vec<Edit>, version: Option<u64>) -> Result<(), Error> {
+    pub async fn edit_accounts(
+        &self,
+        edits: Vec<RowEdit>,
+        version: Option<u64>,
+    ) -> Result<(), Error> {
         let row = |(name, value)| DefinitionRow {
             topic: 0,
             name,

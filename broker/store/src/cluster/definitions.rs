@@ -32,7 +32,7 @@ type Key = (u64, Bytes);
 pub type Touched = Option<BTreeSet<Key>>;
 
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Definitions {
+pub struct StoredDefinitions {
     values: BTreeMap<Key, Bytes>,
     bytes: usize,
 }
@@ -41,7 +41,7 @@ fn cost(name: &Bytes, value: Option<&Bytes>) -> usize {
     value.map_or(0, |value| ROW_BYTES + name.len() + value.len())
 }
 
-impl Definitions {
+impl StoredDefinitions {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -135,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_follower_is_told_only_of_what_has_changed() {
-        let (mut all, mut told) = (Definitions::default(), Definitions::default());
+        let (mut all, mut told) = (StoredDefinitions::default(), StoredDefinitions::default());
         let first = [(1, "a"), (2, "a"), (2, "b"), (3, "a")];
         let first = first.map(|(topic, name)| definition(topic, name, Some("x")));
         all.edit(first.clone().map(DefinitionRow::from).into(), MAX_BYTES)
@@ -161,9 +161,9 @@ mod tests {
     fn an_edit_that_does_not_fit_changes_nothing() {
         let mut large = definition(1, "b", None);
         large.value = Some(vec![0; MAX_BYTES].into());
-        let mut all = Definitions::default();
+        let mut all = StoredDefinitions::default();
         let rows = vec![definition(1, "a", Some("x")).into(), large.into()];
         assert!(all.edit(rows, MAX_BYTES).is_none());
-        assert_eq!(all, Definitions::default());
+        assert_eq!(all, StoredDefinitions::default());
     }
 }

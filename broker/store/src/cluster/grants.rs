@@ -14,7 +14,7 @@ pub const WAITED_OUT: Duration = DURATION.saturating_add(Duration::from_millis(1
 
 #[derive(Default)]
 pub struct LeaseGrants {
-    pub granted: Mutex<Granted>,
+    pub granted: Mutex<LeaseEnds>,
     /// Locked while the host is told, so that no renewal overtakes the release.
     pub is_released: Mutex<bool>,
     /// No lease is known to be older than this index of the metadata.
@@ -23,7 +23,7 @@ pub struct LeaseGrants {
 
 /// When each store's last lease ends, as the leader of a term knows it.
 #[derive(Default)]
-pub struct Granted {
+pub struct LeaseEnds {
     pub term: u64,
     pub ends: BTreeMap<u64, Instant>,
     /// By when those of retired stores have all run out.

@@ -12,7 +12,7 @@ use super::roster::{Roster, View};
 use super::wire::{self};
 use super::{CALL_TIMEOUT, RETRY_INTERVAL, spawn_until};
 use crate::schema::{Reply, Request};
-use crate::{Lane, Peer, PeerId};
+use crate::{Lane, PeerId, RunningStore};
 
 impl Roster {
     /// Calls a linked broker, whether or not it is a member.
@@ -27,7 +27,7 @@ impl Roster {
         join_all(linked.iter().map(|peer| self.greet(peer, enrol))).await;
     }
 
-    async fn greet(&self, peer: &Peer, enrol: bool) -> Option<()> {
+    async fn greet(&self, peer: &RunningStore, enrol: bool) -> Option<()> {
         let mut greeting = self.greeting_for(peer);
         greeting.enrol = enrol;
         let reply = timeout(CALL_TIMEOUT, self.ask(peer.id, Request::Greet(greeting))).await;
@@ -57,7 +57,7 @@ impl Roster {
     }
 
     /// A store that has nothing to tell makes no call and sets no timer.
-    async fn keep_greeting(self: Arc<Self>, peer: Peer) {
+    async fn keep_greeting(self: Arc<Self>, peer: RunningStore) {
         let mut view = self.view.subscribe();
         let afresh = || Backoff::new(RETRY_INTERVAL, CALL_TIMEOUT / 2);
         let (mut told, mut backoff) = (0, afresh());

@@ -131,7 +131,7 @@ impl Local {
         }
     }
 
-    pub fn reachable(&self) -> Vec<(crate::StoreId, crate::Peer)> {
+    pub fn reachable(&self) -> Vec<(crate::StoreId, crate::RunningStore)> {
         self.roster.reachable()
     }
 

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::definitions::{Definitions, Touched};
+use super::definitions::{StoredDefinitions, Touched};
 use super::folder::Folder;
 use super::grants::LeaseGrants;
 use super::layout::ids;
@@ -20,7 +20,7 @@ use super::metadata::{ACCOUNTS_CHANGED, Metadata, why_sealed};
 use super::roster::Roster;
 use super::{PATIENCE, RETRY_INTERVAL, ROUND_INTERVAL, is_majority, spawn_until, stopping};
 use crate::config::Thresholds;
-use crate::consensus::{Consensus, Group, GroupId, Refusal};
+use crate::consensus::{Consensus, GroupHandle, GroupId, RaftRefusal};
 use crate::schema::{
     Capture, Change, Charter, Command, Layout, Outcome, Reply, Request, ShardLayout, TopicRow,
 };
@@ -38,7 +38,7 @@ pub struct ClusterNode {
     pub(super) roster: Arc<Roster>,
     pub(super) consensus: Consensus,
     /// The metadata's.
-    pub(super) group: Group,
+    pub(super) group: GroupHandle,
     pub shards: Shards,
     /// As last announced.
     pub(super) layout: watch::Sender<Layout>,
@@ -55,7 +55,7 @@ pub struct ClusterNode {
     /// The version of the metadata that the shards and the host have been told of.
     announced: watch::Sender<u64>,
     topics: Mutex<BTreeMap<u64, Arc<Topic>>>,
-    definitions: Mutex<Definitions>,
+    definitions: Mutex<StoredDefinitions>,
     touched: Arc<Mutex<Touched>>,
     end: CancellationToken,
 }
@@ -272,7 +272,7 @@ impl ClusterNode {
         let removed = self
             .definitions
             .lock()
-            .follow(&Definitions::default(), None);
+            .follow(&StoredDefinitions::default(), None);
         self.roster.host.definitions_changed(&removed);
     }
 
@@ -424,9 +424,9 @@ impl ClusterNode {
                         reply.index = applied.index;
                         reply.outcome = Outcome::decode(applied.answer).ok()?;
                     }
-                    Err(Refusal::Disk(fault)) => reply.disk_fault = Some(fault),
-                    Err(Refusal::Invalid(refusal)) => reply.outcome.refusal = Some(refusal),
-                    Err(Refusal::NotLeader(_) | Refusal::Unknown) => return None,
+                    Err(RaftRefusal::Disk(fault)) => reply.disk_fault = Some(fault),
+                    Err(RaftRefusal::Invalid(refusal)) => reply.outcome.refusal = Some(refusal),
+                    Err(RaftRefusal::NotLeader(_) | RaftRefusal::Unknown) => return None,
                 }
             }
             Request::Survey(()) => reply.logs = self.log_ends(),

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use trefoil_proto::bus;
 use trefoil_proto::settings::{Partitioner, SettingsChange};
 
-use super::definitions::Definitions;
+use super::definitions::StoredDefinitions;
 use super::layout::rearrange;
 use crate::schema::{
     AccountRows, Alter, Change, Command, DefinitionRow, Layout, Outcome, Restored, Snapshot,
@@ -36,10 +36,10 @@ pub struct Metadata {
     pub highest_key: u64,
     pub layout: Layout,
     pub topics: BTreeMap<u64, TopicRow>,
-    pub definitions: Definitions,
+    pub definitions: StoredDefinitions,
     /// While it is set, topics and definitions are hidden from clients.
     pub seal: Option<Bytes>,
-    pub accounts: Definitions,
+    pub accounts: StoredDefinitions,
     /// The index of their last change.
     pub accounts_version: u64,
     keys: BTreeMap<String, u64>,

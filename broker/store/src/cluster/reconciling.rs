@@ -11,16 +11,20 @@ use tracing::error;
 use super::layout::ids;
 use super::member::ClusterNode;
 use super::{CALL_TIMEOUT, PATIENCE, ROUND_INTERVAL, is_majority};
-use crate::consensus::Group;
+use crate::consensus::GroupHandle;
 use crate::schema::{Change, Settle, ShardLayout};
 use crate::{Error, StoreId};
 
-type Stores = BTreeSet<StoreId>;
+type KnownStores = BTreeSet<StoreId>;
 
 impl ClusterNode {
     /// Gives a new group its founding voters. Every founder does so before it takes a call: one that
     /// had voted first could not, and the group would be lost with the founder that it voted for.
-    pub(super) async fn initialize(&self, group: &Group, founders: &[u64]) -> Result<(), Error> {
+    pub(super) async fn initialize(
+        &self,
+        group: &GroupHandle,
+        founders: &[u64],
+    ) -> Result<(), Error> {
         if founders.contains(&self.id.0) && group.status().borrow().voters.is_empty() {
             Box::pin(group.initialize(ids(founders))).await?;
         }
@@ -28,7 +32,7 @@ impl ClusterNode {
     }
 
     /// The first of `voters` stands as soon as it can win, which spares the wait for an election.
-    pub(super) async fn open_election(&self, group: &Group, voters: &[u64]) {
+    pub(super) async fn open_election(&self, group: &GroupHandle, voters: &[u64]) {
         let has_leader = || group.status().borrow().leader.is_some();
         if voters.first() != Some(&self.id.0) || has_leader() {
             return;
@@ -96,14 +100,14 @@ impl ClusterNode {
         Ok(())
     }
 
-    async fn steer(&self, number: u32, group: &Group) -> Option<()> {
+    async fn steer(&self, number: u32, group: &GroupHandle) -> Option<()> {
         let shard = self.shard(number)?;
         if shard.is_moving() || !group.consists_of(&ids(&shard.replicas)) {
             self.move_replicas(number, group).await?;
         }
         let preferred = StoreId(*self.shard(number)?.replicas.first()?);
         if self.has_plenty_of_room(preferred) && self.roster.view().can_lead(preferred) {
-            let wanted = Stores::from([preferred]);
+            let wanted = KnownStores::from([preferred]);
             if group.keeping_up(&wanted).await == wanted {
                 return group.hand_to(preferred).await;
             }
@@ -114,7 +118,7 @@ impl ClusterNode {
         self.hand_over_if_full(group).await
     }
 
-    async fn move_replicas(&self, number: u32, group: &Group) -> Option<()> {
+    async fn move_replicas(&self, number: u32, group: &GroupHandle) -> Option<()> {
         self.catch_up().await.ok()?;
         let shard = self.shard(number)?;
         let replicas = ids(&shard.replicas);
@@ -148,7 +152,7 @@ impl ClusterNode {
     }
 
     /// Hands a group to a voter that can lead, if this store is stopping or its disk fails.
-    pub(super) async fn abdicate(&self, group: &Group) -> Option<()> {
+    pub(super) async fn abdicate(&self, group: &GroupHandle) -> Option<()> {
         let must =
             self.is_stopping.load(Ordering::Relaxed) || self.consensus.disk_trouble().is_some();
         must.then_some(())?;
@@ -156,7 +160,11 @@ impl ClusterNode {
         self.hand_to_one_of(group, voters).await
     }
 
-    pub(super) async fn hand_to_one_of(&self, group: &Group, mut voters: Stores) -> Option<()> {
+    pub(super) async fn hand_to_one_of(
+        &self,
+        group: &GroupHandle,
+        mut voters: KnownStores,
+    ) -> Option<()> {
         voters.retain(|&store| self.roster.view().can_lead(store));
         let heirs = group.keeping_up(&voters).await;
         // Different groups go to different heirs.
@@ -178,6 +186,6 @@ impl ClusterNode {
     }
 }
 
-fn is_leading(group: &Group) -> bool {
+fn is_leading(group: &GroupHandle) -> bool {
     group.status().borrow().leading
 }

@@ -49,7 +49,7 @@ impl ClusterNode {
 
     async fn survey(&self) -> Result<Vec<LogEnd>, Error> {
         let peers = self.roster.view().members_up.clone().into_values();
-        let ask = |peer: crate::Peer| async move {
+        let ask = |peer: crate::RunningStore| async move {
             let reply = timeout(CALL_TIMEOUT, self.roster.ask(peer.id, Request::Survey(()))).await;
             let silent = || {
                 Error::Unavailable(format!(

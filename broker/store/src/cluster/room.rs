@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::is_majority;
 use super::member::ClusterNode;
 use crate::StoreId;
-use crate::consensus::Group;
+use crate::consensus::GroupHandle;
 use crate::schema::Room;
 
 impl ClusterNode {
@@ -28,7 +28,7 @@ impl ClusterNode {
     }
 
     /// The voters that have room for messages, unless full disks leave no majority of them.
-    fn voters_with_room(&self, group: &Group) -> Option<BTreeSet<StoreId>> {
+    fn voters_with_room(&self, group: &GroupHandle) -> Option<BTreeSet<StoreId>> {
         let mut voters = group.status().borrow().voters.clone();
         let count = voters.len();
         let is_any_full = (voters.iter()).any(|&store| self.room_of(store) == Some(Room::Full));
@@ -36,12 +36,12 @@ impl ClusterNode {
         (!is_any_full || is_majority(voters.len(), count)).then_some(voters)
     }
 
-    pub(super) fn note_room(&self, number: u32, group: &Group) {
+    pub(super) fn note_room(&self, number: u32, group: &GroupHandle) {
         (self.shards).set_majority_full(number, self.voters_with_room(group).is_none());
     }
 
     /// As a leader whose disk is full, hands over if a majority can go on without it.
-    pub(super) async fn hand_over_if_full(&self, group: &Group) -> Option<()> {
+    pub(super) async fn hand_over_if_full(&self, group: &GroupHandle) -> Option<()> {
         (self.shards.room() == Room::Full).then_some(())?;
         self.hand_to_one_of(group, self.voters_with_room(group)?)
             .await

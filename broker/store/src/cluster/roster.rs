@@ -13,7 +13,7 @@ use super::is_majority;
 use super::wire::{self};
 use crate::consensus::{Synced, Transport};
 use crate::schema::{Card, Charter, Dismissal, Greeting, Layout};
-use crate::{Host, Lane, Peer, PeerId, Peers, Pieces, StoreId, Unreachable};
+use crate::{Host, Lane, PeerId, Peers, Pieces, RunningStore, StoreId, Unreachable};
 
 pub struct Roster {
     pub host: Arc<dyn Host>,
@@ -23,7 +23,7 @@ pub struct Roster {
 
 /// A linked broker that has said who it is.
 pub struct KnownPeer {
-    pub peer: Peer,
+    pub peer: RunningStore,
     pub card: Card,
     sees_me_at: Arc<str>,
     /// It runs on an older copy of its folder.
@@ -35,7 +35,7 @@ pub struct View {
     /// In the order in which they were first heard.
     pub others: Vec<KnownPeer>,
     /// The stores of this cluster that can be called.
-    pub members_up: BTreeMap<StoreId, Peer>,
+    pub members_up: BTreeMap<StoreId, RunningStore>,
     /// Set once the cluster has no more use for this store.
     pub dismissal: Option<Dismissal>,
     pub high_water: HighWater,
@@ -70,7 +70,7 @@ impl Roster {
     }
 
     /// This broker, at the address that the others know it by.
-    pub fn me(&self) -> Peer {
+    pub fn me(&self) -> RunningStore {
         let mut me = self.peers.borrow().me.clone();
         if let Some(other) = self.view().others.first() {
             me.address = other.sees_me_at.clone();
@@ -79,7 +79,7 @@ impl Roster {
     }
 
     /// The broker that runs a store of this cluster, which may be this one.
-    pub fn peer_of(&self, store: StoreId) -> Option<Peer> {
+    pub fn peer_of(&self, store: StoreId) -> Option<RunningStore> {
         if self.view().me.store == store.0 {
             return Some(self.me());
         }
@@ -87,7 +87,7 @@ impl Roster {
     }
 
     /// This broker, and then the members that it can reach.
-    pub fn reachable(&self) -> Vec<(StoreId, Peer)> {
+    pub fn reachable(&self) -> Vec<(StoreId, RunningStore)> {
         let (me, up) = (
             StoreId(self.view().me.store),
             self.view().members_up.clone(),
@@ -96,7 +96,7 @@ impl Roster {
         [(me, self.me())].into_iter().chain(others).collect()
     }
 
-    pub fn linked(&self, id: PeerId) -> Option<Peer> {
+    pub fn linked(&self, id: PeerId) -> Option<RunningStore> {
         let peers = self.peers.borrow();
         peers.linked.iter().find(|peer| peer.id == id).cloned()
     }
@@ -146,7 +146,7 @@ impl Roster {
         });
     }
 
-    pub fn greeting_for(&self, peer: &Peer) -> Greeting {
+    pub fn greeting_for(&self, peer: &RunningStore) -> Greeting {
         let view = self.view();
         let other = view.others.iter().find(|other| other.peer.id == peer.id);
         let dismissal = other.and_then(|it| Some((it.card.store, view.dismissal_of(it)?)));
@@ -159,7 +159,7 @@ impl Roster {
         }
     }
 
-    pub fn hear(&self, peer: &Peer, greeting: Greeting) {
+    pub fn hear(&self, peer: &RunningStore, greeting: Greeting) {
         self.view.send_modify(|view| {
             // Those whom a recovery has left behind have no say.
             let is_behind = greeting
@@ -203,7 +203,7 @@ impl Roster {
 }
 
 /// Stores that founded together are not rivals for long: see [`View::never_had_majority`].
-fn report_rival(me: &Card, other: &Card, peer: &Peer) {
+fn report_rival(me: &Card, other: &Card, peer: &RunningStore) {
     let (Some(ours), Some(theirs)) = (&me.charter, &other.charter) else {
         return;
     };
@@ -318,7 +318,7 @@ impl View {
     }
 
     /// A broker that has this store's id, and has been running for longer.
-    pub fn original(&self, me: PeerId) -> Option<&Peer> {
+    pub fn original(&self, me: PeerId) -> Option<&RunningStore> {
         let is_original = |KnownPeer { peer, card, .. }: &&KnownPeer| {
             let is_older = (card.started_ns, peer.id) < (self.me.started_ns, me);
             card.store == self.me.store && !card.is_out && is_older

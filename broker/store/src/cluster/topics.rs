@@ -16,7 +16,7 @@ use super::{PATIENCE, RETRY_INTERVAL};
 use crate::schema::{
     Alter, Capture, Change, DefinitionRows, MetadataIndex, Reply, Request, TopicRow,
 };
-use crate::{Definition, Error, Peer, PeerId, Settings, Topic, TopicKey};
+use crate::{Definition, Error, PeerId, RunningStore, Settings, Topic, TopicKey};
 
 /// A broker that is silent for this long is not reachable, whatever the mesh says.
 const SPREAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -117,7 +117,7 @@ impl ClusterNode {
             cluster: self.charter.cluster,
             index,
         };
-        let bring = |peer: &Peer| timeout(SPREAD_TIMEOUT, self.bring(peer.id, position));
+        let bring = |peer: &RunningStore| timeout(SPREAD_TIMEOUT, self.bring(peer.id, position));
         let told = join_all(linked.iter().map(bring)).await;
         told.into_iter().flatten().flatten().collect()
     }

@@ -20,11 +20,11 @@ use std::collections::BTreeSet;
 use bytes::{Buf, Bytes};
 use openraft::{EntryPayload, StoredMembership};
 use trefoil_log::ExtentId;
-use trefoil_log::codec::Writer;
+use trefoil_log::codec::WireWriter;
 
 use super::model::LargePiece;
 use super::replica_id::ReplicaId;
-use super::types::{AppliedState, LogEntry, LogId, Membership, Proposal, Vote, log_id};
+use super::types::{AppliedState, LogEntry, LogId, Proposal, RaftMembership, Vote, log_id};
 use crate::{Pieces, StoreId};
 
 const MARK_VERSION: u8 = 1;
@@ -33,7 +33,7 @@ const MAX_COUNTER: u64 = 1 << 62;
 
 /// Builds a message that shares the large pieces put in it.
 #[derive(Default)]
-pub(super) struct Encoder(Writer);
+pub(super) struct Encoder(WireWriter);
 
 impl Encoder {
     pub fn put(&mut self, value: &impl RaftWire) -> &mut Self {
@@ -274,7 +274,7 @@ impl RaftWire for Vote {
     }
 }
 
-impl RaftWire for Membership {
+impl RaftWire for RaftMembership {
     fn put(&self, out: &mut Encoder) {
         let members: Vec<_> = self.nodes().map(|(id, _)| *id).collect();
         out.put(self.get_joint_config()).put(&members);
@@ -302,7 +302,7 @@ impl<A: RaftWire, B: RaftWire> RaftWire for (A, B) {
     }
 }
 
-impl RaftWire for EntryPayload<Proposal, Membership> {
+impl RaftWire for EntryPayload<Proposal, RaftMembership> {
     fn put(&self, out: &mut Encoder) {
         match self {
             Self::Blank => out.put(&0u8),

@@ -24,7 +24,7 @@ use super::network::{KnownGenerations, RaftPeers, Troubles};
 use super::replica_id::ReplicaId;
 use super::types::{AppliedState, DISK_RETRY, Proposal, Runtime, Types, config};
 use super::wal::Wal;
-use super::{Applied, GroupId, LargePiece, MAX_COMMAND, RaftStatus, Refusal, StateMachine};
+use super::{Applied, GroupId, LargePiece, MAX_COMMAND, RaftRefusal, RaftStatus, StateMachine};
 use crate::{Error, Pieces, StoreId};
 
 /// An install can hold up a checkpoint for hours.
@@ -39,7 +39,7 @@ pub(super) type Proposed = (Proposal, ProgressResponder<Types, ClientWriteResult
 
 /// Nothing here has a deadline, and every future may be dropped.
 #[derive(Clone)]
-pub(crate) struct Group(Arc<RaftGroup>);
+pub(crate) struct GroupHandle(Arc<RaftGroup>);
 
 pub(crate) struct RaftGroup {
     id: GroupId,
@@ -57,7 +57,7 @@ pub(crate) struct RaftGroup {
     last_awaited: Mutex<Option<Instant>>,
 }
 
-impl std::ops::Deref for Group {
+impl std::ops::Deref for GroupHandle {
     type Target = RaftGroup;
 
     fn deref(&self) -> &RaftGroup {
@@ -65,7 +65,7 @@ impl std::ops::Deref for Group {
     }
 }
 
-impl Group {
+impl GroupHandle {
     pub(super) async fn start(
         store: &super::ConsensusState,
         id: GroupId,
@@ -147,21 +147,21 @@ impl Group {
     }
 
     /// Founds the group and campaigns. It does nothing to a group that has been founded.
-    pub async fn initialize(&self, voters: BTreeSet<StoreId>) -> Result<(), Refusal> {
+    pub async fn initialize(&self, voters: BTreeSet<StoreId>) -> Result<(), RaftRefusal> {
         if self.generation > 0 {
             return Ok(());
         }
         let founders: BTreeSet<_> = voters.into_iter().map(ReplicaId::first).collect();
         match self.unless_troubled(self.raft.initialize(founders)).await? {
             Ok(()) | Err(RaftError::APIError(InitializeError::NotAllowed(_))) => Ok(()),
-            Err(RaftError::APIError(error)) => Err(Refusal::Invalid(error.to_string())),
-            Err(RaftError::Fatal(_)) => Err(Refusal::Unknown),
+            Err(RaftError::APIError(error)) => Err(RaftRefusal::Invalid(error.to_string())),
+            Err(RaftError::Fatal(_)) => Err(RaftRefusal::Unknown),
         }
     }
 
     /// Queues a command before it returns, and answers once that has been applied here.
     /// The caller bounds what it has in flight.
-    pub fn propose(&self, command: Pieces) -> BoxFuture<'static, Result<Applied, Refusal>> {
+    pub fn propose(&self, command: Pieces) -> BoxFuture<'static, Result<Applied, RaftRefusal>> {
         self.propose_large(command, Vec::new())
     }
 
@@ -170,7 +170,7 @@ impl Group {
         &self,
         pieces: Pieces,
         large: Vec<LargePiece>,
-    ) -> BoxFuture<'static, Result<Applied, Refusal>> {
+    ) -> BoxFuture<'static, Result<Applied, RaftRefusal>> {
         let command = Proposal { pieces, large };
         if let Err(refusal) = self.admit(&command) {
             return future::ready(Err(refusal)).boxed();
@@ -182,7 +182,7 @@ impl Group {
         Box::pin(async move {
             let outcome = group.unless_troubled(outcome).await?;
             let written = outcome
-                .map_err(|_| Refusal::Unknown)?
+                .map_err(|_| RaftRefusal::Unknown)?
                 .map_err(|error| group.refusal(error))?;
             Ok(Applied {
                 index: written.log_id.index,
@@ -191,61 +191,61 @@ impl Group {
         })
     }
 
-    fn admit(&self, command: &Proposal) -> Result<(), Refusal> {
+    fn admit(&self, command: &Proposal) -> Result<(), RaftRefusal> {
         let size: usize = command.pieces.iter().map(Bytes::len).sum();
         if size > MAX_COMMAND {
-            return Err(Refusal::Invalid(format!(
+            return Err(RaftRefusal::Invalid(format!(
                 "a write of {size} bytes exceeds the limit of {MAX_COMMAND}"
             )));
         }
         match self.trouble() {
-            Some(trouble) if self.raft.is_leader() => Err(Refusal::Disk(trouble)),
+            Some(trouble) if self.raft.is_leader() => Err(RaftRefusal::Disk(trouble)),
             _ => Ok(()),
         }
     }
 
     /// Waits, on the leader, until every voter has synced `index`.
-    pub async fn synced_everywhere(&self, index: u64) -> Result<(), Refusal> {
+    pub async fn synced_everywhere(&self, index: u64) -> Result<(), RaftRefusal> {
         let mut metrics = self.raft.metrics();
         let waiting = async {
             loop {
                 {
                     let metrics = metrics.borrow_watched();
-                    let matched = metrics.replication.as_ref().ok_or(Refusal::Unknown)?;
+                    let matched = metrics.replication.as_ref().ok_or(RaftRefusal::Unknown)?;
                     let has =
                         |voter| matches!(matched.get(&voter), Some(Some(id)) if id.index >= index);
                     if metrics.membership_config.voter_ids().all(has) {
                         return Ok(());
                     }
                 }
-                metrics.changed().await.map_err(|_| Refusal::Unknown)?;
+                metrics.changed().await.map_err(|_| RaftRefusal::Unknown)?;
             }
         };
         self.unless_troubled(waiting).await?
     }
 
     /// Confirms leadership. A read is linearizable on any replica that has applied the answer.
-    pub async fn read_index(&self) -> Result<u64, Refusal> {
+    pub async fn read_index(&self) -> Result<u64, RaftRefusal> {
         let confirmed = self.raft.get_read_linearizer(ReadPolicy::ReadIndex);
         match self.unless_stopped(confirmed).await? {
             Ok(linearizer) => Ok(linearizer.read_log_id().index()),
             Err(RaftError::APIError(LinearizableReadError::ForwardToLeader(forward))) => {
                 Err(self.not_leader(forward.leader_id))
             }
-            Err(_) => Err(Refusal::NotLeader(None)),
+            Err(_) => Err(RaftRefusal::NotLeader(None)),
         }
     }
 
     /// Waits until `index` has been applied here.
-    pub async fn applied(&self, index: u64) -> Result<(), Refusal> {
+    pub async fn applied(&self, index: u64) -> Result<(), RaftRefusal> {
         let mut applied = self.applied_index();
         let waiting = async { applied.wait_for(|applied| *applied >= index).await.is_ok() };
         let has_come = self.unless_troubled(waiting).await?;
-        has_come.then_some(()).ok_or(Refusal::Unknown)
+        has_come.then_some(()).ok_or(RaftRefusal::Unknown)
     }
 
     /// Waits, on the leader, until the machine holds everything acknowledged before the call.
-    pub async fn read_barrier(&self) -> Result<u64, Refusal> {
+    pub async fn read_barrier(&self) -> Result<u64, RaftRefusal> {
         let index = self.read_index().await?;
         self.applied(index).await.map(|()| index)
     }
@@ -279,9 +279,9 @@ impl Group {
     }
 
     /// Makes the machine durable, and gives up the log that every follower has.
-    pub async fn checkpoint(&self) -> Result<(), Refusal> {
+    pub async fn checkpoint(&self) -> Result<(), RaftRefusal> {
         let saved = self.applier.checkpoint().await;
-        saved.map_err(|error| Refusal::Disk(format!("cannot write a checkpoint: {error}")))?;
+        saved.map_err(|error| RaftRefusal::Disk(format!("cannot write a checkpoint: {error}")))?;
         self.unless_stopped(self.purge(self.applier.durable(), None))
             .await
     }
@@ -329,38 +329,38 @@ impl Group {
         })
     }
 
-    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, Refusal> {
-        (self.stop.run_until_cancelled(work).await).ok_or(Refusal::Unknown)
+    async fn unless_stopped<T>(&self, work: impl Future<Output = T>) -> Result<T, RaftRefusal> {
+        (self.stop.run_until_cancelled(work).await).ok_or(RaftRefusal::Unknown)
     }
 
     /// Gives up on `work` when it is held up by a disk.
     pub(super) async fn unless_troubled<T>(
         &self,
         work: impl Future<Output = T>,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, RaftRefusal> {
         let mut work = std::pin::pin!(work);
         loop {
             if let Ok(outcome) = tokio::time::timeout(DISK_RETRY * 2, &mut work).await {
                 return Ok(outcome);
             }
             if self.stop.is_cancelled() {
-                return Err(Refusal::Unknown);
+                return Err(RaftRefusal::Unknown);
             }
             if let Some(trouble) = self.trouble() {
-                return Err(Refusal::Disk(trouble));
+                return Err(RaftRefusal::Disk(trouble));
             }
         }
     }
 
-    fn not_leader(&self, leader: Option<ReplicaId>) -> Refusal {
-        Refusal::NotLeader(leader.map(|id| id.store).filter(|it| *it != self.me))
+    fn not_leader(&self, leader: Option<ReplicaId>) -> RaftRefusal {
+        RaftRefusal::NotLeader(leader.map(|id| id.store).filter(|it| *it != self.me))
     }
 
-    pub(super) fn refusal(&self, error: ClientWriteError<Types>) -> Refusal {
+    pub(super) fn refusal(&self, error: ClientWriteError<Types>) -> RaftRefusal {
         match error {
             ClientWriteError::ForwardToLeader(forward) => self.not_leader(forward.leader_id),
-            ClientWriteError::LogEntryDiscarded(_) => Refusal::Unknown,
-            other => Refusal::Invalid(other.to_string()),
+            ClientWriteError::LogEntryDiscarded(_) => RaftRefusal::Unknown,
+            other => RaftRefusal::Invalid(other.to_string()),
         }
     }
 }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::group::{PACE, Proposed};
 use super::replica_id::ReplicaId;
-use super::{Group, RaftStatus};
+use super::{GroupHandle, RaftStatus};
 use crate::StoreId;
 
 pub(super) const TICK: Duration = Duration::from_millis(500);
@@ -44,7 +44,7 @@ const TROUBLED_TICKS: u32 = 3;
 const LATELY: Duration = Duration::from_secs(1);
 
 /// Returns once the status tells what was recovered.
-pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Proposed>) {
+pub(super) async fn start(group: GroupHandle, proposals: mpsc::UnboundedReceiver<Proposed>) {
     // Raft reports before it takes its first request.
     group.raft.with_raft_state(|_| ()).await.ok();
     publish(&group);
@@ -76,7 +76,7 @@ pub(super) async fn start(group: Group, proposals: mpsc::UnboundedReceiver<Propo
     });
 }
 
-async fn feed(group: &Group, mut proposals: mpsc::UnboundedReceiver<Proposed>) {
+async fn feed(group: &GroupHandle, mut proposals: mpsc::UnboundedReceiver<Proposed>) {
     while let Some((command, responder)) = proposals.recv().await {
         // Followers can commit without the leader's disk, which must not fall behind for ever.
         while group.wal.is_backed_up() {
@@ -91,7 +91,7 @@ async fn feed(group: &Group, mut proposals: mpsc::UnboundedReceiver<Proposed>) {
 }
 
 /// Keeps the status true until Raft stops.
-async fn follow(group: &Group) {
+async fn follow(group: &GroupHandle) {
     let (mut seldom, mut often) = (group.raft.server_metrics(), group.raft.metrics());
     loop {
         let is_taking_office = publish(group);
@@ -107,7 +107,7 @@ async fn follow(group: &Group) {
 }
 
 /// Says whether this store leads but has yet to apply an entry of its term.
-fn publish(group: &Group) -> bool {
+fn publish(group: &GroupHandle) -> bool {
     let applied = group.raft.metrics().borrow_watched().last_applied;
     let metrics = group.raft.server_metrics().borrow_watched().clone();
     let membership = metrics.membership_config.membership();
@@ -133,7 +133,7 @@ fn publish(group: &Group) -> bool {
     is_taking_office
 }
 
-async fn shorten_log(group: &Group) {
+async fn shorten_log(group: &GroupHandle) {
     // The applied index at each tick, newest first.
     let mut history = VecDeque::new();
     let applied = group.applied_index();
@@ -180,12 +180,12 @@ async fn shorten_log(group: &Group) {
 }
 
 /// The last index that each follower has synced.
-fn matched(group: &Group) -> impl Iterator<Item = Option<u64>> + use<> {
+fn matched(group: &GroupHandle) -> impl Iterator<Item = Option<u64>> + use<> {
     let followers = group.progress().into_iter().flat_map(|it| it.followers);
     followers.map(|(_, follower)| follower.matched)
 }
 
-impl Group {
+impl GroupHandle {
     /// Purges up to `due`, but past `overdue` only what all followers have, and never past the
     /// checkpoint.
     pub(super) async fn purge(&self, due: Option<u64>, overdue: Option<u64>) {
@@ -209,7 +209,7 @@ impl Group {
 }
 
 /// Keeps a store whose disk fails from leading, if a majority can do without it.
-async fn mind_disk(group: &Group) {
+async fn mind_disk(group: &GroupHandle) {
     let mut troubled_ticks = 0;
     loop {
         sleep(TICK).await;
@@ -228,7 +228,7 @@ async fn mind_disk(group: &Group) {
     }
 }
 
-fn heir(group: &Group) -> Option<StoreId> {
+fn heir(group: &GroupHandle) -> Option<StoreId> {
     let progress = group.progress()?;
     let voters = group.status.borrow().voters.clone();
     let troubles = group.troubles.lock();

@@ -12,7 +12,7 @@ use openraft::{ChangeMembers, EmptyNode, Instant, ServerState};
 use tokio::time::{sleep, timeout};
 
 use super::replica_id::ReplicaId;
-use super::{FollowerProgress, Group, Refusal, Replication};
+use super::{FollowerProgress, GroupHandle, RaftRefusal, Replication};
 use crate::StoreId;
 
 /// A follower keeps up if it gets within this long what the leader has now.
@@ -32,7 +32,7 @@ struct LatestMembership {
     is_joint: bool,
 }
 
-impl Group {
+impl GroupHandle {
     fn members(&self) -> LatestMembership {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
@@ -179,12 +179,12 @@ impl Group {
     }
 
     /// Returns when the change is committed. Former voters become learners.
-    async fn change(&self, change: ChangeMembers<ReplicaId, EmptyNode>) -> Result<(), Refusal> {
+    async fn change(&self, change: ChangeMembers<ReplicaId, EmptyNode>) -> Result<(), RaftRefusal> {
         let changing = self.raft.change_membership(change, true);
         match self.unless_troubled(changing).await? {
             Ok(_) => Ok(()),
             Err(RaftError::APIError(error)) => Err(self.refusal(error)),
-            Err(RaftError::Fatal(_)) => Err(Refusal::Unknown),
+            Err(RaftError::Fatal(_)) => Err(RaftRefusal::Unknown),
         }
     }
 }

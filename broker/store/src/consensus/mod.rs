@@ -27,7 +27,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use trefoil_log::{Bulk, Disk};
 
 use self::codec::decode_mark;
-pub(crate) use self::group::Group;
+pub(crate) use self::group::GroupHandle;
 pub(crate) use self::model::*;
 use self::types::AppliedState;
 pub(crate) use self::wal::BULK;
@@ -43,7 +43,7 @@ struct ConsensusState {
     me: StoreId,
     wal: Wal,
     transport: Arc<dyn Transport>,
-    groups: Mutex<BTreeMap<GroupId, Group>>,
+    groups: Mutex<BTreeMap<GroupId, GroupHandle>>,
     /// By group and generation, the replicas that go on alone from a term on.
     alone: Mutex<BTreeMap<(GroupId, u64), u64>>,
     /// The groups that have run before. Held while one starts or stops.
@@ -122,7 +122,7 @@ impl Consensus {
         id: GroupId,
         machine: Box<dyn StateMachine>,
         mark: Option<Bytes>,
-    ) -> Result<Group, Error> {
+    ) -> Result<GroupHandle, Error> {
         let mut have_run = self.0.changing.lock().await;
         if self.group(id).is_some() {
             return Err(Error::Invalid(format!("group {id} is already running")));
@@ -131,13 +131,13 @@ impl Consensus {
         if !have_run.insert(id) {
             self.0.wal.flush().await.map_err(Error::Disk)?;
         }
-        let (group, proposals) = Group::start(&self.0, id, machine, mark).await?;
+        let (group, proposals) = GroupHandle::start(&self.0, id, machine, mark).await?;
         keeper::start(group.clone(), proposals).await;
         self.0.groups.lock().insert(id, group.clone());
         Ok(group)
     }
 
-    pub fn group(&self, id: GroupId) -> Option<Group> {
+    pub fn group(&self, id: GroupId) -> Option<GroupHandle> {
         self.0.groups.lock().get(&id).cloned()
     }
 
@@ -194,7 +194,7 @@ impl Consensus {
     pub async fn shutdown(&self) {
         let _changing = self.0.changing.lock().await;
         let groups = std::mem::take(&mut *self.0.groups.lock());
-        join_all(groups.values().map(Group::close)).await;
+        join_all(groups.values().map(GroupHandle::close)).await;
         // The second, empty batch proves to the next start that the first was synced.
         if self.0.wal.flush().await.is_ok() {
             self.0.wal.flush().await.ok();

@@ -43,7 +43,7 @@ pub(crate) trait Transport: Send + Sync + 'static {
 
 /// Why a group did not do what was asked.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Refusal {
+pub(crate) enum RaftRefusal {
     /// Nothing was stored, so the request may go to the leader, who is named if known.
     NotLeader(Option<StoreId>),
     /// Leadership was lost or the group stopped. The request may yet be committed.
@@ -53,17 +53,17 @@ pub(crate) enum Refusal {
     Invalid(String),
 }
 
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
+impl From<RaftRefusal> for Error {
+    fn from(refusal: RaftRefusal) -> Self {
         match refusal {
-            Refusal::NotLeader(_) => {
+            RaftRefusal::NotLeader(_) => {
                 Self::Unavailable("storage has no leader that a majority follows".into())
             }
-            Refusal::Unknown => Self::Unavailable(
+            RaftRefusal::Unknown => Self::Unavailable(
                 "storage changed its leader, so the request may or may not have been stored".into(),
             ),
-            Refusal::Disk(text) => Self::Disk(text),
-            Refusal::Invalid(text) => Self::Invalid(text),
+            RaftRefusal::Disk(text) => Self::Disk(text),
+            RaftRefusal::Invalid(text) => Self::Invalid(text),
         }
     }
 }

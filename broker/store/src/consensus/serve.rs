@@ -10,7 +10,7 @@ use openraft::raft::{AppendEntriesRequest, AppendError};
 use super::calls::{RaftCall, RaftReply, empty_append};
 use super::codec::{Counter, encode};
 use super::types::{AppliedState, Snapshot, Types, Vote};
-use super::{Consensus, Group};
+use super::{Consensus, GroupHandle};
 use crate::Pieces;
 
 pub(super) fn answer(consensus: &Consensus, request: Bytes) -> BoxFuture<'static, Pieces> {
@@ -40,7 +40,7 @@ pub(super) fn answer(consensus: &Consensus, request: Bytes) -> BoxFuture<'static
 }
 
 /// `None` if Raft has stopped.
-async fn serve(group: &Group, call: RaftCall) -> Option<RaftReply> {
+async fn serve(group: &GroupHandle, call: RaftCall) -> Option<RaftReply> {
     let raft = &group.raft;
     match call {
         RaftCall::Append(request) => match group.own_trouble() {
@@ -80,11 +80,11 @@ async fn serve(group: &Group, call: RaftCall) -> Option<RaftReply> {
     }
 }
 
-fn done(group: &Group) -> RaftReply {
+fn done(group: &GroupHandle) -> RaftReply {
     RaftReply::Done(group.own_trouble())
 }
 
-async fn append(group: &Group, request: AppendEntriesRequest<Types>) -> Option<RaftReply> {
+async fn append(group: &GroupHandle, request: AppendEntriesRequest<Types>) -> Option<RaftReply> {
     Some(match group.raft.append_entries(request).await.ok()? {
         Ok(_) => done(group),
         Err(AppendError::Conflict { .. }) => RaftReply::Conflict,
@@ -94,7 +94,7 @@ async fn append(group: &Group, request: AppendEntriesRequest<Types>) -> Option<R
 
 /// Raft answers only once earlier entries are synced, so a slow disk would cost the leader its
 /// lease. A heartbeat acknowledges no entry: it only asks whether this store still follows.
-async fn heartbeat(group: &Group, request: AppendEntriesRequest<Types>) -> Option<RaftReply> {
+async fn heartbeat(group: &GroupHandle, request: AppendEntriesRequest<Types>) -> Option<RaftReply> {
     let vote = request.vote;
     let follows = group
         .raft
@@ -109,7 +109,7 @@ async fn heartbeat(group: &Group, request: AppendEntriesRequest<Types>) -> Optio
 /// The machine goes first, because Raft takes a failed install as fatal. That is safe whoever
 /// leads by then, since a snapshot holds only what was committed.
 async fn install(
-    group: &Group,
+    group: &GroupHandle,
     vote: Vote,
     position: AppliedState,
     manifest: Bytes,

@@ -28,10 +28,10 @@ pub(super) type Runtime = DeterministicRng<openraft::TokioRuntime>;
 type Term = CommittedLeaderId<u64>;
 pub(super) type LogId = openraft::LogId<Term>;
 pub(super) type Vote = openraft::Vote<LeaderId<u64, ReplicaId>>;
-pub(super) type LogEntry = openraft::Entry<Term, EntryPayload<Proposal, Membership>>;
-pub(super) type Membership = openraft::Membership<ReplicaId, EmptyNode>;
+pub(super) type LogEntry = openraft::Entry<Term, EntryPayload<Proposal, RaftMembership>>;
+pub(super) type RaftMembership = openraft::Membership<ReplicaId, EmptyNode>;
 /// The last entry applied, and the membership at that point.
-pub(super) type AppliedState = openraft::SnapshotMeta<Term, Membership>;
+pub(super) type AppliedState = openraft::SnapshotMeta<Term, RaftMembership>;
 /// It holds no data: the machine is asked for a manifest only when one is sent.
 pub(super) type Snapshot = alias::SnapshotOf<Types, ()>;
 

@@ -14,7 +14,7 @@ use trefoil_log::{Disk, Error as LogError, copy_file, read_file, wire_struct, wr
 
 use super::tombstones::Tombstones;
 use crate::Partition;
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 
 const MAGIC: &[u8; 8] = b"TRFLSHRD";
 /// In the order of writing, so the first is never the older.
@@ -35,7 +35,7 @@ wire_struct!(Checkpoint: mark, ledger, logs, deleted);
 impl Checkpoint {
     /// Blocks.
     pub fn store(&self, disk: &dyn Disk, folder: &Path) -> Result<(), LogError> {
-        let body = Writer::default().put(self).join();
+        let body = WireWriter::default().put(self).join();
         COPIES
             .iter()
             .try_for_each(|name| write_file(disk, &folder.join(name), MAGIC, &body))
@@ -75,7 +75,7 @@ impl Checkpoint {
         let corrupt = || LogError::Corrupt {
             path: paths[0].clone(),
         };
-        Reader::new(body.1)
+        WireReader::new(body.1)
             .last()
             .map(|it| Some((body.0, it)))
             .ok_or_else(corrupt)

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use trefoil_log::{Producer, Records, wire_enum, wire_struct};
 
 use super::tombstones::Tombstones;
-use crate::{Edit, Epoch, Error, Partition, TopicKey};
+use crate::{Epoch, Error, Partition, RowEdit, TopicKey};
 
 /// About what an operation or a row takes beside its data.
 pub(super) const OVERHEAD_BYTES: usize = 64;
@@ -32,8 +32,8 @@ pub(super) enum Operation {
     /// Keeps the place of an append for which there was no room, which is then its outcome, or of
     /// an operation that was given up, whose outcome nobody reads.
     Skip,
-    Append(Addition),
-    Copy(Copies),
+    Append(AppendCommand),
+    Copy(CopyCommand),
     Trim {
         partition: Partition,
         before: u64,
@@ -50,11 +50,11 @@ pub(super) enum Operation {
     /// See [`crate::Store::restore_page`].
     Restore(Partition, trefoil_log::Page),
     Format1Append(Partition, Arc<str>, Records, Option<(u128, u64)>),
-    Format1Edit(TopicKey, Epoch, Vec<Edit>),
+    Format1Edit(TopicKey, Epoch, Vec<RowEdit>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Addition {
+pub(super) struct AppendCommand {
     pub partition: Partition,
     pub publisher: Arc<str>,
     pub records: Records,
@@ -64,7 +64,7 @@ pub(super) struct Addition {
 
 /// The same records for several partitions. Those of deleted topics are passed over.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) struct Copies {
+pub(super) struct CopyCommand {
     pub partitions: Vec<Partition>,
     pub publisher: Arc<str>,
     pub records: Records,
@@ -82,8 +82,8 @@ pub(super) enum Guard {
     UnchangedSince(u64),
 }
 
-wire_struct!(Addition: partition, publisher, records, producer, guard);
-wire_struct!(Copies: partitions, publisher, records, producer);
+wire_struct!(AppendCommand: partition, publisher, records, producer, guard);
+wire_struct!(CopyCommand: partitions, publisher, records, producer);
 wire_enum!(Guard: 0 => None {}, 1 => Epoch { 0: epoch }, 2 => UnchangedSince { 0: offset });
 wire_enum!(Operation:
     0 => Skip {},

@@ -2,7 +2,7 @@
 //!
 //! The write-ahead log has them until a checkpoint, which writes them out first.
 
-use trefoil_log::{Batch, Extents, Limits, Page, PageRoom, Start};
+use trefoil_log::{Extents, Limits, Page, PageRoom, Start, StoredBatch};
 
 /// Counted for each batch, since a small one may keep a larger buffer alive.
 const BATCH_BYTES: usize = 512;
@@ -10,12 +10,12 @@ const BATCH_BYTES: usize = 512;
 #[derive(Debug, Default)]
 pub(super) struct Unwritten {
     /// Consecutive.
-    batches: Vec<Batch>,
+    batches: Vec<StoredBatch>,
     pub extents: Extents,
     bytes: usize,
 }
 
-fn weight(batch: &Batch) -> usize {
+fn weight(batch: &StoredBatch) -> usize {
     BATCH_BYTES + batch.records.bytes().len()
 }
 
@@ -24,15 +24,15 @@ impl Unwritten {
         self.bytes
     }
 
-    pub fn batches(&self) -> &[Batch] {
+    pub fn batches(&self) -> &[StoredBatch] {
         &self.batches
     }
 
     pub fn end(&self) -> Option<u64> {
-        self.batches.last().map(Batch::end)
+        self.batches.last().map(StoredBatch::end)
     }
 
-    pub fn push(&mut self, batch: Batch) {
+    pub fn push(&mut self, batch: StoredBatch) {
         self.bytes += weight(&batch);
         self.batches.push(batch);
     }
@@ -49,7 +49,7 @@ impl Unwritten {
     }
 
     /// All that a read could need, whole.
-    pub fn wanted_by(&self, start: Start, limits: Limits) -> Vec<Batch> {
+    pub fn wanted_by(&self, start: Start, limits: Limits) -> Vec<StoredBatch> {
         let skipped = self.batches.partition_point(|batch| match start {
             Start::Earliest => false,
             Start::Latest => true,
@@ -62,7 +62,7 @@ impl Unwritten {
 }
 
 /// Continues `page` with those of `batches` that follow it directly, as far as `limits` allow.
-pub(super) fn continue_page(page: &mut Page, batches: Vec<Batch>, limits: Limits) {
+pub(super) fn continue_page(page: &mut Page, batches: Vec<StoredBatch>, limits: Limits) {
     let mut room = PageRoom::new(limits);
     for read in &page.batches {
         room.take(read.clone());
@@ -71,7 +71,7 @@ pub(super) fn continue_page(page: &mut Page, batches: Vec<Batch>, limits: Limits
         if (batch.offset..batch.end()).contains(&page.next) {
             batch.cut_to(page.next);
             let part = room.take(batch);
-            page.next = part.as_ref().map_or(page.next, Batch::end);
+            page.next = part.as_ref().map_or(page.next, StoredBatch::end);
             page.batches.extend(part);
         }
     }

@@ -17,16 +17,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use trefoil_log::{Batch, Cleaning, Extents, Misfit, Page, Producer, Records, wire_struct};
+use trefoil_log::{Cleaning, Extents, Misfit, Page, Producer, Records, StoredBatch, wire_struct};
 
-use super::command::{Addition, Bundle, Copies, Guard, Operation, Outcomes};
+use super::command::{AppendCommand, Bundle, CopyCommand, Guard, Operation, Outcomes};
 use super::old_tables::OldTable;
 use super::sessions::Proposers;
 use super::tombstones::Tombstones;
 use super::watched::WatchedKeys;
 use crate::consensus::Entry;
 use crate::{Epoch, Error, Partition, TopicKey};
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 
 /// How far a partition has come.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub(super) struct PartitionEnd {
 /// What has been decided for a partition, and is yet to be done to its files.
 #[derive(Debug, Default)]
 pub(super) struct LogChanges {
-    pub batches: Vec<Batch>,
+    pub batches: Vec<StoredBatch>,
     pub extents: Extents,
     pub trim: u64,
     /// Set if the batches leave offsets out, up to this one at most.
@@ -91,7 +91,7 @@ impl Ledger {
     /// Answers with encoded [`Outcomes`], or with no bytes if it is not the bundle's turn.
     /// `None` if the entry cannot be read.
     pub fn apply(&mut self, entry: &Entry, changes: &mut Changes) -> Option<Bytes> {
-        let (now, bundle): (i64, Bundle) = Reader::of_pieces(&entry.command).last()?;
+        let (now, bundle): (i64, Bundle) = WireReader::of_pieces(&entry.command).last()?;
         let answer = self.sessions.once(bundle.id, entry.index, || {
             let mut turn = Applying {
                 entry,
@@ -100,7 +100,7 @@ impl Ledger {
             };
             let apply = |operation| self.topics.apply(operation, &mut turn);
             let outcomes: Outcomes = bundle.operations.into_iter().map(apply).collect();
-            Writer::default().put(&outcomes).join()
+            WireWriter::default().put(&outcomes).join()
         });
         Some(answer.unwrap_or_default())
     }
@@ -116,7 +116,7 @@ impl Applying<'_> {
 
 impl Topics {
     fn apply(&mut self, operation: Operation, turn: &mut Applying) -> Result<u64, Error> {
-        let plain = |partition, publisher, records, producer| Addition {
+        let plain = |partition, publisher, records, producer| AppendCommand {
             partition,
             publisher,
             records,
@@ -185,7 +185,7 @@ impl Topics {
         Ok(0)
     }
 
-    fn copy(&mut self, copies: Copies, turn: &mut Applying) {
+    fn copy(&mut self, copies: CopyCommand, turn: &mut Applying) {
         if let Some(producer) = copies.producer {
             if self.producers.find(Partition::NONE, producer) != Ok(None) {
                 return;
@@ -205,8 +205,8 @@ impl Topics {
         }
     }
 
-    fn append(&mut self, addition: Addition, turn: &mut Applying) -> Result<u64, Error> {
-        let Addition {
+    fn append(&mut self, addition: AppendCommand, turn: &mut Applying) -> Result<u64, Error> {
+        let AppendCommand {
             partition,
             publisher,
             records,
@@ -259,7 +259,7 @@ impl Topics {
         (end.latest, end.timestamp) = (offset + records.count() as u64, timestamp);
         let extent = turn.entry.extent_of(records.bytes());
         change.extents.extend(extent.map(|it| (offset, it.clone())));
-        let batch = Batch {
+        let batch = StoredBatch {
             offset,
             timestamp,
             publisher,

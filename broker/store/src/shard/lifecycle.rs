@@ -13,7 +13,7 @@ use super::peers::ShardCall;
 use super::replica::{Replica, ShardMachine};
 use super::{LEADER_TIME, RunningReplica, Shard, disk_error};
 use crate::Error;
-use crate::consensus::{Consensus, Group, GroupId};
+use crate::consensus::{Consensus, GroupHandle, GroupId};
 use crate::supervisor::spawn_until;
 
 pub(crate) const FOLDER_PREFIX: &str = "shard-";
@@ -30,7 +30,7 @@ impl Shard {
             .join(format!("{FOLDER_PREFIX}{}", self.peers.shard))
     }
 
-    pub async fn start(self: &Arc<Self>, consensus: &Consensus) -> Result<Group, Error> {
+    pub async fn start(self: &Arc<Self>, consensus: &Consensus) -> Result<GroupHandle, Error> {
         let _turn = self.lifecycle.lock().await;
         if let Ok(local) = self.local() {
             return Ok(local.group);
@@ -71,7 +71,7 @@ impl Shard {
         }
     }
 
-    async fn resume(self: &Arc<Self>, consensus: &Consensus) -> Result<Group, Error> {
+    async fn resume(self: &Arc<Self>, consensus: &Consensus) -> Result<GroupHandle, Error> {
         let (disk, folder) = (self.context.disk.clone(), self.folder());
         let load = move || Checkpoint::load(&*disk, &folder);
         let mark_of =

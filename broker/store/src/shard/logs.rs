@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
-use trefoil_log::{Batch, Bounds, Bulk, Error as LogError, Keys, Page, SegmentLog, Segments};
+use trefoil_log::{Bounds, Bulk, Error as LogError, Keys, Page, SegmentLog, Segments, StoredBatch};
 
 use super::ShardContext;
 use super::held::Unwritten;
@@ -370,7 +370,7 @@ fn write_with_holes(log: &SegmentLog, change: &LogChanges, end: u64) -> Result<(
             .iter()
             .filter_map(|it| it.part(from..u64::MAX)),
     );
-    let next = batches.last().map_or(from, Batch::end).max(end);
+    let next = batches.last().map_or(from, StoredBatch::end).max(end);
     log.append_page(&Page {
         from,
         batches,

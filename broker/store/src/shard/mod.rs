@@ -85,7 +85,7 @@ use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 use trefoil_log::{Append, Limits, Lookup, Page, Wanted};
 
-use self::command::{Addition, Copies, Guard, Operation};
+use self::command::{AppendCommand, CopyCommand, Guard, Operation};
 pub(crate) use self::context::ShardContext;
 pub(crate) use self::lifecycle::FOLDER_PREFIX;
 use self::outbox::Proposer;
@@ -96,9 +96,11 @@ use self::read::Read;
 pub(crate) use self::rows::records as keyed_records;
 use self::state::{RunningReplica, Shard};
 use self::tombstones::Tombstones;
-use crate::consensus::{Consensus, Group, Transport};
+use crate::consensus::{Consensus, GroupHandle, Transport};
 use crate::schema::Room;
-use crate::{Edit, Epoch, Error, OnLoss, Partition, Pending, Pieces, Settings, StoreId, TopicKey};
+use crate::{
+    Epoch, Error, OnLoss, Partition, Pending, Pieces, RowEdit, Settings, StoreId, TopicKey,
+};
 
 /// Spans an election. A leader that is silent for so long is taken for lost.
 const LEADER_TIME: Duration = Duration::from_secs(5);
@@ -207,11 +209,11 @@ impl Shards {
     }
 
     /// Opens or makes the local replica, unless it is running.
-    pub async fn start(&self, shard: u32) -> Result<Group, Error> {
+    pub async fn start(&self, shard: u32) -> Result<GroupHandle, Error> {
         self.shard(shard)?.start(&self.0.consensus).await
     }
 
-    pub fn group(&self, shard: u32) -> Option<Group> {
+    pub fn group(&self, shard: u32) -> Option<GroupHandle> {
         Some(self.shard(shard).ok()?.local().ok()?.group)
     }
 
@@ -271,7 +273,7 @@ impl Shards {
             let why = "there is no message to store";
             return Box::pin(ready(Err(Error::Invalid(why.into()))));
         }
-        let operation = Operation::Append(Addition {
+        let operation = Operation::Append(AppendCommand {
             partition,
             publisher: append.publisher,
             records: append.records,
@@ -302,7 +304,7 @@ impl Shards {
         }
         let writes = by_shard.into_values().map(|(shard, mut partitions)| {
             partitions.sort_unstable();
-            let operation = Operation::Copy(Copies {
+            let operation = Operation::Copy(CopyCommand {
                 partitions,
                 publisher: append.publisher.clone(),
                 records: append.records.clone(),
@@ -397,12 +399,12 @@ impl Shards {
         })
     }
 
-    pub fn edit_table(&self, topic: TopicKey, epoch: Epoch, edits: Vec<Edit>) -> Pending<()> {
+    pub fn edit_table(&self, topic: TopicKey, epoch: Epoch, edits: Vec<RowEdit>) -> Pending<()> {
         self.at(home(topic), |shard| {
             if shard.epoch() != Some(epoch) {
                 return Box::pin(ready(Err(Error::Deposed)));
             }
-            let operation = Operation::Append(Addition {
+            let operation = Operation::Append(AppendCommand {
                 partition: Partition::table(topic),
                 publisher: Arc::default(),
                 records: rows::records(edits.iter().map(|(key, value)| (key, value.as_ref()))),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use trefoil_log::{Records, wire_as};
 
 use super::command::OVERHEAD_BYTES;
-use crate::Edit;
+use crate::RowEdit;
 
 const MAX_BYTES: usize = 256 << 20;
 const BATCH_BYTES: usize = 256 << 10;
@@ -31,7 +31,7 @@ fn row_bytes((key, value): (&Bytes, &Bytes)) -> usize {
 
 impl OldTable {
     /// Replays an edit, and says whether there was room for it.
-    pub fn edit(&mut self, edits: Vec<Edit>) -> bool {
+    pub fn edit(&mut self, edits: Vec<RowEdit>) -> bool {
         let last = BTreeMap::from_iter(edits);
         let mut after = self.bytes;
         for (key, value) in &last {

@@ -20,7 +20,7 @@ use super::queued::{Committed, QueuedWrite};
 use super::sessions::MAX_FLIGHTS;
 use super::{LEADER_TIME, Shard, no_majority, no_room};
 use crate::{Error, Lane, Pending, StoreId};
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 
 /// A bundle is closed once it has this much.
 const BUNDLE_BYTES: usize = 1 << 20;
@@ -162,7 +162,7 @@ impl Proposer {
                     leader,
                     Lane::Data,
                     ShardCall::Propose,
-                    Writer::default().put(&bundle).finish(),
+                    WireWriter::default().put(&bundle).finish(),
                 ));
                 flight.receipt = is_hasty
                     .then(|| peers.send(leader, Lane::Data, ShardCall::Receipt, Vec::new()));
@@ -195,7 +195,7 @@ impl Proposer {
 
     fn settle(&mut self, reply: Result<(u64, Bytes), Error>) {
         let outcomes = reply.and_then(|(index, answer)| {
-            let outcomes = Reader::new(answer).last::<Outcomes>();
+            let outcomes = WireReader::new(answer).last::<Outcomes>();
             Ok((index, outcomes.ok_or_else(no_majority)?))
         });
         if let Err(Error::Unavailable(_)) = outcomes {

@@ -13,7 +13,7 @@ use trefoil_log::{Wanted, wire_enum};
 
 use crate::consensus::Transport;
 use crate::{Error, Lane, Partition, Pending, Pieces, StoreId};
-use trefoil_log::codec::{Reader, Wire, Writer};
+use trefoil_log::codec::{Wire, WireReader, WireWriter};
 
 /// The first byte of every request.
 pub(crate) const CALL: u8 = 2;
@@ -91,7 +91,7 @@ impl ShardPeers {
         call: ShardCall,
         body: Pieces,
     ) -> Pending<T> {
-        let mut request = Writer::default()
+        let mut request = WireWriter::default()
             .number(CALL.into())
             .put(&self.shard)
             .put(&call)
@@ -105,7 +105,7 @@ impl ShardPeers {
                     "a broker's answer cannot be read".into(),
                 ))
             };
-            Reader::new(answer).last().unwrap_or_else(unreadable)
+            WireReader::new(answer).last().unwrap_or_else(unreadable)
         })
     }
 

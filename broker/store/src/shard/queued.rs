@@ -18,27 +18,27 @@ pub(super) struct Committed {
 }
 
 /// `None` if the writer did not want to wait for the commit.
-pub(super) type Answer = Result<Option<Committed>, Error>;
+pub(super) type WriteReply = Result<Option<Committed>, Error>;
 
 pub(super) struct QueuedWrite {
     pub operation: Operation,
-    pub charge: Charge,
+    pub charge: QueueCharge,
     pub queued: Instant,
     pub patience: Duration,
     /// It is answered as soon as the leader has it.
     pub is_hasty: bool,
-    pub answer: Option<oneshot::Sender<Answer>>,
+    pub answer: Option<oneshot::Sender<WriteReply>>,
     /// Hears of a failure that comes after the answer.
     pub on_loss: Option<OnLoss>,
 }
 
 /// Counts a write's bytes for as long as it is held.
-pub(super) struct Charge {
+pub(super) struct QueueCharge {
     pub bytes: usize,
     total: Arc<AtomicUsize>,
 }
 
-impl Charge {
+impl QueueCharge {
     pub fn new(bytes: usize, total: &Arc<AtomicUsize>) -> Self {
         total.fetch_add(bytes, Ordering::Relaxed);
         Self {
@@ -48,14 +48,14 @@ impl Charge {
     }
 }
 
-impl Drop for Charge {
+impl Drop for QueueCharge {
     fn drop(&mut self) {
         self.total.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
 impl QueuedWrite {
-    pub fn answer(&mut self, answer: Answer) {
+    pub fn answer(&mut self, answer: WriteReply) {
         if let Some(writer) = self.answer.take() {
             // The writer need not listen.
             self.on_loss.take_if(|_| answer.is_err());

@@ -20,7 +20,7 @@ use super::offers::Offers;
 use super::peers::ShardPeers;
 use crate::consensus::{Entry, StateMachine};
 use crate::{Error, Partition, StoreId};
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 
 /// A checkpoint of more takes long, and the log would grow for as long as it gave way.
 const FEW_PARTITIONS: usize = 32;
@@ -80,7 +80,7 @@ impl Replica {
     }
 
     fn encode_ledger(&self) -> Bytes {
-        Writer::default().put(&*self.ledger.lock()).join()
+        WireWriter::default().put(&*self.ledger.lock()).join()
     }
 
     fn checkpoint(
@@ -147,7 +147,7 @@ impl Replica {
 }
 
 pub(super) fn decode_ledger(format: u32, bytes: Bytes) -> io::Result<Ledger> {
-    Reader::of_format(format, bytes)
+    WireReader::of_format(format, bytes)
         .last()
         .ok_or_else(|| unreadable("state"))
 }
@@ -250,7 +250,7 @@ impl StateMachine for ShardMachine {
             return Bytes::new();
         }
         let manifest = self.replica.offers.lock().add(self.replica.encode_ledger());
-        Writer::default().put(&manifest).join()
+        WireWriter::default().put(&manifest).join()
     }
 
     fn install(
@@ -260,7 +260,7 @@ impl StateMachine for ShardMachine {
         mark: Bytes,
     ) -> BoxFuture<'_, io::Result<()>> {
         Box::pin(async move {
-            let manifest = Reader::new(manifest).last();
+            let manifest = WireReader::new(manifest).last();
             let manifest =
                 manifest.ok_or_else(|| io::Error::other("the leader has no snapshot to give"))?;
             self.replica.install(from, manifest, mark).await?;

@@ -11,13 +11,13 @@ use super::command::Bundle;
 use super::peers::{CALL, ShardCall};
 use super::read::{MAX_REMOTE_WAIT, Read};
 use super::{LEADER_TIME, RunningReplica, Shard, no_majority};
-use crate::consensus::Refusal;
+use crate::consensus::RaftRefusal;
 use crate::{Error, Pieces};
-use trefoil_log::codec::{Reader, Wire, Writer};
+use trefoil_log::codec::{Wire, WireReader, WireWriter};
 
 /// The shard, the call, and a proposal's bundle.
 pub(super) fn parse(request: Bytes) -> Option<(usize, ShardCall, Option<Bundle>)> {
-    let mut reader = Reader::new(request);
+    let mut reader = WireReader::new(request);
     reader.number().filter(|first| *first == u64::from(CALL))?;
     let (shard, call) = reader.get()?;
     let bundle = match call {
@@ -36,12 +36,12 @@ fn reply<T: Wire>(
 ) -> BoxFuture<'static, Pieces> {
     Box::pin(async {
         let answer = answer.await;
-        Writer::default().put(&answer).finish()
+        WireWriter::default().put(&answer).finish()
     })
 }
 
 /// Raft's waits have no deadline of their own.
-async fn bounded<T>(wait: impl Future<Output = Result<T, Refusal>>) -> Result<T, Error> {
+async fn bounded<T>(wait: impl Future<Output = Result<T, RaftRefusal>>) -> Result<T, Error> {
     Ok(timeout(LEADER_TIME, wait)
         .await
         .map_err(|_| no_majority())??)

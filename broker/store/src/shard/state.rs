@@ -11,7 +11,7 @@ use super::ShardContext;
 use super::peers::{ShardPeers, unreachable};
 use super::queued::QueuedWrite;
 use super::replica::Replica;
-use crate::consensus::Group;
+use crate::consensus::GroupHandle;
 use crate::{Epoch, Error, StoreId};
 
 /// A follower that has not been heard for so long is not counted on.
@@ -29,7 +29,7 @@ pub(super) enum Freshness {
 #[derive(Clone)]
 pub(super) struct RunningReplica {
     pub replica: Arc<Replica>,
-    pub group: Group,
+    pub group: GroupHandle,
     /// Ends its tasks.
     pub stop: CancellationToken,
 }

@@ -1,7 +1,7 @@
 //! The set of deleted topics. Keys rise, so it takes no more ranges than there are living topics.
 
 use crate::TopicKey;
-use trefoil_log::codec::{Reader, Wire, Writer};
+use trefoil_log::codec::{Wire, WireReader, WireWriter};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Tombstones {
@@ -64,11 +64,11 @@ impl Tombstones {
 }
 
 impl Wire for Tombstones {
-    fn put(&self, out: &mut Writer) {
+    fn put(&self, out: &mut WireWriter) {
         out.put(&self.ranges);
     }
 
-    fn get(from: &mut Reader) -> Option<Self> {
+    fn get(from: &mut WireReader) -> Option<Self> {
         from.get().map(Self::of_ranges)
     }
 }

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use trefoil_log::{Batch, wire_struct};
+use trefoil_log::{StoredBatch, wire_struct};
 
 use crate::Partition;
 
@@ -53,7 +53,7 @@ impl WatchedKeys {
     }
 
     #[inline]
-    pub fn note(&mut self, partition: Partition, batch: &Batch, now: i64) {
+    pub fn note(&mut self, partition: Partition, batch: &StoredBatch, now: i64) {
         if self.bytes > 0 && now.saturating_sub(self.asked_at) > WATCH_NS {
             *self = Self::default();
         }

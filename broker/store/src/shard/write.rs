@@ -15,11 +15,11 @@ use trefoil_log::{Acks, Records};
 
 use super::command::{Bundle, Operation};
 use super::peers::ShardCall;
-use super::queued::{Charge, QueuedWrite};
+use super::queued::{QueueCharge, QueuedWrite};
 use super::{LEADER_TIME, RETRY_TIME, Room, Shard, no_majority, no_room, stopped};
 use crate::consensus::{LargePiece, MAX_COMMAND};
 use crate::{Error, OnLoss, Partition, Pending};
-use trefoil_log::codec::Writer;
+use trefoil_log::codec::WireWriter;
 
 /// Leaves room for the rest of a bundle.
 const MAX_WRITE_BYTES: usize = MAX_COMMAND - (2 << 20);
@@ -51,7 +51,7 @@ impl Shard {
         let (answer, answered) = oneshot::channel();
         let write = QueuedWrite {
             operation,
-            charge: Charge::new(bytes, &self.queued_bytes),
+            charge: QueueCharge::new(bytes, &self.queued_bytes),
             queued: Instant::now(),
             patience,
             is_hasty: !acks.promises_storage(),
@@ -150,7 +150,7 @@ impl Shard {
             let appends = bundle.operations.iter_mut().filter(|it| it.is_append());
             appends.for_each(|it| *it = Operation::Skip);
         }
-        let pieces = Writer::default()
+        let pieces = WireWriter::default()
             .put(&self.context.host.unix_ns())
             .put(&bundle)
             .finish();

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::sleep;
-use trefoil_log::{Append, Batch, Limits, Message, Records, SimDisk, Start, create_dir_synced};
+use trefoil_log::{
+    Append, Limits, Message, Records, SimDisk, Start, StoredBatch, create_dir_synced,
+};
 
 use super::Rig;
 use crate::{Error, Partition};
@@ -18,7 +20,7 @@ const ALL: Limits = Limits {
 };
 
 /// By topic: each partition's batches, and the table.
-type Contents = BTreeMap<String, (Vec<Vec<Batch>>, Vec<(Bytes, Bytes)>)>;
+type Contents = BTreeMap<String, (Vec<Vec<StoredBatch>>, Vec<(Bytes, Bytes)>)>;
 
 fn copy_in(disk: &SimDisk, from: &Path, to: &Path) {
     let handle = disk.handle();

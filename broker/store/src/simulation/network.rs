@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::DropGuard;
 
-use crate::{Host, Lane, Lease, Peer, PeerId, Peers, Pieces, Store, Topic, Unreachable};
+use crate::{Host, Lane, Lease, PeerId, Peers, Pieces, RunningStore, Store, Topic, Unreachable};
 
 /// As in the mesh.
 const SILENCE: Duration = Duration::from_secs(5);
@@ -51,7 +51,7 @@ pub struct Run {
 /// One direction of a link.
 struct Link {
     from: usize,
-    to: (usize, Peer),
+    to: (usize, RunningStore),
     lanes: [mpsc::UnboundedSender<Call>; 2],
     heard: Instant,
     _open: DropGuard,
@@ -68,7 +68,7 @@ struct Call {
 pub struct Wire(pub Weak<Mutex<Network>>);
 
 impl Run {
-    pub fn new(me: Peer, known: usize) -> Self {
+    pub fn new(me: RunningStore, known: usize) -> Self {
         let linked = Vec::new();
         Self {
             peers: watch::Sender::new(Peers { me, linked, known }),
@@ -79,7 +79,7 @@ impl Run {
         }
     }
 
-    pub fn me(&self) -> Peer {
+    pub fn me(&self) -> RunningStore {
         self.peers.borrow().me.clone()
     }
 }
@@ -156,7 +156,7 @@ impl Wire {
         act(&mut self.0.upgrade()?.lock())
     }
 
-    fn link(&self, from: (usize, PeerId), to: (usize, Peer)) -> Link {
+    fn link(&self, from: (usize, PeerId), to: (usize, RunningStore)) -> Link {
         let open = tokio_util::sync::CancellationToken::new();
         let lanes = [(); 2].map(|()| {
             let (lane, mut calls) = mpsc::unbounded_channel::<Call>();
@@ -247,7 +247,7 @@ impl Host for SimHost {
     fn claim_founding(&self) -> BoxFuture<'static, Option<Box<dyn Send>>> {
         let Peers { me, linked, .. } = self.peers.borrow().clone();
         let claim = self.wire.with(|network| {
-            let holds = |peer: &Peer| {
+            let holds = |peer: &RunningStore| {
                 network
                     .run(peer.id)
                     .is_some_and(|run| run.claim.strong_count() > 0)

@@ -10,7 +10,7 @@ use trefoil_log::{SimDisk, create_dir_synced};
 
 use super::network::{Network, Run, SimHost, TICK, Wire, pair};
 use crate::config::Thresholds;
-use crate::{Config, Error, Lease, Peer, PeerId, Store, Topic};
+use crate::{Config, Error, Lease, PeerId, RunningStore, Store, Topic};
 
 /// Brokers, numbered from 0. Each keeps its data in `/data` on a disk of its own.
 pub(crate) struct Rig {
@@ -72,7 +72,7 @@ impl Rig {
         }
         let id = PeerId(self.runs.fetch_add(1, Ordering::Relaxed));
         let address = Self::address(broker);
-        let run = Run::new(Peer { id, address }, self.brokers().end);
+        let run = Run::new(RunningStore { id, address }, self.brokers().end);
         let host = SimHost {
             wire: self.wire(),
             peers: run.peers.subscribe(),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 
 use slotmap::SlotMap;
-use trefoil_core::mesh::frames::Frame;
+use trefoil_core::mesh::frames::SessionFrame;
 use trefoil_core::model::{BrokerId, ClientId, Map, Refusal, Reply, Set, StoredTopic};
 use trefoil_core::node::Node;
 use trefoil_log::Records;
@@ -98,7 +98,7 @@ impl Answers {
         });
         receipts.into_iter().for_each(|it| it.answer = Some(id));
         for (peer, numbers) in frames {
-            node.mesh_mut().send(peer, Frame::Report);
+            node.mesh_mut().send(peer, SessionFrame::Report);
             let waiting = self.by_peer.entry(peer).or_default();
             waiting.push_back((numbers, id));
         }

@@ -1,10 +1,10 @@
 //! What brokers say about stored topics in order with their tables.
 
 use bytes::Bytes;
-use trefoil_core::mesh::frames::Frame;
+use trefoil_core::mesh::frames::SessionFrame;
 use trefoil_core::model::{BrokerId, StoredTopic, TopicId};
 use trefoil_core::node::Node;
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 use trefoil_log::{Page, wire_enum};
 
 #[derive(Debug)]
@@ -25,10 +25,13 @@ wire_enum!(StoredFrame:
 
 impl StoredFrame {
     pub fn send(&self, node: &mut Node, peer: BrokerId) {
-        (node.mesh_mut()).send(peer, Frame::Stored(Writer::default().put(self).join()));
+        (node.mesh_mut()).send(
+            peer,
+            SessionFrame::Stored(WireWriter::default().put(self).join()),
+        );
     }
 
     pub fn decode(body: Bytes) -> Option<Self> {
-        Reader::new(body).last()
+        WireReader::new(body).last()
     }
 }

@@ -9,7 +9,7 @@ use trefoil_core::router::{Route, SubscriptionId};
 /// Stored messages, and the subscriptions that get them.
 pub struct Handout<'a> {
     pub topic: &'a StoredTopic,
-    pub batches: &'a [trefoil_log::Batch],
+    pub batches: &'a [trefoil_log::StoredBatch],
     pub to: &'a [SubscriptionId],
 }
 

@@ -41,7 +41,7 @@ pub enum Job {
 
 /// What became of a [`Job`].
 #[derive(Debug)]
-pub enum Done {
+pub enum JobResult {
     Appended(AppendOrigin, Result<u64, Refusal>),
     /// The mailboxes could not be told of these.
     Untold(Map<TopicId, u64>),

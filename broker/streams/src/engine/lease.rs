@@ -14,7 +14,7 @@ const JOINING_TIME: Duration = Duration::from_secs(2);
 
 /// What the store says. The times are uptimes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Lease {
+pub enum LeaseNews {
     Held(Duration),
     /// Storage is not known to be founded, but brokers that are out of reach could found it.
     Presumed(Duration),
@@ -36,7 +36,7 @@ pub enum Doubt {
 
 #[derive(Debug)]
 pub struct LeaseState {
-    lease: Lease,
+    lease: LeaseNews,
     set_at: Duration,
     /// Its end by the wall clock too, since uptime stands still while a machine is suspended.
     end_unix_ns: i64,
@@ -48,7 +48,7 @@ impl Default for LeaseState {
     /// A broker without a store needs none.
     fn default() -> Self {
         Self {
-            lease: Lease::Held(Duration::MAX),
+            lease: LeaseNews::Held(Duration::MAX),
             set_at: Duration::ZERO,
             end_unix_ns: i64::MAX,
             lapse: None,
@@ -57,8 +57,8 @@ impl Default for LeaseState {
 }
 
 impl LeaseState {
-    pub fn set(&mut self, lease: Lease, now: Now) {
-        if let Lease::Held(end) | Lease::Presumed(end) = lease {
+    pub fn set(&mut self, lease: LeaseNews, now: Now) {
+        if let LeaseNews::Held(end) | LeaseNews::Presumed(end) = lease {
             let left = end.saturating_sub(now.uptime);
             self.end_unix_ns = now.unix_ns.saturating_add(left.as_nanos() as i64);
             self.lapse = None;
@@ -70,20 +70,20 @@ impl LeaseState {
 
     pub fn denial(&self) -> Option<&str> {
         match &self.lease {
-            Lease::Denied(why) => Some(why),
+            LeaseNews::Denied(why) => Some(why),
             _ => None,
         }
     }
 
     /// Whether the store has been without one for longer than starting takes.
     pub fn is_overdue(&self, now: Now) -> bool {
-        self.lease == Lease::Awaited && now.uptime >= self.set_at + JOINING_TIME
+        self.lease == LeaseNews::Awaited && now.uptime >= self.set_at + JOINING_TIME
     }
 
     #[inline]
     pub fn doubt(&mut self, mesh: &Mesh, now: Now) -> Option<Doubt> {
         match self.lease {
-            Lease::Held(end) if self.has_time(end, now) => None,
+            LeaseNews::Held(end) if self.has_time(end, now) => None,
             _ => Some(self.judge(mesh.linked_peers().count(), now)),
         }
     }
@@ -95,8 +95,8 @@ impl LeaseState {
     #[cold]
     fn judge(&mut self, linked: usize, now: Now) -> Doubt {
         let why = match &self.lease {
-            Lease::Presumed(end) if self.has_time(*end, now) => return Doubt::Slight,
-            Lease::Denied(why) => why,
+            LeaseNews::Presumed(end) if self.has_time(*end, now) => return Doubt::Slight,
+            LeaseNews::Denied(why) => why,
             _ => {
                 // A peer that returns may bring the majority back.
                 let lapse = self.lapse.filter(|(_, before)| linked <= *before);

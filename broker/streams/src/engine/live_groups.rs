@@ -7,7 +7,7 @@ use bytes::{Bytes, BytesMut};
 use trefoil_core::model::{BrokerId, Group, Map, NoticeKind, Set, StoredTopic};
 use trefoil_core::node::{Node, Ticket};
 use trefoil_core::router::{SubscriptionId, records};
-use trefoil_log::{Batch, Start};
+use trefoil_log::{Start, StoredBatch};
 
 use super::handout::Handout;
 
@@ -98,7 +98,7 @@ impl LiveGroups {
         &self,
         node: &mut Node,
         (group, filter): (&LiveGroup, &Option<Bytes>),
-        (batches, picks): (&[Batch], &[u8]),
+        (batches, picks): (&[StoredBatch], &[u8]),
         now: Duration,
     ) -> (bool, bool) {
         let (topic, name) = group;

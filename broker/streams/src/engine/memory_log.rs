@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use trefoil_core::model::Origin;
-use trefoil_log::{Batch, Bounds, Limits, Page, PageRoom, Records, Start};
+use trefoil_log::{Bounds, Limits, Page, PageRoom, Records, Start, StoredBatch};
 
 /// What the allocator and the queue add to an entry.
 const ENTRY_BYTES: usize = size_of::<TimedBatch>() + 32;
 
 #[derive(Debug)]
 struct TimedBatch {
-    batch: Batch,
+    batch: StoredBatch,
     stored_at: Duration,
 }
 
@@ -49,7 +49,7 @@ impl MemoryLog {
         if records.count() > 0 {
             self.timestamp = self.timestamp.max(origin.unix_ns);
             let entry = TimedBatch {
-                batch: Batch {
+                batch: StoredBatch {
                     offset,
                     timestamp: self.timestamp,
                     publisher: origin.publisher.clone(),
@@ -65,7 +65,7 @@ impl MemoryLog {
     }
 
     /// The batches from `offset` on, the first cut to begin there.
-    fn batches(&self, offset: u64) -> impl Iterator<Item = Batch> {
+    fn batches(&self, offset: u64) -> impl Iterator<Item = StoredBatch> {
         let offset = offset.max(self.start);
         let first = (self.entries).partition_point(|entry| entry.batch.end() <= offset);
         self.entries
@@ -94,7 +94,9 @@ impl MemoryLog {
             .collect();
         Page {
             from: offset.max(self.start),
-            next: batches.last().map_or(offset.max(self.start), Batch::end),
+            next: batches
+                .last()
+                .map_or(offset.max(self.start), StoredBatch::end),
             batches,
             bounds: Bounds {
                 earliest: self.start,

@@ -29,9 +29,9 @@ use following::Following;
 use frames::StoredFrame;
 pub use gaps::Gaps;
 pub use held::HeldLogs;
-pub use jobs::{Done, Job, Spot};
+pub use jobs::{Job, JobResult, Spot};
 use lease::LeaseState;
-pub use lease::{Doubt, LEASE_PATIENCE, Lease};
+pub use lease::{Doubt, LEASE_PATIENCE, LeaseNews};
 pub use live_groups::{LiveGroup, LiveGroupChange, LiveGroups, Taker};
 use outsider::Outsider;
 use trefoil_core::catalogue::{Durable, Holder};
@@ -39,8 +39,8 @@ use trefoil_core::model::{
     Acked, Batch, ClientId, Command, Ending, Loss, MemoryLimits, Now, Refusal, Statement,
     StoredTopic, TopicId,
 };
-use trefoil_core::node::{Event, Node, PublishContext, Stage};
-use trefoil_core::router::{Hold, Promise, Published, Storage};
+use trefoil_core::node::{Node, PublishContext, Stage, StorageEvent};
+use trefoil_core::router::{Hold, Promise, Published, StorageTerms};
 use trefoil_log::Records;
 
 pub struct Engine {
@@ -144,7 +144,7 @@ impl Engine {
                 client,
                 origin,
                 patient,
-                storage: Storage { promise, is_full },
+                storage: StorageTerms { promise, is_full },
             };
             goes_on = node.route(terms, batch, &mut published, now);
             turn.store(node, logs, &mut published, now);
@@ -240,8 +240,8 @@ impl Engine {
         self.lease.denial()
     }
 
-    pub fn set_lease(&mut self, lease: Lease, now: Now) {
-        let is_awaited = lease == Lease::Awaited;
+    pub fn set_lease(&mut self, lease: LeaseNews, now: Now) {
+        let is_awaited = lease == LeaseNews::Awaited;
         self.lease.set(lease, now);
         if !is_awaited {
             self.outsider.set(&mut self.node, self.lease.denial());
@@ -392,19 +392,19 @@ impl Engine {
         }
     }
 
-    fn hear(&mut self, event: Event, now: Duration) {
+    fn hear(&mut self, event: StorageEvent, now: Duration) {
         let (node, following) = (&mut self.node, &mut self.following);
         match event {
-            Event::Claimed(topic, limits) => self.logs.add(topic, limits, false, now),
-            Event::Ended(topic) => {
+            StorageEvent::Claimed(topic, limits) => self.logs.add(topic, limits, false, now),
+            StorageEvent::Ended(topic) => {
                 self.logs.remove(node, &topic);
                 self.gaps.forget(&topic.id);
                 following.end_topic(&topic);
             }
-            Event::Forwarded(peer, origin, topic, records) => {
+            StorageEvent::Forwarded(peer, origin, topic, records) => {
                 (self.logs).append_forwarded(node, peer, &topic, &origin, records, now)
             }
-            Event::Frame(peer, body) => match StoredFrame::decode(body) {
+            StorageEvent::Frame(peer, body) => match StoredFrame::decode(body) {
                 Some(StoredFrame::Outsider) => self.outsider.add_peer(node, peer),
                 Some(StoredFrame::DurableIds(ids, exist)) => {
                     self.outsider.learn(node, peer, ids, exist)
@@ -414,19 +414,19 @@ impl Engine {
                 }
                 None => (node.mesh_mut()).lose(peer, "it sent a frame that cannot be read"),
             },
-            Event::Subscribed(ids) => following.start(node, &ids),
-            Event::Unsubscribed(id) => following.stop(id),
-            Event::Drained(client) => following.resume(client),
+            StorageEvent::Subscribed(ids) => following.start(node, &ids),
+            StorageEvent::Unsubscribed(id) => following.stop(id),
+            StorageEvent::Drained(client) => following.resume(client),
 
-            Event::Loss(Loss::Copies(id, change)) => {
+            StorageEvent::Loss(Loss::Copies(id, change)) => {
                 if node.catalogue().durable(id.as_bytes()).is_some() {
                     self.appends.missed.hear(&id, change);
                 }
             }
-            Event::Loss(loss) => self.gaps.note(node, loss.selector()),
-            Event::Outage(suspects) => self.logs.report_suspects(node, &suspects),
-            Event::PeerJoined(peer) => self.outsider.ask(node, peer),
-            Event::PeerLost(peer, unstored) => {
+            StorageEvent::Loss(loss) => self.gaps.note(node, loss.selector()),
+            StorageEvent::Outage(suspects) => self.logs.report_suspects(node, &suspects),
+            StorageEvent::PeerJoined(peer) => self.outsider.ask(node, peer),
+            StorageEvent::PeerLost(peer, unstored) => {
                 self.appends.answers.stop_awaiting(node, peer, &unstored);
                 self.logs.forget_peer(peer);
                 self.outsider.forget_peer(peer);
@@ -452,16 +452,16 @@ impl Engine {
         jobs
     }
 
-    pub fn finish_job(&mut self, done: Done, now: Duration) {
+    pub fn finish_job(&mut self, done: JobResult, now: Duration) {
         let node = &mut self.node;
         match done {
-            Done::Appended(receipt, outcome) => self.appends.finish(node, receipt, outcome),
-            Done::Untold(all) => all
+            JobResult::Appended(receipt, outcome) => self.appends.finish(node, receipt, outcome),
+            JobResult::Untold(all) => all
                 .iter()
                 .for_each(|(filter, count)| self.appends.missed.put_back_filter(filter, *count)),
-            Done::Read(spot, page) => self.following.finish_read(node, &spot, page, now),
-            Done::Deleted(ticket) => node.await_peers(ticket, now),
-            Done::Located(ticket, ends) => {
+            JobResult::Read(spot, page) => self.following.finish_read(node, &spot, page, now),
+            JobResult::Deleted(ticket) => node.await_peers(ticket, now),
+            JobResult::Located(ticket, ends) => {
                 self.following.note_ends(ticket.subscriptions(), ends);
                 node.await_peers(ticket, now);
             }

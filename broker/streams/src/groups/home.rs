@@ -17,7 +17,7 @@ use super::rules::{RequestId, TopicGroups, Work, Worker};
 use super::wire::GroupCall;
 use crate::cursor::Cursor;
 use crate::homes::{Answered, Machine, Responder};
-use crate::stored::{Edit, Stored, StoredTopic};
+use crate::stored::{RowEdit, Stored, StoredTopic};
 
 /// A durable topic is trimmed at most this often, since each trim is a write.
 const TRIM_INTERVAL: Duration = Duration::from_millis(250);
@@ -139,7 +139,7 @@ impl Machine for Home {
         effects.answers.into_iter().filter_map(addressed).collect()
     }
 
-    fn take_edits(&mut self) -> Vec<Edit> {
+    fn take_edits(&mut self) -> Vec<RowEdit> {
         let (edits, floor) = (self.rules.take_edits(), self.rules.floor(0));
         if !self.topic.is_durable
             && std::mem::replace(&mut self.kept_from, floor) != floor

@@ -28,7 +28,7 @@ const LEAVE_PAUSE: Duration = Duration::from_secs(1);
 const ACK_DELAY: Duration = Duration::from_millis(5);
 
 type OffsetRange = (u32, Range<u64>);
-type Outcome = Result<Vec<u32>, Refusal>;
+type RequestOutcome = Result<Vec<u32>, Refusal>;
 
 pub enum MemberRequest {
     Commit(Vec<Position>),
@@ -42,7 +42,7 @@ pub enum MemberRequest {
 pub struct QueuedRequest {
     operation: MemberRequest,
     deadline: Instant,
-    reply: oneshot::Sender<Outcome>,
+    reply: oneshot::Sender<RequestOutcome>,
 }
 
 impl QueuedRequest {
@@ -53,7 +53,7 @@ impl QueuedRequest {
 
 /// One member's requests.
 #[derive(Default)]
-pub struct Lane {
+pub struct MemberQueue {
     queue: VecDeque<QueuedRequest>,
     /// Ends the delay of acknowledgements.
     hurry: Arc<Notify>,
@@ -226,7 +226,7 @@ impl Groups {
         topic: &StoredTopic,
         requests: &[Request],
         deadline: Instant,
-    ) -> Vec<Outcome> {
+    ) -> Vec<RequestOutcome> {
         let (mut outcomes, mut retry) = (Vec::new(), Retry::until(deadline));
         while outcomes.len() < requests.len() {
             let unanswered = requests.iter().skip(outcomes.len());
@@ -249,7 +249,7 @@ impl Groups {
     }
 }
 
-fn answer_all(round: Vec<QueuedRequest>, outcome: &Outcome) {
+fn answer_all(round: Vec<QueuedRequest>, outcome: &RequestOutcome) {
     for queued in round {
         let _ = queued.reply.send(outcome.clone());
     }

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::warn;
 use trefoil_core::model::{Map, Principal, Refusal, stable_hash};
-use trefoil_log::{Batch, Limits, Start};
+use trefoil_log::{Limits, Start, StoredBatch};
 
 use super::{ConsumerId, GroupSettings, Groups, Presence, Reading, Role, Settlement, WorkQueue};
 use crate::engine::{LiveGroup, LiveGroupChange, LiveGroups, Taker};
@@ -20,7 +20,7 @@ use crate::homes::is_passing;
 use crate::hub::{Service, ready};
 
 /// For a key filter: messages, and for each a byte that says whether it is for that broker.
-type Hand = ((LiveGroup, Option<Bytes>), (Vec<Batch>, Bytes));
+type Hand = ((LiveGroup, Option<Bytes>), (Vec<StoredBatch>, Bytes));
 
 /// Answered with whether a member has taken them, and whether one has room for more.
 const DEAL: Service<Hand, (bool, bool)> =
@@ -199,7 +199,7 @@ impl Dealer {
     }
 
     /// Completes once each message is with a member, or is for none.
-    async fn deal(&mut self, batches: Vec<Batch>) {
+    async fn deal(&mut self, batches: Vec<StoredBatch>) {
         let stored = self.groups.stored.clone();
         let keys = Vec::from_iter(
             batches

@@ -29,7 +29,7 @@ use futures_util::future::join_all;
 use home::Home;
 pub use identity::{consumer_of, creator_named};
 pub use internal::{QUEUE_GROUP, check_is_clients};
-use lanes::{Lane, LaneKey, MemberRequest};
+use lanes::{LaneKey, MemberQueue, MemberRequest};
 use model::Answer;
 pub use model::{
     Cause, Committer, ConsumerId, Delivery, GroupSettings, GroupStatus, Joined, MAX_TTL_MS,
@@ -72,7 +72,7 @@ pub struct Groups {
 #[derive(Default)]
 struct LocalMembers {
     connected: Map<ConsumerId, Connected>,
-    lanes: Map<LaneKey, Lane>,
+    lanes: Map<LaneKey, MemberQueue>,
 }
 
 /// Takes a member out again if nobody learns of its join.

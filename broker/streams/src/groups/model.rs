@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use trefoil_core::model::BrokerId;
 use trefoil_core::model::{Group, TopicId};
-use trefoil_log::{Batch, Page, Start};
+use trefoil_log::{Page, Start, StoredBatch};
 
 use crate::cursor::{Cursor, Gap};
 
@@ -127,7 +127,7 @@ impl Reading {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Delivery {
     pub partition: u32,
-    pub batch: Batch,
+    pub batch: StoredBatch,
     /// In a work queue, 1 on the first delivery. Else 0.
     pub tries: u32,
 }

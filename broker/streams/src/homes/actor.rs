@@ -14,7 +14,7 @@ use trefoil_core::locking::lock;
 use trefoil_core::model::{BrokerId, Map, Refusal, StoredTopic};
 
 use crate::hub::{Hub, Pending, ready};
-use crate::stored::{Edit, Epoch, Stored};
+use crate::stored::{Epoch, RowEdit, Stored};
 
 /// How many requests are taken in before their effects are carried out.
 const TURN_EVENTS: usize = 256;
@@ -45,7 +45,7 @@ pub trait Machine: Sized + Send + 'static {
     fn take_answers(&mut self) -> Answered<Self::Answer>;
 
     /// Called after that, unless an edit is under way.
-    fn take_edits(&mut self) -> Vec<Edit>;
+    fn take_edits(&mut self) -> Vec<RowEdit>;
 
     /// The edits that were taken last are stored.
     fn note_stored(&mut self) {}
@@ -69,16 +69,16 @@ pub trait Machine: Sized + Send + 'static {
     }
 }
 
-enum Event<M: Machine> {
+enum HomeEvent<M: Machine> {
     Request(Box<M::Request>, Responder<M::Answer>),
     /// The epoch may have ended. These brokers are alive, if that is known.
     Check(Option<Arc<[BrokerId]>>),
 }
 
-type Inbox<M> = mpsc::UnboundedReceiver<Event<M>>;
+type HomeInbox<M> = mpsc::UnboundedReceiver<HomeEvent<M>>;
 
 struct Task<M: Machine> {
-    events: mpsc::UnboundedSender<Event<M>>,
+    events: mpsc::UnboundedSender<HomeEvent<M>>,
     epoch: Epoch,
     /// It has had requests since it was last told who is alive.
     needs_check: bool,
@@ -125,7 +125,9 @@ impl<M: Machine> Homes<M> {
         });
         let (reply, answer) = oneshot::channel();
         task.needs_check = true;
-        let _ = task.events.send(Event::Request(Box::new(request), reply));
+        let _ = task
+            .events
+            .send(HomeEvent::Request(Box::new(request), reply));
         drop(tasks);
         if let Some(inbox) = inbox {
             hub.spawn(self.clone().run(topic.clone(), inbox));
@@ -137,7 +139,7 @@ impl<M: Machine> Homes<M> {
     }
 
     /// Runs until the machine is empty, or this broker can no longer be sure that it is the home.
-    async fn run(self: Arc<Self>, topic: StoredTopic, mut inbox: Inbox<M>) {
+    async fn run(self: Arc<Self>, topic: StoredTopic, mut inbox: HomeInbox<M>) {
         let mut waiting = Vec::new();
         let Err(why) = self.serve(&topic, &mut inbox, &mut waiting).await else {
             return;
@@ -145,7 +147,7 @@ impl<M: Machine> Homes<M> {
         self.retire(&topic, || true);
         (waiting.into_iter()).for_each(|(reply, _)| drop(reply.send(Err(why.clone()))));
         while let Ok(event) = inbox.try_recv() {
-            if let Event::Request(_, reply) = event {
+            if let HomeEvent::Request(_, reply) = event {
                 drop(reply.send(Err(why.clone())));
             }
         }
@@ -154,7 +156,7 @@ impl<M: Machine> Homes<M> {
     async fn serve(
         &self,
         topic: &StoredTopic,
-        inbox: &mut Inbox<M>,
+        inbox: &mut HomeInbox<M>,
         waiting: &mut Answered<M::Answer>,
     ) -> Result<(), Refusal> {
         let log = self.stored.log(topic);
@@ -222,7 +224,7 @@ impl<M: Machine> Homes<M> {
                 let is_over = epoch != Some(task.epoch);
                 task.epoch = epoch.unwrap_or(task.epoch);
                 if std::mem::take(&mut task.needs_check) || alive != known || is_over {
-                    let _ = task.events.send(Event::Check(alive.clone()));
+                    let _ = task.events.send(HomeEvent::Check(alive.clone()));
                 }
             }
             known = alive;
@@ -230,12 +232,12 @@ impl<M: Machine> Homes<M> {
     }
 }
 
-async fn take_turn<M: Machine>(machine: &mut M, first: Event<M>, inbox: &mut Inbox<M>) {
+async fn take_turn<M: Machine>(machine: &mut M, first: HomeEvent<M>, inbox: &mut HomeInbox<M>) {
     let (mut next, mut count) = (Some(first), 0);
     while let Some(event) = next.take() {
         match event {
-            Event::Request(request, reply) => machine.request(*request, reply),
-            Event::Check(alive) => alive.iter().for_each(|it| machine.keep_brokers(it)),
+            HomeEvent::Request(request, reply) => machine.request(*request, reply),
+            HomeEvent::Check(alive) => alive.iter().for_each(|it| machine.keep_brokers(it)),
         }
         count += 1;
         tokio::task::coop::consume_budget().await;

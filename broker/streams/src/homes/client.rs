@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use trefoil_core::model::{Refusal, StoredTopic};
 
-use crate::hub::{Body, Pending, Service, ready};
+use crate::hub::{CallBody, Pending, Service, ready};
 use crate::stored::Stored;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -75,7 +75,7 @@ pub struct HomeClient<Q: 'static, A: 'static> {
     pub silence: fn(&StoredTopic) -> String,
 }
 
-impl<Q: Body + Clone, A: Body> HomeClient<Q, A> {
+impl<Q: CallBody + Clone, A: CallBody> HomeClient<Q, A> {
     /// Sends a request once. It is queued before this returns.
     pub fn send(&self, topic: &StoredTopic, request: Q) -> Pending<A> {
         match self.stored.home(topic) {

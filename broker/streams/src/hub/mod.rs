@@ -17,7 +17,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 pub use census::Report;
 pub use queries::Members;
-pub use services::{Body, Service, unreadable};
+pub use services::{CallBody, Service, unreadable};
 use slotmap::SecondaryMap;
 pub use tasks::{Pending, ready};
 use tokio::sync::Semaphore;
@@ -25,9 +25,9 @@ use tokio::sync::{Notify, SetOnce, mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 use trefoil_core::locking::lock;
-use trefoil_core::mesh::{Lane, LinkId, MeshOutput, Target};
+use trefoil_core::mesh::{DialTarget, Lane, LinkId, MeshOutput};
 use trefoil_core::model::{BrokerId, ClientId, Map, Now, Refusal, Whereabouts};
-use trefoil_core::node::{Node, Output, Stage, TICK};
+use trefoil_core::node::{Node, NodeOutput, Stage, TICK};
 
 use crate::access::Access;
 use crate::calls::{self, Call, CallChannels};
@@ -123,7 +123,7 @@ pub struct Hub {
     /// Where the broker listens, once it does.
     pub whereabouts: OnceLock<Arc<Whereabouts>>,
     /// Where the mesh's dials go, once the broker listens.
-    pub dials: OnceLock<mpsc::UnboundedSender<(Target, u64)>>,
+    pub dials: OnceLock<mpsc::UnboundedSender<(DialTarget, u64)>>,
     /// The unfinished and parked input of all connections.
     pub inbound: Arc<InboundBudget>,
     /// The same for connections that have not logged in, so that they cannot starve the others.
@@ -264,12 +264,12 @@ impl Hub {
         }
         let (clients, links) = (&state.clients, &mut state.links);
         state.engine.node.drain_outputs(|output| match output {
-            Output::Link(output) => self.run_errand(output, links, woken),
-            Output::Wake(client) => woken.extend(clients.get(client).cloned()),
-            Output::Chores => self.chores.notify_one(),
-            Output::PeersChanged => self.peer_news.notify_one(),
-            Output::DefinitionsChanged => self.definition_news.send_modify(|count| *count += 1),
-            Output::Stage(stage) => self.stage.send_modify(|known| *known = stage),
+            NodeOutput::Link(output) => self.run_errand(output, links, woken),
+            NodeOutput::Wake(client) => woken.extend(clients.get(client).cloned()),
+            NodeOutput::Chores => self.chores.notify_one(),
+            NodeOutput::PeersChanged => self.peer_news.notify_one(),
+            NodeOutput::DefinitionsChanged => self.definition_news.send_modify(|count| *count += 1),
+            NodeOutput::Stage(stage) => self.stage.send_modify(|known| *known = stage),
         });
     }
 

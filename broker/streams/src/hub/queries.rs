@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use trefoil_core::catalogue::{Catalogue, Holder};
 use trefoil_core::locking::lock;
-use trefoil_core::mesh::status::{PeerStatus, State};
+use trefoil_core::mesh::status::{PeerStage, PeerStatus};
 use trefoil_core::model::Refusal;
 use trefoil_core::model::{
     BrokerId, ClientId, Group, Incarnation, Loss, Principal, Stamp, StoredTopic, TopicId,
@@ -35,7 +35,10 @@ impl Members {
 
     /// Those of them whose link is sound, and that take clients.
     pub fn serving(&self) -> impl Iterator<Item = BrokerId> {
-        let serving = self.peers.iter().filter(|it| it.state == State::Serving);
+        let serving = self
+            .peers
+            .iter()
+            .filter(|it| it.state == PeerStage::Serving);
         serving.map(|peer| peer.id)
     }
 
@@ -43,7 +46,7 @@ impl Members {
     pub fn alive(&self) -> Vec<BrokerId> {
         let mut all = vec![self.me];
         for peer in &self.peers {
-            let theirs = Some(&peer.linked_to).filter(|_| peer.state == State::Serving);
+            let theirs = Some(&peer.linked_to).filter(|_| peer.state == PeerStage::Serving);
             for &id in theirs.into_iter().flatten().chain([&peer.id]) {
                 insert_sorted(&mut all, id);
             }

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use trefoil_core::locking::lock;
 use trefoil_core::model::{BrokerId, Map, Refusal};
-use trefoil_log::codec::{Reader, Wire, Writer};
+use trefoil_log::codec::{Wire, WireReader, WireWriter};
 
 use super::Hub;
 use super::tasks::{Pending, ready};
@@ -37,21 +37,23 @@ impl<Q, A> Service<Q, A> {
 }
 
 /// What a call can carry.
-pub trait Body: Wire + Send + 'static {}
+pub trait CallBody: Wire + Send + 'static {}
 
-impl<T: Wire + Send + 'static> Body for T {}
+impl<T: Wire + Send + 'static> CallBody for T {}
 
 struct Handler<Q, A>(Box<dyn Fn(BrokerId, Q) -> Pending<A> + Send + Sync>);
 
 trait AnyHandler: Any + Send + Sync {
-    fn answer(&self, from: BrokerId, request: Reader) -> BoxFuture<'static, Vec<Bytes>>;
+    fn answer(&self, from: BrokerId, request: WireReader) -> BoxFuture<'static, Vec<Bytes>>;
 }
 
-impl<Q: Body, A: Body> AnyHandler for Handler<Q, A> {
-    fn answer(&self, from: BrokerId, request: Reader) -> BoxFuture<'static, Vec<Bytes>> {
+impl<Q: CallBody, A: CallBody> AnyHandler for Handler<Q, A> {
+    fn answer(&self, from: BrokerId, request: WireReader) -> BoxFuture<'static, Vec<Bytes>> {
         let answer =
             (request.last()).map_or_else(|| ready(Err(unreadable())), |it| self.0(from, it));
-        answer.map(|it| Writer::default().put(&it).finish()).boxed()
+        answer
+            .map(|it| WireWriter::default().put(&it).finish())
+            .boxed()
     }
 }
 
@@ -71,7 +73,7 @@ impl Registry {
 
 impl Hub {
     /// Has `answer` start on each request while `owner` lives, in the order in which its broker asked.
-    pub fn serve<T: Send + Sync + 'static, Q: Body, A: Body>(
+    pub fn serve<T: Send + Sync + 'static, Q: CallBody, A: CallBody>(
         &self,
         service: &Service<Q, A>,
         owner: &Arc<T>,
@@ -86,7 +88,7 @@ impl Hub {
     }
 
     /// Asks a broker, which may be this one, once. The request is queued before this returns.
-    pub fn ask<Q: Body, A: Body>(
+    pub fn ask<Q: CallBody, A: CallBody>(
         &self,
         broker: BrokerId,
         service: &Service<Q, A>,
@@ -95,7 +97,7 @@ impl Hub {
         self.ask_on(Lane::Data, broker, service, request)
     }
 
-    pub(crate) fn ask_on<Q: Body, A: Body>(
+    pub(crate) fn ask_on<Q: CallBody, A: CallBody>(
         &self,
         lane: Lane,
         broker: BrokerId,
@@ -110,26 +112,26 @@ impl Hub {
             });
             return started.unwrap_or_else(|why| ready(Err(why)));
         }
-        let body = Writer::default().blob(name).put(&request).finish();
+        let body = WireWriter::default().blob(name).put(&request).finish();
         Box::pin(
             self.call(broker, lane, Kind::Request, body)
                 .map(move |answer| {
                     let answer = answer
                         .map_err(|_| Refusal::Unavailable(format!("{server} cannot be reached")));
-                    Reader::new(answer?).last().ok_or_else(unreadable)?
+                    WireReader::new(answer?).last().ok_or_else(unreadable)?
                 }),
         )
     }
 
     /// Starts on a peer's request.
     pub fn answer(&self, from: BrokerId, request: Bytes) -> BoxFuture<'static, Vec<Bytes>> {
-        let mut request = Reader::new(request);
+        let mut request = WireReader::new(request);
         match self
             .services
             .get(&request.get::<Bytes>().unwrap_or_default())
         {
             Ok(handler) => handler.answer(from, request),
-            Err(why) => std::future::ready(Writer::default().put(&why).finish()).boxed(),
+            Err(why) => std::future::ready(WireWriter::default().put(&why).finish()).boxed(),
         }
     }
 }
@@ -151,7 +153,7 @@ mod tests {
         let ask = || hub.ask(hub.id, &ECHO, "ab".into());
         let as_peer = async |request: &'static str| {
             let answer = hub.answer(hub.id, request.into()).await;
-            (Reader::of_pieces(&answer).last::<Result<Bytes, Refusal>>()).unwrap()
+            (WireReader::of_pieces(&answer).last::<Result<Bytes, Refusal>>()).unwrap()
         };
         assert!(matches!(ask().await, Err(Refusal::Unavailable(_))));
         hub.serve(&ECHO, &owner, |_, _, request| ready(Ok(request)));

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use page::{Page, Query};
+pub use page::{ListPage, Query};
 use tokio::sync::Semaphore;
 pub use topics::{Storage, TopicFilter};
 pub use tree::{Child, Level, Tree};

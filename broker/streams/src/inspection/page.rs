@@ -12,7 +12,7 @@ pub struct Query {
 }
 
 #[derive(Debug)]
-pub struct Page<T> {
+pub struct ListPage<T> {
     /// How many there are, matched or not.
     pub total: usize,
     pub matched: usize,
@@ -51,7 +51,7 @@ impl Query {
         total: usize,
         mut items: Vec<T>,
         order: impl Fn(&T, &T) -> Ordering,
-    ) -> Page<T> {
+    ) -> ListPage<T> {
         let order = |a: &T, b: &T| match self.is_reversed {
             true => order(b, a),
             false => order(a, b),
@@ -67,7 +67,7 @@ impl Query {
         let mut items = items.split_off(self.offset.min(items.len()));
         items.sort_unstable_by(&order);
         items.dedup_by(|a, b| order(a, b).is_eq());
-        Page {
+        ListPage {
             total,
             matched,
             items,
@@ -75,10 +75,10 @@ impl Query {
     }
 }
 
-impl<T> Page<T> {
+impl<T> ListPage<T> {
     /// The same page, with other things for its items.
-    pub fn with<U>(&self, items: impl IntoIterator<Item = U>) -> Page<U> {
-        Page {
+    pub fn with<U>(&self, items: impl IntoIterator<Item = U>) -> ListPage<U> {
+        ListPage {
             total: self.total,
             matched: self.matched,
             items: items.into_iter().collect(),

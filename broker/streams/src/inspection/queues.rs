@@ -9,16 +9,16 @@ use trefoil_core::model::{
 };
 use trefoil_core::router::bound_targets;
 
-use super::{Inspector, Page, Query, scan};
+use super::{Inspector, ListPage, Query, scan};
 use crate::hub::Hub;
-use crate::queues::{self, Exchange, Host, Queue, QueueBinding};
+use crate::queues::{self, Exchange, Queue, QueueBinding, VirtualHost};
 
 /// Visits those of one host, or of all, that name only topics which the principal may list. A binding that several users
 /// have made comes once.
 fn definitions(
     hub: &Hub,
     principal: &Principal,
-    host: Option<&Host>,
+    host: Option<&VirtualHost>,
     mut visit: impl FnMut(Definition),
 ) {
     let mut seen = Set::default();
@@ -47,7 +47,11 @@ impl Inspector {
         let list = |hub: &Hub, principal: &Principal| {
             let mut names = BTreeSet::new();
             definitions(hub, principal, None, |definition| {
-                names.insert(Host::of(definition.subject.topic()).name().into_owned());
+                names.insert(
+                    VirtualHost::of(definition.subject.topic())
+                        .name()
+                        .into_owned(),
+                );
             });
             let others = names.into_iter().filter(|name| name != "/");
             (["/".to_owned()]
@@ -73,9 +77,9 @@ impl Inspector {
     pub async fn exchanges(
         &self,
         principal: &Principal,
-        host: Host,
+        host: VirtualHost,
         query: Query,
-    ) -> Result<Page<(Arc<str>, Exchange, usize)>, Refusal> {
+    ) -> Result<ListPage<(Arc<str>, Exchange, usize)>, Refusal> {
         let list = move |hub: &Hub, principal: &Principal| {
             let mut all: Vec<_> = Exchange::all_built_in(&host).collect();
             let mut bindings = Map::<_, usize>::default();
@@ -104,9 +108,9 @@ impl Inspector {
     pub async fn queues(
         &self,
         principal: &Principal,
-        host: Host,
+        host: VirtualHost,
         query: Query,
-    ) -> Result<Page<(Queue, usize)>, Refusal> {
+    ) -> Result<ListPage<(Queue, usize)>, Refusal> {
         let list = move |hub: &Hub, principal: &Principal| {
             let (mut all, mut bindings) = (Vec::new(), Map::<_, usize>::default());
             definitions(hub, principal, Some(&host), |definition| {
@@ -132,10 +136,10 @@ impl Inspector {
     pub async fn bindings(
         &self,
         principal: &Principal,
-        host: Host,
+        host: VirtualHost,
         is_wanted: impl Fn(&QueueBinding) -> bool + Send + 'static,
         query: Query,
-    ) -> Result<Page<QueueBinding>, Refusal> {
+    ) -> Result<ListPage<QueueBinding>, Refusal> {
         let list = move |hub: &Hub, principal: &Principal| {
             let mut all = Vec::new();
             definitions(hub, principal, Some(&host), |definition| {

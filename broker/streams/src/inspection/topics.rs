@@ -3,7 +3,7 @@
 use trefoil_core::catalogue::{Catalogue, Holder};
 use trefoil_core::model::{Principal, Refusal, TopicId, TopicInfo};
 
-use super::{Inspector, Page, Query, scan};
+use super::{Inspector, ListPage, Query, scan};
 use crate::hub::Hub;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,7 +45,7 @@ impl Inspector {
         principal: &Principal,
         filter: TopicFilter,
         query: Query,
-    ) -> Result<Page<TopicInfo>, Refusal> {
+    ) -> Result<ListPage<TopicInfo>, Refusal> {
         let list = move |hub: &Hub, principal: &Principal| {
             let (mut total, mut found) = (0, Vec::new());
             let read = |catalogue: &Catalogue, slice| {

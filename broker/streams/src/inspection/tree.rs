@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::future::{join, join_all};
 use tokio::time::timeout;
 use trefoil_core::model::{Principal, Refusal, TopicId};
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 
 use super::Inspector;
 use crate::hub::Service;
@@ -53,7 +53,7 @@ pub(super) fn serve(stored: &Stored) {
             let recent = engine.node.router().recent();
             let (ages, is_partial) = (recent.ages(now), recent.is_partial(now));
             drop(engine);
-            let say = |age: &Duration| Some(Writer::default().put(age).join());
+            let say = |age: &Duration| Some(WireWriter::default().put(age).join());
             let mut samples = outline.samples(&BTreeMap::from_iter(ages), say);
             (samples.iter_mut().take(1)).for_each(|top| top.is_partial |= is_partial);
             samples
@@ -88,7 +88,7 @@ impl Inspector {
         for samples in traffic {
             let is_seen = |id: &TopicId| principal.may_list(id);
             tree.add(&outline, samples, is_seen, |child, age| {
-                let ages = [child.idle, Reader::new(age).last()];
+                let ages = [child.idle, WireReader::new(age).last()];
                 child.idle = ages.into_iter().flatten().min();
             });
         }

@@ -13,10 +13,10 @@ use trefoil_core::model::Refusal;
 use trefoil_log::{Limits, Start};
 
 use super::Mailboxes;
-use super::index::{FilterIndex, Place};
+use super::index::{FilterIndex, RecordPlace};
 use super::records::{self, Record};
 use crate::cursor::Cursor;
-use crate::mailbox_notes::{Note, Overflow};
+use crate::mailbox_notes::{FilterOverflow, Note};
 
 /// Beyond this, a filter drops its oldest messages.
 const FILTER_BYTES: u64 = 64 << 20;
@@ -63,7 +63,7 @@ impl Needs {
 
 /// What is to be done.
 #[derive(Default)]
-pub struct Cleaning {
+pub struct CleaningPlan {
     /// Nothing from this offset on is touched.
     end: u64,
     needed: RoaringTreemap,
@@ -73,9 +73,9 @@ pub struct Cleaning {
     moves: bool,
 }
 
-impl Cleaning {
-    fn keep(&mut self, places: impl Iterator<Item = Place>) {
-        for Place { offset, bytes } in places {
+impl CleaningPlan {
+    fn keep(&mut self, places: impl Iterator<Item = RecordPlace>) {
+        for RecordPlace { offset, bytes } in places {
             if offset < self.end && self.needed.insert(offset) {
                 self.needed_bytes += RECORD_BYTES + u64::from(bytes);
             }
@@ -118,7 +118,7 @@ impl Cleaning {
         counts.reverse();
         self.dropped += dropped;
         self.gaps
-            .push(Note::Gap(filter.clone(), Overflow { before, counts }));
+            .push(Note::Gap(filter.clone(), FilterOverflow { before, counts }));
         count
     }
 
@@ -135,10 +135,14 @@ impl Mailboxes {
     }
 
     /// None if there is nothing to do.
-    pub async fn plan_cleaning(&self, needs: Needs, end: u64) -> Result<Option<Cleaning>, Refusal> {
-        let mut plan = Cleaning {
+    pub async fn plan_cleaning(
+        &self,
+        needs: Needs,
+        end: u64,
+    ) -> Result<Option<CleaningPlan>, Refusal> {
+        let mut plan = CleaningPlan {
             end,
-            ..Cleaning::default()
+            ..CleaningPlan::default()
         };
         let most = self.most_records.load(Relaxed);
         let (mut total, mut longest, mut turn_end) = (0, 0, TURN_RECORDS);
@@ -187,7 +191,7 @@ impl Mailboxes {
     }
 
     /// For the one broker that has proved, since it made the plan, that it knew every need.
-    pub async fn clean(&self, mut plan: Cleaning) -> Result<(), Refusal> {
+    pub async fn clean(&self, mut plan: CleaningPlan) -> Result<(), Refusal> {
         let topic = self.existing_topic()?;
         if let Some(Note::Gap(filter, _)) = plan.gaps.first() {
             let (count, dropped) = (plan.gaps.len(), plan.dropped);

@@ -10,7 +10,7 @@ use slotmap::SlotMap;
 use trefoil_log::{Bounds, Limits};
 
 use super::records::FIRST_NUMBER;
-use crate::mailbox_notes::Overflow;
+use crate::mailbox_notes::FilterOverflow;
 
 /// So much of the log's end stays in memory while there are readers, for all of them to share.
 const RECENT: Limits = Limits {
@@ -23,7 +23,7 @@ slotmap::new_key_type! {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Place {
+pub struct RecordPlace {
     pub offset: u64,
     pub bytes: u32,
 }
@@ -31,14 +31,14 @@ pub struct Place {
 /// A filter's latest overflow.
 pub struct IndexedGap {
     pub number: u64,
-    pub place: Place,
-    pub overflow: Overflow,
+    pub place: RecordPlace,
+    pub overflow: FilterOverflow,
 }
 
 #[derive(Default)]
 pub struct FilterIndex {
     /// By number.
-    pub places: BTreeMap<u64, Place>,
+    pub places: BTreeMap<u64, RecordPlace>,
     pub gap: Option<Box<IndexedGap>>,
     /// The readers that have had all of those.
     waiting: HashSet<ReaderId, RandomState>,
@@ -46,7 +46,7 @@ pub struct FilterIndex {
 
 /// How far a mailbox has got.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Progress {
+pub struct MailboxProgress {
     /// It wants the messages from this number on.
     pub from: u64,
     /// Those before this it has had, and so cannot miss.
@@ -62,7 +62,7 @@ struct ReaderFilter {
 }
 
 struct ReaderState {
-    progress: Progress,
+    progress: MailboxProgress,
     /// It gets nothing until the index has come to this offset.
     starts_at: u64,
     has_started: bool,
@@ -74,21 +74,21 @@ struct ReaderState {
 }
 
 /// A record that is a reader's next.
-pub enum Due {
+pub enum DueRecord {
     Recent(u64, Bytes),
     /// With its number, and a filter by which it is found again if it has moved.
-    OnDisk(Place, u64, Arc<str>),
+    OnDisk(RecordPlace, u64, Arc<str>),
 }
 
 #[derive(Default)]
 pub struct Taken {
     /// So many were missed, by the gaps up to this number.
     pub missed: Option<(u64, u64)>,
-    pub due: Vec<Due>,
+    pub due: Vec<DueRecord>,
 }
 
 #[derive(Default)]
-pub struct Index {
+pub struct MailboxIndex {
     /// The offset that is indexed next.
     pub next: u64,
     /// Until `next` is here, records may be missing that were moved from before its start.
@@ -105,7 +105,7 @@ pub struct Index {
     recent_bytes: usize,
 }
 
-impl Index {
+impl MailboxIndex {
     pub fn is_complete(&self) -> bool {
         self.complete_at.is_some_and(|at| self.next >= at)
     }
@@ -138,7 +138,7 @@ impl Index {
     }
 
     /// Adds records to a filter, by their numbers.
-    pub fn add(&mut self, filter: &Arc<str>, records: impl Iterator<Item = (u64, Place)>) {
+    pub fn add(&mut self, filter: &Arc<str>, records: impl Iterator<Item = (u64, RecordPlace)>) {
         let index = self.filters.entry(filter.clone()).or_default();
         let first = index.gap.as_ref().map_or(0, |it| it.overflow.before);
         index
@@ -200,7 +200,7 @@ impl Index {
         };
     }
 
-    pub fn add_reader(&mut self, progress: Progress, starts_at: u64) -> ReaderId {
+    pub fn add_reader(&mut self, progress: MailboxProgress, starts_at: u64) -> ReaderId {
         self.readers.insert(ReaderState {
             progress,
             starts_at,
@@ -315,8 +315,8 @@ impl Index {
                     taken
                         .due
                         .push(match position.and_then(|it| self.recent.get(it as usize)) {
-                            Some(encoded) => Due::Recent(place.offset, encoded.clone()),
-                            None => Due::OnDisk(place, number, filter.clone()),
+                            Some(encoded) => DueRecord::Recent(place.offset, encoded.clone()),
+                            None => DueRecord::OnDisk(place, number, filter.clone()),
                         });
                 }
             }

@@ -8,8 +8,8 @@ use trefoil_core::model::{StoredTopic, TopicId};
 use trefoil_log::{Limits, Page};
 
 use super::Mailboxes;
-use super::index::{IndexedGap, Place};
-use super::records::{self, Content, Record};
+use super::index::{IndexedGap, RecordPlace};
+use super::records::{self, Record, RecordContent};
 use crate::engine::Doubt;
 
 const PAGE: Limits = Limits {
@@ -19,10 +19,10 @@ const PAGE: Limits = Limits {
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// A record and where it lies.
-type Placed = (Record, Place);
+type PlacedRecord = (Record, RecordPlace);
 
-fn are_for_same_filters((one, _): &Placed, (other, _): &Placed) -> bool {
-    matches!((&one.content, &other.content), (Content::Mail(a), Content::Mail(b)) if one.only_for == other.only_for && a.open().0 == b.open().0)
+fn are_for_same_filters((one, _): &PlacedRecord, (other, _): &PlacedRecord) -> bool {
+    matches!((&one.content, &other.content), (RecordContent::Mail(a), RecordContent::Mail(b)) if one.only_for == other.only_for && a.open().0 == b.open().0)
 }
 
 impl Mailboxes {
@@ -51,7 +51,7 @@ impl Mailboxes {
     async fn add_page(&self, page: &Page) {
         let encoded = Vec::from_iter(records::encoded(page));
         let placed = encoded.iter().filter_map(|(offset, bytes)| {
-            let place = Place {
+            let place = RecordPlace {
                 offset: *offset,
                 bytes: bytes.len() as u32,
             };
@@ -74,7 +74,7 @@ impl Mailboxes {
                 (
                     Record {
                         number,
-                        content: Content::Gap(filter, overflow),
+                        content: RecordContent::Gap(filter, overflow),
                         ..
                     },
                     place,
@@ -109,14 +109,14 @@ impl Mailboxes {
     }
 
     /// None while this broker may not know of a filter that was bound before they were published.
-    fn filters_of(&self, runs: &[&[Placed]]) -> Option<Vec<Vec<Arc<str>>>> {
+    fn filters_of(&self, runs: &[&[PlacedRecord]]) -> Option<Vec<Vec<Arc<str>>>> {
         let (mut state, now) = (self.stored.hub.lock(), self.stored.hub.now());
         if !runs.is_empty() && !matches!(state.doubt(now), None | Some(Doubt::Slight)) {
             return None;
         }
-        let filters = |run: &&[Placed]| match &run[0].0 {
+        let filters = |run: &&[PlacedRecord]| match &run[0].0 {
             Record {
-                content: Content::Gap(..),
+                content: RecordContent::Gap(..),
                 ..
             } => Vec::new(),
             Record {
@@ -124,11 +124,11 @@ impl Mailboxes {
                 ..
             }
             | Record {
-                content: Content::Missed(filter, _),
+                content: RecordContent::Missed(filter, _),
                 ..
             } => vec![filter.clone()],
             Record {
-                content: Content::Mail(mail),
+                content: RecordContent::Mail(mail),
                 ..
             } => {
                 let id = TopicId::plain(mail.open().0);

@@ -17,8 +17,8 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 pub use cleaning::Needs;
-use index::Index;
-pub use index::Progress;
+use index::MailboxIndex;
+pub use index::MailboxProgress;
 pub use reader::{Item, MailboxReader};
 pub use records::{FIRST_NUMBER, Mail};
 use tokio::sync::{mpsc, oneshot};
@@ -31,7 +31,7 @@ use trefoil_log::{Append, Limits, Message, Records, Start};
 
 use crate::cursor::Cursor;
 use crate::hub::PATIENCE;
-use crate::mailbox_notes::{Note, Overflow};
+use crate::mailbox_notes::{FilterOverflow, Note};
 use crate::stored::Stored;
 use crate::table;
 
@@ -45,7 +45,7 @@ type WantedBindings = (Vec<Edit>, oneshot::Sender<Result<(), Refusal>>);
 pub struct Mailboxes {
     stored: Arc<Stored>,
     id: TopicId,
-    index: Mutex<Index>,
+    index: Mutex<MailboxIndex>,
     creating: tokio::sync::Mutex<()>,
     wanted: mpsc::UnboundedSender<WantedBindings>,
     /// What a filter may keep while all together keep too many.
@@ -70,7 +70,7 @@ impl Mailboxes {
         this
     }
 
-    fn index(&self) -> MutexGuard<'_, Index> {
+    fn index(&self) -> MutexGuard<'_, MailboxIndex> {
         lock(&self.index)
     }
 
@@ -150,7 +150,7 @@ impl Mailboxes {
 
     /// Moves a former mailbox's topic into the log, if it still exists. Its offsets become numbers, and its
     /// id their filter. The log must exist, and have bindings in place of the topic's.
-    pub async fn migrate(&self, id: &TopicId, progress: Progress) -> Result<(), Refusal> {
+    pub async fn migrate(&self, id: &TopicId, progress: MailboxProgress) -> Result<(), Refusal> {
         let Some(topic) = self.stored.hub.stored_topic(id) else {
             return Ok(());
         };
@@ -170,7 +170,7 @@ impl Mailboxes {
                         let counts = vec![(progress.unread, gap.earliest - progress.unread)];
                         Note::Gap(
                             id.to_name(),
-                            Overflow {
+                            FilterOverflow {
                                 before: gap.earliest,
                                 counts,
                             },

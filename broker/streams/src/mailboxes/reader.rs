@@ -11,8 +11,8 @@ use trefoil_core::model::Refusal;
 use trefoil_log::Limits;
 
 use super::Mailboxes;
-use super::index::{Due, Place, Progress, ReaderId};
-use super::records::{self, Content, FIRST_NUMBER, Mail, Record};
+use super::index::{DueRecord, MailboxProgress, ReaderId, RecordPlace};
+use super::records::{self, FIRST_NUMBER, Mail, Record, RecordContent};
 use crate::cursor::Cursor;
 use crate::hub::Pending;
 
@@ -30,7 +30,7 @@ pub enum Item {
     Mail(u64, Mail),
     /// So many messages may not have been stored. This has a number too.
     Missed(u64, u64),
-    /// So many were dropped by a full filter. The number is for [`Progress::told`].
+    /// So many were dropped by a full filter. The number is for [`MailboxProgress::told`].
     Dropped(u64, u64),
 }
 
@@ -42,7 +42,7 @@ pub struct MailboxReader {
 
 impl Mailboxes {
     /// It gives nothing until it can give all before the number `end`.
-    pub fn reader(self: &Arc<Self>, progress: Progress, end: u64) -> MailboxReader {
+    pub fn reader(self: &Arc<Self>, progress: MailboxProgress, end: u64) -> MailboxReader {
         MailboxReader {
             id: self
                 .index()
@@ -58,23 +58,27 @@ impl Mailboxes {
             number, content, ..
         } = Record::parse(offset, encoded)?;
         match content {
-            Content::Mail(mail) => Some(Item::Mail(number, mail)),
-            Content::Missed(filter, count) if self.index().is_promised(reader, &filter) => {
+            RecordContent::Mail(mail) => Some(Item::Mail(number, mail)),
+            RecordContent::Missed(filter, count) if self.index().is_promised(reader, &filter) => {
                 Some(Item::Missed(number, count))
             }
             _ => None,
         }
     }
 
-    async fn load(self: Arc<Self>, reader: ReaderId, due: Vec<Due>) -> Result<Vec<Item>, Refusal> {
+    async fn load(
+        self: Arc<Self>,
+        reader: ReaderId,
+        due: Vec<DueRecord>,
+    ) -> Result<Vec<Item>, Refusal> {
         let (topic, mut due, mut items) = (self.existing_topic()?, VecDeque::from(due), Vec::new());
         while let Some(first) = due.pop_front() {
             let (place, number, filter) = match first {
-                Due::Recent(offset, encoded) => {
+                DueRecord::Recent(offset, encoded) => {
                     items.extend(self.item(reader, offset, encoded));
                     continue;
                 }
-                Due::OnDisk(place, number, filter) => (place, number, filter),
+                DueRecord::OnDisk(place, number, filter) => (place, number, filter),
             };
             let (cursor, limits) = (Cursor::at((0, place.offset)), reach(place, &due));
             let page = self
@@ -82,11 +86,11 @@ impl Mailboxes {
                 .read(&topic, cursor, limits, crate::hub::PATIENCE)
                 .await?;
             if page.from == place.offset && !page.batches.is_empty() {
-                due.push_front(Due::OnDisk(place, number, filter));
+                due.push_front(DueRecord::OnDisk(place, number, filter));
                 for (offset, encoded) in records::encoded(&page) {
                     if due
                         .pop_front_if(
-                            |it| matches!(it, Due::OnDisk(place, ..) if place.offset == offset),
+                            |it| matches!(it, DueRecord::OnDisk(place, ..) if place.offset == offset),
                         )
                         .is_some()
                     {
@@ -109,7 +113,7 @@ impl Mailboxes {
                 tokio::time::sleep(MOVE_PAUSE).await;
             }
             match now {
-                Some(place) => due.push_front(Due::OnDisk(place, number, filter)),
+                Some(place) => due.push_front(DueRecord::OnDisk(place, number, filter)),
                 None => items.extend(is_promised.then_some(Item::Missed(number, 1))),
             }
         }
@@ -118,11 +122,11 @@ impl Mailboxes {
 }
 
 /// Limits for a read at `first` that also brings those of the `rest` which follow closely.
-fn reach(first: Place, rest: &VecDeque<Due>) -> Limits {
+fn reach(first: RecordPlace, rest: &VecDeque<DueRecord>) -> Limits {
     let (mut last, mut bytes) = (first.offset, first.bytes as usize);
     for due in rest {
         match due {
-            Due::OnDisk(place, ..) if (last + 1..=last + NEAR).contains(&place.offset) => {
+            DueRecord::OnDisk(place, ..) if (last + 1..=last + NEAR).contains(&place.offset) => {
                 (last, bytes) = (place.offset, bytes + place.bytes as usize);
             }
             _ => break,
@@ -172,8 +176,8 @@ impl MailboxReader {
         }
         items.extend(taken.missed.map(|(count, told)| Item::Dropped(told, count)));
         let mut due = taken.due.into_iter().peekable();
-        while let Some(Due::Recent(offset, encoded)) =
-            due.next_if(|it| matches!(it, Due::Recent(..)))
+        while let Some(DueRecord::Recent(offset, encoded)) =
+            due.next_if(|it| matches!(it, DueRecord::Recent(..)))
         {
             items.extend(mailboxes.item(id, offset, encoded));
         }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use trefoil_core::model::headers;
-use trefoil_log::codec::Reader;
-use trefoil_log::{Batch, Message, Page};
+use trefoil_log::codec::WireReader;
+use trefoil_log::{Message, Page, StoredBatch};
 use trefoil_proto::data::wire::Fields;
 
-use crate::mailbox_notes::{Note, Overflow};
+use crate::mailbox_notes::{FilterOverflow, Note};
 
 /// A record's number is this and the offset at which it was first stored. Lower numbers are the
 /// offsets of migrated messages.
@@ -18,22 +18,22 @@ pub const FIRST_NUMBER: u64 = 1 << 48;
 #[derive(Debug, Clone)]
 pub struct Mail(Bytes);
 
-pub enum Content {
+pub enum RecordContent {
     Mail(Mail),
     Missed(Arc<str>, u64),
-    Gap(Arc<str>, Overflow),
+    Gap(Arc<str>, FilterOverflow),
 }
 
 pub struct Record {
     pub number: u64,
     /// Set if it is for this filter, whatever its topic.
     pub only_for: Option<Arc<str>>,
-    pub content: Content,
+    pub content: RecordContent,
 }
 
 impl Mail {
     /// The copies that bindings have made, each with its offset.
-    pub fn all(batch: &Batch) -> impl Iterator<Item = (u64, Self)> {
+    pub fn all(batch: &StoredBatch) -> impl Iterator<Item = (u64, Self)> {
         encoded_of(batch).map(|(offset, encoded)| (offset, Self(encoded)))
     }
 
@@ -64,10 +64,10 @@ impl Record {
         loop {
             let message = Message::parse(&mut Fields(&encoded))?;
             let content = match message.headers {
-                [_, ..] => Content::Mail(Mail(encoded)),
-                [] => match Reader::new(encoded.slice_ref(message.data)).last()? {
-                    Note::Missed(filter, count) => Content::Missed(filter, count),
-                    Note::Gap(filter, overflow) => Content::Gap(filter, overflow),
+                [_, ..] => RecordContent::Mail(Mail(encoded)),
+                [] => match WireReader::new(encoded.slice_ref(message.data)).last()? {
+                    Note::Missed(filter, count) => RecordContent::Missed(filter, count),
+                    Note::Gap(filter, overflow) => RecordContent::Gap(filter, overflow),
                     Note::Moved(first, filter, record) => {
                         (number, only_for, encoded) = (first, filter, record);
                         continue;
@@ -85,14 +85,14 @@ impl Record {
     /// The note that stores a record again.
     pub fn moved(offset: u64, encoded: Bytes) -> Note {
         let message = Message::parse(&mut Fields(&encoded)).filter(|it| it.headers.is_empty());
-        match message.and_then(|it| Reader::new(encoded.slice_ref(it.data)).last()) {
+        match message.and_then(|it| WireReader::new(encoded.slice_ref(it.data)).last()) {
             Some(note @ Note::Moved(..)) => note,
             _ => Note::Moved(FIRST_NUMBER + offset, None, encoded),
         }
     }
 }
 
-impl Overflow {
+impl FilterOverflow {
     /// At most how many a mailbox has missed that has got so far.
     pub fn missed_from(&self, position: u64) -> u64 {
         let known = &self.counts[..self.counts.partition_point(|(at, _)| *at <= position)];
@@ -108,7 +108,7 @@ pub fn encoded(page: &Page) -> impl Iterator<Item = (u64, Bytes)> {
     page.batches.iter().flat_map(encoded_of)
 }
 
-fn encoded_of(batch: &Batch) -> impl Iterator<Item = (u64, Bytes)> {
+fn encoded_of(batch: &StoredBatch) -> impl Iterator<Item = (u64, Bytes)> {
     let bytes = batch.records.bytes();
     let mut fields = Fields(bytes);
     (batch.offset..).map_while(move |offset| {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::sleep;
 use tracing::{error, warn};
-use trefoil_core::mesh::Failure;
-use trefoil_core::mesh::status::State;
+use trefoil_core::mesh::DialFailure;
+use trefoil_core::mesh::status::PeerStage;
 use trefoil_core::model::{Map, Refusal};
 use trefoil_proto::admin::{Nothing, Problem, Problems};
 use trefoil_store::Health;
@@ -29,7 +29,7 @@ const DAY_SECONDS: u64 = 24 * 3600;
 
 /// One broker's.
 #[derive(Debug, Default)]
-pub struct Figures {
+pub struct BrokerFigures {
     pub storage: Health,
     /// Each with its use, its value and the flag that sets it, if one does.
     pub limits: Vec<(&'static str, u64, u64, Option<&'static str>)>,
@@ -110,7 +110,7 @@ impl Operations {
         health
     }
 
-    pub fn figures(&self) -> Figures {
+    pub fn figures(&self) -> BrokerFigures {
         let (hub, config, storage) = (&self.hub, &self.hub.config, self.storage());
         let state = hub.lock();
         let connections = config
@@ -178,7 +178,7 @@ impl Operations {
                 logins + state.node.sinks().refusals.get(cause).unwrap_or(&0),
             )
         });
-        Figures {
+        BrokerFigures {
             limits: own.into_iter().chain(fixed).collect(),
             refusals: refusals.into(),
             sessions: hub.gauge(SESSIONS),
@@ -299,8 +299,8 @@ impl Operations {
         let unreachable = status.unreachable.iter().map(|(address, failure)| {
             let what = format!("the broker at {address} cannot be reached: {}", failure.cause());
             let remedy = match failure {
-                Failure::Foreign(_) => "give every broker the same --network",
-                Failure::Untrusted(_) => "give every broker the same cluster secret and authority, and restart it",
+                DialFailure::Foreign(_) => "give every broker the same --network",
+                DialFailure::Untrusted(_) => "give every broker the same cluster secret and authority, and restart it",
                 _ => "start it or mend the network; if it is gone for good, take it out of the others' -b",
             };
             problem(what, remedy)
@@ -309,8 +309,8 @@ impl Operations {
             .peers
             .iter()
             .filter_map(|(peer, _)| match (peer.state, peer.via) {
-                (State::Serving, None) => None,
-                (State::Serving, Some(_)) => Some(problem(
+                (PeerStage::Serving, None) => None,
+                (PeerStage::Serving, Some(_)) => Some(problem(
                     format!("the link to {} passes through another broker", peer.address),
                     "mend the network between the two",
                 )),

@@ -40,7 +40,7 @@ pub(super) fn serve(this: &Arc<Operations>) {
 
 /// What the clients of one broker read, as far as it has answered.
 #[derive(Default)]
-struct Logs {
+struct ReadLogs {
     groups: Map<StoredTopic, Vec<GroupStatus>>,
     /// By partition.
     ends: Map<StoredTopic, Vec<Option<u64>>>,
@@ -168,7 +168,7 @@ impl Operations {
         &self,
         grouped: impl Iterator<Item = &StoredTopic>,
         reports: &Map<ClientId, Report>,
-    ) -> Logs {
+    ) -> ReadLogs {
         let grouped = Set::from_iter(grouped.cloned());
         let read = Set::from_iter(
             reports
@@ -207,7 +207,7 @@ impl Operations {
             .map(|(it, topic)| (topic, it))
             .take_until(late());
         let (groups, ends) = tokio::join!(groups.collect(), ends.collect());
-        Logs { groups, ends }
+        ReadLogs { groups, ends }
     }
 
     fn describe(
@@ -263,7 +263,7 @@ fn add_backlog(
     client: &mut Client,
     report: Report,
     memberships: &[(ConsumerId, Membership)],
-    logs: &Logs,
+    logs: &ReadLogs,
 ) {
     let mut lags = Map::<_, Option<u64>>::default();
     for (topic, partition, offset) in &report.places {

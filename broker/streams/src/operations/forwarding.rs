@@ -15,7 +15,7 @@ use trefoil_core::model::{
     Batch, BrokerId, Loss, Map, Principal, Refusal, StoredTopic, TOPIC_HEADER, TopicId, Via,
     Wishes, check_sizes, headers,
 };
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 use trefoil_log::{Append, Message, Producer, Records, RecordsBuilder, wire_enum, wire_struct};
 use trefoil_proto::bus::{Forward, Forwarded};
 
@@ -25,7 +25,7 @@ use crate::homes::is_passing;
 use crate::hub::{PATIENCE, Pending, Service, unreadable};
 use crate::retained::{RETAIN, RetainedMessage};
 use crate::stored::Stored;
-use crate::table::{Rows, Table};
+use crate::table::{KeyedTable, Rows};
 
 const SERVICE: Service<Bytes, Bytes> = Service::new("relays", "that broker");
 const MAX_TABLE_BYTES: usize = 64 << 20;
@@ -42,7 +42,7 @@ struct Stream {
     worker: Option<(BrokerId, u64)>,
 }
 
-enum Step {
+enum RelayStep {
     Look,
     /// From where, and to where.
     Begin(Bytes, Bytes),
@@ -51,13 +51,13 @@ enum Step {
 }
 
 wire_struct!(Stream: done, unfinished, worker);
-wire_enum!(Step: 0 => Look {}, 1 => Begin { 0: from, 1: to }, 2 => End { 0: is_done });
+wire_enum!(RelayStep: 0 => Look {}, 1 => Begin { 0: from, 1: to }, 2 => End { 0: is_done });
 
 /// A stream's key, and who takes which step.
-type Request = ((Bytes, (BrokerId, u64)), Step);
+type RelayRequest = ((Bytes, (BrokerId, u64)), RelayStep);
 
-pub(super) fn table(stored: &Arc<Stored>) -> Table {
-    Table::new(stored.clone(), &SERVICE, "relays", "the relays' places")
+pub(super) fn table(stored: &Arc<Stored>) -> KeyedTable {
+    KeyedTable::new(stored.clone(), &SERVICE, "relays", "the relays' places")
 }
 
 pub(super) fn serve(this: &Arc<Operations>) {
@@ -66,7 +66,7 @@ pub(super) fn serve(this: &Arc<Operations>) {
         this.streams.submit(Box::new(move |rows| {
             take_step(
                 rows,
-                Reader::new(request).last().ok_or_else(unreadable)?,
+                WireReader::new(request).last().ok_or_else(unreadable)?,
                 &alive,
             )
         }))
@@ -75,23 +75,23 @@ pub(super) fn serve(this: &Arc<Operations>) {
 
 fn take_step(
     rows: &mut Rows,
-    ((key, worker), step): Request,
+    ((key, worker), step): RelayRequest,
     alive: &[BrokerId],
 ) -> Result<Bytes, Refusal> {
     let known = rows.all.get(&key).cloned();
     let mut stream: Stream = known
         .clone()
-        .and_then(|it| Reader::new(it).last())
+        .and_then(|it| WireReader::new(it).last())
         .unwrap_or_default();
     let is_own = stream.worker == Some(worker);
     match step {
-        Step::Begin(..) if known.is_none() && rows.bytes >= MAX_TABLE_BYTES => {
+        RelayStep::Begin(..) if known.is_none() && rows.bytes >= MAX_TABLE_BYTES => {
             return Err(Refusal::Full {
                 what: "bytes for the relays' places",
                 limit: MAX_TABLE_BYTES,
             });
         }
-        Step::Begin(..)
+        RelayStep::Begin(..)
             if !is_own
                 && stream
                     .worker
@@ -99,21 +99,21 @@ fn take_step(
         {
             return Err(Refusal::Invalid(BUSY.into()));
         }
-        Step::Begin(from, to)
+        RelayStep::Begin(from, to)
             if from == stream.done && (stream.unfinished.is_empty() || stream.unfinished == to) =>
         {
             (stream.unfinished, stream.worker) = (to, Some(worker));
         }
-        Step::End(true) if is_own => {
+        RelayStep::End(true) if is_own => {
             stream = Stream {
                 done: stream.unfinished,
                 ..Stream::default()
             }
         }
-        Step::End(false) if is_own => stream.worker = None,
-        _ => return Ok(Writer::default().put(&stream).join()),
+        RelayStep::End(false) if is_own => stream.worker = None,
+        _ => return Ok(WireWriter::default().put(&stream).join()),
     }
-    let row = Writer::default().put(&stream).join();
+    let row = WireWriter::default().put(&stream).join();
     rows.set(&key, Some(Bytes::copy_from_slice(&row)));
     Ok(row)
 }
@@ -121,7 +121,7 @@ fn take_step(
 const BUSY: &str = "earlier records of this stream are still being published";
 
 /// One record, as it is published here.
-struct Carried {
+struct RelayedRecord {
     topic: TopicId,
     /// Set unless the topic is live.
     log: Option<StoredTopic>,
@@ -130,7 +130,7 @@ struct Carried {
     data: Bytes,
 }
 
-impl Carried {
+impl RelayedRecord {
     fn message(&self) -> Message<'_> {
         Message {
             data: &self.data,
@@ -172,16 +172,18 @@ impl Operations {
         }
         let key = Bytes::from(principal.namespace() + &forward.stream);
         let worker = (self.hub.id, uuid::Uuid::new_v4().as_u64_pair().1);
-        let ask = async |step: Step| {
-            let request = Writer::default().put(&((key.clone(), worker), step)).join();
-            Reader::new(self.streams.ask(request, PATIENCE).await?)
+        let ask = async |step: RelayStep| {
+            let request = WireWriter::default()
+                .put(&((key.clone(), worker), step))
+                .join();
+            WireReader::new(self.streams.ask(request, PATIENCE).await?)
                 .last::<Stream>()
                 .ok_or_else(unreadable)
         };
         let first = if forward.to.is_empty() {
-            Step::Look
+            RelayStep::Look
         } else {
-            Step::Begin(forward.from.clone(), forward.to.clone())
+            RelayStep::Begin(forward.from.clone(), forward.to.clone())
         };
         let outcome = match ask(first).await {
             Ok(stream) if stream.worker != Some(worker) => {
@@ -190,7 +192,7 @@ impl Operations {
             }
             Ok(_) => {
                 let mut id = SipHasher13::new();
-                id.write(&Writer::default().put(&key).put(&forward.to).join());
+                id.write(&WireWriter::default().put(&key).put(&forward.to).join());
                 self.publish_carried(
                     principal,
                     self.unpack(principal, topic, (forward, records), answer),
@@ -204,7 +206,7 @@ impl Operations {
             Err(why) => Err(why),
         };
         // Nobody else can go on while the table names this broker.
-        while ask(Step::End(outcome.is_ok()))
+        while ask(RelayStep::End(outcome.is_ok()))
             .await
             .is_err_and(|why| is_passing(&why) || matches!(why, Refusal::Disk(_)))
         {
@@ -221,7 +223,7 @@ impl Operations {
         topic: &TopicId,
         (forward, records): (&Forward, &Records),
         answer: &mut Forwarded,
-    ) -> Vec<Carried> {
+    ) -> Vec<RelayedRecord> {
         let unfolds = forward.is_capture
             && self
                 .hub
@@ -239,7 +241,7 @@ impl Operations {
             let share = |part: &[u8]| records.bytes().slice_ref(part);
             let mut others = BytesMut::new();
             source.inspect(|_| headers::put_all_but(TOPIC_HEADER, message.headers, &mut others));
-            Ok(Carried {
+            Ok(RelayedRecord {
                 log: holder.and_then(|it| it.as_stored(&topic)),
                 headers: if source.is_some() {
                     others.freeze()
@@ -271,7 +273,7 @@ impl Operations {
     async fn publish_carried(
         &self,
         principal: &Principal,
-        all: Vec<Carried>,
+        all: Vec<RelayedRecord>,
         id: SipHasher13,
     ) -> Result<(), Refusal> {
         let retained = all
@@ -321,7 +323,7 @@ impl Operations {
         &self,
         principal: &Principal,
         topic: &StoredTopic,
-        run: &[Carried],
+        run: &[RelayedRecord],
         id: u128,
     ) -> Result<(), Refusal> {
         let mut shares = Map::<_, RecordsBuilder>::default();

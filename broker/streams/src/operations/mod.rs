@@ -19,12 +19,12 @@ use prost::Message;
 use trefoil_core::model::{BrokerId, Refusal, TopicId};
 use trefoil_store::Store;
 
-pub use self::check::Figures;
+pub use self::check::BrokerFigures;
 use crate::groups::Groups;
 use crate::hub::{Hub, Service, unreadable};
 use crate::retained::Retained;
 use crate::stored::{Stored, refusal_of};
-use crate::table::Table;
+use crate::table::KeyedTable;
 pub use trefoil_proto::admin;
 
 /// The gauge of MQTT's persistent sessions.
@@ -38,7 +38,7 @@ pub struct Operations {
     groups: Arc<Groups>,
     retained: Arc<Retained>,
     /// How far each stream of a relay has come.
-    streams: Table,
+    streams: KeyedTable,
 }
 
 impl Operations {

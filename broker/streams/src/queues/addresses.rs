@@ -5,7 +5,7 @@ use std::sync::Arc;
 use trefoil_core::model::{Filter, MORE_KEYS_HEADER, Principal, TopicId, Via, headers};
 
 use super::exchange::{ALL_TOPICS_NAME, Reach};
-use super::host::{Host, OTHER_KEYS, delay_topic, exchange_name};
+use super::host::{OTHER_KEYS, VirtualHost, delay_topic, exchange_name};
 use super::queue::Queue;
 use super::{Error, Exchange, Queues};
 
@@ -23,7 +23,7 @@ fn replace(text: &[u8], old: u8, new: u8) -> Vec<u8> {
 
 /// The topic that `amq.topic` writes for a key. A slash in a key would come back as a dot, and
 /// patterns pass over the ids that start with `_` or `$`.
-fn topic_for(host: &Host, key: &[u8]) -> TopicId {
+fn topic_for(host: &VirtualHost, key: &[u8]) -> TopicId {
     let is_plain = !key.contains(&b'/') && !matches!(key.first(), None | Some(b'_' | b'$'));
     let id =
         || TopicId::plain(&[host.prefix().as_bytes(), &replace(key, b'.', b'/')].concat()).ok();
@@ -34,7 +34,11 @@ fn topic_for(host: &Host, key: &[u8]) -> TopicId {
 }
 
 /// The topic that an exchange of this name would write, whatever exists. Without a key it may be unknown.
-pub(super) fn topic_written(host: &Host, exchange: &str, key: Option<&[u8]>) -> Option<TopicId> {
+pub(super) fn topic_written(
+    host: &VirtualHost,
+    exchange: &str,
+    key: Option<&[u8]>,
+) -> Option<TopicId> {
     match exchange {
         "" => host.queue_topic(str::from_utf8(key?).ok()?).ok(),
         ALL_TOPICS_NAME => key.map(|key| topic_for(host, key)),
@@ -43,7 +47,7 @@ pub(super) fn topic_written(host: &Host, exchange: &str, key: Option<&[u8]>) -> 
 }
 
 /// The narrowest pattern that has every topic which `amq.topic` writes for keys that fit `words`.
-pub(super) fn pattern_for(host: &Host, words: &[u8]) -> Option<TopicId> {
+pub(super) fn pattern_for(host: &VirtualHost, words: &[u8]) -> Option<TopicId> {
     let words = str::from_utf8(words).ok();
     let words =
         words.filter(|it| !it.is_empty() && !it.contains('/') && !it.starts_with(['_', '$']))?;
@@ -72,7 +76,7 @@ impl Queues {
     /// The exchange for a client's messages. One that it may not write is refused even if missing.
     pub fn exchange_to_write(
         &self,
-        host: &Host,
+        host: &VirtualHost,
         principal: &Principal,
         name: &str,
     ) -> Result<Exchange, Error> {
@@ -149,7 +153,7 @@ impl Queues {
             let key = Some(key).filter(|key| !key.is_empty());
             return at("", key.unwrap_or(queue.name.as_bytes()));
         };
-        let (host, own) = (Host::of(&source), source.split_host().1);
+        let (host, own) = (VirtualHost::of(&source), source.split_host().1);
         let fits_key = own == OTHER_KEYS || topic_for(&host, key) == source;
         let is_exchange = (self.exchange(&host, &exchange_name(&source)))
             .is_ok_and(|exchange| matches!(exchange.reach, Reach::Topic(_)));
@@ -183,7 +187,7 @@ mod tests {
     #[test]
     fn a_key_that_no_id_can_stand_for_goes_to_the_topic_for_other_keys() {
         for (key, id) in [("a.b", "a/b"), ("a", "a"), ("a..c++", "a//c++")] {
-            assert_eq!(topic_for(&Host::ROOT, key.as_bytes()).as_str(), id);
+            assert_eq!(topic_for(&VirtualHost::ROOT, key.as_bytes()).as_str(), id);
         }
         for key in [
             &b""[..],
@@ -196,7 +200,7 @@ mod tests {
             b"\xff",
         ] {
             assert_eq!(
-                topic_for(&Host::ROOT, key).as_str(),
+                topic_for(&VirtualHost::ROOT, key).as_str(),
                 "$amq.topic",
                 "{key:?}"
             );

@@ -7,7 +7,7 @@ use trefoil_core::model::{Binding, Definition, Edit, Filter, Principal, Subject,
 
 use super::addresses::topic_written;
 use super::exchange::{ALL_TOPICS_NAME, Reach};
-use super::host::{Host, OTHER_KEYS, exchange_name, queue_name};
+use super::host::{OTHER_KEYS, VirtualHost, exchange_name, queue_name};
 use super::queue::Queue;
 use super::terms::{Terms, key_in, permitted};
 use super::{Error, Queues};
@@ -52,7 +52,7 @@ impl Queues {
         queue: &Queue,
         terms: &Terms,
     ) -> Result<(), Error> {
-        let host = &Host::of(&queue.topic.id);
+        let host = &VirtualHost::of(&queue.topic.id);
         if let Some(source) = topic_written(host, &terms.exchange, None) {
             principal.may_read(&source)?;
         }
@@ -89,7 +89,7 @@ impl Queues {
         any_arguments: bool,
     ) -> Result<(), Error> {
         let id = &queue.topic.id;
-        let Ok(exchange) = self.exchange(&Host::of(id), &terms.exchange) else {
+        let Ok(exchange) = self.exchange(&VirtualHost::of(id), &terms.exchange) else {
             return Ok(());
         };
         let all = terms.bindings(&exchange, id)?;

@@ -14,7 +14,7 @@ use trefoil_proto::queues::{self as pb, Death, Deaths};
 use super::addresses::topic_written;
 use super::exchange::Reach;
 use super::queue::{Overflow, Queue};
-use super::{Exchange, ExchangeKind, Host, Queues};
+use super::{Exchange, ExchangeKind, Queues, VirtualHost};
 use crate::client::{Client, Publisher};
 use crate::groups::{
     Cause, Dead, DeadLetter, KEY_AUTHOR_HEADER, TTL_HEADER, creator_named, parse_ttl,
@@ -92,7 +92,7 @@ pub(super) fn may_pass_on_dead(
     };
     principal.may_read(queue)?;
     let target = topic_written(
-        &Host::of(queue),
+        &VirtualHost::of(queue),
         exchange,
         attributes.dead_letter_key.as_deref(),
     );
@@ -180,8 +180,10 @@ impl Queues {
         let declarer = queue.attributes.declarer.as_deref().map(Arc::from);
         let sender = creator_named(hub, declarer.as_ref().unwrap_or(creator))?;
         may_pass_on_dead(&sender, id, &queue.attributes)?;
-        let Ok(exchange) = self.exchange(&Host::of(id), queue.attributes.dead_letter_exchange())
-        else {
+        let Ok(exchange) = self.exchange(
+            &VirtualHost::of(id),
+            queue.attributes.dead_letter_exchange(),
+        ) else {
             return Ok(letters);
         };
         let mut publisher = Publisher::new(Client::publisher(hub, sender.clone()).await?);

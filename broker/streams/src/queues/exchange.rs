@@ -7,7 +7,7 @@ use trefoil_core::model::{Definition, Subject, TopicId};
 use trefoil_proto::queues as pb;
 use trefoil_proto::queues::exchange::Kind;
 
-use super::host::Host;
+use super::host::VirtualHost;
 use super::random;
 
 pub const ALL_TOPICS_NAME: &str = "amq.topic";
@@ -65,7 +65,7 @@ pub struct ExchangeSettings {
 #[derive(Debug, Clone)]
 pub struct Exchange {
     pub settings: ExchangeSettings,
-    pub(super) host: Host,
+    pub(super) host: VirtualHost,
     pub(super) reach: Reach,
 }
 
@@ -80,12 +80,12 @@ pub enum Reach {
 }
 
 impl Exchange {
-    pub fn all_built_in(host: &Host) -> impl Iterator<Item = (Arc<str>, Self)> {
+    pub fn all_built_in(host: &VirtualHost) -> impl Iterator<Item = (Arc<str>, Self)> {
         (BUILT_IN.into_iter())
             .filter_map(|(name, _)| Some((name.into(), Self::built_in(host, name)?)))
     }
 
-    pub fn built_in(host: &Host, name: &str) -> Option<Self> {
+    pub fn built_in(host: &VirtualHost, name: &str) -> Option<Self> {
         let (_, kind) = BUILT_IN.into_iter().find(|(known, _)| *known == name)?;
         let reach = match name {
             "" => Reach::Queues,
@@ -122,7 +122,7 @@ impl Exchange {
         let id = pin.subject.topic();
         Some(Self {
             settings,
-            host: Host::of(id),
+            host: VirtualHost::of(id),
             reach: Reach::Topic(id.clone()),
         })
     }

@@ -3,7 +3,7 @@
 use trefoil_core::model::{Edit, Principal, Refusal, Subject, TopicId};
 
 use super::exchange::{NOT_THE_DEFAULT, RESERVED_PREFIX};
-use super::host::{Host, delay_topic, exchange_name};
+use super::host::{VirtualHost, delay_topic, exchange_name};
 use super::linking::alternate_link;
 use super::{Error, Exchange, ExchangeSettings, Queues, the_broker};
 
@@ -19,7 +19,7 @@ fn check_is_free(name: &str) -> Result<(), Error> {
 }
 
 /// Publishers and consumers both declare an exchange, so either right will do for one that exists.
-pub fn may_know(host: &Host, principal: &Principal, exchange: &str) -> Result<(), Refusal> {
+pub fn may_know(host: &VirtualHost, principal: &Principal, exchange: &str) -> Result<(), Refusal> {
     match host.exchange_topic(exchange) {
         Ok(id) if Exchange::built_in(host, exchange).is_none() => principal.may_describe(&id),
         _ => Ok(()),
@@ -28,7 +28,7 @@ pub fn may_know(host: &Host, principal: &Principal, exchange: &str) -> Result<()
 
 impl Queues {
     /// Takes the hub's lock.
-    pub fn exchange(&self, host: &Host, name: &str) -> Result<Exchange, Error> {
+    pub fn exchange(&self, host: &VirtualHost, name: &str) -> Result<Exchange, Error> {
         let found = Exchange::built_in(host, name)
             .or_else(|| self.exchange_at(&host.exchange_topic(name).ok()?));
         found.ok_or_else(|| Error::missing("exchange", name))
@@ -40,7 +40,7 @@ impl Queues {
 
     pub(super) async fn declare_exchange(
         &self,
-        host: &Host,
+        host: &VirtualHost,
         principal: &Principal,
         name: &str,
         asked: &ExchangeSettings,
@@ -97,7 +97,7 @@ impl Queues {
 
     pub(super) async fn delete_exchange(
         &self,
-        host: &Host,
+        host: &VirtualHost,
         principal: &Principal,
         name: &str,
         if_unused: bool,

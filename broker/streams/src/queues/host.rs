@@ -24,7 +24,7 @@ const MAX_NAME_BYTES: usize = 255;
 
 /// A virtual host, as the prefix of its topics' ids.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Host(Option<Arc<str>>);
+pub struct VirtualHost(Option<Arc<str>>);
 
 fn escaped(prefix: &str, name: &str) -> String {
     let mut text = prefix.to_owned();
@@ -61,7 +61,7 @@ pub fn delay_topic(exchange: &TopicId) -> Result<TopicId, Refusal> {
     TopicId::plain([host, DELAYED_PREFIX, own].concat().as_bytes())
 }
 
-impl Host {
+impl VirtualHost {
     /// The host `/`, whose ids have no prefix.
     pub const ROOT: Self = Self(None);
 
@@ -141,8 +141,8 @@ mod tests {
             &slashes,
         ];
         let mut seen = std::collections::BTreeSet::new();
-        for host in ["/", "shop", "/shop", "+"].map(Host::named) {
-            assert_eq!(Host::named(&host.name()), host);
+        for host in ["/", "shop", "/shop", "+"].map(VirtualHost::named) {
+            assert_eq!(VirtualHost::named(&host.name()), host);
             for name in names {
                 let (queue, exchange) = (
                     host.queue_topic(name).unwrap(),
@@ -152,7 +152,7 @@ mod tests {
                 assert_eq!(exchange_name(&exchange), name);
 
                 assert_eq!(
-                    [Host::of(&queue), Host::of(&exchange)],
+                    [VirtualHost::of(&queue), VirtualHost::of(&exchange)],
                     [host.clone(), host.clone()]
                 );
                 assert!(seen.insert(queue) && seen.insert(exchange), "{name:?}");

@@ -7,12 +7,12 @@ use trefoil_core::model::{Binding, Definition, Edit, Filter, Principal, Subject,
 
 use super::addresses::topic_written;
 use super::exchange::{ALL_TOPICS_NAME, NOT_THE_DEFAULT};
-use super::host::Host;
+use super::host::VirtualHost;
 use super::terms::{Terms, permitted};
 use super::{Error, ExchangeSettings, Queues, the_broker};
 
 /// The topic whose bindings stand for an exchange, for a principal that may send messages there.
-fn entry(host: &Host, principal: &Principal, exchange: &str) -> Result<TopicId, Error> {
+fn entry(host: &VirtualHost, principal: &Principal, exchange: &str) -> Result<TopicId, Error> {
     let id = match exchange {
         "" => return Err(Error::Denied(NOT_THE_DEFAULT.into())),
         ALL_TOPICS_NAME => host.other_keys(),
@@ -46,7 +46,7 @@ pub fn alternate_link(
     }
     principal.may_read(id)?;
     let binding = Binding {
-        target: entry(&Host::of(id), principal, name)?,
+        target: entry(&VirtualHost::of(id), principal, name)?,
         source: id.clone(),
         filter: Filter::Otherwise,
         label: Bytes::new(),
@@ -58,7 +58,7 @@ pub fn alternate_link(
 impl Queues {
     pub(super) async fn link(
         &self,
-        host: &Host,
+        host: &VirtualHost,
         principal: &Principal,
         destination: &str,
         terms: &Terms,
@@ -84,7 +84,7 @@ impl Queues {
 
     pub(super) async fn unlink(
         &self,
-        host: &Host,
+        host: &VirtualHost,
         principal: &Principal,
         destination: &str,
         terms: &Terms,

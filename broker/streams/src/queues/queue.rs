@@ -12,7 +12,7 @@ use trefoil_proto::queues as pb;
 pub use trefoil_proto::queues::queue::Overflow;
 
 use super::host::queue_name;
-use super::{Error, Host, Queues};
+use super::{Error, Queues, VirtualHost};
 pub use crate::groups::QUEUE_GROUP as GROUP;
 use crate::groups::{GroupSettings, GroupStatus, NOT_SHARED, WorkQueue};
 
@@ -222,7 +222,7 @@ impl Queue {
 }
 
 impl Queues {
-    pub fn has_queue(&self, host: &Host, name: &str) -> bool {
+    pub fn has_queue(&self, host: &VirtualHost, name: &str) -> bool {
         host.queue_topic(name)
             .is_ok_and(|id| self.queue_at(&id).is_some())
     }

@@ -15,8 +15,8 @@ use super::exchanges::may_know;
 use super::host::{GENERATED_PREFIX, REPLY_TO, reply_queue};
 use super::queue::{GROUP, Queue};
 use super::{
-    ConsumeOptions, Consumer, Error, ExchangeSettings, Got, Host, Outcome, QueueSettings,
-    QueueStatus, Queues, Terms, random,
+    ConsumeOptions, Consumer, Error, ExchangeSettings, Got, Outcome, QueueSettings, QueueStatus,
+    Queues, Terms, VirtualHost, random,
 };
 use crate::groups::Role;
 
@@ -31,11 +31,11 @@ type RequiredRight = fn(&Principal, &TopicId) -> Result<(), Refusal>;
 
 /// Its exclusive queues go with its last clone.
 #[derive(Clone)]
-pub struct Session(Arc<SessionState>);
+pub struct QueueSession(Arc<SessionState>);
 
 struct SessionState {
     queues: Arc<Queues>,
-    host: Host,
+    host: VirtualHost,
     principal: Principal,
     /// What its exclusive queues give as their owner.
     id: u64,
@@ -44,8 +44,8 @@ struct SessionState {
 }
 
 impl Queues {
-    pub fn session(self: &Arc<Self>, host: Host, principal: Principal) -> Session {
-        Session(Arc::new(SessionState {
+    pub fn session(self: &Arc<Self>, host: VirtualHost, principal: Principal) -> QueueSession {
+        QueueSession(Arc::new(SessionState {
             queues: self.clone(),
             host,
             principal,
@@ -132,7 +132,7 @@ impl Drop for SessionState {
     }
 }
 
-impl Session {
+impl QueueSession {
     pub fn declare_exchange(&self, name: &str, settings: ExchangeSettings) -> Outcome<()> {
         let (this, name) = (self.0.clone(), name.to_owned());
         Box::pin(async move {

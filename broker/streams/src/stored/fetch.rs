@@ -9,7 +9,7 @@ use futures_util::stream::{self, FuturesUnordered, StreamExt};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::Instant;
 use trefoil_core::model::Refusal;
-use trefoil_log::{Batch, Limits, Page, PageRoom, Start};
+use trefoil_log::{Limits, Page, PageRoom, Start, StoredBatch};
 
 use super::{Stored, StoredTopic};
 use crate::cursor::Cursor;
@@ -155,12 +155,12 @@ impl Fetch {
             }
             let (first, end) = (
                 more.batches.first().map(|it| it.offset),
-                more.batches.last().map(Batch::end),
+                more.batches.last().map(StoredBatch::end),
             );
             let before = page.batches.len();
             let fitting = (more.batches.into_iter()).map_while(|batch| self.room.take(batch));
             page.batches.extend(fitting);
-            let taken = page.batches[before..].last().map(Batch::end);
+            let taken = page.batches[before..].last().map(StoredBatch::end);
             has_taken |= taken.is_some();
             page.next = taken
                 .or(first)

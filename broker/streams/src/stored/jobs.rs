@@ -12,7 +12,7 @@ use trefoil_log::{Append, Limits};
 
 use super::log::BOUNDS_TIMEOUT;
 use super::{Pending, Stored, after};
-use crate::engine::{AppendOrigin, Done, Job, Spot};
+use crate::engine::{AppendOrigin, Job, JobResult, Spot};
 use crate::hub::PATIENCE;
 use crate::mailbox_notes::Note;
 
@@ -27,7 +27,7 @@ const PAGE: Limits = Limits {
 const MAX_OUTCOMES: usize = 64;
 
 /// Some come to nothing, as a read that was cancelled does.
-type RunningJob = BoxFuture<'static, Option<Done>>;
+type RunningJob = BoxFuture<'static, Option<JobResult>>;
 
 pub async fn run(stored: Arc<Stored>) {
     let (mut running, mut reads) = (FuturesUnordered::<RunningJob>::new(), Map::default());
@@ -45,7 +45,7 @@ pub async fn run(stored: Arc<Stored>) {
         }
         let jobs = hub.visit(|engine| {
             for done in outcomes {
-                if let Done::Read(spot, _) = &done {
+                if let JobResult::Read(spot, _) = &done {
                     reads.swap_remove(spot);
                 }
                 engine.finish_job(done, hub.uptime());
@@ -72,7 +72,7 @@ fn start(
             let checked = stored.check_writable(writes);
             let start = |it: AppendOrigin| -> RunningJob {
                 let offset = after(checked.clone(), |()| append(stored, &publisher, &it));
-                Box::pin(offset.map(|offset| Some(Done::Appended(it, offset))))
+                Box::pin(offset.map(|offset| Some(JobResult::Appended(it, offset))))
             };
             return running.extend(all.into_iter().map(start));
         }
@@ -82,18 +82,18 @@ fn start(
                 .map(|(filter, count)| Note::Missed(filter.to_name(), *count));
             let append = Append::new(Arc::default(), Note::records(notes), PATIENCE);
             let told = stored.log(&topic).append((&topic, 0), append, None);
-            Box::pin(told.map(|told| told.err().map(|_| Done::Untold(untold))))
+            Box::pin(told.map(|told| told.err().map(|_| JobResult::Untold(untold))))
         }
         Job::Delete(mut ticket) => {
             let stored = stored.clone();
             Box::pin(async move {
                 (delete(&stored, ticket.deletions()).await).unwrap_or_else(|why| ticket.fail(why));
-                Some(Done::Deleted(ticket))
+                Some(JobResult::Deleted(ticket))
             })
         }
         Job::Locate(ticket, topics) => {
             let ends = join_all(topics.into_iter().map(|topic| locate(stored, topic)));
-            Box::pin(ends.map(|ends| Some(Done::Located(ticket, ends.into_iter().collect()))))
+            Box::pin(ends.map(|ends| Some(JobResult::Located(ticket, ends.into_iter().collect()))))
         }
         Job::Read { spot, may_wait } => {
             let wait = if may_wait { READ_WAIT } else { Duration::ZERO };
@@ -106,7 +106,7 @@ fn start(
                 page
             });
             (reads.insert(spot.clone(), handle).iter()).for_each(AbortHandle::abort);
-            Box::pin(page.map(|page| Some(Done::Read(spot, page.ok()?))))
+            Box::pin(page.map(|page| Some(JobResult::Read(spot, page.ok()?))))
         }
         Job::CancelRead(spot) => {
             return reads.swap_remove(&spot).iter().for_each(AbortHandle::abort);

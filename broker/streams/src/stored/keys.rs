@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
 use trefoil_core::model::Refusal;
-use trefoil_log::{Append, Batch, Found, Limits, Page, Start};
+use trefoil_log::{Append, Found, Limits, Page, Start, StoredBatch};
 
 use super::{Pending, Stored, StoredTopic, after, ready};
 use crate::cursor::Cursor;
@@ -41,7 +41,7 @@ pub struct Watch {
 }
 
 /// Where some keys were last written.
-struct Whereabouts {
+struct KeyOffsets {
     /// For each key, a partition and the record in it.
     last: Vec<Option<(u32, Found)>>,
     /// How far each partition has been looked through.
@@ -54,7 +54,7 @@ impl Stored {
         self: &Arc<Self>,
         topic: &StoredTopic,
         key: Bytes,
-    ) -> Pending<Option<(u32, Batch)>> {
+    ) -> Pending<Option<(u32, StoredBatch)>> {
         let (this, topic) = (self.clone(), topic.clone());
         Box::pin(async move {
             check_key(&topic, &key)?;
@@ -184,7 +184,7 @@ impl Stored {
         topic: &StoredTopic,
         keys: &[Bytes],
         also: Option<u32>,
-    ) -> Result<Whereabouts, Refusal> {
+    ) -> Result<KeyOffsets, Refusal> {
         let mut asked = BTreeMap::<u32, Vec<usize>>::new();
         for (index, key) in keys.iter().enumerate() {
             for partition in topic.partitions_of(key).chain(also) {
@@ -209,7 +209,7 @@ impl Stored {
                 .map(|places| self.stored_last(topic, places)),
         )
         .await?;
-        Ok(Whereabouts { last, ends })
+        Ok(KeyOffsets { last, ends })
     }
 
     async fn stored_last(
@@ -238,7 +238,7 @@ impl Stored {
         topic: &StoredTopic,
         partition: u32,
         offset: u64,
-    ) -> Result<Option<Batch>, Refusal> {
+    ) -> Result<Option<StoredBatch>, Refusal> {
         let read = self.read(
             topic,
             Cursor::at((partition, offset)),

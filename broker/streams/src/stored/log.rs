@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use trefoil_core::model::{
     BrokerId, Capture, DurableSettings, Refusal, SettingsChange, Statement, StoredTopic, TopicId,
 };
-use trefoil_log::{Append, Bounds, Edit, Epoch, Lookup, Page, Wanted};
+use trefoil_log::{Append, Bounds, Epoch, Lookup, Page, RowEdit, Wanted};
 
 use crate::hub::Pending;
 
@@ -58,7 +58,7 @@ pub trait Log: Send + Sync {
     fn load_table(&self, topic: &StoredTopic) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)>;
 
     /// Makes all the edits or none. After the epoch it is `Deposed`.
-    fn edit_table(&self, topic: &StoredTopic, epoch: Epoch, edits: Vec<Edit>) -> Pending<()>;
+    fn edit_table(&self, topic: &StoredTopic, epoch: Epoch, edits: Vec<RowEdit>) -> Pending<()>;
 }
 
 /// What only a data folder can do. A trait, so that a program that opens none does not link the store.

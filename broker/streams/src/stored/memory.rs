@@ -7,11 +7,11 @@ use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::timeout;
 use trefoil_core::model::{BrokerId, Refusal, StoredTopic};
-use trefoil_log::{Acks, Append, Edit, Epoch, Limits, Page, Start, Wanted, wire_enum};
+use trefoil_log::{Acks, Append, Epoch, Limits, Page, RowEdit, Start, Wanted, wire_enum};
 
 use super::log::{Log, OnLoss, PartitionDetails};
 use super::parked::Parked;
-use crate::hub::{Body, Hub, Pending, Service, ready};
+use crate::hub::{CallBody, Hub, Pending, Service, ready};
 
 const HOME: &str = "the topic's home";
 const APPEND: Service<(StoredTopic, Append), u64> = Service::new("append", HOME);
@@ -58,7 +58,7 @@ impl Memory {
         self.ask(&CHANGE, topic, LogChange::Hold(from))
     }
 
-    fn ask<Q: Body, A: Body>(
+    fn ask<Q: CallBody, A: CallBody>(
         &self,
         service: &Service<(StoredTopic, Q), A>,
         topic: &StoredTopic,
@@ -134,7 +134,7 @@ impl Log for Memory {
         ready(self.own_epoch(topic).map(|epoch| (epoch, Vec::new())))
     }
 
-    fn edit_table(&self, topic: &StoredTopic, _: Epoch, _: Vec<Edit>) -> Pending<()> {
+    fn edit_table(&self, topic: &StoredTopic, _: Epoch, _: Vec<RowEdit>) -> Pending<()> {
         ready(self.own_epoch(topic).map(drop))
     }
 }
@@ -194,14 +194,14 @@ fn change(hub: Arc<Hub>, from: BrokerId, (topic, change): (StoredTopic, LogChang
 #[cfg(test)]
 mod tests {
     use trefoil_core::model::{Incarnation, MemoryLimits, TopicId};
-    use trefoil_log::codec::{Reader, Wire, Writer};
+    use trefoil_log::codec::{Wire, WireReader, WireWriter};
     use trefoil_log::{Producer, Records};
 
     use super::*;
     use crate::config::Config;
 
     fn call(name: &str, topic: &StoredTopic, request: impl Wire) -> Vec<u8> {
-        (Writer::default()
+        (WireWriter::default()
             .blob(name.as_bytes())
             .put(topic)
             .put(&request)
@@ -247,7 +247,7 @@ mod tests {
                 .answer(BrokerId(1), Bytes::copy_from_slice(input));
             let answer = answer.now_or_never().map(|pieces| pieces.concat());
             answer.is_none_or(|answer| {
-                let refusal = Reader::new(answer.clone().into()).last::<Refusal>();
+                let refusal = WireReader::new(answer.clone().into()).last::<Refusal>();
                 assert_eq!(answer[0] == 0, refusal.is_none());
                 refusal.is_none()
             })

@@ -27,11 +27,11 @@ pub use keys::{Condition, Watch};
 pub use log::PartitionDetails;
 use log::{DataFolder, Log};
 use memory::Memory;
-pub use scanning::Selection;
+pub use scanning::RecordSelection;
 use trefoil_core::catalogue::Holder;
 pub use trefoil_core::model::StoredTopic;
 use trefoil_core::model::{BrokerId, DurableSettings, Principal, Refusal, TopicId, TopicInfo};
-pub use trefoil_log::{Edit, Epoch};
+pub use trefoil_log::{Epoch, RowEdit};
 use trefoil_log::{Limits, Page};
 #[cfg(feature = "network")]
 pub use {durable::Site, trefoil_store::MAX_PARTITIONS};
@@ -63,7 +63,7 @@ pub struct Stored {
     /// Held while that folder is opened.
     opening: tokio::sync::Mutex<()>,
     arrivals: Arc<Arrivals>,
-    copying: turns::Turns,
+    copying: turns::KeyTurns,
     /// Until this uptime a backup is being read.
     backup_until: std::sync::Mutex<Duration>,
 }

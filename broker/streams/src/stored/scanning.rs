@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
 use trefoil_core::model::Refusal;
-use trefoil_log::{Batch, Limits, Page, PageRoom, Records};
+use trefoil_log::{Limits, Page, PageRoom, Records, StoredBatch};
 
 use super::fetch::share;
 use super::{Pending, Stored, StoredTopic};
@@ -27,7 +27,7 @@ const ANY: Limits = Limits {
 
 /// Which messages a reader wants. By default, all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Selection {
+pub struct RecordSelection {
     pub key: Option<Bytes>,
     /// Those that were stored before these Unix nanoseconds.
     pub until: Option<i64>,
@@ -40,7 +40,7 @@ impl Stored {
         self: &Arc<Self>,
         topic: &StoredTopic,
         from: Vec<Cursor>,
-        selection: Selection,
+        selection: RecordSelection,
         (limits, wait): (Limits, Duration),
     ) -> Pending<Vec<Page>> {
         let (this, topic, deadline) = (self.clone(), topic.clone(), Instant::now() + wait);
@@ -79,7 +79,7 @@ impl Stored {
         &self,
         topic: &StoredTopic,
         mut cursor: Cursor,
-        selection: &Selection,
+        selection: &RecordSelection,
         limits: Limits,
     ) -> Result<Page, Refusal> {
         let stretch = if selection.key.is_some() && limits.records > 0 {
@@ -99,7 +99,7 @@ impl Stored {
                 for part in selection.parts_of(batch) {
                     let (offset, end) = (part.offset, part.end());
                     let taken = room.take(part);
-                    page.next = taken.as_ref().map_or(offset, Batch::end);
+                    page.next = taken.as_ref().map_or(offset, StoredBatch::end);
                     page.batches.extend(taken);
                     if page.next < end {
                         return Ok(page);
@@ -126,8 +126,8 @@ impl Stored {
     }
 }
 
-impl Selection {
-    fn parts_of(&self, batch: &Batch) -> Vec<Batch> {
+impl RecordSelection {
+    fn parts_of(&self, batch: &StoredBatch) -> Vec<StoredBatch> {
         let Some(key) = &self.key else {
             return vec![batch.clone()];
         };

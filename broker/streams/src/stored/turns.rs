@@ -11,16 +11,16 @@ type Line = (Arc<str>, Option<TopicId>);
 
 /// For each line, how many are in it, and what is cancelled once the last has had its turn.
 #[derive(Default)]
-pub struct Turns(Arc<Mutex<Map<Line, (usize, CancellationToken)>>>);
+pub struct KeyTurns(Arc<Mutex<Map<Line, (usize, CancellationToken)>>>);
 
 /// The next in the line goes on when this is dropped.
 pub struct Turn {
-    all: Turns,
+    all: KeyTurns,
     line: Line,
     _done: DropGuard,
 }
 
-impl Turns {
+impl KeyTurns {
     /// The place in the line is taken before this returns.
     pub fn take_turn(
         &self,

@@ -8,7 +8,7 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use trefoil_proto::admin::{Limits, Rights, User};
-use trefoil_streams::queues::Host;
+use trefoil_streams::queues::VirtualHost;
 
 use super::amqp::{Binding, Declaration, Exchange, Queue};
 use super::{Import, read_text};
@@ -243,7 +243,10 @@ impl Definitions {
         writes: bool,
         note: &mut impl FnMut(String),
     ) -> BTreeSet<String> {
-        let (host, verb) = (Host::named(vhost), if writes { "write" } else { "read" });
+        let (host, verb) = (
+            VirtualHost::named(vhost),
+            if writes { "write" } else { "read" },
+        );
         let regex = match expression.trim_start_matches('^').trim_end_matches('$') {
             "" => return BTreeSet::new(),
             ".*" | ".+" => return BTreeSet::from([format!("{}#", host.prefix())]),

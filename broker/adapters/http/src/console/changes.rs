@@ -9,19 +9,19 @@ use futures_util::FutureExt;
 use serde::Deserialize;
 use trefoil_adapter::model::{MemoryLimits, Refusal};
 use trefoil_adapter::queues::{
-    Error, ExchangeKind, ExchangeSettings, Host, Outcome, QueueSettings, Session, Terms,
+    Error, ExchangeKind, ExchangeSettings, Outcome, QueueSession, QueueSettings, Terms, VirtualHost,
 };
 
 use crate::body::Body;
 use crate::extract::{Actor, Parameters, PathParts, Target};
-use crate::failure::{Answer, DONE, Done, Failure, in_time};
+use crate::failure::{DONE, Done, Failure, HttpResult, in_time};
 use crate::time::Limit;
 
 const MEMORY_RETENTION: Duration = Duration::from_secs(60);
 /// AMQP can name nothing longer, and so could never undo it.
 const MAX_KEY_BYTES: usize = 255;
 
-type Changed = Answer<Json<Done>>;
+type Changed = HttpResult<Json<Done>>;
 
 /// The virtual host, which by default is `/`.
 #[derive(Deserialize)]
@@ -32,8 +32,8 @@ pub struct InHost {
 }
 
 impl InHost {
-    pub fn host(&self) -> Host {
-        Host::named(&self.host)
+    pub fn host(&self) -> VirtualHost {
+        VirtualHost::named(&self.host)
     }
 }
 
@@ -151,31 +151,31 @@ pub async fn bind(actor: Actor, _: Parameters, body: Body) -> Changed {
         let why = format!("key: a binding's key has at most {MAX_KEY_BYTES} bytes");
         return Err(Failure::bad(why));
     }
-    let bind = |it: Session| {
+    let bind = |it: QueueSession| {
         it.bind(
             &given.queue,
             Terms::new(&given.exchange, given.key.as_bytes()),
         )
     };
-    change(actor, Host::named(&given.host), bind).await
+    change(actor, VirtualHost::named(&given.host), bind).await
 }
 
 pub async fn unbind(actor: Actor, Parameters(given): Parameters<Binding>) -> Changed {
-    let unbind = |it: Session| {
+    let unbind = |it: QueueSession| {
         it.unbind(
             &given.queue,
             Terms::new(&given.exchange, given.key.as_bytes()),
             true,
         )
     };
-    change(actor, Host::named(&given.host), unbind).await
+    change(actor, VirtualHost::named(&given.host), unbind).await
 }
 
 /// A change has several steps, so it goes on even if its caller does not wait.
 async fn change<T: Send + 'static>(
     Actor(api, principal): Actor,
-    host: Host,
-    start: impl FnOnce(Session) -> Outcome<T>,
+    host: VirtualHost,
+    start: impl FnOnce(QueueSession) -> Outcome<T>,
 ) -> Changed {
     let changing = start(api.queues.session(host, principal));
     let changing = tokio::spawn(api.hub.stopped.clone().run_until_cancelled_owned(changing));

@@ -7,7 +7,7 @@ use trefoil_adapter::operations::admin::{Backlog, Client, ClientQuery};
 
 use super::listing::{JsonAnswer, Listing};
 use crate::extract::{Actor, Parameters, PathParts};
-use crate::failure::{Answer, DONE, Done, Failure, in_time};
+use crate::failure::{DONE, Done, Failure, HttpResult, in_time};
 
 pub async fn list(Actor(api, principal): Actor, Listing(query, _): Listing) -> JsonAnswer {
     principal.may_administer("list the clients")?;
@@ -51,7 +51,7 @@ pub async fn kick(
     Actor(api, principal): Actor,
     PathParts(id): PathParts<String>,
     _: Parameters,
-) -> Answer<Json<Done>> {
+) -> HttpResult<Json<Done>> {
     principal.may_administer("kick a client")?;
     in_time(api.operations.kick(&id)).await?;
     Ok(DONE)

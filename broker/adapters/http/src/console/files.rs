@@ -9,7 +9,7 @@ use rust_embed::Embed;
 use trefoil_adapter::model::Refusal;
 
 use crate::extract::PathParts;
-use crate::failure::{Answer, Failure};
+use crate::failure::{Failure, HttpResult};
 
 /// With no policy of Trusted Types allowed, no text can ever become markup or code.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -20,15 +20,15 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 #[folder = "web/"]
 struct Assets;
 
-pub async fn index(asked: HeaderMap) -> Answer<Response> {
+pub async fn index(asked: HeaderMap) -> HttpResult<Response> {
     serve("index.html", &asked)
 }
 
-pub async fn named(PathParts(path): PathParts<String>, asked: HeaderMap) -> Answer<Response> {
+pub async fn named(PathParts(path): PathParts<String>, asked: HeaderMap) -> HttpResult<Response> {
     serve(&path, &asked)
 }
 
-fn serve(path: &str, asked: &HeaderMap) -> Answer<Response> {
+fn serve(path: &str, asked: &HeaderMap) -> HttpResult<Response> {
     let Some((file, content_type)) = Assets::get(path).zip(content_type(path)) else {
         let path = Refusal::excerpt(path.as_bytes());
         let why = format!("the web console has no file {path:?}");

@@ -9,12 +9,12 @@ use axum::http::request::Parts;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use trefoil_adapter::inspection::{Page, Query};
+use trefoil_adapter::inspection::{ListPage, Query};
 use trefoil_adapter::model::Refusal;
 
 use crate::Api;
 use crate::extract::{NoParameters, Parameters};
-use crate::failure::{Answer, Failure};
+use crate::failure::{Failure, HttpResult};
 
 const PAGING: [&str; 4] = ["search", "offset", "limit", "reverse"];
 const DEFAULT_LIMIT: usize = 50;
@@ -35,13 +35,13 @@ struct Paging {
 /// The parameters of a list: its page, and those of its own.
 pub struct Listing<T = NoParameters>(pub Query, pub T);
 
-pub type JsonAnswer = Answer<Json<Value>>;
+pub type JsonAnswer = HttpResult<Json<Value>>;
 
 impl<T: DeserializeOwned> FromRequestParts<Arc<Api>> for Listing<T> {
     type Rejection = Failure;
 
     /// The query is split first, since serde cannot flatten a type that refuses unknown fields.
-    async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, _: &Arc<Api>) -> HttpResult<Self> {
         let pairs = parts.uri.query().unwrap_or_default().split('&');
         let is_paging = |pair: &&str| PAGING.contains(&pair.split('=').next().unwrap_or_default());
         let (paging, own): (Vec<_>, Vec<_>) = pairs.partition(is_paging);
@@ -56,16 +56,16 @@ impl<T: DeserializeOwned> FromRequestParts<Arc<Api>> for Listing<T> {
     }
 }
 
-fn parameters<T: DeserializeOwned>(pairs: &[&str]) -> Answer<T> {
+fn parameters<T: DeserializeOwned>(pairs: &[&str]) -> HttpResult<T> {
     let uri = format!("/?{}", pairs.join("&")).parse();
     let uri = uri.map_err(|_| Failure::bad("the query cannot be read"))?;
     Ok(Parameters::of(&uri)?.0)
 }
 
-pub fn listed(api: &Api, page: Page<Value>) -> JsonAnswer {
+pub fn listed(api: &Api, page: ListPage<Value>) -> JsonAnswer {
     // The clock for rates.
     let now = api.hub.uptime().as_millis();
-    let Page { total, matched, .. } = page;
+    let ListPage { total, matched, .. } = page;
     Ok(Json(
         json!({"uptimeMs": now, "total": total, "matched": matched, "items": page.items}),
     ))

@@ -4,24 +4,26 @@ use std::sync::Arc;
 
 use axum::{Extension, Json};
 use serde_json::{Map, Value, json};
-use trefoil_adapter::peers::State;
+use trefoil_adapter::peers::PeerStage;
 use trefoil_proto::address::Reachable;
 
 use crate::HttpConnection;
 use crate::extract::{Actor, Parameters};
-use crate::failure::{Answer, in_time};
+use crate::failure::{HttpResult, in_time};
 
 pub async fn show(
     Actor(api, principal): Actor,
     Extension(caller): Extension<Arc<HttpConnection>>,
     _: Parameters,
-) -> Answer<Json<Value>> {
+) -> HttpResult<Json<Value>> {
     let metrics = in_time(api.inspector.metrics(&principal)).await?;
     let (network, local_ip) = (api.inspector.network(), caller.arrival.local_ip);
     let local_ip = local_ip.unwrap_or([127, 0, 0, 1].into());
     let address = api.hub.whereabouts.get().map(|it| it.address(local_ip));
     let peers = network.peers.iter().map(|(peer, _)| peer);
-    let linked = peers.clone().filter(|peer| peer.state == State::Serving);
+    let linked = peers
+        .clone()
+        .filter(|peer| peer.state == PeerStage::Serving);
     let mut brokers = vec![json!({
         "id": api.hub.id.to_string(),
         "address": address.map_or("local".into(), |it| it.to_string()),

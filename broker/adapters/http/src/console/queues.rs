@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use trefoil_adapter::groups::GroupStatus;
 use trefoil_adapter::model::Principal;
-use trefoil_adapter::queues::{self, Exchange, Host, Queue, QueueBinding};
+use trefoil_adapter::queues::{self, Exchange, Queue, QueueBinding, VirtualHost};
 use trefoil_adapter::stored::StoredTopic;
 
 use super::changes::InHost;
@@ -54,7 +54,7 @@ pub async fn exchanges(
     listed(&api, page.with(join_all(rows).await))
 }
 
-pub fn exchange(principal: &Principal, host: &Host, name: &str, it: &Exchange) -> Value {
+pub fn exchange(principal: &Principal, host: &VirtualHost, name: &str, it: &Exchange) -> Value {
     let is_built_in = Exchange::built_in(host, name).is_some();
     let own = host.exchange_topic(name).ok();
     let own = own.filter(|id| principal.may_write(id).is_ok());
@@ -129,7 +129,7 @@ pub async fn bindings(
     Actor(api, principal): Actor,
     Listing(query, asked): Listing<AskedBindings>,
 ) -> JsonAnswer {
-    let host = Host::named(&asked.host);
+    let host = VirtualHost::named(&asked.host);
     let is_wanted = move |it: &QueueBinding| {
         (asked.exchange.as_deref()).is_none_or(|name| *name == *it.exchange)
             && (asked.queue.as_deref()).is_none_or(|name| *name == *it.queue)

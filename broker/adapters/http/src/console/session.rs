@@ -15,7 +15,7 @@ use trefoil_adapter::model::Principal;
 
 use super::rights::GeneralRights;
 use crate::cookies::{cookie, token};
-use crate::failure::{Answer, DEADLINE, DONE, Failure};
+use crate::failure::{DEADLINE, DONE, Failure, HttpResult};
 use crate::{Api, HttpConnection, login};
 
 const MAX_BODY_BYTES: usize = 8 * 1024;
@@ -49,7 +49,7 @@ pub async fn log_in(
     State(api): State<Arc<Api>>,
     Extension(caller): Extension<Arc<HttpConnection>>,
     request: Request,
-) -> Answer<Response> {
+) -> HttpResult<Response> {
     let (Parts { headers, .. }, body) = request.into_parts();
     // Anyone can send this, so it is small, and takes nothing from the budget of those who are in.
     let body = timeout(DEADLINE, to_bytes(body, MAX_BODY_BYTES)).await;

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use trefoil_adapter::inspection::{Storage, TopicFilter};
 use trefoil_adapter::model::{Principal, TopicId, TopicInfo};
-use trefoil_adapter::queues::{Host, exchange_name};
+use trefoil_adapter::queues::{VirtualHost, exchange_name};
 use trefoil_adapter::stored::Right;
 
 use super::listing::{JsonAnswer, Listing, briefly, listed};
@@ -42,7 +42,7 @@ pub async fn list(
         let mut row = json!(Topic::from(topic.clone()));
         row["may"] = json!(TopicRights::of(&api, &principal, &topic.id));
         if let Some(exchange) = api.queues.exchange_at(&topic.id) {
-            let (host, name) = (Host::of(&topic.id), exchange_name(&topic.id));
+            let (host, name) = (VirtualHost::of(&topic.id), exchange_name(&topic.id));
             row["exchange"] = super::queues::exchange(&principal, &host, &name, &exchange);
         }
         // A counter for its rate, if that is known now.

@@ -13,7 +13,7 @@ use super::listing::{JsonAnswer, Listing, listed};
 use crate::Api;
 use crate::body::Body;
 use crate::extract::{Actor, Parameters};
-use crate::failure::{Answer, DONE, Done, Failure, in_time};
+use crate::failure::{DONE, Done, Failure, HttpResult, in_time};
 
 const CHANGE: &str = "change the users";
 
@@ -84,7 +84,11 @@ pub async fn list(Actor(api, principal): Actor, Listing(query, _): Listing) -> J
     listed(&api, page.with(rows))
 }
 
-pub async fn change(Actor(api, principal): Actor, _: Parameters, body: Body) -> Answer<Json<Done>> {
+pub async fn change(
+    Actor(api, principal): Actor,
+    _: Parameters,
+    body: Body,
+) -> HttpResult<Json<Done>> {
     principal.may_administer(CHANGE)?;
     let given: Change = body.object()?;
     let mut actions = Vec::new();
@@ -119,12 +123,12 @@ pub async fn change(Actor(api, principal): Actor, _: Parameters, body: Body) -> 
 pub async fn remove(
     Actor(api, principal): Actor,
     Parameters(Named { name }): Parameters<Named>,
-) -> Answer<Json<Done>> {
+) -> HttpResult<Json<Done>> {
     principal.may_administer(CHANGE)?;
     edit(&api, &name, vec![Action::Remove(Nothing {})]).await
 }
 
-async fn edit(api: &Api, name: &str, actions: Vec<Action>) -> Answer<Json<Done>> {
+async fn edit(api: &Api, name: &str, actions: Vec<Action>) -> HttpResult<Json<Done>> {
     let all = actions.into_iter().map(|action| UserEdit {
         name: name.into(),
         action: Some(action),

@@ -22,7 +22,7 @@ use trefoil_adapter::stored::Right;
 use utoipa::IntoParams;
 
 use super::extract::{Parameters, PathParts};
-use super::failure::{Answer, Failure};
+use super::failure::{Failure, HttpResult};
 use super::login::Authenticated;
 use super::{Api, outbound};
 use crate::extract::Actor;
@@ -83,7 +83,7 @@ pub async fn watch(
     PathParts(name): PathParts<String>,
     Parameters(mut asked): Parameters<EventsQuery>,
     headers: HeaderMap,
-) -> Answer<Response> {
+) -> HttpResult<Response> {
     let id = TopicId::or_pattern(name.as_bytes())?;
     asked.is_watch = asked.offset.take_if(|it| it == "present").is_some();
     let wants_retained = std::mem::take(&mut asked.retained);
@@ -157,7 +157,7 @@ async fn open(
     id: &TopicId,
     asked: &EventsQuery,
     was_live: bool,
-) -> Answer<EventStream> {
+) -> HttpResult<EventStream> {
     outbound::check_room(api)?;
     if was_live {
         return Ok(live::open(api, principal, id.clone(), true).await?);

@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep};
 use trefoil_adapter::groups::{Position, Reading};
 use trefoil_adapter::model::{Ending, Refusal};
 use trefoil_adapter::reading::LoneReader;
-use trefoil_adapter::stored::{Selection, StoredTopic};
+use trefoil_adapter::stored::{RecordSelection, StoredTopic};
 use trefoil_log::{Limits, Start};
 
 use super::text::{EventMessage, EventNotice, Text};
 use super::{Api, EventStream, EventsQuery};
-use crate::failure::{Answer, DEADLINE, Failure, in_time};
+use crate::failure::{DEADLINE, Failure, HttpResult, in_time};
 use crate::{cursor, merge, outbound, read};
 
 /// What is read at a time, and so about what a stream that has stalled holds.
@@ -40,7 +40,11 @@ struct StoredStream {
     untold: VecDeque<(Position, Range<usize>)>,
 }
 
-pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &EventsQuery) -> Answer<EventStream> {
+pub async fn open(
+    api: Arc<Api>,
+    topic: StoredTopic,
+    asked: &EventsQuery,
+) -> HttpResult<EventStream> {
     let start = if asked.is_watch {
         Start::Earliest
     } else {
@@ -51,7 +55,7 @@ pub async fn open(api: Arc<Api>, topic: StoredTopic, asked: &EventsQuery) -> Ans
     let mut reader =
         given.map_or_else(|| LoneReader::starting(&topic, asked.partition, start), Ok)?;
     let key = asked.key.clone().map(Bytes::from);
-    reader = reader.select(Selection { key, until: None });
+    reader = reader.select(RecordSelection { key, until: None });
     if reader.from.is_empty() {
         return Err(Failure::bad("the offset has no position in any partition"));
     }

@@ -14,19 +14,19 @@ use trefoil_proto::kafka::{self as pb, Answer, Phase, Request};
 const GATHERING_TIME: Duration = Duration::from_millis(500);
 const MAX_MEMBERS: usize = 10_000;
 
-type Outcome = Result<Answer, ResponseError>;
+type GroupOutcome = Result<Answer, ResponseError>;
 
-struct Member {
+struct KafkaMember {
     row: pb::Member,
     seen_at: Duration,
 }
 
 #[derive(Default)]
-pub struct Group {
+pub struct CoordinatedGroup {
     pub row: pb::Group,
     /// The row as the table has it.
     saved: Option<pb::Group>,
-    members: Map<String, Member>,
+    members: Map<String, KafkaMember>,
     unsaved: Set<String>,
     /// When the phase began, or this broker took the group over.
     since: Duration,
@@ -49,13 +49,13 @@ fn pending() -> Answer {
     }
 }
 
-impl Member {
+impl KafkaMember {
     fn speaks(&self, protocol: &str) -> bool {
         self.row.protocols.iter().any(|it| it.name == protocol)
     }
 }
 
-impl Group {
+impl CoordinatedGroup {
     /// Every member gets its whole timeout anew. `None`: a row is damaged.
     pub fn load(rows: &Rows, name: &str, now: Duration) -> Option<Self> {
         let mut this = Self {
@@ -69,7 +69,7 @@ impl Group {
             } else {
                 let row = pb::Member::decode(value.clone()).ok()?;
                 this.members
-                    .insert(row.id.clone(), Member { row, seen_at: now });
+                    .insert(row.id.clone(), KafkaMember { row, seen_at: now });
             }
         }
         Some(this)
@@ -139,7 +139,7 @@ impl Group {
         }
     }
 
-    pub fn act(&mut self, mut request: Request, now: Duration) -> Outcome {
+    pub fn act(&mut self, mut request: Request, now: Duration) -> GroupOutcome {
         match request.action.take() {
             Some(Action::Join(join)) => self.join(&request, join, now),
             Some(Action::Sync(assignments)) => self.sync(&request, assignments, now),
@@ -224,7 +224,7 @@ impl Group {
             .map(|it| it.row.id.clone())
     }
 
-    fn find(&mut self, request: &Request) -> Result<&mut Member, ResponseError> {
+    fn find(&mut self, request: &Request) -> Result<&mut KafkaMember, ResponseError> {
         if !self.members.contains_key(&request.member) && self.holder(&request.instance).is_some() {
             return Err(ResponseError::FencedInstanceId);
         }
@@ -240,7 +240,7 @@ impl Group {
             .ok_or(ResponseError::IllegalGeneration)
     }
 
-    fn join(&mut self, request: &Request, join: pb::Join, now: Duration) -> Outcome {
+    fn join(&mut self, request: &Request, join: pb::Join, now: Duration) -> GroupOutcome {
         let mut row = join.member.unwrap_or_default();
         let replaced = self
             .holder(&row.instance)
@@ -277,7 +277,7 @@ impl Group {
             self.row.protocol_type = join.protocol_type;
             self.unsaved.extend([former, row.id.clone()]);
             self.members
-                .insert(row.id.clone(), Member { row, seen_at: now });
+                .insert(row.id.clone(), KafkaMember { row, seen_at: now });
             if !keeps_generation {
                 self.prepare(now);
                 self.gathers_until = if was_empty {
@@ -330,7 +330,12 @@ impl Group {
             .ok_or(ResponseError::InconsistentGroupProtocol)
     }
 
-    fn sync(&mut self, request: &Request, mut given: pb::Assignments, now: Duration) -> Outcome {
+    fn sync(
+        &mut self,
+        request: &Request,
+        mut given: pb::Assignments,
+        now: Duration,
+    ) -> GroupOutcome {
         self.check(request, now)?;
         self.refuse_in(Phase::PreparingRebalance)?;
         if self.row.phase() == Phase::CompletingRebalance {
@@ -349,7 +354,7 @@ impl Group {
         })
     }
 
-    fn remove(&mut self, now: Duration, is_gone: impl Fn(&Member) -> bool) {
+    fn remove(&mut self, now: Duration, is_gone: impl Fn(&KafkaMember) -> bool) {
         let gone = Vec::from_iter(
             self.members
                 .extract_if(.., |_, it| is_gone(it))

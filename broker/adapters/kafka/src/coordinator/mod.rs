@@ -21,12 +21,12 @@ use tokio::sync::Notify;
 use trefoil_adapter::groups::group_name;
 use trefoil_adapter::model::{Map, Principal, Refusal};
 use trefoil_adapter::stored::{Epoch, Pending};
-use trefoil_adapter::table::{Rows, Table};
+use trefoil_adapter::table::{KeyedTable, Rows};
 use trefoil_adapter::{Backend, PATIENCE, Service, lock};
 use trefoil_proto::kafka::request::Action;
 use trefoil_proto::kafka::{Answer, Request};
 
-use self::group::Group;
+use self::group::CoordinatedGroup;
 use super::id_of;
 
 const SERVICE: Service<Bytes, Bytes> = Service::new("kafka", "the coordinator of Kafka's groups");
@@ -37,7 +37,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Coordinator {
     backend: Arc<Backend>,
-    table: Table,
+    table: KeyedTable,
     known: Mutex<Known>,
     /// Some group has changed its phase.
     news: Notify,
@@ -47,7 +47,7 @@ pub struct Coordinator {
 #[derive(Default)]
 struct Known {
     version: (Option<Epoch>, u64),
-    groups: Map<String, Group>,
+    groups: Map<String, CoordinatedGroup>,
     swept_at: Duration,
 }
 
@@ -57,7 +57,7 @@ fn unreadable() -> Refusal {
 
 impl Coordinator {
     pub fn new(backend: Arc<Backend>) -> Arc<Self> {
-        let table = Table::new(backend.stored.clone(), &SERVICE, "kafka", "Kafka's groups");
+        let table = KeyedTable::new(backend.stored.clone(), &SERVICE, "kafka", "Kafka's groups");
         let this = Arc::new(Self {
             backend,
             table,
@@ -185,7 +185,8 @@ impl Coordinator {
         let exists = |name: &String| {
             id_of(name).is_ok_and(|id| self.backend.hub.stored_topic(&id).is_some())
         };
-        let is_listed = |group: &Group| group.has_members() || group.topics().any(exists);
+        let is_listed =
+            |group: &CoordinatedGroup| group.has_members() || group.topics().any(exists);
         let mut answer = Answer::default();
         for name in Vec::from_iter(names) {
             let kind = self.with_group(rows, known, &name, |it| {
@@ -202,13 +203,13 @@ impl Coordinator {
         rows: &mut Rows,
         known: &mut Known,
         name: &str,
-        work: impl FnOnce(&mut Group) -> T,
+        work: impl FnOnce(&mut CoordinatedGroup) -> T,
     ) -> Result<T, Refusal> {
         let now = self.backend.hub.uptime();
         let found = known
             .groups
             .swap_remove(name)
-            .or_else(|| Group::load(rows, name, now));
+            .or_else(|| CoordinatedGroup::load(rows, name, now));
         let mut group = found.ok_or_else(|| {
             Refusal::Disk(format!(
                 "the Kafka group {name:?} is stored in a form that this broker cannot read"
@@ -229,7 +230,7 @@ impl Coordinator {
 }
 
 /// A group is open to those who may read all of its topics.
-fn may_use(principal: Option<&Principal>, group: &Group) -> bool {
+fn may_use(principal: Option<&Principal>, group: &CoordinatedGroup) -> bool {
     principal.filter(|it| it.is_confined()).is_none_or(|user| {
         group
             .topics()

@@ -5,12 +5,12 @@ use trefoil_adapter::table::Rows;
 use trefoil_proto::kafka::request::Action;
 use trefoil_proto::kafka::{self as pb, Answer, Nothing};
 
-use super::group::Group;
+use super::group::CoordinatedGroup;
 
 #[derive(Default)]
 struct Rig {
     rows: Rows,
-    group: Group,
+    group: CoordinatedGroup,
     now: Duration,
     ticket: u64,
 }
@@ -126,7 +126,7 @@ fn the_next_coordinator_goes_on_with_the_generation_and_with_a_rebalance() {
     let generation = rig.form(&["a", "b"], true);
     let fail_over = |rig: &mut Rig| {
         rig.now += Duration::from_secs(60);
-        rig.group = Group::load(&rig.rows, "g", rig.now).unwrap();
+        rig.group = CoordinatedGroup::load(&rig.rows, "g", rig.now).unwrap();
     };
     fail_over(&mut rig);
     assert_eq!(

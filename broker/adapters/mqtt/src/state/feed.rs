@@ -26,7 +26,7 @@ use super::reservation::Reservation;
 use super::saver::RowSaver;
 use super::survey::former_queue;
 use super::wire::{self, Flight, LOOKBACK_MESSAGES};
-use super::{Ack, Event, Flow, Queued};
+use super::{Ack, Flow, Queued, SessionEvent};
 
 const MAX_FLIGHTS: usize = 512;
 /// So many events wait for their saves before no more messages are dealt.
@@ -50,7 +50,7 @@ pub struct Feed {
     unsent: VecDeque<Item>,
     flights: Flights,
     /// What may be sent once its save is done.
-    staged: VecDeque<(Pending<()>, Event)>,
+    staged: VecDeque<(Pending<()>, SessionEvent)>,
     releases: Vec<u16>,
     /// Acknowledgements that the row lacks, and that no save has taken yet.
     has_acks: bool,
@@ -69,7 +69,7 @@ pub struct Feed {
 
 /// What the subscriptions give a message.
 #[derive(Default)]
-struct Terms {
+struct DeliveryOptions {
     /// None if none takes it.
     qos: Option<u8>,
     retain: bool,
@@ -192,7 +192,7 @@ impl Feed {
                 ..Flight::default()
             });
         }
-        self.stage(Event::Publish(all), self.flights.count() > before);
+        self.stage(SessionEvent::Publish(all), self.flights.count() > before);
     }
 
     /// Brings the row up to date, for the connection's last save.
@@ -220,10 +220,10 @@ impl Feed {
         (self.has_acks, self.unsaved_bytes) = (false, 0);
     }
 
-    pub fn poll(&mut self, cx: &mut Context, flow: Flow) -> Poll<Result<Event, Refusal>> {
+    pub fn poll(&mut self, cx: &mut Context, flow: Flow) -> Poll<Result<SessionEvent, Refusal>> {
         if !self.releases.is_empty() && self.staged.len() < MAX_FLIGHTS {
             let releases = take(&mut self.releases);
-            self.stage(Event::Release(releases), true);
+            self.stage(SessionEvent::Release(releases), true);
         }
         let polled = self.poll_staged(cx, flow);
         self.has_unsaved_acks |= self.has_acks;
@@ -246,7 +246,7 @@ impl Feed {
         polled
     }
 
-    fn poll_staged(&mut self, cx: &mut Context, flow: Flow) -> Poll<Result<Event, Refusal>> {
+    fn poll_staged(&mut self, cx: &mut Context, flow: Flow) -> Poll<Result<SessionEvent, Refusal>> {
         let sent = self.flights.sent();
         loop {
             if flow != Flow::Stopped
@@ -269,7 +269,7 @@ impl Feed {
         }
     }
 
-    fn stage(&mut self, event: Event, needs_save: bool) {
+    fn stage(&mut self, event: SessionEvent, needs_save: bool) {
         let saving = needs_save
             .then(|| self.save())
             .map(|it| self.saver.until_saved(it));
@@ -312,7 +312,7 @@ impl Feed {
         };
         let needs_save = self.missed != before.2 || !all.iter().all(is_reserved);
         if needs_save || !all.is_empty() || !self.releases.is_empty() {
-            self.stage(Event::Publish(all), needs_save);
+            self.stage(SessionEvent::Publish(all), needs_save);
         }
         self.unsent.len() < before.0
     }
@@ -330,7 +330,7 @@ impl Feed {
             str::from_utf8(topic).unwrap_or_default(),
             Marks::of(&message),
         );
-        let Terms {
+        let DeliveryOptions {
             mut qos,
             retain,
             ids,
@@ -416,8 +416,8 @@ impl Feed {
         None
     }
 
-    fn terms(&self, number: u64, topic: &str, marks: &Marks) -> Terms {
-        let mut terms = Terms::default();
+    fn terms(&self, number: u64, topic: &str, marks: &Marks) -> DeliveryOptions {
+        let mut terms = DeliveryOptions::default();
         self.subscriptions.matching(topic, |it| {
             if it.since() <= number && !(it.no_local && marks.origin == Some(self.origin)) {
                 terms.qos = terms.qos.max(Some(marks.qos.min(it.qos as u8)));

@@ -24,7 +24,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use model::{
-    Ack, Event, Flow, Opening, Publication, QUEUED_IDS, Queued, SHARED_IDS, Subscription, Will,
+    Ack, Flow, Opening, Publication, QUEUED_IDS, Queued, SHARED_IDS, SessionEvent, Subscription,
+    Will,
 };
 use presence::ClientSlots;
 use rows::SweepNotes;
@@ -35,7 +36,7 @@ use tokio::time::sleep;
 use trefoil_adapter::mailboxes::Mailboxes;
 use trefoil_adapter::model::{BrokerId, Refusal};
 use trefoil_adapter::stored::{Pending, after, ready};
-use trefoil_adapter::table::{Rows, Table};
+use trefoil_adapter::table::{KeyedTable, Rows};
 use trefoil_adapter::{Backend, Service, lock};
 use wire::{Action, Request};
 
@@ -54,7 +55,7 @@ pub struct Sessions {
     /// Whether storage is known to be founded.
     founded: watch::Sender<bool>,
     mailboxes: Arc<Mailboxes>,
-    rows: Table,
+    rows: KeyedTable,
     notes: Arc<Mutex<SweepNotes>>,
 }
 
@@ -67,7 +68,7 @@ impl Sessions {
             room_for_wills: Semaphore::new(wills::ALL_WAITING_BYTES),
             founded: watch::Sender::new(false),
             mailboxes: Mailboxes::new(backend.stored.clone()),
-            rows: Table::new(
+            rows: KeyedTable::new(
                 backend.stored.clone(),
                 &SERVICE,
                 "mqtt/sessions",

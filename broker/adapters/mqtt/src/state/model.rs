@@ -54,11 +54,11 @@ pub struct Opening {
 pub enum Ack {
     /// PUBACK, PUBCOMP, or a refusal.
     Done,
-    /// PUBREC, which [`Event::Release`] answers.
+    /// PUBREC, which [`SessionEvent::Release`] answers.
     Received,
 }
 
-pub enum Event {
+pub enum SessionEvent {
     TakenOver,
     /// The session cannot be kept, so the connection has to end.
     Failed(Refusal),

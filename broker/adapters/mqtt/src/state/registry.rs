@@ -7,7 +7,7 @@ use trefoil_adapter::table::Rows;
 
 use super::super::filter::is_shared;
 use super::super::marks::now_ms;
-use super::rows::{Holder, SweepNotes, WILLS, put, subscriptions_of};
+use super::rows::{SubscriptionHolder, SweepNotes, WILLS, put, subscriptions_of};
 use super::wire::{
     self, Change, Claim, Edited, FilterEdit, Opened, Owner, Row, RowHead, SessionHead,
 };
@@ -84,7 +84,7 @@ pub fn route(
     let has_mailbox = all.iter().any(wire::Subscription::is_kept);
     let add = |mut it: wire::Subscription| {
         it.since = (has_mailbox && !is_shared(&it.filter)).then_some(it.since());
-        Holder::Persistent { queue, client_id }
+        SubscriptionHolder::Persistent { queue, client_id }
             .add(rows, notes, it)
             .0
     };
@@ -99,7 +99,7 @@ pub fn end(rows: &mut Rows, notes: &mut SweepNotes, client_id: &str) {
     let all = subscriptions_of(rows, queue);
     notes.ended_queues += usize::from(all.iter().any(wire::Subscription::is_kept));
     for subscription in all {
-        Holder::Persistent { queue, client_id }.remove(rows, &subscription.filter);
+        SubscriptionHolder::Persistent { queue, client_id }.remove(rows, &subscription.filter);
     }
     rows.set(client_id.as_bytes(), None);
 }
@@ -133,9 +133,9 @@ pub fn discard(
 pub fn edit(rows: &mut Rows, notes: &mut SweepNotes, edit: FilterEdit) -> Result<Bytes, Refusal> {
     let client_id = edit.client_id.as_str();
     let holder = match edit.queue {
-        None => Holder::Clean(edit.owner),
+        None => SubscriptionHolder::Clean(edit.owner),
         Some(queue) if lease_of(rows, client_id).is_some_and(|it| it.owner == edit.owner) => {
-            Holder::Persistent { queue, client_id }
+            SubscriptionHolder::Persistent { queue, client_id }
         }
         Some(_) => return Err(Refusal::Fenced),
     };

@@ -39,7 +39,7 @@ pub struct SweepNotes {
 
 /// Who has a subscription.
 #[derive(Clone, Copy)]
-pub enum Holder<'a> {
+pub enum SubscriptionHolder<'a> {
     Persistent { queue: u64, client_id: &'a str },
     Clean(Owner),
 }
@@ -117,7 +117,7 @@ pub fn end_if_unheld(rows: &mut Rows, filter: &[u8]) -> Option<u64> {
     number
 }
 
-impl Holder<'_> {
+impl SubscriptionHolder<'_> {
     fn key(self, filter: &str) -> Vec<u8> {
         let numbers = match self {
             Self::Persistent { queue, .. } => &[queue][..],

@@ -24,7 +24,7 @@ use super::shares::Shares;
 use super::subscribing::{EditFailure, Granted};
 use super::survey::former_queue;
 use super::wire::{self, Action, Change, Claim, FilterEdit, Opened, Row, SessionHead};
-use super::{Ack, Event, Flow, Opening, SHARED_IDS, Sessions, Subscription, rows};
+use super::{Ack, Flow, Opening, SHARED_IDS, SessionEvent, Sessions, Subscription, rows};
 
 /// A clean session needs no majority, so it waits only so long for the end of a stored one.
 const DISCARD_WAIT: Duration = Duration::from_secs(2);
@@ -318,9 +318,9 @@ impl Session {
         self.kept.is_some()
     }
 
-    pub fn poll_event(&mut self, cx: &mut Context, flow: Flow) -> Poll<Event> {
+    pub fn poll_event(&mut self, cx: &mut Context, flow: Flow) -> Poll<SessionEvent> {
         if self.ousted.poll_unpin(cx).is_ready() || self.slot.ousted.is_cancelled() {
-            return Poll::Ready(Event::TakenOver);
+            return Poll::Ready(SessionEvent::TakenOver);
         }
         if self.kept.is_none() && self.shared.is_none() {
             return Poll::Pending;
@@ -328,12 +328,16 @@ impl Session {
         self.waker = Some(cx.waker().clone());
         self.poll_stored(cx, flow).map(|event| match event {
             Ok(event) => event,
-            Err(Refusal::Replaced) => Event::TakenOver,
-            Err(why) => Event::Failed(why),
+            Err(Refusal::Replaced) => SessionEvent::TakenOver,
+            Err(why) => SessionEvent::Failed(why),
         })
     }
 
-    fn poll_stored(&mut self, cx: &mut Context, mut flow: Flow) -> Poll<Result<Event, Refusal>> {
+    fn poll_stored(
+        &mut self,
+        cx: &mut Context,
+        mut flow: Flow,
+    ) -> Poll<Result<SessionEvent, Refusal>> {
         if let Some(kept) = &mut self.kept {
             let _ = kept.failure.poll_unpin(cx)?;
         }
@@ -359,7 +363,7 @@ impl Session {
                 (Some(shared), None) => shared.shares.poll(cx, flow, |_| false),
                 (Some(shared), Some(feed)) => {
                     match shared.shares.poll(cx, flow, |id| feed.has_flight(id)) {
-                        Poll::Ready(Ok(Event::Publish(all))) => {
+                        Poll::Ready(Ok(SessionEvent::Publish(all))) => {
                             feed.pass(all);
                             cx.waker().wake_by_ref();
                             feed.poll(cx, Flow::Draining)

@@ -19,7 +19,7 @@ use trefoil_adapter::{Backend, table};
 use trefoil_log::{Limits, Start};
 
 use super::super::marks::{Marks, now_ms};
-use super::{Ack, Event, Flow, Queued, SHARED_IDS, Subscription};
+use super::{Ack, Flow, Queued, SHARED_IDS, SessionEvent, Subscription};
 
 const QUEUE_PREFIX: &str = "_mqtt/share/";
 /// Beyond this a queue drops its oldest messages.
@@ -63,13 +63,13 @@ pub async fn end_all(stored: &Stored, numbers: impl IntoIterator<Item = u64>) {
 }
 
 /// When it is dropped, what it holds goes to another member.
-pub struct Membership {
+pub struct ShareMembership {
     backend: Arc<Backend>,
     queue: StoredTopic,
     consumer: ConsumerId,
 }
 
-impl Membership {
+impl ShareMembership {
     /// Makes the queue if there is none.
     pub async fn join(backend: Arc<Backend>, number: u64) -> Result<Self, Refusal> {
         let id = queue_id(number);
@@ -119,7 +119,7 @@ impl Membership {
     }
 }
 
-impl Drop for Membership {
+impl Drop for ShareMembership {
     fn drop(&mut self) {
         if !self.backend.hub.stopped.is_cancelled() {
             drop(self.backend.groups.leave(&self.queue, &self.consumer));
@@ -128,7 +128,7 @@ impl Drop for Membership {
 }
 
 struct ShareMember {
-    membership: Membership,
+    membership: ShareMembership,
     /// None once it is unsubscribed, after which it only waits for acknowledgements.
     asked: Option<Subscription>,
     polling: Option<AbortHandle>,
@@ -160,7 +160,7 @@ pub struct Shares {
 }
 
 impl Shares {
-    pub fn subscribe(&mut self, asked: Subscription, membership: Membership) {
+    pub fn subscribe(&mut self, asked: Subscription, membership: ShareMembership) {
         if let Some(id) = self.by_filter.get(&asked.filter) {
             self.members[id].asked = Some(asked);
             return;
@@ -224,7 +224,7 @@ impl Shares {
         while let Some(id) = self.stirred.pop() {
             let member = &mut self.members[&id];
             let (
-                Membership {
+                ShareMembership {
                     backend,
                     queue,
                     consumer,
@@ -250,10 +250,10 @@ impl Shares {
         cx: &mut Context,
         flow: Flow,
         is_taken: impl Fn(u16) -> bool,
-    ) -> Poll<Result<Event, Refusal>> {
+    ) -> Poll<Result<SessionEvent, Refusal>> {
         if flow != Flow::Stopped && !self.releases.is_empty() {
             self.settle();
-            return Poll::Ready(Ok(Event::Release(take(&mut self.releases))));
+            return Poll::Ready(Ok(SessionEvent::Release(take(&mut self.releases))));
         }
         let room = match flow {
             Flow::Open(room) => room.min(MAX_IN_FLIGHT - self.flights.len()),
@@ -267,7 +267,7 @@ impl Shares {
             if let Some(id) = self.laden.pop_front() {
                 match self.deal(id, room, &is_taken) {
                     all if all.is_empty() => continue,
-                    all => return Poll::Ready(Ok(Event::Publish(all))),
+                    all => return Poll::Ready(Ok(SessionEvent::Publish(all))),
                 }
             }
             self.start_polls(room);

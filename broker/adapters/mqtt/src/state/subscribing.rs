@@ -10,14 +10,14 @@ use trefoil_adapter::model::{Binding, Filter, Refusal};
 use super::super::filter::{MqttFilter, is_shared};
 use super::Sessions;
 use super::rows::mailbox_binding;
-use super::shares::{self, Membership};
+use super::shares::{self, ShareMembership};
 use super::wire::{self, Action, Edited, FilterEdit, Routed};
 
 /// Subscriptions that every broker acts on, and that a connection has yet to take messages for.
 #[derive(Default)]
 pub struct Granted {
     pub(super) removed: Vec<String>,
-    pub(super) added: Vec<(wire::Subscription, Option<Membership>)>,
+    pub(super) added: Vec<(wire::Subscription, Option<ShareMembership>)>,
     /// Where the mailbox ended before, if any of them uses it.
     pub(super) mailbox_end: Option<u64>,
 }
@@ -106,7 +106,7 @@ impl Sessions {
         all: Vec<Routed>,
         maker: Option<Arc<str>>,
         is_promise: bool,
-    ) -> Result<Vec<(wire::Subscription, Option<Membership>)>, Refusal> {
+    ) -> Result<Vec<(wire::Subscription, Option<ShareMembership>)>, Refusal> {
         let bindings = all
             .iter()
             .filter_map(|it| Some(binding_of(&it.subscription, it.number?, maker.clone())));
@@ -116,7 +116,7 @@ impl Sessions {
             .partition(|it| it.subscription.is_kept_share());
         let backend = self.backend.clone();
         let join = move |it: Routed| {
-            let joining = Membership::join(backend.clone(), it.number());
+            let joining = ShareMembership::join(backend.clone(), it.number());
             async { Ok::<_, Refusal>((it.subscription, Some(joining.await?))) }
         };
         let mut routed: Vec<_> = stream::iter(shared)

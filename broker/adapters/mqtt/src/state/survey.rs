@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Bound;
 
 use bytes::Bytes;
-use trefoil_adapter::mailboxes::{FIRST_NUMBER, Needs, Progress};
+use trefoil_adapter::mailboxes::{FIRST_NUMBER, MailboxProgress, Needs};
 use trefoil_adapter::model::{Binding, BrokerId, TopicId};
 use trefoil_adapter::table::Rows;
 
@@ -18,7 +18,7 @@ use super::wire::{self, Claim, Row};
 const TURN_ROWS: usize = 2048;
 
 #[derive(Default)]
-pub struct Survey {
+pub struct SessionSurvey {
     alive: Vec<BrokerId>,
     now_ms: u64,
     /// The client id after which it goes on.
@@ -31,7 +31,7 @@ pub struct Survey {
     pub shares: HashSet<u64>,
     pub needs: Needs,
     /// Of the sessions that may still have a topic of their own.
-    pub unmigrated: HashMap<TopicId, Progress>,
+    pub unmigrated: HashMap<TopicId, MailboxProgress>,
     pub missing_bindings: Vec<Binding>,
     /// Those of clients whose brokers are lost.
     pub wills: Vec<Claim>,
@@ -46,7 +46,7 @@ pub fn former_queue(number: u64) -> TopicId {
     TopicId::reserved(&format!("mqtt/queue/{number:016x}"))
 }
 
-impl Survey {
+impl SessionSurvey {
     pub fn new(alive: Vec<BrokerId>, now_ms: u64) -> Self {
         Self {
             alive,

@@ -14,7 +14,7 @@ use trefoil_adapter::table::Rows;
 
 use super::super::marks::now_ms;
 use super::rows::{SweepNotes, number_in};
-use super::survey::Survey;
+use super::survey::SessionSurvey;
 use super::{Sessions, shares};
 
 /// Also long enough for a broker that has just started to link to all that are alive.
@@ -76,7 +76,7 @@ impl Sessions {
         let formers = stored
             .hub
             .own_topics(|id| id.is_former_mailbox().then(|| id.clone()));
-        let mut survey = Survey::new(inputs.alive.clone(), now_ms());
+        let mut survey = SessionSurvey::new(inputs.alive.clone(), now_ms());
         survey.labels = bindings
             .iter()
             .filter_map(|it| number_in(&it.label))
@@ -88,7 +88,7 @@ impl Sessions {
             .collect();
         let mut has_more = true;
         while has_more {
-            (survey, has_more) = self.with_rows(survey, Survey::go_on).await?;
+            (survey, has_more) = self.with_rows(survey, SessionSurvey::go_on).await?;
         }
         (survey, ()) = self
             .with_rows(survey, |it, rows, notes| it.settle_bindings(rows, notes))
@@ -142,9 +142,9 @@ impl Sessions {
 
     async fn with_rows<T: Send + 'static>(
         &self,
-        mut survey: Survey,
-        work: fn(&mut Survey, &mut Rows, &mut SweepNotes) -> T,
-    ) -> Result<(Survey, T), Refusal> {
+        mut survey: SessionSurvey,
+        work: fn(&mut SessionSurvey, &mut Rows, &mut SweepNotes) -> T,
+    ) -> Result<(SessionSurvey, T), Refusal> {
         let notes = self.notes.clone();
         let outcome = self.rows.run(move |rows| {
             let outcome = work(&mut survey, rows, &mut lock(&notes));

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use prost::Message;
-use trefoil_adapter::mailboxes::Progress;
+use trefoil_adapter::mailboxes::MailboxProgress;
 use trefoil_adapter::model::{BrokerId, Refusal, Stamp};
 
 use super::super::filter::is_shared;
@@ -53,7 +53,7 @@ impl SessionHead {
 pub const LOOKBACK_MESSAGES: u64 = 1024;
 
 impl Row {
-    pub fn progress(&self) -> Progress {
+    pub fn progress(&self) -> MailboxProgress {
         let unreceived = self.flights.iter().find(|flight| !flight.is_received);
         let unread = unreceived.map_or(self.next, |flight| flight.offset);
         let lookback = unread.saturating_sub(LOOKBACK_MESSAGES);
@@ -61,7 +61,7 @@ impl Row {
             .last_identified
             .filter(|it| *it >= lookback)
             .map(|_| lookback);
-        Progress {
+        MailboxProgress {
             from: self
                 .first_identified
                 .or(in_format_1)

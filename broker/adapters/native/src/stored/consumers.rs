@@ -12,12 +12,12 @@ use trefoil_adapter::groups::{
 };
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::reading::LoneReader;
-use trefoil_adapter::stored::{Pending, Selection, StoredTopic};
+use trefoil_adapter::stored::{Pending, RecordSelection, StoredTopic};
 use trefoil_log::{Limits, Start};
 use trefoil_proto::bus::{self, response::Payload, stored_response::Answer};
 
 use super::budget::Charge;
-use super::{Event, Outcome, StoredRequests, convert};
+use super::{RequestEvent, StoredOutcome, StoredRequests, convert};
 use crate::responses;
 
 const POLL_WAIT: Duration = Duration::from_secs(20);
@@ -96,12 +96,12 @@ impl Consumer {
         before != self.partitions || !reading.deliveries.is_empty() || !reading.gaps.is_empty()
     }
 
-    fn begin(&mut self, work: BoxFuture<'static, ReadEvent>) -> BoxFuture<'static, Event> {
+    fn begin(&mut self, work: BoxFuture<'static, ReadEvent>) -> BoxFuture<'static, RequestEvent> {
         let (id, (work, handle)) = (self.id.clone(), abortable(work));
         if let Some(earlier) = self.under_way.replace(handle) {
             earlier.abort();
         }
-        Box::pin(work.map(|news| Event::Consumer(id, news.unwrap_or(ReadEvent::Cancelled))))
+        Box::pin(work.map(|news| RequestEvent::Consumer(id, news.unwrap_or(ReadEvent::Cancelled))))
     }
 }
 
@@ -116,7 +116,7 @@ impl StoredRequests {
         &self,
         topic: StoredTopic,
         join: bus::Join,
-    ) -> Result<Pending<Outcome>, Refusal> {
+    ) -> Result<Pending<StoredOutcome>, Refusal> {
         let settings = join.settings.map(convert::group_settings).transpose()?;
         let charge = self.account.charge_reader()?;
         if join.group.is_empty() {
@@ -130,7 +130,7 @@ impl StoredRequests {
                 settings.start,
                 join.partition,
             )?
-            .select(Selection {
+            .select(RecordSelection {
                 key: join.key,
                 until: None,
             });
@@ -151,7 +151,7 @@ impl StoredRequests {
                 let id = uuid::Uuid::new_v4().simple().to_string().into();
                 let consumer = Consumer::new(id, topic, ReadFrom::Alone(reader), charge);
                 let settings = convert::wire_settings(&settings);
-                Ok(Outcome::Joined(consumer, Some(settings)))
+                Ok(StoredOutcome::Joined(consumer, Some(settings)))
             }));
         }
         if join.watch || join.key.is_some() {
@@ -170,7 +170,7 @@ impl StoredRequests {
         Ok(Box::pin(joined.map_ok(|joined| {
             let source = ReadFrom::Member(Some(groups));
             let consumer = Consumer::new(joined.consumer, topic, source, charge);
-            Outcome::Joined(consumer, Some(convert::wire_settings(&joined.settings)))
+            StoredOutcome::Joined(consumer, Some(convert::wire_settings(&joined.settings)))
         })))
     }
 

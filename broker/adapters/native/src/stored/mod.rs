@@ -52,7 +52,7 @@ impl StoredServices {
 }
 
 /// What a request comes to.
-enum Outcome {
+enum StoredOutcome {
     Done,
     /// Done, which only a request with an id is told.
     Quiet,
@@ -63,7 +63,7 @@ enum Outcome {
 
 /// Who waits for a request, besides its client.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum RequestKind {
     /// A later Ping does. It came after so many Pings.
     Write(u64),
     /// Every later request of another kind does, since it may need the topic or its new settings.
@@ -73,12 +73,12 @@ enum Kind {
     Other,
 }
 
-enum Event {
+enum RequestEvent {
     Answered {
         id: u64,
-        kind: Kind,
+        kind: RequestKind,
         charge: Charge,
-        outcome: Result<Outcome, Refusal>,
+        outcome: Result<StoredOutcome, Refusal>,
     },
     Consumer(ConsumerId, ReadEvent),
     Retry,
@@ -89,7 +89,7 @@ pub struct StoredRequests {
     services: Arc<StoredServices>,
     client: ClientId,
     principal: Principal,
-    events: FuturesUnordered<BoxFuture<'static, Event>>,
+    events: FuturesUnordered<BoxFuture<'static, RequestEvent>>,
     account: Budget,
     consumers: Map<ConsumerId, Consumer>,
     /// Unanswered requests, of all kinds and of some.
@@ -144,7 +144,7 @@ impl StoredRequests {
             if !std::mem::replace(&mut self.is_retry_due, true) {
                 self.events.push(Box::pin(async {
                     tokio::time::sleep(RETRY_PAUSE).await;
-                    Event::Retry
+                    RequestEvent::Retry
                 }));
             }
             return false;
@@ -165,16 +165,16 @@ impl StoredRequests {
     fn expect(
         &mut self,
         id: u64,
-        kind: Kind,
+        kind: RequestKind,
         charge: Charge,
-        work: impl Future<Output = Result<Outcome, Refusal>> + Send + 'static,
+        work: impl Future<Output = Result<StoredOutcome, Refusal>> + Send + 'static,
     ) {
         self.unanswered += 1;
         if let Some(count) = self.count_of(kind) {
             *count += 1;
         }
         self.events.push(Box::pin(async move {
-            Event::Answered {
+            RequestEvent::Answered {
                 id,
                 kind,
                 outcome: work.await,
@@ -183,13 +183,13 @@ impl StoredRequests {
         }));
     }
 
-    fn count_of(&mut self, kind: Kind) -> Option<&mut usize> {
+    fn count_of(&mut self, kind: RequestKind) -> Option<&mut usize> {
         match kind {
-            Kind::Write(pings) if pings == self.pings => Some(&mut self.writes),
-            Kind::Write(_) => Some(&mut self.writes_before_ping),
-            Kind::Create => Some(&mut self.creates),
-            Kind::LongPoll => Some(&mut self.long_polls),
-            Kind::Other => None,
+            RequestKind::Write(pings) if pings == self.pings => Some(&mut self.writes),
+            RequestKind::Write(_) => Some(&mut self.writes_before_ping),
+            RequestKind::Create => Some(&mut self.creates),
+            RequestKind::LongPoll => Some(&mut self.long_polls),
+            RequestKind::Other => None,
         }
     }
 
@@ -206,7 +206,7 @@ impl StoredRequests {
             };
             has_progressed = true;
             match event {
-                Event::Answered {
+                RequestEvent::Answered {
                     id,
                     kind,
                     charge,
@@ -219,28 +219,30 @@ impl StoredRequests {
                     }
                     self.answer(id, outcome, out);
                 }
-                Event::Consumer(id, news) => self.hear(id, news, out),
-                Event::Retry => self.is_retry_due = false,
+                RequestEvent::Consumer(id, news) => self.hear(id, news, out),
+                RequestEvent::Retry => self.is_retry_due = false,
             }
         }
     }
 
-    fn answer(&mut self, id: u64, outcome: Result<Outcome, Refusal>, out: &mut BytesMut) {
+    fn answer(&mut self, id: u64, outcome: Result<StoredOutcome, Refusal>, out: &mut BytesMut) {
         let limit = self.services.max_frame_bytes();
         let answer = match outcome {
             Err(refusal) => {
                 return responses::put(id, Payload::Err(responses::error_of(&refusal)), out);
             }
-            Ok(Outcome::Quiet) if id == 0 => return,
-            Ok(Outcome::Done | Outcome::Quiet) => {
+            Ok(StoredOutcome::Quiet) if id == 0 => return,
+            Ok(StoredOutcome::Done | StoredOutcome::Quiet) => {
                 return responses::put(id, Payload::Ack(bus::Ack::default()), out);
             }
-            Ok(Outcome::Page(mut reading)) => return self.put_page(id, "", &mut reading, out),
-            Ok(Outcome::Joined(consumer, settings)) => Answer::Joined(bus::Joined {
+            Ok(StoredOutcome::Page(mut reading)) => {
+                return self.put_page(id, "", &mut reading, out);
+            }
+            Ok(StoredOutcome::Joined(consumer, settings)) => Answer::Joined(bus::Joined {
                 consumer: self.adopt(*consumer).to_string(),
                 settings,
             }),
-            Ok(Outcome::Answer(answer)) => answer,
+            Ok(StoredOutcome::Answer(answer)) => answer,
         };
         let response = bus::StoredResponse {
             answer: Some(answer),

@@ -166,7 +166,7 @@ fn put_head(field: u8, bytes: usize, out: &mut BytesMut) {
 
 #[cfg(test)]
 mod tests {
-    use trefoil_log::{Batch, Records};
+    use trefoil_log::{Records, StoredBatch};
     use trefoil_proto::bus::{response::Payload, stored_response::Answer};
 
     use super::*;
@@ -181,7 +181,7 @@ mod tests {
         let delivery = |partition| Delivery {
             partition,
             tries: 2,
-            batch: Batch {
+            batch: StoredBatch {
                 offset: 5,
                 timestamp: -1,
                 publisher: "p".repeat(200).into(),

@@ -8,11 +8,13 @@ use trefoil_adapter::PATIENCE;
 use trefoil_adapter::groups::{Committer, Delivery, GroupStatus, Reading, Settlement, group_name};
 use trefoil_adapter::model::{Refusal, TopicId};
 use trefoil_adapter::reading::MAX_WAIT;
-use trefoil_adapter::stored::{Condition, Details, Right, Selection, StoredTopic, check_partition};
+use trefoil_adapter::stored::{
+    Condition, Details, RecordSelection, Right, StoredTopic, check_partition,
+};
 use trefoil_log::{Append, Limits, Producer};
 use trefoil_proto::bus::{self, stored_request::Action, stored_response::Answer};
 
-use super::{Kind, Outcome, StoredRequests, convert};
+use super::{RequestKind, StoredOutcome, StoredRequests, convert};
 
 const DEFAULT_RECORDS: usize = 1000;
 
@@ -31,9 +33,9 @@ impl StoredRequests {
         let name = || TopicId::plain(topic.as_bytes());
         let principal = self.principal.clone();
         let find = |access| stored.find(&principal, &name()?, access);
-        let one_group = |status: GroupStatus| Outcome::Answer(convert::groups([status]));
-        let described = |details: Details| Outcome::Answer(convert::details(&details, false));
-        let (charge, write) = (self.account.charge(bytes), Kind::Write(self.pings));
+        let one_group = |status: GroupStatus| StoredOutcome::Answer(convert::groups([status]));
+        let described = |details: Details| StoredOutcome::Answer(convert::details(&details, false));
+        let (charge, write) = (self.account.charge(bytes), RequestKind::Write(self.pings));
         let unknown = "the StoredRequest has no action, or one that this broker does not know";
         match action.ok_or_else(|| invalid(unknown))? {
             Action::Create(mut settings) => {
@@ -45,21 +47,21 @@ impl StoredRequests {
                     convert::settings(settings)?,
                     &capture,
                 );
-                self.expect(id, Kind::Create, charge, async move {
+                self.expect(id, RequestKind::Create, charge, async move {
                     let created = created.await?;
                     let topic = stored.find(&principal, &name, Right::Write)?;
                     let details = stored.details(&topic).await?;
-                    Ok(Outcome::Answer(convert::details(&details, created)))
+                    Ok(StoredOutcome::Answer(convert::details(&details, created)))
                 });
             }
             Action::Describe(_) => {
                 let details = stored.details(&find(Right::Describe)?);
-                self.expect(id, Kind::Other, charge, details.map_ok(described));
+                self.expect(id, RequestKind::Other, charge, details.map_ok(described));
             }
             Action::Alter(mut change) => {
                 let capture = change.capture.take().map(|it| it.all);
                 let details = stored.alter(&principal, &name()?, change.into(), capture.as_deref());
-                self.expect(id, Kind::Create, charge, details.map_ok(described));
+                self.expect(id, RequestKind::Create, charge, details.map_ok(described));
             }
             Action::Trim(bus::Trim { before, partition }) => {
                 let details =
@@ -71,7 +73,7 @@ impl StoredRequests {
                 let charge = self.account.charge_reader()?;
                 self.expect(
                     id,
-                    Kind::Other,
+                    RequestKind::Other,
                     charge,
                     found.map_ok(|found| {
                         let found = found.map(|(partition, batch)| Delivery {
@@ -79,7 +81,7 @@ impl StoredRequests {
                             batch,
                             tries: 0,
                         });
-                        Outcome::Page(Reading {
+                        StoredOutcome::Page(Reading {
                             deliveries: Vec::from_iter(found),
                             ..Reading::default()
                         })
@@ -101,9 +103,9 @@ impl StoredRequests {
                 let work = services.forward(principal.clone(), name()?, forward, records);
                 self.expect(
                     id,
-                    Kind::Other,
+                    RequestKind::Other,
                     charge,
-                    work.map_ok(|it| Outcome::Answer(Answer::Forwarded(it))),
+                    work.map_ok(|it| StoredOutcome::Answer(Answer::Forwarded(it))),
                 );
             }
             Action::GetLogs(_) => {
@@ -118,12 +120,12 @@ impl StoredRequests {
                     cluster: stored.cluster_id(),
                     all: all.collect(),
                 };
-                self.answer(id, Ok(Outcome::Answer(Answer::Logs(logs))), out);
+                self.answer(id, Ok(StoredOutcome::Answer(Answer::Logs(logs))), out);
             }
             Action::Fetch(fetch) => self.fetch(id, &find(Right::Read)?, fetch)?,
             Action::Join(join) => {
                 let work = self.join(find(Right::Read)?, join)?;
-                self.expect(id, Kind::Other, charge, work);
+                self.expect(id, RequestKind::Other, charge, work);
             }
             Action::Credit(credit) => {
                 // Credit that crosses a consumer's last page is no fault.
@@ -131,7 +133,7 @@ impl StoredRequests {
                 if !is_known && id != 0 {
                     return Err(Refusal::Fenced);
                 }
-                self.answer(id, Ok(Outcome::Quiet), out);
+                self.answer(id, Ok(StoredOutcome::Quiet), out);
             }
             Action::Commit(commit) => {
                 let topic = find(Right::Read)?;
@@ -143,7 +145,7 @@ impl StoredRequests {
                 let next = convert::positions(&topic, &commit.next)?;
                 let refused = groups.commit(&principal, &topic, committer, next);
                 let answer = |refused| Answer::Committed(bus::Committed { refused });
-                let work = refused.map_ok(move |it| Outcome::Answer(answer(it)));
+                let work = refused.map_ok(move |it| StoredOutcome::Answer(answer(it)));
                 self.expect(id, write, charge, work);
             }
             Action::Settle(settle) => {
@@ -154,17 +156,17 @@ impl StoredRequests {
                     reject: convert::ranges(&topic, &settle.reject)?,
                 };
                 let settled = groups.settle(&topic, &self.member(&settle.consumer)?, settlement);
-                self.expect(id, write, charge, settled.map_ok(|()| Outcome::Quiet));
+                self.expect(id, write, charge, settled.map_ok(|()| StoredOutcome::Quiet));
             }
             Action::Leave(leave) => match self.leave(&leave.consumer) {
-                Some(left) => self.expect(id, write, charge, left.map_ok(|()| Outcome::Done)),
-                None => self.answer(id, Ok(Outcome::Done), out),
+                Some(left) => self.expect(id, write, charge, left.map_ok(|()| StoredOutcome::Done)),
+                None => self.answer(id, Ok(StoredOutcome::Done), out),
             },
             Action::GetGroups(bus::GetGroups { group }) => {
                 let group = (!group.is_empty()).then(|| group_name(&group));
                 let all = groups.describe_fully(&find(Right::Read)?, group.transpose()?);
-                let work = all.map_ok(|all| Outcome::Answer(convert::groups(all)));
-                self.expect(id, Kind::Other, charge, work);
+                let work = all.map_ok(|all| StoredOutcome::Answer(convert::groups(all)));
+                self.expect(id, RequestKind::Other, charge, work);
             }
             Action::CreateGroup(bus::CreateGroup { group, settings }) => {
                 let (topic, group) = (find(Right::Read)?, group_name(&group)?);
@@ -181,7 +183,7 @@ impl StoredRequests {
             }
             Action::DeleteGroup(bus::DeleteGroup { group }) => {
                 let deleted = groups.delete(&find(Right::Read)?, group_name(&group)?);
-                self.expect(id, write, charge, deleted.map_ok(|()| Outcome::Done));
+                self.expect(id, write, charge, deleted.map_ok(|()| StoredOutcome::Done));
             }
         }
         Ok(())
@@ -192,7 +194,7 @@ impl StoredRequests {
         topic: &StoredTopic,
         produce: &bus::Produce,
         bytes: usize,
-    ) -> Result<impl Future<Output = Result<Outcome, Refusal>> + use<>, Refusal> {
+    ) -> Result<impl Future<Output = Result<StoredOutcome, Refusal>> + use<>, Refusal> {
         let (stored, config) = (&self.services.stored, &self.services.hub.config);
         let first = produce.records.first();
         let first = first.ok_or_else(|| invalid("a Produce needs at least one record"))?;
@@ -230,7 +232,7 @@ impl StoredRequests {
         topic: &StoredTopic,
         put: bus::PutKey,
         bytes: usize,
-    ) -> Result<impl Future<Output = Result<Outcome, Refusal>> + use<>, Refusal> {
+    ) -> Result<impl Future<Output = Result<StoredOutcome, Refusal>> + use<>, Refusal> {
         let (stored, config) = (&self.services.stored, &self.services.hub.config);
         let condition = match (put.if_offset, put.if_absent) {
             (Some(_), true) => {
@@ -269,23 +271,23 @@ impl StoredRequests {
         };
         let wait = Duration::from_millis(fetch.wait_ms.into()).min(MAX_WAIT);
         let kind = if wait.is_zero() {
-            Kind::Other
+            RequestKind::Other
         } else {
-            Kind::LongPoll
+            RequestKind::LongPoll
         };
         let read = reader
-            .select(Selection {
+            .select(RecordSelection {
                 key: fetch.key,
                 until: fetch.until,
             })
             .read(&self.services.stored, limits, wait);
-        self.expect(id, kind, charge, read.map_ok(Outcome::Page));
+        self.expect(id, kind, charge, read.map_ok(StoredOutcome::Page));
         Ok(())
     }
 }
 
-fn produced((partition, offset): (u32, Option<u64>), partitions: u32) -> Outcome {
-    Outcome::Answer(Answer::Produced(bus::Produced {
+fn produced((partition, offset): (u32, Option<u64>), partitions: u32) -> StoredOutcome {
+    StoredOutcome::Answer(Answer::Produced(bus::Produced {
         partition,
         offset,
         partitions,

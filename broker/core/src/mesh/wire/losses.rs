@@ -5,10 +5,10 @@ use std::time::Duration;
 use trefoil_proto::mesh::losses::loss::Kind;
 use trefoil_proto::mesh::{self as wire, gap, losses};
 
-use crate::mesh::frames::Gap;
+use crate::mesh::frames::LinkGap;
 use crate::model::{Loss, TopicId};
 
-pub fn gap_to_wire(gap: Gap) -> wire::Gap {
+pub fn gap_to_wire(gap: LinkGap) -> wire::Gap {
     let [acked, unacked] = [gap.acked, gap.unacked].map(|all| {
         let written = |(id, age): (TopicId, Duration)| gap::Written {
             selector: id.as_str().to_owned(),
@@ -23,7 +23,7 @@ pub fn gap_to_wire(gap: Gap) -> wire::Gap {
     }
 }
 
-pub fn gap_from_wire(gap: wire::Gap) -> Gap {
+pub fn gap_from_wire(gap: wire::Gap) -> LinkGap {
     let [acked, unacked] = [gap.acked, gap.unacked].map(|all| {
         let written = |it: gap::Written| {
             // The empty one stands for every topic.
@@ -32,7 +32,7 @@ pub fn gap_from_wire(gap: wire::Gap) -> Gap {
         };
         all.into_iter().map(written).collect()
     });
-    Gap {
+    LinkGap {
         age: Duration::from_micros(gap.age_us),
         acked,
         unacked,

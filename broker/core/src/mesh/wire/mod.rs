@@ -12,10 +12,10 @@ use trefoil_proto::mesh::{self as wire, control_frame, ordered_frame};
 use self::changes::{change_from_wire, change_to_wire};
 use self::losses::{gap_from_wire, gap_to_wire, losses_from_wire, losses_to_wire};
 use crate::mesh::frames::{
-    Brokers, Control, Frame, Heartbeat, Hello, Messages, Neighbour, Open, Ordered,
+    Brokers, Control, Heartbeat, Hello, MessageCounts, Neighbour, Open, Ordered, SessionFrame,
 };
 use crate::model::{BrokerId, Incarnation, Origin, Scope, Selector, TopicId};
-use crate::router::Flow;
+use crate::router::FlowRequest;
 
 /// Rises with each release that changes what brokers say to each other.
 const PROTOCOL: u32 = 3;
@@ -75,7 +75,7 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
         }
     };
     let body = match frame {
-        Frame::Batch(origin, pieces) => {
+        SessionFrame::Batch(origin, pieces) => {
             let runs = <[_; 1]>::try_from(pieces)
                 .map_or_else(|pieces| pieces.concat().into(), |[whole]| whole);
             Some(Body::Batch(wire::Batch {
@@ -84,21 +84,21 @@ pub fn ordered_to_wire(ordered: Ordered) -> wire::OrderedFrame {
                 runs,
             }))
         }
-        Frame::Changes { version, changes } => Some(Body::Changes(wire::Changes {
+        SessionFrame::Changes { version, changes } => Some(Body::Changes(wire::Changes {
             version,
             all: changes.into_iter().map(change_to_wire).collect(),
         })),
-        Frame::Applied(version) => Some(Body::Applied(version)),
-        Frame::Refused(id, incarnation) => Some(Body::Refused(wire::Refused {
+        SessionFrame::Applied(version) => Some(Body::Applied(version)),
+        SessionFrame::Refused(id, incarnation) => Some(Body::Refused(wire::Refused {
             id: id.as_str().to_owned(),
             incarnation: incarnation.0,
         })),
-        Frame::Gap(gap) => Some(Body::Gap(gap_to_wire(gap))),
-        Frame::Losses(all) => Some(Body::Losses(losses_to_wire(all))),
-        Frame::Leaving(version) => Some(Body::Leaving(version)),
-        Frame::Stored(body) => Some(Body::Stored(body)),
-        Frame::Report => Some(Body::Report(true)),
-        Frame::Unknown => None,
+        SessionFrame::Gap(gap) => Some(Body::Gap(gap_to_wire(gap))),
+        SessionFrame::Losses(all) => Some(Body::Losses(losses_to_wire(all))),
+        SessionFrame::Leaving(version) => Some(Body::Leaving(version)),
+        SessionFrame::Stored(body) => Some(Body::Stored(body)),
+        SessionFrame::Report => Some(Body::Report(true)),
+        SessionFrame::Unknown => None,
     };
     wire::OrderedFrame { body, number }
 }
@@ -118,30 +118,30 @@ pub fn ordered_from_wire(frame: wire::OrderedFrame, sender: LinkPeer) -> Ordered
         }
         Some(Body::Batch(batch)) => {
             let (publisher, unix_ns) = (batch.publisher.into(), batch.timestamp);
-            Some(Frame::Batch(
+            Some(SessionFrame::Batch(
                 Origin { publisher, unix_ns },
                 vec![batch.runs],
             ))
         }
-        Some(Body::Changes(wire::Changes { version, all })) => Some(Frame::Changes {
+        Some(Body::Changes(wire::Changes { version, all })) => Some(SessionFrame::Changes {
             version,
             changes: all
                 .into_iter()
                 .filter_map(|change| change_from_wire(change, sender.id))
                 .collect(),
         }),
-        Some(Body::Applied(version)) => Some(Frame::Applied(version)),
+        Some(Body::Applied(version)) => Some(SessionFrame::Applied(version)),
         Some(Body::Refused(refused)) => TopicId::plain(refused.id.as_bytes())
             .ok()
-            .map(|id| Frame::Refused(id, Incarnation(refused.incarnation))),
-        Some(Body::Gap(gap)) => Some(Frame::Gap(gap_from_wire(gap))),
-        Some(Body::Losses(all)) => Some(Frame::Losses(losses_from_wire(all))),
-        Some(Body::Leaving(version)) => Some(Frame::Leaving(version)),
-        Some(Body::Stored(body)) => Some(Frame::Stored(body)),
-        Some(Body::Report(_)) => Some(Frame::Report),
+            .map(|id| SessionFrame::Refused(id, Incarnation(refused.incarnation))),
+        Some(Body::Gap(gap)) => Some(SessionFrame::Gap(gap_from_wire(gap))),
+        Some(Body::Losses(all)) => Some(SessionFrame::Losses(losses_from_wire(all))),
+        Some(Body::Leaving(version)) => Some(SessionFrame::Leaving(version)),
+        Some(Body::Stored(body)) => Some(SessionFrame::Stored(body)),
+        Some(Body::Report(_)) => Some(SessionFrame::Report),
         Some(Body::Hello(_)) | None => None,
     };
-    Ordered::Numbered(frame.number, known.unwrap_or(Frame::Unknown))
+    Ordered::Numbered(frame.number, known.unwrap_or(SessionFrame::Unknown))
 }
 
 fn selector_to_wire(Selector { text, scope }: Selector) -> wire::Selector {
@@ -170,8 +170,8 @@ pub fn control_to_wire(control: Control) -> wire::ControlFrame {
             all: neighbours_to_wire(all),
         }),
         Control::Received(number) => Body::Received(number),
-        Control::Flow(Flow::Pause(paused)) => Body::Pause(selector_to_wire(paused)),
-        Control::Flow(Flow::Resume(resumed)) => Body::Resume(selector_to_wire(resumed)),
+        Control::Flow(FlowRequest::Pause(paused)) => Body::Pause(selector_to_wire(paused)),
+        Control::Flow(FlowRequest::Resume(resumed)) => Body::Resume(selector_to_wire(resumed)),
     };
     wire::ControlFrame { body: Some(body) }
 }
@@ -188,7 +188,7 @@ pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Contro
             sent_at: Duration::from_millis(beat.sent_at_ms),
             echo: Duration::from_millis(beat.echo_ms),
             clients: beat.clients,
-            messages: Messages {
+            messages: MessageCounts {
                 received: beat.messages_in,
                 sent: beat.messages_out,
             },
@@ -196,8 +196,8 @@ pub fn control_from_wire(frame: wire::ControlFrame, ip: IpAddr) -> Option<Contro
         }),
         Body::Neighbours(it) => Control::Neighbours(neighbours_from_wire(&it.all, ip)),
         Body::Received(number) => Control::Received(number),
-        Body::Pause(it) => Control::Flow(Flow::Pause(selector(it)?)),
-        Body::Resume(it) => Control::Flow(Flow::Resume(selector(it)?)),
+        Body::Pause(it) => Control::Flow(FlowRequest::Pause(selector(it)?)),
+        Body::Resume(it) => Control::Flow(FlowRequest::Resume(selector(it)?)),
         Body::Attach(_) | Body::Dial(_) => return None,
     })
 }

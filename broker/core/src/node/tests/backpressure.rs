@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::Rig;
-use crate::Limits;
+use crate::NodeLimits;
 use crate::model::*;
 use crate::rig::*;
 
 static KILOBYTE: [u8; 1000] = [0; 1000];
 
 fn small_budget() -> Rig {
-    Rig::with(&Limits {
+    Rig::with(&NodeLimits {
         outbound_bytes: 10_000,
-        ..Limits::default()
+        ..NodeLimits::default()
     })
 }
 
@@ -96,9 +96,9 @@ fn a_lossy_subscription_holds_nobody_back() {
 
 #[test]
 fn at_the_overall_budget_the_largest_backlog_stalls_at_once() {
-    let mut rig = Rig::with(&Limits {
+    let mut rig = Rig::with(&NodeLimits {
         total_outbound_bytes: 40_000,
-        ..Limits::default()
+        ..NodeLimits::default()
     });
     let writer = rig.client(0, &create("t"));
     let (stuck, healthy) = (
@@ -122,9 +122,9 @@ fn at_the_overall_budget_the_largest_backlog_stalls_at_once() {
 
 #[test]
 fn listings_that_are_never_read_count_against_the_overall_budget() {
-    let mut rig = Rig::with(&Limits {
+    let mut rig = Rig::with(&NodeLimits {
         total_outbound_bytes: 5 << 20,
-        ..Limits::default()
+        ..NodeLimits::default()
     });
     let topics = (0..2000).map(|number| NewTopic {
         id: id(&number.to_string()),

@@ -8,9 +8,9 @@ use trefoil_fuzz::{Shape, samples};
 use trefoil_proto::frame;
 use trefoil_proto::mesh::{self as wire, change, control_frame, ordered_frame::Body};
 
-use crate::Limits;
+use crate::NodeLimits;
 use crate::mesh::LinkId;
-use crate::mesh::frames::{Frame, Ordered};
+use crate::mesh::frames::{Ordered, SessionFrame};
 use crate::mesh::wire::{self as convert, LinkPeer};
 use crate::model::*;
 use crate::node::{NewClient, Node, TICK};
@@ -96,7 +96,7 @@ struct Scene {
 
 impl Scene {
     fn new() -> Self {
-        let (config, now) = (Limits::default(), Now::default());
+        let (config, now) = (NodeLimits::default(), Now::default());
         let mut node = Node::new(BrokerId(1 << 32), config.clone(), now);
         let encoding = node.router().add_encoding(Box::new(Bare));
         let clients = [(); 2].map(|()| {
@@ -195,10 +195,10 @@ impl Scene {
         self.node.conclude(self.now.uptime);
         while let Ok(Some(ordered)) = self.node.mesh_mut().next_ordered(self.link) {
             match ordered {
-                Ordered::Numbered(_, Frame::Changes { version, .. }) => {
+                Ordered::Numbered(_, SessionFrame::Changes { version, .. }) => {
                     self.hear(ordered_frame(Body::Applied(version)))
                 }
-                Ordered::Numbered(_, Frame::Batch(_, pieces)) => {
+                Ordered::Numbered(_, SessionFrame::Batch(_, pieces)) => {
                     assert!(records::parse(&pieces.concat().into()).is_some())
                 }
                 _ => {}

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Rig;
-use crate::mesh::Failure;
-use crate::mesh::frames::Frame;
+use crate::mesh::DialFailure;
+use crate::mesh::frames::SessionFrame;
 use crate::model::*;
 use crate::rig::*;
 
@@ -33,7 +33,8 @@ impl Rig {
             }
         }
         for node in &mut self.nodes[1..] {
-            node.mesh_mut().dial_failed(&address(0), Failure::Refused);
+            node.mesh_mut()
+                .dial_failed(&address(0), DialFailure::Refused);
         }
         self.isolate(1);
     }
@@ -45,7 +46,7 @@ impl Rig {
         for peer in [1, 2].into_iter().filter(|_| awaits_peers) {
             self.nodes[0]
                 .mesh_mut()
-                .send(hello(peer, 0).id, Frame::Report);
+                .send(hello(peer, 0).id, SessionFrame::Report);
         }
         self.flow();
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Rig;
-use crate::Limits;
+use crate::NodeLimits;
 use crate::mesh::frames::Hello;
 use crate::model::*;
 use crate::rig::*;
@@ -51,9 +51,9 @@ fn joining_a_quiet_group_beside_a_silent_peer_holds_nothing_back() {
 
 #[test]
 fn a_skipped_message_is_reported_ahead_of_the_rest_of_its_batch() {
-    let mut rig = Rig::with(&Limits {
+    let mut rig = Rig::with(&NodeLimits {
         outbound_bytes: 1024,
-        ..Limits::default()
+        ..NodeLimits::default()
     });
     let Client(_, writer) = rig.client(0, &declare("t"));
     let reader = rig.connect(0);

@@ -5,13 +5,13 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use trefoil_proto::address::Address;
 
-use crate::Limits;
+use crate::NodeLimits;
 use crate::mesh::frames::Hello;
-use crate::mesh::{LinkId, MeshOutput, Target};
+use crate::mesh::{DialTarget, LinkId, MeshOutput};
 use crate::model::*;
 use crate::node::{NewClient, Node, PublishContext, TICK};
 use crate::router::{
-    Arena, Encoding, EncodingId, Links, Output, Promise, Published, Route, Storage,
+    Arena, Encoding, EncodingId, Links, Output, Promise, Published, Route, StorageTerms,
 };
 
 pub const UNDECLARED: Wishes = Wishes {
@@ -68,7 +68,7 @@ impl Runner for Node {
                 client,
                 origin,
                 patient: true,
-                storage: Storage {
+                storage: StorageTerms {
                     promise: Promise::Give,
                     is_full: None,
                 },
@@ -161,7 +161,7 @@ pub fn address(node: usize) -> Address {
 pub fn hello(node: usize, serial: u64) -> Hello {
     Hello {
         id: BrokerId((node as u64 + 1) << 32),
-        network: Limits::default().network,
+        network: NodeLimits::default().network,
         address: address(node),
         serial,
     }
@@ -203,11 +203,11 @@ pub fn subscribe(text: &str) -> Command {
 impl<R: Runner> Network<R> {
     #[expect(clippy::new_without_default)]
     pub fn new() -> Self {
-        Self::with(&Limits::default())
+        Self::with(&NodeLimits::default())
     }
 
     /// Three linked nodes.
-    pub fn with(config: &Limits) -> Self {
+    pub fn with(config: &NodeLimits) -> Self {
         let mut rig = Self {
             nodes: Vec::new(),
             encoding: EncodingId::default(),
@@ -386,7 +386,7 @@ impl<R: Runner> Network<R> {
                 self.nodes[from].conclude(self.now.uptime);
                 for output in std::mem::take(&mut self.nodes[from].node().mesh_mut().outputs) {
                     has_moved = true;
-                    if let MeshOutput::Dial(Target::Address(target), serial) = output {
+                    if let MeshOutput::Dial(DialTarget::Address(target), serial) = output {
                         self.dial(from, &target, serial);
                     }
                 }

@@ -7,9 +7,9 @@ use std::{fmt, io};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::losses::Losses;
-use super::node::{Contents, Node, Write};
-use super::{Machine, SimDisk};
+use super::losses::LostWrites;
+use super::node::{FileContents, Inode, PendingWrite};
+use super::{SimDisk, SimMachine};
 use crate::disk::{Disk, DiskSpace, File, FileSystem, Lock, folder_of, if_present};
 
 #[derive(Debug, Clone)]
@@ -20,7 +20,7 @@ pub struct Handle {
 
 struct SimFile {
     handle: Handle,
-    contents: Contents,
+    contents: FileContents,
     heard_losses: Mutex<u64>,
     _open: Arc<()>,
 }
@@ -32,7 +32,7 @@ struct SimFileSystem {
 }
 
 impl Handle {
-    fn to_read(&self) -> io::Result<MutexGuard<'_, Machine>> {
+    fn to_read(&self) -> io::Result<MutexGuard<'_, SimMachine>> {
         let mut machine = self.disk.0.lock();
         machine.operations += 1;
         if machine.run != self.run {
@@ -42,7 +42,7 @@ impl Handle {
     }
 
     /// For a change that does harm of its own when it fails.
-    fn to_write(&self) -> io::Result<MutexGuard<'_, Machine>> {
+    fn to_write(&self) -> io::Result<MutexGuard<'_, SimMachine>> {
         let mut machine = self.to_read()?;
         if machine.changes_left == Some(0) {
             machine.kill();
@@ -53,20 +53,20 @@ impl Handle {
         Ok(machine)
     }
 
-    fn to_change(&self) -> io::Result<MutexGuard<'_, Machine>> {
+    fn to_change(&self) -> io::Result<MutexGuard<'_, SimMachine>> {
         let mut machine = self.to_write()?;
         machine.strike()?;
         Ok(machine)
     }
 
-    fn file(&self, node: Node) -> io::Result<Arc<dyn File>> {
-        let Node::File(contents) = node else {
+    fn file(&self, node: Inode) -> io::Result<Arc<dyn File>> {
+        let Inode::File(contents) = node else {
             return Err(io::ErrorKind::IsADirectory.into());
         };
         let mut file = contents.lock();
         let open = file.openers.upgrade().unwrap_or_else(|| {
             // The system may forget all about a file that nobody has open.
-            file.losses = Losses::default();
+            file.losses = LostWrites::default();
             Arc::default()
         });
         file.openers = Arc::downgrade(&open);
@@ -87,12 +87,12 @@ impl Disk for Handle {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         let machine = self.to_change()?;
         if let Some(node) = if_present(machine.find(path))? {
-            if let Node::File(contents) = &node {
-                contents.lock().change(Write::Length(0));
+            if let Inode::File(contents) = &node {
+                contents.lock().change(PendingWrite::Length(0));
             }
             return self.file(node);
         }
-        let node = Node::File(Contents::default());
+        let node = Inode::File(FileContents::default());
         machine.name(&[(path, Some(node.clone()))])?;
         self.file(node)
     }
@@ -112,8 +112,8 @@ impl Disk for Handle {
     fn remove(&self, path: &Path) -> io::Result<()> {
         let machine = self.to_change()?;
         match if_present(machine.find(path))? {
-            Some(Node::File(_)) => machine.name(&[(path, None)]),
-            Some(Node::Folder(_)) => Err(io::ErrorKind::IsADirectory.into()),
+            Some(Inode::File(_)) => machine.name(&[(path, None)]),
+            Some(Inode::Folder(_)) => Err(io::ErrorKind::IsADirectory.into()),
             None => Ok(()),
         }
     }
@@ -144,7 +144,7 @@ impl Disk for Handle {
         for name in super::names(path) {
             made.push(name);
             if if_present(machine.folder(&made))?.is_none() {
-                machine.name(&[(&made, Some(Node::Folder(Arc::default())))])?;
+                machine.name(&[(&made, Some(Inode::Folder(Arc::default())))])?;
             }
         }
         Ok(())
@@ -152,7 +152,7 @@ impl Disk for Handle {
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
         let machine = self.to_change()?;
-        machine.sync(&Node::Folder(machine.folder(dir)?));
+        machine.sync(&Inode::Folder(machine.folder(dir)?));
         Ok(())
     }
 
@@ -213,7 +213,7 @@ impl File for SimFile {
             outcome = Err(io::ErrorKind::StorageFull.into());
         }
         if !bytes.is_empty() {
-            contents.change(Write::Bytes(position as usize, bytes));
+            contents.change(PendingWrite::Bytes(position as usize, bytes));
         }
         outcome
     }
@@ -225,7 +225,7 @@ impl File for SimFile {
         if length.saturating_sub(contents.seen.len() as u64) > room {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        contents.change(Write::Length(length as usize));
+        contents.change(PendingWrite::Length(length as usize));
         Ok(())
     }
 
@@ -235,7 +235,7 @@ impl File for SimFile {
         let (start, end) = (range.start as usize, range.end as usize);
         let zeros = vec![0; end.min(contents.seen.len()).saturating_sub(start)];
         if !zeros.is_empty() {
-            contents.change(Write::Bytes(start, zeros));
+            contents.change(PendingWrite::Bytes(start, zeros));
         }
         Ok(())
     }
@@ -243,7 +243,7 @@ impl File for SimFile {
     fn sync_data(&self) -> io::Result<()> {
         let mut machine = self.handle.to_write()?;
         match machine.strike() {
-            Ok(()) => machine.sync(&Node::File(self.contents.clone())),
+            Ok(()) => machine.sync(&Inode::File(self.contents.clone())),
             Err(_) => machine.lose_writes(&self.contents),
         }
         (self.contents.lock().losses).report(&mut self.heard_losses.lock())
@@ -256,7 +256,7 @@ impl FileSystem for SimFileSystem {
         let mut machine = self.handle.to_write()?;
         let outcome = machine.strike();
         (machine.root()).walk(Path::new("/"), &mut |_, node| match node {
-            Node::File(file) if outcome.is_err() && !file.lock().is_synced() => {
+            Inode::File(file) if outcome.is_err() && !file.lock().is_synced() => {
                 if machine.rng.bool() {
                     machine.lose_writes(file);
                 }

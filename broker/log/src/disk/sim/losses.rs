@@ -5,12 +5,12 @@ use std::io;
 
 /// Those of one file, or of the whole disk.
 #[derive(Debug, Default)]
-pub struct Losses {
+pub struct LostWrites {
     count: u64,
     is_unheard: bool,
 }
 
-impl Losses {
+impl LostWrites {
     pub fn add(&mut self) {
         (self.count, self.is_unheard) = (self.count + 1, true);
     }

@@ -12,23 +12,23 @@ use std::{fmt, io};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use self::losses::Losses;
-use self::node::{Contents, Folder, Node};
+use self::losses::LostWrites;
+use self::node::{FileContents, Inode, SimFolder};
 use super::Disk;
 
 /// One machine's disk, which outlives the processes that use it.
 #[derive(Clone)]
-pub struct SimDisk(Arc<Mutex<Machine>>);
+pub struct SimDisk(Arc<Mutex<SimMachine>>);
 
-struct Machine {
-    root: Folder,
+struct SimMachine {
+    root: SimFolder,
     rng: Rng,
     /// Counts the processes that have died.
     run: u64,
     locks: BTreeMap<PathBuf, Weak<()>>,
     capacity: Option<u64>,
     error_rate: f64,
-    losses: Losses,
+    losses: LostWrites,
     changes_left: Option<u64>,
     ignores_syncs: bool,
     operations: u64,
@@ -37,14 +37,14 @@ struct Machine {
 impl SimDisk {
     /// An empty disk that works.
     pub fn new(seed: u64) -> Self {
-        Self(Arc::new(Mutex::new(Machine {
-            root: Folder::default(),
+        Self(Arc::new(Mutex::new(SimMachine {
+            root: SimFolder::default(),
             rng: Rng::with_seed(seed),
             run: 0,
             locks: BTreeMap::new(),
             capacity: None,
             error_rate: 0.0,
-            losses: Losses::default(),
+            losses: LostWrites::default(),
             changes_left: None,
             ignores_syncs: false,
             operations: 0,
@@ -68,7 +68,7 @@ impl SimDisk {
     pub fn lose_power(&self) {
         let mut machine = self.0.lock();
         machine.kill();
-        machine.losses = Losses::default();
+        machine.losses = LostWrites::default();
         let root = machine.root();
         root.walk(Path::new("/"), &mut |_, node| {
             node.lose_unsynced(&mut machine.rng)
@@ -97,7 +97,7 @@ impl SimDisk {
 
     /// Flips one bit of a file, if there is such a bit.
     pub fn flip_bit(&self, path: impl AsRef<Path>, bit: u64) {
-        if let Ok(Node::File(file)) = self.0.lock().find(path.as_ref()) {
+        if let Ok(Inode::File(file)) = self.0.lock().find(path.as_ref()) {
             file.lock().flip(bit);
         }
     }
@@ -132,9 +132,9 @@ fn names(path: &Path) -> impl Iterator<Item = String> {
     names.map(|name| name.to_string_lossy().into_owned())
 }
 
-impl Machine {
-    fn root(&self) -> Node {
-        Node::Folder(self.root.clone())
+impl SimMachine {
+    fn root(&self) -> Inode {
+        Inode::Folder(self.root.clone())
     }
 
     fn kill(&mut self) {
@@ -159,38 +159,38 @@ impl Machine {
         Ok(())
     }
 
-    fn sync(&self, node: &Node) {
+    fn sync(&self, node: &Inode) {
         if !self.ignores_syncs {
             node.sync();
         }
     }
 
     /// The file's unsynced writes fail on their way to the platter.
-    fn lose_writes(&mut self, file: &Contents) {
+    fn lose_writes(&mut self, file: &FileContents) {
         let mut file = file.lock();
         file.lose_unsynced(&mut self.rng);
         file.losses.add();
         self.losses.add();
     }
 
-    fn find(&self, path: &Path) -> io::Result<Node> {
+    fn find(&self, path: &Path) -> io::Result<Inode> {
         names(path).try_fold(self.root(), |node, name| match node {
-            Node::Folder(folder) => {
+            Inode::Folder(folder) => {
                 (folder.lock().seen.get(&name).cloned()).ok_or(io::ErrorKind::NotFound.into())
             }
-            Node::File(_) => Err(io::ErrorKind::NotADirectory.into()),
+            Inode::File(_) => Err(io::ErrorKind::NotADirectory.into()),
         })
     }
 
-    fn folder(&self, path: &Path) -> io::Result<Folder> {
+    fn folder(&self, path: &Path) -> io::Result<SimFolder> {
         match self.find(path)? {
-            Node::Folder(folder) => Ok(folder),
-            Node::File(_) => Err(io::ErrorKind::NotADirectory.into()),
+            Inode::Folder(folder) => Ok(folder),
+            Inode::File(_) => Err(io::ErrorKind::NotADirectory.into()),
         }
     }
 
     /// Gives and takes names of one folder, in one step.
-    fn name(&self, changes: &[(&Path, Option<Node>)]) -> io::Result<()> {
+    fn name(&self, changes: &[(&Path, Option<Inode>)]) -> io::Result<()> {
         let dir = super::folder_of(changes[0].0);
         let mut change = Vec::new();
         for (path, node) in changes {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::losses::Losses;
+use super::losses::LostWrites;
 
 const SECTOR: usize = crate::SECTOR as usize;
 
@@ -17,7 +17,7 @@ pub struct Cached<T: Medium> {
     pub seen: T,
     lasting: T,
     unsynced: Vec<T::Change>,
-    pub losses: Losses,
+    pub losses: LostWrites,
     /// Alive while the file is open.
     pub openers: Weak<()>,
 }
@@ -37,7 +37,7 @@ impl<T: Medium> Default for Cached<T> {
             seen: T::default(),
             lasting: T::default(),
             unsynced: Vec::new(),
-            losses: Losses::default(),
+            losses: LostWrites::default(),
             openers: Weak::new(),
         }
     }
@@ -81,7 +81,7 @@ impl<T: Medium> Cached<T> {
 }
 
 #[derive(Debug)]
-pub enum Write {
+pub enum PendingWrite {
     Bytes(usize, Vec<u8>),
     Length(usize),
 }
@@ -96,21 +96,21 @@ fn put(file: &mut Vec<u8>, position: usize, bytes: &[u8]) {
 }
 
 impl Medium for Vec<u8> {
-    type Change = Write;
+    type Change = PendingWrite;
 
-    fn apply(&mut self, change: &Write) {
+    fn apply(&mut self, change: &PendingWrite) {
         match change {
-            Write::Bytes(position, bytes) => put(self, *position, bytes),
-            Write::Length(length) => {
+            PendingWrite::Bytes(position, bytes) => put(self, *position, bytes),
+            PendingWrite::Length(length) => {
                 put(self, *length, &[]);
                 self.truncate(*length);
             }
         }
     }
 
-    fn apply_torn(&mut self, change: &Write, rng: &mut Rng) {
+    fn apply_torn(&mut self, change: &PendingWrite, rng: &mut Rng) {
         match change {
-            Write::Bytes(position, bytes) => {
+            PendingWrite::Bytes(position, bytes) => {
                 let (mut position, mut rest) = (*position, &bytes[..]);
                 while !rest.is_empty() {
                     let (sector, later) = rest.split_at(rest.len().min(SECTOR - position % SECTOR));
@@ -127,8 +127,8 @@ impl Medium for Vec<u8> {
                     (position, rest) = (position + sector.len(), later);
                 }
             }
-            Write::Length(_) if rng.bool() => self.apply(change),
-            Write::Length(_) => {}
+            PendingWrite::Length(_) if rng.bool() => self.apply(change),
+            PendingWrite::Length(_) => {}
         }
     }
 }
@@ -143,11 +143,11 @@ impl Cached<Vec<u8>> {
     }
 }
 
-pub type Names = BTreeMap<String, Node>;
+pub type Names = BTreeMap<String, Inode>;
 
 impl Medium for Names {
     /// Names that are given and taken in one step.
-    type Change = Vec<(String, Option<Node>)>;
+    type Change = Vec<(String, Option<Inode>)>;
 
     fn apply(&mut self, change: &Self::Change) {
         for (name, node) in change {
@@ -165,18 +165,18 @@ impl Medium for Names {
     }
 }
 
-pub type Contents = Arc<Mutex<Cached<Vec<u8>>>>;
-pub type Folder = Arc<Mutex<Cached<Names>>>;
+pub type FileContents = Arc<Mutex<Cached<Vec<u8>>>>;
+pub type SimFolder = Arc<Mutex<Cached<Names>>>;
 
 #[derive(Debug, Clone)]
-pub enum Node {
-    File(Contents),
-    Folder(Folder),
+pub enum Inode {
+    File(FileContents),
+    Folder(SimFolder),
 }
 
-impl Node {
+impl Inode {
     /// Visits this and then all that it holds after the visit.
-    pub fn walk(&self, path: &Path, visit: &mut impl FnMut(&Path, &Node)) {
+    pub fn walk(&self, path: &Path, visit: &mut impl FnMut(&Path, &Inode)) {
         visit(path, self);
         if let Self::Folder(folder) = self {
             for (name, node) in &folder.lock().seen {

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn append_once(shared: &Segments, log: &SegmentLog, owner: u64, batches: u64) -> Vec<Batch> {
+fn append_once(shared: &Segments, log: &SegmentLog, owner: u64, batches: u64) -> Vec<StoredBatch> {
     let first = log.bounds().latest;
     let all = Vec::from_iter((0..batches).map(|n| batch(first + n * 4, 4, 10_000)));
     let records = Vec::from_iter(all.iter().map(|it| ((owner, 0), &it.records.bytes()[..])));

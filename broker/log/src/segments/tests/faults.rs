@@ -112,7 +112,7 @@ fn exercise(seed: u64, ignores_syncs: bool) -> Result<(), String> {
         disk.set_error_rate(0.0);
         log = open(&disk, &stored);
         let (bounds, latest) = (log.bounds(), stored.bounds().latest);
-        all.retain(|batch: &Batch| batch.offset < latest);
+        all.retain(|batch: &StoredBatch| batch.offset < latest);
         let read = try_read_all(&log).map_err(|error| error.to_string())?;
         if bounds.earliest > trimmed || read != between(&all, bounds.earliest, latest) {
             return Err(format!("{bounds:?} is wrong after {stored:?}"));

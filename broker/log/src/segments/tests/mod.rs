@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::{
-    Batch, Bulk, Disk, Error, Extents, FORMAT, Limits, Mark, Message, Records, Retention,
-    SegmentLog, Segments, SimDisk, Start, create_dir_synced,
+    Bulk, Disk, Error, Extents, FORMAT, Limits, Mark, Message, Records, Retention, SegmentLog,
+    Segments, SimDisk, Start, StoredBatch, create_dir_synced,
 };
 
 const DIR: &str = "/data/1-0";
@@ -26,7 +26,7 @@ const SMALL: Retention = Retention {
 };
 
 /// A batch whose messages tell their offsets, stored at ten times its offset.
-fn batch(offset: u64, count: u64, size: usize) -> Batch {
+fn batch(offset: u64, count: u64, size: usize) -> StoredBatch {
     let data: Vec<_> = (offset..offset + count)
         .map(|offset| offset.to_le_bytes().repeat(size / 8))
         .collect();
@@ -34,7 +34,7 @@ fn batch(offset: u64, count: u64, size: usize) -> Batch {
         data,
         ..Message::default()
     });
-    Batch {
+    StoredBatch {
         offset,
         timestamp: offset as i64 * 10,
         publisher: "writer".into(),
@@ -43,7 +43,7 @@ fn batch(offset: u64, count: u64, size: usize) -> Batch {
 }
 
 /// Appends batches of four messages.
-fn fill(log: &SegmentLog, batches: u64, size: usize) -> Vec<Batch> {
+fn fill(log: &SegmentLog, batches: u64, size: usize) -> Vec<StoredBatch> {
     let first = log.bounds().latest;
     let batches: Vec<_> = (0..batches)
         .map(|n| batch(first + n * 4, 4, size))
@@ -82,7 +82,7 @@ fn segment(number: u64) -> PathBuf {
     format!("{DIR}/{number:012}.seg").into()
 }
 
-pub fn try_read_all(log: &SegmentLog) -> Result<Vec<Batch>, Error> {
+pub fn try_read_all(log: &SegmentLog) -> Result<Vec<StoredBatch>, Error> {
     let (mut batches, mut next) = (Vec::new(), 0);
     loop {
         let page = log.read(Start::Offset(next), ALL)?;
@@ -94,7 +94,7 @@ pub fn try_read_all(log: &SegmentLog) -> Result<Vec<Batch>, Error> {
     }
 }
 
-fn read_all(log: &SegmentLog) -> Vec<Batch> {
+fn read_all(log: &SegmentLog) -> Vec<StoredBatch> {
     try_read_all(log).unwrap()
 }
 
@@ -106,14 +106,14 @@ fn assert_has_no_more(copy: &SegmentLog, source: &SegmentLog) {
 }
 
 /// The messages of `batches` at these offsets.
-fn between(batches: &[Batch], start: u64, end: u64) -> Vec<Batch> {
+fn between(batches: &[StoredBatch], start: u64, end: u64) -> Vec<StoredBatch> {
     let overlapping = batches
         .iter()
         .filter(|batch| batch.offset.max(start) < batch.end().min(end));
     let cut = overlapping.map(|batch| {
         let offset = batch.offset.max(start);
         let kept = (offset - batch.offset) as usize..(end - batch.offset) as usize;
-        Batch {
+        StoredBatch {
             offset,
             records: batch.records.slice(kept),
             ..batch.clone()
@@ -136,7 +136,7 @@ impl SegmentLog {
         Ok(mark)
     }
 
-    fn add(&self, batches: &[Batch]) -> Result<(), Error> {
+    fn add(&self, batches: &[StoredBatch]) -> Result<(), Error> {
         self.append(batches, &Extents::new())
     }
 }

@@ -18,7 +18,8 @@ use crate::consensus::codec::{decode, decode_mark, encode, encode_mark};
 use crate::consensus::log_store::LogStore;
 use crate::consensus::replica_id::ReplicaId;
 use crate::consensus::types::{
-    AppliedState, LogEntry, Membership, Proposal, RUN_BYTES, Runtime, Types, Vote, log_id, weight,
+    AppliedState, LogEntry, Proposal, RUN_BYTES, RaftMembership, Runtime, Types, Vote, log_id,
+    weight,
 };
 use crate::consensus::wal::Wal;
 
@@ -67,13 +68,13 @@ async fn only_a_run_of_a_long_backlog_is_in_memory_before_it_is_applied() {
     assert!(batch.iter().map(weight).sum::<usize>() <= RUN_BYTES);
 }
 
-fn membership() -> Membership {
+fn membership() -> RaftMembership {
     let renewed = ReplicaId {
         generation: 5,
         ..1.into()
     };
     let voters = vec![[1.into(), 2.into()].into(), [2.into(), renewed].into()];
-    Membership::new_with_defaults(voters, [4.into()])
+    RaftMembership::new_with_defaults(voters, [4.into()])
 }
 
 fn position() -> AppliedState {

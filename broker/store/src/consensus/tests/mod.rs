@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use self::rig::{Rig, ids, until};
-use super::Refusal;
+use super::RaftRefusal;
 use crate::StoreId;
 
 #[tokio::test(start_paused = true)]
@@ -30,7 +30,7 @@ async fn proposals_keep_their_order_and_outlive_the_leader() {
     leader.synced_everywhere(last).await.unwrap();
     assert_eq!(leader.read_barrier().await, Ok(last));
     let refusal = rig.group(1).propose(vec!["no".into()]).await;
-    assert_eq!(refusal, Err(Refusal::NotLeader(Some(StoreId(0)))));
+    assert_eq!(refusal, Err(RaftRefusal::NotLeader(Some(StoreId(0)))));
 
     rig.lose_power(0);
     assert!(until("a new leader", || rig.leading().is_some()).await < Duration::from_secs(5));
@@ -62,7 +62,7 @@ async fn a_restarted_leader_never_gives_an_entrys_id_to_other_data() {
     rig.lose_power(0);
     rig.start(0).await.unwrap();
     let refusal = rig.group(0).propose(vec!["other".into()]).await;
-    assert_eq!(refusal, Err(Refusal::NotLeader(None)));
+    assert_eq!(refusal, Err(RaftRefusal::NotLeader(None)));
     rig.write("later").await;
     assert!(rig.group(rig.leader().await).status().borrow().term > term);
     rig.all_hold(&["sent", "later"]).await;
@@ -76,17 +76,17 @@ async fn a_leader_that_is_cut_off_neither_writes_nor_reads_nor_unseats_its_heir(
     rig.write("kept").await;
     assert!(matches!(
         rig.group(0).read_index().await,
-        Err(Refusal::NotLeader(_))
+        Err(RaftRefusal::NotLeader(_))
     ));
     assert_eq!(
         rig.group(0).propose(vec!["late".into()]).await,
-        Err(Refusal::NotLeader(None))
+        Err(RaftRefusal::NotLeader(None))
     );
     let heir = rig.group(rig.leader().await);
     let before = heir.status().borrow().clone();
     sleep(Duration::from_secs(5)).await;
     rig.net.lock().cut_off.clear();
-    assert_eq!(stranded.await, Err(Refusal::Unknown));
+    assert_eq!(stranded.await, Err(RaftRefusal::Unknown));
     rig.all_hold(&["kept"]).await;
     assert_eq!(*heir.status().borrow(), before);
 }
@@ -169,14 +169,14 @@ async fn a_full_disk_refuses_writes_and_serves_reads_until_there_is_room() {
             .propose(vec!["big".into(), vec![0; 1 << 20].into()])
             .await;
         assert!(
-            matches!(&refusal, Err(Refusal::Disk(text)) if text.contains("/data/wal")),
+            matches!(&refusal, Err(RaftRefusal::Disk(text)) if text.contains("/data/wal")),
             "{refusal:?}"
         );
         sleep(Duration::from_secs(20)).await;
         assert_eq!(rig.group(0).read_barrier().await, Ok(first));
         assert!(matches!(
             rig.group(0).propose(vec!["no".into()]).await,
-            Err(Refusal::Disk(_))
+            Err(RaftRefusal::Disk(_))
         ));
         rig.disks.iter().for_each(|disk| disk.set_capacity(None));
         sleep(Duration::from_secs(1)).await;
@@ -191,7 +191,7 @@ async fn a_leader_whose_machine_cannot_write_hands_over() {
     rig.seen[0].lock().is_full = true;
     assert!(matches!(
         rig.group(0).propose(vec!["a".into()]).await,
-        Err(Refusal::Disk(_))
+        Err(RaftRefusal::Disk(_))
     ));
     until("another leads", || {
         rig.leading().is_some_and(|leader| leader != 0)

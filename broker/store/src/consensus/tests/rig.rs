@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use trefoil_log::{Disk, SimDisk, read_file, write_file};
 
 use crate::consensus::codec::{decode, encode};
-use crate::consensus::{Consensus, Entry, Group, Runner, StateMachine, Transport};
+use crate::consensus::{Consensus, Entry, GroupHandle, Runner, StateMachine, Transport};
 use crate::{Error, Lane, Pieces, StoreId, Unreachable};
 
 const STATE: &str = "/data/state";
@@ -198,7 +198,7 @@ impl Rig {
         self.net.lock().stores[&StoreId(store as u64)].clone()
     }
 
-    pub fn group(&self, store: usize) -> Group {
+    pub fn group(&self, store: usize) -> GroupHandle {
         self.store(store).group(7).unwrap()
     }
 

@@ -21,7 +21,7 @@ const FEW_FILES: usize = 32;
 const WORTH_A_SYNC: usize = 256 << 10;
 
 /// An entry's large pieces that are in bulk files, by their positions.
-pub(super) type Extents = Vec<(u32, Extent)>;
+pub(super) type EntryExtents = Vec<(u32, Extent)>;
 
 /// All of this blocks.
 pub(super) struct BulkFolders {
@@ -56,7 +56,7 @@ pub(super) fn weights(change: &WalChange) -> (usize, usize) {
 }
 
 /// The change that writes an entry, but for the pieces that are in these extents.
-pub(super) fn referring(mut entry: LogEntry, extents: &Extents) -> WalChange {
+pub(super) fn referring(mut entry: LogEntry, extents: &EntryExtents) -> WalChange {
     let (EntryPayload::Normal(command), [_, ..]) = (&mut entry.payload, &extents[..]) else {
         return WalChange::Entry(entry);
     };
@@ -70,7 +70,7 @@ pub(super) fn referring(mut entry: LogEntry, extents: &Extents) -> WalChange {
 }
 
 /// Reads those pieces back. `None` if one is damaged.
-pub(super) fn whole(mut entry: LogEntry, extents: &Extents) -> io::Result<Option<LogEntry>> {
+pub(super) fn whole(mut entry: LogEntry, extents: &EntryExtents) -> io::Result<Option<LogEntry>> {
     if let EntryPayload::Normal(command) = &mut entry.payload {
         for (position, extent) in extents {
             match (command.pieces.get_mut(*position as usize), extent.read()?) {
@@ -98,7 +98,7 @@ impl BulkFolders {
     }
 
     /// Takes hold of what a record refers to.
-    pub fn pin(&self, record: &WalRecord) -> io::Result<Extents> {
+    pub fn pin(&self, record: &WalRecord) -> io::Result<EntryExtents> {
         let WalChange::Referring(_, extents) = &record.change else {
             return Ok(Vec::new());
         };
@@ -108,7 +108,7 @@ impl BulkFolders {
 
     /// Writes and syncs the large pieces of these records, which then refer to them. It can be
     /// repeated after a failure.
-    pub fn write(&self, mut records: Vec<(&mut WalRecord, &mut Extents)>) -> io::Result<()> {
+    pub fn write(&self, mut records: Vec<(&mut WalRecord, &mut EntryExtents)>) -> io::Result<()> {
         let (mut sizes, mut pieces) = (BTreeMap::<_, usize>::new(), Vec::new());
         for (index, (record, _)) in records.iter().enumerate() {
             if let WalChange::Entry(entry) = &record.change {

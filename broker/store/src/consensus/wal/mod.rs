@@ -28,7 +28,7 @@ use tokio_util::sync::CancellationToken;
 use trefoil_log::{Bulk, Disk};
 
 pub(crate) use self::bulk::BULK;
-use self::bulk::{BulkFolders, Extents};
+use self::bulk::{BulkFolders, EntryExtents};
 use self::files::LogFile;
 use self::format::{WalChange, WalRecord, take_record};
 use self::index::{GroupLog, Head, Slot, WalIndex};
@@ -212,7 +212,7 @@ impl Wal {
         if last.is_some_and(|it| it.leader_id.term >= term) {
             return Ok(());
         }
-        let membership = super::types::Membership::new_with_defaults(vec![[me].into()], []);
+        let membership = super::types::RaftMembership::new_with_defaults(vec![[me].into()], []);
         self.change(group, WalChange::Vote(Vote::new(term, me)));
         self.change(
             group,
@@ -279,7 +279,7 @@ impl Wal {
     }
 
     /// Where an entry's large pieces are. `None` while it is yet to be written.
-    pub fn extents(&self, group: GroupId, id: LogId) -> Option<Extents> {
+    pub fn extents(&self, group: GroupId, id: LogId) -> Option<EntryExtents> {
         self.with_group(group, |log| match log.slots.get(&id.index) {
             Some(slot) if slot.id == id => slot.place.map(|_| slot.extents.clone()),
             _ => Some(Vec::new()),
@@ -287,7 +287,7 @@ impl Wal {
     }
 
     /// Waits for those, unless the disk fails.
-    pub async fn until_written(&self, group: GroupId, id: LogId) -> Extents {
+    pub async fn until_written(&self, group: GroupId, id: LogId) -> EntryExtents {
         loop {
             let written = self.0.written.notified();
             match self.extents(group, id) {

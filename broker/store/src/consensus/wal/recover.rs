@@ -48,7 +48,7 @@ pub(super) fn recover(
         all.push(open(&*disk, &path(number), number).map_err(|error| at(&path(number), error))?);
     }
     let (mut replay, mut files) = (
-        Replay {
+        WalReplay {
             bulk,
             index: WalIndex::default(),
             last: None,
@@ -71,7 +71,7 @@ pub(super) fn recover(
             renew_emptied(&mut replay.index);
         }
     }
-    let Replay {
+    let WalReplay {
         mut index, last, ..
     } = replay;
     let (restated_from, mut last_batch) = last.unzip();
@@ -133,7 +133,7 @@ fn open(disk: &dyn Disk, path: &Path, number: u64) -> io::Result<(Header, Arc<dy
     }
 }
 
-struct Replay<'a> {
+struct WalReplay<'a> {
     bulk: &'a BulkFolders,
     index: WalIndex,
     /// The last batch and where it begins, unless it is its file's first, which was synced before
@@ -141,7 +141,7 @@ struct Replay<'a> {
     last: Option<(u64, Vec<WalJob>)>,
 }
 
-impl Replay<'_> {
+impl WalReplay<'_> {
     /// Applies a file's batches, up to the end that the next file gives. Answers with that end.
     fn file(
         &mut self,

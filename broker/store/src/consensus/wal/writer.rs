@@ -7,7 +7,7 @@ use std::time::Duration;
 use openraft::storage::IOFlushed;
 use tokio::sync::oneshot;
 
-use super::bulk::{Extents, referring, weights};
+use super::bulk::{EntryExtents, referring, weights};
 use super::files::{SMALL_FILE, WalFiles};
 use super::format::{WalChange, WalRecord};
 use super::index::{Location, Slot};
@@ -27,10 +27,10 @@ pub(super) enum WalJob {
     Write {
         record: WalRecord,
         serial: u64,
-        extents: Extents,
+        extents: EntryExtents,
     },
     /// Lets go of these once all before it has been synced.
-    Release(#[expect(dead_code, reason = "it is only held")] Extents),
+    Release(#[expect(dead_code, reason = "it is only held")] EntryExtents),
     /// These two are told when all before them has been synced.
     Flushed(IOFlushed<Types>),
     Wake(oneshot::Sender<()>),

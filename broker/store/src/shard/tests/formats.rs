@@ -6,13 +6,13 @@ use trefoil_log::{Limits, Message, Page, Producer, Records, Start};
 
 use crate::consensus::Entry;
 use crate::shard::checkpoint::Checkpoint;
-use crate::shard::command::{Addition, Bundle, BundleId, Guard, Operation, Outcomes};
+use crate::shard::command::{AppendCommand, Bundle, BundleId, Guard, Operation, Outcomes};
 use crate::shard::ledger::{Changes, Ledger};
 use crate::shard::peers::{CALL, ShardCall};
 use crate::shard::tombstones::Tombstones;
 use crate::shard::{keyed_records, serve};
 use crate::{Epoch, Error, Partition, TopicKey};
-use trefoil_log::codec::{Reader, Wire, Writer};
+use trefoil_log::codec::{Wire, WireReader, WireWriter};
 
 const TOPIC: TopicKey = TopicKey(1);
 const PARTITION: Partition = Partition {
@@ -22,7 +22,7 @@ const PARTITION: Partition = Partition {
 const TERM: u64 = 3;
 
 fn append(data: &[u8], sequence: Option<u64>) -> Operation {
-    Operation::Append(Addition {
+    Operation::Append(AppendCommand {
         guard: Guard::None,
         partition: PARTITION,
         publisher: "p".into(),
@@ -54,7 +54,7 @@ fn keyed(
     guard: Guard,
 ) -> Operation {
     let records = keyed_records([(&key.into(), value.map(Bytes::from).as_ref())].into_iter());
-    Operation::Append(Addition {
+    Operation::Append(AppendCommand {
         partition,
         publisher: "p".into(),
         records,
@@ -92,17 +92,17 @@ fn every_operation() -> Bundle {
 }
 
 fn encode(value: &impl Wire) -> Bytes {
-    Writer::default().put(value).join()
+    WireWriter::default().put(value).join()
 }
 
 fn apply(ledger: &mut Ledger, changes: &mut Changes, now: i64, bundle: Bundle) -> Outcomes {
     let entry = Entry {
         index: 1,
         term: TERM,
-        command: Writer::default().put(&(now, bundle)).finish(),
+        command: WireWriter::default().put(&(now, bundle)).finish(),
         extents: Vec::new(),
     };
-    Reader::new(ledger.apply(&entry, changes).unwrap())
+    WireReader::new(ledger.apply(&entry, changes).unwrap())
         .last()
         .unwrap()
 }
@@ -206,13 +206,16 @@ fn a_conditional_append_fails_if_its_key_was_written_and_at_most_once_for_others
 #[test]
 fn large_payloads_are_shared_and_read_back_alike_in_pieces_or_joined() {
     let bundle = bundle(0, vec![append(&[7; 5000], None), append(b"small", None)]);
-    let pieces = Writer::default().put(&bundle).finish();
-    let Operation::Append(Addition { records, .. }) = &bundle.operations[0] else {
+    let pieces = WireWriter::default().put(&bundle).finish();
+    let Operation::Append(AppendCommand { records, .. }) = &bundle.operations[0] else {
         unreachable!()
     };
     assert_eq!(pieces[1].as_ptr(), records.bytes().as_ptr());
-    assert_eq!(Reader::of_pieces(&pieces).last().as_ref(), Some(&bundle));
-    assert_eq!(Reader::new(pieces.concat().into()).last(), Some(bundle));
+    assert_eq!(
+        WireReader::of_pieces(&pieces).last().as_ref(),
+        Some(&bundle)
+    );
+    assert_eq!(WireReader::new(pieces.concat().into()).last(), Some(bundle));
 }
 
 #[test]
@@ -249,7 +252,7 @@ fn fuzz_a_proposal_that_is_let_in_can_be_applied() {
         }
         parsed.is_some()
     });
-    assert_eq!(Reader::new(encode(&ledger)).last(), Some(ledger));
+    assert_eq!(WireReader::new(encode(&ledger)).last(), Some(ledger));
 }
 
 #[test]
@@ -258,11 +261,16 @@ fn fuzz_a_ledger_that_is_read_is_written_back_alike() {
     apply(&mut ledger, &mut Changes::new(), 1, every_operation());
     trefoil_fuzz::run(Shape::Raw, &[encode(&ledger)], |input| {
         let input = Bytes::copy_from_slice(input);
-        Reader::new(input.clone()).last::<Checkpoint>();
-        Reader::new(input.clone()).last::<Result<Page, Error>>();
-        let ledger = Reader::new(input).last::<Ledger>();
+        WireReader::new(input.clone()).last::<Checkpoint>();
+        WireReader::new(input.clone()).last::<Result<Page, Error>>();
+        let ledger = WireReader::new(input).last::<Ledger>();
         ledger
-            .inspect(|ledger| assert_eq!(Reader::new(encode(ledger)).last().as_ref(), Some(ledger)))
+            .inspect(|ledger| {
+                assert_eq!(
+                    WireReader::new(encode(ledger)).last().as_ref(),
+                    Some(ledger)
+                )
+            })
             .is_some()
     });
 }

@@ -23,7 +23,7 @@ use crate::access::Quota;
 const MAX_KNOWN_SOURCES: usize = 256;
 
 #[derive(Default)]
-pub struct Accounts {
+pub struct AccountRegistry {
     all: Mutex<Map<Arc<str>, Arc<Account>>>,
     sources: Mutex<Sources>,
     /// Whether any has a quota, so that a write need not look for its own.
@@ -55,7 +55,7 @@ struct Proved {
     sources: VecDeque<(LoginSource, Arc<LoginQueue>)>,
 }
 
-impl Accounts {
+impl AccountRegistry {
     pub fn named(&self, name: &str) -> Option<Arc<Account>> {
         lock(&self.all).get(name).cloned()
     }

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use trefoil_core::model::{Principal, Refusal};
 use trefoil_proto::certificate::Certificate;
 
-use super::accounts::{Account, Accounts};
+use super::accounts::{Account, AccountRegistry};
 use super::lines::{LoginQueue, LoginQueues, LoginSource};
 use super::password::{Hash, MAX_PASSWORD_BYTES};
 use super::user::{MAX_NAME_BYTES, User};
@@ -30,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const MAX_HASHERS: usize = 4;
 
 pub struct Gate {
-    pub accounts: Accounts,
+    pub accounts: AccountRegistry,
     lines: LoginQueues,
     journal: Journal,
     /// Keyed, so that memory does not hold wrong passwords either.
@@ -86,7 +86,7 @@ impl Checker for Gate {
 impl Gate {
     pub fn open(users: Arc<[User]>) -> Arc<dyn Checker> {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let accounts = Accounts::default();
+        let accounts = AccountRegistry::default();
         accounts.change(|it| it.set_file(users));
         Arc::new(Self {
             accounts,

@@ -15,7 +15,7 @@ use bytes::Bytes;
 use prost::Message;
 use ring::digest::{Context, SHA256};
 use trefoil_core::model::Refusal;
-use trefoil_log::Edit;
+use trefoil_log::RowEdit;
 use trefoil_proto::admin::{self, StoredUser};
 use trefoil_proto::certificate::serial_number;
 
@@ -114,7 +114,7 @@ impl Sources {
     }
 
     /// The rows that carry these edits out, and how many users they add.
-    pub fn rows_for(&self, edits: &admin::UserEdits) -> Result<(Vec<Edit>, u64), Refusal> {
+    pub fn rows_for(&self, edits: &admin::UserEdits) -> Result<(Vec<RowEdit>, u64), Refusal> {
         let (before, mut changed) = (self.in_force(), BTreeMap::<&str, Option<User>>::new());
         for edit in &edits.all {
             let name = &*edit.name;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Rig;
 use super::bindings::{Queues, binding};
-use crate::engine::{Done, Job};
+use crate::engine::{Job, JobResult};
 use trefoil_core::catalogue::Durable;
 use trefoil_core::model::*;
 use trefoil_core::rig::*;
@@ -32,7 +32,10 @@ fn finish(rig: &mut Rig, topic: &StoredTopic, outcome: Result<u64, Refusal>) {
     });
     node.waiting
         .retain(|job| !matches!(job, Job::Append(_, all) if all.is_empty()));
-    node.finish_job(Done::Appended(receipt.unwrap(), outcome), rig.now.uptime);
+    node.finish_job(
+        JobResult::Appended(receipt.unwrap(), outcome),
+        rig.now.uptime,
+    );
 }
 
 #[test]

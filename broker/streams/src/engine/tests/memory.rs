@@ -197,9 +197,9 @@ fn an_empty_topic_that_nobody_uses_ends() {
 
 #[test]
 fn a_group_member_that_catches_up_does_not_lift_the_cap() {
-    let mut rig = Rig::with(&trefoil_core::Limits {
+    let mut rig = Rig::with(&trefoil_core::NodeLimits {
         outbound_bytes: 10_000,
-        ..trefoil_core::Limits::default()
+        ..trefoil_core::NodeLimits::default()
     });
     rig.client(0, &store("m", 60, 25_000));
     let options = SubscribeOptions {

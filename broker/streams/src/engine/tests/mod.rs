@@ -13,10 +13,10 @@ use trefoil_core::rig::{Network, Runner, id};
 use trefoil_core::router::Published;
 use trefoil_fuzz::Shape;
 use trefoil_log::Limits;
-use trefoil_log::codec::Writer;
+use trefoil_log::codec::WireWriter;
 
 use super::frames::StoredFrame;
-use super::{Done, Engine, Job};
+use super::{Engine, Job, JobResult};
 
 type Rig = Network<Station>;
 
@@ -108,7 +108,7 @@ fn home<'a>(rig: &'a mut Rig, topic: &StoredTopic) -> Option<&'a mut Engine> {
 }
 
 /// Gives back a job that has to wait.
-fn work_on(rig: &mut Rig, asker: usize, job: Job) -> Result<Option<Done>, Box<Job>> {
+fn work_on(rig: &mut Rig, asker: usize, job: Job) -> Result<Option<JobResult>, Box<Job>> {
     let (now, broker) = (rig.now.uptime, rig.nodes[asker].node.id());
     Ok(match job {
         Job::Append(..) => return Err(job.into()),
@@ -123,7 +123,7 @@ fn work_on(rig: &mut Rig, asker: usize, job: Job) -> Result<Option<Done>, Box<Jo
             let log = home(rig, &spot.topic).map(|it| it.logs.get(&spot.topic).unwrap());
             match log.map(|it| it.read(spot.cursor.start, PAGE, now)) {
                 Some(page) if !(may_wait && page.batches.is_empty()) => {
-                    Some(Done::Read(spot.clone(), Some(page)))
+                    Some(JobResult::Read(spot.clone(), Some(page)))
                 }
                 _ => return Err(job.into()),
             }
@@ -133,13 +133,13 @@ fn work_on(rig: &mut Rig, asker: usize, job: Job) -> Result<Option<Done>, Box<Jo
                 let end = home(rig, &topic).map(|it| it.logs.get(&topic).unwrap().end());
                 (topic, vec![end])
             });
-            Some(Done::Located(ticket, ends.collect()))
+            Some(JobResult::Located(ticket, ends.collect()))
         }
         Job::Delete(ticket) => {
             for topic in ticket.deletions() {
                 home(rig, topic).unwrap().delete_log(topic, now).unwrap();
             }
-            Some(Done::Deleted(ticket))
+            Some(JobResult::Deleted(ticket))
         }
     })
 }
@@ -154,7 +154,7 @@ fn fuzz_stored_frames() {
     let frames = frames
         .into_iter()
         .chain([StoredFrame::Rest(topic, Default::default())]);
-    let encode = |frame: &StoredFrame| Writer::default().put(frame).join();
+    let encode = |frame: &StoredFrame| WireWriter::default().put(frame).join();
     let samples = Vec::from_iter(frames.map(|it| encode(&it).to_vec()));
     trefoil_fuzz::run(Shape::Raw, &samples, |input| {
         let frame = StoredFrame::decode(input.to_vec().into()).map(|it| encode(&it));

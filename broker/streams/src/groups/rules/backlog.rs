@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
 
-use trefoil_log::{Batch, Page};
+use trefoil_log::{Page, StoredBatch};
 
-use super::index::{Index, Weight};
+use super::index::{QueueIndex, Weight};
 use super::{Cause, PollId};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub struct Backlog {
     /// The first offset that has never gone out.
     pub fresh: u64,
     /// Set if messages do not go out in the log's order. Then they all go by way of this.
-    pub index: Option<Box<Index>>,
+    pub index: Option<Box<QueueIndex>>,
     unsettled: RangeMap<u64, Unsettled>,
     count: u64,
     /// Indexes of `unsettled`, so that finding these passes over nothing that is held.
@@ -201,7 +201,7 @@ impl Backlog {
     pub fn note_holes(&mut self, from: u64, page: &Page) -> bool {
         let starts = [from]
             .into_iter()
-            .chain(page.batches.iter().map(Batch::end));
+            .chain(page.batches.iter().map(StoredBatch::end));
         let ends = page.batches.iter().map(|it| it.offset).chain([page.next]);
         self.holes = starts
             .zip(ends)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rangemap::RangeSet;
 use trefoil_core::model::Refusal;
-use trefoil_log::{Batch, Limits, Page, PageRoom};
+use trefoil_log::{Limits, Page, PageRoom, StoredBatch};
 
 use super::backlog::{Backlog, Disposition, Unsettled, length};
 use super::group::GroupState;
@@ -228,7 +228,7 @@ impl GroupState {
     fn deal_singly(
         &mut self,
         line: &[ConsumerId],
-        stock: &mut VecDeque<(u32, Batch)>,
+        stock: &mut VecDeque<(u32, StoredBatch)>,
         now: Duration,
     ) -> Vec<Vec<Delivery>> {
         let records = || stock.iter().map(|(_, batch)| &batch.records);
@@ -258,7 +258,7 @@ impl GroupState {
         &mut self,
         id: &ConsumerId,
         share: usize,
-        stock: &mut VecDeque<(u32, Batch)>,
+        stock: &mut VecDeque<(u32, StoredBatch)>,
         now: Duration,
     ) -> Vec<Delivery> {
         let mut deliveries = Vec::new();
@@ -285,7 +285,7 @@ impl GroupState {
             }
             let start = (range.start - batch.offset) as usize;
             let count = hand.left().records.min(length(&range) as usize);
-            let offered = Batch {
+            let offered = StoredBatch {
                 offset: range.start,
                 records: batch.records.slice(start..start + count),
                 ..batch.clone()
@@ -342,11 +342,11 @@ impl GroupState {
 }
 
 /// The parts of a batch at these offsets.
-fn parts_of(batch: &Batch, offsets: &RangeSet<u64>) -> impl Iterator<Item = Batch> {
+fn parts_of(batch: &StoredBatch, offsets: &RangeSet<u64>) -> impl Iterator<Item = StoredBatch> {
     let runs = batch
         .records
         .runs(|position, _| offsets.contains(&(batch.offset + position as u64)));
-    runs.into_iter().map(|(position, records)| Batch {
+    runs.into_iter().map(|(position, records)| StoredBatch {
         offset: batch.offset + position as u64,
         records,
         ..batch.clone()

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use trefoil_log::{Batch, Limits, Message, Page};
+use trefoil_log::{Limits, Message, Page, StoredBatch};
 
 use super::group::GroupState;
 use super::scanning::delay_of;
@@ -32,7 +32,7 @@ impl GroupState {
 
     /// When a message's time is over, since the Unix epoch.
     #[inline]
-    fn deadline(&self, batch: &Batch, message: &Message) -> Option<Duration> {
+    fn deadline(&self, batch: &StoredBatch, message: &Message) -> Option<Duration> {
         let own = trefoil_proto::data::header(message.headers, TTL_HEADER).and_then(parse_ttl);
         let common = self.queue.as_ref()?.settings.message_ttl;
         let ttl = own.into_iter().chain(common).min()?;

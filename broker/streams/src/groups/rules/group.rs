@@ -8,7 +8,7 @@ use std::time::Duration;
 use trefoil_core::model::{BrokerId, Group, Map, Refusal};
 
 use super::backlog::{Backlog, length};
-use super::index::Index;
+use super::index::QueueIndex;
 use super::member::{Member, MemberPresence};
 use super::queue::QueueState;
 use super::reads::{Expiry, PendingRead, Scan};
@@ -275,7 +275,7 @@ impl GroupState {
                 backlog
                     .index
                     .iter_mut()
-                    .for_each(|it| **it = Index::starting_at(offset));
+                    .for_each(|it| **it = QueueIndex::starting_at(offset));
                 self.scan = Scan::default();
             }
             self.gaps.retain(|gap| gap.partition != partition);

@@ -22,7 +22,7 @@ pub struct Weight {
 }
 
 #[derive(Debug, Default)]
-struct Lane {
+struct PriorityLevel {
     /// Those before this have left it.
     next: u64,
     /// Each with the bytes of one message.
@@ -30,12 +30,12 @@ struct Lane {
 }
 
 #[derive(Debug, Default)]
-pub struct Index {
+pub struct QueueIndex {
     /// It holds nothing before this, as far as the table knows.
     pub from: u64,
     /// The first offset that it has not been given.
     pub scanned: u64,
-    lanes: BTreeMap<u8, Lane>,
+    lanes: BTreeMap<u8, PriorityLevel>,
     /// How many messages and bytes the lanes hold.
     pub count: u64,
     pub bytes: u64,
@@ -46,14 +46,14 @@ pub struct Index {
     released: (u64, u64),
 }
 
-impl Index {
+impl QueueIndex {
     pub fn from_row(row: IndexRow) -> Self {
         let lane = |(priority, next)| {
             (
                 priority as u8,
-                Lane {
+                PriorityLevel {
                     next,
-                    ..Lane::default()
+                    ..PriorityLevel::default()
                 },
             )
         };

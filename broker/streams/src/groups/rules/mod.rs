@@ -30,7 +30,7 @@ use trefoil_core::model::{Group, Refusal};
 use trefoil_log::Limits;
 
 use super::model::{Answer, Cause, ConsumerId, DeadBatch, Position};
-use crate::stored::Edit;
+use crate::stored::RowEdit;
 
 pub const OTHER_SETTINGS: &str = "already exists with other settings";
 pub const HAS_MEMBERS: &str = "has members, which have to leave first";

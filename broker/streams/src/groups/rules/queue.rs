@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::backlog::{Backlog, Disposition, Unsettled, length};
-use super::index::Index;
+use super::index::QueueIndex;
 use super::{Cause, PollId};
 use crate::groups::{ConsumerId, Position, Progress, Settlement, WorkQueue};
 
@@ -23,7 +23,7 @@ struct PollLease {
 }
 
 #[derive(Debug, Clone, Copy)]
-enum Verdict {
+enum LeaseEnd {
     Done,
     Retry,
     Dead(Cause),
@@ -132,7 +132,7 @@ impl QueueState {
         if let Some(backlog) = self.backlogs.get_mut(partition as usize) {
             backlog.pass(range.end);
         }
-        self.judge(partition, range, state, Verdict::Dead(cause));
+        self.judge(partition, range, state, LeaseEnd::Dead(cause));
     }
 
     /// Whether messages go out in another order than the log's.
@@ -146,7 +146,7 @@ impl QueueState {
             let from = backlog.fresh;
             backlog
                 .index
-                .get_or_insert_with(|| Box::new(Index::starting_at(from)));
+                .get_or_insert_with(|| Box::new(QueueIndex::starting_at(from)));
         }
     }
 
@@ -189,15 +189,15 @@ impl QueueState {
     /// Acts on what `holder` holds. Work that is done late counts too, unless another has it by now.
     pub fn settle(&mut self, holder: &ConsumerId, settlement: Settlement) {
         for (spans, verdict) in [
-            (settlement.done, Verdict::Done),
-            (settlement.reject, Verdict::Dead(Cause::Rejected)),
-            (settlement.retry, Verdict::Retry),
+            (settlement.done, LeaseEnd::Done),
+            (settlement.reject, LeaseEnd::Dead(Cause::Rejected)),
+            (settlement.retry, LeaseEnd::Retry),
         ] {
             for (partition, span) in spans {
                 for (range, state) in self.within(partition, span) {
                     let applies = match state.fate {
                         Disposition::Held(poll) => self.holder(poll) == Some(holder),
-                        Disposition::Waiting => matches!(verdict, Verdict::Done),
+                        Disposition::Waiting => matches!(verdict, LeaseEnd::Done),
                         Disposition::Dying(_) => false,
                     };
                     if applies {
@@ -210,13 +210,13 @@ impl QueueState {
 
     /// Takes back a reading that never reached its member.
     pub fn take_back(&mut self, poll: PollId) {
-        self.end_lease(poll, Verdict::Undelivered);
+        self.end_lease(poll, LeaseEnd::Undelivered);
     }
 
     /// Frees what a member that has gone held.
     pub fn release(&mut self, holder: &ConsumerId) {
         for poll in self.leases_of(holder).collect::<Vec<_>>() {
-            self.end_lease(poll, Verdict::Retry);
+            self.end_lease(poll, LeaseEnd::Retry);
         }
     }
 
@@ -228,7 +228,7 @@ impl QueueState {
     pub fn expire(&mut self, now: Duration) {
         let overdue = self.by_due.range(..=(now, PollId::MAX));
         for poll in overdue.map(|(_, poll)| *poll).collect::<Vec<_>>() {
-            self.end_lease(poll, Verdict::Retry);
+            self.end_lease(poll, LeaseEnd::Retry);
         }
     }
 
@@ -292,7 +292,7 @@ impl QueueState {
         backlog.map_or_else(Vec::new, |backlog| backlog.within(span))
     }
 
-    fn end_lease(&mut self, poll: PollId, verdict: Verdict) {
+    fn end_lease(&mut self, poll: PollId, verdict: LeaseEnd) {
         let Some(lease) = self.leases.get_mut(&poll) else {
             return;
         };
@@ -305,18 +305,18 @@ impl QueueState {
         }
     }
 
-    fn judge(&mut self, partition: u32, range: Range<u64>, state: Unsettled, verdict: Verdict) {
+    fn judge(&mut self, partition: u32, range: Range<u64>, state: Unsettled, verdict: LeaseEnd) {
         if let Disposition::Held(poll) = state.fate {
             self.shrink_lease(poll, length(&range));
         }
         let mut tries = state.tries;
         let is_spent = self.settings.max_tries.is_some_and(|most| tries >= most);
         let mut fate = match verdict {
-            Verdict::Done => None,
-            Verdict::Dead(cause) => Some(Disposition::Dying(cause)),
-            Verdict::Retry if is_spent => Some(Disposition::Dying(Cause::OutOfTries)),
-            Verdict::Retry => Some(Disposition::Waiting),
-            Verdict::Undelivered => {
+            LeaseEnd::Done => None,
+            LeaseEnd::Dead(cause) => Some(Disposition::Dying(cause)),
+            LeaseEnd::Retry if is_spent => Some(Disposition::Dying(Cause::OutOfTries)),
+            LeaseEnd::Retry => Some(Disposition::Waiting),
+            LeaseEnd::Undelivered => {
                 tries = tries.saturating_sub(1);
                 Some(Disposition::Waiting)
             }

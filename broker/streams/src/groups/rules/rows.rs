@@ -17,10 +17,10 @@ use trefoil_proto::groups::unsettled_row as row;
 
 use super::backlog::{Disposition, Unsettled};
 use super::group::GroupState;
-use super::index::{Index, Weight};
+use super::index::{QueueIndex, Weight};
 use super::member::{Member, MemberPresence, Unconfirmed};
 use super::queue::QueueState;
-use super::{Cause, Edit, ring_by};
+use super::{Cause, RowEdit, ring_by};
 use crate::groups::wire;
 
 pub const PREFIX: u8 = b'g';
@@ -102,7 +102,7 @@ impl GroupState {
         (this.had_consumer, this.marks) = (row.had_consumer, row.marks);
         let backlogs = this.queue.iter_mut().flat_map(|it| &mut it.backlogs);
         for (backlog, row) in backlogs.zip(row.indexes) {
-            backlog.index = Some(Box::new(Index::from_row(row)));
+            backlog.index = Some(Box::new(QueueIndex::from_row(row)));
         }
         Some(this)
     }
@@ -169,7 +169,7 @@ impl GroupState {
     }
 
     /// Adds the edits that bring the table up to date.
-    pub fn save(&mut self, edits: &mut Vec<Edit>) {
+    pub fn save(&mut self, edits: &mut Vec<RowEdit>) {
         // What is lined up is about to be lent, and one edit does for both.
         if self.has_lined_up && !self.is_changed && self.changed_members.is_empty() {
             return;
@@ -215,7 +215,7 @@ impl GroupState {
     }
 
     /// Adds the edits that remove a group that has no members.
-    pub fn erase(mut self, edits: &mut Vec<Edit>) {
+    pub fn erase(mut self, edits: &mut Vec<RowEdit>) {
         for backlog in self.queue.iter_mut().flat_map(|queue| &mut queue.backlogs) {
             backlog.set(0..backlog.fresh, None);
             backlog.index = None;

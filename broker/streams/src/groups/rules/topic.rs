@@ -14,7 +14,7 @@ use super::group::GroupState;
 use super::member::Waiter;
 use super::polling::Resume;
 use super::{
-    Answer, DeadBatch, Edit, Effects, LARGEST_READ, OTHER_SETTINGS, RequestId, Worker, ring_by,
+    Answer, DeadBatch, Effects, LARGEST_READ, OTHER_SETTINGS, RequestId, RowEdit, Worker, ring_by,
     rows,
 };
 use crate::groups::{ConsumerId, Settlement, group_name, wire};
@@ -40,7 +40,7 @@ pub struct TopicGroups {
     stirred: BTreeSet<Group>,
     /// Likewise, since the last [`Self::take_edits`].
     unsaved: BTreeSet<Group>,
-    erasures: Vec<Edit>,
+    erasures: Vec<RowEdit>,
     /// Requests for a status that wait for their group's scanner.
     parked: Vec<(RequestId, Request)>,
     alarm: Option<Duration>,
@@ -370,7 +370,7 @@ impl TopicGroups {
     }
 
     /// All that the table lacks as of the last [`Self::take_effects`], to be applied in order.
-    pub fn take_edits(&mut self) -> Vec<Edit> {
+    pub fn take_edits(&mut self) -> Vec<RowEdit> {
         let mut edits = std::mem::take(&mut self.erasures);
         while let Some(name) = self.unsaved.pop_first() {
             if let Some(group) = self.groups.get_mut(&name) {

@@ -17,7 +17,7 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 use trefoil_core::model::Refusal;
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 use trefoil_log::{Page, wire_enum};
 use trefoil_store::{Definition, Partition, Topic, TopicKey};
 
@@ -29,7 +29,7 @@ const FRAME_HEAD_BYTES: usize = 8;
 const MAX_ENTRY_BYTES: usize = 80 << 20;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Entry {
+pub enum BackupEntry {
     Head(u128, i64),
     Topics(Vec<Topic>),
     Definitions(Vec<Definition>),
@@ -39,7 +39,7 @@ pub enum Entry {
     End,
 }
 
-wire_enum!(Entry:
+wire_enum!(BackupEntry:
     0 => Head { 0: id, 1: unix_ns },
     1 => Topics { 0: all },
     2 => Definitions { 0: all },
@@ -50,15 +50,15 @@ wire_enum!(Entry:
 );
 
 #[derive(Default)]
-pub struct Encoder {
+pub struct BackupEncoder {
     checksum: crc32fast::Hasher,
     pub bytes: u64,
 }
 
-impl Encoder {
+impl BackupEncoder {
     /// The next bytes of the file. Large batches are not copied.
-    pub fn encode(&mut self, entry: &Entry) -> Vec<Bytes> {
-        let mut pieces = Writer::default().put(entry).finish();
+    pub fn encode(&mut self, entry: &BackupEntry) -> Vec<Bytes> {
+        let mut pieces = WireWriter::default().put(entry).finish();
         pieces.iter().for_each(|it| self.checksum.update(it));
         let length = pieces.iter().map(Bytes::len).sum::<usize>();
         let mut head = if self.bytes == 0 {
@@ -78,7 +78,7 @@ impl Encoder {
 }
 
 #[derive(Default)]
-pub struct Decoder {
+pub struct BackupDecoder {
     checksum: crc32fast::Hasher,
     buffer: BytesMut,
     /// How many have been decoded.
@@ -86,13 +86,13 @@ pub struct Decoder {
     has_ended: bool,
 }
 
-impl Decoder {
+impl BackupDecoder {
     pub fn feed(&mut self, bytes: &[u8]) {
         self.buffer.extend_from_slice(bytes);
     }
 
     /// None until more has been fed.
-    pub fn next(&mut self) -> Result<Option<Entry>, Refusal> {
+    pub fn next(&mut self) -> Result<Option<BackupEntry>, Refusal> {
         if self.bytes == 0 && !self.take_start()? {
             return Ok(None);
         }
@@ -120,11 +120,11 @@ impl Decoder {
         if self.checksum.clone().finalize() != checksum {
             return Err(self.damage("a checksum is wrong"));
         }
-        let entry = Reader::new(body)
+        let entry = WireReader::new(body)
             .last()
             .ok_or_else(|| self.damage("an entry cannot be read"))?;
         self.bytes += (FRAME_HEAD_BYTES + length) as u64;
-        self.has_ended = entry == Entry::End;
+        self.has_ended = entry == BackupEntry::End;
         Ok(Some(entry))
     }
 
@@ -170,8 +170,8 @@ impl Decoder {
 mod tests {
     use super::*;
 
-    fn decode(file: &[u8]) -> Result<Vec<Entry>, Refusal> {
-        let (mut decoder, mut all) = (Decoder::default(), Vec::new());
+    fn decode(file: &[u8]) -> Result<Vec<BackupEntry>, Refusal> {
+        let (mut decoder, mut all) = (BackupDecoder::default(), Vec::new());
         for chunk in file.chunks(5) {
             decoder.feed(chunk);
             while let Some(entry) = decoder.next()? {
@@ -184,12 +184,12 @@ mod tests {
     #[test]
     fn any_changed_byte_missing_frame_or_cut_is_refused() {
         let entries = [
-            Entry::Head(1, 2),
-            Entry::Accounts(vec![("a".into(), "b".into())]),
-            Entry::Deleted(TopicKey(3)),
-            Entry::End,
+            BackupEntry::Head(1, 2),
+            BackupEntry::Accounts(vec![("a".into(), "b".into())]),
+            BackupEntry::Deleted(TopicKey(3)),
+            BackupEntry::End,
         ];
-        let mut encoder = Encoder::default();
+        let mut encoder = BackupEncoder::default();
         let frames = entries.each_ref().map(|it| encoder.encode(it).concat());
         let file = frames.concat();
         assert_eq!(decode(&file).unwrap(), entries);

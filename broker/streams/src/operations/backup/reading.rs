@@ -14,8 +14,8 @@ use trefoil_log::{Bounds, Limits, Page, Start};
 use trefoil_proto::admin::Chunk;
 use trefoil_store::{Contents, Error, Partition, Store, Topic};
 
-use super::format::{Encoder, Entry};
-use super::selection::Selection;
+use super::format::{BackupEncoder, BackupEntry};
+use super::selection::BackupSelection;
 use super::{CHUNK_BYTES, HOLD};
 use crate::operations::{Operations, refused};
 
@@ -37,9 +37,9 @@ const ROWS_AT_ONCE: usize = 256;
 const LARGE_PIECE: usize = 64 << 10;
 
 /// Picks, encodes and sends entries.
-struct Output {
-    selection: Selection,
-    encoder: Encoder,
+struct BackupSender {
+    selection: BackupSelection,
+    encoder: BackupEncoder,
     gathered: BytesMut,
     expected_bytes: u64,
     chunks: mpsc::Sender<Result<Chunk, Refusal>>,
@@ -52,9 +52,9 @@ impl Operations {
         patterns: &[String],
     ) -> Result<mpsc::Receiver<Result<Chunk, Refusal>>, Refusal> {
         let (this, (chunks, receiver)) = (self.clone(), mpsc::channel(8));
-        let mut out = Output {
-            selection: Selection::new(patterns)?,
-            encoder: Encoder::default(),
+        let mut out = BackupSender {
+            selection: BackupSelection::new(patterns)?,
+            encoder: BackupEncoder::default(),
             gathered: BytesMut::new(),
             expected_bytes: 0,
             chunks,
@@ -108,16 +108,16 @@ impl Operations {
         }
     }
 
-    async fn write_backup(&self, out: &mut Output) -> Result<(), Refusal> {
+    async fn write_backup(&self, out: &mut BackupSender) -> Result<(), Refusal> {
         let store = self.store()?;
-        out.put(Entry::Head(
+        out.put(BackupEntry::Head(
             uuid::Uuid::new_v4().as_u128(),
             self.hub.now().unix_ns,
         ))
         .await?;
         let mut topics = self.contents().await?.topics;
         for some in topics.chunks(ROWS_AT_ONCE) {
-            out.put(Entry::Topics(
+            out.put(BackupEntry::Topics(
                 some.iter().map(|it| Topic::clone(it)).collect(),
             ))
             .await?;
@@ -145,10 +145,10 @@ impl Operations {
         definitions.retain(|it| it.topic.is_none_or(|key| out.selection.has(key)));
         definitions.sort_by_key(|it| it.topic.is_none());
         for some in definitions.chunks(ROWS_AT_ONCE) {
-            out.put(Entry::Definitions(some.into())).await?;
+            out.put(BackupEntry::Definitions(some.into())).await?;
         }
         for some in accounts.rows.chunks(ROWS_AT_ONCE) {
-            out.put(Entry::Accounts(some.into())).await?;
+            out.put(BackupEntry::Accounts(some.into())).await?;
         }
         let pages = stream::iter(logs)
             .map(|(partition, bounds)| pages(store.clone(), partition, bounds.latest));
@@ -156,7 +156,7 @@ impl Operations {
         while let Some(entry) = pages.next().await {
             out.put(entry.map_err(refused)?).await?;
         }
-        out.put(Entry::End).await?;
+        out.put(BackupEntry::End).await?;
         let summary = trefoil_proto::admin::Summary {
             bytes: out.encoder.bytes,
             ..out.selection.summary
@@ -207,7 +207,11 @@ async fn ends(store: &Store, logs: Vec<Partition>) -> Result<Vec<(Partition, Bou
         .map_err(refused)
 }
 
-fn pages(store: Store, partition: Partition, end: u64) -> BoxStream<'static, Result<Entry, Error>> {
+fn pages(
+    store: Store,
+    partition: Partition,
+    end: u64,
+) -> BoxStream<'static, Result<BackupEntry, Error>> {
     let pages = stream::try_unfold((store, 0), move |(store, next)| async move {
         if next >= end {
             return Ok(None);
@@ -215,9 +219,9 @@ fn pages(store: Store, partition: Partition, end: u64) -> BoxStream<'static, Res
         Ok(Some(match read(&store, partition, next..end).await {
             Ok(page) => {
                 let next = page.next;
-                (Entry::Page(partition, page), (store, next))
+                (BackupEntry::Page(partition, page), (store, next))
             }
-            Err(Error::NoSuchTopic) => (Entry::Deleted(partition.topic), (store, end)),
+            Err(Error::NoSuchTopic) => (BackupEntry::Deleted(partition.topic), (store, end)),
             Err(error) => return Err(error),
         }))
     });
@@ -270,8 +274,8 @@ async fn read(
     Ok(page)
 }
 
-impl Output {
-    async fn put(&mut self, entry: Entry) -> Result<(), Refusal> {
+impl BackupSender {
+    async fn put(&mut self, entry: BackupEntry) -> Result<(), Refusal> {
         let pieces = self
             .selection
             .pick(entry)

@@ -8,13 +8,13 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use trefoil_core::model::{Map, Refusal};
-use trefoil_log::codec::Writer;
-use trefoil_log::{Edit, Page};
+use trefoil_log::codec::WireWriter;
+use trefoil_log::{Page, RowEdit};
 use trefoil_proto::admin::{Chunk, Summary};
 use trefoil_store::{Definition, Error, Partition, Pending, Store, Topic, TopicKey};
 
-use super::format::{Decoder, Entry};
-use super::selection::Selection;
+use super::format::{BackupDecoder, BackupEntry};
+use super::selection::BackupSelection;
 use crate::operations::{Operations, refused};
 
 const MAX_WRITING_BYTES: u64 = 32 << 20;
@@ -23,8 +23,8 @@ const MAX_WRITES: usize = 4096;
 struct Restore<'a> {
     store: &'a Store,
     patterns: Vec<String>,
-    selection: Selection,
-    decoder: Decoder,
+    selection: BackupSelection,
+    decoder: BackupDecoder,
     /// Set once the cluster has it.
     seal: Option<Bytes>,
     /// The keys here, by those in the backup.
@@ -34,7 +34,7 @@ struct Restore<'a> {
     /// Each with its place in the file.
     writes: VecDeque<(u64, Pending<()>)>,
     /// They are not hidden by the seal, and so wait for the end.
-    accounts: Vec<Edit>,
+    accounts: Vec<RowEdit>,
 }
 
 impl Operations {
@@ -48,9 +48,9 @@ impl Operations {
         let mut chunk = chunks.next().await.ok_or_else(interrupted)?;
         let mut restore = Restore {
             store: self.store()?,
-            selection: Selection::new(&chunk.patterns)?,
+            selection: BackupSelection::new(&chunk.patterns)?,
             patterns: std::mem::take(&mut chunk.patterns),
-            decoder: Decoder::default(),
+            decoder: BackupDecoder::default(),
             seal: None,
             keys: Map::default(),
             ends: None,
@@ -72,7 +72,9 @@ impl Restore<'_> {
         self.decoder.feed(&chunk.data);
         let damage = loop {
             match self.decoder.next() {
-                Ok(Some(entry)) if self.seal.is_none() != matches!(entry, Entry::Head(..)) => {
+                Ok(Some(entry))
+                    if self.seal.is_none() != matches!(entry, BackupEntry::Head(..)) =>
+                {
                     break self.decoder.damage("its head is out of place");
                 }
                 Ok(Some(entry)) => self.store_entry(entry).await.map_err(refused)?,
@@ -89,12 +91,12 @@ impl Restore<'_> {
         Err(Refusal::Invalid(format!("{damage}; nothing was restored")))
     }
 
-    async fn store_entry(&mut self, entry: Entry) -> Result<(), Error> {
+    async fn store_entry(&mut self, entry: BackupEntry) -> Result<(), Error> {
         let seal = self.seal.clone().unwrap_or_default();
         match self.selection.pick(entry) {
-            Some(Entry::Head(id, _)) => self.begin(id).await?,
-            Some(Entry::Topics(all)) if !all.is_empty() => self.create(seal, all).await?,
-            Some(Entry::Definitions(all)) if !all.is_empty() => {
+            Some(BackupEntry::Head(id, _)) => self.begin(id).await?,
+            Some(BackupEntry::Topics(all)) if !all.is_empty() => self.create(seal, all).await?,
+            Some(BackupEntry::Definitions(all)) if !all.is_empty() => {
                 let here = |it: Definition| match it.topic {
                     Some(key) => Some(Definition {
                         topic: Some(*self.keys.get(&key)?),
@@ -106,11 +108,11 @@ impl Restore<'_> {
                     .restore(seal, Vec::new(), all.into_iter().filter_map(here).collect())
                     .await?;
             }
-            Some(Entry::Accounts(rows)) => self
+            Some(BackupEntry::Accounts(rows)) => self
                 .accounts
                 .extend(rows.into_iter().map(|(name, value)| (name, Some(value)))),
-            Some(Entry::Page(partition, page)) => self.write(partition, page).await?,
-            Some(Entry::Deleted(key)) => {
+            Some(BackupEntry::Page(partition, page)) => self.write(partition, page).await?,
+            Some(BackupEntry::Deleted(key)) => {
                 self.await_writes(u64::MAX).await?;
                 if let Some(key) = self.keys.swap_remove(&key) {
                     self.store.delete(key).await?;
@@ -122,7 +124,7 @@ impl Restore<'_> {
     }
 
     async fn begin(&mut self, id: u128) -> Result<(), Error> {
-        let seal = Writer::default().put(&id).put(&self.patterns).join();
+        let seal = WireWriter::default().put(&id).put(&self.patterns).join();
         if self.store.is_member() && self.store.contents().await?.seal.as_ref() == Some(&seal) {
             self.ends = Some(Map::default());
         }

@@ -7,7 +7,7 @@ use trefoil_log::Page;
 use trefoil_proto::admin::Summary;
 use trefoil_store::{Definition, Topic, TopicKey};
 
-use super::format::Entry;
+use super::format::BackupEntry;
 use crate::access::StoredUsers;
 use crate::retained;
 
@@ -19,7 +19,7 @@ enum Kind {
 }
 
 #[derive(Default)]
-pub struct Selection {
+pub struct BackupSelection {
     /// With none, everything is picked.
     patterns: Vec<TopicId>,
     topics: Map<TopicKey, Kind>,
@@ -28,7 +28,7 @@ pub struct Selection {
     pub summary: Summary,
 }
 
-impl Selection {
+impl BackupSelection {
     pub fn new(patterns: &[String]) -> Result<Self, Refusal> {
         let patterns = patterns
             .iter()
@@ -45,16 +45,16 @@ impl Selection {
     }
 
     /// None if nothing is left of it.
-    pub fn pick(&mut self, mut entry: Entry) -> Option<Entry> {
+    pub fn pick(&mut self, mut entry: BackupEntry) -> Option<BackupEntry> {
         match &mut entry {
-            Entry::Head(_, unix_ns) => self.summary.taken_ns = *unix_ns,
-            Entry::Topics(all) => all.retain(|it| self.pick_topic(it).is_some()),
-            Entry::Definitions(all) => all.retain(|it| self.pick_definition(it)),
-            Entry::Accounts(_) if !self.patterns.is_empty() => return None,
-            Entry::Accounts(rows) => {
+            BackupEntry::Head(_, unix_ns) => self.summary.taken_ns = *unix_ns,
+            BackupEntry::Topics(all) => all.retain(|it| self.pick_topic(it).is_some()),
+            BackupEntry::Definitions(all) => all.retain(|it| self.pick_definition(it)),
+            BackupEntry::Accounts(_) if !self.patterns.is_empty() => return None,
+            BackupEntry::Accounts(rows) => {
                 self.summary.users += StoredUsers::parse(rows).user_count() as u64
             }
-            Entry::Page(partition, page) => {
+            BackupEntry::Page(partition, page) => {
                 match (self.topics.get(&partition.topic)?, partition.is_table()) {
                     (Kind::Clients, false) => {
                         self.summary.messages += page
@@ -67,10 +67,10 @@ impl Selection {
                     _ => {}
                 }
             }
-            Entry::Deleted(topic) => {
+            BackupEntry::Deleted(topic) => {
                 self.summary.topics -= u64::from(self.topics.swap_remove(topic)? == Kind::Clients)
             }
-            Entry::End => {}
+            BackupEntry::End => {}
         }
         Some(entry)
     }

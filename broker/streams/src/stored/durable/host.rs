@@ -11,16 +11,16 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use trefoil_core::catalogue::{Durable, Holder};
 use trefoil_core::model::{BrokerId, Capture, Incarnation, Statement, Subject, TopicId};
-use trefoil_log::codec::Pieces;
+use trefoil_log::codec::EncodedPieces;
 use trefoil_store::Accounts;
-use trefoil_store::{Definition, Host, Lease, Peer, PeerId, Peers, Topic, Unreachable};
+use trefoil_store::{Definition, Host, Lease, PeerId, Peers, RunningStore, Topic, Unreachable};
 
 use crate::access::{Gate, StoredUsers};
 use crate::calls::Lane;
 use crate::engine::{self, Engine};
 use crate::hub::{Hub, Service};
 
-pub const SERVICE: Service<Pieces, Pieces> = Service::new("store", "that store");
+pub const SERVICE: Service<EncodedPieces, EncodedPieces> = Service::new("store", "that store");
 /// Addresses are learned and forgotten without news.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -32,7 +32,7 @@ pub struct BrokerHost {
 impl BrokerHost {
     pub fn start(hub: Arc<Hub>) -> Arc<Self> {
         let peers = watch::Sender::new(Peers {
-            me: Peer {
+            me: RunningStore {
                 id: PeerId(hub.id.0),
                 address: "local".into(),
             },
@@ -56,10 +56,14 @@ impl BrokerHost {
     /// Tells the store who is there now.
     pub fn refresh(&self) {
         let state = self.hub.lock();
-        let linked = state.node.mesh().linked_peers().map(|(id, address)| Peer {
-            id: PeerId(id.0),
-            address: address.to_string().into(),
-        });
+        let linked = state
+            .node
+            .mesh()
+            .linked_peers()
+            .map(|(id, address)| RunningStore {
+                id: PeerId(id.0),
+                address: address.to_string().into(),
+            });
         let (linked, known) = (linked.collect::<Vec<_>>(), state.node.mesh().known_count());
         // The store may call a peer, and so take the hub's lock, while it looks at the list.
         drop(state);
@@ -95,8 +99,10 @@ impl Host for BrokerHost {
         lane: Lane,
         request: Vec<Bytes>,
     ) -> BoxFuture<'static, Result<Bytes, Unreachable>> {
-        let call = (self.hub).ask_on(lane, BrokerId(peer.0), &SERVICE, Pieces(request));
-        call.map_ok(Pieces::join).map_err(|_| Unreachable).boxed()
+        let call = (self.hub).ask_on(lane, BrokerId(peer.0), &SERVICE, EncodedPieces(request));
+        call.map_ok(EncodedPieces::join)
+            .map_err(|_| Unreachable)
+            .boxed()
     }
 
     fn panicked(&self, panic: &(dyn std::any::Any + Send)) {
@@ -193,10 +199,10 @@ impl Host for BrokerHost {
         let uptime =
             |end: Instant| end.saturating_duration_since(self.hub.instant_at(Duration::ZERO));
         let lease = match lease {
-            Lease::Held(end) => engine::Lease::Held(uptime(end)),
-            Lease::Presumed(end) => engine::Lease::Presumed(uptime(end)),
-            Lease::Awaited => engine::Lease::Awaited,
-            Lease::Denied(why) => engine::Lease::Denied(why),
+            Lease::Held(end) => engine::LeaseNews::Held(uptime(end)),
+            Lease::Presumed(end) => engine::LeaseNews::Presumed(uptime(end)),
+            Lease::Awaited => engine::LeaseNews::Awaited,
+            Lease::Denied(why) => engine::LeaseNews::Denied(why),
         };
         (self.hub).visit(|engine| engine.set_lease(lease, self.hub.now()));
     }

@@ -20,20 +20,20 @@ use tracing::warn;
 use trefoil_core::model::{
     BrokerId, Capture, DurableSettings, Refusal, SettingsChange, Statement, TopicId,
 };
-use trefoil_log::codec::Pieces;
-use trefoil_log::{Append, Edit, Epoch, Limits, Lookup, Page, Start, Wanted};
+use trefoil_log::codec::EncodedPieces;
+use trefoil_log::{Append, Epoch, Limits, Lookup, Page, RowEdit, Start, Wanted};
 use trefoil_proto::address::Address;
 use trefoil_store::{self as store, Error, Partition, PeerId, Store, TopicKey};
 
 use super::log::{BOUNDS_TIMEOUT, DataFolder, Log, OnEachLoss, OnLoss, PartitionDetails};
 use super::{Stored, StoredTopic};
-use crate::engine::Lease;
+use crate::engine::LeaseNews;
 use crate::hub::{Pending, ready};
 
 const NO_FOLDER: &str = "this broker has no data folder";
 const JOIN_INTERVAL: Duration = Duration::from_millis(5);
 
-pub struct Durable {
+pub struct DurableLogs {
     store: Store,
     host: Arc<BrokerHost>,
     /// Closes the store, the first time that it is awaited.
@@ -44,16 +44,16 @@ pub struct Durable {
 pub(super) fn serve(stored: &Arc<Stored>) {
     stored.hub.serve(&SERVICE, stored, |stored, from, request| {
         let (hub, request, why) = (&stored.hub, request.join(), NO_FOLDER);
-        if let Some(Durable { store, .. }) = stored.durable() {
+        if let Some(DurableLogs { store, .. }) = stored.durable() {
             let answer = store.answer(PeerId(from.0), request);
-            return answer.map(|pieces| Ok(Pieces(pieces))).boxed();
+            return answer.map(|pieces| Ok(EncodedPieces(pieces))).boxed();
         }
         // A broker without a store never learns of the others' durable subscriptions.
         if store::shows_founding(&request) && hub.lock().doubt(hub.now()).is_none() {
             warn!(
                 "{why} in a network with storage: durable subscribers miss what is published here"
             );
-            hub.visit(|engine| engine.set_lease(Lease::Denied(why.into()), hub.now()));
+            hub.visit(|engine| engine.set_lease(LeaseNews::Denied(why.into()), hub.now()));
         }
         ready(Err(Refusal::Unavailable(why.into())))
     });
@@ -73,7 +73,7 @@ impl Stored {
         // A broker that is dropped lets go of its folder too.
         let (stopped, close) = (self.hub.stopped.clone(), closing.clone());
         tokio::spawn(stopped.cancelled_owned().then(|()| close));
-        let durable = Arc::new(Durable {
+        let durable = Arc::new(DurableLogs {
             store,
             host,
             closing,
@@ -81,7 +81,7 @@ impl Stored {
         self.storage.set(durable).map_err(|_| taken())
     }
 
-    fn durable(&self) -> Option<&Durable> {
+    fn durable(&self) -> Option<&DurableLogs> {
         (&**self.storage.get()? as &dyn Any).downcast_ref()
     }
 
@@ -106,7 +106,7 @@ impl Stored {
     /// The broker listens, and has begun to join. Its clients wait until it knows the durable topics.
     pub fn join_at(&self, address: &Address) {
         self.hub.address.get_or_init(|| address.to_string().into());
-        let Some(Durable { store, host, .. }) = self.durable() else {
+        let Some(DurableLogs { store, host, .. }) = self.durable() else {
             return;
         };
         host.refresh();
@@ -130,7 +130,7 @@ async fn close(store: Store) {
     }
 }
 
-impl Durable {
+impl DurableLogs {
     /// Starts a request about a topic, and puts its error into the broker's words.
     fn ask<T: Send + 'static>(
         &self,
@@ -142,7 +142,7 @@ impl Durable {
     }
 }
 
-impl DataFolder for Durable {
+impl DataFolder for DurableLogs {
     fn check_current(&self, id: &TopicId) -> Result<(), Refusal> {
         self.store.check_current().map_err(|it| refusal_of(id, it))
     }
@@ -234,7 +234,7 @@ impl DataFolder for Durable {
     }
 }
 
-impl Log for Durable {
+impl Log for DurableLogs {
     fn delete(&self, topic: &StoredTopic) -> Pending<()> {
         self.ask(&topic.id, |store| store.delete(key_of(topic)))
     }
@@ -301,7 +301,7 @@ impl Log for Durable {
         self.ask(&topic.id, |store| store.load_table(key_of(topic)))
     }
 
-    fn edit_table(&self, topic: &StoredTopic, epoch: Epoch, edits: Vec<Edit>) -> Pending<()> {
+    fn edit_table(&self, topic: &StoredTopic, epoch: Epoch, edits: Vec<RowEdit>) -> Pending<()> {
         self.ask(&topic.id, |store| {
             store.edit_table(key_of(topic), epoch, edits)
         })

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use prost::Message;
 use trefoil_fuzz::Shape;
-use trefoil_log::codec::{Reader, Writer};
+use trefoil_log::codec::{WireReader, WireWriter};
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
@@ -57,9 +57,9 @@ fn fuzz_group_answers() {
     let poll = rig.start_poll("a", 7, Duration::ZERO);
     let reading = rig.answer(poll).unwrap();
     let samples = [reading.unwrap(), Answer::Statuses(vec![rig.status()])];
-    let encode = |answer: Answer| Writer::default().put(&answer).join();
+    let encode = |answer: Answer| WireWriter::default().put(&answer).join();
     trefoil_fuzz::run(Shape::Raw, &samples.map(encode), |input| {
-        let decode = |bytes: &[u8]| Reader::new(Bytes::copy_from_slice(bytes)).last();
+        let decode = |bytes: &[u8]| WireReader::new(Bytes::copy_from_slice(bytes)).last();
         let encoded = decode(input).map(encode);
         assert_eq!(encoded.as_deref().and_then(decode).map(encode), encoded);
         encoded.is_some()

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use trefoil_core::model::{Incarnation, Refusal, TopicId};
-use trefoil_log::codec::{Reader, Writer};
-use trefoil_log::{Batch, Bounds, Limits, Message, Page, Records};
+use trefoil_log::codec::{WireReader, WireWriter};
+use trefoil_log::{Bounds, Limits, Message, Page, Records, StoredBatch};
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
@@ -191,7 +191,7 @@ impl Rig {
                 ..Message::default()
             };
             let all: Vec<_> = data.iter().map(|data| message(data.as_slice())).collect();
-            page.batches.push(Batch {
+            page.batches.push(StoredBatch {
                 offset: page.next,
                 timestamp: 0,
                 publisher: "p".into(),
@@ -212,8 +212,10 @@ impl Rig {
 
     /// A ticket's answer, as another broker would get it.
     pub fn answer(&mut self, ticket: RequestId) -> Option<Result<Answer, Refusal>> {
-        let sent = Writer::default().put(&self.answers.remove(&ticket)?).join();
-        Some(Reader::new(sent).last().unwrap())
+        let sent = WireWriter::default()
+            .put(&self.answers.remove(&ticket)?)
+            .join();
+        Some(WireReader::new(sent).last().unwrap())
     }
 
     #[track_caller]
