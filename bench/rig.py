@@ -14,7 +14,7 @@ SCRIPT = Path(__file__).with_name("servers.sh")
 
 
 def command(name: str, *arguments: str | Path) -> list[str]:
-    """A program beside TREFOIL_BROKER, which it must not see: it would take that for an address."""
+    """A program beside TREFOIL_BROKER. A console must not see that, being an address to it."""
     program = Path(os.environ["TREFOIL_BROKER"]).with_name(name)
     return ["env", "-u", "TREFOIL_BROKER", *map(str, (program, *arguments))]
 

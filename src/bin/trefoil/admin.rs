@@ -17,7 +17,7 @@ use trefoil_proto::security::{self, ClusterSecret};
 use trefoil_proto::tls::{self, Trust};
 
 use crate::output::{json_line, print};
-use crate::remote::{BROKER_VARIABLE, LOCAL_BROKER};
+use crate::remote::default_broker;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -26,16 +26,9 @@ pub type Admin = trefoil_proto::admin::admin_client::AdminClient<Channel>;
 /// What every command for operators takes.
 #[derive(clap::Args)]
 pub struct AdminOptions {
-    /// Any broker of the network
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "HOST:PORT",
-        env = BROKER_VARIABLE,
-        default_value = LOCAL_BROKER
-    )]
-    broker: Address,
+    /// Any broker of the network [env: TREFOIL_BROKER] [default: 127.0.0.1:7000]
+    #[arg(short, long, global = true, value_name = "HOST:PORT")]
+    broker: Option<Address>,
 
     /// Print JSON
     #[arg(long, global = true)]
@@ -51,7 +44,8 @@ pub type Report = (String, serde_json::Value);
 impl AdminOptions {
     /// It may ask for a password.
     pub fn connect(&self) -> Result<AdminClient> {
-        AdminClient::new(self.broker.clone(), &self.credentials)
+        let broker = self.broker.clone().map_or_else(default_broker, Ok)?;
+        AdminClient::new(broker, &self.credentials)
     }
 
     /// Prints what a command reports, or why it has failed.

@@ -14,11 +14,10 @@ use crate::output::json_line;
 pub const EXIT_STATUS_HELP: &str =
     "The exit status is 0 for success, 1 for a failure and 2 for a wrong command line.";
 
-pub const BROKER_VARIABLE: &str = "TREFOIL_BROKER";
-pub const LOCAL_BROKER: &str = "127.0.0.1:7000";
+const BROKER_VARIABLE: &str = "TREFOIL_BROKER";
+const LOCAL_BROKER: &str = "127.0.0.1:7000";
 
-/// For the commands that take their broker in two ways, of which clap would see a conflict with
-/// the variable.
+/// Not left to clap, which would refuse a bad variable even where the command line overrides it.
 pub fn default_broker() -> Result<Address> {
     let text = env::var(BROKER_VARIABLE).unwrap_or_else(|_| LOCAL_BROKER.into());
     text.parse().context(BROKER_VARIABLE)
@@ -26,10 +25,9 @@ pub fn default_broker() -> Result<Address> {
 
 #[derive(clap::Args)]
 pub struct Remote {
-    /// Any broker of the network, or its directory
+    /// Any broker of the network, or its directory [env: TREFOIL_BROKER] [default: 127.0.0.1:7000]
     #[arg(short, long, global = true, value_name = "HOST:PORT")]
-    #[arg(env = BROKER_VARIABLE, default_value = LOCAL_BROKER)]
-    broker: Address,
+    broker: Option<Address>,
     /// Print JSON: one value, or one line for each message
     #[arg(long, global = true)]
     pub json: bool,
@@ -50,10 +48,11 @@ impl Remote {
     }
 
     fn block_on(&self, command: impl AsyncFnOnce(&Client) -> Result<()>) -> Result<()> {
-        let access = self.access.resolve([&self.broker])?;
+        let broker = self.broker.clone().map_or_else(default_broker, Ok)?;
+        let access = self.access.resolve([&broker])?;
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         server::block_on(builder.worker_threads(1), async {
-            let options = access.client("trefoil").endpoint(self.broker.clone());
+            let options = access.client("trefoil").endpoint(broker);
             let connected = options.connect().await;
             let (client, _) = connected.map_err(|error| anyhow!(access.explain(&error)))?;
             let outcome = command(&client).await;

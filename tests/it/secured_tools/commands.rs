@@ -59,6 +59,9 @@ fn each_takes_its_broker_authority_and_user_from_the_environment() {
     for (name, mut args) in every_command(&address) {
         // The command line comes first.
         succeeds(start(name, &args, "127.0.0.1:1"));
+        if name == "trefoil" {
+            succeeds(start(name, &args, "target/release/broker"));
+        }
         args.retain(|word| ![&address, "-b"].contains(word));
         succeeds(start(name, &args, &address));
     }
