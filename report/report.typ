@@ -148,10 +148,10 @@ accepted, not delivered. It keeps the batch until B reports it, which B does aft
 = Concurrency
 
 Each client connection is one task that reads, serves and writes in turns; each link has tasks for its two streams; and one task ticks the
-node every 100 ms. They share a single mutex. `Hub::visit` takes it, runs a closure on the `Engine`, lets it settle the consequences, and
-wakes whoever now has work. The closure is synchronous, so the lock cannot be held across a wait, and with one lock in the core there is
-no lock order to get wrong. Reading, parsing a client's frames and writing happen outside it. Routing, numbering and encoding happen inside,
-once for each batch, and that is what gives all of a broker's subscribers one order. By default a broker uses half the cores, from one to
+node every 100 ms. They share a single mutex. `Hub::visit` takes it, runs a closure on the `Engine`, and lets it settle the consequences.
+Whoever now has work is woken afterwards. The closure is synchronous, so the lock cannot be held across a wait, and with one lock in the core there is
+no lock order to get wrong. Reading, parsing, writing and the encoding of long runs happen outside it. Routing and queueing happen inside,
+once for each batch, and that gives all of a broker's subscribers one order. By default a broker uses half the cores, from one to
 eight threads.
 
 Long work, such as removing a dead client's topics, is cut into slices. Queues have bounds: 16 MiB of output for a connection, 1 GiB for all together, and 8 MiB unreported to a peer. A full queue
@@ -246,7 +246,7 @@ all the figures and their method.
 Sharding the router by topic would let routing use many cores. But patterns span shards, a connection's messages and notices need one order,
 and a subscription must start at one definite version of the table; each would need a protocol between shards. One lock makes them ordinary
 sequential code, which the simulation can replay from a seed. An actor owning the node would do the same, for a task switch on every batch.
-The price is a ceiling: one broker routes and encodes at the speed of one core, and one long visit delays all its clients. While a
+The price is a ceiling: one broker routes at the speed of one core, and one long visit delays all its clients. While a
 publisher's 50,000 topics were being removed, another's slowest message took 10 ms instead of 3 ms. On two cores a broker
 runs a single thread, so the figures above say nothing about contention. On a large machine a sharded broker may well win.
 
