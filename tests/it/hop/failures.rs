@@ -31,8 +31,9 @@ fn a_dead_brokers_names_are_free_and_its_exchanges_and_others_queues_go_on() {
         is_free
     };
     eventually_eq(is_free, true);
-    near.publish("jobs", NONE, "posted");
-    near.publish("news", NONE, "bound");
+    // In one write, or the first alone could be lent to the dead subscriber and come back last.
+    let post = |node, body| format!(r#"(post {node} (post {NONE} {body} "") "")"#);
+    near.send(&(post("jobs", "posted") + &post("news", "bound")));
     near.sync();
 
     let mut heir = Hop::named(&network[0], "far");

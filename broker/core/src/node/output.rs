@@ -56,7 +56,7 @@ pub enum StorageEvent {
     Ended(StoredTopic),
     /// A peer has passed on messages for a memory topic whose home is here.
     Forwarded(BrokerId, Origin, StoredTopic, Records),
-    /// A peer has sent a [`crate::mesh::frames::Frame::Stored`].
+    /// A peer has sent a [`crate::mesh::frames::SessionFrame::Stored`].
     Frame(BrokerId, Bytes),
     /// These have been granted.
     Subscribed(Vec<SubscriptionId>),

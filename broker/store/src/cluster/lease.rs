@@ -52,6 +52,7 @@ impl Local {
     async fn do_without_lease(&self) {
         let (mut view, host) = (self.roster.view.subscribe(), &self.roster.host);
         let (mut was_linked, mut end) = (false, Instant::now() + DURATION);
+        let mut has_met_peer = false;
         loop {
             let count = || {
                 let peers = self.roster.peers.borrow();
@@ -79,8 +80,10 @@ impl Local {
                     (None, _) => Lease::Presumed(end),
                 }
             };
+            // Any member of a cluster would have invited this broker.
+            has_met_peer |= linked > 1;
             let is_invited = view.borrow().invitation().is_some();
-            host.accounts_awaited(is_invited || (known > 1 && !is_linked));
+            host.accounts_awaited(is_invited || (known > 1 && !has_met_peer));
             host.lease_changed(lease);
             (timeout_at(Instant::now() + RENEWAL_INTERVAL, view.changed()).await).ok();
         }
