@@ -1,5 +1,6 @@
 //! MQTT 3.1, 3.1.1 and 5. A topic name is an open topic's id, and a filter is a pattern.
 
+mod awaited;
 mod common;
 mod connection;
 mod deadlines;

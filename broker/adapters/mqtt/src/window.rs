@@ -2,8 +2,7 @@
 //!
 //! These are never sent again, since they end with the connection, so only their ids are kept.
 
-use std::collections::HashMap;
-
+use super::awaited::Awaited;
 use super::common::Common;
 use super::fault::{Fault, code};
 use super::state::{Ack, QUEUED_IDS, SHARED_IDS, Session};
@@ -14,8 +13,7 @@ const MAX_IN_FLIGHT: u16 = 16 * 1024;
 
 #[derive(Default)]
 pub struct Window {
-    /// The first byte of the packet that each id waits for.
-    awaited: HashMap<u16, u8, foldhash::fast::RandomState>,
+    awaited: Awaited,
     size: u16,
     /// Lower ids belong to the session's mailbox.
     first_id: u16,
@@ -30,7 +28,7 @@ impl Window {
             0
         } + 1;
         Self {
-            awaited: HashMap::default(),
+            awaited: Awaited::default(),
             size: receive_maximum.min(MAX_IN_FLIGHT),
             first_id,
             next_id: first_id,
@@ -49,7 +47,7 @@ impl Window {
     /// The id for the next message.
     #[inline]
     pub fn free_id(&mut self) -> u16 {
-        while self.awaited.contains_key(&self.next_id) {
+        while !self.awaited.has_room_for(self.next_id) {
             self.advance();
         }
         self.next_id
@@ -78,7 +76,7 @@ impl Window {
             common.session.acknowledge(id, ack);
             return Ok(());
         }
-        let awaited = self.awaited.remove(&id);
+        let awaited = self.awaited.remove(id);
         if awaited.is_some_and(|it| it != first && !(goes_on && it == kind::PUBCOMP)) {
             return Err(Fault::protocol(
                 "an acknowledgement does not fit its message's QoS",
@@ -86,10 +84,10 @@ impl Window {
         }
         if goes_on {
             let code = awaited.map_or(code::UNKNOWN_PACKET_ID, |_| code::SUCCESS);
-            self.awaited.extend(awaited.map(|_| (id, kind::PUBCOMP)));
+            if awaited.is_some() {
+                self.awaited.insert(id, kind::PUBCOMP);
+            }
             (common.dialect).put_ack(kind::PUBREL, id, code, common.writer.tail());
-        } else if self.awaited.is_empty() {
-            self.awaited.shrink_to(16);
         }
         Ok(())
     }
