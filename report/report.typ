@@ -232,14 +232,14 @@ them. The price is that whoever has the secret can do everything, and that chang
 = Critical analysis
 
 @measured sets three Trefoil brokers beside a NATS cluster of three, both with default settings, on live topics. With messages of 100 B from one broker to another,
-Trefoil delivers 13.2 million a second against 1.89 million. The median trip of a lone
-message is a little slower, at 79 µs against 75 µs. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
+Trefoil delivers 12.6 million a second against 1.92 million. The median trip of a lone
+message is about the same, at 79 µs against 78 µs. Servers and load generator shared two virtual cores and talked over loopback, and single runs vary by about a quarter. So the figures
 mostly compare processor time. They do not predict a real network, where the wire may be the limit, or a machine with many cores. `docs/performance.md` has
 all the figures and their method.
 
 // The chart asks for a screen's font, which the build does not have.
 #let chart = read("/docs/performance.svg").replace("font: 14px system-ui, sans-serif", "font-size: 16px; font-family: Libertinus Serif").replace("font-size: 12px", "font-size: 14px")
-#figure(image(bytes(chart), width: 84%), placement: auto, caption: [Trefoil beside NATS 2.15.1, over three rounds. A longer bar is better in every row.]) <measured>
+#figure(image(bytes(chart), width: 84%), placement: auto, caption: [Trefoil beside NATS 2.15.1, over three rounds (seven for single writes). A longer bar is better in every row.]) <measured>
 
 == One lock, or shards
 
@@ -247,8 +247,8 @@ Sharding the router by topic would let routing use many cores. But patterns span
 and a subscription must start at one definite version of the table; each would need a protocol between shards. One lock makes them ordinary
 sequential code, which the simulation can replay from a seed. An actor owning the node would do the same, for a task switch on every batch.
 The price is a ceiling: one broker routes at the speed of one core, and one long visit delays all its clients. While a
-publisher's 50,000 topics were being removed, another's slowest message took 10 ms instead of 3 ms. On two cores a broker
-runs a single thread, so the figures above say nothing about contention. On a large machine a sharded broker may well win.
+publisher's 50,000 topics were being removed, another's slowest message took 10 ms instead of 3 ms. In one process, two threads on separate topics
+reach 1.9 times the rate of one. Nothing was measured on more cores, where a sharded broker may well win.
 
 == Batches, or single messages
 
@@ -256,7 +256,7 @@ The unit of work is whatever one read brought, up to 1,024 messages. The lock, t
 each broker, and payloads of 4 KiB or more are shared rather than copied. No timer waits for a batch to fill, so batches grow under load and a
 lone message leaves at once; a linger timer would save system calls at middling rates, but delay every message. The costs are a hand-written codec
 for two message types, which tests must hold equal to the generated one, and a gain that depends on the traffic. Key filters and groups are routed
-message by message, and when each message is on another of 1,000 topics the rate falls to 7.8 million a second. A broker that reads promptly makes every small write a packet.
+message by message, and when each message is on another of 1,000 topics the rate falls to 7.2 million a second. A broker that reads promptly makes every small write a packet.
 So while such writes come densely it rests for 0.1 ms between turns, and stops if the rate falls, as it does when clients wait for answers.
 
 == Waiting, dropping or disconnecting
