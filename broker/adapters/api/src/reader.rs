@@ -112,9 +112,10 @@ impl Reader {
                 self.is_parked = false;
             }
             self.keep_unfinished();
-            if self.input.is_empty() {
-                self.move_to(BytesMut::new(), false);
-            }
+        }
+        // A crowd of connections that wait for their turn must not hold a block each.
+        if self.input.is_empty() {
+            self.move_to(BytesMut::new(), false);
         }
         Ok(self.whole.clone())
     }
@@ -339,6 +340,7 @@ mod tests {
         while reader.frames(measure).unwrap().is_empty() {
             assert_eq!(reader.held_bytes(), all.len() - stream.len());
             was_spooled |= reader.spool.is_some();
+            assert!(reader.spool.is_none() || !reader.is_block);
             let mut piece = tokio::io::AsyncReadExt::take(&mut stream, 100_000);
             assert!(reader.poll_read(cx, &mut piece).is_ready());
         }
