@@ -6,7 +6,8 @@ use super::Router;
 use super::bound::{Pick, Spans};
 use super::dispatch::{Dispatch, RouteContext};
 use super::overflow::{Overflow, QueueVerdict};
-use super::route::{Links, Route, Routes};
+use super::route::{Links, Route};
+use super::routes::Routes;
 use super::sinks::{Hold, Sinks};
 use crate::model::{Batch, ClientId, Incarnation, Loss, Message, Refusal, StoredTopic, TopicId};
 

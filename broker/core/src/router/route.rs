@@ -1,7 +1,7 @@
 //! Where one topic's messages go, worked out once and kept until something that it rests on changes.
 
 use std::cell::Cell;
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,10 +11,10 @@ use super::bound::Bound;
 use super::groups::MemberSet;
 use super::sinks::{Hold, Sinks};
 use super::subscriptions::{Phase, SubscriptionId, Subscriptions};
-use super::tallies::{Tallies, Tally};
+use super::tallies::Tally;
 use crate::catalogue::Catalogue;
 use crate::model::{
-    Acked, BrokerId, ClientId, Group, Incarnation, Interest, Message, Origin, Scope, Selector, Set,
+    Acked, BrokerId, ClientId, Group, Incarnation, Interest, Message, Origin, Scope, Set,
     StoredTopic, TopicId, insert_sorted,
 };
 
@@ -97,7 +97,7 @@ pub struct Route {
 }
 
 impl Route {
-    fn build(
+    pub(super) fn build(
         id: TopicId,
         incarnation: Incarnation,
         me: BrokerId,
@@ -309,96 +309,5 @@ impl Route {
         [Some(&self.everyone), self.by_key.get(key)]
             .into_iter()
             .flatten()
-    }
-}
-
-/// The routes in use. Any of them can be dropped at any time.
-#[derive(Debug, Default)]
-pub struct Routes {
-    kept: HashMap<TopicId, Route, RandomState>,
-    /// Those that rest on other topics' bindings.
-    linked: Set<TopicId>,
-    tallies: Tallies,
-}
-
-impl Routes {
-    /// Undeclared ids have no topic whose end would drop their routes.
-    const MAX_KEPT: usize = 1 << 18;
-
-    #[inline]
-    pub fn get(&self, id: &[u8]) -> Option<&Route> {
-        self.kept.get(id)
-    }
-
-    #[inline(always)]
-    pub fn get_mut(&mut self, id: &[u8]) -> Option<&mut Route> {
-        self.kept.get_mut(id)
-    }
-
-    /// The route of this holder of an id, which is made if it is not at hand.
-    pub fn ensure(
-        &mut self,
-        id: TopicId,
-        incarnation: Incarnation,
-        me: BrokerId,
-        catalogue: &Catalogue,
-        subscriptions: &Subscriptions,
-    ) -> &mut Route {
-        if self.kept.len() >= Self::MAX_KEPT {
-            self.drop_all();
-        }
-        match self.kept.entry(id.clone()) {
-            Entry::Occupied(kept) if kept.get().incarnation == incarnation => kept.into_mut(),
-            entry => {
-                let tally = self.tallies.get(&id);
-                let route = Route::build(id, incarnation, me, catalogue, subscriptions);
-                if route.bound.as_ref().is_some_and(|it| it.has_links) {
-                    self.linked.insert(route.id.clone());
-                }
-                entry.insert_entry(Route { tally, ..route }).into_mut()
-            }
-        }
-    }
-
-    pub fn of_stored(
-        &mut self,
-        topic: &StoredTopic,
-        me: BrokerId,
-        catalogue: &Catalogue,
-        subscriptions: &Subscriptions,
-    ) -> &Route {
-        let (id, incarnation) = (topic.id.clone(), topic.incarnation);
-        self.ensure(id, incarnation, me, catalogue, subscriptions)
-    }
-
-    pub fn tally(&mut self, id: &TopicId) -> u64 {
-        let tally = self.tallies.start(id);
-        if let Some(route) = self.kept.get_mut(id) {
-            route.tally = Some(tally.clone());
-        }
-        tally.get()
-    }
-
-    pub fn drop_all(&mut self) {
-        (self.kept, self.linked) = Default::default();
-    }
-
-    pub fn drop_linked(&mut self) {
-        self.linked
-            .drain(..)
-            .for_each(|id| drop(self.kept.remove(&id)));
-    }
-
-    pub fn drop_topic(&mut self, id: &TopicId) {
-        self.kept.remove(id);
-    }
-
-    /// Drops every route that a subscription with this selector could be part of.
-    pub fn drop_selected(&mut self, selector: &Selector) {
-        if selector.scope == Scope::Pattern && selector.text.is_pattern() {
-            self.drop_all();
-        } else {
-            self.drop_topic(&selector.text);
-        }
     }
 }
