@@ -19,6 +19,14 @@ use super::workspace::Workspace;
 use crate::catalogue::Catalogue;
 use crate::model::{Acked, Batch, BrokerId, ClientId, Group, Loss, Message, Origin};
 
+/// A long batch that is spread over many sinks would cost a small write for each. More is most
+/// likely on its way, so their adapters are not woken at once.
+const LONG_BATCH: usize = 256;
+const MANY_SINKS: usize = 32;
+const SMALL_WRITE_BYTES: usize = 8 * 1024;
+/// Past this, the counts of skipped messages become notices, which have a budget.
+const MAX_MISSED_TOPICS: usize = 1 << 17;
+
 /// Where a batch comes from.
 #[derive(Debug, Clone, Copy)]
 pub struct Source {
@@ -481,6 +489,7 @@ impl<'a> Dispatch<'a> {
         formats.iter_mut().for_each(|format| format.arena.seal());
         let shared_bytes = formats.iter().map(|format| format.arena.position()).sum();
         let mut opened = None;
+        let may_gather = *staged >= MANY_SINKS && self.batch.messages.len() >= LONG_BATCH;
         for (id, share) in &mut shares[..std::mem::take(staged)] {
             let sink = &mut self.sinks.all[*id];
             sink.share = None;
@@ -497,13 +506,17 @@ impl<'a> Dispatch<'a> {
                 } else {
                     sink.outbox.share_in(arena, share)
                 }
+                let gathers = may_gather && sink.outbox.backlog() < SMALL_WRITE_BYTES;
                 (self.sinks).mark(
                     *id,
                     batch,
                     share.messages,
                     share.bytes * usize::from(copies),
                 );
-                self.sinks.wake(*id);
+                match gathers {
+                    true => self.sinks.gathering.push(*id),
+                    false => self.sinks.wake(*id),
+                }
             }
             share.clear();
         }
@@ -519,9 +532,6 @@ impl<'a> Dispatch<'a> {
         link_arena.close();
     }
 }
-
-/// Past this, the counts of skipped messages become notices, which have a budget.
-const MAX_MISSED_TOPICS: usize = 1 << 17;
 
 fn pieces(arena: &Arena, share: &Share) -> Vec<Bytes> {
     if share.is_better_copied(0) {

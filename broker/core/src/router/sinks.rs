@@ -67,6 +67,8 @@ pub struct Sinks {
     pub(crate) flow: Vec<(BrokerId, FlowRequest)>,
     /// The clients whose adapters have something new to do.
     pub(crate) woken: Vec<ClientId>,
+    /// Those that are woken with the next chores, by when they may have more to write.
+    pub(crate) gathering: Vec<ClientId>,
     /// See [`Self::report_when_drained`].
     pub(crate) drained: Vec<ClientId>,
     /// How many requests and messages have been refused, by cause.
@@ -493,6 +495,12 @@ impl Sinks {
         for publisher in self.waiting.swap_remove(&hold).unwrap_or_default() {
             self.held.swap_remove(&publisher);
             self.woken.push(publisher);
+        }
+    }
+
+    pub(crate) fn end_gathering(&mut self) {
+        for id in std::mem::take(&mut self.gathering) {
+            self.wake(id);
         }
     }
 

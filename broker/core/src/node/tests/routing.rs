@@ -2,6 +2,7 @@
 
 use super::Rig;
 use crate::model::*;
+use crate::node::NodeOutput;
 use crate::rig::*;
 
 fn join(topic: &str, group: &str) -> Command {
@@ -72,6 +73,30 @@ fn a_group_shares_evenly_across_brokers() {
     (0..100).for_each(|_| assert!(rig.publish(writer, "t", "", "job")));
     assert_eq!(members.map(|member| rig.read(member).len()), [25; 4]);
     assert_eq!(rig.read(outsider).len(), 100);
+}
+
+#[test]
+fn many_members_of_a_long_batch_are_woken_with_the_chores_and_those_of_a_short_one_at_once() {
+    for (count, is_prompt) in [(40, true), (400, false)] {
+        let mut rig = Rig::new();
+        let writer = rig.client(0, &declare("t"));
+        let members = [(); 40].map(|()| rig.client(0, &join("t", "g")));
+        members.iter().for_each(|&member| drop(rig.read(member)));
+        rig.nodes[0].node().drain_outputs(drop);
+        rig.send(writer, Wishes::default(), false, &vec![("t", "job"); count]);
+        let node = rig.nodes[0].node();
+        let (mut woken, mut has_chores) = (Set::<ClientId>::default(), false);
+        node.drain_outputs(|output| match output {
+            NodeOutput::Wake(client) => drop(woken.insert(client)),
+            NodeOutput::Chores => has_chores = true,
+            _ => {}
+        });
+        assert!(members.iter().all(|it| woken.contains(&it.1) == is_prompt));
+        assert_eq!(has_chores, !is_prompt);
+        node.do_chores();
+        woken.extend(node.sinks_mut().woken.drain(..));
+        assert!(members.iter().all(|it| woken.contains(&it.1)));
+    }
 }
 
 #[test]
