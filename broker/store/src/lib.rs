@@ -11,6 +11,7 @@ mod config;
 mod consensus;
 mod error;
 mod host;
+mod job_queue;
 mod model;
 mod runner;
 mod schema;

@@ -10,6 +10,8 @@ use crate::{Error, SECTOR, StoredBatch};
 /// Reads start small, for those who want one message, and grow.
 const FIRST_READ: u64 = 16 << 10;
 const LARGEST_READ: u64 = 512 << 10;
+/// After a frame that was passed over unread, the next may well be passed over too.
+const HEAD_READ: u64 = 1 << 10;
 
 /// The frame to find.
 #[derive(Debug, Clone, Copy)]
@@ -177,6 +179,9 @@ impl<'a> FrameReader<'a> {
 
     /// Goes to the next frame.
     pub fn pass(&mut self, head: &Head) {
+        if head.frame_size() > self.ahead.len() as u64 {
+            self.read_size = HEAD_READ;
+        }
         self.skip(head.frame_size());
         self.place = head.after(self.place);
     }

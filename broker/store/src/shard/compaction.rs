@@ -75,7 +75,8 @@ impl Replica {
         partition: Partition,
         work: impl Fn(&PartitionLog) -> Result<T, trefoil_log::Error> + Send + Sync + 'static,
     ) -> Result<T, Error> {
-        self.mending(partition, move |log| log.beside(&work)).await
+        self.mending(partition, None, move |log| log.beside(&work))
+            .await
     }
 }
 

@@ -18,9 +18,12 @@ use super::ShardContext;
 use super::held::Unwritten;
 use super::ledger::{Changes, LogChanges};
 use super::tombstones::Tombstones;
+use crate::job_queue::JobQueue;
 use crate::{Error, Partition, TopicKey};
 
 const OPEN_FILES: usize = 512;
+/// For one partition.
+const READING_THREADS: usize = 4;
 /// A partition's held batches are written once they come to this, or all partitions' to that.
 const WRITE_BYTES: usize = 512 << 10;
 const MAX_HELD_BYTES: usize = 8 << 20;
@@ -41,6 +44,9 @@ pub(super) struct PartitionLog {
     /// What follows the segments. A batch leaves only after it has been written.
     pub held: Mutex<Unwritten>,
     pub keys: Keys,
+    pub reads: JobQueue,
+    /// Apart from reads, since the first lookup may have to build the index.
+    pub lookups: JobQueue,
     /// Shared by work that is too long to hold appends up, and taken to end it for good.
     is_closed: RwLock<bool>,
 }
@@ -142,6 +148,8 @@ impl Logs {
         segments.set_retention(self.context.retention(partition));
         Arc::new(PartitionLog {
             keys: Keys::new(segments.clone()),
+            reads: JobQueue::new(READING_THREADS),
+            lookups: JobQueue::new(1),
             is_closed: false.into(),
             segments,
             changed: Notify::new(),

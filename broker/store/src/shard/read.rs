@@ -225,7 +225,8 @@ impl Shard {
             };
             Ok(Lookup { found, latest })
         };
-        replica.mending(partition, find).await
+        let log = replica.logs.get(partition)?;
+        replica.mending(partition, Some(&log.lookups), find).await
     }
 
     async fn read_elsewhere(&self, read: &mut Read) -> Result<Page, Error> {

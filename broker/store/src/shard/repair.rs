@@ -13,6 +13,7 @@ use super::held::continue_page;
 use super::logs::PartitionLog;
 use super::peers::PIECE_BYTES;
 use super::replica::Replica;
+use crate::job_queue::JobQueue;
 use crate::{Error, Partition};
 
 /// One read gives up after mending this many ranges.
@@ -40,7 +41,7 @@ impl Replica {
             Start::Offset(next) if is_held(next) => Page::empty(next, log.bounds()),
             _ => {
                 let read = move |log: &PartitionLog| read_past_damage(&log.segments, start, limits);
-                self.mending(partition, read).await?
+                self.mending(partition, Some(&log.reads), read).await?
             }
         };
         if let Start::Time(_) = start
@@ -85,22 +86,28 @@ impl Replica {
     }
 
     async fn check(self: &Arc<Self>, partition: Partition, offset: u64) -> Result<Page, Error> {
-        self.mending(partition, move |log| {
+        self.mending(partition, None, move |log| {
             log.segments.read_whole(offset, PIECE_BYTES)
         })
         .await
     }
 
-    /// Does blocking work that reads a log, again after each repair that it needs.
+    /// Does blocking work that reads a log, again after each repair that it needs. Without a
+    /// `queue` it has a thread of its own.
     pub async fn mending<T: Send + 'static>(
         self: &Arc<Self>,
         partition: Partition,
+        queue: Option<&JobQueue>,
         work: impl Fn(&PartitionLog) -> Result<T, LogError> + Send + Sync + 'static,
     ) -> Result<T, Error> {
         let (mut turn, mut repairs, work) = (None::<MutexGuard<u64>>, 0, Arc::new(work));
         loop {
             let (log, work) = (self.logs.get(partition)?, work.clone());
-            let error = match self.run(move |_| work(&log)).await {
+            let outcome = match queue {
+                Some(queue) => queue.run(&self.context.runner, move || work(&log)).await,
+                None => self.run(move |_| work(&log)).await,
+            };
+            let error = match outcome {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
