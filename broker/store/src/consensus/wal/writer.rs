@@ -289,12 +289,12 @@ impl Wal {
     }
 
     fn set_trouble(&self, error: Option<&std::io::Error>) {
-        let folder = self.0.folder.display();
-        let trouble = error.map(|error| format!("the disk cannot be written: {folder}: {error}"));
+        let folder = &self.0.folder;
+        let trouble = error.map(|error| format!("the disk cannot be written: {folder:?}: {error}"));
         let before = std::mem::replace(&mut *self.0.trouble.lock(), trouble.clone());
         match (before, trouble) {
             (None, Some(text)) => tracing::error!("{text}"),
-            (Some(_), None) => tracing::info!("the disk can be written again: {folder}"),
+            (Some(_), None) => tracing::info!("the disk can be written again: {folder:?}"),
             _ => {}
         }
     }

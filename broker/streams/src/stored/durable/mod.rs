@@ -334,11 +334,39 @@ pub(crate) fn refusal_of(id: &TopicId, error: Error) -> Refusal {
         Error::NoSuchTopic => Refusal::NoSuchTopic(id.clone()),
         Error::Exists => Refusal::Exists(id.clone()),
         Error::Unavailable(why) => Refusal::Unavailable(why),
-        Error::Disk(why) => Refusal::Disk(why),
+        Error::Disk(why) => Refusal::Disk(without_folders(&why)),
         Error::OutOfSequence { expected } => Refusal::OutOfSequence { expected },
         Error::Deposed => Refusal::Deposed,
         Error::OldEpoch => Refusal::OldEpoch,
         Error::Conflict => Refusal::ConditionFailed(error.to_string()),
         Error::Invalid(why) => Refusal::Invalid(why),
+    }
+}
+
+/// The store quotes the path of a file that fails. Only the broker's log may say where that lies.
+fn without_folders(text: &str) -> String {
+    let parts = text
+        .split('"')
+        .enumerate()
+        .map(|(index, part)| match index % 2 {
+            0 => part,
+            _ => part.rsplit(std::path::is_separator).next().unwrap_or(part),
+        });
+    Vec::from_iter(parts).join("\"")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_client_is_told_the_cause_of_a_disk_fault_but_not_the_folder() {
+        let source = std::io::Error::other("no room");
+        let fault = trefoil_log::Error::Io {
+            path: "/srv/data/wal/7.wal".into(),
+            source,
+        };
+        let refusal = refusal_of(&TopicId::default(), Error::Disk(fault.to_string()));
+        assert_eq!(refusal.to_string(), "cannot use \"7.wal\": no room");
     }
 }
