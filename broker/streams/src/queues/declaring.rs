@@ -51,6 +51,8 @@ impl Queues {
             }
             match self.status(principal, &queue).await {
                 Err(Error::NotFound(_)) => self.remove(&queue.topic).await?,
+                // Its broker does not answer, so it cannot be said to be in use.
+                Err(silent @ Error::Core(Refusal::Unavailable(_))) => return Err(silent),
                 status => return fit.and(status),
             }
         }
