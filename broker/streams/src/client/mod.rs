@@ -164,17 +164,19 @@ impl Client {
 
     fn route(&self, batch: &Batch, patient: bool) -> Published {
         let publish = |batch: &Batch| {
-            let (now, mut own) = (self.hub.now(), lock(&self.draft));
-            let mut draft = Draft::suits(batch).then(|| own.take().unwrap_or_default());
-            draft.iter_mut().for_each(|it| it.write(batch, now.unix_ns));
-            let (published, draft) = self.hub.visit(|engine| {
-                *engine.node.router().draft() = draft;
-                let published = engine.publish(self.id, batch, patient, now);
-                (published, engine.node.router().draft().take())
-            });
-            if let Some(draft) = draft {
-                own.insert(draft).finish();
+            let now = self.hub.now();
+            if !Draft::suits(batch) {
+                return (self.hub).visit(|engine| engine.publish(self.id, batch, patient, now));
             }
+            let mut draft = lock(&self.draft);
+            draft.get_or_insert_default().write(batch, now.unix_ns);
+            let published = self.hub.visit(|engine| {
+                *engine.node.router().draft() = draft.take();
+                let published = engine.publish(self.id, batch, patient, now);
+                *draft = engine.node.router().draft().take();
+                published
+            });
+            draft.iter_mut().for_each(|it| it.finish());
             published
         };
         if batch.retains

@@ -85,7 +85,7 @@ impl Groups {
             reply,
         };
         if !request.is_ack() || lane.queue.len() == ROUND_OPERATIONS {
-            lane.hurry.notify_one();
+            lane.hurry.notify_waiters();
         }
         lane.queue.push_back(request);
         drop(members);
@@ -113,10 +113,10 @@ impl Groups {
             let can_wait = |it: &QueuedRequest| it.is_ack() && it.reply.is_closed();
             let is_few = (1..ROUND_OPERATIONS).contains(&lane.queue.len());
             (key.0.is_durable && is_few && lane.queue.iter().all(can_wait))
-                .then(|| lane.hurry.clone())
+                .then(|| lane.hurry.clone().notified_owned())
         });
         if let Some(hurry) = delay {
-            let _ = tokio::time::timeout(ACK_DELAY, hurry.notified()).await;
+            let _ = tokio::time::timeout(ACK_DELAY, hurry).await;
         }
         let mut members = self.members();
         let lane = &mut members.lanes.get_mut(key)?.queue;
