@@ -13,7 +13,7 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 use trefoil_proto::{bus, data};
 
-use crate::terms::Terms;
+use crate::terms::BrokerTerms;
 use crate::{Error, Metrics, NewTopic, Result, Subscription, Topic};
 
 /// Senders wait while this much is queued.
@@ -88,7 +88,7 @@ struct OutboxState {
     sealed_bytes: usize,
     open: BytesMut,
     last_id: u64,
-    terms: Terms,
+    terms: BrokerTerms,
     /// No connection is ready to take anything.
     held: bool,
     /// Why nothing more is accepted.
@@ -118,7 +118,7 @@ impl Drop for ShutOnDrop {
 }
 
 impl Outbox {
-    pub fn new(terms: Terms) -> Self {
+    pub fn new(terms: BrokerTerms) -> Self {
         Self {
             state: Mutex::new(OutboxState {
                 sealed: VecDeque::new(),
@@ -149,7 +149,7 @@ impl Outbox {
     pub async fn call(
         &self,
         action: CallKind,
-        encode: impl FnOnce(u64, &Terms, &mut BytesMut) -> Result<()>,
+        encode: impl FnOnce(u64, &BrokerTerms, &mut BytesMut) -> Result<()>,
     ) -> Result<Answer> {
         let (caller, answer) = oneshot::channel();
         self.put(|state| {
@@ -281,7 +281,7 @@ impl Outbox {
         self.room.notify_waiters();
     }
 
-    pub fn set_terms(&self, terms: Terms) {
+    pub fn set_terms(&self, terms: BrokerTerms) {
         self.state.lock().terms = terms;
     }
 

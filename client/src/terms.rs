@@ -12,12 +12,12 @@ const ENVELOPE_BYTES: usize = 64;
 /// Checked before sending, because a broker closes on an oversized frame, and an older one would
 /// ignore an option without a word.
 #[derive(Debug)]
-pub(crate) struct Terms {
+pub(crate) struct BrokerTerms {
     pub max_data_bytes: usize,
     features: Vec<String>,
 }
 
-impl Terms {
+impl BrokerTerms {
     pub fn of(shakehand: &bus::Shakehand) -> Self {
         Self {
             max_data_bytes: match shakehand.max_data_bytes {

@@ -68,7 +68,10 @@ impl AccessOptions {
     }
 
     /// Reads the authorities and the password, for connections to `places`.
-    pub fn resolve<'a>(&self, places: impl IntoIterator<Item = &'a Address>) -> io::Result<Access> {
+    pub fn resolve<'a>(
+        &self,
+        places: impl IntoIterator<Item = &'a Address>,
+    ) -> io::Result<ConsoleAccess> {
         let trust = self.trust()?;
         if trust.is_none() && self.user.is_some() {
             self.check_plaintext(places)?;
@@ -91,8 +94,8 @@ impl AccessOptions {
     }
 
     /// The way in with these.
-    pub fn access(&self, trust: Option<Trust>, login: Option<Login>) -> Access {
-        Access {
+    pub fn access(&self, trust: Option<Trust>, login: Option<Login>) -> ConsoleAccess {
+        ConsoleAccess {
             trust,
             login,
             allow_plaintext_password: self.allow_plaintext_password,
@@ -133,7 +136,7 @@ impl Login {
 
 /// How a command gets in.
 #[derive(Clone)]
-pub struct Access {
+pub struct ConsoleAccess {
     /// Set if it speaks TLS.
     pub trust: Option<Trust>,
     /// Set if it logs in.
@@ -141,7 +144,7 @@ pub struct Access {
     allow_plaintext_password: bool,
 }
 
-impl Access {
+impl ConsoleAccess {
     /// The options of a client with this name.
     pub fn client(&self, name: &str) -> Options {
         let mut options =

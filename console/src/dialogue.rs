@@ -5,7 +5,7 @@ use trefoil_client::Topic;
 use crate::command::{self, Command, Parsed, Spec};
 use crate::input::Input;
 use crate::lines::Line;
-use crate::output::{LastColumn, Report};
+use crate::output::{LastColumn, OutputRecord};
 use crate::session::Console;
 use crate::stop::Stop;
 use crate::terminal::Typed;
@@ -23,8 +23,10 @@ pub trait Commands {
 
     /// Runs a command. To have its reply printed ahead of the events that follow from it, it must
     /// return as soon as the broker has answered.
-    fn run(&mut self, command: Command<Self::Verb>)
-    -> impl Future<Output = Result<Reply, Refusal>>;
+    fn run(
+        &mut self,
+        command: Command<Self::Verb>,
+    ) -> impl Future<Output = Result<CommandSuccess, CommandFailure>>;
 
     /// The topics whose ids Tab offers after a command word.
     fn candidates(
@@ -35,7 +37,7 @@ pub trait Commands {
 
 /// The answer to a command that worked.
 #[derive(Debug)]
-pub enum Reply {
+pub enum CommandSuccess {
     /// `success`.
     Success,
     /// `success`, and then the notices that the broker sends after its reply.
@@ -48,9 +50,9 @@ pub enum Reply {
 
 /// Why a command did not work, in a sentence.
 #[derive(Debug)]
-pub struct Refusal(pub String);
+pub struct CommandFailure(pub String);
 
-impl From<trefoil_client::Error> for Refusal {
+impl From<trefoil_client::Error> for CommandFailure {
     fn from(error: trefoil_client::Error) -> Self {
         Self(error.to_string())
     }
@@ -92,26 +94,30 @@ impl Console {
 
     async fn answer(
         &mut self,
-        command: impl Future<Output = Result<Reply, Refusal>>,
+        command: impl Future<Output = Result<CommandSuccess, CommandFailure>>,
     ) -> Result<(), Stop> {
         match self.while_printing(command).await? {
-            Ok(Reply::Success) => self.output.push(Report::Success { id: None }),
-            Ok(Reply::NewId(id)) => self.output.push(Report::Success { id: Some(&id) }),
-            Ok(Reply::SuccessThenNotices) => {
-                self.output.push(Report::Success { id: None });
+            Ok(CommandSuccess::Success) => self.output.push(OutputRecord::Success { id: None }),
+            Ok(CommandSuccess::NewId(id)) => {
+                self.output.push(OutputRecord::Success { id: Some(&id) })
+            }
+            Ok(CommandSuccess::SuccessThenNotices) => {
+                self.output.push(OutputRecord::Success { id: None });
                 // Whatever the broker sent with its reply is here once it has answered again.
                 let client = self.client();
                 let _ = self.while_printing(client.ping()).await?;
                 self.print_ready().await?;
             }
-            Ok(Reply::Rows(topics, _)) if topics.is_empty() => self.output.push(Report::NoTopics),
-            Ok(Reply::Rows(mut topics, last)) => {
+            Ok(CommandSuccess::Rows(topics, _)) if topics.is_empty() => {
+                self.output.push(OutputRecord::NoTopics)
+            }
+            Ok(CommandSuccess::Rows(mut topics, last)) => {
                 topics.sort_unstable_by(|a, b| a.id.cmp(&b.id));
                 for topic in &topics {
-                    self.output.push(Report::Row(topic, last));
+                    self.output.push(OutputRecord::Row(topic, last));
                 }
             }
-            Err(Refusal(cause)) => self.error(cause),
+            Err(CommandFailure(cause)) => self.error(cause),
         }
         Ok(())
     }
@@ -123,6 +129,6 @@ impl Console {
             ("quit", "Leave; exit and Ctrl-D do the same"),
         ];
         self.output
-            .push(Report::Help(&own.chain(common).collect::<Vec<_>>()));
+            .push(OutputRecord::Help(&own.chain(common).collect::<Vec<_>>()));
     }
 }

@@ -16,9 +16,9 @@ mod stop;
 mod terminal;
 mod text;
 
-pub use access::{Access, AccessOptions, Login};
+pub use access::{AccessOptions, ConsoleAccess, Login};
 pub use command::{Command, Spec, Takes};
-pub use dialogue::{Commands, Refusal, Reply};
+pub use dialogue::{CommandFailure, CommandSuccess, Commands};
 pub use lines::{Line, Lines};
 pub use options::{CommonOptions, EXIT_STATUS_HELP};
 pub use output::LastColumn;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::FalseyValueParser;
 use trefoil_client::{Address, AddressError, Endpoint, Error};
 
-use crate::access::{Access, AccessOptions};
+use crate::access::{AccessOptions, ConsoleAccess};
 use crate::stop::Stop;
 
 /// The end of both consoles' `--help`.
@@ -67,7 +67,7 @@ pub struct CommonOptions {
 
 impl CommonOptions {
     /// It may ask for a password.
-    pub(crate) fn client(&self) -> Result<(trefoil_client::Options, Access), Stop> {
+    pub(crate) fn client(&self) -> Result<(trefoil_client::Options, ConsoleAccess), Stop> {
         self.check_tls()?;
         self.check_name()?;
         let addresses = self
@@ -96,7 +96,7 @@ impl CommonOptions {
     }
 
     /// Why the first connection failed, and what to do about it.
-    pub(crate) fn explain(&self, access: &Access, error: &Error) -> Stop {
+    pub(crate) fn explain(&self, access: &ConsoleAccess, error: &Error) -> Stop {
         Stop::Failed(match error {
             Error::Unreachable(_) if self.udp && access.login.is_some() => {
                 format!("{error}; a broker with users takes UDP only if it was started with --udp")

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use trefoil_client::{Client, Error, Event, Events};
 
 use crate::options::CommonOptions;
-use crate::output::{News, Output, Report};
+use crate::output::{News, Output, OutputRecord};
 use crate::runtime::block_on;
 use crate::signals::stop_signal;
 use crate::stop::Stop;
@@ -88,7 +88,7 @@ impl Console {
 
     /// Prints an `error` line.
     pub fn error(&mut self, cause: impl Display) {
-        self.output.push(Report::Error(&cause.to_string()));
+        self.output.push(OutputRecord::Error(&cause.to_string()));
     }
 
     /// Whether a connection broke with unacknowledged messages under way.
@@ -137,9 +137,9 @@ impl Console {
     }
 
     fn report(&mut self, event: Event) -> Result<(), Stop> {
-        let mut tell = |topic, news| self.output.push(Report::Notice(topic, news));
+        let mut tell = |topic, news| self.output.push(OutputRecord::Notice(topic, news));
         match &event {
-            Event::Message(message) => self.output.push(Report::Message(message)),
+            Event::Message(message) => self.output.push(OutputRecord::Message(message)),
             Event::Notice(notice) => tell(&notice.topic, News::Notice(notice)),
             Event::Resubscribed { topic, .. } => tell(topic, News::Resubscribed),
             Event::TopicLost { topic, reason, .. } => tell(topic, News::TopicLost(reason)),

@@ -1,7 +1,9 @@
 //! The publisher's commands: create, publish, show and delete.
 
 use trefoil_client::{Client, ErrorCode, Publish, Topic};
-use trefoil_console::{Command, Commands, LastColumn, Refusal, Reply, Spec, Takes, quoted};
+use trefoil_console::{
+    Command, CommandFailure, CommandSuccess, Commands, LastColumn, Spec, Takes, quoted,
+};
 use unicode_segmentation::UnicodeSegmentation;
 
 #[derive(Clone, Copy)]
@@ -12,13 +14,13 @@ pub(crate) enum Verb {
     Delete,
 }
 
-pub(crate) struct Publisher {
+pub(crate) struct PublisherConsole {
     client: Client,
     max_chars: usize,
     retains: bool,
 }
 
-impl Commands for Publisher {
+impl Commands for PublisherConsole {
     type Verb = Verb;
 
     const SPECS: &'static [Spec<Verb>] = &[
@@ -48,20 +50,28 @@ impl Commands for Publisher {
         },
     ];
 
-    async fn run(&mut self, Command { verb, id, text }: Command<Verb>) -> Result<Reply, Refusal> {
+    async fn run(
+        &mut self,
+        Command { verb, id, text }: Command<Verb>,
+    ) -> Result<CommandSuccess, CommandFailure> {
         match verb {
             Verb::Create if text.is_empty() => {
-                return Ok(Reply::NewId(self.client.create("", &id).await?.id));
+                return Ok(CommandSuccess::NewId(self.client.create("", &id).await?.id));
             }
             Verb::Create => {
                 let name = text.split_whitespace().collect::<Vec<_>>().join(" ");
                 self.client.create(&id, &name).await?;
             }
             Verb::Publish => self.publish(&id, &text).await?,
-            Verb::Show => return Ok(Reply::Rows(self.show(&id).await?, LastColumn::Subscribers)),
+            Verb::Show => {
+                return Ok(CommandSuccess::Rows(
+                    self.show(&id).await?,
+                    LastColumn::Subscribers,
+                ));
+            }
             Verb::Delete => drop(self.client.delete(id).await?),
         }
-        Ok(Reply::Success)
+        Ok(CommandSuccess::Success)
     }
 
     async fn candidates(&self, verb: Verb) -> trefoil_client::Result<Vec<Topic>> {
@@ -80,7 +90,7 @@ impl Commands for Publisher {
     }
 }
 
-impl Publisher {
+impl PublisherConsole {
     pub(crate) fn new(client: Client, max_chars: usize, retains: bool) -> Self {
         Self {
             client,
@@ -89,15 +99,15 @@ impl Publisher {
         }
     }
 
-    async fn publish(&self, id: &str, text: &str) -> Result<(), Refusal> {
+    async fn publish(&self, id: &str, text: &str) -> Result<(), CommandFailure> {
         let (length, limit) = (text.graphemes(true).count(), self.max_chars);
         if length == 0 && !self.retains {
-            return Err(Refusal(
+            return Err(CommandFailure(
                 "the message is empty; usage: publish ID MESSAGE".into(),
             ));
         }
         if length > limit {
-            return Err(Refusal(format!(
+            return Err(CommandFailure(format!(
                 "the message has {length} characters, and the limit is {limit}"
             )));
         }
@@ -118,7 +128,7 @@ impl Publisher {
         }
     }
 
-    async fn show(&self, id: &str) -> Result<Vec<Topic>, Refusal> {
+    async fn show(&self, id: &str) -> Result<Vec<Topic>, CommandFailure> {
         let mut topics = self.client.publications().await?;
         if !id.is_empty() {
             topics.retain(|topic| topic.id == id);
@@ -130,10 +140,10 @@ impl Publisher {
     }
 
     /// Looks up a topic that this console does not own, and refuses unless it is open.
-    async fn open_topic(&self, id: &str, action: &str) -> Result<Vec<Topic>, Refusal> {
+    async fn open_topic(&self, id: &str, action: &str) -> Result<Vec<Topic>, CommandFailure> {
         let topics = self.client.get_topics(id).await?;
         match topics.iter().find(|topic| !is_open(topic)) {
-            Some(Topic { publisher, .. }) => Err(Refusal(format!(
+            Some(Topic { publisher, .. }) => Err(CommandFailure(format!(
                 "topic {} belongs to another publisher, {publisher}; only its owner may {action} it",
                 quoted(id)
             ))),

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use trefoil_console::{CommonOptions, EXIT_STATUS_HELP};
 
-use crate::commands::Publisher;
+use crate::commands::PublisherConsole;
 
 const EXAMPLES: &str = "Examples:
   publisher alice 127.0.0.1 7000                 then: create t1 World News, publish t1 hello
@@ -36,7 +36,7 @@ pub fn run(options: &Options) -> ExitCode {
         Some(id) => pipe::publish_lines(session, id, options.retain).await,
         None => {
             session.stop_with_reader();
-            let publisher = Publisher::new(
+            let publisher = PublisherConsole::new(
                 session.client(),
                 options.common.max_chars.get(),
                 options.retain,

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use trefoil_client::{Client, Subscription, Topic};
-use trefoil_console::{Command, Commands, LastColumn, Refusal, Reply, Spec, Takes, quoted};
+use trefoil_console::{
+    Command, CommandFailure, CommandSuccess, Commands, LastColumn, Spec, Takes, quoted,
+};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Verb {
@@ -13,14 +15,14 @@ pub(crate) enum Verb {
     Unsub,
 }
 
-pub(crate) struct Subscriber {
+pub(crate) struct SubscriberConsole {
     client: Client,
     /// What `sub` took and `unsub` has not. The broker may have ended some of these since.
     taken: HashSet<String>,
     retained: bool,
 }
 
-impl Commands for Subscriber {
+impl Commands for SubscriberConsole {
     type Verb = Verb;
 
     const SPECS: &'static [Spec<Verb>] = &[
@@ -50,27 +52,36 @@ impl Commands for Subscriber {
         },
     ];
 
-    async fn run(&mut self, Command { verb, id, .. }: Command<Verb>) -> Result<Reply, Refusal> {
+    async fn run(
+        &mut self,
+        Command { verb, id, .. }: Command<Verb>,
+    ) -> Result<CommandSuccess, CommandFailure> {
         match verb {
-            Verb::List => Ok(Reply::Rows(self.client.list().await?, LastColumn::Owner)),
-            Verb::Current => Ok(Reply::Rows(
+            Verb::List => Ok(CommandSuccess::Rows(
+                self.client.list().await?,
+                LastColumn::Owner,
+            )),
+            Verb::Current => Ok(CommandSuccess::Rows(
                 self.client.subscriptions().await?,
                 LastColumn::Owner,
             )),
             Verb::Sub => {
                 if self.is_subscribed(&id).await? {
-                    return Err(Refusal(format!("already subscribed to {}", quoted(&id))));
+                    return Err(CommandFailure(format!(
+                        "already subscribed to {}",
+                        quoted(&id)
+                    )));
                 }
                 self.client
                     .subscribe(subscription(&id, self.retained))
                     .await?;
                 self.taken.insert(id);
-                Ok(Reply::Success)
+                Ok(CommandSuccess::Success)
             }
             Verb::Unsub => {
                 self.client.unsubscribe(&id).await?;
                 self.taken.remove(&id);
-                Ok(Reply::SuccessThenNotices)
+                Ok(CommandSuccess::SuccessThenNotices)
             }
         }
     }
@@ -83,7 +94,7 @@ impl Commands for Subscriber {
     }
 }
 
-impl Subscriber {
+impl SubscriberConsole {
     pub(crate) fn new(client: Client, retained: bool) -> Self {
         Self {
             client,

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use trefoil_console::{CommonOptions, Console, EXIT_STATUS_HELP, Stop};
 
-use crate::commands::{Subscriber, subscription};
+use crate::commands::{SubscriberConsole, subscription};
 
 const EXAMPLES: &str = "Examples:
   subscriber bob 127.0.0.1 7001                  then: list, sub t1
@@ -36,7 +36,7 @@ pub fn run(options: &Options) -> ExitCode {
         session.stop_with_reader();
         if options.follow.is_empty() {
             session
-                .converse(Subscriber::new(session.client(), options.retained))
+                .converse(SubscriberConsole::new(session.client(), options.retained))
                 .await
         } else {
             follow(session, options).await

@@ -27,7 +27,7 @@ const OPEN_FILES: usize = 64;
 static ZEROS: [u8; SECTOR as usize] = [0; SECTOR as usize];
 
 /// Tells one partition, or set of them, from another.
-type Owner = (u64, u32);
+type ExtentOwner = (u64, u32);
 
 /// Where a batch's records lie.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -92,7 +92,7 @@ struct BulkShared {
 struct BulkState {
     files: BTreeMap<u64, BulkFile>,
     /// The file that each owner adds to, and its length.
-    growing: BTreeMap<Owner, (u64, u64)>,
+    growing: BTreeMap<ExtentOwner, (u64, u64)>,
     last_number: u64,
     has_folder: bool,
 }
@@ -141,10 +141,10 @@ impl Bulk {
     }
 
     /// Writes and syncs records, each of less than 4 GiB. Calls must not overlap.
-    pub fn write(&self, all: &[(Owner, &[u8])]) -> Result<Vec<Extent>, Error> {
+    pub fn write(&self, all: &[(ExtentOwner, &[u8])]) -> Result<Vec<Extent>, Error> {
         let header = seal(MAGIC, &[]);
         let checksums = Vec::from_iter(all.iter().map(|(_, it)| crc32fast::hash(it)));
-        let (mut additions, mut extents) = (BTreeMap::<Owner, Addition>::new(), Vec::new());
+        let (mut additions, mut extents) = (BTreeMap::<ExtentOwner, Addition>::new(), Vec::new());
         let mut state = self.0.state.lock();
         for (&(owner, records), checksum) in all.iter().zip(checksums) {
             let addition = additions.entry(owner).or_insert_with(|| {
@@ -186,7 +186,7 @@ impl Bulk {
     }
 
     /// All are written before any is synced, so that they share the file system's commit.
-    fn add(&self, additions: &mut BTreeMap<Owner, Addition>) -> Result<(), Error> {
+    fn add(&self, additions: &mut BTreeMap<ExtentOwner, Addition>) -> Result<(), Error> {
         let (files, mut written) = (&self.0.files, Vec::new());
         for addition in additions.values_mut() {
             let (number, end) = (addition.file, addition.end());

@@ -21,7 +21,7 @@ pub use cleaning::{Cleaning, Superseded};
 pub use disk::SimDisk;
 pub use disk::{Disk, DiskSpace, File, FileSystem, Lock, RealDisk, SECTOR, create_dir_synced};
 pub use error::{Error, FORMAT};
-pub use keys::Keys;
+pub use keys::KeyIndex;
 pub use model::{
     Acks, Append, Bounds, Epoch, Found, Limits, Lookup, Page, PageRoom, Producer, RowEdit, Start,
     StoredBatch, Wanted,

@@ -59,7 +59,7 @@ impl ListenAddress {
 pub struct Port {
     pub address: SocketAddr,
     pub tcp: TcpListener,
-    pub udp: Option<udp::Socket>,
+    pub udp: Option<udp::DatagramSocket>,
 }
 
 impl ListenAddress {
@@ -127,7 +127,10 @@ fn bind(ip: IpAddr, port: u16, with_udp: bool) -> Result<Port, ListenError> {
     loop {
         let tcp = listen::bind(ip, port).map_err(failed_tcp)?;
         let address = tcp.local_addr().map_err(failed_tcp)?;
-        match with_udp.then(|| udp::Socket::bind(address)).transpose() {
+        match with_udp
+            .then(|| udp::DatagramSocket::bind(address))
+            .transpose()
+        {
             Ok(udp) => return Ok(Port { address, tcp, udp }),
             Err(_) if retries > 0 => retries -= 1,
             Err(cause) => return Err(failed(format!("{address} (UDP)"), cause)),

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::{Definition, Lane, PeerId, RunningStore, Topic};
+use crate::{Lane, PeerId, RunningStore, StoredDefinition, Topic};
 
 /// The network as the mesh sees it. It says where to call, and never who votes.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,7 +67,7 @@ pub trait Host: Send + Sync + 'static {
     fn topics_changed(&self, deleted: &[Arc<Topic>], created: &[Arc<Topic>]);
 
     /// Definitions have been set or removed. The topics of new ones have been told of already.
-    fn definitions_changed(&self, _: &[Definition]) {}
+    fn definitions_changed(&self, _: &[StoredDefinition]) {}
 
     /// Whether a cluster may have accounts that this store has yet to learn. `accounts_changed` ends that.
     fn accounts_awaited(&self, _: bool) {}

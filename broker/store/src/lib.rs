@@ -26,8 +26,8 @@ pub use config::Config;
 pub use error::Error;
 pub use host::{Host, Lease, Peers, Pieces, Unreachable};
 pub use model::{
-    Accounts, Capture, Cluster, Contents, Definition, Health, MemberStatus, Partition, PeerId,
-    Placement, RecoveryPlan, RunningStore, ShardLoss, ShardStatus, StoreId, Topic, TopicKey,
+    Accounts, Capture, Cluster, Contents, Health, Partition, PeerId, Placement, RecoveryPlan,
+    RunningStore, ShardLoss, ShardStatus, StoreId, StoreMember, StoredDefinition, Topic, TopicKey,
 };
 pub use store::Store;
 use trefoil_log::{Epoch, RowEdit};

@@ -48,7 +48,7 @@ pub struct Topic {
 
 /// A small record that every broker has.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Definition {
+pub struct StoredDefinition {
     /// The topic that it ends with, if any.
     pub topic: Option<TopicKey>,
     /// Tells it from the others of that topic.
@@ -102,14 +102,14 @@ pub struct Cluster {
     /// Chosen at its founding.
     pub id: u64,
     /// Every broker that has joined and has not been retired.
-    pub members: Vec<MemberStatus>,
+    pub members: Vec<StoreMember>,
     /// The groups that hold partitions.
     pub shards: Vec<ShardStatus>,
 }
 
 /// One broker of the storage cluster.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct MemberStatus {
+pub struct StoreMember {
     /// Its lasting id.
     pub id: StoreId,
     /// Where it was last seen.
@@ -150,7 +150,7 @@ pub struct Contents {
     /// By key.
     pub topics: Vec<Arc<Topic>>,
     /// By topic and name.
-    pub definitions: Vec<Definition>,
+    pub definitions: Vec<StoredDefinition>,
     /// The users.
     pub accounts: Accounts,
 }
@@ -180,9 +180,9 @@ pub struct Health {
 #[derive(Debug, Clone)]
 pub struct RecoveryPlan {
     /// The members that are up.
-    pub survivors: Vec<MemberStatus>,
+    pub survivors: Vec<StoreMember>,
     /// The others.
-    pub lost: Vec<MemberStatus>,
+    pub lost: Vec<StoreMember>,
     /// The shards that have no majority.
     pub shards: Vec<ShardLoss>,
 }
@@ -203,4 +203,4 @@ pub struct ShardLoss {
 wire_as!(StoreId, u64, |id| id.0, |id| Some(StoreId(id)));
 wire_as!(TopicKey, u64, |key| key.0, |key| Some(TopicKey(key)));
 wire_struct!(Partition: topic, number);
-wire_struct!(Definition: topic, name, value);
+wire_struct!(StoredDefinition: topic, name, value);

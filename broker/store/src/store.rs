@@ -15,8 +15,9 @@ use crate::cluster::Local;
 use crate::shard::Shards;
 use crate::supervisor::Supervisor;
 use crate::{
-    Capture, Cluster, Config, Contents, Definition, Epoch, Error, Health, Host, OnLoss, Partition,
-    PeerId, Pending, Pieces, Placement, RecoveryPlan, RowEdit, Settings, StoreId, Topic, TopicKey,
+    Capture, Cluster, Config, Contents, Epoch, Error, Health, Host, OnLoss, Partition, PeerId,
+    Pending, Pieces, Placement, RecoveryPlan, RowEdit, Settings, StoreId, StoredDefinition, Topic,
+    TopicKey,
 };
 
 /// A handle, cheap to clone. Until storage is founded or joined it has no file and no thread.
@@ -83,7 +84,7 @@ impl Store {
 
     /// Sets and removes definitions, all or none, founding storage if need be. It answers once
     /// every reachable broker's host has been told.
-    pub fn define(&self, definitions: Vec<Definition>) -> Pending<()> {
+    pub fn define(&self, definitions: Vec<StoredDefinition>) -> Pending<()> {
         self.detach(|local| async move { local.define(definitions).await })
     }
 
@@ -274,7 +275,7 @@ impl Store {
         &self,
         seal: Bytes,
         topics: Vec<Topic>,
-        definitions: Vec<Definition>,
+        definitions: Vec<StoredDefinition>,
     ) -> Pending<()> {
         self.detach(|local| async move { local.restore(seal, topics, definitions).await })
     }

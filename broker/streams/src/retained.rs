@@ -60,7 +60,7 @@ pub struct RetainedPage {
 }
 
 #[derive(prost::Message)]
-struct Row {
+struct RetainedRow {
     #[prost(bytes = "bytes", tag = "2")]
     headers: Bytes,
     #[prost(bytes = "bytes", tag = "3")]
@@ -278,7 +278,8 @@ fn set(rows: &mut Rows, all: Vec<RetainedMessage>, limit: usize) -> Result<(), R
          }| {
             (
                 topic,
-                (!data.is_empty()).then(|| Bytes::from(Row { headers, data, key }.encode_to_vec())),
+                (!data.is_empty())
+                    .then(|| Bytes::from(RetainedRow { headers, data, key }.encode_to_vec())),
             )
         },
     ));
@@ -316,7 +317,7 @@ fn scan(
         let after = after.take();
         for (topic, row) in search(filter, &rows.all, after.as_ref().map(TopicId::as_bytes)) {
             if let Some(row) = row
-                && let (Ok(topic), Some(Row { headers, data, key })) =
+                && let (Ok(topic), Some(RetainedRow { headers, data, key })) =
                     (TopicId::plain(topic), unexpired(row, now_ms))
             {
                 bytes += row.len();
@@ -342,8 +343,8 @@ fn scan(
 }
 
 /// Only MQTT gives a message an expiry.
-fn unexpired(row: &Bytes, now_ms: u64) -> Option<Row> {
-    let row = Row::decode(row.clone()).ok()?;
+fn unexpired(row: &Bytes, now_ms: u64) -> Option<RetainedRow> {
+    let row = RetainedRow::decode(row.clone()).ok()?;
     let facts = headers::find(&row.headers, MQTT_HEADER).and_then(|it| str::from_utf8(it).ok());
     let expiry = facts.and_then(|it| {
         it.split(',')

@@ -12,7 +12,7 @@ use trefoil_proto::bus::{self, request, response};
 use trefoil_proto::{PROTO_VERSION, frame};
 use uuid::Uuid;
 
-use crate::terms::{Terms, within};
+use crate::terms::{BrokerTerms, within};
 use crate::{Address, Endpoint, Error, ErrorCode, Options, Result, Stream};
 
 /// A broker that is starting takes a few seconds to answer.
@@ -82,7 +82,7 @@ impl Dialer {
     }
 
     /// Tries each given endpoint once.
-    pub async fn first(&mut self) -> Result<(Dialled, Terms)> {
+    pub async fn first(&mut self) -> Result<(Dialled, BrokerTerms)> {
         if self.given.is_empty() {
             return Err(Error::Unreachable("no endpoint was given".to_owned()));
         }
@@ -91,7 +91,7 @@ impl Dialer {
 
     /// Tries every known place until one accepts, or none does and one has refused the login.
     /// After an `orderly` end it starts at once.
-    pub async fn again(&mut self, orderly: bool) -> Result<(Dialled, Terms)> {
+    pub async fn again(&mut self, orderly: bool) -> Result<(Dialled, BrokerTerms)> {
         let steady = self.connected_at.elapsed() >= STEADY;
         if steady {
             self.backoff = Backoff::jittered(MIN_BACKOFF, MAX_BACKOFF);
@@ -129,7 +129,11 @@ impl Dialer {
         Error::Unreachable(self.failures.join("; "))
     }
 
-    async fn round(&mut self, places: Vec<Endpoint>, limit: Duration) -> Result<(Dialled, Terms)> {
+    async fn round(
+        &mut self,
+        places: Vec<Endpoint>,
+        limit: Duration,
+    ) -> Result<(Dialled, BrokerTerms)> {
         let mut places = VecDeque::from(places);
         let (mut tried, mut failures, mut refusal) = (HashSet::new(), Vec::new(), None);
         while let Some(place) = places.pop_front() {
@@ -150,7 +154,7 @@ impl Dialer {
                 self.connected_at = Instant::now();
                 self.failures.clear();
                 self.learn(&shakehand.brokers);
-                return Ok((link, Terms::of(&shakehand)));
+                return Ok((link, BrokerTerms::of(&shakehand)));
             };
             let mut named = siblings(&place, &shakehand.brokers);
             if error.code() != Some(ErrorCode::UseABroker) {

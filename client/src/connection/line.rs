@@ -15,25 +15,25 @@ use trefoil_proto::frame;
 use super::dial::{Dialer, Dialled};
 use super::stream::{self, Conversation, Disconnect, put_request};
 use super::{Endpoints, HELD_TICK, disconnected};
-use crate::terms::Terms;
+use crate::terms::BrokerTerms;
 use crate::{Error, ErrorCode, Result};
 
 /// For this long after a reconnection, a broker that lacks the topic may just have started.
 const CATCH_UP: Duration = Duration::from_secs(10);
 
 /// A broker's answer; `None` for an `Ack`.
-pub(crate) type Reply = Result<Option<stored_response::Answer>>;
+pub(crate) type LineAnswer = Result<Option<stored_response::Answer>>;
 
 /// The state of a producer or a consumer. It does no I/O.
 pub(crate) trait ClientMachine: Send + 'static {
-    fn connected(&mut self, terms: Terms);
+    fn connected(&mut self, terms: BrokerTerms);
     fn disconnected(&mut self, reason: &Error);
     /// Does what is due with or without a connection, and says when to look again.
     fn tick(&mut self, now: Instant) -> Option<Instant>;
     /// Appends all that is ready, and says when there will be more.
     fn fill(&mut self, out: &mut BytesMut, now: Instant) -> Option<Instant>;
     /// Takes the answer to a request, or with id 0 what was pushed.
-    fn receive(&mut self, id: u64, reply: Reply, now: Instant);
+    fn receive(&mut self, id: u64, reply: LineAnswer, now: Instant);
     /// Starts to wind up, which takes a bounded time.
     fn close(&mut self);
     fn is_done(&self) -> bool;

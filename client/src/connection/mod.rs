@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
 use self::dial::{Dialer, Dialled};
-pub(crate) use self::line::{ClientMachine, Reply, Shared, put_stored};
+pub(crate) use self::line::{ClientMachine, LineAnswer, Shared, put_stored};
 pub(crate) use self::origin::Endpoints;
 use self::session::Correlator;
 use self::stream::Disconnect;

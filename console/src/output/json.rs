@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 use trefoil_client::{Message, NoticeKind};
 
-use super::record::{self, News, Report};
+use super::record::{self, News, OutputRecord};
 use crate::text::steers_display;
 
 #[derive(Serialize)]
@@ -23,7 +23,7 @@ enum Object<'a> {
     },
     #[serde(rename = "success")]
     Help {
-        commands: Vec<Usage<'a>>,
+        commands: Vec<CommandHelp<'a>>,
     },
     Error {
         text: &'a str,
@@ -61,7 +61,7 @@ enum Object<'a> {
 }
 
 #[derive(Serialize)]
-struct Usage<'a> {
+struct CommandHelp<'a> {
     usage: &'a str,
     about: &'a str,
 }
@@ -79,25 +79,25 @@ impl Serialize for Data<'_> {
 }
 
 /// Appends a record, without its line feed.
-pub(super) fn push(out: &mut String, record: Report<'_>) {
+pub(super) fn push(out: &mut String, record: OutputRecord<'_>) {
     let object = match record {
-        Report::Success { id } => Object::Success { id },
-        Report::NoTopics => Object::NoTopics { text: "no topics" },
-        Report::Error(text) => Object::Error { text },
-        Report::Help(commands) => Object::Help {
+        OutputRecord::Success { id } => Object::Success { id },
+        OutputRecord::NoTopics => Object::NoTopics { text: "no topics" },
+        OutputRecord::Error(text) => Object::Error { text },
+        OutputRecord::Help(commands) => Object::Help {
             commands: commands
                 .iter()
-                .map(|&(usage, about)| Usage { usage, about })
+                .map(|&(usage, about)| CommandHelp { usage, about })
                 .collect(),
         },
-        Report::Row(topic, _) => Object::Topic {
+        OutputRecord::Row(topic, _) => Object::Topic {
             id: &topic.id,
             name: &topic.name,
             publisher: Some(topic.publisher.as_str()).filter(|name| !name.is_empty()),
             subscribers: topic.subscribers,
         },
-        Report::Message(message) => return push_message(out, message),
-        Report::Notice(topic, news) => {
+        OutputRecord::Message(message) => return push_message(out, message),
+        OutputRecord::Notice(topic, news) => {
             let (kind, missed, ends_subscription) = match news {
                 News::Notice(notice) => (
                     kind_name(notice.kind),
@@ -177,7 +177,7 @@ mod tests {
     #[test]
     fn what_json_leaves_bare_is_still_escaped_for_a_terminal() {
         let mut out = String::new();
-        push(&mut out, Report::Error("\x1b\x7f\u{9b}é"));
+        push(&mut out, OutputRecord::Error("\x1b\x7f\u{9b}é"));
         assert_eq!(out, r#"{"type":"error","text":"\u001b\u007f\u009bé"}"#);
     }
 }

@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::record::LastColumn;
-pub(crate) use self::record::{News, Report};
+pub(crate) use self::record::{News, OutputRecord};
 use crate::stop::Stop;
 use crate::terminal::{self, Screen};
 use crate::text::escaped;
@@ -96,11 +96,11 @@ impl Output {
         }
     }
 
-    pub(crate) fn push(&mut self, record: Report<'_>) {
+    pub(crate) fn push(&mut self, record: OutputRecord<'_>) {
         if self.json {
             json::push(&mut self.batch, record);
         } else {
-            if matches!(record, Report::Message(_) | Report::Notice(..)) {
+            if matches!(record, OutputRecord::Message(_) | OutputRecord::Notice(..)) {
                 if self.stamp.is_empty() {
                     self.stamp = Zoned::now().strftime("%d/%m %H:%M:%S ").to_string();
                 }

@@ -4,17 +4,17 @@ use std::fmt::Write;
 
 use trefoil_client::Message;
 
-use super::record::{self, LastColumn, Report};
+use super::record::{self, LastColumn, OutputRecord};
 use crate::text::{push_escaped, quoted};
 
 /// Appends a record, without its stamp and its last line feed.
-pub(super) fn push(out: &mut String, record: Report<'_>) {
+pub(super) fn push(out: &mut String, record: OutputRecord<'_>) {
     match record {
-        Report::Success { id: None } => out.push_str("success"),
-        Report::Success { id: Some(id) } => push_all(out, ["success ", &quoted(id)]),
-        Report::NoTopics => out.push_str("success no topics"),
-        Report::Error(cause) => push_all(out, ["error ", cause]),
-        Report::Help(commands) => {
+        OutputRecord::Success { id: None } => out.push_str("success"),
+        OutputRecord::Success { id: Some(id) } => push_all(out, ["success ", &quoted(id)]),
+        OutputRecord::NoTopics => out.push_str("success no topics"),
+        OutputRecord::Error(cause) => push_all(out, ["error ", cause]),
+        OutputRecord::Help(commands) => {
             let width = commands.iter().map(|(usage, _)| usage.len()).max();
             let width = width.unwrap_or(0);
             let lines = commands
@@ -22,7 +22,7 @@ pub(super) fn push(out: &mut String, record: Report<'_>) {
                 .map(|(usage, about)| format!("{usage:width$}  {about}"));
             out.push_str(&lines.collect::<Vec<_>>().join("\n"));
         }
-        Report::Row(topic, last) => {
+        OutputRecord::Row(topic, last) => {
             let last = match last {
                 LastColumn::Owner if topic.publisher.is_empty() => "-",
                 LastColumn::Owner => &topic.publisher,
@@ -30,8 +30,8 @@ pub(super) fn push(out: &mut String, record: Report<'_>) {
             };
             push_all(out, [&quoted(&topic.id), " ", &topic.name, " ", last]);
         }
-        Report::Message(message) => push_message(out, message),
-        Report::Notice(topic, news) => push_all(
+        OutputRecord::Message(message) => push_message(out, message),
+        OutputRecord::Notice(topic, news) => push_all(
             out,
             [&quoted(&topic.id), ":", &topic.name, ": ", &news.text()],
         ),

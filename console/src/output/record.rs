@@ -12,7 +12,7 @@ pub enum LastColumn {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Report<'a> {
+pub(crate) enum OutputRecord<'a> {
     Success {
         id: Option<&'a str>,
     },

@@ -39,7 +39,7 @@ pub async fn call(
     path: &str,
     source: MessageSource,
     limit: usize,
-) -> io::Result<Messages> {
+) -> io::Result<IncomingMessages> {
     let (mut sender, driver) = super::connect(stream).await.map_err(io::Error::other)?;
     let request = Request::post(format!("http://{address}{path}"))
         .header(CONTENT_TYPE, GRPC_CONTENT_TYPE)
@@ -53,9 +53,9 @@ pub async fn call(
         let kind = io::ErrorKind::PermissionDenied;
         return Err(io::Error::new(kind, status.message()));
     }
-    Ok(Messages {
+    Ok(IncomingMessages {
         _driver: Some(driver),
-        ..Messages::new(response.into_body(), limit)
+        ..IncomingMessages::new(response.into_body(), limit)
     })
 }
 
@@ -118,13 +118,13 @@ pub type Chunks = Box<dyn FnMut(&mut Context) -> Poll<Option<Bytes>> + Send>;
 /// The messages that one side of a call receives.
 #[derive(derive_more::Debug)]
 #[debug("Messages {{ .. }}")]
-pub struct Messages {
+pub struct IncomingMessages {
     chunks: Chunks,
     splitter: Splitter,
     _driver: Option<Driver>,
 }
 
-impl Messages {
+impl IncomingMessages {
     pub(super) fn new(mut body: Incoming, limit: usize) -> Self {
         let chunks = move |cx: &mut Context| {
             let frame = Pin::new(&mut body).poll_frame(cx);

@@ -89,7 +89,7 @@ pub async fn serve_with_bulk<F>(
     routes: Routes,
     extension: impl Clone + Send + Sync + 'static,
     (paths, limit): (&'static [&'static str], usize),
-    answer: impl Fn(&'static str, bulk::Messages) -> F + Clone + Send + 'static,
+    answer: impl Fn(&'static str, bulk::IncomingMessages) -> F + Clone + Send + 'static,
 ) -> hyper::Result<()>
 where
     F: Future<Output = Result<bulk::MessageSource, Status>> + Send + 'static,
@@ -100,7 +100,10 @@ where
             let Some(path) = paths.iter().find(|path| **path == request.uri().path()) else {
                 return route(routes, request, extension).await;
             };
-            let answering = answer(path, bulk::Messages::new(request.into_body(), limit));
+            let answering = answer(
+                path,
+                bulk::IncomingMessages::new(request.into_body(), limit),
+            );
             Ok(Outbound::respond(answering.await))
         }
     })
@@ -186,14 +189,14 @@ where
 
 /// One client connection, for a generated client's `new`. It never redials.
 #[derive(Debug)]
-pub struct Channel {
+pub struct GrpcChannel {
     sender: SendRequest<Body>,
     authority: String,
     login: Option<HeaderValue>,
     _driver: Driver,
 }
 
-impl Channel {
+impl GrpcChannel {
     /// Starts HTTP/2 on `stream`, which is connected to `address`.
     pub async fn open(stream: impl Stream, address: &Address) -> hyper::Result<Self> {
         let (sender, _driver) = connect(stream).await?;
@@ -217,7 +220,7 @@ impl Channel {
     }
 }
 
-impl Service<Request<Body>> for Channel {
+impl Service<Request<Body>> for GrpcChannel {
     type Response = Response<Incoming>;
     type Error = hyper::Error;
     type Future = Pin<Box<dyn Future<Output = hyper::Result<Self::Response>> + Send>>;

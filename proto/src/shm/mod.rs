@@ -49,7 +49,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
 use region::{Direction, Region};
-pub use stream::Stream;
+pub use stream::SharedMemoryStream;
 
 /// What each side says first. Its last byte is the version of the memory's layout.
 pub const GREETING: [u8; 8] = *b"TRFLSHM1";
@@ -62,21 +62,21 @@ pub async fn is_asked_for(socket: &mut UnixStream) -> io::Result<bool> {
 }
 
 /// The broker's side: makes the memory, and hands it to a client that has asked for it.
-pub async fn offer(socket: UnixStream) -> io::Result<Stream> {
+pub async fn offer(socket: UnixStream) -> io::Result<SharedMemoryStream> {
     let file = region::create_file()?;
     let region = Region::map(&file)?;
     let send = || send_file(&socket, &file);
     socket.async_io(Interest::WRITABLE, send).await?;
-    Ok(Stream::new(socket, region, Direction::ToClient))
+    Ok(SharedMemoryStream::new(socket, region, Direction::ToClient))
 }
 
 /// The client's side: asks the broker at the other end of `socket` for memory.
-pub async fn ask(mut socket: UnixStream) -> io::Result<Stream> {
+pub async fn ask(mut socket: UnixStream) -> io::Result<SharedMemoryStream> {
     socket.write_all(&GREETING).await?;
     let receive = || receive_file(&socket);
     let file = socket.async_io(Interest::READABLE, receive).await?;
     let region = Region::map(&file)?;
-    Ok(Stream::new(socket, region, Direction::ToBroker))
+    Ok(SharedMemoryStream::new(socket, region, Direction::ToBroker))
 }
 
 fn send_file(socket: &UnixStream, file: &OwnedFd) -> io::Result<()> {

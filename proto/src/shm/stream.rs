@@ -15,12 +15,12 @@ use super::ring::{Rings, Want};
 /// One end of a connection over shared memory.
 ///
 /// Shutting one end down ends both directions; what was written before can still be read.
-pub struct Stream {
+pub struct SharedMemoryStream {
     rings: Rings,
     bell: Bell,
 }
 
-impl Stream {
+impl SharedMemoryStream {
     pub(super) fn new(socket: UnixStream, region: Region, outgoing: Direction) -> Self {
         Self {
             rings: Rings::new(region, outgoing),
@@ -56,7 +56,7 @@ impl Stream {
     }
 }
 
-impl AsyncRead for Stream {
+impl AsyncRead for SharedMemoryStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
@@ -70,7 +70,7 @@ impl AsyncRead for Stream {
     }
 }
 
-impl AsyncWrite for Stream {
+impl AsyncWrite for SharedMemoryStream {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
@@ -104,7 +104,7 @@ impl AsyncWrite for Stream {
     }
 }
 
-impl std::fmt::Debug for Stream {
+impl std::fmt::Debug for SharedMemoryStream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Stream").finish_non_exhaustive()
     }

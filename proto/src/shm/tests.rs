@@ -14,7 +14,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 use super::region::{FILE_BYTES, RING_BYTES};
 use super::*;
 
-async fn pair() -> (Stream, Stream) {
+async fn pair() -> (SharedMemoryStream, SharedMemoryStream) {
     let (client, mut broker) = UnixStream::pair().unwrap();
     let broker = async {
         assert!(is_asked_for(&mut broker).await.unwrap());
@@ -24,11 +24,15 @@ async fn pair() -> (Stream, Stream) {
 }
 
 /// A client's stream, and the bare socket and memory of its broker.
-fn exposed() -> (Stream, UnixStream, Region) {
+fn exposed() -> (SharedMemoryStream, UnixStream, Region) {
     let (near, far) = UnixStream::pair().unwrap();
     let file = region::create_file().unwrap();
     let map = || Region::map(&file).unwrap();
-    (Stream::new(near, map(), Direction::ToBroker), far, map())
+    (
+        SharedMemoryStream::new(near, map(), Direction::ToBroker),
+        far,
+        map(),
+    )
 }
 
 fn rings_heard(socket: &UnixStream) -> usize {

@@ -85,7 +85,7 @@ mod tests;
 use prost::Message;
 
 pub use channel::Reliable;
-pub use pipe::{Pipe, PipeEnd, pipe};
+pub use pipe::{PipeEnd, UdpPipe, pipe};
 pub use sender::Lighten;
 
 use crate::{bus, frame};

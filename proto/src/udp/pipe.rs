@@ -11,24 +11,24 @@ const BUFFER_BYTES: usize = 32 * 1024;
 
 /// A UDP connection as a stream of frames.
 #[derive(Debug)]
-pub struct Pipe {
+pub struct UdpPipe {
     stream: DuplexStream,
     fault: oneshot::Receiver<io::Error>,
 }
 
-/// The task's end of a [`Pipe`].
+/// The task's end of a [`UdpPipe`].
 #[derive(Debug)]
 pub struct PipeEnd {
     /// What is to be sent.
     pub reader: ReadHalf<DuplexStream>,
     /// For what has arrived.
     pub writer: WriteHalf<DuplexStream>,
-    /// For the error that ends the stream. It is closed once the [`Pipe`] is dropped.
+    /// For the error that ends the stream. It is closed once the [`UdpPipe`] is dropped.
     pub fault: oneshot::Sender<io::Error>,
 }
 
 /// Makes both ends.
-pub fn pipe() -> (Pipe, PipeEnd) {
+pub fn pipe() -> (UdpPipe, PipeEnd) {
     let (stream, other) = tokio::io::duplex(BUFFER_BYTES);
     let (reader, writer) = tokio::io::split(other);
     let (report, fault) = oneshot::channel();
@@ -37,10 +37,10 @@ pub fn pipe() -> (Pipe, PipeEnd) {
         writer,
         fault: report,
     };
-    (Pipe { stream, fault }, end)
+    (UdpPipe { stream, fault }, end)
 }
 
-impl AsyncRead for Pipe {
+impl AsyncRead for UdpPipe {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
@@ -54,7 +54,7 @@ impl AsyncRead for Pipe {
     }
 }
 
-impl AsyncWrite for Pipe {
+impl AsyncWrite for UdpPipe {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context,

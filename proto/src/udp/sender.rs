@@ -22,7 +22,7 @@ const MAX_BACKOFF: Duration = Duration::from_millis(400);
 const REORDERING: Duration = Duration::from_millis(3);
 
 #[derive(Debug, Default)]
-struct Unsent {
+struct QueuedFrames {
     frames: BytesMut,
     /// Whether this is part of a frame that needs several segments.
     is_part: bool,
@@ -42,7 +42,7 @@ struct Flight {
 #[derive(Debug, Default)]
 pub struct Sender {
     lighten: Option<Lighten>,
-    queued: VecDeque<Unsent>,
+    queued: VecDeque<QueuedFrames>,
     flights: VecDeque<Flight>,
     is_finished: bool,
     next_number: u64,
@@ -81,7 +81,7 @@ impl Sender {
             }
             _ => self
                 .queued
-                .extend(frame.chunks(ROOM_BYTES).map(|part| Unsent {
+                .extend(frame.chunks(ROOM_BYTES).map(|part| QueuedFrames {
                     frames: part.into(),
                     is_part: frame.len() > ROOM_BYTES,
                     is_last: false,
@@ -95,9 +95,9 @@ impl Sender {
 
     pub fn finish(&mut self) {
         if !std::mem::replace(&mut self.is_finished, true) {
-            self.queued.push_back(Unsent {
+            self.queued.push_back(QueuedFrames {
                 is_last: true,
-                ..Unsent::default()
+                ..QueuedFrames::default()
             });
         }
     }

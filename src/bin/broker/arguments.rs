@@ -9,7 +9,7 @@ use trefoil::server::{SecurityFlags, Size};
 use trefoil_broker::{Config, LARGEST_MESSAGE_BYTES, Listen, ListenAddress};
 use trefoil_proto::address::{Address, AddressError, Reachable};
 
-use crate::limits::Limits;
+use crate::limits::LimitOptions;
 use crate::users::UsersFile;
 
 const EXAMPLES: &str = "\
@@ -82,7 +82,7 @@ pub struct Arguments {
     #[command(flatten)]
     pub users: UsersFile,
     #[command(flatten)]
-    limits: Limits,
+    limits: LimitOptions,
 }
 
 impl Arguments {

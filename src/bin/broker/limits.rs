@@ -9,7 +9,7 @@ use trefoil_proto::durations;
 
 #[derive(Args)]
 #[command(next_help_heading = "Limits")]
-pub struct Limits {
+pub struct LimitOptions {
     /// How many clients this broker serves at once
     #[arg(long, value_name = "N", default_value_t = Config::default().max_connections)]
     max_connections: usize,
@@ -48,7 +48,7 @@ pub struct Limits {
     console_login_time: Duration,
 }
 
-impl Limits {
+impl LimitOptions {
     pub fn apply(self, config: &mut Config) {
         config.max_connections = self.max_connections;
         config.max_topics = self.max_topics;

@@ -23,12 +23,12 @@ const KEPT_SHARE: f64 = 0.93;
 const TRIAL_WINDOWS: u32 = 100;
 const MAX_BACKOFF_WINDOWS: u32 = 100;
 
-type Counters = Box<dyn Fn() -> (u64, u64) + Send + Sync>;
+type CountReader = Box<dyn Fn() -> (u64, u64) + Send + Sync>;
 
 #[derive(Default)]
 pub struct Moderator {
-    counters: OnceLock<Counters>,
-    rules: Mutex<Option<Rules>>,
+    counters: OnceLock<CountReader>,
+    rules: Mutex<Option<RestRules>>,
 }
 
 impl Moderator {
@@ -43,7 +43,7 @@ impl Moderator {
             return;
         };
         let now = Instant::now();
-        let rests = (rules.get_or_insert_with(|| Rules::new(now))).end_turn(now, counters);
+        let rests = (rules.get_or_insert_with(|| RestRules::new(now))).end_turn(now, counters);
         drop(rules);
         if rests {
             std::thread::sleep(REST);
@@ -53,9 +53,9 @@ impl Moderator {
 
 /// A time, and how many messages had been received by then.
 #[derive(Clone, Copy)]
-struct Mark(Instant, u64);
+struct CountAt(Instant, u64);
 
-impl Mark {
+impl CountAt {
     fn rate_since(self, earlier: Self) -> f64 {
         (self.1 - earlier.1) as f64 / (self.0 - earlier.0).as_secs_f64()
     }
@@ -65,24 +65,24 @@ enum Mode {
     /// With the windows that must pass before the next trial.
     Prompt(u32),
     Resting {
-        since: Mark,
+        since: CountAt,
         prompt_rate: f64,
         windows: u32,
     },
 }
 
-struct Rules {
-    window: Mark,
+struct RestRules {
+    window: CountAt,
     turns: u64,
     syncs: u64,
     mode: Mode,
     backoff: u32,
 }
 
-impl Rules {
+impl RestRules {
     fn new(now: Instant) -> Self {
         Self {
-            window: Mark(now, 0),
+            window: CountAt(now, 0),
             turns: 0,
             syncs: 0,
             mode: Mode::Prompt(0),
@@ -95,7 +95,7 @@ impl Rules {
         self.turns += 1;
         if now - self.window.0 >= WINDOW {
             let (received, syncs) = counters();
-            let end = Mark(now, received);
+            let end = CountAt(now, received);
             // The count starts again when the store does.
             self.mode = match syncs.saturating_sub(std::mem::replace(&mut self.syncs, syncs)) {
                 ..=MAX_SYNCS => self.next_mode(end),
@@ -106,7 +106,7 @@ impl Rules {
         matches!(self.mode, Mode::Resting { .. })
     }
 
-    fn next_mode(&mut self, end: Mark) -> Mode {
+    fn next_mode(&mut self, end: CountAt) -> Mode {
         let (rate, count) = (end.rate_since(self.window), end.1 - self.window.1);
         match self.mode {
             Mode::Prompt(0) if rate >= DENSE_RATE && count < SMALL_TURN * self.turns => {
@@ -152,7 +152,7 @@ mod tests {
     /// messages, after a rest or without one.
     fn share_at_rest(syncs_a_milli: u64, turn: impl Fn(bool) -> (u64, u64)) -> f64 {
         let start = Instant::now();
-        let (mut rules, mut rests) = (Rules::new(start), false);
+        let (mut rules, mut rests) = (RestRules::new(start), false);
         let (mut micros, mut received, mut rested) = (0, 0, 0);
         while micros < 10_000_000 {
             let (took, messages) = turn(rests);

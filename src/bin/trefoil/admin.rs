@@ -9,9 +9,9 @@ use tonic::Response;
 use tonic::{Code, Status};
 use trefoil::Stream;
 use trefoil::server;
-use trefoil_console::{Access, AccessOptions, escaped};
+use trefoil_console::{AccessOptions, ConsoleAccess, escaped};
 use trefoil_proto::address::{Address, Reachable};
-use trefoil_proto::grpc::Channel;
+use trefoil_proto::grpc::GrpcChannel;
 use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::security::{self, ClusterSecret};
 use trefoil_proto::tls::{self, Trust};
@@ -21,7 +21,7 @@ use crate::remote::default_broker;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 
-pub type Admin = trefoil_proto::admin::admin_client::AdminClient<Channel>;
+pub type Admin = trefoil_proto::admin::admin_client::AdminClient<GrpcChannel>;
 
 /// What every command for operators takes.
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub struct AdminOptions {
     pub json: bool,
 
     #[command(flatten)]
-    credentials: Credentials,
+    credentials: AdminLogin,
 }
 
 /// What a command prints: as text, and as JSON.
@@ -60,7 +60,7 @@ impl AdminOptions {
 }
 
 #[derive(clap::Args)]
-pub struct Credentials {
+pub struct AdminLogin {
     #[command(flatten)]
     access: AccessOptions,
     /// Prove the brokers' secret, in place of a login
@@ -70,14 +70,14 @@ pub struct Credentials {
 
 pub struct AdminClient {
     pub address: Address,
-    pub access: Access,
+    pub access: ConsoleAccess,
     trust: Option<Trust>,
     secret: Option<ClusterSecret>,
 }
 
 impl AdminClient {
     /// It may ask for a password.
-    pub fn new(address: Address, credentials: &Credentials) -> Result<Self> {
+    pub fn new(address: Address, credentials: &AdminLogin) -> Result<Self> {
         let (mut options, secret) = (credentials.access.clone(), &credentials.cluster_secret_file);
         // TREFOIL_USER may name the very user whose password is lost.
         options.user.take_if(|_| secret.is_some());
@@ -90,7 +90,7 @@ impl AdminClient {
     }
 
     /// `None` if what answers does not speak HTTP/2.
-    pub async fn client(&self) -> Result<Option<MeshClient<Channel>>> {
+    pub async fn client(&self) -> Result<Option<MeshClient<GrpcChannel>>> {
         Ok(self.channel().await?.map(MeshClient::new))
     }
 
@@ -127,7 +127,7 @@ impl AdminClient {
         })
     }
 
-    async fn channel(&self) -> Result<Option<Channel>> {
+    async fn channel(&self) -> Result<Option<GrpcChannel>> {
         let address = &self.address;
         let socket = match security::dial(address, self.trust.as_ref(), self.secret.as_ref()).await
         {
@@ -138,7 +138,7 @@ impl AdminClient {
                 bail!("{address} refuses: {}", escaped(&error));
             }
         };
-        let channel = Channel::open(socket, address).await.ok();
+        let channel = GrpcChannel::open(socket, address).await.ok();
         Ok(channel.map(|channel| match &self.access.login {
             Some(login) => channel.with_login(&login.user, &login.password),
             None => channel,

@@ -17,7 +17,7 @@ use trefoil_proto::admin::{BackupRequest, Chunk, Summary};
 
 use crate::admin::{AdminClient, AdminOptions, Report};
 use crate::output::{counted, json_line, moment, size};
-use crate::progress::Progress;
+use crate::progress::ProgressLine;
 
 const CHUNK_BYTES: usize = 1 << 20;
 const CHUNKS_AHEAD: usize = 8;
@@ -135,7 +135,7 @@ fn download(
             patterns: options.patterns.clone(),
         };
         let receiving = async move {
-            let mut progress = Progress::bytes("backing up");
+            let mut progress = ProgressLine::bytes("backing up");
             // The connection lasts as long as its client.
             let (_admin, mut chunks) = asked
                 .call(async |mut admin| Ok(admin.backup(request).await?.map(|it| (admin, it))))
@@ -187,7 +187,7 @@ fn upload(asked: &AdminClient, options: &Options) -> Result<Summary> {
     };
     let ((sender, receiver), patterns) = (mpsc::channel(CHUNKS_AHEAD), options.patterns.clone());
     let (failure, failures) = sync_channel(1);
-    let mut progress = Progress::bytes("restoring");
+    let mut progress = ProgressLine::bytes("restoring");
     // It is not waited for, since a pipe may never end.
     thread::spawn(move || {
         let sent = send(input, patterns, &sender, |bytes| {

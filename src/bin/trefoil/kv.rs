@@ -29,7 +29,7 @@ pub struct Options {
 }
 
 #[derive(clap::Args)]
-struct Key {
+struct KeyArguments {
     /// A compacted topic's id
     topic: String,
     /// The key
@@ -39,11 +39,11 @@ struct Key {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Print a key's value, or with --json its record; fail if it has none
-    Get(Key),
+    Get(KeyArguments),
     /// Set a key's value
     Put {
         #[command(flatten)]
-        key: Key,
+        key: KeyArguments,
         /// The value [default: all of standard input]
         value: Option<OsString>,
         /// Only if the key's value is the one at this offset
@@ -56,7 +56,7 @@ enum Command {
     /// Delete a key
     Delete {
         #[command(flatten)]
-        key: Key,
+        key: KeyArguments,
         /// Only if the key's value is the one at this offset
         #[arg(long, value_name = "N")]
         if_offset: Option<u64>,
@@ -105,7 +105,7 @@ pub fn run(Options { command, remote }: &Options) -> ExitCode {
     })
 }
 
-impl Key {
+impl KeyArguments {
     async fn get(&self, client: &Client, as_json: bool) -> Result<()> {
         let record = client
             .keys(&self.topic)

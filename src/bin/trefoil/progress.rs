@@ -12,12 +12,12 @@ const LINE_INTERVAL: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(200);
 
 /// It leaves nothing on a terminal.
-pub struct Progress {
+pub struct ProgressLine {
     bar: ProgressBar,
     next_line: Instant,
 }
 
-impl Progress {
+impl ProgressLine {
     pub fn spinner(what: &'static str) -> Self {
         Self::new(what, "{spinner} {msg} ({elapsed})")
     }

@@ -8,16 +8,16 @@ use tonic_reflection::pb::v1::server_reflection_client::ServerReflectionClient;
 use tonic_reflection::pb::v1::server_reflection_request::MessageRequest;
 use tonic_reflection::pb::v1::server_reflection_response::MessageResponse;
 use trefoil_proto::address::{Address, Reachable};
-use trefoil_proto::grpc::Channel;
+use trefoil_proto::grpc::GrpcChannel;
 
 use super::{DEADLINE, Server};
 
 /// Runs `call` on a new connection to `server`.
-pub fn with_channel<T>(server: &Server, call: impl AsyncFnOnce(Channel) -> T) -> T {
+pub fn with_channel<T>(server: &Server, call: impl AsyncFnOnce(GrpcChannel) -> T) -> T {
     let address: Address = server.address().parse().expect("an address");
     let work = async {
         let stream = address.connect().await.expect("the server listens");
-        call(Channel::open(stream, &address).await.expect("HTTP/2")).await
+        call(GrpcChannel::open(stream, &address).await.expect("HTTP/2")).await
     };
     let runtime = Builder::new_current_thread().enable_all().build();
     let bounded = async { tokio::time::timeout(DEADLINE, work).await };

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tokio::net::TcpListener;
 use tonic::Code;
-use trefoil_proto::grpc::Channel;
+use trefoil_proto::grpc::GrpcChannel;
 use trefoil_proto::mesh::{InitRequest, RetireRequest, StatusRequest, mesh_client::MeshClient};
 use trefoil_proto::security::{self, ClusterSecret, Security, Socket, Tls};
 use trefoil_proto::tls::Trust;
@@ -143,7 +143,7 @@ async fn verdicts(address: &str, secret: Option<&str>, login: Option<(&str, &str
     let socket = security::dial(&address, None, secret.as_ref())
         .await
         .unwrap();
-    let mut channel = Channel::open(socket, &address).await.unwrap();
+    let mut channel = GrpcChannel::open(socket, &address).await.unwrap();
     if let Some((user, password)) = login {
         channel = channel.with_login(user, password);
     }

@@ -4,13 +4,13 @@ use std::ops::RangeInclusive;
 
 use amq_protocol::types::generation::gen_value;
 use amq_protocol::types::{AMQPValue, FieldTable};
-use trefoil_adapter::queues::Terms;
+use trefoil_adapter::queues::BindingTerms;
 
 use super::exception::{Exception, PRECONDITION_FAILED};
 use super::fields::FieldReader;
 
 /// A binding's terms. Its arguments become text as a message's headers do.
-pub fn terms(exchange: &str, key: &[u8], all: &FieldTable) -> Terms {
+pub fn terms(exchange: &str, key: &[u8], all: &FieldTable) -> BindingTerms {
     let text = |value: &AMQPValue| {
         let encoded = gen_value(value)(Vec::new().into()).ok()?.write;
         let value = FieldReader(&encoded).value().filter(|it| it.kind != b'V')?;
@@ -20,9 +20,9 @@ pub fn terms(exchange: &str, key: &[u8], all: &FieldTable) -> Terms {
         .inner()
         .iter()
         .map(|(name, value)| (name.to_string(), text(value)));
-    Terms {
+    BindingTerms {
         arguments: arguments.collect(),
-        ..Terms::new(exchange, key)
+        ..BindingTerms::new(exchange, key)
     }
 }
 

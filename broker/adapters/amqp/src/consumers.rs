@@ -27,7 +27,7 @@ struct Supplier {
 }
 
 /// A `basic.consume` that is in force.
-struct Subscription {
+struct ActiveConsume {
     tag: ShortString,
     holder: Serial,
     /// 0 is no limit.
@@ -39,7 +39,7 @@ struct Subscription {
 #[derive(Default)]
 pub struct Consumers {
     /// Dropped before the holders, so that no request outlives its consumer.
-    subscriptions: Vec<Subscription>,
+    subscriptions: Vec<ActiveConsume>,
     held: Holders,
     /// For each consumer that starts from now on, and for all together. 0 is no limit.
     pub prefetch: u16,
@@ -103,7 +103,7 @@ impl Consumers {
     }
 
     pub fn add(&mut self, tag: ShortString, consumer: Consumer, acknowledges: bool) {
-        self.subscriptions.push(Subscription {
+        self.subscriptions.push(ActiveConsume {
             tag,
             holder: self.held.add(consumer, acknowledges, false),
             prefetch: self.prefetch.into(),

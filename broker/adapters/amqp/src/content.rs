@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 use trefoil_adapter::model::TOPIC_HEADER;
-use trefoil_adapter::queues::Address;
+use trefoil_adapter::queues::ExchangeAddress;
 use trefoil_adapter::{SHARE_BYTES, Writer, headers};
 use trefoil_log::{Message, Records};
 
@@ -56,7 +56,7 @@ impl FrameWriter {
         &mut self,
         envelope: &DeliveryHead,
         records: &Records,
-        mut address: impl FnMut(Option<&[u8]>, &[u8]) -> Address,
+        mut address: impl FnMut(Option<&[u8]>, &[u8]) -> ExchangeAddress,
     ) {
         let (source, count) = (records.bytes(), records.count());
         (self.tail()).reserve(source.len().min(count * SHARE_BYTES / 8) + count * FRAMING_BYTES);
@@ -124,7 +124,7 @@ impl FrameWriter {
 
 impl DeliveryHead<'_> {
     /// Answers where in `out` the delivery tag goes.
-    fn put_method(&self, address: &Address, out: &mut BytesMut) -> usize {
+    fn put_method(&self, address: &ExchangeAddress, out: &mut BytesMut) -> usize {
         let method = match self.occasion {
             Occasion::Deliver { .. } => frame::DELIVER,
             Occasion::Get { .. } => frame::GET_OK,

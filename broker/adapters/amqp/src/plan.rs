@@ -31,7 +31,7 @@ pub struct PublishSource<'a> {
 }
 
 /// Where the first few of some messages go, all through one exchange.
-pub struct Plan {
+pub struct RoutingPlan {
     pub exchange: Exchange,
     /// None: the first message has nowhere to go.
     stretches: Vec<Stretch>,
@@ -40,7 +40,7 @@ pub struct Plan {
     pub needs_copies: bool,
 }
 
-impl Plan {
+impl RoutingPlan {
     /// It ends before the first message that is unroutable or bad, or fails if that is the first.
     pub fn new(origin: PublishSource, messages: &[Incoming]) -> Result<Self, Exception> {
         let name = messages.first().map_or(&[][..], |it| it.publish.exchange);

@@ -16,7 +16,7 @@ use super::exception::{ACCESS_REFUSED, Exception};
 use super::frame::PUBLISH;
 use super::handshake::Negotiated;
 use super::partial::Incoming;
-use super::plan::{Plan, PublishSource};
+use super::plan::{PublishSource, RoutingPlan};
 
 /// A request id is a publish's number, above its channel's.
 const CHANNEL_BITS: u32 = 16;
@@ -75,10 +75,10 @@ impl Channels<'_> {
         messages.len()
     }
 
-    pub fn plan(&self, number: u16, messages: &[Incoming]) -> Result<Plan, Exception> {
+    pub fn plan(&self, number: u16, messages: &[Incoming]) -> Result<RoutingPlan, Exception> {
         let (backend, terms, consumers) =
             (self.backend, &self.terms, &self.open[&number].consumers);
-        Plan::new(
+        RoutingPlan::new(
             PublishSource {
                 backend,
                 terms,

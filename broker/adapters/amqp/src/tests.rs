@@ -10,7 +10,7 @@ use amq_protocol::types::{AMQPValue, DecimalValue, FieldTable};
 use bytes::BytesMut;
 use proptest::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use trefoil_adapter::queues::{Address, Verdict};
+use trefoil_adapter::queues::{ExchangeAddress, Verdict};
 use trefoil_adapter::{Adapter, Arrival, Backend, Config, Hub, headers};
 use trefoil_fuzz::Shape;
 use trefoil_log::{Message, Records};
@@ -146,7 +146,7 @@ proptest! {
         let occasion = Occasion::Deliver { consumer_tag: "c" };
         let envelope = DeliveryHead { channel, occasion, first_tag: 5, redelivered, returns: 0 };
         let (mut out, mut written) = (FrameWriter::new(8192), Vec::new());
-        out.put_deliveries(&envelope, &Records::of(&messages), |_, key| Address {
+        out.put_deliveries(&envelope, &Records::of(&messages), |_, key| ExchangeAddress {
             exchange: "x".into(),
             routing_key: key.to_vec(),
         });

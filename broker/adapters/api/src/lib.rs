@@ -59,7 +59,7 @@ pub use trefoil_core::mesh::status as peers;
 pub use trefoil_core::model::{self, headers};
 pub use trefoil_core::node::{NewClient, Stage, metrics};
 pub use trefoil_core::router::{
-    Arena, Encoding, EncodingId, Output, Pace, Published, Route, SHARE_BYTES,
+    Arena, Encoding, EncodingId, Pace, Published, Route, SHARE_BYTES, SinkOutput,
 };
 pub use trefoil_proto::Stream;
 pub use trefoil_streams::client::{Client, Delivered, Event};
@@ -68,7 +68,7 @@ pub use trefoil_streams::client::{Publisher, next_load};
 pub use trefoil_streams::config::Config;
 pub use trefoil_streams::cursor::Cursor;
 pub use trefoil_streams::engine::Doubt;
-pub use trefoil_streams::hub::{Hub, PATIENCE, Report, Service};
+pub use trefoil_streams::hub::{ClientReport, Hub, PATIENCE, Service};
 pub use trefoil_streams::inbound::{InboundBudget, InboundShare};
 pub use trefoil_streams::spool::{HeapClaim, LARGE_BYTES, Spool};
 pub use trefoil_streams::{access, groups, stored};

@@ -8,7 +8,7 @@ use trefoil_adapter::retained::RETAIN;
 use trefoil_adapter::{Publisher, Service, headers};
 
 use super::forms::{self, Form, HopPost, ReplyTo};
-use super::nodes::{self, Named};
+use super::nodes::{self, NamedNode};
 use super::sexp::Value;
 use super::{Hop, bodies, factory, invalid};
 
@@ -25,7 +25,7 @@ pub struct Agent {
     /// Posts that have gathered for one other broker.
     outgoing: Option<(BrokerId, Vec<u8>)>,
     /// The nodes that the gathered posts went to.
-    known: Map<Vec<u8>, Named>,
+    known: Map<Vec<u8>, NamedNode>,
 }
 
 impl Agent {
@@ -41,7 +41,7 @@ impl Agent {
         })
     }
 
-    fn find(&mut self, name: &[u8]) -> Result<Named, Refusal> {
+    fn find(&mut self, name: &[u8]) -> Result<NamedNode, Refusal> {
         if let Some(node) = self.known.get(name) {
             return Ok(node.clone());
         }
@@ -57,8 +57,10 @@ impl Agent {
     pub async fn hand(&mut self, name: Value<'_>, form: Value<'_>) -> Result<(), Refusal> {
         let node = self.find(name.text())?;
         match node {
-            Named::RemoteRelay(_) if self.is_for_peer => return Err(nodes::unknown(name.text())),
-            Named::Relay(_) | Named::RemoteRelay(_) => {
+            NamedNode::RemoteRelay(_) if self.is_for_peer => {
+                return Err(nodes::unknown(name.text()));
+            }
+            NamedNode::Relay(_) | NamedNode::RemoteRelay(_) => {
                 return self.post(&node, name, form).await;
             }
             _ => {}
@@ -71,7 +73,7 @@ impl Agent {
 
     async fn request(
         &mut self,
-        node: &Named,
+        node: &NamedNode,
         name: Value<'_>,
         request: Form<'_>,
         form: Value<'_>,
@@ -79,7 +81,7 @@ impl Agent {
         self.flush().await;
         match (node, request) {
             (
-                Named::Factory,
+                NamedNode::Factory,
                 Form::Create {
                     class,
                     arguments,
@@ -89,7 +91,7 @@ impl Agent {
                 let answer = factory::create(&self.hop, &self.principal, class, arguments).await;
                 self.reply(reply, &answer).await
             }
-            (Named::Factory, _) => Err(forms::not_understood()),
+            (NamedNode::Factory, _) => Err(forms::not_understood()),
             (_, Form::Subscribe(terms)) => self.subscribe(node, name, terms, form).await,
             (_, Form::Unsubscribe(token)) => self.unsubscribe(node, name, token, form).await,
             _ => Err(forms::not_understood()),
@@ -99,16 +101,16 @@ impl Agent {
     /// Hands over a form that no node answers.
     async fn post(
         &mut self,
-        node: &Named,
+        node: &NamedNode,
         name: Value<'_>,
         form: Value<'_>,
     ) -> Result<(), Refusal> {
         match node {
-            Named::Relay(relay) => {
+            NamedNode::Relay(relay) => {
                 self.send().await;
                 relay.outlet.post(form.bytes()).await;
             }
-            Named::RemoteRelay(broker) => self.pass_on(*broker, name, form).await,
+            NamedNode::RemoteRelay(broker) => self.pass_on(*broker, name, form).await,
             _ => match Form::parse(form)? {
                 Form::Post(post) => self.publish(node, post).await?,
                 _ => return Err(forms::not_understood()),
@@ -119,7 +121,7 @@ impl Agent {
 
     async fn publish(
         &mut self,
-        node: &Named,
+        node: &NamedNode,
         HopPost {
             name: key,
             body,

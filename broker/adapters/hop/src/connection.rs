@@ -14,7 +14,7 @@ use trefoil_adapter::{Arrival, BoxStream, Reader, close, lock, next_load};
 
 use super::agent::Agent;
 use super::forms::{self, Form, HopPost, Subscribe};
-use super::nodes::{Named, Relay, relay_topic};
+use super::nodes::{NamedNode, Relay, relay_topic};
 use super::outlet::Outlet;
 use super::sexp::{self, Scanner, Value, measure, skip_blanks};
 use super::subscriptions::ENDING_TIMEOUT;
@@ -216,7 +216,7 @@ impl Connection {
             for _ in 0..NAME_GRACE.0 {
                 if !matches!(
                     hop.node(&principal, name),
-                    Some(Named::Relay(_) | Named::RemoteRelay(_))
+                    Some(NamedNode::Relay(_) | NamedNode::RemoteRelay(_))
                 ) {
                     break;
                 }
@@ -224,7 +224,7 @@ impl Connection {
             }
             match hop.node(&principal, name) {
                 None => {}
-                Some(Named::Topic(topic)) if !hop.has_topic(&principal, &topic) => {}
+                Some(NamedNode::Topic(topic)) if !hop.has_topic(&principal, &topic) => {}
                 Some(_) => return Err(taken(name)),
             }
             let topics = vec![NewTopic {

@@ -4,7 +4,7 @@ use trefoil_adapter::model::{Principal, Refusal, TopicId};
 use trefoil_adapter::queues::{self, ExchangeKind, ExchangeSettings, QueueSettings, VirtualHost};
 
 use super::Hop;
-use super::nodes::Named;
+use super::nodes::NamedNode;
 use super::sexp::{Value, list};
 
 const CLASS_NOT_FOUND: [&[u8]; 2] = [b"factory", b"class-not-found"];
@@ -45,11 +45,13 @@ async fn make<'a>(
     }
     // An AMQP client may have made it with other settings, which Hop has no words for.
     let existing = || match (hop.node(principal, name.as_bytes()), kind) {
-        (None | Some(Named::Topic(_)), _) => None,
-        (Some(Named::Queue(_)), None) | (Some(Named::Meta), Some(ExchangeKind::Direct)) => {
+        (None | Some(NamedNode::Topic(_)), _) => None,
+        (Some(NamedNode::Queue(_)), None) | (Some(NamedNode::Meta), Some(ExchangeKind::Direct)) => {
             Some(Ok(name))
         }
-        (Some(Named::Exchange(found)), Some(kind)) if found.settings.kind == kind => Some(Ok(name)),
+        (Some(NamedNode::Exchange(found)), Some(kind)) if found.settings.kind == kind => {
+            Some(Ok(name))
+        }
         _ => Some(Err(CLASS_MISMATCH)),
     };
     if let Some(outcome) = existing() {

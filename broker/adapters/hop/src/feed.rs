@@ -16,7 +16,7 @@ use trefoil_adapter::{Client, Config, Delivered, Event, Publisher, lock, next_lo
 use trefoil_log::Limits;
 
 use super::meta::{SUBSCRIBED, UNSUBSCRIBED};
-use super::nodes::{Named, Tap};
+use super::nodes::{NamedNode, Tap};
 use super::sinks::HopSink;
 use super::{Hop, invalid};
 
@@ -43,7 +43,7 @@ pub enum FeedSource {
     Live(Tap),
 }
 
-pub struct Feed {
+pub struct QueueFeed {
     pub hop: Arc<Hop>,
     pub principal: Principal,
     pub source: FeedSource,
@@ -88,11 +88,11 @@ async fn take(consumer: &Consumer) -> PendingTake {
     taking
 }
 
-impl Feed {
+impl QueueFeed {
     pub async fn start(self) -> Result<PausedFeed, Refusal> {
         let hop = self.hop.clone();
         let (places, stop, tracked) = match &self.sink.node {
-            Named::Relay(relay) => {
+            NamedNode::Relay(relay) => {
                 let (stop, tracked) = (relay.unbound.child_token(), relay.feeds.token());
                 (&relay.outlet.places, stop, Some(tracked))
             }

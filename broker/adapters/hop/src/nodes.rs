@@ -26,7 +26,7 @@ pub struct Relay {
 }
 
 #[derive(Clone)]
-pub enum Named {
+pub enum NamedNode {
     Factory,
     Meta,
     Relay(Relay),
@@ -78,18 +78,18 @@ pub fn unknown(name: &[u8]) -> Refusal {
 }
 
 impl Hop {
-    pub(super) fn node(&self, principal: &Principal, name: &[u8]) -> Option<Named> {
+    pub(super) fn node(&self, principal: &Principal, name: &[u8]) -> Option<NamedNode> {
         match name {
             b"" => None,
-            b"factory" => Some(Named::Factory),
-            b"meta" => Some(Named::Meta),
+            b"factory" => Some(NamedNode::Factory),
+            b"meta" => Some(NamedNode::Meta),
             _ => (self.relay(principal, name))
                 .or_else(|| self.queue_or_exchange(principal, str::from_utf8(name).ok()?))
                 .or_else(|| self.topic(principal, name)),
         }
     }
 
-    fn relay(&self, principal: &Principal, name: &[u8]) -> Option<Named> {
+    fn relay(&self, principal: &Principal, name: &[u8]) -> Option<NamedNode> {
         let find = |id: TopicId| {
             let relay = self.relay_at(&id)?;
             Some(self.ahead_of_relay(principal, name, &id).unwrap_or(relay))
@@ -107,7 +107,12 @@ impl Hop {
 
     /// What comes before another user's relay, whose user may have been unable to see that the
     /// name was taken.
-    fn ahead_of_relay(&self, principal: &Principal, name: &[u8], relay: &TopicId) -> Option<Named> {
+    fn ahead_of_relay(
+        &self,
+        principal: &Principal,
+        name: &[u8],
+        relay: &TopicId,
+    ) -> Option<NamedNode> {
         let hub = &self.backend.hub;
         if !hub.access.has_users() {
             return None;
@@ -119,36 +124,36 @@ impl Hop {
         let is_reader =
             || (hub.access.principal_of(&user)).is_ok_and(|it| may_read_namesake(&it, name));
         // A topic that only has subscribers may share its name with one of its readers.
-        let is_ahead = |node: &Named| {
-            matches!(node, Named::Topic(id)
+        let is_ahead = |node: &NamedNode| {
+            matches!(node, NamedNode::Topic(id)
                 if self.has_topic(principal, id) || (principal.may_list(id) && !is_reader()))
         };
         self.queue_or_exchange(principal, str::from_utf8(name).ok()?)
             .or_else(|| self.topic(principal, name).filter(is_ahead))
     }
 
-    fn relay_at(&self, id: &TopicId) -> Option<Named> {
+    fn relay_at(&self, id: &TopicId) -> Option<NamedNode> {
         let hub = &self.backend.hub;
         if let Some(relay) = lock(&self.relays).get(id) {
-            return Some(Named::Relay(relay.clone()));
+            return Some(NamedNode::Relay(relay.clone()));
         }
         let Holder::Claimed(claim) = hub.holder(id)? else {
             return None;
         };
         let broker = claim.stamp.broker;
-        (broker != hub.id).then_some(Named::RemoteRelay(broker))
+        (broker != hub.id).then_some(NamedNode::RemoteRelay(broker))
     }
 
-    fn queue_or_exchange(&self, principal: &Principal, name: &str) -> Option<Named> {
+    fn queue_or_exchange(&self, principal: &Principal, name: &str) -> Option<NamedNode> {
         let queues = &self.backend.queues;
         if queues.has_queue(&VirtualHost::ROOT, name)
             && let Ok(id) = VirtualHost::ROOT.queue_topic(name)
             && principal.may_list(&id)
         {
-            return Some(Named::Queue(id));
+            return Some(NamedNode::Queue(id));
         }
         queues::may_know_exchange(&VirtualHost::ROOT, principal, name).ok()?;
-        Some(Named::Exchange(Arc::new(
+        Some(NamedNode::Exchange(Arc::new(
             queues.exchange(&VirtualHost::ROOT, name).ok()?,
         )))
     }
@@ -156,13 +161,13 @@ impl Hop {
     /// An MQTT sensor's topic is in no table, so every name with levels counts as a topic. A name
     /// without them has to be known, or no node could ever be unknown. A forbidden name counts too,
     /// and so is refused alike whether or not it exists.
-    fn topic(&self, principal: &Principal, name: &[u8]) -> Option<Named> {
+    fn topic(&self, principal: &Principal, name: &[u8]) -> Option<NamedNode> {
         let id = TopicId::or_pattern(name).ok()?;
         let exists = name.contains(&b'/')
             || id.is_pattern()
             || !principal.may_list(&id)
             || self.backend.hub.is_in_use(&id);
-        exists.then_some(Named::Topic(id))
+        exists.then_some(NamedNode::Topic(id))
     }
 
     pub(super) fn has_topic(&self, principal: &Principal, id: &TopicId) -> bool {
@@ -173,24 +178,24 @@ impl Hop {
     pub(super) fn route<'k>(
         &self,
         principal: &Principal,
-        node: &Named,
+        node: &NamedNode,
         key: &'k [u8],
     ) -> Result<Option<(TopicId, &'k [u8])>, Refusal> {
         match node {
-            Named::Queue(id) => Ok(Some((id.clone(), &[]))),
-            Named::Topic(id) => Ok(Some((id.clone(), key))),
-            Named::Exchange(exchange) => {
+            NamedNode::Queue(id) => Ok(Some((id.clone(), &[]))),
+            NamedNode::Topic(id) => Ok(Some((id.clone(), key))),
+            NamedNode::Exchange(exchange) => {
                 let id = self.backend.queues.route(principal, exchange, key, &[]);
                 let id = id.map_err(invalid)?;
                 Ok(id.map(|id| (id, key)))
             }
-            Named::Meta => Err(invalid("only the broker posts to meta")),
+            NamedNode::Meta => Err(invalid("only the broker posts to meta")),
             _ => Err(invalid("this node takes no messages")),
         }
     }
 }
 
-impl Named {
+impl NamedNode {
     /// What `filter` selects of this node's messages, unless it is a queue.
     pub fn select(&self, name: &[u8], filter: &[u8]) -> Result<Tap, Refusal> {
         let key = Some(Bytes::copy_from_slice(filter));

@@ -9,7 +9,7 @@ use trefoil_adapter::model::{Message, Principal, Refusal, TOPIC_HEADER};
 use trefoil_adapter::queues::VirtualHost;
 use trefoil_adapter::{Publisher, headers};
 
-use super::nodes::{self, Named};
+use super::nodes::{self, NamedNode};
 use super::outlet::Outlet;
 use super::sexp::Value;
 use super::token::Token;
@@ -23,7 +23,7 @@ const MARK_BYTES: usize = 16;
 const MAX_MARKS: usize = 16;
 
 pub struct HopSink {
-    pub node: Named,
+    pub node: NamedNode,
     pub node_name: Vec<u8>,
     /// The subscription's name, encoded.
     pub name: Vec<u8>,
@@ -39,7 +39,7 @@ fn mark(topic: &[u8]) -> String {
 impl HopSink {
     pub fn outlet(&self) -> Option<&Outlet> {
         match &self.node {
-            Named::Relay(relay) => Some(&relay.outlet),
+            NamedNode::Relay(relay) => Some(&relay.outlet),
             _ => None,
         }
     }
@@ -59,8 +59,8 @@ impl HopSink {
     pub fn exists(&self, hop: &Hop) -> bool {
         let name = String::from_utf8_lossy(&self.node_name);
         match self.node {
-            Named::Queue(_) => hop.backend.queues.has_queue(&VirtualHost::ROOT, &name),
-            Named::Exchange(_) => hop
+            NamedNode::Queue(_) => hop.backend.queues.has_queue(&VirtualHost::ROOT, &name),
+            NamedNode::Exchange(_) => hop
                 .backend
                 .queues
                 .exchange(&VirtualHost::ROOT, &name)

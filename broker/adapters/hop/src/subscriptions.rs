@@ -11,11 +11,11 @@ use trefoil_adapter::model::{
 };
 
 use super::agent::Agent;
-use super::feed::{Feed, FeedSource};
+use super::feed::{FeedSource, QueueFeed};
 use super::forms::Subscribe;
 use super::invalid;
 use super::meta::{SUBSCRIBED, UNSUBSCRIBED};
-use super::nodes::{self, Named, Tap};
+use super::nodes::{self, NamedNode, Tap};
 use super::sexp::Value;
 use super::sinks::HopSink;
 use super::token::Token;
@@ -28,7 +28,7 @@ pub const ENDING_TIMEOUT: Duration = Duration::from_secs(6);
 impl Agent {
     pub async fn subscribe(
         &mut self,
-        node: &Named,
+        node: &NamedNode,
         name: Value<'_>,
         asked: Subscribe<'_>,
         form: Value<'_>,
@@ -39,11 +39,11 @@ impl Agent {
         Refusal::check_length("a filter with sink and name", terms.len(), MAX_TERMS_BYTES)?;
         let (hop, source_name, sink_name) = (self.hop.clone(), name.text(), asked.sink.text());
         let source = match node {
-            Named::Queue(_) => FeedSource::Queue,
+            NamedNode::Queue(_) => FeedSource::Queue,
             _ => FeedSource::Live(node.select(source_name, asked.filter.text())?),
         };
         match (node, &source) {
-            (Named::Queue(id), _) | (_, FeedSource::Live(Tap { id, .. })) => {
+            (NamedNode::Queue(id), _) | (_, FeedSource::Live(Tap { id, .. })) => {
                 self.principal.may_read(id)?
             }
             _ => {}
@@ -59,21 +59,23 @@ impl Agent {
         }
         let (sink, source) = match (find(sink_name)?, source) {
             _ if sink_name == source_name => return Err(invalid("a node cannot be its own sink")),
-            (Named::Factory | Named::Meta, _) => {
+            (NamedNode::Factory | NamedNode::Meta, _) => {
                 return Err(invalid("this node cannot be a sink"));
             }
-            (Named::Topic(id), _) if id.is_pattern() => {
+            (NamedNode::Topic(id), _) if id.is_pattern() => {
                 return Err(invalid("a pattern cannot be a sink"));
             }
-            (Named::RemoteRelay(_), _) if self.is_for_peer => {
+            (NamedNode::RemoteRelay(_), _) if self.is_for_peer => {
                 return Err(nodes::unknown(sink_name));
             }
-            (Named::RemoteRelay(broker), _) => {
+            (NamedNode::RemoteRelay(broker), _) => {
                 self.pass_on(broker, name, form).await;
                 self.flush().await;
                 return Ok(());
             }
-            (Named::Queue(target), FeedSource::Live(selection)) if !selection.id.is_reserved() => {
+            (NamedNode::Queue(target), FeedSource::Live(selection))
+                if !selection.id.is_reserved() =>
+            {
                 let token = self.bind(selection, target, &terms).await?;
                 hop.announce(SUBSCRIBED, source_name, &terms).await;
                 return self.reply(asked.reply, &token.reply()).await;
@@ -82,13 +84,13 @@ impl Agent {
         };
         // Otherwise the refusals would come with each message, and to nobody.
         if principal.is_confined()
-            && !matches!(sink, Named::Relay(_))
+            && !matches!(sink, NamedNode::Relay(_))
             && let Some((target, _)) = hop.route(&principal, &sink, asked.name.text())?
         {
             principal.may_write(&target)?;
         }
         let token = Token::for_feed(hop.backend.hub.id);
-        let feed = Feed {
+        let feed = QueueFeed {
             sink: HopSink {
                 node: sink,
                 node_name: sink_name.to_vec(),
@@ -99,7 +101,7 @@ impl Agent {
             principal,
             source,
             source_name: source_name.to_vec(),
-            is_from_exchange: matches!(node, Named::Exchange(_)),
+            is_from_exchange: matches!(node, NamedNode::Exchange(_)),
             terms,
         };
         let waiting = feed.start().await?;
@@ -135,7 +137,7 @@ impl Agent {
     /// A token that the node does not know is passed over, since no `unsubscribe` is answered.
     pub async fn unsubscribe(
         &mut self,
-        node: &Named,
+        node: &NamedNode,
         name: Value<'_>,
         token: &[u8],
         form: Value<'_>,

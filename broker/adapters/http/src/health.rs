@@ -26,7 +26,7 @@ pub async fn health(State(api): State<Arc<Api>>) -> Json<Done> {
 }
 
 #[derive(Deserialize)]
-pub struct Wanted {
+pub struct HealthQuery {
     storage: Option<String>,
 }
 
@@ -40,7 +40,7 @@ pub struct Wanted {
 )]
 pub async fn readiness(
     State(api): State<Arc<Api>>,
-    Parameters(wanted): Parameters<Wanted>,
+    Parameters(wanted): Parameters<HealthQuery>,
 ) -> HttpResult<Json<Value>> {
     let stage = api.hub.stage();
     let refusal = match stage {

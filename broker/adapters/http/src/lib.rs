@@ -65,7 +65,7 @@ struct Api {
     mqtt: Option<Arc<dyn Adapter>>,
     native: Arc<dyn Adapter>,
     inspector: Inspector,
-    live_keys: live::Keys,
+    live_keys: live::IdempotencyKeys,
     sessions: cookies::Logins,
     /// The large answers that have not been written yet.
     outbound_bytes: Arc<AtomicUsize>,
@@ -109,7 +109,7 @@ impl Http {
                 backend,
                 native,
                 mqtt,
-                live_keys: live::Keys::default(),
+                live_keys: live::IdempotencyKeys::default(),
                 sessions: Default::default(),
                 outbound_bytes: Arc::default(),
             }),

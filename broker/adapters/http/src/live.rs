@@ -21,9 +21,9 @@ const KEYS: usize = 32 * 1024;
 /// How many messages have been published under each recent idempotency key, in two generations.
 /// A live topic has no log, so each broker knows only its own.
 #[derive(Default)]
-pub struct Keys(Mutex<[Map<u128, usize>; 2]>);
+pub struct IdempotencyKeys(Mutex<[Map<u128, usize>; 2]>);
 
-impl Keys {
+impl IdempotencyKeys {
     /// Lets `publish` go on from where this key's earlier requests ended.
     fn resume(&self, key: u128, publish: impl FnOnce(usize) -> usize) -> usize {
         let [new, old] = &mut *lock(&self.0);

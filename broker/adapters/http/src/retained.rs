@@ -17,7 +17,7 @@ use super::{live, post};
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Paging {
+pub struct RetainedPaging {
     /// The `next` of the page before.
     after: Option<String>,
     /// At most so many. A page never has more than 512, or about 256 KiB.
@@ -36,13 +36,13 @@ struct RetainedValues<'a> {
 
 /// List retained messages
 #[utoipa::path(get, path = "/retained/{name}", tag = "retained", operation_id = "listRetained",
-    params(("name" = String, Path, description = "A topic or a pattern"), Paging),
+    params(("name" = String, Path, description = "A topic or a pattern"), RetainedPaging),
     responses((status = 200, description = "One page", body = RetainedValues)),
 )]
 pub async fn list(
     Actor(api, principal): Actor,
     PathParts(name): PathParts<String>,
-    Parameters(paging): Parameters<Paging>,
+    Parameters(paging): Parameters<RetainedPaging>,
 ) -> HttpResult<Response> {
     let filter = TopicId::or_pattern(name.as_bytes())?;
     principal.may_read(&filter)?;

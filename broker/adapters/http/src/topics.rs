@@ -110,7 +110,7 @@ pub struct Partition {
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
-pub struct Listing {
+pub struct TopicListQuery {
     /// Give objects rather than ids.
     #[param(value_type = Option<bool>)]
     detail: Option<String>,
@@ -211,12 +211,12 @@ pub async fn create(
 }
 
 /// List the network's topics, of every kind
-#[utoipa::path(get, path = "/topics", tag = "topics", operation_id = "listTopics", params(Listing),
+#[utoipa::path(get, path = "/topics", tag = "topics", operation_id = "listTopics", params(TopicListQuery),
     responses((status = 200, description = "Sorted by id", body = Vec<Listed>)),
 )]
 pub async fn list(
     Actor(api, principal): Actor,
-    Parameters(Listing { detail }): Parameters<Listing>,
+    Parameters(TopicListQuery { detail }): Parameters<TopicListQuery>,
 ) -> HttpResult<Json<Vec<Listed>>> {
     // Python writes True.
     let has_detail = match detail.map(|text| text.to_ascii_lowercase()).as_deref() {

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 use trefoil_adapter::model::{DurableSettings, Partitioner, Refusal, SettingsChange, TopicId};
 use trefoil_adapter::stored::Right;
 
-use super::Session;
+use super::ConnectionState;
 use super::errors::{self, Fault};
 
 const TOPIC: i8 = 2;
@@ -127,7 +127,7 @@ pub fn apply<'a>(
     }
 }
 
-impl Session {
+impl ConnectionState {
     fn settings(&self, kind: i8, name: &str) -> Result<(TopicId, DurableSettings), Fault> {
         if kind != TOPIC {
             return Err(Fault::new(

@@ -11,9 +11,9 @@ use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{BoxStream, InboundShare, Reader, STEPS_PER_TURN, WINDOW_BYTES, Writer};
-use trefoil_adapter::{Client, Report, lock};
+use trefoil_adapter::{Client, ClientReport, lock};
 
-use super::Session;
+use super::ConnectionState;
 use super::requests::Started;
 use super::wire::{Request, measure};
 
@@ -25,7 +25,7 @@ const MAX_OWED_BYTES: usize = 1 << 20;
 const FAREWELL: Duration = Duration::from_secs(2);
 
 struct Connection<'a> {
-    session: &'a Arc<Session>,
+    session: &'a Arc<ConnectionState>,
     client: &'a Client,
     /// Whether a request has given the client's id.
     is_named: bool,
@@ -42,7 +42,7 @@ struct Connection<'a> {
 
 /// An error says why the broker ends it.
 pub async fn run(
-    session: &Arc<Session>,
+    session: &Arc<ConnectionState>,
     client: &Client,
     stream: &mut BoxStream,
     reader: Reader,
@@ -71,12 +71,12 @@ impl Connection<'_> {
     fn turn(&mut self, cx: &mut Context) -> Poll<Result<(), Refusal>> {
         self.client.report(|| {
             let places = lock(&self.session.places);
-            Report {
+            ClientReport {
                 places: places
                     .iter()
                     .map(|((topic, partition), offset)| (topic.clone(), *partition, *offset))
                     .collect(),
-                ..Report::default()
+                ..ClientReport::default()
             }
         });
         for _ in 0..STEPS_PER_TURN {

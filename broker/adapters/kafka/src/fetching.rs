@@ -16,7 +16,7 @@ use trefoil_log::{Limits, Page};
 
 use super::errors::Fault;
 use super::wire::{LENGTH_BYTES, Request, put_length};
-use super::{Session, batches};
+use super::{ConnectionState, batches};
 
 /// Of one answer, whatever the client allows, besides its last page.
 const MAX_BYTES: usize = 8 << 20;
@@ -46,7 +46,7 @@ pub fn error_of(why: Refusal) -> ResponseError {
     }
 }
 
-impl Session {
+impl ConnectionState {
     pub async fn fetch(&self, request: &Request) -> Result<Bytes, Refusal> {
         let asked: FetchRequest = request.decode()?;
         let partitions = Vec::from_iter(

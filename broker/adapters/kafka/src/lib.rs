@@ -42,7 +42,7 @@ pub struct Kafka {
 }
 
 /// What the requests of one connection share.
-struct Session {
+struct ConnectionState {
     kafka: Arc<Kafka>,
     principal: Principal,
     arrival: Arrival,
@@ -91,7 +91,7 @@ impl Kafka {
             name = Some(principal.name.clone());
             let client = self.backend.client(principal.clone(), false).await?;
             let dismissed = client.dismissed();
-            let session = Arc::new(Session {
+            let session = Arc::new(ConnectionState {
                 kafka: self.clone(),
                 principal,
                 arrival: arrival.clone(),
@@ -133,7 +133,7 @@ fn name_of(id: &TopicId) -> &str {
         .unwrap_or(id.as_str())
 }
 
-impl Session {
+impl ConnectionState {
     fn backend(&self) -> &Backend {
         &self.kafka.backend
     }

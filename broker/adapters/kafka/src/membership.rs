@@ -19,15 +19,15 @@ use trefoil_proto::kafka::request::Action;
 use trefoil_proto::kafka::{self as pb, Nothing, Phase};
 
 use super::wire::{SliceReader, text};
-use super::{Session, errors, id_of, metadata};
+use super::{ConnectionState, errors, id_of, metadata};
 
 /// In milliseconds. Kafka's least is 6 s.
 const SESSION_TIMEOUTS: std::ops::RangeInclusive<i32> = 1000..=1_800_000;
 const CLIENT_ID_BYTES: usize = 255;
 
 /// Whom a request is from: a member's id, its instance if it is static, and its generation.
-pub type Sender<'a> = (&'a str, &'a Option<StrBytes>, i32);
-pub const OUTSIDER: Sender = ("", &None, -1);
+pub type RequestingMember<'a> = (&'a str, &'a Option<StrBytes>, i32);
+pub const OUTSIDER: RequestingMember = ("", &None, -1);
 
 pub fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
     outcome.as_ref().map_or_else(|error| error.code(), |_| 0)
@@ -49,12 +49,12 @@ fn metadata_of(member: &pb::Member, protocol: &str) -> Bytes {
         .unwrap_or_default()
 }
 
-impl Session {
+impl ConnectionState {
     /// Waits for as long as a rebalance takes.
     pub async fn ask_group(
         &self,
         group: &str,
-        (member, instance, generation): Sender<'_>,
+        (member, instance, generation): RequestingMember<'_>,
         action: Action,
     ) -> Result<pb::Answer, ResponseError> {
         let request = pb::Request {

@@ -16,7 +16,7 @@ use trefoil_proto::address::{Address, Reachable};
 
 use super::errors::Fault;
 use super::wire::text;
-use super::{Session, configs, name_of};
+use super::{ConnectionState, configs, name_of};
 
 const CREATED_AT_ONCE: usize = 16;
 
@@ -38,7 +38,7 @@ pub fn coordinator<'a>(nodes: &'a [KafkaBroker], group: &str) -> Option<&'a Kafk
         .max_by_key(|node| stable_hash(&[&node.id.to_be_bytes(), group.as_bytes()].concat()))
 }
 
-impl Session {
+impl ConnectionState {
     /// This broker first.
     pub fn nodes(&self) -> Vec<KafkaBroker> {
         let (hub, sites) = (&self.backend().hub, self.backend().stored.sites());

@@ -23,7 +23,7 @@ use trefoil_proto::kafka::{Nothing, Topics};
 
 use super::membership::{OUTSIDER, code};
 use super::wire::text;
-use super::{Session, errors};
+use super::{ConnectionState, errors};
 
 /// Kafka's default.
 const MAX_METADATA_BYTES: usize = 4096;
@@ -31,7 +31,7 @@ const MAX_METADATA_BYTES: usize = 4096;
 /// By partition: an offset and its metadata.
 type Commits = Map<i32, (i64, StrBytes)>;
 
-impl Session {
+impl ConnectionState {
     /// The coordinator is asked before and after. So a commit that succeeds was stored while its
     /// generation lasted, and the next owner finds it. One that comes late is refused by the topic.
     pub async fn commit_offsets(&self, asked: OffsetCommitRequest) -> OffsetCommitResponse {

@@ -10,7 +10,7 @@ use trefoil_adapter::model::{Refusal, stable_hash};
 use trefoil_adapter::stored::Right;
 use trefoil_log::{Append, Producer};
 
-use super::Session;
+use super::ConnectionState;
 use super::batches::{self, BatchLimits};
 use super::errors::{self, Fault};
 use super::requests::{KafkaReply, Started};
@@ -64,7 +64,7 @@ struct ProduceTotals {
     begins: bool,
 }
 
-impl Session {
+impl ConnectionState {
     /// The appends are queued before this returns, and so keep the order of the requests.
     pub fn produce(self: &std::sync::Arc<Self>, request: &Request) -> Result<Started, Refusal> {
         if request.version < FIRST_VERSION {

@@ -11,7 +11,7 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsResponse};
 use trefoil_adapter::model::Refusal;
 
-use super::Session;
+use super::ConnectionState;
 use super::wire::Request;
 
 pub fn versions(key: ApiKey) -> Option<RangeInclusive<i16>> {
@@ -78,7 +78,7 @@ pub struct Started {
     pub is_write: bool,
 }
 
-impl Session {
+impl ConnectionState {
     pub fn start(self: &Arc<Self>, request: Request) -> Result<Started, Refusal> {
         if request.key == ApiKey::Produce {
             return self.produce(&request);

@@ -14,7 +14,7 @@ use trefoil_adapter::stored::{Right, StoredTopic};
 use trefoil_log::{Bounds, Limits, Start};
 
 use super::fetching::error_of;
-use super::{Session, batches};
+use super::{ConnectionState, batches};
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -31,7 +31,7 @@ const PAGE: Limits = Limits {
 /// So many partitions are asked at once.
 const AT_ONCE: usize = 32;
 
-impl Session {
+impl ConnectionState {
     /// As the leader has them.
     pub async fn bounds(
         &self,

@@ -18,7 +18,7 @@ use trefoil_adapter::stored::{MAX_PARTITIONS, Right};
 use trefoil_log::Start;
 
 use super::errors::{self, Fault};
-use super::{Session, configs, id_of};
+use super::{ConnectionState, configs, id_of};
 
 fn check_count(partitions: i32, least: u32) -> Result<u32, Fault> {
     let count = u32::try_from(partitions)
@@ -32,7 +32,7 @@ fn check_count(partitions: i32, least: u32) -> Result<u32, Fault> {
     })
 }
 
-impl Session {
+impl ConnectionState {
     pub async fn create_topics(&self, asked: CreateTopicsRequest) -> CreateTopicsResponse {
         let mut response = CreateTopicsResponse::default();
         for topic in asked.topics {

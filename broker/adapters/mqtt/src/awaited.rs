@@ -4,13 +4,13 @@
 const KEPT_SLOTS: usize = 16;
 
 #[derive(Default)]
-pub struct Awaited {
+pub struct AwaitedIds {
     /// An id and the first byte of the packet that it waits for, or zeros. At most half are used.
     slots: Vec<(u16, u8)>,
     count: usize,
 }
 
-impl Awaited {
+impl AwaitedIds {
     pub fn len(&self) -> usize {
         self.count
     }
@@ -69,7 +69,7 @@ mod tests {
 
     #[test]
     fn it_keeps_what_a_map_would_while_some_ids_are_never_answered() {
-        let (mut table, mut model) = (Awaited::default(), BTreeMap::new());
+        let (mut table, mut model) = (AwaitedIds::default(), BTreeMap::new());
         for (step, id) in (1..=u16::MAX).cycle().take(200_000).enumerate() {
             if table.has_room_for(id) {
                 table.insert(id, step as u8);

@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use trefoil_adapter::Report;
+use trefoil_adapter::ClientReport;
 use trefoil_adapter::model::{NoticeKind, Refusal, Reply};
 use trefoil_adapter::{
     BoxStream, Event, InboundShare, Inbox, STEPS_PER_TURN, Step, WINDOW_BYTES, Writer,
@@ -14,7 +14,7 @@ use super::common::Common;
 use super::deadlines::Deadlines;
 use super::delivering::{Deliverer, check_missed};
 use super::fault::{Fault, code};
-use super::publishing::Publisher;
+use super::publishing::PublishHandler;
 use super::receipts::PublishOutcome;
 use super::requests::{self, Request};
 use super::state::{self, Flow};
@@ -35,7 +35,7 @@ pub struct Connection<'a> {
     pub common: Common<'a>,
     inbox: Inbox,
     inbound: InboundShare,
-    publisher: Publisher,
+    publisher: PublishHandler,
     deliverer: Deliverer,
     change: Option<Box<FilterChange>>,
     deadlines: Deadlines,
@@ -61,7 +61,7 @@ impl<'a> Connection<'a> {
         Self {
             inbox,
             inbound: hub.inbound.share(),
-            publisher: Publisher::default(),
+            publisher: PublishHandler::default(),
             deliverer: Deliverer::new(Window::new(receive_maximum, &common.session)),
             change: None,
             deadlines: Deadlines::new(keep_alive_s, hub.uptime()),
@@ -117,8 +117,8 @@ impl<'a> Connection<'a> {
         Poll::Pending
     }
 
-    fn report(&self) -> Report {
-        let (session, mut report) = (&self.common.session, Report::default());
+    fn report(&self) -> ClientReport {
+        let (session, mut report) = (&self.common.session, ClientReport::default());
         report.backlog.unacknowledged = self.deliverer.window.in_flight(session) as u64;
         report.backlog.queued = (self.deliverer.queued() + session.queued()) as u64;
         let stored = self.common.subscriptions.all().filter(|it| !it.is_live);

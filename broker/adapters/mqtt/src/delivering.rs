@@ -20,7 +20,7 @@ use super::figures::{self, SysFigures};
 use super::filter::name_of;
 use super::marks::{Marks, now_ms};
 use super::overlap::Overlap;
-use super::repeats::Seen;
+use super::repeats::SeenMessages;
 use super::state::{Ack, Queued};
 use super::subscriptions::{Grant, Subscribed};
 use super::window::Window;
@@ -56,7 +56,7 @@ pub struct Deliverer {
     backlog_bytes: usize,
     replay: Option<Box<Replay>>,
     scratch: BytesMut,
-    seen: Seen,
+    seen: SeenMessages,
     /// The topics that the client knows by an alias. The first to come get them.
     aliases: Option<Box<Map<Box<[u8]>, u16>>>,
     figures: Option<Box<SysFigures>>,

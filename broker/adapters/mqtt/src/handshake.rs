@@ -15,7 +15,7 @@ use super::marks::Marks;
 use super::properties::Properties;
 use super::requests::{decode_v3, decode_v5, unreadable};
 use super::state::{Opening, Publication, Will};
-use super::wire::{Fields, Packet, kind, packets, put_binary};
+use super::wire::{Packet, PacketFields, kind, packets, put_binary};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
 
 const CLEAN: u8 = 0x02;
@@ -75,11 +75,11 @@ struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     fn parse(body: &'a [u8]) -> Option<Self> {
-        let mut fields = Fields(body);
+        let mut fields = PacketFields(body);
         fields.binary()?;
         let (level, flags, keep_alive_s) = (fields.byte()?, fields.byte()?, fields.short()?);
         let has = |flag| flags & flag != 0;
-        let properties = |fields: &mut Fields<'a>| match level {
+        let properties = |fields: &mut PacketFields<'a>| match level {
             5 => fields.block(),
             _ => Some(&[][..]),
         };
@@ -116,7 +116,7 @@ impl<'a> Layout<'a> {
 
 /// The version in which to refuse a connection, going by as much of its CONNECT as there is.
 pub fn dialect_of(start: &[u8]) -> Dialect {
-    let mut fields = Fields(start);
+    let mut fields = PacketFields(start);
     let name = (fields.byte().and(fields.varint())).and(fields.binary());
     Dialect::new(name == Some(b"MQTT") && fields.byte() == Some(5))
 }
@@ -130,7 +130,7 @@ pub fn client_id(frame: &[u8]) -> Option<&str> {
 pub fn read(frame: &[u8], max_data: usize, dialect: &mut Dialect) -> Result<ConnectRequest, Fault> {
     let packet = packets(frame).next().filter(|it| it.first == kind::CONNECT);
     let packet = packet.ok_or_else(|| Fault::protocol("the first packet must be CONNECT"))?;
-    let mut fields = Fields(packet.body);
+    let mut fields = PacketFields(packet.body);
     match (fields.binary(), fields.byte()) {
         (Some(b"MQTT"), Some(4 | 5 | 0x84)) | (Some(b"MQIsdp"), Some(3 | 0x83)) => {}
         (Some(b"MQTT" | b"MQIsdp"), Some(_)) => {

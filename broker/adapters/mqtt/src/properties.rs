@@ -9,7 +9,7 @@ use trefoil_adapter::headers;
 use super::fault::Fault;
 use super::filter::has_wildcard;
 use super::marks::{Marks, now_ms};
-use super::wire::{Fields, as_text, is_allowed, put_binary, put_varint};
+use super::wire::{PacketFields, as_text, is_allowed, put_binary, put_varint};
 
 const PAYLOAD_FORMAT: u8 = 0x01;
 const EXPIRY: u8 = 0x02;
@@ -47,7 +47,7 @@ enum Value<'a> {
     Pair(&'a str, &'a str),
 }
 
-fn next<'a>(fields: &mut Fields<'a>) -> Option<(u8, Value<'a>)> {
+fn next<'a>(fields: &mut PacketFields<'a>) -> Option<(u8, Value<'a>)> {
     let id = fields.byte()?;
     let value = match id {
         PAYLOAD_FORMAT => Value::Number(fields.byte().filter(|&format| format < 2)?.into()),
@@ -72,7 +72,7 @@ impl<'a> Properties<'a> {
             all,
             ..Self::default()
         };
-        let (mut fields, mut seen) = (Fields(all), 0_u64);
+        let (mut fields, mut seen) = (PacketFields(all), 0_u64);
         while !fields.0.is_empty() {
             let (id, value) = next(&mut fields).ok_or_else(|| {
                 Fault::malformed("a message has a property that is unknown or not valid")
@@ -97,7 +97,7 @@ impl<'a> Properties<'a> {
         marks.utf8 = self.is_utf8;
         marks.expires_ms = (self.expiry_s > 0).then(|| start_ms + u64::from(self.expiry_s) * 1000);
         marks.put(out);
-        let mut fields = Fields(self.all);
+        let mut fields = PacketFields(self.all);
         while let Some((id, value)) = next(&mut fields) {
             match value {
                 Value::Number(_) => {}

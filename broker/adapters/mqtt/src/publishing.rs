@@ -20,7 +20,7 @@ use super::wire::{Packet, Publish, as_text, packets};
 use super::{MAX_ALIASES, RECEIVE_MAXIMUM};
 
 #[derive(Default)]
-pub struct Publisher {
+pub struct PublishHandler {
     pub receipts: Receipts,
     aliases: Map<u16, TopicId>,
     retaining: Option<Box<Retaining>>,
@@ -103,7 +103,7 @@ impl From<Refusal> for NotBatched {
     }
 }
 
-impl Publisher {
+impl PublishHandler {
     /// Serves the publishes at the front of `frames`.
     pub fn step(
         &mut self,

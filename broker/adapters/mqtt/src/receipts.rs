@@ -47,7 +47,7 @@ impl From<Refusal> for PublishOutcome {
     }
 }
 
-struct Receipt {
+struct OwedAck {
     /// The acknowledgement's first byte. DISCONNECT is for a refusal at QoS 0.
     first: u8,
     packet_id: u16,
@@ -56,7 +56,7 @@ struct Receipt {
 
 #[derive(Default)]
 pub struct Receipts {
-    owed: VecDeque<Receipt>,
+    owed: VecDeque<OwedAck>,
     /// How many have left `owed`. A receipt's request to the core is its number, from 1.
     gone: u64,
     /// The ids of QoS 2 publishes whose outcome is unknown.
@@ -124,7 +124,7 @@ impl Receipts {
 
     #[inline]
     fn push(&mut self, first: u8, packet_id: u16, outcome: PublishOutcome) {
-        self.owed.push_back(Receipt {
+        self.owed.push_back(OwedAck {
             first,
             packet_id,
             outcome,
@@ -150,7 +150,7 @@ impl Receipts {
         let Some(index) = request.checked_sub(self.gone + 1).map(|it| it as usize) else {
             return;
         };
-        let Some(&Receipt {
+        let Some(&OwedAck {
             first,
             packet_id,
             outcome: PublishOutcome::Unknown,
@@ -179,7 +179,7 @@ impl Receipts {
             }
             let (out, dialect) = (common.writer.tail(), &common.dialect);
             let (mut unsynced_from, mut fault) = (None, None);
-            let is_known = |it: &mut Receipt| !matches!(it.outcome, PublishOutcome::Unknown);
+            let is_known = |it: &mut OwedAck| !matches!(it.outcome, PublishOutcome::Unknown);
             while let Some(receipt) = self.owed.pop_front_if(is_known) {
                 self.gone += 1;
                 let (first, packet_id) = (receipt.first, receipt.packet_id);

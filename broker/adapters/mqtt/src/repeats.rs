@@ -67,15 +67,15 @@ impl fmt::Display for MessageIdentity {
 
 /// The latest messages that one subscriber has had.
 #[derive(Default)]
-pub struct Seen(Option<Box<Generations>>);
+pub struct SeenMessages(Option<Box<IdentityGenerations>>);
 
 #[derive(Default)]
-struct Generations {
+struct IdentityGenerations {
     young: HashMap<u64, MessageIdentity>,
     old: HashMap<u64, MessageIdentity>,
 }
 
-impl Seen {
+impl SeenMessages {
     fn get(&self, key: u64) -> Option<&MessageIdentity> {
         let all = self.0.as_ref()?;
         all.young.get(&key).or_else(|| all.old.get(&key))
@@ -126,7 +126,7 @@ mod tests {
             (resend, copy((9, 3), Some((1, 4))), false),
             (resend, copy((12, 1), Some((9, 1))), false),
         ] {
-            let mut seen = Seen::default();
+            let mut seen = SeenMessages::default();
             seen.note("a", had);
             assert_eq!(seen.has("a", &next), is_repeat, "{had} {next}");
             assert!(!seen.has("b", &next));
@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn the_oldest_are_forgotten() {
         let (first, resend) = (copy((1, 5), None), copy((9, 1), Some((1, 4))));
-        let mut seen = Seen::default();
+        let mut seen = SeenMessages::default();
         (0..=2 * REMEMBERED).for_each(|it| seen.note(&it.to_string(), first));
         assert!(!seen.has("0", &resend));
         assert!(seen.has(&REMEMBERED.to_string(), &resend));

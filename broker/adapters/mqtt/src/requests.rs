@@ -12,7 +12,7 @@ pub use v5::RetainHandling;
 use super::fault::{Fault, code};
 use super::filter::is_shared;
 use super::state::Subscription;
-use super::wire::{Fields, Packet, as_text, kind};
+use super::wire::{Packet, PacketFields, as_text, kind};
 
 pub enum Request {
     Subscribe(u16, Vec<(Subscription, RetainHandling)>),
@@ -95,7 +95,7 @@ fn from_v3(packet: Packet) -> Result<Request, Fault> {
 
 /// Of a SUBSCRIBE of version 3. The library does not look at them.
 fn has_no_reserved_bits(body: &[u8]) -> bool {
-    let mut fields = Fields(body.get(2..).unwrap_or_default());
+    let mut fields = PacketFields(body.get(2..).unwrap_or_default());
     std::iter::from_fn(|| fields.binary().and_then(|_| fields.byte())).all(|options| options < 4)
 }
 

@@ -2,7 +2,7 @@
 //!
 //! These are never sent again, since they end with the connection, so only their ids are kept.
 
-use super::awaited::Awaited;
+use super::awaited::AwaitedIds;
 use super::common::Common;
 use super::fault::{Fault, code};
 use super::state::{Ack, QUEUED_IDS, SHARED_IDS, Session};
@@ -13,7 +13,7 @@ const MAX_IN_FLIGHT: u16 = 16 * 1024;
 
 #[derive(Default)]
 pub struct Window {
-    awaited: Awaited,
+    awaited: AwaitedIds,
     size: u16,
     /// Lower ids belong to the session's mailbox.
     first_id: u16,
@@ -28,7 +28,7 @@ impl Window {
             0
         } + 1;
         Self {
-            awaited: Awaited::default(),
+            awaited: AwaitedIds::default(),
             size: receive_maximum.min(MAX_IN_FLIGHT),
             first_id,
             next_id: first_id,

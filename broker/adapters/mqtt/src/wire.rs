@@ -23,9 +23,9 @@ pub mod kind {
 }
 
 /// Reads from the front of a slice. Each method answers `None` where the bytes do not fit it.
-pub struct Fields<'a>(pub &'a [u8]);
+pub struct PacketFields<'a>(pub &'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> PacketFields<'a> {
     #[inline(always)]
     pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (&array, rest) = self.0.split_first_chunk()?;
@@ -92,7 +92,7 @@ pub fn is_allowed(character: char) -> bool {
 /// The length of the packet that `input` starts with, once its header has come.
 #[inline(always)]
 pub fn measure(input: &[u8], limit: usize) -> Result<Option<usize>, Fault> {
-    let mut fields = Fields(input);
+    let mut fields = PacketFields(input);
     let Some(remaining) = fields.byte().and_then(|_| fields.varint()) else {
         return match input.len() {
             0..5 => Ok(None),
@@ -130,7 +130,7 @@ impl Packet<'_> {
 #[inline(always)]
 pub fn packets(mut frames: &[u8]) -> impl Iterator<Item = Packet<'_>> {
     std::iter::from_fn(move || {
-        let mut fields = Fields(frames);
+        let mut fields = PacketFields(frames);
         let (first, body) = (fields.byte()?, fields.block()?);
         let whole = frames.split_off(..frames.len() - fields.0.len())?;
         Some(Packet { first, body, whole })
@@ -154,7 +154,7 @@ impl<'a> Publish<'a> {
     #[inline(always)]
     pub fn parse(packet: Packet<'a>, is_v5: bool) -> Option<Self> {
         let (qos, is_repeated) = (packet.first >> 1 & 3, packet.first & 8 != 0);
-        let mut fields = Fields(packet.body);
+        let mut fields = PacketFields(packet.body);
         let topic = fields.binary()?;
         let packet_id = match qos {
             0 if !is_repeated => 0,

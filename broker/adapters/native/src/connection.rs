@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use trefoil_adapter::Report;
+use trefoil_adapter::ClientReport;
 use trefoil_adapter::model::Refusal;
 use trefoil_adapter::{
-    Client, Due, Hub, InboundShare, Liveness, Output, Reader, STEPS_PER_TURN, Sifted, Writer,
+    Client, Due, Hub, InboundShare, Liveness, Reader, STEPS_PER_TURN, Sifted, SinkOutput, Writer,
 };
 use trefoil_proto::bus::response::Payload;
 use trefoil_proto::bus::{self, ErrorCode};
@@ -18,7 +18,7 @@ use trefoil_proto::frame::{self, FRAME_SLACK_BYTES, PREFIX_BYTES, TooLarge};
 use super::handshake::Accepted;
 use super::retained::RetainedFirst;
 use super::roster::BrokerNews;
-use super::serving::{RequestHandler, Step};
+use super::serving::{RequestHandler, RequestStep};
 use super::stored::StoredRequests;
 use super::{Native, Stream, WINDOW_BYTES, responses};
 
@@ -59,7 +59,7 @@ pub struct Connection<'a> {
     inbound: InboundShare,
     /// What the client did that ends the connection.
     fault: Option<Box<bus::Error>>,
-    load: Vec<Output>,
+    load: Vec<SinkOutput>,
 }
 
 impl<'a> Connection<'a> {
@@ -99,13 +99,13 @@ impl<'a> Connection<'a> {
 
     fn turn(&mut self, cx: &mut Context, stream: &mut impl Stream) -> Poll<Option<Bytes>> {
         let now = self.hub.uptime();
-        self.client.report(|| Report {
+        self.client.report(|| ClientReport {
             places: self
                 .stored
                 .as_ref()
                 .map(|it| it.places())
                 .unwrap_or_default(),
-            ..Report::default()
+            ..ClientReport::default()
         });
         let was_reading = self.is_reading();
         let has_read = was_reading && self.read(cx, stream, now);
@@ -203,7 +203,7 @@ impl<'a> Connection<'a> {
             self.is_waiting = false;
             let step = match self.reader.frames(measure(hub)) {
                 Ok(frames) if frames.is_empty() => return false,
-                Ok(_) if self.writer.tail().len() > MAX_OWED_BYTES => Step::Waiting(0),
+                Ok(_) if self.writer.tail().len() > MAX_OWED_BYTES => RequestStep::Waiting(0),
                 Ok(frames) => RequestHandler {
                     hub,
                     client: &self.client,
@@ -214,21 +214,21 @@ impl<'a> Connection<'a> {
                     out: self.writer.tail(),
                 }
                 .step(&frames),
-                Err(too_large) => Step::Unreadable(bus::Error::new(
+                Err(too_large) => RequestStep::Unreadable(bus::Error::new(
                     ErrorCode::LimitExceeded,
                     too_large.to_string(),
                 )),
             };
             match step {
-                Step::Served(bytes) => self.reader.consume(bytes),
-                Step::Waiting(bytes) => {
+                RequestStep::Served(bytes) => self.reader.consume(bytes),
+                RequestStep::Waiting(bytes) => {
                     self.reader.consume(bytes);
 
                     self.is_waiting = true;
                     return false;
                 }
-                Step::Goodbye => self.stop_reading(),
-                Step::Unreadable(error) => self.fail(error),
+                RequestStep::Goodbye => self.stop_reading(),
+                RequestStep::Unreadable(error) => self.fail(error),
             }
         }
         true
@@ -383,10 +383,10 @@ fn measure(hub: &Hub) -> impl Fn(&[u8]) -> Result<Option<usize>, TooLarge> + use
     move |input| Ok(frame::announced(input, limit)?.map(|length| PREFIX_BYTES + length))
 }
 
-fn put(output: Output, writer: &mut Writer) {
+fn put(output: SinkOutput, writer: &mut Writer) {
     match output {
-        Output::Deliveries(piece) => writer.push(piece),
-        Output::Reply(id, reply) => responses::put_reply(id, *reply, writer.tail()),
-        Output::Notice(notice) => responses::put_notice(&notice, writer.tail()),
+        SinkOutput::Deliveries(piece) => writer.push(piece),
+        SinkOutput::Reply(id, reply) => responses::put_reply(id, *reply, writer.tail()),
+        SinkOutput::Notice(notice) => responses::put_notice(&notice, writer.tail()),
     }
 }

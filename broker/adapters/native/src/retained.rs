@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use trefoil_adapter::model::{Map, Notice, NoticeKind, Refusal, Reply, TopicInfo};
 use trefoil_adapter::retained::{Retained, RetainedMessage};
-use trefoil_adapter::{Output, headers};
+use trefoil_adapter::{SinkOutput, headers};
 use trefoil_proto::data::DeliveryEncoder;
 use trefoil_proto::data::attributes::RETAINED;
 
@@ -33,8 +33,8 @@ impl RetainedFirst {
     }
 
     /// Whether this is a reply that retained messages follow, ahead of all other output.
-    pub fn begins_after(&mut self, output: &Output, retained: &Arc<Retained>) -> bool {
-        if let Output::Reply(request, reply) = output
+    pub fn begins_after(&mut self, output: &SinkOutput, retained: &Arc<Retained>) -> bool {
+        if let SinkOutput::Reply(request, reply) = output
             && let Some(key) = self.asked.swap_remove(request)
             && let Reply::Topics(topics) = &**reply
         {

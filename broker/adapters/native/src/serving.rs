@@ -17,7 +17,7 @@ use super::stored::{StoredRequests, StoredServices};
 use super::{bad_request, requests, responses};
 
 /// How far one step got.
-pub enum Step {
+pub enum RequestStep {
     /// So many bytes of frames were served.
     Served(usize),
     /// So many were, and the next request has to wait until the client is woken.
@@ -40,24 +40,24 @@ pub struct RequestHandler<'a> {
 
 impl RequestHandler<'_> {
     /// Serves the front of `frames`, which are whole.
-    pub fn step(&mut self, frames: &Bytes) -> Step {
+    pub fn step(&mut self, frames: &Bytes) -> RequestStep {
         self.publish(frames).unwrap_or_else(|| {
             let body = bodies(frames).next().unwrap_or_default();
             match bus::Request::decode(frames.slice_ref(body)) {
                 Ok(request) => self.request(request, PREFIX_BYTES + body.len()),
-                Err(fault) => {
-                    Step::Unreadable(bad_request(format!("a frame is not a Request: {fault}")))
-                }
+                Err(fault) => RequestStep::Unreadable(bad_request(format!(
+                    "a frame is not a Request: {fault}"
+                ))),
             }
         })
     }
 
     /// Serves the publishes at the front of `frames`, if there are any.
-    fn publish(&mut self, frames: &Bytes) -> Option<Step> {
+    fn publish(&mut self, frames: &Bytes) -> Option<RequestStep> {
         let max_data = self.hub.config.max_message_bytes;
         parse(bodies(frames).next()?, max_data)?;
         if self.is_creating() {
-            return Some(Step::Waiting(0));
+            return Some(RequestStep::Waiting(0));
         }
         let mut batch = Batch::new(frames);
         let mut length = 0;
@@ -119,14 +119,18 @@ impl RequestHandler<'_> {
             responses::put_reply(request, Reply::Done, self.out);
         }
         Some(if count == batch.messages.len() {
-            Step::Served(length)
+            RequestStep::Served(length)
         } else {
             let served = bodies(frames).take(count);
-            Step::Waiting(served.map(|body| PREFIX_BYTES + body.len()).sum())
+            RequestStep::Waiting(served.map(|body| PREFIX_BYTES + body.len()).sum())
         })
     }
 
-    fn request(&mut self, bus::Request { payload, id }: bus::Request, length: usize) -> Step {
+    fn request(
+        &mut self,
+        bus::Request { payload, id }: bus::Request,
+        length: usize,
+    ) -> RequestStep {
         let done = match payload {
             Some(request::Payload::Command(command)) => {
                 let retained = command
@@ -151,7 +155,7 @@ impl RequestHandler<'_> {
             Some(request::Payload::Heartbeat(_)) => Ok(true),
             Some(request::Payload::Goodbye(_)) => {
                 self.client.note_goodbye();
-                return Step::Goodbye;
+                return RequestStep::Goodbye;
             }
             Some(request::Payload::Handshake(_)) => {
                 Err(bad_request("this connection has already had its Handshake"))
@@ -161,11 +165,11 @@ impl RequestHandler<'_> {
             )),
         };
         match done {
-            Ok(false) => return Step::Waiting(0),
+            Ok(false) => return RequestStep::Waiting(0),
             Ok(true) => {}
             Err(error) => responses::put(id, response::Payload::Err(error), self.out),
         }
-        Step::Served(length)
+        RequestStep::Served(length)
     }
 
     fn stored(&mut self, id: u64, request: bus::StoredRequest, length: usize) -> bool {
@@ -214,7 +218,7 @@ impl RequestHandler<'_> {
         let step = self
             .publish(&frame.freeze())
             .ok_or_else(|| bad_request("the PubData cannot be read"))?;
-        Ok(matches!(step, Step::Served(_)))
+        Ok(matches!(step, RequestStep::Served(_)))
     }
 }
 

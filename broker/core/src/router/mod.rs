@@ -33,7 +33,7 @@ use dispatch::Dispatch;
 pub use dispatch::{RouteContext, Source};
 pub use draft::Draft;
 pub use encoding::Encoding;
-pub use outbox::Output;
+pub use outbox::SinkOutput;
 pub use publishing::{BatchPublisher, Promise, Published, StorageTerms};
 pub use recent::RecentTopics;
 pub use route::{Links, Route};

@@ -15,7 +15,7 @@ const ITEM_BYTES: usize = 128;
 
 /// Something for an adapter to write.
 #[derive(Debug)]
-pub enum Output {
+pub enum SinkOutput {
     /// Encoded deliveries. A frame may go on in the next piece of the same load.
     Deliveries(Bytes),
     Reply(u64, Box<Reply>),
@@ -24,7 +24,7 @@ pub enum Output {
 
 #[derive(Debug)]
 struct OutboxItem {
-    output: Output,
+    output: SinkOutput,
     size: usize,
     ends_frame: bool,
 }
@@ -92,7 +92,7 @@ impl Outbox {
             let size = range.len();
             rest -= size;
             self.queue.push_back(OutboxItem {
-                output: Output::Deliveries(piece.slice(range)),
+                output: SinkOutput::Deliveries(piece.slice(range)),
                 size,
                 ends_frame: rest == 0,
             });
@@ -102,13 +102,13 @@ impl Outbox {
 
     pub fn notice(&mut self, notice: Notice) {
         self.seal_tail();
-        let item = self.talk(notice.topic.size(), Output::Notice(Box::new(notice)));
+        let item = self.talk(notice.topic.size(), SinkOutput::Notice(Box::new(notice)));
         self.queue.push_back(item);
     }
 
     pub fn reply(&mut self, request: u64, reply: Reply) {
         self.seal_tail();
-        let item = self.talk(reply.size(), Output::Reply(request, Box::new(reply)));
+        let item = self.talk(reply.size(), SinkOutput::Reply(request, Box::new(reply)));
         if self.is_gated() {
             self.queue.insert(self.free, item);
             self.free += 1;
@@ -136,7 +136,7 @@ impl Outbox {
     }
 
     /// Moves the next load, which is whole frames, into `load`.
-    pub fn take_load(&mut self, load: &mut Vec<Output>) {
+    pub fn take_load(&mut self, load: &mut Vec<SinkOutput>) {
         self.seal_tail();
         let mut size = 0;
         while !(self.is_gated() && self.free == 0)
@@ -144,7 +144,7 @@ impl Outbox {
         {
             self.free = self.free.saturating_sub(1);
             match item.output {
-                Output::Deliveries(_) => self.taken += item.size as u64,
+                SinkOutput::Deliveries(_) => self.taken += item.size as u64,
                 _ => self.talk_bytes -= item.size,
             }
             load.push(item.output);
@@ -168,7 +168,7 @@ impl Outbox {
         };
     }
 
-    fn talk(&mut self, text_bytes: usize, output: Output) -> OutboxItem {
+    fn talk(&mut self, text_bytes: usize, output: SinkOutput) -> OutboxItem {
         let size = ITEM_BYTES + text_bytes;
         self.talk_bytes += size;
         OutboxItem {
@@ -183,7 +183,7 @@ impl Outbox {
             let bytes = std::mem::take(&mut self.tail).freeze();
             self.queue.push_back(OutboxItem {
                 size: bytes.len(),
-                output: Output::Deliveries(bytes),
+                output: SinkOutput::Deliveries(bytes),
                 ends_frame: true,
             });
         }

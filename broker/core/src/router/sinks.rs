@@ -5,7 +5,7 @@ use std::time::Duration;
 use slotmap::SlotMap;
 
 use super::open_batches::{BatchId, OpenBatches};
-use super::outbox::Output;
+use super::outbox::SinkOutput;
 use super::sink::{EncodingId, Pace, Sink};
 use super::subscriptions::SubscriptionId;
 use crate::NodeLimits;
@@ -275,7 +275,7 @@ impl Sinks {
         &mut self,
         id: ClientId,
         now: Duration,
-        load: &mut Vec<Output>,
+        load: &mut Vec<SinkOutput>,
     ) -> Result<(), Refusal> {
         let sink = self.all.get_mut(id).ok_or(Refusal::Replaced)?;
         sink.woken = false;

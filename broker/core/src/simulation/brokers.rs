@@ -8,7 +8,7 @@ use crate::mesh::{LinkId, MeshOutput};
 use crate::model::{BrokerId, ClientId, Command, Now, Principal, Reply, TopicInfo};
 use crate::node::{NewClient, Node, Stage, TICK};
 use crate::rig::{Plain, Runner, address};
-use crate::router::{EncodingId, Output};
+use crate::router::{EncodingId, SinkOutput};
 
 const EPOCH_NS: i64 = 1_800_000_000_000_000_000;
 
@@ -212,7 +212,7 @@ impl World {
                     .take_load(probe, now.uptime, &mut load)
                     .unwrap();
             });
-            let [Output::Reply(_, reply)] = &load[..] else {
+            let [SinkOutput::Reply(_, reply)] = &load[..] else {
                 panic!("a listing got {load:?}");
             };
             let Reply::Listing(topics) = &**reply else {

@@ -7,7 +7,7 @@ use super::model::{Promise, Request, Sent, TOPICS, ensure};
 use super::{Event, Millis, Verdict, World};
 use crate::model::{Batch, ClientId, Message, Wishes};
 use crate::rig::Runner;
-use crate::router::Output;
+use crate::router::SinkOutput;
 
 const LONGEST_WAIT: Millis = 6000;
 
@@ -184,17 +184,17 @@ impl World {
         }
         for output in &load {
             match output {
-                Output::Reply(_, reply) => {
+                SinkOutput::Reply(_, reply) => {
                     self.note(format_args!("client {client} hears {reply:?}"));
                     self.model.answered(client, reply);
                     self.is_audit_due = true;
                 }
-                Output::Notice(notice) => {
+                SinkOutput::Notice(notice) => {
                     self.note(format_args!("client {client} hears {notice:?}"));
                     let drops = self.brokers[broker].node.router().counters().drops;
                     self.model.noticed(client, notice, drops)?;
                 }
-                Output::Deliveries(piece) => bytes.extend_from_slice(piece),
+                SinkOutput::Deliveries(piece) => bytes.extend_from_slice(piece),
             }
             let mut rest = &bytes[..];
             while let Some((length, data)) = rest.split_first_chunk()

@@ -4,7 +4,7 @@
 use itertools::Itertools;
 use roaring::RoaringTreemap;
 
-use super::Keys;
+use super::KeyIndex;
 use super::run::{Entries, IndexEntry};
 use crate::{Cleaning, Error, Superseded};
 
@@ -53,7 +53,7 @@ fn judged(
     })
 }
 
-impl Keys {
+impl KeyIndex {
     /// Whether a cleaning would free two fifths of the log, and at least `least_bytes`.
     pub fn is_worth_cleaning(&self, nulls_before: u64, least_bytes: u64) -> Result<bool, Error> {
         let bounds = self.log.bounds();

@@ -29,9 +29,9 @@ const READ_BYTES: usize = 1 << 20;
 /// About what a frame takes besides its publisher and records.
 const FRAME_BYTES: usize = 28;
 
-/// The index of one log. Only [`Keys::find`] may be called beside another of its methods.
+/// The index of one log. Only [`KeyIndex::find`] may be called beside another of its methods.
 #[derive(Debug)]
-pub struct Keys {
+pub struct KeyIndex {
     log: SegmentLog,
     files: NumberedFiles,
     next_file: AtomicU64,
@@ -70,7 +70,7 @@ impl KeysState {
     }
 }
 
-impl Keys {
+impl KeyIndex {
     /// Without any I/O. Its folder lies beside the log's.
     pub fn new(log: SegmentLog) -> Self {
         let (pool, dir) = (log.files().pool.clone(), &log.files().dir);

@@ -47,7 +47,7 @@ fn last_records(model: &Model) -> BTreeMap<&str, Found> {
         .collect()
 }
 
-fn check(keys: &Keys, model: &Model) {
+fn check(keys: &KeyIndex, model: &Model) {
     let (wanted, found): (Vec<_>, Vec<_>) = last_records(model)
         .into_iter()
         .map(|(key, it)| (key, Some(it)))
@@ -56,7 +56,7 @@ fn check(keys: &Keys, model: &Model) {
     assert_eq!(keys.find(&["other"], &[]).unwrap(), [None]);
 }
 
-fn clean(keys: &Keys, cleaning: Cleaning) -> Result<(), Error> {
+fn clean(keys: &KeyIndex, cleaning: Cleaning) -> Result<(), Error> {
     let mut from = 0;
     while from < cleaning.before {
         let superseded = keys.superseded(cleaning, from)?;
@@ -82,7 +82,7 @@ fn a_cleaning_leaves_exactly_each_keys_last_record_and_all_without_a_key() {
         let ((disk, mut log), mut rng, mut model) = (new_log(), Rng::with_seed(seed), Model::new());
         let (count, mut nulls_before) = ([5, 300, 5000][seed as usize % 3], 0);
         for _ in 0..3 {
-            let keys = Keys::new(log.clone());
+            let keys = KeyIndex::new(log.clone());
             for _ in 0..rng.usize(1..9) {
                 write_some(&log, &mut model, &mut rng, count);
                 keys.upkeep().unwrap();
@@ -115,7 +115,7 @@ fn a_cleaning_leaves_exactly_each_keys_last_record_and_all_without_a_key() {
 #[test]
 fn cleaning_is_worth_it_once_about_half_is_superseded() {
     let ((_, log), mut model) = (new_log(), Model::new());
-    let keys = Keys::new(log.clone());
+    let keys = KeyIndex::new(log.clone());
     let mut put = |count| {
         write(
             &log,
@@ -140,7 +140,7 @@ fn index_files(disk: &SimDisk) -> Vec<(std::path::PathBuf, u64)> {
 #[test]
 fn a_damaged_index_is_made_again_and_its_runs_stay_few() {
     let ((disk, log), mut rng, mut model) = (new_log(), Rng::with_seed(1), Model::new());
-    let keys = Keys::new(log.clone());
+    let keys = KeyIndex::new(log.clone());
     for _ in 0..20 {
         write_some(&log, &mut model, &mut rng, 500);
         keys.upkeep().unwrap();
@@ -149,7 +149,7 @@ fn a_damaged_index_is_made_again_and_its_runs_stay_few() {
     for _ in 0..10 {
         let (path, length) = rng.choice(index_files(&disk)).unwrap();
         disk.flip_bit(path, rng.u64(..length * 8));
-        let keys = Keys::new(log.clone());
+        let keys = KeyIndex::new(log.clone());
         check(&keys, &model);
         keys.upkeep().unwrap();
     }
@@ -168,11 +168,11 @@ fn a_cleaning_that_is_cut_short_at_any_step_loses_nothing() {
             before: log.bounds().latest,
             nulls_before: 0,
         };
-        let outcome = clean(&Keys::new(log), cleaning);
+        let outcome = clean(&KeyIndex::new(log), cleaning);
         disk.lose_power();
         let log = open(&disk, &mark);
         assert!(offsets(&log).iter().eq(model.keys()), "after {steps} steps");
-        check(&Keys::new(log), &model);
+        check(&KeyIndex::new(log), &model);
         if outcome.is_ok() {
             return;
         }

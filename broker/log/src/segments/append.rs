@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::format::{self, HEADER};
-use super::write::{Draft, Extents};
+use super::write::{Extents, GrowingMark};
 use super::{Mark, SegmentLog, WriterState};
 use crate::{Error, Page, StoredBatch};
 
@@ -59,10 +59,10 @@ impl SegmentLog {
     fn change_tail(
         &self,
         writer: &mut WriterState,
-        change: impl FnOnce(&mut Draft) -> Result<(), Error>,
+        change: impl FnOnce(&mut GrowingMark) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.tidy(writer)?;
-        let mut draft = Draft::new(self, self.mark());
+        let mut draft = GrowingMark::new(self, self.mark());
         if let Err(error) = change(&mut draft) {
             drop(draft);
             writer.is_tidy = false;

@@ -3,7 +3,7 @@
 
 use super::cursor::{FrameReader, Goal};
 use super::mark::{Place, Segment};
-use super::write::{Draft, Extents};
+use super::write::{Extents, GrowingMark};
 use super::{Mark, SegmentLog};
 use crate::{Error, Page};
 
@@ -31,7 +31,7 @@ impl SegmentLog {
             .batches
             .iter()
             .filter_map(|it| it.part(offsets.clone()));
-        let mut draft = Draft::new(self, Mark::at(first, old.timestamp));
+        let mut draft = GrowingMark::new(self, Mark::at(first, old.timestamp));
         draft.add(&Vec::from_iter(parts), &Extents::new(), offsets.end)?;
         draft.close();
         let at = |offset| Place { offset, ..end };

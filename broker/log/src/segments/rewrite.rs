@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::cursor::FrameReader;
 use super::mark::Segment;
-use super::write::{Draft, Extents};
+use super::write::{Extents, GrowingMark};
 use super::{Mark, SegmentLog};
 use crate::{Cleaning, Error, StoredBatch, Superseded};
 
@@ -103,7 +103,7 @@ impl SegmentLog {
         };
         let offsets = first.start.offset..last.end.offset;
         let mut cursor = FrameReader::new(self, mark, indexes.start);
-        let mut draft = Draft::new(self, Mark::at(offsets.start, last.timestamp));
+        let mut draft = GrowingMark::new(self, Mark::at(offsets.start, last.timestamp));
         let (mut kept, mut bytes) = (Vec::<StoredBatch>::new(), 0);
         while cursor.place.offset < offsets.end
             && let Some(head) = cursor.head()?

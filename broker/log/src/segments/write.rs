@@ -25,7 +25,7 @@ const MAX_JOINED_BYTES: usize = 1 << 20;
 pub type Extents = BTreeMap<u64, Extent>;
 
 /// A mark that is being added to. Unless it is finished, the files that it has made are removed.
-pub struct Draft<'a> {
+pub struct GrowingMark<'a> {
     log: &'a SegmentLog,
     mark: Mark,
     segment_bytes: u64,
@@ -41,7 +41,7 @@ struct Frames<'a> {
     records: Vec<(usize, &'a [u8])>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> GrowingMark<'a> {
     pub fn new(log: &'a SegmentLog, mark: Mark) -> Self {
         let segment_bytes = log.state().retention.segment_bytes();
         Self {
@@ -248,7 +248,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for GrowingMark<'_> {
     fn drop(&mut self) {
         // One that stays is removed when the log is next opened.
         self.made

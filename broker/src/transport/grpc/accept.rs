@@ -78,7 +78,7 @@ pub async fn answer(
     member: LocalBroker,
     connection: CallOrigin,
     path: impl AsRef<str>,
-    frames: bulk::Messages,
+    frames: bulk::IncomingMessages,
 ) -> Result<bulk::MessageSource, Status> {
     connection.caller.may_link(&member)?;
     match path.as_ref() {
@@ -92,7 +92,7 @@ pub async fn answer(
 async fn accept_ordered(
     member: &LocalBroker,
     connection: &CallOrigin,
-    mut frames: bulk::Messages,
+    mut frames: bulk::IncomingMessages,
 ) -> Result<bulk::MessageSource, Status> {
     let first = first_of(&mut frames).await;
     if convert::is_of_other_protocol(&first) {
@@ -129,7 +129,7 @@ async fn accept_ordered(
 async fn accept_control(
     member: &LocalBroker,
     connection: &CallOrigin,
-    mut frames: bulk::Messages,
+    mut frames: bulk::IncomingMessages,
 ) -> Result<bulk::MessageSource, Status> {
     let first: ControlFrame = first_of(&mut frames).await;
     let Some(control_frame::Body::Attach(attach)) = first.body else {
@@ -159,7 +159,7 @@ async fn accept_control(
 async fn accept_calls(
     member: &LocalBroker,
     connection: &CallOrigin,
-    mut frames: bulk::Messages,
+    mut frames: bulk::IncomingMessages,
 ) -> Result<bulk::MessageSource, Status> {
     let first: CallFrame = first_of(&mut frames).await;
     let (Some(attach), Ok(lane)) = (first.attach, Lane::try_from(first.lane)) else {
@@ -175,7 +175,7 @@ async fn accept_calls(
 }
 
 /// Empty if none comes in time.
-async fn first_of<T: prost::Message + Default>(frames: &mut bulk::Messages) -> T {
+async fn first_of<T: prost::Message + Default>(frames: &mut bulk::IncomingMessages) -> T {
     let first = timeout(STEP_TIMEOUT, ordered::read(frames)).await;
     first.ok().flatten().unwrap_or_default()
 }

@@ -31,7 +31,12 @@ pub fn frames_of(channel: Arc<CallChannel>) -> bulk::MessageSource {
 
 /// Takes the peer's answers and calls while the link lasts, and then finishes the work on those
 /// calls, whose answers the next link carries.
-pub async fn serve(link: Link, member: LocalBroker, lane: Lane, mut messages: bulk::Messages) {
+pub async fn serve(
+    link: Link,
+    member: LocalBroker,
+    lane: Lane,
+    mut messages: bulk::IncomingMessages,
+) {
     let (mut answers, mut channel) = (FuturesUnordered::new(), None);
     let reading = async {
         let channel = &*channel.insert(link.channel(lane).await);

@@ -40,7 +40,8 @@ pub struct DetourEnds {
     inboxes: Mutex<HashMap<Id, DetourIn>>,
     dialled: AtomicU64,
     /// Takes each call that a peer starts: its path, what arrives, and the way back.
-    pub(super) listener: OnceLock<mpsc::UnboundedSender<(String, bulk::Messages, DetourOut)>>,
+    pub(super) listener:
+        OnceLock<mpsc::UnboundedSender<(String, bulk::IncomingMessages, DetourOut)>>,
 }
 
 struct DetourIn {
@@ -55,7 +56,7 @@ pub fn call(
     [peer, via]: [BrokerId; 2],
     (path, lane): (&str, Lane),
     frames: bulk::MessageSource,
-) -> bulk::Messages {
+) -> bulk::IncomingMessages {
     // As in a link's token, the id keeps the numbers of the two ends apart.
     let number = (member.hub.id.0).wrapping_add(member.detours.dialled.fetch_add(1, Relaxed));
     let (key, hang_up) = ((peer, number), CancellationToken::new());
@@ -114,7 +115,11 @@ fn accept(member: &LocalBroker, key: Id, via: BrokerId, lane: Lane, path: String
 }
 
 /// What arrives on a connection. Dropping it refuses further pieces, and drops `guard`.
-fn open_inbox(detours: &Arc<DetourEnds>, key: Id, guard: Option<DropGuard>) -> bulk::Messages {
+fn open_inbox(
+    detours: &Arc<DetourEnds>,
+    key: Id,
+    guard: Option<DropGuard>,
+) -> bulk::IncomingMessages {
     let (pieces, arrivals) = mpsc::channel(WINDOW_PIECES);
     let next_index = 0;
     lock(&detours.inboxes).insert(key, DetourIn { next_index, pieces });
@@ -124,7 +129,7 @@ fn open_inbox(detours: &Arc<DetourEnds>, key: Id, guard: Option<DropGuard>) -> b
         arrivals,
         _guard: guard,
     };
-    bulk::Messages::in_chunks(Box::new(move |cx| reader.poll(cx)), MAX_FRAME_BYTES)
+    bulk::IncomingMessages::in_chunks(Box::new(move |cx| reader.poll(cx)), MAX_FRAME_BYTES)
 }
 
 struct PieceReader {

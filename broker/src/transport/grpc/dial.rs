@@ -71,7 +71,7 @@ async fn introduce(
     member: &LocalBroker,
     target: &DialTarget,
     serial: u64,
-) -> Result<Option<(Link, bulk::Messages)>, DialFailure> {
+) -> Result<Option<(Link, bulk::IncomingMessages)>, DialFailure> {
     let carrier = LinkPath::open(member, target).await?;
     let [local_ip, ip] = carrier.ips();
 
@@ -174,7 +174,7 @@ impl<'a> LinkPath<'a> {
         member: &LocalBroker,
         (path, lane): (&str, Lane),
         Outgoing(frames): Outgoing,
-    ) -> io::Result<bulk::Messages> {
+    ) -> io::Result<bulk::IncomingMessages> {
         match self {
             Self::Socket(socket, address) => {
                 bulk::call(*socket, address, path, frames, MAX_FRAME_BYTES).await

@@ -96,7 +96,7 @@ impl Link {
         self.hub.visit(|node| node.mesh_mut().closed(self.id));
     }
 
-    pub async fn read_ordered(&self, mut frames: bulk::Messages) {
+    pub async fn read_ordered(&self, mut frames: bulk::IncomingMessages) {
         while let Some(frame) = ordered::read(&mut frames).await {
             let (ordered, now) = (
                 convert::ordered_from_wire(frame, self.sender),
@@ -114,7 +114,7 @@ impl Link {
         }
     }
 
-    pub async fn read_control(&self, mut frames: bulk::Messages) {
+    pub async fn read_control(&self, mut frames: bulk::IncomingMessages) {
         while let Some(frame) = ordered::read::<ControlFrame>(&mut frames).await {
             if let Some(control_frame::Body::Dial(lane)) = frame.body {
                 let lane = calls::Lane::try_from(lane);

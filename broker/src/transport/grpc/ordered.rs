@@ -107,7 +107,7 @@ fn field_len(content: usize) -> usize {
 }
 
 /// The next frame, unless the call has ended or is not making sense.
-pub async fn read<T: Message + Default>(messages: &mut bulk::Messages) -> Option<T> {
+pub async fn read<T: Message + Default>(messages: &mut bulk::IncomingMessages) -> Option<T> {
     T::decode(messages.next().await?).ok()
 }
 

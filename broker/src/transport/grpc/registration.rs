@@ -13,7 +13,7 @@ use trefoil_core::node::{Node, Stage};
 use trefoil_proto::address::Address;
 use trefoil_proto::directory::Registration;
 use trefoil_proto::directory::directory_client::DirectoryClient;
-use trefoil_proto::grpc::Channel;
+use trefoil_proto::grpc::GrpcChannel;
 use trefoil_streams::hub::NodeLock;
 
 use super::{LocalBroker, STEP_TIMEOUT};
@@ -26,7 +26,7 @@ struct Registrant {
     member: LocalBroker,
     directory: Address,
     /// The client, and the two ends of its connection.
-    connection: Option<(DirectoryClient<Channel>, IpAddr, IpAddr)>,
+    connection: Option<(DirectoryClient<GrpcChannel>, IpAddr, IpAddr)>,
 }
 
 /// Keeps the broker registered, through the directory's restarts, until the broker stops.
@@ -78,7 +78,7 @@ impl Registrant {
             none => {
                 let stream = self.member.security.dial(&self.directory).await?;
                 let (local_ip, directory_ip) = (stream.local().ip(), stream.remote().ip());
-                let channel = Channel::open(stream, &self.directory).await;
+                let channel = GrpcChannel::open(stream, &self.directory).await;
                 let client = DirectoryClient::new(channel.map_err(io::Error::other)?);
                 none.insert((client, local_ip, directory_ip))
             }

@@ -12,7 +12,7 @@ use super::cookie::Cookies;
 use super::fitting::{body, first_frame};
 use super::plain::Plain;
 use super::segmented::Segmented;
-use super::session::Rules;
+use super::session::SessionRules;
 
 fn assert_whole(mut frames: &[u8], check: impl Fn(&[u8])) {
     while !frames.is_empty() {
@@ -23,7 +23,7 @@ fn assert_whole(mut frames: &[u8], check: impl Fn(&[u8])) {
 }
 
 /// Each frame of `input` is a datagram. Answers whether a request came out.
-fn drive(mut rules: impl Rules, mut input: &[u8], responses: &[Vec<u8>]) -> bool {
+fn drive(mut rules: impl SessionRules, mut input: &[u8], responses: &[Vec<u8>]) -> bool {
     let (mut now, mut has_passed) = (Duration::ZERO, false);
     let mut responses = responses.iter().cycle();
     while !input.is_empty() {

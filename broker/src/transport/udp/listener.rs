@@ -22,8 +22,8 @@ use super::cookie::Cookies;
 use super::fitting::{error, response};
 use super::plain::Plain;
 use super::segmented::Segmented;
-use super::session::{Rules, UdpSession};
-use super::socket::{Path, Socket};
+use super::session::{SessionRules, UdpSession};
+use super::socket::{DatagramSocket, Path};
 use crate::transport::Admission;
 
 const DEFAULT_TIMEOUT_MS: u32 = 30_000;
@@ -42,7 +42,7 @@ struct UdpClient {
 }
 
 struct Listener {
-    socket: Arc<Socket>,
+    socket: Arc<DatagramSocket>,
     admission: Arc<Admission>,
     security: Arc<Security>,
     cookies: Cookies,
@@ -54,7 +54,7 @@ struct Listener {
 }
 
 /// Serves the socket. It has to go on while the broker stops, so that sessions can end in order.
-pub async fn accept(socket: Socket, admission: Arc<Admission>, security: Arc<Security>) {
+pub async fn accept(socket: DatagramSocket, admission: Arc<Admission>, security: Arc<Security>) {
     let socket = Arc::new(socket);
     let mut listener = Listener {
         socket: socket.clone(),
@@ -177,7 +177,7 @@ impl Listener {
         checked: Result<(), &str>,
     ) {
         self.forget(path.remote);
-        let rules: Box<dyn Rules> = match handshake.udp_session {
+        let rules: Box<dyn SessionRules> = match handshake.udp_session {
             0 => Box::new(Plain::default()),
             session => Box::new(Segmented::new(session)),
         };

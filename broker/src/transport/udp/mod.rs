@@ -13,4 +13,4 @@ mod session;
 mod socket;
 
 pub use listener::accept;
-pub use socket::Socket;
+pub use socket::DatagramSocket;

@@ -12,7 +12,7 @@ use trefoil_proto::udp::{MAX_DATAGRAM_BYTES, ROOM_BYTES};
 
 use super::fitting::{self, body, error, response};
 use super::replies::{ReplyCache, RequestState};
-use super::session::Rules;
+use super::session::SessionRules;
 
 /// With so many bytes of requests that the adapter has not taken, further ones are refused.
 const MAX_WAITING_BYTES: usize = 256 * 1024;
@@ -109,7 +109,7 @@ impl Plain {
     }
 }
 
-impl Rules for Plain {
+impl SessionRules for Plain {
     fn receive(&mut self, mut datagram: Bytes, _: Duration) -> bool {
         while !datagram.is_empty() && !self.has_ended {
             let Some(frame) = fitting::first_frame(&datagram) else {

@@ -8,7 +8,7 @@ use trefoil_proto::frame::{self, FRAME_SLACK_BYTES};
 use trefoil_proto::udp::{self, Reliable};
 
 use super::fitting::{self, MAX_DATA_BYTES};
-use super::session::Rules;
+use super::session::SessionRules;
 
 /// With so many bytes of requests that the adapter has not taken, further segments wait.
 const MAX_WAITING_BYTES: usize = 16 * 1024;
@@ -30,7 +30,7 @@ impl Segmented {
     }
 }
 
-impl Rules for Segmented {
+impl SessionRules for Segmented {
     fn receive(&mut self, datagram: Bytes, now: Duration) -> bool {
         udp::segment(&datagram).is_some_and(|segment| self.channel.receive(segment, now))
     }

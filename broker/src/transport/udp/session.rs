@@ -12,7 +12,7 @@ use trefoil_proto::udp::PipeEnd;
 use trefoil_streams::hub::Hub;
 
 use super::fitting::Sieve;
-use super::socket::{Path, Socket};
+use super::socket::{DatagramSocket, Path};
 
 /// How long the last frames have to get through, once the adapter has let go.
 const LINGER: Duration = Duration::from_secs(2);
@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_secs(1);
 const READ_BYTES: usize = 2048;
 
 /// How a session speaks with its client: plainly, or in segments. Rules have no socket or clock.
-pub trait Rules: Send {
+pub trait SessionRules: Send {
     /// Takes a datagram, and answers whether it is a sign of life.
     fn receive(&mut self, datagram: Bytes, now: Duration) -> bool;
     /// Appends frames for the adapter. Answers whether more may ever follow.
@@ -44,10 +44,10 @@ pub trait Rules: Send {
 
 pub struct UdpSession {
     pub hub: Arc<Hub>,
-    pub socket: Arc<Socket>,
+    pub socket: Arc<DatagramSocket>,
     pub path: Path,
     pub timeout: Duration,
-    pub rules: Box<dyn Rules>,
+    pub rules: Box<dyn SessionRules>,
 }
 
 impl UdpSession {

@@ -18,12 +18,12 @@ pub struct Path {
     pub local_ip: Option<IpAddr>,
 }
 
-pub struct Socket {
+pub struct DatagramSocket {
     socket: UdpSocket,
     state: UdpSocketState,
 }
 
-impl Socket {
+impl DatagramSocket {
     /// The IPv6 wildcard takes IPv4 datagrams too.
     pub fn bind(address: SocketAddr) -> io::Result<Self> {
         let socket = socket2::Socket::new(Domain::for_address(address), Type::DGRAM, None)?;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::local::Local;
 use crate::schema::{AccountRows, Change, DefinitionRow, Restored, TopicRow, Unseal};
-use crate::{Contents, Definition, Error, RowEdit, Topic};
+use crate::{Contents, Error, RowEdit, StoredDefinition, Topic};
 
 impl Local {
     pub async fn contents(&self) -> Result<Contents, Error> {
@@ -49,7 +49,7 @@ impl Local {
         &self,
         seal: Bytes,
         topics: Vec<Topic>,
-        definitions: Vec<Definition>,
+        definitions: Vec<StoredDefinition>,
     ) -> Result<(), Error> {
         let restored = Restored {
             seal,

@@ -5,20 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use crate::schema::DefinitionRow;
-use crate::{Definition, TopicKey};
+use crate::{StoredDefinition, TopicKey};
 
 /// All of them travel in one snapshot.
 pub const MAX_BYTES: usize = 48 << 20;
 const ROW_BYTES: usize = 32;
 
-impl From<Definition> for DefinitionRow {
-    fn from(Definition { topic, name, value }: Definition) -> Self {
+impl From<StoredDefinition> for DefinitionRow {
+    fn from(StoredDefinition { topic, name, value }: StoredDefinition) -> Self {
         let topic = topic.map_or(0, |key| key.0);
         Self { topic, name, value }
     }
 }
 
-impl From<DefinitionRow> for Definition {
+impl From<DefinitionRow> for StoredDefinition {
     fn from(DefinitionRow { topic, name, value }: DefinitionRow) -> Self {
         let topic = (topic != 0).then_some(TopicKey(topic));
         Self { topic, name, value }
@@ -26,14 +26,14 @@ impl From<DefinitionRow> for Definition {
 }
 
 /// A topic, or 0, and a name.
-type Key = (u64, Bytes);
+type DefinitionKey = (u64, Bytes);
 
 /// Those that have changed since they were last followed. With none, any may have.
-pub type Touched = Option<BTreeSet<Key>>;
+pub type Touched = Option<BTreeSet<DefinitionKey>>;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct StoredDefinitions {
-    values: BTreeMap<Key, Bytes>,
+    values: BTreeMap<DefinitionKey, Bytes>,
     bytes: usize,
 }
 
@@ -86,7 +86,7 @@ impl StoredDefinitions {
     }
 
     /// Becomes like `newer`, and gives the changes that this took, removals first.
-    pub fn follow(&mut self, newer: &Self, touched: Touched) -> Vec<Definition> {
+    pub fn follow(&mut self, newer: &Self, touched: Touched) -> Vec<StoredDefinition> {
         let (mut removed, mut set) = (Vec::new(), Vec::new());
         if let Some(touched) = &touched {
             for key in touched {
@@ -110,7 +110,7 @@ impl StoredDefinitions {
         }
         let changes = removed.into_iter().chain(set);
         let changes: Vec<_> = changes
-            .map(|((topic, name), value)| Definition {
+            .map(|((topic, name), value)| StoredDefinition {
                 topic: (*topic != 0).then_some(TopicKey(*topic)),
                 name: name.clone(),
                 value,
@@ -125,8 +125,8 @@ impl StoredDefinitions {
 mod tests {
     use super::*;
 
-    fn definition(topic: u64, name: &'static str, value: Option<&'static str>) -> Definition {
-        Definition {
+    fn definition(topic: u64, name: &'static str, value: Option<&'static str>) -> StoredDefinition {
+        StoredDefinition {
             topic: Some(TopicKey(topic)),
             name: name.into(),
             value: value.map(Bytes::from),

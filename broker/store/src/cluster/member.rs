@@ -26,8 +26,7 @@ use crate::schema::{
 };
 use crate::shard::{ShardContext, Shards, TopicShards};
 use crate::{
-    Cluster, Error, Lease, MemberStatus, Partition, Placement, ShardStatus, StoreId, Topic,
-    TopicKey,
+    Cluster, Error, Lease, Partition, Placement, ShardStatus, StoreId, StoreMember, Topic, TopicKey,
 };
 
 const METADATA_GROUP: GroupId = 0;
@@ -474,7 +473,7 @@ impl ClusterNode {
 
     pub fn status(&self) -> Cluster {
         let (layout, up) = (self.layout(), self.roster.view().up());
-        let members = layout.members.iter().map(|member| MemberStatus {
+        let members = layout.members.iter().map(|member| StoreMember {
             id: StoreId(member.store),
             address: member.address.as_str().into(),
             is_up: up.contains(&StoreId(member.store)),

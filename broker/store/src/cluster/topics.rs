@@ -16,7 +16,7 @@ use super::{PATIENCE, RETRY_INTERVAL};
 use crate::schema::{
     Alter, Capture, Change, DefinitionRows, MetadataIndex, Reply, Request, TopicRow,
 };
-use crate::{Definition, Error, PeerId, RunningStore, Settings, Topic, TopicKey};
+use crate::{Error, PeerId, RunningStore, Settings, StoredDefinition, Topic, TopicKey};
 
 /// A broker that is silent for this long is not reachable, whatever the mesh says.
 const SPREAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,7 +65,7 @@ impl Local {
         reply.outcome.topic.map(drop).ok_or(Error::NoSuchTopic)
     }
 
-    pub async fn define(&self, definitions: Vec<Definition>) -> Result<(), Error> {
+    pub async fn define(&self, definitions: Vec<StoredDefinition>) -> Result<(), Error> {
         let all = definitions.into_iter().map(Into::into).collect();
         let max_bytes = Some(super::definitions::MAX_BYTES as u64);
         let change = Change::Define(DefinitionRows { all, max_bytes });

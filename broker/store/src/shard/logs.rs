@@ -12,7 +12,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
-use trefoil_log::{Bounds, Bulk, Error as LogError, Keys, Page, SegmentLog, Segments, StoredBatch};
+use trefoil_log::{
+    Bounds, Bulk, Error as LogError, KeyIndex, Page, SegmentLog, Segments, StoredBatch,
+};
 
 use super::ShardContext;
 use super::held::Unwritten;
@@ -43,7 +45,7 @@ pub(super) struct PartitionLog {
     pub changed: Notify,
     /// What follows the segments. A batch leaves only after it has been written.
     pub held: Mutex<Unwritten>,
-    pub keys: Keys,
+    pub keys: KeyIndex,
     pub reads: JobQueue,
     /// Apart from reads, since the first lookup may have to build the index.
     pub lookups: JobQueue,
@@ -147,7 +149,7 @@ impl Logs {
     fn wrap(&self, partition: Partition, segments: SegmentLog) -> Arc<PartitionLog> {
         segments.set_retention(self.context.retention(partition));
         Arc::new(PartitionLog {
-            keys: Keys::new(segments.clone()),
+            keys: KeyIndex::new(segments.clone()),
             reads: JobQueue::new(READING_THREADS),
             lookups: JobQueue::new(1),
             is_closed: false.into(),

@@ -12,7 +12,7 @@ use std::collections::VecDeque;
 
 use bytes::{Buf, Bytes};
 use trefoil_core::model::{Group, Message, Origin};
-use trefoil_core::router::{Arena, Encoding, Output, Route, SHARE_BYTES};
+use trefoil_core::router::{Arena, Encoding, Route, SHARE_BYTES, SinkOutput};
 use trefoil_proto::data::wire::{Fields, put_small};
 
 const FIXED_BYTES: usize = 20;
@@ -119,8 +119,8 @@ pub struct Delivered {
 
 impl Delivered {
     /// Takes the run at the front of a load, if that starts with deliveries.
-    pub(super) fn take(load: &mut VecDeque<Output>) -> Option<Self> {
-        let Output::Deliveries(piece) = load.front()? else {
+    pub(super) fn take(load: &mut VecDeque<SinkOutput>) -> Option<Self> {
+        let SinkOutput::Deliveries(piece) = load.front()? else {
             return None;
         };
         let mut fixed = piece.get(..FIXED_BYTES)?;
@@ -204,10 +204,10 @@ impl Delivered {
     }
 }
 
-fn take_bytes(load: &mut VecDeque<Output>, length: usize) -> Option<Bytes> {
+fn take_bytes(load: &mut VecDeque<SinkOutput>, length: usize) -> Option<Bytes> {
     match load.front_mut() {
         _ if length == 0 => Some(Bytes::new()),
-        Some(Output::Deliveries(piece)) if length <= piece.len() => {
+        Some(SinkOutput::Deliveries(piece)) if length <= piece.len() => {
             let taken = piece.split_to(length);
             if piece.is_empty() {
                 load.pop_front();
@@ -239,7 +239,7 @@ mod tests {
         let shared: Vec<_> = slices.map(|(piece, range)| piece.slice(range)).collect();
 
         for pieces in [vec![shared.concat().into()], shared] {
-            let mut load = pieces.into_iter().map(Output::Deliveries).collect();
+            let mut load = pieces.into_iter().map(SinkOutput::Deliveries).collect();
             let mut seen = 0;
             while let Some(mut run) = Delivered::take(&mut load) {
                 assert_eq!(run.topic(), b"a/b");

@@ -21,12 +21,12 @@ use retaining::Retainer;
 use trefoil_core::locking::lock;
 use trefoil_core::model::{Batch, ClientId, Command, Notice, Principal, Refusal, Reply};
 use trefoil_core::node::{Contact, NewClient};
-use trefoil_core::router::{Draft, EncodingId, Output, Published};
+use trefoil_core::router::{Draft, EncodingId, Published, SinkOutput};
 
 use self::meter::Meter;
 use crate::engine::Engine;
+use crate::hub::ClientReport;
 use crate::hub::Hub;
-use crate::hub::Report;
 use crate::retained::Retained;
 
 /// How many outputs an idle client keeps room for.
@@ -43,7 +43,7 @@ pub enum Event {
 pub struct Client {
     hub: Arc<Hub>,
     id: ClientId,
-    load: VecDeque<Output>,
+    load: VecDeque<SinkOutput>,
     /// Counts down from the top, away from the ids that adapters choose.
     last_asked: u64,
     retained: Option<Arc<Retained>>,
@@ -128,7 +128,7 @@ impl Client {
 
     /// Says what only its adapter knows, if an operator has asked since the last call. The task is woken for that.
     #[inline]
-    pub fn report(&self, report: impl FnOnce() -> Report) {
+    pub fn report(&self, report: impl FnOnce() -> ClientReport) {
         let round = self.hub.census.round();
         if self.counted_in.load(Relaxed) != round {
             self.counted_in.store(round, Relaxed);
@@ -224,7 +224,8 @@ impl Client {
     pub async fn ask(&mut self, command: &Command) -> Result<Reply, Refusal> {
         self.last_asked -= 1;
         let (request, mut is_started) = (self.last_asked, false);
-        let is_answer = |output: &Output| matches!(output, Output::Reply(id, _) if *id == request);
+        let is_answer =
+            |output: &SinkOutput| matches!(output, SinkOutput::Reply(id, _) if *id == request);
         poll_fn(|_| {
             loop {
                 is_started = is_started || self.command(request, command);
@@ -235,7 +236,7 @@ impl Client {
                 }
                 let position = self.load.range(known..).position(is_answer);
                 let answer = position.and_then(|position| self.load.remove(known + position));
-                if let Some(Output::Reply(_, reply)) = answer {
+                if let Some(SinkOutput::Reply(_, reply)) = answer {
                     return Poll::Ready(match *reply {
                         Reply::Refused(refusal) => Err(refusal),
                         reply => Ok(reply),
@@ -266,7 +267,7 @@ impl Client {
     }
 
     /// As [`Self::take_load`], for a client with an encoding of its own.
-    pub fn take_outputs(&self, now: Duration, load: &mut Vec<Output>) -> Result<(), Refusal> {
+    pub fn take_outputs(&self, now: Duration, load: &mut Vec<SinkOutput>) -> Result<(), Refusal> {
         (self.hub).visit(|it| it.node.sinks_mut().take_load(self.id, now, load))
     }
 
@@ -306,10 +307,10 @@ impl Client {
         Delivered::take(&mut self.load)
             .map(Event::Run)
             .or_else(|| match self.load.pop_front()? {
-                Output::Reply(request, reply) => Some(Event::Reply(request, reply)),
-                Output::Notice(notice) => Some(Event::Notice(notice)),
+                SinkOutput::Reply(request, reply) => Some(Event::Reply(request, reply)),
+                SinkOutput::Notice(notice) => Some(Event::Notice(notice)),
                 // Only the encoding writes these, and it writes whole runs.
-                Output::Deliveries(_) => None,
+                SinkOutput::Deliveries(_) => None,
             })
     }
 

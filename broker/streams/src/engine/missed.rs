@@ -18,13 +18,13 @@ const MAX_TOPICS: usize = 65_536;
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Subscriber<'a> {
+enum MissedBy<'a> {
     Topic(&'a TopicId),
     /// The mailboxes that have it.
     Filter(&'a TopicId),
 }
 
-impl<'a> Subscriber<'a> {
+impl<'a> MissedBy<'a> {
     fn of(binding: &'a Binding) -> Self {
         match binding.target.is_mailboxes() {
             true => Self::Filter(&binding.source),
@@ -99,24 +99,22 @@ impl Missed {
         let elsewhere = std::mem::take(&mut self.doubtful_elsewhere);
         let bindings = std::mem::take(&mut self.new_bindings);
         let topics = std::mem::take(&mut self.new_topics);
-        let everyone = bindings.iter().map(|it| Subscriber::of(it));
-        let everyone = everyone.chain(topics.iter().map(Subscriber::Topic));
+        let everyone = bindings.iter().map(|it| MissedBy::of(it));
+        let everyone = everyone.chain(topics.iter().map(MissedBy::Topic));
         let mut counts: Map<_, _> = everyone.map(|it| (it, elsewhere)).collect();
         for (id, count) in &doubtful {
             let mut subscribers = Set::default();
-            subscribers.extend(topics.get(id).map(Subscriber::Topic));
+            subscribers.extend(topics.get(id).map(MissedBy::Topic));
             catalogue.bindings_covering(id, |binding| {
                 if bindings.contains(binding) && binding.filter.admits_topic(id) {
-                    subscribers.insert(Subscriber::of(binding));
+                    subscribers.insert(MissedBy::of(binding));
                 }
             });
             (subscribers.into_iter()).for_each(|it| *counts.entry(it).or_default() += count);
         }
         counts.retain(|it, _| match it {
-            Subscriber::Topic(id) => {
-                !id.is_mailboxes() && catalogue.durable(id.as_bytes()).is_some()
-            }
-            Subscriber::Filter(_) => true,
+            MissedBy::Topic(id) => !id.is_mailboxes() && catalogue.durable(id.as_bytes()).is_some(),
+            MissedBy::Filter(_) => true,
         });
         counts.iter().for_each(|(it, count)| self.add(*it, *count));
         counts.values().sum()
@@ -130,24 +128,24 @@ impl Missed {
         copies: impl Iterator<Item = Message<'a>>,
     ) {
         if !target.is_mailboxes() {
-            return self.add(Subscriber::Topic(target), copies.count() as u64);
+            return self.add(MissedBy::Topic(target), copies.count() as u64);
         }
         let sources = copies.filter_map(|it| headers::find(it.headers, TOPIC_HEADER));
         for id in sources.flat_map(TopicId::plain) {
             for filter in catalogue.mailbox_filters(&id) {
-                self.add(Subscriber::Filter(filter), 1);
+                self.add(MissedBy::Filter(filter), 1);
             }
         }
     }
 
-    fn add(&mut self, subscriber: Subscriber, count: u64) {
+    fn add(&mut self, subscriber: MissedBy, count: u64) {
         let id = match subscriber {
             _ if count == 0 => return,
-            Subscriber::Topic(id) => {
+            MissedBy::Topic(id) => {
                 self.put_back(id, count);
                 id
             }
-            Subscriber::Filter(filter) => {
+            MissedBy::Filter(filter) => {
                 self.put_back_filter(filter, count);
                 filter
             }

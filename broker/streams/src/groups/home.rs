@@ -12,7 +12,7 @@ use trefoil_core::model::{BrokerId, Map, Refusal};
 use trefoil_log::Page;
 
 use super::dead_letters::{self, DeadLetterRoute, Outlets};
-use super::model::{Answer, DeadBatch};
+use super::model::{DeadBatch, GroupAnswer};
 use super::rules::{RequestId, TopicGroups, Work, Worker};
 use super::wire::GroupCall;
 use crate::cursor::Cursor;
@@ -34,7 +34,7 @@ pub struct Home {
     growth: BoxFuture<'static, StoredTopic>,
     rules: TopicGroups,
     last_ticket: RequestId,
-    replies: Map<RequestId, Responder<Answer>>,
+    replies: Map<RequestId, Responder<GroupAnswer>>,
     work: FuturesUnordered<Abortable<BoxFuture<'static, (Worker, WorkResult)>>>,
     workers: Map<Worker, AbortHandle>,
     /// By partition, if the topic is trimmed: how far the table allows, and how far it has been.
@@ -49,7 +49,7 @@ pub struct Home {
 impl Machine for Home {
     type Shared = Outlets;
     type Request = GroupCall;
-    type Answer = Answer;
+    type Answer = GroupAnswer;
 
     fn load(
         outlets: &Outlets,
@@ -81,7 +81,7 @@ impl Machine for Home {
         })
     }
 
-    fn request(&mut self, GroupCall(topic, request): GroupCall, reply: Responder<Answer>) {
+    fn request(&mut self, GroupCall(topic, request): GroupCall, reply: Responder<GroupAnswer>) {
         // It is sent again, and by then this broker will have heard of the growth.
         if topic.partitions > self.topic.partitions {
             return drop(reply.send(Err(Refusal::Deposed)));
@@ -120,7 +120,7 @@ impl Machine for Home {
         }
     }
 
-    fn take_answers(&mut self) -> Answered<Answer> {
+    fn take_answers(&mut self) -> Answered<GroupAnswer> {
         let now = self.read_clocks();
         let effects = self.rules.take_effects(now);
         for (worker, work) in effects.work {

@@ -14,7 +14,7 @@ use trefoil_core::model::Refusal;
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
-use super::model::{Answer, ConsumerId, Position, Settlement};
+use super::model::{ConsumerId, GroupAnswer, Position, Settlement};
 use super::{Groups, about_member, offsets, wire};
 use crate::homes::{Retry, is_passing};
 use crate::hub::PATIENCE;
@@ -233,7 +233,7 @@ impl Groups {
             let answers: Vec<_> = unanswered.map(|it| self.send(topic, it.clone())).collect();
             for answer in answers {
                 match retry.wait(answer).await {
-                    Ok(Answer::Refused(partitions)) => outcomes.push(Ok(partitions)),
+                    Ok(GroupAnswer::Refused(partitions)) => outcomes.push(Ok(partitions)),
                     Ok(_) => outcomes.push(Ok(Vec::new())),
                     Err(why) if !is_passing(&why) => outcomes.push(Err(why)),
                     Err(why) => {

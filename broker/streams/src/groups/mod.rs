@@ -30,7 +30,7 @@ use home::Home;
 pub use identity::{consumer_of, creator_named};
 pub use internal::{QUEUE_GROUP, check_is_clients};
 use lanes::{LaneKey, MemberQueue, MemberRequest};
-use model::Answer;
+use model::GroupAnswer;
 pub use model::{
     Cause, Committer, ConsumerId, Delivery, GroupSettings, GroupStatus, Joined, MAX_TTL_MS,
     MemberStatus, Position, Presence, Progress, Reading, Settlement, TTL_HEADER, WorkQueue,
@@ -54,7 +54,7 @@ use crate::stored::{
     Pending, Right, Stored, StoredTopic, after, check_partition, chosen_partitions, ready,
 };
 
-const SERVICE: Service<GroupCall, Answer> =
+const SERVICE: Service<GroupCall, GroupAnswer> =
     Service::new("groups", "the broker that runs the topic's groups");
 const MAX_NAME_BYTES: usize = 255;
 
@@ -62,7 +62,7 @@ const MAX_NAME_BYTES: usize = 255;
 /// [`Presence::Connection`] has to be given a leave, however its connection ends.
 pub struct Groups {
     stored: Arc<Stored>,
-    client: HomeClient<GroupCall, Answer>,
+    client: HomeClient<GroupCall, GroupAnswer>,
     homes: Arc<Homes<Home>>,
     /// Of a poll or a settlement. Brokers count from their own random ids, and so do not meet.
     last_id: AtomicU64,
@@ -183,7 +183,7 @@ impl Groups {
             let unclaimed = Unclaimed(Some((groups.clone(), (topic.clone(), consumer.clone()))));
             let founding = (&principal, settings.unwrap_or_default());
             match groups.ask_or_found(&topic, request, founding).await? {
-                Answer::Joined(settings) => Ok((Joined { consumer, settings }, unclaimed)),
+                GroupAnswer::Joined(settings) => Ok((Joined { consumer, settings }, unclaimed)),
                 _ => Err(wire::unreadable()),
             }
         });
@@ -217,7 +217,7 @@ impl Groups {
             offsets::check_reached(&groups.stored, &topic, &next).await?;
             let founding = (&principal, GroupSettings::default());
             match groups.ask_or_found(&topic, request, founding).await? {
-                Answer::Refused(partitions) => Ok(partitions),
+                GroupAnswer::Refused(partitions) => Ok(partitions),
                 _ => Err(wire::unreadable()),
             }
         })
@@ -373,7 +373,7 @@ impl Groups {
         topic: &StoredTopic,
         mut request: Request,
         (creator, settings): (&Principal, GroupSettings),
-    ) -> Result<Answer, Refusal> {
+    ) -> Result<GroupAnswer, Refusal> {
         // Only a queue asks for a group that trims.
         if !settings.trims {
             internal::check_topic(&topic.id)?;
@@ -416,15 +416,15 @@ impl Groups {
     }
 
     /// Sends a request once.
-    fn send(&self, topic: &StoredTopic, request: Request) -> Pending<Answer> {
+    fn send(&self, topic: &StoredTopic, request: Request) -> Pending<GroupAnswer> {
         self.client.send(topic, GroupCall(topic.clone(), request))
     }
 
     /// Sends it until it is answered. A repeat may find that it has removed its group or member.
-    async fn ask(&self, topic: &StoredTopic, request: Request) -> Result<Answer, Refusal> {
+    async fn ask(&self, topic: &StoredTopic, request: Request) -> Result<GroupAnswer, Refusal> {
         let repeated: fn(_) -> _ = match request.action {
             Some(Action::Delete(_) | Action::Leave(_)) => |why| match why {
-                Refusal::NoSuchGroup(..) | Refusal::Fenced => Ok(Answer::Done),
+                Refusal::NoSuchGroup(..) | Refusal::Fenced => Ok(GroupAnswer::Done),
                 why => Err(why),
             },
             _ => Err,
@@ -482,9 +482,9 @@ fn about_group(group: &str, action: Action) -> Result<Request, Refusal> {
     })
 }
 
-fn statuses(answer: Answer) -> Result<Vec<GroupStatus>, Refusal> {
+fn statuses(answer: GroupAnswer) -> Result<Vec<GroupStatus>, Refusal> {
     match answer {
-        Answer::Statuses(all) => Ok(all),
+        GroupAnswer::Statuses(all) => Ok(all),
         _ => Err(wire::unreadable()),
     }
 }

@@ -191,7 +191,7 @@ pub struct Progress {
 }
 
 #[derive(Debug)]
-pub enum Answer {
+pub enum GroupAnswer {
     Done,
     Joined(GroupSettings),
     Reading(Reading),

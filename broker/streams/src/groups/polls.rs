@@ -10,7 +10,7 @@ use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
 use super::Membership;
-use super::model::{Answer, ConsumerId, Position, Reading};
+use super::model::{ConsumerId, GroupAnswer, Position, Reading};
 use super::{Groups, about_member, wire};
 use crate::homes::Retry;
 use crate::hub::PATIENCE;
@@ -66,7 +66,7 @@ impl Groups {
 }
 
 impl Poll {
-    fn send(&self) -> Pending<Answer> {
+    fn send(&self) -> Pending<GroupAnswer> {
         let mut poll = pb::Poll {
             id: self.id,
             records: self.limits.records as u64,
@@ -81,17 +81,17 @@ impl Poll {
         self.tell(about_member(&self.consumer, Action::Poll(poll)))
     }
 
-    fn tell(&self, request: Request) -> Pending<Answer> {
+    fn tell(&self, request: Request) -> Pending<GroupAnswer> {
         self.groups.send(&self.topic, request)
     }
 
-    async fn finish(mut self, mut answer: Pending<Answer>) -> Result<Reading, Refusal> {
+    async fn finish(mut self, mut answer: Pending<GroupAnswer>) -> Result<Reading, Refusal> {
         let mut retry = Retry::until(Instant::now() + PATIENCE);
         for attempt in 0u32.. {
             let sent_at = Instant::now();
             let latest = Retry::until(retry.deadline.max(self.until + PATIENCE));
             let why = match latest.wait(answer).await {
-                Ok(Answer::Reading(reading)) => return Ok(self.take(reading)),
+                Ok(GroupAnswer::Reading(reading)) => return Ok(self.take(reading)),
                 Ok(_) => break,
                 Err(why) => why,
             };

@@ -11,7 +11,7 @@ use trefoil_proto::groups as pb;
 pub use trefoil_proto::settings::millis;
 
 use super::model::{
-    Answer, Delivery, GroupSettings, GroupStatus, MemberStatus, Position, Progress, Reading,
+    Delivery, GroupAnswer, GroupSettings, GroupStatus, MemberStatus, Position, Progress, Reading,
     WorkQueue,
 };
 
@@ -112,7 +112,7 @@ wire_struct!(Reading: gaps, deliveries, next);
 wire_struct!(MemberStatus: consumer, name, partitions, unsettled, broker, oldest, oldest_timestamp, client);
 wire_struct!(Progress: committed, latest, lag);
 wire_struct!(GroupStatus: name, settings, members, progress, notes, dead, ready, ready_bytes, consumers);
-wire_enum!(Answer:
+wire_enum!(GroupAnswer:
     0 => Done {},
     1 => Joined { 0: settings },
     2 => Reading { 0: reading },

@@ -16,7 +16,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 
 /// What an adapter knows of its client.
 #[derive(Debug, Default)]
-pub struct Report {
+pub struct ClientReport {
     pub backlog: Backlog,
     /// Its subscriptions that the core does not serve.
     pub filters: Vec<String>,
@@ -28,7 +28,7 @@ pub struct Report {
 pub struct Census {
     round: AtomicU32,
     /// There is a map while a round lasts.
-    reports: Mutex<Option<Map<ClientId, Report>>>,
+    reports: Mutex<Option<Map<ClientId, ClientReport>>>,
     turn: tokio::sync::Mutex<()>,
 }
 
@@ -38,7 +38,7 @@ impl Census {
         self.round.load(Relaxed)
     }
 
-    pub fn answer(&self, client: ClientId, report: Report) {
+    pub fn answer(&self, client: ClientId, report: ClientReport) {
         if let Some(reports) = &mut *lock(&self.reports) {
             reports.insert(client, report);
         }
@@ -47,7 +47,7 @@ impl Census {
 
 impl Hub {
     /// The reports of those of these clients that give one in time.
-    pub async fn take_census(&self, mut awaited: Vec<ClientId>) -> Map<ClientId, Report> {
+    pub async fn take_census(&self, mut awaited: Vec<ClientId>) -> Map<ClientId, ClientReport> {
         let (census, _turn) = (&self.census, self.census.turn.lock().await);
         *lock(&census.reports) = Some(Map::default());
         census.round.fetch_add(1, Relaxed);

@@ -15,7 +15,7 @@ use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-pub use census::Report;
+pub use census::ClientReport;
 pub use queries::Members;
 pub use services::{CallBody, Service, unreadable};
 use slotmap::SecondaryMap;

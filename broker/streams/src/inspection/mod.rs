@@ -16,7 +16,7 @@ use std::time::Duration;
 pub use page::{ListPage, Query};
 use tokio::sync::Semaphore;
 pub use topics::{Storage, TopicFilter};
-pub use tree::{Child, Level, Tree};
+pub use tree::{Child, Tree, TreeLevel};
 use trefoil_core::catalogue::Catalogue;
 use trefoil_core::model::{Principal, Refusal};
 use trefoil_core::node::metrics::Figures;

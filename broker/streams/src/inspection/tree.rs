@@ -23,13 +23,13 @@ const PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Debug, Default)]
 pub struct Tree {
     /// One for each parent that was asked for.
-    pub levels: Vec<Level>,
+    pub levels: Vec<TreeLevel>,
     /// Why a broker's traffic or the retained messages are missing, if they are.
     pub missing: Option<Refusal>,
 }
 
 #[derive(Debug, Default)]
-pub struct Level {
+pub struct TreeLevel {
     /// By the last level of their ids.
     pub children: BTreeMap<String, Child>,
     /// Whether there may be more.
@@ -84,7 +84,7 @@ impl Inspector {
         let (traffic, kept) = join(join_all(brokers.into_iter().map(ask)), kept).await;
 
         let mut tree = Tree::default();
-        (tree.levels).resize_with(outline.parents.len(), Level::default);
+        (tree.levels).resize_with(outline.parents.len(), TreeLevel::default);
         for samples in traffic {
             let is_seen = |id: &TopicId| principal.may_list(id);
             tree.add(&outline, samples, is_seen, |child, age| {
@@ -94,7 +94,7 @@ impl Inspector {
         }
         let is_seen = |id: &TopicId| principal.may_read(id).is_ok();
         tree.add(&outline, kept, is_seen, |it, data| it.retained = Some(data));
-        tree.levels.iter_mut().for_each(Level::cut);
+        tree.levels.iter_mut().for_each(TreeLevel::cut);
         tree
     }
 }
@@ -122,7 +122,7 @@ impl Tree {
     }
 }
 
-impl Level {
+impl TreeLevel {
     fn child(&mut self, name: &str) -> &mut Child {
         self.children.entry(name.to_owned()).or_default()
     }

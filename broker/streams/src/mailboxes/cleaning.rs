@@ -14,7 +14,7 @@ use trefoil_log::{Limits, Start};
 
 use super::Mailboxes;
 use super::index::{FilterIndex, RecordPlace};
-use super::records::{self, Record};
+use super::records::{self, MailboxRecord};
 use crate::cursor::Cursor;
 use crate::mailbox_notes::{FilterOverflow, Note};
 
@@ -230,7 +230,7 @@ impl Mailboxes {
                 records::encoded(&page).filter(|(offset, _)| plan.needed.remove(*offset))
             {
                 gathered += encoded.len();
-                notes.push(Record::moved(
+                notes.push(MailboxRecord::moved(
                     offset,
                     bytes::Bytes::copy_from_slice(&encoded),
                 ));

@@ -9,7 +9,7 @@ use trefoil_log::{Limits, Page};
 
 use super::Mailboxes;
 use super::index::{IndexedGap, RecordPlace};
-use super::records::{self, Record, RecordContent};
+use super::records::{self, MailboxRecord, RecordContent};
 use crate::engine::Doubt;
 
 const PAGE: Limits = Limits {
@@ -19,7 +19,7 @@ const PAGE: Limits = Limits {
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// A record and where it lies.
-type PlacedRecord = (Record, RecordPlace);
+type PlacedRecord = (MailboxRecord, RecordPlace);
 
 fn are_for_same_filters((one, _): &PlacedRecord, (other, _): &PlacedRecord) -> bool {
     matches!((&one.content, &other.content), (RecordContent::Mail(a), RecordContent::Mail(b)) if one.only_for == other.only_for && a.open().0 == b.open().0)
@@ -55,7 +55,7 @@ impl Mailboxes {
                 offset: *offset,
                 bytes: bytes.len() as u32,
             };
-            Some((Record::parse(*offset, bytes.clone())?, place))
+            Some((MailboxRecord::parse(*offset, bytes.clone())?, place))
         });
         let placed = Vec::from_iter(placed);
         let runs = Vec::from_iter(placed.chunk_by(are_for_same_filters));
@@ -72,7 +72,7 @@ impl Mailboxes {
         for (run, filters) in runs.iter().zip(filters) {
             if let [
                 (
-                    Record {
+                    MailboxRecord {
                         number,
                         content: RecordContent::Gap(filter, overflow),
                         ..
@@ -115,19 +115,19 @@ impl Mailboxes {
             return None;
         }
         let filters = |run: &&[PlacedRecord]| match &run[0].0 {
-            Record {
+            MailboxRecord {
                 content: RecordContent::Gap(..),
                 ..
             } => Vec::new(),
-            Record {
+            MailboxRecord {
                 only_for: Some(filter),
                 ..
             }
-            | Record {
+            | MailboxRecord {
                 content: RecordContent::Missed(filter, _),
                 ..
             } => vec![filter.clone()],
-            Record {
+            MailboxRecord {
                 content: RecordContent::Mail(mail),
                 ..
             } => {

@@ -12,7 +12,7 @@ use trefoil_log::Limits;
 
 use super::Mailboxes;
 use super::index::{DueRecord, MailboxProgress, ReaderId, RecordPlace};
-use super::records::{self, FIRST_NUMBER, Mail, Record, RecordContent};
+use super::records::{self, FIRST_NUMBER, Mail, MailboxRecord, RecordContent};
 use crate::cursor::Cursor;
 use crate::hub::Pending;
 
@@ -54,9 +54,9 @@ impl Mailboxes {
 
     #[inline]
     fn item(&self, reader: ReaderId, offset: u64, encoded: Bytes) -> Option<Item> {
-        let Record {
+        let MailboxRecord {
             number, content, ..
-        } = Record::parse(offset, encoded)?;
+        } = MailboxRecord::parse(offset, encoded)?;
         match content {
             RecordContent::Mail(mail) => Some(Item::Mail(number, mail)),
             RecordContent::Missed(filter, count) if self.index().is_promised(reader, &filter) => {

@@ -24,7 +24,7 @@ pub enum RecordContent {
     Gap(Arc<str>, FilterOverflow),
 }
 
-pub struct Record {
+pub struct MailboxRecord {
     pub number: u64,
     /// Set if it is for this filter, whatever its topic.
     pub only_for: Option<Arc<str>>,
@@ -57,7 +57,7 @@ impl Mail {
     }
 }
 
-impl Record {
+impl MailboxRecord {
     #[inline]
     pub fn parse(offset: u64, encoded: Bytes) -> Option<Self> {
         let (mut number, mut only_for, mut encoded) = (FIRST_NUMBER + offset, None, encoded);

@@ -14,7 +14,7 @@ use trefoil_proto::admin::{Backlog, Client, ClientQuery, Clients, Subscription};
 
 use super::{Operations, decoded, encoded};
 use crate::groups::{ConsumerId, GroupStatus, Membership};
-use crate::hub::{Report, Service, ready};
+use crate::hub::{ClientReport, Service, ready};
 
 const LIST: Service<Bytes, Bytes> = Service::new("clients", "the client's broker");
 const KICK: Service<u64, ()> = Service::new("kick", "the client's broker");
@@ -167,7 +167,7 @@ impl Operations {
     async fn look_at(
         &self,
         grouped: impl Iterator<Item = &StoredTopic>,
-        reports: &Map<ClientId, Report>,
+        reports: &Map<ClientId, ClientReport>,
     ) -> ReadLogs {
         let grouped = Set::from_iter(grouped.cloned());
         let read = Set::from_iter(
@@ -261,7 +261,7 @@ const BEHIND: u64 = 100;
 
 fn add_backlog(
     client: &mut Client,
-    report: Report,
+    report: ClientReport,
     memberships: &[(ConsumerId, Membership)],
     logs: &ReadLogs,
 ) {

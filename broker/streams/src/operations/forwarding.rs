@@ -34,7 +34,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// It is stored, under its user and its name.
 #[derive(Default)]
-struct Stream {
+struct RelayStream {
     done: Bytes,
     /// The end of the records that may have been published in part.
     unfinished: Bytes,
@@ -50,7 +50,7 @@ enum RelayStep {
     End(bool),
 }
 
-wire_struct!(Stream: done, unfinished, worker);
+wire_struct!(RelayStream: done, unfinished, worker);
 wire_enum!(RelayStep: 0 => Look {}, 1 => Begin { 0: from, 1: to }, 2 => End { 0: is_done });
 
 /// A stream's key, and who takes which step.
@@ -79,7 +79,7 @@ fn take_step(
     alive: &[BrokerId],
 ) -> Result<Bytes, Refusal> {
     let known = rows.all.get(&key).cloned();
-    let mut stream: Stream = known
+    let mut stream: RelayStream = known
         .clone()
         .and_then(|it| WireReader::new(it).last())
         .unwrap_or_default();
@@ -105,9 +105,9 @@ fn take_step(
             (stream.unfinished, stream.worker) = (to, Some(worker));
         }
         RelayStep::End(true) if is_own => {
-            stream = Stream {
+            stream = RelayStream {
                 done: stream.unfinished,
-                ..Stream::default()
+                ..RelayStream::default()
             }
         }
         RelayStep::End(false) if is_own => stream.worker = None,
@@ -177,7 +177,7 @@ impl Operations {
                 .put(&((key.clone(), worker), step))
                 .join();
             WireReader::new(self.streams.ask(request, PATIENCE).await?)
-                .last::<Stream>()
+                .last::<RelayStream>()
                 .ok_or_else(unreadable)
         };
         let first = if forward.to.is_empty() {

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use trefoil_core::model::{Refusal, TopicId};
 use trefoil_log::{Limits, Page, Start};
 use trefoil_proto::admin;
-use trefoil_store::{Error, MemberStatus, Partition, RECOVERY_SEAL, Store, Topic};
+use trefoil_store::{Error, Partition, RECOVERY_SEAL, Store, StoreMember, Topic};
 
 use super::{Operations, refused};
 use crate::groups::offsets_in_row;
@@ -37,8 +37,7 @@ impl Operations {
                 .map_err(refused)?;
             store.unseal(RECOVERY_SEAL, false).await.map_err(refused)?;
         }
-        let addresses =
-            |all: &[MemberStatus]| all.iter().map(|it| it.address.to_string()).collect();
+        let addresses = |all: &[StoreMember]| all.iter().map(|it| it.address.to_string()).collect();
         let shards = plan.shards.into_iter().map(|it| admin::ShardLoss {
             shard: it.shard,
             survivor: it.survivor.map(|store| {

@@ -11,7 +11,7 @@ use super::{Error, Exchange, Queues};
 
 /// How a message was published, in the words of exchanges.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Address {
+pub struct ExchangeAddress {
     pub exchange: Arc<str>,
     pub routing_key: Vec<u8>,
 }
@@ -144,8 +144,13 @@ impl Queues {
     }
 
     /// The address of a message in `queue`, which a binding has copied there if it has a `source`.
-    pub(super) fn address(&self, queue: &Queue, source: Option<&[u8]>, key: &[u8]) -> Address {
-        let at = |exchange: &str, routing_key: &[u8]| Address {
+    pub(super) fn address(
+        &self,
+        queue: &Queue,
+        source: Option<&[u8]>,
+        key: &[u8],
+    ) -> ExchangeAddress {
+        let at = |exchange: &str, routing_key: &[u8]| ExchangeAddress {
             exchange: exchange.into(),
             routing_key: routing_key.into(),
         };

@@ -9,7 +9,7 @@ use super::addresses::topic_written;
 use super::exchange::{ALL_TOPICS_NAME, Reach};
 use super::host::{OTHER_KEYS, VirtualHost, exchange_name, queue_name};
 use super::queue::Queue;
-use super::terms::{Terms, key_in, permitted};
+use super::terms::{BindingTerms, key_in, permitted};
 use super::{Error, Queues};
 
 /// One binding of a queue to an exchange, as it was asked for.
@@ -50,7 +50,7 @@ impl Queues {
         &self,
         principal: &Principal,
         queue: &Queue,
-        terms: &Terms,
+        terms: &BindingTerms,
     ) -> Result<(), Error> {
         let host = &VirtualHost::of(&queue.topic.id);
         if let Some(source) = topic_written(host, &terms.exchange, None) {
@@ -85,7 +85,7 @@ impl Queues {
         &self,
         principal: &Principal,
         queue: &Queue,
-        terms: &Terms,
+        terms: &BindingTerms,
         any_arguments: bool,
     ) -> Result<(), Error> {
         let id = &queue.topic.id;

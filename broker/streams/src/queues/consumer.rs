@@ -12,7 +12,7 @@ use trefoil_core::model::{BrokerId, Principal, Refusal, TopicId};
 use trefoil_log::Limits;
 
 use super::queue::{GROUP, Queue};
-use super::{Address, Delivery, Error, Outcome, Queues};
+use super::{Delivery, Error, ExchangeAddress, Outcome, Queues};
 use crate::groups::{ConsumerId, Presence, Role, Settlement};
 use crate::stored::Pending;
 
@@ -293,7 +293,7 @@ impl Consumer {
     }
 
     /// How a message was published, from its `:topic` header and its key. Takes the hub's lock.
-    pub fn address(&self, source: Option<&[u8]>, key: &[u8]) -> Address {
+    pub fn address(&self, source: Option<&[u8]>, key: &[u8]) -> ExchangeAddress {
         self.0.queues.address(&self.0.queue, source, key)
     }
 

@@ -100,7 +100,7 @@ pub(super) fn may_pass_on_dead(
 }
 
 /// Why a dead letter does not go on.
-enum Stop {
+enum DeadLetterStop {
     Unroutable,
     Forbidden(Refusal),
     GoesRound,
@@ -193,10 +193,12 @@ impl Queues {
         for letter in letters {
             match self.add_dead(&mut publisher, &sender, (queue, &exchange), &letter) {
                 Ok(()) => sent.push(letter),
-                Err(Stop::Unroutable) => unrouted.push(letter),
-                Err(Stop::GoesRound) => dropped += 1,
+                Err(DeadLetterStop::Unroutable) => unrouted.push(letter),
+                Err(DeadLetterStop::GoesRound) => dropped += 1,
                 // If it stayed, one message could hold up all dead letters behind it.
-                Err(Stop::Forbidden(why)) => (dropped, forbidden) = (dropped + 1, Some(why)),
+                Err(DeadLetterStop::Forbidden(why)) => {
+                    (dropped, forbidden) = (dropped + 1, Some(why))
+                }
             }
         }
         let mut refusals = publisher.flush().await.into_iter();
@@ -217,7 +219,7 @@ impl Queues {
         sender: &Principal,
         (queue, exchange): (&Queue, &Exchange),
         letter: &DeadLetter,
-    ) -> Result<(), Stop> {
+    ) -> Result<(), DeadLetterStop> {
         let (hub, &DeadLetter { message, cause, .. }) = (&self.stored.hub, letter);
         let new_key = queue.attributes.dead_letter_key.as_deref();
         let address = self.address(
@@ -238,8 +240,10 @@ impl Queues {
             .destination(exchange, routing_key, &encoded)
             .ok()
             .flatten()
-            .ok_or(Stop::Unroutable)?;
-        sender.may_write(&topic).map_err(Stop::Forbidden)?;
+            .ok_or(DeadLetterStop::Unroutable)?;
+        sender
+            .may_write(&topic)
+            .map_err(DeadLetterStop::Forbidden)?;
         // Otherwise whoever may write the queue would borrow all the declarer's rights.
         if new_key.is_none() && !matches!(exchange.reach, Reach::Topic(_)) {
             let authors = letter
@@ -249,11 +253,11 @@ impl Queues {
                 (authors.chain([letter.publisher.clone()])).filter(|it| *it != sender.name);
             others
                 .try_for_each(|name| hub.access.principal_of(&name)?.may_write(&topic))
-                .map_err(Stop::Forbidden)?;
+                .map_err(DeadLetterStop::Forbidden)?;
         }
         let earlier = headers::find(message.headers, DEATHS_HEADER).unwrap_or_default();
         if matches!(cause, Cause::Expired | Cause::Overflow) && goes_round(earlier, &queue.name) {
-            return Err(Stop::GoesRound);
+            return Err(DeadLetterStop::GoesRound);
         }
         let ttl = headers::find(message.headers, TTL_HEADER)
             .filter(|it| it.len() <= 255 && parse_ttl(it).is_some());

@@ -8,7 +8,7 @@ use trefoil_core::model::{Binding, Definition, Edit, Filter, Principal, Subject,
 use super::addresses::topic_written;
 use super::exchange::{ALL_TOPICS_NAME, NOT_THE_DEFAULT};
 use super::host::VirtualHost;
-use super::terms::{Terms, permitted};
+use super::terms::{BindingTerms, permitted};
 use super::{Error, ExchangeSettings, Queues, the_broker};
 
 /// The topic whose bindings stand for an exchange, for a principal that may send messages there.
@@ -61,7 +61,7 @@ impl Queues {
         host: &VirtualHost,
         principal: &Principal,
         destination: &str,
-        terms: &Terms,
+        terms: &BindingTerms,
     ) -> Result<(), Error> {
         let target = entry(host, principal, destination)?;
         if let Some(source) = topic_written(host, &terms.exchange, None) {
@@ -87,7 +87,7 @@ impl Queues {
         host: &VirtualHost,
         principal: &Principal,
         destination: &str,
-        terms: &Terms,
+        terms: &BindingTerms,
     ) -> Result<(), Error> {
         let target = entry(host, principal, destination)?;
         let Ok(from) = self.exchange(host, &terms.exchange) else {

@@ -24,7 +24,7 @@ mod waking;
 
 use std::sync::Arc;
 
-pub use addresses::Address;
+pub use addresses::ExchangeAddress;
 pub use binding::QueueBinding;
 pub use consumer::{ConsumeOptions, Consumer, Got, Verdict};
 pub use dead_letters::{DEATHS_HEADER, deaths};
@@ -36,7 +36,7 @@ use futures_util::future::BoxFuture;
 pub use host::{REPLY_TO, VirtualHost, delay_topic, exchange_name, queue_name};
 pub use queue::{GROUP, Overflow, Queue, QueueSettings, QueueStatus};
 pub use session::QueueSession;
-pub use terms::Terms;
+pub use terms::BindingTerms;
 use tokio::sync::mpsc::UnboundedReceiver;
 use trefoil_core::model::Principal;
 pub use trefoil_proto::data::attributes::PRIORITY as PRIORITY_HEADER;

@@ -15,8 +15,8 @@ use super::exchanges::may_know;
 use super::host::{GENERATED_PREFIX, REPLY_TO, reply_queue};
 use super::queue::{GROUP, Queue};
 use super::{
-    ConsumeOptions, Consumer, Error, ExchangeSettings, Got, Outcome, QueueSettings, QueueStatus,
-    Queues, Terms, VirtualHost, random,
+    BindingTerms, ConsumeOptions, Consumer, Error, ExchangeSettings, Got, Outcome, QueueSettings,
+    QueueStatus, Queues, VirtualHost, random,
 };
 use crate::groups::Role;
 
@@ -160,7 +160,7 @@ impl QueueSession {
     }
 
     /// Has what these terms select go on through the exchange `destination`.
-    pub fn link(&self, destination: &str, terms: Terms) -> Outcome<()> {
+    pub fn link(&self, destination: &str, terms: BindingTerms) -> Outcome<()> {
         let (this, name) = (self.0.clone(), destination.to_owned());
         Box::pin(async move {
             this.queues
@@ -170,7 +170,7 @@ impl QueueSession {
     }
 
     /// Succeeds if there is no such binding or exchange.
-    pub fn unlink(&self, destination: &str, terms: Terms) -> Outcome<()> {
+    pub fn unlink(&self, destination: &str, terms: BindingTerms) -> Outcome<()> {
         let (this, name) = (self.0.clone(), destination.to_owned());
         Box::pin(async move {
             this.queues
@@ -224,7 +224,7 @@ impl QueueSession {
         Box::pin(async move { queues.status(&who, &queue?).await })
     }
 
-    pub fn bind(&self, queue: &str, terms: Terms) -> Outcome<()> {
+    pub fn bind(&self, queue: &str, terms: BindingTerms) -> Outcome<()> {
         let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_read));
         Box::pin(async move {
             let queue = queue?;
@@ -234,7 +234,7 @@ impl QueueSession {
 
     /// Succeeds if there is no such binding, queue or exchange. With `any_arguments`, it also
     /// removes the bindings that differ only in those.
-    pub fn unbind(&self, queue: &str, terms: Terms, any_arguments: bool) -> Outcome<()> {
+    pub fn unbind(&self, queue: &str, terms: BindingTerms, any_arguments: bool) -> Outcome<()> {
         let ((queues, who), queue) = (self.parts(), self.0.find(queue, Principal::may_read));
         Box::pin(async move {
             match queue {

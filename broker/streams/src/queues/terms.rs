@@ -14,7 +14,7 @@ const ARGUMENTS_MARK: u8 = 0xff;
 
 /// Which messages of which exchange.
 #[derive(Debug, Clone, Default)]
-pub struct Terms {
+pub struct BindingTerms {
     pub exchange: String,
     pub key: Bytes,
     /// Their values as text. They tell bindings apart, and a headers exchange matches by them.
@@ -31,7 +31,7 @@ pub fn key_in(label: &Bytes) -> Bytes {
     )
 }
 
-impl Terms {
+impl BindingTerms {
     pub fn new(exchange: &str, key: &[u8]) -> Self {
         Self {
             exchange: exchange.into(),
@@ -110,7 +110,7 @@ impl Terms {
     }
 }
 
-/// Those of [`Terms::bindings`] that a principal gets. A key's words also fit ids that have dots of their
+/// Those of [`BindingTerms::bindings`] that a principal gets. A key's words also fit ids that have dots of their
 /// own, so whoever may not read all topics is bound to just the pattern that the key stands for.
 pub fn permitted(principal: &Principal, all: Vec<Binding>) -> Result<Vec<Binding>, Error> {
     let (mut kept, mut refusals, mut has_topics) = (Vec::new(), Vec::new(), false);

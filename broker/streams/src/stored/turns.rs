@@ -7,16 +7,16 @@ use trefoil_core::locking::lock;
 use trefoil_core::model::{Map, StoredTopic, TopicId};
 
 /// A publisher, and a memory topic. An append there can wait long, and so holds up no other's copies.
-type Line = (Arc<str>, Option<TopicId>);
+type TurnKey = (Arc<str>, Option<TopicId>);
 
 /// For each line, how many are in it, and what is cancelled once the last has had its turn.
 #[derive(Default)]
-pub struct KeyTurns(Arc<Mutex<Map<Line, (usize, CancellationToken)>>>);
+pub struct KeyTurns(Arc<Mutex<Map<TurnKey, (usize, CancellationToken)>>>);
 
 /// The next in the line goes on when this is dropped.
 pub struct Turn {
     all: KeyTurns,
-    line: Line,
+    line: TurnKey,
     _done: DropGuard,
 }
 

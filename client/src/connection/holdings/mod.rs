@@ -38,10 +38,10 @@ struct Held<T> {
     topic: Topic,
     request: T,
     /// Set while the broker does not have it.
-    wanted: Option<Wanted>,
+    wanted: Option<PendingReclaim>,
 }
 
-struct Wanted {
+struct PendingReclaim {
     until: Instant,
     asked: bool,
     /// The program takes it to be in force, so its calls wait for the outcome.
@@ -137,7 +137,7 @@ impl Holdings {
             let is_stored = held.topic.memory.is_some() && notice.topic.memory.is_some();
             match notice.kind {
                 NoticeKind::BrokerLost if is_stored => {
-                    held.wanted = Some(Wanted::new(now + RELEASE_WINDOW, true));
+                    held.wanted = Some(PendingReclaim::new(now + RELEASE_WINDOW, true));
                     self.blocking += 1;
                     self.retry_at = Some(now);
                 }
@@ -156,7 +156,7 @@ impl Holdings {
             if !notice.may_return {
                 self.subscriptions.remove(&key);
             } else if let Some(held) = self.subscriptions.get_mut(&key) {
-                held.wanted = Some(Wanted::new(now + RETURN_WINDOW, false));
+                held.wanted = Some(PendingReclaim::new(now + RETURN_WINDOW, false));
                 self.retry_at.get_or_insert(now + RETRY_PAUSE);
             }
         }
@@ -165,13 +165,13 @@ impl Holdings {
     /// Marks everything as wanted from a new connection.
     pub fn reclaim_all(&mut self, now: Instant, timeout: Duration) {
         for held in self.publications.values_mut() {
-            held.wanted = Some(Wanted::new(now + timeout + RELEASE_WINDOW, true));
+            held.wanted = Some(PendingReclaim::new(now + timeout + RELEASE_WINDOW, true));
         }
         self.blocking = self.publications.len();
         for held in self.subscriptions.values_mut() {
             let wanted = match held.wanted.take() {
-                Some(awaited) if !awaited.blocking => Wanted::new(awaited.until, false),
-                _ => Wanted::new(now + RETURN_WINDOW, true),
+                Some(awaited) if !awaited.blocking => PendingReclaim::new(awaited.until, false),
+                _ => PendingReclaim::new(now + RETURN_WINDOW, true),
             };
             self.blocking += usize::from(wanted.blocking);
             held.wanted = Some(wanted);
@@ -253,7 +253,7 @@ impl Holdings {
                 held.request.watch.then_some(Event::Subscribers { topic })
             }
             Err(reason) if now < wanted.until && has_code(&reason, &passing) => {
-                held.wanted = Some(Wanted::new(wanted.until, true));
+                held.wanted = Some(PendingReclaim::new(wanted.until, true));
                 self.retry_later(now);
                 None
             }
@@ -287,14 +287,14 @@ impl Holdings {
                 if missing(&reason) && held.topic.is_open_and_live() && !held.request.wait =>
             {
                 held.request.wait = true;
-                held.wanted = Some(Wanted::new(wanted.until, wanted.blocking));
+                held.wanted = Some(PendingReclaim::new(wanted.until, wanted.blocking));
                 self.retry_at = Some(now);
                 return None;
             }
             Err(reason) if missing(&reason) || has_code(&reason, &[ErrorCode::Unavailable]) => {
                 let notice = Notice::new(NoticeKind::BrokerLost, held.topic.clone());
                 if now < wanted.until {
-                    held.wanted = Some(Wanted::new(wanted.until, false));
+                    held.wanted = Some(PendingReclaim::new(wanted.until, false));
                     self.retry_later(now);
                 } else {
                     self.subscriptions.remove(key);
@@ -345,7 +345,7 @@ impl SubscriptionKey {
     }
 }
 
-impl Wanted {
+impl PendingReclaim {
     fn new(until: Instant, blocking: bool) -> Self {
         Self {
             until,

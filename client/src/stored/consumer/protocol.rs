@@ -10,9 +10,9 @@ use trefoil_proto::bus::{self, stored_request::Action, stored_response::Answer};
 use super::inbox::{Credit, Prefetched};
 use super::member::{GroupClient, Standing};
 use super::options::QUEUE_REDELIVERS;
-use crate::connection::{ClientMachine, Reply, put_stored};
+use crate::connection::{ClientMachine, LineAnswer, put_stored};
 use crate::stored::{RETRY_PAUSE, saturated};
-use crate::terms::Terms;
+use crate::terms::BrokerTerms;
 use crate::{Error, ErrorCode, GroupSettings, Position};
 
 /// How long closing waits for the last commit. It spans an election.
@@ -47,7 +47,7 @@ impl GroupClient {
         }
     }
 
-    fn joined(&mut self, reply: Reply, now: Instant) {
+    fn joined(&mut self, reply: LineAnswer, now: Instant) {
         match reply {
             Ok(Some(Answer::Joined(joined))) => {
                 self.is_queue = joined
@@ -96,7 +96,7 @@ impl GroupClient {
         }
     }
 
-    fn reported(&mut self, reply: Reply, now: Instant) {
+    fn reported(&mut self, reply: LineAnswer, now: Instant) {
         let refused = match reply {
             Ok(Some(Answer::Committed(committed))) => committed.refused,
             Ok(_) => Vec::new(),
@@ -204,7 +204,7 @@ impl GroupClient {
 }
 
 impl ClientMachine for GroupClient {
-    fn connected(&mut self, _: Terms) {}
+    fn connected(&mut self, _: BrokerTerms) {}
 
     fn disconnected(&mut self, _: &Error) {
         self.former = None;
@@ -234,7 +234,7 @@ impl ClientMachine for GroupClient {
         None
     }
 
-    fn receive(&mut self, id: u64, reply: Reply, now: Instant) {
+    fn receive(&mut self, id: u64, reply: LineAnswer, now: Instant) {
         match reply {
             Ok(Some(Answer::Page(page))) if id == 0 => self.pushed(page, now),
             reply if self.standing == Standing::Joining(id) => self.joined(reply, now),

@@ -43,13 +43,13 @@ struct ProducerBatch {
     /// Its records are final.
     was_sent: bool,
     sequence: Option<u64>,
-    request: Option<Request>,
+    request: Option<SentBatch>,
     /// `None` once it is decided. It then stays until it is the oldest, to hold the window.
     fate: Option<Arc<Fate>>,
 }
 
 #[derive(Clone, Copy)]
-struct Request {
+struct SentBatch {
     id: u64,
     /// Every earlier batch was decided when this went out.
     was_oldest: bool,
@@ -195,7 +195,7 @@ impl PartitionQueue {
             let id = (u64::from(self.partition) + 1) << 32 | u64::from(totals.last_request);
             put_produce(id, &options.topic, &produce, &batch.records, out);
             batch.was_sent = true;
-            batch.request = Some(Request {
+            batch.request = Some(SentBatch {
                 id,
                 was_oldest: index == 0,
             });

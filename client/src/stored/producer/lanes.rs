@@ -6,8 +6,8 @@ use trefoil_proto::bus::stored_response::Answer;
 
 use super::lane::{PartitionQueue, ProducerTotals};
 use super::{NewRecord, ProducerOptions, Receipt};
-use crate::connection::{ClientMachine, Reply};
-use crate::terms::{Terms, within};
+use crate::connection::{ClientMachine, LineAnswer};
+use crate::terms::{BrokerTerms, within};
 use crate::{Error, ErrorCode, Partitioner, Result};
 
 pub(super) struct Accumulator {
@@ -20,7 +20,7 @@ pub(super) struct Accumulator {
     /// Where the next keyless message goes.
     turn: usize,
     totals: ProducerTotals,
-    terms: Terms,
+    terms: BrokerTerms,
     offline: Option<Error>,
     /// Why nothing more is accepted.
     shut: Option<Error>,
@@ -37,7 +37,7 @@ impl Accumulator {
             partitioner,
             lanes,
             totals: ProducerTotals::default(),
-            terms: Terms::of(&Default::default()),
+            terms: BrokerTerms::of(&Default::default()),
             offline: None,
             shut: None,
         }
@@ -109,7 +109,7 @@ impl Accumulator {
 }
 
 impl ClientMachine for Accumulator {
-    fn connected(&mut self, terms: Terms) {
+    fn connected(&mut self, terms: BrokerTerms) {
         (self.terms, self.offline) = (terms, None);
     }
 
@@ -134,7 +134,7 @@ impl ClientMachine for Accumulator {
             .min()
     }
 
-    fn receive(&mut self, id: u64, reply: Reply, now: Instant) {
+    fn receive(&mut self, id: u64, reply: LineAnswer, now: Instant) {
         let outcome = match reply {
             Ok(Some(Answer::Produced(produced))) => {
                 self.partitions = self.partitions.max(produced.partitions as usize);

@@ -39,11 +39,11 @@ use crate::{Client, Result};
 /// [`Client::close`] waits for that, and reports a failure.
 #[derive(Clone, derive_more::Debug)]
 #[debug("Producer {{ .. }}")]
-pub struct Producer(Arc<Owner>);
+pub struct Producer(Arc<AccumulatorGuard>);
 
-struct Owner(Arc<Shared<Accumulator>>);
+struct AccumulatorGuard(Arc<Shared<Accumulator>>);
 
-impl Drop for Owner {
+impl Drop for AccumulatorGuard {
     fn drop(&mut self) {
         self.0.close();
     }
@@ -65,7 +65,7 @@ impl Client {
             patience,
         )
         .await?;
-        Ok(Producer(Arc::new(Owner(shared))))
+        Ok(Producer(Arc::new(AccumulatorGuard(shared))))
     }
 }
 

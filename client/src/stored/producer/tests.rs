@@ -10,8 +10,8 @@ use trefoil_proto::bus::{self, request::Payload, stored_request::Action, stored_
 use trefoil_proto::frame;
 
 use super::{Accumulator, NewRecord, ProducerOptions};
-use crate::connection::{ClientMachine, Reply};
-use crate::terms::Terms;
+use crate::connection::{ClientMachine, LineAnswer};
+use crate::terms::BrokerTerms;
 use crate::{Error, ErrorCode};
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ struct PartitionQueue {
 }
 
 impl PartitionQueue {
-    fn append(&mut self, produce: bus::Produce) -> Reply {
+    fn append(&mut self, produce: bus::Produce) -> LineAnswer {
         let offsets = self.producers.entry(produce.producer).or_default();
         let sequence = produce.sequence as usize;
         if sequence == offsets.len() {
@@ -101,7 +101,7 @@ async fn whatever_fails_a_message_is_stored_once_at_its_receipts_offset_or_repor
             if random.u8(..20) == 0 {
                 replies.clear();
                 lanes.disconnected(&Error::Closed);
-                lanes.connected(Terms::of(&Default::default()));
+                lanes.connected(BrokerTerms::of(&Default::default()));
             }
             random.shuffle(&mut replies);
             for (id, reply) in replies.split_off(random.usize(..=replies.len())) {

@@ -9,24 +9,24 @@ use tokio::task::yield_now;
 use tokio::time::timeout;
 use trefoil::load::{OrderCheck, Payload, ReceiveWindow, Sequence, for_each_topic, now_ns};
 use trefoil::{Client, Endpoint, ErrorCode, Event, Events, NoticeKind, server};
-use trefoil_console::{Access, escaped};
+use trefoil_console::{ConsoleAccess, escaped};
 
 use super::plan::Plan;
-use super::report::Figures;
+use super::report::BenchFigures;
 
 const CLOSING_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
-pub enum Role {
+pub enum BenchRole {
     Publisher,
     Subscriber(usize),
 }
 
 /// What the clients of one run share.
-pub struct Run {
+pub struct SharedRun {
     pub plan: Plan,
     pub window: ReceiveWindow,
-    access: Access,
+    access: ConsoleAccess,
     /// All pass it twice: when the topics exist, and when they are subscribed to.
     stage: Barrier,
     /// Made only once the broker is known to take its size.
@@ -34,8 +34,8 @@ pub struct Run {
     stopped: watch::Sender<bool>,
 }
 
-impl Run {
-    pub fn new(plan: Plan, access: Access) -> Self {
+impl SharedRun {
+    pub fn new(plan: Plan, access: ConsoleAccess) -> Self {
         Self {
             window: ReceiveWindow::new(plan.subscribers),
             stage: Barrier::new(plan.subscribers + 1),
@@ -51,7 +51,7 @@ impl Run {
     }
 
     /// Acts as one client until it is done or stopped. Only the first outcome to fail is heard.
-    pub fn play(&self, role: Role, outcomes: mpsc::UnboundedSender<Result<Figures>>) {
+    pub fn play(&self, role: BenchRole, outcomes: mpsc::UnboundedSender<Result<BenchFigures>>) {
         let played = server::run(async {
             let (mut connected, mut stopped) = (None, self.stopped.subscribe());
             tokio::select! {
@@ -70,10 +70,10 @@ impl Run {
         }
     }
 
-    async fn act(&self, role: Role, connected: &mut Option<Client>) -> Result<Figures> {
+    async fn act(&self, role: BenchRole, connected: &mut Option<Client>) -> Result<BenchFigures> {
         let (who, broker) = match role {
-            Role::Publisher => ("publisher".to_owned(), &self.plan.broker),
-            Role::Subscriber(n) => (format!("subscriber-{}", n + 1), self.plan.broker_of(n)),
+            BenchRole::Publisher => ("publisher".to_owned(), &self.plan.broker),
+            BenchRole::Subscriber(n) => (format!("subscriber-{}", n + 1), self.plan.broker_of(n)),
         };
         let options = self.access.client("bench").reconnect(false);
         let endpoint: Endpoint = broker.to_string().parse()?;
@@ -82,16 +82,16 @@ impl Run {
             connecting.map_err(|error| anyhow!(escaped(&self.access.explain(&error))))?;
         let client = connected.insert(client);
         let outcome = match role {
-            Role::Publisher => tokio::select! {
+            BenchRole::Publisher => tokio::select! {
                 figures = self.publish(client) => figures,
                 event = events.next() => Err(trouble(event)),
             },
-            Role::Subscriber(index) => self.receive(index, client, &mut events).await,
+            BenchRole::Subscriber(index) => self.receive(index, client, &mut events).await,
         };
         outcome.with_context(|| format!("{who} at {broker}"))
     }
 
-    async fn publish(&self, client: &Client) -> Result<Figures> {
+    async fn publish(&self, client: &Client) -> Result<BenchFigures> {
         let (plan, limit) = (&self.plan, client.max_data_bytes());
         ensure!(
             plan.size <= limit,
@@ -127,13 +127,18 @@ impl Run {
         let delete = |client: Client, id: String| async move { client.delete(id.as_str()).await };
         (for_each_topic(client, self.plan.topics.clone(), delete).await)
             .context("cannot delete the topics")?;
-        Ok(Figures {
+        Ok(BenchFigures {
             elapsed,
-            ..Figures::default()
+            ..BenchFigures::default()
         })
     }
 
-    async fn receive(&self, index: usize, client: &Client, events: &mut Events) -> Result<Figures> {
+    async fn receive(
+        &self,
+        index: usize,
+        client: &Client,
+        events: &mut Events,
+    ) -> Result<BenchFigures> {
         self.stage.wait().await;
         let subscribe =
             |client: Client, id: String| async move { client.subscribe(id.as_str()).await };
@@ -145,7 +150,7 @@ impl Run {
             }));
         }
         let (mut checker, payload) = (OrderCheck::new(self.plan.topics.len()), self.payload());
-        let mut figures = Figures::default();
+        let mut figures = BenchFigures::default();
         self.stage.wait().await;
 
         // Reading on to each topic's end also catches a repeat of its last message.

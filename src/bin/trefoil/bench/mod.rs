@@ -14,10 +14,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::sync::mpsc;
 use trefoil::server;
 
-use clients::{Role, Run};
+use clients::{BenchRole, SharedRun};
 pub use plan::Options;
 use plan::Plan;
-use report::Figures;
+use report::BenchFigures;
 
 use crate::output::print;
 
@@ -36,11 +36,11 @@ async fn bench(options: &Options) -> Result<()> {
     // Before signals are caught, so that Ctrl-C ends the prompt for a password.
     let access = options.access(&broker)?;
     let interrupted = server::stop_signal()?;
-    let run = Arc::new(Run::new(Plan::new(options, broker), access));
+    let run = Arc::new(SharedRun::new(Plan::new(options, broker), access));
     let (sender, outcomes) = mpsc::unbounded_channel();
     let mut threads = Vec::new();
-    let subscribers = (0..run.plan.subscribers).map(Role::Subscriber);
-    for role in subscribers.chain([Role::Publisher]) {
+    let subscribers = (0..run.plan.subscribers).map(BenchRole::Subscriber);
+    for role in subscribers.chain([BenchRole::Publisher]) {
         let (run, sender) = (run.clone(), sender.clone());
         let thread = thread::Builder::new().spawn(move || run.play(role, sender));
         threads.push(thread.context("cannot start a thread for each client")?);
@@ -68,11 +68,11 @@ async fn bench(options: &Options) -> Result<()> {
 
 /// Gathers every client's figures, or the first failure, and shows the progress meanwhile.
 async fn supervise(
-    run: &Run,
-    mut outcomes: mpsc::UnboundedReceiver<Result<Figures>>,
+    run: &SharedRun,
+    mut outcomes: mpsc::UnboundedReceiver<Result<BenchFigures>>,
     bar: &ProgressBar,
-) -> Result<Figures> {
-    let mut figures = Figures::default();
+) -> Result<BenchFigures> {
+    let mut figures = BenchFigures::default();
     let mut ticks = tokio::time::interval(TICK);
     let (mut reached, mut since) = (0, Instant::now());
     loop {

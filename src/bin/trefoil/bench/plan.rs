@@ -2,7 +2,7 @@
 
 use clap::value_parser;
 use trefoil::load::{RunSizes, STAMP_BYTES};
-use trefoil_console::{Access, AccessOptions};
+use trefoil_console::{AccessOptions, ConsoleAccess};
 use trefoil_proto::address::Address;
 
 use crate::remote::default_broker;
@@ -52,7 +52,7 @@ impl Options {
         named.cloned().map_or_else(default_broker, Ok)
     }
 
-    pub fn access(&self, broker: &Address) -> std::io::Result<Access> {
+    pub fn access(&self, broker: &Address) -> std::io::Result<ConsoleAccess> {
         let brokers = self.subscriber_brokers.iter().chain([broker]);
         self.access.resolve(brokers)
     }

@@ -9,14 +9,14 @@ use trefoil::load::quantile;
 use super::plan::Plan;
 
 #[derive(Default)]
-pub struct Figures {
+pub struct BenchFigures {
     /// From the first publish until every subscriber had the last message.
     pub elapsed: Duration,
     pub deliveries: u64,
     pub latencies_us: Vec<f64>,
 }
 
-impl Figures {
+impl BenchFigures {
     pub fn merge(&mut self, other: Self) {
         self.elapsed = self.elapsed.max(other.elapsed);
         self.deliveries += other.deliveries;

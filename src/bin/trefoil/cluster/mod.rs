@@ -16,7 +16,7 @@ use trefoil_proto::address::Address;
 use trefoil_proto::mesh::BrokerStatus;
 use trefoil_proto::mesh::broker_status::State;
 
-use crate::admin::{AdminClient, Credentials};
+use crate::admin::{AdminClient, AdminLogin};
 
 use crate::output::json_line;
 use crate::output::print;
@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long, global = true)]
     json: bool,
     #[command(flatten)]
-    credentials: Credentials,
+    credentials: AdminLogin,
 }
 
 #[derive(clap::Subcommand)]

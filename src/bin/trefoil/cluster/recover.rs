@@ -8,12 +8,12 @@ use trefoil_proto::admin::{RecoverRequest, Recovery, ShardLoss};
 
 use crate::admin::{AdminClient, Report};
 use crate::output::{counted, moment};
-use crate::progress::Progress;
+use crate::progress::ProgressLine;
 
 const NAMED_TOPICS: usize = 3;
 
 pub async fn run(asked: &AdminClient, is_confirmed: bool) -> Result<Report> {
-    let _progress = Progress::spinner("recovering");
+    let _progress = ProgressLine::spinner("recovering");
     let recovery = asked
         .call(async |mut admin| admin.recover(RecoverRequest { is_confirmed }).await)
         .await?;

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tonic::{Response, Status};
 use trefoil_console::escaped;
 use trefoil_proto::address::{Address, Reachable};
-use trefoil_proto::grpc::Channel;
+use trefoil_proto::grpc::GrpcChannel;
 use trefoil_proto::mesh::mesh_client::MeshClient;
 use trefoil_proto::mesh::storage_status::Member;
 use trefoil_proto::mesh::{InitRequest, RetireRequest};
@@ -79,7 +79,7 @@ async fn find<'a>(members: &'a [Member], name: &str) -> Result<&'a Member> {
 
 async fn call<T>(
     target: &AdminClient,
-    request: impl AsyncFnOnce(MeshClient<Channel>) -> Result<Response<T>, Status>,
+    request: impl AsyncFnOnce(MeshClient<GrpcChannel>) -> Result<Response<T>, Status>,
 ) -> Result<T> {
     let asked = &target.address;
     let calling = async {

@@ -26,7 +26,7 @@ const NUMBER_COLUMNS: std::ops::Range<usize> = 3..10;
 /// The start of an id tells brokers apart, and finds them in a log.
 const ID_DIGITS: usize = 8;
 
-type Row = [String; HEADINGS.len()];
+type StatusRow = [String; HEADINGS.len()];
 
 pub fn render(status: &NetworkStatus) -> String {
     let count = counted(status.brokers.len() as u64, "broker");
@@ -77,7 +77,7 @@ fn storage(storage: &StorageStatus) -> String {
     text
 }
 
-fn row(broker: &BrokerStatus, all: &[BrokerStatus]) -> Row {
+fn row(broker: &BrokerStatus, all: &[BrokerStatus]) -> StatusRow {
     let [backlog, heard] = match broker.link {
         Some(link) => [
             size(link.backlog_bytes),

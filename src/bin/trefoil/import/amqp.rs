@@ -29,7 +29,7 @@ pub struct Exchange {
     #[serde(default)]
     internal: bool,
     #[serde(flatten)]
-    settings: Settings,
+    settings: DeclareFlags,
 }
 
 #[derive(Deserialize)]
@@ -38,11 +38,11 @@ pub struct Queue {
     #[serde(default = "root")]
     pub vhost: String,
     #[serde(flatten)]
-    settings: Settings,
+    settings: DeclareFlags,
 }
 
 #[derive(Deserialize)]
-struct Settings {
+struct DeclareFlags {
     durable: bool,
     #[serde(default)]
     auto_delete: bool,

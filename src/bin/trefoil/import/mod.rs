@@ -23,7 +23,7 @@ use trefoil_streams::access::check_user;
 use self::amqp::Declaration;
 use crate::admin::{AdminClient, AdminOptions, Report};
 use crate::output::counted;
-use crate::progress::Progress;
+use crate::progress::ProgressLine;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,7 +39,7 @@ const EDIT_BYTES: usize = 1 << 20;
 #[command(after_help = EXAMPLES)]
 pub struct Options {
     #[command(subcommand)]
-    source: Source,
+    source: ImportSource,
 
     /// Only read the files, and show what would be taken over
     #[arg(long, global = true)]
@@ -50,7 +50,7 @@ pub struct Options {
 }
 
 #[derive(clap::Subcommand)]
-enum Source {
+enum ImportSource {
     /// Read Mosquitto's password file and its ACL file
     Mosquitto {
         /// Its password_file
@@ -83,15 +83,15 @@ pub fn run(options: &Options) -> ExitCode {
 
 fn import(options: &Options) -> Result<Report> {
     let mut import = match &options.source {
-        Source::Mosquitto { passwords, acl } => {
+        ImportSource::Mosquitto { passwords, acl } => {
             mosquitto::read(passwords.as_deref(), acl.as_deref())?
         }
-        Source::Rabbitmq { definitions } => rabbitmq::read(definitions)?,
+        ImportSource::Rabbitmq { definitions } => rabbitmq::read(definitions)?,
     };
     import.keep_users(|user| check_user(user).err());
     if !options.dry_run {
         let asked = options.admin.connect()?;
-        let _progress = Progress::spinner("importing");
+        let _progress = ProgressLine::spinner("importing");
         server::run(async {
             import.add_users(&asked).await?;
             amqp::declare(&asked, &mut import.declarations, &mut import.left).await

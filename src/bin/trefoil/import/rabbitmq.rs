@@ -17,9 +17,9 @@ const BUILT_IN_EXCHANGES: [&str; 4] = ["amq.direct", "amq.fanout", "amq.headers"
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Definitions {
+struct Export {
     /// Missing where one virtual host was exported.
-    vhosts: Option<Vec<Named>>,
+    vhosts: Option<Vec<ExportedHost>>,
     users: Vec<RabbitUser>,
     permissions: Vec<Permission>,
     topic_permissions: Vec<Permission>,
@@ -32,7 +32,7 @@ struct Definitions {
 }
 
 #[derive(Deserialize)]
-struct Named {
+struct ExportedHost {
     name: String,
 }
 
@@ -62,7 +62,7 @@ struct Permission {
 pub fn read(path: &Path) -> Result<Import> {
     let unreadable = || format!("{} does not hold RabbitMQ's definitions", path.display());
     let text = read_text(path)?;
-    let all: Definitions = serde_json::from_str(&text).with_context(unreadable)?;
+    let all: Export = serde_json::from_str(&text).with_context(unreadable)?;
     let is_empty = all.users.is_empty() && all.queues.is_empty() && all.exchanges.is_empty();
     ensure!(
         !is_empty,
@@ -134,7 +134,7 @@ pub fn read(path: &Path) -> Result<Import> {
     Ok(import)
 }
 
-impl Definitions {
+impl Export {
     fn user(
         &self,
         user: &RabbitUser,

@@ -10,7 +10,7 @@ use trefoil_console::escaped;
 
 use super::Options;
 use super::destination::Destination;
-use super::logs::Logs;
+use super::logs::LogRelay;
 use super::marks::retain_header;
 use super::marks::{RelayMark, RelayMarks, VIA};
 use super::side::{Side, persist};
@@ -24,7 +24,7 @@ pub struct Leg<'a> {
     to: &'a Side,
     options: &'a Options,
     label: String,
-    logs: Logs<'a>,
+    logs: LogRelay<'a>,
 }
 
 impl<'a> Leg<'a> {
@@ -34,7 +34,7 @@ impl<'a> Leg<'a> {
             to,
             options,
             label: format!("{from} -> {to}"),
-            logs: Logs::new(from, to, options),
+            logs: LogRelay::new(from, to, options),
         }
     }
 

@@ -17,7 +17,7 @@ use trefoil_proto::bus::{self, Forward, Forwarded};
 use trefoil_proto::data::attributes::CREATED;
 
 use super::destination::{RIGHTS, missed_report, missed_text};
-use super::logs::{Ends, Logs};
+use super::logs::{CarrierConnections, LogRelay};
 use super::marks::{self, KnownMarks, RelayMark, VIA};
 use super::side::persist;
 use crate::output::counted;
@@ -30,14 +30,14 @@ const FETCH_WAIT: Duration = Duration::from_secs(5);
 const SAME_NETWORK_PAUSE: Duration = Duration::from_secs(5);
 
 pub struct LogCarrier<'a> {
-    logs: &'a Logs<'a>,
-    ends: &'a Ends<'a>,
+    logs: &'a LogRelay<'a>,
+    ends: &'a CarrierConnections<'a>,
     id: String,
     from_now: bool,
 }
 
 /// What holds from one attempt's start to its failure.
-struct Route {
+struct AttemptTerms {
     log: Log,
     group: String,
     /// The id of its storage.
@@ -46,7 +46,7 @@ struct Route {
     marks: std::cell::RefCell<KnownMarks>,
 }
 
-struct Stream {
+struct SourcePartition {
     name: String,
     partition: u32,
     /// Where the source is read on.
@@ -71,15 +71,20 @@ fn parse_place(mut place: &[u8]) -> Option<(u64, i64)> {
 }
 
 /// Which side has failed.
-enum Failure {
+enum FailedSide {
     Source(Error),
     Destination(Error),
 }
 
-use Failure::{Destination, Source};
+use FailedSide::{Destination, Source};
 
 impl<'a> LogCarrier<'a> {
-    pub fn new(logs: &'a Logs<'a>, ends: &'a Ends<'a>, id: String, from_now: bool) -> Self {
+    pub fn new(
+        logs: &'a LogRelay<'a>,
+        ends: &'a CarrierConnections<'a>,
+        id: String,
+        from_now: bool,
+    ) -> Self {
         Self {
             logs,
             ends,
@@ -113,12 +118,12 @@ impl<'a> LogCarrier<'a> {
         self.logs.known.borrow().by_id.get(&self.id).cloned()
     }
 
-    async fn fetch(&self, fetch: Fetch) -> Result<Page, Failure> {
+    async fn fetch(&self, fetch: Fetch) -> Result<Page, FailedSide> {
         (self.ends.source.fetch(&self.id, fetch).await).map_err(Source)
     }
 
     /// Runs until the topic has been changed or deleted.
-    async fn attempt(&self) -> Result<(), Failure> {
+    async fn attempt(&self) -> Result<(), FailedSide> {
         let Some(log) = self.log() else { return Ok(()) };
         let (destination, storage) = (
             self.look("-").await?.cluster,
@@ -135,7 +140,7 @@ impl<'a> LogCarrier<'a> {
                 .map(|(partition, commit)| self.resume(&group, partition, commit)),
         )
         .await?;
-        let route = Route {
+        let route = AttemptTerms {
             log,
             group,
             destination,
@@ -178,7 +183,7 @@ impl<'a> LogCarrier<'a> {
         Ok(())
     }
 
-    async fn look(&self, stream: &str) -> Result<Forwarded, Failure> {
+    async fn look(&self, stream: &str) -> Result<Forwarded, FailedSide> {
         let forward = Forward {
             stream: stream.into(),
             ..Forward::default()
@@ -195,7 +200,7 @@ impl<'a> LogCarrier<'a> {
         &self,
         destination: u64,
         partitions: u32,
-    ) -> Result<(String, Vec<u64>), Failure> {
+    ) -> Result<(String, Vec<u64>), FailedSide> {
         let (source, prefix) = (
             &self.ends.source,
             format!("{GROUP_PREFIX}{destination:016x}-"),
@@ -247,7 +252,12 @@ impl<'a> LogCarrier<'a> {
         ))
     }
 
-    async fn resume(&self, group: &str, partition: u32, commit: u64) -> Result<Stream, Failure> {
+    async fn resume(
+        &self,
+        group: &str,
+        partition: u32,
+        commit: u64,
+    ) -> Result<SourcePartition, FailedSide> {
         let name = stream_name(group, partition);
         let Forwarded {
             done, unfinished, ..
@@ -256,7 +266,7 @@ impl<'a> LogCarrier<'a> {
             Some((offset, time)) => self.check_place(partition, offset, time).await?,
             None => commit,
         };
-        Ok(Stream {
+        Ok(SourcePartition {
             name,
             partition,
             next,
@@ -266,7 +276,7 @@ impl<'a> LogCarrier<'a> {
     }
 
     /// Where to go on behind the record before `offset`, which had this time.
-    async fn check_place(&self, partition: u32, offset: u64, time: i64) -> Result<u64, Failure> {
+    async fn check_place(&self, partition: u32, offset: u64, time: i64) -> Result<u64, FailedSide> {
         let first = async |start| {
             let page = self
                 .fetch(Fetch::start(start).partition(partition).max_records(1))
@@ -297,11 +307,11 @@ impl<'a> LogCarrier<'a> {
     /// Has the destination take one partition's records of a page, behind which `next` lies.
     async fn carry(
         &self,
-        route: &Route,
-        stream: &mut Stream,
+        route: &AttemptTerms,
+        stream: &mut SourcePartition,
         mut records: Vec<Record>,
         mut next: u64,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), FailedSide> {
         // Records that may have been published in part have to be offered as they were.
         let unfinished = parse_place(&stream.unfinished).map(|(end, _)| end);
         while let Some(end) = unfinished.filter(|end| next < *end) {
@@ -356,11 +366,11 @@ impl<'a> LogCarrier<'a> {
     /// Moves a stream past `passed`, and publishes those of `offered` that may cross.
     async fn forward(
         &self,
-        route: &Route,
-        stream: &mut Stream,
+        route: &AttemptTerms,
+        stream: &mut SourcePartition,
         passed: &[Record],
         offered: &[Record],
-    ) -> Result<(), Failure> {
+    ) -> Result<(), FailedSide> {
         let mut records = Vec::with_capacity(offered.len());
         for record in offered {
             if self.may_cross(route, record).await? {
@@ -419,7 +429,7 @@ impl<'a> LogCarrier<'a> {
         Ok(())
     }
 
-    async fn may_cross(&self, route: &Route, record: &Record) -> Result<bool, Failure> {
+    async fn may_cross(&self, route: &AttemptTerms, record: &Record) -> Result<bool, FailedSide> {
         // A durable topic that is captured too comes by its own log.
         let has_own_log = |source: &str| {
             let known = self.logs.known.borrow();
@@ -454,7 +464,7 @@ impl<'a> LogCarrier<'a> {
         Ok(true)
     }
 
-    async fn report_missed(&self, log: &Log, count: u64, why: &str) -> Result<(), Failure> {
+    async fn report_missed(&self, log: &Log, count: u64, why: &str) -> Result<(), FailedSide> {
         warn!(
             "{}: missed {} of {:?}: {}",
             self.logs.label,

@@ -20,7 +20,7 @@ use super::tally::RelayCounts;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct Logs<'a> {
+pub struct LogRelay<'a> {
     pub from: &'a Side,
     pub to: &'a Side,
     pub options: &'a Options,
@@ -40,14 +40,14 @@ pub struct KnownLogs {
 }
 
 /// The connections of all carriers. They are apart from the live ones, so that neither kind waits for the other.
-pub struct Ends<'a> {
+pub struct CarrierConnections<'a> {
     pub source: Client,
     pub destination: Client,
     pub marks: &'a RelayMarks,
     pub tally: RefCell<RelayCounts>,
 }
 
-impl<'a> Logs<'a> {
+impl<'a> LogRelay<'a> {
     pub fn new(from: &'a Side, to: &'a Side, options: &'a Options) -> Self {
         Self {
             from,
@@ -120,7 +120,7 @@ impl<'a> Logs<'a> {
         while self.known.borrow().by_id.is_empty() {
             look_again(live).await?;
         }
-        let ends = Ends {
+        let ends = CarrierConnections {
             source: self.from.connect(&self.label).await?.0,
             destination: self.to.connect(&self.label).await?.0,
             marks,

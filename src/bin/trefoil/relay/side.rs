@@ -9,7 +9,7 @@ use trefoil::{
     Address, AddressError, Client, Connecting, Connector, Endpoint, Error, ErrorCode, Events,
     Options, Result, Stream,
 };
-use trefoil_console::{Access, escaped};
+use trefoil_console::{ConsoleAccess, escaped};
 use trefoil_proto::address::Reachable;
 use trefoil_proto::backoff::Backoff;
 use trefoil_proto::listen;
@@ -21,14 +21,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 #[display("{}", itertools::join(&brokers.0, ","))]
 pub struct Side {
     brokers: BrokerList,
-    access: Access,
+    access: ConsoleAccess,
 }
 
 #[derive(Clone)]
 pub struct BrokerList(pub Vec<Address>);
 
 impl Side {
-    pub fn new(brokers: BrokerList, access: Access) -> Self {
+    pub fn new(brokers: BrokerList, access: ConsoleAccess) -> Self {
         Self { brokers, access }
     }
 

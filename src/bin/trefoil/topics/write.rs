@@ -63,7 +63,7 @@ pub async fn run(client: &Client, options: &Options, remote: &Remote) -> Result<
         .await?;
     // A task of its own, because reading the input blocks this one.
     let warnings = tokio::spawn(warn_of_stalls(producer.clone()));
-    let mut receipts = Receipts::default();
+    let mut receipts = WriteTotals::default();
     let sent = send_all(&producer, options, client.max_data_bytes(), &mut receipts).await;
     // The receipts say the same, message by message.
     let _ = producer.close().await;
@@ -112,7 +112,7 @@ async fn send_all(
     producer: &Producer,
     options: &Options,
     limit: usize,
-    receipts: &mut Receipts,
+    receipts: &mut WriteTotals,
 ) -> Result<()> {
     let key = options
         .key
@@ -160,7 +160,7 @@ fn read_line(line: &mut Vec<u8>, limit: usize) -> Result<Option<&[u8]>> {
 
 /// What became of the messages, which are numbered from 1.
 #[derive(Default)]
-struct Receipts {
+struct WriteTotals {
     open: VecDeque<Receipt>,
     counted: u64,
     written: u64,
@@ -169,7 +169,7 @@ struct Receipts {
     first_failure: Option<Error>,
 }
 
-impl Receipts {
+impl WriteTotals {
     /// Counts the receipts that are ready, and waits until at most `keep` are left.
     async fn collect(&mut self, keep: usize) {
         while let Some(mut receipt) = self.open.pop_front() {

@@ -9,7 +9,8 @@ use futures_util::FutureExt;
 use serde::Deserialize;
 use trefoil_adapter::model::{MemoryLimits, Refusal};
 use trefoil_adapter::queues::{
-    Error, ExchangeKind, ExchangeSettings, Outcome, QueueSession, QueueSettings, Terms, VirtualHost,
+    BindingTerms, Error, ExchangeKind, ExchangeSettings, Outcome, QueueSession, QueueSettings,
+    VirtualHost,
 };
 
 use crate::body::Body;
@@ -154,7 +155,7 @@ pub async fn bind(actor: Actor, _: Parameters, body: Body) -> Changed {
     let bind = |it: QueueSession| {
         it.bind(
             &given.queue,
-            Terms::new(&given.exchange, given.key.as_bytes()),
+            BindingTerms::new(&given.exchange, given.key.as_bytes()),
         )
     };
     change(actor, VirtualHost::named(&given.host), bind).await
@@ -164,7 +165,7 @@ pub async fn unbind(actor: Actor, Parameters(given): Parameters<Binding>) -> Cha
     let unbind = |it: QueueSession| {
         it.unbind(
             &given.queue,
-            Terms::new(&given.exchange, given.key.as_bytes()),
+            BindingTerms::new(&given.exchange, given.key.as_bytes()),
             true,
         )
     };

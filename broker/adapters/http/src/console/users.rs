@@ -20,7 +20,7 @@ const CHANGE: &str = "change the users";
 /// Rights come as differences, so that two admins do not undo each other's changes.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Change {
+struct UserChange {
     name: String,
     #[serde(default)]
     new: bool,
@@ -30,7 +30,7 @@ struct Change {
     #[serde(default)]
     revoke: Rights,
     #[serde(default)]
-    limits: Limits,
+    limits: QuotaChange,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,7 +44,7 @@ struct Rights {
 /// What is absent stays, and 0 lifts a limit.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-struct Limits {
+struct QuotaChange {
     connections: Option<u64>,
     rate: Option<u64>,
     stored_bytes: Option<u64>,
@@ -53,7 +53,7 @@ struct Limits {
 /// In the query, since a browser cannot put every name in a path.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Named {
+pub struct NameQuery {
     name: String,
 }
 
@@ -90,7 +90,7 @@ pub async fn change(
     body: Body,
 ) -> HttpResult<Json<Done>> {
     principal.may_administer(CHANGE)?;
-    let given: Change = body.object()?;
+    let given: UserChange = body.object()?;
     let mut actions = Vec::new();
     if given.new {
         let all = api.operations.users()?.all.into_iter();
@@ -122,7 +122,7 @@ pub async fn change(
 
 pub async fn remove(
     Actor(api, principal): Actor,
-    Parameters(Named { name }): Parameters<Named>,
+    Parameters(NameQuery { name }): Parameters<NameQuery>,
 ) -> HttpResult<Json<Done>> {
     principal.may_administer(CHANGE)?;
     edit(&api, &name, vec![Action::Remove(Nothing {})]).await

@@ -20,7 +20,7 @@ use trefoil_adapter::stored::{Pending, ready};
 
 use super::super::filter::id_of;
 use super::super::marks::{Marks, now_ms};
-use super::super::repeats::Seen;
+use super::super::repeats::SeenMessages;
 use super::flights::Flights;
 use super::reservation::Reservation;
 use super::saver::RowSaver;
@@ -61,7 +61,7 @@ pub struct Feed {
     unsaved_bytes: usize,
     missed: u64,
     told: u64,
-    seen: Seen,
+    seen: SeenMessages,
     /// How many messages it has had, and the latest with an identity: each one's count and number.
     count: u64,
     identified: VecDeque<(u64, u64)>,
@@ -99,7 +99,7 @@ impl Feed {
             unsaved_bytes: 0,
             missed: row.missed(),
             told: row.told(),
-            seen: Seen::default(),
+            seen: SeenMessages::default(),
             count: 0,
             identified: (progress.from < progress.unread)
                 .then_some((0, progress.from))

@@ -40,13 +40,13 @@ pub struct Session {
     is_present: bool,
     received: BTreeSet<u16>,
     kept: Option<Box<Persistent>>,
-    shared: Option<Box<Shared>>,
+    shared: Option<Box<SessionShares>>,
     waker: Option<Waker>,
 }
 
 /// What only a session with shares has.
 #[derive(Default)]
-struct Shared {
+struct SessionShares {
     shares: Shares,
     /// The filters that a clean session may hold at the home.
     held: BTreeSet<String>,

@@ -18,7 +18,7 @@ use super::{RequestKind, StoredOutcome, StoredRequests, convert};
 
 const DEFAULT_RECORDS: usize = 1000;
 
-type Started = Result<(), Refusal>;
+type StartOutcome = Result<(), Refusal>;
 
 impl StoredRequests {
     pub(super) fn start(
@@ -27,7 +27,7 @@ impl StoredRequests {
         bus::StoredRequest { topic, action }: bus::StoredRequest,
         bytes: usize,
         out: &mut BytesMut,
-    ) -> Started {
+    ) -> StartOutcome {
         let services = self.services.clone();
         let (stored, groups) = (&services.stored, &services.groups);
         let name = || TopicId::plain(topic.as_bytes());
@@ -255,7 +255,7 @@ impl StoredRequests {
             .map_ok(move |place| produced(place, partitions)))
     }
 
-    fn fetch(&mut self, id: u64, topic: &StoredTopic, fetch: bus::Fetch) -> Started {
+    fn fetch(&mut self, id: u64, topic: &StoredTopic, fetch: bus::Fetch) -> StartOutcome {
         let start = convert::start(fetch.start);
         let reader = convert::reader(
             topic,

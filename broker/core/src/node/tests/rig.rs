@@ -11,7 +11,7 @@ use crate::mesh::{DialTarget, LinkId, MeshOutput};
 use crate::model::*;
 use crate::node::{NewClient, Node, PublishContext, TICK};
 use crate::router::{
-    Arena, Encoding, EncodingId, Links, Output, Promise, Published, Route, StorageTerms,
+    Arena, Encoding, EncodingId, Links, Promise, Published, Route, SinkOutput, StorageTerms,
 };
 
 pub const UNDECLARED: Wishes = Wishes {
@@ -343,11 +343,11 @@ impl<R: Runner> Network<R> {
         {
             for output in load.drain(..) {
                 match output {
-                    Output::Reply(_, reply) => heard.push(Heard::Reply(*reply)),
-                    Output::Notice(notice) => {
+                    SinkOutput::Reply(_, reply) => heard.push(Heard::Reply(*reply)),
+                    SinkOutput::Notice(notice) => {
                         heard.push(Heard::Notice(notice.kind, notice.ends_subscription))
                     }
-                    Output::Deliveries(piece) => bytes.extend_from_slice(&piece),
+                    SinkOutput::Deliveries(piece) => bytes.extend_from_slice(&piece),
                 }
                 while let Some(length) = (&bytes[..])
                     .try_get_u32()

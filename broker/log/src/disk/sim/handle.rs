@@ -13,13 +13,13 @@ use super::{SimDisk, SimMachine};
 use crate::disk::{Disk, DiskSpace, File, FileSystem, Lock, folder_of, if_present};
 
 #[derive(Debug, Clone)]
-pub struct Handle {
+pub struct SimHandle {
     pub disk: SimDisk,
     pub run: u64,
 }
 
 struct SimFile {
-    handle: Handle,
+    handle: SimHandle,
     contents: FileContents,
     heard_losses: Mutex<u64>,
     _open: Arc<()>,
@@ -27,11 +27,11 @@ struct SimFile {
 
 #[derive(Debug)]
 struct SimFileSystem {
-    handle: Handle,
+    handle: SimHandle,
     heard_losses: u64,
 }
 
-impl Handle {
+impl SimHandle {
     fn to_read(&self) -> io::Result<MutexGuard<'_, SimMachine>> {
         let mut machine = self.disk.0.lock();
         machine.operations += 1;
@@ -79,7 +79,7 @@ impl Handle {
     }
 }
 
-impl Disk for Handle {
+impl Disk for SimHandle {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         self.file(self.to_read()?.find(path)?)
     }

@@ -53,7 +53,7 @@ impl SimDisk {
 
     /// The disk as one process has it, until that is killed.
     pub fn handle(&self) -> Arc<dyn Disk> {
-        Arc::new(handle::Handle {
+        Arc::new(handle::SimHandle {
             disk: self.clone(),
             run: self.0.lock().run,
         })

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use trefoil_log::{Disk, File};
 
 use super::format::{
-    EncodedBatch, Header, OLD_SECTOR, SECTOR, Span, VERSION, WalChange, WalRecord, encode_batch,
+    EncodedBatch, Header, OLD_SECTOR, RecordSpan, SECTOR, VERSION, WalChange, WalRecord,
+    encode_batch,
 };
 use super::index::{Head, Location};
 use crate::consensus::GroupId;
@@ -123,7 +124,7 @@ impl WalFiles {
         &mut self,
         records: impl Iterator<Item = &'a WalRecord>,
         may_add_zeros: bool,
-    ) -> io::Result<Vec<Span>> {
+    ) -> io::Result<Vec<RecordSpan>> {
         let (Some(newest), Some(size)) = (self.open.values_mut().next_back(), self.size) else {
             return Err(io::Error::other("no file is open"));
         };
@@ -154,7 +155,11 @@ impl WalFiles {
 
     /// A file gets its name only when its header and first batch are synced. A log that is
     /// not busy takes no spare, whose room it would hold for long.
-    fn start_file(&mut self, is_busy: bool, records: Vec<&WalRecord>) -> io::Result<Vec<Span>> {
+    fn start_file(
+        &mut self,
+        is_busy: bool,
+        records: Vec<&WalRecord>,
+    ) -> io::Result<Vec<RecordSpan>> {
         let newest = self.open.last_key_value();
         let header = Header {
             version: VERSION,
@@ -178,7 +183,7 @@ impl WalFiles {
         exists: bool,
         header: Header,
         records: Vec<&WalRecord>,
-    ) -> io::Result<Vec<Span>> {
+    ) -> io::Result<Vec<RecordSpan>> {
         let file = if exists {
             self.disk.open(path)?
         } else {

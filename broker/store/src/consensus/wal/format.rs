@@ -64,7 +64,7 @@ pub(super) struct Header {
 
 /// Where a record lies in its file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Span {
+pub(super) struct RecordSpan {
     pub position: u64,
     pub length: u32,
 }
@@ -130,7 +130,7 @@ impl Header {
 /// A batch that is ready to be written at the position it was made for.
 pub(super) struct EncodedBatch {
     pub pieces: Pieces,
-    pub spans: Vec<Span>,
+    pub spans: Vec<RecordSpan>,
     /// Where the next one starts.
     pub end: u64,
 }
@@ -151,7 +151,7 @@ pub(super) fn encode_batch<'a>(
         pieces.extend(out.put(&length).put(&checksum(salt, &body)).finish());
         pieces.extend(body);
         let length = length + RECORD_HEADER as u32;
-        spans.push(Span { position, length });
+        spans.push(RecordSpan { position, length });
         position += u64::from(length);
     }
     let [start, length] = [start, position - first].map(u64::to_le_bytes);

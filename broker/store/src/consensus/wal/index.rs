@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use trefoil_log::Extent;
 
 use super::bulk::weights;
-use super::format::{Span, WalChange, WalRecord};
+use super::format::{RecordSpan, WalChange, WalRecord};
 use crate::consensus::GroupId;
 use crate::consensus::types::{LogEntry, LogId, Vote};
 
@@ -35,7 +35,7 @@ impl Head {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Location {
     pub file: u64,
-    pub span: Span,
+    pub span: RecordSpan,
 }
 
 /// An entry is in memory, on disk or both.

@@ -10,7 +10,9 @@ use trefoil_log::{Disk, File};
 
 use super::bulk::BulkFolders;
 use super::files::{LIVE, LogFile, SPARE, WalFiles, path_of};
-use super::format::{BATCH_HEADER, Header, OLD_SECTOR, Span, WalRecord, batch_length, take_record};
+use super::format::{
+    BATCH_HEADER, Header, OLD_SECTOR, RecordSpan, WalRecord, batch_length, take_record,
+};
 use super::index::{Location, WalIndex};
 use super::writer::WalJob;
 
@@ -190,7 +192,7 @@ pub(super) fn parse_batch(
     salt: u32,
     file: &Bytes,
     start: u64,
-) -> Option<(Vec<(WalRecord, Span)>, u64)> {
+) -> Option<(Vec<(WalRecord, RecordSpan)>, u64)> {
     let length = batch_length(salt, start, file.get(start as usize..)?)?;
     let first = start + BATCH_HEADER as u64;
     let end = first
@@ -201,7 +203,7 @@ pub(super) fn parse_batch(
     while !rest.is_empty() {
         let before = rest.len();
         let record = take_record(salt, &mut rest)?;
-        let span = Span {
+        let span = RecordSpan {
             position: end - before as u64,
             length: (before - rest.len()) as u32,
         };

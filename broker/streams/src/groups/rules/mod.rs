@@ -29,7 +29,7 @@ pub use topic::TopicGroups;
 use trefoil_core::model::{Group, Refusal};
 use trefoil_log::Limits;
 
-use super::model::{Answer, Cause, ConsumerId, DeadBatch, Position};
+use super::model::{Cause, ConsumerId, DeadBatch, GroupAnswer, Position};
 use crate::stored::RowEdit;
 
 pub const OTHER_SETTINGS: &str = "already exists with other settings";
@@ -78,9 +78,9 @@ pub enum Work {
 #[derive(Debug, Default)]
 pub struct Effects {
     /// Those that may be given only once the edits made so far are stored.
-    pub answers: Vec<(RequestId, Result<Answer, Refusal>)>,
+    pub answers: Vec<(RequestId, Result<GroupAnswer, Refusal>)>,
     /// Those that depend on no edit.
-    pub prompt_answers: Vec<(RequestId, Result<Answer, Refusal>)>,
+    pub prompt_answers: Vec<(RequestId, Result<GroupAnswer, Refusal>)>,
     /// Each ends the worker's earlier work, whose result must not be reported.
     pub work: Vec<(Worker, Option<Work>)>,
 }

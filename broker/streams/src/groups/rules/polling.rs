@@ -8,7 +8,7 @@ use trefoil_log::Page;
 
 use super::group::GroupState;
 use super::member::{MemberPresence, Unconfirmed, Waiter};
-use super::{Answer, Effects, PollId, Work, Worker, ring_by};
+use super::{Effects, GroupAnswer, PollId, Work, Worker, ring_by};
 use crate::cursor::Cursor;
 use crate::groups::{ConsumerId, Position, Reading};
 
@@ -194,7 +194,7 @@ impl GroupState {
         } else {
             &mut out.prompt_answers
         };
-        answers.push((waiter.ticket, Ok(Answer::Reading(reading))));
+        answers.push((waiter.ticket, Ok(GroupAnswer::Reading(reading))));
     }
 
     pub fn fail(&mut self, id: &ConsumerId, why: Refusal, now: Duration, out: &mut Effects) {

@@ -14,8 +14,8 @@ use super::group::GroupState;
 use super::member::Waiter;
 use super::polling::Resume;
 use super::{
-    Answer, DeadBatch, Effects, LARGEST_READ, OTHER_SETTINGS, RequestId, RowEdit, Worker, ring_by,
-    rows,
+    DeadBatch, Effects, GroupAnswer, LARGEST_READ, OTHER_SETTINGS, RequestId, RowEdit, Worker,
+    ring_by, rows,
 };
 use crate::groups::{ConsumerId, Settlement, group_name, wire};
 use crate::stored::StoredTopic;
@@ -132,7 +132,7 @@ impl TopicGroups {
         ticket: RequestId,
         mut request: Request,
         now: Duration,
-    ) -> Result<Option<Answer>, Refusal> {
+    ) -> Result<Option<GroupAnswer>, Refusal> {
         let action = request.action.take().ok_or_else(wire::unreadable)?;
         let kept = kept_in(&request);
         let member = self.group_of.get_key_value(request.consumer.as_str());
@@ -142,7 +142,7 @@ impl TopicGroups {
             (Action::Describe(_), _) if request.group.is_empty() => {
                 let listed = self.groups.values().filter(|it| !it.settings.is_live);
                 let all = listed.map(|group| group.status(&kept));
-                return Ok(Some(Answer::Statuses(all.collect())));
+                return Ok(Some(GroupAnswer::Statuses(all.collect())));
             }
             _ if request.group.is_empty() => return Err(Refusal::Fenced),
             (Action::Join(_), _) if request.consumer.is_empty() => return Err(wire::unreadable()),
@@ -171,7 +171,7 @@ impl TopicGroups {
             {
                 return Err(Refusal::NoSuchTopic(self.topic.id.clone()));
             }
-            (Action::Join(_), Some(_)) => Answer::Joined(group.settings.clone()),
+            (Action::Join(_), Some(_)) => GroupAnswer::Joined(group.settings.clone()),
             (Action::Join(presence), None) => {
                 let queue = wire::settings(&group.settings).queue;
                 if request.expected.is_some_and(|it| it.queue != queue) {
@@ -181,7 +181,7 @@ impl TopicGroups {
                 let id = ConsumerId::from(request.consumer);
                 self.group_of.insert(id.clone(), name.clone());
                 group.join(id, rows::member_of(presence, now), now, out);
-                Answer::Joined(group.settings.clone())
+                GroupAnswer::Joined(group.settings.clone())
             }
             (Action::Poll(poll), Some(id)) => {
                 let (waiter, resume) = read_poll(ticket, poll, now);
@@ -190,17 +190,17 @@ impl TopicGroups {
             }
             (Action::Receipt(receipt), Some(id)) => {
                 group.receipt(&id, receipt.poll, receipt.is_taken, now, out);
-                Answer::Done
+                GroupAnswer::Done
             }
             (Action::Commit(next), id) => {
-                Answer::Refused(group.commit(id.as_ref(), wire::positions_from(next.all))?)
+                GroupAnswer::Refused(group.commit(id.as_ref(), wire::positions_from(next.all))?)
             }
             (Action::CommitMarked(it), _) => {
                 group.commit_marked(
                     wire::positions_from(it.positions),
                     it.marks.unwrap_or_default(),
                 )?;
-                Answer::Done
+                GroupAnswer::Done
             }
             (Action::Settle(settle), Some(id)) => {
                 let settlement = Settlement {
@@ -209,37 +209,37 @@ impl TopicGroups {
                     reject: wire::spans_from(settle.reject),
                 };
                 group.settle(&id, settle.id, settlement)?;
-                Answer::Done
+                GroupAnswer::Done
             }
             (Action::Leave(_), Some(id)) => {
                 group.remove(std::slice::from_ref(&id), now, out);
                 self.group_of.swap_remove(&id);
                 self.end_live_groups();
-                Answer::Done
+                GroupAnswer::Done
             }
             (Action::StandBy(_), Some(id)) => {
                 group.stand_by(&id);
-                Answer::Done
+                GroupAnswer::Done
             }
             (Action::Purge(_), _) => {
                 let before = group.status(&kept);
                 group.purge(&kept)?;
-                Answer::Statuses(vec![before])
+                GroupAnswer::Statuses(vec![before])
             }
             (Action::Create(settings), _) if settings != wire::settings(&group.settings) => {
                 return Err(conflict());
             }
             (Action::Create(_) | Action::Describe(_), _) => {
-                Answer::Statuses(vec![group.status(&kept)])
+                GroupAnswer::Statuses(vec![group.status(&kept)])
             }
             (Action::Reset(to), _) => {
                 group.reset(wire::positions_from(to.all), out)?;
-                Answer::Statuses(vec![group.status(&kept)])
+                GroupAnswer::Statuses(vec![group.status(&kept)])
             }
             (Action::Delete(_), _) => {
                 group.check_is_empty()?;
                 self.delete(&name);
-                Answer::Done
+                GroupAnswer::Done
             }
             (_, None) => return Err(Refusal::Fenced),
         }))

@@ -19,7 +19,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use trefoil_core::model::Refusal;
 use trefoil_log::codec::{WireReader, WireWriter};
 use trefoil_log::{Page, wire_enum};
-use trefoil_store::{Definition, Partition, Topic, TopicKey};
+use trefoil_store::{Partition, StoredDefinition, Topic, TopicKey};
 
 const MAGIC: &[u8; 8] = b"TREF-BAK";
 const VERSION: u32 = 1;
@@ -32,7 +32,7 @@ const MAX_ENTRY_BYTES: usize = 80 << 20;
 pub enum BackupEntry {
     Head(u128, i64),
     Topics(Vec<Topic>),
-    Definitions(Vec<Definition>),
+    Definitions(Vec<StoredDefinition>),
     Accounts(Vec<(Bytes, Bytes)>),
     Page(Partition, Page),
     Deleted(TopicKey),

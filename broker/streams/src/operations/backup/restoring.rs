@@ -11,7 +11,7 @@ use trefoil_core::model::{Map, Refusal};
 use trefoil_log::codec::WireWriter;
 use trefoil_log::{Page, RowEdit};
 use trefoil_proto::admin::{Chunk, Summary};
-use trefoil_store::{Definition, Error, Partition, Pending, Store, Topic, TopicKey};
+use trefoil_store::{Error, Partition, Pending, Store, StoredDefinition, Topic, TopicKey};
 
 use super::format::{BackupDecoder, BackupEntry};
 use super::selection::BackupSelection;
@@ -97,8 +97,8 @@ impl Restore<'_> {
             Some(BackupEntry::Head(id, _)) => self.begin(id).await?,
             Some(BackupEntry::Topics(all)) if !all.is_empty() => self.create(seal, all).await?,
             Some(BackupEntry::Definitions(all)) if !all.is_empty() => {
-                let here = |it: Definition| match it.topic {
-                    Some(key) => Some(Definition {
+                let here = |it: StoredDefinition| match it.topic {
+                    Some(key) => Some(StoredDefinition {
                         topic: Some(*self.keys.get(&key)?),
                         ..it
                     }),

@@ -5,7 +5,7 @@ use trefoil_core::model::wildcards::covers;
 use trefoil_core::model::{Map, Refusal, Set, Subject, TopicId};
 use trefoil_log::Page;
 use trefoil_proto::admin::Summary;
-use trefoil_store::{Definition, Topic, TopicKey};
+use trefoil_store::{StoredDefinition, Topic, TopicKey};
 
 use super::format::BackupEntry;
 use crate::access::StoredUsers;
@@ -94,7 +94,7 @@ impl BackupSelection {
     }
 
     /// Those of topics come first.
-    fn pick_definition(&mut self, definition: &Definition) -> bool {
+    fn pick_definition(&mut self, definition: &StoredDefinition) -> bool {
         let subject = || Subject::from_wire(&Message::decode(definition.name.clone()).ok()?);
         match definition.topic {
             _ if self.patterns.is_empty() => true,

@@ -13,7 +13,9 @@ use trefoil_core::catalogue::{Durable, Holder};
 use trefoil_core::model::{BrokerId, Capture, Incarnation, Statement, Subject, TopicId};
 use trefoil_log::codec::EncodedPieces;
 use trefoil_store::Accounts;
-use trefoil_store::{Definition, Host, Lease, PeerId, Peers, RunningStore, Topic, Unreachable};
+use trefoil_store::{
+    Host, Lease, PeerId, Peers, RunningStore, StoredDefinition, Topic, Unreachable,
+};
 
 use crate::access::{Gate, StoredUsers};
 use crate::calls::Lane;
@@ -165,7 +167,7 @@ impl Host for BrokerHost {
         }
     }
 
-    fn definitions_changed(&self, changes: &[Definition]) {
+    fn definitions_changed(&self, changes: &[StoredDefinition]) {
         let statements = changes.iter().filter_map(|change| {
             Some(Statement {
                 subject: Subject::from_wire(&Message::decode(change.name.clone()).ok()?)?,

@@ -215,7 +215,7 @@ impl DataFolder for DurableLogs {
             return ready(Ok(()));
         };
         self.host.refresh();
-        let definitions = statements.iter().map(|it| store::Definition {
+        let definitions = statements.iter().map(|it| store::StoredDefinition {
             topic: (!it.subject.stands_alone()).then_some(TopicKey(it.incarnation.0)),
             name: it.subject.to_wire().encode_to_vec().into(),
             value: it.value.clone(),

@@ -10,7 +10,7 @@ use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
 use super::rig::{Rig, SECOND, queue};
-use crate::groups::rules::Answer;
+use crate::groups::rules::GroupAnswer;
 use crate::groups::{Settlement, about_member, wire};
 
 fn busy_queue() -> Rig {
@@ -56,8 +56,8 @@ fn fuzz_group_answers() {
     let mut rig = busy_queue();
     let poll = rig.start_poll("a", 7, Duration::ZERO);
     let reading = rig.answer(poll).unwrap();
-    let samples = [reading.unwrap(), Answer::Statuses(vec![rig.status()])];
-    let encode = |answer: Answer| WireWriter::default().put(&answer).join();
+    let samples = [reading.unwrap(), GroupAnswer::Statuses(vec![rig.status()])];
+    let encode = |answer: GroupAnswer| WireWriter::default().put(&answer).join();
     trefoil_fuzz::run(Shape::Raw, &samples.map(encode), |input| {
         let decode = |bytes: &[u8]| WireReader::new(Bytes::copy_from_slice(bytes)).last();
         let encoded = decode(input).map(encode);

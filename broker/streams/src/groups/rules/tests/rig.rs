@@ -11,7 +11,7 @@ use trefoil_log::{Bounds, Limits, Message, Page, Records, StoredBatch};
 use trefoil_proto::groups::request::Action;
 use trefoil_proto::groups::{self as pb, Request};
 
-use crate::groups::rules::{Answer, Cause, RequestId, TopicGroups, Work, Worker};
+use crate::groups::rules::{Cause, GroupAnswer, RequestId, TopicGroups, Work, Worker};
 use crate::groups::{
     GroupSettings, GroupStatus, Position, Reading, Settlement, WorkQueue, about_group,
     about_member, wire,
@@ -35,8 +35,8 @@ pub struct Rig {
     pub dead_letters_work: bool,
     pub dead_letters: Vec<(Position, u32, Cause)>,
     pub work: BTreeMap<Worker, (Work, Duration)>,
-    pub answers: BTreeMap<RequestId, Result<Answer, Refusal>>,
-    unstored: Vec<(RequestId, Result<Answer, Refusal>)>,
+    pub answers: BTreeMap<RequestId, Result<GroupAnswer, Refusal>>,
+    unstored: Vec<(RequestId, Result<GroupAnswer, Refusal>)>,
     /// By member: the last poll that its broker has seen answered, and its `next`.
     received: BTreeMap<String, (u64, Vec<Position>)>,
     last_ticket: RequestId,
@@ -211,7 +211,7 @@ impl Rig {
     }
 
     /// A ticket's answer, as another broker would get it.
-    pub fn answer(&mut self, ticket: RequestId) -> Option<Result<Answer, Refusal>> {
+    pub fn answer(&mut self, ticket: RequestId) -> Option<Result<GroupAnswer, Refusal>> {
         let sent = WireWriter::default()
             .put(&self.answers.remove(&ticket)?)
             .join();
@@ -219,7 +219,7 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn ask(&mut self, request: Request) -> Result<Answer, Refusal> {
+    pub fn ask(&mut self, request: Request) -> Result<GroupAnswer, Refusal> {
         let ticket = self.send(request);
         self.answer(ticket).expect("an answer")
     }
@@ -282,7 +282,7 @@ impl Rig {
 
     /// Takes a poll's reading, if it has come, as the member's broker does.
     pub fn take(&mut self, id: &str, poll: RequestId) -> Option<Reading> {
-        let Answer::Reading(reading) = self.answer(poll)?.unwrap() else {
+        let GroupAnswer::Reading(reading) = self.answer(poll)?.unwrap() else {
             panic!("a poll gives a reading");
         };
         match self.received.get_mut(id) {
@@ -311,7 +311,7 @@ impl Rig {
             member => about_member(member, commit),
         };
         match self.ask(request)? {
-            Answer::Refused(partitions) => Ok(partitions),
+            GroupAnswer::Refused(partitions) => Ok(partitions),
             other => panic!("a commit was answered with {other:?}"),
         }
     }
@@ -339,7 +339,7 @@ impl Rig {
 
     pub fn status(&mut self) -> GroupStatus {
         match self.ask(self.about("g", Action::Describe(pb::Nothing {}))) {
-            Ok(Answer::Statuses(mut all)) => all.remove(0),
+            Ok(GroupAnswer::Statuses(mut all)) => all.remove(0),
             other => panic!("a description was answered with {other:?}"),
         }
     }
