@@ -172,8 +172,8 @@ fn a_broker_in_the_folder_of_another_cluster_promises_nothing() {
     assert!(Mqtt::new(&network[0], Version::V5).publish("t", "taken", 1) < UNSPECIFIED_ERROR);
 }
 
-#[test]
-fn any_brokers_next_copy_says_what_was_missed() {
+/// The first broker is left alone, and there the queue `q` misses one message.
+fn after_a_missed_copy() -> Network {
     let mut network = founded();
     subscribe(&network[1]);
     (1..3).for_each(|at| network[at].kill());
@@ -183,7 +183,31 @@ fn any_brokers_next_copy_says_what_was_missed() {
     });
     source.publish("t", "unpromised", 0);
     source.ping();
+    network
+}
+
+#[test]
+fn any_brokers_next_copy_says_what_was_missed() {
+    let mut network = after_a_missed_copy();
     (1..3).for_each(|at| network[at].restart());
+    the_second_broker_tells_of_it(&network);
+}
+
+#[test]
+fn a_broker_that_returns_after_the_majority_also_says_what_was_missed() {
+    let mut network = after_a_missed_copy();
+    network[0].stderr.wait_for("may have missed messages");
+    network[2].restart();
+    let mut source = Mqtt::new(&network[0], Version::V5);
+    eventually("its lease is back", || {
+        source.publish("other", "probe", 1) < UNSPECIFIED_ERROR
+    });
+    network[0].http("POST /topics/meanwhile", "").expect(201);
+    network[1].restart();
+    the_second_broker_tells_of_it(&network);
+}
+
+fn the_second_broker_tells_of_it(network: &Network) {
     network.wait_for_mesh();
     let mut worker = Amqp::connect(&network[2]);
     eventually("a copy tells of it", || {

@@ -52,9 +52,9 @@ impl Mesh {
         self.new_version(PeerSession::push_version);
     }
 
-    pub fn send_losses(&mut self, losses: &[Loss]) {
+    pub fn send_losses(&mut self, peer: BrokerId, losses: &[Loss]) {
         for some in losses.chunks(FRAME_LOSSES) {
-            (self.sessions()).for_each(|peer| self.send(peer, SessionFrame::Losses(some.to_vec())));
+            self.send(peer, SessionFrame::Losses(some.to_vec()));
         }
     }
 

@@ -48,7 +48,9 @@ impl Losses {
 /// Tells the subscribers here and at every peer, in order with this broker's messages.
 fn report(state: &mut NodeState, losses: impl IntoIterator<Item = Loss>) {
     let losses = Vec::from_iter(losses);
-    state.mesh.send_losses(&losses);
+    for peer in state.mesh.sessions() {
+        state.mesh.send_losses(peer, &losses);
+    }
     tell(state, &losses);
 }
 

@@ -7,8 +7,10 @@ use std::time::Duration;
 use bytes::BytesMut;
 use tracing::warn;
 use trefoil_core::catalogue::Catalogue;
+use trefoil_core::mesh::Mesh;
 use trefoil_core::model::{
-    Batch, Binding, Loss, MISSED_HEADER, Map, Message, Refusal, Set, TOPIC_HEADER, TopicId, headers,
+    Batch, Binding, BrokerId, Loss, MISSED_HEADER, Map, Message, Refusal, Set, TOPIC_HEADER,
+    TopicId, headers,
 };
 use trefoil_core::router::Published;
 use trefoil_log::{Records, RecordsBuilder};
@@ -45,8 +47,11 @@ pub struct Missed {
     untold: Map<TopicId, u64>,
     /// The same for mailboxes, by filter.
     untold_filters: Map<TopicId, u64>,
-    /// By how much that has changed here since the peers last heard.
+    /// The part of `untold` that was found here, which a peer that comes later has to hear too.
+    found: Map<TopicId, u64>,
+    /// By how much `untold` has changed here since the `informed` peers last heard.
     unshared: Map<TopicId, i64>,
+    informed: Set<BrokerId>,
     unlogged: Map<TopicId, u64>,
     next_log: Duration,
 }
@@ -91,6 +96,11 @@ impl Missed {
 
     pub fn forget_topic(&mut self, id: &TopicId) {
         self.untold.swap_remove(id);
+        self.found.swap_remove(id);
+    }
+
+    pub fn forget_peer(&mut self, peer: BrokerId) {
+        self.informed.swap_remove(&peer);
     }
 
     /// The catalogue is complete again. Answers how many copies may not have been made.
@@ -166,6 +176,7 @@ impl Missed {
     pub fn put_back(&mut self, target: &TopicId, count: u64) {
         if count > 0 {
             *self.untold.entry(target.clone()).or_default() += count;
+            *self.found.entry(target.clone()).or_default() += count;
             self.share(target, count.cast_signed());
         }
     }
@@ -174,19 +185,32 @@ impl Missed {
         *self.unshared.entry(target.clone()).or_default() += change;
     }
 
-    pub fn take_unshared(&mut self) -> Vec<Loss> {
-        let all = self.unshared.drain(..).filter(|(_, change)| *change != 0);
-        all.map(|(target, change)| Loss::Copies(target, change))
-            .collect()
+    /// Sends each peer what it has not heard.
+    pub fn tell_peers(&mut self, mesh: &mut Mesh) {
+        let changes = std::mem::take(&mut self.unshared);
+        for peer in mesh.sessions() {
+            let is_new = self.informed.insert(peer);
+            let changes = (changes.iter().map(|(id, change)| (id, *change)))
+                .filter(|(_, change)| *change < 0 || (*change > 0 && !is_new));
+            let found = self.found.iter().take_while(|_| is_new);
+            let all = changes.chain(found.map(|(id, count)| (id, count.cast_signed())));
+            let losses = Vec::from_iter(all.map(|(id, change)| Loss::Copies(id.clone(), change)));
+            mesh.send_losses(peer, &losses);
+        }
     }
 
     /// A peer has found more, or has told of some.
     pub fn hear(&mut self, target: &TopicId, change: i64) {
         let count = self.untold.get(target).copied().unwrap_or(0);
         match count.saturating_add_signed(change) {
-            0 => self.untold.swap_remove(target),
-            count => self.untold.insert(target.clone(), count),
-        };
+            0 => self.forget_topic(target),
+            count => {
+                self.untold.insert(target.clone(), count);
+                if let Some(found) = self.found.get_mut(target) {
+                    *found = count.min(*found);
+                }
+            }
+        }
     }
 
     /// How many copies a target may have missed, which the next is about to say.
@@ -195,6 +219,7 @@ impl Missed {
         let Some(count) = self.untold.swap_remove(target) else {
             return 0;
         };
+        self.found.swap_remove(target);
         self.share(target, count.cast_signed().wrapping_neg());
         count
     }

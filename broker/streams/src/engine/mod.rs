@@ -360,8 +360,7 @@ impl Engine {
             self.outsider.set(&mut self.node, Some(why));
         }
         match self.doubt(now) {
-            // With a lease, the peers are there to hear it.
-            None => (self.node.mesh_mut()).send_losses(&self.appends.missed.take_unshared()),
+            None => self.appends.missed.tell_peers(self.node.mesh_mut()),
             Some(Doubt::Lasting(_)) => self.node.sinks_mut().release(Hold::Storage),
             Some(_) => {}
         }
@@ -419,7 +418,9 @@ impl Engine {
             StorageEvent::Drained(client) => following.resume(client),
 
             StorageEvent::Loss(Loss::Copies(id, change)) => {
-                if node.catalogue().durable(id.as_bytes()).is_some() {
+                // A broker without a lease may have yet to learn of the topic.
+                let is_behind = self.lease.doubt(node.mesh(), node.clock()).is_some();
+                if is_behind || node.catalogue().durable(id.as_bytes()).is_some() {
                     self.appends.missed.hear(&id, change);
                 }
             }
@@ -430,6 +431,7 @@ impl Engine {
                 self.appends.answers.stop_awaiting(node, peer, &unstored);
                 self.logs.forget_peer(peer);
                 self.outsider.forget_peer(peer);
+                self.appends.missed.forget_peer(peer);
             }
         }
     }
