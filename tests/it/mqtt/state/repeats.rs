@@ -46,7 +46,7 @@ fn a_resend_is_dropped_by_those_who_had_it_and_a_reused_id_is_not() {
     expect(&mut moving, "once");
     expect(&mut live, "once");
     assert_eq!([witness.text(), witness.text()], ["same", "once"]);
-    // A new identifier stores the row, and with it the acknowledgements, but waits for no peer.
+    // A new identifier is stored together with the acknowledgements, and waits for no peer.
     moving.subscribe_with(&[("more", at(0))], 7);
     network[0].kill();
     network[slow].thaw();

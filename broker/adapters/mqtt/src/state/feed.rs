@@ -52,8 +52,9 @@ pub struct Feed {
     /// What may be sent once its save is done.
     staged: VecDeque<(Pending<()>, SessionEvent)>,
     releases: Vec<u16>,
-    /// Acknowledgements that the row lacks, and that no save has taken yet.
+    /// Acknowledgements that the row lacks.
     has_acks: bool,
+    /// Those that it has, and that no save has taken yet.
     has_unsaved_acks: bool,
     reservation: Reservation,
     /// Runs until the next save that nothing waits for.
@@ -199,6 +200,15 @@ impl Feed {
     pub fn close(&mut self) {
         self.reservation.give_back();
         self.write_row();
+    }
+
+    /// Completes once every acknowledgement so far is stored.
+    pub fn save_acks(&mut self) -> Pending<()> {
+        let mut version = self.saver.row().lease.version;
+        if self.has_acks || self.has_unsaved_acks || self.saver.stored() < version {
+            version = self.save();
+        }
+        self.saver.until_saved(version)
     }
 
     /// Starts a save, and answers with its version.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, Fuse, OptionFuture};
+use futures_util::future::{BoxFuture, Fuse, OptionFuture, join};
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::{sleep, timeout};
 use trefoil_adapter::mailboxes::FIRST_NUMBER;
@@ -216,7 +216,8 @@ impl Session {
             && self.sessions.backend.stored.has_folder()
     }
 
-    /// Stores a change of subscriptions. Once it is answered, every broker queues their messages.
+    /// Stores a change of subscriptions. Once it is answered, every broker queues their messages,
+    /// and the client's earlier acknowledgements are stored.
     pub fn change(
         &mut self,
         mut add: Vec<Subscription>,
@@ -252,6 +253,9 @@ impl Session {
             .sessions
             .clone()
             .edit(edit, self.principal.maker(), uses_mailbox);
+        let acks = OptionFuture::from(self.kept.as_mut().map(|it| it.feed.save_acks()));
+        // A save that fails ends the connection by itself.
+        let editing = join(editing, acks).map(|(edited, _)| edited);
         self.sessions
             .backend
             .hub
