@@ -67,6 +67,26 @@ async fn all_hear_each_other_once(servers: &[&Server]) {
     }
 }
 
+/// A relay that is back reports its outage, ahead of the next message that it carries.
+async fn hear_past_reports(servers: &[&Server]) {
+    let mut all = Vec::new();
+    for server in servers {
+        all.push(listen(server, &["t/#"]).await);
+    }
+    for turn in 0..all.len() {
+        say(&all[turn].0, "t/x", "back").await;
+        for (_, events) in &mut all {
+            loop {
+                match event(events).await {
+                    Event::Notice(notice) => assert_eq!(notice.kind, NoticeKind::Missed),
+                    Event::Message(message) => break assert_eq!(message.data(), b"back"),
+                    other => panic!("expected a message or a notice, got {other:?}"),
+                }
+            }
+        }
+    }
+}
+
 async fn wait_for_relays_to_leave(client: &Client) {
     let is_mark = |topic: &Topic| topic.id.starts_with("$relay/mark/");
     soon(async { while client.list().await.unwrap().iter().any(is_mark) {} }).await;
@@ -137,6 +157,7 @@ async fn nothing_returns_through_both_ways_or_opposite_relays_at_other_brokers()
     b.restart();
     there.stderr.wait_for("the destination is back");
     back.stderr.wait_for("the source is back");
+    hear_past_reports(&[&a[0], &a[1], &b]).await;
     all_hear_each_other_once(&[&a[0], &a[1], &b]).await;
 }
 
