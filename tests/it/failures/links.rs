@@ -44,6 +44,8 @@ fn each_side_of_a_split_carries_on_and_the_older_topic_keeps_its_id() {
     assert_eq!(carol.ask("create t2 Sport"), "success");
     assert_eq!(carol.ask("publish t1 mine"), "success");
     assert_eq!(dave.stamped(), "t1:News: mine (from carol)");
+    // Each side gives the other up by its own clock.
+    network[0].stderr.wait_for("lost broker");
 
     network.proxies.iter().for_each(Proxy::heal);
     assert_eq!(
