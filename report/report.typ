@@ -247,7 +247,7 @@ Sharding the router by topic would let routing use many cores. But patterns span
 and a subscription must start at one definite version of the table; each would need a protocol between shards. One lock makes them ordinary
 sequential code, which the simulation can replay from a seed. An actor owning the node would do the same, for a task switch on every batch.
 The price is a ceiling: one broker routes at the speed of one core, and one long visit delays all its clients. While a
-publisher's 50,000 topics were being removed, another's slowest message took 10 ms instead of 3 ms. In one process, two threads on separate topics
+publisher's 50,000 topics were being removed, another's slowest message took 6 ms instead of 1 ms. In one process, two threads on separate topics
 reach 1.9 times the rate of one. Nothing was measured on more cores, where a sharded broker may well win.
 
 == Batches, or single messages
