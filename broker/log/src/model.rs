@@ -244,8 +244,26 @@ impl Append {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Epoch(pub u64);
 
+/// What a home knows of its topic's table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TableVersion {
+    /// That of the home.
+    pub epoch: Epoch,
+    /// Where the table's log ended. Without it, an edit holds whatever others have come before.
+    pub end: Option<u64>,
+}
+
+impl From<Epoch> for TableVersion {
+    fn from(epoch: Epoch) -> Self {
+        Self { epoch, end: None }
+    }
+}
+
 /// Sets a row of a table, or without a value removes it.
 pub type RowEdit = (Bytes, Option<Bytes>);
+
+/// A table's rows, sorted by key.
+pub type LoadedTable = (TableVersion, Vec<(Bytes, Bytes)>);
 
 /// From where to read, how much, and how long to wait while there is nothing.
 pub type Wanted = (Start, (Limits, Duration));

@@ -30,7 +30,7 @@ pub use model::{
     RunningStore, ShardLoss, ShardStatus, StoreId, StoreMember, StoredDefinition, Topic, TopicKey,
 };
 pub use store::Store;
-use trefoil_log::{Epoch, RowEdit};
+use trefoil_log::{Epoch, LoadedTable, RowEdit, TableVersion};
 use trefoil_proto::mesh::CallLane as Lane;
 use trefoil_proto::settings::DurableSettings as Settings;
 

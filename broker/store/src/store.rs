@@ -15,9 +15,9 @@ use crate::cluster::Local;
 use crate::shard::Shards;
 use crate::supervisor::Supervisor;
 use crate::{
-    Capture, Cluster, Config, Contents, Epoch, Error, Health, Host, OnLoss, Partition, PeerId,
-    Pending, Pieces, Placement, RecoveryPlan, RowEdit, Settings, StoreId, StoredDefinition, Topic,
-    TopicKey,
+    Capture, Cluster, Config, Contents, Epoch, Error, Health, Host, LoadedTable, OnLoss, Partition,
+    PeerId, Pending, Pieces, Placement, RecoveryPlan, RowEdit, Settings, StoreId, StoredDefinition,
+    TableVersion, Topic, TopicKey,
 };
 
 /// A handle, cheap to clone. Until storage is founded or joined it has no file and no thread.
@@ -187,13 +187,21 @@ impl Store {
 
     /// At the topic's home: its table, sorted, with every edit of earlier epochs. A table is a
     /// compacted log of its own, and so as safe as the messages.
-    pub fn load_table(&self, topic: TopicKey) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
+    pub fn load_table(&self, topic: TopicKey) -> Pending<LoadedTable> {
         self.in_shards(|shards| shards.load_table(topic))
     }
 
-    /// Edits the table, all or nothing, unless the epoch has ended. Queued before this returns.
-    pub fn edit_table(&self, topic: TopicKey, epoch: Epoch, edits: Vec<RowEdit>) -> Pending<()> {
-        self.in_shards(|shards| shards.edit_table(topic, epoch, edits))
+    /// Edits the table, all or nothing. Queued before this returns.
+    ///
+    /// It is `Deposed` unless the table is still as `seen`. An edit that has failed may yet be
+    /// committed, even after the next load, and the home must then load again.
+    pub fn edit_table(
+        &self,
+        topic: TopicKey,
+        seen: TableVersion,
+        edits: Vec<RowEdit>,
+    ) -> Pending<TableVersion> {
+        self.in_shards(|shards| shards.edit_table(topic, seen, edits))
     }
 
     /// Fails while the cluster may have topics that the host has not been told of.

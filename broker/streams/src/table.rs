@@ -204,12 +204,11 @@ impl KeyedTable {
 
     /// Fails unless this broker is the home even now, which only a write can prove.
     pub async fn prove_home(&self, epoch: Epoch) -> Result<(), Refusal> {
-        let (topic, nothing) = (
-            self.topic().ok_or(Refusal::Deposed)?,
-            vec![(Bytes::new(), None)],
-        );
+        let topic = self.topic().ok_or(Refusal::Deposed)?;
         let log = self.client.stored.log(&topic);
-        log.edit_table(&topic, epoch, nothing).await
+        log.edit_table(&topic, epoch.into(), Vec::new())
+            .await
+            .map(drop)
     }
 }
 

@@ -80,11 +80,13 @@ pub(super) enum Guard {
     Epoch(Epoch),
     /// The first record's key has not been written at or after this offset.
     UnchangedSince(u64),
+    /// As `Epoch`, and the partition still ends at this offset.
+    EndsAt(Epoch, u64),
 }
 
 wire_struct!(AppendCommand: partition, publisher, records, producer, guard);
 wire_struct!(CopyCommand: partitions, publisher, records, producer);
-wire_enum!(Guard: 0 => None {}, 1 => Epoch { 0: epoch }, 2 => UnchangedSince { 0: offset });
+wire_enum!(Guard: 0 => None {}, 1 => Epoch { 0: epoch }, 2 => UnchangedSince { 0: offset }, 3 => EndsAt { 0: epoch, 1: end });
 wire_enum!(Operation:
     0 => Skip {},
     1 => Format1Append { 0: partition, 1: publisher, 2: records, 3: producer },

@@ -223,7 +223,8 @@ impl Topics {
         }
         match guard {
             Guard::None => {}
-            Guard::Epoch(epoch) => turn.check(epoch)?,
+            Guard::EndsAt(_, end) if end != offset => return Err(Error::Deposed),
+            Guard::Epoch(epoch) | Guard::EndsAt(epoch, _) => turn.check(epoch)?,
             Guard::UnchangedSince(since) => {
                 let key = records.iter().next().map_or(&[][..], |it| it.key);
                 if !self

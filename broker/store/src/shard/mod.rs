@@ -99,7 +99,8 @@ use self::tombstones::Tombstones;
 use crate::consensus::{Consensus, GroupHandle, Transport};
 use crate::schema::Room;
 use crate::{
-    Epoch, Error, OnLoss, Partition, Pending, Pieces, RowEdit, Settings, StoreId, TopicKey,
+    Epoch, Error, LoadedTable, OnLoss, Partition, Pending, Pieces, RowEdit, Settings, StoreId,
+    TableVersion, TopicKey,
 };
 
 /// Spans an election. A leader that is silent for so long is taken for lost.
@@ -393,26 +394,19 @@ impl Shards {
         self.route(home(topic)).ok()?.epoch()
     }
 
-    pub fn load_table(&self, topic: TopicKey) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
+    pub fn load_table(&self, topic: TopicKey) -> Pending<LoadedTable> {
         self.at(home(topic), |shard| {
             Box::pin(shard.clone().load_table(topic))
         })
     }
 
-    pub fn edit_table(&self, topic: TopicKey, epoch: Epoch, edits: Vec<RowEdit>) -> Pending<()> {
-        self.at(home(topic), |shard| {
-            if shard.epoch() != Some(epoch) {
-                return Box::pin(ready(Err(Error::Deposed)));
-            }
-            let operation = Operation::Append(AppendCommand {
-                partition: Partition::table(topic),
-                publisher: Arc::default(),
-                records: rows::records(edits.iter().map(|(key, value)| (key, value.as_ref()))),
-                producer: None,
-                guard: Guard::Epoch(epoch),
-            });
-            shard.commit(operation, PATIENCE)
-        })
+    pub fn edit_table(
+        &self,
+        topic: TopicKey,
+        seen: TableVersion,
+        edits: Vec<RowEdit>,
+    ) -> Pending<TableVersion> {
+        self.at(home(topic), |shard| shard.edit_table(topic, seen, &edits))
     }
 
     fn shard(&self, number: u32) -> Result<&Arc<Shard>, Error> {

@@ -1,16 +1,18 @@
 //! A topic's table: rows that its home keeps, as the keyed records of a compacted log.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use tokio::time::timeout;
 use trefoil_log::{Limits, Page, Start};
 
-use super::command::Operation;
+use super::command::{AppendCommand, Guard, Operation};
 use super::replica::Replica;
-use super::{PATIENCE, Shard, no_majority};
-use crate::{Epoch, Error, Partition, TopicKey};
+use super::{PATIENCE, Shard, no_majority, rows};
+use crate::{Error, LoadedTable, Partition, Pending, RowEdit, TableVersion, TopicKey};
 
 const PAGE: Limits = Limits {
     records: 4096,
@@ -30,10 +32,7 @@ fn with_page(mut rows: BTreeMap<Bytes, Bytes>, page: &Page) -> BTreeMap<Bytes, B
 }
 
 impl Shard {
-    pub async fn load_table(
-        self: Arc<Self>,
-        topic: TopicKey,
-    ) -> Result<(Epoch, Vec<(Bytes, Bytes)>), Error> {
+    pub async fn load_table(self: Arc<Self>, topic: TopicKey) -> Result<LoadedTable, Error> {
         let epoch = self.epoch().ok_or(Error::Deposed)?;
         let local = self.local()?;
         self.move_tables(&local.replica).await?;
@@ -43,10 +42,34 @@ impl Shard {
         }
         barrier.map_err(|_| no_majority())??;
         local.replica.ledger.lock().topics.check(topic)?;
-        Ok((
+        let (end, rows) = local.replica.read_table(Partition::table(topic)).await?;
+        let end = Some(end);
+        Ok((TableVersion { epoch, end }, rows))
+    }
+
+    pub fn edit_table(
+        self: &Arc<Self>,
+        topic: TopicKey,
+        seen: TableVersion,
+        edits: &[RowEdit],
+    ) -> Pending<TableVersion> {
+        let TableVersion { epoch, end } = seen;
+        if self.epoch() != Some(epoch) {
+            return Box::pin(ready(Err(Error::Deposed)));
+        }
+        let records = rows::records(edits.iter().map(|(key, value)| (key, value.as_ref())));
+        let edited = TableVersion {
             epoch,
-            local.replica.read_table(Partition::table(topic)).await?,
-        ))
+            end: end.map(|end| end + records.count() as u64),
+        };
+        let operation = Operation::Append(AppendCommand {
+            partition: Partition::table(topic),
+            publisher: Arc::default(),
+            records,
+            producer: None,
+            guard: end.map_or(Guard::Epoch(epoch), |end| Guard::EndsAt(epoch, end)),
+        });
+        Box::pin(self.commit(operation, PATIENCE).map_ok(move |()| edited))
     }
 
     /// As the leader, which has applied all that format 1 left in the log.
@@ -59,7 +82,11 @@ impl Shard {
 }
 
 impl Replica {
-    async fn read_table(self: &Arc<Self>, table: Partition) -> Result<Vec<(Bytes, Bytes)>, Error> {
+    /// The offset that it has read up to, and the rows.
+    async fn read_table(
+        self: &Arc<Self>,
+        table: Partition,
+    ) -> Result<(u64, Vec<(Bytes, Bytes)>), Error> {
         let log = self.logs.get(table)?;
         loop {
             let (cleaned, _) = log.segments.cleaned();
@@ -79,7 +106,7 @@ impl Replica {
                 .nulls_before
                 <= cleaned.before
             {
-                return Ok(self.run(|_| rows.into_iter().collect()).await);
+                return Ok((next, self.run(|_| rows.into_iter().collect()).await));
             }
             tokio::time::sleep(super::RETRY_TIME).await;
         }

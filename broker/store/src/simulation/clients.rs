@@ -8,7 +8,7 @@ use trefoil_log::{Acks, Append, Limits, Producer, Start};
 
 use super::model::{Table, Verdict, demand, records};
 use super::world::{World, pause};
-use crate::{Error, Partition, Settings};
+use crate::{Error, Partition, Settings, TableVersion};
 
 /// How many batches a producer sends without waiting.
 const WINDOW: u16 = 4;
@@ -137,7 +137,7 @@ impl World {
         while self.is_busy() {
             self.rest(&mut rng, 2500).await;
             let broker = rng.usize(self.rig.brokers());
-            if let Some(epoch) = self.load_table(broker).await?
+            if let Some(TableVersion { epoch, .. }) = self.load_table(broker).await?
                 && !epochs.contains(&(broker, epoch))
             {
                 epochs.push((broker, epoch));
@@ -151,11 +151,11 @@ impl World {
             let rows = Table::keys(edit).map(|key| (key.clone(), Some(key)));
             match self
                 .at(broker, topic, |store| {
-                    store.edit_table(topic, epoch, rows.into())
+                    store.edit_table(topic, epoch.into(), rows.into())
                 })
                 .await?
             {
-                Some(Ok(())) => self.model().table.edited(edit, epoch)?,
+                Some(Ok(_)) => self.model().table.edited(edit, epoch)?,
                 Some(Err(Error::Deposed)) | None => {}
                 Some(Err(error)) => excuse(&error)?,
             }
@@ -164,7 +164,7 @@ impl World {
     }
 
     /// Checks the table, if the broker takes itself for the topic's home.
-    pub async fn load_table(&self, broker: usize) -> Result<Option<crate::Epoch>, String> {
+    pub async fn load_table(&self, broker: usize) -> Result<Option<TableVersion>, String> {
         let topic = self.partition(0).topic;
         if self
             .rig
@@ -178,12 +178,12 @@ impl World {
             .at(broker, topic, |store| store.load_table(topic))
             .await?
         {
-            Some(Ok((epoch, rows))) => {
+            Some(Ok((seen, rows))) => {
                 let model = &mut *self.model();
                 model
                     .table
-                    .loaded(epoch, &rows, model.edits)
-                    .map(|()| Some(epoch))
+                    .loaded(seen.epoch, &rows, model.edits)
+                    .map(|()| Some(seen))
             }
             Some(Err(Error::Deposed)) | None => Ok(None),
             Some(Err(error)) => excuse(&error).map(|()| None),

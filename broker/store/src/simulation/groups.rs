@@ -9,7 +9,7 @@ use trefoil_log::{Limits, Start};
 use super::clients::excuse;
 use super::model::{Verdict, demand};
 use super::world::World;
-use crate::{Epoch, Error};
+use crate::{Epoch, Error, TableVersion};
 
 const ROW: Bytes = Bytes::from_static(b"group");
 
@@ -75,7 +75,7 @@ impl World {
                 continue;
             };
             match self.at(home, topic, |it| it.load_table(topic)).await? {
-                Some(Ok((epoch, rows))) => {
+                Some(Ok((TableVersion { epoch, .. }, rows))) => {
                     let row = rows.into_iter().find(|(key, _)| *key == ROW);
                     let found = row.map(|(_, row)| Commit::decode(row)).unwrap_or_default();
                     self.model().group.loaded.push((epoch, found));
@@ -113,9 +113,9 @@ impl World {
         };
         self.model().group.asked.push(commit);
         let edits = vec![(ROW, Some(commit.encode()))];
-        let edited = self.at(home, topic, |it| it.edit_table(topic, epoch, edits));
+        let edited = self.at(home, topic, |it| it.edit_table(topic, epoch.into(), edits));
         match edited.await? {
-            Some(Ok(())) => {
+            Some(Ok(_)) => {
                 self.model().group.acknowledged.push(commit);
                 self.model().group.check().map(|()| Some(page.next))
             }

@@ -217,7 +217,16 @@ impl World {
         }
         let (brokers, mut homes) = (self.staying(), 0);
         for &broker in &brokers {
-            homes += usize::from(self.load_table(broker).await?.is_some());
+            let Some(seen) = self.load_table(broker).await? else {
+                continue;
+            };
+            let (store, topic) = (self.rig.store(broker), self.partition(0).topic);
+            if let Err(error) = store.edit_table(topic, seen, Vec::new()).await {
+                return Ok(Some(format!(
+                    "the table cannot be edited as loaded: {error}"
+                )));
+            }
+            homes += 1;
         }
         if homes != 1 {
             return Ok(Some(format!("the topic has {homes} homes")));

@@ -160,14 +160,14 @@ impl<M: Machine> Homes<M> {
         waiting: &mut Answered<M::Answer>,
     ) -> Result<(), Refusal> {
         let log = self.stored.log(topic);
-        let (epoch, rows) = log.load_table(topic).await?;
+        let (mut version, rows) = log.load_table(topic).await?;
         let mut machine = M::load(&self.shared, topic, rows)?;
         // Or else the first request could find what only the lost have kept in being.
         alive(&self.stored.hub)
             .iter()
             .for_each(|it| machine.keep_brokers(it));
         // The first `behind_edit` of those that wait need only the edit under way.
-        let (mut edit, mut behind_edit) = (None::<Pending<()>>, 0);
+        let (mut edit, mut behind_edit) = (None::<Pending<_>>, 0);
         let release = |all: &mut Answered<_>, count| {
             (all.drain(..count)).for_each(|(reply, answer)| drop(reply.send(answer)))
         };
@@ -175,14 +175,14 @@ impl<M: Machine> Homes<M> {
             let has_room = !machine.is_full();
             tokio::select! {
                 Some(first) = inbox.recv(), if has_room => {
-                    if self.stored.epoch(topic) != Some(epoch) {
+                    if self.stored.epoch(topic) != Some(version.epoch) {
                         return Err(Refusal::Deposed);
                     }
                     take_turn(&mut machine, first, inbox).await;
                 }
                 () = machine.work() => {}
                 Some(edited) = OptionFuture::from(edit.as_mut()) => {
-                    edited?;
+                    version = edited?;
                     edit = None;
                     release(waiting, behind_edit);
                     machine.note_stored();
@@ -193,7 +193,7 @@ impl<M: Machine> Homes<M> {
                 behind_edit = waiting.len();
                 match machine.take_edits() {
                     edits if edits.is_empty() => release(waiting, behind_edit),
-                    edits => edit = Some(log.edit_table(topic, epoch, edits)),
+                    edits => edit = Some(log.edit_table(topic, version, edits)),
                 }
             }
             if edit.is_none() && machine.is_empty() && self.retire(topic, || inbox.is_empty()) {

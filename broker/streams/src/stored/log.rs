@@ -8,7 +8,9 @@ use futures_util::future::BoxFuture;
 use trefoil_core::model::{
     BrokerId, Capture, DurableSettings, Refusal, SettingsChange, Statement, StoredTopic, TopicId,
 };
-use trefoil_log::{Append, Bounds, Epoch, Lookup, Page, RowEdit, Wanted};
+use trefoil_log::{
+    Append, Bounds, Epoch, LoadedTable, Lookup, Page, RowEdit, TableVersion, Wanted,
+};
 
 use crate::hub::Pending;
 
@@ -55,10 +57,15 @@ pub trait Log: Send + Sync {
     fn epoch(&self, topic: &StoredTopic) -> Option<Epoch>;
 
     /// At the topic's home: its table, sorted.
-    fn load_table(&self, topic: &StoredTopic) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)>;
+    fn load_table(&self, topic: &StoredTopic) -> Pending<LoadedTable>;
 
-    /// Makes all the edits or none. After the epoch it is `Deposed`.
-    fn edit_table(&self, topic: &StoredTopic, epoch: Epoch, edits: Vec<RowEdit>) -> Pending<()>;
+    /// Makes all the edits or none. It is `Deposed` unless the table is still as `seen`.
+    fn edit_table(
+        &self,
+        topic: &StoredTopic,
+        seen: TableVersion,
+        edits: Vec<RowEdit>,
+    ) -> Pending<TableVersion>;
 }
 
 /// What only a data folder can do. A trait, so that a program that opens none does not link the store.

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::{FutureExt, TryFutureExt};
 use tokio::time::timeout;
 use trefoil_core::model::{BrokerId, Refusal, StoredTopic};
-use trefoil_log::{Acks, Append, Epoch, Limits, Page, RowEdit, Start, Wanted, wire_enum};
+use trefoil_log::{
+    Acks, Append, Epoch, Limits, LoadedTable, Page, RowEdit, Start, TableVersion, Wanted, wire_enum,
+};
 
 use super::log::{Log, OnLoss, PartitionDetails};
 use super::parked::Parked;
@@ -130,12 +131,20 @@ impl Log for Memory {
     }
 
     /// It is always empty, since the home is never replaced.
-    fn load_table(&self, topic: &StoredTopic) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
-        ready(self.own_epoch(topic).map(|epoch| (epoch, Vec::new())))
+    fn load_table(&self, topic: &StoredTopic) -> Pending<LoadedTable> {
+        ready(
+            self.own_epoch(topic)
+                .map(|epoch| (epoch.into(), Vec::new())),
+        )
     }
 
-    fn edit_table(&self, topic: &StoredTopic, _: Epoch, _: Vec<RowEdit>) -> Pending<()> {
-        ready(self.own_epoch(topic).map(drop))
+    fn edit_table(
+        &self,
+        topic: &StoredTopic,
+        seen: TableVersion,
+        _: Vec<RowEdit>,
+    ) -> Pending<TableVersion> {
+        ready(self.own_epoch(topic).map(|_| seen))
     }
 }
 
@@ -242,9 +251,7 @@ mod tests {
         ];
         trefoil_fuzz::run(trefoil_fuzz::Shape::Raw, &samples, |input| {
             (memory.hub.lock().logs).add(topic.clone(), limits, true, Duration::ZERO);
-            let answer = memory
-                .hub
-                .answer(BrokerId(1), Bytes::copy_from_slice(input));
+            let answer = memory.hub.answer(BrokerId(1), input.to_vec().into());
             let answer = answer.now_or_never().map(|pieces| pieces.concat());
             answer.is_none_or(|answer| {
                 let refusal = WireReader::new(answer.clone().into()).last::<Refusal>();

@@ -176,6 +176,33 @@ async fn a_full_disk_refuses_writes_serves_reads_and_takes_writes_again_when_it_
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_failed_and_lands_after_the_next_load_makes_the_home_load_again() {
+    let (rig, partition) = founded(3).await;
+    let (topic, home) = (partition.topic, rig.store(leader(&rig, partition).await));
+    let set = |key: &'static str| vec![(key.into(), Some(vec![7; LARGE].into()))];
+    let (seen, _) = home.load_table(topic).await.unwrap();
+    let disks = || rig.brokers().map(|broker| rig.disk(broker));
+    disks().for_each(|disk| disk.set_capacity(Some(disk.used())));
+    let failed = home.edit_table(topic, seen, set("late")).await;
+    assert!(matches!(failed, Err(Error::Disk(_))), "{failed:?}");
+    let (stale, rows) = home.load_table(topic).await.unwrap();
+    assert_eq!(rows, []);
+
+    disks().for_each(|disk| disk.set_capacity(None));
+    sleep(10 * SECOND).await;
+    for edits in [Vec::new(), set("next")] {
+        assert_eq!(
+            home.edit_table(topic, stale, edits).await,
+            Err(Error::Deposed)
+        );
+    }
+    let (seen, rows) = home.load_table(topic).await.unwrap();
+    assert_eq!((seen.epoch, rows.len()), (stale.epoch, 1));
+    let seen = home.edit_table(topic, seen, set("next")).await.unwrap();
+    assert_eq!(home.load_table(topic).await.unwrap().0, seen);
+}
+
 /// Has another program take all but `free` of a disk of 80 MB, whose reserve is an eighth.
 fn leave_free(rig: &Rig, broker: usize, free: u64) {
     const TOTAL: u64 = 80 << 20;
@@ -192,11 +219,11 @@ async fn on_a_nearly_full_disk_only_the_appends_of_a_bundle_are_refused() {
     fill(&store, partition, 0..4, 8).await;
     leave_free(&rig, 0, 8 << 20);
     sleep(6 * SECOND).await;
-    let epoch = store.epoch(partition.topic).unwrap();
+    let (seen, _) = store.load_table(partition.topic).await.unwrap();
     let (key, value) = ("commit".into(), Some("2".into()));
     let (before, edited, trimmed, after) = tokio::join!(
         store.append(partition, numbered(4, 8), None),
-        store.edit_table(partition.topic, epoch, vec![(key, value)]),
+        store.edit_table(partition.topic, seen, vec![(key, value)]),
         store.trim(partition, 2),
         store.append(partition, numbered(5, 8), None),
     );
@@ -204,7 +231,7 @@ async fn on_a_nearly_full_disk_only_the_appends_of_a_bundle_are_refused() {
         (before, after),
         (Err(Error::Disk(_)), Err(Error::Disk(_)))
     ));
-    assert_eq!((edited, trimmed), (Ok(()), Ok(())));
+    assert_eq!((edited.map(drop), trimmed), (Ok(()), Ok(())));
     assert_eq!(numbers(&store, partition).await, [2, 3]);
     assert_eq!(store.load_table(partition.topic).await.unwrap().1.len(), 1);
 }

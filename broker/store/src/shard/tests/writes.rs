@@ -149,7 +149,7 @@ async fn each_level_waits_for_what_it_promises_and_a_refused_write_never_turns_u
 async fn a_large_table_passes_to_the_next_home_and_the_former_one_is_fenced() {
     let (rig, partition) = founded(3).await;
     let (topic, first) = (partition.topic, leader(&rig, partition).await);
-    let (epoch, rows) = rig.store(first).load_table(topic).await.unwrap();
+    let (seen, rows) = rig.store(first).load_table(topic).await.unwrap();
     assert_eq!(rows, []);
     let row = |number| {
         (
@@ -159,22 +159,23 @@ async fn a_large_table_passes_to_the_next_home_and_the_former_one_is_fenced() {
     };
     let rows: Vec<_> = (0..100_000).map(row).collect();
     let edits = rows.iter().cloned().map(|(key, value)| (key, Some(value)));
-    rig.store(first)
-        .edit_table(topic, epoch, edits.collect())
+    let seen = rig
+        .store(first)
+        .edit_table(topic, seen, edits.collect())
         .await
         .unwrap();
 
     rig.isolate(first);
     let removal = vec![(row(0).0, None)];
-    let stale = rig.store(first).edit_table(topic, epoch, removal.clone());
+    let stale = rig.store(first).edit_table(topic, seen, removal.clone());
     let leads = |broker: &usize| *broker != first && rig.store(*broker).epoch(topic).is_some();
     let second = rig.until(10, || rig.brokers().find(leads)).await.unwrap();
     let (later, loaded) = rig.store(second).load_table(topic).await.unwrap();
-    assert!(later > epoch && loaded == rows);
+    assert!(later.epoch > seen.epoch && loaded == rows);
     rig.heal();
     assert_eq!(stale.await, Err(Error::Deposed));
     assert_eq!(
-        rig.store(first).edit_table(topic, epoch, removal).await,
+        rig.store(first).edit_table(topic, seen, removal).await,
         Err(Error::Deposed)
     );
 

@@ -144,6 +144,12 @@ impl TopicGroups {
                 let all = listed.map(|group| group.status(&kept));
                 return Ok(Some(GroupAnswer::Statuses(all.collect())));
             }
+            // Its join may be in the table all the same, through a later home or an edit that failed.
+            // Nobody would ask again, so an edit of no row has to prove this home up to date.
+            (Action::Leave(_), None) if self.topic.is_durable => {
+                self.erasures.push(RowEdit::default());
+                return Err(Refusal::Fenced);
+            }
             _ if request.group.is_empty() => return Err(Refusal::Fenced),
             (Action::Join(_), _) if request.consumer.is_empty() => return Err(wire::unreadable()),
             (Action::Join(_), _) if self.group_of.len() >= MAX_MEMBERS => {

@@ -21,7 +21,9 @@ use trefoil_core::model::{
     BrokerId, Capture, DurableSettings, Refusal, SettingsChange, Statement, TopicId,
 };
 use trefoil_log::codec::EncodedPieces;
-use trefoil_log::{Append, Epoch, Limits, Lookup, Page, RowEdit, Start, Wanted};
+use trefoil_log::{
+    Append, Epoch, Limits, LoadedTable, Lookup, Page, RowEdit, Start, TableVersion, Wanted,
+};
 use trefoil_proto::address::Address;
 use trefoil_store::{self as store, Error, Partition, PeerId, Store, TopicKey};
 
@@ -297,13 +299,18 @@ impl Log for DurableLogs {
         self.store.epoch(key_of(topic))
     }
 
-    fn load_table(&self, topic: &StoredTopic) -> Pending<(Epoch, Vec<(Bytes, Bytes)>)> {
+    fn load_table(&self, topic: &StoredTopic) -> Pending<LoadedTable> {
         self.ask(&topic.id, |store| store.load_table(key_of(topic)))
     }
 
-    fn edit_table(&self, topic: &StoredTopic, epoch: Epoch, edits: Vec<RowEdit>) -> Pending<()> {
+    fn edit_table(
+        &self,
+        topic: &StoredTopic,
+        seen: TableVersion,
+        edits: Vec<RowEdit>,
+    ) -> Pending<TableVersion> {
         self.ask(&topic.id, |store| {
-            store.edit_table(key_of(topic), epoch, edits)
+            store.edit_table(key_of(topic), seen, edits)
         })
     }
 }

@@ -177,6 +177,15 @@ fn a_group_changes_only_while_empty_and_leaves_no_row_behind() {
 }
 
 #[test]
+fn the_leave_of_an_unknown_member_waits_for_an_edit_that_proves_the_home_up_to_date() {
+    let mut rig = Rig::new(&[0], None);
+    rig.join("a", None);
+    rig.stores = false;
+    rig.leave("b");
+    assert_eq!(rig.rules.take_edits(), [(Default::default(), None)]);
+}
+
+#[test]
 fn a_topic_has_a_limited_number_of_groups() {
     let mut rig = Rig::new(&[0], None);
     let create = Action::Create(pb::Settings::default());
