@@ -10,6 +10,8 @@ from .flow import Pipes, Tally, per_block
 from .run import Failure, Run, await_success, case
 
 IN_FLIGHT = 100
+# Longer than a broker holds a few new messages in memory.
+HOLDING_SECONDS = 6
 
 
 def write_lines(run: Run) -> None:
@@ -120,6 +122,8 @@ async def fill_keys(run: Run, client: Any) -> None:
     await producer.close()
     # The first lookup in a partition builds its index.
     await in_flight(range(IN_FLIGHT), lambda number: client.keys(run.topic).get(f"key{number}"))
+    # Or else the fewer keys would be read from memory, and the more from files.
+    await asyncio.sleep(HOLDING_SECONDS)
 
 
 def with_keys(run: Run, call: Callable[[Any, str], Awaitable[object]]) -> None:

@@ -16,8 +16,8 @@ use parking_lot::Mutex;
 use trefoil_proto::data::wire::{Fields, put_small};
 
 use crate::{
-    Acks, Append, Bounds, Epoch, FORMAT, Found, Limits, Lookup, Page, Producer, Records, Start,
-    StoredBatch,
+    Acks, Append, Bounds, Epoch, FORMAT, Found, KeyQuery, Limits, Lookup, Page, Producer, Records,
+    Start, StoredBatch,
 };
 
 /// Shorter blobs cost less to copy than to keep as pieces.
@@ -236,7 +236,8 @@ wire_as!(
 wire_enum!(Acks: 0 => Arrival {}, 1 => Leader {}, 2 => Quorum {}, 3 => All {} else |_| Acks::All);
 wire_struct!(Append: publisher, records, acks, producer, patience, if_unchanged_since);
 wire_struct!(Producer: id, sequence, epoch, counts_messages);
-wire_struct!(Lookup: found, latest);
+wire_struct!(KeyQuery: keys, reads);
+wire_struct!(Lookup: found, records, latest);
 wire_struct!(Found: offset, is_null);
 wire_struct!(Limits: records, bytes);
 wire_struct!(Bounds: earliest, latest, bytes);

@@ -23,8 +23,8 @@ pub use disk::{Disk, DiskSpace, File, FileSystem, Lock, RealDisk, SECTOR, create
 pub use error::{Error, FORMAT};
 pub use keys::KeyIndex;
 pub use model::{
-    Acks, Append, Bounds, Epoch, Found, Limits, LoadedTable, Lookup, Page, PageRoom, Producer,
-    RowEdit, Start, StoredBatch, TableVersion, Wanted,
+    Acks, Append, Bounds, Epoch, Found, KeyQuery, Limits, LoadedTable, Lookup, Page, PageRoom,
+    Producer, RowEdit, Start, StoredBatch, TableVersion, Wanted,
 };
 pub use producers::{Misfit, Producers};
 pub use records::{Message, Messages, Records, RecordsBuilder};

@@ -277,11 +277,22 @@ pub struct Found {
     pub is_null: bool,
 }
 
+/// What to look up in a partition.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct KeyQuery {
+    /// Without any, it only asks where the partition ends.
+    pub keys: Vec<Bytes>,
+    /// Whether to read their records too, which spares a second turn of a thread.
+    pub reads: bool,
+}
+
 /// Where some keys of a partition were last written.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Lookup {
     /// For each key.
     pub found: Vec<Option<Found>>,
+    /// If they were asked for: each value's record, unless it has been removed meanwhile.
+    pub records: Vec<StoredBatch>,
     /// All before this offset has been looked at.
     pub latest: u64,
 }

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio_util::sync::DropGuard;
-use trefoil_log::{Append, Limits, Lookup, Page, Start};
+use trefoil_log::{Append, KeyQuery, Limits, Lookup, Page, Start};
 use trefoil_proto::settings::SettingsChange;
 
 use crate::cluster::Local;
@@ -153,8 +153,8 @@ impl Store {
     }
 
     /// Where these keys were last written in a partition, counting all that was acknowledged before.
-    pub fn find(&self, partition: Partition, keys: Vec<Bytes>) -> Pending<Lookup> {
-        self.in_shards(|shards| shards.find(partition, keys))
+    pub fn find(&self, partition: Partition, query: KeyQuery) -> Pending<Lookup> {
+        self.in_shards(|shards| shards.find(partition, query))
     }
 
     /// Removes the messages before `offset`.

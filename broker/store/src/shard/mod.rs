@@ -50,6 +50,7 @@ mod held;
 mod ledger;
 mod lifecycle;
 mod logs;
+mod lookup;
 mod offers;
 mod old_tables;
 mod outbox;
@@ -83,7 +84,7 @@ use futures_util::future::join_all;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
-use trefoil_log::{Append, Limits, Lookup, Page, Wanted};
+use trefoil_log::{Append, KeyQuery, Limits, Lookup, Page, Wanted};
 
 use self::command::{AppendCommand, CopyCommand, Guard, Operation};
 pub(crate) use self::context::ShardContext;
@@ -332,9 +333,9 @@ impl Shards {
         })
     }
 
-    pub fn find(&self, partition: Partition, keys: Vec<Bytes>) -> Pending<Lookup> {
+    pub fn find(&self, partition: Partition, query: KeyQuery) -> Pending<Lookup> {
         self.until_stopped(partition, |shard| async move {
-            shard.find(partition, keys).await
+            shard.find(partition, query).await
         })
     }
 

@@ -7,9 +7,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
-use trefoil_log::{Wanted, wire_enum};
+use trefoil_log::{KeyQuery, Wanted, wire_enum};
 
 use crate::consensus::Transport;
 use crate::{Error, Lane, Partition, Pending, Pieces, StoreId};
@@ -45,7 +44,7 @@ pub(super) enum ShardCall {
     /// Succeeds if the peer takes writes, and so has taken the bundle sent just before.
     Receipt,
     /// Gives a lookup of these keys.
-    Find(Partition, Vec<Bytes>),
+    Find(Partition, KeyQuery),
     /// Gives the offset before which the partition is cleaned for good.
     Cleaned(Partition),
 }
@@ -59,7 +58,7 @@ wire_enum!(ShardCall:
     5 => Pull { partition: partition, offset: offset, cleaned: cleaned },
     6 => Ledger { offer: offer, position: position },
     7 => Receipt {},
-    8 => Find { 0: partition, 1: keys },
+    8 => Find { 0: partition, 1: query },
     9 => Cleaned { 0: partition },
 );
 

@@ -1,16 +1,14 @@
-//! Reads a partition, and looks up its keys: from the local replica if it can answer, and otherwise from another.
+//! Reads a partition: from the local replica if it can answer, and otherwise from another.
 
 use std::pin::pin;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::{Instant, sleep, timeout_at};
-use trefoil_log::{Bounds, Limits, Lookup, Page, Start, Wanted};
+use trefoil_log::{Bounds, Limits, Page, Start, Wanted};
 
-use super::logs::PartitionLog;
 use super::peers::{FETCH_TIME, ShardCall, unreachable};
 use super::state::Freshness;
-use super::{LEADER_TIME, RETRY_TIME, Shard, no_majority};
+use super::{LEADER_TIME, RETRY_TIME, Shard};
 use crate::{Error, Partition};
 
 /// A peer cannot tell that its reader has gone, so it never waits longer than this at a time.
@@ -186,47 +184,6 @@ impl Shard {
             }
             local.group.note_reader();
         }
-    }
-
-    /// Unlike a read it never settles for a replica that may be behind.
-    pub async fn find(&self, partition: Partition, keys: Vec<Bytes>) -> Result<Lookup, Error> {
-        let began = Instant::now();
-        loop {
-            let mut outcome = self.find_here(partition, keys.clone()).await;
-            let leader = *self.leader.borrow();
-            let mut others = self.peers.others(leader).into_iter();
-            while let Err(Error::Unavailable(_) | Error::Disk(_)) = outcome
-                && began.elapsed() < LEADER_TIME
-                && let Some(store) = others.next()
-            {
-                let call = ShardCall::Find(partition, keys.clone());
-                outcome = self.peers.ask(store, call, FETCH_TIME).await;
-            }
-            match outcome {
-                Err(Error::Unavailable(_)) if began.elapsed() < LEADER_TIME => {
-                    sleep(RETRY_TIME).await
-                }
-                outcome => return outcome,
-            }
-        }
-    }
-
-    pub async fn find_here(&self, partition: Partition, keys: Vec<Bytes>) -> Result<Lookup, Error> {
-        let replica = self.local()?.replica;
-        if self.barrier().await != Freshness::Current {
-            return Err(no_majority());
-        }
-        let find = move |log: &PartitionLog| {
-            // In this order, since batches move from there to the segments and never back.
-            let (latest, held) = (log.bounds().latest, log.held.lock().batches().to_vec());
-            let found = match keys.is_empty() {
-                true => Vec::new(),
-                false => log.beside(|it| it.keys.find(&keys, &held))?,
-            };
-            Ok(Lookup { found, latest })
-        };
-        let log = replica.logs.get(partition)?;
-        replica.mending(partition, Some(&log.lookups), find).await
     }
 
     async fn read_elsewhere(&self, read: &mut Read) -> Result<Page, Error> {

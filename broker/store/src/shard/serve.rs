@@ -74,8 +74,8 @@ impl Shard {
                 let is_leader = shard.known_leader() == Some(shard.peers.me);
                 shard.read_here(&mut read, is_leader).await
             }),
-            ShardCall::Find(partition, keys) => {
-                reply(async move { shard.find_here(partition, keys).await })
+            ShardCall::Find(partition, query) => {
+                reply(async move { shard.find_here(partition, query).await })
             }
             ShardCall::Cleaned(partition) => reply(ready(
                 replica

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use fastrand::Rng;
-use trefoil_log::{Append, Found, Limits, Lookup, Page, Start};
+use trefoil_log::{Append, Found, KeyQuery, Limits, Lookup, Page, Start};
 use trefoil_proto::settings::SettingsChange;
 
 use super::clients::excuse;
@@ -93,8 +93,17 @@ impl World {
 
     async fn raise(&self, rng: &mut Rng, key: &Bytes) -> Verdict {
         let (partition, known) = (self.keyed(), self.model().keyed.written.get(key).copied());
-        let find = |store: &Store| store.find(partition, vec![key.clone()]);
-        let Some(Lookup { found, latest }) = self.try_keyed(rng, find).await? else {
+        let query = KeyQuery {
+            keys: vec![key.clone()],
+            reads: true,
+        };
+        let find = |store: &Store| store.find(partition, query.clone());
+        let Some(Lookup {
+            found,
+            records,
+            latest,
+        }) = self.try_keyed(rng, find).await?
+        else {
             return Ok(());
         };
         demand!(
@@ -110,6 +119,11 @@ impl World {
                 return Ok(());
             };
             demand!(record.key == key, "{offset} does not hold {key:?}");
+            let mut looked_up = records.iter().flat_map(|it| it.messages());
+            demand!(
+                looked_up.all(|it| it == (offset, record)),
+                "a lookup has another record for {key:?}"
+            );
             count = u64::from_le_bytes(*record.data.first_chunk().ok_or("no count")?);
             self.model().keyed.note_count(key, count, offset)?;
         }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use tokio::time::Instant;
 use trefoil_core::model::Refusal;
-use trefoil_log::{Append, Found, Limits, Page, Start, StoredBatch};
+use trefoil_log::{Append, Found, KeyQuery, Limits, Page, Start, StoredBatch};
 
 use super::{Pending, Stored, StoredTopic, after, ready};
 use crate::cursor::Cursor;
@@ -40,12 +40,22 @@ pub struct Watch {
     is_resumed: bool,
 }
 
+/// What a lookup does besides finding each key in its own partitions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Besides {
+    Nothing,
+    ReadValues,
+    LookIn(u32),
+}
+
 /// Where some keys were last written.
 struct KeyOffsets {
     /// For each key, a partition and the record in it.
     last: Vec<Option<(u32, Found)>>,
     /// How far each partition has been looked through.
     ends: BTreeMap<u32, u64>,
+    /// If they were asked for, each with its partition.
+    records: Vec<(u32, StoredBatch)>,
 }
 
 impl Stored {
@@ -60,14 +70,14 @@ impl Stored {
             check_key(&topic, &key)?;
             let deadline = Instant::now() + PATIENCE;
             while Instant::now() < deadline {
-                let found = this
-                    .look_up(&topic, std::slice::from_ref(&key), None)
+                let KeyOffsets { last, records, .. } = this
+                    .look_up(&topic, std::slice::from_ref(&key), Besides::ReadValues)
                     .await?;
-                let Some((partition, found)) = found.last[0].filter(|(_, it)| !it.is_null) else {
+                let Some((partition, _)) = last[0].filter(|(_, it)| !it.is_null) else {
                     return Ok(None);
                 };
-                if let Some(record) = this.record_at(&topic, partition, found.offset).await? {
-                    return Ok(Some((partition, record)));
+                if let Some(record) = records.into_iter().find(|it| it.0 == partition) {
+                    return Ok(Some(record));
                 }
             }
             Err(too_busy())
@@ -103,7 +113,7 @@ impl Stored {
                     this.enforce().await;
                 }
                 let found = this
-                    .look_up(&topic, std::slice::from_ref(&key), None)
+                    .look_up(&topic, std::slice::from_ref(&key), Besides::Nothing)
                     .await?;
                 if this.refresh(&mut topic) {
                     continue;
@@ -158,7 +168,7 @@ impl Stored {
         let old = page.messages().take_while(|(offset, _)| *offset < end);
         let keys = Vec::from_iter(old.map(|(_, it)| Bytes::copy_from_slice(it.key)));
         let mut last = self
-            .look_up(topic, &keys, Some(partition))
+            .look_up(topic, &keys, Besides::LookIn(partition))
             .await?
             .last
             .into_iter();
@@ -178,13 +188,16 @@ impl Stored {
         Ok(())
     }
 
-    /// Looks in each key's own partitions, and `also` in this one.
     async fn look_up(
         &self,
         topic: &StoredTopic,
         keys: &[Bytes],
-        also: Option<u32>,
+        besides: Besides,
     ) -> Result<KeyOffsets, Refusal> {
+        let (also, reads) = match besides {
+            Besides::LookIn(partition) => (Some(partition), false),
+            _ => (None, besides == Besides::ReadValues),
+        };
         let mut asked = BTreeMap::<u32, Vec<usize>>::new();
         for (index, key) in keys.iter().enumerate() {
             for partition in topic.partitions_of(key).chain(also) {
@@ -194,12 +207,14 @@ impl Stored {
         }
         let lookups = asked.iter().map(|(&partition, indexes)| {
             let keys = indexes.iter().map(|&index| keys[index].clone()).collect();
-            self.in_storage(|storage| storage.find(topic, partition, keys))
+            self.in_storage(|storage| storage.find(topic, partition, KeyQuery { keys, reads }))
         });
         let lookups = try_join_all(lookups).await?;
         let (mut all, mut ends) = (vec![Vec::new(); keys.len()], BTreeMap::new());
+        let mut records = Vec::new();
         for ((partition, indexes), lookup) in asked.into_iter().zip(lookups) {
             ends.insert(partition, lookup.latest);
+            records.extend(lookup.records.into_iter().map(|it| (partition, it)));
             for (index, found) in indexes.into_iter().zip(lookup.found) {
                 all[index].extend(found.map(|it| (partition, it)));
             }
@@ -209,7 +224,11 @@ impl Stored {
                 .map(|places| self.stored_last(topic, places)),
         )
         .await?;
-        Ok(KeyOffsets { last, ends })
+        Ok(KeyOffsets {
+            last,
+            ends,
+            records,
+        })
     }
 
     async fn stored_last(

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use trefoil_core::model::{
     BrokerId, Capture, DurableSettings, Refusal, SettingsChange, Statement, StoredTopic, TopicId,
 };
 use trefoil_log::{
-    Append, Bounds, Epoch, LoadedTable, Lookup, Page, RowEdit, TableVersion, Wanted,
+    Append, Bounds, Epoch, KeyQuery, LoadedTable, Lookup, Page, RowEdit, TableVersion, Wanted,
 };
 
 use crate::hub::Pending;
@@ -96,7 +95,7 @@ pub trait DataFolder: Log + std::any::Any {
 
     fn is_founded(&self) -> bool;
     /// Where these keys were last written in a partition, counting all that was acknowledged.
-    fn find(&self, topic: &StoredTopic, partition: u32, keys: Vec<Bytes>) -> Pending<Lookup>;
+    fn find(&self, topic: &StoredTopic, partition: u32, query: KeyQuery) -> Pending<Lookup>;
     fn define(&self, statements: &[Statement]) -> Pending<()>;
     fn enforce(&self) -> BoxFuture<'static, ()>;
     fn shutdown(&self) -> BoxFuture<'static, ()>;

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use trefoil_core::model::Refusal;
-use trefoil_log::{Bounds, Limits, Page, Start};
+use trefoil_log::{Bounds, KeyQuery, Limits, Page, Start};
 use trefoil_proto::admin::Chunk;
 use trefoil_store::{Contents, Error, Partition, Store, Topic};
 
@@ -178,7 +178,7 @@ async fn ends(store: &Store, logs: Vec<Partition>) -> Result<Vec<(Partition, Bou
         let store = store.clone();
         async move {
             let finding = async {
-                let latest = store.find(partition, Vec::new()).await?.latest;
+                let latest = store.find(partition, KeyQuery::default()).await?.latest;
                 let page = store
                     .read(partition, Start::Latest, Limits::NOTHING, Duration::ZERO)
                     .await?;

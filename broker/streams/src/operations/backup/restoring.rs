@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use trefoil_core::model::{Map, Refusal};
 use trefoil_log::codec::WireWriter;
-use trefoil_log::{Page, RowEdit};
+use trefoil_log::{KeyQuery, Page, RowEdit};
 use trefoil_proto::admin::{Chunk, Summary};
 use trefoil_store::{Error, Partition, Pending, Store, StoredDefinition, Topic, TopicKey};
 
@@ -151,7 +151,10 @@ impl Restore<'_> {
             if !ends.contains_key(&partition) {
                 ends.insert(
                     partition,
-                    self.store.find(partition, Vec::new()).await?.latest,
+                    self.store
+                        .find(partition, KeyQuery::default())
+                        .await?
+                        .latest,
                 );
             }
             if page.next <= ends[&partition] {

@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::{BoxFuture, OptionFuture, Shared, join_all};
 use futures_util::{FutureExt, TryFutureExt};
 use host::{BrokerHost, SERVICE};
@@ -22,7 +21,8 @@ use trefoil_core::model::{
 };
 use trefoil_log::codec::EncodedPieces;
 use trefoil_log::{
-    Append, Epoch, Limits, LoadedTable, Lookup, Page, RowEdit, Start, TableVersion, Wanted,
+    Append, Epoch, KeyQuery, Limits, LoadedTable, Lookup, Page, RowEdit, Start, TableVersion,
+    Wanted,
 };
 use trefoil_proto::address::Address;
 use trefoil_store::{self as store, Error, Partition, PeerId, Store, TopicKey};
@@ -206,9 +206,9 @@ impl DataFolder for DurableLogs {
         self.store.is_member()
     }
 
-    fn find(&self, topic: &StoredTopic, number: u32, keys: Vec<Bytes>) -> Pending<Lookup> {
+    fn find(&self, topic: &StoredTopic, number: u32, query: KeyQuery) -> Pending<Lookup> {
         self.ask(&topic.id, |store| {
-            store.find(partition(topic, number), keys)
+            store.find(partition(topic, number), query)
         })
     }
 
