@@ -127,12 +127,12 @@ impl Broker {
         in_process::endpoint(&self.admission)
     }
 
-    /// What tells how many messages this broker has taken from its clients, and how often it has
-    /// synced its log.
+    /// What tells how many messages this broker has taken from its clients, in about how many
+    /// bytes, and how often it has synced its log.
     #[cfg(feature = "listen")]
-    pub fn counters(&self) -> impl Fn() -> (u64, u64) + Send + Sync + use<> {
+    pub fn counters(&self) -> impl Fn() -> ((u64, u64), u64) + Send + Sync + use<> {
         let (hub, stored) = (self.admission.hub.clone(), self.admission.stored.clone());
-        move || (hub.received_count(), stored.sync_count())
+        move || (hub.received(), stored.sync_count())
     }
 
     /// Whether some thread holds the router's lock just now, which a benchmark samples.

@@ -12,8 +12,9 @@ const REST: Duration = Duration::from_micros(50);
 const WINDOW: Duration = Duration::from_millis(10);
 /// Messages a second. A client that waits for each answer stays far below.
 const DENSE_RATE: f64 = 40_000.0;
-/// Turns that have more messages gain little from a rest.
+/// Turns that have more messages gain little from a rest, and those with more bytes lose.
 const SMALL_TURN: u64 = 16;
+const SMALL_TURN_BYTES: u64 = 16 << 10;
 /// Each step of a commit would wait for a rest, so a window with more syncs has none.
 const MAX_SYNCS: u64 = 2;
 /// Nor have those that follow it, in which a sync may only be slow.
@@ -23,7 +24,9 @@ const KEPT_SHARE: f64 = 0.93;
 const TRIAL_WINDOWS: u32 = 100;
 const MAX_BACKOFF_WINDOWS: u32 = 100;
 
-type CountReader = Box<dyn Fn() -> (u64, u64) + Send + Sync>;
+/// The messages and bytes that the broker has taken from its clients, and its syncs.
+type Counts = ((u64, u64), u64);
+type CountReader = Box<dyn Fn() -> Counts + Send + Sync>;
 
 #[derive(Default)]
 pub struct Moderator {
@@ -32,8 +35,7 @@ pub struct Moderator {
 }
 
 impl Moderator {
-    /// `counters` gives the messages that the broker has taken from its clients, and its syncs.
-    pub fn watch(&self, counters: impl Fn() -> (u64, u64) + Send + Sync + 'static) {
+    pub fn watch(&self, counters: impl Fn() -> Counts + Send + Sync + 'static) {
         self.counters.get_or_init(|| Box::new(counters));
     }
 
@@ -74,6 +76,7 @@ enum Mode {
 struct RestRules {
     window: CountAt,
     turns: u64,
+    bytes: u64,
     syncs: u64,
     mode: Mode,
     backoff: u32,
@@ -84,6 +87,7 @@ impl RestRules {
         Self {
             window: CountAt(now, 0),
             turns: 0,
+            bytes: 0,
             syncs: 0,
             mode: Mode::Prompt(0),
             backoff: 0,
@@ -91,31 +95,31 @@ impl RestRules {
     }
 
     /// Says whether to rest.
-    fn end_turn(&mut self, now: Instant, counters: impl Fn() -> (u64, u64)) -> bool {
+    fn end_turn(&mut self, now: Instant, counters: impl Fn() -> Counts) -> bool {
         self.turns += 1;
         if now - self.window.0 >= WINDOW {
-            let (received, syncs) = counters();
+            let ((received, bytes), syncs) = counters();
             let end = CountAt(now, received);
             // The count starts again when the store does.
             self.mode = match syncs.saturating_sub(std::mem::replace(&mut self.syncs, syncs)) {
-                ..=MAX_SYNCS => self.next_mode(end),
+                ..=MAX_SYNCS => self.next_mode(end, bytes - self.bytes),
                 _ => Mode::Prompt(STORING_WINDOWS),
             };
-            (self.window, self.turns) = (end, 0);
+            (self.window, self.bytes, self.turns) = (end, bytes, 0);
         }
         matches!(self.mode, Mode::Resting { .. })
     }
 
-    fn next_mode(&mut self, end: CountAt) -> Mode {
+    fn next_mode(&mut self, end: CountAt, bytes: u64) -> Mode {
         let (rate, count) = (end.rate_since(self.window), end.1 - self.window.1);
+        let are_turns_small =
+            count < SMALL_TURN * self.turns && bytes < SMALL_TURN_BYTES * self.turns;
         match self.mode {
-            Mode::Prompt(0) if rate >= DENSE_RATE && count < SMALL_TURN * self.turns => {
-                Mode::Resting {
-                    since: end,
-                    prompt_rate: rate,
-                    windows: 1,
-                }
-            }
+            Mode::Prompt(0) if rate >= DENSE_RATE && are_turns_small => Mode::Resting {
+                since: end,
+                prompt_rate: rate,
+                windows: 1,
+            },
             Mode::Prompt(wait) => Mode::Prompt(wait.saturating_sub(1)),
             Mode::Resting {
                 since, prompt_rate, ..
@@ -150,7 +154,7 @@ mod tests {
 
     /// The share of ten seconds that is spent resting. `turn` gives a turn's microseconds and
     /// messages, after a rest or without one.
-    fn share_at_rest(syncs_a_milli: u64, turn: impl Fn(bool) -> (u64, u64)) -> f64 {
+    fn share_at_rest(size: u64, syncs_a_milli: u64, turn: impl Fn(bool) -> (u64, u64)) -> f64 {
         let start = Instant::now();
         let (mut rules, mut rests) = (RestRules::new(start), false);
         let (mut micros, mut received, mut rested) = (0, 0, 0);
@@ -159,7 +163,7 @@ mod tests {
             (micros, received) = (micros + took, received + messages);
             rested += took * u64::from(rests);
             rests = rules.end_turn(start + Duration::from_micros(micros), || {
-                (received, micros / 1000 * syncs_a_milli)
+                ((received, received * size), micros / 1000 * syncs_a_milli)
             });
         }
         rested as f64 / micros as f64
@@ -167,22 +171,27 @@ mod tests {
 
     #[test]
     fn a_stream_of_small_writes_is_gathered() {
-        assert!(share_at_rest(0, |rests| if rests { (110, 11) } else { (10, 1) }) > 0.95);
+        assert!(share_at_rest(100, 0, |rests| if rests { (110, 11) } else { (10, 1) }) > 0.95);
     }
 
     #[test]
     fn lone_messages_and_large_batches_wait_for_nothing() {
-        assert_eq!(share_at_rest(0, |_| (100, 1)), 0.0);
-        assert_eq!(share_at_rest(0, |_| (100, 500)), 0.0);
+        assert_eq!(share_at_rest(100, 0, |_| (100, 1)), 0.0);
+        assert_eq!(share_at_rest(100, 0, |_| (100, 500)), 0.0);
+    }
+
+    #[test]
+    fn a_stream_of_large_messages_waits_for_nothing() {
+        assert_eq!(share_at_rest(50_000, 0, |_| (80, 4)), 0.0);
     }
 
     #[test]
     fn commits_wait_for_nothing() {
-        assert_eq!(share_at_rest(1, |_| (10, 1)), 0.0);
+        assert_eq!(share_at_rest(100, 1, |_| (10, 1)), 0.0);
     }
 
     #[test]
     fn clients_that_wait_for_their_answers_are_seldom_tried() {
-        assert!(share_at_rest(0, |rests| if rests { (150, 8) } else { (25, 2) }) < 0.03);
+        assert!(share_at_rest(100, 0, |rests| if rests { (150, 8) } else { (25, 2) }) < 0.03);
     }
 }

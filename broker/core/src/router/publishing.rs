@@ -96,6 +96,7 @@ impl Router {
         let may_wait = publisher.patient
             && (storage.is_full.is_some() || self.sinks.any_full() || links.any_holds());
         let is_unhindered = !may_wait && matches!(storage.promise, Promise::Give);
+        self.workspace.counters.read_bytes += batch.source.len() as u64;
         let mut dispatch = Dispatch::new(&mut self.workspace, &mut self.sinks, all, context, batch);
         let (mut picks, mut would_overtake) = (Vec::new(), false);
         for (index, (run, messages)) in batch.runs().enumerate().skip(published.runs) {

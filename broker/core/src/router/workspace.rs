@@ -14,6 +14,8 @@ use crate::model::{BrokerId, ClientId, Loss, Set};
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Counters {
     pub received: u64,
+    /// Of the reads that brought messages from clients.
+    pub read_bytes: u64,
     pub sent: u64,
     pub drops: u64,
 }

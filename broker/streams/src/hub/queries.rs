@@ -161,9 +161,10 @@ impl Hub {
         self.lock().doubt(self.now())
     }
 
-    /// The messages that clients have published here.
-    pub fn received_count(&self) -> u64 {
-        self.lock().node.router().counters().received
+    /// The messages that clients have published here, and about how many bytes they took.
+    pub fn received(&self) -> (u64, u64) {
+        let counters = self.lock().node.router().counters();
+        (counters.received, counters.read_bytes)
     }
 
     /// Waits while storage is expected back, for a few seconds at most. Until then a broker that
