@@ -300,7 +300,10 @@ impl Node {
         if take(&mut state.has_definition_news) {
             act(NodeOutput::DefinitionsChanged);
         }
-        if self.departures.is_due(state) || !state.router.sinks.gathering.is_empty() {
+        if !state.router.sinks.gathering.is_empty() {
+            act(NodeOutput::Gathering);
+        }
+        if self.departures.is_due(state) {
             act(NodeOutput::Chores);
         }
         if self.told_stage != state.stage {

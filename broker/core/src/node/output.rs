@@ -41,6 +41,8 @@ pub enum NodeOutput {
     Wake(ClientId),
     /// Call [`super::Node::do_chores`] soon.
     Chores,
+    /// Call [`crate::router::Sinks::end_gathering`] soon.
+    Gathering,
     /// A session with a peer has begun or ended.
     PeersChanged,
     /// A definition or a stored topic has come, changed or gone.

@@ -79,10 +79,9 @@ impl Node {
         (self.departures).add(&mut self.state, &mut self.losses, id, why);
     }
 
-    /// Wakes the clients whose deliveries have been gathering, and does a bounded part of a long
-    /// clean-up, so that other clients get their turns in between. Answers whether any was due.
+    /// Does a bounded part of a long clean-up, so that other clients get their turns in between.
+    /// Answers whether any was due.
     pub fn do_chores(&mut self) -> bool {
-        self.state.router.sinks.end_gathering();
         let is_due = self.departures.is_due(&self.state);
         if is_due {
             self.departures.go_on(&mut self.state);

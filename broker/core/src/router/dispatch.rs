@@ -9,6 +9,7 @@ use bytes::{Bytes, BytesMut};
 use super::arena::{Arena, Share};
 use super::bound::Pick;
 use super::draft::Draft;
+use super::gathering::Gathering;
 use super::groups::Eligibility;
 use super::records;
 use super::route::{Audience, Links, LocalTarget, NextHop, Route};
@@ -19,11 +20,6 @@ use super::workspace::Workspace;
 use crate::catalogue::Catalogue;
 use crate::model::{Acked, Batch, BrokerId, ClientId, Group, Loss, Message, Origin};
 
-/// A long batch that is spread over many sinks would cost a small write for each. More is most
-/// likely on its way, so their adapters are not woken at once.
-const LONG_BATCH: usize = 256;
-const MANY_SINKS: usize = 32;
-const SMALL_WRITE_BYTES: usize = 8 * 1024;
 /// Past this, the counts of skipped messages become notices, which have a budget.
 const MAX_MISSED_TOPICS: usize = 1 << 17;
 
@@ -224,17 +220,21 @@ impl<'a> Dispatch<'a> {
         let unit = self.unit(route, message);
         let position = self.position;
         self.position += 1;
-        let audiences = route.audiences(message.first().map_or(&[], |message| message.key));
+        let key = message.first().map_or(&[][..], |message| message.key);
+        let audiences: &[_] = match route.by_key.get(key) {
+            Some(keyed) => &[&route.everyone, keyed],
+            None => &[&route.everyone],
+        };
         let mut taken = false;
         for lossy in [false, true] {
-            for target in audiences.clone().flat_map(|audience| &audience.targets) {
+            for target in audiences.iter().flat_map(|audience| &audience.targets) {
                 taken |= target.lossy == lossy && self.offer(target, unit);
             }
         }
 
         if self.context.source.peer.is_some() {
             for name in records::groups(groups) {
-                match self.pick(audiences.clone(), name, Eligibility::Here) {
+                match self.pick(audiences, name, Eligibility::Here) {
                     Some((NextHop::Here(target), group)) => {
                         taken |= self.offer_to_member(&target, group, unit)
                     }
@@ -246,12 +246,15 @@ impl<'a> Dispatch<'a> {
 
         let Choices { peers, names } = choices;
         peers.clear();
-        for (rank, audience) in audiences.clone().enumerate() {
+        for (rank, audience) in audiences.iter().enumerate() {
             for name in audience.groups.iter().map(|it| it.group.as_bytes()) {
-                if (audiences.clone().take(rank)).any(|earlier| earlier.group(name).is_some()) {
+                if audiences[..rank]
+                    .iter()
+                    .any(|earlier| earlier.group(name).is_some())
+                {
                     continue;
                 }
-                match self.pick(audiences.clone(), name, Eligibility::Anywhere) {
+                match self.pick(audiences, name, Eligibility::Anywhere) {
                     Some((NextHop::Here(target), group)) => {
                         taken |= self.offer_to_member(&target, group, unit)
                     }
@@ -264,7 +267,12 @@ impl<'a> Dispatch<'a> {
                 }
             }
         }
-        peers.extend(audiences.flat_map(|it| &it.peers).map(|&peer| (peer, None)));
+        peers.extend(
+            audiences
+                .iter()
+                .flat_map(|it| &it.peers)
+                .map(|&peer| (peer, None)),
+        );
         peers.sort_unstable();
         for chosen in peers.chunk_by(|a, b| a.0 == b.0) {
             names.clear();
@@ -280,11 +288,11 @@ impl<'a> Dispatch<'a> {
     /// Whose turn it is in one group, which may have members with a key filter and without.
     fn pick<'r>(
         &mut self,
-        audiences: impl Iterator<Item = &'r Audience>,
+        audiences: &[&'r Audience],
         name: &[u8],
         reach: Eligibility,
     ) -> Option<(NextHop, &'r Group)> {
-        let mut parts = audiences.filter_map(|audience| audience.group(name));
+        let mut parts = audiences.iter().filter_map(|audience| audience.group(name));
         let first = parts.next()?;
         let parts: &[_] = match parts.next() {
             Some(second) => &[first, second],
@@ -489,7 +497,7 @@ impl<'a> Dispatch<'a> {
         formats.iter_mut().for_each(|format| format.arena.seal());
         let shared_bytes = formats.iter().map(|format| format.arena.position()).sum();
         let mut opened = None;
-        let may_gather = *staged >= MANY_SINKS && self.batch.messages.len() >= LONG_BATCH;
+        let is_spread_thin = Gathering::is_spread_thin(self.batch.messages.len(), *staged);
         for (id, share) in &mut shares[..std::mem::take(staged)] {
             let sink = &mut self.sinks.all[*id];
             sink.share = None;
@@ -506,16 +514,15 @@ impl<'a> Dispatch<'a> {
                 } else {
                     sink.outbox.share_in(arena, share)
                 }
-                let gathers = may_gather && sink.outbox.backlog() < SMALL_WRITE_BYTES;
+                let backlog = sink.outbox.backlog();
                 (self.sinks).mark(
                     *id,
                     batch,
                     share.messages,
                     share.bytes * usize::from(copies),
                 );
-                match gathers {
-                    true => self.sinks.gathering.push(*id),
-                    false => self.sinks.wake(*id),
+                if !self.sinks.gathering.holds(*id, backlog, is_spread_thin) {
+                    self.sinks.wake(*id);
                 }
             }
             share.clear();

@@ -5,6 +5,7 @@ mod bound;
 mod dispatch;
 mod draft;
 mod encoding;
+mod gathering;
 mod groups;
 mod numbers;
 mod open_batches;

@@ -303,11 +303,4 @@ impl Route {
             NextHop::Peer(_) | NextHop::Bound(_) => None,
         })
     }
-
-    /// The audiences of a message with this key.
-    pub fn audiences(&self, key: &[u8]) -> impl Iterator<Item = &Audience> + Clone {
-        [Some(&self.everyone), self.by_key.get(key)]
-            .into_iter()
-            .flatten()
-    }
 }

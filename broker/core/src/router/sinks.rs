@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use slotmap::SlotMap;
 
+use super::gathering::Gathering;
 use super::open_batches::{BatchId, OpenBatches};
 use super::outbox::SinkOutput;
 use super::sink::{EncodingId, Pace, Sink};
@@ -67,8 +68,7 @@ pub struct Sinks {
     pub(crate) flow: Vec<(BrokerId, FlowRequest)>,
     /// The clients whose adapters have something new to do.
     pub(crate) woken: Vec<ClientId>,
-    /// Those that are woken with the next chores, by when they may have more to write.
-    pub(crate) gathering: Vec<ClientId>,
+    pub(crate) gathering: Gathering,
     /// See [`Self::report_when_drained`].
     pub(crate) drained: Vec<ClientId>,
     /// How many requests and messages have been refused, by cause.
@@ -498,10 +498,11 @@ impl Sinks {
         }
     }
 
-    pub(crate) fn end_gathering(&mut self) {
-        for id in std::mem::take(&mut self.gathering) {
-            self.wake(id);
-        }
+    /// Wakes those whose deliveries have been gathering. Answers how long the next should wait.
+    pub fn end_gathering(&mut self) -> Duration {
+        let (gathered, pause) = self.gathering.end_round();
+        gathered.into_iter().for_each(|id| self.wake(id));
+        pause
     }
 
     pub(super) fn wake(&mut self, id: ClientId) {

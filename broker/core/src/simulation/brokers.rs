@@ -134,6 +134,7 @@ impl World {
         if self.is_running(broker) {
             self.visit(broker, |node, now| {
                 node.tick(now);
+                node.sinks_mut().end_gathering();
                 node.do_chores();
             });
         }

@@ -108,6 +108,7 @@ pub struct Hub {
     started: Instant,
     stage: watch::Sender<Stage>,
     chores: Notify,
+    gathering: Notify,
     /// The engine has jobs.
     pub(crate) jobs: Notify,
     /// Its live groups on durable topics have changed.
@@ -164,6 +165,7 @@ impl Hub {
             started: Instant::now(),
             stage: watch::Sender::new(stage),
             chores: Notify::new(),
+            gathering: Notify::new(),
             jobs: Notify::new(),
             live_group_news: Notify::new(),
             peer_news: Notify::new(),
@@ -177,6 +179,7 @@ impl Hub {
             failure: Arc::default(),
         });
         hub.spawn(hub.clone().keep_time());
+        hub.spawn(hub.clone().wake_gathered());
         hub
     }
 
@@ -267,6 +270,7 @@ impl Hub {
             NodeOutput::Link(output) => self.run_errand(output, links, woken),
             NodeOutput::Wake(client) => woken.extend(clients.get(client).cloned()),
             NodeOutput::Chores => self.chores.notify_one(),
+            NodeOutput::Gathering => self.gathering.notify_one(),
             NodeOutput::PeersChanged => self.peer_news.notify_one(),
             NodeOutput::DefinitionsChanged => self.definition_news.send_modify(|count| *count += 1),
             NodeOutput::Stage(stage) => self.stage.send_modify(|known| *known = stage),
@@ -317,6 +321,17 @@ impl Hub {
             *known = serving().collect();
             self.peer_changes.fetch_add(1, Relaxed);
             state.clients.values().for_each(Waker::wake_by_ref);
+        }
+    }
+
+    async fn wake_gathered(self: Arc<Self>) {
+        loop {
+            self.gathering.notified().await;
+            tokio::task::yield_now().await;
+            let pause = self.visit(|engine| engine.node.sinks_mut().end_gathering());
+            if !pause.is_zero() {
+                tokio::time::sleep(pause).await;
+            }
         }
     }
 

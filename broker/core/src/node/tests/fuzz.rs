@@ -191,6 +191,7 @@ impl Scene {
         self.node.publish(self.clients[0], &batch, self.now);
         self.now.uptime += TICK;
         self.node.tick(self.now);
+        self.node.sinks_mut().end_gathering();
         self.node.do_chores();
         self.node.conclude(self.now.uptime);
         while let Ok(Some(ordered)) = self.node.mesh_mut().next_ordered(self.link) {

@@ -382,6 +382,7 @@ impl<R: Runner> Network<R> {
         let mut has_moved = true;
         while std::mem::take(&mut has_moved) {
             for from in 0..self.nodes.len() {
+                self.nodes[from].node().sinks_mut().end_gathering();
                 self.nodes[from].node().do_chores();
                 self.nodes[from].conclude(self.now.uptime);
                 for output in std::mem::take(&mut self.nodes[from].node().mesh_mut().outputs) {

@@ -76,7 +76,7 @@ fn a_group_shares_evenly_across_brokers() {
 }
 
 #[test]
-fn many_members_of_a_long_batch_are_woken_with_the_chores_and_those_of_a_short_one_at_once() {
+fn many_members_of_a_long_batch_are_woken_together_and_those_of_a_short_one_at_once() {
     for (count, is_prompt) in [(40, true), (400, false)] {
         let mut rig = Rig::new();
         let writer = rig.client(0, &declare("t"));
@@ -85,15 +85,22 @@ fn many_members_of_a_long_batch_are_woken_with_the_chores_and_those_of_a_short_o
         rig.nodes[0].node().drain_outputs(drop);
         rig.send(writer, Wishes::default(), false, &vec![("t", "job"); count]);
         let node = rig.nodes[0].node();
-        let (mut woken, mut has_chores) = (Set::<ClientId>::default(), false);
+        let (mut woken, mut is_gathering) = (Set::<ClientId>::default(), false);
         node.drain_outputs(|output| match output {
             NodeOutput::Wake(client) => drop(woken.insert(client)),
-            NodeOutput::Chores => has_chores = true,
+            NodeOutput::Gathering => is_gathering = true,
             _ => {}
         });
         assert!(members.iter().all(|it| woken.contains(&it.1) == is_prompt));
-        assert_eq!(has_chores, !is_prompt);
-        node.do_chores();
+        assert_eq!(is_gathering, !is_prompt);
+        rig.send(writer, Wishes::default(), false, &vec![("t", "job"); 40]);
+        let node = rig.nodes[0].node();
+        assert_eq!(
+            node.sinks_mut().woken,
+            [],
+            "woken already, or still gathering"
+        );
+        assert_eq!(node.sinks_mut().end_gathering().is_zero(), is_prompt);
         woken.extend(node.sinks_mut().woken.drain(..));
         assert!(members.iter().all(|it| woken.contains(&it.1)));
     }
