@@ -2,12 +2,6 @@
 //!
 //! This crate joins the broker's parts, and has its sockets: the listeners, and the links to peers.
 
-// Without some of the protocols, a part of what they share has no use.
-#![cfg_attr(
-    not(all(feature = "amqp", feature = "hop", feature = "http", feature = "mqtt")),
-    allow(dead_code, unused_imports)
-)]
-
 mod broker;
 mod transport;
 

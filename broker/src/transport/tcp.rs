@@ -31,11 +31,12 @@ const STARTS: &[(&[&[u8]], Protocol)] = &[
     #[cfg(feature = "http")]
     (&METHODS, Protocol::Http),
 ];
-#[cfg(target_os = "linux")]
+#[cfg(all(feature = "http", target_os = "linux"))]
 const UNREAD_TIMEOUT: Duration = Duration::from_secs(60);
 /// A peer speaks at once, and only a peer may keep one of the last descriptors.
 const SCARCE_PATIENCE: Duration = Duration::from_millis(500);
 /// A Hop client may wait to be greeted, so one that is silent for this long does not mean to use TLS.
+#[cfg(feature = "hop")]
 const HOP_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
@@ -46,6 +47,10 @@ enum Protocol {
     Proof,
     #[cfg(feature = "http")]
     Http,
+    #[cfg_attr(
+        not(any(feature = "amqp", feature = "hop", feature = "kafka", feature = "mqtt")),
+        expect(dead_code)
+    )]
     Stream(StreamProtocol),
 }
 
