@@ -62,7 +62,7 @@ impl Roster {
         let afresh = || Backoff::new(RETRY_INTERVAL, CALL_TIMEOUT / 2);
         let (mut told, mut backoff) = (0, afresh());
         loop {
-            let has_news = |view: &View| {
+            let has_news = |view: &Arc<View>| {
                 view.me.serial != told || (told > 0 && view.card_of(peer.id).is_none())
             };
             let Ok(serial) = view.wait_for(has_news).await.map(|view| view.me.serial) else {

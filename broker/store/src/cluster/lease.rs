@@ -17,7 +17,6 @@ use super::grants::{DURATION, WAITED_OUT};
 use super::is_majority;
 use super::local::{Local, LocalState};
 use super::member::ClusterNode;
-use super::roster::View;
 use crate::Lease;
 use crate::schema::{Holder, Reply, Request};
 
@@ -96,7 +95,7 @@ impl ClusterNode {
         loop {
             tokio::select! {
                 biased;
-                _ = view.wait_for(View::has_rival).map(drop) => {}
+                _ = view.wait_for(|view| view.has_rival()).map(drop) => {}
                 () = self.renew_for_ever() => {}
             }
             // Its durable subscriptions are not known here, and this may be the wrong folder.

@@ -143,7 +143,7 @@ impl Local {
     async fn joined(&self) -> Option<Arc<ClusterNode>> {
         let mut view = self.roster.view.subscribe();
         let is_decided =
-            |View { me, .. }: &View| me.charter.is_some() || me.fault.is_some() || me.is_out;
+            |it: &Arc<View>| it.me.charter.is_some() || it.me.fault.is_some() || it.me.is_out;
         view.wait_for(is_decided).await.ok()?;
         self.member().ok()
     }

@@ -18,10 +18,11 @@ use crate::{Host, Lane, PeerId, Peers, Pieces, RunningStore, StoreId, Unreachabl
 pub struct Roster {
     pub host: Arc<dyn Host>,
     pub peers: watch::Receiver<Peers>,
-    pub view: watch::Sender<View>,
+    pub view: watch::Sender<Arc<View>>,
 }
 
 /// A linked broker that has said who it is.
+#[derive(Clone)]
 pub struct KnownPeer {
     pub peer: RunningStore,
     pub card: Card,
@@ -30,6 +31,7 @@ pub struct KnownPeer {
     is_outdated: bool,
 }
 
+#[derive(Clone)]
 pub struct View {
     pub me: Card,
     /// In the order in which they were first heard.
@@ -60,13 +62,20 @@ impl Roster {
         };
         Self {
             peers: host.peers(),
-            view: watch::Sender::new(view),
+            view: watch::Sender::new(Arc::new(view)),
             host,
         }
     }
 
-    pub fn view(&self) -> watch::Ref<'_, View> {
-        self.view.borrow()
+    /// A snapshot and not a borrow, since a change that came between two borrows would wait for
+    /// the first, and the second for it.
+    pub fn view(&self) -> Arc<View> {
+        self.view.borrow().clone()
+    }
+
+    /// `edit` answers whether there is news for those who watch.
+    fn change(&self, edit: impl FnOnce(&mut View) -> bool) {
+        self.view.send_if_modified(|view| edit(Arc::make_mut(view)));
     }
 
     /// This broker, at the address that the others know it by.
@@ -88,11 +97,13 @@ impl Roster {
 
     /// This broker, and then the members that it can reach.
     pub fn reachable(&self) -> Vec<(StoreId, RunningStore)> {
-        let (me, up) = (
-            StoreId(self.view().me.store),
-            self.view().members_up.clone(),
-        );
-        let others = up.into_iter().filter(|(store, _)| *store != me);
+        let view = self.view();
+        let me = StoreId(view.me.store);
+        let others = view
+            .members_up
+            .clone()
+            .into_iter()
+            .filter(|(store, _)| *store != me);
         [(me, self.me())].into_iter().chain(others).collect()
     }
 
@@ -102,7 +113,7 @@ impl Roster {
     }
 
     pub fn edit_card(&self, edit: impl FnOnce(&mut Card)) {
-        self.view.send_if_modified(|view| {
+        self.change(|view| {
             let before = view.me.clone();
             edit(&mut view.me);
             view.dismissal.take_if(|_| view.me.store != before.store);
@@ -114,7 +125,7 @@ impl Roster {
     }
 
     pub fn set_layout(&self, layout: &Layout) {
-        self.view.send_if_modified(|view| {
+        self.change(|view| {
             let is_news = (view.layout.retired != layout.retired)
                 || (view.layout.members != layout.members && !layout.retired.is_empty());
             view.layout = layout.clone();
@@ -134,15 +145,19 @@ impl Roster {
 
     /// From now on calls are stamped with how far this log is synced.
     pub fn stamp_with(&self, synced: Synced) {
-        self.view.send_modify(|view| view.synced = synced);
+        self.change(|view| {
+            view.synced = synced;
+            true
+        });
     }
 
     pub fn forget_unlinked(&self) {
         let peers = self.peers.borrow().clone();
-        self.view.send_modify(|view| {
+        self.change(|view| {
             let is_linked = |id| peers.linked.iter().any(|peer| peer.id == id);
             view.others.retain(|other| is_linked(other.peer.id));
             view.find_members_up();
+            true
         });
     }
 
@@ -160,7 +175,7 @@ impl Roster {
     }
 
     pub fn hear(&self, peer: &RunningStore, greeting: Greeting) {
-        self.view.send_modify(|view| {
+        self.change(|view| {
             // Those whom a recovery has left behind have no say.
             let is_behind = greeting
                 .card
@@ -174,7 +189,7 @@ impl Roster {
             let Greeting { card, .. } = greeting;
             let known = view.card_of(peer.id);
             if known.is_some_and(|known| known.serial > card.serial) {
-                return;
+                return true;
             }
             if known.is_none_or(|known| known.cluster() != card.cluster()) {
                 report_rival(&view.me, &card, peer);
@@ -198,6 +213,7 @@ impl Roster {
                 view.dismissal = view.dismissal.max(Some(Dismissal::Replaced));
             }
             view.find_members_up();
+            true
         });
     }
 }
@@ -356,7 +372,6 @@ impl Transport for Roster {
     ) -> BoxFuture<'static, Result<Bytes, Unreachable>> {
         let view = self.view();
         let (peer, synced) = (view.members_up.get(&to).map(|it| it.id), view.synced.get());
-        drop(view);
         let request = wire::stamp(synced, request);
         let call = peer.map(|peer| (peer, self.host.call(peer, lane, request)));
         let view = self.view.clone();

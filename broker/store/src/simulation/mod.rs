@@ -12,4 +12,5 @@ mod rig;
 mod tests;
 mod world;
 
+pub(crate) use network::SimHost;
 pub(crate) use rig::Rig;

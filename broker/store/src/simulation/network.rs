@@ -213,6 +213,16 @@ pub struct SimHost {
 }
 
 impl SimHost {
+    /// One that is on no network.
+    pub fn alone() -> Self {
+        let (id, address) = (PeerId(1), "alone".into());
+        Self {
+            wire: Wire(Weak::new()),
+            peers: Run::new(RunningStore { id, address }, 1).peers.subscribe(),
+            clock_error_ns: 0,
+        }
+    }
+
     fn id(&self) -> PeerId {
         self.peers.borrow().me.id
     }

@@ -115,8 +115,9 @@ pub struct Hub {
     pub(crate) live_group_news: Notify,
     /// A peer has come or gone.
     pub(crate) peer_news: Notify,
-    /// Rises when a definition or a stored topic comes, changes or goes.
-    pub(crate) definition_news: watch::Sender<u64>,
+    /// A definition or a stored topic has come, changed or gone. It is sent under the lock, and so
+    /// has no value: whoever borrowed that and then took the lock would wait for ever.
+    pub(crate) definition_news: watch::Sender<()>,
     /// Tells of a durable topic that has got other settings.
     pub(crate) alterations: Notify,
     /// HOST:PORT as the store names this broker, once it listens.
@@ -169,7 +170,7 @@ impl Hub {
             jobs: Notify::new(),
             live_group_news: Notify::new(),
             peer_news: Notify::new(),
-            definition_news: watch::Sender::new(0),
+            definition_news: watch::Sender::new(()),
             alterations: Notify::new(),
             address: OnceLock::new(),
             whereabouts: OnceLock::new(),
@@ -272,7 +273,7 @@ impl Hub {
             NodeOutput::Chores => self.chores.notify_one(),
             NodeOutput::Gathering => self.gathering.notify_one(),
             NodeOutput::PeersChanged => self.peer_news.notify_one(),
-            NodeOutput::DefinitionsChanged => self.definition_news.send_modify(|count| *count += 1),
+            NodeOutput::DefinitionsChanged => self.definition_news.send_replace(()),
             NodeOutput::Stage(stage) => self.stage.send_modify(|known| *known = stage),
         });
     }

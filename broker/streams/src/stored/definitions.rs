@@ -158,8 +158,8 @@ impl Stored {
         self.hub.lock().node.catalogue().bindings_to(target)
     }
 
-    /// Rises when a definition or a stored topic comes, changes or goes.
-    pub fn watch_definitions(&self) -> watch::Receiver<u64> {
+    /// Tells when a definition or a stored topic comes, changes or goes.
+    pub fn watch_definitions(&self) -> watch::Receiver<()> {
         self.hub.definition_news.subscribe()
     }
 

@@ -22,21 +22,24 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 /// So many topics are migrated or deleted at a time.
 const AT_ONCE: usize = 32;
 
-/// All that a sweep's outcome depends on, but for the time.
+/// All that a sweep's outcome depends on, but for the time and the definitions.
 #[derive(PartialEq)]
 struct Inputs {
     epoch: Epoch,
     rows_version: u64,
-    definitions_version: u64,
     log_end: Option<u64>,
     alive: Vec<BrokerId>,
 }
 
 impl Sessions {
     pub(super) async fn keep_sweeping(self: Arc<Self>) {
-        let mut last = None;
+        let (mut last, mut definitions) = (None, self.backend.stored.watch_definitions());
         loop {
             sleep(SWEEP_INTERVAL).await;
+            if definitions.has_changed().unwrap_or(true) {
+                definitions.mark_unchanged();
+                last = None;
+            }
             if let Err(why) = Box::pin(self.sweep_unless_same(&mut last)).await
                 && why != Refusal::Deposed
             {
@@ -53,7 +56,6 @@ impl Sessions {
         let inputs = Inputs {
             epoch: self.rows.epoch().ok_or(Refusal::Deposed)?,
             rows_version: self.rows.run(|rows| rows.version).await?,
-            definitions_version: *self.backend.stored.watch_definitions().borrow(),
             log_end: self.mailboxes.indexed_end(),
             alive: self.backend.hub.members().alive(),
         };

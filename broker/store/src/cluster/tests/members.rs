@@ -1,8 +1,12 @@
 //! Brokers that come, go and return.
 
+use std::sync::Arc;
+
 use tokio::time::{Instant, sleep};
 
 use super::*;
+use crate::cluster::roster::Roster;
+use crate::simulation::SimHost;
 
 #[tokio::test(start_paused = true)]
 async fn a_wiped_broker_replaces_its_old_self_so_that_each_can_be_wiped_in_turn() {
@@ -126,4 +130,17 @@ async fn a_lone_survivor_waits_for_the_others() {
     assert_eq!(rig.store(0).init().await, Err(refusal));
     rig.start(1).await.unwrap();
     write(&rig, 0, 1).await;
+}
+
+#[test]
+fn a_view_that_is_held_keeps_no_change_waiting() {
+    let roster = Arc::new(Roster::new(Arc::new(SimHost::alone())));
+    let (held, editor) = (roster.view(), roster.clone());
+    let (done, edited) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        editor.edit_card(|card| card.store = 7);
+        done.send(())
+    });
+    edited.recv_timeout(Duration::from_secs(30)).unwrap();
+    assert_eq!((held.me.store, roster.reachable()[0].0), (0, StoreId(7)));
 }
