@@ -112,6 +112,11 @@ impl Limits {
         records: 0,
         bytes: 0,
     };
+    /// One message, whatever its size.
+    pub const ONE: Self = Self {
+        records: 1,
+        bytes: 0,
+    };
 }
 
 /// What is left of a read's limits.

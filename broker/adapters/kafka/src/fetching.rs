@@ -120,13 +120,7 @@ impl ConnectionState {
 
     /// Completes when a partition has a message at or after `offset`.
     fn watch(&self, wanted: &WantedPartition, offset: u64) -> Option<Pending<Page>> {
-        let ((topic, partition), one) = (
-            wanted.place.as_ref().ok()?,
-            Limits {
-                records: 1,
-                bytes: 0,
-            },
-        );
+        let ((topic, partition), one) = (wanted.place.as_ref().ok()?, Limits::ONE);
         Some(
             self.backend()
                 .stored

@@ -171,7 +171,8 @@ impl Local {
         from: PeerId,
         mut request: Bytes,
     ) -> BoxFuture<'static, Pieces> {
-        let is_member = self.roster.view().vouch(from, wire::unstamp(&mut request));
+        // No snapshot, or the stamp could be noted after the store's next run was measured.
+        let is_member = (self.roster.view.borrow()).vouch(from, wire::unstamp(&mut request));
         let member = is_member.then(|| self.member().ok()).flatten();
         let (answer, member) = match (request.first(), member) {
             (Some(&consensus::CALL), Some(member)) => (member.consensus.answer(request), member),

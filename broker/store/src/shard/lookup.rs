@@ -9,11 +9,6 @@ use super::state::Freshness;
 use super::{LEADER_TIME, RETRY_TIME, Shard, no_majority};
 use crate::{Error, Partition};
 
-const ONE_RECORD: Limits = Limits {
-    records: 1,
-    bytes: 0,
-};
-
 impl Shard {
     pub async fn find(&self, partition: Partition, query: KeyQuery) -> Result<Lookup, Error> {
         let began = Instant::now();
@@ -79,7 +74,7 @@ fn record_at(
     if let Some(record) = held.iter().find_map(|it| it.part(offset..offset + 1)) {
         return Ok(Some(record));
     }
-    let mut page = log.segments.read(Start::Offset(offset), ONE_RECORD)?;
+    let mut page = log.segments.read(Start::Offset(offset), Limits::ONE)?;
     let record = page.batches.pop().filter(|it| it.offset == offset);
     // A copy, so that the next read can use the memory of its whole frame.
     Ok(record.map(|it| StoredBatch {

@@ -144,15 +144,9 @@ impl Groups {
         topic: &StoredTopic,
         position: Position,
     ) -> Option<(Position, i64)> {
-        let read = self.stored.read(
-            topic,
-            Cursor::at(position),
-            Limits {
-                records: 1,
-                bytes: 0,
-            },
-            Duration::ZERO,
-        );
+        let read = self
+            .stored
+            .read(topic, Cursor::at(position), Limits::ONE, Duration::ZERO);
         read.await
             .ok()?
             .batches

@@ -18,10 +18,6 @@ use crate::stored::Pending;
 
 const POLL_TIME: Duration = Duration::from_secs(600);
 const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
-const ONE_MESSAGE: Limits = Limits {
-    records: 1,
-    bytes: 0,
-};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ConsumeOptions {
@@ -312,7 +308,7 @@ impl Consumer {
         }
         // Counted first, so that nothing can fail once the message is taken.
         let waiting = queues.status(principal, queue).await?.messages;
-        let taken = self.0.take(ONE_MESSAGE, Duration::ZERO, acknowledges).await;
+        let taken = self.0.take(Limits::ONE, Duration::ZERO, acknowledges).await;
         let delivery = taken.map_err(|why| queue.explain(why))?.pop();
         Ok(delivery.map(|delivery| Got {
             consumer: self,

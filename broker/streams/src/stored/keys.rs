@@ -17,11 +17,6 @@ use super::{Pending, Stored, StoredTopic, after, ready};
 use crate::cursor::Cursor;
 use crate::hub::PATIENCE;
 
-const ONE_RECORD: Limits = Limits {
-    records: 1,
-    bytes: 0,
-};
-
 /// What a write requires of its key.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Condition {
@@ -261,7 +256,7 @@ impl Stored {
         let read = self.read(
             topic,
             Cursor::at((partition, offset)),
-            ONE_RECORD,
+            Limits::ONE,
             Duration::ZERO,
         );
         Ok(read.await?.batches.pop().filter(|it| it.offset == offset))

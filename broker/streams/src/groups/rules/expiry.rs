@@ -14,10 +14,6 @@ use crate::groups::{TTL_HEADER, parse_ttl};
 const STANDSTILL: Duration = Duration::from_millis(50);
 const ERROR_PAUSE: Duration = Duration::from_secs(1);
 const WATCH_TIME: Duration = Duration::from_secs(3600);
-const ONE_MESSAGE: Limits = Limits {
-    records: 1,
-    bytes: 0,
-};
 /// Up to so much of a read's time is not held against a message. Else one with no time to live
 /// would never reach a consumer that waits for it.
 const READ_GRACE: Duration = Duration::from_millis(250);
@@ -80,7 +76,7 @@ impl GroupState {
     /// Has the head read when that is due. For a queue where nobody waits.
     pub fn watch_head(&mut self, now: Duration, out: &mut Effects) {
         if self.expires() {
-            self.line_up(self.expiry.widen(ONE_MESSAGE).records);
+            self.line_up(self.expiry.widen(Limits::ONE).records);
         }
         let (true, Some(queue)) = (self.expires(), &self.queue) else {
             return;
@@ -97,7 +93,7 @@ impl GroupState {
             expiry.is_watching = true;
             let fetch = Work::Fetch {
                 from: head,
-                limits: expiry.widen(ONE_MESSAGE),
+                limits: expiry.widen(Limits::ONE),
                 wait: WATCH_TIME,
             };
             out.work.push((worker, Some(fetch)));
