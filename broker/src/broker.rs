@@ -38,6 +38,18 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(4);
 /// As good as never, and unlike `Duration::MAX` it can be added to a time.
 const LONGEST_HANDSHAKE: Duration = Duration::from_secs(365 * 24 * 3600);
 
+/// What a broker has done since it started.
+#[cfg(feature = "listen")]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Activity {
+    /// The messages that it has taken from its clients.
+    pub messages: u64,
+    /// About how many bytes those had.
+    pub bytes: u64,
+    /// How often it has synced its log. This count starts again when storage does.
+    pub syncs: u64,
+}
+
 /// Why a broker cannot listen.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -127,12 +139,18 @@ impl Broker {
         in_process::endpoint(&self.admission)
     }
 
-    /// What tells how many messages this broker has taken from its clients, in about how many
-    /// bytes, and how often it has synced its log.
+    /// A function that tells what this broker has done so far.
     #[cfg(feature = "listen")]
-    pub fn counters(&self) -> impl Fn() -> ((u64, u64), u64) + Send + Sync + use<> {
+    pub fn activity(&self) -> impl Fn() -> Activity + Send + Sync + use<> {
         let (hub, stored) = (self.admission.hub.clone(), self.admission.stored.clone());
-        move || (hub.received(), stored.sync_count())
+        move || {
+            let counters = hub.counters();
+            Activity {
+                messages: counters.received,
+                bytes: counters.read_bytes,
+                syncs: stored.sync_count(),
+            }
+        }
     }
 
     /// Whether some thread holds the router's lock just now, which a benchmark samples.

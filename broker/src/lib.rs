@@ -5,9 +5,9 @@
 mod broker;
 mod transport;
 
-pub use broker::{Broker, BrokerFailure, ListenError};
 #[cfg(feature = "listen")]
-pub use broker::{Listen, ListenAddress, ListenAddressError, StorageError};
+pub use broker::{Activity, Listen, ListenAddress, ListenAddressError, StorageError};
+pub use broker::{Broker, BrokerFailure, ListenError};
 #[cfg(feature = "listen")]
 pub use trefoil_proto::security::{ClusterSecret, IpRange, IpRangeError, Tls};
 #[cfg(feature = "listen")]

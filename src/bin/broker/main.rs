@@ -66,7 +66,7 @@ async fn run(mut arguments: Arguments, moderator: &Moderator) -> anyhow::Result<
         return Err(ListenError::NoClusterSecret.into());
     }
     let broker = Broker::start(config);
-    moderator.watch(broker.counters());
+    moderator.watch(broker.activity());
     let reloading = server::at_hangups(tls.clone(), async || {
         if let Err(error) = users.clone().reload(&broker).await {
             error!("the users stay as they were: {error}");

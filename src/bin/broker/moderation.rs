@@ -7,6 +7,8 @@
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use trefoil_broker::Activity;
+
 /// Linux adds up to 50 µs.
 const REST: Duration = Duration::from_micros(50);
 const WINDOW: Duration = Duration::from_millis(10);
@@ -24,28 +26,24 @@ const KEPT_SHARE: f64 = 0.93;
 const TRIAL_WINDOWS: u32 = 100;
 const MAX_BACKOFF_WINDOWS: u32 = 100;
 
-/// The messages and bytes that the broker has taken from its clients, and its syncs.
-type Counts = ((u64, u64), u64);
-type CountReader = Box<dyn Fn() -> Counts + Send + Sync>;
-
 #[derive(Default)]
 pub struct Moderator {
-    counters: OnceLock<CountReader>,
+    activity: OnceLock<Box<dyn Fn() -> Activity + Send + Sync>>,
     rules: Mutex<Option<RestRules>>,
 }
 
 impl Moderator {
-    pub fn watch(&self, counters: impl Fn() -> Counts + Send + Sync + 'static) {
-        self.counters.get_or_init(|| Box::new(counters));
+    pub fn watch(&self, activity: impl Fn() -> Activity + Send + Sync + 'static) {
+        self.activity.get_or_init(|| Box::new(activity));
     }
 
     /// For a thread that has run out of work, and is about to wait for sockets.
     pub fn end_turn(&self) {
-        let (Some(counters), Ok(mut rules)) = (self.counters.get(), self.rules.try_lock()) else {
+        let (Some(activity), Ok(mut rules)) = (self.activity.get(), self.rules.try_lock()) else {
             return;
         };
         let now = Instant::now();
-        let rests = (rules.get_or_insert_with(|| RestRules::new(now))).end_turn(now, counters);
+        let rests = (rules.get_or_insert_with(|| RestRules::new(now))).end_turn(now, activity);
         drop(rules);
         if rests {
             std::thread::sleep(REST);
@@ -95,12 +93,15 @@ impl RestRules {
     }
 
     /// Says whether to rest.
-    fn end_turn(&mut self, now: Instant, counters: impl Fn() -> Counts) -> bool {
+    fn end_turn(&mut self, now: Instant, activity: impl Fn() -> Activity) -> bool {
         self.turns += 1;
         if now - self.window.0 >= WINDOW {
-            let ((received, bytes), syncs) = counters();
-            let end = CountAt(now, received);
-            // The count starts again when the store does.
+            let Activity {
+                messages,
+                bytes,
+                syncs,
+            } = activity();
+            let end = CountAt(now, messages);
             self.mode = match syncs.saturating_sub(std::mem::replace(&mut self.syncs, syncs)) {
                 ..=MAX_SYNCS => self.next_mode(end, bytes - self.bytes),
                 _ => Mode::Prompt(STORING_WINDOWS),
@@ -162,8 +163,10 @@ mod tests {
             let (took, messages) = turn(rests);
             (micros, received) = (micros + took, received + messages);
             rested += took * u64::from(rests);
-            rests = rules.end_turn(start + Duration::from_micros(micros), || {
-                ((received, received * size), micros / 1000 * syncs_a_milli)
+            rests = rules.end_turn(start + Duration::from_micros(micros), || Activity {
+                messages: received,
+                bytes: received * size,
+                syncs: micros / 1000 * syncs_a_milli,
             });
         }
         rested as f64 / micros as f64

@@ -13,7 +13,7 @@ use trefoil_core::model::{
 };
 use trefoil_core::node::Stage;
 use trefoil_core::node::status::Status;
-use trefoil_core::router::{Encoding, EncodingId};
+use trefoil_core::router::{Counters, Encoding, EncodingId};
 use trefoil_proto::address::Address;
 
 use super::Hub;
@@ -161,10 +161,8 @@ impl Hub {
         self.lock().doubt(self.now())
     }
 
-    /// The messages that clients have published here, and about how many bytes they took.
-    pub fn received(&self) -> (u64, u64) {
-        let counters = self.lock().node.router().counters();
-        (counters.received, counters.read_bytes)
+    pub fn counters(&self) -> Counters {
+        self.lock().node.router().counters()
     }
 
     /// Waits while storage is expected back, for a few seconds at most. Until then a broker that
